@@ -1,0 +1,163 @@
+"""The C++ engine: memory, threads, kernels and the executor.
+
+Kernel factories decide everything from shapes and return a `Kernel` over raw buffers. Strides and offsets count
+elements. A dtype is NumPy's name for it. Any extent may be zero.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, final
+
+# A Python number stands for an 8-byte buffer: a float64, or an int64 for int and bool.
+Operand: TypeAlias = Buffer | float | int
+Ints: TypeAlias = Sequence[int]
+
+@final
+class Buffer:
+    """Bytes, exposed as a writable one-dimensional buffer."""
+
+    def __new__(cls, nbytes: int, /) -> Buffer:
+        """Take uninitialised, 64-byte aligned memory from the caching allocator. A MemoryError gives the size."""
+
+    @staticmethod
+    def borrow(owner: Any, /) -> Buffer:
+        """Share the memory of a writable, contiguous object, and keep that object alive."""
+
+    def copy(self) -> Buffer: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def exports(self) -> int:
+        """How many buffer-protocol views are alive. Each holds one reference to this object."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether code outside the engine can reach the memory: it is borrowed, or has exports."""
+
+@final
+class Kernel:
+    """A planned computation. Its buffers are its inputs, then its outputs. Calls check their count and sizes."""
+
+    def __call__(self, *inputs: Operand) -> Any:
+        """Allocate the outputs and run. Returns a Buffer, or a tuple of them when there are several."""
+
+    def into(self, *buffers: Operand) -> None:
+        """Run on inputs followed by outputs."""
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether the data can make it raise: IndexError for a bad index, ZeroDivisionError for integers."""
+
+@final
+class Program:
+    """Kernels that run in order, in one call, without the GIL."""
+
+    def __new__(cls, steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]]]], /) -> Program:
+        """Each step gives, for each buffer of its kernel, a position in `run`'s list and a byte offset."""
+
+    def run(self, buffers: list[Operand], /) -> None:
+        """Stop at the first kernel that fails. The exception's `step` attribute is that step's position."""
+
+def instruction_sets() -> list[str]:
+    """Those that this machine can run, best first, out of "avx512", "avx2", "neon" and "baseline"."""
+
+def instruction_set() -> str: ...
+def use_instruction_set(name: str) -> None:
+    """Choose the code for kernels that are planned from now on."""
+
+def available_cores() -> int:
+    """The cores that CPU affinity and the cgroup quota allow."""
+
+def thread_count() -> int: ...
+def set_thread_count(count: int) -> None: ...
+def memory_stats() -> dict[str, int]:
+    """Bytes "in_use", "peak" (of in_use) and "cached"."""
+
+def reset_peak_memory() -> None: ...
+def empty_cache() -> None: ...
+
+# (operation, register type, arguments). Instruction i defines register i; its arguments are earlier registers.
+# Register types are "float32", "float64" and "int64". A truth value is 0 or 1 in any of them. The arguments have the
+# instruction's own type, except those of these two:
+#   load [position in the loop's inputs]   convert [register]      (floats truncate; NaN gives 0; overflow saturates)
+# any type:  as_bool neg abs sign relu | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
+#            relu_grad(grad, out) = out > 0 ? grad : 0 | where(condition, a, b)
+# floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
+#            erf erfc floor ceil round trunc | div atan2
+# float32:   as_float16 as_bfloat16                                (round to that precision)
+# int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap) | bit_and bit_or bit_xor shift_left shift_right
+Instruction: TypeAlias = tuple[str, str, Ints]
+# (shape, inputs as (buffer, dtype, strides), code, outputs as (buffer, dtype, register)). Outputs are dense in `shape`.
+# A stored register has its dtype's type (float32 for halves, int64 for integers); a bool may be stored from any.
+Loop: TypeAlias = tuple[Ints, Sequence[tuple[int, str, Ints]], Sequence[Instruction], Sequence[tuple[int, str, int]]]
+
+def elementwise(input_count: int, loops: Sequence[Loop]) -> Kernel:
+    """Run independent loops in one parallel region. Any real dtype but uint64.
+
+    An output may be the same memory as any input of its loop that has the same strides and item size.
+    """
+
+# (input buffer, shape, source offset, source strides, target offset, target strides). Strides may be zero or negative.
+Region: TypeAlias = tuple[int, Ints, int, Ints, int, Ints]
+
+def copy(item_size: int, input_count: int, output_size: int, regions: Sequence[Region]) -> Kernel:
+    """Copy regions, in order, into one output of `output_size` items. A region that is already in place is skipped."""
+
+def reduce(operation: str, dtype: str, shape: Ints, axes: Ints) -> Kernel:
+    """Reduce a dense array by "sum", "prod", "max" or "min". float32, float64, int64; bool for the last two."""
+
+def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int) -> Kernel:
+    """The first int64 position of the "max" or "min" of the middle axis, or of a NaN. float32, float64, int64."""
+
+def wrap_index(count: int, size: int) -> Kernel:
+    """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""
+
+def take(item_size: int, outer: int, size: int, inner: int, count: int) -> Kernel:
+    """x (outer, size, inner), int64 index (count) -> (outer, count, inner). Indices as for `wrap_index`."""
+
+def put(dtype: str, add: bool, outer: int, size: int, inner: int, count: int) -> Kernel:
+    """x (outer, size, inner), int64 index (count), updates (outer, count, inner) -> x with the updates, in order.
+
+    Sets any dtype; adds float32, float64 and int64. The output may be x itself: indices are checked before any write.
+    """
+
+def matmul(batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, bias: bool, relu: bool) -> Kernel:
+    """float32 a (*batch, m, k), b (*batch, k, n) and, with `bias`, one of (n) -> dense (*batch, m, n)."""
+
+# (input size, output size, kernel, stride, dilation, padding before), each with one entry for each of 1 to 3 axes.
+# Whatever a window reaches outside the input, on either side, is padding.
+Window: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
+
+# float32. Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
+def conv(batch: int, in_channels: int, out_channels: int, groups: int, window: Window, bias: bool, relu: bool) -> Kernel:
+    """x, weight and, with `bias`, one of (out_channels) -> y."""
+
+def conv_input_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window) -> Kernel:
+    """The gradient of y, weight -> the gradient of x."""
+
+def conv_weight_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window) -> Kernel:
+    """The gradient of y, x -> the gradient of the weight."""
+
+def max_pool(batch: int, channels: int, window: Window) -> Kernel:
+    """x -> y, and the int32 position in the flattened input map of each first maximum or NaN. Padding never wins."""
+
+def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int) -> Kernel:
+    """The gradient of y, positions -> the gradient of x. The sizes are those of the flattened maps."""
+
+def sum_pool(batch: int, channels: int, window: Window) -> Kernel: ...
+def sum_pool_grad(batch: int, channels: int, window: Window) -> Kernel: ...
+def softmax(rows: int, width: int, log: bool) -> Kernel:
+    """float32 softmax, or its logarithm, of each row."""
+
+def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
+    """float32 logits, int64 labels -> each row's loss, 0 where ignored. A label outside [0, classes) is an IndexError."""
+
+def cross_entropy_grad(rows: int, classes: int, ignore_index: int | None) -> Kernel:
+    """The gradient of each row's loss, logits, labels -> the gradient of the logits, exactly 0 where ignored."""
+
+def random_uniform(count: int) -> Kernel:
+    """int64 (seed, draw) -> float32 in [0, 1).
+
+    Item i is word i % 4 of Philox4x32-10, shifted right by 8 and divided by 2**24. The key is the seed, and the counter
+    is (i // 4, draw), each split into 32-bit words with the low word first.
+    """
