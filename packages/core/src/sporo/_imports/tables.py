@@ -1,0 +1,97 @@
+"""Where things live. Adding a name, a path or a package is one more entry here."""
+
+
+def _rows(names_by_value: dict[str, str], prefix: str = "") -> dict[str, str]:
+    return {prefix + name: value for value, names in names_by_value.items() for name in names.split()}
+
+
+# The modules that each optional package adds, by its folder. Finding the first one shows that it is installed.
+PACKAGES = {
+    "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental"),
+    "dataset": ("sporo.dataset",),
+}
+
+_METRICS = """
+    Accuracy BleuScore ConfusionMatrix ConfusionMatrixMetric CosineSimilarity Dice F1 Fbeta HausdorffDistance Loss MAE
+    MSE MeanSurfaceDistance Metric OcclusionSensitivity Perplexity Precision ROC Recall RootMeanSquareDistance
+    Top1CategoricalAccuracy Top5CategoricalAccuracy TopKCategoricalAccuracy auc get_metric_fn names rearrange_inputs
+"""
+_TRAINING = """
+    Model DatasetHelper ConvertModelUtils ConvertNetUtils
+    BackupAndRestore Callback CheckpointConfig EarlyStopping History LambdaCallback LearningRateScheduler LossMonitor
+    ModelCheckpoint OnRequestExit ReduceLROnPlateau RunContext TimeMonitor
+    SummaryCollector SummaryLandscape SummaryRecord
+    ckpt_to_safetensors get_ckpt_path_with_strategy load_checkpoint load_checkpoint_async load_param_into_net
+    merge_sliced_parameter safetensors_to_ckpt save_checkpoint export export_split_mindir load
+"""
+_MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManager build_train_network"
+
+# For each module, the names that it shows but must not import, and the module that defines each. Submodules need no
+# entry: any that exists is imported on first use.
+LAZY_NAMES = {
+    "sporo": _rows({"sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
+    "sporo.nn": _rows({"sporo.train": _METRICS + "Model"}),
+    "sporo.train": _rows({"sporo.amp": _MIXED_PRECISION}),
+}
+
+# MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.
+LEGACY_PATHS = _rows(
+    {
+        "sporo": "common.api common.generator common.parameter common.seed common.tensor",
+        "sporo.ops": """
+            ops.composite ops.function ops.functional ops.operations ops.primitive
+            ops.function.array_func ops.function.clip_func ops.function.math_func ops.function.nn_func
+            ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
+        """,
+        "sporo.nn": """
+            nn.cell nn.dynamic_lr nn.learning_rate_schedule nn.loss nn.loss.loss
+            nn.layer nn.layer.activation nn.layer.basic nn.layer.container nn.layer.conv nn.layer.dense
+            nn.layer.embedding nn.layer.normalization nn.layer.padding nn.layer.pooling nn.layer.rnn_cells
+            nn.layer.rnns nn.layer.transformer
+            nn.optim nn.optim.ada_grad nn.optim.adam nn.optim.lamb nn.optim.lars nn.optim.momentum nn.optim.optimizer
+            nn.optim.rmsprop nn.optim.sgd
+            nn.wrap nn.wrap.cell_wrapper nn.wrap.grad_reducer nn.wrap.loss_scale
+        """,
+        "sporo.train": "nn.metrics train.callback train.metrics train.model train.serialization train.summary",
+        "sporo.amp": "train.amp train.loss_scale_manager",
+        "sporo.dataset": "dataset.engine dataset.engine.datasets dataset.engine.samplers",
+        "sporo.dataset.transforms": "dataset.transforms.c_transforms dataset.transforms.transforms",
+        "sporo.dataset.vision": "dataset.vision.c_transforms dataset.vision.transforms dataset.vision.utils",
+    },
+    prefix="sporo.",
+)
+
+# What does the job of a name that sporo lacks, where its spelling gives no hint.
+EQUIVALENTS = _rows(
+    {
+        "sporo.nn.Dense": "Linear",
+        "sporo.nn.Cell": "Module",
+        "sporo.nn.SequentialCell": "Sequential",
+        "sporo.nn.CellList": "ModuleList",
+        "sporo.nn.Conv2dTranspose": "ConvTranspose2d",
+        "sporo.value_and_grad": "backward",
+        "sporo.jit": "compile",
+        "sporo.ops.stop_gradient": "no_grad",
+        "sporo.save_checkpoint": "save",
+        "sporo.export": "save_mindir",
+        "sporo.load": "load_mindir",
+        "sporo.Model": "connect_network_with_dataset data_sink",
+        "sporo.dataset.GeneratorDataset": "DataLoader",
+        "sporo.dataset.NumpySlicesDataset": "TensorDataset",
+    }
+)
+
+# Where to look for a name that was asked of the wrong module, likeliest first.
+NAMESPACES = (
+    "sporo",
+    "sporo.ops",
+    "sporo.nn",
+    "sporo.train",
+    "sporo.amp",
+    "sporo.common.initializer",
+    "sporo.dataset",
+    "sporo.dataset.vision",
+    "sporo.dataset.transforms",
+    "sporo.mint",
+    "sporo.numpy",
+)
