@@ -1,0 +1,28 @@
+"""The `sporo` command."""
+
+import argparse
+import sys
+
+from sporo._cli.run import RUN_USAGE, run_program
+from sporo._diagnostics import run_check
+from sporo._version import VERSION
+
+
+def main() -> None:
+    """Run the command that `sys.argv` names."""
+    parser = argparse.ArgumentParser(prog="sporo", description="MindSpore's Python API on a small, fast engine.")
+    parser.add_argument("--version", action="version", version=f"sporo-core {VERSION}")
+    commands = parser.add_subparsers(required=True, dest="command")
+    summary = "run a program as `python` would, with `import mindspore` loading sporo"
+    run = commands.add_parser("run", usage=RUN_USAGE, help=summary, description=summary)
+    commands.add_parser("info", help="show versions, instruction set, threads and devices, and check a computation")
+
+    match sys.argv[1:]:
+        case ["run", first, *rest] if first not in ("-h", "--help"):
+            run_program(
+                [first, *rest], refuse=run.error
+            )  # the arguments are the program's, so argparse never sees them
+        case _:
+            if parser.parse_args().command == "run":
+                run.error("name a script, or a module after -m")
+            run_check()
