@@ -1,0 +1,157 @@
+"""Every check of the project. Plain `nox` runs the quick ones; `nox --list` describes them all."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import nox
+from packaging.requirements import Requirement
+
+nox.needs_version = ">=2025.5"
+nox.options.default_venv_backend = "uv|virtualenv"
+
+ROOT = nox.project.load_toml("pyproject.toml")
+PACKAGES = {path.parent.name: nox.project.load_toml(path) for path in sorted(Path("packages").glob("*/pyproject.toml"))}
+FOLDERS = {config["project"]["name"]: folder for folder, config in PACKAGES.items()}
+DOCSTRING_TESTS = "tests/test_docstrings.py"
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Check style and formatting."""
+    session.install(*group(ROOT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session(reuse_venv=True)
+def types(session: nox.Session) -> None:
+    """Check the type annotations of every package's source."""
+    libraries = [need for folder in PACKAGES for need in needs(folder) if Requirement(need).name not in FOLDERS]
+    session.install(*group(ROOT, "types"), *libraries)
+    session.run("mypy")
+
+
+@nox.session
+@nox.parametrize("folder", list(PACKAGES), ids=list(PACKAGES))
+def package(session: nox.Session, folder: str) -> None:
+    """Test one package and its docstring examples, with only what it declares installed."""
+    install(session, [folder])
+    pytest(session, f"packages/{folder}/tests", f"{DOCSTRING_TESTS}::test_docstring_examples[{folder}]")
+
+
+@nox.session
+def together(session: nox.Session) -> None:
+    """Run the tests that cross packages."""
+    install(session, list(PACKAGES))
+    pytest(session, "tests", f"--ignore={DOCSTRING_TESTS}")
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests marked slow, which include every documented way to install."""
+    install(session, list(PACKAGES))
+    pytest(session, "-m", "slow")
+
+
+@nox.session(default=False)
+def sanitize(session: nox.Session) -> None:
+    """Test the C++ kernels under GCC's address and undefined-behaviour sanitizers."""
+    session.env["CXX"] = "g++"
+    sanitized = build_wheel(session, "core", Path("build/sanitize"), "-Ccmake.define.SPORO_SANITIZE=ON")
+    session.install(sanitized, *test_libraries(["core"]))
+    # Python itself is not instrumented, so the runtime must be loaded first, and with it the library whose
+    # exceptions it intercepts.
+    runtimes = [compiler_file(name) for name in ("libasan.so", "libstdc++.so")]
+    session.env["LD_PRELOAD"] = " ".join(runtimes)
+    session.env["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1"  # CPython frees little at exit
+    session.env["UBSAN_OPTIONS"] = "halt_on_error=1:print_stacktrace=1"
+    pytest(session, "packages/core/tests/kernels", "--capture=sys")  # a report on the real stderr outlives a crash
+
+
+@nox.session(default=False, venv_backend="none")
+def full(session: nox.Session) -> None:
+    """Run the default sessions, the slow tests and the sanitizers."""
+    for name in ("lint", "types", *(f"package({folder})" for folder in PACKAGES), "together", "slow", "sanitize"):
+        session.notify(name)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time sporo beside its peers. Arguments after `--` go to tools/bench."""
+    session.install(*(wheel(session, folder) for folder in PACKAGES))
+    session.run("python", "tools/bench", *session.posargs)
+
+
+@nox.session(default=False, venv_backend="venv", reuse_venv=True)
+def dev(session: nox.Session) -> None:
+    """Make an editable set-up in .nox/dev, where importing sporo rebuilds the C++ files that changed."""
+    session.install(*group(ROOT, "build"), *group(ROOT, "lint"), *group(ROOT, "types"), *test_libraries(list(PACKAGES)))
+    rebuild = ["-Ceditable.rebuild=true", "-Ceditable.verbose=false", f"-Cbuild-dir={Path('build/dev').resolve()}"]
+    session.install("--no-build-isolation", *rebuild, *(f"--editable=packages/{folder}" for folder in PACKAGES))
+    link_typings()
+    session.log("Start with: source .nox/dev/bin/activate")
+
+
+def group(config: dict, name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(config, name) if name in config.get("dependency-groups", {}) else ()
+
+
+def needs(folder: str) -> list[str]:
+    return PACKAGES[folder]["project"].get("dependencies", [])
+
+
+def with_siblings(folder: str) -> set[str]:
+    """A package and those of this repository that it depends on."""
+    names = (Requirement(need).name for need in needs(folder))
+    return {folder}.union(*(with_siblings(FOLDERS[name]) for name in names if name in FOLDERS))
+
+
+def test_libraries(folders: list[str]) -> list[str]:
+    return [
+        library for config in (ROOT, *(PACKAGES[folder] for folder in folders)) for library in group(config, "test")
+    ]
+
+
+def install(session: nox.Session, folders: list[str]) -> None:
+    """Install packages for testing. Siblings are given as files, so that no index is asked for their names."""
+    needed = set().union(*map(with_siblings, folders))
+    session.install(*(wheel(session, folder) for folder in sorted(needed)), *test_libraries(folders))
+
+
+_wheels: dict[str, Path] = {}
+
+
+def wheel(session: nox.Session, folder: str) -> Path:
+    """A package's wheel, built once for each run of nox."""
+    if folder not in _wheels:
+        _wheels[folder] = build_wheel(session, folder, Path("build/wheels", folder))
+    return _wheels[folder]
+
+
+def build_wheel(session: nox.Session, folder: str, destination: Path, *options: str) -> Path:
+    shutil.rmtree(destination, ignore_errors=True)
+    if session.venv_backend == "uv":
+        command = ["uv", "build", "--wheel", "--out-dir"]
+    else:
+        command = ["python", "-m", "pip", "wheel", "--no-deps", "--wheel-dir"]
+    session.run(*command, destination, *options, f"./packages/{folder}", silent=True)
+    return next(destination.glob("*.whl"))
+
+
+def pytest(session: nox.Session, *arguments: str) -> None:
+    session.run("pytest", "--quiet", "--numprocesses=2", "--timeout=900", *arguments, *session.posargs)
+
+
+def compiler_file(name: str) -> str:
+    return subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+
+
+def link_typings() -> None:
+    """Show pyright the packages as one `sporo`, which it cannot assemble from an editable install."""
+    merged = Path("typings/sporo")
+    shutil.rmtree(merged, ignore_errors=True)
+    merged.mkdir(parents=True)
+    for entry in Path("packages").glob("*/src/sporo/*"):
+        if entry.name != "__pycache__":
+            (merged / entry.name).symlink_to(entry.resolve())

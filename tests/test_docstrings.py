@@ -1,0 +1,37 @@
+"""The examples in each package's docstrings give what they show."""
+
+import doctest
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sporo
+
+PACKAGES = Path(__file__).parents[1] / "packages"
+CORE_NAMES = {"ms": sporo, "np": np, "ops": sporo.ops, "Tensor": sporo.Tensor, "Parameter": sporo.Parameter}
+EXTRA_MODULES = {
+    "nn": {"nn": "sporo.nn", "train": "sporo.train"},
+    "dataset": {"ds": "sporo.dataset", "vision": "sporo.dataset.vision", "transforms": "sporo.dataset.transforms"},
+}
+
+
+def modules_with_examples(folder):
+    source = PACKAGES / folder / "src"
+    for path in sorted(source.rglob("*.py")):
+        if ">>>" in path.read_text(encoding="utf-8"):
+            yield import_module(".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__"))
+
+
+@pytest.mark.parametrize("folder", sorted(path.parent.name for path in PACKAGES.glob("*/pyproject.toml")))
+def test_docstring_examples(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # examples may write files
+    names = CORE_NAMES | {name: import_module(path) for name, path in EXTRA_MODULES.get(folder, {}).items()}
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    failed = [
+        module.__name__
+        for module in modules_with_examples(folder)
+        if doctest.testmod(module, extraglobs=names, optionflags=flags, verbose=False, report=False).failed
+    ]
+    assert failed == []

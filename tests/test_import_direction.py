@@ -1,0 +1,112 @@
+"""Imports point down: between packages, and between the layers of core."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+PACKAGES = Path(__file__).parents[1] / "packages"
+
+MAY_IMPORT = {
+    "core": set(),
+    "nn": {"core"},
+    "dataset": {"core"},
+    "parallel": {"core", "nn"},
+    "insight": {"core", "nn"},
+}
+# Lowest first. The rest of core, `sporo` itself included, is above them all.
+CORE_LAYERS = [
+    "sporo._native",
+    "sporo._version",
+    "sporo._imports",
+    "sporo._core.base",
+    "sporo._core.tensor",
+    "sporo._core.dispatch",
+    "sporo._core.primitives",
+    "sporo._core.backend",
+    "sporo._core.autodiff",
+    "sporo._core.graph",
+    "sporo.ops",
+    "sporo.common",
+]
+
+
+def find_modules():
+    for path in sorted(PACKAGES.glob("*/src/**/*.py*")):
+        if path.suffix in (".py", ".pyi"):
+            folder, _, *parts = path.relative_to(PACKAGES).with_suffix("").parts
+            yield ".".join(parts).removesuffix(".__init__"), (folder, path)
+
+
+MODULES = dict(find_modules())
+
+
+def is_within(module, package):
+    return f"{module}.".startswith(f"{package}.")
+
+
+def imported_names(node, package):
+    """The dotted names that a syntax tree imports at run time, at any depth, each with its line."""
+    children = ast.iter_child_nodes(node)
+    match node:
+        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+            children = node.orelse
+        case ast.Import():
+            yield from ((alias.name, node.lineno) for alias in node.names)
+        case ast.ImportFrom():
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((f"{base}.{alias.name}", node.lineno) for alias in node.names)
+    for child in children:
+        yield from imported_names(child, package)
+
+
+def defining_module(name):
+    """The longest prefix of a dotted name that is one of our modules."""
+    while name and name not in MODULES:
+        name = name.rpartition(".")[0]
+    return name
+
+
+def layer(module):
+    return next((rank for rank, name in enumerate(CORE_LAYERS) if is_within(module, name)), len(CORE_LAYERS))
+
+
+def upward_imports(module, source):
+    folder, path = MODULES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    for name, line in imported_names(ast.parse(source), package):
+        if target := defining_module(name):
+            if MODULES[target][0] != folder:
+                allowed = MODULES[target][0] in MAY_IMPORT[folder]
+            else:
+                allowed = folder != "core" or layer(target) <= layer(module)
+            if not allowed:
+                yield f"{path.relative_to(PACKAGES)}:{line} imports {name}"
+
+
+def test_no_import_points_up():
+    sources = {module: path.read_text(encoding="utf-8") for module, (_, path) in MODULES.items()}
+    assert [fault for module, source in sources.items() for fault in upward_imports(module, source)] == []
+
+
+def test_every_package_and_every_part_of_the_engine_has_a_rank():
+    assert {folder for folder, _ in MODULES.values()} <= MAY_IMPORT.keys()
+    assert [name for name in MODULES if name.startswith("sporo._core.") and layer(name) == len(CORE_LAYERS)] == []
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "faults"),
+    [
+        ("sporo._imports.lazy", "import numpy\nfrom sporo import _native\nfrom . import tables", 0),
+        ("sporo._imports.lazy", "if TYPE_CHECKING:\n    import sporo.ops", 0),
+        ("sporo._imports.lazy", "if TYPE_CHECKING:\n    pass\nelse:\n    import sporo.ops", 1),
+        ("sporo._imports.lazy", "def late():\n    from sporo import Tensor", 1),
+        ("sporo._imports.lazy", "from .. import ops", 1),
+        ("sporo._diagnostics", "from sporo import dataset, ops", 1),
+        ("sporo.dataset", "from sporo.train import Model", 1),
+        ("sporo.train", "import sporo.dataset\nimport sporo.ops", 1),
+    ],
+)
+def test_the_check_sees_each_way_of_importing(module, source, faults):
+    assert len(list(upward_imports(module, source))) == faults
