@@ -1,0 +1,129 @@
+"""Time sporo beside PyTorch, JAX and MindSpore. Exits with 1 if a run of sporo fails or its losses disagree."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+import time
+from pathlib import Path
+
+import report
+from frameworks import FRAMEWORKS, Unavailable, interpreter, run
+from race import WORKER, Entry, race
+from workloads import OPS, WORKLOADS
+
+PEERS = [name for name in FRAMEWORKS if name != "sporo"]
+TABLES = [*WORKLOADS, "ops", "startup"]
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.names = ["sporo", *options.peers]
+        self.pythons, self.install_errors = {}, {}
+        for name in self.names:
+            print(f"Preparing {name}", file=sys.stderr)
+            try:
+                self.pythons[name] = interpreter(name, options.envs.absolute())
+            except Unavailable as error:
+                self.install_errors[name] = f"could not be installed: {error}"
+
+    def entry(self, name: str, row: str, variant: str, *arguments: str) -> Entry:
+        command = [self.pythons.get(name, ""), *arguments]
+        return Entry(name, row, variant, command, error=self.install_errors.get(name, ""))
+
+    def worker_entry(self, name: str, row: str, task: str, variant: str) -> Entry:
+        launcher = ["-m", "sporo", "run"] if name == "sporo" else []
+        arguments = [WORKER, FRAMEWORKS[name].module, task, variant, str(self.options.threads)]
+        return self.entry(name, row, variant, *launcher, *arguments)
+
+    def training(self, task: str) -> list[Entry]:
+        has_images = len(WORKLOADS[task].input_shape) == 4
+        entries = [
+            self.worker_entry(name, row, task, variant)
+            for name in self.names
+            for row, variants in FRAMEWORKS[name].rows.items()
+            for variant in variants
+            if has_images or "channels-last" not in variant
+        ]
+        race(entries, self.options.rounds, self.options.seconds)
+        verdict = report.check_losses(entries)
+        show(WORKLOADS[task].title, report.ranking(entries, "step, ms"), verdict, report.failures(entries))
+        return entries
+
+    def ops(self) -> list[Entry]:
+        pairs = {
+            f"{op}, {variant}": [self.worker_entry(name, name, op, variant) for name in ("sporo", "torch")]
+            for variant in ("plain", "recording")
+            for op in OPS
+        }
+        entries = [entry for pair in pairs.values() for entry in pair]
+        race(entries, self.options.rounds, self.options.seconds / 5)
+        show("One op on a tiny tensor, without and with gradients", report.overhead(pairs), report.failures(entries))
+        return entries
+
+    def startup(self) -> list[Entry]:
+        entries = [
+            self.entry(name, FRAMEWORKS[name].title, "", "-c", FRAMEWORKS[name].first_result) for name in self.names
+        ]
+        for _ in range(self.options.rounds + 1):
+            for entry in [entry for entry in entries if not entry.error]:
+                start = time.perf_counter()
+                try:
+                    run(entry.command)
+                except Unavailable as error:
+                    entry.error = str(error)
+                entry.times.append(time.perf_counter() - start)
+        for entry in entries:
+            del entry.times[:1]  # that round filled the file cache
+        show("Import plus a first result", report.ranking(entries, "process, ms"), report.failures(entries))
+        return entries
+
+
+def show(title: str, *paragraphs: str) -> None:
+    print(f"\n## {title}", *filter(None, paragraphs), sep="\n\n", flush=True)
+
+
+def limit_threads(count: int) -> None:
+    """Give every process that starts from here on the same cores, and the same settings."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    os.environ.update(OMP_NUM_THREADS=str(count), MKL_NUM_THREADS=str(count), OPENBLAS_NUM_THREADS=str(count))
+    # Without these, glibc hands large blocks back after each step, and frameworks that use malloc pay in page faults.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**32))
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="what to time (default: all)")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="against whom (default: all)")
+    parser.add_argument("--threads", type=int, default=2, help="cores and threads for each (default: 2)")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each (default: 7)")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn (default: 0.5)")
+    parser.add_argument("--envs", type=Path, default=Path("build/peers"), help="where the peers' environments are kept")
+    options = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("only Linux can hold every framework to the same cores")
+    if not 1 <= options.threads <= len(os.sched_getaffinity(0)):
+        parser.error(f"--threads must be between 1 and {len(os.sched_getaffinity(0))}, the cores available")
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be positive")
+    if "ops" in options.tables and "torch" not in options.peers:
+        parser.error("the ops table compares with PyTorch: add torch to --peers, or choose --tables")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    bench = Bench(options)
+    limit_threads(options.threads)
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{model[1] if model else platform.machine()}, {options.threads} threads, medians of {options.rounds} rounds")
+    entries = []
+    for table in options.tables:
+        entries += bench.training(table) if table in WORKLOADS else getattr(bench, table)()
+    return int(any(entry.error for entry in entries if entry.framework == "sporo"))
+
+
+sys.exit(main())

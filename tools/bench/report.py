@@ -1,0 +1,67 @@
+"""Turns measured entries into Markdown tables."""
+
+import math
+
+from race import Entry
+
+LOSS_TOLERANCE = 1e-3  # relative
+
+
+def check_losses(entries: list[Entry]) -> str:
+    """Disqualify each entry whose first losses are not those of the first peer. Returns a line on the outcome."""
+    finished = [entry for entry in entries if not entry.error]
+    if len(finished) < 2:
+        return "The losses were not checked: that takes two runs."
+    reference = next((entry for entry in finished if entry.framework != "sporo"), finished[0])
+    for entry in finished:
+        pairs = zip(entry.losses, reference.losses, strict=True)
+        if not all(math.isclose(found, expected, rel_tol=LOSS_TOLERANCE) for found, expected in pairs):
+            entry.error = f"its losses disagree: {numbers(entry.losses)}"
+    return (
+        f"First losses of {reference.row}: {numbers(reference.losses)}. Every row above agrees to {LOSS_TOLERANCE:.1%}."
+    )
+
+
+def numbers(values: list[float]) -> str:
+    return ", ".join(f"{value:.4f}" for value in values)
+
+
+def ranking(entries: list[Entry], unit: str) -> str:
+    """A table of the fastest variant of each row, in milliseconds."""
+    best: dict[str, Entry] = {}
+    for entry in entries:
+        if not entry.error:
+            best[entry.row] = min(best.get(entry.row, entry), entry, key=lambda each: each.median)
+    fastest_peer = min((entry.median for entry in best.values() if entry.framework != "sporo"), default=None)
+    rows = [
+        [
+            entry.row,
+            entry.version,
+            entry.variant,
+            f"{entry.median * 1e3:.3f}",
+            f"{min(entry.times) * 1e3:.3f} to {max(entry.times) * 1e3:.3f}",
+            f"{fastest_peer / entry.median:.2f}x" if fastest_peer else "no peer ran",
+        ]
+        for entry in best.values()
+    ]
+    return table(["framework", "version", "variant", f"median {unit}", "range", "speed / fastest peer's"], rows)
+
+
+def overhead(pairs: dict[str, list[Entry]]) -> str:
+    """A table of sporo's cost beside PyTorch's, in microseconds."""
+    rows = []
+    for label, (ours, theirs) in pairs.items():
+        cells = ["failed" if entry.error else f"{entry.median * 1e6:.2f}" for entry in (ours, theirs)]
+        rows.append([label, *cells, "" if ours.error or theirs.error else f"{ours.median / theirs.median:.2f}x"])
+    return table(["op", "sporo, us", "PyTorch, us", "cost / PyTorch's"], rows)
+
+
+def failures(entries: list[Entry]) -> str:
+    lines = [f"- Not counted: {entry.row} ({entry.variant}): {entry.error}" for entry in entries if entry.error]
+    return "\n".join(dict.fromkeys(lines))
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
