@@ -1,0 +1,29 @@
+"""What a checkpoint holds, whatever its format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+# Tells by its name whether to read a value.
+Filter: TypeAlias = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Named values in order. Arrays that were read are writable, in C order, and share nothing with the file."""
+
+    values: dict[str, np.ndarray | str]
+    random_state: tuple[int, int] | None = None  # two int64
+    crc: bool = False  # whether the file holds a checksum; reading always verifies one that is there
+
+
+def dense(array: np.ndarray) -> np.ndarray:
+    """The array as files store it, little-endian and in C order. It is copied only if it is not."""
+    return np.asarray(array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None, order="C")
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """The memory of a dense array."""
+    return array.reshape(-1).view(np.uint8).data
