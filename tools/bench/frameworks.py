@@ -48,7 +48,7 @@ FRAMEWORKS = {
         title="MindSpore",
         module="on_mindspore",
         requirements=("mindspore==2.10.0",),
-        rows={"MindSpore": ("graph", "jit", "PyNative")},
+        rows={"MindSpore": ("graph", "graph, default pool", "jit, default pool", "PyNative, default pool")},
         first_result="import mindspore as ms; print((ms.Tensor([1.0]) + 1).asnumpy())",
     ),
 }

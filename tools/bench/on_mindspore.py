@@ -29,8 +29,8 @@ def use_threads(count):
 
 
 def trainer(name, workload, variant):
-    """`variant` is "jit", "graph" or "PyNative"."""
-    ms.set_context(mode=ms.GRAPH_MODE if variant == "graph" else ms.PYNATIVE_MODE)
+    """`variant` holds "jit", "graph" or "PyNative"."""
+    ms.set_context(mode=ms.GRAPH_MODE if "graph" in variant else ms.PYNATIVE_MODE)
     network = nn.SequentialCell(NETWORKS[name]()).set_train()
     weights = network.trainable_params()
     for weight, value in zip(weights, workload.weights(), strict=True):
@@ -49,9 +49,9 @@ def trainer(name, workload, variant):
         optimizer(grads)
         return loss
 
-    if variant == "jit":
+    if "jit" in variant:
         step = ms.jit(step)
-    elif variant == "graph":
+    elif "graph" in variant:
         step = nn.TrainOneStepCell(nn.WithLossCell(network, loss_fn), optimizer).set_train()
     return Trainer(lambda position: step(*batches[position]), wait=lambda: float(weights[-1].asnumpy()[0]))
 

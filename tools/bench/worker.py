@@ -42,7 +42,8 @@ def main(module, task, variant, threads):
         print(json.dumps(value), file=replies, flush=True)
 
     framework = import_module(module)
-    framework.use_threads(int(threads))
+    if "default pool" not in variant:  # the CPU affinity still limits it
+        framework.use_threads(int(threads))
     if task in WORKLOADS:
         trainer = framework.trainer(task, WORKLOADS[task], variant)
         # On one batch the loss falls fast, so a wrong gradient or update shows.
