@@ -77,7 +77,7 @@ def test_from_import_keeps_the_advice():
 
 WITH_CORE_ALONE = """
 import sys, sporo
-sporo.__path__[:] = [sporo.__file__.removesuffix("/__init__.py")]
+sporo.__path__.clear()  # core is loaded, and nothing more can be found
 sys.meta_path[:] = [finder for finder in sys.meta_path if "ScikitBuild" not in repr(finder)]  # an editable install's
 for statement in sys.argv[1:]:
     try:
