@@ -1,0 +1,53 @@
+"""Data pipelines: a source, then steps such as `map`, `shuffle` and `batch`."""
+
+from typing import TYPE_CHECKING
+
+from sporo._imports import lazy_names
+
+from . import config, transforms, vision
+from ._dataset import Dataset
+from ._dataset import zip_datasets as zip
+from ._engine.batching import BatchInfo
+from ._samplers import (
+    DistributedSampler,
+    IterSampler,
+    PKSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Shuffle,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
+from ._sources.binary import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, KMnistDataset, MnistDataset
+from ._sources.python import GeneratorDataset, NumpySlicesDataset
+
+__all__ = [
+    "BatchInfo",
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "Dataset",
+    "DistributedSampler",
+    "FashionMnistDataset",
+    "GeneratorDataset",
+    "IterSampler",
+    "KMnistDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+    "PKSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "Shuffle",
+    "SubsetRandomSampler",
+    "SubsetSampler",
+    "WeightedRandomSampler",
+    "config",
+    "transforms",
+    "vision",
+    "zip",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(__name__)

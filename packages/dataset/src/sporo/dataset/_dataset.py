@@ -1,0 +1,349 @@
+"""The Dataset class: each method describes a new pipeline and leaves the old one as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _check as check
+from ._check import DataError, Names
+from ._engine import flow
+from ._engine.batching import Batch, BatchInfo, BatchMap, Buckets, Padding, PadInfo
+from ._engine.block import Row
+from ._engine.draws import fresh_key, mix
+from ._engine.iterator import DatasetIterator
+from ._engine.mapping import Filter, Map
+from ._engine.plan import Node, Placement, run_once
+from ._engine.reading import Read
+from ._engine.transform import Operation, operation_list, runs_python
+from ._samplers import Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
+
+if TYPE_CHECKING:
+    from .text import Vocab
+
+
+class Dataset:
+    """A description of a stream of rows with named columns. Nothing runs until it is iterated.
+
+    >>> data = ds.NumpySlicesDataset([1, 2, 3], ["x"], shuffle=False).map(lambda x: x * 10).batch(2)
+    >>> [x.tolist() for (x,) in data.create_tuple_iterator(output_numpy=True)]
+    [[10, 20], [30]]
+    """
+
+    _init_step = 0
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("Dataset: start from a source, such as GeneratorDataset or NumpySlicesDataset.")
+        self._node = node
+
+    # Changing rows
+
+    def map(
+        self,
+        operations: Operation | Sequence[Operation],
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
+        num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool = True,
+        column_order: Names | None = None,
+        **kwargs: Any,
+    ) -> Dataset:
+        """Pass `input_columns` (by default the first) through `operations`, in order.
+
+        Built-in transforms run on threads. Python callables run in worker processes, or on threads of this process
+        with `python_multiprocessing=False`.
+        """
+        check.hints("map", kwargs)
+        steps = operation_list("map", operations)
+        placement = Placement.choose("map", num_parallel_workers, runs_python(steps), python_multiprocessing)
+        mapped = Dataset(Map(self._node, steps, input_columns, output_columns, placement))
+        return mapped if column_order is None else mapped.project(column_order)
+
+    def filter(
+        self,
+        predicate: Callable[..., Any],
+        input_columns: Names | None = None,
+        num_parallel_workers: int | None = None,
+        *,
+        python_multiprocessing: bool = True,
+    ) -> Dataset:
+        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets every column."""
+        placement = Placement.choose("filter", num_parallel_workers, True, python_multiprocessing)
+        return Dataset(Filter(self._node, predicate, input_columns, placement))
+
+    def flat_map(self, func: Callable[[list[Any]], Dataset]) -> Dataset:
+        """Replace each row by the rows of the dataset `func(row)`."""
+        check.function("flat_map", "func", func)
+        return Dataset(flow.FlatMap(self._node, lambda row: node_of("flat_map", func(row))))
+
+    def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """Return `apply_func(self)`, which must be a Dataset."""
+        result = check.function("apply", "apply_func", apply_func)(self)
+        node_of("apply", result)
+        return result  # type: ignore[no-any-return]
+
+    def project(self, columns: Names) -> Dataset:
+        """Keep only `columns`, in that order."""
+        positions = check.positions("project", columns, self._node.columns)
+        return Dataset(flow.Columns(self._node, positions, [self._node.columns[i] for i in positions]))
+
+    def rename(self, input_columns: Names, output_columns: Names) -> Dataset:
+        """Give `input_columns` new names."""
+        old = check.positions("rename", input_columns, self._node.columns)
+        new = check.names("rename", "output_columns", output_columns)
+        if len(old) != len(new):
+            raise ValueError(f"rename: got {len(new)} new names for {len(old)} columns.")
+        names = [new[old.index(i)] if i in old else name for i, name in enumerate(self._node.columns)]
+        return Dataset(flow.Columns(self._node, range(len(names)), check.names("rename", "the result", names)))
+
+    # Batching
+
+    def batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        input_columns: Names | None = None,
+        output_columns: Names | None = None,
+        python_multiprocessing: bool = True,
+        **kwargs: Any,
+    ) -> Dataset:
+        """Stack every `batch_size` rows into one.
+
+        `per_batch_map(*columns, info)` gets each of `input_columns` as a list of rows, and returns a tuple of lists.
+        """
+        check.hints("batch", kwargs)
+        placement = Placement.choose("batch", num_parallel_workers, True, python_multiprocessing)
+        batches = Batch(self._node, batch_size, drop_remainder, stacked=per_batch_map is None)
+        if per_batch_map is not None:
+            return Dataset(BatchMap(batches, per_batch_map, input_columns, output_columns, placement))
+        if input_columns or output_columns:
+            raise ValueError("batch: input_columns and output_columns need a per_batch_map.")
+        return Dataset(batches)
+
+    def padded_batch(
+        self,
+        batch_size: int | Callable[[BatchInfo], int],
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: PadInfo | None = None,
+    ) -> Dataset:
+        """Batch, after padding or cutting rows to `pad_info[column] = (shape, value)`.
+
+        None, for a shape or a size, means that of the longest row. With no `pad_info`, every column is padded with 0.
+        """
+        check.optional("padded_batch", "num_parallel_workers", num_parallel_workers)
+        padding = Padding("padded_batch", pad_info or {}, self._node.columns)
+        return Dataset(Batch(self._node, batch_size, drop_remainder, padding))
+
+    def bucket_batch_by_length(
+        self,
+        column_names: Names,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        element_length_function: Callable[..., int] | None = None,
+        pad_info: PadInfo | None = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Make padded batches from rows whose lengths lie between the same two boundaries."""
+        buckets = column_names, bucket_boundaries, bucket_batch_sizes, element_length_function
+        return Dataset(Buckets(self._node, *buckets, pad_info, pad_to_bucket_boundary, drop_remainder))
+
+    # Choosing and combining rows
+
+    def shuffle(self, buffer_size: int) -> Dataset:
+        """Draw rows at random from a buffer of `buffer_size` rows. A buffer as large as the data mixes it fully."""
+        return Dataset(flow.Shuffle(self._node, check.integer("shuffle", "buffer_size", buffer_size, 1)))
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """Go through the data `count` times; for ever with None or -1."""
+        endless = count is None or count == -1
+        return Dataset(flow.Repeat(self._node, -1 if endless else check.integer("repeat", "count", count, 1)))
+
+    def skip(self, count: int) -> Dataset:
+        """Leave out the first `count` rows."""
+        return Dataset(flow.Window(self._node, check.integer("skip", "count", count), None))
+
+    def take(self, count: int = -1) -> Dataset:
+        """Keep at most the first `count` rows; all of them with -1."""
+        return Dataset(flow.Window(self._node, 0, None if count == -1 else check.integer("take", "count", count, 1)))
+
+    def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
+        """These rows, then those of `datasets`. `a + b` is the same."""
+        return Dataset(flow.Concat([self._node, *nodes_of("concat", datasets)]))
+
+    __add__ = concat
+
+    def zip(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
+        """Put the columns of `datasets` beside these. It ends with the shortest."""
+        return Dataset(flow.Zip([self._node, *nodes_of("zip", datasets)]))
+
+    def split(self, sizes: Sequence[int] | Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
+        """Divide the rows by counts or by fractions. No row is ever in two parts, in any epoch."""
+        node, key, total = self._node, fresh_key(), self.get_dataset_size()
+        ends = np.cumsum(part_sizes(sizes, total))[:-1]
+        randomize = check.flag("split", "randomize", randomize)
+        positions = np.random.default_rng(mix(key, 0)).permutation(total) if randomize else np.arange(total)
+        if not isinstance(node, Read):
+            parts = [Dataset(flow.Part(node, part, key)) for part in np.split(positions, ends)]
+            return tuple(part.shuffle(min(total, 10_000)) if randomize else part for part in parts)
+        rows = np.concatenate(list(node.indices.sampler._chunks(node.indices.population(key, key))))[positions]
+        sampler = SubsetRandomSampler if node.indices.sampler._shuffles() else SubsetSampler
+        return tuple(Dataset(node.with_sampler(sampler(part))) for part in np.split(rows, ends))
+
+    def use_sampler(self, new_sampler: Sampler) -> None:
+        """Replace the sampler of this source."""
+        self._node = self._indexable("use_sampler").with_sampler(as_sampler(new_sampler))
+
+    def add_sampler(self, new_sampler: Sampler) -> None:
+        """Sample again from the rows that this source's sampler picks."""
+        sampler = copy.copy(as_sampler(new_sampler))
+        sampler.add_child(self._indexable("add_sampler").indices.sampler)
+        self.use_sampler(sampler)
+
+    def _indexable(self, call: str) -> Read:
+        if not isinstance(self._node, Read):
+            raise TypeError(f"{call}: only an indexable source has a sampler; call this before map or batch.")
+        return self._node
+
+    # Iterating
+
+    def create_tuple_iterator(
+        self, columns: Names | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
+    ) -> DatasetIterator:
+        """An iterator that gives each row as a list of Tensors. Loop over it once for each epoch."""
+        node = self._node if columns is None else self.project(columns)._node
+        return DatasetIterator(node, num_epochs, False, output_numpy, do_copy, self._init_step)
+
+    def create_dict_iterator(
+        self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
+    ) -> DatasetIterator:
+        """An iterator that gives each row as a dict of Tensors. Loop over it once for each epoch."""
+        return DatasetIterator(self._node, num_epochs, True, output_numpy, do_copy, self._init_step)
+
+    def __iter__(self) -> DatasetIterator:
+        return self.create_tuple_iterator(num_epochs=1)
+
+    def set_init_step(self, init_step: int) -> None:
+        """Make later iterators start as if `init_step` rows had been read already, counted across epochs."""
+        self._init_step = check.integer("set_init_step", "init_step", init_step)
+
+    def get_init_step(self) -> int:
+        """The step given to `set_init_step`."""
+        return self._init_step
+
+    def reset(self) -> None:
+        """Nothing needs resetting: each iterator starts from the beginning."""
+
+    # Asking
+
+    def get_dataset_size(self) -> int:
+        """The number of rows (batches, after `batch`) in an epoch. A filter or a generator runs once to count them."""
+        return self._node.size()
+
+    __len__ = get_dataset_size
+
+    def __bool__(self) -> bool:
+        return True  # without this, `if dataset:` would count the rows
+
+    def get_col_names(self) -> list[str]:
+        """The names of the columns, in order."""
+        return list(self._node.columns)
+
+    def get_batch_size(self) -> int:
+        """The size given to the last `batch`: 1 if there is none, -1 if it is a function."""
+        size = next((node.batch_size for node in self._node.walk() if isinstance(node, Batch)), 1)
+        return -1 if callable(size) else size
+
+    def get_repeat_count(self) -> int:
+        """The count given to the last `repeat`: 1 if there is none, -1 for an endless one."""
+        return next((node.count for node in self._node.walk() if isinstance(node, flow.Repeat)), 1)
+
+    def get_class_indexing(self) -> dict[str, int]:
+        """The label of each class name, for a source that has names."""
+        tables = (node.table for node in self._node.walk() if isinstance(node, Read))
+        return dict(next((table.class_indexing for table in tables if table.class_indexing), {}))
+
+    def num_classes(self) -> int | None:
+        """The number of named classes, or None for a source that has no names."""
+        return len(self.get_class_indexing()) or None
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """The shape of each column in the first row. `estimate` reads ten rows and gives None where sizes vary."""
+        rows = self._first_rows(10 if check.flag("output_shapes", "estimate", estimate) else 1)
+        shapes = [[np.shape(cell) for cell in column] for column in zip(*rows, strict=True)]
+        return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in shapes]
+
+    def output_types(self) -> list[np.dtype[Any]]:
+        """The NumPy type of each column in the first row."""
+        return [np.asarray(cell).dtype for row in self._first_rows(1) for cell in row]
+
+    def _first_rows(self, count: int) -> list[Row]:
+        with contextlib.closing(run_once(flow.Window(self._node, 0, count))) as blocks:
+            return [row for block in blocks for row in block.rows()]
+
+    # Using the rows
+
+    def build_vocab(
+        self,
+        columns: Names | None,
+        freq_range: tuple[int | None, int | None] | None,
+        top_k: int | None,
+        special_tokens: Sequence[str] | None,
+        special_first: bool,
+    ) -> Vocab:
+        """The same as `text.Vocab.from_dataset`."""
+        from .text import Vocab
+
+        return Vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
+
+    def save(self, file_name: check.PathLike, num_files: int = 1, file_type: str = "mindrecord") -> None:
+        """Write one epoch as MindRecord files, which `MindDataset` reads."""
+        from sporo.mindrecord._writer import save_rows
+
+        if file_type != "mindrecord":
+            raise ValueError(f"save: file_type must be 'mindrecord', not {file_type!r}.")
+        save_rows(self.create_dict_iterator(1, output_numpy=True), file_name, num_files)
+
+
+def node_of(call: str, dataset: Any) -> Node:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"{call}: expected a Dataset, not {type(dataset).__name__}.")
+    return dataset._node
+
+
+def nodes_of(call: str, datasets: Any) -> list[Node]:
+    return [node_of(call, dataset) for dataset in (datasets if isinstance(datasets, list | tuple) else [datasets])]
+
+
+def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
+    """Put the columns of several datasets side by side. It ends with the shortest."""
+    if len(nodes := nodes_of("zip", datasets)) < 2:
+        raise ValueError("zip: pass a tuple of two or more datasets.")
+    return Dataset(flow.Zip(nodes))
+
+
+def part_sizes(sizes: Sequence[int] | Sequence[float], total: int) -> list[int]:
+    if all(isinstance(size, int | np.integer) for size in sizes):
+        counts = [int(size) for size in sizes]
+        if sum(counts) != total:
+            raise DataError(f"split: the sizes {counts} add up to {sum(counts)}, but the dataset has {total} rows.")
+    else:
+        if not math.isclose(sum(check.number("split", "each fraction", size, 0, 1) for size in sizes), 1, abs_tol=1e-5):
+            raise ValueError(f"split: the fractions {list(sizes)} must add up to 1.")
+        counts = [round(size * total) for size in sizes]
+        spare = total - sum(counts)  # rounding is settled by the first part that can bear it
+        counts[next((i for i, count in enumerate(counts) if count + spare > 0), 0)] += spare
+    if not counts or min(counts) < 1:
+        raise DataError(f"split: {list(sizes)} of {total} rows leaves a part empty.")
+    return counts

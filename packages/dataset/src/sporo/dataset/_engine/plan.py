@@ -1,0 +1,291 @@
+"""The description of a pipeline (a tree of Nodes), and the Run that holds one iterator's workers."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import _check as check
+from .._check import DataError
+from .._settings import current_seed, get_num_parallel_workers, settings, usable_cores
+from .block import Array, Block, Cursor
+from .draws import ambient, fresh_key, mix
+from .workers import Pool, portable
+
+# A task is long enough to hide its overhead, and small enough to stay in cache and keep memory low.
+TASK_SECONDS, TASK_BYTES, TASK_ROWS, PYTHON_TASK_ROWS = 0.01, 2 << 20, 4096, 256
+JOIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a node's rows, with the keys that decide everything random in it."""
+
+    run: Run
+    epoch: int
+    order: int  # shuffling
+    shared: int  # shuffling that the processes of a job must agree on, even with no seed
+    draws: int  # augmentation
+    frozen: bool = False  # the order must be the same for every iterator
+
+    def repetition(self, number: int) -> Pass:
+        order, shared, draws = (mix(key, number) for key in (self.order, self.shared, self.draws))
+        return replace(self, order=order, shared=shared, draws=draws)
+
+    def branch(self, number: int) -> Pass:
+        """For one input of several. Under a seed they shuffle alike, so that zipped datasets stay aligned."""
+        order = self.order if self.run.seeded or self.frozen else mix(self.order, number)
+        return replace(self, order=order, draws=mix(self.draws, number))
+
+
+class Node:
+    """One step of a pipeline. It holds nothing that belongs to a particular pass."""
+
+    may_be_endless = False
+
+    def __init__(self, children: Sequence[Node], columns: Sequence[str] | None = None) -> None:
+        self.children = tuple(children)
+        self.columns: tuple[str, ...] = tuple(children[0].columns if columns is None else columns)
+        self.salt: int = mix(children[0].salt if children else 0, 0)  # tells this step's draws from its neighbours'
+        self.counted: int | None = None
+
+    @property
+    def child(self) -> Node:
+        return self.children[0]
+
+    def blocks(self, lap: Pass) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def size(self) -> int:
+        """The number of rows. A node that cannot work it out runs once and counts."""
+        if self.counted is None:
+            self.counted = sum(map(len, run_once(self)))
+        return self.counted
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a stage runs."""
+
+    kind: Literal["native", "threads", "processes"]
+    workers: int
+
+    @classmethod
+    def choose(cls, call: str, workers: int | None, python: bool = False, processes: bool = True) -> Placement:
+        workers = check.optional(call, "num_parallel_workers", workers)
+        check.flag(call, "python_multiprocessing", processes)
+        if not python:
+            return cls("native", min(workers or get_num_parallel_workers(), usable_cores()))
+        # One worker by default keeps a callable with state correct. It may wait on I/O, so allow more than the cores.
+        workers = min(workers or settings.workers or 1, max(8, usable_cores()))
+        return cls("processes" if processes and hasattr(os, "fork") else "threads", workers)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a block lies in its stream."""
+
+    epoch: int
+    start: int
+    key: int
+
+    def row_key(self, i: int) -> int:
+        return mix(self.key, self.start + i)  # type: ignore[no-any-return]
+
+    def row_keys(self, count: int) -> Array:
+        return mix(self.key, np.arange(self.start, self.start + count, dtype=np.uint64))  # type: ignore[no-any-return]
+
+
+class Stage(Node):
+    """A step that treats each row by itself, so that blocks can go to parallel workers."""
+
+    keeps_rows = True
+
+    def __init__(self, child: Node, columns: Sequence[str] | None, label: str, placement: Placement) -> None:
+        super().__init__([child], columns)
+        self.label, self.placement = label, placement
+
+    def work(self, block: Block, place: Place) -> Block:
+        raise NotImplementedError
+
+    def user_objects(self) -> Sequence[Any]:
+        """The user's objects that worker processes hold copies of."""
+        return ()
+
+    def blocks(self, lap: Pass) -> Iterator[Block]:
+        return lap.run.crews[self].blocks(lap)
+
+    def size(self) -> int:
+        return self.child.size() if self.keeps_rows else super().size()
+
+
+class Crew:
+    """Adjacent stages that run as one task, with their workers."""
+
+    def __init__(self, last: Stage) -> None:
+        self.stages, self.placement = [last], last.placement
+        while isinstance(before := self.stages[0].child, Stage) and before.keeps_rows:
+            if before.placement.kind == self.placement.kind == "native":
+                self.placement = Placement("native", max(before.placement.workers, self.placement.workers))
+            elif before.placement != self.placement:
+                break
+            self.stages.insert(0, before)
+        self.pool: Pool | None = None
+        self.rows_a_task = 1
+        self.state: list[Any] = []
+
+    def start(self) -> None:
+        """Start the workers; or replace them, when they hold stale copies of the user's objects."""
+        forks = self.placement.kind == "processes"
+        state = [attributes(item) for stage in self.stages for item in stage.user_objects()] if forks else []
+        if self.pool and state != self.state:
+            self.pool.close()
+            self.pool = None
+        if not self.pool and (forks or self.placement.workers > 1):
+            label = ", ".join(stage.label for stage in self.stages)
+            self.pool, self.state = Pool(self.work, self.placement.workers, label, forks), state
+
+    def work(self, task: tuple[Block, int, int, int]) -> tuple[Block, list[float]]:
+        block, epoch, start, key = task
+        seconds = []
+        for stage in self.stages:
+            began = time.perf_counter()
+            block = stage.work(block, Place(epoch, start, mix(key, stage.salt)))
+            seconds.append(time.perf_counter() - began)
+        if block.error and ambient.in_worker:
+            block.error = portable(block.error)
+        return block, seconds
+
+    def blocks(self, lap: Pass) -> Iterator[Block]:
+        cursor, start = Cursor(self.stages[0].child.blocks(lap)), 0
+        pending: deque[tuple[int, SimpleQueue[Any]]] = deque()
+        depth = self.placement.workers * 2 if self.pool else 1
+        ended, upstream_error = False, None
+        while True:
+            while not ended and len(pending) < depth:
+                lap.run.check_open()
+                try:
+                    piece = cursor.read_some(self.rows_a_task)
+                except Exception as error:  # it belongs after the rows that are on their way
+                    piece, upstream_error = None, error
+                if piece is None:
+                    ended = True
+                else:
+                    pending.append((len(piece), self.submit((piece, lap.epoch, start, lap.draws))))
+                    start += len(piece)
+            if not pending:
+                break
+            yield from self.collect(*pending.popleft(), lap.run)
+        if upstream_error:
+            raise upstream_error
+
+    def submit(self, task: tuple[Block, int, int, int]) -> SimpleQueue[Any]:
+        if self.pool:
+            return self.pool.submit(task)
+        result: SimpleQueue[Any] = SimpleQueue()
+        result.put(self.work(task))
+        return result
+
+    def collect(self, rows: int, result: SimpleQueue[Any], run: Run) -> Iterator[Block]:
+        if isinstance(outcome := result.get(), BaseException):
+            raise outcome
+        block, seconds = outcome
+        for stage, spent in zip(self.stages, seconds, strict=True):
+            run.busy[stage.label] += spent / self.placement.workers
+        growth, limit = (8, TASK_ROWS) if self.placement.kind == "native" else (2, PYTHON_TASK_ROWS)
+        room = min(TASK_SECONDS / (sum(seconds) + 1e-9), TASK_BYTES / (block.nbytes + 1))
+        self.rows_a_task = max(1, min(int(rows * room), self.rows_a_task * growth, limit))
+        error, block.error = block.error, None
+        if block:
+            yield block
+        if error:
+            raise error
+
+
+def attributes(item: Any) -> dict[str, Any]:
+    """A shallow snapshot, enough to notice `source.set_epoch(3)` between two epochs."""
+    found = getattr(getattr(item, "__self__", item), "__dict__", {})
+    return {name: value if isinstance(value, int | str) else Identity(value) for name, value in found.items()}
+
+
+class Identity:
+    """Compares by `is`. Holding the value keeps its address from being used again."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and self.value is other.value
+
+
+class Run:
+    """The workers and the seed that one iterator uses for all its epochs."""
+
+    def __init__(self, root: Node) -> None:
+        self.root, self.pid, self.closed = root, os.getpid(), False
+        self.seeded, self.key = current_seed() is not None, fresh_key()
+        self.prefetch_size = settings.prefetch_size
+        self.busy: dict[str, float] = defaultdict(float)  # seconds spent in each stage
+        self.crews: dict[Node, Crew] = {}
+        self.hire(root)
+
+    def hire(self, node: Node) -> None:
+        if isinstance(node, Stage):
+            self.crews[node] = Crew(node)
+            node = self.crews[node].stages[0]
+        for child in node.children:
+            self.hire(child)
+
+    def start(self, epoch: int) -> Pass:
+        # Fork before any of our threads exists, where possible.
+        for crew in sorted(self.crews.values(), key=lambda crew: crew.placement.kind != "processes"):
+            crew.start()
+        keys = mix(self.key, 0), mix(self.key if self.seeded else 0, 1), mix(self.key, 2)
+        return Pass(self, epoch, *keys).repetition(epoch)
+
+    def slowest(self) -> str:
+        busy = dict(self.busy)  # a snapshot, since the feeding thread adds to it
+        return max(busy, key=busy.__getitem__)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise DataError("The iterator was closed.")
+
+    def close(self, *others: threading.Thread) -> None:
+        """Stop the workers. Waiting for the threads keeps them out of native code while the interpreter exits."""
+        if os.getpid() != self.pid:  # a forked copy owns nothing
+            return
+        self.closed, threads = True, list(others)
+        for crew in self.crews.values():
+            if crew.pool:
+                crew.pool.close()
+                threads += crew.pool.threads
+                crew.pool = None
+        deadline = time.monotonic() + JOIN_SECONDS
+        for thread in threads:
+            if thread is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def run_once(node: Node, outer: Pass | None = None) -> Generator[Block, None, None]:
+    """One pass over `node` on the calling thread, with its own keys or those of `outer`."""
+    run = Run(node)
+    try:
+        lap = run.start(0)
+        yield from node.blocks(lap if outer is None else replace(outer, run=run))
+    finally:
+        run.close()
+        ambient.row = None

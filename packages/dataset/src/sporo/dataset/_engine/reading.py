@@ -1,0 +1,79 @@
+"""The start of a pipeline over an indexable source: a sampler's indices, and the stage that reads those rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .._samplers import Population, Sampler
+from .block import Array, Block, as_cell, is_ragged, ragged
+from .draws import mix
+from .plan import Node, Pass, Place, Placement, Stage
+
+
+class Table:
+    """Rows that can be read by index, from several threads at once."""
+
+    columns: tuple[str, ...]
+    labels: Array | None = None
+    file_sizes: Sequence[int] | None = None
+    class_indexing: dict[str, int] | None = None
+    source: Any = None  # the user's object, if the rows come from one
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def read(self, indices: Block, place: Place) -> Block:
+        """The rows at the indices in the block's one column, in memory that nothing else refers to."""
+        raise NotImplementedError
+
+
+class ArrayTable(Table):
+    """Columns that are held in memory."""
+
+    def __init__(self, columns: dict[str, Array], labels: Array | None = None) -> None:
+        self.columns, self.arrays, self.labels = tuple(columns), list(columns.values()), labels
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def read(self, indices: Block, place: Place) -> Block:
+        return Block([gather(array, indices.columns[0]) for array in self.arrays])
+
+
+def gather(array: Array, indices: Array) -> Array:
+    rows = array[indices]
+    if is_ragged(rows):
+        return ragged([as_cell(cell) for cell in rows])
+    return ragged([as_cell(cell) for cell in rows.tolist()]) if rows.dtype.kind in "US" else rows
+
+
+class Indices(Node):
+    def __init__(self, table: Table, sampler: Sampler) -> None:
+        super().__init__([], ["index"])
+        self.table, self.sampler = table, sampler
+        self.salt = mix(0, getattr(sampler, "shard_id", 0))  # each shard gets its own augmentation
+
+    def population(self, order: int = 0, shared: int = 0) -> Population:
+        return Population(len(self.table), order, shared, self.table.labels, self.table.file_sizes)
+
+    def blocks(self, lap: Pass) -> Iterator[Block]:
+        return (Block([chunk]) for chunk in self.sampler._chunks(self.population(lap.order, lap.shared)))
+
+    def size(self) -> int:
+        return self.sampler._count(self.population())
+
+
+class Read(Stage):
+    def __init__(self, table: Table, sampler: Sampler, label: str, placement: Placement) -> None:
+        self.table, self.indices = table, Indices(table, sampler)
+        super().__init__(self.indices, table.columns, label, placement)
+
+    def with_sampler(self, sampler: Sampler) -> Read:
+        return Read(self.table, sampler, self.label, self.placement)
+
+    def user_objects(self) -> Sequence[Any]:
+        return [self.table.source]
+
+    def work(self, block: Block, place: Place) -> Block:
+        return self.table.read(block, place)

@@ -1,0 +1,28 @@
+"""Transforms for columns of any kind."""
+
+from typing import TYPE_CHECKING
+
+from sporo._imports import lazy_names
+
+from ._arrays import Concatenate, Duplicate, Fill, Mask, OneHot, PadEnd, Relational, Slice
+from ._compose import Compose, RandomApply, RandomChoice, RandomOrder
+from ._pointwise import TypeCast
+
+__all__ = [
+    "Compose",
+    "Concatenate",
+    "Duplicate",
+    "Fill",
+    "Mask",
+    "OneHot",
+    "PadEnd",
+    "RandomApply",
+    "RandomChoice",
+    "RandomOrder",
+    "Relational",
+    "Slice",
+    "TypeCast",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_names(__name__)

@@ -1,0 +1,112 @@
+"""The enums, argument checks and base class that the image transforms share."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from .._engine.libraries import is_pil, pillow
+from .._engine.transform import Transform
+
+MAX_PIXELS = 2**28  # about 16,000 by 16,000
+Size = int | tuple[int, int] | list[int]
+Colour = int | tuple[int, int, int]
+
+
+class Inter(enum.IntEnum):
+    """Interpolation. On arrays only AREA, ANTIALIAS and PILCUBIC smooth an image as they shrink it."""
+
+    NEAREST = 0
+    ANTIALIAS = 1
+    BILINEAR = 2
+    LINEAR = 2
+    BICUBIC = 3
+    CUBIC = 3
+    AREA = 4
+    PILCUBIC = 5
+
+
+class Border(enum.StrEnum):
+    """How padding is filled: a constant, the edge pixel, or a mirror without (REFLECT) or with the edge pixel."""
+
+    CONSTANT = "constant"
+    EDGE = "edge"
+    REFLECT = "reflect"
+    SYMMETRIC = "symmetric"
+
+
+def check_size(call: str, size: Any) -> tuple[int, int]:
+    height, width = check.pair(call, "size", size)
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"{call}: size {size} is over the limit of {MAX_PIXELS} pixels.")
+    return height, width
+
+
+def check_colour(call: str, colour: Any) -> tuple[int, ...]:
+    values = colour if isinstance(colour, tuple | list) else [colour] * 3
+    if len(values) != 3:
+        raise ValueError(f"{call}: fill_value must be an int or three of them, not {colour!r}.")
+    return tuple(check.integer(call, "fill_value", value, 0, 255) for value in values)
+
+
+def colour_for(colour: tuple[int, ...], channels: int) -> list[int]:
+    return [colour[min(channel, 2)] for channel in range(channels)]
+
+
+def require_image(call: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if len(shape) < 2 or 0 in shape or dtype.kind not in "biuf":
+        hint = " Decode it first." if len(shape) == 1 and dtype == np.uint8 else ""
+        raise ValueError(f"{call}: expected an image of shape (H, W) or (H, W, C), not {dtype} {shape}.{hint}")
+
+
+def to_pil(image: Array) -> Any:
+    return pillow().fromarray(image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image)
+
+
+class ImageTransform(Transform):
+    """Takes (H, W), (..., H, W, C) or a PIL image and returns the same kind. Subclasses see (H, W, C) only."""
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        """One image. Override this or `_images`."""
+        return self._images(image[None], draws)[0]  # type: ignore[no-any-return]
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        """A stack of images, where each draw is a number or an array with one for each image."""
+        raise NotImplementedError
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        return to_pil(self._one(np.asarray(image), draws))
+
+    def _accept(self, value: Any) -> Any:
+        return value if is_pil(value) else super()._accept(value)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        if is_pil(value):
+            return self._pil(value, draws)
+        require_image(self._name, value.shape, value.dtype)
+        if value.ndim > 3:  # the frames of a clip change alike
+            return np.stack([self._one(frame, draws.again()) for frame in value])
+        result = self._image(value.reshape(*value.shape[:2], -1), draws)
+        result = result.reshape(*result.shape[:2], -1)  # OpenCV drops a single channel's axis
+        return result[..., 0] if value.ndim == 2 and result.shape[2] == 1 else result
+
+    def _many(self, stacked: Array, draws: Draws) -> Array | None:
+        if type(self)._images is ImageTransform._images or stacked.ndim not in (3, 4):
+            return None
+        require_image(self._name, stacked.shape[1:], stacked.dtype)
+        return self._images(stacked, draws) if stacked.ndim == 4 else self._images(stacked[..., None], draws)[..., 0]
+
+
+class Sometimes(ImageTransform):
+    """Applies another transform with probability `prob`."""
+
+    def __init__(self, transform: ImageTransform, prob: float) -> None:
+        self._transform, self.prob = transform, check.number(self._name, "prob", prob, 0, 1)
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return self._transform._image(image, draws) if draws.uniform() < self.prob else image

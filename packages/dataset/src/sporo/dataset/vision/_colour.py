@@ -1,0 +1,228 @@
+"""Changes of colour, tone and sharpness."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from .._engine.libraries import opencv
+from ._base import ImageTransform, Sometimes
+from ._geometry import opencv_array, restore_type
+
+SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+Range = float | Sequence[float]
+
+
+def eight_bit(image: Array) -> Array:
+    if image.dtype != np.uint8:
+        raise ValueError(f"this transform needs a uint8 image, not {image.dtype}; put it before Rescale and Normalize.")
+    return image
+
+
+def grey(image: Array) -> Array:
+    if image.shape[2] == 1:
+        return image
+    if image.shape[2] != 3:
+        raise ValueError(f"this transform needs an RGB or grey image with its channels last, not shape {image.shape}.")
+    source = image if image.dtype in (np.uint8, np.float32) else image.astype(np.float32)
+    return restore_type(opencv().cvtColor(source, opencv().COLOR_RGB2GRAY), image)[..., None]
+
+
+def blend(image: Array, other: Array, factor: float, offset: float = 0) -> Array:
+    """`factor` of the image and the rest of `other`. Integer types saturate."""
+    mixed = opencv().addWeighted(opencv_array(image), factor, opencv_array(other), 1 - factor, offset)
+    return restore_type(mixed, image).reshape(image.shape)
+
+
+def adjust_brightness(image: Array, factor: float) -> Array:
+    return blend(image, np.zeros_like(image), factor)
+
+
+def adjust_contrast(image: Array, factor: float) -> Array:
+    return blend(image, np.zeros_like(image), factor, float(grey(image).mean()) * (1 - factor))
+
+
+def adjust_saturation(image: Array, factor: float) -> Array:
+    return blend(image, grey(image).repeat(image.shape[2], 2), factor)
+
+
+def adjust_hue(image: Array, turn: float) -> Array:
+    if grey(image) is image:
+        return image
+    cv = opencv()
+    if image.dtype == np.uint8:
+        hsv = cv.cvtColor(image, cv.COLOR_RGB2HSV_FULL)
+        hsv[..., 0] += np.uint8(int(turn * 255) % 256)
+    else:
+        hsv = cv.cvtColor(image.astype(np.float32), cv.COLOR_RGB2HSV_FULL)
+        hsv[..., 0] = (hsv[..., 0] + turn * 360) % 360
+    return restore_type(cv.cvtColor(hsv, cv.COLOR_HSV2RGB_FULL), image)
+
+
+def adjust_sharpness(image: Array, factor: float) -> Array:
+    smooth = image.copy()  # the outermost pixels stay as they are
+    filtered = opencv().filter2D(opencv_array(image), -1, SMOOTHING).reshape(image.shape)
+    smooth[1:-1, 1:-1] = restore_type(filtered, image)[1:-1, 1:-1]
+    return blend(image, smooth, factor)
+
+
+def posterize(image: Array, bits: int) -> Array:
+    return eight_bit(image) & np.uint8(0xFF00 >> bits & 0xFF)
+
+
+def solarize(image: Array, low: float, high: float = 255) -> Array:
+    return np.where((image >= low) & (image <= high), 255 - image, image)
+
+
+def each_channel(image: Array, function: Callable[[Array], Array]) -> Array:
+    return np.stack([function(plane) for plane in opencv().split(eight_bit(image))], axis=-1)
+
+
+class Invert(ImageTransform):
+    """`255 - image`."""
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        return 255 - eight_bit(images)
+
+
+class Equalize(ImageTransform):
+    """Flatten the histogram of each channel."""
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return each_channel(image, opencv().equalizeHist)
+
+
+class AutoContrast(ImageTransform):
+    """Stretch each channel to 0..255, leaving out the values in `ignore` and `cutoff` percent at each end."""
+
+    def __init__(self, cutoff: float = 0.0, ignore: int | Sequence[int] | None = None) -> None:
+        self.cutoff = check.number("AutoContrast", "cutoff", cutoff, 0)
+        if cutoff >= 50:
+            raise ValueError(f"AutoContrast: cutoff must be below 50, not {cutoff}.")
+        values = [] if ignore is None else ignore if isinstance(ignore, list | tuple) else [ignore]
+        self.ignore = [check.integer("AutoContrast", "ignore", value, 0, 255) for value in values]
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return each_channel(image, self._stretch)
+
+    def _stretch(self, plane: Array) -> Array:
+        counts = np.bincount(plane.ravel(), minlength=256)
+        counts[self.ignore] = 0
+        cut = int(counts.sum() * self.cutoff / 100)
+        low, high = np.searchsorted(counts.cumsum(), [cut + 1, counts.sum() - cut])
+        if high <= low:
+            return plane
+        table = np.rint((np.arange(256) - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+        return opencv().LUT(plane, table)  # type: ignore[no-any-return]
+
+
+class Grayscale(ImageTransform):
+    """Keep only the brightness, as an (H, W) image or in three equal channels."""
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        if num_output_channels not in (1, 3):
+            raise ValueError(f"Grayscale: num_output_channels must be 1 or 3, not {num_output_channels!r}.")
+        self.num_output_channels = num_output_channels
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        return image.convert("L").convert("L" if self.num_output_channels == 1 else "RGB")
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return grey(image).repeat(self.num_output_channels, 2)
+
+
+class RandomGrayscale(Sometimes):
+    """Turn the image grey with probability `prob`. It keeps its number of channels."""
+
+    def __init__(self, prob: float = 0.1) -> None:
+        super().__init__(RandomColor((0, 0)), prob)
+
+
+class GaussianBlur(ImageTransform):
+    """Blur with a kernel of odd (width, height). `sigma` defaults to 0.15 * size + 0.35."""
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: Range | None = None) -> None:
+        self.kernel_size = check.pair("GaussianBlur", "kernel_size", kernel_size)
+        sigmas = sigma if isinstance(sigma, list | tuple) else [sigma or 0] * 2
+        if len(sigmas) != 2 or not all(size % 2 for size in self.kernel_size):
+            raise ValueError(f"GaussianBlur: needs odd sizes and one or two sigmas, not {kernel_size} and {sigma}.")
+        given = zip(sigmas, self.kernel_size, strict=True)
+        self.sigma = [check.number("GaussianBlur", "sigma", value, 0) or size * 0.15 + 0.35 for value, size in given]
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        x, y = self.sigma
+        return restore_type(opencv().GaussianBlur(opencv_array(image), self.kernel_size, x, sigmaY=y), image)
+
+
+class RandomColorAdjust(ImageTransform):
+    """Change brightness, contrast, saturation and hue in a random order.
+
+    Each takes (min, max), or a number x for (1 - x, 1 + x); for `hue`, in turns, that is (-x, x).
+    """
+
+    def __init__(
+        self, brightness: Range = (1, 1), contrast: Range = (1, 1), saturation: Range = (1, 1), hue: Range = (0, 0)
+    ) -> None:
+        changes = [
+            (adjust_brightness, self._range("brightness", brightness, 1, 0, np.inf), 1),
+            (adjust_contrast, self._range("contrast", contrast, 1, 0, np.inf), 1),
+            (adjust_saturation, self._range("saturation", saturation, 1, 0, np.inf), 1),
+            (adjust_hue, self._range("hue", hue, 0, -0.5, 0.5), 0),
+        ]
+        self._changes = [(change, ends) for change, ends, neutral in changes if ends != (neutral, neutral)]
+
+    def _range(self, name: str, value: Any, neutral: float, low: float, high: float) -> tuple[float, float]:
+        if isinstance(value, list | tuple):
+            return check.interval("RandomColorAdjust", name, value, low, high)
+        spread = check.number("RandomColorAdjust", name, value, 0, high)
+        return max(low, neutral - spread), neutral + spread
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        for change, ends in sorted(self._changes, key=lambda _: draws.uniform()):
+            image = change(image, draws.uniform(*ends))  # type: ignore[operator]
+        return image
+
+
+class RandomColor(ImageTransform):
+    """Scale the saturation by a factor from `degrees`: 0 is grey and 1 no change."""
+
+    _change = staticmethod(adjust_saturation)
+
+    def __init__(self, degrees: Sequence[float] = (0.1, 1.9)) -> None:
+        self.degrees = check.interval(self._name, "degrees", degrees, 0)
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return self._change(image, draws.uniform(*self.degrees))
+
+
+class RandomSharpness(RandomColor):
+    """Scale the sharpness by a factor from `degrees`: 0 is blurred and 1 no change."""
+
+    _change = staticmethod(adjust_sharpness)
+
+
+class RandomPosterize(ImageTransform):
+    """Keep only the highest bits of each value: `bits` of them, or a number from the range (min, max)."""
+
+    def __init__(self, bits: int | Sequence[int] = (8, 8)) -> None:
+        self.bits = check.pair("RandomPosterize", "bits", bits)
+        check.interval("RandomPosterize", "bits", self.bits, 1, 8)
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return posterize(image, self.bits[0] + draws.below(self.bits[1] - self.bits[0] + 1))
+
+
+class RandomSolarize(ImageTransform):
+    """Invert the values that lie in a random part of the range `threshold`."""
+
+    def __init__(self, threshold: Sequence[int] = (0, 255)) -> None:
+        self.threshold = check.interval("RandomSolarize", "threshold", threshold, 0, 255)
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        low, high = map(int, self.threshold)
+        return solarize(image, *sorted(low + draws.below(high - low + 1) for _ in range(2)))

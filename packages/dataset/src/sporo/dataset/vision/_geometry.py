@@ -1,0 +1,246 @@
+"""Resizing, cropping, padding and flipping."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from .._engine.libraries import opencv, pillow
+from ._base import Border, Colour, ImageTransform, Inter, Size, check_colour, check_size, colour_for, to_pil
+
+OPENCV_MODES = {Inter.NEAREST: 0, Inter.BILINEAR: 1, Inter.BICUBIC: 2, Inter.AREA: 3}
+PILLOW_MODES = {
+    Inter.NEAREST: "NEAREST",
+    Inter.ANTIALIAS: "LANCZOS",
+    Inter.BILINEAR: "BILINEAR",
+    Inter.BICUBIC: "BICUBIC",
+    Inter.AREA: "BOX",
+    Inter.PILCUBIC: "BICUBIC",
+}
+OPENCV_TYPES = "BHhfd"  # uint8, uint16, int16, float32, float64
+Box = tuple[int, int, int, int]  # top, left, height, width
+
+
+def opencv_array(image: Array) -> Array:
+    """The image in a type that OpenCV computes in. float64 holds the values of a label mask exactly."""
+    return image if image.dtype.char in OPENCV_TYPES else image.astype(np.float64)
+
+
+def restore_type(result: Array, like: Array) -> Array:
+    if result.dtype == like.dtype:
+        return result
+    return (result if like.dtype.kind == "f" else np.rint(result)).astype(like.dtype)
+
+
+def resize_pil(image: Any, size: tuple[int, int], mode: Inter) -> Any:
+    return image.resize(size[::-1], pillow().Resampling[PILLOW_MODES[mode]])
+
+
+def resize(image: Array, size: tuple[int, int], mode: Inter) -> Array:
+    if mode in OPENCV_MODES:
+        return restore_type(opencv().resize(opencv_array(image), size[::-1], interpolation=OPENCV_MODES[mode]), image)
+    if image.dtype != np.uint8 or image.shape[2] > 4:
+        raise ValueError(f"Inter.{mode.name} needs a uint8 image of up to 4 channels, not {image.dtype} {image.shape}.")
+    return np.array(resize_pil(to_pil(image), size, mode))
+
+
+class Resize(ImageTransform):
+    """Resize to (height, width); or, given one number, until the shorter side has that length."""
+
+    def __init__(self, size: Size, interpolation: Inter = Inter.BILINEAR) -> None:
+        size = size[0] if isinstance(size, list | tuple) and len(size) == 1 else size
+        self.size, self._keeps_ratio = check_size("Resize", size), not isinstance(size, list | tuple)
+        self.interpolation = check.member("Resize", "interpolation", interpolation, Inter)
+
+    def _target(self, height: int, width: int) -> tuple[int, int]:
+        if not self._keeps_ratio:
+            return self.size
+        short = min(height, width)
+        return check_size("Resize", (self.size[0] * height // short, self.size[0] * width // short))
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        return resize_pil(image, self._target(image.height, image.width), self.interpolation)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        size = self._target(*images.shape[1:3])
+        if size == images.shape[1:3]:
+            return images
+        if images.dtype.char not in OPENCV_TYPES or self.interpolation not in OPENCV_MODES:
+            resized = [resize(image, size, self.interpolation) for image in images]
+            return np.array(resized).reshape(len(images), *size, -1)
+        result = np.empty((len(images), *size, images.shape[3]), images.dtype)
+        run, width_first, mode = opencv().resize, size[::-1], OPENCV_MODES[self.interpolation]
+        for image, out in zip(images, result, strict=True):
+            run(image, width_first, out, 0, 0, mode)
+        return result
+
+
+def pad(images: Array, padding: Sequence[int], colour: tuple[int, ...], mode: Border) -> Array:
+    left, top, right, bottom = padding
+    if not any(padding):
+        return images
+    if mode != Border.CONSTANT:
+        return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode.value)  # type: ignore[call-overload, no-any-return]
+    count, height, width, channels = images.shape
+    result = np.empty((count, top + height + bottom, left + width + right, channels), images.dtype)
+    result[:] = np.tile(np.array(colour_for(colour, channels), images.dtype), (result.shape[2], 1))
+    result[:, top : top + height, left : left + width] = images
+    return result
+
+
+class Pad(ImageTransform):
+    """Pad by one number on every side, by (left and right, top and bottom), or by (left, top, right, bottom)."""
+
+    def __init__(
+        self, padding: int | Sequence[int], fill_value: Colour = 0, padding_mode: Border = Border.CONSTANT
+    ) -> None:
+        sides = list(padding) if isinstance(padding, list | tuple) else [padding] * 4
+        if len(sides) not in (2, 4):
+            raise ValueError(f"{self._name}: padding must be one, two or four ints, not {padding!r}.")
+        self.padding = [check.integer(self._name, "padding", side, 0, 2**15) for side in (sides * 2)[:4]]
+        self.fill_value = check_colour(self._name, fill_value)
+        self.padding_mode = check.member(self._name, "padding_mode", padding_mode, Border)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        return pad(images, self.padding, self.fill_value, self.padding_mode)
+
+
+class RandomCrop(Pad):
+    """Pad as `Pad` does, then cut out `size` at a random place."""
+
+    def __init__(
+        self,
+        size: Size,
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill_value: Colour = 0,
+        padding_mode: Border = Border.CONSTANT,
+    ) -> None:
+        super().__init__(padding or 0, fill_value, padding_mode)
+        self.size = check_size("RandomCrop", size)
+        self.pad_if_needed = check.flag("RandomCrop", "pad_if_needed", pad_if_needed)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        images, (height, width) = super()._images(images, draws), self.size
+        short_y, short_x = max(height - images.shape[1], 0), max(width - images.shape[2], 0)
+        if (short_y or short_x) and not self.pad_if_needed:
+            raise ValueError(
+                f"RandomCrop: cannot cut {self.size} from an image of {images.shape[1:3]}; pass pad_if_needed=True."
+            )
+        images = pad(images, (short_x, short_y) * 2, self.fill_value, self.padding_mode)
+        top, left = draws.below(images.shape[1] - height + 1), draws.below(images.shape[2] - width + 1)
+        if isinstance(top, int):
+            return images[:, top : top + height, left : left + width]
+        windows = np.lib.stride_tricks.sliding_window_view(images, (1, height, width, images.shape[3]))
+        return windows[np.arange(len(images)), top, left, 0, 0]  # type: ignore[no-any-return]
+
+
+class Crop(ImageTransform):
+    """Cut out `size` with its top left corner at `coordinates`, (y, x)."""
+
+    def __init__(self, coordinates: Sequence[int], size: Size) -> None:
+        self.coordinates, self.size = check.pair("Crop", "coordinates", coordinates, 0), check_size("Crop", size)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        (top, left), (height, width) = self.coordinates, self.size
+        if top + height > images.shape[1] or left + width > images.shape[2]:
+            raise ValueError(f"Crop: {self.size} at {self.coordinates} leaves an image of {images.shape[1:3]}.")
+        return images[:, top : top + height, left : left + width]
+
+
+class CenterCrop(ImageTransform):
+    """Cut out `size` from the middle. A smaller image is padded with zeros."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = check_size("CenterCrop", size)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        height, width = self.size
+        y, x = max(height - images.shape[1], 0), max(width - images.shape[2], 0)
+        images = pad(images, (x - x // 2, y - y // 2, x // 2, y // 2), (0, 0, 0), Border.CONSTANT)
+        top, left = (images.shape[1] - height) // 2, (images.shape[2] - width) // 2
+        return images[:, top : top + height, left : left + width]
+
+
+class RandomResizedCrop(ImageTransform):
+    """Cut out a random share of the area (`scale`) with a random aspect `ratio`, and resize it to `size`."""
+
+    def __init__(
+        self,
+        size: Size,
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        interpolation: Inter = Inter.BILINEAR,
+        max_attempts: int = 10,
+    ) -> None:
+        call = self._name
+        self.size, self.scale = check_size(call, size), check.interval(call, "scale", scale, 0)
+        self.ratio = check.interval(call, "ratio", ratio)
+        check.positive(call, "ratio", self.ratio[0])
+        self.interpolation = check.member(call, "interpolation", interpolation, Inter)
+        self.max_attempts = check.integer(call, "max_attempts", max_attempts, 1)
+
+    def _box(self, height: int, width: int, draws: Draws) -> Box:
+        for _ in range(self.max_attempts):
+            area = height * width * draws.uniform(*self.scale)
+            ratio = math.exp(draws.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
+            h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < h <= height and 0 < w <= width:
+                return draws.below(height - h + 1), draws.below(width - w + 1), h, w
+        h, w = max(1, min(height, round(width / self.ratio[0]))), max(1, min(width, round(height * self.ratio[1])))
+        return (height - h) // 2, (width - w) // 2, h, w
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        top, left, height, width = self._box(image.height, image.width, draws)
+        return resize_pil(image.crop((left, top, left + width, top + height)), self.size, self.interpolation)
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        top, left, height, width = self._box(*image.shape[:2], draws)
+        return resize(image[top : top + height, left : left + width], self.size, self.interpolation)
+
+
+class HorizontalFlip(ImageTransform):
+    """Mirror left and right."""
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        if images.dtype.char not in OPENCV_TYPES or images.shape[3] > 4:
+            return images[:, :, ::-1]
+        # NumPy would copy pixel by pixel.
+        return opencv().flip(images.reshape(-1, *images.shape[2:]), 1).reshape(images.shape)  # type: ignore[no-any-return]
+
+
+class VerticalFlip(ImageTransform):
+    """Mirror top and bottom."""
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        return images[:, ::-1]
+
+
+class RandomHorizontalFlip(ImageTransform):
+    """Mirror left and right with probability `prob`."""
+
+    _flip: ImageTransform = HorizontalFlip()
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = check.number(self._name, "prob", prob, 0, 1)
+
+    def _images(self, images: Array, draws: Draws) -> Array:
+        chosen = draws.uniform() < self.prob
+        if isinstance(chosen, bool):
+            return self._flip._images(images, draws) if chosen else images
+        result = images.copy()
+        if chosen.any():
+            result[chosen] = self._flip._images(images[chosen], draws)
+        return result
+
+
+class RandomVerticalFlip(RandomHorizontalFlip):
+    """Mirror top and bottom with probability `prob`."""
+
+    _flip = VerticalFlip()

@@ -1,0 +1,133 @@
+"""Augmentation policies. The tables are the figures of the AutoAugment paper (Cubuk et al., 2019)."""
+
+from __future__ import annotations
+
+import enum
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from . import _colour as colour
+from ._base import Colour, Inter
+from ._warp import Warp
+
+
+class AutoAugmentPolicy(enum.StrEnum):
+    """The data set that a policy was learned on."""
+
+    IMAGENET = "imagenet"
+    CIFAR10 = "cifar10"
+    SVHN = "svhn"
+
+
+# Each sub-policy is two steps of: change, probability, level out of 9.
+POLICIES = {
+    AutoAugmentPolicy.IMAGENET: """
+        posterize .4 8 rotate .6 9, solarize .6 5 autocontrast .6 0, equalize .8 0 equalize .6 0,
+        posterize .6 7 posterize .6 6, equalize .4 0 solarize .2 4, equalize .4 0 rotate .8 8,
+        solarize .6 3 equalize .6 0, posterize .8 5 equalize 1 0, rotate .2 3 solarize .6 8,
+        equalize .6 0 posterize .4 6, rotate .8 8 color .4 0, rotate .4 9 equalize .6 0,
+        equalize 0 0 equalize .8 0, invert .6 0 equalize 1 0, color .6 4 contrast 1 8,
+        rotate .8 8 color 1 2, color .8 8 solarize .8 7, sharpness .4 7 invert .6 0,
+        shear_x .6 5 equalize 1 0, color .4 0 equalize .6 0, equalize .4 0 solarize .2 4,
+        solarize .6 5 autocontrast .6 0, invert .6 0 equalize 1 0, color .6 4 contrast 1 8,
+        equalize .8 0 equalize .6 0""",
+    AutoAugmentPolicy.CIFAR10: """
+        invert .1 0 contrast .2 6, rotate .7 2 shift_x .3 9, sharpness .8 1 sharpness .9 3,
+        shear_y .5 8 shift_y .7 9, autocontrast .5 0 equalize .9 0, shear_y .2 7 posterize .3 7,
+        color .4 3 brightness .6 7, sharpness .3 9 brightness .7 9, equalize .6 0 equalize .5 0,
+        contrast .6 7 sharpness .6 5, color .7 7 shift_x .5 8, equalize .3 0 autocontrast .4 0,
+        shift_y .4 3 sharpness .2 6, brightness .9 6 color .2 8, solarize .5 2 invert 0 0,
+        equalize .2 0 autocontrast .6 0, equalize .2 0 equalize .6 0, color .9 9 equalize .6 0,
+        autocontrast .8 0 solarize .2 8, brightness .1 3 color .7 0, solarize .4 5 autocontrast .9 0,
+        shift_y .9 9 shift_y .7 9, autocontrast .9 0 solarize .8 3, equalize .8 0 invert .1 0,
+        shift_y .7 9 autocontrast .9 0""",
+    AutoAugmentPolicy.SVHN: """
+        shear_x .9 4 invert .2 0, shear_y .9 8 invert .7 0, equalize .6 0 solarize .6 6,
+        invert .9 0 equalize .6 0, equalize .6 0 rotate .9 3, shear_x .9 4 autocontrast .8 0,
+        shear_y .9 8 invert .4 0, shear_y .9 5 solarize .2 6, invert .9 0 autocontrast .8 0,
+        equalize .6 0 rotate .9 3, shear_x .9 4 solarize .3 3, shear_y .8 8 invert .7 0,
+        equalize .9 0 shift_y .6 6, invert .9 0 equalize .6 0, contrast .3 3 rotate .8 4,
+        invert .8 0 shift_y 0 2, shear_y .7 6 solarize .4 8, invert .6 0 rotate .8 4,
+        shear_y .3 7 shift_x .9 3, shear_x .1 6 invert .6 0, solarize .7 2 shift_y .6 7,
+        shear_y .8 4 invert .8 0, shear_x .7 9 shift_y .8 3, shear_y .8 5 autocontrast .7 0,
+        shear_x .7 2 invert .1 0""",
+}
+TONES = {
+    "brightness": colour.adjust_brightness,
+    "color": colour.adjust_saturation,
+    "contrast": colour.adjust_contrast,
+    "sharpness": colour.adjust_sharpness,
+}
+FIXED = {"autocontrast": colour.AutoContrast(), "equalize": colour.Equalize(), "invert": colour.Invert()}
+RAND_AUGMENT = (
+    *("identity", "shear_x", "shear_y", "shift_x", "shift_y", "rotate", "posterize", "solarize"),
+    *("autocontrast", "equalize", *TONES),
+)
+MAX_SHEAR_DEGREES, MAX_SHIFT, MAX_DEGREES, MAX_TONE = 17.2, 150 / 331, 30, 0.9
+
+
+class Policy(Warp):
+    def _change(self, image: Array, name: str, strength: float, draws: Draws) -> Array:
+        """`strength` runs from 0 to 1. A change that has a direction takes a random one."""
+        image, signed = colour.eight_bit(image), strength if draws.uniform() < 0.5 else -strength
+        along = (signed, 0.0) if name.endswith("_x") else (0.0, signed)
+        result = image
+        if name in TONES:
+            result = TONES[name](image, 1 + MAX_TONE * signed)
+        elif name in FIXED:
+            result = FIXED[name]._image(image, draws)
+        elif name.startswith("shear"):
+            result = self._affine(image, shear=(MAX_SHEAR_DEGREES * along[0], MAX_SHEAR_DEGREES * along[1]))
+        elif name.startswith("shift"):
+            result = self._affine(image, shift=(MAX_SHIFT * along[0], MAX_SHIFT * along[1]))
+        elif name == "rotate":
+            result = self._rotate(image, MAX_DEGREES * signed)
+        elif name == "posterize":
+            result = colour.posterize(image, 8 - round(4 * strength))
+        elif name == "solarize":
+            result = colour.solarize(image, 255 * (1 - strength))
+        return result.reshape(image.shape)
+
+
+class AutoAugment(Policy):
+    """Apply one of the 25 pairs of changes in `policy`, to a uint8 image."""
+
+    def __init__(
+        self,
+        policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET,
+        interpolation: Inter = Inter.NEAREST,
+        fill_value: Colour = 0,
+    ) -> None:
+        super().__init__(interpolation, fill_value)
+        self.policy = check.member("AutoAugment", "policy", policy, AutoAugmentPolicy)
+        self._pairs = [pair.split() for pair in POLICIES[policy].split(",")]
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        pair = self._pairs[draws.below(len(self._pairs))]
+        for name, chance, level in (pair[:3], pair[3:]):
+            if draws.uniform() < float(chance):
+                image = self._change(image, name, int(level) / 9, draws)
+        return image
+
+
+class RandAugment(Policy):
+    """Apply `num_ops` random changes to a uint8 image, each at level `magnitude` of `num_magnitude_bins`."""
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: Inter = Inter.NEAREST,
+        fill_value: Colour = 0,
+    ) -> None:
+        super().__init__(interpolation, fill_value)
+        self.num_ops = check.integer("RandAugment", "num_ops", num_ops)
+        top = check.integer("RandAugment", "num_magnitude_bins", num_magnitude_bins, 2) - 1
+        self._strength = check.integer("RandAugment", "magnitude", magnitude, 0, top) / top
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        for _ in range(self.num_ops):
+            image = self._change(image, RAND_AUGMENT[draws.below(len(RAND_AUGMENT))], self._strength, draws)
+        return image

@@ -1,0 +1,115 @@
+"""Changes of scale, type and layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from .._engine.libraries import is_pil
+from .._engine.transform import Transform
+from ..transforms._pointwise import Stacked, TypeCast, numeric
+from ._base import require_image, to_pil
+
+
+class Rescale(Stacked):
+    """`image * rescale + shift`, as float32."""
+
+    _pointwise = True
+
+    def __init__(self, rescale: float, shift: float) -> None:
+        self.rescale, self.shift = check.number("Rescale", "rescale", rescale), check.number("Rescale", "shift", shift)
+
+    def _many(self, stacked: Array, draws: Draws) -> Array:
+        result = np.multiply(numeric("Rescale", stacked), self.rescale, dtype=np.float32)
+        result += self.shift
+        return result  # type: ignore[no-any-return]
+
+
+class Normalize(Stacked):
+    """`(image - mean) / std` for each channel, as float32. It does not divide by 255 first.
+
+    >>> vision.Normalize(mean=[10], std=[2])(np.array([[10, 14]], np.uint8)).tolist()
+    [[0.0, 2.0]]
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], is_hwc: bool = True) -> None:
+        if np.ndim(mean) != 1 or np.ndim(std) != 1:
+            raise TypeError(f"Normalize: mean and std must be lists with a number for each channel, not {mean}, {std}.")
+        if len(mean) != len(std):
+            raise ValueError(f"Normalize: mean has {len(mean)} values, but std has {len(std)}.")
+        self.mean = np.array([check.number("Normalize", "mean", value) for value in mean], np.float32)
+        self.std = np.array([check.positive("Normalize", "std", value) for value in std], np.float32)
+        self.is_hwc = self._pointwise = check.flag("Normalize", "is_hwc", is_hwc)
+
+    def _many(self, stacked: Array, draws: Draws) -> Array:
+        require_image("Normalize", stacked.shape[1:], stacked.dtype)
+        channels = 1 if stacked.ndim == 3 else stacked.shape[-1 if self.is_hwc else -3]
+        if len(self.mean) not in (1, channels):
+            raise ValueError(
+                f"Normalize: mean has {len(self.mean)} values, but the image has {channels} channel(s) when read as "
+                f"{'HWC' if self.is_hwc else 'CHW'}. Use is_hwc=False after ToTensor or HWC2CHW."
+            )
+        if len(self.mean) == 1 or not self.is_hwc:
+            mean, std = self.mean[:, None, None], self.std[:, None, None]
+        else:  # a whole row of each keeps NumPy's inner loop long
+            mean, std = (np.tile(values, (stacked.shape[-2], 1)) for values in (self.mean, self.std))
+        result = np.subtract(stacked, mean, dtype=np.float32)
+        result /= std
+        return result  # type: ignore[no-any-return]
+
+
+class HWC2CHW(Stacked):
+    """Move the channels from the last axis to the first. An (H, W) image is left as it is."""
+
+    _channels_first = True
+
+    def _many(self, stacked: Array, draws: Draws) -> Array:
+        if stacked.ndim not in (3, 4):
+            raise ValueError(f"HWC2CHW: expected an image of shape (H, W) or (H, W, C), not {stacked.shape[1:]}.")
+        return stacked if stacked.ndim == 3 else np.ascontiguousarray(stacked.transpose(0, 3, 1, 2))
+
+
+class ToTensor(Stacked):
+    """Divide an HWC or PIL image by 255 and make it CHW."""
+
+    _channels_first = True
+
+    def __init__(self, output_type: Any = np.float32) -> None:
+        self.output_type = check.dtype("ToTensor", output_type)
+
+    def _many(self, stacked: Array, draws: Draws) -> Array:
+        require_image("ToTensor", stacked.shape[1:], stacked.dtype)
+        planes = HWC2CHW()._many(stacked[..., None] if stacked.ndim == 3 else stacked, draws)
+        scaled = np.divide(planes, 255, dtype=np.promote_types(self.output_type, np.float32))
+        return scaled.astype(self.output_type, copy=False)  # type: ignore[no-any-return]
+
+
+class ToType(TypeCast):
+    """The same as `transforms.TypeCast`."""
+
+
+class ToNumpy(Transform):
+    """Turn a PIL image into an array."""
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        return value
+
+
+class ToPIL(Transform):
+    """Turn an (H, W) or (H, W, C) array into a PIL image, for the following transforms of the same `map`."""
+
+    def _accept(self, value: Any) -> Any:
+        return value if is_pil(value) else super()._accept(value)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        if is_pil(value):
+            return value
+        require_image("ToPIL", value.shape, value.dtype)
+        if value.ndim > 3 or (value.ndim == 3 and value.shape[2] > 1 and (value.shape[2] > 4 or value.dtype != "u1")):
+            raise ValueError(f"ToPIL: expected uint8 with 1 to 4 channels last, not {value.dtype} {value.shape}.")
+        return to_pil(value)

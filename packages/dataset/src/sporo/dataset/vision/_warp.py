@@ -1,0 +1,129 @@
+"""Rotations and other affine maps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array
+from .._engine.draws import Draws
+from .._engine.libraries import opencv
+from ._base import Colour, ImageTransform, Inter, check_colour, colour_for
+from ._geometry import OPENCV_MODES, opencv_array, restore_type
+
+Pair = tuple[float, float]
+
+
+class Warp(ImageTransform):
+    """The sampling and the fill colour that all affine transforms take."""
+
+    def __init__(self, resample: Inter, fill_value: Colour) -> None:
+        if check.member(self._name, "the interpolation", resample, Inter) not in OPENCV_MODES:
+            raise ValueError(f"{self._name}: cannot use Inter.{resample.name}; use NEAREST, BILINEAR, BICUBIC or AREA.")
+        self.resample, self.fill_value = resample, check_colour(self._name, fill_value)
+
+    def _warp(self, image: Array, matrix: Array, size: Sequence[int]) -> Array:
+        fill, mode = colour_for(self.fill_value, 4), OPENCV_MODES[self.resample]
+        return restore_type(opencv().warpAffine(opencv_array(image), matrix, size, flags=mode, borderValue=fill), image)
+
+    def _rotate(self, image: Array, degrees: float, expand: bool = False, center: Pair | None = None) -> Array:
+        """Anticlockwise."""
+        size = np.array(image.shape[1::-1])
+        matrix = opencv().getRotationMatrix2D(center or ((size - 1) / 2).tolist(), degrees, 1)
+        if expand:
+            grown = np.rint(np.abs(matrix[:, :2]) @ size).astype(int)
+            matrix[:, 2] = (grown - 1) / 2 - matrix[:, :2] @ ((size - 1) / 2)
+            size = grown
+        return self._warp(image, matrix, size.tolist())
+
+    def _affine(
+        self, image: Array, degrees: float = 0, shift: Pair = (0, 0), scale: float = 1, shear: Pair = (0, 0)
+    ) -> Array:
+        """Shear, turn clockwise and scale about the middle, then shift by a share of the width and height."""
+        size = np.array(image.shape[1::-1])
+        turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
+        rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+        linear = scale * rotation @ [[1, 0], [-math.tan(shear_y), 1]] @ [[1, -math.tan(shear_x)], [0, 1]]
+        centre = (size - 1) / 2
+        return self._warp(image, np.column_stack([linear, centre + size * shift - linear @ centre]), size.tolist())
+
+
+def symmetric(call: str, name: str, value: Any) -> Pair:
+    """(min, max), or a number x for (-x, x)."""
+    if isinstance(value, list | tuple):
+        return check.interval(call, name, value)
+    return -check.number(call, name, value, 0), float(value)
+
+
+class RandomRotation(Warp):
+    """Turn anticlockwise by an angle from `degrees`, about `center` (x, y). `expand` keeps the corners in view."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Pair | None = None,
+        fill_value: Colour = 0,
+    ) -> None:
+        super().__init__(resample, fill_value)
+        self.degrees, self.expand = symmetric(self._name, "degrees", degrees), check.flag(self._name, "expand", expand)
+        if center is not None and np.shape(center) != (2,):
+            raise ValueError(f"{self._name}: center must be (x, y), not {center!r}.")
+        self.center = None if center is None else (float(center[0]), float(center[1]))
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        return self._rotate(image, draws.uniform(*self.degrees), self.expand, self.center)
+
+
+class Rotate(RandomRotation):
+    """Turn anticlockwise by `degrees`."""
+
+    def __init__(
+        self,
+        degrees: float,
+        resample: Inter = Inter.NEAREST,
+        expand: bool = False,
+        center: Pair | None = None,
+        fill_value: Colour = 0,
+    ) -> None:
+        super().__init__((degrees, degrees), resample, expand, center, fill_value)
+
+
+class RandomAffine(Warp):
+    """A random rotation, shift, scale and shear.
+
+    `translate` is (x min, x max) or (x min, x max, y min, y max), as shares of the image. `shear` has the same forms in
+    degrees, or is one number.
+    """
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        resample: Inter = Inter.NEAREST,
+        fill_value: Colour = 0,
+    ) -> None:
+        super().__init__(resample, fill_value)
+        self.degrees = symmetric(self._name, "degrees", degrees)
+        self.translate = self._two_ranges("translate", translate or (0, 0), 1)
+        self.scale = check.interval(self._name, "scale", scale or (1, 1), 0)
+        check.positive(self._name, "scale", self.scale[1])
+        shears = shear if isinstance(shear, list | tuple) else symmetric(self._name, "shear", shear or 0)
+        self.shear = self._two_ranges("shear", shears, 180)
+
+    def _two_ranges(self, name: str, values: Any, bound: float) -> list[Pair]:
+        if not isinstance(values, list | tuple) or len(values) not in (2, 4):
+            raise ValueError(f"{self._name}: {name} must be two or four numbers, not {values!r}.")
+        return [check.interval(self._name, name, ends or (0, 0), -bound, bound) for ends in (values[:2], values[2:])]
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        ranges = self.degrees, *self.translate, self.scale, *self.shear
+        degrees, x, y, scale, shear_x, shear_y = (draws.uniform(*ends) for ends in ranges)
+        return self._affine(image, degrees, (x, y), scale, (shear_x, shear_y))
