@@ -8,7 +8,7 @@ def _rows(names_by_value: dict[str, str], prefix: str = "") -> dict[str, str]:
 # The modules that each optional package adds, by its folder. Finding the first one shows that it is installed.
 PACKAGES = {
     "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental"),
-    "dataset": ("sporo.dataset",),
+    "dataset": ("sporo.dataset", "sporo.mindrecord"),
 }
 
 _METRICS = """
