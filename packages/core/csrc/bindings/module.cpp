@@ -1,0 +1,98 @@
+// The module sporo._native. Planning is rare, so it goes through pybind11.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "bindings/objects.h"
+#include "kernels/kernels.h"
+#include "runtime/machine.h"
+#include "simd/dispatch.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+template <>
+struct py::detail::type_caster<sporo::Kernel> {
+  static constexpr auto name = const_name("Kernel");
+
+  static handle cast(sporo::Kernel&& kernel, return_value_policy, handle) {
+    return sporo::python::new_kernel(std::make_shared<const sporo::Kernel>(std::move(kernel)));
+  }
+};
+
+namespace sporo::python {
+namespace {
+
+PyObject* construct_program(PyTypeObject*, PyObject* arguments, PyObject* keywords) try {
+  if (PyTuple_GET_SIZE(arguments) != 1 || (keywords && PyDict_GET_SIZE(keywords))) throw py::cast_error();
+  using Steps = std::vector<std::pair<py::object, std::vector<std::pair<int64_t, int64_t>>>>;
+  auto program = std::make_unique<Program>();
+  for (const auto& [kernel, pairs] : py::handle(PyTuple_GET_ITEM(arguments, 0)).cast<Steps>()) {
+    if (!Py_IS_TYPE(kernel.ptr(), kernel_type)) throw py::cast_error();
+    std::vector<Program::Place> places;
+    for (const auto& [position, offset] : pairs) places.push_back({position, offset});
+    program->append(kernel_of(kernel.ptr()), std::move(places));
+  }
+  return new_program(std::move(program));
+} catch (const py::cast_error&) {
+  return PyErr_Format(PyExc_TypeError, "Program takes one sequence of (Kernel, [(position, offset), ...])");
+} catch (py::error_already_set& error) {
+  error.restore();
+  return nullptr;
+} catch (const std::exception&) {
+  return raise_current_exception();
+}
+
+void add_type(py::module_& module, PyTypeObject* type) {
+  if (!type || PyModule_AddType(module.ptr(), type) != 0) throw py::error_already_set();
+}
+
+void define_runtime(py::module_& module) {
+  add_type(module, make_buffer_type());
+  add_type(module, make_kernel_type());
+  add_type(module, make_program_type(construct_program));
+  module.def("instruction_sets", simd::instruction_sets);
+  module.def("instruction_set", [] { return simd::routines().name; });
+  module.def("use_instruction_set", simd::use_instruction_set, "name"_a);
+  module.def("available_cores", available_cores);
+  module.def("thread_count", thread_count);
+  module.def("set_thread_count", set_thread_count, "count"_a);
+  module.def("memory_stats", [] {
+    const MemoryStats stats = memory_stats();
+    return py::dict("in_use"_a = stats.in_use, "peak"_a = stats.peak, "cached"_a = stats.cached);
+  });
+  module.def("reset_peak_memory", reset_peak_memory);
+  module.def("empty_cache", empty_cache);
+}
+
+void define_kernels(py::module_& module) {
+  module.def("elementwise", plan_elementwise, "input_count"_a, "loops"_a);
+  module.def("copy", plan_copy, "item_size"_a, "input_count"_a, "output_size"_a, "regions"_a);
+  module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a);
+  module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a);
+  module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
+  module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
+  module.def("put", plan_put, "dtype"_a, "add"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
+  module.def("softmax", plan_softmax, "rows"_a, "width"_a, "log"_a);
+  module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
+  module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
+  module.def("random_uniform", plan_random_uniform, "count"_a);
+  module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "bias"_a, "relu"_a);
+  module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "bias"_a,
+             "relu"_a);
+  module.def("conv_input_grad", plan_conv_input_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
+             "window"_a);
+  module.def("conv_weight_grad", plan_conv_weight_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
+             "window"_a);
+  module.def("max_pool", plan_max_pool, "batch"_a, "channels"_a, "window"_a);
+  module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a);
+  module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a);
+  module.def("sum_pool_grad", plan_sum_pool_grad, "batch"_a, "channels"_a, "window"_a);
+}
+
+}  // namespace
+}  // namespace sporo::python
+
+PYBIND11_MODULE(_native, module) {
+  sporo::python::define_runtime(module);
+  sporo::python::define_kernels(module);
+}

@@ -1,0 +1,141 @@
+// Strided copies: slices, transposes, broadcasts, concatenation and padding.
+#include <cstdlib>
+#include <cstring>
+
+#include "kernels/dtype.h"
+#include "kernels/kernels.h"
+#include "simd/dispatch.h"
+
+namespace sporo {
+namespace {
+
+// A region, as planes of `across` by `along` items. The target moves fastest along a row.
+struct Planes {
+  int64_t buffer, source_offset, target_offset, count = 1;
+  std::vector<Axis> outer;
+  Axis across{1, 0, 0}, along;
+  int64_t block_rows, block_length;  // a unit of work
+  bool transposes, same_strides, ordered;
+};
+
+// Sorts the axes by target stride, unless two items could then share a target and be written in another order.
+bool sort_if_disjoint(std::vector<Axis>& axes) {
+  std::vector<Axis> sorted = axes;
+  std::sort(sorted.begin(), sorted.end(),
+            [](const Axis& a, const Axis& b) { return std::abs(a.target) > std::abs(b.target); });
+  int64_t covered = 0;
+  for (auto axis = sorted.rbegin(); axis != sorted.rend(); ++axis) {
+    if (std::abs(axis->target) <= covered) return false;
+    covered += (axis->size - 1) * std::abs(axis->target);
+  }
+  axes = sorted;
+  return true;
+}
+
+Planes plan_planes(const Region& region) {
+  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32;
+  const auto& [buffer, shape, source_offset, source_strides, target_offset, target_strides] = region;
+  Planes planes{};
+  planes.buffer = buffer, planes.source_offset = source_offset, planes.target_offset = target_offset;
+  std::vector<Axis>& axes = planes.outer = zip_axes(shape, source_strides, target_strides);
+  planes.ordered = !sort_if_disjoint(axes);
+  axes = merge_axes(axes);
+  planes.same_strides =
+      std::all_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.source == axis.target; });
+  planes.along = axes.back();
+  axes.pop_back();
+
+  auto across = std::find_if(axes.begin(), axes.end(), [](const Axis& axis) { return axis.source == 1; });
+  planes.transposes =
+      !planes.ordered && across != axes.end() && planes.along.target == 1 && std::abs(planes.along.source) > 1;
+  if (!axes.empty()) {
+    if (!planes.transposes) across = axes.end() - 1;
+    planes.across = *across;
+    axes.erase(across);
+  }
+  for (const Axis& axis : axes) planes.count *= axis.size;
+  const int64_t longest = planes.transposes ? std::max(kTransposedSide, 1024 / planes.across.size) : kBlockItems;
+  planes.block_length = std::min(planes.along.size, longest);
+  planes.block_rows = std::min(planes.across.size, kBlockItems / planes.block_length);
+  return planes;
+}
+
+template <class T>
+void copy_block(const simd::Routines& routines, const Planes& planes, const T* in, T* out, int64_t rows,
+                int64_t length) {
+  const Axis across = planes.across, along = planes.along;
+  if (sizeof(T) == sizeof(float) && planes.transposes) {
+    return routines.transpose(reinterpret_cast<const float*>(in), along.source, reinterpret_cast<float*>(out),
+                              across.target, length, rows);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* from = in + row * across.source;
+    T* to = out + row * across.target;
+    if (along.target == 1 && along.source == 1 && length > 3) {
+      std::memmove(to, from, length * sizeof(T));
+    } else if (along.target == 1 && along.source == 0) {
+      const T item = *from;
+      for (int64_t i = 0; i < length; ++i) to[i] = item;
+    } else {
+      for (int64_t i = 0; i < length; ++i) to[i * along.target] = from[i * along.source];
+    }
+  }
+}
+
+template <class T>
+void copy_planes(const simd::Routines& routines, const Planes& planes, const Call& call, size_t output) {
+  const T* in = call.at<const T>(planes.buffer) + planes.source_offset;
+  T* out = call.at<T>(output) + planes.target_offset;
+  if (in == out && planes.same_strides) return;
+  const Axis &across = planes.across, &along = planes.along;
+  const int64_t columns = ceil_div(along.size, planes.block_length);
+  const int64_t blocks = ceil_div(across.size, planes.block_rows) * columns;
+  const double cycles =
+      planes.block_rows * (4 + planes.block_length * (std::abs(along.source) > 1 ? 1 : sizeof(T) / 16.0));
+  call.parallel_for(planes.count * blocks, planes.ordered ? 0 : cycles, [&](int64_t begin, int64_t end, int) {
+    Odometer plane(planes.outer.data(), static_cast<int>(planes.outer.size()), begin / blocks);
+    int64_t row = begin % blocks / columns * planes.block_rows, column = begin % columns * planes.block_length;
+    for (; begin < end; ++begin) {
+      copy_block(routines, planes, in + (plane.source + row * across.source + column * along.source),
+                 out + (plane.target + row * across.target + column * along.target),
+                 std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column));
+      if ((column += planes.block_length) < along.size) continue;
+      column = 0;
+      if ((row += planes.block_rows) < across.size) continue;
+      row = 0;
+      plane.advance();
+    }
+  });
+}
+
+// One past the last item that a side of a region touches.
+int64_t end_of(const Ints& shape, int64_t offset, const Ints& strides) {
+  const Reach reach = reach_of(shape, strides);
+  require(offset >= -reach.low && offset <= kMaxSize, "copy: a region reaches outside its buffer");
+  return offset + reach.high + 1;
+}
+
+}  // namespace
+
+Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions) {
+  require(input_count >= 0 && input_count < 1 << 24, "copy: the input count is negative or too large");
+  const auto copy = with_item_type(item_size, [](auto item) { return &copy_planes<decltype(item)>; });
+  Kernel kernel(std::vector<Slot>(input_count), {slot_of(item_size, {output_size})});
+  std::vector<Planes> all;
+  for (const Region& region : regions) {
+    const auto& [buffer, shape, source_offset, source_strides, target_offset, target_strides] = region;
+    require(buffer >= 0 && buffer < input_count, "copy: a region's buffer is not an input");
+    require(source_strides.size() == shape.size() && target_strides.size() == shape.size(),
+            "copy: a region needs one stride for each axis");
+    if (product(shape) == 0) continue;
+    require(end_of(shape, target_offset, target_strides) <= output_size, "copy: a region reaches outside its buffer");
+    kernel.slots[buffer].include(slot_of(item_size, {end_of(shape, source_offset, source_strides)}));
+    all.push_back(plan_planes(region));
+  }
+  kernel.body = [=, &routines = simd::routines()](const Call& call) {
+    for (const Planes& planes : all) copy(routines, planes, call, input_count);
+  };
+  return kernel;
+}
+
+}  // namespace sporo

@@ -1,0 +1,208 @@
+#include "kernels/kernels.h"
+#include "kernels/panels.h"
+#include "simd/dispatch.h"
+
+namespace sporo {
+namespace {
+
+struct Range {
+  int64_t begin, size;
+};
+
+// Part `index` of `parts` nearly equal ones, which are cut at multiples of `unit`.
+Range share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
+  const int64_t units = ceil_div(total, unit), each = units / parts, extra = units % parts;
+  const int64_t begin = (index * each + std::min(index, extra)) * unit;
+  return {begin, std::min(total - begin, (each + (index < extra)) * unit)};
+}
+
+// A task is one block of one result over one split of k. Splits follow from the shapes alone and blocks do not
+// affect the order of any sum, so only the blocks adapt to the thread count.
+class Matmul {
+ public:
+  Matmul(Kernel& kernel, const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
+         const Ints& b_strides, bool bias, bool relu)
+      : m_(m), k_(k), n_(n), count_(product(batch)), size_(count_ * m * n), bias_width_(n), bias_(bias), relu_(relu) {
+    const size_t rank = batch.size();
+    // The stride of an axis of one item is arbitrary. Calling it 1 opens the fast paths.
+    a_ = {nullptr, m > 1 ? a_strides[rank] : 1, k > 1 ? a_strides[rank + 1] : 1};
+    b_ = {nullptr, k > 1 ? b_strides[rank] : 1, n > 1 ? b_strides[rank + 1] : 1};
+    batch_ = merge_axes(zip_axes(batch, a_strides, b_strides));
+    absorb_shared_batch();
+    if (n_ == 1 && m_ > 1) swap_operands();
+    dots_ = m_ <= 3 && k >= 2 * routines_.lanes && a_.column_stride == 1 && b_.row_stride == 1;
+
+    split_depth_ = even_part(k, std::max<int64_t>(size_ <= 8192 ? 1024 : 16384, k / 256 + 1), 16);
+    splits_ = ceil_div(k, split_depth_);
+    finishes_late_ = splits_ > 1 || dots_ || swapped_;
+    if (splits_ > 1) partials_ = {kernel.shared_scratch, {splits_, size_}};
+
+    depth_ = even_part(std::min(k, split_depth_), kMaxDepth, 8);
+    most_panels_ = std::min(kPackedFloats / depth_ / routines_.panel_width, ceil_div(n_, routines_.panel_width));
+    if (dots_) return;
+    packed_b_ = {kernel.thread_scratch, {most_panels_, depth_, routines_.panel_width}};
+    packed_a_ = {kernel.thread_scratch, {kStripRows, depth_ + 2 * routines_.lanes}};
+  }
+
+  void operator()(const Call& call) const {
+    float* out = call.at<float>(2 + bias_);
+    float* results = splits_ > 1 ? partials_.in(call.shared_scratch) : out;
+    const double cycles = count_ * product_cycles(routines_, m_ + 4, k_, n_);
+    const auto [row_blocks, column_blocks] = choose_blocks(call.threads, cycles);
+    const int64_t blocks = row_blocks * column_blocks, tasks = splits_ * count_ * blocks;
+    call.parallel_each(
+        tasks, cycles / tasks, [&, row_blocks = row_blocks, column_blocks = column_blocks](int64_t task, int thread) {
+          const int64_t result = task / blocks, k = result / count_ * split_depth_;
+          const Range rows = share(m_, kRowUnit, row_blocks, task % blocks / column_blocks);
+          const Range columns = share(n_, routines_.panel_width, column_blocks, task % column_blocks);
+          const Odometer item(batch_.data(), static_cast<int>(batch_.size()), result % count_);
+          Block block{a_,          b_,        results + (result * m_ + rows.begin) * n_ + columns.begin,
+                      nullptr,     rows.size, std::min(split_depth_, k_ - k),
+                      columns.size};
+          block.a.data =
+              call.at<const float>(swapped_) + item.source + rows.begin * a_.row_stride + k * a_.column_stride;
+          block.b.data =
+              call.at<const float>(!swapped_) + item.target + k * b_.row_stride + columns.begin * b_.column_stride;
+          if (bias_ && !finishes_late_) block.bias = call.at<const float>(2) + columns.begin;
+          dots_ ? run_dots(block) : run_tiles(block, call.local<char>(thread));
+        });
+    if (splits_ > 1 || (finishes_late_ && (bias_ || relu_))) finish(call, results, out);
+  }
+
+ private:
+  static constexpr int64_t kRowUnit = 12;
+
+  struct Block {
+    simd::Matrix a, b;
+    float* c;
+    const float* bias;
+    int64_t rows, depth, columns;
+  };
+
+  // Matrices that follow each other and share B are one tall matrix.
+  void absorb_shared_batch() {
+    const Axis last = batch_.back();
+    if (last.target != 0 || (m_ > 1 && last.source != m_ * a_.row_stride)) return;
+    if (m_ == 1) a_.row_stride = last.source;
+    m_ *= last.size;
+    count_ /= last.size;
+    batch_.pop_back();
+  }
+
+  // A column of results has the same memory as its transpose, and a row fills the vectors.
+  void swap_operands() {
+    const simd::Matrix a = a_;
+    a_ = {nullptr, b_.column_stride, b_.row_stride};
+    b_ = {nullptr, a.column_stride, a.row_stride};
+    for (Axis& axis : batch_) std::swap(axis.source, axis.target);
+    std::swap(m_, n_);
+    swapped_ = true;
+  }
+
+  // Every block packs its own operands, so blocks are as few and as square as the threads allow.
+  std::pair<int64_t, int64_t> choose_blocks(int threads, double cycles) const {
+    constexpr double kCyclesPerBlock = 200e3, kFewestCycles = 6e3;
+    const int64_t panels = ceil_div(n_, routines_.panel_width), strips = ceil_div(m_, kRowUnit);
+    const int64_t rounds = static_cast<int64_t>(std::clamp(cycles / kCyclesPerBlock / threads, 1.0, 4.0));
+    const int64_t wanted =
+        threads == 1 ? 1 : static_cast<int64_t>(std::min<double>(rounds * threads, cycles / kFewestCycles));
+    int64_t rows = 1, columns = ceil_div(panels, most_panels_);
+    for (;;) {
+      const int64_t tasks = splits_ * count_ * rows * columns;
+      const bool even = tasks % threads == 0 || wanted < threads || tasks >= 4 * threads;
+      if ((tasks >= wanted && even) || (rows == strips && columns == panels)) return {rows, columns};
+      const bool cut_columns = rows == strips || (columns < panels && n_ / columns >= m_ / rows);
+      ++(cut_columns ? columns : rows);
+    }
+  }
+
+  void run_dots(const Block& block) const {
+    for (int64_t i = 0; i < block.rows; ++i) {
+      routines_.dot_rows(block.b.data, block.b.column_stride, block.columns, block.a.data + i * block.a.row_stride,
+                         block.depth, block.c + i * n_);
+    }
+  }
+
+  void run_tiles(const Block& block, char* scratch) const {
+    const simd::Matrix &a = block.a, &b = block.b;
+    // A copy pays only if it is read several times.
+    const bool packs_a = a.column_stride > 1 && block.columns > 2 * routines_.panel_width;
+    const bool packs_b = b.column_stride != 1 || block.columns % routines_.lanes || block.rows > kRowUnit;
+    const simd::Segment whole{0, 0};
+    simd::Product product{};
+    product.columns = block.columns;
+    product.segments = &whole, product.segment_count = 1;
+    product.c_row_stride = n_;
+    for (int64_t k = 0; k < block.depth; k += depth_) {
+      const int64_t depth = product.length = std::min(depth_, block.depth - k);
+      const bool last = k + depth == block.depth && !finishes_late_;
+      product.accumulate = k > 0, product.bias = last ? block.bias : nullptr, product.relu = last && relu_;
+      product.b = b.data + k * b.row_stride, product.b_row_stride = b.row_stride,
+      product.b_panel_stride = routines_.panel_width;
+      if (packs_b) {
+        const Panels panels(routines_, depth, block.columns);
+        panels.pack(routines_, {product.b, b.row_stride, b.column_stride}, depth, block.columns, packed_b_.in(scratch));
+        panels.use_in(product, packed_b_.in(scratch));
+      }
+      for (int64_t row = 0; row < block.rows; row += product.rows) {
+        product.rows = packs_a ? std::min(kStripRows, block.rows - row) : block.rows;
+        product.a = a.data + row * a.row_stride + k * a.column_stride, product.a_row_stride = a.row_stride,
+        product.a_step = a.column_stride;
+        if (packs_a) {
+          const int64_t stride = round_up(depth, routines_.lanes) + routines_.lanes;  // off a power of two
+          routines_.pack({product.a, a.row_stride, a.column_stride}, product.rows, depth, packed_a_.in(scratch),
+                         stride);
+          product.a = packed_a_.in(scratch), product.a_row_stride = stride, product.a_step = 1;
+        }
+        product.c = block.c + row * n_;
+        routines_.multiply(product);
+      }
+    }
+  }
+
+  // Adds up the splits, and applies the bias and ReLU that the tiles could not.
+  void finish(const Call& call, const float* results, float* out) const {
+    constexpr int64_t kWidth = 256;
+    const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, simd::DType::float32);
+    call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
+      const int64_t begin = strip * kWidth, end = std::min(size_, begin + kWidth);
+      if (splits_ > 1) sum({results + begin, out + begin, splits_, end - begin, size_, 1, 0});
+      for (int64_t i = begin, column = begin % bias_width_; i < end; ++i) {
+        if (bias_) out[i] += call.at<const float>(2)[column];
+        if (relu_ && out[i] <= 0) out[i] = 0;
+        if (++column == bias_width_) column = 0;
+      }
+    });
+  }
+
+  const simd::Routines& routines_ = simd::routines();
+  int64_t m_, k_, n_, count_, size_, bias_width_;
+  bool bias_, relu_, swapped_ = false, dots_, finishes_late_;
+  simd::Matrix a_, b_;
+  std::vector<Axis> batch_;  // the source is A, the target B
+  int64_t splits_, split_depth_, depth_, most_panels_;
+  Part<float> partials_, packed_a_, packed_b_;
+};
+
+Slot operand_slot(Ints shape, int64_t rows, int64_t columns, const Ints& strides) {
+  shape.insert(shape.end(), {rows, columns});
+  return slot_of<float>({span_of(shape, strides)});
+}
+
+}  // namespace
+
+Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
+                   bool bias, bool relu) {
+  std::vector<Slot> inputs{operand_slot(batch, m, k, a_strides), operand_slot(batch, k, n, b_strides)};
+  if (bias) inputs.push_back(slot_of<float>({n}));
+  Kernel kernel(inputs, {slot_of<float>({product(batch), m, n})});
+  if (kernel.has_empty_outputs()) return kernel;
+  if (k == 0) {
+    kernel.body = bias_only(product(batch) * m, n, bias, relu);
+  } else {
+    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, bias, relu);
+  }
+  return kernel;
+}
+
+}  // namespace sporo

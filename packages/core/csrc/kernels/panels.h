@@ -1,0 +1,54 @@
+// What matmul and the convolutions share in feeding the micro-kernel.
+#pragma once
+
+#include "runtime/kernel.h"
+#include "simd/routines.h"
+
+namespace sporo {
+
+constexpr int64_t kMaxDepth = 384;            // of the summed axis in one go: a strip of A fits the first-level cache
+constexpr int64_t kPackedFloats = 64 * 1024;  // of B in one go, for the second-level cache
+constexpr int64_t kStripRows = 48;            // of A that are copied together: three cache lines, and whole tiles
+
+// B in panels of whole rows, one panel after the other.
+struct Panels {
+  int64_t width, depth, count;
+
+  Panels(const simd::Routines& routines, int64_t rows, int64_t columns)
+      : width(std::min(routines.panel_width, round_up(columns, routines.lanes))),
+        depth(rows),
+        count(ceil_div(columns, width)) {}
+
+  int64_t stride() const { return depth * width; }
+
+  // Writes `rows` rows of B, each `row_step` after the one before.
+  void pack(const simd::Routines& routines, simd::Matrix b, int64_t rows, int64_t columns, float* first_row,
+            int64_t row_step = 1) const {
+    for (int64_t column = 0; column < columns; column += width, first_row += stride()) {
+      routines.pack({b.data + column * b.column_stride, b.row_stride, b.column_stride}, rows,
+                    std::min(width, columns - column), first_row, row_step * width);
+    }
+  }
+
+  void use_in(simd::Product& product, const float* packed) const {
+    product.b = packed;
+    product.b_row_stride = width;
+    product.b_panel_stride = stride();
+  }
+};
+
+inline double product_cycles(const simd::Routines& routines, double rows, double depth, int64_t columns) {
+  return rows * (depth + 8) * ceil_div(columns, routines.lanes) / 2;
+}
+
+// The body of a product whose sums are empty. Its buffers are two operands, maybe a bias, and the output.
+inline auto bias_only(int64_t rows, int64_t columns, bool bias, bool relu) {
+  return [=](const Call& call) {
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const float value = bias ? call.at<const float>(2)[i % columns] : 0;
+      call.at<float>(2 + bias)[i] = relu && value <= 0 ? 0 : value;
+    }
+  };
+}
+
+}  // namespace sporo

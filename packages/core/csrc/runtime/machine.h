@@ -1,0 +1,11 @@
+// What the operating system lets this process use.
+#pragma once
+
+#include <cstdint>
+
+namespace sporo {
+
+int available_cores();   // allowed by CPU affinity and by the cgroup quota
+int64_t total_memory();  // bytes of physical memory and swap
+
+}  // namespace sporo

@@ -1,0 +1,145 @@
+// Element-wise operations that round once or not at all. This file is compiled without contraction, so a fused pair
+// gives the same bits as its two operations.
+#include "simd/vector.h"
+
+namespace sporo::simd::SPORO_ISA {
+namespace {
+
+template <class T, int Arity, class Op>
+bool map(const Step& step, void* const* values, int64_t count) {
+  constexpr int kItems = kBlockBytes / sizeof(T), kWidth = SPORO_VECTOR_BYTES / sizeof(T);
+  const T* in[Arity];
+  int64_t advance[Arity];
+  SPORO_UNROLL
+  for (int k = 0; k < Arity; ++k) {
+    in[k] = static_cast<const T*>(values[step.arguments[k]]);
+    advance[k] = step.moves[k] * kItems;
+  }
+  for (T *out = static_cast<T*>(values[step.result]), *end = out + count; out < end; out += kItems) {
+    SPORO_UNROLL
+    for (int i = 0; i < kItems; i += kWidth) {
+      Vector<T> x[Arity];
+      SPORO_UNROLL
+      for (int k = 0; k < Arity; ++k) x[k] = load(in[k] + i);
+      store(out + i, Op::apply(x));
+    }
+    SPORO_UNROLL
+    for (int k = 0; k < Arity; ++k) in[k] += advance[k];
+  }
+  return true;
+}
+
+template <class V, class Mask>
+SPORO_INLINE V truth(Mask mask) {
+  return mask ? V{} + 1 : V{};
+}
+
+SPORO_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
+SPORO_INLINE double square_root(double x) { return __builtin_sqrt(x); }
+
+template <class V>
+SPORO_INLINE V square_roots(V x) {
+  for (unsigned i = 0; i < sizeof x / sizeof x[0]; ++i) x[i] = square_root(x[i]);  // compiles to one instruction
+  return x;
+}
+
+template <class V>
+SPORO_INLINE V signs(V x) {
+  return x > 0 ? V{} + 1 : x < 0 ? V{} - 1 : x == 0 ? V{} : x;
+}
+
+#define SPORO_OP(Name, expression)            \
+  struct Name {                               \
+    template <class V>                        \
+    static SPORO_INLINE V apply(const V* x) { \
+      return expression;                      \
+    }                                         \
+  }
+
+SPORO_OP(AsBool, truth<V>(x[0] != 0));
+SPORO_OP(Neg, -x[0]);
+SPORO_OP(ClearSign, x[0] << 1 >> 1);
+SPORO_OP(IntegerAbs, x[0] >> 63 != 0 ? -x[0] : x[0]);
+SPORO_OP(Sign, signs(x[0]));
+SPORO_OP(Relu, relu(x[0]));
+SPORO_OP(Sqrt, square_roots(x[0]));
+SPORO_OP(Add, x[0] + x[1]);
+SPORO_OP(Sub, x[0] - x[1]);
+SPORO_OP(Mul, x[0] * x[1]);
+SPORO_OP(Div, x[0] / x[1]);
+SPORO_OP(Maximum, maximum(x[0], x[1]));
+SPORO_OP(Minimum, minimum(x[0], x[1]));
+SPORO_OP(Eq, truth<V>(x[0] == x[1]));
+SPORO_OP(Ne, truth<V>(x[0] != x[1]));
+SPORO_OP(Lt, truth<V>(x[0] < x[1]));
+SPORO_OP(Le, truth<V>(x[0] <= x[1]));
+SPORO_OP(ReluGrad, x[1] > 0 ? x[0] : V{});
+SPORO_OP(Where, x[0] != 0 ? x[1] : x[2]);
+SPORO_OP(BitAnd, x[0] & x[1]);
+SPORO_OP(BitOr, x[0] | x[1]);
+SPORO_OP(BitXor, x[0] ^ x[1]);
+
+// A fused operation is named by its formula, with _ for each argument.
+#define SPORO_FUSED(name, arity, expression)                                    \
+  {name, DType::float32, arity, [] {                                            \
+     struct Op {                                                                \
+       static SPORO_INLINE Floats apply(const Floats* x) { return expression; } \
+     };                                                                         \
+     return map<float, arity, Op>;                                              \
+   }()}
+
+#define SPORO_FLOATS(name, arity, Op) \
+  {name, DType::float32, arity, map<float, arity, Op>}, { name, DType::float64, arity, map<double, arity, Op> }
+#define SPORO_INTEGERS(name, arity, Op, T) {name, DType::int64, arity, map<T, arity, Op>}
+#define SPORO_ANY(name, arity, Op, T) SPORO_FLOATS(name, arity, Op), SPORO_INTEGERS(name, arity, Op, T)
+
+// Integers that can overflow are computed as unsigned, where wrapping is defined.
+constexpr NamedOperation kOperations[] = {
+    SPORO_ANY("as_bool", 1, AsBool, int64_t),
+    SPORO_ANY("neg", 1, Neg, uint64_t),
+    SPORO_ANY("sign", 1, Sign, int64_t),
+    SPORO_ANY("relu", 1, Relu, int64_t),
+    SPORO_ANY("add", 2, Add, uint64_t),
+    SPORO_ANY("sub", 2, Sub, uint64_t),
+    SPORO_ANY("mul", 2, Mul, uint64_t),
+    SPORO_ANY("maximum", 2, Maximum, int64_t),
+    SPORO_ANY("minimum", 2, Minimum, int64_t),
+    SPORO_ANY("eq", 2, Eq, int64_t),
+    SPORO_ANY("ne", 2, Ne, int64_t),
+    SPORO_ANY("lt", 2, Lt, int64_t),
+    SPORO_ANY("le", 2, Le, int64_t),
+    SPORO_ANY("relu_grad", 2, ReluGrad, int64_t),
+    SPORO_ANY("where", 3, Where, int64_t),
+    SPORO_FLOATS("div", 2, Div),
+    SPORO_FLOATS("sqrt", 1, Sqrt),
+    {"abs", DType::float32, 1, map<uint32_t, 1, ClearSign>},
+    {"abs", DType::float64, 1, map<uint64_t, 1, ClearSign>},
+    SPORO_INTEGERS("abs", 1, IntegerAbs, uint64_t),
+    SPORO_INTEGERS("bit_and", 2, BitAnd, uint64_t),
+    SPORO_INTEGERS("bit_or", 2, BitOr, uint64_t),
+    SPORO_INTEGERS("bit_xor", 2, BitXor, uint64_t),
+    SPORO_FUSED("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
+    SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
+    SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
+    SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
+    SPORO_FUSED("add(sqrt(_),_)", 2, square_roots(x[0]) + x[1]),
+    SPORO_FUSED("sub(mul(_,_),_)", 3, x[0] * x[1] - x[2]),
+    SPORO_FUSED("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]),
+    SPORO_FUSED("sub(_,div(_,_))", 3, x[0] - x[1] / x[2]),
+    SPORO_FUSED("sub(_,div(mul(_,_),_))", 4, x[0] - x[1] * x[2] / x[3]),
+    SPORO_FUSED("sub(_,mul(div(_,_),_))", 4, x[0] - x[1] / x[2] * x[3]),
+    SPORO_FUSED("mul(mul(_,_),_)", 3, x[0] * x[1] * x[2]),
+    SPORO_FUSED("mul(add(_,_),_)", 3, (x[0] + x[1]) * x[2]),
+    SPORO_FUSED("mul(sub(_,_),_)", 3, (x[0] - x[1]) * x[2]),
+    SPORO_FUSED("mul(div(_,_),_)", 3, x[0] / x[1] * x[2]),
+    SPORO_FUSED("div(mul(_,_),_)", 3, x[0] * x[1] / x[2]),
+    SPORO_FUSED("div(sub(_,_),_)", 3, (x[0] - x[1]) / x[2]),
+    SPORO_FUSED("relu(add(_,_))", 2, relu(x[0] + x[1])),
+    {},
+};
+
+}  // namespace
+
+void add_arithmetic(Routines& routines) { routines.arithmetic = kOperations; }
+
+}  // namespace sporo::simd::SPORO_ISA

@@ -1,0 +1,24 @@
+#include "simd/vector.h"
+
+#define SPORO_QUOTE(name) #name
+#define SPORO_NAME(name) SPORO_QUOTE(name)
+
+namespace sporo::simd::SPORO_ISA {
+
+Routines collect() {
+  Routines routines{};
+  routines.name = SPORO_NAME(SPORO_ISA);
+  routines.lanes = kLanes;
+  routines.panel_width = kLanes * SPORO_TILE_VECTORS;
+  add_arithmetic(routines);
+  add_conversions(routines);
+  add_functions(routines);
+  add_packing(routines);
+  add_pooling(routines);
+  add_products(routines);
+  add_random(routines);
+  add_reductions(routines);
+  return routines;
+}
+
+}  // namespace sporo::simd::SPORO_ISA

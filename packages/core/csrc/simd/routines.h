@@ -1,0 +1,131 @@
+// The inner loops, which are compiled once for each instruction set.
+//
+// Those objects must share no code, or the linker could hand an AVX-512 copy of a function to any machine. So this
+// header holds plain data only, they include no C++ library header, and all else is inside their own namespace.
+#pragma once
+
+#include <stdint.h>
+
+namespace sporo::simd {
+
+enum class DType : uint8_t {
+  boolean,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  float16,
+  bfloat16,
+  float32,
+  float64
+};
+
+// Element-wise operations may read and write up to the end of a block. A scalar operand is one block of copies.
+constexpr int64_t kBlockBytes = 128;
+
+struct Step;
+// Computes `count` items. `values` holds the address of each operand. Returns false after a division by zero.
+using Operation = bool (*)(const Step& step, void* const* values, int64_t count);
+
+struct Step {
+  Operation operation;
+  int32_t result, arguments[4];
+  uint8_t moves[4];  // 1, or 0 for a scalar
+};
+
+struct NamedOperation {
+  const char* name;  // null ends a list
+  DType type;
+  int arity;
+  Operation operation;
+};
+
+enum class Reduction { sum, prod, max, min };
+constexpr int64_t kMaxReducedColumns = 1024;
+
+// Reduces `size` rows of `columns` items to one row, `repeats` times. The results are dense.
+struct Columns {
+  const void* in;
+  void* out;
+  int64_t size, columns, row_stride, repeats, repeat_stride;
+};
+using Reducer = void (*)(const Columns&);
+
+// The logarithm of a row's sum of exponentials is max + log(sum).
+struct RowExponentials {
+  float max;
+  double sum;
+};
+
+struct Matrix {
+  const float* data;
+  int64_t row_stride, column_stride;
+};
+
+// A stretch of the summed axis: where it starts in a row of A, and at which row of B.
+struct Segment {
+  int64_t a_offset, b_row;
+};
+
+// C[i][j] (+)= sum over segments s and k < length of A[i][s.a_offset + k * a_step] * B[s.b_row + k][j].
+// Every item is one chain of multiply-adds in that order, wherever it falls in a tile.
+struct Product {
+  int64_t rows, columns;
+  const float* a;
+  const int64_t* a_rows;  // each row's offset, or null for a_row_stride
+  int64_t a_row_stride, a_step;
+  const Segment* segments;
+  int64_t segment_count, length;
+  const float* b;  // panels of Routines::panel_width columns; the last one is readable up to a whole vector
+  int64_t b_row_stride, b_panel_stride;
+  float* c;
+  const int64_t* c_rows;
+  int64_t c_row_stride;
+  bool accumulate;
+  const float* bias;  // one for each column, or null
+  bool relu;
+};
+
+// Pixels along a line whose windows have the same taps. Steps and taps count pixels.
+struct PoolLine {
+  const float* image;
+  float* out;
+  int32_t* positions;
+  const int64_t* taps;
+  int64_t tap_count, channels, first, count, source_step, target_step;
+};
+
+struct Routines {
+  const char* name;
+  int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
+
+  const NamedOperation *arithmetic, *functions;
+  Operation (*conversion)(DType from, DType to);  // null unless it is a single step
+
+  Reducer (*reducer)(Reduction, DType);
+
+  // out[j * out_stride + i] = in[i * in_stride + j], for any 4-byte items.
+  void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);
+  // Copies a matrix to rows `out_stride` apart, each filled up with zeros to a whole vector.
+  void (*pack)(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stride);
+  void (*multiply)(const Product&);
+  // out[i] = the dot product of `vector` and row i of `matrix`.
+  void (*dot_rows)(const float* matrix, int64_t row_stride, int64_t rows, const float* vector, int64_t length,
+                   float* out);
+
+  void (*max_pool)(const PoolLine&);
+  void (*sum_pool)(const PoolLine&);
+
+  // Also stores exp(row - max), unless `out` is null.
+  RowExponentials (*exponentials)(const float* row, int64_t width, float* out);
+  // out = (row - first) * scale - second
+  void (*shift_and_scale)(const float* row, int64_t width, float first, float scale, float second, float* out);
+
+  // Writes four floats for each counter in [first, first + count).
+  void (*philox)(uint64_t seed, uint64_t draw, uint64_t first, int64_t count, float* out);
+};
+
+}  // namespace sporo::simd

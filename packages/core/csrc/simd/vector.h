@@ -1,0 +1,126 @@
+// Vectors of the instruction set that is being compiled. The build defines SPORO_ISA, SPORO_VECTOR_BYTES and
+// SPORO_TILE_VECTORS. The only intrinsics of the engine are the masked loads and stores here. They are
+// spelled as builtins, since <immintrin.h> would add a second to every file's build.
+#pragma once
+
+#include "simd/routines.h"
+
+#define SPORO_INLINE inline __attribute__((always_inline))
+#define SPORO_UNROLL _Pragma("GCC unroll 16")
+
+namespace sporo::simd::SPORO_ISA {
+
+// Each file fills in its part of the table.
+void add_arithmetic(Routines&);
+void add_conversions(Routines&);
+void add_functions(Routines&);
+void add_packing(Routines&);
+void add_pooling(Routines&);
+void add_products(Routines&);
+void add_random(Routines&);
+void add_reductions(Routines&);
+
+template <class T, int Count>
+struct VectorType {
+  typedef T type __attribute__((vector_size(Count * sizeof(T))));
+};
+template <class T, int Count = SPORO_VECTOR_BYTES / sizeof(T)>
+using Vector = typename VectorType<T, Count>::type;
+
+constexpr int kLanes = SPORO_VECTOR_BYTES / sizeof(float);
+constexpr float kInfinity = __builtin_inff();
+using Floats = Vector<float>;
+using Int32s = Vector<int32_t>;
+using Bits = Vector<uint32_t>;
+
+template <class T>
+SPORO_INLINE T min(T a, T b) {
+  return a < b ? a : b;
+}
+
+// The larger and the smaller of two numbers or vectors. A NaN wins.
+template <class T>
+SPORO_INLINE T maximum(T a, T b) {
+  return ((a > b) | (a != a)) ? a : b;
+}
+template <class T>
+SPORO_INLINE T minimum(T a, T b) {
+  return ((a < b) | (a != a)) ? a : b;
+}
+
+template <class V>
+SPORO_INLINE V relu(V x) {
+  return x <= V{} ? V{} : x;
+}
+
+template <class To, class From>
+SPORO_INLINE To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+template <class T>
+SPORO_INLINE Vector<T> splat(T value) {
+  return value - Vector<T>{};  // adding to zero would lose the sign of -0
+}
+
+template <class T>
+SPORO_INLINE Vector<T> load(const T* in) {
+  Vector<T> vector;
+  __builtin_memcpy(&vector, in, sizeof vector);
+  return vector;
+}
+
+template <class V>
+SPORO_INLINE void store(void* out, V vector) {
+  __builtin_memcpy(out, &vector, sizeof vector);
+}
+
+// All ones in the first `count` lanes.
+SPORO_INLINE Int32s first_lanes(int count) {
+  Int32s index;
+  SPORO_UNROLL
+  for (int i = 0; i < kLanes; ++i) index[i] = i;
+  return index < count;
+}
+
+// Reads only `count` floats, from 0 to kLanes. The other lanes are zero.
+SPORO_INLINE Floats load_first(const float* in, int count) {
+#if defined(__AVX512F__) && !defined(SPORO_SANITIZE)
+  return __builtin_ia32_loadups512_mask(in, Floats{}, (1u << count) - 1);
+#elif defined(__AVX2__) && SPORO_VECTOR_BYTES == 32 && !defined(SPORO_SANITIZE)
+  return __builtin_ia32_maskloadps256(reinterpret_cast<const Floats*>(in), first_lanes(count));
+#else
+  Floats vector{};
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < count) vector[i] = in[i];
+  }
+  return vector;
+#endif
+}
+
+// Writes only `count` 4-byte lanes, from 0 to kLanes. AVX2's masked store is very slow on AMD.
+template <class V>
+SPORO_INLINE void store_first(void* out, V vector, int count) {
+#if defined(__AVX512F__) && !defined(SPORO_SANITIZE)
+  __builtin_ia32_storeups512_mask(static_cast<float*>(out), bit_cast<Floats>(vector), (1u << count) - 1);
+#else
+  if (count == kLanes) return store(out, vector);
+  const char* from = reinterpret_cast<const char*>(&vector);
+  char* to = static_cast<char*>(out);
+  SPORO_UNROLL
+  for (int piece = kLanes / 2; piece > 0; piece /= 2) {
+    if (!(count & piece)) continue;
+    __builtin_memcpy(to, from, piece * 4);
+    from += piece * 4, to += piece * 4;
+  }
+#endif
+}
+
+SPORO_INLINE float sum_lanes(Floats vector) {
+  Vector<float, 4> quarters[kLanes / 4];
+  store(quarters, vector);
+  for (int i = 1; i < kLanes / 4; ++i) quarters[0] += quarters[i];
+  return (quarters[0][0] + quarters[0][2]) + (quarters[0][1] + quarters[0][3]);
+}
+
+}  // namespace sporo::simd::SPORO_ISA

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kernel_tools import assert_sums_close, normal, on_each_instruction_set, quick, random_strides, seeds, span, strided
+
+from sporo import _native
+
+
+def check(rng, batch, m, k, n, a_strides, b_strides, bias, relu):
+    a, b = normal(rng, span((*batch, m, k), a_strides)), normal(rng, span((*batch, k, n), b_strides))
+    biases = [normal(rng, n)] if bias else []
+    left, right = strided(a, (*batch, m, k), a_strides), strided(b, (*batch, k, n), b_strides)
+    expected = left.astype(float) @ right.astype(float) + sum(biases)
+    for actual in on_each_instruction_set(
+        lambda: _native.matmul(batch, m, k, n, a_strides, b_strides, bias, relu),
+        [a, b, *biases],
+        (expected.shape, np.float32),
+    ):
+        assert_sums_close(actual, np.maximum(expected, 0) if relu else expected, k)
+
+
+sizes = st.sampled_from([1, 2, 3, 0, 8, 16, 64]) | st.integers(1, 75)
+
+
+@quick(250)
+@given(seeds, st.lists(st.integers(0, 3), max_size=2), sizes, sizes, sizes, st.booleans(), st.booleans())
+def test_any_strides(seed, batch, m, k, n, bias, relu):
+    rng = np.random.default_rng(seed)
+    check(rng, batch, m, k, n, random_strides(rng, (*batch, m, k)), random_strides(rng, (*batch, k, n)), bias, relu)
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize(
+    "m, k, n", [(61, 401, 333), (150, 40, 150), (1, 900, 256), (3, 900, 77), (333, 500, 1), (7, 5000, 10), (1, 9001, 1)]
+)
+def test_blocks_and_splits(layout, m, k, n):
+    a_strides, b_strides = (k, 1) if layout[0] == "N" else (1, m), (n, 1) if layout[1] == "N" else (1, k)
+    check(np.random.default_rng(0), (), m, k, n, a_strides, b_strides, bias=True, relu=True)
+
+
+@pytest.mark.parametrize("m", [1, 5])
+def test_batches_that_share_one_matrix(m):
+    check(np.random.default_rng(0), (4, 3), m, 20, 9, (60 * m, 20 * m, 20, 1), (0, 0, 1, 20), bias=True, relu=False)
+
+
+@pytest.mark.parametrize("m, n", [(1, 1), (5, 3)])
+def test_a_long_sum_does_not_drift(m, n):
+    k = 1_000_000
+    inputs = [np.full(k, 0.7, np.float32), np.ones(k, np.float32)]
+    for actual in on_each_instruction_set(
+        lambda: _native.matmul((), m, k, n, (0, 1), (1, 0), False, False), inputs, ((m, n), np.float32)
+    ):
+        np.testing.assert_allclose(actual, 0.7 * k, rtol=5e-6)
+
+
+@pytest.mark.parametrize("n", [1, 20])
+def test_relu_keeps_nan(n):
+    inputs = [np.array([np.nan, -1], np.float32), np.ones(n, np.float32)]
+    for actual in on_each_instruction_set(
+        lambda: _native.matmul((), 2, 1, n, (1, 1), (n, 1), False, True), inputs, ((2, n), np.float32)
+    ):
+        np.testing.assert_array_equal(actual, [[np.nan] * n, [0] * n])

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from kernel_tools import assert_same, on_each_instruction_set, quick, run, seeds
+
+from sporo import _native
+
+CASES = [
+    *((operation, dtype) for operation in ("sum", "prod", "max", "min") for dtype in ("float32", "float64", "int64")),
+    ("max", "bool"),
+    ("min", "bool"),
+]
+
+
+def reduce(operation, x, axes):
+    shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return on_each_instruction_set(
+        lambda: _native.reduce(operation, x.dtype.name, x.shape, axes), [x], (shape, x.dtype)
+    )
+
+
+@quick(300)
+@given(
+    seeds, st.sampled_from(CASES), st.lists(st.tuples(st.sampled_from([1, 2, 3, 7, 0, 37]), st.booleans()), max_size=4)
+)
+@example(0, ("sum", "float32"), [(40_001, True)])
+@example(0, ("sum", "float32"), [(9_001, True), (6, False)])
+@example(0, ("sum", "int64"), [(2, False), (301, True), (1100, False)])
+@example(0, ("max", "float32"), [(9, True), (5, False), (3001, True)])
+@example(0, ("min", "bool"), [(300, False), (200, True)])
+def test_reduce(seed, case, layout):
+    (operation, dtype), rng = case, np.random.default_rng(seed)
+    shape, axes = [size for size, _ in layout], tuple(axis for axis, (_, reduced) in enumerate(layout) if reduced)
+    if "float" in dtype:
+        x = rng.normal(1 if operation == "prod" else 0, 0.003, shape).astype(dtype)
+        x[rng.random(shape) < 0.3 / max(x.size, 1)] = np.nan
+    else:
+        x = (
+            rng.integers(-(2**63), 2**63, shape) | 1
+            if dtype == "int64"
+            else (rng.random(shape) < 0.01) ^ (operation == "min")
+        )
+    x = np.asarray(x)
+    if operation in ("max", "min") and any(shape[axis] == 0 for axis in axes):
+        return
+    expected = np.asarray(getattr(np, operation)(x.astype(float) if "float" in dtype else x, axes))
+    for actual in reduce(operation, x, axes):
+        if "float" in dtype and operation in ("sum", "prod"):
+            tolerance = 1e-6 if dtype == "float32" else 1e-12
+            np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+        else:
+            assert_same(actual, expected.astype(dtype))
+
+
+@pytest.mark.parametrize("shape, axis", [((6_000_000,), 0), ((2_000_000, 3), 0), ((3, 2_000_000), 1)])
+def test_a_long_sum_does_not_drift(shape, axis):
+    for actual in reduce("sum", np.full(shape, 0.7, np.float32), [axis]):
+        np.testing.assert_allclose(actual, float(np.float32(0.7)) * shape[axis], rtol=2e-7)
+
+
+def test_empty_axes():
+    empty = np.zeros((2, 0), bool)
+    assert reduce("max", empty, [1])[0].tolist() == [False, False]
+    assert reduce("min", empty, [1])[0].tolist() == [True, True]
+    with pytest.raises(ValueError, match="empty axis"):
+        _native.reduce("max", "float32", (2, 0), [1])
+    with pytest.raises(ValueError, match="empty axis"):
+        _native.arg_reduce("max", "float32", 2, 0, 1)
+
+
+@quick(100)
+@given(
+    seeds,
+    st.sampled_from(["max", "min"]),
+    st.sampled_from(["float32", "float64", "int64"]),
+    st.tuples(st.integers(0, 20), st.integers(1, 30), st.sampled_from([1, 3, 0, 150])),
+)
+def test_arg_reduce_finds_the_first(seed, operation, dtype, shape):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(-4, 4, shape).astype(dtype)
+    if dtype != "int64":
+        x[rng.random(shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
+    actual = run(_native.arg_reduce(operation, dtype, *shape), [x], (shape[::2], np.int64))
+    assert_same(actual, getattr(np, f"arg{operation}")(x, 1))

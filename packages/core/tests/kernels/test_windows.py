@@ -1,0 +1,149 @@
+"""Convolution and pooling, against a table of the input pixel under each tap of each window."""
+
+from math import prod
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from kernel_tools import assert_same, assert_sums_close, normal, on_each_instruction_set, quick, run, seeds
+
+from sporo import _native
+
+
+@st.composite
+def windows(draw):
+    rank = draw(st.integers(1, 3))
+    axes = []
+    for _ in range(rank):
+        size, kernel = draw(st.integers(1, (40, 12, 6)[rank - 1])), draw(st.integers(1, 5 if rank < 3 else 3))
+        stride, dilation = draw(st.sampled_from([1, 1, 2, 3, 4])), draw(st.sampled_from([1, 1, 2, 3]))
+        before, after = draw(st.integers(0, 4)), draw(st.integers(0, 4))
+        output = max((size + before + after - (kernel - 1) * dilation - 1) // stride + 1, 1)
+        axes.append((size, output, kernel, stride, dilation, before))
+    return tuple(zip(*axes, strict=True))
+
+
+def square(size, kernel, stride=1, padding=0):
+    return tuple(
+        (value, value) for value in (size, (size + 2 * padding - kernel) // stride + 1, kernel, stride, 1, padding)
+    )
+
+
+def tap_table(window):
+    """(output pixel, tap) -> the flat input pixel, or -1 for padding."""
+    size, output, kernel, stride, dilation, before = (np.array(part)[:, None, None] for part in window)
+    pixels, taps = (np.indices(shape.ravel()).reshape(len(size), -1) for shape in (output, kernel))
+    position = pixels[:, :, None] * stride + taps[:, None, :] * dilation - before
+    flat = np.zeros(position.shape[1:], int)
+    for axis, extent in enumerate(window[0]):
+        flat = flat * extent + position[axis]
+    return np.where(((position >= 0) & (position < size)).all(0), flat, -1)
+
+
+def unfold(x, table, padding):
+    """(batch, input pixel, channel) -> (batch, output pixel, tap, channel)"""
+    return np.pad(x.astype(float), [(0, 0), (0, 1), (0, 0)], constant_values=padding)[:, table]
+
+
+def fold(patches, table, pixels):
+    total = np.zeros((len(patches), pixels + 1, patches.shape[-1]))
+    for tap in range(table.shape[1]):
+        total[:, table[:, tap]] += patches[:, :, tap]  # only the padding repeats
+    return total[:, :-1]
+
+
+channel_counts = st.sampled_from([1, 2, 3, 6, 8, 17, 35])
+
+
+@quick(120)
+@given(
+    seeds, windows(), st.integers(1, 3), channel_counts, channel_counts, st.sampled_from([1, 1, 2, 3]), st.booleans()
+)
+@example(0, square(14, 5), 12, 6, 16, 1, True)
+@example(0, square(5, 3, padding=1), 2, 133, 150, 1, True)
+@example(0, square(6, 1, stride=2), 3, 200, 70, 2, False)
+@example(0, square(50, 3, stride=2, padding=1), 2, 3, 9, 1, False)
+@example(0, ((2500,), (2500,), (3,), (1,), (1,), (1,)), 1, 2, 5, 1, False)
+@example(0, ((9,), (3,), (2,), (2,), (1,), (-2,)), 1, 2, 5, 1, False)
+@example(0, square(4, 3), 0, 2, 3, 1, True)
+@example(0, square(4, 3), 2, 0, 3, 1, True)
+@example(0, square(4, 3), 2, 3, 0, 1, True)
+@example(0, square(0, 1, padding=1), 2, 3, 2, 1, True)
+@example(0, square(2, 3), 2, 3, 2, 1, True)
+def test_convolution(seed, window, batch, inputs, outputs, groups, epilogue):
+    rng, table = np.random.default_rng(seed), tap_table(window)
+    pixels, (output_pixels, taps) = prod(window[0]), table.shape
+    x, grad = normal(rng, batch, pixels, groups * inputs), normal(rng, batch, output_pixels, groups * outputs)
+    weight, bias = normal(rng, groups, outputs, inputs, taps), normal(rng, groups * outputs)
+    patches = unfold(x, table, 0).reshape(batch, output_pixels, taps, groups, inputs)
+    grouped_grad = grad.astype(float).reshape(batch, output_pixels, groups, outputs)
+    shapes = batch, groups * inputs, groups * outputs, groups, window
+
+    y = np.einsum("nptgc,goct->npgo", patches, weight.astype(float), optimize=True).reshape(grad.shape)
+    for actual in on_each_instruction_set(
+        lambda: _native.conv(*shapes, epilogue, epilogue), [x, weight, bias][: 2 + epilogue], (y.shape, np.float32)
+    ):
+        assert_sums_close(actual, np.maximum(y + bias, 0) if epilogue else y, taps * inputs)
+
+    patch_grads = np.einsum("npgo,goct->nptgc", grouped_grad, weight.astype(float), optimize=True)
+    x_grad = fold(patch_grads.reshape(batch, output_pixels, taps, groups * inputs), table, pixels)
+    for actual in on_each_instruction_set(
+        lambda: _native.conv_input_grad(*shapes), [grad, weight], (x.shape, np.float32)
+    ):
+        assert_sums_close(actual, x_grad, taps * outputs)
+
+    weight_grad = np.einsum("npgo,nptgc->goct", grouped_grad, patches, optimize=True)
+    for actual in on_each_instruction_set(
+        lambda: _native.conv_weight_grad(*shapes), [grad, x], (weight.shape, np.float32)
+    ):
+        assert_sums_close(actual, weight_grad, batch * output_pixels)
+
+
+@quick(100)
+@given(seeds, windows(), st.integers(0, 3), channel_counts)
+@example(0, square(28, 2, stride=2), 8, 6)
+@example(0, square(30, 3, stride=2, padding=1), 1, 150)
+@example(0, square(4, 2), 2, 0)
+def test_max_pool(seed, window, batch, channels):
+    rng, table, pixels = np.random.default_rng(seed), tap_table(window), prod(window[0])
+    x = rng.choice(
+        np.array([-np.inf, -2, 1, 3, np.nan], np.float32), (batch, pixels, channels), p=[0.4, 0.3, 0.2, 0.08, 0.02]
+    )
+    ranks = unfold(np.nan_to_num(x, nan=9, neginf=-9), table, -10)
+    positions = table[np.arange(len(table))[:, None], ranks.argmax(2)].astype(np.int32)
+    y = unfold(x, table, -np.inf).max(2).astype(np.float32)
+    for actual, actual_positions in on_each_instruction_set(
+        lambda: _native.max_pool(batch, channels, window), [x], (y.shape, np.float32), (y.shape, np.int32)
+    ):
+        assert_same(actual, y)
+        assert_same(actual_positions, positions)
+
+    grad, x_grad = normal(rng, *y.shape), np.zeros((batch, pixels + 1, channels))
+    np.add.at(x_grad, (np.arange(batch)[:, None, None], positions, np.arange(channels)), grad)
+    actual = run(_native.max_pool_grad(batch, channels, pixels, len(table)), [grad, positions], (x.shape, np.float32))
+    assert_sums_close(actual, x_grad[:, :-1], table.shape[1])
+
+
+def test_max_pool_grad_checks_positions():
+    with pytest.raises(IndexError, match=r"position 4 is outside \[0, 4\)"):
+        run(_native.max_pool_grad(1, 1, 4, 2), [np.ones(2, np.float32), np.array([4, -7], np.int32)], (4, np.float32))
+
+
+@quick(80)
+@given(seeds, windows(), st.integers(0, 3), channel_counts)
+@example(0, square(20, 7, padding=3), 2, 19)
+def test_sum_pool(seed, window, batch, channels):
+    rng, table, pixels = np.random.default_rng(seed), tap_table(window), prod(window[0])
+    x, grad = normal(rng, batch, pixels, channels), normal(rng, batch, len(table), channels)
+    y, x_grad = unfold(x, table, 0).sum(2), fold(np.repeat(grad[:, :, None], table.shape[1], 2), table, pixels)
+    for plan, given_, expected in [(_native.sum_pool, x, y), (_native.sum_pool_grad, grad, x_grad)]:
+        for actual in on_each_instruction_set(
+            lambda plan=plan: plan(batch, channels, window), [given_], (expected.shape, np.float32)
+        ):
+            assert_sums_close(actual, expected, table.shape[1])
+
+
+def test_a_large_window_does_not_drift():
+    actual = run(_native.sum_pool(1, 1, square(700, 700)), [np.full(700**2, 0.7, np.float32)], (1, np.float32))
+    np.testing.assert_allclose(actual, 0.7 * 700**2, rtol=1e-6)
