@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sporo._imports import lazy_names
 
-from . import config, transforms, vision
+from . import config, text, transforms, vision
 from ._dataset import Dataset
 from ._dataset import zip_datasets as zip
 from ._engine.batching import BatchInfo
@@ -21,18 +21,24 @@ from ._samplers import (
     WeightedRandomSampler,
 )
 from ._sources.binary import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, KMnistDataset, MnistDataset
+from ._sources.images import ImageFolderDataset
+from ._sources.mindrecord import MindDataset
 from ._sources.python import GeneratorDataset, NumpySlicesDataset
+from ._sources.text import CSVDataset, TextFileDataset
 
 __all__ = [
     "BatchInfo",
+    "CSVDataset",
     "Cifar10Dataset",
     "Cifar100Dataset",
     "Dataset",
     "DistributedSampler",
     "FashionMnistDataset",
     "GeneratorDataset",
+    "ImageFolderDataset",
     "IterSampler",
     "KMnistDataset",
+    "MindDataset",
     "MnistDataset",
     "NumpySlicesDataset",
     "PKSampler",
@@ -42,8 +48,10 @@ __all__ = [
     "Shuffle",
     "SubsetRandomSampler",
     "SubsetSampler",
+    "TextFileDataset",
     "WeightedRandomSampler",
     "config",
+    "text",
     "transforms",
     "vision",
     "zip",

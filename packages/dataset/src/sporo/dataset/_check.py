@@ -13,6 +13,7 @@ import numpy as np
 
 Member = TypeVar("Member", bound=enum.Enum)
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 Names = str | Sequence[str]
 
 
@@ -79,7 +80,7 @@ def member(call: str, name: str, value: Any, kind: type[Member]) -> Member:
 def function(call: str, name: str, value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{call}: {name} must be callable, not {value!r}.")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def names(call: str, name: str, value: Any) -> tuple[str, ...]:
@@ -109,7 +110,7 @@ def dtype(call: str, value: Any) -> np.dtype[Any]:
         return np.dtype(str if value == sporo.string else sporo.dtype_to_nptype(value))
     try:
         if value is not None and np.dtype(value).kind != "O":
-            return np.dtype(value)  # type: ignore[no-any-return]
+            return np.dtype(value)
     except TypeError:
         pass
     raise TypeError(f"{call}: {value!r} is not a data type; pass one such as sporo.float32 or numpy.float32.")
@@ -119,6 +120,13 @@ def folder(call: str, value: PathLike) -> str:
     if not os.path.isdir(path := os.fspath(value)):
         raise ValueError(f"{call}: the folder {path} does not exist or is not a folder.")
     return path
+
+
+def paths(call: str, value: Any) -> list[str]:
+    found = [os.fspath(path) for path in (value if isinstance(value, list | tuple) else [value])]
+    if not found:
+        raise ValueError(f"{call}: the list of files is empty.")
+    return found
 
 
 def hints(call: str, options: dict[str, Any]) -> None:

@@ -26,6 +26,8 @@ from ._samplers import Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
 if TYPE_CHECKING:
     from .text import Vocab
 
+SPLIT_BUFFER = 1000  # rows; a split after other steps can only mix its parts through a buffer
+
 
 class Dataset:
     """A description of a stream of rows with named columns. Nothing runs until it is iterated.
@@ -87,7 +89,7 @@ class Dataset:
         """Return `apply_func(self)`, which must be a Dataset."""
         result = check.function("apply", "apply_func", apply_func)(self)
         node_of("apply", result)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def project(self, columns: Names) -> Dataset:
         """Keep only `columns`, in that order."""
@@ -163,7 +165,7 @@ class Dataset:
 
     def shuffle(self, buffer_size: int) -> Dataset:
         """Draw rows at random from a buffer of `buffer_size` rows. A buffer as large as the data mixes it fully."""
-        return Dataset(flow.Shuffle(self._node, check.integer("shuffle", "buffer_size", buffer_size, 1)))
+        return Dataset(flow.shuffled(self._node, check.integer("shuffle", "buffer_size", buffer_size, 1)))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Go through the data `count` times; for ever with None or -1."""
@@ -194,9 +196,9 @@ class Dataset:
         ends = np.cumsum(part_sizes(sizes, total))[:-1]
         randomize = check.flag("split", "randomize", randomize)
         positions = np.random.default_rng(mix(key, 0)).permutation(total) if randomize else np.arange(total)
-        if not isinstance(node, Read):
+        if not isinstance(node, Read) or node.child is not node.indices:
             parts = [Dataset(flow.Part(node, part, key)) for part in np.split(positions, ends)]
-            return tuple(part.shuffle(min(total, 10_000)) if randomize else part for part in parts)
+            return tuple(part.shuffle(SPLIT_BUFFER) if randomize else part for part in parts)
         rows = np.concatenate(list(node.indices.sampler._chunks(node.indices.population(key, key))))[positions]
         sampler = SubsetRandomSampler if node.indices.sampler._shuffles() else SubsetSampler
         return tuple(Dataset(node.with_sampler(sampler(part))) for part in np.split(rows, ends))
@@ -212,8 +214,8 @@ class Dataset:
         self.use_sampler(sampler)
 
     def _indexable(self, call: str) -> Read:
-        if not isinstance(self._node, Read):
-            raise TypeError(f"{call}: only an indexable source has a sampler; call this before map or batch.")
+        if not isinstance(self._node, Read) or self._node.child is not self._node.indices:
+            raise TypeError(f"{call}: only an indexable source has a sampler; call this before map, shuffle or batch.")
         return self._node
 
     # Iterating

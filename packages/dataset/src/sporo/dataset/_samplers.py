@@ -182,7 +182,7 @@ class DistributedSampler(Sampler):
 
 
 class RangeShardSampler(DistributedSampler):
-    """A shard is one run of rows, which is how MindSpore shards text and MindRecord files."""
+    """A shard is one run of rows, which is how MindSpore shards text files."""
 
     def _deal(self, order: Array) -> Array:
         return np.split(order, self.num_shards)[self.shard_id]
@@ -259,7 +259,7 @@ class IterSampler(Sampler):
         if not isinstance(sampler, Iterable):
             raise TypeError(f"sampler must be a Sampler or an iterable of indices, not {sampler!r}.")
         # A generator can be read only once.
-        self.sampler = list(itertools.islice(sampler, self.num_samples)) if type(sampler) in ONE_SHOT else sampler
+        self.sampler = list(itertools.islice(sampler, self.num_samples)) if is_one_shot(sampler) else sampler
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.sampler)
@@ -270,7 +270,9 @@ class IterSampler(Sampler):
         return super()._count(rows)
 
 
-ONE_SHOT = (type(_ for _ in ()), type(iter([])), type(iter(range(0))), map, filter)
+def is_one_shot(source: Any) -> bool:
+    """True for a generator, a file or another built-in iterator; a user's iterator class may start again."""
+    return isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools", "_io")
 
 
 def as_sampler(sampler: Any, num_samples: int | None = None) -> Sampler:

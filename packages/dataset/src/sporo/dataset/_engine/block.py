@@ -47,6 +47,8 @@ def same_layout(a: Array, b: Array) -> bool:
 
 def as_cell(value: Any, copy: bool | None = True) -> Any:
     """A user's value as an array, or a dict of them. The copy lets the user refill their buffer."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return np.array(value, copy=copy, order="C")
     if isinstance(value, dict):
         return {key: as_cell(item) if isinstance(item, np.ndarray | dict) else item for key, item in value.items()}
     array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value, copy=copy, order="C")

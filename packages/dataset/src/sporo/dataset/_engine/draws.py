@@ -72,7 +72,7 @@ class Ambient(threading.local):
 
     def enter_row(self, key: int) -> None:
         """Seed everything that user code may draw from. Only a worker process has global generators of its own."""
-        self.row = Draws(~key & MASK)
+        self.row = Draws(key ^ MASK)
         if self.in_worker:
             random.seed(key)
             np.random.seed(key >> 32)

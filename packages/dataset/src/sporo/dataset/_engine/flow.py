@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from .. import _check as check
 from .._check import DataError
 from .block import Array, Block, Cursor, cells, failure, ragged, same_layout
 from .draws import mix
-from .plan import Node, Pass, run_once
+from .plan import TASK_ROWS, Node, Pass, Stage, run_once
 
 SHUFFLE_STEP = 256  # the most rows that leave a shuffle buffer at once
 
@@ -81,19 +82,32 @@ class Shuffle(Node):
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         generator, cursor = np.random.default_rng(mix(lap.order, self.salt)), Cursor(self.child.blocks(lap))
-        step = min(max(self.buffer_size // 8, 1), SHUFFLE_STEP)
+        step = min(max(self.buffer_size // 4, 1), SHUFFLE_STEP)
         if (buffer := cursor.read(self.buffer_size)) is None:
             return
+        drawn = []
         while incoming := cursor.read(step):
             slots = generator.choice(len(buffer), len(incoming), replace=False)
-            yield buffer[slots]
+            drawn.append(buffer[slots])
             overwrite(buffer, slots, incoming)
+            if len(cursor.rest or ()) < step or len(drawn) * step >= TASK_ROWS:  # later steps like large blocks
+                yield Block.join(drawn)
+                drawn = []
         order = generator.permutation(len(buffer))
         for start in range(0, len(order), SHUFFLE_STEP):
             yield buffer[order[start : start + SHUFFLE_STEP]]
 
     def size(self) -> int:
         return self.child.size()
+
+
+def shuffled(node: Node, buffer_size: int) -> Node:
+    """Shuffle before built-in stages, not after: the buffer then holds indices instead of decoded images."""
+    if not isinstance(node, Stage) or node.placement.kind != "native":
+        return Shuffle(node, buffer_size)
+    stage = copy.copy(node)
+    stage.children = (shuffled(node.child, buffer_size),)
+    return stage
 
 
 def overwrite(buffer: Block, slots: Array, incoming: Block) -> None:

@@ -15,6 +15,12 @@ def opencv() -> Any:
     return cv2
 
 
+def simplejpeg() -> Any:
+    import simplejpeg  # type: ignore[import-untyped]
+
+    return simplejpeg
+
+
 def pillow() -> Any:
     from PIL import Image
 

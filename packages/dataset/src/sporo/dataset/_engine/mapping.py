@@ -11,8 +11,9 @@ import numpy as np
 
 from .. import _check as check
 from .._check import DataError
-from .block import Block, Row, as_cell, cells, is_ragged, pack
+from .block import Block, Row, as_cell, is_ragged, pack
 from .draws import Draws, ambient
+from .libraries import is_pil
 from .plan import Node, Place, Placement, Stage
 from .transform import Operation, Transform, run_chain, simplify
 
@@ -78,7 +79,7 @@ class Map(Rewrite):
             return block.map_rows(lambda _, row: expect_width(row, self.outputs), len(self.outputs), self.label)
         # A PIL image may pass between the transforms of one map, but leaves it as an array.
         columns = [
-            pack([as_cell(cell, copy=None) for cell in cells(column)]) if is_ragged(column) else column
+            pack([as_cell(cell, copy=is_pil(cell) or None) for cell in column]) if is_ragged(column) else column
             for column in block.columns
         ]
         return replace(block, columns=columns)

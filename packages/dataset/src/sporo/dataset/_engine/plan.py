@@ -23,6 +23,7 @@ from .workers import Pool, portable
 # A task is long enough to hide its overhead, and small enough to stay in cache and keep memory low.
 TASK_SECONDS, TASK_BYTES, TASK_ROWS, PYTHON_TASK_ROWS = 0.01, 2 << 20, 4096, 256
 JOIN_SECONDS = 1.0
+Task = tuple[Block, int, int, int]  # the rows, the epoch, the position of the first row, the key of the draws
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,10 @@ class Place:
     key: int
 
     def row_key(self, i: int) -> int:
-        return mix(self.key, self.start + i)  # type: ignore[no-any-return]
+        return mix(self.key, self.start + i)
 
     def row_keys(self, count: int) -> Array:
-        return mix(self.key, np.arange(self.start, self.start + count, dtype=np.uint64))  # type: ignore[no-any-return]
+        return mix(self.key, np.arange(self.start, self.start + count, dtype=np.uint64))
 
 
 class Stage(Node):
@@ -158,7 +159,7 @@ class Crew:
             label = ", ".join(stage.label for stage in self.stages)
             self.pool, self.state = Pool(self.work, self.placement.workers, label, forks), state
 
-    def work(self, task: tuple[Block, int, int, int]) -> tuple[Block, list[float]]:
+    def work(self, task: Task) -> tuple[Block, list[float]]:
         block, epoch, start, key = task
         seconds = []
         for stage in self.stages:
@@ -176,11 +177,11 @@ class Crew:
         ended, upstream_error = False, None
         while True:
             while not ended and len(pending) < depth:
-                lap.run.check_open()
                 try:
                     piece = cursor.read_some(self.rows_a_task)
                 except Exception as error:  # it belongs after the rows that are on their way
                     piece, upstream_error = None, error
+                lap.run.check_open()
                 if piece is None:
                     ended = True
                 else:
@@ -192,7 +193,7 @@ class Crew:
         if upstream_error:
             raise upstream_error
 
-    def submit(self, task: tuple[Block, int, int, int]) -> SimpleQueue[Any]:
+    def submit(self, task: Task) -> SimpleQueue[Any]:
         if self.pool:
             return self.pool.submit(task)
         result: SimpleQueue[Any] = SimpleQueue()
@@ -273,7 +274,6 @@ class Run:
             if crew.pool:
                 crew.pool.close()
                 threads += crew.pool.threads
-                crew.pool = None
         deadline = time.monotonic() + JOIN_SECONDS
         for thread in threads:
             if thread is not threading.current_thread():
@@ -282,10 +282,10 @@ class Run:
 
 def run_once(node: Node, outer: Pass | None = None) -> Generator[Block, None, None]:
     """One pass over `node` on the calling thread, with its own keys or those of `outer`."""
-    run = Run(node)
+    run, row = Run(node), ambient.row
     try:
         lap = run.start(0)
         yield from node.blocks(lap if outer is None else replace(outer, run=run))
     finally:
         run.close()
-        ambient.row = None
+        ambient.row = row

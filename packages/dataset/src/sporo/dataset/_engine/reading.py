@@ -58,7 +58,8 @@ class Indices(Node):
         return Population(len(self.table), order, shared, self.table.labels, self.table.file_sizes)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        return (Block([chunk]) for chunk in self.sampler._chunks(self.population(lap.order, lap.shared)))
+        chunks = self.sampler._chunks(self.population(lap.order, lap.shared))
+        return (Block([chunk.copy()]) for chunk in chunks)  # a shuffle buffer writes into what it is given
 
     def size(self) -> int:
         return self.sampler._count(self.population())

@@ -64,7 +64,8 @@ class Process:
         ours, theirs = Pipe()
         parent = os.getpid()
         flush_output()  # or the child would print the buffered text again
-        with warnings.catch_warnings():
+        # Holding NumPy's lock keeps the child from inheriting it from a thread that is in the middle of a draw.
+        with warnings.catch_warnings(), np.random.get_bit_generator().lock:
             warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns about any fork beside threads
             self.pid = os.fork()
         if self.pid == 0:
@@ -83,7 +84,7 @@ class Process:
                     return self.channel.receive()
         self.kill()
         raise DataError(
-            f"{self.label}: a worker process died ({self.status}). The usual causes are too little memory and a crash "
+            f"{self.label}: a worker process died ({self.reap(0)}). The usual causes are too little memory and a crash "
             "in native code; python_multiprocessing=False runs the code in this process."
         )
 
@@ -167,6 +168,7 @@ class Pool:
         if isinstance(run, Process):
             run.reap(0)
             run.channel.connection.close()
+            del run.channel  # unmaps the shared memory
 
     def submit(self, task: Any) -> SimpleQueue[Any]:
         """Queue a task. The returned queue gets its result, or its exception."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from .. import _check as check
@@ -12,8 +11,6 @@ from .._dataset import Dataset
 from .._engine.plan import Placement
 from .._engine.reading import Read, Table
 from .._samplers import Sampler
-
-Paths = check.PathLike | Sequence[check.PathLike]
 
 
 class FileDataset(Dataset):
@@ -30,23 +27,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__")
 
 
-def find_files(call: str, patterns: Paths) -> list[str]:
+def find_files(call: str, patterns: check.Paths) -> list[str]:
     """The files that paths or glob patterns name."""
     found = []
-    for pattern in [os.fspath(item) for item in (patterns if isinstance(patterns, list | tuple) else [patterns])]:  # type: ignore[arg-type]
+    for pattern in check.paths(call, patterns):
         matches = [pattern] if os.path.isfile(pattern) else sorted(filter(os.path.isfile, glob.glob(pattern)))
         if not matches:
             raise ValueError(f"{call}: no file matches {pattern}.")
         found += matches
-    if not found:
-        raise ValueError(f"{call}: the list of files is empty.")
     return found
-
-
-def read_span(path: str, start: int, size: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(start)
-        data = file.read(size)
-    if len(data) != size:
-        raise check.DataError(f"{path} is cut short: it ends before byte {start + size}.")
-    return data

@@ -18,9 +18,9 @@ from .._engine.batching import stack
 from .._engine.block import Array, Block, Row, as_cell, failure, pack
 from .._engine.draws import Draws, ambient, mix
 from .._engine.mapping import expect_width
-from .._engine.plan import TASK_SECONDS, Node, Pass, Place, Placement, Stage
+from .._engine.plan import TASK_SECONDS, Node, Pass, Place, Placement, Stage, run_once
 from .._engine.reading import ArrayTable, Read, Table
-from .._samplers import choose_sampler, index_array
+from .._samplers import choose_sampler, index_array, is_one_shot
 
 CALL = "GeneratorDataset"
 
@@ -71,17 +71,18 @@ class Stream(Node):
     def items(self) -> Iterable[Any]:
         source = self.source
         if not isinstance(source, Iterable) and callable(source):
-            return source()  # type: ignore[no-any-return]
-        if isinstance(source, Iterator):
-            if hasattr(source, "__dict__") and type(source).__module__ != "_io":
-                return copy.copy(source)  # it keeps its position in itself, so each pass needs its own
+            return source()
+        if is_one_shot(source):
             if self.started:
                 raise DataError("the source can be read only once. Pass the generator function, not its result.")
             self.started = True
-        return source  # type: ignore[no-any-return]
+        elif isinstance(source, Iterator):
+            return copy.copy(source)  # it keeps its position in itself, so each pass needs its own
+        return source
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         rows: list[Row] = []
+        error = None
         began, draws = time.perf_counter(), Draws(mix(lap.draws, self.salt))
         try:
             ambient.row = draws
@@ -94,14 +95,14 @@ class Stream(Node):
                     rows, began, ambient.row = [], time.perf_counter(), draws
         except (Exception, SystemExit) as cause:
             error = failure(CALL, cause)
-        else:
-            error = None
         if rows:
             yield Block.of_rows(rows, len(self.columns))
         if error:
             raise error
 
     def size(self) -> int:
+        if is_one_shot(self.source):  # counting uses it up, so keep its rows
+            self.source = [row for block in run_once(self) for row in block.rows()]
         if isinstance(self.source, Sized):
             return min(len(self.source), self.limit or len(self.source))
         return super().size()
@@ -162,6 +163,7 @@ class GeneratorDataset(Dataset):
         if batch_sampler is not None:
             if not indexable or any(value is not None for value in choice):
                 raise ValueError(f"{CALL}: batch_sampler needs an indexable source and no other sampling argument.")
+            batch_sampler = list(batch_sampler) if is_one_shot(batch_sampler) else batch_sampler
             lists = Stream(batch_sampler, ["indices"], lambda item: (index_array("batch_sampler", item),), None)
             super().__init__(Collate(lists, source, reader, collate_fn, placement))
         elif collate_fn is not None:

@@ -43,8 +43,8 @@ class OneHot(Stacked):
             raise ValueError(f"OneHot: label {wrong[0]} is outside the {self.num_classes} classes.")
         hot = stacked.reshape(len(stacked), *shape, 1) == np.arange(self.num_classes)
         if self.smoothing_rate:
-            return hot * (1 - self.smoothing_rate) + self.smoothing_rate / self.num_classes  # type: ignore[no-any-return]
-        return hot.astype(stacked.dtype)  # type: ignore[no-any-return]
+            return hot * (1 - self.smoothing_rate) + self.smoothing_rate / self.num_classes
+        return hot.astype(stacked.dtype)
 
 
 class PadEnd(Transform):

@@ -67,7 +67,7 @@ class Tabulated(Stacked):
             return self._compute(stacked, draws)
         pixels = np.ascontiguousarray(stacked).reshape(count, height * width, channels)
         if not self._channels_first:
-            return cv.LUT(pixels, table.T.reshape(1, 256, channels)).reshape(stacked.shape)  # type: ignore[no-any-return]
+            return cv.LUT(pixels, table.T.reshape(1, 256, channels)).reshape(stacked.shape)
         result = np.empty((count, channels, height * width), table.dtype)
         for channel, plane in enumerate(cv.split(pixels) if channels > 1 else [pixels[..., 0]]):
             cv.LUT(plane, table[channel], result[:, channel])

@@ -73,7 +73,7 @@ class ImageTransform(Transform):
 
     def _image(self, image: Array, draws: Draws) -> Array:
         """One image. Override this or `_images`."""
-        return self._images(image[None], draws)[0]  # type: ignore[no-any-return]
+        return self._images(image[None], draws)[0]
 
     def _images(self, images: Array, draws: Draws) -> Array:
         """A stack of images, where each draw is a number or an array with one for each image."""

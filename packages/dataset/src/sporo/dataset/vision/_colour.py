@@ -76,6 +76,7 @@ def posterize(image: Array, bits: int) -> Array:
 
 
 def solarize(image: Array, low: float, high: float = 255) -> Array:
+    high = 255 if high == low else high  # a single threshold has no upper end
     return np.where((image >= low) & (image <= high), 255 - image, image)
 
 
@@ -117,8 +118,8 @@ class AutoContrast(ImageTransform):
         low, high = np.searchsorted(counts.cumsum(), [cut + 1, counts.sum() - cut])
         if high <= low:
             return plane
-        table = np.rint((np.arange(256) - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
-        return opencv().LUT(plane, table)  # type: ignore[no-any-return]
+        table = ((np.arange(256) - low) * 255 // (high - low)).clip(0, 255).astype(np.uint8)
+        return opencv().LUT(plane, table)
 
 
 class Grayscale(ImageTransform):
@@ -184,7 +185,7 @@ class RandomColorAdjust(ImageTransform):
 
     def _image(self, image: Array, draws: Draws) -> Array:
         for change, ends in sorted(self._changes, key=lambda _: draws.uniform()):
-            image = change(image, draws.uniform(*ends))  # type: ignore[operator]
+            image = change(image, draws.uniform(*ends))
         return image
 
 

@@ -11,7 +11,7 @@ from .. import _check as check
 from .._check import DataError
 from .._engine.block import Array
 from .._engine.draws import Draws
-from .._engine.libraries import pillow
+from .._engine.libraries import pillow, simplejpeg
 from .._engine.transform import Transform
 from ._base import MAX_PIXELS, to_pil
 from ._geometry import RandomResizedCrop, resize
@@ -28,10 +28,8 @@ def jpeg_size(data: Array) -> tuple[int, int] | None:
     """The height and width of a JPEG that simplejpeg can read; None for any other file."""
     if data[:2].tobytes() != b"\xff\xd8":
         return None
-    import simplejpeg
-
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        height, width, colours, _ = simplejpeg().decode_jpeg_header(data)
     except (ValueError, KeyError):
         return None
     check_pixels(height, width)
@@ -40,10 +38,8 @@ def jpeg_size(data: Array) -> tuple[int, int] | None:
 
 def decode_jpeg(data: Array, height: int, width: int) -> Array | None:
     """Decode at the smallest scale that gives that size. None for a flawed file, which Pillow may yet read."""
-    import simplejpeg
-
     try:
-        return simplejpeg.decode_jpeg(data, min_height=height, min_width=width)  # type: ignore[no-any-return]
+        return simplejpeg().decode_jpeg(data, min_height=height, min_width=width)
     except ValueError:
         return None
 

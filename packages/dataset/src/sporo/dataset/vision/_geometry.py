@@ -24,6 +24,8 @@ PILLOW_MODES = {
     Inter.PILCUBIC: "BICUBIC",
 }
 OPENCV_TYPES = "BHhfd"  # uint8, uint16, int16, float32, float64
+SMALL_SIDE = 96
+FEWEST_CHANNELS, MOST_CHANNELS = 5, 128  # up to 4, OpenCV may take another path that rounds differently
 Box = tuple[int, int, int, int]  # top, left, height, width
 
 
@@ -50,6 +52,19 @@ def resize(image: Array, size: tuple[int, int], mode: Inter) -> Array:
     return np.array(resize_pil(to_pil(image), size, mode))
 
 
+def enlarge_together(images: Array, size: tuple[int, int]) -> Array:
+    """Resize small grey images as the channels of one, since a call for each would cost more than its work."""
+    cv, result = opencv(), np.empty((len(images), size[0] * size[1]), np.uint8)
+    for start in range(0, len(images), MOST_CHANNELS):
+        group = images[start : start + MOST_CHANNELS].reshape(-1, images[0].size)
+        count = len(group)
+        if count < FEWEST_CHANNELS:
+            group = np.resize(group, (FEWEST_CHANNELS, group.shape[1]))
+        resized = cv.resize(cv.transpose(group).reshape(*images.shape[1:3], -1), size[::-1])
+        result[start : start + count] = cv.transpose(resized.reshape(-1, len(group)))[:count]
+    return result.reshape(len(images), *size, 1)
+
+
 class Resize(ImageTransform):
     """Resize to (height, width); or, given one number, until the shorter side has that length."""
 
@@ -71,6 +86,9 @@ class Resize(ImageTransform):
         size = self._target(*images.shape[1:3])
         if size == images.shape[1:3]:
             return images
+        is_small_grey = images.dtype == np.uint8 and images.shape[3] == 1 and max(size) <= SMALL_SIDE
+        if is_small_grey and self.interpolation == Inter.BILINEAR and max(images.shape[1:3]) <= min(size):
+            return enlarge_together(images, size)
         if images.dtype.char not in OPENCV_TYPES or self.interpolation not in OPENCV_MODES:
             resized = [resize(image, size, self.interpolation) for image in images]
             return np.array(resized).reshape(len(images), *size, -1)
@@ -86,7 +104,7 @@ def pad(images: Array, padding: Sequence[int], colour: tuple[int, ...], mode: Bo
     if not any(padding):
         return images
     if mode != Border.CONSTANT:
-        return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode.value)  # type: ignore[call-overload, no-any-return]
+        return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode.value)
     count, height, width, channels = images.shape
     result = np.empty((count, top + height + bottom, left + width + right, channels), images.dtype)
     result[:] = np.tile(np.array(colour_for(colour, channels), images.dtype), (result.shape[2], 1))
@@ -138,7 +156,7 @@ class RandomCrop(Pad):
         if isinstance(top, int):
             return images[:, top : top + height, left : left + width]
         windows = np.lib.stride_tricks.sliding_window_view(images, (1, height, width, images.shape[3]))
-        return windows[np.arange(len(images)), top, left, 0, 0]  # type: ignore[no-any-return]
+        return windows[np.arange(len(images)), top, left, 0, 0]
 
 
 class Crop(ImageTransform):
@@ -159,6 +177,11 @@ class CenterCrop(ImageTransform):
 
     def __init__(self, size: Size) -> None:
         self.size = check_size("CenterCrop", size)
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        # MindSpore rounds the corner of a PIL image, and floors that of an array.
+        top, left = round((image.height - self.size[0]) / 2), round((image.width - self.size[1]) / 2)
+        return image.crop((left, top, left + self.size[1], top + self.size[0]))
 
     def _images(self, images: Array, draws: Draws) -> Array:
         height, width = self.size
@@ -201,7 +224,7 @@ class RandomResizedCrop(ImageTransform):
         return resize_pil(image.crop((left, top, left + width, top + height)), self.size, self.interpolation)
 
     def _image(self, image: Array, draws: Draws) -> Array:
-        top, left, height, width = self._box(*image.shape[:2], draws)
+        top, left, height, width = self._box(image.shape[0], image.shape[1], draws)
         return resize(image[top : top + height, left : left + width], self.size, self.interpolation)
 
 
@@ -212,7 +235,7 @@ class HorizontalFlip(ImageTransform):
         if images.dtype.char not in OPENCV_TYPES or images.shape[3] > 4:
             return images[:, :, ::-1]
         # NumPy would copy pixel by pixel.
-        return opencv().flip(images.reshape(-1, *images.shape[2:]), 1).reshape(images.shape)  # type: ignore[no-any-return]
+        return opencv().flip(images.reshape(-1, *images.shape[2:]), 1).reshape(images.shape)
 
 
 class VerticalFlip(ImageTransform):

@@ -95,7 +95,7 @@ class CutOut(Transform):
                 f"CutOut: length {self.length} is larger than the image, {pixels.shape[:2]}; check is_hwc."
             )
         for _ in range(self.num_patches):
-            pixels[centred_box(*pixels.shape[:2], (self.length, self.length), draws)] = 0
+            pixels[centred_box(pixels.shape[0], pixels.shape[1], (self.length, self.length), draws)] = 0
         return image
 
 
@@ -115,7 +115,7 @@ class Mixer(Transform):
 
 def mixed(first: Array, second: Array, share: Any) -> Array:
     share = np.reshape(share, (-1,) + (1,) * (first.ndim - 1)).astype(np.result_type(first, np.float32))
-    return share * first + (1 - share) * second  # type: ignore[no-any-return]
+    return share * first + (1 - share) * second
 
 
 class MixUpBatch(Mixer):

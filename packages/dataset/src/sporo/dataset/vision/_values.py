@@ -27,7 +27,7 @@ class Rescale(Stacked):
     def _many(self, stacked: Array, draws: Draws) -> Array:
         result = np.multiply(numeric("Rescale", stacked), self.rescale, dtype=np.float32)
         result += self.shift
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 class Normalize(Stacked):
@@ -60,7 +60,7 @@ class Normalize(Stacked):
             mean, std = (np.tile(values, (stacked.shape[-2], 1)) for values in (self.mean, self.std))
         result = np.subtract(stacked, mean, dtype=np.float32)
         result /= std
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 class HWC2CHW(Stacked):
@@ -86,7 +86,7 @@ class ToTensor(Stacked):
         require_image("ToTensor", stacked.shape[1:], stacked.dtype)
         planes = HWC2CHW()._many(stacked[..., None] if stacked.ndim == 3 else stacked, draws)
         scaled = np.divide(planes, 255, dtype=np.promote_types(self.output_type, np.float32))
-        return scaled.astype(self.output_type, copy=False)  # type: ignore[no-any-return]
+        return scaled.astype(self.output_type, copy=False)
 
 
 class ToType(TypeCast):

@@ -1,0 +1,106 @@
+"""Images in one folder for each class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._check import DataError
+from .._engine.block import Block, Row, ragged
+from .._engine.plan import Place
+from .._engine.reading import Table
+from .._samplers import choose_sampler
+from ..vision._decode import decode as decode_image
+from .files import FileDataset, is_hidden
+
+CALL = "ImageFolderDataset"
+NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".html", ".xmp", ".aae", ":zone.identifier")  # left beside images
+
+
+def files_below(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        entries = sorted((entry for entry in found if not is_hidden(entry.name)), key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from files_below(entry.path)
+        elif not entry.is_dir():
+            yield entry.path
+
+
+class ImageTable(Table):
+    columns = ("image", "label")
+
+    def __init__(
+        self, root: str, classes: dict[str, int], wanted: Callable[[str], bool], load: Callable[[str], Any]
+    ) -> None:
+        files = {name: list(filter(wanted, files_below(os.path.join(root, name)))) for name in sorted(classes)}
+        self.paths = ragged([path for paths in files.values() for path in paths])
+        self.labels = np.repeat([classes[name] for name in files], [len(paths) for paths in files.values()])
+        self.labels, self.class_indexing, self.load = self.labels.astype(np.int32), classes, load
+        if not len(self.paths):
+            raise DataError(f"{CALL}: {root} has no images. It needs a folder for each class, as in {root}/cat/1.jpg.")
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, indices: Block, place: Place) -> Block:
+        paths, labels = self.paths[indices.columns[0]], self.labels[indices.columns[0]]  # type: ignore[index]
+
+        def read_row(i: int, row: Row) -> Row:
+            return self.load(paths[i]), labels[i, ...]
+
+        return replace(indices, origins=paths).map_rows(read_row, 2, CALL)
+
+
+class ImageFolderDataset(FileDataset):
+    """Images from `dataset_dir/CLASS/`, with int32 labels in the order of the folder names. Shuffled by default.
+
+    `image` holds the bytes of the file, or uint8 RGB with `decode=True`. `decrypt(path)` replaces reading the file.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: check.PathLike,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        extensions: Sequence[str] | None = None,
+        class_indexing: Mapping[str, int] | None = None,
+        decode: bool = False,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        decrypt: Callable[[str], bytes] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        root, decode = check.folder(CALL, dataset_dir), check.flag(CALL, "decode", decode)
+        sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
+        if decrypt is not None:
+            check.function(CALL, "decrypt", decrypt)
+        extensions = [extensions] if isinstance(extensions, str) else extensions or ()
+        endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)
+
+        def wanted(path: str) -> bool:
+            return path.lower().endswith(endings) if endings else not path.lower().endswith(NOTES)
+
+        def load(path: str) -> Any:
+            data = np.frombuffer(decrypt(path), np.uint8).copy() if decrypt else np.fromfile(path, np.uint8)
+            return decode_image(data) if decode else data
+
+        table = ImageTable(root, find_classes(root, class_indexing), wanted, load)
+        super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
+
+
+def find_classes(root: str, given: Mapping[str, int] | None) -> dict[str, int]:
+    names = sorted(name for name in os.listdir(root) if not is_hidden(name) and os.path.isdir(os.path.join(root, name)))
+    if not given:
+        return {name: label for label, name in enumerate(names)}
+    if missing := sorted(set(given) - set(names)):
+        raise DataError(f"{CALL}: class_indexing names {missing}, but {root} has only the folders {names}.")
+    return {name: check.integer(CALL, f"class_indexing[{name!r}]", label, -(2**31)) for name, label in given.items()}

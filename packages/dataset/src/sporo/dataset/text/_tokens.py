@@ -1,0 +1,106 @@
+"""Tokenizers, and transforms of token sequences."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _check as check
+from .._engine.block import Array, Row, as_cell
+from .._engine.draws import Draws
+from .._engine.transform import Transform
+
+
+def as_text(call: str, value: Any) -> Array:
+    array = as_cell(value, copy=None)
+    if array.size and array.dtype.kind not in "US":
+        raise ValueError(f"{call}: expected text, not {array.dtype}.")
+    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str, copy=False)
+
+
+class TextTransform(Transform):
+    def _accept(self, value: Any) -> Any:
+        return as_text(self._name, value)
+
+
+def sequence(call: str, value: Array) -> Array:
+    if value.ndim not in (1, 2):
+        raise ValueError(f"{call}: expected a sequence of tokens or a batch of them, not shape {value.shape}.")
+    return value
+
+
+class WhitespaceTokenizer(TextTransform):
+    """Split a string at white space. `with_offsets` adds the start and end of each token, in UTF-8 bytes."""
+
+    _token = re.compile(r"\S+")
+
+    def __init__(self, with_offsets: bool = False) -> None:
+        self.with_offsets = check.flag(self._name, "with_offsets", with_offsets)
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        if len(row) != 1 or (value := self._accept(row[0])).ndim:
+            raise ValueError(f"{self._name}: expected one string; tokenize before batch.")
+        text = value.item()
+        tokens = np.array(self._token.findall(text) or [""])
+        if not self.with_offsets:
+            return (tokens,)
+        offsets = np.cumsum([0, *(len(character.encode()) for character in text)], dtype=np.uint32)
+        starts, ends = np.array([match.span() for match in self._token.finditer(text)] or [(0, 0)]).T
+        return tokens, offsets[starts], offsets[ends]
+
+
+class UnicodeCharTokenizer(WhitespaceTokenizer):
+    """Split a string into its characters."""
+
+    _token = re.compile(".", re.DOTALL)
+
+
+class PythonTokenizer(TextTransform):
+    """Split a string with `tokenizer`, a function from a str to a list of them."""
+
+    _runs_python = True
+
+    def __init__(self, tokenizer: Callable[[str], Sequence[str]]) -> None:
+        self.tokenizer = check.function("PythonTokenizer", "tokenizer", tokenizer)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        tokens = [np.array(self.tokenizer(text), str) for text in value.ravel().tolist()]
+        return np.stack(tokens).reshape(value.shape + tokens[0].shape)
+
+
+class AddToken(TextTransform):
+    """Put `token` at the start of a sequence of tokens, or at its end."""
+
+    def __init__(self, token: str, begin: bool = True) -> None:
+        if not isinstance(token, str):
+            raise TypeError(f"AddToken: token must be a str, not {token!r}.")
+        self.token, self.begin = token, check.flag("AddToken", "begin", begin)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        extra = np.full((*sequence("AddToken", value).shape[:-1], 1), self.token)
+        return np.concatenate([extra, value] if self.begin else [value, extra], axis=-1)
+
+
+class Truncate(Transform):
+    """Keep the first `max_seq_len` items of a sequence."""
+
+    def __init__(self, max_seq_len: int) -> None:
+        self.max_seq_len = check.integer("Truncate", "max_seq_len", max_seq_len, 1)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        return sequence("Truncate", value)[..., : self.max_seq_len]
+
+
+class ToNumber(TextTransform):
+    """Read each string as a number of `data_type`."""
+
+    def __init__(self, data_type: Any) -> None:
+        self.data_type = check.dtype("ToNumber", data_type)
+        if self.data_type.kind not in "iuf":
+            raise TypeError(f"ToNumber: data_type must be an integer or float type, not {data_type}.")
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        return value.astype(self.data_type)

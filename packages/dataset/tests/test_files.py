@@ -1,0 +1,256 @@
+"""The file readers: files as people store them, and damaged ones."""
+
+import gzip
+import json
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from dataset_helpers import column, encoded, picture, rows, values, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import sporo.dataset as ds
+from sporo.mindrecord import FileReader, FileWriter
+from sporo.mindrecord._schema import pack_integers, unpack_integers
+
+FIXTURES = Path(__file__).parent / "fixtures"
+DIGITS = np.random.RandomState(0).randint(0, 256, (4, 28, 28), np.uint8)
+IDX_IMAGES = struct.pack(">4i", 2051, 4, 28, 28) + DIGITS.tobytes()
+IDX_LABELS = struct.pack(">2i", 2049, 4) + bytes([3, 1, 4, 1])
+TABLE = 'id,name,score\n1,é,0.5\n2,"猫, ""x""\ny",-1e3\n'
+TABLE_ROWS = [[1, "é", 0.5], [2, '猫, "x"\ny', -1000]]
+
+
+def read_csv(content, **options):
+    options.setdefault("column_defaults", [0, "", 0.0])
+    return ds.CSVDataset(write("表 1.csv", content), shuffle=False, **options)
+
+
+def cifar(*labels):
+    return b"".join(bytes(label) + picture(32, 32).transpose(2, 0, 1).tobytes() for label in labels)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (TABLE, {}),
+        ("\ufeff" + TABLE, {}),
+        (TABLE.replace("\n", "\r\n").rstrip(), {}),
+        (TABLE.replace("\n", "\r"), {}),
+        ("\n" + TABLE.replace("0.5\n", "0.5\n\n,,\n  \n") + "\n\n", {}),
+        (TABLE.replace("score", " score ,,").replace("0.5", "0.5,,"), {}),
+        ("sep=,\n" + TABLE, {}),
+        *[(TABLE.encode(name), {}) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")],
+        (TABLE.encode("gb18030"), {"encoding": "gb18030"}),
+        ('Scores "2024\n\n' + TABLE, {"skip_rows": 1}),
+        ('id;name;score\n1;é;0,5\n2;"猫, ""x""\ny";-1000\n', {"field_delim": ";", "decimal": ","}),
+        (TABLE.partition("\n")[2], {"column_names": ["id", "name", "score"]}),
+    ],
+)
+def test_csv_forms(content, options):
+    data = read_csv(content, **options)
+    assert (data.get_col_names(), len(data), values(data)) == (["id", "name", "score"], 2, TABLE_ROWS)
+    assert data.output_types()[::2] == [np.int32, np.float32]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b;c\n1;x;2\n", "line 2.*field_delim=';'"),
+        ("a;b;c\n1;x;2,5\n", "line 2.*field_delim=';'"),
+        ("Scores,,\n\na,b,c\n1,x,2\n", "line 3.*skip_rows=2"),
+        ('a,b,c\n1,x,"2,5"\n', "line 2.*decimal=','"),
+        ("a,b,c\n1,x,2\n1,é,2\n".encode("cp1252"), "line 3.*encoding="),
+        ('a,b,c\n1,"x,2\n', "line 2.*quotes"),
+        ("a,b,c\n1,x,2\n1,x\n", "line 3.*2 field"),
+        *[(f"a,b,c\n{a},x,{c}\n", "line 2.*column") for a, c in [("", 1), (1.5, 1), (2**31, 1), (1, "1_0"), (1, 1e39)]],
+        (gzip.compress(b"a,b,c\n"), "gzipped"),
+        ("", "no header"),
+    ],
+)
+def test_csv_errors_name_the_place_and_the_fix(content, message):
+    with pytest.raises(RuntimeError, match="表 1.csv.*" + message):
+        rows(read_csv(content))
+
+
+def test_text_files():
+    write("a.txt", "one \r\n\r\n two".encode("utf-16"))
+    write("b[1].txt", "\ufeff三\nfour\nfive\n")
+    assert column(ds.TextFileDataset("*.txt", shuffle=False)) == ["one ", " two", "三", "four", "five"]
+    assert column(ds.TextFileDataset("*.txt", shuffle=False, num_shards=2, shard_id=1)) == ["four", "five", "one "]
+    assert column(ds.TextFileDataset("b[1].txt", shuffle=ds.Shuffle.FILES)) == ["三", "four", "five"]
+
+
+@pytest.mark.parametrize(
+    ("dash", "ending", "pack"),
+    [("-", "", bytes), (".", "", bytes), ("-", ".gz", gzip.compress), ("-", "", gzip.compress)],
+)
+def test_mnist(dash, ending, pack):
+    for part in ("train", "t10k"):
+        write(f"set/{part}-images{dash}idx3-ubyte{ending}", pack(IDX_IMAGES))
+        write(f"set/{part}-labels{dash}idx1-ubyte{ending}", pack(IDX_LABELS))
+    write("set/train-images-idx3-ubyte.gz", gzip.compress(IDX_IMAGES))
+    [[images, labels]] = rows(ds.MnistDataset("set", "train", shuffle=False).batch(9))
+    np.testing.assert_array_equal(images, DIGITS[..., None], strict=True)
+    np.testing.assert_array_equal(labels, np.uint32([3, 1, 4, 1]), strict=True)
+    assert len(ds.FashionMnistDataset("set")) == 8
+    assert [int(y) for _, y in rows(ds.MnistDataset("set", sampler=ds.PKSampler(2)))] == [1, 1, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize("count", [3, 5, 10**6, 2**31 - 1, -1])
+def test_a_wrong_idx_header_is_refused(count):
+    write("set/train-images-idx3-ubyte", struct.pack(">4i", 2051, count, 28, 28) + DIGITS.tobytes())
+    write("set/train-labels-idx1-ubyte", IDX_LABELS)
+    with pytest.raises(RuntimeError, match="train-images-idx3-ubyte"):
+        ds.MnistDataset("set")
+
+
+def test_cifar():
+    write("10/data_batch_1.bin", cifar([9], [0]))
+    write("10/test_batch.bin", cifar([5]))
+    write("100/train.bin", cifar([19, 99]))
+    assert [row[1] for row in values(ds.Cifar10Dataset("10", shuffle=False))] == [9, 0, 5]
+    assert values(ds.Cifar10Dataset("10", "test")) == [[picture(32, 32).tolist(), 5]]
+    assert values(ds.Cifar100Dataset("100").project(["coarse_label", "fine_label"])) == [[19, 99]]
+    write("pickled/data_batch_1", b"\x80\x02")
+    with pytest.raises(RuntimeError, match="binary"):
+        ds.Cifar10Dataset("pickled")
+
+
+def test_image_folders():
+    colour = Image.new("RGB", (12, 8), (200, 40, 90))
+    kinds = [
+        ("L", "JPEG"),
+        ("CMYK", "JPEG"),
+        ("RGB", "JPEG"),
+        ("RGBA", "PNG"),
+        ("P", "PNG"),
+        ("LA", "PNG"),
+        ("1", "BMP"),
+    ]
+    paths = [write(f"照片/chat é/{i}.JPG", encoded(colour.convert(mode), kind)) for i, (mode, kind) in enumerate(kinds)]
+    write("照片/猫/inner/deep.png", encoded(np.full((8, 12), 0x8040, np.uint16)))
+    for junk in (".DS_Store", ".cache/1.png", "猫/._1.png", "猫/Thumbs.db", "猫/notes.txt", "__MACOSX/1.png"):
+        write(f"照片/{junk}", bytes(9))
+    data = ds.ImageFolderDataset("照片", shuffle=False, decode=True)
+    *found, (deep, label) = rows(data)
+    assert (data.get_class_indexing(), label, label.dtype) == ({"chat é": 0, "猫": 1}, 1, np.int32)
+    np.testing.assert_array_equal(deep, np.full((8, 12, 3), 0x80))
+    for (image, _), path in zip(found, paths, strict=True):
+        np.testing.assert_allclose(image, np.asarray(Image.open(path).convert("RGB")), atol=1)
+    assert len(ds.ImageFolderDataset("照片", extensions=[".jpg"])) == 7
+    assert [row[1] for row in values(ds.ImageFolderDataset("照片", class_indexing={"猫": 7}))] == [7]
+
+
+def claiming_huge_size(kind):
+    data = bytearray(encoded(picture(), kind))
+    if kind == "JPEG":
+        at = data.index(b"\xff\xc0") + 5
+        data[at : at + 4] = struct.pack(">2H", 65000, 65000)
+    else:
+        data[16:24] = struct.pack(">2I", 65000, 65000)
+        data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    return bytes(data)
+
+
+@pytest.mark.parametrize("step", [ds.vision.Decode(), ds.vision.RandomCropDecodeResize(4), [ds.vision.Decode(), abs]])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"<html>",
+        encoded(picture())[:99],
+        encoded(picture(), "JPEG")[:-99],
+        *map(claiming_huge_size, ["JPEG", "PNG"]),
+    ],
+    ids=["empty", "html", "cut png", "cut jpeg", "huge jpeg", "huge png"],
+)
+def test_a_bad_image_is_named(content, step):
+    write("set/a/good.png", encoded(picture()))
+    write("set/a/wrong.jpg", content)
+    with pytest.raises(RuntimeError, match=r"wrong\.jpg"):
+        rows(ds.ImageFolderDataset("set").shuffle(2).map(step))
+
+
+def test_reading_a_file_that_mindspore_wrote():
+    expected = json.loads((FIXTURES / "rows.mindrecord.json").read_text())
+    found = list(ds.MindDataset(FIXTURES / "rows.mindrecord", shuffle=False).create_dict_iterator(1, True))
+    plain = [{name: cell.tolist() for name, cell in row.items()} for row in found]
+    assert json.loads(json.dumps(plain, default=bytes.hex)) == expected["rows"]
+    assert all(found[0][name].dtype == expected["dtypes"][name] for name in ("label", "score", "ids", "box"))
+
+
+def test_writing_gives_the_blobs_that_mindspore_wrote():
+    reader, writer = FileReader(FIXTURES / "rows.mindrecord"), FileWriter("copy")
+    writer.set_header_size(2**14)
+    writer.set_page_size(2**15)
+    writer.add_schema(reader.schema())
+    writer.write_raw_data(list(reader.get_next()))
+    writer.commit()
+    first_page = slice(2**14, 2**14 + 2**15)
+    assert Path("copy").read_bytes()[first_page] == (FIXTURES / "rows.mindrecord").read_bytes()[first_page]
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(-40000, 40000)))
+def test_packed_integers_come_back(numbers):
+    assert unpack_integers(pack_integers(np.array(numbers, np.int64))).tolist() == numbers
+
+
+def test_records_over_many_pages_and_files():
+    records = [{"i": i, "text": "é" * 900, "data": bytes([i, 0]) * i * 40} for i in range(1, 100)]
+    writer = FileWriter("set", 2)
+    writer.set_page_size(2**15)
+    writer.add_schema({"i": {"type": "int32"}, "text": {"type": "string"}, "data": {"type": "bytes"}})
+    with pytest.raises(ValueError, match="record 1: field 'i'"):
+        writer.write_raw_data([records[0], {**records[0], "i": 2**31}])
+    writer.write_raw_data(records)
+    assert not Path("set0").exists()
+    writer.commit()
+    assert list(FileReader("set1").get_next()) == records
+    assert [x.tobytes() for (x,) in rows(ds.MindDataset(["set0"], ["data"], shuffle=False))] == [
+        record["data"] for record in records[:50]
+    ]
+    padded = ds.MindDataset("set0", ["i"], None, False, 2, 1, padded_sample={"i": -1}, num_padded=1)
+    assert column(padded) == [*range(2, 100, 2), -1]
+    with pytest.raises(RuntimeError, match="overwrite"):
+        FileWriter("set", 2)
+
+
+def test_save_writes_whole_files_or_none():
+    data = ds.NumpySlicesDataset({"a": np.ones((3, 2, 2)), "b": ["x", "yy", ""], "c": [1, 2, 3]}, shuffle=False)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        data.map(lambda c: 1 // (3 - int(c)), "c").save("rows")
+    assert not list(Path().iterdir())
+    data.save("rows")
+    assert values(ds.MindDataset("rows", shuffle=False)) == values(data)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["train-images-idx3-ubyte", "train-labels-idx1-ubyte.gz", "test.bin", "rows.mindrecord", "rows.mindrecord.db"],
+)
+def test_fuzzed_files_load_or_give_an_error_that_names_them(name):
+    shutil.copytree(FIXTURES, "set")
+    write("set/train-images-idx3-ubyte", IDX_IMAGES)
+    write("set/train-labels-idx1-ubyte.gz", gzip.compress(IDX_LABELS, mtime=0))
+    write("set/test.bin", cifar([1, 2]))
+    path, generator, refused = Path("set", name), np.random.default_rng(0), 0
+    load = {"tra": ds.MnistDataset, "tes": ds.Cifar100Dataset, "row": lambda _: ds.MindDataset("set/rows.mindrecord")}
+    whole = np.frombuffer(path.read_bytes(), np.uint8)
+    places = np.flatnonzero(whole)[: 1500 if name.startswith("rows") else 12]  # not padding or pixels
+    for turn in range(150):
+        damaged = whole.copy()
+        damaged[generator.choice(places, 2)] = generator.integers(256, size=2)
+        path.write_bytes(damaged[: generator.integers(len(whole))] if turn % 3 == 0 else damaged)
+        try:
+            rows(load[name[:3]]("set"))
+        except RuntimeError as error:
+            assert name.removesuffix(".db") in str(error)
+            refused += 1
+    assert refused >= 50

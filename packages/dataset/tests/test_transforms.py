@@ -1,0 +1,79 @@
+"""General and text transforms. The expected values are what MindSpore 2.10 gives."""
+
+import numpy as np
+import pytest
+from dataset_helpers import column, write
+
+import sporo as ms
+import sporo.dataset as ds
+from sporo.dataset import text, transforms
+
+VOCAB = text.Vocab.from_list(["a", "猫"], ["<unk>"])
+CASES = [
+    (transforms.TypeCast(ms.int32), [1.7, -1.7], np.int32([1, -1])),
+    (transforms.OneHot(3), np.uint32([1]), np.uint32([0, 1, 0])),
+    (transforms.OneHot(3), [[1], [2]], [[0, 1, 0], [0, 0, 1]]),
+    (transforms.OneHot(2, 0.5), 1, [0.25, 0.75]),
+    (transforms.PadEnd([3]), ["a"], ["a", "", ""]),
+    (transforms.PadEnd([2], "<pad>"), ["a"], ["a", "<pad>"]),
+    (transforms.PadEnd([None, 1], 9), [[1, 2], [3, 4]], [[1], [3]]),
+    (transforms.Fill(3), [1, 2], [3, 3]),
+    (transforms.Mask(transforms.Relational.GE, 2), [1, 2], [False, True]),
+    (transforms.Concatenate(0, np.array([0]), np.array([9])), [1], [0, 1, 9]),
+    (transforms.Slice(0, [1]), [[1, 2], [3, 4]], [[2]]),
+    (transforms.Compose([lambda x: x + 1, transforms.OneHot(2)]), 0, [0, 1]),
+    (transforms.RandomApply([np.negative], 1), 2, -2),
+    (transforms.RandomApply([np.negative], 0), 2, 2),
+    (text.WhitespaceTokenizer(), " a\u3000猫\t", ["a", "猫"]),
+    (text.WhitespaceTokenizer(), "", [""]),
+    (text.UnicodeCharTokenizer(), "a猫", ["a", "猫"]),
+    (text.PythonTokenizer(str.split), "a b", ["a", "b"]),
+    (text.AddToken("<s>"), [["b"], ["c"]], [["<s>", "b"], ["<s>", "c"]]),
+    (text.AddToken("e", begin=False), ["b"], ["b", "e"]),
+    (text.Truncate(1), [[1, 2], [3, 4]], [[1], [3]]),
+    (text.ToNumber(ms.float32), ["1.5"], np.float32([1.5])),
+    (text.Lookup(VOCAB, "<unk>"), ["猫", "z"], np.int32([2, 0])),
+]
+
+
+@pytest.mark.parametrize(("transform", "value", "expected"), CASES, ids=lambda item: type(item).__name__)
+def test_alone_and_in_a_map(transform, value, expected):
+    np.testing.assert_array_equal(transform(value), expected, strict=True)
+    data = ds.NumpySlicesDataset([value] * 20).map(transform)
+    assert column(data) == [np.asarray(expected).tolist()] * 20
+
+
+def test_random_containers_use_every_choice():
+    steps = [lambda x: x + 1, lambda x: x * 10]
+    zeros = ds.NumpySlicesDataset([1] * 40)
+    assert set(column(zeros.map(transforms.RandomChoice(steps)))) == {2, 10}
+    assert set(column(zeros.map(transforms.RandomOrder(steps)))) == {20, 11}
+
+
+def test_offsets_count_bytes():
+    assert [part.tolist() for part in text.WhitespaceTokenizer(True)("é b")] == [["é", "b"], [0, 3], [2, 4]]
+
+
+def test_vocabularies():
+    data = ds.NumpySlicesDataset(["b", "c", "c", "a"], ["t"])
+    built = text.Vocab.from_dataset(data, ["t"], special_tokens=["p"], special_first=False)
+    assert built.vocab() == {"c": 0, "a": 1, "b": 2, "p": 3}
+    assert text.Vocab.from_dataset(data, freq_range=(None, 1), top_k=1).vocab() == {"a": 0}
+    assert (built.tokens_to_ids(["z", "a"]), built.ids_to_tokens([9, 0])) == ([-1, 1], ["", "c"])
+    assert text.Vocab.from_file(write("v.txt", "\ufeffa,1\r\n\r\nb,2\r\nc,3"), ",", 2).vocab() == {"a": 0, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: transforms.OneHot(3)(3), "label 3"),
+        (lambda: column(ds.NumpySlicesDataset([0] * 50 + [-1]).map(transforms.OneHot(3))), "label -1"),
+        (lambda: transforms.TypeCast(ms.int32)("1"), "ToNumber"),
+        (lambda: transforms.PadEnd([2])(np.ones((1, 1))), r"\(1, 1\)"),
+        (lambda: text.Lookup(VOCAB)("z"), "'z'.*unknown_token"),
+        (lambda: text.Vocab.from_file(write("v.txt", "a\nb\na")), r"v\.txt, line 3"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
