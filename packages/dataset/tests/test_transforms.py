@@ -60,7 +60,7 @@ def test_vocabularies():
     assert built.vocab() == {"c": 0, "a": 1, "b": 2, "p": 3}
     assert text.Vocab.from_dataset(data, freq_range=(None, 1), top_k=1).vocab() == {"a": 0}
     assert (built.tokens_to_ids(["z", "a"]), built.ids_to_tokens([9, 0])) == ([-1, 1], ["", "c"])
-    assert text.Vocab.from_file(write("v.txt", "\ufeffa,1\r\n\r\nb,2\r\nc,3"), ",", 2).vocab() == {"a": 0, "b": 1}
+    assert text.Vocab.from_file(write("v.txt", "\ufeffa,1\r\n\r\nb ,2\r\nc,3"), ",", 2).vocab() == {"a": 0, "b": 1}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from .lines import RecordTable, TextFile
 MAX_FIELD_CHARACTERS = 2**26
 SEPARATORS = (",", ";", "\t", "|")
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-TITLE_HINT = "If a title stands above the header, pass skip_rows={}."
+TITLE_LINES = 20  # further down, a row of another width is no sign of a title
 
 
 class LineTable(RecordTable):
@@ -83,6 +83,7 @@ class CsvTable(RecordTable):
         self.separator, self.decimal, self.defaults = separator, decimal, defaults
         self.skip_rows = check.integer(self.call, "skip_rows", skip_rows)
         self.has_header, self.columns = not names, check.names(self.call, "column_names", names) if names else ()
+        self.spaced: set[TextFile] = set()
         csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
         super().__init__(files)
         if not self.columns:
@@ -93,14 +94,21 @@ class CsvTable(RecordTable):
                 f"but column_defaults has {len(defaults)}."
             )
 
+    def reader(self, lines: Iterable[str], file: TextFile) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.separator, strict=True, skipinitialspace=file in self.spaced)
+
     def records(self, file: TextFile) -> Iterator[tuple[list[str], tuple[int, int, int]]]:
         """The fields and the span of each record that is not blank."""
         lines = iter(file)
         for _ in itertools.islice(lines, self.skip_rows):
             pass
         start, line = file.offset, file.line + 1
+        top = next(lines, "")
+        # A header typed as "a, b, c" shows that the spaces belong to the separator, not to the values.
+        if self.has_header and 0 < top.count(self.separator + " ") == top.count(self.separator):
+            self.spaced.add(file)
         try:
-            for fields in csv.reader(lines, delimiter=self.separator, strict=True):
+            for fields in self.reader(itertools.chain([top], lines), file):
                 is_excel_hint = line == 1 and self.separator.join(fields) == f"sep={self.separator}"
                 if used_width(fields) and not is_excel_hint:
                     yield fields, (start, file.offset, line)
@@ -118,7 +126,7 @@ class CsvTable(RecordTable):
         for fields, span in records:
             width = len(self.columns)
             if len(fields) != width and not used_width(fields) <= width < len(fields):
-                raise file.error(span[2], self.explain_width(fields, span[2] if first else 0))
+                raise file.error(span[2], self.explain_width(fields, span[2], first))
             if first and self.has_header and width == 1:
                 self.refuse_other_separator(self.columns[0], fields[0], file, span[2])
             first = False
@@ -140,22 +148,20 @@ class CsvTable(RecordTable):
         others = (other for other in SEPARATORS if other != self.separator)
         return next((other for other in others if all(other in text for text in texts)), None)
 
-    def explain_width(self, fields: list[str], first_line: int) -> str:
+    def explain_width(self, fields: list[str], line: int, first: bool) -> str:
         problem = f"found {len(fields)} field(s) for the {len(self.columns)} column(s) {list(self.columns)}."
         text = self.separator.join(fields)
         if other := self.other_separator(text, *(["".join(self.columns)] if self.has_header else [])):
             return f"{problem} They seem to be separated by {other!r}: pass field_delim={other!r}."
-        if first_line:
-            problem += " " + TITLE_HINT.format(first_line - 1 if self.has_header else first_line)
+        if first or (line <= TITLE_LINES and len(fields) > len(self.columns)):
+            problem += f" If a title stands above the header, pass skip_rows={line - self.has_header}."
         if len(fields) > len(self.columns):
             problem += f" A value that holds {self.separator!r}, such as a number with a decimal comma, needs quotes."
         return problem
 
     def parse(self, text: str, file: TextFile, line: int) -> Row:
-        if '"' in text:  # reading it as a file gives every line break inside a value the same form
-            fields = next(csv.reader(io.StringIO(text, newline=None), delimiter=self.separator))
-        else:
-            fields = text.rstrip("\r\n").split(self.separator)
+        # Reading it as a file gives every line break inside a value the same form.
+        fields = next(self.reader(io.StringIO(text, newline=None), file))
         row = []
         for name, field, default in zip(self.columns, fields, self.defaults or itertools.repeat(""), strict=False):
             try:

@@ -72,6 +72,7 @@ class Vocab:
         for line in file:
             if text := line.rstrip("\r\n"):
                 word = text.split(delimiter)[0] if delimiter else text
+                word = word.rstrip(" \t") or word  # an invisible space would hide the word from every Lookup
                 if word in lines:
                     raise file.error(file.line, f"the word {word!r} is on line {lines[word]} too.")
                 lines[word] = file.line
