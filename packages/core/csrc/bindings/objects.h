@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Python.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -48,9 +49,13 @@ class WithoutGil {
  public:
   explicit WithoutGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
   WithoutGil(const WithoutGil&) = delete;
-  // At interpreter exit, taking the GIL ends a daemon thread by unwinding its stack.
-  ~WithoutGil() noexcept(false) {
-    if (state_) PyEval_RestoreThread(state_);
+  ~WithoutGil() {
+    try {
+      if (state_) PyEval_RestoreThread(state_);
+    } catch (...) {
+      // Python is exiting, and ends this daemon thread by unwinding it. That would free objects without the GIL.
+      for (;;) pause();
+    }
   }
 
  private:

@@ -86,26 +86,29 @@ class Correlation {
   void run_patch(const Call& call, char* scratch, const Patch& patch, int64_t first_panel, int64_t panel_count) const {
     int64_t *source_rows = source_rows_.in(scratch), *target_rows = target_rows_.in(scratch);
     simd::Segment* segments = segments_.in(scratch);
+    const int axis = patch.line_axis();
     simd::Product product{};
     product.a_rows = source_rows, product.c_rows = target_rows, product.segments = segments;
-    const Run line = patch.runs.back();
+    const Run line = patch.runs[axis];
     const Channels channels = channels_;
     const int64_t sources = channels.source_each(), targets = channels.target_each();
-    patch.for_each_line(kSweepAxes - 1, [&](int64_t source, int64_t target) {
-      for (int64_t i = 0; i < line.count; ++i) {
-        *source_rows++ = (source + i * line.source_step) * channels.source;
-        *target_rows++ = (target + i * line.target_step) * channels.target;
+    const int64_t source_step = line.source_step * channels.source, target_step = line.target_step * channels.target;
+    patch.for_each_line(axis, [&](int64_t source, int64_t target) {
+      source *= channels.source, target *= channels.target;
+      for (int64_t i = 0; i < line.count; ++i, source += source_step, target += target_step) {
+        *source_rows++ = source, *target_rows++ = target;
       }
     });
     // Taps that are neighbours in both the image and the kernel form one segment.
-    const bool joined = channels.groups == 1 && line.taps > 1 && line.tap_step == 1 && line.tap_gap == 1;
-    patch.for_each_tap(joined ? 1 : line.taps, [&](int64_t distance, int64_t tap) {
+    const Run& row = patch.runs.back();
+    const bool joined = channels.groups == 1 && row.taps > 1 && row.tap_step == 1 && row.tap_gap == 1;
+    patch.for_each_tap(joined ? 1 : row.taps, [&](int64_t distance, int64_t tap) {
       segments[product.segment_count++] = {distance * channels.source, tap * sources};
     });
     const int64_t column = first_panel * panels_.width;
     product.rows = patch.pixels();
     product.columns = std::min(panel_count * panels_.width, targets - column);
-    product.length = joined ? line.taps * sources : sources;
+    product.length = joined ? row.taps * sources : sources;
     product.a_step = 1;
     product.relu = relu_;
     for (int64_t group = 0; group < channels.groups; ++group) {
@@ -226,6 +229,10 @@ class WeightGradient {
     product.segments = segments;
     product.accumulate = true;
     panels.use_in(product, packed_grad_.in(scratch));
+    // A narrow gradient is a panel already. Lanes past its channels read the next pixels, and their sums go unused.
+    const bool packs = line.target_step != 1 || channels_.target > routines_.panel_width ||
+                       (sweep_.target_pixels() - patch.last_target() - 1) * channels_.target < routines_.lanes;
+    if (!packs) product.b = grad, product.b_row_stride = channels_.target;
     const auto flush = [&] {
       const bool far_apart = block.inputs >= 24 && channels_.source >= 128 && block.outputs > 2 * routines_.panel_width;
       far_apart ? multiply_copies(scratch, block, patch, product) : multiply_in_place(scratch, block, patch, product);
@@ -236,7 +243,9 @@ class WeightGradient {
       patch.for_each_line(axis, [&](int64_t source, int64_t target) {
         if ((product.segment_count + 1) * length > kDepth) flush();
         const int64_t row = product.segment_count * length;
-        segments[product.segment_count++] = {(source + start * line.source_step) * channels_.source, row};
+        segments[product.segment_count++] = {(source + start * line.source_step) * channels_.source,
+                                             packs ? row : target + start};
+        if (!packs) return;
         const simd::Matrix rows{grad + (target + start * line.target_step) * channels_.target,
                                 line.target_step * channels_.target, 1};
         panels.pack(routines_, rows, length, block.outputs, packed_grad_.in(scratch) + row * panels.width);

@@ -7,15 +7,15 @@
 namespace sporo {
 namespace {
 
-constexpr int32_t kNoPosition = -1;  // of a window that holds only padding
+using simd::kNoPosition;
 
 Kernel plan_pool(const Sweep& sweep, int64_t channels, bool max) {
   const simd::Routines& routines = simd::routines();
   const Slot out = slot_of<float>({sweep.target_pixels(), channels});
   Kernel kernel({slot_of<float>({sweep.source_pixels(), channels})}, std::vector<Slot>(1 + max, out));
   if (kernel.has_empty_outputs()) return kernel;
-  const Part<int64_t> table(kernel.thread_scratch, {std::min(sweep.taps(), sweep.source_image_pixels())});
-  const double cycles = (8 + 2.0 * sweep.taps()) * ceil_div(channels, routines.lanes);
+  const Part<int64_t> table(kernel.thread_scratch, {sweep.most_taps_inside()});
+  const double cycles = (8 + 2.0 * sweep.most_taps_inside()) * ceil_div(channels, routines.lanes);
   // No box spans two images, since positions count from the start of one.
   const int64_t image_pixels = sweep.target_pixels() / sweep.target_sizes()[0];
   const Boxes boxes(sweep.target_sizes(), std::min(image_pixels, static_cast<int64_t>(20000 / cycles)));

@@ -5,6 +5,8 @@
 namespace sporo {
 namespace {
 
+constexpr size_t kMostRuns = 1 << 21;
+
 struct Slide {
   int64_t input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, padding = 0;
 };
@@ -57,6 +59,7 @@ void cut_at_edges(const Run& whole, int64_t source_size, std::vector<Run>& runs)
     if (run.taps == 0) run.source = run.source_step = run.tap = 0;
     if (run.taps <= 1) run.tap_step = run.tap_gap = 1;
     if (run.count == 1) run.source_step = run.target_step = 1;
+    require(runs.size() < kMostRuns, "a window's kernel or stride is too large");
     runs.push_back(run);
   }
 }
@@ -113,7 +116,9 @@ int Patch::line_axis() const {
 
 Boxes::Boxes(const Extents& sizes, int64_t most_pixels) : sizes_(sizes) {
   for (int axis = kSweepAxes - 1; axis >= 0; --axis) {
-    steps_[axis] = even_part(sizes[axis], std::max<int64_t>(most_pixels, 1));
+    // A patch at the edge of the images has one pixel of each, and eight of those fill a narrow tile.
+    const int64_t multiple = axis == 0 && most_pixels >= 8 ? 8 : 1;
+    steps_[axis] = even_part(sizes[axis], std::max<int64_t>(most_pixels, 1) / multiple * multiple, multiple);
     counts_[axis] = ceil_div(sizes[axis], steps_[axis]);
     most_pixels = counts_[axis] == 1 ? most_pixels / steps_[axis] : 1;
   }
@@ -143,10 +148,24 @@ Sweep::Sweep(int64_t batch, const Window& window, Direction direction) {
   for (int axis = 0; axis < kSweepAxes; ++axis) runs_[axis] = (forward ? forward_runs : backward_runs)(slides[axis]);
 }
 
+int64_t Sweep::most_taps_inside() const {
+  int64_t total = 1;
+  for (const std::vector<Run>& runs : runs_) {
+    int64_t most = 0;
+    for (const Run& run : runs) most = std::max(most, run.taps);
+    total *= most;
+  }
+  return total;
+}
+
 bool Sweep::clip(const Box& box, int axis, size_t index, Patch& patch) const {
   const Run& run = runs_[axis][index];
-  const int64_t begin = std::max<int64_t>(0, ceil_div(box.begin[axis] - run.target, run.target_step));
-  const int64_t end = std::min(run.count, ceil_div(box.end[axis] - run.target, run.target_step));
+  const auto count_below = [&](int64_t limit) -> int64_t {
+    if (limit <= run.target) return 0;
+    return limit > run.target + (run.count - 1) * run.target_step ? run.count
+                                                                  : ceil_div(limit - run.target, run.target_step);
+  };
+  const int64_t begin = count_below(box.begin[axis]), end = count_below(box.end[axis]);
   if (begin >= end) return false;
   const int64_t source = source_strides_[axis], target = target_strides_[axis], tap = tap_strides_[axis];
   patch.runs[axis] = {end - begin,

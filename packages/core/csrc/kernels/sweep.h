@@ -31,6 +31,12 @@ struct Patch {
 
   int64_t pixels() const { return runs[0].count * runs[1].count * runs[2].count * runs[3].count; }
 
+  int64_t last_target() const {
+    int64_t last = 0;
+    for (const Run& run : runs) last += run.target + (run.count - 1) * run.target_step;
+    return last;
+  }
+
   // Calls visit(source, target) at the start of each line of pixels along `axis`.
   template <class Visit>
   void for_each_line(int axis, const Visit& visit) const {
@@ -93,6 +99,7 @@ class Sweep {
   int64_t target_pixels() const { return target_pixels_; }
   int64_t source_image_pixels() const { return source_strides_[0]; }
   int64_t taps() const { return taps_; }
+  int64_t most_taps_inside() const;  // that any patch has
 
   template <class Visit>
   void for_each_patch(const Box& box, const Visit& visit) const {

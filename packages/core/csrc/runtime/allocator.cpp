@@ -142,7 +142,7 @@ class Cache {
   // Sizes that keep changing must not pile up: the process holds at most twice what it has needed at once.
   void* take_new(int64_t bytes) {
     const int64_t needed = stats.in_use + bytes;
-    const int64_t budget = std::min(2 * std::max(stats.peak, needed), total_memory_ / 2);
+    const int64_t budget = std::min(2 * std::max(stats.peak, needed), most_cached_);
     shrink_to(std::max(kAlwaysCachedBytes, budget - needed));
     if (void* data = take_from_system(bytes)) return data;
     shrink_to(0);
@@ -159,7 +159,7 @@ class Cache {
   }
 
   const int64_t total_memory_ = total_memory();
-  const int64_t most_cached_ = total_memory_ / 2;
+  const int64_t most_cached_ = usable_memory() / 2;
   Link by_size_[64 * kClassesPerDoubling], by_age_;
   int64_t sweep_ = 0;
   uint64_t small_releases_ = 0;

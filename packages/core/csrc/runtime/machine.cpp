@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -28,38 +27,37 @@ std::string read_text(const std::string& path) {
 }
 
 // Version 2 keeps the quota and its period in one file, version 1 in two. "max" and -1 mean no limit.
-int quota_of(const std::string& folder) {
+int64_t core_limit_of(const std::string& folder) {
   const std::string text = read_text(folder + "/cpu.max") + read_text(folder + "/cpu.cfs_quota_us") +
                            read_text(folder + "/cpu.cfs_period_us");
   char* rest = nullptr;
-  const long long quota = std::strtoll(text.c_str(), &rest, 10), period = std::strtoll(rest, nullptr, 10);
-  if (quota <= 0 || period <= 0) return INT_MAX;
-  return static_cast<int>(std::min<long long>((quota - 1) / period + 1, INT_MAX));
+  const int64_t quota = std::strtoll(text.c_str(), &rest, 10), period = std::strtoll(rest, nullptr, 10);
+  return quota > 0 && period > 0 ? (quota - 1) / period + 1 : INT64_MAX;
 }
 
-// Any ancestor may set the limit, and a container sees its own group as the root.
-int tightest_quota(const std::string& root, std::string group) {
-  int cores = quota_of(root);
-  for (; group.size() > 1 && group[0] == '/'; group.resize(group.rfind('/'))) {
-    cores = std::min(cores, quota_of(root + group));
-  }
-  return cores;
+int64_t memory_limit_of(const std::string& folder) {
+  const std::string text = read_text(folder + "/memory.max") + read_text(folder + "/memory.limit_in_bytes");
+  const int64_t bytes = std::strtoll(text.c_str(), nullptr, 10);
+  return bytes > 0 ? bytes : INT64_MAX;
 }
 
-int cgroup_cores() {
-  int cores = INT_MAX;
+// Any ancestor of the process's group may set the tightest limit, and a container sees its own group as the root.
+int64_t cgroup_limit(const std::string& controller, int64_t (*limit_of)(const std::string& folder)) {
+  int64_t limit = INT64_MAX;
   const std::string lines = read_text("/proc/self/cgroup");  // each is id:controllers:group
   for (size_t start = 0, end; (end = lines.find('\n', start)) != std::string::npos; start = end + 1) {
     const size_t first = lines.find(':', start), second = lines.find(':', first + 1);
     if (first > end || second > end) continue;
     const std::string controllers = "," + lines.substr(first + 1, second - first - 1) + ",";
-    const std::string group = lines.substr(second + 1, end - second - 1);
-    if (controllers == ",,") cores = std::min(cores, tightest_quota("/sys/fs/cgroup", group));
-    if (controllers.find(",cpu,") != std::string::npos) {
-      cores = std::min(cores, tightest_quota("/sys/fs/cgroup/cpu", group));
+    const bool version_2 = controllers == ",,";
+    if (!version_2 && controllers.find("," + controller + ",") == std::string::npos) continue;
+    const std::string root = version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller;
+    for (std::string group = lines.substr(second + 1, end - second - 1);; group.resize(group.rfind('/'))) {
+      limit = std::min(limit, limit_of(root + group));
+      if (group.find('/') == std::string::npos) break;
     }
   }
-  return cores;
+  return limit;
 }
 
 int affinity_cores() {
@@ -70,7 +68,9 @@ int affinity_cores() {
 
 }  // namespace
 
-int available_cores() { return std::max(1, std::min(affinity_cores(), cgroup_cores())); }
+int available_cores() { return std::clamp<int64_t>(affinity_cores(), 1, cgroup_limit("cpu", core_limit_of)); }
+
+int64_t usable_memory() { return std::min(total_memory(), cgroup_limit("memory", memory_limit_of)); }
 
 int64_t total_memory() {
   struct sysinfo info;
@@ -82,6 +82,7 @@ int64_t total_memory() {
 
 int available_cores() { return std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))); }
 int64_t total_memory() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+int64_t usable_memory() { return total_memory(); }
 
 #endif
 

@@ -5,7 +5,8 @@
 
 namespace sporo {
 
-int available_cores();   // allowed by CPU affinity and by the cgroup quota
-int64_t total_memory();  // bytes of physical memory and swap
+int available_cores();    // allowed by CPU affinity and by the cgroup quota
+int64_t total_memory();   // bytes of physical memory and swap
+int64_t usable_memory();  // the same, or the cgroup's limit if that is lower
 
 }  // namespace sporo

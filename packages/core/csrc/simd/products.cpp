@@ -9,61 +9,78 @@ constexpr int kPanelWidth = SPORO_TILE_VECTORS * kLanes;
 // A tile that is one vector wide needs more rows to hide the latency of a multiply-add.
 constexpr int kTileRows = 6, kNarrowTileRows = 8;
 
-// Computes one tile in registers. Rows past the end repeat the last one and are not stored.
+// Where each row of a tile starts. With an odd number of rows, the last one is simply done twice.
+template <int kRows, class T>
+SPORO_INLINE void locate_rows(T* base, const int64_t* table, int64_t stride, int64_t first, int64_t last, T** rows) {
+  if (table) {
+    SPORO_UNROLL
+    for (int i = 0; i < kRows; ++i) rows[i] = base + table[i < kRows - 1 ? first + i : last];
+  } else {
+    SPORO_UNROLL
+    for (int i = 0; i < kRows; ++i) rows[i] = base + (i < kRows - 1 ? first + i : last) * stride;
+  }
+}
+
+#define SPORO_FOR_TILE(i, j) \
+  SPORO_UNROLL for (int i = 0; i < kRows; ++i) SPORO_UNROLL for (int j = 0; j < kVectors; ++j)
+
+// Adds to the sums what the product asks for, and stores them. The last vector of a row has `lanes` columns.
+template <int kRows, int kVectors, bool kWhole>
+SPORO_INLINE void finish_tile(const Product& product, int64_t column, int lanes, Floats (&sums)[kRows][kVectors],
+                              float* const* c) {
+  const auto read = [lanes](const float* row, int j) __attribute__((always_inline)) {
+    return kWhole || j < kVectors - 1 ? load(row + j * kLanes) : load_first(row + j * kLanes, lanes);
+  };
+  if (product.accumulate) SPORO_FOR_TILE(i, j) sums[i][j] += read(c[i], j);
+  if (product.bias) {
+    Floats bias[kVectors];
+    SPORO_UNROLL
+    for (int j = 0; j < kVectors; ++j) bias[j] = read(product.bias + column, j);
+    SPORO_FOR_TILE(i, j) sums[i][j] += bias[j];
+  }
+  if (product.relu) SPORO_FOR_TILE(i, j) sums[i][j] = relu(sums[i][j]);
+  Floats ends[kRows];
+  SPORO_FOR_TILE(i, j) {
+    if (kWhole || j < kVectors - 1) {
+      store(c[i] + j * kLanes, sums[i][j]);
+    } else {
+      ends[i] = sums[i][j];
+    }
+  }
+  if (!kWhole) store_first<kRows>(c, (kVectors - 1) * kLanes, ends, lanes);
+}
+
+// Computes one tile in registers.
 template <int kRows, int kVectors>
 void tile(const Product& product, int64_t row, int64_t column) {
-  const int rows = min<int64_t>(kRows, product.rows - row);
+  const int64_t last_row = min(row + kRows, product.rows) - 1;
   const float* a[kRows];
-  Floats sums[kRows][kVectors];
+  float* c[kRows];
+  locate_rows<kRows>(product.c + column, product.c_rows, product.c_row_stride, row, last_row, c);
   SPORO_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    const int64_t index = row + (i < kRows - 1 ? i : rows - 1);
-    a[i] = product.a + (product.a_rows ? product.a_rows[index] : index * product.a_row_stride);
-    SPORO_UNROLL
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = Floats{};
-  }
+  for (int i = 0; i < kRows; ++i) __builtin_prefetch(c[i] + kVectors * kLanes - 1, 1);
+  locate_rows<kRows>(product.a, product.a_rows, product.a_row_stride, row, last_row, a);
 
-  const float* panel = product.b + column / kPanelWidth * product.b_panel_stride;
+  Floats sums[kRows][kVectors];
+  SPORO_FOR_TILE(i, j) sums[i][j] = Floats{};
+  const float* panel = product.b + static_cast<uint64_t>(column) / kPanelWidth * product.b_panel_stride;
   const int64_t a_step = product.a_step, b_step = product.b_row_stride;
   for (const Segment *segment = product.segments, *end = segment + product.segment_count; segment != end; ++segment) {
     const float* b = panel + segment->b_row * b_step;
-    int64_t offset = segment->a_offset;
-#pragma GCC unroll 2
-    for (int64_t left = product.length; left > 0; --left, offset += a_step, b += b_step) {
+    int64_t offset = segment->a_offset, left = product.length;
+    do {
+      asm("" : "+r"(offset));  // one index for all rows; the compiler would rather advance a pointer for each
       Floats b_row[kVectors];
       SPORO_UNROLL
       for (int j = 0; j < kVectors; ++j) b_row[j] = load(b + j * kLanes);
-      SPORO_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const Floats factor = splat(a[i][offset]);
-        SPORO_UNROLL
-        for (int j = 0; j < kVectors; ++j) sums[i][j] += b_row[j] * factor;
-      }
-    }
+      SPORO_FOR_TILE(i, j) sums[i][j] += b_row[j] * splat(a[i][offset]);
+      offset += a_step, b += b_step;
+    } while (--left);
   }
 
-  const int last_lanes = min<int64_t>(kLanes, product.columns - column - (kVectors - 1) * kLanes);
-  const auto read = [last_lanes](const float* from, int j) __attribute__((always_inline)) {
-    return j < kVectors - 1 || last_lanes == kLanes ? load(from + j * kLanes)
-                                                    : load_first(from + j * kLanes, last_lanes);
-  };
-  const bool accumulate = product.accumulate, rectify = product.relu;
-  const float* bias = product.bias;
-  const int64_t *c_rows = product.c_rows, c_row_stride = product.c_row_stride;
-  float* const corner = product.c + column;
-  SPORO_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    if (i == kRows - 1 && rows < kRows) break;
-    float* c = corner + (c_rows ? c_rows[row + i] : (row + i) * c_row_stride);
-    SPORO_UNROLL
-    for (int j = 0; j < kVectors; ++j) {
-      Floats result = sums[i][j];
-      if (accumulate) result += read(c, j);
-      if (bias) result += read(bias + column, j);
-      if (rectify) result = relu(result);
-      store_first(c + j * kLanes, result, j < kVectors - 1 ? kLanes : last_lanes);
-    }
-  }
+  const int64_t lanes = product.columns - column - (kVectors - 1) * kLanes;
+  if (lanes >= kLanes) return finish_tile<kRows, kVectors, true>(product, column, kLanes, sums, c);
+  finish_tile<kRows, kVectors, false>(product, column, lanes, sums, c);
 }
 
 using Tile = void (*)(const Product&, int64_t, int64_t);
@@ -74,16 +91,17 @@ SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
     if (columns <= (kVectors - 1) * kLanes) return choose_tile<kVectors - 1>(rows, columns);
   } else if (rows > 6) {
-    return tile<8, 1>;
+    return rows > 8 ? tile<10, 1> : tile<8, 1>;
   }
   return rows > 4 ? tile<6, kVectors> : rows > 2 ? tile<4, kVectors> : tile<2, kVectors>;
 }
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
 void multiply(const Product& product) {
-  const int64_t height = product.columns <= kLanes ? kNarrowTileRows : kTileRows;
-  for (int64_t row = 0; row < product.rows; row += height) {
-    const int64_t rows = min(height, product.rows - row);
+  const bool narrow = product.columns <= kLanes;
+  const int64_t height = narrow ? kNarrowTileRows : kTileRows, tallest = narrow ? height + 2 : height;
+  for (int64_t row = 0, rows; row < product.rows; row += rows) {
+    rows = product.rows - row <= tallest ? product.rows - row : height;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       choose_tile(rows, product.columns - column)(product, row, column);
     }

@@ -78,7 +78,7 @@ struct Product {
   const int64_t* a_rows;  // each row's offset, or null for a_row_stride
   int64_t a_row_stride, a_step;
   const Segment* segments;
-  int64_t segment_count, length;
+  int64_t segment_count, length;  // the length is at least 1
   const float* b;  // panels of Routines::panel_width columns; the last one is readable up to a whole vector
   int64_t b_row_stride, b_panel_stride;
   float* c;
@@ -89,7 +89,9 @@ struct Product {
   bool relu;
 };
 
-// Pixels along a line whose windows have the same taps. Steps and taps count pixels.
+constexpr int32_t kNoPosition = -1;  // of the maximum of a window that holds only padding
+
+// Pixels along a line whose windows have the same taps. Steps and taps count pixels, and the first tap is 0.
 struct PoolLine {
   const float* image;
   float* out;

@@ -41,11 +41,13 @@ SPORO_INLINE T min(T a, T b) {
 // The larger and the smaller of two numbers or vectors. A NaN wins.
 template <class T>
 SPORO_INLINE T maximum(T a, T b) {
-  return ((a > b) | (a != a)) ? a : b;
+  const T larger = a > b ? a : b;
+  return a != a ? a : larger;
 }
 template <class T>
 SPORO_INLINE T minimum(T a, T b) {
-  return ((a < b) | (a != a)) ? a : b;
+  const T smaller = a < b ? a : b;
+  return a != a ? a : smaller;
 }
 
 template <class V>
@@ -98,22 +100,35 @@ SPORO_INLINE Floats load_first(const float* in, int count) {
 #endif
 }
 
-// Writes only `count` 4-byte lanes, from 0 to kLanes. AVX2's masked store is very slow on AMD.
-template <class V>
-SPORO_INLINE void store_first(void* out, V vector, int count) {
+// Writes only the first `count` lanes of each vector, fewer than kLanes, at `offset` in its row. AVX2's masked store
+// is very slow on AMD.
+template <int kRows, class T>
+SPORO_INLINE void store_first(T* const* rows, int64_t offset, const Vector<T>* vectors, int count) {
 #if defined(__AVX512F__) && !defined(SPORO_SANITIZE)
-  __builtin_ia32_storeups512_mask(static_cast<float*>(out), bit_cast<Floats>(vector), (1u << count) - 1);
+  SPORO_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    __builtin_ia32_storeups512_mask(reinterpret_cast<float*>(rows[i] + offset), bit_cast<Floats>(vectors[i]),
+                                    (1u << count) - 1);
+  }
 #else
-  if (count == kLanes) return store(out, vector);
-  const char* from = reinterpret_cast<const char*>(&vector);
-  char* to = static_cast<char*>(out);
   SPORO_UNROLL
   for (int piece = kLanes / 2; piece > 0; piece /= 2) {
     if (!(count & piece)) continue;
-    __builtin_memcpy(to, from, piece * 4);
-    from += piece * 4, to += piece * 4;
+    const int done = count & -2 * piece;
+    SPORO_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      __builtin_memcpy(rows[i] + offset + done, reinterpret_cast<const T*>(vectors + i) + done, piece * sizeof(T));
+    }
   }
 #endif
+}
+
+// The same for one vector, and up to kLanes.
+template <class T>
+SPORO_INLINE void store_first(T* out, Vector<T> vector, int count) {
+  if (count == kLanes) return store(out, vector);
+  const Vector<T> spilled = vector;
+  store_first<1>(&out, 0, &spilled, count);
 }
 
 SPORO_INLINE float sum_lanes(Floats vector) {

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,6 +119,15 @@ def test_changing_sizes_do_not_pile_up(cache):
     assert stats["cached"] <= 2.2 * stats["peak"]
 
 
+@pytest.mark.slow
+def test_unused_blocks_are_given_back(cache):
+    Buffer(10 << 20)
+    for _ in range(2):
+        time.sleep(5.1)
+        Buffer(1 << 20)
+    assert _native.memory_stats()["cached"] == 1 << 20
+
+
 @linux_only
 def test_the_cache_is_emptied_before_giving_up(cache):
     source = """
@@ -184,12 +194,12 @@ def test_wild_sizes_are_refused_or_run_within_their_buffers(numbers):
         (_native.softmax, (a, b, False), 2),
         (_native.cross_entropy_grad, (a, b, c), 4),
     ]:
-        arrays = [np.zeros(4096, np.uint8) for _ in range(buffer_count)]
+        arrays = [np.repeat(np.uint8([7, 0, 0, 7]), 1024) for _ in range(buffer_count)]
         try:
             factory(*arguments).into(*(borrow(array[1024:-1024]) for array in arrays))
         except (ValueError, IndexError):
             continue
-        assert not any(array[:1024].any() or array[-1024:].any() for array in arrays)
+        assert all((array[:1024] == 7).all() and (array[-1024:] == 7).all() for array in arrays)
 
 
 def test_a_program_runs_its_steps_at_their_offsets():
@@ -272,6 +282,19 @@ def test_the_default_thread_count_follows_the_affinity():
         print(_native.available_cores(), _native.thread_count())
     """
     assert run_python(source) == ["1", "1"]
+
+
+def test_python_may_exit_while_a_daemon_thread_runs_kernels():
+    source = """
+        state, kernel, running = _native.Buffer(16), _native.random_uniform(20_000), threading.Event()
+        def work():
+            while True:
+                kernel(state)
+                running.set()
+        threading.Thread(target=work, daemon=True).start()
+        print(running.wait())
+    """
+    assert run_python(source) == ["True"]
 
 
 def test_bad_settings_are_refused():

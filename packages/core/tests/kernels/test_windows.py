@@ -133,6 +133,7 @@ def test_max_pool_grad_checks_positions():
 @quick(80)
 @given(seeds, windows(), st.integers(0, 3), channel_counts)
 @example(0, square(20, 7, padding=3), 2, 19)
+@example(0, square(60, 60, stride=60), 2, 3)
 def test_sum_pool(seed, window, batch, channels):
     rng, table, pixels = np.random.default_rng(seed), tap_table(window), prod(window[0])
     x, grad = normal(rng, batch, pixels, channels), normal(rng, batch, len(table), channels)

@@ -14,23 +14,28 @@ void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& a
                  T* out) {
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
   const int64_t row_stride = across.source, stride = along.source;
-  for (int64_t row = 0; row < rows; ++row, out += length) {
-    const T* from = in + row * row_stride;
-    if (stride == 0) {
+  const auto each_row = [&](const auto& copy_row) {
+    for (int64_t row = 0; row < rows; ++row) copy_row(in + row * row_stride, out + row * length);
+  };
+  if (stride == 0) {
+    each_row([&](const T* from, T* to) {
       typedef T Half __attribute__((vector_size(kPieceBytes / 2)));
       const Half copies = Half{} + *from;
-      for (int64_t i = 0; i < length; i += kPiece) {
-        std::memcpy(out + i, &copies, sizeof copies);
-        std::memcpy(out + i + kPiece / 2, &copies, sizeof copies);
+      for (const T* end = to + length; to < end; to += kPiece) {
+        std::memcpy(to, &copies, sizeof copies);
+        std::memcpy(to + kPiece / 2, &copies, sizeof copies);
       }
-    } else if (stride != 1) {
-      for (int64_t i = 0; i < length; ++i) out[i] = from[i * stride];
-    } else if (length <= 2 * kPiece && in_end - from >= 2 * kPiece) {
-      std::memcpy(out, from, kPieceBytes);
-      if (length > kPiece) std::memcpy(out + kPiece, from + kPiece, kPieceBytes);
-    } else {
-      std::memcpy(out, from, length * sizeof(T));
-    }
+    });
+  } else if (stride != 1) {
+    each_row([&](const T* from, T* to) {
+      for (int64_t i = 0; i < length; ++i) to[i] = from[i * stride];
+    });
+  } else if (length > 2 * kPiece || in_end - in - (rows - 1) * row_stride < round_up(length, kPiece)) {
+    each_row([&](const T* from, T* to) { std::memcpy(to, from, length * sizeof(T)); });
+  } else if (length > kPiece) {
+    each_row([](const T* from, T* to) { std::memcpy(to, from, 2 * kPieceBytes); });
+  } else {
+    each_row([](const T* from, T* to) { std::memcpy(to, from, kPieceBytes); });
   }
 }
 
