@@ -213,10 +213,11 @@ def test_memory_is_flat_over_epochs():
         sizes = []
         for _ in range(12):
             assert sum(1 for _ in iterator) == 10
+            gc.collect()  # also empties Python's free lists, which fill over the first epochs
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert min(sizes[-3:]) - max(sizes[2:5]) < 50_000  # an epoch is 108,000 bytes
+    assert min(sizes[-3:]) - max(sizes[2:5]) < 20_000  # an epoch is 108,000 bytes
 
 
 def test_a_starved_loop_is_told_once_which_stage_is_slow(monkeypatch):

@@ -161,6 +161,18 @@ def test_samplers_can_be_chained():
     assert column(data) == [2, 4, 6]
 
 
+def test_samplers_over_a_concatenation():
+    def sampled(sampler):
+        data = numbers(30) + numbers(71).map(lambda x: x + 30)
+        data.use_sampler(sampler)
+        return column(data)
+
+    assert sampled(ds.DistributedSampler(2, 1, False)) == list(range(1, 101, 2))
+    mixed = sampled(ds.RandomSampler())
+    assert sorted(mixed) == list(range(101)) and 5 < sum(x < 30 for x in mixed[50:]) < 25
+    assert sorted(sampled(ds.DistributedSampler(2, 0)) + sampled(ds.DistributedSampler(2, 1))) == list(range(101))
+
+
 def test_columns():
     data = ds.NumpySlicesDataset({"a": [1], "b": [2.5], "c": ["s"]})
     assert data.map(lambda c, b: (c, b), ["c", "b"], ["p", "q"]).get_col_names() == ["a", "q", "p"]

@@ -1,5 +1,6 @@
 """Image transforms, against MindSpore's recorded results, NumPy and Pillow."""
 
+import colorsys
 import io
 from pathlib import Path
 
@@ -112,6 +113,13 @@ def test_erasing_hides_a_box_of_the_asked_area_in_a_copy():
     assert (vision.RandomErasing(1, (0.25, 0.25), (1, 1))(image) == 0).sum() == 3 * 100
     assert 3 * 4 <= (vision.CutOut(4, is_hwc=False)(image) == 0).sum() <= 3 * 16
     assert image.all()
+
+
+def test_hsv_matches_colorsys_both_ways():
+    rgb = picture(6, 6) // 64 / 3  # few levels, so that there are ties, greys and black
+    hsv = np.array([[colorsys.rgb_to_hsv(*pixel) for pixel in row] for row in rgb])
+    np.testing.assert_allclose(vision.RgbToHsv(is_hwc=True)(rgb), hsv, atol=1e-12)
+    np.testing.assert_allclose(vision.HsvToRgb()(hsv.transpose(2, 0, 1)), rgb.transpose(2, 0, 1), atol=1e-12)
 
 
 def test_the_old_python_transforms_use_pil_and_chw():

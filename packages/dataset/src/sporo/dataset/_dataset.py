@@ -21,7 +21,7 @@ from ._engine.mapping import Filter, Map
 from ._engine.plan import Node, Placement, run_once
 from ._engine.reading import Read
 from ._engine.transform import Operation, operation_list, runs_python
-from ._samplers import Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
+from ._samplers import DistributedSampler, RandomSampler, Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
 
 if TYPE_CHECKING:
     from .text import Vocab
@@ -204,8 +204,11 @@ class Dataset:
         return tuple(Dataset(node.with_sampler(sampler(part))) for part in np.split(rows, ends))
 
     def use_sampler(self, new_sampler: Sampler) -> None:
-        """Replace the sampler of this source."""
-        self._node = self._indexable("use_sampler").with_sampler(as_sampler(new_sampler))
+        """Replace the sampler of this source. After `concat`, a RandomSampler or DistributedSampler covers all rows."""
+        if isinstance(self._node, flow.Concat):
+            self._node = sampled_concat(self._node, new_sampler)
+        else:
+            self._node = self._indexable("use_sampler").with_sampler(as_sampler(new_sampler))
 
     def add_sampler(self, new_sampler: Sampler) -> None:
         """Sample again from the rows that this source's sampler picks."""
@@ -326,6 +329,16 @@ def node_of(call: str, dataset: Any) -> Node:
 
 def nodes_of(call: str, datasets: Any) -> list[Node]:
     return [node_of(call, dataset) for dataset in (datasets if isinstance(datasets, list | tuple) else [datasets])]
+
+
+def sampled_concat(node: flow.Concat, sampler: Sampler) -> Node:
+    if not isinstance(sampler, DistributedSampler | RandomSampler) or getattr(sampler, "replacement", False):
+        raise TypeError("use_sampler: after concat, pass a DistributedSampler or a RandomSampler without replacement.")
+    result: Node = flow.Interleave(node.children) if sampler._shuffles() else node
+    if isinstance(sampler, DistributedSampler):
+        first = (sampler.shard_id - max(sampler.offset, 0)) % sampler.num_shards
+        result = flow.Part(result, np.arange(first, node.size(), sampler.num_shards))
+    return flow.Window(result, 0, sampler.num_samples)
 
 
 def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:

@@ -16,6 +16,7 @@ from .draws import mix
 from .plan import TASK_ROWS, Node, Pass, Stage, run_once
 
 SHUFFLE_STEP = 256  # the most rows that leave a shuffle buffer at once
+INTERLEAVE_STEP = 32
 
 
 class Columns(Node):
@@ -124,15 +125,18 @@ def overwrite(buffer: Block, slots: Array, incoming: Block) -> None:
 
 
 class Part(Node):
-    """The rows at fixed positions. The input's shuffling is frozen, so the parts of a split never share a row."""
+    """The rows at fixed positions. The input's shuffling is frozen, so the parts of a split never share a row.
 
-    def __init__(self, child: Node, positions: Array, key: int) -> None:
+    With no `key`, the shuffling changes each epoch, but alike in every process of a job.
+    """
+
+    def __init__(self, child: Node, positions: Array, key: int | None = None) -> None:
         super().__init__([child])
         self.positions, self.key = np.sort(positions), key
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        seen = 0
-        for block in self.child.blocks(replace(lap, order=self.key, shared=self.key, frozen=True)):
+        seen, key = 0, lap.shared if self.key is None else self.key
+        for block in self.child.blocks(replace(lap, order=key, shared=key, frozen=True)):
             first, last = np.searchsorted(self.positions, [seen, seen + len(block)])
             if first < last:
                 yield block[self.positions[first:last] - seen]
@@ -151,13 +155,36 @@ class Concat(Node):
             if sorted(child.columns) != sorted(self.columns):
                 raise DataError(f"concat: the columns differ: {list(self.columns)} and {list(child.columns)}.")
 
+    def child_blocks(self, number: int, lap: Pass) -> Iterator[Block]:
+        positions = check.positions("concat", self.columns, self.children[number].columns)
+        return (block.select(positions) for block in self.children[number].blocks(lap.branch(number)))
+
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        for number, child in enumerate(self.children):
-            positions = check.positions("concat", self.columns, child.columns)
-            yield from (block.select(positions) for block in child.blocks(lap.branch(number)))
+        for number in range(len(self.children)):
+            yield from self.child_blocks(number, lap)
 
     def size(self) -> int:
         return sum(child.size() for child in self.children)
+
+
+class Interleave(Concat):
+    """A full shuffle of a concatenation: each input is shuffled, and their rows are merged in a random order."""
+
+    def __init__(self, children: Sequence[Node]) -> None:
+        super().__init__([shuffled(child, max(child.size(), 1)) for child in children])
+        self.sizes = [child.size() for child in children]
+
+    def blocks(self, lap: Pass) -> Iterator[Block]:
+        generator, left = np.random.default_rng(mix(lap.order, self.salt)), np.array(self.sizes)
+        cursors = [Cursor(self.child_blocks(number, lap)) for number in range(len(left))]
+        while left.any():
+            counts = generator.multivariate_hypergeometric(left, min(left.sum(), INTERLEAVE_STEP))
+            left -= counts
+            if pieces := [piece for cursor, n in zip(cursors, counts, strict=True) if (piece := cursor.read(n))]:
+                yield Block.join(pieces)[generator.permutation(sum(map(len, pieces)))]
+        for cursor in cursors:  # a random filter may give more rows than it did when they were counted
+            while piece := cursor.read_some(INTERLEAVE_STEP):
+                yield piece
 
 
 class Zip(Node):

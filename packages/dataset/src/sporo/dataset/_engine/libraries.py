@@ -16,7 +16,7 @@ def opencv() -> Any:
 
 
 def simplejpeg() -> Any:
-    import simplejpeg  # type: ignore[import-untyped]
+    import simplejpeg
 
     return simplejpeg
 

@@ -65,7 +65,7 @@ class Process:
         parent = os.getpid()
         flush_output()  # or the child would print the buffered text again
         # Holding NumPy's lock keeps the child from inheriting it from a thread that is in the middle of a draw.
-        with warnings.catch_warnings(), np.random.get_bit_generator().lock:
+        with warnings.catch_warnings(), np.random.get_bit_generator().lock:  # type: ignore[attr-defined]
             warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns about any fork beside threads
             self.pid = os.fork()
         if self.pid == 0:

@@ -10,6 +10,7 @@ from ._colour import (
     Equalize,
     GaussianBlur,
     Grayscale,
+    HsvToRgb,
     Invert,
     RandomColor,
     RandomColorAdjust,
@@ -17,6 +18,7 @@ from ._colour import (
     RandomPosterize,
     RandomSharpness,
     RandomSolarize,
+    RgbToHsv,
 )
 from ._decode import Decode, RandomCropDecodeResize
 from ._geometry import (
@@ -51,6 +53,7 @@ __all__ = [
     "GaussianBlur",
     "Grayscale",
     "HorizontalFlip",
+    "HsvToRgb",
     "ImageBatchFormat",
     "Inter",
     "Invert",
@@ -75,6 +78,7 @@ __all__ = [
     "RandomVerticalFlip",
     "Rescale",
     "Resize",
+    "RgbToHsv",
     "Rotate",
     "ToNumpy",
     "ToPIL",

@@ -11,6 +11,7 @@ from .. import _check as check
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv
+from .._engine.transform import Transform
 from ._base import ImageTransform, Sometimes
 from ._geometry import opencv_array, restore_type
 
@@ -158,6 +159,33 @@ class GaussianBlur(ImageTransform):
     def _image(self, image: Array, draws: Draws) -> Array:
         x, y = self.sigma
         return restore_type(opencv().GaussianBlur(opencv_array(image), self.kernel_size, x, sigmaY=y), image)
+
+
+class RgbToHsv(Transform):
+    """Turn RGB from 0 to 1 into float64 HSV from 0 to 1. The channels come first, unless `is_hwc`."""
+
+    def __init__(self, is_hwc: bool = False) -> None:
+        self.is_hwc = check.flag(self._name, "is_hwc", is_hwc)
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        axis = -1 if self.is_hwc else -3
+        if value.ndim < 3 or value.shape[axis] != 3:
+            raise ValueError(f"{self._name}: expected 3 channels on axis {axis}, not shape {value.shape}; see is_hwc.")
+        return np.stack(self._convert(*np.moveaxis(value.astype(np.float64), axis, 0)), axis)
+
+    def _convert(self, red: Array, green: Array, blue: Array, /) -> list[Array]:
+        top = np.maximum.reduce([red, green, blue])
+        spread = top - np.minimum.reduce([red, green, blue])
+        turn = np.select([top == red, top == green], [green - blue, blue - red + 2 * spread], red - green + 4 * spread)
+        return [turn / np.where(spread, 6 * spread, 1) % 1, spread / np.where(top, top, 1), top]
+
+
+class HsvToRgb(RgbToHsv):
+    """Turn HSV from 0 to 1 into float64 RGB from 0 to 1. The channels come first, unless `is_hwc`."""
+
+    def _convert(self, hue: Array, saturation: Array, value: Array, /) -> list[Array]:
+        sectors = [(offset + hue * 6) % 6 for offset in (5, 3, 1)]
+        return [value * (1 - saturation * np.minimum(sector, 4 - sector).clip(0, 1)) for sector in sectors]
 
 
 class RandomColorAdjust(ImageTransform):

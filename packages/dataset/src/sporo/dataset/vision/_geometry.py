@@ -104,7 +104,7 @@ def pad(images: Array, padding: Sequence[int], colour: tuple[int, ...], mode: Bo
     if not any(padding):
         return images
     if mode != Border.CONSTANT:
-        return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode.value)
+        return np.pad(images, [(0, 0), (top, bottom), (left, right), (0, 0)], mode.value)  # type: ignore[call-overload]
     count, height, width, channels = images.shape
     result = np.empty((count, top + height + bottom, left + width + right, channels), images.dtype)
     result[:] = np.tile(np.array(colour_for(colour, channels), images.dtype), (result.shape[2], 1))
