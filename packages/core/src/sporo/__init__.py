@@ -1,0 +1,26 @@
+"""sporo: MindSpore's Python API on a small, fast engine."""
+
+# ruff: noqa: F401, F403  # the path is extended first; every name here is public
+
+import pkgutil as _pkgutil
+
+__path__ = _pkgutil.extend_path(__path__, __name__)  # sporo-nn and the others add their folders to this package
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from sporo import common, context, log, ops
+from sporo._context import set_deterministic, set_device
+from sporo._diagnostics import run_check
+from sporo._imports import install_legacy_paths as _install_legacy_paths
+from sporo._imports import lazy_names as _lazy_names
+from sporo._version import VERSION as _VERSION
+from sporo.common import *
+from sporo.context import *
+from sporo.ops import GradOperation, get_grad, grad, jacfwd, jacrev, jvp, recompute, value_and_grad, vjp, vmap
+
+__version__ = f"2.10.0+sporo.{_VERSION}"  # the API level that programs test, labelled with core's version
+__all__ = [name for name in globals() if not name.startswith("_")]
+
+_install_legacy_paths()
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

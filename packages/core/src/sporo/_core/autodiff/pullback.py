@@ -1,0 +1,97 @@
+"""Running a function under a tape. Every public form of differentiation is a way to call `Pullback`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sporo._core.autodiff.tape import HOOKS, Tape, or_zeros
+from sporo._core.base import check, tree
+from sporo._core.dispatch.bind import as_tensor, read
+from sporo._core.primitives.elementwise import Convert, full_like
+from sporo._core.primitives.shape import identity
+from sporo._core.primitives.writes import assign
+from sporo._core.tensor.box import Box, spec_of
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class Pullback:
+    """Calls a function, and can then turn gradients of its outputs into those of its arguments and weights.
+
+    Of the weights, only the `watched` ones are followed. With `has_aux`, only the first result is differentiated.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        positions: Collection[int],
+        weights: Sequence[Tensor] = (),
+        watched: Sequence[Tensor] = (),
+        has_aux: bool = False,
+    ) -> None:
+        self.weights = list(weights)
+        stand_ins: list[tuple[Tensor, Tensor]] = []
+
+        def stand_in(leaf: Any) -> Any:
+            """A Value of its own, so that other uses of the same tensor do not count."""
+            if not isinstance(leaf, Box):
+                return leaf
+            fresh = identity(leaf)
+            if HOOKS in vars(leaf):
+                vars(fresh)[HOOKS] = vars(leaf)[HOOKS]
+            stand_ins.append((leaf, fresh))  # type: ignore[arg-type]
+            return fresh
+
+        args = [tree.map_leaves(stand_in, arg) if position in positions else arg for position, arg in enumerate(args)]
+        self.inputs = [args[position] for position in positions]
+        with Tape() as self.tape:
+            for tensor in (*watched, *[fresh for _, fresh in stand_ins]):
+                self.tape.watch(tensor)
+            first_values = [fresh._value for _, fresh in stand_ins]
+            self.result = function(*args)
+            if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) > 1):
+                raise check.error(ValueError, "with has_aux=True, the function must return at least two values.")
+            self.outputs = tensors_in(self.result[0] if has_aux else self.result)
+            self.output_values = [read(output) for output in self.outputs]
+        for (original, fresh), first in zip(stand_ins, first_values, strict=True):
+            if fresh._value is not first:  # the function wrote into its argument
+                assign(original, fresh)
+
+    def __call__(self, seeds: Any = None, keep: bool = False) -> tuple[list[Any], tuple[Tensor, ...]]:
+        """The gradients of the chosen arguments, nested as they are, and of the weights. Seeds default to ones."""
+        leaves, structure = tree.flatten(self.inputs)
+        targets = [*[leaf for leaf in leaves if isinstance(leaf, Box)], *self.weights]
+        pairs = zip(self.output_values, self._seeds(seeds), strict=True)
+        grads = iter(or_zeros(self.tape.gradients(pairs, targets, keep), targets))
+        of_leaves = [next(grads) if isinstance(leaf, Box) else None for leaf in leaves]
+        return tree.unflatten(structure, iter(of_leaves)), tuple(grads)
+
+    def _seeds(self, seeds: Any) -> list[Tensor]:
+        if seeds is None:
+            return [full_like(output, 1) for output in self.outputs]
+        seeds = [as_tensor(seed) for seed in tree.leaves(seeds)]
+        if len(seeds) != len(self.outputs):
+            raise check.error(ValueError, f"{len(self.outputs)} outputs need as many gradients, not {len(seeds)}.")
+        return [_fitted(seed, output) for seed, output in zip(seeds, self.outputs, strict=True)]
+
+
+def _fitted(seed: Tensor, output: Tensor) -> Tensor:
+    if seed.shape == output.shape:
+        return seed
+    if seed.size != 1:
+        raise check.error(ValueError, f"a gradient of shape {seed.shape} was given for an output of {output.shape}.")
+    return Convert(spec_of(output))(seed.reshape(()))
+
+
+def tensors_in(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in tree.leaves(nested) if isinstance(leaf, Box)]  # type: ignore[misc]
+
+
+def push_forward(pullback: Pullback) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    """Forward-mode differentiation. A pullback is linear in its seeds, so differentiating it again transposes it."""
+    zeros = [full_like(output, 0) for output in pullback.outputs]
+    transposed = Pullback(lambda seeds: tensors_in(pullback(seeds, keep=True)[0]), [zeros], [0])
+    return lambda tangents: transposed(tangents, keep=True)[0][0]

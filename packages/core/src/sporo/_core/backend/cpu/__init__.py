@@ -1,0 +1,5 @@
+"""Plans over the C++ kernels. Importing a module registers its planners."""
+
+from sporo._core.backend.cpu import arithmetic, loops, movement
+
+__all__ = ["arithmetic", "loops", "movement"]

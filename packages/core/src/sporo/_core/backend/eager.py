@@ -1,0 +1,88 @@
+"""The bottom layer, which computes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.backend.plans import plan_for
+from sporo._core.base import check
+from sporo._core.dispatch.layers import Hooks, Layer
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.tensor.box import Box, is_sole_owner
+from sporo._core.tensor.value import Value
+from sporo._native import Buffer
+
+
+class Eager(Layer):
+    is_bottom = True
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        # One and two operands are spelled out, because building lists costs as much as a small kernel.
+        try:
+            if len(values) == 2:
+                a, b = values
+                plan = primitive.plans.get((a.spec, b.spec)) or plan_for(primitive, (a.spec, b.spec))
+                result = plan.run(a.buffer, b.buffer)
+            elif len(values) == 1:
+                a = values[0]
+                plan = primitive.plans.get((a.spec,)) or plan_for(primitive, (a.spec,))
+                result = plan.run(a.buffer)
+            else:
+                plan = plan_for(primitive, tuple([value.spec for value in values]))
+                result = plan.run(*[value.buffer for value in values])
+        except (IndexError, ZeroDivisionError, MemoryError, OverflowError) as error:
+            raise check.named(error) from None
+        if type(result) is tuple:
+            return tuple(map(Value, plan.outputs, result))
+        return Value(plan.outputs, result)
+
+    def read(self, tensor: Box) -> Value:
+        return tensor._value
+
+    def write(self, tensor: Box, value: Value) -> None:
+        old = tensor._value.buffer
+        is_shared = type(old) is Buffer and old.shared and sys.getrefcount(tensor._value) == 2
+        if is_shared and type(value.buffer) is Buffer:  # NumPy arrays over the old memory must see the write
+            memoryview(old)[:] = memoryview(value.buffer)
+            value.buffer = old
+        tensor._value = value
+        tensor._link = None
+
+    def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
+        if tensor._link is not None or not is_sole_owner(tensor):
+            return False
+        if any(getattr(other.buffer, "shared", False) or self.tracks(other) for other in others):
+            return False  # through NumPy, an operand may overlap the target
+        spec, buffer = tensor._value.spec, tensor._value.buffer
+        plan = plan_for(primitive, (spec, *[other.spec for other in others]))
+        if plan.kernel is None or plan.outputs is not spec or self.tracks(tensor._value):
+            return False
+        try:
+            plan.kernel.into(buffer, *[other.buffer for other in others], buffer)
+        except IndexError as error:
+            raise check.named(error) from None
+        tensor._value = Value(spec, buffer)
+        return True
+
+    def constant(self, value: Value) -> Value:
+        return value
+
+    def concrete(self, value: Value) -> Value:
+        return value
+
+    def tracks(self, value: Value) -> bool:
+        return False
+
+    def missed(self, source: Value, derived: Value) -> bool:
+        return False
+
+    def join(self, source: Value, twin: Value) -> None:
+        pass
+
+    def add_hooks(self, value: Value, hooks: Hooks) -> None:
+        pass
+
+    def note_effect(self, what: str) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""What needs no tensor: settings, argument checks, call sites and nested containers."""

@@ -1,0 +1,47 @@
+"""Where the user's code entered the library, found from the stack, so that a composed op's error names the user's call."""
+
+import os
+import sys
+from types import FrameType
+
+_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", "sporo.mint")
+
+
+def module_of(frame: FrameType) -> str:
+    name = frame.f_globals.get("__name__")
+    return name if isinstance(name, str) else ""
+
+
+def user_call() -> str:
+    """The name of the outermost public function in the run of engine frames that is executing."""
+    name = "sporo"
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and module_of(frame).startswith(_ENGINE):
+        if not module_of(frame).startswith("sporo._core"):
+            name = _public_name(frame) or name
+        frame = frame.f_back
+    return name
+
+
+def _public_name(frame: FrameType) -> str | None:
+    name = frame.f_code.co_name
+    if name in ("__call__", "__init__", "__new__", "construct"):
+        owner = frame.f_locals.get("self", frame.f_locals.get("cls"))
+        return (owner if isinstance(owner, type) else type(owner)).__name__
+    if name in ("__getitem__", "__setitem__"):
+        return "indexing"
+    if name.startswith("__"):
+        return name.strip("_")
+    return None if name.startswith(("_", "<")) or "<locals>" in frame.f_code.co_qualname else name
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line of the innermost frame outside sporo."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and module_of(frame).startswith(("sporo.", "contextlib", "functools")):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def short_line(line: tuple[str, int]) -> str:
+    return f"{os.path.basename(line[0])}:{line[1]}"

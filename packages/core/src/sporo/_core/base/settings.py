@@ -1,0 +1,21 @@
+"""The process-wide settings that the engine reads. `sporo.context` is their public face."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Settings:
+    graph_mode: bool = False
+    check_graphs: bool = False
+    recompute_cheap_values: bool = False
+    seed: int | None = None
+    seed_changes: int = 0
+    # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.
+    revision: int = 0
+
+    def invalidate_programs(self) -> None:
+        """Make every compiled function trace again."""
+        self.revision += 1
+
+
+settings = Settings()

@@ -1,0 +1,1 @@
+"""How a primitive is applied: `bind` reads the operands and hands them to the thread's stack of layers."""

@@ -1,0 +1,109 @@
+"""Applying a primitive to tensors, and turning Python data into operands."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo._core.base import check, tree
+from sporo._core.dispatch.layers import state
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import NUMBER_SPECS
+from sporo._core.tensor.value import Array, Value, as_array, copy_of
+
+if TYPE_CHECKING:
+    from sporo._core.dispatch.primitive import Primitive
+    from sporo.common._tensor import Tensor
+
+_new = object.__new__
+
+
+def bind(primitive: Primitive, *operands: Any) -> Any:
+    """Apply a primitive to tensors and Python numbers. Gives a Tensor, or a tuple of them."""
+    layer = state.layer
+    direct = layer.reader is None
+    values = []
+    for operand in operands:  # a plain loop, with read() and box() inlined: this is every op's overhead
+        if direct and isinstance(operand, Box) and operand._link is None:
+            values.append(operand._value)
+        else:
+            values.append(read(operand))
+    out = layer.apply(primitive, values)
+    if type(out) is tuple:
+        return tuple([box(value) for value in out])
+    tensor = _new(Box._public)
+    tensor._value = out
+    tensor._link = None
+    return tensor
+
+
+def read(operand: Any) -> Value:
+    """The Value that an operand has now, as the active layers see it."""
+    spec = NUMBER_SPECS.get(type(operand))
+    if spec is not None:
+        return Value(spec, operand)
+    if isinstance(operand, Box):
+        if operand._link is not None:
+            return operand._link.read(operand)
+        reader = state.layer.reader
+        return operand._value if reader is None else reader.read(operand)
+    if isinstance(operand, Operand):
+        return operand.as_value()
+    if isinstance(operand, np.generic) and not isinstance(operand, np.flexible):
+        return read(operand.item())
+    return as_tensor(operand)._value
+
+
+class Operand:
+    """Something other than a tensor or a number that `bind` accepts."""
+
+    __slots__ = ()
+
+    def as_value(self) -> Value:
+        raise NotImplementedError
+
+
+def operand_of(value: Value) -> Any:
+    """What to give a rule for a saved Value: a Tensor, or the Python number that it was."""
+    return value.buffer if type(value.buffer) in NUMBER_SPECS else box(value)
+
+
+def constant(data: Any, dtype: Type | None = None) -> Tensor:
+    """A new tensor with a copy of Python or NumPy data. Python floats become float32; arrays keep their type."""
+    if isinstance(data, np.ndarray | np.generic):
+        array = np.asarray(data)
+    else:
+        array = _python_array(data)
+        dtype = dtype or (dtypes.float32 if array.dtype == np.float64 else None)
+    return box(state.layer.constant(copy_of(array, dtype)))
+
+
+def _python_array(data: Any) -> Array:
+    try:
+        array = np.array(data)
+    except ValueError:
+        raise check.error(ValueError, "the nested sequences differ in length, so they have no one shape.") from None
+    if array.dtype == object:
+        odd = [leaf for leaf in tree.leaves(data) if not isinstance(leaf, float | complex | np.generic | np.ndarray)]
+        odd = [leaf for leaf in odd if not isinstance(leaf, int) or abs(leaf) >= 2**63] or [data]
+        found = f"the integer {odd[0]}" if isinstance(odd[0], int) else type(odd[0]).__name__
+        raise check.error(TypeError, f"expected a Tensor, a 64-bit number, an array or a list of them, not {found}.")
+    return array
+
+
+def as_tensor(data: Any) -> Tensor:
+    """`data` itself if it is a tensor, or else a new one made from numbers."""
+    if isinstance(data, Box):
+        return data  # type: ignore[return-value]
+    if isinstance(data, str | bytes):
+        raise check.error(TypeError, f"expected a Tensor or a number, not the text {data!r}.")
+    return constant(data)
+
+
+def peek(tensor: Box) -> Array:
+    """The tensor's data as a NumPy view that must not be changed or kept. In a trace this may leave the graph."""
+    value = state.layer.concrete(read(tensor))
+    return as_array(value.spec, value.buffer)

@@ -1,0 +1,117 @@
+"""The stack of layers that sees every primitive: tapes, a trace and vmaps, above a back end that computes."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from sporo._core.tensor.box import Box
+from sporo._core.tensor.value import Value
+
+if TYPE_CHECKING:
+    from sporo._core.dispatch.primitive import Primitive
+
+Hooks = dict[int, Callable[[Any], Any]]
+
+
+class Layer:
+    """Passes everything to the layer below. Subclasses step in where they have work. `with layer:` pushes it."""
+
+    below: Layer
+    is_bottom = False
+    reader: Layer | None = None  # the trace at or below this layer, which has its own idea of what boxes hold
+    can_compile = True  # whether a jit function that is called here may run a Program
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        """The primitive's output Value, or a tuple of them."""
+        return self.below.apply(primitive, values)
+
+    def read(self, tensor: Box) -> Value:
+        return self.below.read(tensor)
+
+    def write(self, tensor: Box, value: Value) -> None:
+        self.below.write(tensor, value)
+
+    def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
+        """Try to overwrite the tensor's buffer with `primitive(tensor, *others)`. Only the bottom layer can."""
+        return False
+
+    def constant(self, value: Value) -> Value:
+        """Admit data that Python has just made."""
+        return self.below.constant(value)
+
+    def concrete(self, value: Value) -> Value:
+        """A Value with the same contents and a real buffer, for Python to read."""
+        return self.below.concrete(value)
+
+    def tracks(self, value: Value) -> bool:
+        """Whether a gradient may be asked for through this Value."""
+        return self.below.tracks(value)
+
+    def missed(self, source: Value, derived: Value) -> bool:
+        """Whether a tape follows `source`, but did not see `derived` come from it."""
+        return self.below.missed(source, derived)
+
+    def join(self, source: Value, twin: Value) -> None:
+        """Let gradients flow from `twin`, which has just been given the same data, to `source`."""
+        self.below.join(source, twin)
+
+    def add_hooks(self, value: Value, hooks: Hooks) -> None:
+        """Have functions see, and perhaps replace, this Value's gradient."""
+        self.below.add_hooks(value, hooks)
+
+    def note_effect(self, what: str) -> None:
+        """Tell a trace that Python has done something which a replay would not repeat."""
+        self.below.note_effect(what)
+
+    def trace_ended(self, captured: Sequence[Box]) -> None:
+        """The trace below has left the graph, so that these boxes show their own Values again."""
+
+    def __enter__(self) -> Self:
+        self.below = below = state.layer
+        self.reader, self.can_compile = self.reader or below.reader, self.can_compile and below.can_compile
+        state.layer = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        activate(self.below)
+
+
+class State(threading.local):
+    layer: Layer  # the class attribute is the bottom layer, which the back end sets
+
+
+state = State()
+
+
+def activate(layer: Layer) -> None:
+    if layer.is_bottom:
+        vars(state).pop("layer", None)  # follow the class attribute, which requires_grad=True switches
+    else:
+        state.layer = layer
+
+
+@contextlib.contextmanager
+def running_on(layer: Layer) -> Iterator[None]:
+    """Make `layer` the top of the stack for a while, hiding those above it."""
+    top = state.layer
+    activate(layer)
+    try:
+        yield
+    finally:
+        activate(top)
+
+
+def outside_layers() -> contextlib.AbstractContextManager[None]:
+    """Compute at once, unseen by any tape or trace."""
+    return running_on(State.layer)
+
+
+def active_layers() -> Iterator[Layer]:
+    """The layers above the bottom one, from the top down."""
+    layer = state.layer
+    while not layer.is_bottom:
+        yield layer
+        layer = layer.below

@@ -1,0 +1,176 @@
+"""`jit`: which calls replay a Program, which trace, and which run as plain Python."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from sporo._core.base.callsite import short_line, user_line
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.layers import state
+from sporo._core.graph.cache import Cache
+from sporo._core.graph.compare import check_same_graph
+from sporo._core.graph.compiled import Compiled
+from sporo._core.graph.guards import Wrapper
+from sporo._core.graph.signature import Arguments
+from sporo._core.graph.trace import Obstacle, Trace
+from sporo._core.graph.tracing import Outcome, Tracing
+
+_CACHES = "_jit_caches"  # the attribute in which an object keeps the caches of its compiled methods
+
+
+class EagerWarning(UserWarning):
+    """A function that should be compiled runs as plain Python. Its results are the same."""
+
+
+class JitFunction(Wrapper):
+    """A function that compiles itself. `name` labels it in messages and in the paths of its nodes."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.name = name or getattr(function, "__name__", type(function).__name__)
+        self.cache = Cache()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function, cache = self.__wrapped__, self.cache
+        if not state.layer.can_compile:
+            return self._inline(args, kwargs)
+        if cache.stays_eager:
+            return function(*args, **kwargs)
+        arguments = Arguments(args, kwargs, cache.varying_leaves)
+        compiled = cache.find(arguments)
+        if compiled is None:
+            miss, cause = cache.note_miss(arguments)
+            if not cache.is_worth_tracing(miss):
+                if len(cache.passed_over) == 1:
+                    self._warn(Obstacle(f"{cause} keeps changing, and only calls that repeat compile", user_line()))
+                return function(*args, **kwargs)
+            arguments = Arguments(args, kwargs, cache.varying_leaves)
+        elif not compiled.accepts(arguments):
+            return function(*args, **kwargs)
+        elif not settings.check_graphs:
+            return compiled.replay(arguments)
+        outcome = self._trace(arguments, may_run=True)
+        if compiled is not None:
+            check_same_graph(self.name, compiled, outcome)
+        elif outcome.compiled is not None:
+            cache.keep(arguments.key, outcome.compiled)
+        if outcome.compiled is not None:
+            return outcome.compiled.replay(arguments)
+        cache.note_failure(outcome)
+        if cache.stays_eager:
+            self._warn(cache.stays_eager)
+        return outcome.result
+
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace = state.layer.reader
+        if not isinstance(trace, Trace):
+            return self.__wrapped__(*args, **kwargs)
+        outer, trace.scope = trace.scope, f"{trace.scope}/{self.name}"
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            trace.scope = outer
+
+    def _trace(self, arguments: Arguments, may_run: bool) -> Outcome:
+        self.cache.trace_count += 1
+        tracing = Tracing(self.__wrapped__, arguments, self.name, may_run)
+        return tracing.run(self.cache.varying_leaves, list(self.cache.varying_places.values()))
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> Compiled | Obstacle:
+        """Compile for these arguments without running anything, or find what stands in the way."""
+        cache = self.cache
+        while not cache.stays_eager:
+            arguments = Arguments(args, kwargs, cache.varying_leaves)
+            if compiled := cache.find(arguments):
+                return compiled
+            outcome = self._trace(arguments, may_run=False)
+            if outcome.obstacle is not None:
+                return outcome.obstacle
+            if outcome.compiled is not None:
+                cache.keep(arguments.key, outcome.compiled)
+                return outcome.compiled
+            cache.note_failure(outcome)  # it pinned a float, which the next trace takes as a constant
+        return cache.stays_eager
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Print the Program for these arguments, or why and where the function stays eager. No tensor changes."""
+        found = self.prepare(*args, **kwargs)
+        text = f"{self.name}: {found.program}" if isinstance(found, Compiled) else self._why_eager(found)
+        print(text)
+        return text
+
+    def _why_eager(self, obstacle: Obstacle) -> str:
+        return f"{self.name} runs eagerly: {obstacle.what} (at {short_line(obstacle.line)})."
+
+    def _warn(self, obstacle: Obstacle) -> None:
+        warnings.warn_explicit(f"{self._why_eager(obstacle)} Results are the same.", EagerWarning, *obstacle.line)
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        """As a method, it keeps its Programs in the object, so that they are freed with it."""
+        if owner is None:
+            return self
+        if not hasattr(owner, "__dict__") or not state.layer.can_compile:
+            return BoundJitFunction(self, owner)
+        caches = vars(owner).get(_CACHES) or vars(owner).setdefault(_CACHES, _MethodCaches())
+        if self not in caches.methods:
+            caches.methods[self] = JitFunction(self.__wrapped__, f"{type(owner).__name__}.{self.name}")
+        return BoundJitFunction(caches.methods[self], owner)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        try:
+            is_named = operator.attrgetter(name)(sys.modules[self.__module__]) is self
+        except (AttributeError, KeyError):
+            is_named = False
+        return name if is_named else (JitFunction, (self.__wrapped__, self.name))
+
+
+class _MethodCaches:
+    def __init__(self) -> None:
+        self.methods: dict[JitFunction, JitFunction] = {}
+
+    def __reduce__(self) -> Any:
+        return _MethodCaches, ()
+
+
+class BoundJitFunction(Wrapper):
+    """A compiled method of one object."""
+
+    def __init__(self, method: JitFunction, owner: Any) -> None:
+        self.__func__, self.__self__ = method, owner
+
+    @property
+    def __wrapped__(self) -> Any:  # type: ignore[override]
+        return self.__func__.__wrapped__.__get__(self.__self__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Print the Program for these arguments, or why and where the method stays eager. No tensor changes."""
+        return self.__func__.explain(self.__self__, *args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        return getattr, (self.__self__, self.__wrapped__.__name__)
+
+
+def compiled_in_graph_mode(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """`function`, compiled in graph mode from its second call: many are made for one call and dropped."""
+    compiled, has_run = JitFunction(function, name), _Flag()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not (settings.graph_mode and state.layer.can_compile):
+            return function(*args, **kwargs)
+        is_repeat, has_run.is_set = has_run.is_set, True
+        return (compiled if is_repeat else function)(*args, **kwargs)
+
+    return call
+
+
+class _Flag:
+    is_set = False

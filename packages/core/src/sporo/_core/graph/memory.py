@@ -1,0 +1,129 @@
+"""The static memory plan: where each value of an optimised graph lives while it runs."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sporo._core.backend.plans import Plan
+from sporo._core.graph.ir import Graph, Node, Var
+from sporo._core.graph.passes.own_results import storage_of
+from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.shape import UpdateSlice
+
+ALIGNMENT = 64
+Address = tuple[int, int]  # a position in the list of buffers, and a byte offset
+
+
+class Arena:
+    """Hands out ranges of one block, by best fit."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.holes: list[tuple[int, int]] = []  # (start, stop), in order
+
+    def take(self, nbytes: int) -> int:
+        nbytes = _aligned(nbytes)
+        fits = [(stop - start, index) for index, (start, stop) in enumerate(self.holes) if stop - start >= nbytes]
+        if fits:
+            index = min(fits)[1]
+            start, stop = self.holes[index]
+            self.holes[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
+            return start
+        start = self.holes.pop()[0] if self.holes and self.holes[-1][1] == self.size else self.size
+        self.size = start + nbytes
+        return start
+
+    def give_back(self, start: int, nbytes: int) -> None:
+        stop = start + _aligned(nbytes)
+        first = last = bisect.bisect(self.holes, (start, start))
+        if last < len(self.holes) and self.holes[last][0] == stop:
+            stop, last = self.holes[last][1], last + 1
+        if first and self.holes[first - 1][1] == start:
+            start, first = self.holes[first - 1][0], first - 1
+        self.holes[first:last] = [(start, stop)] if start < stop else []
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+class MemoryPlan:
+    """The list of buffers is the inputs, the constants, the outputs and then the arena.
+
+    New state goes straight into its input's buffer when the old state is no longer read and no later step can fail.
+    Otherwise it waits in the arena, and `late_writes` lists it for copying at the end.
+    """
+
+    def __init__(self, graph: Graph, steps: Sequence[tuple[Node, Plan]]) -> None:
+        self._storage = storage_of(graph)
+        fixed = [*graph.inputs, *graph.constants, *map(self.storage, graph.outputs)]
+        self._addresses: dict[Var, Address] = {var: (position, 0) for position, var in enumerate(fixed)}
+        self._arena_position, self._arena = len(fixed), Arena()
+        self.late_writes: list[tuple[Var, Var]] = []
+
+        last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
+        targets = {self.storage(var): target for target, var in graph.writes.items()}
+        last_failure = max((index for index, (_, plan) in enumerate(steps) if plan.can_fail), default=-1)
+        temporaries: set[Var] = set()  # what is in the arena now, and will leave it
+        for index, (node, _) in enumerate(steps):
+            for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
+                target = targets.get(var)
+                if target is not None:
+                    used = last_use.get(target, -1)
+                    if index > last_failure and (used < index or (used == index and target in overwritable)):
+                        self._addresses[var] = self._addresses[target]
+                        continue
+                    self.late_writes.append((target, var))
+                if var not in self._addresses:
+                    donor = next((old for old in overwritable if old in temporaries and last_use[old] == index), None)
+                    self._place(var, donor)
+                    temporaries.discard(donor)
+                    if target is None:
+                        temporaries.add(var)
+            for var in (*map(self.storage, node.inputs), *node.outputs):
+                if var in temporaries and last_use.get(var, index) == index:
+                    temporaries.remove(var)
+                    self._arena.give_back(self._addresses[var][1], var.spec.nbytes)
+
+    @property
+    def arena_size(self) -> int:
+        return self._arena.size
+
+    def storage(self, var: Var) -> Var:
+        return self._storage.get(var, var)
+
+    def address(self, var: Var) -> Address:
+        return self._addresses[self.storage(var)]
+
+    def _place(self, var: Var, donor: Var | None) -> None:
+        if donor is None:
+            self._addresses[var] = self._arena_position, self._arena.take(var.spec.nbytes)
+        else:
+            self._addresses[var] = self._addresses[donor]
+
+    def _overwritable(self, node: Node) -> list[list[Var]]:
+        """For each output, the storage that the kernel may write it over: what is read only element for element."""
+        readers = defaultdict(list)
+        for position, var in enumerate(node.inputs):
+            readers[self.storage(var)].append(position)
+        if isinstance(node.primitive, Fused):
+            loops = zip(node.primitive.loops, node.primitive.operand_ranges(), strict=True)
+            in_step = [positions for loop, positions in loops for _ in loop.results]
+        else:
+            in_step = [range(isinstance(node.primitive, UpdateSlice))] * len(node.outputs)
+
+        def matches(position: int, out: Var, positions: range) -> bool:
+            spec = node.inputs[position].spec
+            same = (spec.shape, spec.order, spec.nbytes) == (out.spec.shape, out.spec.order, out.spec.nbytes)
+            return position in positions and same
+
+        return [
+            [
+                storage
+                for storage in dict.fromkeys(self.storage(node.inputs[position]) for position in positions)
+                if all(matches(position, out, positions) for position in readers[storage])
+            ]
+            for out, positions in zip(node.outputs, in_step, strict=True)
+        ]

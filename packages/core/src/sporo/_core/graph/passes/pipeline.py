@@ -1,0 +1,35 @@
+"""The order of the passes."""
+
+from sporo._core.base.settings import settings
+from sporo._core.graph.ir import Graph
+from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
+from sporo._core.graph.passes.constant_folding import fold_constants
+from sporo._core.graph.passes.dead_code import drop_dead_code
+from sporo._core.graph.passes.epilogues import fuse_epilogues
+from sporo._core.graph.passes.expansion import expand
+from sporo._core.graph.passes.fusion import fuse_elementwise
+from sporo._core.graph.passes.identities import drop_identities
+from sporo._core.graph.passes.own_results import give_results_own_storage
+from sporo._core.graph.passes.rematerialization import recompute_cheap_values
+from sporo._core.graph.passes.updates import merge_updates
+
+
+def optimize(graph: Graph) -> Graph:
+    """A graph with the same results, in which every node is an alias, a kernel or a host step."""
+    passes = [
+        drop_identities,
+        drop_dead_code,
+        expand,
+        drop_identities,
+        merge_common_subexpressions,
+        fold_constants,
+        drop_dead_code,
+        fuse_epilogues,
+        *([recompute_cheap_values, drop_dead_code] if settings.recompute_cheap_values else []),
+        give_results_own_storage,
+        fuse_elementwise,
+        merge_updates,
+    ]
+    for each in passes:
+        graph = each(graph)
+    return graph

@@ -1,0 +1,49 @@
+"""Computing a cheap value again for the backward pass, in place of keeping it. Memory level O1 turns it on."""
+
+import itertools
+from collections import defaultdict
+
+from sporo._core.graph.ir import Graph, Node, Var
+from sporo._core.primitives.elementwise import Convert, Elementwise
+
+MIN_GAP = 4  # nodes
+MAX_CHAIN = 16  # nodes that one value may take to recompute
+
+
+def recompute_cheap_values(graph: Graph) -> Graph:
+    """Cut a value's longest idle time, if element-wise nodes can remake it from what is kept until then anyway."""
+    users = graph.users()
+    producers = {var: node for node in graph.nodes for var in node.outputs}
+    is_cheap = {var: isinstance(node.primitive, Elementwise | Convert) for var, node in producers.items()}
+    dropped: set[Var] = set()
+    copies: defaultdict[int, list[Node]] = defaultdict(list)
+    names: defaultdict[int, dict[Var, Var]] = defaultdict(dict)
+
+    def remade(var: Var, position: int, chain: list[Node], depth: int) -> Var | None:
+        is_kept = var not in producers or (users[var][-1] >= position and var not in dropped) or var.spec.size <= 1
+        if depth and is_kept:
+            return var
+        if not is_cheap[var] or depth + len(chain) >= MAX_CHAIN:
+            return None
+        node, inputs = producers[var], []
+        for operand in node.inputs:
+            if (copy := remade(operand, position, chain, depth + 1)) is None:
+                return None
+            inputs.append(copy)
+        chain.append(Node(node.primitive, tuple(inputs), (Var(var.spec),), node.origin))
+        return chain[-1].outputs[0]
+
+    for position, node in enumerate(graph.nodes):
+        var = node.outputs[0] if node.outputs else None
+        if var is None or not is_cheap[var] or var.spec.size <= 1 or users[var][-1] == len(graph.nodes):
+            continue
+        gap, resumes = max((later - earlier, later) for earlier, later in itertools.pairwise([position, *users[var]]))
+        chain: list[Node] = []
+        if gap >= MIN_GAP and (copy := remade(var, resumes, chain, 0)) is not None:
+            dropped.add(var)
+            copies[resumes] += chain
+            for user in users[var]:
+                if user >= resumes:
+                    names[user][var] = copy
+    nodes = [[*copies[position], node.renamed(names[position])] for position, node in enumerate(graph.nodes)]
+    return graph.with_nodes(itertools.chain.from_iterable(nodes))

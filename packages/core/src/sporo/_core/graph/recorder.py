@@ -1,0 +1,89 @@
+"""Writing primitives into a Graph in place of running them, and running a Graph's nodes through the layers again."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sporo._core.backend.plans import infer
+from sporo._core.dispatch.layers import Layer, state
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Value
+
+SMALL_CONSTANT = 256  # bytes; equal ones share a Var, so that what is computed from them is merged too
+
+
+class Recorder(Layer):
+    """Runs only the `infer` rules. Its Values have a Var where the buffer would be."""
+
+    can_compile = False
+
+    def __init__(self) -> None:
+        self.inputs: list[Var] = []
+        self.constants: dict[Var, Value] = {}
+        self.nodes: list[Node] = []
+        self.origin = Origin()
+        self._constant_vars: dict[Any, Var] = {}
+
+    def abstract(self, var: Var) -> Value:
+        return Value(var.spec, var)
+
+    def new_input(self, spec: Spec) -> Value:
+        self.inputs.append(Var(spec))
+        return self.abstract(self.inputs[-1])
+
+    def var_of(self, value: Value) -> Var:
+        spec, data = value.spec, value.buffer
+        if type(data) is Var:
+            return data
+        if spec.weak:
+            key: Any = spec, repr(data)
+        else:
+            key = (spec, bytes(data)) if spec.nbytes <= SMALL_CONSTANT and not data.shared else (spec, id(data))
+        if key not in self._constant_vars:
+            var = self._constant_vars[key] = Var(spec)
+            self.constants[var] = Value(spec, data)
+        return self._constant_vars[key]
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        specs = tuple([value.spec for value in values])
+        plan = primitive.plans.get(specs)
+        inferred = infer(primitive, specs) if plan is None else plan.outputs
+        outputs = tuple(map(Var, inferred)) if type(inferred) is tuple else (Var(inferred),)
+        self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, self.origin))
+        return tuple(map(self.abstract, outputs)) if type(inferred) is tuple else self.abstract(outputs[0])
+
+    def constant(self, value: Value) -> Value:
+        return value if value.spec.dtype is dtypes.string else self.abstract(self.var_of(value))
+
+    def write(self, tensor: Box, value: Value) -> None:
+        tensor._value, tensor._link = value, None
+
+    def graph(self, outputs: Sequence[Value], writes: dict[Var, Var] | None = None) -> Graph:
+        return Graph(self.inputs, self.constants, self.nodes, list(map(self.var_of, outputs)), writes or {})
+
+
+def run_nodes(nodes: Sequence[Node], values: dict[Var, Value], keep: Collection[Var]) -> None:
+    """Apply the nodes on the active layers, adding to `values`. Of the new ones, only those in `keep` stay."""
+    apply = state.layer.apply
+    uses = Counter(var for node in nodes for var in node.inputs)
+    given = set(values)
+    for node in nodes:
+        out = apply(node.primitive, [values[var] for var in node.inputs])
+        values.update(zip(node.outputs, out if type(out) is tuple else (out,), strict=True))
+        uses.subtract(node.inputs)
+        for var in (*node.inputs, *node.outputs):
+            if not uses[var] and var not in keep and var not in given:
+                values.pop(var, None)
+
+
+def evaluate(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """The graph's results, computed one primitive at a time, in view of any tape."""
+    values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
+    run_nodes(graph.nodes, values, set(graph.results()))
+    return [values[var] for var in graph.results()]

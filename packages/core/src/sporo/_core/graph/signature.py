@@ -1,0 +1,66 @@
+"""What a call's arguments look like to the cache, and what a traced call's result looks like to a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+from sporo._core.base import tree
+from sporo._core.graph.guards import fingerprint
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box
+
+
+def is_input(leaf: Any) -> bool:
+    """Whether any tensor of this Spec could take the argument's place. A Parameter is state, and known by identity."""
+    return isinstance(leaf, Box) and not leaf._is_parameter and leaf._value.spec.dtype is not dtypes.string
+
+
+class Arguments:
+    """The leaves of a call's arguments: which are input tensors, and a key for everything that a trace depends on."""
+
+    __slots__ = ("args", "key", "kwargs", "leaves", "structure", "tensors")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], varying: Collection[int]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.leaves, self.structure = tree.flatten((args, kwargs) if kwargs else args)
+        tensors: dict[int, Box] = {}
+        parts: list[Hashable] = [self.structure, bool(kwargs)]
+        for position, leaf in enumerate(self.leaves):
+            if not is_input(leaf):
+                parts.append(float if position in varying and type(leaf) is float else fingerprint(leaf))
+            elif id(leaf) in tensors:
+                parts.append(("same as", list(tensors).index(id(leaf))))
+            else:
+                tensors[id(leaf)] = leaf
+                parts.append(leaf._value.spec)
+        self.tensors, self.key = list(tensors.values()), tuple(parts)
+
+    def rebuilt(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        nested = tree.unflatten(self.structure, iter(leaves))
+        return nested if self.kwargs else (nested, {})  # type: ignore[no-any-return]
+
+
+def mutable_containers(nested: Any) -> list[Any]:
+    """The lists and dicts that `tree.flatten` opens, outermost first."""
+    if tree.flatten(nested)[1] is None:
+        return []
+    children = nested.values() if isinstance(nested, dict) else nested
+    return [nested] * (not isinstance(nested, tuple)) + [
+        each for child in children for each in mutable_containers(child)
+    ]
+
+
+class Template:
+    """A result's nesting and leaves. A tensor is an output of the graph, an argument, or one from outside."""
+
+    def __init__(self, structure: tree.Structure) -> None:
+        self.structure = structure
+        self.leaves: list[Any] = []
+        self.slots: list[tuple[int, int]] = []  # (position among the leaves, position among the outputs and arguments)
+
+    def filled(self, tensors: Sequence[Any]) -> Any:
+        leaves = self.leaves.copy()
+        for position, source in self.slots:
+            leaves[position] = tensors[source]
+        return leaves[0] if self.structure is None else tree.unflatten(self.structure, iter(leaves))

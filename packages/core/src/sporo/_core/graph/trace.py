@@ -1,0 +1,215 @@
+"""The tracer: a Recorder that also stands between the traced function and the tensors that outlive the call."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sporo._core.base.callsite import user_line
+from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.views import View, root_of
+from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.graph.passes.dead_code import nodes_for
+from sporo._core.graph.recorder import Recorder, run_nodes
+from sporo._core.primitives.shape import identity
+from sporo._core.primitives.writes import assign
+from sporo._core.tensor.box import Box, box, spec_of
+from sporo._core.tensor.value import Value
+from sporo._native import Buffer
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+@dataclasses.dataclass(slots=True)
+class Slot:
+    """A tensor from outside. The trace writes here, and the tensor changes only when the call runs."""
+
+    tensor: Box
+    var: Var
+    value: Value
+    stand_in: weakref.ref[Box] | None = None  # what the function gets in place of an argument
+
+    @property
+    def is_written(self) -> bool:
+        return self.value.buffer is not self.var
+
+
+@dataclasses.dataclass(frozen=True)
+class Obstacle:
+    """Why a trace cannot be replayed."""
+
+    what: str
+    line: tuple[str, int]
+
+
+class Abandoned(BaseException):
+    """Ends a trace that must not run anything, at the point where it would have to."""
+
+
+class Trace(Recorder):
+    def __init__(self, scope: str, may_run: bool = True) -> None:
+        super().__init__()
+        self.reader = self
+        self.scope, self.may_run = scope, may_run
+        self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
+        self.numbers: dict[Var, Value] = {}  # inputs that are Python floats, and their values in this call
+        self.families: dict[int, list[Slot]] = {}  # slots by root, since views of one root change together
+        self.alive: list[weakref.ref[Value]] = []
+        self.known: dict[Var, Node] = {}  # what depends on constants alone, and the node that makes it
+        self.exit: Obstacle | None = None  # set once the call goes on eagerly
+        self.effect: Obstacle | None = None
+        self.has_hooks = False
+
+    def abstract(self, var: Var) -> Value:
+        value = Value(var.spec, var)
+        self.alive.append(weakref.ref(value))
+        return value
+
+    def argument(self, tensor: Box) -> Tensor:
+        """A stand-in, so that this tensor as an argument differs from the same one reached another way."""
+        value = self.new_input(spec_of(tensor))
+        stand_in = box(value)
+        self._add_slot(stand_in, Slot(tensor, value.buffer, value, weakref.ref(stand_in)))
+        return stand_in
+
+    def number(self, number: Value) -> Value:
+        value = self.new_input(number.spec)
+        self.numbers[value.buffer] = number
+        return value
+
+    def _add_slot(self, seen_as: Box, slot: Slot) -> None:
+        self.slots[id(seen_as)] = slot
+        self.families.setdefault(id(root_of(slot.tensor)), []).append(slot)
+
+    def _slot(self, tensor: Box, writing: bool) -> Slot | None:
+        """None for a tensor made in this trace, and for any once the call has left the graph."""
+        slot = None if self.exit else self.slots.get(id(tensor))
+        if slot is None:
+            if self.exit or type(tensor._value.buffer) is not Buffer:
+                return None
+            value = self.new_input(spec_of(tensor))
+            slot = Slot(tensor, value.buffer, value)
+            self._add_slot(tensor, slot)
+        family = self.families[id(root_of(slot.tensor))]
+        if len(family) > 1 and (writing or any(member.is_written for member in family)):
+            self.leave("it writes to a tensor that it also reaches by another name")
+            return None
+        return slot
+
+    def read(self, tensor: Box) -> Value:
+        slot = self._slot(tensor, writing=False)
+        if slot is not None:
+            return slot.value
+        return tensor._value if tensor._link is None else read(tensor)
+
+    def write(self, tensor: Box, value: Value) -> None:
+        if tensor._link is not None:
+            read(tensor)  # run a pending initializer, so that there is a buffer to write
+        slot = self._slot(tensor, writing=True)
+        if slot is not None:
+            slot.value = value
+        elif not self.exit:
+            super().write(tensor, value)
+        elif tensor._link is not None:  # a stand-in that has just become a view of its argument
+            with running_on(self):
+                assign(tensor, box(value))
+        else:
+            self.below.write(tensor, value)
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        if self.exit:
+            return self.below.apply(primitive, values)
+        self.origin = Origin(user_line(), self.scope)
+        out = super().apply(primitive, values)
+        node = self.nodes[-1]
+        if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):
+            self.known.update(dict.fromkeys(node.outputs, node))
+        return out
+
+    def constant(self, value: Value) -> Value:
+        return value if self.exit else super().constant(value)
+
+    def concrete(self, value: Value) -> Value:
+        var = value.buffer
+        if type(var) is not Var:
+            return value
+        if var in self.constants:
+            return self.constants[var]
+        if var in self.known:
+            return self._computed(var)
+        self.leave("Python reads the value of a tensor")
+        return value
+
+    def _computed(self, wanted: Var) -> Value:
+        """Compute a known value, and make it a constant so that the next read starts from it."""
+        values, pending = {}, [wanted]
+        with running_on(self.below):
+            while pending:
+                var = pending[-1]
+                if var in values or var in self.constants:
+                    values.setdefault(pending.pop(), self.constants.get(var))  # type: ignore[arg-type]
+                elif missing := [each for each in self.known[var].inputs if each not in values]:
+                    pending += missing
+                else:
+                    run_nodes([self.known[var]], values, self.known[var].outputs)
+        self.constants[wanted] = values[wanted]
+        return values[wanted]
+
+    def add_hooks(self, value: Value, hooks: Hooks) -> None:
+        self.has_hooks = True
+        if not self.exit and not self.below.is_bottom:
+            self.leave("it registers a gradient hook")
+        self.below.add_hooks(value, hooks)
+
+    def note_effect(self, what: str) -> None:
+        self.effect = self.effect or Obstacle(what, user_line())
+
+    def finished(self, outputs: Sequence[Value]) -> Graph:
+        writes = {slot.var: self.var_of(slot.value) for slot in self.slots.values() if slot.is_written}
+        graph = self.graph(outputs, writes)
+        graph.inputs = [*[slot.var for slot in self.slots.values()], *self.numbers]
+        graph.nodes = [node for node in graph.nodes if not all(var in self.constants for var in node.outputs)]
+        return graph
+
+    def live_values(self) -> list[Value]:
+        return [value for reference in self.alive if (value := reference()) is not None]
+
+    def leave(self, why: str) -> None:
+        """Run the nodes so far, give every live Value its data, make the writes, and pass everything on from now."""
+        if self.exit:
+            return
+        self.exit = Obstacle(why, user_line())
+        if not self.may_run:
+            raise Abandoned
+        slots = list(self.slots.values())
+        written = [slot for slot in slots if slot.is_written]
+        for slot in slots:
+            stand_in = slot.stand_in and slot.stand_in()
+            if stand_in is not None:
+                stand_in._link = View(slot.tensor, (identity, None), lambda: None)
+        with running_on(self.below):
+            self._fill({slot.var: read(slot.tensor) for slot in slots})
+        above: list[Layer] = []
+        for layer in active_layers():
+            if layer is self:
+                break
+            above.append(layer)
+        for slot in written:
+            assign(slot.tensor, box(slot.value))
+        for layer in above:
+            layer.trace_ended([slot.tensor for slot in slots])
+        self.slots, self.families, self.nodes, self.known = {}, {}, [], {}
+
+    def _fill(self, inputs: dict[Var, Value]) -> None:
+        live = self.live_values()
+        values, wanted = {**self.constants, **self.numbers, **inputs}, {value.buffer for value in live}
+        run_nodes(nodes_for(self.nodes, wanted), values, wanted)
+        for value in live:
+            result = values[value.buffer]
+            value.spec, value.buffer = result.spec, result.buffer
+            self.below.join(result, value)

@@ -1,0 +1,160 @@
+"""Tracing one call of a function. Python runs exactly once, whether or not the trace can be kept."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import weakref
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from sporo._core.base import tree
+from sporo._core.base.callsite import user_line
+from sporo._core.dispatch.bind import read
+from sporo._core.graph.compiled import Compiled
+from sporo._core.graph.floats import FloatInputs, plain
+from sporo._core.graph.guards import SCALARS, Place
+from sporo._core.graph.ir import Var
+from sporo._core.graph.signature import Arguments, Template, is_input, mutable_containers
+from sporo._core.graph.trace import Abandoned, Obstacle, Trace
+from sporo._core.graph.watcher import StateWatcher
+from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.value import Value
+
+
+@dataclasses.dataclass
+class Outcome:
+    """Either `compiled`, which has yet to run, or an `obstacle` and the `result` of a call that has run eagerly."""
+
+    compiled: Compiled | None = None
+    result: Any = None
+    obstacle: Obstacle | None = None
+    left_the_graph: bool = False
+    pinned: Sequence[int | Place] = ()  # varying floats whose values the function looked at
+
+
+class Tracing:
+    def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
+        self.function, self.arguments = function, arguments
+        self.trace = Trace(name, may_run)
+        self.floats = FloatInputs(self.trace)
+
+    def run(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
+        try:
+            with self.trace:
+                try:
+                    outcome = self._traced(varying_leaves, varying_places)
+                except Exception:
+                    if self.trace.may_run:
+                        self.trace.leave("it raised an error")  # what it wrote until then stays written
+                    raise
+                if outcome.compiled is None:
+                    outcome.left_the_graph = self.trace.exit is not None
+                    if self.trace.may_run:
+                        self.trace.leave("")
+                return outcome
+        except Abandoned:
+            return Outcome(obstacle=self.trace.exit, left_the_graph=True)
+
+    def _traced(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
+        trace, floats = self.trace, self.floats
+        watcher = StateWatcher(trace.note_effect, floats)
+        with floats.standing_in(varying_places):
+            leaves, structure = tree.flatten(self._call(watcher, varying_leaves))
+            leaves = [plain(leaf) for leaf in leaves]
+        guards, is_lasting = watcher.guards, [id(leaf) in watcher.reached for leaf in leaves]
+        del watcher
+        guards.seal()
+        pinned = [floats.sources[index] for index in floats.pinned]
+        obstacle = trace.exit or trace.effect
+        if not obstacle and (changed := guards.broken()):
+            obstacle = self._here(f"it changes {changed[0].label}")
+        for leaf, lasts in zip(leaves, is_lasting, strict=True):
+            if not (obstacle or lasts or isinstance(leaf, (Box, *SCALARS))):
+                obstacle = self._here(f"it returns a new {type(leaf).__name__}")
+        if obstacle or pinned:
+            return Outcome(None, tree.unflatten(structure, iter(leaves)), obstacle, pinned=pinned)
+
+        leaf = None
+        template, outputs, survivors = self._template(leaves, structure)
+        del leaves
+        if self._keeps_tensors(outputs, survivors):
+            tensors = [survivor() or box(value) for survivor, value in zip(survivors, outputs, strict=True)]
+            result = template.filled(tensors + self.arguments.tensors)
+            return Outcome(None, result, self._here("it stores a tensor outside the call"))
+        return Outcome(Compiled(trace, trace.finished(outputs), template, guards, floats, self.arguments))
+
+    def _here(self, what: str) -> Obstacle:
+        code = getattr(self.function, "__code__", None)
+        is_users = code is not None and not self.function.__module__.startswith("sporo.")
+        return Obstacle(what, (code.co_filename, code.co_firstlineno) if code and is_users else user_line())
+
+    def _call(self, watcher: StateWatcher, varying_leaves: Collection[int]) -> Any:
+        arguments = self.arguments
+        stand_ins = {id(tensor): self.trace.argument(tensor) for tensor in arguments.tensors}
+        leaves = []
+        for position, leaf in enumerate(arguments.leaves):
+            if position in varying_leaves and type(leaf) is float:
+                leaves.append(self.floats.stand_in(position, leaf))
+            else:
+                leaves.append(stand_ins[id(leaf)] if is_input(leaf) else leaf)
+                if not is_input(leaf):
+                    watcher.reach(leaf, "self" if position == 0 else f"an argument of type {type(leaf).__name__}")
+        args, kwargs = arguments.rebuilt(leaves)
+        originals = mutable_containers((arguments.args, tuple(arguments.kwargs.values())))
+        copies = [(copy, _contents(copy)) for copy in mutable_containers((args, tuple(kwargs.values())))]
+        watcher.reach(self.function, "the function")
+        try:
+            with watcher:
+                return self.function(*args, **kwargs)
+        finally:
+            real = {
+                id(stand_in): tensor for tensor, stand_in in zip(arguments.tensors, stand_ins.values(), strict=True)
+            }
+            real |= {id(copy): original for original, (copy, _) in zip(originals, copies, strict=True)}
+            for original, (copy, before) in zip(originals, copies, strict=True):
+                if list(map(id, _contents(copy))) != list(map(id, before)):
+                    self.trace.note_effect(f"it changes a {type(copy).__name__} that it was given")
+                    _refill(original, copy, lambda item: real.get(id(item), plain(item)))
+
+    def _template(self, leaves: list[Any], structure: tree.Structure) -> tuple[Template, list[Value], list[Any]]:
+        """How to build the result, the Values that the graph must give for it, and weak references to their tensors."""
+        template, fresh = Template(structure), {}
+        arguments = {id(slot.tensor): index for index, slot in enumerate(self.trace.slots.values()) if slot.stand_in}
+        for leaf in leaves:
+            if isinstance(leaf, Box) and type(leaf._value.buffer) is Var and id(leaf) not in self.trace.slots:
+                fresh[id(leaf)] = leaf
+        positions = {key: index for index, key in enumerate(fresh)}
+        for key, slot in self.trace.slots.items():
+            if slot.stand_in and slot.stand_in() is not None:
+                positions[key] = len(fresh) + arguments[id(slot.tensor)]
+        for position, leaf in enumerate(leaves):
+            template.leaves.append(None if id(leaf) in positions else leaf)
+            if id(leaf) in positions:
+                template.slots.append((position, positions[id(leaf)]))
+        return template, [read(tensor) for tensor in fresh.values()], list(map(weakref.ref, fresh.values()))
+
+    def _keeps_tensors(self, outputs: list[Value], survivors: list[Any]) -> bool:
+        """Whether anything made in the trace outlives the call other than by being returned."""
+        slots = self.trace.slots.values()
+        expected = {*outputs, *[slot.value for slot in slots]}
+        references = [*survivors, *[slot.stand_in for slot in slots if slot.stand_in]]
+
+        def any_left() -> bool:
+            return any(ref() is not None for ref in references) or not expected.issuperset(self.trace.live_values())
+
+        if any_left():
+            gc.collect()  # it may only be garbage in a cycle
+        return any_left()
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(original: Any, copy: Any, real: Callable[[Any], Any]) -> None:
+    original.clear()
+    if isinstance(original, dict):
+        original.update({key: real(item) for key, item in copy.items()})
+    else:
+        original.extend(map(real, copy))

@@ -1,0 +1,267 @@
+"""Finding the Python state that a trace depends on.
+
+A profile hook reports each function that is entered. The names in its code are followed from its globals, its closure
+and every object reached so far, and each place that they lead to becomes a guard. The hook also sees the built-in calls
+that a replay would not repeat.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import os
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from sporo._core.autodiff.tape import HOOKS
+from sporo._core.base.callsite import module_of
+from sporo._core.base.settings import settings
+from sporo._core.graph.floats import FloatInputs
+from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
+from sporo._core.tensor.box import Box
+
+_STANDARD_LIBRARY = os.path.dirname(functools.__file__)
+_STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log")  # code that reads nothing of the user's by name
+_FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
+_READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
+_EFFECTS = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
+_EFFECTS |= {"urandom": "draws random numbers outside sporo"}
+_EFFECTS |= dict.fromkeys(("time", "perf_counter", "monotonic", "time_ns", "now"), "reads the clock")
+_LONG_LIST = 64
+
+
+def _is_foreign(module: str) -> bool:
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in ("numpy", "scipy", "ml_dtypes")
+    file = getattr(sys.modules.get(package), "__file__", None)  # a user's own code.py or types.py is not foreign
+    return package in sys.modules and (file is None or file.startswith(_STANDARD_LIBRARY))
+
+
+def _is_library(module: str) -> bool:
+    return _is_foreign(module) or f"{module}.".startswith("sporo.")
+
+
+def _global_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _array_summary(array: np.ndarray[Any, Any]) -> Any:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _scalars_summary(items: Any) -> Any:
+    return [item if isinstance(item, SCALARS) else id(item) for item in items]
+
+
+class StateWatcher:
+    """A context manager that collects `guards`, and tells `on_effect` of anything that a replay would miss."""
+
+    def __init__(self, on_effect: Callable[[str], None], floats: FloatInputs) -> None:
+        self.guards, self.on_effect, self.floats = Guards(), on_effect, floats
+        self.names = set(_READ_BY_THE_ENGINE)
+        self.waiting: dict[Any, list[Place]] = collections.defaultdict(list)  # by a name, or by a closure's code
+        self.entered: set[Any] = set()  # code objects
+        self.visited: set[tuple[Any, int]] = set()  # (code, globals)
+        self.watches_self: set[Any] = set()
+        self.reached: dict[int, Any] = {}
+        self.guarded: set[tuple[int, Any]] = set()
+        self.pending: list[tuple[Any, str]] = []
+        self.iterator: str | None = None
+        self.calls_next = False
+        self.guards.expect(Place(getattr, settings, "revision", "a setting or a hook"), settings.revision)
+
+    def __enter__(self) -> Self:
+        self.random_state = _global_random_state()
+        self.other_profiler = sys.getprofile()
+        sys.setprofile(self._on_event)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        if self.random_state != _global_random_state():
+            self.on_effect("it draws from Python's or NumPy's global random numbers")
+        if self.iterator and self.calls_next:
+            self.on_effect(f"it may advance the iterator {self.iterator}")
+
+    def stop(self) -> None:
+        if sys.getprofile() != self._on_event:
+            return
+        if hasattr(self.other_profiler, "enable"):  # cProfile installs itself from C
+            self.other_profiler.enable()  # type: ignore[union-attr]
+        else:
+            sys.setprofile(self.other_profiler)
+
+    def _on_event(self, frame: types.FrameType, event: str, callee: Any) -> None:
+        if event == "call":
+            code = frame.f_code
+            if (code, id(frame.f_globals)) not in self.visited:
+                self._enter(frame)
+            if code in self.watches_self:
+                self._reach_self(frame)
+        elif event == "c_call":
+            if callee is next:
+                self.calls_next |= not _is_library(module_of(frame))
+            elif callee.__name__ in _EFFECTS:
+                self.on_effect(f"it {_EFFECTS[callee.__name__]}")
+
+    def _enter(self, frame: types.FrameType) -> None:
+        code, module = frame.f_code, module_of(frame)
+        self.visited.add((code, id(frame.f_globals)))
+        is_method = code.co_argcount > 0 and code.co_varnames[0] == "self"
+        if module.startswith(_STATELESS) or _is_foreign(module):
+            return
+        self.entered.add(code)
+        for place in self.waiting.pop(code, ()):
+            self._guard(place)
+        if is_method or not module.startswith(_FUNCTIONAL):
+            texts = [text for text in code.co_consts if isinstance(text, str) and text.isidentifier()]  # for getattr
+            self._add_names([*code.co_names, *texts])
+        if is_method:
+            self.watches_self.add(code)
+        if not module.startswith("sporo."):
+            for name in code.co_names:
+                if name in frame.f_globals:
+                    self._guard(Place(operator.getitem, frame.f_globals, name, name))
+        self._drain()
+
+    def _reach_self(self, frame: types.FrameType) -> None:
+        owner = frame.f_locals.get("self")
+        if frame.f_code.co_name in ("__init__", "__post_init__"):
+            self.reached.setdefault(id(owner), owner)  # made by this call, so no later call depends on it
+        elif id(owner) not in self.reached:
+            self.reach(owner, type(owner).__name__)
+        if "getattr" in frame.f_code.co_names and not _is_library(module_of(frame)):
+            self._add_names(getattr(owner, "__dict__", ()))
+            self._drain()
+
+    def _add_names(self, names: Any) -> None:
+        for name in list(names):
+            if name not in self.names:
+                self.names.add(name)
+                for place in self.waiting.pop(name, ()):
+                    self._guard(place)
+
+    def reach(self, value: Any, label: str) -> None:
+        self.pending.append((value, label))
+        self._drain()
+
+    def _drain(self) -> None:
+        while self.pending:
+            value, label = self.pending.pop()
+            if id(value) not in self.reached and not issubclass(type(value), SCALARS):
+                self.reached[id(value)] = value
+                self._open(value, label)
+
+    def _guard(self, place: Place) -> None:
+        value = place.current()
+        if value is ABSENT or place.identity() in self.guarded:
+            return
+        self.guarded.add(place.identity())
+        if not self.floats.is_source(place, value):
+            self.guards.expect(place, value)
+            self.pending.append((value, place.label))
+
+    def _open(self, value: Any, label: str) -> None:
+        """Guard what an object holds: all of a container, and of anything else the attributes that code names."""
+        kind = type(value)
+        if issubclass(kind, types.ModuleType):
+            if not _is_library(value.__name__):
+                self._offer(vars(value), label)
+        elif issubclass(kind, type):
+            self._open_class(value)
+        elif issubclass(kind, np.ndarray):
+            self.guards.expect_summary(_array_summary, value, label)
+        elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState):
+            if not issubclass(kind, random.SystemRandom):
+                self.guards.expect_summary(pickle.dumps, value, label)
+        elif issubclass(kind, Box):
+            if value._is_parameter:
+                self._open_instance(value, label)
+        else:
+            self._open_callable(value, label)
+            self._open_container(value, label)
+            if str(kind.__module__).startswith("sporo._core"):
+                self.pending.append((value.__wrapped__ if issubclass(kind, Wrapper) else None, label))
+            elif kind not in (tuple, list, dict, types.MethodType):
+                self._open_instance(value, label)
+            if issubclass(kind, Iterator):
+                self.iterator = label
+
+    def _open_callable(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if kind is types.FunctionType:
+            code, module = value.__code__, str(value.__globals__.get("__name__"))
+            for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
+                place = Place(getattr, cell, "cell_contents", name)
+                if code in self.entered or _is_library(module):
+                    self._guard(place)
+                else:
+                    self.waiting[code].append(place)
+            if not _is_library(module):
+                self.pending += [(value.__defaults__, label), (value.__kwdefaults__, label)]
+        elif kind is types.MethodType:
+            self.pending += [(value.__self__, label), (value.__func__, label)]
+        elif kind is types.BuiltinMethodType:
+            self.pending.append((value.__self__, label))
+        elif issubclass(kind, functools.partial):
+            self.pending += [(value.func, label), (value.args, label), (value.keywords, label)]
+        elif kind in (staticmethod, classmethod):
+            self.pending.append((value.__func__, label))
+        elif kind is property:
+            self.pending.append((value.fget, label))
+
+    def _open_container(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if issubclass(kind, tuple | frozenset):
+            self.pending += [(item, label) for item in value]
+        elif issubclass(kind, set):
+            self.guards.expect_summary(_scalars_summary, value, label)
+        elif issubclass(kind, dict):
+            self.guards.expect_summary(list, value, f"the keys of {label}")
+            for key in list(value):
+                self._guard(Place(dict.__getitem__, value, key, f"{label}[{key!r}]"))
+        elif issubclass(kind, list | collections.deque):
+            if len(value) > _LONG_LIST and all(type(item) in (int, float, str) for item in value):
+                self.guards.expect_summary(pickle.dumps, value, label)
+                return
+            self.guards.expect_summary(len, value, f"the length of {label}")
+            for index in range(len(value)):
+                self._guard(Place(operator.getitem, value, index, f"{label}[{index}]"))
+
+    def _open_instance(self, value: Any, label: str) -> None:
+        kind = type(value)
+        if kind.__dictoffset__:
+            attributes = object.__getattribute__(value, "__dict__")
+            if kind is not types.FunctionType:  # a new attribute can hide one of the class, or answer a hasattr
+                self.guards.expect_summary(len, attributes, f"the attributes of {label}")
+            self._offer(attributes, label)
+        for base in kind.__mro__:
+            if not _is_library(base.__module__) and "__slots__" in vars(base):
+                for name, member in vars(base).items():
+                    if type(member) is types.MemberDescriptorType:
+                        self._offer_one(Place(getattr, value, name, f"{label}.{name}"))
+        self.pending.append((kind, label))
+
+    def _open_class(self, kind: type) -> None:
+        for base in kind.__mro__:
+            if not _is_library(base.__module__) and (base is kind or id(base) not in self.reached):
+                self.reached[id(base)] = base
+                self._offer(vars(base), base.__name__)
+
+    def _offer(self, attributes: Any, label: str) -> None:
+        for name in list(attributes):
+            self._offer_one(Place(operator.getitem, attributes, name, f"{label}.{name}"))
+
+    def _offer_one(self, place: Place) -> None:
+        if place.key in self.names or place.key == "__call__":
+            self._guard(place)
+        else:
+            self.waiting[place.key].append(place)

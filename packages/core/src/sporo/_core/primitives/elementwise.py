@@ -1,0 +1,242 @@
+"""Element-wise primitives. Operands broadcast and promote, and may be Python numbers."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.dtypes import Kind, Type
+from sporo._core.tensor.spec import Shape, Spec, common_dtype
+from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class Convert(Primitive):
+    """Copy a tensor or a number into a Spec: broadcast it, cast it and lay it out."""
+
+    spec: Spec
+
+    def infer(self, x: Spec) -> Spec:
+        trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
+        if x.ndim > self.spec.ndim or any(size not in (1, target) for size, target in trailing):
+            raise check.error(ValueError, f"shape {x.shape} does not broadcast to {self.spec.shape}.")
+        return self.spec
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return x.real if x.dtype.kind == "c" and self.spec.dtype._kind in (Kind.INTEGER, Kind.FLOAT) else x
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        truncates = not out.dtype.is_floating_point and x.dtype.is_floating_point
+        return (None if truncates or out.dtype is dtypes.bool_ else grad,)
+
+
+def cast(x: Tensor, dtype: Type) -> Tensor:
+    """`x` itself when it already has the type."""
+    spec = spec_of(x)
+    return x if spec.dtype is dtype and not spec.weak else Convert(spec.as_type(dtype))(x)
+
+
+def conform(x: Tensor, spec: Spec) -> Tensor:
+    """`x` itself when it already has the Spec."""
+    return x if spec_of(x) is spec else Convert(spec)(x)
+
+
+def full(shape: Shape, fill: Any, dtype: Type) -> Tensor:
+    return Convert(Spec(shape, dtype))(fill)
+
+
+def full_like(x: Tensor, fill: Any) -> Tensor:
+    spec = spec_of(x)
+    return Convert(spec.as_type(spec.dtype))(fill)
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else Convert(Spec(shape, x.dtype))(x)
+
+
+class Typing(enum.Enum):
+    SAME = enum.auto()  # the promoted type
+    NUMERIC = enum.auto()  # the same, but bools are refused
+    FLOAT = enum.auto()  # integers and bools become float32
+    BITS = enum.auto()  # integers and bools only
+    INTEGER = enum.auto()  # integers only
+    COMPARE = enum.auto()  # gives bool
+    MAGNITUDE = enum.auto()  # complex operands give a real result
+    SELECT = enum.auto()  # the first operand is a condition
+
+
+class Elementwise(Primitive):
+    """One operation of the table below. `operation` is also its instruction in a fused loop."""
+
+    operation: str
+    typing: Typing
+    formula: Callable[..., Any]  # (xp, *arrays)
+    derivatives: tuple[Callable[..., Any] | None, ...]  # (grad, out, *operands), one for each operand
+    takes_complex: bool
+
+    dims = "*->*"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_differentiable = any(self.derivatives)  # type: ignore[misc]
+
+    @property
+    def name(self) -> str:
+        return self.operation
+
+    def operand_dtype(self, *operands: Spec) -> Type:
+        """The type to which the operands are promoted."""
+        dtype = common_dtype(*operands[self.typing is Typing.SELECT :])
+        kind = dtypes.kind_of(dtype)
+        if (
+            (kind is Kind.COMPLEX and not self.takes_complex)
+            or (kind is Kind.BOOL and self.typing in (Typing.NUMERIC, Typing.INTEGER))
+            or (kind > Kind.INTEGER and self.typing in (Typing.BITS, Typing.INTEGER))
+        ):
+            raise check.error(TypeError, f"{self.operation} is not defined for {dtype}; convert with astype.")
+        return dtypes.floating(dtype) if self.typing is Typing.FLOAT else dtype
+
+    def infer(self, *operands: Spec) -> Spec:
+        shape, dtype = check.broadcast(*[x.shape for x in operands]), self.operand_dtype(*operands)
+        if self.typing is Typing.SELECT and operands[0].dtype is not dtypes.bool_:
+            raise check.error(TypeError, f"the condition must be Bool, not {operands[0].dtype}; compare it with 0.")
+        if self.typing is Typing.COMPARE:
+            dtype = dtypes.bool_
+        elif self.typing is Typing.MAGNITUDE and dtype.is_complex:
+            dtype = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
+        return Spec(shape, dtype, next((x.order for x in operands if x.shape == shape and not x.is_c_order), None))
+
+    def reference(self, xp: ArrayModule, *operands: Array) -> Array:
+        return self.formula(xp, *operands)
+
+    def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
+        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in self.derivatives])  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        return self.operation
+
+
+def _define(operation: str, typing: Typing, formula: Any, *derivatives: Any, complex: bool = False) -> Elementwise:
+    """`formula` is a function of (xp, *arrays), or the name of one in xp."""
+    function = (lambda xp, *arrays: getattr(xp, formula)(*arrays)) if isinstance(formula, str) else formula
+    return Elementwise(operation, typing, function, derivatives, complex)
+
+
+def _each(function: Callable[[float], float]) -> Callable[..., Array]:
+    return lambda xp, x: np.vectorize(function, otypes=[x.dtype])(x)
+
+
+def _share_of_tie(grad: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
+    return where(wins, grad, where(ties, grad * 0.5, 0))
+
+
+def _pow_base(grad: Tensor, out: Tensor, x: Any, y: Any) -> Tensor:
+    if isinstance(y, int | float):
+        return grad * y * power(x, y - 1) if y else grad * 0
+    y = cast(y, out.dtype)
+    return grad * y * power(x, where(eq(y, 0), 1, y) - 1)  # x**-1 would make 0 * inf of it at x = 0
+
+
+def _pow_exponent(grad: Tensor, out: Tensor, x: Any, y: Tensor) -> Tensor:
+    x = Convert(Spec(getattr(x, "shape", ()), out.dtype))(x)
+    return grad * out * log(where(eq(x, 0), 1, x))
+
+
+def _integer_power(xp: ArrayModule, x: Array, y: Array) -> Array:
+    if x.dtype.kind != "i":
+        return xp.power(x, y)
+    return xp.where((y < 0) & (abs(x) != 1), 0, xp.power(x, abs(y)))
+
+
+SAME, NUMERIC, FLOAT, BITS, INTEGER, COMPARE, MAGNITUDE, SELECT = Typing
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+
+add = _define("add", SAME, "add", lambda g, o, x, y: g, lambda g, o, x, y: g, complex=True)
+sub = _define("sub", NUMERIC, "subtract", lambda g, o, x, y: g, lambda g, o, x, y: neg(g), complex=True)
+mul = _define("mul", SAME, "multiply", lambda g, o, x, y: mul(g, y), lambda g, o, x, y: mul(g, x), complex=True)
+div = _define("div", FLOAT, "divide", lambda g, o, x, y: div(g, y), lambda g, o, x, y: -g * div(o, y), complex=True)
+power = _define("pow", NUMERIC, _integer_power, _pow_base, _pow_exponent, complex=True)
+floor_divide = _define("floor_divide", NUMERIC, "floor_divide")
+remainder = _define("remainder", NUMERIC, "remainder", lambda g, o, x, y: g, lambda g, o, x, y: -g * floor_divide(x, y))
+fmod = _define("fmod", NUMERIC, "fmod", lambda g, o, x, y: g, lambda g, o, x, y: -g * trunc(div(x, y)))
+atan2 = _define(
+    "atan2", FLOAT, "arctan2", lambda g, o, y, x: g * x / (x * x + y * y), lambda g, o, y, x: -g * y / (x * x + y * y)
+)
+maximum = _define(
+    "maximum",
+    SAME,
+    "maximum",
+    lambda g, o, x, y: _share_of_tie(g, lt(y, x), eq(x, y)),
+    lambda g, o, x, y: _share_of_tie(g, lt(x, y), eq(x, y)),
+)
+minimum = _define(
+    "minimum",
+    SAME,
+    "minimum",
+    lambda g, o, x, y: _share_of_tie(g, lt(x, y), eq(x, y)),
+    lambda g, o, x, y: _share_of_tie(g, lt(y, x), eq(x, y)),
+)
+where = _define(
+    "where",
+    SELECT,
+    "where",
+    None,
+    lambda g, o, c, x, y: where(c, g, 0),
+    lambda g, o, c, x, y: where(c, 0, g),
+    complex=True,
+)
+
+eq = _define("eq", COMPARE, "equal", complex=True)
+ne = _define("ne", COMPARE, "not_equal", complex=True)
+lt = _define("lt", COMPARE, "less")
+le = _define("le", COMPARE, "less_equal")
+bit_and = _define("bit_and", BITS, "bitwise_and")
+bit_or = _define("bit_or", BITS, "bitwise_or")
+bit_xor = _define("bit_xor", BITS, "bitwise_xor")
+shift_left = _define("shift_left", INTEGER, "left_shift")
+shift_right = _define("shift_right", INTEGER, "right_shift")
+
+neg = _define("neg", NUMERIC, "negative", lambda g, o, x: neg(g), complex=True)
+absolute = _define("abs", MAGNITUDE, "abs", lambda g, o, x: g * sign(x), complex=True)
+real = _define("real", MAGNITUDE, "real", lambda g, o, x: g, complex=True)
+imag = _define("imag", MAGNITUDE, "imag", lambda g, o, x: g * 0, complex=True)
+sign = _define("sign", SAME, lambda xp, x: x if x.dtype == bool else xp.sign(x), complex=True)
+floor = _define("floor", FLOAT, "floor")
+ceil = _define("ceil", FLOAT, "ceil")
+trunc = _define("trunc", FLOAT, "trunc")
+round_even = _define("round", FLOAT, "rint")
+relu = _define("relu", SAME, lambda xp, x: xp.maximum(x, x.dtype.type(0)), lambda g, o, x: relu_grad(g, o))
+relu_grad = _define("relu_grad", SAME, lambda xp, g, y: xp.where(y > 0, g, 0), lambda g, o, _, y: relu_grad(g, y), None)
+
+sqrt = _define("sqrt", FLOAT, "sqrt", lambda g, o, x: g / (2 * o), complex=True)
+exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True)
+expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True)
+log = _define("log", FLOAT, "log", lambda g, o, x: g / x, complex=True)
+log1p = _define("log1p", FLOAT, "log1p", lambda g, o, x: g / (x + 1), complex=True)
+log2 = _define("log2", FLOAT, "log2", lambda g, o, x: g / (x * math.log(2)), complex=True)
+log10 = _define("log10", FLOAT, "log10", lambda g, o, x: g / (x * math.log(10)), complex=True)
+sin = _define("sin", FLOAT, "sin", lambda g, o, x: g * cos(x), complex=True)
+cos = _define("cos", FLOAT, "cos", lambda g, o, x: -g * sin(x), complex=True)
+tan = _define("tan", FLOAT, "tan", lambda g, o, x: g * (1 + o * o), complex=True)
+asin = _define("asin", FLOAT, "arcsin", lambda g, o, x: g / sqrt(1 - x * x), complex=True)
+acos = _define("acos", FLOAT, "arccos", lambda g, o, x: -g / sqrt(1 - x * x), complex=True)
+atan = _define("atan", FLOAT, "arctan", lambda g, o, x: g / (1 + x * x), complex=True)
+sinh = _define("sinh", FLOAT, "sinh", lambda g, o, x: g * cosh(x), complex=True)
+cosh = _define("cosh", FLOAT, "cosh", lambda g, o, x: g * sinh(x), complex=True)
+tanh = _define("tanh", FLOAT, "tanh", lambda g, o, x: g * (1 - o * o), complex=True)
+asinh = _define("asinh", FLOAT, "arcsinh", lambda g, o, x: g / sqrt(x * x + 1), complex=True)
+acosh = _define("acosh", FLOAT, "arccosh", lambda g, o, x: g / sqrt(x * x - 1), complex=True)
+atanh = _define("atanh", FLOAT, "arctanh", lambda g, o, x: g / (1 - x * x), complex=True)
+sigmoid = _define("sigmoid", FLOAT, lambda xp, x: 1 / (1 + xp.exp(-x)), lambda g, o, x: g * o * (1 - o))
+erf = _define("erf", FLOAT, _each(math.erf), lambda g, o, x: g * exp(-x * x) * _TWO_OVER_ROOT_PI)
+erfc = _define("erfc", FLOAT, _each(math.erfc), lambda g, o, x: g * exp(-x * x) * -_TWO_OVER_ROOT_PI)

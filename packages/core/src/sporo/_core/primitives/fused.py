@@ -1,0 +1,50 @@
+"""The fusion IR: element-wise primitives gathered into loops that keep their intermediate values in registers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.tensor.spec import Spec
+
+
+class Loop(NamedTuple):
+    """Registers are numbered from the loop's operands, and then one for each line. All lines have one shape and order."""
+
+    operand_count: int
+    lines: tuple[tuple[Primitive, tuple[int, ...]], ...]
+    results: tuple[int, ...]
+
+    def register_specs(self, operands: tuple[Spec, ...]) -> list[Spec]:
+        specs = list(operands)
+        for primitive, arguments in self.lines:
+            specs.append(primitive.infer(*[specs[register] for register in arguments]))
+        return specs
+
+
+class Fused(Primitive):
+    """Independent loops in one kernel. Its operands and results are theirs, loop after loop. Only passes make it."""
+
+    loops: tuple[Loop, ...]
+
+    is_shared = False
+
+    @property
+    def name(self) -> str:
+        bodies = [" ".join(primitive.name.lower() for primitive, _ in loop.lines) for loop in self.loops]
+        counts = {body: bodies.count(body) for body in dict.fromkeys(bodies)}
+        return "fused " + ", ".join(f"{count} x " * (count > 1) + f"({body})" for body, count in counts.items())
+
+    def operand_ranges(self) -> list[range]:
+        ranges, start = [], 0
+        for loop in self.loops:
+            ranges.append(range(start, start + loop.operand_count))
+            start += loop.operand_count
+        return ranges
+
+    def infer(self, *operands: Spec) -> tuple[Spec, ...]:
+        results: list[Spec] = []
+        for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
+            specs = loop.register_specs(operands[positions.start : positions.stop])
+            results += [specs[register] for register in loop.results]
+        return tuple(results)

@@ -1,0 +1,139 @@
+"""Primitives that follow indices. An index tensor is int64, and a negative index counts from the end."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.primitives.elementwise import cast, eq, full, where
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class WrapIndex(Primitive):
+    """Indices in [-size, size) as indices in [0, size). Any other is an IndexError."""
+
+    size: int
+
+    dims = "*->*"
+    is_differentiable = False
+
+    def infer(self, index: Spec) -> Spec:
+        return index
+
+    def reference(self, xp: ArrayModule, index: Array) -> Array:
+        return _wrapped(index, self.size)
+
+
+class CheckLabels(Primitive):
+    """Passes on indices in [0, size). Any other, a negative one too, is an IndexError."""
+
+    size: int
+
+    dims = "*->*"
+    is_differentiable = False
+
+    def infer(self, labels: Spec) -> Spec:
+        return labels
+
+    def reference(self, xp: ArrayModule, labels: Array) -> Array:
+        bad = labels[(labels < 0) | (labels >= self.size)]
+        if bad.size:
+            raise IndexError(f"index {bad[0]} is outside [0, {self.size})")
+        return labels
+
+
+class Take(Primitive):
+    """The entries of one axis that a one-dimensional index names."""
+
+    axis: int
+
+    def infer(self, x: Spec, index: Spec) -> Spec:
+        return Spec((*x.shape[: self.axis], index.size, *x.shape[self.axis + 1 :]), x.dtype)
+
+    def reference(self, xp: ArrayModule, x: Array, index: Array) -> Array:
+        return xp.take(x, _wrapped(index, x.shape[self.axis]), self.axis)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
+        return Put(self.axis, True)(full(x.shape, 0, grad.dtype), index, grad), None
+
+
+class Put(Primitive):
+    """x, with updates set or added where `Take` would read. Of updates that set one entry, the last wins."""
+
+    axis: int
+    add: bool
+
+    def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
+        wanted = Take(self.axis).infer(x, index)
+        if updates.in_c_order() is not wanted:
+            raise check.error(ValueError, f"the updates must be {wanted}, but are {updates}.")
+        return x.in_c_order()
+
+    def reference(self, xp: ArrayModule, x: Array, index: Array, updates: Array) -> Array:
+        x, places = x.copy(), (*[slice(None)] * self.axis, _wrapped(index, x.shape[self.axis]))
+        if self.add:
+            xp.add.at(x, places, updates)
+        else:
+            x[places] = updates
+        return x
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, updates: Tensor) -> Gradients:
+        if self.add:
+            return grad, None, lambda: Take(self.axis)(grad, index)
+
+        def of_winners() -> Tensor:
+            turns = arange(index.size)
+            winners = Take(0)(Put(0, False)(full((x.shape[self.axis],), 0, dtypes.int64), index, turns), index)
+            won = reshape(eq(winners, turns), (index.size, *[1] * (x.ndim - self.axis - 1)))
+            return where(won, Take(self.axis)(grad, index), 0)
+
+        return lambda: self(grad, index, full(updates.shape, 0, grad.dtype)), None, of_winners
+
+
+def _wrapped(index: Array, size: int) -> Array:
+    bad = index[(index < -size) | (index >= size)]
+    if bad.size:
+        raise IndexError(f"index {bad[0]} is outside [{-size}, {size})")
+    return index + size * (index < 0)
+
+
+def arange(count: int) -> Tensor:
+    return constant(np.arange(count, dtype=np.int64))
+
+
+def as_index(index: Tensor) -> Tensor:
+    """A tensor of any integer type as int64."""
+    if not dtypes.is_integer(index.dtype):
+        raise check.error(TypeError, f"indices must be integers, not {index.dtype}.")
+    return cast(index, dtypes.int64)
+
+
+def positions_along(shape: tuple[int, ...], axis: int, index: Tensor) -> Tensor:
+    """For each entry of `index`, the flat position in `shape` that has its own coordinates, but its value along `axis`."""
+    strides = Spec(shape, dtypes.int64).strides
+    positions = WrapIndex(shape[axis])(as_index(index)) * strides[axis]
+    for other, size in enumerate(index.shape):
+        if other != axis and size != 1:
+            positions = positions + reshape(arange(size) * strides[other], (size, *[1] * (len(shape) - other - 1)))
+    return reshape(positions, (index.size,))
+
+
+def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """NumPy's take_along_axis. `index` has x's rank, and is no larger than x along the other axes."""
+    return reshape(Take(0)(reshape(x, (x.size,)), positions_along(x.shape, axis, index)), index.shape)
+
+
+def put_along(x: Tensor, axis: int, index: Tensor, updates: Tensor, add: bool = False) -> Tensor:
+    """x, with `updates`, shaped like `index`, set or added where `take_along` would read."""
+    positions = positions_along(x.shape, axis, index)
+    return reshape(Put(0, add)(reshape(x, (x.size,)), positions, reshape(updates, (index.size,))), x.shape)

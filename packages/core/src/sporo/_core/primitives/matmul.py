@@ -1,0 +1,67 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.primitives.elementwise import relu_grad
+from sporo._core.primitives.shape import swap_last_axes
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class MatMul(Primitive):
+    """a @ b over broadcast leading axes, plus an optional bias for each column, and then an optional ReLU."""
+
+    relu: bool
+
+    dims = "*mk,*kn,n->*mn"
+
+    def infer(self, a: Spec, b: Spec, *bias: Spec) -> Spec:
+        check_same_dtype(a, b, *bias)
+        if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
+            raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, k) and (..., k, n).")
+        check_bias(b.shape[-1], *bias)
+        return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+
+    def reference(self, xp: ArrayModule, a: Array, b: Array, *bias: Array) -> Array:
+        out = sum(bias, xp.matmul(a, b))
+        return xp.maximum(out, 0) if self.relu else out
+
+    def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor, *bias: Tensor) -> Gradients:
+        grad = relu_grad(grad, out) if self.relu else grad
+        return (
+            lambda: _product_laid_out_like(a, grad, swap_last_axes(b)),
+            lambda: _product_laid_out_like(b, swap_last_axes(a), grad),
+            *[grad for _ in bias],
+        )
+
+
+matmul = MatMul(False)
+
+
+def _product_laid_out_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """left @ right. A weight that is used transposed gets its gradient in its own memory order, for the update."""
+    if spec_of(operand).strides[-1] > 1:
+        return swap_last_axes(matmul(swap_last_axes(right), swap_last_axes(left)))
+    return matmul(left, right)
+
+
+def check_same_dtype(first: Spec, *others: Spec) -> None:
+    for other in others:
+        if other.dtype is not first.dtype:
+            raise check.error(TypeError, f"the operands are {first.dtype} and {other.dtype}; convert one with astype.")
+    if first.dtype is dtypes.bool_:
+        raise check.error(TypeError, "Bool operands cannot be multiplied and summed; convert them with astype.")
+
+
+def check_bias(channels: int, bias: Spec | None = None) -> None:
+    if bias is not None and bias.shape != (channels,):
+        raise check.error(ValueError, f"the bias has shape {bias.shape}, but the output needs {(channels,)}.")

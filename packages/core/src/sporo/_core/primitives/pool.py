@@ -1,0 +1,110 @@
+"""Pooling and its gradients. An average is a sum pool times a weight for each position."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.primitives.elementwise import full
+from sporo._core.primitives.gather import put_along
+from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.window import Window, image_spec
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Shape, Spec
+from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class MaxPool(Primitive):
+    """Each window's first maximum, and its int32 position in the flattened map. NaN wins; padding never does."""
+
+    window: Window
+
+    dims = "nc.->nc.,nc."
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        out = SumPool(self.window).infer(x)
+        for size, count, kernel, stride, dilation, before, _ in zip(
+            x.shape[2:], out.shape[2:], *self.window, strict=True
+        ):
+            starts = range(-before, count * stride - before, stride)
+            firsts = [start if start >= 0 else start % dilation for start in starts]  # the first tap past the padding
+            if any(
+                first >= size or first > s + (kernel - 1) * dilation for first, s in zip(firsts, starts, strict=True)
+            ):
+                raise check.error(ValueError, f"a window would cover only padding of shape {x.shape}; pad less.")
+        return out, out.as_type(dtypes.int32)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, Array]:
+        size = self.window.output_size(x.shape)
+        places = self.window.padded(xp, xp.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:]), -1)
+        x = self.window.padded(xp, x)
+        best, position = xp.zeros((*x.shape[:2], *size), x.dtype), xp.full((*x.shape[:2], *size), -1)
+        for _, pixels in self.window.taps(size):
+            seen = x[pixels]
+            wins = (places[pixels] >= 0) & ((position < 0) | (seen > best) | ((seen != seen) & (best == best)))
+            best, position = xp.where(wins, seen, best), xp.where(wins, places[pixels], position)
+        return best, position
+
+    def vjp(self, grad: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        return (None if grad[0] is None else MaxPoolGrad(x.shape[2:])(grad[0], out[1]),)
+
+
+class MaxPoolGrad(Primitive):
+    """Add each value of y into a map of spatial size `size`, at its position."""
+
+    size: Shape
+
+    dims = "nc.,nc.->nc."
+
+    def infer(self, y: Spec, positions: Spec) -> Spec:
+        return image_spec(y, y.shape[1], self.size)
+
+    def decompose(self, y: Tensor, positions: Tensor) -> Tensor:
+        flat = (*y.shape[:2], math.prod(y.shape[2:]))
+        empty = full((*y.shape[:2], math.prod(self.size)), 0, y.dtype)
+        return reshape(
+            put_along(empty, 2, reshape(positions, flat), reshape(y, flat), add=True), y.shape[:2] + self.size
+        )
+
+
+class SumPool(Primitive):
+    window: Window
+
+    dims = "nc.->nc."
+
+    def infer(self, x: Spec) -> Spec:
+        size = self.window.output_size(x.shape)
+        return image_spec(x, x.shape[1], size)
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        size, x = self.window.output_size(x.shape), self.window.padded(xp, x)
+        return xp.asarray(sum(x[pixels] for _, pixels in self.window.taps(size)))
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (SumPoolGrad(self.window, x.shape[2:])(grad),)
+
+
+class SumPoolGrad(Primitive):
+    """Add each value of y to its whole window, in a map of spatial size `size`."""
+
+    window: Window
+    size: Shape
+
+    dims = "nc.->nc."
+
+    def infer(self, y: Spec) -> Spec:
+        return image_spec(y, y.shape[1], self.size)
+
+    def reference(self, xp: ArrayModule, y: Array) -> Array:
+        x = self.window.padded(xp, xp.zeros((*y.shape[:2], *self.size), y.dtype))
+        for _, pixels in self.window.taps(y.shape[2:]):
+            x[pixels] += y
+        return self.window.unpadded(x)
+
+    def vjp(self, grad: Tensor, out: Tensor, y: Tensor) -> Gradients:
+        return (SumPool(self.window)(grad),)

@@ -1,0 +1,202 @@
+"""Primitives that move elements without changing them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.dispatch.views import ViewPrimitive
+from sporo._core.primitives.elementwise import full_like
+from sporo._core.tensor.spec import Shape, Spec
+from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+Ranges = tuple[range, ...]  # the positions taken along each axis; the step may be negative
+
+
+class Identity(ViewPrimitive):
+    """The same data as a new Value."""
+
+    dims = "*->*"
+    is_alias = True
+
+    def infer(self, x: Spec) -> Spec:
+        return x
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return x
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (grad,)
+
+
+class StopGradient(Identity):
+    is_differentiable = False
+
+
+identity, stop_gradient = Identity(), StopGradient()
+
+
+class Reshape(ViewPrimitive):
+    shape: Shape
+
+    is_alias = True
+
+    def infer(self, x: Spec) -> Spec:
+        if math.prod(self.shape) != x.size:
+            raise check.error(ValueError, f"shape {x.shape} has {x.size} elements, which cannot fill {self.shape}.")
+        return Spec(self.shape, x.dtype, self.order_without_copy(x))
+
+    def order_without_copy(self, x: Spec) -> list[int] | None:
+        """The result's axis order over x's own buffer, if axes that merge lie together in memory."""
+        if x.is_c_order:
+            return list(range(len(self.shape)))
+        old = [axis for axis, size in enumerate(x.shape) if size != 1]
+        strides, stride = [0] * len(self.shape), 0
+        rest = 1  # what is left of the run of old axes that is being shared out, from the last axis back
+        for axis, size in reversed(list(enumerate(self.shape))):
+            if rest == 1 and old and size != 1:
+                stride = x.strides[old[-1]]
+            while rest % size:
+                if x.strides[old[-1]] != stride * rest:
+                    return None
+                rest *= x.shape[old.pop()]
+            strides[axis] = stride
+            stride, rest = stride * size, rest // size
+        return sorted(range(len(self.shape)), key=lambda axis: -strides[axis])
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (reshape(grad, x.shape),)
+
+    def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
+        return reshape(changed, parent.shape)
+
+
+class Transpose(ViewPrimitive):
+    axes: tuple[int, ...]
+
+    is_alias = True
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(tuple([x.shape[axis] for axis in self.axes]), x.dtype, [self.axes.index(axis) for axis in x.order])
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (self.restore(x, grad),)
+
+    def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
+        return Transpose(tuple([self.axes.index(axis) for axis in range(len(self.axes))]))(changed)
+
+    def shifted(self) -> Primitive:
+        return Transpose((0, *[axis + 1 for axis in self.axes]))
+
+
+class Slice(ViewPrimitive):
+    """Take a range of each trailing axis."""
+
+    ranges: Ranges
+
+    dims = "*.->*."
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape[: x.ndim - len(self.ranges)] + tuple(map(len, self.ranges)), x.dtype, x.order)
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return x[_as_index(self.ranges)]
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (UpdateSlice(self.ranges)(full_like(x, 0), grad),)
+
+    def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
+        return UpdateSlice(self.ranges)(parent, changed)
+
+
+class UpdateSlice(Primitive):
+    """x, with a range of each trailing axis replaced by an update of the same dtype, which broadcasts."""
+
+    ranges: Ranges
+
+    def infer(self, x: Spec, update: Spec) -> Spec:
+        shape = Slice(self.ranges).infer(x).shape
+        if update.dtype is not x.dtype or check.broadcast(shape, update.shape) != shape:
+            raise check.error(ValueError, f"cannot write {update} into a part of shape {shape} of {x}.")
+        return x
+
+    def reference(self, xp: ArrayModule, x: Array, update: Array) -> Array:
+        x = x.copy()
+        x[_as_index(self.ranges)] = update
+        return x
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, update: Tensor) -> Gradients:
+        return lambda: self(grad, full_like(update, 0)), lambda: Slice(self.ranges)(grad)
+
+
+class Concat(Primitive):
+    axis: int
+
+    def infer(self, *parts: Spec) -> Spec:
+        first, axis = parts[0], self.axis
+        others = first.shape[:axis] + first.shape[axis + 1 :]
+        for part in parts:
+            if part.ndim != first.ndim or not part.ndim or part.shape[:axis] + part.shape[axis + 1 :] != others:
+                raise check.error(ValueError, f"shapes {first.shape} and {part.shape} cannot join along axis {axis}.")
+            if part.dtype is not first.dtype:
+                raise check.error(TypeError, f"cannot join {first.dtype} and {part.dtype}; convert one with astype.")
+        shape = (*others[:axis], sum(part.shape[axis] for part in parts), *others[axis:])
+        return Spec(shape, first.dtype, next((part.order for part in parts if not part.is_c_order), None))
+
+    def reference(self, xp: ArrayModule, *parts: Array) -> Array:
+        return xp.concatenate(parts, self.axis)
+
+    def vjp(self, grad: Tensor, out: Tensor, *parts: Tensor) -> Gradients:
+        rules, start = [], 0
+        for part in parts:
+            stop = start + part.shape[self.axis]
+            rules.append(functools.partial(slice_axis, grad, self.axis, range(start, stop)))
+            start = stop
+        return tuple(rules)
+
+    def shifted(self) -> Primitive:
+        return Concat(self.axis + 1)
+
+
+def _as_index(ranges: Ranges) -> tuple[Any, ...]:
+    return (..., *[slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges])
+
+
+def ranges_along(shape: Shape, axis: int, positions: range) -> Ranges:
+    """The Ranges that take `positions` of one axis and all of the others."""
+    return (positions, *map(range, shape[axis + 1 :]))
+
+
+def slice_axis(x: Tensor, axis: int, positions: range) -> Tensor:
+    return Slice(ranges_along(x.shape, axis, positions))(x)
+
+
+def reshape(x: Tensor, shape: Shape) -> Tensor:
+    """`x` itself when it already has the shape. Unlike `ops.reshape`, the result is no view."""
+    return x if x.shape == shape else Reshape(shape)(x)
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    """Both axes are in [0, ndim)."""
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    return x if source == target else Transpose((*axes[:target], source, *axes[target:]))(x)
+
+
+def swap_last_axes(x: Tensor) -> Tensor:
+    return Transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))(x)
+
+
+def stack(parts: list[Tensor], axis: int = 0) -> Tensor:
+    return Concat(axis)(*[reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts])

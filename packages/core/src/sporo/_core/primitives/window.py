@@ -1,0 +1,52 @@
+"""The geometry that convolution and pooling share. Images are (batch, channels, *spatial), with 1 to 3 spatial axes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import ArrayModule
+from sporo._core.tensor.spec import Shape, Spec
+from sporo._core.tensor.value import Array
+
+
+class Window(NamedTuple):
+    """A sliding window. Each field has one entry for each spatial axis."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape  # padding
+    after: Shape
+
+    def output_size(self, shape: Shape) -> Shape:
+        """The spatial size of the result, for an image of this shape."""
+        if len(shape) != len(self.kernel) + 2:
+            wanted = f"{len(self.kernel) + 2} dimensions (batch, channels and {len(self.kernel)} spatial)"
+            raise check.error(ValueError, f"the input has shape {shape}, but needs {wanted}.")
+        sizes = tuple(
+            (size + before + after - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, dilation, before, after in zip(shape[2:], *self, strict=True)
+        )
+        if min(sizes) < 1:
+            window = f"a window of {self.kernel} with dilation {self.dilation}"
+            raise check.error(ValueError, f"{window} does not fit an input of shape {shape}; pad it or shrink it.")
+        return sizes
+
+    def padded(self, xp: ArrayModule, x: Array, fill: Any = 0) -> Array:
+        return xp.pad(x, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill)
+
+    def unpadded(self, x: Array) -> Array:
+        return x[(..., *[slice(b, n - a) for b, a, n in zip(self.before, self.after, x.shape[2:], strict=True)])]
+
+    def taps(self, output_size: Shape) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+        """For each kernel position: its index in a weight, and the index of the padded pixels that it meets."""
+        for tap in itertools.product(*map(range, self.kernel)):
+            axes = zip(tap, self.dilation, self.stride, output_size, strict=True)
+            yield (..., *tap), (..., *[slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes])
+
+
+def image_spec(x: Spec, channels: int, size: Shape) -> Spec:
+    return Spec((x.shape[0], channels, *size), x.dtype).channels_last()

@@ -1,0 +1,50 @@
+"""The mutable part of a tensor."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Value
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class Link(Protocol):
+    """Says how to get a box's Value when the stored one may be missing or stale: a view, or a pending initializer."""
+
+    def read(self, box: Box) -> Value: ...
+
+
+class Box:
+    """Holds one Value at a time; a write replaces it. The public Tensor adds the methods, from a higher layer."""
+
+    __slots__ = ("__dict__", "__weakref__", "_link", "_value")
+    _value: Value
+    _link: Link | None
+
+    _public: ClassVar[type[Any]]
+    _is_parameter: ClassVar[bool] = False
+
+
+def box(value: Value) -> Tensor:
+    """A new Tensor around a Value."""
+    tensor: Tensor = object.__new__(Box._public)
+    tensor._value = value
+    tensor._link = None
+    return tensor
+
+
+def spec_of(tensor: Box) -> Spec:
+    return tensor._value.spec
+
+
+def is_sole_owner(tensor: Box) -> bool:
+    """Whether no tape, view or running Program can see the box's data, so that it may change in place."""
+    # Each count includes getrefcount's own argument.
+    return (
+        sys.getrefcount(tensor._value) == 2
+        and sys.getrefcount(tensor._value.buffer) - tensor._value.buffer.exports == 2
+    )

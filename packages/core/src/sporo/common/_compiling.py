@@ -1,0 +1,88 @@
+"""`jit`, and the annotations that MindSpore's source parser needs but a tracer does not."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from sporo._core.base import check
+from sporo._core.graph.jit import JitFunction
+
+T = TypeVar("T")
+
+_HINTS = ("jit_config", "disable_format_transform", "exec_order", "infer_boost", "auto_offload", "compile_once")
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    capture_mode: str = "ast",
+    jit_level: str = "O0",
+    dynamic: int = 0,
+    fullgraph: bool = False,
+    backend: str = "",
+    **options: Any,
+) -> Any:
+    """Compile a function, a method or a Cell. It gives the result that plain Python would.
+
+    The first call with new shapes traces it to one Program, which later calls replay while the Python state that it
+    read is unchanged. A function that reads a tensor's value stays eager, with one warning. `explain(*args)` on the
+    result prints the Program. The keywords tune MindSpore's compiler, and are checked but have no effect here.
+
+    >>> square_sum = ms.jit(lambda x: (x * x).sum())
+    >>> square_sum(Tensor([1.0, 2.0])).item()
+    5.0
+    """
+    check.choice("capture_mode", capture_mode, ("ast", "bytecode", "trace"))
+    check.choice("jit_level", jit_level, ("O0", "O1", "O2"))
+    check.choice("dynamic", dynamic, (0, 1))
+    check.choice("fullgraph", fullgraph, (False, True))
+    check.choice("backend", backend, ("", "ms_backend", "GE"))
+    for option in options:
+        check.choice("an option", option, _HINTS)
+    if function is None:
+        return jit
+    if not callable(function):
+        raise TypeError(f"jit: expected a function or a Cell, not {type(function).__name__}.")
+    return JitFunction(function)
+
+
+class JitConfig:
+    """Settings for MindSpore's compiler. They are kept in `jit_config_dict`, and have no effect here."""
+
+    def __init__(
+        self,
+        jit_level: str = "",
+        exc_mode: str = "auto",
+        jit_syntax_level: str = "",
+        debug_level: str = "RELEASE",
+        infer_boost: str = "off",
+        **kwargs: Any,
+    ) -> None:
+        self.jit_config_dict = kwargs | {
+            "jit_level": check.choice("jit_level", jit_level, ("", "O0", "O1", "O2")),
+            "exc_mode": check.choice("exc_mode", exc_mode, ("auto", "sink", "no_sink")),
+            "jit_syntax_level": check.choice("jit_syntax_level", jit_syntax_level, ("", "STRICT", "COMPATIBLE", "LAX")),
+            "debug_level": check.choice("debug_level", debug_level, ("RELEASE", "DEBUG")),
+            "infer_boost": check.choice("infer_boost", infer_boost, ("on", "off")),
+        }
+
+
+def jit_class(cls: type[T]) -> type[T]:
+    """Return the class. Compiled code can use any class without it."""
+    if not isinstance(cls, type):
+        raise TypeError(f"jit_class: expected a class, not {type(cls).__name__}.")
+    return cls
+
+
+def mutable(input_data: T, dynamic_len: bool = False) -> T:
+    """Return the data. Tensors in containers are always inputs of a Program, and a new length traces again."""
+    if dynamic_len and not isinstance(input_data, tuple | list):
+        raise TypeError(f"mutable: dynamic_len is for a tuple or a list, not {type(input_data).__name__}.")
+    return input_data
+
+
+def lazy_inline(fn: Callable[..., Any] | None = None, attrs: Any = None, policy: Any = None) -> Any:
+    """Return the `__init__` that it decorates. It shortens MindSpore's compile time, and has no effect here."""
+    return functools.partial(lazy_inline, attrs=attrs, policy=policy) if fn is None else fn

@@ -1,0 +1,289 @@
+"""Rules for a tensor's first values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.base.settings import settings
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+
+
+class _Keys(threading.local):
+    """Each random initializer gets a key when it is declared, so the order of first uses changes nothing."""
+
+    current: tuple[int, int] | None = None
+    counters: dict[int, itertools.count[int]] = {}  # noqa: RUF012  # shared by all threads, and restarted by set_seed
+
+    def reserve(self) -> tuple[int, int]:
+        if settings.seed is None:
+            return int.from_bytes(os.urandom(8)), 0
+        return settings.seed % 2**64, next(self.counters.setdefault(settings.seed_changes, itertools.count()))
+
+    def generator(self) -> np.random.Generator:
+        return np.random.Generator(np.random.Philox(key=np.array(self.current or self.reserve(), np.uint64)))
+
+
+_keys = _Keys()
+
+
+class Initializer:
+    """The base of initializers. A subclass fills a NumPy array in `_initialize(self, arr)`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._kwargs = kwargs
+
+    def _initialize(self, arr: Array) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _initialize(self, arr).")
+
+    def __call__(self, arr: Array) -> None:
+        self._initialize(arr)
+
+
+class Recipe:
+    """An initializer and its random key: all that a tensor needs to make its data later."""
+
+    def __init__(self, init: Initializer) -> None:
+        self.init, self.is_random = init, not isinstance(init, Constant | Identity | Dirac)
+        self.key = _keys.reserve() if self.is_random else None
+
+    def __call__(self, spec: Spec) -> Array:
+        array = np.zeros(spec.shape, dtypes.numpy_type(dtypes.widened(spec.dtype)))
+        outer, _keys.current = _keys.current, self.key
+        try:
+            self.init(array)
+        finally:
+            _keys.current = outer
+        return array
+
+
+class Constant(Initializer):
+    """One value everywhere."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value=value)
+        self.value = value
+
+    def _initialize(self, arr: Array) -> None:
+        arr[...] = self.value
+
+
+class Zero(Constant):
+    """Zeros."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class One(Constant):
+    """Ones."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+def _precision(arr: Array) -> Any:
+    return np.float32 if arr.dtype == np.float32 else np.float64
+
+
+def _fill_uniform(arr: Array, bound: float) -> None:
+    arr[...] = (_keys.generator().random(arr.shape, _precision(arr)) * 2 - 1) * bound
+
+
+def _fill_normal(arr: Array, sigma: float, mean: float = 0.0) -> None:
+    arr[...] = _keys.generator().standard_normal(arr.shape, _precision(arr)) * sigma + mean
+
+
+def _fill_truncated_normal(arr: Array, sigma: float, mean: float, low: float, high: float) -> None:
+    """`low` and `high` count standard deviations."""
+    generator, flat = _keys.generator(), np.empty(arr.size)
+    missing = np.arange(arr.size)
+    nearest = min(max(0.0, low), high)
+    while missing.size:  # by rejection, from whichever proposal is accepted often
+        if low < -0.5 and high > 0.5:
+            draws = generator.standard_normal(missing.size)
+            accepted = (draws >= low) & (draws <= high)
+        else:
+            reach = 9 / max(1.0, abs(nearest) / 3)  # beyond it, the density is below what a float64 draw can tell
+            draws = generator.uniform(max(low, nearest - reach), min(high, nearest + reach), missing.size)
+            accepted = generator.random(missing.size) < np.exp((nearest**2 - draws**2) / 2)
+        flat[missing[accepted]] = draws[accepted]
+        missing = missing[~accepted]
+    arr[...] = flat.reshape(arr.shape) * sigma + mean
+
+
+class Uniform(Initializer):
+    """Uniform in [-scale, scale)."""
+
+    def __init__(self, scale: float = 0.07) -> None:
+        super().__init__(scale=scale)
+        self.scale = scale
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_uniform(arr, self.scale)
+
+
+class Normal(Initializer):
+    """Normal. The standard deviation comes first."""
+
+    def __init__(self, sigma: float = 0.01, mean: float = 0.0) -> None:
+        super().__init__(sigma=sigma, mean=mean)
+        self.sigma, self.mean = sigma, mean
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_normal(arr, self.sigma, self.mean)
+
+
+class TruncatedNormal(Initializer):
+    """Normal, cut at `a` and `b` standard deviations from the mean, and not rescaled."""
+
+    def __init__(self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0) -> None:
+        super().__init__(sigma=sigma, mean=mean, a=a, b=b)
+        if not a < b:
+            raise check.error(ValueError, f"a must be below b, but they are {a} and {b}.")
+        self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_truncated_normal(arr, self.sigma, self.mean, self.a, self.b)
+
+
+def _calculate_fan_in_and_fan_out(shape: Sequence[int]) -> tuple[int, int]:
+    """How many inputs and outputs meet each weight of shape (out, in, *kernel)."""
+    if len(shape) < 2:
+        raise ValueError(f"initializer: fans need a weight of at least 2 dimensions, not shape {tuple(shape)}.")
+    return shape[1] * math.prod(shape[2:]), shape[0] * math.prod(shape[2:])
+
+
+def _fan(shape: Sequence[int], mode: str) -> float:
+    fan_in, fan_out = _calculate_fan_in_and_fan_out(shape)
+    return max({"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode], 1)
+
+
+class XavierUniform(Initializer):
+    """Uniform with variance gain**2 * 2 / (fan_in + fan_out)."""
+
+    def __init__(self, gain: float = 1) -> None:
+        super().__init__(gain=gain)
+        self.gain = gain
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_uniform(arr, self.gain * math.sqrt(3 / _fan(arr.shape, "fan_avg")))
+
+
+class XavierNormal(XavierUniform):
+    """Normal with variance gain**2 * 2 / (fan_in + fan_out)."""
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_normal(arr, self.gain / math.sqrt(_fan(arr.shape, "fan_avg")))
+
+
+_LINEAR = ("linear", "sigmoid", *[f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)])
+_GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2)}
+
+
+class HeUniform(Initializer):
+    """Uniform with variance gain**2 / fan, where the gain suits the nonlinearity that follows."""
+
+    def __init__(self, negative_slope: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> None:
+        super().__init__(negative_slope=negative_slope, mode=mode, nonlinearity=nonlinearity)
+        self.negative_slope = negative_slope
+        self.mode = check.choice("mode", mode.lower(), ("fan_in", "fan_out"))
+        self.nonlinearity = check.choice("nonlinearity", nonlinearity, (*_GAINS, "leaky_relu"))
+
+    def _sigma(self, shape: Sequence[int]) -> float:
+        gain = _GAINS.get(self.nonlinearity) or math.sqrt(2 / (1 + self.negative_slope**2))
+        return gain / math.sqrt(_fan(shape, self.mode))
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_uniform(arr, math.sqrt(3) * self._sigma(arr.shape))
+
+
+class HeNormal(HeUniform):
+    """Normal with variance gain**2 / fan, where the gain suits the nonlinearity that follows."""
+
+    def _initialize(self, arr: Array) -> None:
+        _fill_normal(arr, self._sigma(arr.shape))
+
+
+class VarianceScaling(Initializer):
+    """Variance scale / fan, from a "uniform", "truncated_normal" or "untruncated_normal" distribution."""
+
+    def __init__(self, scale: float = 1.0, mode: str = "fan_in", distribution: str = "truncated_normal") -> None:
+        super().__init__(scale=scale, mode=mode, distribution=distribution)
+        if scale <= 0:
+            raise check.error(ValueError, f"scale must be positive, but is {scale}.")
+        self.scale, self.mode = scale, check.choice("mode", mode, ("fan_in", "fan_out", "fan_avg"))
+        self.distribution = check.choice(
+            "distribution", distribution, ("uniform", "truncated_normal", "untruncated_normal")
+        )
+
+    def _initialize(self, arr: Array) -> None:
+        sigma = math.sqrt(self.scale / _fan(arr.shape, self.mode))
+        if self.distribution == "uniform":
+            _fill_uniform(arr, math.sqrt(3) * sigma)
+        elif self.distribution == "untruncated_normal":
+            _fill_normal(arr, sigma)
+        else:  # cutting at two sigma leaves this much of the deviation
+            _fill_truncated_normal(arr, sigma / 0.8796256610342398, 0.0, -2.0, 2.0)
+
+
+class Orthogonal(Initializer):
+    """A random matrix (first axis, the rest) with orthonormal rows or columns, times `gain`."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        super().__init__(gain=gain)
+        self.gain = gain
+
+    def _initialize(self, arr: Array) -> None:
+        rows, columns = arr.shape[0], _calculate_fan_in_and_fan_out(arr.shape)[0]
+        q, r = np.linalg.qr(_keys.generator().standard_normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(np.diag(r))  # without it, the distribution is not uniform
+        arr[...] = self.gain * (q if rows >= columns else q.T).reshape(arr.shape)
+
+
+class Identity(Initializer):
+    """The identity matrix."""
+
+    def _initialize(self, arr: Array) -> None:
+        if arr.ndim != 2:
+            raise ValueError(f"Identity: needs a matrix, not shape {arr.shape}.")
+        arr[...] = np.eye(*arr.shape)
+
+
+class Dirac(Initializer):
+    """A convolution weight that passes each input channel of a group through unchanged."""
+
+    def __init__(self, groups: int = 1) -> None:
+        super().__init__(groups=groups)
+        self.groups = check.integer("groups", groups, minimum=1)
+
+    def _initialize(self, arr: Array) -> None:
+        if not 3 <= arr.ndim <= 5 or arr.shape[0] % self.groups:
+            raise ValueError(f"Dirac: shape {arr.shape} is no convolution weight with {self.groups} groups.")
+        arr[...], width = 0, arr.shape[0] // self.groups
+        for group, channel in itertools.product(range(self.groups), range(min(width, arr.shape[1]))):
+            arr[(group * width + channel, channel, *[size // 2 for size in arr.shape[2:]])] = 1
+
+
+class Sparse(Initializer):
+    """A normal matrix in which a share `sparsity` of each column is zero."""
+
+    def __init__(self, sparsity: float, sigma: float = 0.01) -> None:
+        super().__init__(sparsity=sparsity, sigma=sigma)
+        self.sparsity, self.sigma = sparsity, sigma
+
+    def _initialize(self, arr: Array) -> None:
+        if arr.ndim != 2:
+            raise ValueError(f"Sparse: needs a matrix, not shape {arr.shape}.")
+        generator = _keys.generator()
+        ranks = generator.random(arr.shape).argsort(0)
+        arr[...] = generator.normal(0, self.sigma, arr.shape) * (ranks >= math.ceil(self.sparsity * len(arr)))

@@ -1,0 +1,428 @@
+"""Tensor methods whose signature or meaning differs from the function of `ops`.
+
+Many have two forms, NumPy's (`axis`, `keepdims`) and PyTorch's (`dim`, `keepdim`), and take the keywords of either.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.dispatch.bind import constant, peek
+from sporo._core.primitives import writes
+from sporo._core.primitives.elementwise import conform
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, spec_of
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._reductions import Axes, with_synonyms
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+_UNSET: Any = object()
+
+
+def check_device(device: Any) -> None:
+    if device is not None and str(device).upper().partition(":")[0] != "CPU":
+        raise check.error(ValueError, f"the device {device!r} is not available; sporo runs on 'CPU'.")
+
+
+def _sizes(arguments: tuple[Any, ...]) -> Any:
+    """Sizes or axes, given one by one or as one sequence."""
+    is_sequence = len(arguments) == 1 and (isinstance(arguments[0], tuple | list) or getattr(arguments[0], "ndim", 0))
+    return arguments[0] if is_sequence else arguments
+
+
+def _either(name: str, value: Any, synonym: Any, default: Any = _UNSET) -> Any:
+    """The value of an argument that has two names."""
+    given = [each for each in (value, synonym) if each is not _UNSET]
+    if len(given) == 2 or (not given and default is _UNSET):
+        raise check.error(TypeError, f"give the argument {name!r} once, by one of its names.")
+    return given[0] if given else default
+
+
+def astype(self: Tensor, dtype: Any, copy: bool = True) -> Tensor:
+    """Convert to a dtype. For the same dtype, this is a view."""
+    dtype = dtypes.as_dtype(dtype)
+    return ops.cast(self, dtype) if dtype is not self.dtype else ops.reshape(self, self.shape) if copy else self
+
+
+def to(self: Tensor, *args: Any, non_blocking: bool = False, copy: bool = False, **kwargs: Any) -> Tensor:
+    """Convert to a dtype, a device, or those of another tensor, given by position or as `dtype`, `device`, `other`."""
+    flags = [arg for arg in args if isinstance(arg, bool)]
+    dtype, copy = self.dtype, copy or flags[1:] == [True]
+    for name in kwargs:
+        check.choice("a keyword", name, ("dtype", "device", "other"))
+    for target in (*args[: len(args) - len(flags)], *kwargs.values()):
+        if isinstance(target, str):
+            check_device(target)
+        elif target is not None:
+            dtype = spec_of(target).dtype if isinstance(target, Box) else dtypes.as_dtype(target)
+    return ops.identity(self) if copy and dtype is self.dtype else ops.cast(self, dtype)
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """Convert to another tensor's dtype."""
+    return ops.cast(self, other.dtype)
+
+
+def bool_(self: Tensor) -> Tensor:
+    """Convert to bool."""
+    return ops.cast(self, dtypes.bool_)
+
+
+def int_(self: Tensor) -> Tensor:
+    """Convert to int32."""
+    return ops.cast(self, dtypes.int32)
+
+
+def long(self: Tensor) -> Tensor:
+    """Convert to int64."""
+    return ops.cast(self, dtypes.int64)
+
+
+def half(self: Tensor) -> Tensor:
+    """Convert to float16."""
+    return ops.cast(self, dtypes.float16)
+
+
+def float_(self: Tensor) -> Tensor:
+    """Convert to float32."""
+    return ops.cast(self, dtypes.float32)
+
+
+def double(self: Tensor) -> Tensor:
+    """Convert to float64."""
+    return ops.cast(self, dtypes.float64)
+
+
+def copy(self: Tensor) -> Tensor:
+    """A copy, through which gradients pass."""
+    return constant(peek(self)) if self.dtype is dtypes.string else ops.identity(self)
+
+
+def contiguous(self: Tensor) -> Tensor:
+    """This tensor if it is stored in C order, or else a copy that is."""
+    return conform(self, spec_of(self).in_c_order())
+
+
+def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+    """Zeros, by default of this tensor's dtype."""
+    return ops.zeros(size, dtype or self.dtype)
+
+
+def new_ones(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+    """Ones, by default of this tensor's dtype."""
+    return ops.ones(size, dtype or self.dtype)
+
+
+def _scaled(other: Any, alpha: float) -> Any:
+    return other if type(alpha) is int and alpha == 1 else other * alpha
+
+
+def add(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+    """self + alpha * other."""
+    return ops.add(self, _scaled(other, alpha))
+
+
+def sub(self: Tensor, other: Any = _UNSET, *, alpha: float = 1, y: Any = _UNSET) -> Tensor:
+    """self - alpha * other."""
+    return ops.sub(self, _scaled(_either("other", other, y), alpha))
+
+
+def _become(self: Tensor, result: Tensor) -> Tensor:
+    if result.shape != self.shape:
+        raise check.error(
+            ValueError, f"the result has shape {result.shape}, which a tensor of {self.shape} cannot hold."
+        )
+    if dtypes.kind_of(result.dtype) > dtypes.kind_of(self.dtype):
+        raise check.error(TypeError, f"the result is {result.dtype}, which a tensor of {self.dtype} cannot hold.")
+    writes.adopt(self, result)
+    return self
+
+
+def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+    """Add alpha * other in place."""
+    return _become(self, add(self, other, alpha=alpha))
+
+
+def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+    """Subtract alpha * other in place."""
+    return _become(self, sub(self, other, alpha=alpha))
+
+
+def mul_(self: Tensor, other: Any) -> Tensor:
+    """Multiply in place."""
+    return _become(self, ops.mul(self, other))
+
+
+def div_(self: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+    """Divide in place."""
+    return _become(self, ops.div(self, other, rounding_mode=rounding_mode))
+
+
+def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Overwrite every element with `src`, which broadcasts and converts."""
+    writes.assign(self, src)
+    return self
+
+
+def fill_(self: Tensor, value: Any) -> Tensor:
+    """Set every element to one value."""
+    return copy_(self, ops.fill(self.dtype, (), value))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return copy_(self, 0)
+
+
+def round(self: Tensor, decimals: int | None = 0) -> Tensor:
+    """Round to a number of decimal places, and halves to even."""
+    return ops.round(self, decimals=decimals or 0)
+
+
+def where(self: Tensor, condition: Tensor, y: Any) -> Tensor:
+    """This tensor where the condition holds, and `y` elsewhere."""
+    return ops.where(condition, self, y)
+
+
+def softmax(self: Tensor, axis: int = _UNSET, dtype: Type | None = None, *, dim: int = _UNSET) -> Tensor:
+    """Softmax along an axis."""
+    return ops.softmax(self, _either("axis", axis, dim), dtype=dtype)
+
+
+def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
+    """The matrix product."""
+    return ops.matmul(self, tensor2)
+
+
+def reshape(self: Tensor, *shape: Any) -> Tensor:
+    """A view with another shape, in which one size may be -1."""
+    return ops.reshape(self, _sizes(shape))
+
+
+def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
+    """A view with another shape; or, given a dtype, a copy of the same bytes read as that type."""
+    if dtype is None and not (len(shape) == 1 and isinstance(shape[0], Type)):
+        return reshape(self, *shape)
+    dtype = dtypes.as_dtype(dtype or shape[0])
+    if dtype.itemsize != self.itemsize and (not self.ndim or self.shape[-1] * self.itemsize % dtype.itemsize):
+        raise check.error(ValueError, f"the last axis of {spec_of(self)} is no whole number of {dtype} values.")
+    return constant(np.array(peek(self), order="C").view(dtypes.numpy_type(dtype)))
+
+
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view with another tensor's shape."""
+    return ops.reshape(self, other.shape)
+
+
+def ravel(self: Tensor) -> Tensor:
+    """A view with one axis."""
+    return ops.reshape(self, self.size)
+
+
+def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`. The order "C" or "F" may come first instead."""
+    if isinstance(start_dim, str):
+        order, start_dim = start_dim, 0
+    return ops.flatten(self, order, start_dim=start_dim, end_dim=end_dim)
+
+
+def squeeze(self: Tensor, *axes: Any, **synonyms: Any) -> Tensor:
+    """A view without those of the given axes (by default, all) that have size 1."""
+    return ops.squeeze(self, with_synonyms(None if axes in ((), (None,)) else _sizes(axes), False, synonyms)[0])
+
+
+def permute(self: Tensor, *dims: Any) -> Tensor:
+    """A view with the axes in the given order."""
+    return ops.transpose(self, _sizes(dims))
+
+
+def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
+    """A view with two axes exchanged, with the axes in a given order, or, with no argument, with all reversed."""
+    axes = (*axes, *[dim for dim in (dim0, dim1) if dim is not None])
+    if len(axes) == 2:
+        return ops.swapaxes(self, *axes)
+    return ops.transpose(self, range(self.ndim)[::-1] if axes in ((), (None,)) else _sizes(axes))
+
+
+def t(self: Tensor) -> Tensor:
+    """A transposed view of a matrix or a vector."""
+    if self.ndim > 2:
+        raise check.error(ValueError, f"shape {self.shape} is no matrix; use transpose or permute.")
+    return transpose(self)
+
+
+def broadcast_to(self: Tensor, *shape: Any) -> Tensor:
+    """A copy, repeated along new axes and axes of size 1."""
+    return ops.broadcast_to(self, _sizes(shape))
+
+
+def expand_as(self: Tensor, other: Tensor = _UNSET, *, x: Tensor = _UNSET) -> Tensor:
+    """A copy, broadcast to another tensor's shape."""
+    return ops.broadcast_to(self, _either("other", other, x).shape)
+
+
+def tile(self: Tensor, *counts: Any, dims: Any = _UNSET, reps: Any = _UNSET) -> Tensor:
+    """Repeat the whole tensor along each axis."""
+    return ops.tile(self, _either("dims", _sizes(counts) if counts else dims, reps))
+
+
+def repeat(self: Tensor, *counts: Any, repeats: Any = _UNSET) -> Tensor:
+    """Repeat the whole tensor, with a count for each axis and perhaps for new leading ones."""
+    times = check.shape(_either("repeats", _sizes(counts) if counts else _UNSET, repeats), "repeats")
+    if len(times) < self.ndim:
+        raise check.error(ValueError, f"{times} needs a count for each axis of shape {self.shape}.")
+    return ops.tile(self, times)
+
+
+def repeat_interleave(self: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None) -> Tensor:
+    """Repeat each entry of an axis in place. `output_size`, if given, must be the resulting size of that axis."""
+    result = ops.repeat_interleave(self, repeats, dim)
+    if output_size not in (None, result.shape[dim or 0]):
+        raise check.error(ValueError, f"output_size is {output_size}, but the result has shape {result.shape}.")
+    return result
+
+
+def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` entries of an axis, from `start`."""
+    return ops.narrow(self, dim, start, length)
+
+
+def split(
+    self: Tensor,
+    split_size: Any = _UNSET,
+    dim: int = _UNSET,
+    *,
+    split_size_or_sections: Any = _UNSET,
+    axis: int = _UNSET,
+) -> tuple[Tensor, ...]:
+    """Views of parts of one size, or of the given sizes."""
+    return ops.split(self, _either("split_size", split_size, split_size_or_sections), _either("dim", dim, axis, 0))
+
+
+def chunk(self: Tensor, chunks: int, dim: int = _UNSET, *, axis: int = _UNSET) -> tuple[Tensor, ...]:
+    """Views of at most `chunks` parts of equal size, but for the last."""
+    return ops.chunk(self, chunks, _either("dim", dim, axis, 0))
+
+
+def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`gather(dim, index)` is `ops.gather_elements`; `gather(input_indices, axis, batch_dims=0)` is `ops.gather`."""
+    is_elementwise = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
+    return ops.gather_elements(self, *args, **kwargs) if is_elementwise else ops.gather(self, *args, **kwargs)
+
+
+def index_select(self: Tensor, axis: int = _UNSET, index: Tensor = _UNSET, *, dim: int = _UNSET) -> Tensor:
+    """The entries of an axis that a vector of indices names."""
+    return ops.index_select(self, _either("axis", axis, dim), _either("index", index, _UNSET))
+
+
+def scatter(
+    self: Tensor, dim: int = _UNSET, index: Tensor = _UNSET, src: Any = _UNSET, *, axis: int = _UNSET
+) -> Tensor:
+    """A copy with `src` put where `gather(dim, index)` would read."""
+    return ops.scatter(self, _either("dim", dim, axis), _either("index", index, _UNSET), _either("src", src, _UNSET))
+
+
+def sum(
+    self: Tensor, dim: Axes = None, *rest: Any, dtype: Type | None = None, initial: Any = None, **synonyms: Any
+) -> Tensor:
+    """The sum: `(dim, keepdim, *, dtype)`, or `(axis, dtype, keepdims, initial)`."""
+    keep = False
+    if rest and isinstance(rest[0], bool):
+        (keep,) = rest
+    elif rest:
+        dtype, keep, initial = (*rest, *(dtype, keep, initial)[len(rest) :])
+    total = ops.sum(self, dim, keep, dtype=dtype, **synonyms)
+    return total if initial is None else ops.cast(total + initial, total.dtype)
+
+
+def mean(
+    self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
+) -> Tensor:
+    """The mean, computed in `dtype` if that is given."""
+    return ops.mean(self if dtype is None else ops.cast(self, dtype), dim, keepdim, **synonyms)
+
+
+def prod(self: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Type | None = None, **synonyms: Any) -> Tensor:
+    """The product."""
+    return ops.prod(self, *with_synonyms(dim, keepdim, synonyms), dtype)
+
+
+def all(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
+    """Whether every value is non-zero."""
+    return ops.all(self, *with_synonyms(axis, keep_dims, synonyms))
+
+
+def any(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
+    """Whether some value is non-zero."""
+    return ops.any(self, *with_synonyms(axis, keep_dims, synonyms))
+
+
+def argmax(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
+    """The int64 position of the first largest value."""
+    return ops.argmax(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
+
+
+def argmin(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
+    """The int32 position of the first smallest value."""
+    return ops.argmin(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
+
+
+def _extreme(self: Tensor, largest: bool, dim: Any, keep: bool, options: dict[str, Any]) -> Any:
+    gives_indices = options.pop("return_indices", isinstance(dim, int | np.integer) and set(options) <= {"keepdim"})
+    limits = {name: options.pop(name) for name in ("initial", "where") if name in options}
+    values_only, with_indices = (ops.amax, ops.max) if largest else (ops.amin, ops.min)
+    return (with_indices if gives_indices else values_only)(self, *with_synonyms(dim, keep, options), **limits)  # type: ignore[arg-type]
+
+
+def max(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
+    """The largest value. `(dim, keepdim)` also gives its position; `(axis=, keepdims=, initial=, where=)` does not,
+    unless `return_indices=True`.
+    """
+    return _extreme(self, True, dim, keepdim, options)
+
+
+def min(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
+    """The smallest value, with the forms of `max`."""
+    return _extreme(self, False, dim, keepdim, options)
+
+
+def _spread_arguments(axis: Axes, ddof: int, keep: bool, options: dict[str, Any]) -> tuple[Axes, int, bool]:
+    if not {"dim", "correction", "keepdim"}.isdisjoint(options):
+        ddof = options.pop("correction", ddof or 1)
+    axis, keep = with_synonyms(axis, keep, options)
+    return axis, ddof, keep
+
+
+def var(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+    """The variance. It divides by N, except in the form `(dim=, correction=1, keepdim=)`."""
+    return ops.var(self, *_spread_arguments(axis, ddof, keepdims, options))
+
+
+def std(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+    """The standard deviation, with the forms of `var`."""
+    return ops.std(self, *_spread_arguments(axis, ddof, keepdims, options))
+
+
+def cumsum(self: Tensor, axis: int | None = _UNSET, dtype: Type | None = None, *, dim: int = _UNSET) -> Tensor:
+    """The running sum along an axis, or over the flat tensor."""
+    axis = _either("axis", axis, dim, None)
+    return ops.cumsum(ravel(self) if axis is None else self, axis or 0, dtype)
+
+
+def sort(self: Tensor, dim: int = _UNSET, descending: bool = False, stable: bool = False, *, axis: int = _UNSET) -> Any:
+    """The sorted values and their positions. The sort is always stable."""
+    return ops.sort(self, _either("dim", dim, axis, -1), descending)
+
+
+def argsort(
+    self: Tensor, axis: int = _UNSET, descending: bool = False, stable: bool = False, *, dim: int = _UNSET
+) -> Tensor:
+    """The positions that sort an axis. The sort is always stable."""
+    return ops.argsort(self, _either("axis", axis, dim, -1), descending)

@@ -1,0 +1,145 @@
+"""Parameters: named tensors that hold a model's state."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any, Self
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, read
+from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.pending import Pending
+from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.shape import stop_gradient
+from sporo._core.primitives.writes import assign
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.value import Value
+from sporo._native import Buffer
+from sporo.common._initializers import Initializer
+from sporo.common._initializing import initializer
+from sporo.common._methods import check_device
+from sporo.common._tensor import Tensor
+
+UNNAMED = "Parameter"
+
+
+class Parameter(Tensor):
+    """A tensor that an optimizer updates and a checkpoint saves. It holds a copy of `default_input`.
+
+    A Cell names its Parameters after its attributes. With `requires_grad=False` it is state, but is not trained.
+
+    >>> Parameter(Tensor([1.0, 2.0]), name="w")
+    Parameter (name=w, shape=(2,), dtype=Float32, requires_grad=True)
+    """
+
+    __slots__ = ()
+    _is_parameter = True
+    requires_grad: bool = True  # type: ignore[assignment]  # a plain attribute, unlike a Tensor's
+    name: str
+
+    def __init__(
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+        storage_format: str = "",
+        device: str | None = None,
+    ) -> None:
+        check_device(device)
+        check.choice("storage_format", storage_format, [""])
+        if not isinstance(name, str | None) or not isinstance(requires_grad, bool):
+            raise TypeError(
+                f"Parameter: name must be a str and requires_grad a bool, not {name!r} and {requires_grad!r}."
+            )
+        self.name, self.requires_grad = name or UNNAMED, requires_grad
+        self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
+        self._take(Tensor(default_input, dtypes.int32) if type(default_input) is int else default_input)
+
+    def _take(self, data: Any) -> None:
+        if isinstance(data, Tensor) and isinstance(data._link, Pending):
+            self._value, self._link = Value(spec_of(data), None), data._link
+            return
+        if not isinstance(data, Tensor):
+            data = Tensor(data)
+        elif data.dtype is not dtypes.string:
+            data = Convert(spec_of(data).in_c_order())(stop_gradient(data))
+        self._value, self._link = read(data), None
+
+    @property
+    def data(self) -> Parameter:
+        """This Parameter."""
+        return self
+
+    def value(self) -> Tensor:
+        """A plain Tensor with a copy of the data."""
+        return ops.identity(self)
+
+    def set_data(self, data: Any, slice_shape: bool = False) -> Self:
+        """Replace the data, converted to this Parameter's dtype. The shape cannot change."""
+        if slice_shape:
+            raise ValueError("set_data: slice_shape=True is for sharded Parameters; make a new Parameter instead.")
+        if isinstance(data, Tensor) and data.has_init and state.layer.reader is None and self.has_init:
+            if spec_of(data) is spec_of(self):
+                self._link = data._link
+                return self
+        if not isinstance(data, int | float) or self.size != 1:
+            data = as_tensor(data)
+            if data.shape != self.shape and not (data.size == self.size == 1):
+                raise ValueError(f"set_data: Parameter {self.name} has shape {self.shape}, but the data {data.shape}.")
+            data = ops.reshape(data, self.shape)
+        old = self._value
+        if type(old.buffer) is Buffer and old.buffer.shared and state.layer.is_bottom:
+            self._value = Value(old.spec, None)  # arrays from asnumpy() keep the old data
+        assign(self, data)
+        return self
+
+    def init_data(self, layout: None = None, set_sliced: bool = False) -> Self:
+        """Run the initializer now, and return this Parameter."""
+        if layout is not None or set_sliced:
+            raise ValueError("init_data: layout and set_sliced are for sharded Parameters; leave them out.")
+        read(self)
+        return self
+
+    def clone(self, init: str | float | Initializer | Tensor = "same") -> Self:  # type: ignore[override]
+        """A Parameter with the same name and settings, and either a copy of the data or data from `init`."""
+        twin = object.__new__(type(self))
+        vars(twin).update({name: value for name, value in vars(self).items() if name != "_gradient_hooks"})
+        twin._take(self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype))
+        return twin
+
+    def copy(self) -> Self:  # type: ignore[override]
+        """A Parameter with the same name and a copy of the data."""
+        return self.clone()
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"Parameter (name={self.name}, shape={self.shape}, dtype={self.dtype}, requires_grad={self.requires_grad})"
+        )
+
+    __str__ = __repr__
+
+
+class ParameterTuple(tuple[Parameter, ...]):
+    """A tuple of Parameters. Assigned to a Cell, it registers them."""
+
+    def __new__(cls, iterable: Iterable[Parameter] = ()) -> Self:
+        parameters = tuple(iterable)
+        for each in parameters:
+            if not isinstance(each, Parameter):
+                raise TypeError(f"ParameterTuple: every item must be a Parameter, not {type(each).__name__}.")
+        return super().__new__(cls, parameters)
+
+    def clone(self, prefix: str, init: str | float | Initializer = "same") -> ParameterTuple:
+        """Clone each Parameter, under the name `prefix.name`."""
+        clones = [each.clone(init) for each in self]
+        for each in clones:
+            each.name = f"{prefix}.{each.name}"
+        return ParameterTuple(clones)

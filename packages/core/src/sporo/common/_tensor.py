@@ -1,0 +1,506 @@
+"""The public Tensor: its constructor, its conversions, and its operators and methods, which are functions of `ops`."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.autodiff.custom import HookHandle, hook_gradient
+from sporo._core.autodiff.history import keep_history, keeps_history
+from sporo._core.base import check, tree
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.bind import constant, peek, read
+from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.pending import Pending
+from sporo._core.dispatch.views import root_of, view
+from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.shape import identity
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array, Value, copy_of, sharing
+from sporo._imports import missing_name
+from sporo.common import _methods as methods
+from sporo.common._initializers import Initializer, Recipe
+from sporo.common._printing import describe
+from sporo.common._sharing import shared_array
+from sporo.ops import _indexing as indexing
+from sporo.ops import _operators as operators
+
+_CPU_DEVICE = 1  # in DLPack
+
+
+class Tensor(Box):
+    """An n-dimensional array of one dtype.
+
+    `input_data` is copied, unless it is a Tensor, of which this is then a view. Python ints become int64 and floats
+    float32; NumPy data keeps its type. With `shape` and `init`, the data is made at first use. With a shape alone, in
+    which None is any size, the tensor only describes an input. With `requires_grad=True`, what is computed from it
+    remembers how, for `grad(result)(tensor)`.
+
+    >>> Tensor([[1, 2], [3, 4]], ms.float32).sum(axis=0).tolist()
+    [4.0, 6.0]
+    """
+
+    __slots__ = ()
+    __array_priority__ = 100  # so that `array * tensor` is ours to compute
+
+    def __init__(
+        self,
+        input_data: Any = None,
+        dtype: Type | None = None,
+        shape: Sequence[builtins.int | None] | None = None,
+        init: Initializer | None = None,
+        const_arg: builtins.bool = False,
+        device: str | None = None,
+        *,
+        requires_grad: builtins.bool = False,
+    ) -> None:
+        methods.check_device(device)
+        dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        if input_data is None:
+            source = _without_data(shape, dtype, init)
+        elif shape is not None or init is not None:
+            raise ValueError("Tensor: give either input_data, or a shape and an init, but not both.")
+        else:
+            source = _from_data(input_data, dtype)
+        self._value, self._link = source._value, source._link
+        if requires_grad:
+            self.requires_grad = True
+
+    @property
+    def shape(self) -> tuple[builtins.int, ...]:
+        """The size of each axis."""
+        return self._value.spec.shape
+
+    @property
+    def dtype(self) -> Type:
+        """The type of the elements."""
+        return self._value.spec.dtype
+
+    @property
+    def ndim(self) -> builtins.int:
+        """The number of axes."""
+        return self._value.spec.ndim
+
+    @property
+    def size(self) -> builtins.int:
+        """The number of elements."""
+        return self._value.spec.size
+
+    @property
+    def itemsize(self) -> builtins.int:
+        """The bytes in one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        """The bytes in all elements."""
+        return self._value.spec.nbytes
+
+    @property
+    def device(self) -> str:
+        """Where the data lives."""
+        return "CPU"
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed."""
+        return methods.transpose(self)
+
+    @property
+    def has_init(self) -> builtins.bool:
+        """Whether the data has yet to be made by an initializer."""
+        return isinstance(self._link, Pending) and isinstance(self._link.make, Recipe)
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether results computed from this tensor remember how."""
+        return keeps_history(self)
+
+    @requires_grad.setter
+    def requires_grad(self, value: builtins.bool) -> None:
+        if state.layer.reader is not None:
+            state.layer.reader.concrete(read(self))
+            state.layer.note_effect("it sets requires_grad on a Tensor")
+        keep_history(self, value)
+
+    def init_data(self) -> Tensor:
+        """Run the initializer now, and return this tensor."""
+        read(self)
+        return self
+
+    def dim(self) -> builtins.int:
+        """The number of axes."""
+        return self.ndim
+
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return self.size
+
+    def asnumpy(self) -> Array:
+        """The data as a C-ordered NumPy array. It shares memory with the tensor when that is stored in C order."""
+        return shared_array(self)
+
+    numpy = asnumpy
+
+    @staticmethod
+    def from_numpy(array: Array) -> Tensor:
+        """A tensor that shares the array's memory. A read-only or strided array is copied."""
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}.")
+        return box(state.layer.constant(sharing(array)))
+
+    def tolist(self) -> Any:
+        """The data as nested lists of Python numbers."""
+        return peek(self).tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self._value.spec.size != 1:
+            raise check.error(
+                ValueError, f"a tensor of shape {self.shape} is not one value; reduce it, or use tolist()."
+            )
+        return peek(self).item()
+
+    def assign_value(self, value: Tensor) -> Tensor:
+        """Take a copy of another tensor's data, shape and dtype."""
+        value = ops.stop_gradient(value)
+        if (value.shape, value.dtype) == (self.shape, self.dtype):
+            return ops.assign(self, value)
+        if root_of(self) is not self:
+            raise ValueError(f"assign_value: a view of shape {self.shape} cannot become {value._value.spec}.")
+        self._value, self._link = copy_of(peek(value)), None
+        settings.invalidate_programs()  # they count on a captured tensor keeping its Spec
+        return self
+
+    def register_hook(self, hook_fn: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Call `hook_fn` with this tensor's gradient whenever one is computed. What it returns replaces the gradient."""
+        return hook_gradient(self, hook_fn)
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("len: a 0-d tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Any) -> builtins.bool:
+        return builtins.bool(ops.any(ops.eq(self, value)))
+
+    def __bool__(self) -> builtins.bool:
+        return builtins.bool(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> builtins.int:
+        if dtypes.kind_of(self.dtype) > dtypes.Kind.INTEGER or self.size != 1:
+            raise check.error(TypeError, f"only one integer can stand for an int, not a tensor of {self._value.spec}.")
+        return builtins.int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+        return np.array(self.asnumpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.dtype is dtypes.bfloat16:
+            raise BufferError("DLPack: bfloat16 cannot be exported; convert it with float().")
+        return shared_array(self, any_order=True).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return _CPU_DEVICE, 0
+
+    def __str__(self) -> str:
+        return repr(self) if _is_description(self) else str(peek(self))
+
+    def __repr__(self) -> str:
+        return describe(self.shape, self.dtype, None if _is_description(self) else peek(self))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if format_spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {name: value for name, value in vars(self).items() if name != "_gradient_hooks"}
+        data = self._link.make if isinstance(self._link, Pending) else peek(self).copy()
+        return _restored, (type(self), self._value.spec.in_c_order(), data, keeps_history(self)), attributes or None
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
+        twin = memo[id(self)] = object.__new__(type(self))
+        source = self if isinstance(self._link, Pending) else ops.stop_gradient(self).copy()
+        twin._value, twin._link = Value(source._value.spec, None) if source is self else source._value, source._link
+        vars(twin).update(copy.deepcopy({k: v for k, v in vars(self).items() if k != "_gradient_hooks"}, memo))
+        if keeps_history(self):
+            keep_history(twin, True)
+        return twin
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_name("Tensor", name, () if name.startswith("_") else dir(type(self)))
+
+    __hash__ = object.__hash__
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+    __eq__ = operators.equals  # type: ignore[assignment]
+    __ne__ = operators.differs  # type: ignore[assignment]
+    __lt__ = lt = less = ops.lt
+    __le__ = le = less_equal = ops.le
+    __gt__ = gt = greater = ops.gt
+    __ge__ = ge = greater_equal = ops.ge
+    __neg__ = neg = ops.neg
+    __pos__ = operators.positive
+    __abs__ = abs = ops.abs
+    __invert__ = operators.invert
+    __round__ = round = methods.round
+    __add__ = ops.add
+    __sub__ = ops.sub
+    __mul__ = mul = ops.mul
+    __truediv__ = operators.divide
+    __floordiv__ = ops.floor_div
+    __mod__ = remainder = ops.remainder
+    __pow__ = pow = ops.pow
+    __matmul__ = ops.matmul
+    __and__ = ops.bitwise_and
+    __or__ = ops.bitwise_or
+    __xor__ = ops.bitwise_xor
+    __lshift__ = ops.bitwise_left_shift
+    __rshift__ = ops.bitwise_right_shift
+    __radd__ = operators.reflected(ops.add)
+    __rsub__ = operators.reflected(ops.sub)
+    __rmul__ = operators.reflected(ops.mul)
+    __rtruediv__ = operators.reflected(ops.div)
+    __rfloordiv__ = operators.reflected(ops.floor_div)
+    __rmod__ = operators.reflected(ops.remainder)
+    __rpow__ = operators.reflected(ops.pow)
+    __rmatmul__ = operators.reflected(ops.matmul)
+    __rand__ = operators.reflected(ops.bitwise_and)
+    __ror__ = operators.reflected(ops.bitwise_or)
+    __rxor__ = operators.reflected(ops.bitwise_xor)
+    __rlshift__ = operators.reflected(ops.bitwise_left_shift)
+    __rrshift__ = operators.reflected(ops.bitwise_right_shift)
+
+    # The same as the function of `ops`.
+    bmm = ops.bmm
+    ceil = ops.ceil
+    clamp = clip = ops.clamp
+    cos = ops.cos
+    detach = ops.stop_gradient
+    div = ops.div
+    dot = ops.dot
+    eq = equal = ops.eq
+    erf = ops.erf
+    exp = ops.exp
+    expand_dims = ops.expand_dims
+    expm1 = ops.expm1
+    flip = ops.flip
+    floor = ops.floor
+    gather_elements = ops.gather_elements
+    isfinite = ops.isfinite
+    isinf = ops.isinf
+    isnan = ops.isnan
+    log = ops.log
+    log1p = ops.log1p
+    logical_and = ops.logical_and
+    logical_not = ops.logical_not
+    logical_or = ops.logical_or
+    masked_fill = ops.masked_fill
+    masked_select = ops.masked_select
+    maximum = ops.maximum
+    minimum = ops.minimum
+    mm = ops.mm
+    ne = not_equal = ops.ne
+    nonzero = ops.nonzero
+    norm = ops.norm
+    reciprocal = ops.reciprocal
+    roll = ops.roll
+    rsqrt = ops.rsqrt
+    sigmoid = ops.sigmoid
+    sign = ops.sign
+    sin = ops.sin
+    sqrt = ops.sqrt
+    square = ops.square
+    swapaxes = ops.swapaxes
+    tan = ops.tan
+    tanh = ops.tanh
+    topk = ops.topk
+    tril = ops.tril
+    triu = ops.triu
+    unbind = ops.unbind
+    unfold = ops.unfold
+    unsqueeze = ops.unsqueeze
+
+    # With a signature or a meaning of their own.
+    add = methods.add
+    add_ = methods.add_
+    all = methods.all
+    any = methods.any
+    argmax = methods.argmax
+    argmin = methods.argmin
+    argsort = methods.argsort
+    astype = methods.astype
+    bool = methods.bool_
+    broadcast_to = methods.broadcast_to
+    chunk = methods.chunk
+    clone = copy = methods.copy
+    contiguous = methods.contiguous
+    copy_ = methods.copy_
+    cumsum = methods.cumsum
+    div_ = methods.div_
+    double = methods.double
+    expand_as = methods.expand_as
+    fill_ = methods.fill_
+    flatten = methods.flatten
+    float = methods.float_
+    gather = methods.gather
+    half = methods.half
+    index_select = methods.index_select
+    int = methods.int_
+    long = methods.long
+    matmul = methods.matmul
+    max = methods.max
+    mean = methods.mean
+    min = methods.min
+    mul_ = methods.mul_
+    narrow = methods.narrow
+    new_ones = methods.new_ones
+    new_zeros = methods.new_zeros
+    permute = methods.permute
+    prod = methods.prod
+    ravel = methods.ravel
+    repeat = methods.repeat
+    repeat_interleave = methods.repeat_interleave
+    reshape = methods.reshape
+    reshape_as = view_as = methods.reshape_as
+    scatter = methods.scatter
+    softmax = methods.softmax
+    sort = methods.sort
+    split = methods.split
+    squeeze = methods.squeeze
+    std = methods.std
+    sub = methods.sub
+    sub_ = methods.sub_
+    sum = methods.sum
+    t = methods.t
+    tile = methods.tile
+    to = methods.to
+    transpose = methods.transpose
+    type_as = methods.type_as
+    var = methods.var
+    view = methods.view
+    where = methods.where
+    zero_ = methods.zero_
+
+
+Box._public = Tensor
+
+
+def _from_data(data: Any, dtype: Type | None) -> Tensor:
+    if isinstance(data, Tensor):
+        return view(identity, data) if dtype in (None, data.dtype) else ops.cast(data, dtype)
+    if isinstance(data, list | tuple) and _holds_tensors(data):
+        parts = [_from_data(part, None) for part in data]
+        dtype = dtype or dtypes.promote_all([part.dtype for part in parts])
+        return ops.stack([ops.cast(part, dtype) for part in parts])
+    if isinstance(data, float) and type(data) is not float and not isinstance(data, np.generic):
+        return Convert(Spec((), dtype or dtypes.float32))(data)  # a float that varies stays an input of the graph
+    return constant(data, dtype)
+
+
+def _holds_tensors(data: Sequence[Any]) -> bool:
+    is_plain = all(type(item) in (int, float, bool) for item in data)
+    return not is_plain and any(isinstance(leaf, Tensor) for leaf in tree.leaves(list(data)))
+
+
+def _no_data(spec: Spec) -> Array:
+    raise check.error(ValueError, f"a Tensor made from the shape {spec.shape} alone has no data; give it an init.")
+
+
+def _is_description(tensor: Tensor) -> bool:
+    return isinstance(tensor._link, Pending) and tensor._link.make is _no_data
+
+
+def _without_data(shape: Sequence[int | None] | None, dtype: Type | None, init: Initializer | None) -> Tensor:
+    if shape is None or dtype is None:
+        raise ValueError("Tensor: give input_data, or else both a shape and a dtype.")
+    if init is None:
+        sizes = check.integers("shape", [-1 if size is None else size for size in shape], minimum=-1)
+        return pending(Spec(sizes, dtype), _no_data)
+    if not isinstance(init, Initializer):
+        raise TypeError(f"Tensor: init must be an Initializer, not {type(init).__name__}.")
+    spec, recipe = Spec(check.shape(shape), dtype), Recipe(init)
+    if state.layer.reader is None:
+        return pending(spec, recipe)
+    if recipe.is_random:
+        state.layer.note_effect("it runs a random initializer")
+    return constant(recipe(spec), dtype)
+
+
+def pending(spec: Spec, make: Callable[[Spec], Array]) -> Tensor:
+    tensor = box(Value(spec, None))
+    tensor._link = Pending(make)
+    return tensor
+
+
+def _restored(kind: type[Tensor], spec: Spec, data: Any, has_history: bool) -> Tensor:
+    source = pending(spec, data) if callable(data) else constant(data, spec.dtype)
+    tensor = object.__new__(kind)
+    tensor._value, tensor._link = source._value, source._link
+    if has_history:
+        keep_history(tensor, True)
+    return tensor
+
+
+def tensor(
+    input_data: Any = None,
+    dtype: Type | None = None,
+    shape: Sequence[int | None] | None = None,
+    init: Initializer | None = None,
+    const_arg: bool = False,
+    device: str | None = None,
+    *,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Make a `Tensor`, with the same arguments."""
+    return Tensor(input_data, dtype, shape, init, const_arg, device, requires_grad=requires_grad)
+
+
+from_numpy = Tensor.from_numpy
+
+
+def from_dlpack(dlpack: Any) -> Tensor:
+    """A tensor that shares the memory of a DLPack capsule, or of any object with `__dlpack__`."""
+    return from_numpy(np.from_dlpack(dlpack if hasattr(dlpack, "__dlpack__") else _Capsule(dlpack)))
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """A DLPack capsule that shares the tensor's memory."""
+    return tensor.__dlpack__()
+
+
+class _Capsule:
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU_DEVICE, 0
+
+
+def is_tensor(obj: Any) -> bool:
+    """Whether `obj` is a Tensor or a Parameter."""
+    return isinstance(obj, Tensor)

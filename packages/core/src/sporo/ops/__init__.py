@@ -1,0 +1,30 @@
+"""Functions on tensors, and the Primitive classes that wrap them."""
+
+# ruff: noqa: F403  # each topic file lists its own public names
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
+from sporo._imports import lazy_names as _lazy_names
+from sporo.ops._activations import *
+from sporo.ops._convolution import *
+from sporo.ops._creation import *
+from sporo.ops._derivatives import *
+from sporo.ops._gather import *
+from sporo.ops._joining import *
+from sporo.ops._logic import *
+from sporo.ops._losses import *
+from sporo.ops._mapping import *
+from sporo.ops._math import *
+from sporo.ops._norms import *
+from sporo.ops._pooling import *
+from sporo.ops._products import *
+from sporo.ops._reductions import *
+from sporo.ops._shape import *
+from sporo.ops._sorting import *
+from sporo.ops._state import *
+
+__all__ = [name for name in globals() if not name.startswith("_")]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

@@ -1,0 +1,113 @@
+"""New tensors from shapes and numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import gather
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+Size = int | Sequence[int]
+
+__all__ = [
+    "arange", "eye", "fill", "full", "full_like", "linspace", "ones", "ones_like", "scalar_to_tensor", "tuple_to_array",
+    "zeros", "zeros_like",
+]  # fmt: skip
+
+
+def dtype_or(dtype: Any, default: Type) -> Type:
+    return default if dtype is None else dtypes.as_dtype(dtype)
+
+
+def fill(type: Type, shape: Size, value: Any) -> Tensor:
+    """A tensor with one value everywhere."""
+    if np.size(value) != 1:
+        raise check.error(ValueError, f"the value must be one number, not shape {np.shape(value)}.")
+    value = reshape(value, ()) if isinstance(value, Box) else value  # type: ignore[arg-type]
+    return E.full(check.shape(shape), value, dtypes.as_dtype(type))
+
+
+def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+    """A tensor with one value everywhere. Unless a dtype is given, an int or a bool gives int64 and a float float32."""
+    natural = dtypes.float32 if isinstance(fill_value, float) else as_tensor(fill_value).dtype
+    return fill(dtype_or(dtype, dtypes.int64 if isinstance(fill_value, bool) else natural), size, fill_value)
+
+
+def zeros(size: Size, dtype: Type | None = None) -> Tensor:
+    """Zeros, by default float32."""
+    return E.full(check.shape(size), 0, dtype_or(dtype, dtypes.float32))
+
+
+def ones(shape: Size, dtype: Type | None = None) -> Tensor:
+    """Ones, by default float32."""
+    return E.full(check.shape(shape), 1, dtype_or(dtype, dtypes.float32))
+
+
+def full_like(input: Tensor, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+    """One value everywhere, in the input's shape and, by default, its dtype."""
+    x = as_tensor(input)
+    return fill(dtype_or(dtype, x.dtype), x.shape, fill_value)
+
+
+def zeros_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
+    """Zeros in the input's shape and, by default, its dtype."""
+    return full_like(input, 0, dtype=dtype)
+
+
+def ones_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
+    """Ones in the input's shape and, by default, its dtype."""
+    return full_like(input, 1, dtype=dtype)
+
+
+def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
+    """An n by m matrix with ones on its diagonal, by default square and float32."""
+    n, m = check.shape((n, n if m is None else m))
+    return E.cast(E.eq(reshape(gather.arange(n), (n, 1)), gather.arange(m)), dtype_or(dtype, dtypes.float32))
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None = None) -> Tensor:
+    """Numbers from `start` up to but not including `end`: int64 if all three are integers, or else float32.
+
+    >>> ops.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
+    given = (0, start, step) if end is None else (start, end, step)
+    numbers = [each.item() if isinstance(each, Box | np.generic) else each for each in given]  # type: ignore[union-attr]
+    numbers = [float(each) if isinstance(each, float) else check.integer("a bound", each) for each in numbers]
+    if not numbers[2] or not np.isfinite(np.array(numbers, float)).all():
+        raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
+    natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
+    Spec((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), natural)  # refuses an absurd length
+    return constant(np.arange(*numbers), dtype_or(dtype, natural))
+
+
+def linspace(start: Any, end: Any, steps: int) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included. float32, unless a bound is a wider tensor."""
+    steps = check.integer("steps", steps, minimum=0)
+    dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
+    first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
+    share = constant(np.linspace(0, 1, steps))
+    return E.cast(first * (1 - share) + last * share, dtype)
+
+
+def tuple_to_array(input_x: Sequence[float]) -> Tensor:
+    """A vector from a tuple of numbers: int32 if all are integers, or else float32."""
+    return constant(input_x, dtypes.int32 if all(isinstance(each, int) for each in input_x) else dtypes.float32)
+
+
+def scalar_to_tensor(input_x: float, dtype: Type = dtypes.float32) -> Tensor:
+    """A 0-d tensor."""
+    return fill(dtype, (), input_x)

@@ -1,0 +1,194 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import CheckLabels, Take, as_index, take_along
+from sporo._core.primitives.shape import move_axis, reshape
+from sporo._core.primitives.softmax import CrossEntropy, Softmax
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo.ops import _reductions as R
+from sporo.ops._activations import log_one_plus_exp
+from sporo.ops._math import clamp
+from sporo.ops._reductions import widened
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+__all__ = [
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div", "l1_loss", "mse_loss",
+    "nll_loss", "smooth_l1_loss",
+]  # fmt: skip
+
+
+def reduced(losses: Tensor, reduction: str, dtype: Type) -> Tensor:
+    """Reduce losses that were computed in full precision, and round once."""
+    if check.choice("reduction", reduction, ("mean", "sum", "none")) != "none":
+        losses = R.mean(losses) if reduction == "mean" else R.sum(losses)
+    return E.cast(losses, dtype)
+
+
+def pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Type]:
+    """Both in full precision, and the dtype of their loss."""
+    x, y = as_tensor(input), as_tensor(target)
+    return widened(x), widened(y), dtypes.floating(dtypes.promote(x.dtype, y.dtype))
+
+
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """(input - target) ** 2. The two broadcast."""
+    x, y, dtype = pair(input, target)
+    return reduced((x - y) ** 2, reduction, dtype)
+
+
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """|input - target|. The two broadcast."""
+    x, y, dtype = pair(input, target)
+    return reduced(E.absolute(x - y), reduction, dtype)
+
+
+def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none") -> Tensor:
+    """Quadratic for differences below `beta`, and linear above."""
+    if beta < 0:
+        raise check.error(ValueError, f"beta must not be negative, but is {beta}.")
+    x, y, dtype = pair(input, target)
+    gap = E.absolute(x - y)
+    near = clamp(gap, max=beta)
+    return reduced(E.where(gap < beta, near * near * (0.5 / beta), gap - 0.5 * beta) if beta else gap, reduction, dtype)
+
+
+def _check_same_shape(x: Tensor, y: Tensor) -> None:
+    if x.shape != y.shape:
+        raise check.error(ValueError, f"the input has shape {x.shape}, but the target has shape {y.shape}.")
+
+
+def _log_above(x: Tensor, floor: float) -> Tensor:
+    is_zero = E.eq(x, 0)
+    return clamp(E.where(is_zero, floor, E.log(E.where(is_zero, 1, x))), floor)
+
+
+def binary_cross_entropy(
+    logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """Cross-entropy for probabilities, which `logits` holds despite its name. Logarithms stop at -100."""
+    p, y, dtype = pair(logits, labels)
+    _check_same_shape(p, y)
+    losses = -(y * _log_above(p, -100.0) + (1 - y) * _log_above(1 - p, -100.0))
+    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+    x, y, dtype = pair(input, target)
+    _check_same_shape(x, y)
+    losses = (y if pos_weight is None else y * pos_weight) * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
+    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+
+
+def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" divides the sum by the batch size."""
+    x, y, dtype = pair(logits, labels)
+    _check_same_shape(x, y)
+    is_empty = y <= 0
+    losses = E.where(is_empty, 0, y * (E.log(E.where(is_empty, 1, y)) - E.where(is_empty, 0, x)))
+    if check.choice("reduction", reduction, ("mean", "batchmean", "sum", "none")) == "batchmean":
+        return E.cast(R.sum(losses) / math.prod(x.shape[:1]), dtype)
+    return reduced(losses, reduction, dtype)
+
+
+def _class_rows(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+    """(rows, classes) from (classes,) or (batch, classes, ...), and the shape of one loss for each row."""
+    if not x.ndim:
+        raise check.error(ValueError, "the input needs an axis of classes, but is 0-d.")
+    x = move_axis(widened(x), min(1, x.ndim - 1), x.ndim - 1)
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), x.shape[:-1]
+
+
+def _class_weights(weight: Tensor | None, rows: Tensor) -> Tensor | None:
+    if weight is not None and as_tensor(weight).shape != rows.shape[1:]:
+        raise check.error(ValueError, f"the weight has shape {weight.shape}, but there are {rows.shape[1]} classes.")
+    return None if weight is None else E.cast(as_tensor(weight), rows.dtype)
+
+
+def _label_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float, is_log: bool
+) -> Tensor:
+    (rows, shape), ignore_index = _class_rows(x), check.integer("ignore_index", ignore_index)
+    if target.shape != shape:
+        raise check.error(ValueError, f"an input of shape {x.shape} needs labels of shape {shape}, not {target.shape}.")
+    labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows)
+    counts = E.ne(labels, ignore_index)
+    if is_log or weights is not None:
+        chosen = CheckLabels(rows.shape[1])(E.where(counts, labels, 0))
+    if is_log:
+        losses = E.where(counts, -reshape(take_along(rows, 1, reshape(chosen, (labels.size, 1))), labels.shape), 0)
+    else:
+        losses = CrossEntropy(ignore_index)(rows, labels)
+    shares = E.cast(counts, rows.dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
+    losses = losses if weights is None else losses * shares
+    if smoothing:
+        rows = E.where(reshape(counts, (labels.size, 1)), rows, 0)
+        logs = rows if is_log else Softmax(True)(rows)
+        uniform = E.where(counts, -R.mean(logs if weights is None else logs * weights, 1), 0)
+        losses = (1 - smoothing) * losses + smoothing * uniform
+    if reduction != "mean":
+        return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
+    total = R.sum(shares)
+    return E.cast(R.sum(losses) / E.where(E.eq(total, 0), 1, total), dtypes.floating(x.dtype))
+
+
+def _checked_smoothing(label_smoothing: float) -> float:
+    if not 0 <= label_smoothing <= 1:
+        raise check.error(ValueError, f"label_smoothing must be in [0, 1], but is {label_smoothing}.")
+    return label_smoothing
+
+
+def nll_loss(
+    inputs: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of log-probabilities for integer labels. The other arguments are those of `cross_entropy`."""
+    smoothing = _checked_smoothing(label_smoothing)
+    return _label_loss(as_tensor(inputs), as_tensor(target), weight, ignore_index, reduction, smoothing, is_log=True)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities of the same shape.
+
+    The mean for labels divides by the total weight of those that are not ignored, and is 0 if all are.
+
+    >>> round(ops.cross_entropy(ops.zeros((1, 2)), Tensor([1])).item(), 4)
+    0.6931
+    """
+    x, target, smoothing = as_tensor(input), as_tensor(target), _checked_smoothing(label_smoothing)
+    if target.shape != x.shape:
+        return _label_loss(x, target, weight, ignore_index, reduction, smoothing, is_log=False)
+    (rows, shape), chances = _class_rows(x), _class_rows(target)[0]
+    weights = _class_weights(weight, rows)
+    chances = chances * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else chances
+    logs = Softmax(True)(rows)
+    logs = E.where(E.eq(chances, 0) & E.eq(logs, -math.inf), 0, logs)  # a masked class with no chance adds nothing
+    losses = -R.sum(logs * (chances if weights is None else chances * weights), 1)
+    return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))

@@ -1,0 +1,314 @@
+"""Element-wise arithmetic. Operands broadcast and promote, and may be Python numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+    Operand = Tensor | complex
+
+__all__ = [
+    "abs", "acos", "acosh", "add", "addn", "asin", "asinh", "atan", "atan2", "atanh", "cast", "ceil", "clamp", "clip",
+    "cos", "cosh", "div", "divide", "erf", "erfc", "exp", "expm1", "floor", "floor_div", "floor_divide", "floor_mod",
+    "fmod", "imag", "lerp", "log", "log1p", "log2", "log10", "maximum", "minimum", "mul", "multiply", "neg", "negative",
+    "pow", "real", "reciprocal", "remainder", "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square", "sub",
+    "subtract", "tan", "tanh", "trunc",
+]  # fmt: skip
+
+
+def cast(input: Operand, dtype: Type) -> Tensor:
+    """Convert to another dtype. Floats become integers by dropping the fraction."""
+    dtype = dtypes.as_dtype(dtype)
+    return E.full((), input, dtype) if isinstance(input, int | float) else E.cast(as_tensor(input), dtype)
+
+
+def add(input: Operand, other: Operand) -> Tensor:
+    """input + other.
+
+    >>> ops.add(Tensor([1, 2]), 0.5).tolist()
+    [1.5, 2.5]
+    """
+    return bind(E.add, input, other)
+
+
+def sub(input: Operand, other: Operand) -> Tensor:
+    """input - other."""
+    return bind(E.sub, input, other)
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    """input * other."""
+    return bind(E.mul, input, other)
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other, rounded down ("floor") or towards zero ("trunc") if asked. Rounded integers stay integers."""
+    if check.choice("rounding_mode", rounding_mode, (None, "floor", "trunc")) is None:
+        return bind(E.div, input, other)
+    if rounding_mode == "floor":
+        return floor_div(input, other)
+    left_over = fmod(input, other)
+    return E.trunc(E.div(input, other)) if left_over.dtype.is_floating_point else floor_div(input - left_over, other)
+
+
+def floor_div(x: Operand, y: Operand) -> Tensor:
+    """x // y, rounded down. An integer divisor of zero is a ZeroDivisionError."""
+    return bind(E.floor_divide, x, y)
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """input // other, rounded down."""
+    return floor_div(input, other)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """input % other, which has the sign of `other`."""
+    return bind(E.remainder, input, other)
+
+
+def floor_mod(x: Operand, y: Operand) -> Tensor:
+    """x % y, which has the sign of `y`."""
+    return remainder(x, y)
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder that has the sign of `input`."""
+    return bind(E.fmod, input, other)
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """input ** exponent."""
+    is_floating = getattr(input, "dtype", None) in (dtypes.float32, dtypes.float64)
+    if is_floating and type(exponent) in (int, float) and exponent in (2, 3):  # far faster, and as exact
+        return E.mul(input, input) if exponent == 2 else E.mul(E.mul(input, input), input)
+    return bind(E.power, input, exponent)
+
+
+def neg(input: Operand) -> Tensor:
+    """-input."""
+    return bind(E.neg, input)
+
+
+multiply, divide, subtract, negative = mul, div, sub, neg
+
+
+def addn(x: Sequence[Tensor]) -> Tensor:
+    """The sum of tensors of one shape."""
+    shapes = {as_tensor(each).shape for each in x}
+    if len(shapes) != 1:
+        raise check.error(ValueError, f"needs one or more tensors of one shape, not shapes {sorted(shapes)}.")
+    return sum(x[1:], x[0] * 1)
+
+
+def abs(input: Operand) -> Tensor:
+    """The absolute value. Its gradient at 0 is 0."""
+    return bind(E.absolute, input)
+
+
+def sign(input: Operand) -> Tensor:
+    """-1, 0 or 1. NaN stays NaN."""
+    return bind(E.sign, input)
+
+
+def real(input: Tensor) -> Tensor:
+    """The real part."""
+    return bind(E.real, input) if as_tensor(input).dtype.is_complex else input
+
+
+def imag(input: Tensor) -> Tensor:
+    """The imaginary part."""
+    return bind(E.imag, input)
+
+
+def square(input: Operand) -> Tensor:
+    """input * input."""
+    return bind(E.mul, input, input)
+
+
+def reciprocal(input: Operand) -> Tensor:
+    """1 / input."""
+    return bind(E.div, 1, input)
+
+
+def sqrt(x: Operand) -> Tensor:
+    """The square root."""
+    return bind(E.sqrt, x)
+
+
+def rsqrt(input: Operand) -> Tensor:
+    """1 / sqrt(input)."""
+    return reciprocal(sqrt(input))
+
+
+def exp(input: Operand) -> Tensor:
+    """e ** input."""
+    return bind(E.exp, input)
+
+
+def expm1(input: Operand) -> Tensor:
+    """exp(input) - 1, accurate near 0."""
+    return bind(E.expm1, input)
+
+
+def log(input: Operand) -> Tensor:
+    """The natural logarithm."""
+    return bind(E.log, input)
+
+
+def log1p(input: Operand) -> Tensor:
+    """log(1 + input), accurate near 0."""
+    return bind(E.log1p, input)
+
+
+def log2(input: Operand) -> Tensor:
+    """The logarithm to base 2."""
+    return bind(E.log2, input)
+
+
+def log10(input: Operand) -> Tensor:
+    """The logarithm to base 10."""
+    return bind(E.log10, input)
+
+
+def sin(input: Operand) -> Tensor:
+    """The sine."""
+    return bind(E.sin, input)
+
+
+def cos(input: Operand) -> Tensor:
+    """The cosine."""
+    return bind(E.cos, input)
+
+
+def tan(input: Operand) -> Tensor:
+    """The tangent."""
+    return bind(E.tan, input)
+
+
+def asin(input: Operand) -> Tensor:
+    """The inverse sine."""
+    return bind(E.asin, input)
+
+
+def acos(input: Operand) -> Tensor:
+    """The inverse cosine."""
+    return bind(E.acos, input)
+
+
+def atan(input: Operand) -> Tensor:
+    """The inverse tangent."""
+    return bind(E.atan, input)
+
+
+def atan2(input: Operand, other: Operand) -> Tensor:
+    """The angle of the point (other, input), in [-pi, pi]."""
+    return bind(E.atan2, input, other)
+
+
+def sinh(input: Operand) -> Tensor:
+    """The hyperbolic sine."""
+    return bind(E.sinh, input)
+
+
+def cosh(input: Operand) -> Tensor:
+    """The hyperbolic cosine."""
+    return bind(E.cosh, input)
+
+
+def tanh(input: Operand) -> Tensor:
+    """The hyperbolic tangent."""
+    return bind(E.tanh, input)
+
+
+def asinh(input: Operand) -> Tensor:
+    """The inverse hyperbolic sine."""
+    return bind(E.asinh, input)
+
+
+def acosh(input: Operand) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    return bind(E.acosh, input)
+
+
+def atanh(input: Operand) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    return bind(E.atanh, input)
+
+
+def erf(input: Operand) -> Tensor:
+    """The error function."""
+    return bind(E.erf, input)
+
+
+def erfc(input: Operand) -> Tensor:
+    """1 - erf(input), accurate for large input."""
+    return bind(E.erfc, input)
+
+
+def _rounded(primitive: E.Elementwise, x: Any) -> Tensor:
+    x = as_tensor(x)
+    return x * 1 if dtypes.is_integer(x.dtype) else primitive(x)
+
+
+def floor(input: Operand) -> Tensor:
+    """Round down."""
+    return _rounded(E.floor, input)
+
+
+def ceil(input: Operand) -> Tensor:
+    """Round up."""
+    return _rounded(E.ceil, input)
+
+
+def trunc(input: Operand) -> Tensor:
+    """Round towards zero."""
+    return _rounded(E.trunc, input)
+
+
+def round(input: Operand, *, decimals: int = 0) -> Tensor:
+    """Round to a number of decimal places, and halves to even."""
+    x, decimals = as_tensor(input), check.integer("decimals", decimals)
+    if decimals == 0 or (decimals > 0 and dtypes.is_integer(x.dtype)):
+        return _rounded(E.round_even, x)
+    wide, scale = E.cast(x, dtypes.float64), 10.0 ** max(decimals, -decimals)
+    return E.cast(E.round_even(wide * scale) / scale if decimals > 0 else E.round_even(wide / scale) * scale, x.dtype)
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair; NaN if either is. A tie shares the gradient."""
+    return bind(E.maximum, input, other)
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair; NaN if either is. A tie shares the gradient."""
+    return bind(E.minimum, input, other)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limit values to [min, max]. A value on a limit keeps its gradient.
+
+    >>> ops.clamp(Tensor([-3, 2, 9]), 0, 5).tolist()
+    [0, 2, 5]
+    """
+    if min is None and max is None:
+        raise check.error(ValueError, "give min, max or both.")
+    if min is not None:
+        input = E.where(E.lt(input, min), min, input)
+    return input if max is None else E.where(E.lt(max, input), max, input)
+
+
+clip = clamp
+
+
+def lerp(input: Tensor, end: Operand, weight: Operand) -> Tensor:
+    """input + weight * (end - input)."""
+    return input + E.mul(weight, E.sub(end, input))

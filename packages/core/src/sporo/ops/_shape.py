@@ -1,0 +1,164 @@
+"""Changing shapes and rearranging axes. Where NumPy would give a view, so do these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.views import view
+from sporo._core.primitives.elementwise import Convert, full
+from sporo._core.primitives.shape import Reshape, Slice, Transpose
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+__all__ = [
+    "broadcast_to", "dtype", "expand_dims", "flatten", "flip", "meshgrid", "movedim", "permute", "rank", "reshape",
+    "shape", "size", "squeeze", "swapaxes", "tile", "transpose", "unsqueeze",
+]  # fmt: skip
+
+
+def shape(input_x: Tensor) -> tuple[int, ...]:
+    """The size of each axis."""
+    return as_tensor(input_x).shape
+
+
+def rank(input_x: Tensor) -> int:
+    """The number of axes."""
+    return as_tensor(input_x).ndim
+
+
+def size(input_x: Tensor) -> int:
+    """The number of elements."""
+    return as_tensor(input_x).size
+
+
+def dtype(x: Tensor) -> Type:
+    """The type of the elements."""
+    return as_tensor(x).dtype
+
+
+def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
+    """A view with another shape, in which one size may be -1.
+
+    >>> ops.reshape(ops.arange(6), (2, -1)).shape
+    (2, 3)
+    """
+    x, sizes = as_tensor(input), check.integers("shape", shape, minimum=-1)
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or not known or x.size % known:
+            raise check.error(ValueError, f"shape {x.shape} has {x.size} elements, which settle no -1 in {sizes}.")
+        sizes = tuple([x.size // known if each == -1 else each for each in sizes])
+    return constant(peek(x).reshape(sizes)) if x.dtype is dtypes.string else view(Reshape(sizes), x)
+
+
+def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`. Order "F" reverses all axes first."""
+    x = as_tensor(input)
+    if check.choice("order", order, "CF") == "F":
+        x = transpose(x, tuple(reversed(range(x.ndim))))
+    if x.ndim < 2 and start_dim in (-1, 0, 1) and end_dim in (-1, 0):
+        return reshape(x, x.size)
+    start, end = check.axis(start_dim, x.ndim), check.axis(end_dim, x.ndim)
+    if start > end:
+        raise check.error(ValueError, f"start_dim {start_dim} comes after end_dim {end_dim} for shape {x.shape}.")
+    return view(Reshape((*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])), x)
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new axis of size 1."""
+    x = as_tensor(input)
+    axis = check.axis(dim, x.ndim + 1)
+    return view(Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
+
+
+def expand_dims(input_x: Tensor, axis: int) -> Tensor:
+    """A view with a new axis of size 1."""
+    return unsqueeze(input_x, axis)
+
+
+def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
+    """A view without those of the given axes (by default, all) that have size 1."""
+    x = as_tensor(input)
+    axes = check.axes(axis, x.ndim)
+    return view(Reshape(tuple([each for axis, each in enumerate(x.shape) if each != 1 or axis not in axes])), x)
+
+
+def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A view whose axis i is the input's axis dims[i]."""
+    x = as_tensor(input)
+    axes = tuple([check.axis(axis, x.ndim) for axis in check.integers("dims", dims)])
+    if sorted(axes) != list(range(x.ndim)):
+        raise check.error(ValueError, f"{dims} must name each axis of shape {x.shape} once.")
+    return view(Transpose(axes), x)
+
+
+def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
+    """A view whose axis i is the input's axis axis[i]."""
+    return transpose(input, axis)
+
+
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """A view with two axes exchanged."""
+    x = as_tensor(input)
+    a, b = check.axis(axis0, x.ndim), check.axis(axis1, x.ndim)
+    return view(Transpose(tuple([b if axis == a else a if axis == b else axis for axis in range(x.ndim)])), x)
+
+
+def movedim(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with some axes moved to new positions, and the others in their old order."""
+    x = as_tensor(x)
+    old, new = ([check.axis(a, x.ndim) for a in check.integers("axis", each)] for each in (source, destination))
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise check.error(ValueError, f"source {source} and destination {destination} must name as many distinct axes.")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.ndim) if axis not in old)
+    return transpose(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A copy with the given axes reversed."""
+    x = as_tensor(input)
+    axes = check.axes(dims, x.ndim) if check.integers("dims", dims) else ()
+    return Slice(tuple([range(each)[:: -1 if axis in axes else 1] for axis, each in enumerate(x.shape)]))(x)
+
+
+def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """A copy, repeated along new axes and axes of size 1. A size of -1 keeps the input's."""
+    x, sizes = as_tensor(input), check.integers("shape", shape, minimum=-1)
+    extra = len(sizes) - x.ndim
+    if -1 in sizes[: max(extra, 0)] or extra < 0:
+        raise check.error(ValueError, f"shape {x.shape} does not broadcast to {sizes}.")
+    return full(tuple([x.shape[axis - extra] if each == -1 else each for axis, each in enumerate(sizes)]), x, x.dtype)
+
+
+def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Repeat the whole tensor along each axis. The shorter of the shape and `dims` gains leading ones."""
+    x, counts = as_tensor(input), check.shape(dims, "dims")
+    sizes, counts = (1,) * (len(counts) - x.ndim) + x.shape, (1,) * (x.ndim - len(counts)) + counts
+    spaced = Reshape(tuple([each for size in sizes for each in (1, size)]))(x)
+    repeated = Convert(Spec(tuple([each for pair in zip(counts, sizes, strict=True) for each in pair]), x.dtype))(
+        spaced
+    )
+    return Reshape(tuple([count * size for count, size in zip(counts, sizes, strict=True)]))(repeated)
+
+
+def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With "xy", the first two vectors run along axes 1 and 0."""
+    vectors = [
+        as_tensor(x) for x in (inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs)
+    ]
+    if any(x.ndim > 1 for x in vectors):
+        raise check.error(ValueError, f"needs vectors, not shapes {[x.shape for x in vectors]}.")
+    axes = list(range(len(vectors)))
+    if check.choice("indexing", indexing, ("xy", "ij")) == "xy":
+        axes[:2] = axes[:2][::-1]
+    sizes = [vectors[axis].size for axis in axes]
+    lines = [reshape(x, [x.size] + [1] * (len(axes) - 1 - axis)) for x, axis in zip(vectors, axes, strict=True)]
+    return tuple([broadcast_to(line, sizes) for line in lines])
