@@ -99,19 +99,20 @@ class Matmul {
     swapped_ = true;
   }
 
-  // Every block packs its own operands, so blocks are as few and as square as the threads allow.
+  // Every block packs its own operands, so blocks are as few as the threads allow.
   std::pair<int64_t, int64_t> choose_blocks(int threads, double cycles) const {
     constexpr double kCyclesPerBlock = 200e3, kFewestCycles = 6e3;
     const int64_t panels = ceil_div(n_, routines_.panel_width), strips = ceil_div(m_, kRowUnit);
     const int64_t rounds = static_cast<int64_t>(std::clamp(cycles / kCyclesPerBlock / threads, 1.0, 4.0));
     const int64_t wanted =
         threads == 1 ? 1 : static_cast<int64_t>(std::min<double>(rounds * threads, cycles / kFewestCycles));
+    const double aspect = a_.column_stride > 1 ? 2 : 0.25;  // transposing an operand again is the dearest
     int64_t rows = 1, columns = ceil_div(panels, most_panels_);
     for (;;) {
       const int64_t tasks = splits_ * count_ * rows * columns;
       const bool even = tasks % threads == 0 || wanted < threads || tasks >= 4 * threads;
       if ((tasks >= wanted && even) || (rows == strips && columns == panels)) return {rows, columns};
-      const bool cut_columns = rows == strips || (columns < panels && n_ / columns >= m_ / rows);
+      const bool cut_columns = rows == strips || (columns < panels && n_ / columns >= aspect * (m_ / rows));
       ++(cut_columns ? columns : rows);
     }
   }

@@ -79,7 +79,6 @@ SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);
 SPORO_OP(BitXor, x[0] ^ x[1]);
 
-// A fused operation is named by its formula, with _ for each argument.
 #define SPORO_FUSED(name, arity, expression)                                    \
   {name, DType::float32, arity, [] {                                            \
      struct Op {                                                                \
@@ -118,16 +117,22 @@ constexpr NamedOperation kOperations[] = {
     SPORO_INTEGERS("bit_and", 2, BitAnd, uint64_t),
     SPORO_INTEGERS("bit_or", 2, BitOr, uint64_t),
     SPORO_INTEGERS("bit_xor", 2, BitXor, uint64_t),
-    SPORO_FUSED("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
+    {},
+};
+
+// The steps of optimizers, of normalisation and of residual sums. The divider works while the other units do.
+constexpr NamedOperation kFused[] = {
+    SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (square_roots(x[3]) + x[4])),
+    SPORO_FUSED("sub(_,mul(div(_,add(sqrt(_),_)),_))", 5, x[0] - x[1] / (square_roots(x[2]) + x[3]) * x[4]),
+    SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
     SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
     SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
     SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
-    SPORO_FUSED("add(sqrt(_),_)", 2, square_roots(x[0]) + x[1]),
+    SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (square_roots(x[1]) + x[2])),
+    SPORO_FUSED("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
     SPORO_FUSED("sub(mul(_,_),_)", 3, x[0] * x[1] - x[2]),
     SPORO_FUSED("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]),
     SPORO_FUSED("sub(_,div(_,_))", 3, x[0] - x[1] / x[2]),
-    SPORO_FUSED("sub(_,div(mul(_,_),_))", 4, x[0] - x[1] * x[2] / x[3]),
-    SPORO_FUSED("sub(_,mul(div(_,_),_))", 4, x[0] - x[1] / x[2] * x[3]),
     SPORO_FUSED("mul(mul(_,_),_)", 3, x[0] * x[1] * x[2]),
     SPORO_FUSED("mul(add(_,_),_)", 3, (x[0] + x[1]) * x[2]),
     SPORO_FUSED("mul(sub(_,_),_)", 3, (x[0] - x[1]) * x[2]),
@@ -140,6 +145,9 @@ constexpr NamedOperation kOperations[] = {
 
 }  // namespace
 
-void add_arithmetic(Routines& routines) { routines.arithmetic = kOperations; }
+void add_arithmetic(Routines& routines) {
+  routines.arithmetic = kOperations;
+  routines.fused = kFused;
+}
 
 }  // namespace sporo::simd::SPORO_ISA

@@ -32,8 +32,8 @@ using Operation = bool (*)(const Step& step, void* const* values, int64_t count)
 
 struct Step {
   Operation operation;
-  int32_t result, arguments[4];
-  uint8_t moves[4];  // 1, or 0 for a scalar
+  int32_t result, arguments[5];
+  uint8_t moves[5];  // 1, or 0 for a scalar
 };
 
 struct NamedOperation {
@@ -105,6 +105,7 @@ struct Routines {
   int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
 
   const NamedOperation *arithmetic, *functions;
+  const NamedOperation* fused;  // named by their formula, with _ for each argument; the largest come first
   Operation (*conversion)(DType from, DType to);  // null unless it is a single step
 
   Reducer (*reducer)(Reduction, DType);

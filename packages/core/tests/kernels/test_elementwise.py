@@ -310,8 +310,37 @@ def test_every_short_chain_matches_separate_operations():
             assert_same(run(_native.elementwise(4, [loop]), operands, (40, np.float32)), values[-1])
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        ("sub", 0, ("div", ("mul", 1, 2), ("add", ("sqrt", 3), 4))),
+        ("sub", 0, ("mul", 4, ("div", 1, ("add", 2, ("sqrt", 3))))),
+        ("add", ("mul", 0, 1), ("mul", 2, ("mul", 3, 4))),
+        ("div", 0, ("add", ("sqrt", 1), 2)),
+        ("relu", ("add", 0, 1)),
+    ],
+    ids=str,
+)
+def test_long_formulas_match_separate_operations(formula):
+    rng = np.random.default_rng(0)
+    operands = [normal(rng, 100) for _ in range(5)]
+    code, values = [("load", "float32", [i]) for i in range(5)], list(operands)
+
+    def emit(term):
+        if isinstance(term, int):
+            return term
+        arguments = [emit(argument) for argument in term[1:]]
+        code.append((term[0], "float32", arguments))
+        values.append((EXACT | EXACT_FLOAT)[term[0]](*(values[i] for i in arguments)))
+        return len(code) - 1
+
+    loop = [100], [(i, "float32", [1]) for i in range(5)], code, [(5, "float32", emit(formula))]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(5, [loop]), operands, (100, np.float32)):
+        assert_same(actual, values[-1])
+
+
 @quick(150)
-@given(seeds, st.sampled_from([1, 31, 32, 256, 1000, 40_000]), st.permutations(range(3)))
+@given(seeds, st.sampled_from([1, 31, 32, 512, 1000, 40_000]), st.permutations(range(3)))
 def test_outputs_may_be_any_input(seed, size, targets):
     rng = np.random.default_rng(seed)
     operands = [normal(rng, size) for _ in range(3)]

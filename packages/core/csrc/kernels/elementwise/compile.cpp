@@ -1,4 +1,5 @@
 // From a loop's instructions to a TileProgram: choose operations, fuse neighbours, and share out the scratch memory.
+#include <cstring>
 #include <utility>
 
 #include "kernels/elementwise/tile_program.h"
@@ -13,11 +14,15 @@ struct Value {
   DType type;
   bool scalar = false;
   Operation operation = nullptr;  // none for an input
-  std::string formula;            // such as add(mul(_,_),_), if it can be fused
+  std::string name;               // none for a conversion
   std::vector<int> arguments;
   double cycles = 0;
   bool can_fail = false;
   int uses = 0;
+};
+
+struct Match {
+  std::vector<int> arguments, absorbed;
 };
 
 class Compiler {
@@ -48,7 +53,7 @@ class Compiler {
 
   TileProgram finish() && {
     count_uses();
-    for (Value& value : values_) fuse(value);
+    for (auto value = values_.rbegin(); value != values_.rend(); ++value) fuse(*value);
     const auto unused = [&](const Input& input) { return values_[input.value].uses == 0; };
     program_.inputs.erase(std::remove_if(program_.inputs.begin(), program_.inputs.end(), unused),
                           program_.inputs.end());
@@ -116,7 +121,7 @@ class Compiler {
       check(found->arity == static_cast<int>(arguments.size()), "has the wrong number of arguments");
       Value& value = values_[add(type, found->operation, arguments, cycles)];
       value.can_fail = type == DType::int64 && (name == "floor_divide" || name == "remainder" || name == "fmod");
-      if (list == routines_.arithmetic) value.formula = name;
+      value.name = name;
       return static_cast<int>(values_.size()) - 1;
     }
     refuse("elementwise: there is no operation '" + name + "' for " + type_name);
@@ -151,40 +156,46 @@ class Compiler {
     }
   }
 
-  // Absorbs the arguments that nothing else uses, if one operation has the resulting formula.
+  // Replaces a value and arguments that nothing else uses by the first fused operation that has their formula.
   void fuse(Value& value) {
-    if (value.formula.empty()) return;
-    const std::string name = value.formula;
-    const int arity = static_cast<int>(value.arguments.size());
-    const bool commutes = name == "add" || name == "mul";
-    for (int absorbed = (1 << arity) - 1; absorbed >= 0; --absorbed) {
-      for (int swapped = 0; swapped <= commutes; ++swapped) {
-        std::string formula = name;
-        std::vector<int> arguments, gone;
-        for (int i = 0; i < arity; ++i) {
-          const int number = value.arguments[i ^ swapped];
-          const Value& argument = values_[number];
-          formula += i ? "," : "(";
-          if (absorbed >> i & 1 && argument.uses == 1 && !argument.scalar && !argument.formula.empty()) {
-            formula += argument.formula;
-            arguments.insert(arguments.end(), argument.arguments.begin(), argument.arguments.end());
-            gone.push_back(number);
-          } else {
-            formula += "_";
-            arguments.push_back(number);
-          }
-        }
-        formula += ")";
-        if (absorbed == 0) return void(value.formula = formula);
-        const simd::NamedOperation* fused = find(routines_.arithmetic, formula, value.type);
-        if (!fused || value.uses == 0) continue;
-        for (int number : gone) values_[number].uses = 0;
-        value.operation = fused->operation;
-        value.formula = formula;
-        value.arguments = arguments;
-        return;
+    if (value.uses == 0 || value.scalar || value.type != DType::float32) return;
+    for (const simd::NamedOperation* fused = routines_.fused; fused->name; ++fused) {
+      Match found;
+      if (!match(fused->name, value, found)) continue;
+      for (int number : found.absorbed) {
+        values_[number].uses = 0;
+        value.cycles += values_[number].cycles;
       }
+      value.operation = fused->operation;
+      value.arguments = found.arguments;
+      return;
     }
+  }
+
+  // Matches a formula such as add(mul(_,_),_). Returns the text after it, or null.
+  const char* match(const char* formula, const Value& value, Match& found) const {
+    const size_t length = value.name.size();
+    if (value.name.compare(0, length, formula, std::strcspn(formula, "(")) != 0) return nullptr;
+    const bool commutes = value.name == "add" || value.name == "mul";
+    for (size_t swapped = 0; swapped <= commutes; ++swapped) {
+      Match extended = found;
+      const char* rest = formula + length;
+      for (size_t i = 0; rest && i < value.arguments.size(); ++i) {
+        const int number = value.arguments[i ^ swapped];
+        const Value& argument = values_[number];
+        if (*++rest == '_') {
+          extended.arguments.push_back(number);
+          ++rest;
+        } else {
+          extended.absorbed.push_back(number);
+          rest = argument.uses == 1 && !argument.scalar ? match(rest, argument, extended) : nullptr;
+        }
+      }
+      if (!rest) continue;
+      found = std::move(extended);
+      return rest + 1;
+    }
+    return nullptr;
   }
 
   // Returns the last step of the body that reads each value.

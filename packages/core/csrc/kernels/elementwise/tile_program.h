@@ -6,7 +6,7 @@
 
 namespace sporo::elementwise {
 
-constexpr int64_t kTile = 256;
+constexpr int64_t kTile = 512;
 
 // An input that repeats after at most this many items is laid out once for a whole task.
 constexpr int64_t kMaxPeriod = 1024;
