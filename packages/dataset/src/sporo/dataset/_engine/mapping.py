@@ -12,7 +12,7 @@ import numpy as np
 from .. import _check as check
 from .._check import DataError
 from .block import Block, Row, as_cell, is_ragged, pack
-from .draws import Draws, ambient
+from .draws import Draws, ambient, mix
 from .libraries import is_pil
 from .plan import Node, Place, Placement, Stage
 from .transform import Operation, Transform, run_chain, simplify
@@ -72,9 +72,9 @@ class Map(Rewrite):
         return block.map_rows(apply, len(self.outputs), self.label)
 
     def apply_builtins(self, block: Block, place: Place) -> Block:
-        draws = Draws(place.row_keys(len(block)))
-        for operation in self.operations:
-            block = self.apply_builtin(operation, block, draws.fork().key[: len(block)])
+        keys = mix(place.row_keys(len(block)), np.arange(1, len(self.operations) + 1, dtype=np.uint64)[:, None])
+        for operation, its_keys in zip(self.operations, keys, strict=True):
+            block = self.apply_builtin(operation, block, its_keys[: len(block)])
         if len(block.columns) != len(self.outputs):
             return block.map_rows(lambda _, row: expect_width(row, self.outputs), len(self.outputs), self.label)
         # A PIL image may pass between the transforms of one map, but leaves it as an array.

@@ -42,7 +42,7 @@ class ArrayTable(Table):
 
 
 def gather(array: Array, indices: Array) -> Array:
-    rows = array[indices]
+    rows = array.take(indices, 0) if array.flags.c_contiguous else array[indices]  # take would copy all of it
     if is_ragged(rows):
         return ragged([as_cell(cell) for cell in rows])
     return ragged([as_cell(cell) for cell in rows.tolist()]) if rows.dtype.kind in "US" else rows
