@@ -1,0 +1,16 @@
+"""Cells: layers, losses, optimizers and the wrappers that train them."""
+
+# ruff: noqa: F403  # each topic lists its own public names
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from sporo._imports import lazy_names as _lazy_names
+from sporo.nn._cell import *
+from sporo.nn._containers import *
+from sporo.nn._layers import *
+from sporo.nn._losses import *
+
+__all__ = [name for name in globals() if not name.startswith("_")]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

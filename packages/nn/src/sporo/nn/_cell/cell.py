@@ -1,0 +1,222 @@
+"""Cell: calling, compiling and configuring a network."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from sporo._core.autodiff.custom import HookHandle
+from sporo._core.base import tree
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.layers import state
+from sporo._core.graph.jit import JitFunction
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo.common import JitConfig, Tensor
+from sporo.nn._cell.casting import Precision
+from sporo.nn._cell.errors import name_layer
+from sporo.nn._cell.extras import Extras, Hook
+from sporo.nn._cell.state import StatefulCell
+
+_RECOMPUTE_HINTS = ("mp_comm_recompute", "parallel_optimizer_comm_recompute", "recompute_slice_activation")
+
+
+class Cell(StatefulCell):
+    """The base of every network, layer, loss and optimizer. Assign its parts in `__init__` and use them in `construct`.
+
+    A new Cell is in eval mode. Assigning a sub-cell renames that one's Parameters, unless `auto_prefix` is False.
+
+    >>> class Scale(nn.Cell):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = Parameter(Tensor(3.0))
+    ...     def construct(self, x):
+    ...         return x * self.factor
+    >>> Scale()(Tensor([1.0, 2.0])).tolist()
+    [3.0, 6.0]
+    """
+
+    training: bool
+    requires_grad: bool
+    _compiled: JitFunction
+    _extras: Extras | None
+    _flags: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        extras = Extras() if hasattr(cls, "bprop") or cls._run is not Cell._run else None
+        compiled = JitFunction(cls._run, cls.__name__)
+        vars(self).update(training=False, requires_grad=False, _compiled=compiled, _extras=extras, _flags={})
+        return self
+
+    def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
+        self._auto_prefix = auto_prefix
+        if flags:
+            self.add_flags(**flags)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "bprop":
+            self._with_extras()
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Every subclass defines it; call the cell itself to run it."""
+        hint = " Rename forward to construct." if hasattr(self, "forward") else ""
+        raise AttributeError(f"{type(self).__name__} does not define construct.{hint}")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if settings.graph_mode or state.layer.reader is not None:
+                return self._compiled(self, *args, **kwargs)
+            if self._extras is None:
+                return self.construct(*args, **kwargs)
+            return self._run(*args, **kwargs)
+        except (ValueError, TypeError, IndexError, RuntimeError) as error:
+            self._explain_error(error)
+            raise
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """All that a call does, and so what graph mode compiles."""
+        if self._extras is None:
+            return self.construct(*args, **kwargs)
+        return self._extras.run(self, args, kwargs)
+
+    def _explain_error(self, error: Exception) -> None:
+        name_layer(error, self)
+
+    def _with_extras(self) -> Extras:
+        if self._extras is None:
+            self._extras = Extras()
+        return self._extras
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compile for these inputs now, so that graph mode's first call need not. Nothing runs and nothing changes."""
+        if not any(isinstance(leaf, Tensor) and {None, -1, -2} & set(leaf.shape) for leaf in tree.leaves(args)):
+            found = self._compiled.prepare(self, *args, **kwargs)
+            getattr(found, "program", None)  # it is built at first use
+
+    def compile_and_run(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the cell as graph mode does, whatever the mode."""
+        return self._compiled(self, *args, **kwargs)
+
+    def set_inputs(self, *inputs: Any, **named: Any) -> None:
+        """Declare the inputs' dtypes and shapes, with None for a size that varies. Calls are checked against them."""
+        names = list(inspect.signature(self.construct).parameters)
+        if (inputs and named) or not set(named) <= set(names):
+            raise ValueError(f"set_inputs: give the inputs by position, or by the names {names}, not {list(named)}.")
+        self._with_extras().declared_inputs = tuple([named.get(name) for name in names]) if named else inputs
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        """What `set_inputs` declared."""
+        return self._extras.declared_inputs if self._extras else None
+
+    def set_train(self, mode: bool = True) -> Self:
+        """Put this cell and all below it in training or eval mode."""
+        for child in self._children.values():
+            child.set_train(mode)
+        self.training = self._flags["training"] = mode
+        return self
+
+    @property
+    def phase(self) -> str:
+        """The mode, as "train" or "predict"."""
+        return "train" if self.training else "predict"
+
+    @phase.setter
+    def phase(self, value: str) -> None:
+        """Programs set this to label MindSpore's compiled graphs. Ours need no label."""
+
+    @property
+    def cls_name(self) -> str:
+        """The name of the cell's class."""
+        return type(self).__name__
+
+    def set_grad(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` on the cell. Gradients can be taken through any cell without it."""
+        self.requires_grad = requires_grad
+        return self
+
+    def add_flags(self, **flags: Any) -> Self:
+        """Set attributes, and list them in `get_flags`. The flags fp16, bf16 and fp32 choose this cell's precision."""
+        self._flags.update(flags)
+        for name, value in flags.items():
+            setattr(self, name, value)
+            if value and name in _PRECISION_FLAGS:
+                self._with_extras().precision = Precision(_PRECISION_FLAGS[name])
+        return self
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        """`add_flags` on this cell and all below it."""
+        for _, cell in self.cells_and_names():
+            cell.add_flags(**flags)
+        return self
+
+    def get_flags(self) -> dict[str, Any]:
+        """The flags that have been set."""
+        return self._flags
+
+    def to_float(self, dst_type: Type) -> Self:
+        """Compute in float16, bfloat16 or float32 from here down. The Parameters keep their dtype."""
+        if dst_type not in _PRECISION_FLAGS.values():
+            raise ValueError(f"to_float: dst_type must be float16, bfloat16 or float32, but is {dst_type}.")
+        return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in _PRECISION_FLAGS.items()})
+
+    def recompute(
+        self,
+        *,
+        use_reentrant: bool = True,
+        output_recompute: bool = False,
+        early_stop: bool = True,
+        context_fn: None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keep none of this cell's inner values for the backward pass, which computes them again.
+
+        The other arguments tune how MindSpore does that, and have no effect here.
+        """
+        if context_fn is not None:
+            raise ValueError("recompute: context_fn is not supported, because no Python code runs a second time.")
+        if unknown := set(kwargs) - {"mode", *_RECOMPUTE_HINTS}:
+            raise ValueError(f"recompute: unknown arguments {sorted(unknown)}.")
+        self._with_extras().recomputes = kwargs.get("mode", True)
+
+    def set_jit_config(self, jit_config: JitConfig) -> None:
+        """Keep settings for MindSpore's compiler in `jit_config_dict`. They have no effect here."""
+        if not isinstance(jit_config, JitConfig):
+            raise TypeError(f"set_jit_config: expected a JitConfig, not {type(jit_config).__name__}.")
+        self.jit_config_dict = jit_config.jit_config_dict
+
+    def register_forward_pre_hook(
+        self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook_fn(cell, inputs)` before `construct`. What it returns replaces the inputs."""
+        return _added(self._with_extras().before_forward, Hook(hook_fn, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook_fn: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call `hook_fn(cell, inputs, output)` after `construct`. What it returns replaces the output."""
+        return _added(self._with_extras().after_forward, Hook(hook_fn, with_kwargs, always_call), prepend)
+
+    def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call `hook_fn(cell, grad_output)` in the backward pass. What it returns replaces those gradients."""
+        return _added(self._with_extras().before_backward, Hook(hook_fn))
+
+    def register_backward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
+        """Call `hook_fn(cell, grad_input, grad_output)` in the backward pass. What it returns replaces `grad_input`."""
+        return _added(self._with_extras().after_backward, Hook(hook_fn))
+
+
+_PRECISION_FLAGS = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtypes.float32}
+
+
+def _added(hooks: dict[int, Hook], hook: Hook, first: bool = False) -> HookHandle:
+    if not callable(hook.function):
+        raise TypeError(f"A hook must be callable, not {type(hook.function).__name__}.")
+    return HookHandle(hooks, hook, first)

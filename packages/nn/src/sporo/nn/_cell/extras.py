@@ -1,0 +1,160 @@
+"""What may surround a cell's `construct`: hooks, a custom gradient, casts and recomputation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sporo._core.autodiff.custom import with_gradient
+from sporo._core.autodiff.recompute import recomputing
+from sporo._core.autodiff.tape import Tape
+from sporo._core.base import tree
+from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.layers import active_layers, state
+from sporo.common import Tensor
+from sporo.nn._cell.casting import Precision
+
+if TYPE_CHECKING:
+    from sporo.nn._cell.cell import Cell
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Hook(NamedTuple):
+    function: Callable[..., Any]
+    with_kwargs: bool = False
+    always_call: bool = False
+
+
+class Extras:
+    """Most cells have none, and then a call goes straight to `construct`."""
+
+    def __init__(self) -> None:
+        self.before_forward: dict[int, Hook] = {}
+        self.after_forward: dict[int, Hook] = {}
+        self.before_backward: dict[int, Hook] = {}
+        self.after_backward: dict[int, Hook] = {}
+        self.precision: Precision | None = None
+        self.recomputes = False
+        self.declared_inputs: Args | None = None
+
+    def run(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
+        if self.declared_inputs is not None:
+            _check_declared(cell, self.declared_inputs, args)
+        try:
+            for hook in list(self.before_forward.values()):
+                args, kwargs = _hooked_inputs(hook, cell, args, kwargs)
+            if self.before_backward or self.after_backward:
+                result = self._with_backward_hooks(cell, args, kwargs)
+            else:
+                result = self._forward(cell, args, kwargs)
+        except Exception:
+            _hooked_result([hook for hook in self.after_forward.values() if hook.always_call], cell, args, kwargs, None)
+            raise
+        return _hooked_result(list(self.after_forward.values()), cell, args, kwargs, result)
+
+    def _forward(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
+        function: Callable[..., Any] = cell.construct
+        if hasattr(cell, "bprop"):
+            function = functools.partial(_with_bprop, cell, self.precision)
+        if self.precision is not None:
+            function, args, kwargs = self.precision.run, (cell, function, args, kwargs), {}
+        return recomputing(lambda: function(*args, **kwargs)) if self.recomputes else function(*args, **kwargs)
+
+    def _with_backward_hooks(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
+        """The inputs and the outputs each pass through one more step, whose gradient rule calls the hooks."""
+        if not any(isinstance(layer, Tape) for layer in active_layers()) and not _any_tracked(args):
+            return self._forward(cell, args, kwargs)
+        inputs = tuple([arg for arg in args if isinstance(arg, Tensor)])
+        reaches_inputs = _any_tracked(inputs)
+        of_outputs: list[Args] = []
+
+        def at_inputs(grads: Args) -> Args:
+            last = of_outputs.pop() if of_outputs else ()
+            for hook in list(self.after_backward.values()):
+                grads = _replaced(grads, hook.function(cell, grads, last))
+            return grads
+
+        def at_outputs(grads: Args) -> Args:
+            for hook in list(self.before_backward.values()):
+                grads = _replaced(grads, hook.function(cell, grads))
+            of_outputs.append(grads)
+            if not reaches_inputs:
+                at_inputs((None,) * len(inputs))
+            return grads
+
+        passed = iter(_tapped(inputs, at_inputs))
+        result = self._forward(cell, tuple([next(passed) if isinstance(a, Tensor) else a for a in args]), kwargs)
+        outputs = iter(_tapped(tuple([leaf for leaf in tree.leaves(result) if isinstance(leaf, Tensor)]), at_outputs))
+        return tree.map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
+
+
+def _any_tracked(args: Args) -> bool:
+    return any(isinstance(arg, Tensor) and state.layer.tracks(read(arg)) for arg in args)
+
+
+def _tapped(tensors: Args, on_gradients: Callable[[Args], Args]) -> Any:
+    return with_gradient(tensors, tensors, lambda *rest: on_gradients(rest[-1]), "a backward hook")
+
+
+def _replaced(grads: Args, replacement: Any) -> Args:
+    if replacement is None:
+        return grads
+    replacement = tuple(replacement) if isinstance(replacement, tuple | list) else (replacement,)
+    if len(replacement) != len(grads):
+        raise TypeError(f"A backward hook must return None or {len(grads)} gradients, not {len(replacement)}.")
+    return replacement  # type: ignore[no-any-return]
+
+
+def _hooked_inputs(hook: Hook, cell: Cell, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    changed = hook.function(cell, args, kwargs) if hook.with_kwargs else hook.function(cell, args)
+    if changed is None:
+        return args, kwargs
+    if not hook.with_kwargs:
+        return changed if isinstance(changed, tuple) else (changed,), kwargs
+    if not isinstance(changed, tuple) or len(changed) != 2:
+        raise TypeError("A forward pre-hook with with_kwargs=True must return None or (args, kwargs).")
+    return changed
+
+
+def _hooked_result(hooks: list[Hook], cell: Cell, args: Args, kwargs: Kwargs, result: Any) -> Any:
+    for hook in hooks:
+        changed = hook.function(cell, args, kwargs, result) if hook.with_kwargs else hook.function(cell, args, result)
+        result = result if changed is None else changed
+    return result
+
+
+def _with_bprop(cell: Cell, precision: Precision | None, /, *args: Any, **kwargs: Any) -> Any:
+    """`bprop` returns the inputs' gradients, or a pair of those and a dict of gradients by Parameter."""
+    weights, inputs = tuple(cell.trainable_params()), (*args, *kwargs.values())
+
+    def bprop(*operands: Any) -> Args:
+        given = (*operands[: len(inputs)], *operands[-2:])
+        grads = cell.bprop(*given) if precision is None else precision.run(cell, cell.bprop, given, {})
+        grads = tuple(grads) if isinstance(grads, tuple | list) else (grads,)
+        by_weight = {}
+        if len(grads) == 2 and isinstance(grads[1], dict):
+            by_weight = {id(weight): grad for weight, grad in grads[1].items()}
+            grads = tuple(grads[0]) if isinstance(grads[0], tuple | list) else (grads[0],)
+        if len(grads) != len(inputs):
+            raise TypeError(
+                f"{type(cell).__name__}: bprop must return {len(inputs)} gradients, one for each input, not {len(grads)}."
+            )
+        return (*grads, *[by_weight.get(id(weight)) for weight in weights])
+
+    return with_gradient(cell.construct(*args, **kwargs), (*inputs, *weights), bprop, type(cell).__name__)
+
+
+def _check_declared(cell: Cell, declared: Args, args: Args) -> None:
+    for position, (wanted, given) in enumerate(zip(declared, args, strict=False)):
+        if isinstance(wanted, Tensor) and isinstance(given, Tensor):
+            shape = wanted.shape
+            sizes = zip(shape, given.shape, strict=False)
+            fits = -2 in shape or (len(shape) == given.ndim and all(a in (None, -1, b) for a, b in sizes))
+            if not fits or wanted.dtype is not given.dtype:
+                raise ValueError(
+                    f"{type(cell).__name__}: input {position} is {given.dtype} of shape {given.shape}, "
+                    f"but set_inputs declared {wanted.dtype} of shape {shape}."
+                )

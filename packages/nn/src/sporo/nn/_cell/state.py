@@ -1,0 +1,130 @@
+"""State dicts: a Cell's tensors by attribute path."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sporo import ops
+from sporo._core.autodiff.custom import HookHandle
+from sporo.common import Parameter, Tensor
+from sporo.nn._cell.tree import CellTree
+
+EXTRA_STATE = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict` could not match."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def overwrite(target: Tensor, value: Any) -> None:
+    """Give a Parameter or a buffer new data."""
+    if isinstance(target, Parameter):
+        target.set_data(value)
+    else:
+        ops.assign(target, value)
+
+
+class StatefulCell(CellTree):
+    def _saved_tensors(self) -> list[tuple[str, Tensor]]:
+        buffers = [(name, getattr(self, name)) for name, is_saved in self._buffer_names.items() if is_saved]
+        return [*self._own_parameters(), *[(name, tensor) for name, tensor in buffers if tensor is not None]]
+
+    def _every_path(self, prefix: str = "") -> Iterator[tuple[str, StatefulCell]]:
+        """Unlike `cells_and_names`, this lists a shared cell under each of its paths."""
+        yield prefix, self
+        for name, child in self._children.items():
+            yield from child._every_path(f"{prefix}{name}.")
+
+    def _has_extra_state(self) -> bool:
+        return type(self).get_extra_state is not StatefulCell.get_extra_state
+
+    def get_extra_state(self) -> Any:
+        """Override this, and `set_extra_state`, to put any object in the state dict."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_extra_state.")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Take back what `get_extra_state` gave."""
+        raise NotImplementedError(f"{type(self).__name__} does not define set_extra_state.")
+
+    def state_dict(
+        self, *args: Any, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> Any:
+        """The Parameters and persistent buffers by attribute path. They are the cell's own tensors, not copies."""
+        destination, prefix, keep_vars = (*args, *(destination, prefix, keep_vars)[len(args) :])
+        found = OrderedDict() if destination is None else destination
+        for hook in self._state_hooks("before_save"):
+            hook(self, prefix, keep_vars)
+        found.update({prefix + name: tensor for name, tensor in self._saved_tensors()})
+        if self._has_extra_state():
+            found[prefix + EXTRA_STATE] = self.get_extra_state()
+        for name, child in self._children.items():
+            child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._state_hooks("after_save"):
+            hook(self, found, prefix, {})
+        return found
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy in what `state_dict` gave. With `strict`, the keys must match. Every check precedes the first copy."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict: state_dict must be a dict, not {type(state_dict).__name__}.")
+        given, cells, keys = dict(state_dict), list(self._every_path()), IncompatibleKeys([], [])
+        problems: list[str] = []
+        for prefix, cell in cells:
+            for hook in cell._state_hooks("before_load"):
+                hook(cell, given, prefix, {}, strict, keys.missing_keys, keys.unexpected_keys, problems)
+        targets = {prefix + name: tensor for prefix, cell in cells for name, tensor in cell._saved_tensors()}
+        extras = {prefix + EXTRA_STATE: cell for prefix, cell in cells if cell._has_extra_state()}
+        keys.missing_keys.extend(key for key in (*targets, *extras) if key not in given)
+        keys.unexpected_keys.extend(key for key in given if key not in targets and key not in extras)
+        matched = {key: tensor for key, tensor in targets.items() if key in given}
+        for key, tensor in matched.items():
+            if not isinstance(given[key], Tensor):
+                problems.append(f"{key} must be a Tensor, not {type(given[key]).__name__}")
+            elif given[key].shape != tensor.shape:
+                problems.append(f"{key} has shape {given[key].shape}, but the cell needs {tensor.shape}")
+        has_last_word = any(cell._state_hooks("after_load") for _, cell in cells)  # such a hook may excuse keys
+        self._check_loadable(problems, keys, strict and not has_last_word)
+        for key, tensor in matched.items():
+            overwrite(tensor, given[key])
+        for key, cell in extras.items():
+            if key in given:
+                cell.set_extra_state(given[key])
+        for _, cell in reversed(cells):
+            for hook in cell._state_hooks("after_load"):
+                hook(cell, keys)
+        self._check_loadable([], keys, strict)
+        return keys
+
+    def _check_loadable(self, problems: list[str], keys: IncompatibleKeys, strict: bool) -> None:
+        problems = problems + [f"{kind} {found}" for kind, found in keys._asdict().items() if found and strict]
+        if problems:
+            raise RuntimeError(f"load_state_dict: cannot load {type(self).__name__}: {'; '.join(problems)}.")
+
+    def _state_hooks(self, when: str) -> list[Callable[..., Any]]:
+        return list(vars(self).get(f"_hooks_{when}", {}).values())
+
+    def _add_state_hook(self, when: str, hook: Callable[..., Any]) -> HookHandle:
+        if not callable(hook):
+            raise TypeError(f"{type(self).__name__}: a hook must be callable, not {type(hook).__name__}.")
+        return HookHandle(vars(self).setdefault(f"_hooks_{when}", {}), hook)
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(cell, prefix, keep_vars)` before `state_dict`."""
+        return self._add_state_hook("before_save", hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(cell, state_dict, prefix, metadata)` after `state_dict`. It may edit the dict."""
+        return self._add_state_hook("after_save", hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(cell, state_dict, prefix, metadata, strict, missing, unexpected, errors)` before loading."""
+        return self._add_state_hook("before_load", hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(cell, incompatible_keys)` after loading. It may edit the two lists of keys."""
+        return self._add_state_hook("after_load", hook)

@@ -1,0 +1,292 @@
+"""What a Cell holds: Parameters, buffers and sub-cells, and their names."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, MutableMapping, ValuesView
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from sporo.common import Parameter, ParameterTuple, Tensor
+from sporo.common._parameter import UNNAMED
+
+if TYPE_CHECKING:
+    from sporo.nn._cell.cell import Cell
+
+
+class CellTree:
+    """Members live in the instance's `__dict__`, where reading them is quick. The tables here list them in order."""
+
+    _children: dict[str, Cell]
+    _own: dict[str, dict[str, Parameter]]  # by attribute, then by name: a ParameterTuple brings several
+    _buffer_names: dict[str, bool]  # whether each is saved
+    _prefix: str  # what its Parameters' names start with
+    _auto_prefix: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self).update(_children={}, _own={}, _buffer_names={}, _prefix="", _auto_prefix=True)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = self.__dict__
+        if isinstance(value, Parameter | ParameterTuple | CellTree):
+            if attributes.get(name) is not value:
+                self._register(name, value)
+        elif isinstance(attributes.get(name), Parameter) and value is not None:
+            if not isinstance(value, Tensor):
+                raise TypeError(
+                    f"{type(self).__name__}: {name} is a Parameter, so it takes a Tensor, a Parameter or None, "
+                    f"not {type(value).__name__}."
+                )
+            attributes[name].set_data(value)
+            return
+        else:
+            self._forget(name)
+            if isinstance(value, list | tuple):
+                _name_items(name, value)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._forget(name)
+        self._buffer_names.pop(name, None)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def _register(self, name: str, value: Any) -> None:
+        if isinstance(value, CellTree):
+            self._own.pop(name, None)
+            self._children[name] = cast("Cell", value)
+            if self._auto_prefix:
+                self._adopt(name, cast("Cell", value))
+            return
+        self._children.pop(name, None)
+        if isinstance(value, ParameterTuple):
+            _name_items(name, value)
+            self._own[name] = _by_name(name, value)
+        else:
+            value.name = name if value.name == UNNAMED else value.name
+            self._own[name] = {name: value}
+
+    def _forget(self, name: str) -> None:
+        self._children.pop(name, None)
+        self._own.pop(name, None)
+
+    def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
+        child._compiled.name = name  # the label of its nodes in a graph
+        child.update_parameters_name(f"{prefix}{name}.")
+
+    def _check_new_name(self, call: str, name: str, dots: bool = False) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{call}: the name must be a str, not {type(name).__name__}.")
+        if not name or ("." in name and not dots):
+            raise KeyError(f"{call}: the name must not be empty or hold a dot, but is {name!r}.")
+        if hasattr(self, name) and not any(name in table for table in (self._children, self._own, self._buffer_names)):
+            if getattr(self, name) is not None:
+                raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}.")
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
+        """Add a sub-cell under a name. Its Parameters keep their names."""
+        self._check_new_name("insert_child_to_cell", child_name)
+        if not isinstance(child_cell, CellTree | None):
+            raise TypeError(f"insert_child_to_cell: the child must be a Cell, not {type(child_cell).__name__}.")
+        vars(self)[child_name] = child_cell
+        if child_cell is None:
+            self._forget(child_name)
+        else:
+            self._children[child_name] = child_cell
+            child_cell._compiled.name = child_name
+
+    def insert_param_to_cell(
+        self, param_name: str, param: Parameter | None, check_name_contain_dot: bool = True
+    ) -> None:
+        """Add a Parameter under a name."""
+        self._check_new_name("insert_param_to_cell", param_name, dots=not check_name_contain_dot)
+        if not isinstance(param, Parameter | None):
+            raise TypeError(f"insert_param_to_cell: param must be a Parameter, not {type(param).__name__}.")
+        setattr(self, param_name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that is state but no Parameter. A persistent one goes into state dicts and checkpoints."""
+        self._check_new_name("register_buffer", name)
+        if not isinstance(tensor, Tensor | None):
+            raise TypeError(f"register_buffer: {name} must be a Tensor or None, not {type(tensor).__name__}.")
+        self._forget(name)
+        self._buffer_names[name], vars(self)[name] = persistent, tensor
+
+    def cells(self) -> ValuesView[Cell]:
+        """The direct sub-cells."""
+        return self.name_cells().values()
+
+    def name_cells(self) -> OrderedDict[str, Cell]:
+        """The direct sub-cells by name. A shared one is listed once."""
+        first = {id(child): name for name, child in reversed(self._children.items())}
+        return OrderedDict((name, child) for name, child in self._children.items() if first[id(child)] == name)
+
+    def cells_and_names(self, cells: set[Any] | None = None, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
+        """This cell and all below it, each once and with its path. Those in `cells` are left out."""
+        seen = set() if cells is None else cells
+        if self not in seen:
+            seen.add(self)
+            yield name_prefix, cast("Cell", self)
+            for name, child in list(self._children.items()):
+                yield from child.cells_and_names(seen, _joined(name_prefix, name))
+
+    def _walk(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Cell]]:
+        return self.cells_and_names(None, prefix) if recurse else iter([(prefix, cast("Cell", self))])
+
+    def apply(self, fn: Callable[[Cell], Any]) -> Self:
+        """Call `fn` on every cell, children first."""
+        for child in self.cells():
+            child.apply(fn)
+        fn(cast("Cell", self))
+        return self
+
+    def _own_parameters(self) -> list[tuple[str, Parameter]]:
+        return [pair for group in self._own.values() for pair in group.items()]
+
+    def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter once, with its attribute path: a cell's own first, then its children's."""
+        seen = set()
+        for path, cell in self._walk(name_prefix, expand):
+            for name, parameter in cell._own_parameters():
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield _joined(path, name), parameter
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        """Each Parameter once."""
+        return (parameter for _, parameter in self.parameters_and_names(expand=expand))
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters with `requires_grad`."""
+        return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        """The Parameters without `requires_grad`."""
+        return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
+
+    def parameters_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter]:
+        """The Parameters by their own names."""
+        return OrderedDict((parameter.name, parameter) for parameter in self.get_parameters(recurse))
+
+    def parameters_broadcast_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter] | None:
+        """The Parameters that every process holds a copy of, or None if there is none."""
+        named = self.parameters_dict(recurse).items()
+        return OrderedDict((name, each) for name, each in named if not each.layerwise_parallel) or None
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Name each Parameter `prefix` plus its attribute path."""
+        if not isinstance(prefix, str):
+            raise TypeError(f"update_parameters_name: prefix must be a str, not {type(prefix).__name__}.")
+        for path, cell in self._walk(recurse=recurse):
+            vars(cell)["_prefix"] = f"{prefix}{path}." if path else prefix
+        for path, parameter in self.parameters_and_names(expand=recurse):
+            parameter.name = prefix + path
+
+    @property
+    def param_prefix(self) -> str:
+        """The path that its Parameters' names start with."""
+        return self._prefix.removesuffix(".")
+
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
+        """Run the initializers now rather than at first use. Maps each Parameter to itself."""
+        return {parameter: parameter.init_data() for parameter in self.get_parameters()}
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their paths."""
+        seen = set()
+        for path, cell in self._walk(prefix, recurse):
+            for name in cell._buffer_names:
+                tensor = getattr(cell, name)
+                if tensor is not None and not (remove_duplicate and id(tensor) in seen):
+                    seen.add(id(tensor))
+                    yield _joined(path, name), tensor
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The tensors given to `register_buffer`."""
+        return (tensor for _, tensor in self.named_buffers(recurse=recurse))
+
+    def get_sub_cell(self, target: str) -> Cell:
+        """The cell at a dotted path."""
+        cell = cast("Cell", self)
+        for name in target.split(".") if target else ():
+            if name not in cell._children:
+                raise AttributeError(f"get_sub_cell: {type(cell).__name__} has no sub-cell {name!r}.")
+            cell = cell._children[name]
+        return cell
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        path, _, name = target.rpartition(".")
+        cell = self.get_sub_cell(path)
+        if name not in cell._buffer_names:
+            raise AttributeError(f"get_buffer: {type(cell).__name__} has no buffer {name!r}.")
+        return cast(Tensor, getattr(cell, name))
+
+    # Model code reads and edits these two private tables of MindSpore's, most often to swap a layer.
+    @property
+    def _cells(self) -> Members:
+        return Members(self, self._children)
+
+    @property
+    def _params(self) -> Members:
+        return Members(self, dict(self._own_parameters()))
+
+    def extend_repr(self) -> str:
+        """The settings to show in the cell's printed form."""
+        return ""
+
+    def __repr__(self) -> str:
+        settings = self.extend_repr()
+        if not self._children and "\n" not in settings:
+            return f"{type(self).__name__}({settings})"
+        lines = settings.splitlines()
+        for name, child in self._children.items():
+            lines += f"({name}): {child!r}".splitlines()
+        return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+
+
+class Members(MutableMapping[str, Any]):
+    """A table of a cell's members, through which a write reaches the cell."""
+
+    def __init__(self, cell: CellTree, table: dict[str, Any]) -> None:
+        self.cell, self.table = cell, table
+
+    def __getitem__(self, name: str) -> Any:
+        return self.table[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self.cell, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        delattr(self.cell, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self.table))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _name_items(attribute: str, items: Any) -> None:
+    if items and isinstance(items[0], Parameter):
+        for index, item in enumerate(items):
+            if isinstance(item, Parameter) and item.name == UNNAMED:
+                item.name = f"{attribute}${index}"
+
+
+def _by_name(attribute: str, parameters: ParameterTuple) -> dict[str, Parameter]:
+    named: dict[str, Parameter] = {}
+    for index, parameter in enumerate(parameters):
+        if named.setdefault(parameter.name, parameter) is not parameter:
+            named[f"{attribute}${index}"] = parameter
+    return named

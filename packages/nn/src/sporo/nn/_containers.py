@@ -1,0 +1,176 @@
+"""Cells that hold other cells."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, Self
+
+from sporo.nn._cell import Cell
+
+__all__ = ["CellDict", "CellList", "SequentialCell"]
+
+
+class _Container(Cell):
+    def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
+        super()._adopt(name, child, self._prefix)  # a cell that is added later still gets its whole path
+
+    def _put(self, name: str, cell: Cell) -> None:
+        if not isinstance(cell, Cell):
+            raise TypeError(f"{type(self).__name__}: every item must be a Cell, not {type(cell).__name__}.")
+        self._check_new_name(type(self).__name__, name)
+        setattr(self, name, cell)
+
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def __bool__(self) -> bool:
+        return bool(self._children)
+
+
+class _Sequence(_Container):
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(list(self._children.values()))
+
+    def _name_at(self, index: int) -> str:
+        names = list(self._children)
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexError(f"{type(self).__name__}: index {index} is outside [{-len(names)}, {len(names)}).")
+        return names[index]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return self._children[self._name_at(index)]
+        part = SequentialCell() if isinstance(self, SequentialCell) else CellList()
+        for position, (name, cell) in enumerate(list(self._children.items())[index]):
+            # Looking at a part must not rename the Parameters of the whole.
+            name = name if isinstance(self, SequentialCell) else str(position)
+            part._children[name] = vars(part)[name] = cell
+        part.training = self.training
+        return part
+
+    def __setitem__(self, index: int, cell: Cell) -> None:
+        self._put(self._name_at(index), cell)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self._children.items())
+        del items[index]
+        self._renumber(items)
+
+    def _renumber(self, items: list[tuple[str, Cell]]) -> None:
+        for name in list(self._children):
+            delattr(self, name)
+        for position, (name, cell) in enumerate(items):
+            self._put(str(position) if name.isdigit() else name, cell)
+
+    def append(self, cell: Cell) -> Self:
+        """Add a cell at the end."""
+        numbers = [int(name) + 1 for name in self._children if name.isdigit()]
+        self._put(str(max([len(self), *numbers])), cell)
+        return self
+
+    def extend(self, cells: Iterable[Cell]) -> Self:
+        """Add cells at the end."""
+        for cell in list(cells):
+            self.append(cell)
+        return self
+
+    def insert(self, index: int, cell: Cell) -> None:
+        """Add a cell before the one at `index`."""
+        items = list(self.append(cell)._children.items())
+        items.insert(index, items.pop())
+        self._renumber(items)
+
+
+class SequentialCell(_Sequence):
+    """Cells that run one after another. Give them as arguments, as a list, or as a dict that names them.
+
+    >>> net = nn.SequentialCell(nn.Dense(2, 4), nn.ReLU(), nn.Dense(4, 1))
+    >>> net(ops.ones((3, 2))).shape
+    (3, 1)
+    """
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__()
+        cells = args[0] if len(args) == 1 and not isinstance(args[0], Cell) else args
+        if isinstance(cells, Mapping):
+            for name, cell in cells.items():
+                self._put(name, cell)
+        else:
+            self.extend(cells if isinstance(cells, Iterable) else [cells])
+
+    @property
+    def cell_list(self) -> list[Cell]:
+        """The cells, in order."""
+        return list(self)
+
+    def construct(self, input_data: Any) -> Any:
+        for cell in self._children.values():
+            input_data = cell(input_data)
+        return input_data
+
+
+class CellList(_Sequence):
+    """A list whose cells belong to the network. Those in a plain list do not."""
+
+    def __init__(self, *args: Iterable[Cell], auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        if len(args) > 1 or (args and not isinstance(args[0], Iterable | None)):
+            raise TypeError("CellList: give the cells as one list.")
+        self.extend(args[0] or () if args else ())
+
+    def __iadd__(self, cells: Iterable[Cell]) -> Self:
+        return self.extend(cells)
+
+
+class CellDict(_Container):
+    """A dict whose cells belong to the network. It is made from a mapping or from (name, cell) pairs."""
+
+    def __init__(self, *args: Any, auto_prefix: bool = True) -> None:
+        super().__init__(auto_prefix)
+        if len(args) > 1:
+            raise TypeError("CellDict: give the cells as one dict or one list of pairs.")
+        self.update(args[0] if args else {})
+
+    def __getitem__(self, key: str) -> Cell:
+        return self._children[key]
+
+    def __setitem__(self, key: str, cell: Cell) -> None:
+        self._put(key, cell)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._children)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._children
+
+    def keys(self) -> KeysView[str]:
+        """The names."""
+        return self._children.keys()
+
+    def values(self) -> ValuesView[Cell]:
+        """The cells."""
+        return self._children.values()
+
+    def items(self) -> ItemsView[str, Cell]:
+        """The (name, cell) pairs."""
+        return self._children.items()
+
+    def pop(self, key: str) -> Cell:
+        """Remove a cell and return it."""
+        cell = self[key]
+        delattr(self, key)
+        return cell
+
+    def clear(self) -> None:
+        """Remove every cell."""
+        for key in list(self):
+            delattr(self, key)
+
+    def update(self, cells: Any) -> None:
+        """Add or replace cells, from a mapping or from (name, cell) pairs."""
+        for key, cell in dict(cells).items():
+            self[key] = cell

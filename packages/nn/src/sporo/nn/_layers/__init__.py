@@ -1,0 +1,11 @@
+"""The layers, one file a family."""
+
+# ruff: noqa: F403  # each topic file lists its own public names
+
+from sporo.nn._layers.activations import *
+from sporo.nn._layers.convolution import *
+from sporo.nn._layers.dense import *
+from sporo.nn._layers.pooling import *
+from sporo.nn._layers.shape import *
+
+__all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]

@@ -1,0 +1,9 @@
+"""The losses, one file a family."""
+
+# ruff: noqa: F403  # each topic file lists its own public names
+
+from sporo.nn._losses.base import *
+from sporo.nn._losses.classification import *
+from sporo.nn._losses.regression import *
+
+__all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]
