@@ -24,9 +24,14 @@ struct Panels {
   // Writes `rows` rows of B, each `row_step` after the one before.
   void pack(const simd::Routines& routines, simd::Matrix b, int64_t rows, int64_t columns, float* first_row,
             int64_t row_step = 1) const {
-    for (int64_t column = 0; column < columns; column += width, first_row += stride()) {
-      routines.pack({b.data + column * b.column_stride, b.row_stride, b.column_stride}, rows,
-                    std::min(width, columns - column), first_row, row_step * width);
+    // Contiguous rows are read a few at a time from end to end, which the prefetcher can follow.
+    const int64_t band = b.column_stride == 1 && columns > width ? 8 : rows;
+    for (int64_t row = 0; row < rows; row += band) {
+      float* out = first_row + row * row_step * width;
+      for (int64_t column = 0; column < columns; column += width, out += stride()) {
+        const simd::Matrix piece{b.data + row * b.row_stride + column * b.column_stride, b.row_stride, b.column_stride};
+        routines.pack(piece, std::min(band, rows - row), std::min(width, columns - column), out, row_step * width);
+      }
     }
   }
 
