@@ -129,7 +129,9 @@ def matmul(batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints
 Window: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 
 # float32. Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
-def conv(batch: int, in_channels: int, out_channels: int, groups: int, window: Window, bias: bool, relu: bool) -> Kernel:
+def conv(
+    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, bias: bool, relu: bool
+) -> Kernel:
     """x, weight and, with `bias`, one of (out_channels) -> y."""
 
 def conv_input_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window) -> Kernel:

@@ -7,19 +7,29 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
 from sporo._imports import lazy_names as _lazy_names
 from sporo.ops._activations import *
+from sporo.ops._classes.arrays import *
+from sporo.ops._classes.networks import *
+from sporo.ops._classes.plain import *
+from sporo.ops._composite import *
 from sporo.ops._convolution import *
 from sporo.ops._creation import *
+from sporo.ops._custom import *
 from sporo.ops._derivatives import *
+from sporo.ops._einsum import *
 from sporo.ops._gather import *
 from sporo.ops._joining import *
 from sporo.ops._logic import *
 from sporo.ops._losses import *
 from sporo.ops._mapping import *
 from sporo.ops._math import *
+from sporo.ops._normalization import *
 from sporo.ops._norms import *
 from sporo.ops._pooling import *
+from sporo.ops._primitive import *
 from sporo.ops._products import *
+from sporo.ops._random import *
 from sporo.ops._reductions import *
+from sporo.ops._resampling import *
 from sporo.ops._shape import *
 from sporo.ops._sorting import *
 from sporo.ops._state import *

@@ -157,7 +157,7 @@ class Trace(Recorder):
                     pending += missing
                 else:
                     run_nodes([self.known[var]], values, self.known[var].outputs)
-        self.constants[wanted] = values[wanted]
+        self.constants.update({var: values[var] for var in self.known[wanted].outputs})
         return values[wanted]
 
     def add_hooks(self, value: Value, hooks: Hooks) -> None:
@@ -173,8 +173,11 @@ class Trace(Recorder):
         writes = {slot.var: self.var_of(slot.value) for slot in self.slots.values() if slot.is_written}
         graph = self.graph(outputs, writes)
         graph.inputs = [*[slot.var for slot in self.slots.values()], *self.numbers]
-        graph.nodes = [node for node in graph.nodes if not all(var in self.constants for var in node.outputs)]
+        graph.nodes = self._uncomputed_nodes()
         return graph
+
+    def _uncomputed_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if not node.outputs or node.outputs[0] not in self.constants]
 
     def live_values(self) -> list[Value]:
         return [value for reference in self.alive if (value := reference()) is not None]
@@ -208,7 +211,7 @@ class Trace(Recorder):
     def _fill(self, inputs: dict[Var, Value]) -> None:
         live = self.live_values()
         values, wanted = {**self.constants, **self.numbers, **inputs}, {value.buffer for value in live}
-        run_nodes(nodes_for(self.nodes, wanted), values, wanted)
+        run_nodes(nodes_for(self._uncomputed_nodes(), wanted), values, wanted)
         for value in live:
             result = values[value.buffer]
             value.spec, value.buffer = result.spec, result.buffer

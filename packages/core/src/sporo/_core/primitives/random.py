@@ -72,6 +72,13 @@ class RandomStream:
         return numbers
 
 
+class FixedStream(RandomStream):
+    """A stream for one call, which starts at a given draw. In a trace it is a constant, not state."""
+
+    def __init__(self, seed: int, draw: int) -> None:
+        self._state = constant(_state_array(seed) + np.array([0, draw]))
+
+
 default_stream = RandomStream()
 _seeded: dict[int, RandomStream] = {}
 

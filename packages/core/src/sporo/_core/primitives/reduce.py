@@ -122,6 +122,20 @@ class ArgSort(Primitive):
         return ArgSort(self.axis + 1, self.descending)
 
 
+class SearchSorted(Primitive):
+    """For sorted rows (batch, n) and values (batch, k): how many of a row's entries are at most each value."""
+
+    dims = "n.,n.->n."
+    is_differentiable = False
+
+    def infer(self, rows: Spec, values: Spec) -> Spec:
+        return Spec(values.shape, dtypes.int64)
+
+    def reference(self, xp: ArrayModule, rows: Array, values: Array) -> Array:
+        found = [xp.searchsorted(row, each, side="right") for row, each in zip(rows, values, strict=True)]
+        return xp.asarray(found).reshape(values.shape)
+
+
 def _check_comparable(x: Spec, axes: tuple[int, ...]) -> None:
     if x.dtype.is_complex:
         raise check.error(TypeError, f"{x.dtype} values have no order; compare their abs.")

@@ -1,5 +1,5 @@
 """Plans over the C++ kernels. Importing a module registers its planners."""
 
-from sporo._core.backend.cpu import arithmetic, loops, movement
+from sporo._core.backend.cpu import arithmetic, foreign, loops, movement
 
-__all__ = ["arithmetic", "loops", "movement"]
+__all__ = ["arithmetic", "foreign", "loops", "movement"]

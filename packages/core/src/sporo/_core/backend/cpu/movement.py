@@ -9,7 +9,7 @@ from typing import Any
 from sporo import _native
 from sporo._core.backend.plans import plans, unchanged
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.gather import Put, Take, WrapIndex
+from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex
 from sporo._core.primitives.shape import Concat, Ranges, Reshape, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
@@ -94,3 +94,8 @@ def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
     if x.dtype.is_complex or (put.add and x.dtype not in ACCUMULATORS):
         return None
     return _native.put(x.dtype._name, put.add, *around(x.shape, put.axis), index.size)
+
+
+@plans(CheckLabels)
+def plan_check_labels(primitive: CheckLabels, labels: Spec) -> Kernel:
+    return _native.check_index(labels.size, primitive.size)

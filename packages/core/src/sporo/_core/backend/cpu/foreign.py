@@ -1,0 +1,20 @@
+"""Plans for code from outside the engine."""
+
+from __future__ import annotations
+
+from sporo import _native
+from sporo._core.backend.cpu.movement import in_c_order
+from sporo._core.backend.plans import plans, unchanged
+from sporo._core.primitives.host import ForeignStep, PythonStep
+from sporo._core.tensor.spec import Spec
+
+
+@plans(PythonStep, unchanged)
+def plan_python(step: PythonStep, *inputs: Spec) -> None:
+    """It runs as a host step, and sees halves as they are."""
+
+
+@plans(ForeignStep, in_c_order)
+def plan_foreign(step: ForeignStep, *inputs: Spec) -> _native.Kernel:
+    specs = (*inputs, *step.outputs)
+    return _native.foreign(step.address, [s.dtype._name for s in specs], [s.shape for s in specs], len(inputs))

@@ -1,0 +1,70 @@
+"""Primitives that run code from outside the engine. Each is a step of a Program like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sporo._core.dispatch.primitive import ArrayModule, Primitive
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+
+
+class PythonStep(Primitive):
+    """A Python function from NumPy arrays to a tuple of them. It runs in every call, so it may have effects."""
+
+    label: str
+    function: Callable[..., Any]
+    outputs: tuple[Spec, ...]
+
+    has_effect = True
+    is_differentiable = False
+    is_shared = False
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+        return self.outputs
+
+    def reference(self, xp: ArrayModule, *inputs: Array) -> Any:
+        return self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class ForeignStep(Primitive):
+    """A C function with MindSpore's signature for ahead-of-time operators."""
+
+    label: str
+    address: int
+    outputs: tuple[Spec, ...]
+
+    is_differentiable = False
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+        return self.outputs
+
+
+class Require(Primitive):
+    """Raise a ValueError unless a Bool tensor holds everywhere. Unlike an `if`, it stays in a graph."""
+
+    message: str
+
+    dims = "*->*"
+    has_effect = True
+    is_differentiable = False
+
+    def infer(self, condition: Spec) -> Spec:
+        return condition
+
+    def reference(self, xp: ArrayModule, condition: Array) -> Array:
+        if not condition.all():
+            raise ValueError(self.message)
+        return condition

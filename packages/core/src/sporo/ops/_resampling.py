@@ -1,0 +1,160 @@
+"""Resizing images, and sampling them at given points."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import Take, arange
+from sporo._core.primitives.shape import move_axis, reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.value import Array
+from sporo.ops._activations import in_full_precision
+from sporo.ops._math import clamp
+from sporo.ops._pooling import adaptive_avg_pool
+from sporo.ops._reductions import widened
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+__all__ = ["grid_sample", "interpolate"]
+
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+
+
+def source_positions(size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None) -> Array:
+    """Where in an axis of `size` each of `count` outputs lies."""
+    steps = np.arange(count)
+    if align_corners:
+        return steps * (size - 1) / max(count - 1, 1)
+    shift = 0.5 * half_pixel
+    return ((steps + shift) * size / count if scale is None else (steps + shift) / scale) - shift
+
+
+def nearest_along(x: Tensor, axis: int, positions: Array) -> Tensor:
+    """The entries at or before the positions."""
+    return Take(axis)(x, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
+
+
+def _weights(fraction: Any, is_cubic: bool) -> dict[int, Any]:
+    """The share of each neighbour, by its offset from the entry at or before a position."""
+    if not is_cubic:
+        return {0: 1 - fraction, 1: fraction}
+    near, far = (lambda t: (1.25 * t - 2.25) * t * t + 1), (lambda t: ((-0.75 * t + 3.75) * t - 6) * t + 3)
+    return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
+
+
+def blend_along(x: Tensor, axis: int, positions: Array, is_cubic: bool = False) -> Tensor:
+    """Linear or cubic interpolation of a floating tensor. The edges repeat."""
+    starts, column = np.floor(positions), (-1, *[1] * (x.ndim - axis - 1))
+    shares = _weights(positions - starts, is_cubic).items()
+    parts = [nearest_along(x, axis, starts + step) * constant(share.reshape(column), x.dtype) for step, share in shares]
+    return sum(parts[1:], parts[0])
+
+
+def _each_axis(name: str, value: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * (len(shape) - 2)
+    if len(values) != len(shape) - 2:
+        raise check.error(ValueError, f"{name} {value} needs one entry for each spatial axis of shape {shape}.")
+    return values
+
+
+def interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
+    the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded size.
+    """
+    x, mode = as_tensor(input), check.choice("mode", mode, ("nearest", "nearest-exact", "area", *_RANKS))
+    if x.ndim < 3 or x.ndim - 2 != _RANKS.get(mode, x.ndim - 2) or 0 in x.shape[2:]:
+        raise check.error(ValueError, f"the mode {mode!r} does not suit an input of shape {x.shape}.")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise check.error(ValueError, "give either size, or scale_factor and perhaps recompute_scale_factor.")
+    if align_corners and mode not in _RANKS:
+        raise check.error(ValueError, f"align_corners is only for modes that blend, not {mode!r}.")
+    scales = _each_axis("scale_factor", scale_factor, x.shape)
+    size = size if size is not None else [math.floor(n * scale) for n, scale in zip(x.shape[2:], scales, strict=True)]
+    counts = check.integers("size", _each_axis("size", size, x.shape), minimum=1)
+    if mode == "area":
+        return adaptive_avg_pool(x.ndim - 2, x, counts)
+    positions = [
+        source_positions(n, count, bool(align_corners), mode != "nearest", None if recompute_scale_factor else scale)
+        for n, count, scale in zip(x.shape[2:], counts, scales, strict=True)
+    ]
+
+    def resized(image: Tensor) -> Tensor:
+        for axis, each in enumerate(positions, 2):
+            if mode in _RANKS:
+                image = blend_along(image, axis, each, is_cubic=mode == "bicubic")
+            else:
+                image = nearest_along(image, axis, each + 0.5 * (mode != "nearest"))
+        return image
+
+    return in_full_precision(x, resized) if mode in _RANKS else resized(x)
+
+
+def _brought_inside(position: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
+    if padding_mode == "reflection" and size > 1:
+        low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+        position = low + span - E.absolute((position - low) % (2 * span) - span)
+    return position if padding_mode == "zeros" else clamp(position, 0, size - 1)
+
+
+def _neighbours(
+    coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis, the index and the weight of each pixel that a point draws on."""
+    position = (coordinate + 1) * (size - 1) / 2 if align_corners else ((coordinate + 1) * size - 1) / 2
+    if mode != "bicubic":
+        position = _brought_inside(position, size, padding_mode, align_corners)
+    start = E.round_even(position) if mode == "nearest" else E.floor(position)
+    found = []
+    for step, share in ({0: 1.0} if mode == "nearest" else _weights(position - start, mode == "bicubic")).items():
+        pixel = _brought_inside(start + step, size, padding_mode, align_corners) if mode == "bicubic" else start + step
+        is_inside = (pixel >= 0) & (pixel <= size - 1)
+        found.append((E.cast(E.where(is_inside, pixel, 0), dtypes.int64), E.where(is_inside, share, 0.0)))
+    return found
+
+
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+) -> Tensor:
+    """Sample (batch, channels, *spatial) at the points of a grid (batch, *output size, 2 or 3).
+
+    A point is (x, y) or (x, y, z), each in [-1, 1]. `mode` is "bilinear", "nearest" or "bicubic". Outside the image,
+    `padding_mode` gives "zeros", the "border" or a "reflection".
+    """
+    x, grid = as_tensor(input), as_tensor(grid)
+    check.choice("mode", mode, ("bilinear", "nearest", "bicubic"))
+    check.choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    if x.ndim not in (4, 5) or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
+        raise check.error(ValueError, f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}.")
+    area, points = math.prod(x.shape[2:]), math.prod(grid.shape[:-1])
+    pixels = reshape(move_axis(widened(x), 1, x.ndim - 1), (len(x) * area, x.shape[1]))
+    axes = [
+        _neighbours(widened(grid)[..., -1 - axis], size, mode, padding_mode, bool(align_corners))
+        for axis, size in enumerate(x.shape[2:])
+    ]
+    parts = []
+    for corner in itertools.product(*axes):
+        row = reshape(arange(len(x)), (len(x), *[1] * (x.ndim - 2)))
+        for (index, _), size in zip(corner, x.shape[2:], strict=True):
+            row = row * size + index
+        share = reshape(math.prod([share for _, share in corner[1:]], start=corner[0][1]), (points, 1))
+        parts.append(Take(0)(pixels, reshape(row, (points,))) * share)
+    sampled = reshape(sum(parts[1:], parts[0]), (*grid.shape[:-1], x.shape[1]))
+    return E.cast(move_axis(sampled, x.ndim - 1, 1), dtypes.floating(x.dtype))
