@@ -202,7 +202,7 @@ PyObject* new_kernel(std::shared_ptr<const Kernel> kernel) {
   if (!self) return nullptr;
   double bytes = 0;
   for (const Slot& slot : kernel->slots) bytes += slot.bytes;
-  self->tiny = bytes <= kTinyBytes;
+  self->tiny = bytes <= kTinyBytes && !kernel->is_unbounded;
   self->call = call_kernel;
   new (&self->kernel) std::shared_ptr<const Kernel>(std::move(kernel));
   return &self->ob_base;

@@ -70,12 +70,14 @@ void define_kernels(py::module_& module) {
   module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a);
   module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a);
   module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
+  module.def("check_index", plan_check_index, "count"_a, "size"_a);
   module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
   module.def("put", plan_put, "dtype"_a, "add"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
   module.def("softmax", plan_softmax, "rows"_a, "width"_a, "log"_a);
   module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
+  module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
   module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "bias"_a, "relu"_a);
   module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "bias"_a,
              "relu"_a);

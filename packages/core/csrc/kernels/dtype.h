@@ -32,6 +32,12 @@ inline DType parse_dtype(const std::string& name) {
   refuse("the engine cannot compute with the dtype '" + name + "'");
 }
 
+// Also knows the dtypes that the engine only moves.
+inline int64_t item_size_of(const std::string& dtype) {
+  if (dtype == "uint64" || dtype == "complex64") return 8;
+  return dtype == "complex128" ? 16 : info(parse_dtype(dtype)).item_size;
+}
+
 // Stands for any item of that size, where items are only moved.
 struct Bytes16 {
   uint64_t halves[2];

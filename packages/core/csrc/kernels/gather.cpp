@@ -81,11 +81,6 @@ void put(const Call& call, const Extents& extents) {
   });
 }
 
-int64_t item_size_of(const std::string& dtype) {
-  if (dtype == "uint64" || dtype == "complex64") return 8;
-  return dtype == "complex128" ? 16 : info(parse_dtype(dtype)).item_size;
-}
-
 }  // namespace
 
 Kernel plan_wrap_index(int64_t count, int64_t size) {
@@ -93,6 +88,20 @@ Kernel plan_wrap_index(int64_t count, int64_t size) {
   Kernel kernel({slot_of<int64_t>({count})}, {slot_of<int64_t>({count})});
   kernel.can_fail = true;
   kernel.body = [=](const Call& call) { wrap(call.at<const int64_t>(0), count, size, call.at<int64_t>(1)); };
+  return kernel;
+}
+
+Kernel plan_check_index(int64_t count, int64_t size) {
+  require(size >= 0, "check_index: the size must not be negative");
+  Kernel kernel({slot_of<int64_t>({count})}, {slot_of<int64_t>({count})});
+  kernel.can_fail = true;
+  kernel.body = [=](const Call& call) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t index = call.at<const int64_t>(0)[i];
+      if (index < 0 || index >= size) outside_range("index", index, 0, size);
+      call.at<int64_t>(1)[i] = index;
+    }
+  };
   return kernel;
 }
 

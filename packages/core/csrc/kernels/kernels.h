@@ -23,6 +23,7 @@ Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, i
                        int64_t inner);
 
 Kernel plan_wrap_index(int64_t count, int64_t size);
+Kernel plan_check_index(int64_t count, int64_t size);
 Kernel plan_take(int64_t item_size, int64_t outer, int64_t size, int64_t inner, int64_t count);
 Kernel plan_put(const std::string& dtype, bool add, int64_t outer, int64_t size, int64_t inner, int64_t count);
 
@@ -46,5 +47,8 @@ Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> 
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
 Kernel plan_random_uniform(int64_t count);
+
+Kernel plan_foreign(uintptr_t address, const std::vector<std::string>& dtypes, const std::vector<Ints>& shapes,
+                    int64_t input_count);
 
 }  // namespace sporo

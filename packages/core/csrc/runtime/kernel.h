@@ -87,6 +87,7 @@ struct Kernel {
   size_t input_count;
   int64_t shared_scratch = 0, thread_scratch = 0;  // bytes
   bool can_fail = false;
+  bool is_unbounded = false;              // small buffers do not mean that it ends soon
   std::function<void(const Call&)> body;  // none if there is nothing to do; only the calling thread may throw
 
   Kernel(const std::vector<Slot>& inputs, const std::vector<Slot>& outputs);

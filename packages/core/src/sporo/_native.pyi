@@ -85,7 +85,8 @@ def empty_cache() -> None: ...
 # floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
 #            erf erfc floor ceil round trunc | div atan2
 # float32:   as_float16 as_bfloat16                                (round to that precision)
-# int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap) | bit_and bit_or bit_xor shift_left shift_right
+# int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap)
+#            | bit_and bit_or bit_xor shift_left shift_right
 Instruction: TypeAlias = tuple[str, str, Ints]
 # (shape, inputs as (buffer, dtype, strides), code, outputs as (buffer, dtype, register)). Outputs are dense in `shape`.
 # A stored register has its dtype's type (float32 for halves, int64 for integers); a bool may be stored from any.
@@ -111,6 +112,9 @@ def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int) ->
 
 def wrap_index(count: int, size: int) -> Kernel:
     """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""
+
+def check_index(count: int, size: int) -> Kernel:
+    """Copy int64 indices in [0, size). Any other is an IndexError."""
 
 def take(item_size: int, outer: int, size: int, inner: int, count: int) -> Kernel:
     """x (outer, size, inner), int64 index (count) -> (outer, count, inner). Indices as for `wrap_index`."""
@@ -152,7 +156,10 @@ def softmax(rows: int, width: int, log: bool) -> Kernel:
     """float32 softmax, or its logarithm, of each row."""
 
 def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
-    """float32 logits, int64 labels -> each row's loss, 0 where ignored. A label outside [0, classes) is an IndexError."""
+    """float32 logits, int64 labels -> each row's loss, 0 where ignored.
+
+    A label outside [0, classes) is an IndexError.
+    """
 
 def cross_entropy_grad(rows: int, classes: int, ignore_index: int | None) -> Kernel:
     """The gradient of each row's loss, logits, labels -> the gradient of the logits, exactly 0 where ignored."""
@@ -162,4 +169,11 @@ def random_uniform(count: int) -> Kernel:
 
     Item i is word i % 4 of Philox4x32-10, shifted right by 8 and divided by 2**24. The key is the seed, and the counter
     is (i // 4, draw), each split into 32-bit words with the low word first.
+    """
+
+def foreign(address: int, dtypes: Sequence[str], shapes: Sequence[Ints], input_count: int) -> Kernel:
+    """Call a C function on dense buffers, inputs first, without the GIL. A non-zero result is a RuntimeError.
+
+    Its signature is `int (int count, void** buffers, int* ranks, int64_t** shapes, const char** dtypes, void* stream,
+    void* extra)`. The last two are null.
     """

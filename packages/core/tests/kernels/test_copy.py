@@ -106,3 +106,12 @@ def test_the_first_bad_index_is_named_before_any_write(bad):
         with pytest.raises(IndexError, match=rf"^index {bad} is outside \[-5, 5\)$"):
             kernel.into(*buffers)
     assert not x.any()
+
+
+@pytest.mark.parametrize("bad", [5, -1, 2**63 - 1, -(2**63)])
+def test_check_index_passes_only_what_is_in_range(bad):
+    kernel, good = _native.check_index(3, 5), np.array([4, 0, 2])
+    assert kernel.can_fail
+    assert_same(run(kernel, [good], (3, np.int64)), good)
+    with pytest.raises(IndexError, match=rf"^index {bad} is outside \[0, 5\)$"):
+        kernel(borrow(np.array([0, bad, 99])))
