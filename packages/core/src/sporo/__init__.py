@@ -16,7 +16,19 @@ from sporo._imports import lazy_names as _lazy_names
 from sporo._version import VERSION as _VERSION
 from sporo.common import *
 from sporo.context import *
-from sporo.ops import GradOperation, get_grad, grad, jacfwd, jacrev, jvp, recompute, value_and_grad, vjp, vmap
+from sporo.ops import (
+    GradOperation,
+    constexpr,
+    get_grad,
+    grad,
+    jacfwd,
+    jacrev,
+    jvp,
+    recompute,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 __version__ = f"2.10.0+sporo.{_VERSION}"  # the API level that programs test, labelled with core's version
 __all__ = [name for name in globals() if not name.startswith("_")]

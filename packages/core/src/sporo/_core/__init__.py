@@ -1,1 +1,1 @@
-"""The engine, in layers. Each imports only those before it: base, tensor, dispatch, primitives, backend, autodiff, graph."""
+"""The engine. A layer imports only earlier ones: base, tensor, dispatch, primitives, backend, autodiff, graph."""

@@ -33,7 +33,7 @@ def check_device(device: Any) -> None:
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:
     """Sizes or axes, given one by one or as one sequence."""
-    is_sequence = len(arguments) == 1 and (isinstance(arguments[0], tuple | list) or getattr(arguments[0], "ndim", 0))
+    is_sequence = len(arguments) == 1 and (isinstance(arguments[0], tuple | list) or np.ndim(arguments[0]) > 0)
     return arguments[0] if is_sequence else arguments
 
 
@@ -108,6 +108,11 @@ def copy(self: Tensor) -> Tensor:
 def contiguous(self: Tensor) -> Tensor:
     """This tensor if it is stored in C order, or else a copy that is."""
     return conform(self, spec_of(self).in_c_order())
+
+
+def is_contiguous(self: Tensor) -> bool:
+    """Whether the tensor is stored in C order. Storage never has gaps, so a slice of such a tensor is too."""
+    return spec_of(self).is_c_order
 
 
 def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
@@ -333,12 +338,12 @@ def sum(
     self: Tensor, dim: Axes = None, *rest: Any, dtype: Type | None = None, initial: Any = None, **synonyms: Any
 ) -> Tensor:
     """The sum: `(dim, keepdim, *, dtype)`, or `(axis, dtype, keepdims, initial)`."""
-    keep = False
     if rest and isinstance(rest[0], bool):
         (keep,) = rest
-    elif rest:
-        dtype, keep, initial = (*rest, *(dtype, keep, initial)[len(rest) :])
-    total = ops.sum(self, dim, keep, dtype=dtype, **synonyms)
+    else:
+        defaults: tuple[Any, ...] = dtype, False, initial
+        dtype, keep, initial = rest + defaults[len(rest) :]
+    total = ops.sum(self, *with_synonyms(dim, keep, synonyms), dtype=dtype)
     return total if initial is None else ops.cast(total + initial, total.dtype)
 
 
@@ -346,7 +351,7 @@ def mean(
     self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
 ) -> Tensor:
     """The mean, computed in `dtype` if that is given."""
-    return ops.mean(self if dtype is None else ops.cast(self, dtype), dim, keepdim, **synonyms)
+    return ops.mean(self if dtype is None else ops.cast(self, dtype), *with_synonyms(dim, keepdim, synonyms))
 
 
 def prod(self: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Type | None = None, **synonyms: Any) -> Tensor:

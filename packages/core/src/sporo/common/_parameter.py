@@ -37,7 +37,7 @@ class Parameter(Tensor):
 
     __slots__ = ()
     _is_parameter = True
-    requires_grad: bool = True  # type: ignore[assignment]  # a plain attribute, unlike a Tensor's
+    requires_grad: bool = True  # a plain attribute, unlike a Tensor's
     name: str
 
     def __init__(
@@ -83,10 +83,10 @@ class Parameter(Tensor):
         """Replace the data, converted to this Parameter's dtype. The shape cannot change."""
         if slice_shape:
             raise ValueError("set_data: slice_shape=True is for sharded Parameters; make a new Parameter instead.")
-        if isinstance(data, Tensor) and data.has_init and state.layer.reader is None and self.has_init:
-            if spec_of(data) is spec_of(self):
-                self._link = data._link
-                return self
+        both_pending = isinstance(data, Tensor) and data.has_init and self.has_init
+        if both_pending and state.layer.reader is None and spec_of(data) is spec_of(self):
+            self._link = data._link
+            return self
         if not isinstance(data, int | float) or self.size != 1:
             data = as_tensor(data)
             if data.shape != self.shape and not (data.size == self.size == 1):
@@ -105,14 +105,14 @@ class Parameter(Tensor):
         read(self)
         return self
 
-    def clone(self, init: str | float | Initializer | Tensor = "same") -> Self:  # type: ignore[override]
+    def clone(self, init: str | float | Initializer | Tensor = "same") -> Self:
         """A Parameter with the same name and settings, and either a copy of the data or data from `init`."""
         twin = object.__new__(type(self))
         vars(twin).update({name: value for name, value in vars(self).items() if name != "_gradient_hooks"})
         twin._take(self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype))
         return twin
 
-    def copy(self) -> Self:  # type: ignore[override]
+    def copy(self) -> Self:
         """A Parameter with the same name and a copy of the data."""
         return self.clone()
 

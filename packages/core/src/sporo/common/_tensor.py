@@ -181,7 +181,7 @@ class Tensor(Box):
         return self
 
     def register_hook(self, hook_fn: Callable[[Tensor], Tensor | None]) -> HookHandle:
-        """Call `hook_fn` with this tensor's gradient whenever one is computed. What it returns replaces the gradient."""
+        """Call `hook_fn` with this tensor's gradient whenever one is computed. What it returns replaces that."""
         return hook_gradient(self, hook_fn)
 
     def __len__(self) -> builtins.int:
@@ -254,8 +254,8 @@ class Tensor(Box):
     __hash__ = object.__hash__
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
-    __eq__ = operators.equals  # type: ignore[assignment]
-    __ne__ = operators.differs  # type: ignore[assignment]
+    __eq__ = operators.equals
+    __ne__ = operators.differs
     __lt__ = lt = less = ops.lt
     __le__ = le = less_equal = ops.le
     __gt__ = gt = greater = ops.gt
@@ -368,6 +368,7 @@ class Tensor(Box):
     half = methods.half
     index_select = methods.index_select
     int = methods.int_
+    is_contiguous = methods.is_contiguous
     long = methods.long
     matmul = methods.matmul
     max = methods.max

@@ -12,7 +12,7 @@ from sporo._core.tensor.dtypes import Type
 
 def dtype_to_nptype(type_: Type) -> type[np.generic]:
     """The NumPy scalar type of a dtype."""
-    return dtypes.numpy_type(dtypes.as_dtype(type_)).type  # type: ignore[no-any-return]
+    return dtypes.numpy_type(dtypes.as_dtype(type_)).type
 
 
 def dtype_to_pytype(type_: Type) -> type:

@@ -33,8 +33,9 @@ complex_type = (complex64, complex128)
 number_type = (*int_type, *uint_type, *float_type, *complex_type)
 
 __all__ = [
-    "Type", "bfloat16", "bool", "bool_", "byte", "cdouble", "cfloat", "complex64", "complex128", "complex_type", "double",
-    "dtype_to_nptype", "dtype_to_pytype", "float", "float16", "float32", "float64", "float_type", "half", "int", "int8",
-    "int16", "int32", "int64", "int_type", "intc", "intp", "long", "number_type", "pytype_to_dtype", "short", "single",
-    "string", "ubyte", "uint8", "uint16", "uint32", "uint64", "uint_type", "uintc", "uintp", "ushort",
+    "Type", "bfloat16", "bool", "bool_", "byte", "cdouble", "cfloat", "complex64", "complex128", "complex_type",
+    "double", "dtype_to_nptype", "dtype_to_pytype", "float", "float16", "float32", "float64", "float_type", "half",
+    "int", "int8", "int16", "int32", "int64", "int_type", "intc", "intp", "long", "number_type", "pytype_to_dtype",
+    "short", "single", "string", "ubyte", "uint8", "uint16", "uint32", "uint64", "uint_type", "uintc", "uintp",
+    "ushort",
 ]  # fmt: skip

@@ -16,8 +16,8 @@ from sporo.common._tensor import Tensor
 from sporo.ops._creation import Size
 
 __all__ = [
-    "arange", "array", "asarray", "concatenate", "eye", "full", "linspace", "ones", "roll", "split", "stack",
-    "tensordot", "tile", "where", "zeros",
+    "arange", "array", "asarray", "concatenate", "eye", "full", "linspace", "ones", "reshape", "roll", "split",
+    "stack", "tensordot", "tile", "where", "zeros",
 ]  # fmt: skip
 
 _NARROWER = {dtypes.int64: dtypes.int32, dtypes.float64: dtypes.float32}
@@ -114,9 +114,14 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
     """Cut an axis into a number of equal parts, or at the given positions."""
     x = asarray(x)
     if not isinstance(indices_or_sections, tuple | list):
-        return list(ops.Split(axis, indices_or_sections)(x))
+        return list(ops.Split(axis, check.integer("the number of parts", indices_or_sections))(x))
     before = (slice(None),) * check.axis(axis, x.ndim)
     return [x[(*before, slice(*pair))] for pair in itertools.pairwise([0, *indices_or_sections, None])]
+
+
+def reshape(x: Tensor, new_shape: Size) -> Tensor:
+    """A view with another shape, in which one size may be -1."""
+    return ops.reshape(asarray(x), new_shape)
 
 
 def roll(a: Tensor, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:

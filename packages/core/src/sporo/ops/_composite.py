@@ -16,7 +16,7 @@ __all__ = ["HyperMap", "Map", "MultitypeFuncGraph", "constexpr", "partial"]
 
 def partial(*args: Any) -> Function:
     """The function `args[0]`, with the other arguments given first."""
-    return functools.partial(*args)
+    return functools.partial(args[0], *args[1:])
 
 
 def constexpr(

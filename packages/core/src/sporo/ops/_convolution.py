@@ -19,8 +19,16 @@ __all__ = ["conv1d", "conv2d", "conv3d", "pixel_shuffle", "pixel_unshuffle", "un
 
 
 def convolve(
-    rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sizes, pad_mode: str, padding: Sizes, dilation: Sizes, groups: int
-) -> Tensor:  # fmt: skip
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    pad_mode: str,
+    padding: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
     """A convolution over `rank` spatial axes."""
     x, weight = as_tensor(x), as_tensor(weight)
     check_image(x.shape, rank)
@@ -58,7 +66,7 @@ def conv2d(
 ) -> Tensor:
     """Correlate (batch, in, height, width) with a weight (out, in / groups, *kernel).
 
-    `pad_mode` is "valid", "same", or "pad" with `padding`: one amount, one for each axis, or (top, bottom, left, right).
+    `pad_mode` is "valid", "same", or "pad" with `padding`: one amount, one an axis, or (top, bottom, left, right).
 
     >>> ops.conv2d(ops.ones((1, 1, 2, 3)), ops.ones((1, 1, 2, 2))).tolist()
     [[[[4.0, 4.0]]]]

@@ -33,7 +33,7 @@ def _checked_function(fn: Function) -> Function:
 
 
 def _listed_weights(weights: Any) -> list[Tensor]:
-    listed = [] if weights is None else [weights] if isinstance(weights, Box) else list(weights)
+    listed: list[Any] = [] if weights is None else [weights] if isinstance(weights, Box) else list(weights)
     for weight in listed:
         if not isinstance(weight, Box):
             raise check.error(TypeError, f"weights must be Parameters, but one is a {type(weight).__name__}.")
@@ -80,17 +80,15 @@ def _differentiated(
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         args, sens = _without_sens(args, kwargs) if sens_param else (args, None)
         pullback = _pullback(fn, args, kwargs, positions if args else (), listed, has_aux)
-        of_args, of_weights = pullback(sens)
+        of_args, grads = pullback(sens)
         pairs = [pair for pair in zip(positions, of_args, strict=False) if tensors_in(pair[1])]
         of_inputs: Any = tuple(pairs if return_ids else [each for _, each in pairs])
-        if return_ids:
-            of_weights = tuple(zip([weight.name for weight in listed or ()], of_weights, strict=True))  # type: ignore[attr-defined, assignment]
+        names = [getattr(weight, "name", None) for weight in listed or ()]
+        of_weights = tuple(zip(names, grads, strict=True)) if return_ids else grads
         parts = [] if grad_position is None else [of_inputs[0] if len(of_inputs) == 1 else of_inputs]
         parts += [] if listed is None else [of_weights[0] if is_lone_weight else of_weights]
-        value = pullback.result
-        return (value[0], *stop_gradient(value[1:])) if has_aux else value, parts[0] if len(parts) == 1 else tuple(
-            parts
-        )
+        value = (pullback.result[0], *stop_gradient(pullback.result[1:])) if has_aux else pullback.result
+        return value, parts[0] if len(parts) == 1 else tuple(parts)
 
     return both
 
@@ -161,7 +159,7 @@ def get_grad(gradients: Any, identifier: Any) -> Tensor:
     wanted, leaves = getattr(identifier, "name", identifier), tree.leaves(gradients)
     for label, found in zip(leaves, leaves[1:], strict=False):  # noqa: RUF007
         if isinstance(label, int | str) and label == wanted:
-            return found  # type: ignore[no-any-return]
+            return found
     raise ValueError(f"get_grad: there is no gradient for {wanted!r}; was return_ids=True?")
 
 
@@ -225,7 +223,7 @@ def jvp(fn: Function, inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, 
 
 
 def _matrix_columns(linear: Function, among: Sequence[Tensor], chosen: int) -> list[Tensor]:
-    """Apply a linear function of tensors to each unit vector of one of them. Each result gains that one's axes, first."""
+    """Apply a linear function of tensors to each unit vector of one of them. Its axes lead each result."""
     like = among[chosen]
     units = reshape(eye(like.size, dtype=like.dtype), (like.size, *like.shape))
     zeros = [full_like(each, 0) for each in among]

@@ -148,7 +148,7 @@ def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, 
 
 
 def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis: int | None = None) -> Tensor:
-    """Repeat each entry of an axis in place, all alike or each by its own count. With no axis, the input counts as flat."""
+    """Repeat each entry of an axis in place, all alike or each by its own count. No axis means the flat input."""
     x, counts = as_tensor(input), check.shape(repeats, "repeats")
     x, axis = (reshape(x, (x.size,)), 0) if axis is None else (x, _axis_of(x, axis))
     if len(counts) not in (1, x.shape[axis]):

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 __all__ = [
-    "cat", "chunk", "concat", "diag", "narrow", "pad", "roll", "slice", "split", "stack", "strided_slice", "tril", "triu",
-    "unbind", "unstack",
+    "cat", "chunk", "concat", "diag", "narrow", "pad", "roll", "slice", "split", "stack", "strided_slice", "tril",
+    "triu", "unbind", "unstack",
 ]  # fmt: skip
 
 
@@ -154,7 +154,7 @@ def strided_slice(
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
-    """Move entries along axes, and those that fall off round to the start. With no `dims`, the tensor counts as flat."""
+    """Move entries along axes, and those that fall off round to the start. No `dims` means the flat tensor."""
     x, amounts = as_tensor(input), check.integers("shifts", shifts)
     if dims is None or not x.ndim:
         return S.reshape(roll(S.reshape(x, (x.size,)), amounts, 0), x.shape)

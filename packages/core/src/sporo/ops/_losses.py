@@ -97,7 +97,7 @@ def binary_cross_entropy_with_logits(
 
 
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
-    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" divides the sum by the batch size."""
+    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" is sum / batch size."""
     x, y, dtype = pair(logits, labels)
     _check_same_shape(x, y)
     is_empty = y <= 0

@@ -147,7 +147,7 @@ def _windows_of_bins(bins: list[tuple[Any, Any]]) -> tuple[list[int], list[int]]
 
 
 def _binned(x: Tensor, axis: int, starts: Any, stops: Any) -> tuple[Tensor, Any]:
-    """x with an axis split into (bins, the widest bin's places), and which places are real. The others repeat the last."""
+    """x with an axis split into (bins, the widest bin's places), and which are real. Others repeat the last."""
     places = starts[:, None] + np.arange((stops - starts).max())
     taken = Take(axis)(x, constant(np.minimum(places, stops[:, None] - 1).ravel()))
     return reshape(taken, (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])), places < stops[:, None]
@@ -182,9 +182,7 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Te
         return values, cast(positions, dtypes.int64)
     values = images
     positions = broadcast(reshape(arange(math.prod(images.shape[2:])), images.shape[2:]), images.shape)
-    for axis, (starts, stops) in reversed(
-        list(enumerate(bins, 2))
-    ):  # the last axis first, so that ties go to the first
+    for axis, (starts, stops) in reversed(list(enumerate(bins, 2))):  # so that ties go to the first
         values, positions = _binned(values, axis, starts, stops)[0], _binned(positions, axis, starts, stops)[0]
         best = ArgReduce("max", axis + 1)(values)
         values, positions = (take_along(each, axis + 1, best).squeeze(axis + 1) for each in (values, positions))

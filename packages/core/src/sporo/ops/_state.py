@@ -22,7 +22,8 @@ T = TypeVar("T")
 Variable = TypeVar("Variable", bound="Tensor")
 
 __all__ = [
-    "assign", "assign_add", "assign_sub", "control_depend", "depend", "identity", "mixed_precision_cast", "stop_gradient",
+    "assign", "assign_add", "assign_sub", "control_depend", "depend", "identity", "mixed_precision_cast",
+    "stop_gradient",
 ]  # fmt: skip
 
 
@@ -65,7 +66,7 @@ def identity(x: Tensor) -> Tensor:
 
 def stop_gradient(value: T) -> T:
     """Views of a tensor, or of those in nested containers, through which no gradient passes."""
-    return tree.map_leaves(lambda leaf: view(S.stop_gradient, leaf) if isinstance(leaf, Box) else leaf, value)  # type: ignore[no-any-return]
+    return tree.map_leaves(lambda leaf: view(S.stop_gradient, leaf) if isinstance(leaf, Box) else leaf, value)
 
 
 def depend(value: T, expr: Any) -> T:
@@ -85,4 +86,4 @@ def mixed_precision_cast(dst_dtype: Type, x: T) -> T:
     def converted(leaf: Any) -> Any:
         return cast(leaf, dtype) if isinstance(leaf, Box) and spec_of(leaf).dtype.is_floating_point else leaf  # type: ignore[arg-type]
 
-    return tree.map_leaves(converted, x)  # type: ignore[no-any-return]
+    return tree.map_leaves(converted, x)

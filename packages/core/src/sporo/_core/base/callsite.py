@@ -1,4 +1,4 @@
-"""Where the user's code entered the library, found from the stack, so that a composed op's error names the user's call."""
+"""Where the user's code entered the library, found from the stack, so that a composed op's error names that call."""
 
 import os
 import sys

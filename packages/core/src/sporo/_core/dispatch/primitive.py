@@ -21,12 +21,12 @@ Gradients = tuple["Tensor | Callable[[], Tensor | None] | None", ...]
 
 @dataclass_transform(eq_default=False)
 class _Interned(type):
-    """Makes each primitive class a dataclass whose instances are shared, so that they hash by identity and keep plans."""
+    """Makes each primitive class a dataclass with shared instances, which hash by identity and keep plans."""
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
         if namespace.get("__annotations__"):
-            dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
+            dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)  # type: ignore[arg-type]
 
     if not TYPE_CHECKING:
 
@@ -79,5 +79,5 @@ class Primitive(metaclass=_Interned):
         __call__ = bind
 
     def __repr__(self) -> str:
-        attributes = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        attributes = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self))
         return f"{self.name}({attributes})" if attributes else self.name

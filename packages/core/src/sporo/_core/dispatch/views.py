@@ -1,4 +1,4 @@
-"""Views: tensors that follow another one. A view keeps its recipe, and derives its Value again when the root's changes."""
+"""Views: tensors that follow another one. Each keeps its recipe, and derives its Value again after a write."""
 
 from __future__ import annotations
 

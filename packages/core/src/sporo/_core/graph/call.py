@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sporo._core.autodiff.tape import Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
-from sporo._core.dispatch.bind import operand_of, read
+from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, outside_layers, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.graph.ir import Graph
@@ -82,7 +82,7 @@ class Call(Primitive):
         program, specs = self._backward_programs[used]
         seeds = [conform(g, out._value.spec) for g, out, use in zip(grads, outs, used, strict=False) if use]  # type: ignore[arg-type]
         buffers = iter(program.run([read(each).buffer for each in (*inputs, *outs, *seeds)]))
-        return tuple([spec and operand_of(Value(spec, next(buffers))) for spec in specs])
+        return tuple([None if spec is None else box(Value(spec, next(buffers))) for spec in specs])
 
     @functools.cached_property
     def program(self) -> Program:

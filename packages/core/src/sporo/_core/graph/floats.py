@@ -76,7 +76,7 @@ def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -
     return method
 
 
-def _pinning(operation: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _pinning(operation: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: VaryingFloat, *others: Any) -> Any:
         if others and isinstance(others[0], Box):
             return NotImplemented

@@ -18,7 +18,7 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...), 
 
 def fingerprint(value: Any) -> Hashable:
     """Equal for objects that a trace cannot tell apart: scalars by type and bits, anything else by identity."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is float or kind is complex:
         return kind, repr(value)  # which tells -0.0 from 0.0, and finds NaN equal to itself
     if isinstance(value, np.generic):

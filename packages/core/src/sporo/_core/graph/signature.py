@@ -38,7 +38,7 @@ class Arguments:
 
     def rebuilt(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         nested = tree.unflatten(self.structure, iter(leaves))
-        return nested if self.kwargs else (nested, {})  # type: ignore[no-any-return]
+        return nested if self.kwargs else (nested, {})
 
 
 def mutable_containers(nested: Any) -> list[Any]:

@@ -147,12 +147,13 @@ class Trace(Recorder):
 
     def _computed(self, wanted: Var) -> Value:
         """Compute a known value, and make it a constant so that the next read starts from it."""
-        values, pending = {}, [wanted]
+        values: dict[Var, Any] = {}
+        pending = [wanted]
         with running_on(self.below):
             while pending:
                 var = pending[-1]
                 if var in values or var in self.constants:
-                    values.setdefault(pending.pop(), self.constants.get(var))  # type: ignore[arg-type]
+                    values.setdefault(pending.pop(), self.constants.get(var))
                 elif missing := [each for each in self.known[var].inputs if each not in values]:
                     pending += missing
                 else:
@@ -192,7 +193,7 @@ class Trace(Recorder):
         slots = list(self.slots.values())
         written = [slot for slot in slots if slot.is_written]
         for slot in slots:
-            stand_in = slot.stand_in and slot.stand_in()
+            stand_in = slot.stand_in() if slot.stand_in else None
             if stand_in is not None:
                 stand_in._link = View(slot.tensor, (identity, None), lambda: None)
         with running_on(self.below):

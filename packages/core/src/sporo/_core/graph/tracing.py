@@ -92,7 +92,7 @@ class Tracing:
     def _call(self, watcher: StateWatcher, varying_leaves: Collection[int]) -> Any:
         arguments = self.arguments
         stand_ins = {id(tensor): self.trace.argument(tensor) for tensor in arguments.tensors}
-        leaves = []
+        leaves: list[Any] = []
         for position, leaf in enumerate(arguments.leaves):
             if position in varying_leaves and type(leaf) is float:
                 leaves.append(self.floats.stand_in(position, leaf))

@@ -120,7 +120,7 @@ class Elementwise(Primitive):
         return self.formula(xp, *operands)
 
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
-        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in self.derivatives])  # type: ignore[misc]
+        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in self.derivatives])
 
     def __repr__(self) -> str:
         return self.operation
@@ -159,6 +159,18 @@ def _integer_power(xp: ArrayModule, x: Array, y: Array) -> Array:
 
 
 SAME, NUMERIC, FLOAT, BITS, INTEGER, COMPARE, MAGNITUDE, SELECT = Typing
+# The rules below use one another, so a type checker needs these in advance.
+cos: Elementwise
+cosh: Elementwise
+div: Elementwise
+eq: Elementwise
+lt: Elementwise
+mul: Elementwise
+neg: Elementwise
+relu_grad: Elementwise
+sign: Elementwise
+trunc: Elementwise
+where: Elementwise
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 add = _define("add", SAME, "add", lambda g, o, x, y: g, lambda g, o, x, y: g, complex=True)

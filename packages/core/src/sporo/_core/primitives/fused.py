@@ -9,7 +9,7 @@ from sporo._core.tensor.spec import Spec
 
 
 class Loop(NamedTuple):
-    """Registers are numbered from the loop's operands, and then one for each line. All lines have one shape and order."""
+    """Registers number the loop's operands, and then its lines. All lines have one shape and order."""
 
     operand_count: int
     lines: tuple[tuple[Primitive, tuple[int, ...]], ...]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -80,7 +80,8 @@ class Put(Primitive):
         return x.in_c_order()
 
     def reference(self, xp: ArrayModule, x: Array, index: Array, updates: Array) -> Array:
-        x, places = x.copy(), (*[slice(None)] * self.axis, _wrapped(index, x.shape[self.axis]))
+        places: Any = (*[slice(None)] * self.axis, _wrapped(index, x.shape[self.axis]))
+        x = x.copy()
         if self.add:
             xp.add.at(x, places, updates)
         else:
@@ -119,7 +120,7 @@ def as_index(index: Tensor) -> Tensor:
 
 
 def positions_along(shape: tuple[int, ...], axis: int, index: Tensor) -> Tensor:
-    """For each entry of `index`, the flat position in `shape` that has its own coordinates, but its value along `axis`."""
+    """For each entry of `index`, the flat position in `shape` with its coordinates, but its value along `axis`."""
     strides = Spec(shape, dtypes.int64).strides
     positions = WrapIndex(shape[axis])(as_index(index)) * strides[axis]
     for other, size in enumerate(index.shape):

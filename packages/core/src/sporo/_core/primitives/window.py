@@ -39,7 +39,8 @@ class Window(NamedTuple):
         return xp.pad(x, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill)
 
     def unpadded(self, x: Array) -> Array:
-        return x[(..., *[slice(b, n - a) for b, a, n in zip(self.before, self.after, x.shape[2:], strict=True)])]
+        inner = [slice(b, n - a) for b, a, n in zip(self.before, self.after, x.shape[2:], strict=True)]
+        return x[:, :, *inner]
 
     def taps(self, output_size: Shape) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
         """For each kernel position: its index in a weight, and the index of the padded pixels that it meets."""

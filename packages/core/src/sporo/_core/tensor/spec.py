@@ -45,7 +45,7 @@ class Spec:
             raise check.error(ValueError, f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {spec.ndim}.")
         if math.prod(size for size in shape if size) * dtype.itemsize >= 2**60:
             raise check.error(MemoryError, f"cannot allocate {spec.nbytes} bytes for {dtype} of shape {shape}.")
-        spec.order, spec.is_c_order = key[2] or tuple(range(spec.ndim)), key[2] is None
+        spec.order, spec.is_c_order = tuple(key[2] or range(spec.ndim)), key[2] is None
         strides, step = [0] * spec.ndim, 1
         for axis in reversed(spec.order):
             strides[axis] = step if shape[axis] != 1 else 0

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 __all__ = [
-    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "BatchMatMul", "BroadcastTo", "Concat", "CumSum", "Gather",
-    "L2Norm", "L2Normalize", "LpNorm", "MatMul", "OneHot", "Pad", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMean",
-    "ReduceMin", "ReduceProd", "ReduceSum", "Sort", "Split", "Squeeze", "Stack", "StandardNormal", "StridedSlice",
-    "TopK", "UniformReal", "Unstack",
+    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "BatchMatMul", "BroadcastTo", "Concat", "CumSum",
+    "Gather", "L2Norm", "L2Normalize", "LpNorm", "MatMul", "OneHot", "Pad", "ReduceAll", "ReduceAny", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Sort", "Split", "Squeeze", "Stack", "StandardNormal",
+    "StridedSlice", "TopK", "UniformReal", "Unstack",
 ]  # fmt: skip
 
 

@@ -9,20 +9,20 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
-from sporo.ops import _activations, _creation, _gather, _joining, _logic, _losses, _math, _shape, _state
+from sporo.ops import _activations, _composite, _creation, _gather, _joining, _logic, _losses, _math, _shape, _state
 from sporo.ops._primitive import Primitive
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 __all__ = [
-    "Abs", "Add", "AddN", "Assign", "AssignAdd", "AssignSub", "Cast", "Ceil", "Cos", "DType", "Depend", "Div",
-    "Equal", "Erf", "Exp", "ExpandDims", "Eye", "Fill", "Flatten", "Floor", "FloorDiv", "FloorMod", "GatherD",
-    "GatherNd", "GeLU", "Greater", "GreaterEqual", "Identity", "Less", "LessEqual", "Log", "LogicalAnd", "LogicalNot",
-    "LogicalOr", "Maximum", "Minimum", "Mul", "Neg", "NotEqual", "Ones", "OnesLike", "Pow", "Print", "ReLU", "ReLU6",
+    "Abs", "Add", "AddN", "Assign", "AssignAdd", "AssignSub", "Cast", "Ceil", "Cos", "DType", "Depend", "Div", "Equal",
+    "Erf", "Exp", "ExpandDims", "Eye", "Fill", "Flatten", "Floor", "FloorDiv", "FloorMod", "GatherD", "GatherNd",
+    "GeLU", "Greater", "GreaterEqual", "Identity", "Less", "LessEqual", "Log", "LogicalAnd", "LogicalNot", "LogicalOr",
+    "Maximum", "Minimum", "Mul", "Neg", "NotEqual", "Ones", "OnesLike", "Partial", "Pow", "Print", "ReLU", "ReLU6",
     "RealDiv", "Reciprocal", "Reshape", "Rsqrt", "ScatterNd", "Select", "Shape", "Sigmoid",
-    "SigmoidCrossEntropyWithLogits", "Sign", "Sin", "Size", "Slice", "SoftmaxCrossEntropyWithLogits", "Sqrt",
-    "Square", "Sub", "Tanh", "Tile", "Transpose", "Zeros", "ZerosLike",
+    "SigmoidCrossEntropyWithLogits", "Sign", "Sin", "Size", "Slice", "SoftmaxCrossEntropyWithLogits", "Sqrt", "Square",
+    "Sub", "Tanh", "TensorScatterUpdate", "Tile", "Transpose", "Zeros", "ZerosLike",
 ]  # fmt: skip
 
 
@@ -248,6 +248,12 @@ class OnesLike(Primitive):
     __call__ = staticmethod(_creation.ones_like)
 
 
+class Partial(Primitive):
+    """Calls `ops.partial`."""
+
+    __call__ = staticmethod(_composite.partial)
+
+
 class Pow(Primitive):
     """Calls `ops.pow`."""
 
@@ -348,6 +354,12 @@ class Tanh(Primitive):
     """Calls `ops.tanh`."""
 
     __call__ = staticmethod(_math.tanh)
+
+
+class TensorScatterUpdate(Primitive):
+    """Calls `ops.tensor_scatter_update`."""
+
+    __call__ = staticmethod(_gather.tensor_scatter_update)
 
 
 class Tile(Primitive):

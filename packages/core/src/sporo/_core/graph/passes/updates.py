@@ -2,7 +2,7 @@
 
 from sporo._core.backend.plans import plan_for
 from sporo._core.graph.ir import Graph, Node
-from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.fused import Fused, Loop
 
 
 def merge_updates(graph: Graph) -> Graph:
@@ -10,7 +10,7 @@ def merge_updates(graph: Graph) -> Graph:
     users, written = graph.users(), set(graph.writes.values())
     others: list[Node] = []
     updates: list[Node] = []
-    loops = []
+    loops: list[Loop] = []
     for node in graph.nodes:
         is_final = all(var in written and users[var] == [len(graph.nodes)] for var in node.outputs)
         if isinstance(node.primitive, Fused) and is_final and not plan_for(node.primitive, node.specs).can_fail:
