@@ -57,4 +57,5 @@ class _Explanation:
 
         candidates = [name for name in self.known if not name.startswith("_") and name != self.name]
         matches = get_close_matches(plain(self.name), {plain(name) for name in candidates}, n=2, cutoff=0.7)
+        candidates.sort(key=lambda name: name.islower() != self.name.islower())  # a function for a function
         return [f"{self.owner}.{name}" for match in matches for name in candidates if plain(name) == match]

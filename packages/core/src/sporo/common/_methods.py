@@ -33,8 +33,9 @@ def check_device(device: Any) -> None:
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:
     """Sizes or axes, given one by one or as one sequence."""
-    is_sequence = len(arguments) == 1 and (isinstance(arguments[0], tuple | list) or np.ndim(arguments[0]) > 0)
-    return arguments[0] if is_sequence else arguments
+    if len(arguments) != 1 or type(arguments[0]) is int:
+        return arguments
+    return arguments[0] if isinstance(arguments[0], tuple | list) or np.ndim(arguments[0]) else arguments
 
 
 def _either(name: str, value: Any, synonym: Any, default: Any = _UNSET) -> Any:
@@ -250,10 +251,11 @@ def permute(self: Tensor, *dims: Any) -> Tensor:
 
 def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
     """A view with two axes exchanged, with the axes in a given order, or, with no argument, with all reversed."""
-    axes = (*axes, *[dim for dim in (dim0, dim1) if dim is not None])
+    if dim0 is not None or dim1 is not None:
+        axes = (*axes, *[dim for dim in (dim0, dim1) if dim is not None])
     if len(axes) == 2:
         return ops.swapaxes(self, *axes)
-    return ops.transpose(self, range(self.ndim)[::-1] if axes in ((), (None,)) else _sizes(axes))
+    return self.T if axes in ((), (None,)) else ops.transpose(self, _sizes(axes))
 
 
 def t(self: Tensor) -> Tensor:
@@ -338,12 +340,14 @@ def sum(
     self: Tensor, dim: Axes = None, *rest: Any, dtype: Type | None = None, initial: Any = None, **synonyms: Any
 ) -> Tensor:
     """The sum: `(dim, keepdim, *, dtype)`, or `(axis, dtype, keepdims, initial)`."""
-    if rest and isinstance(rest[0], bool):
-        (keep,) = rest
+    if not rest or isinstance(rest[0], bool):
+        (keep,) = rest or (False,)
     else:
         defaults: tuple[Any, ...] = dtype, False, initial
         dtype, keep, initial = rest + defaults[len(rest) :]
-    total = ops.sum(self, *with_synonyms(dim, keep, synonyms), dtype=dtype)
+    if synonyms:
+        dim, keep = with_synonyms(dim, keep, synonyms)
+    total = ops.sum(self, dim, keep, dtype=dtype)
     return total if initial is None else ops.cast(total + initial, total.dtype)
 
 

@@ -29,11 +29,10 @@ from sporo._imports import missing_name
 from sporo.common import _methods as methods
 from sporo.common._initializers import Initializer, Recipe
 from sporo.common._printing import describe
-from sporo.common._sharing import shared_array
+from sporo.common._sharing import CPU_DEVICE, array_in_capsule, shared_array
 from sporo.ops import _indexing as indexing
 from sporo.ops import _operators as operators
-
-_CPU_DEVICE = 1  # in DLPack
+from sporo.ops._shape import reversal
 
 
 class Tensor(Box):
@@ -112,7 +111,7 @@ class Tensor(Box):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return methods.transpose(self)
+        return view(reversal(self._value.spec.ndim), self)
 
     @property
     def has_init(self) -> builtins.bool:
@@ -221,7 +220,7 @@ class Tensor(Box):
         return shared_array(self, any_order=True).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
-        return _CPU_DEVICE, 0
+        return CPU_DEVICE
 
     def __str__(self) -> str:
         return repr(self) if _is_description(self) else str(peek(self))
@@ -483,23 +482,12 @@ from_numpy = Tensor.from_numpy
 
 def from_dlpack(dlpack: Any) -> Tensor:
     """A tensor that shares the memory of a DLPack capsule, or of any object with `__dlpack__`."""
-    return from_numpy(np.from_dlpack(dlpack if hasattr(dlpack, "__dlpack__") else _Capsule(dlpack)))
+    return from_numpy(np.from_dlpack(dlpack) if hasattr(dlpack, "__dlpack__") else array_in_capsule(dlpack))
 
 
 def to_dlpack(tensor: Tensor) -> Any:
     """A DLPack capsule that shares the tensor's memory."""
     return tensor.__dlpack__()
-
-
-class _Capsule:
-    def __init__(self, capsule: Any) -> None:
-        self.capsule = capsule
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self.capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _CPU_DEVICE, 0
 
 
 def is_tensor(obj: Any) -> bool:

@@ -149,6 +149,8 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
 
 
 def _softmax(x: Tensor, axis: Any, log: bool) -> Tensor:
+    if type(axis) is int and axis == -1 and x.ndim:
+        return bind(Softmax(log), x)
     (axis,) = check.axes(-1 if axis is None else axis, max(x.ndim, 1))
     rows = reshape(x, x.shape or (1,))
     last = rows.ndim - 1

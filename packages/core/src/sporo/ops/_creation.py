@@ -16,6 +16,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
+from sporo._native import Buffer
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -90,7 +91,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None
     if not numbers[2] or not np.isfinite(np.array(numbers, float)).all():
         raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
     natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
-    Spec((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), natural)  # refuses an absurd length
+    Buffer(Spec((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), natural).nbytes)  # refuses an absurd length
     return constant(np.arange(*numbers), dtype_or(dtype, natural))
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
-from sporo._core.dispatch.views import view
+from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, WrapIndex, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, reshape
@@ -21,6 +23,8 @@ from sporo._core.tensor.spec import Shape, Spec
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
+
+_BOUNDS = {int, type(None)}
 
 
 @dataclasses.dataclass
@@ -104,15 +108,41 @@ def _covered_by(mask: Tensor, shape: Shape, axis: int) -> Shape:
     return mask.shape
 
 
+def _view_steps(shape: Shape, index: _Index) -> tuple[ViewPrimitive, ViewPrimitive | None]:
+    if index.ranges == tuple(map(range, shape)):
+        return Reshape(index.shape), None
+    return Slice(index.ranges), None if index.shape == tuple(map(len, index.ranges)) else Reshape(index.shape)
+
+
 def _basic_view(x: Tensor, index: _Index) -> Tensor:
-    if index.ranges != tuple(map(range, x.shape)):
-        x = view(Slice(index.ranges), x)
-    return x if x.shape == index.shape else view(Reshape(index.shape), x)
+    first, then = _view_steps(x.shape, index)
+    return view(first, x, then)
+
+
+def _plain_key(index: Any) -> Hashable:
+    """A key for an index of ints, None, `...` and slices of ints, or None for any other."""
+    key: list[Any] = []
+    for entry in index if type(index) is tuple else (index,):
+        if type(entry) is slice:
+            entry = entry.start, entry.stop, entry.step
+            if not _BOUNDS.issuperset(map(type, entry)):
+                return None
+        elif type(entry) not in _BOUNDS and entry is not ...:
+            return None
+        key.append(entry)
+    return tuple(key)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_steps(shape: Shape, key: Any) -> tuple[ViewPrimitive, ViewPrimitive | None]:
+    index = key if type(key) is int else tuple([slice(*entry) if type(entry) is tuple else entry for entry in key])
+    return _view_steps(shape, _parse(shape, _entries(shape, index)))
 
 
 def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
     """A view of x in which the arrays pick from one axis, their flat positions there, and the shape of the result."""
-    x, at = _basic_view(x, index), index.position
+    is_whole = index.shape == x.shape and index.ranges == tuple(map(range, x.shape))
+    x, at = x if is_whole else _basic_view(x, index), index.position
     others = [axis for axis in range(x.ndim) if axis not in index.arrays]
     order = (*others[:at], *index.arrays, *others[at:])
     before, after = [x.shape[axis] for axis in others[:at]], [x.shape[axis] for axis in others[at:]]
@@ -129,12 +159,16 @@ def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
 
 
 def getitem(self: Tensor, index: Any) -> Tensor:
-    if self.dtype is dtypes.string:
+    spec = self._value.spec
+    if spec.dtype is dtypes.string:
         return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
-    parsed = _parse(self.shape, _entries(self.shape, index))
+    key = index if type(index) is int else _plain_key(index)
+    if key is not None:
+        first, then = _plain_steps(spec.shape, key)
+        return view(first, self, then)
+    parsed = _parse(spec.shape, _entries(spec.shape, index))
     if not parsed.arrays:
-        result = _basic_view(self, parsed)
-        return view(Reshape(self.shape), self) if result is self else result
+        return _basic_view(self, parsed)
     x, positions, shape = _lined_up(self, parsed)
     return reshape(Take(parsed.position)(x, positions), shape)
 

@@ -24,6 +24,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     [11.0]
     """
     a, b = as_tensor(input), as_tensor(other)
+    if a.ndim == b.ndim >= 2:
+        return M.matmul(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, k) and (..., k, n).")
     if b.ndim <= 2:  # one tall product is faster than many small ones

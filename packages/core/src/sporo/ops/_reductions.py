@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import take_along
 from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, running_product
@@ -28,10 +29,18 @@ __all__ = [
     "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "std", "sum", "var",
 ]  # fmt: skip
 
+_NARROW_TOTALS = {dtypes.as_dtype(code) for code in "?bhiBHI"}
+
 
 def _reduce(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
     x = as_tensor(x)
-    return Reduce(operation, check.axes(axis, x.ndim), bool(keep))(x)
+    axes = axis if axis is None or type(axis) is int else check.integers("axis", axis)
+    return bind(_reduction(operation, axes, x._value.spec.ndim, bool(keep)), x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reduction(operation: str, axis: Axes, ndim: int, keep: bool) -> Reduce:
+    return Reduce(operation, check.axes(axis, ndim), keep)
 
 
 def with_synonyms(axis: Axes, keep: bool, synonyms: dict[str, Any]) -> tuple[Axes, bool]:
@@ -52,7 +61,7 @@ def _for_totals(x: Tensor, dtype: Type | None) -> Tensor:
     x = as_tensor(x)
     if dtype is not None:
         return E.cast(x, dtypes.as_dtype(dtype))
-    return E.cast(x, dtypes.int64) if dtypes.kind_of(x.dtype) <= Kind.INTEGER and x.dtype is not dtypes.uint64 else x
+    return E.cast(x, dtypes.int64) if x._value.spec.dtype in _NARROW_TOTALS else x
 
 
 def sum(
@@ -63,16 +72,21 @@ def sum(
     >>> ops.sum(Tensor([[1, 2], [3, 4]]), dim=1).tolist()
     [3, 7]
     """
-    return _reduce("sum", _for_totals(input, dtype), *with_synonyms(dim, keepdim, synonyms))
+    if synonyms:
+        dim, keepdim = with_synonyms(dim, keepdim, synonyms)
+    return _reduce("sum", _for_totals(input, dtype), dim, keepdim)
 
 
 def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
     """The mean, in the input's dtype: that of integers is cut towards zero. That of bools is float32."""
     x, (axis, keep_dims) = as_tensor(x), with_synonyms(axis, keep_dims, synonyms)
-    count = _count(x, axis)
-    if dtypes.is_integer(x.dtype):
-        return E.cast(div(sum(x, axis, keep_dims), count, rounding_mode="trunc"), x.dtype)
-    return E.cast(_reduce("sum", widened(x), axis, keep_dims) / count, dtypes.floating(x.dtype))
+    spec = x._value.spec
+    if dtypes.is_integer(spec.dtype):
+        return E.cast(div(sum(x, axis, keep_dims), _count(x, axis), rounding_mode="trunc"), spec.dtype)
+    count = spec.size if axis is None else _count(x, axis)
+    if spec.dtype is dtypes.float32:
+        return bind(E.div, _reduce("sum", x, axis, keep_dims), count)
+    return E.cast(_reduce("sum", widened(x), axis, keep_dims) / count, dtypes.floating(spec.dtype))
 
 
 def _count(x: Tensor, axis: Axes) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Reshape, Slice, Transpose
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.spec import Shape, Spec
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -50,20 +51,27 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     >>> ops.reshape(ops.arange(6), (2, -1)).shape
     (2, 3)
     """
-    x, sizes = as_tensor(input), check.integers("shape", shape, minimum=-1)
+    x = as_tensor(input)
+    spec = x._value.spec
+    step = _reshaping(spec.shape, check.integers("shape", shape, -1))
+    return constant(peek(x).reshape(step.shape)) if spec.dtype is dtypes.string else view(step, x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshaping(shape: Shape, sizes: tuple[int, ...]) -> Reshape:
     if -1 in sizes:
-        known = -math.prod(sizes)
-        if sizes.count(-1) > 1 or not known or x.size % known:
-            raise check.error(ValueError, f"shape {x.shape} has {x.size} elements, which settle no -1 in {sizes}.")
-        sizes = tuple([x.size // known if each == -1 else each for each in sizes])
-    return constant(peek(x).reshape(sizes)) if x.dtype is dtypes.string else view(Reshape(sizes), x)
+        count, known = math.prod(shape), -math.prod(sizes)
+        if sizes.count(-1) > 1 or not known or count % known:
+            raise check.error(ValueError, f"shape {shape} has {count} elements, which settle no -1 in {sizes}.")
+        sizes = tuple([count // known if each == -1 else each for each in sizes])
+    return Reshape(sizes)
 
 
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`. Order "F" reverses all axes first."""
     x = as_tensor(input)
     if check.choice("order", order, "CF") == "F":
-        x = transpose(x, tuple(reversed(range(x.ndim))))
+        x = view(reversal(x.ndim), x)
     if x.ndim < 2 and start_dim in (-1, 0, 1) and end_dim in (-1, 0):
         return reshape(x, x.size)
     start, end = check.axis(start_dim, x.ndim), check.axis(end_dim, x.ndim)
@@ -94,10 +102,25 @@ def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
 def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
     """A view whose axis i is the input's axis dims[i]."""
     x = as_tensor(input)
-    axes = tuple([check.axis(axis, x.ndim) for axis in check.integers("dims", dims)])
-    if sorted(axes) != list(range(x.ndim)):
-        raise check.error(ValueError, f"{dims} must name each axis of shape {x.shape} once.")
-    return view(Transpose(axes), x)
+    return view(_permutation(x.shape, check.integers("dims", dims)), x)
+
+
+@functools.lru_cache(maxsize=1024)
+def _permutation(shape: Shape, dims: tuple[int, ...]) -> Transpose:
+    axes = tuple([check.axis(axis, len(shape)) for axis in dims])
+    if sorted(axes) != list(range(len(shape))):
+        raise check.error(ValueError, f"{dims} must name each axis of shape {shape} once.")
+    return Transpose(axes)
+
+
+@functools.cache
+def _exchange(ndim: int, a: int, b: int) -> Transpose:
+    return Transpose(tuple([b if axis == a else a if axis == b else axis for axis in range(ndim)]))
+
+
+@functools.cache
+def reversal(ndim: int) -> Transpose:
+    return Transpose(tuple(reversed(range(ndim))))
 
 
 def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
@@ -108,8 +131,8 @@ def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """A view with two axes exchanged."""
     x = as_tensor(input)
-    a, b = check.axis(axis0, x.ndim), check.axis(axis1, x.ndim)
-    return view(Transpose(tuple([b if axis == a else a if axis == b else axis for axis in range(x.ndim)])), x)
+    ndim = x.ndim
+    return view(_exchange(ndim, check.axis(axis0, ndim), check.axis(axis1, ndim)), x)
 
 
 def movedim(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:

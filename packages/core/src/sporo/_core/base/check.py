@@ -36,7 +36,13 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 def integers(name: str, values: Any, minimum: int | None = None) -> tuple[int, ...]:
     """Accept one integer, or a tuple, list, array or tensor of them."""
-    if not isinstance(values, tuple | list | range):
+    if type(values) is tuple:
+        for value in values:
+            if type(value) is not int or (minimum is not None and value < minimum):
+                break
+        else:
+            return values
+    elif not isinstance(values, tuple | list | range):
         values = values.tolist() if getattr(values, "ndim", 0) else (values,)
     return tuple([integer(name, value, minimum) for value in values])
 
@@ -47,6 +53,8 @@ def shape(value: Any, name: str = "shape") -> tuple[int, ...]:
 
 def axis(value: Any, ndim: int) -> int:
     """Normalise an axis to [0, ndim). A 0-d tensor takes 0 and -1."""
+    if type(value) is int and -ndim <= value < ndim:
+        return value % ndim
     value, count = integer("axis", value), max(ndim, 1)
     if not -count <= value < count:
         raise error(ValueError, f"axis {value} is outside [{-count}, {count}) for a tensor of {ndim} dimensions.")

@@ -16,6 +16,8 @@ from sporo._native import Buffer
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
+_new = object.__new__
+
 
 class ViewPrimitive(Primitive):
     """Selects or rearranges the elements of one tensor, in a way that a write can undo."""
@@ -51,21 +53,42 @@ class View:
             value = layer.apply(step, (value,))
         # A view from outside a trace or a vmap must not come to hold that layer's stand-in.
         if type(value.buffer) in (Buffer, type(tensor._value.buffer)):
-            tensor._value, self.source = value, weakref.ref(source)
+            tensor._value, self.source = value, _reference(source, value)
         return value
 
 
-def view(primitive: ViewPrimitive, parent: Box) -> Tensor:
-    """Apply a primitive so that writes to the result and to `parent` show in both."""
-    value = read(parent)
-    tensor = box(state.layer.apply(primitive, (value,)))
-    link = parent._link
+def underived() -> None:
+    """The source of a view whose stored Value cannot be trusted."""
+
+
+def _reference(source: Value, derived: Value) -> Callable[[], Value | None]:
+    """NumPy can write to shared memory unseen, so a copy of it is good for one use."""
+    buffer = source.buffer
+    return (
+        underived if type(buffer) is Buffer and derived.buffer is not buffer and buffer.shared else weakref.ref(source)
+    )
+
+
+def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = None) -> Tensor:
+    """Apply a primitive, or two, so that writes to the result and to `parent` show in both."""
+    layer, link = state.layer, parent._link
+    if link is None and layer.is_bottom:
+        # Once a plan has checked the operands, the data can wait for a read, so that a large slice costs nothing.
+        plan = primitive.plans.get((parent._value.spec,))
+        steps = primitive, None
+        if then is not None and plan is not None:
+            plan, steps = then.plans.get((plan.outputs,)), (then, steps)  # type: ignore[assignment]
+        if plan is not None:
+            tensor = _new(Box._public)
+            tensor._value, tensor._link = Value(plan.outputs, None), View(parent, steps, underived)
+            return tensor
+    source = read(parent)
+    tensor = box(layer.apply(primitive, (source,)))
     if type(link) is View:
-        source = link.source if value is parent._value else weakref.ref(read(link.root))
-        tensor._link = View(link.root, (primitive, link.steps), source)
+        tensor._link = View(link.root, (primitive, link.steps), _reference(read(link.root), tensor._value))
     else:
-        tensor._link = View(parent, (primitive, None), weakref.ref(value))
-    return tensor
+        tensor._link = View(parent, (primitive, None), _reference(source, tensor._value))
+    return tensor if then is None else view(then, tensor)
 
 
 def root_of(tensor: Box) -> Box:

@@ -169,6 +169,7 @@ def compiled_in_graph_mode(function: Callable[..., Any], name: str) -> Callable[
         is_repeat, has_run.is_set = has_run.is_set, True
         return (compiled if is_repeat else function)(*args, **kwargs)
 
+    call.__name__ = call.__qualname__ = name
     return call
 
 

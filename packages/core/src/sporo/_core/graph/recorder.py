@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sporo._core.backend.plans import infer
+from sporo._core.base import check
 from sporo._core.dispatch.layers import Layer, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.ir import Graph, Node, Origin, Var
@@ -42,6 +43,8 @@ class Recorder(Layer):
         if type(data) is Var:
             return data
         if spec.weak:
+            if type(data) is int and not -(2**63) <= data < 2**63:
+                raise check.error(OverflowError, f"the integer {data} does not fit in int64.")
             key: Any = spec, repr(data)
         else:
             key = (spec, bytes(data)) if spec.nbytes <= SMALL_CONSTANT and not data.shared else (spec, id(data))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.dispatch.views import View, root_of
+from sporo._core.dispatch.views import View, root_of, underived
 from sporo._core.graph.ir import Graph, Node, Origin, Var
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
@@ -64,6 +64,7 @@ class Trace(Recorder):
         self.exit: Obstacle | None = None  # set once the call goes on eagerly
         self.effect: Obstacle | None = None
         self.has_hooks = False
+        self.on_exit: Callable[[], None] | None = None
 
     def abstract(self, var: Var) -> Value:
         value = Value(var.spec, var)
@@ -190,12 +191,14 @@ class Trace(Recorder):
         self.exit = Obstacle(why, user_line())
         if not self.may_run:
             raise Abandoned
+        if self.on_exit:
+            self.on_exit()
         slots = list(self.slots.values())
         written = [slot for slot in slots if slot.is_written]
         for slot in slots:
             stand_in = slot.stand_in() if slot.stand_in else None
             if stand_in is not None:
-                stand_in._link = View(slot.tensor, (identity, None), lambda: None)
+                stand_in._link = View(slot.tensor, (identity, None), underived)
         with running_on(self.below):
             self._fill({slot.var: read(slot.tensor) for slot in slots})
         above: list[Layer] = []

@@ -104,10 +104,12 @@ class Tracing:
         originals = mutable_containers((arguments.args, tuple(arguments.kwargs.values())))
         copies = [(copy, _contents(copy)) for copy in mutable_containers((args, tuple(kwargs.values())))]
         watcher.reach(self.function, "the function")
+        self.trace.on_exit = watcher.stop
         try:
             with watcher:
                 return self.function(*args, **kwargs)
         finally:
+            self.trace.on_exit = None
             real = {
                 id(stand_in): tensor for tensor, stand_in in zip(arguments.tensors, stand_ins.values(), strict=True)
             }

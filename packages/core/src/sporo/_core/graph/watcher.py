@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import operator
 import os
 import pickle
@@ -33,7 +34,7 @@ _FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _EFFECTS = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
 _EFFECTS |= {"urandom": "draws random numbers outside sporo"}
-_EFFECTS |= dict.fromkeys(("time", "perf_counter", "monotonic", "time_ns", "now"), "reads the clock")
+_EFFECTS |= dict.fromkeys(("now", "utcnow", "today"), "reads the clock")
 _LONG_LIST = 64
 
 
@@ -80,7 +81,8 @@ class StateWatcher:
 
     def __enter__(self) -> Self:
         self.random_state = _global_random_state()
-        self.other_profiler = sys.getprofile()
+        self.other_profiler, self.was_collecting = sys.getprofile(), gc.isenabled()
+        gc.disable()  # a collection would run unrelated callbacks and finalizers in view of the hook
         sys.setprofile(self._on_event)
         return self
 
@@ -92,6 +94,10 @@ class StateWatcher:
             self.on_effect(f"it may advance the iterator {self.iterator}")
 
     def stop(self) -> None:
+        """Stop watching, as soon as the trace cannot be kept."""
+        if self.was_collecting:
+            self.was_collecting = False
+            gc.enable()
         if sys.getprofile() != self._on_event:
             return
         if hasattr(self.other_profiler, "enable"):  # cProfile installs itself from C
@@ -111,6 +117,8 @@ class StateWatcher:
                 self.calls_next |= not _is_library(module_of(frame))
             elif callee.__name__ in _EFFECTS:
                 self.on_effect(f"it {_EFFECTS[callee.__name__]}")
+            elif callee.__module__ == "time":
+                self.on_effect("it reads the clock")
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, module_of(frame)
@@ -254,6 +262,7 @@ class StateWatcher:
         for base in kind.__mro__:
             if not _is_library(base.__module__) and (base is kind or id(base) not in self.reached):
                 self.reached[id(base)] = base
+                self.guards.expect_summary(len, vars(base), f"the attributes of {base.__name__}")
                 self._offer(vars(base), base.__name__)
 
     def _offer(self, attributes: Any, label: str) -> None:

@@ -36,7 +36,7 @@ def as_array(spec: Spec, buffer: Any) -> Array:
         return buffer
     if spec.weak:
         return np.array(buffer, dtypes.numpy_type(spec.dtype))
-    flat = np.frombuffer(buffer, dtypes.numpy_type(spec.dtype), spec.size)
+    flat = np.frombuffer(buffer, spec.dtype._numpy, spec.size)
     if spec.is_c_order:
         return flat.reshape(spec.shape)
     return flat.reshape(spec.in_memory_order(spec.shape)).transpose(np.argsort(spec.order))

@@ -1,0 +1,126 @@
+"""Random ops and initializers have the right distributions, and repeat under a seed."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import sporo as ms
+from sporo import Tensor, ops
+from sporo.common import initializer as init
+
+N = 20_000
+WEIGHT = (50, 20, 4, 5)  # fan-in 400, fan-out 1000
+
+
+def within(limit):
+    return stats.uniform(-limit, 2 * limit)
+
+
+CONTINUOUS = {
+    "rand": (lambda: ops.rand(N), stats.uniform()),
+    "rand float64": (lambda: ops.rand(N, dtype=ms.float64), stats.uniform()),
+    "rand float16": (lambda: ops.rand_like(ops.zeros(N, ms.float16)), stats.uniform()),
+    "randn": (lambda: ops.randn(2, N // 2), stats.norm()),
+    "normal": (lambda: ops.normal((N,), Tensor(3.0), 0.5), stats.norm(3, 0.5)),
+    "uniform": (lambda: ops.uniform((N,), Tensor(-1.0), Tensor(3.0)), stats.uniform(-1, 4)),
+    "StandardNormal": (lambda: ops.StandardNormal(1, 2)((N,)), stats.norm()),
+    "UniformReal": (lambda: ops.UniformReal()((N,)), stats.uniform()),
+}
+INITIALIZERS = {
+    "normal": ("normal", stats.norm(0, 0.01)),
+    "uniform": ("uniform", within(0.07)),
+    "Normal": (init.Normal(2, 1), stats.norm(1, 2)),
+    "TruncatedNormal": (init.TruncatedNormal(0.5, 1), stats.truncnorm(-2, 2, 1, 0.5)),
+    "XavierUniform": (init.XavierUniform(2), within(2 * math.sqrt(6 / 1400))),
+    "XavierNormal": (init.XavierNormal(), stats.norm(0, math.sqrt(2 / 1400))),
+    "HeUniform": (init.HeUniform(math.sqrt(5)), within(0.05)),
+    "HeNormal": (init.HeNormal(mode="fan_out", nonlinearity="relu"), stats.norm(0, math.sqrt(2 / 1000))),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    ms.set_seed(1)
+
+
+@pytest.mark.parametrize(("draw", "law"), CONTINUOUS.values(), ids=CONTINUOUS)
+def test_continuous(draw, law):
+    assert stats.kstest(draw().asnumpy().astype(float).ravel(), law.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("kind", "law"), INITIALIZERS.values(), ids=INITIALIZERS)
+def test_initializer(kind, law):
+    assert stats.kstest(init.initializer(kind, WEIGHT).asnumpy().ravel(), law.cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("draw", "chances"),
+    [
+        (lambda: ops.randint(-1, 2, (N,)) + 1, [1 / 3] * 3),
+        (lambda: ops.bernoulli(ops.zeros(N), 0.2), [0.8, 0.2]),
+        (lambda: ops.dropout(ops.ones(N), 0.75) / 4, [0.75, 0.25]),
+        (lambda: ops.Dropout(0.25)(ops.ones(N))[0] / 4, [0.75, 0.25]),
+        (lambda: ops.multinomial(Tensor([1.0, 3.0, 6.0]), N), [0.1, 0.3, 0.6]),
+        (lambda: ops.multinomial(ops.tile(Tensor([1.0, 3.0]), (N, 1)), 2, False)[:, 0], [0.25, 0.75]),
+    ],
+)
+def test_discrete(draw, chances):
+    values, counts = np.unique(draw(), return_counts=True)
+    assert values.tolist() == list(range(len(chances)))
+    assert stats.chisquare(counts, N * np.array(chances)).pvalue > 1e-3
+
+
+def test_randperm():
+    order = ops.randperm(50, -1).tolist()
+    assert sorted(order) == list(range(50))
+    assert order != ops.randperm(50, -1).tolist()
+    assert ops.randperm(50, 3).tolist() == ops.randperm(50, 3).tolist() != ops.randperm(50, 4).tolist()
+
+
+def test_multinomial_refuses_bad_weights(wrap):
+    with pytest.raises(ValueError, match="none negative"):
+        wrap(lambda weights: ops.multinomial(weights, 1))(Tensor([1.0, -1.0]))
+
+
+def test_both_modes_draw_the_same_fresh_numbers():
+    def draw():
+        return ops.cat([ops.randn(3), ops.rand(2, seed=5), ops.dropout(ops.ones(8))])
+
+    runs = []
+    for function in (draw, ms.jit(draw), draw):
+        ms.set_seed(3)
+        runs.append([tuple(function().tolist()) for _ in range(3)])
+    assert runs[0] == runs[1] == runs[2]
+    assert len(set(runs[0])) == 3
+
+
+def test_the_state_can_be_saved_and_restored(wrap):
+    draw = wrap(lambda: ops.rand(2))
+    draw()
+    state = ms.get_rng_state()
+    first = draw().tolist()
+    ms.set_rng_state(state)
+    assert draw().tolist() == first
+
+
+def test_weights_repeat_under_a_seed_whatever_the_order_of_use():
+    def weights(order):
+        ms.set_seed(7)
+        made = [init.initializer("normal", (3,)) for _ in range(2)]
+        return sorted((position, made[position].tolist()) for position in order)
+
+    assert weights([0, 1]) == weights([1, 0])
+    assert weights([0])[0][1] != weights([1])[0][1]
+
+
+def test_other_initializers():
+    class Counting(init.Initializer):
+        def _initialize(self, array):
+            array[:] = np.arange(array.size)
+
+    made = [init.initializer(kind, 2).tolist() for kind in ("zeros", "ones", 3, init.Constant(4), Counting())]
+    assert made == [[0, 0], [1, 1], [3, 3], [4, 4], [0, 1]]
+    matrix = init.initializer(init.Orthogonal(2), (3, 5)).asnumpy()
+    np.testing.assert_allclose(matrix @ matrix.T, 4 * np.eye(3), atol=1e-5)
