@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
 from sporo._imports import lazy_names as _lazy_names
 from sporo.ops._activations import *
+from sporo.ops._channels import *
 from sporo.ops._classes.arrays import *
 from sporo.ops._classes.networks import *
 from sporo.ops._classes.plain import *
 from sporo.ops._composite import *
 from sporo.ops._convolution import *
 from sporo.ops._creation import *
+from sporo.ops._ctc import *
 from sporo.ops._custom import *
 from sporo.ops._derivatives import *
 from sporo.ops._einsum import *
@@ -28,11 +30,15 @@ from sporo.ops._pooling import *
 from sporo.ops._primitive import *
 from sporo.ops._products import *
 from sporo.ops._random import *
+from sporo.ops._rare_activations import *
+from sporo.ops._rare_losses import *
+from sporo.ops._rare_pooling import *
 from sporo.ops._reductions import *
 from sporo.ops._resampling import *
 from sporo.ops._shape import *
 from sporo.ops._sorting import *
 from sporo.ops._state import *
+from sporo.ops._transposed import *
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 

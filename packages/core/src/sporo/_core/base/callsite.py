@@ -4,7 +4,8 @@ import os
 import sys
 from types import FrameType
 
-_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", "sporo.mint")
+_LAYERS = ("sporo.nn._layers", "sporo.nn._losses", "sporo.mint")
+_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", *_LAYERS)
 
 
 def module_of(frame: FrameType) -> str:

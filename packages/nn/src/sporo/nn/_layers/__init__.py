@@ -3,9 +3,17 @@
 # ruff: noqa: F403  # each topic file lists its own public names
 
 from sporo.nn._layers.activations import *
+from sporo.nn._layers.attention import *
+from sporo.nn._layers.combined import *
 from sporo.nn._layers.convolution import *
 from sporo.nn._layers.dense import *
+from sporo.nn._layers.dropout import *
+from sporo.nn._layers.embedding import *
+from sporo.nn._layers.normalization import *
+from sporo.nn._layers.padding import *
 from sporo.nn._layers.pooling import *
+from sporo.nn._layers.recurrent import *
 from sporo.nn._layers.shape import *
+from sporo.nn._layers.transformer import *
 
 __all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
+from sporo.nn._layers.activations import Activation, as_activation
+from sporo.nn._layers.arguments import flag
 from sporo.nn._layers.weights import new_weight
 
-__all__ = ["Dense"]
+__all__ = ["BiDense", "Dense", "Linear"]
 
 
 class Dense(Cell):
-    """activation(x @ weight.T + bias), over the last axis."""
+    """activation(x @ weight.T + bias), over the last axis. `activation` is a name, a Cell or a function.
+
+    >>> nn.Dense(2, 1, weight_init="ones", bias_init=-1.0, activation="relu")(Tensor([2.0, 3.0])).tolist()
+    [4.0]
+    """
 
     def __init__(
         self,
@@ -24,17 +29,15 @@ class Dense(Cell):
         weight_init: Any = None,
         bias_init: Any = None,
         has_bias: bool = True,
-        activation: Callable[[Tensor], Tensor] | None = None,
+        activation: Activation = None,
         dtype: Type = float32,
     ) -> None:
         super().__init__()
-        if not (activation is None or callable(activation)):
-            raise TypeError(f"Dense: activation must be a Cell or a function, not {activation!r}.")
-        self.in_channels = check.integer("in_channels", in_channels, minimum=1)
-        self.out_channels = check.integer("out_channels", out_channels, minimum=1)
-        self.has_bias, self.activation = has_bias, activation
-        self.weight = new_weight("weight", weight_init, (out_channels, in_channels), in_channels, dtype)
-        self.bias = new_weight("bias", bias_init, (out_channels,), in_channels, dtype) if has_bias else None
+        inputs = self.in_channels = check.integer("in_channels", in_channels, minimum=1)
+        outputs = self.out_channels = check.integer("out_channels", out_channels, minimum=1)
+        self.has_bias, self.activation = flag("has_bias", has_bias), as_activation(self, activation)
+        self.weight = new_weight("weight", weight_init, (outputs, inputs), inputs, dtype)
+        self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype) if has_bias else None
 
     def construct(self, x: Tensor) -> Tensor:
         y = ops.dense(x, self.weight, self.bias)
@@ -42,4 +45,67 @@ class Dense(Cell):
 
     def extend_repr(self) -> str:
         bias = ", has_bias=True" if self.has_bias else ""
-        return f"input_channels={self.in_channels}, output_channels={self.out_channels}{bias}"
+        activation = "" if self.activation is None else f", activation={self.activation}"
+        return f"input_channels={self.in_channels}, output_channels={self.out_channels}{bias}{activation}"
+
+
+class Linear(Cell):
+    """x @ weight.T + bias, with PyTorch's arguments."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: Type | None = None,
+    ) -> None:
+        super().__init__()
+        inputs = self.in_features = check.integer("in_features", in_features, minimum=1)
+        outputs = self.out_features = check.integer("out_features", out_features, minimum=1)
+        self.has_bias = flag("bias", bias)
+        self.weight = new_weight("weight", weight_init, (outputs, inputs), inputs, dtype or float32)
+        self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype or float32) if bias else None
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.dense(x, self.weight, self.bias)
+
+    def extend_repr(self) -> str:
+        bias = ", has_bias=True" if self.has_bias else ""
+        return f"input_features={self.in_features}, output_features={self.out_features}{bias}"
+
+
+class BiDense(Cell):
+    """A bilinear map: output k is input1 @ weight[k] @ input2 + bias[k]."""
+
+    def __init__(
+        self,
+        in1_channels: int,
+        in2_channels: int,
+        out_channels: int,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        has_bias: bool = True,
+        dtype: Type = float32,
+    ) -> None:
+        super().__init__()
+        self.in1_channels = check.integer("in1_channels", in1_channels, minimum=1)
+        self.in2_channels = check.integer("in2_channels", in2_channels, minimum=1)
+        self.out_channels = check.integer("out_channels", out_channels, minimum=1)
+        self.has_bias, shape = flag("has_bias", has_bias), (self.out_channels, self.in1_channels, self.in2_channels)
+        self.weight = new_weight("weight", weight_init, shape, in1_channels, dtype)
+        self.bias = new_weight("bias", bias_init, shape[:1], in1_channels, dtype) if has_bias else None
+
+    def construct(self, input1: Tensor, input2: Tensor) -> Tensor:
+        batch, (outputs, first, second) = input1.shape[:-1], self.weight.shape
+        if (input1.shape, input2.shape) != ((*batch, first), (*batch, second)):
+            shapes = f"shapes {input1.shape} and {input2.shape}"
+            raise check.error(ValueError, f"{shapes} must be alike, but end in {first} and {second}.")
+        rows = ops.dense(input2, self.weight.reshape(outputs * first, second)).reshape(*batch, outputs, first)
+        y = (rows * input1.unsqueeze(-2)).sum(-1)
+        return y if self.bias is None else y + self.bias
+
+    def extend_repr(self) -> str:
+        inputs = f"in1_channels={self.in1_channels}, in2_channels={self.in2_channels}"
+        return f"{inputs}, output_channels={self.out_channels}" + (", has_bias=True" if self.has_bias else "")

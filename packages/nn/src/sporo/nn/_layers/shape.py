@@ -1,12 +1,31 @@
-"""Layers that rearrange a tensor."""
+"""Layers that rearrange, resize or cut a tensor."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
+from sporo.nn._layers.arguments import check_rank
+from sporo.ops._windows import window_for
 
-__all__ = ["Flatten"]
+__all__ = [
+    "ChannelShuffle", "Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Tril", "Triu", "Unflatten", "Unfold",
+    "Upsample",
+]  # fmt: skip
+
+
+class Identity(Cell):
+    """Return the input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def construct(self, input: Any) -> Any:
+        return input
 
 
 class Flatten(Cell):
@@ -14,7 +33,121 @@ class Flatten(Cell):
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
-        self.start_dim, self.end_dim = start_dim, end_dim
+        self.start_dim, self.end_dim = check.integer("start_dim", start_dim), check.integer("end_dim", end_dim)
 
     def construct(self, x: Tensor) -> Tensor:
+        check.axis(self.start_dim, len(x.shape))
         return ops.flatten(x, start_dim=self.start_dim, end_dim=self.end_dim)
+
+
+class Unflatten(Cell):
+    """Split one axis into several, of which one size may be -1."""
+
+    def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.axis = check.integer("axis", axis)
+        self.unflattened_size = check.integers("unflattened_size", unflattened_size, minimum=-1)
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        shape, axis = input_x.shape, check.axis(self.axis, input_x.ndim)
+        return ops.reshape(input_x, shape[:axis] + self.unflattened_size + shape[axis + 1 :])
+
+
+class ChannelShuffle(Cell):
+    """Interleave the groups of channels, as ShuffleNet does."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = check.integer("groups", groups, minimum=1)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.channel_shuffle(x, self.groups)
+
+
+class PixelShuffle(Cell):
+    """Turn (..., channels * r * r, height, width) into (..., channels, height * r, width * r)."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = check.integer("upscale_factor", upscale_factor, minimum=1)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return ops.pixel_shuffle(input, self.upscale_factor)
+
+
+class PixelUnshuffle(Cell):
+    """The inverse of `PixelShuffle`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = check.integer("downscale_factor", downscale_factor, minimum=1)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return ops.pixel_unshuffle(input, self.downscale_factor)
+
+
+class Upsample(Cell):
+    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`. See `ops.interpolate`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        if (size is None) == (scale_factor is None):
+            raise check.error(ValueError, "give either size or scale_factor.")
+        self.size, self.scale_factor, self.mode = size, scale_factor, mode
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+
+    def construct(self, x: Tensor) -> Tensor:
+        return ops.interpolate(
+            x, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
+
+
+class Unfold(Cell):
+    """Every patch of an image, as (batch, kernel rows * kernel columns * channels, rows, columns).
+
+    `ksizes`, `strides` and the dilation `rates` are (1, rows, columns, 1). `padding` is "valid" or "same".
+    """
+
+    def __init__(
+        self, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str = "valid"
+    ) -> None:
+        super().__init__()
+        self.ksizes, self.strides = _inner_pair("ksizes", ksizes), _inner_pair("strides", strides)
+        self.rates = _inner_pair("rates", rates)
+        self.padding = check.choice("padding", str(padding).lower(), ("valid", "same"))
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        check_rank(input_x, 4)
+        window = window_for(input_x.shape[2:], self.ksizes, self.strides, self.padding, 0, self.rates)
+        (top, left), (bottom, right), size = window.before, window.after, window.output_size(input_x.shape)
+        columns = ops.unfold(input_x, self.ksizes, self.rates, (top, bottom, left, right), self.strides)
+        batch, channels, area = *input_x.shape[:2], self.ksizes[0] * self.ksizes[1]
+        return columns.reshape(batch, channels, area, *size).swapaxes(1, 2).reshape(batch, area * channels, *size)
+
+
+def _inner_pair(name: str, value: Sequence[int]) -> tuple[int, ...]:
+    sizes = check.integers(name, value, minimum=1)
+    if len(sizes) != 4 or sizes[::3] != (1, 1):
+        raise check.error(ValueError, f"{name} must be (1, rows, columns, 1), but is {value}.")
+    return sizes[1:3]
+
+
+class Tril(Cell):
+    """Zero what lies above the diagonal `k`, counted upwards from the main one."""
+
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return ops.tril(x, k)
+
+
+class Triu(Cell):
+    """Zero what lies below the diagonal `k`, counted upwards from the main one."""
+
+    def construct(self, x: Tensor, k: int = 0) -> Tensor:
+        return ops.triu(x, k)

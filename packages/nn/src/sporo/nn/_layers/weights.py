@@ -5,10 +5,22 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sporo.common import Parameter, Type
+from sporo._core.base import check
+from sporo.common import Parameter, Tensor, Type
 from sporo.common.initializer import Uniform, initializer
+
+
+def new_parameter(name: str, init: Any, shape: tuple[int, ...], dtype: Type, trainable: bool = True) -> Parameter:
+    """A Parameter from an Initializer, the name of one, a number, or a Tensor, which keeps its own dtype."""
+    if isinstance(init, bool):
+        raise check.error(
+            TypeError, f"the initializer of {name} cannot be {init}; pass flags such as has_bias by name."
+        )
+    if isinstance(init, Tensor) and init.shape != shape:
+        raise check.error(ValueError, f"the first value of {name} has shape {init.shape}, but needs {shape}.")
+    return Parameter(initializer(init, shape, dtype), name=name, requires_grad=trainable)
 
 
 def new_weight(name: str, init: Any, shape: tuple[int, ...], fan_in: int, dtype: Type) -> Parameter:
     """A Parameter from `init`, or if that is None, uniform within 1 / sqrt(fan_in)."""
-    return Parameter(initializer(Uniform(1 / math.sqrt(fan_in)) if init is None else init, shape, dtype), name=name)
+    return new_parameter(name, Uniform(1 / math.sqrt(fan_in)) if init is None else init, shape, dtype)

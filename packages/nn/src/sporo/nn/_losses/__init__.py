@@ -4,6 +4,8 @@
 
 from sporo.nn._losses.base import *
 from sporo.nn._losses.classification import *
+from sporo.nn._losses.margins import *
 from sporo.nn._losses.regression import *
+from sporo.nn._losses.sampled import *
 
 __all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]

@@ -1,16 +1,35 @@
-"""Losses over classes."""
+"""Losses over classes. The classes are axis 1, and labels may have any integer dtype."""
 
 from __future__ import annotations
 
-from sporo import ops
-from sporo.common import Tensor
-from sporo.nn._losses.base import LossBase
+import math
+from typing import Any
 
-__all__ = ["CrossEntropyLoss", "SoftmaxCrossEntropyWithLogits"]
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.primitives.gather import as_index
+from sporo._core.tensor import dtypes
+from sporo.common import Tensor
+from sporo.nn._layers.arguments import flag, number, optional_tensor
+from sporo.nn._losses.base import LossBase
+from sporo.ops._losses import pair, reduced
+from sporo.ops._rare_losses import check_same_shapes
+from sporo.ops._reductions import widened
+
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss", "KLDivLoss",
+    "MultiLabelSoftMarginLoss", "NLLLoss", "SoftmaxCrossEntropyWithLogits",
+]  # fmt: skip
+
+_NO_LABEL = -(2**63)  # an ignore_index that ignores nothing
 
 
 class CrossEntropyLoss(LossBase):
-    """The loss of logits for integer labels, or for probabilities. See `ops.cross_entropy`."""
+    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities. See `ops.cross_entropy`.
+
+    >>> round(nn.CrossEntropyLoss()(ops.zeros((2, 4)), Tensor([3, -100])).item(), 4)
+    1.3863
+    """
 
     def __init__(
         self,
@@ -20,18 +39,149 @@ class CrossEntropyLoss(LossBase):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(reduction)
-        self.weight, self.ignore_index, self.label_smoothing = weight, ignore_index, label_smoothing
+        self.weight, self.ignore_index = optional_tensor("weight", weight), check.integer("ignore_index", ignore_index)
+        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.cross_entropy(logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing)
 
 
+class NLLLoss(LossBase):
+    """The loss of log-probabilities for integer labels. The arguments are those of `CrossEntropyLoss`."""
+
+    def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight, self.ignore_index = optional_tensor("weight", weight), check.integer("ignore_index", ignore_index)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.nll_loss(logits, labels, self.weight, self.ignore_index, self.reduction)
+
+
 class SoftmaxCrossEntropyWithLogits(LossBase):
-    """The loss of (batch, classes) logits for one-hot labels, or with `sparse` for integer ones."""
+    """The loss of (batch, classes) logits for probabilities, or for integer labels. By default it is not reduced.
+
+    The labels' shape tells the two apart, but `sparse=True` insists on integer labels.
+    """
 
     def __init__(self, sparse: bool = False, reduction: str = "none") -> None:
         super().__init__(reduction)
-        self.sparse = sparse
+        self.sparse = flag("sparse", sparse)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return ops.cross_entropy(logits, labels, reduction=self.reduction)
+        if logits.ndim != 2 or (self.sparse and labels.ndim != 1):
+            wanted = "(batch, classes) and (batch,)" + ("" if self.sparse else " or (batch, classes)")
+            raise check.error(ValueError, f"logits {logits.shape} and labels {labels.shape} must be {wanted}.")
+        return ops.cross_entropy(logits, labels, None, _NO_LABEL, self.reduction)
+
+
+class FocalLoss(LossBase):
+    """-(1 - p) ** gamma * log(p), for the probability p that the logits give to the label. `weight` is by class.
+
+    Logits are (batch, classes, ...). Labels are integers (batch, 1, ...), or probabilities of the logits' shape. The
+    loss is averaged over the positions of each example before it is reduced.
+    """
+
+    def __init__(self, weight: Tensor | None = None, gamma: float = 2.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight, self.gamma = optional_tensor("weight", weight), number("gamma", gamma, low=0)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        shape = logits.shape
+        labels = labels.unsqueeze(1) if labels.ndim == len(shape) - 1 > 0 else labels
+        if len(shape) < 2 or shape[1] < 2 or labels.shape not in (shape, (shape[0], 1, *shape[2:])):
+            wanted = "two or more classes on axis 1, and labels of the same shape or with 1 there"
+            raise check.error(ValueError, f"logits {shape} and labels {labels.shape} need {wanted}.")
+        if self.weight is not None and self.weight.shape != shape[1:2]:
+            raise check.error(
+                ValueError, f"the weight has shape {self.weight.shape}, but there are {shape[1]} classes."
+            )
+        positions = math.prod(shape[2:])
+        logs = ops.log_softmax(widened(logits).reshape(*shape[:2], positions), 1)
+        labels = labels.reshape(*labels.shape[:2], positions)
+        if labels.shape[1] == 1:
+            chosen = as_index(labels)
+            losses = self._focused(ops.gather_elements(logs, 1, chosen))
+            losses = (losses if self.weight is None else losses * self.weight[chosen]).squeeze(1)
+        else:
+            losses = self._focused(ops.where(labels == 0, 0, logs)) * labels
+            losses = losses if self.weight is None else losses * self.weight.unsqueeze(1)
+        return reduced(losses.mean(-1), self.reduction, dtypes.floating(logits.dtype))
+
+    def _focused(self, logs: Tensor) -> Tensor:
+        miss = -ops.expm1(logs)
+        if not self.gamma:
+            return -logs
+        return -logs * ops.where(miss > 0, miss, 1e-30) ** self.gamma  # a gamma below 1 has no slope at a miss of 0
+
+
+class BCELoss(LossBase):
+    """Binary cross-entropy for probabilities, which `logits` holds despite its name. Logarithms stop at -100."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = optional_tensor("weight", weight)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.binary_cross_entropy(logits, labels, self.weight, self.reduction)
+
+
+class BCEWithLogitsLoss(LossBase):
+    """Binary cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+
+    def __init__(self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None) -> None:
+        super().__init__(reduction)
+        self.weight, self.pos_weight = optional_tensor("weight", weight), optional_tensor("pos_weight", pos_weight)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return ops.binary_cross_entropy_with_logits(input, target, self.weight, self.pos_weight, self.reduction)
+
+
+class MultiLabelSoftMarginLoss(LossBase):
+    """The binary cross-entropy of (batch, classes) logits, averaged over the classes."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = optional_tensor("weight", weight)
+
+    def construct(self, x: Tensor, target: Tensor) -> Tensor:
+        return ops.multilabel_soft_margin_loss(x, target, self.weight, self.reduction)
+
+
+class KLDivLoss(LossBase):
+    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" is the sum over the batch size."""
+
+    _reductions = ("mean", "batchmean", "sum", "none")
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.kl_div(logits, labels, self.reduction)
+
+
+class DiceLoss(LossBase):
+    """1 - 2 * sum(logits * label) / (sum(logits ** 2) + sum(label ** 2) + smooth), for probabilities `logits`."""
+
+    def __init__(self, smooth: float = 1e-5) -> None:
+        super().__init__()
+        self.smooth = number("smooth", smooth, low=0)
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        check_same_shapes(logits=logits, label=label)
+        x, y, dtype = pair(logits, label)
+        return (1 - 2 * (x * y).sum() / ((x * x).sum() + (y * y).sum() + self.smooth)).astype(dtype)
+
+
+class CTCLoss(LossBase):
+    """The loss of sequences whose alignment with their labels is unknown. See `ops.ctc_loss`.
+
+    `log_probs` is (steps, batch, classes), or for one sequence (steps, classes).
+    """
+
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__(reduction)
+        self.blank, self.zero_infinity = check.integer("blank", blank, minimum=0), flag("zero_infinity", zero_infinity)
+
+    def construct(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
+        if log_probs.ndim == 2:
+            alone = (log_probs.unsqueeze(1), targets.reshape(1, targets.size))
+            return self.construct(*alone, input_lengths, target_lengths).reshape(())
+        settings = (self.blank, self.reduction, self.zero_infinity)
+        return ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)[0]

@@ -1,0 +1,235 @@
+"""Recurrent layers, and their single steps. Gates are in PyTorch's order, and weights start within 1 / sqrt(hidden)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.primitives.gather import as_index
+from sporo._core.primitives.host import Require
+from sporo.common import Tensor, Type, float32
+from sporo.nn._cell import Cell
+from sporo.nn._layers.arguments import flag, number
+from sporo.nn._layers.weights import new_weight
+from sporo.ops import _recurrent as recurrence
+
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
+
+States = tuple[Tensor, ...]
+_KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class _Recurrent(Cell):
+    gate_count: ClassVar[int]
+    state_count: ClassVar[int] = 1
+
+    def __init__(self, input_size: int, hidden_size: int, has_bias: bool) -> None:
+        super().__init__()
+        self.input_size = check.integer("input_size", input_size, minimum=1)
+        self.hidden_size = check.integer("hidden_size", hidden_size, minimum=1)
+        self.has_bias = flag("has_bias", has_bias)
+
+    def _add_weights(self, input_sizes: dict[str, int], dtype: Type) -> None:
+        """Four Parameters for each suffix of a name, listed kind by kind as MindSpore does."""
+        rows = self.gate_count * self.hidden_size
+        for kind in _KINDS[: 4 if self.has_bias else 2]:
+            for suffix, size in input_sizes.items():
+                shape = {"weight_ih": (rows, size), "weight_hh": (rows, self.hidden_size)}.get(kind, (rows,))
+                setattr(self, kind + suffix, new_weight(kind + suffix, None, shape, self.hidden_size, dtype))
+
+    def _check_input(self, x: Tensor, *axes: str) -> None:
+        if not isinstance(x, Tensor) or not x.dtype.is_floating_point:
+            raise check.error(TypeError, f"the input must be a floating Tensor, not {getattr(x, 'dtype', type(x))}.")
+        if x.shape[len(axes) :] != (self.input_size,):
+            raise check.error(
+                ValueError, f"the input has shape {x.shape}, but needs ({', '.join(axes)}, {self.input_size})."
+            )
+
+    def _states(self, hx: Any, shape: tuple[int, ...], dtype: Type) -> States:
+        if hx is None:
+            return (ops.zeros(shape, dtype),) * self.state_count
+        states = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
+        if [getattr(each, "shape", None) for each in states] != [shape] * self.state_count:
+            wanted = "a pair (h, c), each" if self.state_count == 2 else "one Tensor"
+            given = ", ".join(str(getattr(each, "shape", type(each).__name__)) for each in states)
+            raise check.error(ValueError, f"hx must be {wanted} of shape {shape}, not {given}.")
+        return tuple([each.astype(dtype) for each in states])
+
+
+class _Layers(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        has_bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: Type = float32,
+    ) -> None:
+        super().__init__(input_size, hidden_size, has_bias)
+        self.num_layers = check.integer("num_layers", num_layers, minimum=1)
+        self.dropout = number("dropout", dropout, 0, 1)
+        self.batch_first, self.bidirectional = flag("batch_first", batch_first), flag("bidirectional", bidirectional)
+        directions = ("", "_reverse")[: 1 + self.bidirectional]
+        sizes = {
+            f"_l{layer}{direction}": self.hidden_size * len(directions) if layer else self.input_size
+            for layer in range(self.num_layers)
+            for direction in directions
+        }
+        self._add_weights(sizes, dtype)
+        self._suffixes = tuple(sizes)
+
+    def _named(self, kind: str) -> tuple[Tensor, ...]:
+        return tuple(
+            [self._own[kind + suffix][kind + suffix] for suffix in self._suffixes if kind + suffix in self._own]
+        )
+
+    w_ih_list = property(lambda self: self._named("weight_ih"), doc="The input weights, by layer and direction.")
+    w_hh_list = property(lambda self: self._named("weight_hh"), doc="The hidden weights, by layer and direction.")
+    b_ih_list = property(lambda self: self._named("bias_ih"), doc="The input biases, by layer and direction.")
+    b_hh_list = property(lambda self: self._named("bias_hh"), doc="The hidden biases, by layer and direction.")
+
+    def construct(
+        self, x: Tensor, hx: Any = None, seq_length: Tensor | Sequence[int] | None = None
+    ) -> tuple[Tensor, Any]:
+        self._check_input(x, *("steps", "batch")[:: -1 if self.batch_first else 1])
+        x = x.swapaxes(0, 1) if self.batch_first else x
+        if not len(x):
+            raise check.error(ValueError, "the input has no steps.")
+        first = self._states(hx, (len(self._suffixes), x.shape[1], self.hidden_size), x.dtype)
+        lengths = None if seq_length is None else self._lengths(seq_length, *x.shape[:2])
+        kinds = [self._named(kind) for kind in _KINDS[: 4 if self.has_bias else 2]]
+        last: list[States] = []
+        for layer in range(self.num_layers):
+            x = ops.dropout(x, self.dropout, self.training) if layer else x
+            outputs = []
+            for reverse in (False, True)[: 1 + self.bidirectional]:
+                weights = recurrence.Weights(*[each[len(last)].astype(x.dtype) for each in kinds])
+                states = tuple([each[len(last)].astype(x.dtype) for each in first])
+                output, states = self._sequence(x, states, weights, lengths, reverse)
+                outputs.append(output)
+                last.append(states)
+            x = ops.cat(outputs, -1) if self.bidirectional else outputs[0]
+        final = tuple([ops.stack(each) for each in zip(*last, strict=True)])
+        return x.swapaxes(0, 1) if self.batch_first else x, final if self.state_count == 2 else final[0]
+
+    def _lengths(self, seq_length: Tensor | Sequence[int], steps: int, batch: int) -> Tensor:
+        lengths = as_index(seq_length if isinstance(seq_length, Tensor) else Tensor(seq_length))
+        if lengths.shape != (batch,):
+            raise check.error(ValueError, f"seq_length has shape {lengths.shape}, but there are {batch} sequences.")
+        Require(f"{self.cls_name}: seq_length must be in [0, {steps}].")((lengths >= 0) & (lengths <= steps))
+        return lengths
+
+    def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
+        raise NotImplementedError
+
+    def extend_repr(self) -> str:
+        names = ("input_size", "hidden_size", "num_layers", "has_bias", "batch_first", "dropout", "bidirectional")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+
+class LSTM(_Layers):
+    """Layers of long short-term memory. A call returns the last layer's outputs, and the final (h, c) of all layers.
+
+    The input is (steps, batch, features), or with `batch_first` (batch, steps, features). Each state is (layers *
+    directions, batch, hidden), and starts at zero unless `hx` is given. `seq_length` holds each sequence's number of
+    real steps: past them the output is zero, in both directions. `dropout` acts between layers.
+
+    >>> output, (h, c) = nn.LSTM(4, 8, bidirectional=True)(ops.ones((5, 2, 4)), seq_length=Tensor([5, 3]))
+    >>> output.shape, h.shape
+    ((5, 2, 16), (2, 2, 8))
+    """
+
+    gate_count, state_count = 4, 2
+
+    def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
+        return recurrence.lstm(*arguments)
+
+
+class GRU(_Layers):
+    """Layers of gated recurrent units. As `LSTM`, but the state is one tensor."""
+
+    gate_count = 3
+
+    def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
+        return recurrence.gru(*arguments)
+
+
+class RNN(_Layers):
+    """Plain recurrent layers, with the `nonlinearity` "tanh" or "relu". As `LSTM`, but the state is one tensor."""
+
+    gate_count = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        has_bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: Type = float32,
+        *,
+        nonlinearity: str = "tanh",
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, has_bias, batch_first, dropout, bidirectional, dtype)
+        self.nonlinearity = check.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
+
+    def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
+        return recurrence.rnn(*arguments, relu=self.nonlinearity == "relu")  # type: ignore[misc]
+
+
+class _Step(_Recurrent):
+    def __init__(self, input_size: int, hidden_size: int, has_bias: bool = True, dtype: Type = float32) -> None:
+        super().__init__(input_size, hidden_size, has_bias)
+        self.bias_ih = self.bias_hh = None
+        self._add_weights({"": self.input_size}, dtype)
+
+    def _step(self, step: Callable[..., States], x: Tensor, hx: Any) -> States:
+        self._check_input(x, "batch")
+        states = self._states(hx, (len(x), self.hidden_size), x.dtype)
+        from_input = ops.dense(x, self.weight_ih, self.bias_ih)
+        return step(from_input, ops.dense(states[0], self.weight_hh, self.bias_hh), *states)
+
+
+class LSTMCell(_Step):
+    """One step of `LSTM`: from (batch, features) and (h, c) to the next (h, c). With no `hx`, both are zero."""
+
+    gate_count, state_count = 4, 2
+
+    def construct(self, x: Tensor, hx: Sequence[Tensor] | None = None) -> States:
+        return self._step(recurrence.lstm_step, x, hx)
+
+
+class GRUCell(_Step):
+    """One step of `GRU`: from (batch, features) and the state to the next state."""
+
+    gate_count = 3
+
+    def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step(recurrence.gru_step, x, hx)[0]
+
+
+class RNNCell(_Step):
+    """One step of `RNN`: from (batch, features) and the state to the next state."""
+
+    gate_count = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        has_bias: bool = True,
+        nonlinearity: str = "tanh",
+        dtype: Type = float32,
+    ) -> None:
+        super().__init__(input_size, hidden_size, has_bias, dtype)
+        self.nonlinearity = check.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
+
+    def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step(recurrence.relu_step if self.nonlinearity == "relu" else recurrence.tanh_step, x, hx)[0]

@@ -1,0 +1,101 @@
+"""Losses that ask for a margin between scores or distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sporo import ops
+from sporo._core.base import check
+from sporo.common import Tensor
+from sporo.nn._layers.arguments import flag, number, optional_tensor
+from sporo.nn._losses.base import LossBase
+
+__all__ = [
+    "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
+]  # fmt: skip
+
+
+class CosineEmbeddingLoss(LossBase):
+    """For each pair of rows: 1 - cosine where the label is 1, and max(cosine - margin, 0) where it is -1."""
+
+    def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = number("margin", margin, -1, 1)
+
+    def construct(self, logits_x1: Tensor, logits_x2: Tensor, labels: Tensor) -> Tensor:
+        return ops.cosine_embedding_loss(logits_x1, logits_x2, labels, self.margin, self.reduction)
+
+
+class HingeEmbeddingLoss(LossBase):
+    """The input where the label is 1, and max(margin - input, 0) where it is -1."""
+
+    def __init__(self, margin: float = 1.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = number("margin", margin)
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.hinge_embedding_loss(logits, labels, self.margin, self.reduction)
+
+
+class MarginRankingLoss(LossBase):
+    """max(margin - target * (input1 - input2), 0). A target of 1 wants the first higher, and -1 the second."""
+
+    def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = number("margin", margin)
+
+    def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return ops.margin_ranking_loss(input1, input2, target, self.margin, self.reduction)
+
+
+class MultiMarginLoss(LossBase):
+    """The hinge loss of (batch, classes) scores. A `weight` in the call overrides the layer's."""
+
+    def __init__(self, p: int = 1, margin: float = 1.0, reduction: str = "mean", weight: Tensor | None = None) -> None:
+        super().__init__(reduction)
+        self.p, self.margin = check.choice("p", p, (1, 2)), number("margin", margin)
+        self.weight = optional_tensor("weight", weight)
+
+    def construct(self, x: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        weight = self.weight if weight is None else weight
+        return ops.multi_margin_loss(x, target, self.p, self.margin, weight, self.reduction)
+
+
+class TripletMarginLoss(LossBase):
+    """See `ops.triplet_margin_loss`. A `margin` in the call overrides the layer's."""
+
+    def __init__(
+        self, p: float = 2, swap: bool = False, eps: float = 1e-6, reduction: str = "mean", margin: float | Tensor = 1.0
+    ) -> None:
+        super().__init__(reduction)
+        self.p, self.swap, self.eps = number("p", p, low=0), flag("swap", swap), number("eps", eps, low=0)
+        self.margin = margin if isinstance(margin, Tensor) else number("margin", margin)
+
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor, margin: float | Tensor | None = None) -> Tensor:
+        margin = self.margin if margin is None else margin
+        return ops.triplet_margin_loss(x, positive, negative, margin, self.p, self.eps, self.swap, self.reduction)
+
+
+class TripletMarginWithDistanceLoss(LossBase):
+    """`TripletMarginLoss` with any function of two tensors as the distance. By default it is the Euclidean one."""
+
+    def __init__(
+        self,
+        distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+        swap: bool = False,
+        reduction: str = "mean",
+        margin: float = 1.0,
+    ) -> None:
+        super().__init__(reduction)
+        self.distance_function = _euclidean if distance_function is None else distance_function
+        self.swap, self.margin = flag("swap", swap), number("margin", margin)
+
+    def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        apart = self.distance_function(x, negative)
+        apart = ops.minimum(apart, self.distance_function(positive, negative)) if self.swap else apart
+        return self.get_loss(ops.relu(self.distance_function(x, positive) - apart + self.margin))
+
+
+def _euclidean(x: Tensor, y: Tensor) -> Tensor:
+    return ops.norm(x - y, dim=-1)
