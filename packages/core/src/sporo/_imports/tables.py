@@ -19,7 +19,7 @@ _METRICS = """
 _TRAINING = """
     Model DatasetHelper ConvertModelUtils ConvertNetUtils
     BackupAndRestore Callback CheckpointConfig EarlyStopping History LambdaCallback LearningRateScheduler LossMonitor
-    ModelCheckpoint OnRequestExit ReduceLROnPlateau RunContext TimeMonitor
+    ModelCheckpoint OnRequestExit ProgressBar ReduceLROnPlateau RunContext TimeMonitor
     SummaryCollector SummaryLandscape SummaryRecord
     ckpt_to_safetensors get_ckpt_path_with_strategy load_checkpoint load_checkpoint_async load_param_into_net
     merge_sliced_parameter safetensors_to_ckpt save_checkpoint export export_split_mindir load
@@ -30,8 +30,7 @@ _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManag
 # entry: any that exists is imported on first use.
 LAZY_NAMES = {
     "sporo": _rows({"sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
-    "sporo.nn": _rows({"sporo.train": _METRICS + "Model"}),
-    "sporo.train": _rows({"sporo.amp": _MIXED_PRECISION}),
+    "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics"}),
 }
 
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.
@@ -49,7 +48,8 @@ LEGACY_PATHS = _rows(
             nn.layer.embedding nn.layer.normalization nn.layer.padding nn.layer.pooling nn.layer.rnn_cells
             nn.layer.rnns nn.layer.transformer
             nn.optim nn.optim.ada_grad nn.optim.adam nn.optim.lamb nn.optim.lars nn.optim.momentum nn.optim.optimizer
-            nn.optim.rmsprop nn.optim.sgd
+            nn.optim.adadelta nn.optim.adamax nn.optim.asgd nn.optim.ftrl nn.optim.lazyadam nn.optim.rmsprop
+            nn.optim.rprop nn.optim.sgd
             nn.wrap nn.wrap.cell_wrapper nn.wrap.grad_reducer nn.wrap.loss_scale
         """,
         "sporo.train": "nn.metrics train.callback train.metrics train.model train.serialization train.summary",

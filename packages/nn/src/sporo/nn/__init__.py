@@ -9,6 +9,8 @@ from sporo.nn._cell import *
 from sporo.nn._containers import *
 from sporo.nn._layers import *
 from sporo.nn._losses import *
+from sporo.nn._optim import *
+from sporo.nn._training import *
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 

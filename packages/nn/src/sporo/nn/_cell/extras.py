@@ -139,9 +139,8 @@ def _with_bprop(cell: Cell, precision: Precision | None, /, *args: Any, **kwargs
             by_weight = {id(weight): grad for weight, grad in grads[1].items()}
             grads = tuple(grads[0]) if isinstance(grads[0], tuple | list) else (grads[0],)
         if len(grads) != len(inputs):
-            raise TypeError(
-                f"{type(cell).__name__}: bprop must return {len(inputs)} gradients, one for each input, not {len(grads)}."
-            )
+            name = cell.cls_name
+            raise TypeError(f"{name}: bprop must return {len(inputs)} gradients, one for each input, not {len(grads)}.")
         return (*grads, *[by_weight.get(id(weight)) for weight in weights])
 
     return with_gradient(cell.construct(*args, **kwargs), (*inputs, *weights), bprop, type(cell).__name__)

@@ -83,9 +83,9 @@ class CellTree:
             raise TypeError(f"{call}: the name must be a str, not {type(name).__name__}.")
         if not name or ("." in name and not dots):
             raise KeyError(f"{call}: the name must not be empty or hold a dot, but is {name!r}.")
-        if hasattr(self, name) and not any(name in table for table in (self._children, self._own, self._buffer_names)):
-            if getattr(self, name) is not None:
-                raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}.")
+        is_member = any(name in table for table in (self._children, self._own, self._buffer_names))
+        if not is_member and getattr(self, name, None) is not None:
+            raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}.")
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
         """Add a sub-cell under a name. Its Parameters keep their names."""

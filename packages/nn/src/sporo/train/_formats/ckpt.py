@@ -3,8 +3,9 @@
 import math
 import os
 import struct
+import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,6 +19,8 @@ from sporo.train._formats.protobuf import Span, bytes_field, int_field
 FORMAT_VERSION = 1
 PIECE_SIZE = 512 * 2**20  # a larger tensor is written as several entries
 MAX_AXES = 64  # NumPy's limit
+
+Allocator = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 
 # The fields of the file's one message. MindSpore knows the first, and skips the others.
 _ENTRY, _HEADER, _EXTRA_ENTRY = 1, 1000, 1001
@@ -86,14 +89,24 @@ class _Entry:
     pieces: list[Span]
 
 
-def read_ckpt(path: FileName, wanted: Filter = lambda name: True) -> Checkpoint:
-    """Read the `wanted` values straight into their arrays. A cut or corrupt file is a ValueError that names it."""
+def read_ckpt(
+    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, insists_on_crc: bool = True
+) -> Checkpoint:
+    """Read the `wanted` values straight into arrays from `empty`. A cut or corrupt file is a ValueError that names it.
+
+    Without `insists_on_crc`, a wrong checksum in a file that MindSpore wrote is a warning: MindSpore loads that file.
+    """
     with open(path, "rb") as file, reading(path, ".ckpt"):
         whole = Span(file, 0, file.seek(0, os.SEEK_END))
         entries: list[_Entry] = []
         position, has_header, random_state, crc = 0, False, None, False
         while position < whole.end:
-            if crc := _is_valid_trailer(Span(file, position, whole.end)):
+            rest = Span(file, position, whole.end)
+            if crc := rest.size == _TRAILER_SIZE and rest.read().startswith(_CRC_MARK):
+                if rest.read() != _trailer(Span(file, 0, position)):
+                    if insists_on_crc or has_header:
+                        raise FormatError("its CRC does not match, so it is corrupt")
+                    warnings.warn(f"'{os.fspath(path)}' is corrupt: its CRC does not match.", stacklevel=4)
                 break
             number, value, position = whole.field_at(position)
             if number == _HEADER:
@@ -104,17 +117,8 @@ def read_ckpt(path: FileName, wanted: Filter = lambda name: True) -> Checkpoint:
                 raise FormatError(f"it has an unknown field before byte {position}, so it is corrupt")
         if not entries and not has_header:
             raise FormatError("it holds no checkpoint entry" if whole.size else "it is empty")
-        values = {entry.name: _load(entry) for entry in _join_pieces(entries) if wanted(entry.name)}
+        values = {entry.name: _load(entry, empty) for entry in _join_pieces(entries) if wanted(entry.name)}
         return Checkpoint(values, random_state, crc)
-
-
-def _is_valid_trailer(rest: Span) -> bool:
-    """Whether the rest of the file is a checksum. A wrong one raises."""
-    if rest.size != _TRAILER_SIZE or not rest.read().startswith(_CRC_MARK):
-        return False
-    if rest.read() != _trailer(Span(rest.file, 0, rest.start)):
-        raise FormatError("its CRC does not match, so it is corrupt")
-    return True
 
 
 def _span(value: int | Span | None) -> Span:
@@ -173,7 +177,7 @@ def _join_pieces(entries: list[_Entry]) -> list[_Entry]:
     return list(joined.values())
 
 
-def _load(entry: _Entry) -> np.ndarray | str:
+def _load(entry: _Entry, empty: Allocator) -> np.ndarray | str:
     if entry.type_name == "str":
         return b"".join(piece.read() for piece in entry.pieces).decode("utf-32-le").rstrip("\0")
     if entry.type_name not in _DTYPES:
@@ -182,7 +186,7 @@ def _load(entry: _Entry) -> np.ndarray | str:
     shape = () if entry.dims == [0] and size else tuple(entry.dims)  # MindSpore 1.x wrote a scalar so
     if math.prod(shape) * dtype.itemsize != size or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise FormatError(f"'{entry.name}' claims to be {dtype} of shape {shape} but has {size} bytes")
-    array = np.empty(shape, dtype)
+    array = empty(shape, dtype)
     unfilled = bytes_of(array)
     for piece in entry.pieces:
         piece.read_into(unfilled[: piece.size])

@@ -1,0 +1,133 @@
+"""Loss scaling for Model, and putting a training step together."""
+
+from __future__ import annotations
+
+import warnings
+
+from sporo import nn
+from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
+from sporo.amp._levels import LEVELS, auto_mixed_precision
+from sporo.common import Parameter, Tensor
+from sporo.nn import _ranges as ranges
+from sporo.nn._optim.stepping import scalar_state
+from sporo.nn._training.wrappers import LossFunction
+
+
+class LossScaleManager:
+    """The base of the descriptions of loss scaling that `Model` takes."""
+
+    def get_loss_scale(self) -> float:
+        """The scale."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_loss_scale.")
+
+    def get_update_cell(self) -> nn.Cell | None:
+        """The cell that moves the scale and says when to skip a step. With None, no step is skipped."""
+        return None
+
+    def update_loss_scale(self, overflow: bool) -> None:
+        """Move the scale, in a loop that is written by hand."""
+
+
+class FixedLossScaleManager(LossScaleManager):
+    """A scale that never moves.
+
+    Without `drop_overflow_update`, no step is skipped and the gradients reach the optimizer still scaled, so give that
+    the same `loss_scale`.
+    """
+
+    def __init__(self, loss_scale: float = 128.0, drop_overflow_update: bool = True) -> None:
+        self._loss_scale = ranges.number(self, "loss_scale", loss_scale, "[1, inf)")
+        self._drops = ranges.flag(self, "drop_overflow_update", drop_overflow_update)
+
+    def get_loss_scale(self) -> float:
+        return self._loss_scale
+
+    def get_drop_overflow_update(self) -> bool:
+        """Whether a step that overflows is skipped."""
+        return self._drops
+
+    def get_update_cell(self) -> nn.Cell | None:
+        return nn.FixedLossScaleUpdateCell(self._loss_scale) if self._drops else None
+
+
+class DynamicLossScaleManager(LossScaleManager):
+    """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one."""
+
+    def __init__(self, init_loss_scale: float = 2**24, scale_factor: float = 2, scale_window: int = 2000) -> None:
+        first = ranges.number(self, "init_loss_scale", init_loss_scale, "[1, inf)")
+        self.scale_factor = ranges.number(self, "scale_factor", scale_factor, "[1, inf)")
+        self.scale_window = ranges.count(self, "scale_window", scale_window)
+        self._scale: Parameter = scalar_state("scale_sense", first)  # a training step puts its own here
+        self._update = self.get_update_cell()
+
+    def get_loss_scale(self) -> float:
+        return float(self._scale)
+
+    def get_drop_overflow_update(self) -> bool:
+        """True: a step that overflows is skipped."""
+        return True
+
+    def get_update_cell(self) -> nn.Cell:
+        return nn.DynamicLossScaleUpdateCell(self.get_loss_scale(), self.scale_factor, self.scale_window)
+
+    def update_loss_scale(self, overflow: bool) -> None:
+        self._update(self._scale, Tensor(bool(overflow)))
+
+
+def apply_level(
+    owner: object,
+    network: nn.Cell,
+    level: str,
+    boost_level: str = "O0",
+    cast_model_type: Type | None = None,
+    keep_batchnorm_fp32: bool = True,
+) -> None:
+    """Unlike `auto_mixed_precision`, at "O0" this leaves the network as it is."""
+    ranges.choice(owner, "the level of mixed precision", level, LEVELS)
+    ranges.choice(owner, "boost_level", boost_level, ("O0",))
+    ranges.choice(owner, "cast_model_type", cast_model_type, (None, float32, *HALVES))
+    ranges.flag(owner, "keep_batchnorm_fp32", keep_batchnorm_fp32)
+    if cast_model_type is not float32 and (level != "O0" or cast_model_type is not None):
+        auto_mixed_precision(network, "O3" if level == "O0" else level, cast_model_type or float16)
+
+
+def step_cell(network: nn.Cell, optimizer: nn.Cell, manager: LossScaleManager | None) -> nn.TrainOneStepCell:
+    if manager is None:
+        return nn.TrainOneStepCell(network, optimizer)
+    if not isinstance(manager, LossScaleManager):
+        raise TypeError(f"loss_scale_manager must be a LossScaleManager, not {type(manager).__name__}.")
+    update = manager.get_update_cell()
+    divisor, needed = getattr(optimizer, "loss_scale", 1.0), manager.get_loss_scale() if update is None else 1.0
+    if divisor != needed:
+        warnings.warn(
+            f"The gradients will be {needed / divisor:g} times their true size: with this loss_scale_manager, the "
+            f"optimizer's loss_scale should be {needed:g}, but is {divisor:g}.",
+            stacklevel=3,
+        )
+    if update is None:
+        return nn.TrainOneStepCell(network, optimizer, needed)
+    step = nn.TrainOneStepWithLossScaleCell(network, optimizer, update)
+    if isinstance(manager, DynamicLossScaleManager):
+        manager._scale = step.scale_sense
+    return step
+
+
+def build_train_network(
+    network: nn.Cell,
+    optimizer: nn.Cell,
+    loss_fn: LossFunction | None = None,
+    level: str = "O0",
+    boost_level: str = "O0",
+    *,
+    loss_scale_manager: LossScaleManager | None = None,
+    cast_model_type: Type | None = None,
+    keep_batchnorm_fp32: bool = True,
+) -> nn.Cell:
+    """A cell, in training mode, that takes one step at a level of `auto_mixed_precision`.
+
+    `cast_model_type` picks float16 or bfloat16. The loss is scaled only if there is a `loss_scale_manager`.
+    `keep_batchnorm_fp32` is a hint with no effect, since statistics are always float32.
+    """
+    apply_level("build_train_network", network, level, boost_level, cast_model_type, keep_batchnorm_fp32)
+    with_loss = network if loss_fn is None else nn.WithLossCell(network, loss_fn)
+    return step_cell(with_loss, optimizer, loss_scale_manager).set_train()

@@ -1,0 +1,317 @@
+"""Optimizers that give each element a step size of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sporo import ops
+from sporo.common import Tensor, float32
+from sporo.nn import _ranges as ranges
+from sporo.nn._optim import formulas
+from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
+from sporo.nn._optim.formulas import Results
+from sporo.nn._optim.stepping import Clip, scalar_state
+
+__all__ = [
+    "FTRL", "LAMB", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "AdamWeightDecay", "Lamb", "LazyAdam", "RMSProp",
+    "Rprop",
+]  # fmt: skip
+
+
+class _WithMoments(Optimizer):
+    def _set_decay_rates(self, beta1: float, beta2: float, eps: float) -> None:
+        # Rounded as the saved powers of them are, so that an average and its bias correction agree.
+        self.beta1 = float(np.float32(ranges.number(self, "beta1", beta1, ranges.FRACTION)))
+        self.beta2 = float(np.float32(ranges.number(self, "beta2", beta2, ranges.FRACTION)))
+        self.eps = ranges.number(self, "eps", eps, ranges.POSITIVE)
+
+
+class Adam(_WithMoments):
+    """Steps by the running mean of the gradient over the root of its running mean square.
+
+    `eps` is added before the bias correction. `use_locking`, `use_lazy` and `use_offload` are hints with no effect.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        use_locking: bool = False,
+        use_nesterov: bool = False,
+        weight_decay: Decay = 0.0,
+        loss_scale: float = 1.0,
+        use_amsgrad: bool = False,
+        *,
+        use_lazy: bool = False,
+        use_offload: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self._set_decay_rates(beta1, beta2, eps)
+        self.use_nesterov = ranges.flag(self, "use_nesterov", use_nesterov)
+        self.use_amsgrad = ranges.flag(self, "use_amsgrad", use_amsgrad)
+        self.beta1_power, self.beta2_power = scalar_state("beta1_power", 1.0), scalar_state("beta2_power", 1.0)
+        self.moment1, self.moment2 = self.add_state("moment1"), self.add_state("moment2")
+        if use_amsgrad:
+            self.vhat = self.add_state("vhat")
+
+    def _begin_step(self) -> None:
+        ops.assign(self.beta1_power, self.beta1_power * self.beta1)
+        ops.assign(self.beta2_power, self.beta2_power * self.beta2)
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, mean: Tensor, square: Tensor, *peak: Tensor) -> Results:
+        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
+        squares = (square, *[ops.maximum(each, square) for each in peak])
+        direction = formulas.averaged(mean, grad, self.beta1) if self.use_nesterov else mean
+        lr = lr * ops.sqrt(1 - self.beta2_power) / (1 - self.beta1_power)
+        return formulas.adam_step(param, lr, direction, squares[-1], self.eps), mean, *squares
+
+
+class LazyAdam(Adam):
+    """Adam. MindSpore's differs from it only for sparse gradients, and here all gradients are dense."""
+
+
+class AdaMax(_WithMoments):
+    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        weight_decay: Decay = 0.0,
+        loss_scale: float = 1.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self._set_decay_rates(beta1, beta2, eps)
+        self.beta1_power = scalar_state("beta1_power", [1.0])
+        self.moment1, self.moment2 = self.add_state("moment1"), self.add_state("moment2")
+
+    def _begin_step(self) -> None:
+        ops.assign(self.beta1_power, self.beta1_power * self.beta1)
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, mean: Tensor, peak: Tensor) -> Results:
+        mean, peak = formulas.averaged(mean, grad, self.beta1), ops.maximum(self.beta2 * peak, abs(grad))
+        return param - lr / (1 - self.beta1_power.reshape(())) * mean / (peak + self.eps), mean, peak
+
+
+class AdamWeightDecay(_WithMoments):
+    """Adam with no bias correction, whose decay shrinks the weights directly instead of joining the gradient."""
+
+    _decays_apart = True
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
+        self._set_decay_rates(beta1, beta2, eps)
+        self.moments1, self.moments2 = self.add_state("adam_m"), self.add_state("adam_v")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, mean: Tensor, square: Tensor) -> Results:
+        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
+        param = param if decay is None else param - lr * decay * param
+        return formulas.adam_step(param, lr, mean, square, self.eps), mean, square
+
+
+class Lamb(_WithMoments):
+    """Adam with decay apart from the gradient, and each layer's step scaled to the norm of its weights."""
+
+    _decays_apart = True
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
+        self._set_decay_rates(beta1, beta2, eps)
+        self.moments1, self.moments2 = self.add_state("lamb_m"), self.add_state("lamb_v")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, mean: Tensor, square: Tensor) -> Results:
+        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
+        count = self.global_step.reshape(()).astype(float32) + 1
+        root = ops.sqrt(square / formulas.bias_correction(self.beta2, count))
+        step = mean / formulas.bias_correction(self.beta1, count) / (root + self.eps)
+        step = step if decay is None else step + decay * param
+        weight_norm, step_norm = ops.norm(param), ops.norm(step)
+        return param - lr * formulas.trust_ratio(weight_norm, step_norm, weight_norm / step_norm) * step, mean, square
+
+
+AdamW, LAMB = AdamWeightDecay, Lamb
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares, which starts at `accum`.
+
+    With `update_slots=False` the sum stays as it starts.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        accum: float = 0.1,
+        learning_rate: Rate = 0.001,
+        update_slots: bool = True,
+        loss_scale: float = 1.0,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.update_slots = ranges.flag(self, "update_slots", update_slots)
+        self.accum = self.add_state("accum", ranges.number(self, "accum", accum))
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, total: Tensor) -> Results:
+        total = total + grad * grad if self.update_slots else total
+        return formulas.adagrad_step(param, grad, lr, total, 0.0), total
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the root mean square of past steps over that of past gradients."""
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 1.0,
+        rho: float = 0.9,
+        epsilon: float = 1e-6,
+        loss_scale: float = 1.0,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.rho, self.epsilon = ranges.number(self, "rho", rho, "[0, 1]"), ranges.number(self, "epsilon", epsilon)
+        self.accum, self.accum_update = self.add_state("accum"), self.add_state("accum_update")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, square: Tensor, moves: Tensor) -> Results:
+        return formulas.adadelta(param, grad, lr, square, moves, self.rho, self.epsilon)
+
+
+class RMSProp(Optimizer):
+    """Divides the gradient by the root of its running mean square, which starts at 1, or of its variance if `centered`.
+
+    `epsilon` goes under the root. `use_locking` is a hint with no effect.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 0.1,
+        decay: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-10,
+        use_locking: bool = False,
+        centered: bool = False,
+        loss_scale: float = 1.0,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.decay = ranges.number(self, "decay", decay, "[0, 1]")
+        self.momentum = ranges.number(self, "momentum", momentum)
+        self.epsilon = ranges.number(self, "epsilon", epsilon, ranges.POSITIVE)
+        self.centered = ranges.flag(self, "centered", centered)
+        self.ms, self.moment = self.add_state("mean_square", 1.0), self.add_state("moment")
+        if centered:
+            self.mg = self.add_state("mean_grad")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, square: Tensor, step: Tensor, *mean: Tensor) -> Results:
+        square = formulas.averaged(square, grad * grad, self.decay)
+        mean = tuple([formulas.averaged(each, grad, self.decay) for each in mean])
+        spread = ops.relu(square - mean[0] * mean[0]) if mean else square  # rounding can make a variance negative
+        step = self.momentum * step + lr * grad / ops.sqrt(spread + self.epsilon)
+        return param - step, square, step, *mean
+
+
+class FTRL(Optimizer):
+    """Follow the regularized leader: `l1` makes weights exactly zero. `use_locking` is a hint with no effect."""
+
+    def __init__(
+        self,
+        params: Params,
+        initial_accum: float = 0.1,
+        learning_rate: float = 0.001,
+        lr_power: float = -0.5,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        use_locking: bool = False,
+        loss_scale: float = 1.0,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        if self.dynamic_lr:
+            raise ValueError("FTRL: the learning rate must be a number, because the state is kept in units of it.")
+        ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
+        self.lr_power = ranges.number(self, "lr_power", lr_power, "(-inf, 0]")
+        self.l1, self.l2 = ranges.number(self, "l1", l1), ranges.number(self, "l2", l2)
+        self.moments = self.add_state("moments", ranges.number(self, "initial_accum", initial_accum))
+        self.linear = self.add_state("linear")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, before: Tensor, linear: Tensor) -> Results:
+        total = before + grad * grad
+        stiffness = total**-self.lr_power
+        linear = linear + grad - (stiffness - before**-self.lr_power) / lr * param
+        shrunk = (ops.sign(linear) * self.l1 - linear) / (stiffness / lr + 2 * self.l2)
+        return ops.where(abs(linear) <= self.l1, 0.0, shrunk), total, linear
+
+
+class Rprop(Optimizer):
+    """Steps by the gradient's sign. A step grows by `etas[1]` while the sign holds, or else shrinks by `etas[0]`.
+
+    Steps start at the learning rate, start there again whenever a schedule changes it, and stay within `step_sizes`.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 0.1,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50.0),
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
+        self.etas, self.step_sizes = checked_rprop_settings(self, etas, step_sizes)
+        self.prev, self.step_size = self.add_state("prev"), self.add_state("step_size")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, last: Tensor, size: Tensor) -> Results:
+        size = ops.where(self.global_step.reshape(()) == 0, lr, size)
+        return formulas.rprop(param, grad, last, size, self.etas, self.step_sizes)
+
+
+def checked_rprop_settings(owner: object, etas: Any, sizes: Any) -> tuple[tuple[float, float], tuple[float, float]]:
+    if np.shape(etas) != (2,) or np.shape(sizes) != (2,):
+        raise ValueError(f"Rprop: etas and step_sizes must be pairs, but are {etas} and {sizes}.")
+    least = ranges.number(owner, "step_sizes[0]", sizes[0])
+    return (
+        (ranges.number(owner, "etas[0]", etas[0], "(0, 1)"), ranges.number(owner, "etas[1]", etas[1], "(1, inf)")),
+        (least, ranges.number(owner, "step_sizes[1]", sizes[1], f"[{least}, inf]")),
+    )

@@ -1,0 +1,155 @@
+"""Gradient descent with one step size for a whole tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sporo import ops
+from sporo.common import Parameter, ParameterTuple, Tensor, float32
+from sporo.nn import _ranges as ranges
+from sporo.nn._optim import formulas
+from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
+from sporo.nn._optim.formulas import Results
+from sporo.nn._optim.stepping import Clip, Gradients, Stepper, scalar_state, state_like
+from sporo.ops._reductions import widened
+
+__all__ = ["ASGD", "LARS", "SGD", "Momentum"]
+
+
+class Momentum(Optimizer):
+    """Gradient descent along a decaying sum of past gradients.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> optimizer = nn.Momentum([weight], learning_rate=0.25, momentum=0.5)
+    >>> for _ in range(2):
+    ...     _ = optimizer((Tensor([1.0]),))
+    >>> weight.tolist()
+    [0.375]
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate,
+        momentum: float,
+        weight_decay: Decay = 0.0,
+        loss_scale: float = 1.0,
+        use_nesterov: bool = False,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.momentum = scalar_state("momentum", ranges.number(self, "momentum", momentum))
+        self.use_nesterov = ranges.flag(self, "use_nesterov", use_nesterov)
+        self.moments = self.add_state("moments")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, moment: Tensor) -> Results:
+        return formulas.heavy_ball(param, grad, lr, moment, self.momentum, None, self.use_nesterov)
+
+
+class SGD(Optimizer):
+    """Gradient descent with optional momentum. From the second step on, `dampening` shrinks each new gradient."""
+
+    _decays_norms = True
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 0.1,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: Decay = 0.0,
+        nesterov: bool = False,
+        loss_scale: float = 1.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.momentum = scalar_state("momentum", ranges.number(self, "momentum", momentum))
+        self.dampening = ranges.number(self, "dampening", dampening)
+        self.nesterov = ranges.flag(self, "nesterov", nesterov)
+        if nesterov and (dampening or not momentum):
+            raise ValueError("SGD: nesterov=True needs a momentum above 0 and no dampening.")
+        self.accum = self.add_state("accum")
+        # Only for checkpoints: MindSpore drops the momentum that it has loaded unless it finds these at zero.
+        self.stat = ParameterTuple(state_like(self.parameters, "stat", 0.0))
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, velocity: Tensor) -> Results:
+        gain = None
+        if self.dampening:
+            gain = ops.where((self.global_step.reshape(()) > 0) & (self.momentum > 0), 1 - self.dampening, 1.0)
+        return formulas.heavy_ball(param, grad, lr, velocity, self.momentum, gain, self.nesterov)
+
+
+class ASGD(Optimizer):
+    """Gradient descent with a falling step size. `ax` holds the mean of the weights since step `t0`."""
+
+    def __init__(
+        self,
+        params: Params,
+        learning_rate: Rate = 0.1,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
+        self.lambd, self.alpha = ranges.number(self, "lambd", lambd), ranges.number(self, "alpha", alpha)
+        self.t0 = ranges.number(self, "t0", t0)
+        self.ax = self.add_state("ax_")
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, average: Tensor) -> Results:
+        done = self.global_step.reshape(()).astype(float32)
+        return formulas.averaged_descent(param, grad, lr, average, done, self.lambd, self.alpha, self.t0)
+
+
+def _is_no_norm_or_bias(parameter: Parameter) -> bool:
+    return "LayerNorm" not in parameter.name and "bias" not in parameter.name
+
+
+class LARS(Optimizer):
+    """Scales each gradient by its layer's ratio of weight norm to gradient norm, and hands it to `optimizer`.
+
+    It takes over that optimizer's unscaling, clipping and weight decay. Parameters that `lars_filter` rejects get
+    neither the ratio nor decay. With `use_clip`, a layer's rate is the ratio or the learning rate, whichever is less.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        epsilon: float = 1e-5,
+        coefficient: float = 0.001,
+        use_clip: bool = False,
+        lars_filter: Callable[[Parameter], bool] = _is_no_norm_or_bias,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"LARS: optimizer must be an nn.Optimizer, not {type(optimizer).__name__}.")
+        Stepper.__init__(self, optimizer.grad_clip if grad_clip is None else grad_clip)
+        self.epsilon = ranges.number(self, "epsilon", epsilon)
+        self.coefficient = ranges.number(self, "coefficient", coefficient, ranges.POSITIVE)
+        self.use_clip = ranges.flag(self, "use_clip", use_clip)
+        self.lars_flag = tuple([bool(lars_filter(parameter)) for parameter in optimizer.parameters])
+        self.opt, self.parameters, self.global_step = optimizer, optimizer.parameters, optimizer.global_step
+        self.learning_rate, self.dynamic_lr = optimizer.learning_rate, optimizer.dynamic_lr
+        self.is_group, self.is_group_lr = optimizer.is_group, optimizer.is_group_lr
+        self.weight_decay, self.decay_flags = optimizer.weight_decay, optimizer.decay_flags
+        self.loss_scale, self.reciprocal_scale = optimizer.loss_scale, optimizer.reciprocal_scale
+        optimizer.decay_flags, optimizer.grad_clip = (False,) * len(self.parameters), None
+        optimizer.loss_scale = optimizer.reciprocal_scale = 1.0
+
+    def _step(self, gradients: Gradients) -> None:
+        rows = zip(self.parameters, self.scale_grad(gradients), self._rates(), self._decays(), strict=True)
+        self.opt([self._adapted(*row) if flag else row[1] for row, flag in zip(rows, self.lars_flag, strict=True)])
+
+    def _adapted(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any) -> Tensor:
+        param, decay = widened(param), 0.0 if decay is None else decay
+        weight_norm, grad_norm = ops.norm(param), ops.norm(grad)
+        ratio = self.coefficient * weight_norm / (grad_norm + decay * weight_norm + self.epsilon)
+        if self.use_clip:
+            ratio = ops.minimum(ratio / lr, 1.0)
+        return formulas.trust_ratio(weight_norm, grad_norm, ratio) * (grad + decay * param)

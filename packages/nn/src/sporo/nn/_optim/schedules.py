@@ -1,0 +1,117 @@
+"""Learning rates that are computed from the step, inside the graph."""
+
+from __future__ import annotations
+
+import math
+
+from sporo import ops
+from sporo.common import Tensor, float32
+from sporo.nn import _ranges as ranges
+from sporo.nn._cell import Cell
+
+__all__ = [
+    "CosineDecayLR", "ExponentialDecayLR", "InverseDecayLR", "LearningRateSchedule", "NaturalExpDecayLR",
+    "PolynomialDecayLR", "WarmUpLR",
+]  # fmt: skip
+
+
+class LearningRateSchedule(Cell):
+    """The base of the schedules: a cell that maps the step, counted from 0, to a learning rate."""
+
+
+def _as_float(global_step: Tensor) -> Tensor:
+    return Tensor(global_step, float32)
+
+
+class _Decay(LearningRateSchedule):
+    def __init__(self, learning_rate: float, decay_rate: float, decay_steps: int, is_stair: bool = False) -> None:
+        super().__init__()
+        self.learning_rate = ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
+        self.decay_rate = ranges.number(self, "decay_rate", decay_rate, ranges.POSITIVE)
+        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
+        self.is_stair = ranges.flag(self, "is_stair", is_stair)
+
+    def _periods(self, global_step: Tensor) -> Tensor:
+        return (
+            _as_float(global_step // self.decay_steps) if self.is_stair else _as_float(global_step) / self.decay_steps
+        )
+
+
+class ExponentialDecayLR(_Decay):
+    """learning_rate * decay_rate ** (step / decay_steps). `is_stair` rounds the quotient down.
+
+    >>> nn.ExponentialDecayLR(1.0, 0.5, 10)(Tensor(20)).item()
+    0.25
+    """
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate * self.decay_rate ** self._periods(global_step)
+
+
+class InverseDecayLR(_Decay):
+    """learning_rate / (1 + decay_rate * step / decay_steps). `is_stair` rounds the quotient down."""
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate / (1 + self.decay_rate * self._periods(global_step))
+
+
+class NaturalExpDecayLR(_Decay):
+    """learning_rate * exp(-decay_rate * step). `is_stair` rounds the step down to a multiple of `decay_steps`."""
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        step = global_step // self.decay_steps * self.decay_steps if self.is_stair else global_step
+        return self.learning_rate * ops.exp(-self.decay_rate * _as_float(step))
+
+
+class CosineDecayLR(LearningRateSchedule):
+    """Half a cosine wave from `max_lr` down to `min_lr`, where it stays after `decay_steps`."""
+
+    def __init__(self, min_lr: float, max_lr: float, decay_steps: int) -> None:
+        super().__init__()
+        self.min_lr = ranges.number(self, "min_lr", min_lr)
+        self.max_lr = ranges.number(self, "max_lr", max_lr, f"({min_lr}, inf)")
+        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        progress = ops.minimum(_as_float(global_step) / self.decay_steps, 1.0)
+        return self.min_lr + (self.max_lr - self.min_lr) / 2 * (1 + ops.cos(math.pi * progress))
+
+
+class PolynomialDecayLR(LearningRateSchedule):
+    """From `learning_rate` to `end_learning_rate`, as (1 - step / decay_steps) ** power.
+
+    With `update_decay_steps`, the end moves on to the next multiple of `decay_steps` each time that it is passed.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        end_learning_rate: float,
+        decay_steps: int,
+        power: float,
+        update_decay_steps: bool = False,
+    ) -> None:
+        super().__init__()
+        self.learning_rate = ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
+        self.end_learning_rate = ranges.number(self, "end_learning_rate", end_learning_rate)
+        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
+        self.power = ranges.number(self, "power", power, ranges.POSITIVE)
+        self.update_decay_steps = ranges.flag(self, "update_decay_steps", update_decay_steps)
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        step = _as_float(global_step)
+        periods = ops.maximum(ops.ceil(step / self.decay_steps), 1.0) if self.update_decay_steps else 1
+        remaining = ops.relu(1 - step / (periods * self.decay_steps))
+        return self.end_learning_rate + (self.learning_rate - self.end_learning_rate) * remaining**self.power
+
+
+class WarmUpLR(LearningRateSchedule):
+    """A straight line from 0 up to `learning_rate`, where it stays after `warmup_steps`."""
+
+    def __init__(self, learning_rate: float, warmup_steps: int) -> None:
+        super().__init__()
+        self.learning_rate = ranges.number(self, "learning_rate", learning_rate)
+        self.warmup_steps = ranges.count(self, "warmup_steps", warmup_steps)
+
+    def construct(self, global_step: Tensor) -> Tensor:
+        return self.learning_rate * ops.minimum(_as_float(global_step) / self.warmup_steps, 1.0)

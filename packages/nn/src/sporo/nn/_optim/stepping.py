@@ -1,0 +1,124 @@
+"""What the two families of optimizers share: state, the compiled step, and skipping a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sporo import ops
+from sporo._core.autodiff.tape import Tape
+from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.layers import Layer, running_on, state
+from sporo._core.primitives.elementwise import conform, where
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.value import Value
+from sporo.common import Parameter, ParameterTuple, Tensor, jit
+from sporo.common.initializer import initializer
+from sporo.nn._cell import Cell
+from sporo.nn._cell.casting import Casting, paused
+from sporo.ops._reductions import widened
+
+Clip = Callable[[Tensor], Tensor] | None
+Gradients = Sequence[Tensor]
+
+
+class Stepper(Cell):
+    """A Cell that is called with one gradient for each of its `parameters`. The step is compiled in both modes."""
+
+    parameters: ParameterTuple
+
+    def __init__(self, grad_clip: Clip) -> None:
+        super().__init__(auto_prefix=False)
+        if grad_clip is not None and not callable(grad_clip):
+            raise TypeError(
+                f"{self.cls_name}: grad_clip must be a cell such as nn.ClipByNorm(max_norm=1.0), not {grad_clip!r}."
+            )
+        self.grad_clip = grad_clip
+
+    def construct(self, gradients: Gradients) -> Any:
+        """Take one step."""
+        with paused(Tape, Casting):
+            self._compiled_step(self._checked(gradients))
+        return (True,) * len(self.parameters)
+
+    @jit
+    def _compiled_step(self, gradients: Gradients) -> None:
+        for position, (parameter, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
+            if gradient.shape != parameter.shape:
+                raise ValueError(
+                    f"{self.cls_name}: gradient {position} has shape {gradient.shape}, but {parameter.name} has shape "
+                    f"{parameter.shape}. Give the gradients in the order of optimizer.parameters."
+                )
+        self._step([widened(gradient) for gradient in gradients])
+
+    def _step(self, gradients: Gradients) -> None:
+        raise NotImplementedError
+
+    def _checked(self, gradients: Gradients) -> Gradients:
+        if not isinstance(gradients, tuple | list) or not all(isinstance(each, Tensor) for each in gradients):
+            raise TypeError(f"{self.cls_name}: the gradients must be a flat tuple of Tensors, one for each Parameter.")
+        if len(gradients) != len(self.parameters):
+            raise ValueError(f"{self.cls_name}: got {len(gradients)} gradients for {len(self.parameters)} Parameters.")
+        return tuple(gradients)
+
+    def _clipped(self, gradients: Gradients) -> Gradients:
+        return gradients if self.grad_clip is None else [self.grad_clip(each) for each in gradients]
+
+
+def listed_parameters(owner: str, items: Iterable[Any]) -> list[Any]:
+    if isinstance(items, Tensor | Cell | set | str) or not isinstance(items, Iterable):
+        raise TypeError(f"{owner}: params must be a list such as net.trainable_params(), not a {type(items).__name__}.")
+    listed = list(items)
+    if not listed:
+        raise ValueError(f"{owner}: the list of Parameters is empty.")
+    return listed
+
+
+def distinct_parameters(owner: str, parameters: Iterable[Any]) -> ParameterTuple:
+    seen: dict[int, Parameter] = {}
+    for each in parameters:
+        if not isinstance(each, Parameter):
+            raise TypeError(f"{owner}: params must hold only Parameters or only groups, not a {type(each).__name__}.")
+        if id(each) in seen:
+            raise ValueError(f"{owner}: the Parameter {each.name} is listed twice.")
+        seen[id(each)] = each
+    return ParameterTuple(seen.values())
+
+
+def state_like(parameters: Iterable[Parameter], prefix: str, fill: float) -> list[Parameter]:
+    """State for each Parameter. That of a half is float32, in which a squared gradient does not vanish."""
+    return [
+        Parameter(initializer(fill, each.shape, dtypes.widened(each.dtype)), f"{prefix}.{each.name}", False)
+        for each in parameters
+    ]
+
+
+def scalar_state(name: str, value: Any, dtype: dtypes.Type = dtypes.float32) -> Parameter:
+    return Parameter(Tensor(value, dtype), name, requires_grad=False)
+
+
+def write_results(targets: Sequence[Tensor], results: Tensor | Sequence[Tensor]) -> None:
+    for target, result in zip(targets, (results,) if isinstance(results, Tensor) else results, strict=True):
+        ops.assign(target, result)
+
+
+class _KeepingOldValues(Layer):
+    can_compile = False
+
+    def __init__(self, condition: Tensor) -> None:
+        self.condition = condition
+
+    def write(self, tensor: Box, value: Value) -> None:
+        with running_on(self.below):
+            chosen = read(conform(where(self.condition, tensor, box(value)), value.spec))
+        self.below.write(tensor, chosen)
+
+
+def step_unless(condition: Tensor, optimizer: Callable[[Gradients], Any], gradients: Gradients) -> None:
+    """Run any optimizer, or skip it. In a graph it always runs, and each of its writes chooses the old or new value."""
+    if state.layer.reader is not None:
+        with _KeepingOldValues(condition):
+            optimizer(gradients)
+    elif not condition:
+        optimizer(gradients)

@@ -1,0 +1,118 @@
+"""Training with a scaled loss, so that small gradients survive half precision."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.base import tree
+from sporo.common import Parameter, Tensor, float32, int32
+from sporo.nn import _ranges as ranges
+from sporo.nn._cell import Cell
+from sporo.nn._optim.stepping import scalar_state, step_unless
+from sporo.nn._training.steps import TrainOneStepCell, _value_and_gradients
+from sporo.ops._reductions import widened
+
+__all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
+
+_LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+def all_finite(inputs: Iterable[Tensor]) -> Tensor:
+    """Whether no tensor holds a NaN or an infinity, as a 0-d Bool tensor."""
+    tensors = tree.leaves(inputs if isinstance(inputs, Tensor | dict) else tuple(inputs))
+    return functools.reduce(ops.logical_and, [ops.isfinite(each).all() for each in tensors], Tensor(True))
+
+
+def next_scale(scale: Tensor, factor: float, overflow: Tensor, is_due: Tensor) -> Tensor:
+    """Down after an overflow, but not below 1. Up when that is due, but not to infinity, from which is no way down."""
+    grown = ops.where(is_due & (scale * factor <= _LARGEST_SCALE), scale * factor, scale)
+    return ops.where(overflow, ops.maximum(scale / factor, 1.0), grown)
+
+
+class DynamicLossScaleUpdateCell(Cell):
+    """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one.
+
+    It is called with the scale's Parameter, which it writes, and the overflow flag, which it returns.
+    """
+
+    def __init__(self, loss_scale_value: float, scale_factor: float, scale_window: int) -> None:
+        super().__init__()
+        self.loss_scale_value = ranges.number(self, "loss_scale_value", loss_scale_value, ranges.POSITIVE)
+        self.scale_factor = ranges.number(self, "scale_factor", scale_factor, "[1, inf)")
+        self.scale_window = ranges.count(self, "scale_window", scale_window)
+        self.cur_iter = scalar_state("current_iterator_step", 1, int32)
+        self.last_overflow_iter = scalar_state("last_overflow_iterator_step", 0, int32)
+
+    def get_loss_scale(self) -> float:
+        """The first scale."""
+        return self.loss_scale_value
+
+    def construct(self, loss_scale: Parameter, overflow: Tensor) -> Tensor:
+        overflowed = Tensor(overflow).reshape(())
+        is_due = self.cur_iter - self.last_overflow_iter >= self.scale_window
+        ops.assign(loss_scale, next_scale(loss_scale, self.scale_factor, overflowed, is_due))
+        ops.assign(self.last_overflow_iter, ops.where(overflowed | is_due, self.cur_iter, self.last_overflow_iter))
+        ops.assign_add(self.cur_iter, 1)
+        return overflow
+
+
+class FixedLossScaleUpdateCell(Cell):
+    """Leaves the scale as it is, and returns the overflow flag, so that such a step is still skipped."""
+
+    def __init__(self, loss_scale_value: float) -> None:
+        super().__init__()
+        self.loss_scale_value = ranges.number(self, "loss_scale_value", loss_scale_value, ranges.POSITIVE)
+
+    def get_loss_scale(self) -> float:
+        """The scale."""
+        return self.loss_scale_value
+
+    def construct(self, _: Any, overflow: Tensor) -> Tensor:
+        return overflow
+
+
+class TrainOneStepWithLossScaleCell(TrainOneStepCell):
+    """A step that scales the loss up and the gradients down, and skips the update if one of those is not finite.
+
+    `scale_sense` is a one-element Tensor, or an update cell that moves the scale. A call returns the loss, whether it
+    overflowed, and the scale that it used. In graph mode all of that is one Program.
+    """
+
+    def __init__(self, network: Cell, optimizer: Cell, scale_sense: Cell | Tensor) -> None:
+        super().__init__(network, optimizer)
+        if not isinstance(scale_sense, Cell | Tensor):
+            raise TypeError(f"{self.cls_name}: scale_sense must be a Tensor or an update cell, not {scale_sense!r}.")
+        if isinstance(scale_sense, Tensor) and scale_sense.shape not in ((), (1,)):
+            raise ValueError(f"{self.cls_name}: scale_sense must be one number, but has shape {scale_sense.shape}.")
+        self.loss_scaling_manager = scale_sense if isinstance(scale_sense, Cell) else None
+        first = scale_sense.get_loss_scale() if isinstance(scale_sense, Cell) else scale_sense
+        self.scale_sense = scalar_state("scale_sense", first, float32)
+
+    def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
+        scale = self.scale_sense.value()
+        loss, grads = _value_and_gradients(self.network, self.weights, inputs, scale.reshape(()))
+        grads = self.grad_reducer(tuple([widened(grad) * (1 / scale.reshape(())) for grad in grads]))
+        overflow = self.get_overflow_status(None, grads)
+        step_unless(self.process_loss_scale(overflow), self.optimizer, grads)
+        return loss, overflow, scale
+
+    def set_sense_scale(self, sens: Tensor) -> None:
+        """Replace the scale."""
+        self.scale_sense.set_data(sens)
+
+    def start_overflow_check(self, pre_cond: Any, compute_input: Any) -> tuple[None, Any]:
+        """Return a status for `get_overflow_status`, and `compute_input`. There is no register to clear here."""
+        return None, compute_input
+
+    def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
+        """Whether any of these tensors holds a NaN or an infinity."""
+        return ~all_finite(compute_output)
+
+    def process_loss_scale(self, overflow: Tensor) -> Tensor:
+        """Let the update cell move the scale, and return whether to skip the step."""
+        return overflow if self.loss_scaling_manager is None else self.loss_scaling_manager(self.scale_sense, overflow)

@@ -1,0 +1,142 @@
+"""Cells that differentiate a network, and that take one step of training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sporo import ops
+from sporo._core.autodiff.pullback import Pullback, tensors_in
+from sporo._core.autodiff.tape import Tape, or_zeros
+from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.layers import active_layers
+from sporo._core.primitives.elementwise import full_like
+from sporo.common import Parameter, ParameterTuple, Tensor
+from sporo.nn import _ranges as ranges
+from sporo.nn._cell import Cell
+from sporo.nn._optim.base import explain_exhausted_rates
+from sporo.nn._training.wrappers import LossFunction, WithLossCell
+
+__all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithGradCell"]
+
+
+class _StepTape(Tape):
+    """Records the `construct` of a subclass of TrainOneStepCell, for `gradients`."""
+
+
+def _as_they_are(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+    return gradients
+
+
+def _value_and_gradients(network: Any, weights: Sequence[Parameter], inputs: Any, sens: Any) -> tuple[Any, Any]:
+    """`sens` is the gradient of every element of every output."""
+    pullback = Pullback(network, inputs, (), weights, [weight for weight in weights if weight.requires_grad])
+    return pullback.result, pullback([full_like(output, sens) for output in pullback.outputs])[1]
+
+
+class TrainOneStepCell(Cell):
+    """One step of training: calls a `network` that returns its loss, and gives the gradients to the optimizer.
+
+    It returns the loss, and with `return_grad` also a dict of the gradients by name. `sens` multiplies the gradients.
+    In graph mode the whole step is one Program. It leaves the network's mode alone, so call `set_train()`.
+
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params(), 0.25))
+    >>> [step(Tensor([[1.0]]), Tensor([[2.0]])).item() for _ in range(3)]
+    [4.0, 1.0, 0.25]
+    """
+
+    def __init__(self, network: Cell, optimizer: Cell, sens: float | None = None, return_grad: bool = False) -> None:
+        super().__init__(auto_prefix=False)
+        check_optimizer(self, network, optimizer)
+        self.network, self.optimizer = network, optimizer
+        self.weights: ParameterTuple = optimizer.parameters
+        self.sens = 1.0 if sens is None else sens
+        self.return_grad = ranges.flag(self, "return_grad", return_grad)
+        self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
+        self.grad_no_sens = ops.GradOperation(get_by_list=True)
+        self.hyper_map, self.grad_reducer, self.reducer_flag = ops.HyperMap(), _as_they_are, False
+
+    def construct(self, *inputs: Any) -> Any:
+        loss, grads = _value_and_gradients(self.network, self.weights, inputs, self.sens)
+        grads = self.grad_reducer(grads)
+        self.optimizer(grads)
+        if self.return_grad:
+            return loss, {weight.name: grad for weight, grad in zip(self.weights, grads, strict=True)}
+        return loss
+
+    def gradients(self, loss: Tensor, weights: Iterable[Parameter]) -> tuple[Tensor, ...]:
+        """In the `construct` of a subclass, the gradients of a loss that it has computed."""
+        tape = next((layer for layer in active_layers() if isinstance(layer, _StepTape)), None)
+        if tape is None:
+            raise RuntimeError(f"{self.cls_name}: gradients works only inside construct. Call the cell itself.")
+        weights = list(weights)
+        if strangers := [each.name for each in weights if each.requires_grad and id(each) not in tape.sources]:
+            raise ValueError(f"{self.cls_name}: gradients knows only this cell's Parameters, not {strangers}.")
+        seeds = [(read(output), full_like(output, 1)) for output in tensors_in(loss)]
+        return tuple(or_zeros(tape.gradients(seeds, weights, keep=True), weights))
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        if type(self).construct.__module__.startswith("sporo."):
+            return super()._run(*args, **kwargs)
+        with _StepTape() as tape:
+            for weight in self.trainable_params():
+                tape.watch(weight)
+            return super()._run(*args, **kwargs)
+
+    def _explain_error(self, error: Exception) -> None:
+        super()._explain_error(error)
+        explain_exhausted_rates(self.optimizer, error)
+
+
+def check_optimizer(owner: object, network: Any, optimizer: Any) -> None:
+    if not isinstance(optimizer, Cell) or not hasattr(optimizer, "parameters"):
+        raise TypeError(f"{ranges.name_of(owner)}: optimizer must be an Optimizer, not {type(optimizer).__name__}.")
+    own = set(map(id, network.get_parameters())) if isinstance(network, Cell) else set()
+    if own and own.isdisjoint(map(id, optimizer.parameters)):
+        raise ValueError(
+            f"{ranges.name_of(owner)}: the optimizer holds none of the network's Parameters, so nothing would be "
+            "trained. Make it from this network's trainable_params()."
+        )
+
+
+class WithGradCell(Cell):
+    """Returns the gradients of the network's trainable Parameters. `sens` is that of the loss, and defaults to 1."""
+
+    def __init__(self, network: Cell, loss_fn: LossFunction | None = None, sens: Any = None) -> None:
+        super().__init__(auto_prefix=False)
+        self.network_with_loss = network if loss_fn is None else WithLossCell(network, loss_fn)
+        self.network_with_loss.set_train()
+        self.weights, self.sens = ParameterTuple(network.trainable_params()), sens
+        self.grad = ops.GradOperation(get_by_list=True, sens_param=sens is not None)
+
+    def construct(self, *inputs: Any) -> Any:
+        return self.grad(self.network_with_loss, self.weights)(*inputs, *[self.sens] * (self.sens is not None))
+
+
+class ForwardValueAndGrad(Cell):
+    """Returns the network's value and its gradients, which the other arguments choose as in `ops.GradOperation`."""
+
+    def __init__(
+        self,
+        network: Any,
+        weights: ParameterTuple | None = None,
+        get_all: bool = False,
+        get_by_list: bool = False,
+        sens_param: bool = False,
+    ) -> None:
+        super().__init__(auto_prefix=False)
+        if get_by_list and weights is None:
+            raise TypeError("ForwardValueAndGrad: get_by_list=True needs weights.")
+        self.network, self.weights = network, ParameterTuple(weights or ())
+        self.grad = ops.GradOperation(get_all, get_by_list, sens_param)
+
+    def construct(self, *inputs: Any) -> tuple[Any, Any]:
+        values = []
+
+        def forward(*args: Any) -> Any:
+            values.append(self.network(*args))
+            return values[0]
+
+        grads = self.grad(forward, self.weights)(*inputs)
+        return values.pop(), grads

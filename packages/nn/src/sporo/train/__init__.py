@@ -1,0 +1,18 @@
+"""Model, with its callbacks and metrics, and checkpoints."""
+
+# ruff: noqa: F401, F403  # every name here is public
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from sporo._imports import lazy_names as _lazy_names
+from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
+from sporo.train._batches import DatasetHelper
+from sporo.train._callbacks import *
+from sporo.train._checkpoints import *
+from sporo.train._metrics import *
+from sporo.train._model import Model
+
+__all__ = [name for name in globals() if not name.startswith("_")]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

@@ -1,0 +1,173 @@
+"""The base of the callbacks, and what they are told."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from sporo._core.base import tree
+from sporo._core.dispatch.bind import peek
+from sporo.common import Tensor
+
+OLD_NAMES = ("begin", "epoch_begin", "step_begin", "step_end", "epoch_end", "end")
+
+
+class RunState(dict[str, Any]):
+    """A dict whose items are also its attributes."""
+
+    def __init__(self, **items: Any) -> None:
+        super().__init__(items)
+        self.__dict__ = self
+
+    __getattr__: Callable[[str], Any]
+    __setattr__: Callable[[str, Any], None]  # type: ignore[assignment]
+
+
+class RunContext:
+    """What a callback is given: the state of the run, and a way to stop it."""
+
+    def __init__(self, original_args: dict[str, Any]) -> None:
+        if not isinstance(original_args, dict):
+            raise TypeError(f"RunContext: original_args must be a dict, not {type(original_args).__name__}.")
+        self._original_args, self._stop_requested = original_args, False
+
+    def original_args(self) -> Any:
+        """The state of the run, with items such as `cur_epoch_num`, `cur_step_num` and `net_outputs`."""
+        return self._original_args
+
+    def request_stop(self) -> None:
+        """Stop after this step. The callbacks of the epoch's end and of the run's end are still called."""
+        self._stop_requested = True
+
+    def get_stop_requested(self) -> bool:
+        """Whether `request_stop` has been called."""
+        return self._stop_requested
+
+
+class Callback:
+    """The base of the callbacks. Override the methods for the moments that matter; each gets a `RunContext`.
+
+    A callback is also a context manager, which is entered for the length of the run. The six short names are older:
+    each is called for both training and evaluation, unless the longer one is overridden.
+    """
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def begin(self, run_context: RunContext) -> None:
+        """Before a run."""
+
+    def epoch_begin(self, run_context: RunContext) -> None:
+        """Before each epoch."""
+
+    def step_begin(self, run_context: RunContext) -> None:
+        """Before each step."""
+
+    def step_end(self, run_context: RunContext) -> None:
+        """After each step."""
+
+    def epoch_end(self, run_context: RunContext) -> None:
+        """After each epoch."""
+
+    def end(self, run_context: RunContext) -> None:
+        """After a run."""
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        """Before training."""
+        self.begin(run_context)
+
+    def on_train_epoch_begin(self, run_context: RunContext) -> None:
+        """Before each epoch of training."""
+        self.epoch_begin(run_context)
+
+    def on_train_step_begin(self, run_context: RunContext) -> None:
+        """Before each step of training."""
+        self.step_begin(run_context)
+
+    def on_train_step_end(self, run_context: RunContext) -> None:
+        """After each step of training."""
+        self.step_end(run_context)
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        """After each epoch of training, and in `fit` after its evaluation."""
+        self.epoch_end(run_context)
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        """After training, also when Ctrl-C has ended it."""
+        self.end(run_context)
+
+    def on_eval_begin(self, run_context: RunContext) -> None:
+        """Before an evaluation."""
+        self.begin(run_context)
+
+    def on_eval_epoch_begin(self, run_context: RunContext) -> None:
+        """Before an evaluation's one pass over its data."""
+        self.epoch_begin(run_context)
+
+    def on_eval_step_begin(self, run_context: RunContext) -> None:
+        """Before each step of an evaluation."""
+        self.step_begin(run_context)
+
+    def on_eval_step_end(self, run_context: RunContext) -> None:
+        """After each step of an evaluation."""
+        self.step_end(run_context)
+
+    def on_eval_epoch_end(self, run_context: RunContext) -> None:
+        """After an evaluation's one pass over its data."""
+        self.epoch_end(run_context)
+
+    def on_eval_end(self, run_context: RunContext) -> None:
+        """After an evaluation, when `metrics` holds its results."""
+        self.end(run_context)
+
+
+Handler = Callable[[RunContext], Any] | None
+
+
+class LambdaCallback(Callback):
+    """A callback made of functions, each of which gets the `RunContext`."""
+
+    def __init__(
+        self,
+        on_train_epoch_begin: Handler = None,
+        on_train_epoch_end: Handler = None,
+        on_train_step_begin: Handler = None,
+        on_train_step_end: Handler = None,
+        on_train_begin: Handler = None,
+        on_train_end: Handler = None,
+        on_eval_epoch_begin: Handler = None,
+        on_eval_epoch_end: Handler = None,
+        on_eval_step_begin: Handler = None,
+        on_eval_step_end: Handler = None,
+        on_eval_begin: Handler = None,
+        on_eval_end: Handler = None,
+    ) -> None:
+        handlers = {name: given for name, given in locals().items() if name.startswith("on_") and given is not None}
+        for name, handler in handlers.items():
+            if not callable(handler):
+                raise TypeError(f"LambdaCallback: {name} must be a function, not {type(handler).__name__}.")
+        vars(self).update(handlers)
+
+
+def loss_of(outputs: Any) -> float | None:
+    """The mean of a step's first output."""
+    first = next(iter(tree.leaves(outputs)), None)
+    if isinstance(first, Tensor) and first.size == 1:
+        return float(first)
+    if isinstance(first, Tensor | np.ndarray | np.generic | int | float):
+        return float(np.asarray(peek(first) if isinstance(first, Tensor) else first, np.float64).mean())
+    return None
+
+
+def step_in_epoch(state: Any) -> int:
+    """Counted from 1. A state that someone else's loop has made may not say."""
+    return state.get("cur_step_in_epoch") or (state["cur_step_num"] - 1) % state["batch_num"] + 1
+
+
+def is_evaluating(state: Any) -> bool:
+    return state.get("mode") == "eval"

@@ -1,0 +1,177 @@
+"""Saving checkpoints as training goes on."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sporo.nn import Cell
+from sporo.nn import _ranges as ranges
+from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
+from sporo.train._checkpoints.naming import FORMATS, named_tensors, refuse_encryption
+from sporo.train._checkpoints.saving import ASYNC_MODES, background, prepared_save
+
+_COUNTERS = {"epoch_num": "cur_epoch_num", "step_num": "cur_step_num"}
+
+
+class CheckpointConfig:
+    """When `ModelCheckpoint` saves, what it saves, and which files it keeps.
+
+    It saves every `save_checkpoint_steps`, or every `save_checkpoint_seconds` if those are given and the steps are left
+    at 1. It keeps the last `keep_checkpoint_max` files, or one for every `keep_checkpoint_per_n_minutes` if those are
+    given and the count is left at 5. `append_info` lists "epoch_num", "step_num" and a dict of further values.
+    `saved_network` replaces the training cell, which holds the optimizer too. `exception_save` writes a file whose name
+    ends in _breakpoint when an error ends the run. The other arguments are those of `save_checkpoint`.
+    """
+
+    def __init__(
+        self,
+        save_checkpoint_steps: int | None = 1,
+        save_checkpoint_seconds: float | None = 0,
+        keep_checkpoint_max: int | None = 5,
+        keep_checkpoint_per_n_minutes: float | None = 0,
+        integrated_save: bool = True,
+        async_save: bool | str = False,
+        saved_network: Cell | None = None,
+        append_info: Sequence[str | dict[str, Any]] | None = None,
+        enc_key: bytes | None = None,
+        enc_mode: str = "AES-GCM",
+        exception_save: bool = False,
+        crc_check: bool = False,
+        remove_redundancy: bool = False,
+        format: str = "ckpt",
+    ) -> None:
+        refuse_encryption("CheckpointConfig", enc_key)
+        ranges.choice(self, "remove_redundancy", remove_redundancy, (False,))
+        steps = ranges.count(self, "save_checkpoint_steps", save_checkpoint_steps or 0, 0)
+        count = ranges.count(self, "keep_checkpoint_max", keep_checkpoint_max or 0, 0)
+        ranges.number(self, "save_checkpoint_seconds", save_checkpoint_seconds or 0)
+        ranges.number(self, "keep_checkpoint_per_n_minutes", keep_checkpoint_per_n_minutes or 0)
+        if not (steps or save_checkpoint_seconds):
+            raise ValueError("CheckpointConfig: give save_checkpoint_steps or save_checkpoint_seconds.")
+        if not isinstance(saved_network, Cell | None):
+            raise TypeError(f"CheckpointConfig: saved_network must be a Cell, not {type(saved_network).__name__}.")
+        by_time, thins = save_checkpoint_seconds and steps <= 1, keep_checkpoint_per_n_minutes and count in (0, 5)
+        if (save_checkpoint_seconds and not by_time) or (keep_checkpoint_per_n_minutes and not thins):
+            warnings.warn("CheckpointConfig: given both a count and a time, it goes by the count.", stacklevel=2)
+        self.save_checkpoint_steps = None if by_time else steps
+        self.save_checkpoint_seconds = save_checkpoint_seconds if by_time else None
+        self.keep_checkpoint_max = None if thins else count or 1
+        self.keep_checkpoint_per_n_minutes = keep_checkpoint_per_n_minutes if thins else None
+        self.async_save = ranges.choice(self, "async_save", async_save, ASYNC_MODES)
+        self.format = ranges.choice(self, "format", format, FORMATS)
+        self.integrated_save, self.saved_network, self.exception_save = integrated_save, saved_network, exception_save
+        self.enc_key, self.enc_mode, self.crc_check = enc_key, enc_mode, crc_check
+        self.append_dict: dict[str, Any] = {}
+        for item in append_info or ():
+            self.append_dict |= (
+                item if isinstance(item, dict) else {ranges.choice(self, "append_info", item, _COUNTERS): 0}
+            )
+
+    def get_checkpoint_policy(self) -> dict[str, Any]:
+        """The settings that say when to save, what to save and what to keep."""
+        return {name: value for name, value in vars(self).items() if name.startswith(("save", "keep"))}
+
+
+class ModelCheckpoint(Callback):
+    """Writes `{prefix}-{epoch}_{step in epoch}.ckpt` into `directory` as `config` says, and after the last step.
+
+    If the folder has files of that prefix already, it uses `{prefix}_1` and so on, and leaves those alone. `prefix` and
+    `directory` may be functions of the run's state; the first then gives the whole name.
+    """
+
+    def __init__(
+        self,
+        prefix: str | Callable[[Any], str] = "CKP",
+        directory: str | os.PathLike[str] | Callable[[Any], str] | None = None,
+        config: CheckpointConfig | None = None,
+    ) -> None:
+        if not callable(prefix) and (not isinstance(prefix, str) or "/" in prefix):
+            raise ValueError(f"ModelCheckpoint: prefix must be a str with no '/', not {prefix!r}; use directory too.")
+        if not isinstance(config, CheckpointConfig | None):
+            raise TypeError(f"ModelCheckpoint: config must be a CheckpointConfig, not {type(config).__name__}.")
+        self._prefix, self._config = prefix, config or CheckpointConfig()
+        self._directory = directory if callable(directory) else Path(directory or ".").absolute()
+        self._kept: list[tuple[Path, float]] = []  # the files that this callback wrote, and when
+        self._state: Any = None
+        self._saved_step, self._saved_at, self._stem = 0, time.monotonic(), ""
+
+    @property
+    def latest_ckpt_file_name(self) -> str:
+        """The path of the last file written."""
+        return str(self._kept[-1][0]) if self._kept else ""
+
+    def on_train_begin(self, run_context: RunContext) -> None:
+        self._state, self._saved_step, self._saved_at, self._stem = run_context.original_args(), 0, time.monotonic(), ""
+        if isinstance(self._directory, Path):
+            self._directory.mkdir(parents=True, exist_ok=True)  # a bad folder is found before any work
+        super().on_train_begin(run_context)
+
+    def step_end(self, run_context: RunContext) -> None:
+        state, config = run_context.original_args(), self._config
+        if config.save_checkpoint_steps:
+            is_due = state["cur_step_num"] >= self._saved_step + config.save_checkpoint_steps
+        else:
+            is_due = time.monotonic() >= self._saved_at + (config.save_checkpoint_seconds or 0)
+        if is_due and not is_evaluating(state):
+            self._save(state)
+
+    def end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if not is_evaluating(state):
+            if state["cur_step_num"] > self._saved_step:
+                self._save(state)
+            background.wait()
+
+    def __exit__(self, kind: Any = None, *details: object) -> None:
+        state, self._state = self._state, None
+        if state and self._config.exception_save and kind is not None and issubclass(kind, Exception):
+            self._save(state, "_breakpoint")
+            background.wait()
+
+    def _path(self, state: Any, mark: str) -> Path:
+        folder = Path(self._directory(state)) if callable(self._directory) else self._directory
+        if callable(self._prefix):
+            return folder / f"{self._prefix(state)}{mark}.{self._config.format}"
+        self._stem = self._stem or _free_prefix(folder, self._prefix)
+        return folder / f"{self._stem}-{state['cur_epoch_num']}_{step_in_epoch(state)}{mark}.{self._config.format}"
+
+    def _save(self, state: Any, mark: str = "") -> None:
+        config, path = self._config, self._path(state, mark)
+        values: dict[str, Any] = named_tensors(
+            state["train_network"] if config.saved_network is None else config.saved_network
+        )
+        for name, value in config.append_dict.items():
+            values[name] = value + state[_COUNTERS[name]] if name in _COUNTERS else value
+        write = prepared_save(values, str(path), config.format, config.crc_check, bool(config.async_save))
+        self._saved_step, self._saved_at = state["cur_step_num"], time.monotonic()
+        self._kept = [*[each for each in self._kept if each[0] != path], (path, self._saved_at)]
+        surplus = [] if mark else self._take_surplus()
+
+        def write_then_prune() -> None:
+            write()
+            for old in surplus:
+                old.unlink(missing_ok=True)
+
+        background.start(write_then_prune) if config.async_save else write_then_prune()
+
+    def _take_surplus(self) -> list[Path]:
+        config, kept = self._config, self._kept
+        if config.keep_checkpoint_max:
+            surplus = kept[: -config.keep_checkpoint_max]
+        else:  # the newest file stays in any case; the one before it, only if it is far enough from the one before that
+            period = 60 * (config.keep_checkpoint_per_n_minutes or 0)
+            surplus = [kept[-2]] if len(kept) > 2 and kept[-2][1] - kept[-3][1] < period else []
+        self._kept = [each for each in kept if each not in surplus]
+        return [path for path, _ in surplus]
+
+
+def _free_prefix(folder: Path, prefix: str) -> str:
+    pattern = re.compile(re.escape(prefix) + r"(?:_(\d+))?-\d+_\d+(_breakpoint)?\.(ckpt|safetensors)")
+    runs = [int(match[1] or 0) for path in folder.glob("*") if (match := pattern.fullmatch(path.name))]
+    return f"{prefix}_{max(runs) + 1}" if runs else prefix

@@ -1,0 +1,92 @@
+"""Callbacks that report."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from sporo.nn import _ranges as ranges
+from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, loss_of, step_in_epoch
+
+
+class LossMonitor(Callback):
+    """Prints the loss every `per_print_times` steps, or never if that is 0. A NaN or infinite loss is a ValueError."""
+
+    def __init__(self, per_print_times: int = 1) -> None:
+        self._per_print_times = ranges.count(self, "per_print_times", per_print_times, 0)
+
+    def step_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if state.get("is_validation"):
+            return
+        loss, is_due = loss_of(state["net_outputs"]), not state["cur_step_num"] % (self._per_print_times or math.inf)
+        if loss is not None and not math.isfinite(loss):
+            raise ValueError(f"LossMonitor: the loss is {loss} in {_position(state)}, so training stops.")
+        if is_due:
+            print(f"{_position(state)}, loss is {loss}", flush=True)
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if state.get("metrics"):
+            print(f"Eval result: epoch {state['cur_epoch_num']}, metrics: {state['metrics']}", flush=True)
+        super().on_train_epoch_end(run_context)
+
+
+def _position(state: Any) -> str:
+    return f"epoch: {state.get('cur_epoch_num', 1)} step: {step_in_epoch(state)}"
+
+
+class TimeMonitor(Callback):
+    """Prints the time of each epoch and of its mean step, and with `data_time` a step's mean wait for its batch.
+
+    `data_size` is the number of steps in an epoch, for a loop that does not report that.
+    """
+
+    def __init__(self, data_size: int | None = None, data_time: bool = False) -> None:
+        self.data_size, self.data_time = data_size, ranges.flag(self, "data_time", data_time)
+        self._starts: dict[bool, float] = {}  # an evaluation may run within an epoch of training
+        self._waits = {False: 0.0, True: 0.0}
+        self._idle_since = 0.0
+
+    def epoch_begin(self, run_context: RunContext) -> None:
+        kind = is_evaluating(run_context.original_args())
+        self._starts[kind] = self._idle_since = time.perf_counter()
+        self._waits[kind] = 0.0
+
+    def step_begin(self, run_context: RunContext) -> None:
+        if self.data_time:
+            self._waits[is_evaluating(run_context.original_args())] += time.perf_counter() - self._idle_since
+
+    def step_end(self, run_context: RunContext) -> None:
+        self._idle_since = time.perf_counter()
+
+    def epoch_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        kind, steps = is_evaluating(state), state.get("cur_step_in_epoch") or state.get("batch_num") or self.data_size
+        total, steps = (time.perf_counter() - self._starts[kind]) * 1000, steps or 1
+        waited = f" (data time: {self._waits[kind] * 1000 / steps:.3f} ms)" if self.data_time else ""
+        name = "Eval" if kind else "Train"
+        print(f"{name} epoch time: {total:.3f} ms, per step time: {total / steps:.3f} ms{waited}", flush=True)
+
+
+class History(Callback):
+    """Keeps the number of each epoch in `epoch["epoch"]`, and its last loss and its metrics in lists in `history`."""
+
+    def __init__(self) -> None:
+        self.epoch: dict[str, list[int]] = {"epoch": []}
+        self.history: dict[str, list[Any]] = {}
+
+    def begin(self, run_context: RunContext) -> None:
+        if not run_context.original_args().get("is_validation"):
+            self.epoch, self.history = {"epoch": []}, {}
+
+    def epoch_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if not state.get("is_validation"):
+            self.epoch["epoch"].append(state.get("cur_epoch_num", 1))
+            for name, value in {
+                "net_output": loss_of(state.get("net_outputs")),
+                **(state.get("metrics") or {}),
+            }.items():
+                self.history.setdefault(name, []).append(value)

@@ -1,0 +1,206 @@
+"""Reading checkpoints, and putting their values into a network."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.dispatch.bind import read
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import box, spec_of
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Value, sharing
+from sporo._native import Buffer
+from sporo.common import Parameter, Tensor, set_rng_state
+from sporo.nn import Cell
+from sporo.nn._cell.state import overwrite
+from sporo.nn._optim.stepping import Stepper
+from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
+from sporo.train._checkpoints.saving import background
+from sporo.train._formats import read_ckpt, read_safetensors
+from sporo.train._formats.checkpoint import Filter
+from sporo.train._formats.files import FileName
+
+Prefixes = str | Sequence[str] | None
+_RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
+_NAMES_SHOWN = 5
+
+
+def load_checkpoint(
+    ckpt_file_name: FileName,
+    net: Cell | None = None,
+    strict_load: bool = False,
+    filter_prefix: Prefixes = None,
+    dec_key: bytes | None = None,
+    dec_mode: str = "AES-GCM",
+    specify_prefix: Prefixes = None,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    remove_redundancy: bool = False,
+    format: str = "ckpt",
+) -> dict[str, Any]:
+    """Read a file into a dict of Parameters and strings. With `net`, also pass that to `load_param_into_net`.
+
+    Only names that start with `specify_prefix`, do not start with `filter_prefix`, and pass `choice_func` are read.
+    A cut or corrupt file is a ValueError that names it. A checksum is always verified; a wrong one in a file that
+    MindSpore wrote is only a warning, unless `crc_check` is set.
+    """
+    refuse_encryption("load_checkpoint", dec_key)
+    _refuse_redundancy(remove_redundancy)
+    path, format = file_and_format("load_checkpoint", ckpt_file_name, format)
+    wanted, rejected = _filter(specify_prefix, filter_prefix, choice_func), []
+    background.wait()
+    if not os.path.exists(path) and os.path.isfile(f"{path}.{format}"):  # saving has added the suffix
+        path = f"{path}.{format}"
+    if not os.path.isfile(path):
+        raise MissingCheckpoint(f"load_checkpoint: there is no file '{path}'.")
+
+    def is_wanted(name: str) -> bool:
+        return wanted(name) or bool(rejected.append(name))  # type: ignore[func-returns-value]
+
+    if format == "ckpt":
+        checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, insists_on_crc=crc_check)
+    else:
+        checkpoint = read_safetensors(path, is_wanted)
+    if crc_check and not checkpoint.crc:
+        warnings.warn(f"'{path}' cannot be checked: it was saved without crc_check=True.", stacklevel=2)
+    if rejected and not checkpoint.values:
+        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {_some(rejected)}.")
+    loaded = {
+        name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint.random_state)
+        for name, value in checkpoint.values.items()
+    }
+    if net is not None:
+        load_param_into_net(net, loaded, strict_load)
+    return loaded
+
+
+class MissingCheckpoint(FileNotFoundError, ValueError):
+    """Python's error for a missing file, and also the one that MindSpore raises."""
+
+
+def _refuse_redundancy(remove_redundancy: bool) -> None:
+    if remove_redundancy:
+        raise ValueError("remove_redundancy=True is for the checkpoints of a sharded run, and is not supported.")
+
+
+def _filter(included: Prefixes, excluded: Prefixes, choice: Filter | None) -> Filter:
+    starts, bars = [(each,) if isinstance(each, str) else tuple(each or ()) for each in (included, excluded)]
+    return lambda name: name.startswith(starts or "") and not name.startswith(bars) and (not choice or choice(name))
+
+
+def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape)
+    return np.ndarray(shape, dtype, Buffer(size * dtype.itemsize)) if size else np.empty(shape, dtype)
+
+
+def _parameter_over(array: np.ndarray, name: str, random_state: tuple[int, int] | None) -> Parameter:
+    """A Parameter that takes over the array's memory."""
+    parameter = Parameter(0, name)
+    if type(array.base) is Buffer:
+        parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), array.base)
+    else:
+        parameter._value = sharing(array)
+    setattr(parameter, _RANDOM_STATE, random_state)
+    return parameter
+
+
+def load_param_into_net(
+    net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False, remove_redundancy: bool = False
+) -> tuple[list[str], list[str]]:
+    """Give a network's Parameters the values of the same names. Returns (names that are missing, names left unused).
+
+    Every shape is checked first, so after an error the network is as it was. Unless `strict_load` is set, values are
+    converted to each Parameter's type, and a prefix that the dict's names have in common is looked past. Loading an
+    optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
+    """
+    _refuse_redundancy(remove_redundancy)
+    net = getattr(net, "predict_network", net)
+    if not isinstance(net, Cell):
+        raise TypeError(f"load_param_into_net: net must be a Cell, not {type(net).__name__}.")
+    if not isinstance(parameter_dict, Mapping):
+        raise TypeError(
+            f"load_param_into_net: expected what load_checkpoint gives, not {type(parameter_dict).__name__}."
+        )
+    targets = named_tensors(net)
+    keys = {name: name for name in targets if name in parameter_dict}
+    if not strict_load:
+        keys |= _keys_behind_a_prefix([name for name in targets if name not in keys], set(parameter_dict) - set(keys))
+    sources = {name: _checked(key, parameter_dict[key], targets[name], strict_load) for name, key in keys.items()}
+    for name, source in sources.items():
+        _give(targets[name], source)
+    _restore_random_state(net, {id(targets[name]): source for name, source in sources.items()})
+    used = set(keys.values())
+    missing, unused = [name for name in targets if name not in keys], [key for key in parameter_dict if key not in used]
+    if missing:
+        others = f" The checkpoint also holds {_some(unused)}." if unused else ""
+        warnings.warn(f"Not in the checkpoint, and so not loaded: {_some(missing)}.{others}", stacklevel=2)
+    return missing, unused
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+
+
+# An optimizer names its state after the weights. Such a key must never stand in for a weight that the file lacks.
+_STATE_PREFIXES = frozenset(
+    """accum accum_update adam_m adam_v ax ax_ exp_avg exp_avg_sq exp_inf lamb_m lamb_v linear max_exp_avg_sq mean_grad
+    mean_square moment moment1 moment2 moments prev stat step_size vhat""".split()  # noqa: SIM905
+)
+
+
+def _keys_behind_a_prefix(names: list[str], keys: set[str]) -> dict[str, str]:
+    """Match names by the one prefix that finds most of them. If several do equally well, nothing is guessed."""
+    wanted = set(names)
+    found = Counter(
+        key[: position + 1]
+        for key in keys
+        for position, letter in enumerate(key)
+        if letter == "." and key[position + 1 :] in wanted
+    )
+    prefixes = [prefix for prefix, _ in found.most_common() if prefix.partition(".")[0] not in _STATE_PREFIXES]
+    if not prefixes or (len(prefixes) > 1 and found[prefixes[0]] == found[prefixes[1]]):
+        return {}
+    return {name: prefixes[0] + name for name in names if prefixes[0] + name in keys}
+
+
+def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"load_param_into_net: {key} must be a Parameter or a Tensor, not {type(value).__name__}.")
+    source = value if isinstance(value, Tensor) else Tensor(value)
+    if source.shape != target.shape and not source.size == target.size == 1:
+        raise RuntimeError(
+            f"load_param_into_net: {key} has shape {source.shape} in the checkpoint, but {target.shape} in the "
+            "network. Nothing was loaded. To load the rest, leave it out with choice_func."
+        )
+    converts = not is_strict and dtypes.kind_of(source.dtype) == dtypes.kind_of(target.dtype)
+    if source.dtype is not target.dtype and not converts:
+        raise RuntimeError(
+            f"load_param_into_net: {key} is {source.dtype} in the checkpoint, but {target.dtype} in the network. "
+            "Nothing was loaded."
+        )
+    return source
+
+
+def _give(target: Tensor, source: Tensor) -> None:
+    value = read(source)
+    is_private = type(value.buffer) is Buffer and not value.buffer.shared
+    if is_private and target._is_parameter and value.spec is spec_of(target):
+        # The two hold one buffer, which is copied only if either is written while both live.
+        target._value, target._link = Value(value.spec, value.buffer), None
+    else:
+        overwrite(target, box(value))
+
+
+def _restore_random_state(net: Cell, sources: dict[int, Tensor]) -> None:
+    optimizers = [cell for _, cell in net.cells_and_names() if isinstance(cell, Stepper)]
+    for optimizer in optimizers:
+        counter = sources.get(id(optimizer._step_counter))
+        if counter is not None and vars(counter).get(_RANDOM_STATE):
+            set_rng_state(Tensor(vars(counter)[_RANDOM_STATE]))

@@ -1,0 +1,93 @@
+"""The bases of the metrics."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from sporo._core.tensor import dtypes
+from sporo.common import Tensor
+
+
+class Metric(ABC):
+    """The base of the metrics. `clear` starts afresh, `update` adds a batch, and `eval` gives the score so far."""
+
+    _indexes: list[int] | None = None
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Forget all batches."""
+
+    @abstractmethod
+    def update(self, *inputs: Any) -> None:
+        """Add a batch, most often as (prediction, label)."""
+
+    @abstractmethod
+    def eval(self) -> Any:
+        """The score of the batches since `clear`."""
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The score of one batch alone."""
+        self.clear()
+        self.update(*inputs)
+        return self.eval()
+
+    @property
+    def indexes(self) -> list[int] | None:
+        """What `set_indexes` was given."""
+        return self._indexes
+
+    def set_indexes(self, indexes: list[int]) -> Self:
+        """Choose which of its arguments `update` uses, and in what order."""
+        if not isinstance(indexes, list) or not all(isinstance(index, int) for index in indexes):
+            raise ValueError(f"set_indexes: indexes must be a list of ints, not {indexes!r}.")
+        self._indexes = indexes
+        return self
+
+    def _convert_data(self, data: Any) -> np.ndarray:
+        if isinstance(data, Tensor):
+            return (data.float() if data.dtype is dtypes.bfloat16 else data).asnumpy()
+        if not isinstance(data, list | np.ndarray | np.generic | int | float):
+            raise TypeError(f"{type(self).__name__}: expected a Tensor, an array or a list, not {type(data).__name__}.")
+        return np.asarray(data)
+
+    def _pair(self, inputs: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+        if len(inputs) != 2:
+            raise ValueError(f"{type(self).__name__}: update takes a prediction and a label, not {len(inputs)} values.")
+        return self._convert_data(inputs[0]), self._convert_data(inputs[1])
+
+    def _require_data(self, amount: float) -> None:
+        if not amount:
+            raise RuntimeError(f"{type(self).__name__}: there is nothing to score; call update before eval.")
+
+
+def rearrange_inputs(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a metric's `update`, so that it follows `set_indexes`."""
+
+    @functools.wraps(func)
+    def update(self: Any, *inputs: Any) -> Any:
+        return func(self, *([inputs[index] for index in self.indexes] if self.indexes else inputs))
+
+    return update
+
+
+class Mean(Metric):
+    """A sum over a count."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._total, self._count = 0.0, 0
+
+    def _add(self, total: Any, count: int) -> None:
+        self._total += float(total)
+        self._count += count
+
+    def eval(self) -> float:
+        self._require_data(self._count)
+        return self._total / self._count

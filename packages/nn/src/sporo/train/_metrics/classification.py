@@ -1,0 +1,222 @@
+"""Metrics of classes. Scores have the classes on axis 1; labels are class numbers, or one-hot rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sporo.nn import _ranges as ranges
+from sporo.train._metrics.base import Mean, Metric, rearrange_inputs
+
+_EVAL_TYPES = ("classification", "multilabel")
+
+
+def _class_numbers(owner: Metric, values: np.ndarray, classes: int) -> np.ndarray:
+    odd = values[~((values >= 0) & (values < classes) & (values == np.round(values)))]
+    if odd.size:
+        raise ValueError(f"{type(owner).__name__}: {odd[0]} is not one of the classes 0 to {classes - 1}.")
+    return values.astype(np.int64)
+
+
+def _labels(owner: Metric, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One class number for each vector of scores."""
+    shape = scores.shape[:1] + scores.shape[2:]
+    if scores.ndim > 1 and labels.shape == scores.shape and scores.shape[1] > 1:
+        labels = labels.argmax(1)
+    elif scores.ndim < 2 or labels.shape not in (shape, (len(scores), 1, *shape[1:])):
+        raise ValueError(
+            f"{type(owner).__name__}: scores of shape (batch, classes, ...) need labels of shape (batch, ...), "
+            f"but the shapes are {scores.shape} and {labels.shape}."
+        )
+    return _class_numbers(owner, labels.reshape(shape), scores.shape[1])
+
+
+def _label_sets(owner: Metric, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of truth values for each example."""
+    if predicted.shape != labels.shape or predicted.ndim < 2:
+        raise ValueError(
+            f"{type(owner).__name__}: 'multilabel' needs two arrays of one shape (batch, classes, ...), "
+            f"not {predicted.shape} and {labels.shape}."
+        )
+    first, second = (
+        np.moveaxis(_class_numbers(owner, x, 2), 1, -1).reshape(-1, x.shape[1]) for x in (predicted, labels)
+    )
+    return first == 1, second == 1
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom != 0)
+
+
+class Accuracy(Mean):
+    """The share of examples whose highest score is their label. For "multilabel", whose row of 0 and 1 is all right.
+
+    >>> train.Accuracy()(Tensor([[0.1, 0.9], [0.8, 0.2]]), Tensor([1, 1]))
+    0.5
+    """
+
+    def __init__(self, eval_type: str = "classification") -> None:
+        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
+        super().__init__()
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        scores, labels = self._pair(inputs)
+        if self._is_multilabel:
+            hits = np.equal(*_label_sets(self, scores, labels)).all(1)
+        else:
+            hits = _labels(self, scores, labels) == scores.argmax(1)
+        self._add(hits.sum(), hits.size)
+
+
+class TopKCategoricalAccuracy(Mean):
+    """The share of examples whose label is among their `k` highest scores. Of equal scores, the first class wins."""
+
+    def __init__(self, k: int) -> None:
+        self.k = ranges.count(self, "k", k)
+        super().__init__()
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        scores, labels = self._pair(inputs)
+        labels = np.expand_dims(_labels(self, scores, labels), 1)
+        best = np.argsort(-scores.astype(np.float64), 1, kind="stable")[:, : self.k]
+        self._add((best == labels).sum(), labels.size)
+
+
+class Top1CategoricalAccuracy(TopKCategoricalAccuracy):
+    """`TopKCategoricalAccuracy(1)`."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class Top5CategoricalAccuracy(TopKCategoricalAccuracy):
+    """`TopKCategoricalAccuracy(5)`."""
+
+    def __init__(self) -> None:
+        super().__init__(5)
+
+
+class _Counts(Metric):
+    """Counts of right predictions, of predictions and of labels: by class, or for "multilabel" by example."""
+
+    def __init__(self, eval_type: str = "classification") -> None:
+        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
+        self.clear()
+
+    def clear(self) -> None:
+        self._parts: list[np.ndarray] = []
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        scores, labels = self._pair(inputs)
+        if self._is_multilabel:
+            chosen, labels = _label_sets(self, scores, labels)
+            self._parts.append(np.stack([(chosen & labels).sum(1), chosen.sum(1), labels.sum(1)]))
+            return
+        labels, chosen, classes = _labels(self, scores, labels).ravel(), scores.argmax(1).ravel(), scores.shape[1]
+        if self._parts and self._parts[0].shape[1] != classes:
+            raise ValueError(f"{type(self).__name__}: this batch has {classes} classes, unlike those before it.")
+        counts = np.stack([np.bincount(x, minlength=classes) for x in (labels[chosen == labels], chosen, labels)])
+        self._parts = [sum(self._parts, counts)]
+
+    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def eval(self, average: bool = False) -> Any:
+        """The scores, or with `average` their mean. One with nothing to divide by is 0."""
+        self._require_data(len(self._parts))
+        scores = self._score(*np.concatenate(self._parts, 1))
+        return scores.mean() if ranges.flag(self, "average", average) else scores
+
+
+class Precision(_Counts):
+    """For each class, the share of its predictions that are right. For "multilabel", the same for each example."""
+
+    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        return _ratio(right, chosen)
+
+
+class Recall(_Counts):
+    """For each class, the share of its labels that are found. For "multilabel", the same for each example."""
+
+    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        return _ratio(right, labelled)
+
+
+class Fbeta(_Counts):
+    """For each class, the harmonic mean of precision and recall, with recall weighed `beta` squared times as much."""
+
+    def __init__(self, beta: float) -> None:
+        self.beta = ranges.number(self, "beta", beta, ranges.POSITIVE)
+        super().__init__()
+
+    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        return _ratio((1 + self.beta**2) * right, self.beta**2 * labelled + chosen)
+
+
+class F1(Fbeta):
+    """For each class, the harmonic mean of precision and recall."""
+
+    def __init__(self) -> None:
+        super().__init__(1.0)
+
+
+class ConfusionMatrix(Metric):
+    """Counts with a row for each label and a column for each prediction.
+
+    Predictions are scores, class numbers, or for two classes values to compare with `threshold`. `normalize` divides by
+    the sum of each row ("target"), of each column ("prediction") or of "all".
+    """
+
+    _AXES = {"no_norm": (), "target": (1,), "prediction": (0,), "all": (0, 1)}  # noqa: RUF012
+
+    def __init__(self, num_classes: int, normalize: str = "no_norm", threshold: float = 0.5) -> None:
+        self.num_classes = ranges.count(self, "num_classes", num_classes)
+        self.normalize = ranges.choice(self, "normalize", normalize, self._AXES)
+        self.threshold = ranges.number(self, "threshold", threshold, "(-inf, inf)")
+        self.clear()
+
+    def clear(self) -> None:
+        self.confusion_matrix = np.zeros((self.num_classes, self.num_classes))
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        predicted, labels = self._pair(inputs)
+        if predicted.shape != labels.shape:
+            labels, predicted = _labels(self, predicted, labels), predicted.argmax(1)
+        elif predicted.dtype.kind == "f" and self.num_classes == 2:
+            predicted = (predicted >= self.threshold).astype(np.int64)
+        cells = tuple([_class_numbers(self, each, self.num_classes) for each in (labels, predicted)])
+        np.add.at(self.confusion_matrix, cells, 1)
+
+    def eval(self) -> np.ndarray:
+        counts, axes = self.confusion_matrix, self._AXES[self.normalize]
+        self._require_data(counts.sum())
+        return _ratio(counts, counts.sum(axes, keepdims=True)) if axes else counts.copy()
+
+
+class Perplexity(Mean):
+    """exp of the mean negative log probability of the labels. Here the classes are on the last axis."""
+
+    def __init__(self, ignore_label: int | None = None) -> None:
+        self.ignore_label = ignore_label
+        super().__init__()
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        probabilities, labels = self._pair(inputs)
+        rows, labels = probabilities.reshape(-1, probabilities.shape[-1]), labels.ravel()
+        if len(rows) != len(labels):
+            raise ValueError(
+                f"Perplexity: probabilities of shape {probabilities.shape} do not fit {len(labels)} labels."
+            )
+        kept = np.flatnonzero(labels != self.ignore_label)
+        chosen = rows[kept, _class_numbers(self, labels[kept], rows.shape[1])].astype(np.float64)
+        self._add(-np.log(np.maximum(chosen, 1e-10)).sum(), len(kept))
+
+    def eval(self) -> float:
+        return math.exp(super().eval())

@@ -1,0 +1,48 @@
+"""Metrics by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sporo.nn import _ranges as ranges
+from sporo.train._metrics import classification, regression
+from sporo.train._metrics.base import Metric
+
+_BY_NAME: dict[str, Callable[..., Metric]] = {
+    "F1": classification.F1,
+    "acc": classification.Accuracy,
+    "accuracy": classification.Accuracy,
+    "confusion_matrix": classification.ConfusionMatrix,
+    "loss": regression.Loss,
+    "mae": regression.MAE,
+    "mse": regression.MSE,
+    "perplexity": classification.Perplexity,
+    "precision": classification.Precision,
+    "recall": classification.Recall,
+    "top_1_accuracy": classification.Top1CategoricalAccuracy,
+    "top_5_accuracy": classification.Top5CategoricalAccuracy,
+    "topk": classification.TopKCategoricalAccuracy,
+}
+
+
+def names() -> list[str]:
+    """The names that `get_metric_fn` and `Model(metrics=)` know."""
+    return list(_BY_NAME)
+
+
+def get_metric_fn(name: str, *args: Any, **kwargs: Any) -> Metric:
+    """Make the metric of this name."""
+    return _BY_NAME[ranges.choice("get_metric_fn", "a metric's name", name, _BY_NAME)](*args, **kwargs)
+
+
+def get_metrics(metrics: Any) -> dict[str, Metric]:
+    """A dict of metrics, from such a dict or from a set or a list of names."""
+    if isinstance(metrics, Mapping):
+        for name, metric in metrics.items():
+            if not isinstance(metric, Metric):
+                raise TypeError(f"metrics: {name!r} must be a metric such as Accuracy(), not {metric!r}.")
+        return dict(metrics)
+    if not isinstance(metrics, set | list | tuple | None) or not all(isinstance(name, str) for name in metrics or ()):
+        raise TypeError(f'metrics must be like {{"acc"}} or {{"acc": Accuracy()}}, not {metrics!r}.')
+    return {name: get_metric_fn(name) for name in (sorted(metrics) if isinstance(metrics, set) else metrics or ())}
