@@ -73,18 +73,22 @@ void define_kernels(py::module_& module) {
   module.def("check_index", plan_check_index, "count"_a, "size"_a);
   module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
   module.def("put", plan_put, "dtype"_a, "add"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
+  module.def("normalize", plan_normalize, "shape"_a, "eps"_a, "measures"_a, "residual"_a, "activation"_a);
+  module.def("normalize_grad", plan_normalize_grad, "shape"_a, "eps"_a, "activation"_a);
+  module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a);
+  module.def("layer_norm_grad", plan_layer_norm_grad, "rows"_a, "width"_a, "eps"_a);
   module.def("softmax", plan_softmax, "rows"_a, "width"_a, "log"_a);
   module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
-  module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "bias"_a, "relu"_a);
-  module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "bias"_a,
-             "relu"_a);
+  module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "epilogue"_a);
+  module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "tile"_a,
+             "epilogue"_a);
   module.def("conv_input_grad", plan_conv_input_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
-             "window"_a);
+             "window"_a, "tile"_a, "epilogue"_a);
   module.def("conv_weight_grad", plan_conv_weight_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
-             "window"_a);
+             "window"_a, "tile"_a);
   module.def("max_pool", plan_max_pool, "batch"_a, "channels"_a, "window"_a);
   module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a);
   module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a);

@@ -14,6 +14,8 @@ using LoopOutput = std::tuple<int64_t, std::string, int64_t>;
 using Loop = std::tuple<Ints, std::vector<LoopInput>, std::vector<Instruction>, std::vector<LoopOutput>>;
 using Region = std::tuple<int64_t, Ints, int64_t, Ints, int64_t, Ints>;
 using Window = std::tuple<Ints, Ints, Ints, Ints, Ints, Ints>;
+using NormShape = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t>;
+using EpilogueSteps = std::tuple<bool, std::optional<double>, bool, std::optional<std::string>>;
 
 Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
 Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions);
@@ -28,19 +30,25 @@ Kernel plan_take(int64_t item_size, int64_t outer, int64_t size, int64_t inner, 
 Kernel plan_put(const std::string& dtype, bool add, int64_t outer, int64_t size, int64_t inner, int64_t count);
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   bool bias, bool relu);
+                   const EpilogueSteps& epilogue);
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
-                 bool bias, bool relu);
+                 int64_t tile, const EpilogueSteps& epilogue);
 Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                            const Window& window);
+                            const Window& window, int64_t tile, const EpilogueSteps& epilogue);
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                             const Window& window);
+                             const Window& window, int64_t tile);
 
 Kernel plan_max_pool(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_max_pool_grad(int64_t batch, int64_t channels, int64_t input_size, int64_t output_size);
 Kernel plan_sum_pool(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_sum_pool_grad(int64_t batch, int64_t channels, const Window& window);
+
+Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, bool residual,
+                      const std::optional<std::string>& activation);
+Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation);
+Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon);
+Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon);
 
 Kernel plan_softmax(int64_t rows, int64_t width, bool log);
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);

@@ -1,5 +1,6 @@
-#include "kernels/kernels.h"
+#include "kernels/epilogue.h"
 #include "kernels/panels.h"
+#include "runtime/machine.h"
 #include "simd/dispatch.h"
 
 namespace sporo {
@@ -21,8 +22,8 @@ Range share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
 class Matmul {
  public:
   Matmul(Kernel& kernel, const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
-         const Ints& b_strides, bool bias, bool relu)
-      : m_(m), k_(k), n_(n), count_(product(batch)), size_(count_ * m * n), bias_width_(n), bias_(bias), relu_(relu) {
+         const Ints& b_strides, const Epilogue& epilogue)
+      : m_(m), k_(k), n_(n), count_(product(batch)), size_(count_ * m * n), epilogue_(epilogue) {
     const size_t rank = batch.size();
     // The stride of an axis of one item is arbitrary. Calling it 1 opens the fast paths.
     a_ = {nullptr, m > 1 ? a_strides[rank] : 1, k > 1 ? a_strides[rank + 1] : 1};
@@ -38,14 +39,15 @@ class Matmul {
     if (splits_ > 1) partials_ = {kernel.shared_scratch, {splits_, size_}};
 
     depth_ = even_part(std::min(k, split_depth_), kMaxDepth, 8);
-    most_panels_ = std::min(kPackedFloats / depth_ / routines_.panel_width, ceil_div(n_, routines_.panel_width));
+    most_panels_ = std::min(cache_floats() / 2 / depth_ / routines_.panel_width, ceil_div(n_, routines_.panel_width));
     if (dots_) return;
     packed_b_ = {kernel.thread_scratch, {most_panels_, depth_, routines_.panel_width}};
     packed_a_ = {kernel.thread_scratch, {kStripRows, depth_ + 2 * routines_.lanes}};
   }
 
   void operator()(const Call& call) const {
-    float* out = call.at<float>(2 + bias_);
+    float* out = epilogue_.output(call);
+    const simd::Epilogue steps = epilogue_.prepare(call);
     float* results = splits_ > 1 ? partials_.in(call.shared_scratch) : out;
     const double cycles = count_ * product_cycles(routines_, m_ + 4, k_, n_);
     const auto [row_blocks, column_blocks] = choose_blocks(call.threads, cycles);
@@ -57,16 +59,16 @@ class Matmul {
           const Range columns = share(n_, routines_.panel_width, column_blocks, task % column_blocks);
           const Odometer item(batch_.data(), static_cast<int>(batch_.size()), result % count_);
           Block block{a_,          b_,        results + (result * m_ + rows.begin) * n_ + columns.begin,
-                      nullptr,     rows.size, std::min(split_depth_, k_ - k),
+                      {},          rows.size, std::min(split_depth_, k_ - k),
                       columns.size};
           block.a.data =
               call.at<const float>(swapped_) + item.source + rows.begin * a_.row_stride + k * a_.column_stride;
           block.b.data =
               call.at<const float>(!swapped_) + item.target + k * b_.row_stride + columns.begin * b_.column_stride;
-          if (bias_ && !finishes_late_) block.bias = call.at<const float>(2) + columns.begin;
+          if (!finishes_late_) block.epilogue = moved(steps, columns.begin, block.c - out);
           dots_ ? run_dots(block) : run_tiles(block, call.local<char>(thread));
         });
-    if (splits_ > 1 || (finishes_late_ && (bias_ || relu_))) finish(call, results, out);
+    if (splits_ > 1 || (finishes_late_ && !epilogue_.is_empty())) finish(call, steps, results, out);
   }
 
  private:
@@ -75,7 +77,7 @@ class Matmul {
   struct Block {
     simd::Matrix a, b;
     float* c;
-    const float* bias;
+    simd::Epilogue epilogue;
     int64_t rows, depth, columns;
   };
 
@@ -136,8 +138,7 @@ class Matmul {
     product.c_row_stride = n_;
     for (int64_t k = 0; k < block.depth; k += depth_) {
       const int64_t depth = product.length = std::min(depth_, block.depth - k);
-      const bool last = k + depth == block.depth && !finishes_late_;
-      product.accumulate = k > 0, product.bias = last ? block.bias : nullptr, product.relu = last && relu_;
+      product.accumulate = k > 0;
       product.b = b.data + k * b.row_stride, product.b_row_stride = b.row_stride,
       product.b_panel_stride = routines_.panel_width;
       if (packs_b) {
@@ -156,29 +157,27 @@ class Matmul {
           product.a = packed_a_.in(scratch), product.a_row_stride = stride, product.a_step = 1;
         }
         product.c = block.c + row * n_;
+        if (k + depth == block.depth) product.epilogue = moved(block.epilogue, 0, row * n_);
         routines_.multiply(product);
       }
     }
   }
 
-  // Adds up the splits, and applies the bias and ReLU that the tiles could not.
-  void finish(const Call& call, const float* results, float* out) const {
+  // Adds up the splits, and applies the epilogue if the tiles could not.
+  void finish(const Call& call, const simd::Epilogue& steps, const float* results, float* out) const {
     constexpr int64_t kWidth = 256;
     const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, simd::DType::float32);
     call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
       const int64_t begin = strip * kWidth, end = std::min(size_, begin + kWidth);
       if (splits_ > 1) sum({results + begin, out + begin, splits_, end - begin, size_, 1, 0});
-      for (int64_t i = begin, column = begin % bias_width_; i < end; ++i) {
-        if (bias_) out[i] += call.at<const float>(2)[column];
-        if (relu_ && out[i] <= 0) out[i] = 0;
-        if (++column == bias_width_) column = 0;
-      }
+      if (!epilogue_.is_empty()) epilogue_.apply(call, steps, begin, end);
     });
   }
 
   const simd::Routines& routines_ = simd::routines();
-  int64_t m_, k_, n_, count_, size_, bias_width_;
-  bool bias_, relu_, swapped_ = false, dots_, finishes_late_;
+  int64_t m_, k_, n_, count_, size_;
+  Epilogue epilogue_;
+  bool swapped_ = false, dots_, finishes_late_;
   simd::Matrix a_, b_;
   std::vector<Axis> batch_;  // the source is A, the target B
   int64_t splits_, split_depth_, depth_, most_panels_;
@@ -193,15 +192,15 @@ Slot operand_slot(Ints shape, int64_t rows, int64_t columns, const Ints& strides
 }  // namespace
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   bool bias, bool relu) {
-  std::vector<Slot> inputs{operand_slot(batch, m, k, a_strides), operand_slot(batch, k, n, b_strides)};
-  if (bias) inputs.push_back(slot_of<float>({n}));
-  Kernel kernel(inputs, {slot_of<float>({product(batch), m, n})});
+                   const EpilogueSteps& steps) {
+  Kernel kernel({operand_slot(batch, m, k, a_strides), operand_slot(batch, k, n, b_strides)},
+                {slot_of<float>({product(batch), m, n})});
+  const Epilogue epilogue(kernel, steps, n);
   if (kernel.has_empty_outputs()) return kernel;
   if (k == 0) {
-    kernel.body = bias_only(product(batch) * m, n, bias, relu);
+    kernel.body = epilogue.of_zeros(product(batch) * m);
   } else {
-    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, bias, relu);
+    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue);
   }
   return kernel;
 }

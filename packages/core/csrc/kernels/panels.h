@@ -6,9 +6,8 @@
 
 namespace sporo {
 
-constexpr int64_t kMaxDepth = 384;            // of the summed axis in one go: a strip of A fits the first-level cache
-constexpr int64_t kPackedFloats = 64 * 1024;  // of B in one go, for the second-level cache
-constexpr int64_t kStripRows = 48;            // of A that are copied together: three cache lines, and whole tiles
+constexpr int64_t kMaxDepth = 384;  // of the summed axis in one go: a strip of A fits the first-level cache
+constexpr int64_t kStripRows = 48;  // of A that are copied together: three cache lines, and whole tiles
 
 // B in panels of whole rows, one panel after the other.
 struct Panels {
@@ -44,16 +43,6 @@ struct Panels {
 
 inline double product_cycles(const simd::Routines& routines, double rows, double depth, int64_t columns) {
   return rows * (depth + 8) * ceil_div(columns, routines.lanes) / 2;
-}
-
-// The body of a product whose sums are empty. Its buffers are two operands, maybe a bias, and the output.
-inline auto bias_only(int64_t rows, int64_t columns, bool bias, bool relu) {
-  return [=](const Call& call) {
-    for (int64_t i = 0; i < rows * columns; ++i) {
-      const float value = bias ? call.at<const float>(2)[i % columns] : 0;
-      call.at<float>(2 + bias)[i] = relu && value <= 0 ? 0 : value;
-    }
-  };
 }
 
 }  // namespace sporo

@@ -14,6 +14,11 @@ Kernel::Kernel(const std::vector<Slot>& inputs, const std::vector<Slot>& outputs
   slots.insert(slots.end(), outputs.begin(), outputs.end());
 }
 
+size_t Kernel::add_input(Slot slot) {
+  slots.insert(slots.begin() + input_count, slot);
+  return input_count++;
+}
+
 bool Kernel::has_empty_outputs() const {
   return std::all_of(slots.begin() + input_count, slots.end(), [](const Slot& slot) { return slot.bytes == 0; });
 }

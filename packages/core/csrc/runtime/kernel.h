@@ -92,6 +92,7 @@ struct Kernel {
 
   Kernel(const std::vector<Slot>& inputs, const std::vector<Slot>& outputs);
 
+  size_t add_input(Slot slot);  // after the other inputs; returns its position
   bool has_empty_outputs() const;
   int64_t scratch_bytes(int threads) const {
     return round_up(shared_scratch, kAlignment) + threads * round_up(thread_scratch, kAlignment);

@@ -86,4 +86,14 @@ int64_t usable_memory() { return total_memory(); }
 
 #endif
 
+int64_t cache_floats() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  const int64_t bytes = 0;
+#endif
+  // A larger cache is shared by several cores.
+  return (bytes > 0 ? std::clamp<int64_t>(bytes, 256 << 10, 2 << 20) : 512 << 10) / sizeof(float);
+}
+
 }  // namespace sporo

@@ -62,6 +62,7 @@ SPORO_OP(ClearSign, x[0] << 1 >> 1);
 SPORO_OP(IntegerAbs, x[0] >> 63 != 0 ? -x[0] : x[0]);
 SPORO_OP(Sign, signs(x[0]));
 SPORO_OP(Relu, relu(x[0]));
+SPORO_OP(Relu6, at_most_six(relu(x[0])));
 SPORO_OP(Sqrt, square_roots(x[0]));
 SPORO_OP(Add, x[0] + x[1]);
 SPORO_OP(Sub, x[0] - x[1]);
@@ -74,6 +75,7 @@ SPORO_OP(Ne, truth<V>(x[0] != x[1]));
 SPORO_OP(Lt, truth<V>(x[0] < x[1]));
 SPORO_OP(Le, truth<V>(x[0] <= x[1]));
 SPORO_OP(ReluGrad, x[1] > 0 ? x[0] : V{});
+SPORO_OP(Relu6Grad, (x[1] > 0) & (x[1] < 6) ? x[0] : V{});
 SPORO_OP(Where, x[0] != 0 ? x[1] : x[2]);
 SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);
@@ -98,6 +100,7 @@ constexpr NamedOperation kOperations[] = {
     SPORO_ANY("neg", 1, Neg, uint64_t),
     SPORO_ANY("sign", 1, Sign, int64_t),
     SPORO_ANY("relu", 1, Relu, int64_t),
+    SPORO_ANY("relu6", 1, Relu6, int64_t),
     SPORO_ANY("add", 2, Add, uint64_t),
     SPORO_ANY("sub", 2, Sub, uint64_t),
     SPORO_ANY("mul", 2, Mul, uint64_t),
@@ -108,6 +111,7 @@ constexpr NamedOperation kOperations[] = {
     SPORO_ANY("lt", 2, Lt, int64_t),
     SPORO_ANY("le", 2, Le, int64_t),
     SPORO_ANY("relu_grad", 2, ReluGrad, int64_t),
+    SPORO_ANY("relu6_grad", 2, Relu6Grad, int64_t),
     SPORO_ANY("where", 3, Where, int64_t),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),

@@ -12,12 +12,15 @@ Routines collect() {
   routines.panel_width = kLanes * SPORO_TILE_VECTORS;
   add_arithmetic(routines);
   add_conversions(routines);
+  add_depthwise(routines);
   add_functions(routines);
+  add_normalization(routines);
   add_packing(routines);
   add_pooling(routines);
   add_products(routines);
   add_random(routines);
   add_reductions(routines);
+  add_winograd(routines);
   return routines;
 }
 

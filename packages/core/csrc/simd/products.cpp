@@ -1,65 +1,44 @@
 // The micro-kernel behind matmul and every pass of a convolution.
-#include "simd/vector.h"
+#include "simd/epilogue.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
 constexpr int kPanelWidth = SPORO_TILE_VECTORS * kLanes;
 
-// A tile that is one vector wide needs more rows to hide the latency of a multiply-add.
-constexpr int kTileRows = 6, kNarrowTileRows = 8;
-
-// Where each row of a tile starts. With an odd number of rows, the last one is simply done twice.
-template <int kRows, class T>
-SPORO_INLINE void locate_rows(T* base, const int64_t* table, int64_t stride, int64_t first, int64_t last, T** rows) {
+// Where each row of a tile starts. In a tile with one row too many, the last one is simply done twice.
+template <int kRows>
+SPORO_INLINE void locate_rows(const int64_t* table, int64_t stride, int64_t first, int64_t last, int64_t* offsets) {
   if (table) {
     SPORO_UNROLL
-    for (int i = 0; i < kRows; ++i) rows[i] = base + table[i < kRows - 1 ? first + i : last];
+    for (int i = 0; i < kRows; ++i) offsets[i] = table[i < kRows - 1 ? first + i : last];
   } else {
     SPORO_UNROLL
-    for (int i = 0; i < kRows; ++i) rows[i] = base + (i < kRows - 1 ? first + i : last) * stride;
+    for (int i = 0; i < kRows; ++i) offsets[i] = (i < kRows - 1 ? first + i : last) * stride;
   }
 }
 
-#define SPORO_FOR_TILE(i, j) \
-  SPORO_UNROLL for (int i = 0; i < kRows; ++i) SPORO_UNROLL for (int j = 0; j < kVectors; ++j)
-
-// Adds to the sums what the product asks for, and stores them. The last vector of a row has `lanes` columns.
-template <int kRows, int kVectors, bool kWhole>
-SPORO_INLINE void finish_tile(const Product& product, int64_t column, int lanes, Floats (&sums)[kRows][kVectors],
-                              float* const* c) {
-  const auto read = [lanes](const float* row, int j) __attribute__((always_inline)) {
-    return kWhole || j < kVectors - 1 ? load(row + j * kLanes) : load_first(row + j * kLanes, lanes);
-  };
-  if (product.accumulate) SPORO_FOR_TILE(i, j) sums[i][j] += read(c[i], j);
-  if (product.bias) {
-    Floats bias[kVectors];
-    SPORO_UNROLL
-    for (int j = 0; j < kVectors; ++j) bias[j] = read(product.bias + column, j);
-    SPORO_FOR_TILE(i, j) sums[i][j] += bias[j];
+template <bool kWhole, int kRows, int kVectors>
+SPORO_INLINE void finish(const Product& product, Floats (&sums)[kRows][kVectors], const int64_t* c, int64_t column,
+                         int lanes) {
+  if (product.accumulate) {
+    SPORO_FOR_TILE(i, j) sums[i][j] += load_column<kVectors, kWhole>(product.c + c[i] + column, j, lanes);
   }
-  if (product.relu) SPORO_FOR_TILE(i, j) sums[i][j] = relu(sums[i][j]);
-  Floats ends[kRows];
-  SPORO_FOR_TILE(i, j) {
-    if (kWhole || j < kVectors - 1) {
-      store(c[i] + j * kLanes, sums[i][j]);
-    } else {
-      ends[i] = sums[i][j];
-    }
-  }
-  if (!kWhole) store_first<kRows>(c, (kVectors - 1) * kLanes, ends, lanes);
+  finish_tile<kWhole>(product.epilogue, sums, product.c, c, column, lanes);
 }
 
 // Computes one tile in registers.
 template <int kRows, int kVectors>
-void tile(const Product& product, int64_t row, int64_t column) {
-  const int64_t last_row = min(row + kRows, product.rows) - 1;
+void tile(const Product& product, int64_t row, int64_t last_row, int64_t column) {
+  int64_t a_rows[kRows], c[kRows];
   const float* a[kRows];
-  float* c[kRows];
-  locate_rows<kRows>(product.c + column, product.c_rows, product.c_row_stride, row, last_row, c);
+  locate_rows<kRows>(product.c_rows, product.c_row_stride, row, last_row, c);
+  locate_rows<kRows>(product.a_rows, product.a_row_stride, row, last_row, a_rows);
   SPORO_UNROLL
-  for (int i = 0; i < kRows; ++i) __builtin_prefetch(c[i] + kVectors * kLanes - 1, 1);
-  locate_rows<kRows>(product.a, product.a_rows, product.a_row_stride, row, last_row, a);
+  for (int i = 0; i < kRows; ++i) {
+    __builtin_prefetch(product.c + c[i] + column + kVectors * kLanes - 1, 1);
+    a[i] = product.a + a_rows[i];
+  }
 
   Floats sums[kRows][kVectors];
   SPORO_FOR_TILE(i, j) sums[i][j] = Floats{};
@@ -79,13 +58,13 @@ void tile(const Product& product, int64_t row, int64_t column) {
   }
 
   const int64_t lanes = product.columns - column - (kVectors - 1) * kLanes;
-  if (lanes >= kLanes) return finish_tile<kRows, kVectors, true>(product, column, kLanes, sums, c);
-  finish_tile<kRows, kVectors, false>(product, column, lanes, sums, c);
+  if (lanes >= kLanes) return finish<true>(product, sums, c, column, kLanes);
+  finish<false>(product, sums, c, column, lanes);
 }
 
-using Tile = void (*)(const Product&, int64_t, int64_t);
+using Tile = void (*)(const Product&, int64_t, int64_t, int64_t);
 
-// Heights are even, so at most one row is wasted.
+// At most one row is wasted.
 template <int kVectors = SPORO_TILE_VECTORS>
 SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
@@ -93,17 +72,20 @@ SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   } else if (rows > 6) {
     return rows > 8 ? tile<10, 1> : tile<8, 1>;
   }
+  if constexpr (kVectors == SPORO_TILE_VECTORS) {
+    if (rows == 5) return tile<5, kVectors>;
+  }
   return rows > 4 ? tile<6, kVectors> : rows > 2 ? tile<4, kVectors> : tile<2, kVectors>;
 }
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
 void multiply(const Product& product) {
-  const bool narrow = product.columns <= kLanes;
-  const int64_t height = narrow ? kNarrowTileRows : kTileRows, tallest = narrow ? height + 2 : height;
   for (int64_t row = 0, rows; row < product.rows; row += rows) {
-    rows = product.rows - row <= tallest ? product.rows - row : height;
+    const int64_t left = product.rows - row;
+    // A tile that is one vector wide needs more rows to hide the latency of a multiply-add.
+    rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      choose_tile(rows, product.columns - column)(product, row, column);
+      choose_tile(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }
 }

@@ -70,6 +70,15 @@ struct Segment {
   int64_t a_offset, b_row;
 };
 
+enum class Activation : uint8_t { none, relu, relu6 };
+
+// result = activation(((sum + bias) - mean) * scale + shift + residual). Null leaves a step out.
+struct Epilogue {
+  const float *bias, *mean, *scale, *shift;  // one for each column
+  const float* residual;                     // laid out like the result
+  Activation activation;
+};
+
 // C[i][j] (+)= sum over segments s and k < length of A[i][s.a_offset + k * a_step] * B[s.b_row + k][j].
 // Every item is one chain of multiply-adds in that order, wherever it falls in a tile.
 struct Product {
@@ -85,8 +94,52 @@ struct Product {
   const int64_t* c_rows;
   int64_t c_row_stride;
   bool accumulate;
-  const float* bias;  // one for each column, or null
-  bool relu;
+  Epilogue epilogue;
+};
+
+// sums[tap.b_row][channel] += the sum over pixels of grad[pixel][channel] * image[pixel][tap.a_offset + channel]
+struct TapSums {
+  const float *grad, *image;
+  const int64_t *grad_rows, *image_rows;
+  const Segment* taps;
+  int64_t pixels, tap_count, channels;
+  float* sums;  // rows of whole vectors
+  int64_t sum_stride;
+};
+
+constexpr int64_t kGranule = 16;  // channels that stay together in a Winograd plane: one cache line
+
+// One matrix for each point of a Winograd tile. Its columns are stored in granules.
+struct Planes {
+  float* data;
+  int64_t plane_stride, row_stride, granule_stride;
+};
+
+// Where a tile's corner would be in an image, and which of its rows and columns are inside.
+struct TilePlace {
+  int64_t offset;
+  int8_t top, bottom, left, right;
+};
+
+struct Tiles {
+  const TilePlace* places;
+  int64_t count, channels, row_step, column_step;
+};
+
+// `output` and the weights work on one panel. Taps are (row, tap, column of the panel).
+struct WinogradTransforms {
+  void (*input)(const Tiles&, const float* image, const Planes&);
+  void (*output_grad)(const Tiles&, const float* image, const Planes&);
+  void (*weights)(const float* taps, int64_t tap_step, int64_t rows, int64_t columns, const Planes&);
+  void (*output)(const Planes&, const Tiles&, const Epilogue&, float* image);
+  void (*weight_grad)(const Planes&, int64_t rows, int64_t columns, bool accumulate, float* taps);
+};
+
+// C (+)= A B in each plane. The rows of A are a granule apart, and B and C are one panel.
+struct PlaneProducts {
+  int64_t planes, rows, columns, depth;
+  Planes a, b, c;
+  bool accumulate;
 };
 
 constexpr int32_t kNoPosition = -1;  // of the maximum of a window that holds only padding
@@ -98,6 +151,27 @@ struct PoolLine {
   int32_t* positions;
   const int64_t* taps;
   int64_t tap_count, channels, first, count, source_step, target_step;
+};
+
+constexpr int64_t kMaxNormWidth = 1024;
+
+// Rows of a normalization, with coefficients for each column. `other` is the residual, or null, or else the gradient.
+//   forward:  out = activation((x - mean) * scale + shift + residual)
+//   backward: out = grad * scale - offset - (x - mean) * slope, with the gradient taken back through the activation
+struct NormBlock {
+  const float *x, *other;
+  float* out;
+  int64_t rows, width, stride;
+  const float *mean, *scale, *shift, *offset, *slope;
+  Activation activation;
+};
+
+// Dense rows of a layer normalization. The forward pass writes the statistics, and the backward pass reads them.
+struct NormRows {
+  const float *x, *weight;
+  float *out, *mean, *variance;
+  int64_t rows, width;
+  float epsilon;
 };
 
 struct Routines {
@@ -118,6 +192,22 @@ struct Routines {
   // out[i] = the dot product of `vector` and row i of `matrix`.
   void (*dot_rows)(const float* matrix, int64_t row_stride, int64_t rows, const float* vector, int64_t length,
                    float* out);
+
+  // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
+  void (*correlate_channels)(const Product&);
+  void (*sum_taps)(const TapSums&);
+
+  WinogradTransforms winograd_2, winograd_4;
+  void (*multiply_planes)(const PlaneProducts&);
+  void (*multiply_transposed_planes)(const PlaneProducts&);  // A is one granule wide, and used transposed
+
+  // These add to each column's sums: of x - mean and its square, and of grad and grad * (x - mean).
+  void (*sum_moments)(const NormBlock&, double* first, double* second);
+  void (*sum_gradients)(const NormBlock&, double* first, double* second);
+  void (*normalize)(const NormBlock&);
+  void (*normalize_grad)(const NormBlock&);
+  void (*normalize_rows)(const NormRows&, const float* bias);
+  void (*normalize_rows_grad)(const NormRows&, const float* grad, float* weight_sums, float* bias_sums);
 
   void (*max_pool)(const PoolLine&);
   void (*sum_pool)(const PoolLine&);

@@ -13,12 +13,15 @@ namespace sporo::simd::SPORO_ISA {
 // Each file fills in its part of the table.
 void add_arithmetic(Routines&);
 void add_conversions(Routines&);
+void add_depthwise(Routines&);
 void add_functions(Routines&);
+void add_normalization(Routines&);
 void add_packing(Routines&);
 void add_pooling(Routines&);
 void add_products(Routines&);
 void add_random(Routines&);
 void add_reductions(Routines&);
+void add_winograd(Routines&);
 
 template <class T, int Count>
 struct VectorType {
@@ -53,6 +56,12 @@ SPORO_INLINE T minimum(T a, T b) {
 template <class V>
 SPORO_INLINE V relu(V x) {
   return x <= V{} ? V{} : x;
+}
+
+template <class V>
+SPORO_INLINE V at_most_six(V x) {
+  const V six = V{} + 6;
+  return six < x ? six : x;
 }
 
 template <class To, class From>

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import _native
+from sporo._core.backend.plans import forget_plans
 from sporo._core.base.settings import settings
 
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
@@ -44,6 +45,7 @@ _options: dict[str, Any] = _HINTS | {
     "runtime_num_threads": None,  # all the cores that the process may use
     "check_graphs": False,
     "save_graphs": False,
+    "winograd": True,
 }
 
 
@@ -77,6 +79,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "enable_parallel": _one_of(True, False),
     "runtime_num_threads": _thread_count,
     "check_graphs": _one_of(True, False),
+    "winograd": _one_of(True, False),
     "save_graphs": _one_of(False, advice=" To see a Program, call explain(*args) on a jit function."),
     **dict.fromkeys(_SIZES, _gigabytes),
 }
@@ -102,6 +105,7 @@ def set_context(**kwargs: Any) -> None:
     - `thread_num` or `runtime_num_threads`: the size of the CPU thread pool. `enable_parallel=False` means one thread.
     - `memory_optimize_level`: "O1" recomputes cheap element-wise values to shrink a Program's arena.
     - `check_graphs`: trace every call of a compiled function, and fail if a replay would have differed.
+    - `winograd`: False makes every 3x3 convolution direct, which is slower and rounds less.
     - `device_target` ("CPU"), `device_id` (0) and `deterministic` (results always are).
     """
     changes = {_canonical("set_context", key): value for key, value in kwargs.items()}
@@ -109,6 +113,10 @@ def set_context(**kwargs: Any) -> None:
     settings.graph_mode, settings.check_graphs = _options["mode"] == GRAPH_MODE, _options["check_graphs"]
     if settings.recompute_cheap_values != bool(_options["memory_optimize_level"]):
         settings.recompute_cheap_values = not settings.recompute_cheap_values
+        settings.invalidate_programs()
+    if settings.winograd != _options["winograd"]:
+        settings.winograd = not settings.winograd
+        forget_plans()
         settings.invalidate_programs()
     if not changes.keys().isdisjoint(("runtime_num_threads", "enable_parallel")):
         _native.set_thread_count(get_context("thread_num") if _options["enable_parallel"] else 1)

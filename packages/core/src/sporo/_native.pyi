@@ -80,8 +80,8 @@ def empty_cache() -> None: ...
 # Register types are "float32", "float64" and "int64". A truth value is 0 or 1 in any of them. The arguments have the
 # instruction's own type, except those of these two:
 #   load [position in the loop's inputs]   convert [register]      (floats truncate; NaN gives 0; overflow saturates)
-# any type:  as_bool neg abs sign relu | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
-#            relu_grad(grad, out) = out > 0 ? grad : 0 | where(condition, a, b)
+# any type:  as_bool neg abs sign relu relu6 | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
+#            relu_grad(grad, out) = out > 0 ? grad : 0 | relu6_grad, also 0 from 6 on | where(condition, a, b)
 # floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
 #            erf erfc floor ceil round trunc | div atan2
 # float32:   as_float16 as_bfloat16                                (round to that precision)
@@ -125,23 +125,32 @@ def put(dtype: str, add: bool, outer: int, size: int, inner: int, count: int) ->
     Sets any dtype; adds float32, float64 and int64. The output may be x itself: indices are checked before any write.
     """
 
-def matmul(batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, bias: bool, relu: bool) -> Kernel:
-    """float32 a (*batch, m, k), b (*batch, k, n) and, with `bias`, one of (n) -> dense (*batch, m, n)."""
+Activation: TypeAlias = str | None  # "relu" or "relu6"
+# (bias, eps, residual, activation): the steps that finish each result, in this order. Their operands follow the
+# kernel's own inputs: a bias for each channel; unless eps is None, batch norm's mean, variance, weight and bias; and a
+# residual like the result.
+Epilogue: TypeAlias = tuple[bool, float | None, bool, Activation]
+
+def matmul(batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, epilogue: Epilogue) -> Kernel:
+    """float32 a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns."""
 
 # (input size, output size, kernel, stride, dilation, padding before), each with one entry for each of 1 to 3 axes.
 # Whatever a window reaches outside the input, on either side, is padding.
 Window: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 
 # float32. Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
+# `tile` is 0, or else 2 or 4 for Winograd's F(tile, 3), which needs one group, a 3x3 kernel and stride 1.
 def conv(
-    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, bias: bool, relu: bool
+    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int, epilogue: Epilogue
 ) -> Kernel:
-    """x, weight and, with `bias`, one of (out_channels) -> y."""
+    """x, weight -> y."""
 
-def conv_input_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window) -> Kernel:
+def conv_input_grad(
+    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int, epilogue: Epilogue
+) -> Kernel:
     """The gradient of y, weight -> the gradient of x."""
 
-def conv_weight_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window) -> Kernel:
+def conv_weight_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int) -> Kernel:
     """The gradient of y, x -> the gradient of the weight."""
 
 def max_pool(batch: int, channels: int, window: Window) -> Kernel:
@@ -152,6 +161,29 @@ def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int) 
 
 def sum_pool(batch: int, channels: int, window: Window) -> Kernel: ...
 def sum_pool_grad(batch: int, channels: int, window: Window) -> Kernel: ...
+
+# (samples, rows, channels, inner, groups), all positive. x is dense float32 in the first four. Each group of channels of
+# each sample has a mean and a biased variance, and each channel has a weight and a bias.
+NormShape: TypeAlias = tuple[int, int, int, int, int]
+
+def normalize(shape: NormShape, eps: float, measures: bool, residual: bool, activation: Activation) -> Kernel:
+    """With `measures`: x, weight, bias -> y, mean, variance. Without: x, mean, variance, weight, bias -> y.
+
+    A residual is one more input. y may be the memory of x or of the residual.
+    """
+
+def normalize_grad(shape: NormShape, eps: float, activation: Activation) -> Kernel:
+    """The gradient of y, x, mean, variance, weight and, with an activation, bias -> those of x, weight and bias.
+
+    The gradient of x may be the memory of either of the first two inputs.
+    """
+
+def layer_norm(rows: int, width: int, eps: float) -> Kernel:
+    """float32 x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive."""
+
+def layer_norm_grad(rows: int, width: int, eps: float) -> Kernel:
+    """The gradient of y, x, mean, variance, weight -> the gradients of x, weight and bias."""
+
 def softmax(rows: int, width: int, log: bool) -> Kernel:
     """float32 softmax, or its logarithm, of each row."""
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sporo import _native
 
+PLAIN = False, None, False, None  # an epilogue with no steps
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -74,6 +75,24 @@ def on_each_instruction_set(plan, inputs, *outputs):
 
 def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
+
+
+def random_epilogue(rng, sums, finishes):
+    """Its steps, their operands, and what they make of the sums."""
+    bias, norm, residual = finishes & (rng.random(3) < 0.6)
+    activation, channels, operands = rng.choice([None, "relu", "relu6"]) if finishes else None, sums.shape[-1], []
+    if bias:
+        operands.append(normal(rng, channels))
+        sums = sums + operands[-1]
+    if norm:
+        mean, variance, weight, shift = rng.uniform([[-1], [1], [-1], [-1]], 1.5, (4, channels)).astype(np.float32)
+        operands += [mean, variance, weight, shift]
+        sums = (sums - mean) / np.sqrt(variance + 0.5) * weight + shift
+    if residual:
+        operands.append(normal(rng, *sums.shape))
+        sums = sums + operands[-1]
+    steps = bool(bias), 0.5 if norm else None, bool(residual), activation
+    return steps, operands, np.clip(sums, 0, 6 if activation == "relu6" else None) if activation else sums
 
 
 def random_strides(rng, shape, broadcast=True):

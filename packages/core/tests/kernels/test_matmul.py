@@ -2,32 +2,42 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_tools import assert_sums_close, normal, on_each_instruction_set, quick, random_strides, seeds, span, strided
+from kernel_tools import (
+    PLAIN,
+    assert_sums_close,
+    normal,
+    on_each_instruction_set,
+    quick,
+    random_epilogue,
+    random_strides,
+    seeds,
+    span,
+    strided,
+)
 
 from sporo import _native
 
 
-def check(rng, batch, m, k, n, a_strides, b_strides, bias, relu):
+def check(rng, batch, m, k, n, a_strides, b_strides, finishes):
     a, b = normal(rng, span((*batch, m, k), a_strides)), normal(rng, span((*batch, k, n), b_strides))
-    biases = [normal(rng, n)] if bias else []
     left, right = strided(a, (*batch, m, k), a_strides), strided(b, (*batch, k, n), b_strides)
-    expected = left.astype(float) @ right.astype(float) + sum(biases)
+    steps, operands, expected = random_epilogue(rng, left.astype(float) @ right.astype(float), finishes)
     for actual in on_each_instruction_set(
-        lambda: _native.matmul(batch, m, k, n, a_strides, b_strides, bias, relu),
-        [a, b, *biases],
+        lambda: _native.matmul(batch, m, k, n, a_strides, b_strides, steps),
+        [a, b, *operands],
         (expected.shape, np.float32),
     ):
-        assert_sums_close(actual, np.maximum(expected, 0) if relu else expected, k)
+        assert_sums_close(actual, expected, k)
 
 
 sizes = st.sampled_from([1, 2, 3, 0, 8, 16, 64]) | st.integers(1, 75)
 
 
 @quick(250)
-@given(seeds, st.lists(st.integers(0, 3), max_size=2), sizes, sizes, sizes, st.booleans(), st.booleans())
-def test_any_strides(seed, batch, m, k, n, bias, relu):
+@given(seeds, st.lists(st.integers(0, 3), max_size=2), sizes, sizes, sizes, st.booleans())
+def test_any_strides(seed, batch, m, k, n, finishes):
     rng = np.random.default_rng(seed)
-    check(rng, batch, m, k, n, random_strides(rng, (*batch, m, k)), random_strides(rng, (*batch, k, n)), bias, relu)
+    check(rng, batch, m, k, n, random_strides(rng, (*batch, m, k)), random_strides(rng, (*batch, k, n)), finishes)
 
 
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
@@ -36,12 +46,12 @@ def test_any_strides(seed, batch, m, k, n, bias, relu):
 )
 def test_blocks_and_splits(layout, m, k, n):
     a_strides, b_strides = (k, 1) if layout[0] == "N" else (1, m), (n, 1) if layout[1] == "N" else (1, k)
-    check(np.random.default_rng(0), (), m, k, n, a_strides, b_strides, bias=True, relu=True)
+    check(np.random.default_rng([m, *layout.encode()]), (), m, k, n, a_strides, b_strides, finishes=True)
 
 
 @pytest.mark.parametrize("m", [1, 5])
 def test_batches_that_share_one_matrix(m):
-    check(np.random.default_rng(0), (4, 3), m, 20, 9, (60 * m, 20 * m, 20, 1), (0, 0, 1, 20), bias=True, relu=False)
+    check(np.random.default_rng(0), (4, 3), m, 20, 9, (60 * m, 20 * m, 20, 1), (0, 0, 1, 20), finishes=True)
 
 
 @pytest.mark.parametrize("m, n", [(1, 1), (5, 3)])
@@ -49,7 +59,7 @@ def test_a_long_sum_does_not_drift(m, n):
     k = 1_000_000
     inputs = [np.full(k, 0.7, np.float32), np.ones(k, np.float32)]
     for actual in on_each_instruction_set(
-        lambda: _native.matmul((), m, k, n, (0, 1), (1, 0), False, False), inputs, ((m, n), np.float32)
+        lambda: _native.matmul((), m, k, n, (0, 1), (1, 0), PLAIN), inputs, ((m, n), np.float32)
     ):
         np.testing.assert_allclose(actual, 0.7 * k, rtol=5e-6)
 
@@ -58,6 +68,6 @@ def test_a_long_sum_does_not_drift(m, n):
 def test_relu_keeps_nan(n):
     inputs = [np.array([np.nan, -1], np.float32), np.ones(n, np.float32)]
     for actual in on_each_instruction_set(
-        lambda: _native.matmul((), 2, 1, n, (1, 1), (n, 1), False, True), inputs, ((2, n), np.float32)
+        lambda: _native.matmul((), 2, 1, n, (1, 1), (n, 1), (False, None, False, "relu")), inputs, ((2, n), np.float32)
     ):
         np.testing.assert_array_equal(actual, [[np.nan] * n, [0] * n])

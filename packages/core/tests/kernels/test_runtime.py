@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_tools import borrow, normal, quick, threads, view
+from kernel_tools import PLAIN, borrow, normal, quick, threads, view
 
 from sporo import _native
 from sporo._native import Buffer, Program
@@ -176,6 +176,8 @@ extents = st.sampled_from([0, 1, 2, 3, 1, 2, 3, -1, 2**31 - 1, 2**40, 2**63 - 1,
 def test_wild_sizes_are_refused_or_run_within_their_buffers(numbers):
     a, b, c, d, e, f, g, h, i = numbers
     window = [a], [b], [c], [min(d, 3)], [e], [f]
+    three_by_three = (a, b), (c, d), (3, 3), (1, 1), (e, 1), (f, 1)
+    convolutions = [(g, h, i, 1, window, 0), (g, h, h, h, window, 0), (g, h, i, 1, three_by_three, 4)]
     loop = [a, b], [(0, "int8", [c, d])], [("load", "int64", [0])], [(1, "int8", 0)]
     for factory, arguments, buffer_count in [
         (_native.elementwise, (1, [loop]), 2),
@@ -184,10 +186,14 @@ def test_wild_sizes_are_refused_or_run_within_their_buffers(numbers):
         (_native.arg_reduce, ("max", "int64", a, b, c), 2),
         (_native.take, (4, a, b, c, d), 3),
         (_native.put, ("int64", True, a, b, c, d), 4),
-        (_native.matmul, ([a], b, min(c, 3), d, [e, f, g], [h, i, 1], False, False), 3),
-        (_native.conv, (g, h, i, 1, window, False, False), 3),
-        (_native.conv_input_grad, (g, h, i, 1, window), 3),
-        (_native.conv_weight_grad, (g, h, i, 1, window), 3),
+        (_native.matmul, ([a], b, min(c, 3), d, [e, f, g], [h, i, 1], PLAIN), 3),
+        *[(_native.conv, (*sizes, PLAIN), 3) for sizes in convolutions],
+        *[(_native.conv_input_grad, (*sizes, PLAIN), 3) for sizes in convolutions],
+        *[(_native.conv_weight_grad, sizes, 3) for sizes in convolutions],
+        (_native.normalize, ((a, b, c, d, e), 0.1, True, True, None), 7),
+        (_native.normalize_grad, ((a, b, c, d, c), 0.1, "relu"), 9),
+        (_native.layer_norm, (a, b, 0.1), 6),
+        (_native.layer_norm_grad, (a, b, 0.1), 8),
         (_native.max_pool, (g, h, window), 3),
         (_native.max_pool_grad, (a, b, c, d), 3),
         (_native.sum_pool_grad, (g, h, window), 2),
@@ -234,7 +240,7 @@ def test_bad_steps_are_refused(last):
 
 def test_python_threads_share_kernels_and_programs():
     size, rng = 96, np.random.default_rng(0)
-    matmul = _native.matmul((), size, size, size, (size, 1), (1, size), False, False)
+    matmul = _native.matmul((), size, size, size, (size, 1), (1, size), PLAIN)
     program = Program([(matmul, [(0, 0), (0, 0), (1, 0)])])
     inputs = [borrow(normal(rng, size, size)) for _ in range(4)]
     expected = [bytes(matmul(x, x)) for x in inputs]

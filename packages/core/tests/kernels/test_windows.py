@@ -1,12 +1,22 @@
 """Convolution and pooling, against a table of the input pixel under each tap of each window."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from kernel_tools import assert_same, assert_sums_close, normal, on_each_instruction_set, quick, run, seeds
+from kernel_tools import (
+    assert_same,
+    assert_sums_close,
+    normal,
+    on_each_instruction_set,
+    quick,
+    random_epilogue,
+    run,
+    seeds,
+)
 
 from sporo import _native
 
@@ -71,33 +81,92 @@ channel_counts = st.sampled_from([1, 2, 3, 6, 8, 17, 35])
 @example(0, square(4, 3), 2, 3, 0, 1, True)
 @example(0, square(0, 1, padding=1), 2, 3, 2, 1, True)
 @example(0, square(2, 3), 2, 3, 2, 1, True)
-def test_convolution(seed, window, batch, inputs, outputs, groups, epilogue):
+def test_convolution(seed, window, batch, inputs, outputs, groups, finishes):
+    check_convolution(seed, window, batch, inputs, outputs, groups, finishes, 0, assert_sums_close)
+
+
+@quick(60)
+@given(seeds, windows(), st.integers(1, 3), st.sampled_from([2, 3, 8, 17, 24, 35, 70]), st.booleans())
+@example(0, square(40, 3, padding=1), 5, 19, True)
+@example(0, square(9, 7, padding=3), 2, 32, True)
+def test_depthwise_convolution(seed, window, batch, channels, finishes):
+    check_convolution(seed, window, batch, 1, 1, channels, finishes, 0, assert_sums_close)
+
+
+@st.composite
+def winograd_windows(draw):
+    axes = []
+    for _ in range(2):
+        size, dilation = draw(st.integers(1, 19)), draw(st.sampled_from([1, 1, 1, 2, 3]))
+        before, after = draw(st.integers(-1, 7)), draw(st.integers(0, 3))
+        axes.append((size, max(size + before + after - 2 * dilation, 1), 3, 1, dilation, before))
+    return tuple(zip(*axes, strict=True))
+
+
+def assert_close_to_the_largest(actual, expected, terms):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5 * max(terms**0.5, np.abs(expected).max(initial=0)))
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+@quick(50)
+@given(seeds, winograd_windows(), st.integers(1, 3), channel_counts, channel_counts, st.booleans())
+@example(0, square(7, 3, padding=1), 2, 275, 150, True)
+@example(0, square(22, 3, padding=1), 4, 20, 147, True)
+@example(0, square(30, 3, padding=1), 3, 140, 19, False)
+@example(0, square(45, 3), 20, 3, 5, True)
+@example(0, square(4, 3), 0, 2, 3, True)
+def test_winograd_convolution(tile, seed, window, batch, inputs, outputs, finishes):
+    check_convolution(seed, window, batch, inputs, outputs, 1, finishes, tile, assert_close_to_the_largest)
+
+
+@pytest.mark.parametrize(
+    "groups, window, tile", [(1, square(8, 3), 3), (2, square(8, 3), 4), (1, square(8, 5), 4), (1, square(8, 3, 2), 2)]
+)
+def test_winograd_is_refused_where_it_does_not_apply(groups, window, tile):
+    with pytest.raises(ValueError, match="Winograd"):
+        _native.conv_weight_grad(1, 4, 4, groups, window, tile)
+
+
+@pytest.mark.parametrize("tile", [0, 2, 4])
+def test_nan_reaches_its_windows_and_no_further_than_their_tiles(tile):
+    x = np.ones((2, 16, 16, 4), np.float32)
+    x[0, 7, 5, 1] = np.nan
+    must, may = np.zeros((2, 2, 16, 16, 4), bool)
+    must[0, 6:9, 4:7] = may[0, 6:9, 4:7] = True
+    may[0, 4:12, 4:8] |= tile > 0
+    for y in on_each_instruction_set(
+        lambda: _native.conv(2, 4, 4, 1, square(16, 3, padding=1), tile, (False, None, False, "relu6")),
+        [x, np.ones((4, 4, 9), np.float32)],
+        (x.shape, np.float32),
+    ):
+        assert np.isnan(y[must]).all()
+        assert (y[~may] == 6).all()
+
+
+def check_convolution(seed, window, batch, inputs, outputs, groups, finishes, tile, assert_close):
     rng, table = np.random.default_rng(seed), tap_table(window)
     pixels, (output_pixels, taps) = prod(window[0]), table.shape
     x, grad = normal(rng, batch, pixels, groups * inputs), normal(rng, batch, output_pixels, groups * outputs)
-    weight, bias = normal(rng, groups, outputs, inputs, taps), normal(rng, groups * outputs)
+    weight = normal(rng, groups, outputs, inputs, taps)
     patches = unfold(x, table, 0).reshape(batch, output_pixels, taps, groups, inputs)
     grouped_grad = grad.astype(float).reshape(batch, output_pixels, groups, outputs)
-    shapes = batch, groups * inputs, groups * outputs, groups, window
+    shapes = batch, groups * inputs, groups * outputs, groups, window, tile
 
     y = np.einsum("nptgc,goct->npgo", patches, weight.astype(float), optimize=True).reshape(grad.shape)
-    for actual in on_each_instruction_set(
-        lambda: _native.conv(*shapes, epilogue, epilogue), [x, weight, bias][: 2 + epilogue], (y.shape, np.float32)
-    ):
-        assert_sums_close(actual, np.maximum(y + bias, 0) if epilogue else y, taps * inputs)
-
     patch_grads = np.einsum("npgo,goct->nptgc", grouped_grad, weight.astype(float), optimize=True)
     x_grad = fold(patch_grads.reshape(batch, output_pixels, taps, groups * inputs), table, pixels)
-    for actual in on_each_instruction_set(
-        lambda: _native.conv_input_grad(*shapes), [grad, weight], (x.shape, np.float32)
-    ):
-        assert_sums_close(actual, x_grad, taps * outputs)
+    for plan, source, sums, terms in [(_native.conv, x, y, inputs), (_native.conv_input_grad, grad, x_grad, outputs)]:
+        steps, operands, expected = random_epilogue(rng, sums, finishes)
+        for actual in on_each_instruction_set(
+            partial(plan, *shapes, steps), [source, weight, *operands], (sums.shape, np.float32)
+        ):
+            assert_close(actual, expected, taps * terms)
 
     weight_grad = np.einsum("npgo,nptgc->goct", grouped_grad, patches, optimize=True)
     for actual in on_each_instruction_set(
         lambda: _native.conv_weight_grad(*shapes), [grad, x], (weight.shape, np.float32)
     ):
-        assert_sums_close(actual, weight_grad, batch * output_pixels)
+        assert_close(actual, weight_grad, batch * output_pixels)
 
 
 @quick(100)

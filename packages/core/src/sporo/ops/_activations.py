@@ -43,7 +43,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def relu6(x: Tensor) -> Tensor:
     """min(max(x, 0), 6). The gradient is 0 on both limits."""
-    return E.where(E.le(6, x), 6, E.relu(x))
+    return E.relu6(x)
 
 
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:

@@ -37,7 +37,7 @@ def convolve(
             ValueError, f"the weight has shape {weight.shape}, but needs (out, in) and {rank} kernel axes."
         )
     window = window_for(x.shape[2:], weight.shape[2:], stride, pad_mode, padding, dilation)
-    return Conv(window, check.integer("groups", groups, minimum=1), False)(x, weight, *([] if bias is None else [bias]))
+    return Conv(window, check.integer("groups", groups, minimum=1))(x, weight, *([] if bias is None else [bias]))
 
 
 def conv1d(

@@ -1,4 +1,4 @@
-"""Normalization and embedding. Statistics are computed in full precision, in two passes."""
+"""Normalization and embedding. Statistics are computed in full precision."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Put, Take, as_index
+from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
@@ -32,22 +33,28 @@ def standardized(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Te
     return spread * (1 / E.sqrt(variance + eps)), centre, variance
 
 
-def _along(name: str, values: Tensor, shape: Shape, trailing: int, x: Tensor) -> Tensor:
+def _floating(data: Tensor) -> Tensor:
+    x = as_tensor(data)
+    if x.dtype.is_complex:
+        raise check.error(TypeError, f"the input must be real, not {x.dtype}.")
+    return E.cast(x, dtypes.floating(x.dtype))
+
+
+def _operand(name: str, values: Tensor, shape: Shape, x: Tensor) -> Tensor:
+    """A parameter or a statistic of this shape, flat and in the dtype that x widens to."""
     values = as_tensor(values)
     if values.shape != shape:
         raise check.error(
             ValueError, f"{name} has shape {values.shape}, but the input of shape {x.shape} needs {shape}."
         )
-    return reshape(widened(values), shape + (1,) * trailing)
+    return E.cast(values if len(shape) == 1 else reshape(values, (values.size,)), dtypes.widened(x.dtype))
 
 
-def scaled_and_shifted(
-    normal: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape, trailing: int, x: Tensor
-) -> Tensor:
-    """normal * weight + bias, in x's dtype. Both have `shape`, and meet x before its `trailing` axes."""
-    normal = normal if weight is None else normal * _along("the weight", weight, shape, trailing, x)
-    normal = normal if bias is None else normal + _along("the bias", bias, shape, trailing, x)
-    return E.cast(normal, dtypes.floating(x.dtype))
+def _affine(weight: Tensor | None, bias: Tensor | None, shape: Shape, x: Tensor) -> list[Tensor]:
+    return [
+        _operand(name, E.full(shape, default, x.dtype) if given is None else given, shape, x)
+        for name, given, default in (("the weight", weight, 1), ("the bias", bias, 0))
+    ]
 
 
 def batch_norm(
@@ -64,21 +71,18 @@ def batch_norm(
 
     Training also moves the running statistics in place by `momentum`, towards the mean and the unbiased variance.
     """
-    x = as_tensor(input_x)
+    x = _floating(input_x)
     if x.ndim < 2:
         raise check.error(ValueError, f"the input has shape {x.shape}, but needs (batch, channels, ...).")
-    channels, trailing = x.shape[1:2], x.ndim - 2
-    given = {"running_mean": running_mean, "running_var": running_var}
-    old = [_along(name, each, channels, trailing, x) for name, each in given.items() if each is not None]
+    channels, given = x.shape[1:2], {"running_mean": running_mean, "running_var": running_var}
+    old = [_operand(name, each, channels, x) for name, each in given.items() if each is not None]
     if not training and len(old) == 2:
-        normal = (widened(x) - old[0]) * (1 / E.sqrt(old[1] + eps))
-        return scaled_and_shifted(normal, weight, bias, channels, trailing, x)
-    normal, centre, variance = standardized(x, (0, *range(2, x.ndim)), eps)
-    result = scaled_and_shifted(normal, weight, bias, channels, trailing, x)
+        return FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))
+    result, centre, variance = BatchNorm(float(eps))(x, *_affine(weight, bias, channels, x))
     count = x.shape[0] * math.prod(x.shape[2:])
-    for running, now in ((running_mean, centre), (running_var, variance * (count / max(count - 1, 1)))):
+    for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
         if training and running is not None and count:
-            adopt(running, widened(running) * (1 - momentum) + reshape(stop_gradient(now), channels) * momentum)
+            adopt(running, widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum))
     return result
 
 
@@ -90,22 +94,22 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise over the last axes, whose sizes are `normalized_shape`."""
-    x, shape = as_tensor(input), check.shape(normalized_shape, "normalized_shape")
+    x, shape = _floating(input), check.shape(normalized_shape, "normalized_shape")
     if not shape or x.shape[-len(shape) :] != shape:
         raise check.error(ValueError, f"the input of shape {x.shape} does not end in {shape}.")
-    return scaled_and_shifted(standardized(x, range(-len(shape), 0), eps)[0], weight, bias, shape, 0, x)
+    rows = x if len(shape) == 1 else reshape(x, (*x.shape[: -len(shape)], math.prod(shape)))
+    result = LayerNorm(float(eps))(rows, *_affine(weight, bias, shape, x))[0]
+    return result if rows is x else reshape(result, x.shape)
 
 
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each example over each group of channels."""
-    x, groups = as_tensor(input), check.integer("num_groups", num_groups, minimum=1)
+    x, groups = _floating(input), check.integer("num_groups", num_groups, minimum=1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise check.error(ValueError, f"axis 1 of shape {x.shape} does not split into {groups} groups.")
-    split = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    normal = reshape(standardized(split, range(2, split.ndim), eps)[0], x.shape)
-    return scaled_and_shifted(normal, weight, bias, x.shape[1:2], x.ndim - 2, x)
+    return GroupNorm(float(eps), groups)(x, *_affine(weight, bias, x.shape[1:2], x))[0]
 
 
 def embedding(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -47,6 +48,7 @@ def unchanged(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
 
 
 _RULES: dict[type, tuple[Callable[..., Sequence[Spec]], Callable[..., Kernel | Plan | None]]] = {}
+_PLANNED: weakref.WeakSet[Primitive] = weakref.WeakSet()
 
 
 def plans(kind: type[Primitive], operands: Callable[..., Sequence[Spec]] = widened) -> Callable[[Planner], Planner]:
@@ -69,7 +71,14 @@ def plan_for(primitive: Primitive, specs: Specs) -> Plan:
         if len(primitive.plans) >= MAX_PLANS:
             primitive.plans.clear()
         primitive.plans[specs] = plan
+        _PLANNED.add(primitive)
     return plan
+
+
+def forget_plans() -> None:
+    """Plan everything again, after a change to a setting that planners read."""
+    while _PLANNED:
+        _PLANNED.pop().plans.clear()
 
 
 def infer(primitive: Primitive, specs: Specs) -> Any:

@@ -8,6 +8,7 @@ class Settings:
     graph_mode: bool = False
     check_graphs: bool = False
     recompute_cheap_values: bool = False
+    winograd: bool = True
     seed: int | None = None
     seed_changes: int = 0
     # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.

@@ -55,7 +55,7 @@ class Program:
         lines = [f"Program: {len(self.steps) - hosts} kernels, {hosts} host steps, arena of {self.arena_size} bytes"]
         for number, (node, plan) in enumerate(self.steps):
             results = ", ".join(repr(var.spec) for var in node.outputs[:3]) + ", ..." * (len(node.outputs) > 3)
-            name = node.primitive.name + " + relu" * getattr(node.primitive, "relu", False)
+            name = node.primitive.name
             lines.append(
                 f"{number:4} {'host ' * (plan.kernel is None)}{name} -> {results}  {_where(node.origin)}".rstrip()
             )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import relu_grad
 from sporo._core.primitives.matmul import check_bias, check_same_dtype
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.window import Window, image_spec
@@ -18,11 +17,10 @@ if TYPE_CHECKING:
 
 
 class Conv(Primitive):
-    """Correlate x with a weight (out, in / groups, *kernel), add an optional bias, and then an optional ReLU."""
+    """Correlate x with a weight (out, in / groups, *kernel), and add an optional bias."""
 
     window: Window
     groups: int
-    relu: bool
 
     dims = "n.,k.,k->nk."
 
@@ -41,11 +39,9 @@ class Conv(Primitive):
         x, weight = _grouped(self.window.padded(xp, x), 1, self.groups), _grouped(weight, 0, self.groups)
         out = sum(xp.einsum("ngc...,gkc->ngk...", x[pixels], weight[tap]) for tap, pixels in self.window.taps(size))
         out = _ungrouped(out, 1)
-        out = out + bias[0].reshape(-1, *[1] * len(size)) if bias else out
-        return xp.maximum(out, 0) if self.relu else out
+        return out + bias[0].reshape(-1, *[1] * len(size)) if bias else out
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Gradients:
-        grad = relu_grad(grad, out) if self.relu else grad
         return (
             lambda: ConvInputGrad(self.window, self.groups, x.shape[2:])(grad, weight),
             lambda: ConvWeightGrad(self.window, self.groups)(grad, x),
@@ -85,7 +81,7 @@ class ConvInputGrad(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor, weight: Tensor) -> Gradients:
         return (
-            lambda: Conv(self.window, self.groups, False)(grad, weight),
+            lambda: Conv(self.window, self.groups)(grad, weight),
             lambda: ConvWeightGrad(self.window, self.groups)(y, grad),
         )
 
@@ -109,7 +105,7 @@ class ConvWeightGrad(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Gradients:
         return (
-            lambda: Conv(self.window, self.groups, False)(x, grad),
+            lambda: Conv(self.window, self.groups)(x, grad),
             lambda: ConvInputGrad(self.window, self.groups, x.shape[2:])(y, grad),
         )
 

@@ -167,6 +167,7 @@ eq: Elementwise
 lt: Elementwise
 mul: Elementwise
 neg: Elementwise
+relu6_grad: Elementwise
 relu_grad: Elementwise
 sign: Elementwise
 trunc: Elementwise
@@ -230,6 +231,10 @@ round_even = _define("round", FLOAT, "rint")
 relu = _define("relu", SAME, lambda xp, x: xp.maximum(x, x.dtype.type(0)), lambda g, o, x: relu_grad(g, o))
 relu_grad = _define("relu_grad", SAME, lambda xp, g, y: xp.where(y > 0, g, 0), lambda g, o, _, y: relu_grad(g, y), None)
 
+relu6 = _define("relu6", NUMERIC, lambda xp, x: xp.clip(x, 0, 6), lambda g, o, x: relu6_grad(g, o))
+relu6_grad = _define(
+    "relu6_grad", SAME, lambda xp, g, y: xp.where((y > 0) & (y < 6), g, 0), lambda g, o, _, y: relu6_grad(g, y), None
+)
 sqrt = _define("sqrt", FLOAT, "sqrt", lambda g, o, x: g / (2 * o), complex=True)
 exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True)
 expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import relu_grad
 from sporo._core.primitives.shape import swap_last_axes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
@@ -18,9 +17,7 @@ if TYPE_CHECKING:
 
 
 class MatMul(Primitive):
-    """a @ b over broadcast leading axes, plus an optional bias for each column, and then an optional ReLU."""
-
-    relu: bool
+    """a @ b over broadcast leading axes, plus an optional bias for each column."""
 
     dims = "*mk,*kn,n->*mn"
 
@@ -32,11 +29,9 @@ class MatMul(Primitive):
         return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
 
     def reference(self, xp: ArrayModule, a: Array, b: Array, *bias: Array) -> Array:
-        out = sum(bias, xp.matmul(a, b))
-        return xp.maximum(out, 0) if self.relu else out
+        return sum(bias, xp.matmul(a, b))
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor, *bias: Tensor) -> Gradients:
-        grad = relu_grad(grad, out) if self.relu else grad
         return (
             lambda: _product_laid_out_like(a, grad, swap_last_axes(b)),
             lambda: _product_laid_out_like(b, swap_last_axes(a), grad),
@@ -44,7 +39,7 @@ class MatMul(Primitive):
         )
 
 
-matmul = MatMul(False)
+matmul = MatMul()
 
 
 def _product_laid_out_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:

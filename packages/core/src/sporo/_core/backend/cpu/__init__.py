@@ -1,5 +1,5 @@
 """Plans over the C++ kernels. Importing a module registers its planners."""
 
-from sporo._core.backend.cpu import arithmetic, foreign, loops, movement
+from sporo._core.backend.cpu import arithmetic, convolution, epilogues, foreign, loops, movement, normalization
 
-__all__ = ["arithmetic", "foreign", "loops", "movement"]
+__all__ = ["arithmetic", "convolution", "epilogues", "foreign", "loops", "movement", "normalization"]

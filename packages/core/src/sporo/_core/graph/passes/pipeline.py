@@ -2,6 +2,7 @@
 
 from sporo._core.base.settings import settings
 from sporo._core.graph.ir import Graph
+from sporo._core.graph.passes.activation_gradients import fuse_activation_gradients
 from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
 from sporo._core.graph.passes.constant_folding import fold_constants
 from sporo._core.graph.passes.dead_code import drop_dead_code
@@ -25,6 +26,7 @@ def optimize(graph: Graph) -> Graph:
         fold_constants,
         drop_dead_code,
         fuse_epilogues,
+        fuse_activation_gradients,
         *([recompute_cheap_values, drop_dead_code] if settings.recompute_cheap_values else []),
         give_results_own_storage,
         fuse_elementwise,

@@ -1,0 +1,67 @@
+"""Plans for batch, group and layer normalization."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from sporo import _native
+from sporo._core.backend.cpu.operands import float32_only
+from sporo._core.backend.plans import plans, unchanged, widened
+from sporo._core.primitives.finished import PLAIN, ActivatedNormalizeGrad, Epilogue
+from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm, Normalize, NormalizeGrad
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
+
+
+def _forward_operands(norm: Normalize | FixedBatchNorm, *specs: Spec) -> Sequence[Spec]:
+    x, *others = widened(norm, *specs)
+    return [(norm if isinstance(norm, Normalize) else BatchNorm(norm.eps)).laid_out(x), *others]
+
+
+def _backward_operands(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Sequence[Spec]:
+    x = _forward_operands(backward.forward, x)[0]
+    return [x, x, *[spec.in_c_order() for spec in others]]
+
+
+def _norm_shape(norm: Normalize | FixedBatchNorm, x: Spec) -> tuple[int, int, int, int, int]:
+    (batch, channels), pixels = x.shape[:2], prod(x.shape[2:])
+    rows, inner = (pixels, 1) if x is x.channels_last() else (1, pixels)
+    if isinstance(norm, GroupNorm):
+        return batch, rows, channels, inner, norm.groups
+    return 1, batch * rows, channels, inner, channels
+
+
+@plans(BatchNorm, _forward_operands)
+@plans(GroupNorm, _forward_operands)
+@plans(FixedBatchNorm, _forward_operands)
+@float32_only
+def plan_normalize(
+    norm: Normalize | FixedBatchNorm, x: Spec, *others: Spec, epilogue: Epilogue = PLAIN
+) -> Kernel | None:
+    if not x.size:
+        return None
+    measures = isinstance(norm, Normalize)
+    return _native.normalize(_norm_shape(norm, x), norm.eps, measures, epilogue.residual, epilogue.activation)
+
+
+@plans(LayerNorm, _forward_operands)
+@float32_only
+def plan_layer_norm(norm: LayerNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
+    return _native.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps) if x.size else None
+
+
+@plans(NormalizeGrad, _backward_operands)
+@float32_only
+def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Kernel | None:
+    norm = backward.forward
+    if not x.size:
+        return None
+    if isinstance(norm, LayerNorm):
+        return _native.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps)
+    return _native.normalize_grad(_norm_shape(norm, x), norm.eps, None)
+
+
+@plans(ActivatedNormalizeGrad, unchanged)
+def plan_activated_grad(backward: ActivatedNormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Kernel:
+    return _native.normalize_grad(_norm_shape(backward.forward, x), backward.forward.eps, backward.activation)

@@ -1,0 +1,40 @@
+"""What the float32 kernels ask of their operands."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sporo._core.backend.cpu.movement import in_c_order
+from sporo._core.backend.plans import widened
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.window import Window
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Shape, Spec
+from sporo._native import Kernel
+
+
+def float32_only(planner: Callable[..., Kernel | None]) -> Callable[..., Kernel | None]:
+    @functools.wraps(planner)
+    def plan(primitive: Primitive, first: Spec, *others: Spec, **options: Any) -> Kernel | None:
+        return planner(primitive, first, *others, **options) if first.dtype is dtypes.float32 else None
+
+    return plan
+
+
+def images(count: int) -> Callable[..., Sequence[Spec]]:
+    """The first operands channels-last, and the rest in C order."""
+
+    def operands(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+        specs = tuple(widened(primitive, *specs))
+        return [*[spec.channels_last() for spec in specs[:count]], *in_c_order(primitive, *specs[count:])]
+
+    return operands
+
+
+rows = images(0)
+
+
+def geometry(window: Window, input_size: Shape, output_size: Shape) -> Any:
+    return input_size, output_size, window.kernel, window.stride, window.dilation, window.before
