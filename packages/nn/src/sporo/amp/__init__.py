@@ -14,6 +14,8 @@ from sporo.amp._levels import (
 )
 from sporo.amp._managers import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
 from sporo.amp._scalers import DynamicLossScaler, LossScaler, StaticLossScaler
+from sporo.amp._scalers import scaled as _grad_scale_map  # subclasses of LossScaler import these two
+from sporo.amp._scalers import unscaled as _grad_unscale_map
 from sporo.nn._training.loss_scaling import all_finite
 
 __all__ = [name for name in globals() if not name.startswith("_")]

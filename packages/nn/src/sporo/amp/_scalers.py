@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
@@ -30,8 +29,12 @@ class LossScaler(ABC):
         """Move the scale, given whether this step's gradients were finite."""
 
 
-def _each(function: Callable[[Tensor], Tensor], inputs: Any) -> Any:
-    return tree.map_leaves(lambda leaf: ops.cast(function(leaf), leaf.dtype), inputs)
+def scaled(scale: Tensor, inputs: Any) -> Any:
+    return tree.map_leaves(lambda leaf: ops.cast(leaf * scale, leaf.dtype), inputs)
+
+
+def unscaled(scale: Tensor, inputs: Any) -> Any:
+    return tree.map_leaves(lambda leaf: ops.cast(leaf / scale, leaf.dtype), inputs)
 
 
 class StaticLossScaler(LossScaler):
@@ -46,10 +49,10 @@ class StaticLossScaler(LossScaler):
         self.scale_value = scalar_state("scale_value", ranges.number(self, "scale_value", scale_value, "[1, inf)"))
 
     def scale(self, inputs: Any) -> Any:
-        return _each(lambda x: x * self.scale_value, inputs)
+        return scaled(self.scale_value, inputs)
 
     def unscale(self, inputs: Any) -> Any:
-        return _each(lambda x: x / self.scale_value, inputs)
+        return unscaled(self.scale_value, inputs)
 
     def adjust(self, grads_finite: Tensor) -> bool:
         return False

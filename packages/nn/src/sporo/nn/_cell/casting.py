@@ -12,6 +12,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, active_layers, running_on, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.primitives.shape import Concat
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.value import Value
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 # Primitives by name: those that are sums of products, and those whose results overflow or cancel in a half.
 PRODUCTS = frozenset({"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad"})
-FRAGILE = frozenset({"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum"})
+FRAGILE = frozenset(
+    {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum", "Reduce"}
+)
 _CASTABLE = (*dtypes.HALVES, dtypes.float32)
 
 
@@ -73,9 +76,9 @@ class Casting(Layer):
                 return self._cast([out], [out], precision.dtype)[0]
             self.weights.update(out if type(out) is tuple else (out,))
             return out
-        if precision.widens_fragile and (name in FRAGILE or name == "Reduce"):
+        if precision.widens_fragile and name in FRAGILE:
             values = self._cast(values, floats, dtypes.float32)
-        elif len({value.spec.dtype for value in floats}) > 1 and not primitive.is_alias:
+        elif isinstance(primitive, Elementwise | Concat) and len({value.spec.dtype for value in floats}) > 1:
             values = self._reconciled(primitive, values, floats)
         return self.below.apply(primitive, values)
 

@@ -251,6 +251,8 @@ class RMSProp(Optimizer):
 class FTRL(Optimizer):
     """Follow the regularized leader: `l1` makes weights exactly zero. `use_locking` is a hint with no effect."""
 
+    _decays_norms = True
+
     def __init__(
         self,
         params: Params,
@@ -285,7 +287,7 @@ class FTRL(Optimizer):
 class Rprop(Optimizer):
     """Steps by the gradient's sign. A step grows by `etas[1]` while the sign holds, or else shrinks by `etas[0]`.
 
-    Steps start at the learning rate, start there again whenever a schedule changes it, and stay within `step_sizes`.
+    Steps start at the first learning rate, and stay within `step_sizes`.
     """
 
     def __init__(

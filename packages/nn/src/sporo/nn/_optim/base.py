@@ -241,10 +241,10 @@ class Optimizer(Stepper):
         return tuple([grad if decay is None else grad + decay * scale * widened(param) for grad, decay, param in rows])
 
     def gradients_centralization(self, gradients: Gradients) -> Gradients:
-        """Subtract its mean from each row of a gradient, in the groups with "grad_centralization"."""
+        """In the groups with "grad_centralization", give the gradient of each convolution filter a mean of 0."""
         return tuple(
             [
-                grad - grad.mean(tuple(range(1, grad.ndim)), keep_dims=True) if is_wanted and grad.ndim > 1 else grad
+                grad - grad.mean(tuple(range(1, grad.ndim)), keep_dims=True) if is_wanted and grad.ndim > 2 else grad
                 for grad, is_wanted in zip(gradients, self.grad_centralization, strict=True)
             ]
         )

@@ -51,8 +51,6 @@ class Momentum(Optimizer):
 class SGD(Optimizer):
     """Gradient descent with optional momentum. From the second step on, `dampening` shrinks each new gradient."""
 
-    _decays_norms = True
-
     def __init__(
         self,
         params: Params,

@@ -1,0 +1,166 @@
+"""Adam and its relatives."""
+
+from __future__ import annotations
+
+from sporo import ops
+from sporo.common import ParameterTuple, Tensor
+from sporo.experimental.optim._base import Group, Optimizer, Params
+from sporo.nn._optim import formulas
+from sporo.nn._optim.formulas import Results, bias_correction
+from sporo.nn._optim.stepping import Clip, scalar_state
+
+Betas = tuple[float, float]
+
+
+class Adam(Optimizer):
+    """Steps by the running mean of the gradient over the root of its running mean square, both corrected for bias.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = ms.experimental.optim.Adam([weight], lr=0.25)((Tensor([100.0]),))
+    >>> round(weight.item(), 4)
+    0.75
+    """
+
+    _state = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    _counter_name = "state_step"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, defaults | {"amsgrad": amsgrad, "maximize": maximize}, grad_clip=grad_clip)
+
+    def _update(
+        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor, peak: Tensor
+    ) -> Results:
+        beta1, beta2 = group["betas"]
+        mean, square = formulas.adam_moments(grad, mean, square, beta1, beta2)
+        peak = ops.maximum(peak, square) if group["amsgrad"] else peak
+        root = ops.sqrt(bias_correction(beta2, step))
+        lr = group["lr"] * root / bias_correction(beta1, step)
+        param = formulas.adam_step(param, lr, mean, peak if group["amsgrad"] else square, group["eps"] * root)
+        return param, mean, square, peak
+
+
+class AdamW(Adam):
+    """Adam whose decay shrinks the weights directly instead of joining the gradient."""
+
+    _decays_apart = True
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, grad_clip=grad_clip)
+
+
+class Adamax(Optimizer):
+    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+
+    _state = ("exp_avg", "exp_inf")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        super().__init__(params, defaults, grad_clip=grad_clip)
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, peak: Tensor) -> Results:
+        beta1, beta2 = group["betas"]
+        mean, peak = formulas.averaged(mean, grad, beta1), ops.maximum(beta2 * peak, abs(grad) + group["eps"])
+        return param - group["lr"] / bias_correction(beta1, step) * mean / peak, mean, peak
+
+
+class NAdam(Optimizer):
+    """Adam with Nesterov's momentum, which rises towards `betas[0]` at a pace that `momentum_decay` sets."""
+
+    _state = ("exp_avg", "exp_avg_sq")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum_decay: float = 4e-3,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        self.mu_products = ParameterTuple()
+        super().__init__(params, defaults | {"momentum_decay": momentum_decay}, grad_clip=grad_clip)
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        product = scalar_state(f"mu_product_group_{len(self.mu_products)}", 1.0)
+        self.mu_products = ParameterTuple([*self.mu_products, product])
+        self.param_groups[-1]["mu_product"] = product
+
+    def _begin_group(self, group: Group, step: Tensor) -> None:
+        ops.assign(group["mu_product"], group["mu_product"] * _momentum(group, step))
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> Results:
+        mean, square = formulas.adam_moments(grad, mean, square, *group["betas"])
+        now, following, product = _momentum(group, step), _momentum(group, step + 1), group["mu_product"]
+        direction = (1 - now) / (1 - product) * grad + following / (1 - product * following) * mean
+        root = ops.sqrt(bias_correction(group["betas"][1], step))
+        return formulas.adam_step(param, group["lr"] * root, direction, square, group["eps"] * root), mean, square
+
+
+def _momentum(group: Group, step: Tensor) -> Tensor:
+    return group["betas"][0] * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))
+
+
+class RAdam(Optimizer):
+    """Adam that takes plain momentum steps until its mean square can be trusted, and then phases that in."""
+
+    _state = ("exp_avg", "exp_avg_sq")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, defaults, grad_clip=grad_clip)
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> Results:
+        beta1, beta2 = group["betas"]
+        mean, square = formulas.adam_moments(grad, mean, square, beta1, beta2)
+        limit, count = 2 / (1 - beta2) - 1, step.double()  # the difference below cancels all that float32 has
+        correction = bias_correction(beta2, count)
+        length = limit - 2 * count * (1 - correction) / correction
+        trust = ops.sqrt(correction * (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length))
+        scale = ops.where(length > 5, trust.float() / (ops.sqrt(square) + group["eps"]), 1.0)
+        return param - group["lr"] / bias_correction(beta1, step) * mean * scale, mean, square

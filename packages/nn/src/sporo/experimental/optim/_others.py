@@ -1,0 +1,182 @@
+"""The optimizers outside Adam's family."""
+
+from __future__ import annotations
+
+from sporo import ops
+from sporo.common import Tensor
+from sporo.experimental.optim._base import Group, Optimizer, Params
+from sporo.nn._optim import formulas
+from sporo.nn._optim.adaptive import checked_rprop_settings
+from sporo.nn._optim.formulas import Results
+from sporo.nn._optim.stepping import Clip
+
+
+class SGD(Optimizer):
+    """Gradient descent with optional momentum. From the second step on, `dampening` shrinks each new gradient."""
+
+    _state = ("accum",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        super().__init__(params, defaults | {"nesterov": nesterov, "maximize": maximize}, grad_clip=grad_clip)
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        if group["nesterov"] and (group["dampening"] or not group["momentum"]):
+            raise ValueError("SGD: nesterov=True needs a momentum above 0 and no dampening.")
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, velocity: Tensor) -> Results:
+        if not group["momentum"]:
+            return param - group["lr"] * grad, velocity
+        gain = ops.where(step > 1, 1 - group["dampening"], 1.0) if group["dampening"] else None
+        return formulas.heavy_ball(param, grad, group["lr"], velocity, group["momentum"], gain, group["nesterov"])
+
+
+class ASGD(Optimizer):
+    """Gradient descent with a falling step size. `ax` holds the mean of the weights since step `t0`."""
+
+    _state = ("ax",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0.0,
+        maximize: bool = False,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "lambd": lambd, "alpha": alpha, "t0": t0, "weight_decay": weight_decay}
+        super().__init__(params, defaults | {"maximize": maximize}, grad_clip=grad_clip)
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, average: Tensor) -> Results:
+        settings = group["lambd"], group["alpha"], group["t0"]
+        return formulas.averaged_descent(param, grad, group["lr"], average, step - 1, *settings)
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the root mean square of past steps over that of past gradients."""
+
+    _state = ("accum", "accum_update")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
+        super().__init__(params, defaults, grad_clip=grad_clip)
+
+    def _update(
+        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, square: Tensor, moves: Tensor
+    ) -> Results:
+        return formulas.adadelta(param, grad, group["lr"], square, moves, group["rho"], group["eps"])
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares, and the rate by 1 + `lr_decay` * the steps so far."""
+
+    _state = ("accum",)
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "lr_decay": lr_decay, "weight_decay": weight_decay, "eps": eps, "maximize": maximize}
+        super().__init__(
+            params, defaults | {"initial_accumulator_value": initial_accumulator_value}, grad_clip=grad_clip
+        )
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, total: Tensor) -> Results:
+        total = ops.where(step == 1, float(group["initial_accumulator_value"]), total) + grad * grad
+        lr = group["lr"] / (1 + (step - 1) * group["lr_decay"])
+        return formulas.adagrad_step(param, grad, lr, total, group["eps"]), total
+
+
+class RMSprop(Optimizer):
+    """Divides the gradient by the root of its running mean square, or of its variance if `centered`, plus `eps`."""
+
+    _state = ("mean_square", "mean_grad", "moment")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        maximize: bool = False,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
+        super().__init__(params, defaults | {"centered": centered, "maximize": maximize}, grad_clip=grad_clip)
+
+    def _update(
+        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, square: Tensor, mean: Tensor, velocity: Tensor
+    ) -> Results:
+        spread = square = formulas.averaged(square, grad * grad, group["alpha"])
+        if group["centered"]:
+            mean = formulas.averaged(mean, grad, group["alpha"])
+            spread = ops.relu(square - mean * mean)  # rounding can make a variance negative
+        direction = grad / (ops.sqrt(spread) + group["eps"])
+        if group["momentum"]:
+            direction = velocity = group["momentum"] * velocity + direction
+        return param - group["lr"] * direction, square, mean, velocity
+
+
+class Rprop(Optimizer):
+    """Steps by the gradient's sign. A step grows by `etas[1]` while the sign holds, or else shrinks by `etas[0]`."""
+
+    _state = ("prev", "step_size")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        *,
+        maximize: bool = False,
+        grad_clip: Clip = None,
+    ) -> None:
+        defaults = {"lr": lr, "etas": etas, "step_sizes": step_sizes, "maximize": maximize}
+        super().__init__(params, defaults, grad_clip=grad_clip)
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        checked_rprop_settings(self, group["etas"], group["step_sizes"])
+
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, last: Tensor, size: Tensor) -> Results:
+        size = ops.where(step == 1, group["lr"], size)
+        return formulas.rprop(param, grad, last, size, group["etas"], group["step_sizes"])
