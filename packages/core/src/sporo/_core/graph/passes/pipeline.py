@@ -11,7 +11,7 @@ from sporo._core.graph.passes.expansion import expand
 from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.own_results import give_results_own_storage
-from sporo._core.graph.passes.rematerialization import recompute_cheap_values
+from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values
 from sporo._core.graph.passes.updates import merge_updates
 
 
@@ -27,7 +27,8 @@ def optimize(graph: Graph) -> Graph:
         drop_dead_code,
         fuse_epilogues,
         fuse_activation_gradients,
-        *([recompute_cheap_values, drop_dead_code] if settings.recompute_cheap_values else []),
+        keep_halves_only,
+        *([recompute_cheap_values] if settings.recompute_cheap_values else []),
         give_results_own_storage,
         fuse_elementwise,
         merge_updates,

@@ -1,17 +1,42 @@
-"""Computing a cheap value again for the backward pass, in place of keeping it. Memory level O1 turns it on."""
+"""Computing a cheap value again for the backward pass, in place of keeping it."""
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 
 from sporo._core.graph.ir import Graph, Node, Var
+from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.tensor.dtypes import HALVES, float32
 
 MIN_GAP = 4  # nodes
 MAX_CHAIN = 16  # nodes that one value may take to recompute
 
 
 def recompute_cheap_values(graph: Graph) -> Graph:
-    """Cut a value's longest idle time, if element-wise nodes can remake it from what is kept until then anyway."""
+    """Cut a value's longest idle time, if element-wise nodes can remake it from what is kept until then anyway.
+
+    Memory level O1 turns it on.
+    """
+    return _recomputing(graph, lambda var: True, lambda var: False)
+
+
+def keep_halves_only(graph: Graph) -> Graph:
+    """Kernels and formulas widen a half to work on it. Keep the half, and remake the float32 values that came of it."""
+    from_halves: set[Var] = set()
+    for node in graph.nodes:
+        if isinstance(node.primitive, Elementwise | Convert) and any(
+            _is_half(v) or v in from_halves for v in node.inputs
+        ):
+            from_halves.update(var for var in node.outputs if var.spec.dtype is float32)
+    return _recomputing(graph, from_halves.__contains__, _is_half) if from_halves else graph
+
+
+def _is_half(var: Var) -> bool:
+    return var.spec.dtype in HALVES
+
+
+def _recomputing(graph: Graph, may_drop: Callable[[Var], bool], is_worth_keeping: Callable[[Var], bool]) -> Graph:
     users = graph.users()
     producers = {var: node for node in graph.nodes for var in node.outputs}
     is_cheap = {var: isinstance(node.primitive, Elementwise | Convert) for var, node in producers.items()}
@@ -21,7 +46,7 @@ def recompute_cheap_values(graph: Graph) -> Graph:
 
     def remade(var: Var, position: int, chain: list[Node], depth: int) -> Var | None:
         is_kept = var not in producers or (users[var][-1] >= position and var not in dropped) or var.spec.size <= 1
-        if depth and is_kept:
+        if depth and (is_kept or is_worth_keeping(var)):
             return var
         if not is_cheap[var] or depth + len(chain) >= MAX_CHAIN:
             return None
@@ -35,7 +60,12 @@ def recompute_cheap_values(graph: Graph) -> Graph:
 
     for position, node in enumerate(graph.nodes):
         var = node.outputs[0] if node.outputs else None
-        if var is None or not is_cheap[var] or var.spec.size <= 1 or users[var][-1] == len(graph.nodes):
+        if (
+            var is None
+            or not (is_cheap[var] and may_drop(var))
+            or var.spec.size <= 1
+            or users[var][-1] == len(graph.nodes)
+        ):
             continue
         gap, resumes = max((later - earlier, later) for earlier, later in itertools.pairwise([position, *users[var]]))
         chain: list[Node] = []
@@ -46,4 +76,4 @@ def recompute_cheap_values(graph: Graph) -> Graph:
                 if user >= resumes:
                     names[user][var] = copy
     nodes = [[*copies[position], node.renamed(names[position])] for position, node in enumerate(graph.nodes)]
-    return graph.with_nodes(itertools.chain.from_iterable(nodes))
+    return drop_dead_code(graph.with_nodes(itertools.chain.from_iterable(nodes)))
