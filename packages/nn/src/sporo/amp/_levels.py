@@ -10,6 +10,7 @@ from sporo import nn, ops
 from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell.casting import Precision
+from sporo.nn._optim.stepping import Stepper
 
 Network = TypeVar("Network")
 
@@ -54,7 +55,8 @@ def _mark(cell: nn.Cell, level: str, dtype: Type, in_loss: bool = False) -> None
     half = Precision(dtype, casts_inputs, level == "O1", level == "auto", is_automatic=True)
     _set(cell, _FULL if in_loss else half)
     for child in cell.cells():
-        _mark(child, level, dtype, in_loss)
+        if not isinstance(child, Stepper):
+            _mark(child, level, dtype, in_loss)
 
 
 def _give_float32_output(cell: nn.Cell) -> None:

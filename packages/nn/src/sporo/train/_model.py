@@ -17,6 +17,7 @@ from sporo.nn._training.steps import check_optimizer
 from sporo.nn._training.wrappers import LossFunction
 from sporo.train._batches import Batch, Batches, as_tensors, first_batch, steps_for
 from sporo.train._callbacks.base import OLD_NAMES, Callback, RunContext, RunState
+from sporo.train._interrupts import HeldInterrupt
 from sporo.train._metrics import Loss, get_metrics
 
 Callbacks = Callback | Sequence[Callback] | None
@@ -125,7 +126,8 @@ class Model:
         """Train from the epoch after `initial_epoch` up to number `epoch`.
 
         A Dataset always makes its next batch while a step runs; `dataset_sink_mode` makes any iterable do so, and lets
-        `sink_size` set the steps in an epoch. `amp_level` holds from this call on. Ctrl-C calls `on_train_end` first.
+        `sink_size` set the steps in an epoch. `amp_level` holds from this call on.
+        Ctrl-C lets the step finish (a second one does not), calls `on_train_end`, and raises KeyboardInterrupt.
         """
         batches = self._training_batches("train", epoch, train_dataset, dataset_sink_mode, sink_size, initial_epoch)
         if amp_level is not None:
@@ -245,10 +247,7 @@ class Model:
                 for number in range(state.initial_epoch + 1, epochs + 1):
                     if context.get_stop_requested():
                         break
-                    state.cur_epoch_num, state.metrics, state.eval_results = number, {}, {}
-                    state.cur_step_in_epoch = state.initial_step if number == state.initial_epoch + 1 else 0
-                    _tell(callbacks, "on_train_epoch_begin", context)
-                    self._train_epoch(batches, callbacks, context)
+                    self._train_epoch(number, batches, callbacks, context)
                     if valid is not None and number in valid_epochs:
                         results = self._evaluate(valid, callbacks, context)
                         state.metrics, state.eval_results = results.metrics, results.eval_results
@@ -259,35 +258,45 @@ class Model:
                 raise
             _tell(callbacks, "on_train_end", context)
 
-    def _train_epoch(self, batches: Batches, callbacks: list[Callback], context: RunContext) -> None:
-        state, network = context.original_args(), self._network
+    def _train_epoch(self, number: int, batches: Batches, callbacks: list[Callback], context: RunContext) -> None:
+        """Whatever ends it, the state's counters are left at the last step that was finished."""
+        state = context.original_args()
         before = [callback.on_train_step_begin for callback in callbacks]
         after = [callback.on_train_step_end for callback in callbacks]
-        for batch in itertools.islice(batches.epoch(state.cur_epoch_num - 1), state.cur_step_in_epoch, None):
-            state.cur_step_num += 1
-            state.cur_step_in_epoch += 1
-            state.train_dataset_element = batch
-            for method in before:
-                method(context)
-            step = self._train_network
-            if not (step.training and network.training):  # an evaluation has come between
-                step.set_train()
-            if len(batch) != 2:
-                self._check_columns(batch, step)
-            state.net_outputs = step(*batch)
-            for method in after:
-                method(context)
-            if context._stop_requested:
-                return
-        state.batch_num = state.cur_step_in_epoch
+        finished = state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num
+        try:
+            state.cur_epoch_num, state.metrics, state.eval_results = number, {}, {}
+            state.cur_step_in_epoch = state.initial_step if number == state.initial_epoch + 1 else 0
+            _tell(callbacks, "on_train_epoch_begin", context)
+            with HeldInterrupt() as interrupt:
+                for batch in itertools.islice(batches.epoch(number - 1), state.cur_step_in_epoch, None):
+                    state.cur_step_num += 1
+                    state.cur_step_in_epoch += 1
+                    state.train_dataset_element = batch
+                    for method in before:
+                        method(context)
+                    interrupt.is_holding = True
+                    state.net_outputs = self._train_step(batch)
+                    finished = number, state.cur_step_in_epoch, state.cur_step_num
+                    interrupt.is_holding = False
+                    if interrupt.is_pending:
+                        raise KeyboardInterrupt
+                    for method in after:
+                        method(context)
+                    if context._stop_requested:
+                        return
+            state.batch_num = state.cur_step_in_epoch
+        except BaseException:
+            state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num = finished
+            raise
 
-    def _check_columns(self, batch: Batch, cell: nn.Cell) -> None:
-        is_ours = type(cell).__module__.startswith("sporo.")
-        if self._loss_fn is not None and is_ours and getattr(cell, "network", self._with_loss) is self._with_loss:
-            raise ValueError(
-                f"Model: with a loss_fn, a batch must be (data, label), but this one has {len(batch)} columns. "
-                "For other batches, give no loss_fn and a network that returns its loss."
-            )
+    def _train_step(self, batch: Batch) -> Any:
+        step = self._train_network
+        if not (step.training and self._network.training):  # an evaluation has come between
+            step.set_train()
+        if len(batch) != 2:
+            _check_columns(batch, step)
+        return step(*batch)
 
     def _evaluate(self, batches: Batches, callbacks: list[Callback], outer: RunContext | None = None) -> RunState:
         cell = self._check_can_evaluate("eval", needs_metrics=False).set_train(False)
@@ -305,7 +314,7 @@ class Model:
                 state.cur_step_in_epoch = state.cur_step_num
                 _tell(callbacks, "on_eval_step_begin", context)
                 if len(state.eval_dataset_element) != 2:
-                    self._check_columns(state.eval_dataset_element, cell)
+                    _check_columns(state.eval_dataset_element, cell)
                 state.net_outputs = cell(*state.eval_dataset_element)
                 for metric in metrics.values():
                     metric.update(*self._inputs_of(metric, state.net_outputs))
@@ -328,6 +337,15 @@ class Model:
             raise ValueError(f"Model: eval_indexes is {self._eval_indexes}, but there are {len(outputs)} outputs.")
         loss, *pair = (outputs[index] for index in self._eval_indexes)
         return [loss] if isinstance(metric, Loss) else pair
+
+
+def _check_columns(batch: Batch, cell: nn.Cell) -> None:
+    is_plain_step = type(cell) in (nn.TrainOneStepCell, nn.TrainOneStepWithLossScaleCell)
+    if type(cell.network if is_plain_step else cell) in (nn.WithLossCell, nn.WithEvalCell):
+        raise ValueError(
+            f"Model: with a loss_fn, a batch must be (data, label), but this one has {len(batch)} columns. "
+            "For other batches, give no loss_fn and a network that returns its loss."
+        )
 
 
 def _listed(callbacks: Callbacks) -> list[Callback]:

@@ -60,6 +60,14 @@ class Cell(StatefulCell):
         if name == "bprop":
             self._with_extras()
 
+    def __copy__(self) -> Self:
+        """A cell with the same members, but with tables, hooks and Programs of its own."""
+        twin = type(self).__new__(type(self))
+        shared = {name: value for name, value in vars(self).items() if name not in ("_compiled", "_jit_caches")}
+        tables = {name: dict(shared[name]) for name in ("_children", "_own", "_buffer_names", "_flags")}
+        vars(twin).update(shared | tables, _extras=self._extras and self._extras.copy())
+        return twin
+
     def construct(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Every subclass defines it; call the cell itself to run it."""
         hint = " Rename forward to construct." if hasattr(self, "forward") else ""
@@ -69,9 +77,9 @@ class Cell(StatefulCell):
         try:
             if settings.graph_mode or state.layer.reader is not None:
                 return self._compiled(self, *args, **kwargs)
-            if self._extras is None:
+            if self._extras is None and settings.runs is None:
                 return self.construct(*args, **kwargs)
-            return self._run(*args, **kwargs)
+            return self._compiled.run_plainly((self, *args), kwargs)
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
             self._explain_error(error)
             raise
@@ -142,15 +150,15 @@ class Cell(StatefulCell):
         self._flags.update(flags)
         for name, value in flags.items():
             setattr(self, name, value)
-            if value and name in _PRECISION_FLAGS:
-                self._with_extras().precision = Precision(_PRECISION_FLAGS[name])
+            if value and name in PRECISION_FLAGS:
+                self._with_extras().precision = Precision(PRECISION_FLAGS[name])
         return self
 
     def add_flags_recursive(self, **flags: Any) -> Self:
         """`add_flags` on this cell and all below it."""
-        for _, cell in self.cells_and_names():
-            cell.add_flags(**flags)
-        return self
+        for child in self.cells():
+            child.add_flags_recursive(**flags)
+        return self.add_flags(**flags)
 
     def get_flags(self) -> dict[str, Any]:
         """The flags that have been set."""
@@ -158,9 +166,9 @@ class Cell(StatefulCell):
 
     def to_float(self, dst_type: Type) -> Self:
         """Compute in float16, bfloat16 or float32 from here down. The Parameters keep their dtype."""
-        if dst_type not in _PRECISION_FLAGS.values():
+        if dst_type not in PRECISION_FLAGS.values():
             raise ValueError(f"to_float: dst_type must be float16, bfloat16 or float32, but is {dst_type}.")
-        return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in _PRECISION_FLAGS.items()})
+        return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in PRECISION_FLAGS.items()})
 
     def recompute(
         self,
@@ -213,7 +221,7 @@ class Cell(StatefulCell):
         return _added(self._with_extras().after_backward, Hook(hook_fn))
 
 
-_PRECISION_FLAGS = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtypes.float32}
+PRECISION_FLAGS = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtypes.float32}
 
 
 def _added(hooks: dict[int, Hook], hook: Hook, first: bool = False) -> HookHandle:

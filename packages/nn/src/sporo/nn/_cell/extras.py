@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,6 +40,11 @@ class Extras:
         self.precision: Precision | None = None
         self.recomputes = False
         self.declared_inputs: Args | None = None
+
+    def copy(self) -> Extras:
+        twin = Extras()
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return twin
 
     def run(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
         if self.declared_inputs is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from sporo import ops
 from sporo._core.autodiff.tape import Tape
@@ -17,6 +17,7 @@ from sporo.common import Parameter, ParameterTuple, Tensor, jit
 from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
+from sporo.nn._cell.cell import PRECISION_FLAGS
 from sporo.ops._reductions import widened
 
 Clip = Callable[[Tensor], Tensor] | None
@@ -35,6 +36,10 @@ class Stepper(Cell):
                 f"{self.cls_name}: grad_clip must be a cell such as nn.ClipByNorm(max_norm=1.0), not {grad_clip!r}."
             )
         self.grad_clip = grad_clip
+
+    def add_flags_recursive(self, **flags: Any) -> Self:
+        """`add_flags` here and below, except for precision: an update and its learning rate stay float32."""
+        return super().add_flags_recursive(**{name: flags[name] for name in flags if name not in PRECISION_FLAGS})
 
     def construct(self, gradients: Gradients) -> Any:
         """Take one step."""

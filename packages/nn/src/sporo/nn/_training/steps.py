@@ -14,6 +14,7 @@ from sporo._core.primitives.elementwise import full_like
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
+from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._optim.base import explain_exhausted_rates
 from sporo.nn._training.wrappers import LossFunction, WithLossCell
 
@@ -30,8 +31,9 @@ def _as_they_are(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
 
 def _value_and_gradients(network: Any, weights: Sequence[Parameter], inputs: Any, sens: Any) -> tuple[Any, Any]:
     """`sens` is the gradient of every element of every output."""
-    pullback = Pullback(network, inputs, (), weights, [weight for weight in weights if weight.requires_grad])
-    return pullback.result, pullback([full_like(output, sens) for output in pullback.outputs])[1]
+    with paused(Casting):  # the network's cells do their own casting, above the tape
+        pullback = Pullback(network, inputs, (), weights, [weight for weight in weights if weight.requires_grad])
+        return pullback.result, pullback([full_like(output, sens) for output in pullback.outputs])[1]
 
 
 class TrainOneStepCell(Cell):

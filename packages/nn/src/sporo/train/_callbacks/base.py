@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -21,8 +21,10 @@ class RunState(dict[str, Any]):
         super().__init__(items)
         self.__dict__ = self
 
-    __getattr__: Callable[[str], Any]
-    __setattr__: Callable[[str, Any], None]  # type: ignore[assignment]
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
 
 class RunContext:
@@ -166,7 +168,11 @@ def loss_of(outputs: Any) -> float | None:
 
 def step_in_epoch(state: Any) -> int:
     """Counted from 1. A state that someone else's loop has made may not say."""
-    return state.get("cur_step_in_epoch") or (state["cur_step_num"] - 1) % state["batch_num"] + 1
+    return (
+        state["cur_step_in_epoch"]
+        if "cur_step_in_epoch" in state
+        else (state["cur_step_num"] - 1) % state["batch_num"] + 1
+    )
 
 
 def is_evaluating(state: Any) -> bool:

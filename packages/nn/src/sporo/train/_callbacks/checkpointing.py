@@ -115,7 +115,7 @@ class ModelCheckpoint(Callback):
     def step_end(self, run_context: RunContext) -> None:
         state, config = run_context.original_args(), self._config
         if config.save_checkpoint_steps:
-            is_due = state["cur_step_num"] >= self._saved_step + config.save_checkpoint_steps
+            is_due = not state["cur_step_num"] % config.save_checkpoint_steps
         else:
             is_due = time.monotonic() >= self._saved_at + (config.save_checkpoint_seconds or 0)
         if is_due and not is_evaluating(state):

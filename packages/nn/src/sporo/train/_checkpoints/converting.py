@@ -7,9 +7,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from sporo._core.base.files import FileName
 from sporo.train._checkpoints.saving import WRITERS
 from sporo.train._formats import read_ckpt, read_safetensors
-from sporo.train._formats.files import FileName
 
 Names = Mapping[str, str] | None
 

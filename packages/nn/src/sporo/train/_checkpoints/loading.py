@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import read
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import box, spec_of
@@ -25,11 +26,11 @@ from sporo.train._checkpoints.naming import file_and_format, named_tensors, refu
 from sporo.train._checkpoints.saving import background
 from sporo.train._formats import read_ckpt, read_safetensors
 from sporo.train._formats.checkpoint import Filter
-from sporo.train._formats.files import FileName
 
 Prefixes = str | Sequence[str] | None
 _RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
 _NAMES_SHOWN = 5
+_LARGEST_MOVE = 2**26  # bytes; moving an array holds it twice for a moment
 
 
 def load_checkpoint(
@@ -67,7 +68,7 @@ def load_checkpoint(
     if format == "ckpt":
         checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, insists_on_crc=crc_check)
     else:
-        checkpoint = read_safetensors(path, is_wanted)
+        checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer)
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without crc_check=True.", stacklevel=2)
     if rejected and not checkpoint.values:
@@ -98,6 +99,15 @@ def _filter(included: Prefixes, excluded: Prefixes, choice: Filter | None) -> Fi
 def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape)
     return np.ndarray(shape, dtype, Buffer(size * dtype.itemsize)) if size else np.empty(shape, dtype)
+
+
+def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
+    """Only the engine's own memory can be handed on to a network without a copy."""
+    if array.nbytes > _LARGEST_MOVE:
+        return array
+    moved = _empty_in_buffer(array.shape, array.dtype)
+    moved[...] = array
+    return moved
 
 
 def _parameter_over(array: np.ndarray, name: str, random_state: tuple[int, int] | None) -> Parameter:

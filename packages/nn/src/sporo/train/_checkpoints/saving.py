@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek
 from sporo.common import Tensor, get_rng_state
 from sporo.nn import Cell
 from sporo.nn import _ranges as ranges
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo.train._formats import Checkpoint, write_ckpt, write_safetensors
-from sporo.train._formats.files import FileName
 
 WRITERS = {"ckpt": write_ckpt, "safetensors": write_safetensors}
 ASYNC_MODES = (False, True, "thread", "process")

@@ -12,8 +12,9 @@ from itertools import islice
 import ml_dtypes
 import numpy as np
 
+from sporo._core.base.files import FileName, replacing
 from sporo.train._formats.checkpoint import Checkpoint, Filter, bytes_of, dense
-from sporo.train._formats.files import FileName, FormatError, reading, replacing
+from sporo.train._formats.files import FormatError, reading
 from sporo.train._formats.protobuf import Span, bytes_field, int_field
 
 FORMAT_VERSION = 1

@@ -3,14 +3,16 @@
 import os
 import re
 import zlib
+from collections.abc import Callable
 
 import ml_dtypes  # noqa: F401 - teaches NumPy, and so the library, the name bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from sporo._core.base.files import FileName, replacing
 from sporo.train._formats.checkpoint import Checkpoint, Filter, bytes_of, dense
-from sporo.train._formats.files import FileName, FormatError, reading, replacing
+from sporo.train._formats.files import FormatError, reading
 
 _CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.random_state", "sporo.text."
 _LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
@@ -43,8 +45,10 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
             raise OSError(f"Cannot save '{os.fspath(path)}': {error}") from None
 
 
-def read_safetensors(path: FileName, wanted: Filter = lambda name: True) -> Checkpoint:
-    """Read the `wanted` values. A cut or corrupt file is a ValueError that names it."""
+def read_safetensors(
+    path: FileName, wanted: Filter = lambda name: True, kept: Callable[[np.ndarray], np.ndarray] = lambda array: array
+) -> Checkpoint:
+    """Read the `wanted` values, each through `kept`. A cut or corrupt file is a ValueError that names it."""
     open(path, "rb").close()  # Python's errors name the file; the library's do not
     # A mapped file would count twice towards the process's memory, and crash it if it shrank.
     with reading(path, "safetensors", SafetensorError), safe_open(path, "numpy", backend="pread") as file:
@@ -56,7 +60,7 @@ def read_safetensors(path: FileName, wanted: Filter = lambda name: True) -> Chec
                 array = _read_array(file, name)
                 checksum = _extend_crc(checksum, name, array) if _CRC in metadata else 0
                 if is_wanted:
-                    values[name] = array
+                    values[name] = kept(array)
         if _CRC in metadata and metadata[_CRC] != str(checksum):
             raise FormatError("its CRC does not match, so it is corrupt")
         texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}
