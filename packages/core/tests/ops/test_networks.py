@@ -2,6 +2,7 @@
 
 import numpy as np
 from op_table import Case, assert_close, between, normal, table
+from PIL import Image
 from scipy import ndimage, special
 
 import sporo as ms
@@ -55,15 +56,10 @@ def centres(size, count):
     return (np.arange(count) + 0.5) * size / count - 0.5
 
 
-def keys_cubic(size, count):
-    """The matrix of Keys' cubic with a = -0.75, with edges repeated."""
-    matrix = np.zeros((count, size))
-    for row, position in enumerate(centres(size, count)):
-        for tap in range(int(np.floor(position)) - 1, int(np.floor(position)) + 3):
-            t = abs(position - tap)
-            share = np.polyval([1.25, -2.25, 0, 1], t) if t <= 1 else -0.75 * np.polyval([1, -5, 8, -4], t)
-            matrix[row, np.clip(tap, 0, size - 1)] += share
-    return matrix
+def bicubic(x, size):
+    """Pillow's kernel is MindSpore's: Keys' with a = -0.5, and no weight outside the image."""
+    planes = [Image.fromarray(plane.astype(np.float32)) for plane in x.reshape(-1, *x.shape[2:])]
+    return np.reshape([plane.resize(size[::-1], Image.BICUBIC) for plane in planes], (*x.shape[:2], *size))
 
 
 def grid_case(padding, align, scipy_mode):
@@ -209,11 +205,12 @@ RESAMPLING = [
         [IMAGE],
         lambda x: sampled(x, np.linspace(0, 4, 3)[:, None], np.linspace(0, 3, 7)),
     ),
+    Case("bicubic", lambda x: ops.interpolate(x, (8, 7), mode="bicubic"), [IMAGE], lambda x: bicubic(x, (8, 7))),
     Case(
-        "bicubic",
-        lambda x: ops.interpolate(x, (3, 7), mode="bicubic"),
+        "bicubic corners",
+        lambda x: ops.interpolate(x, (1, 7), mode="bicubic", align_corners=True)[..., 3],
         [IMAGE],
-        lambda x: keys_cubic(5, 3) @ x @ keys_cubic(4, 7).T,
+        lambda x: x[:, :, :1] @ np.array([-3, 19, 19, -3]) / 32,
     ),
     Case(
         "ResizeBilinearV2",

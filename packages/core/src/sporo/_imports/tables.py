@@ -29,14 +29,14 @@ _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManag
 # For each module, the names that it shows but must not import, and the module that defines each. Submodules need no
 # entry: any that exists is imported on first use.
 LAZY_NAMES = {
-    "sporo": _rows({"sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
+    "sporo": _rows({"sporo._profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
     "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics"}),
 }
 
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.
 LEGACY_PATHS = _rows(
     {
-        "sporo": "common.api common.generator common.parameter common.seed common.tensor",
+        "sporo": "profiler common.api common.generator common.parameter common.seed common.tensor",
         "sporo.ops": """
             ops.composite ops.function ops.functional ops.operations ops.primitive
             ops.function.array_func ops.function.clip_func ops.function.math_func ops.function.nn_func

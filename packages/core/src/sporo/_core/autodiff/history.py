@@ -104,7 +104,7 @@ def gradients_from_history(result: Tensor, leaves: Sequence[Tensor]) -> list[Ten
     tape = Tape()
     for _, step in sorted(steps.items()):
         outputs = tuple([original() or copy for original, copy in step.outputs])
-        tape.entries.append((step.primitive, step.inputs, outputs if step.gives_tuple else outputs[0]))
+        tape.entries.append((step.primitive, step.inputs, outputs if step.gives_tuple else outputs[0], ""))
         tape.tracked.update(outputs)
     for leaf in leaves:
         tape.watch(leaf)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.autodiff.tape import Entry, Tape
-from sporo._core.dispatch.layers import active_layers
+from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.shape import Identity
 from sporo._core.tensor.box import Box
@@ -57,16 +57,16 @@ def _fold(tape: Tape, start: int) -> None:
     # What is still alive now is what the rest of the program can use: the results, and anything stored on the side.
     alive = {slot: value for slot, reference in enumerate(made, len(operands)) if (value := reference()) is not None}
     tape.tracked.update(alive.values())
-    tape.entries.append((Recomputed(lines, list(alive)), operands, tuple(alive.values())))
+    tape.entries.append((Recomputed(lines, list(alive)), operands, tuple(alive.values()), state.scope))
 
 
 def _take_apart(tape: Tape, start: int) -> tuple[list[Value], list[tuple[Primitive, list[int]]], list[Any]]:
     entries: Sequence[Entry] = tape.entries[start:]
     del tape.entries[start:]
-    made = [value for _, _, out in entries for value in (out if type(out) is tuple else (out,))]
+    made = [value for _, _, out, _ in entries for value in (out if type(out) is tuple else (out,))]
     inner = set(made)
-    operands = list({value: None for _, inputs, _ in entries for value in inputs if value not in inner})
+    operands = list({value: None for _, inputs, _, _ in entries for value in inputs if value not in inner})
     slots = {value: slot for slot, value in enumerate(operands + made)}
     tape.tracked -= inner
-    lines = [(primitive, [slots[value] for value in inputs]) for primitive, inputs, _ in entries]
+    lines = [(primitive, [slots[value] for value in inputs]) for primitive, inputs, _, _ in entries]
     return operands, lines, [weakref.ref(value) for value in made]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
-from sporo._core.dispatch.layers import Hooks, Layer
+from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives.elementwise import Convert, add, cast, full_like
 from sporo._core.primitives.reduce import sum_to_shape
@@ -20,7 +20,8 @@ from sporo._native import Buffer
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
-Entry = tuple[Primitive, Sequence[Value], Any]  # the last is the output Value, or a tuple of them
+Entry = tuple[Primitive, Sequence[Value], Any, str]  # the inputs, the output or a tuple of them, and the scope
+GRADIENT = " (gradient)"  # ends the scope of a backward step
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
 
 
@@ -54,7 +55,7 @@ class Tape(Layer):
                 values = without_shared_memory(self, primitive, values)
                 break
         out = self.below.apply(primitive, values)
-        self.entries.append((primitive, values, out))
+        self.entries.append((primitive, values, out, state.scope))
         if type(out) is tuple:
             self.tracked.update(out)
         else:
@@ -79,7 +80,7 @@ class Tape(Layer):
 
     def join(self, source: Value, twin: Value) -> None:
         if source in self.tracked and not self.is_paused:
-            self.entries.append((identity, (source,), twin))
+            self.entries.append((identity, (source,), twin, state.scope))
             self.tracked.add(twin)
         self.below.join(source, twin)
 
@@ -96,7 +97,7 @@ class Tape(Layer):
         Unless `keep` is set, the tape frees its entries as it passes them.
         """
         grads: dict[Value, Tensor] = {}
-        self.is_paused = True
+        self.is_paused, scope = True, state.scope
         try:
             for value, seed in seeds:
                 if value in self.tracked:
@@ -104,14 +105,16 @@ class Tape(Layer):
             of_sources = self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
             found = [self._total(of_sources, target) for target in targets]
         finally:
-            self.is_paused = False
+            self.is_paused, state.scope = False, scope
         return found
 
     def _walk_back(self, entries: list[Entry], grads: dict[Value, Tensor], keep: bool) -> dict[Value, Tensor]:
         tracked = self.tracked
         sources = {value for _, held in self.sources.values() for value in held}
         while entries:
-            primitive, inputs, out = entries.pop()
+            primitive, inputs, out, scope = entries.pop()
+            if scope:
+                state.scope = scope + GRADIENT
             if type(out) is tuple:
                 grad: Any = tuple([self._finished(grads, value, sources, keep) for value in out])
                 if all(each is None for each in grad):

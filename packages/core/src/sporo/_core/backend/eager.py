@@ -6,13 +6,23 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.backend.plans import plan_for
+from sporo._core.backend.plans import Plan, plan_for
+from sporo._core.backend.timing import timed
 from sporo._core.base import check
-from sporo._core.dispatch.layers import Hooks, Layer
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.tensor.box import Box, is_sole_owner
 from sporo._core.tensor.value import Value
 from sporo._native import Buffer
+
+
+def _profiled(primitive: Primitive, values: Sequence[Value]) -> tuple[Plan, Any]:
+    specs, buffers = tuple([value.spec for value in values]), [value.buffer for value in values]
+    plan = plan_for(primitive, specs)
+    if plan.expansion is not None or primitive.is_alias:  # an expansion's own kernels are timed
+        return plan, plan.run(*buffers)
+    return plan, timed(primitive, specs, state.scope, plan.run, *buffers)
 
 
 class Eager(Layer):
@@ -21,7 +31,9 @@ class Eager(Layer):
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         # One and two operands are spelled out, because building lists costs as much as a small kernel.
         try:
-            if len(values) == 2:
+            if settings.runs is not None:
+                plan, result = _profiled(primitive, values)
+            elif len(values) == 2:
                 a, b = values
                 plan = primitive.plans.get((a.spec, b.spec)) or plan_for(primitive, (a.spec, b.spec))
                 result = plan.run(a.buffer, b.buffer)
@@ -56,11 +68,13 @@ class Eager(Layer):
         if any(getattr(other.buffer, "shared", False) or self.tracks(other) for other in others):
             return False  # through NumPy, an operand may overlap the target
         spec, buffer = tensor._value.spec, tensor._value.buffer
-        plan = plan_for(primitive, (spec, *[other.spec for other in others]))
+        specs = spec, *[other.spec for other in others]
+        plan = plan_for(primitive, specs)
         if plan.kernel is None or plan.outputs is not spec or self.tracks(tensor._value):
             return False
         try:
-            plan.kernel.into(buffer, *[other.buffer for other in others], buffer)
+            buffers = buffer, *[other.buffer for other in others], buffer
+            timed(primitive, specs, state.scope, plan.kernel.into, *buffers)
         except IndexError as error:
             raise check.named(error) from None
         tensor._value = Value(spec, buffer)

@@ -1,6 +1,7 @@
 """The process-wide settings that the engine reads. `sporo.context` is their public face."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(slots=True)
@@ -9,6 +10,7 @@ class Settings:
     check_graphs: bool = False
     recompute_cheap_values: bool = False
     winograd: bool = True
+    runs: list[Any] | None = None  # where kernels are timed into, while a Profiler records
     seed: int | None = None
     seed_changes: int = 0
     # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.

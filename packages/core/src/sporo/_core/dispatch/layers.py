@@ -81,6 +81,7 @@ class Layer:
 
 class State(threading.local):
     layer: Layer  # the class attribute is the bottom layer, which the back end sets
+    scope = ""  # the path of the running Cell, which is kept only while tracing or profiling
 
 
 state = State()
@@ -102,6 +103,19 @@ def running_on(layer: Layer) -> Iterator[None]:
         yield
     finally:
         activate(top)
+
+
+@contextlib.contextmanager
+def in_scope(scope: str) -> Iterator[None]:
+    outer, state.scope = state.scope, scope
+    try:
+        yield
+    finally:
+        state.scope = outer
+
+
+def nested_scope(name: str) -> str:
+    return f"{state.scope}/{name}" if state.scope and name else state.scope or name
 
 
 def outside_layers() -> contextlib.AbstractContextManager[None]:

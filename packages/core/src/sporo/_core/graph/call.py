@@ -6,10 +6,10 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from sporo._core.autodiff.tape import Tape, vjp_of
+from sporo._core.autodiff.tape import GRADIENT, Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, outside_layers, state
+from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
@@ -36,7 +36,7 @@ class Call(Primitive):
         super().__post_init__()
         self._lock = threading.Lock()
         self._backward_programs: dict[tuple[bool, ...], tuple[Program, list[Spec | None]]] = {}
-        with outside_layers(), Recorder() as self._recorder, Tape() as self._tape:
+        with outside_layers(), in_scope(""), Recorder() as self._recorder, Tape() as self._tape:
             self._inputs = [box(self._recorder.new_input(var.spec)) for var in self.graph.inputs]
             for tensor, is_wanted in zip(self._inputs, self.wanted, strict=True):
                 if is_wanted:
@@ -81,7 +81,8 @@ class Call(Primitive):
                 self._backward_programs[used] = Program(graph), specs
         program, specs = self._backward_programs[used]
         seeds = [conform(g, out._value.spec) for g, out, use in zip(grads, outs, used, strict=False) if use]  # type: ignore[arg-type]
-        buffers = iter(program.run([read(each).buffer for each in (*inputs, *outs, *seeds)]))
+        with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
+            buffers = iter(program.run([read(each).buffer for each in (*inputs, *outs, *seeds)]))
         return tuple([None if spec is None else box(Value(spec, next(buffers))) for spec in specs])
 
     @functools.cached_property

@@ -11,13 +11,13 @@ from typing import Any
 
 from sporo._core.base.callsite import short_line, user_line
 from sporo._core.base.settings import settings
-from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.layers import in_scope, nested_scope, state
 from sporo._core.graph.cache import Cache
 from sporo._core.graph.compare import check_same_graph
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.guards import Wrapper
 from sporo._core.graph.signature import Arguments
-from sporo._core.graph.trace import Obstacle, Trace
+from sporo._core.graph.trace import Obstacle
 from sporo._core.graph.tracing import Outcome, Tracing
 
 _CACHES = "_jit_caches"  # the attribute in which an object keeps the caches of its compiled methods
@@ -36,11 +36,9 @@ class JitFunction(Wrapper):
         self.cache = Cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, cache = self.__wrapped__, self.cache
-        if not state.layer.can_compile:
-            return self._inline(args, kwargs)
-        if cache.stays_eager:
-            return function(*args, **kwargs)
+        cache = self.cache
+        if cache.stays_eager or not state.layer.can_compile:
+            return self.run_plainly(args, kwargs)
         arguments = Arguments(args, kwargs, cache.varying_leaves)
         compiled = cache.find(arguments)
         if compiled is None:
@@ -48,10 +46,10 @@ class JitFunction(Wrapper):
             if not cache.is_worth_tracing(miss):
                 if len(cache.passed_over) == 1:
                     self._warn(Obstacle(f"{cause} keeps changing, and only calls that repeat compile", user_line()))
-                return function(*args, **kwargs)
+                return self.run_plainly(args, kwargs)
             arguments = Arguments(args, kwargs, cache.varying_leaves)
         elif not compiled.accepts(arguments):
-            return function(*args, **kwargs)
+            return self.run_plainly(args, kwargs)
         elif not settings.check_graphs:
             return compiled.replay(arguments)
         outcome = self._trace(arguments, may_run=True)
@@ -66,15 +64,12 @@ class JitFunction(Wrapper):
             self._warn(cache.stays_eager)
         return outcome.result
 
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        trace = state.layer.reader
-        if not isinstance(trace, Trace):
+    def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the function as it is, under its name where a trace or a Profiler wants that."""
+        if state.layer.reader is None and settings.runs is None:
             return self.__wrapped__(*args, **kwargs)
-        outer, trace.scope = trace.scope, f"{trace.scope}/{self.name}"
-        try:
+        with in_scope(nested_scope(self.name)):
             return self.__wrapped__(*args, **kwargs)
-        finally:
-            trace.scope = outer
 
     def _trace(self, arguments: Arguments, may_run: bool) -> Outcome:
         self.cache.trace_count += 1

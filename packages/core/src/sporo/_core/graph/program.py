@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import _native
 from sporo._core.backend.plans import Plan, plan_for
+from sporo._core.backend.timing import timed
 from sporo._core.base.callsite import short_line
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.layers import nested_scope
 from sporo._core.graph.ir import Graph, Node, Origin
 from sporo._core.graph.memory import Address, MemoryPlan
 from sporo._core.graph.passes.pipeline import optimize
@@ -16,6 +20,7 @@ from sporo._core.primitives.elementwise import Convert
 from sporo._native import Buffer
 
 Step = tuple[Node, Plan]
+Segment = Callable[[list[Any]], None]  # runs some steps on the list of buffers
 
 
 class Program:
@@ -31,20 +36,25 @@ class Program:
         self.arena_size = memory.arena_size
         self._constants = [value.buffer for value in graph.constants.values()]
         self._output_sizes = [var.spec.nbytes for var in graph.outputs]
-        self._segments: list[Callable[[list[Any]], None]] = []
-        for on_host, group in itertools.groupby(self.steps, lambda step: step[1].kernel is None):
-            steps = list(group)
-            addresses = [[memory.address(var) for var in (*node.inputs, *node.outputs)] for node, _ in steps]
-            self._segments += map(_host_segment, steps, addresses) if on_host else [_native_segment(steps, addresses)]
+        self._addresses = [[memory.address(var) for var in (*node.inputs, *node.outputs)] for node, _ in self.steps]
+        self._segments = _segments(self.steps, self._addresses)
 
     def run(self, inputs: list[Any]) -> list[Buffer]:
         """The outputs, in new buffers. Inputs that the graph writes change in place."""
         outputs = list(map(Buffer, self._output_sizes))
         # The allocator hands the same warm block to each call, so Programs share an arena and threads do not.
         buffers = [*inputs, *self._constants, *outputs, Buffer(self.arena_size)]
-        for segment in self._segments:
-            segment(buffers)
+        if settings.runs is None:
+            for segment in self._segments:
+                segment(buffers)
+        else:
+            for (node, _), segment in zip(self.steps, self._single_steps, strict=True):
+                timed(node.primitive, node.specs, nested_scope(node.origin.scope), segment, buffers)
         return outputs
+
+    @functools.cached_property
+    def _single_steps(self) -> list[Segment]:
+        return [_segments([step], [each])[0] for step, each in zip(self.steps, self._addresses, strict=True)]
 
     @property
     def host_step_count(self) -> int:
@@ -72,7 +82,16 @@ def _locate(error: Exception, origin: Origin) -> None:
         error.args = (f"{origin.scope}: {error} (at {origin.line[0]}, line {origin.line[1]})",)
 
 
-def _native_segment(steps: Sequence[Step], addresses: Sequence[list[Address]]) -> Callable[[list[Any]], None]:
+def _segments(steps: Sequence[Step], addresses: Sequence[list[Address]]) -> list[Segment]:
+    """Neighbouring kernels run in one call."""
+    segments: list[Segment] = []
+    for on_host, group in itertools.groupby(zip(steps, addresses, strict=True), lambda each: each[0][1].kernel is None):
+        run, places = zip(*group, strict=True)
+        segments += map(_host_segment, run, places) if on_host else [_native_segment(run, places)]
+    return segments
+
+
+def _native_segment(steps: Sequence[Step], addresses: Sequence[list[Address]]) -> Segment:
     kernels = [(plan.kernel, each) for (_, plan), each in zip(steps, addresses, strict=True) if plan.kernel is not None]
     program = _native.Program(kernels)
 
@@ -87,7 +106,7 @@ def _native_segment(steps: Sequence[Step], addresses: Sequence[list[Address]]) -
     return run
 
 
-def _host_segment(step: Step, addresses: list[Address]) -> Callable[[list[Any]], None]:
+def _host_segment(step: Step, addresses: list[Address]) -> Segment:
     node, plan = step
     specs = [var.spec for var in (*node.inputs, *node.outputs)]
 

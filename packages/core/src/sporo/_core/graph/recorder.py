@@ -8,7 +8,7 @@ from typing import Any
 
 from sporo._core.backend.plans import infer
 from sporo._core.base import check
-from sporo._core.dispatch.layers import Layer, state
+from sporo._core.dispatch.layers import Layer, in_scope, nested_scope, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.ir import Graph, Node, Origin, Var
 from sporo._core.tensor import dtypes
@@ -28,7 +28,7 @@ class Recorder(Layer):
         self.inputs: list[Var] = []
         self.constants: dict[Var, Value] = {}
         self.nodes: list[Node] = []
-        self.origin = Origin()
+        self.line = Origin().line
         self._constant_vars: dict[Any, Var] = {}
 
     def abstract(self, var: Var) -> Value:
@@ -58,7 +58,7 @@ class Recorder(Layer):
         plan = primitive.plans.get(specs)
         inferred = infer(primitive, specs) if plan is None else plan.outputs
         outputs = tuple(map(Var, inferred)) if type(inferred) is tuple else (Var(inferred),)
-        self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, self.origin))
+        self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, Origin(self.line, state.scope)))
         return tuple(map(self.abstract, outputs)) if type(inferred) is tuple else self.abstract(outputs[0])
 
     def constant(self, value: Value) -> Value:
@@ -77,7 +77,8 @@ def run_nodes(nodes: Sequence[Node], values: dict[Var, Value], keep: Collection[
     uses = Counter(var for node in nodes for var in node.inputs)
     given = set(values)
     for node in nodes:
-        out = apply(node.primitive, [values[var] for var in node.inputs])
+        with in_scope(nested_scope(node.origin.scope)):
+            out = apply(node.primitive, [values[var] for var in node.inputs])
         values.update(zip(node.outputs, out if type(out) is tuple else (out,), strict=True))
         uses.subtract(node.inputs)
         for var in (*node.inputs, *node.outputs):

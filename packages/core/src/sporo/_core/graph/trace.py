@@ -12,7 +12,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, root_of, underived
-from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
 from sporo._core.primitives.shape import identity
@@ -52,10 +52,10 @@ class Abandoned(BaseException):
 
 
 class Trace(Recorder):
-    def __init__(self, scope: str, may_run: bool = True) -> None:
+    def __init__(self, may_run: bool = True) -> None:
         super().__init__()
         self.reader = self
-        self.scope, self.may_run = scope, may_run
+        self.may_run = may_run
         self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
         self.numbers: dict[Var, Value] = {}  # inputs that are Python floats, and their values in this call
         self.families: dict[int, list[Slot]] = {}  # slots by root, since views of one root change together
@@ -125,7 +125,7 @@ class Trace(Recorder):
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         if self.exit:
             return self.below.apply(primitive, values)
-        self.origin = Origin(user_line(), self.scope)
+        self.line = user_line()
         out = super().apply(primitive, values)
         node = self.nodes[-1]
         if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):

@@ -11,6 +11,7 @@ from typing import Any
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.layers import in_scope
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.floats import FloatInputs, plain
 from sporo._core.graph.guards import SCALARS, Place
@@ -35,8 +36,8 @@ class Outcome:
 
 class Tracing:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
-        self.function, self.arguments = function, arguments
-        self.trace = Trace(name, may_run)
+        self.function, self.arguments, self.name = function, arguments, name
+        self.trace = Trace(may_run)
         self.floats = FloatInputs(self.trace)
 
     def run(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
@@ -106,7 +107,7 @@ class Tracing:
         watcher.reach(self.function, "the function")
         self.trace.on_exit = watcher.stop
         try:
-            with watcher:
+            with in_scope(self.name), watcher:
                 return self.function(*args, **kwargs)
         finally:
             self.trace.on_exit = None

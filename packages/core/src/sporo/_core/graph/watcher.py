@@ -117,7 +117,7 @@ class StateWatcher:
                 self.calls_next |= not _is_library(module_of(frame))
             elif callee.__name__ in _EFFECTS:
                 self.on_effect(f"it {_EFFECTS[callee.__name__]}")
-            elif callee.__module__ == "time":
+            elif callee.__module__ == "time" and not module_of(frame).startswith("sporo._"):
                 self.on_effect("it reads the clock")
 
     def _enter(self, frame: types.FrameType) -> None:

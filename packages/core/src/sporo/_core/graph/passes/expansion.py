@@ -2,6 +2,7 @@
 
 from sporo._core.backend.plans import plan_for
 from sporo._core.dispatch.bind import operand_of, read
+from sporo._core.dispatch.layers import in_scope
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.recorder import Recorder
 
@@ -20,8 +21,9 @@ def expand(graph: Graph) -> Graph:
             if expansion is None:
                 nodes.append(node)
                 continue
-            recorder.nodes, recorder.origin = [], node.origin
-            out = expansion(*[operand_of(recorder.abstract(var)) for var in node.inputs])
+            recorder.nodes, recorder.line = [], node.origin.line
+            with in_scope(node.origin.scope):
+                out = expansion(*[operand_of(recorder.abstract(var)) for var in node.inputs])
             results = [recorder.var_of(read(each)) for each in (out if type(out) is tuple else (out,))]
             names.update(zip(node.outputs, results, strict=True))
             pending += recorder.nodes[::-1]

@@ -1,0 +1,31 @@
+"""The record of kernel runs that a Profiler collects."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any, NamedTuple
+
+from sporo._core.base.settings import settings
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.tensor.spec import Spec
+
+
+class Run(NamedTuple):
+    primitive: Primitive
+    specs: tuple[Spec, ...]
+    scope: str
+    thread: int
+    start: int  # nanoseconds
+    stop: int
+
+
+def timed(primitive: Primitive, specs: tuple[Spec, ...], scope: str, run: Callable[..., Any], *buffers: Any) -> Any:
+    """`run(*buffers)`, added to the record."""
+    runs, start = settings.runs, perf_counter_ns()
+    result = run(*buffers)
+    stop = perf_counter_ns()
+    if runs is not None:
+        runs.append(Run(primitive, specs, scope, threading.get_native_id(), start, stop))
+    return result
