@@ -38,7 +38,7 @@ class Parameter(Tensor):
     __slots__ = ()
     _is_parameter = True
     requires_grad: bool = True  # a plain attribute, unlike a Tensor's
-    name: str
+    name: str = UNNAMED
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["grid_sample", "interpolate"]
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_SOFT_CUBIC, SHARP_CUBIC = -0.5, -0.75
 
 
 def source_positions(size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None) -> Array:
@@ -43,19 +44,22 @@ def nearest_along(x: Tensor, axis: int, positions: Array) -> Tensor:
     return Take(axis)(x, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
 
 
-def _weights(fraction: Any, is_cubic: bool) -> dict[int, Any]:
-    """The share of each neighbour, by its offset from the entry at or before a position."""
-    if not is_cubic:
+def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:
+    """The share of each neighbour, by its offset from the entry at or before a position. `cubic` is Keys' a."""
+    if cubic is None:
         return {0: 1 - fraction, 1: fraction}
-    near, far = (lambda t: (1.25 * t - 2.25) * t * t + 1), (lambda t: ((-0.75 * t + 3.75) * t - 6) * t + 3)
+    near, far = (lambda t: ((cubic + 2) * t - cubic - 3) * t * t + 1), (lambda t: cubic * (((t - 5) * t + 8) * t - 4))
     return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
 
 
-def blend_along(x: Tensor, axis: int, positions: Array, is_cubic: bool = False) -> Tensor:
-    """Linear or cubic interpolation of a floating tensor. The edges repeat."""
+def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = None) -> Tensor:
+    """Linear or cubic interpolation of a floating tensor. The edges repeat, but the soft cubic leaves them out."""
     starts, column = np.floor(positions), (-1, *[1] * (x.ndim - axis - 1))
-    shares = _weights(positions - starts, is_cubic).items()
-    parts = [nearest_along(x, axis, starts + step) * constant(share.reshape(column), x.dtype) for step, share in shares]
+    shares = _weights(positions - starts, cubic)
+    if cubic == _SOFT_CUBIC:
+        shares = {step: each * (starts >= -step) * (starts + step < x.shape[axis]) for step, each in shares.items()}
+        shares = {step: each / sum(shares.values()) for step, each in shares.items()}
+    parts = [nearest_along(x, axis, starts + at) * constant(shares[at].reshape(column), x.dtype) for at in shares]
     return sum(parts[1:], parts[0])
 
 
@@ -79,6 +83,19 @@ def interpolate(
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
     the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded size.
     """
+    cubic = SHARP_CUBIC if align_corners else _SOFT_CUBIC  # MindSpore's choice; PyTorch's is always the sharp one
+    return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, cubic)
+
+
+def resize(
+    input: Tensor,
+    size: int | Sequence[int] | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    cubic: float,
+) -> Tensor:
     x, mode = as_tensor(input), check.choice("mode", mode, ("nearest", "nearest-exact", "area", *_RANKS))
     if x.ndim < 3 or x.ndim - 2 != _RANKS.get(mode, x.ndim - 2) or 0 in x.shape[2:]:
         raise check.error(ValueError, f"the mode {mode!r} does not suit an input of shape {x.shape}.")
@@ -99,7 +116,7 @@ def interpolate(
     def resized(image: Tensor) -> Tensor:
         for axis, each in enumerate(positions, 2):
             if mode in _RANKS:
-                image = blend_along(image, axis, each, is_cubic=mode == "bicubic")
+                image = blend_along(image, axis, each, cubic if mode == "bicubic" else None)
             else:
                 image = nearest_along(image, axis, each + 0.5 * (mode != "nearest"))
         return image
@@ -123,7 +140,8 @@ def _neighbours(
         position = _brought_inside(position, size, padding_mode, align_corners)
     start = E.round_even(position) if mode == "nearest" else E.floor(position)
     found = []
-    for step, share in ({0: 1.0} if mode == "nearest" else _weights(position - start, mode == "bicubic")).items():
+    shares = {0: 1.0} if mode == "nearest" else _weights(position - start, SHARP_CUBIC if mode == "bicubic" else None)
+    for step, share in shares.items():
         pixel = _brought_inside(start + step, size, padding_mode, align_corners) if mode == "bicubic" else start + step
         is_inside = (pixel >= 0) & (pixel <= size - 1)
         found.append((E.cast(E.where(is_inside, pixel, 0), dtypes.int64), E.where(is_inside, share, 0.0)))

@@ -40,7 +40,8 @@ class _Reduction(Primitive):
 class ReduceAll(_Reduction):
     """Whether every value along the axes is non-zero."""
 
-    _function = R.all
+    def __call__(self, input: Tensor, axis: Axes = None) -> Tensor:
+        return R.all(input, axis, self.keep_dims)
 
 
 class ReduceAny(_Reduction):

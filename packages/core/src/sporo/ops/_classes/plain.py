@@ -167,7 +167,8 @@ class GreaterEqual(Primitive):
 class Identity(Primitive):
     """Calls `ops.identity`."""
 
-    __call__ = staticmethod(_state.identity)
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return _state.identity(input_x)
 
 
 class Less(Primitive):
@@ -191,7 +192,8 @@ class Log(Primitive):
 class LogicalAnd(Primitive):
     """Calls `ops.logical_and`."""
 
-    __call__ = staticmethod(_logic.logical_and)
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return _logic.logical_and(x, y)
 
 
 class LogicalNot(Primitive):
@@ -203,7 +205,8 @@ class LogicalNot(Primitive):
 class LogicalOr(Primitive):
     """Calls `ops.logical_or`."""
 
-    __call__ = staticmethod(_logic.logical_or)
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return _logic.logical_or(x, y)
 
 
 class Maximum(Primitive):
@@ -245,7 +248,8 @@ class Ones(Primitive):
 class OnesLike(Primitive):
     """Calls `ops.ones_like`."""
 
-    __call__ = staticmethod(_creation.ones_like)
+    def __call__(self, x: Tensor) -> Tensor:
+        return _creation.ones_like(x)
 
 
 class Partial(Primitive):
@@ -305,7 +309,8 @@ class Select(Primitive):
 class Shape(Primitive):
     """Calls `ops.shape`."""
 
-    __call__ = staticmethod(_shape.shape)
+    def __call__(self, x: Tensor) -> tuple[int, ...]:
+        return _shape.shape(x)
 
 
 class Sigmoid(Primitive):
@@ -335,7 +340,8 @@ class Size(Primitive):
 class Slice(Primitive):
     """Calls `ops.slice`."""
 
-    __call__ = staticmethod(_joining.slice)
+    def __call__(self, input: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
+        return _joining.slice(input, begin, size)
 
 
 class Sqrt(Primitive):
@@ -383,7 +389,8 @@ class Zeros(Primitive):
 class ZerosLike(Primitive):
     """Calls `ops.zeros_like`."""
 
-    __call__ = staticmethod(_creation.zeros_like)
+    def __call__(self, x: Tensor) -> Tensor:
+        return _creation.zeros_like(x)
 
 
 class RealDiv(Primitive):
