@@ -1,0 +1,206 @@
+"""Arithmetic, products and reductions whose arguments or results differ from those of `ops`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.tensor import dtypes
+from sporo.common import Tensor, Type
+from sporo.ops._norms import vector_norm
+
+__all__ = [
+    "add", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "baddbmm",
+    "bmm", "count_nonzero", "cumsum", "dot", "equal", "max", "mean", "min", "norm", "prod", "softmax", "sort", "sqrt",
+    "std", "sub", "sum", "topk", "var",
+]  # fmt: skip
+
+Dims = int | Sequence[int] | None
+Operand = Tensor | float
+
+
+def _scaled(x: Any, factor: float) -> Any:
+    return x if factor == 1 else x * factor
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """input + alpha * other."""
+    return ops.add(input, _scaled(other, alpha))
+
+
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """input - alpha * other."""
+    return ops.sub(input, _scaled(other, alpha))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 * tensor2."""
+    return add(input, tensor1 * tensor2, alpha=value)
+
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root."""
+    return ops.sqrt(input)
+
+
+def softmax(input: Tensor, dim: int, *, dtype: Type | None = None) -> Tensor:
+    """exp(x) / sum(exp(x)) along an axis. `dtype` converts the input first."""
+    return ops.softmax(input, dim, dtype=dtype)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two batches of matrices."""
+    return ops.bmm(input, mat2)
+
+
+def dot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    if (input.ndim, other.ndim) != (1, 1):
+        raise check.error(
+            ValueError, f"shapes {input.shape} and {other.shape} are not vectors; matmul takes more axes."
+        )
+    return ops.matmul(input, other)
+
+
+def _accumulated(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    return add(_scaled(product, alpha), input, alpha=beta) if beta else _scaled(product, alpha)
+
+
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * mat1 @ mat2. With a beta of 0 the input is not read, so it may hold NaN."""
+    return _accumulated(input, ops.mm(mat1, mat2), beta, alpha)
+
+
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`addmm` for batches of matrices."""
+    return _accumulated(input, ops.bmm(batch1, batch2), beta, alpha)
+
+
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The sum. That of integers or bools is int64."""
+    return ops.sum(input, dim, keepdim, dtype=dtype)
+
+
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The mean, in `dtype` or else the input's."""
+    return ops.mean(input if dtype is None else ops.cast(input, dtype), dim, keepdim)
+
+
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The product. That of integers or bools is int64."""
+    return ops.prod(input, dim, keepdim, dtype)
+
+
+def cumsum(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
+    """The running sum. That of integers or bools is int64."""
+    is_whole = input.dtype is dtypes.bool_ or dtypes.is_integer(input.dtype)
+    return ops.cumsum(input, dim, dtype or (dtypes.int64 if is_whole else None))
+
+
+def var(input: Tensor, dim: Dims = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
+    """The variance, with the divisor N - correction."""
+    return ops.var(input, dim, correction, keepdim)
+
+
+def std(input: Tensor, dim: Dims = None, *, correction: int = 1, keepdim: bool = False) -> Tensor:
+    """The standard deviation, with the divisor N - correction."""
+    return ops.std(input, dim, correction, keepdim)
+
+
+def norm(
+    input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None
+) -> Tensor:
+    """The p-norm of the chosen elements as one vector, or for "nuc" the nuclear norm of a matrix."""
+    x = input if dtype is None else ops.cast(input, dtype)
+    if isinstance(p, str) and check.choice("p", p, ("fro", "nuc")) == "nuc":
+        return ops.norm(x, p, dim, keepdim)
+    length = vector_norm(x, 2 if isinstance(p, str) else p, dim, keepdim)
+    return length.astype(x.dtype) if x.dtype in dtypes.HALVES else length
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every value is non-zero."""
+    return ops.all(input, dim, keepdim)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether some value is non-zero."""
+    return ops.any(input, dim, keepdim)
+
+
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """The int64 number of non-zero values."""
+    return ops.sum(input != 0, dim)
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether shapes and values are the same. It reads them, and so leaves a graph."""
+    return input.shape == other.shape and bool(ops.all(input == other))
+
+
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Whether `isclose` holds everywhere. It reads the values, and so leaves a graph."""
+    return bool(ops.all(ops.isclose(input, other, rtol, atol, equal_nan)))
+
+
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The largest values, without their positions."""
+    return ops.amax(input, dim, keepdim)
+
+
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The smallest values, without their positions."""
+    return ops.amin(input, dim, keepdim)
+
+
+def _second_operand(dim: int | Tensor | None, keepdim: bool, other: Tensor | None) -> Tensor | None:
+    if (other is not None and dim is not None) or (keepdim and (dim is None or isinstance(dim, Tensor))):
+        raise check.error(TypeError, "give either `dim` and perhaps `keepdim`, or a second tensor, or neither.")
+    return dim if isinstance(dim, Tensor) else other
+
+
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest value; with `dim`, (values, int64 positions); with a second tensor, the larger of each pair.
+
+    >>> [part.tolist() for part in ms.mint.max(Tensor([[1, 7], [5, 2]]), dim=1)]
+    [[7, 5], [1, 0]]
+    """
+    if (other := _second_operand(dim, keepdim, other)) is not None:
+        return ops.maximum(input, other)
+    return ops.amax(input) if dim is None else ops.max(input, dim, keepdim)
+
+
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest value, with the forms of `max`."""
+    if (other := _second_operand(dim, keepdim, other)) is not None:
+        return ops.minimum(input, other)
+    return ops.amin(input) if dim is None else ops.min(input, dim, keepdim)
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int64 position of the first largest value along an axis, or in the flat tensor."""
+    return ops.argmax(input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int64 position of the first smallest value along an axis, or in the flat tensor."""
+    return ops.argmin(input, dim, keepdim).astype(dtypes.int64)
+
+
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
+    """The k largest or smallest values of an axis, and their int64 positions. They are always sorted."""
+    values, positions = ops.topk(input, k, dim, largest, sorted)
+    return values, positions.astype(dtypes.int64)
+
+
+def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Tensor, Tensor]:
+    """The sorted values and their int64 positions. The sort is always stable."""
+    values, positions = ops.sort(input, dim, descending)
+    return values, positions.astype(dtypes.int64)
+
+
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
+    """The int64 positions that sort an axis. The sort is always stable."""
+    return ops.argsort(input, dim, descending).astype(dtypes.int64)

@@ -1,0 +1,98 @@
+"""Random tensors, from the global stream or from a `generator`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.primitives.random import RandomStream, default_stream
+from sporo._core.tensor import dtypes
+from sporo.common import Tensor, Type
+from sporo.common._methods import check_device
+from sporo.common._seed import Generator
+from sporo.ops import _random as draws
+from sporo.ops._creation import dtype_or
+
+__all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
+
+Size = int | Sequence[int]
+
+
+def _stream(generator: Generator | None, device: str | None = None) -> RandomStream:
+    check_device(device)
+    if not isinstance(generator, Generator | None):
+        raise check.error(TypeError, f"generator must be a sporo.Generator, not {type(generator).__name__}.")
+    return default_stream if generator is None else generator._stream
+
+
+def _shape(size: tuple[Size, ...]) -> tuple[int, ...]:
+    return check.shape(size[0] if len(size) == 1 else size, "size")
+
+
+def rand(
+    *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
+) -> Tensor:
+    """Uniform numbers in [0, 1), by default float32."""
+    return draws.draw_uniform(_stream(generator, device), _shape(size), dtype_or(dtype, dtypes.float32))
+
+
+def randn(
+    *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
+) -> Tensor:
+    """Standard normal numbers, by default float32."""
+    return draws.draw_normal(_stream(generator, device), _shape(size), dtype_or(dtype, dtypes.float32))
+
+
+def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
+    """`rand`, in the input's shape and, by default, its dtype."""
+    return rand(input.shape, dtype=dtype or input.dtype, device=device)
+
+
+def randn_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
+    """`randn`, in the input's shape and, by default, its dtype."""
+    return randn(input.shape, dtype=dtype or input.dtype, device=device)
+
+
+def randint(
+    *args: Any,
+    size: Size | None = None,
+    generator: Generator | None = None,
+    dtype: Type | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """Uniform integers, by default int64: `randint(high, size)` or `randint(low, high, size)`."""
+    args = args if size is None else (*args, size)
+    if len(args) not in (2, 3):
+        raise check.error(TypeError, f"the arguments must be (high, size) or (low, high, size), not {args}.")
+    low, high = check.integers("a bound", (0, *args)[-3:-1])
+    shape = check.shape(args[-1], "size")
+    return draws.draw_integers(_stream(generator, device), low, high, shape, dtype_or(dtype, dtypes.int64))
+
+
+def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:
+    """The numbers below n, in a new order each time."""
+    return draws.draw_permutation(_stream(generator), n, dtype)
+
+
+def normal(
+    mean: Tensor | float = 0.0, std: Tensor | float = 1.0, size: Size | None = None, generator: Generator | None = None
+) -> Tensor:
+    """Normal numbers, in the shape that `mean`, `std` and `size` broadcast to."""
+    if not isinstance(std, Tensor) and std < 0:
+        raise check.error(ValueError, f"std must not be negative, but is {std}.")
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
+    shape = check.broadcast(() if size is None else check.shape(size, "size"), *[each.shape for each in tensors])
+    return randn(shape, generator=generator, dtype=dtypes.floating(tensors[0].dtype) if tensors else None) * std + mean
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    """Ones with the probabilities that the input holds, and zeros otherwise."""
+    return draws.draw_bernoulli(_stream(generator), input.shape, input).astype(input.dtype)
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """int64 positions drawn from each row of weights, by default each at most once."""
+    return draws.draw_categories(_stream(generator), input, num_samples, replacement)

@@ -1,0 +1,127 @@
+"""Activations and dropout. With `inplace`, the input is overwritten and returned."""
+
+from __future__ import annotations
+
+from sporo._core.base import check
+from sporo.common import Tensor, Type, float32
+from sporo.mint.nn import functional as F
+from sporo.nn import Cell
+from sporo.nn._layers.arguments import flag, number
+from sporo.nn._layers.weights import new_parameter
+
+__all__ = ["ELU", "GELU", "GLU", "Dropout", "Dropout2d", "LogSoftmax", "PReLU", "ReLU", "ReLU6", "SiLU", "Softmax"]
+
+
+class _InPlace(Cell):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = flag("inplace", inplace)
+
+
+class ReLU(_InPlace):
+    """max(x, 0)."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.relu(input, self.inplace)
+
+
+class ReLU6(_InPlace):
+    """min(max(x, 0), 6)."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.relu6(input, self.inplace)
+
+
+class SiLU(_InPlace):
+    """x * sigmoid(x)."""
+
+    def construct(self, x: Tensor) -> Tensor:
+        return F.silu(x, self.inplace)
+
+
+class ELU(_InPlace):
+    """x above zero, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = number("alpha", alpha)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.elu(input, self.alpha, self.inplace)
+
+
+class GELU(Cell):
+    """x times the normal distribution function of x, or with "tanh" the usual approximation of that."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = check.choice("approximate", approximate, ("none", "tanh"))
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.gelu(input, approximate=self.approximate)
+
+
+class PReLU(Cell):
+    """ReLU with a learned slope below zero: one for all channels, or one for each."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, dtype: Type | None = None) -> None:
+        super().__init__()
+        count = check.integer("num_parameters", num_parameters, minimum=1)
+        self.weight = new_parameter("weight", number("init", init), (count,), dtype or float32)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+
+class GLU(Cell):
+    """Split the input in two along an axis, and gate the first half by the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+
+class _AlongDim(Cell):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+
+class Softmax(_AlongDim):
+    """Softmax along `dim`. See `functional.softmax`."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.softmax(input, self.dim)
+
+
+class LogSoftmax(_AlongDim):
+    """The logarithm of softmax along `dim`. See `functional.softmax`."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.log_softmax(input, self.dim)
+
+
+class _Dropout(_InPlace):
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.p = number("p", p, 0, 1)
+
+    def extend_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Dropout(_Dropout):
+    """In training mode, zero each value with probability `p` and scale the others by 1 / (1 - p)."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    """`Dropout` of whole channels."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.inplace)

@@ -1,0 +1,217 @@
+"""Convolutions, pools and the embedding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from sporo import nn
+from sporo._core.base import check
+from sporo.common import Tensor, Type, float32
+from sporo.common.initializer import Normal
+from sporo.mint.nn import functional as F
+from sporo.mint.nn._window_functions import Padding, conv, padding_arguments
+from sporo.nn._layers.arguments import flag
+from sporo.nn._layers.convolution import checked_channels
+from sporo.nn._layers.embedding import checked_row
+from sporo.nn._layers.weights import new_parameter, new_weight
+from sporo.ops._windows import Sizes, per_axis, window_for
+
+__all__ = ["AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d"]
+
+
+class _Conv(nn.Cell):
+    rank: ClassVar[int]
+    transposed: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        dtype: Type | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels, self.groups = checked_channels(in_channels, out_channels, groups)
+        self.kernel_size = per_axis("kernel_size", kernel_size, self.rank)
+        self.stride, self.dilation = per_axis("stride", stride, self.rank), per_axis("dilation", dilation, self.rank)
+        mode, amounts = padding_arguments(self.rank, padding, stride)
+        self.padding: Any = amounts if mode == "pad" else mode
+        self.padding_mode = check.choice("padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular"))
+        rows, columns = (self.in_channels, self.out_channels)[:: 1 if self.transposed else -1]
+        shape, dtype = (rows, columns // self.groups, *self.kernel_size), dtype or float32
+        self.weight = new_weight("weight", None, shape, math.prod(shape[1:]), dtype)
+        has_bias = flag("bias", bias)
+        self.bias = new_weight("bias", None, (self.out_channels,), math.prod(shape[1:]), dtype) if has_bias else None
+
+    def construct(self, input: Tensor) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            mode, amounts = padding_arguments(self.rank, padding, self.stride)
+            window = window_for(input.shape[-self.rank :], self.kernel_size, self.stride, mode, amounts, self.dilation)
+            pairs = [amount for pair in zip(window.before[::-1], window.after[::-1], strict=True) for amount in pair]
+            input, padding = F.pad(input, pairs, self.padding_mode), 0
+        return conv(self.rank, input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+    def extend_repr(self) -> str:
+        names = ("kernel_size", "stride", "padding", "dilation", "groups")
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        channels = f"input_channels={self.in_channels}, output_channels={self.out_channels}"
+        return f"{channels}, {settings}, bias={self.bias is not None}"
+
+
+class Conv1d(_Conv):
+    """`Conv2d` for (batch, channels, length). The weight is (out, in / groups, kernel)."""
+
+    rank = 1
+
+
+class Conv2d(_Conv):
+    """A convolution over (batch, channels, height, width), by default with a bias and without padding.
+
+    `padding` is one amount, one for each axis, "valid" or "same". `padding_mode` is "zeros", "reflect", "replicate"
+    or "circular".
+    """
+
+    rank = 2
+
+
+class Conv3d(_Conv):
+    """`Conv2d` for (batch, channels, depth, height, width)."""
+
+    rank = 3
+
+
+class ConvTranspose2d(_Conv):
+    """The transpose of `Conv2d`. `output_padding`, or `output_size` in the call, settles a rounded size."""
+
+    rank, transposed = 2, True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        dtype: Type | None = None,
+    ) -> None:
+        padding, mode = (
+            per_axis("padding", padding, 2, minimum=0),
+            check.choice("padding_mode", padding_mode, ["zeros"]),
+        )
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, mode, dtype)
+        self.output_padding = per_axis("output_padding", output_padding, 2, minimum=0)
+
+    def construct(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding
+        if output_size is not None:
+            axes = zip(input.shape[-2:], self.kernel_size, self.stride, self.dilation, self.padding, strict=True)
+            least = [(n - 1) * s + (k - 1) * d + 1 - 2 * p for n, k, s, d, p in axes]
+            extra = tuple([size - each for size, each in zip(output_size[-2:], least, strict=True)])
+            if not all(0 <= each < step for each, step in zip(extra, self.stride, strict=True)):
+                raise check.error(
+                    ValueError, f"output_size {output_size} must be {least}, or more by less than a stride."
+                )
+        return F.conv_transpose2d(
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
+class MaxPool2d(nn.MaxPool2d):
+    """The maximum of each window. The stride defaults to the kernel size."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes = 1,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        stride = kernel_size if stride is None else stride
+        super().__init__(kernel_size, stride, "pad", padding, dilation, return_indices, ceil_mode)
+
+
+class AvgPool1d(nn.AvgPool1d):
+    """The mean of each window. The stride defaults to the kernel size."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        stride = kernel_size if stride is None else stride
+        super().__init__(kernel_size, stride, "pad", padding, ceil_mode, count_include_pad)
+
+
+class AvgPool2d(nn.AvgPool2d):
+    """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel size."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        stride = kernel_size if stride is None else stride
+        super().__init__(kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
+
+
+class Embedding(nn.Cell):
+    """A table `weight` with one vector for each id, standard normal at first. See `ops.embedding`.
+
+    The row `padding_idx` starts at zero and gets no gradient. `_weight` gives the table, and `_freeze` fixes it.
+    Gradients are dense, whatever `sparse` says.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        dtype: Type | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings = check.integer("num_embeddings", num_embeddings, minimum=1)
+        self.embedding_dim = check.integer("embedding_dim", embedding_dim, minimum=1)
+        self.padding_idx = None if padding_idx is None else checked_row(padding_idx, self.num_embeddings)
+        self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, flag("sparse", sparse)
+        self.scale_grad_by_freq = flag("scale_grad_by_freq", scale_grad_by_freq)
+        init = Normal(1.0) if _weight is None else _weight.astype(dtype or _weight.dtype)
+        shape = (self.num_embeddings, self.embedding_dim)
+        self.weight = new_parameter("weight", init, shape, dtype or float32, trainable=not flag("_freeze", _freeze))
+        if self.padding_idx is not None and _weight is None:
+            self.weight[self.padding_idx] = 0
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq)
+
+    def extend_repr(self) -> str:
+        names = ("num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names) + f", dtype={self.weight.dtype}"

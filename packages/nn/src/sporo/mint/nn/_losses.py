@@ -1,0 +1,75 @@
+"""The losses of `nn`, with PyTorch's names for the inputs and its order of arguments."""
+
+from __future__ import annotations
+
+from sporo import nn
+from sporo.common import Tensor
+from sporo.mint.nn import functional as F
+from sporo.nn._layers.arguments import flag
+
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss", "SmoothL1Loss",
+]  # fmt: skip
+
+
+class CrossEntropyLoss(nn.CrossEntropyLoss):
+    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities. See `ops.cross_entropy`."""
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class NLLLoss(nn.NLLLoss):
+    """The loss of log-probabilities for integer labels."""
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class MSELoss(nn.MSELoss):
+    """(input - target) ** 2."""
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class L1Loss(nn.L1Loss):
+    """|input - target|."""
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class BCELoss(nn.BCELoss):
+    """Binary cross-entropy for probabilities."""
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
+    """Binary cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean", pos_weight: Tensor | None = None) -> None:
+        super().__init__(reduction, weight, pos_weight)
+
+
+class SmoothL1Loss(nn.SmoothL1Loss):
+    """Quadratic for differences below `beta`, and linear above."""
+
+    def __init__(self, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(beta, reduction)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input, target)
+
+
+class KLDivLoss(nn.KLDivLoss):
+    """target * (log(target) - input), for log-probabilities `input`, and with `log_target` for such a target too."""
+
+    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction)
+        self.log_target = flag("log_target", log_target)
+
+    def construct(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.kl_div(input, target, self.reduction, self.log_target)

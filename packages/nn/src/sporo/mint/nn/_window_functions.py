@@ -1,0 +1,156 @@
+"""Convolutions, pools and resampling with PyTorch's arguments. The batch axis is optional."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sporo import ops
+from sporo._core.base import check
+from sporo.common import Tensor
+from sporo.ops import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool2d,
+    fold,
+    grid_sample,
+    interpolate,
+    pixel_shuffle,
+    unfold,
+)
+from sporo.ops._convolution import convolve
+from sporo.ops._transposed import convolve_transposed
+from sporo.ops._windows import Sizes, per_axis
+
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool2d", "avg_pool1d",
+    "avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "fold", "grid_sample", "interpolate", "max_pool2d",
+    "pixel_shuffle", "unfold",
+]  # fmt: skip
+
+Padding = Sizes | str
+
+
+def _batched(rank: int, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    return function(x.unsqueeze(0)).squeeze(0) if x.ndim == rank + 1 else function(x)
+
+
+def padding_arguments(rank: int, padding: Padding, stride: Sizes) -> tuple[str, Sizes]:
+    """The `pad_mode` and `padding` of `ops`."""
+    if not isinstance(padding, str):
+        return "pad", per_axis("padding", padding, rank, minimum=0)
+    if check.choice("padding", padding, ("same", "valid")) == "same" and max(per_axis("stride", stride, rank)) > 1:
+        raise check.error(ValueError, f"padding='same' needs a stride of 1, not {stride}.")
+    return padding, 0
+
+
+def conv(
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    mode, amounts = padding_arguments(rank, padding, stride)
+    return _batched(rank, x, lambda x: convolve(rank, x, weight, bias, stride, mode, amounts, dilation, groups))
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` for (batch, in, length)."""
+    return conv(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate (batch, in, height, width) with a weight (out, in / groups, *kernel).
+
+    `padding` is one amount, one for each axis, "valid" or "same".
+    """
+    return conv(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` for (batch, in, depth, height, width)."""
+    return conv(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight (in, out / groups, *kernel). `output_padding` computes more outputs."""
+    window = (stride, "pad", padding, output_padding, dilation)
+    return _batched(2, input, lambda x: convolve_transposed(2, x, weight, bias, *window, groups))
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window, and with `return_indices` its position. The stride defaults to the kernel size."""
+    return ops.max_pool2d(input, kernel_size, stride, padding, dilation, return_indices, ceil_mode)
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """The mean of each window. The stride defaults to the kernel size."""
+    stride = kernel_size if stride is None else stride
+    return ops.avg_pool1d(input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel size."""
+    stride = kernel_size if stride is None else stride
+    return ops.avg_pool2d(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
