@@ -95,15 +95,14 @@ class StateWatcher:
 
     def stop(self) -> None:
         """Stop watching, as soon as the trace cannot be kept."""
-        if self.was_collecting:
+        if sys.getprofile() == self._on_event:
+            if hasattr(self.other_profiler, "enable"):  # cProfile installs itself from C
+                self.other_profiler.enable()  # type: ignore[union-attr]
+            else:
+                sys.setprofile(self.other_profiler)
+        if self.was_collecting:  # last, because a collection is due by now
             self.was_collecting = False
             gc.enable()
-        if sys.getprofile() != self._on_event:
-            return
-        if hasattr(self.other_profiler, "enable"):  # cProfile installs itself from C
-            self.other_profiler.enable()  # type: ignore[union-attr]
-        else:
-            sys.setprofile(self.other_profiler)
 
     def _on_event(self, frame: types.FrameType, event: str, callee: Any) -> None:
         if event == "call":
