@@ -46,7 +46,7 @@ LEGACY_PATHS = _rows(
             nn.cell nn.dynamic_lr nn.learning_rate_schedule nn.loss nn.loss.loss
             nn.layer nn.layer.activation nn.layer.basic nn.layer.container nn.layer.conv nn.layer.dense
             nn.layer.embedding nn.layer.normalization nn.layer.padding nn.layer.pooling nn.layer.rnn_cells
-            nn.layer.rnns nn.layer.transformer
+            nn.layer.channel_shuffle nn.layer.combined nn.layer.rnns nn.layer.transformer
             nn.optim nn.optim.ada_grad nn.optim.adam nn.optim.lamb nn.optim.lars nn.optim.momentum nn.optim.optimizer
             nn.optim.adadelta nn.optim.adamax nn.optim.asgd nn.optim.ftrl nn.optim.lazyadam nn.optim.rmsprop
             nn.optim.rprop nn.optim.sgd

@@ -90,7 +90,7 @@ def _lp_pool(rank: int, x: Tensor, order: float, kernel: Sizes, stride: Sizes | 
 
 
 def lp_pool1d(
-    x: Tensor, norm_type: float, kernel_size: int, stride: int | None = None, ceil_mode: bool = False
+    x: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
 ) -> Tensor:
     """sum(x ** p) ** (1 / p) over each window, for p = `norm_type`. The stride defaults to the kernel size."""
     return _lp_pool(1, x, norm_type, kernel_size, stride, ceil_mode)

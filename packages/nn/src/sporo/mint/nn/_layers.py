@@ -1,4 +1,4 @@
-"""Convolutions, pools and the embedding."""
+"""Convolutions, pools, resizing and the embedding."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from sporo.nn._layers.embedding import checked_row
 from sporo.nn._layers.weights import new_parameter, new_weight
 from sporo.ops._windows import Sizes, per_axis, window_for
 
-__all__ = ["AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d"]
+__all__ = [
+    "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Upsample",
+]  # fmt: skip
 
 
 class _Conv(nn.Cell):
@@ -175,6 +177,15 @@ class AvgPool2d(nn.AvgPool2d):
     ) -> None:
         stride = kernel_size if stride is None else stride
         super().__init__(kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
+
+
+class Upsample(nn.Upsample):
+    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`. See `functional.interpolate`."""
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.interpolate(
+            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
+        )
 
 
 class Embedding(nn.Cell):

@@ -25,7 +25,6 @@ from sporo.nn import (
     ReplicationPad3d,
     Sigmoid,
     Tanh,
-    Upsample,
     ZeroPad2d,
 )
 
@@ -33,8 +32,7 @@ __all__ = [
     "SELU", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool2d", "Cell", "ConstantPad1d",
     "ConstantPad2d", "ConstantPad3d", "Flatten", "Hardshrink", "Hardsigmoid", "Hardswish", "Identity", "Linear",
     "LogSigmoid", "MaxUnpool2d", "Mish", "PixelShuffle", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d",
-    "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d", "Sigmoid", "Softshrink", "Tanh", "Upsample",
-    "ZeroPad2d",
+    "ReplicationPad1d", "ReplicationPad2d", "ReplicationPad3d", "Sigmoid", "Softshrink", "Tanh", "ZeroPad2d",
 ]  # fmt: skip
 
 Hardshrink = nn.HShrink

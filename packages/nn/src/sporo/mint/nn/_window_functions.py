@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import ops
@@ -15,11 +15,11 @@ from sporo.ops import (
     adaptive_max_pool2d,
     fold,
     grid_sample,
-    interpolate,
     pixel_shuffle,
     unfold,
 )
 from sporo.ops._convolution import convolve
+from sporo.ops._resampling import SHARP_CUBIC, resize
 from sporo.ops._transposed import convolve_transposed
 from sporo.ops._windows import Sizes, per_axis
 
@@ -154,3 +154,15 @@ def avg_pool2d(
     """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel size."""
     stride = kernel_size if stride is None else stride
     return ops.avg_pool2d(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    """`ops.interpolate`, but "bicubic" has PyTorch's sharper kernel."""
+    return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, SHARP_CUBIC)

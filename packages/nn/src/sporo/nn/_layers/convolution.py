@@ -69,7 +69,7 @@ class _Conv(Cell):
         self.stride = height + per_axis("stride", stride, self.rank)
         self.dilation = height + per_axis("dilation", dilation, self.rank)
         self.pad_mode = checked_pad_mode(pad_mode, padding, self.rank)
-        self.padding = sum(both_sides(padding, 1), (0, 0)) if height else padding
+        self.padding: Any = sum(both_sides(padding, 1), (0, 0)) if height else padding
         self.data_format = check.choice("data_format", data_format or self.formats[0], self.formats)
         self.has_bias, self.weight_init, self.bias_init = flag("has_bias", has_bias), weight_init, bias_init
 

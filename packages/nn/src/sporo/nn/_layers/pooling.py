@@ -126,7 +126,8 @@ class _AvgPool(_Pool):
 
     def _pool(self, x: Tensor) -> Tensor:
         counting = (self.ceil_mode, self.count_include_pad, self.divisor_override)
-        return avg_pool(self.rank, x, self.kernel_size, self.stride, *self._padding_for(x), *counting)
+        pad_mode, padding = self._padding_for(x)
+        return avg_pool(self.rank, x, self.kernel_size, self.stride, pad_mode, padding, *counting)
 
     def _padding_for(self, x: Tensor) -> tuple[str, Sizes]:
         return self.pad_mode, self.padding
@@ -188,7 +189,7 @@ class _AdaptivePool(Cell):
 
     def __init__(self, output_size: OutputSize) -> None:
         super().__init__()
-        sizes = output_size if isinstance(output_size, tuple | list) else [output_size]
+        sizes: Any = output_size if isinstance(output_size, tuple | list) else [output_size]
         per_axis("output_size", [1 if size is None else size for size in sizes], self.rank)
         self.output_size = output_size
 
