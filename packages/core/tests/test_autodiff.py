@@ -211,3 +211,31 @@ def test_a_history_dies_with_its_result():
         assert reference() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "cuts",
+    [
+        [np.s_[:, 2:], np.s_[:, :2]],
+        [np.s_[1], np.s_[3], np.s_[1]],
+        [np.s_[:3], np.s_[2:], np.s_[1:], np.s_[:]],
+        [np.s_[::2], np.s_[1::2], np.s_[::-1]],
+        [np.s_[0], np.s_[1:, 1], np.s_[2:2]],
+    ],
+)
+def test_gradients_of_many_slices_add_up(cuts, wrap):
+    x, want = normal(5, 4), np.zeros((5, 4))
+    for number, cut in enumerate(cuts, 1):
+        want[cut] += number * 2 * x[cut]
+    slope = ms.grad(lambda x: [number * x[cut] ** 2 for number, cut in enumerate(cuts, 1)])
+    assert_close(wrap(slope)(Tensor(x)), want)
+
+
+def test_a_loop_over_steps_takes_linear_work():
+    def moved(steps):
+        x, profiler = ops.ones((steps, 64)), ms.Profiler()
+        ms.grad(lambda x: sum(ops.tanh(row) for row in x))(x)
+        profiler.stop()
+        return sum(row.bytes for row in profiler.rows())
+
+    assert moved(200) < 2.1 * moved(100)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sporo._core.autodiff.pieces import Pieces
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives.elementwise import Convert, add, cast, full_like
 from sporo._core.primitives.reduce import sum_to_shape
-from sporo._core.primitives.shape import identity
+from sporo._core.primitives.shape import Ranges, Slice, identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
@@ -96,19 +97,19 @@ class Tape(Layer):
 
         Unless `keep` is set, the tape frees its entries as it passes them.
         """
-        grads: dict[Value, Tensor] = {}
+        grads = _Sums()
         self.is_paused, scope = True, state.scope
         try:
             for value, seed in seeds:
                 if value in self.tracked:
-                    _accumulate(grads, value, seed)
-            of_sources = self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
-            found = [self._total(of_sources, target) for target in targets]
+                    grads.add(value, seed)
+            self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
+            state.scope = scope
+            return [self._total(grads, target) for target in targets]
         finally:
             self.is_paused, state.scope = False, scope
-        return found
 
-    def _walk_back(self, entries: list[Entry], grads: dict[Value, Tensor], keep: bool) -> dict[Value, Tensor]:
+    def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
         tracked = self.tracked
         sources = {value for _, held in self.sources.values() for value in held}
         while entries:
@@ -125,6 +126,9 @@ class Tape(Layer):
                 if grad is None:
                     continue
                 result = box(out)
+            if type(primitive) is Slice:
+                grads.add_piece(inputs[0], primitive.ranges, grad)
+                continue
             operands = [operand_of(value) for value in inputs]
             if hasattr(primitive, "vjp"):
                 rules = primitive.vjp(grad, result, *operands)
@@ -134,28 +138,61 @@ class Tape(Layer):
                 if rule is not None and value in tracked:
                     part = rule if isinstance(rule, Box) else rule()
                     if part is not None:
-                        _accumulate(grads, value, part)
-        return grads
+                        grads.add(value, part)
 
-    def _finished(self, grads: dict[Value, Tensor], value: Value, sources: set[Value], keep: bool) -> Tensor | None:
+    def _finished(self, grads: _Sums, value: Value, sources: set[Value], keep: bool) -> Tensor | None:
         """A Value's whole gradient, once every use of it has been passed."""
         if value in sources:
             return grads.get(value)
         if not keep:
             self.tracked.discard(value)
-        grad = grads.pop(value, None)
+        grad = grads.pop(value)
         return _hooked(grad, self.hooks[value]) if grad is not None and value in self.hooks else grad
 
-    def _total(self, grads: dict[Value, Tensor], target: Box) -> Tensor | None:
+    def _total(self, grads: _Sums, target: Box) -> Tensor | None:
         total = None
         for value in self.sources[id(target)][1] if id(target) in self.sources else ():
-            if value in grads:
-                total = grads[value] if total is None else add(total, grads[value])
+            if (part := grads.get(value)) is not None:
+                total = part if total is None else add(total, part)
         if total is None:
             return None
         total = _hooked(total, vars(target).get(HOOKS, {}))
         # Rules pass one gradient on to several operands, but each result must be a tensor of its own.
         return Convert(total._value.spec)(total) if getattr(total._value.buffer, "shared", False) else identity(total)
+
+
+class _Sums:
+    """The gradient that each Value has gathered so far."""
+
+    def __init__(self) -> None:
+        self.wholes: dict[Value, Tensor] = {}
+        self.pieces: dict[Value, Pieces] = {}
+
+    def add(self, value: Value, part: Tensor) -> None:
+        spec = value.spec
+        if spec.dtype.is_complex:
+            raise check.error(TypeError, f"gradients do not pass through {spec.dtype} values.")
+        if part._value.spec is not spec:
+            if spec.dtype is dtypes.bool_:
+                return
+            part = cast(sum_to_shape(part, spec.shape), spec.dtype)
+        self.wholes[value] = add(self.wholes[value], part) if value in self.wholes else part
+
+    def add_piece(self, value: Value, ranges: Ranges, part: Tensor) -> None:
+        pieces = self.pieces.get(value) or self.pieces.setdefault(value, Pieces(value.spec))
+        pieces.add(ranges, part)
+        if pieces.is_full:
+            self.get(value)
+
+    def get(self, value: Value) -> Tensor | None:
+        if value in self.pieces:
+            self.add(value, self.pieces.pop(value).whole())
+        return self.wholes.get(value)
+
+    def pop(self, value: Value) -> Tensor | None:
+        if value in self.pieces:
+            self.get(value)
+        return self.wholes.pop(value, None)
 
 
 def _hooked(grad: Tensor, hooks: Hooks) -> Tensor:
@@ -166,17 +203,6 @@ def _hooked(grad: Tensor, hooks: Hooks) -> Tensor:
                 raise ValueError(f"register_hook: a hook must return None or a Tensor of shape {grad.shape}.")
             grad = replacement
     return grad
-
-
-def _accumulate(grads: dict[Value, Tensor], value: Value, part: Tensor) -> None:
-    spec = value.spec
-    if spec.dtype.is_complex:
-        raise check.error(TypeError, f"gradients do not pass through {spec.dtype} values.")
-    if part._value.spec is not spec:
-        if spec.dtype is dtypes.bool_:
-            return
-        part = cast(sum_to_shape(part, spec.shape), spec.dtype)
-    grads[value] = add(grads[value], part) if value in grads else part
 
 
 def vjp_of(function: Callable[..., Any], grad: Any, operands: Sequence[Any], wanted: Sequence[bool]) -> Gradients:

@@ -12,9 +12,11 @@ from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.elementwise import Elementwise
 from sporo._core.primitives.finished import Finished
 from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.gather import Take
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce
+from sporo._core.primitives.shape import Slice
 from sporo._core.tensor.spec import Spec
 
 
@@ -24,8 +26,10 @@ def results_of(primitive: Primitive, specs: tuple[Spec, ...]) -> tuple[Spec, ...
 
 
 def bytes_moved(primitive: Primitive, specs: tuple[Spec, ...]) -> int:
-    """The size of the operands and the results."""
-    return sum(spec.nbytes for spec in (*specs, *results_of(primitive, specs)) if not spec.weak)
+    """The size of the results, and of the operands or the part of them that is picked."""
+    results = results_of(primitive, specs)
+    read = results if isinstance(primitive, Slice | Take) else specs
+    return sum(spec.nbytes for spec in (*read, *results) if not spec.weak)
 
 
 def flops(primitive: Primitive, specs: tuple[Spec, ...]) -> int:

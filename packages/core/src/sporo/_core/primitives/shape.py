@@ -102,7 +102,7 @@ class Transpose(ViewPrimitive):
 
 
 class Slice(ViewPrimitive):
-    """Take a range of each trailing axis."""
+    """Take a range of each trailing axis. The tape gathers the gradients of a tensor's slices itself."""
 
     ranges: Ranges
 
@@ -113,9 +113,6 @@ class Slice(ViewPrimitive):
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         return x[_as_index(self.ranges)]
-
-    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        return (UpdateSlice(self.ranges)(full_like(x, 0), grad),)
 
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         return UpdateSlice(self.ranges)(parent, changed)

@@ -1,0 +1,60 @@
+"""Gradients of slices. Padding each to its tensor's size would make a loop over time steps quadratic."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import TYPE_CHECKING
+
+from sporo._core.primitives.elementwise import Convert, add
+from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice
+from sporo._core.tensor.spec import Spec
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class Pieces:
+    """Parts of the gradient of one Value, each for the ranges that a slice took."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.size = spec, 0
+        self.parts: dict[Ranges, Tensor] = {}
+
+    def add(self, ranges: Ranges, grad: Tensor) -> None:
+        ranges = (*map(range, self.spec.shape[: self.spec.ndim - len(ranges)]), *ranges)
+        self.size += grad.size * (ranges not in self.parts)
+        self.parts[ranges] = add(self.parts[ranges], grad) if ranges in self.parts else grad
+
+    @property
+    def is_full(self) -> bool:
+        """Whether keeping more would take more memory than the whole gradient."""
+        return self.size > self.spec.size
+
+    def whole(self) -> Tensor:
+        cuts = {
+            axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(self.spec.shape[axis])
+        }
+        if len(cuts) == 1 and (joined := self._joined_along(*cuts)) is not None:
+            return joined
+        zeros = self._zeros(self.spec.shape)
+        return functools.reduce(add, (UpdateSlice(ranges)(zeros, grad) for ranges, grad in self.parts.items()))
+
+    def _joined_along(self, axis: int) -> Tensor | None:
+        """One concatenation, with zeros in the gaps, unless parts overlap or skip entries."""
+        spans = sorted([(ranges[axis], grad) for ranges, grad in self.parts.items()], key=lambda span: span[0].start)
+        if any(span.step != 1 or not span for span, _ in spans):
+            return None
+        if any(first.stop > second.start for (first, _), (second, _) in itertools.pairwise(spans)):
+            return None
+        shape, parts, reached = self.spec.shape, [], 0
+        for start, stop, grad in [*[(span.start, span.stop, grad) for span, grad in spans], (shape[axis], 0, None)]:
+            if start > reached:
+                parts.append(self._zeros((*shape[:axis], start - reached, *shape[axis + 1 :])))
+            if grad is not None:
+                parts.append(grad)
+            reached = stop
+        return Concat(axis)(*parts)
+
+    def _zeros(self, shape: tuple[int, ...]) -> Tensor:
+        return Convert(Spec(shape, self.spec.dtype, self.spec.order))(0)
