@@ -6,6 +6,8 @@
 namespace sporo {
 namespace {
 
+using simd::kGranule;
+
 struct Range {
   int64_t begin, size;
 };
@@ -38,11 +40,11 @@ class Matmul {
     finishes_late_ = splits_ > 1 || dots_ || swapped_;
     if (splits_ > 1) partials_ = {kernel.shared_scratch, {splits_, size_}};
 
-    depth_ = even_part(std::min(k, split_depth_), kMaxDepth, 8);
+    depth_ = even_part(std::min(k, split_depth_), a_.column_stride > 1 ? kMaxDepth / 2 : kMaxDepth, 8);
     most_panels_ = std::min(cache_floats() / 2 / depth_ / routines_.panel_width, ceil_div(n_, routines_.panel_width));
     if (dots_) return;
-    packed_b_ = {kernel.thread_scratch, {most_panels_, depth_, routines_.panel_width}};
-    packed_a_ = {kernel.thread_scratch, {kStripRows, depth_ + 2 * routines_.lanes}};
+    packed_b_ = {kernel.thread_scratch, {most_panels_, depth_ + 1, routines_.panel_width}};
+    packed_a_ = {kernel.thread_scratch, {kStripRows, depth_ + 1}};
   }
 
   void operator()(const Call& call) const {
@@ -129,7 +131,7 @@ class Matmul {
   void run_tiles(const Block& block, char* scratch) const {
     const simd::Matrix &a = block.a, &b = block.b;
     // A copy pays only if it is read several times.
-    const bool packs_a = a.column_stride > 1 && block.columns > 2 * routines_.panel_width;
+    const bool packs_a = a.column_stride > 1 && a.row_stride == 1 && block.columns > 2 * routines_.panel_width;
     const bool packs_b = b.column_stride != 1 || block.columns % routines_.lanes || block.rows > kRowUnit;
     const simd::Segment whole{0, 0};
     simd::Product product{};
@@ -142,19 +144,21 @@ class Matmul {
       product.b = b.data + k * b.row_stride, product.b_row_stride = b.row_stride,
       product.b_panel_stride = routines_.panel_width;
       if (packs_b) {
-        const Panels panels(routines_, depth, block.columns);
+        const Panels panels(routines_, depth | 1, block.columns);
         panels.pack(routines_, {product.b, b.row_stride, b.column_stride}, depth, block.columns, packed_b_.in(scratch));
         panels.use_in(product, packed_b_.in(scratch));
       }
       for (int64_t row = 0; row < block.rows; row += product.rows) {
-        product.rows = packs_a ? std::min(kStripRows, block.rows - row) : block.rows;
+        product.rows = packs_a ? std::min(kGranule, block.rows - row) : block.rows;
         product.a = a.data + row * a.row_stride + k * a.column_stride, product.a_row_stride = a.row_stride,
         product.a_step = a.column_stride;
         if (packs_a) {
-          const int64_t stride = round_up(depth, routines_.lanes) + routines_.lanes;  // off a power of two
-          routines_.pack({product.a, a.row_stride, a.column_stride}, product.rows, depth, packed_a_.in(scratch),
-                         stride);
-          product.a = packed_a_.in(scratch), product.a_row_stride = stride, product.a_step = 1;
+          const int64_t granule = (depth | 1) * kGranule;
+          if (row % kStripRows == 0) {
+            routines_.gather({product.a, nullptr, a.column_stride, depth, std::min(kStripRows, block.rows - row),
+                              packed_a_.in(scratch), kGranule, granule});
+          }
+          product.a = packed_a_.in(scratch) + row % kStripRows / kGranule * granule, product.a_step = kGranule;
         }
         product.c = block.c + row * n_;
         if (k + depth == block.depth) product.epilogue = moved(block.epilogue, 0, row * n_);

@@ -7,7 +7,7 @@
 namespace sporo {
 
 constexpr int64_t kMaxDepth = 384;  // of the summed axis in one go: a strip of A fits the first-level cache
-constexpr int64_t kStripRows = 48;  // of A that are copied together: three cache lines, and whole tiles
+constexpr int64_t kStripRows = 64;  // of a transposed A that are copied together
 
 // B in panels of whole rows, one panel after the other.
 struct Panels {
@@ -23,14 +23,12 @@ struct Panels {
   // Writes `rows` rows of B, each `row_step` after the one before.
   void pack(const simd::Routines& routines, simd::Matrix b, int64_t rows, int64_t columns, float* first_row,
             int64_t row_step = 1) const {
-    // Contiguous rows are read a few at a time from end to end, which the prefetcher can follow.
-    const int64_t band = b.column_stride == 1 && columns > width ? 8 : rows;
-    for (int64_t row = 0; row < rows; row += band) {
-      float* out = first_row + row * row_step * width;
-      for (int64_t column = 0; column < columns; column += width, out += stride()) {
-        const simd::Matrix piece{b.data + row * b.row_stride + column * b.column_stride, b.row_stride, b.column_stride};
-        routines.pack(piece, std::min(band, rows - row), std::min(width, columns - column), out, row_step * width);
-      }
+    if (b.column_stride == 1 && row_step == 1) {
+      return routines.gather({b.data, nullptr, b.row_stride, rows, columns, first_row, width, stride()});
+    }
+    for (int64_t column = 0; column < columns; column += width, first_row += stride()) {
+      const simd::Matrix piece{b.data + column * b.column_stride, b.row_stride, b.column_stride};
+      routines.pack(piece, rows, std::min(width, columns - column), first_row, row_step * width);
     }
   }
 

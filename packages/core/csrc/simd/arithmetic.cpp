@@ -124,18 +124,25 @@ constexpr NamedOperation kOperations[] = {
     {},
 };
 
+constexpr NamedOperation kDescend = SPORO_FUSED("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]);
+constexpr NamedOperation kAverage = SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]);
+constexpr NamedOperation kAverageSquare =
+    SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]);
+constexpr NamedOperation kAdaptiveDescend =
+    SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (square_roots(x[3]) + x[4]));
+
 // The steps of optimizers, of normalisation and of residual sums. The divider works while the other units do.
 constexpr NamedOperation kFused[] = {
-    SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (square_roots(x[3]) + x[4])),
+    kAdaptiveDescend,
     SPORO_FUSED("sub(_,mul(div(_,add(sqrt(_),_)),_))", 5, x[0] - x[1] / (square_roots(x[2]) + x[3]) * x[4]),
-    SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
-    SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
+    kAverageSquare,
+    kAverage,
     SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
     SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
     SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (square_roots(x[1]) + x[2])),
     SPORO_FUSED("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
     SPORO_FUSED("sub(mul(_,_),_)", 3, x[0] * x[1] - x[2]),
-    SPORO_FUSED("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]),
+    kDescend,
     SPORO_FUSED("sub(_,div(_,_))", 3, x[0] - x[1] / x[2]),
     SPORO_FUSED("mul(mul(_,_),_)", 3, x[0] * x[1] * x[2]),
     SPORO_FUSED("mul(add(_,_),_)", 3, (x[0] + x[1]) * x[2]),
@@ -147,11 +154,67 @@ constexpr NamedOperation kFused[] = {
     {},
 };
 
+// Adam's steps in one loop, so that its arrays stream while the divider works: the mean, the mean square, maybe the
+// decay of the weight, and the update.
+template <bool kDecays>
+bool adam(const Step& first, void* const* values, int64_t count) {
+  const Step &mean = first, &square = (&first)[1], &decay = (&first)[2], &update = (&first)[2 + kDecays];
+  const auto array = [=](const Step& step, int i) { return static_cast<const float*>(values[step.arguments[i]]); };
+  const auto result = [=](const Step& step) { return static_cast<float*>(values[step.result]); };
+  const Floats keep = load(array(mean, 0)), gain = load(array(mean, 2)), keep_square = load(array(square, 3));
+  const Floats gain_square = load(array(square, 2)), rate = load(array(update, 1)), epsilon = load(array(update, 4));
+  const Floats shrink = load(array(decay, 1));
+  const float *means = array(mean, 1), *grads = array(mean, 3), *squares = array(square, 4), *weights = array(decay, 0);
+  float *new_means = result(mean), *new_squares = result(square), *decayed = result(decay), *updated = result(update);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats grad = load(grads + i), m = keep * load(means + i) + gain * grad;
+    const Floats v = grad * grad * gain_square + keep_square * load(squares + i);
+    Floats weight = load(weights + i);
+    store(new_means + i, m), store(new_squares + i, v);
+    if (kDecays) store(decayed + i, weight = weight - shrink * weight);
+    store(updated + i, weight - rate * m / (square_roots(v) + epsilon));
+  }
+  return true;
+}
+
+// Whether a step is this formula, with an array (a) or a scalar (s) for each argument. Each "sa" is a product, whose
+// factors are put in that order.
+bool has_form(Step& step, const NamedOperation& formula, const char* form) {
+  if (step.operation != formula.operation) return false;
+  for (int i = 0; form[i]; ++i) {
+    if (form[i] == 's' && form[i + 1] == 'a' && step.moves[i] && !step.moves[i + 1]) {
+      const int32_t array = step.arguments[i];
+      step.arguments[i] = step.arguments[i + 1], step.arguments[i + 1] = array;
+      step.moves[i] = 0, step.moves[i + 1] = 1;
+    }
+    if (step.moves[i] != (form[i] == 'a')) return false;
+  }
+  return true;
+}
+
+void join_steps(Step* steps, int64_t count) {
+  for (Step* step = steps; steps + count - step >= 3; ++step) {
+    Step &mean = step[0], &square = step[1], &decay = step[2];
+    const bool decays = steps + count - step >= 4 && has_form(decay, kDescend, "asa");
+    Step& update = step[2 + decays];
+    if (!has_form(mean, kAverage, "sasa") || !has_form(square, kAverageSquare, "aassa")) continue;
+    if (!has_form(update, kAdaptiveDescend, "asaas")) continue;
+    const int32_t grad = mean.arguments[3], weight = decay.arguments[0];
+    if (square.arguments[0] != grad || square.arguments[1] != grad || square.arguments[4] == mean.result) continue;
+    if (update.arguments[2] != mean.result || update.arguments[3] != square.result) continue;
+    if (weight == mean.result || weight == square.result) continue;
+    if (decays && (decay.arguments[2] != weight || update.arguments[0] != decay.result)) continue;
+    mean.operation = decays ? adam<true> : adam<false>;
+    square.operation = decay.operation = update.operation = [](const Step&, void* const*, int64_t) { return true; };
+  }
+}
+
 }  // namespace
 
 void add_arithmetic(Routines& routines) {
   routines.arithmetic = kOperations;
   routines.fused = kFused;
+  routines.join_steps = join_steps;
 }
 
 }  // namespace sporo::simd::SPORO_ISA

@@ -9,7 +9,7 @@ Routines collect() {
   Routines routines{};
   routines.name = SPORO_NAME(SPORO_ISA);
   routines.lanes = kLanes;
-  routines.panel_width = kLanes * SPORO_TILE_VECTORS;
+  routines.panel_width = kPanelWidth;
   add_arithmetic(routines);
   add_conversions(routines);
   add_depthwise(routines);

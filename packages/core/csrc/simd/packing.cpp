@@ -72,11 +72,36 @@ void pack(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stri
   }
 }
 
+template <int kWidth>
+void gather_as(const Gather job) {
+  constexpr int64_t kAhead = 4;  // rows: the hardware does not prefetch across large strides
+  const auto row_at = [&](int64_t i) { return job.in + (job.row_offsets ? job.row_offsets[i] : i * job.row_stride); };
+  for (int64_t i = 0; i < job.rows; ++i) {
+    const float *row = row_at(i), *later = row_at(min(i + kAhead, job.rows - 1));
+    float* out = job.out + i * job.width;
+    int64_t j = 0;
+    for (; j + kWidth <= job.columns; j += kWidth, out += job.panel_stride) {
+      SPORO_UNROLL
+      for (int k = 0; k < kWidth; k += kLanes) {
+        if (k % kGranule == 0) __builtin_prefetch(later + j + k);
+        store(out + k, load(row + j + k));
+      }
+    }
+    for (; j < job.columns; j += kLanes, out += kLanes) {
+      store(out, j + kLanes <= job.columns ? load(row + j) : load_first(row + j, job.columns - j));
+    }
+  }
+}
+
+// The width is a granule or a full panel, unless there is only one panel.
+void gather(const Gather& job) { job.width == kGranule ? gather_as<kGranule>(job) : gather_as<kPanelWidth>(job); }
+
 }  // namespace
 
 void add_packing(Routines& routines) {
   routines.transpose = transpose;
   routines.pack = pack;
+  routines.gather = gather;
 }
 
 }  // namespace sporo::simd::SPORO_ISA

@@ -1,10 +1,9 @@
 // The micro-kernel behind matmul and every pass of a convolution.
 #include "simd/epilogue.h"
+#include "simd/prefetch.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
-
-constexpr int kPanelWidth = SPORO_TILE_VECTORS * kLanes;
 
 // Where each row of a tile starts. In a tile with one row too many, the last one is simply done twice.
 template <int kRows>
@@ -80,11 +79,13 @@ SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
 void multiply(const Product& product) {
+  Prefetcher prefetcher(product.upcoming, (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1));
   for (int64_t row = 0, rows; row < product.rows; row += rows) {
     const int64_t left = product.rows - row;
     // A tile that is one vector wide needs more rows to hide the latency of a multiply-add.
     rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
+      prefetcher.advance();
       choose_tile(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }

@@ -65,9 +65,25 @@ struct Matrix {
   int64_t row_stride, column_stride;
 };
 
+// Rows of adjacent items, to be copied into panels of `width` columns. Each is filled up with zeros to a whole vector.
+struct Gather {
+  const float* in;
+  const int64_t* row_offsets;  // or null for row_stride
+  int64_t row_stride, rows, columns;
+  float* out;
+  int64_t width, panel_stride;
+};
+
 // A stretch of the summed axis: where it starts in a row of A, and at which row of B.
 struct Segment {
   int64_t a_offset, b_row;
+};
+
+// Rows of memory that will be read soon.
+struct Upcoming {
+  const float* data;
+  const int64_t* offsets;  // or null for stride
+  int64_t stride, count, length;
 };
 
 enum class Activation : uint8_t { none, relu, relu6 };
@@ -95,6 +111,7 @@ struct Product {
   int64_t c_row_stride;
   bool accumulate;
   Epilogue epilogue;
+  Upcoming upcoming;
 };
 
 // sums[tap.b_row][channel] += the sum over pixels of grad[pixel][channel] * image[pixel][tap.a_offset + channel]
@@ -140,6 +157,7 @@ struct PlaneProducts {
   int64_t planes, rows, columns, depth;
   Planes a, b, c;
   bool accumulate;
+  Upcoming upcoming;
 };
 
 constexpr int32_t kNoPosition = -1;  // of the maximum of a window that holds only padding
@@ -180,6 +198,8 @@ struct Routines {
 
   const NamedOperation *arithmetic, *functions;
   const NamedOperation* fused;  // named by their formula, with _ for each argument; the largest come first
+  // Where steps form an update of Adam, makes the first run them all and the others do nothing. No bit changes.
+  void (*join_steps)(Step* steps, int64_t count);
   Operation (*conversion)(DType from, DType to);  // null unless it is a single step
 
   Reducer (*reducer)(Reduction, DType);
@@ -188,6 +208,7 @@ struct Routines {
   void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);
   // Copies a matrix to rows `out_stride` apart, each filled up with zeros to a whole vector.
   void (*pack)(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stride);
+  void (*gather)(const Gather&);
   void (*multiply)(const Product&);
   // out[i] = the dot product of `vector` and row i of `matrix`.
   void (*dot_rows)(const float* matrix, int64_t row_stride, int64_t rows, const float* vector, int64_t length,

@@ -31,6 +31,7 @@ template <class T, int Count = SPORO_VECTOR_BYTES / sizeof(T)>
 using Vector = typename VectorType<T, Count>::type;
 
 constexpr int kLanes = SPORO_VECTOR_BYTES / sizeof(float);
+constexpr int kPanelWidth = SPORO_TILE_VECTORS * kLanes;
 constexpr float kInfinity = __builtin_inff();
 using Floats = Vector<float>;
 using Int32s = Vector<int32_t>;

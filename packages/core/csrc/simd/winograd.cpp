@@ -3,11 +3,10 @@
 // Along one axis, out = A^T (G weight * B^T in). F(4,3) interpolates at 0, +-a, +-b and infinity, and F(2,3) at 0, +-1
 // and infinity. The weight's gradient is G^T (A grad * B^T in).
 #include "simd/epilogue.h"
+#include "simd/prefetch.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
-
-constexpr int kPanelWidth = SPORO_TILE_VECTORS * kLanes;
 
 // These points lose less precision than the usual 1 and 2, and their powers are still exact.
 constexpr float kA = 0.625f, kB = 1.5f, kA2 = kA * kA, kB2 = kB * kB, kA3 = kA2 * kA, kB3 = kB2 * kB;
@@ -257,13 +256,15 @@ SPORO_INLINE void plane_tile(const PlaneProducts& job, const float* a, const flo
   const int64_t stretch = kTransposed ? job.depth : kGranule;
   for (int64_t left = job.depth; left > 0; left -= stretch, a += job.a.granule_stride) {
     const float *in = a, *end = a + min(left, stretch) * kStep;
-    do {
+    const auto step = [&]() __attribute__((always_inline)) {
       Floats b_row[kVectors];
       SPORO_UNROLL
       for (int j = 0; j < kVectors; ++j) b_row[j] = load(b + j * kLanes);
       SPORO_FOR_TILE(i, j) sums[i][j] += b_row[j] * splat(in[i * kRowStride]);
       in += kStep, b += kPanelWidth;
-    } while (in != end);
+    };
+    while (kRows > 4 && end - in >= 4 * kStep) step(), step(), step(), step();
+    while (in != end) step();
   }
   if (job.accumulate) SPORO_FOR_TILE(i, j) sums[i][j] += load(c + i * kPanelWidth + j * kLanes);
   SPORO_FOR_TILE(i, j) store(c + i * kPanelWidth + j * kLanes, sums[i][j]);
@@ -275,11 +276,13 @@ void multiply_planes(const PlaneProducts& given) {
     if (given.columns <= (kVectors - 1) * kLanes) return multiply_planes<kTransposed, kVectors - 1>(given);
   }
   const PlaneProducts job = given;
+  Prefetcher prefetcher(job.upcoming, job.planes * ((job.rows + 5) / 6));
   for (int64_t plane = 0; plane < job.planes; ++plane) {
     const float* b = job.b.data + plane * job.b.plane_stride;
     for (int64_t row = 0, rows; row < job.rows; row += rows) {
       const float* a = job.a.data + plane * job.a.plane_stride + row * (kTransposed ? 1 : kGranule);
       float* c = job.c.data + plane * job.c.plane_stride + row * kPanelWidth;
+      prefetcher.advance();
       rows = next_height(job.rows - row);
       if (rows == 3) rows = 2;
       if (rows == 6) plane_tile<kTransposed, 6, kVectors>(job, a, b, c);

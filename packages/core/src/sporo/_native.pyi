@@ -162,8 +162,8 @@ def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int) 
 def sum_pool(batch: int, channels: int, window: Window) -> Kernel: ...
 def sum_pool_grad(batch: int, channels: int, window: Window) -> Kernel: ...
 
-# (samples, rows, channels, inner, groups), all positive. x is dense float32 in the first four. Each group of channels of
-# each sample has a mean and a biased variance, and each channel has a weight and a bias.
+# (samples, rows, channels, inner, groups), all positive. x is dense float32 in the first four. Each group of channels
+# of each sample has a mean and a biased variance, and each channel has a weight and a bias.
 NormShape: TypeAlias = tuple[int, int, int, int, int]
 
 def normalize(shape: NormShape, eps: float, measures: bool, residual: bool, activation: Activation) -> Kernel:

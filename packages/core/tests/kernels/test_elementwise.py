@@ -39,6 +39,8 @@ EXACT = {
     "ne": np.not_equal,
     "lt": np.less,
     "le": np.less_equal,
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "relu6_grad": lambda grad, out: np.where((out > 0) & (out < 6), grad, 0),
     "relu_grad": lambda grad, out: np.where(out > 0, grad, 0),
     "where": lambda condition, a, b: np.where(condition != 0, a, b),
 }
@@ -337,6 +339,56 @@ def test_long_formulas_match_separate_operations(formula):
     loop = [100], [(i, "float32", [1]) for i in range(5)], code, [(5, "float32", emit(formula))]
     for actual in on_each_instruction_set(lambda: _native.elementwise(5, [loop]), operands, (100, np.float32)):
         assert_same(actual, values[-1])
+
+
+def adam(p, m, v, g, a, b):
+    m, v = a * m + b * g, b * v + a * (g * g)
+    return p - a * m / (np.sqrt(v) + b), m, v
+
+
+def adam_with_decay(p, m, v, g, a, b):
+    m, v, p = m * a + g * b, g * g * a + v * b, p - p * b
+    return p - m * a / (b + np.sqrt(v)), m, v
+
+
+def almost_adam(slot):
+    """The same steps, with another array in one place."""
+
+    def update(p, m, v, g, a, b):
+        def pick(place, usual, other):
+            return other if place == slot else usual
+
+        mean = a * m + b * g
+        square = b * pick(0, v, mean) + a * (g * pick(1, g, p))
+        decayed = pick(2, p, square) - b * pick(3, pick(2, p, square), g)
+        return pick(4, decayed, p) - a * pick(5, mean, m) / (np.sqrt(pick(6, square, v)) + b), mean, square
+
+    return update
+
+
+class Register(np.lib.mixins.NDArrayOperatorsMixin):
+    """Writes down the arithmetic that is done with it."""
+
+    def __init__(self, code, operation, arguments):
+        self.code, self.number = code, len(code)
+        code.append((operation, "float32", arguments))
+
+    def __array_ufunc__(self, ufunc, method, *arguments):
+        return Register(self.code, ufunc.__name__[: 4 if ufunc is np.sqrt else 3], [x.number for x in arguments])
+
+
+@pytest.mark.parametrize("update", [adam, adam_with_decay, *map(almost_adam, range(7))])
+@pytest.mark.parametrize("size", [5, 64, 3001])
+def test_optimizer_updates_match_separate_operations_in_place_too(update, size):
+    operands = [*np.abs(normal(np.random.default_rng(size), 4, size)), *np.float32([[0.9], [0.1]])]
+    code, expected = [], update(*operands)
+    results = update(*[Register(code, "load", [i]) for i in range(6)])
+    inputs = [(i, "float32", [int(i < 4)]) for i in range(6)]
+    loop = [size], inputs, code, [(6 + i, "float32", result.number) for i, result in enumerate(results)]
+    actuals = on_each_instruction_set(lambda: _native.elementwise(6, [loop]), operands, *3 * [(size, np.float32)])
+    _native.elementwise(6, [loop]).into(*map(borrow, operands + operands[:3]))
+    for actual in [*actuals, operands[:3]]:
+        assert_same(np.stack(actual), np.stack(expected))
 
 
 @quick(150)

@@ -54,8 +54,17 @@ class Correlation {
                         std::min(block_panels, panels_.count - panel), weights};
       for (int64_t i = 0; packs_in_task_ && i < block.panels; ++i)
         pack_panel(call, panel + i, weights + i * panels_.stride());
-      sweep_.for_each_patch(boxes[task / parts],
-                            [&](const Patch& patch) { run_patch(call, scratch, epilogue, patch, block); });
+      const Box box = boxes[task / parts];
+      // The patches share out the fetching of the next block's weights.
+      const simd::Upcoming next = weights_after(call, block);
+      int64_t done = 0;
+      sweep_.for_each_patch(box, [&](const Patch& patch) {
+        simd::Upcoming share = next;
+        const int64_t first = next.count * done / sweep_.target_pixels();
+        done += patch.pixels();
+        share.data += first * next.stride, share.count = next.count * done / sweep_.target_pixels() - first;
+        run_patch(call, scratch, epilogue, patch, block, share);
+      });
     });
   }
 
@@ -82,8 +91,17 @@ class Correlation {
     }
   }
 
+  simd::Upcoming weights_after(const Call& call, const Block& block) const {
+    const int64_t taps = sweep_.taps(), column = (block.first_panel + block.panels) * panels_.width;
+    const int64_t columns = std::min(block.panels * panels_.width, channels_.target - column);
+    if (!packs_in_task_ || columns <= 0) return {};
+    const float* weight = call.at<const float>(1);
+    if (backward_) return {weight + column * taps, nullptr, channels_.target * taps, channels_.source, columns * taps};
+    return {weight + column * panels_.depth, nullptr, panels_.depth, columns, panels_.depth};
+  }
+
   void run_patch(const Call& call, char* scratch, const simd::Epilogue& epilogue, const Patch& patch,
-                 const Block& block) const {
+                 const Block& block, const simd::Upcoming& upcoming) const {
     const Channels channels = channels_;
     const int64_t sources = channels.source_each(), targets = channels.target_each();
     list_pixels(patch, channels, source_rows_.in(scratch), target_rows_.in(scratch));
@@ -100,7 +118,7 @@ class Correlation {
     product.rows = patch.pixels();
     product.columns = std::min(block.panels * panels_.width, targets - column);
     product.length = joined ? row.taps * sources : sources;
-    product.a_step = 1;
+    product.a_step = 1, product.upcoming = upcoming;
     for (int64_t group = block.first_group; group < block.end_group; ++group) {
       const int64_t channel = group * targets + column;
       product.a = call.at<const float>(0) + group * sources;

@@ -1,163 +1,177 @@
-// A convolution's weight gradient, as products that read the image in place.
+// A convolution's weight gradient. Rows are (input channel, tap), columns are output channels, and the sum runs over
+// pixels.
 #include "kernels/conv/methods.h"
+#include "runtime/machine.h"
 
 namespace sporo::conv {
 namespace {
 
-// Rows are (input channel, tap), columns are output channels, and the sum runs over pixels. A task is one block of
-// the weight over one box of pixels. The boxes follow from the shapes alone, and their sums are added at the end.
+using simd::kGranule;
+
+// A task is one block of the weight over one box of pixels. The boxes follow from the shapes alone, and their sums are
+// added at the end.
 class WeightGradient {
  public:
-  WeightGradient(Kernel& kernel, const Sweep& sweep, const Channels& channels)
-      : sweep_(sweep),
-        channels_(channels),
-        block_inputs_(std::min(channels.source_each(),
-                               even_part(channels.source_each(), (sweep.taps() == 1 ? 4 : 1) * kStripRows, 12))),
-        block_outputs_(std::min(round_up(channels.target_each(), routines_.lanes),
-                                even_part(channels.target_each(), 128, routines_.panel_width))),
-        input_blocks_(ceil_div(channels.source_each(), block_inputs_)),
-        output_blocks_(ceil_div(channels.target_each(), block_outputs_)),
-        blocks_(channels.groups * input_blocks_ * output_blocks_),
-        block_size_(product({block_inputs_, sweep.taps(), block_outputs_})),
-        boxes_(sweep.target_sizes(),
-               std::max(kFewestPixels, ceil_div(sweep.target_pixels(), ceil_div(kWantedTasks, blocks_)))),
-        sums_(kernel.shared_scratch, {boxes_.count(), blocks_, block_size_}),
-        packed_grad_(kernel.thread_scratch, {kDepth, round_up(block_outputs_, routines_.panel_width)}),
-        packed_image_(kernel.thread_scratch, {kDepth, kStripRows}),
-        image_rows_(kernel.thread_scratch, {block_inputs_, sweep.taps()}),
-        sum_rows_(kernel.thread_scratch, {block_inputs_, sweep.taps()}),
-        segments_(kernel.thread_scratch, {kDepth}) {}
+  WeightGradient(Kernel& kernel, const Pass& pass) : sweep_(pass.sweep), channels_(pass.channels) {
+    const int64_t inputs = channels_.source_each(), outputs = channels_.target_each(), taps = sweep_.taps();
+    block_outputs_ = std::min(round_up(outputs, routines_.lanes), even_part(outputs, 256, routines_.panel_width));
+    block_inputs_ = std::min(inputs, even_part(inputs, std::max<int64_t>(256 / taps, 4 * kGranule), kGranule));
+    // Small groups share cache lines, so a block has several.
+    block_groups_ = even_part(channels_.groups, ceil_div(4 * kGranule, std::max(inputs, outputs)));
+    input_blocks_ = ceil_div(inputs, block_inputs_), output_blocks_ = ceil_div(outputs, block_outputs_);
+    blocks_ = ceil_div(channels_.groups, block_groups_) * input_blocks_ * output_blocks_;
+    group_size_ = product({block_inputs_, taps, block_outputs_});
+    block_size_ = product({block_groups_, group_size_});
+    box_pixels_ =
+        std::clamp(ceil_div(sweep_.target_pixels(), ceil_div(kWantedTasks, blocks_)), kFewestPixels, kMostPixels);
+    // Pixels that lie far apart compete for a few cache sets. A copy pays if it is read several times.
+    copies_image_ = inputs >= kGranule && channels_.source > 2 * kGranule && outputs > routines_.lanes;
+    const int64_t boxes = Boxes(sweep_.target_sizes(), box_pixels_).count();
+    sums_ = {boxes > 1 ? kernel.shared_scratch : kernel.thread_scratch, {boxes, boxes > 1 ? blocks_ : 1, block_size_}};
+    packed_grad_ = {kernel.thread_scratch, {kPaddedDepth, round_up(block_outputs_, routines_.panel_width)}};
+    packed_image_ = {kernel.thread_scratch, {kPaddedDepth, round_up(block_inputs_, kGranule)}};
+    image_rows_ = {kernel.thread_scratch, {block_inputs_, taps}};
+    sum_rows_ = {kernel.thread_scratch, {block_inputs_, taps}};
+  }
 
   void operator()(const Call& call) const {
-    float* sums = sums_.in(call.shared_scratch);
-    const int64_t boxes = boxes_.count(), size = blocks_ * block_size_;
-    const double cycles =
-        product_cycles(routines_, block_inputs_ * sweep_.taps(), sweep_.target_pixels() / boxes, block_outputs_);
-    call.parallel_each(boxes * blocks_, cycles, [&](int64_t task, int thread) {
-      const Block block = block_at(task % blocks_, sums + task * block_size_);
+    const Boxes boxes(sweep_.target_sizes(), box_pixels_);
+    const double cycles = product_cycles(routines_, block_groups_ * block_inputs_ * sweep_.taps(),
+                                         sweep_.target_pixels() / boxes.count(), block_outputs_);
+    call.parallel_each(boxes.count() * blocks_, cycles, [&](int64_t task, int thread) {
+      char* scratch = call.local<char>(thread);
+      const Block block = block_at(
+          task % blocks_, boxes.count() > 1 ? sums_.in(call.shared_scratch) + task * block_size_ : sums_.in(scratch));
       std::fill_n(block.sums, block_size_, 0.f);
-      sweep_.for_each_patch(boxes_[task / blocks_],
-                            [&](const Patch& patch) { add_patch(call, call.local<char>(thread), block, patch); });
-      if (boxes == 1) write(call, block);
+      sweep_.for_each_patch(boxes[task / blocks_], [&](const Patch& patch) { add_patch(call, scratch, block, patch); });
+      if (boxes.count() == 1) write(call, block);
     });
-    if (boxes == 1) return;
-    add_up(call, routines_, sums, boxes, size);
+    if (boxes.count() == 1) return;
+    float* sums = sums_.in(call.shared_scratch);
+    add_up(call, routines_, sums, boxes.count(), blocks_ * block_size_);
     call.parallel_each(blocks_, block_size_,
                        [&](int64_t index, int) { write(call, block_at(index, sums + index * block_size_)); });
   }
 
  private:
-  static constexpr int64_t kDepth = 256, kFewestPixels = 512, kWantedTasks = 32;
+  // Of one product. A granule of the image and a panel of the gradient fit the first-level cache together.
+  static constexpr int64_t kDepth = 192, kPaddedDepth = kDepth + 1;
+  static constexpr int64_t kFewestPixels = 1024, kMostPixels = 256 * kDepth, kWantedTasks = 32;
 
   struct Block {
-    int64_t group, input, inputs, output, outputs;  // the channels within the group
-    float* sums;                                    // (input, tap, output)
+    int64_t group, groups, input, inputs, output, outputs;  // the channels are those within each group
+    float* sums;                                            // (group, input, tap, output)
+  };
+
+  // Pixels of a patch that are multiplied together: pieces of lines, all of one length.
+  struct Chunk {
+    int64_t line_count = 0, length = 0, image_step = 0, grad_step = 0;
+    simd::Segment lines[kDepth];          // where each starts in the image, and its row in the packed gradient
+    int64_t image[kDepth], grad[kDepth];  // where each pixel is
+
+    int64_t pixels() const { return line_count * length; }
+
+    void add_line(int64_t image_offset, int64_t grad_offset) {
+      const int64_t first = pixels();
+      lines[line_count++] = {image_offset, first};
+      for (int64_t i = 0; i < length; ++i) {
+        image[first + i] = image_offset + i * image_step, grad[first + i] = grad_offset + i * grad_step;
+      }
+    }
   };
 
   Block block_at(int64_t index, float* sums) const {
     const int64_t input = index % input_blocks_ * block_inputs_,
                   output = index / input_blocks_ % output_blocks_ * block_outputs_;
-    return {index / input_blocks_ / output_blocks_,
-            input,
-            std::min(block_inputs_, channels_.source_each() - input),
-            output,
-            std::min(block_outputs_, channels_.target_each() - output),
+    const int64_t group = index / input_blocks_ / output_blocks_ * block_groups_;
+    return {group,  std::min(block_groups_, channels_.groups - group),
+            input,  std::min(block_inputs_, channels_.source_each() - input),
+            output, std::min(block_outputs_, channels_.target_each() - output),
             sums};
   }
 
   void write(const Call& call, const Block& block) const {
     const int64_t taps = sweep_.taps(), row = channels_.source_each() * taps;
-    float* out = call.at<float>(2) + (block.group * channels_.target_each() + block.output) * row + block.input * taps;
-    routines_.transpose(block.sums, block_outputs_, out, row, block.inputs * taps, block.outputs);
-  }
-
-  // Collects pieces of lines as segments, packs their gradients, and multiplies whenever enough have come together.
-  void add_patch(const Call& call, char* scratch, const Block& block, const Patch& patch) const {
-    const int axis = patch.line_axis();
-    const Run& line = patch.runs[axis];
-    const float* grad = call.at<const float>(0) + block.group * channels_.target_each() + block.output;
-    const Panels panels(routines_, kDepth, block.outputs);
-    simd::Segment* segments = segments_.in(scratch);
-    simd::Product product{};
-    product.columns = round_up(block.outputs, routines_.lanes);
-    product.a = call.at<const float>(1) + block.group * channels_.source_each() + block.input;
-    product.a_step = line.source_step * channels_.source;
-    product.segments = segments;
-    product.accumulate = true;
-    panels.use_in(product, packed_grad_.in(scratch));
-    // A narrow gradient is a panel already. Lanes past its channels read the next pixels, and their sums go unused.
-    const bool packs = line.target_step != 1 || channels_.target > routines_.panel_width ||
-                       (sweep_.target_pixels() - patch.last_target() - 1) * channels_.target < routines_.lanes;
-    if (!packs) product.b = grad, product.b_row_stride = channels_.target;
-    const auto flush = [&] {
-      const bool far_apart = block.inputs >= 24 && channels_.source >= 128 && block.outputs > 2 * routines_.panel_width;
-      far_apart ? multiply_copies(scratch, block, patch, product) : multiply_in_place(scratch, block, patch, product);
-      product.segment_count = 0;
-    };
-    for (int64_t start = 0; start < line.count; start += product.length) {
-      const int64_t length = product.length = std::min(even_part(line.count, kDepth), line.count - start);
-      patch.for_each_line(axis, [&](int64_t source, int64_t target) {
-        if ((product.segment_count + 1) * length > kDepth) flush();
-        const int64_t row = product.segment_count * length;
-        segments[product.segment_count++] = {(source + start * line.source_step) * channels_.source,
-                                             packs ? row : target + start};
-        if (!packs) return;
-        const simd::Matrix rows{grad + (target + start * line.target_step) * channels_.target,
-                                line.target_step * channels_.target, 1};
-        panels.pack(routines_, rows, length, block.outputs, packed_grad_.in(scratch) + row * panels.width);
-      });
-      flush();
+    for (int64_t i = 0; i < block.groups; ++i) {
+      float* out =
+          call.at<float>(2) + ((block.group + i) * channels_.target_each() + block.output) * row + block.input * taps;
+      routines_.transpose(block.sums + i * group_size_, block_outputs_, out, row, block.inputs * taps, block.outputs);
     }
   }
 
-  void multiply_in_place(char* scratch, const Block& block, const Patch& patch, simd::Product product) const {
-    int64_t *image_rows = image_rows_.in(scratch), *sum_rows = sum_rows_.in(scratch);
+  void add_patch(const Call& call, char* scratch, const Block& block, const Patch& patch) const {
+    int64_t *image_rows = image_rows_.in(scratch), *sum_rows = sum_rows_.in(scratch), rows = 0;
     patch.for_each_tap([&](int64_t distance, int64_t tap) {
-      for (int64_t input = 0; input < block.inputs; ++input, ++product.rows) {
-        image_rows[product.rows] = distance * channels_.source + input;
-        sum_rows[product.rows] = (input * sweep_.taps() + tap) * block_outputs_;
+      for (int64_t input = 0; input < (copies_image_ ? 1 : block.inputs); ++input, ++rows) {
+        image_rows[rows] = distance * channels_.source + input;
+        sum_rows[rows] = (input * sweep_.taps() + tap) * block_outputs_;
       }
     });
-    product.a_rows = image_rows, product.c = block.sums, product.c_rows = sum_rows;
-    routines_.multiply(product);
+    if (rows == 0) return;
+    const int axis = patch.line_axis();
+    const Run& line = patch.runs[axis];
+    Chunk chunk;
+    chunk.image_step = line.source_step * channels_.source, chunk.grad_step = line.target_step * channels_.target;
+    for (int64_t start = 0; start < line.count; start += chunk.length) {
+      chunk.length = std::min(even_part(line.count, kDepth), line.count - start);
+      const int64_t most_lines = even_part(patch.pixels() / line.count, kDepth / chunk.length);
+      patch.for_each_line(axis, [&](int64_t source, int64_t target) {
+        if (chunk.line_count == most_lines) add_chunk(call, scratch, block, rows, chunk);
+        chunk.add_line(source * channels_.source + start * chunk.image_step,
+                       target * channels_.target + start * chunk.grad_step);
+      });
+      add_chunk(call, scratch, block, rows, chunk);
+    }
   }
 
-  // Pixels that lie far apart compete for a few cache sets, so a strip of their channels is copied first.
-  void multiply_copies(char* scratch, const Block& block, const Patch& patch, const simd::Product& lines) const {
+  // Empties the chunk. The row tables have `rows` entries: one for each tap if the image is copied.
+  void add_chunk(const Call& call, char* scratch, const Block& block, int64_t rows, Chunk& chunk) const {
+    const Panels panels(routines_, kPaddedDepth, block.outputs);
+    float *grads = packed_grad_.in(scratch), *copy = packed_image_.in(scratch);
     const simd::Segment whole{0, 0};
-    float* copy = packed_image_.in(scratch);
-    simd::Product product = lines;
-    product.a = copy, product.a_row_stride = 1, product.a_step = kStripRows;
-    product.segments = &whole, product.segment_count = 1, product.length = lines.segment_count * lines.length;
-    product.c_row_stride = sweep_.taps() * block_outputs_;
-    patch.for_each_tap([&](int64_t distance, int64_t tap) {
-      for (int64_t input = 0; input < block.inputs; input += kStripRows) {
-        product.rows = std::min(kStripRows, block.inputs - input);
-        for (const simd::Segment* line = lines.segments; line != lines.segments + lines.segment_count; ++line) {
-          const float* pixels = lines.a + line->a_offset + distance * channels_.source + input;
-          routines_.pack({pixels, lines.a_step, 1}, lines.length, product.rows, copy + line->b_row * kStripRows,
-                         kStripRows);
-        }
-        product.c = block.sums + input * product.c_row_stride + tap * block_outputs_;
+    simd::Product product{};
+    product.columns = round_up(block.outputs, routines_.lanes), product.accumulate = true;
+    panels.use_in(product, grads);
+    for (int64_t i = 0; i < block.groups; ++i) {
+      const float* grad = call.at<const float>(0) + (block.group + i) * channels_.target_each() + block.output;
+      const float* image = call.at<const float>(1) + (block.group + i) * channels_.source_each() + block.input;
+      float* sums = block.sums + i * group_size_;
+      routines_.gather({grad, chunk.grad, 0, chunk.pixels(), block.outputs, grads, panels.width, panels.stride()});
+      if (!copies_image_) {
+        product.rows = rows, product.a = image, product.a_rows = image_rows_.in(scratch),
+        product.a_step = chunk.image_step;
+        product.segments = chunk.lines, product.segment_count = chunk.line_count, product.length = chunk.length;
+        product.c = sums, product.c_rows = sum_rows_.in(scratch);
         routines_.multiply(product);
+        continue;
       }
-    });
+      product.a_row_stride = 1, product.a_step = kGranule, product.c_row_stride = sweep_.taps() * block_outputs_;
+      product.segments = &whole, product.segment_count = 1, product.length = chunk.pixels();
+      for (int64_t tap = 0; tap < rows; ++tap) {
+        routines_.gather({image + image_rows_.in(scratch)[tap], chunk.image, 0, chunk.pixels(), block.inputs, copy,
+                          kGranule, kPaddedDepth * kGranule});
+        for (int64_t input = 0; input < block.inputs; input += kGranule) {
+          product.rows = std::min(kGranule, block.inputs - input), product.a = copy + input * kPaddedDepth;
+          product.c = sums + sum_rows_.in(scratch)[tap] + input * product.c_row_stride;
+          routines_.multiply(product);
+        }
+      }
+    }
+    chunk.line_count = 0;
   }
 
   const simd::Routines& routines_ = simd::routines();
   Sweep sweep_;
   Channels channels_;
-  int64_t block_inputs_, block_outputs_, input_blocks_, output_blocks_, blocks_, block_size_;
-  Boxes boxes_;
+  int64_t block_groups_, block_inputs_, block_outputs_, input_blocks_, output_blocks_, blocks_;
+  int64_t group_size_, block_size_, box_pixels_;
+  bool copies_image_;
   Part<float> sums_, packed_grad_, packed_image_;
   Part<int64_t> image_rows_, sum_rows_;
-  Part<simd::Segment> segments_;
 };
 
 }  // namespace
 
-Body direct_weight_gradient(Kernel& kernel, const Pass& pass) {
-  return WeightGradient(kernel, pass.sweep, pass.channels);
-}
+Body direct_weight_gradient(Kernel& kernel, const Pass& pass) { return WeightGradient(kernel, pass); }
 
 }  // namespace sporo::conv

@@ -13,7 +13,6 @@ using simd::kGranule;
 using simd::Planes;
 
 constexpr int64_t kTaps = 9;
-#define TUNE(n, d) (getenv(n) ? atoll(getenv(n)) : (long long)(d))
 
 // An odd number of cache lines, so that the planes fall in different cache sets.
 int64_t plane_stride(int64_t floats) { return (ceil_div(floats, kGranule) | 1) * kGranule; }
@@ -127,7 +126,7 @@ class Winograd {
   }
 
   void transform_shared_source(const Call& call, const float* image) const {
-    constexpr int64_t kEach = 4;  // granules
+    constexpr int64_t kEach = 2;  // granules
     const int64_t pieces = ceil_div(granules_, kEach);
     call.parallel_each(blocks_ * pieces, block_size_ / pieces / 2.0, [&](int64_t task, int thread) {
       transform_source(call, thread, image, task / pieces, task % pieces * kEach, kEach);
@@ -141,7 +140,6 @@ class Winograd {
   }
 
   int64_t columns_of(int64_t panel) const { return std::min(width_, targets_ - panel * width_); }
-  int64_t tiles_of(int64_t block) const { return std::min(block_tiles_, tiling_.count() - block * block_tiles_); }
   double cycles() const { return planes_ * product_cycles(routines_, tiling_.count() + 4, sources_, targets_); }
 
   const simd::Routines& routines_ = simd::routines();
@@ -163,18 +161,16 @@ class Correlation : Winograd {
   Correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile)
       : Winograd(kernel, pass, tile), epilogue_(epilogue), backward_(pass.backward) {
     const bool shares_source = tiling_.count() <= targets_;
-    const int64_t fitting_tiles = cache_floats() / 2 / (planes_ * granules_ * kGranule) / 6 * 6;
-    plan_source(kernel, shares_source ? TUNE("SB", 36) : std::clamp<int64_t>(fitting_tiles, TUNE("T", 24), 48),
-                shares_source ? 1 : 6, shares_source, false);
-    const int64_t fitting_rows = std::max(cache_floats() / 3 / (planes_ * width_) / kGranule, int64_t{2}) * kGranule;
-    depth_ = even_part(sources_, shares_source ? TUNE("D", fitting_rows) : 128, kGranule);
+    const int64_t fitting_tiles = std::clamp<int64_t>(cache_floats() / 2 / (planes_ * granules_ * kGranule), 36, 72);
+    plan_source(kernel, shares_source ? kMostTiles : fitting_tiles / 6 * 6, shares_source ? 1 : 6, shares_source,
+                false);
+    depth_ = even_part(sources_, kMostDepth, kGranule);
     chunks_ = ceil_div(sources_, depth_);
     weight_plane_ = plane_stride(std::min(depth_, sources_) * width_), sum_plane_ = plane_stride(block_tiles_ * width_);
-    blocks_each_ = shares_source ? even_part(blocks_, ceil_div(kMostTiles, block_tiles_)) : 1;
     weights_ = {shares_source ? kernel.thread_scratch : kernel.shared_scratch,
                 {shares_source ? 1 : panels_ * chunks_, planes_, weight_plane_}};
     taps_ = {kernel.thread_scratch, {kGranule, kTaps, width_}};
-    sums_ = {kernel.thread_scratch, {blocks_each_, planes_, sum_plane_}};
+    sums_ = {kernel.thread_scratch, {planes_, sum_plane_}};
   }
 
   void operator()(const Call& call) const {
@@ -186,36 +182,36 @@ class Correlation : Winograd {
         transform_weights(call, thread, task / chunks_, task % chunks_);
       });
     }
-    const int64_t ranges = ceil_div(blocks_, blocks_each_);
-    const int64_t panels_each = shares_source_ ? 1 : panels_per_task(call.threads, ranges);
+    const int64_t panels_each = shares_source_ ? 1 : panels_per_task(call.threads, blocks_);
     const int64_t parts = ceil_div(panels_, panels_each);
-    call.parallel_each(ranges * parts, cycles() / (ranges * parts), [&](int64_t task, int thread) {
-      const int64_t block = task / parts * blocks_each_, first = task % parts * panels_each;
+    call.parallel_each(blocks_ * parts, cycles() / (blocks_ * parts), [&](int64_t task, int thread) {
+      const int64_t block = task / parts, first = task % parts * panels_each;
+      const Planes sums{sums_.in(call.local<char>(thread)), sum_plane_, width_, kGranule};
       if (!shares_source_) transform_source(call, thread, call.at<const float>(0), block, 0, granules_);
-      simd::Tiles tiles{};
+      simd::Tiles tiles = locate(call, thread, Tiling::target, block);
       for (int64_t panel = first; panel < std::min(panels_, first + panels_each); ++panel) {
-        const int64_t count = std::min(blocks_each_, blocks_ - block), column = panel * width_;
-        multiply(call, thread, block, count, panel);
-        for (int64_t i = 0; i < count; ++i) {
-          if (panel == first || count > 1) tiles = locate(call, thread, Tiling::target, block + i);
-          tiles.channels = columns_of(panel);
-          transforms_.output(sum_planes(call, thread, i), tiles, moved(epilogue, column, column),
-                             epilogue_.output(call) + column);
+        const int64_t column = panel * width_;
+        tiles.channels = columns_of(panel);
+        for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+          if (shares_source_) transform_weights(call, thread, panel, chunk);
+          routines_.multiply_planes({planes_, tiles.count, tiles.channels, std::min(depth_, sources_ - chunk * depth_),
+                                     source_planes(call, thread, block, chunk * depth_ / kGranule),
+                                     weight_planes(call, thread, panel, chunk), sums, chunk > 0,
+                                     weights_after(call, panel, chunk)});
         }
+        transforms_.output(sums, tiles, moved(epilogue, column, column), epilogue_.output(call) + column);
       }
     });
   }
 
  private:
+  static constexpr int64_t kMostDepth = 128;  // of a chunk
+
   Planes weight_planes(const Call& call, int thread, int64_t panel, int64_t chunk) const {
     float* data = shares_source_
                       ? weights_.in(call.local<char>(thread))
                       : weights_.in(call.shared_scratch) + (panel * chunks_ + chunk) * planes_ * weight_plane_;
     return {data, weight_plane_, width_, kGranule};
-  }
-
-  Planes sum_planes(const Call& call, int thread, int64_t index) const {
-    return {sums_.in(call.local<char>(thread)) + index * planes_ * sum_plane_, sum_plane_, width_, kGranule};
   }
 
   // The weight is (output channel, input channel, tap). Backward, its channels swap roles and its taps are reversed.
@@ -240,21 +236,21 @@ class Correlation : Winograd {
     }
   }
 
-  void multiply(const Call& call, int thread, int64_t first_block, int64_t count, int64_t panel) const {
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      if (shares_source_) transform_weights(call, thread, panel, chunk);
-      for (int64_t i = 0; i < count; ++i) {
-        routines_.multiply_planes({planes_, tiles_of(first_block + i), columns_of(panel),
-                                   std::min(depth_, sources_ - chunk * depth_),
-                                   source_planes(call, thread, first_block + i, chunk * depth_ / kGranule),
-                                   weight_planes(call, thread, panel, chunk), sum_planes(call, thread, i), chunk > 0});
-      }
-    }
+  // What the next chunk, or else the next panel, will transform.
+  simd::Upcoming weights_after(const Call& call, int64_t panel, int64_t chunk) const {
+    if (++chunk == chunks_) chunk = 0, ++panel;
+    if (!shares_source_ || panel == panels_) return {};
+    const int64_t source = chunk * depth_, target = panel * width_, rows = std::min(depth_, sources_ - source);
+    const float* weight = call.at<const float>(1);
+    if (backward_)
+      return {weight + (source * targets_ + target) * kTaps, nullptr, targets_ * kTaps, rows,
+              columns_of(panel) * kTaps};
+    return {weight + (target * sources_ + source) * kTaps, nullptr, sources_ * kTaps, columns_of(panel), rows * kTaps};
   }
 
   Epilogue epilogue_;
   bool backward_;
-  int64_t depth_, chunks_, blocks_each_, weight_plane_, sum_plane_;
+  int64_t depth_, chunks_, weight_plane_, sum_plane_;
   Part<float> weights_, taps_, sums_;
 };
 
@@ -264,8 +260,7 @@ class WeightGradient : Winograd {
  public:
   WeightGradient(Kernel& kernel, const Pass& pass, int64_t tile) : Winograd(kernel, pass, tile) {
     constexpr int64_t kWantedGroups = 32, kLongestGroup = 256;
-    const int64_t fitting_tiles = std::clamp<int64_t>(cache_floats() / 3 / (planes_ * width_), 48, kMostTiles);
-    plan_source(kernel, TUNE("W", fitting_tiles), 1, tiling_.count() <= 2 * targets_, true);
+    plan_source(kernel, kMostTiles, 1, tiling_.count() <= 2 * targets_, true);
     // The partial sums stay smaller than the image.
     const int64_t groups = shares_source_ ? 1 : std::min(kWantedGroups, tiling_.count() / targets_);
     blocks_each_ = shares_source_ ? blocks_ : std::min(ceil_div(blocks_, groups), kLongestGroup);
@@ -315,8 +310,15 @@ class WeightGradient : Winograd {
     transforms_.output_grad(tiles, call.at<const float>(0) + panel * width_, grads);
     for (int64_t granule = 0; granule < granules_; ++granule, taps += kGranule * kTaps * width_) {
       const int64_t rows = std::min(kGranule, sources_ - granule * kGranule);
-      routines_.multiply_transposed_planes({planes_, rows, tiles.channels, tiles.count,
-                                            source_planes(call, thread, block, granule), grads, sums, false});
+      routines_.multiply_transposed_planes({planes_,
+                                            rows,
+                                            tiles.channels,
+                                            tiles.count,
+                                            source_planes(call, thread, block, granule),
+                                            grads,
+                                            sums,
+                                            false,
+                                            {}});
       transforms_.weight_grad(sums, rows, tiles.channels, block % blocks_each_ > 0, taps);
     }
   }

@@ -58,6 +58,7 @@ class Compiler {
     program_.inputs.erase(std::remove_if(program_.inputs.begin(), program_.inputs.end(), unused),
                           program_.inputs.end());
     assign_homes(emit_steps());
+    routines_.join_steps(program_.body.data(), program_.body.size());
     return std::move(program_);
   }
 

@@ -46,7 +46,7 @@ class Finished(Primitive):
 
 
 class ActivatedNormalizeGrad(Primitive):
-    """A NormalizeGrad that starts behind the activation. It takes the bias too, to find the activation's input again."""
+    """A NormalizeGrad that starts behind the activation. It takes the bias too, to recompute the activation."""
 
     forward: Normalize
     activation: str

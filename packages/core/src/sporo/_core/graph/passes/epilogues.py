@@ -1,4 +1,4 @@
-"""Letting a heavy kernel add its bias, normalise, add a residual and activate while the result is still in registers."""
+"""Letting a heavy kernel do the element-wise work that follows it, while the result is still in registers."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,9 @@ from sporo._core.primitives.elementwise import add, relu, relu6
 from sporo._core.primitives.finished import Epilogue, Finished
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.normalize import FixedBatchNorm
+from sporo._core.primitives.shape import Reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
 
 
 def _as_step(node: Node, result: Var, channel_axis: int) -> tuple[Epilogue, tuple[Var, ...]] | None:
@@ -54,7 +56,43 @@ def _place(merged: Node, earliest: int, latest: int, positions: Mapping[Var, int
     return earliest if all(positions.get(var, -1) < earliest for var in merged.inputs) else None
 
 
+def _before_reshape(node: Node, shaped: Var, reshape: Node) -> list[Node] | None:
+    """The node's work on a product's own rows, and then the reshape that gives them their leading axes."""
+    rows, found = reshape.inputs[0], _as_step(node, shaped, -1)
+    is_plain = rows.spec.is_c_order and shaped.spec.is_c_order and rows.spec.shape[-1:] == shaped.spec.shape[-1:]
+    if not is_plain or found is None or found[0].eps is not None or node.outputs[0].spec is not shaped.spec:
+        return None
+    if not all(var.spec.is_c_order for var in found[1]):
+        return None
+    shape = rows.spec.shape if found[0].residual else rows.spec.shape[-1:]
+    others = [Node(Reshape(shape), (var,), (Var(Spec(shape, var.spec.dtype)),), node.origin) for var in found[1]]
+    step = Node(node.primitive, (rows, *[other.outputs[0] for other in others]), (Var(rows.spec),), node.origin)
+    return [*others, step, Node(reshape.primitive, step.outputs, node.outputs, reshape.origin)]
+
+
+def _with_late_reshapes(graph: Graph) -> Graph:
+    """A dense layer multiplies all its rows at once and reshapes the result, which would hide the product."""
+    users = graph.users()
+    products: set[Var] = set()
+    reshapes: dict[Var, Node] = {}  # of products
+    nodes: dict[Node, None] = {}
+    for node in graph.nodes:
+        shaped = next((var for var in node.inputs if var in reshapes and len(users[var]) == 1), None)
+        if shaped is not None and (moved := _before_reshape(node, shaped, reshapes[shaped])):
+            del nodes[reshapes[shaped]]
+            nodes.update(dict.fromkeys(moved))
+            reshapes[node.outputs[0]] = moved[-1]
+            continue
+        nodes[node] = None
+        if isinstance(node.primitive, MatMul) and len(users[node.outputs[0]]) == 1:
+            products.add(node.outputs[0])
+        elif isinstance(node.primitive, Reshape) and node.inputs[0] in products:
+            reshapes[node.outputs[0]] = node
+    return graph.with_nodes(nodes)
+
+
 def fuse_epilogues(graph: Graph) -> Graph:
+    graph = _with_late_reshapes(graph)
     users = graph.users()
     nodes: dict[int, Node] = {}
     positions: dict[Var, int] = {}  # of each Var's producer
