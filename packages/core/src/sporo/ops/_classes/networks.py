@@ -16,13 +16,14 @@ from sporo.ops._math import cast
 from sporo.ops._primitive import Primitive
 from sporo.ops._resampling import blend_along, nearest_along, source_positions
 from sporo.ops._shape import movedim
+from sporo.ops._state import assign
 from sporo.ops._windows import Sizes, check_image, per_axis, window_for
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 __all__ = [
-    "AvgPool", "BiasAdd", "Conv2D", "Conv2DTranspose", "Dropout", "KLDivLoss", "LogSoftmax", "MaxPool",
+    "ApplyMomentum", "AvgPool", "BiasAdd", "Conv2D", "Conv2DTranspose", "Dropout", "KLDivLoss", "LogSoftmax", "MaxPool",
     "ResizeBilinearV2", "ResizeNearestNeighbor", "Softmax",
 ]  # fmt: skip
 
@@ -38,6 +39,21 @@ def _in_format(data_format: str, x: Tensor, function: Callable[[Tensor], Tensor]
 
 def _checked_format(data_format: str, *others: str) -> str:
     return check.choice("data_format", data_format, ("NCHW", "NHWC", *others))
+
+
+class ApplyMomentum(Primitive):
+    """One step of momentum descent, written into `variable` and `accumulation`. `use_locking` has no effect."""
+
+    def __init__(self, use_nesterov: bool = False, use_locking: bool = False, gradient_scale: float = 1.0) -> None:
+        self.use_nesterov, self.gradient_scale = use_nesterov, gradient_scale
+
+    def __call__(
+        self, variable: Tensor, accumulation: Tensor, learning_rate: Tensor, gradient: Tensor, momentum: Tensor | float
+    ) -> Tensor:
+        gradient = gradient * self.gradient_scale
+        assign(accumulation, accumulation * momentum + gradient)
+        step = gradient + accumulation * momentum if self.use_nesterov else accumulation
+        return assign(variable, variable - learning_rate * step)
 
 
 class Softmax(Primitive):

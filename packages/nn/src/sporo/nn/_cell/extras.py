@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.autodiff.recompute import recomputing
-from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, state
+from sporo._core.dispatch.layers import state
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
 
@@ -71,10 +70,10 @@ class Extras:
 
     def _with_backward_hooks(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
         """The inputs and the outputs each pass through one more step, whose gradient rule calls the hooks."""
-        if not any(isinstance(layer, Tape) for layer in active_layers()) and not _any_tracked(args):
+        if state.layer.is_bottom and not _any_tracked(args):
             return self._forward(cell, args, kwargs)
         inputs = tuple([arg for arg in args if isinstance(arg, Tensor)])
-        reaches_inputs = _any_tracked(inputs)
+        reaches_inputs = any(each.dtype.is_floating_point for each in inputs)
         of_outputs: list[Args] = []
 
         def at_inputs(grads: Args) -> Args:
@@ -91,7 +90,8 @@ class Extras:
                 at_inputs((None,) * len(inputs))
             return grads
 
-        passed = iter(_tapped(inputs, at_inputs))
+        # A trace cannot know which gradients will be asked for. Tied to the weights, the inputs get theirs in any case.
+        passed = iter(_tapped(inputs, at_inputs, tuple(cell.trainable_params()) if reaches_inputs else ()))
         result = self._forward(cell, tuple([next(passed) if isinstance(a, Tensor) else a for a in args]), kwargs)
         outputs = iter(_tapped(tuple([leaf for leaf in tree.leaves(result) if isinstance(leaf, Tensor)]), at_outputs))
         return tree.map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
@@ -101,8 +101,11 @@ def _any_tracked(args: Args) -> bool:
     return any(isinstance(arg, Tensor) and state.layer.tracks(read(arg)) for arg in args)
 
 
-def _tapped(tensors: Args, on_gradients: Callable[[Args], Args]) -> Any:
-    return with_gradient(tensors, tensors, lambda *rest: on_gradients(rest[-1]), "a backward hook")
+def _tapped(tensors: Args, on_gradients: Callable[[Args], Args], tied: Args = ()) -> Any:
+    def bprop(*operands: Any) -> Args:
+        return (*on_gradients(operands[-1]), *[None] * len(tied))
+
+    return with_gradient(tensors, (*tensors, *tied), bprop, "a backward hook")
 
 
 def _replaced(grads: Args, replacement: Any) -> Args:

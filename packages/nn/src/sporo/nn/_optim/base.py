@@ -79,7 +79,7 @@ class Optimizer(Stepper):
     [0.5, 1.5]
     """
 
-    use_parallel = False
+    use_parallel, target, unique = False, "CPU", True  # which subclasses that were written for MindSpore read
     _decays_norms = False  # whether, without groups, gamma and beta decay too
     _decays_apart = False  # whether `update` takes the decay after `lr`, in place of finding it in the gradient
 

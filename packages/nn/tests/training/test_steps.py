@@ -1,0 +1,138 @@
+"""The cells that wrap a network for training."""
+
+import numpy as np
+import pytest
+from training_tools import X, Y, batches, close, descend, linear, noisy_net, normal, program_of, values
+
+import sporo as ms
+from sporo import Parameter, Tensor, nn, ops
+
+INPUTS = Tensor(X), Tensor(Y)
+GRADIENT = -2 * Y.T @ X / len(X)  # of `linear`, at its start
+
+
+def step_of(kind=nn.TrainOneStepCell, *args, **options):
+    net = linear()
+    return net, kind(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params(), 0.1), *args, **options)
+
+
+def test_a_step_returns_its_loss_and_gradients(mode):
+    net, step = step_of(sens=3.0, return_grad=True)
+    loss, grads = step(*INPUTS)
+    close(loss, (Y**2).mean())
+    close(grads["weight"], 3 * GRADIENT)
+    close(net.weight, -0.3 * GRADIENT)
+
+
+@pytest.mark.parametrize("make", [lambda p: nn.Momentum(p, 0.01, 0.9), lambda p: nn.Adam(p, [0.01] * 9)])
+def test_a_convolutional_step_is_one_program_with_the_losses_of_pynative(make):
+    images, labels, losses = normal(4, 1, 8, 8), np.arange(4, dtype=np.int32), []
+    for mode in (ms.PYNATIVE_MODE, ms.GRAPH_MODE):
+        ms.set_context(mode=mode)
+        ms.set_seed(3)
+        net = nn.SequentialCell(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2, 2), nn.Flatten(), nn.Dense(32, 4))
+        step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), make(net.trainable_params()))
+        assert program_of(step, images, labels).host_step_count == 0
+        losses.append([step(Tensor(images), Tensor(labels)).item() for _ in range(5)])
+    close(losses[0], losses[1])
+    assert losses[0][-1] < losses[0][0]
+
+
+def test_a_bad_label_changes_no_weight_and_the_next_step_works(mode):
+    net = nn.Dense(3, 2)
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.CrossEntropyLoss()), nn.Adam(net.trainable_params()))
+    before = values(step)
+    with pytest.raises(IndexError, match="7"):
+        step(Tensor(X[:2]), Tensor([0, 7]))
+    assert values(step) == before
+    step(Tensor(X[:2]), Tensor([0, 1]))
+    assert values(step) != before
+
+
+def test_a_subclass_asks_for_gradients_before_and_after_an_update(mode):
+    class Twice(nn.TrainOneStepCell):
+        def construct(self, x, y):
+            for _ in range(2):
+                loss = self.network(x, y)
+                self.optimizer(self.gradients(loss, self.weights))
+            return loss
+
+    net, step = step_of(Twice)
+    losses = [step(*INPUTS).item() for _ in range(2)]
+    weight, want = descend([(X, Y)] * 4)
+    close(losses, want[1::2])
+    close(net.weight, weight)
+    with pytest.raises(RuntimeError, match="inside construct"):
+        step.gradients(Tensor(1.0), step.weights)
+
+
+def test_an_overflow_skips_all_of_the_update_within_one_program(mode):
+    net = nn.Dense(3, 1)
+    update = nn.DynamicLossScaleUpdateCell(1024, 2, 2)
+    optimizer = nn.Adam(net.trainable_params())
+    step = nn.TrainOneStepWithLossScaleCell(nn.WithLossCell(net, nn.MSELoss()), optimizer, update)
+    assert program_of(step, X, Y).host_step_count == 0
+    scales = []
+    for overflows in (False, True, False, False, False):
+        before = values(optimizer)
+        _, flag, scale = step(Tensor(X), Tensor(Y * np.float32(np.inf if overflows else 1)))
+        assert bool(flag) == overflows == (values(optimizer) == before)
+        scales.append(scale.item())
+    assert scales == [1024, 1024, 512, 512, 1024]
+
+
+@pytest.mark.parametrize("scale", [Tensor(64.0), Tensor([64.0]), nn.FixedLossScaleUpdateCell(64)], ids=repr)
+def test_a_scaled_step_is_the_plain_step(scale, mode):
+    net, step = step_of(nn.TrainOneStepWithLossScaleCell, scale)
+    for x, y in batches():
+        step(Tensor(x), Tensor(y))
+    close(net.weight, descend(batches())[0])
+
+
+@pytest.mark.parametrize(("start", "overflow", "want"), [(1.0, True, 1.0), (2.0**127, False, 2.0**127)])
+def test_the_scale_stays_finite_and_at_least_one(start, overflow, want):
+    scale = Parameter(Tensor(start))
+    nn.DynamicLossScaleUpdateCell(start, 2, 1)(scale, Tensor(overflow))
+    assert scale.item() == want
+
+
+def test_accumulation_sums_over_the_parts(mode):
+    net = linear()
+    parts = nn.GradAccumulationCell(nn.WithLossCell(net, nn.MSELoss()), 3)
+    close(nn.TrainOneStepCell(parts, nn.SGD(net.trainable_params(), 0.1))(*INPUTS), 3 * (Y**2).mean())
+    close(net.weight, -0.3 * GRADIENT)
+    with pytest.raises(ValueError, match="no 3 equal parts"):
+        parts(Tensor(X[:4]), Tensor(Y[:4]))
+
+
+def test_accumulation_holds_fewer_activations():
+    def arena(count):
+        net = nn.SequentialCell([cell for _ in range(6) for cell in (nn.Dense(8, 8), nn.Tanh())])
+        with_loss = nn.WithLossCell(net, nn.MSELoss())
+        cell = nn.GradAccumulationCell(with_loss, count) if count else with_loss
+        return program_of(nn.TrainOneStepCell(cell, nn.SGD(net.trainable_params())), *normal(2, 512, 8)).arena_size
+
+    assert arena(8) < 0.6 * arena(None)
+
+
+def test_the_small_wrappers(mode):
+    net = linear()
+    loss, output, label = nn.WithEvalCell(net, nn.MSELoss(), True)(Tensor(X), Tensor(Y, ms.float16))
+    assert (loss.shape, output.shape, label.dtype) == ((), (24, 1), ms.float32)
+    close(nn.WithGradCell(net, nn.MSELoss())(*INPUTS)[0], GRADIENT)
+    value, grads = nn.ForwardValueAndGrad(nn.WithLossCell(net, nn.MSELoss()), [net.weight], get_by_list=True)(*INPUTS)
+    close(value, (Y**2).mean())
+    close(grads[0], GRADIENT)
+    nn.ParameterUpdate(net.weight)(ops.ones((1, 3)))
+    assert net.weight.tolist() == [[1, 1, 1]]
+
+
+def test_get_next_reads_a_dataset_helper(mode):
+    helper = ms.DatasetHelper(batches(), epoch_num=2)
+    get_next = nn.GetNextSingleOp(*helper.types_shapes(), helper.queue_name)
+    close([get_next()[0].asnumpy() for _ in range(4)], [x for x, _ in batches() + batches()[:1]])
+
+
+def test_an_optimizer_of_another_network_is_refused():
+    with pytest.raises(ValueError, match="optimizer holds none"):
+        nn.TrainOneStepCell(noisy_net(0), nn.SGD(linear().trainable_params()))
