@@ -53,6 +53,8 @@ LEGACY_PATHS = _rows(
             nn.wrap nn.wrap.cell_wrapper nn.wrap.grad_reducer nn.wrap.loss_scale
         """,
         "sporo.train": "nn.metrics train.callback train.metrics train.model train.serialization train.summary",
+        "sporo.nn.utils": "nn.utils.init",
+        "sporo.experimental.optim": "experimental.optim.optimizer",
         "sporo.amp": "train.amp train.loss_scale_manager",
         "sporo.dataset": "dataset.engine dataset.engine.datasets dataset.engine.samplers",
         "sporo.dataset.transforms": "dataset.transforms.c_transforms dataset.transforms.transforms",

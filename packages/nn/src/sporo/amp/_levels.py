@@ -93,7 +93,7 @@ def custom_fp32_cells(network: Network, cells: Iterable[nn.Cell | type[nn.Cell]]
         if isinstance(wanted, type) and issubclass(wanted, nn.Cell):
             chosen += [cell for cell in members if isinstance(cell, wanted)]
         elif any(cell is wanted for cell in members):
-            chosen.append(wanted)  # type: ignore[arg-type]
+            chosen.append(wanted)
         else:
             raise ValueError(f"custom_fp32_cells: {wanted!r} is neither a cell of this network nor a class of cells.")
     for cell in chosen:

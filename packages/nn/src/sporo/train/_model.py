@@ -153,7 +153,7 @@ class Model:
         if isinstance(valid_frequency, list | tuple | range):
             chosen: Sequence[int] = [ranges.count("fit", "valid_frequency", each) for each in valid_frequency]
         else:
-            chosen = range(0, epoch + 1, ranges.count("fit", "valid_frequency", valid_frequency))  # type: ignore[arg-type]
+            chosen = range(0, epoch + 1, ranges.count("fit", "valid_frequency", valid_frequency))
         valid = None
         if valid_dataset is not None:
             self._check_can_evaluate("fit", needs_metrics=False)

@@ -114,7 +114,7 @@ def _replaced(grads: Args, replacement: Any) -> Args:
     replacement = tuple(replacement) if isinstance(replacement, tuple | list) else (replacement,)
     if len(replacement) != len(grads):
         raise TypeError(f"A backward hook must return None or {len(grads)} gradients, not {len(replacement)}.")
-    return replacement  # type: ignore[no-any-return]
+    return replacement
 
 
 def _hooked_inputs(hook: Hook, cell: Cell, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:

@@ -55,7 +55,8 @@ class StatefulCell(CellTree):
         self, *args: Any, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> Any:
         """The Parameters and persistent buffers by attribute path. They are the cell's own tensors, not copies."""
-        destination, prefix, keep_vars = (*args, *(destination, prefix, keep_vars)[len(args) :])
+        settings: list[Any] = [destination, prefix, keep_vars]
+        destination, prefix, keep_vars = [*args, *settings[len(args) :]]
         found = OrderedDict() if destination is None else destination
         for hook in self._state_hooks("before_save"):
             hook(self, prefix, keep_vars)

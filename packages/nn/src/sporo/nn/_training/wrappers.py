@@ -105,7 +105,7 @@ class GetNextSingleOp(Cell):
         self.columns = list(zip(dataset_types, map(tuple, dataset_shapes), strict=True))
         self.queue_name = queue_name
 
-    def __call__(self) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def __call__(self) -> tuple[Tensor, ...]:
         return self.construct()
 
     def construct(self) -> tuple[Tensor, ...]:

@@ -81,8 +81,8 @@ class CheckpointConfig:
 class ModelCheckpoint(Callback):
     """Writes `{prefix}-{epoch}_{step in epoch}.ckpt` into `directory` as `config` says, and after the last step.
 
-    If the folder has files of that prefix already, it uses `{prefix}_1` and so on, and leaves those alone. `prefix` and
-    `directory` may be functions of the run's state; the first then gives the whole name.
+    If the folder has files of that prefix from another run, it uses `{prefix}_1` and so on, and leaves those alone.
+    `prefix` and `directory` may be functions of the run's state; the first then gives the whole name.
     """
 
     def __init__(
@@ -107,7 +107,7 @@ class ModelCheckpoint(Callback):
         return str(self._kept[-1][0]) if self._kept else ""
 
     def on_train_begin(self, run_context: RunContext) -> None:
-        self._state, self._saved_step, self._saved_at, self._stem = run_context.original_args(), 0, time.monotonic(), ""
+        self._state, self._saved_step, self._saved_at = run_context.original_args(), 0, time.monotonic()
         if isinstance(self._directory, Path):
             self._directory.mkdir(parents=True, exist_ok=True)  # a bad folder is found before any work
         super().on_train_begin(run_context)

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def load_checkpoint(
     refuse_encryption("load_checkpoint", dec_key)
     _refuse_redundancy(remove_redundancy)
     path, format = file_and_format("load_checkpoint", ckpt_file_name, format)
-    wanted, rejected = _filter(specify_prefix, filter_prefix, choice_func), []
+    wanted, seen = _filter(specify_prefix, filter_prefix, choice_func), []
     background.wait()
     if not os.path.exists(path) and os.path.isfile(f"{path}.{format}"):  # saving has added the suffix
         path = f"{path}.{format}"
@@ -63,7 +63,8 @@ def load_checkpoint(
         raise MissingCheckpoint(f"load_checkpoint: there is no file '{path}'.")
 
     def is_wanted(name: str) -> bool:
-        return wanted(name) or bool(rejected.append(name))  # type: ignore[func-returns-value]
+        seen.append(name)
+        return wanted(name)
 
     if format == "ckpt":
         checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, insists_on_crc=crc_check)
@@ -71,8 +72,8 @@ def load_checkpoint(
         checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer)
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without crc_check=True.", stacklevel=2)
-    if rejected and not checkpoint.values:
-        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {_some(rejected)}.")
+    if seen and not checkpoint.values:
+        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {_some(seen)}.")
     loaded = {
         name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint.random_state)
         for name, value in checkpoint.values.items()
@@ -98,7 +99,8 @@ def _filter(included: Prefixes, excluded: Prefixes, choice: Filter | None) -> Fi
 
 def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape)
-    return np.ndarray(shape, dtype, Buffer(size * dtype.itemsize)) if size else np.empty(shape, dtype)
+    memory: Any = Buffer(size * dtype.itemsize) if size else None
+    return np.ndarray(shape, dtype, memory)
 
 
 def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
@@ -112,9 +114,9 @@ def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
 
 def _parameter_over(array: np.ndarray, name: str, random_state: tuple[int, int] | None) -> Parameter:
     """A Parameter that takes over the array's memory."""
-    parameter = Parameter(0, name)
-    if type(array.base) is Buffer:
-        parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), array.base)
+    parameter, memory = Parameter(0, name), cast(Any, array.base)
+    if type(memory) is Buffer:
+        parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), memory)
     else:
         parameter._value = sharing(array)
     setattr(parameter, _RANDOM_STATE, random_state)

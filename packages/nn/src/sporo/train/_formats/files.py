@@ -14,7 +14,7 @@ class FormatError(Exception):
 @contextmanager
 def reading(path: FileName, kind: str, *library_errors: type[Exception]) -> Iterator[None]:
     """Turn a complaint about the bytes into a ValueError that names the file."""
-    complaints = (FormatError, UnicodeDecodeError, *library_errors)
+    complaints: tuple[type[Exception], ...] = (FormatError, UnicodeDecodeError, *library_errors)
     try:
         yield
     except complaints as error:
