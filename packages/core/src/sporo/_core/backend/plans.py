@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -82,9 +83,16 @@ def forget_plans() -> None:
 
 
 def infer(primitive: Primitive, specs: Specs) -> Any:
+    return (_remembered_infer if primitive.is_shared else _infer)(primitive, specs)
+
+
+def _infer(primitive: Primitive, specs: Specs) -> Any:
     if any(spec.dtype is dtypes.string for spec in specs):
         raise check.error(TypeError, "a tensor of strings can only be indexed and read; use asnumpy() for the rest.")
     return primitive.infer(*specs)
+
+
+_remembered_infer = functools.lru_cache(maxsize=8192)(_infer)  # a deep network repeats a few shapes
 
 
 def _new_plan(primitive: Primitive, specs: Specs) -> Plan:

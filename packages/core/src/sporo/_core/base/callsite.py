@@ -6,6 +6,7 @@ from types import FrameType
 
 _LAYERS = ("sporo.nn._layers", "sporo.nn._losses", "sporo.mint")
 _ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", *_LAYERS)
+_NOT_THE_USERS = ("sporo.", "contextlib", "functools")
 
 
 def module_of(frame: FrameType) -> str:
@@ -39,7 +40,7 @@ def _public_name(frame: FrameType) -> str | None:
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost frame outside sporo."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and module_of(frame).startswith(("sporo.", "contextlib", "functools")):
+    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -11,6 +11,7 @@ from sporo import _native
 from sporo._core.backend.plans import Plan, plan_for
 from sporo._core.backend.timing import timed
 from sporo._core.base.callsite import short_line
+from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import nested_scope
 from sporo._core.graph.ir import Graph, Node, Origin
@@ -24,6 +25,7 @@ Segment = Callable[[list[Any]], None]  # runs some steps on the list of buffers
 
 
 class Program:
+    @collector_paused()  # passes make many objects and no cycles, so collections would only cost time
     def __init__(self, graph: Graph) -> None:
         graph = optimize(graph)
         self.steps = [

@@ -55,8 +55,7 @@ class Recorder(Layer):
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         specs = tuple([value.spec for value in values])
-        plan = primitive.plans.get(specs)
-        inferred = infer(primitive, specs) if plan is None else plan.outputs
+        inferred = infer(primitive, specs)
         outputs = tuple(map(Var, inferred)) if type(inferred) is tuple else (Var(inferred),)
         self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, Origin(self.line, state.scope)))
         return tuple(map(self.abstract, outputs)) if type(inferred) is tuple else self.abstract(outputs[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ class Trace(Recorder):
         self.exit: Obstacle | None = None  # set once the call goes on eagerly
         self.effect: Obstacle | None = None
         self.has_hooks = False
-        self.on_exit: Callable[[], None] | None = None
+        self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
 
     def abstract(self, var: Var) -> Value:
         value = Value(var.spec, var)
@@ -125,12 +126,19 @@ class Trace(Recorder):
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         if self.exit:
             return self.below.apply(primitive, values)
-        self.line = user_line()
-        out = super().apply(primitive, values)
-        node = self.nodes[-1]
-        if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):
-            self.known.update(dict.fromkeys(node.outputs, node))
-        return out
+        hook = sys.getprofile() if self.on_exit else None
+        if hook:  # the watcher has nothing to see here, and watching would take most of the trace's time
+            sys.setprofile(None)
+        try:
+            self.line = user_line()
+            out = super().apply(primitive, values)
+            node = self.nodes[-1]
+            if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):
+                self.known.update(dict.fromkeys(node.outputs, node))
+            return out
+        finally:
+            if hook:
+                sys.setprofile(hook)
 
     def constant(self, value: Value) -> Value:
         return value if self.exit else super().constant(value)

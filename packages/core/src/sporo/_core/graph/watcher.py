@@ -8,8 +8,8 @@ that a replay would not repeat.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
-import gc
 import operator
 import os
 import pickle
@@ -23,6 +23,7 @@ import numpy as np
 
 from sporo._core.autodiff.tape import HOOKS
 from sporo._core.base.callsite import module_of
+from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
 from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
@@ -81,8 +82,8 @@ class StateWatcher:
 
     def __enter__(self) -> Self:
         self.random_state = _global_random_state()
-        self.other_profiler, self.was_collecting = sys.getprofile(), gc.isenabled()
-        gc.disable()  # a collection would run unrelated callbacks and finalizers in view of the hook
+        self.other_profiler, self.pause = sys.getprofile(), contextlib.ExitStack()
+        self.pause.enter_context(collector_paused())  # it would run unrelated finalizers in view of the hook
         sys.setprofile(self._on_event)
         return self
 
@@ -100,9 +101,7 @@ class StateWatcher:
                 self.other_profiler.enable()  # type: ignore[union-attr]
             else:
                 sys.setprofile(self.other_profiler)
-        if self.was_collecting:  # last, because a collection is due by now
-            self.was_collecting = False
-            gc.enable()
+        self.pause.close()  # last, because a collection is due by now
 
     def _on_event(self, frame: types.FrameType, event: str, callee: Any) -> None:
         if event == "call":

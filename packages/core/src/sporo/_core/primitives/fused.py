@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from sporo._core.dispatch.primitive import Primitive
@@ -15,11 +16,16 @@ class Loop(NamedTuple):
     lines: tuple[tuple[Primitive, tuple[int, ...]], ...]
     results: tuple[int, ...]
 
-    def register_specs(self, operands: tuple[Spec, ...]) -> list[Spec]:
-        specs = list(operands)
-        for primitive, arguments in self.lines:
-            specs.append(primitive.infer(*[specs[register] for register in arguments]))
-        return specs
+    def register_specs(self, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
+        return _register_specs(self, operands)
+
+
+@functools.lru_cache(maxsize=1024)  # layers of one kind give equal loops
+def _register_specs(loop: Loop, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
+    specs = list(operands)
+    for primitive, arguments in loop.lines:
+        specs.append(primitive.infer(*[specs[register] for register in arguments]))
+    return tuple(specs)
 
 
 class Fused(Primitive):

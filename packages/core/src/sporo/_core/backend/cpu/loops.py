@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,11 +77,14 @@ class _Lowering:
         return self.emit("as_bool", kind, self.fetch(arguments[0], kind))
 
 
+_lowered = functools.lru_cache(maxsize=1024)(_Lowering)
+
+
 @plans(Fused, unchanged)
 def plan_fused(fused: Fused, *operands: Spec) -> _native.Kernel:
     loops, next_output = [], len(operands)
     for loop, positions in zip(fused.loops, fused.operand_ranges(), strict=True):
-        lowering = _Lowering(loop, operands[positions.start : positions.stop])
+        lowering = _lowered(loop, operands[positions.start : positions.stop])
         result = lowering.specs[loop.results[0]]
         inputs = [
             (position, _stored_as(spec), result.in_memory_order(spec.strides_within(result.ndim)))
