@@ -34,7 +34,9 @@ def test_the_ratio_is_to_the_fastest_peer_whose_losses_agree(monkeypatch):
         entry("torch", "PyTorch", "fast", [], losses=[2.0, 1.0], times=[2.0, 3.0, 9.0]),
         entry("jax", "JAX", "jit", [], losses=[2.0, 1.01], times=[0.1]),
     ]
-    report.check_losses(entries)
-    rows = [[cell.strip() for cell in line.split("|")] for line in report.ranking(entries, "ms").splitlines()[2:]]
-    assert [(row[1], row[3], row[6]) for row in rows] == [("sporo", "jit", "3.00x"), ("PyTorch", "fast", "1.00x")]
+    report.check_losses(entries, 1e-3)
+    rows = [
+        [cell.strip() for cell in line.split("|")] for line in report.ranking(entries, report.TIMES).splitlines()[2:]
+    ]
+    assert [(row[1], row[3], row[4]) for row in rows] == [("sporo", "jit", "3.00x"), ("PyTorch", "fast", "1.00x")]
     assert report.failures(entries) == "- Not counted: JAX (jit): its losses disagree: 2.0000, 1.0100"

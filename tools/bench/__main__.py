@@ -5,22 +5,25 @@ import os
 import platform
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import pipelines
 import report
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
-from workloads import OPS, WORKLOADS
+from workloads import WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
-TABLES = [*WORKLOADS, "ops", "startup"]
+TABLES = [*WORKLOADS, "ops", "data", "startup"]
 
 
 class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.names = ["sporo", *options.peers]
+        self.peak: float | None = None  # FLOP/s of the fastest framework in the matmul table
         self.pythons, self.install_errors = {}, {}
         for name in self.names:
             print(f"Preparing {name}", file=sys.stderr)
@@ -39,7 +42,8 @@ class Bench:
         return self.entry(name, row, variant, *launcher, *arguments)
 
     def training(self, task: str) -> list[Entry]:
-        has_images = len(WORKLOADS[task].input_shape) == 4
+        workload = WORKLOADS[task]
+        has_images = len(workload.input_shape) >= 4
         entries = [
             self.worker_entry(name, row, task, variant)
             for name in self.names
@@ -48,20 +52,35 @@ class Bench:
             if has_images or "channels-last" not in variant
         ]
         race(entries, self.options.rounds, self.options.seconds)
-        verdict = report.check_losses(entries)
-        show(WORKLOADS[task].title, report.ranking(entries, "step, ms"), verdict, report.failures(entries))
+        verdict = report.check_losses(entries, workload.loss_tolerance)
+        if task == "matmul":
+            self.peak = max((workload.flops / entry.median for entry in entries if not entry.error), default=None)
+        ranking = report.ranking(entries, report.step_columns(workload.flops, self.peak))
+        show(workload.title, ranking, verdict, report.failures(entries))
         return entries
 
     def ops(self) -> list[Entry]:
         pairs = {
-            f"{op}, {variant}": [self.worker_entry(name, name, op, variant) for name in ("sporo", "torch")]
+            f"{op}, {variant}": [self.worker_entry(name, name, f"op {op}", variant) for name in ("sporo", "torch")]
             for variant in ("plain", "recording")
-            for op in OPS
+            for op in tiny_ops()
         }
         entries = [entry for pair in pairs.values() for entry in pair]
         race(entries, self.options.rounds, self.options.seconds / 5)
         show("One op on a tiny tensor, without and with gradients", report.overhead(pairs), report.failures(entries))
         return entries
+
+    def data(self) -> list[Entry]:
+        names, everyone = [name for name in self.names if name != "jax"], []
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["BENCH_FILES"] = folder
+            pipelines.write_files(Path(folder))
+            for task, title in pipelines.TITLES.items():
+                entries = [self.worker_entry(n, FRAMEWORKS[n].title, f"data {task}", "default pool") for n in names]
+                race(entries, self.options.rounds, self.options.seconds)
+                show(title, report.ranking(entries, report.RATES), report.failures(entries))
+                everyone += entries
+        return everyone
 
     def startup(self) -> list[Entry]:
         entries = [
@@ -77,7 +96,7 @@ class Bench:
                 entry.times.append(time.perf_counter() - start)
         for entry in entries:
             del entry.times[:1]  # that round filled the file cache
-        show("Import plus a first result", report.ranking(entries, "process, ms"), report.failures(entries))
+        show("Import plus a first result", report.ranking(entries, report.TIMES), report.failures(entries))
         return entries
 
 
@@ -121,7 +140,7 @@ def main() -> int:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{model[1] if model else platform.machine()}, {options.threads} threads, medians of {options.rounds} rounds")
     entries = []
-    for table in options.tables:
+    for table in sorted(options.tables, key=TABLES.index):
         entries += bench.training(table) if table in WORKLOADS else getattr(bench, table)()
     return int(any(entry.error for entry in entries if entry.framework == "sporo"))
 

@@ -1,43 +1,134 @@
 """The workloads in MindSpore's API. sporo runs this very file, under `sporo run`."""
 
+import layers as L
 import numpy as np
-from workloads import MOMENTUM, OP_SHAPE, Trainer, time_chain, tiny_op
+from workloads import MOMENTUM, OP_SHAPE, WEIGHT_DECAY, Trainer, time_chain, tiny_ops
 
 import mindspore as ms
 from mindspore import nn, ops
+from mindspore.experimental import optim
 
 VERSION = ms.__version__
 
 
-def lenet():
-    def block(inputs, outputs):
-        return [nn.Conv2d(inputs, outputs, 5, pad_mode="valid", has_bias=True), nn.ReLU(), nn.MaxPool2d(2, 2)]
+class Branches(nn.Cell):
+    def __init__(self, layer):
+        super().__init__()
+        self.first, self.second, self.joined = sequence(layer.first), sequence(layer.second), layer.joined
 
-    return [*block(1, 6), *block(6, 16), nn.Flatten(), *dense(400, 120, 84, 10)]
+    def construct(self, x):
+        if self.joined:
+            return ops.cat([self.first(x), self.second(x)], 1)
+        return self.first(x) + self.second(x)
 
 
-def dense(inputs, first, second, outputs):
-    return [nn.Dense(inputs, first), nn.ReLU(), nn.Dense(first, second), nn.ReLU(), nn.Dense(second, outputs)]
+class Recurrent(nn.Cell):
+    def __init__(self, layer):
+        super().__init__()
+        self.layers = getattr(nn, layer.kind)(layer.width, layer.width, layer.depth, batch_first=True)
+
+    def construct(self, x):
+        return self.layers(x)[0]
 
 
-NETWORKS = {"lenet": lenet, "mlp": lambda: dense(784, 512, 512, 10)}
-OPTIMIZERS = {"momentum": lambda weights, rate: nn.Momentum(weights, rate, MOMENTUM), "adam": nn.Adam}
+class GlobalMean(nn.Cell):
+    def construct(self, x):
+        return x.mean(tuple(range(2, x.ndim)))
+
+
+class LastStep(nn.Cell):
+    def construct(self, x):
+        return x[:, -1]
+
+
+class Square(nn.Cell):
+    def construct(self, x):
+        return ops.matmul(x, x)
+
+
+class Upsample(nn.Cell):
+    def construct(self, x):
+        return ops.interpolate(x, (2 * x.shape[2], 2 * x.shape[3]))
+
+
+def conv(c):
+    kind = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[c.rank - 1]
+    return kind(c.inputs, c.outputs, c.kernel, c.stride, "pad", c.padding, c.dilation, c.groups, c.bias)
+
+
+def encoder(e):
+    return nn.TransformerEncoderLayer(e.width, e.heads, e.hidden, 0.0, ops.gelu, batch_first=True)
+
+
+BUILDERS = {
+    L.Activation: lambda layer: getattr(nn, layer.name)(),
+    L.BatchNorm: lambda layer: nn.BatchNorm2d(layer.channels),
+    L.Branches: Branches,
+    L.Conv: conv,
+    L.ConvTranspose: lambda layer: nn.Conv2dTranspose(layer.inputs, layer.outputs, 4, 2, "pad", 1),
+    L.Dense: lambda layer: nn.Dense(layer.inputs, layer.outputs),
+    L.Dropout: lambda layer: nn.Dropout(p=layer.rate),
+    L.Embedding: lambda layer: nn.Embedding(layer.rows, layer.width),
+    L.Encoder: encoder,
+    L.Flatten: lambda _: nn.Flatten(),
+    L.GlobalMean: lambda _: GlobalMean(),
+    L.LastStep: lambda _: LastStep(),
+    L.MaxPool: lambda layer: nn.MaxPool2d(layer.kernel, 2, "pad" if layer.padding else "valid", layer.padding),
+    L.Recurrent: Recurrent,
+    L.Square: lambda _: Square(),
+    L.Upsample: lambda _: Upsample(),
+}
+OPTIMIZERS = {
+    "momentum": lambda weights, rate: nn.Momentum(weights, rate, MOMENTUM),
+    "adam": nn.Adam,
+    "adamw": lambda weights, rate: optim.AdamW(weights, rate, weight_decay=WEIGHT_DECAY),  # with bias correction
+}
+
+
+def built(layer):
+    cell = BUILDERS[type(layer)](layer)
+    if layer.values:
+        weights = cell.trainable_params()
+        if isinstance(layer, L.Recurrent):  # MindSpore lists them by kind, not by layer
+            weights.sort(key=lambda weight: weight.name[-1])
+        for weight, value in zip(weights, layer.values, strict=True):
+            weight.set_data(ms.Tensor(value.reshape(weight.shape)))
+    return cell
+
+
+def sequence(layers):
+    return nn.SequentialCell([built(layer) for layer in layers] or [nn.Identity()])
+
+
+class Loss(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.of_rows = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
+
+    def construct(self, logits, labels):
+        if logits.ndim == 4:
+            logits = logits.transpose((0, 2, 3, 1))
+        return self.of_rows(logits.reshape(-1, logits.shape[-1]), labels.reshape(-1))
 
 
 def use_threads(count):
     ms.set_context(runtime_num_threads=count)
 
 
-def trainer(name, workload, variant):
+def trainer(workload, layers, arrays, variant):
     """`variant` holds "jit", "graph" or "PyNative"."""
     ms.set_context(mode=ms.GRAPH_MODE if "graph" in variant else ms.PYNATIVE_MODE)
-    network = nn.SequentialCell(NETWORKS[name]()).set_train()
-    weights = network.trainable_params()
-    for weight, value in zip(weights, workload.weights(), strict=True):
-        weight.set_data(ms.Tensor(value))
+    network = sequence(layers)
+    batches = [(ms.Tensor(x), ms.Tensor(labels)) for x, labels in arrays]
+    if workload.optimizer is None:
+
+        def predict(x):
+            return network(x)
+
+        run = ms.jit(predict) if "jit" in variant else network
+        return Trainer(lambda position: run(batches[position][0]).asnumpy())
+    weights, loss_fn = network.set_train().trainable_params(), Loss()
     optimizer = OPTIMIZERS[workload.optimizer](weights, workload.learning_rate)
-    loss_fn = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
-    batches = [(ms.Tensor(x), ms.Tensor(labels)) for x, labels in workload.batches()]
 
     def forward(x, labels):
         return loss_fn(network(x), labels)
@@ -53,12 +144,12 @@ def trainer(name, workload, variant):
         step = ms.jit(step)
     elif "graph" in variant:
         step = nn.TrainOneStepCell(nn.WithLossCell(network, loss_fn), optimizer).set_train()
-    return Trainer(lambda position: step(*batches[position]), wait=lambda: float(weights[-1].asnumpy()[0]))
+    return Trainer(lambda position: step(*batches[position]), wait=lambda: weights[-1].asnumpy().sum())
 
 
 def op_timer(name, recording):
     ones = ms.Tensor(np.ones(OP_SHAPE, np.float32))
-    op, seconds = tiny_op(name, ones, ops.relu), [0.0]
+    op, seconds = tiny_ops(ones, ops.relu)[name], [0.0]
 
     def chain(x):
         result, seconds[0] = time_chain(op, x)

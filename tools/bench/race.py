@@ -27,6 +27,8 @@ class Entry:
     command: list[str]
     version: str = ""
     losses: list[float] = field(default_factory=list)
+    first_step: float = 0.0  # seconds
+    memory: int = 0  # the peak, in bytes above the level after import
     times: list[float] = field(default_factory=list)
     error: str = ""
 
@@ -53,7 +55,7 @@ class Worker(contextlib.ExitStack):
 
     def wait_until_ready(self) -> None:
         if reply := self.ask(""):
-            self.entry.version, self.entry.losses = reply["version"], reply["losses"]
+            vars(self.entry).update(reply)
 
     def take_turn(self, seconds: float) -> None:
         if not self.entry.error and (reply := self.ask(f"{seconds}\n")):

@@ -1,13 +1,14 @@
 """Turns measured entries into Markdown tables."""
 
 import math
+from collections.abc import Callable
 
 from race import Entry
 
-LOSS_TOLERANCE = 1e-3  # relative
+Columns = dict[str, Callable[[Entry], str]]  # by heading
 
 
-def check_losses(entries: list[Entry]) -> str:
+def check_losses(entries: list[Entry], tolerance: float) -> str:
     """Disqualify each entry whose first losses are not those of the first peer. Returns a line on the outcome."""
     finished = [entry for entry in entries if not entry.error]
     if len(finished) < 2:
@@ -15,36 +16,59 @@ def check_losses(entries: list[Entry]) -> str:
     reference = next((entry for entry in finished if entry.framework != "sporo"), finished[0])
     for entry in finished:
         pairs = zip(entry.losses, reference.losses, strict=True)
-        if not all(math.isclose(found, expected, rel_tol=LOSS_TOLERANCE) for found, expected in pairs):
+        if not all(math.isclose(found, expected, rel_tol=tolerance) for found, expected in pairs):
             entry.error = f"its losses disagree: {numbers(entry.losses)}"
-    return (
-        f"First losses of {reference.row}: {numbers(reference.losses)}. Every row above agrees to {LOSS_TOLERANCE:.1%}."
-    )
+    return f"First losses of {reference.row}: {numbers(reference.losses)}. Every row above agrees to {tolerance:.1%}."
 
 
 def numbers(values: list[float]) -> str:
     return ", ".join(f"{value:.4f}" for value in values)
 
 
-def ranking(entries: list[Entry], unit: str) -> str:
-    """A table of the fastest variant of each row, in milliseconds."""
+def fastest_variants(entries: list[Entry]) -> list[Entry]:
     best: dict[str, Entry] = {}
     for entry in entries:
         if not entry.error:
             best[entry.row] = min(best.get(entry.row, entry), entry, key=lambda each: each.median)
-    fastest_peer = min((entry.median for entry in best.values() if entry.framework != "sporo"), default=None)
+    return list(best.values())
+
+
+def ranking(entries: list[Entry], columns: Columns) -> str:
+    """A table of the fastest variant of each row."""
+    best = fastest_variants(entries)
+    fastest_peer = min((entry.median for entry in best if entry.framework != "sporo"), default=None)
     rows = [
         [
             entry.row,
             entry.version,
             entry.variant,
-            f"{entry.median * 1e3:.3f}",
-            f"{min(entry.times) * 1e3:.3f} to {max(entry.times) * 1e3:.3f}",
             f"{fastest_peer / entry.median:.2f}x" if fastest_peer else "no peer ran",
+            *[cell(entry) for cell in columns.values()],
         ]
-        for entry in best.values()
+        for entry in best
     ]
-    return table(["framework", "version", "variant", f"median {unit}", "range", "speed / fastest peer's"], rows)
+    return table(["framework", "version", "variant", "speed / fastest peer's", *columns], rows)
+
+
+TIMES: Columns = {
+    "median, ms": lambda entry: f"{entry.median * 1e3:.3f}",
+    "range": lambda entry: f"{min(entry.times) * 1e3:.3f} to {max(entry.times) * 1e3:.3f}",
+}
+RATES: Columns = {
+    "rows a second": lambda entry: f"{1 / entry.median:,.0f}",
+    "range": lambda entry: f"{1 / max(entry.times):,.0f} to {1 / min(entry.times):,.0f}",
+}
+
+
+def step_columns(flops: int, peak: float | None) -> Columns:
+    share: Columns = {"of matmul peak": lambda entry: f"{flops / entry.median / peak:.0%}"} if peak else {}
+    return {
+        **TIMES,
+        "GFLOP/s": lambda entry: f"{flops / entry.median / 1e9:.0f}",
+        **share,
+        "first step, s": lambda entry: f"{entry.first_step:.2f}",
+        "peak MiB": lambda entry: f"{entry.memory / 2**20:.0f}",
+    }
 
 
 def overhead(pairs: dict[str, list[Entry]]) -> str:

@@ -1,17 +1,21 @@
 """One framework on one task, in a process of its own.
 
 It replies with a line of JSON once it is ready. Then, for each duration that it reads, it works about that long and
-replies with the seconds for one step or op.
+replies with the seconds for one step, op or row.
 """
 
 import itertools
 import json
 import os
+import re
 import statistics
 import sys
 import time
 from importlib import import_module
+from pathlib import Path
 
+import numpy as np
+import pipelines
 from workloads import BATCH_COUNT, WORKLOADS
 
 CHECKED_STEPS = 5
@@ -24,14 +28,37 @@ def step_timer(trainer):
     def timer(steps):
         start = time.perf_counter()
         for position in itertools.islice(positions, steps):
-            loss = trainer.step(position)
-        float(loss)
+            result = trainer.step(position)
+        np.asarray(result)
         trainer.wait()
         return (time.perf_counter() - start) / steps
 
     timer(1)
     steps = max(1, min(STEPS_BETWEEN_WAITS, int(0.2 / timer(1))))
     return lambda: timer(steps)
+
+
+def memory(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def prepared(framework, workload, variant):
+    """A timer, and what the first steps gave and cost."""
+    layers, batches = workload.network(), workload.batches()
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+    before = memory("VmRSS")
+    trainer = framework.trainer(workload, layers, batches, variant)
+
+    def checked():
+        # On one batch the loss falls fast, so a wrong gradient or update shows. An inference gives its mean size.
+        return float(np.abs(np.asarray(trainer.step(0))).mean())
+
+    start = time.perf_counter()
+    losses = [checked()]
+    first_step = time.perf_counter() - start
+    losses += [checked() for _ in range(CHECKED_STEPS - 1 if workload.optimizer else 0)]
+    timer = step_timer(trainer)
+    return timer, {"losses": losses, "first_step": first_step, "memory": memory("VmHWM") - before}
 
 
 def main(module, task, variant, threads):
@@ -41,17 +68,16 @@ def main(module, task, variant, threads):
     def reply(value):
         print(json.dumps(value), file=replies, flush=True)
 
-    framework = import_module(module)
+    framework, facts = import_module(module), {}
     if "default pool" not in variant:  # the CPU affinity still limits it
         framework.use_threads(int(threads))
-    if task in WORKLOADS:
-        trainer = framework.trainer(task, WORKLOADS[task], variant)
-        # On one batch the loss falls fast, so a wrong gradient or update shows.
-        losses = [float(trainer.step(0)) for _ in range(CHECKED_STEPS)]
-        timer = step_timer(trainer)
+    if task.startswith("data "):
+        timer = pipelines.row_timer(module, task.removeprefix("data "), os.environ["BENCH_FILES"])
+    elif task.startswith("op "):
+        timer = framework.op_timer(task.removeprefix("op "), recording=variant == "recording")
     else:
-        losses, timer = [], framework.op_timer(task, recording=variant == "recording")
-    reply({"version": framework.VERSION, "losses": losses})
+        timer, facts = prepared(framework, WORKLOADS[task], variant)
+    reply({"version": framework.VERSION, **facts})
 
     for duration in sys.stdin:
         timer()  # other processes have had the caches meanwhile
