@@ -72,6 +72,8 @@ def max_pool2d(
 
 def _counts(window: Window, size: Shape, counted_padding: Window | None) -> Any:
     """How many pixels each window averages: those of the input, and of the padding that counts."""
+    if not any(window.before + window.after):
+        return math.prod(window.kernel)
     counts = []
     for axis, n in enumerate(window.output_size((0, 0, *size))):
         starts = np.arange(n) * window.stride[axis] - window.before[axis]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from sporo._core.base import check
@@ -39,6 +40,11 @@ def check_image(shape: Shape, rank: int) -> None:
 
 def window_for(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Any, dilation: Sizes = 1) -> Window:
     """For a map of this size. "same" gives ceil(size / stride) outputs, and puts an odd pad at the end."""
+    is_plain = {type(kernel), type(stride), type(padding), type(dilation)} <= {int, tuple} and type(pad_mode) is str
+    return (_known_window if is_plain else _window)(size, kernel, stride, pad_mode, padding, dilation)
+
+
+def _window(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Any, dilation: Sizes) -> Window:
     rank = len(size)
     kernel, stride = per_axis("kernel_size", kernel, rank), per_axis("stride", stride, rank)
     dilation, (before, after) = per_axis("dilation", dilation, rank), both_sides(padding, rank)
@@ -50,6 +56,9 @@ def window_for(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding
         totals = [max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in axes]
         before, after = tuple([total // 2 for total in totals]), tuple([total - total // 2 for total in totals])
     return Window(kernel, stride, dilation, before, after)
+
+
+_known_window: Any = functools.lru_cache(1024)(_window)  # the checks take longer than a small kernel
 
 
 def rounded_up(window: Window, size: Shape) -> Window:
