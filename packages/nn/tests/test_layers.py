@@ -26,6 +26,35 @@ def test_the_table_has_every_layer():
     assert nn.Swish is nn.SiLU
 
 
+@pytest.mark.parametrize(
+    ("function", "layer", "rank"),
+    [
+        (lambda x: ops.max_pool3d(x, 2, None, 1, 2, True, True), nn.MaxPool3d(2, 2, "pad", 1, 2, True, True), 3),
+        (lambda x: ops.avg_pool3d(x, 3, 2, 1, True, False), nn.AvgPool3d(3, 2, "pad", 1, True, False), 3),
+        (lambda x: ops.adaptive_avg_pool1d(x, 2), nn.AdaptiveAvgPool1d(2), 1),
+        (lambda x: ops.adaptive_avg_pool3d(x, (2, None, 3)), nn.AdaptiveAvgPool3d((2, None, 3)), 3),
+        (lambda x: ops.fractional_max_pool2d(x, 2, 3, None, True), nn.FractionalMaxPool2d(2, 3, None, True), 2),
+        (lambda x: ops.max_unpool1d(x, (x * 9).int(), 3, 2, 1), lambda x: nn.MaxUnpool1d(3, 2, 1)(x, (x * 9).int()), 1),
+        (lambda x: ops.max_unpool2d(x, (x * 99).int(), 2), lambda x: nn.MaxUnpool2d(2)(x, (x * 99).int()), 2),
+        (lambda x: ops.max_unpool3d(x, (x * 999).int(), 2), lambda x: nn.MaxUnpool3d(2)(x, (x * 999).int()), 3),
+        (lambda x: ops.dropout1d(x, 0.3), nn.Dropout1d(0.3).set_train(), 1),
+        (lambda x: ops.dropout3d(x, 0.3), nn.Dropout3d(0.3).set_train(), 3),
+        (
+            lambda x: ops.conv3d_transpose(x, ops.ones((4, 1, 2, 2, 2)), "pad", 1, 2, 3, 2, 1),
+            nn.Conv3dTranspose(4, 2, 2, 2, "pad", 1, 3, 2, 1, weight_init="ones"),
+            3,
+        ),
+    ],
+)
+def test_an_op_gives_what_its_layer_does(function, layer, rank):
+    results = []
+    for each in (function, layer):
+        ms.set_seed(0)
+        results.append(each(Tensor(uniform(2, 4, *[5] * rank))))
+    for pair in zip(*results, strict=True):
+        assert_close(*pair)
+
+
 @quick
 @given(*[st.integers(1, 4)] * 3, st.integers(1, 9), st.sampled_from(["same", "valid", "pad"]))
 def test_a_transposed_convolution_is_the_adjoint_of_the_plain_one(kernel, stride, dilation, length, pad_mode):
@@ -257,6 +286,22 @@ X = ops.zeros((2, 3, 4))
 
 
 @pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv1d(3, 2, 2),
+        nn.Conv1dTranspose(3, 2, 2),
+        nn.BatchNorm1d(3),
+        nn.InstanceNorm1d(3),
+        nn.Unflatten(2, (2, -1)),
+    ],
+)
+def test_an_empty_batch_passes_and_spoils_no_statistics(layer):
+    before = [each.tolist() for each in layer.get_parameters()]
+    assert layer.set_train()(X[:0]).shape == (0, *layer.set_train(False)(X).shape[1:])
+    assert [each.tolist() for each in layer.get_parameters()] == before
+
+
+@pytest.mark.parametrize(
     ("call", "error", "message"),
     [
         (lambda: nn.Dense(0, 2), ValueError, "Dense: in_channels must be at least 1"),
@@ -293,6 +338,7 @@ X = ops.zeros((2, 3, 4))
         (lambda: nn.EmbeddingLookup(5, 2, target="DEVICE")(Tensor([5])), IndexError, "5 is outside"),
         (lambda: nn.ConstantPad1d((1, 2, 3), 0), ValueError, "up to 1 pairs"),
         (lambda: nn.Pad(((0, 0), (3, 0), (0, 0)), "REFLECT")(X), ValueError, "too short to mirror"),
+        (lambda: nn.Unflatten(2, (3, -1))(X), ValueError, r"axis 2 of shape \(2, 3, 4\) does not split"),
         (lambda: nn.LSTM(5, 2)(X), ValueError, r"LSTM: .*\(2, 3, 4\), but needs \(steps, batch, 5\)"),
         (lambda: nn.LSTM(4, 2)(X, ops.zeros((1, 3, 2))), ValueError, r"a pair \(h, c\), each of shape \(1, 3, 2\)"),
         (lambda: nn.GRU(4, 2)(X, None, Tensor([1, 2, 3])), ValueError, r"seq_length must be in \[0, 2\]"),

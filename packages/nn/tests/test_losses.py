@@ -94,7 +94,7 @@ LOSSES = [
         lambda x, y: -(special.log_softmax(x, 1) * y).sum(1),
     ),
     loss(nn.NLLLoss(Tensor(WEIGHT), 0, "sum"), [X, LABELS], lambda x, y: -(x[range(4), y] * WEIGHT[y])[y != 0].sum()),
-    loss(nn.SoftmaxCrossEntropyWithLogits(), [X, CHANCES], lambda x, y: -(special.log_softmax(x, 1) * y).sum(1)),
+    loss(nn.SoftmaxCrossEntropyWithLogits(), [X, X], lambda x, y: -(special.log_softmax(x, 1) * y).sum(1)),
     loss(nn.SoftmaxCrossEntropyWithLogits(), [X, LABELS], lambda x, y: -special.log_softmax(x, 1)[range(4), y]),
     loss(
         nn.SoftmaxCrossEntropyWithLogits(True, "mean"),
@@ -187,6 +187,11 @@ def test_ctc_adds_up_every_alignment(steps, target):
     )
 
 
+def test_ctc_also_gives_its_forward_variables():
+    _, table = ops.ctc_loss(ops.log(Tensor([[[0.25, 0.75]], [[0.5, 0.5]]])), Tensor([[1]]), [2], [1])
+    assert_close(table.exp(), [[[0.25, 0.75, 0], [0.125, 0.5, 0.375]]])
+
+
 def test_ctc_ignores_what_is_past_the_lengths_and_survives_impossible_classes():
     x = np.log(uniform(4, 1, 3))
     x[0, 0, 2], x[3] = -np.inf, np.nan
@@ -217,6 +222,15 @@ def test_halves_are_reduced_in_full_precision():
     for layer, want in ((nn.MSELoss(), 40000), (nn.RMSELoss(), 200), (nn.HuberLoss(), 199.5)):
         assert (layer(x, y).dtype, layer(x, y).item()) == (ms.float16, want)
     assert nn.LossBase().get_loss(x, 2.0).item() == 400
+
+
+def test_sampled_softmax_draws_distinct_classes_equally_often():
+    ms.set_seed(0)
+    gradient = ms.jit(ms.grad(nn.SampledSoftmaxLoss(3, 7, remove_accidental_hits=False), 1))
+    inputs = ops.zeros((7, 1)), ops.zeros(7), Tensor([0]), ops.zeros((1, 1))
+    counts = np.array([gradient(*inputs).asnumpy() for _ in range(1000)]) * 4 + [3, 0, 0, 0, 0, 0, 0]
+    assert set(counts.ravel()) == {0, 1}
+    assert counts.mean(0) == pytest.approx([3 / 7] * 7, abs=0.05)
 
 
 def test_a_seed_fixes_the_samples_of_sampled_softmax():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,11 @@ class Unflatten(Cell):
 
     def construct(self, input_x: Tensor) -> Tensor:
         shape, axis = input_x.shape, check.axis(self.axis, input_x.ndim)
-        return ops.reshape(input_x, shape[:axis] + self.unflattened_size + shape[axis + 1 :])
+        known = math.prod([size for size in self.unflattened_size if size != -1])
+        sizes = tuple([shape[axis] // max(known, 1) if size == -1 else size for size in self.unflattened_size])
+        if self.unflattened_size.count(-1) > 1 or math.prod(sizes) != shape[axis]:
+            raise check.error(ValueError, f"axis {axis} of shape {shape} does not split into {self.unflattened_size}.")
+        return ops.reshape(input_x, shape[:axis] + sizes + shape[axis + 1 :])
 
 
 class ChannelShuffle(Cell):

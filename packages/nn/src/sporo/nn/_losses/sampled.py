@@ -14,7 +14,7 @@ from sporo.common import Tensor
 from sporo.nn._layers.arguments import flag
 from sporo.nn._losses.base import LossBase
 from sporo.ops._losses import reduced
-from sporo.ops._random import draw_permutation
+from sporo.ops._random import draw_integers
 from sporo.ops._reductions import widened
 
 __all__ = ["SampledSoftmaxLoss"]
@@ -24,7 +24,7 @@ class SampledSoftmaxLoss(LossBase):
     """Cross-entropy over each example's true classes and `num_sampled` others, for when there are very many.
 
     A call takes the output layer's weights (classes, width) and biases, labels (batch, num_true), and that layer's
-    input (batch, width). Each call draws distinct classes uniformly, from a stream of its own if `seed` is not 0.
+    input (batch, width). Each call draws distinct classes, each as likely; a `seed` other than 0 picks a stream.
     `sampled_values` fixes the sample instead: (classes, expected counts of the labels, expected counts of the classes).
     `remove_accidental_hits` leaves out a sampled class for the examples whose label it is.
     """
@@ -68,7 +68,13 @@ class SampledSoftmaxLoss(LossBase):
     def _sample(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor | float, Tensor | float]:
         """The classes, and the logarithms of the expected counts. Those of a uniform draw are all equal, and cancel."""
         if self.sampled_values is None:
-            order = draw_permutation(self._stream or stream_for(None), self.num_classes, dtypes.int64)
-            return order[: self.num_sampled], 0.0, 0.0
+            return self._draw(), 0.0, 0.0
         sampled, true_counts, counts = (ops.stop_gradient(Tensor(each)) for each in self.sampled_values)
         return as_index(sampled), ops.log(true_counts).reshape(shape), ops.log(counts)
+
+    def _draw(self) -> Tensor:
+        """One class from each of `num_sampled` stretches of a turned ring, at a cost that ignores the ring's size."""
+        stream, count = self._stream or stream_for(None), self.num_classes
+        edges = ops.arange(self.num_sampled + 1) * count // self.num_sampled
+        picks = draw_integers(stream, edges[:-1], edges[1:], (self.num_sampled,), dtypes.int64)
+        return (picks + draw_integers(stream, 0, count, (), dtypes.int64)) % count
