@@ -1,5 +1,7 @@
 """The cells that wrap a network for training."""
 
+import warnings
+
 import numpy as np
 import pytest
 from training_tools import X, Y, batches, close, descend, linear, noisy_net, normal, program_of, values
@@ -64,6 +66,63 @@ def test_a_subclass_asks_for_gradients_before_and_after_an_update(mode):
     close(net.weight, weight)
     with pytest.raises(RuntimeError, match="inside construct"):
         step.gradients(Tensor(1.0), step.weights)
+
+
+class OlderStep(nn.TrainOneStepCell):
+    def construct(self, *inputs):
+        loss = self.network(*inputs)
+        grads = self.grad(self.network, self.weights)(*inputs, ops.ones_like(loss))
+        self.apply_gradients(grads)
+        return loss
+
+    def apply_gradients(self, grads):
+        self.optimizer(grads)
+
+
+class StepThatReads(OlderStep):
+    def apply_gradients(self, grads):
+        if grads[0].isfinite().all():
+            self.optimizer(grads)
+
+
+class PlainCellStep(nn.Cell):
+    def __init__(self, network, optimizer):
+        super().__init__(auto_prefix=False)
+        self.network, self.optimizer = network.set_grad(), optimizer
+
+    def construct(self, *inputs):
+        loss = self.network(*inputs)
+        self.optimizer(ms.grad(self.network, None, self.optimizer.parameters)(*inputs))
+        return loss
+
+
+@pytest.mark.parametrize("kind", [OlderStep, PlainCellStep, StepThatReads])
+def test_a_loss_and_the_gradient_that_follows_share_their_dropout_and_statistics(kind, mode):
+    def run(kind):
+        net = noisy_net(1)
+        step = kind(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params())).set_train().set_grad()
+        return np.concatenate([[step(*INPUTS).item() for _ in range(4)], *map(np.ravel, values(net))])
+
+    with warnings.catch_warnings(action="ignore" if kind is StepThatReads else "error"):
+        close(run(kind), run(nn.TrainOneStepCell))
+
+
+def test_a_forward_pass_is_not_shared_once_anything_has_changed(mode):
+    net = linear()
+    with_loss = nn.WithLossCell(net, nn.MSELoss()).set_train().set_grad()
+
+    def gradient(x, y):
+        return ms.grad(with_loss, None, net.weight)(x, y)
+
+    with_loss(*INPUTS)
+    close(gradient(Tensor(X), Tensor(2 * Y)), 2 * GRADIENT)
+    with_loss(*INPUTS)
+    net.weight.set_data(ops.ones((1, 3)))
+    close(gradient(*INPUTS), GRADIENT + 2 * X.sum(1) @ X / len(X))
+    with_loss(*INPUTS)
+    close(ms.grad(with_loss, 1)(*INPUTS), 2 * (Y - X.sum(1, keepdims=True)) / len(X))
+    only_forward = ms.jit(lambda x, y: with_loss(x, y))
+    assert [only_forward(*INPUTS).shape for _ in range(4)] == [()] * 4 and only_forward.cache.trace_count == 1
 
 
 def test_an_overflow_skips_all_of_the_update_within_one_program(mode):

@@ -65,6 +65,7 @@ class Trace(Recorder):
         self.exit: Obstacle | None = None  # set once the call goes on eagerly
         self.effect: Obstacle | None = None
         self.has_hooks = False
+        self.scratch: dict[Any, Any] = {}  # what higher layers remember until the traced function returns
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
 
     def abstract(self, var: Var) -> Value:

@@ -17,6 +17,7 @@ from sporo.common import JitConfig, Tensor
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import name_layer
 from sporo.nn._cell.extras import Extras, Hook
+from sporo.nn._cell.shared_forward import call_sharing_forward
 from sporo.nn._cell.state import StatefulCell
 
 _RECOMPUTE_HINTS = ("mp_comm_recompute", "parallel_optimizer_comm_recompute", "recompute_slice_activation")
@@ -42,6 +43,8 @@ class Cell(StatefulCell):
     _compiled: JitFunction
     _extras: Extras | None
     _flags: dict[str, Any]
+    _shares_forward = False
+    _is_optimizer = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -75,6 +78,8 @@ class Cell(StatefulCell):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if self._shares_forward and self.training:
+                return call_sharing_forward(self, self._call, args, kwargs)
             if settings.graph_mode or state.layer.reader is not None:
                 return self._compiled(self, *args, **kwargs)
             if self._extras is None and settings.runs is None:
@@ -83,6 +88,11 @@ class Cell(StatefulCell):
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
             self._explain_error(error)
             raise
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What `__call__` spells out, to save every layer a frame."""
+        is_compiled = settings.graph_mode or state.layer.reader is not None
+        return self._compiled(self, *args, **kwargs) if is_compiled else self._run(*args, **kwargs)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         """All that a call does, and so what graph mode compiles."""
@@ -141,8 +151,12 @@ class Cell(StatefulCell):
         return type(self).__name__
 
     def set_grad(self, requires_grad: bool = True) -> Self:
-        """Set `requires_grad` on the cell. Gradients can be taken through any cell without it."""
+        """In training mode, keep each call's forward pass for a gradient of the weights, at those inputs, that follows.
+
+        Gradients can be taken through any cell without it, by running the cell again.
+        """
         self.requires_grad = requires_grad
+        self._shares_forward = requires_grad and not any(cell._is_optimizer for _, cell in self.cells_and_names())
         return self
 
     def add_flags(self, **flags: Any) -> Self:

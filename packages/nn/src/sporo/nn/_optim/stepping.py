@@ -28,6 +28,7 @@ class Stepper(Cell):
     """A Cell that is called with one gradient for each of its `parameters`. The step is compiled in both modes."""
 
     parameters: ParameterTuple
+    _is_optimizer = True
 
     def __init__(self, grad_clip: Clip) -> None:
         super().__init__(auto_prefix=False)

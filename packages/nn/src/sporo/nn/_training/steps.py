@@ -15,6 +15,7 @@ from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
+from sporo.nn._cell.shared_forward import last_forwards
 from sporo.nn._optim.base import explain_exhausted_rates
 from sporo.nn._training.wrappers import LossFunction, WithLossCell
 
@@ -58,6 +59,11 @@ class TrainOneStepCell(Cell):
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
         self.hyper_map, self.grad_reducer, self.reducer_flag = ops.HyperMap(), _as_they_are, False
+        if self._has_own_construct() and isinstance(network, Cell):
+            network.set_grad()
+
+    def _has_own_construct(self) -> bool:
+        return not type(self).construct.__module__.startswith("sporo.")
 
     def construct(self, *inputs: Any) -> Any:
         loss, grads = _value_and_gradients(self.network, self.weights, inputs, self.sens)
@@ -79,12 +85,15 @@ class TrainOneStepCell(Cell):
         return tuple(or_zeros(tape.gradients(seeds, weights, keep=True), weights))
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
-        if type(self).construct.__module__.startswith("sporo."):
+        if not self._has_own_construct():
             return super()._run(*args, **kwargs)
         with _StepTape() as tape:
             for weight in self.trainable_params():
                 tape.watch(weight)
-            return super()._run(*args, **kwargs)
+            try:
+                return super()._run(*args, **kwargs)
+            finally:
+                last_forwards().pop(self.network, None)
 
     def _explain_error(self, error: Exception) -> None:
         super()._explain_error(error)
