@@ -5,12 +5,21 @@
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
+// Sums walk down several rows at once, which the hardware's prefetcher cannot follow.
+SPORO_INLINE int64_t rows_ahead(const NormBlock& block) { return 512 / block.width + 1; }
+
+SPORO_INLINE void fetch_row(const float* row, int64_t width) {
+  for (int64_t j = 0; j < width; j += kGranule) __builtin_prefetch(row + j);
+}
+
 // The compiler vectorises these loops.
 void sum_moments(const NormBlock& block, double* __restrict first, double* __restrict second) {
   const int64_t stride = block.stride, width = block.width;
   const float *x = block.x, *pivots = block.mean;
+  const int64_t ahead = rows_ahead(block) + 4;
   int64_t row = 0;
   for (; row + 4 <= block.rows; row += 4) {
+    for (int64_t i = 0; i < 4; ++i) fetch_row(x + (row + i + ahead) * stride, width);
     for (int64_t j = 0, i = row * stride; j < width; ++j, ++i) {
       const double pivot = pivots[j], a = x[i] - pivot, b = x[i + stride] - pivot;
       const double c = x[i + 2 * stride] - pivot, d = x[i + 3 * stride] - pivot;
@@ -46,25 +55,22 @@ SPORO_INLINE void for_each_vector(int64_t width, const Each& each) {
        [=](float* row, Floats x) { store_first(row + j, x, width - j); });
 }
 
-// Eight rows are added in float32, and those sums in double.
+// A few rows are added in float32, and those sums in double.
 template <Activation kActivation>
 __attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __restrict first,
                                                double* __restrict second) {
-  constexpr int64_t kRows = 8;
+  constexpr int64_t kRows = 16;
   alignas(64) float plain[kMaxNormWidth], weighted[kMaxNormWidth];
-  for (int64_t row = 0; row < block.rows; row += kRows) {
-    const int64_t end = min(block.rows, row + kRows) * block.stride;
+  for (int64_t j = 0; j < block.width; ++j) plain[j] = weighted[j] = 0;
+  for (int64_t row = 1, i = 0; row <= block.rows; ++row, i += block.stride) {
     for_each_vector(block.width, [&](const auto& read, const auto& write) {
-      const Floats mean = read(block.mean), scale = read(block.scale), shift = read(block.shift);
-      Floats sum{}, weighted_sum{};
-      for (int64_t i = row * block.stride; i < end; i += block.stride) {
-        const Floats centred = read(block.x + i) - mean;
-        const Floats grad = unmasked<kActivation>(read(block.other + i), centred, scale, shift);
-        sum += grad, weighted_sum += grad * centred;
-      }
-      write(plain, sum), write(weighted, weighted_sum);
+      const Floats centred = read(block.x + i) - read(block.mean);
+      const Floats grad = unmasked<kActivation>(read(block.other + i), centred, read(block.scale), read(block.shift));
+      write(plain, read(plain) + grad), write(weighted, read(weighted) + grad * centred);
     });
-    for (int64_t j = 0; j < block.width; ++j) first[j] += plain[j], second[j] += weighted[j];
+    if (row % kRows && row < block.rows) continue;
+    for (int64_t j = 0; j < block.width; ++j)
+      first[j] += plain[j], second[j] += weighted[j], plain[j] = weighted[j] = 0;
   }
 }
 

@@ -8,7 +8,7 @@ namespace sporo::simd::SPORO_ISA {
 class Prefetcher {
  public:
   Prefetcher(const Upcoming& rows, int64_t tiles)
-      : rows_(rows), lines_each_(rows.count ? (rows.count * (rows.length / kGranule + 1)) / tiles + 1 : 0) {
+      : rows_(rows), lines_each_(rows.count ? (rows.count * ((rows.length - 1) / kGranule + 1)) / tiles + 1 : 0) {
     lines_each_ = min(lines_each_, kMostLines);
   }
 

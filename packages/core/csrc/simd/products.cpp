@@ -38,6 +38,11 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
     __builtin_prefetch(product.c + c[i] + column + kVectors * kLanes - 1, 1);
     a[i] = product.a + a_rows[i];
   }
+  if (product.epilogue.residual) {
+    SPORO_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      __builtin_prefetch(product.epilogue.residual + c[i] + column + kVectors * kLanes - 1);
+  }
 
   Floats sums[kRows][kVectors];
   SPORO_FOR_TILE(i, j) sums[i][j] = Floats{};
@@ -79,13 +84,14 @@ SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
 void multiply(const Product& product) {
-  Prefetcher prefetcher(product.upcoming, (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1));
+  const int64_t tiles = (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1);
+  Prefetcher first(product.upcoming[0], tiles), second(product.upcoming[1], tiles);
   for (int64_t row = 0, rows; row < product.rows; row += rows) {
     const int64_t left = product.rows - row;
     // A tile that is one vector wide needs more rows to hide the latency of a multiply-add.
     rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
-      prefetcher.advance();
+      first.advance(), second.advance();
       choose_tile(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }

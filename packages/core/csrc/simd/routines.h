@@ -111,7 +111,7 @@ struct Product {
   int64_t c_row_stride;
   bool accumulate;
   Epilogue epilogue;
-  Upcoming upcoming;
+  Upcoming upcoming[2];
 };
 
 // sums[tap.b_row][channel] += the sum over pixels of grad[pixel][channel] * image[pixel][tap.a_offset + channel]

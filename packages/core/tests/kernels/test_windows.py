@@ -93,6 +93,15 @@ def test_depthwise_convolution(seed, window, batch, channels, finishes):
     check_convolution(seed, window, batch, 1, 1, channels, finishes, 0, assert_sums_close)
 
 
+@quick(60)
+@given(seeds, windows(), st.integers(1, 3), st.integers(1, 6), st.booleans())
+@example(0, square(50, 4, stride=2, padding=1), 2, 3, False)
+def test_convolution_with_a_narrow_target(seed, window, batch, few, is_output):
+    check_convolution(
+        seed, window, batch, *(12 * few + 1, few)[:: 1 if is_output else -1], 1, True, 0, assert_sums_close
+    )
+
+
 @st.composite
 def winograd_windows(draw):
     axes = []

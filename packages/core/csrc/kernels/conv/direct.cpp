@@ -69,7 +69,7 @@ class Correlation {
   }
 
  private:
-  static constexpr int64_t kFewestPixels = 96, kMostPixels = 2048;
+  static constexpr int64_t kFewestPixels = 96, kMostPixels = 2048, kRowsAhead = 12;
 
   struct Block {
     int64_t first_group, end_group, first_panel, panels;
@@ -118,7 +118,12 @@ class Correlation {
     product.rows = patch.pixels();
     product.columns = std::min(block.panels * panels_.width, targets - column);
     product.length = joined ? row.taps * sources : sources;
-    product.a_step = 1, product.upcoming = upcoming;
+    product.a_step = 1, product.upcoming[0] = upcoming;
+    if (product.segment_count == 1 && channels.groups == 1 && product.rows > kRowsAhead) {
+      // With one tap, no pixel has been in the cache before.
+      product.upcoming[1] = {call.at<const float>(0), product.a_rows + kRowsAhead, 0, product.rows - kRowsAhead,
+                             product.length};
+    }
     for (int64_t group = block.first_group; group < block.end_group; ++group) {
       const int64_t channel = group * targets + column;
       product.a = call.at<const float>(0) + group * sources;

@@ -69,9 +69,12 @@ class WeightGradient {
     simd::Segment lines[kDepth];          // where each starts in the image, and its row in the packed gradient
     int64_t image[kDepth], grad[kDepth];  // where each pixel is
 
+    bool is_packed = true;  // otherwise the gradient is read in place, and no pixel is listed
+
     int64_t pixels() const { return line_count * length; }
 
     void add_line(int64_t image_offset, int64_t grad_offset) {
+      if (!is_packed) return void(lines[line_count++] = {image_offset, grad_offset / grad_step});
       const int64_t first = pixels();
       lines[line_count++] = {image_offset, first};
       for (int64_t i = 0; i < length; ++i) {
@@ -112,6 +115,9 @@ class WeightGradient {
     const Run& line = patch.runs[axis];
     Chunk chunk;
     chunk.image_step = line.source_step * channels_.source, chunk.grad_step = line.target_step * channels_.target;
+    // A narrow gradient is a panel already. Lanes past its channels read the next pixels, and their sums go unused.
+    chunk.is_packed = copies_image_ || line.target_step != 1 || channels_.target > routines_.panel_width ||
+                      (sweep_.target_pixels() - patch.last_target() - 1) * channels_.target < routines_.lanes;
     for (int64_t start = 0; start < line.count; start += chunk.length) {
       chunk.length = std::min(even_part(line.count, kDepth), line.count - start);
       const int64_t most_lines = even_part(patch.pixels() / line.count, kDepth / chunk.length);
@@ -136,7 +142,11 @@ class WeightGradient {
       const float* grad = call.at<const float>(0) + (block.group + i) * channels_.target_each() + block.output;
       const float* image = call.at<const float>(1) + (block.group + i) * channels_.source_each() + block.input;
       float* sums = block.sums + i * group_size_;
-      routines_.gather({grad, chunk.grad, 0, chunk.pixels(), block.outputs, grads, panels.width, panels.stride()});
+      if (chunk.is_packed) {
+        routines_.gather({grad, chunk.grad, 0, chunk.pixels(), block.outputs, grads, panels.width, panels.stride()});
+      } else {
+        product.b = grad, product.b_row_stride = channels_.target;
+      }
       if (!copies_image_) {
         product.rows = rows, product.a = image, product.a_rows = image_rows_.in(scratch),
         product.a_step = chunk.image_step;

@@ -35,6 +35,7 @@ Kernel plan_correlation(const Pass& pass, const EpilogueSteps& steps, int64_t ti
   kernel.body = source_slot(pass).bytes == 0  ? epilogue.of_zeros(pass.sweep.target_pixels())
                 : tile                        ? conv::winograd_correlation(kernel, pass, epilogue, tile)
                 : is_depthwise(pass.channels) ? conv::depthwise_correlation(kernel, pass, epilogue)
+                : conv::is_narrow(pass)       ? conv::narrow_correlation(kernel, pass, epilogue)
                                               : conv::direct_correlation(kernel, pass, epilogue);
   return kernel;
 }
