@@ -1,13 +1,18 @@
 """`jit`: what compiles, what is guarded, and what leaves the graph. Results are always plain Python's."""
 
+import collections
 import concurrent.futures
+import contextvars
 import copy
 import dataclasses
 import functools
 import gc
+import itertools
 import os
 import pickle
 import random
+import sys
+import threading
 import time
 import types
 import warnings
@@ -194,6 +199,65 @@ def state_in_shared_memory():
     return lambda x: x * factor, lambda: array.fill(5)
 
 
+def state_by_a_computed_name():
+    holder, number = types.SimpleNamespace(factor1=2), 1
+    return lambda x: x * getattr(holder, f"factor{number}"), lambda: setattr(holder, "factor1", 5)
+
+
+def state_by_vars():
+    holder = types.SimpleNamespace(factor=2)
+    return lambda x: x * sum(vars(holder).values()), lambda: setattr(holder, "factor", 5)
+
+
+def state_in_the_standard_library():
+    event, table = threading.Event(), collections.UserDict(low=2, high=5)
+    return lambda x: x * table["high" if event.is_set() else "low"], event.set
+
+
+def state_in_a_thread_local():
+    local = threading.local()
+    local.factor = 2
+    return lambda x: x * local.factor, lambda: setattr(local, "factor", 5)
+
+
+def state_in_a_context_variable():
+    variable = contextvars.ContextVar("factor", default=2)
+    return lambda x: x * variable.get(), lambda: variable.set(5)
+
+
+def state_behind_a_weak_reference():
+    holder = Scaler()
+    reference = weakref.ref(holder)
+    return lambda x: x * reference().factor, lambda: setattr(holder, "factor", 5)
+
+
+def state_in_an_imported_module():
+    module = sys.modules["settings_for_a_test"] = types.ModuleType("settings_for_a_test")
+    module.factor = 2
+
+    def function(x):
+        from settings_for_a_test import factor
+
+        return x * factor
+
+    return function, lambda: setattr(module, "factor", 5)
+
+
+def state_in_a_global_that_hides_a_builtin():
+    space = {}
+    return eval("lambda x: x * len('ab')", space), lambda: space.update(len=lambda _: 5)
+
+
+def state_in_the_context():
+    return lambda x: x * (2 if ms.get_context("mode") else 5), lambda: ms.set_context(mode=ms.GRAPH_MODE)
+
+
+def state_on_a_tensor():
+    holder = Tensor(0)
+    holder.factor = 2
+    return lambda x: x * holder.factor, lambda: setattr(holder, "factor", 5)
+
+
 def state_in_a_default():
     holder = [2]
     return lambda x, holder=holder: x * holder[0], lambda: holder.__setitem__(0, 5)
@@ -206,6 +270,35 @@ def test_python_state_is_guarded(make):
     assert (values(function, ONE), function.cache.trace_count) == ([2, 2, 2], 1)
     change()
     assert values(function, ONE) == [5, 5, 5]
+
+
+def test_the_environment_is_guarded(monkeypatch):
+    function = ms.jit(lambda x: x * int(os.getenv("SPORO_TEST_FACTOR", "2")))
+    assert values(function, ONE) == [2, 2, 2]
+    monkeypatch.setenv("SPORO_TEST_FACTOR", "5")
+    assert values(function, ONE) == [5, 5, 5]
+
+
+def test_a_global_that_is_named_like_an_attribute_is_not_guarded():
+    space = {"sum": 0}
+    function = ms.jit(eval("lambda x: x.sum()", space))
+    for _ in range(3):
+        space["sum"] = function(ONE)
+    assert function.cache.trace_count == 1
+
+
+def test_an_argument_keeps_its_class_and_attributes():
+    class Labelled(Tensor):
+        pass
+
+    function, x = ms.jit(lambda x: x * x.factor if isinstance(x, Labelled) else x), Labelled([1.0])
+    x.factor = 5
+    assert (values(function, ONE), values(function, x)) == ([1, 1, 1], [5, 5, 5])
+
+
+def test_a_float_whose_type_is_tested_stays_a_float():
+    function = ms.jit(lambda x, scale: x * scale if type(scale) is float else x)
+    assert [function(ONE, scale).item() for scale in (0.5, 2.0, 3.0)] == [0.5, 2, 3]
 
 
 def test_scalars_are_told_apart_by_type_and_bits():
@@ -290,6 +383,7 @@ COUNTER, GENERATOR = iter(range(10**6)), np.random.default_rng(0)
         lambda: GENERATOR.random(),
         lambda: np.random.default_rng().random(),
         lambda: next(COUNTER),
+        lambda: sum(itertools.islice(COUNTER, 2)),
         lambda: time.perf_counter_ns() % 10**7,
     ],
 )
@@ -376,12 +470,12 @@ def test_graph_mode_compiles_gradient_functions():
         os.getpid = real
 
 
-def test_the_debug_switch_finds_state_without_a_guard(monkeypatch):
-    function = ms.jit(lambda x: x * int(os.environ["SPORO_TEST_FACTOR"]))
+def test_the_debug_switch_finds_state_without_a_guard(tmp_path):
+    flag = str(tmp_path / "flag")
+    function = ms.jit(lambda x: x * (3 if os.access(flag, os.F_OK) else 2))
     ms.set_context(check_graphs=True)
-    monkeypatch.setenv("SPORO_TEST_FACTOR", "2")
     assert values(function, ONE) == [2, 2, 2]
-    monkeypatch.setenv("SPORO_TEST_FACTOR", "3")
+    os.mkdir(flag)
     with pytest.raises(RuntimeError, match=r"check_graphs.*test_graph_mode\.py"):
         function(ONE)
 

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sporo._core.backend.plans import Plan, plan_for
 from sporo._core.backend.timing import timed
 from sporo._core.base import check
@@ -46,6 +48,11 @@ class Eager(Layer):
                 result = plan.run(*[value.buffer for value in values])
         except (IndexError, ZeroDivisionError, MemoryError, OverflowError) as error:
             raise check.named(error) from None
+        except TypeError:
+            if any(not value.spec.weak and not isinstance(value.buffer, Buffer | np.ndarray) for value in values):
+                problem = "a tensor from inside jit or vmap was used outside it, or on another thread."
+                raise check.error(TypeError, problem) from None
+            raise
         if type(result) is tuple:
             return tuple(map(Value, plan.outputs, result))
         return Value(plan.outputs, result)

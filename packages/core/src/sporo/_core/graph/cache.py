@@ -31,6 +31,7 @@ class Cache:
         self.varying_leaves: set[int] = set()
         self.varying_places: dict[Hashable, Place] = {}
         self.pinned: set[Hashable] = set()
+        self.needs_real_floats = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()
@@ -46,6 +47,7 @@ class Cache:
 
     def keep(self, key: Hashable, compiled: Compiled) -> None:
         self.effects = 0
+        self.needs_real_floats |= compiled.needs_real_floats
         compiled.last_used = self.clock = self.clock + 1
         entries = dict(self.entries)  # other threads go on reading the old one
         entries[key] = sorted([compiled, *entries.get(key, [])], key=lambda each: -each.last_used)[
@@ -60,10 +62,11 @@ class Cache:
         self.misses += 1
         floats = {position: leaf for position, leaf in enumerate(arguments.leaves) if type(leaf) is float}
         changed = {position for position, value in floats.items() if self.last_floats.get(position, value) != value}
-        self.varying_leaves |= changed - self.pinned
         self.last_floats = floats
         broken = [place for compiled in self.entries.get(arguments.key, [])[:1] for place in compiled.guards.broken()]
-        self.varying_places |= {p.identity(): p for p in broken if can_vary(p) and p.identity() not in self.pinned}
+        if not self.needs_real_floats:
+            self.varying_leaves |= changed - self.pinned
+            self.varying_places |= {p.identity(): p for p in broken if can_vary(p) and p.identity() not in self.pinned}
         values = tuple([place.fingerprint() for place in broken])
         return (arguments.key, values), broken[0].label if broken else "the shape, type or value of an argument"
 

@@ -36,6 +36,7 @@ class Compiled:
         self.captured = [slot.tensor for slot in slots[len(arguments.tensors) :]]
         self.written = [position for position, slot in enumerate(slots) if slot.is_written]
         self.float_sources, self.float_recipes = floats.sources, floats.recipes
+        self.needs_real_floats = floats.would_be_noticed
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
         self._captured_roots = {id(slot.tensor): slot.is_written for slot in slots[len(arguments.tensors) :]}
         self._key_objects = [leaf for leaf in arguments.leaves if not is_input(leaf)]  # alive, so their ids stay theirs

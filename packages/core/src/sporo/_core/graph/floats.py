@@ -31,6 +31,7 @@ class FloatInputs:
         self.sources: list[int | Place] = []  # a position among the call's leaves, or a place in Python state
         self.recipes: list[Recipe] = []  # one for each of the trace's number inputs
         self.pinned: set[int] = set()
+        self.would_be_noticed = False  # the function may test `type(x) is float`, which no stand-in can pass
         self._swapped: set[tuple[int, Any]] = set()
 
     def stand_in(self, source: int | Place, value: float) -> VaryingFloat:

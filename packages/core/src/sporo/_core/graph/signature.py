@@ -12,8 +12,8 @@ from sporo._core.tensor.box import Box
 
 
 def is_input(leaf: Any) -> bool:
-    """Whether any tensor of this Spec could take the argument's place. A Parameter is state, and known by identity."""
-    return isinstance(leaf, Box) and not leaf._is_parameter and leaf._value.spec.dtype is not dtypes.string
+    """Whether any tensor of this Spec could take its place. One with a class or attributes of its own cannot."""
+    return type(leaf) is Box._public and not leaf.__dict__ and leaf._value.spec.dtype is not dtypes.string
 
 
 class Arguments:

@@ -88,7 +88,7 @@ class Tracing:
 
     def _here(self, what: str) -> Obstacle:
         code = getattr(self.function, "__code__", None)
-        is_users = code is not None and not self.function.__module__.startswith("sporo.")
+        is_users = code is not None and not str(self.function.__module__).startswith("sporo.")
         return Obstacle(what, (code.co_filename, code.co_firstlineno) if code and is_users else user_line())
 
     def _call(self, watcher: StateWatcher, varying_leaves: Collection[int]) -> Any:

@@ -7,15 +7,22 @@ that a replay would not repeat.
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
+import contextvars
 import functools
+import importlib.util
+import io
 import operator
 import os
 import pickle
 import random
+import re
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -27,14 +34,16 @@ from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
 from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
+from sporo._core.graph.names import attribute_names, names_in
 from sporo._core.tensor.box import Box
 
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__)
 _STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log")  # code that reads nothing of the user's by name
+_CONTEXT = ("sporo._context", "sporo._parallel_context")  # whose options are guarded like a user's globals
 _FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _EFFECTS = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
-_EFFECTS |= {"urandom": "draws random numbers outside sporo"}
+_EFFECTS |= {"urandom": "draws random numbers outside sporo", "readline": "reads a file", "read": "reads a file"}
 _EFFECTS |= dict.fromkeys(("now", "utcnow", "today"), "reads the clock")
 _LONG_LIST = 64
 
@@ -55,8 +64,8 @@ def _global_random_state() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
-def _array_summary(array: np.ndarray[Any, Any]) -> Any:
-    return array.shape, array.dtype, array.tobytes()
+def _array_summary(values: np.ndarray[Any, Any]) -> Any:
+    return values.shape, values.dtype, values.tobytes()
 
 
 def _scalars_summary(items: Any) -> Any:
@@ -72,12 +81,12 @@ class StateWatcher:
         self.waiting: dict[Any, list[Place]] = collections.defaultdict(list)  # by a name, or by a closure's code
         self.entered: set[Any] = set()  # code objects
         self.visited: set[tuple[Any, int]] = set()  # (code, globals)
-        self.watches_self: set[Any] = set()
+        self.on_each_call: dict[Any, Callable[[types.FrameType], None]] = {}  # by code
         self.reached: dict[int, Any] = {}
         self.guarded: set[tuple[int, Any]] = set()
         self.pending: list[tuple[Any, str]] = []
-        self.iterator: str | None = None
-        self.calls_next = False
+        self.unnamed: list[Place] = []  # attributes of the user's objects, for code that can name any of them
+        self.names_anything = False
         self.guards.expect(Place(getattr, settings, "revision", "a setting or a hook"), settings.revision)
 
     def __enter__(self) -> Self:
@@ -91,8 +100,6 @@ class StateWatcher:
         self.stop()
         if self.random_state != _global_random_state():
             self.on_effect("it draws from Python's or NumPy's global random numbers")
-        if self.iterator and self.calls_next:
-            self.on_effect(f"it may advance the iterator {self.iterator}")
 
     def stop(self) -> None:
         """Stop watching, as soon as the trace cannot be kept."""
@@ -108,12 +115,10 @@ class StateWatcher:
             code = frame.f_code
             if (code, id(frame.f_globals)) not in self.visited:
                 self._enter(frame)
-            if code in self.watches_self:
-                self._reach_self(frame)
+            if code in self.on_each_call:
+                self.on_each_call[code](frame)
         elif event == "c_call":
-            if callee is next:
-                self.calls_next |= not _is_library(module_of(frame))
-            elif callee.__name__ in _EFFECTS:
+            if callee.__name__ in _EFFECTS:
                 self.on_effect(f"it {_EFFECTS[callee.__name__]}")
             elif callee.__module__ == "time" and not module_of(frame).startswith("sporo._"):
                 self.on_effect("it reads the clock")
@@ -122,21 +127,44 @@ class StateWatcher:
         code, module = frame.f_code, module_of(frame)
         self.visited.add((code, id(frame.f_globals)))
         is_method = code.co_argcount > 0 and code.co_varnames[0] == "self"
-        if module.startswith(_STATELESS) or _is_foreign(module):
+        if _is_foreign(module):
+            if is_method:
+                self.on_each_call[code] = self._enter_foreign_method
+            return
+        if module.startswith(_STATELESS) and module not in _CONTEXT:
             return
         self.entered.add(code)
         for place in self.waiting.pop(code, ()):
             self._guard(place)
-        if is_method or not module.startswith(_FUNCTIONAL):
-            texts = [text for text in code.co_consts if isinstance(text, str) and text.isidentifier()]  # for getattr
-            self._add_names([*code.co_names, *texts])
         if is_method:
-            self.watches_self.add(code)
-        if not module.startswith("sporo."):
-            for name in code.co_names:
-                if name in frame.f_globals:
-                    self._guard(Place(operator.getitem, frame.f_globals, name, name))
+            self.on_each_call[code] = self._reach_self
+        if module in _CONTEXT or not module.startswith("sporo."):
+            self._enter_users_code(frame)
+        elif is_method or not module.startswith(_FUNCTIONAL):
+            self._add_names(attribute_names(code))
         self._drain()
+
+    def _enter_users_code(self, frame: types.FrameType) -> None:
+        names = names_in(frame.f_code)
+        self._add_names(names.attributes)
+        for name in names.globals:
+            getter = operator.getitem if name in frame.f_globals else operator.contains
+            self._guard(Place(getter, frame.f_globals, name, name))
+        for name in names.imports:
+            with contextlib.suppress(ImportError):
+                path = importlib.util.resolve_name(name, frame.f_globals.get("__package__"))
+                self.pending += [(sys.modules.get(each), each) for each in (path, path.partition(".")[0])]
+        self.floats.would_be_noticed |= "type" in names.globals and "float" in names.globals
+        self.names_anything |= names.names_anything
+
+    def _enter_foreign_method(self, frame: types.FrameType) -> None:
+        """The standard library's objects hold state too, as a UserDict or an Event does."""
+        owner = frame.f_locals.get("self")
+        if owner is os.environ:
+            self.reach(owner, "os.environ")
+        if id(owner) in self.reached:
+            self._add_names(attribute_names(frame.f_code))
+            self._drain()
 
     def _reach_self(self, frame: types.FrameType) -> None:
         owner = frame.f_locals.get("self")
@@ -160,9 +188,14 @@ class StateWatcher:
         self._drain()
 
     def _drain(self) -> None:
-        while self.pending:
+        while self.pending or (self.names_anything and self.unnamed):
+            if not self.pending:
+                self._guard(self.unnamed.pop())
+                continue
             value, label = self.pending.pop()
-            if id(value) not in self.reached and not issubclass(type(value), SCALARS):
+            if type(value) is str:
+                self._add_names([value])  # it may be given to getattr
+            elif id(value) not in self.reached and not issubclass(type(value), SCALARS):
                 self.reached[id(value)] = value
                 self._open(value, label)
 
@@ -179,7 +212,7 @@ class StateWatcher:
         """Guard what an object holds: all of a container, and of anything else the attributes that code names."""
         kind = type(value)
         if issubclass(kind, types.ModuleType):
-            if not _is_library(value.__name__):
+            if not _is_foreign(value.__name__):
                 self._offer(vars(value), label)
         elif issubclass(kind, type):
             self._open_class(value)
@@ -188,9 +221,17 @@ class StateWatcher:
         elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState):
             if not issubclass(kind, random.SystemRandom):
                 self.guards.expect_summary(pickle.dumps, value, label)
+        elif issubclass(kind, bytearray | array.array):
+            self.guards.expect_summary(bytes, value, label)
         elif issubclass(kind, Box):
-            if value._is_parameter:
+            if vars(value):
                 self._open_instance(value, label)
+        elif issubclass(kind, (threading.local, *weakref.ProxyTypes)):
+            for name in dir(value):
+                if not name.startswith("__"):
+                    self._offer_one(Place(getattr, value, name, f"{label}.{name}"))
+        elif kind is contextvars.ContextVar:
+            self._guard(Place(kind.get, value, None, label))
         else:
             self._open_callable(value, label)
             self._open_container(value, label)
@@ -198,8 +239,8 @@ class StateWatcher:
                 self.pending.append((value.__wrapped__ if issubclass(kind, Wrapper) else None, label))
             elif kind not in (tuple, list, dict, types.MethodType):
                 self._open_instance(value, label)
-            if issubclass(kind, Iterator):
-                self.iterator = label
+            if issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
+                self.on_effect(f"it may advance the iterator {label}")
 
     def _open_callable(self, value: Any, label: str) -> None:
         kind = type(value)
@@ -212,7 +253,8 @@ class StateWatcher:
                 else:
                     self.waiting[code].append(place)
             if not _is_library(module):
-                self.pending += [(value.__defaults__, label), (value.__kwdefaults__, label)]
+                self._guard(Place(getattr, value, "__defaults__", label))
+                self._guard(Place(getattr, value, "__kwdefaults__", label))
         elif kind is types.MethodType:
             self.pending += [(value.__self__, label), (value.__func__, label)]
         elif kind is types.BuiltinMethodType:
@@ -221,6 +263,10 @@ class StateWatcher:
             self.pending += [(value.func, label), (value.args, label), (value.keywords, label)]
         elif kind in (staticmethod, classmethod):
             self.pending.append((value.__func__, label))
+        elif issubclass(kind, weakref.ref):
+            self.pending.append((value(), label))
+        elif kind in (operator.attrgetter, operator.methodcaller):
+            self._add_names(re.findall(r"\w+", repr(value)))
         elif kind is property:
             self.pending.append((value.fget, label))
 
@@ -230,10 +276,11 @@ class StateWatcher:
             self.pending += [(item, label) for item in value]
         elif issubclass(kind, set):
             self.guards.expect_summary(_scalars_summary, value, label)
-        elif issubclass(kind, dict):
+        elif issubclass(kind, dict | types.MappingProxyType):
             self.guards.expect_summary(list, value, f"the keys of {label}")
+            getter: Any = dict.__getitem__ if issubclass(kind, dict) else operator.getitem
             for key in list(value):
-                self._guard(Place(dict.__getitem__, value, key, f"{label}[{key!r}]"))
+                self._guard(Place(getter, value, key, f"{label}[{key!r}]"))
         elif issubclass(kind, list | collections.deque):
             if len(value) > _LONG_LIST and all(type(item) in (int, float, str) for item in value):
                 self.guards.expect_summary(pickle.dumps, value, label)
@@ -249,6 +296,8 @@ class StateWatcher:
             if kind is not types.FunctionType:  # a new attribute can hide one of the class, or answer a hasattr
                 self.guards.expect_summary(len, attributes, f"the attributes of {label}")
             self._offer(attributes, label)
+            if kind is types.SimpleNamespace or kind.__module__ == "argparse" or not _is_library(kind.__module__):
+                self.unnamed += [Place(operator.getitem, attributes, name, f"{label}.{name}") for name in attributes]
         for base in kind.__mro__:
             if not _is_library(base.__module__) and "__slots__" in vars(base):
                 for name, member in vars(base).items():
