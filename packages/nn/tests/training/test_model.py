@@ -76,6 +76,13 @@ def test_an_evaluation_in_a_callback_leaves_training_as_it_was(mode):
     assert results[0] == results[1]
 
 
+def test_a_layer_that_a_callback_has_frozen_stays_frozen_through_validation(mode):
+    net = noisy_net(1)
+    freeze = train.LambdaCallback(on_train_begin=lambda _: net[1].set_train(False))
+    ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params())).fit(3, batches(), batches(), callbacks=freeze)
+    assert not net[1].moving_mean.asnumpy().any()
+
+
 def test_a_network_that_returns_its_loss_with_an_eval_network(mode):
     class Weighted(nn.Cell):
         def __init__(self, net):

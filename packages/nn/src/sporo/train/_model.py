@@ -240,6 +240,7 @@ class Model:
         state = self._state("train", batches, callbacks, train_dataset=batches.data, valid_dataset=valid and valid.data)
         state.update(epoch_num=epochs, cur_epoch_num=first, initial_epoch=first, initial_step=0, is_interrupted=False)
         context = RunContext(state)
+        modes: list[tuple[nn.Cell, bool]] = []  # as a validation found them, which a callback may have chosen
         self._train_network.set_train()
         with contextlib.closing(batches), _entered(callbacks) as callbacks:
             _tell(callbacks, "on_train_begin", context)  # which may move initial_epoch and initial_step
@@ -247,8 +248,12 @@ class Model:
                 for number in range(state.initial_epoch + 1, epochs + 1):
                     if context.get_stop_requested():
                         break
+                    while modes:
+                        cell, is_training = modes.pop()
+                        cell.add_flags(training=is_training)
                     self._train_epoch(number, batches, callbacks, context)
                     if valid is not None and number in valid_epochs:
+                        modes = [(cell, cell.training) for _, cell in self._train_network.cells_and_names()]
                         results = self._evaluate(valid, callbacks, context)
                         state.metrics, state.eval_results = results.metrics, results.eval_results
                     _tell(callbacks, "on_train_epoch_end", context)
