@@ -40,8 +40,13 @@ class Matmul {
     finishes_late_ = splits_ > 1 || dots_ || swapped_;
     if (splits_ > 1) partials_ = {kernel.shared_scratch, {splits_, size_}};
 
-    depth_ = even_part(std::min(k, split_depth_), a_.column_stride > 1 ? kMaxDepth / 2 : kMaxDepth, 8);
-    most_panels_ = std::min(cache_floats() / 2 / depth_ / routines_.panel_width, ceil_div(n_, routines_.panel_width));
+    // A tall A is dear to read again, so a block then takes more of B than the second-level cache holds.
+    const bool is_tall = m_ >= 4 * kStripRows;
+    const int64_t most_depth = (is_tall ? kMaxDepth * 4 / 3 : kMaxDepth) / (a_.column_stride > 1 ? 2 : 1);
+    depth_ = even_part(std::min(k, split_depth_), most_depth, 8);
+    const int64_t panel = depth_ * routines_.panel_width;
+    most_panels_ = std::min(cache_floats() * (is_tall ? 4 : 1) / 2 / panel, ceil_div(n_, routines_.panel_width));
+    piece_ = std::max<int64_t>(cache_floats() / (is_tall ? 4 : 2) / panel, 1) * routines_.panel_width;
     if (dots_) return;
     packed_b_ = {kernel.thread_scratch, {most_panels_, depth_ + 1, routines_.panel_width}};
     packed_a_ = {kernel.thread_scratch, {kStripRows, depth_ + 1}};
@@ -110,7 +115,10 @@ class Matmul {
     const int64_t rounds = static_cast<int64_t>(std::clamp(cycles / kCyclesPerBlock / threads, 1.0, 4.0));
     const int64_t wanted =
         threads == 1 ? 1 : static_cast<int64_t>(std::min<double>(rounds * threads, cycles / kFewestCycles));
-    const double aspect = a_.column_stride > 1 ? 2 : 0.25;  // transposing an operand again is the dearest
+    const double aspect = a_.column_stride > 1 ? 2
+                          : piece_ < most_panels_ * routines_.panel_width
+                              ? 1
+                              : 0.25;  // transposing an operand again is the dearest
     int64_t rows = 1, columns = ceil_div(panels, most_panels_);
     for (;;) {
       const int64_t tasks = splits_ * count_ * rows * columns;
@@ -135,33 +143,43 @@ class Matmul {
     const bool packs_b = b.column_stride != 1 || block.columns % routines_.lanes || block.rows > kRowUnit;
     const simd::Segment whole{0, 0};
     simd::Product product{};
-    product.columns = block.columns;
-    product.segments = &whole, product.segment_count = 1;
-    product.c_row_stride = n_;
+    product.segments = &whole, product.segment_count = 1, product.c_row_stride = n_;
+    product.a_row_stride = a.row_stride, product.a_step = packs_a ? kGranule : a.column_stride;
     for (int64_t k = 0; k < block.depth; k += depth_) {
       const int64_t depth = product.length = std::min(depth_, block.depth - k);
-      product.accumulate = k > 0;
-      product.b = b.data + k * b.row_stride, product.b_row_stride = b.row_stride,
-      product.b_panel_stride = routines_.panel_width;
+      product.accumulate = k > 0, product.epilogue = k + depth == block.depth ? block.epilogue : simd::Epilogue{};
+      product.b = b.data + k * b.row_stride;
+      product.b_row_stride = b.row_stride, product.b_panel_stride = routines_.panel_width;
       if (packs_b) {
         const Panels panels(routines_, depth | 1, block.columns);
         panels.pack(routines_, {product.b, b.row_stride, b.column_stride}, depth, block.columns, packed_b_.in(scratch));
         panels.use_in(product, packed_b_.in(scratch));
       }
-      for (int64_t row = 0; row < block.rows; row += product.rows) {
-        product.rows = packs_a ? std::min(kGranule, block.rows - row) : block.rows;
-        product.a = a.data + row * a.row_stride + k * a.column_stride, product.a_row_stride = a.row_stride,
-        product.a_step = a.column_stride;
+      const int64_t strip = packs_a ? kStripRows : even_part(block.rows, kStripRows, 6);
+      for (int64_t row = 0; row < block.rows; row += strip) {
+        product.rows = std::min(strip, block.rows - row);
+        product.a = a.data + row * a.row_stride + k * a.column_stride;
         if (packs_a) {
-          const int64_t granule = (depth | 1) * kGranule;
-          if (row % kStripRows == 0) {
-            routines_.gather({product.a, nullptr, a.column_stride, depth, std::min(kStripRows, block.rows - row),
-                              packed_a_.in(scratch), kGranule, granule});
-          }
-          product.a = packed_a_.in(scratch) + row % kStripRows / kGranule * granule, product.a_step = kGranule;
+          routines_.gather({product.a, nullptr, a.column_stride, depth, product.rows, packed_a_.in(scratch), kGranule,
+                            (depth | 1) * kGranule});
+          product.a = packed_a_.in(scratch);
         }
-        product.c = block.c + row * n_;
-        if (k + depth == block.depth) product.epilogue = moved(block.epilogue, 0, row * n_);
+        run_strip(product, block, row, packs_a);
+      }
+    }
+  }
+
+  // A strip of A stays in the second-level cache while the pieces of B pass through it.
+  void run_strip(const simd::Product& strip, const Block& block, int64_t first_row, bool in_granules) const {
+    simd::Product product = strip;
+    for (int64_t column = 0; column < block.columns; column += piece_) {
+      product.columns = std::min(piece_, block.columns - column);
+      product.b = strip.b + column / routines_.panel_width * strip.b_panel_stride;
+      for (int64_t row = 0; row < strip.rows; row += product.rows) {
+        const int64_t item = (first_row + row) * n_ + column;
+        product.rows = in_granules ? std::min(kGranule, strip.rows - row) : strip.rows;
+        product.a = strip.a + row * (strip.length | 1);
+        product.c = block.c + item, product.epilogue = moved(strip.epilogue, column, item);
         routines_.multiply(product);
       }
     }
@@ -184,7 +202,7 @@ class Matmul {
   bool swapped_ = false, dots_, finishes_late_;
   simd::Matrix a_, b_;
   std::vector<Axis> batch_;  // the source is A, the target B
-  int64_t splits_, split_depth_, depth_, most_panels_;
+  int64_t splits_, split_depth_, depth_, most_panels_, piece_;
   Part<float> partials_, packed_a_, packed_b_;
 };
 

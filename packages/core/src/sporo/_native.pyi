@@ -173,10 +173,7 @@ def normalize(shape: NormShape, eps: float, measures: bool, residual: bool, acti
     """
 
 def normalize_grad(shape: NormShape, eps: float, activation: Activation) -> Kernel:
-    """The gradient of y, x, mean, variance, weight and, with an activation, bias -> those of x, weight and bias.
-
-    The gradient of x may be the memory of either of the first two inputs.
-    """
+    """The gradient of y, x, mean, variance, weight and, with an activation, bias -> those of x, weight and bias."""
 
 def layer_norm(rows: int, width: int, eps: float) -> Kernel:
     """float32 x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive."""

@@ -42,7 +42,17 @@ def test_any_strides(seed, batch, m, k, n, finishes):
 
 @pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize(
-    "m, k, n", [(61, 401, 333), (150, 40, 150), (1, 900, 256), (3, 900, 77), (333, 500, 1), (7, 5000, 10), (1, 9001, 1)]
+    "m, k, n",
+    [
+        (61, 401, 333),
+        (301, 530, 270),
+        (150, 40, 150),
+        (1, 900, 256),
+        (3, 900, 77),
+        (333, 500, 1),
+        (7, 5000, 10),
+        (1, 9001, 1),
+    ],
 )
 def test_blocks_and_splits(layout, m, k, n):
     a_strides, b_strides = (k, 1) if layout[0] == "N" else (1, m), (n, 1) if layout[1] == "N" else (1, k)

@@ -28,6 +28,13 @@ bool is_depthwise(const conv::Channels& channels) {
   return channels.groups > 1 && channels.source_each() == 1 && channels.target_each() == 1;
 }
 
+// A 1x1 convolution that skips and pads nothing is a product of dense matrices.
+bool is_product(const Pass& pass) {
+  const auto& [input, output, kernel, stride, dilation, padding] = pass.window;
+  const Ints ones(input.size(), 1), zeros(input.size(), 0);
+  return pass.channels.groups == 1 && input == output && kernel == ones && stride == ones && padding == zeros;
+}
+
 Kernel plan_correlation(const Pass& pass, const EpilogueSteps& steps, int64_t tile) {
   Kernel kernel({source_slot(pass), weight_slot(pass)}, {target_slot(pass)});
   const Epilogue epilogue(kernel, steps, pass.channels.target);
@@ -55,6 +62,10 @@ Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_chan
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
                              const Window& window, int64_t tile) {
   const Pass pass = check_pass(batch, in_channels, out_channels, groups, window, false, tile);
+  if (is_product(pass) && std::min(in_channels, out_channels) >= 128) {  // large enough to divide by blocks alone
+    return plan_matmul({}, out_channels, pass.sweep.target_pixels(), in_channels, {1, out_channels}, {in_channels, 1},
+                       {});
+  }
   Kernel kernel({target_slot(pass), source_slot(pass)}, {weight_slot(pass)});
   const bool is_zero = target_slot(pass).bytes == 0 || source_slot(pass).bytes == 0;
   kernel.body = is_zero ? Epilogue(kernel, {}, 1).of_zeros(weight_slot(pass).bytes / sizeof(float))
