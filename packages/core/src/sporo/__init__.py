@@ -34,5 +34,9 @@ __version__ = f"2.10.0+sporo.{_VERSION}"  # the API level that programs test, la
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 _install_legacy_paths()
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo import amp, dataset, mint, nn, numpy, train
+    from sporo._profiler import Profiler
+    from sporo.train import *
+else:
     __getattr__ = _lazy_names(__name__)

@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
-from sporo._core.primitives.host import Require
+from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stack, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo.ops import _reductions as R
@@ -63,7 +63,7 @@ def _lengths(name: str, given: Lengths, batch: int, most: int) -> Tensor:
     lengths = as_index(as_tensor(given))
     if lengths.size != batch:
         raise check.error(ValueError, f"{name} has shape {lengths.shape}, but there are {batch} sequences.")
-    Require(f"ctc_loss: {name} must be in [0, {most}].")((lengths >= 0) & (lengths <= most))
+    require((lengths >= 0) & (lengths <= most), f"{name} must be in [0, {most}].")
     return reshape(lengths, (batch, 1))
 
 
@@ -74,14 +74,12 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
         raise check.error(ValueError, f"targets of shape {targets.shape} must be a vector, or {batch} rows.")
     counts = _lengths("target_lengths", lengths, batch, targets.shape[-1])
     if targets.ndim == 1:
-        Require(f"ctc_loss: target_lengths must add up to the {targets.size} targets.")(
-            E.eq(counts.sum(), targets.size)
-        )
+        require(E.eq(counts.sum(), targets.size), f"target_lengths must add up to the {targets.size} targets.")
         longest = min(targets.size, steps + 1)  # a longer target is just as impossible
         positions = clamp(R.cumsum(counts, 0) - counts + arange(longest), max=targets.size - 1)
         targets = reshape(Take(0)(targets, reshape(positions, (positions.size,))), positions.shape)
     is_real = arange(targets.shape[1]) < counts
-    Require(f"ctc_loss: no target may be the blank, {blank}.")(~(is_real & E.eq(targets, blank)))
+    require(~(is_real & E.eq(targets, blank)), f"no target may be the blank, {blank}.")
     return CheckLabels(classes)(E.where(is_real, targets, blank)), counts
 
 

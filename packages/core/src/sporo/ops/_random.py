@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.host import Require
+from sporo._core.primitives.host import require
 from sporo._core.primitives.random import FixedStream, RandomStream, default_stream, stream_for
 from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
 from sporo._core.primitives.shape import reshape, stop_gradient
@@ -164,7 +164,7 @@ def draw_categories(stream: RandomStream, weights: Tensor, count: int, replaceme
     rows = reshape(E.cast(stop_gradient(weights), dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
     count, needed = check.integer("num_samples", count, minimum=1), 1 if replacement else count
     is_valid = (isfinite(rows) & (rows >= 0)).all(1) & ((rows > 0).sum(1) >= needed)
-    Require(f"multinomial: each row needs finite weights, none negative and at least {needed} positive.")(is_valid)
+    require(is_valid, f"each row needs finite weights, none negative and at least {needed} positive.")
     if replacement:
         totals = CumSum(1)(rows)
         chosen = SearchSorted()(totals / totals[:, -1:], draw_uniform(stream, (len(rows), count), dtypes.float64))

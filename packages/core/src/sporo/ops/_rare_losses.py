@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
-from sporo._core.primitives.host import Require
+from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo.ops import _reductions as R
@@ -35,7 +35,7 @@ def check_same_shapes(**tensors: Tensor) -> None:
 
 
 def _is_positive(target: Tensor) -> Tensor:
-    Require("each target must be 1 or -1.")(E.eq(E.absolute(target), 1))
+    require(E.eq(E.absolute(target), 1), "each target must be 1 or -1.")
     return target > 0
 
 
@@ -58,7 +58,7 @@ def gaussian_nll_loss(
     """
     (x, y, dtype), var = pair(x, target), widened(as_tensor(var))
     var = reshape(var, (*var.shape, 1)) if var.shape == x.shape[:-1] else var
-    Require("gaussian_nll_loss: var must not be negative.")(~(var < 0))
+    require(~(var < 0), "var must not be negative.")
     var = E.where(var < eps, var - stop_gradient(var) + eps, var)  # a variance at the floor can still grow
     losses = 0.5 * (E.log(var) + (x - y) ** 2 / var + full * math.log(2 * math.pi))
     return reduced(losses, reduction, dtype)

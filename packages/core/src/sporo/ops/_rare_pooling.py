@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, arange, as_index, put_along, take_along
-from sporo._core.primitives.host import Require
+from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo.ops._activations import in_full_precision
@@ -188,7 +188,7 @@ def fractional_max_pool(
         samples = rand(*maps, rank)
     elif samples.shape in ((*maps, rank), (1, maps[-1], rank)):
         samples = samples if len(maps) == 2 else reshape(samples, (*maps, rank))
-        Require("_random_samples must be in [0, 1).")((samples >= 0) & (samples < 1))
+        require((samples >= 0) & (samples < 1), "_random_samples must be in [0, 1).")
     else:
         raise check.error(ValueError, f"_random_samples has shape {samples.shape}, but needs {(*maps, rank)}.")
     for number, count in enumerate(counts):

@@ -15,5 +15,8 @@ from sporo.nn._training import *
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo.train import Model  # noqa: F401
+    from sporo.train._metrics import *
+else:
     __getattr__ = _lazy_names(__name__)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sporo._core.base.callsite import user_call
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
 
 
 class PythonStep(Primitive):
@@ -68,3 +72,8 @@ class Require(Primitive):
         if not condition.all():
             raise ValueError(self.message)
         return condition
+
+
+def require(condition: Tensor, problem: str) -> None:
+    """The user's call is named now, because a replay could not find it."""
+    Require(f"{user_call()}: {problem}")(condition)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.primitives.gather import as_index
-from sporo._core.primitives.host import Require
+from sporo._core.primitives.host import require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import flag, number
@@ -121,7 +121,7 @@ class _Layers(_Recurrent):
         lengths = as_index(seq_length if isinstance(seq_length, Tensor) else Tensor(seq_length))
         if lengths.shape != (batch,):
             raise check.error(ValueError, f"seq_length has shape {lengths.shape}, but there are {batch} sequences.")
-        Require(f"{self.cls_name}: seq_length must be in [0, {steps}].")((lengths >= 0) & (lengths <= steps))
+        require((lengths >= 0) & (lengths <= steps), f"seq_length must be in [0, {steps}].")
         return lengths
 
     def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
