@@ -14,7 +14,7 @@ from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.views import view
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import Convert, full, where
-from sporo._core.primitives.gather import Take, arange
+from sporo._core.primitives.gather import arange, take_keeping_layout
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo.ops._indexing import getitem
@@ -191,7 +191,7 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
         raise check.error(ValueError, f"padding {amounts} cuts more than all of shape {x.shape}.")
     if mode != "constant":
         for axis, (before, after) in enumerate(pairs, first):
-            x = Take(axis)(x, _padded_positions(x.shape, axis, before, after, mode))
+            x = take_keeping_layout(x, axis, _padded_positions(x.shape, axis, before, after, mode))
         return x
     kept = [
         range(max(-before, 0), size + min(after, 0))

@@ -12,7 +12,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import Take, arange
+from sporo._core.primitives.gather import Take, arange, take_keeping_layout
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.value import Array
@@ -41,7 +41,7 @@ def source_positions(size: int, count: int, align_corners: bool, half_pixel: boo
 
 def nearest_along(x: Tensor, axis: int, positions: Array) -> Tensor:
     """The entries at or before the positions."""
-    return Take(axis)(x, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
+    return take_keeping_layout(x, axis, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
 
 
 def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:

@@ -10,8 +10,9 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.elementwise import cast, eq, full, where
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.shape import Transpose, reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
@@ -117,6 +118,13 @@ def as_index(index: Tensor) -> Tensor:
     if not dtypes.is_integer(index.dtype):
         raise check.error(TypeError, f"indices must be integers, not {index.dtype}.")
     return cast(index, dtypes.int64)
+
+
+def take_keeping_layout(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    """`Take`, with x's own order of axes in memory: an image that is stored channels last moves whole pixels."""
+    order = spec_of(x).order
+    to_memory = Transpose(order)
+    return to_memory.restore(x, Take(order.index(axis))(to_memory(x), index))
 
 
 def positions_along(shape: tuple[int, ...], axis: int, index: Tensor) -> Tensor:
