@@ -75,7 +75,7 @@ SPORO_OP(Ne, truth<V>(x[0] != x[1]));
 SPORO_OP(Lt, truth<V>(x[0] < x[1]));
 SPORO_OP(Le, truth<V>(x[0] <= x[1]));
 SPORO_OP(ReluGrad, x[1] > 0 ? x[0] : V{});
-SPORO_OP(Relu6Grad, (x[1] > 0) & (x[1] < 6) ? x[0] : V{});
+SPORO_OP(Relu6Grad, ((x[1] > 0) & (x[1] < 6)) ? x[0] : V{});
 SPORO_OP(Where, x[0] != 0 ? x[1] : x[2]);
 SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);

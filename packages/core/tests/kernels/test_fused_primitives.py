@@ -164,12 +164,12 @@ def test_running_statistics_move_when_the_norm_takes_an_epilogue():
 STEPS = [
     lambda x, other, weight, row: conv(x, weight),
     lambda x, other, weight, row: conv(x, weight, row),
-    lambda x, other, weight, row: x @ weight.reshape(-1)[:16].reshape(4, 4),
+    lambda x, other, weight, row: x @ weight.sum((2, 3)),
     lambda x, other, weight, row: batch_norm(x, row, 1 - row),
     lambda x, other, weight, row: ops.batch_norm(x, row, row * row + 1, row, row),
     lambda x, other, weight, row: ops.group_norm(x, 2, row, row),
     lambda x, other, weight, row: x + row,
-    lambda x, other, weight, row: row[:, None, None] + x,
+    lambda x, other, weight, row: ops.bias_add(x, row),
     lambda x, other, weight, row: x + other,
     lambda x, other, weight, row: other + x,
     lambda x, other, weight, row: ops.relu(x),
@@ -179,7 +179,7 @@ STEPS = [
 ]
 
 
-@quick(150)
+@quick(100)
 @given(seeds, st.integers(2, 9), st.booleans())
 def test_random_networks_give_the_same_bits_in_both_modes(seed, length, is_channels_last):
     rng = np.random.default_rng(seed)

@@ -154,6 +154,14 @@ def test_nan_reaches_its_windows_and_no_further_than_their_tiles(tile):
         assert (y[~may] == 6).all()
 
 
+@pytest.mark.parametrize("channels, groups, tile", [(2, 1, 0), (2, 2, 0), (2, 1, 2), (2, 1, 4)])
+def test_a_weight_gradient_does_not_drift(channels, groups, tile):
+    kernel = _native.conv_weight_grad(4, channels, channels, groups, square(502, 3), tile)
+    inputs = [np.full(4 * 500**2 * channels, 0.7, np.float32), np.ones(4 * 502**2 * channels, np.float32)]
+    actual = run(kernel, inputs, (9 * channels**2 // groups, np.float32))
+    np.testing.assert_allclose(actual, 0.7 * 4 * 500**2, rtol=1e-5)
+
+
 def check_convolution(seed, window, batch, inputs, outputs, groups, finishes, tile, assert_close):
     rng, table = np.random.default_rng(seed), tap_table(window)
     pixels, (output_pixels, taps) = prod(window[0]), table.shape

@@ -19,7 +19,8 @@ FEWEST_CHANNELS = 8  # below this the transforms cost more than they save
 
 # Cycles for one vector of channels, fitted on AVX2. They do not depend on the machine, so every machine chooses alike.
 LANES = 8
-MULTIPLY_ADD, IMAGE_TRANSFORM, WEIGHT_TRANSFORM, WINOGRAD_START = 0.55, 4.5, 3.0, 30_000
+MULTIPLY_ADD, IMAGE_TRANSFORM, WEIGHT_TRANSFORM, FILTER_PACKING = 0.55, 4.5, 3.0, 50
+WINOGRAD_START = 30_000  # keeps tiny convolutions direct, where nothing is to be gained
 
 
 def winograd_tile(window: Window, groups: int, x: Shape, y: Shape) -> int:
@@ -35,7 +36,7 @@ def winograd_tile(window: Window, groups: int, x: Shape, y: Shape) -> int:
         each_tile = MULTIPLY_ADD * filters + IMAGE_TRANSFORM * (in_vectors + out_vectors)
         return (tile + 2) ** 2 * (tiles * each_tile + WEIGHT_TRANSFORM * filters) + WINOGRAD_START
 
-    direct = MULTIPLY_ADD * filters * x[0] * prod([_taps_inside(*axis) for axis in axes])
+    direct = filters * (MULTIPLY_ADD * x[0] * prod([_taps_inside(*axis) for axis in axes]) + FILTER_PACKING)
     return min((direct, 0), (cycles(2), 2), (cycles(4), 4))[1]
 
 

@@ -34,7 +34,7 @@ def _absorbing(producer: Node, node: Node) -> Node | None:
     """The producer doing the node's work too, if it can."""
     head, done, result = producer.primitive, Epilogue(), producer.outputs[0]
     if isinstance(head, Finished):
-        head, done = head.head, head.epilogue
+        done, head = head.epilogue, head.head
     elif isinstance(head, Conv | MatMul):
         done = Epilogue(bias=len(producer.inputs) == 3)
     if type(head) not in HEADS or result.spec.dtype is not dtypes.float32:
