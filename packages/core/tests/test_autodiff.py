@@ -239,3 +239,9 @@ def test_a_loop_over_steps_takes_linear_work():
         return sum(row.bytes for row in profiler.rows())
 
     assert moved(200) < 2.1 * moved(100)
+
+
+def test_a_write_under_vmap_reaches_the_batch(wrap):
+    totals = Parameter(ops.zeros((2, 3)))
+    wrap(ms.vmap(ops.assign_add, (1, 0)))(totals, Tensor([1.0, 2.0, 3.0]))
+    assert totals.tolist() == [[1, 2, 3]] * 2

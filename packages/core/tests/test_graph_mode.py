@@ -527,3 +527,11 @@ def test_threads_trace_and_differentiate_at_once():
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))
+
+
+def test_class_methods_and_static_methods_compile():
+    class Maths:
+        triple = classmethod(ms.jit(lambda cls, x: x * 3))
+        double = staticmethod(ms.jit(lambda x: x * 2))
+
+    assert (values(Maths.triple, ONE), values(Maths().double, ONE)) == ([3] * 3, [2] * 3)

@@ -150,3 +150,29 @@ def test_writing_elements_one_by_one_does_not_copy_the_tensor():
     for position in range(10):
         x[position] = position
     assert (x.asnumpy().ctypes.data, x.sum().item()) == (address, 45)
+
+
+@seeded
+@given(st.slices(7), st.slices(7), st.slices(3))
+def test_slices_of_slices(first, second, third):
+    array = np.arange(21).reshape(7, 3)
+    x = ms.from_numpy(array.copy())
+    part = x[first][second, third]
+    np.testing.assert_array_equal(part, array[first][second, third])
+    part[...] = array[first][second, third] = -1
+    np.testing.assert_array_equal(x, array)
+
+
+def test_a_small_part_of_a_large_view_moves_little():
+    x, profiler = ms.from_numpy(np.zeros((1000, 1000), np.float32)), ms.Profiler()
+    assert x[1:][:4].sum().item() == 0
+    x[5][0] = 1
+    profiler.stop()
+    assert sum(row.bytes for row in profiler.rows() if row.name != "UpdateSlice") < 100_000
+    assert x.sum().item() == 1
+
+
+def test_a_write_through_a_view_keeps_the_dtype():
+    x = ops.zeros((2, 2), ms.float16)
+    x[0].add_(Tensor([1.0, 2.0]))
+    assert (x.dtype, x.tolist()) == (ms.float16, [[1, 2], [0, 0]])

@@ -150,3 +150,8 @@ def test_views_follow_writes_through_numpy():
     for value in (6, 7):
         array[0] = value
         assert [view.tolist() for view in views] == [[value] * 3] * 4
+
+
+@pytest.mark.parametrize("function", [np.mean, np.sum, np.max, np.std, np.prod, np.argmax, np.all])
+def test_numpy_reductions_take_a_tensor(function):
+    assert function(Tensor([1.0, 3.0])) == function([1.0, 3.0])

@@ -269,3 +269,9 @@ def test_a_cell_that_defines_forward_is_told_the_name():
     cell.forward = lambda x: x
     with pytest.raises(AttributeError, match="Rename forward to construct"):
         cell(1)
+
+
+def test_vmap_over_a_cell_list_gives_each_cell_one_entry():
+    cells = nn.CellList([nn.Dense(1, 1, scale, has_bias=False) for scale in (2.0, 3.0)])
+    assert ms.vmap(cells)(ms.Tensor([[1.0], [10.0]])).tolist() == [[2], [30]]
+    assert ms.vmap(cells, None)(ms.Tensor([1.0])).tolist() == [[2], [3]]

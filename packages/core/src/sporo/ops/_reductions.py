@@ -50,7 +50,7 @@ def with_synonyms(axis: Axes, keep: bool, synonyms: dict[str, Any]) -> tuple[Axe
             axis = value
         elif name in ("keep_dims", "keepdims", "keepdim"):
             keep = keep or value
-        else:
+        elif name not in ("out", "dtype") or value is not None:  # np.mean(tensor) and its kin pass these as None
             problem = "is given twice" if name in ("axis", "dim") else "is unknown"
             raise check.error(TypeError, f"the argument {name!r} {problem}.")
     return axis, keep

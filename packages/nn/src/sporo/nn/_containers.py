@@ -122,6 +122,11 @@ class CellList(_Sequence):
     def __iadd__(self, cells: Iterable[Cell]) -> Self:
         return self.extend(cells)
 
+    @property
+    def _mapped_members(self) -> list[Cell]:
+        """What `vmap` calls, one for each entry."""
+        return list(self)
+
 
 class CellDict(_Container):
     """A dict whose cells belong to the network. It is made from a mapping or from (name, cell) pairs."""

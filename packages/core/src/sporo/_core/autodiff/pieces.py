@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING
 
 from sporo._core.primitives.elementwise import Convert, add
-from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice
+from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice, whole_ranges
 from sporo._core.tensor.spec import Spec
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Pieces:
         self.parts: dict[Ranges, Tensor] = {}
 
     def add(self, ranges: Ranges, grad: Tensor) -> None:
-        ranges = (*map(range, self.spec.shape[: self.spec.ndim - len(ranges)]), *ranges)
+        ranges = whole_ranges(self.spec.shape, ranges)
         self.size += grad.size * (ranges not in self.parts)
         self.parts[ranges] = add(self.parts[ranges], grad) if ranges in self.parts else grad
 

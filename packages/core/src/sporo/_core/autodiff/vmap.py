@@ -15,6 +15,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, broadcast
 from sporo._core.primitives.gather import Put, Take, put_along, take_along
 from sporo._core.primitives.shape import Reshape, UpdateSlice, reshape, slice_axis, stack
+from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
@@ -157,7 +158,12 @@ def map_batches(function: Callable[..., Sequence[Tensor]], batches: Sequence[Ten
     """Apply a function of examples to tensors whose first axis is the batch. The results have it first too."""
     values = [read(batch) for batch in batches]
     with Batch(batches[0].shape[0]) as layer:
-        results = [read(result) for result in function(*[box(layer.example_of(value)) for value in values])]
+        given = list(map(layer.example_of, values))
+        examples = list(map(box, given))
+        results = [read(result) for result in function(*examples)]
+    for batch, example, first in zip(batches, examples, given, strict=True):
+        if example._value is not first:  # the function wrote into its argument
+            assign(batch, layer.batch_of(example._value))
     return [Convert(Spec(out.shape, out.dtype))(out) for out in map(layer.batch_of, results)]
 
 

@@ -26,6 +26,10 @@ class ViewPrimitive(Primitive):
         """`parent`, with the elements that this primitive shows replaced by those of `changed`."""
         return changed
 
+    def after(self, earlier: ViewPrimitive, shape: tuple[int, ...]) -> ViewPrimitive | None:
+        """One primitive that does `earlier` to a tensor of this shape and then this one, if there is one."""
+        return None
+
 
 class View:
     """The link from a view to its root."""
@@ -72,16 +76,21 @@ def _reference(source: Value, derived: Value) -> Callable[[], Value | None]:
 def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = None) -> Tensor:
     """Apply a primitive, or two, so that writes to the result and to `parent` show in both."""
     layer, link = state.layer, parent._link
+    if type(link) is View and link.steps[1] is None:
+        # A slice of a slice comes straight from the root, and so never needs the larger part.
+        merged = primitive.after(link.steps[0], link.root._value.spec.shape)
+        if merged is not None:
+            return view(merged, link.root, then)
     if link is None and layer.is_bottom:
-        # Once a plan has checked the operands, the data can wait for a read, so that a large slice costs nothing.
-        plan = primitive.plans.get((parent._value.spec,))
-        steps = primitive, None
-        if then is not None and plan is not None:
-            plan, steps = then.plans.get((plan.outputs,)), (then, steps)  # type: ignore[assignment]
-        if plan is not None:
-            tensor = _new(Box._public)
-            tensor._value, tensor._link = Value(plan.outputs, None), View(parent, steps, underived)
-            return tensor
+        # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
+        spec = parent._value.spec
+        steps: Any = None
+        for step in (primitive, then) if then else (primitive,):
+            plan = step.plans.get((spec,))
+            spec, steps = plan.outputs if plan else step.infer(spec), (step, steps)
+        tensor = _new(Box._public)
+        tensor._value, tensor._link = Value(spec, None), View(parent, steps, underived)
+        return tensor
     source = read(parent)
     tensor = box(layer.apply(primitive, (source,)))
     if type(link) is View:

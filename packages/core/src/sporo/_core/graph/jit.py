@@ -109,7 +109,7 @@ class JitFunction(Wrapper):
         """As a method, it keeps its Programs in the object, so that they are freed with it."""
         if owner is None:
             return self
-        if not hasattr(owner, "__dict__") or not state.layer.can_compile:
+        if type(getattr(owner, "__dict__", None)) is not dict or not state.layer.can_compile:
             return BoundJitFunction(self, owner)
         caches = vars(owner).get(_CACHES) or vars(owner).setdefault(_CACHES, _MethodCaches())
         if self not in caches.methods:

@@ -117,6 +117,14 @@ class Slice(ViewPrimitive):
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         return UpdateSlice(self.ranges)(parent, changed)
 
+    def after(self, earlier: ViewPrimitive, shape: Shape) -> ViewPrimitive | None:
+        if not isinstance(earlier, Slice):
+            return None
+        taken = list(whole_ranges(shape, earlier.ranges))
+        for axis, part in enumerate(_as_index(self.ranges)[1:], len(shape) - len(self.ranges)):
+            taken[axis] = taken[axis][part]
+        return Slice(tuple(taken))
+
 
 class UpdateSlice(Primitive):
     """x, with a range of each trailing axis replaced by an update of the same dtype, which broadcasts."""
@@ -169,6 +177,11 @@ class Concat(Primitive):
 
 def _as_index(ranges: Ranges) -> tuple[Any, ...]:
     return (..., *[slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges])
+
+
+def whole_ranges(shape: Shape, ranges: Ranges) -> Ranges:
+    """One range for every axis."""
+    return (*map(range, shape[: len(shape) - len(ranges)]), *ranges)
 
 
 def ranges_along(shape: Shape, axis: int, positions: range) -> Ranges:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.dispatch.views import View
-from sporo._core.primitives.elementwise import Convert, conform
-from sporo._core.primitives.shape import stop_gradient
+from sporo._core.dispatch.views import View, ViewPrimitive
+from sporo._core.primitives.elementwise import Convert, cast, conform
+from sporo._core.primitives.shape import Slice, UpdateSlice, stop_gradient
 from sporo._core.tensor.box import Box, box, spec_of
 
 if TYPE_CHECKING:
@@ -23,17 +23,26 @@ def assign(target: Box, source: Any) -> None:
 
 def adopt(target: Box, fresh: Tensor) -> None:
     """Make `target` hold the data of `fresh`, a result that nothing else uses, without copying it."""
-    while type(link := target._link) is View:
-        recipe, parents = link.recipe(), [box(read(link.root))]
-        for step in recipe[:-1]:
-            parents.append(step(parents[-1]))
-        for step, parent in zip(reversed(recipe), reversed(parents), strict=True):
-            fresh = step.restore(parent, fresh)
-        target = link.root
+    if type(link := target._link) is View:
+        first, *rest = link.recipe()
+        fresh = _restored(first, rest, link.root, cast(fresh, spec_of(target).dtype))
+        if isinstance(first, Slice):
+            return update(link.root, UpdateSlice(first.ranges), fresh)
+        return adopt(link.root, first.restore(box(read(link.root)), fresh))
     fresh = conform(fresh, spec_of(target))
     if target._is_parameter:  # a Parameter is always a leaf
         fresh = stop_gradient(fresh)
-    state.layer.write(target, fresh._value)
+    return state.layer.write(target, fresh._value)
+
+
+def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:
+    """What the first step of a view gives, with a change at the end of the other steps."""
+    parents = [first(root)] if rest else []
+    for step in rest[:-1]:
+        parents.append(step(parents[-1]))
+    for step, parent in zip(reversed(rest), reversed(parents), strict=True):
+        changed = step.restore(parent, changed)
+    return changed
 
 
 def update(target: Box, primitive: Primitive, *operands: Any) -> None:
