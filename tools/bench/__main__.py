@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from race import WORKER, Entry, race
 from workloads import WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
-TABLES = [*WORKLOADS, "ops", "data", "startup"]
+TABLES = [*WORKLOADS, "ops", "data", "model", "startup"]
 
 
 class Bench:
@@ -72,15 +71,28 @@ class Bench:
 
     def data(self) -> list[Entry]:
         names, everyone = [name for name in self.names if name != "jax"], []
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["BENCH_FILES"] = folder
-            pipelines.write_files(Path(folder))
+        with pipelines.files():
             for task, title in pipelines.TITLES.items():
                 entries = [self.worker_entry(n, FRAMEWORKS[n].title, f"data {task}", "default pool") for n in names]
                 race(entries, self.options.rounds, self.options.seconds)
                 show(title, report.ranking(entries, report.RATES), report.failures(entries))
                 everyone += entries
         return everyone
+
+    def model(self) -> list[Entry]:
+        bare, fed = (
+            self.worker_entry("sporo", row, task, "graph") for row, task in (("step", "lenet"), ("Model", "model"))
+        )
+        with pipelines.files():
+            race([bare, fed], self.options.rounds, self.options.seconds)
+        share = "" if bare.error or fed.error else f"It keeps {bare.median / fed.median:.0%} of the bare step's speed."
+        show(
+            "Model.train of LeNet-5 over MNIST files",
+            report.ranking([bare, fed], report.TIMES),
+            share,
+            report.failures([bare, fed]),
+        )
+        return [bare, fed]
 
     def startup(self) -> list[Entry]:
         entries = [

@@ -1,5 +1,7 @@
 """The workloads in MindSpore's API. sporo runs this very file, under `sporo run`."""
 
+import time
+
 import layers as L
 import numpy as np
 from workloads import MOMENTUM, OP_SHAPE, WEIGHT_DECAY, Trainer, time_chain, tiny_ops
@@ -145,6 +147,24 @@ def trainer(workload, layers, arrays, variant):
     elif "graph" in variant:
         step = nn.TrainOneStepCell(nn.WithLossCell(network, loss_fn), optimizer).set_train()
     return Trainer(lambda position: step(*batches[position]), wait=lambda: weights[-1].asnumpy().sum())
+
+
+def model_timer(workload, folder):
+    """The seconds for one step of `Model.train`, with the reading and the transforms of MNIST."""
+    from mindspore.dataset import MnistDataset, vision
+
+    ms.set_context(mode=ms.GRAPH_MODE)
+    steps = [vision.Resize((32, 32)), vision.Rescale(1 / 255, 0), vision.Normalize([0.13], [0.31]), vision.HWC2CHW()]
+    data = MnistDataset(str(folder), "train").map(steps, "image").batch(workload.input_shape[0], drop_remainder=True)
+    network = sequence(workload.network())
+    model = ms.Model(network, Loss(), OPTIMIZERS[workload.optimizer](network.trainable_params(), 1e-3))
+
+    def timer():
+        start = time.perf_counter()
+        model.train(1, data)
+        return (time.perf_counter() - start) / data.get_dataset_size()
+
+    return timer
 
 
 def op_timer(name, recording):

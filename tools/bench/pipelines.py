@@ -1,7 +1,11 @@
 """The data pipelines that are timed, each with 2 workers, and the files that they read."""
 
+import contextlib
+import os
 import struct
+import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +18,15 @@ TITLES = {
     "python": "GeneratorDataset with a Python map, batch 64",
 }
 ROWS = {"mnist": 20_000, "jpeg": 640, "python": 10_000}
+
+
+@contextlib.contextmanager
+def files() -> Iterator[None]:
+    """Make the files, and tell the workers that start meanwhile where they are."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BENCH_FILES"] = folder
+        write_files(Path(folder))
+        yield
 
 
 def write_files(folder: Path) -> None:
@@ -103,9 +116,9 @@ def in_torch(name, folder):
     return DataLoader(Prepared(), 32 if name == "jpeg" else 64, True, num_workers=WORKERS, persistent_workers=True)
 
 
-def row_timer(module, name, folder):
+def row_timer(module, name):
     """A function that gives the seconds for one row, over an epoch."""
-    epochs = (in_torch if module == "on_torch" else in_mindspore)(name, Path(folder))
+    epochs = (in_torch if module == "on_torch" else in_mindspore)(name, Path(os.environ["BENCH_FILES"]))
 
     def timer():
         start = time.perf_counter()

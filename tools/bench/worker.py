@@ -72,7 +72,9 @@ def main(module, task, variant, threads):
     if "default pool" not in variant:  # the CPU affinity still limits it
         framework.use_threads(int(threads))
     if task.startswith("data "):
-        timer = pipelines.row_timer(module, task.removeprefix("data "), os.environ["BENCH_FILES"])
+        timer = pipelines.row_timer(module, task.removeprefix("data "))
+    elif task == "model":
+        timer = framework.model_timer(WORKLOADS["lenet"], Path(os.environ["BENCH_FILES"], "mnist"))
     elif task.startswith("op "):
         timer = framework.op_timer(task.removeprefix("op "), recording=variant == "recording")
     else:
