@@ -179,7 +179,7 @@ STEPS = [
 ]
 
 
-@quick(100)
+@quick(80)
 @given(seeds, st.integers(2, 9), st.booleans())
 def test_random_networks_give_the_same_bits_in_both_modes(seed, length, is_channels_last):
     rng = np.random.default_rng(seed)

@@ -138,3 +138,20 @@ class FixedBatchNorm(Primitive):
         shape = BatchNorm(self.eps).sets(x.shape).parameter_shape
         mean, variance, weight, bias = (reshape(each, shape) for each in per_channel)
         return cast((cast(x, weight.dtype) - mean) * (weight * (1 / sqrt(variance + self.eps))) + bias, x.dtype)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, *per_channel: Tensor) -> Gradients:
+        sets, (mean, variance, weight, _) = BatchNorm(self.eps).sets(x.shape), per_channel
+        grad, total = cast(grad, weight.dtype), Reduce("sum", sets.axes, False)
+        inverse = 1 / sqrt(variance + self.eps)
+        scale = weight * inverse
+
+        def of_weight() -> Tensor:
+            return total(grad * (cast(x, weight.dtype) - reshape(mean, sets.parameter_shape))) * inverse
+
+        return (
+            lambda: grad * reshape(scale, sets.parameter_shape),
+            lambda: -total(grad) * scale,
+            lambda: -0.5 * of_weight() * scale * inverse,
+            of_weight,
+            lambda: total(grad),
+        )
