@@ -535,3 +535,9 @@ def test_class_methods_and_static_methods_compile():
         double = staticmethod(ms.jit(lambda x: x * 2))
 
     assert (values(Maths.triple, ONE), values(Maths().double, ONE)) == ([3] * 3, [2] * 3)
+
+
+def test_a_trace_needs_no_garbage_collection(monkeypatch):
+    monkeypatch.setattr(gc, "collect", pytest.fail)
+    assert ms.jit(training_step(new_weights()))(*BATCH) > 0
+    assert ms.jit(lambda x: x.reshape(-1)[:2] * 2)(BATCH[0]).shape == (2,)

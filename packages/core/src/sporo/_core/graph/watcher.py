@@ -98,6 +98,7 @@ class StateWatcher:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+        self.on_each_call.clear()  # a cycle through it would keep the traced tensors alive
         if self.random_state != _global_random_state():
             self.on_effect("it draws from Python's or NumPy's global random numbers")
 
