@@ -15,6 +15,9 @@ using Loop = std::tuple<Ints, std::vector<LoopInput>, std::vector<Instruction>, 
 using Region = std::tuple<int64_t, Ints, int64_t, Ints, int64_t, Ints>;
 using Window = std::tuple<Ints, Ints, Ints, Ints, Ints, Ints>;
 using NormShape = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t>;
+using SequenceShape = std::tuple<int64_t, int64_t, int64_t, int64_t>;
+using AttentionShape = std::tuple<Ints, int64_t, int64_t, int64_t, int64_t>;
+using AttentionOptions = std::tuple<std::optional<std::string>, bool, double, double>;
 using EpilogueSteps = std::tuple<bool, std::optional<double>, bool, std::optional<std::string>>;
 
 Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
@@ -54,7 +57,14 @@ Kernel plan_softmax(int64_t rows, int64_t width, bool log);
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
+Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse);
+Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse);
+Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options);
+Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
+                           const AttentionOptions& options);
+
 Kernel plan_random_uniform(int64_t count);
+Kernel plan_random_mask(int64_t count, double chance);
 
 Kernel plan_foreign(uintptr_t address, const std::vector<std::string>& dtypes, const std::vector<Ints>& shapes,
                     int64_t input_count);

@@ -10,7 +10,9 @@ Routines collect() {
   routines.name = SPORO_NAME(SPORO_ISA);
   routines.lanes = kLanes;
   routines.panel_width = kPanelWidth;
+  add_activations(routines);
   add_arithmetic(routines);
+  add_attention(routines);
   add_conversions(routines);
   add_depthwise(routines);
   add_functions(routines);
@@ -19,6 +21,7 @@ Routines collect() {
   add_pooling(routines);
   add_products(routines);
   add_random(routines);
+  add_recurrent(routines);
   add_reductions(routines);
   add_winograd(routines);
   return routines;

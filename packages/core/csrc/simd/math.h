@@ -49,6 +49,17 @@ SPORO_INLINE Floats exp(Floats x) {
   return vanishes ? Floats{} : (fraction + 1.f) * power_of_two(half) * power_of_two(exponent - half);
 }
 
+// Weights and gradients below this become zero, so that no product of them is a subnormal number, which can be slow.
+constexpr float kNegligible = 0x1p-100f;
+
+// exp(x) for x up to 0, or zero where that is negligible.
+SPORO_INLINE Floats decay(Floats x) {
+  const Int32s vanishes = x < -69.3f;
+  const auto [exponent, fraction] = split_exp(vanishes ? Floats{} : x);
+  const Floats scale = power_of_two(exponent);
+  return vanishes ? Floats{} : (fraction + 1.f) * scale;
+}
+
 SPORO_INLINE Floats log(Floats x) {
   constexpr uint32_t kRootHalf = 0x3f3504f3;
   const Int32s subnormal = x < 0x1p-126f;

@@ -6,6 +6,8 @@
 
 #include <stdint.h>
 
+#include "simd/sequences.h"
+
 namespace sporo::simd {
 
 enum class DType : uint8_t {
@@ -196,7 +198,7 @@ struct Routines {
   const char* name;
   int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
 
-  const NamedOperation *arithmetic, *functions;
+  const NamedOperation *arithmetic, *functions, *activations;
   const NamedOperation* fused;  // named by their formula, with _ for each argument; the largest come first
   // Where steps form an update of Adam, makes the first run them all and the others do nothing. No bit changes.
   void (*join_steps)(Step* steps, int64_t count);
@@ -237,6 +239,14 @@ struct Routines {
   RowExponentials (*exponentials)(const float* row, int64_t width, float* out);
   // out = (row - first) * scale - second
   void (*shift_and_scale)(const float* row, int64_t width, float first, float scale, float second, float* out);
+
+  void (*step_cell)(Cell, const CellStep&);
+  void (*step_cell_grad)(Cell, const CellStepGrad&);
+
+  // Turns scores into exp(score - max), after dropout. Returns the factor by which earlier ones must shrink.
+  float (*weigh_scores)(const ScoreRow&, RowWeights& so_far);
+  // Turns scores into weights after dropout, and the gradients of those into the gradients of the unscaled scores.
+  void (*weigh_scores_grad)(const ScoreRow&, RowWeights whole, float mean_grad, float* grads);
 
   // Writes four floats for each counter in [first, first + count).
   void (*philox)(uint64_t seed, uint64_t draw, uint64_t first, int64_t count, float* out);

@@ -11,7 +11,9 @@
 namespace sporo::simd::SPORO_ISA {
 
 // Each file fills in its part of the table.
+void add_activations(Routines&);
 void add_arithmetic(Routines&);
+void add_attention(Routines&);
 void add_conversions(Routines&);
 void add_depthwise(Routines&);
 void add_functions(Routines&);
@@ -20,6 +22,7 @@ void add_packing(Routines&);
 void add_pooling(Routines&);
 void add_products(Routines&);
 void add_random(Routines&);
+void add_recurrent(Routines&);
 void add_reductions(Routines&);
 void add_winograd(Routines&);
 

@@ -83,7 +83,8 @@ def empty_cache() -> None: ...
 # any type:  as_bool neg abs sign relu relu6 | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
 #            relu_grad(grad, out) = out > 0 ? grad : 0 | relu6_grad, also 0 from 6 on | where(condition, a, b)
 # floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
-#            erf erfc floor ceil round trunc | div atan2
+#            erf erfc floor ceil round trunc gelu gelu_tanh silu
+#            | div atan2 | gelu_grad(grad, x) gelu_tanh_grad silu_grad
 # float32:   as_float16 as_bfloat16                                (round to that precision)
 # int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap)
 #            | bit_and bit_or bit_xor shift_left shift_right
@@ -193,12 +194,49 @@ def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
 def cross_entropy_grad(rows: int, classes: int, ignore_index: int | None) -> Kernel:
     """The gradient of each row's loss, logits, labels -> the gradient of the logits, exactly 0 where ignored."""
 
+# (steps, batch, input size, hidden size). All arrays are dense, and float32 but for the int64 lengths.
+SequenceShape: TypeAlias = tuple[int, int, int, int]
+
+def recurrence(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
+    """x, input weight and bias, hidden weight and bias, lengths, h, c -> outputs, last h and c, previous, gates, kept.
+
+    The cell is "lstm", "gru", "tanh" or "relu"; only the first has a c. For each step, `previous` is h before it,
+    `gates` are activated, and `kept` is an LSTM's c before it or the hidden product of a GRU's candidate.
+    """
+
+def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
+    """The eight operands, previous, gates, kept, and the gradients of the outputs and the last h and c -> gradients.
+
+    They are those of the input's product, of the hidden product (empty unless it differs, as in a GRU), of h and of c.
+    """
+
+# (leading axes, queries, keys, width of both, width of a value), all positive.
+AttentionShape: TypeAlias = tuple[Ints, int, int, int, int]
+# (the mask's dtype, is_causal, scale, dropout). A "bool" mask hides where it is true, and a "float32" one is added.
+AttentionOptions: TypeAlias = tuple[str | None, bool, float, float]
+
+def attention(shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions) -> Kernel:
+    """float32 query, key, value, mask, int64 (seed, draw) -> output, and dense (max, sum) for each query.
+
+    `strides` are those of the first four and the output, for all axes but the last, whose items are adjacent. Dropout
+    keeps the weights that `random_mask` would over dense (*leading, queries, keys). Unused operands may be anything.
+    """
+
+def attention_grad(shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions) -> Kernel:
+    """The five operands, both results and the output's gradient -> gradients laid out like the query, key and value.
+
+    The strides of the output's gradient come last.
+    """
+
 def random_uniform(count: int) -> Kernel:
     """int64 (seed, draw) -> float32 in [0, 1).
 
     Item i is word i % 4 of Philox4x32-10, shifted right by 8 and divided by 2**24. The key is the seed, and the counter
     is (i // 4, draw), each split into 32-bit words with the low word first.
     """
+
+def random_mask(count: int, chance: float) -> Kernel:
+    """int64 (seed, draw) -> bool, true where `random_uniform` is below the chance rounded to float32."""
 
 def foreign(address: int, dtypes: Sequence[str], shapes: Sequence[Ints], input_count: int) -> Kernel:
     """Call a C function on dense buffers, inputs first, without the GIL. A non-zero result is a RuntimeError.

@@ -115,7 +115,7 @@ class Compiler {
       return convert(convert(arguments[0], narrow), type);
     }
     const std::pair<const simd::NamedOperation*, double> lists[] = {
-        {routines_.arithmetic, 0.25}, {routines_.functions, 2}, {kScalarOperations, 20}};
+        {routines_.arithmetic, 0.25}, {routines_.functions, 2}, {routines_.activations, 3}, {kScalarOperations, 20}};
     for (const auto& [list, cycles] : lists) {
       const simd::NamedOperation* found = find(list, name, type);
       if (!found) continue;

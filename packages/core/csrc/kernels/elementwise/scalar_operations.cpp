@@ -48,6 +48,32 @@ double sigmoid(double x) {
   return (x < 0 ? small : 1) / (1 + small);
 }
 
+// The gates of activations of the form x * gate(x).
+struct Gate {
+  double value, slope;
+};
+constexpr double kFlatGate = 1000;  // stopping here keeps an infinity from meeting a zero
+
+Gate logistic(double x) { return {sigmoid(x), sigmoid(x) * sigmoid(-x)}; }
+Gate normal(double x) { return {std::erfc(-x * std::sqrt(0.5)) / 2, std::exp(-x * x / 2) * 0.3989422804014327}; }
+Gate nearly_normal(double x) {
+  constexpr double kLinear = 1.5957691216057308, kCubic = kLinear * 0.044715;
+  const Gate gate = logistic(x * (kLinear + kCubic * x * x));
+  return {gate.value, gate.slope * (kLinear + 3 * kCubic * x * x)};
+}
+
+template <Gate (*gate)(double)>
+double gated(double x) {
+  return std::max(x, -kFlatGate) * gate(std::clamp(x, -kFlatGate, kFlatGate)).value;
+}
+
+template <Gate (*gate)(double)>
+double gated_grad(double grad, double x) {
+  x = std::clamp(x, -kFlatGate, kFlatGate);
+  const auto [value, slope] = gate(x);
+  return grad * (value + x * slope);
+}
+
 // The remainder has the divisor's sign, and the quotient matches it.
 template <class T>
 T float_remainder(T a, T b) {
@@ -135,6 +161,12 @@ const simd::NamedOperation kScalarOperations[] = {
     SPORO_FLOATS(erfc),
     {"round", DType::float64, 1, unary<double, ::rint>},
     {"sigmoid", DType::float64, 1, unary<double, sigmoid>},
+    {"gelu", DType::float64, 1, unary<double, gated<normal>>},
+    {"gelu_grad", DType::float64, 2, binary<double, gated_grad<normal>>},
+    {"gelu_tanh", DType::float64, 1, unary<double, gated<nearly_normal>>},
+    {"gelu_tanh_grad", DType::float64, 2, binary<double, gated_grad<nearly_normal>>},
+    {"silu", DType::float64, 1, unary<double, gated<logistic>>},
+    {"silu_grad", DType::float64, 2, binary<double, gated_grad<logistic>>},
     {"atan2", DType::float32, 2, binary<float, ::atan2f>},
     {"atan2", DType::float64, 2, binary<double, ::atan2>},
     {"pow", DType::float32, 2, powers<float>},

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import gated
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.primitives.softmax import Softmax
 from sporo._core.primitives.writes import assign
@@ -74,16 +74,10 @@ def selu(input_x: Tensor) -> Tensor:
     return in_full_precision(input_x, lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772))
 
 
-def _gelu_by_tanh(x: Tensor) -> Tensor:
-    inner = clamp(x, -20, 20)  # the gate has long saturated, and the cube stays finite
-    return x * E.sigmoid(math.sqrt(8 / math.pi) * inner * (1 + 0.044715 * inner * inner))
-
-
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """x times the normal distribution function of x, or with "tanh" the usual approximation of that."""
-    if check.choice("approximate", approximate, ("none", "tanh")) == "tanh":
-        return in_full_precision(input, _gelu_by_tanh)
-    return in_full_precision(input, lambda x: x * (0.5 + 0.5 * E.erf(x * math.sqrt(0.5))))
+    is_exact = check.choice("approximate", approximate, ("none", "tanh")) == "none"
+    return bind(gated.gelu if is_exact else gated.gelu_tanh, as_tensor(input))
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -93,7 +87,7 @@ def sigmoid(input: Tensor) -> Tensor:
 
 def silu(input: Tensor) -> Tensor:
     """input * sigmoid(input)."""
-    return in_full_precision(input, lambda x: x * E.sigmoid(x))
+    return bind(gated.silu, as_tensor(input))
 
 
 def log_one_plus_exp(x: Tensor) -> Tensor:

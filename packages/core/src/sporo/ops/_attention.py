@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import arange
-from sporo._core.primitives.matmul import matmul
-from sporo._core.primitives.shape import reshape, swap_last_axes
-from sporo._core.primitives.softmax import Softmax
+from sporo._core.primitives.attention import Attention
+from sporo._core.primitives.random import default_stream
 from sporo._core.tensor import dtypes
 from sporo.ops import _random
-from sporo.ops import _reductions as R
+from sporo.ops._reductions import widened
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -34,7 +32,15 @@ def attention(
     `is_causal` also hides from query i each key after i. A query that sees no key gives zeros and has no gradient.
     `dropout` is the share of the weights to drop: pass 0 outside training.
     """
-    return matmul(attention_weights(query, key, mask, is_causal, scale, dropout), value)
+    if not 0 <= dropout <= 1:
+        raise check.error(ValueError, f"dropout must be in [0, 1], but is {dropout}.")
+    mask = _fitted(mask, query, key)
+    if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
+        raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
+    leading = check.broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    heads = [E.broadcast(x, leading + x.shape[-2:]) for x in (query, key, value)]
+    state = default_stream.draw() if dropout else E.full((2,), 0, dtypes.int64)
+    return Attention(_scale(scale, query), bool(is_causal), float(dropout))(*heads, mask, state)[0]
 
 
 def attention_weights(
@@ -46,16 +52,9 @@ def attention_weights(
     dropout: float = 0.0,
 ) -> Tensor:
     """The weights (..., queries, keys) by which `attention` averages the values."""
-    if min(query.ndim, key.ndim) < 2 or query.shape[-1] != key.shape[-1]:
-        raise check.error(ValueError, f"the query {query.shape} and the key {key.shape} must end in one width.")
-    scores = matmul(query * (1 / math.sqrt(query.shape[-1]) if scale is None else scale), swap_last_axes(key))
-    if mask is not None and check.broadcast(mask.shape, scores.shape) != scores.shape:
-        raise check.error(ValueError, f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}.")
-    if is_causal:
-        future = reshape(arange(scores.shape[-2]), (scores.shape[-2], 1)) < arange(scores.shape[-1])
-        mask = future if mask is None else E.where(future, -math.inf, as_scores(mask))
-    weights = Softmax(False)(scores) if mask is None else _masked_softmax(scores, mask)
-    return _random.dropout(weights, dropout)
+    mask, primitive = _fitted(mask, query, key), Attention(_scale(scale, query), bool(is_causal), 0.0)
+    weights = primitive.weights(widened(query), widened(key), mask)
+    return _random.dropout(E.cast(weights, query.dtype), dropout)
 
 
 def as_scores(mask: Tensor) -> Tensor:
@@ -63,10 +62,19 @@ def as_scores(mask: Tensor) -> Tensor:
     return E.where(mask, -math.inf, 0.0) if mask.dtype is dtypes.bool_ else mask
 
 
-def _masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    is_hidden = mask if mask.dtype is dtypes.bool_ else E.eq(mask, -math.inf)
-    is_blind = R.all(is_hidden, -1, True)
-    # Halves are widened, because a float32 mask such as -1e9 is infinite in float16.
-    shifted = scores if mask.dtype is dtypes.bool_ else R.widened(scores) + mask
-    weights = Softmax(False)(E.where(is_blind, 0, E.where(is_hidden, -math.inf, shifted)))
-    return E.cast(E.where(is_blind, 0, weights), scores.dtype)
+def _scale(scale: float | None, query: Tensor) -> float:
+    return 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+
+
+def _fitted(mask: Tensor | None, query: Tensor, key: Tensor) -> Tensor:
+    """The mask as the primitive takes it."""
+    if min(query.ndim, key.ndim) < 2 or query.shape[-1] != key.shape[-1]:
+        raise check.error(ValueError, f"the query {query.shape} and the key {key.shape} must end in one width.")
+    if mask is None:
+        return E.full((), False, dtypes.bool_)
+    scores = (*check.broadcast(query.shape[:-2], key.shape[:-2]), query.shape[-2], key.shape[-2])
+    if check.broadcast(mask.shape, scores) != scores:
+        raise check.error(ValueError, f"a mask of shape {mask.shape} does not fit scores of shape {scores}.")
+    if mask.dtype is not dtypes.bool_:
+        mask = E.cast(mask, dtypes.widened(query.dtype))  # a mask such as -1e9 would be infinite in float16
+    return E.broadcast(mask, (*mask.shape[:-1], scores[-1]))

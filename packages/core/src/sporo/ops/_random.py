@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.host import require
-from sporo._core.primitives.random import FixedStream, RandomStream, default_stream, stream_for
+from sporo._core.primitives.random import FixedStream, RandomMask, RandomStream, default_stream, stream_for
 from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
@@ -133,9 +133,11 @@ def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64)
 
 
 def draw_bernoulli(stream: RandomStream, shape: Shape, chance: Any) -> Tensor:
-    if type(chance) in (int, float) and not 0 <= chance <= 1:
+    if type(chance) not in (int, float):
+        return E.lt(stream.uniform(shape), chance)
+    if not 0 <= chance <= 1:
         raise check.error(ValueError, f"a probability must be in [0, 1], but is {chance}.")
-    return E.lt(stream.uniform(shape), chance)
+    return RandomMask(shape, float(chance))(stream.draw())
 
 
 def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:

@@ -7,14 +7,14 @@ Each function returns the outputs (steps, batch, hidden), in the order of `x`, a
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
-from sporo._core.primitives.shape import reshape, stack
-from sporo.ops._joining import chunk, unbind
-from sporo.ops._products import dense
+from sporo._core.primitives.recurrent import Recurrence, cell_step
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -32,57 +32,51 @@ class Weights(NamedTuple):
 
 
 def lstm_step(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> States:
-    """The gates come in the order input, forget, candidate, output."""
-    i, f, g, o = chunk(from_input + from_hidden, 4, -1)
-    c = E.sigmoid(f) * c + E.sigmoid(i) * E.tanh(g)
-    return E.sigmoid(o) * E.tanh(c), c
+    return cell_step("lstm", from_input, from_hidden, h, c)[:2]
 
 
 def gru_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    """The gates come in the order reset, update, candidate."""
-    (reset_x, update_x, new_x), (reset_h, update_h, new_h) = chunk(from_input, 3, -1), chunk(from_hidden, 3, -1)
-    new = E.tanh(new_x + E.sigmoid(reset_x + reset_h) * new_h)
-    return (new + E.sigmoid(update_x + update_h) * (h - new),)
+    return cell_step("gru", from_input, from_hidden, h, h)[:1]
 
 
 def tanh_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    return (E.tanh(from_input + from_hidden),)
+    return cell_step("tanh", from_input, from_hidden, h, h)[:1]
 
 
 def relu_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    return (E.relu(from_input + from_hidden),)
+    return cell_step("relu", from_input, from_hidden, h, h)[:1]
 
 
-def _unrolled(
-    step: Callable[..., States], x: Tensor, states: States, weights: Weights, lengths: Tensor | None, reverse: bool
+def _sequence(
+    cell: str, x: Tensor, states: States, weights: Weights, lengths: Tensor | None, reverse: bool
 ) -> tuple[Tensor, States]:
-    if lengths is not None:
-        is_real = reshape(arange(len(x)), (len(x), 1, 1)) < reshape(lengths, (lengths.size, 1))
-        x = E.where(is_real, x, 0)  # padding may hold anything, and NaN would reach the weights' gradients
-    inputs = unbind(dense(x, weights.input, weights.input_bias))  # one product for all steps
-    outputs = []
-    for time in range(len(x))[:: -1 if reverse else 1]:
-        stepped = step(inputs[time], dense(states[0], weights.hidden, weights.hidden_bias), *states)
-        if lengths is not None:
-            stepped = tuple([E.where(is_real[time], new, old) for new, old in zip(stepped, states, strict=True)])
-        states = stepped
-        outputs.append(states[0])
-    output = stack(outputs[:: -1 if reverse else 1])
-    return output if lengths is None else E.where(is_real, output, 0), states
+    steps, batch = x.shape[:2]
+    if lengths is None:
+        lengths = E.full((batch,), steps, dtypes.int64)
+    else:  # padding may hold anything, and NaN would reach the weights' gradients
+        x = E.where(reshape(arange(steps), (steps, 1, 1)) < reshape(lengths, (lengths.size, 1)), x, 0)
+    input_bias, hidden_bias = (
+        E.full(weights.input.shape[:1], 0, x.dtype) if bias is None else bias for bias in weights[2:]
+    )
+    c = states[1] if cell == "lstm" else E.full((batch, 0), 0, x.dtype)
+    x = E.conform(x, spec_of(x).in_c_order())  # once, for both passes
+    operands = x, weights.input, input_bias, weights.hidden, hidden_bias, lengths, states[0], c
+    output, *last = Recurrence(cell, reverse)(*operands)
+    return output, tuple(last[: len(states)])
 
 
 def lstm(
     x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
 ) -> tuple[Tensor, States]:
     """The states are (h, c)."""
-    return _unrolled(lstm_step, x, states, weights, lengths, reverse)
+    return _sequence("lstm", x, states, weights, lengths, reverse)
 
 
 def gru(
     x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
 ) -> tuple[Tensor, States]:
     """The states are (h,)."""
-    return _unrolled(gru_step, x, states, weights, lengths, reverse)
+    return _sequence("gru", x, states, weights, lengths, reverse)
 
 
 def rnn(
@@ -94,4 +88,4 @@ def rnn(
     relu: bool = False,
 ) -> tuple[Tensor, States]:
     """The states are (h,). The nonlinearity is tanh, or ReLU."""
-    return _unrolled(relu_step if relu else tanh_step, x, states, weights, lengths, reverse)
+    return _sequence("relu" if relu else "tanh", x, states, weights, lengths, reverse)

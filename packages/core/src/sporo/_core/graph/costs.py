@@ -8,6 +8,7 @@ from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.recorder import Recorder
+from sporo._core.primitives.attention import Attention, AttentionGrad
 from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.elementwise import Elementwise
 from sporo._core.primitives.finished import Finished
@@ -15,6 +16,7 @@ from sporo._core.primitives.fused import Fused
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, SumPool
+from sporo._core.primitives.recurrent import Recurrence, RecurrenceGrad
 from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce
 from sporo._core.primitives.shape import Slice
 from sporo._core.tensor.spec import Spec
@@ -52,6 +54,14 @@ def flops(primitive: Primitive, specs: tuple[Spec, ...]) -> int:
             return 2 * specs[0].size * math.prod(specs[1].shape[1:])
         case ConvWeightGrad():
             return 2 * specs[0].size * math.prod(out.shape[1:])
+        case Recurrence():
+            return 2 * math.prod(specs[0].shape[:2]) * (specs[1].size + specs[3].size)
+        case RecurrenceGrad():
+            return 2 * math.prod(specs[0].shape[:2]) * specs[3].size
+        case Attention() | AttentionGrad():
+            query, key, value = (spec.shape for spec in specs[:3])
+            forward = 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+            return forward if isinstance(primitive, Attention) else 2 * forward
         case Finished():
             return flops(primitive.head, primitive.head_operands(specs)) + out.size * len(primitive.epilogue.steps())
         case Fused():

@@ -12,6 +12,7 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
+from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Shape, Spec
@@ -45,6 +46,21 @@ class RandomUniform(Primitive):
         return ((xp.stack(words, 1).ravel()[:count] >> 8) / 2**24).reshape(self.shape)
 
 
+class RandomMask(Primitive):
+    """True where RandomUniform is below a chance."""
+
+    shape: Shape
+    chance: float
+
+    is_differentiable = False
+
+    def infer(self, state: Spec) -> Spec:
+        return Spec(self.shape, dtypes.bool_)
+
+    def decompose(self, state: Tensor) -> Tensor:
+        return RandomUniform(self.shape)(state) < self.chance
+
+
 def _state_array(seed: int) -> Array:
     return np.array([seed % 2**64, 0], np.uint64).view(np.int64)
 
@@ -66,10 +82,14 @@ class RandomStream:
     def reseed(self, seed: int) -> None:
         assign(self.state, constant(_state_array(seed)))
 
+    def draw(self) -> Tensor:
+        """The state for one draw, which the stream then moves past."""
+        state = identity(self.state)
+        assign(self.state, state + constant([0, 1]))
+        return state
+
     def uniform(self, shape: Shape) -> Tensor:
-        numbers = RandomUniform(shape)(self.state)
-        assign(self.state, self.state + constant([0, 1]))
-        return numbers
+        return RandomUniform(shape)(self.draw())
 
 
 class FixedStream(RandomStream):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
 
 # Primitives by name: those that are sums of products, and those whose results overflow or cancel in a half.
-PRODUCTS = frozenset({"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad"})
+PRODUCTS = frozenset({"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad", "Recurrence", "Attention"})
 FRAGILE = frozenset(
     {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum", "Reduce"}
 )
@@ -68,8 +68,13 @@ class Casting(Layer):
             return self.below.apply(primitive, values)
         precision, name = self.precision, primitive.name
         if name in PRODUCTS:
-            out = self.below.apply(primitive, self._cast(values, floats, precision.dtype))
-            return self._cast([out], [out], dtypes.float32)[0] if precision.widens_products else out
+            factors = values[:3] if name == "Attention" else floats  # a mask such as -1e9 would overflow
+            out = self.below.apply(primitive, self._cast(values, factors, precision.dtype))
+            if not precision.widens_products:
+                return out
+            results = out if type(out) is tuple else (out,)
+            wide = self._cast(results, results, dtypes.float32)
+            return tuple(wide) if type(out) is tuple else wide[0]
         if self.weights.issuperset(floats):
             out = self.below.apply(primitive, values)
             if name == "Take" and precision.casts_inputs:  # the rows of an embedding are activations

@@ -1,5 +1,14 @@
 """Plans over the C++ kernels. Importing a module registers its planners."""
 
-from sporo._core.backend.cpu import arithmetic, convolution, epilogues, foreign, loops, movement, normalization
+from sporo._core.backend.cpu import (
+    arithmetic,
+    convolution,
+    epilogues,
+    foreign,
+    loops,
+    movement,
+    normalization,
+    sequences,
+)
 
-__all__ = ["arithmetic", "convolution", "epilogues", "foreign", "loops", "movement", "normalization"]
+__all__ = ["arithmetic", "convolution", "epilogues", "foreign", "loops", "movement", "normalization", "sequences"]

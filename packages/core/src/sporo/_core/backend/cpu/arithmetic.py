@@ -12,7 +12,7 @@ from sporo._core.backend.plans import plans
 from sporo._core.primitives.finished import PLAIN, Epilogue
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
-from sporo._core.primitives.random import RandomUniform
+from sporo._core.primitives.random import RandomMask, RandomUniform
 from sporo._core.primitives.reduce import ArgReduce, Reduce
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax
 from sporo._core.tensor import dtypes
@@ -99,3 +99,8 @@ def plan_cross_entropy_grad(loss: CrossEntropyGrad, grad: Spec, logits: Spec, la
 @plans(RandomUniform)
 def plan_random_uniform(random: RandomUniform, state: Spec) -> Kernel:
     return _native.random_uniform(prod(random.shape))
+
+
+@plans(RandomMask)
+def plan_random_mask(random: RandomMask, state: Spec) -> Kernel:
+    return _native.random_mask(prod(random.shape), random.chance)

@@ -1,0 +1,59 @@
+"""Plans for recurrent layers and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sporo import _native
+from sporo._core.backend.cpu.operands import float32_only, rows
+from sporo._core.backend.plans import plans, widened
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.attention import Attention, AttentionGrad, with_adjacent_rows
+from sporo._core.primitives.recurrent import Operands, Recurrence, RecurrenceGrad
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
+
+
+@plans(Recurrence, rows)
+@plans(RecurrenceGrad, rows)
+@float32_only
+def plan_recurrence(primitive: Recurrence | RecurrenceGrad, *specs: Spec) -> Kernel | None:
+    given = Operands(*specs[: len(Operands._fields)])
+    if not given.x.size or not given.h.size:
+        return None
+    shape = (*given.x.shape, given.h.shape[1])
+    if isinstance(primitive, Recurrence):
+        return _native.recurrence(primitive.cell, shape, primitive.reverse)
+    return _native.recurrence_grad(primitive.forward.cell, shape, primitive.forward.reverse)
+
+
+def _heads(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+    wanted = list(map(with_adjacent_rows, widened(primitive, *specs)))
+    if isinstance(primitive, AttentionGrad):
+        wanted[-2] = wanted[-2].in_c_order()  # the statistics
+    return wanted
+
+
+def _attention_arguments(attention: Attention, query: Spec, key: Spec, value: Spec, mask: Spec, *others: Spec) -> Any:
+    shape = query.shape[:-2], query.shape[-2], key.shape[-2], query.shape[-1], value.shape[-1]
+    strides = [spec.strides_within(query.ndim)[:-1] for spec in (query, key, value, mask, *others)]
+    options = mask.dtype._name if mask.ndim else None, attention.is_causal, attention.scale, attention.dropout
+    return shape, strides, options
+
+
+@plans(Attention, _heads)
+@float32_only
+def plan_attention(attention: Attention, *specs: Spec) -> Kernel | None:
+    if not all(spec.size for spec in specs[:3]):
+        return None
+    return _native.attention(*_attention_arguments(attention, *specs[:4], attention.infer(*specs)[0]))
+
+
+@plans(AttentionGrad, _heads)
+@float32_only
+def plan_attention_grad(backward: AttentionGrad, *specs: Spec) -> Kernel | None:
+    if not all(spec.size for spec in specs[:3]):
+        return None
+    output, _, grad = specs[-3:]
+    return _native.attention_grad(*_attention_arguments(backward.forward, *specs[:4], output, grad))

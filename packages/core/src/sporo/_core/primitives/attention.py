@@ -1,0 +1,132 @@
+"""Scaled dot-product attention that keeps no matrix of weights."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sporo._core.dispatch.primitive import Gradients, Primitive
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import arange
+from sporo._core.primitives.matmul import check_same_dtype, matmul
+from sporo._core.primitives.random import RandomMask
+from sporo._core.primitives.reduce import Reduce
+from sporo._core.primitives.shape import Concat, reshape, stop_gradient, swap_last_axes
+from sporo._core.primitives.softmax import Softmax
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+
+class Operands(NamedTuple):
+    """Tensors or Specs. The first three have the same leading axes."""
+
+    query: Any
+    key: Any
+    value: Any
+    mask: Any  # Bool, where True hides a key, or added to the scores. Its last axis is the keys. A scalar is no mask
+    state: Any  # of the random stream. Unused without dropout
+
+    def widened(self) -> Operands:
+        return Operands(*map(_wide, self[:3]), self.mask, self.state)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return E.cast(x, dtypes.widened(x.dtype))
+
+
+def _over_keys(operation: str, x: Tensor) -> Tensor:
+    return Reduce(operation, (x.ndim - 1,), True)(x)
+
+
+def with_adjacent_rows(spec: Spec) -> Spec:
+    """The same layout, if the items of each row are next to each other in it."""
+    return spec if spec.ndim and spec.strides[-1] <= 1 else spec.in_c_order()
+
+
+class Attention(Primitive):
+    """Operands -> the output, and for each query its largest score and the sum of exp(score - largest).
+
+    A query that sees no key has zeros in both. The output is laid out like the query, so that heads merge with no copy.
+    """
+
+    scale: float
+    is_causal: bool
+    dropout: float
+
+    def infer(self, query: Spec, key: Spec, value: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
+        check_same_dtype(query, key, value)
+        rows, order = query.shape[:-1], with_adjacent_rows(query).order if query.shape[-1] > 1 else None
+        output = Spec((*rows, value.shape[-1]), query.dtype, order)
+        return with_adjacent_rows(output), Spec((*rows, 2), dtypes.widened(query.dtype))
+
+    def scores(self, query: Tensor, key: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The masked scores, and which queries are blind, if any can be. Those have scores of zero."""
+        scores = matmul(query, swap_last_axes(key)) * self.scale
+        if not scores.size or not (mask.ndim or self.is_causal):
+            return scores, None
+        if mask.dtype is not dtypes.bool_:
+            scores, mask = scores + mask, E.eq(mask, -math.inf)
+        if self.is_causal:
+            mask = mask | (reshape(arange(scores.shape[-2]), (scores.shape[-2], 1)) < arange(scores.shape[-1]))
+        is_blind = _over_keys("min", mask)
+        return E.where(is_blind, 0, E.where(mask, -math.inf, scores)), is_blind
+
+    def weights(self, query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
+        """Before dropout."""
+        scores, is_blind = self.scores(query, key, mask)
+        return _unless(is_blind, Softmax(False)(scores))
+
+    def dropped(self, x: Tensor, state: Tensor) -> Tensor:
+        if not self.dropout:
+            return x
+        gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+        return E.where(RandomMask(x.shape, 1 - self.dropout)(state), x * gain, 0)
+
+    def decompose(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        output = matmul(self.dropped(self.weights(query, key, mask), state), value)
+        if not key.shape[-2]:
+            return output, E.full((*query.shape[:-1], 2), 0, query.dtype)
+        scores, is_blind = self.scores(query, key, mask)
+        largest = _over_keys("max", scores)
+        statistics = Concat(query.ndim - 1)(largest, _unless(is_blind, _over_keys("sum", E.exp(scores - largest))))
+        return output, stop_gradient(statistics)
+
+    def vjp(self, grad: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], *operands: Tensor) -> Gradients:
+        if (seed := grad[0]) is None:
+            return (None,) * len(operands)
+        backward = AttentionGrad(self)
+        return (
+            *backward(*operands, *out, seed),
+            lambda: backward.weights_and_score_grads(Operands(*operands).widened(), _wide(seed))[1],
+            None,
+        )
+
+
+def _unless(is_blind: Tensor | None, x: Tensor) -> Tensor:
+    return x if is_blind is None else E.where(is_blind, 0, x)
+
+
+class AttentionGrad(Primitive):
+    """Operands, both results and the output's gradient -> the gradients of the query, key and value."""
+
+    forward: Attention
+
+    def infer(self, *specs: Spec) -> tuple[Spec, ...]:
+        return tuple(map(with_adjacent_rows, specs[:3]))
+
+    def weights_and_score_grads(self, given: Operands, grad: Tensor) -> tuple[Tensor, Tensor]:
+        weights = self.forward.weights(given.query, given.key, given.mask)
+        of_weights = self.forward.dropped(matmul(grad, swap_last_axes(given.value)), given.state)
+        of_scores = weights * (of_weights - _over_keys("sum", of_weights * weights))
+        return self.forward.dropped(weights, given.state), of_scores
+
+    def decompose(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        """The results of the forward pass are not read, so that a second derivative sees what they depend on."""
+        given, grad = Operands(*operands[:-3]), operands[-1]
+        weights, of_scores = self.weights_and_score_grads(given, grad)
+        of_scores = of_scores * self.forward.scale
+        of_key = matmul(swap_last_axes(of_scores), given.query)
+        return matmul(of_scores, given.key), of_key, matmul(swap_last_axes(weights), grad)
