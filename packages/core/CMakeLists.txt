@@ -29,12 +29,11 @@ if(SPORO_SANITIZE)
 endif()
 
 # The inner loops, once for each instruction set. `tile_vectors` is the width of a product's tile in registers.
-set(simd_sources activations arithmetic attention recurrent collect conversions depthwise functions normalization packing pooling products random
-                 reductions winograd)
+set(fused_sources activations attention depthwise functions products recurrent winograd)  # may use multiply-adds
+set(simd_sources arithmetic collect conversions normalization packing pooling random reductions ${fused_sources})
+list(TRANSFORM fused_sources REPLACE ".+" "csrc/simd/\\0.cpp")
 list(TRANSFORM simd_sources REPLACE ".+" "csrc/simd/\\0.cpp")
-set_source_files_properties(csrc/simd/activations.cpp csrc/simd/attention.cpp csrc/simd/recurrent.cpp
-                            csrc/simd/depthwise.cpp csrc/simd/functions.cpp csrc/simd/products.cpp csrc/simd/winograd.cpp
-                            PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(${fused_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 function(add_instruction_set name vector_bytes tile_vectors)
   add_library(${name} OBJECT ${simd_sources})

@@ -19,7 +19,8 @@ enum Operand { kQuery, kKey, kValue, kMask, kState, kOutput, kStatistics };
 class Heads {
  public:
   Heads() = default;
-  Heads(const Ints& batch, int64_t rows, int64_t width, const Ints& strides) : batch_(batch), strides_(strides) {
+  Heads(const Ints& batch, int64_t rows, int64_t width, const Ints& strides)
+      : rows(rows), width(width), batch_(batch), strides_(strides) {
     require(strides.size() == batch.size() + 1, "attention: an operand needs a stride for each axis but the last");
     Ints shape = batch, all_strides = strides;
     shape.insert(shape.end(), {rows, width}), all_strides.push_back(1);
@@ -33,7 +34,7 @@ class Heads {
   }
   Slot slot() const { return slot_of<float>({span}); }
 
-  int64_t span = 0, row_stride = 0;
+  int64_t rows = 0, width = 0, span = 0, row_stride = 0;
 
  private:
   Ints batch_, strides_;
@@ -114,6 +115,18 @@ class Attention {
   static Matrix rows_of(const Call& call, int buffer, const Heads& heads, int64_t head, int64_t row) {
     return {call.at<const float>(buffer) + heads.offset(head, row), heads.row_stride, 1};
   }
+  // A block's share of the next head's first rows. Rows this far apart are not prefetched by the hardware.
+  simd::Upcoming soon(const Call& call, int buffer, const Heads& heads, const Block& block) const {
+    if (block.head + 1 == heads_ || block.key > 0) return {};
+    const int64_t rows = std::min(heads.rows, kMostKeys), first = rows * block.query / queries_;
+    return {call.at<const float>(buffer) + heads.offset(block.head + 1, first), nullptr, heads.row_stride,
+            rows * (block.query + block.queries) / queries_ - first, heads.width};
+  }
+  static simd::Product fetching(simd::Product product, simd::Upcoming first, simd::Upcoming second) {
+    product.upcoming[0] = first, product.upcoming[1] = second;
+    return product;
+  }
+
   static Matrix transposed(Matrix matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
 
   static void clear(float* rows, int64_t stride, int64_t count, int64_t width) {
@@ -137,8 +150,10 @@ class Attention {
   void for_scores(const Call& call, const Block& block, const simd::Product& key_columns, char* scratch,
                   const Body& body) const {
     float* scores = scores_.in(scratch);
-    multiply(rows_of(call, kQuery, query_, block.head, block.query), key_columns, block.queries, width_, block.keys,
-             scores, score_stride_, false);
+    const simd::Product product =
+        fetching(key_columns, soon(call, kQuery, query_, block), soon(call, kKey, key_, block));
+    multiply(rows_of(call, kQuery, query_, block.head, block.query), product, block.queries, width_, block.keys, scores,
+             score_stride_, false);
     const int64_t first_mask = mask_.offset(block.head, block.query) + block.key;
     for (int64_t i = 0; i < block.queries; ++i) {
       simd::ScoreRow row{scores + i * score_stride_, block.keys, block.keys, scale_, {}, {}, {}, keep_, gain_};
@@ -221,7 +236,9 @@ class Forward : Attention {
             const float shrink = routines_.weigh_scores(row, weights[i]);
             if (shrink != 1) scale_row(out, i, shrink);
           });
-          multiply({scores_.in(scratch), score_stride_, 1}, values, block.queries, block.keys, value_width_, out,
+          const simd::Product product =
+              fetching(values, soon(call, kValue, value_, block), soon(call, kOutput, output_, block));
+          multiply({scores_.in(scratch), score_stride_, 1}, product, block.queries, block.keys, value_width_, out,
                    output_.row_stride, tile > 0);
         } else if (tile == 0) {
           clear(out, output_.row_stride, block.queries, value_width_);
@@ -306,15 +323,18 @@ class Backward : Attention {
       weigh(call, block, key_columns, value_columns, scratch);
       const Matrix weights{scores_.in(scratch), score_stride_, 1}, of_scores{of_scores_.in(scratch), score_stride_, 1};
       if (task.of_queries) {
-        multiply(of_scores, key_rows, block.queries, block.keys, width_, of_queries, query_.row_stride, task.tile > 0);
+        const simd::Product product =
+            fetching(key_rows, soon(call, kOutput, output_, block), soon(call, kOfQuery, query_, block));
+        multiply(of_scores, product, block.queries, block.keys, width_, of_queries, query_.row_stride, task.tile > 0);
       }
       if (!task.of_keys) continue;
-      const Matrix queries = rows_of(call, kQuery, query_, head, block.query);
-      const Matrix grads = rows_of(call, kGrad, grad_, head, block.query);
-      multiply(transposed(of_scores), packed(queries, block.queries, width_, query_rows_.in(scratch)), block.keys,
-               block.queries, width_, of_keys, key_.row_stride, true);
-      multiply(transposed(weights), packed(grads, block.queries, value_width_, grad_rows_.in(scratch)), block.keys,
-               block.queries, value_width_, of_values, value_.row_stride, true);
+      simd::Product queries =
+          packed(rows_of(call, kQuery, query_, head, block.query), block.queries, width_, query_rows_.in(scratch));
+      simd::Product grads =
+          packed(rows_of(call, kGrad, grad_, head, block.query), block.queries, value_width_, grad_rows_.in(scratch));
+      queries.upcoming[0] = soon(call, kOfKey, key_, block), grads.upcoming[0] = soon(call, kOfValue, value_, block);
+      multiply(transposed(of_scores), queries, block.keys, block.queries, width_, of_keys, key_.row_stride, true);
+      multiply(transposed(weights), grads, block.keys, block.queries, value_width_, of_values, value_.row_stride, true);
     }
   }
 
@@ -325,8 +345,8 @@ class Backward : Attention {
     const Matrix outputs = rows_of(call, kOutput, output_, block.head, block.query);
     const RowWeights* weights = call.at<const RowWeights>(kStatistics) + block.head * queries_ + block.query;
     float* of_scores = of_scores_.in(scratch);
-    simd::Product product = value_columns;
-    product.upcoming[0] = {outputs.data, nullptr, outputs.row_stride, block.queries, value_width_};
+    const simd::Product product =
+        fetching(value_columns, soon(call, kValue, value_, block), soon(call, kGrad, grad_, block));
     multiply(grads, product, block.queries, value_width_, block.keys, of_scores, score_stride_, false);
     for_scores(call, block, key_columns, scratch, [&](int64_t i, const simd::ScoreRow& row) {
       float mean_grad;  // of the row's weights, weighted by themselves

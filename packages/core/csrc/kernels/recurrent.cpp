@@ -71,6 +71,11 @@ class Layer {
     });
   }
 
+  simd::Upcoming units_of(const Call& call, int buffer, int64_t time, const Block& block) const {
+    const float* first = call.at<const float>(buffer) + (time * batch_ + block.row) * hidden_ + block.unit;
+    return {first, nullptr, hidden_, block.rows, block.units};
+  }
+
   // Multiplies by one piece. `product` brings A, C and what to do with the sums.
   void multiply(const Call& call, const Block& block, int64_t gate, simd::Product product) const {
     const simd::Segment whole{0, 0};
@@ -179,6 +184,7 @@ class Forward : Layer {
       product.c = sums + gate * kUnits, product.c_row_stride = gates_ * kUnits;
       product.epilogue.bias = call.at<const float>(kHiddenBias) + gate * hidden_ + block.unit;
       product.upcoming[0] = {gates + gate * hidden_, nullptr, width_, block.rows, block.units};
+      if (gate < 2) product.upcoming[1] = units_of(call, gate ? kKept : kOutput, time, block);
       multiply(call, block, gate, product);
     }
     for (int64_t i = 0; i < block.rows; ++i, gates += width_, sums += gates_ * kUnits) {
@@ -241,7 +247,9 @@ class Backward : Layer {
       if (forward_turn > 0) {
         const int64_t soon = (time_of(forward_turn - 1) * batch_ + block.row) * width_ + gate * hidden_ + block.unit;
         product.upcoming[0] = {call.at<const float>(kGates) + soon, nullptr, width_, block.rows, block.units};
-        product.upcoming[1] = {call.at<const float>(kOfInput) + soon, nullptr, width_, block.rows, block.units};
+        const int others[] = {kOfOutput, kKept, kPrevious};
+        if (gate < 2 || cell_ == Cell::gru)
+          product.upcoming[1] = units_of(call, others[gate], time_of(forward_turn - 1), block);
       }
       multiply(call, block, gate, product);
     }

@@ -24,7 +24,7 @@ constexpr bool kCaching = true;
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kMappedBytes = 128 << 10;  // from here on, freeing a block returns it to the system
-constexpr int64_t kHugePageBytes = 4 << 20;
+constexpr int64_t kHugePageBytes = 2 << 20;
 constexpr int64_t kAlwaysCachedBytes = 64 << 20;
 constexpr auto kSweepInterval = std::chrono::seconds(5);
 constexpr int kClassesPerDoubling = 16;
@@ -46,12 +46,19 @@ SizeClass size_class(int64_t bytes) {
 void* take_from_system(int64_t bytes) {
   void* data = nullptr;
   if (!kCaching || bytes < kMappedBytes) return posix_memalign(&data, kAlignment, bytes) == 0 ? data : nullptr;
-  data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // Only whole, aligned huge pages can be used, so a large block is cut out of a larger mapping.
+  const int64_t slack = bytes >= kHugePageBytes ? kHugePageBytes : 0;
+  data = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return nullptr;
+  if (!slack) return data;
+  const int64_t before = -reinterpret_cast<uintptr_t>(data) % kHugePageBytes;
+  char* block = static_cast<char*>(data) + before;
+  if (before) munmap(data, before);
+  munmap(block + bytes, slack - before);
 #ifdef MADV_HUGEPAGE
-  if (bytes >= kHugePageBytes) madvise(data, bytes, MADV_HUGEPAGE);
+  madvise(block, bytes, MADV_HUGEPAGE);
 #endif
-  return data;
+  return block;
 }
 
 void give_to_system(void* data, int64_t bytes) {

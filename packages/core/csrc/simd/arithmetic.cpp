@@ -48,6 +48,12 @@ SPORO_INLINE V signs(V x) {
   return x > 0 ? V{} + 1 : x < 0 ? V{} - 1 : x == 0 ? V{} : x;
 }
 
+// Zero in place of a subnormal number, which has no bit of the exponent set.
+SPORO_INLINE Floats flushed(Floats x) { return (bit_cast<Bits>(x) & 0x7f800000u) == 0 ? Floats{} : x; }
+SPORO_INLINE Vector<double> flushed(Vector<double> x) {
+  return (x < 0x1p-1022) & (x > -0x1p-1022) ? Vector<double>{} : x;
+}
+
 #define SPORO_OP(Name, expression)            \
   struct Name {                               \
     template <class V>                        \
@@ -64,6 +70,7 @@ SPORO_OP(Sign, signs(x[0]));
 SPORO_OP(Relu, relu(x[0]));
 SPORO_OP(Relu6, at_most_six(relu(x[0])));
 SPORO_OP(Sqrt, square_roots(x[0]));
+SPORO_OP(Flush, flushed(x[0]));
 SPORO_OP(Add, x[0] + x[1]);
 SPORO_OP(Sub, x[0] - x[1]);
 SPORO_OP(Mul, x[0] * x[1]);
@@ -115,6 +122,7 @@ constexpr NamedOperation kOperations[] = {
     SPORO_ANY("where", 3, Where, int64_t),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),
+    SPORO_FLOATS("flush", 1, Flush),
     {"abs", DType::float32, 1, map<uint32_t, 1, ClearSign>},
     {"abs", DType::float64, 1, map<uint64_t, 1, ClearSign>},
     SPORO_INTEGERS("abs", 1, IntegerAbs, uint64_t),
@@ -125,9 +133,9 @@ constexpr NamedOperation kOperations[] = {
 };
 
 constexpr NamedOperation kDescend = SPORO_FUSED("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]);
-constexpr NamedOperation kAverage = SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]);
+constexpr NamedOperation kAverage = SPORO_FUSED("flush(add(mul(_,_),mul(_,_)))", 4, flushed(x[0] * x[1] + x[2] * x[3]));
 constexpr NamedOperation kAverageSquare =
-    SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]);
+    SPORO_FUSED("flush(add(mul(mul(_,_),_),mul(_,_)))", 5, flushed(x[0] * x[1] * x[2] + x[3] * x[4]));
 constexpr NamedOperation kAdaptiveDescend =
     SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (square_roots(x[3]) + x[4]));
 
@@ -137,6 +145,9 @@ constexpr NamedOperation kFused[] = {
     SPORO_FUSED("sub(_,mul(div(_,add(sqrt(_),_)),_))", 5, x[0] - x[1] / (square_roots(x[2]) + x[3]) * x[4]),
     kAverageSquare,
     kAverage,
+    SPORO_FUSED("flush(add(mul(_,_),_))", 3, flushed(x[0] * x[1] + x[2])),
+    SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
+    SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
     SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
     SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
     SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (square_roots(x[1]) + x[2])),
@@ -167,8 +178,8 @@ bool adam(const Step& first, void* const* values, int64_t count) {
   const float *means = array(mean, 1), *grads = array(mean, 3), *squares = array(square, 4), *weights = array(decay, 0);
   float *new_means = result(mean), *new_squares = result(square), *decayed = result(decay), *updated = result(update);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats grad = load(grads + i), m = keep * load(means + i) + gain * grad;
-    const Floats v = grad * grad * gain_square + keep_square * load(squares + i);
+    const Floats grad = load(grads + i), m = flushed(keep * load(means + i) + gain * grad);
+    const Floats v = flushed(grad * grad * gain_square + keep_square * load(squares + i));
     Floats weight = load(weights + i);
     store(new_means + i, m), store(new_squares + i, v);
     if (kDecays) store(decayed + i, weight = weight - shrink * weight);

@@ -54,10 +54,9 @@ constexpr float kNegligible = 0x1p-100f;
 
 // exp(x) for x up to 0, or zero where that is negligible.
 SPORO_INLINE Floats decay(Floats x) {
-  const Int32s vanishes = x < -69.3f;
-  const auto [exponent, fraction] = split_exp(vanishes ? Floats{} : x);
+  const auto [exponent, fraction] = split_exp(x);
   const Floats scale = power_of_two(exponent);
-  return vanishes ? Floats{} : (fraction + 1.f) * scale;
+  return x < -69.3f ? Floats{} : scale * fraction + scale;
 }
 
 SPORO_INLINE Floats log(Floats x) {

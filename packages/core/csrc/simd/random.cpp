@@ -4,31 +4,61 @@
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
-// Each word of the state is an array over counters, which lets the compiler vectorise a round.
+// One word of the state for each of four counters, in the low half of a lane. The high half may hold anything.
+using Words = Vector<uint64_t, 4>;
+constexpr uint64_t kLowHalf = 0xffffffff;
+
+SPORO_INLINE Words times(Words words, uint32_t factor) {
+#ifdef __AVX2__
+  using Halves = Vector<int32_t, 8>;  // GCC does not see by itself that one instruction will do
+  return bit_cast<Words>(__builtin_ia32_pmuludq256(bit_cast<Halves>(words), bit_cast<Halves>(Words{} + factor)));
+#else
+  return (words & kLowHalf) * factor;
+#endif
+}
+
+SPORO_INLINE void store_fractions(float* out, Words pairs) {
+  const auto top = bit_cast<Vector<int32_t, 8>>(bit_cast<Vector<uint32_t, 8>>(pairs) >> 8);
+  store(out, __builtin_convertvector(top, Vector<float, 8>) * 0x1p-24f);
+}
+
+constexpr int kGroups = 3, kCounters = 4 * kGroups;  // side by side, to hide the latency of a product
+
+SPORO_INLINE void philox_batch(const Words (&keys)[10][2], uint64_t draw, uint64_t first, float* out) {
+  Words a[kGroups], b[kGroups], c[kGroups], d[kGroups];
+  SPORO_UNROLL
+  for (int i = 0; i < kGroups; ++i) {
+    a[i] = Words{0, 2, 1, 3} + (first + 4 * i);  // the shuffles below put them in order
+    b[i] = a[i] >> 32, c[i] = Words{} + draw, d[i] = c[i] >> 32;
+  }
+  SPORO_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    SPORO_UNROLL
+    for (int i = 0; i < kGroups; ++i) {
+      const Words left = times(a[i], 0xd2511f53), right = times(c[i], 0xcd9e8d57);
+      a[i] = (right >> 32) ^ (b[i] ^ keys[round][0]), c[i] = (left >> 32) ^ (d[i] ^ keys[round][1]);
+      b[i] = right, d[i] = left;
+    }
+  }
+  SPORO_UNROLL
+  for (int i = 0; i < kGroups; ++i) {
+    const Words front = (a[i] & kLowHalf) | b[i] << 32, back = (c[i] & kLowHalf) | d[i] << 32;
+    store_fractions(out + 16 * i, __builtin_shufflevector(front, back, 0, 4, 2, 6));
+    store_fractions(out + 16 * i + 8, __builtin_shufflevector(front, back, 1, 5, 3, 7));
+  }
+}
+
 void philox(uint64_t seed, uint64_t draw, uint64_t first, int64_t count, float* out) {
-  constexpr int kBatch = 64;
-  for (int64_t done = 0; done < count; done += kBatch, out += 4 * kBatch) {
-    const int size = min<int64_t>(kBatch, count - done);
-    alignas(64) uint32_t a[kBatch], b[kBatch], c[kBatch], d[kBatch];
-    for (int i = 0; i < size; ++i) {
-      const uint64_t counter = first + done + i;
-      a[i] = counter, b[i] = counter >> 32, c[i] = draw, d[i] = draw >> 32;
-    }
-    uint32_t key_low = seed, key_high = seed >> 32;
-#pragma GCC unroll 1
-    for (int round = 0; round < 10; ++round, key_low += 0x9e3779b9, key_high += 0xbb67ae85) {
-      for (int i = 0; i < size; ++i) {
-        const uint64_t left = uint64_t{0xd2511f53} * a[i], right = uint64_t{0xcd9e8d57} * c[i];
-        a[i] = static_cast<uint32_t>(right >> 32) ^ b[i] ^ key_low;
-        c[i] = static_cast<uint32_t>(left >> 32) ^ d[i] ^ key_high;
-        b[i] = right, d[i] = left;
-      }
-    }
-    const auto fraction = [](uint32_t word) { return static_cast<int32_t>(word >> 8) * 0x1p-24f; };
-    for (int64_t i = 0; i < size; ++i) {
-      out[4 * i] = fraction(a[i]), out[4 * i + 1] = fraction(b[i]);
-      out[4 * i + 2] = fraction(c[i]), out[4 * i + 3] = fraction(d[i]);
-    }
+  Words keys[10][2];
+  for (uint64_t round = 0; round < 10; ++round) {
+    keys[round][0] = Words{} + (seed + round * 0x9e3779b9),
+    keys[round][1] = Words{} + ((seed >> 32) + round * 0xbb67ae85);
+  }
+  for (int64_t done = 0; done < count; done += kCounters) {
+    float spare[4 * kCounters];
+    const bool is_whole = done + kCounters <= count;
+    philox_batch(keys, draw, first + done, is_whole ? out + 4 * done : spare);
+    if (!is_whole) __builtin_memcpy(out + 4 * done, spare, (count - done) * 4 * sizeof(float));
   }
 }
 

@@ -235,6 +235,8 @@ relu6 = _define("relu6", NUMERIC, lambda xp, x: xp.clip(x, 0, 6), lambda g, o, x
 relu6_grad = _define(
     "relu6_grad", SAME, lambda xp, g, y: xp.where((y > 0) & (y < 6), g, 0), lambda g, o, _, y: relu6_grad(g, y), None
 )
+# Zero in place of a subnormal float32 or float64. A decaying average would stay among those, where arithmetic is slow.
+flush = _define("flush", FLOAT, lambda xp, x: xp.where(abs(x) < xp.finfo(x.dtype).tiny, 0, x), lambda g, o, x: g)
 sqrt = _define("sqrt", FLOAT, "sqrt", lambda g, o, x: g / (2 * o), complex=True)
 exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True)
 expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo import ops
+from sporo._core.primitives.elementwise import flush
 from sporo.common import Tensor
 
 Number = Tensor | float
@@ -12,7 +13,7 @@ Results = tuple[Tensor, ...]
 
 
 def averaged(average: Tensor, sample: Tensor, decay: Number) -> Tensor:
-    return decay * average + (1 - decay) * sample
+    return flush(decay * average + (1 - decay) * sample)
 
 
 def bias_correction(decay: float, step: Tensor) -> Tensor:
@@ -23,7 +24,7 @@ def bias_correction(decay: float, step: Tensor) -> Tensor:
 def heavy_ball(
     param: Tensor, grad: Tensor, lr: Number, velocity: Tensor, momentum: Number, gain: Number | None, nesterov: bool
 ) -> Results:
-    velocity = momentum * velocity + (grad if gain is None else gain * grad)
+    velocity = flush(momentum * velocity + (grad if gain is None else gain * grad))
     return param - lr * (grad + momentum * velocity if nesterov else velocity), velocity
 
 
