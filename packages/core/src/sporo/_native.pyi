@@ -208,6 +208,7 @@ def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
     """The eight operands, previous, gates, kept, and the gradients of the outputs and the last h and c -> gradients.
 
     They are those of the input's product, of the hidden product (empty unless it differs, as in a GRU), of h and of c.
+    The first may be the memory of the gates.
     """
 
 # (leading axes, queries, keys, width of both, width of a value), all positive.

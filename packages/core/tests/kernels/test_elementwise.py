@@ -341,13 +341,22 @@ def test_long_formulas_match_separate_operations(formula):
         assert_same(actual, values[-1])
 
 
+def flush(x):
+    return Register(x.code, "flush", [x.number]) if isinstance(x, Register) else np.where(abs(x) < 2.0**-126, 0, x)
+
+
+def momentum(p, m, v, g, a, b):
+    m = flush(a * m + g)
+    return p - b * m, m, a * v + b * g
+
+
 def adam(p, m, v, g, a, b):
-    m, v = a * m + b * g, b * v + a * (g * g)
+    m, v = flush(a * m + b * g), flush(b * v + a * (g * g))
     return p - a * m / (np.sqrt(v) + b), m, v
 
 
 def adam_with_decay(p, m, v, g, a, b):
-    m, v, p = m * a + g * b, g * g * a + v * b, p - p * b
+    m, v, p = flush(m * a + g * b), flush(g * g * a + v * b), p - p * b
     return p - m * a / (b + np.sqrt(v)), m, v
 
 
@@ -358,8 +367,8 @@ def almost_adam(slot):
         def pick(place, usual, other):
             return other if place == slot else usual
 
-        mean = a * m + b * g
-        square = b * pick(0, v, mean) + a * (g * pick(1, g, p))
+        mean = flush(a * m + b * g)
+        square = flush(b * pick(0, v, mean) + a * (g * pick(1, g, p)))
         decayed = pick(2, p, square) - b * pick(3, pick(2, p, square), g)
         return pick(4, decayed, p) - a * pick(5, mean, m) / (np.sqrt(pick(6, square, v)) + b), mean, square
 
@@ -377,10 +386,12 @@ class Register(np.lib.mixins.NDArrayOperatorsMixin):
         return Register(self.code, ufunc.__name__[: 4 if ufunc is np.sqrt else 3], [x.number for x in arguments])
 
 
-@pytest.mark.parametrize("update", [adam, adam_with_decay, *map(almost_adam, range(7))])
+@pytest.mark.parametrize("update", [momentum, adam, adam_with_decay, *map(almost_adam, range(7))])
 @pytest.mark.parametrize("size", [5, 64, 3001])
 def test_optimizer_updates_match_separate_operations_in_place_too(update, size):
     operands = [*np.abs(normal(np.random.default_rng(size), 4, size)), *np.float32([[0.9], [0.1]])]
+    for moment, fading in zip(operands[1:4], (1e-38, 5e-38, 0), strict=True):
+        moment[::4] *= fading
     code, expected = [], update(*operands)
     results = update(*[Register(code, "load", [i]) for i in range(6)])
     inputs = [(i, "float32", [int(i < 4)]) for i in range(6)]
