@@ -13,7 +13,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 ROOT = nox.project.load_toml("pyproject.toml")
 PACKAGES = {path.parent.name: nox.project.load_toml(path) for path in sorted(Path("packages").glob("*/pyproject.toml"))}
 FOLDERS = {config["project"]["name"]: folder for folder, config in PACKAGES.items()}
-DOCSTRING_TESTS = "tests/test_docstrings.py"
+EXAMPLES_NEED_SIBLINGS = {"insight"}  # its examples are the collector's, whose needs are an extra
 
 
 @nox.session(reuse_venv=True)
@@ -37,14 +37,15 @@ def types(session: nox.Session) -> None:
 def package(session: nox.Session, folder: str) -> None:
     """Test one package and its docstring examples, with only what it declares installed."""
     install(session, [folder])
-    pytest(session, f"packages/{folder}/tests", f"{DOCSTRING_TESTS}::test_docstring_examples[{folder}]")
+    pytest(session, f"packages/{folder}/tests", *examples_of({folder} - EXAMPLES_NEED_SIBLINGS))
 
 
 @nox.session
 def together(session: nox.Session) -> None:
     """Run the tests that cross packages."""
     install(session, list(PACKAGES))
-    pytest(session, "tests", f"--ignore={DOCSTRING_TESTS}")
+    done = examples_of(PACKAGES.keys() - EXAMPLES_NEED_SIBLINGS)
+    pytest(session, "tests", *(f"--deselect={test}" for test in done))
 
 
 @nox.session(default=False)
@@ -95,6 +96,10 @@ def dev(session: nox.Session) -> None:
 
 def group(config: dict, name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(config, name) if name in config.get("dependency-groups", {}) else ()
+
+
+def examples_of(folders: set[str]) -> list[str]:
+    return [f"tests/test_docstrings.py::test_docstring_examples[{folder}]" for folder in sorted(folders)]
 
 
 def needs(folder: str) -> list[str]:

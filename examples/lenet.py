@@ -5,12 +5,15 @@ python examples/lenet.py --data /usr/share/datasets/fashion-mnist --epochs 3  # 
 """
 
 import argparse
+import shlex
+import sys
+import time
 from pathlib import Path
 
 import sporo as ms
 from sporo import nn
 from sporo.dataset import MnistDataset, transforms, vision
-from sporo.train import Accuracy, LossMonitor, Model, TimeMonitor
+from sporo.train import Accuracy, LossMonitor, Model, SummaryCollector, TimeMonitor
 
 BATCH_SIZE = 32
 PEAK_LEARNING_RATE = 0.003
@@ -55,6 +58,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--mode", choices=["graph", "pynative"], default="graph")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--summary", type=Path, default="summary", help="the folder in which each run is recorded")
     args = parser.parse_args()
     if args.epochs < 1:
         parser.error("--epochs must be at least 1")
@@ -73,9 +77,13 @@ def main():
     network = LeNet5()
     optimizer = nn.Adam(network.trainable_params(), learning_rates)
     model = Model(network, nn.CrossEntropyLoss(label_smoothing=0.1), optimizer, metrics={"accuracy": Accuracy()})
-    model.train(args.epochs, train_data, callbacks=[LossMonitor(steps_per_epoch), TimeMonitor()])
+    collector = SummaryCollector(args.summary / time.strftime("lenet-%Y%m%d-%H%M%S"))
+    model.train(args.epochs, train_data, callbacks=[LossMonitor(steps_per_epoch), TimeMonitor(), collector])
+    accuracy = model.eval(test_data, callbacks=[collector])["accuracy"]
 
-    print(f"Test accuracy: {model.eval(test_data)['accuracy']:.2%}")
+    command = [str(Path(sys.executable).with_name("insight")), "start", "--summary-base-dir", str(args.summary)]
+    print(f"To see this run's curves, graph and weights: {shlex.join(command)}")
+    print(f"Test accuracy: {accuracy:.2%}")
 
 
 if __name__ == "__main__":

@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import sporo
-
 PACKAGES = Path(__file__).parents[1] / "packages"
-CORE_NAMES = {"ms": sporo, "np": np, "ops": sporo.ops, "Tensor": sporo.Tensor, "Parameter": sporo.Parameter}
 EXTRA_MODULES = {
     "nn": {"nn": "sporo.nn", "train": "sporo.train"},
+    "insight": {"nn": "sporo.nn"},
     "dataset": {"ds": "sporo.dataset", "vision": "sporo.dataset.vision", "transforms": "sporo.dataset.transforms"},
 }
+
+
+def core_names():
+    sporo = import_module("sporo")
+    return {"ms": sporo, "np": np, "ops": sporo.ops, "Tensor": sporo.Tensor, "Parameter": sporo.Parameter}
 
 
 def modules_with_examples(folder):
@@ -27,7 +30,7 @@ def modules_with_examples(folder):
 @pytest.mark.parametrize("folder", sorted(path.parent.name for path in PACKAGES.glob("*/pyproject.toml")))
 def test_docstring_examples(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # examples may write files
-    names = CORE_NAMES | {name: import_module(path) for name, path in EXTRA_MODULES.get(folder, {}).items()}
+    names = core_names() | {name: import_module(path) for name, path in EXTRA_MODULES.get(folder, {}).items()}
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     failed = [
         module.__name__

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,10 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 def accuracy(*arguments):
-    output = subprocess.check_output([sys.executable, LENET, *arguments], text=True)
+    with tempfile.TemporaryDirectory() as folder:
+        output = subprocess.check_output([sys.executable, LENET, *arguments], text=True, cwd=folder)
+        assert output.splitlines()[-2].endswith("insight start --summary-base-dir summary")
+        assert list(Path(folder).glob("summary/lenet-*/*tfevents*"))
     return float(re.fullmatch(r"Test accuracy: ([\d.]+)%", output.splitlines()[-1])[1])
 
 

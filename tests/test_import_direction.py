@@ -50,7 +50,7 @@ def imported_names(node, package):
     """The dotted names that a syntax tree imports at run time, at any depth, each with its line."""
     children = ast.iter_child_nodes(node)
     match node:
-        case ast.If(test=ast.Name(id="TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+        case ast.If(test=ast.Name(id="TYPE_CHECKING" | "_TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
             children = node.orelse
         case ast.Import():
             yield from ((alias.name, node.lineno) for alias in node.names)
@@ -88,6 +88,15 @@ def upward_imports(module, source):
 def test_no_import_points_up():
     sources = {module: path.read_text(encoding="utf-8") for module, (_, path) in MODULES.items()}
     assert [fault for module, source in sources.items() for fault in upward_imports(module, source)] == []
+
+
+def test_only_the_collector_of_insight_imports_sporo():
+    for module, (folder, path) in MODULES.items():
+        if folder == "insight" and not is_within(module, "sporo_insight.collect"):
+            names = [name for name, _ in imported_names(ast.parse(path.read_text(encoding="utf-8")), module)]
+            assert [
+                name for name in names if is_within(name, "sporo") or is_within(name, "sporo_insight.collect")
+            ] == []
 
 
 def test_every_package_and_every_part_of_the_engine_has_a_rank():

@@ -9,6 +9,7 @@ def _rows(names_by_value: dict[str, str], prefix: str = "") -> dict[str, str]:
 PACKAGES = {
     "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental"),
     "dataset": ("sporo.dataset", "sporo.mindrecord"),
+    "insight": ("sporo_insight", "sporo_insight.collect"),
 }
 
 _METRICS = """
@@ -31,6 +32,8 @@ _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManag
 LAZY_NAMES = {
     "sporo": _rows({"sporo._profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
     "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics"}),
+    "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"}),
+    "sporo.train": _rows({"sporo_insight.collect": "SummaryCollector SummaryRecord"}),
 }
 
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.

@@ -42,5 +42,7 @@ from sporo.ops._transposed import *
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo_insight.collect import HistogramSummary, ImageSummary, ScalarSummary, TensorSummary  # noqa: F401
+else:
     __getattr__ = _lazy_names(__name__)

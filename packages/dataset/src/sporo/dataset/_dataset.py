@@ -15,6 +15,7 @@ from ._check import DataError, Names
 from ._engine import flow
 from ._engine.batching import Batch, BatchInfo, BatchMap, Buckets, Padding, PadInfo
 from ._engine.block import Row
+from ._engine.describing import Step, describe
 from ._engine.draws import fresh_key, mix
 from ._engine.iterator import DatasetIterator
 from ._engine.mapping import Filter, Map
@@ -260,6 +261,9 @@ class Dataset:
 
     def __bool__(self) -> bool:
         return True  # without this, `if dataset:` would count the rows
+
+    def _describe(self) -> Step:
+        return describe(self._node)
 
     def get_col_names(self) -> list[str]:
         """The names of the columns, in order."""

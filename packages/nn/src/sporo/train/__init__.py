@@ -14,5 +14,7 @@ from sporo.train._model import Model
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo_insight.collect import SummaryCollector, SummaryRecord
+else:
     __getattr__ = _lazy_names(__name__)

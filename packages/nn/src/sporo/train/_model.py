@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import Any
 
 from sporo import amp, nn
@@ -239,6 +240,7 @@ class Model:
     ) -> None:
         state = self._state("train", batches, callbacks, train_dataset=batches.data, valid_dataset=valid and valid.data)
         state.update(epoch_num=epochs, cur_epoch_num=first, initial_epoch=first, initial_step=0, is_interrupted=False)
+        state.update(data_seconds=0.0, step_seconds=0.0)
         context = RunContext(state)
         modes: list[tuple[nn.Cell, bool]] = []  # as a validation found them, which a callback may have chosen
         self._train_network.set_train()
@@ -274,14 +276,17 @@ class Model:
             state.cur_step_in_epoch = state.initial_step if number == state.initial_epoch + 1 else 0
             _tell(callbacks, "on_train_epoch_begin", context)
             with HeldInterrupt() as interrupt:
+                asked = perf_counter()
                 for batch in itertools.islice(batches.epoch(number - 1), state.cur_step_in_epoch, None):
+                    state.data_seconds += perf_counter() - asked
                     state.cur_step_num += 1
                     state.cur_step_in_epoch += 1
                     state.train_dataset_element = batch
                     for method in before:
                         method(context)
-                    interrupt.is_holding = True
+                    interrupt.is_holding, began = True, perf_counter()
                     state.net_outputs = self._train_step(batch)
+                    state.step_seconds += perf_counter() - began
                     finished = number, state.cur_step_in_epoch, state.cur_step_num
                     interrupt.is_holding = False
                     if interrupt.is_pending:
@@ -290,6 +295,7 @@ class Model:
                         method(context)
                     if context._stop_requested:
                         return
+                    asked = perf_counter()
             state.batch_num = state.cur_step_in_epoch
         except BaseException:
             state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num = finished

@@ -27,7 +27,7 @@ Segment = Callable[[list[Any]], None]  # runs some steps on the list of buffers
 class Program:
     @collector_paused()  # passes make many objects and no cycles, so collections would only cost time
     def __init__(self, graph: Graph) -> None:
-        graph = optimize(graph)
+        self.graph = graph = optimize(graph)
         self.steps = [
             (node, plan_for(node.primitive, node.specs)) for node in graph.nodes if not node.primitive.is_alias
         ]

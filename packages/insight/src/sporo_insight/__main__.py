@@ -1,0 +1,3 @@
+from sporo_insight._cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Event files: how they are framed, written and decoded."""

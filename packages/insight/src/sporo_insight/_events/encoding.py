@@ -1,0 +1,137 @@
+"""Values as TensorBoard's messages."""
+
+import json
+import math
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+from tensorboardX.proto import event_pb2, graph_pb2
+
+from sporo_insight._events.items import PLUGIN, Array, GraphNode, Item
+from sporo_insight._events.tensorboard import DTYPES
+
+_BUCKETS = 40
+_PIECE = 1 << 16  # values that are widened at a time
+_STRING = 7
+_TYPE_NUMBERS = {name: number for number, (name, _) in DTYPES.items()}
+
+
+def first_payload(time: float) -> bytes:
+    return event_pb2.Event(wall_time=time, file_version="brain.Event:2").SerializeToString()
+
+
+def payloads(time: float, step: int, item: Item) -> list[bytes]:
+    """The events for one item. The model's graph takes two, since TensorBoard's own message has no place for much."""
+    event, before = event_pb2.Event(wall_time=time, step=step), []
+    match item.kind:
+        case "scalar":
+            event.summary.value.add(tag=item.tag, simple_value=item.value)
+        case "histogram":
+            _set_histogram(event.summary.value.add(tag=item.tag), item.value)
+        case "image":
+            _set_image(event.summary.value.add(tag=item.tag).image, item.value)
+        case "tensor":
+            _set_tensor(event.summary.value.add(tag=item.tag), item.value)
+        case "facts":
+            _set_document(event.summary.value.add(tag=f"{PLUGIN}/{item.tag}"), item.value, "text")
+        case "graph":
+            _set_document(event.summary.value.add(tag=f"{PLUGIN}/graph/{item.tag}"), [*map(vars, item.value)], PLUGIN)
+            if item.tag == "model":
+                before.append(event_pb2.Event(wall_time=time, step=step, graph_def=_graph_def(item.value)))
+        case "start" | "stop":
+            event.session_log.status = event_pb2.SessionLog.SessionStatus.Value(item.kind.upper())
+    return [each.SerializeToString() for each in (*before, event)]
+
+
+def _set_histogram(value: Any, array: Array) -> None:
+    values = array.ravel("K")
+    if not (is_finite := np.isfinite(values)).all():
+        values = values[is_finite]
+        value.metadata.summary_description = f"{array.size - values.size} values are not finite"
+    value.histo.SetInParent()
+    if not values.size:
+        return
+    low, high = float(values.min()), float(values.max())
+    half_span = high / 2 - low / 2  # which cannot overflow
+    buckets = _BUCKETS if half_span else 1
+    counts, total, squares = np.zeros(buckets + 1, np.int64), 0.0, 0.0
+    for start in range(0, values.size, _PIECE):
+        piece = values[start : start + _PIECE].astype(np.float64)
+        with np.errstate(over="ignore"):
+            total, squares = total + piece.sum(), squares + np.einsum("i,i", piece, piece)
+        piece *= 0.5
+        piece -= low / 2
+        piece /= half_span or 1
+        piece *= buckets
+        counts += np.bincount(piece.astype(np.intp), minlength=buckets + 1)
+    counts[-2] += counts[-1]  # the largest value closes the last bucket
+    histo, shares = value.histo, np.arange(1, buckets + 1) / buckets
+    histo.min, histo.max, histo.num, histo.sum, histo.sum_squares = low, high, values.size, total, squares
+    histo.bucket_limit.extend((low * (1 - shares) + high * shares).tolist())
+    histo.bucket.extend(counts[:-1].tolist())
+
+
+def _set_image(image: Any, batch: Array) -> None:
+    pixels = _tiled(_as_bytes(batch))
+    image.height, image.width, image.colorspace = pixels.shape
+    image.encoded_image_string = _png(pixels)
+
+
+def _as_bytes(batch: Array) -> Array:
+    """Values in [0, 1] or [0, 255] keep their brightness. Any others, such as normalised ones, are stretched."""
+    if batch.dtype == np.uint8:
+        return batch
+    values = batch.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    if low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 else 255
+    return np.nan_to_num((values - low) / ((high - low) or 1) * 255).clip(0, 255).round().astype(np.uint8)
+
+
+def _tiled(batch: Array) -> Array:
+    """NCHW images as one HWC picture, at most eight to a row."""
+    count, channels, height, width = batch.shape
+    columns = min(count, 8)
+    rows = math.ceil(count / columns)
+    grid = np.zeros((rows * columns, channels, height, width), np.uint8)
+    grid[:count] = batch
+    tiles = grid.reshape(rows, columns, channels, height, width).transpose(0, 3, 1, 4, 2)
+    return tiles.reshape(rows * height, columns * width, channels)
+
+
+def _png(pixels: Array) -> bytes:
+    def chunk(name: bytes, content: bytes) -> bytes:
+        return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
+
+    height, width, channels = pixels.shape
+    lines = np.zeros((height, 1 + width * channels), np.uint8)  # each opens with its filter, which is none
+    lines[:, 1:] = pixels.reshape(height, -1)
+    header = struct.pack(">IIBBBBB", width, height, 8, {1: 0, 3: 2, 4: 6}[channels], 0, 0, 0)
+    content = zlib.compress(lines.tobytes(), 1)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", content) + chunk(b"IEND", b"")
+
+
+def _set_tensor(value: Any, array: Array) -> None:
+    value.metadata.plugin_data.plugin_name = PLUGIN
+    value.tensor.dtype, value.tensor.tensor_content = _TYPE_NUMBERS[array.dtype.name], array.tobytes()
+    for size in array.shape:
+        value.tensor.tensor_shape.dim.add(size=size)
+
+
+def _set_document(value: Any, content: Any, plugin: str) -> None:
+    value.metadata.plugin_data.plugin_name, value.tensor.dtype = plugin, _STRING
+    value.tensor.string_val.append(json.dumps(content).encode())
+
+
+def _graph_def(nodes: list[GraphNode]) -> bytes:
+    graph = graph_pb2.GraphDef(versions={"producer": 22})
+    names = [f"{node.scope}/{node.op}_{position}".lstrip("/") for position, node in enumerate(nodes)]
+    for name, node in zip(names, nodes, strict=True):
+        added = graph.node.add(name=name, op=node.op, input=[names[source] for source in node.inputs])
+        for spec in node.outputs:
+            sizes = json.loads(spec[spec.index("[") :])
+            added.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in sizes])
+    return graph.SerializeToString()

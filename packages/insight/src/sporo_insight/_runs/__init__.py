@@ -1,0 +1,1 @@
+"""Runs, as read from the event files under a folder."""

@@ -1,0 +1,50 @@
+"""The trace that `ms.Profiler` writes, added up."""
+
+import dataclasses
+import functools
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from sporo_insight._runs.run import TRACE, Run
+from sporo_insight._runs.tail import open_inside
+
+
+@dataclasses.dataclass
+class Total:
+    calls: int = 0
+    milliseconds: float = 0.0
+    flops: float = 0.0
+
+
+@dataclasses.dataclass
+class Profile:
+    by_kernel: dict[str, Total]
+    by_layer: dict[str, Total]
+    milliseconds: float  # from the first kernel's start to the last one's end
+
+
+def profile_of(run: Run) -> Profile | str:
+    """The profile, or what is wrong with its file."""
+    return _read(run.base, run.base / run.name / TRACE, run.trace_time)
+
+
+@functools.lru_cache(8)
+def _read(base: Path, path: Path, modified: float) -> Profile | str:
+    by_kernel, by_layer = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
+    try:
+        with open_inside(base, path) as file:
+            spans = [event for event in json.load(file)["traceEvents"] if event.get("ph") == "X"]
+        for span in spans:
+            more = span.get("args", {})
+            for total in (by_kernel[str(span["name"])], by_layer[str(more.get("layer") or "(no layer)")]):
+                total.calls += 1
+                total.milliseconds += span["dur"] / 1e3
+                total.flops += more.get("flops", 0)
+        first = min((span["ts"] for span in spans), default=0)
+        length = max((span["ts"] + span["dur"] for span in spans), default=0) - first
+    except OSError as error:
+        return f"{TRACE} cannot be read: {error.strerror}."
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return f"{TRACE} is damaged, or is not a trace from ms.Profiler."
+    return Profile(dict(by_kernel), dict(by_layer), length / 1e3)

@@ -1,0 +1,79 @@
+// Keeps the view in the URL. Every control only changes the URL; the server draws from it.
+(() => {
+  const search = document.getElementById("search");
+  const hints = JSON.parse(search.dataset.hints);
+  const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+  const settings = () => new URLSearchParams(location.search);
+  let picked = []; // the runs that the server shows when the URL names none
+  let revealed = "";
+
+  function read() {
+    const now = settings();
+    const isDark = now.has("theme") ? now.get("theme") === "dark" : systemIsDark.matches;
+    document.documentElement.dataset.theme = isDark ? "dark" : "light";
+    search.placeholder = hints[now.get("page")] ?? Object.values(hints)[0];
+    if (search.value !== (now.get("q") ?? "")) search.value = now.get("q") ?? "";
+    return { query: location.search, isDark };
+  }
+
+  const publish = () => window.dash_clientside.set_props?.("view", { data: read() });
+
+  function change({ toggle, ...changes }, isStep = true) {
+    const now = settings();
+    if (toggle !== undefined) {
+      const runs = new Set(now.has("runs") ? now.getAll("runs").filter(Boolean) : picked);
+      if (!runs.delete(toggle)) runs.add(toggle);
+      changes.runs = runs.size ? [...runs] : [""];
+    }
+    const before = String(now);
+    for (const [name, value] of Object.entries(changes)) {
+      now.delete(name);
+      for (const each of [value ?? []].flat()) now.append(name, each);
+    }
+    if (String(now) === before) return;
+    history[isStep ? "pushState" : "replaceState"](null, "", `?${now}`);
+    publish();
+  }
+
+  function fill(update) {
+    if (!update) return;
+    picked = update.picked;
+    for (const [chart, figure] of Object.entries(update.figures)) dash_clientside.set_props({ chart }, { figure });
+    const query = settings().get("q") ?? "";
+    if (query !== revealed) {
+      revealed = query;
+      setTimeout(() => document.querySelector(".node.match")?.scrollIntoView({ block: "center", inline: "center" }), 100);
+    }
+  }
+
+  function zoom() {
+    const changes = {};
+    for (const { prop_id: source, value } of dash_clientside.callback_context.triggered) {
+      if (!value) continue;
+      const { chart } = JSON.parse(source.slice(0, source.lastIndexOf(".")));
+      for (const axis of "xy") {
+        const ends = [0, 1].map((end) => value[`${axis}axis.range[${end}]`]);
+        if (value[`${axis}axis.autorange`]) changes[`zoom.${chart}.${axis}`] = null;
+        else if (ends.every(Number.isFinite)) changes[`zoom.${chart}.${axis}`] = ends.join();
+      }
+    }
+    change(changes, false);
+  }
+
+  document.addEventListener("click", ({ target }) => {
+    const control = target.closest("button");
+    if (control?.dataset.set) change(JSON.parse(control.dataset.set));
+    else if (control?.id === "theme") change({ theme: read().isDark ? "light" : "dark" }, false);
+    else if (control?.dataset.png) {
+      const { data, layout } = control.closest(".card").querySelector(".js-plotly-plot");
+      const filename = control.dataset.png.replace(/[^A-Za-z0-9]+/g, "_");
+      const figure = { data, layout: { ...layout, showlegend: true } };
+      Plotly.downloadImage(figure, { format: "png", width: 900, height: 500, scale: 2, filename });
+    }
+  });
+  search.addEventListener("input", () => change({ q: search.value || null, show: null }, false));
+  addEventListener("popstate", publish);
+  systemIsDark.addEventListener("change", publish);
+  window.dash_clientside = { ...window.dash_clientside, insight: { read, fill, zoom } };
+  read();
+})();

@@ -1,0 +1,87 @@
+"""What a run was: its network, optimizer, data and versions."""
+
+import inspect
+import platform
+from typing import Any
+
+import numpy as np
+
+import sporo
+from sporo import Tensor, nn
+from sporo_insight.collect._graphs import pipeline_nodes
+
+_NOT_SETTINGS = ("self", "params", "learning_rate", "lr", "use_locking", "use_lazy", "use_offload")
+
+
+def learning_rates(optimizer: Any) -> list[float]:
+    """The rate of the next step: one number, or one for each group."""
+    if hasattr(optimizer, "param_groups"):
+        return [float(group["lr"]) for group in optimizer.param_groups]
+    if not isinstance(optimizer, nn.Optimizer):
+        return []
+    try:
+        rates = optimizer.get_lr()
+    except IndexError:  # the list of rates has run out, which the step is about to explain
+        return []
+    distinct = {id(each): each for each in rates}.values() if isinstance(rates, tuple) else [rates]
+    return [float(each) for each in distinct]
+
+
+def batch_size_of(batch: Any) -> int:
+    shape = getattr(batch[0], "shape", ()) if batch else ()
+    return shape[0] if shape else 1
+
+
+def _short(number: float) -> float:
+    """A float32 as it was typed."""
+    return float(str(np.float32(number)))
+
+
+def _name(given: Any) -> str:
+    return getattr(given, "__name__", type(given).__name__)
+
+
+def _source(data: Any) -> str:
+    return pipeline_nodes(data)[0].op
+
+
+def _optimizer_settings(optimizer: Any) -> dict[str, Any]:
+    """The constructor's arguments that the optimizer keeps under their own names."""
+    settings = {}
+    for name in inspect.signature(type(optimizer).__init__).parameters:
+        value = getattr(optimizer, "param_groups", [{}])[0].get(name, getattr(optimizer, name, None))
+        if name in _NOT_SETTINGS:
+            continue
+        if isinstance(value, Tensor) and value.size == 1:
+            settings[name] = _short(float(value))
+        elif isinstance(value, int | float | str):
+            settings[name] = value
+        elif name == "betas":
+            settings[name] = str(value)
+    return settings
+
+
+def training_facts(state: Any, rates: list[float]) -> dict[str, Any]:
+    network, optimizer, loss = state.network, state.get("optimizer"), state.get("loss_fn")
+    facts = {
+        "network": _name(network),
+        "optimizer": None if optimizer is None else _name(optimizer),
+        "learning_rate": _short(rates[0]) if rates else None,
+        "batch_size": batch_size_of(state.train_dataset_element),
+        "epochs": state.epoch_num,
+        "loss_function": None if loss is None else _name(loss),
+        "parameters": sum(each.size for each in network.trainable_params()),
+        **({} if optimizer is None else _optimizer_settings(optimizer)),
+        "data": _source(state.train_dataset),
+        "steps_per_epoch": state.batch_num,
+        "seed": sporo.get_seed(),
+        "mode": "graph" if sporo.get_context("mode") == sporo.GRAPH_MODE else "PyNative",
+        "sporo": sporo.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def evaluation_facts(state: Any) -> dict[str, Any]:
+    return {"eval_data": _source(state.valid_dataset), "eval_steps": state.cur_step_num}
