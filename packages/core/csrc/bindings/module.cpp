@@ -78,14 +78,15 @@ void define_kernels(py::module_& module) {
   module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a);
   module.def("layer_norm_grad", plan_layer_norm_grad, "rows"_a, "width"_a, "eps"_a);
   module.def("softmax", plan_softmax, "rows"_a, "width"_a, "log"_a);
+  module.def("softmax_grad", plan_softmax_grad, "rows"_a, "width"_a, "log"_a);
   module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
   module.def("random_mask", plan_random_mask, "count"_a, "chance"_a);
   module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a);
   module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
-  module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a);
-  module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a);
+  module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
+  module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
   module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "epilogue"_a);
   module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "tile"_a,

@@ -360,16 +360,42 @@ class Backward : Attention {
   Part<float> of_scores_, value_columns_, key_rows_, query_rows_, grad_rows_;
 };
 
+// The same kernel for a query, key and value that are `spacing` items apart in one buffer, as are their gradients.
+Kernel with_one_buffer(const Kernel& apart, std::optional<int64_t> spacing, bool is_backward) {
+  if (!spacing) return apart;
+  const int64_t bytes = slot_of<float>({*spacing}).bytes, inputs = apart.input_count;
+  const auto slots = apart.slots.begin();
+  Slot joined;
+  for (int i = 0; i < 3; ++i) joined.include({i * bytes + slots[i].bytes, slots[i].alignment});
+  std::vector<Slot> operands{joined};
+  operands.insert(operands.end(), slots + kMask, slots + inputs);
+  Kernel kernel(operands, is_backward ? std::vector{joined} : std::vector(slots + inputs, apart.slots.end()));
+  kernel.thread_scratch = apart.thread_scratch;
+  kernel.body = [=](const Call& call) {
+    void* buffers[16];
+    std::copy(call.buffers + 1, call.buffers + inputs - 2 + (is_backward ? 0 : 2), buffers + kMask);
+    for (int i = 0; i < 3; ++i) {
+      buffers[i] = call.at<char>(0) + i * bytes;
+      if (is_backward) buffers[inputs + i] = call.at<char>(inputs - 2) + i * bytes;
+    }
+    Call inner = call;
+    inner.buffers = buffers;
+    apart.body(inner);
+  };
+  return kernel;
+}
+
 }  // namespace
 
-Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options) {
-  return Forward(shape, strides, options).plan();
+Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
+                      std::optional<int64_t> spacing) {
+  return with_one_buffer(Forward(shape, strides, options).plan(), spacing, false);
 }
 
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
-                           const AttentionOptions& options) {
+                           const AttentionOptions& options, std::optional<int64_t> spacing) {
   require(strides.size() == 6, "attention_grad: the output's gradient needs strides too");
-  return Backward(shape, strides, options).plan(strides[5]);
+  return with_one_buffer(Backward(shape, strides, options).plan(strides[5]), spacing, true);
 }
 
 }  // namespace sporo

@@ -54,14 +54,16 @@ Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon);
 Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon);
 
 Kernel plan_softmax(int64_t rows, int64_t width, bool log);
+Kernel plan_softmax_grad(int64_t rows, int64_t width, bool log);
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
 Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse);
 Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse);
-Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options);
+Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
+                      std::optional<int64_t> spacing);
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
-                           const AttentionOptions& options);
+                           const AttentionOptions& options, std::optional<int64_t> spacing);
 
 Kernel plan_random_uniform(int64_t count);
 Kernel plan_random_mask(int64_t count, double chance);

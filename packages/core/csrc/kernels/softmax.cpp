@@ -45,6 +45,19 @@ Kernel plan_softmax(int64_t rows, int64_t width, bool log) {
   return kernel;
 }
 
+Kernel plan_softmax_grad(int64_t rows, int64_t width, bool log) {
+  const Slot all = slot_of<float>({rows, width});
+  Kernel kernel({all, all}, {all});
+  if (kernel.has_empty_outputs()) return kernel;
+  kernel.body = [=, &routines = simd::routines()](const Call& call) {
+    call.parallel_each(rows, row_cycles(width) / 2, [&](int64_t row, int) {
+      routines.softmax_grad(call.at<const float>(0) + row * width, call.at<const float>(1) + row * width, width, log,
+                            call.at<float>(2) + row * width);
+    });
+  };
+  return kernel;
+}
+
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index) {
   Kernel kernel({slot_of<float>({rows, classes}), slot_of<int64_t>({rows})}, {slot_of<float>({rows})});
   kernel.can_fail = true;

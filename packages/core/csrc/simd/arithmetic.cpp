@@ -51,7 +51,7 @@ SPORO_INLINE V signs(V x) {
 // Zero in place of a subnormal number, which has no bit of the exponent set.
 SPORO_INLINE Floats flushed(Floats x) { return (bit_cast<Bits>(x) & 0x7f800000u) == 0 ? Floats{} : x; }
 SPORO_INLINE Vector<double> flushed(Vector<double> x) {
-  return (x < 0x1p-1022) & (x > -0x1p-1022) ? Vector<double>{} : x;
+  return ((x < 0x1p-1022) & (x > -0x1p-1022)) ? Vector<double>{} : x;
 }
 
 #define SPORO_OP(Name, expression)            \

@@ -38,6 +38,8 @@ constexpr NamedOperation kOperations[] = {
     {},
 };
 
+constexpr int64_t kStretch = 16 * kLanes;  // short enough for float sums not to drift
+
 RowExponentials exponentials(const float* row, int64_t width, float* out) {
   const int tail = width % kLanes;
   const int64_t whole = width - tail;
@@ -48,7 +50,6 @@ RowExponentials exponentials(const float* row, int64_t width, float* out) {
   for (int i = 0; i < kLanes; ++i) max = largest[i] > max ? largest[i] : max;
 
   double sum = 0;
-  constexpr int64_t kStretch = 16 * kLanes;  // short enough for float sums not to drift
   for (int64_t start = 0; start < whole; start += kStretch) {
     Floats partial{};
     for (int64_t i = start; i < min(whole, start + kStretch); i += kLanes) {
@@ -66,6 +67,25 @@ RowExponentials exponentials(const float* row, int64_t width, float* out) {
   return {max, sum};
 }
 
+void softmax_grad(const float* grad, const float* y, int64_t width, bool log, float* out) {
+  const auto read = [=](const float* row, int64_t i) {
+    return i + kLanes <= width ? load(row + i) : load_first(row + i, width - i);
+  };
+  double total = 0;
+  for (int64_t start = 0; start < width; start += kStretch) {
+    Floats partial{};
+    for (int64_t i = start; i < min(width, start + kStretch); i += kLanes) {
+      partial += log ? read(grad, i) : read(grad, i) * read(y, i);
+    }
+    total += sum_lanes(partial);
+  }
+  const float sum = total;
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const Floats result = log ? read(grad, i) - exp(read(y, i)) * sum : read(y, i) * (read(grad, i) - sum);
+    store_first(out + i, result, min<int64_t>(kLanes, width - i));
+  }
+}
+
 void shift_and_scale(const float* row, int64_t width, float first, float scale, float second, float* out) {
   for (int64_t i = 0; i < width; ++i) out[i] = (row[i] - first) * scale - second;
 }
@@ -75,6 +95,7 @@ void shift_and_scale(const float* row, int64_t width, float first, float scale, 
 void add_functions(Routines& routines) {
   routines.functions = kOperations;
   routines.exponentials = exponentials;
+  routines.softmax_grad = softmax_grad;
   routines.shift_and_scale = shift_and_scale;
 }
 

@@ -237,6 +237,8 @@ struct Routines {
 
   // Also stores exp(row - max), unless `out` is null.
   RowExponentials (*exponentials)(const float* row, int64_t width, float* out);
+  // From the gradient of y, the softmax of a row or its logarithm, to that of the row.
+  void (*softmax_grad)(const float* grad, const float* y, int64_t width, bool log, float* out);
   // out = (row - first) * scale - second
   void (*shift_and_scale)(const float* row, int64_t width, float first, float scale, float second, float* out);
 

@@ -185,6 +185,9 @@ def layer_norm_grad(rows: int, width: int, eps: float) -> Kernel:
 def softmax(rows: int, width: int, log: bool) -> Kernel:
     """float32 softmax, or its logarithm, of each row."""
 
+def softmax_grad(rows: int, width: int, log: bool) -> Kernel:
+    """The gradient of that result, the result -> the gradient of the rows, which may be the memory of the first."""
+
 def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
     """float32 logits, int64 labels -> each row's loss, 0 where ignored.
 
@@ -192,7 +195,10 @@ def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
     """
 
 def cross_entropy_grad(rows: int, classes: int, ignore_index: int | None) -> Kernel:
-    """The gradient of each row's loss, logits, labels -> the gradient of the logits, exactly 0 where ignored."""
+    """The gradient of each row's loss, logits, labels -> the gradient of the logits, exactly 0 where ignored.
+
+    It may be the memory of the logits.
+    """
 
 # (steps, batch, input size, hidden size). All arrays are dense, and float32 but for the int64 lengths.
 SequenceShape: TypeAlias = tuple[int, int, int, int]
@@ -216,17 +222,22 @@ AttentionShape: TypeAlias = tuple[Ints, int, int, int, int]
 # (the mask's dtype, is_causal, scale, dropout). A "bool" mask hides where it is true, and a "float32" one is added.
 AttentionOptions: TypeAlias = tuple[str | None, bool, float, float]
 
-def attention(shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions) -> Kernel:
+def attention(
+    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, spacing: int | None = None
+) -> Kernel:
     """float32 query, key, value, mask, int64 (seed, draw) -> output, and dense (max, sum) for each query.
 
     `strides` are those of the first four and the output, for all axes but the last, whose items are adjacent. Dropout
     keeps the weights that `random_mask` would over dense (*leading, queries, keys). Unused operands may be anything.
+    With a `spacing`, the query, key and value are one buffer, in which each starts that many items after the last.
     """
 
-def attention_grad(shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions) -> Kernel:
+def attention_grad(
+    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, spacing: int | None = None
+) -> Kernel:
     """The five operands, both results and the output's gradient -> gradients laid out like the query, key and value.
 
-    The strides of the output's gradient come last.
+    The strides of the output's gradient come last. With a `spacing`, the three gradients are one buffer too.
     """
 
 def random_uniform(count: int) -> Kernel:

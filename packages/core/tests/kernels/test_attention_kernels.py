@@ -85,6 +85,22 @@ def test_both_passes_match_numpy(seed, batch, sizes, kind, is_causal, dropout):
             np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=3e-5)
 
 
+def test_one_buffer_gives_the_bits_of_three():
+    rng = np.random.default_rng(0)
+    packed, grad = normal(rng, 2, 21, 3, 5), normal(rng, 2, 21, 5)
+    shape, options, dense = ((2,), 21, 21, 5, 5), (None, True, 0.3, 0.2), [[105, 5]]
+    apart, unused = list(packed.transpose(2, 0, 1, 3)), [np.zeros(0), STATE]
+    like_results, like_grad = [(grad.shape, np.float32), ((2, 21, 2), np.float32)], (grad.shape, np.float32)
+    results = run(_native.attention(shape, dense * 5, options), [*apart, *unused], *like_results)
+    grads = run(_native.attention_grad(shape, dense * 6, options), [*apart, *unused, *results, grad], *[like_grad] * 3)
+    strides = [[315, 15]] * 3 + dense * 3
+    output, _ = run(_native.attention(shape, strides[:5], options, 5), [packed, *unused], *like_results)
+    np.testing.assert_array_equal(output, results[0])
+    kernel = _native.attention_grad(shape, strides, options, 5)
+    of_packed = run(kernel, [packed, *unused, *results, grad], (packed.shape, np.float32))
+    np.testing.assert_array_equal(of_packed, np.stack(grads, 2))
+
+
 @pytest.mark.parametrize("keys", [5, 600])
 def test_huge_scores_and_masks_stay_finite(keys):
     rng = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 from hypothesis import example, given
 from hypothesis import strategies as st
-from kernel_tools import normal, on_each_instruction_set, quick, run, seeds
+from kernel_tools import borrow, normal, on_each_instruction_set, quick, run, seeds
 
 from sporo import _native
 
@@ -61,3 +61,27 @@ def test_the_first_bad_label_is_named(bad):
         run(_native.cross_entropy(4, 5, -100), [logits, labels], (4, np.float32))
     with pytest.raises(IndexError, match=message):
         run(_native.cross_entropy_grad(4, 5, -100), [logits[:, 0], logits, labels], ((4, 5), np.float32))
+
+
+@quick(40)
+@given(seeds, st.integers(0, 5), st.integers(1, 70), st.booleans())
+@example(0, 3, 20_001, False)
+def test_softmax_gradient(seed, rows, width, log):
+    rng = np.random.default_rng(seed)
+    grad, weights = normal(rng, rows, width), rng.dirichlet(np.ones(width), rows)
+    y, wide = (np.log(weights) if log else weights).astype(np.float32), grad.astype(float)
+    of_logs = wide if log else wide * weights
+    expected = of_logs - weights * of_logs.sum(1, keepdims=True)
+    actuals = on_each_instruction_set(lambda: _native.softmax_grad(rows, width, log), [grad, y], (y.shape, np.float32))
+    _native.softmax_grad(rows, width, log).into(*map(borrow, (grad, y, grad)))
+    for actual in (*actuals, grad):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-6 * np.abs(of_logs).max(initial=0))
+
+
+def test_the_gradient_may_replace_the_logits():
+    rng = np.random.default_rng(0)
+    operands = [normal(rng, 4), normal(rng, 4, 37), np.array([36, 0, -1, 5])]
+    kernel = _native.cross_entropy_grad(4, 37, -1)
+    expected = run(kernel, operands, ((4, 37), np.float32))
+    kernel.into(*map(borrow, operands), borrow(operands[1]))
+    np.testing.assert_array_equal(operands[1], expected)

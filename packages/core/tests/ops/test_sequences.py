@@ -6,7 +6,7 @@ from op_table import Case, assert_close, compiled, normal, table
 import sporo as ms
 from sporo import Tensor, ops
 from sporo.ops import _recurrent
-from sporo.ops._attention import attention, attention_weights
+from sporo.ops._attention import attention, attention_weights, self_attention
 
 HIDDEN = np.array([[0, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]], bool)  # the second query is blind
 
@@ -59,13 +59,21 @@ CASES = [
     attending("Bool mask", [(2, 3, 2), (2, 4, 2), (2, 4, 2), HIDDEN]),
     attending("mask of queries", [(3, 1), (4, 1), (4, 2), HIDDEN[:, :1]]),
     attending("learned mask", [(2, 3, 2), (2, 4, 2), (2, 4, 2), (3, 4)], is_causal=True),
+    Case(
+        "packed",
+        lambda x, mask: self_attention(x.permute(2, 0, 3, 1, 4), mask, True),
+        [(2, 3, 3, 2, 2), (2, 1, 1, 3)],
+        lambda x, mask: (
+            reference.attention_weights(*x.transpose(2, 0, 3, 1, 4)[:2], mask, True) @ x[:, :, 2].swapaxes(1, 2)
+        ),
+    ),
     Case("weights", attention_weights, [(2, 3, 2), (2, 4, 2), HIDDEN], reference.attention_weights),
 ]
 
 test_sequences = table(CASES)
 
 
-@pytest.mark.parametrize("case", [recurrent("lstm", True, [2, 1]), recurrent("gru"), CASES[-2]], ids=str)
+@pytest.mark.parametrize("case", [recurrent("lstm", True, [2, 1]), recurrent("gru"), *CASES[-3:-1]], ids=str)
 def test_second_derivatives_in_float32_match_float64(case):
     def penalty(*tensors):
         return sum((slope * slope).sum() for slope in case.gradients(*tensors))

@@ -362,3 +362,16 @@ def test_a_copy_is_independent(make):
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call(weight())
+
+
+@pytest.mark.parametrize("make", [lambda w: nn.Adam(w, beta1=0.5, beta2=0.5), lambda w: nn.Momentum(w, 0.1, 0.6)])
+def test_moments_of_a_dead_weight_skip_the_subnormal_numbers(make):
+    optimizer = make([weight()])
+    optimizer((Tensor(GRADS[0] * 1e-15),))
+    moments = [each for each in optimizer.get_parameters() if each.shape == START.shape and "moment" in each.name]
+    assert moments
+    for _ in range(120):
+        optimizer((Tensor(GRADS[0] * 0),))
+        sizes = np.abs([each.asnumpy() for each in moments])
+        assert not ((sizes > 0) & (sizes < 2.0**-126)).any()
+    assert not sizes.any()

@@ -8,7 +8,7 @@ from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.recorder import Recorder
-from sporo._core.primitives.attention import Attention, AttentionGrad
+from sporo._core.primitives.attention import Attention, AttentionGrad, PackedAttention, PackedAttentionGrad
 from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.elementwise import Elementwise
 from sporo._core.primitives.finished import Finished
@@ -62,6 +62,9 @@ def flops(primitive: Primitive, specs: tuple[Spec, ...]) -> int:
             query, key, value = (spec.shape for spec in specs[:3])
             forward = 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
             return forward if isinstance(primitive, Attention) else 2 * forward
+        case PackedAttention() | PackedAttentionGrad():
+            forward = 4 * specs[0].size // 3 * specs[0].shape[-2]
+            return forward if isinstance(primitive, PackedAttention) else 2 * forward
         case Finished():
             return flops(primitive.head, primitive.head_operands(specs)) + out.size * len(primitive.epilogue.steps())
         case Fused():

@@ -13,11 +13,18 @@ from sporo._core.primitives.fused import Fused
 from sporo._core.primitives.gather import Put
 from sporo._core.primitives.recurrent import RecurrenceGrad
 from sporo._core.primitives.shape import UpdateSlice
+from sporo._core.primitives.softmax import CrossEntropyGrad, SoftmaxGrad
 
 ALIGNMENT = 64
 Address = tuple[int, int]  # a position in the list of buffers, and a byte offset
 # The input that a kernel can write its first result over.
-_WRITES_OVER: dict[type, range] = {UpdateSlice: range(1), Put: range(1), RecurrenceGrad: range(9, 10)}  # its gates
+_WRITES_OVER: dict[type, range] = {
+    UpdateSlice: range(1),
+    Put: range(1),
+    SoftmaxGrad: range(1),
+    CrossEntropyGrad: range(1, 2),  # the logits
+    RecurrenceGrad: range(9, 10),  # the gates
+}
 
 
 class Arena:

@@ -11,7 +11,7 @@ from sporo._core.primitives.gather import arange
 from sporo._core.primitives.matmul import check_same_dtype, matmul
 from sporo._core.primitives.random import RandomMask
 from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.shape import Concat, reshape, stop_gradient, swap_last_axes
+from sporo._core.primitives.shape import Concat, reshape, slice_axis, stack, stop_gradient, swap_last_axes
 from sporo._core.primitives.softmax import Softmax
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
@@ -130,3 +130,42 @@ class AttentionGrad(Primitive):
         of_scores = of_scores * self.forward.scale
         of_key = matmul(swap_last_axes(of_scores), given.query)
         return matmul(of_scores, given.key), of_key, matmul(swap_last_axes(weights), grad)
+
+
+def unpacked(packed: Tensor) -> list[Tensor]:
+    return [reshape(slice_axis(packed, 0, range(index, index + 1)), packed.shape[1:]) for index in range(3)]
+
+
+class PackedAttention(Primitive):
+    """Attention whose query, key and value are the entries of one operand's first axis, which spares their copies."""
+
+    attention: Attention
+
+    def infer(self, packed: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
+        order = [axis - 1 for axis in with_adjacent_rows(packed).order if axis]
+        return self.attention.infer(*[Spec(packed.shape[1:], packed.dtype, order)] * 3, mask, state)
+
+    def decompose(self, packed: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.attention(*unpacked(packed), mask, state))
+
+    def vjp(self, grad: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], *operands: Tensor) -> Gradients:
+        if (seed := grad[0]) is None:
+            return None, None, None
+
+        def of_mask() -> Tensor:
+            given = Operands(*unpacked(operands[0]), *operands[1:]).widened()
+            return AttentionGrad(self.attention).weights_and_score_grads(given, _wide(seed))[1]
+
+        return PackedAttentionGrad(self.attention)(*operands, *out, seed), of_mask, None
+
+
+class PackedAttentionGrad(Primitive):
+    """The operands of a PackedAttention, both results and the output's gradient -> the packed gradient."""
+
+    attention: Attention
+
+    def infer(self, packed: Spec, *others: Spec) -> Spec:
+        return with_adjacent_rows(packed)
+
+    def decompose(self, packed: Tensor, *others: Tensor) -> Tensor:
+        return stack(list(AttentionGrad(self.attention)(*unpacked(packed), *others)))

@@ -36,8 +36,23 @@ class Softmax(Primitive):
         return shifted - xp.log(total) if self.log else weights / total
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        row_sum = Reduce("sum", (x.ndim - 1,), True)
-        return (grad - exp(out) * row_sum(grad) if self.log else out * (grad - row_sum(grad * out)),)
+        return (SoftmaxGrad(self.log)(grad, out),)
+
+
+class SoftmaxGrad(Primitive):
+    """From the gradient of a Softmax's result, and that result, to the gradient of its operand."""
+
+    log: bool
+
+    dims = "*.,*.->*."
+
+    def infer(self, grad: Spec, out: Spec) -> Spec:
+        return Spec(check.broadcast(grad.shape, out.shape), out.dtype)
+
+    def decompose(self, grad: Tensor, out: Tensor) -> Tensor:
+        terms = grad if self.log else grad * out
+        total = Reduce("sum", (terms.ndim - 1,), True)(terms)
+        return grad - exp(out) * total if self.log else out * (grad - total)
 
 
 class CrossEntropy(Primitive):

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
 
 # Primitives by name: those that are sums of products, and those whose results overflow or cancel in a half.
-PRODUCTS = frozenset({"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad", "Recurrence", "Attention"})
+PRODUCTS = frozenset(
+    {"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad", "Recurrence", "Attention", "PackedAttention"}
+)
 FRAGILE = frozenset(
     {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum", "Reduce"}
 )
@@ -68,7 +70,7 @@ class Casting(Layer):
             return self.below.apply(primitive, values)
         precision, name = self.precision, primitive.name
         if name in PRODUCTS:
-            factors = values[:3] if name == "Attention" else floats  # a mask such as -1e9 would overflow
+            factors = values[:-2] if name.endswith("Attention") else floats  # a mask such as -1e9 would overflow
             out = self.below.apply(primitive, self._cast(values, factors, precision.dtype))
             if not precision.widens_products:
                 return out

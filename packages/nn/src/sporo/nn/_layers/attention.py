@@ -11,7 +11,7 @@ from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import flag, number
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._attention import as_scores, attention, attention_weights
+from sporo.ops._attention import as_scores, attention, attention_weights, self_attention
 
 __all__ = ["MultiheadAttention"]
 
@@ -77,13 +77,19 @@ class MultiheadAttention(Cell):
         average_attn_weights: bool = True,
     ) -> tuple[Tensor, ...]:
         self._check_inputs(query, key, value)
+        dropout = self.dropout if self.training else 0.0
+        adds_keys = self.bias_k is not None or self.add_zero_attn
+        if query is key is value and self.in_proj_weight is not None and not (need_weights or adds_keys):
+            packed = self._split_packed(ops.dense(query, self.in_proj_weight, self.in_proj_bias))
+            length = packed.shape[3]
+            mask = self._mask(attn_mask, key_padding_mask, packed.shape[1 : query.ndim - 1], length, length)
+            return (self.out_proj(self._merge_heads(self_attention(packed, mask, dropout=dropout), query)),)
         q, k, v = (self._split_heads(each) for each in self._projected(query, key, value))
         mask = self._mask(attn_mask, key_padding_mask, q.shape[: query.ndim - 2], q.shape[2], k.shape[2])
         if self.bias_k is not None and self.bias_v is not None:
             k, v, mask = self._with_extra_key(k, v, mask, self.bias_k, self.bias_v)
         if self.add_zero_attn:
             k, v, mask = self._with_extra_key(k, v, mask, *[ops.zeros(self.embed_dim)] * 2)
-        dropout = self.dropout if self.training else 0.0
         if not need_weights:
             return (self.out_proj(self._merge_heads(attention(q, k, v, mask, dropout=dropout), query)),)
         weights = attention_weights(q, k, mask, dropout=dropout)
@@ -123,6 +129,13 @@ class MultiheadAttention(Cell):
         if x.ndim == 2:
             return heads.swapaxes(0, 1).unsqueeze(0)
         return heads.permute(0, 2, 1, 3) if self.batch_first else heads.permute(1, 2, 0, 3)
+
+    def _split_packed(self, x: Tensor) -> Tensor:
+        """As (3, batch, heads, length, head_dim)."""
+        heads = x.reshape(*x.shape[:-1], 3, self.num_heads, self.head_dim)
+        if x.ndim == 2:
+            return heads.permute(1, 2, 0, 3).unsqueeze(1)
+        return heads.permute(2, 0, 3, 1, 4) if self.batch_first else heads.permute(2, 1, 3, 0, 4)
 
     def _merge_heads(self, x: Tensor, query: Tensor) -> Tensor:
         return (x.permute(0, 2, 1, 3) if self.batch_first else x.permute(2, 0, 1, 3)).reshape(query.shape)

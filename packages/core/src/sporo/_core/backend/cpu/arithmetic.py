@@ -14,7 +14,7 @@ from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
 from sporo._core.primitives.random import RandomMask, RandomUniform
 from sporo._core.primitives.reduce import ArgReduce, Reduce
-from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax
+from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -82,6 +82,12 @@ def plan_sum_pool_grad(pool: SumPoolGrad, y: Spec) -> Kernel:
 @float32_only
 def plan_softmax(softmax: Softmax, x: Spec) -> Kernel:
     return _native.softmax(prod(x.shape[:-1]), x.shape[-1], softmax.log)
+
+
+@plans(SoftmaxGrad, rows)
+@float32_only
+def plan_softmax_grad(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Kernel | None:
+    return _native.softmax_grad(prod(out.shape[:-1]), out.shape[-1], backward.log) if grad is out else None
 
 
 @plans(CrossEntropy, rows)

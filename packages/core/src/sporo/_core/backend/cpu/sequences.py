@@ -9,7 +9,13 @@ from sporo import _native
 from sporo._core.backend.cpu.operands import float32_only, rows
 from sporo._core.backend.plans import plans, widened
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.attention import Attention, AttentionGrad, with_adjacent_rows
+from sporo._core.primitives.attention import (
+    Attention,
+    AttentionGrad,
+    PackedAttention,
+    PackedAttentionGrad,
+    with_adjacent_rows,
+)
 from sporo._core.primitives.recurrent import Operands, Recurrence, RecurrenceGrad
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -30,7 +36,7 @@ def plan_recurrence(primitive: Recurrence | RecurrenceGrad, *specs: Spec) -> Ker
 
 def _heads(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     wanted = list(map(with_adjacent_rows, widened(primitive, *specs)))
-    if isinstance(primitive, AttentionGrad):
+    if isinstance(primitive, AttentionGrad | PackedAttentionGrad):
         wanted[-2] = wanted[-2].in_c_order()  # the statistics
     return wanted
 
@@ -57,3 +63,18 @@ def plan_attention_grad(backward: AttentionGrad, *specs: Spec) -> Kernel | None:
         return None
     output, _, grad = specs[-3:]
     return _native.attention_grad(*_attention_arguments(backward.forward, *specs[:4], output, grad))
+
+
+@plans(PackedAttention, _heads)
+@plans(PackedAttentionGrad, _heads)
+@float32_only
+def plan_packed_attention(
+    primitive: PackedAttention | PackedAttentionGrad, packed: Spec, mask: Spec, state: Spec, *others: Spec
+) -> Kernel | None:
+    if not packed.size:
+        return None
+    plan, results = _native.attention_grad, others[::2]  # the output and its gradient
+    if isinstance(primitive, PackedAttention):
+        plan, results = _native.attention, primitive.infer(packed, mask, state)[:1]
+    shape, strides, options = _attention_arguments(primitive.attention, packed, packed, packed, mask, *results)
+    return plan((shape[0][1:], *shape[1:]), [each[1:] for each in strides], options, packed.strides[0])
