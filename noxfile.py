@@ -1,5 +1,6 @@
 """Every check of the project. Plain `nox` runs the quick ones; `nox --list` describes them all."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ from packaging.requirements import Requirement
 
 nox.needs_version = ">=2025.5"
 nox.options.default_venv_backend = "uv|virtualenv"
+os.environ["UV_COMPILE_BYTECODE"] = "1"  # as pip does: many tests start a Python of their own
 
 ROOT = nox.project.load_toml("pyproject.toml")
 PACKAGES = {path.parent.name: nox.project.load_toml(path) for path in sorted(Path("packages").glob("*/pyproject.toml"))}

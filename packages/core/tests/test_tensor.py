@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -155,3 +157,13 @@ def test_views_follow_writes_through_numpy():
 @pytest.mark.parametrize("function", [np.mean, np.sum, np.max, np.std, np.prod, np.argmax, np.all])
 def test_numpy_reductions_take_a_tensor(function):
     assert function(Tensor([1.0, 3.0])) == function([1.0, 3.0])
+
+
+def test_bfloat16_loads_its_slow_library_at_first_use():
+    program = """
+import sys, sporo as ms
+x = ms.jit(lambda x: x.astype(ms.bfloat16) + 1)(ms.Tensor([1.0]))
+assert "ml_dtypes" not in sys.modules
+assert (x.tolist(), ms.Tensor(x.asnumpy()).dtype) == ([2], ms.bfloat16)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

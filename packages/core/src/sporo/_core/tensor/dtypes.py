@@ -4,7 +4,6 @@ import enum
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from sporo._core.base import check
@@ -50,6 +49,22 @@ class Type:
         return as_dtype, (self._name,)
 
 
+class _BFloat16(Type):
+    """NumPy learns this type from ml_dtypes, which takes longer to import than all the rest, and so waits."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._label, self._name, self._kind, self.itemsize = "BFloat16", "bfloat16", Kind.FLOAT, 2
+        _KNOWN[self._name] = self
+
+    @property
+    def _numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+
 _KNOWN: dict[Any, Type] = {}
 
 bool_ = Type("Bool", np.bool_, Kind.BOOL)
@@ -62,7 +77,7 @@ uint16 = Type("UInt16", np.uint16, Kind.INTEGER)
 uint32 = Type("UInt32", np.uint32, Kind.INTEGER)
 uint64 = Type("UInt64", np.uint64, Kind.INTEGER)
 float16 = Type("Float16", np.float16, Kind.FLOAT)
-bfloat16 = Type("BFloat16", ml_dtypes.bfloat16, Kind.FLOAT)
+bfloat16: Type = _BFloat16()
 float32 = Type("Float32", np.float32, Kind.FLOAT)
 float64 = Type("Float64", np.float64, Kind.FLOAT)
 complex64 = Type("Complex64", np.complex64, Kind.COMPLEX)
@@ -82,7 +97,7 @@ def as_dtype(value: Any) -> Type:
             return _KNOWN[value]
         if value is not None:
             found = np.dtype(value)
-            return string if found.kind in "US" else _KNOWN[found.newbyteorder("=")]
+            return string if found.kind in "US" else _KNOWN[found.name]
     except (KeyError, TypeError):
         pass
     raise check.error(TypeError, f"{value!r} is not a tensor dtype; use one such as float32, int64 or bool_.")

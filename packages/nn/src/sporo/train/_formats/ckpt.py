@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-import ml_dtypes
 import numpy as np
 
 from sporo._core.base.files import FileName, replacing
+from sporo._core.tensor.dtypes import as_dtype, numpy_type
 from sporo.train._formats.checkpoint import Checkpoint, Filter, bytes_of, dense
 from sporo.train._formats.files import FormatError, reading
 from sporo.train._formats.protobuf import Span, bytes_field, int_field
@@ -28,9 +28,8 @@ _ENTRY, _HEADER, _EXTRA_ENTRY = 1, 1000, 1001
 _CRC_MARK, _CRC_DIGITS = b"crc_num", 10
 _TRAILER_SIZE = len(_CRC_MARK) + _CRC_DIGITS
 
-_PLAIN_TYPES = "Bool Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float16 Float32 Float64 Complex64 Complex128"
-_DTYPES = {name: np.dtype(name.lower()) for name in _PLAIN_TYPES.split()} | {"BFloat16": np.dtype(ml_dtypes.bfloat16)}
-_TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_TYPES = "Bool Int8 Int16 Int32 Int64 UInt8 UInt16 UInt32 UInt64 Float16 BFloat16 Float32 Float64 Complex64 Complex128"
+_TYPE_NAMES = {name.lower(): name for name in _TYPES.split()}  # by NumPy's name
 
 
 def write_ckpt(path: FileName, checkpoint: Checkpoint) -> None:
@@ -60,9 +59,9 @@ def _encode(name: str, value: np.ndarray | str) -> Iterator[bytes | memoryview]:
         dims, type_name, content = (0,), "str", memoryview((value or "\0").encode("utf-32-le"))
     else:
         array = dense(value)
-        if array.dtype not in _TYPE_NAMES:
+        if array.dtype.name not in _TYPE_NAMES:
             raise TypeError(f"Cannot save '{name}': a checkpoint holds numbers and strings, not {array.dtype}.")
-        dims, type_name, content = array.shape, _TYPE_NAMES[array.dtype], bytes_of(array)
+        dims, type_name, content = array.shape, _TYPE_NAMES[array.dtype.name], bytes_of(array)
     # MindSpore would load the shape (0,) as a scalar, and refuse the whole file for a complex tensor.
     field = _EXTRA_ENTRY if (dims == (0,) and not content.nbytes) or type_name.startswith("Complex") else _ENTRY
     description = b"".join(int_field(1, size) for size in dims) + bytes_field(2, type_name.encode())
@@ -181,9 +180,9 @@ def _join_pieces(entries: list[_Entry]) -> list[_Entry]:
 def _load(entry: _Entry, empty: Allocator) -> np.ndarray | str:
     if entry.type_name == "str":
         return b"".join(piece.read() for piece in entry.pieces).decode("utf-32-le").rstrip("\0")
-    if entry.type_name not in _DTYPES:
+    if entry.type_name not in _TYPE_NAMES.values():
         raise FormatError(f"'{entry.name}' has the type {entry.type_name[:40]!r}, which sporo does not provide")
-    dtype, size = _DTYPES[entry.type_name], sum(piece.size for piece in entry.pieces)
+    dtype, size = numpy_type(as_dtype(entry.type_name.lower())), sum(piece.size for piece in entry.pieces)
     shape = () if entry.dims == [0] and size else tuple(entry.dims)  # MindSpore 1.x wrote a scalar so
     if math.prod(shape) * dtype.itemsize != size or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise FormatError(f"'{entry.name}' claims to be {dtype} of shape {shape} but has {size} bytes")

@@ -5,7 +5,6 @@ import re
 import zlib
 from collections.abc import Callable
 
-import ml_dtypes  # noqa: F401 - teaches NumPy, and so the library, the name bfloat16
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
@@ -72,6 +71,8 @@ def read_safetensors(
 def _read_array(file: safe_open, name: str) -> np.ndarray:
     if (type_name := file.get_slice(name).get_dtype()) not in _TYPES:
         raise FormatError(f"'{name}' has the type {type_name}, which sporo does not provide")
+    if type_name == "BF16":
+        import ml_dtypes  # noqa: F401 - teaches NumPy, and so the library, the name bfloat16
     try:
         return file.get_tensor(name)
     except (ValueError, OverflowError) as error:  # a shape that NumPy cannot have
