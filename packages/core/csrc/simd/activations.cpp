@@ -44,6 +44,13 @@ struct Logistic {
   static SPORO_INLINE Gate at(Floats x) { return logistic(x, decay(-magnitude(x))); }
 };
 
+struct Ramp {
+  static constexpr float kLimit = 4;
+  static SPORO_INLINE Gate at(Floats x) {
+    return {(within(x, 3) + 3.f) / 6.f, magnitude(x) < 3.f ? splat(1.f / 6) : Floats{}};
+  }
+};
+
 template <class Kind>
 bool gated(const Step& step, void* const* values, int64_t count) {
   const float* in = static_cast<const float*>(values[step.arguments[0]]);
@@ -76,6 +83,8 @@ constexpr NamedOperation kOperations[] = {
     {"gelu_tanh_grad", DType::float32, 2, gated_grad<NearlyNormal>},
     {"silu", DType::float32, 1, gated<Logistic>},
     {"silu_grad", DType::float32, 2, gated_grad<Logistic>},
+    {"hardswish", DType::float32, 1, gated<Ramp>},
+    {"hardswish_grad", DType::float32, 2, gated_grad<Ramp>},
     {},
 };
 

@@ -84,6 +84,8 @@ SPORO_OP(Le, truth<V>(x[0] <= x[1]));
 SPORO_OP(ReluGrad, x[1] > 0 ? x[0] : V{});
 SPORO_OP(Relu6Grad, ((x[1] > 0) & (x[1] < 6)) ? x[0] : V{});
 SPORO_OP(Where, x[0] != 0 ? x[1] : x[2]);
+SPORO_OP(Leak, x[1] > 0 ? x[0] : x[0] * x[2]);
+SPORO_OP(MaskedMul, x[0] != 0 ? x[1] * x[2] : V{});
 SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);
 SPORO_OP(BitXor, x[0] ^ x[1]);
@@ -120,6 +122,8 @@ constexpr NamedOperation kOperations[] = {
     SPORO_ANY("relu_grad", 2, ReluGrad, int64_t),
     SPORO_ANY("relu6_grad", 2, Relu6Grad, int64_t),
     SPORO_ANY("where", 3, Where, int64_t),
+    SPORO_FLOATS("leak", 3, Leak),
+    SPORO_FLOATS("masked_mul", 3, MaskedMul),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),
     SPORO_FLOATS("flush", 1, Flush),

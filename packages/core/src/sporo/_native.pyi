@@ -83,8 +83,9 @@ def empty_cache() -> None: ...
 # any type:  as_bool neg abs sign relu relu6 | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
 #            relu_grad(grad, out) = out > 0 ? grad : 0 | relu6_grad, also 0 from 6 on | where(condition, a, b)
 # floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
-#            erf erfc floor ceil round trunc gelu gelu_tanh silu flush (subnormal numbers become 0)
-#            | div atan2 | gelu_grad(grad, x) gelu_tanh_grad silu_grad
+#            erf erfc floor ceil round trunc gelu gelu_tanh silu hardswish flush (subnormal numbers become 0)
+#            | div atan2 | gelu_grad(grad, x) gelu_tanh_grad silu_grad hardswish_grad
+#            | leak(x, y, slope) = y > 0 ? x : x * slope | masked_mul(condition, a, b) = condition ? a * b : 0
 # float32:   as_float16 as_bfloat16                                (round to that precision)
 # int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap)
 #            | bit_and bit_or bit_xor shift_left shift_right

@@ -14,8 +14,7 @@ GATES = {
 
 
 def computed(name, *arrays):
-    """By the kernel on each instruction set, and by the primitive's reference."""
-    (count,), dtype, positions = arrays[-1].shape, arrays[-1].dtype.name, range(len(arrays))
+    count, dtype, positions = max(map(len, arrays)), arrays[0].dtype.name, range(len(arrays))
     inputs = [(at, dtype, [int(x.size > 1)]) for at, x in enumerate(arrays)]
     code = [*[("load", dtype, [at]) for at in positions], (name, dtype, list(positions))]
     loop = [count], inputs, code, [(len(arrays), dtype, len(arrays))]
@@ -41,7 +40,7 @@ def test_values_and_slopes(name, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", GATES)
+@pytest.mark.parametrize("name", [*GATES, "hardswish"])
 def test_limits(name, dtype):
     x = np.array([-np.inf, -3e38, -1e4, 0, 1e4, 3e38, np.inf, np.nan], dtype)
     with np.errstate(over="ignore"):
@@ -50,3 +49,17 @@ def test_limits(name, dtype):
         np.testing.assert_array_equal(actual, np.maximum(x, 0))
     for actual in computed(f"{name}_grad", np.ones_like(x), x):
         np.testing.assert_allclose(actual, [0, 0, 0, 0.5, 1, 1, 1, np.nan], rtol=3e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_piecewise_operations(dtype):
+    x = (np.arange(-40, 41) / 8).astype(dtype)
+    other, factor = np.where(np.arange(81) % 5, np.cos(x), np.nan).astype(dtype), np.array([0.3], dtype)
+    for name, arrays, expected in [
+        ("hardswish", [x], x * np.clip(x + 3, 0, 6) / 6),
+        ("hardswish_grad", [other, x], other * np.select([x <= -3, x >= 3], [0, 1], x / 3 + 0.5)),
+        ("leak", [other, x, factor], np.where(x > 0, other, other * factor)),
+        ("masked_mul", [x // 1 % 2, other, factor], np.where(x // 1 % 2, other * factor, 0)),
+    ]:
+        for actual in computed(name, *arrays):
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=8 * np.finfo(dtype).eps)

@@ -56,6 +56,7 @@ constexpr double kFlatGate = 1000;  // stopping here keeps an infinity from meet
 
 Gate logistic(double x) { return {sigmoid(x), sigmoid(x) * sigmoid(-x)}; }
 Gate normal(double x) { return {std::erfc(-x * std::sqrt(0.5)) / 2, std::exp(-x * x / 2) * 0.3989422804014327}; }
+Gate ramp(double x) { return {std::clamp(x + 3, 0.0, 6.0) / 6, std::abs(x) < 3 ? 1.0 / 6 : 0}; }
 Gate nearly_normal(double x) {
   constexpr double kLinear = 1.5957691216057308, kCubic = kLinear * 0.044715;
   const Gate gate = logistic(x * (kLinear + kCubic * x * x));
@@ -167,6 +168,8 @@ const simd::NamedOperation kScalarOperations[] = {
     {"gelu_tanh_grad", DType::float64, 2, binary<double, gated_grad<nearly_normal>>},
     {"silu", DType::float64, 1, unary<double, gated<logistic>>},
     {"silu_grad", DType::float64, 2, binary<double, gated_grad<logistic>>},
+    {"hardswish", DType::float64, 1, unary<double, gated<ramp>>},
+    {"hardswish_grad", DType::float64, 2, binary<double, gated_grad<ramp>>},
     {"atan2", DType::float32, 2, binary<float, ::atan2f>},
     {"atan2", DType::float64, 2, binary<double, ::atan2>},
     {"pow", DType::float32, 2, powers<float>},

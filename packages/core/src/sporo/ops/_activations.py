@@ -48,7 +48,7 @@ def relu6(x: Tensor) -> Tensor:
 
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
     """`input` above zero, and `alpha * input` elsewhere."""
-    return E.where(E.lt(0, input), input, E.mul(input, alpha))
+    return bind(E.leak, input, input, alpha)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     if slopes.ndim > 1 or slopes.size not in (1, *x.shape[1:2]):
         raise check.error(ValueError, f"a weight of shape {slopes.shape} does not match axis 1 of shape {x.shape}.")
     slopes = reshape(E.cast(slopes, x.dtype), () if slopes.size == 1 else (slopes.size, *[1] * (x.ndim - 2)))
-    return E.where(x > 0, x, x * slopes)
+    return E.leak(x, x, slopes)
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
@@ -126,7 +126,7 @@ def hardsigmoid(input: Tensor) -> Tensor:
 
 def hardswish(input: Tensor) -> Tensor:
     """x * relu6(x + 3) / 6."""
-    return in_full_precision(input, lambda x: x * hardsigmoid(x))
+    return bind(gated.hardswish, as_tensor(input))
 
 
 def glu(x: Tensor, axis: int = -1) -> Tensor:

@@ -148,7 +148,7 @@ def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -
 
 def drop(x: Tensor, kept: Tensor, p: float) -> Tensor:
     """x where it is kept, scaled so that its mean is unchanged."""
-    return E.where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0)
+    return E.masked_mul(kept, x, 1 / (1 - p) if p < 1 else 0.0)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | None = None) -> Tensor:

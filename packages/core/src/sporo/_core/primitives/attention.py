@@ -83,7 +83,7 @@ class Attention(Primitive):
         if not self.dropout:
             return x
         gain = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
-        return E.where(RandomMask(x.shape, 1 - self.dropout)(state), x * gain, 0)
+        return E.masked_mul(RandomMask(x.shape, 1 - self.dropout)(state), x, gain)
 
     def decompose(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         output = matmul(self.dropped(self.weights(query, key, mask), state), value)

@@ -164,7 +164,9 @@ cos: Elementwise
 cosh: Elementwise
 div: Elementwise
 eq: Elementwise
+leak: Elementwise
 lt: Elementwise
+masked_mul: Elementwise
 mul: Elementwise
 neg: Elementwise
 relu6_grad: Elementwise
@@ -234,6 +236,23 @@ relu_grad = _define("relu_grad", SAME, lambda xp, g, y: xp.where(y > 0, g, 0), l
 relu6 = _define("relu6", NUMERIC, lambda xp, x: xp.clip(x, 0, 6), lambda g, o, x: relu6_grad(g, o))
 relu6_grad = _define(
     "relu6_grad", SAME, lambda xp, g, y: xp.where((y > 0) & (y < 6), g, 0), lambda g, o, _, y: relu6_grad(g, y), None
+)
+leak = _define(
+    "leak",
+    FLOAT,
+    lambda xp, x, y, slope: xp.where(y > 0, x, x * slope),
+    lambda g, o, x, y, slope: leak(g, y, slope),
+    None,
+    lambda g, o, x, y, slope: where(lt(0, y), 0, mul(g, x)),
+)
+masked_mul = _define(  # for floating operands
+    "masked_mul",
+    SELECT,
+    lambda xp, c, x, y: xp.where(c, x * y, 0),
+    None,
+    lambda g, o, c, x, y: masked_mul(c, g, y),
+    lambda g, o, c, x, y: masked_mul(c, g, x),
+    complex=True,
 )
 # Zero in place of a subnormal float32 or float64. A decaying average would stay among those, where arithmetic is slow.
 flush = _define("flush", FLOAT, lambda xp, x: xp.where(abs(x) < xp.finfo(x.dtype).tiny, 0, x), lambda g, o, x: g)

@@ -19,7 +19,7 @@ _LINEAR = math.sqrt(8 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
 
 # Calls an element-wise primitive, on tensors or by its reference.
-Apply = Callable[[E.Elementwise, Any], Any]
+Apply = Callable[..., Any]
 # A gate's value, and its first and second derivative.
 Gate = Callable[[Apply, Any], tuple[Any, Any, Any]]
 
@@ -40,9 +40,13 @@ def _nearly_normal(apply: Apply, x: Any) -> tuple[Any, Any, Any]:
     return value, slope * rate, bend * rate * rate + slope * (6 * _CUBIC) * x
 
 
+def _ramp(apply: Apply, x: Any) -> tuple[Any, Any, Any]:
+    return apply(E.relu6, x + 3) / 6, apply(E.relu6_grad, 1 / 6, x + 3), 0
+
+
 def _gated(name: str, gate: Gate) -> E.Elementwise:
     def of_arrays(xp: ArrayModule, x: Array) -> tuple[Any, Any, Any]:
-        return gate(lambda primitive, operand: primitive.reference(xp, operand), xp.clip(x, -_FLAT, _FLAT))
+        return gate(lambda primitive, *operands: primitive.reference(xp, *operands), xp.clip(x, -_FLAT, _FLAT))
 
     def formula(xp: ArrayModule, x: Array) -> Array:
         return xp.maximum(x, -_FLAT) * of_arrays(xp, x)[0]
@@ -53,7 +57,7 @@ def _gated(name: str, gate: Gate) -> E.Elementwise:
 
     def second_derivative(x: Tensor) -> Tensor:
         x = E.minimum(E.maximum(E.cast(x, dtypes.widened(x.dtype)), -_FLAT), _FLAT)
-        _, slope, bend = gate(lambda primitive, operand: primitive(operand), x)
+        _, slope, bend = gate(lambda primitive, *operands: primitive(*operands), x)
         return 2 * slope + x * bend  # type: ignore[no-any-return]
 
     rules = (lambda g, o, grad, x: backward(g, x), lambda g, o, grad, x: g * grad * second_derivative(x))
@@ -64,3 +68,4 @@ def _gated(name: str, gate: Gate) -> E.Elementwise:
 gelu = _gated("gelu", _normal)
 gelu_tanh = _gated("gelu_tanh", _nearly_normal)
 silu = _gated("silu", _logistic)
+hardswish = _gated("hardswish", _ramp)
