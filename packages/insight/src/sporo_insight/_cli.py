@@ -85,7 +85,8 @@ def start(arguments: argparse.Namespace) -> None:
     try:
         server = Server(Options(_base(arguments), host, port, arguments.reload_interval, arguments.url_path_prefix))
     except (OSError, UnicodeError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else error
         fail(f"cannot listen on port {port} of {host}: {reason}. Choose another with --port or --host.")
     if not server.is_loopback:
         print(f"insight: there is no login, so anyone who can reach {host} can see these runs.", file=sys.stderr)

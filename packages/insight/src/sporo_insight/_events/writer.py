@@ -97,7 +97,7 @@ class EventWriter:
 
     def _write(self) -> None:
         with self._lock:
-            self._backlog, records = 0, []
+            self._backlog, records = 0, list[bytes]()
             for _ in range(len(self._waiting)):
                 moment, step, item = self._waiting.popleft()
                 try:

@@ -30,7 +30,7 @@ _INDEX = """<!DOCTYPE html>
 
 def create_app(store: Store, prefix: str = "", local_name: str | None = "localhost") -> flask.Flask:
     """With a `local_name`, it answers only requests that are addressed to that name or to this machine's loopback."""
-    server = flask.Flask(__name__, static_folder=None)
+    server: Any = flask.Flask(__name__, static_folder=None)
     add_guards(server, local_name)
     hints = json.dumps({name: tab.search for name, tab in shell.TABS.items()})
     app = dash.Dash(

@@ -31,7 +31,7 @@ def faded(colour: str, opacity: float) -> str:
     return f"rgba({int(colour[1:3], 16)},{int(colour[3:5], 16)},{int(colour[5:], 16)},{opacity:.2f})"
 
 
-def line(x: Any, y: Any, colour: str, width: float = 1.6, **more: Any) -> Json:
+def line(x: Any, y: Any, colour: str, width: float = 1.6, /, **more: Any) -> Json:
     """Unless it is given a name, it is only a backdrop: not in the legend, and not under the pointer."""
     trace = {"type": "scatter", "mode": "lines", "x": packed(x), "y": packed(y)}
     backdrop = {} if "name" in more else {"hoverinfo": "skip", "showlegend": False}

@@ -131,7 +131,7 @@ def _rows(children: list[Box], links: list[tuple[int, int]]) -> list[list[int]]:
 
 def _lanes(links: list[tuple[int, int]], row_of: dict[int, int]) -> dict[tuple[int, int], int]:
     """Links that skip rows run down the side, shorter ones nearer. Beyond a few, they share the outer lane."""
-    lanes, taken = {}, defaultdict(set)
+    lanes, taken = {}, defaultdict[int, set[int]](set)
     for link in sorted(links, key=lambda link: abs(row_of[link[1]] - row_of[link[0]])):
         low, high = sorted((row_of[link[0]], row_of[link[1]]))
         lanes[link] = next((lane for lane in range(1, 6) if taken[lane].isdisjoint(range(low, high))), 6)

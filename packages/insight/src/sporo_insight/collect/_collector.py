@@ -241,7 +241,7 @@ class SummaryCollector(Callback):
         if "dataset_graph" in self._wanted:
             items.append(Item("graph", "pipeline", pipeline_nodes(state.train_dataset)))
         if "graph" in self._wanted:
-            trace = trace_for(state.train_network, state.train_dataset_element)
+            trace = trace_for(state.train_network, state.train_dataset_element, shared=[self._tap])
             if isinstance(trace, str):
                 items.append(Item("facts", "no_graph", {"reason": trace}))
             else:

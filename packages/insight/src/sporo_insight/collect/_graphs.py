@@ -39,10 +39,11 @@ def latest_trace(cell: nn.Cell) -> Trace | None:
     return None if compiled is None else _trace_of(compiled, is_program=True)
 
 
-def trace_for(cell: nn.Cell, batch: Sequence[Any]) -> Trace | str:
+def trace_for(cell: nn.Cell, batch: Sequence[Any], shared: Sequence[Any]) -> Trace | str:
     """The trace that this call replays, or else a new one, or else the reason why there is none.
 
     Tracing runs `construct`, so a new one is of a copy of the cell, and leaves the random streams as they were.
+    It changes no tensor, so the copy has the cell's own Parameters, and whatever else is `shared`.
     """
     cache = cell._compiled.cache
     if compiled := cache.find(Arguments((cell, *batch), {}, cache.varying_leaves)):
@@ -51,19 +52,14 @@ def trace_for(cell: nn.Cell, batch: Sequence[Any]) -> Trace | str:
         return cache.stays_eager.what
     streams = random.getstate(), np.random.get_state()
     try:
-        twin = copy.deepcopy(cell)
+        twin = copy.deepcopy(cell, {id(each): each for each in (*cell.get_parameters(), *shared)})
         found = twin._compiled.prepare(twin, *batch)
     except Exception as error:  # the user's code, on a path that training does not depend on
         return f"{type(error).__name__}: {error}"
     finally:
         random.setstate(streams[0])
         np.random.set_state(streams[1])
-    if not isinstance(found, Compiled):
-        return found.what
-    trace = _trace_of(found, is_program=False)
-    originals = {id(new): old for new, old in zip(twin.get_parameters(), cell.get_parameters(), strict=True)}
-    trace.captured = {var: originals.get(id(tensor), tensor) for var, tensor in trace.captured.items()}
-    return trace
+    return _trace_of(found, is_program=False) if isinstance(found, Compiled) else found.what
 
 
 def needed_for(graph: Graph, results: Iterable[Var]) -> list[Node]:
@@ -83,7 +79,12 @@ def graph_items(trace: Trace) -> list[Item]:
 
 def _model_nodes(trace: Trace) -> list[GraphNode]:
     nodes = needed_for(trace.graph, trace.graph.outputs[:1])
-    return _drawn(trace, nodes, layer_namer(nodes), is_hidden=lambda node: node.primitive.name == "Identity")
+
+    def is_hidden(node: Node) -> bool:
+        name = node.primitive.name
+        return name == "Identity" or (name == "Transpose" and node.inputs[0] in trace.captured)
+
+    return _drawn(trace, nodes, layer_namer(nodes), is_hidden)
 
 
 def _program_nodes(trace: Trace) -> list[GraphNode]:

@@ -47,7 +47,7 @@ def _source(data: Any) -> str:
 
 def _optimizer_settings(optimizer: Any) -> dict[str, Any]:
     """The constructor's arguments that the optimizer keeps under their own names."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for name in inspect.signature(type(optimizer).__init__).parameters:
         value = getattr(optimizer, "param_groups", [{}])[0].get(name, getattr(optimizer, name, None))
         if name in _NOT_SETTINGS:

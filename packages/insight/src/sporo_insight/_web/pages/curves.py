@@ -81,7 +81,7 @@ def _card(view: View, page: Page, tag: str, groups: dict[str, list[Run]]) -> Any
     axis, is_log = view.choice("x", AXES), view.text("y") == "log"
     weight, zoom = view.number("smooth", 0, 0, 0.999), charts.zoom_of(view, tag)[0]
     buckets = int(np.clip(POINTS_A_CHART // (2 * len(groups) * (1 + bool(weight))), 100, BUCKETS))
-    data, unplaced, hidden = [], 0, 0
+    data, unplaced, hidden = list[Json](), 0, 0
     for name, runs in groups.items():
         lines = []
         for run in runs:
@@ -95,12 +95,14 @@ def _card(view: View, page: Page, tag: str, groups: dict[str, list[Run]]) -> Any
             data += _traces(name, colour(runs[-1]), lines, 0 if is_sparse else weight, zoom, buckets)
     x = {"title": {"step": "step", "epoch": "epoch", "time": "seconds since the run began"}[axis]}
     y = {"type": "log" if is_log else "linear", "hoverformat": ".6~g", "exponentformat": "e" if is_log else "B"}
+    y["minorloglabels"] = "complete"
     has_legend = len(groups) < len(view.runs)
     marks = {"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True}
     hover = "x unified" if len(groups) <= 10 else "closest"
     chart = charts.chart(view, page, tag, data, x, y, yaxis2=marks, hovermode=hover, showlegend=has_legend)
     notes = [f"Runs that record no epoch are left out ({unplaced})."] * bool(unplaced)
     notes += ["Values of zero or less have no place on a log scale."] * bool(hidden)
+    notes += ["Crosses mark NaN and infinite values."] * any("yaxis" in trace for trace in data)
     download = view.link("curves.csv", tag=tag, runs=[run.name for run in view.runs])
     picture: dict[str, Any] = {"data-png": tag}
     actions = [html.A("CSV", href=download, className="action"), html.Button("PNG", className="action", **picture)]

@@ -68,7 +68,7 @@ def _absent(run: Run, kind: str) -> Any:
 
 def _first_opened(root: Box, kind: str) -> list[str]:
     """The Cell with the most Cells inside, which is the network itself, and any that only wrap it."""
-    paths, box = [], root
+    paths, box = list[str](), root
     while cells := [child for child in box.children if child.children]:
         if paths and len(box.children) > 1:
             break

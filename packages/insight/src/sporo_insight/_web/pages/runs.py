@@ -150,7 +150,11 @@ def _coordinates(view: View, page: Page, runs: list[Run], axes: list[Column]) ->
         for position, (_, ticks) in enumerate(scales)
         for height, text in ticks.items()
     ]
-    x = {"tickvals": [*range(len(axes))], "ticktext": [charts.plain(axis.name) for axis in axes], "side": "top"}
+    x: charts.Json = {
+        "tickvals": [*range(len(axes))],
+        "ticktext": [charts.plain(axis.name) for axis in axes],
+        "side": "top",
+    }
     x |= {"range": [-0.3, len(axes) - 0.5], "fixedrange": True, "gridcolor": charts.faded(colours["text"], 0.5)}
     y = {"range": [-0.08, 1.08], "visible": False, "fixedrange": True}
     return card(
