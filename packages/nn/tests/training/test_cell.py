@@ -165,6 +165,36 @@ def test_bprop(mode):
     assert (of_x.item(), of_factor.item()) == (7, 55)
 
 
+class Rounding(nn.Cell):
+    def construct(self, x):
+        return ops.round(x)
+
+    def bprop(self, x, out, dout):
+        return (dout * 0.5,)
+
+
+def halving(register, hook):
+    cell = nn.Identity()
+    register(cell, hook)
+    return cell
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make",
+    [
+        Rounding,
+        lambda: halving(nn.Cell.register_backward_pre_hook, lambda cell, grads: (grads[0] * 0.5,)),
+        lambda: halving(nn.Cell.register_backward_hook, lambda cell, grads, _: (grads[0] * 0.5,)),
+    ],
+)
+def test_a_step_with_a_gradient_rule_is_traced_once(make, graph_mode):
+    net = nn.SequentialCell(Scale(2.0), make())
+    step = nn.TrainOneStepCell(net, nn.SGD(net.trainable_params(), 1.0))
+    assert [step(Tensor(2.0)).item() for _ in range(5)] == [4, 2, 0, -2, -4]
+    assert step._compiled.cache.trace_count == 1
+
+
 def test_recomputing_repeats_draws_and_moves_statistics_once(mode):
     results = []
     for recomputes in (False, True):

@@ -74,6 +74,7 @@ class Extras:
             return self._forward(cell, args, kwargs)
         inputs = tuple([arg for arg in args if isinstance(arg, Tensor)])
         reaches_inputs = any(each.dtype.is_floating_point for each in inputs)
+        no_gradients = (None,) * len(inputs)  # the rules outlive a trace, so they must not hold its tensors
         of_outputs: list[Args] = []
 
         def at_inputs(grads: Args) -> Args:
@@ -87,7 +88,7 @@ class Extras:
                 grads = _replaced(grads, hook.function(cell, grads))
             of_outputs.append(grads)
             if not reaches_inputs:
-                at_inputs((None,) * len(inputs))
+                at_inputs(no_gradients)
             return grads
 
         # A trace cannot know which gradients will be asked for. Tied to the weights, the inputs get theirs in any case.
@@ -102,8 +103,10 @@ def _any_tracked(args: Args) -> bool:
 
 
 def _tapped(tensors: Args, on_gradients: Callable[[Args], Args], tied: Args = ()) -> Any:
+    untouched = (None,) * len(tied)
+
     def bprop(*operands: Any) -> Args:
-        return (*on_gradients(operands[-1]), *[None] * len(tied))
+        return (*on_gradients(operands[-1]), *untouched)
 
     return with_gradient(tensors, (*tensors, *tied), bprop, "a backward hook")
 
@@ -138,18 +141,19 @@ def _hooked_result(hooks: list[Hook], cell: Cell, args: Args, kwargs: Kwargs, re
 def _with_bprop(cell: Cell, precision: Precision | None, /, *args: Any, **kwargs: Any) -> Any:
     """`bprop` returns the inputs' gradients, or a pair of those and a dict of gradients by Parameter."""
     weights, inputs = tuple(cell.trainable_params()), (*args, *kwargs.values())
+    count = len(inputs)  # the rule outlives a trace, so it must not hold its tensors
 
     def bprop(*operands: Any) -> Args:
-        given = (*operands[: len(inputs)], *operands[-2:])
+        given = (*operands[:count], *operands[-2:])
         grads = cell.bprop(*given) if precision is None else precision.run(cell, cell.bprop, given, {})
         grads = tuple(grads) if isinstance(grads, tuple | list) else (grads,)
         by_weight = {}
         if len(grads) == 2 and isinstance(grads[1], dict):
             by_weight = {id(weight): grad for weight, grad in grads[1].items()}
             grads = tuple(grads[0]) if isinstance(grads[0], tuple | list) else (grads[0],)
-        if len(grads) != len(inputs):
+        if len(grads) != count:
             name = cell.cls_name
-            raise TypeError(f"{name}: bprop must return {len(inputs)} gradients, one for each input, not {len(grads)}.")
+            raise TypeError(f"{name}: bprop must return {count} gradients, one for each input, not {len(grads)}.")
         return (*grads, *[by_weight.get(id(weight)) for weight in weights])
 
     return with_gradient(cell.construct(*args, **kwargs), (*inputs, *weights), bprop, type(cell).__name__)
