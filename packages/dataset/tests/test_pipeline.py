@@ -51,7 +51,13 @@ CASES = {
     "filter": (lambda: numbers().filter(lambda x: x % 3 == 0).map(lambda x: -x), [0, -3, -6]),
     "filter_all_out": (lambda: numbers().filter(lambda x: False).shuffle(4).batch(2), []),
     "concat": (lambda: numbers(2) + numbers(1).map(lambda x: x + 5), [0, 1, 5]),
-    "flat_map": (lambda: numbers(3).skip(1).flat_map(lambda row: numbers(int(row[0]))), [0, 0, 1]),
+    "flat_map": (lambda: numbers(3).skip(1).flat_map(lambda x: numbers(int(x))), [0, 0, 1]),
+    "flat_map_columns": (
+        lambda: ds.NumpySlicesDataset(([[1, 2], [3, 4]], [10, 20]), shuffle=False).flat_map(
+            lambda x, y: ds.NumpySlicesDataset(x + y, shuffle=False)
+        ),
+        [11, 12, 23, 24],
+    ),
     "apply": (lambda: numbers(2).apply(lambda data: data.batch(2)), [[0, 1]]),
     "list_result": (lambda: numbers(2).map(lambda x: [x, x]), [[0, 0], [1, 1]]),
     "shard": (lambda: numbers(5, num_shards=2, shard_id=1), [1, 3, 0]),

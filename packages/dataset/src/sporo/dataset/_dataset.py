@@ -81,10 +81,10 @@ class Dataset:
         placement = Placement.choose("filter", num_parallel_workers, True, python_multiprocessing)
         return Dataset(Filter(self._node, predicate, input_columns, placement))
 
-    def flat_map(self, func: Callable[[list[Any]], Dataset]) -> Dataset:
-        """Replace each row by the rows of the dataset `func(row)`."""
+    def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
+        """Replace each row by the rows of the dataset `func(*columns)`."""
         check.function("flat_map", "func", func)
-        return Dataset(flow.FlatMap(self._node, lambda row: node_of("flat_map", func(row))))
+        return Dataset(flow.FlatMap(self._node, lambda row: node_of("flat_map", func(*row))))
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
         """Return `apply_func(self)`, which must be a Dataset."""
