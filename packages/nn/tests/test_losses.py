@@ -249,6 +249,13 @@ def test_a_seed_fixes_the_samples_of_sampled_softmax():
 LOGITS, STEPS = ops.zeros((2, 3)), ops.zeros((4, 1, 3))
 
 
+def test_binary_cross_entropy_of_saturated_probabilities():
+    chances, labels = Tensor([0.0, 1.0, 1e-40, 0.0, 1.0]), Tensor([1.0, 0.0, 1.0, 0.0, 1.0])
+    losses, grads = ms.value_and_grad(nn.BCELoss(reduction="none"))(chances, labels)
+    np.testing.assert_allclose(losses.asnumpy(), [np.log(1e12)] * 3 + [0, 0], rtol=1e-6)
+    np.testing.assert_allclose(grads.asnumpy(), [-1e12, 1e12, -1e12, 1, -1], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

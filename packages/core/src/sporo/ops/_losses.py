@@ -67,18 +67,13 @@ def _check_same_shape(x: Tensor, y: Tensor) -> None:
         raise check.error(ValueError, f"the input has shape {x.shape}, but the target has shape {y.shape}.")
 
 
-def _log_above(x: Tensor, floor: float) -> Tensor:
-    is_zero = E.eq(x, 0)
-    return clamp(E.where(is_zero, floor, E.log(E.where(is_zero, 1, x))), floor)
-
-
 def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """Cross-entropy for probabilities, which `logits` holds despite its name. Logarithms stop at -100."""
+    """Cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
     p, y, dtype = pair(logits, labels)
     _check_same_shape(p, y)
-    losses = -(y * _log_above(p, -100.0) + (1 - y) * _log_above(1 - p, -100.0))
+    losses = -(y * E.log(p + 1e-12) + (1 - y) * E.log(1 - p + 1e-12))
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 

@@ -170,7 +170,7 @@ def smooth_l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", beta:
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """Cross-entropy for probabilities. Logarithms stop at -100."""
+    """Cross-entropy for probabilities. It takes log(p + 1e-12)."""
     return ops.binary_cross_entropy(input, target, weight, reduction)
 
 

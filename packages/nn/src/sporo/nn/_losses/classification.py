@@ -115,7 +115,7 @@ class FocalLoss(LossBase):
 
 
 class BCELoss(LossBase):
-    """Binary cross-entropy for probabilities, which `logits` holds despite its name. Logarithms stop at -100."""
+    """Binary cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
         super().__init__(reduction)
