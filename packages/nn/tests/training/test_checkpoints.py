@@ -149,6 +149,31 @@ def test_a_prefix_is_looked_past_only_when_that_is_no_guess(names, strict, used,
     assert ["not loaded: weight" in str(each.message) for each in recwarn] == [True] * (not used)
 
 
+def filled_after_assigning(*names):
+    net = nn.Cell()
+    for name in names:
+        setattr(net, name, nn.CellList())
+        getattr(net, name).append(linear())
+    return net
+
+
+def test_mindspores_names_for_a_list_that_was_filled_after_it_was_assigned():
+    net = filled_after_assigning("layers")
+    step = step_of(net, lambda params: nn.Momentum(params, 0.1, 0.9))
+    saved = {"0.weight": ops.ones((1, 3)), "moments.0.weight": ops.ones((1, 3)) * 2}
+    with pytest.warns(UserWarning, match="not loaded: global_step"):
+        assert ms.load_param_into_net(step, saved, strict_load=True)[1] == []
+    assert (net.layers[0].weight.sum().item(), step.optimizer.moments[0].sum().item()) == (3, 6)
+
+
+def test_a_short_name_is_not_guessed_at():
+    whole = nn.Cell()
+    whole.layers = nn.CellList([linear()])
+    for net in (whole, filled_after_assigning("encoder", "decoder")):
+        with pytest.warns(UserWarning, match="not loaded"):
+            assert ms.load_param_into_net(net, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
+
+
 @pytest.mark.parametrize(
     ("bad", "strict", "words"),
     [

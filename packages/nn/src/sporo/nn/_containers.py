@@ -11,7 +11,14 @@ from sporo.nn._cell import Cell
 __all__ = ["CellDict", "CellList", "SequentialCell"]
 
 
-class _Container(Cell):
+class Container(Cell):
+    _prefix_when_empty = ""
+
+    @property
+    def _prefix_that_mindspore_drops(self) -> str:
+        """MindSpore leaves a container's path out of its names if it is assigned while empty and filled later."""
+        return self._prefix if self._prefix == self._prefix_when_empty else ""
+
     def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
         super()._adopt(name, child, self._prefix)  # a cell that is added later still gets its whole path
 
@@ -19,6 +26,8 @@ class _Container(Cell):
         if not isinstance(cell, Cell):
             raise TypeError(f"{type(self).__name__}: every item must be a Cell, not {type(cell).__name__}.")
         self._check_new_name(type(self).__name__, name)
+        if not self._children:
+            self._prefix_when_empty = self._prefix
         setattr(self, name, cell)
 
     def __len__(self) -> int:
@@ -28,7 +37,7 @@ class _Container(Cell):
         return bool(self._children)
 
 
-class _Sequence(_Container):
+class _Sequence(Container):
     def __iter__(self) -> Iterator[Cell]:
         return iter(list(self._children.values()))
 
@@ -128,7 +137,7 @@ class CellList(_Sequence):
         return list(self)
 
 
-class CellDict(_Container):
+class CellDict(Container):
     """A dict whose cells belong to the network. It is made from a mapping or from (name, cell) pairs."""
 
     def __init__(self, *args: Any, auto_prefix: bool = True) -> None:

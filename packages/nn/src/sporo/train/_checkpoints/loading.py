@@ -21,6 +21,7 @@ from sporo._native import Buffer
 from sporo.common import Parameter, Tensor, set_rng_state
 from sporo.nn import Cell
 from sporo.nn._cell.state import overwrite
+from sporo.nn._containers import Container
 from sporo.nn._optim.stepping import Stepper
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo.train._checkpoints.saving import background
@@ -142,8 +143,11 @@ def load_param_into_net(
         )
     targets = named_tensors(net)
     keys = {name: name for name in targets if name in parameter_dict}
+    keys |= _keys_without_a_container(net, set(targets) - set(keys), set(parameter_dict) - set(keys))
     if not strict_load:
-        keys |= _keys_behind_a_prefix([name for name in targets if name not in keys], set(parameter_dict) - set(keys))
+        keys |= _keys_behind_a_prefix(
+            [name for name in targets if name not in keys], set(parameter_dict) - set(keys.values())
+        )
     sources = {name: _checked(key, parameter_dict[key], targets[name], strict_load) for name, key in keys.items()}
     for name, source in sources.items():
         _give(targets[name], source)
@@ -165,6 +169,20 @@ _STATE_PREFIXES = frozenset(
     """accum accum_update adam_m adam_v ax ax_ exp_avg exp_avg_sq exp_inf lamb_m lamb_v linear max_exp_avg_sq mean_grad
     mean_square moment moment1 moment2 moments prev stat step_size vhat""".split()  # noqa: SIM905
 )
+
+
+def _keys_without_a_container(net: Cell, names: set[str], keys: set[str]) -> dict[str, str]:
+    """Match `layers.0.weight` with `0.weight`, where MindSpore names it so, unless two names would share the key."""
+    dropped = {cell._prefix_that_mindspore_drops for _, cell in net.cells_and_names() if isinstance(cell, Container)}
+    found = {
+        name: start + name.removeprefix(start + prefix)
+        for name in names
+        for start in ("", name.partition(".")[0] + ".")
+        for prefix in dropped - {""}
+        if name.startswith(start + prefix) and (not start or start[:-1] in _STATE_PREFIXES)
+    }
+    claims = Counter(found.values())
+    return {name: key for name, key in found.items() if key in keys and claims[key] == 1}
 
 
 def _keys_behind_a_prefix(names: list[str], keys: set[str]) -> dict[str, str]:
