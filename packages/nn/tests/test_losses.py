@@ -253,7 +253,13 @@ def test_binary_cross_entropy_of_saturated_probabilities():
     chances, labels = Tensor([0.0, 1.0, 1e-40, 0.0, 1.0]), Tensor([1.0, 0.0, 1.0, 0.0, 1.0])
     losses, grads = ms.value_and_grad(nn.BCELoss(reduction="none"))(chances, labels)
     np.testing.assert_allclose(losses.asnumpy(), [np.log(1e12)] * 3 + [0, 0], rtol=1e-6)
-    np.testing.assert_allclose(grads.asnumpy(), [-1e12, 1e12, -1e12, 1, -1], rtol=1e-6)
+    np.testing.assert_allclose(grads.asnumpy(), [0, 0, -1e12, 1, -1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.float16])
+def test_binary_cross_entropy_of_a_saturated_sigmoid_has_a_finite_gradient(dtype):
+    grad = ms.grad(lambda x: nn.BCELoss()(x.sigmoid(), Tensor([0, 1], dtype)))(Tensor([90, -90], dtype))
+    assert np.isfinite(grad.asnumpy()).all()
 
 
 @pytest.mark.parametrize(

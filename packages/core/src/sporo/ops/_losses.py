@@ -67,13 +67,18 @@ def _check_same_shape(x: Tensor, y: Tensor) -> None:
         raise check.error(ValueError, f"the input has shape {x.shape}, but the target has shape {y.shape}.")
 
 
+def _log_of_chance(x: Tensor) -> Tensor:
+    """An exact 0 gets no gradient: 1e12 is infinite in float16, and a saturated sigmoid would turn that into NaN."""
+    return E.log(E.where(E.eq(x, 0), 0, x) + 1e-12)
+
+
 def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     """Cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
     p, y, dtype = pair(logits, labels)
     _check_same_shape(p, y)
-    losses = -(y * E.log(p + 1e-12) + (1 - y) * E.log(1 - p + 1e-12))
+    losses = -(y * _log_of_chance(p) + (1 - y) * _log_of_chance(1 - p))
     return reduced(losses if weight is None else losses * weight, reduction, dtype)
 
 
