@@ -155,6 +155,21 @@ def test_a_backward_hook_works_in_a_cell_that_was_compiled_without_gradients(gra
     assert [of_factor(Tensor(5.0)).item() for _ in range(3)] == [15] * 3
 
 
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.Conv2d(2, 2, 3, groups=2), "^Conv2d: there is no argument 'groups'. Did you mean 'group'"),
+        (lambda: nn.Dense(2, 2, bias=False), "^Dense: there is no argument 'bias'. Did you mean 'has_bias'"),
+        (lambda: nn.LayerNorm(2, eps=0.1), "^LayerNorm: there is no argument 'eps'. Did you mean 'epsilon'"),
+        (lambda: nn.SGD([], lr=0.1), "^SGD: there is no argument 'lr'. Did you mean 'learning_rate'"),
+        (lambda: nn.MSELoss(size=1), r"^MSELoss: there is no argument 'size'\. It takes reduction\.$"),
+    ],
+)
+def test_an_unknown_argument_names_the_class_that_was_called(make, message):
+    with pytest.raises(TypeError, match=message):
+        make()
+
+
 def test_bprop(mode):
     class Straight(Scale):
         def bprop(self, x, out, dout):

@@ -15,7 +15,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common import JitConfig, Tensor
 from sporo.nn._cell.casting import Precision
-from sporo.nn._cell.errors import name_layer
+from sporo.nn._cell.errors import check_keywords, name_layer
 from sporo.nn._cell.extras import Extras, Hook
 from sporo.nn._cell.shared_forward import call_sharing_forward
 from sporo.nn._cell.state import StatefulCell
@@ -47,6 +47,8 @@ class Cell(StatefulCell):
     _is_optimizer = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if kwargs:
+            check_keywords(cls, kwargs)
         self = super().__new__(cls)
         extras = Extras() if hasattr(cls, "bprop") or cls._run is not Cell._run else None
         compiled = JitFunction(cls._run, cls.__name__)

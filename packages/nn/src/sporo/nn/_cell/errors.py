@@ -1,8 +1,11 @@
-"""Adding the layer's path to an error."""
+"""Making errors name the layer: by its path in a network, or by the class that the user called."""
 
 from __future__ import annotations
 
+import difflib
+import inspect
 import traceback
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sporo._core.base.callsite import module_of
@@ -25,3 +28,19 @@ def name_layer(error: Exception, cell: Cell) -> None:
         for path, candidate in cell.cells_and_names():
             if id(candidate) == layer and path:
                 error.args = (f"{message} In layer net.{path} ({kind}).",)
+
+
+_OTHER_SPELLINGS = {"bias": "has_bias", "eps": "epsilon", "epsilon": "eps", "lr": "learning_rate", "dim": "axis"}
+
+
+def check_keywords(cls: type, given: Iterable[str]) -> None:
+    """Python's own error would name the private base class that defines `__init__`."""
+    code = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
+    if code is None or code.co_flags & inspect.CO_VARKEYWORDS:
+        return
+    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(_OTHER_SPELLINGS.get(name, name), known, n=1, cutoff=0.7)
+            advice = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known) or 'none'}."
+            raise TypeError(f"{cls.__name__}: there is no argument {name!r}. {advice}")
