@@ -1,8 +1,8 @@
 """Data pipelines: a source, then steps such as `map`, `shuffle` and `batch`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from . import config, text, transforms, vision
 from ._dataset import Dataset
@@ -57,5 +57,5 @@ __all__ = [
     "zip",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

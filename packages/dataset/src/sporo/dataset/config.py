@@ -1,8 +1,8 @@
 """Settings for all data pipelines in this process."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from ._settings import (
     get_enable_shared_mem,
@@ -26,5 +26,5 @@ __all__ = [
     "set_seed",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

@@ -1,8 +1,8 @@
 """Text transforms and vocabularies."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from ._tokens import AddToken, PythonTokenizer, ToNumber, Truncate, UnicodeCharTokenizer, WhitespaceTokenizer
 from ._vocab import Lookup, Vocab
@@ -18,5 +18,5 @@ __all__ = [
     "WhitespaceTokenizer",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

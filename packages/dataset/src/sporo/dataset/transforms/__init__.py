@@ -1,8 +1,8 @@
 """Transforms for columns of any kind."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from ._arrays import Concatenate, Duplicate, Fill, Mask, OneHot, PadEnd, Relational, Slice
 from ._compose import Compose, RandomApply, RandomChoice, RandomOrder
@@ -24,5 +24,5 @@ __all__ = [
     "TypeCast",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

@@ -1,8 +1,8 @@
 """Image transforms. Images are NumPy arrays with their channels last, or PIL images."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from ._base import Border, Inter
 from ._colour import (
@@ -87,5 +87,5 @@ __all__ = [
     "VerticalFlip",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)

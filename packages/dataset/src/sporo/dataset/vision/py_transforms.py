@@ -1,8 +1,8 @@
 """The image transforms under their MindSpore 1.x names. This `Normalize` takes CHW and this `Decode` gives PIL."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names
+from sporo._imports import lazy_names as _lazy_names
 
 from . import (
     HWC2CHW,
@@ -64,5 +64,5 @@ __all__ = [
     "ToType",
 ]
 
-if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__)
+if not _TYPE_CHECKING:
+    __getattr__ = _lazy_names(__name__)
