@@ -8,6 +8,7 @@ from sporo._imports import lazy_names as _lazy_names
 from sporo.common import dtype, initializer
 from sporo.common._compiling import JitConfig, jit, jit_class, lazy_inline, mutable
 from sporo.common._parameter import Parameter, ParameterTuple
+from sporo.common._row_tensor import RowTensor
 from sporo.common._seed import (
     Generator,
     default_generator,

@@ -144,7 +144,7 @@ class Normal(Initializer):
 
 
 class TruncatedNormal(Initializer):
-    """Normal, cut at `a` and `b` standard deviations from the mean, and not rescaled."""
+    """Normal, cut at the values `a` and `b`, and not rescaled. So by default a small sigma is hardly cut."""
 
     def __init__(self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0) -> None:
         super().__init__(sigma=sigma, mean=mean, a=a, b=b)
@@ -153,7 +153,8 @@ class TruncatedNormal(Initializer):
         self.sigma, self.mean, self.a, self.b = sigma, mean, a, b
 
     def _initialize(self, arr: Array) -> None:
-        _fill_truncated_normal(arr, self.sigma, self.mean, self.a, self.b)
+        low, high = ((bound - self.mean) / (self.sigma or math.ulp(0)) for bound in (self.a, self.b))
+        _fill_truncated_normal(arr, self.sigma, self.mean, low, high)
 
 
 def _calculate_fan_in_and_fan_out(shape: Sequence[int]) -> tuple[int, int]:

@@ -85,8 +85,9 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "None": lambda value: value is None,
     "TypeType": lambda value: isinstance(value, Type),
     "Function": callable,
-    # Programs register overloads for sparse gradients, which never arise here.
-    **dict.fromkeys(("RowTensor", "COOTensor", "CSRTensor", "MapTensor"), lambda value: False),
+    "RowTensor": lambda value: hasattr(value, "dense_shape"),
+    # Programs register overloads for other sparse gradients, which never arise here.
+    **dict.fromkeys(("COOTensor", "CSRTensor", "MapTensor"), lambda value: False),
 }
 
 
