@@ -320,3 +320,10 @@ def test_vmap_over_a_cell_list_gives_each_cell_one_entry():
     cells = nn.CellList([nn.Dense(1, 1, scale, has_bias=False) for scale in (2.0, 3.0)])
     assert ms.vmap(cells)(ms.Tensor([[1.0], [10.0]])).tolist() == [[2], [30]]
     assert ms.vmap(cells, None)(ms.Tensor([1.0])).tolist() == [[2], [3]]
+
+
+def test_a_method_that_only_mindspore_has_is_named_as_such():
+    with pytest.raises(AttributeError, match=r"sporo does not provide Cell\.set_boost"):
+        nn.ReLU().set_boost("less_bn")
+    with pytest.raises(AttributeError, match="'ReLU' object has no attribute 'typo'"):
+        _ = nn.ReLU().typo

@@ -6,11 +6,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from sporo._imports import missing_name
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.common._parameter import UNNAMED
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
+
+_NOT_PROVIDED = {
+    "cast_inputs", "get_func_graph_proto", "offload", "register_parameter_forward_hook", "register_saved_tensors_hooks",
+    "run_construct", "set_boost", "set_broadcast_flag", "set_comm_fusion", "set_data_parallel", "shard", "to",
+    "to_empty", "update_cell_prefix", "update_cell_type",
+}  # fmt: skip
 
 
 class CellTree:
@@ -51,9 +58,10 @@ class CellTree:
         self._forget(name)
         self._buffer_names.pop(name, None)
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
+    def __getattr__(self, name: str) -> Any:
+        if name in _NOT_PROVIDED:
+            raise missing_name("Cell", name, dir(type(self)))
+        return object.__getattribute__(self, name)  # Python's own error, or the one that a property raised
 
     def _register(self, name: str, value: Any) -> None:
         if isinstance(value, CellTree):
