@@ -124,7 +124,7 @@ def test_operators_stay_inside_the_program(tmp_path, mode):
     tensors = {each.step: each.load().tolist() for each in run.records["tensor"]["batch"]}
     assert tensors == {step: BATCHES[step - 1][0].tolist() for step in (1, 3, 6)}
     assert len(run.records["histogram"]["spread"]) == len(run.records["image"]["picture"]) == 4
-    assert model.train_network._compiled.cache.trace_count == (mode == ms.GRAPH_MODE)
+    assert model.train_network._compiled.cache.trace_count == 2 * (mode == ms.GRAPH_MODE)  # with and without gradients
 
 
 def test_steps_go_on_after_a_resume_and_over_several_calls(tmp_path):
@@ -160,6 +160,11 @@ def test_the_first_nan_is_traced_to_its_step_and_layer(tmp_path, mode, first, fi
     model_of(net, 1e-4).train(1, batches, callbacks=[ms.SummaryCollector(tmp_path, 100)])
     found = findings(run_in(tmp_path))[0]
     assert (found.title, found.step, found.layers) == ("First NaN or infinity", step, [layer])
+
+
+def test_a_diverging_run_gets_gradients_between_its_snapshots(tmp_path, mode):
+    model_of(Net(nn.Identity()), 5.0).train(1, BATCHES, callbacks=[ms.SummaryCollector(tmp_path, 100)])
+    assert "Exploding gradients" in [each.title for each in findings(run_in(tmp_path))]
 
 
 def test_time_spent_in_the_data_is_counted_as_waiting(tmp_path):

@@ -59,18 +59,16 @@ class Server:
 
     def _serving_thread(self) -> threading.Thread:
         # These take half a second to import, which `stop` and `status` should not pay.
-        from sporo_insight._runs.store import Store
-
-        store = Store(self.options.base)
-        store.follow(self.options.reload_seconds)
-
         import waitress
 
+        from sporo_insight._runs.store import Store
         from sporo_insight._web.app import create_app
 
+        store = Store(self.options.base)
         app = create_app(store, self.options.prefix, self.options.host if self.is_loopback else None)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = waitress.create_server(app, sockets=[self.socket], threads=8, max_request_body_size=1 << 20)
+        store.follow(self.options.reload_seconds)  # last, so that it reads while the browser loads its scripts
         return threading.Thread(target=server.run, daemon=True)
 
     def run_in_background(self) -> str | None:

@@ -47,13 +47,15 @@ def payloads(time: float, step: int, item: Item) -> list[bytes]:
 
 def _set_histogram(value: Any, array: Array) -> None:
     values = array.ravel("K")
-    if not (is_finite := np.isfinite(values)).all():
-        values = values[is_finite]
-        value.metadata.summary_description = f"{array.size - values.size} values are not finite"
     value.histo.SetInParent()
     if not values.size:
         return
     low, high = float(values.min()), float(values.max())
+    if not (math.isfinite(low) and math.isfinite(high)):
+        finite = values[np.isfinite(values)]
+        value.metadata.summary_description = f"{values.size - finite.size} values are not finite"
+        _set_histogram(value, finite)
+        return
     half_span = high / 2 - low / 2  # which cannot overflow
     buckets = _BUCKETS if half_span else 1
     counts, total, squares = np.zeros(buckets + 1, np.int64), 0.0, 0.0

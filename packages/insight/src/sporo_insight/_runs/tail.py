@@ -123,9 +123,10 @@ class Tail:
         loose = defaultdict(list)
         for at, payload in sorted(singles):
             event = self._event(payload)
-            self.damaged += event is None
-            for item in event.items if event else ():
-                assert event is not None
+            if event is None:
+                self.damaged += 1
+                continue
+            for item in event.items:
                 if item.kind == "scalar":
                     loose[item.tag].append((at, event.step, event.time, item.value))
                 else:

@@ -16,10 +16,14 @@ from sporo_insight._web.view import View, digest
 
 POLL_MILLISECONDS = 700
 _REGIONS = ("tabs", "sidebar", "options", "notices", "body")
-# The search box is outside Dash's layout, so that no redraw can take the focus or a keystroke.
+# The search box is outside Dash's layout, so that no redraw can take the focus or a keystroke. Dash would
+# fetch Plotly only once a chart is on the page; named here, it is parsed while the rest loads.
 _INDEX = """<!DOCTYPE html>
 <html lang="en">
-<head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/icon.svg">{%css%}</head>
+<head>
+{%metas%}<title>{%title%}</title><link rel="icon" href="PREFIX/assets/icon.svg">{%css%}
+<script defer src="PREFIX/_dash-component-suites/plotly/package_data/plotly.min.js"></script>
+</head>
 <body>
 <input id="search" type="search" aria-label="Search" autocomplete="off" spellcheck="false" data-hints='HINTS'>
 {%app_entry%}
@@ -39,7 +43,7 @@ def create_app(store: Store, prefix: str = "", local_name: str | None = "localho
         url_base_pathname=f"{prefix}/",
         title="Insight",
         update_title="",
-        index_string=_INDEX.replace("HINTS", hints).replace("assets/", f"{prefix}/assets/"),
+        index_string=_INDEX.replace("HINTS", hints).replace("PREFIX", prefix),
         suppress_callback_exceptions=True,
         add_log_handler=False,
     )
@@ -86,9 +90,12 @@ def _update(store: Store, prefix: str, place: dict[str, Any], sent: dict[str, An
         return [no_update] * (len(_REGIONS) + 2)
     view = View(store, place["query"], place["isDark"], prefix)
     with np.errstate(all="ignore"):  # a diverged run holds the largest numbers there are
-        regions, figures = shell.render(view)
+        regions, charts = shell.render(view)
+    figures = {name: chart.figure for name, chart in charts.items()}
     now = {name: _fingerprint(content) for name, content in (regions | figures).items()}
     is_new = {name: sent.get(name) != fingerprint for name, fingerprint in now.items()}
-    changed = {name: figure for name, figure in figures.items() if is_new[name] or is_new["body"]}
+    changed = {name: figure for name, figure in figures.items() if is_new[name] and not is_new["body"]}
+    for chart in charts.values() if is_new["body"] else ():
+        chart.component.figure = chart.figure
     extras = {"figures": changed, "picked": [run.name for run in view.runs]}
     return [*(regions[name] if is_new[name] else no_update for name in _REGIONS), extras, now | {"moment": moment}]

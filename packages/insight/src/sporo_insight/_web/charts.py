@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dash import dcc
 
-from sporo_insight._web.parts import Page
+from sporo_insight._web.parts import Chart, Page
 from sporo_insight._web.view import View, digest
 
 Json = dict[str, Any]
@@ -64,7 +64,7 @@ def unzoomed(view: View) -> dict[str, None]:
 
 
 def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json, height: int = 280, **more: Any) -> Any:
-    """An empty chart for the page's body. Its figure goes into `page.figures`, to be sent whenever it changes."""
+    """An empty chart for the page's body. Its figure goes into `page.charts`, to be sent whenever it changes."""
     colours = theme(view)
 
     def axis(given: Json, limits: list[float] | None) -> Json:
@@ -84,6 +84,7 @@ def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json,
         "xaxis": axis(x, zoom_of(view, name)[0]),
         "yaxis": axis(y, zoom_of(view, name)[1]),
     }
-    page.figures[digest(name)] = {"data": data, "layout": layout | more}
     config: Any = {"displayModeBar": False, "showSendToCloud": False, "showTips": False, "doubleClick": "autosize"}
-    return dcc.Graph(id={"chart": digest(name)}, config=config, responsive=True, style={"height": height})
+    component = dcc.Graph(id={"chart": digest(name)}, config=config, responsive=True, style={"height": height})
+    page.charts[digest(name)] = Chart(component, {"data": data, "layout": layout | more})
+    return component

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dash import html
 
@@ -28,12 +28,19 @@ _PALETTE = [
 ]
 
 
+class Chart(NamedTuple):
+    """The two are apart so that a new figure can be sent without the page around it."""
+
+    component: Any
+    figure: dict[str, Any]
+
+
 @dataclasses.dataclass
 class Page:
     body: Any
     options: list[Any] = dataclasses.field(default_factory=list)
     runs: Sequence[Run] = ()  # those that it shows
-    figures: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)  # by the id of their chart
+    charts: dict[str, Chart] = dataclasses.field(default_factory=dict)  # by id
 
 
 def colour(run: Run) -> str:

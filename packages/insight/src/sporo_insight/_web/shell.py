@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from dash import html
 
 from sporo_insight._runs.health import findings
+from sporo_insight._runs.run import Run
 from sporo_insight._web.pages import curves, graph, health, profile, runs, samples
-from sporo_insight._web.parts import Page, button, colour, counted, div, empty
+from sporo_insight._web.parts import Chart, Page, button, colour, counted, div, empty
 from sporo_insight._web.view import Change, View
 
 NOTICES = 4
@@ -32,8 +33,8 @@ TABS = {
 }
 
 
-def render(view: View) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The content of each region of the window, and the figures of its charts."""
+def render(view: View) -> tuple[dict[str, Any], dict[str, Chart]]:
+    """The content of each region of the window, and its charts."""
     name = view.choice("page", TABS)
     if view.all_runs:
         page = TABS[name].render(view)
@@ -49,7 +50,7 @@ def render(view: View) -> tuple[dict[str, Any], dict[str, Any]]:
         "notices": _notices(view, page),
         "body": page.body,
     }
-    return regions, page.figures
+    return regions, page.charts
 
 
 def _tabs(view: View, current: str) -> list[Any]:
@@ -68,7 +69,7 @@ def _tabs(view: View, current: str) -> list[Any]:
 
 
 def _sidebar(view: View, page: Page, compares: bool) -> list[Any]:
-    def entry(run: Any) -> Any:
+    def entry(run: Run) -> Any:
         changes: dict[str, Change] = {"toggle": run.name} if compares else {"run": run.name, "open": None, "node": None}
         style = f"run {'many' if compares else 'one'}" + " is-live" * run.is_live + " is-reading" * (not run.is_loaded)
         return button(run.name, changes, style, run in page.runs, css={"--run": colour(run)}, title=run.name)

@@ -28,9 +28,9 @@ from sporo_insight.collect._values import copied, user_values
 
 _CALL = "SummaryCollector"
 _SWITCHES = ("metric", "graph", "train_lineage", "eval_lineage", "input_data", "dataset_graph")
-SNAPSHOTS, SNAPSHOT_SECONDS = 20, 30  # tensors are recorded this many times in a run, and at least this often
+SNAPSHOTS, SNAPSHOT_SECONDS = 10, 30  # tensors are recorded this many times in a run, and at least this often
 IMAGES = 8
-SPIKE = 10  # a loss this many times any seen at a snapshot calls for another
+SPIKE = 10  # a loss this many times the first, or the last such, gets histograms at the next step
 WATCHED_STEPS = 20  # after such a leap, the weights of every step are kept in case the next gives NaN
 
 
@@ -40,12 +40,14 @@ class _Progress:
 
     offset: int = 0  # from the Model's count of steps to the run's
     has_begun: bool = False
-    is_due: bool = False
+    is_regular: bool = False
+    is_snapshot: bool = False
+    has_histograms: bool = False
     tensor_period: int = 1
-    snapshot_time: float = 0.0
+    snapshot_deadline: float = 0.0
     alarm: float = math.inf
     has_met_nan: bool = False
-    watched_until: int = 0
+    leap_step: float = -math.inf
     rates: list[float] = dataclasses.field(default_factory=list)
     tap_calls: int = 0
     samples: int = 0
@@ -59,7 +61,7 @@ class SummaryCollector(Callback):
     """Records a run in `summary_dir`, for `insight start` or TensorBoard.
 
     Curves get a point at the first step, every `collect_freq` steps and at each epoch's end. Tensors, histograms and
-    input images are recorded every `collect_tensor_freq` steps: by default 20 times in a run, and at least every 30 s.
+    input images are recorded every `collect_tensor_freq` steps: by default 10 times in a run, and at least every 30 s.
     `collect_specified_data` turns "collect_metric", "collect_graph", "collect_train_lineage", "collect_eval_lineage",
     "collect_input_data" and "collect_dataset_graph" on or off. Its "histogram_regular" is a pattern for the Parameters
     to record, which are then recorded every `collect_freq` steps. Without `keep_default_action`, only what it names is
@@ -133,22 +135,31 @@ class SummaryCollector(Callback):
         if not progress.has_begun:
             self._begin(state)
         step = state.cur_step_num + progress.offset
-        progress.is_due = step % self._period == 0 or step % progress.tensor_period == 0 or not progress.has_begun
-        if progress.is_due:
-            take_operator_values()  # those of an evaluation, or of a branch that an earlier step took
+        progress.is_regular = step % self._period == 0 or not progress.has_begun
+        progress.is_snapshot = step % progress.tensor_period == 0 or not progress.has_begun
+        if progress.is_regular:
+            progress.is_snapshot |= self._tensor_period is None and time.monotonic() > progress.snapshot_deadline
             progress.rates = learning_rates(state.optimizer)
-            progress.tap_calls = int(self._tap.calls) if self._tap else 0
+        if progress.is_regular or progress.is_snapshot:
+            take_operator_values()  # those of an evaluation, or of a branch that an earlier step took
+        is_scheduled = progress.is_snapshot if self._pattern is None else progress.is_regular
+        progress.has_histograms = is_scheduled or step == progress.leap_step + 1
+        if self._tap:
+            self._tap.is_on = progress.has_histograms
+            progress.tap_calls = int(self._tap.calls) if progress.has_histograms else 0
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         state, progress = run_context.original_args(), self._progress
         self._step = step = state.cur_step_num + progress.offset
         progress.samples += batch_size_of(state.train_dataset_element)
         loss = loss_of(state.net_outputs) if "metric" in self._wanted else None
-        if progress.is_due:
+        if progress.is_regular or progress.is_snapshot:
             self._record_step(state, step, loss)
+        if progress.has_histograms:
+            self._writer.add(step, self._histograms())
         if loss is not None and not abs(loss) <= progress.alarm and not progress.has_met_nan:
             self._record_trouble(state, step, loss)
-        if step <= progress.watched_until and not progress.has_met_nan:
+        if step <= progress.leap_step + WATCHED_STEPS and not progress.has_met_nan:
             self._keep_weights(state)
         progress.previous_batch = state.train_dataset_element
 
@@ -156,7 +167,7 @@ class SummaryCollector(Callback):
         state = run_context.original_args()
         self._epoch = self._epochs_before + state.cur_epoch_num
         if self._step is not None and self._progress.has_begun and "metric" in self._wanted:
-            has_point = self._progress.is_due and self._step == self._progress.timed[0] + self._progress.offset
+            has_point = self._step == self._progress.timed[0] + self._progress.offset
             curves = [] if has_point else self._curves(state, loss_of(state.net_outputs))
             self._writer.add(self._step, curves)
 
@@ -186,36 +197,30 @@ class SummaryCollector(Callback):
     def _record_step(self, state: Any, step: int, loss: float | None) -> None:
         progress = self._progress
         is_first, progress.has_begun = not progress.has_begun, True
-        is_regular = is_first or step % self._period == 0
-        is_overdue = self._tensor_period is None and time.monotonic() > progress.snapshot_time + SNAPSHOT_SECONDS
-        is_snapshot = is_first or step % progress.tensor_period == 0 or is_overdue
+        is_regular, is_snapshot = progress.is_regular, progress.is_snapshot
         items = self._description(state) if is_first else []
         items += [each for each in take_operator_values() if (is_snapshot if each.kind == "tensor" else is_regular)]
         if is_regular and "metric" in self._wanted:
             items += self._curves(state, loss) + _rate_items(progress.rates)
-        if is_snapshot if self._pattern is None else is_regular:
-            items += self._histograms(has_gradients=self._tap is not None and int(self._tap.calls) > progress.tap_calls)
         if is_snapshot:
-            progress.snapshot_time = time.monotonic()
+            progress.snapshot_deadline = time.monotonic() + SNAPSHOT_SECONDS
             items += _input_images(state.train_dataset_element) if "input_data" in self._wanted else []
             if loss is not None and math.isfinite(loss):
-                progress.alarm = max(SPIKE * abs(loss), 0 if is_first else progress.alarm)
+                progress.alarm = SPIKE * abs(loss) if is_first else progress.alarm
                 self._keep_weights(state)
             elif is_first:
                 progress.alarm = 0
         self._writer.add(step, items)
 
     def _record_trouble(self, state: Any, step: int, loss: float) -> None:
-        """A loss that leaps or stops being finite is recorded at once, with what led to it."""
+        """A loss that leaps is watched. The first that is not finite is recorded at once, with what led to it."""
         progress = self._progress
-        may_have_skipped = isinstance(state.train_network, nn.TrainOneStepWithLossScaleCell) and state.net_outputs[1]
-        items = self._histograms(has_gradients=bool(self._tap and self._tap.calls and not may_have_skipped))
         if math.isfinite(loss):
-            progress.alarm, progress.watched_until = SPIKE * abs(loss), step + WATCHED_STEPS
-        else:
-            progress.has_met_nan = True
-            items += [Item("scalar", tags.LOSS, loss), Item("facts", "first_nan", {"step": step} | self._origin(state))]
-        self._writer.add(step, items)
+            progress.alarm, progress.leap_step = SPIKE * abs(loss), step
+            return
+        progress.has_met_nan = True
+        items = [Item("scalar", tags.LOSS, loss), Item("facts", "first_nan", {"step": step} | self._origin(state))]
+        self._writer.add(step, items if progress.has_histograms else items + self._histograms())
 
     def _keep_weights(self, state: Any) -> None:
         """Hold the weights while they are finite. The next step then writes to a copy."""
@@ -263,9 +268,10 @@ class SummaryCollector(Callback):
         progress.timed = now
         return [Item("scalar", tag, value) for tag, value in points.items() if value is not None]
 
-    def _histograms(self, has_gradients: bool) -> list[Item]:
+    def _histograms(self) -> list[Item]:
         items = [Item("histogram", each.name + tags.WEIGHTS_SUFFIX, copied(each)) for each in self._parameters]
-        gradients = self._tap.gradients() if self._tap and has_gradients else {}
+        tap = self._tap
+        gradients = tap.gradients() if tap and tap.is_on and int(tap.calls) > self._progress.tap_calls else {}
         return items + [Item("histogram", tags.GRADIENTS_PREFIX + name, each) for name, each in gradients.items()]
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 import sporo
 from sporo import Tensor, nn
+from sporo._core.dispatch.bind import peek
+from sporo.nn._optim.base import ListedRate
 from sporo_insight.collect._graphs import pipeline_nodes
 
 _NOT_SETTINGS = ("self", "params", "learning_rate", "lr", "use_locking", "use_lazy", "use_offload")
@@ -20,6 +22,8 @@ def learning_rates(optimizer: Any) -> list[float]:
     if not isinstance(optimizer, nn.Optimizer):
         return []
     try:
+        if isinstance(optimizer.learning_rate, ListedRate):  # read from the list, which is ten times as quick
+            return [float(peek(optimizer.learning_rate.learning_rate)[optimizer.global_step.item()])]
         rates = optimizer.get_lr()
     except IndexError:  # the list of rates has run out, which the step is about to explain
         return []

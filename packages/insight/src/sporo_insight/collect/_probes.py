@@ -10,6 +10,7 @@ from sporo._core.dispatch.bind import peek, read
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.recorder import evaluate
 from sporo._core.primitives.host import PythonStep
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import box
 from sporo._core.tensor.value import Value
 from sporo_insight._events.items import Array
@@ -18,18 +19,25 @@ from sporo_insight.collect._values import copied
 
 
 class GradientTap:
-    """A hook for an optimizer, which keeps the gradients that it is called with. It stays inside the Program."""
+    """A hook for an optimizer, which keeps the gradients that it is called with. It stays inside the Program.
+
+    A trace is guarded by `is_on`, so the step has two Programs, and the usual one copies nothing.
+    """
+
+    is_on = False
 
     def __init__(self, optimizer: nn.Cell, wanted: Sequence[Parameter]) -> None:
         ids = set(map(id, wanted))
         chosen = [(position, each) for position, each in enumerate(optimizer.parameters) if id(each) in ids]
         self.names = [each.name for _, each in chosen]
         self.positions = [position for position, _ in chosen]
-        self.kept = [ops.zeros(each.shape, each.dtype) for _, each in chosen]
+        self.kept = [ops.zeros(each.shape, dtypes.widened(each.dtype)) for _, each in chosen]
         self.calls = Tensor(0, int32)  # a step may skip its update, and leave older gradients here
         self.count, self.scale = len(optimizer.parameters), float(getattr(optimizer, "loss_scale", 1))
 
     def __call__(self, optimizer: nn.Cell, inputs: tuple[Any, ...]) -> None:
+        if not self.is_on:
+            return
         if len(inputs) != 1 or not isinstance(inputs[0], tuple | list) or len(inputs[0]) != self.count:
             return  # the optimizer has its own words for that
         for position, kept in zip(self.positions, self.kept, strict=True):

@@ -158,7 +158,7 @@ class LambdaCallback(Callback):
 
 def loss_of(outputs: Any) -> float | None:
     """The mean of a step's first output."""
-    first = next(iter(tree.leaves(outputs)), None)
+    first = outputs if isinstance(outputs, Tensor) else next(iter(tree.leaves(outputs)), None)
     if isinstance(first, Tensor) and first.size == 1:
         return float(first)
     if isinstance(first, Tensor | np.ndarray | np.generic | int | float):

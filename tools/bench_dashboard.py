@@ -1,0 +1,189 @@
+"""Time the dashboard and the collector. Needs sporo, playwright and Chromium, on Linux.
+
+python tools/bench_dashboard.py curves [--tensorboard PATH]   # 50 runs of 100,000 points, until the browser shows them
+python tools/bench_dashboard.py graph                         # ResNet-50, from the click until its graph shows
+python tools/bench_dashboard.py collector [--data DIR]        # the LeNet example's training, with and without
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+from sporo_insight._events.encoding import first_payload, payloads
+from sporo_insight._events.framing import framed
+from sporo_insight._events.items import Item
+
+ROOT = Path(__file__).resolve().parents[1]
+RUNS, POINTS = 50, 100_000
+QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
+OUR_LINES = "document.querySelectorAll('.js-line').length"
+THEIR_QUERY = "?forceSVG=true&smoothing=0"  # one path for each run, as on our page
+THEIR_LINES = """Math.max(0, ...[...document.querySelectorAll('line-chart')]
+    .map(chart => chart.querySelectorAll('.series-view path').length))"""
+
+
+def write_runs(base):
+    for number in range(RUNS):
+        noise = np.random.default_rng(number).normal(0, 0.05, POINTS)
+        values = (np.exp(-np.arange(POINTS) / (10_000 + 500 * number)) + noise).tolist()
+        began = 1.7e9 + number
+        events = (payloads(began + step, step, Item("scalar", "loss", value))[0] for step, value in enumerate(values))
+        (base / f"run-{number:02}").mkdir(parents=True)
+        path = base / f"run-{number:02}/events.out.tfevents.{began:.0f}.bench"
+        path.write_bytes(framed(first_payload(began)) + b"".join(map(framed, events)))
+
+
+@contextlib.contextmanager
+def new_page():
+    """In a browser with nothing cached."""
+    with sync_playwright() as playwright:
+        flags = [f"--disable-{name}" for name in QUIET]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+@contextlib.contextmanager
+def server(command):
+    """Its address once it accepts connections, and its process."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], **quiet) as process:
+        try:
+            while True:
+                with socket.socket() as client:
+                    if not client.connect_ex(("127.0.0.1", port)):
+                        break
+                if process.poll() is not None:
+                    sys.exit(f"{command[0]} ended with status {process.returncode}.")
+                time.sleep(0.01)
+            yield f"http://127.0.0.1:{port}/", process.pid
+        finally:
+            process.terminate()
+
+
+def insight(base):
+    return [sys.executable, "-m", "sporo_insight", "start", "--foreground", "--summary-base-dir", base]
+
+
+def peak_megabytes(process):
+    """Of a process and its children."""
+    own = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e6
+    children = [each for path in Path(f"/proc/{process}/task").glob("*/children") for each in path.read_text().split()]
+    return own + sum(map(peak_megabytes, children))
+
+
+def time_curves(command, query, lines):
+    """Seconds from the command to the first curve and to all; and from opening a page again to its first curve."""
+
+    def until(count):
+        reloaded = time.perf_counter()
+        while page.evaluate(lines) < count:
+            if time.perf_counter() > began + 120:
+                sys.exit(f"{command[0]} did not show {count} curves in two minutes.")
+            if time.perf_counter() > reloaded + 1:  # TensorBoard's page would only look again after 30 s
+                page.evaluate("document.querySelector('app-header-reload button')?.click()")
+                reloaded = time.perf_counter()
+            page.wait_for_timeout(50)
+        return time.perf_counter() - began
+
+    with new_page() as page:
+        began = time.perf_counter()
+        with server(command) as (address, process):
+            page.goto(address + query, wait_until="commit")
+            first, every, browser = until(1), until(RUNS), page.context.browser
+            page.close()
+            page = browser.new_page(viewport={"width": 1280, "height": 800})
+            began = time.perf_counter()
+            page.goto(address + query, wait_until="commit")
+            return first, every, until(1), peak_megabytes(process)
+
+
+def curves(arguments, base):
+    write_runs(base)
+    query = "?" + "&".join(f"runs=run-{number:02}" for number in range(RUNS))
+    entries = {"insight": (insight(base), query, OUR_LINES)}
+    if arguments.tensorboard:
+        entries["TensorBoard"] = ([arguments.tensorboard, "--logdir", base], THEIR_QUERY, THEIR_LINES)
+    print("| server | command to first curve | to all 50 | a new page, later | peak memory |\n" + "| --- " * 5 + "|")
+    for name, entry in entries.items():
+        *seconds, memory = np.median([time_curves(*entry) for _ in range(arguments.rounds)], axis=0)
+        print(f"| {name} | {' | '.join(f'{each:.1f} s' for each in seconds)} | {memory:.0f} MB |", flush=True)
+
+
+def graph(arguments, base):
+    sys.path.append(str(ROOT / "tools/bench"))
+    ms = sys.modules["mindspore"] = import_module("sporo")
+    sys.modules["mindspore.experimental"] = import_module("sporo.experimental")
+    ms.set_context(mode=ms.GRAPH_MODE)
+    network = import_module("on_mindspore").sequence(import_module("networks").resnet50())
+    model = ms.Model(network, ms.nn.CrossEntropyLoss(), ms.nn.Momentum(network.trainable_params(), 0.1, 0.9))
+    batch = np.ones((2, 3, 224, 224), np.float32), np.zeros(2, np.int32)
+    model.train(1, [batch], callbacks=[ms.SummaryCollector(base / "resnet50")])
+    times = []
+    for _ in range(arguments.rounds):
+        with server(insight(base)) as (address, _), new_page() as page:
+            page.goto(address + "?page=images")
+            page.wait_for_selector(".picture")
+            clicks = {"#to-graph": ".node.cell", "text=Compiled program": "button[title=backward]"}
+            for target, result in clicks.items():
+                began = time.perf_counter()
+                page.click(target)
+                page.wait_for_selector(result)
+                times.append(time.perf_counter() - began)
+    print(f"model: {statistics.median(times[::2]):.2f} s, compiled program: {statistics.median(times[1::2]):.2f} s")
+
+
+def collector(arguments, base):
+    """The two sides take turns, each with a new network, so that both pay for compiling."""
+    sys.path.append(str(ROOT / "examples"))
+    lenet, ms = import_module("lenet"), import_module("sporo")
+    ms.set_context(mode=ms.GRAPH_MODE, runtime_num_threads=arguments.threads)
+    data = lenet.load(arguments.data, "train")
+
+    def seconds(callbacks):
+        ms.set_seed(0)
+        network, rates = lenet.LeNet5(), np.linspace(lenet.PEAK_LEARNING_RATE, 0, arguments.epochs * len(data))
+        optimizer = ms.nn.Adam(network.trainable_params(), rates)
+        model = ms.Model(network, ms.nn.CrossEntropyLoss(label_smoothing=0.1), optimizer)
+        began = time.perf_counter()
+        model.train(arguments.epochs, data, [ms.train.LossMonitor(10**9), *callbacks])
+        return time.perf_counter() - began
+
+    pairs = np.array([(seconds([]), seconds([ms.SummaryCollector(base)])) for _ in range(arguments.rounds)])
+    for name, (plain, collected) in (("best", pairs.min(0)), ("median", np.median(pairs, 0))):
+        print(f"{name}: {plain:.3f} s without, {collected:.3f} s with, {collected / plain - 1:+.1%}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["curves", "graph", "collector"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tensorboard", help="the tensorboard command, from an environment of its own")
+    parser.add_argument("--data", type=Path, default=ROOT / "examples/data")
+    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder
+        globals()[arguments.what](arguments, Path(folder, "runs"))
+
+
+if __name__ == "__main__":
+    main()
