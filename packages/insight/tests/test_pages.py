@@ -163,6 +163,6 @@ def test_a_live_curve_grows_refines_on_zoom_and_keeps_the_zoom(tmp_path):
         assert wait_for(lambda: now("layout.xaxis.range")) == pytest.approx(zoom)
 
         write_records(base / "live", [b"rubbish, and enough of it"])
-        expect(page.locator(".notice")).to_contain_text("is damaged in one place")
+        expect(page.locator(".notice").first).to_contain_text("is damaged in one place")
         shutil.rmtree(base / "live")
         expect(page.locator(".empty h2")).to_have_text("No runs yet")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._samplers import RandomSampler, Shuffle
 from .plan import Node, Stage
 from .reading import Read
 
@@ -24,6 +25,8 @@ def describe(node: Node) -> Step:
     if isinstance(node, Stage):
         settings["workers"] = f"{node.placement.workers} ({node.placement.kind})"
     if isinstance(node, Read):
-        return Step(node.label, settings | {"sampler": type(node.indices.sampler).__name__}, [])
+        sampler = node.indices.sampler
+        is_in_order = type(sampler) is RandomSampler and sampler.shuffle is Shuffle.FALSE and not sampler.replacement
+        return Step(node.label, settings | {"order": "as stored" if is_in_order else type(sampler).__name__}, [])
     name = node.label if isinstance(node, Stage) else type(node).__name__
     return Step(name, settings, list(map(describe, node.children)))
