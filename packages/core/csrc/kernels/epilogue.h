@@ -54,6 +54,7 @@ class Epilogue {
     return {operand(bias_), operand(norm_), scale, operand(norm_, 3), operand(residual_), activation_};
   }
 
+  bool has_norm_or_residual() const { return norm_ || residual_; }
   bool is_empty() const { return !bias_ && !norm_ && !residual_ && activation_ == simd::Activation::none; }
 
   // Finishes some items of the output where they lie, for kernels that could not do it sooner.

@@ -206,7 +206,8 @@ struct Routines {
 
   Reducer (*reducer)(Reduction, DType);
 
-  // out[j * out_stride + i] = in[i * in_stride + j], for any 4-byte items.
+  // out[j * out_stride + i] = in[i * in_stride + j], for any 4-byte items. Up to 8 rows, or 4 if that is a vector,
+  // are written in the order of j.
   void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);
   // Copies a matrix to rows `out_stride` apart, each filled up with zeros to a whole vector.
   void (*pack)(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stride);

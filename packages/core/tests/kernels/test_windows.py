@@ -105,6 +105,24 @@ def test_convolution_with_a_narrow_target(seed, window, batch, few, is_output):
 
 
 @st.composite
+def wide_windows(draw):
+    axes = []
+    for sizes in [(1, 40), (24, 60)][draw(st.integers(0, 1)) :]:
+        size, kernel, dilation = draw(st.integers(*sizes)), draw(st.integers(1, 5)), draw(st.sampled_from([1, 1, 2, 3]))
+        before, after = draw(st.integers(-2, 4)), draw(st.integers(0, 4))
+        axes.append((size, max(size + before + after - (kernel - 1) * dilation, 1), kernel, 1, dilation, before))
+    return tuple(zip(*axes, strict=True))
+
+
+@quick(100)
+@given(seeds, wide_windows(), st.integers(1, 3), st.integers(1, 15), st.booleans())
+@example(0, square(32, 5), 9, 6, False)
+@example(1, ((3, 1100), (3, 1100), (3, 3), (1, 1), (1, 1), (1, 1)), 2, 3, False)
+def test_convolution_of_one_channel_into_a_few(seed, window, batch, outputs, finishes):
+    check_convolution(seed, window, batch, 1, outputs, 1, finishes, 0, assert_sums_close)
+
+
+@st.composite
 def winograd_windows(draw):
     axes = []
     for _ in range(2):

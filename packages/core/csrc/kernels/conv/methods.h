@@ -30,7 +30,9 @@ struct Pass {
 // The forward pass and the input gradient. Buffers: source, weight, the epilogue's operands, target.
 Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
 Body depthwise_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
+bool is_planar(const Pass& pass, const Epilogue& epilogue);
 bool is_narrow(const Pass& pass);
+Body planar_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
 Body narrow_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
 Body winograd_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile);
 

@@ -39,11 +39,12 @@ Kernel plan_correlation(const Pass& pass, const EpilogueSteps& steps, int64_t ti
   Kernel kernel({source_slot(pass), weight_slot(pass)}, {target_slot(pass)});
   const Epilogue epilogue(kernel, steps, pass.channels.target);
   if (kernel.has_empty_outputs()) return kernel;
-  kernel.body = source_slot(pass).bytes == 0  ? epilogue.of_zeros(pass.sweep.target_pixels())
-                : tile                        ? conv::winograd_correlation(kernel, pass, epilogue, tile)
-                : is_depthwise(pass.channels) ? conv::depthwise_correlation(kernel, pass, epilogue)
-                : conv::is_narrow(pass)       ? conv::narrow_correlation(kernel, pass, epilogue)
-                                              : conv::direct_correlation(kernel, pass, epilogue);
+  kernel.body = source_slot(pass).bytes == 0      ? epilogue.of_zeros(pass.sweep.target_pixels())
+                : tile                            ? conv::winograd_correlation(kernel, pass, epilogue, tile)
+                : is_depthwise(pass.channels)     ? conv::depthwise_correlation(kernel, pass, epilogue)
+                : conv::is_narrow(pass)           ? conv::narrow_correlation(kernel, pass, epilogue)
+                : conv::is_planar(pass, epilogue) ? conv::planar_correlation(kernel, pass, epilogue)
+                                                  : conv::direct_correlation(kernel, pass, epilogue);
   return kernel;
 }
 

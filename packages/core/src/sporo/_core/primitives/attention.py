@@ -30,7 +30,7 @@ class Operands(NamedTuple):
     state: Any  # of the random stream. Unused without dropout
 
     def widened(self) -> Operands:
-        return Operands(*map(_wide, self[:3]), self.mask, self.state)
+        return self._replace(query=_wide(self.query), key=_wide(self.key), value=_wide(self.value))
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -143,7 +143,8 @@ class PackedAttention(Primitive):
 
     def infer(self, packed: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
         order = [axis - 1 for axis in with_adjacent_rows(packed).order if axis]
-        return self.attention.infer(*[Spec(packed.shape[1:], packed.dtype, order)] * 3, mask, state)
+        part = Spec(packed.shape[1:], packed.dtype, order)
+        return self.attention.infer(part, part, part, mask, state)
 
     def decompose(self, packed: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.attention(*unpacked(packed), mask, state))

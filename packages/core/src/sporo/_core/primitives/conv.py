@@ -37,7 +37,9 @@ class Conv(Primitive):
     def reference(self, xp: ArrayModule, x: Array, weight: Array, *bias: Array) -> Array:
         size = self.window.output_size(x.shape)
         x, weight = _grouped(self.window.padded(xp, x), 1, self.groups), _grouped(weight, 0, self.groups)
-        out = sum(xp.einsum("ngc...,gkc->ngk...", x[pixels], weight[tap]) for tap, pixels in self.window.taps(size))
+        out: Array = sum(
+            xp.einsum("ngc...,gkc->ngk...", x[pixels], weight[tap]) for tap, pixels in self.window.taps(size)
+        )
         out = _ungrouped(out, 1)
         return out + bias[0].reshape(-1, *[1] * len(size)) if bias else out
 

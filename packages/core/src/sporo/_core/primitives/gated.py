@@ -58,7 +58,7 @@ def _gated(name: str, gate: Gate) -> E.Elementwise:
     def second_derivative(x: Tensor) -> Tensor:
         x = E.minimum(E.maximum(E.cast(x, dtypes.widened(x.dtype)), -_FLAT), _FLAT)
         _, slope, bend = gate(lambda primitive, *operands: primitive(*operands), x)
-        return 2 * slope + x * bend  # type: ignore[no-any-return]
+        return 2 * slope + x * bend
 
     rules = (lambda g, o, grad, x: backward(g, x), lambda g, o, grad, x: g * grad * second_derivative(x))
     backward: E.Elementwise = E.Elementwise(f"{name}_grad", E.FLOAT, grad_formula, rules, False)
