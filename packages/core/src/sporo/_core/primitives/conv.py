@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
@@ -37,7 +37,7 @@ class Conv(Primitive):
     def reference(self, xp: ArrayModule, x: Array, weight: Array, *bias: Array) -> Array:
         size = self.window.output_size(x.shape)
         x, weight = _grouped(self.window.padded(xp, x), 1, self.groups), _grouped(weight, 0, self.groups)
-        out: Array = sum(
+        out: Any = sum(
             xp.einsum("ngc...,gkc->ngk...", x[pixels], weight[tap]) for tap, pixels in self.window.taps(size)
         )
         out = _ungrouped(out, 1)
