@@ -209,7 +209,7 @@ def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
 
 def reshape(self: Tensor, *shape: Any) -> Tensor:
     """A view with another shape, in which one size may be -1."""
-    return ops.reshape(self, _sizes(shape))
+    return ops.reshape(self, shape if not shape or type(shape[0]) is int else _sizes(shape))
 
 
 def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:

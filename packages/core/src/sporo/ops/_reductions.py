@@ -74,7 +74,10 @@ def sum(
     """
     if synonyms:
         dim, keepdim = with_synonyms(dim, keepdim, synonyms)
-    return _reduce("sum", _for_totals(input, dtype), dim, keepdim)
+    x = _for_totals(input, dtype)
+    if dim is None or type(dim) is int:  # the usual case, with less overhead
+        return bind(_reduction("sum", dim, x._value.spec.ndim, bool(keepdim)), x)
+    return _reduce("sum", x, dim, keepdim)
 
 
 def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:

@@ -13,6 +13,7 @@ from sporo._core.dispatch.views import view
 from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Reshape, Slice, Transpose
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec
 
@@ -51,7 +52,7 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     >>> ops.reshape(ops.arange(6), (2, -1)).shape
     (2, 3)
     """
-    x = as_tensor(input)
+    x = input if isinstance(input, Box) else as_tensor(input)
     spec = x._value.spec
     step = _reshaping(spec.shape, check.integers("shape", shape, -1))
     return constant(peek(x).reshape(step.shape)) if spec.dtype is dtypes.string else view(step, x)

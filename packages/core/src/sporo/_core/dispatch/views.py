@@ -81,7 +81,7 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)
         if merged is not None:
             return view(merged, link.root, then)
-    if link is None and layer.is_bottom:
+    if link is None and layer.can_compile:  # so no trace or vmap, whose stand-ins would be gone by then
         # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
         spec = parent._value.spec
         steps: Any = None
