@@ -10,7 +10,7 @@ from sporo import _native
 from sporo._core.backend.plans import plans, unchanged
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex
-from sporo._core.primitives.shape import Concat, Ranges, Reshape, Slice, UpdateSlice
+from sporo._core.primitives.shape import Concat, Ranges, Reshape, Slice, UpdateSlice, whole_ranges
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -29,7 +29,7 @@ def whole_copy(buffer: int, x: Spec, out: Spec) -> Any:
 
 
 def _placement(x: Spec, ranges: Ranges) -> Placement:
-    ranges = (*map(range, x.shape[: x.ndim - len(ranges)]), *ranges)
+    ranges = whole_ranges(x.shape, ranges)
     offset = sum(r.start * stride for r, stride in zip(ranges, x.strides, strict=True) if r)
     return offset, [r.step * stride if len(r) > 1 else 0 for r, stride in zip(ranges, x.strides, strict=True)]
 
