@@ -71,7 +71,7 @@ def test_csv_forms(content, options):
         ('a,b,c\n1,"x,2\n', "line 2.*quotes"),
         ("a,b,c\n1,x,2\n1,x\n", "line 3.*2 field"),
         *[(f"a,b,c\n{a},x,{c}\n", "line 2.*column") for a, c in [("", 1), (1.5, 1), (2**31, 1), (1, "1_0"), (1, 1e39)]],
-        (gzip.compress(b"a,b,c\n"), "gzipped"),
+        (gzip.compress(b"a,b,c\n", mtime=0), "gzipped"),
         ("", "no header"),
     ],
 )
