@@ -75,6 +75,9 @@ class Typing(enum.Enum):
     SELECT = enum.auto()  # the first operand is a condition
 
 
+OPERATIONS: dict[str, Elementwise] = {}  # MindIR files hold these names, so none may change
+
+
 class Elementwise(Primitive):
     """One operation of the table below. `operation` is also its instruction in a fused loop."""
 
@@ -89,6 +92,7 @@ class Elementwise(Primitive):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.is_differentiable = any(self.derivatives)  # type: ignore[misc]
+        OPERATIONS[self.operation] = self
 
     @property
     def name(self) -> str:
