@@ -124,7 +124,34 @@ def test_operators_stay_inside_the_program(tmp_path, mode):
     tensors = {each.step: each.load().tolist() for each in run.records["tensor"]["batch"]}
     assert tensors == {step: BATCHES[step - 1][0].tolist() for step in (1, 3, 6)}
     assert len(run.records["histogram"]["spread"]) == len(run.records["image"]["picture"]) == 4
-    assert model.train_network._compiled.cache.trace_count == 2 * (mode == ms.GRAPH_MODE)  # with and without gradients
+    assert model.train_network._compiled.cache.trace_count == (mode == ms.GRAPH_MODE)
+
+
+def test_only_the_steps_with_histograms_copy_their_gradients_out(tmp_path, mode):
+    collector, copies = ms.SummaryCollector(tmp_path, 3), []
+    counter = train.LambdaCallback(on_train_step_end=lambda run: copies.append(int(collector._tap.calls)))
+    model_of(Net()).train(1, [*BATCHES, (X[:2], Y[:2])], callbacks=[collector, counter])
+    assert copies == [1, 1, 2, 2, 2, 3, 3]
+
+
+def test_the_training_thread_does_not_import_the_encoder(tmp_path):
+    script = """
+import sys, threading, sporo
+def note(event, arguments):
+    if event == "import" and arguments[0] == "tensorboardX":
+        print(threading.current_thread().name)
+        imported.set()
+imported = threading.Event()
+sys.addaudithook(note)
+with sporo.SummaryRecord(sys.argv[1]) as record:
+    record.add_value("scalar", "loss", 0.5)
+    record.record(1)
+    imported.wait(90)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split("\n")[0] == "summary writer"
+    )
+    assert points(run_in(tmp_path), "loss") == [(1, 0.5)]
 
 
 def test_steps_go_on_after_a_resume_and_over_several_calls(tmp_path):

@@ -2,7 +2,7 @@
 
 python tools/bench_dashboard.py curves [--tensorboard PATH]   # 50 runs of 100,000 points, until the browser shows them
 python tools/bench_dashboard.py graph                         # ResNet-50, from the click until its graph shows
-python tools/bench_dashboard.py collector [--data DIR]        # the LeNet example's training, with and without
+python tools/bench_dashboard.py collector [--data DIR]        # the LeNet example, with and without
 """
 
 import argparse
@@ -22,9 +22,10 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from sporo_insight._events.encoding import first_payload, payloads
+from sporo_insight._events.encoding import payloads
 from sporo_insight._events.framing import framed
 from sporo_insight._events.items import Item
+from sporo_insight._events.writer import first_payload
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS, POINTS = 50, 100_000
@@ -33,6 +34,19 @@ OUR_LINES = "document.querySelectorAll('.js-line').length"
 THEIR_QUERY = "?forceSVG=true&smoothing=0"  # one path for each run, as on our page
 THEIR_LINES = """Math.max(0, ...[...document.querySelectorAll('line-chart')]
     .map(chart => chart.querySelectorAll('.series-view path').length))"""
+TIMED_EXAMPLE = """
+import runpy, sys, time
+import sporo, sporo.dataset.transforms, sporo.dataset.vision, sporo.train
+_, side, threads, *sys.argv = sys.argv
+if int(threads):
+    sporo.set_context(runtime_num_threads=int(threads))
+if side == "without":
+    sporo.train.SummaryCollector = lambda folder: sporo.train.Callback()
+clocks = time.perf_counter, time.thread_time, time.process_time
+before = [clock() for clock in clocks]
+runpy.run_path(sys.argv[0], run_name="__main__")
+print(*(clock() - began for clock, began in zip(clocks, before)))
+"""
 
 
 def write_runs(base):
@@ -151,24 +165,26 @@ def graph(arguments, base):
 
 
 def collector(arguments, base):
-    """The two sides take turns, each with a new network, so that both pay for compiling."""
-    sys.path.append(str(ROOT / "examples"))
-    lenet, ms = import_module("lenet"), import_module("sporo")
-    ms.set_context(mode=ms.GRAPH_MODE, runtime_num_threads=arguments.threads)
-    data = lenet.load(arguments.data, "train")
+    """The two sides take turns, each in a new process, so that both pay for compiling and one for the import."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(base / "bytecode")}
+    example = [ROOT / "examples/lenet.py", "--data", arguments.data, "--epochs", arguments.epochs, "--summary", base]
 
-    def seconds(callbacks):
-        ms.set_seed(0)
-        network, rates = lenet.LeNet5(), np.linspace(lenet.PEAK_LEARNING_RATE, 0, arguments.epochs * len(data))
-        optimizer = ms.nn.Adam(network.trainable_params(), rates)
-        model = ms.Model(network, ms.nn.CrossEntropyLoss(label_smoothing=0.1), optimizer)
-        began = time.perf_counter()
-        model.train(arguments.epochs, data, [ms.train.LossMonitor(10**9), *callbacks])
-        return time.perf_counter() - began
+    def seconds(side):
+        command = [sys.executable, "-c", TIMED_EXAMPLE, side, arguments.threads, *example]
+        output = subprocess.check_output([*map(str, command)], env=environment, text=True)
+        return [*map(float, output.splitlines()[-1].split())]
 
-    pairs = np.array([(seconds([]), seconds([ms.SummaryCollector(base)])) for _ in range(arguments.rounds)])
-    for name, (plain, collected) in (("best", pairs.min(0)), ("median", np.median(pairs, 0))):
-        print(f"{name}: {plain:.3f} s without, {collected:.3f} s with, {collected / plain - 1:+.1%}")
+    seconds("with")  # writes the bytecode, as an install does
+    rounds, deadline = [], time.monotonic() + arguments.seconds
+    while time.monotonic() < deadline:
+        times = {side: seconds(side) for side in ("without", "with")[:: (-1) ** len(rounds)]}
+        rounds.append([times["without"], times["with"]])
+    print(f"{len(rounds)} rounds\n| clock | best without | best with | cost | quartiles of the cost in a round |")
+    print("| --- " * 5 + "|")
+    for name, (plain, collected) in zip(("wall", "training thread", "process"), np.transpose(rounds), strict=True):
+        quartiles = ", ".join(f"{each:+.1%}" for each in np.percentile(collected / plain - 1, [25, 50, 75]))
+        best = f"{plain.min():.3f} s | {collected.min():.3f} s | {collected.min() / plain.min() - 1:+.1%}"
+        print(f"| {name} | {best} | {quartiles} |")
 
 
 def main():
@@ -178,7 +194,8 @@ def main():
     parser.add_argument("--tensorboard", help="the tensorboard command, from an environment of its own")
     parser.add_argument("--data", type=Path, default=ROOT / "examples/data")
     parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=1, help="0 leaves the choice to sporo")
+    parser.add_argument("--seconds", type=float, default=90, help="how long to go on timing the collector")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder

@@ -13,13 +13,10 @@ from sporo_insight._events.items import PLUGIN, Array, GraphNode, Item
 from sporo_insight._events.tensorboard import DTYPES
 
 _BUCKETS = 40
+_SHARES = np.arange(1, _BUCKETS + 1) / _BUCKETS
 _PIECE = 1 << 16  # values that are widened at a time
 _STRING = 7
 _TYPE_NUMBERS = {name: number for number, (name, _) in DTYPES.items()}
-
-
-def first_payload(time: float) -> bytes:
-    return event_pb2.Event(wall_time=time, file_version="brain.Event:2").SerializeToString()
 
 
 def payloads(time: float, step: int, item: Item) -> list[bytes]:
@@ -56,23 +53,22 @@ def _set_histogram(value: Any, array: Array) -> None:
         value.metadata.summary_description = f"{values.size - finite.size} values are not finite"
         _set_histogram(value, finite)
         return
-    half_span = high / 2 - low / 2  # which cannot overflow
-    buckets = _BUCKETS if half_span else 1
-    counts, total, squares = np.zeros(buckets + 1, np.int64), 0.0, 0.0
+    buckets = _BUCKETS if low < high else 1
+    limits = np.maximum.accumulate((low * (1 - _SHARES) + high * _SHARES).clip(low, high))[-buckets:]  # no overflow
+    below, total, squares = np.zeros(buckets + 1, np.int64), 0.0, 0.0
     for start in range(0, values.size, _PIECE):
-        piece = values[start : start + _PIECE].astype(np.float64)
-        with np.errstate(over="ignore"):
+        # Sorting is quicker than finding each value's bucket, and lets the training thread run meanwhile.
+        piece = values[start : start + _PIECE].astype(np.promote_types(values.dtype, np.float32))
+        piece.sort()
+        piece = piece.astype(np.float64, copy=False)
+        below[1:-1] += piece.searchsorted(limits[:-1])
+        with np.errstate(over="ignore", invalid="ignore"):
             total, squares = total + piece.sum(), squares + np.einsum("i,i", piece, piece)
-        piece *= 0.5
-        piece -= low / 2
-        piece /= half_span or 1
-        piece *= buckets
-        counts += np.bincount(piece.astype(np.intp), minlength=buckets + 1)
-    counts[-2] += counts[-1]  # the largest value closes the last bucket
-    histo, shares = value.histo, np.arange(1, buckets + 1) / buckets
+    below[-1] = values.size  # the largest value closes the last bucket
+    histo = value.histo
     histo.min, histo.max, histo.num, histo.sum, histo.sum_squares = low, high, values.size, total, squares
-    histo.bucket_limit.extend((low * (1 - shares) + high * shares).tolist())
-    histo.bucket.extend(counts[:-1].tolist())
+    histo.bucket_limit.extend(limits.tolist())
+    histo.bucket.extend((below[1:] - below[:-1]).tolist())
 
 
 def _set_image(image: Any, batch: Array) -> None:

@@ -3,9 +3,11 @@
 import atexit
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import socket
+import struct
 import threading
 import time
 import warnings
@@ -13,13 +15,30 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sporo_insight._events.encoding import first_payload, payloads
 from sporo_insight._events.framing import framed
 from sporo_insight._events.items import Item
 
 WRITE_SECONDS = 0.5
 BACKLOG_BYTES = 256 << 20  # beyond this, the caller waits for the disk
 _numbers = itertools.count()
+_importing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a data worker must not inherit half of an import
+    os.register_at_fork(
+        before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
+    )
+
+
+def first_payload(time: float) -> bytes:
+    """The event that opens a file, with its wall_time and file_version. Spelled out, so that it needs no import."""
+    return b"\x09" + struct.pack("<d", time) + b"\x1a\x0dbrain.Event:2"
+
+
+@functools.cache
+def _encoder() -> Callable[[float, int, Item], list[bytes]]:
+    """Protobuf and tensorboardX are slow to import, so the thread does that while training runs."""
+    with _importing:
+        from sporo_insight._events.encoding import payloads
+    return payloads
 
 
 class EventWriter:
@@ -102,11 +121,13 @@ class EventWriter:
                 moment, step, item = self._waiting.popleft()
                 try:
                     item = item._replace(value=item.value()) if callable(item.value) else item
-                    records += map(framed, payloads(moment, step, item))
+                    records += map(framed, _encoder()(moment, step, item))
                     if self._also:
                         self._also(step, item)
                 except Exception as error:
                     self._failure = error
+                if item.kind != "scalar" and threading.current_thread() is self._thread:
+                    time.sleep(0)  # or a step that has ended would wait 5 ms for the interpreter
             if self._max_size is not None:
                 room = self._max_size - self._size
                 fitting = [size for size in itertools.accumulate(map(len, records)) if size <= room]

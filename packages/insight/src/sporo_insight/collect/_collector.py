@@ -199,6 +199,8 @@ class SummaryCollector(Callback):
         is_first, progress.has_begun = not progress.has_begun, True
         is_regular, is_snapshot = progress.is_regular, progress.is_snapshot
         items = self._description(state) if is_first else []
+        if is_first and self._tap:
+            self._tap.spare_second_trace(state.train_network, state.train_dataset_element)
         items += [each for each in take_operator_values() if (is_snapshot if each.kind == "tensor" else is_regular)]
         if is_regular and "metric" in self._wanted:
             items += self._curves(state, loss) + _rate_items(progress.rates)

@@ -1,14 +1,20 @@
 """Looking inside a training step: its gradients, and the layer in which a NaN begins."""
 
+import copy
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sporo import Parameter, Tensor, int32, nn, ops
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import peek, read
+from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.recorder import evaluate
+from sporo._core.graph.signature import Arguments
 from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import box
@@ -44,9 +50,39 @@ class GradientTap:
             ops.assign(kept, ops.stop_gradient(inputs[0][position]).astype(kept.dtype))
         ops.assign_add(self.calls, 1)
 
+    def spare_second_trace(self, step: nn.Cell, batch: Sequence[Any]) -> None:
+        """Make the usual Program of `step` from the trace that has just run with the tap on, less the tap's writes."""
+        cache = step._compiled.cache
+        arguments = Arguments((step, *batch), {}, cache.varying_leaves)
+        if not self.is_on or settings.check_graphs or (tapped := cache.find(arguments)) is None:
+            return
+        holders = (id(self), id(vars(self)))
+        is_switch = [id(holder) in holders and key == "is_on" for _, holder, key, _ in tapped.guards.places]
+        if any(is_switch):
+            usual = _without_writes(tapped, arguments, [*self.kept, self.calls])
+            usual.guards = copy.copy(tapped.guards)
+            usual.guards.expected = [
+                False if flips else old for flips, old in zip(is_switch, tapped.guards.expected, strict=True)
+            ]
+            cache.keep(arguments.key, usual)
+
     def gradients(self) -> dict[str, Array]:
         arrays = dict(zip(self.names, map(copied, self.kept), strict=True))
         return arrays if self.scale == 1 else {name: each / np.float32(self.scale) for name, each in arrays.items()}
+
+
+def _without_writes(compiled: Compiled, arguments: Arguments, tensors: Sequence[Tensor]) -> Compiled:
+    ids, graph, result = set(map(id, tensors)), compiled.graph, copy.copy(compiled)
+    dropped = {position for position, each in enumerate(arguments.tensors + compiled.captured) if id(each) in ids}
+    targets = {graph.inputs[position] for position in dropped}
+    result.graph = dataclasses.replace(
+        graph, writes={old: new for old, new in graph.writes.items() if old not in targets}
+    )
+    result.written, result._calls = [position for position in compiled.written if position not in dropped], {}
+    for name, member in vars(Compiled).items():
+        if isinstance(member, functools.cached_property):  # made from the old graph, as the Program is
+            vars(result).pop(name, None)
+    return result
 
 
 def _is_finite(value: Value) -> bool:
