@@ -1,6 +1,7 @@
 """Headless Chromium, for the tests that drive the real server."""
 
 import contextlib
+import re
 import shutil
 
 import pytest
@@ -14,8 +15,11 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 
 @contextlib.contextmanager
-def browsing(address):
-    """A page at the address. An error in its console, or a request to any other place, fails the test."""
+def browsing(address, may_fail=None):
+    """A page at the address. An error in its console, or a request to any other place, fails the test.
+
+    `may_fail` is a pattern for the errors that the test causes on purpose.
+    """
     faults = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[f"--disable-{name}" for name in QUIET])
@@ -28,7 +32,7 @@ def browsing(address):
         page.goto(address)
         yield page
         browser.close()
-    assert faults == []
+    assert [each for each in faults if not (may_fail and re.search(may_fail, str(each)))] == []
 
 
 def plotted(page, title, expression):

@@ -12,6 +12,8 @@ from sporo_insight._events.items import GraphNode
 from sporo_insight._runs.curve import Curve, direction, joined, mean_and_spread, smoothed, thinned
 from sporo_insight._runs.health import findings
 from sporo_insight._web.layout import nested, place
+from sporo_insight._web.palette import palette
+from sporo_insight._web.view import DEFAULT_RUNS
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 NOISE = np.random.default_rng(0).normal(size=50)
@@ -106,3 +108,10 @@ def test_an_open_graph_shows_each_node_once_and_none_overlap(rows):
     assert all(0 <= x <= root.width - box.width and 0 <= y <= root.height - box.height for box, x, y in leaves)
     for (box, x, y), (_, other_x, other_y) in itertools.combinations(leaves, 2):
         assert abs(x - other_x) >= box.width or abs(y - other_y) >= box.height
+
+
+def test_runs_that_began_close_together_have_colours_far_apart():
+    colours = np.array([[*bytes.fromhex(each[1:])] for each in palette()])
+    assert len(np.unique(colours, axis=0)) == len(colours) >= 200
+    for gap in range(1, DEFAULT_RUNS):
+        assert np.linalg.norm(colours[gap:] - colours[:-gap], axis=1).min() > 50

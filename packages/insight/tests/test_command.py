@@ -83,7 +83,7 @@ def store(tmp_path_factory):
     rows = [(1, kind, f"{kind}{at}", each) for at, each in enumerate(odd) for kind in ("histogram", "tensor")]
     rows += [(1, "image", "x", np.ones((1, 1, 2, 2))), (1, "facts", "lineage", {"a": float("nan"), "b": "x"})]
     write_run(base / "run1", rows + curve_rows("loss", [np.nan, np.inf]) + curve_rows("epoch", [1]))
-    write_run(base / "run2", [*curve_rows("loss", [3e38, 0, -3e38]), (1, "facts", "lineage", {"a": 1, "b": 2})])
+    write_run(base / "run2", [*curve_rows("loss", [3e38, 0, -3e38]), (1, "facts", "lineage", {"a": [1], "b": 10**400})])
     write_run(base / "nothing", [])
     (base / "run1/profiler").mkdir()
     (base / "run1/profiler/trace.json").write_text('{"traceEvents": [')

@@ -78,6 +78,47 @@ def test_damage_loses_only_the_records_that_it_touches(tmp_path_factory, place, 
     assert bool(run.notices) == (len(whole) * size != len(changed))
 
 
+@quick
+@given(
+    place=st.integers(12, 20_000),
+    length=st.integers(1, 19_000),
+    chunk=st.sampled_from([499, 1 << 20]),
+    grows=st.booleans(),
+)
+def test_bytes_missing_from_a_large_record_lose_no_later_one(tmp_path_factory, place, length, chunk, grows):
+    base, large = tmp_path_factory.mktemp("runs"), scalar_record("x" * 40_000, 1, 1)
+    cut, store = large[:place] + large[place + length :], Store(base)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tail, "CHUNK", chunk)
+        write_records(base, [scalar_record("loss", 1, 1), cut, scalar_record("loss", 2, 2)])
+        store.refresh()
+        write_records(base, [scalar_record("loss", 3, 3)] * grows)
+        store.refresh()
+    run = store.runs["."]
+    assert points(run, "loss") == [(1, 1), (2, 2), (3, 3)][: 2 + grows]
+    assert ["damaged in one place" in text for text in run.notices] == [True]
+
+
+def test_records_after_several_cut_ones_are_found(tmp_path):
+    cut = scalar_record("x" * 40_000, 1, 1)[:500]
+    write_records(tmp_path, [cut, scalar_record("loss", 1, 1), cut, cut, scalar_record("loss", 2, 2), cut])
+    run = loaded(tmp_path).runs["."]
+    assert points(run, "loss") == [(1, 1), (2, 2)]
+    assert ("damaged in 3 places" in run.notices[0], "last 500 bytes" in run.notices[1]) == (True, True)
+
+
+def test_a_curve_whose_steps_do_not_rise_says_so(tmp_path):
+    write_records(tmp_path, [scalar_record("loss", 0, value) for value in range(5)])
+    run = loaded(tmp_path).runs["."]
+    assert (points(run, "loss"), "steps of loss repeat" in run.notices[0]) == ([(0, 4)], True)
+
+
+def test_a_file_opens_with_tensorboards_version():
+    assert (
+        writing.first_payload(2.5) == event_pb2.Event(wall_time=2.5, file_version="brain.Event:2").SerializeToString()
+    )
+
+
 def test_a_record_that_arrives_in_pieces_waits_and_a_cut_one_is_noted(tmp_path):
     first, second = scalar_record("loss", 1, 1), scalar_record("loss", 2, 2)
     write_records(tmp_path, [first, second[:20]])
@@ -122,6 +163,14 @@ def test_a_resumed_run_replaces_what_it_repeats(tmp_path, is_watched):
     assert "began again at step 4" in run.notices[0]
 
 
+def test_a_killed_run_has_ended_once_its_resume_has(tmp_path):
+    killed = write_records(tmp_path, [scalar_record("loss", 1, 1)])
+    os.utime(killed, (killed.stat().st_mtime - 1,) * 2)
+    assert loaded(tmp_path).runs["."].is_live
+    write_run(tmp_path, [(2, "start", "", None)])
+    assert not loaded(tmp_path).runs["."].is_live
+
+
 def test_runs_appear_change_and_vanish(tmp_path):
     store = loaded(tmp_path)
     path = write_records(tmp_path / "a/b", [scalar_record("loss", 1, 1)])
@@ -135,6 +184,11 @@ def test_runs_appear_change_and_vanish(tmp_path):
     revision = store.revision
     store.refresh()
     assert (store.runs, store.revision > revision) == ({}, True)
+
+
+def test_a_folder_whose_name_is_not_utf8_gets_one_that_a_url_can_hold(tmp_path):
+    write_records(tmp_path / os.fsdecode(b"caf\xe9"), [scalar_record("loss", 1, 1)])
+    assert points(loaded(tmp_path).runs[r"caf\xe9"], "loss") == [(1, 1)]
 
 
 def test_links_out_of_the_base_folder_and_pipes_are_not_read(tmp_path):

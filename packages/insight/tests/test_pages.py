@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from insight_browser import browsing, needs_chromium, plotted
-from insight_kit import curve_rows, scalar_record, serving, wait_for, write_records, write_run
+from insight_kit import curve_rows, insight, scalar_record, serving, wait_for, write_records, write_run
 from playwright.sync_api import expect
 
 from sporo_insight._events.items import GraphNode
@@ -51,6 +52,9 @@ def test_every_page(tmp_path):
         )
         page.click("#to-health")
         expect(page.locator(".finding").first).to_contain_text("First NaN or infinitystep 3")
+        page.fill("#search", "no such run")
+        expect(page.locator(".empty h2")).to_have_text("Nothing matches")
+        assert page.request.get(address.removesuffix("team/")).url == address
         page.click("#theme")
         page.reload()
         expect(page.locator("html")).to_have_attribute("data-theme", "dark")
@@ -166,3 +170,17 @@ def test_a_live_curve_grows_refines_on_zoom_and_keeps_the_zoom(tmp_path):
         expect(page.locator(".notice").first).to_contain_text("is damaged in one place")
         shutil.rmtree(base / "live")
         expect(page.locator(".empty h2")).to_have_text("No runs yet")
+
+
+def test_a_page_says_when_its_server_stops_and_goes_on_when_it_is_back(tmp_path):
+    write_records(tmp_path / "runs/live", [scalar_record("loss", 1, 1)])
+    with serving(tmp_path, tmp_path / "runs") as address, browsing(address, may_fail="ERR_|did not respond") as page:
+        wait_for(lambda: plotted(page, "loss", "data[0].x.at(-1)") == 1)
+        expect(page.locator("#offline")).to_be_hidden()
+        insight(tmp_path, "stop")
+        expect(page.locator("#offline")).to_be_visible()
+        page.click("#options >> text=Log")
+        write_records(tmp_path / "runs/live", [scalar_record("loss", 2, 2)])
+        insight(tmp_path, "start", "--summary-base-dir", tmp_path / "runs", "--port", urlsplit(address).port)
+        wait_for(lambda: plotted(page, "loss", "[data[0].x.at(-1), layout.yaxis.type]") == [2, "log"])
+        expect(page.locator("#offline")).to_be_hidden()

@@ -26,7 +26,7 @@ class Profile:
 
 def profile_of(run: Run) -> Profile | str:
     """The profile, or what is wrong with its file."""
-    return _read(run.base, run.base / run.name / TRACE, run.trace_time)
+    return _read(run.base, run.folder / TRACE, run.trace_time)
 
 
 @functools.lru_cache(8)

@@ -1,7 +1,9 @@
 """One run: a folder of event files."""
 
 import contextlib
+import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,11 +33,16 @@ class Record(NamedTuple):
         return self.tail.value_at(self.position, self.kind, self.tag)
 
 
+def name_of(path: str) -> str:
+    """Bytes that are not UTF-8 are spelled out, since a URL could not hold them."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 class Run:
     """One thread refreshes it. Its dicts are replaced and never changed, so others read them with no lock."""
 
-    def __init__(self, base: Path, name: str, number: int) -> None:
-        self.base, self.name, self.number = base, name, number
+    def __init__(self, base: Path, path: str, number: int) -> None:
+        self.base, self.folder, self.name, self.number = base, base / path, name_of(path), number
         self.curves: dict[str, Curve] = {}
         self.records: dict[str, dict[str, Sequence[Record]]] = {"histogram": {}, "image": {}, "tensor": {}, "graph": {}}
         self.facts: dict[str, dict[str, Any]] = {}
@@ -43,6 +50,8 @@ class Run:
         self.notices: list[str] = []
         self._tails: dict[str, Tail] = {}
         self._restarts: list[int] = []
+        self._attempt: Tail | None = None  # the file in which training last began
+        self._replaced: Counter[str] = Counter()  # by tag, the points that gave way to a later one at their step
 
     @property
     def lineage(self) -> dict[str, Any]:
@@ -54,13 +63,12 @@ class Run:
 
     def look(self, files: Sequence[str]) -> bool:
         """Note the state of its files. False if one was removed or rewritten, so that what was read is void."""
-        folder = self.base / self.name
         is_same = self._tails.keys() <= set(files)
-        self._tails = {name: self._tails.get(name) or Tail(self.base, folder / name) for name in files}
+        self._tails = {name: self._tails.get(name) or Tail(self.base, self.folder / name) for name in files}
         is_same &= all([tail.look() for tail in self._tails.values()])  # noqa: C419  # each one must look
         self.trace_time = 0.0
         with contextlib.suppress(OSError):
-            self.trace_time = (folder / TRACE).stat().st_mtime
+            self.trace_time = (self.folder / TRACE).stat().st_mtime
         self.began = min((tail.began for tail in self._tails.values()), default=self.trace_time)
         return is_same
 
@@ -73,30 +81,41 @@ class Run:
             if any(batch.points or batch.others for batch in batches):
                 self._absorb(tail, batches)
                 has_changed = True
-        is_fresh = [not tail.is_closed and now - tail.modified < LIVE_SECONDS for tail in tails]
+        is_fresh = [self._is_written(tail) and now - tail.modified < LIVE_SECONDS for tail in tails]
         notices = [text for tail, fresh in zip(tails, is_fresh, strict=True) for text in _notices(tail, fresh)]
         notices += [
             f"It began again at step {step}, which replaces what it had from there on." for step in self._restarts[-1:]
         ]
+        if repeating := [tag for tag, curve in self.curves.items() if self._replaced[tag] > len(curve)]:
+            names = ", ".join(repeating[:3]) + ", …" * (len(repeating) > 3)
+            notices.append(f"The steps of {names} repeat or go back. Only the latest value for each step is kept.")
         self.is_live, self.notices, self.is_loaded = any(is_fresh), notices, True
         return has_changed or before != (self.is_loaded, self.is_live, self.notices)
+
+    def _is_written(self, tail: Tail) -> bool:
+        """A killed attempt never closes its file, but is over once the next has begun."""
+        latest = self._attempt
+        return not tail.is_closed and (latest is None or latest is tail or tail.modified >= latest.began)
 
     def _absorb(self, tail: Tail, batches: list[Batch]) -> None:
         others = [placed for batch in batches for placed in batch.others]
         starts = [placed for placed in others if placed.item.kind == "start"]
         for start in starts:
             self._forget_from(start.step)
+            self._attempt = tail
         curves = dict(self.curves)
         for tag in dict.fromkeys(tag for batch in batches for tag in batch.points):
             new = _in_order([part for batch in batches for part in batch.points.get(tag, ())], starts)
             if len(new):
-                curves[tag] = joined([curves[tag], new] if tag in curves else [new])
+                parts = [curves[tag], new] if tag in curves else [new]
+                curves[tag] = joined(parts)
+                self._replaced[tag] += sum(map(len, parts)) - len(curves[tag])
         records = {kind: {tag: list(each) for tag, each in tags.items()} for kind, tags in self.records.items()}
         facts = dict(self.facts)
         for position, step, _, (kind, tag, value) in others:
             is_void = any(position < start.position and step >= start.step for start in starts)
             if kind == "facts" and (tag == "lineage" or not is_void):
-                facts[tag] = facts.get(tag, {}) | value if tag == "lineage" else facts.get(tag, value)
+                facts[tag] = facts.get(tag, {}) | _plain(value) if tag == "lineage" else facts.get(tag, value)
             elif kind in records and not is_void:
                 listed = records[kind].setdefault(tag, [])
                 while listed and (listed[-1].step >= step or kind == "graph"):
@@ -116,6 +135,11 @@ class Run:
         self.facts = {
             tag: each for tag, each in self.facts.items() if tag == "lineage" or each.get("step", step) < step
         }
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Another tool's setting may be a list or a message. As text, it can be sorted and grouped like the rest."""
+    return {name: each if isinstance(each, str | int | float) else str(each) for name, each in settings.items()}
 
 
 def _lightened(batch: Batch) -> Batch:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from sporo_insight._runs.run import TRACE, Run
+from sporo_insight._runs.run import TRACE, Run, name_of
 from sporo_insight._runs.tail import is_event_file
 
 _NEVER_RUNS = ("__pycache__", "node_modules", "site-packages")
@@ -27,10 +27,10 @@ class Store:
     def refresh(self) -> None:
         """Find the runs, and read what is new in each, the newest first."""
         runs, notices, before = [], list[str](), self._outline()
-        for name, files in self._folders(notices):
-            run = self.runs.get(name)
+        for path, files in self._folders(notices):
+            run = self.runs.get(name_of(path))
             if run is None or not run.look(files):
-                run = Run(self.base, name, 0)
+                run = Run(self.base, path, 0)
                 run.look(files)
             runs.append(run)
         runs.sort(key=lambda run: (run.began, run.name))

@@ -59,6 +59,7 @@ class Tail:
         self.modified, self.is_closed, self.problem = 0.0, False, ""
         self.is_stuck = False  # its size is as it was a look ago, so a part of a record is not just being written
         self._opening, self._damage_end = b"", -1
+        self._unfinished = self._searched = -1  # where a record waits for its end, and how far it has been searched
         self._decoder: MindSporeDecoder | TensorBoardDecoder = TensorBoardDecoder()
 
     @property
@@ -102,10 +103,27 @@ class Tail:
             self.problem = f"cannot be read: {error.strerror}"
 
     def _next_chunk(self, file: IO[bytes]) -> bytes:
-        left = self.size - self.offset
-        size = framing.declared_size(os.pread(file.fileno(), framing.HEADER, self.offset)) or 0
-        whole = framing.HEADER + size + framing.FOOTER
-        return b"" if size and whole > left else os.pread(file.fileno(), min(max(CHUNK, whole), left), self.offset)
+        while True:
+            left = self.size - self.offset
+            size = framing.declared_size(os.pread(file.fileno(), framing.HEADER, self.offset)) or 0
+            whole = framing.HEADER + size + framing.FOOTER
+            if not size or whole <= left:
+                return os.pread(file.fileno(), min(max(CHUNK, whole), left), self.offset)
+            if not self._skip_unfinished(file):
+                return b""
+
+    def _skip_unfinished(self, file: IO[bytes]) -> bool:
+        """A record that is still not whole at a second look, and has another after it, has lost bytes for good."""
+        if self._unfinished != self.offset and not self.is_stuck:
+            self._unfinished = self.offset
+            return False
+        for start in range(max(self._searched, self.offset + 1), self.size - framing.HEADER + 1, CHUNK):
+            data = os.pread(file.fileno(), min(CHUNK + framing.HEADER - 1, self.size - start), start)
+            if (found := framing.next_header(data, 0)) is not None:
+                self.offset, self.damaged = start + found, self.damaged + 1
+                return True
+        self._searched = self.size - framing.HEADER + 1
+        return False
 
     def _count(self, scan: framing.Scan, data: bytes) -> None:
         """One stretch of rubbish counts once, however many chunks it spans."""

@@ -26,6 +26,9 @@ _INDEX = """<!DOCTYPE html>
 </head>
 <body>
 <input id="search" type="search" aria-label="Search" autocomplete="off" spellcheck="false" data-hints='HINTS'>
+<p id="offline" role="alert" hidden>
+<b>The server is not answering.</b> This page shows what it last had, and keeps trying.
+</p>
 {%app_entry%}
 <footer>{%config%}{%scripts%}{%renderer%}</footer>
 </body>

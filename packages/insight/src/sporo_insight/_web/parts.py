@@ -1,6 +1,5 @@
 """The pieces that pages are made of. Users' text goes in only as text nodes and attribute values."""
 
-import colorsys
 import dataclasses
 import json
 import math
@@ -10,22 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 from dash import html
 
 from sporo_insight._runs.run import Run
+from sporo_insight._web.palette import palette
 from sporo_insight._web.view import Change, View
 
 T = TypeVar("T")
 CARDS = 12
-_PALETTE = [
-    "#3b82f6",
-    "#f97316",
-    "#10b981",
-    "#e8488a",
-    "#8b5cf6",
-    "#d4a20b",
-    "#06b6d4",
-    "#ef4444",
-    "#84b818",
-    "#7c8aa5",
-]
 
 
 class Chart(NamedTuple):
@@ -44,10 +32,7 @@ class Page:
 
 
 def colour(run: Run) -> str:
-    if run.number < len(_PALETTE):
-        return _PALETTE[run.number]
-    parts = colorsys.hls_to_rgb(run.number * 0.381966 % 1, (0.45, 0.58)[run.number % 2], 0.62)
-    return "#" + "".join(f"{round(255 * part):02x}" for part in parts)
+    return palette()[run.number % len(palette())]
 
 
 def shown(value: Any) -> str:

@@ -48,6 +48,9 @@ def add_routes(server: flask.Flask, store: Store, prefix: str) -> None:
     def view() -> View:
         return View(store, flask.request.query_string.decode(errors="replace"))
 
+    if prefix:
+        server.add_url_rule("/", "root", lambda: flask.redirect(f"{prefix}/"))
+
     @server.get(f"{prefix}/curves.csv")
     def curves() -> flask.Response:
         asked = view()

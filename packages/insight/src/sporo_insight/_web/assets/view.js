@@ -1,5 +1,6 @@
 // Keeps the view in the URL. Every control only changes the URL; the server draws from it.
 (() => {
+  const PATIENCE_MILLISECONDS = 15_000;
   const search = document.getElementById("search");
   const hints = JSON.parse(search.dataset.hints);
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
@@ -59,6 +60,22 @@
     }
     change(changes, false);
   }
+
+  // Dash reports a failed request only in the console, and one that hangs not at all.
+  const plainFetch = window.fetch;
+  window.fetch = async (...request) => {
+    const mark = (isOffline) => (document.getElementById("offline").hidden = !isOffline);
+    const timer = setTimeout(mark, PATIENCE_MILLISECONDS, true);
+    let answer;
+    try {
+      return (answer = await plainFetch(...request));
+    } finally {
+      clearTimeout(timer);
+      mark(!answer?.ok);
+      // Dash pauses the poll during a request, and after a failed one would leave it paused.
+      if (!answer?.ok) setTimeout(dash_clientside.set_props, 1000, "poll", { disabled: false });
+    }
+  };
 
   document.addEventListener("click", ({ target }) => {
     const control = target.closest("button");

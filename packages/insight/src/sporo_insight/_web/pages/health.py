@@ -6,7 +6,7 @@ from dash import html
 
 from sporo_insight._runs.health import Finding, findings, unchecked
 from sporo_insight._runs.run import Run
-from sporo_insight._web.parts import Page, div, empty, run_label
+from sporo_insight._web.parts import Page, div, empty, no_match, run_label
 from sporo_insight._web.view import View
 
 LAYERS = 6
@@ -16,7 +16,7 @@ def render(view: View) -> Page:
     if not view.runs:
         return Page(empty("No run is picked", "Pick some in the list on the left."))
     found = sorted(((run, findings(run)) for run in view.runs if view.matches(run.name)), key=lambda each: not each[1])
-    return Page(div("stack", *(_card(run, each) for run, each in found)), runs=view.runs)
+    return Page(div("stack", *(_card(run, each) for run, each in found)) if found else no_match(view), runs=view.runs)
 
 
 def _card(run: Run, found: list[Finding]) -> Any:

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def render(view: View) -> Page:
     columns = [Column("run", lambda run: run.name), Column("state", _state), Column("began", _began)]
     columns += [Column("step", lambda run: run.last_step), *metrics, *map(_setting, names)]
     picked = [run for run in runs if run in view.runs]
-    axes = [*map(_setting, varying[: AXES - min(len(metrics), 3)]), *metrics[:3]]
+    axes = [*map(_setting, varying_settings(picked)[: AXES - min(len(metrics), 3)]), *metrics[:3]]
     below = _coordinates(view, page, picked, axes) if len(picked) > 1 and len(axes) > 1 else None
     if len(picked) == 1 and picked[0].lineage:
         below = card(f"Lineage of {picked[0].name}", facts(picked[0].lineage))
@@ -82,7 +83,7 @@ def _metrics(runs: Sequence[Run]) -> list[Column]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def _sorted(runs: list[Run], column: Column, is_descending: bool) -> list[Run]:
