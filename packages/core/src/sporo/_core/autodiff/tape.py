@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.autodiff.pieces import Pieces
@@ -15,8 +15,8 @@ from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Ranges, Slice, identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-from sporo._native import Buffer
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -30,7 +30,7 @@ def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[V
     """Copy operands that a NumPy array could change before the backward pass reads them."""
     if primitive.is_alias or type(primitive) is Convert:
         return values
-    return [layer.apply(Convert(v.spec), (v,)) if type(v.buffer) is Buffer and v.buffer.shared else v for v in values]
+    return [layer.apply(Convert(v.spec), (v,)) if type(v.buffer) in STORAGE and v.buffer.shared else v for v in values]
 
 
 class Tape(Layer):
@@ -52,7 +52,7 @@ class Tape(Layer):
         if self.tracked.isdisjoint(values) or not primitive.is_differentiable or self.is_paused:
             return self.below.apply(primitive, values)
         for value in values:
-            if type(value.buffer) is Buffer and value.buffer.shared:
+            if type(value.buffer) in STORAGE and value.buffer.shared:
                 values = without_shared_memory(self, primitive, values)
                 break
         out = self.below.apply(primitive, values)
@@ -108,6 +108,28 @@ class Tape(Layer):
             return [self._total(grads, target) for target in targets]
         finally:
             self.is_paused, state.scope = False, scope
+
+    def gradients_by_turns(
+        self, seeds: Iterable[tuple[Value, Tensor]], turns: Sequence[Sequence[Box]]
+    ) -> Iterator[list[Tensor | None]]:
+        """`gradients` for one list of targets after another. Each turn walks back only as far as it must.
+
+        The tape must have been left.
+        """
+        first_uses = {id(value): at for at in reversed(range(len(self.entries))) for value in self.entries[at][1]}
+        grads, scope, end = _Sums(), state.scope, len(self.entries)
+        for value, seed in seeds:
+            if value in self.tracked:
+                grads.add(value, seed)
+        for targets in turns:
+            held = [value for target in targets if id(target) in self.sources for value in self.sources[id(target)][1]]
+            stop = min([first_uses.get(id(value), end) for value in held], default=end)
+            due, self.entries = self.entries[stop:], self.entries[:stop]
+            try:
+                self._walk_back(due, grads, False)
+            finally:
+                state.scope = scope
+            yield [self._total(grads, target) for target in targets]
 
     def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
         tracked = self.tracked

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.backend.devices import brought
 from sporo._core.backend.plans import Plan, plan_for
 from sporo._core.backend.timing import timed
 from sporo._core.base import check
@@ -15,8 +16,8 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.tensor.box import Box, is_sole_owner
+from sporo._core.tensor.device_buffer import STORAGE, copy_into
 from sporo._core.tensor.value import Value
-from sporo._native import Buffer
 
 
 def _profiled(primitive: Primitive, values: Sequence[Value]) -> tuple[Plan, Any]:
@@ -33,6 +34,8 @@ class Eager(Layer):
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         # One and two operands are spelled out, because building lists costs as much as a small kernel.
         try:
+            if settings.uses_gpus:
+                values = list(map(brought, values))
             if settings.runs is not None:
                 plan, result = _profiled(primitive, values)
             elif len(values) == 2:
@@ -49,7 +52,7 @@ class Eager(Layer):
         except (IndexError, ZeroDivisionError, MemoryError, OverflowError) as error:
             raise check.named(error) from None
         except TypeError:
-            if any(not value.spec.weak and not isinstance(value.buffer, Buffer | np.ndarray) for value in values):
+            if any(not value.spec.weak and not isinstance(value.buffer, (*STORAGE, np.ndarray)) for value in values):
                 problem = "a tensor from inside jit or vmap was used outside it, or on another thread."
                 raise check.error(TypeError, problem) from None
             raise
@@ -62,9 +65,9 @@ class Eager(Layer):
 
     def write(self, tensor: Box, value: Value) -> None:
         old = tensor._value.buffer
-        is_shared = type(old) is Buffer and old.shared and sys.getrefcount(tensor._value) == 2
-        if is_shared and type(value.buffer) is Buffer:  # NumPy arrays over the old memory must see the write
-            memoryview(old)[:] = memoryview(value.buffer)
+        is_shared = type(old) in STORAGE and old.shared and sys.getrefcount(tensor._value) == 2
+        if is_shared and type(value.buffer) in STORAGE:  # arrays over the old memory must see the write
+            copy_into(old, value.buffer)
             value.buffer = old
         tensor._value = value
         tensor._link = None
@@ -74,6 +77,8 @@ class Eager(Layer):
             return False
         if any(getattr(other.buffer, "shared", False) or self.tracks(other) for other in others):
             return False  # through NumPy, an operand may overlap the target
+        if settings.uses_gpus and any(brought(value) is not value for value in (tensor._value, *others)):
+            return False
         spec, buffer = tensor._value.spec, tensor._value.buffer
         specs = spec, *[other.spec for other in others]
         plan = plan_for(primitive, specs)

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.move import Move
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.spec import Spec
@@ -28,16 +30,22 @@ MAX_PLANS = 512  # for one primitive
 
 @dataclasses.dataclass(slots=True)
 class Plan:
-    """An alias, a kernel, an expansion into other primitives, or else a host step that runs the reference."""
+    """An alias, a kernel, an expansion into other primitives, or else a step of Python that runs the reference."""
 
     outputs: Any  # a Spec, or a tuple of them
     run: Callable[..., Any]  # input buffers -> a new buffer, or a tuple of them
-    kernel: Kernel | None = None
+    kernel: Any = None  # the C++ engine's, or the CUDA back end's
     expansion: Callable[..., Any] | None = None  # tensors -> tensors
+    into: Callable[..., None] | None = None  # of a step with no kernel that cannot fail: inputs, then outputs to fill
+    stays_on_gpu: bool = False  # of a step with no kernel
+
+    @property
+    def is_host_step(self) -> bool:
+        return self.kernel is None and not self.stays_on_gpu
 
     @property
     def can_fail(self) -> bool:
-        return self.kernel is None or self.kernel.can_fail
+        return self.into is None if self.kernel is None else self.kernel.can_fail
 
 
 def widened(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
@@ -48,18 +56,20 @@ def unchanged(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     return specs
 
 
-_RULES: dict[type, tuple[Callable[..., Sequence[Spec]], Callable[..., Kernel | Plan | None]]] = {}
+_RULES: dict[tuple[str, type], tuple[Callable[..., Sequence[Spec]], Callable[..., Kernel | Plan | None]]] = {}
 _PLANNED: weakref.WeakSet[Primitive] = weakref.WeakSet()
 
 
-def plans(kind: type[Primitive], operands: Callable[..., Sequence[Spec]] = widened) -> Callable[[Planner], Planner]:
+def plans(
+    kind: type[Primitive], operands: Callable[..., Sequence[Spec]] = widened, back_end: str = "CPU"
+) -> Callable[[Planner], Planner]:
     """Register a function (primitive, *specs) -> a Kernel or a whole Plan, or None where it has none.
 
     `operands` says which Specs it wants. Others are converted first, and the result is converted back.
     """
 
     def register(planner: Planner) -> Planner:
-        _RULES[kind] = operands, planner
+        _RULES[back_end, kind] = operands, planner
         return planner
 
     return register
@@ -78,6 +88,7 @@ def plan_for(primitive: Primitive, specs: Specs) -> Plan:
 
 def forget_plans() -> None:
     """Plan everything again, after a change to a setting that planners read."""
+    _remembered_infer.cache_clear()
     while _PLANNED:
         _PLANNED.pop().plans.clear()
 
@@ -89,7 +100,23 @@ def infer(primitive: Primitive, specs: Specs) -> Any:
 def _infer(primitive: Primitive, specs: Specs) -> Any:
     if any(spec.dtype is dtypes.string for spec in specs):
         raise check.error(TypeError, "a tensor of strings can only be indexed and read; use asnumpy() for the rest.")
-    return primitive.infer(*specs)
+    outputs = primitive.infer(*[spec.on(None) for spec in specs])
+    placed = (*specs, outputs) if type(primitive) is Convert and outputs.device else specs
+    if type(primitive) is Move or not any(spec.device for spec in placed):
+        return outputs
+    device = _common_device(placed)
+    if device not in ("CPU", settings.target) and not primitive.is_alias:
+        problem = f"the tensor is on {device}, but ops run on {settings.target}"
+        raise check.error(ValueError, f"{problem}; bring it back with move_to, or choose its device with set_device.")
+    return _each(lambda _, spec: spec.on(None if device == settings.target else device), outputs, outputs)
+
+
+def _common_device(specs: Specs) -> str:
+    first, *others = dict.fromkeys([spec.device or settings.target for spec in specs if not spec.weak])
+    if others:
+        advice = f"ops run on {settings.target}, so bring them all there with move_to({settings.target!r})"
+        raise check.error(ValueError, f"the operands are on {first} and {others[0]}; {advice}.")
+    return first
 
 
 _remembered_infer = functools.lru_cache(maxsize=8192)(_infer)  # a deep network repeats a few shapes
@@ -97,32 +124,39 @@ _remembered_infer = functools.lru_cache(maxsize=8192)(_infer)  # a deep network 
 
 def _new_plan(primitive: Primitive, specs: Specs) -> Plan:
     outputs = infer(primitive, specs)
-    operands, planner = _RULES.get(type(primitive), (unchanged if primitive.is_alias else widened, lambda *_: None))
-    wanted = tuple(operands(primitive, *specs))
-    if wanted != specs:
-        return _expansion(lambda *inputs: primitive(*map(_converted, inputs, wanted)), specs, outputs)
+    is_parked = any(spec.device == "CPU" for spec in (*specs, *(outputs if type(outputs) is tuple else [outputs])))
+    gpu = None if is_parked else settings.gpu
+    no_rule = unchanged if primitive.is_alias else widened, lambda *_: None
+    operands, planner = _RULES.get(("CPU" if gpu is None else "GPU", type(primitive)), no_rule)
+    plain = tuple([spec.on(None) for spec in specs])
+    wanted = tuple(operands(primitive, *plain))
+    if wanted != plain:
+        return expansion_plan(lambda *inputs: primitive(*map(_converted, inputs, wanted)), specs, outputs)
     if primitive.is_alias:
         return Plan(outputs, lambda *buffers: buffers[: len(outputs)] if type(outputs) is tuple else buffers[0])
-    kernel = planner(primitive, *specs)
+    kernel = planner(primitive, *plain)
     if isinstance(kernel, Plan):
         return kernel
     if kernel is not None:
         is_lone_tuple = type(outputs) is tuple and len(outputs) == 1
         return Plan(outputs, (lambda *buffers: (kernel(*buffers),)) if is_lone_tuple else kernel, kernel)
     if hasattr(primitive, "reference"):
-        return host_plan(primitive, specs, outputs)
-    return _expansion(primitive.decompose, specs, outputs)
+        return (host_plan if gpu is None else gpu.reference_plan)(primitive, specs, outputs)
+    return expansion_plan(primitive.decompose, specs, outputs)
 
 
 def _converted(operand: Any, spec: Spec) -> Any:
-    return operand if spec.weak or (isinstance(operand, Box) and spec_of(operand) is spec) else Convert(spec)(operand)
+    is_ready = spec.weak or (isinstance(operand, Box) and spec_of(operand).on(spec.device) is spec)
+    return operand if is_ready else Convert(spec)(operand)
 
 
 def _each(function: Callable[[Any, Spec], Any], results: Any, outputs: Any) -> Any:
     return tuple(map(function, results, outputs)) if type(outputs) is tuple else function(results, outputs)
 
 
-def _expansion(function: Callable[..., Any], specs: Specs, outputs: Any) -> Plan:
+def expansion_plan(function: Callable[..., Any], specs: Specs, outputs: Any) -> Plan:
+    """The plan that runs a function of tensors, and converts its results to the outputs' Specs."""
+
     def expand(*inputs: Any) -> Any:
         return _each(_converted, function(*inputs), outputs)
 

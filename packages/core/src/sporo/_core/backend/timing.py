@@ -25,6 +25,8 @@ def timed(primitive: Primitive, specs: tuple[Spec, ...], scope: str, run: Callab
     """`run(*buffers)`, added to the record."""
     runs, start = settings.runs, perf_counter_ns()
     result = run(*buffers)
+    if runs is not None and settings.gpu is not None:
+        settings.gpu.synchronize()
     stop = perf_counter_ns()
     if runs is not None:
         runs.append(Run(primitive, specs, scope, threading.get_native_id(), start, stop))

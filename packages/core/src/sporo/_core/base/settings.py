@@ -10,11 +10,22 @@ class Settings:
     check_graphs: bool = False
     recompute_cheap_values: bool = False
     winograd: bool = True
+    gpu: Any = None  # the one that ops run on, if they do not run on the CPU
+    uses_gpus: bool = False  # whether any data can be on one
+    deterministic: bool = False
+    matmul_allows_tf32: bool = False
+    conv_allows_tf32: bool = True
     runs: list[Any] | None = None  # where kernels are timed into, while a Profiler records
+    tracing: Any = None  # what jit uses in place of Tracing, while sporo-parallel plans training steps
     seed: int | None = None
     seed_changes: int = 0
     # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.
     revision: int = 0
+
+    @property
+    def target(self) -> str:
+        """The name of the device that ops run on."""
+        return "CPU" if self.gpu is None else self.gpu.name
 
     def invalidate_programs(self) -> None:
         """Make every compiled function trace again."""

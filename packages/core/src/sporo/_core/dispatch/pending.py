@@ -37,6 +37,9 @@ class Pending:
         self.make = make
 
     def read(self, tensor: Box) -> Value:
+        trace = state.layer.reader
+        if trace is not None and trace.defers_data:
+            return trace.read(tensor)
         with _lock, _unwatched(), outside_layers():
             if tensor._link is self:
                 spec = tensor._value.spec

@@ -10,8 +10,8 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-from sporo._native import Buffer
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -56,7 +56,7 @@ class View:
         for step in self.recipe():
             value = layer.apply(step, (value,))
         # A view from outside a trace or a vmap must not come to hold that layer's stand-in.
-        if type(value.buffer) in (Buffer, type(tensor._value.buffer)):
+        if type(value.buffer) in (*STORAGE, type(tensor._value.buffer)):
             tensor._value, self.source = value, _reference(source, value)
         return value
 
@@ -69,7 +69,7 @@ def _reference(source: Value, derived: Value) -> Callable[[], Value | None]:
     """NumPy can write to shared memory unseen, so a copy of it is good for one use."""
     buffer = source.buffer
     return (
-        underived if type(buffer) is Buffer and derived.buffer is not buffer and buffer.shared else weakref.ref(source)
+        underived if type(buffer) in STORAGE and derived.buffer is not buffer and buffer.shared else weakref.ref(source)
     )
 
 
@@ -81,7 +81,8 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)
         if merged is not None:
             return view(merged, link.root, then)
-    if link is None and layer.can_compile:  # so no trace or vmap, whose stand-ins would be gone by then
+    # `can_compile` means no trace or vmap, whose stand-ins would be gone by the time of a read.
+    if link is None and layer.can_compile and parent._value.spec.device is None:
         # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
         spec = parent._value.spec
         steps: Any = None

@@ -95,5 +95,6 @@ def is_paused(layer: Any) -> bool:
 
 
 @plans(Call, unchanged)
+@plans(Call, unchanged, "GPU")
 def plan_call(call: Call, *specs: Spec) -> Plan:
     return Plan(call.infer(), lambda *buffers: tuple(call.program.run(list(buffers))), expansion=call.decompose)

@@ -11,13 +11,14 @@ from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.guards import fingerprint
 from sporo._core.graph.ir import Origin, Var
 from sporo._core.graph.tracing import Outcome
+from sporo._core.tensor.value import as_array
 
 
 def _description(compiled: Compiled) -> Iterator[tuple[Any, Origin]]:
     graph = compiled.graph
     names: dict[Var, Any] = {var: position for position, var in enumerate(graph.inputs)}
     for var, value in graph.constants.items():
-        names[var] = var.spec, repr(value.buffer) if var.spec.weak else bytes(value.buffer)
+        names[var] = var.spec, repr(value.buffer) if var.spec.weak else as_array(var.spec, value.buffer).tobytes()
     for position, node in enumerate(graph.nodes):
         yield (repr(node.primitive), [names[var] for var in node.inputs]), node.origin
         names.update({var: (position, index) for index, var in enumerate(node.outputs)})

@@ -8,6 +8,8 @@ from typing import Any
 
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.backend import EAGER
+from sporo._core.backend.devices import brought, resident
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.views import root_of
@@ -68,6 +70,8 @@ class Compiled:
 
     def replay(self, arguments: Arguments) -> Any:
         tensors = arguments.tensors + self.captured
+        if settings.uses_gpus:
+            _bring(tensors)
         numbers = self._numbers(arguments) if self.float_recipes else ()
         outputs = (self._run if state.layer is EAGER else self._run_recorded)(tensors, numbers)
         return self.template.filled(outputs + arguments.tensors)
@@ -81,7 +85,7 @@ class Compiled:
         copied = [position for position in self.written if not _can_change_in_place(tensors[position])]
         buffers = [tensor._value.buffer if tensor._link is None else read(tensor).buffer for tensor in tensors]
         for position in copied:
-            buffers[position] = buffers[position].copy()
+            buffers[position] = resident(buffers[position], settings.gpu).copy()
         outputs = self.program.run([*buffers, *numbers])
         for position in self.written:
             tensor = tensors[position]
@@ -112,6 +116,13 @@ class Compiled:
     @functools.cached_property
     def _has_custom_gradients(self) -> bool:
         return any(isinstance(node.primitive, CustomGradient) for node in self.graph.nodes)
+
+
+def _bring(tensors: list[Box]) -> None:
+    """Move their data to the target for good. Shared data stays, and the Program takes a copy in each call."""
+    for value in map(read, tensors):
+        if not value.buffer.shared:
+            brought(value)
 
 
 def _can_change_in_place(tensor: Box) -> bool:

@@ -73,7 +73,7 @@ class JitFunction(Wrapper):
 
     def _trace(self, arguments: Arguments, may_run: bool) -> Outcome:
         self.cache.trace_count += 1
-        tracing = Tracing(self.__wrapped__, arguments, self.name, may_run)
+        tracing = (settings.tracing or Tracing)(self.__wrapped__, arguments, self.name, may_run)
         return tracing.run(self.cache.varying_leaves, list(self.cache.varying_places.values()))
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Compiled | Obstacle:

@@ -15,6 +15,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
+from sporo._native import Buffer
 
 SMALL_CONSTANT = 256  # bytes; equal ones share a Var, so that what is computed from them is merged too
 
@@ -47,7 +48,8 @@ class Recorder(Layer):
                 raise check.error(OverflowError, f"the integer {data} does not fit in int64.")
             key: Any = spec, repr(data)
         else:
-            key = (spec, bytes(data)) if spec.nbytes <= SMALL_CONSTANT and not data.shared else (spec, id(data))
+            is_small = spec.nbytes <= SMALL_CONSTANT and type(data) is Buffer and not data.shared
+            key = spec, bytes(data) if is_small else id(data)
         if key not in self._constant_vars:
             var = self._constant_vars[key] = Var(spec)
             self.constants[var] = Value(spec, data)

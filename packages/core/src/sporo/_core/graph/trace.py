@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.base.callsite import user_line
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on
 from sporo._core.dispatch.primitive import Primitive
@@ -16,11 +17,12 @@ from sporo._core.dispatch.views import View, root_of, underived
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
+from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, box, spec_of
+from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-from sporo._native import Buffer
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -93,7 +95,7 @@ class Trace(Recorder):
         """None for a tensor made in this trace, and for any once the call has left the graph."""
         slot = None if self.exit else self.slots.get(id(tensor))
         if slot is None:
-            if self.exit or type(tensor._value.buffer) is not Buffer:
+            if self.exit or type(tensor._value.buffer) not in STORAGE:
                 return None
             value = self.new_input(spec_of(tensor))
             slot = Slot(tensor, value.buffer, value)
@@ -125,6 +127,8 @@ class Trace(Recorder):
             self.below.write(tensor, value)
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        if settings.uses_gpus and (type(primitive) is Move or any(value.spec.device for value in values)):
+            self.leave("it uses a tensor on another device")
         if self.exit:
             return self.below.apply(primitive, values)
         hook = sys.getprofile() if self.on_exit else None

@@ -9,6 +9,7 @@ from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, ViewPrimitive
 from sporo._core.primitives.elementwise import Convert, cast, conform
+from sporo._core.primitives.move import moved
 from sporo._core.primitives.shape import Slice, UpdateSlice, stop_gradient
 from sporo._core.tensor.box import Box, box, spec_of
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 def assign(target: Box, source: Any) -> None:
     """Copy a tensor or a number into `target`, which keeps its shape, dtype and layout."""
-    adopt(target, Convert(spec_of(target))(source))
+    spec = spec_of(target)
+    adopt(target, Convert(spec)(moved(source, spec.device) if isinstance(source, Box) else source))  # type: ignore[arg-type]
 
 
 def adopt(target: Box, fresh: Tensor) -> None:
@@ -32,7 +34,7 @@ def adopt(target: Box, fresh: Tensor) -> None:
     fresh = conform(fresh, spec_of(target))
     if target._is_parameter:  # a Parameter is always a leaf
         fresh = stop_gradient(fresh)
-    return state.layer.write(target, fresh._value)
+    return getattr(link, "write", state.layer.write)(target, fresh._value)  # a link may keep the data itself
 
 
 def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:

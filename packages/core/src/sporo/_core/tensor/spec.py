@@ -18,27 +18,38 @@ MAX_DIMENSIONS = 32
 class Spec:
     """A shape, a dtype and the order of the axes in memory, outermost first. Storage is always dense.
 
-    Specs are interned, so they compare and hash by identity. A *weak* Spec describes a Python number.
+    Specs are interned, so they compare and hash by identity. A *weak* Spec describes a Python number. `device` is
+    None, except for a tensor that is parked away from the device that ops run on.
     """
 
-    __slots__ = ("__weakref__", "dtype", "is_c_order", "nbytes", "ndim", "order", "shape", "size", "strides", "weak")
+    __slots__ = (
+        "__weakref__", "device", "dtype", "is_c_order", "nbytes", "ndim", "order", "shape", "size", "strides", "weak"
+    )  # fmt: skip
     shape: Shape
     dtype: Type
     order: tuple[int, ...]
     weak: bool
+    device: str | None
     ndim: int
     size: int
     nbytes: int
     strides: tuple[int, ...]  # in elements; 0 where the size is 1, ready for broadcasting
     is_c_order: bool
 
-    def __new__(cls, shape: Shape, dtype: Type, order: Sequence[int] | None = None, weak: bool = False) -> Spec:
-        key = (shape, dtype, (order and _canonical(shape, order)) or None, weak)
+    def __new__(
+        cls,
+        shape: Shape,
+        dtype: Type,
+        order: Sequence[int] | None = None,
+        weak: bool = False,
+        device: str | None = None,
+    ) -> Spec:
+        key = (shape, dtype, (order and _canonical(shape, order)) or None, weak, device)
         spec = _INTERNED.get(key)
         if spec is not None:
             return spec
         spec = super().__new__(cls)
-        spec.shape, spec.dtype, spec.weak = shape, dtype, weak
+        spec.shape, spec.dtype, spec.weak, spec.device = shape, dtype, weak, device
         spec.ndim, spec.size = len(shape), math.prod(shape)
         spec.nbytes = spec.size * dtype.itemsize
         if spec.ndim > MAX_DIMENSIONS:
@@ -54,13 +65,16 @@ class Spec:
         return _INTERNED.setdefault(key, spec)
 
     def as_type(self, dtype: Type) -> Spec:
-        return Spec(self.shape, dtype, self.order)
+        return Spec(self.shape, dtype, self.order, False, self.device)
+
+    def on(self, device: str | None) -> Spec:
+        return self if device == self.device else Spec(self.shape, self.dtype, self.order, False, device)
 
     def in_c_order(self) -> Spec:
-        return Spec(self.shape, self.dtype)
+        return Spec(self.shape, self.dtype, None, False, self.device)
 
     def channels_last(self) -> Spec:
-        return Spec(self.shape, self.dtype, (0, *range(2, self.ndim), 1))
+        return Spec(self.shape, self.dtype, (0, *range(2, self.ndim), 1), False, self.device)
 
     def in_memory_order(self, per_axis: Sequence[int]) -> list[int]:
         """Rearrange one number for each axis (sizes, strides) to follow this Spec's memory order."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.device_buffer import DeviceBuffer
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo._native import Buffer
@@ -18,8 +19,8 @@ Array = NDArray[Any]
 class Value:
     """A Spec and its data. Tapes and traces hold Values, and know them by identity.
 
-    `buffer` is a native Buffer; a Python number under a weak Spec; a NumPy array for strings; or, inside a trace or a
-    vmap, that layer's stand-in for the data.
+    `buffer` is a native Buffer or a DeviceBuffer; a Python number under a weak Spec; a NumPy array for strings; or,
+    inside a trace or a vmap, that layer's stand-in for the data.
     """
 
     __slots__ = ("__weakref__", "buffer", "history", "spec")
@@ -31,12 +32,12 @@ class Value:
 
 
 def as_array(spec: Spec, buffer: Any) -> Array:
-    """A NumPy view of a buffer, with the Spec's shape and strides."""
+    """A NumPy view of a buffer, with the Spec's shape and strides. Of a GPU's, it shows a copy."""
     if type(buffer) is np.ndarray:
         return buffer
     if spec.weak:
         return np.array(buffer, dtypes.numpy_type(spec.dtype))
-    flat = np.frombuffer(buffer, spec.dtype._numpy, spec.size)
+    flat = np.frombuffer(buffer.on_host() if type(buffer) is DeviceBuffer else buffer, spec.dtype._numpy, spec.size)
     if spec.is_c_order:
         return flat.reshape(spec.shape)
     return flat.reshape(spec.in_memory_order(spec.shape)).transpose(np.argsort(spec.order))

@@ -1,6 +1,6 @@
 """Gathering element-wise nodes into loops, so that their intermediate values never reach memory."""
 
-from sporo._core.backend.cpu.loops import is_fusable
+from sporo._core.backend.lowering import is_fusable
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.fused import Fused, Loop

@@ -1,0 +1,96 @@
+"""Lowering the fusion IR to typed instructions, which the CPU interprets and the CUDA back end compiles.
+
+`_native.pyi` lists the instructions.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import Convert, Elementwise, Typing
+from sporo._core.primitives.fused import Fused, Loop
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
+
+# Truth values are 0 or 1 in any register type, so their logic is arithmetic.
+_ON_BOOLS = {"add": "maximum", "bit_or": "maximum", "bit_and": "minimum", "bit_xor": "ne"}
+_HOST_ONLY = ("real", "imag")
+_FULL_WIDTH = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.float64)
+
+
+def is_fusable(primitive: Primitive, specs: Sequence[Spec], result: Spec) -> bool:
+    """Whether this primitive can be a line of a loop."""
+    if any(spec.dtype.is_complex or spec.dtype is dtypes.uint64 for spec in (*specs, result)):
+        return False
+    return isinstance(primitive, Convert) or (isinstance(primitive, Elementwise) and primitive.name not in _HOST_ONLY)
+
+
+def _register_type(dtype: Type) -> str:
+    return "int64" if dtypes.is_integer(dtype) else "float64" if dtype is dtypes.float64 else "float32"
+
+
+class Lowering:
+    """Translates one Loop. Its registers are called slots here, and those of the instructions are registers."""
+
+    def __init__(self, loop: Loop, operands: tuple[Spec, ...]) -> None:
+        self.specs = loop.register_specs(operands)
+        self.code: list[tuple[str, str, tuple[int, ...]]] = []
+        self.known: dict[tuple[str, str, tuple[int, ...]], int] = {}
+        self.unrounded: dict[int, int] = {}  # slot -> register, before it is narrowed to the slot's dtype
+        for slot, (primitive, arguments) in enumerate(loop.lines, loop.operand_count):
+            lower = self.elementwise if isinstance(primitive, Elementwise) else self.conversion
+            self.unrounded[slot] = lower(primitive, arguments)
+
+    def emit(self, operation: str, kind: str, *arguments: int) -> int:
+        instruction = operation, kind, arguments
+        if instruction not in self.known:
+            self.known[instruction] = len(self.code)
+            self.code.append(instruction)
+        return self.known[instruction]
+
+    def narrowed(self, register: int, dtype: Type) -> int:
+        return register if dtype in _FULL_WIDTH else self.emit(f"as_{dtype._name}", _register_type(dtype), register)
+
+    def fetch(self, slot: int, kind: str) -> int:
+        """A register of this type with the slot's value, rounded as if it had been stored: fusing changes no bit."""
+        if slot not in self.unrounded:
+            return self.emit("load", kind, slot)
+        register = self.narrowed(self.unrounded[slot], self.specs[slot].dtype)
+        return register if self.code[register][1] == kind else self.emit("convert", kind, register)
+
+    def elementwise(self, primitive: Any, arguments: tuple[int, ...]) -> int:
+        dtype = primitive.operand_dtype(*[self.specs[slot] for slot in arguments])
+        operation, kind = primitive.operation, _register_type(dtype)
+        registers = [self.fetch(slot, kind) for slot in arguments]
+        if primitive.typing is Typing.COMPARE and dtype in dtypes.HALVES:
+            registers = [self.narrowed(register, dtype) for register in registers]  # so that half(0.1) == 0.1
+        return self.emit(_ON_BOOLS.get(operation, operation) if dtype is dtypes.bool_ else operation, kind, *registers)
+
+    def conversion(self, primitive: Any, arguments: tuple[int, ...]) -> int:
+        if primitive.spec.dtype is not dtypes.bool_:
+            return self.fetch(arguments[0], _register_type(primitive.spec.dtype))
+        kind = _register_type(self.specs[arguments[0]].dtype)
+        return self.emit("as_bool", kind, self.fetch(arguments[0], kind))
+
+
+lowered = functools.lru_cache(maxsize=1024)(Lowering)
+
+
+def stored_as(spec: Spec) -> str:
+    return "int64" if spec.weak and spec.dtype is dtypes.bool_ else spec.dtype._name
+
+
+def promoted_for_the_reference(primitive: Elementwise, *specs: Spec) -> Sequence[Spec]:
+    if is_fusable(primitive, specs, primitive.infer(*specs)):
+        return specs
+    conditions, dtype = int(primitive.typing is Typing.SELECT), primitive.operand_dtype(*specs)
+    return [*specs[:conditions], *[spec.as_type(dtype) for spec in specs[conditions:]]]
+
+
+def as_loop(primitive: Primitive, operand_count: int) -> Fused:
+    """A lone primitive is a loop of one line."""
+    return Fused((Loop(operand_count, ((primitive, tuple(range(operand_count))),), (operand_count,)),))
