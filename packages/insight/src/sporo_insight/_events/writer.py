@@ -6,7 +6,7 @@ import errno
 import functools
 import itertools
 import os
-import socket
+import platform
 import struct
 import threading
 import time
@@ -57,7 +57,7 @@ class EventWriter:
         is_strict: bool = False,
         also: Callable[[int, Item], None] | None = None,
     ) -> None:
-        name = f"{prefix}.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_numbers)}{suffix}"
+        name = f"{prefix}.out.tfevents.{int(time.time())}.{platform.node()}.{os.getpid()}.{next(_numbers)}{suffix}"
         self.path, self._max_size, self._is_strict, self._also = folder / name, max_size, is_strict, also
         self._waiting: deque[tuple[float, int, Item]] = deque()
         self._backlog = self._size = 0
