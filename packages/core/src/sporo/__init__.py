@@ -9,7 +9,7 @@ __path__ = _pkgutil.extend_path(__path__, __name__)  # sporo-nn and the others a
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo import common, context, log, ops
-from sporo._context import set_deterministic, set_device
+from sporo._context import get_current_device, set_deterministic, set_device
 from sporo._diagnostics import run_check
 from sporo._imports import install_legacy_paths as _install_legacy_paths
 from sporo._imports import lazy_names as _lazy_names
@@ -35,7 +35,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 
 _install_legacy_paths()
 if _TYPE_CHECKING:  # for editors; at run time these load on first use
-    from sporo import amp, dataset, mint, nn, numpy, train
+    from sporo import amp, dataset, device_context, hal, mint, nn, numpy, runtime, train
     from sporo._profiler import Profiler
     from sporo.train import *
 else:

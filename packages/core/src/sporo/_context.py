@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 from sporo import _native
+from sporo._core.backend.devices import choose_target, gpu
 from sporo._core.backend.plans import forget_plans
 from sporo._core.base.settings import settings
 
@@ -21,13 +23,11 @@ _HINTS: dict[str, Any] = {
     "enable_compile_cache": False,
     "enable_graph_kernel": False,
     "exec_order": "",
-    "gpu_config": None,
     "graph_kernel_flags": "",
     "inter_op_parallel_num": 0,
     "jit_config": {},
     "jit_syntax_level": LAX,
     "max_call_depth": 1000,
-    "max_device_memory": 1024.0,
     "mempool_block_size": 1.0,
     "op_timeout": 900,
     "pynative_synchronize": False,
@@ -38,7 +38,9 @@ _SIZES = ("max_device_memory", "mempool_block_size", "variable_memory_max_size")
 _options: dict[str, Any] = _HINTS | {
     "mode": PYNATIVE_MODE,
     "device_target": "CPU",
-    "device_id": 0,
+    "device_id": None,  # what DEVICE_ID says, or 0
+    "gpu_config": None,
+    "max_device_memory": 1024.0,
     "deterministic": "OFF",
     "memory_optimize_level": 0,
     "enable_parallel": True,
@@ -64,6 +66,20 @@ def _thread_count(key: str, value: Any) -> int:
     return value
 
 
+def _device_number(key: str, value: Any) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError(f"set_context: {key} must be an int from 0 up, not {value!r}.")
+    return value
+
+
+def _gpu_config(key: str, value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, dict | None):
+        raise ValueError(f"set_context: {key} must be a dict, not {value!r}.")
+    for switch in ("matmul_allow_tf32", "conv_allow_tf32"):
+        _one_of(True, False)(switch, (value or {}).get(switch, False))
+    return value and (_options[key] or {}) | value
+
+
 def _gigabytes(key: str, value: Any) -> float:
     if not isinstance(value, str) or not re.fullmatch(r"\d+(\.\d+)?GB", value):
         raise ValueError(f"set_context: {key} must be a size such as '4GB', not {value!r}.")
@@ -72,8 +88,9 @@ def _gigabytes(key: str, value: Any) -> float:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mode": _one_of(GRAPH_MODE, PYNATIVE_MODE, advice=" Use ms.GRAPH_MODE or ms.PYNATIVE_MODE."),
-    "device_target": _one_of("CPU", advice=" sporo has no other back end yet."),
-    "device_id": _one_of(0, advice=" The CPU is one device."),
+    "device_target": _one_of("CPU", "GPU"),
+    "device_id": _device_number,
+    "gpu_config": _gpu_config,
     "deterministic": _one_of("ON", "OFF"),
     "memory_optimize_level": lambda key, value: int(_one_of("O0", "O1")(key, value)[1]),
     "enable_parallel": _one_of(True, False),
@@ -106,35 +123,76 @@ def set_context(**kwargs: Any) -> None:
     - `memory_optimize_level`: "O1" recomputes cheap element-wise values to shrink a Program's arena.
     - `check_graphs`: trace every call of a compiled function, and fail if a replay would have differed.
     - `winograd`: False makes every 3x3 convolution direct, which is slower and rounds less.
-    - `device_target` ("CPU"), `device_id` (0) and `deterministic` (results always are).
+    - `device_target` ("CPU" or "GPU") and `device_id`: see `set_device`.
+    - `deterministic`: "ON" makes a GPU add in a fixed order, which is slower. The CPU always does.
+    - `max_device_memory`: the most that may be taken of a GPU's memory, such as "8GB".
+    - `gpu_config`: its `matmul_allow_tf32` (False) and `conv_allow_tf32` (True) let tensor cores round float32 operands
+      to 10 bits.
     """
     changes = {_canonical("set_context", key): value for key, value in kwargs.items()}
-    _options.update({key: _CHECKS[key](key, value) if key in _CHECKS else value for key, value in changes.items()})
+    changes = {key: _CHECKS[key](key, value) if key in _CHECKS else value for key, value in changes.items()}
+    if not changes.keys().isdisjoint(("device_target", "device_id")):
+        _choose_device(changes)
+    _options.update(changes)
+    settings.max_device_memory = max(int(_options["max_device_memory"] * 2**30), 1)
     settings.graph_mode, settings.check_graphs = _options["mode"] == GRAPH_MODE, _options["check_graphs"]
     if settings.recompute_cheap_values != bool(_options["memory_optimize_level"]):
         settings.recompute_cheap_values = not settings.recompute_cheap_values
         settings.invalidate_programs()
-    if settings.winograd != _options["winograd"]:
-        settings.winograd = not settings.winograd
-        forget_plans()
-        settings.invalidate_programs()
+    for name, value in _read_by_planners().items():
+        if getattr(settings, name) != value:
+            setattr(settings, name, value)
+            forget_plans()
+            settings.invalidate_programs()
     if not changes.keys().isdisjoint(("runtime_num_threads", "enable_parallel")):
         _native.set_thread_count(get_context("thread_num") if _options["enable_parallel"] else 1)
+
+
+def _choose_device(changes: dict[str, Any]) -> None:
+    """A number that comes before the target "GPU" waits for it."""
+    if changes.get("device_target") == "CPU" and changes.get("device_id"):
+        raise ValueError(f"set_context: device_id must be 0, not {changes['device_id']}. The CPU is one device.")
+    options = _options | changes
+    if options["device_target"] == "GPU" and options["device_id"] is None:
+        given = os.environ.get("DEVICE_ID", "0").strip()
+        options["device_id"] = _device_number("DEVICE_ID", int(given) if given.isdecimal() else given)
+    choose_target(gpu(options["device_id"]) if options["device_target"] == "GPU" else None)
+
+
+def _read_by_planners() -> dict[str, bool]:
+    precision = _options["gpu_config"] or {}
+    return {
+        "winograd": _options["winograd"],
+        "deterministic": _options["deterministic"] == "ON",
+        "matmul_allows_tf32": precision.get("matmul_allow_tf32", False),
+        "conv_allows_tf32": precision.get("conv_allow_tf32", True),
+    }
 
 
 def get_context(attr_key: str) -> Any:
     """The value of an option of `set_context`."""
     key = _canonical("get_context", attr_key)
+    if key in ("device_target", "device_id"):
+        return get_current_device()[key == "device_id"]
     return _native.available_cores() if key == "runtime_num_threads" and _options[key] is None else _options[key]
 
 
 def set_device(device_target: str, device_id: int | None = None) -> None:
-    """Choose where tensors live. "CPU" is the only device."""
-    set_context(device_target=device_target, device_id=device_id or 0)
+    """Choose where ops run, for the whole process: "CPU", or "GPU" and its number.
+
+    Without a number, the GPU is the one that was named before, or by the variable DEVICE_ID, or else the first.
+    Existing tensors follow when they are next used.
+    """
+    set_context(device_target=device_target, **({} if device_id is None else {"device_id": device_id}))
+
+
+def get_current_device() -> tuple[str, int]:
+    """Where ops run: ("CPU", 0), or "GPU" and its number."""
+    return ("CPU", 0) if settings.gpu is None else ("GPU", settings.gpu.number)
 
 
 def set_deterministic(deterministic: bool) -> None:
-    """Ask for the same bits in every run. On CPU, results always are the same, whatever the thread count."""
+    """Ask for the same bits in every run. The CPU always gives them; a GPU is slower for it."""
     if not isinstance(deterministic, bool):
         raise TypeError(f"set_deterministic: expected a bool, not {deterministic!r}.")
     set_context(deterministic="ON" if deterministic else "OFF")

@@ -34,8 +34,18 @@ def _facts() -> dict[str, str]:
         "NumPy": np.__version__,
         "instruction set": f"{_native.instruction_set()} (available: {', '.join(_native.instruction_sets())})",
         "threads": f"{_native.thread_count()} (available cores: {_native.available_cores()})",
-        "devices": "CPU",
+        "devices": ", ".join(["CPU", *_gpus()]),
     }
+
+
+def _gpus() -> list[str]:
+    from sporo._core.backend.cuda.availability import working_cupy
+
+    try:
+        runtime = working_cupy().cuda.runtime
+    except RuntimeError as error:
+        return [f"no {error}"]
+    return [f"GPU:{n} ({runtime.getDeviceProperties(n)['name'].decode()})" for n in range(runtime.getDeviceCount())]
 
 
 def _check_computation() -> None:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.backend.devices import place_named
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant, peek
 from sporo._core.primitives import writes
 from sporo._core.primitives.elementwise import conform
+from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
@@ -26,9 +28,18 @@ if TYPE_CHECKING:
 _UNSET: Any = object()
 
 
-def check_device(device: Any) -> None:
-    if device is not None and str(device).upper().partition(":")[0] != "CPU":
-        raise check.error(ValueError, f"the device {device!r} is not available; sporo runs on 'CPU'.")
+def placed(x: Tensor, device: Any) -> Tensor:
+    """`x` on the device that a user names. None names no change."""
+    return x if device is None else moved(x, place_named(device))
+
+
+def move_to(self: Tensor, to: str, blocking: bool = True) -> Tensor:
+    """A copy on "CPU" or "GPU". One that is away from the device that ops run on stays there until it is moved back.
+
+    A copy is always complete before anything reads it, so `blocking` changes nothing.
+    """
+    result = placed(self, str(to))
+    return copy(self) if result is self else result
 
 
 def _sizes(arguments: tuple[Any, ...]) -> Any:
@@ -55,15 +66,19 @@ def astype(self: Tensor, dtype: Any, copy: bool = True) -> Tensor:
 def to(self: Tensor, *args: Any, non_blocking: bool = False, copy: bool = False, **kwargs: Any) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor, given by position or as `dtype`, `device`, `other`."""
     flags = [arg for arg in args if isinstance(arg, bool)]
-    dtype, copy = self.dtype, copy or flags[1:] == [True]
+    result, dtype, copy = self, self.dtype, copy or flags[1:] == [True]
     for name in kwargs:
         check.choice("a keyword", name, ("dtype", "device", "other"))
     for target in (*args[: len(args) - len(flags)], *kwargs.values()):
         if isinstance(target, str):
-            check_device(target)
+            result = placed(result, target)
+        elif isinstance(target, Box):
+            result, dtype = moved(result, spec_of(target).device), spec_of(target).dtype
         elif target is not None:
-            dtype = spec_of(target).dtype if isinstance(target, Box) else dtypes.as_dtype(target)
-    return ops.identity(self) if copy and dtype is self.dtype else ops.cast(self, dtype)
+            dtype = dtypes.as_dtype(target)
+    if result is not self and spec_of(result).device:  # convert it while ops can still reach it
+        return moved(ops.cast(self, dtype), spec_of(result).device)
+    return ops.identity(result) if copy and dtype is self.dtype else ops.cast(result, dtype)
 
 
 def type_as(self: Tensor, other: Tensor) -> Tensor:

@@ -12,15 +12,16 @@ from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.pending import Pending
 from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.move import moved
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-from sporo._native import Buffer
 from sporo.common._initializers import Initializer
 from sporo.common._initializing import initializer
-from sporo.common._methods import check_device
+from sporo.common._methods import placed
 from sporo.common._tensor import Tensor
 
 UNNAMED = "Parameter"
@@ -50,7 +51,6 @@ class Parameter(Tensor):
         storage_format: str = "",
         device: str | None = None,
     ) -> None:
-        check_device(device)
         check.choice("storage_format", storage_format, [""])
         if not isinstance(name, str | None) or not isinstance(requires_grad, bool):
             raise TypeError(
@@ -59,6 +59,8 @@ class Parameter(Tensor):
         self.name, self.requires_grad = name or UNNAMED, requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
         self._take(Tensor(default_input, dtypes.int32) if type(default_input) is int else default_input)
+        if (there := placed(self, device)) is not self:
+            self._value, self._link = there._value, None
 
     def _take(self, data: Any) -> None:
         if isinstance(data, Tensor) and isinstance(data._link, Pending):
@@ -67,7 +69,7 @@ class Parameter(Tensor):
         if not isinstance(data, Tensor):
             data = Tensor(data)
         elif data.dtype is not dtypes.string:
-            data = Convert(spec_of(data).in_c_order())(stop_gradient(data))
+            data = Convert(spec_of(data).in_c_order().on(None))(stop_gradient(moved(data, None)))
         self._value, self._link = read(data), None
 
     @property
@@ -93,7 +95,7 @@ class Parameter(Tensor):
                 raise ValueError(f"set_data: Parameter {self.name} has shape {self.shape}, but the data {data.shape}.")
             data = ops.reshape(data, self.shape)
         old = self._value
-        if type(old.buffer) is Buffer and old.buffer.shared and state.layer.is_bottom:
+        if type(old.buffer) in STORAGE and old.buffer.shared and state.layer.is_bottom:
             self._value = Value(old.spec, None)  # arrays from asnumpy() keep the old data
         assign(self, data)
         return self

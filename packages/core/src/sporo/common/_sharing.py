@@ -1,42 +1,90 @@
-"""Sharing memory with NumPy, and through it with DLPack."""
+"""Sharing memory with NumPy and, through DLPack, with other libraries."""
 
 from __future__ import annotations
 
+import ctypes
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from sporo._core.backend.devices import brought, gpu, place_named
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import peek, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.views import root_of
-from sporo._core.tensor.box import Box, is_sole_owner
-from sporo._core.tensor.value import Array, Value, as_array
+from sporo._core.tensor.box import Box, is_sole_owner, spec_of
+from sporo._core.tensor.value import Array, Value, as_array, sharing
 from sporo._native import Buffer
 
-CPU_DEVICE = 1, 0  # in DLPack
+_CPU, _CUDA = 1, 2  # in DLPack
 
 
-def shared_array(tensor: Box, any_order: bool = False) -> Array:
-    """A C-ordered array over the tensor's own memory, or a copy where a write to it could reach anything else."""
+def _own_buffer(tensor: Box) -> Any:
+    """The tensor's memory, ready to be shared, or None where a write to it could reach anything else."""
     root, layer = root_of(tensor), state.layer
-    if not layer.is_bottom or type(read(root).buffer) is not Buffer or layer.tracks(root._value):
-        return peek(tensor).copy()
-    is_alias = root is tensor or read(tensor).buffer is root._value.buffer
-    if not (is_alias and (any_order or tensor._value.spec.is_c_order)):
-        return peek(tensor).copy()
+    if not layer.is_bottom or layer.tracks(read(root)):
+        return None
+    if root._link is not None or (root is not tensor and read(tensor).buffer is not root._value.buffer):
+        return None
     if not root._value.buffer.shared:
         # Whoever else holds the data keeps the old. Either way the Value is new, so that views derive theirs again.
         is_private = is_sole_owner(root)
         root._value = Value(root._value.spec, root._value.buffer if is_private else root._value.buffer.copy())
-    return as_array(tensor._value.spec, root._value.buffer)
+    return root._value.buffer
 
 
-def array_in_capsule(capsule: Any) -> Array:
-    has_flags = "dltensor_versioned" in repr(capsule)
-    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: CPU_DEVICE))
-    if has_flags:
-        return array
-    # The older capsule cannot say that it is writable, so NumPy takes it as read-only. By the protocol it is writable.
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+def shared_array(tensor: Box, any_order: bool = False) -> Array:
+    """A C-ordered array over the tensor's own memory, or else a copy."""
+    spec, buffer = spec_of(tensor), read(root_of(tensor)).buffer
+    stays = type(buffer) is Buffer and (settings.gpu is None or spec.device == "CPU" or buffer.shared)
+    del buffer  # it must not look like a second owner
+    if stays and (any_order or spec.is_c_order) and (buffer := _own_buffer(tensor)) is not None:
+        return as_array(spec, buffer)
+    return peek(tensor).copy()
+
+
+def shared_gpu_array(tensor: Box) -> Any:
+    """A CuPy array over the tensor's own memory, or over a copy."""
+    from sporo._core.backend.cuda.arrays import exported
+
+    brought(state.layer.concrete(read(root_of(tensor))))
+    buffer = _own_buffer(tensor)
+    if buffer is None or type(buffer) is Buffer:
+        buffer = brought(state.layer.concrete(read(tensor))).buffer.copy()
+    return exported(spec_of(tensor), buffer)
+
+
+def dlpack_device(name: str) -> tuple[int, int]:
+    return (_CPU, 0) if name == "CPU" else (_CUDA, int(name.partition(":")[2]))
+
+
+def imported(source: Any) -> Value:
+    """A Value over the memory of a DLPack capsule, or of an object with `__dlpack__`."""
+    is_capsule = not hasattr(source, "__dlpack__")
+    producer = _producer_of(source) if is_capsule else source
+    kind, number = producer.__dlpack_device__()
+    if kind == _CUDA:
+        from sporo._core.backend.cuda import arrays
+
+        value = arrays.imported(gpu(number), producer)
+        return Value(value.spec.on(place_named(f"GPU:{number}")), value.buffer)
+    array = np.from_dlpack(producer)
+    if is_capsule and not producer.is_versioned:
+        # The older capsule cannot say that it is writable, so NumPy takes it as read-only. By the protocol it is.
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return sharing(array)
+
+
+def _producer_of(capsule: Any) -> Any:
+    name = repr(capsule).partition('"')[2].partition('"')[0]
+    if type(capsule).__name__ != "PyCapsule" or name not in ("dltensor", "dltensor_versioned"):
+        raise TypeError(
+            f"from_dlpack: expected an unused DLPack capsule or an object with __dlpack__, not {capsule!r}."
+        )
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name.encode())
+    is_versioned = name != "dltensor"
+    device = tuple((ctypes.c_int * 2).from_address(address + 32 * is_versioned + 8))  # it follows the data pointer
+    return SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: device, is_versioned=is_versioned)

@@ -29,7 +29,7 @@ from sporo._imports import missing_name
 from sporo.common import _methods as methods
 from sporo.common._initializers import Initializer, Recipe
 from sporo.common._printing import describe
-from sporo.common._sharing import CPU_DEVICE, array_in_capsule, shared_array
+from sporo.common._sharing import dlpack_device, imported, shared_array, shared_gpu_array
 from sporo.ops import _indexing as indexing
 from sporo.ops import _operators as operators
 from sporo.ops._shape import reversal
@@ -61,7 +61,6 @@ class Tensor(Box):
         *,
         requires_grad: builtins.bool = False,
     ) -> None:
-        methods.check_device(device)
         dtype = None if dtype is None else dtypes.as_dtype(dtype)
         if input_data is None:
             source = _without_data(shape, dtype, init)
@@ -69,6 +68,8 @@ class Tensor(Box):
             raise ValueError("Tensor: give either input_data, or a shape and an init, but not both.")
         else:
             source = _from_data(input_data, dtype)
+        if device is not None:
+            source = methods.placed(source, device)
         self._value, self._link = source._value, source._link
         if requires_grad:
             self.requires_grad = True
@@ -105,8 +106,8 @@ class Tensor(Box):
 
     @property
     def device(self) -> str:
-        """Where the data lives."""
-        return "CPU"
+        """Where the data lives, or will once an op needs it: "CPU", or a name such as "GPU:0"."""
+        return self._value.spec.device or settings.target
 
     @property
     def T(self) -> Tensor:
@@ -144,7 +145,7 @@ class Tensor(Box):
         return self.size
 
     def asnumpy(self) -> Array:
-        """The data as a C-ordered NumPy array. It shares memory with the tensor when that is stored in C order."""
+        """The data as a C-ordered NumPy array. On the CPU it shares memory with a tensor that is stored in C order."""
         return shared_array(self)
 
     numpy = asnumpy
@@ -215,12 +216,14 @@ class Tensor(Box):
         return np.array(self.asnumpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self.device != "CPU":
+            return shared_gpu_array(self).__dlpack__(**options)
         if self.dtype is dtypes.bfloat16:
             raise BufferError("DLPack: bfloat16 cannot be exported; convert it with float().")
         return shared_array(self, any_order=True).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
-        return CPU_DEVICE
+        return dlpack_device(self.device)
 
     def __str__(self) -> str:
         return repr(self) if _is_description(self) else str(peek(self))
@@ -234,7 +237,11 @@ class Tensor(Box):
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name != "_gradient_hooks"}
         data = self._link.make if isinstance(self._link, Pending) else peek(self).copy()
-        return _restored, (type(self), self._value.spec.in_c_order(), data, keeps_history(self)), attributes or None
+        return (
+            _restored,
+            (type(self), self._value.spec.in_c_order().on(None), data, keeps_history(self)),
+            attributes or None,
+        )
 
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -373,6 +380,7 @@ class Tensor(Box):
     max = methods.max
     mean = methods.mean
     min = methods.min
+    move_to = methods.move_to
     mul_ = methods.mul_
     narrow = methods.narrow
     new_ones = methods.new_ones
@@ -482,7 +490,7 @@ from_numpy = Tensor.from_numpy
 
 def from_dlpack(dlpack: Any) -> Tensor:
     """A tensor that shares the memory of a DLPack capsule, or of any object with `__dlpack__`."""
-    return from_numpy(np.from_dlpack(dlpack) if hasattr(dlpack, "__dlpack__") else array_in_capsule(dlpack))
+    return box(state.layer.constant(imported(dlpack)))
 
 
 def to_dlpack(tensor: Tensor) -> Any:

@@ -1,21 +1,22 @@
-"""`ops.Custom`: an operator from a NumPy function, or from C++."""
+"""`ops.Custom`: an operator from a NumPy function, from C++ or from CUDA C."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.primitives.host import ForeignStep
+from sporo._core.primitives.host import CudaStep, ForeignStep
 from sporo.ops._primitive import Primitive, differentiable, inferred, python_step
 
 __all__ = ["Custom"]
 
-_SOURCES = (".c", ".cc", ".cpp", ".cxx")
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 
 
 class Custom(Primitive):
@@ -26,6 +27,11 @@ class Custom(Primitive):
 
         extern "C" int Function(int nparam, void** params, int* ndims, int64_t** shapes, const char** dtypes,
                                 void* stream, void* extra);
+
+    In a .cu file that function launches kernels on `stream`, and nvcc compiles it. Or else the function is the kernel
+    itself, which needs no toolkit. It gets at least one thread for each of the first output's `count` elements:
+
+        extern "C" __global__ void Function(const float* input, ..., float* output, ..., long long count);
 
     `out_shape` and `out_dtype` give the outputs', or are functions of the inputs'; by default they are the first
     input's. `bprop(*inputs, out, dout)` gives a gradient for each input.
@@ -53,15 +59,14 @@ class Custom(Primitive):
         if isinstance(func, str):
             path, _, self.name = func.rpartition(":")
             self._path = os.path.abspath(path)
-
-            self._address = _address_in(_loaded(self._path), self._path, self.name)
+            self._step = _step_for(self._path, self.name)
         else:
             self.name = getattr(func, "__name__", "Custom")
 
     def __call__(self, *inputs: Any) -> Any:
         specs, is_single = inferred(self.name, self.out_shape, self.out_dtype, inputs)
         if isinstance(self.func, str):
-            results: Any = ForeignStep(self.name, self._address, specs)(*map(as_tensor, inputs))
+            results: Any = self._step(specs)(*map(as_tensor, inputs))
         else:
             results = python_step(self.name, self.func, specs, inputs)
         return differentiable(self.name, results[0] if is_single else results, inputs, self.bprop)
@@ -71,22 +76,29 @@ class Custom(Primitive):
         return Custom, (func, self.out_shape, self.out_dtype, self.func_type, self.bprop)
 
 
+def _step_for(path: str, function: str) -> Callable[[Any], Any]:
+    """What makes the primitive, given the outputs' Specs."""
+    import ctypes
+
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"Custom: there is no file {path}.")
+    content = Path(path).read_bytes()
+    if path.endswith(".cu") and re.search(rf"__global__[^;{{]*\b{re.escape(function)}\s*\(".encode(), content):
+        source = content.decode("utf-8-sig", "replace")
+        if 'extern "C"' not in source:
+            raise ValueError(f'Custom: the kernel {function!r} in {path} must be declared extern "C".')
+        return lambda specs: CudaStep(function, path, source, specs)
+    address = _address_in(_compiled(path, content) if path.endswith(_SOURCES) else ctypes.CDLL(path), path, function)
+    is_for_gpu = path.endswith(".cu") or b".nv_fatbin" in content  # the section in which nvcc puts GPU code
+    return lambda specs: ForeignStep(function, address, specs, is_for_gpu)
+
+
 def _address_in(library: Any, path: str, function: str) -> int:
     import ctypes
 
     if not hasattr(library, function):
         raise ValueError(f'Custom: {path} has no function {function!r}. Is it declared extern "C"?')
     return ctypes.cast(getattr(library, function), ctypes.c_void_p).value or 0
-
-
-def _loaded(path: str) -> Any:
-    import ctypes
-
-    if not os.path.isfile(path):
-        raise FileNotFoundError(f"Custom: there is no file {path}.")
-    if path.endswith(_SOURCES):
-        return _compiled(path, Path(path).read_bytes())
-    return ctypes.CDLL(path)
 
 
 @functools.cache  # for one version of the file
@@ -98,21 +110,17 @@ def _compiled(path: str, source: bytes) -> Any:
 
     with tempfile.TemporaryDirectory() as folder:
         library = os.path.join(folder, "operator.so")
-        language = ["-x", "c"] if path.endswith(".c") else ["-std=c++17"]
-        command = [
-            *shlex.split(os.environ.get("CXX", "c++")),
-            *language,
-            "-O2",
-            "-shared",
-            "-fPIC",
-            path,
-            "-o",
-            library,
-        ]
+        if path.endswith(".cu"):
+            tool, variable, default, options = "nvcc", "CUDACXX", "nvcc", ["-arch=all-major", "-Xcompiler"]
+        else:
+            tool, variable, default = "a C++ compiler", "CXX", "c++"
+            options = ["-x", "c"] if path.endswith(".c") else ["-std=c++17"]
+        compiler = shlex.split(os.environ.get(variable, default))
+        command = [*compiler, *options, "-fPIC", "-O2", "-shared", path, "-o", library]
         try:
             build = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         except FileNotFoundError:
-            raise RuntimeError(f"Custom: compiling {path} needs a C++ compiler; install one, or set CXX.") from None
+            raise RuntimeError(f"Custom: compiling {path} needs {tool}; install one, or set {variable}.") from None
         if build.returncode:
             raise RuntimeError(f"Custom: {path} does not compile:\n{build.stderr}")
         return ctypes.CDLL(library)

@@ -58,8 +58,8 @@ class Primitive:
         return self.add_prim_attr("instance_name", instance_name)
 
     def set_device(self, device_target: str) -> Self:
-        """Check that the operator is asked to run on "CPU"."""
-        check.choice("device_target", device_target, ["CPU"])
+        """A hint with no effect: every operator runs on the device that `set_device` chose."""
+        check.choice("device_target", device_target, ["CPU", "GPU"])
         return self
 
     def __init_subclass__(cls) -> None:

@@ -9,7 +9,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
-from sporo.common._methods import check_device
+from sporo.common._methods import placed
 
 __all__ = [
     "cat", "chunk", "clone", "concat", "empty", "empty_like", "flatten", "full", "index_select", "linspace", "meshgrid",
@@ -37,8 +37,7 @@ def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
 
 def empty(*size: Size, dtype: Type | None = None, device: str | None = None, pin_memory: bool = False) -> Tensor:
     """A tensor to be filled later. It holds zeros. `pin_memory` is a hint with no effect."""
-    check_device(device)
-    return ops.zeros(check.shape(size[0] if len(size) == 1 else size, "size"), dtype)
+    return placed(ops.zeros(check.shape(size[0] if len(size) == 1 else size, "size"), dtype), device)
 
 
 def empty_like(

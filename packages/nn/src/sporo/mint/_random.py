@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo._core.primitives.random import RandomStream, default_stream
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
-from sporo.common._methods import check_device
+from sporo.common._methods import placed
 from sporo.common._seed import Generator
 from sporo.ops import _random as draws
 from sporo.ops._creation import dtype_or
@@ -19,8 +19,7 @@ __all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint",
 Size = int | Sequence[int]
 
 
-def _stream(generator: Generator | None, device: str | None = None) -> RandomStream:
-    check_device(device)
+def _stream(generator: Generator | None) -> RandomStream:
     if not isinstance(generator, Generator | None):
         raise check.error(TypeError, f"generator must be a sporo.Generator, not {type(generator).__name__}.")
     return default_stream if generator is None else generator._stream
@@ -34,14 +33,14 @@ def rand(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Uniform numbers in [0, 1), by default float32."""
-    return draws.draw_uniform(_stream(generator, device), _shape(size), dtype_or(dtype, dtypes.float32))
+    return placed(draws.draw_uniform(_stream(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def randn(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Standard normal numbers, by default float32."""
-    return draws.draw_normal(_stream(generator, device), _shape(size), dtype_or(dtype, dtypes.float32))
+    return placed(draws.draw_normal(_stream(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
@@ -67,7 +66,7 @@ def randint(
         raise check.error(TypeError, f"the arguments must be (high, size) or (low, high, size), not {args}.")
     low, high = check.integers("a bound", (0, *args)[-3:-1])
     shape = check.shape(args[-1], "size")
-    return draws.draw_integers(_stream(generator, device), low, high, shape, dtype_or(dtype, dtypes.int64))
+    return placed(draws.draw_integers(_stream(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device)
 
 
 def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:

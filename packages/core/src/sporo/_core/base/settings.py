@@ -12,6 +12,7 @@ class Settings:
     winograd: bool = True
     gpu: Any = None  # the one that ops run on, if they do not run on the CPU
     uses_gpus: bool = False  # whether any data can be on one
+    max_device_memory: int = 2**40  # bytes
     deterministic: bool = False
     matmul_allows_tf32: bool = False
     conv_allows_tf32: bool = True

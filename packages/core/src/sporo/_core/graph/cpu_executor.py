@@ -39,8 +39,8 @@ class CpuExecutor:
 
 def _segments(steps: Sequence[Step]) -> list[Segment]:
     segments: list[Segment] = []
-    for on_host, group in itertools.groupby(steps, lambda step: step.plan.kernel is None):
-        segments += map(_host_segment, group) if on_host else [_native_segment(list(group))]
+    for on_host, (*group,) in itertools.groupby(steps, lambda step: step.plan.kernel is None):
+        segments += map(_host_segment, group) if on_host else [_native_segment(group)]
     return segments
 
 

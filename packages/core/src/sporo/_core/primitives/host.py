@@ -45,6 +45,7 @@ class ForeignStep(Primitive):
     label: str
     address: int
     outputs: tuple[Spec, ...]
+    is_for_gpu: bool
 
     is_differentiable = False
 
@@ -54,6 +55,27 @@ class ForeignStep(Primitive):
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         return self.outputs
+
+
+class CudaStep(Primitive):
+    """A user's kernel in CUDA C. `label` is its name."""
+
+    label: str
+    path: str
+    source: str
+    outputs: tuple[Spec, ...]
+
+    is_differentiable = False
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+        return self.outputs
+
+    def __repr__(self) -> str:
+        return self.label
 
 
 class Require(Primitive):

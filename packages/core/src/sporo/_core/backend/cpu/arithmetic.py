@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo import _native
-from sporo._core.backend.cpu.movement import ACCUMULATORS, accumulator, around
+from sporo._core.backend.cpu.movement import ACCUMULATORS
 from sporo._core.backend.cpu.operands import float32_only, geometry, images, rows
+from sporo._core.backend.layouts import accumulator, around
 from sporo._core.backend.plans import plans
 from sporo._core.primitives.finished import PLAIN, Epilogue
 from sporo._core.primitives.matmul import MatMul

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from sporo import _native
-from sporo._core.backend.cpu.movement import in_c_order
+from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import plans, unchanged
-from sporo._core.primitives.host import ForeignStep, PythonStep
+from sporo._core.primitives.host import CudaStep, ForeignStep, PythonStep
 from sporo._core.tensor.spec import Spec
 
 
@@ -14,7 +14,14 @@ def plan_python(step: PythonStep, *inputs: Spec) -> None:
     """It runs as a host step, and sees halves as they are."""
 
 
+@plans(CudaStep, unchanged)
+def refuse_gpu_code(step: CudaStep | ForeignStep, *inputs: Spec) -> None:
+    raise RuntimeError(f"{step.label}: it is written for a GPU, but would run on the CPU; call set_device('GPU').")
+
+
 @plans(ForeignStep, in_c_order)
 def plan_foreign(step: ForeignStep, *inputs: Spec) -> _native.Kernel:
+    if step.is_for_gpu:
+        refuse_gpu_code(step)
     specs = (*inputs, *step.outputs)
     return _native.foreign(step.address, [s.dtype._name for s in specs], [s.shape for s in specs], len(inputs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sporo import _native
-from sporo._core.backend.cpu.movement import whole_copy
+from sporo._core.backend.layouts import whole_copy
 from sporo._core.backend.lowering import as_loop, is_fusable, lowered, promoted_for_the_reference, stored_as
 from sporo._core.backend.plans import plans, unchanged
 from sporo._core.dispatch.primitive import Primitive

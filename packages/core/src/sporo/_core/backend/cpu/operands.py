@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sporo._core.backend.cpu.movement import in_c_order
+from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import widened
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.window import Window

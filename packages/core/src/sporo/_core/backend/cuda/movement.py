@@ -1,0 +1,170 @@
+"""Plans for the primitives that only move data or check it, whatever its dtype."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from sporo._core.backend.cuda.device import Launch
+from sporo._core.backend.cuda.kernel import Function, Kernel, Site, collapsed, plans_on_gpu
+from sporo._core.backend.layouts import (
+    Region,
+    around,
+    concat_regions,
+    in_c_order,
+    reshapable,
+    slice_region,
+    summed_in_c_order,
+    update_regions,
+    whole_copy,
+)
+from sporo._core.base.settings import settings
+from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex
+from sporo._core.primitives.host import Require
+from sporo._core.primitives.shape import Concat, Reshape, Slice, UpdateSlice
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+
+WIDEST = 16  # bytes that one thread can move
+
+
+def _region_copy(item_size: int, region: Region) -> Callable[[int, int], list[Launch]]:
+    """Neighbouring items move together, in the widest unit that every offset allows."""
+    _, shape, source_offset, source_strides, target_offset, target_strides = region
+    sizes, strides = collapsed(
+        [*shape, item_size],
+        *[[stride * item_size for stride in each] + [1] for each in (source_strides, target_strides)],
+    )
+    offsets, device = (source_offset * item_size, target_offset * item_size), settings.gpu
+    if 0 in sizes:
+        return lambda source, target: []
+    if len(sizes) == 1 and (sizes == [1] or strides == [[1], [1]]):
+        return lambda source, target: [functools.partial(device.copy, target + offsets[1], source + offsets[0], *sizes)]
+    unit = 1
+    if [each[-1] for each in strides] == [1, 1]:
+        unit = math.gcd(WIDEST, sizes[-1], *offsets, *strides[0][:-1], *strides[1][:-1])
+        sizes[-1], strides = sizes[-1] // unit, [[stride // unit for stride in each[:-1]] + [1] for each in strides]
+    sizes, strides = collapsed(sizes, *strides)
+    function, count = Function.of_files("copy", "copy.cu", BYTES=unit, RANK=len(sizes)), math.prod(sizes)
+    walk = [*sizes, *strides[0], *strides[1]]
+    return lambda source, target: function.on_threads(count, count, walk, source + offsets[0], target + offsets[1])
+
+
+def copy_kernel(out: Spec, regions: Sequence[Region]) -> Kernel:
+    copies = [(region[0], _region_copy(out.dtype.itemsize, region)) for region in regions]
+    return Kernel(lambda site, *given: [each for source, copy in copies for each in copy(given[source], given[-1])])
+
+
+def broadcast_copy(x: Spec, out: Spec) -> Kernel:
+    return copy_kernel(out, [whole_copy(0, x, out)])
+
+
+@plans_on_gpu(Reshape, reshapable, takes_numbers=True)
+def plan_reshape(reshape: Reshape, x: Spec) -> None:
+    """An alias needs no kernel, only an operand that it can describe."""
+
+
+@plans_on_gpu(Slice)
+def plan_slice(primitive: Slice, x: Spec) -> Kernel:
+    return copy_kernel(x, [slice_region(primitive, x)])
+
+
+@plans_on_gpu(UpdateSlice)
+def plan_update_slice(primitive: UpdateSlice, x: Spec, update: Spec) -> Kernel:
+    return copy_kernel(x, update_regions(primitive, x, update))
+
+
+@plans_on_gpu(Concat)
+def plan_concat(concat: Concat, *parts: Spec) -> Kernel:
+    return copy_kernel(parts[0], concat_regions(concat, parts))
+
+
+def _indexing(name: str, unit: int = WIDEST, **macros: object) -> Function:
+    return Function.of_files(name, "indices.cu", BYTES=unit, **macros)
+
+
+def outside(noun: str, lowest: int, size: int) -> Callable[[int], Exception]:
+    return lambda value: IndexError(f"{noun} {value} is outside [{lowest}, {size})")
+
+
+def _index_check(count: int, lowest: int, size: int) -> Kernel:
+    """Its output's address may be 0."""
+    check = _indexing("check_indices")
+    return Kernel(
+        lambda site, index, out: check.on_threads(count, count, lowest, size, index, out, site.failure, site.ticket),
+        explain=outside("index", lowest, size),
+    )
+
+
+@plans_on_gpu(WrapIndex)
+def plan_wrap_index(wrap: WrapIndex, index: Spec) -> Kernel:
+    return _index_check(index.size, -wrap.size, wrap.size)
+
+
+@plans_on_gpu(CheckLabels)
+def plan_check_labels(primitive: CheckLabels, labels: Spec) -> Kernel:
+    return _index_check(labels.size, 0, primitive.size)
+
+
+@plans_on_gpu(Require)
+def plan_require(primitive: Require, condition: Spec) -> Kernel:
+    function, count = _indexing("require"), condition.size
+    return Kernel(
+        lambda site, *given: function.on_threads(count, count, *given, site.failure, site.ticket),
+        explain=lambda _: ValueError(primitive.message),
+    )
+
+
+def _places(x: Spec, axis: int, count: int, unit: int | None = None) -> tuple[tuple[int, int, int, int], int]:
+    """A `struct Places`, and the bytes in its unit."""
+    outer, size, inner = around(x.shape, axis)
+    unit = unit or math.gcd(WIDEST, inner * x.dtype.itemsize)
+    inner = inner * x.dtype.itemsize // unit
+    return (outer * count * inner, size, inner, count), unit
+
+
+@plans_on_gpu(Take, in_c_order)
+def plan_take(take: Take, x: Spec, index: Spec) -> Kernel:
+    places, unit = _places(x, take.axis, index.size)
+    check, function = _index_check(index.size, -places[1], places[1]), _indexing("take", unit)
+
+    def bind(site: Site, x: int, index: int, out: int) -> list[Launch]:
+        return [*check.bind(site, index, 0), *function.on_threads(places[0], places, x, index, out, site.failure)]
+
+    return Kernel(bind, explain=check.explain)
+
+
+@plans_on_gpu(Put, summed_in_c_order)
+def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel:
+    size, start = x.shape[put.axis], broadcast_copy(x, x)
+    check, change = _index_check(index.size, -size, size), (_adding if put.add else _setting)(x, put.axis, index.size)
+
+    def bind(site: Site, x: int, index: int, updates: int, out: int) -> list[Launch]:
+        return [*check.bind(site, index, 0), *start.bind(site, x, out), *change.bind(site, index, updates, out)]
+
+    return Kernel(bind, change.scratch, check.explain)
+
+
+def _setting(x: Spec, axis: int, count: int) -> Kernel:
+    places, unit = _places(x, axis, count)
+    clear, find, put = (_indexing(name, unit) for name in ("clear_turns", "find_turns", "put"))
+
+    def bind(site: Site, index: int, updates: int, out: int) -> list[Launch]:
+        return [
+            *clear.on_threads(count, places, index, site.scratch, site.failure),
+            *find.on_threads(count, places, index, site.scratch, site.failure),
+            *put.on_threads(places[0], places, index, site.scratch, updates, out, site.failure),
+        ]
+
+    return Kernel(bind, scratch=8 * x.shape[axis])
+
+
+def _adding(x: Spec, axis: int, count: int) -> Kernel:
+    """A complex number adds as its two parts, and an int64 as a uint64."""
+    unit = x.dtype.itemsize // (1 + x.dtype.is_complex)
+    kind = "uint64" if dtypes.is_integer(x.dtype) else "float" if unit == 4 else "double"
+    places = _places(x, axis, count, unit)[0]
+    function = _indexing("add_in_order" if settings.deterministic else "add", T=kind)
+    threads = places[0] // max(count, 1) if settings.deterministic else places[0]
+    return Kernel(lambda site, *given: function.on_threads(threads, places, *given, site.failure))

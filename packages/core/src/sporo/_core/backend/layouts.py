@@ -1,0 +1,73 @@
+"""What the planners of both back ends work out alike: regions to copy, and the layouts that kernels ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.gather import Put
+from sporo._core.primitives.shape import Concat, Ranges, Reshape, Slice, UpdateSlice, whole_ranges
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+
+Placement = tuple[int, Sequence[int]]  # an offset and strides
+# An input's position, a shape, and the offset and strides in that input and then in the output. They count items.
+Region = tuple[int, Sequence[int], int, Sequence[int], int, Sequence[int]]
+
+
+def _region(buffer: int, part: Spec, source: Placement, target: Placement) -> Region:
+    ordered = part.in_memory_order
+    return buffer, ordered(part.shape), source[0], ordered(source[1]), target[0], ordered(target[1])
+
+
+def whole_copy(buffer: int, x: Spec, out: Spec) -> Region:
+    """The region that broadcasts x over all of `out`."""
+    return _region(buffer, out, (0, x.strides_within(out.ndim)), (0, out.strides))
+
+
+def _placement(x: Spec, ranges: Ranges) -> Placement:
+    ranges = whole_ranges(x.shape, ranges)
+    offset = sum(r.start * stride for r, stride in zip(ranges, x.strides, strict=True) if r)
+    return offset, [r.step * stride if len(r) > 1 else 0 for r, stride in zip(ranges, x.strides, strict=True)]
+
+
+def slice_region(primitive: Slice, x: Spec) -> Region:
+    out = primitive.infer(x)
+    return _region(0, out, _placement(x, primitive.ranges), (0, out.strides))
+
+
+def update_regions(primitive: UpdateSlice, x: Spec, update: Spec) -> list[Region]:
+    part = Slice(primitive.ranges).infer(x)
+    return [whole_copy(0, x, x), _region(1, part, (0, update.strides_within(x.ndim)), _placement(x, primitive.ranges))]
+
+
+def concat_regions(concat: Concat, parts: Sequence[Spec]) -> list[Region]:
+    out, regions, start = concat.infer(*parts), [], 0
+    for position, part in enumerate(parts):
+        regions.append(_region(position, part, (0, part.strides), (start * out.strides[concat.axis], out.strides)))
+        start += part.shape[concat.axis]
+    return regions
+
+
+def reshapable(reshape: Reshape, x: Spec) -> Sequence[Spec]:
+    return [x if reshape.order_without_copy(x) is not None else x.in_c_order()]
+
+
+def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+
+
+def in_c_order(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+    return [spec.in_c_order() for spec in specs]
+
+
+def accumulator(spec: Spec) -> Spec:
+    """The Spec in which kernels add and compare: float32 for halves, int64 for what fits in it."""
+    is_small = spec.dtype is dtypes.bool_ or (dtypes.is_integer(spec.dtype) and spec.dtype is not dtypes.uint64)
+    return spec.as_type(dtypes.int64 if is_small else dtypes.widened(spec.dtype))
+
+
+def summed_in_c_order(put: Put, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
+    specs = x, index, updates
+    return in_c_order(put, *(map(accumulator, specs) if put.add else specs))
