@@ -1,4 +1,4 @@
-"""Whole MindSpore programs run unmodified, apart from the checks that need export, MindIR or communication."""
+"""Whole MindSpore programs run unmodified, apart from the check that needs communication."""
 
 import re
 import subprocess
@@ -8,15 +8,13 @@ from pathlib import Path
 import pytest
 
 PROGRAMS = Path(__file__).parent / "programs"
-NOT_BUILT = ("check_model_export", "check_parallel_modes_in_one_process")
+NOT_BUILT = ("check_parallel_modes_in_one_process",)
 
 
 def arguments_for(path):
     source = path.read_text()
     if path.stem == "extra_spellings":
         return [path, *[name for name in re.findall(r"def (check_\w+)", source) if name not in NOT_BUILT]]
-    if path.stem == "saved_files":
-        return ["-c", f"__file__ = {str(path)!r}\n" + re.sub(r"    check_mindir\(.*\n", "", source)]
     return [path]
 
 

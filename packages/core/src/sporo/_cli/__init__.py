@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from sporo._cli.convert import add_convert, run_convert
 from sporo._cli.run import RUN_USAGE, run_program
 from sporo._diagnostics import run_check
 from sporo._version import VERSION
@@ -16,12 +17,15 @@ def main() -> None:
     summary = "run a program as `python` would, with `import mindspore` loading sporo"
     run = commands.add_parser("run", usage=RUN_USAGE, help=summary, description=summary)
     commands.add_parser("info", help="show versions, instruction set, threads and devices, and check a computation")
+    convert = add_convert(commands)
 
     match sys.argv[1:]:
         case ["run", first, *rest] if first not in ("-h", "--help"):
             run_program(
                 [first, *rest], refuse=run.error
             )  # the arguments are the program's, so argparse never sees them
+        case ["convert", *rest]:
+            run_convert(convert.parse_args(rest))
         case _:
             if parser.parse_args().command == "run":
                 run.error("name a script, or a module after -m")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from sporo._imports import lazy_names as _lazy_names
 from sporo.nn._cell import *
 from sporo.nn._containers import *
+from sporo.nn._graph_cell import *
 from sporo.nn._layers import *
 from sporo.nn._losses import *
 from sporo.nn._matmul import *

@@ -9,6 +9,7 @@ from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleM
 from sporo.train._batches import DatasetHelper
 from sporo.train._callbacks import *
 from sporo.train._checkpoints import *
+from sporo.train._exporting import export, load
 from sporo.train._metrics import *
 from sporo.train._model import Model
 

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from sporo import amp, nn
+from sporo._core.base.files import FileName
 from sporo._core.tensor.dtypes import Type, float16
 from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter
@@ -18,6 +19,7 @@ from sporo.nn._training.steps import check_optimizer
 from sporo.nn._training.wrappers import LossFunction
 from sporo.train._batches import Batch, Batches, as_tensors, first_batch, steps_for
 from sporo.train._callbacks.base import OLD_NAMES, Callback, RunContext, RunState
+from sporo.train._exporting import export_for_inference
 from sporo.train._interrupts import HeldInterrupt
 from sporo.train._metrics import Loss, get_metrics
 
@@ -172,6 +174,13 @@ class Model:
         if backend is not None or config is not None:
             raise ValueError("predict: backend and config are for MindSpore Lite, and must be None.")
         return self._network.set_train(False)(*as_tensors(predict_data))
+
+    def export(self, input_tensor: Any, file_name: FileName, file_format: str = "MINDIR", **kwargs: Any) -> None:
+        """`sporo.export` of the bare network in eval mode, for one example or a tuple of them.
+
+        A float64 example stands for the type of the network's weights.
+        """
+        export_for_inference(self._network, input_tensor, file_name, file_format, kwargs)
 
     def build(
         self,

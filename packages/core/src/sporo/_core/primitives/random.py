@@ -113,6 +113,10 @@ def stream_for(seed: int | None) -> RandomStream:
     return _seeded[seed]
 
 
+def stream_states() -> list[Tensor]:
+    return [stream.state for stream in (default_stream, *_seeded.values())]
+
+
 def restart_seeded_streams() -> None:
     for seed, stream in list(_seeded.items()):
         stream.reseed(_mixed(seed))

@@ -25,7 +25,8 @@ from sporo.nn._containers import Container
 from sporo.nn._optim.stepping import Stepper
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo.train._checkpoints.saving import background
-from sporo.train._formats import read_ckpt, read_safetensors
+from sporo.train._exporting import load
+from sporo.train._formats import Checkpoint, read_ckpt, read_safetensors
 from sporo.train._formats.checkpoint import Filter
 
 Prefixes = str | Sequence[str] | None
@@ -49,6 +50,7 @@ def load_checkpoint(
 ) -> dict[str, Any]:
     """Read a file into a dict of Parameters and strings. With `net`, also pass that to `load_param_into_net`.
 
+    Of a .mindir or .onnx file, it reads the weights.
     Only names that start with `specify_prefix`, do not start with `filter_prefix`, and pass `choice_func` are read.
     A cut or corrupt file is a ValueError that names it. A checksum is always verified; a wrong one in a file that
     MindSpore wrote is only a warning, unless `crc_check` is set.
@@ -67,7 +69,9 @@ def load_checkpoint(
         seen.append(name)
         return wanted(name)
 
-    if format == "ckpt":
+    if path.lower().endswith((".mindir", ".onnx")):
+        checkpoint = Checkpoint({name: array for name, array in load(path).weights.items() if is_wanted(name)})
+    elif format == "ckpt":
         checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, insists_on_crc=crc_check)
     else:
         checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer)

@@ -1,0 +1,1 @@
+"""MindIR, the graph format of MindSpore. docs/formats.md describes the bytes."""

@@ -1,0 +1,1 @@
+"""ONNX. Only `files` needs the onnx package."""

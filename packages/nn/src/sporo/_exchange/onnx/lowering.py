@@ -1,0 +1,125 @@
+"""What is rewritten while tracing for ONNX, so that every primitive that is left has an operator."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.attention import Attention
+from sporo._core.primitives.gather import CheckLabels, WrapIndex, arange
+from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
+from sporo._core.primitives.recurrent import Recurrence
+from sporo._core.primitives.reduce import ArgReduce, ArgSort, Reduce, SearchSorted
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+from sporo._exchange.lowering import FORMULAS, decomposed, in_weights_dtype, promoted, with_statistics
+from sporo._exchange.tracing import kept
+from sporo.common import Tensor
+
+# Export writes the first opset unless one of these operators needs more.
+FIRST_OPSET, LAST_OPSET = 18, 23
+SINCE = {"Gelu": 20, "GroupNormalization": 21, "Attention": 23}
+
+
+def _remainder(x: Tensor, y: Tensor) -> Tensor:
+    rest = E.fmod(x, y)
+    return E.where(E.ne(rest, 0) & E.ne(rest < 0, y < 0), rest + y, rest)
+
+
+def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    return E.where(E.eq(y, 0), x / y, E.round_even((x - _remainder(x, y)) / y))
+
+
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    angle = E.where(E.eq(x, 0), E.sign(y) * (math.pi / 2), E.atan(y / x))
+    return E.where(x < 0, E.where(y < 0, angle - math.pi, angle + math.pi), angle)
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    return x * 0.5 * (E.tanh((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)) + 1)
+
+
+_OF_ANY_NUMBER = FORMULAS | {
+    "atan2": _atan2,
+    "erfc": lambda x: 1 - E.erf(x),
+    "gelu_tanh": _gelu_tanh,
+    "imag": lambda x: E.full_like(x, 0),
+    "real": lambda x: x,
+    "shift_left": lambda x, places: x * E.power(2, places),
+    "shift_right": lambda x, places: E.floor_divide(x, E.power(2, places)),
+    "silu": lambda x: x * E.sigmoid(x),
+    "trunc": lambda x: E.where(x < 0, E.ceil(x), E.floor(x)),
+}
+_OF_FLOATS = {"floor_divide": _floor_divide, "remainder": _remainder}
+_OF_INTEGERS = {"relu": lambda x: E.maximum(x, 0)}
+_OF_BOOLS = {
+    "add": E.bit_or,
+    "maximum": E.bit_or,
+    "mul": E.bit_and,
+    "minimum": E.bit_and,
+    "lt": lambda x, y: ~x & y,
+    "le": lambda x, y: ~x | y,
+    "where": lambda condition, x, y: (condition & x) | (~condition & y),
+    **dict.fromkeys(("abs", "relu", "sign"), lambda x: x),
+}
+
+
+def _elementwise(opset: int, primitive: E.Elementwise, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
+    name, dtype = primitive.operation, primitive.operand_dtype(*specs)
+    if dtype.is_complex or name == "leak" or (name in ("gelu", "gelu_tanh") and opset >= SINCE["Gelu"]):
+        return None
+    own: Any = _OF_FLOATS if dtype.is_floating_point else _OF_BOOLS if dtype is dtypes.bool_ else _OF_INTEGERS
+    formula = own.get(name) or _OF_ANY_NUMBER.get(name)
+    return formula and promoted(primitive, specs, formula)  # type: ignore[no-any-return]
+
+
+def _attention(attention: Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, state: Tensor) -> Any:
+    """The operator's mask is True where a key is seen. Runtimes differ on a query that sees none, so none is given."""
+    statistics = attention.decompose(query, key, value, mask, state)[1]
+    if not mask.ndim:
+        return kept(attention, query, key, value, mask, state)[0], statistics
+    queries, keys = query.shape[-2], key.shape[-2]
+    is_bool = mask.dtype is dtypes.bool_
+    if attention.is_causal:
+        future = reshape(arange(queries), (queries, 1)) < arange(keys)
+        mask = mask | future if is_bool else E.where(future, -math.inf, mask)
+    is_blind = Reduce("min", (mask.ndim - 1,), True)(mask if is_bool else E.eq(mask, -math.inf))
+    mask = ~mask | is_blind if is_bool else E.where(is_blind, 0, mask)
+    mask = E.broadcast(mask, (*[1] * (4 - mask.ndim), *mask.shape)[:2] + (queries, keys))
+    output = kept(Attention(attention.scale, False, 0.0), query, key, value, mask, state)[0]
+    return E.where(is_blind, 0, output), statistics
+
+
+def _search_sorted(rows: Tensor, values: Tensor) -> Tensor:
+    return (reshape(rows, (len(rows), 1, rows.shape[1])) <= reshape(values, (*values.shape, 1))).sum(2)
+
+
+def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
+    match primitive:
+        case E.Elementwise():
+            return _elementwise(opset, primitive, specs)
+        case Reduce() | ArgReduce() | ArgSort() if specs[0].dtype is dtypes.bool_:
+            return lambda x: primitive(E.cast(x, dtypes.int32))
+        case CheckLabels():
+            return lambda labels: labels
+        case WrapIndex():
+            return lambda index: E.where(index < 0, index + primitive.size, index)
+        case SearchSorted():
+            return _search_sorted
+        case LayerNorm():
+            return with_statistics(primitive)
+        case GroupNorm() if opset >= SINCE["GroupNormalization"] and specs[0].ndim > 2:
+            return with_statistics(primitive)
+        case FixedBatchNorm():
+            return in_weights_dtype(primitive)
+        case Attention() if opset >= SINCE["Attention"] and not primitive.dropout:
+            if specs[0].ndim == 4 and specs[0].dtype is dtypes.float32 and specs[0].size and specs[1].size:
+                return functools.partial(_attention, primitive)
+        case Recurrence():
+            return None
+    return decomposed(primitive, specs)

@@ -1,0 +1,59 @@
+"""A Cell that runs a model from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sporo.common import Parameter, Tensor
+from sporo.nn._cell import Cell
+
+if TYPE_CHECKING:
+    from sporo._exchange.interpreter import LoadedGraph
+
+__all__ = ["GraphCell"]
+
+
+class GraphCell(Cell):
+    """The MindIR or ONNX model that `load` has read. Its weights are Parameters under the names that the file gives.
+
+    `params_init` replaces weights by name. The file fixes what the layers do, so `set_train` changes nothing in it.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ms.export(nn.Dense(2, 1, "ones", "zeros"), ops.ones((1, 2)), file_name=f"{folder}/net", file_format="MINDIR")
+    ...     net = nn.GraphCell(ms.load(f"{folder}/net.mindir"))
+    >>> net(Tensor([[2.0, 3.0]])).tolist(), [weight.name for weight in net.trainable_params()]
+    ([[5.0]], ['weight', 'bias'])
+    """
+
+    def __init__(
+        self, graph: LoadedGraph, params_init: Mapping[str, Tensor] | None = None, obf_random_seed: None = None
+    ) -> None:
+        from sporo._exchange.interpreter import LoadedGraph
+
+        super().__init__()
+        if not isinstance(graph, LoadedGraph):
+            raise TypeError(f"GraphCell: graph must be what sporo.load gives, not {type(graph).__name__}.")
+        if obf_random_seed is not None:
+            raise ValueError("GraphCell: obfuscated models are not supported; leave obf_random_seed out.")
+        if not isinstance(params_init, Mapping | None):
+            raise TypeError(f"GraphCell: params_init must be a dict of tensors, not {type(params_init).__name__}.")
+        self._function = graph.function
+        self._weights = {
+            name: Parameter(Tensor.from_numpy(array), name, name not in graph.frozen)
+            for name, array in graph.weights.items()
+        }
+        self._own["_weights"] = self._weights  # a file's names need not be fit for attributes
+        for name, value in (params_init or {}).items():
+            if not isinstance(value, Tensor):
+                raise TypeError(f"GraphCell: params_init[{name!r}] must be a Tensor, not {type(value).__name__}.")
+            if name not in self._weights:
+                raise ValueError(f"GraphCell: params_init names {name!r}, but the weights are {list(self._weights)}.")
+            self._weights[name].set_data(value)
+
+    def construct(self, *inputs: Any) -> Any:
+        return self._function(self._weights, inputs)
+
+    def extend_repr(self) -> str:
+        return repr(self._function.path)
