@@ -1,11 +1,13 @@
 """One row describes an op; every check in CHECKS then runs on it."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable
 
 import numpy as np
 import pytest
+from cuda_rig import on_cpu, on_gpu
 
 import sporo as ms
 from sporo import Tensor, ops
@@ -180,10 +182,33 @@ CHECKS = [
 ]
 
 
+def gpu_matches_expected(case):
+    """Values and gradients in float32 alone, since each new kernel is compiled three times."""
+    with on_gpu():
+        assert_close(case.results(*case.tensors()), listed(case.expect(*case.arrays())), case.tolerance)
+        if case.has_gradient:
+            with on_cpu():
+                want = case.gradients(*case.tensors())
+            assert_close(case.gradients(*case.tensors()), want, 10 * case.tolerance)
+
+
+def gpu_passes_every_check(case):
+    with on_gpu(backwards=True):
+        for check in CHECKS:
+            with contextlib.suppress(pytest.skip.Exception):
+                check(case)
+
+
+GPU_CHECKS = [
+    pytest.param(gpu_matches_expected, marks=pytest.mark.gpu),
+    pytest.param(gpu_passes_every_check, marks=[pytest.mark.gpu, pytest.mark.slow]),
+]
+
+
 def table(cases):
     """The test that runs every check on every row."""
 
-    @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+    @pytest.mark.parametrize("check", CHECKS + GPU_CHECKS, ids=lambda check: check.__name__)
     @pytest.mark.parametrize("case", cases, ids=str)
     def test(case, check):
         check(case)
