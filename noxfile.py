@@ -1,6 +1,7 @@
 """Every check of the project. Plain `nox` runs the quick ones; `nox --list` describes them all."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -82,8 +83,17 @@ def full(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time sporo beside its peers. Arguments after `--` go to tools/bench."""
-    session.install(*(wheel(session, folder) for folder in PACKAGES))
+    session.install(*(wheel(session, folder) for folder in PACKAGES), *(cuda_libraries() * ("gpu" in session.posargs)))
     session.run("python", "tools/bench", *session.posargs)
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """Run the tests of the CUDA rig on a real GPU, with the real libraries."""
+    libraries = [need for need in test_libraries(list(PACKAGES)) if not need.startswith(("cupy", "nvidia"))]
+    session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries, *cuda_libraries())
+    session.env["SPORO_REAL_GPU"] = "1"
+    pytest(session, "-m", "gpu")
 
 
 @nox.session(default=False, venv_backend="venv", reuse_venv=True)
@@ -106,6 +116,18 @@ def examples_of(folders: set[str]) -> list[str]:
 
 def needs(folder: str) -> list[str]:
     return PACKAGES[folder]["project"].get("dependencies", [])
+
+
+def cuda_libraries() -> list[str]:
+    """What the packages' extras bring for the driver's CUDA version."""
+    banner = (
+        subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False).stdout
+        if shutil.which("nvidia-smi")
+        else ""
+    )
+    extra = "cuda12" if re.search(r"CUDA.*Version: 12\.", banner) else "cuda13"
+    extras = [config["project"].get("optional-dependencies", {}).get(extra, []) for config in PACKAGES.values()]
+    return [need for each in extras for need in each if Requirement(need).name not in FOLDERS]
 
 
 def with_siblings(folder: str) -> set[str]:

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ import pipelines
 import report
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
-from workloads import WORKLOADS, tiny_ops
+from workloads import GPU_WORKLOADS, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
 TABLES = [*WORKLOADS, "ops", "data", "model", "startup"]
@@ -27,7 +28,7 @@ class Bench:
         for name in self.names:
             print(f"Preparing {name}", file=sys.stderr)
             try:
-                self.pythons[name] = interpreter(name, options.envs.absolute())
+                self.pythons[name] = interpreter(name, None if options.no_install else options.envs.absolute())
             except Unavailable as error:
                 self.install_errors[name] = f"could not be installed: {error}"
 
@@ -40,11 +41,11 @@ class Bench:
         arguments = [WORKER, FRAMEWORKS[name].module, task, variant, str(self.options.threads)]
         return self.entry(name, row, variant, *launcher, *arguments)
 
-    def training(self, task: str) -> list[Entry]:
-        workload = WORKLOADS[task]
+    def training(self, task: str, *conditions: str) -> list[Entry]:
+        workload = (WORKLOADS | GPU_WORKLOADS)[task]
         has_images = len(workload.input_shape) >= 4
         entries = [
-            self.worker_entry(name, row, task, variant)
+            self.worker_entry(name, row, task, ", ".join([variant, *conditions]))
             for name in self.names
             for row, variants in FRAMEWORKS[name].rows.items()
             for variant in variants
@@ -55,8 +56,13 @@ class Bench:
         if task == "matmul":
             self.peak = max((workload.flops / entry.median for entry in entries if not entry.error), default=None)
         ranking = report.ranking(entries, report.step_columns(workload.flops, self.peak))
-        show(workload.title, ranking, verdict, report.failures(entries))
+        show(", ".join([workload.title, *conditions]), ranking, verdict, report.failures(entries))
         return entries
+
+    def on_gpu(self, task: str) -> list[Entry]:
+        full, mixed = self.training(task, "gpu"), self.training(task, "gpu", "mixed")
+        print(f"\n{report.gpu_ratios(full, mixed)}", flush=True)
+        return full + mixed
 
     def ops(self) -> list[Entry]:
         pairs = {
@@ -127,13 +133,21 @@ def limit_threads(count: int) -> None:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES, help="what to time (default: all)")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="against whom (default: all)")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="where they run (default: cpu)")
+    parser.add_argument("--tables", nargs="+", choices=[*TABLES, *GPU_WORKLOADS], help="what to time (default: all)")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="against whom (default: all)")
     parser.add_argument("--threads", type=int, default=2, help="cores and threads for each (default: 2)")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each (default: 7)")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn (default: 0.5)")
     parser.add_argument("--envs", type=Path, default=Path("build/peers"), help="where the peers' environments are kept")
+    parser.add_argument(
+        "--no-install", action="store_true", help="use the peers that this Python has; needs no network"
+    )
     options = parser.parse_args()
+    tables, peers = (list(GPU_WORKLOADS), ["torch"]) if options.device == "gpu" else (TABLES, PEERS)
+    options.tables, options.peers = options.tables or tables, peers if options.peers is None else options.peers
+    if others := [name for name in (*options.tables, *options.peers) if name not in (*tables, *peers)]:
+        parser.error(f"{others[0]} is not timed with --device {options.device}")
     if sys.platform != "linux":
         parser.error("only Linux can hold every framework to the same cores")
     if not 1 <= options.threads <= len(os.sched_getaffinity(0)):
@@ -151,9 +165,14 @@ def main() -> int:
     limit_threads(options.threads)
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{model[1] if model else platform.machine()}, {options.threads} threads, medians of {options.rounds} rounds")
+    if options.device == "gpu":
+        subprocess.run([sys.executable, "-m", "sporo", "info"], check=False)  # it names the card
     entries = []
-    for table in sorted(options.tables, key=TABLES.index):
-        entries += bench.training(table) if table in WORKLOADS else getattr(bench, table)()
+    for table in sorted(options.tables, key=[*TABLES, *GPU_WORKLOADS].index):
+        if table in GPU_WORKLOADS:
+            entries += bench.on_gpu(table)
+        else:
+            entries += bench.training(table) if table in WORKLOADS else getattr(bench, table)()
     return int(any(entry.error for entry in entries if entry.framework == "sporo"))
 
 

@@ -54,10 +54,10 @@ FRAMEWORKS = {
 }
 
 
-def interpreter(name: str, environments: Path) -> str:
-    """The Python that has a framework. A peer's environment is made the first time, and kept."""
+def interpreter(name: str, environments: Path | None) -> str:
+    """The Python that has a framework. A peer's environment is made the first time, and kept. None means this one."""
     requirements = FRAMEWORKS[name].requirements
-    if not requirements:
+    if not requirements or environments is None:
         return sys.executable
     python = str(environments / name / "bin/python")
     if not Path(python).exists():

@@ -92,5 +92,6 @@ def gru():
     return [L.Embedding(20_000, 200), L.Dropout(0.2), L.Recurrent("GRU", 200, 1), L.LastStep(), L.Dense(200, 4)]
 
 
-def transformer():
-    return [L.Embedding(2000, 256), *[L.Encoder(256, 4, 1024) for _ in range(4)], L.Dense(256, 2000)]
+def transformer(words=2000, width=256, depth=4):
+    blocks = [L.Encoder(width, width // 64, 4 * width) for _ in range(depth)]
+    return [L.Embedding(words, width), *blocks, L.Dense(width, words)]

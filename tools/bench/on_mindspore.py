@@ -120,7 +120,11 @@ def use_threads(count):
 def trainer(workload, layers, arrays, variant):
     """`variant` holds "jit", "graph" or "PyNative"."""
     ms.set_context(mode=ms.GRAPH_MODE if "graph" in variant else ms.PYNATIVE_MODE)
+    if "gpu" in variant:
+        ms.set_device("GPU")
     network = sequence(layers)
+    if "mixed" in variant:
+        network = ms.amp.auto_mixed_precision(network, "O2", ms.bfloat16)
     batches = [(ms.Tensor(x), ms.Tensor(labels)) for x, labels in arrays]
     if workload.optimizer is None:
 

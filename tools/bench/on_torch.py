@@ -1,5 +1,7 @@
 """The workloads in PyTorch, with its fused optimizers."""
 
+import contextlib
+
 import layers as L
 import torch
 import torch._inductor.config
@@ -76,11 +78,13 @@ def use_threads(count):
 
 
 def trainer(workload, layers, arrays, variant):
-    """`variant` may hold "compiled" and "channels-last"."""
+    """`variant` may hold "compiled", "channels-last", "gpu" and "mixed"."""
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if "channels-last" in variant else {}
     layout = layouts.get(len(workload.input_shape), torch.preserve_format)
-    network = sequence(layers).to(memory_format=layout).train(workload.optimizer is not None)
-    batches = [(torch.tensor(x).to(memory_format=layout), torch.tensor(y).long()) for x, y in arrays]
+    device = "cuda" if "gpu" in variant else "cpu"
+    torch.backends.cudnn.benchmark = True  # it times cuDNN's algorithms, as sporo does
+    network = sequence(layers).to(device, memory_format=layout).train(workload.optimizer is not None)
+    batches = [(torch.tensor(x).to(device, memory_format=layout), torch.tensor(y).to(device).long()) for x, y in arrays]
     compiled = torch.compile if "compiled" in variant else lambda function: function
     if workload.optimizer is None:
         torch.set_grad_enabled(False)
@@ -91,7 +95,8 @@ def trainer(workload, layers, arrays, variant):
 
     @compiled
     def forward(x, labels):
-        logits = network(x)
+        with torch.autocast(device, torch.bfloat16) if "mixed" in variant else contextlib.nullcontext():
+            logits = network(x).float()
         if logits.ndim == 3:
             logits, labels = logits.flatten(0, 1), labels.flatten()
         return nn.functional.cross_entropy(logits, labels)
@@ -103,7 +108,7 @@ def trainer(workload, layers, arrays, variant):
         optimizer.step()
         return loss.detach()
 
-    return Trainer(step)
+    return Trainer(step, fetch=lambda loss: loss.cpu().numpy())
 
 
 def op_timer(name, recording):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pipelines
-from workloads import BATCH_COUNT, WORKLOADS
+from workloads import BATCH_COUNT, GPU_WORKLOADS, WORKLOADS
 
 CHECKED_STEPS = 5
 STEPS_BETWEEN_WAITS = 2 * BATCH_COUNT  # lets a framework that dispatches ahead do so
@@ -29,7 +29,7 @@ def step_timer(trainer):
         start = time.perf_counter()
         for position in itertools.islice(positions, steps):
             result = trainer.step(position)
-        np.asarray(result)
+        trainer.fetch(result)
         trainer.wait()
         return (time.perf_counter() - start) / steps
 
@@ -51,7 +51,7 @@ def prepared(framework, workload, variant):
 
     def checked():
         # On one batch the loss falls fast, so a wrong gradient or update shows. An inference gives its mean size.
-        return float(np.abs(np.asarray(trainer.step(0))).mean())
+        return float(np.abs(trainer.fetch(trainer.step(0))).mean())
 
     start = time.perf_counter()
     losses = [checked()]
@@ -78,7 +78,7 @@ def main(module, task, variant, threads):
     elif task.startswith("op "):
         timer = framework.op_timer(task.removeprefix("op "), recording=variant == "recording")
     else:
-        timer, facts = prepared(framework, WORKLOADS[task], variant)
+        timer, facts = prepared(framework, (WORKLOADS | GPU_WORKLOADS)[task], variant)
     reply({"version": framework.VERSION, **facts})
 
     for duration in sys.stdin:

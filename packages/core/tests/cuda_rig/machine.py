@@ -247,12 +247,16 @@ def memcpyAsync(dst, src, size, kind, stream):
     assert not any(_block_at(address) for address in {dst, src} - {*on_device}), "the direction is wrong"
     assert abs(dst - src) >= size, "the ranges overlap"
     source = view(src, size)
+    if kind == DEVICE_TO_HOST:  # a copy into pageable memory is never left pending, even if earlier work fails
+        stream.synchronize()
     if kind != DEVICE_TO_DEVICE:
         refuse_during_capture("a copy to or from the host")
         traffic["up" if kind == HOST_TO_DEVICE else "down"] += 1
     if kind == HOST_TO_DEVICE and not any(memory.holds(src) for memory in list(_pinned)):
         source = source.copy()
     stream.put(lambda: np.copyto(view(dst, size), source), [(address, size) for address in on_device])
+    if kind == DEVICE_TO_HOST:
+        stream.synchronize()
 
 
 def memsetAsync(ptr, value, size, stream):

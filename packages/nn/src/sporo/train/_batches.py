@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import tree
+from sporo._core.base.settings import settings
 from sporo.common import Tensor
 from sporo.nn import _ranges as ranges
 from sporo.nn._training.wrappers import queues
@@ -27,6 +28,10 @@ def _as_batch(item: Any) -> Batch:
     return [column if isinstance(column, Tensor) else as_tensors(column) for column in columns]
 
 
+def _shapes(batch: Batch) -> tuple[Any, ...]:
+    return tuple([getattr(column, "shape", None) for column in batch])
+
+
 def _made_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """The same batches, each made on another thread while the one before it is in use."""
     seen = set()
@@ -35,13 +40,26 @@ def _made_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
         batch = next(batches, None)
         while batch is not None:
             # New shapes are about to be traced, and a trace is not kept if anything draws random numbers meanwhile.
-            shapes = tuple([getattr(column, "shape", None) for column in batch])
-            following = executor.submit(next, batches, None) if shapes in seen else None
-            seen.add(shapes)
+            following = executor.submit(next, batches, None) if _shapes(batch) in seen else None
+            seen.add(_shapes(batch))
             yield batch
             batch = next(batches, None) if following is None else following.result()
     finally:
         executor.shutdown(wait=False)
+
+
+def _sent_ahead(batches: Iterator[Batch], gpu: Any) -> Iterator[Batch]:
+    """The same batches, each copied to the GPU while the one before it is in use. New shapes go alone, as above."""
+    from sporo._core.backend.cuda.transfer import Transfer
+
+    transfers, seen = (Transfer(gpu, batch) for batch in batches), set()
+    transfer = next(transfers, None)
+    while transfer is not None:
+        batch = transfer.finish()
+        following = [next(transfers, None)] if _shapes(batch) in seen else []
+        seen.add(_shapes(batch))
+        yield batch
+        transfer = following.pop() if following else next(transfers, None)
 
 
 class Batches:
@@ -82,6 +100,8 @@ class Batches:
         else:
             batches = map(_as_batch, self.data)
             batches = _made_ahead(batches) if self.reads_ahead else batches
+        if self.reads_ahead and settings.gpu is not None:
+            batches = _sent_ahead(batches, settings.gpu)
         first = next(batches, None)
         if first is None:
             hint = " An iterator can be read only once; give a list." if isinstance(self.data, Iterator) else ""

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sporo._core.backend.cuda.device import Device, Launch
-from sporo._core.backend.cuda.kernel import FAILURE_SIZE, Number, Site, operand_for, read_failure
+from sporo._core.backend.cuda.kernel import FAILURE_SIZE, Number, Site, operand_for, read_failure, words
 from sporo._core.base.settings import settings
 from sporo._core.graph.layout import Layout, Step, locate
 from sporo._core.tensor.device_buffer import DeviceBuffer, copy_into
@@ -50,21 +49,24 @@ class CudaExecutor:
         self._last_seen: list[Place] = []
         self._last_moves: dict[int, int] = {}  # the run in which each input last moved
         self._staged: frozenset[int] = frozenset()
+        self._numbers: list[int] = []  # the inputs that are Python floats
         self._capture: Capture | None = None
 
     def run(self, inputs: list[Any]) -> list[Any]:
         device, places = self._device, list(map(operand_for, inputs))
         outputs = list(map(device.memory.allocate, self._layout.output_sizes))
         is_settled, staged = self._observe(places), sorted(self._staged)
-        sizes = [*[getattr(inputs[position], "nbytes", 8) for position in staged], *self._layout.output_sizes]
+        sizes = [8 * len(self._numbers), *[inputs[position].nbytes for position in staged], *self._layout.output_sizes]
         offsets = list(itertools.accumulate(map(_aligned, sizes), initial=self._staging))
-        is_worth_it = len(sizes) + 1 < self._kernel_count and offsets[-1] - self._staging <= LARGEST_STAGING
+        is_worth_it = len(sizes) < self._kernel_count and offsets[-1] - self._staging <= LARGEST_STAGING
         replays = is_settled and is_worth_it and settings.runs is None
         device.activate()
         with device.memory.workspace(offsets[-1] if replays else self._staging) as (workspace, lasts):
             if replays and lasts:
-                slots = [workspace.address + offset for offset in offsets[:-1]]
-                self._replay(inputs, outputs, dict(zip(staged, slots, strict=False)), slots[len(staged) :], workspace)
+                numbers, *slots, _ = [workspace.address + offset for offset in offsets]
+                self._stage_numbers(places, numbers)
+                by_input, results = dict(zip(staged, slots, strict=False)), slots[len(staged) :]
+                self._replay(inputs, outputs, places, by_input, results, workspace.address)
             else:
                 keep: list[Any] = []
                 for action in self._actions([*places, *[each.address for each in outputs]], workspace.address, keep):
@@ -74,35 +76,42 @@ class CudaExecutor:
     def _observe(self, places: list[Place]) -> bool:
         """Note which inputs move. True when all that are not staged are where they were in the last run."""
         self._runs += 1
-        last_seen, self._last_seen = self._last_seen, places
+        last_seen, self._last_seen = self._last_seen, places.copy()
         if self._runs == 1:  # a graph must not be what first loads a kernel or wakes a library
-            self._staged = frozenset([position for position, place in enumerate(places) if type(place) is Number])
+            self._numbers = [position for position, place in enumerate(places) if type(place) is Number]
             return False
         is_settled = True
         for position, (place, last) in enumerate(zip(places, last_seen, strict=False)):
-            if place != last and position not in self._staged:
+            if place != last and type(place) is int and position not in self._staged:
                 if self._runs - self._last_moves.get(position, -RESTLESS) <= RESTLESS:
                     self._staged |= {position}
                 else:
                     self._last_moves[position], is_settled = self._runs, False
         return is_settled
 
+    def _stage_numbers(self, places: list[Any], address: int) -> None:
+        """Floats that vary, such as a learning rate, go up in one copy. Their places become that memory."""
+        self._device.write(address, words([places[position].value for position in self._numbers]))
+        for count, position in enumerate(self._numbers):
+            places[position] = Number(0.0, address + 8 * count)
+
     def _replay(
-        self, inputs: list[Any], outputs: list[Any], slots: dict[int, int], results: list[int], workspace: DeviceBuffer
+        self,
+        inputs: list[Any],
+        outputs: list[Any],
+        places: list[Place],
+        slots: dict[int, int],
+        results: list[int],
+        workspace: int,
     ) -> None:
-        device, places = self._device, list(map(operand_for, inputs))
+        device = self._device
         for position, slot in slots.items():
-            given = inputs[position]
-            if type(given) is DeviceBuffer:
-                device.copy(slot, given.address, given.nbytes)
-                places[position] = slot
-            else:
-                device.write(slot, struct.pack("d" if isinstance(given, float) else "q", given))
-                places[position] = Number(0, slot)
-        places += [*results, workspace.address]
+            device.copy(slot, inputs[position].address, inputs[position].nbytes)
+            places[position] = slot
+        places += [*results, workspace]
         if self._capture is None or self._capture.places != places:
             keep: list[Any] = []
-            self._capture = Capture(places, self._actions(places[:-1], workspace.address, keep, captures=True), keep)
+            self._capture = Capture(places, self._actions(places[:-1], workspace, keep, captures=True), keep)
         for action in self._capture.actions:
             action()
         for position in self._layout.written.intersection(slots):

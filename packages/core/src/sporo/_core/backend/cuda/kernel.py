@@ -24,11 +24,7 @@ Planner = TypeVar("Planner", bound=Callable[..., Any])
 BLOCK = 256  # threads
 FAILURE_SIZE = 256  # bytes for a `struct Failure`, and to keep what follows it aligned
 
-C_TYPES = {
-    "bool": "bool", "int8": "signed char", "int16": "short", "int32": "int", "int64": "int64",
-    "uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "uint64",
-    "float16": "Half", "bfloat16": "BFloat16", "float32": "float", "float64": "double",
-}  # fmt: skip
+_C_NAMES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "float", "float64": "double"}
 
 
 class Number(NamedTuple):
@@ -120,8 +116,10 @@ def kernel_plan(kernel: Kernel, outputs: Any) -> Plan:
     return Plan(outputs, run, kernel)
 
 
-def c_type(dtype: Type) -> str:
-    return C_TYPES[dtype._name]
+def c_type(dtype: Type | str) -> str:
+    """`prelude.cuh` gives the integers NumPy's names."""
+    name = dtype if isinstance(dtype, str) else dtype._name
+    return _C_NAMES.get(name, name)
 
 
 def typed(dtype: Type) -> dict[str, str]:

@@ -17,11 +17,11 @@ from sporo._core.backend.cuda.compiler import source_file
 from sporo._core.backend.cuda.device import Launch
 from sporo._core.backend.cuda.kernel import (
     BLOCK,
-    C_TYPES,
     Function,
     Kernel,
     Number,
     Site,
+    c_type,
     collapsed,
     plans_on_gpu,
     words,
@@ -65,12 +65,12 @@ class Form(NamedTuple):
         """Types and names, in the order of `_Planned.arguments`."""
         found = [("int64", "count"), *[("int64", f"size{axis}") for axis in range(1, self.rank)]]
         for number, (dtype, walk) in enumerate(self.inputs):
-            found.append((f"const {C_TYPES[dtype]}*", f"in{number}"))
+            found.append((f"const {c_type(dtype)}*", f"in{number}"))
             if walk is Walk.NUMBER:
-                found.append((C_TYPES[dtype], f"value{number}"))
+                found.append((c_type(dtype), f"value{number}"))
             elif walk not in (Walk.SCALAR, Walk.DENSE):
                 found += [("int64", f"stride{number}_{axis}") for axis in range(self.rank)]
-        found += [(f"{C_TYPES[dtype]}*", f"out{number}") for number, (dtype, _) in enumerate(self.outputs)]
+        found += [(f"{c_type(dtype)}*", f"out{number}") for number, (dtype, _) in enumerate(self.outputs)]
         return found + [("Failure*", "failure"), ("int64", "ticket")] * self.divides_integers
 
 
@@ -92,19 +92,19 @@ def _loop_source(name: str, form: Form) -> str:
             Walk.SPACED: f"spaced<{pack}>({at}, stride{number}_{form.rank - 1})",
         }[walk]
         is_pack = walk in (Walk.DENSE, Walk.ADJACENT, Walk.SPACED)
-        lines.append(f"const {'auto' if is_pack else C_TYPES[dtype]} x{number} = {load};")
+        lines.append(f"const {'auto' if is_pack else c_type(dtype)} x{number} = {load};")
         items.append(f"x{number}.items[lane]" if is_pack else f"x{number}")
-    lines += [f"Pack<{C_TYPES[dtype]}, {pack}> y{number};" for number, (dtype, _) in enumerate(form.outputs)]
+    lines += [f"Pack<{c_type(dtype)}, {pack}> y{number};" for number, (dtype, _) in enumerate(form.outputs)]
     lines += ["#pragma unroll", f"for (int lane = 0; lane < {pack}; ++lane) {{"]
     for register, (operation, kind, arguments) in enumerate(form.code):
         given = [items[each] if operation == "load" else f"r{each}" for each in arguments]
-        cast = "to_int64" if kind == "int64" else C_TYPES[kind]
+        cast = "to_int64" if kind == "int64" else c_type(kind)
         if operation in _DIVISIONS and kind == "int64":
             lines.append(f"if ({given[1]} == 0) report(failure, ticket, 0);")
         function = cast if operation in ("load", "convert") else f"op_{operation}"
-        lines.append(f"const {C_TYPES[kind]} r{register} = {function}({', '.join(given)});")
+        lines.append(f"const {c_type(kind)} r{register} = {function}({', '.join(given)});")
     for number, (dtype, register) in enumerate(form.outputs):
-        lines.append(f"y{number}.items[lane] = ({C_TYPES[dtype]})r{register};")
+        lines.append(f"y{number}.items[lane] = {c_type(dtype)}(r{register});")
     lines.append("}")
     lines += [f"*(decltype(y{number})*)(out{number} + at) = y{number};" for number in range(len(form.outputs))]
     return "\n".join([*lines, "}"])

@@ -20,12 +20,12 @@ INTEGER to_int64(From x) {
 GENERIC op_as_bool(R x) { return x != 0; }
 GENERIC op_as_float16(R x) { return Half(x); }
 GENERIC op_as_bfloat16(R x) { return BFloat16(x); }
-GENERIC op_as_int8(R x) { return (signed char)x; }
-GENERIC op_as_int16(R x) { return short(x); }
-GENERIC op_as_int32(R x) { return int(x); }
-GENERIC op_as_uint8(R x) { return (unsigned char)x; }
-GENERIC op_as_uint16(R x) { return (unsigned short)x; }
-GENERIC op_as_uint32(R x) { return unsigned(x); }
+GENERIC op_as_int8(R x) { return int8(x); }
+GENERIC op_as_int16(R x) { return int16(x); }
+GENERIC op_as_int32(R x) { return int32(x); }
+GENERIC op_as_uint8(R x) { return uint8(x); }
+GENERIC op_as_uint16(R x) { return uint16(x); }
+GENERIC op_as_uint32(R x) { return uint32(x); }
 
 GENERIC op_neg(R x) { return -x; }
 GENERIC op_abs(R x) { return fabs(x); }

@@ -1,6 +1,12 @@
 // Starts every kernel's source. NVRTC has no standard library, and NVIDIA's half headers would triple compile times.
 // Every scalar parameter of a kernel is 8 bytes wide: a pointer, an int64 or a double.
+typedef signed char int8;
+typedef short int16;
+typedef int int32;
 typedef long long int64;
+typedef unsigned char uint8;
+typedef unsigned short uint16;
+typedef unsigned uint32;
 typedef unsigned long long uint64;
 
 #ifdef __CUDACC_RTC__
