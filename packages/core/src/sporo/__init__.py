@@ -35,7 +35,7 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 
 _install_legacy_paths()
 if _TYPE_CHECKING:  # for editors; at run time these load on first use
-    from sporo import amp, dataset, device_context, hal, mint, nn, numpy, runtime, train
+    from sporo import amp, communication, dataset, device_context, hal, mint, nn, numpy, parallel, runtime, train
     from sporo._profiler import Profiler
     from sporo.train import *
 else:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from importlib import import_module
 
 from sporo._cli.convert import add_convert, run_convert
 from sporo._cli.run import RUN_USAGE, run_program
@@ -16,6 +17,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True, dest="command")
     summary = "run a program as `python` would, with `import mindspore` loading sporo"
     run = commands.add_parser("run", usage=RUN_USAGE, help=summary, description=summary)
+    commands.add_parser("launch", help="run a program in several processes that train together", add_help=False)
     commands.add_parser("info", help="show versions, instruction set, threads and devices, and check a computation")
     convert = add_convert(commands)
 
@@ -26,6 +28,12 @@ def main() -> None:
             )  # the arguments are the program's, so argparse never sees them
         case ["convert", *rest]:
             run_convert(convert.parse_args(rest))
+        case ["launch", *rest]:
+            try:
+                launcher = import_module("sporo.parallel._launch")
+            except ModuleNotFoundError as error:
+                parser.exit(2, f"sporo launch: {error}\n")
+            sys.exit(launcher.main(rest))
         case _:
             if parser.parse_args().command == "run":
                 run.error("name a script, or a module after -m")

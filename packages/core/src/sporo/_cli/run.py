@@ -18,5 +18,9 @@ def run_program(arguments: list[str], refuse: Callable[[str], NoReturn]) -> NoRe
     if program.startswith("-") and program != "-" and not program.startswith(("-m", "-c")):
         # Some of Python's options (-I, -E, -S) would quietly turn the alias off.
         refuse(f"unknown option {program}; set Python's own options through its environment variables")
-    search_path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-    os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, "PYTHONPATH": search_path})
+    os.execve(sys.executable, [sys.executable, *arguments], aliased_environment())
+
+
+def aliased_environment() -> dict[str, str]:
+    """This environment, changed so that in any Python which gets it `mindspore` is sporo."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))}

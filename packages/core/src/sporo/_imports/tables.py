@@ -9,6 +9,7 @@ def _rows(names_by_value: dict[str, str], prefix: str = "") -> dict[str, str]:
 PACKAGES = {
     "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental"),
     "dataset": ("sporo.dataset", "sporo.mindrecord"),
+    "parallel": ("sporo.communication", "sporo.parallel"),
     "insight": ("sporo_insight", "sporo_insight.collect"),
 }
 
@@ -26,13 +27,16 @@ _TRAINING = """
     merge_sliced_parameter safetensors_to_ckpt save_checkpoint export export_split_mindir load
 """
 _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManager build_train_network"
+_PARALLEL_CELLS = "DistributedGradReducer PipelineCell SyncBatchNorm"
+_COLLECTIVES = "AllGather AllReduce AlltoAll Barrier Broadcast Receive ReduceOp ReduceScatter Send"
 
 # For each module, the names that it shows but must not import, and the module that defines each. Submodules need no
 # entry: any that exists is imported on first use.
 LAZY_NAMES = {
     "sporo": _rows({"sporo._profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
-    "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics"}),
-    "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"}),
+    "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics", "sporo.parallel.nn": _PARALLEL_CELLS}),
+    "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"})
+    | _rows({"sporo.communication._operators": _COLLECTIVES}),
     "sporo.train": _rows({"sporo_insight.collect": "SummaryCollector SummaryRecord"}),
 }
 
@@ -43,7 +47,7 @@ LEGACY_PATHS = _rows(
         "sporo.ops": """
             ops.composite ops.function ops.functional ops.operations ops.primitive
             ops.function.array_func ops.function.clip_func ops.function.math_func ops.function.nn_func
-            ops.operations.array_ops ops.operations.math_ops ops.operations.nn_ops
+            ops.operations.array_ops ops.operations.comm_ops ops.operations.math_ops ops.operations.nn_ops
         """,
         "sporo.nn": """
             nn.cell nn.dynamic_lr nn.learning_rate_schedule nn.loss nn.loss.loss
@@ -57,6 +61,9 @@ LEGACY_PATHS = _rows(
         """,
         "sporo.train": "nn.metrics train.callback train.metrics train.model train.serialization train.summary",
         "sporo.nn.utils": "nn.utils.init",
+        "sporo.communication": "communication.management",
+        "sporo.communication._distributed": "mint.distributed",
+        "sporo.parallel": "parallel.auto_parallel",
         "sporo.experimental.optim": "experimental.optim.optimizer",
         "sporo.amp": "train.amp train.loss_scale_manager",
         "sporo.dataset": "dataset.engine dataset.engine.datasets dataset.engine.samplers",

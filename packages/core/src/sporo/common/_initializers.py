@@ -17,6 +17,8 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
+_BLOCK = 1 << 16  # entries
+
 
 class _Keys(threading.local):
     """Each random initializer gets a key when it is declared, so the order of first uses changes nothing."""
@@ -58,12 +60,15 @@ class Recipe:
 
     def __call__(self, spec: Spec) -> Array:
         array = np.zeros(spec.shape, dtypes.numpy_type(dtypes.widened(spec.dtype)))
+        self.fill(array)
+        return array
+
+    def fill(self, array: Array) -> None:
         outer, _keys.current = _keys.current, self.key
         try:
             self.init(array)
         finally:
             _keys.current = outer
-        return array
 
 
 class Constant(Initializer):
@@ -95,30 +100,49 @@ def _precision(arr: Array) -> Any:
     return np.float32 if arr.dtype == np.float32 else np.float64
 
 
+def _blocks(shape: tuple[int, ...]) -> list[tuple[Any, tuple[int, ...]]]:
+    """An index and a shape for a few rows at a time, so that a rank which keeps a part never holds the whole."""
+    step = max(_BLOCK // max(math.prod(shape[1:]), 1), 1)
+    starts = range(0, shape[0], step) if shape and shape[0] > step else ()
+    return [(slice(at, at + step), (min(step, shape[0] - at), *shape[1:])) for at in starts] or [(..., shape)]
+
+
 def _fill_uniform(arr: Array, bound: float) -> None:
-    arr[...] = (_keys.generator().random(arr.shape, _precision(arr)) * 2 - 1) * bound
+    generator = _keys.generator()
+    for rows, shape in _blocks(arr.shape):
+        arr[rows] = (generator.random(shape, _precision(arr)) * 2 - 1) * bound
 
 
 def _fill_normal(arr: Array, sigma: float, mean: float = 0.0) -> None:
-    arr[...] = _keys.generator().standard_normal(arr.shape, _precision(arr)) * sigma + mean
+    generator = _keys.generator()
+    for rows, shape in _blocks(arr.shape):
+        arr[rows] = generator.standard_normal(shape, _precision(arr)) * sigma + mean
 
 
 def _fill_truncated_normal(arr: Array, sigma: float, mean: float, low: float, high: float) -> None:
     """`low` and `high` count standard deviations."""
-    generator, flat = _keys.generator(), np.empty(arr.size)
-    missing = np.arange(arr.size)
-    nearest = min(max(0.0, low), high)
-    while missing.size:  # by rejection, from whichever proposal is accepted often
-        if low < -0.5 and high > 0.5:
-            draws = generator.standard_normal(missing.size)
-            accepted = (draws >= low) & (draws <= high)
-        else:
-            reach = 9 / max(1.0, abs(nearest) / 3)  # beyond it, the density is below what a float64 draw can tell
-            draws = generator.uniform(max(low, nearest - reach), min(high, nearest + reach), missing.size)
-            accepted = generator.random(missing.size) < np.exp((nearest**2 - draws**2) / 2)
-        flat[missing[accepted]] = draws[accepted]
+    generator, nearest, is_wide = _keys.generator(), min(max(0.0, low), high), low < -0.5 and high > 0.5
+
+    def proposed(count: int) -> tuple[Array, Array]:
+        """By rejection, from whichever proposal is accepted often."""
+        if is_wide:
+            draws = generator.standard_normal(count)
+            return draws * sigma + mean, (draws >= low) & (draws <= high)
+        reach = 9 / max(1.0, abs(nearest) / 3)  # beyond it, the density is below what a float64 draw can tell
+        draws = generator.uniform(max(low, nearest - reach), min(high, nearest + reach), count)
+        return draws * sigma + mean, generator.random(count) < np.exp((nearest**2 - draws**2) / 2)
+
+    rejected, done = [], 0
+    for rows, shape in _blocks(arr.shape) if is_wide else [(..., arr.shape)]:
+        values, accepted = proposed(math.prod(shape))
+        arr[rows] = values.reshape(shape)
+        rejected.append(done + np.flatnonzero(~accepted))
+        done += values.size
+    missing = np.concatenate(rejected)
+    while missing.size:
+        values, accepted = proposed(missing.size)
+        arr.flat[missing[accepted]] = values[accepted]
         missing = missing[~accepted]
-    arr[...] = flat.reshape(arr.shape) * sigma + mean
 
 
 class Uniform(Initializer):

@@ -16,6 +16,7 @@ from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
+from sporo._sharding import Strategy, checked_strategy, planning_trace
 
 __all__ = ["Primitive", "PrimitiveWithInfer", "prim_attr_register"]
 
@@ -62,6 +63,16 @@ class Primitive:
         check.choice("device_target", device_target, ["CPU", "GPU"])
         return self
 
+    def shard(self, in_strategy: Strategy | None = None, out_strategy: Strategy | None = None) -> Self:
+        """In the automatic parallel modes, cut each input and output into so many parts along each axis.
+
+        For a product whose columns two ranks share, `ops.MatMul().shard(((1, 1), (1, 2)))`.
+        """
+        self.in_strategy = checked_strategy("in_strategy", in_strategy)
+        self.out_strategy = checked_strategy("out_strategy", out_strategy)
+        self.__class__ = type(self) if isinstance(self, _Sharded) else _sharded(type(self))
+        return self
+
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__)
         if "__call__" in vars(cls) and (hasattr(cls, "infer_shape") or hasattr(cls, "bprop")):
@@ -80,6 +91,29 @@ class Primitive:
     def __repr__(self) -> str:
         attributes = ", ".join(f"{key}={value}" for key, value in self.attrs.items())
         return f"Prim[{self.name}]" + f"<{attributes}>" * bool(attributes)
+
+
+class _Sharded:
+    """`shard` mixes it into one object's class, so that other operators pay nothing for it."""
+
+    def __call__(self: Any, *inputs: Any, **named: Any) -> Any:
+        call, trace = super().__call__, planning_trace()  # type: ignore[misc]
+        if trace is None:
+            return call(*inputs, **named)
+        inputs, named = trace.hinted(self.name, (inputs, named), self.in_strategy)
+        return trace.hinted(self.name, call(*inputs, **named), self.out_strategy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _new_sharded, (type(self).__bases__[1],), vars(self)
+
+
+@functools.cache
+def _sharded(kind: Any) -> Any:
+    return type(kind.__name__, (_Sharded, kind), {"name": kind.name, "__module__": kind.__module__})
+
+
+def _new_sharded(kind: Any) -> Any:
+    return object.__new__(_sharded(kind))
 
 
 class PrimitiveWithInfer(Primitive):

@@ -17,6 +17,7 @@ from sporo.nn._training import *
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 if _TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo.parallel.nn import DistributedGradReducer, PipelineCell, SyncBatchNorm  # noqa: F401
     from sporo.train import Model  # noqa: F401
     from sporo.train._metrics import *
 else:

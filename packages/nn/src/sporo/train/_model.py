@@ -12,6 +12,7 @@ from typing import Any
 from sporo import amp, nn
 from sporo._core.base.files import FileName
 from sporo._core.tensor.dtypes import Type, float16
+from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter
 from sporo.nn import _ranges as ranges
@@ -173,7 +174,8 @@ class Model:
         """The output of the bare network in eval mode."""
         if backend is not None or config is not None:
             raise ValueError("predict: backend and config are for MindSpore Lite, and must be None.")
-        return self._network.set_train(False)(*as_tensors(predict_data))
+        network, batch, job = self._network.set_train(False), as_tensors(predict_data), current_job()
+        return network(*batch) if job is None else job.predict(network, batch)
 
     def export(self, input_tensor: Any, file_name: FileName, file_format: str = "MINDIR", **kwargs: Any) -> None:
         """`sporo.export` of the bare network in eval mode, for one example or a tuple of them.
@@ -233,8 +235,8 @@ class Model:
             cur_step_in_epoch=0,
             net_outputs=None,
             dataset_sink_mode=batches.reads_ahead,
-            parallel_mode="stand_alone",
-            device_number=1,
+            parallel_mode=get_auto_parallel_context("parallel_mode"),
+            device_number=get_auto_parallel_context("device_num"),
             **more,
         )
 
@@ -257,7 +259,7 @@ class Model:
             _tell(callbacks, "on_train_begin", context)  # which may move initial_epoch and initial_step
             try:
                 for number in range(state.initial_epoch + 1, epochs + 1):
-                    if context.get_stop_requested():
+                    if _is_stopped(context):
                         break
                     while modes:
                         cell, is_training = modes.pop()
@@ -286,7 +288,9 @@ class Model:
             _tell(callbacks, "on_train_epoch_begin", context)
             with HeldInterrupt() as interrupt:
                 asked = perf_counter()
-                for batch in itertools.islice(batches.epoch(number - 1), state.cur_step_in_epoch, None):
+                remaining = itertools.islice(batches.epoch(number - 1), state.cur_step_in_epoch, None)
+                job = current_job()
+                for batch in remaining if job is None else job.in_step(batches.call, remaining, context):
                     state.data_seconds += perf_counter() - asked
                     state.cur_step_num += 1
                     state.cur_step_in_epoch += 1
@@ -302,10 +306,11 @@ class Model:
                         raise KeyboardInterrupt
                     for method in after:
                         method(context)
-                    if context._stop_requested:
+                    if context._stop_requested and job is None:  # the ranks of a job stop together, in `in_step`
                         return
                     asked = perf_counter()
-            state.batch_num = state.cur_step_in_epoch
+            if not context._stop_requested:
+                state.batch_num = state.cur_step_in_epoch
         except BaseException:
             state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num = finished
             raise
@@ -316,7 +321,8 @@ class Model:
             step.set_train()
         if len(batch) != 2:
             _check_columns(batch, step)
-        return step(*batch)
+        job = current_job()
+        return step(*batch) if job is None else job.call(step, batch)
 
     def _evaluate(self, batches: Batches, callbacks: list[Callback], outer: RunContext | None = None) -> RunState:
         cell = self._check_can_evaluate("eval", needs_metrics=False).set_train(False)
@@ -329,18 +335,31 @@ class Model:
             metric.clear()
         _tell(callbacks, "on_eval_begin", context)
         _tell(callbacks, "on_eval_epoch_begin", context)
+        job = current_job()
+
+        def score(outputs: Any) -> bool:
+            """Add the outputs of every rank that has any, and tell whether one had."""
+            everyones = [outputs] if job is None else job.everyones_outputs(outputs)
+            for each, metric in itertools.product(everyones, metrics.values()):
+                metric.update(*self._inputs_of(metric, each))
+            return bool(everyones)
+
         with contextlib.closing(batches):
-            for state.cur_step_num, state.eval_dataset_element in enumerate(batches.epoch(0), 1):
+            remaining, is_planned = batches.epoch(0), job is not None and job.plans
+            remaining = job.in_step(batches.call, remaining, context) if job and is_planned else remaining
+            for state.cur_step_num, state.eval_dataset_element in enumerate(remaining, 1):
                 state.cur_step_in_epoch = state.cur_step_num
                 _tell(callbacks, "on_eval_step_begin", context)
                 if len(state.eval_dataset_element) != 2:
                     _check_columns(state.eval_dataset_element, cell)
-                state.net_outputs = cell(*state.eval_dataset_element)
-                for metric in metrics.values():
-                    metric.update(*self._inputs_of(metric, state.net_outputs))
+                batch = state.eval_dataset_element
+                state.net_outputs = cell(*batch) if job is None else job.call(cell, batch)
+                score(state.net_outputs)
                 _tell(callbacks, "on_eval_step_end", context)
-                if context.get_stop_requested():
+                if context.get_stop_requested() and not is_planned:
                     break
+        while job is not None and score(None):  # the others' shards may be longer
+            pass
         state.eval_results = {name: metric.eval() for name, metric in metrics.items()}
         state.metrics = {name: state.eval_results[name] for name in self._metric_fns}
         _tell(callbacks, "on_eval_epoch_end", context)
@@ -373,7 +392,15 @@ def _listed(callbacks: Callbacks) -> list[Callback]:
     for callback in listed:
         if not isinstance(callback, Callback):
             raise TypeError(f"Model: a callback must be an instance of Callback, not {callback!r}.")
-    return listed  # type: ignore[return-value]
+    job = current_job()
+    return listed if job is None else job.own_callbacks(listed)  # type: ignore[return-value]
+
+
+def _is_stopped(context: RunContext) -> bool:
+    job = current_job()
+    if job is not None and job.anyone("the start of an epoch", context.get_stop_requested()):
+        context.request_stop()
+    return context.get_stop_requested()
 
 
 def _refuse_old_names(callbacks: list[Callback]) -> None:

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 
 _LAYERS = ("sporo.nn._layers", "sporo.nn._losses", "sporo.mint")
-_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", *_LAYERS)
+_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", "sporo.communication", *_LAYERS)
 _NOT_THE_USERS = ("sporo.", "contextlib", "functools")
 
 

@@ -22,7 +22,7 @@ class Conv(Primitive):
     window: Window
     groups: int
 
-    dims = "n.,k.,k->nk."
+    dims = "n.,.,.->n."
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:
         size = self.window.output_size(x.shape)

@@ -13,10 +13,11 @@ from sporo._core.dispatch.layers import state
 from sporo._core.graph.jit import JitFunction
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
+from sporo._sharding import Strategy, checked_strategy
 from sporo.common import JitConfig, Tensor
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer
-from sporo.nn._cell.extras import Extras, Hook
+from sporo.nn._cell.extras import Extras, Hook, Sharding
 from sporo.nn._cell.shared_forward import call_sharing_forward
 from sporo.nn._cell.state import StatefulCell
 
@@ -204,6 +205,39 @@ class Cell(StatefulCell):
         if unknown := set(kwargs) - {"mode", *_RECOMPUTE_HINTS}:
             raise ValueError(f"recompute: unknown arguments {sorted(unknown)}.")
         self._with_extras().recomputes = kwargs.get("mode", True)
+
+    def shard(
+        self,
+        in_strategy: Strategy | None,
+        out_strategy: Strategy | None = None,
+        parameter_plan: dict[str, tuple[int, ...]] | None = None,
+    ) -> Self:
+        """In the automatic parallel modes, cut the inputs, outputs and Parameters into so many parts along each axis.
+
+        `parameter_plan` has a Parameter's name, or its path in this cell, for a key. The plan fills in the rest.
+        """
+        known = {parameter.name: parameter for parameter in self.get_parameters()} | dict(self.parameters_and_names())
+        planned = []
+        for key, parts in (parameter_plan or {}).items():
+            names = [name for name in known if f".{key}".endswith(f".{name}")]  # a key may start with "self.block."
+            if not names:
+                raise ValueError(f"shard: {self.cls_name} has no Parameter {key!r}, but only {list(known)}.")
+            checked_strategy(f"parameter_plan[{key!r}], in a tuple,", (parts,))
+            planned.append((known[max(names, key=len)], parts))
+        strategies = checked_strategy("in_strategy", in_strategy), checked_strategy("out_strategy", out_strategy)
+        self._with_extras().sharding = Sharding(*strategies, tuple(planned))
+        return self
+
+    @property
+    def pipeline_stage(self) -> int | None:
+        """The stage of a pipeline, from 0, on which this cell and all below it run. See `PipelineCell`."""
+        return self._extras.stage if self._extras else None
+
+    @pipeline_stage.setter
+    def pipeline_stage(self, stage: int) -> None:
+        if type(stage) is not int or stage < 0:
+            raise ValueError(f"{self.cls_name}: pipeline_stage must be an int from 0, not {stage!r}.")
+        self._with_extras().stage = stage
 
     def set_jit_config(self, jit_config: JitConfig) -> None:
         """Keep settings for MindSpore's compiler in `jit_config_dict`. They have no effect here."""

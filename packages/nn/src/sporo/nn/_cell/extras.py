@@ -11,7 +11,8 @@ from sporo._core.autodiff.custom import with_gradient
 from sporo._core.autodiff.recompute import recomputing
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.layers import in_scope, nested_scope, state
+from sporo._sharding import Strategy, planning_trace
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
 
@@ -28,8 +29,17 @@ class Hook(NamedTuple):
     always_call: bool = False
 
 
+class Sharding(NamedTuple):
+    inputs: Strategy | None = None
+    outputs: Strategy | None = None
+    parameters: tuple[tuple[Tensor, tuple[int, ...]], ...] = ()
+
+
 class Extras:
     """Most cells have none, and then a call goes straight to `construct`."""
+
+    sharding: Sharding | None = None
+    stage: int | None = None  # of a pipeline
 
     def __init__(self) -> None:
         self.before_forward: dict[int, Hook] = {}
@@ -46,6 +56,15 @@ class Extras:
         return twin
 
     def run(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
+        if (self.sharding is None and self.stage is None) or (trace := planning_trace()) is None:
+            return self._with_hooks(cell, args, kwargs)
+        sharding, name = self.sharding or Sharding(), cell.cls_name
+        trace.store_as(name, sharding.parameters)
+        with in_scope(nested_scope("" if self.stage is None else f"stage {self.stage}")):
+            result = self._with_hooks(cell, *trace.hinted(name, (args, kwargs), sharding.inputs))
+            return trace.hinted(name, result, sharding.outputs)
+
+    def _with_hooks(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
         if self.declared_inputs is not None:
             _check_declared(cell, self.declared_inputs, args)
         try:

@@ -13,6 +13,8 @@ from sporo._core.primitives.elementwise import conform, where
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
+from sporo._parallel_context import current_job
+from sporo._sharding import deferring_trace
 from sporo.common import Parameter, ParameterTuple, Tensor, jit
 from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell
@@ -37,6 +39,13 @@ class Stepper(Cell):
                 f"{self.cls_name}: grad_clip must be a cell such as nn.ClipByNorm(max_norm=1.0), not {grad_clip!r}."
             )
         self.grad_clip = grad_clip
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (trace := deferring_trace()) is not None:
+            trace.note_optimizer(self)
+        elif (job := current_job()) is not None:
+            return job.update(self, super().__call__, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
     def add_flags_recursive(self, **flags: Any) -> Self:
         """`add_flags` here and below, except for precision: an update and its learning rate stay float32."""

@@ -10,11 +10,12 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import tree
+from sporo._parallel_context import current_job
 from sporo.common import Parameter, Tensor, float32, int32
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless
-from sporo.nn._training.steps import TrainOneStepCell, _value_and_gradients
+from sporo.nn._training.steps import TrainOneStepCell
 from sporo.ops._reductions import widened
 
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
@@ -95,8 +96,10 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
         scale = self.scale_sense.value()
-        loss, grads = _value_and_gradients(self.network, self.weights, inputs, scale.reshape(()))
-        grads = self.grad_reducer(tuple([widened(grad) * (1 / scale.reshape(())) for grad in grads]))
+        factor = scale.reshape(())
+        loss, grads = self._value_and_gradients(
+            inputs, factor, lambda grads: tuple([widened(grad) * (1 / factor) for grad in grads])
+        )
         overflow = self.get_overflow_status(None, grads)
         step_unless(self.process_loss_scale(overflow), self.optimizer, grads)
         return loss, overflow, scale
@@ -110,8 +113,9 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         return None, compute_input
 
     def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
-        """Whether any of these tensors holds a NaN or an infinity."""
-        return ~all_finite(compute_output)
+        """Whether any of these tensors holds a NaN or an infinity, on any rank."""
+        overflow, job = ~all_finite(compute_output), current_job()
+        return job.on_any_rank(overflow) if job is not None and job.sums_gradients else overflow
 
     def process_loss_scale(self, overflow: Tensor) -> Tensor:
         """Let the update cell move the scale, and return whether to skip the step."""

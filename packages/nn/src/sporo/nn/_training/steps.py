@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sporo import ops
@@ -11,6 +11,7 @@ from sporo._core.autodiff.tape import Tape, or_zeros
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives.elementwise import full_like
+from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
@@ -30,11 +31,15 @@ def _as_they_are(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
     return gradients
 
 
-def _value_and_gradients(network: Any, weights: Sequence[Parameter], inputs: Any, sens: Any) -> tuple[Any, Any]:
-    """`sens` is the gradient of every element of every output."""
-    with paused(Casting):  # the network's cells do their own casting, above the tape
-        pullback = Pullback(network, inputs, (), weights, [weight for weight in weights if weight.requires_grad])
-        return pullback.result, pullback([full_like(output, sens) for output in pullback.outputs])[1]
+class _SumOverRanks:
+    """The `grad_reducer` of a step. Outside data parallelism it passes the gradients on."""
+
+    def __init__(self, weights: Sequence[Parameter]) -> None:
+        self.weights = weights
+
+    def __call__(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        job = current_job()
+        return job.reduced(self.weights, gradients) if job is not None and job.sums_gradients else gradients
 
 
 class TrainOneStepCell(Cell):
@@ -58,16 +63,33 @@ class TrainOneStepCell(Cell):
         self.return_grad = ranges.flag(self, "return_grad", return_grad)
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
-        self.hyper_map, self.grad_reducer, self.reducer_flag = ops.HyperMap(), _as_they_are, False
+        self.hyper_map = ops.HyperMap()
+        self.grad_reducer: Callable[..., Any] = _SumOverRanks(self.weights)
+        self.parallel_mode = get_auto_parallel_context("parallel_mode")
+        self.reducer_flag = self.parallel_mode in ("data_parallel", "hybrid_parallel")
         if self._has_own_construct() and isinstance(network, Cell):
             network.set_grad()
 
     def _has_own_construct(self) -> bool:
         return not type(self).construct.__module__.startswith("sporo.")
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        job = current_job()
+        return super().__call__(*args, **kwargs) if job is None else job.take_step(self, super().__call__, args, kwargs)
+
+    def _value_and_gradients(self, inputs: Any, sens: Any, unscaled: Callable[..., Any] = _as_they_are) -> Any:
+        """`sens` is the gradient of every element of every output. The gradients have passed `grad_reducer`."""
+        with paused(Casting):  # the network's cells do their own casting, above the tape
+            trained = [weight for weight in self.weights if weight.requires_grad]
+            pullback, job = Pullback(self.network, inputs, (), self.weights, trained), current_job()
+            seeds = [full_like(output, sens) for output in pullback.outputs]
+            if job is not None and job.sums_gradients and type(self.grad_reducer) is _SumOverRanks:
+                return pullback.result, unscaled(job.reduced_on_the_way(pullback, seeds, self.network))
+            gradients = pullback(seeds)[1]
+        return pullback.result, self.grad_reducer(unscaled(gradients))
+
     def construct(self, *inputs: Any) -> Any:
-        loss, grads = _value_and_gradients(self.network, self.weights, inputs, self.sens)
-        grads = self.grad_reducer(grads)
+        loss, grads = self._value_and_gradients(inputs, self.sens)
         self.optimizer(grads)
         if self.return_grad:
             return loss, {weight.name: grad for weight, grad in zip(self.weights, grads, strict=True)}

@@ -61,6 +61,10 @@ class Callback:
     def __exit__(self, *exception: object) -> None:
         pass
 
+    def _destination(self) -> Any:
+        """Names the files that it writes. Of the ranks whose callbacks name the same, only the lowest runs its own."""
+        return None
+
     def begin(self, run_context: RunContext) -> None:
         """Before a run."""
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sporo._parallel_context import current_job
 from sporo.nn import Cell
 from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
@@ -106,6 +107,12 @@ class ModelCheckpoint(Callback):
         """The path of the last file written."""
         return str(self._kept[-1][0]) if self._kept else ""
 
+    def _destination(self) -> Any:
+        job = current_job()
+        if callable(self._prefix) or callable(self._directory) or (job is not None and job.splits_state):
+            return None  # each save finds its writer
+        return "checkpoints", os.path.realpath(self._directory), self._prefix
+
     def on_train_begin(self, run_context: RunContext) -> None:
         self._state, self._saved_step, self._saved_at = run_context.original_args(), 0, time.monotonic()
         if isinstance(self._directory, Path):
@@ -118,6 +125,8 @@ class ModelCheckpoint(Callback):
             is_due = not state["cur_step_num"] % config.save_checkpoint_steps
         else:
             is_due = time.monotonic() >= self._saved_at + (config.save_checkpoint_seconds or 0)
+            if (job := current_job()) is not None and job.splits_state:  # all ranks hand over their parts together
+                is_due = job.anyone("ModelCheckpoint", is_due)
         if is_due and not is_evaluating(state):
             self._save(state)
 
@@ -154,8 +163,7 @@ class ModelCheckpoint(Callback):
         surplus = [] if mark else self._take_surplus()
 
         def write_then_prune() -> None:
-            write()
-            for old in surplus:
+            for old in surplus if write() else ():
                 old.unlink(missing_ok=True)
 
         background.start(write_then_prune) if config.async_save else write_then_prune()

@@ -225,7 +225,8 @@ def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
 def _give(target: Tensor, source: Tensor) -> None:
     value = read(source)
     is_private = type(value.buffer) is Buffer and not value.buffer.shared
-    if is_private and target._is_parameter and value.spec is spec_of(target):
+    is_whole = not hasattr(target._link, "write")  # or split among the ranks
+    if is_private and is_whole and target._is_parameter and value.spec is spec_of(target):
         # The two hold one buffer, which is copied only if either is written while both live.
         target._value, target._link = Value(value.spec, value.buffer), None
     else:

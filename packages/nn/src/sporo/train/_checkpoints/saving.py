@@ -13,6 +13,7 @@ import numpy as np
 
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek
+from sporo._parallel_context import current_job
 from sporo.common import Tensor, get_rng_state
 from sporo.nn import Cell
 from sporo.nn import _ranges as ranges
@@ -34,7 +35,7 @@ class BackgroundWriter:
         self.thread: threading.Thread | None = None
         self.error: Exception | None = None
 
-    def start(self, job: Callable[[], None]) -> None:
+    def start(self, job: Callable[[], object]) -> None:
         def run() -> None:
             try:
                 job()
@@ -77,7 +78,7 @@ def save_checkpoint(
 
     `choice_func` picks names, and `append_dict` adds numbers, strings and tensors. A missing suffix is added. The file
     is replaced whole or not at all. `async_save` copies the values and returns; a failure is then raised by the next
-    save or load. `integrated_save` concerns sharded Parameters, and changes nothing in one process.
+    save or load. A file always holds whole tensors, so `integrated_save` has no effect.
 
     >>> ms.save_checkpoint(nn.Dense(2, 1), "net.ckpt", append_dict={"epoch": 3})
     >>> list(ms.load_checkpoint("net.ckpt"))
@@ -98,13 +99,23 @@ def save_checkpoint(
     background.start(job) if async_save else job()
 
 
-def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, copies: bool) -> Callable[[], None]:
-    """Take the values as they are now, and give the function that writes them."""
+def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, copies: bool) -> Callable[[], bool]:
+    """Take the values as they are now, and give the function that writes them, or tells that another rank does."""
     background.wait()  # so that saves land in order, and only one copy is held
-    arrays = {name: _stored(name, value, copies) for name, value in values.items()}
-    checkpoint, target = Checkpoint(arrays, tuple(get_rng_state().tolist()), crc), Path(path).absolute()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return lambda: WRITERS[format](target, checkpoint)
+    target, job = Path(path).absolute(), current_job()
+
+    def prepare() -> Callable[[], bool]:
+        arrays = {name: _stored(name, value, copies) for name, value in values.items()}
+        checkpoint = Checkpoint(arrays, tuple(get_rng_state().tolist()), crc)
+        target.parent.mkdir(parents=True, exist_ok=True)
+
+        def write() -> bool:
+            WRITERS[format](target, checkpoint)
+            return True
+
+        return write
+
+    return prepare() if job is None else job.shared_save(target, values.values(), prepare, waits=not copies)
 
 
 def _listed(source: Any) -> dict[str, Any]:

@@ -1,0 +1,281 @@
+"""Joining a job, and the groups of its ranks."""
+
+from __future__ import annotations
+
+import os
+import socket
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sporo._core.base.settings import settings
+from sporo._launchers import Launch, launched
+from sporo._parallel_context import register_job
+from sporo.communication._communicator import CommunicationError, Communicator
+from sporo.communication._failure import guard_exit
+
+WORLD = "hccl_world_group"
+_WORLD_NAMES = (WORLD, "nccl_world_group", "mccl_world_group", None)
+_DEFAULT_TIMEOUT = 600.0
+
+
+class GlobalComm:
+    """What `init` has set up: `BACKEND`, `INITED`, and in `WORLD_COMM_GROUP` a name of the group of all ranks."""
+
+    BACKEND = "mccl"
+    WORLD_COMM_GROUP = WORLD
+    INITED = False
+    CHECK_ENVS = True
+
+
+class Group:
+    """Ranks, by their numbers in the job. Its Communicators are made at first use, which only members come to."""
+
+    def __init__(self, world: World, ranks: tuple[int, ...], timeout: float) -> None:
+        self.world, self.ranks, self.size, self.timeout = world, ranks, len(ranks), timeout
+        self._communicators: dict[bool, Communicator] = {}
+
+    @property
+    def rank(self) -> int:
+        return self.position("this process", self.world.rank)
+
+    def position(self, what: str, rank: int) -> int:
+        if type(rank) is not int or rank not in self.ranks:
+            raise ValueError(f"{what} is rank {rank!r}, which is not in the group of ranks {list(self.ranks)}.")
+        return self.ranks.index(rank)
+
+    def engine(self, on_gpu: bool = False) -> Communicator:
+        if os.getpid() != self.world.process:
+            raise CommunicationError("A forked process, such as a data worker, cannot communicate with the ranks.")
+        if on_gpu not in self._communicators:
+            whole = self.world.engine(on_gpu)
+            is_whole = (self.ranks, self.timeout) == (whole.ranks, whole.timeout)
+            self._communicators[on_gpu] = whole if is_whole else whole.subgroup(self.ranks, self.timeout)
+        return self._communicators[on_gpu]
+
+    def meet(self, what: str, number: int = 0) -> list[int]:
+        return [number] if self.size == 1 else self.engine().meet(what, number)
+
+    def share(self, what: str, item: Any) -> list[Any]:
+        return [item] if self.size == 1 else self.engine().share(what, item)
+
+    def __repr__(self) -> str:
+        return f"ranks {list(self.ranks)}"
+
+
+class World:
+    """This process's part in a job. It lasts until the process ends, since MPI cannot start twice."""
+
+    def __init__(self, launch: Launch, timeout: float) -> None:
+        self.rank, self.size, self.timeout, self.process = launch.rank, launch.size, timeout, os.getpid()
+        self._host: Communicator | None = None
+        self._device: Communicator | None = None
+        self._groups: dict[tuple[tuple[int, ...], float], Group] = {}
+        self.last_rites: list[Callable[[World], None]] = []  # for after all ranks have finished
+        self.named: dict[str, Group] = {}
+        self.everyone = self.group(range(self.size))
+        if self.size > 1:
+            self._connect(launch)
+        facts = self.everyone.share("init", (socket.gethostname(), uuid.uuid4().hex))
+        self.hosts, self.identity = [host for host, _ in facts], facts[0][1]
+
+    def _connect(self, launch: Launch) -> None:
+        if launch.has_mpi:
+            from mpi4py.run import set_abort_status
+
+            from sporo.communication._mpi import start_mpi
+
+            self._host = start_mpi(self.timeout)
+            guard_exit(self.rank, self._leave, set_abort_status)
+            if self._host.size != self.size:
+                raise CommunicationError(
+                    f"init: {launch.launcher} started {self.size} processes, but MPI sees {self._host.size}. The "
+                    "launcher must be that of mpi4py's MPI. Use `sporo launch`, or with Slurm `srun --mpi=pmi2`."
+                )
+        elif settings.gpu is None:
+            raise CommunicationError(
+                f"init: MPI carries CPU tensors, and cannot join the {self.size} processes that {launch.launcher} "
+                f"started. Use `sporo launch --worker_num {self.size} script.py`, once, with `--hosts` for several "
+                'machines. For GPUs, set device_target="GPU" before init().'
+            )
+        else:
+            self._host = self.engine(on_gpu=True)
+            guard_exit(self.rank, self._leave, lambda status: None)
+
+    def engine(self, on_gpu: bool) -> Communicator:
+        if self._host is not None and not on_gpu:
+            return self._host
+        if self._device is None:
+            from sporo.communication._nccl import start_nccl
+
+            self._device = start_nccl(self.rank, self.size, self.timeout, self._host)
+        return self._device
+
+    def _leave(self) -> None:
+        for engine in dict.fromkeys([self._device, self._host]):
+            if engine is not None:
+                engine.close()
+        for rite in self.last_rites:
+            rite(self)
+
+    def group(self, ranks: Sequence[int], timeout: float | None = None) -> Group:
+        key = tuple(ranks), timeout or self.timeout
+        if key not in self._groups:
+            self._groups[key] = Group(self, *key)
+        return self._groups[key]
+
+
+_world: World | None = None
+
+
+def init(backend_name: str | None = None, *, timeout: float | None = None) -> None:
+    """Join the other processes of the job. With no launcher, the job is this one process and nothing is opened.
+
+    CPU tensors go through MPI, which MindSpore calls "mccl", and GPU tensors through "nccl". `backend_name` only checks
+    that this is the engine in use. A collective fails after `timeout` seconds: by default the launcher's
+    `--cluster_time_out`, or 600. From here on, an uncaught exception in one rank ends them all.
+
+    >>> communication.init()
+    >>> communication.get_rank(), communication.get_group_size()
+    (0, 1)
+    >>> communication.release()
+    """
+    global _world
+    from sporo.parallel._job import Job
+
+    launch, backend = launched(), "mccl" if settings.gpu is None else "nccl"
+    if backend_name not in (None, backend):
+        raise ValueError(
+            f"init: on {settings.target}, backend_name must be {backend!r} or None, not {backend_name!r}. "
+            'The engine follows device_target: "mccl" is MPI, for the CPU, and "nccl" is for GPUs.'
+        )
+    seconds = checked_timeout("init", os.environ.get("MS_TOPO_TIMEOUT") if timeout is None else timeout)
+    if _world is None or _world.size == 1:
+        _choose_own_gpu(launch)
+        _world = World(launch, seconds or _DEFAULT_TIMEOUT)
+    elif timeout not in (None, _world.timeout):
+        raise ValueError(f"init: the job has started with a timeout of {_world.timeout:g} s, which cannot change.")
+    GlobalComm.BACKEND, GlobalComm.WORLD_COMM_GROUP, GlobalComm.INITED = backend, f"{backend}_world_group", True
+    register_job(Job(_world))
+
+
+def _choose_own_gpu(launch: Launch) -> None:
+    from sporo import get_context, set_context
+
+    if settings.gpu is not None and launch.size > 1 and not get_context("device_id"):
+        from sporo.communication._nccl import gpu_count
+
+        set_context(device_id=launch.local_rank % gpu_count())
+
+
+def checked_timeout(call: str, timeout: Any) -> float | None:
+    try:
+        seconds = None if timeout is None else float(getattr(timeout, "total_seconds", lambda: timeout)())
+    except (TypeError, ValueError):
+        seconds = 0.0
+    if seconds is not None and not 0 < seconds < 1e9:
+        raise ValueError(f"{call}: the timeout must be a positive number of seconds, not {timeout!r}.")
+    return seconds
+
+
+def release() -> None:
+    """Forget the groups and train alone from here on. `init` may be called again."""
+    if _world is not None:
+        _world.named.clear()
+    GlobalComm.INITED = False
+    register_job(None)
+
+
+def world(call: str) -> World:
+    if _world is None or not GlobalComm.INITED:
+        raise RuntimeError(f"{call}: this process has not joined a job. Call communication.init() first.")
+    return _world
+
+
+def group_named(call: str, name: str | None) -> Group:
+    job = world(call)
+    if not isinstance(name, str | None):
+        raise TypeError(f"{call}: group must be the name of a group, not {name!r}.")
+    if name in _WORLD_NAMES:
+        return job.everyone
+    if name not in job.named:
+        raise ValueError(f"{call}: there is no group {name!r}. Make it with create_group.")
+    return job.named[name]
+
+
+def own_group(call: str, name: str | None) -> Group:
+    group = group_named(call, name)
+    group.position(f"{call}: this process", group.world.rank)
+    return group
+
+
+def add_group(call: str, name: str, ranks: Sequence[int], timeout: float | None = None) -> None:
+    job = world(call)
+    if not isinstance(name, str) or not isinstance(ranks, list | tuple | range):
+        raise TypeError(f"{call}: a group needs a name and a list of ranks, not {name!r} and {ranks!r}.")
+    if not ranks or any(type(rank) is not int or not 0 <= rank < job.size for rank in ranks):
+        raise ValueError(f"{call}: the ranks must be ints from 0 to {job.size - 1}, not {ranks!r}.")
+    if len(set(ranks)) != len(ranks):
+        raise ValueError(f"{call}: the ranks {ranks!r} list one of them twice.")
+    group = job.group(ranks, timeout)
+    if name in _WORLD_NAMES or job.named.setdefault(name, group) is not group:
+        raise ValueError(f"{call}: the name {name!r} is taken by another group.")
+
+
+def create_group(group: str, rank_ids: Sequence[int], options: None = None) -> None:
+    """Give a name to some ranks. Each member must call it. A rank's position in `rank_ids` is its rank in the group."""
+    if options is not None:
+        raise ValueError("create_group: options are for Ascend's library, and must be None.")
+    add_group("create_group", group, rank_ids)
+
+
+def destroy_group(group: str) -> None:
+    """Forget a group that `create_group` made."""
+    if group in _WORLD_NAMES:
+        raise ValueError("destroy_group: the group of all ranks cannot be destroyed; call release().")
+    del group_named("destroy_group", group).world.named[group]
+    settings.invalidate_programs()
+
+
+def get_rank(group: str = WORLD) -> int:
+    """This process's number in the group, from 0."""
+    return own_group("get_rank", group).rank
+
+
+def get_group_size(group: str = WORLD) -> int:
+    """The number of ranks in the group."""
+    return group_named("get_group_size", group).size
+
+
+def _on_this_host(group: Group) -> list[int]:
+    hosts = group.world.hosts
+    return [rank for rank in group.ranks if hosts[rank] == hosts[group.world.rank]]
+
+
+def get_local_rank(group: str = WORLD) -> int:
+    """This process's number among the ranks of the group on its own machine."""
+    found = own_group("get_local_rank", group)
+    return _on_this_host(found).index(found.world.rank)
+
+
+def get_local_rank_size(group: str = WORLD) -> int:
+    """How many ranks of the group are on this machine."""
+    return len(_on_this_host(group_named("get_local_rank_size", group)))
+
+
+def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:
+    """The number that a rank of the job has in a group."""
+    call = "get_group_rank_from_world_rank"
+    return group_named(call, group).position(f"{call}: world_rank_id", world_rank_id)
+
+
+def get_world_rank_from_group_rank(group: str, group_rank_id: int) -> int:
+    """The number that a rank of a group has in the job."""
+    found = group_named("get_world_rank_from_group_rank", group)
+    return found.ranks[checked_position("get_world_rank_from_group_rank", "group_rank_id", group_rank_id, found)]
+
+
+def checked_position(call: str, name: str, position: int, group: Group) -> int:
+    if type(position) is not int or not 0 <= position < group.size:
+        raise ValueError(f"{call}: {name} must be from 0 to {group.size - 1}, the group's ranks, not {position!r}.")
+    return position

@@ -1,0 +1,254 @@
+"""Collectives as primitives. They have effects, so no pass drops, merges or reorders them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.autodiff.tape import vjp_of
+from sporo._core.backend.plans import Plan, plans, unchanged
+from sporo._core.dispatch.primitive import Gradients, Primitive
+from sporo._core.graph import memory
+from sporo._core.primitives.elementwise import conform, eq, full, where
+from sporo._core.primitives.reduce import Reduce
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.spec import Spec
+from sporo._native import Buffer
+from sporo.common import Tensor
+from sporo.communication._communicator import Communicator, Memory
+from sporo.communication._groups import Group
+
+
+class Collective(Primitive):
+    """`purpose` goes into the error when the ranks disagree. Operands have the same order of axes on every rank."""
+
+    group: Group
+    purpose: str
+
+    has_effect = True
+    is_announced = True  # whether every rank of the group takes part
+
+    def infer(self, x: Spec) -> Any:
+        return x
+
+    def perform(self, engine: Communicator, *inputs_and_outputs: Any, **_: Any) -> None:
+        raise NotImplementedError
+
+    def summary(self) -> str:
+        """The name, with the attributes that all ranks must agree on."""
+        return self.name
+
+    def described(self, specs: Sequence[Spec]) -> str:
+        return " of ".join([self.summary(), *map(repr, specs[:1])]) + f" for {self.purpose}" * bool(self.purpose)
+
+    def carry_out(self, engine: Communicator, what: str, arrays: Sequence[Memory]) -> None:
+        if self.is_announced:
+            engine.announce(what)
+        self.perform(engine, *arrays)
+
+
+def in_c_order(x: Tensor) -> Tensor:
+    return conform(x, spec_of(x).in_c_order())
+
+
+class AllReduce(Collective):
+    operation: str
+
+    def summary(self) -> str:
+        return f"AllReduce({self.operation})"
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.all_reduce(x, out, self.operation)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        total = AllReduce(self.group, "a gradient", "sum")(in_c_order(grad))
+        if self.operation == "sum":
+            return (total,)
+        if self.operation != "prod":
+            return (where(eq(x, out), total, 0),)
+        # Dividing the product by this rank's factor would fail at zeros.
+        factors = AllGather(self.group, "a gradient")(in_c_order(reshape(x, (1, *x.shape))))
+        shares: Any = vjp_of(Reduce("prod", (0,), False), total, [factors], [True])[0]
+        return (shares[self.group.rank],)
+
+
+class AllGather(Collective):
+    """Joins along the first axis. Like the next two, it takes and gives C order."""
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((x.shape[0] * self.group.size, *x.shape[1:]), x.dtype)
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.all_gather(x, out)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (ReduceScatter(self.group, "a gradient")(in_c_order(grad)),)
+
+
+class ReduceScatter(Collective):
+    def infer(self, x: Spec) -> Spec:
+        return Spec((x.shape[0] // self.group.size, *x.shape[1:]), x.dtype)
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.reduce_scatter(x, out)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (AllGather(self.group, "a gradient")(in_c_order(grad)),)
+
+
+class AllToAll(Collective):
+    """Entry i of the first axis goes to rank i."""
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.all_to_all(x, out)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (AllToAll(self.group, "a gradient")(in_c_order(grad)),)
+
+
+class Broadcast(Collective):
+    root: int
+
+    def summary(self) -> str:
+        return f"Broadcast from rank {self.group.ranks[self.root]}"
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.broadcast(x, out, self.root)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        total = AllReduce(self.group, "a gradient", "sum")(in_c_order(grad))
+        return (where(self.group.rank == self.root, total, 0),)  # not None: every rank must go on walking back
+
+
+class Barrier(Collective):
+    is_announced = False
+
+    def infer(self) -> tuple[()]:  # type: ignore[override]
+        return ()
+
+    def perform(self, engine: Communicator) -> None:
+        engine.meet("Barrier")
+
+
+class Send(Collective):
+    """Gives its operand back, as something to differentiate. The gradient is the one that the peer sends."""
+
+    peer: int
+    tag: int
+
+    is_announced = False
+
+    def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
+        engine.post(x, self.peer, self.tag)
+        engine.copy(x, out)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (Receive(self.group, "a gradient", self.peer, self.tag, spec_of(x))(grad),)
+
+
+class Receive(Collective):
+    """Its operand only ties it to a tape."""
+
+    peer: int
+    tag: int
+    spec: Spec
+
+    is_announced = False
+
+    def infer(self, anchor: Spec) -> Spec:
+        return self.spec
+
+    def perform(self, engine: Communicator, anchor: Memory, out: Memory) -> None:
+        engine.exchange([], [(self.peer, out)], self.tag)
+
+    def vjp(self, grad: Tensor, out: Tensor, anchor: Tensor) -> Gradients:
+        Send(self.group, "a gradient", self.peer, self.tag)(in_c_order(grad))
+        return (full(anchor.shape, 0, anchor.dtype),)
+
+
+class Exchange(Collective):
+    """Sends each operand to its peer, and meanwhile receives the results."""
+
+    destinations: tuple[int, ...]
+    sources: tuple[tuple[int, Spec], ...]
+
+    is_announced = False
+    is_differentiable = False
+
+    def infer(self, *sent: Spec) -> tuple[Spec, ...]:
+        return tuple([spec for _, spec in self.sources])
+
+    def perform(self, engine: Communicator, *arrays: Memory) -> None:
+        receives = zip([peer for peer, _ in self.sources], arrays[len(self.destinations) :], strict=True)
+        engine.exchange(list(zip(self.destinations, arrays, strict=False)), list(receives), LARGEST_TAG + 1)
+
+
+LARGEST_TAG = 32766  # of a user's. Every MPI allows one more
+_under_way: dict[tuple[Group, int], tuple[Memory, Callable[[], None]]] = {}
+
+
+class StartSum(Collective):
+    """Begins an AllReduce in the background. Only the FinishSum of the same `slot` may read its result."""
+
+    slot: int
+
+    def summary(self) -> str:
+        return "AllReduce(sum)"
+
+    def carry_out(self, engine: Communicator, what: str, arrays: Sequence[Memory]) -> None:
+        x, out = arrays
+        engine.copy(x, out)  # a Program may reuse x's memory meanwhile
+
+        def work() -> None:
+            engine.announce(what)
+            engine.all_reduce(out, out, "sum")
+
+        _under_way[self.group, self.slot] = out, engine.in_background(work)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (AllReduce(self.group, "a gradient", "sum")(in_c_order(grad)),)
+
+
+class FinishSum(Collective):
+    slot: int
+
+    is_announced = False
+
+    def perform(self, engine: Communicator, started: Memory, out: Memory) -> None:
+        total, wait = _under_way.pop((self.group, self.slot))
+        wait()
+        engine.copy(total, out)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (grad,)
+
+
+def specs_of(outputs: Spec | tuple[Spec, ...]) -> tuple[Spec, ...]:
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def plan_on_host(collective: Collective, *specs: Spec) -> Plan:
+    outputs, what = collective.infer(*specs), collective.described(specs)
+    layouts = [(dtypes.numpy_type(spec.dtype), spec.size) for spec in (*specs, *specs_of(outputs))]
+
+    def into(*buffers: Any) -> None:
+        arrays = [np.frombuffer(buffer, *layout) for buffer, layout in zip(buffers, layouts, strict=True)]
+        collective.carry_out(collective.group.engine(), what, arrays)
+
+    def run(*buffers: Any) -> Any:
+        fresh = buffers if type(collective) is FinishSum else [Buffer(spec.nbytes) for spec in specs_of(outputs)]
+        into(*buffers, *fresh)
+        return tuple(fresh) if isinstance(outputs, tuple) else fresh[0]
+
+    return Plan(outputs, run, into=into)
+
+
+IN_PLACE = (AllReduce, Broadcast, Send, StartSum, FinishSum)
+COLLECTIVES = (*IN_PLACE, AllGather, ReduceScatter, AllToAll, Barrier, Receive, Exchange)
+memory._WRITES_OVER.update(dict.fromkeys(IN_PLACE, range(1)))
+for kind in COLLECTIVES:
+    plans(kind, unchanged)(plan_on_host)

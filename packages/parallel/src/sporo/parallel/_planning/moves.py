@@ -1,0 +1,74 @@
+"""Placements on one axis of the mesh, and the primitives that change them. They are the same on every rank."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import full_like
+from sporo._core.primitives.shape import Identity
+from sporo._core.tensor.spec import Spec
+from sporo.common import Tensor
+from sporo.communication import _collectives as C
+from sporo.parallel._mesh import Mesh
+
+# A placement is one of these, or else the tensor's axis of which each side holds a part.
+WHOLE = -1  # each side holds it all
+PARTIAL = -2  # it is the sum of what the sides hold
+_PURPOSE = "a planned step"
+
+
+def resized(spec: Spec, placement: int, factor: float) -> Spec:
+    if placement < 0:
+        return spec
+    shape = (*spec.shape[:placement], round(spec.shape[placement] * factor), *spec.shape[placement + 1 :])
+    return Spec(shape, spec.dtype, spec.order)
+
+
+def share_sent(source: int, target: int, sides: int) -> float:
+    """What each side sends to change a placement, as a share of the whole tensor."""
+    if source in (target, WHOLE):
+        return 0.0
+    others = (sides - 1) / sides
+    if source == PARTIAL:
+        return 2 * others if target == WHOLE else others
+    return others if target < 0 else others / sides
+
+
+class Replace(Primitive):
+    """Changes a placement on some axes of the mesh, which together have `sides`."""
+
+    source: int
+    target: int
+    axes: tuple[int, ...]
+    sides: int
+
+    def infer(self, x: Spec) -> Spec:
+        return resized(resized(x, self.source, self.sides), self.target, 1 / self.sides)
+
+    def bytes_sent(self, x: Spec) -> int:
+        return round(resized(x, self.source, self.sides).nbytes * share_sent(self.source, self.target, self.sides))
+
+    def carried_out(self, x: Tensor, mesh: Mesh) -> Tensor:
+        group, source, target = mesh.group_along(*self.axes), self.source, self.target
+        if source == PARTIAL:
+            if target == WHOLE:
+                return C.all_reduce(x, group, "sum", _PURPOSE)
+            return C.reduce_scatter(x, group, "sum", target, _PURPOSE)
+        if source != WHOLE and target >= 0:
+            return C.all_to_all(x, group, target, source, _PURPOSE)
+        if source != WHOLE:
+            x = C.all_gather(x, group, source, _PURPOSE)
+        if target == PARTIAL:
+            return full_like(x, 0) if group.rank else x
+        return x if target == WHOLE else C.own_part(x, group.rank, group.size, target)
+
+
+class Hint(Identity):
+    """What `shard` asks for: the parts along each axis that the axes of the mesh have yet to cut."""
+
+    parts: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.parts)

@@ -1,0 +1,174 @@
+"""The passes of the planner: each is a function from a Graph to a new Graph with the same list of inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from sporo._core.backend.plans import infer
+from sporo._core.dispatch.bind import operand_of, read
+from sporo._core.dispatch.layers import outside_layers
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
+from sporo._core.graph.passes.dead_code import drop_dead_code
+from sporo._core.graph.passes.identities import drop_identities
+from sporo._core.graph.recorder import Recorder
+from sporo._core.primitives.elementwise import conform
+from sporo._core.tensor.box import box
+from sporo._core.tensor.spec import Spec
+from sporo.communication._primitives import AllReduce, FinishSum, StartSum, specs_of
+from sporo.parallel._mesh import Mesh
+from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, resized, share_sent
+from sporo.parallel._planning.roles import Role
+from sporo.parallel._planning.rules import needs_decomposing, on_one_side
+from sporo.parallel._planning.search import Choices, Problem
+
+
+def _replayed(graph: Graph, apply: Callable[..., Any]) -> Graph:
+    """Record `apply(primitive, *operands)` for each node. Layouts are inferred anew, and those of writes restored."""
+    with outside_layers(), Recorder() as recorder:
+        recorder.constants.update(graph.constants)
+        values = {var: recorder.abstract(var) for var in (*graph.inputs, *graph.constants)}
+        for node in graph.nodes:
+            start, out = len(recorder.nodes), apply(node.primitive, *[operand_of(values[var]) for var in node.inputs])
+            values.update(zip(node.outputs, map(read, out if type(out) is tuple else (out,)), strict=True))
+            for new in recorder.nodes[start:]:
+                new.origin = node.origin
+        written = {target: read(conform(box(values[var]), target.spec)) for target, var in graph.writes.items()}
+        writes = {target: recorder.var_of(value) for target, value in written.items()}
+        result = recorder.graph([values[var] for var in graph.outputs], writes)
+    result.inputs = graph.inputs
+    return result
+
+
+def prepared(graph: Graph) -> Graph:
+    """With only the nodes that matter, in a form that has rules."""
+
+    def apply(primitive: Primitive, *operands: Any) -> Any:
+        return primitive.decompose(*operands) if needs_decomposing(primitive) else primitive(*operands)
+
+    graph = drop_dead_code(drop_identities(graph))
+    while any(needs_decomposing(node.primitive) for node in graph.nodes):
+        graph = _replayed(graph, apply)
+    return drop_dead_code(merge_common_subexpressions(drop_identities(graph)))
+
+
+class Shrinking:
+    """Makes the graph of one side of a mesh axis, and the roles of its Vars."""
+
+    def __init__(self, problem: Problem, axis: int) -> None:
+        self.problem, self.axis, self.sides = problem, axis, problem.sides
+        self.roles: dict[Var, list[Role]] = {var: problem.roles[var] for var in problem.graph.constants}
+        self.forms: dict[Var, dict[int, Var]] = {var: {WHOLE: var} for var in problem.graph.constants}  # by placement
+        self.blocks: list[list[Node]] = []
+        self.homes: dict[Var, list[Node]] = {}  # the block that makes each
+
+    def graph(self, choices: Choices) -> Graph:
+        old = self.problem.graph
+        inputs = [
+            Var(resized(var.spec, at, 1 / self.sides)) for var, at in zip(old.inputs, choices.inputs, strict=True)
+        ]
+        for var, placement, new in zip(old.inputs, choices.inputs, inputs, strict=True):
+            self._name(var, placement, new)
+        for node, option in zip(old.nodes, choices.nodes, strict=True):
+            self.blocks.append([])
+            operands = [self._form(var, at, node.origin) for var, at in zip(node.inputs, option.inputs, strict=True)]
+            results = tuple([var.spec for var in node.outputs])
+            primitive = on_one_side(node.primitive, option, node.specs, results, self.sides)
+            made = _add_node(self.blocks[-1], primitive, operands, node.origin)
+            for var, placement, new in zip(node.outputs, option.outputs, made, strict=True):
+                self._name(var, placement, new)
+                self.homes[var] = self.blocks[-1]
+        self.blocks.append([])
+        outputs = [self._form(var, WHOLE, None) for var in old.outputs]
+        rows = zip(old.inputs, choices.inputs, inputs, strict=True)
+        writes = {new: self._form(old.writes[var], at, None) for var, at, new in rows if var in old.writes}
+        return Graph(inputs, old.constants, list(itertools.chain(*self.blocks)), outputs, writes)
+
+    def _name(self, var: Var, placement: int, new: Var) -> None:
+        self.forms.setdefault(var, {})[placement] = new
+        self.roles[new] = self.problem.roles[var]
+
+    def _form(self, var: Var, placement: int, user: Origin | None) -> Var:
+        """A sum is taken as soon as its terms exist, and any other change as late as possible."""
+        forms = self.forms[var]
+        if placement not in forms:
+            source = min(forms, key=lambda each: share_sent(each, placement, self.sides))
+            is_early = var in self.homes and (user is None or source == PARTIAL) and source == next(iter(forms))
+            block = self.homes[var] if is_early else self.blocks[-1]
+            origin = block[-1].origin if is_early else user or Origin()
+            move = Replace(source, placement, (self.axis,), self.sides)
+            self._name(var, placement, *_add_node(block, move, [forms[source]], origin))
+        return forms[placement]
+
+
+def _add_node(nodes: list[Node], primitive: Primitive, inputs: list[Var], origin: Origin) -> tuple[Var, ...]:
+    results: tuple[Spec, ...] = specs_of(infer(primitive, tuple([var.spec for var in inputs])))
+    nodes.append(Node(primitive, tuple(inputs), tuple(map(Var, results)), origin))
+    return nodes[-1].outputs
+
+
+def with_joined_sums(graph: Graph) -> Graph:
+    """Sums over one mesh axis after another become one sum over all their ranks."""
+    users, sums, nodes = graph.users(), dict[Var, Node](), dict[Node, None]()
+    for node in graph.nodes:
+        move = node.primitive
+        if isinstance(move, Replace) and (move.source, move.target) == (PARTIAL, WHOLE):
+            if (earlier := sums.get(node.inputs[0])) is not None and len(users[node.inputs[0]]) == 1:
+                del nodes[earlier]
+                first: Any = earlier.primitive
+                joined = Replace(PARTIAL, WHOLE, tuple(sorted(first.axes + move.axes)), first.sides * move.sides)
+                node = Node(joined, earlier.inputs, node.outputs, node.origin)
+            sums[node.outputs[0]] = node
+        nodes[node] = None
+    return graph.with_nodes(nodes)
+
+
+def with_collectives(graph: Graph, mesh: Mesh) -> Graph:
+    """The graph of one rank."""
+
+    def apply(primitive: Primitive, *operands: Any) -> Any:
+        if isinstance(primitive, Replace):
+            return primitive.carried_out(operands[0], mesh)
+        return operands[0] if isinstance(primitive, Hint) else primitive(*operands)
+
+    return _replayed(graph, apply)
+
+
+def with_sums_in_background(graph: Graph) -> Graph:
+    """A sum that is not needed at once, as a weight's gradient is not, travels until its first real use."""
+    nodes: list[Node] = []
+    waiting: dict[Var, list[Node]] = {}  # what each Var still needs: a FinishSum, and aliases of its result
+
+    def finish(tensors: Any) -> None:
+        for var in tensors:
+            held = waiting.pop(var, [])
+            nodes.extend(held)
+            held.clear()
+
+    users = graph.users()
+    for position, node in enumerate(graph.nodes):
+        collective = node.primitive
+        if node.primitive.is_alias and len(node.inputs) == 1 and waiting.get(node.inputs[0]):
+            waiting[node.outputs[0]] = waiting[node.inputs[0]]
+            waiting[node.outputs[0]].append(node)
+            continue
+        finish(node.inputs)
+        is_urgent = not node.outputs or users[node.outputs[0]][:1] == [position + 1] and not _is_alias(graph, position)  # noqa: RUF021
+        if type(collective) is AllReduce and collective.operation == "sum" and not is_urgent:
+            started = _add_node(
+                nodes, StartSum(collective.group, collective.purpose, position), [*node.inputs], node.origin
+            )
+            waiting[node.outputs[0]] = [
+                Node(FinishSum(collective.group, "", position), started, node.outputs, node.origin)
+            ]
+        else:
+            nodes.append(node)
+    finish(list(waiting))
+    return graph.with_nodes(nodes)
+
+
+def _is_alias(graph: Graph, position: int) -> bool:
+    return position + 1 == len(graph.nodes) or graph.nodes[position + 1].primitive.is_alias
