@@ -157,13 +157,13 @@ def linear_options(primitive: Primitive, operands: Specs, results: Specs) -> lis
     """Those that let partial sums through, so that several share one reduction."""
     if len(results) != 1 or not results[0].dtype.is_floating_point or isinstance(primitive, Hint):
         return []
+    widens = isinstance(primitive, E.Convert) and operands[0].dtype.itemsize <= results[0].dtype.itemsize
+    adds = primitive in (E.add, E.sub, E.neg) or (isinstance(primitive, Reduce) and primitive.operation == "sum")
     patterns: list[Sequence[int]] = []
-    if primitive in (E.add, E.sub, E.neg) or isinstance(primitive, Identity | Reshape | Transpose | Slice | Concat):
+    if widens or adds or isinstance(primitive, Identity | Reshape | Transpose | Slice | Concat | Replace):
         patterns = [[PARTIAL] * len(operands)]
     elif primitive in (E.mul, E.div):
         patterns = [(PARTIAL, WHOLE), *[(WHOLE, PARTIAL)] * (primitive is E.mul)]
-    elif isinstance(primitive, Replace) or (isinstance(primitive, Reduce) and primitive.operation == "sum") or (isinstance(primitive, E.Convert) and operands[0].dtype.itemsize <= results[0].dtype.itemsize):
-        patterns = [[PARTIAL]]
     return [
         Option(tuple(pattern), (PARTIAL,))
         for pattern in patterns
