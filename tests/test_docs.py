@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "docs/custom-operators.md", "docs/from-pytorch.md", "docs/graph-mode.md", "docs/performance.md"]
-PAGES += ["docs/dashboard.md", "docs/training.md"]
+PAGES += ["docs/dashboard.md", "docs/gpu.md", "docs/training.md"]
 PAGES += [f"packages/{folder}/README.md" for folder in ("core", "nn")]
 
 

@@ -185,7 +185,8 @@ extern "C" __global__ void Axpy(const float* x, const float* y, float* out, long
 LAUNCHER = """
 extern "C" int Launch(int, void** params, int*, int64_t** shapes, const char**, void* stream, void*) {
   const long long count = shapes[2][0];
-  Axpy<<<(count + 31) / 32, 32, 0, (cudaStream_t)stream>>>((float*)params[0], (float*)params[1], (float*)params[2], count);
+  float** data = (float**)params;
+  Axpy<<<(count + 31) / 32, 32, 0, (cudaStream_t)stream>>>(data[0], data[1], data[2], count);
   return 0;
 }
 """

@@ -37,7 +37,8 @@ def as_array(spec: Spec, buffer: Any) -> Array:
         return buffer
     if spec.weak:
         return np.array(buffer, dtypes.numpy_type(spec.dtype))
-    flat = np.frombuffer(buffer.on_host() if type(buffer) is DeviceBuffer else buffer, spec.dtype._numpy, spec.size)
+    memory: Any = buffer.on_host() if type(buffer) is DeviceBuffer else buffer
+    flat = np.frombuffer(memory, spec.dtype._numpy, spec.size)
     if spec.is_c_order:
         return flat.reshape(spec.shape)
     return flat.reshape(spec.in_memory_order(spec.shape)).transpose(np.argsort(spec.order))

@@ -55,7 +55,6 @@ TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64
 MOST_RESULTS = 16  # eight algorithms, each with and without tensor cores
 LARGEST_WORKSPACE = 2**29  # bytes
 LARGEST_TENSOR = 2**31 - 1  # items
-_ONE_AND_ZERO = {dtypes.float32: np.array([1, 0], np.float32), dtypes.float64: np.array([1, 0], np.float64)}
 
 
 class Timing(ctypes.Structure):
@@ -121,7 +120,7 @@ class Convolution:
     def __init__(self, cudnn: Cudnn, problem: Problem) -> None:
         self._cudnn, self._library, self._direction = cudnn, cudnn.library, problem.direction
         dtype = problem.x.dtype
-        self._scales = _ONE_AND_ZERO[dtypes.widened(dtype)]
+        self._scales = np.array([1, 0], dtypes.numpy_type(dtypes.widened(dtype)))  # alpha and beta
         x, weight, y = self._image(problem.x), self._filter(problem.weight), self._image(problem.y)
         self._window = self._describe_window(problem)
         # Every call takes two operands, the window and a result.
@@ -198,7 +197,7 @@ class Convolution:
             if not timing.status and (
                 timing.determinism == CONSTANTS["CUDNN_DETERMINISTIC"] or not settings.deterministic
             ):
-                return timing  # type: ignore[no-any-return]
+                return timing
         raise LibraryError("no algorithm suits")
 
     def run(self, first: int, second: int, result: int, workspace: int, stream: Any) -> None:

@@ -26,6 +26,10 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def _address_of(data: Any) -> int:
+    return int(np.frombuffer(data, np.uint8).ctypes.data)
+
+
 class Device:
     """Work goes on CUDA's default stream, where CuPy and PyTorch put theirs, so shared memory needs no events."""
 
@@ -89,8 +93,7 @@ class Device:
 
     def write(self, target: int, data: Any, stream: Any = None) -> None:
         """Copy from the host. CUDA takes pageable data before this returns, but reads pinned data later."""
-        array = np.frombuffer(data, np.uint8)
-        self._copy(target, array.ctypes.data, array.size, self.cuda.runtime.memcpyHostToDevice, stream)
+        self._copy(target, _address_of(data), memoryview(data).nbytes, self.cuda.runtime.memcpyHostToDevice, stream)
 
     def upload(self, data: Any) -> DeviceBuffer:
         buffer = self.memory.allocate(memoryview(data).nbytes)
@@ -99,7 +102,7 @@ class Device:
 
     def download(self, source: int, nbytes: int) -> Buffer:
         buffer = Buffer(nbytes)
-        self._copy(np.frombuffer(buffer, np.uint8).ctypes.data, source, nbytes, self.cuda.runtime.memcpyDeviceToHost)
+        self._copy(_address_of(buffer), source, nbytes, self.cuda.runtime.memcpyDeviceToHost)
         self.synchronize()
         return buffer
 
