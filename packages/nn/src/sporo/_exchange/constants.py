@@ -1,4 +1,4 @@
-"""Steps that compute a constant which differs between the traces, such as `arange(n)`, `1 / sqrt(n)` or a causal mask."""
+"""Steps that compute a constant which differs between the traces: `arange(n)`, `1 / sqrt(n)`, a causal mask."""
 
 from __future__ import annotations
 

@@ -9,16 +9,17 @@ from sporo._core.tensor.spec import Shape
 from sporo._exchange.tracing import ExportError
 
 Axis = tuple[int, int]  # an input's position, and one of its axes
-SAMPLES = 5
-# The first ladder that the network takes is used. Large, uneven sizes come first: strides shrink small ones to a
-# constant 1, and even ones hide rounding. The later ladders are for networks with a longest input, or a divisor.
+# The network is traced at each size of the first ladder that it takes. Large, uneven sizes come first: strides shrink
+# small ones to a constant 1, and even ones hide rounding. The later ladders are for networks with a longest input, or
+# a divisor. Their lengths are prime, and so long that two different rules do not agree on all of one by chance.
+_MULTIPLES = (3, 5, 7, 11, 6, 13, 10)
 LADDERS = (
-    (37, 102, 67, 156, 229, 86, 123),
-    (17, 22, 43, 29, 52, 38, 59),
-    (9, 14, 11, 15, 6, 13, 10),
+    (37, 102, 67, 156, 229, 86, 123, 200, 49, 178, 143, 92, 209),
+    (17, 22, 43, 29, 52, 38, 59, 40, 19, 26, 47, 33, 60),
+    (9, 14, 11, 15, 6, 13, 10, 7, 12, 5, 16),
     (3, 5, 2, 7, 4, 8, 6),
-    *[tuple([unit * count for count in (3, 5, 7, 11, 6, 13, 10)]) for unit in (2, 8, 32)],
-    (101, 150, 227, 304, 173, 262, 199),
+    *[tuple([unit * count for count in _MULTIPLES]) for unit in (2, 8, 32)],
+    (237, 302, 267, 356, 429, 286, 323, 400, 249, 378, 343, 292, 409),
 )
 _FEW_AXES = 8
 
@@ -49,7 +50,7 @@ def sampled_shapes(shapes: Sequence[Shape], trace: Callable[[list[Shape]], objec
         groups = _groups(axes, ladder, takes)
         samples = [
             {axis: _rung(ladder, sample, number) for number, group in enumerate(groups) for axis in group}
-            for sample in range(SAMPLES)
+            for sample in range(len(ladder))
         ]
         if all(map(takes, samples)):
             return list(map(filled, samples))

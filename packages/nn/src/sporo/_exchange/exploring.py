@@ -20,7 +20,7 @@ from sporo._core.graph.passes.constant_folding import SMALL
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.host import PythonStep
 from sporo._core.primitives.random import default_stream
-from sporo._core.primitives.shape import Identity
+from sporo._core.primitives.shape import Identity, Reshape, Slice, whole_ranges
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec
@@ -207,14 +207,15 @@ def _restoring(net: Cell | None) -> Iterator[None]:
 
 
 _VARIES = (
-    "Python takes different steps for different sizes of a dynamic axis, as a loop over it or an `if` on its size does. "
-    "Give that axis a size, or use ops that work on the whole of it."
+    "Python takes different steps for different sizes of a dynamic axis, as a loop over it or an `if` on its size "
+    "does. Give that axis a size, or use ops that work on the whole of it."
 )
 
 
 def _check_alike(paths: Sequence[Path]) -> None:
     def outline(path: Path) -> list[Any]:
-        return [(node.primitive.name, len(node.inputs), node.origin) for node in path.trace.nodes]
+        kinds = ["Slice" if isinstance(node.primitive, Reshape) else node.primitive.name for node in path.trace.nodes]
+        return [(kind, len(node.inputs), node.origin) for kind, node in zip(kinds, path.trace.nodes, strict=True)]
 
     first = paths[0]
     for path in paths[1:]:
@@ -277,7 +278,9 @@ class _Merger:
 
     def _results(self, nodes: Sequence[Node], inputs: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
         node, primitives = nodes[0], tuple([each.primitive for each in nodes])
-        primitive = node.primitive
+        if any(isinstance(each, Slice) for each in primitives):
+            primitives = tuple(map(_as_slice, nodes))
+        primitive = primitives[0]
         if isinstance(primitive, Identity | CustomGradient):
             return inputs[: len(node.outputs)]
         if isinstance(primitive, PythonStep) and not node.outputs:
@@ -298,6 +301,16 @@ class _Merger:
             )
             self.operations.append(operation)
         return self.seen[primitives, inputs]  # type: ignore[no-any-return]
+
+
+def _as_slice(node: Node) -> Primitive:
+    """At a size where an index takes everything, it is traced as a Reshape that does nothing."""
+    shape = node.inputs[0].spec.shape
+    if isinstance(node.primitive, Slice):
+        return Slice(whole_ranges(shape, node.primitive.ranges))
+    if node.outputs[0].spec.shape != shape:
+        raise ExportError(_VARIES, node.origin)
+    return Slice(whole_ranges(shape, ()))
 
 
 def _array(operand: Any) -> Array:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ def export_model(
     if path.suffix.lower() == ".mindir":
         explorer = Explorer(call, cell, lowering)
         block = explorer.explored(tensors)
+        _check_free("input_names", input_names, explorer.stored)
         model = MindIRWriter(explorer, names).model(block)
         _warn_of_own_operators(model.body, path, cell)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,11 +66,13 @@ def export_model(
     explorer = Explorer(call, cell, functools.partial(lowering_for, opset_version or LAST_OPSET))
     with in_eval_mode(cell):
         block = explorer.explored(tensors)
-    _forget_random_state(block, explorer)
+    _drop_unseen_writes(block, explorer)
+    _check_free("input_names", input_names, explorer.stored)
     writer = OnnxWriter(explorer, names)
     model = writer.model(block)
     wanted = _names("output_names", output_names, _output_names(net, explorer.layout))
-    _rename_outputs(model.body, wanted, writer, is_asked=output_names is not None)
+    _check_free("output_names", output_names, writer.taken)
+    _rename_outputs(model.body, wanted, writer)
     needed = max(SINCE.get(step.operator, FIRST_OPSET) for step in model.body.all_steps())
     path.parent.mkdir(parents=True, exist_ok=True)
     return write_onnx(path, model, title, opset_version or needed)
@@ -79,7 +82,7 @@ def _examples(cell: Cell | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """What `set_inputs` declared comes before the examples, and a loaded model needs neither."""
     declared = (cell.get_inputs() if cell is not None else None) or ()
     if isinstance(cell, GraphCell) and not (inputs or declared):
-        for port in cell._function.body.inputs:
+        for port in cell._function.inputs:
             if port.shape is None or port.dtype is None:
                 raise ValueError(f"export: '{cell._function.path}' gives no shape for {port.name!r}; pass examples.")
             inputs += (Tensor(shape=[n if isinstance(n, int) else None for n in port.shape], dtype=port.dtype),)
@@ -100,8 +103,8 @@ def _numbered(name: str, count: int) -> list[str]:
 
 def _input_names(net: Callable[..., Any], inputs: tuple[Any, ...]) -> list[str]:
     counts = [sum(isinstance(leaf, Tensor) for leaf in tree.leaves(each)) for each in inputs]
-    if isinstance(net, GraphCell) and len(net._function.body.inputs) == sum(counts):
-        return [port.name.rpartition(":")[2] or port.name for port in net._function.body.inputs]
+    if isinstance(net, GraphCell) and len(net._function.inputs) == sum(counts):
+        return [port.name for port in net._function.inputs]
     try:
         parameters = list(inspect.signature(net.construct if isinstance(net, Cell) else net).parameters.values())
     except ValueError:
@@ -130,9 +133,12 @@ def _names(option: str, given: Names, default: list[str]) -> list[str]:
     return list(given)
 
 
-def _rename_outputs(body: Body, wanted: list[str], writer: OnnxWriter, is_asked: bool) -> None:
-    if is_asked and (taken := sorted(writer.taken.intersection(wanted))):
-        raise ValueError(f"export: output_names has {taken}, which inputs, weights or nodes are already named.")
+def _check_free(option: str, given: Names, taken: Collection[str]) -> None:
+    if clashes := [name for name in given or () if name in taken]:
+        raise ValueError(f"export: {option} has {clashes}, which inputs, weights or nodes are already named.")
+
+
+def _rename_outputs(body: Body, wanted: list[str], writer: OnnxWriter) -> None:
     names = {port.name: writer.unique(name) for port, name in zip(body.outputs, wanted, strict=True)}
     for step in body.steps:
         step.inputs, step.outputs = ([names.get(name, name) for name in each] for each in (step.inputs, step.outputs))
@@ -152,12 +158,18 @@ def in_eval_mode(net: Cell | None) -> Iterator[None]:
                 cell.set_train(mode)
 
 
-def _forget_random_state(block: Block, explorer: Explorer) -> None:
-    """An ONNX runtime keeps a random state of its own."""
-    names = {explorer.names.get(id(tensor)) for tensor in stream_states()}
-    block.writes = {target: value for target, value in block.writes.items() if target.weight not in names}
-    for branch in block.branches:
-        _forget_random_state(branch, explorer)
+def _drop_unseen_writes(block: Block, explorer: Explorer) -> None:
+    """Those to state that no result depends on, and to the random state, of which a runtime has its own."""
+    blocks = [block]
+    for each in blocks:
+        blocks += each.branches
+    seen = {symbol for each in blocks for symbol in (*each.results, each.condition)}
+    for operation in reversed([operation for each in blocks for operation in each.operations]):
+        if not seen.isdisjoint(operation.outputs):
+            seen.update(operation.inputs)
+    streams = {explorer.names.get(id(tensor)) for tensor in stream_states()}
+    for each in blocks:
+        each.writes = {old: new for old, new in each.writes.items() if old in seen and old.weight not in streams}
 
 
 def _warn_of_own_operators(body: Body, path: Path, net: Cell | None) -> None:

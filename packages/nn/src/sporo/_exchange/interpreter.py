@@ -30,6 +30,8 @@ class Function:
 
     def __init__(self, path: str, body: Body, operators: str, weights: Iterable[str]) -> None:
         self.path, self.body, self.operators = path, body, operators
+        prefixed = path.lower().endswith(".mindir")  # where a name starts with that of its graph
+        self.inputs = [port._replace(name=port.name.rpartition(":")[2]) if prefixed else port for port in body.inputs]
         bodies = list(body.nested())
         self.shared = {name for each in bodies for name in _outer_names(each)}  # read from inside another body
         defined = {*weights}.union(*[each.own_names() for each in bodies])
@@ -52,7 +54,7 @@ class Function:
         return self  # it never changes
 
     def __call__(self, weights: Mapping[str, Tensor], arguments: Sequence[Any]) -> Any:
-        ports, given = self.body.inputs, tree.leaves(list(arguments))
+        ports, given = self.inputs, tree.leaves(list(arguments))
         if len(given) != len(ports):
             names = ", ".join(port.name for port in ports)
             raise TypeError(f"GraphCell: '{self.path}' takes {len(ports)} inputs ({names}), but got {len(given)}.")
@@ -179,6 +181,6 @@ class LoadedGraph:
     frozen: set[str]
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{port.name}: {port.dtype} {port.shape}" for port in self.function.body.inputs)
+        inputs = ", ".join(f"{port.name}: {port.dtype} {port.shape}" for port in self.function.inputs)
         count = sum(np.size(array) for array in self.weights.values())
         return f"LoadedGraph('{self.function.path}', inputs=[{inputs}], {count} weights)"

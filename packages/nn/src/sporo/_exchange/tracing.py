@@ -41,7 +41,7 @@ class ExportError(ValueError):
 
 
 class ExportTrace(Trace):
-    """`decisions` answer the first conditions, and the rest are true. Captured tensors outside `stored` are constants."""
+    """`decisions` answer the first conditions, and the rest are true. Plain tensors outside `stored` are constants."""
 
     def __init__(self, lowering: Lowering, stored: Sequence[int], decisions: Sequence[bool]) -> None:
         super().__init__(may_run=False)

@@ -47,8 +47,9 @@ class Writer(abc.ABC):
         self.scope = Scope([], {}, {}, {})
         self.taken = {"", *explorer.stored}
         self.counts: Counter[str] = Counter()
+        self.failures: dict[Symbol, ExportError] = {}
         self.labels: dict[Size, str] = {}
-        self.symbols: dict[str, Symbol] = {name: symbol for name, symbol in explorer.weights.items()}
+        self.symbols: dict[str, Symbol] = dict(explorer.weights)
         for symbol, name in zip(explorer.inputs, input_names, strict=True):
             self._define(symbol, name := self.unique(name))
             for axis, size in enumerate(symbol.shape):
@@ -69,9 +70,13 @@ class Writer(abc.ABC):
             self.origin = operation.origin
             try:
                 self._write(operation)
-            except Inexpressible as problem:
+            except (Inexpressible, ExportError) as problem:
                 message = f"{operation.primitive.name} cannot be exported to {self.format}: {problem}."
-                raise ExportError(message, operation.origin) from None
+                error = problem if isinstance(problem, ExportError) else ExportError(message, operation.origin)
+                if operation.primitive.has_effect:
+                    raise error from None
+                # It is raised when a result is used. An average pool, for one, does without its sum.
+                self.failures.update(dict.fromkeys(operation.outputs, error))
         self.origin = self.origin._replace(scope="")
         try:
             if block.condition is None:
@@ -138,6 +143,8 @@ class Writer(abc.ABC):
 
     def name(self, operand: Any) -> str:
         if isinstance(operand, Symbol):
+            if operand in self.failures:
+                raise self.failures[operand] from None
             return self.scope.names.get(operand) or operand.weight or self.typed(operand, operand.dtype)
         if isinstance(operand, str):
             return operand
@@ -283,7 +290,20 @@ def summed_for_mean(division: Operation) -> Operation | None:
 def cut_axes(operation: Operation, shape: tuple[Dim, ...]) -> dict[int, Span]:
     """The axes of which a Slice or an UpdateSlice takes less than all, in order."""
     spans = operation.field("ranges")
-    return {axis: span for axis, span in enumerate(spans, len(shape) - len(spans)) if span != (0, shape[axis], 1)}
+    axes = enumerate(spans, len(shape) - len(spans))
+    return {axis: _with_even_stop(span, shape[axis]) for axis, span in axes if span != (0, shape[axis], 1)}
+
+
+def _with_even_stop(span: Span, size: Dim) -> Span:
+    """With a step, the last position follows a size unevenly. The stop that was asked for is at most a step on."""
+    for end in (size, -1):
+        gap = end - span.stop if isinstance(span.stop, Size) else 0
+        if isinstance(gap, Size) and isinstance(span.step, int):
+            gaps = [value if span.step > 0 else -value for value in gap.values]
+            if max(gaps) - min(gaps) == abs(span.step) - 1 or 0 <= min(gaps) <= max(gaps) < abs(span.step):
+                spare = min(gaps) if max(gaps) >= abs(span.step) else 0
+                return span._replace(stop=end - (spare if span.step > 0 else -spare))
+    return span
 
 
 def bounds(span: Span, size: Dim) -> tuple[Dim | None, Dim | None]:

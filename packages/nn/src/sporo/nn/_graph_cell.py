@@ -20,8 +20,9 @@ class GraphCell(Cell):
     `params_init` replaces weights by name. The file fixes what the layers do, so `set_train` changes nothing in it.
 
     >>> import tempfile
+    >>> layer = nn.Dense(2, 1, weight_init="ones", bias_init="zeros")
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     ms.export(nn.Dense(2, 1, "ones", "zeros"), ops.ones((1, 2)), file_name=f"{folder}/net", file_format="MINDIR")
+    ...     ms.export(layer, ops.ones((1, 2)), file_name=f"{folder}/net", file_format="MINDIR")
     ...     net = nn.GraphCell(ms.load(f"{folder}/net.mindir"))
     >>> net(Tensor([[2.0, 3.0]])).tolist(), [weight.name for weight in net.trainable_params()]
     ([[5.0]], ['weight', 'bias'])

@@ -13,8 +13,9 @@ from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.ops import _recurrent
 from sporo.ops._convolution import convolve
-from sporo.ops._pooling import adaptive_avg_pool, avg_pool, max_pool
+from sporo.ops._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from sporo.ops._resampling import blend_along, nearest_along, source_positions
+from sporo.ops._transposed import convolve_transposed
 from sporo.ops._windows import window_for
 
 _PAD_MODES = {0: "pad", 1: "same", 2: "valid"}
@@ -29,7 +30,7 @@ def _padding(pad_mode: str | int, amounts: Any) -> tuple[str, Any]:
 
 
 def _check_layout(data_format: Any) -> None:
-    if data_format not in (0, "NCHW", "NCDHW"):
+    if data_format not in (0, 14, "NCHW", "NCDHW"):  # by number or by name
         raise ValueError(f"the data format is {data_format!r}, and sporo takes only channels first.")
 
 
@@ -47,6 +48,21 @@ def _conv2d_transpose(
     size = check.shape(shape)[2:]
     window = window_for(size, weight.shape[2:], stride, *_padding(pad_mode, pad), dilation)
     return ConvInputGrad(window, check.integer("group", group, minimum=1), size)(y, weight)
+
+
+def _conv3d_transpose(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    strides: Any,
+    pad_mode: Any,
+    pad: Any,
+    output_padding: Any,
+    dilations: Any,
+    groups: int,
+) -> Tensor:
+    extra = output_padding[-3:] if isinstance(output_padding, tuple) else output_padding
+    return convolve_transposed(3, x, weight, None, strides, *_padding(pad_mode, pad), extra, dilations, groups)
 
 
 def _bias_add(x: Tensor, bias: Tensor, data_format: Any = 0) -> Tensor:
@@ -87,6 +103,14 @@ def _avg_pool3d(
 ) -> Tensor:  # fmt: skip
     padding = _padding(pad_mode, pad_list)
     return avg_pool(3, x, kernel_size, strides, *padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def _adaptive(pool: Callable[..., Any], rank: int) -> Callable[..., Any]:
+    return lambda x, output_size: pool(rank, x, [None if size < 0 else size for size in output_size])
+
+
+def _l2_normalize(x: Tensor, axis: Any = 0, epsilon: float = 1e-4) -> Tensor:
+    return x / E.sqrt(E.maximum((x * x).sum(axis, keepdims=True), epsilon))
 
 
 def _batch_norm(
@@ -145,17 +169,22 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Conv2D": _conv2d,
     "Conv3D": _conv3d,
     "Conv2DTranspose": _conv2d_transpose,
+    "Conv2DBackpropInput": _conv2d_transpose,
+    "Conv3DTranspose": _conv3d_transpose,
     "BiasAdd": _bias_add,
     "MaxPool": _max_pool,
     "MaxPool3D": _max_pool3d,
     "MaxPool3DWithArgmax": _max_pool_with_argmax,
     "AvgPool": _avg_pool,
     "AvgPool3D": _avg_pool3d,
-    "AdaptiveAvgPool2D": lambda x, output_size: adaptive_avg_pool(2, x, [None if n < 0 else n for n in output_size]),
+    "AdaptiveAvgPool2D": _adaptive(adaptive_avg_pool, 2),
+    "AdaptiveAvgPool3D": _adaptive(adaptive_avg_pool, 3),
+    "AdaptiveMaxPool2D": _adaptive(adaptive_max_pool, 2),
     "BatchNorm": _batch_norm,
     "LayerNorm": _layer_norm,
     "LayerNormExt": lambda x, shape, weight=None, bias=None, eps=1e-5: (ops.layer_norm(x, shape, weight, bias, eps),),
     "GroupNorm": lambda x, groups, weight=None, bias=None, eps=1e-5: (ops.group_norm(x, groups, weight, bias, eps),),
+    "L2Normalize": _l2_normalize,
     "Softmax": _softmax,
     "LogSoftmax": lambda x, axis=-1: ops.log_softmax(x, axis),
     "Dropout": _dropout,

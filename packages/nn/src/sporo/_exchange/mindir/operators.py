@@ -116,6 +116,10 @@ def _last_first(pairs: Any) -> list[int]:
     return [amount for pair in reversed(pairs.tolist() if isinstance(pairs, Tensor) else pairs) for amount in pair]
 
 
+def _mirror_pad(x: Tensor, paddings: Any, mode: str = "REFLECT") -> Tensor:
+    return ops.pad(x, _last_first(paddings), check.choice("mode", mode, ["REFLECT"]).lower())
+
+
 def _split(x: Tensor, axis: int = 0, output_num: int = 1) -> tuple[Tensor, ...]:
     return ops.split(x, [x.shape[axis] // output_num] * builtins.min(output_num, x.shape[axis] + 1), axis)
 
@@ -207,6 +211,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "tuple_setitem": _with_item,
     "sequence_len": lambda items: len(items),
     "ListToTuple": lambda items: tuple(items),
+    "InSequence": lambda item, items: item in items,
+    "BoolAnd": lambda x, y: bool(x and y),
+    "BoolOr": lambda x, y: bool(x or y),
     "BoolNot": lambda value: not value,
     "Cond": lambda value, *_: bool(value),
     "ScalarBool": lambda value: bool(value),
@@ -230,6 +237,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "AddN": lambda terms: ops.addn(terms),
     "Round": lambda x, decimals=0: ops.round(x, decimals=decimals),
     "Elu": lambda x, alpha=1.0: ops.elu(x, alpha),
+    "HShrink": lambda x, lambd=0.5: ops.hardshrink(x, lambd),
+    "SoftShrink": lambda x, lambd=0.5: ops.softshrink(x, lambd),
     "CeLU": lambda x, alpha=1.0: ops.celu(x, alpha),
     "GeluExt": lambda x, approximate=0: ops.gelu(x, "tanh" if approximate else "none"),
     "LeakyReLUExt": lambda x, negative_slope=0.01: ops.leaky_relu(x, negative_slope),
@@ -276,6 +285,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "SliceExt": _slice_axis,
     "ReverseV2": lambda x, axis: ops.flip(x, axis),
     "Pad": lambda x, paddings: ops.pad(x, _last_first(paddings)),
+    "MirrorPad": _mirror_pad,
     "PadV3": _pad,
     "Tril": lambda x, diagonal=0: ops.tril(x, diagonal),
     "Triu": lambda x, diagonal=0: ops.triu(x, diagonal),

@@ -14,7 +14,7 @@ from sporo._core.base import check
 from sporo._core.base.tree import map_leaves
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import conv, gather, host, linalg, pool, random, recurrent, reduce, shape, softmax
+from sporo._core.primitives import conv, fourier, gather, host, linalg, pool, random, recurrent, reduce, shape, softmax
 from sporo._core.primitives.elementwise import OPERATIONS, Convert, Elementwise
 from sporo._core.primitives.window import Window
 from sporo._core.primitives.writes import assign
@@ -42,11 +42,12 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "descending": bool,
     "groups": lambda value: check.integer("groups", value, minimum=1),
     "ignore_index": lambda value: None if value is None else check.integer("ignore_index", value),
+    "is_inverse": bool,
     "message": str,
     "ranges": lambda spans: tuple([range(*check.integers("a range", span)) for span in spans]),
     "reverse": bool,
     "shape": check.shape,
-    "size": lambda value: check.shape(value) if isinstance(value, tuple) else check.integer("size", value, minimum=0),
+    "size": check.shape,
     "window": _window,
 }
 
@@ -75,7 +76,6 @@ def _is_weight_grad(primitive: conv.ConvWeightGrad, y: Spec, x: Spec) -> bool:
 
 STORED = {
     "ArgSort": Stored(reduce.ArgSort, ("axis", "descending"), lambda p, x: p.axis < x.ndim),
-    "CheckLabels": Stored(gather.CheckLabels, ("size",), lambda p, labels: _is_index(labels)),
     "Conv": Stored(conv.Conv, ("window", "groups")),
     "ConvInputGrad": Stored(conv.ConvInputGrad, ("window", "groups", "size")),
     "ConvWeightGrad": Stored(conv.ConvWeightGrad, ("window", "groups"), _is_weight_grad),
@@ -90,12 +90,20 @@ STORED = {
     "SearchSorted": Stored(reduce.SearchSorted, (), lambda p, rows, values: rows.ndim == values.ndim == 2),
     "SingularValues": Stored(linalg.SingularValues),
     "SingularVectors": Stored(linalg.SingularVectors),
+    "Cholesky": Stored(linalg.Cholesky),
+    "Cofactors": Stored(linalg.Cofactors),
+    "Determinant": Stored(linalg.Determinant),
+    "Eigen": Stored(linalg.Eigen),
+    "Fourier": Stored(fourier.Fourier, ("is_inverse",)),
+    "LogDeterminant": Stored(linalg.LogDeterminant),
+    "Orthogonalize": Stored(linalg.Orthogonalize),
+    "PseudoInverse": Stored(linalg.PseudoInverse),
+    "Solve": Stored(linalg.Solve),
     "SumPool": Stored(pool.SumPool, ("window",)),
     "SumPoolGrad": Stored(
         pool.SumPoolGrad, ("window", "size"), lambda p, y: p.window.output_size((1, 1, *p.size)) == y.shape[2:]
     ),
     "UpdateSlice": Stored(shape.UpdateSlice, ("ranges",), _is_within),
-    "WrapIndex": Stored(gather.WrapIndex, ("size",), lambda p, index: _is_index(index)),
 }
 NAMES = {entry.kind: name for name, entry in STORED.items()}
 

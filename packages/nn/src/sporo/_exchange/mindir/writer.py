@@ -2,36 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import conv, gather, matmul, normalize, pool, reduce, shape, softmax
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import gather, normalize, reduce, shape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo._exchange import writer
 from sporo._exchange.exploring import Block, Operation, Symbol
 from sporo._exchange.lowering import FORMULAS, decomposed, in_weights_dtype, promoted, with_statistics
-from sporo._exchange.mindir import stored
+from sporo._exchange.mindir import network_rules, stored
+from sporo._exchange.mindir.network_rules import item
 from sporo._exchange.mindir.schema import TYPE_IDS
 from sporo._exchange.mindir.writing import CALL, PARTIAL
 from sporo._exchange.model import Body, Port
-from sporo._exchange.sizes import Dim, Inexpressible, Size, fixed, is_static
-from sporo._exchange.windows import pads_same, pooled_for_average, rounds_up
-from sporo._exchange.writer import Operand, Rule, Writer, bounds, cut_axes, padding_of, summed_for_mean, untransposed
+from sporo._exchange.sizes import Dim, Inexpressible, Size, is_static
+from sporo._exchange.windows import pooled_for_average
+from sporo._exchange.writer import Operand, Rule, Writer, bounds, cut_axes, padding_of, summed_for_mean
 
 _CAPITALIZED = """
-    add sub mul div pow atan2 maximum minimum neg abs sign floor ceil trunc sqrt exp expm1 log log1p sin cos tan asin atan
-    sinh cosh tanh asinh acosh atanh sigmoid erf erfc real imag
+    add sub mul div pow atan2 maximum minimum neg abs sign floor ceil trunc sqrt exp expm1 log log1p sin cos tan asin
+    atan sinh cosh tanh asinh acosh atanh sigmoid erf erfc real imag
 """
 _OF_BOOLS = {"bit_and": "LogicalAnd", "bit_or": "LogicalOr", "bit_xor": "LogicalXor"}
 _OF_SIZES = {"add": "Add", "sub": "Sub", "mul": "Mul", "floor_divide": "FloorDiv", "minimum": "Min"}
-_CHANNELS_FIRST, _SAME, _VALID = 0, 1, 2  # MindSpore's numbers for a layout and for two ways to pad
 
 
 def lowering(primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
@@ -66,11 +63,8 @@ class MindIRWriter(Writer):
             return self.constant(value)
         return self.once(value, lambda: self.op("MakeTuple", *map(self.value, value)))
 
-    def item(self, items: str, position: int) -> str:
-        return self.op("TupleGetItem", items, position)
-
     def axis_size(self, symbol: Symbol, axis: int) -> str:
-        return self.item(self.once(("shape", symbol), lambda: self.op("Shape", symbol)), axis)
+        return item(self, self.once(("shape", symbol), lambda: self.op("Shape", symbol)), axis)
 
     def size_op(self, operation: str, left: str, right: str) -> str:
         return self.op(f"Scalar{_OF_SIZES[operation]}", left, right)
@@ -134,14 +128,18 @@ def _stored(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str | lis
     step = w.step(stored.PREFIX + name, [tuple(map(operation.field, stored.STORED[name].fields)), *inputs], {})
     step.has_effect = primitive.has_effect
     count = len(operation.outputs)
-    return step.outputs if count == 1 else [w.item(step.outputs[0], position) for position in range(count)]
+    return step.outputs if count == 1 else [item(w, step.outputs[0], position) for position in range(count)]
 
 
 def _elementwise(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str | None:
     name = operation.primitive.operation
     if name == "div" and (total := summed_for_mean(operation)):
         return w.op("ReduceMean", total.inputs[0], total.primitive.axes, total.primitive.keep_dims)
-    if name == "div" and (pooled := pooled_for_average(operation)) and (average := _average_pool(w, *pooled)):
+    if (
+        name == "div"
+        and (pooled := pooled_for_average(operation))
+        and (average := network_rules.average_pool(w, *pooled))
+    ):
         return average
     operands, dtype = w.operands(operation)
     if dtype is dtypes.bool_ and name == "eq" and inputs[1].weak and inputs[1].number is False:
@@ -164,30 +162,26 @@ def _slice(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
     return w.op("StridedSlice", x, starts, tuple([stop or 0 for stop in stops]), steps, 0, open_ends, 0, 0, 0)
 
 
-def _padded(w: Writer, x: Operand, margins: Sequence[tuple[Dim, Dim]], number: Any, dtype: Type) -> str:
-    while margins and margins[0] == (0, 0):
-        margins = margins[1:]
-    amounts = tuple([amount for pair in reversed(margins) for amount in pair])
-    settings = {"mode": "constant", "paddings_contiguous": True}
-    return w.op("PadV3", x, amounts, w.literal(number, dtype), **settings) if amounts else w.name(x)
-
-
 def _update_slice(w: MindIRWriter, operation: Operation, x: Symbol, update: Symbol) -> str | None:
     padding = padding_of(operation)
-    return _padded(w, update, padding[1], padding[0], x.dtype) if padding else None
+    return network_rules.padded(w, update, padding[1], padding[0], x.dtype) if padding else None
 
 
-def _take(w: MindIRWriter, operation: Operation, x: Symbol, index: Symbol) -> str:
-    """MindSpore refuses every negative index, and sporo only those of an embedding."""
-    axis = operation.primitive.axis
+def _gathered(w: MindIRWriter, x: Operand, axis: int, size: Dim, index: Symbol) -> str:
+    """MindSpore refuses every negative index, and sporo only those that CheckLabels sees."""
     checked = index.made_by(gather.CheckLabels)
-    if checked and checked.field("size") == x.shape[axis]:
+    if checked and checked.field("size") == size:
         return w.op("Gather", x, checked.inputs[0], axis, 0, sporo_non_negative=True)
-    is_safe = index.data is not None and all((each >= 0).all() for each in index.data)
-    wrapped = w.select(w.op("Less", index, w.scalar(0)), w.op("Add", index, w.scalar(x.shape[axis])), index)
-    if is_safe:
+    if index.data is not None and all((each >= 0).all() for each in index.data):
         return w.op("Gather", x, index, axis, 0)
+    wrapped = w.select(w.op("Less", index, w.scalar(0)), w.op("Add", index, w.scalar(size)), index)
     return w.op("Gather", x, wrapped, axis, 0, sporo_non_negative=True)
+
+
+def _checked_index(w: MindIRWriter, operation: Operation, index: Symbol) -> str:
+    """Looking an index up among all that are allowed also checks it."""
+    size = operation.field("size")
+    return _gathered(w, w.arange(size), 0, size, operation.out if operation.out.made_by(gather.CheckLabels) else index)
 
 
 def _reduce(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
@@ -203,131 +197,6 @@ def _position(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
     return w.op("ExpandDims", w.op(f"Arg{operation.primitive.operation}", x, axis, TYPE_IDS[dtypes.int64]), axis)
 
 
-def _matmul(w: MindIRWriter, operation: Operation, a: Symbol, b: Symbol, *bias: Symbol) -> str:
-    if a.ndim == b.ndim == 2:
-        (a, a_is_turned), (b, b_is_turned) = untransposed(a), untransposed(b)
-        product = w.op("MatMul", a, b, a_is_turned, b_is_turned)
-        return w.op("BiasAdd", product, *bias, _CHANNELS_FIRST) if bias else product
-    product = w.op("MatMulExt", a, b)
-    return w.op("Add", product, *bias) if bias else product
-
-
-class _Sliding:
-    """A convolution or a pool as MindSpore has it. One over a line becomes one over an image of height 1."""
-
-    def __init__(self, w: Writer, operation: Operation, image: Symbol) -> None:
-        window = operation.field("window")
-        self.w, self.is_line, self.rank = w, image.ndim == 3, max(image.ndim - 2, 2)
-        self.kernel, self.stride, self.dilation = ((1,) * self.is_line + each for each in window[:3])
-        self.before, self.after = ((0,) * self.is_line + each for each in window[3:])
-        self.is_padded = any(self.before + self.after)
-        self.is_same = self.is_padded and pads_same(operation, image)
-        self.is_static = is_static(window)
-        self.has_fixed_kernel = is_static(window[:3])
-
-    def raised(self, x: Operand) -> str:
-        return self.w.op("ExpandDims", x, 2) if self.is_line else self.w.name(x)
-
-    def lowered(self, name: str) -> str:
-        return self.w.op("Squeeze", name, (2,)) if self.is_line else name
-
-    def margins(self) -> list[tuple[Dim, Dim]]:
-        return list(zip(self.before, self.after, strict=True))
-
-    def convolution(self, channels: int, groups: int) -> dict[str, Any]:
-        amounts = tuple(fixed([n for pair in self.margins() for n in pair])) if self.is_static else (0, 0) * self.rank
-        settings = {"kernel_size": self.kernel, "mode": 1, "out_channel": channels, "group": groups, "groups": groups}
-        settings |= {"pad": amounts, "pad_list": amounts, "pad_mode": "pad" if self.is_static else "same"}
-        steps, spread = (1, 1, *self.stride), (1, 1, *self.dilation)
-        if self.rank == 2:
-            return settings | {"format": "NCHW", "stride": steps, "dilation": spread}
-        return settings | {"format": "NCDHW", "strides": steps, "dilations": spread, "offset_x": 0}
-
-
-def _conv(w: MindIRWriter, operation: Operation, x: Symbol, weight: Symbol, *bias: Symbol) -> str | None:
-    sliding, groups = _Sliding(w, operation, x), operation.field("groups")
-    if not (is_static(weight.shape) and (sliding.is_static or sliding.is_same)) or (sliding.rank == 3 and groups > 1):
-        return None
-    settings = sliding.convolution(weight.shape[0], groups)  # type: ignore[arg-type]
-    y = w.op(f"Conv{sliding.rank}D", sliding.raised(x), sliding.raised(weight), **settings)
-    return sliding.lowered(w.op("BiasAdd", y, *bias, _CHANNELS_FIRST) if bias else y)
-
-
-def _conv_transpose(w: MindIRWriter, operation: Operation, y: Symbol, weight: Symbol) -> str | None:
-    sliding, wanted = _Sliding(w, operation, operation.out), operation.out.shape
-    if sliding.rank == 3 or not (is_static(weight.shape) and sliding.is_static):
-        return None
-    settings = sliding.convolution(weight.shape[0], operation.primitive.groups)  # type: ignore[arg-type]
-    wanted = (*wanted[:2], *[1] * sliding.is_line, *wanted[2:])
-    return sliding.lowered(w.op("Conv2DTranspose", sliding.raised(y), sliding.raised(weight), wanted, **settings))
-
-
-def _max_pool(w: MindIRWriter, operation: Operation, x: Symbol) -> list[str] | None:
-    sliding, wants_places = _Sliding(w, operation, x), operation.outputs[1] in w.needed
-    if not (x.dtype.is_floating_point and sliding.has_fixed_kernel):
-        return None
-    is_plain = sliding.rank == 2 and not wants_places and set(sliding.dilation) == {1}
-    settings = {"kernel_size": (1, 1, *sliding.kernel), "strides": (1, 1, *sliding.stride), "format": "NCHW"}
-    if is_plain and (sliding.is_same or not sliding.is_padded):
-        pad_mode = "SAME" if sliding.is_same else "VALID"
-        return [sliding.lowered(w.op("MaxPool", sliding.raised(x), pad_mode=pad_mode, **settings))]
-    rounds = sliding.before != sliding.after and rounds_up(operation, x)
-    is_even = rounds or (sliding.is_static and sliding.before == sliding.after)
-    if is_even and all(2 * amount <= size for amount, size in zip(sliding.before, sliding.kernel, strict=True)):
-        flat = 3 - sliding.rank  # MindSpore's own layer also pools an image as a volume of depth 1
-        settings = {"ksize": (1,) * flat + sliding.kernel, "strides": (1,) * flat + sliding.stride, "format": "NCDHW"}
-        settings |= {"pads": (0,) * flat + sliding.before, "dilation": (1,) * flat + sliding.dilation}
-        volume = w.op("ExpandDims", sliding.raised(x), 2) if flat else x
-        both = w.op("MaxPool3DWithArgmax", volume, ceil_mode=rounds, argmax_type="int64", **settings)
-        parts = [w.item(both, 0), w.converted(w.item(both, 1), dtypes.int32)]
-        return [sliding.lowered(w.op("Squeeze", part, (2,)) if flat else part) for part in parts]
-    if not is_plain:
-        return None
-    image = _padded(w, sliding.raised(x), sliding.margins(), -math.inf, x.dtype)
-    return [sliding.lowered(w.op("MaxPool", image, pad_mode="VALID", **settings))]
-
-
-def _average_pool(w: MindIRWriter, operation: Operation, counts_padding: bool) -> str | None:
-    (x,) = operation.inputs
-    sliding = _Sliding(w, operation, x)
-    if (
-        sliding.rank == 3
-        or set(sliding.dilation) != {1}
-        or not (x.dtype.is_floating_point and sliding.has_fixed_kernel)
-    ):
-        return None
-    if counts_padding:
-        image, pad_mode = _padded(w, sliding.raised(x), sliding.margins(), 0, x.dtype), _VALID
-    elif sliding.is_same:
-        image, pad_mode = sliding.raised(x), _SAME
-    else:
-        return None
-    return sliding.lowered(w.op("AvgPool", image, sliding.kernel, sliding.stride, pad_mode, _CHANNELS_FIRST))
-
-
-def _sum_pool(w: MindIRWriter, operation: Operation, x: Symbol) -> str | None:
-    average = _average_pool(w, operation, True)
-    return average and w.op("Mul", average, w.literal(math.prod(operation.primitive.window.kernel), x.dtype))
-
-
-def _batch_norm(
-    w: MindIRWriter, operation: Operation, x: Symbol, mean: Symbol, variance: Symbol, *affine: Symbol
-) -> str:
-    """MindSpore's takes 2 or 4 axes."""
-    image = x if x.ndim in (2, 4) else w.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]), 1))  # type: ignore[type-var]
-    settings = False, np.float32(operation.primitive.eps), np.float32(0.1), _CHANNELS_FIRST
-    y = w.item(w.op("BatchNorm", image, *affine, mean, variance, *settings), 0)
-    return y if image is x else w.reshape(y, x.shape)
-
-
-def _layer_norm(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str:
-    return w.item(w.op("LayerNorm", *inputs, -1, -1, np.float32(operation.primitive.eps)), 0)
-
-
-def _group_norm(w: MindIRWriter, operation: Operation, x: Symbol, *affine: Symbol) -> str:
-    return w.item(w.op("GroupNorm", x, operation.field("groups"), *affine, np.float32(operation.primitive.eps)), 0)
-
-
 RULES: dict[type, Rule] = {
     E.Convert: writer.convert,
     E.Elementwise: _elementwise,
@@ -336,17 +205,11 @@ RULES: dict[type, Rule] = {
     shape.Transpose: lambda w, op, x: w.op("Transpose", x, op.primitive.axes) if x.ndim else w.name(x),
     shape.Slice: _slice,
     shape.UpdateSlice: _update_slice,
-    gather.Take: _take,
+    gather.Take: lambda w, op, x, index: _gathered(w, x, op.primitive.axis, x.shape[op.primitive.axis], index),
+    gather.WrapIndex: _checked_index,
+    gather.CheckLabels: _checked_index,
     reduce.Reduce: _reduce,
     reduce.ArgReduce: _position,
     reduce.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis, False, False),
-    matmul.MatMul: _matmul,
-    conv.Conv: _conv,
-    conv.ConvInputGrad: _conv_transpose,
-    pool.MaxPool: _max_pool,
-    pool.SumPool: _sum_pool,
-    normalize.FixedBatchNorm: _batch_norm,
-    normalize.LayerNorm: _layer_norm,
-    normalize.GroupNorm: _group_norm,
-    softmax.Softmax: lambda w, op, x: w.op("LogSoftmax", x, -1) if op.primitive.log else w.op("Softmax", x, (-1,)),
+    **network_rules.RULES,
 }

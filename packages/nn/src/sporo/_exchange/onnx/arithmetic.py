@@ -1,5 +1,7 @@
 """ONNX's element-wise operators, reductions and products."""
 
+# ruff: noqa: PLW0108  # a lambda's parameters are the inputs and attributes that its operator takes
+
 from __future__ import annotations
 
 import functools
@@ -126,11 +128,11 @@ def _top_k(x: Tensor, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1)
 def _gemm(
     a: Tensor, b: Tensor, c: Any = None, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Tensor:
-    a, b = a.T if transA else a, b.T if transB else b
+    a, b = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b
     if alpha == beta == 1 and c is not None and c.shape == b.shape[1:]:
         return ops.dense(a, b.T, c)
-    product = ops.mm(a, b) if alpha == 1 else ops.mm(a, b) * alpha
-    return E.cast(product if c is None else product + (c if beta == 1 else c * beta), a.dtype)
+    product = ops.matmul(a, b) if alpha == 1 else ops.matmul(a, b) * alpha
+    return E.cast(product if c is None or not beta else product + (c if beta == 1 else c * beta), a.dtype)
 
 
 def _random(draw: Callable[..., Tensor], shape: Any, dtype: Any, seed: float | None) -> Tensor:
@@ -155,7 +157,7 @@ def _normal_like(x: Tensor, dtype: int = 0, mean: float = 0.0, scale: float = 1.
 
 _UNARY = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Mish Neg Reciprocal Relu Round Sigmoid Sign Sin
-    Sinh Softplus Softsign Sqrt Tan Tanh HardSwish IsNaN
+    Sinh Softplus Softsign Sqrt Tan Tanh HardSwish IsNaN Expm1 Log1p
 """
 _BINARY: dict[str, Callable[..., Tensor]] = {
     "Add": E.add, "Sub": E.sub, "Mul": E.mul, "Div": _divide, "Pow": _power, "Equal": E.eq, "Less": E.lt,
@@ -172,7 +174,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "CastLike": lambda x, like, saturate=1, round_mode="up": E.cast(x, like.dtype),
     "Not": _unary(ops.logical_not),
-    "BitwiseNot": lambda x: ~x,
+    "BitwiseNot": lambda x: E.bit_xor(x, constant(np.array(-1).astype(dtypes.numpy_type(x.dtype)))),
     "BitShift": lambda x, y, direction: {"LEFT": E.shift_left, "RIGHT": E.shift_right}[direction](x, y),
     "Mod": lambda x, y, fmod=0: (E.fmod if fmod else E.remainder)(x, y),
     "Where": lambda condition, x, y: E.where(condition, x, y),

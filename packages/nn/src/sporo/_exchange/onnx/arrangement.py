@@ -77,11 +77,12 @@ def _pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, mode: str = 
         return ops.pad(x, [each for pair in reversed(margins) for each in pair], value=fill) if any(amounts) else x
     for axis, (before, after) in enumerate(margins):
         if before or after:
-            size = x.shape[axis]
-            places = ops.arange(-before, size + after).asnumpy()
+            first = max(-before, 0)
+            size = x.shape[axis] - first + min(after, 0)  # a negative amount cuts first
+            places = ops.arange(min(-before, 0), size + max(after, 0)).asnumpy()
             mirrored = size - 1 - abs(places % max(2 * size - 2, 1) - size + 1)
             places = {"reflect": mirrored, "edge": places.clip(0, size - 1), "wrap": places % size}[mode]
-            x = take_keeping_layout(x, axis, constant(places))
+            x = take_keeping_layout(x, axis, constant(places + first))
     return x
 
 
@@ -95,6 +96,13 @@ def _scattered(rows: Tensor, positions: Tensor, updates: Tensor, reduction: str)
     updates = updates.reshape(positions.size, *rows.shape[1:])
     if reduction in ("none", "add"):
         return Put(0, reduction == "add")(rows, positions, updates)
+    if reduction == "mean":
+        counts = Put(0, True)(ops.ones_like(rows), positions, ops.ones_like(updates))
+        return ops.div(
+            Put(0, True)(rows, positions, updates),
+            counts,
+            rounding_mode=None if rows.dtype.is_floating_point else "floor",
+        )
     combine = {"mul": E.mul, "max": E.maximum, "min": E.minimum}[reduction]
     places = WrapIndex(len(rows))(positions).asnumpy()
     waiting = np.arange(len(places))

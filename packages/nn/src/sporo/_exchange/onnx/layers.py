@@ -161,15 +161,20 @@ def _group_norm(
     return ops.group_norm(x, num_groups, weight, bias, epsilon)
 
 
+def _mean_variance(x: Tensor, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    _, mean, variance = standardized(x, axes, 0)
+    return E.cast((x - mean) / (safe_root(variance) + epsilon), x.dtype)
+
+
 def _lp_normalization(x: Tensor, axis: int = -1, p: int = 2) -> Tensor:
     length = safe_root((abs(x) ** p).sum(axis, keepdims=True), p)
     return x / E.where(E.eq(length, 0), 1, length)
 
 
 def _local_response(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    squares = (x * x).reshape(len(x), 1, x.shape[1], -1)
+    squares = ops.square(widened(x)).reshape(len(x), 1, x.shape[1], -1)
     window = window_for(squares.shape[2:], (size, 1), 1, "pad", ((size - 1) // 2, size // 2, 0, 0))
-    return x / (SumPool(window)(squares).reshape(x.shape) * (alpha / size) + bias) ** beta
+    return E.cast(x / (SumPool(window)(squares).reshape(x.shape) * (alpha / size) + bias) ** beta, x.dtype)
 
 
 def _over_rows(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
@@ -236,7 +241,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GroupNormalization": _group_norm,
     "InstanceNormalization": lambda x, weight, bias, epsilon=1e-5: ops.group_norm(x, x.shape[1], weight, bias, epsilon),
     "LpNormalization": _lp_normalization,
-    "MeanVarianceNormalization": lambda x, axes=(0, 2, 3): E.cast(standardized(x, axes, 1e-18)[0], x.dtype),
+    "MeanVarianceNormalization": _mean_variance,
     "LRN": _local_response,
     "Softmax": _over_rows(ops.softmax),
     "LogSoftmax": _over_rows(ops.log_softmax),

@@ -42,9 +42,9 @@ def _places(transformation: str, size: int, count: int, scale: float, crop: tupl
         case "asymmetric":
             return steps / scale
         case "align_corners":
-            return steps * (size - 1) / (exact - 1) if exact != 1 else steps
+            return steps * (size - 1) / max(count - 1, 1)
         case "tf_crop_and_resize":
-            share = steps / (exact - 1) if exact != 1 else steps + 0.5
+            share = steps / (count - 1) if count > 1 else steps + 0.5
             return (crop[0] + share * (crop[1] - crop[0])) * (size - 1)
     raise ValueError(f"coordinate_transformation_mode {transformation!r} is unknown.")
 

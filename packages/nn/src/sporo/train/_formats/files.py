@@ -15,7 +15,8 @@ class FormatError(Exception):
 def reading(path: FileName, kind: str, *library_errors: type[Exception]) -> Iterator[None]:
     """Turn a complaint about the bytes into a ValueError that names the file."""
     complaints: tuple[type[Exception], ...] = (FormatError, UnicodeDecodeError, *library_errors)
+    article = "an" if kind == "ONNX" else "a"
     try:
         yield
     except complaints as error:
-        raise ValueError(f"Cannot load '{os.fspath(path)}' as a {kind} file: {error}.") from None
+        raise ValueError(f"Cannot load '{os.fspath(path)}' as {article} {kind} file: {error}.") from None
