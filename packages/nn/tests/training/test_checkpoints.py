@@ -1,5 +1,6 @@
 """Saving and loading networks. test_formats.py has the bytes."""
 
+import copy
 import threading
 import tracemalloc
 from pathlib import Path
@@ -157,10 +158,30 @@ def filled_after_assigning(*names):
     return net
 
 
-def test_mindspores_names_for_a_list_that_was_filled_after_it_was_assigned():
+def test_a_list_that_is_filled_after_it_was_assigned_has_mindspores_names_while_they_are_distinct():
+    net = filled_after_assigning("encoder", "decoder")
+    assert list(net.parameters_dict()) == ["0.weight", "decoder.0.weight"]
+    twin = copy.deepcopy(net)
+    twin.decoder.append(linear())
+    twin.encoder.append(linear())
+    assert list(twin.parameters_dict()) == ["0.weight", "encoder.1.weight", "decoder.0.weight", "1.weight"]
+    assert list(nn.SequentialCell(net).parameters_dict()) == ["0.encoder.0.weight", "0.decoder.0.weight"]
+
+
+def test_mindspores_garbled_names_for_the_later_cells_of_such_a_list():
+    net = nn.Cell()
+    net.blocks = nn.CellList()
+    net.blocks.extend([nn.SequentialCell(linear()) for _ in range(2)])
+    saved = {"0.0.weight": ops.ones((1, 3)), "0.1.0.weight": ops.ones((1, 3)) * 2}
+    assert ms.load_param_into_net(net, saved, strict_load=True) == ([], [])
+    assert [block[0].weight.sum().item() for block in net.blocks] == [3, 6]
+
+
+@pytest.mark.parametrize("name", ["0.weight", "layers.0.weight"])
+def test_either_name_loads_into_such_a_list(name):
     net = filled_after_assigning("layers")
     step = step_of(net, lambda params: nn.Momentum(params, 0.1, 0.9))
-    saved = {"0.weight": ops.ones((1, 3)), "moments.0.weight": ops.ones((1, 3)) * 2}
+    saved = {name: ops.ones((1, 3)), f"moments.{name}": ops.ones((1, 3)) * 2}
     with pytest.warns(UserWarning, match="not loaded: global_step"):
         assert ms.load_param_into_net(step, saved, strict_load=True)[1] == []
     assert (net.layers[0].weight.sum().item(), step.optimizer.moments[0].sum().item()) == (3, 6)
@@ -169,9 +190,10 @@ def test_mindspores_names_for_a_list_that_was_filled_after_it_was_assigned():
 def test_a_short_name_is_not_guessed_at():
     whole = nn.Cell()
     whole.layers = nn.CellList([linear()])
-    for net in (whole, filled_after_assigning("encoder", "decoder")):
-        with pytest.warns(UserWarning, match="not loaded"):
-            assert ms.load_param_into_net(net, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
+    with pytest.warns(UserWarning, match="not loaded"):
+        assert ms.load_param_into_net(whole, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
+    with pytest.warns(UserWarning, match="not loaded: decoder.0.weight"):
+        ms.load_param_into_net(filled_after_assigning("encoder", "decoder"), {"0.weight": ops.ones((1, 3))})
 
 
 @pytest.mark.parametrize(

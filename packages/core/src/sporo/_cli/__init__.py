@@ -4,6 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
+from sporo._cli.check import add_check, run_check_of_names
 from sporo._cli.convert import add_convert, run_convert
 from sporo._cli.run import RUN_USAGE, run_program
 from sporo._diagnostics import run_check
@@ -19,13 +20,15 @@ def main() -> None:
     run = commands.add_parser("run", usage=RUN_USAGE, help=summary, description=summary)
     commands.add_parser("launch", help="run a program in several processes that train together", add_help=False)
     commands.add_parser("info", help="show versions, instruction set, threads and devices, and check a computation")
-    convert = add_convert(commands)
+    convert, check = add_convert(commands), add_check(commands)
 
     match sys.argv[1:]:
         case ["run", first, *rest] if first not in ("-h", "--help"):
             run_program(
                 [first, *rest], refuse=run.error
             )  # the arguments are the program's, so argparse never sees them
+        case ["check", *rest]:
+            sys.exit(run_check_of_names(check.parse_args(rest)))
         case ["convert", *rest]:
             run_convert(convert.parse_args(rest))
         case ["launch", *rest]:

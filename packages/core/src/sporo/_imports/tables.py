@@ -7,7 +7,7 @@ def _rows(names_by_value: dict[str, str], prefix: str = "") -> dict[str, str]:
 
 # The modules that each optional package adds, by its folder. Finding the first one shows that it is installed.
 PACKAGES = {
-    "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental"),
+    "nn": ("sporo.nn", "sporo.train", "sporo.amp", "sporo.mint", "sporo.experimental", "sporo.boost"),
     "dataset": ("sporo.dataset", "sporo.mindrecord"),
     "parallel": ("sporo.communication", "sporo.parallel"),
     "insight": ("sporo_insight", "sporo_insight.collect"),
@@ -65,6 +65,7 @@ LEGACY_PATHS = _rows(
         "sporo.communication._distributed": "mint.distributed",
         "sporo.parallel": "parallel.auto_parallel",
         "sporo.experimental.optim": "experimental.optim.optimizer",
+        "sporo.boost": "boost.grad_accumulation",
         "sporo.amp": "train.amp train.loss_scale_manager",
         "sporo.dataset": "dataset.engine dataset.engine.datasets dataset.engine.samplers",
         "sporo.dataset.transforms": "dataset.transforms.c_transforms dataset.transforms.transforms",

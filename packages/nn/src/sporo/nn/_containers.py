@@ -13,6 +13,7 @@ __all__ = ["CellDict", "CellList", "SequentialCell"]
 
 class Container(Cell):
     _prefix_when_empty = ""
+    _short_name_owners: dict[str, str] | None = None  # shared with its siblings: the path that each short name dropped
 
     @property
     def _prefix_that_mindspore_drops(self) -> str:
@@ -20,7 +21,17 @@ class Container(Cell):
         return self._prefix if self._prefix == self._prefix_when_empty else ""
 
     def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
-        super()._adopt(name, child, self._prefix)  # a cell that is added later still gets its whole path
+        """The path is dropped as in MindSpore, but only in an outermost cell, and where no two names become one."""
+        path, owners = self._prefix_that_mindspore_drops, self._short_name_owners
+        names = [short for short, _ in child.parameters_and_names(name)] if path else []
+        drops = owners is not None and path.count(".") == 1 and all(owners.get(each, path) == path for each in names)
+        if owners is not None and drops:
+            owners.update(dict.fromkeys(names, path))
+        super()._adopt(name, child, "" if drops else self._prefix)
+
+    def _adopted_by(self, parent: Any) -> None:
+        if not self._children and not isinstance(parent, Container):
+            self._short_name_owners = vars(parent).setdefault("_owners_of_short_names", {})
 
     def _put(self, name: str, cell: Cell) -> None:
         if not isinstance(cell, Cell):
@@ -112,6 +123,14 @@ class SequentialCell(_Sequence):
     def cell_list(self) -> list[Cell]:
         """The cells, in order."""
         return list(self)
+
+    @cell_list.setter
+    def cell_list(self, cells: Iterable[Cell]) -> None:
+        cells = list(cells)
+        # Code that swaps layers ends with `cell_list = list(cells())`, which lists a repeated cell only once.
+        if list(map(id, cells)) not in (list(map(id, self)), list(map(id, self.cells()))):
+            names = list(self._children)
+            self._renumber([(names[at] if at < len(names) else str(at), cell) for at, cell in enumerate(cells)])
 
     def construct(self, input_data: Any) -> Any:
         for cell in self._children.values():

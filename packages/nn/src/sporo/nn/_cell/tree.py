@@ -40,9 +40,9 @@ class CellTree:
             if attributes.get(name) is not value:
                 self._register(name, value)
         elif isinstance(attributes.get(name), Parameter) and value is not None:
-            if not isinstance(value, Tensor):
+            if not isinstance(value, Tensor | int | float):
                 raise TypeError(
-                    f"{type(self).__name__}: {name} is a Parameter, so it takes a Tensor, a Parameter or None, "
+                    f"{type(self).__name__}: {name} is a Parameter, so it takes a Tensor, a number or None, "
                     f"not {type(value).__name__}."
                 )
             attributes[name].set_data(value)
@@ -85,6 +85,10 @@ class CellTree:
     def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
         child._compiled.name = name  # the label of its nodes in a graph
         child.update_parameters_name(f"{prefix}{name}.")
+        child._adopted_by(self)
+
+    def _adopted_by(self, parent: CellTree) -> None:
+        pass
 
     def _check_new_name(self, call: str, name: str, dots: bool = False) -> None:
         if not isinstance(name, str):

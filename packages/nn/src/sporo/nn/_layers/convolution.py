@@ -10,6 +10,7 @@ from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank, flag
+from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
 from sporo.ops._convolution import convolve
 from sporo.ops._transposed import convolve_transposed
@@ -158,6 +159,12 @@ class Conv2d(_Conv):
     """
 
     rank, formats = 2, ("NCHW", "NHWC")
+    bias_add = HeldOperator(lambda self: ops.BiasAdd(self.data_format))
+
+    @HeldOperator
+    def conv2d(self) -> ops.Conv2D:
+        window = self.pad_mode, self.padding, self.stride, self.dilation
+        return ops.Conv2D(self.out_channels, self.kernel_size, 1, *window, self.group, self.data_format)
 
 
 class Conv3d(_Conv):

@@ -10,6 +10,7 @@ from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, as_activation
 from sporo.nn._layers.arguments import flag
+from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
 
 __all__ = ["BiDense", "Dense", "Linear"]
@@ -21,6 +22,9 @@ class Dense(Cell):
     >>> nn.Dense(2, 1, weight_init="ones", bias_init=-1.0, activation="relu")(Tensor([2.0, 3.0])).tolist()
     [4.0]
     """
+
+    matmul = HeldOperator(lambda self: ops.MatMul(transpose_b=True))
+    bias_add = HeldOperator(lambda self: ops.BiasAdd())
 
     def __init__(
         self,

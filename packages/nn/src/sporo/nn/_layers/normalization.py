@@ -11,6 +11,7 @@ from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank, flag, number
+from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
 from sporo.ops._normalization import standardized
 
@@ -215,6 +216,8 @@ class LayerNorm(Cell):
 
     `gamma` and `beta` have `normalized_shape`, and meet the axes from `begin_params_axis` on.
     """
+
+    layer_norm = HeldOperator(lambda self: ops.LayerNorm(self.begin_norm_axis, self.begin_params_axis, self.epsilon))
 
     def __init__(
         self,

@@ -79,7 +79,7 @@ class Optimizer(Stepper):
     [0.5, 1.5]
     """
 
-    use_parallel, target, unique = False, "CPU", True  # which subclasses that were written for MindSpore read
+    use_parallel, _target, unique = False, "CPU", True  # which subclasses that were written for MindSpore read
     _decays_norms = False  # whether, without groups, gamma and beta decay too
     _decays_apart = False  # whether `update` takes the decay after `lr`, in place of finding it in the gradient
 
@@ -123,6 +123,25 @@ class Optimizer(Stepper):
     @property
     def _step_counter(self) -> Parameter:
         return self.global_step
+
+    @property
+    def target(self) -> str:
+        """Where MindSpore would run sparse updates. It is a hint with no effect; subclasses replace its setter."""
+        return self._target
+
+    @target.setter
+    def target(self, value: str) -> None:
+        self._set_base_target(value)
+
+    def _set_base_target(self, value: str) -> None:
+        self._target = ranges.choice(self, "target", value, ("CPU", "GPU", "Ascend"))
+
+    def _is_dynamic_lr_or_weight_decay(self) -> bool:
+        decays = self.weight_decay if isinstance(self.weight_decay, tuple) else (self.weight_decay,)
+        return self.dynamic_lr or any(isinstance(decay, Cell) for decay in decays)
+
+    def _grad_sparse_indices_deduplicate(self, gradients: Any) -> Any:
+        return gradients  # they are all dense
 
     def _is_decayed(self, parameter: Parameter) -> bool:
         return self._decays_norms or not ("gamma" in parameter.name or "beta" in parameter.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import warnings
@@ -147,7 +148,7 @@ def load_param_into_net(
         )
     targets = named_tensors(net)
     keys = {name: name for name in targets if name in parameter_dict}
-    keys |= _keys_without_a_container(net, set(targets) - set(keys), set(parameter_dict) - set(keys))
+    keys |= _keys_in_late_containers(net, set(targets) - set(keys), set(parameter_dict) - set(keys))
     if not strict_load:
         keys |= _keys_behind_a_prefix(
             [name for name in targets if name not in keys], set(parameter_dict) - set(keys.values())
@@ -175,18 +176,30 @@ _STATE_PREFIXES = frozenset(
 )
 
 
-def _keys_without_a_container(net: Cell, names: set[str], keys: set[str]) -> dict[str, str]:
-    """Match `layers.0.weight` with `0.weight`, where MindSpore names it so, unless two names would share the key."""
-    dropped = {cell._prefix_that_mindspore_drops for _, cell in net.cells_and_names() if isinstance(cell, Container)}
-    found = {
-        name: start + name.removeprefix(start + prefix)
-        for name in names
-        for start in ("", name.partition(".")[0] + ".")
-        for prefix in dropped - {""}
-        if name.startswith(start + prefix) and (not start or start[:-1] in _STATE_PREFIXES)
-    }
-    claims = Counter(found.values())
-    return {name: key for name, key in found.items() if key in keys and claims[key] == 1}
+def _keys_in_late_containers(net: Cell, names: set[str], keys: set[str]) -> dict[str, str]:
+    """Match `layers.0.weight` and `0.weight`, the two names of a weight in a list that was filled after it was assigned.
+
+    MindSpore may also start the names of the later cells with a part of the first cell's first name. Nothing is matched
+    where two names would share a key.
+    """
+    found: dict[str, list[str]] = {}
+    starts = ["", *[f"{state}." for state in _STATE_PREFIXES]]
+    for _, cell in net.cells_and_names():
+        prefix = cell._prefix_that_mindspore_drops if isinstance(cell, Container) else ""
+        members = list(cell.parameters_and_names()) if prefix else []
+        parts = members[0][0].split(".")[:-1] if members else []
+        heads = ["", prefix, *itertools.accumulate(f"{part}." for part in parts)]
+        for (path, parameter), start in itertools.product(members, starts):
+            if start + parameter.name in names:
+                found[start + parameter.name] = [start + head + path for head in heads]
+    plain = {options[0] for options in found.values()}
+    pairs = [
+        (name, key)
+        for name, (short, *longer) in found.items()
+        for key in ([short] if short in keys else keys.intersection(longer) - plain)
+    ]
+    claims = Counter(itertools.chain.from_iterable([("name", name), ("key", key)] for name, key in pairs))
+    return {name: key for name, key in pairs if claims["name", name] == claims["key", key] == 1}
 
 
 def _keys_behind_a_prefix(names: list[str], keys: set[str]) -> dict[str, str]:
