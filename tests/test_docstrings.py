@@ -10,6 +10,7 @@ import pytest
 PACKAGES = Path(__file__).parents[1] / "packages"
 EXTRA_MODULES = {
     "nn": {"nn": "sporo.nn", "train": "sporo.train"},
+    "parallel": {"nn": "sporo.nn", "communication": "sporo.communication", "parallel": "sporo.parallel"},
     "insight": {"nn": "sporo.nn"},
     "dataset": {"ds": "sporo.dataset", "vision": "sporo.dataset.vision", "transforms": "sporo.dataset.transforms"},
 }

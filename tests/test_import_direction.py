@@ -114,6 +114,8 @@ def test_every_package_and_every_part_of_the_engine_has_a_rank():
         ("sporo._imports.lazy", "from .. import ops", 1),
         ("sporo._diagnostics", "from sporo import dataset, ops", 1),
         ("sporo.dataset", "from sporo.train import Model", 1),
+        ("sporo.train", "from sporo.communication import init\nfrom sporo.parallel import plan", 2),
+        ("sporo.parallel", "from sporo import dataset, nn", 1),
         ("sporo.train", "import sporo.dataset\nimport sporo.ops", 1),
     ],
 )

@@ -14,8 +14,11 @@ ROOT = Path(__file__).parents[1]
 USE_EVERYTHING = """
 import sporo as ms, sporo.dataset
 assert "site-packages" in ms.__file__ and ms.Model and sporo.dataset.MnistDataset
+ms.communication.init()
+assert ms.ops.AllReduce and ms.nn.SyncBatchNorm
 print(ms.nn.Dense(2, 3)(ms.Tensor([[1.0, 2.0]])).shape)
 """
+JOIN = "import sporo.communication as c; c.init(); print(c.get_group_size())"
 
 
 def run(*command, cwd):
@@ -50,6 +53,7 @@ def assert_complete(fresh, repository):
     fresh("pip", "check")
     assert fresh("python", "-c", USE_EVERYTHING) == "(1, 3)\n"
     assert fresh("sporo", "run", "-c", "import mindspore.nn as nn; print(nn.__name__)") == "sporo.nn\n"
+    assert "[1] 2" in fresh("sporo", "launch", "--worker_num=2", "-m", "timeit", "-n1", "-r1", "-s", JOIN, "")
     assert "not installed" not in fresh("sporo", "info")
 
 

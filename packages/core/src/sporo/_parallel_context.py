@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from sporo._context import known_key
 from sporo._core.base.settings import settings
+from sporo._core.dispatch.sharding import is_strategy
 from sporo._launchers import launched
-from sporo._sharding import is_strategy
 
 if TYPE_CHECKING:
     from sporo.parallel._job import Job

@@ -12,11 +12,11 @@ import numpy as np
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.sharding import Strategy, checked_strategy, planning_trace
 from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-from sporo._sharding import Strategy, checked_strategy, planning_trace
 
 __all__ = ["Primitive", "PrimitiveWithInfer", "prim_attr_register"]
 

@@ -68,7 +68,11 @@ class Communicator(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Of the whole job's Communicator, at the end of a run without errors."""
+        """End the engine, after a run without errors."""
+
+    @abstractmethod
+    def abort(self, status: int) -> None:
+        """Let this process end without waiting for anything."""
 
     @abstractmethod
     def announce(self, what: str) -> None:
@@ -105,11 +109,14 @@ class Communicator(ABC):
         """Yields the seconds waited each time that it is worth looking again, and raises at the deadline."""
         for waited in pauses(eager_seconds):
             if waited > self.timeout:
-                raise CommunicationError(
-                    f"Rank {self.ranks[self.rank]} has waited {self.timeout:g} s for the others in {what}. {_ADVICE} "
-                    "If they only need longer, raise the timeout of init() or --cluster_time_out."
-                )
+                raise self.is_late(what)
             yield waited
+
+    def is_late(self, what: str) -> CommunicationError:
+        return CommunicationError(
+            f"Rank {self.ranks[self.rank]} has waited {self.timeout:g} s for the others in {what}. {_ADVICE} "
+            "If they only need longer, raise the timeout of init() or --cluster_time_out."
+        )
 
     def has_ended(self, peer: int, what: str) -> CommunicationError:
         return CommunicationError(f"Rank {peer} has ended, while rank {self.ranks[self.rank]} is in {what}. {_ADVICE}")

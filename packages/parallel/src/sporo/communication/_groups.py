@@ -8,11 +8,14 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sporo._context import get_context, set_context
 from sporo._core.base.settings import settings
 from sporo._launchers import Launch, launched
 from sporo._parallel_context import register_job
 from sporo.communication._communicator import CommunicationError, Communicator
 from sporo.communication._failure import guard_exit
+from sporo.communication._mpi import start_mpi
+from sporo.communication._nccl import gpu_count, nccl_alone, nccl_beside
 
 WORLD = "hccl_world_group"
 _WORLD_NAMES = (WORLD, "nccl_world_group", "mccl_world_group", None)
@@ -48,10 +51,19 @@ class Group:
         if os.getpid() != self.world.process:
             raise CommunicationError("A forked process, such as a data worker, cannot communicate with the ranks.")
         if on_gpu not in self._communicators:
-            whole = self.world.engine(on_gpu)
-            is_whole = (self.ranks, self.timeout) == (whole.ranks, whole.timeout)
-            self._communicators[on_gpu] = whole if is_whole else whole.subgroup(self.ranks, self.timeout)
+            self._communicators[on_gpu] = self._for_gpus() if on_gpu else self._for_hosts()
         return self._communicators[on_gpu]
+
+    def _for_hosts(self) -> Communicator:
+        whole = self.world.engines[0]
+        is_whole = (self.ranks, self.timeout) == (whole.ranks, whole.timeout)
+        return whole if is_whole else whole.subgroup(self.ranks, self.timeout)
+
+    def _for_gpus(self) -> Communicator:
+        if not self.world.has_mpi:
+            return self.engine()
+        self.world.engines.append(nccl_beside(self.engine(), len(set(self.world.hosts)) == 1))
+        return self.world.engines[-1]
 
     def meet(self, what: str, number: int = 0) -> list[int]:
         return [number] if self.size == 1 else self.engine().meet(what, number)
@@ -68,8 +80,7 @@ class World:
 
     def __init__(self, launch: Launch, timeout: float) -> None:
         self.rank, self.size, self.timeout, self.process = launch.rank, launch.size, timeout, os.getpid()
-        self._host: Communicator | None = None
-        self._device: Communicator | None = None
+        self.has_mpi, self.engines = launch.has_mpi, list[Communicator]()  # the first joins all ranks
         self._groups: dict[tuple[tuple[int, ...], float], Group] = {}
         self.last_rites: list[Callable[[World], None]] = []  # for after all ranks have finished
         self.named: dict[str, Group] = {}
@@ -80,43 +91,30 @@ class World:
         self.hosts, self.identity = [host for host, _ in facts], facts[0][1]
 
     def _connect(self, launch: Launch) -> None:
-        if launch.has_mpi:
-            from mpi4py.run import set_abort_status
-
-            from sporo.communication._mpi import start_mpi
-
-            self._host = start_mpi(self.timeout)
-            guard_exit(self.rank, self._leave, set_abort_status)
-            if self._host.size != self.size:
-                raise CommunicationError(
-                    f"init: {launch.launcher} started {self.size} processes, but MPI sees {self._host.size}. The "
-                    "launcher must be that of mpi4py's MPI. Use `sporo launch`, or with Slurm `srun --mpi=pmi2`."
-                )
-        elif settings.gpu is None:
+        if not launch.has_mpi and settings.gpu is None:
             raise CommunicationError(
                 f"init: MPI carries CPU tensors, and cannot join the {self.size} processes that {launch.launcher} "
                 f"started. Use `sporo launch --worker_num {self.size} script.py`, once, with `--hosts` for several "
                 'machines. For GPUs, set device_target="GPU" before init().'
             )
-        else:
-            self._host = self.engine(on_gpu=True)
-            guard_exit(self.rank, self._leave, lambda status: None)
-
-    def engine(self, on_gpu: bool) -> Communicator:
-        if self._host is not None and not on_gpu:
-            return self._host
-        if self._device is None:
-            from sporo.communication._nccl import start_nccl
-
-            self._device = start_nccl(self.rank, self.size, self.timeout, self._host)
-        return self._device
+        engine = start_mpi(self.timeout) if launch.has_mpi else nccl_alone(self.rank, self.size, self.timeout)
+        self.engines.append(engine)
+        guard_exit(self.rank, self._leave, self._abort)
+        if engine.size != self.size:
+            raise CommunicationError(
+                f"init: {launch.launcher} started {self.size} processes, but MPI sees {engine.size}. The launcher "
+                "must be that of mpi4py's MPI. Use `sporo launch`, or with Slurm `srun --mpi=pmi2`."
+            )
 
     def _leave(self) -> None:
-        for engine in dict.fromkeys([self._device, self._host]):
-            if engine is not None:
-                engine.close()
+        for engine in reversed(self.engines):
+            engine.close()
         for rite in self.last_rites:
             rite(self)
+
+    def _abort(self, status: int) -> None:
+        for engine in self.engines:
+            engine.abort(status)
 
     def group(self, ranks: Sequence[int], timeout: float | None = None) -> Group:
         key = tuple(ranks), timeout or self.timeout
@@ -160,11 +158,7 @@ def init(backend_name: str | None = None, *, timeout: float | None = None) -> No
 
 
 def _choose_own_gpu(launch: Launch) -> None:
-    from sporo import get_context, set_context
-
     if settings.gpu is not None and launch.size > 1 and not get_context("device_id"):
-        from sporo.communication._nccl import gpu_count
-
         set_context(device_id=launch.local_rank % gpu_count())
 
 

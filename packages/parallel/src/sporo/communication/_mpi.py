@@ -207,6 +207,12 @@ class MpiCommunicator(Communicator):
         while not self._mpi.Request.Testall(requests):
             next(waiting)
 
+    def abort(self, status: int) -> None:
+        """At exit, mpi4py then tells the launcher to end every rank."""
+        from mpi4py.run import set_abort_status
+
+        set_abort_status(status)
+
 
 class _Probe:
     """Tests, as a request does, whether a message has arrived."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from sporo._core.autodiff.tape import vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.graph import memory
 from sporo._core.primitives.elementwise import conform, eq, full, where
@@ -21,6 +23,7 @@ from sporo._native import Buffer
 from sporo.common import Tensor
 from sporo.communication._communicator import Communicator, Memory
 from sporo.communication._groups import Group
+from sporo.communication._nccl import Span
 
 
 class Collective(Primitive):
@@ -231,24 +234,31 @@ def specs_of(outputs: Spec | tuple[Spec, ...]) -> tuple[Spec, ...]:
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def plan_on_host(collective: Collective, *specs: Spec) -> Plan:
-    outputs, what = collective.infer(*specs), collective.described(specs)
+def _span(buffer: Any, dtype: Any, size: int) -> Span:
+    return Span(buffer.address, size, np.dtype(dtype), buffer)
+
+
+def _plan(collective: Collective, *specs: Spec) -> Plan:
+    """In a Program it reads and writes the arena itself, so nothing is copied."""
+    outputs, what, on_gpu = collective.infer(*specs), collective.described(specs), settings.gpu is not None
     layouts = [(dtypes.numpy_type(spec.dtype), spec.size) for spec in (*specs, *specs_of(outputs))]
+    allocate: Any = settings.gpu.memory.allocate if on_gpu else Buffer
+    view: Any = _span if on_gpu else np.frombuffer
 
     def into(*buffers: Any) -> None:
-        arrays = [np.frombuffer(buffer, *layout) for buffer, layout in zip(buffers, layouts, strict=True)]
-        collective.carry_out(collective.group.engine(), what, arrays)
+        arrays = [view(buffer, *layout) for buffer, layout in zip(buffers, layouts, strict=True)]
+        collective.carry_out(collective.group.engine(on_gpu), what, arrays)
 
     def run(*buffers: Any) -> Any:
-        fresh = buffers if type(collective) is FinishSum else [Buffer(spec.nbytes) for spec in specs_of(outputs)]
+        fresh = buffers if type(collective) is FinishSum else [allocate(spec.nbytes) for spec in specs_of(outputs)]
         into(*buffers, *fresh)
         return tuple(fresh) if isinstance(outputs, tuple) else fresh[0]
 
-    return Plan(outputs, run, into=into)
+    return Plan(outputs, run, into=into, stays_on_gpu=on_gpu)
 
 
 IN_PLACE = (AllReduce, Broadcast, Send, StartSum, FinishSum)
 COLLECTIVES = (*IN_PLACE, AllGather, ReduceScatter, AllToAll, Barrier, Receive, Exchange)
 memory._WRITES_OVER.update(dict.fromkeys(IN_PLACE, range(1)))
-for kind in COLLECTIVES:
-    plans(kind, unchanged)(plan_on_host)
+for kind, back_end in itertools.product(COLLECTIVES, ("CPU", "GPU")):
+    plans(kind, unchanged, back_end)(_plan)

@@ -13,8 +13,8 @@ from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
 from sporo._core.dispatch.layers import active_layers, state
+from sporo._core.dispatch.sharding import planning_trace
 from sporo._parallel_context import get_auto_parallel_context as option
-from sporo._sharding import planning_trace
 from sporo.common import Parameter, Tensor
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value

@@ -8,6 +8,7 @@ from typing import Any
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import or_zeros
 from sporo._core.base.settings import settings
+from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.pipeline import SCHEDULING_PASSES
 from sporo._core.primitives.elementwise import Convert, Elementwise, cast
@@ -16,7 +17,6 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
 from sporo._launchers import launched
 from sporo._parallel_context import get_auto_parallel_context
-from sporo._sharding import planning_trace
 from sporo.common import Parameter, Tensor
 from sporo.communication._groups import WORLD, GlobalComm, Group, own_group
 from sporo.communication._primitives import FinishSum, StartSum, in_c_order

@@ -10,10 +10,10 @@ from sporo._core.autodiff.custom import HookHandle
 from sporo._core.base import tree
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.sharding import Strategy, checked_strategy
 from sporo._core.graph.jit import JitFunction
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
-from sporo._sharding import Strategy, checked_strategy
 from sporo.common import JitConfig, Tensor
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer

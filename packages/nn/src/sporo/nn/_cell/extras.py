@@ -12,7 +12,7 @@ from sporo._core.autodiff.recompute import recomputing
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import in_scope, nested_scope, state
-from sporo._sharding import Strategy, planning_trace
+from sporo._core.dispatch.sharding import Strategy, planning_trace
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
 

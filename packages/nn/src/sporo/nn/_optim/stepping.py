@@ -9,12 +9,12 @@ from sporo import ops
 from sporo._core.autodiff.tape import Tape
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, running_on, state
+from sporo._core.dispatch.sharding import deferring_trace
 from sporo._core.primitives.elementwise import conform, where
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
 from sporo._parallel_context import current_job
-from sporo._sharding import deferring_trace
 from sporo.common import Parameter, ParameterTuple, Tensor, jit
 from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell

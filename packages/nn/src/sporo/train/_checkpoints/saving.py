@@ -146,7 +146,8 @@ def _stored(name: Any, value: Any, copies: bool) -> np.ndarray | str:
         return value
     if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
         raise TypeError(f"save_checkpoint: {name} must be a tensor, a number or a str, not {type(value).__name__}.")
-    array = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else peek(Tensor(value))
+    value = Tensor(value) if isinstance(value, int | float) and not isinstance(value, np.generic) else value
+    array = peek(value) if isinstance(value, Tensor) else np.asarray(value)
     if array.dtype.kind == "U" and not array.ndim:
         return str(array)
     return array.copy() if copies else array

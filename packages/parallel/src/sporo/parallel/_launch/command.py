@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import re
-import selectors
+import select
 import shlex
 import shutil
 import signal
@@ -26,8 +26,7 @@ _ENDING = re.compile(re.escape(rank.MARK) + rb"(\d+) (\d+) (.*)")
 _LAST_WORDS = 0.3  # seconds for ranks that fail together to say why
 _AFTER_INTERRUPT = 8.0  # seconds for the ranks to finish a step and a checkpoint
 _AFTER_TERMINATE = 2.0
-
-Command = tuple[list[str], dict[str, str]]  # with what it adds to the environment
+_GFORKER = "mpiexec.gforker"
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -35,37 +34,35 @@ def main(arguments: Sequence[str]) -> int:
     folder = Path(options.log_dir).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        commands = _commands(options, folder)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(f"the logs cannot be written in {folder}; choose a --log_dir.")
+        mpiexec = [] if options.is_one_node_of_several else [*_mpiexec(options), "-n", str(options.worker_num)]
         if not options.join and _detach(folder / "scheduler.log"):
             return 0
-        count = options.local_worker_num if options.is_one_node_of_several else options.worker_num
-        return _Watch(commands, count).status()
+        places = _places(options)
+        watch = _Watch(options.worker_num if mpiexec else len(places), not mpiexec or mpiexec[0].endswith(_GFORKER))
+        names = str(folder), options.worker_log_name or "worker"
+        settings = rank.Settings(*names, options.tail_worker_log, options.bind_core, options.program, watch.channels)
+        return watch.status([*mpiexec, sys.executable, rank.__file__, json.dumps(settings)], places)
     except OSError as error:
         print(f"sporo launch: {error}", file=sys.stderr)
         return 2
 
 
-def _commands(options: argparse.Namespace, folder: Path) -> list[Command]:
-    settings = rank.Settings(
-        str(folder), options.worker_log_name or "worker", options.tail_worker_log, options.bind_core
-    )
-    each_rank = [sys.executable, rank.__file__, json.dumps(settings), *options.program]
-    shared = {"MS_TOPO_TIMEOUT": str(options.cluster_time_out), "MS_WORKER_NUM": str(options.worker_num)}
+def _places(options: argparse.Namespace) -> list[dict[str, Any]]:
+    """The variables of each process to start: one mpiexec, or else this machine's ranks."""
+    shared = {"MS_TOPO_TIMEOUT": options.cluster_time_out, "MS_WORKER_NUM": options.worker_num}
     if not options.is_one_node_of_several:
-        # UCX and libfabric would listen on every interface.
-        private = {} if options.hosts else {"MPI_LOCALNRANKS": str(options.worker_num)}
-        return [([*_mpiexec(options), "-n", str(options.worker_num), *each_rank], shared | private)]
+        return [shared if options.hosts else shared | {"MPI_LOCALNRANKS": options.worker_num}]
     count = options.local_worker_num
-    shared |= {"MS_SCHED_HOST": options.master_addr, "MS_SCHED_PORT": str(options.master_port)}
-    places = [{"RANK_ID": options.node_rank * count + local, "DEVICE_ID": local} for local in range(count)]
-    shared["LOCAL_WORLD_SIZE"] = str(count)
-    return [(each_rank, shared | {name: str(value) for name, value in place.items()}) for place in places]
+    shared |= {"MS_SCHED_HOST": options.master_addr, "MS_SCHED_PORT": options.master_port, "LOCAL_WORLD_SIZE": count}
+    return [shared | {"RANK_ID": options.node_rank * count + local, "DEVICE_ID": local} for local in range(count)]
 
 
 def _mpiexec(options: argparse.Namespace) -> list[str]:
     """On one host, MPICH's gforker: its usual mpiexec listens on every interface."""
     command = shlex.split(options.mpiexec or "")
-    names = command[:1] or [*["mpiexec.gforker"] * (not options.hosts), "mpiexec"]
+    names = command[:1] or [*[_GFORKER] * (not options.hosts), "mpiexec"]
     folders = (sysconfig.get_path("scripts"), None)
     found = [path for folder in folders for name in names if (path := shutil.which(name, path=folder))]
     if not found:
@@ -87,56 +84,62 @@ def _detach(log: Path) -> bool:
 
 
 class _Watch:
-    """Each rank's relay reports its end on stderr, which is more than every mpiexec's status tells."""
+    """Each rank's relay reports its end among its errors, which is more than every mpiexec's status tells."""
 
-    def __init__(self, commands: Sequence[Command], rank_count: int) -> None:
-        self.unfinished, self.failure = rank_count, 0
+    def __init__(self, rank_count: int, is_direct: bool) -> None:
+        self.running, self.failure = rank_count, 0
         self.signals: list[tuple[float, int]] = []  # to send, and when
         self.processes: list[subprocess.Popen[bytes]] = []
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._on_signal)
-        self.processes += [_started(*command) for command in commands]
+        self.errors, self.interrupts, self.complaints = os.pipe(), os.pipe(), os.pipe()  # the last is mpiexec's own
+        self.channels = [os.dup(1), self.errors[1], self.interrupts[0]] if is_direct else []
 
     def _on_signal(self, number: int, frame: Any) -> None:
         is_first_interrupt = number == signal.SIGINT and not self.failure
-        self.signals += [(0.0, signal.SIGINT)] * is_first_interrupt
+        if is_first_interrupt and self.channels:
+            os.write(self.interrupts[1], bytes(self.running))  # gforker would allow the ranks only a second
+        elif is_first_interrupt:
+            self.signals.append((0.0, signal.SIGINT))
         self._fail(128 + number, _AFTER_INTERRUPT if is_first_interrupt else 0.0)
 
     def _fail(self, status: int, delay: float) -> None:
         self.failure, due = self.failure or status, time.monotonic() + delay
-        self.signals += [(due, signal.SIGTERM), (due + _AFTER_TERMINATE, signal.SIGKILL)]
+        patience = 0.2 if self.channels and sys.platform == "linux" else _AFTER_TERMINATE  # relays notice its death
+        self.signals += [(due, signal.SIGTERM), (due + patience, signal.SIGKILL)]
 
     def _take(self, line: bytes) -> None:
         ending = _ENDING.search(line)
         if ending is None:
-            if not self.failure or line.startswith(b"[") and not re.match(rb"\[\d+\]\d|\[\D", line):  # noqa: RUF021
-                rank.write_all(2, line)  # after a failure, what mpiexec adds is only noise
-        elif not int(ending[2]):
-            self.unfinished -= 1
-        elif not self.failure:
+            if not self.failure or re.match(rb"\[\d+\] ", line):  # after a failure, what mpiexec adds is only noise
+                rank.write_all(2, line)
+            return
+        self.running -= 1
+        if int(ending[2]) and not self.failure:
             rank.write_all(2, b"sporo launch: rank %s %s\n" % (ending[1], ending[3]))
             self._fail(int(ending[2]), _LAST_WORDS)
+        elif self.failure and not self.running:
+            self._fail(self.failure, 0.0)
 
-    def status(self) -> int:
-        with selectors.DefaultSelector() as selector:
-            for process in self.processes:
-                selector.register(process.stderr, selectors.EVENT_READ, rank.Lines())  # type: ignore[arg-type]
-            while selector.get_map():
-                events = selector.select(0.05)
-                for key, _ in events:
-                    data = os.read(key.fd, 1 << 16)
-                    for line in key.data.completed_by(data):
-                        self._take(line)
-                    if not data:
-                        selector.unregister(key.fileobj)
-                self._send_due_signals()
-                if not events and all(process.poll() is not None for process in self.processes):
-                    break
-        statuses = [abs(process.wait()) for process in self.processes]
-        if self.unfinished and not self.failure:
-            rank.write_all(2, b"sporo launch: %d of the ranks did not run to their end.\n" % self.unfinished)
-        return self.failure or max(*statuses, bool(self.unfinished))
+    def status(self, command: list[str], places: Sequence[dict[str, Any]]) -> int:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        self.processes += [self._started(command, variables) for variables in places]
+        streams = {reading: rank.Lines() for reading, _ in (self.errors, self.complaints)}
+        for _, writing in (self.errors, self.complaints):
+            os.close(writing)
+        while True:  # the pipe of errors closes with the last relay, which has ended its rank by then
+            has_ended = all(process.poll() is not None for process in self.processes)
+            ready = select.select(list(streams), [], [], 0.02)[0]
+            for pipe in ready:
+                data = os.read(pipe, 1 << 16)
+                for line in (streams[pipe] if data else streams.pop(pipe)).completed_by(data):
+                    self._take(line)
+            self._send_due_signals()
+            if has_ended and not ready and self.errors[0] not in streams:
+                break
+        if self.running and not self.failure:
+            rank.write_all(2, b"sporo launch: %d of the ranks did not run to their end.\n" % self.running)
+        return self.failure or max(int(self.running > 0), *[abs(process.returncode) for process in self.processes])
 
     def _send_due_signals(self) -> None:
         for due, number in sorted(self.signals):
@@ -145,14 +148,13 @@ class _Watch:
                 for process in self.processes:
                     process.send_signal(number)
 
-
-def _started(command: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
-    environment = {"PYTHONUNBUFFERED": "1", **aliased_environment(), **variables}
-    return subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-        preexec_fn=lambda: rank.die_with_parent(signal.SIGTERM),  # noqa: PLW1509  # this process has no other thread
-    )
+    def _started(self, command: list[str], variables: dict[str, Any]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            command,
+            env={"PYTHONUNBUFFERED": "1"} | aliased_environment() | {name: str(v) for name, v in variables.items()},
+            stdin=subprocess.DEVNULL,
+            stderr=self.complaints[1],
+            pass_fds=self.channels,
+            start_new_session=True,
+            preexec_fn=lambda: rank.die_with_parent(signal.SIGTERM),  # noqa: PLW1509  # it takes no lock
+        )

@@ -13,6 +13,7 @@ import json
 import os
 import re
 import runpy
+import select
 import selectors
 import signal
 import socket
@@ -31,6 +32,8 @@ class Settings(NamedTuple):
     log_name: str
     shown_ranks: list[int] | None
     binds_cores: bool
+    program: list[str]  # not on mpiexec's command line, where a colon has a meaning
+    channels: list[int]  # for stdout, stderr and interrupts, if the launcher's own descriptors can be inherited
 
 
 class Lines:
@@ -117,6 +120,7 @@ class Relay:
         self.rank, self.path = rank, Path(settings.log_folder, f"{name}_{rank}.log")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.log = self.path.open("wb", buffering=0)
+        self.interrupts = settings.channels[2:]
         self.is_shown = settings.shown_ranks is None or rank in settings.shown_ranks
         self.hidden_errors: collections.deque[bytes] = collections.deque(maxlen=60)
 
@@ -147,9 +151,16 @@ class Relay:
                     self._pass_on(key.data[0], data, key.data[1].completed_by(data))
                     if not data:
                         selector.unregister(key.fd)
+                if status is None and self.interrupts and select.select(self.interrupts, [], [], 0)[0]:
+                    self._interrupt(child)
                 if status is None and (ended := os.waitpid(child, os.WNOHANG))[0]:
                     status, deadline = os.waitstatus_to_exitcode(ended[1]), time.monotonic() + 1
         return status or 0
+
+    def _interrupt(self, child: int) -> None:
+        """The launcher writes a byte for each rank. If it has died, there is none, and a signal is on its way."""
+        if os.read(self.interrupts.pop(), 1):
+            os.kill(child, signal.SIGINT)
 
     def _pass_on(self, stream: int, data: bytes, lines: list[bytes]) -> None:
         with contextlib.suppress(OSError):  # a full disk costs the log, not the run
@@ -169,7 +180,10 @@ class Relay:
 
 
 def main() -> None:
-    settings, program = Settings(*json.loads(sys.argv[1])), sys.argv[2:]
+    settings = Settings(*json.loads(sys.argv[1]))
+    for stream, channel in zip((1, 2), settings.channels, strict=False):
+        os.dup2(channel, stream)  # mpiexec would cut the ranks' lines into each other
+        os.close(channel)
     relay = Relay(_take_place(settings.binds_cores), settings)
     pipes = {stream: os.pipe() for stream in (1, 2)}
     if child := os.fork():
@@ -183,7 +197,7 @@ def main() -> None:
         os.dup2(ends[1], stream)
         for end in ends:
             os.close(end)
-    _run(program)
+    _run(settings.program)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from typing import Any
 from sporo import get_context
 from sporo._core.base import tree
 from sporo._core.base.callsite import short_line
+from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.sharding import Strategy
 from sporo._core.dispatch.views import View
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.floats import FloatInputs
@@ -25,7 +27,6 @@ from sporo._core.primitives.shape import identity
 from sporo._core.tensor.box import Box, box, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._parallel_context import get_auto_parallel_context as option
-from sporo._sharding import Strategy
 from sporo.common import Tensor
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
@@ -210,6 +211,8 @@ class PlannedCall(Compiled):
         vars(self).update(vars(traced))
         self.graph, self.wholes, self.links = graph, traced.captured, list(map(link_of, traced.captured))
         self.captured = [link.part if link else whole for whole, link in zip(self.wholes, self.links, strict=True)]
+        for tensor in self.captured:
+            read(tensor)  # a replay would copy one that it had to make itself
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
 
     def holds(self) -> bool:

@@ -1,0 +1,188 @@
+"""Each collective's value and gradient against NumPy, in both modes."""
+
+import numpy as np
+from job_kit import each_mode, raises, run_checks, same
+
+import mindspore as ms
+from mindspore import Tensor, communication, mint, nn, ops
+from mindspore.communication import CommunicationError, comm_func, get_group_size, get_rank
+
+
+def everyones(shape, seed=0):
+    return np.random.default_rng(seed).normal(size=(get_group_size(), *shape)).astype(np.float32)
+
+
+class Calling(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def construct(self, x):
+        return self.function(x)
+
+
+def table():
+    """Each collective, and what it gives all ranks as a function of all their operands."""
+    n = get_group_size()
+    rows = [
+        (ops.AllGather(), lambda x: [np.concatenate(x)] * n),
+        (lambda x: ops.Broadcast(1)((x,))[0], lambda x: [x[1]] * n),
+        (ops.AlltoAll(n, 0, -1), lambda x: [np.concatenate(np.split(x, n, 1)[r], 1) for r in range(n)]),
+        (ops.AlltoAll(n, 1, 0), lambda x: [np.concatenate(np.split(x, n, 2)[r], 0) for r in range(n)]),
+        (lambda x: ops.AllReduce()(x.T), lambda x: [x.sum(0).T] * n),
+        (lambda x: comm_func.scatter_tensor(x, 1), lambda x: np.split(x[1], n)),
+        (lambda x: comm_func.reduce(x, 1), lambda x: [x.sum(0) * (r == 1) for r in range(n)]),
+        (lambda x: comm_func.gather_into_tensor(x, 1), lambda x: [np.concatenate(x) * (r == 1) for r in range(n)]),
+    ]
+    for name in ("sum", "max", "min", "prod"):
+        rows.append((ops.AllReduce(name), lambda x, name=name: [getattr(np, name)(x, 0)] * n))
+        rows.append((ops.ReduceScatter(name), lambda x, name=name: np.split(getattr(np, name)(x, 0), n)))
+    return rows
+
+
+def check_values_and_gradients():
+    rank, x = get_rank(), everyones((4, 4)).astype(np.float64)
+    x[0, 0, 0] = 0
+    for function, formula in table():
+        expected = np.array(formula(x))
+        seeds, slope = everyones(expected.shape[1:], 1), np.zeros((4, 4))
+        for place in np.ndindex(4, 4):
+            nudge = np.zeros_like(x)
+            nudge[(rank, *place)] = 1e-6
+            slope[place] = ((np.array(formula(x + nudge)) - formula(x - nudge)) * seeds).sum() / 2e-6
+        for _ in each_mode():
+            cell, own, seed = Calling(function), Tensor(x[rank], ms.float32), Tensor(seeds[rank])
+            gradient = ms.grad(lambda x, cell=cell, seed=seed: (cell(x) * seed).sum())
+            for _ in range(2):  # in graph mode, the second call is one Program
+                same(cell(own), expected[rank])
+                same(gradient(own), slope)
+
+
+def check_dtypes_and_odd_shapes():
+    n, rank = get_group_size(), get_rank()
+    for dtype in (ms.float16, ms.bfloat16, ms.float64, ms.int8, ms.uint8, ms.int16, ms.int32, ms.int64):
+        x = Tensor([rank + 1] * n, dtype)
+        assert ops.AllReduce()(x).dtype is ops.ReduceScatter()(x).dtype is dtype
+        same(ops.AllReduce()(x), [n * (n + 1) / 2] * n, 0)
+        same(ops.ReduceScatter()(x), [n * (n + 1) / 2], 0)
+        same(ops.AllGather()(x[:1]), np.arange(n) + 1, 0)
+    flags = Tensor([rank == 0, True, False])
+    assert ops.AllReduce()(flags).tolist() == [True, True, False]
+    assert ops.AllReduce("min")(flags).tolist() == [False, True, False]
+    same(ops.AllGather()(Tensor(float(rank))), np.arange(n))
+    assert ops.AllReduce()(ops.zeros((0, 3))).shape == ops.AllGather()(ops.zeros((0, 3))).shape == (0, 3)
+    assert np.isnan(ops.AllReduce()(Tensor(np.nan if rank else 1.0)).item())
+    mixed = Tensor(everyones((2, 3))[0])
+    same(ops.AllReduce()(mixed if rank else mixed.T.copy().T), mixed.asnumpy() * n)  # layouts may differ by rank
+
+
+def check_send_and_receive():
+    n, rank = get_group_size(), get_rank()
+    large = everyones((300, 1000))
+    for _ in each_mode():  # around a ring, in which every rank sends first
+        ring = Calling(
+            lambda x: (comm_func.send(x, (rank + 1) % n, tag=7), comm_func.recv(x, (rank - 1) % n, tag=7))[1]
+        )
+        if communication.GlobalComm.BACKEND == "mccl":
+            same(ring(Tensor(large[rank])), large[rank - 1], 0)
+    send, receive = ops.Send(3, rank ^ 1), ops.Receive(3, rank ^ 1, (2,), ms.float32)
+
+    def half(weight):
+        return (receive() ** 2 * weight).sum() if rank % 2 else send(weight * 3).sum()
+
+    for function in (ms.grad(half), ms.jit(ms.grad(half))):
+        for _ in range(2):
+            weight = Tensor([5.0, 7.0] if rank % 2 else [1.0, 2.0])
+            same(function(weight), [9, 36] if rank % 2 else [2 * 9 * 5, 2 * 18 * 7])
+
+
+def check_a_collective_that_nothing_reads_stays():
+    def function(x):
+        ops.Barrier()()
+        ops.AllReduce()(x)
+        ops.AllReduce()(x)
+        return x + 1
+
+    (ms.jit(function) if get_rank() else function)(Tensor(1.0))
+    same(ops.AllReduce()(Tensor([1.0, 1.0])), [get_group_size()] * 2)
+
+
+def check_groups():
+    n, rank = get_group_size(), get_rank()
+    members = list(range(rank % 2, n, 2))[::-1]
+    communication.create_group("half", members)
+    assert (get_rank("half"), get_group_size("half")) == (members.index(rank), n // 2)
+    assert communication.get_world_rank_from_group_rank("half", 0) == members[0]
+    assert communication.get_group_rank_from_world_rank(members[-1], "half") == n // 2 - 1
+    assert (communication.get_local_rank(), communication.get_local_rank_size()) == (rank, n)
+    same(ops.AllGather("half")(Tensor([rank])), members)
+    same(comm_func.broadcast(Tensor(rank), members[0], "half"), members[0])
+    communication.destroy_group("half")
+    with raises(ValueError, "no group 'half'"):
+        ops.AllReduce(group="half")(Tensor(1.0))
+    communication.release()
+    with raises(RuntimeError, r"init\(\)"):
+        get_rank()
+    communication.init()
+    same(ops.AllReduce(group=communication.GlobalComm.WORLD_COMM_GROUP)(Tensor(1)), n)
+
+
+def check_functions():
+    n, rank, dist = get_group_size(), get_rank(), mint.distributed
+    x = everyones((n, 2))
+    total, handle = comm_func.all_reduce(Tensor(x[rank]), async_op=True)
+    handle.wait()
+    same(total, x.sum(0))
+    same(comm_func.all_gather_into_tensor(Tensor(x[rank]))[0], np.concatenate(x))
+    same(comm_func.reduce_scatter_tensor(Tensor(x[rank]))[0], x.sum(0)[rank : rank + 1])
+    same(comm_func.all_to_all_single_with_output_shape((n, 2), Tensor(x[rank]))[0], x[:, rank])
+    same(ops.stack(comm_func.all_to_all_with_output_shape([(2,)] * n, list(Tensor(x[rank])))[0]), x[:, rank])
+
+    own, parts = Tensor(x[rank]), [ops.zeros((n, 2)) for _ in range(n)]
+    assert dist.all_gather(parts, own) is None
+    same(ops.stack(parts), x)
+    dist.scatter(own, parts[::-1] if rank == 1 else None, src=1)
+    same(own, x[n - 1 - rank])
+    dist.gather(own, parts if rank == 0 else None)
+    same(ops.stack(parts), x[::-1] if rank == 0 else x)
+    dist.all_reduce(own, ops.ReduceOp.MAX)
+    same(own, x.max(0))
+    own = Tensor([float(rank)])
+    dist.broadcast(own, 1)
+    same(own, [1])
+    pair = dist.new_group([1, 0])
+    assert (dist.get_process_group_ranks(pair), dist.get_rank(pair)) == ([0, 1], rank if rank < 2 else -1)
+    if rank < 2:
+        dist.recv(own, 0, pair) if rank else dist.send(own * 5, 1, pair)
+        same(own, [5 if rank else 1])
+    dist.barrier()
+
+
+def check_bad_arguments():
+    x, n = ops.ones((5, 2)), get_group_size()
+    for kind, pattern, call in [
+        (ValueError, r"ReduceScatter: axis 0 of shape \(5, 2\)", lambda: ops.ReduceScatter()(x)),
+        (ValueError, "AllReduce: op must be", lambda: ops.AllReduce("mean")),
+        (TypeError, "AllReduce: expected a Tensor", lambda: ops.AllReduce()(x.asnumpy())),
+        (TypeError, "tuple of Tensors", lambda: ops.Broadcast(0)(x)),
+        (ValueError, "root_rank must be", lambda: ops.Broadcast(n)((x,))),
+        (ValueError, "split_count is 3", lambda: ops.AlltoAll(3, 0, 1)(x)),
+        (ValueError, "itself", lambda: comm_func.send(x, get_rank())),
+        (ValueError, "dst is rank 9", lambda: comm_func.send(x, 9)),
+        (ValueError, "tensor_list must hold", lambda: mint.distributed.all_gather([x], x)),
+        (ValueError, "twice", lambda: communication.create_group("pair", [0, 0])),
+        (ValueError, "device_num is 3", lambda: ms.set_auto_parallel_context(device_num=3)),
+    ]:
+        with raises(kind, pattern):
+            call()
+
+
+def check_ranks_that_disagree_are_told():
+    if communication.GlobalComm.BACKEND == "mccl":
+        with raises(CommunicationError, r"rank 0: AllReduce\(sum\) of float32\[2\]; ranks? 1.*float32\[3\]"):
+            ops.AllReduce()(ops.ones(3 if get_rank() else 2))
+        with raises(CommunicationError, "Barrier.*AllGather"):
+            ops.AllGather()(ops.ones(2)) if get_rank() else ops.Barrier()()
+
+
+run_checks(globals())
