@@ -53,14 +53,15 @@ def record(name, folder):
         if values.min() == values.max():  # a scale of zero would hide a whole branch
             weight.set_data(ms.Tensor((values + random.uniform(0.05, 0.15, values.shape)).astype(values.dtype)))
     ms.save_checkpoint(network, str(folder / f"{name}.ckpt"))
-    np.savez(folder / name, names=list(network.parameters_dict()), **logits(ms, network, images))
+    paths = [path for path, _ in network.parameters_and_names()]
+    np.savez(folder / name, paths=paths, names=list(network.parameters_dict()), **logits(ms, network, images))
     return "recorded"
 
 
 def check(name, folder):
     (ms, network, images), recorded = built(name), np.load(folder / f"{name}.npz")
-    pairs = zip(network.parameters_dict(), recorded["names"].tolist(), strict=True)
-    renamed = [pair for pair in pairs if pair[0] != pair[1]]
+    assert [path for path, _ in network.parameters_and_names()] == recorded["paths"].tolist(), "the paths differ"
+    is_garbled = list(network.parameters_dict()) != recorded["names"].tolist()  # see docs/differences.md
     assert ms.load_param_into_net(network, ms.load_checkpoint(str(folder / f"{name}.ckpt"))) == ([], [])
     errors = {
         key: abs(y - recorded[key]).max() / abs(recorded[key]).max() for key, y in logits(ms, network, images).items()
@@ -85,10 +86,8 @@ def check(name, folder):
     traces, program = step.cache.trace_count, step.prepare(images).program
     assert np.isfinite(losses).all() and len(set(losses)) > 1, f"the losses are {losses}"
     assert step.cache.trace_count == traces <= 2, f"it was traced {step.cache.trace_count} times"
-    assert not renamed, f"all else passes, but {len(renamed)} names differ, such as {renamed[0]}"
-    return (
-        f"logits within {max(errors.values()):.0e}, {len(program.steps)} steps, {program.host_step_count} on the host"
-    )
+    outcome = f"logits within {max(errors.values()):.0e}, {len(program.steps)} steps"
+    return f"{outcome}, {program.host_step_count} on the host" + "; MindSpore garbles its names" * is_garbled
 
 
 def main():

@@ -1,6 +1,5 @@
 """Saving and loading networks. test_formats.py has the bytes."""
 
-import copy
 import threading
 import tracemalloc
 from pathlib import Path
@@ -158,16 +157,6 @@ def filled_after_assigning(*names):
     return net
 
 
-def test_a_list_that_is_filled_after_it_was_assigned_has_mindspores_names_while_they_are_distinct():
-    net = filled_after_assigning("encoder", "decoder")
-    assert list(net.parameters_dict()) == ["0.weight", "decoder.0.weight"]
-    twin = copy.deepcopy(net)
-    twin.decoder.append(linear())
-    twin.encoder.append(linear())
-    assert list(twin.parameters_dict()) == ["0.weight", "encoder.1.weight", "decoder.0.weight", "1.weight"]
-    assert list(nn.SequentialCell(net).parameters_dict()) == ["0.encoder.0.weight", "0.decoder.0.weight"]
-
-
 def test_mindspores_garbled_names_for_the_later_cells_of_such_a_list():
     net = nn.Cell()
     net.blocks = nn.CellList()
@@ -190,10 +179,9 @@ def test_either_name_loads_into_such_a_list(name):
 def test_a_short_name_is_not_guessed_at():
     whole = nn.Cell()
     whole.layers = nn.CellList([linear()])
-    with pytest.warns(UserWarning, match="not loaded"):
-        assert ms.load_param_into_net(whole, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
-    with pytest.warns(UserWarning, match="not loaded: decoder.0.weight"):
-        ms.load_param_into_net(filled_after_assigning("encoder", "decoder"), {"0.weight": ops.ones((1, 3))})
+    for net in (whole, filled_after_assigning("encoder", "decoder")):
+        with pytest.warns(UserWarning, match="not loaded"):
+            assert ms.load_param_into_net(net, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
 
 
 @pytest.mark.parametrize(

@@ -75,3 +75,22 @@ def test_gradient_accumulation_and_a_subclass_of_it():
             assert step(Tensor(5.0), (Tensor([float(grad)]),)) == 5
             seen.append(weight.item())
         assert seen == pytest.approx([1, 1, -1, -1, -1, -6, -6])
+
+
+@pytest.mark.parametrize("moment", ["on_train_step_begin", "on_train_step_end", "on_train_epoch_end"])
+@pytest.mark.parametrize("is_another_model", [False, True])
+def test_a_step_of_ones_own_trains_on_after_a_callback_evaluates(moment, is_another_model):
+    class Probe(nn.Cell):
+        def construct(self, x):
+            seen.append(self.training)
+            return x
+
+    seen, data = [], [(image(2, 2), image(2, 2))] * 2
+    net, frozen = nn.SequentialCell(nn.Dense(2, 2), Probe()), nn.Dropout(p=0.5)
+    net.append(frozen)
+    step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params()))
+    model = ms.Model(step, eval_network=nn.WithEvalCell(net, nn.MSELoss()), metrics={"mse"}, eval_indexes=[0, 1, 2])
+    judge = ms.Model(net, nn.MSELoss(), metrics={"mse"}) if is_another_model else model
+    callbacks = {"on_train_begin": lambda _: frozen.set_train(False), moment: lambda _: judge.eval(data[:1])}
+    model.train(2, data, callbacks=ms.LambdaCallback(**callbacks))
+    assert (seen.count(True), frozen.training) == (4, False)

@@ -13,7 +13,6 @@ __all__ = ["CellDict", "CellList", "SequentialCell"]
 
 class Container(Cell):
     _prefix_when_empty = ""
-    _short_name_owners: dict[str, str] | None = None  # shared with its siblings: the path that each short name dropped
 
     @property
     def _prefix_that_mindspore_drops(self) -> str:
@@ -21,17 +20,7 @@ class Container(Cell):
         return self._prefix if self._prefix == self._prefix_when_empty else ""
 
     def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
-        """The path is dropped as in MindSpore, but only in an outermost cell, and where no two names become one."""
-        path, owners = self._prefix_that_mindspore_drops, self._short_name_owners
-        names = [short for short, _ in child.parameters_and_names(name)] if path else []
-        drops = owners is not None and path.count(".") == 1 and all(owners.get(each, path) == path for each in names)
-        if owners is not None and drops:
-            owners.update(dict.fromkeys(names, path))
-        super()._adopt(name, child, "" if drops else self._prefix)
-
-    def _adopted_by(self, parent: Any) -> None:
-        if not self._children and not isinstance(parent, Container):
-            self._short_name_owners = vars(parent).setdefault("_owners_of_short_names", {})
+        super()._adopt(name, child, self._prefix)  # a cell that is added later still gets its whole path
 
     def _put(self, name: str, cell: Cell) -> None:
         if not isinstance(cell, Cell):

@@ -23,6 +23,7 @@ from sporo.train._callbacks.base import OLD_NAMES, Callback, RunContext, RunStat
 from sporo.train._exporting import export_for_inference
 from sporo.train._interrupts import HeldInterrupt
 from sporo.train._metrics import Loss, get_metrics
+from sporo.train._modes import TrainingModes, in_eval_mode
 
 Callbacks = Callback | Sequence[Callback] | None
 
@@ -174,7 +175,7 @@ class Model:
         """The output of the bare network in eval mode."""
         if backend is not None or config is not None:
             raise ValueError("predict: backend and config are for MindSpore Lite, and must be None.")
-        network, batch, job = self._network.set_train(False), as_tensors(predict_data), current_job()
+        network, batch, job = in_eval_mode(self._network), as_tensors(predict_data), current_job()
         return network(*batch) if job is None else job.predict(network, batch)
 
     def export(self, input_tensor: Any, file_name: FileName, file_format: str = "MINDIR", **kwargs: Any) -> None:
@@ -253,20 +254,16 @@ class Model:
         state.update(epoch_num=epochs, cur_epoch_num=first, initial_epoch=first, initial_step=0, is_interrupted=False)
         state.update(data_seconds=0.0, step_seconds=0.0)
         context = RunContext(state)
-        modes: list[tuple[nn.Cell, bool]] = []  # as a validation found them, which a callback may have chosen
-        self._train_network.set_train()
-        with contextlib.closing(batches), _entered(callbacks) as callbacks:
+        modes = TrainingModes(self._train_network.set_train())
+        with modes, contextlib.closing(batches), _entered(callbacks) as callbacks:
             _tell(callbacks, "on_train_begin", context)  # which may move initial_epoch and initial_step
             try:
                 for number in range(state.initial_epoch + 1, epochs + 1):
                     if _is_stopped(context):
                         break
-                    while modes:
-                        cell, is_training = modes.pop()
-                        cell.add_flags(training=is_training)
-                    self._train_epoch(number, batches, callbacks, context)
+                    modes.restore()
+                    self._train_epoch(number, batches, callbacks, context, modes)
                     if valid is not None and number in valid_epochs:
-                        modes = [(cell, cell.training) for _, cell in self._train_network.cells_and_names()]
                         results = self._evaluate(valid, callbacks, context)
                         state.metrics, state.eval_results = results.metrics, results.eval_results
                     _tell(callbacks, "on_train_epoch_end", context)
@@ -276,7 +273,9 @@ class Model:
                 raise
             _tell(callbacks, "on_train_end", context)
 
-    def _train_epoch(self, number: int, batches: Batches, callbacks: list[Callback], context: RunContext) -> None:
+    def _train_epoch(
+        self, number: int, batches: Batches, callbacks: list[Callback], context: RunContext, modes: TrainingModes
+    ) -> None:
         """Whatever ends it, the state's counters are left at the last step that was finished."""
         state = context.original_args()
         before = [callback.on_train_step_begin for callback in callbacks]
@@ -295,8 +294,10 @@ class Model:
                     state.cur_step_num += 1
                     state.cur_step_in_epoch += 1
                     state.train_dataset_element = batch
+                    modes.restore()
                     for method in before:
                         method(context)
+                    modes.restore()
                     interrupt.is_holding, began = True, perf_counter()
                     state.net_outputs = self._train_step(batch)
                     state.step_seconds += perf_counter() - began
@@ -317,7 +318,7 @@ class Model:
 
     def _train_step(self, batch: Batch) -> Any:
         step = self._train_network
-        if not (step.training and self._network.training):  # an evaluation has come between
+        if not (step.training and self._network.training):  # a callback has evaluated by hand
             step.set_train()
         if len(batch) != 2:
             _check_columns(batch, step)
@@ -325,7 +326,7 @@ class Model:
         return step(*batch) if job is None else job.call(step, batch)
 
     def _evaluate(self, batches: Batches, callbacks: list[Callback], outer: RunContext | None = None) -> RunState:
-        cell = self._check_can_evaluate("eval", needs_metrics=False).set_train(False)
+        cell = in_eval_mode(self._check_can_evaluate("eval", needs_metrics=False))
         state = self._state("eval", batches, callbacks, valid_dataset=batches.data, is_validation=outer is not None)
         state.update(epoch_num=1, cur_epoch_num=outer.original_args().cur_epoch_num if outer else 1)
         context, metrics = RunContext(state), dict(self._metric_fns)

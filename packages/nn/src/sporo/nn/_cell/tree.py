@@ -85,10 +85,6 @@ class CellTree:
     def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
         child._compiled.name = name  # the label of its nodes in a graph
         child.update_parameters_name(f"{prefix}{name}.")
-        child._adopted_by(self)
-
-    def _adopted_by(self, parent: CellTree) -> None:
-        pass
 
     def _check_new_name(self, call: str, name: str, dots: bool = False) -> None:
         if not isinstance(name, str):

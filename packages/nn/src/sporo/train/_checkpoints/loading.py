@@ -177,7 +177,7 @@ _STATE_PREFIXES = frozenset(
 
 
 def _keys_in_late_containers(net: Cell, names: set[str], keys: set[str]) -> dict[str, str]:
-    """Match `layers.0.weight` and `0.weight`, the two names of a weight in a list that was filled after it was assigned.
+    """Match `layers.0.weight` with `0.weight`, MindSpore's name for it if the list was filled after it was assigned.
 
     MindSpore may also start the names of the later cells with a part of the first cell's first name. Nothing is matched
     where two names would share a key.
@@ -188,7 +188,7 @@ def _keys_in_late_containers(net: Cell, names: set[str], keys: set[str]) -> dict
         prefix = cell._prefix_that_mindspore_drops if isinstance(cell, Container) else ""
         members = list(cell.parameters_and_names()) if prefix else []
         parts = members[0][0].split(".")[:-1] if members else []
-        heads = ["", prefix, *itertools.accumulate(f"{part}." for part in parts)]
+        heads = ["", *itertools.accumulate(f"{part}." for part in parts)]
         for (path, parameter), start in itertools.product(members, starts):
             if start + parameter.name in names:
                 found[start + parameter.name] = [start + head + path for head in heads]
