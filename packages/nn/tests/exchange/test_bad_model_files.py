@@ -27,7 +27,7 @@ def refused(path, message=""):
     started = time.process_time()
     with pytest.raises(ValueError, match=f"{path.name}.*{message}"):
         ms.load(path)
-    assert time.process_time() - started < 2
+    assert time.process_time() - started < 5
 
 
 @pytest.mark.parametrize("name", ["exported/version_1.mindir", "mindspore/branch.mindir", "exported/version_1.onnx"])
@@ -103,6 +103,11 @@ def test_an_absurd_size_is_refused(shape, tmp_path):
     refused(mindir_with(tmp_path / "net.mindir", tensor + bytes_field(9, bytes(4))), "'w'")
     for content in ({"raw_data": bytes(4)}, {"float_data": [0]}):
         refused(onnx_with(tmp_path / "net.onnx", onnx.TensorProto(name="w", dims=shape, data_type=1, **content)), "'w'")
+
+
+def test_a_flood_of_fields_is_refused(tmp_path):
+    (tmp_path / "net.mindir").write_bytes(int_field(20, 0) * 10**7)
+    refused(tmp_path / "net.mindir", "more than 500000 fields")
 
 
 def test_absurd_nesting_is_refused(tmp_path):

@@ -16,7 +16,7 @@ from sporo._exchange.dynamic import LADDERS
 from sporo._exchange.sizes import Formula, Inexpressible, Size, formula_for
 
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
-TABLE = Tensor(floats(16, 4))
+TABLE, GRU = Tensor(floats(16, 4)), nn.GRU(4, 3, batch_first=True)
 
 
 class Decoder(nn.Cell):
@@ -38,7 +38,7 @@ SEQUENCES = {
     "dense": nn.Dense(4, 3),
     "transformer with a longest input": Decoder(),
     "lstm": nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True),
-    "gru": nn.GRU(4, 3, batch_first=True),
+    "gru": GRU,
     "strided convolution": nn.SequentialCell(Function(lambda x: x.swapaxes(1, 2)), nn.Conv1d(4, 2, 3, 2), nn.Flatten()),
     "means": lambda x: (x.mean(), x.mean(1), x.var((0, 1))),
     "powers of a size": lambda x: (x / math.sqrt(lengths(x)), x * (0.5 / lengths(x)), x + x.size),
@@ -63,7 +63,13 @@ SEQUENCES = {
     "shapes": lambda x: (Tensor(x.shape), lengths(x) * len(x) - 1),
     "gathers": lambda x: (x.max(1), x[ops.arange(len(x)), x[..., 0].argmax(1)], ops.sort(x, 1)[0]),
     "a write": lambda x: ops.assign(x.copy()[:, -1], 1.0),
-    "repeats": lambda x: ops.interpolate(x.swapaxes(1, 2), scale_factor=2.0),
+    "resizing": lambda x: [
+        ops.interpolate(x.swapaxes(1, 2), scale_factor=scale, mode=mode)
+        for scale in (2.0, 3.0)
+        for mode in ("nearest", "linear")
+    ],
+    "padding": lambda x: [ops.pad(x.swapaxes(1, 2), (1, 1), mode) for mode in ("reflect", "replicate", "circular")],
+    "lengths": lambda x: GRU(x, None, (x[..., 0] > 0).sum(1)),
 }
 
 

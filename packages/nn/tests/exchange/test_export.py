@@ -16,6 +16,7 @@ from sporo._core import primitives
 from sporo._core.dispatch.primitive import Primitive
 from sporo._exchange.mindir import stored, writer, writing
 from sporo._exchange.onnx import files
+from sporo._exchange.tracing import MAX_DEPTH
 
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
 
@@ -130,6 +131,25 @@ def test_other_precisions(dtype, file_format, tmp_path):
     x = Tensor(floats(3, 4), dtype).asnumpy()
     for run in runners(net, [x], tmp_path, file_format):
         assert_same(run([x]), results(net, [x]), 2e-3 if dtype is ms.float16 else 1e-7)
+
+
+def test_bfloat16_takes_the_opset_that_has_it(tmp_path):
+    net = nn.Conv2d(1, 2, 3).to_float(ms.bfloat16)
+    onnx.checker.check_model(exported(net, [floats(1, 1, 3, 3)], tmp_path, "ONNX"), full_check=True)
+    with pytest.raises(ValueError, match="bfloat16 needs an opset_version of 22"):
+        exported(net, [floats(1, 1, 3, 3)], tmp_path, "ONNX", opset_version=18)
+
+
+def test_the_longest_chain_of_conditions_can_be_read(tmp_path):
+    def until_large(x):
+        for _ in range(MAX_DEPTH):
+            if x > 2**20:
+                break
+            x = x * 2
+        return x
+
+    run = onnxruntime_of(exported(until_large, [Tensor([0])], tmp_path, "ONNX"))
+    assert [run([np.int64([start])])[0].item() for start in (3, -1)] == [3 * 2**19, -(2**MAX_DEPTH)]
 
 
 def test_onnx_draws_its_own_random_numbers(tmp_path):

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from sporo._exchange.writer import Writer
 
 _FEW = 32
-_LARGEST_REPEAT = 32
 
 
 def computed(w: Writer, symbol: Symbol, dtype: Type) -> str:
@@ -74,25 +73,53 @@ def _entries(w: Writer, symbol: Symbol, arrays: list[Array], work: Type) -> str 
 
 
 def _line(w: Writer, symbol: Symbol, arrays: list[Array], work: Type) -> str | None:
-    """Evenly spaced numbers along one axis, each of which may be repeated, and the same along the other axes."""
-    for axis, count in enumerate(symbol.shape):
+    """Numbers that follow a rule along one axis, and are the same along the others."""
+    for axis in range(symbol.ndim):
         tables = [np.moveaxis(each, axis, 0).reshape(each.shape[axis], -1).astype(np.float64) for each in arrays]
         if any(len(each) < 2 or (each != each[:, :1]).any() for each in tables):
             continue
-        lines, name = [each[:, 0] for each in tables], None
-        if all(np.allclose(each, np.linspace(each[0], each[-1], len(each)), rtol=1e-6, atol=1e-7) for each in lines):
-            steps = [(each[-1] - each[0]) / (len(each) - 1) for each in lines]
-            steps = steps[-1:] if np.allclose(steps, steps[-1], rtol=1e-6, atol=0) else steps
-            name = w.cast(w.arange(count), dtypes.int64, work)
-            name = name if steps == [1] else w.binary("mul", name, _scalar(w, steps, work))
-            name = w.binary("add", name, _scalar(w, [e[0] for e in lines], work)) if any(e[0] for e in lines) else name
-        for repeat in range(2, _LARGEST_REPEAT + 1):
-            if name is None and all((each == np.arange(len(each)) // repeat).all() for each in lines):
-                name = w.cast(w.binary("floor_divide", w.arange(count), w.scalar(repeat)), dtypes.int64, work)
-        if name is not None:
+        lines = [each[:, 0] for each in tables]
+        if name := _evenly_spaced(w, lines, work) or _periodic(w, lines, work):
             shape = tuple([size if other == axis else 1 for other, size in enumerate(symbol.shape)])
             name = name if symbol.ndim == 1 else w.reshape(name, shape)
             return name if shape == symbol.shape else w.broadcast(name, symbol.shape)
+    return None
+
+
+def _evenly_spaced(w: Writer, lines: list[Array], work: Type) -> str | None:
+    if not all(np.allclose(each, np.linspace(each[0], each[-1], len(each)), rtol=1e-6, atol=1e-7) for each in lines):
+        return None
+    starts, steps = [each[0] for each in lines], [(each[-1] - each[0]) / (len(each) - 1) for each in lines]
+    steps = steps[-1:] if np.allclose(steps, steps[-1], rtol=1e-6, atol=0) else steps
+    name = w.cast(w.arange(size_of(list(map(len, lines)))), dtypes.int64, work)
+    name = name if steps == [1] else w.binary("mul", name, _scalar(w, steps, work))
+    return w.binary("add", name, _scalar(w, starts, work)) if any(starts) else name
+
+
+def _periodic(w: Writer, lines: list[Array], work: Type) -> str | None:
+    """A pattern that repeats and rises, with a few other numbers at each end, as padding and resizing use."""
+    longest = max(lines, key=len)
+    middle = len(longest) // 2
+    for period in range(1, min(_FEW, len(longest) // 4) + 1):
+        rise = longest[middle + period] - longest[middle]
+        rise = 0.0 if abs(rise) < 1e-6 else rise
+        pattern = np.roll(longest[middle : middle + period] - rise * ((middle + np.arange(period)) // period), middle)
+        head = tail = 0
+        for line in lines:
+            places = np.arange(len(line))
+            odd = places[~np.isclose(line, pattern[places % period] + rise * (places // period), 1e-6, 1e-6)]
+            head = max(head, odd[odd < len(line) / 2].max(initial=-1) + 1)
+            tail = max(tail, len(line) - odd[odd >= len(line) / 2].min(initial=len(line)))
+        count = size_of([len(line) - head - tail for line in lines])
+        if max(head, tail) > _FEW or 2 * (head + tail) > len(longest) or min(map(len, lines)) < head + tail:
+            continue
+        steps, length = w.binary("add", w.arange(count), w.scalar(int(head))), w.scalar(period)
+        turns = w.binary(
+            "mul", w.cast(w.binary("floor_divide", steps, length), dtypes.int64, work), w.literal(rise, work)
+        )
+        inner = w.binary("add", w.take(w.literal(pattern, work), w.binary("remainder", steps, length)), turns)
+        ends = [w.reshape(_scalar(w, [line[at] for line in lines], work), (1,)) for at in range(-tail, head)]
+        return w.concat([*ends[tail:], inner, *ends[:tail]], 0)
     return None
 
 

@@ -202,8 +202,9 @@ def _restoring(net: Cell | None) -> Iterator[None]:
         yield
     finally:
         for attributes, before in saved:
-            attributes.clear()
             attributes.update(before)
+            for name in attributes.keys() - before.keys():
+                del attributes[name]
 
 
 _VARIES = (
@@ -263,7 +264,7 @@ class _Merger:
         is_fixed = len(set(contents)) == 1
         symbol = Symbol(merged([each.shape for each in arrays]), spec.dtype, data=arrays[:1] if is_fixed else arrays)
         symbol.weak = spec.weak
-        return self.seen.setdefault((contents[0] if is_fixed else contents, symbol.spec), symbol)  # type: ignore[no-any-return]
+        return self.seen.setdefault((contents[0] if is_fixed else contents, symbol.spec), symbol)
 
     def add(self, nodes: Sequence[Node]) -> None:
         origin = nodes[0].origin
@@ -300,7 +301,7 @@ class _Merger:
                 for vars in zip(*[each.outputs for each in nodes], strict=True)
             )
             self.operations.append(operation)
-        return self.seen[primitives, inputs]  # type: ignore[no-any-return]
+        return self.seen[primitives, inputs]
 
 
 def _as_slice(node: Node) -> Primitive:

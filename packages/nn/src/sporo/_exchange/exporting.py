@@ -15,6 +15,7 @@ import numpy as np
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.primitives.random import stream_states
+from sporo._core.tensor import dtypes
 from sporo._exchange.exploring import Block, Explorer
 from sporo._exchange.mindir.stored import PREFIX
 from sporo._exchange.mindir.writer import MindIRWriter, lowering
@@ -74,6 +75,10 @@ def export_model(
     _check_free("output_names", output_names, writer.taken)
     _rename_outputs(model.body, wanted, writer)
     needed = max(SINCE.get(step.operator, FIRST_OPSET) for step in model.body.all_steps())
+    if any(symbol.dtype is dtypes.bfloat16 for symbol in writer.symbols.values()):
+        needed = max(needed, SINCE["bfloat16"])
+    if opset_version is not None and opset_version < needed:
+        raise ValueError(f"export: bfloat16 needs an opset_version of {needed} or more, not {opset_version}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return write_onnx(path, model, title, opset_version or needed)
 
@@ -94,7 +99,7 @@ def _examples(cell: Cell | None, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
             raise TypeError(f"export: an input must be a tensor, an array or a number, not {type(leaf).__name__}.")
         return Tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
 
-    return tree.map_leaves(checked, (*merged, *rest))  # type: ignore[no-any-return]
+    return tree.map_leaves(checked, (*merged, *rest))
 
 
 def _numbered(name: str, count: int) -> list[str]:

@@ -114,13 +114,15 @@ class Closure:
             results: Any = TailCall(self, arguments)
             while isinstance(results, TailCall):  # MindIR writes a loop as a function that ends by calling itself
                 results = results.closure._results(results.arguments)
-            return results  # type: ignore[no-any-return]
+            return results
         finally:
             self.run.depth -= 1
 
     def _results(self, arguments: tuple[Any, ...]) -> list[Any] | TailCall:
         names = [port.name for port in self.body.inputs]
-        values = self.values | dict(zip(names, self.arguments + arguments, strict=True))
+        if len(names) != len(arguments := self.arguments + arguments):
+            raise TypeError(f"GraphCell: '{self.run.function.path}' passes {len(arguments)} values for {names}.")
+        values = self.values | dict(zip(names, arguments, strict=True))
         for step in self.body.steps:
             try:
                 out = self._applied(step, values)

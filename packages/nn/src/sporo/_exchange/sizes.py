@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -94,6 +95,8 @@ def merged(samples: Sequence[Any]) -> Any:
         return type(first)(*items) if hasattr(first, "_fields") else tuple(items)
     if type(first) is int:
         return size_of(samples)
+    if type(first) is str and len(set(samples)) > 1:  # an error's message that quotes a size
+        return re.sub(r"\d+", "N", first)
     if any(each != first for each in samples):
         raise Inexpressible("a setting that is no integer, or a number of axes, depends on a dynamic size")
     return first
@@ -119,7 +122,7 @@ def products(known: Sequence[Size]) -> Iterator[tuple[Size, Term]]:
             term: Term = factors[0]
             for factor in factors[1:]:
                 term = Formula("mul", term, factor)
-            if isinstance(product := math.prod(factors), Size):  # type: ignore[type-var]
+            if isinstance(product := math.prod(factors), Size):
                 yield product, term
 
 

@@ -24,7 +24,7 @@ from sporo._core.tensor.value import Value, copy_of
 
 # For a primitive and its operands' Specs: a function that gives the result by others, or None to keep it as it is.
 Lowering = Callable[[Primitive, tuple[Spec, ...]], Callable[..., Any] | None]
-MAX_DEPTH = 32  # of tensor conditions on one path
+MAX_DEPTH = 30  # of tensor conditions on one path; protobuf reads no deeper graphs
 
 
 class ExportError(ValueError):

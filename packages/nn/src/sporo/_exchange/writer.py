@@ -128,7 +128,7 @@ class Writer(abc.ABC):
     def once(self, key: Any, make: Callable[[], str]) -> str:
         if key not in self.scope.shared:
             self.scope.shared[key] = make()
-        return self.scope.shared[key]  # type: ignore[no-any-return]
+        return self.scope.shared[key]
 
     def step(self, operator: str, inputs: Sequence[Any], attributes: dict[str, Any], count: int = 1) -> Step:
         """Inputs are Symbols, names, or values, which become constants."""
@@ -231,6 +231,9 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def concat(self, parts: Sequence[Operand], axis: int) -> str: ...
+
+    @abc.abstractmethod
+    def take(self, vector: Operand, places: Operand) -> str: ...
 
     @abc.abstractmethod
     def finish(self, block: Block) -> list[Port]:

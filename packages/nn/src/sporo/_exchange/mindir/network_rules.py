@@ -140,7 +140,7 @@ def _sum_pool(w: Writer, operation: Operation, x: Symbol) -> str | None:
 
 def _batch_norm(w: Writer, operation: Operation, x: Symbol, mean: Symbol, variance: Symbol, *affine: Symbol) -> str:
     """MindSpore's takes 2 or 4 axes."""
-    image = x if x.ndim in (2, 4) else w.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]), 1))  # type: ignore[type-var]
+    image = x if x.ndim in (2, 4) else w.reshape(x, (*x.shape[:2], math.prod(x.shape[2:]), 1))
     settings = False, np.float32(operation.primitive.eps), np.float32(0.1), _CHANNELS_FIRST
     y = item(w, w.op("BatchNorm", image, *affine, mean, variance, *settings), 0)
     return y if image is x else w.reshape(y, x.shape)

@@ -33,7 +33,7 @@ _ERRORS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
 
 def dtype_of(value: Any, default: Any = None) -> Type:
     if value is None or isinstance(value, Type):
-        return value or default  # type: ignore[no-any-return]
+        return value or default
     return _DTYPES[check.choice("the type id", value, _DTYPES)]
 
 
@@ -139,7 +139,7 @@ def _with_item(items: tuple[Any, ...], index: int, item: Any) -> tuple[Any, ...]
 
 
 def _slice_axis(x: Tensor, dim: int, start: int, end: int, step: int = 1) -> Tensor:
-    return x[(*[slice(None)] * check.axis(dim, x.ndim), slice(start, end, step))]  # type: ignore[no-any-return]
+    return x[(*[slice(None)] * check.axis(dim, x.ndim), slice(start, end, step))]
 
 
 def _strided_slice(
@@ -168,7 +168,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "ZerosLike": ops.zeros_like, "DType": lambda x: x.dtype,
 }  # fmt: skip
 _BINARY: dict[str, Callable[..., Any]] = {
-    name: function
+    name: function  # type: ignore[misc]
     for names, function in {
         "Add": E.add, "Sub": E.sub, "Mul Muls": E.mul, "Div Divs RealDiv": E.div, "Atan2": E.atan2,
         "Pow PowTensorScalar PowScalarTensor": E.power, "FloorDiv FloorDivScalar": E.floor_divide, "Mod": E.fmod,

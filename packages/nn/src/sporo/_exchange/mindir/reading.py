@@ -29,6 +29,7 @@ from sporo.train._formats.protobuf import Span
 
 FUNCTION = "function"  # the operator whose result is a Body that can be called
 _FOREIGN = "so it is cut, corrupt or of another kind"
+_MOST_FIELDS = 500_000  # and so nodes in a graph
 _INTEGER_KINDS = (2, 3, 4, 5, 6, 7, 12, 13)
 
 
@@ -37,7 +38,9 @@ class Message:
 
     def __init__(self, span: Span) -> None:
         self.fields: defaultdict[int, list[int | Span]] = defaultdict(list)
-        for number, value in span.fields():
+        for count, (number, value) in enumerate(span.fields()):
+            if count > _MOST_FIELDS:
+                raise FormatError(f"a message has more than {_MOST_FIELDS} fields, {_FOREIGN}")
             self.fields[number].append(value)
 
     def spans(self, number: int) -> list[Span]:
@@ -56,6 +59,8 @@ class Message:
         return ["", *self.texts(number)][-1]
 
     def integers(self, number: int) -> list[int]:
+        if sum(each.size for each in self.fields[number] if isinstance(each, Span)) > _MOST_FIELDS:
+            raise FormatError(f"a list of sizes or settings has more than {_MOST_FIELDS} bytes, {_FOREIGN}")
         values = [v for each in self.fields[number] for v in (each.varints() if isinstance(each, Span) else [each])]
         return [(value + 2**63) % 2**64 - 2**63 for value in values]
 
@@ -112,7 +117,7 @@ class _Decoder:
             name, values = node.text(NodeField.OUTPUT), node.messages(NodeField.ATTRIBUTE)
             if not values:
                 raise FormatError(f"the constant {name!r} has no value, {_FOREIGN}")
-            self.shared[name] = CONSTANT, {"value": self.value(values[0])}  # type: ignore[dict-item]
+            self.shared[name] = CONSTANT, {"value": self.value(values[0])}
             if values[0].integer(A.TYPE) in (Kind.STATE_MONAD, Kind.IO_MONAD):
                 self.monads.add(name)
 

@@ -89,6 +89,9 @@ class MindIRWriter(Writer):
     def concat(self, parts: Sequence[Operand], axis: int) -> str:
         return self.name(parts[0]) if len(parts) == 1 else self.op("Concat", self.op("MakeTuple", *parts), axis)
 
+    def take(self, vector: Operand, places: Operand) -> str:
+        return self.op("Gather", vector, places, 0, 0)
+
     def finish(self, block: Block) -> list[Port]:
         structure, is_none = self.explorer.layout
         results = iter(block.results)

@@ -94,7 +94,7 @@ def _value(value: Any, is_item: bool = False) -> bytes:
                 Kind.BOOL if type(value) is bool else Kind.INT64,
                 int_field(A.INTS if is_item else A.INT, value),
             )
-        case np.float32():
+        case np.floating():  # MindSpore takes a setting in float32
             kind, content = Kind.FLOAT, _fixed(A.FLOATS if is_item else A.FLOAT, "<f", float(value))
         case float():
             kind, content = Kind.DOUBLE, _fixed(A.DOUBLES if is_item else A.DOUBLE, "<d", value)

@@ -48,7 +48,7 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     axes, steps = range(len(starts)) if axes is None else integers(axes), [1] * len(starts) if steps is None else steps
     for axis, start, end, step in zip(axes, starts, integers(ends), integers(steps), strict=True):
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[tuple(index)]  # type: ignore[no-any-return]
+    return x[tuple(index)]
 
 
 def _split(x: Tensor, split: Any = None, axis: int = 0, num_outputs: int = 0, *, output_count: int) -> Several:
@@ -155,7 +155,8 @@ def _compress(x: Tensor, condition: Tensor, axis: int | None = None) -> Tensor:
 def _loop(limit: Tensor | None, goes_on: Tensor | None, *carried: Tensor, body: Closure, output_count: int) -> Several:
     if limit is None and goes_on is None:
         raise ValueError("the loop has neither a count nor a condition, so it would never end.")
-    rounds, is_conditional = [], goes_on is not None
+    rounds: list[list[Tensor]] = []
+    is_conditional = goes_on is not None
     goes_on = constant(True) if goes_on is None else goes_on
     for turn in itertools.count() if limit is None else range(int(limit)):
         if is_conditional and not goes_on:

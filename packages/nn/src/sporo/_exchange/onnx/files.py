@@ -116,7 +116,7 @@ def decoded(proto: Any, path: Path) -> tuple[Model, int, bool]:
 
 def _inlined(proto: Any) -> Any:
     """Its own functions written out, unless they call themselves or would come to millions of nodes."""
-    functions, sizes = {(each.domain, each.name): each for each in proto.functions}, {}  # type: ignore[var-annotated]
+    functions, sizes = {(each.domain, each.name): each for each in proto.functions}, {}
 
     def size(nodes: Any, depth: int) -> int:
         if depth > MAX_NESTING:

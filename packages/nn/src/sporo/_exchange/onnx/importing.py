@@ -71,13 +71,10 @@ def import_onnx(path: Path, model: Model, opset: int, is_ours: bool) -> LoadedGr
 
 def _untie(model: Model, copied: dict[str, str]) -> None:
     """PyTorch stores equal weights once, and makes the others with Identity. Each must be trained by itself."""
-    twins = {name: model.weights[source] for name, source in copied.items() if source in model.weights}
-    outputs = {port.name for port in model.body.outputs}
-    twins = {name: array for name, array in twins.items() if name in model.body.own_names() - outputs}
+    inner = model.body.own_names() - {port.name for port in model.body.outputs}
+    twins = {name: model.weights[old].copy() for name, old in copied.items() if old in model.weights and name in inner}
     model.weights |= twins
-    model.body.steps = [
-        step for step in model.body.steps if step.operator != "Identity" or step.outputs[0] not in twins
-    ]
+    model.body.steps = [step for step in model.body.steps if twins.keys().isdisjoint(step.outputs)]
 
 
 def _separate_constants(model: Model, steps: list[Step]) -> None:

@@ -21,9 +21,9 @@ from sporo._exchange.lowering import FORMULAS, decomposed, in_weights_dtype, pro
 from sporo._exchange.tracing import kept
 from sporo.common import Tensor
 
-# Export writes the first opset unless one of these operators needs more.
+# Export writes the first opset unless one of these needs more.
 FIRST_OPSET, LAST_OPSET = 18, 23
-SINCE = {"Gelu": 20, "GroupNormalization": 21, "Attention": 23}
+SINCE = {"Gelu": 20, "GroupNormalization": 21, "bfloat16": 22, "Attention": 23}
 
 
 def _remainder(x: Tensor, y: Tensor) -> Tensor:
@@ -74,8 +74,8 @@ def _elementwise(opset: int, primitive: E.Elementwise, specs: tuple[Spec, ...]) 
     if dtype.is_complex or name == "leak" or (name in ("gelu", "gelu_tanh") and opset >= SINCE["Gelu"]):
         return None
     own: Any = _OF_FLOATS if dtype.is_floating_point else _OF_BOOLS if dtype is dtypes.bool_ else _OF_INTEGERS
-    formula = own.get(name) or _OF_ANY_NUMBER.get(name)
-    return formula and promoted(primitive, specs, formula)  # type: ignore[no-any-return]
+    formula: Any = own.get(name) or _OF_ANY_NUMBER.get(name)
+    return formula and promoted(primitive, specs, formula)
 
 
 def _attention(attention: Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, state: Tensor) -> Any:

@@ -56,7 +56,7 @@ def _max_pool(w: Writer, operation: Operation, x: Symbol) -> list[str]:
     if operation.outputs[1] not in w.needed:
         return [w.cast(w.op("MaxPool", w.typed(x, carrier), **settings), carrier, x.dtype)]
     values, places = w.step("MaxPool", [w.typed(x, carrier)], settings, 2).outputs
-    within_map = w.op("Mod", places, math.prod(x.shape[2:]))  # type: ignore[type-var]
+    within_map = w.op("Mod", places, math.prod(x.shape[2:]))
     return [w.cast(values, carrier, x.dtype), w.converted(within_map, dtypes.int32)]
 
 

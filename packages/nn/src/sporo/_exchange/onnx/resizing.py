@@ -26,7 +26,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _places(transformation: str, size: int, count: int, scale: float, crop: tuple[float, float]) -> Array:
+def _places(transformation: str, size: int, count: int, scale: float, crop: Any) -> Array:
     """Where in an axis of `size` each of `count` outputs lies."""
     steps, exact = ops.arange(count).asnumpy().astype(np.float64), scale * size
     centred = (steps + 0.5) / scale - 0.5

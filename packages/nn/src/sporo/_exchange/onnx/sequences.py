@@ -56,8 +56,8 @@ def _recurrence(
             output, last = _unrolled(steps(way), *given, lengths, reverse)
         outputs.append(output)
         lasts.append(last)
-    output, last = ops.stack(outputs, 1), [ops.stack(each, layout) for each in zip(*lasts, strict=True)]
-    return Several([output.permute(2, 0, 1, 3) if layout else output, *last])
+    output, finals = ops.stack(outputs, 1), [ops.stack(each, layout) for each in zip(*lasts, strict=True)]
+    return Several([output.permute(2, 0, 1, 3) if layout else output, *finals])
 
 
 def _check_activations(given: list[str] | None, usual: list[str], direction: str) -> None:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gather, random, reduce, shape
 from sporo._core.tensor import dtypes
@@ -82,6 +80,9 @@ class OnnxWriter(Writer):
     def concat(self, parts: Sequence[Operand], axis: int) -> str:
         return self.name(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
+    def take(self, vector: Operand, places: Operand) -> str:
+        return self.op("Gather", vector, places)
+
     def finish(self, block: Block) -> list[Port]:
         if block.writes:
             names = ", ".join(str(target.weight) for target in block.writes)
@@ -133,7 +134,7 @@ def _activation(w: Writer, out: Symbol) -> str | None:
     for operator, pattern in _PATTERNS.items():
         bound: dict[str, Symbol] = {}
         if _matches(out, pattern, bound) and (x := bound.pop("x")).dtype is dtypes.float32:
-            settings = {name: each.number if each.weak else None for name, each in bound.items()}
+            settings: Any = {name: each.number if each.weak else None for name, each in bound.items()}
             if None not in settings.values():
                 settings = {"alpha": 1 / 6, "beta": 0.5} if operator == "HardSigmoid" else settings
                 return w.op(operator, x, **{name: float(value) for name, value in settings.items()})
@@ -207,7 +208,7 @@ def _update_slice(w: Writer, operation: Operation, x: Symbol, update: Symbol) ->
         amounts = tuple([each[end] for end in (0, 1) for each in margins])
         carrier = dtypes.uint8 if x.dtype is dtypes.bool_ else x.dtype  # onnxruntime pads no bools
         return w.cast(w.op("Pad", w.typed(update, carrier), amounts, w.literal(number, carrier)), carrier, x.dtype)
-    places = _sliced(w, operation, w.reshape(w.arange(math.prod(x.shape)), x.shape), x.shape)  # type: ignore[type-var]
+    places = _sliced(w, operation, w.reshape(w.arange(math.prod(x.shape)), x.shape), x.shape)
     values = w.op("Expand", update, w.op("Shape", places))
     return w.reshape(w.op("ScatterElements", *[w.reshape(each, (-1,)) for each in (x, places, values)]), x.shape)
 
@@ -234,7 +235,7 @@ def _sort(w: Writer, operation: Operation, x: Symbol) -> str:
 
 
 def _uniform(w: Writer, operation: Operation, state: Symbol) -> str:
-    return w.op("RandomUniformLike", w.broadcast(np.zeros((), np.float32), operation.out.shape))
+    return w.op("RandomUniformLike", w.broadcast(w.literal(0, dtypes.float32), operation.out.shape))
 
 
 RULES: dict[type, Rule] = {
