@@ -55,6 +55,7 @@ def together(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests marked slow, which include every documented way to install."""
     install(session, list(PACKAGES))
+    session.install("huggingface_hub", "tokenizers")  # for the pretrained examples
     pytest(session, "-m", "slow")
 
 
