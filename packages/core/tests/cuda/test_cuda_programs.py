@@ -178,3 +178,10 @@ def test_the_profiler_times_each_kernel():
     trainer.step(*batch(0), 0.1)
     profiler.stop()
     assert "MatMul" in profiler.table("kernel") and "CrossEntropy" in profiler.table("kernel")
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_a_value_that_comes_from_literals_stays_in_the_graph():
+    function = ms.jit(lambda x: x * int((ops.arange(4) * 2).sum()))
+    assert [function(Tensor([1.0])).item() for _ in range(3)] == [12] * 3
+    assert function.cache.trace_count == 1

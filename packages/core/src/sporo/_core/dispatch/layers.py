@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -24,6 +25,7 @@ class Layer:
     reader: Layer | None = None  # the trace at or below this layer, which has its own idea of what boxes hold
     defers_data = False  # of a trace: it takes tensors that have no data yet as they are
     can_compile = True  # whether a jit function that is called here may run a Program
+    view_start: Any = None  # a step that a view made under this layer begins with, since it may be derived later
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         """The primitive's output Value, or a tuple of them."""
@@ -122,6 +124,20 @@ def nested_scope(name: str) -> str:
 def outside_layers() -> contextlib.AbstractContextManager[None]:
     """Compute at once, unseen by any tape or trace."""
     return running_on(State.layer)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Hide from a trace's profile hook the work of an initializer or a back end, which is no part of the function."""
+    hook = sys.getprofile()
+    if state.layer.reader is None or not callable(hook):
+        yield
+        return
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(hook)
 
 
 def active_layers() -> Iterator[Layer]:

@@ -2,32 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import outside_layers, state
+from sporo._core.dispatch.layers import outside_layers, state, unwatched
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array, Value, copy_of
 
 _lock = threading.RLock()
-
-
-@contextlib.contextmanager
-def _unwatched() -> Iterator[None]:
-    """Hide from a trace's profile hook: what an initializer does once is no part of the function that is traced."""
-    hook = sys.getprofile()
-    if state.layer.reader is None or not callable(hook):
-        yield
-        return
-    sys.setprofile(None)
-    try:
-        yield
-    finally:
-        sys.setprofile(hook)
 
 
 class Pending:
@@ -40,7 +24,7 @@ class Pending:
         trace = state.layer.reader
         if trace is not None and trace.defers_data:
             return trace.read(tensor)
-        with _lock, _unwatched(), outside_layers():
+        with _lock, unwatched(), outside_layers():
             if tensor._link is self:
                 spec = tensor._value.spec
                 tensor._value, tensor._link = copy_of(self.make(spec), spec.dtype), None

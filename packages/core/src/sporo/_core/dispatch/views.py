@@ -75,7 +75,10 @@ def _reference(source: Value, derived: Value) -> Callable[[], Value | None]:
 
 def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = None) -> Tensor:
     """Apply a primitive, or two, so that writes to the result and to `parent` show in both."""
-    layer, link = state.layer, parent._link
+    layer = state.layer
+    if layer.view_start is not None and primitive is not layer.view_start:
+        parent = view(layer.view_start, parent)
+    link = parent._link
     if type(link) is View and link.steps[1] is None:
         # A slice of a slice comes straight from the root, and so never needs the larger part.
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)

@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sporo._core.backend.devices import resident
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on
+from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on, unwatched
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, root_of, underived
 from sporo._core.graph.ir import Graph, Node, Var
@@ -152,10 +153,10 @@ class Trace(Recorder):
         var = value.buffer
         if type(var) is not Var:
             return value
-        if var in self.constants:
-            return self.constants[var]
-        if var in self.known:
-            return self._computed(var)
+        if var in self.constants or var in self.known:
+            with unwatched():  # a GPU's libraries may compile, allocate and copy here
+                known = self.constants.get(var) or self._computed(var)
+                return Value(known.spec, resident(known.buffer, None))
         self.leave("Python reads the value of a tensor")
         return value
 
