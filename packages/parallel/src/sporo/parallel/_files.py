@@ -59,6 +59,19 @@ def _unless_outranked(world: World, path: str, write: Write) -> Write:
     return write_in_turn
 
 
+def claim(world: World, folder: Path) -> Callable[[], bool]:
+    """Note that this rank means to write in a folder. What it returns tells whether a lower one on this host does."""
+    name = f"folder {os.path.realpath(folder)}"
+    with _notes(world, name) as file:
+        file.write(f"{world.rank} ")
+
+    def is_outranked() -> bool:
+        with _notes(world, name) as file:
+            return any(int(rank) < world.rank for rank in file.read().split())
+
+    return is_outranked
+
+
 def _folder(world: World) -> Path:
     return Path(tempfile.gettempdir(), f"sporo-job-{world.identity}")
 

@@ -21,7 +21,7 @@ from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.nn import Cell, TrainOneStepCell
 from sporo.nn._cell.casting import Casting, paused
-from sporo.parallel._files import Write, remove_notes, shared_save
+from sporo.parallel._files import Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
 from sporo.parallel._planning.tracing import NOT_ONE_PROGRAM, call_planned, tracing_in
@@ -159,3 +159,6 @@ class Job:
 
     def shared_save(self, path: Path, values: Iterable[Any], prepare: Callable[[], Write], waits: bool) -> Write:
         return shared_save(self.world, path, values, prepare, waits)
+
+    def claim(self, folder: Path) -> Callable[[], bool]:
+        return claim(self.world, folder)

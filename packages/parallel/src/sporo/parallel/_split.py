@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Layer, active_layers, outside_layers, running_on, state
-from sporo._core.dispatch.pending import Pending, _unwatched
+from sporo._core.dispatch.layers import Layer, active_layers, outside_layers, running_on, state, unwatched
+from sporo._core.dispatch.pending import Pending
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise, conform, full
 from sporo._core.primitives.shape import Identity, Slice
@@ -44,7 +44,7 @@ _STREAMING = {
 @contextlib.contextmanager
 def at_once() -> Iterator[None]:
     """Set something up, unseen by any trace that is under way."""
-    with _unwatched(), outside_layers():
+    with unwatched(), outside_layers():
         yield
 
 
