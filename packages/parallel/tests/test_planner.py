@@ -101,7 +101,7 @@ def test_more_micro_batches_hold_no_more_activations():
         assert (plan.kind, plan.stages["moment1.1.weight"]) == ("pipeline parallel", 1)
         return plan.peak_bytes - 3 * 512 * count * 64 * 4  # less the two columns, and the last stage's copy of one
 
-    assert peak(12) <= peak(6) + 4096
+    assert peak(12) - peak(6) < 512 * 64 * 4  # one activation
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

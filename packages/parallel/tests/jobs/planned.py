@@ -27,8 +27,8 @@ from job_kit import (
 import mindspore as ms
 from mindspore import Tensor, amp, nn, ops, parallel
 from mindspore.communication import get_group_size, get_rank
-from mindspore.parallel.auto_parallel import AutoParallel
 from mindspore.parallel._planning import planner, search
+from mindspore.parallel.auto_parallel import AutoParallel
 
 semi_auto = functools.partial(ms.set_auto_parallel_context, parallel_mode="semi_auto_parallel")
 auto = functools.partial(ms.set_auto_parallel_context, parallel_mode="auto_parallel")

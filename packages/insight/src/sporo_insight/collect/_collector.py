@@ -14,6 +14,7 @@ from sporo import Parameter, Tensor, nn
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek, read
 from sporo._core.tensor.value import Value
+from sporo._parallel_context import current_job
 from sporo.train import Callback, RunContext
 from sporo.train._callbacks.base import loss_of
 from sporo_insight._events import items as tags
@@ -101,6 +102,9 @@ class SummaryCollector(Callback):
         self._hook: Any = None
         self._depth = 0  # a callback may evaluate, with this collector, in the middle of training
 
+    def _destination(self) -> Any:
+        return "summaries", str(self._folder.resolve())
+
     def __enter__(self) -> Self:
         if not self._depth:
             self._writer = EventWriter(self._folder, suffix="_MS", max_size=self._max_size, also=self._export)
@@ -122,7 +126,10 @@ class SummaryCollector(Callback):
         state = run_context.original_args()
         if sum(isinstance(each, SummaryCollector) for each in state.list_callback) > 1:
             raise ValueError(f"{_CALL}: one run takes one collector, but the callbacks hold several.")
-        if self._pattern is not None:
+        if _has_split_weights():
+            if self._pattern is not None:
+                raise ValueError(f"{_CALL}: the automatic parallel modes have no histograms; leave out the pattern.")
+        elif self._pattern is not None:
             self._parameters = [each for each in state.network.get_parameters() if self._pattern.match(each.name)]
         elif "histograms" in self._wanted:
             self._parameters = state.network.trainable_params()
@@ -226,7 +233,7 @@ class SummaryCollector(Callback):
 
     def _keep_weights(self, state: Any) -> None:
         """Hold the weights while they are finite. The next step then writes to a copy."""
-        if {"metric", "graph"} <= self._wanted:
+        if {"metric", "graph"} <= self._wanted and not _has_split_weights():
             weights = list(state.network.get_parameters())
             if all(np.isfinite(peek(each)).all() for each in weights):
                 self._progress.finite_weights = {id(each): read(each) for each in weights}
@@ -300,6 +307,11 @@ def _choices(given: Any, keeps_defaults: Any) -> tuple[set[str], re.Pattern[str]
         return wanted, None if pattern is None else re.compile(pattern)
     except re.error as error:
         raise ValueError(f"{_CALL}: histogram_regular {pattern!r} is not a regular expression: {error}.") from None
+
+
+def _has_split_weights() -> bool:
+    """Reading one would take all the ranks."""
+    return (job := current_job()) is not None and job.plans
 
 
 def _updates_so_far(optimizer: Any) -> int:

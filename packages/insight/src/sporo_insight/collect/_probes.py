@@ -113,6 +113,8 @@ def find_origin(trace: Trace, batch: Sequence[Any], saved: dict[int, Value], tap
     for node in nodes:
         if isinstance(node.primitive, PythonStep):
             return {}  # the user's Python must not run again
+        if hasattr(node.primitive, "group"):
+            break  # a collective, to which the other ranks would not come
         one_step = Graph(list(node.inputs), {}, [node], list(node.outputs), {})
         for var, value in zip(node.outputs, evaluate(one_step, [values[var] for var in node.inputs]), strict=True):
             values[var] = value

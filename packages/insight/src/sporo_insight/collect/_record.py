@@ -13,6 +13,7 @@ import numpy as np
 
 from sporo import nn
 from sporo._core.base.files import FileName, replacing
+from sporo._parallel_context import current_job
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter
 from sporo_insight.collect._graphs import graph_items, latest_trace
@@ -58,6 +59,8 @@ class SummaryRecord:
         self._held: dict[tuple[str, str], Item] = {}
         export = exporter(call, folder, export_options)
         self._writer = EventWriter(folder, file_prefix, file_suffix, limit, raise_exception, export)
+        job = current_job()
+        self._is_outranked = bool if job is None else job.claim(folder)
         take_operator_values()  # they belong to whatever ran before
 
     @property
@@ -93,6 +96,8 @@ class SummaryRecord:
         held = {(item.kind, item.tag): item for item in take_operator_values()} | self._held
         items = [item for (plugin, _), item in held.items() if plugin_filter is None or plugin_filter(plugin)]
         self._held = {}
+        if self._is_outranked():
+            return True
         if network is not None and not self._has_graph and (trace := latest_trace(network)):
             items += graph_items(trace)
             self._has_graph = True
@@ -107,6 +112,8 @@ class SummaryRecord:
         """Flush, and mark the run as ended."""
         self._is_closed = True
         self._writer.close()
+        if self._is_outranked():  # a lower rank of the job records in this folder
+            self._writer.path.unlink(missing_ok=True)
 
     def _check_open(self, call: str) -> None:
         if self._is_closed:
