@@ -33,6 +33,7 @@ class Case:
     compiles: bool = True  # False where the result's shape depends on data
     is_smooth: bool = True  # False where finite differences do not give the gradient
     tolerance: float = 1e-5
+    has_halves: bool = True  # False where the result passes through complex values, which have no half types
 
     def __str__(self):
         return self.name
@@ -114,13 +115,18 @@ def matches_expected(case):
             assert got[0].dtype is (case.dtype or dtype)
 
 
-def matches_finite_differences(case):
+def first_gradient_matches(case):
     if not (case.is_smooth and case.has_gradient):
         pytest.skip("no gradient")
     arrays = case.arrays()
     exact = case.gradients(*case.tensors(ms.float64))
     assert_close(exact, [finite_differences(case.scalar, arrays, position) for position in case.floating], 1e-6)
     assert_close(case.gradients(*case.tensors()), exact, 10 * case.tolerance)  # float32 has kernels of its own
+
+
+def matches_finite_differences(case):
+    first_gradient_matches(case)
+    arrays = case.arrays()
 
     def penalty(*tensors):
         return sum((slope * slope).sum() for slope in case.gradients(*tensors))
@@ -147,8 +153,8 @@ def any_layout_gives_the_same(case):
 
 
 def halves_round_a_float32_result(case):
-    if not case.floating:
-        pytest.skip("no floating input")
+    if not (case.floating and case.has_halves):
+        pytest.skip("no halves")
     for dtype, tolerance in ((ms.float16, 5e-3), (ms.bfloat16, 4e-2)):
         halves = case.tensors(dtype)
         got = case.results(*halves)
@@ -205,10 +211,17 @@ GPU_CHECKS = [
 ]
 
 
-def table(cases):
+def brief_table(cases):
+    """`table` for the less common ops: their quick runs leave out the second gradient and the GPU."""
+    on_a_gpu = pytest.param(gpu_matches_expected, marks=[pytest.mark.gpu, pytest.mark.slow])
+    quick = [first_gradient_matches if each is matches_finite_differences else each for each in CHECKS]
+    return table(cases, [*quick, pytest.param(matches_finite_differences, marks=pytest.mark.slow), on_a_gpu])
+
+
+def table(cases, checks=(*CHECKS, *GPU_CHECKS)):
     """The test that runs every check on every row."""
 
-    @pytest.mark.parametrize("check", CHECKS + GPU_CHECKS, ids=lambda check: check.__name__)
+    @pytest.mark.parametrize("check", checks, ids=lambda check: check.__name__)
     @pytest.mark.parametrize("case", cases, ids=str)
     def test(case, check):
         check(case)

@@ -42,6 +42,30 @@ def binary(x, y, positive=1):
 
 FUNCTIONS = [
     function(
+        lambda x: (
+            mint.cummax(x, 1)[0],
+            mint.cummin(x, 1)[0],
+            mint.diff(x, dim=1),
+            mint.nansum(x, 1),
+            mint.median(x, 1)[0],
+        ),
+        lambda x: (
+            np.maximum.accumulate(x, 1),
+            np.minimum.accumulate(x, 1),
+            np.diff(x, axis=1),
+            x.sum(1),
+            np.median(x, 1),
+        ),
+    ),
+    function(
+        lambda x: (*mint.var_mean(x, 1), mint.std_mean(x, 1)[0], mint.softmax_ext(x), mint.diag(x[0], 1)),
+        lambda x: (x.var(1, ddof=1), x.mean(1), x.std(1, ddof=1), special.softmax(x, 0), np.diag(x[0], 1)),
+    ),
+    function(
+        lambda x: (mint.cdist(x, x + 1, 1), mint.index_add(x, 0, Tensor([1, 0]), x, alpha=2)),
+        lambda x: (abs(x[:, :, None] - x[:, None] - 1).sum(-1), x + 2 * x[::-1]),
+    ),
+    function(
         lambda x, y: (mint.add(x, y, alpha=2), mint.sub(x, y, alpha=3), mint.addcmul(x, y, y, value=2)),
         lambda x, y: (x + 2 * y, x - 3 * y, x + 2 * y * y),
         X,
@@ -224,6 +248,7 @@ FUNCTIONS = [
 ]
 
 LAYERS = [
+    plain(mint.nn.UpsamplingNearest2d(scale_factor=2.0), lambda x: x.repeat(2, 2).repeat(2, 3)),
     plain(mint.nn.ReLU(), lambda x: np.maximum(x, 0)),
     plain(mint.nn.ReLU6(), lambda x: x.clip(0, 6)),
     plain(mint.nn.SiLU(), lambda x: x * special.expit(x)),

@@ -15,7 +15,9 @@ from sporo._imports import install_legacy_paths as _install_legacy_paths
 from sporo._imports import lazy_names as _lazy_names
 from sporo._version import VERSION as _VERSION
 from sporo.common import *
+from sporo.common._utilities import _no_grad, seed
 from sporo.context import *
+from sporo.log import get_level, get_log_config
 from sporo.ops import (
     GradOperation,
     constexpr,

@@ -43,7 +43,7 @@ LAZY_NAMES = {
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.
 LEGACY_PATHS = _rows(
     {
-        "sporo": "profiler common.api common.generator common.parameter common.seed common.tensor",
+        "sporo": "profiler common.api common.generator common.parameter common.seed common.tensor utils utils.dlpack",
         "sporo.ops": """
             ops.composite ops.function ops.functional ops.operations ops.primitive
             ops.function.array_func ops.function.clip_func ops.function.math_func ops.function.nn_func

@@ -20,6 +20,7 @@ from sporo.common._seed import (
     set_seed,
 )
 from sporo.common._tensor import Tensor, from_dlpack, from_numpy, is_tensor, tensor, to_dlpack
+from sporo.common._utilities import Symbol, enable_dynamic, frombuffer, no_inline, set_recursion_limit, swap_tensors
 from sporo.common.dtype import *
 
 ms_function = jit

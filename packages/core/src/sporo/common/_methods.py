@@ -25,7 +25,7 @@ from sporo.ops._reductions import Axes, with_synonyms
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
-_UNSET: Any = object()
+UNSET: Any = object()
 
 
 def placed(x: Tensor, device: Any) -> Tensor:
@@ -42,17 +42,17 @@ def move_to(self: Tensor, to: str, blocking: bool = True) -> Tensor:
     return copy(self) if result is self else result
 
 
-def _sizes(arguments: tuple[Any, ...]) -> Any:
+def sizes_of(arguments: tuple[Any, ...]) -> Any:
     """Sizes or axes, given one by one or as one sequence."""
     if len(arguments) != 1 or type(arguments[0]) is int:
         return arguments
     return arguments[0] if isinstance(arguments[0], tuple | list) or np.ndim(arguments[0]) else arguments
 
 
-def _either(name: str, value: Any, synonym: Any, default: Any = _UNSET) -> Any:
+def either(name: str, value: Any, synonym: Any, default: Any = UNSET) -> Any:
     """The value of an argument that has two names."""
-    given = [each for each in (value, synonym) if each is not _UNSET]
-    if len(given) == 2 or (not given and default is _UNSET):
+    given = [each for each in (value, synonym) if each is not UNSET]
+    if len(given) == 2 or (not given and default is UNSET):
         raise check.error(TypeError, f"give the argument {name!r} once, by one of its names.")
     return given[0] if given else default
 
@@ -84,36 +84,6 @@ def to(self: Tensor, *args: Any, non_blocking: bool = False, copy: bool = False,
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """Convert to another tensor's dtype."""
     return ops.cast(self, other.dtype)
-
-
-def bool_(self: Tensor) -> Tensor:
-    """Convert to bool."""
-    return ops.cast(self, dtypes.bool_)
-
-
-def int_(self: Tensor) -> Tensor:
-    """Convert to int32."""
-    return ops.cast(self, dtypes.int32)
-
-
-def long(self: Tensor) -> Tensor:
-    """Convert to int64."""
-    return ops.cast(self, dtypes.int64)
-
-
-def half(self: Tensor) -> Tensor:
-    """Convert to float16."""
-    return ops.cast(self, dtypes.float16)
-
-
-def float_(self: Tensor) -> Tensor:
-    """Convert to float32."""
-    return ops.cast(self, dtypes.float32)
-
-
-def double(self: Tensor) -> Tensor:
-    """Convert to float64."""
-    return ops.cast(self, dtypes.float64)
 
 
 def copy(self: Tensor) -> Tensor:
@@ -150,12 +120,12 @@ def add(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
     return ops.add(self, _scaled(other, alpha))
 
 
-def sub(self: Tensor, other: Any = _UNSET, *, alpha: float = 1, y: Any = _UNSET) -> Tensor:
+def sub(self: Tensor, other: Any = UNSET, *, alpha: float = 1, y: Any = UNSET) -> Tensor:
     """self - alpha * other."""
-    return ops.sub(self, _scaled(_either("other", other, y), alpha))
+    return ops.sub(self, _scaled(either("other", other, y), alpha))
 
 
-def _become(self: Tensor, result: Tensor) -> Tensor:
+def become(self: Tensor, result: Tensor) -> Tensor:
     if result.shape != self.shape:
         raise check.error(
             ValueError, f"the result has shape {result.shape}, which a tensor of {self.shape} cannot hold."
@@ -168,22 +138,22 @@ def _become(self: Tensor, result: Tensor) -> Tensor:
 
 def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
     """Add alpha * other in place."""
-    return _become(self, add(self, other, alpha=alpha))
+    return become(self, add(self, other, alpha=alpha))
 
 
 def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
     """Subtract alpha * other in place."""
-    return _become(self, sub(self, other, alpha=alpha))
+    return become(self, sub(self, other, alpha=alpha))
 
 
 def mul_(self: Tensor, other: Any) -> Tensor:
     """Multiply in place."""
-    return _become(self, ops.mul(self, other))
+    return become(self, ops.mul(self, other))
 
 
 def div_(self: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     """Divide in place."""
-    return _become(self, ops.div(self, other, rounding_mode=rounding_mode))
+    return become(self, ops.div(self, other, rounding_mode=rounding_mode))
 
 
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
@@ -212,9 +182,9 @@ def where(self: Tensor, condition: Tensor, y: Any) -> Tensor:
     return ops.where(condition, self, y)
 
 
-def softmax(self: Tensor, axis: int = _UNSET, dtype: Type | None = None, *, dim: int = _UNSET) -> Tensor:
+def softmax(self: Tensor, axis: int = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
     """Softmax along an axis."""
-    return ops.softmax(self, _either("axis", axis, dim), dtype=dtype)
+    return ops.softmax(self, either("axis", axis, dim), dtype=dtype)
 
 
 def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
@@ -224,7 +194,7 @@ def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
 
 def reshape(self: Tensor, *shape: Any) -> Tensor:
     """A view with another shape, in which one size may be -1."""
-    return ops.reshape(self, shape if not shape or type(shape[0]) is int else _sizes(shape))
+    return ops.reshape(self, shape if not shape or type(shape[0]) is int else sizes_of(shape))
 
 
 def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
@@ -237,16 +207,6 @@ def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
     return constant(np.array(peek(self), order="C").view(dtypes.numpy_type(dtype)))
 
 
-def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    """A view with another tensor's shape."""
-    return ops.reshape(self, other.shape)
-
-
-def ravel(self: Tensor) -> Tensor:
-    """A view with one axis."""
-    return ops.reshape(self, self.size)
-
-
 def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`. The order "C" or "F" may come first instead."""
     if isinstance(start_dim, str):
@@ -256,12 +216,12 @@ def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order:
 
 def squeeze(self: Tensor, *axes: Any, **synonyms: Any) -> Tensor:
     """A view without those of the given axes (by default, all) that have size 1."""
-    return ops.squeeze(self, with_synonyms(None if axes in ((), (None,)) else _sizes(axes), False, synonyms)[0])
+    return ops.squeeze(self, with_synonyms(None if axes in ((), (None,)) else sizes_of(axes), False, synonyms)[0])
 
 
 def permute(self: Tensor, *dims: Any) -> Tensor:
     """A view with the axes in the given order."""
-    return ops.transpose(self, _sizes(dims))
+    return ops.transpose(self, sizes_of(dims))
 
 
 def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
@@ -270,34 +230,27 @@ def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | Non
         axes = (*axes, *[dim for dim in (dim0, dim1) if dim is not None])
     if len(axes) == 2:
         return ops.swapaxes(self, *axes)
-    return self.T if axes in ((), (None,)) else ops.transpose(self, _sizes(axes))
-
-
-def t(self: Tensor) -> Tensor:
-    """A transposed view of a matrix or a vector."""
-    if self.ndim > 2:
-        raise check.error(ValueError, f"shape {self.shape} is no matrix; use transpose or permute.")
-    return transpose(self)
+    return self.T if axes in ((), (None,)) else ops.transpose(self, sizes_of(axes))
 
 
 def broadcast_to(self: Tensor, *shape: Any) -> Tensor:
     """A copy, repeated along new axes and axes of size 1."""
-    return ops.broadcast_to(self, _sizes(shape))
+    return ops.broadcast_to(self, sizes_of(shape))
 
 
-def expand_as(self: Tensor, other: Tensor = _UNSET, *, x: Tensor = _UNSET) -> Tensor:
+def expand_as(self: Tensor, other: Tensor = UNSET, *, x: Tensor = UNSET) -> Tensor:
     """A copy, broadcast to another tensor's shape."""
-    return ops.broadcast_to(self, _either("other", other, x).shape)
+    return ops.broadcast_to(self, either("other", other, x).shape)
 
 
-def tile(self: Tensor, *counts: Any, dims: Any = _UNSET, reps: Any = _UNSET) -> Tensor:
+def tile(self: Tensor, *counts: Any, dims: Any = UNSET, reps: Any = UNSET) -> Tensor:
     """Repeat the whole tensor along each axis."""
-    return ops.tile(self, _either("dims", _sizes(counts) if counts else dims, reps))
+    return ops.tile(self, either("dims", sizes_of(counts) if counts else dims, reps))
 
 
-def repeat(self: Tensor, *counts: Any, repeats: Any = _UNSET) -> Tensor:
+def repeat(self: Tensor, *counts: Any, repeats: Any = UNSET) -> Tensor:
     """Repeat the whole tensor, with a count for each axis and perhaps for new leading ones."""
-    times = check.shape(_either("repeats", _sizes(counts) if counts else _UNSET, repeats), "repeats")
+    times = check.shape(either("repeats", sizes_of(counts) if counts else UNSET, repeats), "repeats")
     if len(times) < self.ndim:
         raise check.error(ValueError, f"{times} needs a count for each axis of shape {self.shape}.")
     return ops.tile(self, times)
@@ -318,19 +271,19 @@ def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 def split(
     self: Tensor,
-    split_size: Any = _UNSET,
-    dim: int = _UNSET,
+    split_size: Any = UNSET,
+    dim: int = UNSET,
     *,
-    split_size_or_sections: Any = _UNSET,
-    axis: int = _UNSET,
+    split_size_or_sections: Any = UNSET,
+    axis: int = UNSET,
 ) -> tuple[Tensor, ...]:
     """Views of parts of one size, or of the given sizes."""
-    return ops.split(self, _either("split_size", split_size, split_size_or_sections), _either("dim", dim, axis, 0))
+    return ops.split(self, either("split_size", split_size, split_size_or_sections), either("dim", dim, axis, 0))
 
 
-def chunk(self: Tensor, chunks: int, dim: int = _UNSET, *, axis: int = _UNSET) -> tuple[Tensor, ...]:
+def chunk(self: Tensor, chunks: int, dim: int = UNSET, *, axis: int = UNSET) -> tuple[Tensor, ...]:
     """Views of at most `chunks` parts of equal size, but for the last."""
-    return ops.chunk(self, chunks, _either("dim", dim, axis, 0))
+    return ops.chunk(self, chunks, either("dim", dim, axis, 0))
 
 
 def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -339,16 +292,14 @@ def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return ops.gather_elements(self, *args, **kwargs) if is_elementwise else ops.gather(self, *args, **kwargs)
 
 
-def index_select(self: Tensor, axis: int = _UNSET, index: Tensor = _UNSET, *, dim: int = _UNSET) -> Tensor:
+def index_select(self: Tensor, axis: int = UNSET, index: Tensor = UNSET, *, dim: int = UNSET) -> Tensor:
     """The entries of an axis that a vector of indices names."""
-    return ops.index_select(self, _either("axis", axis, dim), _either("index", index, _UNSET))
+    return ops.index_select(self, either("axis", axis, dim), either("index", index, UNSET))
 
 
-def scatter(
-    self: Tensor, dim: int = _UNSET, index: Tensor = _UNSET, src: Any = _UNSET, *, axis: int = _UNSET
-) -> Tensor:
+def scatter(self: Tensor, dim: int = UNSET, index: Tensor = UNSET, src: Any = UNSET, *, axis: int = UNSET) -> Tensor:
     """A copy with `src` put where `gather(dim, index)` would read."""
-    return ops.scatter(self, _either("dim", dim, axis), _either("index", index, _UNSET), _either("src", src, _UNSET))
+    return ops.scatter(self, either("dim", dim, axis), either("index", index, UNSET), either("src", src, UNSET))
 
 
 def sum(
@@ -434,19 +385,19 @@ def std(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, 
     return ops.std(self, *_spread_arguments(axis, ddof, keepdims, options))
 
 
-def cumsum(self: Tensor, axis: int | None = _UNSET, dtype: Type | None = None, *, dim: int = _UNSET) -> Tensor:
+def cumsum(self: Tensor, axis: int | None = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
     """The running sum along an axis, or over the flat tensor."""
-    axis = _either("axis", axis, dim, None)
-    return ops.cumsum(ravel(self) if axis is None else self, axis or 0, dtype)
+    axis = either("axis", axis, dim, None)
+    return ops.cumsum(ops.ravel(self) if axis is None else self, axis or 0, dtype)
 
 
-def sort(self: Tensor, dim: int = _UNSET, descending: bool = False, stable: bool = False, *, axis: int = _UNSET) -> Any:
+def sort(self: Tensor, dim: int = UNSET, descending: bool = False, stable: bool = False, *, axis: int = UNSET) -> Any:
     """The sorted values and their positions. The sort is always stable."""
-    return ops.sort(self, _either("dim", dim, axis, -1), descending)
+    return ops.sort(self, either("dim", dim, axis, -1), descending)
 
 
 def argsort(
-    self: Tensor, axis: int = _UNSET, descending: bool = False, stable: bool = False, *, dim: int = _UNSET
+    self: Tensor, axis: int = UNSET, descending: bool = False, stable: bool = False, *, dim: int = UNSET
 ) -> Tensor:
     """The positions that sort an axis. The sort is always stable."""
-    return ops.argsort(self, _either("axis", axis, dim, -1), descending)
+    return ops.argsort(self, either("axis", axis, dim, -1), descending)

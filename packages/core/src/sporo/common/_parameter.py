@@ -40,6 +40,11 @@ class Parameter(Tensor):
     _is_parameter = True
     requires_grad: bool = True  # a plain attribute, unlike a Tensor's
     name: str = UNNAMED
+    # Hints for MindSpore's parallel modes, which are only kept.
+    comm_fusion = 0
+    cache_enable = False  # callbacks ask whether an embedding is cached on a device, which none is here
+    layerwise_parallel = parallel_optimizer_comm_recompute = sliced = False
+    parallel_optimizer = True
 
     def __init__(
         self,
@@ -77,14 +82,15 @@ class Parameter(Tensor):
         """This Parameter."""
         return self
 
-    def value(self) -> Tensor:
-        """A plain Tensor with a copy of the data."""
-        return ops.identity(self)
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.assign_value(value)
 
     def set_data(self, data: Any, slice_shape: bool = False) -> Self:
-        """Replace the data, converted to this Parameter's dtype. The shape cannot change."""
-        if slice_shape:
-            raise ValueError("set_data: slice_shape=True is for sharded Parameters; make a new Parameter instead.")
+        """Replace the data, converted to this Parameter's dtype. Only `slice_shape` lets the shape change."""
+        if slice_shape and isinstance(data, Tensor) and data.shape != self.shape:
+            self.assign_value(ops.cast(data, self.dtype))
+            return self
         both_pending = isinstance(data, Tensor) and data.has_init and self.has_init
         if both_pending and state.layer.reader is None and spec_of(data) is spec_of(self):
             self._link = data._link

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ from sporo._core.tensor.value import Array, Value, copy_of, sharing
 from sporo._imports import missing_name
 from sporo.common import _methods as methods
 from sporo.common._initializers import Initializer, Recipe
+from sporo.common._method_table import Methods
 from sporo.common._printing import describe
 from sporo.common._sharing import dlpack_device, imported, shared_array, shared_gpu_array
 from sporo.ops import _indexing as indexing
@@ -35,7 +35,7 @@ from sporo.ops import _operators as operators
 from sporo.ops._shape import reversal
 
 
-class Tensor(Box):
+class Tensor(Methods):
     """An n-dimensional array of one dtype.
 
     `input_data` is copied, unless it is a Tensor, of which this is then a view. Python ints become int64 and floats
@@ -54,12 +54,12 @@ class Tensor(Box):
         self,
         input_data: Any = None,
         dtype: Type | None = None,
-        shape: Sequence[builtins.int | None] | None = None,
+        shape: Sequence[int | None] | None = None,
         init: Initializer | None = None,
-        const_arg: builtins.bool = False,
+        const_arg: bool = False,
         device: str | None = None,
         *,
-        requires_grad: builtins.bool = False,
+        requires_grad: bool = False,
     ) -> None:
         dtype = None if dtype is None else dtypes.as_dtype(dtype)
         if input_data is None:
@@ -75,7 +75,7 @@ class Tensor(Box):
             self.requires_grad = True
 
     @property
-    def shape(self) -> tuple[builtins.int, ...]:
+    def shape(self) -> tuple[int, ...]:
         """The size of each axis."""
         return self._value.spec.shape
 
@@ -85,22 +85,22 @@ class Tensor(Box):
         return self._value.spec.dtype
 
     @property
-    def ndim(self) -> builtins.int:
+    def ndim(self) -> int:
         """The number of axes."""
         return self._value.spec.ndim
 
     @property
-    def size(self) -> builtins.int:
+    def size(self) -> int:
         """The number of elements."""
         return self._value.spec.size
 
     @property
-    def itemsize(self) -> builtins.int:
+    def itemsize(self) -> int:
         """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> builtins.int:
+    def nbytes(self) -> int:
         """The bytes in all elements."""
         return self._value.spec.nbytes
 
@@ -115,17 +115,17 @@ class Tensor(Box):
         return view(reversal(self._value.spec.ndim), self)
 
     @property
-    def has_init(self) -> builtins.bool:
+    def has_init(self) -> bool:
         """Whether the data has yet to be made by an initializer."""
         return isinstance(self._link, Pending) and isinstance(self._link.make, Recipe)
 
     @property
-    def requires_grad(self) -> builtins.bool:
+    def requires_grad(self) -> bool:
         """Whether results computed from this tensor remember how."""
         return keeps_history(self)
 
     @requires_grad.setter
-    def requires_grad(self, value: builtins.bool) -> None:
+    def requires_grad(self, value: bool) -> None:
         if state.layer.reader is not None:
             state.layer.reader.concrete(read(self))
             state.layer.note_effect("it sets requires_grad on a Tensor")
@@ -136,11 +136,11 @@ class Tensor(Box):
         read(self)
         return self
 
-    def dim(self) -> builtins.int:
+    def dim(self) -> int:
         """The number of axes."""
         return self.ndim
 
-    def numel(self) -> builtins.int:
+    def numel(self) -> int:
         """The number of elements."""
         return self.size
 
@@ -184,7 +184,7 @@ class Tensor(Box):
         """Call `hook_fn` with this tensor's gradient whenever one is computed. What it returns replaces that."""
         return hook_gradient(self, hook_fn)
 
-    def __len__(self) -> builtins.int:
+    def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len: a 0-d tensor has no length.")
         return self.shape[0]
@@ -192,27 +192,27 @@ class Tensor(Box):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, value: Any) -> builtins.bool:
-        return builtins.bool(ops.any(ops.eq(self, value)))
+    def __contains__(self, value: Any) -> bool:
+        return bool(ops.any(ops.eq(self, value)))
 
-    def __bool__(self) -> builtins.bool:
-        return builtins.bool(self.item())
+    def __bool__(self) -> bool:
+        return bool(self.item())
 
-    def __int__(self) -> builtins.int:
-        return builtins.int(self.item())
+    def __int__(self) -> int:
+        return int(self.item())
 
-    def __float__(self) -> builtins.float:
-        return builtins.float(self.item())
+    def __float__(self) -> float:
+        return float(self.item())
 
     def __complex__(self) -> complex:
         return complex(self.item())
 
-    def __index__(self) -> builtins.int:
+    def __index__(self) -> int:
         if dtypes.kind_of(self.dtype) > dtypes.Kind.INTEGER or self.size != 1:
             raise check.error(TypeError, f"only one integer can stand for an int, not a tensor of {self._value.spec}.")
-        return builtins.int(self.item())
+        return int(self.item())
 
-    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.asnumpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -222,7 +222,16 @@ class Tensor(Box):
             raise BufferError("DLPack: bfloat16 cannot be exported; convert it with float().")
         return shared_array(self, any_order=True).__dlpack__(**options)
 
-    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+    def to_dlpack(self) -> Any:
+        """A DLPack capsule that shares the tensor's memory."""
+        return self.__dlpack__()
+
+    @staticmethod
+    def from_dlpack(dlpack: Any) -> Tensor:
+        """A tensor that shares the memory of a DLPack capsule, or of any object with `__dlpack__`."""
+        return box(state.layer.constant(imported(dlpack)))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack_device(self.device)
 
     def __str__(self) -> str:
@@ -243,7 +252,7 @@ class Tensor(Box):
             attributes or None,
         )
 
-    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         twin = memo[id(self)] = object.__new__(type(self))
         source = self if isinstance(self._link, Pending) else ops.stop_gradient(self).copy()
         twin._value, twin._link = Value(source._value.spec, None) if source is self else source._value, source._link
@@ -276,7 +285,7 @@ class Tensor(Box):
     __mul__ = mul = ops.mul
     __truediv__ = operators.divide
     __floordiv__ = ops.floor_div
-    __mod__ = remainder = ops.remainder
+    __mod__ = ops.remainder
     __pow__ = pow = ops.pow
     __matmul__ = ops.matmul
     __and__ = ops.bitwise_and
@@ -297,119 +306,6 @@ class Tensor(Box):
     __rxor__ = operators.reflected(ops.bitwise_xor)
     __rlshift__ = operators.reflected(ops.bitwise_left_shift)
     __rrshift__ = operators.reflected(ops.bitwise_right_shift)
-
-    # The same as the function of `ops`.
-    bmm = ops.bmm
-    ceil = ops.ceil
-    clamp = clip = ops.clamp
-    cos = ops.cos
-    detach = ops.stop_gradient
-    div = ops.div
-    dot = ops.dot
-    eq = equal = ops.eq
-    erf = ops.erf
-    exp = ops.exp
-    expand_dims = ops.expand_dims
-    expm1 = ops.expm1
-    flip = ops.flip
-    floor = ops.floor
-    gather_elements = ops.gather_elements
-    isfinite = ops.isfinite
-    isinf = ops.isinf
-    isnan = ops.isnan
-    log = ops.log
-    log1p = ops.log1p
-    logical_and = ops.logical_and
-    logical_not = ops.logical_not
-    logical_or = ops.logical_or
-    masked_fill = ops.masked_fill
-    masked_select = ops.masked_select
-    maximum = ops.maximum
-    minimum = ops.minimum
-    mm = ops.mm
-    ne = not_equal = ops.ne
-    nonzero = ops.nonzero
-    norm = ops.norm
-    reciprocal = ops.reciprocal
-    roll = ops.roll
-    rsqrt = ops.rsqrt
-    sigmoid = ops.sigmoid
-    sign = ops.sign
-    sin = ops.sin
-    sqrt = ops.sqrt
-    square = ops.square
-    swapaxes = ops.swapaxes
-    tan = ops.tan
-    tanh = ops.tanh
-    topk = ops.topk
-    tril = ops.tril
-    triu = ops.triu
-    unbind = ops.unbind
-    unfold = ops.unfold
-    unsqueeze = ops.unsqueeze
-
-    # With a signature or a meaning of their own.
-    add = methods.add
-    add_ = methods.add_
-    all = methods.all
-    any = methods.any
-    argmax = methods.argmax
-    argmin = methods.argmin
-    argsort = methods.argsort
-    astype = methods.astype
-    bool = methods.bool_
-    broadcast_to = methods.broadcast_to
-    chunk = methods.chunk
-    clone = copy = methods.copy
-    contiguous = methods.contiguous
-    copy_ = methods.copy_
-    cumsum = methods.cumsum
-    div_ = methods.div_
-    double = methods.double
-    expand_as = methods.expand_as
-    fill_ = methods.fill_
-    flatten = methods.flatten
-    float = methods.float_
-    gather = methods.gather
-    half = methods.half
-    index_select = methods.index_select
-    int = methods.int_
-    is_contiguous = methods.is_contiguous
-    long = methods.long
-    matmul = methods.matmul
-    max = methods.max
-    mean = methods.mean
-    min = methods.min
-    move_to = methods.move_to
-    mul_ = methods.mul_
-    narrow = methods.narrow
-    new_ones = methods.new_ones
-    new_zeros = methods.new_zeros
-    permute = methods.permute
-    prod = methods.prod
-    ravel = methods.ravel
-    repeat = methods.repeat
-    repeat_interleave = methods.repeat_interleave
-    reshape = methods.reshape
-    reshape_as = view_as = methods.reshape_as
-    scatter = methods.scatter
-    softmax = methods.softmax
-    sort = methods.sort
-    split = methods.split
-    squeeze = methods.squeeze
-    std = methods.std
-    sub = methods.sub
-    sub_ = methods.sub_
-    sum = methods.sum
-    t = methods.t
-    tile = methods.tile
-    to = methods.to
-    transpose = methods.transpose
-    type_as = methods.type_as
-    var = methods.var
-    view = methods.view
-    where = methods.where
-    zero_ = methods.zero_
 
 
 Box._public = Tensor
@@ -485,19 +381,9 @@ def tensor(
     return Tensor(input_data, dtype, shape, init, const_arg, device, requires_grad=requires_grad)
 
 
-from_numpy = Tensor.from_numpy
-
-
-def from_dlpack(dlpack: Any) -> Tensor:
-    """A tensor that shares the memory of a DLPack capsule, or of any object with `__dlpack__`."""
-    return box(state.layer.constant(imported(dlpack)))
+from_numpy, from_dlpack, is_tensor = Tensor.from_numpy, Tensor.from_dlpack, ops.is_tensor
 
 
 def to_dlpack(tensor: Tensor) -> Any:
     """A DLPack capsule that shares the tensor's memory."""
     return tensor.__dlpack__()
-
-
-def is_tensor(obj: Any) -> bool:
-    """Whether `obj` is a Tensor or a Parameter."""
-    return isinstance(obj, Tensor)

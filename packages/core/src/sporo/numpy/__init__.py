@@ -20,9 +20,15 @@ from sporo.common.dtype import (
     uint32,
     uint64,
 )
+from sporo.numpy._algebra import *
+from sporo.numpy._arranging import *
 from sporo.numpy._arrays import *
+from sporo.numpy._creation import *
+from sporo.numpy._elementwise import *
+from sporo.numpy._statistics import *
 
 newaxis = None
+int_, uint, float_ = int32, uint32, float32
 
 __all__ = [name for name in globals() if not name.startswith("_")]
 

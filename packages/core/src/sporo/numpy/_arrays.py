@@ -23,7 +23,7 @@ __all__ = [
 _NARROWER = {dtypes.int64: dtypes.int32, dtypes.float64: dtypes.float32}
 
 
-def _dtype(dtype: Any) -> Any:
+def as_dtype(dtype: Any) -> Any:
     """Python's own types, and their names, mean 32 bits here."""
     if dtype is None:
         return None
@@ -34,12 +34,22 @@ def _dtype(dtype: Any) -> Any:
 def asarray(a: Any, dtype: Any = None) -> Tensor:
     """A tensor from numbers, arrays or tensors, perhaps nested. A tensor of the right dtype is returned as it is."""
     if isinstance(a, Tensor):
-        return a if dtype is None else ops.cast(a, _dtype(dtype))
+        return a if dtype is None else ops.cast(a, as_dtype(dtype))
     if dtype is not None:
-        return Tensor(a, _dtype(dtype))
+        return Tensor(a, as_dtype(dtype))
     made = Tensor(a)
     has_own_type = any(isinstance(leaf, Tensor | np.ndarray | np.generic) for leaf in tree.leaves(a))
     return made if has_own_type else ops.cast(made, _NARROWER.get(made.dtype, made.dtype))
+
+
+def operands(*values: Any) -> list[Any]:
+    """As tensors. Beside an array, a Python number stays one, so that it does not widen the result."""
+    has_array = not all(isinstance(each, int | float) for each in values)
+    return [each if has_array and isinstance(each, int | float) else asarray(each) for each in values]
+
+
+def finished(result: Tensor, dtype: Any) -> Tensor:
+    return result if dtype is None else ops.cast(result, as_dtype(dtype))
 
 
 def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Tensor:
@@ -56,12 +66,12 @@ def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Ten
 
 def zeros(shape: Size, dtype: Any = dtypes.float32) -> Tensor:
     """Zeros."""
-    return ops.zeros(shape, _dtype(dtype))
+    return ops.zeros(shape, as_dtype(dtype))
 
 
 def ones(shape: Size, dtype: Any = dtypes.float32) -> Tensor:
     """Ones."""
-    return ops.ones(shape, _dtype(dtype))
+    return ops.ones(shape, as_dtype(dtype))
 
 
 def full(shape: Size, fill_value: Any, dtype: Any = None) -> Tensor:
@@ -76,7 +86,7 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = dtypes.float32) -
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     """Numbers from `start` up to but not including `stop`."""
-    numbers = ops.arange(start, stop, 1 if step is None else step, dtype=_dtype(dtype))
+    numbers = ops.arange(start, stop, 1 if step is None else step, dtype=as_dtype(dtype))
     return numbers if dtype is not None else ops.cast(numbers, _NARROWER.get(numbers.dtype, numbers.dtype))
 
 
@@ -84,7 +94,11 @@ def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
     """`num` evenly spaced numbers, or arrays, along `axis`, and with `retstep` their spacing."""
-    first, last, dtype = asarray(start, dtypes.float64), asarray(stop, dtypes.float64), _dtype(dtype) or dtypes.float32
+    first, last, dtype = (
+        asarray(start, dtypes.float64),
+        asarray(stop, dtypes.float64),
+        as_dtype(dtype) or dtypes.float32,
+    )
     gaps, span = check.integer("num", num, minimum=0) - bool(endpoint), last - first
     steps = constant(np.arange(num, dtype=np.float64).reshape(-1, *[1] * span.ndim))
     numbers = ops.movedim(first + steps * span / max(gaps, 1), 0, axis)
@@ -94,7 +108,7 @@ def linspace(
     )
 
 
-def _promoted(arrays: Any) -> list[Tensor]:
+def promoted_arrays(arrays: Any) -> list[Tensor]:
     parts = [asarray(each) for each in arrays]
     dtype = dtypes.promote_all([part.dtype for part in parts])
     return [ops.cast(part, dtype) for part in parts]
@@ -102,12 +116,12 @@ def _promoted(arrays: Any) -> list[Tensor]:
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     """Join arrays along an axis that they have, or with None as flat vectors. Their dtypes promote."""
-    return ops.cat([part.ravel() if axis is None else part for part in _promoted(arrays)], axis or 0)
+    return ops.cat([part.ravel() if axis is None else part for part in promoted_arrays(arrays)], axis or 0)
 
 
 def stack(arrays: Any, axis: int = 0) -> Tensor:
     """Join arrays along a new axis. Their dtypes promote."""
-    return ops.stack(_promoted(arrays), axis)
+    return ops.stack(promoted_arrays(arrays), axis)
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -142,7 +156,7 @@ def tile(a: Tensor, reps: Size) -> Tensor:
 
 def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
     """Sum products over pairs of axes: a's last n with b's first n, or those of two lists."""
-    left, right = _promoted([a, b])
+    left, right = promoted_arrays([a, b])
     return ops.tensor_dot(left, right, axes)
 
 
@@ -152,6 +166,4 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
         return ops.nonzero(asarray(condition), as_tuple=True)
     if x is None or y is None:
         raise ValueError("where: give both x and y, or neither.")
-    has_tensor = isinstance(x, Tensor) or isinstance(y, Tensor)
-    x, y = (each if has_tensor and isinstance(each, int | float) else asarray(each) for each in (x, y))
-    return ops.where(asarray(condition, dtypes.bool_), x, y)
+    return ops.where(asarray(condition, dtypes.bool_), *operands(x, y))

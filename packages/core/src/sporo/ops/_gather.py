@@ -117,12 +117,16 @@ def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
     return reshape(Take(0)(rows, positions), shape)
 
 
-def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, adds: bool) -> Tensor:
+def addressed_rows(x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The operands of a `Put` along axis 0, for updates that lie where `gather_nd` would read."""
     (rows, positions, shape), updates = _rows_and_positions(x, indices), as_tensor(updates)
     if updates.shape != shape:
         raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {shape}.")
-    updates = reshape(cast(updates, x.dtype), (positions.size, *rows.shape[1:]))
-    return reshape(Put(0, adds)(rows, positions, updates), x.shape)
+    return rows, positions, reshape(cast(updates, x.dtype), (positions.size, *rows.shape[1:]))
+
+
+def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, adds: bool) -> Tensor:
+    return reshape(Put(0, adds)(*addressed_rows(x, indices, updates)), x.shape)
 
 
 def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:

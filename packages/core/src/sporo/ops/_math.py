@@ -21,7 +21,7 @@ __all__ = [
     "cos", "cosh", "div", "divide", "erf", "erfc", "exp", "expm1", "floor", "floor_div", "floor_divide", "floor_mod",
     "fmod", "imag", "lerp", "log", "log1p", "log2", "log10", "maximum", "minimum", "mul", "multiply", "neg", "negative",
     "pow", "real", "reciprocal", "remainder", "round", "rsqrt", "sign", "sin", "sinh", "sqrt", "square", "sub",
-    "subtract", "tan", "tanh", "trunc",
+    "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -98,7 +98,7 @@ def neg(input: Operand) -> Tensor:
     return bind(E.neg, input)
 
 
-multiply, divide, subtract, negative = mul, div, sub, neg
+multiply, divide, negative = mul, div, neg
 
 
 def addn(x: Sequence[Tensor]) -> Tensor:

@@ -21,7 +21,7 @@ from sporo.ops._reductions import mean, widened
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
-__all__ = ["batch_norm", "embedding", "group_norm", "layer_norm"]
+__all__ = ["batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm"]
 
 
 def standardized(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -100,6 +100,16 @@ def layer_norm(
     rows = x if len(shape) == 1 else reshape(x, (*x.shape[: -len(shape)], math.prod(shape)))
     result = LayerNorm(float(eps))(rows, *_affine(weight, bias, shape, x))[0]
     return result if rows is x else reshape(result, x.shape)
+
+
+def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """gamma * x over the root mean square of the last axes, which have gamma's shape; and 1 over that root."""
+    x, gamma = _floating(x), _floating(gamma)
+    if not gamma.ndim or x.shape[-gamma.ndim :] != gamma.shape:
+        raise check.error(ValueError, f"the input of shape {x.shape} does not end in gamma's, {gamma.shape}.")
+    wide = widened(x)
+    scale = 1 / E.sqrt(mean(wide * wide, range(-gamma.ndim, 0), True) + epsilon)
+    return E.cast(wide * scale * gamma, x.dtype), scale
 
 
 def group_norm(

@@ -31,6 +31,14 @@ __all__ = [
 _MANTISSA_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8}
 
 
+def stream_of(generator: Any) -> RandomStream:
+    """The stream of a `generator=` argument."""
+    stream = default_stream if generator is None else getattr(generator, "_stream", None)
+    if not isinstance(stream, RandomStream):
+        raise check.error(TypeError, f"generator must be a sporo.Generator, not {type(generator).__name__}.")
+    return stream
+
+
 def _checked_floating(dtype: Type) -> Type:
     if not dtype.is_floating_point:
         raise check.error(ValueError, f"the dtype must be floating, not {dtype}.")

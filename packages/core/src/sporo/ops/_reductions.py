@@ -174,7 +174,7 @@ def amin(input: Tensor, axis: Axes = None, keepdims: bool = False, *, initial: A
     return _extreme("min", input, axis, keepdims, initial, where)
 
 
-def _along(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[int, ...]]:
+def along(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[int, ...]]:
     """A tensor and an axis for a reduction along one axis or over everything, and the shape of its result."""
     if axis is None or not x.ndim:
         check.axis(axis or 0, x.ndim)
@@ -184,7 +184,7 @@ def _along(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[
 
 
 def position_of(operation: str, x: Tensor, axis: int | None, keep: bool) -> Tensor:
-    x, axis, shape = _along(as_tensor(x), axis, keep)
+    x, axis, shape = along(as_tensor(x), axis, keep)
     return reshape(ArgReduce(operation, axis)(x), shape)
 
 
@@ -201,7 +201,7 @@ def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Te
 def _with_position(
     operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
 ) -> tuple[Tensor, Tensor]:
-    x, axis, shape = _along(_masked(as_tensor(x), initial, where), axis, keep)
+    x, axis, shape = along(_masked(as_tensor(x), initial, where), axis, keep)
     index = ArgReduce(operation, axis)(x)
     values = reshape(take_along(x, axis, index), shape)
     return values if initial is None else _bounded(operation, values, initial), reshape(index, shape)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["grid_sample", "interpolate"]
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
-_SOFT_CUBIC, SHARP_CUBIC = -0.5, -0.75
+SOFT_CUBIC, SHARP_CUBIC = -0.5, -0.75
 
 
 def source_positions(size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None) -> Array:
@@ -56,7 +56,7 @@ def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = No
     """Linear or cubic interpolation of a floating tensor. The edges repeat, but the soft cubic leaves them out."""
     starts, column = np.floor(positions), (-1, *[1] * (x.ndim - axis - 1))
     shares = _weights(positions - starts, cubic)
-    if cubic == _SOFT_CUBIC:
+    if cubic == SOFT_CUBIC:
         shares = {step: each * (starts >= -step) * (starts + step < x.shape[axis]) for step, each in shares.items()}
         shares = {step: each / sum(shares.values()) for step, each in shares.items()}
     parts = [nearest_along(x, axis, starts + at) * constant(shares[at].reshape(column), x.dtype) for at in shares]
@@ -83,7 +83,7 @@ def interpolate(
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
     the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded size.
     """
-    cubic = SHARP_CUBIC if align_corners else _SOFT_CUBIC  # MindSpore's choice; PyTorch's is always the sharp one
+    cubic = SHARP_CUBIC if align_corners else SOFT_CUBIC  # MindSpore's choice; PyTorch's is always the sharp one
     return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, cubic)
 
 

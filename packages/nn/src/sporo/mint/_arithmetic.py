@@ -10,11 +10,13 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
 from sporo.ops._norms import vector_norm
+from sporo.ops._statistics import middle, running_extreme
 
 __all__ = [
-    "add", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "baddbmm",
-    "bmm", "count_nonzero", "cumsum", "dot", "equal", "max", "mean", "min", "norm", "prod", "softmax", "sort", "sqrt",
-    "std", "sub", "sum", "topk", "var",
+    "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",
+    "count_nonzero", "cummax", "cummin", "cumsum", "diff", "dot", "equal", "item", "max", "mean", "median", "min",
+    "nansum", "norm", "prod", "softmax", "softmax_ext", "sort", "sqrt", "std", "std_mean", "sub", "sum", "topk", "var",
+    "var_mean",
 ]  # fmt: skip
 
 Dims = int | Sequence[int] | None
@@ -62,20 +64,6 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
             ValueError, f"shapes {input.shape} and {other.shape} are not vectors; matmul takes more axes."
         )
     return ops.matmul(input, other)
-
-
-def _accumulated(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
-    return add(_scaled(product, alpha), input, alpha=beta) if beta else _scaled(product, alpha)
-
-
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    """beta * input + alpha * mat1 @ mat2. With a beta of 0 the input is not read, so it may hold NaN."""
-    return _accumulated(input, ops.mm(mat1, mat2), beta, alpha)
-
-
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    """`addmm` for batches of matrices."""
-    return _accumulated(input, ops.bmm(batch1, batch2), beta, alpha)
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
@@ -142,7 +130,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere. It reads the values, and so leaves a graph."""
-    return bool(ops.all(ops.isclose(input, other, rtol, atol, equal_nan)))
+    return input.allclose(other, rtol, atol, equal_nan)
 
 
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
@@ -204,3 +192,65 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = 
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The int64 positions that sort an axis. The sort is always stable."""
     return ops.argsort(input, dim, descending).astype(dtypes.int64)
+
+
+def softmax_axis(input: Tensor, dim: int | None) -> int:
+    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+
+
+def softmax_ext(input: Tensor, dim: int | None = None, dtype: Type | None = None) -> Tensor:
+    """`softmax`, with the default axis of `nn.functional.softmax`."""
+    return softmax(input, softmax_axis(input, dim), dtype=dtype)
+
+
+def item(input: Tensor) -> Any:
+    """The only element, as a Python number."""
+    return input.item()
+
+
+def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The largest value so far along an axis, and its last int64 position."""
+    return running_extreme(input, dim, largest=True)
+
+
+def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The smallest value so far along an axis, and its last int64 position."""
+    return running_extreme(input, dim, largest=False)
+
+
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """The differences of neighbours, taken `n` times, after joining values to both ends."""
+    return ops.diff(input, n, dim, prepend, append)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """The p-norm distance from each row of x1 to each row of x2. It always subtracts, whatever `compute_mode` is."""
+    modes = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
+    check.choice("compute_mode", compute_mode, modes)
+    return ops.cdist(x1, x2, p)
+
+
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The sum, leaving out NaN."""
+    return ops.nansum(input, dim, keepdim, dtype=dtype)
+
+
+def var_mean(input: Tensor, dim: Dims = None, *, correction: int = 1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The variance, with the divisor N - correction, and the mean."""
+    return ops.var_mean(input, dim, correction, keepdim)
+
+
+def std_mean(input: Tensor, dim: Dims = None, *, correction: int = 1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The standard deviation, with the divisor N - correction, and the mean."""
+    return ops.std_mean(input, dim, correction, keepdim)
+
+
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle value, or the lower of two; with `dim`, (values, int64 positions)."""
+    values, positions = middle(input, dim, keepdim, skips_nan=False)
+    return values if dim is None else (values, positions)
+
+
+cdist_ = ops.cdist

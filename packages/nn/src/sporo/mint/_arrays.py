@@ -12,9 +12,9 @@ from sporo.common import Tensor, Type
 from sporo.common._methods import placed
 
 __all__ = [
-    "cat", "chunk", "clone", "concat", "empty", "empty_like", "flatten", "full", "index_select", "linspace", "meshgrid",
-    "narrow", "ones", "permute", "ravel", "repeat_interleave", "scatter", "scatter_add", "select", "split", "squeeze",
-    "stack", "t", "transpose", "where", "zeros",
+    "cat", "chunk", "clone", "concat", "diag", "empty", "empty_like", "flatten", "flatten_ext", "full", "index_add",
+    "index_select", "linspace", "meshgrid", "narrow", "ones", "permute", "repeat_interleave", "scatter", "scatter_add",
+    "select", "split", "squeeze", "stack", "transpose", "unique", "where", "zeros",
 ]  # fmt: skip
 
 Size = int | Sequence[int]
@@ -65,11 +65,6 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return ops.flatten(input, start_dim=start_dim, end_dim=end_dim)
 
 
-def ravel(input: Tensor) -> Tensor:
-    """All elements as a vector."""
-    return flatten(input)
-
-
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """A view without those of the given axes (by default, all) that have size 1."""
     return ops.squeeze(input, dim)
@@ -83,11 +78,6 @@ def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """A view with two axes exchanged."""
     return ops.swapaxes(input, dim0, dim1)
-
-
-def t(input: Tensor) -> Tensor:
-    """The transpose of a matrix. A vector stays as it is."""
-    return input.t()
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -120,7 +110,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one entry of an axis, without that axis."""
-    return ops.squeeze(ops.narrow(input, dim, index, 1), dim)
+    return input.select(dim=dim, index=index)
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -155,3 +145,27 @@ def where(condition: Tensor, input: Tensor | float | None = None, other: Tensor 
     if input is None or other is None:
         raise check.error(TypeError, "give both input and other, or neither.")
     return ops.where(condition, input, other)
+
+
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    """A copy with alpha * source added to the entries of an axis that the index names."""
+    return input.index_add(dim=dim, index=index, source=source, alpha=alpha)
+
+
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A diagonal of a matrix, or a matrix with a vector as that diagonal."""
+    return input.diag(diagonal)
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The sorted distinct values. See `Tensor.unique`."""
+    return input.unique(sorted, return_inverse, return_counts, dim)
+
+
+flatten_ext = flatten

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
-from sporo._core.primitives.random import RandomStream, default_stream
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
 from sporo.common._methods import placed
@@ -19,12 +18,6 @@ __all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint",
 Size = int | Sequence[int]
 
 
-def _stream(generator: Generator | None) -> RandomStream:
-    if not isinstance(generator, Generator | None):
-        raise check.error(TypeError, f"generator must be a sporo.Generator, not {type(generator).__name__}.")
-    return default_stream if generator is None else generator._stream
-
-
 def _shape(size: tuple[Size, ...]) -> tuple[int, ...]:
     return check.shape(size[0] if len(size) == 1 else size, "size")
 
@@ -33,14 +26,14 @@ def rand(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Uniform numbers in [0, 1), by default float32."""
-    return placed(draws.draw_uniform(_stream(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draws.draw_uniform(draws.stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def randn(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Standard normal numbers, by default float32."""
-    return placed(draws.draw_normal(_stream(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draws.draw_normal(draws.stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
@@ -66,12 +59,14 @@ def randint(
         raise check.error(TypeError, f"the arguments must be (high, size) or (low, high, size), not {args}.")
     low, high = check.integers("a bound", (0, *args)[-3:-1])
     shape = check.shape(args[-1], "size")
-    return placed(draws.draw_integers(_stream(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device)
+    return placed(
+        draws.draw_integers(draws.stream_of(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device
+    )
 
 
 def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:
     """The numbers below n, in a new order each time."""
-    return draws.draw_permutation(_stream(generator), n, dtype)
+    return draws.draw_permutation(draws.stream_of(generator), n, dtype)
 
 
 def normal(
@@ -87,11 +82,11 @@ def normal(
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """Ones with the probabilities that the input holds, and zeros otherwise."""
-    return draws.draw_bernoulli(_stream(generator), input.shape, input).astype(input.dtype)
+    return input.bernoulli(generator=generator)
 
 
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
     """int64 positions drawn from each row of weights, by default each at most once."""
-    return draws.draw_categories(_stream(generator), input, num_samples, replacement)
+    return draws.draw_categories(draws.stream_of(generator), input, num_samples, replacement)

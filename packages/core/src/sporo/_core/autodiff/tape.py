@@ -102,7 +102,7 @@ class Tape(Layer):
         try:
             for value, seed in seeds:
                 if value in self.tracked:
-                    grads.add(value, seed)
+                    grads.add(_real(value), seed)
             self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
             state.scope = scope
             return [self._total(grads, target) for target in targets]
@@ -120,7 +120,7 @@ class Tape(Layer):
         grads, scope, end = _Sums(), state.scope, len(self.entries)
         for value, seed in seeds:
             if value in self.tracked:
-                grads.add(value, seed)
+                grads.add(_real(value), seed)
         for targets in turns:
             held = [value for target in targets if id(target) in self.sources for value in self.sources[id(target)][1]]
             stop = min([first_uses.get(id(value), end) for value in held], default=end)
@@ -174,13 +174,22 @@ class Tape(Layer):
     def _total(self, grads: _Sums, target: Box) -> Tensor | None:
         total = None
         for value in self.sources[id(target)][1] if id(target) in self.sources else ():
-            if (part := grads.get(value)) is not None:
+            if (part := grads.get(value)) is not None and _real(value):
                 total = part if total is None else add(total, part)
         if total is None:
             return None
         total = _hooked(total, vars(target).get(HOOKS, {}))
         # Rules pass one gradient on to several operands, but each result must be a tensor of its own.
         return Convert(total._value.spec)(total) if getattr(total._value.buffer, "shared", False) else identity(total)
+
+
+def _real(value: Value) -> Value:
+    """Rules pass gradients through complex values unconjugated, which is right only between real ends."""
+    if value.spec.dtype.is_complex:
+        raise check.error(
+            TypeError, f"gradients do not start or end at {value.spec.dtype} values; use their two parts."
+        )
+    return value
 
 
 class _Sums:
@@ -192,8 +201,6 @@ class _Sums:
 
     def add(self, value: Value, part: Tensor) -> None:
         spec = value.spec
-        if spec.dtype.is_complex:
-            raise check.error(TypeError, f"gradients do not pass through {spec.dtype} values.")
         if part._value.spec is not spec:
             if spec.dtype is dtypes.bool_:
                 return

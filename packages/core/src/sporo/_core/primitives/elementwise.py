@@ -36,7 +36,7 @@ class Convert(Primitive):
         return x.real if x.dtype.kind == "c" and self.spec.dtype._kind in (Kind.INTEGER, Kind.FLOAT) else x
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        truncates = not out.dtype.is_floating_point and x.dtype.is_floating_point
+        truncates = dtypes.kind_of(out.dtype) < Kind.FLOAT <= dtypes.kind_of(x.dtype)
         return (None if truncates or out.dtype is dtypes.bool_ else grad,)
 
 
@@ -144,6 +144,10 @@ def _share_of_tie(grad: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     return where(wins, grad, where(ties, grad * 0.5, 0))
 
 
+def _abs_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return grad * out / where(eq(x, 0), 1, x) if x.dtype.is_complex else grad * sign(x)
+
+
 def _pow_base(grad: Tensor, out: Tensor, x: Any, y: Any) -> Tensor:
     if isinstance(y, int | float):
         return grad * y * power(x, y - 1) if y else grad * 0
@@ -226,9 +230,9 @@ shift_left = _define("shift_left", INTEGER, "left_shift")
 shift_right = _define("shift_right", INTEGER, "right_shift")
 
 neg = _define("neg", NUMERIC, "negative", lambda g, o, x: neg(g), complex=True)
-absolute = _define("abs", MAGNITUDE, "abs", lambda g, o, x: g * sign(x), complex=True)
+absolute = _define("abs", MAGNITUDE, "abs", _abs_gradient, complex=True)
 real = _define("real", MAGNITUDE, "real", lambda g, o, x: g, complex=True)
-imag = _define("imag", MAGNITUDE, "imag", lambda g, o, x: g * 0, complex=True)
+imag = _define("imag", MAGNITUDE, "imag", lambda g, o, x: g * (-1j if x.dtype.is_complex else 0), complex=True)
 sign = _define("sign", SAME, lambda xp, x: x if x.dtype == bool else xp.sign(x), complex=True)
 floor = _define("floor", FLOAT, "floor")
 ceil = _define("ceil", FLOAT, "ceil")

@@ -1,14 +1,23 @@
-"""Matrix decompositions. They run on the host."""
+"""Matrix decompositions and solves, for batches. They have no kernels, so their references run.
+
+Where a matrix has no result, because it is singular or not finite, the result is NaN. The ops then say why.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sporo._core.base import check
+from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import absolute
+from sporo._core.primitives.elementwise import absolute, broadcast, cast, eq, full_like, where
 from sporo._core.primitives.matmul import matmul
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.shape import Concat, reshape, slice_axis
+from sporo._core.primitives.shape import swap_last_axes as transposed
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
@@ -16,8 +25,37 @@ if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 
+def _if_finite(xp: ArrayModule, x: Array, function: Callable[[Array], Any]) -> tuple[Array, ...]:
+    """LAPACK may fail or hang on NaN, so such a matrix is replaced, and its results are NaN."""
+    is_finite = xp.isfinite(x).all((-2, -1))
+    results = function(xp.where(is_finite[..., None, None], x, 0))
+    return tuple([xp.where(is_finite[(..., *[None] * (y.ndim - is_finite.ndim))], y, xp.nan) for y in results])
+
+
+def _real_only(x: Tensor) -> None:
+    if x.dtype.is_complex:
+        raise check.error(TypeError, f"this decomposition has no gradient for {x.dtype} matrices.")
+
+
+def as_row(vectors: Tensor) -> Tensor:
+    return reshape(vectors, (*vectors.shape[:-1], 1, vectors.shape[-1]))
+
+
+def as_factor(numbers: Tensor) -> Tensor:
+    """One number for each matrix, ready to broadcast against them."""
+    return reshape(numbers, (*numbers.shape, 1, 1))
+
+
+def identity_like(x: Tensor) -> Tensor:
+    return broadcast(constant(np.eye(x.shape[-1]), x.dtype), x.shape)
+
+
+def inverse_of(x: Tensor) -> Tensor:
+    return Solve()(x, identity_like(x))
+
+
 class SingularValues(Primitive):
-    """Of each matrix, largest first. They are NaN for a matrix that is not finite."""
+    """Of each matrix, largest first."""
 
     dims = "*..->*."
 
@@ -25,16 +63,16 @@ class SingularValues(Primitive):
         return Spec((*x.shape[:-2], min(x.shape[-2:])), absolute.infer(x).dtype)
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
-        is_finite = xp.isfinite(x).all((-2, -1))[..., None]
-        return xp.where(is_finite, xp.linalg.svd(xp.where(is_finite[..., None], x, 0), compute_uv=False), xp.nan)
+        return _if_finite(xp, x, lambda x: [xp.linalg.svd(x, compute_uv=False)])[0]
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        _real_only(x)
         left, right = SingularVectors()(x)
-        return (matmul(left * reshape(grad, (*grad.shape[:-1], 1, grad.shape[-1])), right),)
+        return (matmul(left * as_row(grad), right),)
 
 
 class SingularVectors(Primitive):
-    """U and V^T of the thin decomposition."""
+    """U and V^H of the thin decomposition."""
 
     dims = "*..->*..,*.."
 
@@ -43,10 +81,179 @@ class SingularVectors(Primitive):
         rank = min(rows, columns)
         return Spec((*batch, rows, rank), x.dtype), Spec((*batch, rank, columns), x.dtype)
 
-    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, Array]:
-        is_finite = xp.isfinite(x).all((-2, -1), keepdims=True)
-        left, _, right = xp.linalg.svd(xp.where(is_finite, x, 0), full_matrices=False)
-        return xp.where(is_finite, left, xp.nan), right
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        return _if_finite(xp, x, lambda x: xp.linalg.svd(x, full_matrices=False)[::2])
 
-    def vjp(self, *_: Tensor) -> Gradients:
-        raise check.error(NotImplementedError, "norms from singular values have a first derivative only.")
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        """Vectors of equal singular values are not determined, and their turning counts for nothing."""
+        _real_only(x)
+        (u, vt), s = out, as_row(SingularValues()(x))
+        of_u, of_vt = (full_like(y, 0) if grad is None else grad for grad, y in zip(grads, out, strict=True))
+        left, right = matmul(transposed(u), of_u), matmul(of_vt, transposed(vt))
+        turns = (left - transposed(left)) * s + transposed(s) * (transposed(right) - right)
+        inside = matmul(u, turns * _reciprocal(s * s - transposed(s * s)))
+        beyond_u, beyond_v = of_u - matmul(u, left), of_vt - matmul(right, vt)
+        return (matmul(inside + beyond_u * _reciprocal(s), vt) + matmul(u * _reciprocal(s), beyond_v),)
+
+
+def _reciprocal(x: Tensor) -> Tensor:
+    return where(eq(x, 0), 0, 1 / where(eq(x, 0), 1, x))
+
+
+class PseudoInverse(Primitive):
+    """Singular values up to a cutoff, of shape (..., 1, 1), count as zero."""
+
+    dims = "*..,*..->*.."
+
+    def infer(self, x: Spec, cutoff: Spec) -> Spec:
+        return Spec((*check.broadcast(x.shape[:-2], cutoff.shape[:-2]), x.shape[-1], x.shape[-2]), x.dtype)
+
+    def reference(self, xp: ArrayModule, x: Array, cutoff: Array) -> Array:
+        u, s, vt = _if_finite(xp, x, lambda x: xp.linalg.svd(x, full_matrices=False))
+        inverted = xp.where(s[..., None, :] > cutoff, 1 / s[..., None, :], 0)
+        return (vt.conj().swapaxes(-1, -2) * inverted) @ u.conj().swapaxes(-1, -2)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, cutoff: Tensor) -> Gradients:
+        _real_only(x)
+        back, turned = transposed(out), transposed(grad)
+        left, right = matmul(matmul(turned, out), back), matmul(back, matmul(out, turned))
+        beyond = left - matmul(x, matmul(out, left)) + right - matmul(matmul(right, out), x)
+        return beyond - matmul(matmul(back, grad), back), None
+
+
+class Solve(Primitive):
+    """The y for which a @ y = b."""
+
+    dims = "*..,*..->*.."
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+
+    def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = xp.broadcast_to(a, batch + a.shape[-2:]), xp.broadcast_to(b, batch + b.shape[-2:])
+        try:
+            return xp.linalg.solve(a, b)
+        except np.linalg.LinAlgError:
+            is_singular = (xp.linalg.slogdet(a)[0] == 0)[..., None, None]
+            return xp.where(is_singular, xp.nan, xp.linalg.solve(xp.where(is_singular, xp.eye(a.shape[-1]), a), b))
+
+    def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
+        of_b = self(transposed(a), grad)
+        return lambda: -matmul(of_b, transposed(out)), of_b
+
+
+class Determinant(Primitive):
+    dims = "*..->*"
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape[:-2], x.dtype)
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return xp.linalg.det(x)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        _real_only(x)
+        return (as_factor(grad) * Cofactors()(x),)
+
+
+class Cofactors(Primitive):
+    """The determinant's gradient. It comes from singular values, so that a singular matrix has one too."""
+
+    dims = "*..->*.."
+
+    def infer(self, x: Spec) -> Spec:
+        return x.in_c_order()
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        u, s, vt = _if_finite(xp, x, xp.linalg.svd)
+        others = xp.where(xp.eye(s.shape[-1], dtype=bool), 1, s[..., None]).prod(-2, keepdims=True)
+        return xp.sign(xp.linalg.det(u @ vt))[..., None, None] * (u * others) @ vt
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        back = transposed(inverse_of(x))
+        return (as_factor((grad * out).sum((-2, -1))) * back - matmul(matmul(out, transposed(grad)), back),)
+
+
+class LogDeterminant(Primitive):
+    """The sign of the determinant, and the logarithm of its magnitude."""
+
+    dims = "*..->*,*"
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return Spec(x.shape[:-2], x.dtype), Spec(x.shape[:-2], absolute.infer(x).dtype)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        return tuple(xp.linalg.slogdet(x))
+
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        _real_only(x)
+        return (None if grads[1] is None else as_factor(grads[1]) * transposed(inverse_of(x)),)
+
+
+def _lower_part(x: Tensor, diagonal: float) -> Tensor:
+    size = x.shape[-1]
+    return x * constant(np.tri(size, k=-1) + diagonal * np.eye(size), x.dtype)
+
+
+class Cholesky(Primitive):
+    """The lower factor of a symmetric matrix. Its gradient is symmetric."""
+
+    dims = "*..->*.."
+
+    def infer(self, x: Spec) -> Spec:
+        return x.in_c_order()
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        try:
+            return xp.linalg.cholesky(x)
+        except np.linalg.LinAlgError:
+            return xp.full_like(x, xp.nan)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        _real_only(x)
+        upper = transposed(out)
+        whole = Solve()(upper, transposed(Solve()(upper, _lower_part(matmul(upper, grad), 0.5))))
+        return ((whole + transposed(whole)) / 2,)
+
+
+class Orthogonalize(Primitive):
+    """Q and R of the thin decomposition."""
+
+    dims = "*..->*..,*.."
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return SingularVectors().infer(x)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        return _if_finite(xp, x, xp.linalg.qr)
+
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        _real_only(x)
+        (q, r), last = out, x.ndim - 1
+        of_q, of_r = (full_like(y, 0) if grad is None else grad for grad, y in zip(grads, out, strict=True))
+        square, rest = range(q.shape[-1]), range(q.shape[-1], x.shape[-1])  # a wide matrix has more columns
+        of_rest, r, of_r = slice_axis(of_r, last, rest), slice_axis(r, last, square), slice_axis(of_r, last, square)
+        of_q = of_q + matmul(slice_axis(x, last, rest), transposed(of_rest))
+        lower = _lower_part(matmul(r, transposed(of_r)) - matmul(transposed(of_q), q), 0.5)
+        of_square = transposed(Solve()(r, transposed(of_q + matmul(q, lower + transposed(lower)))))
+        return (Concat(last)(of_square, matmul(q, of_rest)),)
+
+
+class Eigen(Primitive):
+    """The complex eigenvalues of a general matrix, and its right eigenvectors as columns of length 1."""
+
+    dims = "*..->*.,*.."
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        dtype = dtypes.promote(x.dtype, dtypes.complex64)
+        return Spec(x.shape[:-1], dtype), Spec(x.shape, dtype)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        return _if_finite(xp, x, xp.linalg.eig)
+
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        if grads[0] is None or grads[1] is not None:
+            raise check.error(NotImplementedError, "eigenvectors have no gradient here; only eigenvalues do.")
+        vectors = transposed(out[1])
+        return (cast(Solve()(vectors, transposed(as_row(grads[0])) * vectors), x.dtype),)

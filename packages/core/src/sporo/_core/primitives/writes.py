@@ -34,7 +34,7 @@ def adopt(target: Box, fresh: Tensor) -> None:
     fresh = conform(fresh, spec_of(target))
     if target._is_parameter:  # a Parameter is always a leaf
         fresh = stop_gradient(fresh)
-    return getattr(link, "write", state.layer.write)(target, fresh._value)  # a link may keep the data itself
+    return getattr(link, "write", state.layer.write)(target, read(fresh))  # a link may keep the data itself
 
 
 def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:

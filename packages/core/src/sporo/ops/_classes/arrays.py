@@ -15,6 +15,7 @@ from sporo.ops._math import cast, clamp, sqrt
 from sporo.ops._norms import vector_norm
 from sporo.ops._primitive import Primitive
 from sporo.ops._reductions import Axes
+from sporo.ops._statistics import exclusive_scan
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -128,11 +129,7 @@ class CumSum(Primitive):
         self.exclusive, self.reverse = exclusive, reverse
 
     def __call__(self, input: Tensor, axis: int) -> Tensor:
-        x = _shape.flip(input, [axis]) if self.reverse else as_tensor(input)
-        if self.exclusive and x.size:
-            x = _joining.pad(x, (0, 0) * (x.ndim - 1 - check.axis(axis, x.ndim)) + (1, -1))
-        sums = R.cumsum(x, axis, x.dtype)
-        return _shape.flip(sums, [axis]) if self.reverse else sums
+        return exclusive_scan(input, axis, self.exclusive, self.reverse, 0, lambda x, axis: R.cumsum(x, axis, x.dtype))
 
 
 class LpNorm(Primitive):

@@ -28,16 +28,16 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _channels_first(x: Tensor, data_format: str) -> Tensor:
+def channels_first(x: Tensor, data_format: str) -> Tensor:
     return movedim(x, -1, 1) if data_format == "NHWC" else as_tensor(x)
 
 
-def _in_format(data_format: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-    result = function(_channels_first(x, data_format))
+def in_format(data_format: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    result = function(channels_first(x, data_format))
     return movedim(result, 1, -1) if data_format == "NHWC" else result
 
 
-def _checked_format(data_format: str, *others: str) -> str:
+def checked_format(data_format: str, *others: str) -> str:
     return check.choice("data_format", data_format, ("NCHW", "NHWC", *others))
 
 
@@ -104,10 +104,10 @@ class BiasAdd(Primitive):
     """Add one value to each channel."""
 
     def __init__(self, data_format: str = "NCHW") -> None:
-        self.data_format = _checked_format(data_format, "NCDHW")
+        self.data_format = checked_format(data_format, "NCDHW")
 
     def __call__(self, input_x: Tensor, bias: Tensor) -> Tensor:
-        return _in_format(self.data_format, input_x, lambda x: _products.bias_add(x, bias))
+        return in_format(self.data_format, input_x, lambda x: _products.bias_add(x, bias))
 
 
 class MaxPool(Primitive):
@@ -118,10 +118,10 @@ class MaxPool(Primitive):
     ) -> None:
         self.kernel_size, self.strides = per_axis("kernel_size", kernel_size, 2), per_axis("strides", strides, 2)
         self.pad_mode = check.choice("pad_mode", pad_mode.lower(), ("valid", "same"))
-        self.data_format = _checked_format(data_format)
+        self.data_format = checked_format(data_format)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _in_format(self.data_format, x, self._pooled)
+        return in_format(self.data_format, x, self._pooled)
 
     def _pooled(self, x: Tensor) -> Tensor:
         return _pooling.max_pool(2, x, self.kernel_size, self.strides, self.pad_mode, 0, 1, False)[0]
@@ -152,10 +152,10 @@ class Conv2D(Primitive):
         self.out_channel, self.kernel_size = out_channel, per_axis("kernel_size", kernel_size, 2)
         self.mode, self.pad_mode, self.pad = check.choice("mode", mode, [1]), pad_mode, pad
         self.stride, self.dilation, self.group = stride, dilation, check.integer("group", group, minimum=1)
-        self.data_format = _checked_format(data_format)
+        self.data_format = checked_format(data_format)
 
     def _checked(self, weight: Tensor) -> Tensor:
-        weight = _channels_first(weight, self.data_format)
+        weight = channels_first(weight, self.data_format)
         if weight.shape[:1] + weight.shape[2:] != (self.out_channel, *self.kernel_size):
             wanted = f"{self.out_channel} output channels and a kernel of {self.kernel_size}"
             raise check.error(ValueError, f"the weight of shape {weight.shape} does not have {wanted}.")
@@ -163,7 +163,7 @@ class Conv2D(Primitive):
 
     def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
         arguments = self._checked(weight), None, self.stride, self.pad_mode, self.pad, self.dilation, self.group
-        return _in_format(self.data_format, x, lambda image: conv2d(image, *arguments))
+        return in_format(self.data_format, x, lambda image: conv2d(image, *arguments))
 
 
 class Conv2DTranspose(Conv2D):
@@ -190,8 +190,8 @@ class Conv2DTranspose(Conv2D):
         check_image(shape, 2)
         size = shape[1:3] if self.data_format == "NHWC" else shape[2:]
         window = window_for(size, self.kernel_size, self.stride, self.pad_mode, self.pad, self.dilation)
-        transposed, weight = ConvInputGrad(window, self.group, size), _channels_first(weight, self.data_format)
-        result = _in_format(self.data_format, dout, lambda image: transposed(image, weight))
+        transposed, weight = ConvInputGrad(window, self.group, size), channels_first(weight, self.data_format)
+        result = in_format(self.data_format, dout, lambda image: transposed(image, weight))
         if result.shape != shape:
             raise check.error(ValueError, f"input_size is {shape}, but these operands give shape {result.shape}.")
         return result

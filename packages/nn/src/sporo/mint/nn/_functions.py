@@ -9,9 +9,11 @@ from sporo._core.base import check
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.primitives.writes import assign
 from sporo.common import Tensor, Type
-from sporo.mint._arithmetic import norm
+from sporo.mint._arithmetic import norm, softmax_axis
 from sporo.mint._arrays import flatten
 from sporo.ops import (
+    broadcast_to,
+    clamp,
     cross_entropy,
     embedding,
     group_norm,
@@ -31,11 +33,11 @@ from sporo.ops import (
 from sporo.ops._activations import in_full_precision
 
 __all__ = [
-    "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "dropout", "dropout2d",
-    "elu", "embedding", "flatten", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "mish", "mse_loss",
-    "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "smooth_l1_loss",
-    "softmax", "softplus", "softshrink", "tanh",
+    "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",
+    "dropout", "dropout2d", "elu", "embedding", "flatten", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid",
+    "hardswish", "hardtanh", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid",
+    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "selu", "sigmoid",
+    "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax", "softplus", "softshrink", "tanh",
 ]  # fmt: skip
 
 
@@ -100,18 +102,14 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return ops.glu(input, dim)
 
 
-def _softmax_axis(input: Tensor, dim: int | None) -> int:
-    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
-
-
 def softmax(input: Tensor, dim: int | None = None, dtype: Type | None = None) -> Tensor:
     """Softmax along `dim`. Left out, that is 0 for an input of 0, 1 or 3 dimensions, and 1 for any other."""
-    return ops.softmax(input, _softmax_axis(input, dim), dtype=dtype)
+    return ops.softmax(input, softmax_axis(input, dim), dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Type | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
-    return ops.log_softmax(input if dtype is None else input.astype(dtype), _softmax_axis(input, dim))
+    return ops.log_softmax(input if dtype is None else input.astype(dtype), softmax_axis(input, dim))
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -188,3 +186,6 @@ def binary_cross_entropy_with_logits(
 def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """target * (log(target) - input), for log-probabilities `input`, and with `log_target` for such a target too."""
     return ops.kl_div(input, ops.exp(target) if log_target else target, reduction)
+
+
+sigmoid_, silu_func = ops.inplace_sigmoid, ops.silu

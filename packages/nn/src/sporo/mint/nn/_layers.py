@@ -20,6 +20,7 @@ from sporo.ops._windows import Sizes, per_axis, window_for
 
 __all__ = [
     "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Upsample",
+    "UpsamplingNearest2d",
 ]  # fmt: skip
 
 
@@ -186,6 +187,13 @@ class Upsample(nn.Upsample):
         return F.interpolate(
             input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
         )
+
+
+class UpsamplingNearest2d(Upsample):
+    """Resize (batch, channels, height, width) by taking the nearest pixel."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
 
 
 class Embedding(nn.Cell):

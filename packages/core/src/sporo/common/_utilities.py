@@ -1,0 +1,71 @@
+"""Small functions of the top-level namespace."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sporo._core.autodiff.no_grad import NoGrad
+from sporo._core.base import check
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo.common._seed import default_generator
+from sporo.common._tensor import Tensor, from_numpy
+
+
+@contextlib.contextmanager
+def _no_grad() -> Iterator[None]:
+    """A block, or as a decorator a function, through whose results no gradient passes."""
+    with NoGrad():
+        yield
+
+
+def frombuffer(buffer: Any, dtype: Type, count: int = -1, offset: int = 0) -> Tensor:
+    """A vector of `count` elements, or all, from byte `offset` of a buffer. It shares a writable buffer's memory."""
+    try:
+        return from_numpy(np.frombuffer(buffer, dtypes.numpy_type(dtypes.as_dtype(dtype)), count, offset))
+    except ValueError as failure:
+        raise check.named(failure) from None
+
+
+def swap_tensors(t1: Tensor, t2: Tensor) -> None:
+    """Exchange the data of two tensors, with their shapes and dtypes."""
+    first = Tensor.copy(t1)
+    t1.assign_value(t2)
+    t2.assign_value(first)
+
+
+def seed() -> int:
+    """Start the default generator again from a seed that the system chooses, and return it."""
+    return default_generator.seed()
+
+
+def set_recursion_limit(recursion_limit: int = 1000) -> None:
+    """Let calls nest at least this deep. A trace runs on Python's own stack, so this raises Python's limit."""
+    sys.setrecursionlimit(max(check.integer("recursion_limit", recursion_limit, minimum=1), sys.getrecursionlimit()))
+
+
+def no_inline(fn: Callable[..., Any] | None = None) -> Any:
+    """Return the function that it decorates. It shortens MindSpore's compile time, and has no effect here."""
+    return no_inline if fn is None else fn
+
+
+def enable_dynamic(**kwargs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that names the arguments whose shapes vary. Each new shape traces again, so it has no effect."""
+    return lambda fn: fn
+
+
+class Symbol:
+    """A size that varies, for the shape of a Tensor that describes an input. It counts as None there."""
+
+    def __init__(
+        self, max: int = 0, min: int = 1, divisor: int = 1, remainder: int = 0, unique: bool = False, **kwargs: Any
+    ) -> None:
+        self.max, self.min, self.divisor, self.remainder, self.unique = max, min, divisor, remainder, unique
+
+    def __index__(self) -> int:
+        return -1

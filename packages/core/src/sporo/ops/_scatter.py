@@ -1,0 +1,165 @@
+"""The less common writes by index. `scatter_add`, `scatter_update` and `index_add` write their first argument."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex, arange, as_index
+from sporo._core.primitives.host import require
+from sporo._core.primitives.reduce import ArgSort, CumSum
+from sporo._core.primitives.shape import UpdateSlice, ranges_along, reshape
+from sporo._core.tensor import dtypes
+from sporo.ops._gather import addressed_rows, tensor_scatter_add
+from sporo.ops._joining import cat, pad
+from sporo.ops._precision import converted
+from sporo.ops._rare_shape import ravel, with_axes
+from sporo.ops._state import assign
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+__all__ = [
+    "index_add", "index_fill", "scatter_add", "scatter_update", "select_scatter", "slice_scatter",
+    "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_sub", "unsorted_segment_sum",
+]  # fmt: skip
+
+
+def _as_column(flags: Tensor, like: Tensor) -> Tensor:
+    return reshape(flags, (flags.size, *[1] * (like.ndim - 1)))
+
+
+def combined_rows(rows: Tensor, index: Tensor, updates: Tensor, combine: Any) -> Tensor:
+    """Each row, combined by an associative function with every update whose index names it.
+
+    The updates are sorted by index and scanned by doubling, so that the last of each run holds the result.
+    """
+    index = WrapIndex(len(rows))(index)
+    order = ArgSort(0, False)(index)
+    index, updates, reach = Take(0)(index, order), Take(0)(updates, order), 1
+    while reach < len(index):
+        is_same = _as_column(E.eq(index[reach:], index[:-reach]), updates)
+        later, earlier = updates[reach:], updates[:-reach]
+        joined = E.where(is_same, combine(E.where(is_same, earlier, 1), later), later)
+        updates, reach = cat([updates[:reach], joined]), 2 * reach
+    return Put(0, False)(rows, index, combine(Take(0)(rows, index), updates))
+
+
+def _scatter_combined(input_x: Tensor, indices: Tensor, updates: Tensor, combine: Any) -> Tensor:
+    x = as_tensor(input_x)
+    return reshape(combined_rows(*addressed_rows(x, indices, updates), combine), x.shape)
+
+
+def tensor_scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with the larger of each value and its updates, which lie where `gather_nd` would read."""
+    return _scatter_combined(input_x, indices, updates, E.maximum)
+
+
+def tensor_scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with the smaller of each value and its updates, which lie where `gather_nd` would read."""
+    return _scatter_combined(input_x, indices, updates, E.minimum)
+
+
+def tensor_scatter_sub(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with updates subtracted where `gather_nd` would read."""
+    return tensor_scatter_add(input_x, indices, E.neg(updates))
+
+
+def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+    """A copy with updates put or added where `gather` would read."""
+    x, index, updates = with_axes(input, 1), as_index(as_tensor(indices)), as_tensor(updates)
+    axis = check.axis(axis, x.ndim)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    flat = (*before, index.size, *after)
+    if updates.shape not in (before + index.shape + after, flat):
+        wanted = before + index.shape + after
+        raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {wanted}.")
+    return Put(axis, adds)(x, reshape(index, (index.size,)), reshape(E.cast(updates, x.dtype), flat))
+
+
+def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Add updates to the rows that the indices name, in place. Returns `input_x`."""
+    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=True))
+
+
+def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Replace the rows that the indices name, in place. Of repeated indices, the last wins. Returns `input_x`."""
+    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=False))
+
+
+def index_add(
+    x: Tensor, indices: Tensor, y: Tensor, axis: int, use_lock: bool = True, check_index_bound: bool = True
+) -> Tensor:
+    """Add `y` to the entries of an axis that the indices name. `x` is written, and returned.
+
+    Indices are always checked, and no lock is needed, so the two flags have no effect.
+    """
+    return assign(x, put_entries(x, axis, indices, y, adds=True))
+
+
+def index_fill(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
+    """A copy with one value in the entries of an axis that the index names."""
+    x, index = with_axes(x, 1), as_tensor(index)
+    axis, value = check.axis(axis, x.ndim), converted(value, x.dtype)
+    if value.size != 1:
+        raise check.error(ValueError, f"the value must be one number, not shape {value.shape}.")
+    values = E.broadcast(reshape(value, ()), (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
+    return put_entries(x, axis, index, values, adds=False)
+
+
+def slice_scatter(
+    input: Tensor, src: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy with `src` in place of the slice start:end:step of an axis."""
+    x, src = with_axes(input, 1), as_tensor(src)
+    axis = check.axis(axis, x.ndim)
+    places = range(x.shape[axis])[start : end : check.integer("step", step, minimum=1)]
+    if src.shape != (wanted := (*x.shape[:axis], len(places), *x.shape[axis + 1 :])):
+        raise check.error(ValueError, f"src has shape {src.shape}, but the slice has shape {wanted}.")
+    return UpdateSlice(ranges_along(x.shape, axis, places))(x, E.cast(src, x.dtype))
+
+
+def select_scatter(input: Tensor, src: Tensor, axis: int, index: int) -> Tensor:
+    """A copy with `src` in place of one entry of an axis."""
+    return put_entries(input, axis, check.integer("index", index), src, adds=False)
+
+
+def index_put(input: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with values, which broadcast, put or added at `input[tuple(indices)]`."""
+    x = as_tensor(input)
+    places = reshape(arange(x.size), x.shape)[tuple(indices)]
+    return reshape(put_entries(ravel(x), 0, places, E.full(places.shape, values, x.dtype), accumulate), x.shape)
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in order, where a Bool mask holds."""
+    x, mask, source = as_tensor(input), as_tensor(mask), as_tensor(source)
+    if mask.dtype is not dtypes.bool_:
+        raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
+    shape = check.broadcast(x.shape, mask.shape)
+    counts = CumSum(0)(reshape(E.full(shape, mask, dtypes.int64), (math.prod(shape),)))
+    require(counts <= source.size, f"the mask marks more places than the {source.size} elements of the source.")
+    values = pad(reshape(E.cast(source, x.dtype), (source.size,)), (1, 0))
+    return E.where(mask, reshape(Take(0)(values, E.minimum(counts, source.size)), shape), x)
+
+
+def reduce_segments(input_x: Tensor, segment_ids: Tensor, num_segments: int, start: Any, combine: Any) -> Tensor:
+    """Entries with a negative id go to a spare segment, which is dropped."""
+    x, ids = as_tensor(input_x), as_index(as_tensor(segment_ids))
+    count = check.integer("num_segments", num_segments, minimum=1)
+    if ids.shape != x.shape[: ids.ndim]:
+        raise check.error(ValueError, f"segment_ids of shape {ids.shape} must be the start of shape {x.shape}.")
+    updates, ids = reshape(x, (ids.size, *x.shape[ids.ndim :])), reshape(ids, (ids.size,))
+    ids = E.where(ids < 0, count, CheckLabels(count)(E.maximum(ids, 0)))
+    rows = E.full((count + 1, *updates.shape[1:]), start, x.dtype)
+    result = Put(0, True)(rows, ids, updates) if combine is E.add else combined_rows(rows, ids, updates, combine)
+    return Take(0)(result, arange(count))
+
+
+def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
+    """For each id below `num_segments`, the sum of the entries that have it. Those with a negative id are left out."""
+    return reduce_segments(input_x, segment_ids, num_segments, 0, E.add)

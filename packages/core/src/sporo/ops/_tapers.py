@@ -1,0 +1,59 @@
+"""Window functions. A periodic one is the symmetric one of length + 1 without its last value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import constant
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._creation import dtype_or
+
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+
+__all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window", "kaiser_window"]
+
+
+def _window(length: int, periodic: bool, dtype: Type | None, shape: Callable[[Any], Any]) -> Tensor:
+    """`shape` is a function on [-1, 1]."""
+    length, dtype = check.integer("window_length", length, minimum=0), dtype_or(dtype, dtypes.float32)
+    if not dtype.is_floating_point:
+        raise check.error(TypeError, f"the dtype must be floating, not {dtype}.")
+    return constant(np.ones(1) if length == 1 else shape(np.linspace(-1, 1, length, endpoint=not periodic)), dtype)
+
+
+def bartlett_window(window_length: int, periodic: bool = True, *, dtype: Type | None = None) -> Tensor:
+    """A triangle."""
+    return _window(window_length, periodic, dtype, lambda t: 1 - abs(t))
+
+
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: Type | None = None) -> Tensor:
+    """Blackman's sum of three cosines."""
+    return _window(
+        window_length, periodic, dtype, lambda t: 0.42 + 0.5 * np.cos(np.pi * t) + 0.08 * np.cos(2 * np.pi * t)
+    )
+
+
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: Type | None = None
+) -> Tensor:
+    """A cosine of height `beta`, raised by `alpha`."""
+    return _window(window_length, periodic, dtype, lambda t: alpha + beta * np.cos(np.pi * t))
+
+
+def hann_window(window_length: int, periodic: bool = True, *, dtype: Type | None = None) -> Tensor:
+    """A cosine that runs from 0 to 1 and back. Unlike the windows above, it is float64 by default."""
+    return hamming_window(window_length, periodic, 0.5, 0.5, dtype=dtype or dtypes.float64)
+
+
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: Type | None = None
+) -> Tensor:
+    """Kaiser's window, which is narrower for a larger `beta`. It is float64 by default."""
+    dtype = dtype or dtypes.float64
+    return _window(window_length, periodic, dtype, lambda t: np.i0(beta * np.sqrt(1 - t * t)) / np.i0(beta))
