@@ -3,7 +3,7 @@
 import layer_references as ref
 import numpy as np
 from layer_tools import Case, Random, f32, uniform
-from scipy import special
+from scipy import signal, special
 
 from sporo import Tensor, nn
 
@@ -410,4 +410,29 @@ RANDOM = [
     Case(nn.FractionalMaxPool2d(2, 3), [IMAGE], None),
 ]
 
-LAYERS = ACTIVATIONS + LINEAR + POOLS + NORMS + EMBEDDINGS + SHAPES + RECURRENT + ATTENTION + RANDOM
+
+def similarity(p, x, y):
+    bell = signal.windows.gaussian(3, 0.8)
+
+    def blurred(image):
+        return signal.convolve(image / 2, np.outer(bell, bell)[None, None] / bell.sum() ** 2, "valid")
+
+    mx, my = blurred(x), blurred(y)
+    variances, covariance = blurred((x * x + y * y) / 2) - mx**2 - my**2, blurred(x * y / 2) - mx * my
+    return ((2 * mx * my + 0.04) * (2 * covariance + 0.09) / (mx**2 + my**2 + 0.04) / (variances + 0.09)).mean(
+        (1, 2, 3)
+    )
+
+
+MEASURES = [
+    Case(nn.PSNR(2.0), [IMAGE, IMAGE], lambda p, x, y: 10 * np.log10(4 / ((x - y) ** 2).mean((1, 2, 3)))),
+    Case(nn.SSIM(2.0, 3, 0.8, 0.2, 0.3), [IMAGE, IMAGE], similarity),
+    plain(nn.CentralCrop(0.5), IMAGE, lambda x: x[..., 1:4, 1:5]),
+    plain(nn.ReduceLogSumExp((0, 2), True), LINE, lambda x: special.logsumexp(x, (0, 2), keepdims=True)),
+    plain(nn.LGamma(), uniform(2, 3), special.gammaln),
+    plain(nn.DiGamma(), uniform(2, 3), special.digamma),
+    Case(nn.IGamma(), [uniform(2, 3), uniform(3)], lambda p, a, x: special.gammainc(a, x)),
+    Case(nn.LBeta(), [uniform(2, 3) * 1000, uniform(3)], lambda p, x, y: special.betaln(np.float64(x), y)),
+]
+
+LAYERS = MEASURES + ACTIVATIONS + LINEAR + POOLS + NORMS + EMBEDDINGS + SHAPES + RECURRENT + ATTENTION + RANDOM

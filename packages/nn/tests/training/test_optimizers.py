@@ -180,7 +180,8 @@ def weight(name="w", data=START):
 def test_every_optimizer_has_a_case():
     for module, base in ((nn, nn.Optimizer), (optim, optim.Optimizer)):
         kinds = {kind for kind in vars(module).values() if isinstance(kind, type) and base in kind.__mro__[1:]}
-        assert kinds <= {type(case.make([weight()])) for case in CASES}
+        # AdaFactor's state is not shaped like its weight, so it has a test of its own.
+        assert kinds <= {nn.AdaFactor, *[type(case.make([weight()])) for case in CASES]}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

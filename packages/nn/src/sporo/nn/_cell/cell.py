@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from sporo._core.autodiff.custom import HookHandle
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.sharding import Strategy, checked_strategy
@@ -15,6 +15,7 @@ from sporo._core.graph.jit import JitFunction
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common import JitConfig, Tensor
+from sporo.common.initializer import initializer
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer
 from sporo.nn._cell.extras import Extras, Hook, Sharding
@@ -186,6 +187,35 @@ class Cell(StatefulCell):
         if dst_type not in PRECISION_FLAGS.values():
             raise ValueError(f"to_float: dst_type must be float16, bfloat16 or float32, but is {dst_type}.")
         return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in PRECISION_FLAGS.items()})
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Convert the floating Parameters and buffers in place, with the arguments of `Tensor.to`.
+
+        A device must be the one that ops run on, to which weights go by themselves.
+        """
+        example = Tensor([False]).to(*args, **kwargs)
+        if example.device != settings.target:
+            raise ValueError(f"to: ops run on {settings.target}; to run on {example.device}, call set_device.")
+        if example.dtype is dtypes.bool_:
+            return self
+        if dtypes.is_integer(example.dtype):
+            raise TypeError(f"to: weights must stay floating, so they cannot become {example.dtype}.")
+        for tensor in (*self.get_parameters(), *self.buffers()):
+            if tensor.dtype.is_floating_point and tensor.dtype is not example.dtype:
+                tensor.set_dtype(example.dtype)
+        return self
+
+    def to_empty(self, *, device: str | None = None, recurse: bool = True) -> Self:
+        """Fill the Parameters and buffers with zeros, and so skip their initializers, before loading weights."""
+        for tensor in (*self.to(device=device).get_parameters(recurse), *self.buffers(recurse)):
+            tensor.set_data(initializer("zeros", tensor.shape, tensor.dtype))
+        return self
+
+    def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:
+        """Set each Parameter's `comm_fusion`. It is a hint with no effect: gradients travel in buckets by size."""
+        for parameter in self.trainable_params(recurse):
+            parameter.comm_fusion = check.integer("fusion_type", fusion_type, minimum=0)
+        return self
 
     def recompute(
         self,

@@ -15,8 +15,7 @@ if TYPE_CHECKING:
 
 _NOT_PROVIDED = {
     "cast_inputs", "get_func_graph_proto", "offload", "register_parameter_forward_hook", "register_saved_tensors_hooks",
-    "run_construct", "set_boost", "set_broadcast_flag", "set_comm_fusion", "set_data_parallel", "to",
-    "to_empty", "update_cell_prefix", "update_cell_type",
+    "run_construct", "set_boost", "set_broadcast_flag", "set_data_parallel", "update_cell_prefix", "update_cell_type",
 }  # fmt: skip
 
 

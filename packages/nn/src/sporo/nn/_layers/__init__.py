@@ -9,11 +9,13 @@ from sporo.nn._layers.convolution import *
 from sporo.nn._layers.dense import *
 from sporo.nn._layers.dropout import *
 from sporo.nn._layers.embedding import *
+from sporo.nn._layers.images import *
 from sporo.nn._layers.normalization import *
 from sporo.nn._layers.padding import *
 from sporo.nn._layers.pooling import *
 from sporo.nn._layers.recurrent import *
 from sporo.nn._layers.shape import *
+from sporo.nn._layers.special import *
 from sporo.nn._layers.transformer import *
 
 __all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]

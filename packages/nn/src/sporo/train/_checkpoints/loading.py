@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import itertools
 import math
 import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -87,6 +91,27 @@ def load_checkpoint(
     if net is not None:
         load_param_into_net(net, loaded, strict_load)
     return loaded
+
+
+def load_checkpoint_async(
+    ckpt_file_name: FileName, net: Cell | None = None, strict_load: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    """Start `load_checkpoint` on another thread. The `result()` of what it returns waits for the dict, or the error.
+
+    The weights of `net` change only in that call, so a step that runs meanwhile never sees half of them.
+    """
+    inspect.signature(load_checkpoint).bind(ckpt_file_name, net, strict_load, *args, **kwargs)
+    executor = ThreadPoolExecutor(1, "sporo.loading")
+    reading = executor.submit(load_checkpoint, ckpt_file_name, None, False, *args, **kwargs)
+    executor.shutdown(wait=False)
+
+    @functools.cache
+    def result() -> dict[str, Any]:
+        if net is not None:
+            load_param_into_net(net, reading.result(), strict_load)
+        return reading.result()
+
+    return SimpleNamespace(result=result, done=reading.done)
 
 
 class MissingCheckpoint(FileNotFoundError, ValueError):

@@ -6,20 +6,30 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sporo.nn import _ranges as ranges
-from sporo.train._metrics import classification, regression
+from sporo.train._metrics import classification, curves, likeness, rates, regression, segmentation
 from sporo.train._metrics.base import Metric
 
-_BY_NAME: dict[str, Callable[..., Metric]] = {
+_BY_NAME: dict[str, Callable[..., Any]] = {
     "F1": classification.F1,
     "acc": classification.Accuracy,
     "accuracy": classification.Accuracy,
+    "auc": curves.auc,
+    "bleu_score": likeness.BleuScore,
     "confusion_matrix": classification.ConfusionMatrix,
+    "confusion_matrix_metric": rates.ConfusionMatrixMetric,
+    "cosine_similarity": likeness.CosineSimilarity,
+    "dice": segmentation.Dice,
+    "hausdorff_distance": segmentation.HausdorffDistance,
     "loss": regression.Loss,
     "mae": regression.MAE,
+    "mean_surface_distance": segmentation.MeanSurfaceDistance,
     "mse": regression.MSE,
+    "occlusion_sensitivity": likeness.OcclusionSensitivity,
     "perplexity": classification.Perplexity,
     "precision": classification.Precision,
     "recall": classification.Recall,
+    "roc": curves.ROC,
+    "root_mean_square_distance": segmentation.RootMeanSquareDistance,
     "top_1_accuracy": classification.Top1CategoricalAccuracy,
     "top_5_accuracy": classification.Top5CategoricalAccuracy,
     "topk": classification.TopKCategoricalAccuracy,
