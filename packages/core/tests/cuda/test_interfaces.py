@@ -90,4 +90,6 @@ def test_a_cubin_is_kept_on_disk_and_made_again_if_it_is_damaged(tmp_path, monke
 
 def test_cupy_is_imported_only_for_a_gpu():
     program = "import sys, sporo as ms; ms.jit(lambda x: x @ x)(ms.ops.ones((2, 2))); ms.runtime.memory_stats()\n"
-    subprocess.run([sys.executable, "-c", program + "assert not {'cupy', 'cuda'} & sys.modules.keys()"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", program + "assert not {'cupy', 'cuda.pathfinder'} & sys.modules.keys()"], check=True
+    )

@@ -17,8 +17,10 @@ _OPAQUE = re.compile(r"Handle_t|Descriptor_t|cudaStream_t|nvrtcProgram")
 
 @functools.cache
 def text_of(library):
-    folder = Path(pathfinder.find_nvidia_header_directory(library))
-    text = "".join((folder / name).read_text() for name in FILES[library])
+    folders = [Path(pathfinder.find_nvidia_header_directory(each)) for each in (library, "cudart")]
+    text = "".join(
+        next(path for folder in folders for path in folder.glob(name)).read_text() for name in FILES[library]
+    )
     return re.sub(r"/\*.*?\*/|//[^\n]*", "", text, flags=re.DOTALL)
 
 
