@@ -14,7 +14,7 @@ from sporo._core.dispatch.sharding import Strategy, checked_strategy
 from sporo._core.graph.jit import JitFunction
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
-from sporo.common import JitConfig, Tensor
+from sporo.common import JitConfig, Parameter, Tensor
 from sporo.common.initializer import initializer
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer
@@ -208,7 +208,8 @@ class Cell(StatefulCell):
     def to_empty(self, *, device: str | None = None, recurse: bool = True) -> Self:
         """Fill the Parameters and buffers with zeros, and so skip their initializers, before loading weights."""
         for tensor in (*self.to(device=device).get_parameters(recurse), *self.buffers(recurse)):
-            tensor.set_data(initializer("zeros", tensor.shape, tensor.dtype))
+            zeros = initializer("zeros", tensor.shape, tensor.dtype)
+            tensor.set_data(zeros) if isinstance(tensor, Parameter) else tensor.assign_value(zeros)
         return self
 
     def set_comm_fusion(self, fusion_type: int, recurse: bool = True) -> Self:

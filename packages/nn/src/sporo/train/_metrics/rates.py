@@ -20,7 +20,7 @@ def _informedness(tp: Any, fp: Any, tn: Any, fn: Any) -> Any:
 
 
 # Each rate under all its names.
-_RATES: dict[str, Callable[..., Any]] = {
+_RATES: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
     "sensitivity, recall, hit rate, true positive rate, tpr": lambda tp, fp, tn, fn: _share(tp, fn),
     "specificity, selectivity, true negative rate, tnr": lambda tp, fp, tn, fn: _share(tn, fp),
     "precision, positive predictive value, ppv": lambda tp, fp, tn, fn: _share(tp, fp),

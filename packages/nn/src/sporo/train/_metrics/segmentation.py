@@ -11,7 +11,7 @@ from sporo.nn import _ranges as ranges
 from sporo.train._metrics.base import Mean, Metric, rearrange_inputs
 
 # How each distance adds up the offsets along the axes.
-_DISTANCES = {
+_DISTANCES: dict[str, Any] = {
     "euclidean": lambda so_far, offset: so_far + offset**2,
     "taxicab": np.add,
     "chessboard": np.maximum,
