@@ -199,3 +199,8 @@ def test_windows(length, periodic):
 def test_frequencies():
     assert ops.fftfreq(4, 0.5).tolist() == [0, 0.5, -1, -0.5]
     assert ops.rfftfreq(4, 0.5).tolist() == [0, 0.5, 1]
+
+
+def test_cdist_in_blocks(monkeypatch):
+    monkeypatch.setattr("sporo.ops._rare_products._BLOCK", 12)
+    assert_close(ops.cdist(Tensor(normal(5, 2)), Tensor(TALL)), distance.cdist(normal(5, 2), TALL))

@@ -80,7 +80,7 @@ def test_in_place_method_writes_its_tensor(name, wrap):
     assert_close(x, want)
 
 
-def test_a_method_named_like_a_function_is_that_function_or_has_its_own_text():
+def test_a_method_taken_from_ops_is_the_function_of_its_name():
     shared = [name for name in dir(Tensor) if name in ops.__all__ and callable(getattr(Tensor, name))]
     crossed = [name for name in shared if getattr(Tensor, name).__module__.startswith("sporo.ops")]
     assert [name for name in crossed if getattr(Tensor, name) is not getattr(ops, name)] == ["arcsin", "true_divide"]
@@ -102,7 +102,7 @@ def test_descriptions_and_conversions():
     assert repr(x.int().new_full((1,), 2.5)) == repr(x[0, :1].int().fill(2)) == repr(Tensor([2], ms.int32))
     assert (x.allclose(x + 1e-9), x.allclose(x + 1), x.new_empty(4).shape) == (True, False, (4,))
     assert Tensor.from_dlpack(x.to_dlpack()).tolist() == x.tolist()
-    with pytest.raises(TypeError, match="cannot hold"):
+    with pytest.raises(TypeError, match="exp_: .*cannot hold"):
         Tensor([1]).exp_()
 
 

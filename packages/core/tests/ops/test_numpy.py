@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from op_table import Case, assert_close, between, compiled, finite_differences, listed, normal
 
 import sporo as ms
@@ -182,3 +184,14 @@ def test_grids_types_and_draws():
     ms.set_seed(0)
     assert set(mnp.randint(2, shape=50).tolist()) == {0, 1}
     assert_close([mnp.rand(4000).mean(), mnp.randn(4000).std()], [0.5, 1], 0.03)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=6), st.integers(1, 7))
+def test_a_histogram_counts_every_value(values, bins):
+    assert mnp.histogram(Tensor(values, ms.float64), bins)[0].sum().item() == len(values)
+
+
+def test_an_error_names_the_call():
+    with pytest.raises(ValueError, match=r"multiply: .*\(2,\).*\(3,\)"):
+        mnp.multiply([1, 2], [1, 2, 3])

@@ -216,3 +216,10 @@ def test_questions_about_a_tensor():
     assert [ops.is_floating_point(Tensor(x)) for x in (1.0, 1, 1j)] == [True, False, False]
     assert [ops.is_nonzero(Tensor([x])) for x in (2, 0)] == [True, False]
     assert [ops.is_tensor(x) for x in (Tensor(1), 1)] == [True, False]
+
+
+def test_complex_numbers_keep_extreme_parts_apart():
+    real, imag = np.meshgrid(EDGES, EDGES)
+    np.testing.assert_array_equal(
+        ops.view_as_real(joined(Tensor(real), Tensor(imag)).conj()), np.stack([real, -imag], -1)
+    )

@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.base.callsite import known_as
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.gather import as_index
 from sporo._core.primitives.reduce import sum_to_shape
@@ -40,8 +41,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return become(self, function(self, *args, **kwargs))
 
-    method.__doc__ = f"`{function.__name__}`, in place."
-    return method
+    return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
 
 
 def type_(self: Tensor, dtype: Type | None = None) -> Any:

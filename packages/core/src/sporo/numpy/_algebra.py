@@ -13,6 +13,7 @@ from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, concatenate, finished, promoted_arrays
 from sporo.ops._precision import polynomial
+from sporo.ops._rare_shape import with_axes
 from sporo.ops._reductions import Axes
 
 __all__ = [
@@ -71,7 +72,7 @@ def kron(a: Any, b: Any) -> Tensor:
 def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
     """The cross product of vectors of 2 or 3 elements. That of two in the plane is a number."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    u, v = ops.movedim(asarray(a), axisa, -1), ops.movedim(asarray(b), axisb, -1)
+    u, v = ops.movedim(with_axes(asarray(a), 1), axisa, -1), ops.movedim(with_axes(asarray(b), 1), axisb, -1)
     if {u.shape[-1], v.shape[-1]} - {2, 3}:
         raise check.error(ValueError, f"needs vectors of 2 or 3 elements, not {u.shape[-1]} and {v.shape[-1]}.")
     result = ops.cross(ops.pad(u, (0, 3 - u.shape[-1])), ops.pad(v, (0, 3 - v.shape[-1])), -1)

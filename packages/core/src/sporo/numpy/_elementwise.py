@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
+from sporo._core.base.callsite import known_as
 from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import asarray, finished, operands
@@ -107,16 +108,14 @@ def _unary(name: str, function: Callable[[Any], Tensor], doc: str | None = None)
     def ufunc(x: Any, dtype: Any = None) -> Tensor:
         return finished(function(asarray(x)), dtype)
 
-    ufunc.__name__, ufunc.__qualname__, ufunc.__doc__ = name, name, doc or function.__doc__
-    return ufunc
+    return known_as(name, doc or function.__doc__, ufunc)
 
 
 def _binary(name: str, function: Callable[[Any, Any], Tensor], doc: str) -> Callable[..., Tensor]:
     def ufunc(x1: Any, x2: Any, dtype: Any = None) -> Tensor:
         return finished(function(*operands(x1, x2)), dtype)
 
-    ufunc.__name__, ufunc.__qualname__, ufunc.__doc__ = name, name, doc
-    return ufunc
+    return known_as(name, doc, ufunc)
 
 
 def _cube_root(x: Tensor) -> Tensor:

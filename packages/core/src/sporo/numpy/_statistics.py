@@ -11,7 +11,7 @@ from sporo._core.base import check
 from sporo._core.primitives.host import require
 from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
-from sporo.numpy._arrays import as_dtype, asarray, finished, linspace, promoted_arrays
+from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
 from sporo.ops import _searching
 from sporo.ops._reductions import Axes, safe_root, widened
 
@@ -234,7 +234,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     low, high = (asarray(each, dtypes.float64) for each in range or ((amin(x), amax(x)) if x.size else (0, 1)))
     require(ops.isfinite(high - low) & (low <= high), "the range must be finite, and must not fall.")
     margin, count = ops.where(low == high, 0.5, 0.0), check.integer("bins", bins, minimum=1)
-    return linspace(low - margin, high + margin, count + 1, dtype=dtypes.widened(x.dtype))
+    return finished(ops.linspace(low - margin, high + margin, count + 1), dtypes.widened(x.dtype))
 
 
 def histogramdd(

@@ -274,7 +274,11 @@ def lcm(input: Operand, other: Operand) -> Tensor:
 
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:
     dtype = dtypes.complex128 if real_type(real, imag) is dtypes.float64 else dtypes.complex64
-    return E.cast(as_tensor(real), dtype) + E.cast(as_tensor(imag), dtype) * 1j
+    odd = E.where(
+        isnan(imag), complex(0, math.nan), E.where(E.lt(0, imag), complex(0, math.inf), complex(0, -math.inf))
+    )
+    # 1j times an infinity would have a real part of NaN.
+    return converted(real, dtype) + E.where(isfinite(imag), converted(imag, dtype) * 1j, odd)
 
 
 def polar(abs: Tensor, angle: Tensor) -> Tensor:

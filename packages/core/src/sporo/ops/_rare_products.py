@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import reshape
 from sporo.ops import _reductions as R
-from sporo.ops._joining import roll
+from sporo.ops._joining import cat, roll, split
 from sporo.ops._norms import vector_norm
 from sporo.ops._precision import in_single, promoted
 from sporo.ops._products import bmm, matmul, mm, outer, tensor_dot
@@ -27,6 +28,7 @@ __all__ = [
 ]  # fmt: skip
 
 ger = outer
+_BLOCK = 2**24  # the most differences that `cdist` holds at once
 
 
 def _accumulated(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -123,7 +125,13 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     a, b, p = as_tensor(x1), as_tensor(x2), _checked_order(p)
     if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, width) and (..., n, width).")
-    return in_single(lambda a, b: vector_norm(a[..., None, :] - b[..., None, :, :], p, -1, False), a, b)
+    rows = max(_BLOCK // max(math.prod(check.broadcast(a.shape[:-2], b.shape[:-2]) + b.shape[-2:]), 1), 1)
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        blocks = split(a[..., None, :], rows, -3)
+        return cat([vector_norm(block - b[..., None, :, :], p, -1, False) for block in blocks], -2)
+
+    return in_single(formula, a, b)
 
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:

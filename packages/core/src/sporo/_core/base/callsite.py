@@ -3,6 +3,7 @@
 import os
 import sys
 from types import FrameType
+from typing import Any
 
 _LAYERS = ("sporo.nn._layers", "sporo.nn._losses", "sporo.mint")
 _ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", "sporo.communication", *_LAYERS)
@@ -35,6 +36,13 @@ def _public_name(frame: FrameType) -> str | None:
     if name.startswith("__"):
         return name.strip("_")
     return None if name.startswith(("_", "<")) or "<locals>" in frame.f_code.co_qualname else name
+
+
+def known_as(name: str, doc: str | None, function: Any) -> Any:
+    """Name a function that another one made, for `help` and for the errors that it raises."""
+    function.__code__ = function.__code__.replace(co_name=name, co_qualname=name)
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
 
 
 def user_line() -> tuple[str, int]:
