@@ -1,10 +1,14 @@
 """Every row of core's op tables goes through both formats."""
 
 import importlib
+import re
+from pathlib import Path
 
 import op_table
 import pytest
 from exchange_tools import assert_same, exported, results, runners
+
+from sporo._exchange.onnx.importing import OPERATORS
 
 TABLES = ["arrangement", "elementwise", "networks", "reductions", "sequences"]
 CASES = {
@@ -27,3 +31,8 @@ def test_op(case, file_format, tmp_path):
         return
     for run in runners(case.function, arrays, tmp_path, file_format):
         assert_same(run(arrays), results(case.function, arrays), 10 * case.tolerance)
+
+
+def test_the_docs_list_the_onnx_operators_that_import_has():
+    page = (Path(__file__).parents[1] / "docs/deployment.md").read_text(encoding="utf-8")
+    assert set(re.split(r",\s", re.search(r"\n\n(Abs, .*?)\n\n", page, re.DOTALL)[1])) == set(OPERATORS)

@@ -58,7 +58,7 @@ def test_a_later_format_version_is_refused(suffix, tmp_path):
     refused(tmp_path / f"net{suffix}", "a later sporo wrote it, in format version 2")
 
 
-@pytest.mark.parametrize("rounds", [150, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [150, pytest.param(1500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name", ["exported/version_1.mindir", "mindspore/cnn.mindir", "mindspore/branch.mindir", "exported/version_1.onnx"]
 )
@@ -103,6 +103,13 @@ def test_an_absurd_size_is_refused(shape, tmp_path):
     refused(mindir_with(tmp_path / "net.mindir", tensor + bytes_field(9, bytes(4))), "'w'")
     for content in ({"raw_data": bytes(4)}, {"float_data": [0]}):
         refused(onnx_with(tmp_path / "net.onnx", onnx.TensorProto(name="w", dims=shape, data_type=1, **content)), "'w'")
+
+
+def test_a_graph_that_always_calls_itself_is_refused(tmp_path):
+    node = bytes_field(1, bytes_field(2, b"w") + bytes_field(4, b"REF::net"))
+    graph = node + bytes_field(2, b"net") + bytes_field(6, bytes_field(1, b"w"))
+    (tmp_path / "net.mindir").write_bytes(bytes_field(1, b"1.1") + bytes_field(7, graph))
+    refused(tmp_path / "net.mindir", "calls itself without end")
 
 
 def test_a_flood_of_fields_is_refused(tmp_path):

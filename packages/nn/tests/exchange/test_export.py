@@ -133,6 +133,26 @@ def test_other_precisions(dtype, file_format, tmp_path):
         assert_same(run([x]), results(net, [x]), 2e-3 if dtype is ms.float16 else 1e-7)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint8, np.uint32])
+def test_shifts_keep_every_bit(dtype, tmp_path):
+    limits = np.iinfo(dtype)
+    x, places = (
+        np.array([[limits.min], [limits.max], [limits.min + 5]], dtype),
+        np.array([0, 1, limits.bits - 1], dtype),
+    )
+    for run in runners(lambda x, places: (x << places, x >> places), [x, places], tmp_path, "ONNX"):
+        assert [each.tolist() for each in run([x, places])] == [(x << places).tolist(), (x >> places).tolist()]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_small_and_special_numbers_keep_their_digits(dtype, tmp_path):
+    x = np.array([1e-20, -3e-8, 2e-4, 0.4, -1, 50, np.inf], dtype)
+    with np.errstate(all="ignore"):
+        want = [np.log1p(x), np.expm1(x)]
+    got = onnxruntime_of(exported(lambda x: (x.log1p(), x.expm1()), [x], tmp_path, "ONNX"))([x])
+    np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps)
+
+
 def test_bfloat16_takes_the_opset_that_has_it(tmp_path):
     net = nn.Conv2d(1, 2, 3).to_float(ms.bfloat16)
     onnx.checker.check_model(exported(net, [floats(1, 1, 3, 3)], tmp_path, "ONNX"), full_check=True)

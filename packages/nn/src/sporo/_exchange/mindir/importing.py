@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import graphlib
 import inspect
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sporo._core.tensor import dtypes
 from sporo._exchange.interpreter import Function, LoadedGraph
 from sporo._exchange.mindir import layers, operators, stored
 from sporo._exchange.mindir.reading import FUNCTION, read_mindir
+from sporo._exchange.mindir.writing import CALL
 from sporo._exchange.model import CONSTANT, Model, Step
 from sporo.train._formats.files import FormatError
 
@@ -46,10 +48,23 @@ def import_mindir(path: Path) -> LoadedGraph:
     steps = list(model.body.all_steps())
     problems = sorted({problem for step in steps if step.operator != CONSTANT and (problem := _problem(step))})
     function = Function(str(path), model.body, __name__, model.weights)
+    _check_calls_end(model)
     if problems:
         raise FormatError(f"it needs operators that sporo lacks: {', '.join(problems)}")
     whole = {name for name, array in model.weights.items() if not dtypes.as_dtype(array.dtype).is_floating_point}
     return LoadedGraph(function, model.weights, whole | (model.frozen if is_ours else _statistics(model, steps)))
+
+
+def _check_calls_end(model: Model) -> None:
+    """A loop goes through a Switch. Functions that call one another without one would never return."""
+    callees = {}
+    for body in model.body.nested():
+        functions = {step.outputs[0]: each for step in body.steps for each in step.bodies()}
+        callees[body] = [functions[n] for s in body.steps if s.operator == CALL for n in s.inputs[:1] if n in functions]
+    try:
+        graphlib.TopologicalSorter(callees).prepare()
+    except graphlib.CycleError:
+        raise FormatError("one of its functions calls itself without end") from None
 
 
 def _statistics(model: Model, steps: list[Step]) -> set[str]:

@@ -44,14 +44,26 @@ def _gelu_tanh(x: Tensor) -> Tensor:
     return x * 0.5 * (E.tanh((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)) + 1)
 
 
+def _shifted(shift: E.Elementwise, x: Tensor, places: Tensor) -> Tensor:
+    """BitShift takes only unsigned integers."""
+    return E.cast(kept(shift, E.cast(x, dtypes.uint64), E.cast(places, dtypes.uint64)), x.dtype)
+
+
+def _shift_right(x: Tensor, places: Tensor) -> Tensor:
+    if not x.dtype.is_signed:
+        return _shifted(E.shift_right, x, places)
+    signs = -E.cast(x < 0, x.dtype)  # all ones for a negative number, whose bits are inverted for the shift
+    return _shifted(E.shift_right, x ^ signs, places) ^ signs
+
+
 _OF_ANY_NUMBER = FORMULAS | {
     "atan2": _atan2,
     "erfc": lambda x: 1 - E.erf(x),
     "gelu_tanh": _gelu_tanh,
     "imag": lambda x: E.full_like(x, 0),
     "real": lambda x: x,
-    "shift_left": lambda x, places: x * E.power(2, places),
-    "shift_right": lambda x, places: E.floor_divide(x, E.power(2, places)),
+    "shift_left": functools.partial(_shifted, E.shift_left),
+    "shift_right": _shift_right,
     "silu": lambda x: x * E.sigmoid(x),
     "trunc": lambda x: E.where(x < 0, E.ceil(x), E.floor(x)),
 }

@@ -12,5 +12,5 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 def dtype_of(code: int) -> Type:
     if code not in DTYPES:
-        raise TypeError(f"element type {code} is a string or has under 16 bits, and sporo has no such dtype")
+        raise TypeError(f"element type {code} is a string or a narrow type, and sporo has no such dtype")
     return DTYPES[code]

@@ -142,10 +142,11 @@ def _activation(w: Writer, out: Symbol) -> str | None:
 
 
 def _log1p(w: Writer, dtype: Type, x: str) -> str:
-    """Near zero, 2 atanh(x / (2 + x)) keeps the digits that 1 + x would lose."""
-    one, two = w.literal(1, dtype), w.literal(2, dtype)
-    small = w.op("Mul", w.op("Atanh", w.op("Div", x, w.op("Add", x, two))), two)
-    return w.select(w.op("Less", w.op("Abs", x), w.literal(0.5, dtype)), small, w.op("Log", w.op("Add", x, one)))
+    """Near zero, it takes off what rounding has added to 1 + x."""
+    one = w.literal(1, dtype)
+    total = w.op("Add", x, one)
+    excess, log = w.op("Div", w.op("Sub", w.op("Sub", total, one), x), total), w.op("Log", total)
+    return w.select(w.op("Less", w.op("Abs", x), w.literal(0.5, dtype)), w.op("Sub", log, excess), log)
 
 
 def _expm1(w: Writer, dtype: Type, x: str) -> str:
@@ -162,6 +163,8 @@ _SEVERAL_STEPS: dict[str, Callable[..., str]] = {  # (writer, dtype, *operands)
     "leak": lambda w, dtype, x, y, slope: w.select(w.op("Less", w.literal(0, dtype), y), x, w.op("Mul", x, slope)),
     "log1p": _log1p,
     "ne": lambda w, dtype, x, y: w.op("Not", w.op("Equal", x, y)),
+    "shift_left": lambda w, dtype, x, places: w.op("BitShift", x, places, direction="LEFT"),
+    "shift_right": lambda w, dtype, x, places: w.op("BitShift", x, places, direction="RIGHT"),
     "relu6": lambda w, dtype, x: w.op("Clip", x, w.literal(0, dtype), w.literal(6, dtype)),
 }
 
