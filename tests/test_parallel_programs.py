@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cuda_rig
 import pytest
-from parallel_kit import launch, script
+from parallel_kit import launch, run_job, script
 
 import sporo as ms
 
@@ -31,6 +32,13 @@ def test_the_auto_parallel_example(tmp_path):
     assert accuracy_of(done) >= 95
     assert "Plan for 2 devices: tensor parallel" in done.stdout
     assert ms.load_checkpoint(tmp_path / "wide.ckpt")["1.weight"].shape == (2048, 2048)
+
+
+@pytest.mark.gpu
+def test_training_on_two_gpus(tmp_path):
+    """The parallel package's own tests of NCCL are slow ones."""
+    cuda_rig.require_tools()
+    run_job(tmp_path, "data_parallel", "check_a_loop_by_hand", ON_GPU="1")
 
 
 RECORDING = """

@@ -87,15 +87,21 @@ def test_a_fault_of_one_rank_ends_the_job(fault, others, status, words, tmp_path
     assert_ended_in_time(tmp_path)
 
 
-@pytest.mark.parametrize("fault", ["1 / 0", pytest.param("sys.exit(3)", marks=slow)])
-def test_a_fault_under_plain_mpiexec(fault, tmp_path):
-    command = [f"{MPIEXEC}.gforker", "-n", "2", sys.executable, script(tmp_path, FAULTY), fault, "waiting"]
-    environment = os.environ | {"MPI_LOCALNRANKS": "2"}
-    done = subprocess.run(
-        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60, check=False
-    )
-    assert done.returncode
-    assert ("ZeroDivisionError" if fault == "1 / 0" else "Rank 1 has ended") in done.stderr
+@pytest.mark.parametrize(
+    ("fault", "others", "words"),
+    [
+        ("sys.exit(3)", "busy", "(?s)in strike.*SystemExit: 3"),
+        pytest.param("1 / 0", "busy", "(?s)in strike.*ZeroDivisionError", marks=slow),
+        pytest.param("raise SystemExit(3)", "waiting", "Rank 1 has ended", marks=slow),
+        pytest.param("try: sys.exit(3)\nexcept SystemExit: pass", "waiting", None, marks=slow),
+    ],
+)
+def test_under_plain_mpiexec(fault, others, words, tmp_path):
+    command = [f"{MPIEXEC}.gforker", "-n", "2", sys.executable, script(tmp_path, FAULTY), fault, others]
+    options = {"cwd": tmp_path, "env": os.environ | {"MPI_LOCALNRANKS": "2"}, "timeout": 60}
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert bool(done.returncode) == bool(words)
+    assert re.search(words or "^$", done.stderr), done.stderr
     assert_ended_in_time(tmp_path)
 
 
@@ -133,10 +139,10 @@ REPORTING = """
     import mindspore as ms
     from mindspore.communication import get_group_size, get_rank, init
 
+    init()
     if __name__ == "__main__":
-        init()
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            assert pool.apply(abs, [-1]) == 1
+            assert pool.apply(get_rank) == get_rank()
         assert os.environ["RANK_ID"] == os.environ["DEVICE_ID"] == str(get_rank())
         print(get_rank(), get_group_size(), sys.argv[1:], ms.get_context("thread_num"), sorted(os.sched_getaffinity(0)))
         print("no newline", end="", file=sys.stderr)

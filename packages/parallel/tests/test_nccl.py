@@ -20,21 +20,14 @@ def port():
         return server.getsockname()[1]
 
 
+@slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("job", "ranks", "checks"),
-    [
-        ("data_parallel", 2, ["check_a_loop_by_hand"]),
-        pytest.param("collectives", 2, [], marks=slow),
-        pytest.param("collectives", 4, [], marks=slow),
-        pytest.param("data_parallel", 2, [], marks=slow),
-        pytest.param("planned", 2, [], marks=slow),
-        pytest.param("checkpoints", 2, [], marks=slow),
-    ],
+    ("job", "ranks"), [("collectives", 2), ("collectives", 4), ("data_parallel", 2), ("planned", 2), ("checkpoints", 2)]
 )
-def test_job(job, ranks, checks, tmp_path):
+def test_job(job, ranks, tmp_path):
     cuda_rig.require_tools()
-    run_job(tmp_path, job, *checks, ranks=ranks, ON_GPU="1")
+    run_job(tmp_path, job, ranks=ranks, ON_GPU="1")
 
 
 def assert_all_pass(commands, folder):
@@ -51,6 +44,7 @@ def assert_all_pass(commands, folder):
     assert all("all checks passed" in output for output in outputs)
 
 
+@slow
 @pytest.mark.gpu
 def test_processes_of_torchrun_meet_at_the_master_address(port, tmp_path):
     cuda_rig.require_tools()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_the_batch_and_the_cap_decide():
     assert free.kind == "data parallel"
     capped = plan(1024, 0.85 * free.peak_bytes)
     assert capped.peak_bytes <= 0.85 * free.peak_bytes
-    with pytest.raises(MemoryError, match=r"under max_device_memory, which is 1.0 MiB. The smallest .* needs \d+"):
+    with pytest.raises(MemoryError, match=r"under 1.0 MiB, its memory or max_device_memory. The smallest .* needs \d+"):
         plan(1024, 2**20)
 
 
@@ -143,8 +144,6 @@ def test_a_rank_makes_only_its_own_part_and_the_same_values(init, shape):
 
 
 def test_making_a_part_takes_little_more_memory_than_the_part():
-    import tracemalloc
-
     place(weight := ms.Parameter(I.initializer("truncated_normal", (2048, 2048))), Layout(Mesh((8,)), (1,)))
     tracemalloc.start()
     link_of(weight).part.asnumpy()

@@ -152,6 +152,8 @@ def check_first_values():
     assert "parameter_broadcast=True" in str(caught[0].message)
     ms.common._seed.settings.seed = None
     net = mlp()
+    net[0].init_parameters_data()
+    net[2].weight._link.make.key = (get_rank(), 0)  # as if it had been declared before init()
     assert spread(ms.Model(net, LOSS, momentum(net.trainable_params()))) == 0
     data_parallel(parameter_broadcast=True)
     model = model_of(mlp, seed=get_rank())

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import sporo as ms
-from sporo import communication, nn, ops
+from sporo import communication, nn, ops, parallel
 from sporo.communication import get_group_size, get_rank
 
 MODES = {"PyNative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
@@ -173,4 +173,4 @@ def averaged(losses):
 
 def held(parameter):
     """The shape of what this rank stores."""
-    return getattr(parameter._link, "part", parameter).shape
+    return parallel.local_part(parameter).shape

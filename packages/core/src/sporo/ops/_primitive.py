@@ -70,7 +70,8 @@ class Primitive:
         """
         self.in_strategy = checked_strategy("in_strategy", in_strategy)
         self.out_strategy = checked_strategy("out_strategy", out_strategy)
-        self.__class__ = type(self) if isinstance(self, _Sharded) else _sharded(type(self))
+        kind: Any = type(self)
+        self.__class__ = kind if isinstance(self, _Sharded) else _sharded(kind)
         return self
 
     def __init_subclass__(cls) -> None:

@@ -13,13 +13,14 @@ from sporo._core.base.settings import settings
 from sporo._launchers import Launch, launched
 from sporo._parallel_context import register_job
 from sporo.communication._communicator import CommunicationError, Communicator
-from sporo.communication._failure import guard_exit
+from sporo.communication._failure import ExitGuard
 from sporo.communication._mpi import start_mpi
 from sporo.communication._nccl import gpu_count, nccl_alone, nccl_beside
 
 WORLD = "hccl_world_group"
 _WORLD_NAMES = (WORLD, "nccl_world_group", "mccl_world_group", None)
 _DEFAULT_TIMEOUT = 600.0
+_JOINED = "SPORO_RANK_PROCESS"  # tells the children of a rank that they are not it
 
 
 class GlobalComm:
@@ -49,7 +50,7 @@ class Group:
 
     def engine(self, on_gpu: bool = False) -> Communicator:
         if os.getpid() != self.world.process:
-            raise CommunicationError("A forked process, such as a data worker, cannot communicate with the ranks.")
+            raise CommunicationError("A process that a rank has started, such as a data worker, cannot communicate.")
         if on_gpu not in self._communicators:
             self._communicators[on_gpu] = self._for_gpus() if on_gpu else self._for_hosts()
         return self._communicators[on_gpu]
@@ -79,15 +80,19 @@ class World:
     """This process's part in a job. It lasts until the process ends, since MPI cannot start twice."""
 
     def __init__(self, launch: Launch, timeout: float) -> None:
-        self.rank, self.size, self.timeout, self.process = launch.rank, launch.size, timeout, os.getpid()
+        self.rank, self.size, self.timeout = launch.rank, launch.size, timeout
+        # A spawned worker imports the main module again. It may know its rank, but MPI would kill it for joining.
+        self.process = int(os.environ.get(_JOINED, os.getpid()))
         self.has_mpi, self.engines = launch.has_mpi, list[Communicator]()  # the first joins all ranks
         self._groups: dict[tuple[tuple[int, ...], float], Group] = {}
-        self.last_rites: list[Callable[[World], None]] = []  # for after all ranks have finished
+        self.last_rites: list[Callable[[World], None]] = []  # for when the job ends
         self.named: dict[str, Group] = {}
         self.everyone = self.group(range(self.size))
-        if self.size > 1:
+        facts = [(socket.gethostname(), uuid.uuid4().hex)] * self.size
+        if self.size > 1 and self.process == os.getpid():
             self._connect(launch)
-        facts = self.everyone.share("init", (socket.gethostname(), uuid.uuid4().hex))
+            os.environ[_JOINED] = str(self.process)
+            facts = self.everyone.share("init", facts[0])
         self.hosts, self.identity = [host for host, _ in facts], facts[0][1]
 
     def _connect(self, launch: Launch) -> None:
@@ -99,7 +104,7 @@ class World:
             )
         engine = start_mpi(self.timeout) if launch.has_mpi else nccl_alone(self.rank, self.size, self.timeout)
         self.engines.append(engine)
-        guard_exit(self.rank, self._leave, self._abort)
+        ExitGuard(self.rank, self._leave, self._abort)
         if engine.size != self.size:
             raise CommunicationError(
                 f"init: {launch.launcher} started {self.size} processes, but MPI sees {engine.size}. The launcher "
@@ -115,6 +120,8 @@ class World:
     def _abort(self, status: int) -> None:
         for engine in self.engines:
             engine.abort(status)
+        for rite in self.last_rites:
+            rite(self)
 
     def group(self, ranks: Sequence[int], timeout: float | None = None) -> Group:
         key = tuple(ranks), timeout or self.timeout

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import threading
@@ -18,6 +19,7 @@ from sporo.communication._communicator import CommunicationError, Communicator, 
 
 _FAREWELL = 0  # a tag of the control channel; the others call the members of a group together
 _STRAGGLING = 1.0  # seconds for which a message may trail the farewell of its sender
+_BESIDE_THE_COMPUTATION = 0.001  # seconds between the background's tests
 _NOTHING = np.empty(0, np.uint8)
 # UCX and libfabric listen on every interface, even when all ranks share memory.
 _ON_ONE_HOST = {"UCX_TLS": "sm,self", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
@@ -36,6 +38,7 @@ class _Shared:
         # A non-blocking call makes no progress unless something tests it, so a thread does.
         self.thread, self.this_thread = ThreadPoolExecutor(1, "sporo.mpi", self._mark_thread), _Thread()
         self.latest: Future[None] | None = None
+        self.is_awaited = threading.Event()  # while the main thread has nothing to do but wait for that one
 
     def _mark_thread(self) -> None:
         self.this_thread.is_background = True
@@ -44,7 +47,19 @@ class _Shared:
         """Wait for the background, so that calls reach MPI one at a time and in the program's order."""
         if self.latest is not None and not self.this_thread.is_background:
             latest, self.latest = self.latest, None
-            latest.result()
+            self.wait_for(latest)
+
+    def wait_for(self, future: Future[None]) -> None:
+        self.is_awaited.set()
+        try:
+            future.result()
+        finally:
+            self.is_awaited.clear()
+
+    def spare_the_computation(self) -> None:
+        """A thread that only yields still gets half of a core that it shares."""
+        if self.this_thread.is_background:
+            self.is_awaited.wait(_BESIDE_THE_COMPUTATION)
 
 
 def start_mpi(timeout: float) -> MpiCommunicator:
@@ -98,16 +113,18 @@ class MpiCommunicator(Communicator):
 
     def _finish(self, request: Any) -> None:
         """For a call that all ranks have entered. It moves data only while it is tested, so this hardly sleeps."""
-        patience = self.patience(self._doing, 0.1)
+        patience = self.patience(self._doing, 2.0)
         while not request.Test():
+            self._shared.spare_the_computation()
             next(patience)
 
     def _await(self, request: Any, peers: Sequence[int], what: str, status: Any = None) -> None:
         """For a call that its peers, given by their numbers in the job, may never make."""
-        patience = self.patience(what, 0.0 if self._shared.this_thread.is_background else 0.002)
+        patience = self.patience(what, 0.002)
         due = _STRAGGLING
         ended: list[int] = []
         while not request.Test(status):
+            self._shared.spare_the_computation()
             if (waited := next(patience)) > due:
                 if ended:
                     raise self.has_ended(ended[0], what)
@@ -184,7 +201,7 @@ class MpiCommunicator(Communicator):
             work()
 
         self._shared.latest = future = self._shared.thread.submit(after_earlier)
-        return future.result
+        return functools.partial(self._shared.wait_for, future)
 
     def subgroup(self, ranks: tuple[int, ...], timeout: float) -> Communicator:
         self._shared.settle()

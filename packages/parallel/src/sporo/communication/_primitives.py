@@ -258,7 +258,7 @@ def _plan(collective: Collective, *specs: Spec) -> Plan:
 
 
 IN_PLACE = (AllReduce, Broadcast, Send, StartSum, FinishSum)
-COLLECTIVES = (*IN_PLACE, AllGather, ReduceScatter, AllToAll, Barrier, Receive, Exchange)
+COLLECTIVES: tuple[Any, ...] = (*IN_PLACE, AllGather, ReduceScatter, AllToAll, Barrier, Receive, Exchange)
 memory._WRITES_OVER.update(dict.fromkeys(IN_PLACE, range(1)))
 for kind, back_end in itertools.product(COLLECTIVES, ("CPU", "GPU")):
     plans(kind, unchanged, back_end)(_plan)

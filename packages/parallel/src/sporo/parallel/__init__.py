@@ -2,6 +2,7 @@
 
 from sporo.parallel import nn
 from sporo.parallel._planning.report import Plan, plan
+from sporo.parallel._split import local_part
 from sporo.parallel._wrapper import AutoParallel
 
-__all__ = ["AutoParallel", "Plan", "nn", "plan"]
+__all__ = ["AutoParallel", "Plan", "local_part", "nn", "plan"]

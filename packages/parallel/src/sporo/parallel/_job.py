@@ -16,6 +16,7 @@ from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._parallel_context import get_auto_parallel_context as option
 from sporo.common import Parameter, Tensor
+from sporo.common._initializers import _Keys
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
@@ -32,15 +33,17 @@ from sporo.train._batches import as_tensors
 
 Call = Callable[..., Any]
 _HAS_BATCH, _STOPS = 1, 2
+_START = "Model.train or Model.eval, which every rank must call (one alone may after reset_auto_parallel_context)"
 
 
 class Job:
     def __init__(self, world: World) -> None:
         self.world, self.everyone, self.rank, self.size = world, world.everyone, world.rank, world.size
         self._begun: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
-        if world.size > 1 and not world.last_rites:
+        if world.engines and not world.last_rites:
             world.last_rites.append(remove_notes)
             self._share_cores()
+            _Keys.shared_seed = int(world.identity, 16)
 
     def _share_cores(self) -> None:
         """Ranks that may run on the same cores divide them, unless the program has chosen a thread count."""
@@ -153,7 +156,7 @@ class Job:
     def own_callbacks(self, callbacks: Sequence[Any]) -> list[Any]:
         """Less those that would write where a lower rank's do, unless they must hand over parts of tensors."""
         places = [callback._destination() for callback in callbacks]
-        lower = self.everyone.share("the start of Model.train or Model.eval, which every rank must call", places)
+        lower = self.everyone.share(_START, places)
         taken = {place for theirs in lower[: self.rank] for place in theirs} - {None}
         return [each for each, place in zip(callbacks, places, strict=True) if place not in taken]
 

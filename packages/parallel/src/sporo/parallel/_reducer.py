@@ -106,7 +106,7 @@ def reduced_on_the_way(
     weights: Sequence[Any] = pullback.weights
     # An optimizer's groups may list the weights in any order. The network's own is usually that of their use.
     places = {id(each): at for at, each in enumerate(network.get_parameters() if isinstance(network, Cell) else ())}
-    order = sorted(range(len(weights)), key=lambda at: -places.get(id(weights[at]), at))
+    order = sorted(range(len(weights)), key=lambda at: places.get(id(weights[at]), at), reverse=True)
     reduction = Reduction(group, weights, order, divisor)
     own = [at for at in order if weights[at].layerwise_parallel]
     turns = [[weights[at] for at in bucket] for bucket in (*reduction.buckets, own)]

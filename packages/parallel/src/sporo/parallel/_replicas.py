@@ -67,7 +67,7 @@ def start_together(group: Group, parameters: Sequence[Any], broadcasts: bool) ->
         is_unseeded = not any(group.meet("the comparison of the seeds", settings.seed is not None))
         pairs = zip(shared, _share_recipes(group, shared, is_unseeded), strict=True)
         doubtful = [each for each, is_same in pairs if not is_same]
-        sums = [zlib.crc32(np.ascontiguousarray(peek(each)).reshape(-1).view(np.uint8)) for each in doubtful]
+        sums = [zlib.crc32(np.ascontiguousarray(peek(each)).reshape(-1).view(np.uint8).data) for each in doubtful]
         rows = zip(doubtful, *group.share("the comparison of the weights", sums), strict=True)
         if names := [each.name for each, *found in rows if len(set(found)) > 1]:
             warnings.warn(

@@ -19,7 +19,7 @@ from sporo._core.dispatch.layers import Layer, active_layers, outside_layers, ru
 from sporo._core.dispatch.pending import Pending
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise, conform, full
-from sporo._core.primitives.shape import Identity, Slice
+from sporo._core.primitives.shape import Identity, Slice, identity
 from sporo._core.primitives.writes import adopt
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box, spec_of
@@ -89,6 +89,15 @@ def _initial_part(recipe: rules.Recipe, shape: Shape, ranges: tuple[range, ...],
 def link_of(tensor: Any) -> Split | None:
     link = getattr(tensor, "_link", None)
     return link if isinstance(link, Split) else None
+
+
+def local_part(parameter: Tensor) -> Tensor:
+    """What this rank stores of a Parameter: all of it, a slice, or on another stage an empty tensor.
+
+    Unlike a read of a Parameter that is split, this takes no other rank. Writing to the result changes nothing.
+    """
+    link = link_of(parameter)
+    return identity(parameter if link is None else link.part)
 
 
 def place(tensor: Box, layout: Layout) -> None:

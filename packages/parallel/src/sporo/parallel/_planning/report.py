@@ -11,13 +11,14 @@ from sporo._core.autodiff.tape import GRADIENT
 from sporo._core.graph.ir import Node, Origin, Var
 from sporo._core.graph.signature import Arguments
 from sporo._core.primitives.elementwise import Convert
+from sporo._parallel_context import current_job
 from sporo._parallel_context import get_auto_parallel_context as option
 from sporo.nn import Cell
 from sporo.parallel._mesh import Mesh, prime_factors
 from sporo.parallel._planning.moves import PARTIAL, Replace
 from sporo.parallel._planning.planner import Partition, Step, best_partition
 from sporo.parallel._planning.search import splits_batch
-from sporo.parallel._planning.tracing import traced_step
+from sporo.parallel._planning.tracing import memory_of_a_rank, traced_step
 from sporo.train._batches import as_tensors
 
 _UNNAMED = "(the batch)"
@@ -82,6 +83,8 @@ def plan(
     finally:
         for cell, was_training in modes:
             cell.add_flags(training=was_training)
+    if device_num is None and (job := current_job()) is not None:
+        problem.memory_cap = min(problem.memory_cap, memory_of_a_rank(job.world))
     problem.memory_cap = memory_cap or problem.memory_cap
     layers = _name_layers(problem)
     return _described(best_partition(problem), layers)
@@ -170,10 +173,13 @@ def _described(partition: Partition, layers: dict[int, str]) -> Plan:
     step, work = partition.step, _work_of_layers(partition, layers)
     sent, total = _bytes_sent(partition, layers)
     stored = [row for row in zip(step.inputs, step.graph.inputs, partition.layouts, strict=True) if row[0].is_parameter]
+    users = step.graph.users()
+    stored.sort(key=lambda row: users[row[1]][:1])
     parts = {each.name: layout.parts(var.spec.ndim) for each, var, layout in stored}
     weights = [(each.name, var.spec.shape, at.stage) for each, var, at in stored if each.weight is None]
     rows, listed = [("layer", "work", "sends", "Parameter", "shape", "a device holds")], set()
-    for name, shape, stage in weights:
+    order = {layer: at for at, layer in enumerate(dict.fromkeys(_layer_of(name) for name, _, _ in weights))}
+    for name, shape, stage in sorted(weights, key=lambda row: order[_layer_of(row[0])]):
         if (layer := _layer_of(name)) in work:
             held = "all" if math.prod(parts[name]) == 1 else str(tuple(map(int.__floordiv__, shape, parts[name])))
             head = ("",) * 3 if layer in listed else (layer, work[layer], _size(sent[layer]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from sporo import get_context
 from sporo._core.base import tree
 from sporo._core.base.callsite import short_line
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.sharding import Strategy
@@ -224,6 +226,13 @@ class PlannedCall(Compiled):
         return super().replay(arguments)
 
 
+def memory_of_a_rank(world: World) -> int:
+    """Its GPU's, or its share of the machine's."""
+    if settings.gpu is not None:
+        return int(settings.gpu.cuda.runtime.memGetInfo()[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // world.hosts.count(world.hosts[world.rank])
+
+
 def _agreed_partition(step: Step, world: World) -> Partition:
     """Rank 0 searches. The others follow its choices, or raise its error."""
     shapes = [var.spec for var in step.graph.inputs[: sum(each.is_batch for each in step.inputs)]]
@@ -232,6 +241,7 @@ def _agreed_partition(step: Step, world: World) -> Partition:
         found = "; ".join(f"{who}: {text}" for text, who in by_value(summaries, world.everyone.ranks).items())
         raise CommunicationError(f"The ranks have different models or batches of different shapes. {found}.")
     partition: Any = None
+    step.memory_cap = min(step.memory_cap, memory_of_a_rank(world))
     try:
         partition = best_partition(step) if world.rank == 0 else None
         own: Any = partition and (partition.aim, partition.choices)
