@@ -4,7 +4,7 @@ TOOLS := build/tools
 NOX := $(TOOLS)/bin/nox
 PACKAGE_FILES := $(shell find packages -type f -not -path '*/tests/*' -not -path '*/__pycache__/*' -not -path '*/.*')
 
-.PHONY: demo test full bench dev clean
+.PHONY: demo test full bench dev docs clean
 
 demo: .venv/installed
 	.venv/bin/python examples/lenet.py
@@ -12,7 +12,7 @@ demo: .venv/installed
 test: $(NOX)
 	$(NOX)
 
-full bench dev: $(NOX)
+full bench dev docs: $(NOX)
 	$(NOX) --session $@
 
 clean:

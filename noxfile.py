@@ -51,6 +51,13 @@ def together(session: nox.Session) -> None:
     pytest(session, "tests", *(f"--deselect={test}" for test in done))
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the site, with the API reference and the coverage table, in build/site."""
+    session.install(*(wheel(session, folder) for folder in PACKAGES), *group(ROOT, "docs"))
+    session.run("mkdocs", "build")
+
+
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the tests marked slow, which include every documented way to install."""
@@ -77,7 +84,15 @@ def sanitize(session: nox.Session) -> None:
 @nox.session(default=False, venv_backend="none")
 def full(session: nox.Session) -> None:
     """Run the default sessions, the slow tests and the sanitizers."""
-    for name in ("lint", "types", *(f"package({folder})" for folder in PACKAGES), "together", "slow", "sanitize"):
+    for name in (
+        "lint",
+        "types",
+        *(f"package({folder})" for folder in PACKAGES),
+        "together",
+        "docs",
+        "slow",
+        "sanitize",
+    ):
         session.notify(name)
 
 

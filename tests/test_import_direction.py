@@ -1,6 +1,7 @@
 """Imports point down: between packages, and between the layers of core."""
 
 import ast
+import graphlib
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -88,6 +89,16 @@ def upward_imports(module, source):
 def test_no_import_points_up():
     sources = {module: path.read_text(encoding="utf-8") for module, (_, path) in MODULES.items()}
     assert [fault for module, source in sources.items() for fault in upward_imports(module, source)] == []
+
+
+def test_no_modules_import_each_other():
+    """Not even inside a function. Imports for type checkers do not count."""
+    needs = {}
+    for module, (_, path) in MODULES.items():
+        package = module if path.stem == "__init__" else module.rpartition(".")[0]
+        names = imported_names(ast.parse(path.read_text(encoding="utf-8")), package)
+        needs[module] = {defining_module(name) for name, _ in names} - {module}
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_only_the_collector_of_insight_imports_sporo():

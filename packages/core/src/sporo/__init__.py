@@ -13,7 +13,7 @@ from sporo._context import get_current_device, set_deterministic, set_device
 from sporo._diagnostics import run_check
 from sporo._imports import install_legacy_paths as _install_legacy_paths
 from sporo._imports import lazy_names as _lazy_names
-from sporo._version import VERSION as _VERSION
+from sporo._version import API_VERSION as _API_VERSION
 from sporo.common import *
 from sporo.common._utilities import _no_grad, seed
 from sporo.context import *
@@ -32,7 +32,7 @@ from sporo.ops import (
     vmap,
 )
 
-__version__ = f"2.10.0+sporo.{_VERSION}"  # the API level that programs test, labelled with core's version
+__version__ = _API_VERSION
 __all__ = [name for name in globals() if not name.startswith("_")]
 
 _install_legacy_paths()

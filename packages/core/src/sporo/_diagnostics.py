@@ -2,9 +2,11 @@
 
 import numpy as np
 
-import sporo
 from sporo import _native
 from sporo._imports.tables import PACKAGES
+from sporo._version import API_VERSION
+from sporo.common import Tensor, jit
+from sporo.ops import value_and_grad
 
 
 def run_check() -> None:
@@ -28,7 +30,7 @@ def _facts() -> dict[str, str]:
 
     distributions = [f"sporo-{folder}" for folder in ("core", *PACKAGES)]
     return {
-        "version": sporo.__version__,
+        "version": API_VERSION,
         **{name: installed_version(name) for name in distributions},
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": np.__version__,
@@ -52,11 +54,11 @@ def _check_computation() -> None:
     x = np.arange(12, dtype=np.float32).reshape(3, 4)
     weight = np.arange(8, dtype=np.float32).reshape(4, 2) - 3
 
-    def total(weight: sporo.Tensor, x: sporo.Tensor) -> sporo.Tensor:
+    def total(weight: Tensor, x: Tensor) -> Tensor:
         product = x @ weight
         return (product * product).sum()
 
-    value, gradient = sporo.jit(sporo.value_and_grad(total))(sporo.Tensor(weight), sporo.Tensor(x))
+    value, gradient = jit(value_and_grad(total))(Tensor(weight), Tensor(x))
     product = x @ weight  # small whole numbers, so float32 is exact in any order
     for name, found, expected in [("value", value, (product**2).sum()), ("gradient", gradient, 2 * x.T @ product)]:
         if not np.array_equal(found.asnumpy(), expected):

@@ -7,8 +7,7 @@ from pathlib import Path
 from sporo._exchange.interpreter import LoadedGraph
 from sporo._exchange.mindir.importing import import_mindir
 from sporo._exchange.mindir.writing import graph_file_of
-from sporo.train._checkpoints.loading import MissingCheckpoint
-from sporo.train._formats.files import reading
+from sporo.train._formats.files import MissingFile, reading
 
 
 def load_graph(path: Path) -> LoadedGraph:
@@ -18,7 +17,7 @@ def load_graph(path: Path) -> LoadedGraph:
     if suffix == ".mindir" and not path.exists() and graph_file_of(path).is_file():
         path = graph_file_of(path)
     if not path.is_file():
-        raise MissingCheckpoint(f"load: there is no file '{path}'.")
+        raise MissingFile(f"load: there is no file '{path}'.")
     if suffix == ".mindir":
         with reading(path, "MindIR"):
             return import_mindir(path)

@@ -14,7 +14,7 @@ from sporo._core.backend.plans import Plan, forget_plans, plans, unchanged
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.primitives.move import Move
-from sporo._core.tensor.device_buffer import STORAGE, DeviceBuffer
+from sporo._core.tensor.device_buffer import resident
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
@@ -66,14 +66,6 @@ def place_named(name: Any) -> str | None:
     else:
         raise check.error(ValueError, f"the device {name!r} is not available; sporo runs on 'CPU' and 'GPU'.")
     return None if full_name == settings.target else full_name
-
-
-def resident(buffer: Any, device: Any) -> Any:
-    """The buffer itself if it is on that GPU (None is the CPU) or is no data, or else a copy there."""
-    if type(buffer) not in STORAGE or getattr(buffer, "device", None) is device:
-        return buffer
-    on_host = buffer.on_host() if type(buffer) is DeviceBuffer else buffer
-    return on_host if device is None else device.upload(on_host)
 
 
 def brought(value: Value) -> Value:

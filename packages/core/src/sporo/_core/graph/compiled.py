@@ -8,7 +8,7 @@ from typing import Any
 
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.backend import EAGER
-from sporo._core.backend.devices import brought, resident
+from sporo._core.backend.devices import brought
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, state
@@ -24,6 +24,7 @@ from sporo._core.graph.trace import Trace
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import adopt, assign
 from sporo._core.tensor.box import Box, box, is_sole_owner
+from sporo._core.tensor.device_buffer import resident
 from sporo._core.tensor.value import Value
 
 

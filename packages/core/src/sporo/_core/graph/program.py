@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from sporo._core.backend.devices import resident
 from sporo._core.backend.plans import plan_for
 from sporo._core.base.callsite import short_line
 from sporo._core.base.collector import collector_paused
@@ -15,6 +14,7 @@ from sporo._core.graph.layout import Layout, Step
 from sporo._core.graph.memory import MemoryPlan
 from sporo._core.graph.passes.pipeline import optimize
 from sporo._core.primitives.elementwise import Convert
+from sporo._core.tensor.device_buffer import resident
 
 
 class Program:

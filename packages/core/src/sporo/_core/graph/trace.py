@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sporo._core.backend.devices import resident
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
@@ -22,7 +21,7 @@ from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, box, spec_of
-from sporo._core.tensor.device_buffer import STORAGE
+from sporo._core.tensor.device_buffer import STORAGE, resident
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:

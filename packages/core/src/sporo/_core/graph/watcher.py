@@ -38,8 +38,8 @@ from sporo._core.graph.names import attribute_names, names_in
 from sporo._core.tensor.box import Box
 
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__)
-_STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log")  # code that reads nothing of the user's by name
-_STATELESS += ("sporo.parallel._job", "sporo.parallel._planning", "sporo.parallel._split")
+_PARALLEL = ("sporo.parallel._job", "sporo.parallel._planning", "sporo.parallel._split")
+_STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log", *_PARALLEL)  # read nothing of the user's by name
 _CONTEXT = ("sporo._context", "sporo._parallel_context")  # whose options are guarded like a user's globals
 _FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)

@@ -34,7 +34,8 @@ def adopt(target: Box, fresh: Tensor) -> None:
     fresh = conform(fresh, spec_of(target))
     if target._is_parameter:  # a Parameter is always a leaf
         fresh = stop_gradient(fresh)
-    return getattr(link, "write", state.layer.write)(target, read(fresh))  # a link may keep the data itself
+    write: Any = getattr(link, "write", state.layer.write)  # a link may keep the data itself
+    return write(target, read(fresh))
 
 
 def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:

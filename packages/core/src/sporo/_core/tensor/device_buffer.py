@@ -46,3 +46,11 @@ def copy_into(target: Buffer | DeviceBuffer, source: Buffer | DeviceBuffer) -> N
         target.device.write(target.address, source)
     else:
         target.device.copy(target.address, source.address, source.nbytes)
+
+
+def resident(buffer: Any, device: Any) -> Any:
+    """The buffer itself if it is on that GPU (None is the CPU) or is no data, or else a copy there."""
+    if type(buffer) not in STORAGE or getattr(buffer, "device", None) is device:
+        return buffer
+    on_host = buffer.on_host() if type(buffer) is DeviceBuffer else buffer
+    return on_host if device is None else device.upload(on_host)

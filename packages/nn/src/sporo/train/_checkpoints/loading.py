@@ -33,6 +33,7 @@ from sporo.train._checkpoints.saving import background
 from sporo.train._exporting import load
 from sporo.train._formats import Checkpoint, read_ckpt, read_safetensors
 from sporo.train._formats.checkpoint import Filter
+from sporo.train._formats.files import MissingFile
 
 Prefixes = str | Sequence[str] | None
 _RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
@@ -68,7 +69,7 @@ def load_checkpoint(
     if not os.path.exists(path) and os.path.isfile(f"{path}.{format}"):  # saving has added the suffix
         path = f"{path}.{format}"
     if not os.path.isfile(path):
-        raise MissingCheckpoint(f"load_checkpoint: there is no file '{path}'.")
+        raise MissingFile(f"load_checkpoint: there is no file '{path}'.")
 
     def is_wanted(name: str) -> bool:
         seen.append(name)
@@ -112,10 +113,6 @@ def load_checkpoint_async(
         return reading.result()
 
     return SimpleNamespace(result=result, done=reading.done)
-
-
-class MissingCheckpoint(FileNotFoundError, ValueError):
-    """Python's error for a missing file, and also the one that MindSpore raises."""
 
 
 def _refuse_redundancy(remove_redundancy: bool) -> None:

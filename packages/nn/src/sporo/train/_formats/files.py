@@ -20,3 +20,7 @@ def reading(path: FileName, kind: str, *library_errors: type[Exception]) -> Iter
         yield
     except complaints as error:
         raise ValueError(f"Cannot load '{os.fspath(path)}' as {article} {kind} file: {error}.") from None
+
+
+class MissingFile(FileNotFoundError, ValueError):
+    """Python's error for a missing file, and also the one that MindSpore raises."""

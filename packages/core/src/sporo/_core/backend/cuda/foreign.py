@@ -7,11 +7,11 @@ from typing import Any
 
 from sporo._core.backend.cpu.foreign import plan_foreign
 from sporo._core.backend.cuda.kernel import Function, Kernel, plans_on_gpu
-from sporo._core.backend.devices import resident
 from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import Plan, host_plan
 from sporo._core.base.settings import settings
 from sporo._core.primitives.host import CudaStep, ForeignStep, PythonStep
+from sporo._core.tensor.device_buffer import resident
 from sporo._core.tensor.spec import Spec
 
 _OPERATOR = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, *[ctypes.c_void_p] * 6)
