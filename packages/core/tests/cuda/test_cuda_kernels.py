@@ -226,6 +226,15 @@ def test_without_cudnn_there_is_one_warning(monkeypatch):
 
 
 @only_on_the_rig
+def test_what_cudnn_refuses_runs_without_it(monkeypatch):
+    monkeypatch.setattr("cuda_rig.nvidia.ALGORITHMS", [])
+    monkeypatch.setattr(convolution, "cudnn_of", functools.cache(cudnn_of.__wrapped__))
+    with on_gpu(), pytest.warns(UserWarning, match=r"cuDNN refuses a convolution of float32\[1, 2, 9\]") as caught:
+        check(Conv(WINDOWS[0][0], 1), floats(1, 2, 9), floats(3, 2, 3))
+    assert len(caught) == 1
+
+
+@only_on_the_rig
 def test_an_algorithm_is_chosen_once_for_a_shape_and_can_be_deterministic():
     from cuda_rig import machine, nvidia
 

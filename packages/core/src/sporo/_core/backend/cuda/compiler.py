@@ -43,15 +43,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sporo", "cuda")
 
 
-def cubin_for(source: str, architecture: str, name: str = "kernel.cu", options: tuple[str, ...] = ()) -> bytes:
+def cubin_for(source: str, architecture: str, users_file: str = "", options: tuple[str, ...] = ()) -> bytes:
     """A cached file starts with its checksum, because the driver would run a damaged one. A cache is optional."""
     options = (*OPTIONS, f"--gpu-architecture={architecture}", *options)
+    if users_file:  # it may include headers that have changed
+        return _compiled(source, users_file, options)
     path = cache_folder() / hashlib.sha256(repr((_nvrtc()[1], options, source)).encode()).hexdigest()
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
             return stored[_DIGEST_SIZE:]
-    cubin = _compiled(source, name, options)
+    cubin = _compiled(source, "kernel.cu", options)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:

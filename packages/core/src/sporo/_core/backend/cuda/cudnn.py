@@ -87,7 +87,7 @@ class Cudnn:
         device.activate()
         self.device, self.lock = device, threading.Lock()
         self.library = Library("cudnn", SIGNATURES, "cudnnGetErrorString")
-        self.handle = self.library.created("cudnnCreate")
+        self.handle, self._has_refused = self.library.created("cudnnCreate"), False
 
     def convolution(self, problem: Problem) -> Convolution | None:
         """None where cuDNN has no way to do it."""
@@ -98,6 +98,10 @@ class Cudnn:
         except LibraryError as error:
             if error.status // 1000 == 5:  # cuDNN's class of failures while running; the others are refusals
                 raise
+            if not self._has_refused:
+                self._has_refused = True
+                problem_text = f"a convolution of {problem.x} by {problem.weight} ({error})"
+                warnings.warn(f"cuDNN refuses {problem_text}. Such ones run without it, much slower.", stacklevel=2)
             return None
 
 
