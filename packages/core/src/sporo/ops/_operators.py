@@ -31,6 +31,7 @@ def differs(self: Tensor, other: Any) -> Any:
 
 
 def divide(self: Tensor, other: Any) -> Tensor:
+    """self / other. Integers give float32."""
     return bind(E.div, self, other)
 
 
