@@ -235,7 +235,7 @@ def test_a_function_with_gpu_code_gets_device_pointers_and_the_stream(wrap):
         )
         return count - 2
 
-    step = ForeignStep("Half", ctypes.cast(second_half, ctypes.c_void_p).value, (Spec((2,), ms.float32),), True)
+    step = ForeignStep("Half", (Spec((2,), ms.float32),), ctypes.cast(second_half, ctypes.c_void_p).value, True)
     with on_gpu():
         assert wrap(lambda x: step(x + 1)[0] * 2)(Tensor([1.0, 2.0, 3.0, 4.0])).tolist() == [8, 10]
 

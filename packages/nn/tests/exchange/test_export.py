@@ -306,6 +306,11 @@ def test_mindir_has_a_way_to_store_every_primitive():
         and not (kind in writer.RULES or kind in stored.NAMES or hasattr(kind, "decompose"))
     }
     not_in_traces = {"Identity", "StopGradient", "Move", "Fused", "Finished", "ActivatedNormalizeGrad"}
-    assert lacking - not_in_traces == {"PythonStep", "ForeignStep", "CudaStep"}  # these run the user's code
+    assert lacking - not_in_traces == {
+        "UsersStep",
+        "PythonStep",
+        "ForeignStep",
+        "CudaStep",
+    }  # these run the user's code
     for entry in stored.STORED.values():
         assert tuple([field.name for field in dataclasses.fields(entry.kind)]) == entry.fields

@@ -87,10 +87,10 @@ def _step_for(path: str, function: str) -> Callable[[Any], Any]:
         source = content.decode("utf-8-sig", "replace")
         if 'extern "C"' not in source:
             raise ValueError(f'Custom: the kernel {function!r} in {path} must be declared extern "C".')
-        return lambda specs: CudaStep(function, path, source, specs)
+        return lambda specs: CudaStep(function, specs, path, source)
     address = _address_in(_compiled(path, content) if path.endswith(_SOURCES) else ctypes.CDLL(path), path, function)
     is_for_gpu = path.endswith(".cu") or b".nv_fatbin" in content  # the section in which nvcc puts GPU code
-    return lambda specs: ForeignStep(function, address, specs, is_for_gpu)
+    return lambda specs: ForeignStep(function, specs, address, is_for_gpu)
 
 
 def _address_in(library: Any, path: str, function: str) -> int:

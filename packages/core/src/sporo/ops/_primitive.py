@@ -182,7 +182,7 @@ def python_step(name: str, compute: Callable[..., Any], specs: tuple[Spec, ...],
             raise ValueError(f"{name}: its body gave shapes {found}, but its shape rule promised {wanted}.")
         return results
 
-    return PythonStep(name, checked, specs)(*[as_tensor(x) for at, x in enumerate(inputs) if at not in numbers])
+    return PythonStep(name, specs, checked)(*[as_tensor(x) for at, x in enumerate(inputs) if at not in numbers])
 
 
 def differentiable(name: str, result: Any, inputs: Sequence[Any], bprop: Callable[..., Any] | None) -> Any:

@@ -11,7 +11,6 @@ from sporo_insight._web.parts import Chart, Page
 from sporo_insight._web.view import View, digest
 
 Json = dict[str, Any]
-BAD = "#ef4444"
 _FONT = "Inter, system-ui, -apple-system, 'Segoe UI', sans-serif"
 _LIGHT = {"paper": "#ffffff", "text": "#5b6577", "grid": "#edf0f4", "strong": "#1a2233"}
 _DARK = {"paper": "#171c26", "text": "#97a1b3", "grid": "#252c3a", "strong": "#e6eaf2"}

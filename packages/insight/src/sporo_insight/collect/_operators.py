@@ -34,7 +34,7 @@ class _Summary(ops.Primitive):
     def __call__(self, name: str, value: Any) -> None:
         label, tensor = type(self).__name__, value if isinstance(value, Tensor) else Tensor(value)
         check_summary(label, self._kind, name, tensor.shape, tensor.dtype)
-        PythonStep(label, _Keeper(self._kind, name), ())(tensor)
+        PythonStep(label, (), _Keeper(self._kind, name))(tensor)
 
 
 class ScalarSummary(_Summary):

@@ -31,7 +31,7 @@ class ExitGuard:
         self.has_failed = False
         self.last_exit: _Exit | None = None
         self.show, self.plain_exit = sys.excepthook, sys.exit
-        sys.excepthook, sys.exit = self.on_uncaught, self.exit  # type: ignore[assignment]
+        vars(sys).update(excepthook=self.on_uncaught, exit=self.exit)
         atexit.register(self.on_exit)
 
     def exit(self, status: Any = None, /) -> NoReturn:

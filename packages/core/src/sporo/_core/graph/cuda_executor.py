@@ -178,7 +178,9 @@ def _run_python_step(device: Device, step: Step, places: Sequence[Place]) -> Non
     def operand(place: Place, nbytes: int) -> Any:
         if isinstance(place, Number) and not place.address:
             return place.value
-        return DeviceBuffer(device, place.address if isinstance(place, Number) else place, nbytes, None, is_borrowed=True)
+        return DeviceBuffer(
+            device, place.address if isinstance(place, Number) else place, nbytes, None, is_borrowed=True
+        )
 
     node = step.node
     parts = [operand(place, var.spec.nbytes) for var, place in zip((*node.inputs, *node.outputs), places, strict=True)]

@@ -14,16 +14,13 @@ if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 
-class PythonStep(Primitive):
-    """A Python function from NumPy arrays to a tuple of them. It runs in every call, so it may have effects."""
+class UsersStep(Primitive):
+    """Its outputs are declared, since no rule can infer them. A gradient is attached from outside."""
 
     label: str
-    function: Callable[..., Any]
     outputs: tuple[Spec, ...]
 
-    has_effect = True
     is_differentiable = False
-    is_shared = False
 
     @property
     def name(self) -> str:
@@ -31,51 +28,35 @@ class PythonStep(Primitive):
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         return self.outputs
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class PythonStep(UsersStep):
+    """A Python function from NumPy arrays to a tuple of them. It runs in every call, so it may have effects."""
+
+    function: Callable[..., Any]
+
+    has_effect = True
+    is_shared = False
 
     def reference(self, xp: ArrayModule, *inputs: Array) -> Any:
         return self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
 
-    def __repr__(self) -> str:
-        return self.label
 
-
-class ForeignStep(Primitive):
+class ForeignStep(UsersStep):
     """A C function with MindSpore's signature for ahead-of-time operators."""
 
-    label: str
     address: int
-    outputs: tuple[Spec, ...]
     is_for_gpu: bool
 
-    is_differentiable = False
 
-    @property
-    def name(self) -> str:
-        return self.label
-
-    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
-        return self.outputs
-
-
-class CudaStep(Primitive):
+class CudaStep(UsersStep):
     """A user's kernel in CUDA C. `label` is its name."""
 
-    label: str
     path: str
     source: str
-    outputs: tuple[Spec, ...]
-
-    is_differentiable = False
-
-    @property
-    def name(self) -> str:
-        return self.label
-
-    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
-        return self.outputs
-
-    def __repr__(self) -> str:
-        return self.label
 
 
 class Require(Primitive):

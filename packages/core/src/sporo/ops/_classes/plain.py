@@ -463,4 +463,4 @@ class Print(Primitive):
                 print(repr(as_tensor(next(remaining))) if text is None else text)
             return ()
 
-        PythonStep("Print", show, ())(*[each for each in inputs if isinstance(each, Box)])
+        PythonStep("Print", (), show)(*[each for each in inputs if isinstance(each, Box)])
