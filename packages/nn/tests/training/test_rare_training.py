@@ -101,3 +101,10 @@ def test_a_request_to_exit_saves_and_stops(way):
     np.testing.assert_allclose(
         nn.GraphCell(ms.load("out/rank_0/tiny_train.mindir"))(Tensor(X)), net(Tensor(X)), atol=1e-6
     )
+
+
+def test_prefixes_can_start_again_from_an_inner_cell():
+    inner = nn.SequentialCell(nn.Dense(1, 1))
+    assert nn.SequentialCell(nn.ReLU(), inner)[1][0].param_prefix == "1.0"
+    inner.update_cell_prefix()
+    assert inner[0].param_prefix == "0"

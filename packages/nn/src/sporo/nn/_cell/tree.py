@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 _NOT_PROVIDED = {
     "cast_inputs", "get_func_graph_proto", "offload", "register_parameter_forward_hook", "register_saved_tensors_hooks",
-    "run_construct", "set_boost", "set_broadcast_flag", "set_data_parallel", "update_cell_prefix", "update_cell_type",
+    "run_construct", "set_boost", "set_broadcast_flag", "set_data_parallel", "update_cell_type",
 }  # fmt: skip
 
 
@@ -197,6 +198,11 @@ class CellTree:
     def param_prefix(self) -> str:
         """The path that its Parameters' names start with."""
         return self._prefix.removesuffix(".")
+
+    def update_cell_prefix(self) -> None:
+        """Make the `param_prefix` of each cell below this one its path from here."""
+        for path, cell in itertools.islice(self.cells_and_names(), 1, None):
+            vars(cell)["_prefix"] = f"{path}."
 
     def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
         """Run the initializers now rather than at first use. Maps each Parameter to itself."""

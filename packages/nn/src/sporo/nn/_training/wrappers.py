@@ -15,7 +15,10 @@ from sporo.common import Parameter, Tensor, float32
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 
-__all__ = ["GetNextSingleOp", "GradAccumulationCell", "ParameterUpdate", "WithEvalCell", "WithLossCell"]
+__all__ = [
+    "GetNextSingleOp", "GradAccumulationCell", "MicroBatchInterleaved", "ParameterUpdate", "VirtualDatasetCellTriple",
+    "WithEvalCell", "WithLossCell",
+]  # fmt: skip
 
 LossFunction = Callable[..., Any]
 
@@ -95,6 +98,41 @@ class ParameterUpdate(Cell):
 
 
 queues: WeakValueDictionary[str, Iterator[Any]] = WeakValueDictionary()  # each DatasetHelper adds its own
+
+
+class MicroBatchInterleaved(Cell):
+    """The sum of a network's results on `interleave_num` equal parts of the batch.
+
+    >>> nn.MicroBatchInterleaved(nn.MSELoss(), 2)(Tensor([1.0, 1.0, 3.0, 1.0]), ops.zeros(4)).item()
+    6.0
+    """
+
+    def __init__(self, network: Cell, interleave_num: int = 2) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.interleave_num = network, ranges.count(self, "interleave_num", interleave_num)
+
+    def construct(self, *inputs: Tensor) -> Tensor:
+        count = self.interleave_num
+        if any(not x.ndim or not len(x) or len(x) % count for x in inputs):
+            shapes = [x.shape for x in inputs]
+            raise ValueError(f"MicroBatchInterleaved: inputs of shapes {shapes} do not split into {count} equal parts.")
+        parts = zip(*[ops.chunk(x, count) for x in inputs], strict=True)
+        return functools.reduce(ops.add, [self.network(*part) for part in parts])
+
+
+class VirtualDatasetCellTriple(Cell):
+    """Calls a network of three inputs. MindSpore needs it to mark them as data, which sporo's planner sees by itself.
+
+    >>> nn.VirtualDatasetCellTriple(ops.where)(Tensor([True]), 1, 2).tolist()
+    [1]
+    """
+
+    def __init__(self, backbone: Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self._backbone = backbone
+
+    def construct(self, a: Tensor, b: Tensor, c: Tensor) -> Any:
+        return self._backbone(a, b, c)
 
 
 class GetNextSingleOp(Cell):
