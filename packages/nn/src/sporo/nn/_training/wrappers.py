@@ -79,7 +79,7 @@ class GradAccumulationCell(Cell):
         if not isinstance(x, Tensor) or not x.ndim:
             return [x] * self.micro_size
         if len(x) % self.micro_size or not len(x):
-            raise ValueError(f"GradAccumulationCell: a batch of shape {x.shape} has no {self.micro_size} equal parts.")
+            raise ValueError(f"{self.cls_name}: a batch of shape {x.shape} has no {self.micro_size} equal parts.")
         return ops.chunk(x, self.micro_size)
 
 
@@ -100,24 +100,16 @@ class ParameterUpdate(Cell):
 queues: WeakValueDictionary[str, Iterator[Any]] = WeakValueDictionary()  # each DatasetHelper adds its own
 
 
-class MicroBatchInterleaved(Cell):
-    """The sum of a network's results on `interleave_num` equal parts of the batch.
+class MicroBatchInterleaved(GradAccumulationCell):
+    """The sum of a network's results on `interleave_num` equal parts of the batch, as in `GradAccumulationCell`.
 
     >>> nn.MicroBatchInterleaved(nn.MSELoss(), 2)(Tensor([1.0, 1.0, 3.0, 1.0]), ops.zeros(4)).item()
     6.0
     """
 
     def __init__(self, network: Cell, interleave_num: int = 2) -> None:
-        super().__init__(auto_prefix=False)
-        self.network, self.interleave_num = network, ranges.count(self, "interleave_num", interleave_num)
-
-    def construct(self, *inputs: Tensor) -> Tensor:
-        count = self.interleave_num
-        if any(not x.ndim or not len(x) or len(x) % count for x in inputs):
-            shapes = [x.shape for x in inputs]
-            raise ValueError(f"MicroBatchInterleaved: inputs of shapes {shapes} do not split into {count} equal parts.")
-        parts = zip(*[ops.chunk(x, count) for x in inputs], strict=True)
-        return functools.reduce(ops.add, [self.network(*part) for part in parts])
+        self.interleave_num = ranges.count(self, "interleave_num", interleave_num)
+        super().__init__(network, interleave_num)
 
 
 class VirtualDatasetCellTriple(Cell):
