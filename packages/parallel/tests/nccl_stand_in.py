@@ -18,6 +18,7 @@ import ml_dtypes
 import numpy as np
 
 from sporo._launchers import launched
+from sporo.communication._communicator import Communicator
 
 available = True
 NCCL_SUM, NCCL_PROD, NCCL_MAX, NCCL_MIN = range(4)
@@ -172,6 +173,18 @@ class NcclCommunicator:
         self._is_open = False
 
 
+def _running_meanwhile(patience):
+    """A GPU works while its host waits for MPI. The rig's streams must be told to."""
+
+    def patiently(*arguments):
+        for waited in patience(*arguments):
+            for stream in streams if waited > 0.01 else ():
+                cuda_rig.machine.Stream.all[stream].synchronize()
+            yield waited
+
+    return patiently
+
+
 @contextlib.contextmanager
 def on_own_gpu():
     """For a rank's whole life. It starts on GPU 0, and `init` must move it to its own."""
@@ -184,6 +197,7 @@ def on_own_gpu():
         # The rig runs a stream when asked about one of its events. Here that would block the asking thread.
         is_ours = lambda event: event._stream is not None and event._stream.ptr in streams  # noqa: E731
         machine.Event.done = property(lambda event: event._is_reached if is_ours(event) else runs_the_stream(event))
+        Communicator.patience = _running_meanwhile(Communicator.patience)
     with cuda_rig.on_gpu(0):
         yield
         if not cuda_rig.IS_REAL and launched().size > 1:

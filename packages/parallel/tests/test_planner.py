@@ -74,7 +74,7 @@ def test_the_batch_and_the_cap_decide():
     assert free.kind == "data parallel"
     capped = plan(1024, 0.85 * free.peak_bytes)
     assert capped.peak_bytes <= 0.85 * free.peak_bytes
-    with pytest.raises(MemoryError, match=r"under 1.0 MiB, its memory or max_device_memory. The smallest .* needs \d+"):
+    with pytest.raises(MemoryError, match=r"under 1 MiB, its memory or max_device_memory. The smallest .* needs \d+"):
         plan(1024, 2**20)
 
 

@@ -83,19 +83,20 @@ def check_auto_picks_data_parallelism_for_small_models():
         assert not split_weights(same_as_alone(name, auto))
 
 
+def capped_at(nbytes):
+    """Not by max_device_memory, which on a GPU would hold the reference to it too."""
+    return mock.patch("sporo.parallel._planning.tracing.memory_of_a_rank", lambda world: nbytes)
+
+
 def check_auto_under_a_memory_cap():
     for name in MODELS:
-        free = parallel.plan(model_of(MODELS[name], adam), *own_rows(batches_for(name))[0])
-        ms.set_context(max_device_memory=f"{0.9 * free.peak_bytes / 2**30:.12f}GB")
-        model = same_as_alone(name, auto, None, adam)
-        assert any(held(each) != each.shape for each in model.train_network.get_parameters())
-        ms.set_context(max_device_memory="0.000001GB")
-        with raises(MemoryError, "No plan keeps a rank under"):
-            model_of(mlp).train(1, own_rows(batches_for("mlp"))) if name == "mlp" else parallel.plan(
-                model_of(mlp), *batches_for("mlp")[0]
-            )
-        ms.set_context(max_device_memory="1024GB")
         ms.reset_auto_parallel_context()
+        free = parallel.plan(model_of(MODELS[name], adam), *own_rows(batches_for(name))[0])
+        with capped_at(0.97 * free.peak_bytes):
+            model = same_as_alone(name, auto, None, adam)
+        assert any(held(each) != each.shape for each in model.train_network.get_parameters())
+    with capped_at(1000), raises(MemoryError, "No plan keeps a rank under"):
+        model_of(mlp).train(1, own_rows(batches_for("mlp")))
 
 
 class Recurrent(nn.Cell):
@@ -256,6 +257,18 @@ class Tied(nn.Cell):
     def construct(self, ids):
         rows = self.table(ids)
         return (self.last(self.first(rows)) + rows).mean(1) @ self.table.embedding_table.T
+
+
+def check_a_split_model_can_go_on_in_another_mode():
+    batches, build = batches_for("mlp"), functools.partial(staged, mlp, 2)
+    expected = alone(build, adam, pipelined, batches=batches)
+    model, n = model_of(build, adam, pipelined), get_group_size()
+    semi_auto(pipeline_stages=2)
+    model.train(1, own_rows(batches[:2], n // 2))
+    semi_auto(parallel_mode="data_parallel", pipeline_stages=1, gradients_mean=True, enable_parallel_optimizer=True)
+    model.train(1, own_rows(batches[2:4]))
+    auto()
+    same_values(trained(model, own_rows(batches[4:]))[1], expected[1])
 
 
 def check_a_pipeline_with_tied_weights_dropout_and_loss_scaling():

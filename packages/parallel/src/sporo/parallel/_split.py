@@ -131,8 +131,12 @@ class Split:
     def _cut(self, whole: Any) -> Tensor:
         return conform(Slice(self.ranges)(whole), self.part_spec)
 
+    def _splitting(self) -> Splitting | None:
+        layers = active_layers() if self.layout.stage is None else ()
+        return next((layer for layer in layers if isinstance(layer, Splitting)), None)
+
     def read(self, tensor: Box) -> Value:
-        if (splitting := _splitting()) is not None:
+        if (splitting := self._splitting()) is not None:
             return splitting.piece(self, read(self.part))
         trace: Any = state.layer.reader
         if trace is not None and not trace.exit:
@@ -158,7 +162,7 @@ class Split:
 
     def write(self, tensor: Box, value: Value) -> None:
         trace: Any = state.layer.reader
-        if (splitting := _splitting()) is not None:
+        if (splitting := self._splitting()) is not None:
             with running_on(splitting.below):
                 adopt(self.part, splitting.part_of(value, self))
         elif trace is not None and not trace.exit:
@@ -195,8 +199,9 @@ class Splitting(Layer):
 
     def part_of(self, value: Value, like: Split) -> Tensor:
         """Call it on the layer below. The value may be one that broadcasts to `like`."""
-        if type(value.buffer) is _Piece and value.buffer.like.ranges == like.ranges:
-            return box(value.buffer.part)
+        piece = value.buffer
+        if type(piece) is _Piece and (piece.like.layout, value.spec.shape) == (like.layout, like.spec.shape):
+            return box(piece.part)
         shape = value.spec.shape
         own = like.ranges[len(like.ranges) - len(shape) :]
         ranges = tuple([range(1) if size == 1 else each for size, each in zip(shape, own, strict=True)])
@@ -220,7 +225,3 @@ class Splitting(Layer):
 
     def concrete(self, value: Value) -> Value:
         return self.below.concrete(self.whole(value))
-
-
-def _splitting() -> Splitting | None:
-    return next((layer for layer in active_layers() if isinstance(layer, Splitting)), None)

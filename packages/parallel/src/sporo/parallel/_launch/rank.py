@@ -11,7 +11,6 @@ import contextlib
 import ctypes
 import json
 import os
-import re
 import runpy
 import select
 import selectors
@@ -116,7 +115,7 @@ class Relay:
     """Writes the rank's output to its log, and passes it on with the rank's number before each line."""
 
     def __init__(self, rank: int, settings: Settings) -> None:
-        name = re.sub(r"\{(hostname|ip)\}", socket.gethostname(), settings.log_name)
+        name = settings.log_name.replace("{hostname}", socket.gethostname())
         self.rank, self.path = rank, Path(settings.log_folder, f"{name}_{rank}.log")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.log = self.path.open("wb", buffering=0)

@@ -139,6 +139,6 @@ def best_partition(step: Step) -> Partition:
             return tried[-1]
     advice = "Use more devices or a smaller batch" + ", shard more, or use AUTO_PARALLEL" * (not step.searches)
     raise MemoryError(
-        f"No plan keeps a rank under {step.memory_cap / 2**20:.1f} MiB, its memory or max_device_memory. The smallest "
-        f"that was found needs {min(each.peak_bytes for each in tried) / 2**20:.1f} MiB. {advice}."
+        f"No plan keeps a rank under {step.memory_cap / 2**20:.5g} MiB, its memory or max_device_memory. The smallest "
+        f"that was found needs {min(each.peak_bytes for each in tried) / 2**20:.5g} MiB. {advice}."
     )

@@ -140,35 +140,31 @@ def with_collectives(graph: Graph, mesh: Mesh) -> Graph:
 def with_sums_in_background(graph: Graph) -> Graph:
     """A sum that is not needed at once, as a weight's gradient is not, travels until its first real use."""
     nodes: list[Node] = []
-    waiting: dict[Var, list[Node]] = {}  # what each Var still needs: a FinishSum, and aliases of its result
+    waiting: dict[Var, list[Node]] = {}  # what a Var still needs: its AllReduce, and then aliases of that one's result
+    starts: dict[Node, Node] = {}
 
-    def finish(tensors: Any) -> None:
-        for var in tensors:
-            held = waiting.pop(var, [])
-            nodes.extend(held)
-            held.clear()
+    def finish(held: list[Node]) -> None:
+        if held and nodes[-1] is starts[held[0]]:  # nothing has come between
+            nodes[-1:] = held
+        elif held:
+            start: Any = starts[held[0]]
+            end = FinishSum(start.primitive.group, "", start.primitive.slot)
+            nodes.extend([Node(end, start.outputs, held[0].outputs, start.origin), *held[1:]])
+        held.clear()
 
-    users = graph.users()
-    for position, node in enumerate(graph.nodes):
-        collective = node.primitive
-        if node.primitive.is_alias and len(node.inputs) == 1 and waiting.get(node.inputs[0]):
-            waiting[node.outputs[0]] = waiting[node.inputs[0]]
-            waiting[node.outputs[0]].append(node)
+    for slot, node in enumerate(graph.nodes):
+        primitive = node.primitive
+        if primitive.is_alias and len(node.inputs) == 1 and (held := waiting.get(node.inputs[0])):
+            waiting[node.outputs[0]] = held
+            held.append(node)
             continue
-        finish(node.inputs)
-        is_urgent = not node.outputs or users[node.outputs[0]][:1] == [position + 1] and not _is_alias(graph, position)  # noqa: RUF021
-        if type(collective) is AllReduce and collective.operation == "sum" and not is_urgent:
-            started = _add_node(
-                nodes, StartSum(collective.group, collective.purpose, position), [*node.inputs], node.origin
-            )
-            waiting[node.outputs[0]] = [
-                Node(FinishSum(collective.group, "", position), started, node.outputs, node.origin)
-            ]
+        for var in node.inputs:
+            finish(waiting.get(var, []))
+        if type(primitive) is AllReduce and primitive.operation == "sum":
+            _add_node(nodes, StartSum(primitive.group, primitive.purpose, slot), list(node.inputs), node.origin)
+            waiting[node.outputs[0]], starts[node] = [node], nodes[-1]
         else:
             nodes.append(node)
-    finish(list(waiting))
+    for held in waiting.values():
+        finish(held)
     return graph.with_nodes(nodes)
-
-
-def _is_alias(graph: Graph, position: int) -> bool:
-    return position + 1 == len(graph.nodes) or graph.nodes[position + 1].primitive.is_alias
