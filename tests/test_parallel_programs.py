@@ -27,6 +27,7 @@ def test_the_data_parallel_example(tmp_path):
     assert sorted(os.listdir(tmp_path / "checkpoints")) == ["digits-1_63.ckpt", "digits-2_63.ckpt"]
 
 
+@pytest.mark.slow
 def test_the_auto_parallel_example(tmp_path):
     done = launch(tmp_path, ROOT / "examples/auto_parallel.py", "--steps=15")
     assert accuracy_of(done) >= 95

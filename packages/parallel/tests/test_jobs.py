@@ -1,6 +1,5 @@
 """Real ranks over MPI. The checks are in `jobs/`."""
 
-import os
 import re
 import subprocess
 import sys
@@ -8,22 +7,29 @@ import sys
 import pytest
 from parallel_kit import launch, run_job, script
 
-FOUR = pytest.param(4, marks=pytest.mark.slow)
+QUICKEST = ["check_semi_auto", "check_auto_under_a_memory_cap", "check_a_step_by_hand", "check_pipelines"]
+slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("ranks", [2, FOUR])
-@pytest.mark.parametrize("job", ["collectives", "data_parallel", "planned"])
-def test_job(job, ranks, tmp_path):
-    run_job(tmp_path, job, ranks=ranks)
+@pytest.mark.parametrize(
+    ("job", "ranks", "checks"),
+    [
+        ("collectives", 2, []),
+        ("data_parallel", 2, []),
+        ("planned", 2, QUICKEST),
+        ("planned", 4, ["check_a_pipeline_with_tied_weights_dropout_and_loss_scaling"]),
+        ("checkpoints", 2, []),
+        pytest.param("planned", 2, [], marks=slow),
+        *[pytest.param(job, 4, [], marks=slow) for job in ("collectives", "data_parallel", "planned")],
+    ],
+)
+def test_job(job, ranks, checks, tmp_path):
+    run_job(tmp_path, job, *checks, ranks=ranks)
 
 
-def test_a_mesh_of_two_axes(tmp_path):
-    checks = ["check_strategies_of_operators", "check_a_pipeline_with_tied_weights_dropout_and_loss_scaling"]
-    run_job(tmp_path, "planned", *checks, ranks=4)
-
-
-@pytest.mark.parametrize(("first", "second"), [(4, 2), pytest.param(2, 4, marks=pytest.mark.slow)])
-def test_checkpoints_load_under_any_layout_and_size(first, second, tmp_path):
+@slow
+@pytest.mark.parametrize(("first", "second"), [(4, 2), (2, 4)])
+def test_checkpoints_load_in_a_job_of_another_size(first, second, tmp_path):
     run_job(tmp_path, "checkpoints", "check_saving", ranks=first)
     run_job(tmp_path, "checkpoints", ranks=second)
 
@@ -50,10 +56,10 @@ WIDE = """
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_each_of_two_ranks_needs_under_65_percent_of_the_memory_of_one(tmp_path):
     program = script(tmp_path, WIDE)
-    alone = subprocess.check_output([sys.executable, program, "1024GB"], text=True, env=os.environ)
+    alone = subprocess.check_output([sys.executable, program, "1024GB"], text=True)
     done = launch(tmp_path, program, "0.32GB")
     (loss, peak), *ranks = (map(float, each) for each in re.findall(r"result (\S+) (\d+)", alone + done.stdout))
     assert len(ranks) == 2, done.stderr
     for their_loss, their_peak in ranks:
-        assert their_loss == pytest.approx(loss, abs=1e-4)
+        assert their_loss == pytest.approx(loss, rel=1e-5)
         assert their_peak < 0.65 * peak

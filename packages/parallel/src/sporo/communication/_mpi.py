@@ -20,6 +20,8 @@ from sporo.communication._communicator import CommunicationError, Communicator, 
 _FAREWELL = 0  # a tag of the control channel; the others call the members of a group together
 _STRAGGLING = 1.0  # seconds for which a message may trail the farewell of its sender
 _BESIDE_THE_COMPUTATION = 0.001  # seconds between the background's tests
+_EAGER = 0.0003  # seconds of waiting before a rank begins to sleep
+_LARGE = 1 << 16  # bytes
 _NOTHING = np.empty(0, np.uint8)
 # UCX and libfabric listen on every interface, even when all ranks share memory.
 _ON_ONE_HOST = {"UCX_TLS": "sm,self", "FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo"}
@@ -111,16 +113,16 @@ class MpiCommunicator(Communicator):
         self._doing = ""
         self._operations = {name: getattr(self._mpi, name.upper()) for name in ("sum", "prod", "max", "min")}
 
-    def _finish(self, request: Any) -> None:
-        """For a call that all ranks have entered. It moves data only while it is tested, so this hardly sleeps."""
-        patience = self.patience(self._doing, 2.0)
+    def _finish(self, request: Any, target: Memory) -> None:
+        """For a call that all ranks have entered. A large one moves only while it is tested, so that hardly sleeps."""
+        patience = self.patience(self._doing, _EAGER if target.nbytes < _LARGE else 2.0)
         while not request.Test():
             self._shared.spare_the_computation()
             next(patience)
 
     def _await(self, request: Any, peers: Sequence[int], what: str, status: Any = None) -> None:
         """For a call that its peers, given by their numbers in the job, may never make."""
-        patience = self.patience(what, 0.002)
+        patience = self.patience(what, _EAGER)
         due = _STRAGGLING
         ended: list[int] = []
         while not request.Test(status):
@@ -146,10 +148,10 @@ class MpiCommunicator(Communicator):
             target[...] = wide
             return
         given = self._mpi.IN_PLACE if np.may_share_memory(source, target) else source
-        self._finish(self._comm.Iallreduce(given, target, self._operations[operation]))
+        self._finish(self._comm.Iallreduce(given, target, self._operations[operation]), target)
 
     def all_gather(self, source: Memory, target: Memory) -> None:
-        self._finish(self._comm.Iallgather(_as_bytes(source), _as_bytes(target)))
+        self._finish(self._comm.Iallgather(_as_bytes(source), _as_bytes(target)), target)
 
     def reduce_scatter(self, source: Memory, target: Memory) -> None:
         if source.dtype.itemsize == 2:
@@ -157,15 +159,15 @@ class MpiCommunicator(Communicator):
             self.reduce_scatter(source.astype(np.float32), wide)
             target[...] = wide
         else:
-            self._finish(self._comm.Ireduce_scatter_block(source, target))
+            self._finish(self._comm.Ireduce_scatter_block(source, target), target)
 
     def broadcast(self, source: Memory, target: Memory, root: int) -> None:
         if self.rank == root:
             self.copy(source, target)
-        self._finish(self._comm.Ibcast(_as_bytes(target), root))
+        self._finish(self._comm.Ibcast(_as_bytes(target), root), target)
 
     def all_to_all(self, source: Memory, target: Memory) -> None:
-        self._finish(self._comm.Ialltoall(_as_bytes(source), _as_bytes(target)))
+        self._finish(self._comm.Ialltoall(_as_bytes(source), _as_bytes(target)), target)
 
     def exchange(self, sends: Transfers, receives: Transfers, tag: int) -> None:
         self._shared.settle()
@@ -180,9 +182,9 @@ class MpiCommunicator(Communicator):
                     f"sent {sent}. The shape and the dtype must be the same at both ends."
                 )
             self._doing = what
-            incoming.append(self._comm.Irecv(_as_bytes(target), peer, tag))
-        for request in incoming:
-            self._finish(request)
+            incoming.append((self._comm.Irecv(_as_bytes(target), peer, tag), target))
+        for request, target in incoming:
+            self._finish(request, target)
         for peer, request in outgoing:
             self._await(request, [self.ranks[peer]], f"a send to rank {self.ranks[peer]}")
 
