@@ -20,6 +20,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gated
 from sporo._core.primitives.conv import Conv
 from sporo._core.primitives.gather import Put, Take
+from sporo._core.primitives.linalg import Solve
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.normalize import BatchNorm, LayerNorm
 from sporo._core.primitives.pool import MaxPool, SumPool
@@ -321,3 +322,11 @@ def test_empty_tensors():
     want = results()
     with on_gpu():
         assert_close(results(), want, 0)
+
+
+def test_a_failed_factorization_is_noticed():
+    with on_gpu():
+        with pytest.raises(ValueError, match="not positive definite"):
+            ops.cholesky(Tensor([[1.0, 2.0], [2.0, 1.0]]))
+        solved = Solve()(Tensor([[[1.0, 2.0], [2.0, 4.0]], [[2.0, 0.0], [0.0, 4.0]]]), ops.eye(2))
+        assert_close(solved, np.array([np.full((2, 2), np.nan), np.diag([0.5, 0.25])]))

@@ -8,6 +8,7 @@ import operator
 from types import SimpleNamespace
 
 import cupy as real_cupy
+import cupyx
 import numpy as np
 
 from cuda_rig import machine
@@ -154,6 +155,11 @@ class Namespace:
             else:
                 with contextlib.suppress(ValueError):  # some are compiled, and show no signature
                     inspect.signature(real).bind(*args, **kwargs)
-            return _call(name, found, args, kwargs)
+            try:
+                return _call(name, found, args, kwargs)
+            except np.linalg.LinAlgError:
+                if cupyx.geterr()["linalg"] == "raise":
+                    raise
+                return args[-1].copy()  # by default CuPy ignores the failure, and returns a half-finished operand
 
         return function

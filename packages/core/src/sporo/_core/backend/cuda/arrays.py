@@ -65,6 +65,7 @@ def _stored(device: Device, spec: Spec, array: Any) -> Value:
 
 def reference_plan(device: Device, primitive: Primitive, specs: tuple[Spec, ...], outputs: Any) -> Plan:
     """The primitive's reference, run by CuPy. It may allocate or wait, so it stays outside CUDA graphs."""
+    from cupyx import errstate
 
     def operand(spec: Spec, buffer: Any) -> Any:
         return (
@@ -75,7 +76,13 @@ def reference_plan(device: Device, primitive: Primitive, specs: tuple[Spec, ...]
 
     def run(*buffers: Any) -> Any:
         device.activate()
-        with outside_layers(), device.stream, device.cuda.using_allocator(device.memory.malloc):
+        # Unless it is told to raise as NumPy does, CuPy returns whatever a failed factorization has left.
+        with (
+            outside_layers(),
+            device.stream,
+            device.cuda.using_allocator(device.memory.malloc),
+            errstate(linalg="raise"),
+        ):
             results = primitive.reference(device.cupy, *map(operand, specs, buffers))
             if type(outputs) is not tuple:
                 return _stored(device, outputs, results).buffer
