@@ -137,7 +137,29 @@ def test_dlpack_shares_device_memory(wrap):
         assert (ms.from_dlpack(cupy.arange(5)[1:]) * 1).tolist() == [1, 2, 3, 4]
 
 
-def test_memory_is_counted_limited_and_recovered():
+@only_on_the_rig
+def test_a_consumer_of_dlpack_waits_for_our_stream_whichever_is_current(monkeypatch):
+    from cuda_rig import arrays, machine
+
+    current = ["the user's"]
+    monkeypatch.setattr(machine.Stream, "__enter__", lambda self: current.append(self))
+    monkeypatch.setattr(machine.Stream, "__exit__", lambda *_: current.pop() and None)
+    monkeypatch.setattr(arrays.ndarray, "__dlpack__", lambda self, stream: (stream, current[-1]))
+    with on_gpu():
+        assert ops.ones(2).__dlpack__(stream=7) == (7, machine.Stream.null)
+
+
+def test_ops_stay_on_their_gpu_when_another_library_chooses_another():
+    with on_gpu():
+        runtime, x = sys.modules["cupy"].cuda.runtime, ops.ones(3)
+        if runtime.getDeviceCount() < 2:
+            pytest.skip("it needs two GPUs")
+        runtime.setDevice(1)
+        assert ((x + x).tolist(), runtime.getDevice()) == ([2, 2, 2], 0)
+
+
+def test_memory_is_counted_limited_and_recovered(monkeypatch):
+    monkeypatch.setattr(devices, "_gpus", {})  # a used pool of CuPy's has free parts of blocks that it cannot give back
     with on_gpu():
         gc.collect()
         ms.runtime.empty_cache()

@@ -20,6 +20,7 @@ runtime = SimpleNamespace(
     getDeviceCount=lambda: machine.DEVICE_COUNT,
     getDeviceProperties=lambda device: {"name": b"the rig", "major": 8, "minor": 0},
     memGetInfo=lambda: (machine.CAPACITY, machine.CAPACITY),
+    getDevice=machine.current_device,
     setDevice=machine.setDevice,
     memcpyAsync=machine.memcpyAsync,
     memsetAsync=machine.memsetAsync,

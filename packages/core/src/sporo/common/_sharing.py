@@ -44,15 +44,16 @@ def shared_array(tensor: Box, any_order: bool = False) -> Array:
     return peek(tensor).copy()
 
 
-def shared_gpu_array(tensor: Box) -> Any:
-    """A CuPy array over the tensor's own memory, or over a copy."""
+def gpu_capsule(tensor: Box, **options: Any) -> Any:
+    """A DLPack capsule of the tensor's own memory, or of a copy."""
     from sporo._core.backend.cuda.arrays import exported
 
     brought(state.layer.concrete(read(root_of(tensor))))
     buffer = _own_buffer(tensor)
     if buffer is None or type(buffer) is Buffer:
         buffer = brought(state.layer.concrete(read(tensor))).buffer.copy()
-    return exported(spec_of(tensor), buffer)
+    with buffer.device.stream:  # CuPy makes the consumer wait for its current stream, which a user may have changed
+        return exported(spec_of(tensor), buffer).__dlpack__(**options)
 
 
 def dlpack_device(name: str) -> tuple[int, int]:

@@ -29,7 +29,7 @@ from sporo.common import _methods as methods
 from sporo.common._initializers import Initializer, Recipe
 from sporo.common._method_table import Methods
 from sporo.common._printing import describe
-from sporo.common._sharing import dlpack_device, imported, shared_array, shared_gpu_array
+from sporo.common._sharing import dlpack_device, gpu_capsule, imported, shared_array
 from sporo.ops import _indexing as indexing
 from sporo.ops import _operators as operators
 from sporo.ops._shape import reversal
@@ -217,7 +217,7 @@ class Tensor(Methods):
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.device != "CPU":
-            return shared_gpu_array(self).__dlpack__(**options)
+            return gpu_capsule(self, **options)
         if self.dtype is dtypes.bfloat16:
             raise BufferError("DLPack: bfloat16 cannot be exported; convert it with float().")
         return shared_array(self, any_order=True).__dlpack__(**options)

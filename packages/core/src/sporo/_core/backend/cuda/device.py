@@ -58,11 +58,11 @@ class Device:
         return f"sm_{self.properties['major']}{self.properties['minor']}"
 
     def activate(self) -> None:
-        """CUDA's current device belongs to the thread."""
+        """CUDA's current device belongs to the thread, and another library may have changed it."""
         if self.is_lost:
             raise RuntimeError(f"a forked process, such as a data worker, cannot reach a tensor on {self.name}; "
                                "give it a NumPy array instead.")  # fmt: skip
-        if _thread.device is not self:
+        if _thread.device is not self or self.cuda.runtime.getDevice() != self.number:
             self.cuda.runtime.setDevice(self.number)
             _thread.device = self
 
