@@ -166,3 +166,28 @@ def test_a_formula_holds_at_sizes_that_were_not_traced(scale, other, offset, div
         return
     sizes = {n: data.draw(st.integers(3, 500)), m: data.draw(st.integers(1, 500))}
     assert evaluated(term, sizes) == rule(*sizes.values())
+
+
+@FORMATS
+@pytest.mark.parametrize(
+    "net",
+    [
+        lambda x: x[:, -512:].mean(1),
+        lambda x: x[1:, :1024] * ops.arange(min(x.shape[1], 1024)),
+        lambda x: x[:300, -4096:] + 1,
+    ],
+)
+def test_an_input_is_cut_to_a_limit_beyond_the_usual_sizes(net, file_format, tmp_path):
+    for run in runners(net, [any_size(None, None)], tmp_path, file_format):
+        for shape in [(2, 5), (3, 600), (2, 5000), (400, 3)]:
+            assert_same(run([floats(*shape)]), results(net, [floats(*shape)]))
+
+
+def test_python_that_treats_long_inputs_differently_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="other steps for a size of 4128"):
+        exported(lambda x: (x if len(x) <= 512 else x[-512:]).sum(), [any_size(None)], tmp_path, "ONNX")
+
+
+def test_a_constant_whose_axes_depend_on_a_size_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"(?s)a constant cannot be exported.*test_dynamic_sizes.py"):
+        exported(lambda x: x * Tensor(np.ones((1,) * (len(x) % 2), np.float32)), [any_size(None)], tmp_path, "ONNX")

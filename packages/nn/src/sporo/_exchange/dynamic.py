@@ -21,6 +21,7 @@ LADDERS = (
     *[tuple([unit * count for count in _MULTIPLES]) for unit in (2, 8, 32)],
     (237, 302, 267, 356, 429, 286, 323, 400, 249, 378, 343, 292, 409),
 )
+FAR = 32 * 129  # beyond the usual limits of a sequence, and a multiple of the ladders' units
 _FEW_AXES = 8
 
 
@@ -59,6 +60,13 @@ def sampled_shapes(shapes: Sequence[Shape], trace: Callable[[list[Shape]], objec
         f"export: the network takes none of the sizes that were tried for the dynamic axes of {list(shapes)}. Give "
         f"those axes a size, or lift the limit. For {tried}, it raised {type(error).__name__}: {error}"
     ) from error
+
+
+def far_shapes(samples: Sequence[Sequence[Shape]]) -> Iterator[list[Shape]]:
+    """The first sample, with each group of dynamic axes in turn made far longer."""
+    histories = [list(zip(*shapes, strict=True)) for shapes in zip(*samples, strict=True)]  # by input and axis
+    for group in dict.fromkeys([sizes for axes in histories for sizes in axes if len(set(sizes)) > 1]):
+        yield [tuple([FAR if sizes == group else sizes[0] for sizes in axes]) for axes in histories]
 
 
 def _rung(ladder: Sequence[int], sample: int, group: int) -> int:

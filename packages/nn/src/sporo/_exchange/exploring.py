@@ -12,6 +12,7 @@ import numpy as np
 
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.base import tree
+from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import as_tensor, constant, operand_of, peek, read
 from sporo._core.dispatch.layers import in_scope, outside_layers
 from sporo._core.dispatch.primitive import Primitive
@@ -25,7 +26,7 @@ from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
-from sporo._exchange.dynamic import sampled_shapes
+from sporo._exchange.dynamic import FAR, far_shapes, sampled_shapes
 from sporo._exchange.sizes import Dim, Inexpressible, merged
 from sporo._exchange.tracing import ExportError, ExportTrace, Lowering
 from sporo.common import Tensor
@@ -135,6 +136,31 @@ class Explorer:
     def explored(self, inputs: Sequence[Tensor]) -> Block:
         self.dtypes = [each.dtype for each in inputs]
         self.shapes = sampled_shapes([each.shape for each in inputs], lambda shapes: self._traced(shapes, ()))
+        block = self._merged()
+        if cut := self._shapes_that_are_cut():
+            self.shapes += cut
+            block = self._merged()
+        return block
+
+    def _shapes_that_are_cut(self) -> list[list[Shape]]:
+        """Long inputs, of which an index such as `x[:, -512:]` takes less than all, as it does of no other sample."""
+        found = []
+        for shapes in far_shapes(self.shapes):
+            try:
+                path = self._traced(shapes, ())
+            except Exception:  # the network takes no such size
+                continue
+            try:
+                _check_alike([self.usual[0], path])
+            except ExportError:
+                message = f"export: Python takes other steps for a size of {FAR}. The file has those for small sizes."
+                warnings.warn_explicit(message, UserWarning, *user_line())
+                continue
+            if _cut_axes(path).difference(*map(_cut_axes, self.usual)):
+                found.append(shapes)
+        return found
+
+    def _merged(self) -> Block:
         self.inputs = [
             Symbol(shape, dtype) for shape, dtype in zip(merged(_tuples(self.shapes)), self.dtypes, strict=True)
         ]
@@ -168,6 +194,8 @@ class Explorer:
         """`made` has the results of the nodes before the last decision, and `seen` what may be shared with them."""
         paths = [self._traced(shapes, decisions) for shapes in self.shapes]
         _check_alike(paths)
+        if not decisions:
+            self.usual = paths
         first, merger = paths[0], _Merger(self, paths, list(made), dict(seen))
         forks = [path.trace.forks[len(decisions) :] for path in paths]
         for position in range(len(made), forks[0][0][0] if forks[0] else len(first.trace.nodes)):
@@ -188,6 +216,17 @@ class Explorer:
             targets, values = zip(*pairs, strict=True)
             block.writes[merger.symbol(targets)] = merger.symbol(values)
         return block
+
+
+def _cut_axes(path: Path) -> set[tuple[int, int]]:
+    """Each Slice's position, with each axis that it shortens."""
+    return {
+        (position, axis)
+        for position, node in enumerate(path.trace.nodes)
+        if isinstance(node.primitive, Slice)
+        for axis, size in enumerate(node.outputs[0].spec.shape)
+        if size < node.specs[0].shape[axis]
+    }
 
 
 def _tuples(lists: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
@@ -256,8 +295,11 @@ class _Merger:
         values = [path.trace.constants.get(var) for path, var in zip(self.paths, vars, strict=True)]
         if None in values:
             raise ExportError("the network uses a tensor that an earlier call stored outside its Cells.", origin)
-        with outside_layers():
-            return self._constant([_array(operand_of(value)) for value in values], vars[0].spec)  # type: ignore[arg-type]
+        try:
+            with outside_layers():
+                return self._constant([_array(operand_of(value)) for value in values], vars[0].spec)  # type: ignore[arg-type]
+        except Inexpressible as problem:
+            raise ExportError(f"a constant cannot be exported: {problem}.", origin) from None
 
     def _constant(self, arrays: list[Array], spec: Spec) -> Symbol:
         contents = tuple([(array.shape, array.tobytes()) for array in arrays])
