@@ -4,29 +4,69 @@ import importlib
 import re
 from pathlib import Path
 
+import numpy as np
 import op_table
 import pytest
 from exchange_tools import assert_same, exported, results, runners
 
+import sporo as ms
+import sporo.numpy as mnp
 from sporo._exchange.onnx.importing import OPERATORS
 
-TABLES = ["arrangement", "elementwise", "networks", "reductions", "sequences"]
-CASES = {
-    id(case): case
-    for table in TABLES
-    for rows in vars(importlib.import_module(f"packages.core.tests.ops.test_{table}")).values()
-    if isinstance(rows, list)
-    for case in rows
-    if isinstance(case, op_table.Case)
-}
+QUICK_TABLES = ["arrangement", "elementwise", "networks", "reductions", "sequences"]
+SLOW_TABLES = ["classes", "matrices", "methods", "rare_arrays", "rare_math"]
+# The rows that ONNX refuses, by their first word. So it does those of every list named COMPLEX.
+LINEAR_ALGEBRA = """
+    inverse det slogdet logdet solve triangular cholesky cholesky_solve cholesky_inverse lu_solve qr svd singular pinv
+    lstsq ridge cond matrix_norm
+""".split()  # noqa: SIM905
+
+
+def table(name):
+    return importlib.import_module(f"packages.core.tests.ops.test_{name}")
+
+
+def cases_of(names):
+    lists = [rows for name in names for rows in vars(table(name)).values() if isinstance(rows, list)]
+    return list({id(case): case for rows in lists for case in rows if isinstance(case, op_table.Case)}.values())
+
+
+def numpy_cases():
+    module = table("numpy")
+
+    def case(name, first, rest, kwargs):
+        def function(x):
+            result = getattr(mnp, name)(x, *module.as_tensors(rest, ms.float32), **kwargs)
+            return [each for each in module.flat(result) if ms.is_tensor(each)]
+
+        return op_table.Case(f"numpy.{name}", function, [first], None, compiles=name not in module.READS_VALUES)
+
+    found = [
+        case(name, args[0], args[1:], kwargs) for name, args, kwargs in module.ROWS if isinstance(args[0], np.ndarray)
+    ]
+    return [each for each in found if each.results(*each.tensors())]
+
+
+COMPLEX = {id(case) for name in SLOW_TABLES for case in getattr(table(name), "COMPLEX", ())}
+SLOW_CASES = [pytest.param(case, marks=pytest.mark.slow) for case in (*cases_of(SLOW_TABLES), *numpy_cases())]
+
+
+def refusal_of(case, file_format):
+    if not case.compiles:
+        return "no shape that depends on data"
+    if file_format == "ONNX" and id(case) in COMPLEX and not case.name.endswith("fftshift"):
+        return "take no complex numbers"
+    if file_format == "ONNX" and (case.name.split()[0] in LINEAR_ALGEBRA or case.name == "matrix_power -2"):
+        return "no such operator"
+    return None
 
 
 @pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
-@pytest.mark.parametrize("case", CASES.values(), ids=str)
+@pytest.mark.parametrize("case", [*cases_of(QUICK_TABLES), *SLOW_CASES], ids=str)
 def test_op(case, file_format, tmp_path):
     arrays = [each.asnumpy() for each in case.tensors()]
-    if not case.compiles:
-        with pytest.raises(ValueError, match="no shape that depends on data"):
+    if refusal := refusal_of(case, file_format):
+        with pytest.raises(ValueError, match=refusal):
             exported(case.function, arrays, tmp_path, file_format)
         return
     for run in runners(case.function, arrays, tmp_path, file_format):

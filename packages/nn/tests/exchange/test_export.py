@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import pkgutil
 import warnings
 
@@ -151,6 +152,28 @@ def test_small_and_special_numbers_keep_their_digits(dtype, tmp_path):
         want = [np.log1p(x), np.expm1(x)]
     got = onnxruntime_of(exported(lambda x: (x.log1p(), x.expm1()), [x], tmp_path, "ONNX"))([x])
     np.testing.assert_allclose(got, want, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64])
+def test_integers_of_every_width_at_their_limits(dtype, tmp_path):
+    def net(x, y):
+        chosen = ops.where(x > y, x, y), ops.maximum(x, y), ops.minimum(x, 5), ops.relu(y), y.clamp(0, 4)
+        return x // y, x % y, -y, abs(y), y**2, y @ y, x.max(), x.argmin(), y.sum(), y.cumsum(0), x.sort()[0], *chosen
+
+    limits = np.iinfo(dtype)
+    arrays = [np.array([limits.max, limits.min, 100, 7, 9], dtype), np.array([-3, 5, -12, 2, -3]).astype(dtype)]
+    if not limits.min:
+        arrays[1] //= limits.max // 255 or 1
+        arrays[1] += 1
+    for run in runners(net, arrays, tmp_path, "ONNX"):
+        for ours, theirs in zip(run(arrays), results(net, arrays), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_erf_of_float64_runs_in_onnxruntime(tmp_path):
+    x = np.r_[np.linspace(-7, 7, 141), 1e-200, np.inf, -np.inf, np.nan]
+    for run in runners(ops.erf, [x], tmp_path, "ONNX"):
+        np.testing.assert_allclose(run([x])[0], list(map(math.erf, x)), rtol=1e-14)
 
 
 def test_bfloat16_takes_the_opset_that_has_it(tmp_path):

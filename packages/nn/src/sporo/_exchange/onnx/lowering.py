@@ -7,13 +7,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.attention import Attention
 from sporo._core.primitives.gather import CheckLabels, WrapIndex, arange
+from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
 from sporo._core.primitives.recurrent import Recurrence
-from sporo._core.primitives.reduce import ArgReduce, ArgSort, Reduce, SearchSorted
+from sporo._core.primitives.reduce import ArgReduce, ArgSort, CumSum, Reduce, SearchSorted
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
@@ -44,6 +48,15 @@ def _gelu_tanh(x: Tensor) -> Tensor:
     return x * 0.5 * (E.tanh((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi)) + 1)
 
 
+def _erf_in_double(x: Tensor) -> Tensor:
+    """Its integral by Gauss-Legendre quadrature, since onnxruntime has no Erf of float64. Beyond 6 it is 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    x = E.minimum(E.maximum(x, -6), 6)
+    heights = E.exp(reshape(x * x, (*x.shape, 1)) * constant(-((nodes + 1) ** 2) / 4, x.dtype))
+    area = x * (heights * constant(weights / math.sqrt(math.pi), x.dtype)).sum(-1)
+    return E.minimum(E.maximum(area, -1), 1)
+
+
 def _shifted(shift: E.Elementwise, x: Tensor, places: Tensor) -> Tensor:
     """BitShift takes only unsigned integers."""
     return E.cast(kept(shift, E.cast(x, dtypes.uint64), E.cast(places, dtypes.uint64)), x.dtype)
@@ -68,6 +81,7 @@ _OF_ANY_NUMBER = FORMULAS | {
     "trunc": lambda x: E.where(x < 0, E.ceil(x), E.floor(x)),
 }
 _OF_FLOATS = {"floor_divide": _floor_divide, "remainder": _remainder}
+_OF_DOUBLES = {"erf": _erf_in_double, "gelu": FORMULAS["gelu"]}
 _OF_INTEGERS = {"relu": lambda x: E.maximum(x, 0)}
 _OF_BOOLS = {
     "add": E.bit_or,
@@ -79,10 +93,27 @@ _OF_BOOLS = {
     "where": lambda condition, x, y: (condition & x) | (~condition & y),
     **dict.fromkeys(("abs", "relu", "sign"), lambda x: x),
 }
+# Few operators take these integers, in ONNX or in onnxruntime. The others work in a wider type, which wraps back alike.
+_WIDER = dict.fromkeys((dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16), dtypes.int32) | {
+    dtypes.uint32: dtypes.int64
+}
+_ONLY_WIDE = ("maximum", "minimum", "neg", "pow", "where")
+
+
+def _in_wider_integers(primitive: Primitive, dtype: dtypes.Type, conditions: int = 0) -> Callable[..., Any]:
+    def lowered(*operands: Any) -> Any:
+        wide = [E.cast(x, _WIDER[dtype]) if isinstance(x, Tensor) else x for x in operands[conditions:]]
+        return primitive(*operands[:conditions], *wide)
+
+    return lowered
 
 
 def _elementwise(opset: int, primitive: E.Elementwise, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
     name, dtype = primitive.operation, primitive.operand_dtype(*specs)
+    if dtype is dtypes.float64 and name in _OF_DOUBLES:
+        return promoted(primitive, specs, _OF_DOUBLES[name])
+    if dtype in _WIDER and name in _ONLY_WIDE:
+        return _in_wider_integers(primitive, dtype, conditions=int(primitive.typing is E.SELECT))
     if dtype.is_complex or name == "leak" or (name in ("gelu", "gelu_tanh") and opset >= SINCE["Gelu"]):
         return None
     own: Any = _OF_FLOATS if dtype.is_floating_point else _OF_BOOLS if dtype is dtypes.bool_ else _OF_INTEGERS
@@ -117,6 +148,8 @@ def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> C
             return _elementwise(opset, primitive, specs)
         case Reduce() | ArgReduce() | ArgSort() if specs[0].dtype is dtypes.bool_:
             return lambda x: primitive(E.cast(x, dtypes.int32))
+        case Reduce() | ArgReduce() | ArgSort() | CumSum() | MatMul() if specs[0].dtype in _WIDER:
+            return _in_wider_integers(primitive, specs[0].dtype)
         case CheckLabels():
             return lambda labels: labels
         case WrapIndex():

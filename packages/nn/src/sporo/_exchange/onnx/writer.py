@@ -154,9 +154,16 @@ def _expm1(w: Writer, dtype: Type, x: str) -> str:
     return w.op("Mul", half, w.op("Add", w.op("Exp", x), w.literal(1, dtype)))
 
 
+def _floor_divide(w: Writer, dtype: Type, x: str, y: str) -> str:
+    """Div rounds integers to zero. That is one too high where what it leaves is not what Mod does."""
+    quotient = w.op("Div", x, y)
+    is_floor = w.op("Equal", w.op("Sub", x, w.op("Mul", quotient, y)), w.op("Mod", x, y))
+    return w.op("Sub", quotient, w.converted(w.op("Not", is_floor), dtype))
+
+
 _SEVERAL_STEPS: dict[str, Callable[..., str]] = {  # (writer, dtype, *operands)
     "expm1": _expm1,
-    "floor_divide": lambda w, dtype, x, y: w.op("Div", w.op("Sub", x, w.op("Mod", x, y)), y),
+    "floor_divide": _floor_divide,
     "fmod": lambda w, dtype, x, y: w.op("Mod", x, y, fmod=1),
     "gelu": lambda w, dtype, x: w.op("Gelu", x),
     "gelu_tanh": lambda w, dtype, x: w.op("Gelu", x, approximate="tanh"),
