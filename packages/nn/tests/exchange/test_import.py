@@ -159,6 +159,15 @@ def test_older_opsets_and_functions_match_onnxruntime(opset, nodes, tmp_path):
     assert_same(compiled_graph_cell(path)([floats(2, 3, 4)]), onnxruntime_of(path)([floats(2, 3, 4)]))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("scale", [0.7, 0.9, 1.2, 1.3, 1 / 3])
+def test_a_scale_that_float32_rounds_resizes_as_in_onnxruntime(scale, mode, tmp_path):
+    settings = f'mode = "{mode}", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
+    text = f'net (float[1, 1, 10, 12] x) => (float[?, ?, ?, ?] y) {{ y = Resize <{settings}> (x, "", scales) }}'
+    path, x = onnx_file(tmp_path, text, scales=np.float32([1, 1, scale, scale])), floats(1, 1, 10, 12)
+    assert_same(compiled_graph_cell(path)([x]), onnxruntime_of(path)([x]))
+
+
 def test_an_exporters_constants_are_not_weights_and_its_shared_weights_come_apart(tmp_path):
     text = """net (float[n, 1, 2] x) => (float[n, ?] y) {
         twin = Identity (gain) a = Mul (x, gain) b = Add (a, twin) c = Div (b, half) d = Resize (c, , scales)

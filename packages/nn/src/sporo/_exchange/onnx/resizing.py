@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -69,10 +70,17 @@ def _taken(x: Tensor, axis: int, places: Array) -> Tensor:
     return take_keeping_layout(x, axis, constant(places.clip(0, x.shape[axis] - 1).astype(np.int64)))
 
 
+def _as_meant(scale: float) -> float:
+    """A file has 0.7 as the float32 0.699999988, which would move a place that is whole to its neighbour."""
+    simple = float(Fraction(scale).limit_denominator(1000))
+    return simple if np.float32(simple) == np.float32(scale) else scale
+
+
 def _counts_and_scales(shape: list[int], scales: Any, sizes: Any, policy: str) -> tuple[list[int], list[float]]:
     if sizes is None or not sizes.size:
         scales = scales.tolist() if isinstance(scales, Tensor) else scales
-        return [math.floor(n * scale) for n, scale in zip(shape, scales, strict=True)], scales
+        counts = [math.floor(np.float32(n) * np.float32(scale)) for n, scale in zip(shape, scales, strict=True)]
+        return counts, list(map(_as_meant, scales))  # onnxruntime too multiplies in float32
     scales = [count / n for count, n in zip(integers(sizes), shape, strict=True)]
     if check.choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller")) == "stretch":
         return integers(sizes), scales
