@@ -16,12 +16,15 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
 
 def missing_package(module: str, folder: str) -> ModuleNotFoundError:
     """Make the error for a module of a package that is not installed."""
-    # Core is named too: pip would otherwise look for it on PyPI, where it is not ours.
+    # The siblings are named too: pip would otherwise look for them on PyPI, where they are not ours.
+    folders = ["core", *["nn"] * (folder == "parallel"), folder]
+    paths = " ".join(f"./packages/{each}" for each in folders)
+    urls = " ".join(f'"git+URL#subdirectory=packages/{each}"' for each in folders)
     return ModuleNotFoundError(
         f"{module} is part of sporo-{folder}, which is not installed. In a checkout of sporo, run\n"
-        f"    pip install ./packages/core ./packages/{folder}\n"
+        f"    pip install {paths}\n"
         "or, with the URL of its git repository,\n"
-        f'    pip install "git+URL#subdirectory=packages/core" "git+URL#subdirectory=packages/{folder}"'
+        f"    pip install {urls}"
     )
 
 

@@ -12,9 +12,9 @@ from sporo.communication._groups import (
     get_local_rank_size,
     get_rank,
     get_world_rank_from_group_rank,
-    init,
     release,
 )
+from sporo.communication._joining import init
 
 __all__ = [
     "CommunicationError", "GlobalComm", "comm_func", "create_group", "destroy_group", "get_group_rank_from_world_rank",

@@ -18,11 +18,11 @@ from sporo.communication._groups import (
     add_group,
     checked_timeout,
     group_named,
-    init,
     own_group,
     release,
     world,
 )
+from sporo.communication._joining import init
 
 __all__ = [
     "all_gather", "all_reduce", "barrier", "broadcast", "destroy_process_group", "gather", "get_backend",

@@ -1,4 +1,4 @@
-"""Joining a job, and the groups of its ranks."""
+"""The ranks of a job, and their groups."""
 
 from __future__ import annotations
 
@@ -133,21 +133,8 @@ class World:
 _world: World | None = None
 
 
-def init(backend_name: str | None = None, *, timeout: float | None = None) -> None:
-    """Join the other processes of the job. With no launcher, the job is this one process and nothing is opened.
-
-    CPU tensors go through MPI, which MindSpore calls "mccl", and GPU tensors through "nccl". `backend_name` only checks
-    that this is the engine in use. A collective fails after `timeout` seconds: by default the launcher's
-    `--cluster_time_out`, or 600. From here on, an uncaught exception in one rank ends them all.
-
-    >>> communication.init()
-    >>> communication.get_rank(), communication.get_group_size()
-    (0, 1)
-    >>> communication.release()
-    """
+def joined(backend_name: str | None, timeout: float | None) -> World:
     global _world
-    from sporo.parallel._job import Job
-
     launch, backend = launched(), "mccl" if settings.gpu is None else "nccl"
     if backend_name not in (None, backend):
         raise ValueError(
@@ -161,7 +148,7 @@ def init(backend_name: str | None = None, *, timeout: float | None = None) -> No
     elif timeout not in (None, _world.timeout):
         raise ValueError(f"init: the job has started with a timeout of {_world.timeout:g} s, which cannot change.")
     GlobalComm.BACKEND, GlobalComm.WORLD_COMM_GROUP, GlobalComm.INITED = backend, f"{backend}_world_group", True
-    register_job(Job(_world))
+    return _world
 
 
 def _choose_own_gpu(launch: Launch) -> None:
