@@ -116,6 +116,24 @@ def dtype(call: str, value: Any) -> np.dtype[Any]:
     raise TypeError(f"{call}: {value!r} is not a data type; pass one such as sporo.float32 or numpy.float32.")
 
 
+def path(call: str, name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{call}: {name} must be a path, not {value!r}.")
+    return os.fsdecode(value)
+
+
+def choice(call: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{call}: {name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def text(call: str, name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{call}: {name} must be a str, not {value!r}.")
+    return value
+
+
 def folder(call: str, value: PathLike) -> str:
     if not os.path.isdir(path := os.fspath(value)):
         raise ValueError(f"{call}: the folder {path} does not exist or is not a folder.")

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._imports import lazy_names as _lazy_names
 
-from ._arrays import Concatenate, Duplicate, Fill, Mask, OneHot, PadEnd, Relational, Slice
-from ._compose import Compose, RandomApply, RandomChoice, RandomOrder
+from ._arrays import Concatenate, Duplicate, Fill, Mask, OneHot, PadEnd, Relational, Slice, Unique
+from ._compose import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from ._pointwise import TypeCast
 
 __all__ = [
@@ -22,6 +22,8 @@ __all__ = [
     "Relational",
     "Slice",
     "TypeCast",
+    "Unique",
+    "not_random",
 ]
 
 if not _TYPE_CHECKING:

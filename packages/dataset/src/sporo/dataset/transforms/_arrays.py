@@ -69,6 +69,21 @@ class Duplicate(Transform):
         return self._accept(row[0]), as_cell(row[0])
 
 
+class Unique(Transform):
+    """Make three columns of one: its values in order of first use, each element's place among them, and their counts.
+
+    >>> [part.tolist() for part in transforms.Unique()([7, 2, 7])]
+    [[7, 2], [0, 1, 0], [2, 1]]
+    """
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        if len(row) != 1:
+            raise ValueError(f"Unique: takes one column, not {len(row)}.")
+        values, first, places, counts = np.unique(self._accept(row[0]).ravel(), True, True, True)
+        order = first.argsort()
+        return values[order], order.argsort()[places].astype(np.int32), counts[order].astype(np.int32)
+
+
 class Fill(Transform):
     """Replace every element by `fill_value`."""
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from .. import _check as check
 from .._engine.block import Row
 from .._engine.draws import Draws
 from .._engine.transform import Operation, Transform, operation_list, run_chain, runs_python, simplify
+
+Function = TypeVar("Function", bound=Operation)
 
 
 class Container(Transform):
@@ -53,3 +56,9 @@ class RandomOrder(Container):
 
     def _row(self, row: Row, draws: Draws) -> Row:
         return run_chain(sorted(self.transforms, key=lambda _: draws.uniform()), row, draws)
+
+
+def not_random(function: Function) -> Function:
+    """Return `function`. It marks one as safe to cache, and no step here is cached."""
+    check.function("not_random", "function", function)
+    return function

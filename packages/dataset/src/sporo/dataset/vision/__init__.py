@@ -4,7 +4,33 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._imports import lazy_names as _lazy_names
 
-from ._base import Border, Inter
+from ._adjust import (
+    AdjustBrightness,
+    AdjustContrast,
+    AdjustGamma,
+    AdjustHue,
+    AdjustSaturation,
+    AdjustSharpness,
+    ConvertColor,
+    ConvertMode,
+    Posterize,
+    RandomAdjustSharpness,
+    RandomAutoContrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomLighting,
+    Solarize,
+)
+from ._base import Border, Inter, get_image_num_channels, get_image_size, not_random
+from ._boxes import (
+    BoundingBoxAugment,
+    RandomCropWithBBox,
+    RandomHorizontalFlipWithBBox,
+    RandomResizedCropWithBBox,
+    RandomResizeWithBBox,
+    RandomVerticalFlipWithBBox,
+    ResizeWithBBox,
+)
 from ._colour import (
     AutoContrast,
     Equalize,
@@ -21,6 +47,7 @@ from ._colour import (
     RgbToHsv,
 )
 from ._decode import Decode, RandomCropDecodeResize
+from ._files import ImageReadMode, encode_jpeg, encode_png, read_file, read_image, write_file, write_jpeg, write_png
 from ._geometry import (
     CenterCrop,
     Crop,
@@ -34,57 +61,114 @@ from ._geometry import (
     VerticalFlip,
 )
 from ._mixing import CutMixBatch, CutOut, ImageBatchFormat, MixUp, MixUpBatch, RandomErasing
-from ._policies import AutoAugment, AutoAugmentPolicy, RandAugment
-from ._values import HWC2CHW, Normalize, Rescale, ToNumpy, ToPIL, ToTensor, ToType
-from ._warp import RandomAffine, RandomRotation, Rotate
+from ._policies import (
+    AutoAugment,
+    AutoAugmentPolicy,
+    RandAugment,
+    RandomSelectSubpolicy,
+    TrivialAugmentWide,
+    UniformAugment,
+)
+from ._regions import Erase, FiveCrop, PadToSize, RandomResize, ResizedCrop, SliceMode, SlicePatches, TenCrop
+from ._values import HWC2CHW, LinearTransformation, Normalize, NormalizePad, Rescale, ToNumpy, ToPIL, ToTensor, ToType
+from ._warp import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
 
 __all__ = [
     "HWC2CHW",
+    "AdjustBrightness",
+    "AdjustContrast",
+    "AdjustGamma",
+    "AdjustHue",
+    "AdjustSaturation",
+    "AdjustSharpness",
+    "Affine",
     "AutoAugment",
     "AutoAugmentPolicy",
     "AutoContrast",
     "Border",
+    "BoundingBoxAugment",
     "CenterCrop",
+    "ConvertColor",
+    "ConvertMode",
     "Crop",
     "CutMixBatch",
     "CutOut",
     "Decode",
     "Equalize",
+    "Erase",
+    "FiveCrop",
     "GaussianBlur",
     "Grayscale",
     "HorizontalFlip",
     "HsvToRgb",
     "ImageBatchFormat",
+    "ImageReadMode",
     "Inter",
     "Invert",
+    "LinearTransformation",
     "MixUp",
     "MixUpBatch",
     "Normalize",
+    "NormalizePad",
     "Pad",
+    "PadToSize",
+    "Perspective",
+    "Posterize",
     "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomAutoContrast",
     "RandomColor",
     "RandomColorAdjust",
     "RandomCrop",
     "RandomCropDecodeResize",
+    "RandomCropWithBBox",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomHorizontalFlipWithBBox",
+    "RandomInvert",
+    "RandomLighting",
+    "RandomPerspective",
     "RandomPosterize",
+    "RandomResize",
+    "RandomResizeWithBBox",
     "RandomResizedCrop",
+    "RandomResizedCropWithBBox",
     "RandomRotation",
+    "RandomSelectSubpolicy",
     "RandomSharpness",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomVerticalFlipWithBBox",
     "Rescale",
     "Resize",
+    "ResizeWithBBox",
+    "ResizedCrop",
     "RgbToHsv",
     "Rotate",
+    "SliceMode",
+    "SlicePatches",
+    "Solarize",
+    "TenCrop",
     "ToNumpy",
     "ToPIL",
     "ToTensor",
     "ToType",
+    "TrivialAugmentWide",
+    "UniformAugment",
     "VerticalFlip",
+    "encode_jpeg",
+    "encode_png",
+    "get_image_num_channels",
+    "get_image_size",
+    "not_random",
+    "read_file",
+    "read_image",
+    "write_file",
+    "write_jpeg",
+    "write_png",
 ]
 
 if not _TYPE_CHECKING:

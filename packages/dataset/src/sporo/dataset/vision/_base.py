@@ -12,6 +12,8 @@ from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import is_pil, pillow
 from .._engine.transform import Transform
+from ..transforms import _compose
+from ..transforms._compose import Function
 
 MAX_PIXELS = 2**28  # about 16,000 by 16,000
 Size = int | tuple[int, int] | list[int]
@@ -64,8 +66,32 @@ def require_image(call: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> No
         raise ValueError(f"{call}: expected an image of shape (H, W) or (H, W, C), not {dtype} {shape}.{hint}")
 
 
+def image_shape(call: str, image: Any) -> tuple[int, ...]:
+    if is_pil(image):
+        return image.height, image.width, len(image.getbands())
+    if not isinstance(image, np.ndarray):
+        raise TypeError(f"{call}: expected a NumPy array or a PIL image, not {type(image).__name__}.")
+    require_image(call, image.shape, image.dtype)
+    return np.atleast_3d(image).shape[-3:]
+
+
+def get_image_size(image: Any) -> list[int]:
+    """[height, width] of a PIL image, or of an array of shape (H, W) or (..., H, W, C)."""
+    return list(image_shape("get_image_size", image)[:2])
+
+
+def get_image_num_channels(image: Any) -> int:
+    """The number of channels of a PIL image, or of an array of shape (H, W) or (..., H, W, C)."""
+    return image_shape("get_image_num_channels", image)[2]
+
+
 def to_pil(image: Array) -> Any:
     return pillow().fromarray(image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image)
+
+
+def not_random(func: Function) -> Function:
+    """The same as `transforms.not_random`."""
+    return _compose.not_random(func)
 
 
 class ImageTransform(Transform):
@@ -110,3 +136,6 @@ class Sometimes(ImageTransform):
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return self._transform._image(image, draws) if draws.uniform() < self.prob else image
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        return self._transform._pil(image, draws) if draws.uniform() < self.prob else image

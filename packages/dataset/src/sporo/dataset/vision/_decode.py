@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -44,22 +46,39 @@ def decode_jpeg(data: Array, height: int, width: int) -> Array | None:
         return None
 
 
-def decode(data: Array) -> Array:
-    """Any image file as uint8 RGB."""
-    if (size := jpeg_size(data)) and (pixels := decode_jpeg(data, *size)) is not None:
-        return pixels
+@contextlib.contextmanager
+def opened(data: Array) -> Iterator[Any]:
+    """The file as a PIL image. Whatever goes wrong as it is read becomes a DataError."""
     try:
         with pillow().open(io.BytesIO(data.tobytes()), formats=FORMATS) as image:
             check_pixels(image.height, image.width)
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-                return (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)[..., None].repeat(3, 2)
-            return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+            yield image
     except DataError:
         raise
     except pillow().UnidentifiedImageError:
         raise DataError(f"not an image, or its header is damaged: it starts with {data[:12].tobytes()!r}.") from None
     except Exception as error:  # Pillow's readers raise many types
         raise DataError(f"the image cannot be decoded: {error}") from None
+
+
+def decode(data: Array) -> Array:
+    """Any image file as uint8 RGB."""
+    if (size := jpeg_size(data)) and (pixels := decode_jpeg(data, *size)) is not None:
+        return pixels
+    with opened(data) as image:
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
+            return (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)[..., None].repeat(3, 2)
+        return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+
+
+def decode_unchanged(data: Array) -> Array:
+    """As `decode`, but a grey file keeps its one channel, and its 16 bits if it has them."""
+    with opened(data) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(image).clip(0, 0xFFFF).astype(np.uint16)[..., None]
+        if image.mode in ("1", "L", "LA"):
+            return np.array(image.convert("L"))[..., None]
+    return decode(data)
 
 
 def encoded_bytes(call: str, value: Any) -> Array:

@@ -144,15 +144,19 @@ class RandomCrop(Pad):
         self.size = check_size("RandomCrop", size)
         self.pad_if_needed = check.flag("RandomCrop", "pad_if_needed", pad_if_needed)
 
+    def _place(self, height: int, width: int, draws: Draws) -> tuple[int, int, Any, Any]:
+        """The rows and columns to add on both sides of an image that is too small, and then the crop's corner."""
+        spare_y, spare_x = height - self.size[0], width - self.size[1]
+        if min(spare_y, spare_x) < 0 and not self.pad_if_needed:
+            raise ValueError(
+                f"{self._name}: cannot cut {self.size} from an image of {(height, width)}; pass pad_if_needed=True."
+            )
+        return max(-spare_y, 0), max(-spare_x, 0), draws.below(abs(spare_y) + 1), draws.below(abs(spare_x) + 1)
+
     def _images(self, images: Array, draws: Draws) -> Array:
         images, (height, width) = super()._images(images, draws), self.size
-        short_y, short_x = max(height - images.shape[1], 0), max(width - images.shape[2], 0)
-        if (short_y or short_x) and not self.pad_if_needed:
-            raise ValueError(
-                f"RandomCrop: cannot cut {self.size} from an image of {images.shape[1:3]}; pass pad_if_needed=True."
-            )
+        short_y, short_x, top, left = self._place(images.shape[1], images.shape[2], draws)
         images = pad(images, (short_x, short_y) * 2, self.fill_value, self.padding_mode)
-        top, left = draws.below(images.shape[1] - height + 1), draws.below(images.shape[2] - width + 1)
         if isinstance(top, int):
             return images[:, top : top + height, left : left + width]
         windows = np.lib.stride_tricks.sliding_window_view(images, (1, height, width, images.shape[3]))

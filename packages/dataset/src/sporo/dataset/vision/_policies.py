@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 
 from .. import _check as check
-from .._engine.block import Array
+from .._engine.block import Array, Row
 from .._engine.draws import Draws
+from .._engine.transform import Operation, run_chain
+from ..transforms._compose import Container, RandomApply
 from . import _colour as colour
 from ._base import Colour, Inter
 from ._warp import Warp
@@ -64,27 +67,33 @@ RAND_AUGMENT = (
     *("identity", "shear_x", "shear_y", "shift_x", "shift_y", "rotate", "posterize", "solarize"),
     *("autocontrast", "equalize", *TONES),
 )
-MAX_SHEAR_DEGREES, MAX_SHIFT, MAX_DEGREES, MAX_TONE = 17.2, 150 / 331, 30, 0.9
 
 
 class Policy(Warp):
+    _most_shear, _most_turn, _most_tone, _most_bits = 17.2, 30, 0.9, 4  # the angles are degrees
+
+    def _most_shift(self, image: Array) -> tuple[float, float]:
+        """As shares of the width and the height."""
+        return 150 / 331, 150 / 331
+
     def _change(self, image: Array, name: str, strength: float, draws: Draws) -> Array:
         """`strength` runs from 0 to 1. A change that has a direction takes a random one."""
         image, signed = colour.eight_bit(image), strength if draws.uniform() < 0.5 else -strength
         along = (signed, 0.0) if name.endswith("_x") else (0.0, signed)
         result = image
         if name in TONES:
-            result = TONES[name](image, 1 + MAX_TONE * signed)
+            result = TONES[name](image, 1 + self._most_tone * signed)
         elif name in FIXED:
             result = FIXED[name]._image(image, draws)
         elif name.startswith("shear"):
-            result = self._affine(image, shear=(MAX_SHEAR_DEGREES * along[0], MAX_SHEAR_DEGREES * along[1]))
+            result = self._affine(image, shear=(self._most_shear * along[0], self._most_shear * along[1]))
         elif name.startswith("shift"):
-            result = self._affine(image, shift=(MAX_SHIFT * along[0], MAX_SHIFT * along[1]))
+            x, y = self._most_shift(image)
+            result = self._affine(image, shift=(x * along[0], y * along[1]))
         elif name == "rotate":
-            result = self._rotate(image, MAX_DEGREES * signed)
+            result = self._rotate(image, self._most_turn * signed)
         elif name == "posterize":
-            result = colour.posterize(image, 8 - round(4 * strength))
+            result = colour.posterize(image, 8 - round(self._most_bits * strength))
         elif name == "solarize":
             result = colour.solarize(image, 255 * (1 - strength))
         return result.reshape(image.shape)
@@ -131,3 +140,56 @@ class RandAugment(Policy):
         for _ in range(self.num_ops):
             image = self._change(image, RAND_AUGMENT[draws.below(len(RAND_AUGMENT))], self._strength, draws)
         return image
+
+
+class TrivialAugmentWide(Policy):
+    """Apply one random change to a uint8 image, at a random one of `num_magnitude_bins` levels in a wide range."""
+
+    _most_shear, _most_turn, _most_tone, _most_bits = 56.7, 135, 0.99, 6
+
+    def __init__(
+        self, num_magnitude_bins: int = 31, interpolation: Inter = Inter.NEAREST, fill_value: Colour = 0
+    ) -> None:
+        super().__init__(interpolation, fill_value)
+        self.num_magnitude_bins = check.integer(self._name, "num_magnitude_bins", num_magnitude_bins, 2)
+
+    def _most_shift(self, image: Array) -> tuple[float, float]:
+        return 32 / image.shape[1], 32 / image.shape[0]
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        name, level = RAND_AUGMENT[draws.below(len(RAND_AUGMENT))], draws.below(self.num_magnitude_bins)
+        return self._change(image, name, level / (self.num_magnitude_bins - 1), draws)
+
+
+class UniformAugment(Container):
+    """Draw `num_ops` different ones of `transforms`, and apply each with probability 0.5, in the list's order."""
+
+    def __init__(self, transforms: Sequence[Operation], num_ops: int = 2) -> None:
+        super().__init__(transforms)
+        self.num_ops = check.integer("UniformAugment", "num_ops", num_ops, 1, len(self.transforms))
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        drawn = sorted(range(len(self.transforms)), key=lambda _: draws.uniform())[: self.num_ops]
+        return run_chain([self.transforms[i] for i in sorted(drawn) if draws.uniform() < 0.5], row, draws)
+
+
+class RandomSelectSubpolicy(Container):
+    """Draw one list of (transform, probability) from `policy`, and apply each transform with its probability."""
+
+    def __init__(self, policy: Sequence[Sequence[tuple[Operation, float]]]) -> None:
+        if not isinstance(policy, list | tuple) or not all(isinstance(steps, list | tuple) for steps in policy):
+            raise TypeError(f"{self._name}: policy must be a list of lists, not {policy!r}.")
+        pairs = [pair for steps in policy for pair in steps]
+        if not all(policy) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError(f"{self._name}: each list in policy must hold one or more (transform, probability).")
+        super().__init__([transform for transform, _ in pairs])
+        self._choices = [
+            [
+                RandomApply([transform], check.number(self._name, "a probability", prob, 0, 1))
+                for transform, prob in steps
+            ]
+            for steps in policy
+        ]
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        return run_chain(self._choices[draws.below(len(self._choices))], row, draws)

@@ -63,6 +63,38 @@ class Normalize(Stacked):
         return result
 
 
+class NormalizePad(Stacked):
+    """`Normalize`, then add one more channel of zeros. `dtype` is "float32" or "float16"."""
+
+    def __init__(
+        self, mean: Sequence[float], std: Sequence[float], dtype: str = "float32", is_hwc: bool = True
+    ) -> None:
+        self._normalize = Normalize(mean, std, is_hwc)
+        self.dtype = check.choice("NormalizePad", "dtype", dtype, ("float32", "float16"))
+
+    def _many(self, stacked: Array, draws: Draws) -> Array:
+        result, axis = self._normalize._many(stacked, draws), -1 if self._normalize.is_hwc else -3
+        result = np.expand_dims(result, axis) if result.ndim == 3 else result
+        return np.concatenate([result, np.zeros_like(result.take([0], axis))], axis, dtype=self.dtype)
+
+
+class LinearTransformation(Transform):
+    """`(image.ravel() - mean_vector) @ transformation_matrix`, in the image's shape: whitening, for example."""
+
+    def __init__(self, transformation_matrix: Array, mean_vector: Array) -> None:
+        self.matrix, self.mean = (numeric(self._name, np.array(part)) for part in (transformation_matrix, mean_vector))
+        if self.mean.ndim != 1 or self.matrix.shape != self.mean.shape * 2:
+            raise ValueError(
+                f"{self._name}: needs shapes (D, D) and (D,), not {self.matrix.shape} and {self.mean.shape}."
+            )
+
+    def _one(self, value: Any, draws: Draws) -> Any:
+        if numeric(self._name, value).size != len(self.mean):
+            raise ValueError(f"{self._name}: the matrix takes {len(self.mean)} values, but the image is {value.shape}.")
+        centred = np.subtract(value.ravel(), self.mean, dtype=np.result_type(value, self.mean, np.float32))
+        return (centred @ self.matrix).reshape(value.shape)
+
+
 class HWC2CHW(Stacked):
     """Move the channels from the last axis to the first. An (H, W) image is left as it is."""
 

@@ -1,4 +1,4 @@
-"""Rotations and other affine maps."""
+"""Rotations, other affine maps and changes of perspective."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from .. import _check as check
 from .._engine.block import Array
 from .._engine.draws import Draws
-from .._engine.libraries import opencv
+from .._engine.libraries import opencv, pillow
 from ._base import Colour, ImageTransform, Inter, check_colour, colour_for
-from ._geometry import OPENCV_MODES, opencv_array, restore_type
+from ._geometry import OPENCV_MODES, PILLOW_MODES, opencv_array, restore_type
 
 Pair = tuple[float, float]
 
@@ -127,3 +127,103 @@ class RandomAffine(Warp):
         ranges = self.degrees, *self.translate, self.scale, *self.shear
         degrees, x, y, scale, shear_x, shear_y = (draws.uniform(*ends) for ends in ranges)
         return self._affine(image, degrees, (x, y), scale, (shear_x, shear_y))
+
+
+class Affine(RandomAffine):
+    """Shear, turn clockwise and scale about the middle, then shift by `translate`, (x, y), as shares of the image.
+
+    `shear` is an angle along x, or (x, y).
+    """
+
+    def __init__(
+        self,
+        degrees: float,
+        translate: Sequence[float],
+        scale: float,
+        shear: float | Sequence[float],
+        resample: Inter = Inter.NEAREST,
+        fill_value: Colour = 0,
+    ) -> None:
+        degrees = check.number("Affine", "degrees", degrees, -180, 180)
+        x, y = self._two("translate", translate)
+        shear_x, shear_y = self._two("shear", shear if isinstance(shear, list | tuple) else (shear, 0))
+        ranges = (degrees, degrees), (x, x, y, y), (scale, scale), (shear_x, shear_x, shear_y, shear_y)
+        super().__init__(*ranges, resample, fill_value)
+
+    def _two(self, name: str, value: Any) -> Sequence[float]:
+        if not isinstance(value, list | tuple) or len(value) != 2:
+            raise TypeError(f"Affine: {name} must be two numbers, (x, y), not {value!r}.")
+        return value
+
+
+def homography(start: Array, end: Array) -> Array:
+    """The 3 by 3 map that takes four points to four others."""
+    x, y, ones, zeros = *start.T, np.ones(4), np.zeros(4)
+    across = np.column_stack([x, y, ones, zeros, zeros, zeros, -x * end[:, 0], -y * end[:, 0]])
+    down = np.column_stack([zeros, zeros, zeros, x, y, ones, -x * end[:, 1], -y * end[:, 1]])
+    solved = np.linalg.lstsq(np.vstack([across, down]), end.T.ravel())[0]
+    return np.append(solved.round(12), 1).reshape(3, 3)  # Pillow rounds down, so noise would darken a plain shift
+
+
+class Projection(Warp):
+    """A change of viewpoint. What comes into view is black."""
+
+    def _backwards(self, height: int, width: int, draws: Draws) -> Array | None:
+        """The map from the result to the image, or None for no change."""
+        raise NotImplementedError
+
+    def _image(self, image: Array, draws: Draws) -> Array:
+        if (matrix := self._backwards(image.shape[0], image.shape[1], draws)) is None:
+            return image
+        flags = OPENCV_MODES[self.resample] | opencv().WARP_INVERSE_MAP
+        warped = opencv().warpPerspective(opencv_array(image), matrix, image.shape[1::-1], flags=flags)
+        return restore_type(warped, image)
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        if (matrix := self._backwards(image.height, image.width, draws)) is None:
+            return image
+        mode = PILLOW_MODES[Inter.BILINEAR if self.resample == Inter.AREA else self.resample]  # as OpenCV does
+        return image.transform(
+            image.size, pillow().Transform.PERSPECTIVE, matrix.ravel()[:8].tolist(), pillow().Resampling[mode]
+        )
+
+
+class Perspective(Projection):
+    """Change the viewpoint so that four `start_points`, each (x, y), land on `end_points`. New pixels are black."""
+
+    def __init__(
+        self,
+        start_points: Sequence[Sequence[int]],
+        end_points: Sequence[Sequence[int]],
+        interpolation: Inter = Inter.BILINEAR,
+    ) -> None:
+        super().__init__(interpolation, 0)
+        self._matrix = homography(self._corners("end_points", end_points), self._corners("start_points", start_points))
+
+    def _corners(self, name: str, points: Any) -> Array:
+        if np.array(points, object).shape != (4, 2):
+            raise TypeError(f"Perspective: {name} must be four points (x, y), not {points!r}.")
+        corners = np.array([[check.number("Perspective", name, x, -(2**31), 2**31) for x in point] for point in points])
+        edges = np.roll(corners, 1, 0) - corners
+        if (edges[:, 0] * np.roll(edges[:, 1], 1) == edges[:, 1] * np.roll(edges[:, 0], 1)).any():
+            raise ValueError(f"Perspective: three of the {name} {points} lie on one line.")
+        return corners
+
+    def _backwards(self, height: int, width: int, draws: Draws) -> Array:
+        return self._matrix
+
+
+class RandomPerspective(Projection):
+    """With probability `prob`, move each corner inwards by up to `distortion_scale` of half the width and height."""
+
+    def __init__(self, distortion_scale: float = 0.5, prob: float = 0.5, interpolation: Inter = Inter.BICUBIC) -> None:
+        super().__init__(interpolation, 0)
+        self.distortion_scale = check.number(self._name, "distortion_scale", distortion_scale, 0, 1)
+        self.prob = check.number(self._name, "prob", prob, 0, 1)
+
+    def _backwards(self, height: int, width: int, draws: Draws) -> Array | None:
+        if draws.uniform() >= self.prob or min(height, width) == 1:
+            return None
+        unit, last = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), np.array([width - 1, height - 1])
+        inwards = draws.generator().uniform(0, self.distortion_scale / 2, (4, 2))
+        return homography(np.abs(unit - inwards) * last, unit * last)

@@ -1,0 +1,109 @@
+"""Reading, encoding and writing single image files."""
+
+from __future__ import annotations
+
+import enum
+import io
+import os
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base.files import replacing
+
+from .. import _check as check
+from .._check import DataError
+from .._engine.block import Array, as_cell
+from ._base import require_image, to_pil
+from ._colour import grey
+from ._decode import decode, decode_unchanged, opened
+
+JPEG_SIDE = 65500  # the most that libjpeg writes
+ORIENTATION_TAG = 274
+
+
+class ImageReadMode(enum.IntEnum):
+    """The channels that `read_image` gives: one for a grey file and else three, always one, or always three."""
+
+    UNCHANGED = 0
+    GRAYSCALE = 1
+    COLOR = 2
+
+
+def read_file(filename: check.PathLike) -> Array:
+    """The bytes of a file, as a uint8 array."""
+    if not os.path.isfile(path := check.path("read_file", "filename", filename)):
+        raise DataError(f"{path} does not exist or is not a file.")
+    return np.fromfile(path, np.uint8)
+
+
+def read_image(filename: check.PathLike, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> Array:
+    """An image file as uint8 (H, W, C), without alpha.
+
+    UNCHANGED gives the pixels as they are stored, and uint16 for a 16-bit grey file. The other modes turn a photo
+    upright by its EXIF orientation.
+    """
+    check.member("read_image", "mode", mode, ImageReadMode)
+    data = read_file(filename)
+    try:
+        image = decode_unchanged(data) if mode == ImageReadMode.UNCHANGED else upright(decode(data), data)
+    except DataError as error:
+        raise DataError(f"read_image: {os.fspath(filename)}: {error}") from None
+    return grey(image) if mode == ImageReadMode.GRAYSCALE else image
+
+
+def upright(image: Array, data: Array) -> Array:
+    with opened(data) as file:
+        orientation = 1 if file.format == "TIFF" else file.getexif().get(ORIENTATION_TAG)  # Pillow turns a TIFF itself
+    image = image.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else image
+    down, across = -1 if orientation in (3, 4, 7, 8) else 1, -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(image[::down, ::across])
+
+
+def encode(call: str, image: Any, file_format: str, **options: int) -> Array:
+    pixels = np.asarray(as_cell(image, copy=None))
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
+        raise DataError(
+            f"{call}: expected uint8 of shape (H, W), (H, W, 1) or (H, W, 3), not {pixels.dtype} {pixels.shape}."
+        )
+    require_image(call, pixels.shape, pixels.dtype)
+    if file_format == "JPEG" and max(pixels.shape) > JPEG_SIDE:
+        raise DataError(f"{call}: a side of a JPEG may have {JPEG_SIDE} pixels, but the shape is {pixels.shape}.")
+    to_pil(pixels).save(file := io.BytesIO(), file_format, **options)
+    return np.frombuffer(file.getvalue(), np.uint8).copy()
+
+
+def encode_jpeg(image: Any, quality: int = 75) -> Array:
+    """The bytes of a JPEG file for a uint8 grey or RGB image. `quality` runs from 1 to 100."""
+    return encode("encode_jpeg", image, "JPEG", quality=check.integer("encode_jpeg", "quality", quality, 1, 100))
+
+
+def encode_png(image: Any, compression_level: int = 6) -> Array:
+    """The bytes of a PNG file for a uint8 grey or RGB image. `compression_level` runs from 0 to 9.
+
+    >>> vision.Decode()(vision.encode_png(np.array([[7]], np.uint8))).tolist()
+    [[[7, 7, 7]]]
+    """
+    level = check.integer("encode_png", "compression_level", compression_level, 0, 9)
+    return encode("encode_png", image, "PNG", compress_level=level)
+
+
+def write_file(filename: check.PathLike, data: Any) -> None:
+    """Write a 1-d uint8 array or Tensor. The file is replaced whole or not at all."""
+    path, content = check.path("write_file", "filename", filename), np.asarray(as_cell(data, copy=None))
+    if content.dtype != np.uint8 or content.ndim != 1:
+        raise DataError(f"write_file: data must be 1-d uint8, not {content.dtype} {content.shape}.")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise DataError(f"write_file: {path} is not a regular file.")
+    with replacing(path) as draft:
+        draft.write_bytes(content.tobytes())
+
+
+def write_jpeg(filename: check.PathLike, image: Any, quality: int = 75) -> None:
+    """Write `encode_jpeg(image, quality)` to a file."""
+    write_file(filename, encode_jpeg(image, quality))
+
+
+def write_png(filename: check.PathLike, image: Any, compression_level: int = 6) -> None:
+    """Write `encode_png(image, compression_level)` to a file."""
+    write_file(filename, encode_png(image, compression_level))
