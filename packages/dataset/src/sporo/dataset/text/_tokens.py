@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from .. import _check as check
 from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
 from .._engine.transform import Transform
+
+Span = tuple[str, int, int]  # a token, its first byte and its end
 
 
 def as_text(call: str, value: Any) -> Array:
@@ -32,24 +35,44 @@ def sequence(call: str, value: Array) -> Array:
     return value
 
 
-class WhitespaceTokenizer(TextTransform):
-    """Split a string at white space. `with_offsets` adds the start and end of each token, in UTF-8 bytes."""
-
-    _token = re.compile(r"\S+")
+class Tokenizer(TextTransform):
+    """Makes a column of tokens from one string; `with_offsets` adds their starts and ends, in UTF-8 bytes."""
 
     def __init__(self, with_offsets: bool = False) -> None:
         self.with_offsets = check.flag(self._name, "with_offsets", with_offsets)
 
-    def _row(self, row: Row, draws: Draws) -> Row:
+    def _spans(self, text: str) -> list[Span]:
+        raise NotImplementedError
+
+    def _text(self, row: Row) -> str:
         if len(row) != 1 or (value := self._accept(row[0])).ndim:
             raise ValueError(f"{self._name}: expected one string; tokenize before batch.")
-        text = value.item()
-        tokens = np.array(self._token.findall(text) or [""])
+        return value.item()
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        return self._columns(self._spans(self._text(row)))
+
+    def _columns(self, spans: list[Span]) -> Row:
+        tokens, *offsets = zip(*(spans or [("", 0, 0)]), strict=True)
+        return np.array(tokens), *(np.array(column, np.uint32) for column in offsets if self.with_offsets)
+
+
+def byte_spans(text: str, places: Iterable[tuple[int, int]]) -> list[Span]:
+    """The tokens between pairs of character positions."""
+    offsets = list(itertools.accumulate((len(character.encode()) for character in text), initial=0))
+    return [(text[start:end], offsets[start], offsets[end]) for start, end in places if start < end]
+
+
+class WhitespaceTokenizer(Tokenizer):
+    """Split a string at white space. `with_offsets` adds the start and end of each token, in UTF-8 bytes."""
+
+    _token = re.compile(r"\S+")
+
+    def _row(self, row: Row, draws: Draws) -> Row:
+        text = self._text(row)
         if not self.with_offsets:
-            return (tokens,)
-        offsets = np.cumsum([0, *(len(character.encode()) for character in text)], dtype=np.uint32)
-        starts, ends = np.array([match.span() for match in self._token.finditer(text)] or [(0, 0)]).T
-        return tokens, offsets[starts], offsets[ends]
+            return (np.array(self._token.findall(text) or [""]),)
+        return self._columns(byte_spans(text, (match.span() for match in self._token.finditer(text))))
 
 
 class UnicodeCharTokenizer(WhitespaceTokenizer):
