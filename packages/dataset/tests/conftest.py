@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 
 import pytest
@@ -10,5 +11,5 @@ from sporo.dataset._settings import settings
 def own_folder_and_settings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for field in dataclasses.fields(settings):
-        monkeypatch.setattr(settings, field.name, getattr(settings, field.name))
+        monkeypatch.setattr(settings, field.name, copy.copy(getattr(settings, field.name)))
     ds.config.set_seed(0)

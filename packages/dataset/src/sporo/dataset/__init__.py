@@ -21,34 +21,47 @@ from ._samplers import (
     WeightedRandomSampler,
 )
 from ._sources.binary import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, KMnistDataset, MnistDataset
+from ._sources.cityscapes import CityscapesDataset
+from ._sources.coco import CocoDataset
 from ._sources.images import ImageFolderDataset
+from ._sources.manifest import ManifestDataset
 from ._sources.mindrecord import MindDataset
 from ._sources.python import GeneratorDataset, NumpySlicesDataset
+from ._sources.synthetic import FakeImageDataset, PaddedDataset, RandomDataset, Schema
 from ._sources.text import CSVDataset, TextFileDataset
+from ._sources.voc import VOCDataset
 
 __all__ = [
     "BatchInfo",
     "CSVDataset",
     "Cifar10Dataset",
     "Cifar100Dataset",
+    "CityscapesDataset",
+    "CocoDataset",
     "Dataset",
     "DistributedSampler",
+    "FakeImageDataset",
     "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
     "IterSampler",
     "KMnistDataset",
+    "ManifestDataset",
     "MindDataset",
     "MnistDataset",
     "NumpySlicesDataset",
     "PKSampler",
+    "PaddedDataset",
+    "RandomDataset",
     "RandomSampler",
     "Sampler",
+    "Schema",
     "SequentialSampler",
     "Shuffle",
     "SubsetRandomSampler",
     "SubsetSampler",
     "TextFileDataset",
+    "VOCDataset",
     "WeightedRandomSampler",
     "config",
     "text",

@@ -14,13 +14,14 @@ from . import _check as check
 from ._check import DataError, Names
 from ._engine import flow
 from ._engine.batching import Batch, BatchInfo, BatchMap, Buckets, Padding, PadInfo
-from ._engine.block import Row
+from ._engine.block import FILE_NAME_COLUMN, Row
 from ._engine.describing import Step, describe
 from ._engine.draws import fresh_key, mix
 from ._engine.iterator import DatasetIterator
-from ._engine.mapping import Filter, Map
+from ._engine.mapping import Filter
 from ._engine.plan import Node, Placement, run_once
 from ._engine.reading import Read
+from ._engine.recovery import map_node
 from ._engine.transform import Operation, operation_list, runs_python
 from ._samplers import DistributedSampler, RandomSampler, Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
 
@@ -66,7 +67,7 @@ class Dataset:
         check.hints("map", kwargs)
         steps = operation_list("map", operations)
         placement = Placement.choose("map", num_parallel_workers, runs_python(steps), python_multiprocessing)
-        mapped = Dataset(Map(self._node, steps, input_columns, output_columns, placement))
+        mapped = Dataset(map_node(self._node, steps, input_columns, output_columns, placement))
         return mapped if column_order is None else mapped.project(column_order)
 
     def filter(
@@ -228,14 +229,20 @@ class Dataset:
         self, columns: Names | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DatasetIterator:
         """An iterator that gives each row as a list of Tensors. Loop over it once for each epoch."""
-        node = self._node if columns is None else self.project(columns)._node
+        node = self._shown() if columns is None else self.project(columns)._node
         return DatasetIterator(node, num_epochs, False, output_numpy, do_copy, self._init_step)
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DatasetIterator:
         """An iterator that gives each row as a dict of Tensors. Loop over it once for each epoch."""
-        return DatasetIterator(self._node, num_epochs, True, output_numpy, do_copy, self._init_step)
+        return DatasetIterator(self._shown(), num_epochs, True, output_numpy, do_copy, self._init_step)
+
+    def _shown(self) -> Node:
+        """The rows without the column that `extra_metadata` adds."""
+        if FILE_NAME_COLUMN not in (columns := self._node.columns) or len(columns) == 1:
+            return self._node
+        return self.project([name for name in columns if name != FILE_NAME_COLUMN])._node
 
     def __iter__(self) -> DatasetIterator:
         return self.create_tuple_iterator(num_epochs=1)
@@ -278,8 +285,8 @@ class Dataset:
         """The count given to the last `repeat`: 1 if there is none, -1 for an endless one."""
         return next((node.count for node in self._node.walk() if isinstance(node, flow.Repeat)), 1)
 
-    def get_class_indexing(self) -> dict[str, int]:
-        """The label of each class name, for a source that has names."""
+    def get_class_indexing(self) -> dict[str, Any]:
+        """The label of each class name, for a source that has names. COCO gives [id], or [id, isthing]."""
         tables = (node.table for node in self._node.walk() if isinstance(node, Read))
         return dict(next((table.class_indexing for table in tables if table.class_indexing), {}))
 
@@ -298,7 +305,7 @@ class Dataset:
         return [np.asarray(cell).dtype for row in self._first_rows(1) for cell in row]
 
     def _first_rows(self, count: int) -> list[Row]:
-        with contextlib.closing(run_once(flow.Window(self._node, 0, count))) as blocks:
+        with contextlib.closing(run_once(flow.Window(self._shown(), 0, count))) as blocks:
             return [row for block in blocks for row in block.rows()]
 
     # Using the rows

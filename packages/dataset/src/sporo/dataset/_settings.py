@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,15 @@ from sporo._core.base.settings import settings as core_settings
 from . import _check as check
 
 UNSET_SEED = 5489  # what MindSpore reports before any seed is set
+DEBUG_SEED = 1
+
+
+class ErrorSamplesMode(enum.IntEnum):
+    """What `map` does with a row on which it fails: raise the error, repeat a nearby row in its place, or drop it."""
+
+    RETURN = 0
+    REPLACE = 1
+    SKIP = 2
 
 
 @dataclass
@@ -24,14 +35,19 @@ class Settings:
     workers: int | None = None
     prefetch_size: int = 16
     shared_memory: bool = True
+    debug: bool = False
+    error_samples: ErrorSamplesMode = ErrorSamplesMode.RETURN
+    do_copy: bool = False
+    hints: dict[str, Any] = field(default_factory=dict)  # what was given for the settings that have no effect
 
 
 settings = Settings()
 
 
 def current_seed() -> int | None:
-    """The latest seed given to `sporo.set_seed` or `config.set_seed`."""
-    return sporo.get_seed() if core_settings.seed_changes > settings.core_seed_changes else settings.seed
+    """The latest seed given to `sporo.set_seed` or `config.set_seed`. Debug mode always has one."""
+    seed = sporo.get_seed() if core_settings.seed_changes > settings.core_seed_changes else settings.seed
+    return DEBUG_SEED if seed is None and settings.debug else seed
 
 
 def seed_version() -> int:
@@ -86,3 +102,55 @@ def set_enable_shared_mem(enable: bool) -> None:
 def get_enable_shared_mem() -> bool:
     """Whether worker processes use shared memory."""
     return settings.shared_memory
+
+
+def set_debug_mode(debug_mode_flag: bool, debug_hook_list: None = None) -> None:
+    """Run the steps made from now on one after another, with no workers, so that a debugger can stop in them.
+
+    The seed is 1 unless one is set, and errors are raised whatever `set_error_samples_mode` says.
+    """
+    if debug_hook_list:
+        raise NotImplementedError("set_debug_mode: debug_hook_list is not supported; put the code in a map step.")
+    settings.debug = check.flag("set_debug_mode", "debug_mode_flag", debug_mode_flag)
+
+
+def get_debug_mode() -> bool:
+    """Whether steps are made to run without workers."""
+    return settings.debug
+
+
+def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
+    """Choose what the `map` steps made from now on do with a row on which they fail."""
+    call = "set_error_samples_mode"
+    settings.error_samples = check.member(call, "error_samples_mode", error_samples_mode, ErrorSamplesMode)
+
+
+def get_error_samples_mode() -> ErrorSamplesMode:
+    """What `map` does with a row on which it fails."""
+    return settings.error_samples
+
+
+def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
+    """With `do_copy`, iterators made from now on copy what they give. `parallel_convert` is only a hint."""
+    do_copy = check.flag("set_iterator_mode", "do_copy", do_copy)
+    settings.hints["parallel_convert"] = check.flag("set_iterator_mode", "parallel_convert", parallel_convert)
+    settings.do_copy = do_copy
+
+
+def get_iterator_mode() -> dict[str, bool]:
+    """The arguments of the last `set_iterator_mode`."""
+    return {"do_copy": settings.do_copy, "parallel_convert": settings.hints.get("parallel_convert", False)}
+
+
+def set_multiprocessing_start_method(start_method: str = "fork") -> None:
+    """Worker processes are always forked, so "spawn" is refused."""
+    call = "set_multiprocessing_start_method"
+    if check.choice(call, "start_method", start_method, ("fork", "spawn")) == "spawn":
+        raise NotImplementedError(
+            f"{call}: workers are forked; for code that cannot be, use python_multiprocessing=False."
+        )
+
+
+def get_multiprocessing_start_method() -> str:
+    """Always "fork"."""
+    return "fork"

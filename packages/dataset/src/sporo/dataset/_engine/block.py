@@ -13,6 +13,7 @@ from .._check import DataError
 
 Array = NDArray[Any]
 Row = tuple[Any, ...]
+FILE_NAME_COLUMN = "_meta-filename"  # what `extra_metadata` adds; iterators leave it out unless it is renamed
 STACK_LIMIT = 64 << 10  # bytes; copying a larger cell into a stack costs more than calling NumPy once for each
 
 

@@ -17,6 +17,7 @@ import numpy as np
 import sporo
 
 from .. import _check as check
+from .._settings import settings
 from .block import Block, Row
 from .plan import Node, Pass, Run
 
@@ -101,7 +102,7 @@ class DatasetIterator:
             raise ValueError("Dataset iterator: num_epochs must be at least 1, or -1 for no limit.")
         self._root, self._as_dict, self._num_epochs = root, as_dict, num_epochs
         self._output_numpy = check.flag("Dataset iterator", "output_numpy", output_numpy)
-        self._do_copy = check.flag("Dataset iterator", "do_copy", do_copy)
+        self._do_copy = check.flag("Dataset iterator", "do_copy", do_copy) or settings.do_copy
         self._epochs_left = math.inf if num_epochs == -1 else num_epochs
         self._epoch, self._skip = divmod(first_step, root.size() or 1) if first_step else (0, 0)
         self._meter = WaitMeter()

@@ -88,6 +88,8 @@ class Placement:
     def choose(cls, call: str, workers: int | None, python: bool = False, processes: bool = True) -> Placement:
         workers = check.optional(call, "num_parallel_workers", workers)
         check.flag(call, "python_multiprocessing", processes)
+        if settings.debug:
+            return cls("threads" if python else "native", 1)
         if not python:
             return cls("native", min(workers or get_num_parallel_workers(), usable_cores()))
         # One worker by default keeps a callable with state correct. It may wait on I/O, so allow more than the cores.

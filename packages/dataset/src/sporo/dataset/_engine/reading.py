@@ -17,7 +17,7 @@ class Table:
     columns: tuple[str, ...]
     labels: Array | None = None
     file_sizes: Sequence[int] | None = None
-    class_indexing: dict[str, int] | None = None
+    class_indexing: dict[str, Any] | None = None
     source: Any = None  # the user's object, if the rows come from one
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ from .._engine.block import Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
 from .._samplers import choose_sampler
-from ..vision._decode import decode as decode_image
+from .annotations import check_classes, image_loader
 from .files import FileDataset, is_hidden
 
 CALL = "ImageFolderDataset"
@@ -79,19 +79,13 @@ class ImageFolderDataset(FileDataset):
         decrypt: Callable[[str], bytes] | None = None,
         **kwargs: Any,
     ) -> None:
-        root, decode = check.folder(CALL, dataset_dir), check.flag(CALL, "decode", decode)
+        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        if decrypt is not None:
-            check.function(CALL, "decrypt", decrypt)
         extensions = [extensions] if isinstance(extensions, str) else extensions or ()
         endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)
 
         def wanted(path: str) -> bool:
             return path.lower().endswith(endings) if endings else not path.lower().endswith(NOTES)
-
-        def load(path: str) -> Any:
-            data = np.frombuffer(decrypt(path), np.uint8).copy() if decrypt else np.fromfile(path, np.uint8)
-            return decode_image(data) if decode else data
 
         table = ImageTable(root, find_classes(root, class_indexing), wanted, load)
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
@@ -103,4 +97,4 @@ def find_classes(root: str, given: Mapping[str, int] | None) -> dict[str, int]:
         return {name: label for label, name in enumerate(names)}
     if missing := sorted(set(given) - set(names)):
         raise DataError(f"{CALL}: class_indexing names {missing}, but {root} has only the folders {names}.")
-    return {name: check.integer(CALL, f"class_indexing[{name!r}]", label, -(2**31)) for name, label in given.items()}
+    return check_classes(CALL, given, -(2**31))

@@ -1,0 +1,161 @@
+"""Images with annotation files: reading those files, which are not trusted, and the table of their rows."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+import numpy as np
+
+from .. import _check as check
+from .._check import DataError
+from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged
+from .._engine.plan import Place
+from .._engine.reading import Table
+from ..vision._decode import decode as decode_image
+from ..vision._files import read_file
+from .lines import TextFile
+
+DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+Loader = Callable[[str], Array]
+Decrypt = Callable[[str], bytes]
+
+
+@contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Turn a complaint about the content of a file into an error that says where it is."""
+    try:
+        yield
+    except (ValueError, LookupError, OverflowError, RecursionError, expat.ExpatError) as error:
+        raise DataError(f"{where}: {error}") from None
+
+
+def read_text(path: str, declares_encoding: bool = False) -> str:
+    data = read_file(path).tobytes()
+    declared = DECLARED_ENCODING.match(data) if declares_encoding else None
+    name = declared[1].decode() if declared else None
+    if name and re.match("(?i)utf-?(16|32)", name):  # untrue, since the declaration was readable as ASCII
+        name = None
+    try:
+        file = TextFile(path, name)
+        return data[file.offset :].decode(file.encoding)
+    except (UnicodeError, LookupError):
+        raise DataError(f"{path} is not {name or 'UTF-8'} text; save it as UTF-8.") from None
+
+
+def read_lines(path: str) -> list[tuple[int, str]]:
+    """The number and the stripped text of each line that is not empty."""
+    lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path))), 1)
+    return [(number, line) for number, line in lines if line]
+
+
+def read_json(path: str) -> Any:
+    text = read_text(path)
+    with blaming(f"{path} is not valid JSON"):
+        return json.loads(text)
+
+
+def read_xml(path: str) -> Element:
+    """Entities are refused, so nothing is expanded and no other file is opened."""
+
+    def refuse(name: str, *_: Any) -> None:
+        raise ValueError(f"the entity {name!r} is not allowed; write out its text.")
+
+    text, builder, parser = read_text(path, declares_encoding=True), TreeBuilder(), expat.ParserCreate("utf-8")
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse
+    with blaming(f"{path} cannot be read as XML"):
+        parser.Parse(text.lstrip(), True)
+    return builder.close()
+
+
+def field(record: Any, name: str, kind: Any = object) -> Any:
+    """A member of a JSON object."""
+    if not isinstance(record, dict):
+        raise ValueError(f"expected an object with {name!r}, not {record!r:.60}.")
+    if record.get(name) is None:
+        raise ValueError(f"{name!r} is missing.")
+    if not isinstance(record[name], kind):
+        raise ValueError(f"{name!r} must be of type {getattr(kind, '__name__', kind)}, not {record[name]!r:.60}.")
+    return record[name]
+
+
+def floats(name: str, values: Any, length: int | None = None) -> Array:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        array = np.array(values, np.float64)
+        if array.ndim == 1 and length in (None, len(array)) and (np.abs(array) < 2**127).all():
+            return array.astype(np.float32)
+    raise ValueError(f"{name} must be {length or 'a list of'} finite number(s), not {values!r:.80}.")
+
+
+def whole(name: str, value: Any) -> int:
+    """A number for a uint32 column, however it was typed."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (number := float(value)) < 2**32 and number.is_integer():
+            return int(number)
+    raise ValueError(f"{name} must be a whole number from 0 to 2^32 - 1, not {value!r:.60}.")
+
+
+def inside(folder: str, name: str) -> str:
+    """The path that an annotation names. Links that the user has put in the folder may lead anywhere."""
+    root = os.path.join(os.path.abspath(folder), "")
+    path = os.path.normpath(os.path.join(root, name.replace("\\", "/")))
+    if not path.startswith(root) or "\0" in path:
+        raise ValueError(f"{name!r} is not a file inside the dataset folder {folder}.")
+    return path
+
+
+def image_loader(call: str, decode: bool, decrypt: Decrypt | None = None) -> Loader:
+    check.flag(call, "decode", decode)
+    if decrypt is not None:
+        check.function(call, "decrypt", decrypt)
+
+    def load(path: str) -> Array:
+        data = np.frombuffer(decrypt(path), np.uint8).copy() if decrypt else read_file(path)
+        return decode_image(data) if decode else data
+
+    return load
+
+
+def check_classes(call: str, given: Mapping[str, int], low: int) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{call}: class_indexing must be a dict from names to labels, not {given!r}.")
+    return {
+        name: check.integer(call, f"class_indexing[{name!r}]", label, low, 2**31 - 1) for name, label in given.items()
+    }
+
+
+class AnnotatedTable(Table):
+    """An `image` column from `paths`, then `columns` from `annotate(index)`, then the file's name if asked for."""
+
+    def __init__(
+        self,
+        call: str,
+        paths: Sequence[str],
+        load: Loader,
+        columns: Sequence[str],
+        annotate: Callable[[int], Row],
+        with_names: bool = False,
+    ) -> None:
+        self.call, self.paths, self.load, self.annotate = call, ragged(paths), load, annotate
+        self.with_names = check.flag(call, "extra_metadata", with_names)
+        self.columns = ("image", *columns, *[FILE_NAME_COLUMN] * self.with_names)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, indices: Block, place: Place) -> Block:
+        def read_row(_: int, row: Row) -> Row:
+            path = self.paths[index := int(row[0])]
+            name = [os.path.splitext(os.path.basename(path))[0]] * self.with_names
+            return self.load(path), *map(np.array, (*self.annotate(index), *name))
+
+        return replace(indices, origins=self.paths[indices.columns[0]]).map_rows(read_row, len(self.columns), self.call)

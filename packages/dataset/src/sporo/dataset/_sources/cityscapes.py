@@ -1,0 +1,80 @@
+"""Cityscapes folders."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from .. import _check as check
+from .._check import DataError
+from .._engine.block import Row
+from .._samplers import choose_sampler
+from ..vision._decode import decode_unchanged
+from ..vision._files import read_file
+from .annotations import AnnotatedTable, blaming, image_loader, read_json
+from .files import FileDataset
+from .images import files_below
+
+CALL = "CityscapesDataset"
+PHOTOS, PHOTO_ENDING = "leftImg8bit", "_leftImg8bit.png"
+PARTS = {"fine": ("train", "test", "val"), "coarse": ("train", "train_extra", "val")}
+TASKS = {"instance": "instanceIds.png", "semantic": "labelIds.png", "polygon": "polygons.json", "color": "color.png"}
+
+
+class CityscapesDataset(FileDataset):
+    """The photos in `leftImg8bit` as `image`, and their truth from `gtFine` or `gtCoarse` as `task`.
+
+    `task` is "instance", "semantic" or "color" for a mask, or "polygon" for JSON text. A decoded mask has three
+    channels, and is uint16 if its file is, as those of instances are. Shuffled by default.
+    """
+
+    def __init__(
+        self,
+        dataset_dir: check.PathLike,
+        usage: str = "train",
+        quality_mode: str = "fine",
+        task: str = "instance",
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        decode: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        **kwargs: Any,
+    ) -> None:
+        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, False if decode is None else decode)
+        parts = PARTS[check.choice(CALL, "quality_mode", quality_mode, list(PARTS))]
+        check.choice(CALL, f"usage for {quality_mode!r}", usage, [*parts, "all"])
+        truth, ending = f"gt{quality_mode.title()}", TASKS[check.choice(CALL, "task", task, list(TASKS))]
+        sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
+        images = [path for part in parts if usage in (part, "all") for path in photos(os.path.join(root, PHOTOS, part))]
+        stems = [os.path.relpath(path, os.path.join(root, PHOTOS)).removesuffix(PHOTO_ENDING) for path in images]
+        targets = [os.path.join(root, truth, f"{stem}_{truth}_{ending}") for stem in stems]
+        for image, target in zip(images, targets, strict=True):
+            if not os.path.isfile(target):
+                raise DataError(f"{CALL}: {target}, the truth for {image}, does not exist.")
+
+        def annotate(index: int) -> Row:
+            if task == "polygon":
+                return (
+                    json.dumps(read_json(targets[index]), ensure_ascii=False, separators=(",", ":"), sort_keys=True),
+                )
+            data = read_file(targets[index])
+            if not decode:
+                return (data,)
+            with blaming(targets[index]):
+                mask = decode_unchanged(data)
+            return (mask.repeat(3 // mask.shape[2], 2),)
+
+        table = AnnotatedTable(CALL, images, load, ["task"], annotate)
+        super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
+
+
+def photos(part: str) -> list[str]:
+    found = [path for path in files_below(part) if path.endswith(PHOTO_ENDING)] if os.path.isdir(part) else []
+    if not found:
+        raise DataError(f"{CALL}: there are no photos such as {part}/CITY/NAME{PHOTO_ENDING}.")
+    return found
