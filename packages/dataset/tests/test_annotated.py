@@ -245,3 +245,18 @@ def test_manifest():
     with pytest.raises(ValueError, match=r"list, line 2.*dataset_dir"):
         ds.ManifestDataset(write("other/list", "\n".join(lines)), "eval")
     assert column(ds.ManifestDataset("other/list", "eval", decode=True, dataset_dir="set")) == [PHOTOS[1].tolist()]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"usage": "training"}, "'training'"),
+        ({"annotation": [{"name": " "}]}, "empty"),
+        ({"annotation": [{"name": "a", "type": "modelarts/object_detection"}]}, "object_detection"),
+        ({"source": "../a.png"}, "inside"),
+    ],
+)
+def test_manifest_faults_are_named(change, message):
+    line = {"source": "a.png", "usage": "train", "annotation": [{"name": "a"}]}
+    with pytest.raises(ValueError, match=f"list, line 2.*{message}"):
+        ds.ManifestDataset(write("list", f"{json.dumps(line)}\n{json.dumps(line | change)}"))

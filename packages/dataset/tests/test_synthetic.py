@@ -25,6 +25,7 @@ def test_random_rows_follow_a_schema_or_its_file():
     assert values(ds.RandomDataset(30, write("schema.json", schema.to_json()), shuffle=False)) == values(data)
     write("schema.json", '{"numRows": 3, "columns": {"a": {"type": "int8", "rank": 0}, "b": {"type": "bool"}}}')
     assert np.shape(rows(ds.RandomDataset(schema="schema.json", columns_list=["a"]))) == (3, 1)
+    assert (ds.Schema.get_num_rows("schema.json"), ds.Schema.get_num_rows(schema)) == (3, 0)
     assert ds.RandomDataset(columns_list=["p", "q"]).get_col_names() == ["p", "q"]
 
 

@@ -16,6 +16,7 @@ from .annotations import AnnotatedTable, blaming, check_classes, field, image_lo
 from .files import FileDataset
 
 CALL = "ManifestDataset"
+USAGES = ("train", "eval", "inference")
 CLASSIFICATION = "modelarts/image_classification"
 
 
@@ -46,7 +47,7 @@ class ManifestDataset(FileDataset):
         path, load = check.path(CALL, "dataset_file", dataset_file), image_loader(CALL, decode)
         root = os.path.dirname(os.path.abspath(path)) if dataset_dir is None else check.folder(CALL, dataset_dir)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        found = list(entries(path, root, check.choice(CALL, "usage", usage, ("train", "eval", "inference"))))
+        found = list(entries(path, root, check.choice(CALL, "usage", usage, USAGES)))
         names = sorted({name for _, its_names in found for name in its_names})
         classes = check_classes(CALL, class_indexing or {name: label for label, name in enumerate(names)}, -(2**31))
         rows = [(image, [classes[name] for name in its_names if name in classes]) for image, its_names in found]
@@ -62,10 +63,14 @@ def entries(path: str, root: str, usage: str) -> Iterator[tuple[str, list[str]]]
     for number, line in read_lines(path):
         with blaming(f"{path}, line {number}"):
             record = json.loads(line)
-            if field(record, "usage", str).strip().lower() != usage:
+            if (given := field(record, "usage", str).strip().lower()) not in (*USAGES, "test"):
+                raise ValueError(f"'usage' must be TRAIN, EVAL, TEST or INFERENCE, not {given!r}.")
+            if given != usage:
                 continue
             notes = field(record, "annotation", list) if "annotation" in record else []
-            names = [field(note, "name", str) for note in notes]
+            names = [field(note, "name", str).strip() for note in notes]
+            if not all(names):
+                raise ValueError("a class has an empty 'name'.")
             for note in notes:
                 if note.get("type", CLASSIFICATION) != CLASSIFICATION:
                     raise ValueError(f"only {CLASSIFICATION} is read, not {note['type']!r}.")

@@ -67,9 +67,10 @@ class Schema:
         """The text of a schema file."""
         return json.dumps({"columns": self.columns, **({"numRows": self.num_rows} if self.num_rows else {})}, indent=2)
 
-    def get_num_rows(self) -> int:
-        """The "numRows" of the file, or 0."""
-        return self.num_rows or 0
+    @staticmethod
+    def get_num_rows(schema: Schema | check.PathLike) -> int:
+        """The "numRows" of a schema or of its file, or 0."""
+        return (schema if isinstance(schema, Schema) else Schema(schema)).num_rows or 0
 
 
 class RandomTable(Table):
