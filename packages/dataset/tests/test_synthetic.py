@@ -19,7 +19,7 @@ def test_a_fake_image_depends_on_its_seed_and_index_only():
 def test_random_rows_follow_a_schema_or_its_file():
     schema = ds.Schema()
     schema.add_column("image", ms.uint8, [2, -1])
-    schema.add_column("score", "float16", [])
+    schema.add_column("score", "float16")
     data = ds.RandomDataset(30, schema, shuffle=False)
     assert (len(data), data.output_types(), data.output_shapes(True)) == (30, ["u1", "f2"], [[2, None], []])
     assert values(ds.RandomDataset(30, write("schema.json", schema.to_json()), shuffle=False)) == values(data)

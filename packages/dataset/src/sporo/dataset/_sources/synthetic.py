@@ -35,7 +35,7 @@ class Schema:
                 self.from_json(document)
 
     def add_column(self, name: str, de_type: Any, shape: Sequence[int] | None = None) -> None:
-        """Add a column of a sporo type, or of one named as in "uint8". In `shape`, -1 stands for any size."""
+        """Add a column of a sporo type, or of one named as in "uint8". In `shape`, -1 is any size; None is a scalar."""
         if not isinstance(de_type, str):
             de_type = check.dtype("Schema", de_type).name.replace("str", "string")
         column: dict[str, Any] = {"name": check.text("Schema", "name", name)}
@@ -132,7 +132,7 @@ class RandomDataset(FileDataset):
         schema = schema if isinstance(schema, Schema) else Schema(schema)
         names = [column["name"] for column in schema.columns]
         columns = [schema.columns[i] for i in check.positions(call, columns_list or names, names)]
-        forms = [(column["type"], column.get("shape", [-1])) for column in columns]
+        forms = [(column["type"], column.get("shape", [])) for column in columns]
         for _, sizes in forms:
             check_elements(call, sizes)
         size = check.optional(call, "total_rows", total_rows, 0) or schema.num_rows
