@@ -1,5 +1,6 @@
 """Each documented way to install works from outside the checkout. Every case compiles core."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def assert_complete(fresh, repository):
     assert fresh("python", "-c", USE_EVERYTHING) == "(1, 3)\n"
     assert fresh("sporo", "run", "-c", "import mindspore.nn as nn; print(nn.__name__)") == "sporo.nn\n"
     assert "[1] 2" in fresh("sporo", "launch", "--worker_num=2", "-m", "timeit", "-n1", "-r1", "-s", JOIN, "")
-    assert "not installed" not in fresh("sporo", "info")
+    assert len(re.findall(r"^sporo-\w+ +\d", fresh("sporo", "info"), re.MULTILINE)) == 5
 
 
 @pytest.mark.parametrize("source", ["{}", "git+file://{}"], ids=["folder", "git"])
