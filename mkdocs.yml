@@ -18,6 +18,7 @@ nav:
       - training.md
       - layers.md
       - data.md
+      - data-files.md
       - graph-mode.md
       - custom-operators.md
       - gpu.md
