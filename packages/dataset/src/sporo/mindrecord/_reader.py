@@ -19,11 +19,13 @@ import numpy as np
 
 from sporo.dataset import _check as check
 from sporo.dataset._check import DataError
+from sporo.dataset._sources.files import version_of
 
 from ._schema import Schema
 
 MAX_HEADER_BYTES = 2**27
 SPAN_COLUMNS = "PAGE_ID_RAW, PAGE_OFFSET_RAW, PAGE_OFFSET_RAW_END, PAGE_ID_BLOB, PAGE_OFFSET_BLOB, PAGE_OFFSET_BLOB_END"
+SET_KEY = "sporo_set"  # in the header and the index: which files were written together
 DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, sqlite3.Error)
 
 
@@ -34,12 +36,17 @@ class Shard:
         self.path = path
         for needed in (path, path + ".db"):
             if not os.path.isfile(needed):
-                raise DataError(f"{needed} does not exist. A MindRecord file needs its .db file beside it.")
+                raise DataError(
+                    f"{needed} does not exist. A MindRecord file needs its .db file beside it, and the other files of "
+                    "its set. If their save or copy was interrupted, do it again."
+                )
+        self.version = version_of(path)
         try:
             header = self.read_header()
             described = header["schema"][0]
             self.schema = Schema(described["schema"], described["blob_fields"], str(header.get("version")) >= "3")
             self.siblings = [os.path.basename(name) for name in header["shard_addresses"]]
+            self.set_id = header.get(SET_KEY)
             self.spans = self.read_index(header)
         except DAMAGE as error:
             raise DataError(f"{path} (or its .db) is damaged, cut short or not MindRecord: {error}") from None
@@ -56,8 +63,12 @@ class Shard:
         count = sum(page["end_row_id"] - page["start_row_id"] for page in header["page"] if "BLOB" in page["page_type"])
         address = Path(self.path + ".db").resolve().as_uri() + "?immutable=1"  # works in a read-only folder
         with contextlib.closing(sqlite3.connect(address, uri=True)) as index:
-            if not index.execute("SELECT 1 FROM sqlite_master WHERE name = 'INDEXES' AND type = 'table'").fetchone():
+            tables = {name for (name,) in index.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+            if "INDEXES" not in tables:
                 raise ValueError("the index has no table of records")
+            named = index.execute("SELECT * FROM SHARD_NAME").fetchone() if "SHARD_NAME" in tables else None
+            if (named[1] if named and len(named) > 1 else None) != self.set_id:
+                raise ValueError("the index and the file come from different saves")
             rows = index.execute(f"SELECT {SPAN_COLUMNS} FROM INDEXES ORDER BY ROW_ID")
             parts = np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(-1, 2, 3)
         if len(parts) != count:
@@ -68,11 +79,13 @@ class Shard:
         return spans
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        try:
-            with open(self.path, "rb") as file:
+        with open(self.path, "rb") as file:
+            if version_of(file.fileno()) != self.version:
+                raise DataError(f"{self.path} has changed since it was opened; open it again.")
+            try:
                 return self.schema.decode(*(read_part(file, *span) for span in self.spans[row].tolist()))
-        except DAMAGE as error:
-            raise DataError(f"{self.path} is damaged at record {row}: {error}") from None
+            except DAMAGE as error:
+                raise DataError(f"{self.path} is damaged at record {row}: {error}") from None
 
 
 def read_part(file: BinaryIO, start: int, end: int) -> bytes:
@@ -83,6 +96,21 @@ def read_part(file: BinaryIO, start: int, end: int) -> bytes:
     return data
 
 
+def refuse_mixed_sets(shards: Sequence[Shard]) -> None:
+    """Files that name each other must come from one save. Those of unrelated sets may be read together."""
+    named_by: dict[tuple[str, str], Shard] = {}
+    for shard in shards:
+        folder, name = os.path.split(os.path.abspath(shard.path))
+        if name not in shard.siblings:  # it was renamed, which takes it out of its set
+            continue
+        other = named_by.setdefault((folder, shard.siblings[0]), shard)
+        if (other.set_id, other.siblings) != (shard.set_id, shard.siblings):
+            raise DataError(
+                f"{other.path} and {shard.path} come from different saves of one set of MindRecord files. "
+                "Remove what an earlier save left, or write the set again."
+            )
+
+
 class Records:
     """The records of several files, by number."""
 
@@ -91,6 +119,7 @@ class Records:
         first = self.shards[0]
         if not isinstance(files, list | tuple) and len(first.siblings) > 1:
             self.shards = [Shard(os.path.join(os.path.dirname(first.path), name)) for name in first.siblings]
+        refuse_mixed_sets(self.shards)
         self.schema, self.sizes = first.schema, [len(shard.spans) for shard in self.shards]
         self.starts = [0, *itertools.accumulate(self.sizes)]
         for shard in self.shards:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import sqlite3
-import uuid
-import weakref
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sporo._core.base.files import DraftFolder, sync_folder
 from sporo.dataset import _check as check
 
+from ._reader import SET_KEY
 from ._schema import Schema
 
 Record = Mapping[str, Any]
@@ -29,9 +32,8 @@ SQL_TYPES = {"string": "TEXT", "int32": "INTEGER", "int64": "INTEGER", "float32"
 class ShardWriter:
     """One file. The records of a blob page form a group, and a group's raw parts lie together in one raw page."""
 
-    def __init__(self, path: str, number: int) -> None:
-        self.path, self.number = path, number
-        self.draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.tmp")
+    def __init__(self, path: str, number: int, drafts: Path) -> None:
+        self.path, self.number, self.draft, self.checksum = path, number, str(drafts / str(number)), 0
         self.pages: list[dict[str, Any]] = []
         self.last: dict[str, dict[str, Any]] = {}  # the newest page of each type
         self.rows: list[list[Any]] = []  # of the index
@@ -56,6 +58,7 @@ class ShardWriter:
             start = page["page_size"]
             file.seek(header_size + page["page_id"] * page_size + start)
             file.write(len(data).to_bytes(8, "little") + data)
+            self.checksum = zlib.crc32(data, self.checksum)
             page["page_size"] += 8 + len(data)
             return [page["page_id"], start, page["page_size"]]
 
@@ -87,14 +90,32 @@ class ShardWriter:
         with contextlib.closing(sqlite3.connect(self.draft + ".db")) as index, index:
             index.execute(f"CREATE TABLE INDEXES({', '.join(columns)}, PRIMARY KEY(ROW_ID))")
             index.executemany(f"INSERT INTO INDEXES VALUES({', '.join('?' * len(columns))})", self.rows)
-            index.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
-            index.execute("INSERT INTO SHARD_NAME VALUES(?)", [os.path.basename(self.path)])
+            # When MindSpore appends, it writes this table and the header anew, so both lose the set's id together.
+            index.execute(f"CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL, {SET_KEY} TEXT)")
+            index.execute("INSERT INTO SHARD_NAME VALUES(?, ?)", [os.path.basename(self.path), header[SET_KEY]])
 
 
-def remove_drafts(drafts: Sequence[str], owner: int) -> None:
-    for path in [draft + ending for draft in drafts for ending in ("", ".db")] if os.getpid() == owner else ():
-        with contextlib.suppress(OSError):
-            os.remove(path)
+def publish(shards: Sequence[ShardWriter]) -> None:
+    """Give the drafts their names. After an error the old files are back.
+
+    No reader opens a file without its index. The old indexes leave first and the new ones come last, so a kill never
+    leaves an old and a new shard that both open, even for MindSpore.
+    """
+    indexes = [(shard.draft + ".db", shard.path + ".db") for shard in shards]
+    files = [(shard.draft, shard.path) for shard in shards]
+    leaving = [(path, draft + ".old") for draft, path in indexes + files if os.path.isfile(path)]
+    with contextlib.ExitStack() as undo:
+        for moves in (leaving, files, indexes):
+            for source, target in moves:
+                undo.callback(move_back, source, target)
+                os.replace(source, target)
+            sync_folder(Path(shards[0].path).parent)  # the order must outlast a power cut
+        undo.pop_all()
+
+
+def move_back(source: str, target: str) -> None:
+    if not os.path.lexists(source):  # or it never moved
+        os.replace(target, source)
 
 
 class FileWriter:
@@ -109,8 +130,9 @@ class FileWriter:
         check.folder("FileWriter", os.path.dirname(name) or ".")
         if not check.flag("FileWriter", "overwrite", overwrite) and (taken := next(filter(os.path.exists, paths), "")):
             raise check.DataError(f"FileWriter: {taken} exists; pass overwrite=True to replace it.")
-        self._shards = [ShardWriter(os.path.abspath(path), number) for number, path in enumerate(paths)]
-        self._discard = weakref.finalize(self, remove_drafts, [shard.draft for shard in self._shards], os.getpid())
+        self._drafts = DraftFolder(Path(os.path.abspath(paths[0])))
+        self._shards = [ShardWriter(os.path.abspath(path), i, self._drafts.path) for i, path in enumerate(paths)]
+        self._discard = self._drafts.remove
         self._schema: Schema | None = None
         self._description, self._header_size, self._page_size, self._written = "", 2**24, 2**25, 0
         self._indexed: list[str] = []
@@ -184,12 +206,13 @@ class FileWriter:
             "shard_addresses": [os.path.basename(shard.path) for shard in self._shards],
             "statistics": None,
         }
+        # The set's id comes from its content, so that the same records always give the same bytes.
+        content = json.dumps([header, [(shard.checksum, shard.pages) for shard in self._shards]])
+        header[SET_KEY] = hashlib.sha256(content.encode()).hexdigest()[:16]
         try:
             for shard in self._shards:
                 shard.finish(header, {name: schema.fields[name]["type"] for name in self._indexed})
-            for shard in self._shards:
-                os.replace(shard.draft + ".db", shard.path + ".db")
-                os.replace(shard.draft, shard.path)
+            publish(self._shards)
         finally:
             self._discard()
 
