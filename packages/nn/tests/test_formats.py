@@ -139,6 +139,19 @@ def test_every_cut_is_refused(tmp_path, name, crc):
             read(path)
 
 
+def test_no_changed_bit_of_a_safetensors_file_changes_what_is_loaded(tmp_path):
+    path = tmp_path / "a.safetensors"
+    write(path, SAMPLE | {"signed": np.int8([-1])}, (1, 2))
+    whole, want = path.read_bytes(), exactly(read(path).values)
+    edits = [whole.replace(*pair) for pair in [(b"[2,3]", b"[3,2]"), (b'"I8"', b'"U8"'), (b'"F32"', b'"I32"')]]
+    edits += [whole[:at] + bytes([byte ^ bit]) + whole[at + 1 :] for at, byte in enumerate(whole) for bit in (1, 4)]
+    for content in edits:
+        path.write_bytes(content)
+        with contextlib.suppress(ValueError):
+            loaded = read(path)
+            assert (exactly(loaded.values), loaded.random_state) == (want, (1, 2))
+
+
 def test_with_a_crc_every_changed_byte_is_refused(tmp_path):
     path = tmp_path / "a.ckpt"
     write(path, SAMPLE, (1, 2), True)

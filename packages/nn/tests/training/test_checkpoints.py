@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from training_tools import X, Y, close, linear, linear_model, noisy_net, values
+from training_tools import X, Y, batches, close, linear, linear_model, noisy_net, values
 
 import sporo as ms
-from sporo import Parameter, Tensor, nn, ops
+from sporo import Parameter, Tensor, nn, ops, train
+from sporo._exchange.converting import convert
 from sporo.experimental import optim
 from sporo.train._checkpoints import saving
 
@@ -133,58 +134,6 @@ def test_filters(options, want):
 
 
 @pytest.mark.parametrize(
-    ("names", "strict", "used"),
-    [
-        (["body.weight", "moment1.body.weight"], False, "body.weight"),
-        (["body.weight"], True, None),
-        (["moment1.weight"], False, None),
-        (["student.weight", "teacher.weight"], False, None),
-    ],
-)
-def test_a_prefix_is_looked_past_only_when_that_is_no_guess(names, strict, used, recwarn):
-    net = linear()
-    missing, unused = ms.load_param_into_net(net, {name: ops.ones((1, 3)) for name in names}, strict)
-    assert (missing, unused) == ([] if used else ["weight"], [name for name in names if name != used])
-    assert net.weight.sum().item() == (3 if used else 0)
-    assert ["not loaded: weight" in str(each.message) for each in recwarn] == [True] * (not used)
-
-
-def filled_after_assigning(*names):
-    net = nn.Cell()
-    for name in names:
-        setattr(net, name, nn.CellList())
-        getattr(net, name).append(linear())
-    return net
-
-
-def test_mindspores_garbled_names_for_the_later_cells_of_such_a_list():
-    net = nn.Cell()
-    net.blocks = nn.CellList()
-    net.blocks.extend([nn.SequentialCell(linear()) for _ in range(2)])
-    saved = {"0.0.weight": ops.ones((1, 3)), "0.1.0.weight": ops.ones((1, 3)) * 2}
-    assert ms.load_param_into_net(net, saved, strict_load=True) == ([], [])
-    assert [block[0].weight.sum().item() for block in net.blocks] == [3, 6]
-
-
-@pytest.mark.parametrize("name", ["0.weight", "layers.0.weight"])
-def test_either_name_loads_into_such_a_list(name):
-    net = filled_after_assigning("layers")
-    step = step_of(net, lambda params: nn.Momentum(params, 0.1, 0.9))
-    saved = {name: ops.ones((1, 3)), f"moments.{name}": ops.ones((1, 3)) * 2}
-    with pytest.warns(UserWarning, match="not loaded: global_step"):
-        assert ms.load_param_into_net(step, saved, strict_load=True)[1] == []
-    assert (net.layers[0].weight.sum().item(), step.optimizer.moments[0].sum().item()) == (3, 6)
-
-
-def test_a_short_name_is_not_guessed_at():
-    whole = nn.Cell()
-    whole.layers = nn.CellList([linear()])
-    for net in (whole, filled_after_assigning("encoder", "decoder")):
-        with pytest.warns(UserWarning, match="not loaded"):
-            assert ms.load_param_into_net(net, {"0.weight": ops.ones((1, 3))})[1] == ["0.weight"]
-
-
-@pytest.mark.parametrize(
     ("bad", "strict", "words"),
     [
         (ops.ones(7), False, r"4.bias has shape \(7,\) in the checkpoint, but \(1,\)"),
@@ -197,6 +146,56 @@ def test_one_misfit_loads_nothing(bad, strict, words):
     with pytest.raises(RuntimeError, match=words):
         ms.load_param_into_net(net, {**noisy_net(2).parameters_dict(), "4.bias": bad}, strict)
     assert values(net) == before
+
+
+LOADERS = pytest.mark.parametrize("load", [ms.load_param_into_net, nn.Cell.load_state_dict])
+
+
+def holder_of(dtype):
+    net = nn.Cell()
+    net.first, net.table = Parameter(Tensor(0.0)), Parameter(ops.zeros(2, dtype), requires_grad=False)
+    return net
+
+
+@LOADERS
+@pytest.mark.parametrize(
+    ("given", "source", "target"),
+    [
+        ([1, -1e5], ms.float32, ms.float16),
+        ([float("inf"), 1e5], ms.bfloat16, ms.float16),
+        ([1e-9, 0], ms.float32, ms.float16),
+        ([1e300, 0], ms.float64, ms.bfloat16),
+        ([2**40, 0], ms.int64, ms.int32),
+        ([-1, 0], ms.int8, ms.uint8),
+        ([200, 0], ms.uint8, ms.int8),
+        ([0.5, 0], ms.float32, ms.int32),
+        ([2049, 0], ms.int32, ms.float16),
+        ([2, 0], ms.int32, ms.bool_),
+        ([1j, 0], ms.complex64, ms.float32),
+        ([1e300j, 0], ms.complex128, ms.complex64),
+    ],
+)
+def test_a_value_that_its_new_type_cannot_hold_is_named(load, given, source, target):
+    net = holder_of(target)
+    with pytest.raises(RuntimeError, match=f"table .*{target}"):
+        load(net, {"first": Tensor(1.0), "table": Tensor(given, source)})
+    assert values(net) == [0, [0, 0]]
+
+
+@LOADERS
+@pytest.mark.parametrize(
+    ("given", "source", "target", "want"),
+    [
+        ([65504, 1e-9], ms.float32, ms.float16, [65504, 0]),
+        ([float("-inf"), 0], ms.float32, ms.float16, [float("-inf"), 0]),
+        ([257, 1], ms.float16, ms.bfloat16, [256, 1]),
+        ([2**31 - 1, -5], ms.int64, ms.int32, [2**31 - 1, -5]),
+    ],
+)
+def test_rounding_is_no_loss(load, given, source, target, want):
+    net = holder_of(target)
+    load(net, {"first": Tensor(1.0), "table": Tensor(given, source)})
+    assert net.table.tolist() == want
 
 
 def test_a_half_is_converted():
@@ -225,18 +224,51 @@ def test_the_failure_of_a_background_save_is_raised_once():
     ms.save_checkpoint(linear(), "other")
 
 
-def test_a_wrong_checksum():
-    ms.save_checkpoint(noisy_net(0), "ours.ckpt", crc_check=True)
-    for source in (Path("ours.ckpt"), FIXTURES / "mlp_crc.ckpt"):
-        content = bytearray(source.read_bytes())
-        content[-20] ^= 1
-        Path(source.name).write_bytes(content)
-    with pytest.raises(ValueError, match=r"ours\.ckpt.*CRC"):
-        ms.load_checkpoint("ours.ckpt")
-    with pytest.raises(ValueError, match=r"mlp_crc\.ckpt.*CRC"):
-        ms.load_checkpoint("mlp_crc.ckpt", crc_check=True)
+def with_a_changed_bit(path):
+    content = bytearray(Path(path).read_bytes())
+    content[-20] ^= 1
+    damaged = Path(f"damaged{Path(path).suffix}")
+    damaged.write_bytes(content)
+    return damaged
+
+
+def saved_by(writer, format):
+    model = linear_model()[1]
+    other = {"ckpt": "safetensors", "safetensors": "ckpt"}[format]
+    if writer == "save_checkpoint":
+        ms.save_checkpoint(noisy_net(0), "out/net", format=format)
+    elif writer == "ModelCheckpoint":
+        model.train(1, batches(24), [train.ModelCheckpoint("net", "out", train.CheckpointConfig(format=format))])
+    else:
+        ms.save_checkpoint(noisy_net(0), "net", crc_check=False, format=other)
+        if writer == "convert":
+            convert(Path(f"net.{other}"), Path(f"out/net.{format}"))
+        else:
+            getattr(ms, f"{other}_to_{format}")(f"net.{other}", "out")
+    return next(Path("out").iterdir())
+
+
+@FORMATS
+@pytest.mark.parametrize("writer", ["save_checkpoint", "ModelCheckpoint", "converter", "convert"])
+def test_every_writer_adds_a_checksum(writer, format):
+    with pytest.raises(ValueError, match=f"damaged.{format}.*corrupt"):
+        ms.load_checkpoint(with_a_changed_bit(saved_by(writer, format)))
+
+
+@pytest.mark.parametrize("name", ["mlp_crc.ckpt", "crc.safetensors"])
+def test_a_wrong_checksum_of_mindspores_is_refused_unless_the_file_is_to_be_salvaged(name):
+    damaged = with_a_changed_bit(FIXTURES / name)
+    with pytest.raises(ValueError, match=r"damaged.*CRC.*crc_check=False"):
+        ms.load_checkpoint(damaged)
     with pytest.warns(UserWarning, match="CRC"):
-        assert len(ms.load_checkpoint("mlp_crc.ckpt")) == 4
+        assert list(ms.load_checkpoint(damaged, crc_check=False)) == list(ms.load_checkpoint(FIXTURES / name))
+
+
+@FORMATS
+@pytest.mark.parametrize("number", [1700000000.25, 1e300, -1e-60, 0.5, float("inf")])
+def test_a_float_beyond_float32_is_saved_whole(number, format):
+    ms.save_checkpoint({}, "net", append_dict={"number": number}, format=format)
+    assert ms.load_checkpoint(f"net.{format}")["number"].item() == number
 
 
 def test_converting_between_formats():

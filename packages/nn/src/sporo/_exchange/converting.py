@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 from sporo._exchange.exporting import export_model
@@ -31,4 +32,4 @@ def convert(source: Path, target: Path) -> None:
         return export_model(GraphCell(load_graph(source)), (), target)
     checkpoint = Checkpoint(dict(load_graph(source).weights)) if old in _MODELS else _READERS[old](source)  # type: ignore[operator]
     target.parent.mkdir(parents=True, exist_ok=True)
-    return WRITERS[new](target, checkpoint)
+    return WRITERS[new](target, dataclasses.replace(checkpoint, crc=True))

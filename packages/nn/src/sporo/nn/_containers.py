@@ -19,8 +19,8 @@ class Container(Cell):
         """MindSpore leaves a container's path out of its names if it is assigned while empty and filled later."""
         return self._prefix if self._prefix == self._prefix_when_empty else ""
 
-    def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
-        super()._adopt(name, child, self._prefix)  # a cell that is added later still gets its whole path
+    def _adopt(self, name: str, child: Cell, short_prefix: str = "") -> None:
+        super()._adopt(name, child, self._short_prefix)  # MindSpore's containers do pass their path on
 
     def _put(self, name: str, cell: Cell) -> None:
         if not isinstance(cell, Cell):

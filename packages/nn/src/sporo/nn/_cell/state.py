@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sporo import ops
 from sporo._core.autodiff.custom import HookHandle
 from sporo.common import Parameter, Tensor
+from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.tree import CellTree
 
 EXTRA_STATE = "_extra_state"
@@ -27,6 +28,18 @@ def overwrite(target: Tensor, value: Any) -> None:
         target.set_data(value)
     else:
         ops.assign(target, value)
+
+
+def _misfits(targets: dict[str, Tensor], given: dict[str, Any]) -> list[str]:
+    problems = []
+    for key, tensor in targets.items():
+        if not isinstance(given[key], Tensor):
+            problems.append(f"{key} must be a Tensor, not {type(given[key]).__name__}")
+        elif given[key].shape != tensor.shape:
+            problems.append(f"{key} has shape {given[key].shape}, but the cell needs {tensor.shape}")
+        elif loss := lost_in_conversion(key, given[key], tensor.dtype):
+            problems.append(loss)
+    return problems or disagreements(targets, given)
 
 
 class StatefulCell(CellTree):
@@ -70,7 +83,10 @@ class StatefulCell(CellTree):
         return found
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy in what `state_dict` gave. With `strict`, the keys must match. Every check precedes the first copy."""
+        """Copy in what `state_dict` gave. With `strict`, the keys must match. Every check precedes the first copy.
+
+        A tied weight needs only one of its keys. Even without `strict`, it is an error if no key matches.
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: state_dict must be a dict, not {type(state_dict).__name__}.")
         given, cells, keys = dict(state_dict), list(self._every_path()), IncompatibleKeys([], [])
@@ -80,14 +96,17 @@ class StatefulCell(CellTree):
                 hook(cell, given, prefix, {}, strict, keys.missing_keys, keys.unexpected_keys, problems)
         targets = {prefix + name: tensor for prefix, cell in cells for name, tensor in cell._saved_tensors()}
         extras = {prefix + EXTRA_STATE: cell for prefix, cell in cells if cell._has_extra_state()}
-        keys.missing_keys.extend(key for key in (*targets, *extras) if key not in given)
-        keys.unexpected_keys.extend(key for key in given if key not in targets and key not in extras)
         matched = {key: tensor for key, tensor in targets.items() if key in given}
-        for key, tensor in matched.items():
-            if not isinstance(given[key], Tensor):
-                problems.append(f"{key} must be a Tensor, not {type(given[key]).__name__}")
-            elif given[key].shape != tensor.shape:
-                problems.append(f"{key} has shape {given[key].shape}, but the cell needs {tensor.shape}")
+        filled = set(map(id, matched.values()))
+        keys.missing_keys.extend(key for key, tensor in targets.items() if id(tensor) not in filled)
+        keys.missing_keys.extend(key for key in extras if key not in given)
+        keys.unexpected_keys.extend(key for key in given if key not in targets and key not in extras)
+        problems += _misfits(matched, given)
+        has_hooks = any(
+            cell._state_hooks("before_load") for _, cell in cells
+        )  # such a hook may have loaded keys itself
+        if any(keys) and not (strict or has_hooks or matched or extras.keys() & given):
+            problems.append(f"no key matches, since it has {some(keys[0])} and the dict holds {some(keys[1])}")
         has_last_word = any(cell._state_hooks("after_load") for _, cell in cells)  # such a hook may excuse keys
         self._check_loadable(problems, keys, strict and not has_last_word)
         for key, tensor in matched.items():

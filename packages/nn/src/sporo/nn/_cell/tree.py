@@ -18,6 +18,7 @@ _NOT_PROVIDED = {
     "cast_inputs", "get_func_graph_proto", "offload", "register_parameter_forward_hook", "register_saved_tensors_hooks",
     "run_construct", "set_boost", "set_broadcast_flag", "set_data_parallel", "update_cell_type",
 }  # fmt: skip
+_NAMES = "_names_from_cell"  # on each Parameter that a cell has held: the name that it gave, and the short name
 
 
 class CellTree:
@@ -27,11 +28,12 @@ class CellTree:
     _own: dict[str, dict[str, Parameter]]  # by attribute, then by name: a ParameterTuple brings several
     _buffer_names: dict[str, bool]  # whether each is saved
     _prefix: str  # what its Parameters' names start with
+    _short_prefix: str  # what they start with in MindSpore, which leaves out the path of a cell that is changed later
     _auto_prefix: bool
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        vars(self).update(_children={}, _own={}, _buffer_names={}, _prefix="", _auto_prefix=True)
+        vars(self).update(_children={}, _own={}, _buffer_names={}, _prefix="", _short_prefix="", _auto_prefix=True)
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -73,18 +75,31 @@ class CellTree:
         self._children.pop(name, None)
         if isinstance(value, ParameterTuple):
             _name_items(name, value)
-            self._own[name] = _by_name(name, value)
+            self._own[name] = by_name(name, value, [each.name for each in value])
         else:
             value.name = name if value.name == UNNAMED else value.name
             self._own[name] = {name: value}
+        for key, parameter in self._own[name].items():
+            if _NAMES not in vars(parameter):  # one that is tied in keeps the name that it has
+                is_nested = self._prefix and self._auto_prefix
+                _rename(parameter, self._prefix + key if is_nested else parameter.name, parameter.name)
 
     def _forget(self, name: str) -> None:
         self._children.pop(name, None)
         self._own.pop(name, None)
 
-    def _adopt(self, name: str, child: Cell, prefix: str = "") -> None:
+    def _adopt(self, name: str, child: Cell, short_prefix: str = "") -> None:
         child._compiled.name = name  # the label of its nodes in a graph
-        child.update_parameters_name(f"{prefix}{name}.")
+        child.update_parameters_name(f"{short_prefix}{name}.")
+        if short_prefix != self._prefix:
+            child._move_to(f"{self._prefix}{name}.")
+
+    def _move_to(self, prefix: str) -> None:
+        """Give the Parameters their whole paths, and keep their present names as the short ones."""
+        for path, cell in self.cells_and_names():
+            vars(cell)["_prefix"] = f"{prefix}{path}." if path else prefix
+        for path, parameter in self.parameters_and_names():
+            _rename(parameter, prefix + path, short_name(parameter))
 
     def _check_new_name(self, call: str, name: str, dots: bool = False) -> None:
         if not isinstance(name, str):
@@ -96,7 +111,7 @@ class CellTree:
             raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}.")
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
-        """Add a sub-cell under a name. Its Parameters keep their names."""
+        """Add a sub-cell under a name, as assigning it does."""
         self._check_new_name("insert_child_to_cell", child_name)
         if not isinstance(child_cell, CellTree | None):
             raise TypeError(f"insert_child_to_cell: the child must be a Cell, not {type(child_cell).__name__}.")
@@ -106,6 +121,8 @@ class CellTree:
         else:
             self._children[child_name] = child_cell
             child_cell._compiled.name = child_name
+            if self._auto_prefix:
+                child_cell._move_to(f"{self._prefix}{child_name}.")
 
     def insert_param_to_cell(
         self, param_name: str, param: Parameter | None, check_name_contain_dot: bool = True
@@ -190,9 +207,9 @@ class CellTree:
         if not isinstance(prefix, str):
             raise TypeError(f"update_parameters_name: prefix must be a str, not {type(prefix).__name__}.")
         for path, cell in self._walk(recurse=recurse):
-            vars(cell)["_prefix"] = f"{prefix}{path}." if path else prefix
+            vars(cell)["_prefix"] = vars(cell)["_short_prefix"] = f"{prefix}{path}." if path else prefix
         for path, parameter in self.parameters_and_names(expand=recurse):
-            parameter.name = prefix + path
+            _rename(parameter, prefix + path, prefix + path)
 
     @property
     def param_prefix(self) -> str:
@@ -202,7 +219,7 @@ class CellTree:
     def update_cell_prefix(self) -> None:
         """Make the `param_prefix` of each cell below this one its path from here."""
         for path, cell in itertools.islice(self.cells_and_names(), 1, None):
-            vars(cell)["_prefix"] = f"{path}."
+            vars(cell)["_prefix"] = vars(cell)["_short_prefix"] = f"{path}."
 
     def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
         """Run the initializers now rather than at first use. Maps each Parameter to itself."""
@@ -290,6 +307,16 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def _rename(parameter: Parameter, name: str, short: str) -> None:
+    parameter.name, vars(parameter)[_NAMES] = name, (name, short)
+
+
+def short_name(parameter: Parameter) -> str:
+    """Its name in files of MindSpore and sporo-nn 0.1, which differs if it joined a cell that was in a network."""
+    given, short = vars(parameter).get(_NAMES, (None, None))
+    return short if parameter.name == given else parameter.name
+
+
 def _name_items(attribute: str, items: Any) -> None:
     if items and isinstance(items[0], Parameter):
         for index, item in enumerate(items):
@@ -297,9 +324,10 @@ def _name_items(attribute: str, items: Any) -> None:
                 item.name = f"{attribute}${index}"
 
 
-def _by_name(attribute: str, parameters: ParameterTuple) -> dict[str, Parameter]:
+def by_name(attribute: str, parameters: ParameterTuple, names: list[str]) -> dict[str, Parameter]:
+    """The members of a tuple. Where a name is taken, the position stands in."""
     named: dict[str, Parameter] = {}
-    for index, parameter in enumerate(parameters):
-        if named.setdefault(parameter.name, parameter) is not parameter:
+    for index, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
+        if named.setdefault(name, parameter) is not parameter:
             named[f"{attribute}${index}"] = parameter
     return named

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from sporo import ops
@@ -70,6 +70,17 @@ class Stepper(Cell):
     def _step(self, gradients: Gradients) -> None:
         raise NotImplementedError
 
+    def _state_of_weights(self) -> Iterator[tuple[str, Parameter, Parameter]]:
+        """Each Parameter that is named after a weight, as (`"moment1."`, the weight, that state)."""
+        weights = {each.name: each for each in self.parameters}
+        others = {id(each): each for each in self.get_parameters()}
+        for weight in self.parameters:
+            others.pop(id(weight), None)
+        for each in others.values():
+            head, _, name = each.name.partition(".")
+            if name in weights:
+                yield f"{head}.", weights[name], each
+
     def _checked(self, gradients: Gradients) -> Gradients:
         if not isinstance(gradients, tuple | list) or not all(isinstance(each, Tensor) for each in gradients):
             raise TypeError(f"{self.cls_name}: the gradients must be a flat tuple of Tensors, one for each Parameter.")
@@ -79,6 +90,11 @@ class Stepper(Cell):
 
     def _clipped(self, gradients: Gradients) -> Gradients:
         return gradients if self.grad_clip is None else [self.grad_clip(each) for each in gradients]
+
+
+def has_optimizer_state(saved: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint holds what every optimizer of one of the two families saves."""
+    return getattr(saved.get("global_step"), "shape", None) == (1,) or "learning_rate_group_0" in saved
 
 
 def listed_parameters(owner: str, items: Iterable[Any]) -> list[Any]:

@@ -28,7 +28,7 @@ def _convert(source: FileName, target: FileName | None, names: Names, pattern: s
             raise ValueError(f"{old}_to_{new}: name_map gives two values of '{file}' the same name.")
         path = (Path(target or folder) / file.relative_to(folder)).with_suffix(f".{new}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        WRITERS[new](path, dataclasses.replace(checkpoint, values=values))
+        WRITERS[new](path, dataclasses.replace(checkpoint, values=values, crc=True))
 
 
 def ckpt_to_safetensors(

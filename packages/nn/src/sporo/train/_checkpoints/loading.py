@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import math
 import os
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -25,10 +23,11 @@ from sporo._core.tensor.value import Value, sharing
 from sporo._native import Buffer
 from sporo.common import Parameter, Tensor, set_rng_state
 from sporo.nn import Cell
+from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.state import overwrite
-from sporo.nn._containers import Container
 from sporo.nn._optim.stepping import Stepper
-from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
+from sporo.train._checkpoints.matching import match_keys
+from sporo.train._checkpoints.naming import file_and_format, refuse_encryption
 from sporo.train._checkpoints.saving import background
 from sporo.train._exporting import load
 from sporo.train._formats import Checkpoint, read_ckpt, read_safetensors
@@ -37,7 +36,6 @@ from sporo.train._formats.files import MissingFile
 
 Prefixes = str | Sequence[str] | None
 _RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
-_NAMES_SHOWN = 5
 _LARGEST_MOVE = 2**26  # bytes; moving an array holds it twice for a moment
 
 
@@ -50,7 +48,7 @@ def load_checkpoint(
     dec_mode: str = "AES-GCM",
     specify_prefix: Prefixes = None,
     choice_func: Callable[[str], bool] | None = None,
-    crc_check: bool = False,
+    crc_check: bool | None = None,
     remove_redundancy: bool = False,
     format: str = "ckpt",
 ) -> dict[str, Any]:
@@ -58,8 +56,8 @@ def load_checkpoint(
 
     Of a .mindir or .onnx file, it reads the weights.
     Only names that start with `specify_prefix`, do not start with `filter_prefix`, and pass `choice_func` are read.
-    A cut or corrupt file is a ValueError that names it. A checksum is always verified; a wrong one in a file that
-    MindSpore wrote is only a warning, unless `crc_check` is set.
+    A cut or corrupt file is a ValueError that names it. `crc_check=False` salvages a file whose checksum is wrong,
+    with a warning, and `crc_check=True` warns of a file that has none.
     """
     refuse_encryption("load_checkpoint", dec_key)
     _refuse_redundancy(remove_redundancy)
@@ -76,15 +74,16 @@ def load_checkpoint(
         return wanted(name)
 
     if path.lower().endswith((".mindir", ".onnx")):
-        checkpoint = Checkpoint({name: array for name, array in load(path).weights.items() if is_wanted(name)})
+        weights = {name: array for name, array in load(path).weights.items() if is_wanted(name)}
+        checkpoint = Checkpoint(dict(weights), crc=False)
     elif format == "ckpt":
-        checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, insists_on_crc=crc_check)
+        checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
     else:
-        checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer)
+        checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer, salvages=crc_check is False)
     if crc_check and not checkpoint.crc:
-        warnings.warn(f"'{path}' cannot be checked: it was saved without crc_check=True.", stacklevel=2)
+        warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)
     if seen and not checkpoint.values:
-        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {_some(seen)}.")
+        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {some(seen)}.")
     loaded = {
         name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint.random_state)
         for name, value in checkpoint.values.items()
@@ -156,9 +155,10 @@ def load_param_into_net(
 ) -> tuple[list[str], list[str]]:
     """Give a network's Parameters the values of the same names. Returns (names that are missing, names left unused).
 
-    Every shape is checked first, so after an error the network is as it was. Unless `strict_load` is set, values are
-    converted to each Parameter's type, and a prefix that the dict's names have in common is looked past. Loading an
-    optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
+    Every value is checked first, so after an error the network is as it was. It is an error if no name matches. A tied
+    weight loads under any of its names. Unless `strict_load` is set, values are converted to each Parameter's type if
+    it can hold them, and if no weight is found under its own name, a prefix of the dict's names is looked past. Loading
+    an optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
     """
     _refuse_redundancy(remove_redundancy)
     net = getattr(net, "predict_network", net)
@@ -168,75 +168,22 @@ def load_param_into_net(
         raise TypeError(
             f"load_param_into_net: expected what load_checkpoint gives, not {type(parameter_dict).__name__}."
         )
-    targets = named_tensors(net)
-    keys = {name: name for name in targets if name in parameter_dict}
-    keys |= _keys_in_late_containers(net, set(targets) - set(keys), set(parameter_dict) - set(keys))
-    if not strict_load:
-        keys |= _keys_behind_a_prefix(
-            [name for name in targets if name not in keys], set(parameter_dict) - set(keys.values())
+    targets, missing, unused = match_keys(net, parameter_dict, looks_past_prefix=not strict_load)
+    if not targets and (missing or unused):
+        raise RuntimeError(
+            f"load_param_into_net: no name matches. The network has {some(missing)}, and the checkpoint holds "
+            f"{some(unused)}. Rename the keys of the dict to the network's names."
         )
-    sources = {name: _checked(key, parameter_dict[key], targets[name], strict_load) for name, key in keys.items()}
-    for name, source in sources.items():
-        _give(targets[name], source)
-    _restore_random_state(net, {id(targets[name]): source for name, source in sources.items()})
-    used = set(keys.values())
-    missing, unused = [name for name in targets if name not in keys], [key for key in parameter_dict if key not in used]
+    sources = {key: _checked(key, parameter_dict[key], target, strict_load) for key, target in targets.items()}
+    if problems := disagreements(targets, sources):
+        raise RuntimeError(f"load_param_into_net: {problems[0]}. Nothing was loaded.")
+    for key, source in sources.items():
+        _give(targets[key], source)
+    _restore_random_state(net, {id(targets[key]): source for key, source in sources.items()})
     if missing:
-        others = f" The checkpoint also holds {_some(unused)}." if unused else ""
-        warnings.warn(f"Not in the checkpoint, and so not loaded: {_some(missing)}.{others}", stacklevel=2)
+        others = f" The checkpoint also holds {some(unused)}." if unused else ""
+        warnings.warn(f"Not in the checkpoint, and so not loaded: {some(missing)}.{others}", stacklevel=2)
     return missing, unused
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
-
-
-# An optimizer names its state after the weights. Such a key must never stand in for a weight that the file lacks.
-_STATE_PREFIXES = frozenset(
-    """accum accum_update adam_m adam_v ax ax_ exp_avg exp_avg_sq exp_inf lamb_m lamb_v linear max_exp_avg_sq mean_grad
-    mean_square moment moment1 moment2 moments prev stat step_size vhat""".split()  # noqa: SIM905
-)
-
-
-def _keys_in_late_containers(net: Cell, names: set[str], keys: set[str]) -> dict[str, str]:
-    """Match `layers.0.weight` with `0.weight`, MindSpore's name for it if the list was filled after it was assigned.
-
-    MindSpore may also start the names of the later cells with a part of the first cell's first name. Nothing is matched
-    where two names would share a key.
-    """
-    found: dict[str, list[str]] = {}
-    starts = ["", *[f"{state}." for state in _STATE_PREFIXES]]
-    for _, cell in net.cells_and_names():
-        prefix = cell._prefix_that_mindspore_drops if isinstance(cell, Container) else ""
-        members = list(cell.parameters_and_names()) if prefix else []
-        parts = members[0][0].split(".")[:-1] if members else []
-        heads = ["", *itertools.accumulate(f"{part}." for part in parts)]
-        for (path, parameter), start in itertools.product(members, starts):
-            if start + parameter.name in names:
-                found[start + parameter.name] = [start + head + path for head in heads]
-    plain = {options[0] for options in found.values()}
-    pairs = [
-        (name, key)
-        for name, (short, *longer) in found.items()
-        for key in ([short] if short in keys else keys.intersection(longer) - plain)
-    ]
-    claims = Counter(itertools.chain.from_iterable([("name", name), ("key", key)] for name, key in pairs))
-    return {name: key for name, key in pairs if claims["name", name] == claims["key", key] == 1}
-
-
-def _keys_behind_a_prefix(names: list[str], keys: set[str]) -> dict[str, str]:
-    """Match names by the one prefix that finds most of them. If several do equally well, nothing is guessed."""
-    wanted = set(names)
-    found = Counter(
-        key[: position + 1]
-        for key in keys
-        for position, letter in enumerate(key)
-        if letter == "." and key[position + 1 :] in wanted
-    )
-    prefixes = [prefix for prefix, _ in found.most_common() if prefix.partition(".")[0] not in _STATE_PREFIXES]
-    if not prefixes or (len(prefixes) > 1 and found[prefixes[0]] == found[prefixes[1]]):
-        return {}
-    return {name: prefixes[0] + name for name in names if prefixes[0] + name in keys}
 
 
 def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
@@ -254,6 +201,8 @@ def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
             f"load_param_into_net: {key} is {source.dtype} in the checkpoint, but {target.dtype} in the network. "
             "Nothing was loaded."
         )
+    if loss := lost_in_conversion(key, source, target.dtype):
+        raise RuntimeError(f"load_param_into_net: {loss}. Nothing was loaded.")
     return source
 
 

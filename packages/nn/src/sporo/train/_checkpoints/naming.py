@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from sporo.common import Tensor
@@ -18,11 +19,20 @@ def named_tensors(net: Cell) -> dict[str, Tensor]:
     for path, cell in net.cells_and_names():
         buffers = [(name, getattr(cell, name)) for name, is_saved in cell._buffer_names.items() if is_saved]
         found += [(cell._prefix + name, f"{path}.{name}".lstrip("."), tensor) for name, tensor in buffers]
+    named, clashes = by_name_or_path(found)
+    if clashes:
+        raise ValueError(f"Two tensors of {net.cls_name} are named {clashes[0]}; call update_parameters_name().")
+    return named
+
+
+def by_name_or_path(found: Iterable[tuple[str, str, Tensor | None]]) -> tuple[dict[str, Tensor], list[str]]:
+    """Each tensor under its name, or else its path. Also the paths of those for which both are taken."""
     named: dict[str, Tensor] = {}
+    clashes = []
     for name, path, tensor in found:
         if tensor is not None and not any(named.setdefault(key, tensor) is tensor for key in (name, path)):
-            raise ValueError(f"Two tensors of {net.cls_name} are named {path}; call update_parameters_name().")
-    return named
+            clashes.append(path)
+    return named, clashes
 
 
 def file_and_format(call: str, file_name: Any, format: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -71,14 +72,15 @@ def save_checkpoint(
     enc_key: bytes | None = None,
     enc_mode: str = "AES-GCM",
     choice_func: Callable[[str], bool] | None = None,
-    crc_check: bool = False,
+    crc_check: bool = True,
     format: str = "ckpt",
 ) -> None:
     """Save a Cell, a Model's network, a dict of tensors, a list of Parameters or a list of {"name":, "data":} dicts.
 
     `choice_func` picks names, and `append_dict` adds numbers, strings and tensors. A missing suffix is added. The file
     is replaced whole or not at all. `async_save` copies the values and returns; a failure is then raised by the next
-    save or load. A file always holds whole tensors, so `integrated_save` has no effect.
+    save or load. A file always holds whole tensors, so `integrated_save` has no effect. It holds a checksum too,
+    unless `crc_check` is False.
 
     >>> ms.save_checkpoint(nn.Dense(2, 1), "net.ckpt", append_dict={"epoch": 3})
     >>> list(ms.load_checkpoint("net.ckpt"))
@@ -146,8 +148,17 @@ def _stored(name: Any, value: Any, copies: bool) -> np.ndarray | str:
         return value
     if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
         raise TypeError(f"save_checkpoint: {name} must be a tensor, a number or a str, not {type(value).__name__}.")
-    value = Tensor(value) if isinstance(value, int | float) and not isinstance(value, np.generic) else value
+    if isinstance(value, float) and not isinstance(value, np.generic):
+        value = _stored_float(value)
+    elif isinstance(value, int):
+        value = Tensor(value)
     array = peek(value) if isinstance(value, Tensor) else np.asarray(value)
     if array.dtype.kind == "U" and not array.ndim:
         return str(array)
     return array.copy() if copies else array
+
+
+def _stored_float(number: float) -> np.floating:
+    """MindSpore's float32, unless that would make the number zero or infinite, or change its whole part."""
+    fits = not math.isfinite(number) or not number or 2.0**-126 <= abs(number) <= 2.0**24
+    return np.float32(number) if fits else np.float64(number)

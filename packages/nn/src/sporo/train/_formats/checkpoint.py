@@ -16,7 +16,7 @@ class Checkpoint:
 
     values: dict[str, np.ndarray | str]
     random_state: tuple[int, int] | None = None  # two int64
-    crc: bool = False  # whether the file holds a checksum; reading always verifies one that is there
+    crc: bool = True  # whether the file holds a checksum
 
 
 def dense(array: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import math
 import os
 import struct
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import numpy as np
 from sporo._core.base.files import FileName, replacing
 from sporo._core.tensor.dtypes import as_dtype, numpy_type
 from sporo.train._formats.checkpoint import Checkpoint, Filter, bytes_of, dense
-from sporo.train._formats.files import FormatError, reading
+from sporo.train._formats.files import FormatError, reading, report_wrong_checksum
 from sporo.train._formats.protobuf import Span, bytes_field, int_field
 
 FORMAT_VERSION = 1
@@ -73,7 +72,7 @@ def _encode(name: str, value: np.ndarray | str) -> Iterator[bytes | memoryview]:
 
 
 def _trailer(covered: Span) -> bytes:
-    checksum, step = 0, 2**20
+    checksum, step = 0, 2**18
     for start in range(covered.start, covered.end, step):
         checksum = zlib.crc32(Span(covered.file, start, min(start + step, covered.end)).read(), checksum)
     return _CRC_MARK + checksum.to_bytes(_CRC_DIGITS, "big")
@@ -90,11 +89,11 @@ class _Entry:
 
 
 def read_ckpt(
-    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, insists_on_crc: bool = True
+    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, salvages: bool = False
 ) -> Checkpoint:
     """Read the `wanted` values straight into arrays from `empty`. A cut or corrupt file is a ValueError that names it.
 
-    Without `insists_on_crc`, a wrong checksum in a file that MindSpore wrote is a warning: MindSpore loads that file.
+    With `salvages`, a wrong checksum is only a warning.
     """
     with open(path, "rb") as file, reading(path, ".ckpt"):
         whole = Span(file, 0, file.seek(0, os.SEEK_END))
@@ -104,9 +103,7 @@ def read_ckpt(
             rest = Span(file, position, whole.end)
             if crc := rest.size == _TRAILER_SIZE and rest.read().startswith(_CRC_MARK):
                 if rest.read() != _trailer(Span(file, 0, position)):
-                    if insists_on_crc or has_header:
-                        raise FormatError("its CRC does not match, so it is corrupt")
-                    warnings.warn(f"'{os.fspath(path)}' is corrupt: its CRC does not match.", stacklevel=4)
+                    report_wrong_checksum(path, salvages)
                 break
             number, value, position = whole.field_at(position)
             if number == _HEADER:

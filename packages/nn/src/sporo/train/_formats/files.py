@@ -1,6 +1,7 @@
 """Naming the file that cannot be read."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,6 +21,12 @@ def reading(path: FileName, kind: str, *library_errors: type[Exception]) -> Iter
         yield
     except complaints as error:
         raise ValueError(f"Cannot load '{os.fspath(path)}' as {article} {kind} file: {error}.") from None
+
+
+def report_wrong_checksum(path: FileName, salvages: bool) -> None:
+    if not salvages:
+        raise FormatError("its CRC does not match, so it is corrupt. To salvage its values, load with crc_check=False")
+    warnings.warn(f"'{os.fspath(path)}' is corrupt: its CRC does not match, so some values are wrong.", stacklevel=4)
 
 
 class MissingFile(FileNotFoundError, ValueError):
