@@ -9,7 +9,7 @@ from typing import Any
 from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext
 from sporo.train._checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
-from sporo.train._checkpoints.naming import named_tensors
+from sporo.train._checkpoints.matching import match_keys
 
 _POSITION = ("backup.epochs_done", "backup.steps_in_epoch", "backup.steps_done")
 
@@ -34,7 +34,8 @@ class BackupAndRestore(Callback):
         self.backup_file.parent.mkdir(parents=True, exist_ok=True)
         if self.backup_file.exists():
             saved = load_checkpoint(self.backup_file)
-            if set(saved) != {*named_tensors(state.train_network), *_POSITION}:
+            match = match_keys(state.train_network, saved, looks_past_prefix=False)
+            if match.missing or set(match.unused) != set(_POSITION):
                 raise ValueError(f"BackupAndRestore: '{self.backup_file}' is of another network or optimizer.")
             load_param_into_net(state.train_network, saved, strict_load=True)
             state.initial_epoch, state.initial_step, state.cur_step_num = (int(saved[name]) for name in _POSITION)
@@ -57,4 +58,4 @@ class BackupAndRestore(Callback):
 
     def _save(self, state: Any, epochs: int, steps: int) -> None:
         position = dict(zip(_POSITION, (epochs, steps, state.cur_step_num), strict=True))
-        save_checkpoint(state.train_network, self.backup_file, append_dict=position, crc_check=True)
+        save_checkpoint(state.train_network, self.backup_file, append_dict=position)
