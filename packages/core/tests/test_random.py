@@ -1,6 +1,9 @@
 """Random ops and initializers have the right distributions, and repeat under a seed."""
 
+import copy
 import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -126,3 +129,31 @@ def test_other_initializers():
     assert made == [[0, 0], [1, 1], [3, 3], [4, 4], [0, 1]]
     matrix = init.initializer(init.Orthogonal(2), (3, 5)).asnumpy()
     np.testing.assert_allclose(matrix @ matrix.T, 4 * np.eye(3), atol=1e-5)
+
+
+def drawn_by_threads(draw, count):
+    drawn, interval = [], sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            drawn += pool.map(lambda _: draw().asnumpy()[:4].tobytes(), range(count))
+    finally:
+        sys.setswitchinterval(interval)
+    return drawn
+
+
+@pytest.mark.parametrize("options", [{}, {"seed": 3}], ids=["default", "seeded"])
+def test_threads_share_out_the_draws_that_one_thread_would_make(wrap, options):
+    draw = wrap(lambda: ops.rand(20_000, **options))
+    ms.set_seed(4)
+    alone = [draw().asnumpy()[:4].tobytes() for _ in range(300)]
+    ms.set_seed(4)
+    assert sorted(drawn_by_threads(draw, 300)) == sorted(alone)
+    assert len(set(alone)) == 300
+
+
+def test_a_generator_can_be_copied_and_goes_on_from_the_same_place():
+    generator = ms.Generator().manual_seed(3)
+    ops.zeros(2).uniform_(generator=generator)
+    twin = copy.deepcopy(generator)
+    assert ops.zeros(2).uniform_(generator=twin).tolist() == ops.zeros(2).uniform_(generator=generator).tolist()

@@ -167,7 +167,7 @@ def register_job(job: Job | None) -> None:
     global _job
     _job = job
     settings.invalidate_programs()
-    settings.tracing = None if job is None else job.tracing
+    settings.tracing, settings.replica = (None, 0) if job is None else (job.tracing, job.replica)
 
 
 def current_job() -> Job | None:

@@ -10,7 +10,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
-from sporo._core.primitives.random import RandomStream, default_stream, restart_seeded_streams
+from sporo._core.primitives.streams import GeneratorStream, RandomStream, default_stream, drawer, restart_seeded_streams
 from sporo._core.primitives.writes import assign
 from sporo.common._tensor import Tensor
 
@@ -28,9 +28,10 @@ def get_seed() -> int | None:
 
 def manual_seed(seed: int) -> Generator:
     """Seed the random ops, the initializers and the datasets, and return the default generator."""
-    settings.seed, settings.seed_changes = check.integer("seed", seed), settings.seed_changes + 1
     state.layer.note_effect("it sets the seed")
-    restart_seeded_streams()
+    if drawer.own is None:  # code in a data pipeline seeds only its own row
+        settings.seed, settings.seed_changes = check.integer("seed", seed), settings.seed_changes + 1
+        restart_seeded_streams()
     return default_generator.manual_seed(seed)
 
 
@@ -38,7 +39,7 @@ class Generator:
     """A stream of random numbers of its own, for the functions that take `generator=`."""
 
     def __init__(self) -> None:
-        self._stream = RandomStream(0)
+        self._stream: RandomStream = GeneratorStream()
 
     def manual_seed(self, seed: int) -> Self:
         """Start again from a seed."""

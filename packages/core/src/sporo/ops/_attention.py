@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sporo._core.base import check
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.attention import Attention, PackedAttention
-from sporo._core.primitives.random import default_stream
+from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Shape
 from sporo.ops import _random
@@ -82,7 +82,7 @@ def _primitive(query: Tensor, is_causal: bool, scale: float | None, dropout: flo
 
 
 def _state(dropout: float) -> Tensor:
-    return default_stream.draw() if dropout else E.full((2,), 0, dtypes.int64)
+    return default_stream.draw(is_dropout=True) if dropout else E.full((2,), 0, dtypes.int64)
 
 
 def _fitted(mask: Tensor | None, query: Shape, key: Shape, dtype: dtypes.Type) -> Tensor:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.primitives.random import default_stream
 from sporo._core.primitives.shape import move_axis, reshape
-from sporo.ops._random import draw_bernoulli, drop
+from sporo._core.primitives.streams import default_stream
+from sporo.ops._random import draw_kept, drop
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -31,7 +31,7 @@ def drop_channels(rank: int, x: Tensor, p: float, training: bool) -> Tensor:
         raise check.error(ValueError, f"p must be in [0, 1], but is {p}.")
     if x.ndim - rank not in (1, 2):
         raise check.error(ValueError, f"shape {x.shape} must be an optional batch, channels and {rank} spatial axes.")
-    return drop(x, draw_bernoulli(default_stream, x.shape[:-rank] + (1,) * rank, 1 - p), p) if training and p else x
+    return drop(x, draw_kept(default_stream, x.shape[:-rank] + (1,) * rank, 1 - p), p) if training and p else x
 
 
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:

@@ -10,9 +10,10 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.host import require
-from sporo._core.primitives.random import FixedStream, RandomMask, RandomStream, default_stream, stream_for
+from sporo._core.primitives.random import RandomMask
 from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
 from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape
@@ -143,15 +144,24 @@ def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64)
 def draw_bernoulli(stream: RandomStream, shape: Shape, chance: Any) -> Tensor:
     if type(chance) not in (int, float):
         return E.lt(stream.uniform(shape), chance)
+    return _mask(shape, chance)(stream.draw())
+
+
+def _mask(shape: Shape, chance: float) -> RandomMask:
     if not 0 <= chance <= 1:
         raise check.error(ValueError, f"a probability must be in [0, 1], but is {chance}.")
-    return RandomMask(shape, float(chance))(stream.draw())
+    return RandomMask(shape, float(chance))
 
 
 def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:
     """Ones with probability `p` and zeros otherwise, in the input's shape and dtype."""
     x = as_tensor(input)
     return E.full(x.shape, draw_bernoulli(stream_for(None if seed == -1 else seed), x.shape, p), x.dtype)
+
+
+def draw_kept(stream: RandomStream, shape: Shape, chance: float) -> Tensor:
+    """The mask of a dropout."""
+    return _mask(shape, chance)(stream.draw(is_dropout=True))
 
 
 def drop(x: Tensor, kept: Tensor, p: float) -> Tensor:
@@ -164,7 +174,7 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | No
     x = as_tensor(input)
     if not 0 <= p <= 1:
         raise check.error(ValueError, f"p must be in [0, 1], but is {p}.")
-    return drop(x, draw_bernoulli(stream_for(seed), x.shape, 1 - p), p) if training and p else x
+    return drop(x, draw_kept(stream_for(seed), x.shape, 1 - p), p) if training and p else x
 
 
 def draw_categories(stream: RandomStream, weights: Tensor, count: int, replacement: bool) -> Tensor:

@@ -11,8 +11,8 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take
-from sporo._core.primitives.random import default_stream, stream_for
 from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.streams import default_stream, stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type

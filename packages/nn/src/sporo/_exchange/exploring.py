@@ -20,8 +20,8 @@ from sporo._core.graph.ir import Node, Origin, Var
 from sporo._core.graph.passes.constant_folding import SMALL
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.host import PythonStep
-from sporo._core.primitives.random import default_stream
 from sporo._core.primitives.shape import Identity, Reshape, Slice, whole_ranges
+from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec

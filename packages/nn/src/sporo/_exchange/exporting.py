@@ -14,7 +14,7 @@ import numpy as np
 
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
-from sporo._core.primitives.random import stream_states
+from sporo._core.primitives.streams import stream_states
 from sporo._core.tensor import dtypes
 from sporo._exchange.exploring import Block, Explorer
 from sporo._exchange.mindir.stored import PREFIX

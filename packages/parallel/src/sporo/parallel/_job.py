@@ -63,6 +63,10 @@ class Job:
         return not self.plans and planning_trace() is None
 
     @property
+    def replica(self) -> int:
+        return self.rank if option("parallel_mode") in ("data_parallel", "hybrid_parallel") else 0
+
+    @property
     def splits_state(self) -> bool:
         return self.plans or option("enable_parallel_optimizer")
 

@@ -34,6 +34,8 @@ def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[V
 
 
 class Tape(Layer):
+    is_tape = True
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.tracked: set[Value] = set()

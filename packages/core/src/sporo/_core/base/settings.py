@@ -20,6 +20,7 @@ class Settings:
     tracing: Any = None  # what jit uses in place of Tracing, while sporo-parallel plans training steps
     seed: int | None = None
     seed_changes: int = 0
+    replica: int = 0  # this process's rank, while the ranks train copies of one model on different data
     # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.
     revision: int = 0
 

@@ -22,6 +22,7 @@ class Layer:
 
     below: Layer
     is_bottom = False
+    is_tape = False
     reader: Layer | None = None  # the trace at or below this layer, which has its own idea of what boxes hold
     defers_data = False  # of a trace: it takes tensors that have no data yet as they are
     can_compile = True  # whether a jit function that is called here may run a Program

@@ -22,6 +22,7 @@ from sporo._core.graph.recorder import evaluate
 from sporo._core.graph.signature import Arguments, Template, is_input
 from sporo._core.graph.trace import Trace
 from sporo._core.primitives.shape import identity
+from sporo._core.primitives.streams import turn_to_draw
 from sporo._core.primitives.writes import adopt, assign
 from sporo._core.tensor.box import Box, box, is_sole_owner
 from sporo._core.tensor.device_buffer import resident
@@ -38,6 +39,9 @@ class Compiled:
         slots = list(trace.slots.values())
         self.captured = [slot.tensor for slot in slots[len(arguments.tensors) :]]
         self.written = [position for position, slot in enumerate(slots) if slot.is_written]
+        self.streams = {
+            at: trace.streams[id(each)] for at, each in enumerate(self.captured) if id(each) in trace.streams
+        }
         self.float_sources, self.float_recipes = floats.sources, floats.recipes
         self.needs_real_floats = floats.would_be_noticed
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
@@ -71,6 +75,14 @@ class Compiled:
 
     def replay(self, arguments: Arguments) -> Any:
         tensors = arguments.tensors + self.captured
+        if not self.streams:
+            return self._replay(arguments, tensors)
+        with turn_to_draw(self.streams.values()):
+            for position, stream in self.streams.items():
+                tensors[len(arguments.tensors) + position] = stream.state  # this thread may have its own
+            return self._replay(arguments, tensors)
+
+    def _replay(self, arguments: Arguments, tensors: list[Box]) -> Any:
         if settings.uses_gpus:
             _bring(tensors)
         numbers = self._numbers(arguments) if self.float_recipes else ()

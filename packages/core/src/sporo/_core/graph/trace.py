@@ -19,6 +19,7 @@ from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
 from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
+from sporo._core.primitives.streams import RandomStream, turn_to_draw
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, box, spec_of
 from sporo._core.tensor.device_buffer import STORAGE, resident
@@ -67,6 +68,7 @@ class Trace(Recorder):
         self.exit: Obstacle | None = None  # set once the call goes on eagerly
         self.effect: Obstacle | None = None
         self.has_hooks = False
+        self.streams: dict[int, RandomStream] = {}  # those that it has used, by the id of their state
         self.scratch: dict[Any, Any] = {}  # what higher layers remember until the traced function returns
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
 
@@ -206,6 +208,10 @@ class Trace(Recorder):
             raise Abandoned
         if self.on_exit:
             self.on_exit()
+        with turn_to_draw(self.streams.values()):
+            self._run_so_far()
+
+    def _run_so_far(self) -> None:
         slots = list(self.slots.values())
         written = [slot for slot in slots if slot.is_written]
         for slot in slots:

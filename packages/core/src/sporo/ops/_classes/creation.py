@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
-from sporo._core.primitives.random import FixedStream, stream_for
+from sporo._core.primitives.streams import FixedStream, stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _creation, _diagonals, _random, _rare_creation, _tapers

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.conv import ConvInputGrad
-from sporo._core.primitives.random import stream_for
+from sporo._core.primitives.streams import stream_for
 from sporo.ops import _activations, _losses, _pooling, _products, _random
 from sporo.ops._classes.arrays import combined_seed
 from sporo.ops._convolution import conv2d
@@ -96,7 +96,7 @@ class Dropout(Primitive):
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = as_tensor(x)
-        kept = _random.draw_bernoulli(stream_for(combined_seed(self.Seed0, self.Seed1)), x.shape, self.keep_prob)
+        kept = _random.draw_kept(stream_for(combined_seed(self.Seed0, self.Seed1)), x.shape, self.keep_prob)
         return _random.drop(x, kept, 1 - self.keep_prob), cast(kept, x.dtype)
 
 

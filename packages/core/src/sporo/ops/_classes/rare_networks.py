@@ -11,7 +11,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, as_index
-from sporo._core.primitives.random import default_stream
+from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor import dtypes
 from sporo.ops import _activations, _ctc, _losses, _normalization, _random, _rare_activations, _rare_losses, _recurrent
 from sporo.ops import _reductions as R
@@ -93,7 +93,7 @@ class Dropout2D(Primitive):
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         check_image(x.shape, self._rank)
-        kept = _random.draw_bernoulli(default_stream, x.shape[:2] + (1,) * self._rank, self.keep_prob)
+        kept = _random.draw_kept(default_stream, x.shape[:2] + (1,) * self._rank, self.keep_prob)
         return _random.drop(x, kept, 1 - self.keep_prob), E.broadcast(kept, x.shape)
 
 

@@ -15,8 +15,8 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.random import default_stream, stream_for
 from sporo._core.primitives.reduce import Reduce
+from sporo._core.primitives.streams import default_stream, stream_for
 from sporo._core.tensor import dtypes
 from sporo._exchange.interpreter import Several
 from sporo._exchange.onnx.types import dtype_of

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.primitives.gather import as_index
-from sporo._core.primitives.random import stream_for
+from sporo._core.primitives.streams import stream_for
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._layers.arguments import flag
