@@ -66,7 +66,7 @@ def stirling(y):
 
 OUTPUT_LAYER = [Random(5, 3), Random(5), np.int64([[0, 1], [2, 4]]), Random(2, 3)]
 LOSSES = [
-    loss(nn.MSELoss(), [Random(4, 1), ROW], lambda x, y: ((x - y) ** 2).mean()),
+    loss(nn.MSELoss(), [Random(4, 1), ROW], lambda x, y: ((x[:, 0] - y) ** 2).mean()),
     loss(nn.RMSELoss(), [X, X], lambda x, y: ((x - y) ** 2).mean() ** 0.5),
     loss(nn.L1Loss("sum"), [X, X], lambda x, y: abs(x - y).sum()),
     loss(nn.MAELoss("none"), [X, X], lambda x, y: abs(x - y)),

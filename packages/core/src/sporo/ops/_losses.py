@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -34,20 +35,47 @@ def reduced(losses: Tensor, reduction: str, dtype: Type) -> Tensor:
     return E.cast(losses, dtype)
 
 
+def aligned(other: Any, like: Tensor, name: str = "target") -> Any:
+    """A tensor or a number, shaped so that it meets `like` element by element.
+
+    The two may broadcast. But (n,) against (n, 1) would compare each example with every other, so shapes that differ
+    only in axes of size 1 are paired. It takes two shapes of one rank, such as (n, 1, d) and (1, m, d), to cross them.
+    """
+    shape, wanted = tuple(getattr(other, "shape", ())), like.shape
+    if shape == wanted:
+        return other
+    sizes = list(itertools.zip_longest(reversed(shape), reversed(wanted), fillvalue=1))
+    is_crossed = any(a == 1 != b for a, b in sizes) and any(b == 1 != a for a, b in sizes)
+    own, theirs = ([size for size in each if size != 1] for each in (shape, wanted))
+    if len(shape) != len(wanted) and own == theirs and any(a != b for a, b in sizes):
+        return reshape(as_tensor(other), wanted)
+    if is_crossed and (len(shape) != len(wanted) or (own == theirs and len(own) == 1)):
+        raise check.error(
+            ValueError,
+            f"a {name} of shape {shape} would meet shape {wanted} crosswise, each element with every other. "
+            "Give the two one shape; to compare all pairs, use broadcast_to.",
+        )
+    return other
+
+
+def weighted(losses: Tensor, weight: Any, name: str = "weight") -> Tensor:
+    return losses if weight is None else losses * aligned(weight, losses, name)
+
+
 def pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Type]:
-    """Both in full precision, and the dtype of their loss."""
+    """Both in full precision and `aligned`, and the dtype of their loss."""
     x, y = as_tensor(input), as_tensor(target)
-    return widened(x), widened(y), dtypes.floating(dtypes.promote(x.dtype, y.dtype))
+    return widened(x), widened(aligned(y, x)), dtypes.floating(dtypes.promote(x.dtype, y.dtype))
 
 
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    """(input - target) ** 2. The two broadcast."""
+    """(input - target) ** 2. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
     x, y, dtype = pair(input, target)
     return reduced((x - y) ** 2, reduction, dtype)
 
 
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    """|input - target|. The two broadcast."""
+    """|input - target|. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
     x, y, dtype = pair(input, target)
     return reduced(E.absolute(x - y), reduction, dtype)
 
@@ -79,7 +107,7 @@ def binary_cross_entropy(
     p, y, dtype = pair(logits, labels)
     _check_same_shape(p, y)
     losses = -(y * _log_of_chance(p) + (1 - y) * _log_of_chance(1 - p))
-    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return reduced(weighted(losses, weight), reduction, dtype)
 
 
 def binary_cross_entropy_with_logits(
@@ -92,8 +120,8 @@ def binary_cross_entropy_with_logits(
     """Cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
     x, y, dtype = pair(input, target)
     _check_same_shape(x, y)
-    losses = (y if pos_weight is None else y * pos_weight) * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
-    return reduced(losses if weight is None else losses * weight, reduction, dtype)
+    losses = weighted(y, pos_weight, "pos_weight") * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
+    return reduced(weighted(losses, weight), reduction, dtype)
 
 
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:

@@ -13,7 +13,7 @@ from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo.ops import _reductions as R
-from sporo.ops._losses import binary_cross_entropy_with_logits, pair, reduced
+from sporo.ops._losses import aligned, binary_cross_entropy_with_logits, pair, reduced
 from sporo.ops._math import clamp
 from sporo.ops._norms import vector_norm
 from sporo.ops._reductions import widened
@@ -57,7 +57,7 @@ def gaussian_nll_loss(
     `var` has the shape of `x`, or lacks its last axis, or broadcasts to it. It counts as at least `eps`.
     """
     (x, y, dtype), var = pair(x, target), widened(as_tensor(var))
-    var = reshape(var, (*var.shape, 1)) if var.shape == x.shape[:-1] else var
+    var = reshape(var, (*var.shape, 1)) if var.shape == x.shape[:-1] else aligned(var, x, "var")
     require(~(var < 0), "var must not be negative.")
     var = E.where(var < eps, var - stop_gradient(var) + eps, var)  # a variance at the floor can still grow
     losses = 0.5 * (E.log(var) + (x - y) ** 2 / var + full * math.log(2 * math.pi))
@@ -130,10 +130,11 @@ def triplet_margin_loss(
 
     With `swap`, the negative's distance is from the nearer of the anchor and the positive.
     """
-    (a, near, dtype), far = pair(anchor, positive), widened(as_tensor(negative))
+    (a, near, dtype), far = pair(anchor, positive), pair(anchor, negative)[1]
 
     def distance(x: Tensor, y: Tensor) -> Tensor:
         return vector_norm(x - y + eps, p, -1, False)
 
     apart = E.minimum(distance(a, far), distance(near, far)) if swap else distance(a, far)
-    return reduced(E.relu(distance(a, near) - apart + margin), reduction, dtype)
+    gap = distance(a, near) - apart
+    return reduced(E.relu(gap + aligned(margin, gap, "margin")), reduction, dtype)

@@ -8,7 +8,7 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._losses import reduced
+from sporo.ops._losses import reduced, weighted
 from sporo.ops._reductions import widened
 
 __all__ = ["LossBase"]
@@ -37,4 +37,4 @@ class LossBase(Cell):
 
     def get_loss(self, x: Tensor, weights: Tensor | float = 1.0) -> Tensor:
         """Weigh the losses and reduce them, in full precision."""
-        return reduced(widened(x) * weights, self.reduction, dtypes.floating(x.dtype))
+        return reduced(weighted(widened(x), weights), self.reduction, dtypes.floating(x.dtype))

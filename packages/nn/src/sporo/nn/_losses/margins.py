@@ -9,6 +9,7 @@ from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._layers.arguments import flag, number, optional_tensor
 from sporo.nn._losses.base import LossBase
+from sporo.ops._losses import aligned
 
 __all__ = [
     "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "TripletMarginLoss",
@@ -92,6 +93,7 @@ class TripletMarginWithDistanceLoss(LossBase):
         self.swap, self.margin = flag("swap", swap), number("margin", margin)
 
     def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        positive, negative = aligned(positive, x, "positive"), aligned(negative, x, "negative")
         apart = self.distance_function(x, negative)
         apart = ops.minimum(apart, self.distance_function(positive, negative)) if self.swap else apart
         return self.get_loss(ops.relu(self.distance_function(x, positive) - apart + self.margin))

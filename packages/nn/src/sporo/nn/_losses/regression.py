@@ -1,4 +1,4 @@
-"""Losses between values. Where a loss is of a difference, its two inputs broadcast."""
+"""Losses between values. Where a loss is of a difference, its inputs broadcast, but (n, 1) and (n,) are paired."""
 
 from __future__ import annotations
 
