@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from adapted_network import Adapted, adapted_step, train
-from training_tools import close, linear, values
+from training_tools import close, linear, noisy_net, values
 
 import sporo as ms
 from sporo import Parameter, ParameterTuple, Tensor, nn, ops
@@ -131,6 +131,13 @@ def test_an_optimizers_state_follows_its_weights_behind_a_prefix():
     assert values(target) == values(source)
 
 
+def test_weights_that_were_renamed_through_their_optimizer_load_beside_the_statistics():
+    source, net = noisy_net(0), noisy_net(1)
+    ms.boost.GradientAccumulation(2, momentum(source.trainable_params()))
+    assert ms.load_param_into_net(net, saved(source)) == ([], [])
+    assert values(net) == values(source)
+
+
 class OwnOptimizer(nn.Optimizer):
     def __init__(self, params):
         super().__init__(0.1, params)
@@ -142,7 +149,7 @@ def with_a_head(start):
 
 
 @pytest.mark.parametrize("prefix", ["", "model."])
-@pytest.mark.parametrize("make", [nn.Adam, nn.Adagrad, momentum, optim.Adam, OwnOptimizer])
+@pytest.mark.parametrize("make", [nn.Adam, nn.AdaFactor, nn.Adagrad, momentum, optim.Adam, OwnOptimizer])
 def test_a_dropped_head_is_not_filled_from_an_optimizers_state(make, prefix):
     source, net = with_a_head(2), with_a_head(1)
     source.update_parameters_name(prefix)

@@ -1,6 +1,7 @@
 """Each optimizer against its published formula in float64, and what their bases do for all of them."""
 
 import copy
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -216,6 +217,83 @@ def test_zeros_stay_finite_in_half_precision_and_in_a_scalar(case):
         optimizer([ops.zeros_like(each) for each in weights])
     assert [each.tolist() for each in weights] == [[0, 0, 0], 0]
     assert weights[0].dtype is ms.float16
+
+
+def state_of(optimizer, name):
+    return [each.tolist() for each in optimizer.get_parameters() if each.name.endswith(name)]
+
+
+class OwnMomentum(nn.Optimizer):
+    def __init__(self, params):
+        super().__init__(0.1, params, weight_decay=0.1)
+        self.velocity = self.parameters.clone("velocity", "zeros")
+
+    def construct(self, grads):
+        for param, grad, velocity in zip(self.parameters, self.decay_weight(grads), self.velocity, strict=True):
+            ops.assign_sub(param, self.get_lr() * ops.assign(velocity, 0.9 * velocity + grad))
+
+
+@pytest.mark.parametrize("make", [*[case.make for case in CASES], nn.AdaFactor, OwnMomentum])
+def test_a_frozen_weight_and_its_state_stay_until_it_is_thawed(make, mode):
+    frozen, other = weight("frozen"), weight("other")
+    optimizer = make([frozen, other])
+    for is_trained, grad in zip([False, True, False, False, True], GRADS, strict=False):
+        frozen.requires_grad, before = is_trained, (state_of(optimizer, "frozen"), other.tolist())
+        optimizer((Tensor(grad), Tensor(grad)))
+        assert (state_of(optimizer, "frozen") != before[0], other.tolist() != before[1]) == (is_trained, True)
+
+
+@pytest.mark.parametrize("make", [nn.Rprop, optim.Rprop, lambda p: optim.Adagrad(p, initial_accumulator_value=3.0)])
+def test_a_weight_that_began_frozen_takes_a_true_first_step(make):
+    late, fresh = weight(), weight()
+    optimizer, late.requires_grad = make([late]), False
+    step_on_ones(optimizer)
+    late.requires_grad = True
+    step_on_ones(optimizer)
+    step_on_ones(make([fresh]))
+    close(late, fresh.asnumpy())
+
+
+def test_freezing_reaches_a_compiled_loop_of_ones_own():
+    net = nn.Dense(3, 2)
+    optimizer = nn.AdamWeightDecay(net.trainable_params(), 0.1, weight_decay=0.1)
+    step = ms.jit(lambda x: optimizer(ms.grad(net, None, optimizer.parameters)(x)))
+    for is_trained in (True, True, False, True, False):
+        net.weight.requires_grad, before = is_trained, net.weight.tolist()
+        step(Tensor(START))
+        assert (net.weight.tolist() != before) == is_trained
+
+
+@pytest.mark.parametrize("layer", [nn.EmbeddingLookup, nn.Embedding, mint.nn.Embedding])
+@pytest.mark.parametrize("make", [nn.LazyAdam, functools.partial(nn.Adam, use_lazy=True)])
+def test_lazy_adam_moves_only_the_rows_that_a_batch_uses(make, layer, mode):
+    table = layer(5, 3)
+    (rows,) = table.trainable_params()
+    optimizer = make([rows], 0.1, 0.8, 0.5, 0.01, weight_decay=0.1)
+    step = nn.TrainOneStepCell(nn.WithLossCell(table, nn.MSELoss("sum")), optimizer)
+    want, states = rows.asnumpy().astype(np.float64), [defaultdict(float) for _ in range(5)]
+    for count, ids in enumerate([[0, 1], [2, 3], [3, 0], [1, 2]], 1):
+        step(Tensor(ids), ops.ones((2, 3)))
+        for row in ids:
+            want[row] = adam("early eps")(want[row], 2 * (want[row] - 1) + 0.1 * want[row], states[row], count)
+        close(rows, want)
+
+
+def test_lazy_adam_is_adam_for_a_dense_layer():
+    weights = [nn.Dense(3, 2, Tensor(START)).weight for _ in range(2)]
+    for make, each in zip((nn.Adam, nn.LazyAdam), weights, strict=True):
+        optimizer = make([each], 0.1)
+        for grad in (GRADS[0], GRADS[1] * 0):
+            optimizer((Tensor(grad),))
+    assert weights[0].tolist() == weights[1].tolist()
+
+
+def test_the_centered_operator_survives_a_variance_that_rounds_below_zero():
+    grad = Tensor(normal(64) * 100)
+    w, mean, square, moment = (weight(data=np.zeros(64, np.float32)) for _ in range(4))
+    for _ in range(40):
+        ops.ApplyCenteredRMSProp()(w, mean, square, moment, grad, 0.1, 0.3, 0.0, 1e-10)
+    assert w.isfinite().all()
 
 
 def test_asgd_averages_the_weights_after_t0():

@@ -159,5 +159,6 @@ class ApplyCenteredRMSProp(_Step):
         self, var: Tensor, mean_gradient: Tensor, mean_square: Tensor, moment: Tensor, grad: Tensor,
         learning_rate: Number, decay: Number, momentum: Number, epsilon: Number,
     ) -> Tensor:  # fmt: skip
-        root = E.sqrt(_blend(mean_square, decay, grad * grad) - _blend(mean_gradient, decay, grad) ** 2 + epsilon)
+        variance = _blend(mean_square, decay, grad * grad) - _blend(mean_gradient, decay, grad) ** 2
+        root = E.sqrt(E.relu(variance) + epsilon)  # rounding can make a variance negative
         return assign_sub(var, assign(moment, moment * momentum + learning_rate * grad / root))

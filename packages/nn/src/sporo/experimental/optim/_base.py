@@ -108,6 +108,8 @@ class Optimizer(Stepper):
             step = (self._step_counter - group.get("first_step", 0)).astype(float32)
             self._begin_group(group, step)
             for index in range(start, stop):
+                if not self.parameters[index].requires_grad:
+                    continue
                 targets = [self.parameters[index], *[getattr(self, name)[index] for name in self._state]]
                 param, decay = widened(targets[0]), group.get("weight_decay", 0)
                 grad = -gradients[index] if group.get("maximize") else gradients[index]

@@ -116,7 +116,7 @@ class Adagrad(Optimizer):
         )
 
     def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, total: Tensor) -> Results:
-        total = ops.where(step == 1, float(group["initial_accumulator_value"]), total) + grad * grad
+        total = ops.where(total == 0, float(group["initial_accumulator_value"]), total) + grad * grad
         lr = group["lr"] / (1 + (step - 1) * group["lr_decay"])
         return formulas.adagrad_step(param, grad, lr, total, group["eps"]), total
 
@@ -178,5 +178,4 @@ class Rprop(Optimizer):
         checked_rprop_settings(self, group["etas"], group["step_sizes"])
 
     def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, last: Tensor, size: Tensor) -> Results:
-        size = ops.where(step == 1, group["lr"], size)
-        return formulas.rprop(param, grad, last, size, group["etas"], group["step_sizes"])
+        return formulas.rprop(param, grad, group["lr"], last, size, group["etas"], group["step_sizes"])

@@ -9,6 +9,8 @@ from sporo._core.base import check
 from sporo.common import Parameter, Tensor, Type
 from sporo.common.initializer import Uniform, initializer
 
+_READ_WHOLE = "_is_read_whole"
+
 
 def new_parameter(name: str, init: Any, shape: tuple[int, ...], dtype: Type, trainable: bool = True) -> Parameter:
     """A Parameter from an Initializer, the name of one, a number, or a Tensor, which keeps its own dtype."""
@@ -23,4 +25,11 @@ def new_parameter(name: str, init: Any, shape: tuple[int, ...], dtype: Type, tra
 
 def new_weight(name: str, init: Any, shape: tuple[int, ...], fan_in: int, dtype: Type) -> Parameter:
     """A Parameter from `init`, or if that is None, uniform within 1 / sqrt(fan_in)."""
-    return new_parameter(name, Uniform(1 / math.sqrt(fan_in)) if init is None else init, shape, dtype)
+    weight = new_parameter(name, Uniform(1 / math.sqrt(fan_in)) if init is None else init, shape, dtype)
+    vars(weight)[_READ_WHOLE] = True
+    return weight
+
+
+def is_read_whole(parameter: Parameter) -> bool:
+    """Whether a layer uses all of it in every call, unlike a table, of which a batch reads some rows."""
+    return _READ_WHOLE in vars(parameter)

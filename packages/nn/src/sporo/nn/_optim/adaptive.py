@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo.common import Tensor, float32
+from sporo.common import Parameter, Tensor, float32
 from sporo.nn import _ranges as ranges
+from sporo.nn._layers.weights import is_read_whole
 from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.formulas import Results
@@ -31,7 +32,8 @@ class _WithMoments(Optimizer):
 class Adam(_WithMoments):
     """Steps by the running mean of the gradient over the root of its running mean square.
 
-    `eps` is added before the bias correction. `use_locking`, `use_lazy` and `use_offload` are hints with no effect.
+    `eps` is added before the bias correction. `use_lazy` makes it `LazyAdam`. `use_locking` and `use_offload` are hints
+    with no effect.
     """
 
     def __init__(
@@ -55,10 +57,16 @@ class Adam(_WithMoments):
         self._set_decay_rates(beta1, beta2, eps)
         self.use_nesterov = ranges.flag(self, "use_nesterov", use_nesterov)
         self.use_amsgrad = ranges.flag(self, "use_amsgrad", use_amsgrad)
+        self.use_lazy = ranges.flag(self, "use_lazy", use_lazy) or isinstance(self, LazyAdam)
         self.beta1_power, self.beta2_power = scalar_state("beta1_power", 1.0), scalar_state("beta2_power", 1.0)
         self.moment1, self.moment2 = self.add_state("moment1"), self.add_state("moment2")
         if use_amsgrad:
             self.vhat = self.add_state("vhat")
+
+    def _used_rows(self, param: Parameter, grad: Tensor) -> Tensor | None:
+        if not self.use_lazy or param.ndim < 2 or is_read_whole(param):
+            return None
+        return ops.any(grad != 0, tuple(range(1, grad.ndim)), keep_dims=True)
 
     def _begin_step(self) -> None:
         ops.assign(self.beta1_power, self.beta1_power * self.beta1)
@@ -73,7 +81,18 @@ class Adam(_WithMoments):
 
 
 class LazyAdam(Adam):
-    """Adam. MindSpore's differs from it only for sparse gradients, and here all gradients are dense."""
+    """Adam that leaves the rows of a table alone, with their moments, in the steps that do not use them.
+
+    A row counts as unused if its gradient is all zeros. The weights of dense, convolutional and recurrent layers are no
+    tables, and take Adam's step.
+
+    >>> table = Parameter(ops.zeros((2, 1)), name="table")
+    >>> optimizer = nn.LazyAdam([table], 1.0)
+    >>> for grad in ([[1.0], [0.0]], [[0.0], [0.0]]):
+    ...     _ = optimizer((Tensor(grad),))
+    >>> table.round().tolist()
+    [[-1.0], [0.0]]
+    """
 
 
 class AdaMax(_WithMoments):
@@ -305,8 +324,7 @@ class Rprop(Optimizer):
         self.prev, self.step_size = self.add_state("prev"), self.add_state("step_size")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, last: Tensor, size: Tensor) -> Results:
-        size = ops.where(self.global_step.reshape(()) == 0, lr, size)
-        return formulas.rprop(param, grad, last, size, self.etas, self.step_sizes)
+        return formulas.rprop(param, grad, lr, last, size, self.etas, self.step_sizes)
 
 
 def checked_rprop_settings(owner: object, etas: Any, sizes: Any) -> tuple[tuple[float, float], tuple[float, float]]:

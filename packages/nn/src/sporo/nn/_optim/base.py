@@ -66,6 +66,7 @@ class Optimizer(Stepper):
     "grad_centralization". A dict with "order_params" sets the order. Without groups, names that hold "gamma" or "beta"
     get no decay. `learning_rate` is a number, a list with one for each step, or a cell that maps the step to a rate.
     Each gradient is divided by `loss_scale`, passed through `grad_clip`, and given its decay, in that order.
+    A Parameter with `requires_grad=False` stays as it is, and so does its state.
 
     A subclass gives `update`, a formula for one Parameter, and gets all of that. Or it gives its own `construct`,
     which uses `get_lr`, `scale_grad` and `decay_weight` and adds 1 to `global_step`.
@@ -284,7 +285,12 @@ class Optimizer(Stepper):
     def _begin_step(self) -> None:
         """Advance the state that all Parameters share."""
 
+    def _used_rows(self, param: Parameter, grad: Tensor) -> Tensor | None:
+        """A mask of the part of a Parameter that this step may change, or None for all of it."""
+        return None
+
     def _step(self, gradients: Gradients) -> None:
+        masks = [self._used_rows(*pair) for pair in zip(self.parameters, gradients, strict=True)]
         gradients, settings = self.scale_grad(gradients), [self._rates()]
         if self._decays_apart:
             settings.append(self._decays())
@@ -292,10 +298,14 @@ class Optimizer(Stepper):
             gradients = self._decayed(gradients)
         gradients = self.gradients_centralization(gradients)
         self._begin_step()
-        for index, (param, grad) in enumerate(zip(self.parameters, gradients, strict=True)):
-            state = [each[index] for each in self._states]
-            results = self.update(widened(param), grad, *[each[index] for each in settings], *state)
-            write_results([param, *state], results)
+        for index, (param, grad, is_used) in enumerate(zip(self.parameters, gradients, masks, strict=True)):
+            if not param.requires_grad:
+                continue
+            targets = [param, *[each[index] for each in self._states]]
+            results = self.update(widened(param), grad, *[each[index] for each in settings], *targets[1:])
+            if is_used is not None:
+                results = [ops.where(is_used, new, old) for new, old in zip(results, targets, strict=True)]
+            write_results(targets, results)
         ops.assign_add(self.global_step, 1)
 
     def _explain_error(self, error: Exception) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from sporo import ops
 from sporo._core.primitives.elementwise import flush
@@ -10,6 +11,7 @@ from sporo.common import Tensor
 
 Number = Tensor | float
 Results = tuple[Tensor, ...]
+_SMALLEST_STEP = 2.0**-126  # of Rprop, where a size of 0 means that no step has been taken
 
 
 def averaged(average: Tensor, sample: Tensor, decay: Number) -> Tensor:
@@ -57,10 +59,12 @@ def averaged_descent(
 
 
 def rprop(
-    param: Tensor, grad: Tensor, last: Tensor, size: Tensor, etas: tuple[float, ...], limits: tuple[float, ...]
+    param: Tensor, grad: Tensor, lr: Number, last: Tensor, size: Tensor, etas: Sequence[float], limits: Sequence[float]
 ) -> Results:
+    size = ops.where(size == 0, lr, size)  # the weight's first step, which is later if it was frozen
     agreement = ops.sign(grad) * ops.sign(last)
-    size = ops.clamp(ops.where(agreement > 0, size * etas[1], ops.where(agreement < 0, size * etas[0], size)), *limits)
+    size = ops.where(agreement > 0, size * etas[1], ops.where(agreement < 0, size * etas[0], size))
+    size = ops.clamp(size, max(limits[0], _SMALLEST_STEP), limits[1])
     grad = ops.where(agreement < 0, 0.0, grad)
     return param - size * ops.sign(grad), grad, size
 

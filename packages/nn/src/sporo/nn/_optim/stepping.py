@@ -27,7 +27,10 @@ Gradients = Sequence[Tensor]
 
 
 class Stepper(Cell):
-    """A Cell that is called with one gradient for each of its `parameters`. The step is compiled in both modes."""
+    """A Cell that is called with one gradient for each of its `parameters`. The step is compiled in both modes.
+
+    While a Parameter has `requires_grad=False`, a step changes neither it nor its state.
+    """
 
     parameters: ParameterTuple
     _is_optimizer = True
@@ -41,6 +44,15 @@ class Stepper(Cell):
         self.grad_clip = grad_clip
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if type(self).construct is Stepper.construct:  # which passes over frozen weights by itself
+            return self._call_in_job(*args, **kwargs)
+        kept = [(each, each.value()) for each in self._frozen_tensors()]
+        result = self._call_in_job(*args, **kwargs)
+        for tensor, before in kept:
+            ops.assign(tensor, before)
+        return result
+
+    def _call_in_job(self, /, *args: Any, **kwargs: Any) -> Any:
         if (trace := deferring_trace()) is not None:
             trace.note_optimizer(self)
         elif (job := current_job()) is not None:
@@ -70,16 +82,17 @@ class Stepper(Cell):
     def _step(self, gradients: Gradients) -> None:
         raise NotImplementedError
 
-    def _state_of_weights(self) -> Iterator[tuple[str, Parameter, Parameter]]:
-        """Each Parameter that is named after a weight, as (`"moment1."`, the weight, that state)."""
-        weights = {each.name: each for each in self.parameters}
-        others = {id(each): each for each in self.get_parameters()}
-        for weight in self.parameters:
-            others.pop(id(weight), None)
-        for each in others.values():
-            head, _, name = each.name.partition(".")
-            if name in weights:
-                yield f"{head}.", weights[name], each
+    def _state_of_weights(self) -> Iterator[tuple[Parameter, Parameter]]:
+        """Pairs of a weight and a tensor of its state, from each ParameterTuple that is as long as the weights."""
+        for _, cell in self.cells_and_names():
+            for group in map(vars(cell).get, cell._own):
+                if isinstance(group, ParameterTuple) and len(group) == len(self.parameters):
+                    yield from [pair for pair in zip(self.parameters, group, strict=True) if pair[0] is not pair[1]]
+
+    def _frozen_tensors(self) -> list[Parameter]:
+        frozen = [weight for weight in self.parameters if not weight.requires_grad]
+        pairs = self._state_of_weights() if frozen else ()
+        return frozen + [each for weight, each in pairs if not weight.requires_grad and each.shape == weight.shape]
 
     def _checked(self, gradients: Gradients) -> Gradients:
         if not isinstance(gradients, tuple | list) or not all(isinstance(each, Tensor) for each in gradients):

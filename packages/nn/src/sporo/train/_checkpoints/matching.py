@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sporo.common import ParameterTuple, Tensor
@@ -36,6 +35,8 @@ def match_keys(net: Cell, saved: Mapping[str, Any], looks_past_prefix: bool) -> 
     if looks_past_prefix and weights.isdisjoint(map(id, found.values())):
         choices = [_behind_a_prefix(named, weights, states, saved) for named in namings]
         found |= _still_wanted(max(choices, key=_count), found, saved)
+    elif looks_past_prefix:  # a cell that holds an optimizer, as GradientAccumulation does, renames its weights only
+        found |= _still_wanted({f"optimizer.{name}": tensor for name, tensor in own.items()}, found, saved)
 
     filled = set(map(id, found.values()))
     missing = [name for name, tensor in own.items() if id(tensor) not in filled]
@@ -58,8 +59,9 @@ class _States:
         optimizers = [cell for _, cell in net.cells_and_names() if isinstance(cell, Stepper)]
         self.weights = {id(weight) for each in optimizers for weight in each.parameters}
         self.of_weight: dict[int, list[tuple[str, Tensor]]] = defaultdict(list)
-        for head, weight, state in itertools.chain.from_iterable(each._state_of_weights() for each in optimizers):
-            self.of_weight[id(weight)].append((head, state))
+        for weight, state in itertools.chain.from_iterable(each._state_of_weights() for each in optimizers):
+            if state.name.endswith(weight.name):
+                self.of_weight[id(weight)].append((state.name.removesuffix(weight.name), state))
 
     def following(self, named: Named) -> Named:
         """These names of weights, and the names that their state then has."""
@@ -123,17 +125,22 @@ def _in_late_containers(net: Cell, found: Named, saved: Mapping[str, Any]) -> Na
     return {key: tensor for key, tensor in pairs if claims[key] == claims[id(tensor)] == 1}
 
 
+def _splits(keys: Iterable[str], marks: str) -> list[tuple[str, str]]:
+    """Each key, cut in two after each of the marks in it."""
+    return [(key[:at], key[at:]) for key in map(str, keys) for at, letter in enumerate(key, 1) if letter in marks]
+
+
 def _behind_a_prefix(named: Named, weights: set[int], states: _States, saved: Mapping[str, Any]) -> Named:
     """The names under the one prefix that holds the weights. If another might hold them too, nothing is guessed."""
-    splits = [(key[: dot.end()], key[dot.end() :]) for key in map(str, saved) for dot in re.finditer(r"\.", key)]
     finds: dict[str, set[int]] = defaultdict(set)
-    for prefix, name in splits:
+    for prefix, name in _splits(saved, "."):
         if id(named.get(name)) in weights:
             finds[prefix].add(id(named[name]))
     # Beside `net.`, the prefix `average.net.` holds a copy.
     prefixes = [prefix for prefix in finds if prefix.partition(".")[2] not in finds]
     if has_optimizer_state(saved):
-        heads = tuple({prefix for prefix, name in splits if name in saved})  # with none, the state may be all there is
+        # A head stands before a name that the checkpoint holds too. With none, the state may be all that is left.
+        heads = tuple({head for head, name in _splits(saved, "._") if name in saved})
         prefixes = [prefix for prefix in prefixes if heads and not prefix.startswith(heads)]
     if not prefixes:
         return {}
