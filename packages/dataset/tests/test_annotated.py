@@ -76,7 +76,7 @@ def test_voc_as_people_save_it(xml):
         ({"xml": '<!DOCTYPE a SYSTEM "a.dtd">' + XML.replace("dog", "d&x;")}, "b.xml.*entity"),
         ({"xml": XML[:-20]}, "b.xml.*line"),
         ({"xml": "<html/>"}, "b.xml is not a VOC"),
-        ({"xml": XML.replace("猫", "é").encode("cp1252")}, "b.xml is not UTF-8"),
+        ({"xml": XML.replace("猫", "é").encode("cp1252")}, "b.xml, line 4.*not UTF-8"),
         ({"xml": XML.replace("2.5", "2,5")}, "b.xml, object 2.*2,5"),
         ({"xml": XML.replace("2.5", "nan")}, "b.xml, object 2"),
         ({"xml": XML.replace("2.5", "-1")}, "ends before"),

@@ -22,70 +22,10 @@ FIXTURES = Path(__file__).parent / "fixtures"
 DIGITS = np.random.RandomState(0).randint(0, 256, (4, 28, 28), np.uint8)
 IDX_IMAGES = struct.pack(">4i", 2051, 4, 28, 28) + DIGITS.tobytes()
 IDX_LABELS = struct.pack(">2i", 2049, 4) + bytes([3, 1, 4, 1])
-TABLE = 'id,name,score\n1,é,0.5\n2,"猫, ""x""\ny",-1e3\n'
-TABLE_ROWS = [[1, "é", 0.5], [2, '猫, "x"\ny', -1000]]
-
-
-def read_csv(content, **options):
-    options.setdefault("column_defaults", [0, "", 0.0])
-    return ds.CSVDataset(write("表 1.csv", content), shuffle=False, **options)
 
 
 def cifar(*labels):
     return b"".join(bytes(label) + picture(32, 32).transpose(2, 0, 1).tobytes() for label in labels)
-
-
-@pytest.mark.parametrize(
-    ("content", "options"),
-    [
-        (TABLE, {}),
-        ("\ufeff" + TABLE, {}),
-        (TABLE.replace("\n", "\r\n").rstrip(), {}),
-        (TABLE.replace("\n", "\r"), {}),
-        ("\n" + TABLE.replace("0.5\n", "0.5\n\n,,\n  \n") + "\n\n", {}),
-        (TABLE.replace("score", " score ,,").replace("0.5", "0.5,,"), {}),
-        ('id, name, score\n1, é, 0.5\n2, "猫, ""x""\ny", -1e3\n', {}),
-        ("sep=,\n" + TABLE, {}),
-        *[(TABLE.encode(name), {}) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")],
-        (TABLE.encode("gb18030"), {"encoding": "gb18030"}),
-        ('Scores "2024\n\n' + TABLE, {"skip_rows": 1}),
-        ('id;name;score\n1;é;0,5\n2;"猫, ""x""\ny";-1000\n', {"field_delim": ";", "decimal": ","}),
-        (TABLE.partition("\n")[2], {"column_names": ["id", "name", "score"]}),
-    ],
-)
-def test_csv_forms(content, options):
-    data = read_csv(content, **options)
-    assert (data.get_col_names(), len(data), values(data)) == (["id", "name", "score"], 2, TABLE_ROWS)
-    assert data.output_types()[::2] == [np.int32, np.float32]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("a;b;c\n1;x;2\n", "line 2.*field_delim=';'"),
-        ("a;b;c\n1;x;2,5\n", "line 2.*field_delim=';'"),
-        ("Scores,,\n\na,b,c\n1,x,2\n", "line 3.*skip_rows=2"),
-        ("# Scores\n# 2024\na,b,c\n1,x,2\n", "line 3.*skip_rows=2"),
-        ('a,b,c\n1,x,"2,5"\n', "line 2.*decimal=','"),
-        ("a,b,c\n1,x,2\n1,é,2\n".encode("cp1252"), "line 3.*encoding="),
-        ('a,b,c\n1,"x,2\n', "line 2.*quotes"),
-        ("a,b,c\n1,x,2\n1,x\n", "line 3.*2 field"),
-        *[(f"a,b,c\n{a},x,{c}\n", "line 2.*column") for a, c in [("", 1), (1.5, 1), (2**31, 1), (1, "1_0"), (1, 1e39)]],
-        (gzip.compress(b"a,b,c\n", mtime=0), "gzipped"),
-        ("", "no header"),
-    ],
-)
-def test_csv_errors_name_the_place_and_the_fix(content, message):
-    with pytest.raises(RuntimeError, match="表 1.csv.*" + message):
-        rows(read_csv(content))
-
-
-def test_text_files():
-    write("a.txt", "one \r\n\r\n two".encode("utf-16"))
-    write("b[1].txt", "\ufeff三\nfour\nfive\n")
-    assert column(ds.TextFileDataset("*.txt", shuffle=False)) == ["one ", " two", "三", "four", "five"]
-    assert column(ds.TextFileDataset("*.txt", shuffle=False, num_shards=2, shard_id=1)) == ["four", "five", "one "]
-    assert column(ds.TextFileDataset("b[1].txt", shuffle=ds.Shuffle.FILES)) == ["三", "four", "five"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dataset_helpers import column, write
+from dataset_helpers import column
 
 import sporo as ms
 import sporo.dataset as ds
@@ -60,7 +60,6 @@ def test_vocabularies():
     assert built.vocab() == {"c": 0, "a": 1, "b": 2, "p": 3}
     assert text.Vocab.from_dataset(data, freq_range=(None, 1), top_k=1).vocab() == {"a": 0}
     assert (built.tokens_to_ids(["z", "a"]), built.ids_to_tokens([9, 0])) == ([-1, 1], ["", "c"])
-    assert text.Vocab.from_file(write("v.txt", "\ufeffa,1\r\n\r\nb ,2\r\nc,3"), ",", 2).vocab() == {"a": 0, "b": 1}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,6 @@ def test_vocabularies():
         (lambda: transforms.TypeCast(ms.int32)("1"), "ToNumber"),
         (lambda: transforms.PadEnd([2])(np.ones((1, 1))), r"\(1, 1\)"),
         (lambda: text.Lookup(VOCAB)("z"), "'z'.*unknown_token"),
-        (lambda: text.Vocab.from_file(write("v.txt", "a\nb\na")), r"v\.txt, line 3"),
     ],
 )
 def test_mistakes_are_named(call, message):

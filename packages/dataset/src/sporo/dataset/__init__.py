@@ -28,7 +28,8 @@ from ._sources.manifest import ManifestDataset
 from ._sources.mindrecord import MindDataset
 from ._sources.python import GeneratorDataset, NumpySlicesDataset
 from ._sources.synthetic import FakeImageDataset, PaddedDataset, RandomDataset, Schema
-from ._sources.text import CSVDataset, TextFileDataset
+from ._sources.tables.dataset import CSVDataset
+from ._sources.text import TextFileDataset
 from ._sources.voc import VOCDataset
 
 __all__ = [

@@ -20,10 +20,11 @@ from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
 from ..vision._decode import decode as decode_image
-from ..vision._files import read_file
-from .lines import TextFile
+from ..vision._files import existing_file, read_file
+from .lines import LINE_END, NUL, Lines, TextFile
 
-DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+# XML's own `encoding=`. Among the Unicode encodings the byte order mark decides, as in any other file.
+DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
 Loader = Callable[[str], Array]
 Decrypt = Callable[[str], bytes]
 
@@ -37,22 +38,25 @@ def blaming(where: str) -> Iterator[None]:
         raise DataError(f"{where}: {error}") from None
 
 
-def read_text(path: str, declares_encoding: bool = False) -> str:
-    data = read_file(path).tobytes()
-    declared = DECLARED_ENCODING.match(data) if declares_encoding else None
-    name = declared[1].decode() if declared else None
-    if name and re.match("(?i)utf-?(16|32)", name):  # untrue, since the declaration was readable as ASCII
-        name = None
-    try:
-        file = TextFile(path, name)
-        return data[file.offset :].decode(file.encoding)
-    except (UnicodeError, LookupError):
-        raise DataError(f"{path} is not {name or 'UTF-8'} text; save it as UTF-8.") from None
+class Annotation(TextFile):
+    """The sources of annotated images take no `encoding`."""
+
+    def remedy(self, encodings: str) -> str:
+        return "Save it as UTF-8."
+
+
+def read_text(path: str, encoding: str | None = None) -> str:
+    file = Annotation(existing_file(path), encoding)
+    with file.opened() as opened:
+        text = opened.read()
+    if "\0" in text:
+        raise file.not_text(len(LINE_END.split(text.partition("\0")[0])), NUL)
+    return text
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
     """The number and the stripped text of each line that is not empty."""
-    lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path))), 1)
+    lines = enumerate(map(str.strip, Lines(Annotation(existing_file(path)))), 1)
     return [(number, line) for number, line in lines if line]
 
 
@@ -68,7 +72,12 @@ def read_xml(path: str) -> Element:
     def refuse(name: str, *_: Any) -> None:
         raise ValueError(f"the entity {name!r} is not allowed; write out its text.")
 
-    text, builder, parser = read_text(path, declares_encoding=True), TreeBuilder(), expat.ParserCreate("utf-8")
+    declared = DECLARED_ENCODING.match(read_file(path).tobytes())
+    try:
+        text = read_text(path, declared[1].decode() if declared else None)
+    except LookupError as error:
+        raise DataError(f"{path} declares an {error}.") from None
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse

@@ -1,10 +1,13 @@
-"""Text files in any encoding, and an index of byte ranges that reads their records in any order."""
+"""Text files, and an index of byte ranges that reads their records in any order."""
 
 from __future__ import annotations
 
 import array
 import codecs
-from collections.abc import Iterator
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Generic, TextIO, TypeVar
 
 import numpy as np
 
@@ -12,7 +15,11 @@ from .._check import DataError
 from .._engine.block import Block, Row
 from .._engine.plan import Place
 from .._engine.reading import Table
+from .files import version_of
 
+Span = tuple[int, int, int]  # a record's first byte, its end and its line number
+MARK = "\ufeff"
+LINE_END = re.compile(r"\r\n?|\n")
 BYTE_ORDER_MARKS = {  # UTF-32's begin with UTF-16's, so they come first
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -20,58 +27,85 @@ BYTE_ORDER_MARKS = {  # UTF-32's begin with UTF-16's, so they come first
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-SIGNATURES = {b"PK\x03\x04": "a ZIP archive or an Excel workbook", b"\x1f\x8b": "gzipped", b"\xd0\xcf": "a workbook"}
+COMMON_ENCODINGS = "'cp1252' (Western Windows), 'gb18030' (Chinese) or whichever it is"
+NUL = "there is a NUL character here, which is no part of text. Remove it."
+PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")
 
 
 class TextFile:
-    """Iterates over a file's lines, and knows the number of the last one and the byte offset after it."""
+    """A file in the encoding of its byte order mark, or else in `encoding`, or else in UTF-8."""
 
-    def __init__(self, path: str, encoding: str | None) -> None:
-        self.path, self.line = path, 0
+    def __init__(self, path: str, encoding: str | None = None) -> None:
+        self.path, self.version = path, version_of(path)
         with open(path, "rb") as file:
-            head = file.read(4096)
-        for signature, kind in SIGNATURES.items():
-            if head.startswith(signature) and not encoding:
-                raise DataError(f"{path} is {kind}, not text. Unpack it, or export it as CSV.")
-        mark = next((mark for mark in BYTE_ORDER_MARKS if head.startswith(mark)), b"")
-        self.offset, self.encoding = len(mark), BYTE_ORDER_MARKS.get(mark) or unmarked_encoding(head, encoding)
+            self.head = file.read(4)
+        mark = next((mark for mark in BYTE_ORDER_MARKS if self.head.startswith(mark)), b"")
+        named = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        self.start, self.encoding = len(mark), BYTE_ORDER_MARKS.get(mark, named)
 
-    def __iter__(self) -> Iterator[str]:
-        with open(self.path, encoding=self.encoding, errors="surrogateescape", newline="") as file:
-            file.seek(self.offset)
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[TextIO]:
+        with open(self.path, encoding=self.encoding, newline="") as file:
+            file.seek(self.start)
             try:
-                for line in file:
-                    self.offset += len(line.encode(self.encoding))  # also fails on a byte that was not decoded
-                    if "\0" in line:
-                        raise UnicodeError
-                    self.line += 1
-                    yield line
-            except UnicodeError:
-                raise self.error(
-                    self.line + 1,
-                    f"this is not {self.encoding} text. Name the file's encoding, as in encoding='cp1252' "
-                    "(Western Windows) or encoding='gb18030' (Chinese).",
-                ) from None
+                yield file
+            except UnicodeError as error:
+                unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else None
+                line = 1 if unread is None else self.line_at(file.buffer.tell() - unread)
+                problem = f"this is not {self.encoding.upper()} text. {self.remedy(COMMON_ENCODINGS)}"
+                raise self.not_text(line, problem) from None
+
+    def line_at(self, offset: int) -> int:
+        with open(self.path, "rb") as file:
+            return 1 + len(LINE_END.findall(file.read(offset).decode(self.encoding)))
 
     def error(self, line: int, problem: str) -> DataError:
         return DataError(f"{self.path}, line {line}: {problem}")
 
+    def not_text(self, line: int, problem: str) -> DataError:
+        """The error for a file that did not decode, with a better cause if its first bytes show one."""
+        if self.head.startswith(PACKED):
+            return DataError(f"{self.path} is gzipped, a ZIP archive or a workbook. Unpack it, or export it as text.")
+        if order := {(False, True) * 2: "le", (True, False) * 2: "be"}.get(tuple(byte == 0 for byte in self.head)):
+            remedy = self.remedy(repr(f"utf-16-{order}"))
+            return self.error(1, f"the NUL bytes here are those of UTF-16 with no byte order mark. {remedy}")
+        return self.error(line, problem)
 
-def unmarked_encoding(head: bytes, given: str | None) -> str:
-    """Only UTF-16 can be told without a mark: its zero bytes lie at even or at odd places."""
-    name = codecs.lookup(given or "utf-8").name
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if name == "utf-16" or (not given and max(even, odd) > 4 * min(even, odd) + len(head) // 16):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return {"utf-8-sig": "utf-8", "utf-32": "utf-32-le"}.get(name, name)
+    def remedy(self, encodings: str) -> str:
+        return f"Pass encoding={encodings}."
 
 
-class RecordTable(Table):
+class Lines:
+    """One pass over a file's lines. It knows the number of the last one, and the byte offset after it."""
+
+    def __init__(self, file: TextFile) -> None:
+        self.file, self.number, self.offset = file, 0, file.start
+        self.last_marked = 0  # where files were joined, a line starts with the byte order mark of the next
+
+    def __iter__(self) -> Iterator[str]:
+        encoding = self.file.encoding
+        with self.file.opened() as file:
+            for line in file:
+                self.number += 1
+                self.offset += len(line.encode(encoding))
+                if "\0" in line:
+                    raise self.file.not_text(self.number, NUL)
+                if line[0] == MARK:
+                    line, self.last_marked = line.lstrip(MARK), self.number
+                yield line
+            if self.offset != file.buffer.tell():
+                raise DataError(f"{self.file.path}: its {encoding} lines cannot be read singly; save it as UTF-8.")
+
+
+File = TypeVar("File", bound=TextFile)
+
+
+class RecordTable(Table, Generic[File]):
     """Holds 24 bytes for each record, and reads the text when it is asked for."""
 
     call: str
 
-    def __init__(self, files: list[TextFile]) -> None:
+    def __init__(self, files: Sequence[File]) -> None:
         self.files, spans, sizes = files, array.array("q"), []
         for file in files:
             before = len(spans)
@@ -81,11 +115,10 @@ class RecordTable(Table):
         self.spans, self.file_sizes = np.frombuffer(spans, np.int64).reshape(-1, 3), sizes
         self.file_ends = np.cumsum(sizes)
 
-    def scan(self, file: TextFile) -> Iterator[tuple[int, int, int]]:
-        """The first byte, the end and the line number of each record."""
+    def scan(self, file: File) -> Iterator[Span]:
         raise NotImplementedError
 
-    def parse(self, text: str, file: TextFile, line: int) -> Row:
+    def parse(self, text: str, file: File, line: int) -> Row:
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -98,12 +131,12 @@ class RecordTable(Table):
         for number in np.unique(numbers):
             file = self.files[number]
             with open(file.path, "rb") as handle:
+                if version_of(handle.fileno()) != file.version:
+                    raise DataError(f"{file.path} has changed since the dataset was made; make it again.")
                 for i in np.flatnonzero(numbers == number).tolist():
-                    start, end, line = spans[i]
+                    start, end, _ = spans[i]
                     handle.seek(start)
-                    if len(data := handle.read(end - start)) != end - start:
-                        raise file.error(line, "the file has become shorter since the dataset was made.")
-                    texts[i] = data.decode(file.encoding, "replace")
+                    texts[i] = handle.read(end - start).decode(file.encoding).lstrip(MARK)
 
         def read_row(i: int, row: Row) -> Row:
             return self.parse(texts[i], self.files[numbers[i]], spans[i][2])

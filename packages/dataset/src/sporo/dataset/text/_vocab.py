@@ -12,11 +12,25 @@ import numpy as np
 
 from .. import _check as check
 from .._engine.draws import Draws
-from .._sources.lines import TextFile
+from .._sources.lines import Lines, TextFile
 from ._tokens import TextTransform, as_text
 
 if TYPE_CHECKING:
     from .._dataset import Dataset
+
+
+def numbered_lines(file: TextFile) -> list[str]:
+    """The lines up to the last that is not empty, in a file where there is no doubt about their numbers."""
+    lines = list(Lines(file))
+    if any(line.endswith("\n") for line in lines):
+        for number, line in enumerate(lines[:-1], 1):
+            if line.endswith("\r"):
+                problem = "a lone carriage return may or may not end this line, which leaves the later ids in doubt."
+                raise file.error(number, f"{problem} Remove it, or make it a line break like the others.")
+    texts = [line.rstrip("\r\n") for line in lines]
+    while texts and texts[-1] in ("", "\x1a"):  # \x1a ends a DOS file
+        texts.pop()
+    return texts
 
 
 class Vocab:
@@ -65,19 +79,21 @@ class Vocab:
         *,
         encoding: str | None = None,
     ) -> Self:
-        """Take a word from each of the first `vocab_size` lines: the whole line, or its part before `delimiter`."""
+        """Take a word from each of the first `vocab_size` lines: the whole line, or its part before `delimiter`.
+
+        Every line has an id, so an empty one stands for the word "", unless only empty lines follow it.
+        """
         limit = None if vocab_size == -1 else check.optional("Vocab.from_file", "vocab_size", vocab_size)
         file = TextFile(os.fspath(file_path), encoding)
         lines: dict[str, int] = {}
-        for line in file:
-            if text := line.rstrip("\r\n"):
-                word = text.split(delimiter)[0] if delimiter else text
-                word = word.rstrip(" \t") or word  # an invisible space would hide the word from every Lookup
-                if word in lines:
-                    raise file.error(file.line, f"the word {word!r} is on line {lines[word]} too.")
-                lines[word] = file.line
-            if len(lines) == limit:
-                break
+        for number, text in enumerate(numbered_lines(file)[:limit], 1):
+            word = text
+            if delimiter:  # which may be a word too
+                word = delimiter if text.startswith(2 * delimiter) else text.partition(delimiter)[0]
+            word = word.rstrip(" \t") or word  # an invisible space would hide the word from every Lookup
+            if word in lines:
+                raise file.error(number, f"the word {word!r} is on line {lines[word]} too, and can have only one id.")
+            lines[word] = number
         return cls.from_list(list(lines), special_tokens, special_first)
 
     @classmethod

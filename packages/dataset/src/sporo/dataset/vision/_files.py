@@ -30,11 +30,15 @@ class ImageReadMode(enum.IntEnum):
     COLOR = 2
 
 
+def existing_file(path: str) -> str:
+    if not os.path.isfile(path):
+        raise DataError(f"{path} does not exist or is not a file.")
+    return path
+
+
 def read_file(filename: check.PathLike) -> Array:
     """The bytes of a file, as a uint8 array."""
-    if not os.path.isfile(path := check.path("read_file", "filename", filename)):
-        raise DataError(f"{path} does not exist or is not a file.")
-    return np.fromfile(path, np.uint8)
+    return np.fromfile(existing_file(check.path("read_file", "filename", filename)), np.uint8)
 
 
 def read_image(filename: check.PathLike, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> Array:
