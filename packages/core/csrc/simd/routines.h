@@ -145,13 +145,22 @@ struct Tiles {
   int64_t count, channels, row_step, column_step;
 };
 
+// The bits of a float without its sign. They order as sizes do, with NaN above infinity.
+using Magnitude = int32_t;
+constexpr Magnitude kDoubling = 1 << 23, kInfinite = 255 * kDoubling;
+constexpr Magnitude kSwamping = 8 * kDoubling;  // a result this far below its tile's terms has lost too many digits
+constexpr int64_t kRowClasses = 8;              // of weights, by the remainder of their row
+
 // `output` and the weights work on one panel. Taps are (row, tap, column of the panel).
+//
+// `output` also gives the swamped pixels of each tile: bit 4 i + j stands for row i and column j. `weight_grad` also
+// sums a witness for each filter, (row, column of the panel), which is as large as the terms that cancel in its taps.
 struct WinogradTransforms {
   void (*input)(const Tiles&, const float* image, const Planes&);
   void (*output_grad)(const Tiles&, const float* image, const Planes&);
   void (*weights)(const float* taps, int64_t tap_step, int64_t rows, int64_t columns, const Planes&);
-  void (*output)(const Planes&, const Tiles&, const Epilogue&, float* image);
-  void (*weight_grad)(const Planes&, int64_t rows, int64_t columns, bool accumulate, float* taps);
+  void (*output)(const Planes&, const Tiles&, const Epilogue&, float* image, uint16_t* swamped);
+  void (*weight_grad)(const Planes&, int64_t rows, int64_t columns, bool accumulate, float* taps, float* witnesses);
 };
 
 // C (+)= A B in each plane. The rows of A are a granule apart, and B and C are one panel.
@@ -224,6 +233,11 @@ struct Routines {
   WinogradTransforms winograd_2, winograd_4;
   void (*multiply_planes)(const PlaneProducts&);
   void (*multiply_transposed_planes)(const PlaneProducts&);  // A is one granule wide, and used transposed
+  // Raises `peaks`, (class, column of the panel), to the largest weight of each tap and then of each class of rows.
+  void (*raise_weight_peaks)(const float* taps, int64_t rows, int64_t columns, Magnitude* peaks);
+  // Finds the largest tap or witness of each row and each column of a panel, and counts the swamped taps.
+  int64_t (*survey_filters)(const float* taps, const float* witnesses, int64_t rows, int64_t columns,
+                            Magnitude* row_peaks, Magnitude* column_peaks);
 
   // These add to each column's sums: of x - mean and its square, and of grad and grad * (x - mean).
   void (*sum_moments)(const NormBlock&, double* first, double* second);

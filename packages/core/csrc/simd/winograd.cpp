@@ -186,20 +186,76 @@ void transform_weights(const float* taps, int64_t tap_step, int64_t rows, int64_
   }
 }
 
+SPORO_INLINE Int32s magnitudes(Floats values) { return bit_cast<Int32s>(values) & INT32_MAX; }
+SPORO_INLINE Int32s larger(Int32s a, Int32s b) { return a > b ? a : b; }
+
+template <class Combine>
+SPORO_INLINE int32_t fold_lanes(Int32s vector, const Combine& combine) {
+  Vector<int32_t, 4> quarters[kLanes / 4];
+  store(quarters, vector);
+  for (int i = 1; i < kLanes / 4; ++i) quarters[0] = combine(quarters[0], quarters[i]);
+  Vector<int32_t, 4> four = quarters[0];
+  four = combine(four, __builtin_shufflevector(four, four, 2, 3, 0, 1));
+  return combine(four, __builtin_shufflevector(four, four, 1, 0, 3, 2))[0];
+}
+
+SPORO_INLINE Magnitude largest_lane(Int32s vector) {
+  return fold_lanes(vector, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// Every product that must cancel in a tile's results shows in one of five planes. Their sum is about a result's size.
 template <int kTile>
-void restore_output(const Planes& planes, const Tiles& given, const Epilogue& given_epilogue, float* image) {
+SPORO_INLINE Floats witness(const float* planes, int64_t plane_stride) {
+  constexpr int kLast = kTile + 1;
+  const auto plane = [&](int i, int j) { return load(opaque(planes) + (i * (kTile + 2) + j) * plane_stride); };
+  return 0.25f * ((plane(1, 1) + plane(0, 1)) + 0.875f * (plane(1, 0) + plane(kLast, 1)) + 0.75f * plane(1, kLast));
+}
+
+// The pixels at which every channel is far below the tile's largest term, or all of them if that is not finite.
+template <int kTile>
+SPORO_INLINE uint16_t swamped_pixels(const Floats (&results)[kTile][kTile][SPORO_TILE_VECTORS], int64_t vectors,
+                                     Int32s largest) {
+  Int32s sizes[kTile * kTile], sound{};
+  SPORO_UNROLL
+  for (int at = 0; at < kTile * kTile; ++at) {
+    const Floats* channels = results[at / kTile][at % kTile];
+    sizes[at] = magnitudes(channels[0]);
+    SPORO_UNROLL
+    for (int vector = 1; vector < SPORO_TILE_VECTORS; ++vector) {
+      sizes[at] = larger(sizes[at], magnitudes(channels[vector < vectors ? vector : 0]));
+    }
+    largest = larger(largest, sizes[at]);
+  }
+  const Magnitude peak = largest_lane(largest);
+  if (peak >= kInfinite) return UINT16_MAX;
+  SPORO_UNROLL
+  for (int at = kTile * kTile - 1; at >= 0; --at) {
+    sound = (sound << (at % kTile == kTile - 1 ? 5 - kTile : 1)) - (sizes[at] > peak - kSwamping);
+  }
+  const int32_t pixels = kTile == 4 ? 0xffff : 0x33;
+  return pixels & ~fold_lanes(sound, [](auto a, auto b) { return a | b; });
+}
+
+template <int kTile>
+void restore_output(const Planes& planes, const Tiles& given, const Epilogue& given_epilogue, float* image,
+                    uint16_t* swamped) {
   const Tiles tiles = given;
   const Epilogue epilogue = given_epilogue;
+  const int64_t vectors = (tiles.channels + kLanes - 1) / kLanes;
   for (int64_t index = 0; index < tiles.count; ++index) {
     const TilePlace place = tiles.places[index];
     Floats results[kTile][kTile][SPORO_TILE_VECTORS];
-    for (int64_t vector = 0; vector * kLanes < tiles.channels; ++vector) {
-      from_planes<OutputRule<kTile>>(planes.data + index * kPanelWidth + vector * kLanes, planes.plane_stride,
+    Int32s largest{};
+    for (int64_t vector = 0; vector == 0 || vector < vectors; ++vector) {
+      const float* sums = planes.data + index * kPanelWidth + vector * kLanes;
+      largest = larger(largest, magnitudes(witness<kTile>(sums, planes.plane_stride)));
+      from_planes<OutputRule<kTile>>(sums, planes.plane_stride,
                                      [&](int i, const Floats* row) __attribute__((always_inline)) {
                                        SPORO_UNROLL
                                        for (int j = 0; j < kTile; ++j) results[i][j][vector] = row[j];
                                      });
     }
+    swamped[index] = swamped_pixels<kTile>(results, vectors, largest);
     for (int i = 0; i < place.bottom; ++i) {
       int64_t offsets[kTile];
       SPORO_UNROLL
@@ -231,11 +287,14 @@ void restore_output(const Planes& planes, const Tiles& given, const Epilogue& gi
 }
 
 template <int kTile>
-void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool accumulate, float* taps) {
+void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool accumulate, float* taps, float* witnesses) {
   const Planes planes = given;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes) {
-      from_planes<WeightGradRule<kTile>>(planes.data + row * kPanelWidth + column, planes.plane_stride,
+      const int64_t filter = row * kPanelWidth + column;
+      const Floats terms = witness<kTile>(planes.data + filter, planes.plane_stride);
+      store(witnesses + filter, accumulate ? load(witnesses + filter) + terms : terms);
+      from_planes<WeightGradRule<kTile>>(planes.data + filter, planes.plane_stride,
                                          [&](int i, const Floats* sums) __attribute__((always_inline)) {
                                            SPORO_UNROLL
                                            for (int j = 0; j < 3; ++j) {
@@ -245,6 +304,51 @@ void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool ac
                                          });
     }
   }
+}
+
+void raise_weight_peaks(const float* taps, int64_t rows, int64_t columns, Magnitude* peaks) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    Int32s largest[9];
+    SPORO_UNROLL
+    for (int tap = 0; tap < 9; ++tap) largest[tap] = load(peaks + tap * kPanelWidth + column);
+    for (int64_t row = 0; row < rows; ++row) {
+      Magnitude* of_class = peaks + (9 + row % kRowClasses) * kPanelWidth + column;
+      Int32s of_filter = load(of_class);
+      SPORO_UNROLL
+      for (int tap = 0; tap < 9; ++tap) {
+        const Int32s size = magnitudes(load(taps + (9 * row + tap) * kPanelWidth + column));
+        largest[tap] = larger(largest[tap], size), of_filter = larger(of_filter, size);
+      }
+      store(of_class, of_filter);
+    }
+    SPORO_UNROLL
+    for (int tap = 0; tap < 9; ++tap) store(peaks + tap * kPanelWidth + column, largest[tap]);
+  }
+}
+
+int64_t survey_filters(const float* taps, const float* witnesses, int64_t rows, int64_t columns, Magnitude* row_peaks,
+                       Magnitude* column_peaks) {
+  Int32s swamped{};
+  for (int64_t column = 0; column < columns; column += kLanes) store(column_peaks + column, Int32s{});
+  for (int64_t row = 0; row < rows; ++row) {
+    Int32s row_peak{};
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      Int32s sizes[9], peak = magnitudes(load(witnesses + row * kPanelWidth + column));
+      SPORO_UNROLL
+      for (int tap = 0; tap < 9; ++tap) {
+        sizes[tap] = magnitudes(load(taps + (9 * row + tap) * kPanelWidth + column));
+        peak = larger(peak, sizes[tap]);
+      }
+      SPORO_UNROLL
+      for (int tap = 0; tap < 9; ++tap) swamped -= sizes[tap] < peak - kSwamping;
+      row_peak = larger(row_peak, peak);
+      store(column_peaks + column, larger(load(column_peaks + column), peak));
+    }
+    row_peaks[row] = largest_lane(row_peak);
+  }
+  int64_t total = 0;
+  for (int lane = 0; lane < kLanes; ++lane) total += swamped[lane];
+  return total;
 }
 
 // With every stride a constant, this costs less to enter and leave than the general micro-kernel.
@@ -305,6 +409,8 @@ void add_winograd(Routines& routines) {
   routines.winograd_4 = kTransforms<4>;
   routines.multiply_planes = multiply_planes<false>;
   routines.multiply_transposed_planes = multiply_planes<true>;
+  routines.raise_weight_peaks = raise_weight_peaks;
+  routines.survey_filters = survey_filters;
 }
 
 }  // namespace sporo::simd::SPORO_ISA

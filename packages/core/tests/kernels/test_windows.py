@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kernel_tools import (
+    PLAIN,
     assert_same,
     assert_sums_close,
     normal,
@@ -157,19 +158,59 @@ def test_winograd_is_refused_where_it_does_not_apply(groups, window, tile):
 
 
 @pytest.mark.parametrize("tile", [0, 2, 4])
-def test_nan_reaches_its_windows_and_no_further_than_their_tiles(tile):
+def test_nan_reaches_its_windows_and_no_further(tile):
     x = np.ones((2, 16, 16, 4), np.float32)
     x[0, 7, 5, 1] = np.nan
-    must, may = np.zeros((2, 2, 16, 16, 4), bool)
-    must[0, 6:9, 4:7] = may[0, 6:9, 4:7] = True
-    may[0, 4:12, 4:8] |= tile > 0
+    expected = np.full(x.shape, 6, np.float32)
+    expected[0, 6:9, 4:7] = np.nan
     for y in on_each_instruction_set(
         lambda: _native.conv(2, 4, 4, 1, square(16, 3, padding=1), tile, (False, None, False, "relu6")),
         [x, np.ones((4, 4, 9), np.float32)],
         (x.shape, np.float32),
     ):
-        assert np.isnan(y[must]).all()
-        assert (y[~may] == 6).all()
+        assert_same(y, expected)
+
+
+def three_passes(window, x, weight, grad):
+    """The result and both gradients, in float64. Padding is skipped, not multiplied."""
+    table, (x, weight, grad) = tap_table(window), (each.astype(float) for each in (x, weight, grad))
+    y, x_grad, weight_grad = np.zeros(grad.shape), np.zeros(x.shape), np.zeros(weight.shape)
+    for tap in range(9):
+        outputs = np.flatnonzero(table[:, tap] >= 0)
+        inputs = table[outputs, tap]
+        y[:, outputs] += np.einsum("npc,kc->npk", x[:, inputs], weight[:, :, tap])
+        x_grad[:, inputs] += np.einsum("npk,kc->npc", grad[:, outputs], weight[:, :, tap])
+        weight_grad[:, :, tap] = np.einsum("npk,npc->kc", grad[:, outputs], x[:, inputs])
+    return y, x_grad, weight_grad
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.parametrize("odd", [1e4, -1e5, 1e7, 1e20, -3e38, np.inf, np.nan])
+@pytest.mark.parametrize("operand", range(3), ids=["image", "weight", "gradient"])
+@quick(8)
+@given(seeds, st.sampled_from([(7, 1), (12, 1), (10, 0)]), st.sampled_from([(8, 8), (19, 40)]), st.booleans())
+def test_an_outlier_spoils_no_result_that_does_not_depend_on_it(tile, odd, operand, seed, geometry, channels, sparse):
+    rng, window, (inputs, outputs) = np.random.default_rng(seed), square(geometry[0], 3, padding=geometry[1]), channels
+    shapes = (2, prod(window[0]), inputs), (outputs, inputs, 9), (2, prod(window[1]), outputs)
+    x, weight, grad = operands = [normal(rng, *shape) for shape in shapes]
+    x *= x > 0 if sparse else 1
+    grad *= rng.random(grad.shape) < (0.5 if sparse else 1)
+    typical = [each.std() for each in three_passes(window, *operands)]
+    for _ in range(rng.integers(1, 4)):
+        place = [rng.choice([0, size - 1, rng.integers(size)]) for size in shapes[operand]]
+        operands[operand][tuple(place[: rng.integers(2, 4)])] = odd
+    tame = [np.where(abs(each) < 1e3, each, 0) for each in operands]
+    with np.errstate(all="ignore"):
+        expected, without = three_passes(window, *operands), three_passes(window, *tame)
+    passes = [(_native.conv, x, weight), (_native.conv_input_grad, grad, weight), (_native.conv_weight_grad, grad, x)]
+    for (factory, *pair), right, tamed, scale in zip(passes, expected, without, typical, strict=True):
+        plan = partial(
+            factory, 2, inputs, outputs, 1, window, tile, *[PLAIN] * (factory is not _native.conv_weight_grad)
+        )
+        is_clear = right == tamed
+        for actual in on_each_instruction_set(plan, pair, (right.shape, np.float32)):
+            np.testing.assert_allclose(actual[is_clear], right[is_clear], rtol=0, atol=3e-4 * scale)
+            assert not np.isfinite(actual[~np.isfinite(right)]).any()
 
 
 @pytest.mark.parametrize("channels, groups, tile", [(2, 1, 0), (2, 2, 0), (2, 1, 2), (2, 1, 4)])

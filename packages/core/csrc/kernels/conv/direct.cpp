@@ -9,10 +9,11 @@ namespace {
 // box of pixels and one block of panels.
 class Correlation {
  public:
-  Correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue)
+  Correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, std::optional<Part<uint8_t>> marks)
       : sweep_(pass.sweep),
         channels_(pass.channels),
         epilogue_(epilogue),
+        marks_(marks),
         panels_(routines_, sweep_.taps() * channels_.source_each(), channels_.target_each()),
         block_panels_(even_part(panels_.count, std::max<int64_t>(1, cache_floats() / 2 / panels_.stride()))),
         backward_(pass.backward),
@@ -100,6 +101,16 @@ class Correlation {
     return {weight + column * panels_.depth, nullptr, panels_.depth, columns, panels_.depth};
   }
 
+  // Leaves only the marked pixels in the lists, and counts them.
+  int64_t keep_marked(const Call& call, char* scratch, int64_t pixels) const {
+    int64_t *sources = source_rows_.in(scratch), *targets = target_rows_.in(scratch), kept = 0;
+    for (int64_t i = 0; i < pixels; ++i) {
+      if (!marks_->in(call.shared_scratch)[targets[i] / channels_.target]) continue;
+      sources[kept] = sources[i], targets[kept++] = targets[i];
+    }
+    return kept;
+  }
+
   void run_patch(const Call& call, char* scratch, const simd::Epilogue& epilogue, const Patch& patch,
                  const Block& block, const simd::Upcoming& upcoming) const {
     const Channels channels = channels_;
@@ -107,6 +118,8 @@ class Correlation {
     list_pixels(patch, channels, source_rows_.in(scratch), target_rows_.in(scratch));
     simd::Segment* segments = segments_.in(scratch);
     simd::Product product{};
+    product.rows = marks_ ? keep_marked(call, scratch, patch.pixels()) : patch.pixels();
+    if (product.rows == 0) return;
     product.a_rows = source_rows_.in(scratch), product.c_rows = target_rows_.in(scratch), product.segments = segments;
     // Taps that are neighbours in both the image and the kernel form one segment.
     const Run& row = patch.runs.back();
@@ -115,7 +128,6 @@ class Correlation {
       segments[product.segment_count++] = {distance * channels.source, tap * sources};
     });
     const int64_t column = block.first_panel * panels_.width;
-    product.rows = patch.pixels();
     product.columns = std::min(block.panels * panels_.width, targets - column);
     product.length = joined ? row.taps * sources : sources;
     product.a_step = 1, product.upcoming[0] = upcoming;
@@ -137,6 +149,7 @@ class Correlation {
   Sweep sweep_;
   Channels channels_;
   Epilogue epilogue_;
+  std::optional<Part<uint8_t>> marks_;
   Panels panels_;
   int64_t block_panels_;
   bool backward_, packs_in_task_;
@@ -147,8 +160,8 @@ class Correlation {
 
 }  // namespace
 
-Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue) {
-  return Correlation(kernel, pass, epilogue);
+Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, std::optional<Part<uint8_t>> marks) {
+  return Correlation(kernel, pass, epilogue, marks);
 }
 
 }  // namespace sporo::conv

@@ -28,7 +28,9 @@ struct Pass {
 };
 
 // The forward pass and the input gradient. Buffers: source, weight, the epilogue's operands, target.
-Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
+// With `marks`, a byte for each target pixel in the shared scratch, the direct method computes only the marked ones.
+Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue,
+                        std::optional<Part<uint8_t>> marks = {});
 Body depthwise_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
 bool is_planar(const Pass& pass, const Epilogue& epilogue);
 bool is_narrow(const Pass& pass);

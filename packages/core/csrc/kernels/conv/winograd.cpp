@@ -3,13 +3,18 @@
 //
 // Only the smaller operand is transformed whole, and shared. A task transforms its own part of the other just before
 // using it, so that part never leaves the cache.
+//
+// Each pass also looks for results that an outlier has swamped, and the direct method computes those again.
 #include "kernels/conv/methods.h"
+#include "kernels/conv/outliers.h"
 #include "runtime/machine.h"
 
 namespace sporo::conv {
 namespace {
 
 using simd::kGranule;
+using simd::kRowClasses;
+using simd::Magnitude;
 using simd::Planes;
 
 constexpr int64_t kTaps = 9;
@@ -158,8 +163,14 @@ class Winograd {
 // In each plane, rows are tiles, columns are target channels, and the sum runs over source channels, a chunk at a time.
 class Correlation : Winograd {
  public:
-  Correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile)
-      : Winograd(kernel, pass, tile), epilogue_(epilogue), backward_(pass.backward) {
+  Correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile, Part<uint8_t> marks)
+      : Winograd(kernel, pass, tile),
+        epilogue_(epilogue),
+        backward_(pass.backward),
+        pixels_(pass.sweep.target_pixels()),
+        marks_(marks),
+        swamped_(kernel.thread_scratch, {kMostTiles}),
+        peaks_(kernel.thread_scratch, {kTaps + kRowClasses, width_}) {
     const bool shares_source = tiling_.count() <= targets_;
     const int64_t fitting_tiles = std::clamp<int64_t>(cache_floats() / 2 / (planes_ * granules_ * kGranule), 36, 72);
     plan_source(kernel, shares_source ? kMostTiles : fitting_tiles / 6 * 6, shares_source ? 1 : 6, shares_source,
@@ -173,13 +184,17 @@ class Correlation : Winograd {
     sums_ = {kernel.thread_scratch, {planes_, sum_plane_}};
   }
 
-  void operator()(const Call& call) const {
+  // Marks the pixels that must be computed again, and says whether there are any.
+  bool operator()(const Call& call) const {
     const simd::Epilogue epilogue = epilogue_.prepare(call);
+    uint8_t* marks = marks_.in(call.shared_scratch);
+    std::fill_n(marks, pixels_, 0);
+    std::atomic<bool> has_marks = false, has_wild_weights = false;
     if (shares_source_) {
       transform_shared_source(call, call.at<const float>(0));
     } else {
       call.parallel_each(panels_ * chunks_, planes_ * weight_plane_ / 2.0, [&](int64_t task, int thread) {
-        transform_weights(call, thread, task / chunks_, task % chunks_);
+        if (!transform_weights(call, thread, task / chunks_, task % chunks_)) has_wild_weights = true;
       });
     }
     const int64_t panels_each = shares_source_ ? 1 : panels_per_task(call.threads, blocks_);
@@ -193,19 +208,38 @@ class Correlation : Winograd {
         const int64_t column = panel * width_;
         tiles.channels = columns_of(panel);
         for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-          if (shares_source_) transform_weights(call, thread, panel, chunk);
+          if (shares_source_ && !transform_weights(call, thread, panel, chunk)) has_wild_weights = true;
           routines_.multiply_planes({planes_, tiles.count, tiles.channels, std::min(depth_, sources_ - chunk * depth_),
                                      source_planes(call, thread, block, chunk * depth_ / kGranule),
                                      weight_planes(call, thread, panel, chunk), sums, chunk > 0,
                                      weights_after(call, panel, chunk)});
         }
-        transforms_.output(sums, tiles, moved(epilogue, column, column), epilogue_.output(call) + column);
+        uint16_t* swamped = swamped_.in(call.local<char>(thread));
+        transforms_.output(sums, tiles, moved(epilogue, column, column), epilogue_.output(call) + column, swamped);
+        if (mark(tiles, swamped, marks)) has_marks = true;
       }
     });
+    if (has_wild_weights) std::fill_n(marks, pixels_, 1);
+    return has_marks || has_wild_weights;
   }
 
  private:
   static constexpr int64_t kMostDepth = 128;  // of a chunk
+
+  bool mark(const simd::Tiles& tiles, const uint16_t* swamped, uint8_t* marks) const {
+    bool has_marked = false;
+    for (int64_t index = 0; index < tiles.count; ++index) {
+      const simd::TilePlace& place = tiles.places[index];
+      for (unsigned bits = swamped[index]; bits; bits &= bits - 1) {
+        const int i = __builtin_ctz(bits) / 4, j = __builtin_ctz(bits) % 4;
+        if (i >= place.bottom || j >= place.right) continue;
+        const int64_t pixel = (place.offset + i * tiles.row_step + j * tiles.column_step) / targets_;
+        __atomic_store_n(marks + pixel, 1, __ATOMIC_RELAXED);  // other panels may mark it too
+        has_marked = true;
+      }
+    }
+    return has_marked;
+  }
 
   Planes weight_planes(const Call& call, int thread, int64_t panel, int64_t chunk) const {
     float* data = shares_source_
@@ -215,7 +249,10 @@ class Correlation : Winograd {
   }
 
   // The weight is (output channel, input channel, tap). Backward, its channels swap roles and its taps are reversed.
-  void transform_weights(const Call& call, int thread, int64_t panel, int64_t chunk) const {
+  // Says whether the weights are fit for this method.
+  bool transform_weights(const Call& call, int thread, int64_t panel, int64_t chunk) const {
+    Magnitude* peaks = peaks_.in(call.local<char>(thread));
+    std::fill_n(peaks, (kTaps + kRowClasses) * width_, 0);
     float* taps = taps_.in(call.local<char>(thread));
     Planes planes = weight_planes(call, thread, panel, chunk);
     const int64_t columns = columns_of(panel), end = std::min(sources_, (chunk + 1) * depth_);
@@ -233,7 +270,10 @@ class Correlation : Winograd {
         routines_.pack({in, 1, target_stride}, rows * kTaps, columns, taps, width_);
         transforms_.weights(taps, width_, rows, columns, planes);
       }
+      routines_.raise_weight_peaks(taps, rows, columns, peaks);
     }
+    return !has_wild_class(peaks, kTaps, width_, columns) &&
+           !has_wild_class(peaks + kTaps * width_, kRowClasses, width_, columns);
   }
 
   // What the next chunk, or else the next panel, will transform.
@@ -250,6 +290,10 @@ class Correlation : Winograd {
 
   Epilogue epilogue_;
   bool backward_;
+  int64_t pixels_;
+  Part<uint8_t> marks_;
+  Part<uint16_t> swamped_;
+  Part<Magnitude> peaks_;
   int64_t depth_, chunks_, weight_plane_, sum_plane_;
   Part<float> weights_, taps_, sums_;
 };
@@ -258,14 +302,19 @@ class Correlation : Winograd {
 // Blocks are added up as taps, in groups that follow from the shapes alone.
 class WeightGradient : Winograd {
  public:
-  WeightGradient(Kernel& kernel, const Pass& pass, int64_t tile) : Winograd(kernel, pass, tile) {
+  WeightGradient(Kernel& kernel, const Pass& pass, int64_t tile)
+      : Winograd(kernel, pass, tile),
+        sizes_{pass.sweep.target_pixels() * targets_, pass.sweep.source_pixels() * sources_},
+        row_peaks_(kernel.shared_scratch, {panels_, sources_}),
+        column_peaks_(kernel.shared_scratch, {panels_, width_}),
+        swamped_(kernel.shared_scratch, {panels_}) {
     constexpr int64_t kWantedGroups = 32, kLongestGroup = 256;
     plan_source(kernel, kMostTiles, 1, tiling_.count() <= 2 * targets_, true);
     // The partial sums stay smaller than the image.
     const int64_t groups = shares_source_ ? 1 : std::min(kWantedGroups, tiling_.count() / targets_);
     blocks_each_ = shares_source_ ? blocks_ : std::min(ceil_div(blocks_, groups), kLongestGroup);
     groups_ = ceil_div(blocks_, blocks_each_);
-    panel_size_ = product({sources_, kTaps, width_});
+    panel_size_ = product({sources_, kTaps + 1, width_});
     grad_plane_ = plane_stride(block_tiles_ * width_), sum_plane_ = plane_stride(kGranule * width_);
     taps_ = {shares_source_ ? kernel.thread_scratch : kernel.shared_scratch,
              {shares_source_ ? 1 : groups_ * panels_, panel_size_}};
@@ -273,7 +322,14 @@ class WeightGradient : Winograd {
     sums_ = {kernel.thread_scratch, {planes_, sum_plane_}};
   }
 
-  void operator()(const Call& call) const {
+  // Says whether the gradient must be computed again.
+  bool operator()(const Call& call) const {
+    compute(call);
+    return is_spoiled(call);
+  }
+
+ private:
+  void compute(const Call& call) const {
     if (shares_source_) {
       transform_shared_source(call, call.at<const float>(1));
       return call.parallel_each(panels_, cycles() / panels_, [&](int64_t panel, int thread) {
@@ -301,13 +357,29 @@ class WeightGradient : Winograd {
                        [&](int64_t panel, int) { write(call, panel, taps + panel * panel_size_); });
   }
 
- private:
-  // `taps` is (input channel, tap, column of the panel).
+  // An outlier in a few channels makes their filters stand out, and one in most channels swamps many taps. Sparse or
+  // unevenly scaled channels do the same, so the operands are searched then, and only then.
+  bool is_spoiled(const Call& call) const {
+    Magnitude *rows = row_peaks_.in(call.shared_scratch), *columns = column_peaks_.in(call.shared_scratch);
+    if (*std::max_element(columns, columns + targets_) >= simd::kInfinite) return true;
+    int64_t swamped = 0;
+    for (int64_t panel = 0; panel < panels_; ++panel) {
+      swamped += swamped_.in(call.shared_scratch)[panel];
+      for (int64_t row = 0; row < sources_; ++row) rows[row] = std::max(rows[row], rows[panel * sources_ + row]);
+    }
+    const bool is_suspect = 24 * swamped > kTaps * sources_ * targets_ ||  // about 1 in 150 is, by chance
+                            has_wild_peak(rows, sources_) || has_wild_peak(columns, targets_);
+    return is_suspect &&
+           (has_outliers(call.at<const float>(0), sizes_[0]) || has_outliers(call.at<const float>(1), sizes_[1]));
+  }
+
+  // `taps` is (input channel, tap, column of the panel), and the filters' witnesses follow it.
   void add_block(const Call& call, int thread, simd::Tiles tiles, int64_t block, int64_t panel, float* taps) const {
     const Planes grads{grads_.in(call.local<char>(thread)), grad_plane_, width_, kGranule};
     const Planes sums{sums_.in(call.local<char>(thread)), sum_plane_, width_, kGranule};
     tiles.channels = columns_of(panel);
     transforms_.output_grad(tiles, call.at<const float>(0) + panel * width_, grads);
+    float* witnesses = taps + sources_ * kTaps * width_;
     for (int64_t granule = 0; granule < granules_; ++granule, taps += kGranule * kTaps * width_) {
       const int64_t rows = std::min(kGranule, sources_ - granule * kGranule);
       routines_.multiply_transposed_planes({planes_,
@@ -319,27 +391,49 @@ class WeightGradient : Winograd {
                                             sums,
                                             false,
                                             {}});
-      transforms_.weight_grad(sums, rows, tiles.channels, block % blocks_each_ > 0, taps);
+      transforms_.weight_grad(sums, rows, tiles.channels, block % blocks_each_ > 0, taps,
+                              witnesses + granule * kGranule * width_);
     }
   }
 
   void write(const Call& call, int64_t panel, const float* taps) const {
     const int64_t row = sources_ * kTaps;
     routines_.transpose(taps, width_, call.at<float>(2) + panel * width_ * row, row, row, columns_of(panel));
+    swamped_.in(call.shared_scratch)[panel] = routines_.survey_filters(
+        taps, taps + row * width_, sources_, columns_of(panel), row_peaks_.in(call.shared_scratch) + panel * sources_,
+        column_peaks_.in(call.shared_scratch) + panel * width_);
   }
 
+  int64_t sizes_[2];  // of the operands
+  Part<Magnitude> row_peaks_, column_peaks_;
+  Part<int64_t> swamped_;
   int64_t blocks_each_, groups_, panel_size_, grad_plane_, sum_plane_;
   Part<float> taps_, grads_, sums_;
 };
 
+// `direct` was planned in `twin`, a copy of the kernel. The two never run at once, so they share scratch memory.
+template <class Method>
+Body mended(Kernel& kernel, Method winograd, const Kernel& twin, Body direct) {
+  kernel.shared_scratch = std::max(kernel.shared_scratch, twin.shared_scratch);
+  kernel.thread_scratch = std::max(kernel.thread_scratch, twin.thread_scratch);
+  return [=](const Call& call) {
+    if (winograd(call)) direct(call);
+  };
+}
+
 }  // namespace
 
 Body winograd_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile) {
-  return Correlation(kernel, pass, epilogue, tile);
+  const Part<uint8_t> marks(kernel.shared_scratch, {pass.sweep.target_pixels()});
+  Kernel twin = kernel;
+  const Body direct = direct_correlation(twin, pass, epilogue, marks);
+  return mended(kernel, Correlation(kernel, pass, epilogue, tile, marks), twin, direct);
 }
 
 Body winograd_weight_gradient(Kernel& kernel, const Pass& pass, int64_t tile) {
-  return WeightGradient(kernel, pass, tile);
+  Kernel twin = kernel;
+  const Body direct = direct_weight_gradient(twin, pass);
+  return mended(kernel, WeightGradient(kernel, pass, tile), twin, direct);
 }
 
 }  // namespace sporo::conv
