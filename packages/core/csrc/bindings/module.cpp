@@ -67,7 +67,7 @@ void define_runtime(py::module_& module) {
 void define_kernels(py::module_& module) {
   module.def("elementwise", plan_elementwise, "input_count"_a, "loops"_a);
   module.def("copy", plan_copy, "item_size"_a, "input_count"_a, "output_size"_a, "regions"_a);
-  module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a);
+  module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a, "stays_wide"_a = false);
   module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a);
   module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
   module.def("check_index", plan_check_index, "count"_a, "size"_a);

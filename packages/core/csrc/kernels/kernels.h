@@ -23,7 +23,8 @@ using EpilogueSteps = std::tuple<bool, std::optional<double>, bool, std::optiona
 Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
 Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions);
 
-Kernel plan_reduce(const std::string& operation, const std::string& dtype, const Ints& shape, const Ints& axes);
+Kernel plan_reduce(const std::string& operation, const std::string& dtype, const Ints& shape, const Ints& axes,
+                   bool stays_wide);
 Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size,
                        int64_t inner);
 

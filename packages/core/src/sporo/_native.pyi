@@ -106,11 +106,14 @@ Region: TypeAlias = tuple[int, Ints, int, Ints, int, Ints]
 def copy(item_size: int, input_count: int, output_size: int, regions: Sequence[Region]) -> Kernel:
     """Copy regions, in order, into one output of `output_size` items. A region that is already in place is skipped."""
 
-def reduce(operation: str, dtype: str, shape: Ints, axes: Ints) -> Kernel:
-    """Reduce a dense array by "sum", "prod", "max" or "min". float32, float64, int64; bool for the last two."""
+def reduce(operation: str, dtype: str, shape: Ints, axes: Ints, stays_wide: bool = False) -> Kernel:
+    """Reduce a dense array by "sum", "prod", "max" or "min".
+
+    Halves are reduced as float32, and integers and bools as int64. With `stays_wide` the result keeps that type.
+    """
 
 def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int) -> Kernel:
-    """The first int64 position of the "max" or "min" of the middle axis, or of a NaN. float32, float64, int64."""
+    """The first int64 position of the "max" or "min" of the middle axis, or of a NaN."""
 
 def wrap_index(count: int, size: int) -> Kernel:
     """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -53,6 +55,34 @@ def test_reduce(seed, case, layout):
             assert_same(actual, expected.astype(dtype))
 
 
+NARROW = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "float16"]
+
+
+@quick(200)
+@given(
+    seeds,
+    st.sampled_from(["sum", "prod", "max", "min"]),
+    st.sampled_from(NARROW),
+    st.lists(st.tuples(st.sampled_from([1, 2, 3, 7, 37, 0]), st.booleans()), max_size=4),
+    st.booleans(),
+)
+@example(0, "sum", "uint8", [(40_001, True)], True)
+@example(0, "max", "int8", [(9_001, False), (3, True)], False)
+@example(0, "min", "int16", [(2, False), (301, True), (1100, False)], False)
+@example(0, "sum", "float16", [(5000, False), (1, True)], True)
+def test_reduce_of_a_narrow_type(seed, operation, dtype, layout, stays_wide):
+    shape, axes = [size for size, _ in layout], tuple(axis for axis, (_, reduced) in enumerate(layout) if reduced)
+    if operation in ("max", "min") and any(shape[axis] == 0 for axis in axes):
+        return
+    rng, wide = np.random.default_rng(seed), np.float32 if dtype == "float16" else np.int64
+    x = rng.choice([-1, 1], shape) if dtype == "float16" else rng.integers(0, 2 if dtype == "bool" else 2**32, shape)
+    x = np.asarray(x).astype(dtype)
+    expected = np.asarray(getattr(np, operation)(x.astype(wide), axes)).astype(wide if stays_wide else dtype)
+    plan = partial(_native.reduce, operation, dtype, shape, axes, stays_wide)
+    for actual in on_each_instruction_set(plan, [x], (expected.shape, expected.dtype)):
+        assert_same(actual, expected)
+
+
 @pytest.mark.parametrize("shape, axis", [((6_000_000,), 0), ((2_000_000, 3), 0), ((3, 2_000_000), 1)])
 def test_a_long_sum_does_not_drift(shape, axis):
     for actual in reduce("sum", np.full(shape, 0.7, np.float32), [axis]):
@@ -73,13 +103,13 @@ def test_empty_axes():
 @given(
     seeds,
     st.sampled_from(["max", "min"]),
-    st.sampled_from(["float32", "float64", "int64"]),
+    st.sampled_from(["float32", "float64", "int64", *NARROW]),
     st.tuples(st.integers(0, 20), st.integers(1, 30), st.sampled_from([1, 3, 0, 150])),
 )
 def test_arg_reduce_finds_the_first(seed, operation, dtype, shape):
     rng = np.random.default_rng(seed)
     x = rng.integers(-4, 4, shape).astype(dtype)
-    if dtype != "int64":
+    if "float" in dtype:
         x[rng.random(shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
     actual = run(_native.arg_reduce(operation, dtype, *shape), [x], (shape[::2], np.int64))
     assert_same(actual, getattr(np, f"arg{operation}")(x, 1))

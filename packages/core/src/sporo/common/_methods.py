@@ -20,7 +20,7 @@ from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
-from sporo.ops._reductions import Axes, with_synonyms
+from sporo.ops._reductions import Axes, mean_in, with_synonyms
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -321,7 +321,7 @@ def mean(
     self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
 ) -> Tensor:
     """The mean, computed in `dtype` if that is given."""
-    return ops.mean(self if dtype is None else ops.cast(self, dtype), *with_synonyms(dim, keepdim, synonyms))
+    return mean_in(self, *with_synonyms(dim, keepdim, synonyms), dtype)
 
 
 def prod(self: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Type | None = None, **synonyms: Any) -> Tensor:

@@ -40,7 +40,7 @@ def sum(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, in
 
 def mean(a: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The mean, in `dtype` or else the array's: that of integers is cut towards zero."""
-    return ops.mean(asarray(a, dtype), axis, keepdims)
+    return asarray(a).mean(axis, keepdims, dtype=as_dtype(dtype))
 
 
 def var(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:

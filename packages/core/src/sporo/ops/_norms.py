@@ -29,6 +29,8 @@ __all__ = ["clip_by_global_norm", "clip_by_norm", "clip_by_value", "cosine_simil
 
 def vector_norm(x: Tensor, order: float, axis: Axes, keep: bool) -> Tensor:
     """In float32 or float64, whatever x's dtype."""
+    if order == 2 and x.dtype.itemsize < 4:
+        return safe_root(R.narrow_spread(x, None, axis, keep))
     x = widened(x)
     if order == 2 and not x.dtype.is_complex:
         return safe_root(R.sum(x * x, axis, keep))

@@ -12,7 +12,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import take_along
-from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, running_product
+from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, Spread, WideReduce, running_product
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Kind, Type
@@ -56,12 +56,29 @@ def with_synonyms(axis: Axes, keep: bool, synonyms: dict[str, Any]) -> tuple[Axe
     return axis, keep
 
 
-def _for_totals(x: Tensor, dtype: Type | None) -> Tensor:
+def _wide(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
+    """Reduce in float32 for halves, and in int64 for integers and bools."""
+    if dtypes.accumulator(x.dtype) is x.dtype:
+        return _reduce(operation, x, axis, keep)
+    return WideReduce(operation, check.axes(axis, x.ndim), bool(keep))(x)
+
+
+def _total(operation: str, x: Tensor, axis: Axes, keep: bool, dtype: Type | None) -> Tensor:
+    """The sum or the product of the values, each converted to `dtype`."""
+    dtype = _dtype_of_totals(x, dtype)
+    if dtype is not x.dtype and dtype is not dtypes.bool_:
+        # Converting only the total gives the same where integers wrap alike, or cannot overflow.
+        stays_whole = x.dtype in _NARROW_TOTALS and (operation == "sum" or dtypes.is_integer(dtype))
+        if stays_whole or dtype is dtypes.accumulator(x.dtype):
+            return E.cast(_wide(operation, x, axis, keep), dtype)
+    return _reduce(operation, E.cast(x, dtype), axis, keep)
+
+
+def _dtype_of_totals(x: Tensor, dtype: Type | None) -> Type:
     """Totals of integers and bools are int64, unless a dtype is asked for."""
-    x = as_tensor(x)
     if dtype is not None:
-        return E.cast(x, dtypes.as_dtype(dtype))
-    return E.cast(x, dtypes.int64) if x._value.spec.dtype in _NARROW_TOTALS else x
+        return dtypes.as_dtype(dtype)
+    return dtypes.int64 if x.dtype in _NARROW_TOTALS else x.dtype
 
 
 def sum(
@@ -74,10 +91,11 @@ def sum(
     """
     if synonyms:
         dim, keepdim = with_synonyms(dim, keepdim, synonyms)
-    x = _for_totals(input, dtype)
-    if dim is None or type(dim) is int:  # the usual case, with less overhead
-        return bind(_reduction("sum", dim, x._value.spec.ndim, bool(keepdim)), x)
-    return _reduce("sum", x, dim, keepdim)
+    x = as_tensor(input)
+    spec = x._value.spec
+    if dtype is None and spec.dtype not in _NARROW_TOTALS and (dim is None or type(dim) is int):
+        return bind(_reduction("sum", dim, spec.ndim, bool(keepdim)), x)  # the usual case, with less overhead
+    return _total("sum", x, dim, keepdim, dtype)
 
 
 def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
@@ -89,7 +107,15 @@ def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any)
     count = spec.size if axis is None else _count(x, axis)
     if spec.dtype is dtypes.float32:
         return bind(E.div, _reduce("sum", x, axis, keep_dims), count)
-    return E.cast(_reduce("sum", widened(x), axis, keep_dims) / count, dtypes.floating(spec.dtype))
+    return E.cast(_wide("sum", x, axis, keep_dims) / count, dtypes.floating(spec.dtype))
+
+
+def mean_in(x: Tensor, axis: Axes, keep: bool, dtype: Type | None) -> Tensor:
+    """The mean of the values, each converted to `dtype` if that is given."""
+    dtype = x.dtype if dtype is None else dtypes.as_dtype(dtype)
+    if dtype is x.dtype or dtype not in (dtypes.float32, dtypes.float64):
+        return mean(E.cast(x, dtype), axis, keep)
+    return _total("sum", x, axis, keep, dtype) / _count(x, axis)
 
 
 def _count(x: Tensor, axis: Axes) -> int:
@@ -103,7 +129,7 @@ def widened(x: Tensor) -> Tensor:
 
 def prod(input: Tensor, axis: Axes = None, keep_dims: bool = False, dtype: Type | None = None) -> Tensor:
     """The product. That of integers or bools is int64."""
-    return _reduce("prod", _for_totals(input, dtype), axis, keep_dims)
+    return _total("prod", as_tensor(input), axis, keep_dims, dtype)
 
 
 def reduce_sum(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
@@ -134,7 +160,8 @@ def reduce_min(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
 
 def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """Whether every value is non-zero."""
-    return ~any(~as_tensor(input), axis, keep_dims)
+    x = E.cast(as_tensor(input), dtypes.bool_)
+    return _reduce("min" if x.size else "prod", x, axis, keep_dims)
 
 
 def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
@@ -221,11 +248,23 @@ def min(
     return _with_position("min", input, axis, keepdims, initial, where)
 
 
+def narrow_spread(x: Tensor, centre: Tensor | None, axis: Axes, keep: bool) -> Tensor:
+    """The float32 sum of the squared distances of narrow values from a centre, by default zero."""
+    axes = check.axes(axis, x.ndim)
+    kept = tuple([1 if at in axes else size for at, size in enumerate(x.shape)])
+    total = Spread(axes)(x, E.full(kept, 0, dtypes.float32) if centre is None else centre)
+    return total if keep else reshape(total, tuple([size for at, size in enumerate(kept) if at not in axes]))
+
+
 def _variance(x: Tensor, axis: Axes, ddof: float, keep: bool) -> Tensor:
+    """In two passes, so that a large mean does not cancel the result."""
+    count = _count(x, axis)
+    if x.dtype.itemsize < 4:
+        return narrow_spread(x, mean_in(x, axis, True, dtypes.float32), axis, keep) / builtins.max(count - ddof, 0)
     x = widened(x)
-    spread = x - mean(x, axis, True)  # two passes, so that a large mean does not cancel the result
+    spread = x - mean(x, axis, True)
     spread = E.absolute(spread) if x.dtype.is_complex else spread
-    return _reduce("sum", spread * spread, axis, keep) / builtins.max(_count(x, axis) - ddof, 0)
+    return _reduce("sum", spread * spread, axis, keep) / builtins.max(count - ddof, 0)
 
 
 def _real_result(result: Tensor, x: Tensor) -> Tensor:
@@ -272,6 +311,7 @@ def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
 
 def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
     """The running product. That of integers or bools is int64."""
-    x = _for_totals(input, dtype)
+    x = as_tensor(input)
+    x = E.cast(x, _dtype_of_totals(x, dtype))
     wide = reshape(E.cast(x, dtypes.widened(x.dtype)), x.shape or (1,))
     return E.full(x.shape, reshape(running_product(wide, check.axis(dim, x.ndim)), x.shape), x.dtype)

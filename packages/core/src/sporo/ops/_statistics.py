@@ -53,12 +53,13 @@ def nansum(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: T
 def nanmean(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
     """The mean, leaving out NaN. With nothing left, it is NaN."""
     x = as_tensor(input) if dtype is None else E.cast(as_tensor(input), dtypes.as_dtype(dtype))
-    return E.cast(nansum(widened(x), axis, keepdims) / R.sum(~isnan(x), axis, keepdims), dtypes.floating(x.dtype))
+    total = nansum(x, axis, keepdims, dtype=dtypes.widened(dtypes.floating(x.dtype)))
+    return E.cast(total / R.sum(~isnan(x), axis, keepdims), dtypes.floating(x.dtype))
 
 
 def _mean(input: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(input)
-    return R.mean(E.cast(x, dtypes.floating(x.dtype)), axis, keepdims)
+    return R.mean_in(x, axis, keepdims, dtypes.floating(x.dtype))
 
 
 def var_mean(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:

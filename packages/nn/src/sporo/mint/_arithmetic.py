@@ -73,7 +73,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type |
 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
     """The mean, in `dtype` or else the input's."""
-    return ops.mean(input if dtype is None else ops.cast(input, dtype), dim, keepdim)
+    return ops.mean(input, dim, keepdim) if dtype is None else input.mean(dim, keepdim, dtype=dtype)
 
 
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:

@@ -62,12 +62,6 @@ def in_c_order(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     return [spec.in_c_order() for spec in specs]
 
 
-def accumulator(spec: Spec) -> Spec:
-    """The Spec in which kernels add and compare: float32 for halves, int64 for what fits in it."""
-    is_small = spec.dtype is dtypes.bool_ or (dtypes.is_integer(spec.dtype) and spec.dtype is not dtypes.uint64)
-    return spec.as_type(dtypes.int64 if is_small else dtypes.widened(spec.dtype))
-
-
 def summed_in_c_order(put: Put, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
     specs = x, index, updates
-    return in_c_order(put, *(map(accumulator, specs) if put.add else specs))
+    return in_c_order(put, *[spec.as_type(dtypes.accumulator(spec.dtype)) if put.add else spec for spec in specs])

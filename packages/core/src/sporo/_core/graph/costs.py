@@ -17,7 +17,7 @@ from sporo._core.primitives.gather import Take
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.recurrent import Recurrence, RecurrenceGrad
-from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce
+from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, WideReduce
 from sporo._core.primitives.shape import Slice
 from sporo._core.tensor.spec import Spec
 
@@ -42,7 +42,7 @@ def flops(primitive: Primitive, specs: tuple[Spec, ...]) -> int:
             return 0
         case Elementwise():
             return out.size
-        case Reduce() | ArgReduce() | CumSum():
+        case Reduce() | WideReduce() | ArgReduce() | CumSum():
             return specs[0].size
         case MaxPool() | SumPool():
             return out.size * math.prod(primitive.window.kernel)

@@ -67,6 +67,50 @@ class Reduce(Primitive):
         return Reduce(self.operation, tuple([axis + 1 for axis in self.axes]), self.keep_dims)
 
 
+class WideReduce(Primitive):
+    """A `Reduce` that gives float32 for halves and int64 for integers and bools, without a wide copy of the operand."""
+
+    operation: str
+    axes: tuple[int, ...]
+    keep_dims: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.plain = Reduce(self.operation, self.axes, self.keep_dims)
+
+    @property
+    def name(self) -> str:
+        return self.plain.name
+
+    def infer(self, x: Spec) -> Spec:
+        return self.plain.infer(x.as_type(dtypes.accumulator(x.dtype)))
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return self.plain(cast(x, dtypes.accumulator(x.dtype)))
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return self.plain.vjp(grad, out, x)
+
+    def shifted(self) -> Primitive:
+        return WideReduce(self.operation, tuple([axis + 1 for axis in self.axes]), self.keep_dims)
+
+
+class Spread(Primitive):
+    """The float32 sum of squared distances from a centre over sorted axes, which are kept as the centre has them."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Spec, centre: Spec) -> Spec:
+        return centre
+
+    def decompose(self, x: Tensor, centre: Tensor) -> Tensor:
+        distance = cast(x, centre.dtype) - centre
+        return Reduce("sum", self.axes, True)(distance * distance)
+
+    def shifted(self) -> Primitive:
+        return Spread(tuple([axis + 1 for axis in self.axes]))
+
+
 class ArgReduce(Primitive):
     """The first position of the "max" or "min" along an axis, which is kept with size 1. NaN wins."""
 

@@ -125,6 +125,11 @@ def widened(dtype: Type) -> Type:
     return float32 if dtype in HALVES else dtype
 
 
+def accumulator(dtype: Type) -> Type:
+    """The type in which kernels add and compare: float32 for halves, int64 for what fits in it."""
+    return int64 if dtype._kind <= Kind.INTEGER and dtype is not uint64 else widened(dtype)
+
+
 def promote(a: Type, b: Type) -> Type:
     """The type of a result that mixes tensors of these two types."""
     if a is b:
