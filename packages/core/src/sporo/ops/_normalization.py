@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Put, Take, as_index
 from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm
@@ -80,9 +81,13 @@ def batch_norm(
         return FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))
     result, centre, variance = BatchNorm(float(eps))(x, *_affine(weight, bias, channels, x))
     count = x.shape[0] * math.prod(x.shape[2:])
+    # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
+    may_overflow = training and (x.dtype in dtypes.HALVES or any(layer.narrows for layer in active_layers()))
+    is_usable = variance < math.inf if may_overflow else None
     for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
         if training and running is not None and count:
-            adopt(running, widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum))
+            moved = widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum)
+            adopt(running, moved if is_usable is None else E.where(is_usable, moved, running))
     return result
 
 

@@ -25,6 +25,7 @@ class Layer:
     is_tape = False
     reader: Layer | None = None  # the trace at or below this layer, which has its own idea of what boxes hold
     defers_data = False  # of a trace: it takes tensors that have no data yet as they are
+    narrows = False  # whether it may round operands to half precision
     can_compile = True  # whether a jit function that is called here may run a Program
     view_start: Any = None  # a step that a view made under this layer begins with, since it may be derived later
 
