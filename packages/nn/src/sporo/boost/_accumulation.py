@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo.common import Parameter, Tensor, int32
+from sporo.common import Parameter, ParameterTuple, Tensor, int32
 from sporo.nn import Cell, Optimizer
 from sporo.nn import _ranges as ranges
-from sporo.nn._optim.stepping import step_unless
+from sporo.nn._optim.stepping import scalar_state, state_like, step_unless
+from sporo.ops._reductions import widened
 
 
 def gradient_accumulation_op(accumulation_step: int, cumulative_grad: Parameter, grad: Tensor) -> Tensor:
     """Add a gradient's share to a running mean over `accumulation_step` batches."""
-    return ops.assign_add(cumulative_grad, grad / accumulation_step)
+    return ops.assign_add(cumulative_grad, widened(grad) / accumulation_step)
 
 
 def gradient_clear_op(cumulative_grad: Parameter) -> Tensor:
@@ -23,6 +24,8 @@ def gradient_clear_op(cumulative_grad: Parameter) -> Tensor:
 
 class GradientAccumulation(Cell):
     """Calls the optimizer with the mean of every `max_accumulation_step` gradients. It gives back the loss.
+
+    The mean of half-precision gradients is kept in float32.
 
     >>> weight = Parameter(Tensor([1.0]))
     >>> accumulate = ms.boost.GradientAccumulation(2, nn.SGD([weight], 1.0))
@@ -34,8 +37,8 @@ class GradientAccumulation(Cell):
         super().__init__()
         self._max_accumulation_step = ranges.count(self, "max_accumulation_step", max_accumulation_step)
         self.optimizer, self.weights, self.hyper_map = optimizer, optimizer.parameters, ops.HyperMap()
-        self._grad_accumulation = self.weights.clone("grad_accumulation", "zeros")
-        self._accumulation_step = Parameter(Tensor(0, int32), "accumulation_step")
+        self._grad_accumulation = ParameterTuple(state_like(self.weights, "grad_accumulation", 0.0))
+        self._accumulation_step = scalar_state("accumulation_step", 0, int32)
 
     def construct(self, loss: Tensor, grads: Sequence[Tensor]) -> Tensor:
         for total, grad in zip(self._grad_accumulation, grads, strict=True):

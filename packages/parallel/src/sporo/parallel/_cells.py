@@ -8,7 +8,6 @@ from typing import Any
 
 from sporo import nn, ops
 from sporo._core.autodiff.tape import Tape
-from sporo._core.base import tree
 from sporo._core.dispatch.layers import active_layers, in_scope, nested_scope
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.primitives.normalize import FixedBatchNorm
@@ -110,18 +109,18 @@ class PipelineCell(nn.GradAccumulationCell):
         for path, stage in (stage_config or {}).items():
             cells[path].pipeline_stage = stage
 
-    def construct(self, *inputs: Any) -> Any:
+    def construct(self, *inputs: Any, **named: Any) -> Any:
         trace = planning_trace()
         if trace is None or trace.mesh.stages == 1:
-            return super().construct(*inputs)
+            return super().construct(*inputs, **named)
         tapes = [layer for layer in active_layers() if isinstance(layer, Tape)]
-        parts, results = list(zip(*map(self._split, inputs), strict=True)), []
+        parts, results = self._parts(inputs, named), []
         starts = [len(tape.entries) for tape in tapes]
-        for number, part in enumerate(parts):
+        for number, (args, kwargs) in enumerate(parts):
             ends = [len(tape.entries) for tape in tapes]
             with in_scope(nested_scope(f"micro-batch {number}")):
-                results.append(tree.flatten(self.network(*part)))
+                results.append(self.network(*args, **kwargs))
             # A tape walks back from its end, and the first micro-batch must come first there too.
             for tape, start, end in zip(tapes, starts, ends, strict=True):
                 tape.entries[start:] = tape.entries[end:] + tape.entries[start:end]
-        return tree.unflatten(results[0][1], map(ops.addn, zip(*[leaves for leaves, _ in results], strict=True)))
+        return self._total(results)

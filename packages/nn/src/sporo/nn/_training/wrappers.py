@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 from sporo import ops
-from sporo._core.autodiff.recompute import recomputing
-from sporo._core.base import tree
 from sporo._core.dispatch.layers import state
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 
-__all__ = [
-    "GetNextSingleOp", "GradAccumulationCell", "MicroBatchInterleaved", "ParameterUpdate", "VirtualDatasetCellTriple",
-    "WithEvalCell", "WithLossCell",
-]  # fmt: skip
+__all__ = ["GetNextSingleOp", "ParameterUpdate", "VirtualDatasetCellTriple", "WithEvalCell", "WithLossCell"]
 
 LossFunction = Callable[..., Any]
 
@@ -59,30 +53,6 @@ class WithEvalCell(Cell):
         return self._loss_fn(outputs, label), outputs, label
 
 
-class GradAccumulationCell(Cell):
-    """Splits the batch into `micro_size` equal parts, runs the network on each, and adds up the results.
-
-    The backward pass computes each part again, so it holds the activations of one part at a time.
-    """
-
-    def __init__(self, network: Cell, micro_size: int) -> None:
-        super().__init__(auto_prefix=False)
-        self.network, self.micro_size = network, ranges.count(self, "micro_size", micro_size)
-
-    def construct(self, *inputs: Any) -> Any:
-        parts = zip(*map(self._split, inputs), strict=True)
-        results = [tree.flatten(recomputing(functools.partial(self.network, *part))) for part in parts]
-        totals = map(ops.addn, zip(*[leaves for leaves, _ in results], strict=True))
-        return tree.unflatten(results[0][1], totals)
-
-    def _split(self, x: Any) -> Sequence[Any]:
-        if not isinstance(x, Tensor) or not x.ndim:
-            return [x] * self.micro_size
-        if len(x) % self.micro_size or not len(x):
-            raise ValueError(f"{self.cls_name}: a batch of shape {x.shape} has no {self.micro_size} equal parts.")
-        return ops.chunk(x, self.micro_size)
-
-
 class ParameterUpdate(Cell):
     """Writes its input into `param`, and returns the input."""
 
@@ -98,18 +68,6 @@ class ParameterUpdate(Cell):
 
 
 queues: WeakValueDictionary[str, Iterator[Any]] = WeakValueDictionary()  # each DatasetHelper adds its own
-
-
-class MicroBatchInterleaved(GradAccumulationCell):
-    """The sum of a network's results on `interleave_num` equal parts of the batch, as in `GradAccumulationCell`.
-
-    >>> nn.MicroBatchInterleaved(nn.MSELoss(), 2)(Tensor([1.0, 1.0, 3.0, 1.0]), ops.zeros(4)).item()
-    6.0
-    """
-
-    def __init__(self, network: Cell, interleave_num: int = 2) -> None:
-        self.interleave_num = ranges.count(self, "interleave_num", interleave_num)
-        super().__init__(network, interleave_num)
 
 
 class VirtualDatasetCellTriple(Cell):
