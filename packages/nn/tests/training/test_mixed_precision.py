@@ -5,10 +5,11 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-from training_tools import X, Y, batches, close, descend, linear_model, normal, program_of
+from training_tools import X, Y, batches, close, descend, linear, linear_model, normal, program_of, values
 
 import sporo as ms
-from sporo import Parameter, Tensor, amp, nn, ops
+from sporo import Parameter, Tensor, amp, mint, nn, ops
+from sporo.experimental import optim
 
 LEVELS = ["O1", "auto", "O2", "O3"]
 HALVES = {ms.float16: np.float16, ms.bfloat16: ml_dtypes.bfloat16}
@@ -180,9 +181,51 @@ def test_a_dynamic_manager_skips_steps_until_the_scale_fits(mode):
     close(net.weight, descend(batches(24) * (5 - skipped))[0], 1e-3)
 
 
-def test_a_scale_that_nothing_undoes_is_reported():
-    with pytest.warns(UserWarning, match="128 times their true size"):
-        linear_model(loss_scale_manager=amp.FixedLossScaleManager(128, drop_overflow_update=False))
+MANAGERS = {
+    "none": lambda: None,
+    "fixed": lambda: amp.FixedLossScaleManager(128),
+    "fixed, never skipping": lambda: amp.FixedLossScaleManager(128, drop_overflow_update=False),
+    "dynamic": lambda: amp.DynamicLossScaleManager(128),
+}
+
+
+@pytest.mark.parametrize("loss_scale", [1, 128, 1024])
+@pytest.mark.parametrize("manager", MANAGERS.values(), ids=MANAGERS)
+def test_a_loss_scale_is_divided_out_exactly_once(manager, loss_scale, mode):
+    net = linear()
+    optimizer = nn.SGD(net.trainable_params(), 0.1, loss_scale=loss_scale)
+    ms.Model(net, nn.MSELoss(), optimizer, loss_scale_manager=manager()).train(1, batches())
+    close(net.weight, descend(batches())[0])
+
+
+@pytest.mark.parametrize("manager", MANAGERS.values(), ids=MANAGERS)
+def test_a_loss_scale_is_divided_out_for_an_optimizer_that_has_none(manager):
+    net = linear()
+    amp.build_train_network(net, optim.SGD(net.trainable_params(), 0.1), nn.MSELoss(), loss_scale_manager=manager())(
+        Tensor(X), Tensor(Y)
+    )
+    close(net.weight, descend([(X, Y)])[0])
+
+
+def test_sens_must_say_whether_a_loss_of_ones_own_is_scaled():
+    for factor, sens in ((128, 1.0), (1, 128.0)):
+        net = linear()
+        with_loss = nn.WithLossCell(net, lambda x, y, factor=factor: ops.mse_loss(x, y) * factor)
+        optimizer = nn.SGD(net.trainable_params(), 0.1, loss_scale=128)
+        with pytest.raises(ValueError, match="loss_scale=128.*sens=128"):
+            nn.TrainOneStepCell(with_loss, optimizer)
+        nn.TrainOneStepCell(with_loss, optimizer, sens)(Tensor(X), Tensor(Y))
+        close(net.weight, descend([(X, Y)])[0])
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("norm", [nn.BatchNorm1d, lambda size: mint.nn.BatchNorm1d(size, momentum=None)])
+def test_an_overflow_in_ones_own_loop_does_not_reach_the_running_statistics(norm, level, mode):
+    net = amp.auto_mixed_precision(nn.SequentialCell(nn.Dense(3, 2, "ones"), norm(2)), level).set_train()
+    net(Tensor(X))
+    before = values(net[1])
+    assert not net(ops.full((8, 3), 4e4)).isfinite().any()
+    assert [each for each in values(net[1]) if np.ndim(each)] == [each for each in before if np.ndim(each)]
 
 
 def test_scalers_and_managers_move_alike():

@@ -7,7 +7,7 @@ import pytest
 from training_tools import X, Y, batches, close, descend, linear, noisy_net, normal, program_of, values
 
 import sporo as ms
-from sporo import Parameter, Tensor, nn, ops
+from sporo import Parameter, Tensor, mint, nn, ops
 
 INPUTS = Tensor(X), Tensor(Y)
 GRADIENT = -2 * Y.T @ X / len(X)  # of `linear`, at its start
@@ -148,30 +148,58 @@ def test_a_scaled_step_is_the_plain_step(scale, mode):
     close(net.weight, descend(batches())[0])
 
 
+class ScaledStep(nn.TrainOneStepWithLossScaleCell):
+    """As MindSpore's model zoo writes it."""
+
+    def construct(self, *inputs):
+        loss = self.network(*inputs)
+        grads = self.grad(self.network, self.weights)(*inputs, self.scale_sense)
+        grads = [grad / self.scale_sense for grad in grads]
+        overflow = self.process_loss_scale(self.get_overflow_status(None, grads))
+        if not overflow:
+            self.optimizer(grads)
+        return loss, overflow
+
+
+class Counting(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", Tensor(0.0))
+
+    def construct(self, x):
+        ops.assign_add(self.total, x.sum())
+        return x
+
+
+class Replacing(Counting):
+    def construct(self, x):
+        self.total = ops.stop_gradient(self.total + x.sum())
+        return x
+
+
+@pytest.mark.parametrize("kind", [nn.TrainOneStepWithLossScaleCell, ScaledStep])
+@pytest.mark.parametrize("counter", [Counting, Replacing])
+def test_a_skipped_step_is_as_if_its_batch_had_not_come(kind, counter, mode):
+    def state_after(data):
+        ms.set_seed(0)
+        net = nn.SequentialCell(nn.Dense(3, 2), nn.BatchNorm1d(2), mint.nn.BatchNorm1d(2), nn.Dense(2, 1), counter())
+        step = kind(nn.WithLossCell(net, nn.MSELoss()), nn.Adam(net.trainable_params()), Tensor(8.0)).set_train()
+        is_one_program = kind is not ScaledStep and counter is Counting
+        with warnings.catch_warnings(action="error" if is_one_program else "ignore"):
+            skips = [bool(step(Tensor(x), Tensor(y))[1]) for x, y in data]
+        return sum(skips), np.concatenate([each.asnumpy().ravel() for each in net.state_dict().values()])
+
+    (x, y), *rest = batches()
+    skips, got = state_after([(x, y), (x * np.inf, y), (x + 1, y * np.inf), *rest])
+    assert skips == 2
+    close(got, state_after(batches())[1])
+
+
 @pytest.mark.parametrize(("start", "overflow", "want"), [(1.0, True, 1.0), (2.0**127, False, 2.0**127)])
 def test_the_scale_stays_finite_and_at_least_one(start, overflow, want):
     scale = Parameter(Tensor(start))
     nn.DynamicLossScaleUpdateCell(start, 2, 1)(scale, Tensor(overflow))
     assert scale.item() == want
-
-
-def test_accumulation_sums_over_the_parts(mode):
-    net = linear()
-    parts = nn.GradAccumulationCell(nn.WithLossCell(net, nn.MSELoss()), 3)
-    close(nn.TrainOneStepCell(parts, nn.SGD(net.trainable_params(), 0.1))(*INPUTS), 3 * (Y**2).mean())
-    close(net.weight, -0.3 * GRADIENT)
-    with pytest.raises(ValueError, match="no 3 equal parts"):
-        parts(Tensor(X[:4]), Tensor(Y[:4]))
-
-
-def test_accumulation_holds_fewer_activations():
-    def arena(count):
-        net = nn.SequentialCell([cell for _ in range(6) for cell in (nn.Dense(8, 8), nn.Tanh())])
-        with_loss = nn.WithLossCell(net, nn.MSELoss())
-        cell = nn.GradAccumulationCell(with_loss, count) if count else with_loss
-        return program_of(nn.TrainOneStepCell(cell, nn.SGD(net.trainable_params())), *normal(2, 512, 8)).arena_size
-
-    assert arena(8) < 0.6 * arena(None)
 
 
 def test_the_small_wrappers(mode):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from sporo import nn
 from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
 from sporo.amp._levels import LEVELS, auto_mixed_precision
@@ -31,8 +29,7 @@ class LossScaleManager:
 class FixedLossScaleManager(LossScaleManager):
     """A scale that never moves.
 
-    Without `drop_overflow_update`, no step is skipped and the gradients reach the optimizer still scaled, so give that
-    the same `loss_scale`.
+    It is divided out once, whatever the optimizer's `loss_scale`. Without `drop_overflow_update`, no step is skipped.
     """
 
     def __init__(self, loss_scale: float = 128.0, drop_overflow_update: bool = True) -> None:
@@ -96,16 +93,10 @@ def step_cell(network: nn.Cell, optimizer: nn.Cell, manager: LossScaleManager | 
         return nn.TrainOneStepCell(network, optimizer)
     if not isinstance(manager, LossScaleManager):
         raise TypeError(f"loss_scale_manager must be a LossScaleManager, not {type(manager).__name__}.")
-    update = manager.get_update_cell()
-    divisor, needed = getattr(optimizer, "loss_scale", 1.0), manager.get_loss_scale() if update is None else 1.0
-    if divisor != needed:
-        warnings.warn(
-            f"The gradients will be {needed / divisor:g} times their true size: with this loss_scale_manager, the "
-            f"optimizer's loss_scale should be {needed:g}, but is {divisor:g}.",
-            stacklevel=3,
-        )
-    if update is None:
-        return nn.TrainOneStepCell(network, optimizer, needed)
+    if (update := manager.get_update_cell()) is None:
+        plain = nn.TrainOneStepCell(network, optimizer, manager.get_loss_scale())
+        plain._sens_is_loss_scale = True
+        return plain
     step = nn.TrainOneStepWithLossScaleCell(network, optimizer, update)
     if isinstance(manager, DynamicLossScaleManager):
         manager._scale = step.scale_sense
@@ -125,8 +116,8 @@ def build_train_network(
 ) -> nn.Cell:
     """A cell, in training mode, that takes one step at a level of `auto_mixed_precision`.
 
-    `cast_model_type` picks float16 or bfloat16. The loss is scaled only if there is a `loss_scale_manager`.
-    `keep_batchnorm_fp32` is a hint with no effect, since statistics are always float32.
+    `cast_model_type` picks float16 or bfloat16. The loss is scaled by the `loss_scale_manager`, or else by the
+    optimizer's `loss_scale`. `keep_batchnorm_fp32` is a hint with no effect, since statistics are always float32.
     """
     apply_level("build_train_network", network, level, boost_level, cast_model_type, keep_batchnorm_fp32)
     with_loss = network if loss_fn is None else nn.WithLossCell(network, loss_fn)

@@ -53,7 +53,7 @@ class _BatchNorm(Cell):
         ops.assign_add(count, 1)
         if self.momentum is not None:
             return ops.batch_norm(input, mean, variance, self.weight, self.bias, True, self.momentum, self.eps)
-        latest = ops.zeros_like(mean), ops.zeros_like(variance)
+        latest = mean.value(), variance.value()
         output = ops.batch_norm(input, *latest, self.weight, self.bias, True, 1.0, self.eps)
         for running, now in zip((mean, variance), latest, strict=True):
             ops.assign(running, ops.lerp(running, ops.stop_gradient(now), 1 / count).astype(running.dtype))

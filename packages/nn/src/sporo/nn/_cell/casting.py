@@ -57,6 +57,7 @@ class Precision:
 class Casting(Layer):
     """Narrows only products and weights, so a formula that has widened its operands on purpose stays wide."""
 
+    narrows = True
     can_compile = False  # a compiled function's key says nothing of precision
 
     def __init__(self, precision: Precision, weights: set[Value]) -> None:

@@ -15,8 +15,8 @@ from sporo.common import Parameter, Tensor, float32, int32
 from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless
-from sporo.nn._training.steps import TrainOneStepCell
-from sporo.ops._reductions import widened
+from sporo.nn._training.statistics import Statistics
+from sporo.nn._training.steps import TrainOneStepCell, step_tape
 
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
 
@@ -81,11 +81,14 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
     """A step that scales the loss up and the gradients down, and skips the update if one of those is not finite.
 
     `scale_sense` is a one-element Tensor, or an update cell that moves the scale. A call returns the loss, whether it
-    overflowed, and the scale that it used. In graph mode all of that is one Program.
+    overflowed, and the scale that it used. In graph mode all of that is one Program. A skipped step also leaves the
+    network's running statistics as they were. The optimizer's own `loss_scale` makes no difference to the step.
     """
 
+    _may_skip = True
+
     def __init__(self, network: Cell, optimizer: Cell, scale_sense: Cell | Tensor) -> None:
-        super().__init__(network, optimizer)
+        super().__init__(network, optimizer, sens=1.0)
         if not isinstance(scale_sense, Cell | Tensor):
             raise TypeError(f"{self.cls_name}: scale_sense must be a Tensor or an update cell, not {scale_sense!r}.")
         if isinstance(scale_sense, Tensor) and scale_sense.shape not in ((), (1,)):
@@ -95,13 +98,12 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         self.scale_sense = scalar_state("scale_sense", first, float32)
 
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
-        scale = self.scale_sense.value()
-        factor = scale.reshape(())
-        loss, grads = self._value_and_gradients(
-            inputs, factor, lambda grads: tuple([widened(grad) * (1 / factor) for grad in grads])
-        )
+        scale, statistics = self.scale_sense.value(), Statistics(self.network)
+        loss, grads = self._value_and_gradients(inputs, scale.reshape(()), is_loss_scale=True)
         overflow = self.get_overflow_status(None, grads)
-        step_unless(self.process_loss_scale(overflow), self.optimizer, grads)
+        is_skipped = self.process_loss_scale(overflow)
+        statistics.restore_if(is_skipped)
+        step_unless(is_skipped, self.optimizer, grads)
         return loss, overflow, scale
 
     def set_sense_scale(self, sens: Tensor) -> None:
@@ -113,9 +115,15 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         return None, compute_input
 
     def get_overflow_status(self, status: Any, compute_output: Any) -> Tensor:
-        """Whether any of these tensors holds a NaN or an infinity, on any rank."""
-        overflow, job = ~all_finite(compute_output), current_job()
-        return job.on_any_rank(overflow) if job is not None and job.sums_gradients else overflow
+        """Whether any of these tensors holds a NaN or an infinity, on any rank.
+
+        If so, in the `construct` of a subclass, the network's running statistics go back to what they were before it.
+        """
+        overflow, job, tape = ~all_finite(compute_output), current_job(), step_tape()
+        overflow = job.on_any_rank(overflow) if job is not None and job.sums_gradients else overflow
+        if tape is not None and tape.statistics is not None:
+            tape.statistics.restore_if(overflow)
+        return overflow
 
     def process_loss_scale(self, overflow: Tensor) -> Tensor:
         """Let the update cell move the scale, and return whether to skip the step."""

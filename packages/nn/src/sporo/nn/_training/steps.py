@@ -18,7 +18,9 @@ from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._cell.shared_forward import last_forwards
 from sporo.nn._optim.base import explain_exhausted_rates
+from sporo.nn._training.statistics import Statistics
 from sporo.nn._training.wrappers import LossFunction, WithLossCell
+from sporo.ops._reductions import widened
 
 __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithGradCell"]
 
@@ -26,9 +28,11 @@ __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithGradCell"]
 class _StepTape(Tape):
     """Records the `construct` of a subclass of TrainOneStepCell, for `gradients`."""
 
+    statistics: Statistics | None = None  # as they were before it, if the step may be skipped
 
-def _as_they_are(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-    return gradients
+
+def step_tape() -> _StepTape | None:
+    return next((layer for layer in active_layers() if isinstance(layer, _StepTape)), None)
 
 
 class _SumOverRanks:
@@ -46,6 +50,7 @@ class TrainOneStepCell(Cell):
     """One step of training: calls a `network` that returns its loss, and gives the gradients to the optimizer.
 
     It returns the loss, and with `return_grad` also a dict of the gradients by name. `sens` multiplies the gradients.
+    It defaults to the optimizer's `loss_scale`, which divides them again.
     In graph mode the whole step is one Program. It leaves the network's mode alone, so call `set_train()`.
 
     >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
@@ -54,12 +59,15 @@ class TrainOneStepCell(Cell):
     [4.0, 1.0, 0.25]
     """
 
+    _may_skip = False  # whether an overflow can end the step with no update
+
     def __init__(self, network: Cell, optimizer: Cell, sens: float | None = None, return_grad: bool = False) -> None:
         super().__init__(auto_prefix=False)
         check_optimizer(self, network, optimizer)
         self.network, self.optimizer = network, optimizer
         self.weights: ParameterTuple = optimizer.parameters
-        self.sens = 1.0 if sens is None else sens
+        self.sens = self._default_sens() if sens is None else sens
+        self._sens_is_loss_scale = False  # a manager's, which this cell makes sure is divided out
         self.return_grad = ranges.flag(self, "return_grad", return_grad)
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
@@ -70,6 +78,19 @@ class TrainOneStepCell(Cell):
         if self._has_own_construct() and isinstance(network, Cell):
             network.set_grad()
 
+    def _default_sens(self) -> float:
+        scale = divisor_of(self.optimizer)
+        loss_fn = self.network._loss_fn if type(self.network) is WithLossCell else None
+        if scale == 1 or str(getattr(loss_fn, "__module__", "")).startswith("sporo."):
+            return scale
+        if self._has_own_construct():  # which does its own scaling
+            return 1.0
+        raise ValueError(
+            f"{self.cls_name}: the optimizer divides by loss_scale={scale:g}, but nothing says what multiplies by it. "
+            f"Give sens={scale:g}, or to Model a loss_scale_manager. If the loss is scaled already, give "
+            "TrainOneStepCell sens=1.0."
+        )
+
     def _has_own_construct(self) -> bool:
         return not type(self).construct.__module__.startswith("sporo.")
 
@@ -77,8 +98,17 @@ class TrainOneStepCell(Cell):
         job = current_job()
         return super().__call__(*args, **kwargs) if job is None else job.take_step(self, super().__call__, args, kwargs)
 
-    def _value_and_gradients(self, inputs: Any, sens: Any, unscaled: Callable[..., Any] = _as_they_are) -> Any:
-        """`sens` is the gradient of every element of every output. The gradients have passed `grad_reducer`."""
+    def _value_and_gradients(self, inputs: Any, sens: Any, is_loss_scale: bool) -> Any:
+        """`sens` is the gradient of every element of every output. The gradients have passed `grad_reducer`.
+
+        A loss scale is taken out of them, and in its place comes the one that the optimizer is going to divide by.
+        """
+
+        def unscaled(gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+            factor = divisor_of(self.optimizer) / sens if is_loss_scale else 1
+            is_needed = isinstance(factor, Tensor) or factor != 1
+            return tuple([widened(each) * factor for each in gradients]) if is_needed else gradients
+
         with paused(Casting):  # the network's cells do their own casting, above the tape
             trained = [weight for weight in self.weights if weight.requires_grad]
             pullback, job = Pullback(self.network, inputs, (), self.weights, trained), current_job()
@@ -89,7 +119,7 @@ class TrainOneStepCell(Cell):
         return pullback.result, self.grad_reducer(unscaled(gradients))
 
     def construct(self, *inputs: Any) -> Any:
-        loss, grads = self._value_and_gradients(inputs, self.sens)
+        loss, grads = self._value_and_gradients(inputs, self.sens, self._sens_is_loss_scale)
         self.optimizer(grads)
         if self.return_grad:
             return loss, {weight.name: grad for weight, grad in zip(self.weights, grads, strict=True)}
@@ -97,8 +127,7 @@ class TrainOneStepCell(Cell):
 
     def gradients(self, loss: Tensor, weights: Iterable[Parameter]) -> tuple[Tensor, ...]:
         """In the `construct` of a subclass, the gradients of a loss that it has computed."""
-        tape = next((layer for layer in active_layers() if isinstance(layer, _StepTape)), None)
-        if tape is None:
+        if (tape := step_tape()) is None:
             raise RuntimeError(f"{self.cls_name}: gradients works only inside construct. Call the cell itself.")
         weights = list(weights)
         if strangers := [each.name for each in weights if each.requires_grad and id(each) not in tape.sources]:
@@ -110,6 +139,7 @@ class TrainOneStepCell(Cell):
         if not self._has_own_construct():
             return super()._run(*args, **kwargs)
         with _StepTape() as tape:
+            tape.statistics = Statistics(self.network) if self._may_skip else None
             for weight in self.trainable_params():
                 tape.watch(weight)
             try:
@@ -120,6 +150,11 @@ class TrainOneStepCell(Cell):
     def _explain_error(self, error: Exception) -> None:
         super()._explain_error(error)
         explain_exhausted_rates(self.optimizer, error)
+
+
+def divisor_of(optimizer: Any) -> float:
+    """What an optimizer divides its gradients by."""
+    return getattr(optimizer, "loss_scale", 1.0)
 
 
 def check_optimizer(owner: object, network: Any, optimizer: Any) -> None:
