@@ -114,6 +114,72 @@ def test_statistics_losses_and_updates_stay_float32(mode):
     close(optimizer.parameters[0], -1)
 
 
+RATES = (10000 ** -np.linspace(0, 0.75, 4)).astype(np.float32)
+ANGLES = {
+    "broadcast": lambda places, rates: places[:, None] * rates[None],
+    "outer": ops.outer,
+    "einsum": lambda places, rates: ops.einsum("i,j->ij", places, rates),
+    "matmul": lambda places, rates: (rates[None, :, None].float() @ places[None, None].float())[0].T,
+    "coordinates": lambda places, rates: ops.stack([places, places], 1) @ ops.stack([rates, rates]) / 2,
+    "doubled": lambda places, rates: ops.cat([places.unsqueeze(1) / (1 / rates)] * 2, -1)[:, 4:],
+}
+
+
+class Waves(nn.Cell):
+    def construct(self, angles):
+        return ops.stack([ops.cos(angles), angles.sin()])
+
+
+class Embedder(nn.Cell):
+    """It is given its positions, as a diffusion model's embedding of the time step is, or else counts them itself."""
+
+    def __init__(self, form, stored, waves=None):
+        super().__init__()
+        self.form, self.waves = form, waves
+        self.rates = Tensor(RATES) if stored == "tensor" else Parameter(RATES, requires_grad=stored == "trained")
+
+    def construct(self, places, counts):
+        angles = self.form(ops.arange(len(places)).astype(places.dtype) if counts else places, self.rates)
+        return self.waves(angles[:]) if self.waves else Waves.construct(self, angles)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("stored", ["tensor", "frozen", "trained"])
+@pytest.mark.parametrize("form", ANGLES.values(), ids=ANGLES)
+def test_the_sines_of_positions_are_rounded_once(form, stored, level, mode):
+    places = np.arange(1024, dtype=np.float32)
+    for waves in (None, Waves()):
+        net = amp.auto_mixed_precision(Embedder(form, stored, waves), level, ms.bfloat16)
+        for counts in (False, True):
+            close(net(Tensor(places), counts), [np.cos(places[:, None] * RATES), np.sin(places[:, None] * RATES)], 4e-3)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_such_sines_have_their_gradients(level, mode):
+    def gradients():
+        return np.concatenate(ms.grad(lambda places: net(places, False)[1], 0, net.rates)(Tensor([301.0, 1001.0])))
+
+    net = Embedder(ANGLES["einsum"], "trained")
+    want = gradients()
+    amp.auto_mixed_precision(net, level, ms.bfloat16)
+    close(gradients(), want, 1e-3)
+
+
+def test_a_gradient_inside_a_network_starts_at_its_own_input():
+    net = nn.Cell()
+    net.waves = Waves()
+    net.construct = lambda x: ms.grad(lambda a, b: net.waves(a * b)[1])(x, x)
+    close(amp.auto_mixed_precision(net, "O3")(Tensor([2.0])), [2 * np.cos(4)], 2e-3)
+
+
+@pytest.mark.parametrize("level", ["O1", "auto", "O2"])
+def test_an_outer_product_stays_float32_unless_it_is_a_layers(level):
+    net = nn.Cell()
+    net.dense = nn.Dense(1, 1, "ones", has_bias=False)
+    net.construct = lambda x: (x @ ops.ones((1, 1)), net.dense(x), x.tile((1, 2)) @ ops.eye(2, 1))
+    assert [each.item() for each in amp.auto_mixed_precision(net, level)(Tensor([[2049.0]]))] == [2049, 2048, 2048]
+
+
 class First(nn.Cell):
     def __init__(self, cell, copies=1):
         super().__init__()

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sporo import ops
+from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, active_layers, running_on, state
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.primitives.elementwise import Convert, Elementwise, cast
 from sporo._core.primitives.shape import Concat
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.value import Value
+from sporo.nn._cell.angles import CHEAP, MOST_COORDINATES, PERIODIC, Roundings
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
@@ -27,6 +30,7 @@ PRODUCTS = frozenset(
 FRAGILE = frozenset(
     {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum", "Reduce"}
 )
+_MIXING = (Elementwise, Concat)
 _CASTABLE = (*dtypes.HALVES, dtypes.float32)
 
 
@@ -44,14 +48,27 @@ class Precision:
 
     def run(self, cell: Cell, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         outer = [layer for layer in active_layers() if isinstance(layer, Casting) and not layer.is_paused]
-        weights = outer[0].weights if outer else {read(parameter) for parameter in cell.get_parameters()}
+        if outer:
+            weights, roundings = outer[0].weights, outer[0].roundings
+        else:
+            weights, roundings = {read(each): each.requires_grad for each in cell.get_parameters()}, Roundings()
+        # A view is derived when it is first read, which must be in the sight of the caller's Casting.
+        leaves, structure = tree.flatten((args, kwargs)) if self.casts_inputs else ([], None)
+        given = {at: read(leaf) for at, leaf in enumerate(leaves) if self._converts(leaf)}
         below = state.layer.below if state.layer in outer else state.layer
         with paused(Casting), running_on(below):
-            if self.casts_inputs:
-                args, kwargs = ops.mixed_precision_cast(self.dtype, (args, kwargs))
-            with Casting(self, weights):
+            for at, before in given.items():
+                leaves[at] = cast(leaves[at], self.dtype)
+                after = read(leaves[at])
+                roundings.note(Convert(after.spec), (before,), after)
+            if given:
+                args, kwargs = tree.unflatten(structure, iter(leaves))
+            with Casting(self, weights, roundings):
                 result = function(*args, **kwargs)
             return result if self.output is None else ops.mixed_precision_cast(self.output, result)
+
+    def _converts(self, leaf: Any) -> bool:
+        return isinstance(leaf, Box) and (dtype := spec_of(leaf).dtype) is not self.dtype and dtype.is_floating_point
 
 
 class Casting(Layer):
@@ -60,35 +77,61 @@ class Casting(Layer):
     narrows = True
     can_compile = False  # a compiled function's key says nothing of precision
 
-    def __init__(self, precision: Precision, weights: set[Value]) -> None:
-        self.precision = precision
-        self.weights = weights  # the Parameters' Values, and what has been computed from those alone
+    def __init__(self, precision: Precision, weights: dict[Value, bool], roundings: Roundings) -> None:
+        self.precision, self.roundings = precision, roundings
+        self.weights = weights  # the Parameters' Values and what comes from those alone, and whether each is trained
         self.is_paused = False
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         floats = [value for value in values if value.spec.dtype in _CASTABLE and not value.spec.weak]
-        if self.is_paused or not floats:
+        if self.is_paused:
             return self.below.apply(primitive, values)
-        precision, name = self.precision, primitive.name
-        if name in PRODUCTS:
-            factors = values[:-2] if name.endswith("Attention") else floats  # a mask such as -1e9 would overflow
-            out = self.below.apply(primitive, self._cast(values, factors, precision.dtype))
-            if not precision.widens_products:
-                return out
-            results = out if type(out) is tuple else (out,)
-            wide = self._cast(results, results, dtypes.float32)
-            return tuple(wide) if type(out) is tuple else wide[0]
-        if self.weights.issuperset(floats):
+        name, weights = primitive.name, self.weights
+        if not floats:
             out = self.below.apply(primitive, values)
-            if name == "Take" and precision.casts_inputs:  # the rows of an embedding are activations
-                return self._cast([out], [out], precision.dtype)[0]
-            self.weights.update(out if type(out) is tuple else (out,))
-            return out
-        if precision.widens_fragile and name in FRAGILE:
-            values = self._cast(values, floats, dtypes.float32)
-        elif isinstance(primitive, Elementwise | Concat) and len({value.spec.dtype for value in floats}) > 1:
-            values = self._reconciled(primitive, values, floats)
-        return self.below.apply(primitive, values)
+        elif name in PRODUCTS and not self._is_outer_product(name, values):
+            return self._product(primitive, values, floats)
+        elif name in PERIODIC and (angle := self.roundings.unrounded(values[0], self.below)) is not values[0]:
+            out = self.below.apply(primitive, (angle,))
+            return self._cast([out], [out], values[0].spec.dtype)[0]
+        elif floats[0] in weights and all(map(weights.__contains__, floats)):
+            out = self._of_weights(primitive, values, floats)
+        elif self.precision.widens_fragile and name in FRAGILE:
+            out = self.below.apply(primitive, self._cast(values, floats, dtypes.float32))
+        elif len(floats) > 1 and isinstance(primitive, _MIXING) and len({value.spec.dtype for value in floats}) > 1:
+            out = self.below.apply(primitive, self._reconciled(primitive, values, floats))
+        else:
+            out = self.below.apply(primitive, values)
+        if type(primitive) in CHEAP or name == "MatMul":
+            self.roundings.note(primitive, values, out, weights)
+        return out
+
+    def _is_outer_product(self, name: str, values: Sequence[Value]) -> bool:
+        """Positions times frequencies. It sums nothing, and so stays as wide as `a * b` would."""
+        if name != "MatMul" or len(values) > 2 or values[0].spec.shape[-1:] != (1,):
+            return False
+        return all(value.spec.dtype is dtypes.float32 and not self.weights.get(value) for value in values)
+
+    def _product(self, primitive: Primitive, values: Sequence[Value], floats: list[Value]) -> Any:
+        factors = values[:-2] if primitive.name.endswith("Attention") else floats  # a mask such as -1e9 would overflow
+        out = self.below.apply(primitive, self._cast(values, factors, self.precision.dtype))
+        if type(out) is tuple:
+            return tuple(self._cast(out, out, dtypes.float32)) if self.precision.widens_products else out
+        wide = self._cast([out], [out], dtypes.float32)[0] if self.precision.widens_products else out
+        if primitive.name == "MatMul" and values[0].spec.shape[-1] <= MOST_COORDINATES:
+            self.roundings.note(primitive, values, out, self.weights)
+            if wide is not out:
+                self.roundings.note(Convert(wide.spec), (out,), wide)
+        return wide
+
+    def _of_weights(self, primitive: Primitive, values: Sequence[Value], floats: list[Value]) -> Any:
+        out = self.below.apply(primitive, values)
+        if primitive.name == "Take" and self.precision.casts_inputs:  # the rows of an embedding are activations
+            return self._cast([out], [out], self.precision.dtype)[0]
+        is_trained = any(map(self.weights.get, floats))
+        for value in out if type(out) is tuple else (out,):
+            self.weights[value] = is_trained
+        return out
 
     def _reconciled(self, primitive: Primitive, values: Sequence[Value], floats: list[Value]) -> Sequence[Value]:
         """Weights follow the activations that they meet. Activations of several types meet in float32."""
