@@ -68,7 +68,9 @@ class GradAccumulationCell(Cell):
         if isinstance(x, Tensor | np.ndarray):
             if x.ndim and (len(x) % count or not len(x)):
                 raise ValueError(f"{self.cls_name}: a batch of shape {x.shape} has no {count} equal parts.")
-            return list((ops.chunk if isinstance(x, Tensor) else np.split)(x, count)) if x.ndim else [x] * count
+            if not x.ndim:
+                return [x] * count
+            return list(ops.chunk(x, count) if isinstance(x, Tensor) else np.split(x, count))
         members = _members(x)
         if members is None:
             attributes = {} if callable(x) else getattr(x, "__dict__", {})
@@ -115,7 +117,10 @@ def _rebuilt(container: Any, members: dict[Any, Any]) -> Any:
         return members  # a copy of it might share its items
     twin: Any = copy.copy(container)
     for key, member in members.items():
-        twin.__setitem__(key, member) if isinstance(twin, Mapping) else object.__setattr__(twin, key, member)
+        if isinstance(container, Mapping):
+            twin[key] = member
+        else:
+            object.__setattr__(twin, key, member)  # a dataclass may be frozen
     return twin
 
 
