@@ -368,6 +368,11 @@ def test_a_group_that_joins_later_counts_its_own_steps():
     optimizer.add_param_group({"params": late, "lr": 0.5})
     step_on_ones(optimizer)
     close([early.item(), late.item()], [-0.2, -0.5])
+    resumed = optim.Adam([weight("early", [0.0])], 0.1)
+    resumed.add_param_group({"params": weight("late", [0.0])})
+    ms.load_param_into_net(resumed, optimizer.parameters_dict())
+    step_on_ones(resumed)
+    close([each.item() for each in resumed.parameters], [-0.3, -1.0])
 
 
 def test_the_end_of_a_list_of_rates_is_an_error_that_changes_nothing(mode):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from sporo import ops
@@ -37,6 +37,7 @@ class Optimizer(Stepper):
     _state: ClassVar[tuple[str, ...]] = ()  # the name of each tensor that `_update` keeps for a Parameter
     _counter_name: ClassVar[str] = "step_t"
     _decays_apart: ClassVar[bool] = False
+    _is_made = False
 
     def __init__(self, params: Params, defaults: Group, *, grad_clip: Clip = None) -> None:
         super().__init__(grad_clip)
@@ -45,6 +46,9 @@ class Optimizer(Stepper):
         self.state: dict[Any, Group] = defaultdict(dict)  # for subclasses
         self.group_start_id = [0]
         self.hyper_map, self.map_ = ops.HyperMap(), ops.Map()
+        # For the schedulers: a group's rate before and after a load, and the epoch, rates and callers of `step(epoch)`.
+        self._loaded_rates: dict[int, tuple[float, float]] = {}
+        self._last_jump: tuple[float, list[float], tuple[int, ...]] | None = None
         self.parameters, self.lrs = ParameterTuple(), ParameterTuple()
         self._step_counter = scalar_state(self._counter_name, 0, int32)
         for name in self._state:
@@ -52,6 +56,7 @@ class Optimizer(Stepper):
         listed = listed_parameters(self.cls_name, params)
         for group in listed if all(isinstance(each, dict) for each in listed) else [{"params": listed}]:
             self.add_param_group(group)
+        self._is_made = True
 
     def add_param_group(self, param_group: Group) -> None:
         """Add Parameters, with settings of their own. Their gradients come last."""
@@ -67,13 +72,26 @@ class Optimizer(Stepper):
             rate = group["lr"].item() if isinstance(group["lr"], Tensor) else group["lr"]
             group["lr"] = scalar_state(f"learning_rate_group_{index}", ranges.number(self, "lr", rate))
             self.lrs = ParameterTuple([*self.lrs, group["lr"]])
-        if steps := self._step_counter.item():  # such a group counts its steps from now
-            group["first_step"] = steps
+        if self._is_made:  # a group that joins later counts its steps from now
+            group["first_step"] = scalar_state(f"first_step_group_{index}", self._step_counter.item(), int32)
+            setattr(self, group["first_step"].name, group["first_step"])
         self.parameters = parameters
         self.param_groups.append(group)
         self.group_start_id.append(len(parameters))
         for name in self._state:
             setattr(self, name, ParameterTuple([*getattr(self, name), *state_like(members, name, 0.0)]))
+
+    def _note_load(self, sources: Mapping[int, Tensor]) -> None:
+        for index, (group, holder) in enumerate(zip(self.param_groups, self.lrs, strict=False)):
+            if id(holder) in sources:
+                self._loaded_rates[index] = self._rate_before_loading(index), float(sources[id(holder)].float())
+                group["lr"] = holder
+
+    def _rate_before_loading(self, index: int) -> float:
+        """The rate from which a schedule starts. One that a checkpoint has brought is where it had got to."""
+        now = float(self.param_groups[index]["lr"])
+        before, loaded = self._loaded_rates.get(index, (now, now))
+        return before if now == loaded else now
 
     def _is_built_in(self) -> bool:
         return type(self)._update is not Optimizer._update
@@ -104,6 +122,9 @@ class Optimizer(Stepper):
     def _step(self, gradients: Gradients) -> None:
         gradients = self._clipped(gradients)
         ops.assign_add(self._step_counter, 1)
+        for group, holder in zip(self.param_groups, self.lrs, strict=False):
+            if group["lr"] is not holder:  # a number has been put in its place, and a checkpoint must hold that
+                ops.assign(holder, group["lr"])
         for group, (start, stop) in zip(self.param_groups, itertools.pairwise(self.group_start_id), strict=True):
             step = (self._step_counter - group.get("first_step", 0)).astype(float32)
             self._begin_group(group, step)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from sporo.common import Tensor, float32
+from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
-from sporo.experimental.optim._schedulers import checked_optimizer, for_each_group, rates_of, set_rates
+from sporo.experimental.optim._scheduling import Scheduler, checked_optimizer, for_each_group, rates_of, set_rates
 from sporo.nn import _ranges as ranges
 
 
-class ReduceLROnPlateau:
+class ReduceLROnPlateau(Scheduler):
     """Multiplies the rate by `factor`, down to `min_lr`, when a metric has stalled for more than `patience` epochs.
 
     It improves if it beats the best so far by `threshold`, which is a share of that ("rel") or an amount ("abs").
@@ -42,10 +42,6 @@ class ReduceLROnPlateau:
         self.min_lrs = for_each_group(self, "min_lr", optimizer, min_lr)
         self.best = math.inf if mode == "min" else -math.inf
         self.wait = self.cooldown_counter = self.last_epoch = 0
-
-    def get_last_lr(self) -> list[Tensor]:
-        """The rate that each group has now."""
-        return [Tensor(rate, float32) for rate in rates_of(self.optimizer)]
 
     def _is_improvement(self, value: float) -> bool:
         is_relative = self.threshold_mode == "rel" and math.isfinite(self.best)

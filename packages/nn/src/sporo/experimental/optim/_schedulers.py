@@ -7,75 +7,92 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sporo import ops
-from sporo.common import Tensor, float32
+from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
+from sporo.experimental.optim._scheduling import (
+    Scheduler,
+    as_number,
+    checked_optimizer,
+    for_each_group,
+    rates_of,
+    set_rates,
+)
 from sporo.nn import _ranges as ranges
 
 Factor = Callable[[int], float]
+Rates = Sequence[Any]
 
 
-def checked_optimizer(owner: object, optimizer: Any) -> Optimizer:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"{ranges.name_of(owner)}: needs an optimizer of experimental.optim or mint.optim, not "
-            f"{type(optimizer).__module__}.{type(optimizer).__name__}. One of nn takes a schedule as its learning_rate."
-        )
-    return optimizer
-
-
-def rates_of(optimizer: Optimizer) -> list[float]:
-    return [float(group["lr"]) for group in optimizer.param_groups]
-
-
-def set_rates(optimizer: Optimizer, rates: Sequence[Any]) -> None:
-    for group, holder, rate in zip(optimizer.param_groups, optimizer.lrs, rates, strict=True):
-        group["lr"] = ops.assign(holder, rate)
-
-
-def for_each_group(owner: object, name: str, optimizer: Optimizer, given: Any) -> list[Any]:
-    values = list(given) if isinstance(given, list | tuple) else [given] * len(optimizer.param_groups)
-    if len(values) != len(optimizer.param_groups):
-        raise ValueError(f"{ranges.name_of(owner)}: {name} has {len(values)} items for {len(optimizer.lrs)} groups.")
-    return values
-
-
-class LRScheduler:
+class LRScheduler(Scheduler):
     """The base of the schedulers. A subclass gives `get_lr`, the rate of each group at `last_epoch`.
 
-    To resume, give `last_epoch`, and put "initial_lr" in each group. Call `step` outside compiled functions.
+    To resume, call `load_state_dict` or `step(epoch)`. Or give `last_epoch`, for an optimizer that has been loaded or
+    has "initial_lr" in each group. Call `step` outside compiled functions.
     """
+
+    _replayed: Rates = ()  # the epoch and the rates at which `_replay` has stopped
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = checked_optimizer(self, optimizer)
-        self.last_epoch: Any = ranges.count(self, "last_epoch", last_epoch, -1)
+        self.last_epoch = ranges.count(self, "last_epoch", as_number(last_epoch), -1)
         for index, group in enumerate(optimizer.param_groups):
-            if last_epoch >= 0 and "initial_lr" not in group:
+            if self.last_epoch >= 0 and "initial_lr" not in group and index not in optimizer._loaded_rates:
                 raise KeyError(f'{type(self).__name__}: to resume, param_groups[{index}] needs an "initial_lr".')
-            group.setdefault("initial_lr", float(group["lr"]))
+            group.setdefault("initial_lr", optimizer._rate_before_loading(index))
         self.base_lrs = [float(group["initial_lr"]) for group in optimizer.param_groups]
-        self.step()
+        if self.last_epoch >= 0 and type(self).step is LRScheduler.step:
+            self.step(self.last_epoch + 1)
+        else:
+            self.step()
 
-    def get_lr(self) -> Sequence[Any]:
+    def get_lr(self) -> Rates:
         """The rate of each group at `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr.")
-
-    def get_last_lr(self) -> list[Tensor]:
-        """The rate that each group has now."""
-        return [Tensor(rate, float32) for rate in rates_of(self.optimizer)]
 
     @property
     def _last_lr(self) -> list[Tensor]:
         return self.get_last_lr()
 
     def step(self, epoch: float | None = None) -> None:
-        """Go on to the next epoch, or jump to a given one."""
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        set_rates(self.optimizer, self.get_lr() if epoch is None else self._rates_afresh())
+        """Go on to the next epoch, or jump to the rates that so many steps from the start would give.
 
-    def _rates_afresh(self) -> Sequence[Any]:
+        If several schedulers work on one optimizer, let them jump one after another, in the order in which they step.
+        """
+        optimizer = self.optimizer
+        if epoch is None:
+            self.last_epoch += 1
+            set_rates(optimizer, self.get_lr())
+            optimizer._last_jump = None
+            return
+        epoch, now = as_number(epoch), rates_of(optimizer)
+        ranges.number(self, "epoch", epoch)
+        last_epoch, last_rates, others = optimizer._last_jump or (None, None, ())
+        if (last_epoch, last_rates) != (epoch, now) or id(self) in others:
+            others = ()
+        set_rates(optimizer, self._jump(epoch, now if others else self.base_lrs))
+        optimizer._last_jump = epoch, rates_of(optimizer), (*others, id(self))
+
+    def _jump(self, epoch: Any, firsts: Rates) -> Rates:
+        """Move to `epoch`, and give the rates there of groups that started at `firsts`."""
+        if type(self).get_lr.__module__ != __name__ and epoch == int(epoch):
+            return self._replay(int(epoch), firsts)
+        self.last_epoch = epoch
+        return self._rates_afresh(firsts) if type(self).get_lr.__module__ == __name__ else self.get_lr()
+
+    def _rates_afresh(self, firsts: Rates) -> Rates:
         """The rates at `last_epoch`, whatever they were before."""
         return self.get_lr()
+
+    def _replay(self, epoch: int, firsts: Rates) -> Rates:
+        """A subclass's `get_lr` may build on the rates before it, so it goes through every epoch."""
+        if not (0 < self.last_epoch <= epoch and self._replayed == [self.last_epoch, *rates_of(self.optimizer)]):
+            self.last_epoch = -1
+            set_rates(self.optimizer, firsts)
+        while self.last_epoch < epoch:
+            self.last_epoch += 1
+            set_rates(self.optimizer, self.get_lr())
+        self._replayed = [epoch, *rates_of(self.optimizer)]
+        return self._replayed[1:]
 
 
 class _Scaling(LRScheduler):
@@ -85,13 +102,13 @@ class _Scaling(LRScheduler):
         """The share of the first rate."""
         raise NotImplementedError
 
-    def _rates_afresh(self) -> list[float]:
-        return [base * self._factor(self.last_epoch) for base in self.base_lrs]
+    def _rates_afresh(self, firsts: Rates) -> list[float]:
+        return [first * self._factor(self.last_epoch) for first in firsts]
 
     def get_lr(self) -> list[float]:
         before = self._factor(self.last_epoch - 1) if self.last_epoch else 1
         if not before:
-            return self._rates_afresh()
+            return self._rates_afresh(self.base_lrs)
         return [rate * self._factor(self.last_epoch) / before for rate in rates_of(self.optimizer)]
 
 
@@ -198,9 +215,8 @@ class MultiplicativeLR(LambdaLR):
         pairs = zip(rates_of(self.optimizer), self.lr_lambdas, strict=True)
         return [rate * factor(self.last_epoch) if self.last_epoch else rate for rate, factor in pairs]
 
-    def _rates_afresh(self) -> list[float]:
-        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
-        return [base * math.prod(map(factor, range(1, self.last_epoch + 1))) for base, factor in pairs]
+    def _jump(self, epoch: Any, firsts: Rates) -> Rates:
+        return self._replay(int(epoch), firsts)
 
 
 def _on_cosine(low: float, high: float, progress: float) -> float:
@@ -214,14 +230,14 @@ class CosineAnnealingLR(LRScheduler):
         self.T_max, self.eta_min = ranges.count(self, "T_max", T_max), ranges.number(self, "eta_min", eta_min)
         super().__init__(optimizer, last_epoch)
 
-    def _rates_afresh(self) -> list[float]:
-        return [_on_cosine(self.eta_min, base, self.last_epoch / self.T_max) for base in self.base_lrs]
+    def _rates_afresh(self, firsts: Rates) -> list[float]:
+        return [_on_cosine(self.eta_min, first, self.last_epoch / self.T_max) for first in firsts]
 
     def get_lr(self) -> list[float]:
         # What is above eta_min is scaled as it stands, so that another scheduler can work on the optimizer too.
         before, now = (_on_cosine(0, 1, epoch / self.T_max) for epoch in (max(self.last_epoch - 1, 0), self.last_epoch))
         if before < 1e-4:  # the float32 rate no longer says how far above it is
-            return self._rates_afresh()
+            return self._rates_afresh(self.base_lrs)
         return [self.eta_min + (rate - self.eta_min) * now / before for rate in rates_of(self.optimizer)]
 
 
@@ -297,8 +313,21 @@ class SequentialLR(LRScheduler):
         self._schedulers, self._milestones = list(schedulers), list(milestones)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> Sequence[Any]:
+    def _current(self) -> tuple[LRScheduler, Any]:
+        """The scheduler whose turn it is, and its own epoch."""
         index = bisect.bisect_right(self._milestones, self.last_epoch)
-        scheduler, epoch = self._schedulers[index], self.last_epoch - [0, *self._milestones][index]
-        follows_on, scheduler.last_epoch = epoch == scheduler.last_epoch + 1, epoch
-        return scheduler.get_lr() if follows_on else scheduler._rates_afresh()
+        return self._schedulers[index], self.last_epoch - [0, *self._milestones][index]
+
+    def _rates_afresh(self, firsts: Rates) -> Rates:
+        scheduler, epoch = self._current()
+        return scheduler._jump(epoch, scheduler.base_lrs)
+
+    def get_lr(self) -> Rates:
+        scheduler, epoch = self._current()
+        if not epoch or epoch != scheduler.last_epoch + 1:
+            return self._rates_afresh(self.base_lrs)
+        scheduler.last_epoch = epoch
+        return scheduler.get_lr()
+
+    def _kinds(self) -> str:
+        return f"{super()._kinds()}({', '.join(each._kinds() for each in self._schedulers)})"

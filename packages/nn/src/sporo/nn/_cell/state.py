@@ -30,6 +30,12 @@ def overwrite(target: Tensor, value: Any) -> None:
         ops.assign(target, value)
 
 
+def announce_load(net: CellTree, sources: Mapping[int, Tensor]) -> None:
+    """Tell each cell which values are about to be loaded, by the ids of their targets."""
+    for _, cell in net.cells_and_names():
+        cell._note_load(sources)
+
+
 def _misfits(targets: dict[str, Tensor], given: dict[str, Any]) -> list[str]:
     problems = []
     for key, tensor in targets.items():
@@ -52,6 +58,9 @@ class StatefulCell(CellTree):
         yield prefix, self
         for name, child in self._children.items():
             yield from child._every_path(f"{prefix}{name}.")
+
+    def _note_load(self, sources: Mapping[int, Tensor]) -> None:
+        """See `announce_load`."""
 
     def _has_extra_state(self) -> bool:
         return type(self).get_extra_state is not StatefulCell.get_extra_state
@@ -109,6 +118,7 @@ class StatefulCell(CellTree):
             problems.append(f"no key matches, since it has {some(keys[0])} and the dict holds {some(keys[1])}")
         has_last_word = any(cell._state_hooks("after_load") for _, cell in cells)  # such a hook may excuse keys
         self._check_loadable(problems, keys, strict and not has_last_word)
+        announce_load(self, {id(tensor): given[key] for key, tensor in matched.items()})
         for key, tensor in matched.items():
             overwrite(tensor, given[key])
         for key, cell in extras.items():

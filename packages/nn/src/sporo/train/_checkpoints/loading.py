@@ -24,7 +24,7 @@ from sporo._native import Buffer
 from sporo.common import Parameter, Tensor, set_rng_state
 from sporo.nn import Cell
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
-from sporo.nn._cell.state import overwrite
+from sporo.nn._cell.state import announce_load, overwrite
 from sporo.nn._optim.stepping import Stepper
 from sporo.train._checkpoints.matching import match_keys
 from sporo.train._checkpoints.naming import file_and_format, refuse_encryption
@@ -177,6 +177,7 @@ def load_param_into_net(
     sources = {key: _checked(key, parameter_dict[key], target, strict_load) for key, target in targets.items()}
     if problems := disagreements(targets, sources):
         raise RuntimeError(f"load_param_into_net: {problems[0]}. Nothing was loaded.")
+    announce_load(net, {id(targets[key]): source for key, source in sources.items()})
     for key, source in sources.items():
         _give(targets[key], source)
     _restore_random_state(net, {id(targets[key]): source for key, source in sources.items()})
