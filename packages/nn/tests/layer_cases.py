@@ -406,7 +406,7 @@ RANDOM = [
     plain(nn.Dropout1d(0.3), LINE, lambda x: x),
     plain(nn.Dropout2d(0.3), IMAGE, lambda x: x),
     plain(nn.Dropout3d(0.3), VOLUME, lambda x: x),
-    Case(nn.RReLU(), [LINE], None),
+    plain(nn.RReLU(0.1, 0.3), LINE, lambda x: np.where(x > 0, x, 0.2 * x)),
     Case(nn.FractionalMaxPool2d(2, 3), [IMAGE], None),
 ]
 

@@ -141,7 +141,7 @@ def test_dropout_drops_its_share_of_whole_channels(layer, shape, dropped):
 
 def test_random_slopes_fill_their_range():
     ms.set_seed(0)
-    slopes = -nn.RReLU(0.1, 0.3)(-ops.ones(2000)).asnumpy()
+    slopes = -nn.RReLU(0.1, 0.3).set_train()(-ops.ones(2000)).asnumpy()
     assert [slopes.min(), slopes.mean(), slopes.max()] == pytest.approx([0.1, 0.2, 0.3], abs=0.005)
 
 

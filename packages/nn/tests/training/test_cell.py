@@ -108,6 +108,13 @@ def test_containers():
         nn.SequentialCell(a, ops.relu)
 
 
+def test_converting_refuses_a_weight_that_would_become_infinite():
+    net = nn.SequentialCell(Scale(2.0), Scale(1e5))
+    with pytest.raises(ValueError, match=r"1\.factor.*100000.*Float16"):
+        net.to(ms.float16)
+    assert net[0].factor.dtype is ms.float32 and net.to(ms.bfloat16)[1].factor.item() == 99840
+
+
 def test_apply_flags_and_printing():
     net, seen = Net(), []
     assert net.apply(lambda cell: seen.append(cell.cls_name)) is net

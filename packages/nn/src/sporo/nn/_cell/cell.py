@@ -19,6 +19,7 @@ from sporo.common.initializer import initializer
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer
 from sporo.nn._cell.extras import Extras, Hook, Sharding
+from sporo.nn._cell.fitting import lost_in_conversion
 from sporo.nn._cell.shared_forward import call_sharing_forward
 from sporo.nn._cell.state import StatefulCell
 
@@ -200,9 +201,15 @@ class Cell(StatefulCell):
             return self
         if dtypes.is_integer(example.dtype):
             raise TypeError(f"to: weights must stay floating, so they cannot become {example.dtype}.")
-        for tensor in (*self.get_parameters(), *self.buffers()):
-            if tensor.dtype.is_floating_point and tensor.dtype is not example.dtype:
-                tensor.set_dtype(example.dtype)
+        named = [*self.parameters_and_names(), *self.named_buffers()]
+        named = [
+            (path, each) for path, each in named if each.dtype.is_floating_point and each.dtype is not example.dtype
+        ]
+        for path, tensor in named:
+            if not tensor.has_init and (loss := lost_in_conversion(path, tensor, example.dtype)):
+                raise ValueError(f"to: {loss}. Nothing was converted.")
+        for _, tensor in named:
+            tensor.set_dtype(example.dtype)
         return self
 
     def to_empty(self, *, device: str | None = None, recurse: bool = True) -> Self:

@@ -197,7 +197,7 @@ class PReLU(Cell):
 
 
 class RReLU(Cell):
-    """Leaky ReLU with slopes drawn between `lower` and `upper`. As in MindSpore, they are random in eval mode too."""
+    """Leaky ReLU with slopes drawn between `lower` and `upper`. In eval mode it takes their mean."""
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3) -> None:
         super().__init__()
@@ -205,6 +205,8 @@ class RReLU(Cell):
         self.upper = number("upper", upper, low=lower)
 
     def construct(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return ops.leaky_relu(x, (self.lower + self.upper) / 2)
         return ops.rrelu(x, self.lower, self.upper)
 
 
