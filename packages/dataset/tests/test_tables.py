@@ -91,6 +91,8 @@ NAMED = {"column_names": ["a", "b"]}
         (",0,1,2\n0,0.5,1,2\n", None, {}, [["0", "0.5", "1", "2"]]),
         ("land,2020,2021\nx,1,2\n", ["", 0, 0], {}, [["x", 1, 2]]),
         ("id,7\n1,2\n", [0, 0], {}, [[1, 2]]),
+        ("x,?\ny,3\nz,4\n", None, NAMED, [["x", "?"], ["y", "3"], ["z", "4"]]),
+        ("x,-inf\ny,3\nz,4\n", ["", 0.0], NAMED, [["x", -inf], ["y", 3], ["z", 4]]),
         ("word\nthe\nword\n", None, {}, [["the"], ["word"]]),
         ("word\nthe\n\ufeffword\nend\n", None, {}, [["the"], ["end"]]),
         ("1,2\n1,2\n", [0, 0], {"header": True}, [[1, 2]]),
@@ -214,6 +216,11 @@ def test_faults_are_named(content, options, message):
 def test_a_decimal_comma_does_not_hide_in_an_empty_last_column():
     with pytest.raises(RuntimeError, match="line 3.*decimal comma"):
         read_csv("price,note\n2,fine\n1,5,\n", [0.0, ""])
+
+
+def test_one_column_of_sentences_is_not_taken_for_a_title_and_a_table():
+    with pytest.raises(RuntimeError, match="line 2.*needs quotes"):
+        read_csv("text\nhello, world\ngood, then\n")
 
 
 def test_each_file_has_its_own_separator_but_all_have_one_header():

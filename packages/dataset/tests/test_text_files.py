@@ -66,8 +66,16 @@ def test_two_stars_match_at_any_depth_through_links():
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"], ids=ascii)
 @pytest.mark.parametrize("odd", ["\u2028", "\x85", "\x0c", "\x1c", "\u3000", " ", "", "\ufeff", "a b"], ids=ascii)
 def test_an_odd_line_shifts_no_id(odd, ending):
-    vocab = Vocab.from_file(write("v", ending.join(["[PAD]", odd, "cat", "dog", "", ""])), "", None, ["<s>"], False)
+    vocab = Vocab.from_file(
+        write("v", ending.join(["[PAD]", odd, "cat", "dog", "", "  ", ""])), "", None, ["<s>"], False
+    )
     assert (vocab.tokens_to_ids(["cat", "dog", "<s>"]), len(vocab.vocab())) == ([2, 3, 4], 5)
+
+
+def test_a_space_can_be_the_last_word_but_a_file_needs_one():
+    assert Vocab.from_file(write("v", "a\n \n")).vocab() == {"a": 0, " ": 1}
+    with pytest.raises(RuntimeError, match="no words"):
+        Vocab.from_file(write("v", "\n"))
 
 
 def test_words_with_counts():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import codecs
 import contextlib
+import io
 import re
 from collections.abc import Iterator, Sequence
 from typing import Generic, TextIO, TypeVar
@@ -45,13 +46,13 @@ class TextFile:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[TextIO]:
-        with open(self.path, encoding=self.encoding, newline="") as file:
-            file.seek(self.start)
+        with open(self.path, "rb") as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
+            raw.seek(self.start)
             try:
                 yield file
             except UnicodeError as error:
                 unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else None
-                line = 1 if unread is None else self.line_at(file.buffer.tell() - unread)
+                line = 1 if unread is None else self.line_at(raw.tell() - unread)
                 problem = f"this is not {self.encoding.upper()} text. {self.remedy(COMMON_ENCODINGS)}"
                 raise self.not_text(line, problem) from None
 
@@ -66,7 +67,7 @@ class TextFile:
         """The error for a file that did not decode, with a better cause if its first bytes show one."""
         if self.head.startswith(PACKED):
             return DataError(f"{self.path} is gzipped, a ZIP archive or a workbook. Unpack it, or export it as text.")
-        if order := {(False, True) * 2: "le", (True, False) * 2: "be"}.get(tuple(byte == 0 for byte in self.head)):
+        if order := {b"x\0x\0": "le", b"\0x\0x": "be"}.get(re.sub(rb"[^\0]", b"x", self.head)):
             remedy = self.remedy(repr(f"utf-16-{order}"))
             return self.error(1, f"the NUL bytes here are those of UTF-16 with no byte order mark. {remedy}")
         return self.error(line, problem)

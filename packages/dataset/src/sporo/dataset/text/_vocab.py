@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def numbered_lines(file: TextFile) -> list[str]:
-    """The lines up to the last that is not empty, in a file where there is no doubt about their numbers."""
+    """The lines up to the last that is not blank, in a file where there is no doubt about their numbers."""
     lines = list(Lines(file))
     if any(line.endswith("\n") for line in lines):
         for number, line in enumerate(lines[:-1], 1):
@@ -28,8 +28,10 @@ def numbered_lines(file: TextFile) -> list[str]:
                 problem = "a lone carriage return may or may not end this line, which leaves the later ids in doubt."
                 raise file.error(number, f"{problem} Remove it, or make it a line break like the others.")
     texts = [line.rstrip("\r\n") for line in lines]
-    while texts and texts[-1] in ("", "\x1a"):  # \x1a ends a DOS file
+    while texts and texts[-1] not in (" ", "\t") and not texts[-1].strip(" \t\x1a"):  # one space may be a word
         texts.pop()
+    if not texts:
+        raise check.DataError(f"{file.path} has no words.")
     return texts
 
 

@@ -12,6 +12,7 @@ from .options import Options
 SEPARATORS = (",", ";", "\t", "|")
 BLANK = "\x1a \t\xa0"  # \x1a ends a DOS file
 YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+WORD = re.compile(r"^(?!\W*inf(inity)?\W*$).*[^\W\d]", re.IGNORECASE)  # not a stand-in for a number, such as ? or -inf
 Rows = Sequence[list[str]]
 
 
@@ -66,9 +67,7 @@ def looks_like_data(top: list[str], below: Rows, numeric: Sequence[int]) -> bool
 def looks_like_header(top: list[str], below: Rows, kinds: str) -> bool:
     """Whether a would-be row has no number, and words wherever the others have numbers."""
     numeric = [i for i in number_columns(below, kinds) if i < len(top)]
-    words = [
-        top[i] for i in numeric if not is_missing(top[i]) and top[i].strip(" +-").lower() not in ("inf", "infinity")
-    ]
+    words = [top[i] for i in numeric if WORD.search(top[i]) and not is_missing(top[i])]
     return len(below) > 1 and 0 < len(words) == len(numeric) and not has_numbers(top)
 
 
@@ -128,7 +127,8 @@ class Sample:
             else:
                 numeric = number_columns(below, "")
                 is_header = bool(below) and not looks_like_data(top, below, numeric)
-                is_title = is_header and (widest == 1 or bool(numeric))
+                is_prose = is_always_spaced(self.separator, "".join(self.lines))
+                is_title = is_header and ((widest == 1 and not is_prose) or bool(numeric))
             return count if is_title and widest < width else 0
         return 0
 
