@@ -260,3 +260,23 @@ def test_manifest_faults_are_named(change, message):
     line = {"source": "a.png", "usage": "train", "annotation": [{"name": "a"}]}
     with pytest.raises(ValueError, match=f"list, line 2.*{message}"):
         ds.ManifestDataset(write("list", f"{json.dumps(line)}\n{json.dumps(line | change)}"))
+
+
+def test_names_that_look_alike_are_one_class_and_one_file():
+    names = ["big c\xe2t", "big ca\u0302t", "big\xa0c\xe2t"]
+    xml = f"<annotation>{''.join(thing(name, (1, 1, 2, 2)) for name in names)}</annotation>"
+    assert voc(xml).get_class_indexing() == {"ant": 0, names[0]: 1}
+    assert column(voc(xml, class_indexing={names[1]: 4}).project("label")) == [[[4]] * 3]
+    write("e\u0301.png", encoded(PHOTOS[0]))
+    lines = [json.dumps({"source": "\xe9.png", "usage": "train", "annotation": [{"name": name}]}) for name in names]
+    assert values(ds.ManifestDataset(write("list", "\n".join(lines)), decode=True)) == [[PHOTOS[0].tolist(), 0]] * 3
+
+
+def test_a_run_that_float32_would_round_is_refused():
+    with pytest.raises(ValueError, match=r"annotations\[2\].*2\^24"):
+        coco("Stuff", lambda text: text.replace("[7, 8, 5]", f"[7, {2**24 + 1}, 5]"))
+
+
+def test_unmarked_utf_16_is_not_guessed():
+    with pytest.raises(ValueError, match="notes.json, line 1.*UTF-16.*Save it as UTF-8"):
+        coco(change=lambda text: text.encode("utf-16-le"))

@@ -64,3 +64,22 @@ def test_no_boxes_whole_numbers_and_a_slight_overhang_are_taken():
 def test_mistakes_are_named(columns, message):
     with pytest.raises(ValueError, match=message):
         v.ResizeWithBBox(4)(picture(), *columns)
+
+
+def labelled():
+    boxes, labels = np.float32([[0, 0, 2, 2], [28, 19, 2, 2]]), np.uint32([[5], [6]])
+    return ds.GeneratorDataset([(picture(), boxes, labels)] * 40, ["image", "bbox", "label"])
+
+
+def test_labels_go_with_their_boxes():
+    steps = [v.RandomCropWithBBox((21, 28)), v.RandomVerticalFlipWithBBox(0)]
+    found = {
+        (*boxes[:, 1], *labels[:, 0]) for _, boxes, labels in rows(labelled().map(steps, ["image", "bbox", "label"]))
+    }
+    assert found == {(0, 5), (0, 19, 5, 6), (19, 6)}
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, lambda step: ds.transforms.RandomApply([step])])
+def test_labels_that_a_crop_would_leave_out_of_step_are_named(wrap):
+    with pytest.raises(RuntimeError, match=r"\['label'\].*input_columns"):
+        rows(labelled().map(wrap(v.RandomCropWithBBox(9)), ["image", "bbox"]))

@@ -13,6 +13,7 @@ from .. import _check as check
 from .._check import DataError
 from .block import Block, Row, as_cell, is_ragged, pack
 from .draws import Draws, ambient, mix
+from .labels import refuse_stranded_labels
 from .libraries import is_pil
 from .plan import Node, Place, Placement, Stage
 from .transform import Operation, Transform, run_chain, simplify
@@ -59,6 +60,8 @@ class Map(Rewrite):
     def work(self, block: Block, place: Place) -> Block:
         apply = self.apply_builtins if self.placement.kind == "native" else self.apply_python
         result = apply(block.select(self.inputs), place)
+        if any(getattr(operation, "_drops_boxes", False) for operation in self.operations):
+            refuse_stranded_labels(self.label, self.child.columns, block, self.inputs, result)
         new = result.columns if result else [pack([])] * len(self.outputs)
         return replace(result, columns=self.merge(block[: len(result)].columns, new))
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,12 +22,14 @@ from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
 from ..vision._decode import decode as decode_image
+from ..vision._decode import decode_unchanged, stored_size
 from ..vision._files import existing_file, read_file
+from ..vision._orientation import SIDEWAYS, take_orientation
 from .lines import LINE_END, NUL, Lines, TextFile
 
 # XML's own `encoding=`. Among the Unicode encodings the byte order mark decides, as in any other file.
 DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
-Loader = Callable[[str], Array]
+Size = tuple[int, int] | None  # height and width
 Decrypt = Callable[[str], bytes]
 
 
@@ -119,19 +123,67 @@ def inside(folder: str, name: str) -> str:
     path = os.path.normpath(os.path.join(root, name.replace("\\", "/")))
     if not path.startswith(root) or "\0" in path:
         raise ValueError(f"{name!r} is not a file inside the dataset folder {folder}.")
-    return path
+    if path.isascii():
+        return path
+    # macOS stores an accent as a character of its own, and other systems do not.
+    forms = (root + unicodedata.normalize(form, path.removeprefix(root)) for form in ("NFC", "NFD"))
+    return next(filter(os.path.exists, (path, *forms)), path)
 
 
-def image_loader(call: str, decode: bool, decrypt: Decrypt | None = None) -> Loader:
-    check.flag(call, "decode", decode)
-    if decrypt is not None:
-        check.function(call, "decrypt", decrypt)
+def class_name(text: str) -> str:
+    """One form for names that look the same, which would otherwise be different classes."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
-    def load(path: str) -> Array:
-        data = np.frombuffer(decrypt(path), np.uint8).copy() if decrypt else read_file(path)
-        return decode_image(data) if decode else data
 
-    return load
+def number_classes(call: str, given: Mapping[str, int] | None, names: list[str], low: int) -> dict[str, int]:
+    """The label of each class: as given, or by the order of the names."""
+    classes = check_classes(call, given or {name: label for label, name in enumerate(names)}, low)
+    return {class_name(check.text(call, "a class name", name)): label for name, label in classes.items()}
+
+
+class ImageLoader:
+    """Gives an image file as its bytes, or decoded."""
+
+    def __init__(self, call: str, decode: bool, decrypt: Decrypt | None = None) -> None:
+        self.decodes = check.flag(call, "decode", decode)
+        self.decrypt = None if decrypt is None else check.function(call, "decrypt", decrypt)
+
+    def read(self, path: str) -> Array:
+        return np.frombuffer(self.decrypt(path), np.uint8).copy() if self.decrypt else read_file(path)
+
+    def photo(self, path: str) -> Array:
+        return decode_image(self.read(path)) if self.decodes else self.read(path)
+
+    def annotated_photo(self, path: str, annotated_size: Callable[[], Size]) -> Array:
+        """A photo that lies as its coordinates or mask do: as stored, unless they were made on it turned sideways.
+
+        Its bytes lose their EXIF orientation, so that whatever decodes them later does not turn it either.
+        """
+        orientation, data = take_orientation(original := self.read(path))
+        if orientation in SIDEWAYS:
+            height, width = stored_size(data)
+            data = original if height != width and annotated_size() == (width, height) else data
+        return decode_image(data) if self.decodes else data
+
+    def mask(self, path: str) -> Array:
+        """Decoded, it has three channels, and all its bits, since scaling would merge classes."""
+        _, data = take_orientation(self.read(path))
+        if not self.decodes:
+            return data
+        with blaming(path):
+            mask = decode_unchanged(data)
+        return mask.repeat(3 // mask.shape[2], 2)
+
+    def mask_size(self, path: str) -> Size:
+        with blaming(path):
+            return stored_size(self.read(path))
+
+
+def stated_size(height: Any, width: Any) -> Size:
+    """The size that an annotation gives for its image, if it gives one."""
+    with contextlib.suppress(ValueError):
+        return whole("height", height), whole("width", width)
+    return None
 
 
 def check_classes(call: str, given: Mapping[str, int], low: int) -> dict[str, int]:
@@ -143,17 +195,22 @@ def check_classes(call: str, given: Mapping[str, int], low: int) -> dict[str, in
 
 
 class AnnotatedTable(Table):
-    """An `image` column from `paths`, then `columns` from `annotate(index)`, then the file's name if asked for."""
+    """An `image` column from `paths`, then `columns` from `annotate(index)`, then the file's name if asked for.
+
+    Where the annotation refers to places in the image, `size_of(index)` is the size that it takes the image to have.
+    """
 
     def __init__(
         self,
         call: str,
         paths: Sequence[str],
-        load: Loader,
+        load: ImageLoader,
         columns: Sequence[str],
         annotate: Callable[[int], Row],
         with_names: bool = False,
+        size_of: Callable[[int], Size] | None = None,
     ) -> None:
+        self.size_of = size_of
         self.call, self.paths, self.load, self.annotate = call, ragged(paths), load, annotate
         self.with_names = check.flag(call, "extra_metadata", with_names)
         self.columns = ("image", *columns, *[FILE_NAME_COLUMN] * self.with_names)
@@ -165,6 +222,10 @@ class AnnotatedTable(Table):
         def read_row(_: int, row: Row) -> Row:
             path = self.paths[index := int(row[0])]
             name = [os.path.splitext(os.path.basename(path))[0]] * self.with_names
-            return self.load(path), *map(np.array, (*self.annotate(index), *name))
+            if self.size_of:
+                image = self.load.annotated_photo(path, functools.partial(self.size_of, index))
+            else:
+                image = self.load.photo(path)
+            return image, *map(np.array, (*self.annotate(index), *name))
 
         return replace(indices, origins=self.paths[indices.columns[0]]).map_rows(read_row, len(self.columns), self.call)

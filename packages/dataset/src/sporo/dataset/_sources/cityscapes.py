@@ -10,9 +10,7 @@ from .. import _check as check
 from .._check import DataError
 from .._engine.block import Row
 from .._samplers import choose_sampler
-from ..vision._decode import decode_unchanged
-from ..vision._files import read_file
-from .annotations import AnnotatedTable, blaming, image_loader, read_json
+from .annotations import AnnotatedTable, ImageLoader, Size, read_json, stated_size
 from .files import FileDataset
 from .images import files_below
 
@@ -45,7 +43,7 @@ class CityscapesDataset(FileDataset):
         cache: None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, False if decode is None else decode)
+        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, False if decode is None else decode)
         parts = PARTS[check.choice(CALL, "quality_mode", quality_mode, list(PARTS))]
         check.choice(CALL, f"usage for {quality_mode!r}", usage, [*parts, "all"])
         truth, ending = f"gt{quality_mode.title()}", TASKS[check.choice(CALL, "task", task, list(TASKS))]
@@ -58,23 +56,26 @@ class CityscapesDataset(FileDataset):
                 raise DataError(f"{CALL}: {target}, the truth for {image}, does not exist.")
 
         def annotate(index: int) -> Row:
-            if task == "polygon":
-                return (
-                    json.dumps(read_json(targets[index]), ensure_ascii=False, separators=(",", ":"), sort_keys=True),
-                )
-            data = read_file(targets[index])
-            if not decode:
-                return (data,)
-            with blaming(targets[index]):
-                mask = decode_unchanged(data)
-            return (mask.repeat(3 // mask.shape[2], 2),)
+            if task != "polygon":
+                return (load.mask(targets[index]),)
+            return (json.dumps(read_json(targets[index]), ensure_ascii=False, separators=(",", ":"), sort_keys=True),)
 
-        table = AnnotatedTable(CALL, images, load, ["task"], annotate)
+        def size_of(index: int) -> Size:
+            if task != "polygon":
+                return load.mask_size(targets[index])
+            found = read_json(targets[index])
+            return stated_size(found.get("imgHeight"), found.get("imgWidth")) if isinstance(found, dict) else None
+
+        table = AnnotatedTable(CALL, images, load, ["task"], annotate, size_of=size_of)
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
 
 
 def photos(part: str) -> list[str]:
-    found = [path for path in files_below(part) if path.endswith(PHOTO_ENDING)] if os.path.isdir(part) else []
+    found = (
+        [path for path in files_below(part, os.path.dirname(part)) if path.endswith(PHOTO_ENDING)]
+        if os.path.isdir(part)
+        else []
+    )
     if not found:
         raise DataError(f"{CALL}: there are no photos such as {part}/CITY/NAME{PHOTO_ENDING}.")
     return found

@@ -11,7 +11,20 @@ from .. import _check as check
 from .._check import DataError
 from .._engine.block import Array, Row
 from .._samplers import choose_sampler
-from .annotations import AnnotatedTable, Decrypt, blaming, field, floats, image_loader, inside, read_json, whole
+from .annotations import (
+    AnnotatedTable,
+    Decrypt,
+    ImageLoader,
+    Size,
+    blaming,
+    class_name,
+    field,
+    floats,
+    inside,
+    read_json,
+    stated_size,
+    whole,
+)
 from .files import FileDataset
 
 CALL = "CocoDataset"
@@ -47,6 +60,8 @@ def outlines(record: Any) -> list[Array]:
     if isinstance(shapes, dict):
         counts = field(shapes, "counts", list | str)
         shapes = [run_lengths(counts) if isinstance(counts, str) else counts]
+        if any(isinstance(run, int) and run > 2**24 and np.float32(run).item() != run for run in shapes[0]):
+            raise ValueError("the mask has a run of over 2^24 pixels, which the float32 column cannot hold exactly.")
     return [floats("each part of 'segmentation'", shape) for shape in shapes]
 
 
@@ -84,6 +99,7 @@ class Annotations:
     def __init__(self, path: str, root: str, task: str) -> None:
         self.path, self.root, self.task, self.columns = path, root, task, TASKS[task]
         self.images: dict[str, str] = {}
+        self.sizes: dict[str, Size] = {}
         self.classes: dict[str, list[int]] = {}
         self.class_ids: set[int] = set()
         self.cells: dict[str, list[list[Any]]] = {}
@@ -107,12 +123,13 @@ class Annotations:
         if (key := image_key(record, "id")) in self.images:
             raise ValueError(f"an earlier image has the id {key} too.")
         self.images[key] = inside(self.root, field(record, "file_name", str))
+        self.sizes[key] = stated_size(record.get("height"), record.get("width"))
 
     def add_class(self, record: Any) -> None:
         numbers = [
             whole(repr(name), field(record, name)) for name in ["id", "isthing"][: 1 + (self.task == "Panoptic")]
         ]
-        self.classes[field(record, "name", str)] = numbers
+        self.classes[class_name(field(record, "name", str))] = numbers
         self.class_ids.add(numbers[0])
 
     def add_annotation(self, record: Any) -> None:
@@ -159,11 +176,12 @@ class CocoDataset(FileDataset):
         decrypt: Decrypt | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, decode, decrypt)
+        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
         path = check.path(CALL, "annotation_file", annotation_file)
         found = Annotations(path, root, check.choice(CALL, "task", task, list(TASKS)))
         images = [found.images[key] for key in found.keys]
-        table = AnnotatedTable(CALL, images, load, found.columns, found.row, extra_metadata)
+        size_of = None if task == "Captioning" else [found.sizes[key] for key in found.keys].__getitem__
+        table = AnnotatedTable(CALL, images, load, found.columns, found.row, extra_metadata, size_of)
         table.class_indexing = found.classes
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})

@@ -15,20 +15,22 @@ from .._engine.block import Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
 from .._samplers import choose_sampler
-from .annotations import check_classes, image_loader
-from .files import FileDataset, is_hidden
+from .annotations import ImageLoader, check_classes
+from .files import FileDataset, entries_below, is_folder, is_hidden, leads_back, refuse_broken_link
 
 CALL = "ImageFolderDataset"
 NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".html", ".xmp", ".aae", ":zone.identifier")  # left beside images
 
 
-def files_below(folder: str) -> Iterator[str]:
-    with os.scandir(folder) as found:
-        entries = sorted((entry for entry in found if not is_hidden(entry.name)), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from files_below(entry.path)
-        elif not entry.is_dir():
+def is_note(path: str) -> bool:
+    return path.lower().endswith(NOTES)
+
+
+def files_below(folder: str, root: str) -> Iterator[str]:
+    for entry in entries_below(folder, root):
+        if entry.is_symlink() and not is_note(entry.name):
+            refuse_broken_link(entry.path)
+        if not is_folder(entry):
             yield entry.path
 
 
@@ -38,7 +40,7 @@ class ImageTable(Table):
     def __init__(
         self, root: str, classes: dict[str, int], wanted: Callable[[str], bool], load: Callable[[str], Any]
     ) -> None:
-        files = {name: list(filter(wanted, files_below(os.path.join(root, name)))) for name in sorted(classes)}
+        files = {name: list(filter(wanted, files_below(os.path.join(root, name), root))) for name in sorted(classes)}
         self.paths = ragged([path for paths in files.values() for path in paths])
         self.labels = np.repeat([classes[name] for name in files], [len(paths) for paths in files.values()])
         self.labels, self.class_indexing, self.load = self.labels.astype(np.int32), classes, load
@@ -79,20 +81,24 @@ class ImageFolderDataset(FileDataset):
         decrypt: Callable[[str], bytes] | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, decode, decrypt)
+        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
         extensions = [extensions] if isinstance(extensions, str) else extensions or ()
         endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)
 
         def wanted(path: str) -> bool:
-            return path.lower().endswith(endings) if endings else not path.lower().endswith(NOTES)
+            return path.lower().endswith(endings) if endings else not is_note(path)
 
-        table = ImageTable(root, find_classes(root, class_indexing), wanted, load)
+        table = ImageTable(root, find_classes(root, class_indexing), wanted, load.photo)
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
 
 
 def find_classes(root: str, given: Mapping[str, int] | None) -> dict[str, int]:
-    names = sorted(name for name in os.listdir(root) if not is_hidden(name) and os.path.isdir(os.path.join(root, name)))
+    paths = {name: os.path.join(root, name) for name in sorted(os.listdir(root)) if not is_hidden(name)}
+    for name, path in paths.items():
+        if name in given if given else not is_note(name):  # a class that went missing would shift the later labels
+            refuse_broken_link(path)
+    names = [name for name, path in paths.items() if os.path.isdir(path) and not leads_back(path, root)]
     if not given:
         return {name: label for label, name in enumerate(names)}
     if missing := sorted(set(given) - set(names)):

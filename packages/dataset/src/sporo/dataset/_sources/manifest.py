@@ -12,7 +12,7 @@ import numpy as np
 from .. import _check as check
 from .._check import DataError
 from .._samplers import choose_sampler
-from .annotations import AnnotatedTable, blaming, check_classes, field, image_loader, inside, read_lines
+from .annotations import AnnotatedTable, ImageLoader, blaming, class_name, field, inside, number_classes, read_lines
 from .files import FileDataset
 
 CALL = "ManifestDataset"
@@ -44,12 +44,12 @@ class ManifestDataset(FileDataset):
         dataset_dir: check.PathLike | None = None,
         **kwargs: Any,
     ) -> None:
-        path, load = check.path(CALL, "dataset_file", dataset_file), image_loader(CALL, decode)
+        path, load = check.path(CALL, "dataset_file", dataset_file), ImageLoader(CALL, decode)
         root = os.path.dirname(os.path.abspath(path)) if dataset_dir is None else check.folder(CALL, dataset_dir)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
         found = list(entries(path, root, check.choice(CALL, "usage", usage, USAGES)))
         names = sorted({name for _, its_names in found for name in its_names})
-        classes = check_classes(CALL, class_indexing or {name: label for label, name in enumerate(names)}, -(2**31))
+        classes = number_classes(CALL, class_indexing, names, -(2**31))
         rows = [(image, [classes[name] for name in its_names if name in classes]) for image, its_names in found]
         images, labels = [row[0] for row in rows if row[1]], [row[1] for row in rows if row[1]]
         if not images:
@@ -62,13 +62,18 @@ class ManifestDataset(FileDataset):
 def entries(path: str, root: str, usage: str) -> Iterator[tuple[str, list[str]]]:
     for number, line in read_lines(path):
         with blaming(f"{path}, line {number}"):
-            record = json.loads(line)
+            try:
+                record = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise ValueError(
+                    f"each line must be one JSON object. {error.msg} at character {error.colno}."
+                ) from None
             if (given := field(record, "usage", str).strip().lower()) not in (*USAGES, "test"):
                 raise ValueError(f"'usage' must be TRAIN, EVAL, TEST or INFERENCE, not {given!r}.")
             if given != usage:
                 continue
             notes = field(record, "annotation", list) if "annotation" in record else []
-            names = [field(note, "name", str).strip() for note in notes]
+            names = [class_name(field(note, "name", str)) for note in notes]
             if not all(names):
                 raise ValueError("a class has an empty 'name'.")
             for note in notes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,18 +12,21 @@ import numpy as np
 
 from .. import _check as check
 from .._check import DataError
-from .._engine.block import Array, Row
+from .._engine.block import Row
 from .._samplers import choose_sampler
 from .annotations import (
     AnnotatedTable,
     Decrypt,
+    ImageLoader,
+    Size,
     blaming,
-    check_classes,
+    class_name,
     floats,
-    image_loader,
     inside,
+    number_classes,
     read_lines,
     read_xml,
+    stated_size,
     whole,
 )
 from .files import FileDataset
@@ -63,7 +67,7 @@ class VOCDataset(FileDataset):
         decrypt: Decrypt | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), image_loader(CALL, decode, decrypt)
+        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
         detects = check.choice(CALL, "task", task, ("Segmentation", "Detection")) == "Detection"
         if class_indexing and not detects:
             raise DataError(f"{CALL}: class_indexing goes with task='Detection' only.")
@@ -73,24 +77,30 @@ class VOCDataset(FileDataset):
         )
         images = listed(listing, root, "JPEGImages/{}.jpg")
         if detects:
-            found = [read_things(path) for path in listed(listing, root, "Annotations/{}.xml")]
+            notes = listed(listing, root, "Annotations/{}.xml")
+            found = [read_things(path) for path in notes]
             names = sorted({thing.name for things in found for thing in things})
-            classes = check_classes(CALL, class_indexing or {name: label for label, name in enumerate(names)}, 0)
+            classes = number_classes(CALL, class_indexing, names, 0)
             found = [[thing for thing in things if thing.name in classes] for things in found]
             rows = [as_row(things, classes) for things in found if things]
             if not rows:
                 raise DataError(f"{CALL}: no image in {listing} has an object to read; its classes are {names}.")
-            images = [image for image, things in zip(images, found, strict=True) if things]
-            table = AnnotatedTable(CALL, images, load, DETECTION, rows.__getitem__, extra_metadata)
+            images, notes = list(itertools.compress(images, found)), list(itertools.compress(notes, found))
+            table = AnnotatedTable(
+                CALL, images, load, DETECTION, rows.__getitem__, extra_metadata, lambda i: read_size(notes[i])
+            )
             table.class_indexing = classes
         else:
             masks = listed(listing, root, "SegmentationClass/{}.png")
-
-            def load_mask(index: int) -> tuple[Array]:
-                with blaming(masks[index]):
-                    return (load(masks[index]),)
-
-            table = AnnotatedTable(CALL, images, load, ["target"], load_mask, extra_metadata)
+            table = AnnotatedTable(
+                CALL,
+                images,
+                load,
+                ["target"],
+                lambda i: (load.mask(masks[i]),),
+                extra_metadata,
+                lambda i: load.mask_size(masks[i]),
+            )
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
 
 
@@ -118,8 +128,14 @@ def read_things(path: str) -> list[Thing]:
             if right < left or bottom < top:
                 raise ValueError(f"the box {corners} ends before it starts.")
             box = [left, top, right - left, bottom - top]
-            things.append(Thing(text_of(element, "name"), box, flag(element, "difficult"), flag(element, "truncated")))
+            name = class_name(text_of(element, "name"))
+            things.append(Thing(name, box, flag(element, "difficult"), flag(element, "truncated")))
     return things
+
+
+def read_size(path: str) -> Size:
+    document = read_xml(path)
+    return stated_size(document.findtext("size/height"), document.findtext("size/width"))
 
 
 def text_of(element: Element, path: str) -> str:

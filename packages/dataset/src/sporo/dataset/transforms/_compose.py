@@ -17,6 +17,7 @@ class Container(Transform):
     def __init__(self, transforms: Sequence[Operation]) -> None:
         self.transforms = operation_list(self._name, transforms)
         self._runs_python = runs_python(self.transforms)
+        self._drops_boxes = any(getattr(step, "_drops_boxes", False) for step in self.transforms)
 
 
 class Compose(Container):

@@ -15,6 +15,7 @@ from .._engine.libraries import opencv, pillow
 from .._engine.transform import Transform
 from . import _colour as colour
 from ._base import ImageTransform, Sometimes, require_image
+from ._modes import in_plain_colours, is_deep
 
 # The principal axes of ImageNet's colours as columns, each times its weight (Krizhevsky et al., 2012).
 LIGHTING = np.multiply(
@@ -37,6 +38,8 @@ class Enhance(ImageTransform):
     def _pil(self, image: Any, draws: Draws) -> Any:
         from PIL import ImageEnhance
 
+        if is_deep(image):
+            return super()._pil(image, draws)
         return getattr(ImageEnhance, self._enhancer)(image).enhance(self.factor)
 
 
@@ -98,7 +101,10 @@ class AdjustHue(ImageTransform):
 
 
 class AdjustGamma(ImageTransform):
-    """`gain * image ** gamma`, where white is 1. White is 255 in an integer image, and results stop at white."""
+    """`gain * image ** gamma`, where white is 1. That is 255 in an integer image, or 65535 in a uint16 one.
+
+    Results stop at white.
+    """
 
     def __init__(self, gamma: float, gain: float = 1) -> None:
         self.gamma = check.number("AdjustGamma", "gamma", gamma, 0, 2**24)
@@ -106,7 +112,11 @@ class AdjustGamma(ImageTransform):
         self._table = self._curve(np.arange(256, dtype=np.uint8))
 
     def _curve(self, values: Array) -> Array:
-        white = 1 if values.dtype.kind == "f" else 255
+        white = 1 if values.dtype.kind == "f" else 65535 if values.dtype == np.uint16 else 255
+        if values.max() > (255 if white == 255 else 2 * white):  # cubic resizing overshoots a little
+            raise ValueError(
+                f"AdjustGamma: white is {white} in {values.dtype}, but the image goes up to {values.max()}."
+            )
         curved = (self.gain * (values.clip(0) / white) ** self.gamma).clip(0, 1)
         return (curved if white == 1 else np.rint(curved * white)).astype(values.dtype)
 
@@ -172,7 +182,7 @@ class RandomLighting(ImageTransform):
     def _image(self, image: Array, draws: Draws) -> Array:
         if image.shape[2] != 3:
             raise ValueError(f"RandomLighting: expected an RGB image with its channels last, not shape {image.shape}.")
-        lit = (image + LIGHTING @ draws.generator().normal(0, self.alpha, 3)).clip(0, 255)
+        lit = (colour.up_to_255(image) + LIGHTING @ draws.generator().normal(0, self.alpha, 3)).clip(0, 255)
         return (lit if image.dtype.kind == "f" else np.rint(lit)).astype(image.dtype)
 
 
@@ -200,6 +210,9 @@ class ConvertColor(Transform):
         self.convert_mode = check.member("ConvertColor", "convert_mode", convert_mode, ConvertMode)
         source = convert_mode.name.removeprefix("COLOR_").split("2")[0]
         self._channels = (1,) if source == "GRAY" else (3, 4)
+
+    def _accept(self, value: Any) -> Any:
+        return super()._accept(in_plain_colours(value))
 
     def _one(self, value: Any, draws: Draws) -> Any:
         require_image("ConvertColor", value.shape, value.dtype)

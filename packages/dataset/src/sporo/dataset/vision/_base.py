@@ -10,10 +10,11 @@ import numpy as np
 from .. import _check as check
 from .._engine.block import Array
 from .._engine.draws import Draws
-from .._engine.libraries import is_pil, pillow
+from .._engine.libraries import is_pil
 from .._engine.transform import Transform
 from ..transforms import _compose
 from ..transforms._compose import Function
+from ._modes import in_mode_of, in_plain_colours, is_coded
 
 MAX_PIXELS = 2**28  # about 16,000 by 16,000
 Size = int | tuple[int, int] | list[int]
@@ -50,14 +51,15 @@ def check_size(call: str, size: Any) -> tuple[int, int]:
 
 
 def check_colour(call: str, colour: Any) -> tuple[int, ...]:
-    values = colour if isinstance(colour, tuple | list) else [colour] * 3
-    if len(values) != 3:
+    """One number, or three for red, green and blue."""
+    values = colour if isinstance(colour, tuple | list) else [colour]
+    if isinstance(colour, tuple | list) and len(values) != 3:
         raise ValueError(f"{call}: fill_value must be an int or three of them, not {colour!r}.")
     return tuple(check.integer(call, "fill_value", value, 0, 255) for value in values)
 
 
 def colour_for(colour: tuple[int, ...], channels: int) -> list[int]:
-    return [colour[min(channel, 2)] for channel in range(channels)]
+    return [colour[min(channel, len(colour) - 1)] for channel in range(channels)]
 
 
 def require_image(call: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -85,10 +87,6 @@ def get_image_num_channels(image: Any) -> int:
     return image_shape("get_image_num_channels", image)[2]
 
 
-def to_pil(image: Array) -> Any:
-    return pillow().fromarray(image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image)
-
-
 def not_random(func: Function) -> Function:
     """The same as `transforms.not_random`."""
     return _compose.not_random(func)
@@ -96,6 +94,8 @@ def not_random(func: Function) -> Function:
 
 class ImageTransform(Transform):
     """Takes (H, W), (..., H, W, C) or a PIL image and returns the same kind. Subclasses see (H, W, C) only."""
+
+    _only_moves = False  # it moves pixels whatever they mean, so a palette or CMYK image can stay one
 
     def _image(self, image: Array, draws: Draws) -> Array:
         """One image. Override this or `_images`."""
@@ -106,14 +106,22 @@ class ImageTransform(Transform):
         raise NotImplementedError
 
     def _pil(self, image: Any, draws: Draws) -> Any:
-        return to_pil(self._one(np.asarray(image), draws))
+        """A PIL image. Unless the transform only moves pixels, it is grey, RGB or RGBA."""
+        step = self
+        if is_coded(image):
+            step = self._for_coded(image := image.copy())  # its palette may grow
+        return in_mode_of(image, step._one(np.asarray(image), draws))
+
+    def _for_coded(self, image: Any) -> ImageTransform:
+        """This transform, with its fill and interpolation made fit for the numbers of a palette or CMYK image."""
+        return self
 
     def _accept(self, value: Any) -> Any:
         return value if is_pil(value) else super()._accept(value)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         if is_pil(value):
-            return self._pil(value, draws)
+            return self._pil(value if self._only_moves else in_plain_colours(value), draws)
         require_image(self._name, value.shape, value.dtype)
         if value.ndim > 3:  # the frames of a clip change alike
             return np.stack([self._one(frame, draws.again()) for frame in value])

@@ -11,8 +11,9 @@ from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
 from .._engine.libraries import is_pil
 from .._engine.transform import Operation, operation_list, run_chain, runs_python
-from ._base import ImageTransform, get_image_size, to_pil
+from ._base import ImageTransform, get_image_size
 from ._geometry import RandomCrop, RandomHorizontalFlip, RandomResizedCrop, RandomVerticalFlip, Resize
+from ._modes import in_plain_colours, to_pil
 from ._regions import RandomResize
 
 SLACK = 1.001  # pixels; annotations that were rounded, or count from 1, overhang the image by up to one
@@ -26,17 +27,13 @@ def cropped(boxes: Array, top: float, left: float, height: float, width: float) 
     return np.hstack([starts.clip(0, limit), np.maximum(boxes[:, 2:4] - overhang, 0), boxes[:, 4:]])
 
 
-def visible(boxes: Array) -> Array:
-    return boxes[(boxes[:, 2:4] > 0).all(1)]
-
-
 def scaled(boxes: Array, old: Any, new: Any) -> Array:
     boxes[:, :4] *= [new[1] / old[1], new[0] / old[0]] * 2
     return boxes
 
 
 class WithBoxes(ImageTransform):
-    """Takes and gives two columns. `_move` gets the draws that the image got."""
+    """Takes an image, its boxes and any columns with an item for each box. `_move` gets the image's draws."""
 
     def _many(self, stacked: Array, draws: Draws) -> None:
         return None
@@ -44,16 +41,21 @@ class WithBoxes(ImageTransform):
     def _row(self, row: Row, draws: Draws) -> Row:
         image, boxes = self._checked(row)
         result = self._one(image, draws.again())
-        return result, self._move(boxes, get_image_size(image), get_image_size(result), draws.again())
+        boxes = self._move(boxes, get_image_size(image), get_image_size(result), draws.again())
+        kept = (boxes[:, 2:4] > 0).all(1) if self._drops_boxes else slice(None)
+        return result, boxes[kept], *(as_cell(labels)[kept] for labels in row[2:])
 
     def _checked(self, row: Row) -> tuple[Any, Array]:
-        if len(row) != 2:
-            raise ValueError(f"{self._name}: takes two columns, the image and its boxes, not {len(row)}.")
+        if len(row) < 2:
+            raise ValueError(f"{self._name}: takes two columns, the image and its boxes, and then any labels.")
         image, boxes = self._accept(row[0]), np.asarray(as_cell(row[1]))
         height, width = get_image_size(image)
         boxes = boxes.reshape(0, 4) if boxes.shape == (0,) else boxes
         if boxes.ndim != 2 or boxes.shape[1] < 4 or boxes.dtype.kind not in "iuf":
             raise ValueError(f"{self._name}: expected boxes of shape (N, 4 or more), not {boxes.dtype} {boxes.shape}.")
+        for shape in (np.shape(as_cell(labels, copy=None)) for labels in row[2:]):
+            if shape[:1] != (len(boxes),):
+                raise ValueError(f"{self._name}: a column of shape {shape} cannot label {len(boxes)} boxes.")
         boxes = boxes if boxes.dtype.kind == "f" else boxes.astype(np.float32)
         starts, sizes = boxes[:, :2], boxes[:, 2:4]
         fits = ((starts >= -SLACK) & (sizes >= 0) & (starts + sizes <= [width + SLACK, height + SLACK])).all(1)
@@ -98,20 +100,30 @@ class RandomVerticalFlipWithBBox(RandomHorizontalFlipWithBBox, RandomVerticalFli
 
 
 class RandomCropWithBBox(WithBoxes, RandomCrop):
-    """`RandomCrop` an image and its boxes. A box is cut at the edge, and dropped when none of it is left."""
+    """`RandomCrop` an image and its boxes. A box is cut at the edge, and dropped when none of it is left.
+
+    Columns after the boxes, such as their labels, lose the same rows.
+    """
+
+    _drops_boxes = True
 
     def _move(self, boxes: Array, old: list[int], new: list[int], draws: Draws) -> Array:
         left, top, right, bottom = self.padding
         short_y, short_x, y, x = self._place(top + old[0] + bottom, left + old[1] + right, draws)
-        return visible(cropped(boxes, y - top - short_y, x - left - short_x, *self.size))
+        return cropped(boxes, y - top - short_y, x - left - short_x, *self.size)
 
 
 class RandomResizedCropWithBBox(WithBoxes, RandomResizedCrop):
-    """`RandomResizedCrop` an image and its boxes. A box is cut at the edge, and dropped when none of it is left."""
+    """`RandomResizedCrop` an image and its boxes. A box is cut at the edge, and dropped when none of it is left.
+
+    Columns after the boxes, such as their labels, lose the same rows.
+    """
+
+    _drops_boxes = True
 
     def _move(self, boxes: Array, old: list[int], new: list[int], draws: Draws) -> Array:
         window = self._box(old[0], old[1], draws)
-        return scaled(visible(cropped(boxes, *window)), window[2:], new)
+        return scaled(cropped(boxes, *window), window[2:], new)
 
 
 class BoundingBoxAugment(WithBoxes):
@@ -124,7 +136,7 @@ class BoundingBoxAugment(WithBoxes):
 
     def _row(self, row: Row, draws: Draws) -> Row:
         image, boxes = self._checked(row)
-        result = np.array(image)
+        result = np.array(in_plain_colours(image))
         if result.ndim > 3:
             raise ValueError(f"{self._name}: expected an image of shape (H, W) or (H, W, C), not {result.shape}.")
         for x, y, width, height in boxes[:, :4].astype(int).tolist():
@@ -137,4 +149,4 @@ class BoundingBoxAugment(WithBoxes):
                         f"{region.shape}; it must keep the type and the channels."
                     )
                 region[:] = Resize(region.shape[:2])._one(changed, draws)
-        return to_pil(result) if is_pil(image) else result, as_cell(row[1])
+        return to_pil(result) if is_pil(image) else result, *map(as_cell, row[1:])

@@ -14,6 +14,7 @@ from .._engine.libraries import opencv
 from .._engine.transform import Transform
 from ._base import ImageTransform, Sometimes
 from ._geometry import opencv_array, restore_type
+from ._modes import in_plain_colours, is_deep
 
 SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 Range = float | Sequence[float]
@@ -22,6 +23,13 @@ Range = float | Sequence[float]
 def eight_bit(image: Array) -> Array:
     if image.dtype != np.uint8:
         raise ValueError(f"this transform needs a uint8 image, not {image.dtype}; put it before Rescale and Normalize.")
+    return image
+
+
+def up_to_255(image: Array) -> Array:
+    """For a transform whose white is 255, and which would clip a deeper image."""
+    if image.dtype != np.uint8 and image.dtype.kind != "f" and (image.dtype == np.uint16 or image.max() > 255):
+        raise ValueError(f"this transform takes 255 for white, but the image is {image.dtype} up to {image.max()}.")
     return image
 
 
@@ -78,7 +86,7 @@ def posterize(image: Array, bits: int) -> Array:
 
 def solarize(image: Array, low: float, high: float = 255) -> Array:
     high = 255 if high == low else high  # a single threshold has no upper end
-    return np.where((image >= low) & (image <= high), 255 - image, image)
+    return np.where((up_to_255(image) >= low) & (image <= high), 255 - image, image)
 
 
 def each_channel(image: Array, function: Callable[[Array], Array]) -> Array:
@@ -132,6 +140,10 @@ class Grayscale(ImageTransform):
         self.num_output_channels = num_output_channels
 
     def _pil(self, image: Any, draws: Draws) -> Any:
+        if is_deep(image):
+            if self.num_output_channels == 3:
+                raise ValueError(f"Grayscale: a PIL image in three channels has 8 bits, too few for mode {image.mode}.")
+            return image
         return image.convert("L").convert("L" if self.num_output_channels == 1 else "RGB")
 
     def _image(self, image: Array, draws: Draws) -> Array:
@@ -166,6 +178,9 @@ class RgbToHsv(Transform):
 
     def __init__(self, is_hwc: bool = False) -> None:
         self.is_hwc = check.flag(self._name, "is_hwc", is_hwc)
+
+    def _accept(self, value: Any) -> Any:
+        return super()._accept(in_plain_colours(value))
 
     def _one(self, value: Any, draws: Draws) -> Any:
         axis = -1 if self.is_hwc else -3

@@ -15,10 +15,13 @@ from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import pillow, simplejpeg
 from .._engine.transform import Transform
-from ._base import MAX_PIXELS, to_pil
+from ._base import MAX_PIXELS
 from ._geometry import RandomResizedCrop, resize
+from ._modes import is_deep, to_pil
+from ._orientation import SIDEWAYS, stored_box, take_orientation, turned
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none of these makes Pillow run another program
+BITS_TAG, POLARITY_TAG, SAMPLE_FORMAT_TAG = 258, 262, 339  # of a TIFF
 
 
 def check_pixels(height: int, width: int) -> None:
@@ -61,24 +64,69 @@ def opened(data: Array) -> Iterator[Any]:
         raise DataError(f"the image cannot be decoded: {error}") from None
 
 
+def deep_grey(image: Any) -> Array:
+    """The values of a grey image of more than 8 bits, in the type that its file gives them."""
+    values, tags = np.array(image), getattr(image, "tag_v2", {})
+    if image.mode == "F":
+        return values
+    if image.mode != "I" or image.format != "TIFF":
+        return values.astype(np.uint16)
+    is_signed = tags.get(SAMPLE_FORMAT_TAG) == (2,)
+    return values.astype(f"{'int' if is_signed else 'uint'}{tags[BITS_TAG][0]}")
+
+
+def eight_bit_grey(image: Any) -> Array:
+    """Scale a deep grey image from black and white as its file defines them."""
+    values, tags = deep_grey(image), getattr(image, "tag_v2", {})
+    if values.dtype == np.uint16:
+        scaled = values >> tags.get(BITS_TAG, [16])[0] - 8
+    elif values.dtype == np.float32 and ((values >= 0) & (values <= 1)).all():
+        scaled = np.rint(values * 255)
+    else:
+        raise DataError(
+            f"the image has {values.dtype} values from {values.min()} to {values.max()}, and no white to scale to 8 "
+            "bits by. Read it with vision.read_image, which keeps the values, and scale them yourself."
+        )
+    return (255 - scaled if tags.get(POLARITY_TAG) == 0 else scaled).astype(np.uint8)
+
+
+def without_alpha(image: Any) -> Array:
+    """RGB. Alpha is dropped, unless it is the whole picture: one ink on a clear ground is shown on white, or black."""
+    if not image.has_transparency_data:
+        return np.array(image.convert("RGB"))
+    image = image.convert("RGBA")
+    *colours, (faintest, strongest) = image.getextrema()
+    if faintest < strongest and all(low == high for low, high in colours):
+        ground = "black" if sum(low for low, _ in colours) > 3 * 127 else "white"
+        image = pillow().alpha_composite(pillow().new("RGBA", image.size, ground), image)
+    return np.array(image.convert("RGB"))
+
+
 def decode(data: Array) -> Array:
-    """Any image file as uint8 RGB."""
-    if (size := jpeg_size(data)) and (pixels := decode_jpeg(data, *size)) is not None:
-        return pixels
-    with opened(data) as image:
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-            return (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)[..., None].repeat(3, 2)
-        return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+    """Any image file as upright uint8 RGB."""
+    orientation, data = take_orientation(data)
+    if not (size := jpeg_size(data)) or (pixels := decode_jpeg(data, *size)) is None:
+        with opened(data) as image:
+            pixels = eight_bit_grey(image)[..., None].repeat(3, 2) if is_deep(image) else without_alpha(image)
+    return turned(pixels, orientation)
 
 
 def decode_unchanged(data: Array) -> Array:
-    """As `decode`, but a grey file keeps its one channel, and its 16 bits if it has them."""
-    with opened(data) as image:
-        if image.mode.startswith("I"):
-            return np.asarray(image).clip(0, 0xFFFF).astype(np.uint16)[..., None]
-        if image.mode in ("1", "L", "LA"):
-            return np.array(image.convert("L"))[..., None]
-    return decode(data)
+    """As `decode`, but a grey file keeps its one channel, and its values if they have more than 8 bits."""
+    orientation, stored = take_orientation(data)
+    with opened(stored) as image:
+        if is_deep(image):
+            return turned(deep_grey(image)[..., None], orientation)
+        if image.mode in ("1", "L"):
+            return turned(np.array(image.convert("L"))[..., None], orientation)
+        channels = 1 if image.mode == "LA" else 3
+    return np.ascontiguousarray(decode(data)[..., :channels])
+
+
+def stored_size(data: Array) -> tuple[int, int]:
+    """The height and width of the pixels as the file stores them."""
+    with opened(take_orientation(data)[1]) as image:
+        return image.height, image.width
 
 
 def encoded_bytes(call: str, value: Any) -> Array:
@@ -91,7 +139,7 @@ def encoded_bytes(call: str, value: Any) -> Array:
 
 
 class Decode(Transform):
-    """Turn the bytes of an image file into uint8 RGB of shape (H, W, 3), or into a PIL image."""
+    """Turn the bytes of an image file into upright uint8 RGB of shape (H, W, 3), or into a PIL image."""
 
     def __init__(self, to_pil: bool = False) -> None:
         self.to_pil = check.flag("Decode", "to_pil", to_pil)
@@ -117,10 +165,12 @@ class RandomCropDecodeResize(RandomResizedCrop):
 
     def _one(self, value: Any, draws: Draws) -> Any:
         if size := jpeg_size(value):
-            top, left, height, width = self._box(*size, draws.again())
-            room = min(height // self.size[0], width // self.size[1])
+            orientation, _ = take_orientation(value)
+            upright, target = (size[::-1], self.size[::-1]) if orientation in SIDEWAYS else (size, self.size)
+            top, left, height, width = stored_box(self._box(*upright, draws.again()), upright, orientation)
+            room = min(height // target[0], width // target[1])
             step = next(step for step in (8, 4, 2, 1) if step <= max(room, 1))
             if (image := decode_jpeg(value, -(-size[0] // step), -(-size[1] // step))) is not None:
                 crop = image[top // step : (top + height) // step, left // step : (left + width) // step]
-                return resize(crop, self.size, self.interpolation)
+                return turned(resize(crop, target, self.interpolation), orientation)
         return self._image(decode(value), draws)

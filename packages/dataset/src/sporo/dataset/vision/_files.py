@@ -14,12 +14,12 @@ from sporo._core.base.files import replacing
 from .. import _check as check
 from .._check import DataError
 from .._engine.block import Array, as_cell
-from ._base import require_image, to_pil
+from ._base import require_image
 from ._colour import grey
-from ._decode import decode, decode_unchanged, opened
+from ._decode import decode, decode_unchanged
+from ._modes import in_plain_colours, is_coded, to_pil
 
 JPEG_SIDE = 65500  # the most that libjpeg writes
-ORIENTATION_TAG = 274
 
 
 class ImageReadMode(enum.IntEnum):
@@ -42,30 +42,22 @@ def read_file(filename: check.PathLike) -> Array:
 
 
 def read_image(filename: check.PathLike, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> Array:
-    """An image file as uint8 (H, W, C), without alpha.
+    """An image file as upright uint8 (H, W, C), without alpha.
 
-    UNCHANGED gives the pixels as they are stored, and uint16 for a 16-bit grey file. The other modes turn a photo
-    upright by its EXIF orientation.
+    With UNCHANGED, a grey file of more than 8 bits keeps its type and values.
     """
     check.member("read_image", "mode", mode, ImageReadMode)
     data = read_file(filename)
     try:
-        image = decode_unchanged(data) if mode == ImageReadMode.UNCHANGED else upright(decode(data), data)
+        image = decode_unchanged(data) if mode == ImageReadMode.UNCHANGED else decode(data)
     except DataError as error:
         raise DataError(f"read_image: {os.fspath(filename)}: {error}") from None
     return grey(image) if mode == ImageReadMode.GRAYSCALE else image
 
 
-def upright(image: Array, data: Array) -> Array:
-    with opened(data) as file:
-        orientation = 1 if file.format == "TIFF" else file.getexif().get(ORIENTATION_TAG)  # Pillow turns a TIFF itself
-    image = image.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else image
-    down, across = -1 if orientation in (3, 4, 7, 8) else 1, -1 if orientation in (2, 3, 6, 7) else 1
-    return np.ascontiguousarray(image[::down, ::across])
-
-
 def encode(call: str, image: Any, file_format: str, **options: int) -> Array:
-    pixels = np.asarray(as_cell(image, copy=None))
+    keeps_palette = file_format == "PNG" and is_coded(image) and image.mode == "P"
+    pixels = np.asarray(as_cell(image if keeps_palette else in_plain_colours(image), copy=None))
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise DataError(
             f"{call}: expected uint8 of shape (H, W), (H, W, 1) or (H, W, 3), not {pixels.dtype} {pixels.shape}."
@@ -73,7 +65,8 @@ def encode(call: str, image: Any, file_format: str, **options: int) -> Array:
     require_image(call, pixels.shape, pixels.dtype)
     if file_format == "JPEG" and max(pixels.shape) > JPEG_SIDE:
         raise DataError(f"{call}: a side of a JPEG may have {JPEG_SIDE} pixels, but the shape is {pixels.shape}.")
-    to_pil(pixels).save(file := io.BytesIO(), file_format, **options)
+    picture = image if keeps_palette else to_pil(pixels)
+    picture.save(file := io.BytesIO(), file_format, **options)
     return np.frombuffer(file.getvalue(), np.uint8).copy()
 
 

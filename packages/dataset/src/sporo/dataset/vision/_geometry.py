@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,8 @@ from .. import _check as check
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv, pillow
-from ._base import Border, Colour, ImageTransform, Inter, Size, check_colour, check_size, colour_for, to_pil
+from ._base import Border, Colour, ImageTransform, Inter, Size, check_colour, check_size, colour_for
+from ._modes import coded_colour, is_coded, is_indexed, to_pil
 
 OPENCV_MODES = {Inter.NEAREST: 0, Inter.BILINEAR: 1, Inter.BICUBIC: 2, Inter.AREA: 3}
 PILLOW_MODES = {
@@ -41,7 +43,7 @@ def restore_type(result: Array, like: Array) -> Array:
 
 
 def resize_pil(image: Any, size: tuple[int, int], mode: Inter) -> Any:
-    return image.resize(size[::-1], pillow().Resampling[PILLOW_MODES[mode]])
+    return image.resize(size[::-1], pillow().Resampling[PILLOW_MODES[Inter.NEAREST if is_indexed(image) else mode]])
 
 
 def resize(image: Array, size: tuple[int, int], mode: Inter) -> Array:
@@ -67,6 +69,8 @@ def enlarge_together(images: Array, size: tuple[int, int]) -> Array:
 
 class Resize(ImageTransform):
     """Resize to (height, width); or, given one number, until the shorter side has that length."""
+
+    _only_moves = True
 
     def __init__(self, size: Size, interpolation: Inter = Inter.BILINEAR) -> None:
         size = size[0] if isinstance(size, list | tuple) and len(size) == 1 else size
@@ -115,6 +119,8 @@ def pad(images: Array, padding: Sequence[int], colour: tuple[int, ...], mode: Bo
 class Pad(ImageTransform):
     """Pad by one number on every side, by (left and right, top and bottom), or by (left, top, right, bottom)."""
 
+    _only_moves = True
+
     def __init__(
         self, padding: int | Sequence[int], fill_value: Colour = 0, padding_mode: Border = Border.CONSTANT
     ) -> None:
@@ -124,6 +130,11 @@ class Pad(ImageTransform):
         self.padding = [check.integer(self._name, "padding", side, 0, 2**15) for side in (sides * 2)[:4]]
         self.fill_value = check_colour(self._name, fill_value)
         self.padding_mode = check.member(self._name, "padding_mode", padding_mode, Border)
+
+    def _for_coded(self, image: Any) -> ImageTransform:
+        step = copy.copy(self)
+        step.fill_value = coded_colour(image, self.fill_value)
+        return step
 
     def _images(self, images: Array, draws: Draws) -> Array:
         return pad(images, self.padding, self.fill_value, self.padding_mode)
@@ -166,6 +177,8 @@ class RandomCrop(Pad):
 class Crop(ImageTransform):
     """Cut out `size` with its top left corner at `coordinates`, (y, x)."""
 
+    _only_moves = True
+
     def __init__(self, coordinates: Sequence[int], size: Size) -> None:
         self.coordinates, self.size = check.pair("Crop", "coordinates", coordinates, 0), check_size("Crop", size)
 
@@ -179,12 +192,16 @@ class Crop(ImageTransform):
 class CenterCrop(ImageTransform):
     """Cut out `size` from the middle. A smaller image is padded with zeros."""
 
+    _only_moves = True
+
     def __init__(self, size: Size) -> None:
         self.size = check_size("CenterCrop", size)
 
     def _pil(self, image: Any, draws: Draws) -> Any:
         # MindSpore rounds the corner of a PIL image, and floors that of an array.
         top, left = round((image.height - self.size[0]) / 2), round((image.width - self.size[1]) / 2)
+        if is_coded(image) and (margin := max(self.size[0] - image.height, self.size[1] - image.width)) > 0:
+            image, top, left = Pad(margin)._one(image, draws), top + margin, left + margin  # CMYK's zero is white
         return image.crop((left, top, left + self.size[1], top + self.size[0]))
 
     def _images(self, images: Array, draws: Draws) -> Array:
@@ -197,6 +214,8 @@ class CenterCrop(ImageTransform):
 
 class RandomResizedCrop(ImageTransform):
     """Cut out a random share of the area (`scale`) with a random aspect `ratio`, and resize it to `size`."""
+
+    _only_moves = True
 
     def __init__(
         self,
@@ -235,6 +254,8 @@ class RandomResizedCrop(ImageTransform):
 class HorizontalFlip(ImageTransform):
     """Mirror left and right."""
 
+    _only_moves = True
+
     def _images(self, images: Array, draws: Draws) -> Array:
         if images.dtype.char not in OPENCV_TYPES or images.shape[3] > 4:
             return images[:, :, ::-1]
@@ -245,6 +266,8 @@ class HorizontalFlip(ImageTransform):
 class VerticalFlip(ImageTransform):
     """Mirror top and bottom."""
 
+    _only_moves = True
+
     def _images(self, images: Array, draws: Draws) -> Array:
         return images[:, ::-1]
 
@@ -252,6 +275,7 @@ class VerticalFlip(ImageTransform):
 class RandomHorizontalFlip(ImageTransform):
     """Mirror left and right with probability `prob`."""
 
+    _only_moves = True
     _flip: ImageTransform = HorizontalFlip()
 
     def __init__(self, prob: float = 0.5) -> None:

@@ -70,6 +70,7 @@ RAND_AUGMENT = (
 
 
 class Policy(Warp):
+    _only_moves = False
     _most_shear, _most_turn, _most_tone, _most_bits = 17.2, 30, 0.9, 4  # the angles are degrees
 
     def _most_shift(self, image: Array) -> tuple[float, float]:

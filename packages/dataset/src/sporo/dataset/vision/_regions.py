@@ -13,6 +13,7 @@ from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from ._base import MAX_PIXELS, Border, Colour, ImageTransform, Inter, Size, check_size, get_image_size
 from ._geometry import OPENCV_MODES, CenterCrop, Crop, HorizontalFlip, Pad, Resize, VerticalFlip, pad
+from ._modes import in_plain_colours, is_indexed
 
 
 def check_region(call: str, top: int, left: int, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -23,8 +24,10 @@ def check_region(call: str, top: int, left: int, height: int, width: int) -> tup
 class Erase(ImageTransform):
     """Fill a box, as far as it lies in the image, with `value`: one number, or one for each channel.
 
-    The input is never changed, so `inplace` is only a hint.
+    In a palette image, one number is a class. The input is never changed, so `inplace` is only a hint.
     """
+
+    _only_moves = True
 
     def __init__(
         self, top: int, left: int, height: int, width: int, value: float | Sequence[float] = 0.0, inplace: bool = False
@@ -33,6 +36,9 @@ class Erase(ImageTransform):
         values = value if isinstance(value, list | tuple) else [value]
         self.value = np.array([check.number("Erase", "value", each, 0, 255) for each in values])
         check.flag("Erase", "inplace", inplace)
+
+    def _pil(self, image: Any, draws: Draws) -> Any:
+        return super()._pil(image if image.mode == "P" and len(self.value) == 1 else in_plain_colours(image), draws)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         (top, left), (height, width) = self.corner, self.size
@@ -73,6 +79,8 @@ class PadToSize(Pad):
 class ResizedCrop(ImageTransform):
     """Cut out a box, then resize it to `size`: (height, width), or one number for a square."""
 
+    _only_moves = True
+
     def __init__(
         self, top: int, left: int, height: int, width: int, size: Size, interpolation: Inter = Inter.BILINEAR
     ) -> None:
@@ -81,6 +89,13 @@ class ResizedCrop(ImageTransform):
 
     def _images(self, images: Array, draws: Draws) -> Array:
         return self._resize._images(self._crop._images(images, draws), draws)
+
+    def _for_coded(self, image: Any) -> ImageTransform:
+        return (
+            ResizedCrop(*self._crop.coordinates, *self._crop.size, self._resize.size, Inter.NEAREST)
+            if is_indexed(image)
+            else self
+        )
 
 
 class RandomResize(ImageTransform):

@@ -13,7 +13,8 @@ from .._engine.draws import Draws
 from .._engine.libraries import is_pil
 from .._engine.transform import Transform
 from ..transforms._pointwise import Stacked, TypeCast, numeric
-from ._base import require_image, to_pil
+from ._base import require_image
+from ._modes import to_pil
 
 
 class Rescale(Stacked):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from .._engine.draws import Draws
 from .._engine.libraries import opencv, pillow
 from ._base import Colour, ImageTransform, Inter, check_colour, colour_for
 from ._geometry import OPENCV_MODES, PILLOW_MODES, opencv_array, restore_type
+from ._modes import coded_colour, is_coded, is_indexed
 
 Pair = tuple[float, float]
 
@@ -21,10 +23,18 @@ Pair = tuple[float, float]
 class Warp(ImageTransform):
     """The sampling and the fill colour that all affine transforms take."""
 
+    _only_moves = True
+
     def __init__(self, resample: Inter, fill_value: Colour) -> None:
         if check.member(self._name, "the interpolation", resample, Inter) not in OPENCV_MODES:
             raise ValueError(f"{self._name}: cannot use Inter.{resample.name}; use NEAREST, BILINEAR, BICUBIC or AREA.")
         self.resample, self.fill_value = resample, check_colour(self._name, fill_value)
+
+    def _for_coded(self, image: Any) -> ImageTransform:
+        step = copy.copy(self)
+        step.fill_value = coded_colour(image, self.fill_value)
+        step.resample = Inter.NEAREST if is_indexed(image) else self.resample
+        return step
 
     def _warp(self, image: Array, matrix: Array, size: Sequence[int]) -> Array:
         fill, mode = colour_for(self.fill_value, 4), OPENCV_MODES[self.resample]
@@ -182,9 +192,11 @@ class Projection(Warp):
     def _pil(self, image: Any, draws: Draws) -> Any:
         if (matrix := self._backwards(image.height, image.width, draws)) is None:
             return image
-        mode = PILLOW_MODES[Inter.BILINEAR if self.resample == Inter.AREA else self.resample]  # as OpenCV does
+        mode = Inter.BILINEAR if self.resample == Inter.AREA else self.resample  # as OpenCV does
+        resample = pillow().Resampling[PILLOW_MODES[Inter.NEAREST if is_indexed(image) else mode]]
+        black = coded_colour(image, (0,)) if is_coded(image) and not is_indexed(image) else None
         return image.transform(
-            image.size, pillow().Transform.PERSPECTIVE, matrix.ravel()[:8].tolist(), pillow().Resampling[mode]
+            image.size, pillow().Transform.PERSPECTIVE, matrix.ravel()[:8].tolist(), resample, fillcolor=black
         )
 
 
