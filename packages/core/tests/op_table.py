@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from cuda_rig import on_cpu, on_gpu
 
 import sporo as ms
 from sporo import Tensor, ops
+from sporo._core.autodiff import entries, tape
 
 
 def normal(*shape, seed=0):
@@ -135,6 +137,21 @@ def matches_finite_differences(case):
     assert_close(ms.grad(penalty, first)(*case.tensors(ms.float64)), finite_differences(penalty, arrays, first), 1e-5)
 
 
+def rules_read_only_what_they_declare(case):
+    """A long tape drops the other data of large tensors, which these are made to count as."""
+    if not case.has_gradient:
+        pytest.skip("no gradient")
+
+    def both_orders():
+        tensors = case.tensors()
+        penalty = ms.grad(lambda *xs: sum(slope.square().sum() for slope in case.gradients(*xs)), case.floating[0])
+        return [*case.gradients(*tensors), *([penalty(*tensors)] if case.is_smooth else [])]
+
+    want = both_orders()
+    with mock.patch.object(entries, "SMALL", 16), mock.patch.object(tape, "ROOM", 40):
+        assert_close(both_orders(), want, 0)
+
+
 def replay_matches_pynative(case):
     if not case.compiles:
         with pytest.warns(UserWarning, match="runs eagerly"):
@@ -181,6 +198,7 @@ def vmap_matches_a_loop(case):
 CHECKS = [
     matches_expected,
     matches_finite_differences,
+    rules_read_only_what_they_declare,
     replay_matches_pynative,
     any_layout_gives_the_same,
     halves_round_a_float32_result,

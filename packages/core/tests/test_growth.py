@@ -6,6 +6,7 @@ import pytest
 import sporo as ms
 from sporo import _native, ops
 from sporo import numpy as mnp
+from sporo._core.backend.eager import Eager
 
 
 def peak_of(function):
@@ -41,3 +42,105 @@ def test_a_reduction_of_a_narrow_type_takes_no_wide_copy(name, dtype):
     found, peak = peak_of(lambda: function(x))
     np.testing.assert_allclose(found.asnumpy(), reference(data.astype(float)), rtol=1e-3)
     assert peak < 1.3 * data.size
+
+
+def fill_rows(h, rows):
+    outputs = ops.zeros((rows, h.size))
+    for row in range(rows):
+        h = ops.tanh(h)
+        outputs[row] = h
+    return outputs.square().sum()
+
+
+def fill_from_the_row_before(h, rows):
+    outputs = ops.zeros((rows + 1, h.size))
+    outputs[0] = h
+    for row in range(rows):
+        outputs[row + 1] += ops.tanh(outputs[row])
+    return outputs[1:].square().sum()
+
+
+def fill_at_a_tensor_index(h, rows):
+    outputs = ops.zeros((rows, h.size))
+    for row in range(rows):
+        h = ops.tanh(h)
+        outputs[ms.Tensor([row])] = h
+    return outputs.square().sum()
+
+
+def grow_by_joining(h, rows):
+    outputs = ops.zeros((0, h.size))
+    for _ in range(rows):
+        h = ops.tanh(h)
+        outputs = ops.cat([outputs, h[None]])
+    return outputs.square().sum()
+
+
+def gradient_by_tape(function, h, rows):
+    return ms.grad(function)(ms.Tensor(h), rows)
+
+
+def gradient_by_history(function, h, rows):
+    h = ms.Tensor(h, requires_grad=True)
+    return ms.grad(function(h, rows))(h)
+
+
+def gradient_by_hand(h, rows):
+    slope, total = 1, 0
+    for _ in range(rows):
+        h = np.tanh(h)
+        slope = slope * (1 - h * h)
+        total = total + 2 * h * slope
+    return total
+
+
+@pytest.mark.parametrize("gradient", [gradient_by_tape, gradient_by_history])
+@pytest.mark.parametrize("function", [fill_rows, fill_from_the_row_before, fill_at_a_tensor_index, grow_by_joining])
+def test_filling_a_tensor_under_grad_takes_linear_memory(function, gradient):
+    h, rows = np.linspace(-2, 2, 1024, dtype=np.float32), 150
+    found, peak = peak_of(lambda: gradient(function, h, rows))
+    np.testing.assert_allclose(found.asnumpy(), gradient_by_hand(h.astype(float), rows), rtol=1e-3, atol=1e-5)
+    assert peak < 20 * rows * h.nbytes
+
+
+@pytest.mark.parametrize("gradient", [gradient_by_tape, gradient_by_history])
+@pytest.mark.parametrize("function", [fill_rows, fill_from_the_row_before, fill_at_a_tensor_index])
+def test_filling_a_tensor_under_grad_makes_few_copies_of_it(function, gradient, monkeypatch):
+    made, apply = [], Eager.apply
+
+    def counted(self, primitive, values):
+        out = apply(self, primitive, values)
+        made.append(0 if primitive.is_alias else out.spec.nbytes)
+        return out
+
+    monkeypatch.setattr(Eager, "apply", counted)
+    h, rows = np.ones(1024, np.float32), 150
+    gradient(function, h, rows)
+    assert sum(made) < 40 * rows * h.nbytes
+
+
+def test_the_tape_drops_what_no_rule_reads():
+    def loss(x):
+        for _ in range(20):
+            x = (-x * 1.01 + 1).T
+        return x.sum()
+
+    x = ops.ones((1000, 1000))
+    found, peak = peak_of(lambda: ms.grad(loss)(x))
+    np.testing.assert_allclose(found.asnumpy(), 1.01**20, rtol=1e-5)
+    assert peak < 8 * x.nbytes
+
+
+def test_a_write_in_place_under_grad_changes_nothing_that_is_still_needed():
+    def loss(x):
+        y = ops.exp(x)  # its rule reads y, and the product's rule reads z
+        z = x + 1
+        product = z * x
+        y[0], z[1] = 0, 0
+        return y + z + product
+
+    x = np.random.default_rng(0).normal(size=(800, 800)).astype(np.float32)
+    seed, keeps = ops.ones((800, 800)), np.arange(800)[:, None]
+    found = ms.vjp(loss, ms.Tensor(x))[1](seed)[0]
+    np.testing.assert_allclose(found.asnumpy(), np.exp(x) * (keeps != 0) + (keeps != 1) + 2 * x + 1, 1e-5, 1e-5)
+    assert (seed == 1).all()

@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sporo._core.autodiff.tape import Tape, or_zeros, without_shared_memory
+from sporo._core.autodiff.entries import OUTPUT, as_tuple, outline_of, positions_read
+from sporo._core.autodiff.tape import Tape, may_overwrite, or_zeros, without_shared_memory
 from sporo._core.backend import EAGER
 from sporo._core.backend.eager import Eager
 from sporo._core.dispatch.bind import read
@@ -32,6 +33,23 @@ class Step(NamedTuple):
     gives_tuple: bool
 
 
+def _twin(value: Value, has_data: bool) -> Value:
+    """Another Value with the same outline. A small one has none, and always keeps its data."""
+    twin = Value(value.spec, value.buffer)
+    if outline_of(value) is not value:
+        twin.buffer, twin.outline = value.buffer if has_data else None, value.outline
+    return twin
+
+
+def _without_data(value: Value) -> Value:
+    if getattr(value, "history", True) is None or outline_of(value) is value:  # a leaf is watched as it is
+        return value
+    twin = _twin(value, has_data=False)
+    if hasattr(value, "history"):
+        twin.history = value.history
+    return twin
+
+
 class Remembering(Eager):
     """Replaces the bottom layer only while such a tensor lives, so that nothing else pays for it."""
 
@@ -45,12 +63,27 @@ class Remembering(Eager):
             return super().apply(primitive, values)
         values = without_shared_memory(self, primitive, values)
         out = super().apply(primitive, values)
-        outputs = out if type(out) is tuple else (out,)
-        copies = [(weakref.ref(value), Value(value.spec, value.buffer)) for value in outputs]
-        step = Step(next(self.numbers), primitive, values, copies, type(out) is tuple)
-        for value in outputs:
-            value.history = step
+        self._remember(primitive, values, out)
         return out
+
+    def _remember(self, primitive: Primitive, values: Sequence[Value], out: Any) -> None:
+        positions = positions_read(primitive.reads, *[hasattr(value, "history") for value in values])
+        inputs = [value if position in positions else _without_data(value) for position, value in enumerate(values)]
+        copies = [(weakref.ref(value), _twin(value, OUTPUT in positions)) for value in as_tuple(out)]
+        step = Step(next(self.numbers), primitive, inputs, copies, type(out) is tuple)
+        for value in as_tuple(out):
+            value.history = step
+
+    def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
+        if not any(map(self.tracks, [tensor._value, *others])):
+            return super().update_in_place(tensor, primitive, others)
+        old = _without_data(tensor._value)
+        if id(tensor) in self.leaves or not may_overwrite(tensor, primitive, others):
+            return False
+        if not super().update_in_place(tensor, primitive, others):
+            return False
+        self._remember(primitive, [old, *others], tensor._value)
+        return True
 
     def write(self, tensor: Box, value: Value) -> None:
         super().write(tensor, value)
@@ -92,6 +125,13 @@ def keep_history(tensor: Box, keep: bool) -> None:
             _REMEMBERING.leaves[id(tensor)]()
 
 
+def _revived(copy: Value, step: Step) -> Value:
+    """An output that nothing holds any more, with its history, for gradients of gradients."""
+    value = _twin(copy, has_data=True)
+    value.history = step
+    return value
+
+
 def gradients_from_history(result: Tensor, leaves: Sequence[Tensor]) -> list[Tensor]:
     """The gradient of the sum of `result` for each leaf."""
     steps: dict[int, Step] = {}
@@ -102,10 +142,13 @@ def gradients_from_history(result: Tensor, leaves: Sequence[Tensor]) -> list[Ten
             steps[step.number] = step
             pending += step.inputs
     tape = Tape()
-    for _, step in sorted(steps.items()):
-        outputs = tuple([original() or copy for original, copy in step.outputs])
-        tape.entries.append((step.primitive, step.inputs, outputs if step.gives_tuple else outputs[0], ""))
-        tape.tracked.update(outputs)
+    tape.room = -1  # it must not count on data that the steps have dropped
     for leaf in leaves:
         tape.watch(leaf)
+    made: dict[Value, Value] = {}  # each output, by its outline
+    for _, step in sorted(steps.items()):
+        outputs = tuple([original() or _revived(copy, step) for original, copy in step.outputs])
+        made.update({outline_of(value): value for value in outputs})
+        inputs = [made.get(outline_of(value), value) for value in step.inputs]
+        tape.record(step.primitive, inputs, outputs if step.gives_tuple else outputs[0])
     return or_zeros(tape.gradients([(read(result), full_like(result, 1))], leaves), leaves)

@@ -31,6 +31,11 @@ class Pieces:
         """Whether keeping more would take more memory than the whole gradient."""
         return self.size > self.spec.size
 
+    @property
+    def is_slight(self) -> bool:
+        """Whether adding the parts one by one is much less work than making the whole, as in a loop that fills rows."""
+        return len(self.parts) <= 4 and 16 * self.size <= self.spec.size
+
     def whole(self) -> Tensor:
         cuts = {
             axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(self.spec.shape[axis])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sporo._core.autodiff.tape import Entry, Tape
-from sporo._core.dispatch.layers import active_layers, state
+from sporo._core.autodiff.entries import as_tuple
+from sporo._core.autodiff.tape import Tape
+from sporo._core.dispatch.layers import active_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.shape import Identity
 from sporo._core.tensor.box import Box
@@ -46,7 +47,11 @@ def recomputing(function: Callable[[], Any]) -> Any:
     if tape is None:
         return function()
     start, hook_count = len(tape.entries), len(tape.hooks)
-    result = function()
+    outer, tape.keeps_everything = tape.keeps_everything, True  # the block's inputs are needed to run it again
+    try:
+        result = function()
+    finally:
+        tape.keeps_everything = outer
     if len(tape.entries) > start and len(tape.hooks) == hook_count:  # a hook needs its Value to stay on the tape
         _fold(tape, start)
     return result
@@ -56,17 +61,17 @@ def _fold(tape: Tape, start: int) -> None:
     operands, lines, made = _take_apart(tape, start)
     # What is still alive now is what the rest of the program can use: the results, and anything stored on the side.
     alive = {slot: value for slot, reference in enumerate(made, len(operands)) if (value := reference()) is not None}
-    tape.tracked.update(alive.values())
-    tape.entries.append((Recomputed(lines, list(alive)), operands, tuple(alive.values()), state.scope))
+    tape.record(Recomputed(lines, list(alive)), operands, tuple(alive.values()))
 
 
 def _take_apart(tape: Tape, start: int) -> tuple[list[Value], list[tuple[Primitive, list[int]]], list[Any]]:
-    entries: Sequence[Entry] = tape.entries[start:]
+    entries = tape.entries[start:]
+    whole = {key: value for *_, kept in entries for key, value in (kept or {}).items()}
     del tape.entries[start:]
-    made = [value for _, _, out, _ in entries for value in (out if type(out) is tuple else (out,))]
+    made = [key for _, _, out, *_ in entries for key in as_tuple(out)]
     inner = set(made)
-    operands = list({value: None for _, inputs, _, _ in entries for value in inputs if value not in inner})
-    slots = {value: slot for slot, value in enumerate(operands + made)}
+    operands = list({key: None for _, inputs, *_ in entries for key in inputs if key not in inner})
+    slots = {key: slot for slot, key in enumerate(operands + made)}
     tape.tracked -= inner
-    lines = [(primitive, [slots[value] for value in inputs]) for primitive, inputs, _, _ in entries]
-    return operands, lines, [weakref.ref(value) for value in made]
+    lines = [(primitive, [slots[key] for key in inputs]) for primitive, inputs, *_ in entries]
+    return [whole.get(key, key) for key in operands], lines, [weakref.ref(key) for key in made]

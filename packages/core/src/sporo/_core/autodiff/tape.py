@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sporo._core.autodiff.entries import OUTPUT, Entry, as_tuple, outline_of, positions_read
 from sporo._core.autodiff.pieces import Pieces
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
-from sporo._core.dispatch.primitive import Gradients, Primitive
+from sporo._core.dispatch.primitive import Gradients, Patched, Primitive
 from sporo._core.primitives.elementwise import Convert, add, cast, full_like
 from sporo._core.primitives.reduce import sum_to_shape
-from sporo._core.primitives.shape import Ranges, Slice, identity
+from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice, identity
+from sporo._core.primitives.writes import update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.device_buffer import STORAGE
@@ -21,8 +23,8 @@ from sporo._core.tensor.value import Value
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
-Entry = tuple[Primitive, Sequence[Value], Any, str]  # the inputs, the output or a tuple of them, and the scope
 GRADIENT = " (gradient)"  # ends the scope of a backward step
+ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
 
 
@@ -33,15 +35,23 @@ def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[V
     return [layer.apply(Convert(v.spec), (v,)) if type(v.buffer) in STORAGE and v.buffer.shared else v for v in values]
 
 
+def may_overwrite(tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
+    """Whether a write into a tensor that gradients flow through can do without the tensor's old data."""
+    is_read = 0 in positions_read(primitive.reads, *[True] * (1 + len(others)))
+    return not (is_read or tensor._is_parameter or getattr(tensor._value.buffer, "shared", True))
+
+
 class Tape(Layer):
     is_tape = True
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self.tracked: set[Value] = set()
+        self.tracked: set[Value] = set()  # by key, as the hooks are
         self.sources: dict[int, tuple[Box, list[Value]]] = {}  # each watched box, and every Value that it has held
         self.hooks: dict[Value, Hooks] = {}
         self.is_paused = False
+        self.keeps_everything = False  # even the data that no rule reads
+        self.room = ROOM
 
     def watch(self, tensor: Box, value: Value | None = None) -> None:
         value = value or read(tensor)
@@ -50,20 +60,71 @@ class Tape(Layer):
             held.append(value)
         self.tracked.add(value)
 
+    def key(self, value: Value) -> Value:
+        """What the tape knows a Value by: itself if the tape holds it, or else its outline."""
+        return value if self.room >= 0 or value in self.tracked else outline_of(value)
+
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
-        if self.tracked.isdisjoint(values) or not primitive.is_differentiable or self.is_paused:
+        if self.tracked.isdisjoint(values) and (self.room >= 0 or not self._follows(values)):
+            return self.below.apply(primitive, values)
+        if self.is_paused or not primitive.is_differentiable:
             return self.below.apply(primitive, values)
         for value in values:
-            if type(value.buffer) in STORAGE and value.buffer.shared:
+            if getattr(value.buffer, "shared", False):
                 values = without_shared_memory(self, primitive, values)
                 break
         out = self.below.apply(primitive, values)
-        self.entries.append((primitive, values, out, state.scope))
-        if type(out) is tuple:
-            self.tracked.update(out)
-        else:
+        if self.room >= 0 and type(out) is Value:  # `record`, spelled out: this is most ops' overhead
+            self.entries.append((primitive, values, out, state.scope, None))
             self.tracked.add(out)
+            self.room -= out.spec.nbytes
+        else:
+            self.record(primitive, values, out)
         return out
+
+    def _follows(self, values: Iterable[Value]) -> bool:
+        for value in values:
+            if value in self.tracked or value.outline in self.tracked:
+                return not self.is_paused
+        return False
+
+    def record(self, primitive: Primitive, values: Sequence[Value], out: Any) -> None:
+        """Add an entry for a primitive that has run."""
+        tracked, inputs, wanted, kept = self.tracked, [], [], None
+        for value in values:
+            inputs.append(key := value if value in tracked else self.key(value))
+            wanted.append(key in tracked)
+        positions = positions_read(None if self.keeps_everything else primitive.reads, *wanted)
+        for position in positions:
+            if position != OUTPUT and inputs[position] is not values[position]:
+                kept = kept or {}
+                kept[inputs[position]] = values[position]
+        keys = []
+        for value in out if type(out) is tuple else (out,):
+            keys.append(value if OUTPUT in positions or self.room >= 0 else outline_of(value))
+            self.room -= value.spec.nbytes
+        self.entries.append((primitive, inputs, tuple(keys) if type(out) is tuple else keys[0], state.scope, kept))
+        tracked.update(keys)
+
+    def extend(self, other: Tape) -> None:
+        """Take from another tape what this one would have recorded. That one has watched at least as much."""
+        for entry in other.entries:
+            if not self.tracked.isdisjoint(entry[1]):
+                self.entries.append(entry)
+                self.tracked.update(as_tuple(entry[2]))
+        self.hooks.update(other.hooks)
+        self.room = min(self.room, other.room)
+
+    def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
+        if not self._follows([tensor._value, *others]):
+            return self.below.update_in_place(tensor, primitive, others)
+        old = self.key(tensor._value)  # if that is the Value itself, it counts as a second owner
+        if self.keeps_everything or not may_overwrite(tensor, primitive, others):
+            return False
+        if not self.below.update_in_place(tensor, primitive, others):
+            return False
+        self.record(primitive, [old, *others], tensor._value)
+        return True
 
     def write(self, tensor: Box, value: Value) -> None:
         self.below.write(tensor, value)
@@ -76,20 +137,20 @@ class Tape(Layer):
                 self.watch(tensor)
 
     def tracks(self, value: Value) -> bool:
-        return (value in self.tracked and not self.is_paused) or self.below.tracks(value)
+        return self._follows((value,)) or self.below.tracks(value)
 
     def missed(self, source: Value, derived: Value) -> bool:
-        return (source in self.tracked and derived not in self.tracked) or self.below.missed(source, derived)
+        is_missed = self.key(source) in self.tracked and self.key(derived) not in self.tracked
+        return is_missed or self.below.missed(source, derived)
 
     def join(self, source: Value, twin: Value) -> None:
-        if source in self.tracked and not self.is_paused:
-            self.entries.append((identity, (source,), twin, state.scope))
-            self.tracked.add(twin)
+        if self._follows([source]):
+            self.record(identity, [source], twin)
         self.below.join(source, twin)
 
     def add_hooks(self, value: Value, hooks: Hooks) -> None:
-        if value in self.tracked:
-            self.hooks[value] = hooks
+        if self.key(value) in self.tracked:
+            self.hooks[self.key(value)] = hooks
         self.below.add_hooks(value, hooks)
 
     def gradients(
@@ -99,12 +160,9 @@ class Tape(Layer):
 
         Unless `keep` is set, the tape frees its entries as it passes them.
         """
-        grads = _Sums()
         self.is_paused, scope = True, state.scope
         try:
-            for value, seed in seeds:
-                if value in self.tracked:
-                    grads.add(_real(value), seed)
+            grads = self._seeded(seeds)
             self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
             state.scope = scope
             return [self._total(grads, target) for target in targets]
@@ -118,11 +176,8 @@ class Tape(Layer):
 
         The tape must have been left.
         """
-        first_uses = {id(value): at for at in reversed(range(len(self.entries))) for value in self.entries[at][1]}
-        grads, scope, end = _Sums(), state.scope, len(self.entries)
-        for value, seed in seeds:
-            if value in self.tracked:
-                grads.add(_real(value), seed)
+        first_uses = {id(key): at for at in reversed(range(len(self.entries))) for key in self.entries[at][1]}
+        grads, scope, end = self._seeded(seeds), state.scope, len(self.entries)
         for targets in turns:
             held = [value for target in targets if id(target) in self.sources for value in self.sources[id(target)][1]]
             stop = min([first_uses.get(id(value), end) for value in held], default=end)
@@ -133,11 +188,18 @@ class Tape(Layer):
                 state.scope = scope
             yield [self._total(grads, target) for target in targets]
 
+    def _seeded(self, seeds: Iterable[tuple[Value, Tensor]]) -> _Sums:
+        grads = _Sums()
+        for value, seed in seeds:
+            if self.key(value) in self.tracked:
+                grads.add(_real(self.key(value)), seed)
+        return grads
+
     def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
         tracked = self.tracked
         sources = {value for _, held in self.sources.values() for value in held}
         while entries:
-            primitive, inputs, out, scope = entries.pop()
+            primitive, inputs, out, scope, kept = entries.pop()
             if scope:
                 state.scope = scope + GRADIENT
             if type(out) is tuple:
@@ -153,16 +215,25 @@ class Tape(Layer):
             if type(primitive) is Slice:
                 grads.add_piece(inputs[0], primitive.ranges, grad)
                 continue
-            operands = [operand_of(value) for value in inputs]
+            operands = list(map(operand_of, map(kept.get, inputs, inputs) if kept else inputs))
             if hasattr(primitive, "vjp"):
                 rules = primitive.vjp(grad, result, *operands)
             else:
                 rules = vjp_of(primitive.decompose, grad, operands, [value in tracked for value in inputs])
-            for value, rule in zip(inputs, rules, strict=True):
+            patch = None
+            for position, value in enumerate(inputs):
+                rule = rules[position]
                 if rule is not None and value in tracked:
-                    part = rule if isinstance(rule, Box) else rule()
-                    if part is not None:
+                    if isinstance(rule, Box):
+                        grads.add(value, rule)
+                    elif isinstance(rule, Patched):
+                        patch = value, rule
+                    elif (part := rule()) is not None:
                         grads.add(value, part)
+            if patch is not None:
+                grad, rules, rule, part = box(read(grad)), (), None, None  # so that nothing here holds the data
+                grads.add(patch[0], _patched(grad, *patch[1]))
+                del grad
 
     def _finished(self, grads: _Sums, value: Value, sources: set[Value], keep: bool) -> Tensor | None:
         """A Value's whole gradient, once every use of it has been passed."""
@@ -194,6 +265,14 @@ def _real(value: Value) -> Value:
     return value
 
 
+def _patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tensor:
+    """`primitive(grad, *operands)` for a tensor that is the caller's own, in its buffer if nothing else holds that."""
+    if getattr(grad._value.buffer, "shared", True):
+        return primitive(grad, *operands)
+    update(grad, primitive, *operands)
+    return grad
+
+
 class _Sums:
     """The gradient that each Value has gathered so far."""
 
@@ -217,8 +296,18 @@ class _Sums:
 
     def get(self, value: Value) -> Tensor | None:
         if value in self.pieces:
-            self.add(value, self.pieces.pop(value).whole())
+            pieces = self.pieces.pop(value)
+            if value in self.wholes and pieces.is_slight:
+                self._add_in_place(value, pieces)
+            else:
+                self.add(value, pieces.whole())
         return self.wholes.get(value)
+
+    def _add_in_place(self, value: Value, pieces: Pieces) -> None:
+        whole = box(read(self.wholes.pop(value)))
+        for ranges, part in pieces.parts.items():
+            whole = _patched(whole, UpdateSlice(ranges), [add(Slice(ranges)(whole), part)])
+        self.wholes[value] = whole
 
     def pop(self, value: Value) -> Tensor | None:
         if value in self.pieces:

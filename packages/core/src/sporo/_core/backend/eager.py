@@ -19,6 +19,8 @@ from sporo._core.tensor.box import Box, is_sole_owner
 from sporo._core.tensor.device_buffer import STORAGE, copy_into
 from sporo._core.tensor.value import Value
 
+_new = object.__new__
+
 
 def _profiled(primitive: Primitive, values: Sequence[Value]) -> tuple[Plan, Any]:
     specs, buffers = tuple([value.spec for value in values]), [value.buffer for value in values]
@@ -58,7 +60,9 @@ class Eager(Layer):
             raise
         if type(result) is tuple:
             return tuple(map(Value, plan.outputs, result))
-        return Value(plan.outputs, result)
+        out = _new(Value)  # quicker than calling the class
+        out.spec, out.buffer, out.outline = plan.outputs, result, None
+        return out
 
     def read(self, tensor: Box) -> Value:
         return tensor._value
@@ -75,14 +79,14 @@ class Eager(Layer):
     def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
         if tensor._link is not None or not is_sole_owner(tensor):
             return False
-        if any(getattr(other.buffer, "shared", False) or self.tracks(other) for other in others):
+        if any(getattr(other.buffer, "shared", False) for other in others):
             return False  # through NumPy, an operand may overlap the target
         if settings.uses_gpus and any(brought(value) is not value for value in (tensor._value, *others)):
             return False
         spec, buffer = tensor._value.spec, tensor._value.buffer
         specs = spec, *[other.spec for other in others]
         plan = plan_for(primitive, specs)
-        if plan.kernel is None or plan.outputs is not spec or self.tracks(tensor._value):
+        if plan.kernel is None or plan.outputs is not spec:
             return False
         try:
             buffers = buffer, *[other.buffer for other in others], buffer

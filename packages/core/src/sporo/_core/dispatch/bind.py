@@ -19,22 +19,25 @@ if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
 _new = object.__new__
+_FLOAT = NUMBER_SPECS[float]
 
 
 def bind(primitive: Primitive, *operands: Any) -> Any:
     """Apply a primitive to tensors and Python numbers. Gives a Tensor, or a tuple of them."""
     layer = state.layer
     direct = layer.reader is None
-    values = []
+    values, public = [], Box._public
     for operand in operands:  # a plain loop, with read() and box() inlined: this is every op's overhead
-        if direct and isinstance(operand, Box) and operand._link is None:
+        if direct and (type(operand) is public or isinstance(operand, Box)) and operand._link is None:
             values.append(operand._value)
+        elif type(operand) is float:
+            values.append(Value(_FLOAT, operand))
         else:
             values.append(read(operand))
     out = layer.apply(primitive, values)
     if type(out) is tuple:
         return tuple([box(value) for value in out])
-    tensor = _new(Box._public)
+    tensor = _new(public)
     tensor._value = out
     tensor._link = None
     return tensor

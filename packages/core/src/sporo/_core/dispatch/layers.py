@@ -40,7 +40,7 @@ class Layer:
         self.below.write(tensor, value)
 
     def update_in_place(self, tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
-        """Try to overwrite the tensor's buffer with `primitive(tensor, *others)`. Only the bottom layer can."""
+        """Try to overwrite the tensor's buffer with `primitive(tensor, *others)`. A trace or a vmap cannot."""
         return False
 
     def constant(self, value: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 from sporo._core.dispatch.bind import bind
 from sporo._core.tensor.spec import Spec
@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 ArrayModule = Any  # NumPy, or a module like it
 # One entry for each input: its gradient, None for zero, or a function that gives one if it is needed. The tape sums
 # away broadcast axes and casts to the input's dtype.
-Gradients = tuple["Tensor | Callable[[], Tensor | None] | None", ...]
+Gradients = tuple["Tensor | Callable[[], Tensor | None] | Patched | None", ...]
+
+
+class Patched(NamedTuple):
+    """The gradient `primitive(grad, *operands)`, which changes a part of `grad`. The tape can make it in place."""
+
+    primitive: Primitive
+    operands: tuple[Any, ...]
 
 
 @dataclass_transform(eq_default=False)
@@ -45,6 +52,9 @@ class Primitive(metaclass=_Interned):
 
     # Which axes can be batched or split, as in "*mk,*kn->*mn". `*` is all leading axes; `.` is axes that cannot.
     dims: ClassVar[str | None] = None
+    # For each input, the data that its gradient reads: inputs by their position, and "o" for the output, as in "1,0"
+    # for a product. The last term repeats, and None is everything. Of any other tensor, `vjp` may use only the Spec.
+    reads: ClassVar[str | None] = None
     is_alias: ClassVar[bool] = False  # output i is input i's buffer, under another Spec
     is_differentiable: ClassVar[bool] = True
     has_effect: ClassVar[bool] = False  # never dropped, merged or folded

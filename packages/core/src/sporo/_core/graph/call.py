@@ -44,7 +44,7 @@ class Call(Primitive):
             self._results = evaluate(self.graph, [tensor._value for tensor in self._inputs])
         self.forward = self._recorder.graph(self._results)
         self._recorder.inputs, self._recorder.nodes = [], []
-        self.flows = tuple([result in self._tape.tracked for result in self._results])
+        self.flows = tuple([self._tape.key(result) in self._tape.tracked for result in self._results])
         backward = self._backward_graph(self.flows)[0]
         known = {*self.forward.inputs, *self.forward.constants, *self.forward.outputs, *backward.inputs}
         known.update(var for node in backward.nodes for var in node.outputs)

@@ -23,6 +23,7 @@ class Conv(Primitive):
     groups: int
 
     dims = "n.,.,.->n."
+    reads = "1,0,"
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:
         size = self.window.output_size(x.shape)
@@ -59,6 +60,7 @@ class ConvInputGrad(Primitive):
     size: Shape
 
     dims = "n.,.->n."
+    reads = "1,0"
 
     def infer(self, y: Spec, weight: Spec) -> Spec:
         check_same_dtype(y, weight)
@@ -93,6 +95,8 @@ class ConvWeightGrad(Primitive):
 
     window: Window
     groups: int
+
+    reads = "1,0"
 
     def infer(self, y: Spec, x: Spec) -> Spec:
         return Spec((y.shape[1], x.shape[1] // self.groups, *self.window.kernel), y.dtype)

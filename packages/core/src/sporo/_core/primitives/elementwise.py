@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dis
 import enum
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -25,6 +27,8 @@ class Convert(Primitive):
     """Copy a tensor or a number into a Spec: broadcast it, cast it and lay it out."""
 
     spec: Spec
+
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
@@ -98,6 +102,10 @@ class Elementwise(Primitive):
     def name(self) -> str:
         return self.operation
 
+    @functools.cached_property
+    def reads(self) -> str:  # type: ignore[override]
+        return ",".join([_arguments_used(rule) if rule else "" for rule in self.derivatives])
+
     def operand_dtype(self, *operands: Spec) -> Type:
         """The type to which the operands are promoted."""
         dtype = common_dtype(*operands[self.typing is Typing.SELECT :])
@@ -128,6 +136,16 @@ class Elementwise(Primitive):
 
     def __repr__(self) -> str:
         return self.operation
+
+
+def _arguments_used(rule: Callable[..., Any]) -> str:
+    """A term of `reads`, from the arguments after the gradient that a rule's code mentions."""
+    code = rule.__code__
+    used = [step.argval for step in dis.get_instructions(code)]
+    used += [name for names in used if type(names) is tuple for name in names]  # one step may load two
+    return "".join(
+        [mark for mark, name in zip("o012", code.co_varnames[1 : code.co_argcount], strict=False) if name in used]
+    )
 
 
 def _define(operation: str, typing: Typing, formula: Any, *derivatives: Any, complex: bool = False) -> Elementwise:

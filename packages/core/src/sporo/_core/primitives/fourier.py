@@ -18,6 +18,7 @@ class Fourier(Primitive):
     is_inverse: bool
 
     dims = "*.->*."
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()

@@ -8,7 +8,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
 from sporo._core.primitives.elementwise import cast, eq, full, where
 from sporo._core.primitives.shape import Transpose, reshape
 from sporo._core.tensor import dtypes
@@ -58,6 +58,8 @@ class Take(Primitive):
 
     axis: int
 
+    reads = "1"
+
     def infer(self, x: Spec, index: Spec) -> Spec:
         return Spec((*x.shape[: self.axis], index.size, *x.shape[self.axis + 1 :]), x.dtype)
 
@@ -73,6 +75,8 @@ class Put(Primitive):
 
     axis: int
     add: bool
+
+    reads = "1"
 
     def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
         wanted = Take(self.axis).infer(x, index)
@@ -99,7 +103,7 @@ class Put(Primitive):
             won = reshape(eq(winners, turns), (index.size, *[1] * (x.ndim - self.axis - 1)))
             return where(won, Take(self.axis)(grad, index), 0)
 
-        return lambda: self(grad, index, full(updates.shape, 0, grad.dtype)), None, of_winners
+        return Patched(self, (index, full(updates.shape, 0, grad.dtype))), None, of_winners
 
 
 def _wrapped(index: Array, size: int) -> Array:

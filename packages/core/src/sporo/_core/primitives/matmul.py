@@ -20,6 +20,7 @@ class MatMul(Primitive):
     """a @ b over broadcast leading axes, plus an optional bias for each column."""
 
     dims = "*mk,*kn,n->*mn"
+    reads = "1,0,"
 
     def infer(self, a: Spec, b: Spec, *bias: Spec) -> Spec:
         check_same_dtype(a, b, *bias)

@@ -18,6 +18,7 @@ class Move(Primitive):
     device: str | None
 
     dims = "*->*"
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         return x.on(self.device)

@@ -25,6 +25,7 @@ class MaxPool(Primitive):
     window: Window
 
     dims = "nc.->nc.,nc."
+    reads = "o"
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         out = SumPool(self.window).infer(x)
@@ -76,6 +77,7 @@ class SumPool(Primitive):
     window: Window
 
     dims = "nc.->nc."
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         size = self.window.output_size(x.shape)
@@ -96,6 +98,7 @@ class SumPoolGrad(Primitive):
     size: Shape
 
     dims = "nc.->nc."
+    reads = ""
 
     def infer(self, y: Spec) -> Spec:
         return image_spec(y, y.shape[1], self.size)

@@ -25,6 +25,10 @@ class Reduce(Primitive):
     axes: tuple[int, ...]
     keep_dims: bool
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.reads = {"sum": "", "prod": "0"}.get(self.operation)  # type: ignore[misc]
+
     @property
     def name(self) -> str:
         return f"reduce_{self.operation}"
@@ -77,6 +81,7 @@ class WideReduce(Primitive):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.plain = Reduce(self.operation, self.axes, self.keep_dims)
+        self.reads = self.plain.reads  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -131,6 +136,8 @@ class ArgReduce(Primitive):
 
 class CumSum(Primitive):
     axis: int
+
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()

@@ -7,9 +7,10 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
 from sporo._core.dispatch.views import ViewPrimitive
-from sporo._core.primitives.elementwise import full_like
+from sporo._core.primitives.elementwise import Convert
+from sporo._core.tensor.box import spec_of
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
 
@@ -23,6 +24,7 @@ class Identity(ViewPrimitive):
     """The same data as a new Value."""
 
     dims = "*->*"
+    reads = ""
     is_alias = True
 
     def infer(self, x: Spec) -> Spec:
@@ -45,6 +47,7 @@ identity, stop_gradient = Identity(), StopGradient()
 class Reshape(ViewPrimitive):
     shape: Shape
 
+    reads = ""
     is_alias = True
 
     def infer(self, x: Spec) -> Spec:
@@ -83,6 +86,7 @@ class Reshape(ViewPrimitive):
 class Transpose(ViewPrimitive):
     axes: tuple[int, ...]
 
+    reads = ""
     is_alias = True
 
     def infer(self, x: Spec) -> Spec:
@@ -107,6 +111,7 @@ class Slice(ViewPrimitive):
     ranges: Ranges
 
     dims = "*.->*."
+    reads = ""
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape[: x.ndim - len(self.ranges)] + tuple(map(len, self.ranges)), x.dtype, x.order)
@@ -131,6 +136,8 @@ class UpdateSlice(Primitive):
 
     ranges: Ranges
 
+    reads = ""
+
     def infer(self, x: Spec, update: Spec) -> Spec:
         shape = Slice(self.ranges).infer(x).shape
         if update.dtype is not x.dtype or check.broadcast(shape, update.shape) != shape:
@@ -143,11 +150,14 @@ class UpdateSlice(Primitive):
         return x
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, update: Tensor) -> Gradients:
-        return lambda: self(grad, full_like(update, 0)), lambda: Slice(self.ranges)(grad)
+        zero = Convert(Spec((), x.dtype, device=spec_of(x).device))(0)
+        return Patched(self, (zero,)), lambda: Slice(self.ranges)(grad)
 
 
 class Concat(Primitive):
     axis: int
+
+    reads = ""
 
     def infer(self, *parts: Spec) -> Spec:
         first, axis = parts[0], self.axis

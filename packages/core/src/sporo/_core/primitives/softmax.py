@@ -23,6 +23,7 @@ class Softmax(Primitive):
     log: bool
 
     dims = "*.->*."
+    reads = "o"
 
     def infer(self, x: Spec) -> Spec:
         return _floating(x).in_c_order()
@@ -61,6 +62,7 @@ class CrossEntropy(Primitive):
     ignore_index: int | None
 
     dims = "n.,n->n"
+    reads = "01"
 
     def infer(self, logits: Spec, labels: Spec) -> Spec:
         if logits.ndim != 2 or labels.shape != logits.shape[:1]:

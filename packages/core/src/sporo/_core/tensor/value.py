@@ -17,18 +17,19 @@ Array = NDArray[Any]
 
 
 class Value:
-    """A Spec and its data. Tapes and traces hold Values, and know them by identity.
+    """A Spec and its data. Tapes and traces know Values by identity.
 
     `buffer` is a native Buffer or a DeviceBuffer; a Python number under a weak Spec; a NumPy array for strings; or,
     inside a trace or a vmap, that layer's stand-in for the data.
     """
 
-    __slots__ = ("__weakref__", "buffer", "history", "spec")
+    __slots__ = ("__weakref__", "buffer", "history", "outline", "spec")
     history: Any  # set only on values that descend from a tensor with requires_grad=True
 
     def __init__(self, spec: Spec, buffer: Any) -> None:
         self.spec = spec
         self.buffer = buffer
+        self.outline: Value | None = None  # a twin with no data, which stands for a large Value on tapes
 
 
 def as_array(spec: Spec, buffer: Any) -> Array:

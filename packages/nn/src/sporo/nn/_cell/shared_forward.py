@@ -41,12 +41,7 @@ class _Forward:
 
     def onto(self, tape: Tape) -> Any:
         """Give another tape what it would have recorded, and return the result again."""
-        for entry in self.tape.entries:
-            _, inputs, out, _ = entry
-            if not tape.tracked.isdisjoint(inputs):
-                tape.entries.append(entry)
-                tape.tracked.update(out if type(out) is tuple else (out,))
-        tape.hooks.update(self.tape.hooks)
+        tape.extend(self.tape)
         return tree.map_leaves(lambda leaf: box(leaf) if type(leaf) is Value else leaf, self.values)
 
 
