@@ -245,6 +245,17 @@ def check_pipelines():
             assert held(weight) == held(moment) == (weight.shape if weight.name in here else (0,))
 
 
+def check_a_pipeline_adds_up_halves_in_float32():
+    net = nn.SequentialCell([nn.Dense(1, 1, "ones", has_bias=False, dtype=ms.bfloat16) for _ in range(2)])
+    net[0].pipeline_stage, net[1].pipeline_stage = 0, 1
+    semi_auto(pipeline_stages=2, full_batch=True)
+    total = nn.WithLossCell(net, lambda out, _: out.sum())
+    step = nn.TrainOneStepCell(nn.PipelineCell(total, 9), nn.SGD(net.trainable_params(), 1 / 264))
+    x = Tensor([[256.0], *[[1.0]] * 8], ms.bfloat16)
+    assert step(x, x).item() == 264
+    assert all(abs(each.item()) < 1e-6 for each in net.trainable_params())
+
+
 class Tied(nn.Cell):
     """The table is used by the first stage and the last, and a skip connection joins them."""
 

@@ -16,6 +16,7 @@ from sporo.common import Tensor, Type, float32
 from sporo.communication import _collectives as C
 from sporo.communication._groups import GlobalComm, Group, world
 from sporo.nn._layers.normalization import _BatchNorm, check_channels
+from sporo.nn._training.accumulation import WideSums
 from sporo.ops._reductions import widened
 
 
@@ -114,12 +115,13 @@ class PipelineCell(nn.GradAccumulationCell):
         if trace is None or trace.mesh.stages == 1:
             return super().construct(*inputs, **named)
         tapes = [layer for layer in active_layers() if isinstance(layer, Tape)]
-        parts, results = self._parts(inputs, named), []
+        parts, sums, results = self._parts(inputs, named), WideSums(), []
         starts = [len(tape.entries) for tape in tapes]
         for number, (args, kwargs) in enumerate(parts):
             ends = [len(tape.entries) for tape in tapes]
             with in_scope(nested_scope(f"micro-batch {number}")):
                 results.append(self.network(*args, **kwargs))
+                sums.end_part()
             # A tape walks back from its end, and the first micro-batch must come first there too.
             for tape, start, end in zip(tapes, starts, ends, strict=True):
                 tape.entries[start:] = tape.entries[end:] + tape.entries[start:end]

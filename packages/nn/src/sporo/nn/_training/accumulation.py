@@ -49,7 +49,7 @@ class GradAccumulationCell(Cell):
         return super().__call__(*args, **kwargs)
 
     def construct(self, *inputs: Any, **named: Any) -> Any:
-        parts, sums, results = self._parts(inputs, named), _WideSums(), []
+        parts, sums, results = self._parts(inputs, named), WideSums(), []
         for args, kwargs in parts:
             results.append(recomputing(functools.partial(self.network, *args, **kwargs)))
             sums.end_part()
@@ -128,7 +128,7 @@ def _innermost_tape() -> Tape | None:
     return next((layer for layer in active_layers() if isinstance(layer, Tape) and not layer.is_paused), None)
 
 
-class _WideSums:
+class WideSums:
     """Has a tape add up the parts' gradients of each half-precision weight in float32, and round the sum once.
 
     A tape adds a Value's gradients in that Value's type. So it is told that each part has used a twin of the weight,
