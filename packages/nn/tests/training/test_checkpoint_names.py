@@ -48,7 +48,7 @@ def test_however_a_network_is_edited_its_tensors_are_saved_under_their_paths(see
         elif edit == 2:
             cell.insert_child_to_cell(old, nn.BatchNorm1d(2))
         elif edit == 3:
-            setattr(cell, name, Parameter(ONES, dice.choice([None, "given"])))
+            setattr(cell, name, dice.choice([Parameter(ONES), Parameter(ONES, "given"), linear().weight.clone()]))
         elif edit == 4:
             setattr(cell, name, ParameterTuple([Parameter(ONES), Parameter(ONES)]))
         else:

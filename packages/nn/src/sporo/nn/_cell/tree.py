@@ -18,7 +18,8 @@ _NOT_PROVIDED = {
     "cast_inputs", "get_func_graph_proto", "offload", "register_parameter_forward_hook", "register_saved_tensors_hooks",
     "run_construct", "set_boost", "set_broadcast_flag", "set_data_parallel", "update_cell_type",
 }  # fmt: skip
-_NAMES = "_names_from_cell"  # on each Parameter that a cell has held: the name that it gave, and the short name
+_NAMES = "_names_from_cell"  # on each Parameter that a cell has held: its id, its name there and its short name
+_UNHELD = (None, None, None)
 
 
 class CellTree:
@@ -80,9 +81,9 @@ class CellTree:
             value.name = name if value.name == UNNAMED else value.name
             self._own[name] = {name: value}
         for key, parameter in self._own[name].items():
-            if _NAMES not in vars(parameter):  # one that is tied in keeps the name that it has
+            if vars(parameter).get(_NAMES, _UNHELD)[0] != id(parameter):  # a tied one keeps its name, unlike a clone
                 is_nested = self._prefix and self._auto_prefix
-                _rename(parameter, self._prefix + key if is_nested else parameter.name, parameter.name)
+                _rename(parameter, self._prefix + key if is_nested else parameter.name, short_name(parameter))
 
     def _forget(self, name: str) -> None:
         self._children.pop(name, None)
@@ -308,12 +309,12 @@ def _joined(path: str, name: str) -> str:
 
 
 def _rename(parameter: Parameter, name: str, short: str) -> None:
-    parameter.name, vars(parameter)[_NAMES] = name, (name, short)
+    parameter.name, vars(parameter)[_NAMES] = name, (id(parameter), name, short)
 
 
 def short_name(parameter: Parameter) -> str:
     """Its name in files of MindSpore and sporo-nn 0.1, which differs if it joined a cell that was in a network."""
-    given, short = vars(parameter).get(_NAMES, (None, None))
+    _, given, short = vars(parameter).get(_NAMES, _UNHELD)
     return short if parameter.name == given else parameter.name
 
 
