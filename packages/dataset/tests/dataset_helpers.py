@@ -27,6 +27,29 @@ def numbers(count=7, **options):
     return ds.NumpySlicesDataset(np.arange(count), ["x"], **options)
 
 
+class Source:
+    def __init__(self, function, size=32):
+        self.function, self.size = function, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.function(index)
+
+
+def pipeline(stage, function, size=32, **options):
+    options.setdefault("num_parallel_workers", 2)
+    if stage == "source":
+        return ds.GeneratorDataset(Source(function, size), "x", shuffle=False, **options)
+    return numbers(size).map(function, **options)
+
+
+def epochs(data, count):
+    iterator = data.create_tuple_iterator(num_epochs=count, output_numpy=True)
+    return np.array([[x for (x,) in iterator] for _ in range(count)])
+
+
 def picture(height=21, width=30, seed=0):
     noise = np.random.RandomState(seed).rand(height, width, 3) * 150
     return (noise + np.linspace(0, 100, width)[:, None]).astype(np.uint8)

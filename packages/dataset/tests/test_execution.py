@@ -14,31 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dataset_helpers import column, numbers, picture, rows
+from dataset_helpers import column, epochs, numbers, picture, pipeline, rows
 
 import sporo as ms
 import sporo.dataset as ds
 from sporo.dataset import vision
 from sporo.dataset._engine import iterator as iterator_module
 from sporo.dataset._engine import plan, workers
-
-
-class Source:
-    def __init__(self, function, size=32):
-        self.function, self.size = function, size
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        return self.function(index)
-
-
-def pipeline(stage, function, size=32, **options):
-    options.setdefault("num_parallel_workers", 2)
-    if stage == "source":
-        return ds.GeneratorDataset(Source(function, size), "x", shuffle=False, **options)
-    return numbers(size).map(function, **options)
 
 
 def noise(_):
@@ -49,11 +31,6 @@ def augmented(count):
     images = ds.NumpySlicesDataset(np.stack([picture(12, 12, seed) for seed in range(90)]), num_parallel_workers=count)
     steps = [vision.RandomCrop(10, 2), vision.RandomHorizontalFlip(), vision.RandAugment(), vision.ToTensor()]
     return images.map(steps, num_parallel_workers=count).shuffle(20).batch(9)
-
-
-def epochs(data, count):
-    iterator = data.create_tuple_iterator(num_epochs=count, output_numpy=True)
-    return np.array([[x for (x,) in iterator] for _ in range(count)])
 
 
 def is_running(pid):
@@ -142,25 +119,37 @@ def test_a_dead_worker_is_an_error(stage):
         rows(pipeline(stage, lambda i: os.kill(os.getpid(), signal.SIGKILL) if i == 9 else i))
 
 
-def test_workers_are_kept_across_epochs_until_the_source_changes():
-    class Scaled(Source):
-        factor = 1
+@STAGES
+@pytest.mark.parametrize(
+    ("options", "forks"),
+    [
+        ({"num_parallel_workers": None}, False),
+        ({"num_parallel_workers": 1}, False),
+        ({"num_parallel_workers": 2}, True),
+        ({"num_parallel_workers": 1, "python_multiprocessing": True}, True),
+        ({"num_parallel_workers": 2, "python_multiprocessing": False}, False),
+    ],
+)
+def test_code_is_forked_only_on_request(stage, options, forks):
+    seen = []
+    pids = column(pipeline(stage, lambda i: seen.append(i) or os.getpid(), **options))
+    assert (os.getpid() not in pids, len(seen)) == (forks, 0 if forks else 32)
 
-        def __getitem__(self, index):
-            return np.array([os.getpid(), self.factor])
 
-    source = Scaled(None)
-    iterator = ds.GeneratorDataset(source, "x").create_tuple_iterator(output_numpy=True)
-    first, second = ({tuple(x) for (x,) in iterator} for _ in range(2))
-    assert first == second and os.getpid() not in next(iter(first))
-    source.factor = 5
-    assert {x[1] for (x,) in iterator} == {5}
+@STAGES
+def test_workers_see_any_change_between_epochs(stage):
+    options = {"factors": [1]}
+    iterator = pipeline(stage, lambda _: options["factors"][0]).create_tuple_iterator(output_numpy=True)
+    assert {int(x) for (x,) in iterator} == {1}
+    options["factors"][0] = 5
+    assert {int(x) for (x,) in iterator} == {5}
 
 
 @pytest.mark.parametrize("shared_bytes", [1, 100_000, 2**24])
 def test_arrays_of_any_size_cross_between_processes(shared_bytes, monkeypatch):
     monkeypatch.setattr(workers, "SHARED_BYTES", shared_bytes)
-    for i, (x,) in enumerate(rows(pipeline("map", lambda i: np.arange(i * 1000), 20).map(lambda x: x + 1))):
+    data = pipeline("map", lambda i: np.arange(i * 1000), 20).map(lambda x: x + 1, python_multiprocessing=True)
+    for i, (x,) in enumerate(rows(data)):
         np.testing.assert_array_equal(x, np.arange(i * 1000) + 1)
 
 
@@ -197,7 +186,8 @@ def test_leaving_a_loop_leaks_nothing():
 def test_workers_die_with_their_parent(ending):
     script = f"""
 import os, time, sporo.dataset as ds
-data = ds.NumpySlicesDataset(range(99), shuffle=False).map(lambda x: time.sleep(99) if x else os.getpid())
+data = ds.NumpySlicesDataset(range(99), shuffle=False)
+data = data.map(lambda x: time.sleep(99) if x else os.getpid(), python_multiprocessing=True)
 iterator = data.create_tuple_iterator(output_numpy=True)
 print(next(iterator)[0], flush=True)
 {ending}

@@ -170,6 +170,11 @@ def register_job(job: Job | None) -> None:
     settings.tracing, settings.replica = (None, 0) if job is None else (job.tracing, job.replica)
 
 
+def joined_job() -> Job | None:
+    """The job of several ranks that this process has joined, whatever the mode."""
+    return _job if _job is not None and _job.size > 1 else None
+
+
 def current_job() -> Job | None:
     """The job that this process trains in, or None if it trains alone."""
     if _options["parallel_mode"] == ParallelMode.STAND_ALONE:
@@ -179,4 +184,4 @@ def current_job() -> Job | None:
             f"parallel_mode is {_options['parallel_mode']!r} and this process is one of {launched().size}, but it has "
             "not joined the others. Call communication.init() first."
         )
-    return _job if _job is not None and _job.size > 1 else None
+    return joined_job()

@@ -16,9 +16,10 @@ from ._engine import flow
 from ._engine.batching import Batch, BatchInfo, BatchMap, Buckets, Padding, PadInfo
 from ._engine.block import FILE_NAME_COLUMN, Row
 from ._engine.describing import Step, describe
-from ._engine.draws import fresh_key, mix
+from ._engine.draws import mix
 from ._engine.iterator import DatasetIterator
 from ._engine.mapping import Filter
+from ._engine.passes import split_key
 from ._engine.plan import Node, Placement, run_once
 from ._engine.reading import Read
 from ._engine.recovery import map_node
@@ -55,14 +56,14 @@ class Dataset:
         output_columns: Names | None = None,
         num_parallel_workers: int | None = None,
         *,
-        python_multiprocessing: bool = True,
+        python_multiprocessing: bool | None = None,
         column_order: Names | None = None,
         **kwargs: Any,
     ) -> Dataset:
         """Pass `input_columns` (by default the first) through `operations`, in order.
 
-        Built-in transforms run on threads. Python callables run in worker processes, or on threads of this process
-        with `python_multiprocessing=False`.
+        Built-in transforms run on threads. Python callables run on one thread of this process. With several
+        `num_parallel_workers` they run in forked processes; `python_multiprocessing` chooses processes or threads.
         """
         check.hints("map", kwargs)
         steps = operation_list("map", operations)
@@ -76,7 +77,7 @@ class Dataset:
         input_columns: Names | None = None,
         num_parallel_workers: int | None = None,
         *,
-        python_multiprocessing: bool = True,
+        python_multiprocessing: bool | None = None,
     ) -> Dataset:
         """Keep the rows for which `predicate(*input_columns)` is true. By default it gets every column."""
         placement = Placement.choose("filter", num_parallel_workers, True, python_multiprocessing)
@@ -118,7 +119,7 @@ class Dataset:
         per_batch_map: Callable[..., Any] | None = None,
         input_columns: Names | None = None,
         output_columns: Names | None = None,
-        python_multiprocessing: bool = True,
+        python_multiprocessing: bool | None = None,
         **kwargs: Any,
     ) -> Dataset:
         """Stack every `batch_size` rows into one.
@@ -194,7 +195,7 @@ class Dataset:
 
     def split(self, sizes: Sequence[int] | Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
         """Divide the rows by counts or by fractions. No row is ever in two parts, in any epoch."""
-        node, key, total = self._node, fresh_key(), self.get_dataset_size()
+        node, key, total = self._node, split_key(), self.get_dataset_size()
         ends = np.cumsum(part_sizes(sizes, total))[:-1]
         randomize = check.flag("split", "randomize", randomize)
         positions = np.random.default_rng(mix(key, 0)).permutation(total) if randomize else np.arange(total)
@@ -349,6 +350,7 @@ def sampled_concat(node: flow.Concat, sampler: Sampler) -> Node:
     if isinstance(sampler, DistributedSampler):
         first = (sampler.shard_id - max(sampler.offset, 0)) % sampler.num_shards
         result = flow.Part(result, np.arange(first, node.size(), sampler.num_shards))
+        result = flow.Shuffle(result, SPLIT_BUFFER) if sampler._shuffles() else result
     return flow.Window(result, 0, sampler.num_samples)
 
 

@@ -38,17 +38,20 @@ class Population:
     shared: int = 0  # the same in every process of a job
     labels: Array | None = None
     file_sizes: Sequence[int] | None = None
+    fills: bool = True  # whether a short shard repeats rows
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.order)
 
-    def shuffled(self, mode: Shuffle, key: int) -> Array:
-        rows, generator = np.arange(self.size), np.random.default_rng(key)
+    def shuffled(self, mode: Shuffle, key: int, rows: Array | None = None) -> Array:
+        """Some of the rows, by default all, in a new order."""
+        rows, generator = np.arange(self.size) if rows is None else rows, np.random.default_rng(key)
         if mode == Shuffle.FALSE:
             return rows
         if mode not in (Shuffle.FILES, Shuffle.INFILE):
-            return generator.permutation(self.size)
-        files = np.split(rows, np.cumsum(self.file_sizes or [self.size])[:-1])
+            return generator.permutation(rows)
+        rows = np.sort(rows)
+        files = np.split(rows, np.searchsorted(rows, np.cumsum(self.file_sizes or [self.size])[:-1]))
         if mode == Shuffle.INFILE:
             return np.concatenate([generator.permutation(file) for file in files])
         return np.concatenate([files[i] for i in generator.permutation(len(files))])
@@ -91,6 +94,10 @@ class Sampler:
             return True
         return getattr(self, "shuffle", False) not in (False, Shuffle.FALSE)
 
+    def _is_users(self) -> bool:
+        """Whether it, or its child, runs the user's code."""
+        return type(self)._pick is Sampler._pick or (self.child_sampler is not None and self.child_sampler._is_users())
+
     def _pick(self, rows: Population) -> Iterable[Array]:
         """The indices, in chunks, so that a user's sampler may be endless."""
         self.dataset_size = rows.size
@@ -103,7 +110,7 @@ class Sampler:
         if self.child_sampler is not None:
             inner = np.concatenate([np.arange(0), *self.child_sampler._chunks(rows)])
             labels = None if rows.labels is None else rows.labels[inner]
-            rows = Population(len(inner), mix(rows.order, 0), mix(rows.shared, 0), labels)
+            rows = Population(len(inner), mix(rows.order, 0), mix(rows.shared, 0), labels, None, rows.fills)
         left = self.num_samples or None
         for chunk in self._pick(rows):
             chunk = chunk[:left]
@@ -171,11 +178,11 @@ class DistributedSampler(Sampler):
     def _pick(self, rows: Population) -> Iterable[Array]:
         order = rows.shuffled(self.shuffle, rows.shared)
         if self.offset == -1:
-            mine = self._deal(np.resize(order, -(-rows.size // self.num_shards) * self.num_shards))
+            places = self._deal(np.arange(-(-rows.size // self.num_shards) * self.num_shards))
+            mine = order.take(places if rows.fills else places[places < rows.size], mode="wrap")
         else:
             mine = order[(self.shard_id - self.offset) % self.num_shards :: self.num_shards]
-        # With no seed the shared key is the same for every iterator, so vary the order within the shard.
-        return [rows.generator().permutation(mine) if self.shuffle == Shuffle.GLOBAL else mine]
+        return [rows.shuffled(self.shuffle, rows.order, mine)]  # the seed and the pass decide only this order
 
     def _deal(self, order: Array) -> Array:
         return order[self.shard_id :: self.num_shards]

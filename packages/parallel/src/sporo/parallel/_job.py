@@ -6,7 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sporo import _context, _native
 from sporo._core.autodiff.pullback import Pullback
@@ -32,6 +32,7 @@ from sporo.parallel._split import Splitting, at_once
 from sporo.train._batches import as_tensors
 
 Call = Callable[..., Any]
+Item = TypeVar("Item")
 _HAS_BATCH, _STOPS = 1, 2
 _START = "Model.train or Model.eval, which every rank must call (one alone may after reset_auto_parallel_context)"
 
@@ -119,6 +120,10 @@ class Job:
 
     def anyone(self, what: str, holds: bool) -> bool:
         return any(self.everyone.meet(what, holds))
+
+    def of_first_rank(self, what: str, own: Item) -> Item:
+        first: Item = self.everyone.share(f"{what}, which every rank must call", own)[0]
+        return first
 
     def call(self, cell: Cell, batch: Sequence[Any]) -> Any:
         return call_planned(cell, batch, {}) if self.plans else cell(*batch)

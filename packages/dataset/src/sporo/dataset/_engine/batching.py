@@ -13,7 +13,7 @@ import numpy as np
 from .. import _check as check
 from .._check import DataError
 from .block import Array, Block, Cursor, Row, as_cell, cells, failure, is_ragged, ragged
-from .draws import ambient
+from .draws import ambient, within
 from .mapping import Rewrite, expect_width
 from .plan import Node, Pass, Place, Placement
 
@@ -110,15 +110,17 @@ class Batch(Node):
         super().__init__([child])
         self.batch_size = batch_size if callable(batch_size) else check.integer("batch", "batch_size", batch_size, 1)
         self.drop_remainder = check.flag("batch", "drop_remainder", drop_remainder)
-        self.padding, self.stacked = padding, stacked
+        self.padding, self.stacked, self.calls_user_code = padding, stacked, callable(batch_size)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        cursor = Cursor(self.child.blocks(lap))
+        cursor, scope = Cursor(self.child.blocks(lap)), lap.scope_of(self)
         for number in itertools.count():
             if not (available := cursor.available()):
                 return
             if callable(self.batch_size):
-                size = check.integer("batch", "batch_size's result", self.batch_size(BatchInfo(lap.epoch, number)), 1)
+                with within(scope):
+                    wanted = self.batch_size(BatchInfo(lap.epoch, number))
+                size = check.integer("batch", "batch_size's result", wanted, 1)
                 rows = cursor.read(size)
             else:
                 size = self.batch_size
@@ -192,15 +194,18 @@ class Buckets(Node):
         if length_of is None and len(self.inputs) != 1:
             raise ValueError(f"{call}: with several column_names, pass an element_length_function.")
         self.length_of = check.function(call, "element_length_function", length_of or len)
+        self.calls_user_code = length_of is not None
         self.padding = Padding(call, pad_info or {}, child.columns)
         self.pad_to_boundary = check.flag(call, "pad_to_bucket_boundary", pad_to_boundary)
         self.drop_remainder = check.flag(call, "drop_remainder", drop_remainder)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         buckets: list[list[Row]] = [[] for _ in self.batch_sizes]
+        scope = lap.scope_of(self)
         for block in self.child.blocks(lap):
-            for row in block.rows():
-                number = self.bucket_of(row)
+            with within(scope):
+                numbered = [(self.bucket_of(row), row) for row in block.rows()]
+            for number, row in numbered:
                 buckets[number].append(row)
                 if len(buckets[number]) == self.batch_sizes[number]:
                     yield self.batch(number, buckets[number])

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
-import random
-import threading
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._settings import current_seed, seed_version
+from sporo._core.primitives.streams import OwnStreams, drawer
 
+from .._settings import current_seed, seed_version
+from .global_generators import Scope
+
+Item = TypeVar("Item")
 MASK = 2**64 - 1
 
 
@@ -55,27 +60,49 @@ class Draws:
         return np.random.default_rng(self.fork().key)
 
 
-class Ambient(threading.local):
-    """What a transform draws from when user code calls it: the row being processed, or else the thread's stream."""
+class Ambient:
+    """Where the code on a thread draws from: the row or the stream that it is working on, or else the process."""
 
-    row: Draws | None = None
-    stream = Draws(0)
-    version: tuple[int, int] | None = None
-    in_worker = False
+    def __init__(self) -> None:
+        self.in_worker = False
+        self.copied_generators: Sequence[Callable[[int], None]] = ()  # in a worker process, what seeds the user's own
+        self._version, self._key, self._count = -1, 0, itertools.count()
+        self._process = os.getpid()
 
     def draws(self) -> Draws:
-        if self.row is not None:
-            return self.row.fork()
-        if self.version != (version := (seed_version(), os.getpid())):
-            self.version, self.stream = version, Draws(fresh_key())
-        return self.stream.fork()
+        """For a transform that user code calls."""
+        if isinstance(scope := drawer.own, Scope):
+            return Draws(mix(scope.key ^ MASK, next(scope.calls)))
+        if self._version != seed_version():
+            self._version, self._key, self._count = seed_version(), fresh_key(), itertools.count()
+            self._process = os.getpid()
+        key = self._key if os.getpid() == self._process else mix(self._key, os.getpid())  # the user has forked
+        return Draws(mix(key, next(self._count)))
 
     def enter_row(self, key: int) -> None:
-        """Seed everything that user code may draw from. Only a worker process has global generators of its own."""
-        self.row = Draws(key ^ MASK)
-        if self.in_worker:
-            random.seed(key)
-            np.random.seed(key >> 32)
+        """Seed everything that user code may draw from."""
+        drawer.own = Scope(key, self.in_worker)
+        for seed in self.copied_generators:
+            seed(key)
 
 
 ambient = Ambient()
+
+
+@contextlib.contextmanager
+def within(scope: OwnStreams | None) -> Iterator[None]:
+    outer, drawer.own = drawer.own, scope
+    try:
+        yield
+    finally:
+        drawer.own = outer
+
+
+def each_within(scope: Scope | None, items: Iterator[Item]) -> Iterator[Item]:
+    """The items, each made in `scope`. The steps after them, which run on the same thread, are not."""
+    while True:
+        with within(scope):
+            item = next(items, None)
+        if item is None:
+            return
+        yield item

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _check as check
 from .._check import DataError
 from .block import Array, Block, Cursor, cells, failure, ragged, same_layout
-from .draws import mix
+from .draws import mix, within
 from .plan import TASK_ROWS, Node, Pass, Stage, run_once
 
 SHUFFLE_STEP = 256  # the most rows that leave a shuffle buffer at once
@@ -82,7 +82,7 @@ class Shuffle(Node):
         self.buffer_size = buffer_size
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        generator, cursor = np.random.default_rng(mix(lap.order, self.salt)), Cursor(self.child.blocks(lap))
+        generator, cursor = shuffling(self, lap), Cursor(self.child.blocks(lap))
         step = min(max(self.buffer_size // 4, 1), SHUFFLE_STEP)
         if (buffer := cursor.read(self.buffer_size)) is None:
             return
@@ -100,6 +100,11 @@ class Shuffle(Node):
 
     def size(self) -> int:
         return self.child.size()
+
+
+def shuffling(node: Node, lap: Pass) -> np.random.Generator:
+    """It depends on the shuffles before `node` and on no other step, so that zipped datasets stay aligned."""
+    return np.random.default_rng(mix(lap.order, sum(isinstance(each, Shuffle | Interleave) for each in node.walk())))
 
 
 def shuffled(node: Node, buffer_size: int) -> Node:
@@ -136,7 +141,7 @@ class Part(Node):
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         seen, key = 0, lap.shared if self.key is None else self.key
-        for block in self.child.blocks(replace(lap, order=key, shared=key, frozen=True)):
+        for block in self.child.blocks(replace(lap, order=key, shared=key)):
             first, last = np.searchsorted(self.positions, [seen, seen + len(block)])
             if first < last:
                 yield block[self.positions[first:last] - seen]
@@ -157,7 +162,7 @@ class Concat(Node):
 
     def child_blocks(self, number: int, lap: Pass) -> Iterator[Block]:
         positions = check.positions("concat", self.columns, self.children[number].columns)
-        return (block.select(positions) for block in self.children[number].blocks(lap.branch(number)))
+        return (block.select(positions) for block in self.children[number].blocks(lap.repetition(number)))
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         for number in range(len(self.children)):
@@ -175,7 +180,7 @@ class Interleave(Concat):
         self.sizes = [child.size() for child in children]
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        generator, left = np.random.default_rng(mix(lap.order, self.salt)), np.array(self.sizes)
+        generator, left = shuffling(self, lap), np.array(self.sizes)
         cursors = [Cursor(self.child_blocks(number, lap)) for number in range(len(left))]
         while left.any():
             counts = generator.multivariate_hypergeometric(left, min(left.sum(), INTERLEAVE_STEP))
@@ -212,6 +217,8 @@ class Zip(Node):
 class FlatMap(Node):
     """Turns each row into a dataset and reads those one after another."""
 
+    calls_user_code = True
+
     def __init__(self, child: Node, expand: Callable[[list[Array]], Node]) -> None:
         first = next(run_once(child), None)
         if first is None:
@@ -220,9 +227,11 @@ class FlatMap(Node):
         self.expand = expand
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
+        scope = lap.scope_of(self)
         for number, row in enumerate(row for block in self.child.blocks(lap) for row in block.rows()):
             try:
-                inner = self.expand(list(row))
+                with within(scope):
+                    inner = self.expand(list(row))
             except Exception as error:
                 raise failure("flat_map", error) from error
             positions = check.positions("flat_map", self.columns, inner.columns)

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,7 @@ import sporo
 from .. import _check as check
 from .._settings import settings
 from .block import Block, Row
+from .passes import Keys
 from .plan import Node, Pass, Run
 
 NOTICE_AFTER_SECONDS = 3.0  # of waiting; a short job is not worth a warning
@@ -28,15 +29,14 @@ WORKING_SECONDS = 2e-4  # a loop that spends less on a row is only reading the d
 class Feed:
     """Runs epochs on a thread. It never refers to its iterator, so that a dropped iterator can close it."""
 
-    def __init__(self, root: Node) -> None:
-        self.run = Run(root)
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.threads: list[threading.Thread] = []
         self.ready: SimpleQueue[Block | BaseException | None] = SimpleQueue()
         self.taken: SimpleQueue[int] = SimpleQueue()
 
-    def start(self, epoch: int) -> None:
+    def start(self, lap: Pass) -> None:
         self.taken = SimpleQueue()
-        lap = self.run.start(epoch)
         self.threads = [threading.Thread(target=self.produce, args=(lap,), name="sporo.dataset", daemon=True)]
         self.threads[0].start()
 
@@ -108,10 +108,49 @@ class DatasetIterator:
         self._meter = WaitMeter()
         self._rows: Iterator[Row] = iter(())
         self._in_epoch = False
-        self._open(Feed(root))
+        self._passes = root.passes()
+        self._number = -1  # of its latest pass over the sources
+        self._is_placed = self._is_training = False
+        self._open(Run(root, Keys.now(self._passes[0].source)))
+        if first_step:
+            self._place()
 
-    def _open(self, feed: Feed) -> None:
-        self._feed, self._finalizer = feed, weakref.finalize(self, feed.close)
+    def _open(self, run: Run) -> None:
+        self._feed = Feed(run)
+        self._finalizer = weakref.finalize(self, self._feed.close)
+
+    def _place(self) -> None:
+        """Go on with a run whose epoch 0 was the sources' first whole pass. Before there is one, this is it."""
+        if not self._is_placed:
+            first = max(each.origin_or(self._number if self._in_epoch else each.begun) for each in self._passes)
+            self._feed.run.keys, self._is_placed = self._feed.run.keys._replace(first=first), True
+            self._note_origin(first)
+
+    def _note_origin(self, number: int) -> None:
+        for each in self._passes:
+            each.origin = each.origin_or(number)
+
+    def _keys_for_model(self, goes_on: bool) -> Keys:
+        """Only earlier training moves them, and only if this `goes_on` after it. So a restart finds the same."""
+        return self._feed.run.keys._replace(first=max(each.trained for each in self._passes) if goes_on else 0)
+
+    def _serve_model(self, keys: Sequence[Any], is_training: bool, fills: bool) -> None:
+        """Follow `keys`, which may be another rank's or a backup's. An evaluation does not count as a pass."""
+        self._feed.run.keys, self._feed.run.fills = Keys(*keys), fills
+        self._is_placed, self._is_training = True, is_training
+        self._passes = self._passes if is_training else []
+
+    def _begin_pass(self) -> Pass:
+        run = self._feed.run
+        if self._is_placed:
+            self._number = run.keys.first + self._epoch
+        else:
+            self._number = max(self._number + 1, *(each.begun for each in self._passes))
+        for each in self._passes:
+            each.begun = max(each.begun, self._number + 1)
+            each.trained = self._number + 1 if self._is_training else each.trained
+        # One rank may make more passes than another, by looking at a batch. Only Model's are sure to be in step.
+        return run.start(self._epoch, self._number, self._number if self._is_training else self._epoch)
 
     def __iter__(self) -> Self:
         return self
@@ -137,13 +176,14 @@ class DatasetIterator:
             raise RuntimeError("This iterator has failed, was closed or belongs to another process. Make a new one.")
         try:
             if not self._in_epoch:
-                feed.start(self._epoch)
+                feed.start(self._begin_pass())
                 self._in_epoch = True
             block = feed.next_block()
         except BaseException:
             self.close()
             raise
         if block is None:
+            self._note_origin(self._number)
             self._in_epoch, self._epoch, self._epochs_left = False, self._epoch + 1, self._epochs_left - 1
             if not self._epochs_left:
                 self.close()
@@ -162,11 +202,10 @@ class DatasetIterator:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, counted from 0. Under a seed, this resumes a run exactly."""
         self._epoch, self._skip = check.integer("set_epoch", "epoch", epoch), 0
+        self._place()
         if self._in_epoch:
             self.close()
-            feed = Feed(self._root)
-            feed.run.key, feed.run.seeded = self._feed.run.key, self._feed.run.seeded
-            self._open(feed)
+            self._open(Run(self._root, self._feed.run.keys, self._feed.run.fills))
 
     def get_col_names(self) -> list[str]:
         """The names of the columns, in order."""

@@ -13,11 +13,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sporo._core.base.settings import settings as core_settings
+
 from .. import _check as check
 from .._check import DataError
-from .._settings import current_seed, get_num_parallel_workers, settings, usable_cores
+from .._settings import get_num_parallel_workers, seed_version, settings, usable_cores
+from . import global_generators
 from .block import Array, Block, Cursor
-from .draws import ambient, fresh_key, mix
+from .draws import ambient, mix, within
+from .global_generators import Scope
+from .holdings import Holdings, holding, locks_for
+from .passes import Keys, Passes
 from .workers import Pool, portable
 
 # A task is long enough to hide its overhead, and small enough to stay in cache and keep memory low.
@@ -33,30 +39,35 @@ class Pass:
     run: Run
     epoch: int
     order: int  # shuffling
-    shared: int  # shuffling that the processes of a job must agree on, even with no seed
+    shared: int  # which shard gets which row. No seed goes into it, so that the processes of a job always agree
     draws: int  # augmentation
-    frozen: bool = False  # the order must be the same for every iterator
 
     def repetition(self, number: int) -> Pass:
         order, shared, draws = (mix(key, number) for key in (self.order, self.shared, self.draws))
         return replace(self, order=order, shared=shared, draws=draws)
 
     def branch(self, number: int) -> Pass:
-        """For one input of several. Under a seed they shuffle alike, so that zipped datasets stay aligned."""
-        order = self.order if self.run.seeded or self.frozen else mix(self.order, number)
-        return replace(self, order=order, draws=mix(self.draws, number))
+        """For one input of several. They shuffle alike, so that zipped datasets stay aligned."""
+        return replace(self, draws=mix(self.draws, number))
+
+    def scope_of(self, node: Node) -> Scope | None:
+        """For user code that runs in order, as a generator does. With no seed, it draws as the rest of the program."""
+        keys = self.run.keys
+        return Scope(mix(mix(self.draws, node.salt), keys.source), ambient.in_worker) if keys.is_seeded else None
 
 
 class Node:
     """One step of a pipeline. It holds nothing that belongs to a particular pass."""
 
     may_be_endless = False
+    calls_user_code = False
 
     def __init__(self, children: Sequence[Node], columns: Sequence[str] | None = None) -> None:
         self.children = tuple(children)
         self.columns: tuple[str, ...] = tuple(children[0].columns if columns is None else columns)
         self.salt: int = mix(children[0].salt if children else 0, 0)  # tells this step's draws from its neighbours'
         self.counted: int | None = None
+        self._passes = Passes()
 
     @property
     def child(self) -> Node:
@@ -70,6 +81,14 @@ class Node:
         if self.counted is None:
             self.counted = sum(map(len, run_once(self)))
         return self.counted
+
+    def passes(self) -> list[Passes]:
+        """The count of each source. Setting a seed starts it again."""
+        sources = [node for node in self.walk() if not node.children]
+        for node in sources:
+            if node._passes.version != seed_version():
+                node._passes = Passes()
+        return [node._passes for node in sources]
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -85,16 +104,18 @@ class Placement:
     workers: int
 
     @classmethod
-    def choose(cls, call: str, workers: int | None, python: bool = False, processes: bool = True) -> Placement:
+    def choose(cls, call: str, workers: int | None, python: bool = False, processes: bool | None = None) -> Placement:
         workers = check.optional(call, "num_parallel_workers", workers)
-        check.flag(call, "python_multiprocessing", processes)
+        if processes is not None:
+            check.flag(call, "python_multiprocessing", processes)
         if settings.debug:
             return cls("threads" if python else "native", 1)
         if not python:
             return cls("native", min(workers or get_num_parallel_workers(), usable_cores()))
         # One worker by default keeps a callable with state correct. It may wait on I/O, so allow more than the cores.
         workers = min(workers or settings.workers or 1, max(8, usable_cores()))
-        return cls("processes" if processes and hasattr(os, "fork") else "threads", workers)
+        forks = (workers > 1 if processes is None else processes) and hasattr(os, "fork")
+        return cls("processes" if forks else "threads", workers)
 
 
 @dataclass(frozen=True)
@@ -119,13 +140,13 @@ class Stage(Node):
 
     def __init__(self, child: Node, columns: Sequence[str] | None, label: str, placement: Placement) -> None:
         super().__init__([child], columns)
-        self.label, self.placement = label, placement
+        self.label, self.placement, self.calls_user_code = label, placement, placement.kind != "native"
 
     def work(self, block: Block, place: Place) -> Block:
         raise NotImplementedError
 
     def user_objects(self) -> Sequence[Any]:
-        """The user's objects that worker processes hold copies of."""
+        """The user's objects that it calls."""
         return ()
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
@@ -148,26 +169,35 @@ class Crew:
             self.stages.insert(0, before)
         self.pool: Pool | None = None
         self.rows_a_task = 1
-        self.state: list[Any] = []
+        self.locks: list[Any] = []
+        self.guarded: list[Any] = []  # alive, since a lock is found by its object's id
 
     def start(self) -> None:
-        """Start the workers; or replace them, when they hold stale copies of the user's objects."""
-        forks = self.placement.kind == "processes"
-        state = [attributes(item) for stage in self.stages for item in stage.user_objects()] if forks else []
-        if self.pool and state != self.state:
-            self.pool.close()
-            self.pool = None
-        if not self.pool and (forks or self.placement.workers > 1):
-            label = ", ".join(stage.label for stage in self.stages)
-            self.pool, self.state = Pool(self.work, self.placement.workers, label, forks), state
+        """Start the workers. Processes are forked for each epoch, so that they see the user's objects as they are."""
+        kind, workers = self.placement.kind, self.placement.workers
+        objects = [] if kind == "native" else [item for stage in self.stages for item in stage.user_objects()]
+        holdings = Holdings(objects)
+        # Another iterator may read the same source or file, as a validation in the middle of an epoch does.
+        self.guarded = holdings.files + objects * (workers == 1 or kind == "processes")
+        locks = locks_for(self.guarded)
+        label = ", ".join(stage.label for stage in self.stages)
+        if kind == "processes":
+            if self.pool:
+                self.pool.close()
+            with holding(locks):
+                self.pool = Pool(self.work, workers, label, holdings)
+        else:
+            self.locks = locks
+            self.pool = self.pool or (Pool(self.work, workers, label, None) if workers > 1 else None)
 
     def work(self, task: Task) -> tuple[Block, list[float]]:
         block, epoch, start, key = task
         seconds = []
-        for stage in self.stages:
-            began = time.perf_counter()
-            block = stage.work(block, Place(epoch, start, mix(key, stage.salt)))
-            seconds.append(time.perf_counter() - began)
+        with holding(self.locks), within(None):
+            for stage in self.stages:
+                began = time.perf_counter()
+                block = stage.work(block, Place(epoch, start, mix(key, stage.salt)))
+                seconds.append(time.perf_counter() - began)
         if block.error and ambient.in_worker:
             block.error = portable(block.error)
         return block, seconds
@@ -177,6 +207,7 @@ class Crew:
         pending: deque[tuple[int, SimpleQueue[Any]]] = deque()
         depth = self.placement.workers * 2 if self.pool else 1
         ended, upstream_error = False, None
+        key = mix(lap.draws, core_settings.replica)  # for ranks that have divided the rows by hand
         while True:
             while not ended and len(pending) < depth:
                 try:
@@ -187,7 +218,7 @@ class Crew:
                 if piece is None:
                     ended = True
                 else:
-                    pending.append((len(piece), self.submit((piece, lap.epoch, start, lap.draws))))
+                    pending.append((len(piece), self.submit((piece, lap.epoch, start, key))))
                     start += len(piece)
             if not pending:
                 break
@@ -218,28 +249,13 @@ class Crew:
             raise error
 
 
-def attributes(item: Any) -> dict[str, Any]:
-    """A shallow snapshot, enough to notice `source.set_epoch(3)` between two epochs."""
-    found = getattr(getattr(item, "__self__", item), "__dict__", {})
-    return {name: value if isinstance(value, int | str) else Identity(value) for name, value in found.items()}
-
-
-class Identity:
-    """Compares by `is`. Holding the value keeps its address from being used again."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Identity) and self.value is other.value
-
-
 class Run:
-    """The workers and the seed that one iterator uses for all its epochs."""
+    """The workers and the keys that one iterator uses for all its epochs. Without `fills`, no shard repeats a row."""
 
-    def __init__(self, root: Node) -> None:
-        self.root, self.pid, self.closed = root, os.getpid(), False
-        self.seeded, self.key = current_seed() is not None, fresh_key()
+    def __init__(self, root: Node, keys: Keys, fills: bool = True) -> None:
+        self.root, self.keys, self.fills, self.pid, self.closed = root, keys, fills, os.getpid(), False
+        if any(node.calls_user_code for node in root.walk()):
+            global_generators.install()
         self.prefetch_size = settings.prefetch_size
         self.busy: dict[str, float] = defaultdict(float)  # seconds spent in each stage
         self.crews: dict[Node, Crew] = {}
@@ -252,12 +268,13 @@ class Run:
         for child in node.children:
             self.hire(child)
 
-    def start(self, epoch: int) -> Pass:
+    def start(self, epoch: int, number: int, dealt: int) -> Pass:
+        """Pass `number` over the sources, whose rows go to the shards as they do in deal number `dealt`."""
         # Fork before any of our threads exists, where possible.
         for crew in sorted(self.crews.values(), key=lambda crew: crew.placement.kind != "processes"):
             crew.start()
-        keys = mix(self.key, 0), mix(self.key if self.seeded else 0, 1), mix(self.key, 2)
-        return Pass(self, epoch, *keys).repetition(epoch)
+        order, draws = (mix(mix(self.keys.key, part), number) for part in (0, 2))
+        return Pass(self, epoch, order, mix(1, dealt), draws)
 
     def slowest(self) -> str:
         busy = dict(self.busy)  # a snapshot, since the feeding thread adds to it
@@ -284,10 +301,9 @@ class Run:
 
 def run_once(node: Node, outer: Pass | None = None) -> Generator[Block, None, None]:
     """One pass over `node` on the calling thread, with its own keys or those of `outer`."""
-    run, row = Run(node), ambient.row
+    run = Run(node, Keys.now()) if outer is None else Run(node, outer.run.keys, outer.run.fills)
     try:
-        lap = run.start(0)
+        lap = run.start(0, 0, 0)
         yield from node.blocks(lap if outer is None else replace(outer, run=run))
     finally:
         run.close()
-        ambient.row = row

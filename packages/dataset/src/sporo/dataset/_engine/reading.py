@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._samplers import Population, Sampler
+from . import global_generators
 from .block import Array, Block, as_cell, is_ragged, ragged
-from .draws import mix
+from .draws import each_within, mix, within
+from .global_generators import Scope
 from .plan import Node, Pass, Place, Placement, Stage
 
 
@@ -53,16 +55,21 @@ class Indices(Node):
         super().__init__([], ["index"])
         self.table, self.sampler = table, sampler
         self.salt = mix(0, getattr(sampler, "shard_id", 0))  # each shard gets its own augmentation
+        self.calls_user_code = sampler._is_users()
 
-    def population(self, order: int = 0, shared: int = 0) -> Population:
-        return Population(len(self.table), order, shared, self.table.labels, self.table.file_sizes)
+    def population(self, order: int = 0, shared: int = 0, fills: bool = True) -> Population:
+        return Population(len(self.table), order, shared, self.table.labels, self.table.file_sizes, fills)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
-        chunks = self.sampler._chunks(self.population(lap.order, lap.shared))
-        return (Block([chunk.copy()]) for chunk in chunks)  # a shuffle buffer writes into what it is given
+        chunks = self.sampler._chunks(self.population(lap.order, lap.shared, lap.run.fills))
+        # A shuffle buffer writes into what it is given.
+        return (Block([chunk.copy()]) for chunk in each_within(lap.scope_of(self), chunks))
 
     def size(self) -> int:
-        return self.sampler._count(self.population())
+        if self.calls_user_code:
+            global_generators.install()
+        with within(Scope(0, False)):  # counting must not move the program's generators
+            return self.sampler._count(self.population())
 
 
 class Read(Stage):

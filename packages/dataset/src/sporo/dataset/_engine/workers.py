@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import mmap
 import os
@@ -23,6 +24,8 @@ import numpy as np
 from .._check import DataError
 from .._settings import settings
 from .draws import ambient
+from .holdings import Holdings
+from .open_files import positions_of_open_files, reopen
 
 SHARED_BYTES = 128 << 20  # address space only: a page takes memory once it is written
 POLL_SECONDS = 0.25
@@ -56,7 +59,7 @@ class Channel:
 class Process:
     """A forked child that answers calls to `function`. Forking is what lets it run lambdas and notebook code."""
 
-    def __init__(self, function: Callable[[Any], Any], label: str) -> None:
+    def __init__(self, function: Callable[[Any], Any], label: str, holdings: Holdings) -> None:
         from multiprocessing.connection import Pipe
 
         self.label, self.lock, self.status = label, threading.Lock(), ""
@@ -64,13 +67,13 @@ class Process:
         ours, theirs = Pipe()
         parent = os.getpid()
         flush_output()  # or the child would print the buffered text again
-        # Holding NumPy's lock keeps the child from inheriting it from a thread that is in the middle of a draw.
-        with warnings.catch_warnings(), np.random.get_bit_generator().lock:  # type: ignore[attr-defined]
+        files = positions_of_open_files()
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns about any fork beside threads
             self.pid = os.fork()
         if self.pid == 0:
             ours.close()
-            serve(function, Channel(theirs, memory), parent)
+            serve(function, Channel(theirs, memory), parent, functools.partial(settle, files, holdings))
         theirs.close()
         self.channel = Channel(ours, memory)
 
@@ -113,7 +116,13 @@ def flush_output() -> None:
             stream.flush()
 
 
-def serve(function: Callable[[Any], Any], channel: Channel, parent: int) -> NoReturn:
+def settle(files: dict[int, int], holdings: Holdings) -> None:
+    """Keep a child from sharing positions in files, or repeating the draws of the other workers."""
+    reopen(files)
+    ambient.in_worker, ambient.copied_generators = True, holdings.seeders()
+
+
+def serve(function: Callable[[Any], Any], channel: Channel, parent: int, prepare: Callable[[], None]) -> NoReturn:
     """The life of a worker process."""
 
     def die_with_parent() -> None:
@@ -126,10 +135,11 @@ def serve(function: Callable[[Any], Any], channel: Channel, parent: int) -> NoRe
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         threading.Thread(target=die_with_parent, daemon=True).start()
-        ambient.in_worker = True
+        prepare = functools.cache(prepare)  # called with a task, so that its error has a way back
         while True:
             task = channel.receive()
             try:
+                prepare()
                 channel.send(function(task))
             except Exception as error:  # such as a result that cannot be pickled
                 channel.send(portable(error))
@@ -146,12 +156,12 @@ def portable(error: Exception) -> DataError:
 
 
 class Pool:
-    """Each thread runs `function` itself, or hands its tasks to a process of its own."""
+    """Each thread runs `function` itself or, given what to part in a fork, hands its tasks to a process."""
 
-    def __init__(self, function: Callable[[Any], Any], workers: int, label: str, processes: bool) -> None:
+    def __init__(self, function: Callable[[Any], Any], workers: int, label: str, forked: Holdings | None) -> None:
         self.tasks: SimpleQueue[tuple[Any, SimpleQueue[Any]] | None] = SimpleQueue()
         self.closed = False
-        self.processes = [Process(function, label) for _ in range(workers if processes else 0)]
+        self.processes = [] if forked is None else [Process(function, label, forked) for _ in range(workers)]
         runners: list[Any] = self.processes or [function] * workers
         self.threads = [threading.Thread(target=self.work, args=(run,), name=label, daemon=True) for run in runners]
         for thread in self.threads:

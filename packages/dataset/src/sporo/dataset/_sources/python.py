@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -16,7 +15,7 @@ from .._check import DataError
 from .._dataset import Dataset
 from .._engine.batching import stack
 from .._engine.block import Array, Block, Row, as_cell, failure, pack
-from .._engine.draws import Draws, ambient, mix
+from .._engine.draws import ambient, each_within, mix
 from .._engine.mapping import expect_width
 from .._engine.plan import TASK_SECONDS, Node, Pass, Place, Placement, Stage, run_once
 from .._engine.reading import ArrayTable, Read, Table
@@ -51,7 +50,7 @@ class ObjectTable(Table):
         return len(self.source)
 
     def read(self, indices: Block, place: Place) -> Block:
-        keys = place.row_keys(len(indices)).tolist()
+        keys = mix(place.row_keys(len(indices)), len(self)).tolist()  # so a training and a test set draw differently
 
         def read_row(i: int, row: Row) -> Row:
             ambient.enter_row(keys[i])
@@ -62,6 +61,8 @@ class ObjectTable(Table):
 
 class Stream(Node):
     """Rows of an iterable, read in order on the iterator's own thread."""
+
+    calls_user_code = True
 
     def __init__(self, source: Any, columns: Sequence[str], read: Callable[[Any], Row], limit: int | None) -> None:
         super().__init__([], columns)
@@ -81,18 +82,19 @@ class Stream(Node):
         return source
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
+        return each_within(lap.scope_of(self), self.read_blocks(lap))
+
+    def read_blocks(self, lap: Pass) -> Iterator[Block]:
         rows: list[Row] = []
-        error = None
-        began, draws = time.perf_counter(), Draws(mix(lap.draws, self.salt))
+        began, error = time.perf_counter(), None
         try:
-            ambient.row = draws
             for item in itertools.islice(self.items(), self.limit):
                 rows.append(self.read(item))
                 if (spent := time.perf_counter() - began) > TASK_SECONDS or len(rows) >= lap.run.prefetch_size:
                     lap.run.busy[CALL] += spent
                     yield Block.of_rows(rows, len(self.columns))
                     lap.run.check_open()
-                    rows, began, ambient.row = [], time.perf_counter(), draws
+                    rows, began = [], time.perf_counter()
         except (Exception, SystemExit) as cause:
             error = failure(CALL, cause)
         if rows:
@@ -116,7 +118,7 @@ class Collate(Stage):
         self.source, self.reader, self.collate = source, reader, collate
 
     def user_objects(self) -> Sequence[Any]:
-        return [self.source]
+        return [self.source, self.collate] if self.collate else [self.source]
 
     def work(self, block: Block, place: Place) -> Block:
         def read_batch(i: int, row: Row) -> Row:
@@ -133,8 +135,8 @@ class Collate(Stage):
 class GeneratorDataset(Dataset):
     """Rows from Python: an object with `__getitem__` and `__len__`, an iterable, or a generator function.
 
-    An indexable source is shuffled unless `shuffle=False`, and is read in worker processes unless
-    `python_multiprocessing=False`. The other kinds are read in order, in this process.
+    An indexable source is shuffled unless `shuffle=False`. With several `num_parallel_workers` it is read in forked
+    processes, and `python_multiprocessing` chooses processes or threads. The other kinds are read in order, here.
     """
 
     def __init__(
@@ -149,7 +151,7 @@ class GeneratorDataset(Dataset):
         sampler: Any = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        python_multiprocessing: bool = True,
+        python_multiprocessing: bool | None = None,
         max_rowsize: int | None = None,
         batch_sampler: Iterable[Sequence[int]] | None = None,
         collate_fn: Callable[..., Any] | None = None,
@@ -174,9 +176,12 @@ class GeneratorDataset(Dataset):
             raise ValueError(f"{CALL}: a sampler or shards need a source with __getitem__ and __len__.")
         elif not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
             raise TypeError(f"{CALL}: source must be indexable, iterable or a generator function, not {source!r}.")
+        elif shuffle:
+            raise ValueError(
+                f"{CALL}: shuffle=True needs a source with __getitem__ and __len__. This one can only be read in "
+                "order, so leave shuffle out and add .shuffle(buffer_size)."
+            )
         else:
-            if shuffle:
-                warnings.warn(f"{CALL}: this source can only be read in order; use .shuffle(n).", stacklevel=2)
             limit = check.optional(CALL, "num_samples", num_samples, 0) or None
             super().__init__(Stream(source, reader.columns, reader, limit))
 

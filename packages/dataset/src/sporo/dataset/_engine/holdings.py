@@ -1,0 +1,121 @@
+"""What a user's source or callable holds that workers must not share: open files, and generators of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import hashlib
+import io
+import mmap
+import pickle
+import random
+import site
+import sys
+import sysconfig
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .global_generators import global_random, words
+from .transform import Transform
+
+LONG, SAMPLE = 1000, 50  # a longer container is searched only if its first items hold something
+_GENERATORS = (np.random.RandomState, np.random.BitGenerator, random.Random)
+_PLAIN = (str, bytes, int, float, np.ndarray, np.generic, types.ModuleType, types.FrameType, types.CodeType)
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
+_locks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class Holdings:
+    """Found by following attributes, items, closures, and the globals that the user's own code names."""
+
+    def __init__(self, objects: Iterable[Any]) -> None:
+        self.files: list[Any] = []
+        self.generators: list[Any] = []
+        self._search(list(objects), {id(global_random), id(np.random.random.__self__)})  # type: ignore[attr-defined]
+
+    def _search(self, pending: list[Any], seen: set[int]) -> bool:
+        """Tells whether it found anything."""
+        before = len(self.files) + len(self.generators)
+        while pending:
+            value = pending.pop()
+            if issubclass(kind := type(value), _PLAIN) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if issubclass(kind, _GENERATORS):
+                self.generators += [] if issubclass(kind, random.SystemRandom) else [value]
+            elif issubclass(kind, io.IOBase | mmap.mmap):
+                with contextlib.suppress(ValueError, OSError):  # it is closed
+                    self.files += [value] if kind is mmap.mmap or value.readable() else []
+            elif len(parts := _parts(value)) <= LONG or self._search(parts[:SAMPLE], seen):
+                pending += parts
+        return len(self.files) + len(self.generators) > before
+
+    def seeders(self) -> list[Callable[[int], None]]:
+        """For a worker process, which has copies of the generators: functions that seed each from a row's key."""
+        return list(map(_seeder, self.generators))
+
+
+def _parts(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind is types.FunctionType:
+        held = [*(value.__closure__ or ()), *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        return held if value.__code__.co_filename.startswith(_INSTALLED) else held + _globals_of(value)
+    if issubclass(kind, type):
+        return [] if _is_installed(sys.modules.get(value.__module__)) else [*vars(value).values(), *value.__bases__]
+    if str(kind.__module__).startswith(("sporo.", "logging")) and not issubclass(kind, Transform):
+        return []
+    return gc.get_referents(value)
+
+
+def _is_installed(module: Any) -> bool:
+    spec = getattr(module, "__spec__", None)
+    return spec is not None and str(spec.origin).startswith((*_INSTALLED, "built-in", "frozen"))
+
+
+def _globals_of(function: types.FunctionType) -> list[Any]:
+    codes = [function.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    names = {name for code in codes for name in code.co_names}
+    found, spaces = [], [function.__globals__]
+    for space in spaces:
+        for value in [space[name] for name in names if name in space]:
+            found.append(value)
+            is_users_module = isinstance(value, types.ModuleType) and not _is_installed(value)
+            if is_users_module and not any(vars(value) is each for each in spaces):
+                spaces.append(vars(value))
+    return found
+
+
+def _seeder(generator: Any) -> Callable[[int], None]:
+    """Its own state goes into each seed, so generators that the user has seeded alike stay alike."""
+    if isinstance(generator, random.Random):
+        own = _digest(generator.getstate())
+        return lambda key: generator.seed(key ^ own)
+    bits = generator._bit_generator if isinstance(generator, np.random.RandomState) else generator
+    own = _digest(bits.state)
+    if isinstance(bits, np.random.MT19937) and bits is not generator:
+        return lambda key: generator.seed(words(key ^ own))
+    return lambda key: setattr(bits, "state", type(bits)(key ^ own).state)
+
+
+def _digest(state: Any) -> int:
+    return int.from_bytes(hashlib.blake2s(pickle.dumps(state), digest_size=8).digest())
+
+
+def locks_for(objects: Iterable[Any]) -> list[Any]:
+    """One lock for each, the same for all who ask while anyone has it. They come in the order in which to take them."""
+    return [_locks.setdefault(key, threading.RLock()) for key in sorted(set(map(id, objects)))]
+
+
+@contextlib.contextmanager
+def holding(locks: list[Any]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for lock in locks:
+            stack.enter_context(lock)
+        yield
