@@ -58,6 +58,12 @@ SETS = [[1, 0, 1], [0, 1, 0]], [[1, 0, 1], [1, 1, 0]]
         (train.Perplexity(ignore_label=-1), ([[0.5, 0.5], [0.1, 0.9]], [0, -1]), 2),
         (train.MSE(), ([[1.0], [3.0]], [0.0, 0.0]), 5),  # no broadcasting
         (train.MAE(), (np.uint8([[1, 1]]), np.uint8([[3, 4]])), 5),
+        (train.Accuracy(), ([0.2, 0.9, 0.4], [0, 1, 1]), 2 / 3),  # probabilities of class 1
+        (train.Accuracy(), ([[0.2], [-0.9], [0.4]], [1, 0, 1]), 1),  # logits
+        (train.Recall(), ([[0.2], [-0.9], [-0.4]], [[1], [0], [1]]), [1, 0.5]),
+        (train.ConfusionMatrix(2), ([[0.6], [0.2], [0.1]], [1, 1, 0]), [[1, 0], [1, 1]]),
+        (train.ConfusionMatrix(2), ([[0.4, 0.6], [0.8, 0.2]], [[0, 1], [0, 1]]), [[0, 0], [1, 1]]),
+        (train.Dice(), ([[0, 0], [1, 0]], [[0, 0], [1, 1]]), (1 + 2 / 3) / 2),
         (train.Loss(), (np.float16([60000, 60000]),), 60000),
     ],
 )
@@ -69,9 +75,14 @@ def test_one_batch(metric, inputs, want):
     ("call", "error", "words"),
     [
         (lambda: train.Accuracy().eval(), RuntimeError, "nothing to score"),
-        (lambda: train.Accuracy()([0.2, 0.9], [0, 1]), ValueError, r"\(2,\) and \(2,\)"),
+        (lambda: train.Accuracy()([0.2, 0.9], [0, 1, 1]), ValueError, r"\(2,\) and \(3,\)"),
+        (lambda: train.Accuracy()([[np.nan, 0.9]], [0]), ValueError, "NaN"),
+        (lambda: train.Accuracy()([[0.2, 0.9, 0.7]], [[0, 1, 1]]), ValueError, "multilabel"),
+        (lambda: train.Top1CategoricalAccuracy()([[0.2], [0.9]], [0, 0]), ValueError, "use Accuracy"),
+        (lambda: train.Perplexity()([[2.0, -1.0]], [0]), ValueError, "softmax"),
+        (lambda: train.MSE()(np.ones((2, 3)), np.ones((3, 2))), ValueError, "do not pair up"),
         (lambda: train.Accuracy()([[0.2, 0.9]], [2]), ValueError, "2 is not one of the classes"),
-        (lambda: train.Accuracy()([[0.2], [0.9]], [[0], [1]]), ValueError, "1 is not one of the classes"),
+        (lambda: train.Accuracy()([[0.2], [0.9]], [[0], [2]]), ValueError, "2 is not one of the classes"),
         (lambda: train.Recall("multilabel")([[0.2, 0.9]], [[0, 1]]), ValueError, "0.2 is not"),
         (lambda: train.MAE()([1, 2], [1, 2, 3]), ValueError, "differ in size"),
         (lambda: train.MAE()([1]), ValueError, "a prediction and a label"),

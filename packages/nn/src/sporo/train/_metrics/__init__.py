@@ -15,9 +15,10 @@ from sporo.train._metrics.classification import (
 )
 from sporo.train._metrics.curves import ROC, auc
 from sporo.train._metrics.likeness import BleuScore, CosineSimilarity, OcclusionSensitivity
+from sporo.train._metrics.loss import Loss
 from sporo.train._metrics.rates import ConfusionMatrixMetric
 from sporo.train._metrics.registry import get_metric_fn, get_metrics, names
-from sporo.train._metrics.regression import MAE, MSE, Loss
+from sporo.train._metrics.regression import MAE, MSE
 from sporo.train._metrics.segmentation import Dice, HausdorffDistance, MeanSurfaceDistance, RootMeanSquareDistance
 
 __all__ = [

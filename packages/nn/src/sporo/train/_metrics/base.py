@@ -17,6 +17,8 @@ class Metric(ABC):
     """The base of the metrics. `clear` starts afresh, `update` adds a batch, and `eval` gives the score so far."""
 
     _indexes: list[int] | None = None
+    _higher_is_better: bool | None = None
+    _gets_logits: bool | None = None  # for one score a sample; a Model knows it from its loss
 
     @abstractmethod
     def clear(self) -> None:
@@ -60,6 +62,12 @@ class Metric(ABC):
             raise ValueError(f"{type(self).__name__}: update takes a prediction and a label, not {len(inputs)} values.")
         return self._convert_data(inputs[0]), self._convert_data(inputs[1])
 
+    def _scores_and_labels(self, inputs: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+        scores, labels = self._pair(inputs)
+        if np.isnan(scores).any():
+            raise ValueError(f"{type(self).__name__}: a score is NaN, so no class is the likeliest.")
+        return scores, labels
+
     def _require_data(self, amount: float) -> None:
         if not amount:
             raise RuntimeError(f"{type(self).__name__}: there is nothing to score; call update before eval.")
@@ -82,11 +90,11 @@ class Mean(Metric):
         self.clear()
 
     def clear(self) -> None:
-        self._total, self._count = 0.0, 0
+        self._total, self._count = 0.0, 0.0
 
-    def _add(self, total: Any, count: int) -> None:
+    def _add(self, total: Any, count: Any) -> None:
         self._total += float(total)
-        self._count += count
+        self._count += float(count)
 
     def eval(self) -> float:
         self._require_data(self._count)

@@ -1,4 +1,7 @@
-"""Metrics of classes. Scores have the classes on axis 1; labels are class numbers, or one-hot rows."""
+"""Metrics of classes. Scores have the classes on axis 1; labels are class numbers, or one-hot rows.
+
+One score for each label is that of class 1 of two, as a probability or a logit.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,15 @@ def _class_numbers(owner: Metric, values: np.ndarray, classes: int) -> np.ndarra
     return values.astype(np.int64)
 
 
-def _labels(owner: Metric, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def class_labels(owner: Metric, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """One class number for each vector of scores."""
     shape = scores.shape[:1] + scores.shape[2:]
     if scores.ndim > 1 and labels.shape == scores.shape and scores.shape[1] > 1:
+        if not np.allclose(labels.sum(1, np.float64), 1, atol=0.02):
+            raise ValueError(
+                f"{type(owner).__name__}: a row of labels marks several classes, or none. For that, give "
+                "eval_type='multilabel' and predictions of 0 and 1."
+            )
         labels = labels.argmax(1)
     elif scores.ndim < 2 or labels.shape not in (shape, (len(scores), 1, *shape[1:])):
         raise ValueError(
@@ -31,6 +39,12 @@ def _labels(owner: Metric, scores: np.ndarray, labels: np.ndarray) -> np.ndarray
             f"but the shapes are {scores.shape} and {labels.shape}."
         )
     return _class_numbers(owner, labels.reshape(shape), scores.shape[1])
+
+
+def is_binary(scores: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether there is one score for each label, and no axis of classes."""
+    shape = scores.shape[:1] + scores.shape[2:]
+    return scores.ndim > 0 and scores.shape[1:2] in ((), (1,)) and labels.shape in (shape, (shape[0], 1, *shape[1:]))
 
 
 def _label_sets(owner: Metric, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,29 +64,81 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom != 0)
 
 
-class Accuracy(Mean):
+class _Counts(Metric):
+    """Counts of right predictions, of predictions and of labels: by class, or for "multilabel" by example."""
+
+    _higher_is_better = True
+
+    def __init__(self, eval_type: str = "classification") -> None:
+        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
+        self.clear()
+
+    def clear(self) -> None:
+        self._parts: list[np.ndarray] = []
+        self._as_logits, self._has_logits = np.zeros((3, 2), np.int64), False
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        scores, labels = self._scores_and_labels(inputs)
+        if self._is_multilabel:
+            chosen, labels = _label_sets(self, scores, labels)
+            self._parts.append(np.stack([(chosen & labels).sum(1), chosen.sum(1), labels.sum(1)]))
+            return
+        if is_binary(scores, labels):
+            # Only all the scores can show that they are logits, so they are counted both ways until then.
+            scores, labels = scores.ravel(), _class_numbers(self, labels.ravel(), 2)
+            self._has_logits |= bool(((scores < 0) | (scores > 1)).any())
+            self._as_logits += _counted(scores > 0, labels, 2)
+            counts = _counted(scores > 0.5, labels, 2)
+        else:
+            labels = class_labels(self, scores, labels).ravel()
+            counts = _counted(scores.argmax(1).ravel(), labels, scores.shape[1])
+        if self._parts and self._parts[0].shape != counts.shape:
+            raise ValueError(
+                f"{type(self).__name__}: this batch has {counts.shape[1]} classes, unlike those before it."
+            )
+        self._parts = [sum(self._parts, counts)]
+
+    def _totals(self) -> np.ndarray:
+        self._require_data(len(self._parts))
+        are_logits = self._as_logits.any() and (self._gets_logits or self._has_logits)
+        return self._as_logits if are_logits else np.concatenate(self._parts, 1)
+
+    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def eval(self, average: bool = False) -> Any:
+        """The scores, or with `average` their mean. One with nothing to divide by is 0."""
+        scores = self._score(*self._totals())
+        return scores.mean() if ranges.flag(self, "average", average) else scores
+
+
+def _counted(chosen: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.stack([np.bincount(each, minlength=classes) for each in (labels[chosen == labels], chosen, labels)])
+
+
+class Accuracy(_Counts):
     """The share of examples whose highest score is their label. For "multilabel", whose row of 0 and 1 is all right.
+
+    One score for each example is that of class 1 of two. It is a logit if a Model's loss takes logits, or if any score
+    lies outside [0, 1], and otherwise a probability.
 
     >>> train.Accuracy()(Tensor([[0.1, 0.9], [0.8, 0.2]]), Tensor([1, 1]))
     0.5
     """
 
-    def __init__(self, eval_type: str = "classification") -> None:
-        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
-        super().__init__()
-
-    @rearrange_inputs
-    def update(self, *inputs: Any) -> None:
-        scores, labels = self._pair(inputs)
+    def eval(self) -> float:  # type: ignore[override]
+        right, chosen, labelled = self._totals()
+        self._require_data(len(right) if self._is_multilabel else labelled.sum())
         if self._is_multilabel:
-            hits = np.equal(*_label_sets(self, scores, labels)).all(1)
-        else:
-            hits = _labels(self, scores, labels) == scores.argmax(1)
-        self._add(hits.sum(), hits.size)
+            return float(((right == chosen) & (right == labelled)).mean())
+        return float(right.sum() / labelled.sum())
 
 
 class TopKCategoricalAccuracy(Mean):
     """The share of examples whose label is among their `k` highest scores. Of equal scores, the first class wins."""
+
+    _higher_is_better = True
 
     def __init__(self, k: int) -> None:
         self.k = ranges.count(self, "k", k)
@@ -80,8 +146,10 @@ class TopKCategoricalAccuracy(Mean):
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
-        scores, labels = self._pair(inputs)
-        labels = np.expand_dims(_labels(self, scores, labels), 1)
+        scores, labels = self._scores_and_labels(inputs)
+        if is_binary(scores, labels):
+            raise ValueError(f"{type(self).__name__}: one score for each label ranks no classes; use Accuracy.")
+        labels = np.expand_dims(class_labels(self, scores, labels), 1)
         best = np.argsort(-scores.astype(np.float64), 1, kind="stable")[:, : self.k]
         self._add((best == labels).sum(), labels.size)
 
@@ -98,39 +166,6 @@ class Top5CategoricalAccuracy(TopKCategoricalAccuracy):
 
     def __init__(self) -> None:
         super().__init__(5)
-
-
-class _Counts(Metric):
-    """Counts of right predictions, of predictions and of labels: by class, or for "multilabel" by example."""
-
-    def __init__(self, eval_type: str = "classification") -> None:
-        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
-        self.clear()
-
-    def clear(self) -> None:
-        self._parts: list[np.ndarray] = []
-
-    @rearrange_inputs
-    def update(self, *inputs: Any) -> None:
-        scores, labels = self._pair(inputs)
-        if self._is_multilabel:
-            chosen, labels = _label_sets(self, scores, labels)
-            self._parts.append(np.stack([(chosen & labels).sum(1), chosen.sum(1), labels.sum(1)]))
-            return
-        labels, chosen, classes = _labels(self, scores, labels).ravel(), scores.argmax(1).ravel(), scores.shape[1]
-        if self._parts and self._parts[0].shape[1] != classes:
-            raise ValueError(f"{type(self).__name__}: this batch has {classes} classes, unlike those before it.")
-        counts = np.stack([np.bincount(x, minlength=classes) for x in (labels[chosen == labels], chosen, labels)])
-        self._parts = [sum(self._parts, counts)]
-
-    def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def eval(self, average: bool = False) -> Any:
-        """The scores, or with `average` their mean. One with nothing to divide by is 0."""
-        self._require_data(len(self._parts))
-        scores = self._score(*np.concatenate(self._parts, 1))
-        return scores.mean() if ranges.flag(self, "average", average) else scores
 
 
 class Precision(_Counts):
@@ -168,8 +203,9 @@ class F1(Fbeta):
 class ConfusionMatrix(Metric):
     """Counts with a row for each label and a column for each prediction.
 
-    Predictions are scores, class numbers, or for two classes values to compare with `threshold`. `normalize` divides by
-    the sum of each row ("target"), of each column ("prediction") or of "all".
+    Predictions are scores, class numbers, or for two classes values to compare with `threshold`: after a sigmoid, if a
+    Model's loss takes logits. `normalize` divides by the sum of each row ("target"), of each column
+    ("prediction") or of "all".
     """
 
     _AXES = {"no_norm": (), "target": (1,), "prediction": (0,), "all": (0, 1)}  # noqa: RUF012
@@ -185,11 +221,16 @@ class ConfusionMatrix(Metric):
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
-        predicted, labels = self._pair(inputs)
-        if predicted.shape != labels.shape:
-            labels, predicted = _labels(self, predicted, labels), predicted.argmax(1)
-        elif predicted.dtype.kind == "f" and self.num_classes == 2:
-            predicted = (predicted >= self.threshold).astype(np.int64)
+        predicted, labels = self._scores_and_labels(inputs)
+        if is_binary(predicted, labels):
+            predicted, labels = predicted.ravel(), labels.ravel()
+        is_float = predicted.dtype.kind == "f"
+        is_one_hot = is_float and predicted.shape[1:] == (self.num_classes,) and (labels.sum(-1) == 1).all()
+        if predicted.shape != labels.shape or is_one_hot:
+            labels, predicted = class_labels(self, predicted, labels), predicted.argmax(1)
+        elif is_float and self.num_classes == 2:
+            chances = (1 + np.tanh(predicted.astype(np.float64) / 2)) / 2 if self._gets_logits else predicted
+            predicted = (chances >= self.threshold).astype(np.int64)
         cells = tuple([_class_numbers(self, each, self.num_classes) for each in (labels, predicted)])
         np.add.at(self.confusion_matrix, cells, 1)
 
@@ -202,6 +243,8 @@ class ConfusionMatrix(Metric):
 class Perplexity(Mean):
     """exp of the mean negative log probability of the labels. Here the classes are on the last axis."""
 
+    _higher_is_better = False
+
     def __init__(self, ignore_label: int | None = None) -> None:
         self.ignore_label = ignore_label
         super().__init__()
@@ -213,6 +256,10 @@ class Perplexity(Mean):
         if len(rows) != len(labels):
             raise ValueError(
                 f"Perplexity: probabilities of shape {probabilities.shape} do not fit {len(labels)} labels."
+            )
+        if not ((rows >= 0) & (rows <= 1)).all():
+            raise ValueError(
+                "Perplexity: it takes probabilities, but a value is outside [0, 1]. Apply a softmax first."
             )
         kept = np.flatnonzero(labels != self.ignore_label)
         chosen = rows[kept, _class_numbers(self, labels[kept], rows.shape[1])].astype(np.float64)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sporo.nn import _ranges as ranges
 from sporo.train._metrics.base import Metric, rearrange_inputs
+from sporo.train._metrics.classification import class_labels, is_binary
 
 Curve = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -35,8 +36,8 @@ class ROC(Metric):
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
-        scores, labels = self._pair(inputs)
-        if scores.shape == labels.shape and self.class_num in (None, 1):
+        scores, labels = self._scores_and_labels(inputs)
+        if (scores.shape == labels.shape or is_binary(scores, labels)) and self.class_num in (None, 1):
             self._batches.append((scores.flatten(), labels.flatten()))
             return
         if scores.shape == labels.shape and scores.ndim > 1:  # one-hot
@@ -60,6 +61,36 @@ class ROC(Metric):
         if scores.ndim == 1:
             return _curve(scores, labels, 1 if self.pos_label is None else self.pos_label)
         return tuple(map(list, zip(*[_curve(each, labels, label) for label, each in enumerate(scores.T)], strict=True)))
+
+
+class AreaUnderROC(Metric):
+    """The chance that a sample of class 1 outscores one of class 0, or its mean for each class against the rest."""
+
+    _higher_is_better = True
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._batches: list[tuple[np.ndarray, np.ndarray]] = []  # each with a column for every class to score
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        scores, labels = self._scores_and_labels(inputs)
+        if is_binary(scores, labels):
+            scores, labels = scores.reshape(-1, 1), labels.reshape(-1, 1)
+        elif scores.shape != labels.shape:
+            labels = np.moveaxis(np.eye(scores.shape[1], dtype=bool)[class_labels(self, scores, labels)], -1, 1)
+        columns = (np.moveaxis(each, 1, -1).reshape(-1, each.shape[1]) for each in (scores, labels))
+        self._batches.append((next(columns).astype(np.float64), next(columns) > 0.5))
+
+    def eval(self) -> float:
+        self._require_data(sum(len(labels) for _, labels in self._batches))
+        scores, labels = map(np.concatenate, zip(*self._batches, strict=True))
+        is_one_of_several = scores.shape[1] > 1 and not self._gets_logits and (labels.sum(1) == 1).all()
+        if is_one_of_several and ((scores < 0) | (scores > 1)).any():  # a logit means nothing without the others
+            scores = scores - np.logaddexp.reduce(scores, 1, keepdims=True)
+        return float(np.mean([auc(*_curve(*pair, 1)[:2]) for pair in zip(scores.T, labels.T, strict=True)]))
 
 
 def _curve(scores: np.ndarray, labels: np.ndarray, positive: int) -> Curve:

@@ -24,6 +24,8 @@ class BleuScore(Metric):
     0.5
     """
 
+    _higher_is_better = True
+
     def __init__(self, n_gram: int = 4, smooth: bool = False) -> None:
         self.n_gram, self.smooth = (
             ranges.choice(self, "n_gram", n_gram, (1, 2, 3, 4)),
@@ -63,7 +65,7 @@ def _grams(words: Any, size: int) -> Counter[Any]:
 
 
 class CosineSimilarity(Metric):
-    """The "cosine" or "dot" product of every pair of rows in the last batch, or each row's "sum" or "mean" of them.
+    """The "cosine" or "dot" product of every pair of rows of all batches, or each row's "sum" or "mean" of them.
 
     >>> train.CosineSimilarity("dot")(np.array([[1, 0], [2, 1]])).tolist()
     [[0.0, 2.0], [2.0, 0.0]]
@@ -76,18 +78,19 @@ class CosineSimilarity(Metric):
         self.clear()
 
     def clear(self) -> None:
-        self._rows = np.zeros((0, 0))
+        self._batches: list[np.ndarray] = []
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
         if len(inputs) != 1 or (rows := self._convert_data(inputs[0])).ndim != 2:
             raise ValueError("CosineSimilarity: update takes one matrix, whose rows it compares.")
-        self._rows = rows.astype(np.float64)
+        self._batches.append(rows.astype(np.float64))
 
     def eval(self) -> np.ndarray:
-        self._require_data(len(self._rows))
-        lengths = np.linalg.norm(self._rows, axis=1, keepdims=True) if self.similarity == "cosine" else 1
-        rows = self._rows / np.where(lengths, lengths, 1)
+        self._require_data(sum(map(len, self._batches)))
+        rows = np.concatenate(self._batches)
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True) if self.similarity == "cosine" else 1
+        rows = rows / np.where(lengths, lengths, 1)
         products = rows @ rows.T
         if self.zero_diagonal:
             np.fill_diagonal(products, 0)
@@ -99,7 +102,7 @@ class OcclusionSensitivity(Metric):
 
     `update` takes a network, a batch of that one image and the class. A box reaches from `margin` before its place to
     just short of `margin` after it, along every axis. `b_box` is [first, last, first, last, ...] of the places to try,
-    where a negative number is the edge. `n_batch` images are scored at once.
+    where a negative number is the edge. `n_batch` images are scored at once. The maps of several updates are stacked.
     """
 
     def __init__(
@@ -116,7 +119,7 @@ class OcclusionSensitivity(Metric):
         self.clear()
 
     def clear(self) -> None:
-        self._drops = np.zeros(0)
+        self._drops: list[np.ndarray] = []
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
@@ -140,7 +143,7 @@ class OcclusionSensitivity(Metric):
 
         images = map(covered, itertools.product(*spans))
         found = np.concatenate(list(map(scores, iter(lambda: list(itertools.islice(images, self.n_batch)), []))))
-        self._drops = (scores([image]) - found).reshape(list(map(len, spans))).squeeze()
+        self._drops.append((scores([image]) - found).reshape(list(map(len, spans))).squeeze())
 
     def _spans(self, shape: tuple[int, ...]) -> list[range]:
         box = [-1] * 2 * len(shape) if self.b_box is None else self.b_box
@@ -154,5 +157,5 @@ class OcclusionSensitivity(Metric):
         )
 
     def eval(self) -> np.ndarray:
-        self._require_data(self._drops.size)
-        return self._drops
+        self._require_data(len(self._drops))
+        return self._drops[0] if len(self._drops) == 1 else np.stack(self._drops)

@@ -6,21 +6,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sporo.nn import _ranges as ranges
-from sporo.train._metrics import classification, curves, likeness, rates, regression, segmentation
+from sporo.train._metrics import classification, curves, likeness, loss, rates, regression, segmentation
 from sporo.train._metrics.base import Metric
 
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "F1": classification.F1,
     "acc": classification.Accuracy,
     "accuracy": classification.Accuracy,
-    "auc": curves.auc,
+    "auc": lambda *args, **kwargs: curves.auc(*args, **kwargs) if args or kwargs else curves.AreaUnderROC(),
     "bleu_score": likeness.BleuScore,
     "confusion_matrix": classification.ConfusionMatrix,
     "confusion_matrix_metric": rates.ConfusionMatrixMetric,
     "cosine_similarity": likeness.CosineSimilarity,
     "dice": segmentation.Dice,
     "hausdorff_distance": segmentation.HausdorffDistance,
-    "loss": regression.Loss,
+    "loss": loss.Loss,
     "mae": regression.MAE,
     "mean_surface_distance": segmentation.MeanSurfaceDistance,
     "mse": regression.MSE,
@@ -42,7 +42,7 @@ def names() -> list[str]:
 
 
 def get_metric_fn(name: str, *args: Any, **kwargs: Any) -> Metric:
-    """Make the metric of this name."""
+    """Make the metric of this name. "auc" is the area under the ROC curve, or with arguments the result of `auc`."""
     return _BY_NAME[ranges.choice("get_metric_fn", "a metric's name", name, _BY_NAME)](*args, **kwargs)
 
 

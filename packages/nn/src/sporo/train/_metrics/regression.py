@@ -9,26 +9,19 @@ import numpy as np
 from sporo.train._metrics.base import Mean, rearrange_inputs
 
 
-class Loss(Mean):
-    """The mean over batches of each batch's mean loss."""
-
-    @rearrange_inputs
-    def update(self, *inputs: Any) -> None:
-        if len(inputs) != 1:
-            raise ValueError(f"Loss: update takes the loss alone, not {len(inputs)} values.")
-        self._add(self._convert_data(inputs[0]).mean(dtype=np.float64), 1)
-
-
 class _Error(Mean):
     power: int
+    _higher_is_better = False
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
         predicted, target = map(np.atleast_1d, self._pair(inputs))
         if predicted.size != target.size:
             raise ValueError(f"{type(self).__name__}: shapes {predicted.shape} and {target.shape} differ in size.")
+        if predicted.squeeze().shape != target.squeeze().shape and min(predicted.ndim, target.ndim) > 1:
+            raise ValueError(f"{type(self).__name__}: shapes {predicted.shape} and {target.shape} do not pair up.")
         errors = np.abs(predicted.astype(np.float64) - target.reshape(predicted.shape))
-        self._add((errors**self.power).sum(), len(target))
+        self._add((errors**self.power).sum(), len(predicted if predicted.ndim > target.ndim else target))
 
 
 class MAE(_Error):

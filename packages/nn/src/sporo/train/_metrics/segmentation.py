@@ -19,21 +19,40 @@ _DISTANCES: dict[str, Any] = {
 
 
 class Dice(Mean):
-    """2 * sum(p * y) / (sum(p * p) + sum(y * y) + smooth) of each batch, averaged over the batches' samples.
+    """2 * sum(p * y) / (sum(p * p) + sum(y * y) + smooth) of each sample, averaged over the samples.
+
+    The samples lie along the first axis, and vectors are pieces of one. A sample that is empty in both scores 1.
 
     >>> round(train.Dice()(np.array([[1, 1, 0]]), np.array([[1, 0, 0]])), 3)
     0.667
     """
 
+    _higher_is_better = True
+
     def __init__(self, smooth: float = 1e-5) -> None:
         super().__init__()
         self.smooth = ranges.number(self, "smooth", smooth, ranges.POSITIVE)
 
+    def clear(self) -> None:
+        super().clear()
+        self._pieces: list[np.ndarray] = []
+
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
         predicted, true = (each.astype(np.float64) for each in _alike(self, *self._pair(inputs)))
-        squares = np.square(predicted).sum() + np.square(true).sum()
-        self._add(2 * (predicted * true).sum() / (squares + self.smooth), len(true))
+        terms = np.stack([2 * predicted * true, np.square(predicted) + np.square(true)])
+        if true.ndim == 1:
+            self._pieces.append(terms.sum(1))
+        else:
+            self._add(self._ratios(*terms.sum(tuple(range(2, terms.ndim)))).sum(), len(true))
+
+    def _ratios(self, overlaps: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        return np.where(squares == 0, 1, overlaps / (squares + self.smooth))
+
+    def eval(self) -> float:
+        if not self._pieces:
+            return super().eval()
+        return float(self._total + self._ratios(*np.sum(self._pieces, 0))) / (self._count + 1)
 
 
 def _alike(metric: Metric, predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,16 +83,15 @@ def _distances_to(points: np.ndarray, kind: str) -> np.ndarray:
     return np.sqrt(found) if kind == "euclidean" else found
 
 
-class _SurfaceDistance(Metric):
-    """`update` takes two label maps and the label to compare. The score is that of the last pair."""
+class _SurfaceDistance(Mean):
+    """`update` takes two label maps and the label to compare. The score is the mean over the pairs."""
+
+    _higher_is_better = False
 
     def __init__(self, distance_metric: str, crop: bool = True) -> None:
+        super().__init__()
         self.distance_metric = ranges.choice(self, "distance_metric", distance_metric, _DISTANCES)
         self.crop = ranges.flag(self, "crop", crop)
-        self.clear()
-
-    def clear(self) -> None:
-        self._outlines: list[np.ndarray] = []
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
@@ -89,12 +107,14 @@ class _SurfaceDistance(Metric):
         if self.crop:
             box = tuple([slice(places.min(), places.max() + 1) for places in either.nonzero()])
             masks = [mask[box] for mask in masks]
-        self._outlines = list(map(_outline, masks))
+        self._add(self._score(list(map(_outline, masks))), 1)
 
-    def _distances(self, both_ways: bool) -> list[np.ndarray]:
+    def _score(self, outlines: list[np.ndarray]) -> float:
+        raise NotImplementedError
+
+    def _distances(self, outlines: list[np.ndarray], both_ways: bool) -> list[np.ndarray]:
         """From each point of the predicted outline to the true one, and perhaps back. With no outline, infinity."""
-        self._require_data(len(self._outlines))
-        pairs = [self._outlines, self._outlines[::-1]][: 1 + both_ways]
+        pairs = [outlines, outlines[::-1]][: 1 + both_ways]
         found = [_distances_to(target, self.distance_metric)[source] for source, target in pairs]
         return [each if each.size else np.array([np.inf]) for each in found]
 
@@ -102,7 +122,8 @@ class _SurfaceDistance(Metric):
 class HausdorffDistance(_SurfaceDistance):
     """The greatest distance from one outline to the other, or a `percentile` of the distances.
 
-    `update` takes two label maps and the label to compare. `directed` measures only from the prediction.
+    `update` takes two label maps and the label to compare, and `eval` gives the mean over the updates. `directed`
+    measures only from the prediction.
 
     >>> train.HausdorffDistance()(np.array([[1, 0, 0, 0]]), np.array([[1, 1, 1, 0]]), 1)
     2.0
@@ -120,8 +141,8 @@ class HausdorffDistance(_SurfaceDistance):
             raise ValueError(f"HausdorffDistance: percentile must be in [0, 100], but is {percentile}.")
         self.percentile, self.directed = percentile, ranges.flag(self, "directed", directed)
 
-    def eval(self) -> float:
-        found = self._distances(both_ways=not self.directed)
+    def _score(self, outlines: list[np.ndarray]) -> float:
+        found = self._distances(outlines, both_ways=not self.directed)
         if self.percentile is None or any(np.isinf(each).any() for each in found):
             return float(max(each.max() for each in found))
         return float(max(np.percentile(each, self.percentile) for each in found))
@@ -130,19 +151,19 @@ class HausdorffDistance(_SurfaceDistance):
 class MeanSurfaceDistance(_SurfaceDistance):
     """The mean distance from the predicted outline to the true one. `symmetric` averages that of both directions.
 
-    `update` takes two label maps and the label to compare.
+    `update` takes two label maps and the label to compare, and `eval` gives the mean over the updates.
     """
 
     def __init__(self, symmetric: bool = False, distance_metric: str = "euclidean") -> None:
         super().__init__(distance_metric)
         self.symmetric = ranges.flag(self, "symmetric", symmetric)
 
-    def eval(self) -> float:
-        return float(np.mean([each.mean() for each in self._distances(self.symmetric)]))
+    def _score(self, outlines: list[np.ndarray]) -> float:
+        return float(np.mean([each.mean() for each in self._distances(outlines, self.symmetric)]))
 
 
 class RootMeanSquareDistance(MeanSurfaceDistance):
     """As `MeanSurfaceDistance`, but the root of the mean square of the distances."""
 
-    def eval(self) -> float:
-        return float(np.sqrt(np.mean([np.square(each).mean() for each in self._distances(self.symmetric)])))
+    def _score(self, outlines: list[np.ndarray]) -> float:
+        return float(np.sqrt(np.mean([np.square(each).mean() for each in self._distances(outlines, self.symmetric)])))

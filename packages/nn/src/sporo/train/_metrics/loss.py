@@ -1,0 +1,67 @@
+"""The loss of a whole evaluation, from those of its batches."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sporo import nn
+from sporo.common import Tensor
+from sporo.train._metrics.base import Mean, rearrange_inputs
+
+
+class Loss(Mean):
+    """The mean of the losses that `update` is given. In a `Model`, the loss that all the data would have as one batch.
+
+    A loss of your own is then taken for a mean over the rows, unless it is a `LossBase` with another `reduction`.
+    """
+
+    _higher_is_better = False
+
+    def clear(self) -> None:
+        super().clear()
+        self._function: Any = None
+
+    @rearrange_inputs
+    def update(self, *inputs: Any) -> None:
+        if len(inputs) != 1:
+            raise ValueError(f"Loss: update takes the loss alone, not {len(inputs)} values.")
+        losses = self._convert_data(inputs[0])
+        self._add(losses.sum(dtype=np.float64), losses.size)
+
+    def _add_batch(self, loss: Any, rows: int, function: Any = None, output: Any = None, label: Any = None) -> None:
+        """Add the `loss` that `function` gave for `output` and `label`, by as much as it had to divide by."""
+        losses, self._function = self._convert_data(loss).astype(np.float64), function
+        if type(function) is nn.DiceLoss:
+            found, true = (self._convert_data(each).astype(np.float64).ravel() for each in (output, label))
+            self._add(2 * found @ true, found @ found + true @ true)
+        elif losses.size != 1:
+            self._add(losses.sum(), losses.size)
+        elif self._is_summed:
+            self._add(losses.item(), 1)
+        elif divisor := self._divisor(rows, function, output, label):
+            mean = losses.item() ** 2 if type(function) is nn.RMSELoss else losses.item()
+            self._add(mean * divisor, divisor)
+
+    @property
+    def _is_summed(self) -> bool:
+        return getattr(self._function, "reduction", None) == "sum"
+
+    def _divisor(self, rows: int, function: Any, output: Any, label: Any) -> float:
+        is_by_element = isinstance(function, nn.LossBase) and function.reduction == "mean"
+        if not is_by_element or isinstance(function, nn.FocalLoss) or not isinstance(output, Tensor):
+            return rows
+        if not isinstance(function, nn.CrossEntropyLoss | nn.NLLLoss) or getattr(label, "shape", None) == output.shape:
+            return output.size
+        classes = self._convert_data(label).astype(np.int64)
+        counted = classes[classes != function.ignore_index]
+        return len(counted) if function.weight is None else self._convert_data(function.weight)[counted].sum()
+
+    def eval(self) -> float:
+        if type(self._function) is nn.DiceLoss:
+            return 1 - (self._total and self._total / (self._count + self._function.smooth))
+        if self._is_summed or (self._function is not None and not self._count):  # every label may be ignored
+            return self._total
+        return math.sqrt(super().eval()) if type(self._function) is nn.RMSELoss else super().eval()
