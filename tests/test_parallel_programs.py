@@ -42,7 +42,65 @@ def test_training_on_two_gpus(tmp_path):
     run_job(tmp_path, "data_parallel", "check_a_loop_by_hand", ON_GPU="1")
 
 
+ON_DATASETS = """
+    import numpy as np
+    import sporo as ms
+    import sporo.dataset as ds
+    from sporo import communication, nn, ops, train
+
+    communication.init()
+    rank, shards = communication.get_rank(), {"num_shards": 2, "shard_id": communication.get_rank()}
+
+    def everyones(numbers):
+        return ops.AllGather()(ms.Tensor(np.float32(numbers))[None]).asnumpy().tolist()
+
+    def rows(data):
+        return [row[0].item() for row in data]
+
+    def seen_in_training(data):
+        seen, net = [], nn.Dense(1, 1)
+        note = lambda context: seen.extend(context.original_args().train_dataset_element[0])
+        model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 1e-5))
+        model.train(1, data.batch(4), train.LambdaCallback(on_train_step_end=note))
+        return [each.item() for each in seen]
+
+    x = np.arange(40, dtype=np.float32)[:, None]
+    for seed in (None, 7 + rank):
+        if seed is not None:
+            ms.set_seed(seed)
+        ms.set_auto_parallel_context(parallel_mode="data_parallel", full_batch=False)
+        data = ds.NumpySlicesDataset((x, x), **shards)
+        if rank == 0:
+            next(iter(data))
+        for found in (rows(data), seen_in_training(data)):
+            assert sorted(sum(everyones(found), [])) == list(range(40))
+        first, second = everyones(sorted(rows(ds.NumpySlicesDataset(x).split([0.8, 0.2])[1])))
+        assert first == second
+        ms.set_auto_parallel_context(parallel_mode="auto_parallel", full_batch=True)
+        first, second = everyones(seen_in_training(ds.NumpySlicesDataset((x, x))))
+        assert first == second != sorted(first)
+
+    ms.set_seed(1)
+    ms.set_auto_parallel_context(parallel_mode="data_parallel", full_batch=False)
+    first, second = everyones(rows(ds.NumpySlicesDataset(x).map(lambda _: np.random.rand())))
+    assert set(first).isdisjoint(second)
+    scores, labels = np.tile(np.float32([1, 0]), (5, 1)), np.int32([1, 0, 0, 0, 0])
+    for mode in ("data_parallel", "auto_parallel"):
+        ms.set_auto_parallel_context(parallel_mode=mode)
+        for count, shuffle in [(5, False), (5, True), (1, False)]:
+            data = ds.NumpySlicesDataset((scores[:count], labels[:count]), shuffle=shuffle, **shards).batch(2)
+            assert ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"acc"}).eval(data)["acc"] == 1 - 1 / count
+    print("all agree")
+"""
+
+
+def test_ranks_agree_on_shuffles_and_splits_whatever_their_seeds_and_count_each_row_once(tmp_path):
+    done = launch(tmp_path, script(tmp_path, ON_DATASETS))
+    assert done.stdout.count("all agree") == 2, done.stderr
+
+
 RECORDING = """
+    import contextlib
     import numpy as np
     import sporo as ms
     from sporo import communication, nn, ops
@@ -55,7 +113,9 @@ RECORDING = """
         net = nn.Dense(8, 8).shard(None, parameter_plan={"weight": (2, 1)})
         model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params()), metrics={"mse"})
         collector = ms.SummaryCollector(f"{mode}{graph}", collect_freq=1)
-        model.fit(1, [(x, x), (x, x), (x * np.nan, x), (x, x)], [(x, x)], callbacks=[collector])
+        with contextlib.suppress(ValueError):
+            model.fit(1, [(x, x), (x, x), (x * np.nan, x), (x, x)], [(x, x)], callbacks=[collector])
+            raise SystemExit("NaN went unnoticed")
     for folder in ("shared", f"rank{rank}"):
         with ms.SummaryRecord(folder) as record:
             ops.Barrier()()

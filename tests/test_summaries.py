@@ -184,13 +184,26 @@ class Logarithm(nn.Cell):
 def test_the_first_nan_is_traced_to_its_step_and_layer(tmp_path, mode, first, fill, step, layer):
     net = nn.SequentialCell(nn.Dense(3, 3, "ones", has_bias=False), first(), nn.Dense(3, 1))
     batches = [*BATCHES[:3], (np.full((4, 3), fill, np.float32), Y[:4]), *BATCHES[:3]]
-    model_of(net, 1e-4).train(1, batches, callbacks=[ms.SummaryCollector(tmp_path, 100)])
+    with pytest.raises(ValueError, match=f"step {step} "):
+        model_of(net, 1e-4).train(1, batches, callbacks=[ms.SummaryCollector(tmp_path, 100)])
     found = findings(run_in(tmp_path))[0]
     assert (found.title, found.step, found.layers) == ("First NaN or infinity", step, [layer])
 
 
+@pytest.mark.parametrize("first", [lambda _: ms.LossMonitor(0), lambda folder: ms.ModelCheckpoint(directory=folder)])
+@pytest.mark.parametrize(("layer", "fill"), [(Logarithm, -200), (Root, 0)], ids=["forward", "backward"])
+def test_the_cause_is_recorded_whichever_callback_raises_first(tmp_path, first, layer, fill):
+    net = nn.SequentialCell(nn.Dense(3, 3, "ones", has_bias=False), layer(), nn.Dense(3, 1))
+    batches = [*BATCHES[:3], (np.full((4, 3), fill, np.float32), Y[:4])]
+    with pytest.raises(ValueError, match=r"step:? 4"):
+        model_of(net, 1e-4).train(1, batches, callbacks=[first(tmp_path), ms.SummaryCollector(tmp_path, 100)])
+    found = findings(run_in(tmp_path))[0]
+    assert (found.step, found.layers) == (4, ["SequentialCell/1"])
+
+
 def test_a_diverging_run_gets_gradients_between_its_snapshots(tmp_path, mode):
-    model_of(Net(nn.Identity()), 5.0).train(1, BATCHES, callbacks=[ms.SummaryCollector(tmp_path, 100)])
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        model_of(Net(nn.Identity()), 5.0).train(1, BATCHES, callbacks=[ms.SummaryCollector(tmp_path, 100)])
     assert "Exploding gradients" in [each.title for each in findings(run_in(tmp_path))]
 
 

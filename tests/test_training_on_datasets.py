@@ -57,3 +57,26 @@ def test_a_backup_goes_on_in_the_middle_of_a_shuffled_epoch_and_no_thread_is_lef
     resumed.train(3, data, train.BackupAndRestore("backup", 3))
     assert weights(resumed) == weights(whole)
     assert threading.active_count() <= threads
+
+
+def orders_of(model, data, epochs, **options):
+    seen = []
+    note = train.LambdaCallback(on_train_step_end=lambda run: seen.append(run.original_args().train_dataset_element[0]))
+    model.train(epochs, data, [note, *options.pop("callbacks", ())], **options)
+    return [tuple(each.asnumpy().ravel().tolist()) for each in seen]
+
+
+def test_each_call_of_train_shuffles_anew_and_a_look_at_the_data_changes_nothing():
+    whole = orders_of(*start(), 3)
+    model, data = start()
+    next(iter(data))
+    assert [batch for _ in range(3) for batch in orders_of(model, data, 1)] == whole
+    assert len(set(whole)) == len(whole)
+
+
+def test_a_backup_finishes_its_epoch_in_the_same_order_with_no_seed(monkeypatch):
+    monkeypatch.setattr("sporo.dataset._engine.draws.current_seed", lambda: None)
+    stop = train.LambdaCallback(on_train_step_end=lambda context: context.request_stop())
+    first = orders_of(*start(), 1, callbacks=[stop, train.BackupAndRestore("backup", delete_checkpoint=False)])
+    rest = orders_of(*start(), 1, callbacks=[train.BackupAndRestore("backup")])
+    assert sorted(np.concatenate(first + rest)) == sorted(X.ravel())

@@ -20,8 +20,9 @@ slow = pytest.mark.slow
         ("planned", 4, ["check_a_pipeline_with_tied_weights_dropout_and_loss_scaling"]),
         ("planned", 2, ["check_a_pipeline_adds_up_halves_in_float32"]),
         ("checkpoints", 2, []),
+        ("replicas", 2, []),
         pytest.param("planned", 2, [], marks=slow),
-        *[pytest.param(job, 4, [], marks=slow) for job in ("collectives", "data_parallel", "planned")],
+        *[pytest.param(job, 4, [], marks=slow) for job in ("collectives", "data_parallel", "planned", "replicas")],
     ],
 )
 def test_job(job, ranks, checks, tmp_path):

@@ -23,7 +23,8 @@ def port():
 @slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("job", "ranks"), [("collectives", 2), ("collectives", 4), ("data_parallel", 2), ("planned", 2), ("checkpoints", 2)]
+    ("job", "ranks"),
+    [("collectives", 2), ("collectives", 4), ("data_parallel", 2), ("planned", 2), ("checkpoints", 2), ("replicas", 2)],
 )
 def test_job(job, ranks, tmp_path):
     cuda_rig.require_tools()

@@ -124,7 +124,8 @@ def set_auto_parallel_context(**kwargs: Any) -> None:
     """Say how the ranks of a job share the training. If any option is wrong, none is set.
 
     - `parallel_mode`: a `ParallelMode`.
-    - In data parallelism: `gradients_mean`, `parameter_broadcast`, `gradient_fp32_sync` and `comm_fusion`.
+    - In data parallelism: `gradients_mean`, `gradient_fp32_sync` and `comm_fusion`. Ranks always start from rank 0's
+      weights, so `parameter_broadcast` has no effect.
     - `enable_parallel_optimizer` and `parallel_optimizer_config`: each rank holds a part of the optimizer's state.
     - In the automatic modes: `full_batch`, `dataset_strategy`, `search_mode` and `pipeline_stages`.
     - `device_num` and `global_rank` must be those of the job.

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from training_tools import X, Y, batches, close, descend, linear_model, noisy_net, values
+from training_tools import X, Y, batches, close, descend, linear_model
 
 import sporo as ms
-from sporo import nn, train
+from sporo import train
 
 
 def files():
@@ -87,6 +87,7 @@ class Scripted(train.Metric):
         ("error", [3, 2.9, 2.8, 0], {"patience": 2, "min_delta": 0.5}, 3, 1),
         ("error", [5, 4, 3, 0], {"patience": 3, "baseline": 1}, 3, 3),
         ("error", [1, float("nan"), 0], {"patience": 1}, 2, 1),
+        ("error", [2, 1, 3], {"patience": 5}, 0, 2),  # the epochs run out
     ],
 )
 def test_early_stopping_goes_back_to_the_best_epoch(name, scores, options, stop, best):
@@ -97,8 +98,34 @@ def test_early_stopping_goes_back_to_the_best_epoch(name, scores, options, stop,
     close(net.weight, descend(batches() * best)[0])
 
 
-def test_a_monitor_that_is_not_there_is_reported():
-    with pytest.warns(UserWarning, match="no 'eval_loss' to monitor"):
+@pytest.mark.parametrize(
+    ("name", "rises"),
+    [
+        *[(name, True) for name in ("accuracy", "mIoU", "mAP", "psnr", "ssim", "r2", "ndcg10", "val_F1", "error_acc")],
+        *[(name, False) for name in ("mae", "perplexity", "top1_error", "dice_loss", "valLoss")],
+        *[(name, None) for name in ("cosine_similarity", "stop_words", "neg_mse", "accuracy_gap")],
+    ],
+)
+def test_the_direction_of_a_metric_is_plain_from_its_name_or_must_be_given(name, rises):
+    def fit(**options):
+        stopper = train.EarlyStopping(name, patience=2, **options)
+        linear_model(metrics={name: Scripted(range(4))})[1].fit(4, batches(24), batches(24), callbacks=stopper)
+        return stopper.best
+
+    if rises is None:
+        with pytest.raises(ValueError, match='mode="max"'):
+            fit()
+    assert fit(mode="max" if rises is None else "auto") == (0 if rises is False else 3)
+
+
+def test_a_built_in_metric_knows_its_direction_under_any_name():
+    stopper = train.EarlyStopping("accuracy", patience=1)
+    linear_model(metrics={"accuracy": train.MSE()})[1].fit(3, batches(24), batches(24), callbacks=stopper)
+    assert not stopper.stopped_epoch
+
+
+def test_a_monitor_that_is_not_there_is_an_error():
+    with pytest.raises(ValueError, match="no 'eval_loss' to monitor"):
         linear_model()[1].train(1, batches(), train.EarlyStopping())
 
 
@@ -145,25 +172,3 @@ def test_model_checkpoint_after_an_error():
     with pytest.raises(ValueError, match="columns"):
         model.train(1, [(X, Y), (X,)], train.ModelCheckpoint(config=config))
     assert list(ms.load_checkpoint("CKP-1_1_breakpoint.ckpt")) == ["weight"]
-
-
-@pytest.mark.parametrize("frequency", ["epoch", 2, 3])
-@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
-def test_a_run_that_is_restored_repeats_the_whole_one(frequency, failure, graph_mode):
-    def run(seed, *callbacks):
-        net = noisy_net(seed)
-        model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), nn.WarmUpLR(0.1, 9)))
-        model.train(3, batches(), list(callbacks))
-        return values(model.train_network)
-
-    def fail(context):
-        if context.original_args().cur_step_num == 6:
-            raise failure
-
-    want = run(1)
-    with pytest.raises(failure):
-        run(1, train.BackupAndRestore("backup", frequency), train.LambdaCallback(on_train_step_begin=fail))
-    with pytest.raises(ValueError, match="another network"):
-        linear_model()[1].train(1, batches(), train.BackupAndRestore("backup"))
-    assert run(2, train.BackupAndRestore("backup", frequency)) == want
-    assert not list(Path("backup").iterdir())

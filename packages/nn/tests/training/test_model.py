@@ -31,12 +31,12 @@ def test_train_eval_and_predict(mode):
     assert net.training
     scores = model.eval(batches(10))
     close(scores["mse"], ((X @ weight.T - Y) ** 2).mean())
-    close(scores["loss"], np.mean([((x @ weight.T - y) ** 2).mean() for x, y in batches(10)]))
+    close(scores["loss"], ((X @ weight.T - Y) ** 2).mean())
     assert not net.training
     close(model.predict(X), X @ weight.T)
 
 
-def test_training_neither_traces_again_nor_copies_a_weight_nor_reads_a_value(graph_mode, monkeypatch):
+def test_training_neither_traces_again_nor_copies_a_weight_nor_waits_for_a_step(graph_mode, monkeypatch):
     net = noisy_net(0)
     model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params()), metrics={"mae"})
     model.fit(1, batches(10), batches(10))
@@ -45,10 +45,10 @@ def test_training_neither_traces_again_nor_copies_a_weight_nor_reads_a_value(gra
         on_train_step_end=lambda _: places.add(tuple([id(each._value.buffer) for each in step.get_parameters()]))
     )
     monkeypatch.setattr(type(EAGER), "concrete", lambda self, value: reads.append(value) or value)
-    model.train(3, batches(10), [note, train.TimeMonitor()])
+    model.train(30, batches(10), [note, train.TimeMonitor()])
     assert step._compiled.cache.trace_count == 2  # the last batch is shorter
     assert len(places) == 1
-    assert not reads
+    assert len(reads) == 2  # whether the weights are finite, before and after the 90 steps
 
 
 def test_the_order_of_calls_in_fit():

@@ -1,7 +1,6 @@
 """Data parallelism, with and without a split optimizer, against one process on the whole batch."""
 
 import functools
-import warnings
 
 import numpy as np
 from job_kit import (
@@ -138,27 +137,6 @@ def check_sums_and_weights_of_ones_own():
         nn.TrainOneStepCell(net, nn.SGD(net.trainable_params(), 1.0))(ops.ones((get_rank() + 1, 1), ms.float16))
         same(net.weight, [[-sum(range(get_group_size() + 1))]])
         same(net.bias, [-get_rank() - 1])
-
-
-def check_first_values():
-    def spread(model):
-        model.train(1, own_rows(batches_for("mlp", 1)))
-        return max(np.ptp(ops.AllGather()(each[None]).asnumpy(), 0).max() for each in model.trainable_params())
-
-    data_parallel()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert spread(model_of(mlp, seed=get_rank())) > 0.01
-    assert "parameter_broadcast=True" in str(caught[0].message)
-    ms.common._seed.settings.seed = None
-    net = mlp()
-    net[0].init_parameters_data()
-    net[2].weight._link.make.key = (get_rank(), 0)  # as if it had been declared before init()
-    assert spread(ms.Model(net, LOSS, momentum(net.trainable_params()))) == 0
-    data_parallel(parameter_broadcast=True)
-    model = model_of(mlp, seed=get_rank())
-    model.trainable_params()[1].set_data(ops.full((32,), float(get_rank())))
-    assert spread(model) == 0
 
 
 def check_all_ranks_skip_a_step_that_overflows_on_one():

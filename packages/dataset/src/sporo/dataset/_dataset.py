@@ -19,7 +19,7 @@ from ._engine.describing import Step, describe
 from ._engine.draws import mix
 from ._engine.iterator import DatasetIterator
 from ._engine.mapping import Filter
-from ._engine.passes import split_key
+from ._engine.passes import Keys, split_key
 from ._engine.plan import Node, Placement, run_once
 from ._engine.reading import Read
 from ._engine.recovery import map_node
@@ -238,6 +238,12 @@ class Dataset:
     ) -> DatasetIterator:
         """An iterator that gives each row as a dict of Tensors. Loop over it once for each epoch."""
         return DatasetIterator(self._shown(), num_epochs, True, output_numpy, do_copy, self._init_step)
+
+    def _keys_for_model(self, goes_on: bool) -> Keys:
+        """Only earlier training moves them, and only if this `goes_on` after it. So a restart finds the same."""
+        passes = self._node.passes()
+        first = max(each.trained for each in passes) if goes_on and not self._init_step else 0
+        return Keys.now(passes[0].source)._replace(first=first)
 
     def _shown(self) -> Node:
         """The rows without the column that `extra_metadata` adds."""

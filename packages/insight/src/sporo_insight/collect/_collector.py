@@ -170,6 +170,13 @@ class SummaryCollector(Callback):
             self._keep_weights(state)
         progress.previous_batch = state.train_dataset_element
 
+    def _on_not_finite(self, run_context: RunContext) -> None:
+        state, progress = run_context.original_args(), self._progress
+        if self._step != state.cur_step_num + progress.offset:  # a callback before this one has raised the error
+            self.on_train_step_end(run_context)
+        if not progress.has_met_nan and "metric" in self._wanted:  # a gradient, which no loss has shown yet
+            self._record_nan(state, state.cur_step_num + progress.offset, [])
+
     def on_train_epoch_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
         self._epoch = self._epochs_before + state.cur_epoch_num
@@ -227,8 +234,12 @@ class SummaryCollector(Callback):
         if math.isfinite(loss):
             progress.alarm, progress.leap_step = SPIKE * abs(loss), step
             return
+        self._record_nan(state, step, [Item("scalar", tags.LOSS, loss)])
+
+    def _record_nan(self, state: Any, step: int, items: list[Item]) -> None:
+        progress = self._progress
         progress.has_met_nan = True
-        items = [Item("scalar", tags.LOSS, loss), Item("facts", "first_nan", {"step": step} | self._origin(state))]
+        items = [*items, Item("facts", "first_nan", {"step": step} | self._origin(state))]
         self._writer.add(step, items if progress.has_histograms else items + self._histograms())
 
     def _keep_weights(self, state: Any) -> None:

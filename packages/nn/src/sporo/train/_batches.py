@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sporo import nn
 from sporo._core.base import tree
 from sporo._core.base.settings import settings
 from sporo.common import Tensor
@@ -26,6 +27,17 @@ def as_tensors(nested: Any) -> Any:
 def _as_batch(item: Any) -> Batch:
     columns = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else [item]
     return [column if isinstance(column, Tensor) else as_tensors(column) for column in columns]
+
+
+def check_columns(batch: Batch, cell: nn.Cell) -> None:
+    if len(batch) == 2:
+        return
+    is_plain_step = type(cell) in (nn.TrainOneStepCell, nn.TrainOneStepWithLossScaleCell)
+    if type(cell.network if is_plain_step else cell) in (nn.WithLossCell, nn.WithEvalCell):
+        raise ValueError(
+            f"Model: with a loss_fn, a batch must be (data, label), but this one has {len(batch)} columns. "
+            "For other batches, give no loss_fn and a network that returns its loss."
+        )
 
 
 def _shapes(batch: Batch) -> tuple[Any, ...]:
@@ -63,16 +75,24 @@ def _sent_ahead(batches: Iterator[Batch], gpu: Any) -> Iterator[Batch]:
 
 
 class Batches:
-    """The epochs of one run. With `steps`, an epoch is that many batches, and the data goes round as needed."""
+    """The epochs of one run. With `steps`, an epoch is that many batches, and the data goes round as needed.
 
-    def __init__(self, call: str, data: Any, reads_ahead: bool = False, steps: int | None = None) -> None:
+    A training, which has a `first_epoch`, gets a new order in each epoch. Anything else gets the same pass every time.
+    """
+
+    def __init__(
+        self, call: str, data: Any, reads_ahead: bool = False, steps: int | None = None, first_epoch: int | None = None
+    ) -> None:
         self.is_dataset = hasattr(data, "create_tuple_iterator")
         if not self.is_dataset and (
             not isinstance(data, Iterable) or isinstance(data, Tensor | np.ndarray | str | dict)
         ):
             raise TypeError(f"{call}: the data must be a Dataset or an iterable of batches, not {type(data).__name__}.")
         self.call, self.data, self.reads_ahead, self.steps = call, data, reads_ahead, steps
+        self.is_training, self.is_shard_of_evaluation = first_epoch is not None, False
         self._iterator: Any = None
+        # What decides a Dataset's shuffles and augmentation. It may be replaced until the first batch.
+        self.keys = data._keys_for_model(goes_on=first_epoch == 0) if hasattr(data, "_keys_for_model") else None
         self._stream: Generator[Batch] | None = None
 
     def size(self) -> int | None:
@@ -103,6 +123,8 @@ class Batches:
         if self.reads_ahead and settings.gpu is not None:
             batches = _sent_ahead(batches, settings.gpu)
         first = next(batches, None)
+        if first is None and self.is_shard_of_evaluation:  # there may be fewer rows than ranks
+            return iter(())
         if first is None:
             hint = " An iterator can be read only once; give a list." if isinstance(self.data, Iterator) else ""
             raise ValueError(f"{self.call}: the data has no batch for epoch {number + 1}.{hint}")
@@ -112,6 +134,8 @@ class Batches:
         is_new = self._iterator is None
         if is_new:
             self._iterator = self.data.create_tuple_iterator(num_epochs=-1)
+            if self.keys is not None:
+                self._iterator._serve_model(self.keys, self.is_training, fills=not self.is_shard_of_evaluation)
         if is_new and number and hasattr(self._iterator, "set_epoch"):
             self._iterator.set_epoch(number)
         return iter(self._iterator)
@@ -132,7 +156,7 @@ class DatasetHelper:
 
     def __init__(self, dataset: Any, dataset_sink_mode: bool = True, sink_size: int = -1, epoch_num: int = 1) -> None:
         steps = steps_for(self, dataset_sink_mode, sink_size)
-        self._batches = Batches("DatasetHelper", dataset, dataset_sink_mode, steps)
+        self._batches = Batches("DatasetHelper", dataset, dataset_sink_mode, steps, first_epoch=0)
         endless = ranges.count(self, "epoch_num", epoch_num, -1) == -1
         self._epochs: Iterator[int] = itertools.count() if endless else iter(range(epoch_num))
         self.iter, self.queue_name = SimpleNamespace(dataset=dataset), f"queue_{next(self._numbers)}"

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
-from time import perf_counter
 from typing import Any
 
 from sporo import amp, nn
@@ -18,12 +17,13 @@ from sporo.common import Parameter
 from sporo.nn import _ranges as ranges
 from sporo.nn._training.steps import check_optimizer
 from sporo.nn._training.wrappers import LossFunction
-from sporo.train._batches import Batch, Batches, as_tensors, first_batch, steps_for
-from sporo.train._callbacks.base import OLD_NAMES, Callback, RunContext, RunState
+from sporo.train._batches import Batches, as_tensors, first_batch, steps_for
+from sporo.train._callbacks.base import OLD_NAMES, Callback, NotFiniteError, RunContext, RunState, tell
+from sporo.train._evaluation import Evaluation
 from sporo.train._exporting import export_for_inference
-from sporo.train._interrupts import HeldInterrupt
 from sporo.train._metrics import Loss, get_metrics
-from sporo.train._modes import TrainingModes, in_eval_mode
+from sporo.train._modes import in_eval_mode
+from sporo.train._training import Training
 
 Callbacks = Callback | Sequence[Callback] | None
 
@@ -132,6 +132,7 @@ class Model:
 
         A Dataset always makes its next batch while a step runs; `dataset_sink_mode` makes any iterable do so, and lets
         `sink_size` set the steps in an epoch. `amp_level` holds from this call on.
+        Weights that become NaN or infinite are a ValueError that names the step.
         Ctrl-C lets the step finish (a second one does not), calls `on_train_end`, and raises KeyboardInterrupt.
         """
         batches = self._training_batches("train", epoch, train_dataset, dataset_sink_mode, sink_size, initial_epoch)
@@ -212,7 +213,7 @@ class Model:
             raise ValueError(f"{call}: epoch is the number of the last epoch, so it must exceed initial_epoch={first}.")
         if self._loss_fn is not None and self._train_network is self._with_loss:
             raise ValueError(f"{call}: this Model has no optimizer, so nothing would be trained.")
-        batches = Batches(call, data, sinks, steps_for(call, sinks, sink_size))
+        batches = Batches(call, data, sinks, steps_for(call, sinks, sink_size), first)
         if sink_size != -1 and not sinks and sink_size != batches.size():
             warnings.warn(f"{call}: sink_size has no effect without dataset_sink_mode=True.", stacklevel=3)
         return batches
@@ -230,6 +231,7 @@ class Model:
             eval_network=self._eval_network,
             optimizer=self.optimizer,
             loss_fn=self._loss_fn,
+            metric_fns=self._metric_fns,
             list_callback=callbacks,
             batch_num=batches.size() if callbacks else None,  # counting may mean reading all the data
             cur_step_num=0,
@@ -252,78 +254,15 @@ class Model:
     ) -> None:
         state = self._state("train", batches, callbacks, train_dataset=batches.data, valid_dataset=valid and valid.data)
         state.update(epoch_num=epochs, cur_epoch_num=first, initial_epoch=first, initial_step=0, is_interrupted=False)
-        state.update(data_seconds=0.0, step_seconds=0.0)
-        context = RunContext(state)
-        modes = TrainingModes(self._train_network.set_train())
-        with modes, contextlib.closing(batches), _entered(callbacks) as callbacks:
-            _tell(callbacks, "on_train_begin", context)  # which may move initial_epoch and initial_step
-            try:
-                for number in range(state.initial_epoch + 1, epochs + 1):
-                    if _is_stopped(context):
-                        break
-                    modes.restore()
-                    self._train_epoch(number, batches, callbacks, context, modes)
-                    if valid is not None and number in valid_epochs:
-                        results = self._evaluate(valid, callbacks, context)
-                        state.metrics, state.eval_results = results.metrics, results.eval_results
-                    _tell(callbacks, "on_train_epoch_end", context)
-            except KeyboardInterrupt:
-                state.is_interrupted = True
-                _tell(callbacks, "on_train_end", context)
-                raise
-            _tell(callbacks, "on_train_end", context)
+        state.update(data_seconds=0.0, step_seconds=0.0, loss=None, data_keys=batches.keys)
+        state.steps_before = first * (state.batch_num or 0)
+        with contextlib.closing(batches), _entered(callbacks) as callbacks:
 
-    def _train_epoch(
-        self, number: int, batches: Batches, callbacks: list[Callback], context: RunContext, modes: TrainingModes
-    ) -> None:
-        """Whatever ends it, the state's counters are left at the last step that was finished."""
-        state = context.original_args()
-        before = [callback.on_train_step_begin for callback in callbacks]
-        after = [callback.on_train_step_end for callback in callbacks]
-        finished = state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num
-        try:
-            state.cur_epoch_num, state.metrics, state.eval_results = number, {}, {}
-            state.cur_step_in_epoch = state.initial_step if number == state.initial_epoch + 1 else 0
-            _tell(callbacks, "on_train_epoch_begin", context)
-            with HeldInterrupt() as interrupt:
-                asked = perf_counter()
-                remaining = itertools.islice(batches.epoch(number - 1), state.cur_step_in_epoch, None)
-                job = current_job()
-                for batch in remaining if job is None else job.in_step(batches.call, remaining, context):
-                    state.data_seconds += perf_counter() - asked
-                    state.cur_step_num += 1
-                    state.cur_step_in_epoch += 1
-                    state.train_dataset_element = batch
-                    modes.restore()
-                    for method in before:
-                        method(context)
-                    modes.restore()
-                    interrupt.is_holding, began = True, perf_counter()
-                    state.net_outputs = self._train_step(batch)
-                    state.step_seconds += perf_counter() - began
-                    finished = number, state.cur_step_in_epoch, state.cur_step_num
-                    interrupt.is_holding = False
-                    if interrupt.is_pending:
-                        raise KeyboardInterrupt
-                    for method in after:
-                        method(context)
-                    if context._stop_requested and job is None:  # the ranks of a job stop together, in `in_step`
-                        return
-                    asked = perf_counter()
-            if not context._stop_requested:
-                state.batch_num = state.cur_step_in_epoch
-        except BaseException:
-            state.cur_epoch_num, state.cur_step_in_epoch, state.cur_step_num = finished
-            raise
+            def validate(context: RunContext) -> None:
+                results = self._evaluate(valid, callbacks, context)  # type: ignore[arg-type]
+                state.metrics, state.eval_results = results.metrics, results.eval_results
 
-    def _train_step(self, batch: Batch) -> Any:
-        step = self._train_network
-        if not (step.training and self._network.training):  # a callback has evaluated by hand
-            step.set_train()
-        if len(batch) != 2:
-            _check_columns(batch, step)
-        job = current_job()
-        return step(*batch) if job is None else job.call(step, batch)
+            Training(self, batches, callbacks, RunContext(state)).run(validate, valid_epochs if valid else ())
 
     def _evaluate(self, batches: Batches, callbacks: list[Callback], outer: RunContext | None = None) -> RunState:
         cell = in_eval_mode(self._check_can_evaluate("eval", needs_metrics=False))
@@ -332,76 +271,30 @@ class Model:
         context, metrics = RunContext(state), dict(self._metric_fns)
         if outer is not None and self._eval_indexes is not None:
             metrics.setdefault("eval_loss", Loss())
-        for metric in metrics.values():
-            metric.clear()
-        _tell(callbacks, "on_eval_begin", context)
-        _tell(callbacks, "on_eval_epoch_begin", context)
-        job = current_job()
-
-        def score(outputs: Any) -> bool:
-            """Add the outputs of every rank that has any, and tell whether one had."""
-            everyones = [outputs] if job is None else job.everyones_outputs(outputs)
-            for each, metric in itertools.product(everyones, metrics.values()):
-                metric.update(*self._inputs_of(metric, each))
-            return bool(everyones)
-
+        evaluation = Evaluation(cell, self._eval_indexes, metrics, self._loss_fn)
+        tell(callbacks, "on_eval_begin", context)
+        tell(callbacks, "on_eval_epoch_begin", context)
+        if (job := current_job()) is not None:
+            job.begin_evaluation(cell, batches)
         with contextlib.closing(batches):
-            remaining, is_planned = batches.epoch(0), job is not None and job.plans
-            remaining = job.in_step(batches.call, remaining, context) if job and is_planned else remaining
-            for state.cur_step_num, state.eval_dataset_element in enumerate(remaining, 1):
-                state.cur_step_in_epoch = state.cur_step_num
-                _tell(callbacks, "on_eval_step_begin", context)
-                if len(state.eval_dataset_element) != 2:
-                    _check_columns(state.eval_dataset_element, cell)
-                batch = state.eval_dataset_element
-                state.net_outputs = cell(*batch) if job is None else job.call(cell, batch)
-                score(state.net_outputs)
-                _tell(callbacks, "on_eval_step_end", context)
-                if context.get_stop_requested() and not is_planned:
-                    break
-        while job is not None and score(None):  # the others' shards may be longer
-            pass
-        state.eval_results = {name: metric.eval() for name, metric in metrics.items()}
+            state.eval_results = evaluation.run(batches.epoch(0), callbacks, context)
         state.metrics = {name: state.eval_results[name] for name in self._metric_fns}
-        _tell(callbacks, "on_eval_epoch_end", context)
-        _tell(callbacks, "on_eval_end", context)
+        tell(callbacks, "on_eval_epoch_end", context)
+        tell(callbacks, "on_eval_end", context)
         if outer is not None and context.get_stop_requested():
             outer.request_stop()
         return state
 
-    def _inputs_of(self, metric: Any, outputs: Any) -> Sequence[Any]:
-        outputs = outputs if isinstance(outputs, tuple | list) else (outputs,)
-        if self._eval_indexes is None:
-            return outputs
-        if max(self._eval_indexes) >= len(outputs):
-            raise ValueError(f"Model: eval_indexes is {self._eval_indexes}, but there are {len(outputs)} outputs.")
-        loss, *pair = (outputs[index] for index in self._eval_indexes)
-        return [loss] if isinstance(metric, Loss) else pair
-
-
-def _check_columns(batch: Batch, cell: nn.Cell) -> None:
-    is_plain_step = type(cell) in (nn.TrainOneStepCell, nn.TrainOneStepWithLossScaleCell)
-    if type(cell.network if is_plain_step else cell) in (nn.WithLossCell, nn.WithEvalCell):
-        raise ValueError(
-            f"Model: with a loss_fn, a batch must be (data, label), but this one has {len(batch)} columns. "
-            "For other batches, give no loss_fn and a network that returns its loss."
-        )
-
 
 def _listed(callbacks: Callbacks) -> list[Callback]:
-    listed = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    listed: list[Any] = (
+        [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    )
     for callback in listed:
         if not isinstance(callback, Callback):
             raise TypeError(f"Model: a callback must be an instance of Callback, not {callback!r}.")
-    job = current_job()
-    return listed if job is None else job.own_callbacks(listed)  # type: ignore[return-value]
-
-
-def _is_stopped(context: RunContext) -> bool:
-    job = current_job()
-    if job is not None and job.anyone("the start of an epoch", context.get_stop_requested()):
-        context.request_stop()
-    return context.get_stop_requested()
+    listed, job = sorted(listed, key=lambda callback: callback._turn), current_job()
+    return listed if job is None else job.own_callbacks(listed)
 
 
 def _refuse_old_names(callbacks: list[Callback]) -> None:
@@ -415,11 +308,11 @@ def _refuse_old_names(callbacks: list[Callback]) -> None:
 
 @contextlib.contextmanager
 def _entered(callbacks: list[Callback]) -> Iterator[list[Callback]]:
-    with contextlib.ExitStack() as stack:
-        entered = [stack.enter_context(callback) for callback in callbacks]
-        yield [new if isinstance(new, Callback) else old for old, new in zip(callbacks, entered, strict=True)]
-
-
-def _tell(callbacks: list[Callback], moment: str, context: RunContext) -> None:
-    for callback in callbacks:
-        getattr(callback, moment)(context)
+    try:
+        with contextlib.ExitStack() as stack:
+            entered = [stack.enter_context(callback) for callback in callbacks]
+            yield [new if isinstance(new, Callback) else old for old, new in zip(callbacks, entered, strict=True)]
+    except NotFiniteError as error:
+        if error.is_on_every_rank and (job := current_job()) is not None:
+            job.everyones("the end of a run", None)  # the first rank to fail would end one that is still recording
+        raise

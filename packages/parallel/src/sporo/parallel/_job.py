@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sporo import _context, _native
+from sporo import _context, _native, ops
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._parallel_context import get_auto_parallel_context as option
+from sporo._parallel_context import register_job
 from sporo.common import Parameter, Tensor
 from sporo.common._initializers import _Keys
 from sporo.communication import _collectives as C
@@ -22,25 +23,36 @@ from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.nn import Cell, TrainOneStepCell
 from sporo.nn._cell.casting import Casting, paused
+from sporo.ops._reductions import widened
 from sporo.parallel._files import Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
 from sporo.parallel._planning.tracing import NOT_ONE_PROGRAM, call_planned, tracing_in
 from sporo.parallel._reducer import PLANNED_MODES, reduced, reduced_on_the_way
-from sporo.parallel._replicas import start_together
-from sporo.parallel._split import Splitting, at_once
-from sporo.train._batches import as_tensors
+from sporo.parallel._replicas import check_still_equal, share_statistics, start_together
+from sporo.parallel._split import Splitting, at_once, local_part
+from sporo.train._batches import Batch, Batches, as_tensors
+from sporo.train._callbacks.base import first_output
+from sporo.train._divergence import batch_statistics
+from sporo.train._evaluation import rows_in
 
 Call = Callable[..., Any]
 Item = TypeVar("Item")
 _HAS_BATCH, _STOPS = 1, 2
+_EVALUATION = "Model.eval"
 _START = "Model.train or Model.eval, which every rank must call (one alone may after reset_auto_parallel_context)"
+
+
+def _tensors_of(cell: Cell) -> list[Tensor]:
+    return [*cell.get_parameters(), *[each for each in cell.buffers() if not each._is_parameter]]
 
 
 class Job:
     def __init__(self, world: World) -> None:
         self.world, self.everyone, self.rank, self.size = world, world.everyone, world.rank, world.size
         self._begun: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
+        self._statistics: dict[int, list[Parameter]] = {}  # of the steps that have begun, by their ids
+        self._has_reducer = False
         if world.engines and not world.last_rites:
             world.last_rites.append(remove_notes)
             self._share_cores()
@@ -65,7 +77,14 @@ class Job:
 
     @property
     def replica(self) -> int:
-        return self.rank if option("parallel_mode") in ("data_parallel", "hybrid_parallel") else 0
+        is_asked = option("parallel_mode") != "stand_alone" or self._has_reducer
+        return self.rank if is_asked and not self.plans else 0
+
+    def note_reducer(self) -> None:
+        """A loop that is written by hand may be data parallel with no mode set."""
+        if not self._has_reducer:
+            self._has_reducer = True
+            register_job(self)
 
     @property
     def splits_state(self) -> bool:
@@ -84,12 +103,50 @@ class Job:
     def take_step(self, step: TrainOneStepCell, call: Call, args: Any, kwargs: Any) -> Any:
         if self.plans:
             return call_planned(step, args, kwargs) if state.layer.reader is None else call(*args, **kwargs)
-        if planning_trace() is None and self._is_first_call(step):
+        if planning_trace() is not None:
+            return call(*args, **kwargs)
+        if self._is_first_call(step):
             if option("pipeline_stages") > 1:
                 raise ValueError(f"pipeline_stages needs one of the modes {PLANNED_MODES}.")
-            start_together(self.everyone, list(step.get_parameters()), option("parameter_broadcast"))
+            with at_once():
+                start_together(self.everyone, _tensors_of(step))
+                self._statistics[id(step)] = batch_statistics(step)
+                weakref.finalize(step, self._statistics.pop, id(step), None)
             self._prepare(step.optimizer)
-        return call(*args, **kwargs)
+        result = call(*args, **kwargs)
+        share_statistics(self.everyone, self._statistics[id(step)])
+        return result
+
+    def begin_training(self, step: Cell, batches: Batches) -> None:
+        self._begun.pop(id(step), None)  # one rank alone may have loaded weights since
+        self._agree_on_data(batches)
+
+    def begin_evaluation(self, cell: Cell, batches: Batches) -> None:
+        """The model to evaluate is rank 0's, which is the one that gets saved. Its shards repeat no row."""
+        if not self.plans:
+            start_together(self.everyone, _tensors_of(cell))
+        self._agree_on_data(batches)
+        batches.is_shard_of_evaluation = True
+
+    def _agree_on_data(self, batches: Batches) -> None:
+        if self.plans and option("dataset_strategy") != "data_parallel":  # several ranks must read the same rows
+            first = self.everyones("the start of a pass", batches.keys)[0]
+            batches.keys = batches.keys and (first or batches.keys)
+
+    def common_loss(self, outputs: Any) -> tuple[Any, Any]:
+        """A step's outputs and its loss, which is the mean over the ranks, so that all their callbacks decide alike."""
+        loss = first_output(outputs)
+        if self.plans or not isinstance(loss, Tensor) or not loss.dtype.is_floating_point:
+            return outputs, loss
+        mean = C.all_reduce(widened(loss).mean(), self.everyone, "sum", "the loss") / self.size
+        shown = loss if loss.size != 1 else mean.astype(loss.dtype).reshape(loss.shape)
+        return tree.map_leaves(lambda leaf: shown if leaf is loss else leaf, outputs), mean
+
+    def check_replicas(self, step: Cell) -> None:
+        if not self.plans and isinstance(step, TrainOneStepCell) and not step._has_own_construct():
+            check_still_equal(self.everyone, step.weights)
+
+    own_part = staticmethod(local_part)
 
     def _prepare(self, optimizer: Cell) -> None:
         if option("enable_parallel_optimizer") and self._is_first_call(optimizer):
@@ -121,9 +178,8 @@ class Job:
     def anyone(self, what: str, holds: bool) -> bool:
         return any(self.everyone.meet(what, holds))
 
-    def of_first_rank(self, what: str, own: Item) -> Item:
-        first: Item = self.everyone.share(f"{what}, which every rank must call", own)[0]
-        return first
+    def everyones(self, what: str, own: Item) -> list[Item]:
+        return self.everyone.share(f"{what}, which every rank must call", own)
 
     def call(self, cell: Cell, batch: Sequence[Any]) -> Any:
         return call_planned(cell, batch, {}) if self.plans else cell(*batch)
@@ -154,13 +210,31 @@ class Job:
             count += 1
             yield batch
 
-    def everyones_outputs(self, outputs: Any) -> list[Any]:
-        """What each rank's evaluation has just given. A rank that has finished gives None, until all have."""
-        if self.plans:
-            return [] if outputs is None else [outputs]
-        own = tree.map_leaves(lambda leaf: leaf.asnumpy() if isinstance(leaf, Tensor) else leaf, outputs)
-        everyone = self.everyone.share("Model.eval, which every rank must call", own)
-        return [as_tensors(each) for each in everyone if each is not None]
+    def evaluated(self, cell: Cell, batch: Batch | None) -> tuple[Any, list[tuple[Any, int]]]:
+        """This rank's outputs, and all ranks' with their numbers of rows. One that has no batch left gives None."""
+        if not self.plans:
+            outputs = None if batch is None else cell(*batch)
+            return outputs, self._gathered(batch and (outputs, rows_in(batch)))
+        shapes = self.everyones(_EVALUATION, batch and [getattr(leaf, "shape", None) for leaf in tree.leaves(batch)])
+        if not any(shapes):
+            return None, []
+        sharers = self.size // option("pipeline_stages") if option("dataset_strategy") == "data_parallel" else 1
+        if batch is not None and shapes.count(shapes[0]) == self.size:
+            outputs, rows = call_planned(cell, batch, {}), rows_in(batch) * sharers
+        elif option("dataset_strategy") == "data_parallel":  # a plan needs equal parts, so each rank takes it whole
+            parts = [tree.flatten(each) for each in self._gathered(batch if self.rank < sharers else None)]
+            columns = zip(*[leaves for leaves, _ in parts], strict=True)
+            whole = tree.unflatten(
+                parts[0][1], (ops.cat(each) if getattr(each[0], "ndim", 0) else each[0] for each in columns)
+            )
+            outputs, rows = cell(*whole), rows_in(whole)
+        else:
+            raise CommunicationError(f"eval: the ranks' batches differ in number or in shape: {shapes}.")
+        return outputs, [(outputs, rows)]
+
+    def _gathered(self, own: Any) -> list[Any]:
+        arrays = tree.map_leaves(lambda leaf: leaf.asnumpy() if isinstance(leaf, Tensor) else leaf, own)
+        return [as_tensors(each) for each in self.everyones(_EVALUATION, arrays) if each is not None]
 
     def own_callbacks(self, callbacks: Sequence[Any]) -> list[Any]:
         """Less those that would write where a lower rank's do, unless they must hand over parts of tensors."""

@@ -16,7 +16,7 @@ from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
 from sporo._launchers import launched
-from sporo._parallel_context import get_auto_parallel_context
+from sporo._parallel_context import get_auto_parallel_context, joined_job
 from sporo.common import Parameter, Tensor
 from sporo.communication._groups import WORLD, GlobalComm, Group, own_group
 from sporo.communication._primitives import FinishSum, StartSum, in_c_order
@@ -121,7 +121,7 @@ class DistributedGradReducer(Cell):
     """Maps this rank's gradients of `parameters` to their sums over the group, for a loop that is written by hand.
 
     With `mean`, which by default is the option `gradients_mean`, they are divided by `degree`, by default the group's
-    size. Every rank must make one: that checks that their models agree, and carries out `parameter_broadcast`. In the
+    size. Every rank must make one: that checks that their models agree, and gives them rank 0's values. In the
     automatic modes it passes the gradients on, since the plan sums them. `fusion_type` has no effect.
 
     >>> net = nn.Dense(1, 1, has_bias=False)
@@ -145,7 +145,9 @@ class DistributedGradReducer(Cell):
         members = self._members()
         self.degree = members.size if degree is None else ranges.count(self, "degree", degree)
         if members.size > 1 and get_auto_parallel_context("parallel_mode") not in PLANNED_MODES:
-            start_together(members, self._weights, get_auto_parallel_context("parameter_broadcast"))
+            start_together(members, self._weights)
+            if (job := joined_job()) is not None:
+                job.note_reducer()
 
     def _members(self) -> Group:
         alone: Any = None

@@ -1,19 +1,20 @@
-"""Making sure that the ranks start from one model."""
+"""Making sure that the ranks start from one model, and keep it."""
 
 from __future__ import annotations
 
 import itertools
-import warnings
+import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from sporo._core.base.settings import settings
+from sporo import ops
 from sporo._core.dispatch.bind import peek
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import spec_of
+from sporo.common import Parameter, float64, jit
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import Group
@@ -29,49 +30,73 @@ def check_same_model(group: Group, tensors: Sequence[Any]) -> None:
             raise CommunicationError(f"The ranks have different models. They first differ at {found}.")
 
 
+def check_same_batch(group: Group, tensors: Sequence[Any], readers: int) -> None:
+    """Among the first `readers` ranks. The batches of later pipeline stages give only shapes."""
+    own = tuple([zlib.crc32(peek(each).tobytes()) for each in tensors])
+    if len(set(group.share("the comparison of the batches", own)[:readers])) > 1:
+        raise CommunicationError(
+            "With full_batch, every rank must be given the same batch, but these differ. Do not shard the data, and "
+            "give all ranks one seed."
+        )
+
+
 def _origin(tensor: Any) -> tuple[str, Any]:
     """How a tensor that has no data yet will get it, and its random key."""
     recipe = streaming_recipe(tensor)
     return ("", None) if recipe is None else (f"{type(recipe.init).__name__}{vars(recipe.init)}", recipe.key)
 
 
-def _share_recipes(group: Group, tensors: Sequence[Any], may_rekey: bool) -> list[bool]:
-    """Whether each is sure to be the same everywhere. One with no data yet needs only the first rank's key."""
+def made_equal(group: Group, tensors: Sequence[Any]) -> Iterator[Any]:
+    """Each tensor in turn, once it has the first rank's data. So a caller may shrink it before the next is made.
+
+    One with no data yet needs only the first rank's random key.
+    """
     everyone = group.share("the comparison of the first values", [_origin(each) for each in tensors])
-    found = []
     for tensor, row in zip(tensors, zip(*everyone, strict=True), strict=True):
         recipe = streaming_recipe(tensor)
-        is_same = recipe is not None and len({(rule, may_rekey or key) for rule, key in row}) == 1
-        if recipe is not None and is_same:
+        if recipe is not None and len({rule for rule, _ in row}) == 1:
             recipe.key = row[0][1]
-        found.append(is_same or link_of(tensor) is not None)
-    return found
-
-
-def made_equal(group: Group, tensors: Sequence[Any]) -> Iterator[Any]:
-    """Each tensor in turn, once it has the first rank's data. So a caller may shrink it before the next is made."""
-    for tensor, is_same in zip(tensors, _share_recipes(group, tensors, True), strict=True):
-        if not is_same:
+        elif link_of(tensor) is None:
             assign(tensor, C.broadcast(tensor, group, 0, "the first values"))
         yield tensor
 
 
-def start_together(group: Group, parameters: Sequence[Any], broadcasts: bool) -> None:
-    """Without `broadcasts`, weights that nothing has seeded still start equal, and any others that differ are named."""
+def _replicated(tensors: Iterable[Any]) -> list[Any]:
+    return [each for each in tensors if not getattr(each, "layerwise_parallel", False)]
+
+
+def start_together(group: Group, tensors: Iterable[Any]) -> None:
+    """Give every rank the first rank's values."""
     with at_once():
-        shared = [each for each in parameters if not each.layerwise_parallel]
+        shared = _replicated(tensors)
         check_same_model(group, shared)
-        if broadcasts:
-            list(made_equal(group, shared))
-            return
-        is_unseeded = not any(group.meet("the comparison of the seeds", settings.seed is not None))
-        pairs = zip(shared, _share_recipes(group, shared, is_unseeded), strict=True)
-        doubtful = [each for each, is_same in pairs if not is_same]
-        sums = [zlib.crc32(np.ascontiguousarray(peek(each)).reshape(-1).view(np.uint8).data) for each in doubtful]
-        rows = zip(doubtful, *group.share("the comparison of the weights", sums), strict=True)
-        if names := [each.name for each, *found in rows if len(set(found)) > 1]:
-            warnings.warn(
-                f"The ranks start with different values of {names[0]} and {len(names) - 1} other Parameters, and will "
-                "keep them apart. Set parameter_broadcast=True, or give every rank the same seed.",
-                stacklevel=5,
+        list(made_equal(group, shared))
+
+
+def share_statistics(group: Group, statistics: Iterable[Parameter]) -> None:
+    """Keep the running statistics equal. Their mean over the ranks is the running mean of all ranks' batches."""
+    if shared := _replicated(statistics):
+        _to_their_mean(group, shared)
+
+
+@jit
+def _to_their_mean(group: Group, tensors: list[Parameter]) -> None:
+    flat = ops.cat([each.astype(float64).reshape(-1) for each in tensors])  # in which equal values keep their bits
+    mean = C.all_reduce(flat, group, "sum", "the batch statistics") / group.size
+    for tensor, part in zip(tensors, ops.split(mean, [each.size for each in tensors]), strict=True):
+        assign(tensor, part.reshape(tensor.shape))
+
+
+def check_still_equal(group: Group, weights: Iterable[Parameter]) -> None:
+    """By each one's sum and norm, with room for hosts that round differently."""
+    shared = [each for each in _replicated(weights) if link_of(each) is None]
+    moments = [[each.float().sum(), ops.norm(each.float())] for each in shared]
+    own = np.array([[float(number) for number in pair] for pair in moments]).reshape(-1, 2)
+    found = np.array(group.share("the comparison of the weights", own))
+    for weight, (sums, norms) in zip(shared, found.transpose(1, 2, 0), strict=True):
+        room = 1e-5 * norms.max()
+        if np.ptp(norms) > room or np.ptp(sums) > room * math.sqrt(weight.size):
+            raise CommunicationError(
+                f"The ranks no longer hold the same {weight.name}. Something has changed the weights or the learning "
+                "rate on some ranks only, such as a callback that the others do not have."
             )

@@ -130,10 +130,6 @@ class DatasetIterator:
         for each in self._passes:
             each.origin = each.origin_or(number)
 
-    def _keys_for_model(self, goes_on: bool) -> Keys:
-        """Only earlier training moves them, and only if this `goes_on` after it. So a restart finds the same."""
-        return self._feed.run.keys._replace(first=max(each.trained for each in self._passes) if goes_on else 0)
-
     def _serve_model(self, keys: Sequence[Any], is_training: bool, fills: bool) -> None:
         """Follow `keys`, which may be another rank's or a backup's. An evaluation does not count as a pass."""
         self._feed.run.keys, self._feed.run.fills = Keys(*keys), fills

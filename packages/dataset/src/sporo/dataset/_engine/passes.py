@@ -62,4 +62,4 @@ def split_key() -> int:
 @functools.lru_cache(1)
 def _key_of_first_rank(version: int) -> int:
     job = joined_job()
-    return fresh_key() if job is None else job.of_first_rank("a dataset's split, to agree on its seed", fresh_key())
+    return fresh_key() if job is None else job.everyones("a dataset's split under a seed", fresh_key())[0]

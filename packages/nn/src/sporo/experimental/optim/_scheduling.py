@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import json
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,6 +49,10 @@ class Scheduler:
     optimizer: Optimizer
     last_epoch: Any
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _living[next(_numbers)] = scheduler = super().__new__(cls)
+        return scheduler
+
     def get_last_lr(self) -> list[Tensor]:
         """The rate that each group has now."""
         return [Tensor(rate, float32) for rate in rates_of(self.optimizer)]
@@ -86,6 +92,15 @@ class Scheduler:
 
     def _kinds(self) -> str:
         return type(self).__name__
+
+
+_living: weakref.WeakValueDictionary[int, Scheduler] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def schedulers_of(optimizer: Any) -> list[Scheduler]:
+    """Those that work on an optimizer, the oldest first."""
+    return [each for each in list(_living.values()) if getattr(each, "optimizer", None) is optimizer is not None]
 
 
 def as_number(value: Any) -> Any:

@@ -14,6 +14,12 @@ from sporo.common import Tensor
 OLD_NAMES = ("begin", "epoch_begin", "step_begin", "step_end", "epoch_end", "end")
 
 
+class NotFiniteError(ValueError):
+    """A run has met NaN or infinity, and cannot go on."""
+
+    is_on_every_rank = False
+
+
 class RunState(dict[str, Any]):
     """A dict whose items are also its attributes."""
 
@@ -55,6 +61,8 @@ class Callback:
     each is called for both training and evaluation, unless the longer one is overridden.
     """
 
+    _turn = 0  # those with a lower one are called first, wherever they are listed
+
     def __enter__(self) -> Self:
         return self
 
@@ -64,6 +72,26 @@ class Callback:
     def _destination(self) -> Any:
         """Names the files that it writes. Of the ranks whose callbacks name the same, only the lowest runs its own."""
         return None
+
+    def _on_resume(self, run_context: RunContext) -> None:
+        """The steps that an earlier run took in this epoch have been passed over."""
+
+    def _on_stop(self, run_context: RunContext) -> None:
+        """A request to stop has ended an epoch's steps. Its evaluation and its end are still to come."""
+
+    def _on_not_finite(self, run_context: RunContext) -> None:
+        """A NotFiniteError is about to end the run."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a restart needs of this callback: numbers, strings, tensors, arrays, and lists and dicts of them.
+
+        `BackupAndRestore` saves it, and after `on_train_begin` gives it to `load_state_dict`.
+        """
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go back to what `state_dict` returned. By default each item becomes an attribute."""
+        vars(self).update(state_dict)
 
     def begin(self, run_context: RunContext) -> None:
         """Before a run."""
@@ -160,9 +188,18 @@ class LambdaCallback(Callback):
         vars(self).update(handlers)
 
 
+def tell(callbacks: list[Callback], moment: str, context: RunContext) -> None:
+    for callback in callbacks:
+        getattr(callback, moment)(context)
+
+
+def first_output(outputs: Any) -> Any:
+    return outputs if isinstance(outputs, Tensor) else next(iter(tree.leaves(outputs)), None)
+
+
 def loss_of(outputs: Any) -> float | None:
     """The mean of a step's first output."""
-    first = outputs if isinstance(outputs, Tensor) else next(iter(tree.leaves(outputs)), None)
+    first = first_output(outputs)
     if isinstance(first, Tensor) and first.size == 1:
         return float(first)
     if isinstance(first, Tensor | np.ndarray | np.generic | int | float):
@@ -177,6 +214,11 @@ def step_in_epoch(state: Any) -> int:
         if "cur_step_in_epoch" in state
         else (state["cur_step_num"] - 1) % state["batch_num"] + 1
     )
+
+
+def goes_on_after(epoch: int, state: Any) -> bool:
+    """Whether a run that is beginning takes over where an earlier one ended."""
+    return bool(epoch) and epoch == state.get("initial_epoch")
 
 
 def is_evaluating(state: Any) -> bool:

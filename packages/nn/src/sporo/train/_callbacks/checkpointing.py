@@ -151,6 +151,8 @@ class ModelCheckpoint(Callback):
         return folder / f"{self._stem}-{state['cur_epoch_num']}_{step_in_epoch(state)}{mark}.{self._config.format}"
 
     def _save(self, state: Any, mark: str = "") -> None:
+        if not mark and "check_weights" in state:  # a spoiled file would push a good one out
+            state["check_weights"]()
         config, path = self._config, self._path(state, mark)
         values: dict[str, Any] = named_tensors(
             state["train_network"] if config.saved_network is None else config.saved_network

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from sporo._launchers import launched
 from sporo._parallel_context import current_job
-from sporo.common import Tensor
 from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext
 from sporo.train._checkpoints import save_checkpoint
@@ -59,11 +58,19 @@ class OnRequestExit(Callback):
         if self._is_asked:
             run_context.request_stop()
 
+    def _on_stop(self, run_context: RunContext) -> None:
+        """Tell the other callbacks that the run will go on later, so that they keep its backup and its weights."""
+        run_context.original_args().is_interrupted = self._is_asked_anywhere()
+
+    def _is_asked_anywhere(self) -> bool:
+        job = current_job()
+        return self._is_asked if job is None else job.anyone("OnRequestExit", self._is_asked)
+
     on_eval_step_end = on_train_step_end
 
     def on_train_end(self, run_context: RunContext) -> None:
-        state, job = run_context.original_args(), current_job()
-        if self._is_asked if job is None else job.on_any_rank(Tensor(self._is_asked)):
+        state = run_context.original_args()
+        if self._is_asked_anywhere():
             position = {"epoch_num": state.cur_epoch_num, "step_num": state.cur_step_num}
             self._save("train", state.train_network, position, state.network, state.train_dataset_element)
 

@@ -6,12 +6,24 @@ import math
 import time
 from typing import Any
 
+from sporo.nn import TrainOneStepWithLossScaleCell
 from sporo.nn import _ranges as ranges
-from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, loss_of, step_in_epoch
+from sporo.train._callbacks.base import (
+    Callback,
+    NotFiniteError,
+    RunContext,
+    goes_on_after,
+    is_evaluating,
+    loss_of,
+    step_in_epoch,
+)
 
 
 class LossMonitor(Callback):
-    """Prints the loss every `per_print_times` steps, or never if that is 0. A NaN or infinite loss is a ValueError."""
+    """Prints the loss every `per_print_times` steps, or never if that is 0.
+
+    A NaN or infinite loss is a ValueError, unless loss scaling has skipped its step.
+    """
 
     def __init__(self, per_print_times: int = 1) -> None:
         self._per_print_times = ranges.count(self, "per_print_times", per_print_times, 0)
@@ -21,8 +33,8 @@ class LossMonitor(Callback):
         if state.get("is_validation"):
             return
         loss, is_due = loss_of(state["net_outputs"]), not state["cur_step_num"] % (self._per_print_times or math.inf)
-        if loss is not None and not math.isfinite(loss):
-            raise ValueError(f"LossMonitor: the loss is {loss} in {_position(state)}, so training stops.")
+        if loss is not None and not math.isfinite(loss) and not _was_skipped(state):
+            raise NotFiniteError(f"LossMonitor: the loss is {loss} in {_position(state)}, so training stops.")
         if is_due:
             print(f"{_position(state)}, loss is {loss}", flush=True)
 
@@ -31,6 +43,12 @@ class LossMonitor(Callback):
         if state.get("metrics"):
             print(f"Eval result: epoch {state['cur_epoch_num']}, metrics: {state['metrics']}", flush=True)
         super().on_train_epoch_end(run_context)
+
+
+def _was_skipped(state: Any) -> bool:
+    outputs = state["net_outputs"]
+    is_scaled = isinstance(state.get("train_network"), TrainOneStepWithLossScaleCell) and not is_evaluating(state)
+    return is_scaled and isinstance(outputs, tuple) and len(outputs) == 3 and bool(outputs[1])
 
 
 def _position(state: Any) -> str:
@@ -78,8 +96,12 @@ class History(Callback):
         self.history: dict[str, list[Any]] = {}
 
     def begin(self, run_context: RunContext) -> None:
-        if not run_context.original_args().get("is_validation"):
+        state = run_context.original_args()
+        if not state.get("is_validation") and not goes_on_after(max(self.epoch["epoch"], default=0), state):
             self.epoch, self.history = {"epoch": []}, {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "history": self.history}
 
     def epoch_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import warnings
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +12,24 @@ import numpy as np
 from sporo import ops
 from sporo.common import Parameter, Tensor
 from sporo.nn import _ranges as ranges
-from sporo.train._callbacks.base import Callback, RunContext, loss_of
+from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of
 from sporo.train._checkpoints.naming import named_tensors
 
-_HIGHER_IS_BETTER = ("acc", "f1", "fbeta", "precision", "recall", "auc", "dice", "iou", "bleu", "top")
+# The words by which the name of a metric of the user's tells its direction.
+_SCORES = "acc accuracy f1 fbeta precision recall auc auroc dice iou miou map ap bleu rouge psnr ssim r2 ndcg mrr mcc"
+_ERRORS = "loss err error mae mse rmse mape nll perplexity ppl distance wer cer fid"
+_IS_HIGHER_BETTER = dict.fromkeys(_SCORES.split(), True) | dict.fromkeys(_ERRORS.split(), False)
+_TURNING_WORDS = {"neg", "negative", "minus", "inv", "inverse", "gap", "drop", "reduction"}
+
+
+def _is_higher_better(name: str, metric: Any) -> bool | None:
+    """None where neither the metric's class nor its name tells. In "dice_loss", the last word that tells decides."""
+    if type(metric).__module__.startswith("sporo.") and metric._higher_is_better is not None:
+        return bool(metric._higher_is_better)
+    words = re.findall(r"[a-z]+[0-9]*", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower())  # valLoss, but mIoU
+    found = [_IS_HIGHER_BETTER.get(word, _IS_HIGHER_BETTER.get(word.rstrip("0123456789"))) for word in words]
+    told = [each for each in found if each is not None]
+    return told[-1] if told and _TURNING_WORDS.isdisjoint(words) else None
 
 
 def _rate_parameters(owner: Callback, state: Any) -> list[Parameter]:
@@ -31,7 +45,12 @@ def _rate_parameters(owner: Callback, state: Any) -> list[Parameter]:
 
 
 class LearningRateScheduler(Callback):
-    """After each step, sets each learning rate to `learning_rate_function(rate, cur_step_num)`."""
+    """After each step, sets each learning rate to `learning_rate_function(rate, step)`.
+
+    The step counts from 1 over the whole run, the epochs before `initial_epoch` included.
+    """
+
+    _turn = -1  # a checkpoint of this step must hold the new rate
 
     def __init__(self, learning_rate_function: Callable[[float, int], float]) -> None:
         if not callable(learning_rate_function):
@@ -40,8 +59,9 @@ class LearningRateScheduler(Callback):
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
+        step = state["cur_step_num"] + state.get("steps_before", 0)
         for rate in _rate_parameters(self, state):
-            ops.assign(rate, float(self.learning_rate_function(rate.item(), state["cur_step_num"])))
+            ops.assign(rate, float(self.learning_rate_function(rate.item(), step)))
 
 
 class _Watcher(Callback):
@@ -52,27 +72,43 @@ class _Watcher(Callback):
         self.min_delta = abs(ranges.number(self, "min_delta", min_delta, "(-inf, inf)"))
         self.patience = ranges.count(self, "patience", patience, 0)
         self.mode = ranges.choice(self, "mode", mode, ("auto", "min", "max"))
-        is_score = "loss" not in monitor.lower() and any(word in monitor.lower() for word in _HIGHER_IS_BETTER)
-        self._sign = -1 if mode == "max" or (mode == "auto" and is_score) else 1
+        self._sign, self._epoch = 1, 0
+        self._reset()
+
+    def _reset(self) -> None:
         self.best, self.wait = self._sign * math.inf, 0
 
     def on_train_begin(self, run_context: RunContext) -> None:
-        self.best, self.wait = self._sign * math.inf, 0
+        state = run_context.original_args()
+        metric = None if self.monitor == "loss" else state.get("metric_fns", {}).get(self.monitor)
+        rises = _is_higher_better(self.monitor, metric) if self.mode == "auto" else self.mode == "max"
+        if rises is None:
+            raise ValueError(
+                f"{type(self).__name__}: sporo cannot tell whether a higher {self.monitor!r} is better. "
+                'Give mode="max" if it is, or mode="min".'
+            )
+        self._sign = -1 if rises else 1
+        if not goes_on_after(self._epoch, state):
+            self._reset()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "wait": self.wait}
 
     def _beats(self, value: float, other: float) -> bool:
         return self._sign * value < self._sign * other - self.min_delta
 
     def _current(self, state: Any) -> float | None:
+        """None after an epoch that was not one to validate."""
+        self._epoch = state.get("cur_epoch_num", 0)
         if self.monitor == "loss":
-            return loss_of(state.get("net_outputs"))
+            return loss_of(state.get("loss", state.get("net_outputs")))
         results = state.get("eval_results") or {}
         if self.monitor in results:
             return float(np.mean(np.asarray(results[self.monitor])))
-        if results or state.get("valid_dataset") is None:  # otherwise this epoch was not one to validate
-            warnings.warn(
-                f"{type(self).__name__} does nothing, because there is no {self.monitor!r} to monitor. There is "
-                f"{', '.join(map(repr, ['loss', *results]))}; Model.fit with a valid_dataset gives the metrics.",
-                stacklevel=2,
+        if results or state.get("valid_dataset") is None:
+            raise ValueError(
+                f"{type(self).__name__}: there is no {self.monitor!r} to monitor. There is "
+                f"{', '.join(map(repr, ['loss', *results]))}; Model.fit with a valid_dataset gives the metrics."
             )
         return None
 
@@ -81,7 +117,8 @@ class EarlyStopping(_Watcher):
     """Stops training when `monitor` has not improved by over `min_delta` for `patience` epochs.
 
     `monitor` is the name of a metric of `fit`, "eval_loss", or "loss" for the last training loss. An epoch that does
-    not beat `baseline` counts as no improvement. With `restore_best_weights`, a stop goes back to the best epoch.
+    not beat `baseline` counts as no improvement. `mode` says whether "min" or "max" is best; "auto" is an error for
+    a metric whose class and name do not tell. With `restore_best_weights`, the run ends with those of its best epoch.
     """
 
     def __init__(
@@ -97,12 +134,13 @@ class EarlyStopping(_Watcher):
         super().__init__(monitor, min_delta, patience, verbose, mode)
         self.baseline = None if baseline is None else ranges.number(self, "baseline", baseline, "(-inf, inf)")
         self.restore_best_weights = ranges.flag(self, "restore_best_weights", restore_best_weights)
-        self.stopped_epoch = 0
-        self._best_weights: list[tuple[Tensor, Tensor]] = []
 
-    def on_train_begin(self, run_context: RunContext) -> None:
-        super().on_train_begin(run_context)
-        self.stopped_epoch, self._best_weights = 0, []
+    def _reset(self) -> None:
+        super()._reset()
+        self.stopped_epoch, self.best_weights = 0, dict[str, Tensor]()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"stopped_epoch": self.stopped_epoch, "best_weights": self.best_weights}
 
     def on_train_epoch_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
@@ -112,17 +150,25 @@ class EarlyStopping(_Watcher):
         if self._beats(current, self.best):
             self.best = current
             if self.restore_best_weights:
-                self._best_weights = [(each, ops.identity(each)) for each in named_tensors(state["network"]).values()]
+                self.best_weights = {name: ops.identity(each) for name, each in named_tensors(state["network"]).items()}
             if self.baseline is None or self._beats(current, self.baseline):
                 self.wait = 0
                 return
         if self.wait >= self.patience:
             self.stopped_epoch = state["cur_epoch_num"]
             run_context.request_stop()
-            for tensor, best in self._best_weights:
-                ops.assign(tensor, best)
+            self._restore(state)
             if self.verbose:
                 print(f"Epoch {self.stopped_epoch}: stopping early. The best {self.monitor} was {self.best:.6g}.")
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if not state.get("is_interrupted"):  # such a run goes on later, from its last weights
+            self._restore(state)
+
+    def _restore(self, state: Any) -> None:
+        for name, tensor in named_tensors(state["network"]).items() if self.best_weights else ():
+            ops.assign(tensor, self.best_weights[name])
 
 
 class ReduceLROnPlateau(_Watcher):
@@ -147,11 +193,17 @@ class ReduceLROnPlateau(_Watcher):
             ranges.number(self, "factor", factor, "(0, 1)"),
             ranges.number(self, "min_lr", min_lr),
         )
-        self.cooldown, self.cooldown_counter = ranges.count(self, "cooldown", cooldown, 0), 0
+        self.cooldown = ranges.count(self, "cooldown", cooldown, 0)
+
+    def _reset(self) -> None:
+        super()._reset()
+        self.cooldown_counter = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"cooldown_counter": self.cooldown_counter}
 
     def on_train_begin(self, run_context: RunContext) -> None:
         super().on_train_begin(run_context)
-        self.cooldown_counter = 0
         _rate_parameters(self, run_context.original_args())  # a rate that cannot change is refused before any work
 
     def on_train_epoch_end(self, run_context: RunContext) -> None:

@@ -21,7 +21,7 @@ from sporo._core.tensor.box import box, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value, sharing
 from sporo._native import Buffer
-from sporo.common import Parameter, Tensor, set_rng_state
+from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.state import announce_load, overwrite
@@ -29,6 +29,7 @@ from sporo.nn._optim.stepping import Stepper
 from sporo.train._checkpoints.matching import match_keys
 from sporo.train._checkpoints.naming import file_and_format, refuse_encryption
 from sporo.train._checkpoints.saving import background
+from sporo.train._checkpoints.streams import restore_streams
 from sporo.train._exporting import load
 from sporo.train._formats import Checkpoint, read_ckpt, read_safetensors
 from sporo.train._formats.checkpoint import Filter
@@ -85,7 +86,7 @@ def load_checkpoint(
     if seen and not checkpoint.values:
         raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {some(seen)}.")
     loaded = {
-        name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint.random_state)
+        name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint)
         for name, value in checkpoint.values.items()
     }
     if net is not None:
@@ -139,14 +140,14 @@ def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
     return moved
 
 
-def _parameter_over(array: np.ndarray, name: str, random_state: tuple[int, int] | None) -> Parameter:
+def _parameter_over(array: np.ndarray, name: str, checkpoint: Checkpoint) -> Parameter:
     """A Parameter that takes over the array's memory."""
     parameter, memory = Parameter(0, name), cast(Any, array.base)
     if type(memory) is Buffer:
         parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), memory)
     else:
         parameter._value = sharing(array)
-    setattr(parameter, _RANDOM_STATE, random_state)
+    setattr(parameter, _RANDOM_STATE, checkpoint.random_state and (checkpoint.random_state, checkpoint.other_streams))
     return parameter
 
 
@@ -223,4 +224,4 @@ def _restore_random_state(net: Cell, sources: dict[int, Tensor]) -> None:
     for optimizer in optimizers:
         counter = sources.get(id(optimizer._step_counter))
         if counter is not None and vars(counter).get(_RANDOM_STATE):
-            set_rng_state(Tensor(vars(counter)[_RANDOM_STATE]))
+            restore_streams(*vars(counter)[_RANDOM_STATE])

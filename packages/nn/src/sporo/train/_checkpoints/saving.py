@@ -15,10 +15,11 @@ import numpy as np
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek
 from sporo._parallel_context import current_job
-from sporo.common import Tensor, get_rng_state
+from sporo.common import Tensor
 from sporo.nn import Cell
 from sporo.nn import _ranges as ranges
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
+from sporo.train._checkpoints.streams import saved_streams
 from sporo.train._formats import Checkpoint, write_ckpt, write_safetensors
 
 WRITERS = {"ckpt": write_ckpt, "safetensors": write_safetensors}
@@ -108,7 +109,8 @@ def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, cop
 
     def prepare() -> Callable[[], bool]:
         arrays = {name: _stored(name, value, copies) for name, value in values.items()}
-        checkpoint = Checkpoint(arrays, tuple(get_rng_state().tolist()), crc)
+        default, others = saved_streams()
+        checkpoint = Checkpoint(arrays, default, crc, others)
         target.parent.mkdir(parents=True, exist_ok=True)
 
         def write() -> bool:

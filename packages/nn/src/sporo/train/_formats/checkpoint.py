@@ -17,6 +17,7 @@ class Checkpoint:
     values: dict[str, np.ndarray | str]
     random_state: tuple[int, int] | None = None  # two int64
     crc: bool = True  # whether the file holds a checksum
+    other_streams: str = ""  # JSON: the states of those that have a seed of their own
 
 
 def dense(array: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -34,21 +35,22 @@ _TYPE_NAMES = {name.lower(): name for name in _TYPES.split()}  # by NumPy's name
 def write_ckpt(path: FileName, checkpoint: Checkpoint) -> None:
     """Write a file that MindSpore loads too. If that fails, `path` is as it was."""
     with replacing(path) as temporary, open(temporary, "r+b") as file:
-        file.write(_header(0, checkpoint.random_state))
+        file.write(_header(0, checkpoint))
         for name, value in checkpoint.values.items():
             file.writelines(_encode(name, value))
         size = file.tell()
         file.seek(0)
-        file.write(_header(size + _TRAILER_SIZE * checkpoint.crc, checkpoint.random_state))
+        file.write(_header(size + _TRAILER_SIZE * checkpoint.crc, checkpoint))
         if checkpoint.crc:
             trailer = _trailer(Span(file, 0, size))
             file.seek(size)
             file.write(trailer)
 
 
-def _header(file_size: int, random_state: tuple[int, int] | None) -> bytes:
+def _header(file_size: int, checkpoint: Checkpoint) -> bytes:
     """Its own size does not depend on `file_size`, so it can be filled in last."""
-    state = b"" if random_state is None else bytes_field(3, struct.pack("<2q", *random_state))
+    state = b"" if checkpoint.random_state is None else bytes_field(3, struct.pack("<2q", *checkpoint.random_state))
+    state += bytes_field(4, checkpoint.other_streams.encode()) if checkpoint.other_streams else b""
     return bytes_field(_HEADER, int_field(1, FORMAT_VERSION) + bytes_field(2, struct.pack("<Q", file_size)) + state)
 
 
@@ -98,7 +100,7 @@ def read_ckpt(
     with open(path, "rb") as file, reading(path, ".ckpt"):
         whole = Span(file, 0, file.seek(0, os.SEEK_END))
         entries: list[_Entry] = []
-        position, has_header, random_state, crc = 0, False, None, False
+        position, has_header, random_state, crc, streams = 0, False, None, False, ""
         while position < whole.end:
             rest = Span(file, position, whole.end)
             if crc := rest.size == _TRAILER_SIZE and rest.read().startswith(_CRC_MARK):
@@ -107,7 +109,7 @@ def read_ckpt(
                 break
             number, value, position = whole.field_at(position)
             if number == _HEADER:
-                has_header, random_state = True, _read_header(_span(value), whole.size)
+                has_header, (random_state, streams) = True, _read_header(_span(value), whole.size)
             elif number in (_ENTRY, _EXTRA_ENTRY):
                 entries.append(_read_entry(_span(value)))
             elif has_header:  # skipping it would turn one damaged byte into a missing tensor
@@ -115,7 +117,7 @@ def read_ckpt(
         if not entries and not has_header:
             raise FormatError("it holds no checkpoint entry" if whole.size else "it is empty")
         values = {entry.name: _load(entry, empty) for entry in _join_pieces(entries) if wanted(entry.name)}
-        return Checkpoint(values, random_state, crc)
+        return Checkpoint(values, random_state, crc, streams)
 
 
 def _span(value: int | Span | None) -> Span:
@@ -124,8 +126,8 @@ def _span(value: int | Span | None) -> Span:
     return value
 
 
-def _read_header(header: Span, file_size: int) -> tuple[int, int] | None:
-    """Check the file against its header, and return the random state."""
+def _read_header(header: Span, file_size: int) -> tuple[Any, str]:
+    """Check the file against its header, and return the random state and the other streams."""
 
     def unpack(layout: str, number: int) -> tuple[int, ...]:
         content = _span(fields.get(number))
@@ -140,10 +142,7 @@ def _read_header(header: Span, file_size: int) -> tuple[int, int] | None:
     (written_size,) = unpack("<Q", 2)
     if written_size != file_size:
         raise FormatError(f"it was written with {written_size} bytes but has {file_size}, so it is cut or corrupt")
-    if 3 not in fields:
-        return None
-    seed, counter = unpack("<2q", 3)
-    return seed, counter
+    return unpack("<2q", 3) if 3 in fields else None, _span(fields[4]).read().decode() if 4 in fields else ""
 
 
 def _read_entry(message: Span) -> _Entry:

@@ -15,6 +15,7 @@ from sporo.train._formats.checkpoint import Checkpoint, Filter, bytes_of, dense
 from sporo.train._formats.files import FormatError, reading, report_wrong_checksum
 
 _CRC, _HEADER_CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.header_crc", "sporo.random_state", "sporo.text."
+_STREAMS = "sporo.other_streams"
 _LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
 _TYPES = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64", "C64"}
 
@@ -53,6 +54,8 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
             raise TypeError(f"Cannot save '{name}': safetensors cannot hold {value.dtype}.")
     if checkpoint.random_state is not None:
         metadata[_RANDOM_STATE] = "{} {}".format(*checkpoint.random_state)
+    if checkpoint.other_streams:
+        metadata[_STREAMS] = checkpoint.other_streams
     if checkpoint.crc:  # last, since it covers the rest of the metadata
         checksums = _Checksums()
         for name in sorted(arrays):
@@ -94,7 +97,7 @@ def read_safetensors(
         texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}
         values.update((name, text) for name, text in texts.items() if wanted(name))
         random_state = _random_state(metadata[_RANDOM_STATE]) if _RANDOM_STATE in metadata else None
-        return Checkpoint(values, random_state, bool(written))
+        return Checkpoint(values, random_state, bool(written), metadata.get(_STREAMS, ""))
 
 
 def _read_array(file: safe_open, name: str) -> np.ndarray:

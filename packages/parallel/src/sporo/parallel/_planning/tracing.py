@@ -39,7 +39,7 @@ from sporo.parallel._optimizer import is_worth_splitting, state_of
 from sporo.parallel._planning.moves import Hint
 from sporo.parallel._planning.planner import Input, Partition, Step, best_partition
 from sporo.parallel._planning.rewrite import prepared
-from sporo.parallel._replicas import check_same_model, made_equal
+from sporo.parallel._replicas import check_same_batch, check_same_model, made_equal
 from sporo.parallel._split import at_once, link_of, place
 
 NOT_ONE_PROGRAM = (
@@ -275,6 +275,8 @@ class _JobTracing:
         traced, step, trains = traced_step(*self.call, mesh, (varying_leaves, varying_places))
         with at_once():
             check_same_model(world.everyone, traced.captured)
+            if option("full_batch") and self.may_run:
+                check_same_batch(world.everyone, arguments.tensors, mesh.stage_size)
             partition = _agreed_partition(step, world)
             layouts = partition.layouts[len(arguments.tensors) :]
             for tensor, layout in zip(made_equal(world.everyone, traced.captured), layouts, strict=False):
