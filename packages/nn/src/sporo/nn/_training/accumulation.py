@@ -141,7 +141,7 @@ class WideSums:
             weights = [value for _, held in self.tape.sources.values() for value in held]
             for weight in [each for each in weights if each.spec.dtype in dtypes.HALVES]:
                 self.wide[weight] = Value(weight.spec.as_type(dtypes.float32), None)
-                self.tape.entries.append((identity, (weight,), self.wide[weight], state.scope))
+                self.tape.entries.append((identity, (weight,), self.wide[weight], state.scope, None))
             self.tape.tracked.update(self.wide.values())
             self.start = len(self.tape.entries)
 
@@ -149,11 +149,11 @@ class WideSums:
         if self.tape is None or not self.wide:
             return
         tape, entries = self.tape, self.tape.entries[self.start :]
-        used = dict.fromkeys(value for _, inputs, _, _ in entries for value in inputs if value in self.wide)
+        used = dict.fromkeys(value for _, inputs, *_ in entries for value in inputs if value in self.wide)
         twins = {weight: tape.below.apply(identity, (weight,)) for weight in used}
         tape.entries[self.start :] = [
-            *[(identity, (self.wide[weight],), twin, state.scope) for weight, twin in twins.items()],
-            *[(step, [twins.get(each, each) for each in inputs], out, scope) for step, inputs, out, scope in entries],
+            *[(identity, (self.wide[weight],), twin, state.scope, None) for weight, twin in twins.items()],
+            *[(entry[0], [twins.get(each, each) for each in entry[1]], *entry[2:]) for entry in entries],
         ]
         tape.tracked.update(twins.values())
         self.start = len(tape.entries)
