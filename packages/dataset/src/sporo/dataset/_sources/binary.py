@@ -17,7 +17,8 @@ from .._check import DataError
 from .._engine.block import Array
 from .._engine.reading import ArrayTable, Table
 from .._samplers import choose_sampler
-from .files import FileDataset, is_hidden
+from .file_dataset import FileDataset
+from .files import is_hidden
 
 MAX_IDX_BYTES = 2**32
 READ_BYTES = 1 << 20

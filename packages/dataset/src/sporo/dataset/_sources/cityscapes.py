@@ -11,7 +11,7 @@ from .._check import DataError
 from .._engine.block import Row
 from .._samplers import choose_sampler
 from .annotations import AnnotatedTable, ImageLoader, Size, read_json, stated_size
-from .files import FileDataset
+from .file_dataset import FileDataset
 from .images import files_below
 
 CALL = "CityscapesDataset"

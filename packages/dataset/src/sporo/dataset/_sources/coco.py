@@ -25,7 +25,7 @@ from .annotations import (
     stated_size,
     whole,
 )
-from .files import FileDataset
+from .file_dataset import FileDataset
 
 CALL = "CocoDataset"
 TASKS = {

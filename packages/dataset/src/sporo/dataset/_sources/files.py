@@ -1,4 +1,4 @@
-"""What the sources that read files share."""
+"""Finding data files, and noticing that one has changed."""
 
 from __future__ import annotations
 
@@ -6,23 +6,9 @@ import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from .. import _check as check
 from .._check import DataError
-from .._dataset import Dataset
-from .._engine.plan import Placement
-from .._engine.reading import Read, Table
-from .._samplers import Sampler
-
-
-class FileDataset(Dataset):
-    """A source whose rows a Table reads from files."""
-
-    def __init__(self, table: Table, sampler: Sampler, workers: int | None, hints: dict[str, Any]) -> None:
-        call = type(self).__name__
-        check.hints(call, hints)
-        super().__init__(Read(table, sampler, call, Placement.choose(call, workers)))
 
 
 def version_of(file: str | int) -> tuple[int, int]:

@@ -16,7 +16,8 @@ from .._engine.plan import Place
 from .._engine.reading import Table
 from .._samplers import choose_sampler
 from .annotations import ImageLoader, check_classes
-from .files import FileDataset, entries_below, is_folder, is_hidden, leads_back, refuse_broken_link
+from .file_dataset import FileDataset
+from .files import entries_below, is_folder, is_hidden, leads_back, refuse_broken_link
 
 CALL = "ImageFolderDataset"
 NOTES = (".txt", ".md", ".csv", ".json", ".xml", ".html", ".xmp", ".aae", ":zone.identifier")  # left beside images

@@ -13,7 +13,7 @@ from .. import _check as check
 from .._check import DataError
 from .._samplers import choose_sampler
 from .annotations import AnnotatedTable, ImageLoader, blaming, class_name, field, inside, number_classes, read_lines
-from .files import FileDataset
+from .file_dataset import FileDataset
 
 CALL = "ManifestDataset"
 USAGES = ("train", "eval", "inference")

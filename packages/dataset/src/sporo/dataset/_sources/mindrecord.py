@@ -12,7 +12,7 @@ from .._engine.block import Block, Row, as_cell
 from .._engine.plan import Place
 from .._engine.reading import Table
 from .._samplers import Shuffle, choose_sampler
-from .files import FileDataset
+from .file_dataset import FileDataset
 
 CALL = "MindDataset"
 

@@ -16,7 +16,7 @@ from .._engine.plan import Place
 from .._engine.reading import ArrayTable, Table
 from .._samplers import SequentialSampler, choose_sampler
 from .annotations import blaming, field, read_json
-from .files import FileDataset
+from .file_dataset import FileDataset
 
 MAX_ELEMENTS = 2**30  # in one random cell
 LONGEST_FREE_AXIS, MOST_FREE_ROWS, MOST_FREE_COLUMNS = 32, 1024, 4

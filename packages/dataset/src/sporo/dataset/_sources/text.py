@@ -10,7 +10,8 @@ import numpy as np
 from .. import _check as check
 from .._engine.block import Row
 from .._samplers import RangeShardSampler, Shuffle, choose_sampler
-from .files import FileDataset, find_files
+from .file_dataset import FileDataset
+from .files import find_files
 from .lines import Lines, RecordTable, Span, TextFile
 
 ENDINGS = "\r\n\x1a"  # \x1a ends a DOS file

@@ -29,7 +29,7 @@ from .annotations import (
     stated_size,
     whole,
 )
-from .files import FileDataset
+from .file_dataset import FileDataset
 
 CALL = "VOCDataset"
 DETECTION = ("bbox", "label", "difficult", "truncate")

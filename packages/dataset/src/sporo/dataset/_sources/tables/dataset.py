@@ -16,7 +16,8 @@ from ..._check import DataError
 from ..._engine.block import Block, Row
 from ..._engine.plan import Place
 from ..._samplers import RangeShardSampler, Shuffle, choose_sampler
-from ..files import FileDataset, find_files
+from ..file_dataset import FileDataset
+from ..files import find_files
 from ..lines import RecordTable, Span
 from .file import CsvFile, key_of
 from .numbers import POINT_OR_THOUSANDS, Notation, is_missing, is_number, readings, shows_decimal_point
