@@ -470,12 +470,11 @@ def test_graph_mode_compiles_gradient_functions():
         os.getpid = real
 
 
-def test_the_debug_switch_finds_state_without_a_guard(tmp_path):
-    flag = str(tmp_path / "flag")
-    function = ms.jit(lambda x: x * (3 if os.access(flag, os.F_OK) else 2))
+def test_the_debug_switch_finds_state_without_a_guard(monkeypatch):
+    function = ms.jit(lambda x: x * getattr(types, "factor", 2))  # the standard library's modules count as fixed
     ms.set_context(check_graphs=True)
     assert values(function, ONE) == [2, 2, 2]
-    os.mkdir(flag)
+    monkeypatch.setattr(types, "factor", 3, raising=False)
     with pytest.raises(RuntimeError, match=r"check_graphs.*test_graph_mode\.py"):
         function(ONE)
 

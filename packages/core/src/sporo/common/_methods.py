@@ -14,8 +14,10 @@ from sporo import ops
 from sporo._core.backend.devices import place_named
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant, peek
+from sporo._core.dispatch.strides import is_dense
+from sporo._core.dispatch.views import axes_of
 from sporo._core.primitives import writes
-from sporo._core.primitives.elementwise import conform
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
@@ -92,13 +94,13 @@ def copy(self: Tensor) -> Tensor:
 
 
 def contiguous(self: Tensor) -> Tensor:
-    """This tensor if it is stored in C order, or else a copy that is."""
-    return conform(self, spec_of(self).in_c_order())
+    """This tensor if it is contiguous, or else a copy that is."""
+    return self if is_contiguous(self) else Convert(spec_of(self).in_c_order())(self)
 
 
 def is_contiguous(self: Tensor) -> bool:
-    """Whether the tensor is stored in C order. Storage never has gaps, so a slice of such a tensor is too."""
-    return spec_of(self).is_c_order
+    """Whether the tensor is stored in C order, and is no view that skips or reorders elements of its root."""
+    return spec_of(self).is_c_order and is_dense(axes_of(self))
 
 
 def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
@@ -193,12 +195,12 @@ def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
 
 
 def reshape(self: Tensor, *shape: Any) -> Tensor:
-    """A view with another shape, in which one size may be -1."""
+    """Another shape, in which one size may be -1. It is a view wherever NumPy's is."""
     return ops.reshape(self, shape if not shape or type(shape[0]) is int else sizes_of(shape))
 
 
 def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
-    """A view with another shape; or, given a dtype, a copy of the same bytes read as that type."""
+    """`reshape`; or, given a dtype, a copy of the same bytes read as that type."""
     if dtype is None and not (len(shape) == 1 and isinstance(shape[0], Type)):
         return reshape(self, *shape)
     dtype = dtypes.as_dtype(dtype or shape[0])

@@ -28,7 +28,7 @@ __all__ = [
 
 
 def ravel(x: Any) -> Tensor:
-    """A view with one axis."""
+    """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
     return ops.ravel(asarray(x))
 
 

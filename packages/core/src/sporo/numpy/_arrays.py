@@ -134,7 +134,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
 
 
 def reshape(x: Tensor, new_shape: Size) -> Tensor:
-    """A view with another shape, in which one size may be -1."""
+    """Another shape, in which one size may be -1. It is a view wherever NumPy's is."""
     return ops.reshape(asarray(x), new_shape)
 
 

@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.views import view
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.shape import Slice, UpdateSlice
+from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _reductions as R
@@ -33,7 +33,7 @@ def _flat_matrices(input: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Te
     row, column = max(-offset, 0), max(offset, 0)
     count, start = min(rows - row, columns - column), row * columns + column
     places = range(start, start + (count - 1) * (columns + 1) + 1, columns + 1) if count > 0 else range(0)
-    return reshape(x, (*x.shape[:-2], rows * columns)), x.shape, places
+    return view(Reshape((*x.shape[:-2], rows * columns)), x), x.shape, places
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:

@@ -10,7 +10,11 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.strides import is_dense
+from sporo._core.dispatch.views import axes_of
 from sporo._core.primitives.gather import Take, take_keeping_layout
+from sporo._core.primitives.shape import Reshape
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo.ops._joining import cat, pad, split, stack
 from sporo.ops._precision import promoted
@@ -42,12 +46,13 @@ def numel(input: Tensor) -> int:
 
 
 def ravel(input: Tensor) -> Tensor:
-    """A view with one axis."""
-    return reshape(input, numel(input))
+    """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
+    x = as_tensor(input)
+    return reshape(x, x.size) if is_dense(axes_of(x)) or x.dtype is dtypes.string else Reshape((x.size,))(x)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
-    """A view with another tensor's shape."""
+    """`reshape` to another tensor's shape."""
     return reshape(input, as_tensor(other).shape)
 
 

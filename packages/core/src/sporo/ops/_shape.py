@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
-from sporo._core.dispatch.views import view
+from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.strides import reshaped_axes
+from sporo._core.dispatch.views import axes_of, view
 from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Reshape, Slice, Transpose
 from sporo._core.tensor import dtypes
@@ -47,7 +49,9 @@ def dtype(x: Tensor) -> Type:
 
 
 def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
-    """A view with another shape, in which one size may be -1.
+    """The same elements in another shape, in which one size may be -1.
+
+    As in NumPy it is a view, unless axes merge that a transpose or a slice has set apart: then it is a copy.
 
     >>> ops.reshape(ops.arange(6), (2, -1)).shape
     (2, 3)
@@ -55,7 +59,11 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     x = input if isinstance(input, Box) else as_tensor(input)
     spec = x._value.spec
     step = _reshaping(spec.shape, check.integers("shape", shape, -1))
-    return constant(peek(x).reshape(step.shape)) if spec.dtype is dtypes.string else view(step, x)
+    if spec.dtype is dtypes.string:
+        return constant(peek(x).reshape(step.shape))
+    if x._link is None and spec.is_c_order and state.layer.reader is None:  # the usual case, with less overhead
+        return view(step, x)
+    return view(step, x) if reshaped_axes(axes_of(x), step.shape) is not None else step(x)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,7 +77,7 @@ def _reshaping(shape: Shape, sizes: tuple[int, ...]) -> Reshape:
 
 
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    """Merge the axes from `start_dim` to `end_dim`. Order "F" reverses all axes first."""
+    """Merge the axes from `start_dim` to `end_dim`, as `reshape` does. Order "F" reverses all axes first."""
     x = as_tensor(input)
     if check.choice("order", order, "CF") == "F":
         x = view(reversal(x.ndim), x)
@@ -78,7 +86,7 @@ def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int
     start, end = check.axis(start_dim, x.ndim), check.axis(end_dim, x.ndim)
     if start > end:
         raise check.error(ValueError, f"start_dim {start_dim} comes after end_dim {end_dim} for shape {x.shape}.")
-    return view(Reshape((*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])), x)
+    return reshape(x, (*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:

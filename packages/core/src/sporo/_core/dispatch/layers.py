@@ -71,6 +71,10 @@ class Layer:
         """Tell a trace that Python has done something which a replay would not repeat."""
         self.below.note_effect(what)
 
+    def original(self, tensor: Box) -> Box:
+        """Of a trace: the argument that a tensor stands in for, or else the tensor."""
+        return tensor
+
     def trace_ended(self, captured: Sequence[Box]) -> None:
         """The trace below has left the graph, so that these boxes show their own Values again."""
 

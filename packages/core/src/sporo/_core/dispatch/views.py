@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.strides import Axes, stored_axes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
@@ -26,6 +28,10 @@ class ViewPrimitive(Primitive):
         """`parent`, with the elements that this primitive shows replaced by those of `changed`."""
         return changed
 
+    def axes_after(self, axes: Axes) -> Axes:
+        """The sizes and strides that its result would have in NumPy."""
+        return axes
+
     def after(self, earlier: ViewPrimitive, shape: tuple[int, ...]) -> ViewPrimitive | None:
         """One primitive that does `earlier` to a tensor of this shape and then this one, if there is one."""
         return None
@@ -34,10 +40,11 @@ class ViewPrimitive(Primitive):
 class View:
     """The link from a view to its root."""
 
-    __slots__ = ("root", "source", "steps")
+    __slots__ = ("axes", "root", "source", "steps")
 
     def __init__(self, root: Box, steps: Any, source: Callable[[], Value | None]) -> None:
         self.root = root
+        self.axes: Axes | None = None  # known once a reshape has asked
         self.steps = steps  # (last step, earlier steps or None): a chain grows in constant time
         self.source = source  # a weak reference to the root's Value that the view's stored one came from
 
@@ -99,9 +106,31 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     tensor = box(layer.apply(primitive, (source,)))
     if type(link) is View:
         tensor._link = View(link.root, (primitive, link.steps), _reference(read(link.root), tensor._value))
+        if link.axes is not None:  # so that a long chain is never followed twice
+            tensor._link.axes = _axes_after(primitive, link.axes)
     else:
         tensor._link = View(parent, (primitive, None), _reference(source, tensor._value))
     return tensor if then is None else view(then, tensor)
+
+
+def axes_of(tensor: Box) -> Axes:
+    """The sizes and strides that the tensor would have in NumPy."""
+    if (trace := state.layer.reader) is not None:
+        tensor = trace.original(tensor)
+    link = tensor._link
+    if type(link) is not View:
+        return stored_axes(tensor._value.spec, getattr(tensor._value.buffer, "shared", False))
+    if link.axes is None:
+        axes = axes_of(link.root)
+        for step in link.recipe():
+            axes = _axes_after(step, axes)
+        link.axes = axes
+    return link.axes
+
+
+@functools.lru_cache(maxsize=4096)
+def _axes_after(step: ViewPrimitive, axes: Axes) -> Axes:
+    return step.axes_after(axes)
 
 
 def root_of(tensor: Box) -> Box:

@@ -38,7 +38,7 @@ class Cache:
 
     def find(self, arguments: Arguments) -> Compiled | None:
         for compiled in self.entries.get(arguments.key, ()):
-            if compiled.holds():
+            if compiled.holds() and (not compiled.merges or compiled.aliases_alike(arguments)):
                 self.misses = 0
                 self.clock += 1
                 compiled.last_used = self.clock

@@ -23,7 +23,7 @@ def _description(compiled: Compiled) -> Iterator[tuple[Any, Origin]]:
         yield (repr(node.primitive), [names[var] for var in node.inputs]), node.origin
         names.update({var: (position, index) for index, var in enumerate(node.outputs)})
     results = [names[var] for var in graph.results()], list(map(fingerprint, compiled.template.leaves))
-    yield (results, list(map(id, compiled.captured))), Origin()
+    yield (results, list(map(id, compiled.captured)), [repr(steps) for _, steps in compiled.template.views]), Origin()
 
 
 def check_same_graph(name: str, kept: Compiled, outcome: Outcome) -> None:

@@ -12,7 +12,8 @@ from sporo._core.backend.devices import brought
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, state
-from sporo._core.dispatch.views import root_of
+from sporo._core.dispatch.strides import merges
+from sporo._core.dispatch.views import axes_of, root_of
 from sporo._core.graph.call import Call, is_paused
 from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import Guards, Place
@@ -39,10 +40,13 @@ class Compiled:
         slots = list(trace.slots.values())
         self.captured = [slot.tensor for slot in slots[len(arguments.tensors) :]]
         self.written = [position for position, slot in enumerate(slots) if slot.is_written]
+        self.merges = {at: merges(axes_of(slot.tensor)) for at, slot in enumerate(slots) if slot.is_reshaped}
         self.streams = {
             at: trace.streams[id(each)] for at, each in enumerate(self.captured) if id(each) in trace.streams
         }
         self.float_sources, self.float_recipes = floats.sources, floats.recipes
+        self.divisors = floats.divisors
+        self.catches_errors = False  # whether the function has an `except`, which a failed replay must get to
         self.needs_real_floats = floats.would_be_noticed
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
         self._captured_roots = {id(slot.tensor): slot.is_written for slot in slots[len(arguments.tensors) :]}
@@ -58,6 +62,8 @@ class Compiled:
         """Whether a replay gives what Python would, beyond what the key and the guards say."""
         if self.has_hooks and not state.layer.is_bottom:
             return False
+        if self.divisors and not all(divisor(self._sources_now(arguments)) for divisor in self.divisors):
+            return False  # Python must raise, where the function may catch it
         if not self.written:
             return True
         roots: dict[int, bool] = {}  # whether each is written
@@ -68,6 +74,10 @@ class Compiled:
                 return False  # a write would have to show through another input
             roots[root] = is_written
         return True
+
+    def aliases_alike(self, arguments: Arguments) -> bool:
+        """Whether the same reshapes of the arguments are views as in the trace."""
+        return all(merges(axes_of(arguments.tensors[at])) == traced for at, traced in self.merges.items())
 
     def holds(self) -> bool:
         places = [source for source in self.float_sources if isinstance(source, Place)] if self.float_sources else ()
@@ -87,10 +97,13 @@ class Compiled:
             _bring(tensors)
         numbers = self._numbers(arguments) if self.float_recipes else ()
         outputs = (self._run if state.layer is EAGER else self._run_recorded)(tensors, numbers)
-        return self.template.filled(outputs + arguments.tensors)
+        return self.template.filled(outputs, arguments.tensors)
+
+    def _sources_now(self, arguments: Arguments) -> list[float]:
+        return [each.current() if isinstance(each, Place) else arguments.leaves[each] for each in self.float_sources]
 
     def _numbers(self, arguments: Arguments) -> list[float]:
-        now = [each.current() if isinstance(each, Place) else arguments.leaves[each] for each in self.float_sources]
+        now = self._sources_now(arguments)
         return [recipe(now) for recipe in self.float_recipes]
 
     def _run(self, tensors: list[Box], numbers: Sequence[float]) -> list[Any]:

@@ -30,6 +30,7 @@ class FloatInputs:
         self.trace: Trace | None = trace
         self.sources: list[int | Place] = []  # a position among the call's leaves, or a place in Python state
         self.recipes: list[Recipe] = []  # one for each of the trace's number inputs
+        self.divisors: list[Recipe] = []  # in the order of their divisions, so that none is computed from a zero
         self.pinned: set[int] = set()
         self.would_be_noticed = False  # the function may test `type(x) is float`, which no stand-in can pass
         self._swapped: set[tuple[int, Any]] = set()
@@ -72,6 +73,10 @@ def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -
         parts = [(self._value, self._recipe), (other._value, other._recipe) if is_varying else (other, lambda _: other)]
         (a, first), (b, second) = parts[::-1] if reflected else parts
         sources = self._sources | other._sources if is_varying else self._sources
+        if operation is operator.truediv and not b:
+            self._inputs.pinned |= sources  # what follows the error is for these values alone
+        elif operation is operator.truediv and (reflected or is_varying):
+            self._inputs.divisors.append(second)
         return VaryingFloat(self._inputs, operation(a, b), lambda now: operation(first(now), second(now)), sources)
 
     return method

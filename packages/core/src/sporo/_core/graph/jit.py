@@ -51,18 +51,27 @@ class JitFunction(Wrapper):
         elif not compiled.accepts(arguments):
             return self.run_plainly(args, kwargs)
         elif not settings.check_graphs:
-            return compiled.replay(arguments)
+            return self._replay(compiled, arguments) if compiled.catches_errors else compiled.replay(arguments)
         outcome = self._trace(arguments, may_run=True)
         if compiled is not None:
             check_same_graph(self.name, compiled, outcome)
         elif outcome.compiled is not None:
             cache.keep(arguments.key, outcome.compiled)
         if outcome.compiled is not None:
-            return outcome.compiled.replay(arguments)
+            return self._replay(outcome.compiled, arguments)
         cache.note_failure(outcome)
         if cache.stays_eager:
             self._warn(cache.stays_eager)
         return outcome.result
+
+    def _replay(self, compiled: Compiled, arguments: Arguments) -> Any:
+        """A Program that fails has written nothing, so the function can run in its place and catch the error."""
+        try:
+            return compiled.replay(arguments)
+        except Exception:
+            if not compiled.catches_errors:
+                raise
+        return self.run_plainly(arguments.args, arguments.kwargs)
 
     def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the function as it is, under its name where a trace or a Profiler wants that."""

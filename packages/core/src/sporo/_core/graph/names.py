@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import types
 from typing import NamedTuple
 
 _GLOBAL_USES = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _LISTS_ATTRIBUTES = {"vars", "__dict__", "asdict", "astuple"}
+_CATCHES = {"CHECK_EXC_MATCH", "CHECK_EG_MATCH", "suppress"}
 _BUILDS_TEXT = {"str", "format", "join", "FORMAT_VALUE", "FORMAT_SIMPLE"}
 
 
@@ -17,6 +19,7 @@ class Names(NamedTuple):
     globals: tuple[str, ...]
     imports: tuple[str, ...]  # relative ones with their dots
     names_anything: bool  # it lists an object's attributes, or computes the name of one
+    catches_errors: bool
 
 
 def attribute_names(code: types.CodeType) -> tuple[str, ...]:
@@ -36,4 +39,6 @@ def names_in(code: types.CodeType) -> Names:
     has_pattern = any(isinstance(text, str) and "%" in text for text in code.co_consts)
     computes_name = "getattr" in words and (has_pattern or not words.isdisjoint(_BUILDS_TEXT))
     names_anything = computes_name or not words.isdisjoint(_LISTS_ATTRIBUTES)
-    return Names(attributes, tuple(dict.fromkeys(found)), tuple(imports), names_anything)
+    has_bare_except = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(step.opname for step in steps)
+    catches_errors = has_bare_except or not words.isdisjoint(_CATCHES)
+    return Names(attributes, tuple(dict.fromkeys(found)), tuple(imports), names_anything, catches_errors)

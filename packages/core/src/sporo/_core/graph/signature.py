@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from sporo._core.base import tree
+from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.graph.guards import fingerprint
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
@@ -52,14 +53,23 @@ def mutable_containers(nested: Any) -> list[Any]:
 
 
 class Template:
-    """A result's nesting and leaves. A tensor is an output of the graph, an argument, or one from outside."""
+    """A result's nesting and leaves. A tensor is an output of the graph, an argument, one from outside, or a view."""
 
     def __init__(self, structure: tree.Structure) -> None:
         self.structure = structure
         self.leaves: list[Any] = []
+        self.output_count = 0  # the graph may have more, which only show that it has not failed
         self.slots: list[tuple[int, int]] = []  # (position among the leaves, position among the outputs and arguments)
+        # Each view's root, as such a position or a tensor from outside, and its steps. They follow the arguments.
+        self.views: list[tuple[int | Box, list[ViewPrimitive]]] = []
 
-    def filled(self, tensors: Sequence[Any]) -> Any:
+    def filled(self, outputs: list[Any], arguments: list[Box]) -> Any:
+        tensors = outputs[: self.output_count] + arguments
+        for root, steps in self.views:
+            tensor = tensors[root] if isinstance(root, int) else root
+            for step in steps:
+                tensor = view(step, tensor)
+            tensors.append(tensor)
         leaves = self.leaves.copy()
         for position, source in self.slots:
             leaves[position] = tensors[source]

@@ -8,10 +8,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sporo._core.backend.plans import plan_for
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on, unwatched
+from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, unwatched
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, root_of, underived
 from sporo._core.graph.ir import Graph, Node, Var
@@ -37,6 +38,7 @@ class Slot:
     var: Var
     value: Value
     stand_in: weakref.ref[Box] | None = None  # what the function gets in place of an argument
+    is_reshaped: bool = False  # so that the trace depends on the argument's strides
 
     @property
     def is_written(self) -> bool:
@@ -83,6 +85,13 @@ class Trace(Recorder):
         stand_in = box(value)
         self._add_slot(stand_in, Slot(tensor, value.buffer, value, weakref.ref(stand_in)))
         return stand_in
+
+    def original(self, tensor: Box) -> Box:
+        slot = self.slots.get(id(tensor))
+        if slot is None or not slot.stand_in or spec_of(slot.tensor) is not spec_of(tensor):
+            return tensor
+        slot.is_reshaped = True
+        return slot.tensor
 
     def number(self, number: Value) -> Value:
         value = self.new_input(number.spec)
@@ -192,6 +201,16 @@ class Trace(Recorder):
         graph.inputs = [*[slot.var for slot in self.slots.values()], *self.numbers]
         graph.nodes = self._uncomputed_nodes()
         return graph
+
+    def unused_checks(self, outputs: Sequence[Value]) -> list[Value]:
+        """Results that nothing needs, of primitives that may raise an error."""
+        results = [*outputs, *[slot.value for slot in self.slots.values()]]
+        nodes = self._uncomputed_nodes()
+        needed = set(nodes_for(nodes, map(self.var_of, results)))
+        unused = [node for node in nodes if node not in needed and not node.primitive.is_alias]
+        with unwatched(), outside_layers():
+            checks = [node.outputs[0] for node in unused if plan_for(node.primitive, node.specs).can_fail]
+        return [Value(var.spec, var) for var in checks]
 
     def _uncomputed_nodes(self) -> list[Node]:
         return [node for node in self.nodes if not node.outputs or node.outputs[0] not in self.constants]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import gc
 import weakref
@@ -12,6 +13,7 @@ from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import in_scope
+from sporo._core.dispatch.views import View, root_of
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.floats import FloatInputs, plain
 from sporo._core.graph.guards import SCALARS, Place
@@ -65,6 +67,7 @@ class Tracing:
             leaves = [plain(leaf) for leaf in leaves]
         trace.scratch.clear()
         guards, is_lasting = watcher.guards, [id(leaf) in watcher.reached for leaf in leaves]
+        catches_errors = watcher.catches_errors
         del watcher
         guards.seal()
         pinned = [floats.sources[index] for index in floats.pinned]
@@ -82,9 +85,12 @@ class Tracing:
         del leaves
         if self._keeps_tensors(outputs, survivors):
             tensors = [survivor() or box(value) for survivor, value in zip(survivors, outputs, strict=True)]
-            result = template.filled(tensors + self.arguments.tensors)
+            result = template.filled(tensors, self.arguments.tensors)
             return Outcome(None, result, self._here("it stores a tensor outside the call"))
-        return Outcome(Compiled(trace, trace.finished(outputs), template, guards, floats, self.arguments))
+        checks = trace.unused_checks(outputs) if catches_errors else []
+        compiled = Compiled(trace, trace.finished(outputs + checks), template, guards, floats, self.arguments)
+        compiled.catches_errors = catches_errors
+        return Outcome(compiled)
 
     def _here(self, what: str) -> Obstacle:
         code = getattr(self.function, "__code__", None)
@@ -123,15 +129,25 @@ class Tracing:
 
     def _template(self, leaves: list[Any], structure: tree.Structure) -> tuple[Template, list[Value], list[Any]]:
         """How to build the result, the Values that the graph must give for it, and weak references to their tensors."""
-        template, fresh = Template(structure), {}
-        arguments = {id(slot.tensor): index for index, slot in enumerate(self.trace.slots.values()) if slot.stand_in}
-        for leaf in leaves:
-            if isinstance(leaf, Box) and type(leaf._value.buffer) is Var and id(leaf) not in self.trace.slots:
-                fresh[id(leaf)] = leaf
-        positions = {key: index for index, key in enumerate(fresh)}
-        for key, slot in self.trace.slots.items():
-            if slot.stand_in and slot.stand_in() is not None:
-                positions[key] = len(fresh) + arguments[id(slot.tensor)]
+        slots, template = self.trace.slots, Template(structure)
+        made = {
+            id(leaf): leaf
+            for leaf in leaves
+            if isinstance(leaf, Box) and type(leaf._value.buffer) is Var and id(leaf) not in slots
+        }
+        # A view is made again after each replay, if a write could show through another tensor.
+        families = collections.Counter(id(root_of(leaf)) for leaf in made.values())
+        links = {key: leaf._link for key, leaf in made.items() if type(leaf._link) is View}
+        views = {key: link for key, link in links.items() if id(link.root) in slots or families[id(link.root)] > 1}
+        fresh = {key: leaf for key, leaf in made.items() if key not in views}
+        fresh |= {id(link.root): link.root for link in views.values() if id(link.root) not in slots}
+        arguments = [key for key, slot in slots.items() if slot.stand_in]
+        positions = {key: index for index, key in enumerate([*fresh, *arguments, *views])}
+        for key in arguments:
+            if slots[key].stand_in() is None:  # type: ignore[misc]
+                del positions[key]  # another object may have its id by now
+        template.output_count = len(fresh)
+        template.views = [(positions.get(id(link.root), link.root), link.recipe()) for link in views.values()]
         for position, leaf in enumerate(leaves):
             template.leaves.append(None if id(leaf) in positions else leaf)
             if id(leaf) in positions:

@@ -32,6 +32,7 @@ from sporo._core.autodiff.tape import HOOKS
 from sporo._core.base.callsite import module_of
 from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
+from sporo._core.graph.effects import effect_of, effect_of_mapping
 from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
 from sporo._core.graph.names import attribute_names, names_in
@@ -43,9 +44,6 @@ _STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log", *_PARALLE
 _CONTEXT = ("sporo._context", "sporo._parallel_context")  # whose options are guarded like a user's globals
 _FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
-_EFFECTS = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
-_EFFECTS |= {"urandom": "draws random numbers outside sporo", "readline": "reads a file", "read": "reads a file"}
-_EFFECTS |= dict.fromkeys(("now", "utcnow", "today"), "reads the clock")
 _LONG_LIST = 64
 
 
@@ -61,12 +59,25 @@ def _is_library(module: str) -> bool:
     return _is_foreign(module) or f"{module}.".startswith("sporo.")
 
 
+def _is_readable(file: Any) -> bool:
+    return not file.closed and file.readable()
+
+
 def _global_random_state() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _array_summary(values: np.ndarray[Any, Any]) -> Any:
     return values.shape, values.dtype, values.tobytes()
+
+
+def _bytes_summary(holder: Any) -> bytes:
+    return memoryview(holder).tobytes()
+
+
+def _is_c_data(kind: type) -> bool:
+    """Whether it is a ctypes number, array or structure, such as multiprocessing shares."""
+    return any(base.__module__ == "_ctypes" and base.__name__ == "_CData" for base in kind.__mro__)
 
 
 def _scalars_summary(items: Any) -> Any:
@@ -87,7 +98,8 @@ class StateWatcher:
         self.guarded: set[tuple[int, Any]] = set()
         self.pending: list[tuple[Any, str]] = []
         self.unnamed: list[Place] = []  # attributes of the user's objects, for code that can name any of them
-        self.names_anything = False
+        self.called: set[Any] = set()  # built-in functions, each with the code that called it
+        self.names_anything = self.catches_errors = False
         self.guards.expect(Place(getattr, settings, "revision", "a setting or a hook"), settings.revision)
 
     def __enter__(self) -> Self:
@@ -120,10 +132,11 @@ class StateWatcher:
             if code in self.on_each_call:
                 self.on_each_call[code](frame)
         elif event == "c_call":
-            if callee.__name__ in _EFFECTS:
-                self.on_effect(f"it {_EFFECTS[callee.__name__]}")
-            elif callee.__module__ == "time" and not module_of(frame).startswith("sporo._"):
-                self.on_effect("it reads the clock")
+            kind = callee.__qualname__, callee.__module__, type(callee.__self__), frame.f_code
+            if kind not in self.called:
+                self.called.add(kind)
+                if effect := effect_of(callee, module_of(frame).startswith("sporo._")):
+                    self.on_effect(effect)
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, module_of(frame)
@@ -157,12 +170,15 @@ class StateWatcher:
                 path = importlib.util.resolve_name(name, frame.f_globals.get("__package__"))
                 self.pending += [(sys.modules.get(each), each) for each in (path, path.partition(".")[0])]
         self.floats.would_be_noticed |= "type" in names.globals and "float" in names.globals
+        if effect := effect_of_mapping(names, frame.f_globals):
+            self.on_effect(effect)
         self.names_anything |= names.names_anything
+        self.catches_errors |= names.catches_errors and not _is_library(module_of(frame))
 
     def _enter_foreign_method(self, frame: types.FrameType) -> None:
         """The standard library's objects hold state too, as a UserDict or an Event does."""
         owner = frame.f_locals.get("self")
-        if owner is os.environ:
+        if type(owner) is type(os.environ):
             self.reach(owner, "os.environ")
         if id(owner) in self.reached:
             self._add_names(attribute_names(frame.f_code))
@@ -214,17 +230,19 @@ class StateWatcher:
         """Guard what an object holds: all of a container, and of anything else the attributes that code names."""
         kind = type(value)
         if issubclass(kind, types.ModuleType):
-            if not _is_foreign(value.__name__):
+            if value is sys:
+                self._offer_one(Place(getattr, sys, "argv", "sys.argv"))
+            elif not _is_foreign(value.__name__):
                 self._offer(vars(value), label)
         elif issubclass(kind, type):
             self._open_class(value)
         elif issubclass(kind, np.ndarray):
             self.guards.expect_summary(_array_summary, value, label)
-        elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState):
+        elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             if not issubclass(kind, random.SystemRandom):
                 self.guards.expect_summary(pickle.dumps, value, label)
-        elif issubclass(kind, bytearray | array.array):
-            self.guards.expect_summary(bytes, value, label)
+        elif issubclass(kind, bytearray | array.array | memoryview) or _is_c_data(kind):
+            self.guards.expect_summary(_bytes_summary, value, label)
         elif issubclass(kind, Box):
             if vars(value):
                 self._open_instance(value, label)
@@ -241,7 +259,7 @@ class StateWatcher:
                 self.pending.append((value.__wrapped__ if issubclass(kind, Wrapper) else None, label))
             elif kind not in (tuple, list, dict, types.MethodType):
                 self._open_instance(value, label)
-            if issubclass(kind, Iterator) and not issubclass(kind, io.IOBase):
+            if issubclass(kind, Iterator) and (not issubclass(kind, io.IOBase) or _is_readable(value)):
                 self.on_effect(f"it may advance the iterator {label}")
 
     def _open_callable(self, value: Any, label: str) -> None:
@@ -259,10 +277,14 @@ class StateWatcher:
                 self._guard(Place(getattr, value, "__kwdefaults__", label))
         elif kind is types.MethodType:
             self.pending += [(value.__self__, label), (value.__func__, label)]
-        elif kind is types.BuiltinMethodType:
+        elif kind in (types.BuiltinMethodType, types.MethodWrapperType):
             self.pending.append((value.__self__, label))
         elif issubclass(kind, functools.partial):
             self.pending += [(value.func, label), (value.args, label), (value.keywords, label)]
+            if type(value.func) is types.BuiltinFunctionType and (effect := effect_of(value.func)):
+                self.on_effect(effect)  # the hook does not see a call that comes from C
+        elif issubclass(kind, collections.defaultdict):
+            self.pending.append((value.default_factory, label))
         elif kind in (staticmethod, classmethod):
             self.pending.append((value.__func__, label))
         elif issubclass(kind, weakref.ref):

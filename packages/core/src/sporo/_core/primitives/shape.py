@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
+from sporo._core.dispatch.strides import Axes, reshaped_axes, scattered_axes, stored_axes
 from sporo._core.dispatch.views import ViewPrimitive
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.tensor.box import spec_of
@@ -59,19 +60,12 @@ class Reshape(ViewPrimitive):
         """The result's axis order over x's own buffer, if axes that merge lie together in memory."""
         if x.is_c_order:
             return list(range(len(self.shape)))
-        old = [axis for axis, size in enumerate(x.shape) if size != 1]
-        strides, stride = [0] * len(self.shape), 0
-        rest = 1  # what is left of the run of old axes that is being shared out, from the last axis back
-        for axis, size in reversed(list(enumerate(self.shape))):
-            if rest == 1 and old and size != 1:
-                stride = x.strides[old[-1]]
-            while rest % size:
-                if x.strides[old[-1]] != stride * rest:
-                    return None
-                rest *= x.shape[old.pop()]
-            strides[axis] = stride
-            stride, rest = stride * size, rest // size
-        return sorted(range(len(self.shape)), key=lambda axis: -strides[axis])
+        axes = reshaped_axes(stored_axes(x, True), self.shape)
+        return None if axes is None else sorted(range(len(axes)), key=lambda axis: -axes[axis][1])
+
+    def axes_after(self, axes: Axes) -> Axes:
+        found = reshaped_axes(axes, self.shape)
+        return scattered_axes(self.shape) if found is None else found  # on the way to a diagonal
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         return x.reshape(self.shape)
@@ -101,6 +95,9 @@ class Transpose(ViewPrimitive):
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         return Transpose(tuple([self.axes.index(axis) for axis in range(len(self.axes))]))(changed)
 
+    def axes_after(self, axes: Axes) -> Axes:
+        return tuple([axes[axis] for axis in self.axes])
+
     def shifted(self) -> Primitive:
         return Transpose((0, *[axis + 1 for axis in self.axes]))
 
@@ -121,6 +118,10 @@ class Slice(ViewPrimitive):
 
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         return UpdateSlice(self.ranges)(parent, changed)
+
+    def axes_after(self, axes: Axes) -> Axes:
+        ranges = whole_ranges(tuple([size for size, _ in axes]), self.ranges)
+        return tuple([(len(taken), taken.step * stride) for taken, (_, stride) in zip(ranges, axes, strict=True)])
 
     def after(self, earlier: ViewPrimitive, shape: Shape) -> ViewPrimitive | None:
         if not isinstance(earlier, Slice):

@@ -1,0 +1,104 @@
+"""Which tensors share their elements: those that would in NumPy, whether or not a function is compiled."""
+
+import numpy as np
+import pytest
+
+import sporo as ms
+from sporo import Parameter, Tensor, ops
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def random_step(rng, shape):
+    """A function that means the same for an array and a tensor."""
+    kind, size = rng.integers(5), int(np.prod(shape))
+    if kind == 0:
+        axes = tuple(rng.permutation(len(shape)).tolist())
+        return lambda x: x.transpose(axes)
+    if kind == 1:
+        cuts = [slice(None), slice(None), slice(None, 2), slice(None, None, 2), slice(None, None, -1), slice(-1, None)]
+        index = tuple(cuts[rng.integers(len(cuts))] for _ in shape)
+        return lambda x: x[index]
+    if kind == 2:
+        return lambda x: x.ravel()
+    sizes = []
+    while len(sizes) < 2 and rng.random() < 0.7:
+        sizes.append(int(rng.choice([n for n in range(1, size + 1) if size % n == 0])))
+        size //= sizes[-1]
+    return lambda x: x.reshape((*sizes, size))
+
+
+def chained(steps):
+    def apply(x):
+        for step in steps:
+            x = step(x)
+        return x
+
+    return apply
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_chain_of_views_aliases_where_numpys_does(seed, wrap):
+    rng, array = np.random.default_rng(seed), np.arange(48, dtype=np.float32).reshape(2, 4, 6)
+    x, steps, derived = Tensor(array), [], array
+    for _ in range(rng.integers(2, 5)):
+        steps.append(random_step(rng, derived.shape))
+        derived = steps[-1](derived)
+    outside = rng.integers(len(steps))
+    found = wrap(chained(steps[outside:]))(chained(steps[:outside])(x))
+    for whole, part in ((array, derived), (x, found)):
+        part[(0,) * part.ndim] = -1
+        whole[1] = whole[1] * 2
+    assert (x.tolist(), found.tolist()) == (array.tolist(), derived.tolist())
+
+
+def test_one_compiled_function_tells_a_slice_from_a_whole_tensor(wrap):
+    mark = wrap(lambda x: x.reshape(-1).fill_(5).sum())
+    whole, wider = ops.ones((2, 2)), ops.ones((2, 3))
+    assert [mark(each).item() for each in (whole, wider[:, :2], whole)] == [20] * 3
+    assert (whole.sum().item(), wider.sum().item()) == (20, 6)
+
+
+@pytest.mark.parametrize("merge", [Tensor.flatten, Tensor.contiguous, ops.ravel, lambda x: x.view(-1)])
+@pytest.mark.parametrize("part", [lambda x: x.T, lambda x: x[:, :2]])
+def test_merging_axes_that_lie_apart_copies(part, merge):
+    x = ops.ones((2, 3))
+    merge(part(x))[0] = 5
+    assert (x.sum().item(), part(x).is_contiguous()) == (6, False)
+
+
+def test_the_layout_of_a_convolutions_result_does_not_show():
+    y = ops.conv2d(ops.ones((1, 2, 3, 3)), ops.ones((2, 2, 1, 1)))
+    y.reshape(-1)[0] = 5
+    y.permute(0, 2, 3, 1).reshape(-1)[1] = 7
+    assert (y.max().item(), y[0, 0, 0, 0].item()) == (5, 5)
+
+
+def test_a_diagonal_of_a_transpose_is_a_view():
+    x = ops.zeros((3, 4))
+    x.T.diagonal().reshape(3, 1)[1] = 1
+    assert ops.nonzero(x).tolist() == [[1, 1]]
+
+
+def test_a_returned_view_follows_a_captured_root(wrap):
+    weight = Parameter(ops.zeros((2, 2)))
+    column = wrap(lambda: weight.T[0])
+    first, second = column(), column()
+    first[1] = 3
+    assert (weight.tolist(), second.tolist()) == ([[0, 0], [3, 0]], [0, 3])
+
+
+def test_returned_views_of_a_new_tensor_follow_each_other(wrap):
+    function = wrap(lambda x: ((y := x + 1), y[:2], y[1:]))
+    results = [function(ops.zeros(3)) for _ in range(2)]
+    results[1][1][1] = 9
+    assert [[each.tolist() for each in result] for result in results] == [
+        [[1, 1, 1], [1, 1], [1, 1]],
+        [[1, 9, 1], [1, 9], [9, 1]],
+    ]
+
+
+def test_a_gradient_passes_through_a_returned_view(wrap):
+    tail = wrap(lambda x: (x[1:], x * x))
+    for _ in range(2):
+        assert ms.grad(lambda x: sum(each.sum() for each in tail(x)))(Tensor([1.0, 2.0])).tolist() == [2, 5]
