@@ -1,5 +1,7 @@
 """General and text transforms. The expected values are what MindSpore 2.10 gives."""
 
+import re
+
 import numpy as np
 import pytest
 from dataset_helpers import column
@@ -75,3 +77,29 @@ def test_vocabularies():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "fitting", "beyond"),
+    [
+        (np.int32, [-(2**31), 2**31 - 1], [2**31, -(2**31) - 1]),
+        (np.uint8, [-0.9, 255.9], [256.0, -1.0, np.nan, np.inf]),
+        (np.int64, [-(2.0**63), 2.0**62], [2.0**63]),
+        (np.float16, [65504.0, -np.inf, np.nan], [70000.0, -70000]),
+    ],
+)
+def test_type_cast_refuses_what_the_type_cannot_hold(kind, fitting, beyond):
+    np.testing.assert_array_equal(transforms.TypeCast(kind)(np.array(fitting)), np.array(fitting).astype(kind))
+    for value in beyond:
+        with pytest.raises(ValueError, match=re.escape(f"{np.dtype(kind)} cannot hold the value {value}")):
+            transforms.TypeCast(kind)(np.array([1, value]))
+
+
+def test_a_cast_of_images_is_judged_by_the_values_that_they_have():
+    def doubled(value):
+        data = ds.NumpySlicesDataset(np.full((2, 1, 1, 1), value, np.uint8), "x")
+        return [x.item() for (x,) in data.map([ds.vision.Rescale(2, 0), transforms.TypeCast(np.uint8)])]
+
+    assert doubled(127) == [254, 254]
+    with pytest.raises(RuntimeError, match="cannot hold the value 256"):
+        doubled(128)

@@ -43,17 +43,20 @@ class Tabulated(Stacked):
         self.steps = steps
         self._channels_first = any(step._channels_first for step in steps)
         self._pointwise = not self._channels_first
-        self.tables: dict[int, Array] = {}
+        self.tables: dict[int, Array | None] = {}
 
     def _compute(self, stacked: Array, draws: Draws) -> Array:
         for step in self.steps:
             stacked = step._compute(stacked, draws) if isinstance(step, Tabulated) else step._many(stacked, draws)
         return stacked
 
-    def _table(self, channels: int, draws: Draws) -> Array:
+    def _table(self, channels: int, draws: Draws) -> Array | None:
         if channels not in self.tables:
             ramp = np.arange(256, dtype=np.uint8).repeat(channels).reshape(1, 1, 256, channels)
-            values = self._compute(ramp, draws)
+            try:
+                values = self._compute(ramp, draws)
+            except ValueError:  # a step refuses some of the 256 values, which the images may not have
+                return self.tables.setdefault(channels, None)
             by_channel = values.reshape(channels, 256) if self._channels_first else values.reshape(256, channels).T
             self.tables[channels] = np.ascontiguousarray(by_channel)
         return self.tables[channels]
@@ -63,7 +66,7 @@ class Tabulated(Stacked):
             return self._compute(stacked, draws)
         count, height, width, channels = stacked.shape
         cv, table = opencv(), self._table(channels, draws)
-        if table.dtype.name not in OPENCV_TABLE_TYPES:
+        if table is None or table.dtype.name not in OPENCV_TABLE_TYPES:
             return self._compute(stacked, draws)
         pixels = np.ascontiguousarray(stacked).reshape(count, height * width, channels)
         if not self._channels_first:
@@ -81,7 +84,10 @@ def numeric(call: str, stacked: Array) -> Array:
 
 
 class TypeCast(Stacked):
-    """Convert to `data_type`, a sporo or NumPy type. Floats are cut towards zero when they become integers."""
+    """Convert to `data_type`, a sporo or NumPy type. Floats are cut towards zero when they become integers.
+
+    A value that is beyond the range of the new type is an error.
+    """
 
     _pointwise = True
 
@@ -92,4 +98,18 @@ class TypeCast(Stacked):
     def _many(self, stacked: Array, draws: Draws) -> Array:
         if (stacked.dtype.kind in "US") != (self.data_type.kind in "US"):
             raise ValueError(f"{self._name}: cannot cast {stacked.dtype} to {self.data_type}; see text.ToNumber.")
-        return stacked.astype(self.data_type, copy=False)
+        old, new = stacked.dtype, self.data_type
+        if new.kind in "iu" and old.kind in "iuf" and stacked.size and not np.can_cast(old, new):
+            for value in (stacked.min().item(), stacked.max().item()):
+                if not np.iinfo(new).min - 1 < value < np.iinfo(new).max + 1:
+                    raise self._cannot_hold(value)
+        try:
+            with np.errstate(over="raise"):
+                return stacked.astype(new, copy=False)
+        except FloatingPointError:
+            raise self._cannot_hold(max(stacked[np.isfinite(stacked)].tolist(), key=abs)) from None
+
+    def _cannot_hold(self, value: float) -> ValueError:
+        return ValueError(
+            f"{self._name}: {self.data_type} cannot hold the value {value}. Use a wider type, or scale or clip first."
+        )
