@@ -76,6 +76,18 @@ def test_export_writes_every_point_and_no_formula(tmp_path):
     assert rows == [("'=run", '\'@a,"é"\nb', str(step), value) for step, value in enumerate(["0.1", "-2.0", "nan"], 1)]
 
 
+def test_export_removes_what_a_killed_export_left_and_nothing_else(tmp_path):
+    write_run(tmp_path / "run", curve_rows("loss", [1]))
+    (folder := tmp_path / "out").mkdir()
+    killed = "_cli._write_whole(pathlib.Path(sys.argv[1]), map(os._exit, [9]))"
+    code = f"import os, pathlib, sys; from sporo_insight import _cli; {killed}"
+    assert subprocess.run([sys.executable, "-c", code, folder / "old.csv"], check=False).returncode == 9
+    assert len(os.listdir(folder)) == 1
+    (running := folder / f".other.csv.insight{os.getpid()}.tmp").touch()
+    assert insight(tmp_path, "export", "--summary-base-dir", tmp_path, "--output", folder / "new.csv").returncode == 0
+    assert sorted(os.listdir(folder)) == [running.name, "new.csv"]
+
+
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     base = tmp_path_factory.mktemp("base")

@@ -1,6 +1,7 @@
 """The `insight` command."""
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -143,10 +144,22 @@ def export(arguments: argparse.Namespace) -> None:
         _write_whole(arguments.output, pieces)
 
 
+def _remove_killed_exports(folder: Path) -> None:
+    for temporary in folder.glob(".*.insight*.tmp"):
+        if writer := re.search(r"\.insight(\d{1,9})\.tmp$", temporary.name):
+            with contextlib.suppress(OSError):  # the process, or the file, is another user's
+                try:
+                    os.kill(int(writer[1]), 0)  # only asks whether it runs
+                except ProcessLookupError:
+                    temporary.unlink()
+
+
 def _write_whole(path: Path, pieces: Iterable[bytes]) -> None:
     target = Path(os.path.realpath(path))
     is_special = path.exists() and not path.is_file()  # such as a pipe, which must not be replaced
-    temporary = path if is_special else target.with_name(f".{target.name[:50]}.{os.getpid()}.tmp")
+    temporary = path if is_special else target.with_name(f".{target.name[:50]}.insight{os.getpid()}.tmp")
+    if not is_special:
+        _remove_killed_exports(target.parent)
     try:
         with temporary.open("wb") as file:
             file.writelines(pieces)
