@@ -121,6 +121,16 @@ def test_what_is_plain_reads_with_no_more_options(content, defaults, options, ex
     np.testing.assert_equal(values(read_csv(content, defaults, **options)), expected)
 
 
+@pytest.mark.parametrize(
+    ("number", "given", "advised"),
+    [(-1, np.uint8(0), "numpy.int64(0)"), (2**63, 0, "numpy.uint64(0)"), (2**64, 0, "''")],
+)
+def test_the_type_that_an_error_advises_holds_the_number(number, given, advised):
+    with pytest.raises(RuntimeError, match=re.escape(f"Give the column {advised} in")):
+        rows(read_csv(f"id\n{number}\n", [given]))
+    assert int(values(read_csv(f"id\n{number}\n", [eval(advised, {"numpy": np})]))[0][0]) == number
+
+
 def test_wide_numbers_keep_their_digits():
     text = "a,b,c,d,e\n1,1,1700000000.125,2147483647,1\n9007199254740993,-9223372036854775808,0,-2147483648,1\n"
     data = read_csv(text, [0, np.int64(0), np.float64(0), 0, np.uint8(0)])

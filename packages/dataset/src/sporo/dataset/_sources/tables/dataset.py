@@ -157,7 +157,10 @@ class CsvTable(RecordTable[CsvFile]):
             return f"{problem} To read the column as text, give it '' in column_defaults."
         if not is_whole or value != value.to_integral_value():
             return f"{problem} Give the column {'0.0' if is_whole else 'numpy.float64(0)'} in column_defaults."
-        return f"{problem} Give the column numpy.int64(0) in column_defaults if that can hold it, or else ''."
+        fitting = (
+            f"numpy.{kind}(0)" for kind in ("int64", "uint64") if np.iinfo(kind).min <= value <= np.iinfo(kind).max
+        )
+        return f"{problem} Give the column {next(fitting, repr(''))} in column_defaults."
 
     def other_readings(self, cell: str, column: int, file: CsvFile) -> dict[Any, Notation]:
         """The values that the cell would have under other options, if its marks are what is wrong."""
