@@ -219,6 +219,13 @@ def test_cityscapes_tasks(arguments, expected):
     assert values(cityscapes(*arguments, decode=True)) == [[PHOTOS[0].tolist(), task] for task in expected]
 
 
+def test_a_separate_decode_never_merges_instances():
+    with pytest.raises(RuntimeError, match=r"'task'.*decode=True"):
+        cityscapes("val").take(1).map([ds.vision.Decode(), lambda mask: mask], "task")
+    assert column(cityscapes("val").map(ds.vision.Decode(), "image").project("image")) == [PHOTOS[0].tolist()]
+    assert values(cityscapes("val", task="semantic").map(ds.vision.Decode(), "task"))[0][1] == [[[4, 4, 4]]]
+
+
 def test_cityscapes_bytes_and_faults():
     data, mask = cityscapes("val", task="semantic"), Path("city/gtFine/val/z/z_0_gtFine_labelIds.png")
     assert [cell.tobytes() for cell in rows(data)[0]] == [encoded(PHOTOS[0]), mask.read_bytes()]

@@ -1,4 +1,4 @@
-"""The check that a `map` which drops boxes leaves no column of their labels out of step."""
+"""The checks that a `map` spoils no labels: those of the boxes that it drops, or the numbers in a mask."""
 
 from __future__ import annotations
 
@@ -8,6 +8,19 @@ import numpy as np
 
 from .._check import DataError
 from .block import Block
+from .plan import Node
+from .reading import Read
+
+
+def refuse_scaled_masks(call: str, child: Node, decoded: Sequence[str]) -> None:
+    """A decoder sees only bytes, and cannot tell a mask from a grey picture. The source can."""
+    tables = [node.table for node in child.walk() if isinstance(node, Read)]
+    for name in decoded:
+        if any(table.has_deep_masks(name) for table in tables):
+            raise DataError(
+                f"{call}: the masks in column {name!r} have more than 8 bits, and scaling them to 8 would merge their "
+                "numbers. Pass decode=True to the dataset instead, which keeps them."
+            )
 
 
 def refuse_stranded_labels(call: str, names: Sequence[str], block: Block, inputs: Sequence[int], result: Block) -> None:

@@ -13,7 +13,7 @@ from .. import _check as check
 from .._check import DataError
 from .block import Block, Row, as_cell, is_ragged, pack
 from .draws import Draws, ambient, mix
-from .labels import refuse_stranded_labels
+from .labels import refuse_scaled_masks, refuse_stranded_labels
 from .libraries import is_pil
 from .plan import Node, Place, Placement, Stage
 from .transform import Operation, Transform, run_chain, simplify
@@ -53,6 +53,8 @@ class Map(Rewrite):
         label = f"map({', '.join(map(name_of, operations))})"
         super().__init__(child, inputs or child.columns[:1], outputs, label, where)
         self.operations = simplify(operations)
+        if getattr(self.operations[0], "_decodes", False):
+            refuse_scaled_masks(label, child, [child.columns[i] for i in self.inputs])
 
     def user_objects(self) -> Sequence[Any]:
         return self.operations

@@ -25,6 +25,10 @@ class Table:
     def __len__(self) -> int:
         raise NotImplementedError
 
+    def has_deep_masks(self, column: str) -> bool:
+        """Whether the column holds the bytes of mask files whose numbers have more than 8 bits."""
+        return False
+
     def read(self, indices: Block, place: Place) -> Block:
         """The rows at the indices in the block's one column, in memory that nothing else refers to."""
         raise NotImplementedError

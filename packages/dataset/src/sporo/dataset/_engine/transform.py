@@ -17,6 +17,7 @@ class Transform:
     """A built-in transform. Pass it to `Dataset.map`, or call it on NumPy arrays."""
 
     _runs_python = False  # it calls user code
+    _decodes = False  # it turns an image file into 8-bit pixels
     _drops_boxes = False  # its second column may come out with fewer rows
 
     def __call__(self, *inputs: Any) -> Any:

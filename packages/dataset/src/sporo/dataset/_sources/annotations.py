@@ -22,8 +22,9 @@ from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
 from ..vision._decode import decode as decode_image
-from ..vision._decode import decode_unchanged, stored_size
+from ..vision._decode import decode_unchanged, opened, stored_size
 from ..vision._files import existing_file, read_file
+from ..vision._modes import is_deep
 from ..vision._orientation import SIDEWAYS, take_orientation
 from .lines import LINE_END, NUL, Lines, TextFile
 
@@ -198,6 +199,7 @@ class AnnotatedTable(Table):
     """An `image` column from `paths`, then `columns` from `annotate(index)`, then the file's name if asked for.
 
     Where the annotation refers to places in the image, `size_of(index)` is the size that it takes the image to have.
+    Where it is a mask, `masks` are the files.
     """
 
     def __init__(
@@ -209,14 +211,21 @@ class AnnotatedTable(Table):
         annotate: Callable[[int], Row],
         with_names: bool = False,
         size_of: Callable[[int], Size] | None = None,
+        masks: Sequence[str] = (),
     ) -> None:
-        self.size_of = size_of
+        self.size_of, self.masks = size_of, masks
         self.call, self.paths, self.load, self.annotate = call, ragged(paths), load, annotate
         self.with_names = check.flag(call, "extra_metadata", with_names)
         self.columns = ("image", *columns, *[FILE_NAME_COLUMN] * self.with_names)
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def has_deep_masks(self, column: str) -> bool:
+        if not self.masks or self.load.decodes or column != self.columns[1]:
+            return False
+        with blaming(self.masks[0]), opened(self.load.read(self.masks[0])) as mask:
+            return is_deep(mask)
 
     def read(self, indices: Block, place: Place) -> Block:
         def read_row(_: int, row: Row) -> Row:

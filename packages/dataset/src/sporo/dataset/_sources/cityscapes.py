@@ -66,7 +66,8 @@ class CityscapesDataset(FileDataset):
             found = read_json(targets[index])
             return stated_size(found.get("imgHeight"), found.get("imgWidth")) if isinstance(found, dict) else None
 
-        table = AnnotatedTable(CALL, images, load, ["task"], annotate, size_of=size_of)
+        masks = [] if task == "polygon" else targets
+        table = AnnotatedTable(CALL, images, load, ["task"], annotate, size_of=size_of, masks=masks)
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
 
 

@@ -100,6 +100,7 @@ class VOCDataset(FileDataset):
                 lambda i: (load.mask(masks[i]),),
                 extra_metadata,
                 lambda i: load.mask_size(masks[i]),
+                masks,
             )
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})
 

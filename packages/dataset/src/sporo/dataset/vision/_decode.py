@@ -141,6 +141,8 @@ def encoded_bytes(call: str, value: Any) -> Array:
 class Decode(Transform):
     """Turn the bytes of an image file into upright uint8 RGB of shape (H, W, 3), or into a PIL image."""
 
+    _decodes = True
+
     def __init__(self, to_pil: bool = False) -> None:
         self.to_pil = check.flag("Decode", "to_pil", to_pil)
 
@@ -159,6 +161,8 @@ class Decode(Transform):
 
 class RandomCropDecodeResize(RandomResizedCrop):
     """`Decode`, then `RandomResizedCrop`. A JPEG is decoded at 1/2, 1/4 or 1/8 size if the crop still fills `size`."""
+
+    _decodes = True
 
     def _accept(self, value: Any) -> Any:
         return encoded_bytes("Decode", value)
