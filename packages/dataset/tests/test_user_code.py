@@ -3,10 +3,15 @@
 import itertools
 import pickle
 import random
+import site
+import sys
 import tempfile
 import time
+import types
+from concurrent.futures import ThreadPoolExecutor
 from random import gauss
 from random import random as uniform
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +21,7 @@ from numpy.random import randn
 import sporo as ms
 import sporo.dataset as ds
 from sporo import ops
+from sporo.dataset._engine import holdings
 
 PLACES = {
     "thread": {"num_parallel_workers": 1},
@@ -128,6 +134,56 @@ def test_generators_of_ones_own_never_start_again(stage, place):
 def test_generators_of_ones_own_repeat_under_a_seed_with_any_number_of_processes():
     one, three = (epochs(pipeline("map", Drawing(), **PLACES[place]), 2) for place in ("process", "processes"))
     np.testing.assert_array_equal(one, three)
+
+
+class DrawingLazily:
+    generators = ()
+
+    def __call__(self, x):
+        self.generators = self.generators or (np.random.default_rng(0), np.random.default_rng(0), random.Random(0))
+        x += 100  # in a map, this writes into the row
+        return np.array([x, *(each.random() for each in self.generators)])
+
+
+@pytest.mark.parametrize("stage", ["source", "map"])
+def test_a_generator_made_on_first_use_in_a_worker_never_starts_again(stage):
+    one, three = (epochs(pipeline(stage, DrawingLazily(), **PLACES[place]), 2) for place in ("process", "processes"))
+    np.testing.assert_array_equal(one, three)
+    indices, first, twin, other = three.reshape(64, 4).T.tolist()
+    assert indices == [*range(100, 132)] * 2
+    assert (len({*first, *other}), twin) == (128, first)
+
+
+def test_the_generator_of_an_installed_library_never_starts_again(monkeypatch):
+    monkeypatch.setitem(sys.modules, "noise", library := types.ModuleType("noise"))
+    code = "import numpy\n_generator = numpy.random.default_rng(0)\ndef draw(_): return _generator.random()"
+    exec(compile(code, f"{site.getsitepackages()[0]}/noise.py", "exec"), vars(library))
+    assert np.unique(epochs(pipeline("map", library.draw, num_parallel_workers=3), 2)).size == 64
+
+
+def test_threads_that_a_worker_starts_draw_the_numbers_of_its_row():
+    def on_a_thread(_):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(draws).result()
+
+    found, direct = (epochs(pipeline("map", each, num_parallel_workers=3), 2) for each in (on_a_thread, draws))
+    np.testing.assert_array_equal(found, direct)
+
+
+def test_the_search_of_a_source_skips_its_data_but_not_what_lies_beside_it():
+    table = [[{"words": [j]} for j in range(300)] for _ in range(300)]
+    held = [*range(5000), table, generator := random.Random()]
+    with mock.patch.object(holdings, "_parts", wraps=holdings._parts) as opened:
+        assert holdings.Holdings([held]).generators == [generator]
+    assert opened.call_count < 2000
+
+
+def test_sources_read_side_by_side_inside_a_stream_stay_aligned():
+    left, right = (ds.NumpySlicesDataset(np.arange(20), "x") for _ in range(2))
+    data = ds.GeneratorDataset(lambda: (ops.stack(a + b) for a, b in zip(left, right, strict=True)), "x")
+    found = epochs(data, 2)
+    assert found[..., 0].tolist() == found[..., 1].tolist()
+    assert found[0].tolist() != found[1].tolist()
 
 
 class Records:

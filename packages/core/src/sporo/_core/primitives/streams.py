@@ -55,7 +55,8 @@ if hasattr(os, "register_at_fork"):
 
 def turn_to_draw(streams: Iterable[RandomStream]) -> contextlib.AbstractContextManager[Any]:
     """What to hold from reading the streams' states until they have moved on."""
-    return _turn if any(stream.stand_in() is None for stream in streams) else contextlib.nullcontext()
+    owners = (stream.stand_in() for stream in streams)  # the threads of a worker process share one
+    return _turn if any(own is None or own.is_in_a_copy for own in owners) else contextlib.nullcontext()
 
 
 class RandomStream:

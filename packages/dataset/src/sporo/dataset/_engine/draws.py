@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,7 +65,7 @@ class Ambient:
 
     def __init__(self) -> None:
         self.in_worker = False
-        self.copied_generators: Sequence[Callable[[int], None]] = ()  # in a worker process, what seeds the user's own
+        self.copied_generators: list[Callable[[int], None]] = []  # in a worker process, what seeds the user's own
         self._version, self._key, self._count = -1, 0, itertools.count()
         self._process = os.getpid()
 
@@ -82,6 +82,8 @@ class Ambient:
     def enter_row(self, key: int) -> None:
         """Seed everything that user code may draw from."""
         drawer.own = Scope(key, self.in_worker)
+        if self.in_worker:  # for the threads that the code starts, which would draw from copies of the parent's
+            type(drawer).own = drawer.own
         for seed in self.copied_generators:
             seed(key)
 

@@ -135,14 +135,18 @@ _REPLACEMENTS = {id(function): _by_scope(function) for function in _STATEFUL}
 global_random: Any = random.random.__self__  # type: ignore[attr-defined]
 
 
+def namespaces() -> list[dict[str, Any]]:
+    """The globals of every module. Asking a module that loads lazily for them in the usual way would load it."""
+    modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+    return [object.__getattribute__(module, "__dict__") for module in modules]
+
+
 def _install_for_python() -> None:
     """Replace those functions in `random`, and in the modules that have imported them from there."""
     if "random" in vars(global_random):
         return
     global_random.random, global_random.getrandbits = (_REPLACEMENTS[id(each)] for each in _STATEFUL[:2])
-    for module in list(sys.modules.values()):
-        # Asking a module that loads lazily for an attribute would load it.
-        names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    for names in namespaces():
         for name, value in list(names.items()):
             if id(value) in _REPLACEMENTS:
                 names[name] = _REPLACEMENTS[id(value)]

@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from .global_generators import global_random, words
+from .global_generators import global_random, namespaces, words
 from .transform import Transform
 
-LONG, SAMPLE = 1000, 50  # a longer container is searched only if its first items hold something
+LONG, SAMPLE = 200, 20  # a longer container is searched only if its first items hold something
 _GENERATORS = (np.random.RandomState, np.random.BitGenerator, random.Random)
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, types.ModuleType, types.FrameType, types.CodeType)
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
@@ -34,9 +34,11 @@ class Holdings:
     """Found by following attributes, items, closures, and the globals that the user's own code names."""
 
     def __init__(self, objects: Iterable[Any]) -> None:
+        self.objects = list(objects)
         self.files: list[Any] = []
         self.generators: list[Any] = []
-        self._search(list(objects), {id(global_random), id(np.random.random.__self__)})  # type: ignore[attr-defined]
+        shared = {id(global_random), id(np.random.random.__self__)}  # type: ignore[attr-defined]
+        self._search(self.objects.copy(), shared)
 
     def _search(self, pending: list[Any], seen: set[int]) -> bool:
         """Tells whether it found anything."""
@@ -57,7 +59,20 @@ class Holdings:
 
     def seeders(self) -> list[Callable[[int], None]]:
         """For a worker process, which has copies of the generators: functions that seed each from a row's key."""
-        return list(map(_seeder, self.generators))
+        return [_seeder(generator, _digest(generator)) for generator in self.generators]
+
+    def later_seeders(self) -> list[Callable[[int], None]]:
+        """The same for those made since. Their states depend on the rows so far, and only show which are twins."""
+        known = set(map(id, self.generators))
+        made = [generator for generator in Holdings(self.objects).generators if id(generator) not in known]
+        digests = list(map(_digest, made))
+        return [_seeder(each, digests.index(digest) + 1 << 48) for each, digest in zip(made, digests, strict=True)]
+
+
+def generators_of_modules() -> list[Any]:
+    """The search does not enter the code of installed libraries, which may keep a generator in a global."""
+    kinds = (np.random.Generator, *_GENERATORS)
+    return [value for names in namespaces() for value in list(names.values()) if issubclass(type(value), kinds)]
 
 
 def _parts(value: Any) -> list[Any]:
@@ -69,7 +84,7 @@ def _parts(value: Any) -> list[Any]:
         return [] if _is_installed(sys.modules.get(value.__module__)) else [*vars(value).values(), *value.__bases__]
     if str(kind.__module__).startswith(("sporo.", "logging")) and not issubclass(kind, Transform):
         return []
-    return gc.get_referents(value)
+    return list(filter(gc.is_tracked, gc.get_referents(value)))  # the others hold nothing but plain values
 
 
 def _is_installed(module: Any) -> bool:
@@ -92,19 +107,22 @@ def _globals_of(function: types.FunctionType) -> list[Any]:
     return found
 
 
-def _seeder(generator: Any) -> Callable[[int], None]:
-    """Its own state goes into each seed, so generators that the user has seeded alike stay alike."""
+def _seeder(generator: Any, own: int) -> Callable[[int], None]:
+    """`own` goes into each seed. It is the same for generators that the user has seeded alike, so they stay alike."""
     if isinstance(generator, random.Random):
-        own = _digest(generator.getstate())
         return lambda key: generator.seed(key ^ own)
-    bits = generator._bit_generator if isinstance(generator, np.random.RandomState) else generator
-    own = _digest(bits.state)
+    bits = _bits_of(generator)
     if isinstance(bits, np.random.MT19937) and bits is not generator:
         return lambda key: generator.seed(words(key ^ own))
     return lambda key: setattr(bits, "state", type(bits)(key ^ own).state)
 
 
-def _digest(state: Any) -> int:
+def _bits_of(generator: Any) -> Any:
+    return generator._bit_generator if isinstance(generator, np.random.RandomState) else generator
+
+
+def _digest(generator: Any) -> int:
+    state = generator.getstate() if isinstance(generator, random.Random) else _bits_of(generator).state
     return int.from_bytes(hashlib.blake2s(pickle.dumps(state), digest_size=8).digest())
 
 

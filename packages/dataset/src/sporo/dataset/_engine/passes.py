@@ -26,8 +26,8 @@ class Keys(NamedTuple):
 
     @classmethod
     def now(cls, source: int = 0) -> Keys:
-        if drawer.own is not None:  # a pipeline inside another's code
-            return cls(ambient.draws().key, True)
+        if drawer.own is not None:  # inside another pipeline's code, whose key stands for the seed
+            return cls(mix(drawer.own.key, 2**63), True, ambient.draws().key)
         return cls(fresh_key(), current_seed() is not None, source)
 
 

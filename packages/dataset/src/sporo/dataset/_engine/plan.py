@@ -22,7 +22,7 @@ from . import global_generators
 from .block import Array, Block, Cursor
 from .draws import ambient, mix, within
 from .global_generators import Scope
-from .holdings import Holdings, holding, locks_for
+from .holdings import Holdings, generators_of_modules, holding, locks_for
 from .passes import Keys, Passes
 from .workers import Pool, portable
 
@@ -176,7 +176,7 @@ class Crew:
         """Start the workers. Processes are forked for each epoch, so that they see the user's objects as they are."""
         kind, workers = self.placement.kind, self.placement.workers
         objects = [] if kind == "native" else [item for stage in self.stages for item in stage.user_objects()]
-        holdings = Holdings(objects)
+        holdings = Holdings([*objects, *generators_of_modules()] if kind == "processes" else objects)
         # Another iterator may read the same source or file, as a validation in the middle of an epoch does.
         self.guarded = holdings.files + objects * (workers == 1 or kind == "processes")
         locks = locks_for(self.guarded)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import gc
 import mmap
@@ -73,7 +74,7 @@ class Process:
             self.pid = os.fork()
         if self.pid == 0:
             ours.close()
-            serve(function, Channel(theirs, memory), parent, functools.partial(settle, files, holdings))
+            serve(function, functools.partial(first_task, function, files, holdings), Channel(theirs, memory), parent)
         theirs.close()
         self.channel = Channel(ours, memory)
 
@@ -116,13 +117,18 @@ def flush_output() -> None:
             stream.flush()
 
 
-def settle(files: dict[int, int], holdings: Holdings) -> None:
-    """Keep a child from sharing positions in files, or repeating the draws of the other workers."""
+def first_task(function: Callable[[Any], Any], files: dict[int, int], holdings: Holdings, task: Any) -> Any:
+    """Keep a child from sharing positions in files, or repeating the draws of the other workers, and do its task."""
     reopen(files)
     ambient.in_worker, ambient.copied_generators = True, holdings.seeders()
+    result = function(copy.deepcopy(task))  # the user's code may write into its rows
+    if later := holdings.later_seeders():  # made on first use, so every worker has just drawn the same numbers
+        ambient.copied_generators += later
+        return function(task)
+    return result
 
 
-def serve(function: Callable[[Any], Any], channel: Channel, parent: int, prepare: Callable[[], None]) -> NoReturn:
+def serve(function: Callable[[Any], Any], first: Callable[[Any], Any], channel: Channel, parent: int) -> NoReturn:
     """The life of a worker process."""
 
     def die_with_parent() -> None:
@@ -135,12 +141,13 @@ def serve(function: Callable[[Any], Any], channel: Channel, parent: int, prepare
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         threading.Thread(target=die_with_parent, daemon=True).start()
-        prepare = functools.cache(prepare)  # called with a task, so that its error has a way back
+        run = first
         while True:
             task = channel.receive()
             try:
-                prepare()
-                channel.send(function(task))
+                result, run = run(task), function
+                channel.send(result)
+                del result
             except Exception as error:  # such as a result that cannot be pickled
                 channel.send(portable(error))
             flush_output()
