@@ -14,6 +14,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
@@ -61,6 +62,8 @@ class Recipe:
         self.key = _keys.reserve() if self.is_random else None
 
     def __call__(self, spec: Spec) -> Array:
+        if isinstance(self.init, Constant):
+            require_fit(spec.dtype, self.init.value)
         array = np.zeros(spec.shape, dtypes.numpy_type(dtypes.widened(spec.dtype)))
         self.fill(array)
         return array

@@ -12,6 +12,7 @@ from sporo import ops
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import constant
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor import Tensor
 from sporo.ops._creation import Size
 
@@ -39,7 +40,7 @@ def asarray(a: Any, dtype: Any = None) -> Tensor:
         return Tensor(a, as_dtype(dtype))
     made = Tensor(a)
     has_own_type = any(isinstance(leaf, Tensor | np.ndarray | np.generic) for leaf in tree.leaves(a))
-    return made if has_own_type else ops.cast(made, _NARROWER.get(made.dtype, made.dtype))
+    return made if has_own_type or made.dtype not in _NARROWER else Tensor(a, _NARROWER[made.dtype])
 
 
 def operands(*values: Any) -> list[Any]:
@@ -87,7 +88,7 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = dtypes.float32) -
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     """Numbers from `start` up to but not including `stop`."""
     numbers = ops.arange(start, stop, 1 if step is None else step, dtype=as_dtype(dtype))
-    return numbers if dtype is not None else ops.cast(numbers, _NARROWER.get(numbers.dtype, numbers.dtype))
+    return numbers if dtype is not None or numbers.dtype not in _NARROWER else arange(start, stop, step, dtypes.int32)
 
 
 def linspace(
@@ -99,6 +100,7 @@ def linspace(
         asarray(stop, dtypes.float64),
         as_dtype(dtype) or dtypes.float32,
     )
+    require_fit(dtype, start, *[stop] * bool(endpoint))
     gaps, span = check.integer("num", num, minimum=0) - bool(endpoint), last - first
     steps = constant(np.arange(num, dtype=np.float64).reshape(-1, *[1] * span.ndim))
     numbers = ops.movedim(first + steps * span / max(gaps, 1), 0, axis)

@@ -13,6 +13,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, eye, finished, full, linspace, ones, zeros
 from sporo.ops._creation import Size
@@ -81,6 +82,7 @@ def logspace(
 
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Tensor:
     """Numbers from `start` to `stop`, each the same multiple of the one before."""
+    require_fit(as_dtype(dtype) or dtypes.float32, start, *[stop] * bool(endpoint))
     first, last = asarray(start, dtypes.float64), asarray(stop, dtypes.float64)
     numbers = first * 2 ** linspace(0, ops.log2(last / first), num, endpoint, False, dtypes.float64)
     is_whole = dtype is not None and dtypes.is_integer(as_dtype(dtype))  # 7.999999999999999 is meant as 8

@@ -15,6 +15,7 @@ from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Spec
 from sporo._native import Buffer
 
@@ -92,7 +93,9 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None
         raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
     natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
     Buffer(Spec((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), natural).nbytes)  # refuses an absurd length
-    return constant(np.arange(*numbers), dtype_or(dtype, natural))
+    values, dtype = np.arange(*numbers), dtype_or(dtype, natural)
+    require_fit(dtype, *values[:1], *values[-1:])
+    return constant(values, dtype)
 
 
 def linspace(start: Any, end: Any, steps: int) -> Tensor:

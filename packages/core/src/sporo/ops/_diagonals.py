@@ -44,7 +44,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A copy with `src` put where `diagonal` would read."""
-    (flat, shape, places), src = _flat_matrices(input, offset, dim1, dim2), as_tensor(src)
+    flat, shape, places = _flat_matrices(input, offset, dim1, dim2)
+    src = as_tensor(src, flat.dtype)
     if src.shape != (*shape[:-2], len(places)):
         raise check.error(ValueError, f"src has shape {src.shape}, but the diagonal {(*shape[:-2], len(places))}.")
     return movedim(reshape(UpdateSlice((places,))(flat, E.cast(src, flat.dtype)), shape), (-2, -1), (dim1, dim2))

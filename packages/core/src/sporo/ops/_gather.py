@@ -84,7 +84,7 @@ def tensor_scatter_elements(
     x, index = as_tensor(input_x), as_tensor(indices)
     axis, adds = _axis_of(x, axis), check.choice("reduction", reduction, ("none", "add")) == "add"
     _check_within(x, axis, index)
-    updates = full(index.shape, updates, x.dtype) if isinstance(updates, int | float) else as_tensor(updates)
+    updates = full(index.shape, updates, x.dtype) if isinstance(updates, int | float) else as_tensor(updates, x.dtype)
     if updates.ndim != index.ndim or any(have < need for have, need in zip(updates.shape, index.shape, strict=True)):
         raise check.error(
             ValueError, f"updates of shape {updates.shape} do not cover the index of shape {index.shape}."
@@ -119,7 +119,7 @@ def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
 
 def addressed_rows(x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The operands of a `Put` along axis 0, for updates that lie where `gather_nd` would read."""
-    (rows, positions, shape), updates = _rows_and_positions(x, indices), as_tensor(updates)
+    (rows, positions, shape), updates = _rows_and_positions(x, indices), as_tensor(updates, x.dtype)
     if updates.shape != shape:
         raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {shape}.")
     return rows, positions, reshape(cast(updates, x.dtype), (positions.size, *rows.shape[1:]))

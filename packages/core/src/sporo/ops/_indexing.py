@@ -177,7 +177,7 @@ def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
     """The value in the target's dtype, checked to broadcast to the part that is written."""
     if isinstance(value, int | float | complex):
         return full((), value, dtype)
-    value = as_tensor(value) if isinstance(value, Box) else constant(value, dtype)
+    value = as_tensor(value, dtype)
     sizes = value.shape
     while len(sizes) > len(shape) and sizes[0] == 1:
         sizes = sizes[1:]

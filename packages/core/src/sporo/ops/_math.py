@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import limits_of
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -302,8 +307,19 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     if min is None and max is None:
         raise check.error(ValueError, "give min, max or both.")
     if min is not None:
-        input = E.where(E.lt(input, min), min, input)
-    return input if max is None else E.where(E.lt(max, input), max, input)
+        input = E.where(E.lt(input, min), _within_type(input, min, -1), input)
+    return input if max is None else E.where(E.lt(max, input), _within_type(input, max, 1), input)
+
+
+def _within_type(x: Any, bound: Any, side: int) -> Any:
+    """A bound beyond x's type, on the side where it limits no finite value, as one that the type can take."""
+    bound = bound.item() if isinstance(bound, np.generic) else bound
+    limits = limits_of(x.dtype) if isinstance(x, Box) else None  # type: ignore[attr-defined]
+    if limits is None or type(bound) not in (int, float) or limits.below < bound < limits.above or not side * bound > 0:
+        return bound
+    if dtypes.is_integer(limits.dtype):
+        return 0 if type(bound) is int else bound  # it is never chosen; a float makes the result one
+    return side * math.inf
 
 
 clip = clamp

@@ -71,7 +71,8 @@ def tensor_scatter_sub(input_x: Tensor, indices: Tensor, updates: Tensor) -> Ten
 
 def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
     """A copy with updates put or added where `gather` would read."""
-    x, index, updates = with_axes(input, 1), as_index(as_tensor(indices)), as_tensor(updates)
+    x, index = with_axes(input, 1), as_index(as_tensor(indices))
+    updates = as_tensor(updates, x.dtype)
     axis = check.axis(axis, x.ndim)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     flat = (*before, index.size, *after)
@@ -115,7 +116,8 @@ def slice_scatter(
     input: Tensor, src: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
     """A copy with `src` in place of the slice start:end:step of an axis."""
-    x, src = with_axes(input, 1), as_tensor(src)
+    x = with_axes(input, 1)
+    src = as_tensor(src, x.dtype)
     axis = check.axis(axis, x.ndim)
     places = range(x.shape[axis])[start : end : check.integer("step", step, minimum=1)]
     if src.shape != (wanted := (*x.shape[:axis], len(places), *x.shape[axis + 1 :])):
@@ -137,7 +139,8 @@ def index_put(input: Tensor, indices: Sequence[Any], values: Tensor, accumulate:
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in order, where a Bool mask holds."""
-    x, mask, source = as_tensor(input), as_tensor(mask), as_tensor(source)
+    x, mask = as_tensor(input), as_tensor(mask)
+    source = as_tensor(source, x.dtype)
     if mask.dtype is not dtypes.bool_:
         raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
     shape = check.broadcast(x.shape, mask.shape)

@@ -33,7 +33,7 @@ def _fitted(variable: Tensor, value: Any) -> Any:
         raise check.error(TypeError, f"only a Parameter or a Tensor can be written, not {type(variable).__name__}.")
     if isinstance(value, int | float | complex):
         return value
-    value = as_tensor(value)
+    value = as_tensor(value, variable.dtype)
     if value.shape != variable.shape and value.size != 1:
         name = f"Parameter {variable.name}" if variable._is_parameter else "the variable"  # type: ignore[attr-defined]
         raise check.error(ValueError, f"{name} has shape {variable.shape}, but the value has shape {value.shape}.")

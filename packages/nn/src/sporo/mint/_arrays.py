@@ -8,6 +8,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.limits import require_fit
 from sporo.common import Tensor, Type
 from sporo.common._methods import placed
 
@@ -49,6 +50,7 @@ def empty_like(
 
 def linspace(start: float, end: float, steps: int, *, dtype: Type | None = None) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included, by default float32."""
+    require_fit(dtype or dtypes.float32, start, end)
     numbers = ops.linspace(ops.cast(start, dtypes.float64), end, steps)
     if dtype is not None and dtypes.is_integer(dtype):
         numbers = ops.round(numbers, decimals=9)  # 2.9999999999999996 is meant as 3

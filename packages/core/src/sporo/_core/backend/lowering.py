@@ -19,6 +19,7 @@ from sporo._core.tensor.spec import Spec
 # Truth values are 0 or 1 in any register type, so their logic is arithmetic.
 _ON_BOOLS = {"add": "maximum", "bit_or": "maximum", "bit_and": "minimum", "bit_xor": "ne"}
 _HOST_ONLY = ("real", "imag")
+_WIDE_INTEGERS = (dtypes.int32, dtypes.uint32, dtypes.int64)
 _FULL_WIDTH = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.float64)
 
 
@@ -55,6 +56,12 @@ class Lowering:
     def narrowed(self, register: int, dtype: Type) -> int:
         return register if dtype in _FULL_WIDTH else self.emit(f"as_{dtype._name}", _register_type(dtype), register)
 
+    def rounded_number(self, register: int, dtype: Type) -> int:
+        """Narrowed, so that half(0.1) == 0.1, unless that would make it zero or infinite."""
+        narrow = self.narrowed(register, dtype)
+        is_lost = self.emit("eq", "float32", self.emit("add", "float32", narrow, narrow), narrow)
+        return self.emit("where", "float32", is_lost, register, narrow)
+
     def fetch(self, slot: int, kind: str) -> int:
         """A register of this type with the slot's value, rounded as if it had been stored: fusing changes no bit."""
         if slot not in self.unrounded:
@@ -65,9 +72,13 @@ class Lowering:
     def elementwise(self, primitive: Any, arguments: tuple[int, ...]) -> int:
         dtype = primitive.operand_dtype(*[self.specs[slot] for slot in arguments])
         operation, kind = primitive.operation, _register_type(dtype)
+        specs, compares = [self.specs[slot] for slot in arguments], primitive.typing is Typing.COMPARE
+        if compares and kind == "float32" and all(spec.weak or spec.dtype in _WIDE_INTEGERS for spec in specs):
+            kind = "float64"  # float32 would round the integers
         registers = [self.fetch(slot, kind) for slot in arguments]
-        if primitive.typing is Typing.COMPARE and dtype in dtypes.HALVES:
-            registers = [self.narrowed(register, dtype) for register in registers]  # so that half(0.1) == 0.1
+        if compares and dtype in dtypes.HALVES:
+            rounded = [self.rounded_number if spec.weak else self.narrowed for spec in specs]
+            registers = [each(register, dtype) for each, register in zip(rounded, registers, strict=True)]
         return self.emit(_ON_BOOLS.get(operation, operation) if dtype is dtypes.bool_ else operation, kind, *registers)
 
     def conversion(self, primitive: Any, arguments: tuple[int, ...]) -> int:

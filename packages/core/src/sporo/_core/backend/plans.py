@@ -19,6 +19,7 @@ from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import Move
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
+from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value, as_array, store
 from sporo._native import Kernel
@@ -79,11 +80,20 @@ def plan_for(primitive: Primitive, specs: Specs) -> Plan:
     plan: Plan | None = primitive.plans.get(specs)
     if plan is None:
         plan = _new_plan(primitive, specs)
+        if limits := primitive.number_limits(*specs):
+            plan = dataclasses.replace(plan, run=functools.partial(_run_if_numbers_fit, plan.run, limits))
         if len(primitive.plans) >= MAX_PLANS:
             primitive.plans.clear()
         primitive.plans[specs] = plan
         _PLANNED.add(primitive)
     return plan
+
+
+def _run_if_numbers_fit(run: Callable[..., Any], limits: dict[int, Limits], *buffers: Any) -> Any:
+    for position, each in limits.items():
+        if not each.below < buffers[position].real < each.above:
+            each.require(buffers[position])
+    return run(*buffers)
 
 
 def forget_plans() -> None:

@@ -11,6 +11,7 @@ from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import limits_of
 from sporo._core.tensor.spec import NUMBER_SPECS
 from sporo._core.tensor.value import Array, Value, as_array, copy_of
 
@@ -81,6 +82,8 @@ def constant(data: Any, dtype: Type | None = None) -> Tensor:
     else:
         array = _python_array(data)
         dtype = dtype or (dtypes.float32 if array.dtype == np.float64 else None)
+        if dtype and array.dtype.kind in "iufc" and (limits := limits_of(dtype)):
+            limits.require_all(array)
     return box(state.layer.constant(copy_of(array, dtype)))
 
 
@@ -97,13 +100,13 @@ def _python_array(data: Any) -> Array:
     return array
 
 
-def as_tensor(data: Any) -> Tensor:
-    """`data` itself if it is a tensor, or else a new one made from numbers."""
+def as_tensor(data: Any, dtype: Type | None = None) -> Tensor:
+    """`data` itself if it is a tensor, or else a new one made from numbers, which must fit `dtype` if it is given."""
     if isinstance(data, Box):
         return data  # type: ignore[return-value]
     if isinstance(data, str | bytes):
         raise check.error(TypeError, f"expected a Tensor or a number, not the text {data!r}.")
-    return constant(data)
+    return constant(data.item() if dtype and isinstance(data, np.number) else data, dtype)
 
 
 def peek(tensor: Box) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 from sporo._core.dispatch.bind import bind
+from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
 
 if TYPE_CHECKING:
@@ -66,6 +67,10 @@ class Primitive(metaclass=_Interned):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    def number_limits(self, *specs: Spec) -> dict[int, Limits]:
+        """By position, the operands that are Python numbers and must fit a type."""
+        return {}
 
     if TYPE_CHECKING:
         # Subclasses name their operands, so these are typed loosely.

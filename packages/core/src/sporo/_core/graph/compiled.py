@@ -45,7 +45,7 @@ class Compiled:
             at: trace.streams[id(each)] for at, each in enumerate(self.captured) if id(each) in trace.streams
         }
         self.float_sources, self.float_recipes = floats.sources, floats.recipes
-        self.divisors = floats.divisors
+        self.divisors, self.number_limits = floats.divisors, trace.number_limits
         self.catches_errors = False  # whether the function has an `except`, which a failed replay must get to
         self.needs_real_floats = floats.would_be_noticed
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
@@ -62,7 +62,7 @@ class Compiled:
         """Whether a replay gives what Python would, beyond what the key and the guards say."""
         if self.has_hooks and not state.layer.is_bottom:
             return False
-        if self.divisors and not all(divisor(self._sources_now(arguments)) for divisor in self.divisors):
+        if (self.divisors or self.number_limits) and self._floats_raise(self._sources_now(arguments)):
             return False  # Python must raise, where the function may catch it
         if not self.written:
             return True
@@ -74,6 +74,11 @@ class Compiled:
                 return False  # a write would have to show through another input
             roots[root] = is_written
         return True
+
+    def _floats_raise(self, now: Sequence[float]) -> bool:
+        if not all(divisor(now) for divisor in self.divisors):
+            return True
+        return not all(limits.admit(self.float_recipes[at](now)) for at, limits in self.number_limits)
 
     def aliases_alike(self, arguments: Arguments) -> bool:
         """Whether the same reshapes of the arguments are views as in the trace."""

@@ -24,6 +24,7 @@ from sporo._core.primitives.streams import RandomStream, turn_to_draw
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, box, spec_of
 from sporo._core.tensor.device_buffer import STORAGE, resident
+from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Trace(Recorder):
         self.may_run = may_run
         self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
         self.numbers: dict[Var, Value] = {}  # inputs that are Python floats, and their values in this call
+        self.number_limits: list[tuple[int, Limits]] = []  # that some of those must fit, by their position
         self.families: dict[int, list[Slot]] = {}  # slots by root, since views of one root change together
         self.alive: list[weakref.ref[Value]] = []
         self.known: dict[Var, Node] = {}  # what depends on constants alone, and the node that makes it
@@ -149,12 +151,23 @@ class Trace(Recorder):
             self.line = user_line()
             out = super().apply(primitive, values)
             node = self.nodes[-1]
+            if any(value.spec.weak for value in values):
+                self._check_numbers(node)
             if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):
                 self.known.update(dict.fromkeys(node.outputs, node))
             return out
         finally:
             if hook:
                 sys.setprofile(hook)
+
+    def _check_numbers(self, node: Node) -> None:
+        """A Program's kernels check none, so constants are checked here, and inputs before each replay."""
+        for position, limits in node.primitive.number_limits(*node.specs).items():
+            var = node.inputs[position]
+            if number := self.numbers.get(var):
+                self.number_limits.append((list(self.numbers).index(var), limits))
+            if number := number or self.constants.get(var):
+                limits.require(number.buffer)
 
     def constant(self, value: Value) -> Value:
         return value if self.exit else super().constant(value)

@@ -32,6 +32,7 @@ from sporo._core.autodiff.tape import HOOKS
 from sporo._core.base.callsite import module_of
 from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
+from sporo._core.dispatch.layers import state
 from sporo._core.graph.effects import effect_of, effect_of_mapping
 from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
@@ -229,6 +230,8 @@ class StateWatcher:
     def _open(self, value: Any, label: str) -> None:
         """Guard what an object holds: all of a container, and of anything else the attributes that code names."""
         kind = type(value)
+        if value is state:  # the trace itself changes it
+            return
         if issubclass(kind, types.ModuleType):
             if value is sys:
                 self._offer_one(Place(getattr, sys, "argv", "sys.argv"))

@@ -16,6 +16,7 @@ from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
 from sporo._core.tensor.dtypes import Kind, Type
+from sporo._core.tensor.limits import Limits, limits_of
 from sporo._core.tensor.spec import Shape, Spec, common_dtype
 from sporo._core.tensor.value import Array
 
@@ -35,6 +36,10 @@ class Convert(Primitive):
         if x.ndim > self.spec.ndim or any(size not in (1, target) for size, target in trailing):
             raise check.error(ValueError, f"shape {x.shape} does not broadcast to {self.spec.shape}.")
         return self.spec
+
+    def number_limits(self, *specs: Spec) -> dict[int, Limits]:
+        limits = limits_of(self.spec.dtype)
+        return {0: limits} if limits and specs[0].weak else {}
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         return x.real if x.dtype.kind == "c" and self.spec.dtype._kind in (Kind.INTEGER, Kind.FLOAT) else x
@@ -128,6 +133,15 @@ class Elementwise(Primitive):
             dtype = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
         return Spec(shape, dtype, next((x.order for x in operands if x.shape == shape and not x.is_c_order), None))
 
+    def number_limits(self, *specs: Spec) -> dict[int, Limits]:
+        """Loops compute in int64 or float32, so only a number that can become a result, or a part of one, must fit."""
+        dtype = self.operand_dtype(*specs)
+        limits, selects = limits_of(dtype), self.operation in ("where", "maximum", "minimum")
+        if limits is None or self.typing is Typing.COMPARE or not (selects or dtypes.is_integer(dtype)):
+            return {}
+        found = {at: _eased(limits, self.operation, at) for at, spec in enumerate(specs) if spec.weak}
+        return {at: each for at, each in found.items() if specs[at].dtype is not dtype}
+
     def reference(self, xp: ArrayModule, *operands: Array) -> Array:
         return self.formula(xp, *operands)
 
@@ -136,6 +150,19 @@ class Elementwise(Primitive):
 
     def __repr__(self) -> str:
         return self.operation
+
+
+def _eased(limits: Limits, operation: str, position: int) -> Limits:
+    """Without the bounds beyond which an operand still gives a result that fits."""
+    is_unsigned, is_second = not limits.dtype.is_signed, position == 1
+    is_any = (is_second and operation in ("pow", "fmod", "shift_left", "shift_right")) or (
+        is_unsigned and operation == "bit_and"
+    )
+    if is_any or operation == "maximum" or (is_second and operation == "floor_divide" and not is_unsigned):
+        limits = limits._replace(below=-math.inf)
+    if is_any or operation == "minimum" or (is_second and operation == "floor_divide"):
+        limits = limits._replace(above=math.inf)
+    return limits._replace(above=math.inf) if is_second and is_unsigned and operation == "remainder" else limits
 
 
 def _arguments_used(rule: Callable[..., Any]) -> str:

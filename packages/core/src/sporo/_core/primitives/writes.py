@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, ViewPrimitive
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 def assign(target: Box, source: Any) -> None:
     """Copy a tensor or a number into `target`, which keeps its shape, dtype and layout."""
     spec = spec_of(target)
+    source = as_tensor(source, spec.dtype) if isinstance(source, list | tuple) else source
     adopt(target, Convert(spec)(moved(source, spec.device) if isinstance(source, Box) else source))  # type: ignore[arg-type]
 
 
