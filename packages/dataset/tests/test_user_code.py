@@ -36,7 +36,8 @@ compiled_draw = ms.jit(lambda: ops.rand(2).sum())
 def draws(_=None):
     """One number from each generator that a program shares, however it is spelled."""
     plain = [random.random(), uniform(), random.randrange(2**50), gauss(0, 1), np.random.rand(), randn()]
-    return np.array([*plain, *map(float, [ops.rand(2).sum(), compiled_draw(), ops.rand(2, seed=3).sum()])])
+    ours = [ops.rand(2), compiled_draw(), ops.rand(2, seed=3), ms.common.initializer.initializer("normal", 2)]
+    return np.array([*plain, *[float(each.sum()) for each in ours]])
 
 
 def seed_all():
@@ -60,7 +61,7 @@ def test_the_pipeline_and_the_loop_draw_without_disturbing_each_other(make):
     data = make()
     both = [(row.asnumpy(), draws()) for _ in range(2) for (row,) in data]
     np.testing.assert_array_equal(both, np.stack([rows_alone, loop_alone], 1))
-    assert [len(set(each)) for each in np.concatenate(both).T] == [128] * 9
+    assert [len(set(each)) for each in np.concatenate(both).T] == [128] * 10
 
 
 @pytest.mark.parametrize("stage", ["source", "map"])

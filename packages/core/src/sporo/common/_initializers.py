@@ -13,6 +13,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.base.settings import settings
+from sporo._core.primitives.streams import drawer
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Spec
@@ -29,6 +30,8 @@ class _Keys(threading.local):
     counters: dict[int, itertools.count[int]] = {}  # noqa: RUF012  # shared by all threads, and restarted by set_seed
 
     def reserve(self) -> tuple[int, int]:
+        if drawer.own is not None:
+            return drawer.own.key, next(drawer.own.calls)
         seed = self.shared_seed if settings.seed is None else settings.seed
         if seed is None:
             return int.from_bytes(os.urandom(8)), 0

@@ -41,6 +41,7 @@ class OwnStreams:
     def __init__(self, key: int, is_in_a_copy: bool) -> None:
         self.key, self.is_in_a_copy = key, is_in_a_copy
         self.states: dict[RandomStream, Tensor] = {}
+        self.calls = itertools.count()  # numbers the initializers and transforms, which draw from keys of their own
 
 
 class _Drawer(threading.local):

@@ -7,13 +7,12 @@ library has state for each thread, so `install` adds it; a thread that is in no 
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import random
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -35,11 +34,6 @@ class Scope(OwnStreams):
     @functools.cached_property
     def python(self) -> random.Random:
         return random.Random(self.key)
-
-    @functools.cached_property
-    def calls(self) -> Iterator[int]:
-        """Numbers the calls of built-in transforms."""
-        return itertools.count()
 
 
 class _NumpyTurn:
