@@ -38,3 +38,14 @@ def adapted_step(blocks, seed):
 
 def train(step):
     return [step(Tensor([[1.0, 2.0]]), Tensor([[3.0, -1.0]])).item() for _ in range(3)]
+
+
+def accumulating(blocks, seed):
+    """An accumulator, which renames what its optimizer holds, over half weights."""
+    step = adapted_step(blocks, seed)
+    weights = step.network.to(ms.float16).trainable_params()
+    return ms.boost.GradientAccumulation(2, type(step.optimizer)(weights, 0.1))
+
+
+def accumulate(cell):
+    cell(None, tuple(ops.full_like(weight, place + 1) for place, weight in enumerate(cell.weights)))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from adapted_network import Adapted, adapted_step, train
+from adapted_network import Adapted, accumulate, accumulating, adapted_step, train
 from training_tools import close, linear, noisy_net, values
 
 import sporo as ms
@@ -245,3 +245,14 @@ def test_a_short_name_is_not_guessed_at():
     for net in (cell_of(layers=nn.CellList([linear()])), filled_after_assigning("encoder", "decoder")):
         with pytest.raises(RuntimeError, match="no name matches"):
             ms.load_param_into_net(net, {"0.weight": ONES})
+
+
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_an_accumulator_that_the_first_release_saved_loads_whole(blocks):
+    expected, loaded = accumulating(blocks, seed=0), accumulating(blocks, seed=1)
+    for _ in range(3):
+        accumulate(expected)
+    file = ms.load_checkpoint(FIXTURES / f"0.1-accumulating-{blocks}.ckpt")
+    assert ms.load_param_into_net(loaded, file, strict_load=True) == ([], [])
+    for found, wanted in zip(loaded.get_parameters(), expected.get_parameters(), strict=True):
+        close(found, wanted, 1e-3)

@@ -20,6 +20,7 @@ from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._cell.cell import PRECISION_FLAGS
+from sporo.nn._cell.tree import short_name
 from sporo.ops._reductions import widened
 
 Clip = Callable[[Tensor], Tensor] | None
@@ -42,6 +43,11 @@ class Stepper(Cell):
                 f"{self.cls_name}: grad_clip must be a cell such as nn.ClipByNorm(max_norm=1.0), not {grad_clip!r}."
             )
         self.grad_clip = grad_clip
+
+    def _register(self, name: str, value: Any) -> None:
+        super()._register(name, value)
+        if name == "parameters":  # a cell that takes in this optimizer renames them, but their state keeps these
+            self._first_names = [(each.name, short_name(each)) for each in value]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if type(self).construct is Stepper.construct:  # which passes over frozen weights by itself

@@ -197,7 +197,8 @@ def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
             f"load_param_into_net: {key} has shape {source.shape} in the checkpoint, but {target.shape} in the "
             "network. Nothing was loaded. To load the rest, leave it out with choice_func."
         )
-    converts = not is_strict and dtypes.kind_of(source.dtype) == dtypes.kind_of(target.dtype)
+    is_state_of_half = not target.requires_grad and target.dtype is dtypes.widened(source.dtype)
+    converts = (is_state_of_half or not is_strict) and dtypes.kind_of(source.dtype) == dtypes.kind_of(target.dtype)
     if source.dtype is not target.dtype and not converts:
         raise RuntimeError(
             f"load_param_into_net: {key} is {source.dtype} in the checkpoint, but {target.dtype} in the network. "

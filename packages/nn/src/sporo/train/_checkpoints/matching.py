@@ -56,7 +56,7 @@ class _States:
     """What the network's optimizers keep for each weight. Its name is a head, such as `moment1.`, and the weight's."""
 
     def __init__(self, net: Cell) -> None:
-        optimizers = [cell for _, cell in net.cells_and_names() if isinstance(cell, Stepper)]
+        self.optimizers = optimizers = [cell for _, cell in net.cells_and_names() if isinstance(cell, Stepper)]
         self.weights = {id(weight) for each in optimizers for weight in each.parameters}
         self.of_weight: dict[int, list[tuple[str, Tensor]]] = defaultdict(list)
         for weight, state in itertools.chain.from_iterable(each._state_of_weights() for each in optimizers):
@@ -86,6 +86,8 @@ def _short_names(net: Cell, states: _States) -> Named:
     """The names that MindSpore and sporo-nn 0.1 write, in which a layer that was swapped in lacks its parent's path."""
     names = {id(parameter): short_name(parameter) for parameter in net.get_parameters()}
     names |= {id(state): head + names[key] for key, kept in states.of_weight.items() for head, state in kept}
+    for optimizer in states.optimizers:
+        names |= _renamed_by_a_holder(net, optimizer)
     parameters: dict[int, tuple[str, str, Tensor]] = {}
     buffers = []
     for path, cell in net.cells_and_names():
@@ -98,6 +100,26 @@ def _short_names(net: Cell, states: _States) -> Named:
         kept = [name for name, is_saved in cell._buffer_names.items() if is_saved]
         buffers += [(cell._short_prefix + name, start + name, getattr(cell, name)) for name in kept]
     return by_name_or_path([*parameters.values(), *buffers])[0]
+
+
+def _renamed_by_a_holder(net: Cell, optimizer: Stepper) -> dict[int, str]:
+    """Short names by id. A cell that takes in an optimizer renames its tuples' members after their first names."""
+    wholes, shorts = map(list, zip(*optimizer._first_names, strict=True))
+    places = list(by_name("parameters", optimizer.parameters, shorts))
+    names = {}
+    for _, cell in net.cells_and_names():
+        for attribute, members in cell._own.items() if cell._prefix or cell._auto_prefix else ():
+            group = vars(cell)[attribute]
+            if not isinstance(group, ParameterTuple) or len(members) != len(wholes):
+                continue
+            keys = []
+            for key, whole, short, place in zip(members, wholes, shorts, places, strict=True):
+                is_later = optimizer._prefix and key.endswith(optimizer._prefix + whole)  # made from a renamed weight
+                keys.append(key.removesuffix(whole) + (place if is_later else short) if key.endswith(whole) else key)
+            for (key, each), short in zip(members.items(), by_name(attribute, group, keys), strict=True):
+                if each.name == cell._prefix + key and short != key:
+                    names[id(each)] = cell._short_prefix + short
+    return names
 
 
 def _in_late_containers(net: Cell, found: Named, saved: Mapping[str, Any]) -> Named:
