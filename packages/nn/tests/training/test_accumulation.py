@@ -117,3 +117,19 @@ def test_the_mean_of_equal_half_gradients_is_that_gradient(dtype, count, size, m
     for _ in range(count):
         accumulate(None, (Tensor([size], dtype),))
     assert weight.item() == -1
+
+
+@pytest.mark.parametrize("wrapper", ["cell", "recompute", "jit"])
+def test_half_gradients_are_added_up_in_float32_whatever_holds_the_cell(wrapper, mode):
+    weight = Parameter(ops.ones(1, ms.bfloat16))
+    cell = nn.SequentialCell(nn.GradAccumulationCell(Calling(lambda x: (x * weight).sum(), weight), 9))
+    if wrapper == "recompute":
+        cell.recompute()
+    gradient = ms.grad(ms.jit(lambda x: cell(x)) if wrapper == "jit" else cell, None, weight)
+    assert [gradient(Tensor([*[1.0] * 8, 256.0], ms.bfloat16)).item() for _ in range(3)] == [264] * 3
+
+
+def test_half_gradients_are_right_on_a_tape_that_drops_data(mode):
+    weight, x = Parameter(ops.ones(1, ms.float16)), ops.full((4, 2**20), 2.0**-10, dtype=ms.float16)
+    cell = nn.GradAccumulationCell(Calling(lambda x: (x * weight * weight).float().sum(), weight), 4)
+    assert ms.grad(lambda x: cell(x * weight), None, weight)(x).item() == 3 * 2**12

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -13,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.autodiff.entries import Entry
 from sporo._core.autodiff.recompute import recomputing
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
-from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.layers import active_layers, state
+from sporo._core.dispatch.bind import as_tensor, read
+from sporo._core.dispatch.layers import Layer, active_layers, state
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.shape import identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.value import Value
@@ -50,10 +54,19 @@ class GradAccumulationCell(Cell):
 
     def construct(self, *inputs: Any, **named: Any) -> Any:
         parts, sums, results = self._parts(inputs, named), WideSums(), []
+        is_recomputed = sums.tape is not None and sums.tape.keeps_everything  # as a whole, by a cell around this one
+        wide = self._traced_wide_weights() if sums.tape is None and state.layer.reader is not None else {}
         for args, kwargs in parts:
-            results.append(recomputing(functools.partial(self.network, *args, **kwargs)))
+            part = functools.partial(self.network, *args, **kwargs)
+            with _Narrowing(wide) if wide else contextlib.nullcontext():
+                results.append(part() if is_recomputed else recomputing(part))
             sums.end_part()
         return self._total(results)
+
+    def _traced_wide_weights(self) -> dict[Value, Value]:
+        """A graph may be differentiated after it is traced, when `WideSums` has no tape to tell. So it must convert."""
+        weights = [each for each in self.trainable_params() if each.dtype in dtypes.HALVES]
+        return {read(weight): read(widened(weight)) for weight in weights}
 
     def _parts(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Call]:
         batch = (inputs, named)
@@ -125,7 +138,25 @@ def _rebuilt(container: Any, members: dict[Any, Any]) -> Any:
 
 
 def _innermost_tape() -> Tape | None:
-    return next((layer for layer in active_layers() if isinstance(layer, Tape) and not layer.is_paused), None)
+    """One below a trace is left out, since it sees only the finished graph."""
+    tapes = (layer for layer in active_layers() if isinstance(layer, Tape) and not layer.is_paused)
+    return next((tape for tape in tapes if tape.reader is state.layer.reader), None)
+
+
+class _Narrowing(Layer):
+    """Has each use of a half-precision weight take it from its float32 copy."""
+
+    def __init__(self, wide: dict[Value, Value]) -> None:
+        self.wide = wide
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        below, wide = self.below, self.wide
+        return below.apply(primitive, [below.apply(Convert(x.spec), (wide[x],)) if x in wide else x for x in values])
+
+
+def _conversion(source: Value, result: Value) -> Entry:
+    """An entry that is true to the types, since a `recompute` around the cell runs it."""
+    return Convert(result.spec), (source,), result, state.scope, None
 
 
 class WideSums:
@@ -141,7 +172,7 @@ class WideSums:
             weights = [value for _, held in self.tape.sources.values() for value in held]
             for weight in [each for each in weights if each.spec.dtype in dtypes.HALVES]:
                 self.wide[weight] = Value(weight.spec.as_type(dtypes.float32), None)
-                self.tape.entries.append((identity, (weight,), self.wide[weight], state.scope, None))
+                self.tape.entries.append(_conversion(weight, self.wide[weight]))
             self.tape.tracked.update(self.wide.values())
             self.start = len(self.tape.entries)
 
@@ -152,7 +183,7 @@ class WideSums:
         used = dict.fromkeys(value for _, inputs, *_ in entries for value in inputs if value in self.wide)
         twins = {weight: tape.below.apply(identity, (weight,)) for weight in used}
         tape.entries[self.start :] = [
-            *[(identity, (self.wide[weight],), twin, state.scope, None) for weight, twin in twins.items()],
+            *[_conversion(self.wide[weight], twin) for weight, twin in twins.items()],
             *[(entry[0], [twins.get(each, each) for each in entry[1]], *entry[2:]) for entry in entries],
         ]
         tape.tracked.update(twins.values())
