@@ -161,6 +161,24 @@ class ScaledStep(nn.TrainOneStepWithLossScaleCell):
         return loss, overflow
 
 
+class Passing(nn.TrainOneStepWithLossScaleCell):
+    def construct(self, *inputs):
+        return super().construct(*inputs)[0]
+
+
+def test_a_subclass_never_has_its_loss_scale_divided_out_twice(mode):
+    def train(kind):
+        step = kind(nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params(), 0.1, loss_scale=8), Tensor(8.0))
+        for x, y in batches():
+            step(Tensor(x), Tensor(y))
+
+    net = linear()
+    with pytest.raises(ValueError, match="loss_scale=8.*twice"):
+        train(ScaledStep)
+    train(Passing)
+    close(net.weight, descend(batches())[0])
+
+
 class Counting(nn.Cell):
     def __init__(self):
         super().__init__()

@@ -16,7 +16,7 @@ from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless
 from sporo.nn._training.statistics import Statistics
-from sporo.nn._training.steps import TrainOneStepCell, step_tape
+from sporo.nn._training.steps import TrainOneStepCell, divisor_of, step_tape
 
 __all__ = ["DynamicLossScaleUpdateCell", "FixedLossScaleUpdateCell", "TrainOneStepWithLossScaleCell"]
 
@@ -82,7 +82,8 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
 
     `scale_sense` is a one-element Tensor, or an update cell that moves the scale. A call returns the loss, whether it
     overflowed, and the scale that it used. In graph mode all of that is one Program. A skipped step also leaves the
-    network's running statistics as they were. The optimizer's own `loss_scale` makes no difference to the step.
+    network's running statistics as they were. The optimizer's own `loss_scale` makes no difference to the step,
+    and is refused in a subclass that computes the gradients itself.
     """
 
     _may_skip = True
@@ -100,6 +101,8 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
     def construct(self, *inputs: Any) -> tuple[Any, Tensor, Tensor]:
         scale, statistics = self.scale_sense.value(), Statistics(self.network)
         loss, grads = self._value_and_gradients(inputs, scale.reshape(()), is_loss_scale=True)
+        if (tape := step_tape()) is not None:
+            tape.knows_scale = True
         overflow = self.get_overflow_status(None, grads)
         is_skipped = self.process_loss_scale(overflow)
         statistics.restore_if(is_skipped)
@@ -120,6 +123,11 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         If so, in the `construct` of a subclass, the network's running statistics go back to what they were before it.
         """
         overflow, job, tape = ~all_finite(compute_output), current_job(), step_tape()
+        if tape is not None and not tape.knows_scale and (scale := divisor_of(self.optimizer)) != 1:
+            raise ValueError(
+                f"{self.cls_name}: the optimizer divides by loss_scale={scale:g}, so a construct that unscales the "
+                "gradients would divide twice. Leave loss_scale out, and divide by self.scale_sense in construct."
+            )
         overflow = job.on_any_rank(overflow) if job is not None and job.sums_gradients else overflow
         if tape is not None and tape.statistics is not None:
             tape.statistics.restore_if(overflow)

@@ -29,6 +29,7 @@ class _StepTape(Tape):
     """Records the `construct` of a subclass of TrainOneStepCell, for `gradients`."""
 
     statistics: Statistics | None = None  # as they were before it, if the step may be skipped
+    knows_scale = False  # whether the gradients are the base class's, which allow for the optimizer's `loss_scale`
 
 
 def step_tape() -> _StepTape | None:
