@@ -114,6 +114,29 @@ def check_shards_of_any_length_are_evaluated_as_one():
             same(list(found.values()), list(expected.values()))
 
 
+def check_data_that_all_ranks_evaluate_is_counted_once():
+    def counts(data):
+        model = ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"counts": train.ConfusionMatrix(3)})
+        return model.eval(data)["counts"].sum(1).tolist()
+
+    data_parallel()
+    scores, labels, size = np.ones((2, 3), np.float32), np.zeros(2, np.int32), get_group_size()
+    assert counts([(scores, labels), (scores, labels + 1)]) == [2, 2, 0]
+    assert counts([(scores, labels), (scores, labels + 1 + (get_rank() > 0))]) == [2 * size, 2, 2 * size - 2]
+    assert counts([(scores, labels)] * (1 + (get_rank() == 0))) == [2 * size + 2, 0, 0]
+    ms.set_seed(get_rank())
+    assert counts(ms.dataset.NumpySlicesDataset((scores.repeat(6, 0), np.arange(12) % 3)).batch(5)) == [4, 4, 4]
+    rows = scores.repeat(2, 0), labels.repeat(2)
+    assert counts(ms.dataset.NumpySlicesDataset(rows, num_shards=size, shard_id=get_rank()).batch(1)) == [4, 0, 0]
+
+
+def check_shared_statistics_outlive_an_overflow_of_halves():
+    norm = nn.SyncBatchNorm(2).set_train()
+    norm(Tensor([[np.inf if get_rank() else 1.0, 2.0], [1.0, 2.0]], ms.float16))
+    same(norm.moving_mean.asnumpy(), [0, 0.2])
+    same(norm.moving_variance.asnumpy(), [1, 0.9])
+
+
 class Crash(Exception):
     pass
 

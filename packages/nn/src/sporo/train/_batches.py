@@ -101,6 +101,11 @@ class Batches:
             return self.steps or (len(self.data) if isinstance(self.data, Sized) else None)
         return self.data.get_dataset_size()
 
+    def is_sharded(self) -> bool:
+        """Whether the data says so itself, as a Dataset with `num_shards` does."""
+        nodes = self.data._node.walk() if hasattr(self.data, "_node") else ()
+        return any(getattr(getattr(node, "sampler", None), "num_shards", 1) > 1 for node in nodes)
+
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of an epoch, counted from 0. Epochs are asked for in order."""
         if self.steps is None:

@@ -11,6 +11,7 @@ from sporo._core.autodiff.tape import Tape
 from sporo._core.dispatch.layers import active_layers, in_scope, nested_scope
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.primitives.normalize import FixedBatchNorm
+from sporo._core.tensor.dtypes import HALVES
 from sporo._launchers import launched
 from sporo.common import Tensor, Type, float32
 from sporo.communication import _collectives as C
@@ -70,8 +71,11 @@ class SyncBatchNorm(_BatchNorm):
         check_channels(x, self.num_features)
         mean, variance, count = _statistics(widened(x), group)
         unbiased = variance * (count / ops.maximum(count - 1, 1))
+        # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
+        may_overflow = x.dtype in HALVES or any(layer.narrows for layer in active_layers())
         for moving, now in ((self.moving_mean, mean), (self.moving_variance, unbiased)):
-            ops.assign(moving, ops.stop_gradient(widened(moving) * self.momentum + now * (1 - self.momentum)))
+            moved = ops.stop_gradient(widened(moving) * self.momentum + now * (1 - self.momentum))
+            ops.assign(moving, ops.where(ops.isfinite(variance), moved, moving) if may_overflow else moved)
         weight, bias = (ops.cast(each, mean.dtype) for each in (self.gamma, self.beta))
         return FixedBatchNorm(float(self.eps))(x, mean, variance, weight, bias)
 

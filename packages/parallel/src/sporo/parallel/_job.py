@@ -29,6 +29,7 @@ from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
 from sporo.parallel._planning.tracing import NOT_ONE_PROGRAM, call_planned, tracing_in
 from sporo.parallel._reducer import PLANNED_MODES, reduced, reduced_on_the_way
+from sporo.parallel._repeats import Repeats
 from sporo.parallel._replicas import check_still_equal, share_statistics, start_together
 from sporo.parallel._split import Splitting, at_once, local_part
 from sporo.train._batches import Batch, Batches, as_tensors
@@ -125,11 +126,13 @@ class Job:
         """The model to evaluate is rank 0's, which is the one that gets saved. Its shards repeat no row."""
         if not self.plans:
             start_together(self.everyone, _tensors_of(cell))
-        self._agree_on_data(batches)
-        batches.is_shard_of_evaluation = True
+        may_repeat = not (self.plans or any(self.everyones(_EVALUATION, batches.is_sharded())))
+        self._agree_on_data(batches, may_repeat)
+        batches.is_shard_of_evaluation, self._repeats = True, Repeats(self.size, may_repeat)
 
-    def _agree_on_data(self, batches: Batches) -> None:
-        if self.plans and option("dataset_strategy") != "data_parallel":  # several ranks must read the same rows
+    def _agree_on_data(self, batches: Batches, may_repeat: bool = False) -> None:
+        """Where several ranks read the same rows, they read them in one order."""
+        if may_repeat or (self.plans and option("dataset_strategy") != "data_parallel"):
             first = self.everyones("the start of a pass", batches.keys)[0]
             batches.keys = batches.keys and (first or batches.keys)
 
@@ -214,7 +217,8 @@ class Job:
         """This rank's outputs, and all ranks' with their numbers of rows. One that has no batch left gives None."""
         if not self.plans:
             outputs = None if batch is None else cell(*batch)
-            return outputs, self._gathered(batch and (outputs, rows_in(batch)))
+            own = batch and (outputs, rows_in(batch), self._repeats.mark(batch))
+            return outputs, self._repeats.to_score(self._gathered(own))
         shapes = self.everyones(_EVALUATION, batch and [getattr(leaf, "shape", None) for leaf in tree.leaves(batch)])
         if not any(shapes):
             return None, []
