@@ -22,7 +22,30 @@ def evaluated(loss_fn, metric, outputs, labels, size):
     return found
 
 
+class Wrapping(nn.Cell):
+    def __init__(self, loss):
+        super().__init__()
+        self.loss = loss
+
+    def construct(self, logits, labels):
+        return self.loss(logits.reshape(-1, 4), labels.reshape(-1))
+
+
+def masked(x, y):
+    return (ops.abs(x - y) * (y > 1)).sum() / (y > 1).sum()
+
+
 LOSSES = {
+    "a cell around ignored labels": (Wrapping(nn.CrossEntropyLoss()), SCORES, PARTLY_IGNORED),
+    "a cell around a sum": (Wrapping(nn.CrossEntropyLoss(reduction="sum")), SCORES, PARTLY_IGNORED),
+    "ops": (ops.cross_entropy, SCORES, PARTLY_IGNORED),
+    "a mask": (masked, SCORES, TARGETS),
+    "two terms": (lambda x, y: 1 - 0.3 * masked(x, y) + ops.mse_loss(x, y) / 2, SCORES, TARGETS),
+    "a sum times a share": (lambda x, y: (x * y).sum() * (1 / len(x)), SCORES, TARGETS),
+    "a sum of shares": (lambda x, y: (x * y / len(x)).sum(), SCORES, TARGETS),
+    "a mean of means": (lambda x, y: (x * y).mean(0).mean(), SCORES, TARGETS),
+    "a loop": (lambda x, y: sum(map(ops.mse_loss, x, y)) / len(x), SCORES, TARGETS),
+    "a ratio": (lambda x, y: 1 - 2 * (x * y).sum() / (x.sum() + y.sum()), CHANCES, MASKS),
     "mean": (nn.MSELoss(), SCORES, TARGETS),
     "sum": (nn.L1Loss("sum"), SCORES, TARGETS),
     "none": (nn.SmoothL1Loss(), SCORES, TARGETS),
@@ -39,7 +62,7 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize("size", [1, 5, 22])
-def test_the_loss_is_that_of_all_rows_as_one_batch(name, size):
+def test_the_loss_is_that_of_all_rows_as_one_batch(name, size, mode):
     loss_fn, outputs, labels = LOSSES[name]
     close(evaluated(loss_fn, "loss", outputs, labels, size), loss_fn(Tensor(outputs), Tensor(labels)).mean().item())
 
@@ -100,3 +123,8 @@ def test_a_distance_between_outlines_is_the_mean_over_the_pairs():
     for place in (1, 3):
         metric.update(np.eye(4)[place], np.eye(4)[0], 1)
     assert metric.eval() == 2
+
+
+def test_a_loss_that_takes_only_one_batch_size_is_a_mean_over_the_batches(mode):
+    found = evaluated(lambda x, y: (x - y).reshape(20).sum() / 5, "loss", SCORES[:20], TARGETS[:20], 5)
+    close(found, (SCORES - TARGETS)[:20].sum() / 20)

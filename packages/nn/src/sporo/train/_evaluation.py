@@ -30,6 +30,8 @@ class Evaluation:
         for metric in metrics.values():
             metric._gets_logits = gets_logits
             metric.clear()
+            if isinstance(metric, Loss) and type(cell) is nn.WithEvalCell and tuple(indexes or ()) == (0, 1, 2):
+                metric._follow(self.loss_fn)
 
     def run(self, batches: Iterator[Batch], callbacks: list[Callback], context: RunContext) -> dict[str, Any]:
         state, job = context.original_args(), current_job()

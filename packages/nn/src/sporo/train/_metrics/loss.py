@@ -10,12 +10,13 @@ import numpy as np
 from sporo import nn
 from sporo.common import Tensor
 from sporo.train._metrics.base import Mean, rearrange_inputs
+from sporo.train._metrics.terms import OwnLoss
 
 
 class Loss(Mean):
     """The mean of the losses that `update` is given. In a `Model`, the loss that all the data would have as one batch.
 
-    A loss of your own is then taken for a mean over the rows, unless it is a `LossBase` with another `reduction`.
+    That holds for a loss of your own too, if it adds up means and sums. Any other is taken for a mean over the rows.
     """
 
     _higher_is_better = False
@@ -23,6 +24,12 @@ class Loss(Mean):
     def clear(self) -> None:
         super().clear()
         self._function: Any = None
+        self._own: OwnLoss | None = None
+
+    def _follow(self, function: Any) -> None:
+        """The losses to come are `function(output, label)`."""
+        if not (isinstance(function, nn.LossBase) and type(function).__module__.startswith("sporo.")):
+            self._own = OwnLoss(function)
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
@@ -34,6 +41,8 @@ class Loss(Mean):
     def _add_batch(self, loss: Any, rows: int, function: Any = None, output: Any = None, label: Any = None) -> None:
         """Add the `loss` that `function` gave for `output` and `label`, by as much as it had to divide by."""
         losses, self._function = self._convert_data(loss).astype(np.float64), function
+        if self._own is not None and not losses.ndim:
+            self._own.add((output, label), rows)
         if type(function) is nn.DiceLoss:
             found, true = (self._convert_data(each).astype(np.float64).ravel() for each in (output, label))
             self._add(2 * found @ true, found @ found + true @ true)
@@ -60,6 +69,8 @@ class Loss(Mean):
         return len(counted) if function.weight is None else self._convert_data(function.weight)[counted].sum()
 
     def eval(self) -> float:
+        if self._own is not None and (whole := self._own.result()) is not None:
+            return whole
         if type(self._function) is nn.DiceLoss:
             return 1 - (self._total and self._total / (self._count + self._function.smooth))
         if self._is_summed or (self._function is not None and not self._count):  # every label may be ignored
