@@ -256,3 +256,9 @@ def test_an_accumulator_that_the_first_release_saved_loads_whole(blocks):
     assert ms.load_param_into_net(loaded, file, strict_load=True) == ([], [])
     for found, wanted in zip(loaded.get_parameters(), expected.get_parameters(), strict=True):
         close(found, wanted, 1e-3)
+
+
+def test_an_optimizer_that_keeps_some_of_its_weights_in_a_plain_list_loads():
+    optimizer = momentum(linear().trainable_params() + [Parameter(ONES, "other")])
+    optimizer.parameters = list(optimizer.parameters)[:1]
+    assert ms.load_param_into_net(optimizer, saved(optimizer)) == ([], [])

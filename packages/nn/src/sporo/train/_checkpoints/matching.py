@@ -87,7 +87,8 @@ def _short_names(net: Cell, states: _States) -> Named:
     names = {id(parameter): short_name(parameter) for parameter in net.get_parameters()}
     names |= {id(state): head + names[key] for key, kept in states.of_weight.items() for head, state in kept}
     for optimizer in states.optimizers:
-        names |= _renamed_by_a_holder(net, optimizer)
+        if "parameters" in optimizer._own:  # a subclass may keep them in a plain list
+            names |= _renamed_by_a_holder(net, optimizer)
     parameters: dict[int, tuple[str, str, Tensor]] = {}
     buffers = []
     for path, cell in net.cells_and_names():
