@@ -142,7 +142,7 @@ def polyval(p: Any, x: Any) -> Tensor:
 def polyder(p: Any, m: int = 1) -> Tensor:
     """A polynomial's m-th derivative."""
     (x,) = _vectors(p)
-    for _ in range(check.integer("m", m, minimum=0)):
+    for _ in range(min(check.integer("m", m, minimum=0), len(x))):
         x = x[:-1] * arange(len(x) - 1, 0, -1, x.dtype)
     return x
 

@@ -13,6 +13,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import asarray, concatenate, linspace, promoted_arrays, split
 from sporo.ops._creation import Size
@@ -325,8 +326,10 @@ def pad(
         mode, stat_length if mode in _STATISTICS else 0
     )
     settings = _pairs("the values", given, x.ndim)
-    for axis, pair in enumerate(_pairs("pad_width", pad_width, x.ndim)):
-        (before, after), rows = check.shape(pair, "pad_width"), ops.movedim(x, axis, 0)
+    widths = [check.shape(pair, "pad_width") for pair in _pairs("pad_width", pad_width, x.ndim)]
+    check_room([size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)], x.dtype)
+    for axis, (before, after) in enumerate(widths):
+        rows = ops.movedim(x, axis, 0)
         if mode in copying and not is_odd:
             rows = ops.gather(rows, constant(np.pad(np.arange(len(rows)), (before, after), mode)), 0)  # type: ignore[call-overload]
         else:

@@ -13,6 +13,7 @@ from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import constant
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.limits import require_fit
+from sporo._core.tensor.spec import MAX_DIMENSIONS
 from sporo.common._tensor import Tensor
 from sporo.ops._creation import Size
 
@@ -61,6 +62,8 @@ def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Ten
     [[1, 2]])
     """
     x = asarray(obj, dtype)
+    if ndmin > MAX_DIMENSIONS:
+        raise check.error(ValueError, f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {ndmin}.")
     x = x.copy() if copy and x is obj else x
     return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 

@@ -14,6 +14,7 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
+from sporo._core.tensor.spec import check_room
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, eye, finished, full, linspace, ones, zeros
 from sporo.ops._creation import Size
@@ -106,6 +107,8 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> list[Tenso
 
 def indices(dimensions: Sequence[int], dtype: Any = dtypes.int32, sparse: bool = False) -> Any:
     """For each axis of a shape, the grid of its coordinate."""
+    if not sparse:
+        check_room(check.shape(dimensions), as_dtype(dtype))
     return tuple(meshgrid(*[arange(n, dtype=dtype) for n in check.shape(dimensions)], sparse=sparse, indexing="ij"))
 
 

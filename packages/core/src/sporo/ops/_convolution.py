@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.conv import Conv
+from sporo._core.primitives.pool import SumPool
 from sporo._core.primitives.shape import Slice, Transpose, reshape, stack
+from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.spec import check_room
 from sporo.ops._joining import pad
 from sporo.ops._windows import Sizes, check_image, window_for
 
@@ -93,7 +96,8 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     x = as_tensor(input)
     check_image(x.shape, 2)
     window = window_for(x.shape[2:], kernel_size, stride, "pad", padding, dilation)
-    size = window.output_size(x.shape)
+    size = SumPool(window).infer(spec_of(x)).shape[2:]
+    check_room((*x.shape[:2], *window.kernel, *size), x.dtype)
     x = pad(x, (window.before[1], window.after[1], window.before[0], window.after[0]))
     taps = [Slice(tuple([range(s.start, s.stop, s.step) for s in pixels[1:]]))(x) for _, pixels in window.taps(size)]
     return reshape(stack(taps, 2), (x.shape[0], x.shape[1] * len(taps), math.prod(size)))

@@ -16,8 +16,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
-from sporo._core.tensor.spec import Spec
-from sporo._native import Buffer
+from sporo._core.tensor.spec import check_room
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -77,6 +76,7 @@ def ones_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
 def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
     """An n by m matrix with ones on its diagonal, by default square and float32."""
     n, m = check.shape((n, n if m is None else m))
+    check_room((n, m), dtype_or(dtype, dtypes.float32))
     return E.cast(E.eq(reshape(gather.arange(n), (n, 1)), gather.arange(m)), dtype_or(dtype, dtypes.float32))
 
 
@@ -92,7 +92,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None
     if not numbers[2] or not np.isfinite(np.array(numbers, float)).all():
         raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
     natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
-    Buffer(Spec((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), natural).nbytes)  # refuses an absurd length
+    check_room((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), dtypes.int64)
     values, dtype = np.arange(*numbers), dtype_or(dtype, natural)
     require_fit(dtype, *values[:1], *values[-1:])
     return constant(values, dtype)

@@ -13,6 +13,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import check_room
 from sporo.ops import _reductions as R
 from sporo.ops._rare_shape import ravel, with_axes
 from sporo.ops._shape import movedim, reshape
@@ -75,10 +76,12 @@ def trace(input: Tensor) -> Tensor:
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
     """The rows and the columns of the places on and below a diagonal, as two rows."""
     rows, columns = check.shape((row, col))
+    check_room((rows, columns), dtypes.int64)
     return constant(np.stack(np.tril_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
 
 
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
     """The rows and the columns of the places on and above a diagonal, as two rows."""
     rows, columns = check.shape((row, col))
+    check_room((rows, columns), dtypes.int64)
     return constant(np.stack(np.triu_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))

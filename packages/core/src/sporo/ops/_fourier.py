@@ -19,6 +19,7 @@ from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import check_room
 from sporo.ops._creation import dtype_or
 from sporo.ops._joining import pad, roll
 from sporo.ops._precision import real_type
@@ -58,6 +59,7 @@ def transform(
     lengths = [n if size == -1 else size for n, size in zip(usual, sizes or usual, strict=True)]
     if min(lengths) < 1:
         raise check.error(ValueError, f"the lengths must be positive, but are {lengths} for shape {x.shape}.")
+    check_room([dict(zip(axes, lengths, strict=True)).get(at, n) for at, n in enumerate(x.shape)], dtypes.complex64)
     if real_side == "input":
         real_type(x)
     x = E.cast(x, dtypes.promote(dtypes.widened(dtypes.floating(x.dtype)), dtypes.complex64))

@@ -14,6 +14,7 @@ from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
 from sporo._core.primitives.gather import Put, Take, WrapIndex, arange, as_index, put_along, take_along
 from sporo._core.primitives.shape import Slice, move_axis, reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -147,6 +148,7 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor
 def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, axis: int = -1) -> Tensor:
     """A new axis of size `depth` with `on_value` at each index. An index outside [0, depth) marks nothing."""
     index, depth = as_index(as_tensor(indices)), check.integer("depth", depth, minimum=0)
+    check_room((*index.shape, depth), dtypes.float32)
     marks = where(eq(reshape(index, (*index.shape, 1)), arange(depth)), on_value, off_value)
     return move_axis(marks, index.ndim, check.axis(axis, index.ndim + 1))
 
@@ -158,6 +160,7 @@ def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis
     if len(counts) not in (1, x.shape[axis]):
         raise check.error(ValueError, f"{len(counts)} repeats do not match axis {axis} of shape {x.shape}.")
     if len(counts) != 1:
+        check_room((*x.shape[:axis], sum(counts), *x.shape[axis + 1 :]), x.dtype)
         return Take(axis)(x, constant(np.repeat(np.arange(len(counts)), counts)))
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
     repeated = full((*before, counts[0], *after), reshape(x, (*before, 1, *after)), x.dtype)

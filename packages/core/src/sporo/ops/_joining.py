@@ -16,7 +16,7 @@ from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import Convert, full, where
 from sporo._core.primitives.gather import arange, take_keeping_layout
 from sporo._core.tensor.box import Box, spec_of
-from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.spec import Spec, check_room
 from sporo.ops._indexing import getitem
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ __all__ = [
     "cat", "chunk", "concat", "diag", "narrow", "pad", "roll", "slice", "split", "stack", "strided_slice", "tril",
     "triu", "unbind", "unstack",
 ]  # fmt: skip
+
+_MOST_EMPTY_PARTS = 2**16
 
 
 def _parts(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -88,11 +90,19 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
     )
 
 
+def part_count(count: Any, size: int) -> int:
+    """A number of parts for an axis. Those beyond its size are empty, so a great many of them is a mistake."""
+    parts = check.integer("the number of parts", count, minimum=1)
+    if parts > size + _MOST_EMPTY_PARTS:
+        raise check.error(ValueError, f"{parts} parts are absurd for an axis of size {size}.")
+    return parts
+
+
 def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` parts of equal size, but for the last."""
     x, chunks = as_tensor(input), check.integer("chunks", chunks, minimum=1)
     total = x.shape[_axis_of(x, axis)]
-    return split(x, -(-total // chunks) if total else [0] * chunks, axis)
+    return split(x, -(-total // chunks) if total else [0] * part_count(chunks, 0), axis)
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
@@ -190,6 +200,7 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     if min(sizes, default=0) < 0:
         raise check.error(ValueError, f"padding {amounts} cuts more than all of shape {x.shape}.")
     if mode != "constant":
+        check_room((*x.shape[:first], *sizes), x.dtype)
         for axis, (before, after) in enumerate(pairs, first):
             x = take_keeping_layout(x, axis, _padded_positions(x.shape, axis, before, after, mode))
         return x

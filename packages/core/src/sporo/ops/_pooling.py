@@ -18,7 +18,7 @@ from sporo._core.primitives.reduce import ArgReduce
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.window import Window
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import Shape
+from sporo._core.tensor.spec import Shape, check_room
 from sporo.ops._activations import in_full_precision
 from sporo.ops._reductions import mean
 from sporo.ops._windows import Sizes, check_image, rounded_up, window_for
@@ -99,8 +99,10 @@ def avg_pool(
     size = images.shape[2:]
     given = window_for(size, kernel, stride, pad_mode, padding)
     window = rounded_up(given, size) if ceil_mode else given
-    counts = divisor or _counts(window, size, given if count_include_pad and pad_mode.lower() == "pad" else None)
-    return _like(x, in_full_precision(images, lambda wide: SumPool(window)(wide) / counts))
+    counted = given if count_include_pad and pad_mode.lower() == "pad" else None
+    return _like(
+        x, in_full_precision(images, lambda x: SumPool(window)(x) / (divisor or _counts(window, size, counted)))
+    )
 
 
 def avg_pool1d(
@@ -137,6 +139,7 @@ def _bins(x: Tensor, rank: int, output_size: OutputSize) -> list[tuple[Any, Any]
     counts = [
         n if m is None else check.integer("output_size", m, minimum=1) for n, m in zip(x.shape[2:], wanted, strict=True)
     ]
+    check_room((*x.shape[:2], *counts), x.dtype)
     return [(np.arange(m) * n // m, -(-np.arange(1, m + 1) * n // m)) for n, m in zip(x.shape[2:], counts, strict=True)]
 
 

@@ -16,6 +16,7 @@ from sporo._core.primitives.streams import default_stream, stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import check_room
 from sporo.ops._activations import softmax
 from sporo.ops._creation import arange, linspace
 from sporo.ops._gather import one_hot
@@ -50,6 +51,7 @@ def vander(x: Tensor, N: int | None = None) -> Tensor:
     if x.ndim != 1:
         raise check.error(ValueError, f"needs a vector, not shape {x.shape}.")
     count = len(x) if N is None else check.integer("N", N, minimum=0)
+    check_room((len(x), count), x.dtype)
     factors = E.where(arange(count) > 0, reshape(x, (len(x), 1)), True)
     return cumprod(factors, 1).flip([1])
 
@@ -60,6 +62,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False)
     rank = len(shape) - 2
     if rank not in (2, 3) or maps.shape != (shape[0], rank, rank + 1):
         raise check.error(ValueError, f"theta of shape {maps.shape} does not suit an output of shape {shape}.")
+    check_room((shape[0], *shape[2:], rank + 1), dtypes.float64)
     lines = [(2 * np.arange(n) + 1 - n) / (max(n - 1, 1) if align_corners else n) for n in shape[2:]]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(shape[2:])], -1).reshape(-1, rank + 1)
     grid = in_single(lambda maps: constant(points, maps.dtype) @ maps.swapaxes(1, 2), maps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from sporo._core.primitives.gather import Take, take_keeping_layout
 from sporo._core.primitives.shape import Reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
-from sporo.ops._joining import cat, pad, split, stack
+from sporo._core.tensor.spec import check_room
+from sporo.ops._joining import cat, pad, part_count, split, stack
 from sporo.ops._precision import promoted
 from sporo.ops._rare_math import conj
 from sporo.ops._shape import flip, meshgrid, movedim, reshape, swapaxes
@@ -173,7 +175,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], axis: 
     if isinstance(indices_or_sections, tuple | list) or getattr(indices_or_sections, "shape", None):
         edges = itertools.pairwise([0, *check.integers("indices", indices_or_sections), None])
         return tuple([x[(*[slice(None)] * axis, slice(*pair))] for pair in edges])
-    count = check.integer("the number of parts", indices_or_sections, minimum=1)
+    count = part_count(indices_or_sections, x.shape[axis])
     size, extra = divmod(x.shape[axis], count)
     return split(x, [size + (part < extra) for part in range(count)], axis)
 
@@ -204,6 +206,13 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     if x.ndim != 1:
         raise check.error(ValueError, f"needs a vector, not shape {x.shape}.")
     choose: Any = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    pool = len(x) + (r - 1) * bool(with_replacement and r)
+    if min(r, pool - r) > 64:
+        raise check.error(MemoryError, f"there are more than 2**64 ways to choose {r} of {len(x)} elements.")
+    count = math.comb(pool, r)
+    check_room((count, r), dtypes.int64)
+    if not count:
+        return reshape(x[:0], (0, r))
     places = np.fromiter(itertools.chain.from_iterable(choose(range(len(x)), r)), np.int64)
     return reshape(Take(0)(x, constant(places)), (len(places) // r, r) if r else (0,))
 

@@ -15,6 +15,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take, arange, take_keeping_layout
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
 from sporo.ops._activations import in_full_precision
 from sporo.ops._math import clamp
@@ -106,6 +107,7 @@ def resize(
     scales = _each_axis("scale_factor", scale_factor, x.shape)
     size = size if size is not None else [math.floor(n * scale) for n, scale in zip(x.shape[2:], scales, strict=True)]
     counts = check.integers("size", _each_axis("size", size, x.shape), minimum=1)
+    check_room((*x.shape[:2], *counts), x.dtype)
     if mode == "area":
         return adaptive_avg_pool(x.ndim - 2, x, counts)
     positions = [

@@ -180,7 +180,7 @@ def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     parts = promoted(*[each for each in (prepend, x, append) if each is not None])
     x = cat([each if each.ndim else E.broadcast(each, edge) for each in parts], axis)
-    for _ in range(check.integer("n", n, minimum=0)):
+    for _ in range(min(check.integer("n", n, minimum=0), x.shape[axis])):  # after that, nothing is left
         earlier, later = _neighbours(x, axis)
         x = E.ne(later, earlier) if x.dtype is dtypes.bool_ else later - earlier
     return x

@@ -18,6 +18,8 @@ from sporo._core.tensor.value import Array
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
 
+MOST_TAPS = 2**16  # of a window that is far larger than its input, and so covers little but padding
+
 
 class MaxPool(Primitive):
     """Each window's first maximum, and its int32 position in the flattened map. NaN wins; padding never does."""
@@ -32,7 +34,8 @@ class MaxPool(Primitive):
         for size, count, kernel, stride, dilation, before, _ in zip(
             x.shape[2:], out.shape[2:], *self.window, strict=True
         ):
-            starts = range(-before, count * stride - before, stride)
+            every = range(-before, count * stride - before, stride)
+            starts = [*every[: min(size + 1, before)], every[-1]]  # the others repeat these, or start on the input
             firsts = [start if start >= 0 else start % dilation for start in starts]  # the first tap past the padding
             if any(
                 first >= size or first > s + (kernel - 1) * dilation for first, s in zip(firsts, starts, strict=True)
@@ -80,7 +83,12 @@ class SumPool(Primitive):
     reads = ""
 
     def infer(self, x: Spec) -> Spec:
-        size = self.window.output_size(x.shape)
+        size, taps = self.window.output_size(x.shape), math.prod(self.window.kernel)
+        if taps > max(MOST_TAPS, 64 * math.prod(x.shape[2:])):
+            limit = f"at most {MOST_TAPS} places, or 64 times the input's"
+            raise check.error(
+                ValueError, f"the kernel {self.window.kernel} is absurd for shape {x.shape}; it may have {limit}."
+            )
         return image_spec(x, x.shape[1], size)
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import os
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.settings import settings
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 
 Shape = tuple[int, ...]
 MAX_DIMENSIONS = 32
+_MEMORY, _LARGEST_GPU = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), 2**38
 
 
 class Spec:
@@ -113,3 +116,10 @@ NUMBER_SPECS: dict[type, Spec] = {
 def common_dtype(*specs: Spec) -> Type:
     """The promoted type of operands, of which some may be Python numbers."""
     return dtypes.promote_all([s.dtype for s in specs if not s.weak], [s.dtype for s in specs if s.weak])
+
+
+def check_room(shape: Sequence[int], dtype: Type) -> None:
+    """Refuse a result that cannot fit in memory, before any time goes into the tables or the steps that lead to it."""
+    nbytes = Spec(tuple(shape), dtype).nbytes
+    if nbytes > (_MEMORY if settings.gpu is None else max(_MEMORY, _LARGEST_GPU)):
+        raise check.error(MemoryError, f"cannot allocate {nbytes} bytes for {dtype} of shape {tuple(shape)}.")

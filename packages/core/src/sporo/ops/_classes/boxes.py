@@ -14,6 +14,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo.ops._gather import gather
 from sporo.ops._joining import cat
 from sporo.ops._math import clamp
@@ -169,6 +170,8 @@ class ROIAlign(Primitive):
 
     def __call__(self, features: Tensor, rois: Tensor) -> Tensor:
         check_image(features.shape, 2)
+        samples = self.pooled_height * self.sample_num, self.pooled_width * self.sample_num
+        check_room((len(rois), features.shape[1], *samples), dtypes.float32)
         return in_single(self._pooled, features, _rows(rois, 5))
 
 

@@ -9,6 +9,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.primitives.streams import stream_for
+from sporo._core.tensor.spec import check_room
 from sporo.ops import _activations, _losses, _pooling, _products, _random
 from sporo.ops._classes.arrays import combined_seed
 from sporo.ops._convolution import conv2d
@@ -207,7 +208,9 @@ class ResizeBilinearV2(Primitive):
 
     def _resized(self, x: Tensor, size: Sequence[int], along: Callable[..., Tensor], shift: float = 0.0) -> Tensor:
         check_image(x.shape, 2)
-        for axis, count in enumerate(per_axis("size", check.shape(size, "size"), 2), 2):
+        counts = per_axis("size", check.shape(size, "size"), 2)
+        check_room((*x.shape[:2], *counts), x.dtype)
+        for axis, count in enumerate(counts, 2):
             positions = source_positions(x.shape[axis], count, self.align_corners, self.half_pixel_centers)
             x = along(x, axis, positions + shift)
         return x

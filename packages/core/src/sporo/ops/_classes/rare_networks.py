@@ -158,7 +158,8 @@ class LRN(Primitive):
         self.norm_region = check.choice("norm_region", norm_region, ["ACROSS_CHANNELS"])
 
     def _normalized(self, x: Tensor) -> Tensor:
-        radius, squares = self.depth_radius, (x * x).reshape(len(x), 1, x.shape[1], math.prod(x.shape[2:]))
+        radius = min(self.depth_radius, x.shape[1])  # a larger one reaches no more channels
+        squares = (x * x).reshape(len(x), 1, x.shape[1], math.prod(x.shape[2:]))
         sums = avg_pool(2, pad(squares, (0, 0, radius, radius)), (2 * radius + 1, 1), 1, "valid", 0, divisor=1)
         return x * (self.bias + self.alpha * sums.reshape(x.shape)) ** -self.beta
 

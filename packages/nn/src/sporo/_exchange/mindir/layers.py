@@ -10,6 +10,7 @@ from sporo._core.base import check
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo.common import Tensor
 from sporo.ops import _recurrent
 from sporo.ops._convolution import convolve
@@ -141,8 +142,9 @@ def _dropout(x: Tensor, keep_prob: float = 0.5, seed: int = 0, second_seed: int 
 
 def _resizing(blends: bool) -> Callable[..., Tensor]:
     def resized(x: Tensor, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+        check_room((*x.shape[:2], *check.shape(size)), x.dtype)
         for axis, count in enumerate(check.shape(size), 2):
-            places = source_positions(x.shape[axis], len(ops.arange(count)), align_corners, half_pixel_centers)
+            places = source_positions(x.shape[axis], count, align_corners, half_pixel_centers)
             shift = 0.5 * (align_corners or half_pixel_centers)
             x = blend_along(x, axis, places) if blends else nearest_along(x, axis, places + shift)
         return x

@@ -15,6 +15,7 @@ from sporo._core.dispatch.bind import constant
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Put, WrapIndex, arange, as_index, positions_along, take_keeping_layout
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo._exchange.interpreter import Closure, Several
 from sporo._exchange.onnx.arithmetic import integers
 from sporo._exchange.onnx.types import dtype_of
@@ -75,6 +76,7 @@ def _pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, mode: str = 
     if mode == "constant":
         fill = value.reshape(()) if isinstance(value, Tensor) and value.size else value if type(value) is float else 0
         return ops.pad(x, [each for pair in reversed(margins) for each in pair], value=fill) if any(amounts) else x
+    check_room([max(size + sum(pair), 0) for size, pair in zip(x.shape, margins, strict=True)], x.dtype)
     for axis, (before, after) in enumerate(margins):
         if before or after:
             first = max(-before, 0)
@@ -162,7 +164,8 @@ def _loop(limit: Tensor | None, goes_on: Tensor | None, *carried: Tensor, body: 
         if is_conditional and not goes_on:
             break
         goes_on, *results = body(constant(turn), goes_on, *carried)
-        carried, rounds = tuple(results[: len(carried)]), [*rounds, results[len(carried) :]]
+        rounds.append(results[len(carried) :])
+        carried = tuple(results[: len(carried)])
     stacked = [ops.stack(each) for each in zip(*rounds, strict=True)] if rounds else [ops.zeros(0)] * output_count
     return Several([*carried, *stacked])
 

@@ -15,10 +15,12 @@ from sporo._core.dispatch.bind import constant
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import take_keeping_layout
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
 from sporo._exchange.onnx.arithmetic import integers
 from sporo.common import Tensor
 
+_BEFORE_11 = "simple"  # older opsets do not say how to round; onnxruntime rounds up where it shrinks an axis
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -98,6 +100,9 @@ def _resize(
         return _upsample(x, roi, mode=mode)
     axes = [check.axis(axis, x.ndim) for axis in axes or range(x.ndim)]
     counts, scales = _counts_and_scales([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
+    if min(counts) < 0 or min(scales) < 0:
+        raise ValueError(f"the sizes {counts} and scales {scales} must not be negative.")
+    check_room([dict(zip(axes, counts, strict=True)).get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
     is_cropped = coordinate_transformation_mode == "tf_crop_and_resize"
     crops = roi.reshape(2, -1).T.tolist() if is_cropped and roi is not None and roi.size else [[0, 1]] * len(axes)
     blends = check.choice("mode", mode, ("nearest", "linear", "cubic")) != "nearest"
@@ -111,7 +116,8 @@ def _resize(
             cubic, stretch = cubic_coeff_a if mode == "cubic" else None, max(1 / scale, 1) if antialias else 1
             y = _blended(y, axis, places, cubic, stretch, bool(exclude_outside))
         else:
-            y = _taken(y, axis, _ROUNDINGS[nearest_mode](places.round(9)))
+            rounding = nearest_mode if nearest_mode != _BEFORE_11 else "ceil" if scale < 1 else "floor"
+            y = _taken(y, axis, _ROUNDINGS[rounding](places.round(9)))
         if is_cropped:
             is_outside = ((places < 0) | (places > size - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
             y = E.where(constant(is_outside), extrapolation_value, y)
@@ -120,7 +126,7 @@ def _resize(
 
 def _upsample(x: Tensor, scales: Any, *, mode: str = "nearest") -> Tensor:
     return _resize(
-        x, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor", opset=11
+        x, None, scales, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode=_BEFORE_11, opset=11
     )
 
 
