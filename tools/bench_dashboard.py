@@ -1,6 +1,7 @@
 """Time the dashboard and the collector. Needs sporo, playwright and Chromium, on Linux.
 
 python tools/bench_dashboard.py curves [--tensorboard PATH]   # 50 runs of 100,000 points, until the browser shows them
+python tools/bench_dashboard.py reader                        # reading those runs: as arrays, or by the libraries
 python tools/bench_dashboard.py graph                         # ResNet-50, from the click until its graph shows
 python tools/bench_dashboard.py collector [--data DIR]        # the LeNet example, with and without
 """
@@ -21,11 +22,13 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import sync_playwright
+from tensorboardX.proto import event_pb2
 
 from sporo_insight._events.encoding import payloads
-from sporo_insight._events.framing import framed
+from sporo_insight._events.framing import FOOTER, HEADER, declared_size, framed, payload_at
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import first_payload
+from sporo_insight._runs.tail import Tail
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS, POINTS = 50, 100_000
@@ -187,9 +190,44 @@ def collector(arguments, base):
         print(f"| {name} | {best} | {quartiles} |")
 
 
+def by_records(path, decodes):
+    """The payloads of a sound file, each checked by google_crc32c and perhaps parsed by protobuf."""
+    data, at, found = path.read_bytes(), 0, []
+    while at < len(data):
+        size = declared_size(data, at)
+        payload = payload_at(data, at, size)
+        found.append(event_pb2.Event.FromString(payload).summary.value[0:1] if decodes else payload)
+        at += HEADER + size + FOOTER
+    return found
+
+
+def as_arrays(base, path):
+    tail = Tail(base, path)
+    tail.look()
+    return list(tail.read_new())
+
+
+def reader(arguments, base):
+    write_runs(base)
+    ways = {
+        "as arrays: checked and decoded": lambda path: as_arrays(base.resolve(), path),
+        "by the libraries: only checked": lambda path: by_records(path, decodes=False),
+        "by the libraries: checked and decoded": lambda path: by_records(path, decodes=True),
+    }
+    seconds = {name: [] for name in ways}
+    for _ in range(arguments.rounds):
+        for name, read in ways.items():
+            began = time.process_time()
+            for path in base.glob("*/*"):
+                read(path)
+            seconds[name].append(time.process_time() - began)
+    for name, found in seconds.items():
+        print(f"{name}: {statistics.median(found):.2f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["curves", "graph", "collector"])
+    parser.add_argument("what", choices=["curves", "reader", "graph", "collector"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tensorboard", help="the tensorboard command, from an environment of its own")
     parser.add_argument("--data", type=Path, default=ROOT / "examples/data")
