@@ -27,7 +27,7 @@ def test_lenet_reads_digits_equally_well_in_both_modes():
     assert graph == pytest.approx(pynative, abs=1)
 
 
-@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.needs("dataset-fashion-mnist")
 def test_lenet_learns_fashion_mnist():
     assert accuracy("--data", FASHION_MNIST, "--epochs", "3") >= 85
 

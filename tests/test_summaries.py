@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from insight_browser import browsing, needs_chromium, plotted
+from insight_browser import browsing, plotted
 from insight_kit import loaded, points, serving, wait_for
 from playwright.sync_api import expect
 
@@ -295,7 +295,7 @@ for owner, name in ((sporo, "SummaryCollector"), (sporo.train, "SummaryRecord"),
     assert subprocess.check_output([sys.executable, "-c", script], text=True).count("./packages/insight") == 3
 
 
-@needs_chromium
+@pytest.mark.needs("chromium")
 @pytest.mark.filterwarnings("default")
 def test_the_browser_shows_a_training_as_it_runs(tmp_path):
     def see_this_epoch(run):

@@ -4,13 +4,11 @@ import contextlib
 import re
 import shutil
 
-import pytest
 from insight_kit import PATIENCE
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
-needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH (Debian's package chromium)")
 expect.set_options(timeout=PATIENCE * 1000)
 
 

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from insight_browser import browsing, needs_chromium, plotted
+from insight_browser import browsing, plotted
 from insight_kit import curve_rows, insight, scalar_record, serving, wait_for, write_records, write_run
 from playwright.sync_api import expect
 
 from sporo_insight._events.items import GraphNode
 
-pytestmark = needs_chromium
+pytestmark = pytest.mark.needs("chromium")
 MARKUP = "<img src=x onerror=alert(1)><b>%{x}"
 MODEL = [
     GraphNode("Input", outputs=["float32[8, 4]"]),
