@@ -1,7 +1,7 @@
 """ONNX's own tests of each operator, against the importer."""
 
-import re
 import warnings
+from itertools import product
 
 import numpy as np
 import onnx
@@ -13,13 +13,28 @@ from sporo import nn
 from sporo._exchange.onnx.importing import OPERATORS
 from sporo._exchange.onnx.types import DTYPES
 
-# The only cases that may fail, and why.
-EXCUSED = {
-    "they expect NumPy's random numbers": "training_dropout|bernoulli",
-    "they allow no absolute error on a logarithm that rounds to 0": "small_log_probability|sce_small_loss",
-    "a float16 result is one unit off": "attention_4d_causal_fp16_expanded",
-    "it counts the padding that ceil_mode adds": "averagepool_3d_dilations_large.*1_ceil_mode_is_True",
-    "they are of opset 1": r"test_not_\dd",
+# The cases that fail, and why.
+KNOWN_FAILURES = {
+    "they expect NumPy's random numbers": [
+        *[f"bernoulli{kind}_expanded" for kind in ("", "_double", "_seed")],
+        *[f"training_dropout{kind}" for kind in ("", "_default", "_default_mask", "_mask")],
+    ],
+    "they allow no absolute error on a logarithm that rounds to 0": [
+        *[
+            f"logsoftmax_small_log_probability_float{bits}_axis_{axis}{form}"
+            for bits, axis, form in product((16, 32, 64), (-1, 0, 1), ("", "_expanded", "_expanded_ver18"))
+            if form or bits > 16
+        ],
+        *[
+            f"sce_small_loss_float{bits}_{reduction}{form}"
+            for bits, reduction, form in product((32, 64), ("mean", "none", "sum"), ("", "_expanded"))
+        ],
+    ],
+    "a float16 result is one unit off": ["attention_4d_causal_fp16_expanded"],
+    "it counts the padding that ceil_mode adds": [
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    ],
+    "they are of opset 1": ["not_2d", "not_3d", "not_4d"],
 }
 
 
@@ -47,6 +62,7 @@ def check(case, path):
 
 
 def test_the_cases_of_the_operators_that_we_claim_pass(tmp_path):
+    ms.set_seed(0)
     with warnings.catch_warnings(action="ignore"):
         claimed = [case for case in collect_testcases() if operators_of(case.model.graph) <= set(OPERATORS)]
     cases, failures = [case for case in claimed if has_our_types(case.model.graph)], {}
@@ -57,6 +73,6 @@ def test_the_cases_of_the_operators_that_we_claim_pass(tmp_path):
             failures[case.name] = str(error)[:200]
     print(f"{len(cases) - len(failures)} of {len(cases)} pass; {len(claimed) - len(cases)} more need other types")
     assert len(cases) > 1000
-    assert len(failures) <= 0.05 * len(cases), failures
-    if onnx.defs.onnx_opset_version() == 29:  # a later release brings cases of its own
-        assert {name: why for name, why in failures.items() if not re.search("|".join(EXCUSED.values()), name)} == {}
+    known = {f"test_{name}" for names in KNOWN_FAILURES.values() for name in names}
+    assert {name: why for name, why in failures.items() if name not in known} == {}
+    assert known - set(failures) == set()
