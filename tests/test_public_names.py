@@ -1,7 +1,8 @@
 """Names and paths that cross packages."""
 
+import subprocess
+import sys
 from importlib import import_module
-from importlib.util import find_spec
 from operator import attrgetter
 
 import pytest
@@ -18,13 +19,23 @@ def test_names_of_higher_packages_show_at_lower_paths():
     assert ms.dataset is dataset
 
 
+@pytest.mark.parametrize("module", LAZY_NAMES)
+def test_every_lazy_name_is_where_its_table_says_and_is_listed(module):
+    listed = subprocess.check_output(
+        [sys.executable, "-c", f"import {module}; print(*dir({module}))"], text=True
+    ).split()
+    assert set(LAZY_NAMES[module]) <= set(listed)
+    for name, home in LAZY_NAMES[module].items():
+        assert getattr(import_module(module), name) is getattr(import_module(home), name)
+
+
 def test_a_lazy_name_that_its_home_lacks_is_reported_where_it_was_asked_for(monkeypatch):
     monkeypatch.setitem(LAZY_NAMES["sporo"], "Unbuilt", "sporo.train")
     with pytest.raises(AttributeError, match=r"sporo does not provide sporo\.Unbuilt"):
         _ = ms.Unbuilt
 
 
-@pytest.mark.parametrize("path", [path for path, target in LEGACY_PATHS.items() if find_spec(target)])
+@pytest.mark.parametrize("path", LEGACY_PATHS)
 def test_legacy_path_shows_its_target(path):
     target, view = import_module(LEGACY_PATHS[path]), import_module(path)
     shown = [name for name in target.__all__ if name in vars(target)]

@@ -12,6 +12,7 @@ from sporo import common, context, log, ops
 from sporo._context import get_current_device, set_deterministic, set_device
 from sporo._diagnostics import run_check
 from sporo._imports import install_legacy_paths as _install_legacy_paths
+from sporo._imports import lazy_dir as _lazy_dir
 from sporo._imports import lazy_names as _lazy_names
 from sporo._version import API_VERSION as _API_VERSION
 from sporo.common import *
@@ -41,4 +42,4 @@ if _TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo._profiler import Profiler
     from sporo.train import *
 else:
-    __getattr__ = _lazy_names(__name__)
+    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)

@@ -1,7 +1,7 @@
 """How names and module paths resolve: lazy names, MindSpore's deep paths, and errors for what sporo lacks."""
 
 from sporo._imports.finders import alias_spec, install_legacy_paths
-from sporo._imports.lazy import lazy_names
+from sporo._imports.lazy import lazy_dir, lazy_names
 from sporo._imports.missing import missing_name
 
-__all__ = ["alias_spec", "install_legacy_paths", "lazy_names", "missing_name"]
+__all__ = ["alias_spec", "install_legacy_paths", "lazy_dir", "lazy_names", "missing_name"]

@@ -37,12 +37,12 @@ class _LastResortFinder:
         if name in LEGACY_PATHS and find_spec(LEGACY_PATHS[name]):
             return _spec(name, _ViewLoader(LEGACY_PATHS[name]))
         for folder, modules in PACKAGES.items():
-            if name == modules[0] or (name in modules and not _is_found(modules[0])):
+            if name == modules[0] or (name in modules and not is_found(modules[0])):
                 raise missing_package(name, folder)
         return None
 
 
-def _is_found(name: str) -> bool:
+def is_found(name: str) -> bool:
     try:
         return find_spec(name) is not None
     except ModuleNotFoundError:

@@ -1,4 +1,4 @@
-"""A module-level `__getattr__` for names that are imported on first use."""
+"""A module-level `__getattr__` and `__dir__` for names that are imported on first use."""
 
 import sys
 from collections.abc import Callable
@@ -6,8 +6,23 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from sporo._imports.finders import is_found
 from sporo._imports.missing import missing_name
-from sporo._imports.tables import LAZY_NAMES
+from sporo._imports.tables import LAZY_NAMES, PACKAGES
+
+
+def lazy_dir(module_name: str) -> Callable[[], list[str]]:
+    """Make the `__dir__` of a module. It imports nothing, and leaves out the names of packages that are missing."""
+
+    def __dir__() -> list[str]:
+        missing = tuple([name for modules in PACKAGES.values() if not is_found(modules[0]) for name in modules])
+        homes = {name.removeprefix(f"{module_name}."): name for modules in PACKAGES.values() for name in modules}
+        homes = {name: home for name, home in homes.items() if name != home} | LAZY_NAMES[module_name]
+        return sorted(
+            {*vars(sys.modules[module_name]), *[name for name in homes if not homes[name].startswith(missing)]}
+        )
+
+    return __dir__
 
 
 def lazy_names(module_name: str) -> Callable[[str], Any]:

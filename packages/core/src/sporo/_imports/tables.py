@@ -19,12 +19,12 @@ _METRICS = """
     Top1CategoricalAccuracy Top5CategoricalAccuracy TopKCategoricalAccuracy auc get_metric_fn names rearrange_inputs
 """
 _TRAINING = """
-    Model DatasetHelper ConvertModelUtils ConvertNetUtils
+    Model DatasetHelper
     BackupAndRestore Callback CheckpointConfig EarlyStopping History LambdaCallback LearningRateScheduler LossMonitor
     ModelCheckpoint OnRequestExit ProgressBar ReduceLROnPlateau RunContext TimeMonitor
-    SummaryCollector SummaryLandscape SummaryRecord
-    ckpt_to_safetensors get_ckpt_path_with_strategy load_checkpoint load_checkpoint_async load_param_into_net
-    merge_sliced_parameter safetensors_to_ckpt save_checkpoint export export_split_mindir load
+    SummaryCollector SummaryRecord
+    ckpt_to_safetensors load_checkpoint load_checkpoint_async load_param_into_net
+    safetensors_to_ckpt save_checkpoint export load
 """
 _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManager build_train_network"
 _PARALLEL_CELLS = "DistributedGradReducer PipelineCell SyncBatchNorm"

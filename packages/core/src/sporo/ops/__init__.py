@@ -5,6 +5,7 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
+from sporo._imports import lazy_dir as _lazy_dir
 from sporo._imports import lazy_names as _lazy_names
 from sporo.ops._activations import *
 from sporo.ops._bessel import *
@@ -73,4 +74,4 @@ if _TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo.communication._operators import *
     from sporo_insight.collect import HistogramSummary, ImageSummary, ScalarSummary, TensorSummary  # noqa: F401
 else:
-    __getattr__ = _lazy_names(__name__)
+    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)

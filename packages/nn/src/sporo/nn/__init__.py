@@ -4,6 +4,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from sporo._imports import lazy_dir as _lazy_dir
 from sporo._imports import lazy_names as _lazy_names
 from sporo.nn._cell import *
 from sporo.nn._containers import *
@@ -21,4 +22,4 @@ if _TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo.train import Model  # noqa: F401
     from sporo.train._metrics import *
 else:
-    __getattr__ = _lazy_names(__name__)
+    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)

@@ -4,6 +4,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from sporo._imports import lazy_dir as _lazy_dir
 from sporo._imports import lazy_names as _lazy_names
 from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
 from sporo.train._batches import DatasetHelper
@@ -18,4 +19,4 @@ __all__ = [name for name in globals() if not name.startswith("_")]
 if _TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo_insight.collect import SummaryCollector, SummaryRecord
 else:
-    __getattr__ = _lazy_names(__name__)
+    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)
