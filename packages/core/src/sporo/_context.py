@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__role__ = "options"
+
 import os
 import re
 from collections.abc import Callable

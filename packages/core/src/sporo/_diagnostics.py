@@ -1,5 +1,7 @@
 """What is installed, what it runs on, and whether it computes correctly."""
 
+__role__ = "support"
+
 import numpy as np
 
 from sporo import _native

@@ -5,6 +5,8 @@ In a group of one process, every mode trains as STAND_ALONE does.
 
 from __future__ import annotations
 
+__role__ = "options"
+
 import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

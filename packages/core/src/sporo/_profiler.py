@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__role__ = "support"
+
 import dataclasses
 import functools
 import json

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__role__ = "support"
+
 from sporo import _native
 from sporo._context import set_context
 from sporo._core.backend.devices import gpu

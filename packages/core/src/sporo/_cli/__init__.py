@@ -1,5 +1,7 @@
 """The `sporo` command."""
 
+__role__ = "support"
+
 import argparse
 import sys
 from importlib import import_module

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401, F403  # every name here is public
 
+__role__ = "tensors"
+
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._imports import lazy_names as _lazy_names

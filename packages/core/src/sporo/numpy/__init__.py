@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401, F403  # every name here is public
 
+__role__ = "functions"
+
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403  # each topic file lists its own public names
 
+__role__ = "functions"
+
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes

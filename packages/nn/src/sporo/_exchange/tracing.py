@@ -11,6 +11,7 @@ import numpy as np
 
 from sporo._core.backend.plans import infer
 from sporo._core.base.callsite import user_line
+from sporo._core.base.library import is_built_in
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import running_on, state
 from sporo._core.dispatch.primitive import Primitive
@@ -98,7 +99,7 @@ class ExportTrace(Trace):
 def _is_asked_for_truth() -> bool:
     """Whether the read comes from `Tensor.__bool__`, which needs only one of two answers."""
     frame: Any = sys._getframe(1)
-    while frame.f_code.co_name != "__bool__" and str(frame.f_globals.get("__name__")).startswith("sporo."):
+    while frame.f_code.co_name != "__bool__" and is_built_in(frame):
         frame = frame.f_back
     return bool(frame.f_code.co_qualname == "Tensor.__bool__")
 

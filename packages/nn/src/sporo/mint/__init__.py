@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403  # each topic file lists its own public names
 
+__role__ = "layers"
+
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._imports import lazy_names as _lazy_names

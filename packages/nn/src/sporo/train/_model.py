@@ -10,6 +10,7 @@ from typing import Any
 
 from sporo import amp, nn
 from sporo._core.base.files import FileName
+from sporo._core.base.library import is_built_in
 from sporo._core.tensor.dtypes import Type, float16
 from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.amp._managers import apply_level, step_cell
@@ -299,7 +300,7 @@ def _listed(callbacks: Callbacks) -> list[Callback]:
 
 def _refuse_old_names(callbacks: list[Callback]) -> None:
     for callback, name in itertools.product(callbacks, OLD_NAMES):
-        if not getattr(getattr(callback, name), "__module__", "sporo.").startswith("sporo."):
+        if callable(method := getattr(callback, name)) and not is_built_in(method):
             raise TypeError(
                 f"fit: {type(callback).__name__}.{name} would be called for both training and evaluation. "
                 f"Rename it to on_train_{name} or on_eval_{name}."

@@ -1,5 +1,7 @@
 """Joining a job of several processes, its groups, and the collectives among them. See also `comm_func`."""
 
+__role__ = "layers"
+
 from sporo.communication import comm_func
 from sporo.communication._communicator import CommunicationError
 from sporo.communication._groups import (

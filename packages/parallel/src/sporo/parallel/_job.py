@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__role__ = "support"
+
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -6,6 +6,8 @@ past both, to the part itself.
 
 from __future__ import annotations
 
+__role__ = "support"
+
 import contextlib
 import functools
 import weakref

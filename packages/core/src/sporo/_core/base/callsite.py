@@ -5,22 +5,15 @@ import sys
 from types import FrameType
 from typing import Any
 
-_LAYERS = ("sporo.nn._layers", "sporo.nn._losses", "sporo.mint")
-_ENGINE = ("sporo._core", "sporo.ops", "sporo.common", "sporo.numpy", "sporo.communication", *_LAYERS)
-_NOT_THE_USERS = ("sporo.", "contextlib", "functools")
-
-
-def module_of(frame: FrameType) -> str:
-    name = frame.f_globals.get("__name__")
-    return name if isinstance(name, str) else ""
+from sporo._core.base.library import NAMED_IN_ERRORS, Role, is_built_in, module_of, role_of
 
 
 def user_call() -> str:
     """The name of the outermost public function in the run of engine frames that is executing."""
     name = "sporo"
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and module_of(frame).startswith(_ENGINE):
-        if not module_of(frame).startswith("sporo._core"):
+    while frame is not None and (role := role_of(module_of(frame))) in (Role.ENGINE, *NAMED_IN_ERRORS):
+        if role is not Role.ENGINE:
             name = _public_name(frame) or name
         frame = frame.f_back
     return name
@@ -48,7 +41,7 @@ def known_as(name: str, doc: str | None, function: Any) -> Any:
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost frame outside sporo."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
+    while frame.f_back is not None and (is_built_in(frame) or module_of(frame) in ("contextlib", "functools")):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

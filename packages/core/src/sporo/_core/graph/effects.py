@@ -7,6 +7,7 @@ import sys
 import types
 from typing import Any
 
+from sporo._core.base.library import NUMERIC_PACKAGES
 from sporo._core.graph.names import Names
 
 _BY_NAME = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
@@ -22,7 +23,7 @@ _BY_MODULE |= dict.fromkeys(
     "asks the operating system",
 )
 _HARMLESS = ("fspath", "getpid", "_path_normpath", "_path_splitroot_ex")
-_STATELESS_PACKAGES = ("numpy", "scipy", "ml_dtypes", "sporo")  # but for NumPy's generators, which have guards
+_STATELESS_PACKAGES = (*NUMERIC_PACKAGES, "sporo")  # but for NumPy's generators, which have guards
 
 
 def effect_of(callee: Any, is_by_the_engine: bool = False) -> str | None:

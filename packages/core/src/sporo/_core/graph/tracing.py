@@ -11,6 +11,7 @@ from typing import Any
 
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
+from sporo._core.base.library import is_built_in
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import in_scope
 from sporo._core.dispatch.views import View, root_of
@@ -94,7 +95,7 @@ class Tracing:
 
     def _here(self, what: str) -> Obstacle:
         code = getattr(self.function, "__code__", None)
-        is_users = code is not None and not str(self.function.__module__).startswith("sporo.")
+        is_users = code is not None and not is_built_in(self.function)
         return Obstacle(what, (code.co_filename, code.co_firstlineno) if code and is_users else user_line())
 
     def _call(self, watcher: StateWatcher, varying_leaves: Collection[int]) -> Any:

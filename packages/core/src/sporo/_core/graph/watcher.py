@@ -29,8 +29,8 @@ from typing import Any, Self
 import numpy as np
 
 from sporo._core.autodiff.tape import HOOKS
-from sporo._core.base.callsite import module_of
 from sporo._core.base.collector import collector_paused
+from sporo._core.base.library import UNWATCHED, Role, module_of, role_of
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.graph.effects import effect_of, effect_of_mapping
@@ -39,25 +39,12 @@ from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
 from sporo._core.graph.names import attribute_names, names_in
 from sporo._core.tensor.box import Box
 
-_STANDARD_LIBRARY = os.path.dirname(functools.__file__)
-_PARALLEL = ("sporo.parallel._job", "sporo.parallel._planning", "sporo.parallel._split")
-_STATELESS = ("sporo._", "sporo.common", "sporo.context", "sporo.log", *_PARALLEL)  # read nothing of the user's by name
-_CONTEXT = ("sporo._context", "sporo._parallel_context")  # whose options are guarded like a user's globals
-_FUNCTIONAL = ("sporo.ops", "sporo.numpy")  # of which only the methods do
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _LONG_LIST = 64
 
 
-def _is_foreign(module: str) -> bool:
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in ("numpy", "scipy", "ml_dtypes")
-    file = getattr(sys.modules.get(package), "__file__", None)  # a user's own code.py or types.py is not foreign
-    return package in sys.modules and (file is None or file.startswith(_STANDARD_LIBRARY))
-
-
 def _is_library(module: str) -> bool:
-    return _is_foreign(module) or f"{module}.".startswith("sporo.")
+    return role_of(module) is not Role.USERS
 
 
 def _is_readable(file: Any) -> bool:
@@ -136,27 +123,27 @@ class StateWatcher:
             kind = callee.__qualname__, callee.__module__, type(callee.__self__), frame.f_code
             if kind not in self.called:
                 self.called.add(kind)
-                if effect := effect_of(callee, module_of(frame).startswith("sporo._")):
+                if effect := effect_of(callee, role_of(module_of(frame)) in (*UNWATCHED, Role.OPTIONS)):
                     self.on_effect(effect)
 
     def _enter(self, frame: types.FrameType) -> None:
-        code, module = frame.f_code, module_of(frame)
+        code, role = frame.f_code, role_of(module_of(frame))
         self.visited.add((code, id(frame.f_globals)))
         is_method = code.co_argcount > 0 and code.co_varnames[0] == "self"
-        if _is_foreign(module):
+        if role is Role.FOREIGN:
             if is_method:
                 self.on_each_call[code] = self._enter_foreign_method
             return
-        if module.startswith(_STATELESS) and module not in _CONTEXT:
+        if role in UNWATCHED:
             return
         self.entered.add(code)
         for place in self.waiting.pop(code, ()):
             self._guard(place)
         if is_method:
             self.on_each_call[code] = self._reach_self
-        if module in _CONTEXT or not module.startswith("sporo."):
+        if role in (Role.USERS, Role.OPTIONS):
             self._enter_users_code(frame)
-        elif is_method or not module.startswith(_FUNCTIONAL):
+        elif is_method or role is not Role.FUNCTIONS:
             self._add_names(attribute_names(code))
         self._drain()
 
@@ -235,7 +222,7 @@ class StateWatcher:
         if issubclass(kind, types.ModuleType):
             if value is sys:
                 self._offer_one(Place(getattr, sys, "argv", "sys.argv"))
-            elif not _is_foreign(value.__name__):
+            elif role_of(value.__name__) is not Role.FOREIGN:
                 self._offer(vars(value), label)
         elif issubclass(kind, type):
             self._open_class(value)
@@ -258,7 +245,7 @@ class StateWatcher:
         else:
             self._open_callable(value, label)
             self._open_container(value, label)
-            if str(kind.__module__).startswith("sporo._core"):
+            if role_of(kind.__module__) is Role.ENGINE:
                 self.pending.append((value.__wrapped__ if issubclass(kind, Wrapper) else None, label))
             elif kind not in (tuple, list, dict, types.MethodType):
                 self._open_instance(value, label)

@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base.library import is_built_in
+
 from .global_generators import global_random, namespaces, words
 from .transform import Transform
 
@@ -82,7 +84,7 @@ def _parts(value: Any) -> list[Any]:
         return held if value.__code__.co_filename.startswith(_INSTALLED) else held + _globals_of(value)
     if issubclass(kind, type):
         return [] if _is_installed(sys.modules.get(value.__module__)) else [*vars(value).values(), *value.__bases__]
-    if str(kind.__module__).startswith(("sporo.", "logging")) and not issubclass(kind, Transform):
+    if (is_built_in(kind) or str(kind.__module__).startswith("logging")) and not issubclass(kind, Transform):
         return []
     return list(filter(gc.is_tracked, gc.get_referents(value)))  # the others hold nothing but plain values
 

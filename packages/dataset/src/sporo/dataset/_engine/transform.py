@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base.library import is_built_in
+
 from .block import Array, Row, as_cell
 from .draws import Draws, ambient
 
@@ -66,7 +68,7 @@ class Transform:
 
 def is_builtin(operation: Operation) -> bool:
     """False also for a user's subclass, whose methods are user code."""
-    return isinstance(operation, Transform) and type(operation).__module__.startswith("sporo.")
+    return isinstance(operation, Transform) and is_built_in(type(operation))
 
 
 def runs_python(operations: Sequence[Operation]) -> bool:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sporo._core.base.library import is_built_in
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
 from sporo.experimental.optim._scheduling import (
@@ -74,10 +75,10 @@ class LRScheduler(Scheduler):
 
     def _jump(self, epoch: Any, firsts: Rates) -> Rates:
         """Move to `epoch`, and give the rates there of groups that started at `firsts`."""
-        if type(self).get_lr.__module__ != __name__ and epoch == int(epoch):
+        if not is_built_in(type(self).get_lr) and epoch == int(epoch):
             return self._replay(int(epoch), firsts)
         self.last_epoch = epoch
-        return self._rates_afresh(firsts) if type(self).get_lr.__module__ == __name__ else self.get_lr()
+        return self._rates_afresh(firsts) if is_built_in(type(self).get_lr) else self.get_lr()
 
     def _rates_afresh(self, firsts: Rates) -> Rates:
         """The rates at `last_epoch`, whatever they were before."""

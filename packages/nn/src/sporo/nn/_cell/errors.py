@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sporo._core.base.callsite import module_of
+from sporo._core.base.library import is_built_in
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
@@ -20,7 +20,7 @@ def name_layer(error: Exception, cell: Cell) -> None:
     """Each enclosing cell calls this in turn, so the outermost one that holds the layer gives the final path."""
     if not hasattr(error, _NOTED):
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if not module_of(frame).startswith("sporo.") or len(error.args) != 1 or not isinstance(error.args[0], str):
+        if not is_built_in(frame) or len(error.args) != 1 or not isinstance(error.args[0], str):
             return  # the user's own errors stay as they are
         setattr(error, _NOTED, (error.args[0], id(cell), type(cell).__name__))
     message, layer, kind = getattr(error, _NOTED)

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403  # each topic file lists its own public names
 
+__role__ = "layers"
+
 from sporo.nn._layers.activations import *
 from sporo.nn._layers.attention import *
 from sporo.nn._layers.combined import *

@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403  # each topic file lists its own public names
 
+__role__ = "layers"
+
 from sporo.nn._losses.base import *
 from sporo.nn._losses.classification import *
 from sporo.nn._losses.margins import *

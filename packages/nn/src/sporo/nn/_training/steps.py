@@ -8,6 +8,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.autodiff.pullback import Pullback, tensors_in
 from sporo._core.autodiff.tape import Tape, or_zeros
+from sporo._core.base.library import is_built_in
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives.elementwise import full_like
@@ -82,7 +83,7 @@ class TrainOneStepCell(Cell):
     def _default_sens(self) -> float:
         scale = divisor_of(self.optimizer)
         loss_fn = self.network._loss_fn if type(self.network) is WithLossCell else None
-        if scale == 1 or str(getattr(loss_fn, "__module__", "")).startswith("sporo."):
+        if scale == 1 or is_built_in(loss_fn):
             return scale
         if self._has_own_construct():  # which does its own scaling
             return 1.0
@@ -93,7 +94,7 @@ class TrainOneStepCell(Cell):
         )
 
     def _has_own_construct(self) -> bool:
-        return not type(self).construct.__module__.startswith("sporo.")
+        return not is_built_in(type(self).construct)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         job = current_job()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.base.library import is_built_in
 from sporo.common import Parameter, Tensor
 from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of
@@ -24,7 +25,7 @@ _TURNING_WORDS = {"neg", "negative", "minus", "inv", "inverse", "gap", "drop", "
 
 def _is_higher_better(name: str, metric: Any) -> bool | None:
     """None where neither the metric's class nor its name tells. In "dice_loss", the last word that tells decides."""
-    if type(metric).__module__.startswith("sporo.") and metric._higher_is_better is not None:
+    if is_built_in(type(metric)) and metric._higher_is_better is not None:
         return bool(metric._higher_is_better)
     words = re.findall(r"[a-z]+[0-9]*", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower())  # valLoss, but mIoU
     found = [_IS_HIGHER_BETTER.get(word, _IS_HIGHER_BETTER.get(word.rstrip("0123456789"))) for word in words]
