@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _check as check
-from ._check import DataError, Names
+from sporo._core.base import check
+
+from . import _arguments as arguments
+from ._arguments import DataError, Names
 from ._engine import flow
 from ._engine.batching import Batch, BatchInfo, BatchMap, Buckets, Padding, PadInfo
 from ._engine.block import FILE_NAME_COLUMN, Row
@@ -65,9 +67,9 @@ class Dataset:
         Built-in transforms run on threads. Python callables run on one thread of this process. With several
         `num_parallel_workers` they run in forked processes; `python_multiprocessing` chooses processes or threads.
         """
-        check.hints("map", kwargs)
+        arguments.hints("map", kwargs)
         steps = operation_list("map", operations)
-        placement = Placement.choose("map", num_parallel_workers, runs_python(steps), python_multiprocessing)
+        placement = Placement.choose(num_parallel_workers, runs_python(steps), python_multiprocessing)
         mapped = Dataset(map_node(self._node, steps, input_columns, output_columns, placement))
         return mapped if column_order is None else mapped.project(column_order)
 
@@ -80,33 +82,33 @@ class Dataset:
         python_multiprocessing: bool | None = None,
     ) -> Dataset:
         """Keep the rows for which `predicate(*input_columns)` is true. By default it gets every column."""
-        placement = Placement.choose("filter", num_parallel_workers, True, python_multiprocessing)
+        placement = Placement.choose(num_parallel_workers, True, python_multiprocessing)
         return Dataset(Filter(self._node, predicate, input_columns, placement))
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
         """Replace each row by the rows of the dataset `func(*columns)`."""
-        check.function("flat_map", "func", func)
+        check.function("func", func)
         return Dataset(flow.FlatMap(self._node, lambda row: node_of("flat_map", func(*row))))
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
         """Return `apply_func(self)`, which must be a Dataset."""
-        result = check.function("apply", "apply_func", apply_func)(self)
+        result = check.function("apply_func", apply_func)(self)
         node_of("apply", result)
         return result
 
     def project(self, columns: Names) -> Dataset:
         """Keep only `columns`, in that order."""
-        positions = check.positions("project", columns, self._node.columns)
+        positions = arguments.positions("project", columns, self._node.columns)
         return Dataset(flow.Columns(self._node, positions, [self._node.columns[i] for i in positions]))
 
     def rename(self, input_columns: Names, output_columns: Names) -> Dataset:
         """Give `input_columns` new names."""
-        old = check.positions("rename", input_columns, self._node.columns)
-        new = check.names("rename", "output_columns", output_columns)
+        old = arguments.positions("rename", input_columns, self._node.columns)
+        new = arguments.names("rename", "output_columns", output_columns)
         if len(old) != len(new):
             raise ValueError(f"rename: got {len(new)} new names for {len(old)} columns.")
         names = [new[old.index(i)] if i in old else name for i, name in enumerate(self._node.columns)]
-        return Dataset(flow.Columns(self._node, range(len(names)), check.names("rename", "the result", names)))
+        return Dataset(flow.Columns(self._node, range(len(names)), arguments.names("rename", "the result", names)))
 
     # Batching
 
@@ -126,8 +128,8 @@ class Dataset:
 
         `per_batch_map(*columns, info)` gets each of `input_columns` as a list of rows, and returns a tuple of lists.
         """
-        check.hints("batch", kwargs)
-        placement = Placement.choose("batch", num_parallel_workers, True, python_multiprocessing)
+        arguments.hints("batch", kwargs)
+        placement = Placement.choose(num_parallel_workers, True, python_multiprocessing)
         batches = Batch(self._node, batch_size, drop_remainder, stacked=per_batch_map is None)
         if per_batch_map is not None:
             return Dataset(BatchMap(batches, per_batch_map, input_columns, output_columns, placement))
@@ -146,7 +148,7 @@ class Dataset:
 
         None, for a shape or a size, means that of the longest row. With no `pad_info`, every column is padded with 0.
         """
-        check.optional("padded_batch", "num_parallel_workers", num_parallel_workers)
+        check.optional_integer("num_parallel_workers", num_parallel_workers)
         padding = Padding("padded_batch", pad_info or {}, self._node.columns)
         return Dataset(Batch(self._node, batch_size, drop_remainder, padding))
 
@@ -168,20 +170,20 @@ class Dataset:
 
     def shuffle(self, buffer_size: int) -> Dataset:
         """Draw rows at random from a buffer of `buffer_size` rows. A buffer as large as the data mixes it fully."""
-        return Dataset(flow.shuffled(self._node, check.integer("shuffle", "buffer_size", buffer_size, 1)))
+        return Dataset(flow.shuffled(self._node, check.integer("buffer_size", buffer_size, 1)))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Go through the data `count` times; for ever with None or -1."""
         endless = count is None or count == -1
-        return Dataset(flow.Repeat(self._node, -1 if endless else check.integer("repeat", "count", count, 1)))
+        return Dataset(flow.Repeat(self._node, -1 if endless else check.integer("count", count, 1)))
 
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows."""
-        return Dataset(flow.Window(self._node, check.integer("skip", "count", count), None))
+        return Dataset(flow.Window(self._node, check.integer("count", count, 0), None))
 
     def take(self, count: int = -1) -> Dataset:
         """Keep at most the first `count` rows; all of them with -1."""
-        return Dataset(flow.Window(self._node, 0, None if count == -1 else check.integer("take", "count", count, 1)))
+        return Dataset(flow.Window(self._node, 0, None if count == -1 else check.integer("count", count, 1)))
 
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
         """These rows, then those of `datasets`. `a + b` is the same."""
@@ -197,7 +199,7 @@ class Dataset:
         """Divide the rows by counts or by fractions. No row is ever in two parts, in any epoch."""
         node, key, total = self._node, split_key(), self.get_dataset_size()
         ends = np.cumsum(part_sizes(sizes, total))[:-1]
-        randomize = check.flag("split", "randomize", randomize)
+        randomize = check.flag("randomize", randomize)
         positions = np.random.default_rng(mix(key, 0)).permutation(total) if randomize else np.arange(total)
         if not isinstance(node, Read) or node.child is not node.indices:
             parts = [Dataset(flow.Part(node, part, key)) for part in np.split(positions, ends)]
@@ -256,7 +258,7 @@ class Dataset:
 
     def set_init_step(self, init_step: int) -> None:
         """Make later iterators start as if `init_step` rows had been read already, counted across epochs."""
-        self._init_step = check.integer("set_init_step", "init_step", init_step)
+        self._init_step = check.integer("init_step", init_step, 0)
 
     def get_init_step(self) -> int:
         """The step given to `set_init_step`."""
@@ -303,7 +305,7 @@ class Dataset:
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """The shape of each column in the first row. `estimate` reads ten rows and gives None where sizes vary."""
-        rows = self._first_rows(10 if check.flag("output_shapes", "estimate", estimate) else 1)
+        rows = self._first_rows(10 if check.flag("estimate", estimate) else 1)
         shapes = [[np.shape(cell) for cell in column] for column in zip(*rows, strict=True)]
         return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in shapes]
 
@@ -330,7 +332,7 @@ class Dataset:
 
         return Vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
 
-    def save(self, file_name: check.PathLike, num_files: int = 1, file_type: str = "mindrecord") -> None:
+    def save(self, file_name: arguments.PathLike, num_files: int = 1, file_type: str = "mindrecord") -> None:
         """Write one epoch as MindRecord files, which `MindDataset` reads."""
         from sporo.mindrecord._writer import save_rows
 
@@ -373,7 +375,7 @@ def part_sizes(sizes: Sequence[int] | Sequence[float], total: int) -> list[int]:
         if sum(counts) != total:
             raise DataError(f"split: the sizes {counts} add up to {sum(counts)}, but the dataset has {total} rows.")
     else:
-        if not math.isclose(sum(check.number("split", "each fraction", size, 0, 1) for size in sizes), 1, abs_tol=1e-5):
+        if not math.isclose(sum(check.real("each fraction", size, 0, 1) for size in sizes), 1, abs_tol=1e-5):
             raise ValueError(f"split: the fractions {list(sizes)} must add up to 1.")
         counts = [round(size * total) for size in sizes]
         spare = total - sum(counts)  # rounding is settled by the first part that can bear it

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from . import _check as check
+from sporo._core.base import check
+
 from ._settings import settings
 
 
 def set_auto_num_workers(enable: bool) -> None:
     """A hint with no effect: the number of workers follows the number of cores."""
-    settings.hints["auto_num_workers"] = check.flag("set_auto_num_workers", "enable", enable)
+    settings.hints["auto_num_workers"] = check.flag("enable", enable)
 
 
 def get_auto_num_workers() -> bool:
@@ -18,7 +19,7 @@ def get_auto_num_workers() -> bool:
 
 def set_enable_watchdog(enable: bool) -> None:
     """A hint with no effect: a dead worker is always noticed."""
-    settings.hints["enable_watchdog"] = check.flag("set_enable_watchdog", "enable", enable)
+    settings.hints["enable_watchdog"] = check.flag("enable", enable)
 
 
 def get_enable_watchdog() -> bool:
@@ -28,7 +29,7 @@ def get_enable_watchdog() -> bool:
 
 def set_fast_recovery(fast_recovery: bool) -> None:
     """A hint with no effect: resuming always repeats the same augmentation."""
-    settings.hints["fast_recovery"] = check.flag("set_fast_recovery", "fast_recovery", fast_recovery)
+    settings.hints["fast_recovery"] = check.flag("fast_recovery", fast_recovery)
 
 
 def get_fast_recovery() -> bool:
@@ -38,7 +39,7 @@ def get_fast_recovery() -> bool:
 
 def set_numa_enable(numa_enable: bool) -> None:
     """A hint with no effect: workers are not bound to memory nodes."""
-    settings.hints["numa_enable"] = check.flag("set_numa_enable", "numa_enable", numa_enable)
+    settings.hints["numa_enable"] = check.flag("numa_enable", numa_enable)
 
 
 def get_numa_enable() -> bool:
@@ -48,7 +49,7 @@ def get_numa_enable() -> bool:
 
 def set_autotune_interval(interval: int) -> None:
     """A hint with no effect: the size of a task always adapts to its cost."""
-    settings.hints["autotune_interval"] = check.integer("set_autotune_interval", "interval", interval)
+    settings.hints["autotune_interval"] = check.integer("interval", interval, 0)
 
 
 def get_autotune_interval() -> int:
@@ -58,7 +59,7 @@ def get_autotune_interval() -> int:
 
 def set_callback_timeout(timeout: int) -> None:
     """A hint with no effect: pipelines have no callbacks."""
-    settings.hints["callback_timeout"] = check.integer("set_callback_timeout", "timeout", timeout, 1)
+    settings.hints["callback_timeout"] = check.integer("timeout", timeout, 1)
 
 
 def get_callback_timeout() -> int:
@@ -68,9 +69,7 @@ def get_callback_timeout() -> int:
 
 def set_monitor_sampling_interval(interval: int) -> None:
     """A hint with no effect: every task is timed."""
-    settings.hints["monitor_sampling_interval"] = check.integer(
-        "set_monitor_sampling_interval", "interval", interval, 1
-    )
+    settings.hints["monitor_sampling_interval"] = check.integer("interval", interval, 1)
 
 
 def get_monitor_sampling_interval() -> int:
@@ -80,9 +79,7 @@ def get_monitor_sampling_interval() -> int:
 
 def set_multiprocessing_timeout_interval(interval: int) -> None:
     """A hint with no effect: a slow stage is reported by its share of the time."""
-    settings.hints["multiprocessing_timeout_interval"] = check.integer(
-        "set_multiprocessing_timeout_interval", "interval", interval, 1
-    )
+    settings.hints["multiprocessing_timeout_interval"] = check.integer("interval", interval, 1)
 
 
 def get_multiprocessing_timeout_interval() -> int:
@@ -92,7 +89,7 @@ def get_multiprocessing_timeout_interval() -> int:
 
 def set_enable_autotune(enable: bool, filepath_prefix: str | None = None) -> None:
     """A hint with no effect: the size of a task always adapts to its cost. `filepath_prefix` is refused."""
-    if check.flag("set_enable_autotune", "enable", enable) and filepath_prefix is not None:
+    if check.flag("enable", enable) and filepath_prefix is not None:
         raise NotImplementedError("set_enable_autotune: no tuned pipeline is saved; leave filepath_prefix out.")
     settings.hints["enable_autotune"] = enable
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _check as check
-from ._check import DataError
+from sporo._core.base import check
+
+from ._arguments import DataError
 from ._engine.block import Array
 from ._engine.draws import mix
 
@@ -57,10 +58,10 @@ class Population:
         return np.concatenate([files[i] for i in generator.permutation(len(files))])
 
 
-def shuffle_mode(call: str, shuffle: Any) -> Shuffle:
+def shuffle_mode(shuffle: Any) -> Shuffle:
     if isinstance(shuffle, Shuffle):
         return shuffle
-    return Shuffle.GLOBAL if check.flag(call, "shuffle", shuffle) else Shuffle.FALSE
+    return Shuffle.GLOBAL if check.flag("shuffle", shuffle) else Shuffle.FALSE
 
 
 class Sampler:
@@ -71,7 +72,7 @@ class Sampler:
     child_sampler: Sampler | None = None
 
     def __init__(self, num_samples: int | None = None) -> None:
-        self.num_samples = check.optional(type(self).__name__, "num_samples", num_samples, 0) or None
+        self.num_samples = check.optional_integer("num_samples", num_samples, 0) or None
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__}: pass it to a dataset, or define __iter__ in a subclass.")
@@ -139,7 +140,7 @@ class SequentialSampler(Sampler):
 
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.start_index = check.optional("SequentialSampler", "start_index", start_index, 0) or 0
+        self.start_index = check.optional_integer("start_index", start_index, 0) or 0
 
     def _pick(self, rows: Population) -> Iterable[Array]:
         if self.start_index >= max(rows.size, 1):
@@ -154,8 +155,8 @@ class RandomSampler(Sampler):
         self, replacement: bool = False, num_samples: int | None = None, shuffle: Shuffle = Shuffle.GLOBAL
     ) -> None:
         super().__init__(num_samples)
-        self.replacement = check.flag("RandomSampler", "replacement", replacement)
-        self.shuffle = shuffle_mode("RandomSampler", shuffle)
+        self.replacement = check.flag("replacement", replacement)
+        self.shuffle = shuffle_mode(shuffle)
 
     def _pick(self, rows: Population) -> Iterable[Array]:
         if self.replacement and rows.size:
@@ -170,10 +171,10 @@ class DistributedSampler(Sampler):
         self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None, offset: int = -1
     ) -> None:
         super().__init__(num_samples)
-        self.num_shards = check.integer("DistributedSampler", "num_shards", num_shards, 1)
-        self.shard_id = check.integer("DistributedSampler", "shard_id", shard_id, 0, num_shards - 1)
-        self.shuffle = shuffle_mode("DistributedSampler", shuffle)
-        self.offset = check.integer("DistributedSampler", "offset", offset, -1, num_shards)
+        self.num_shards = check.integer("num_shards", num_shards, 1)
+        self.shard_id = check.integer("shard_id", shard_id, 0, num_shards - 1)
+        self.shuffle = shuffle_mode(shuffle)
+        self.offset = check.integer("offset", offset, -1, num_shards)
 
     def _pick(self, rows: Population) -> Iterable[Array]:
         order = rows.shuffled(self.shuffle, rows.shared)
@@ -219,7 +220,7 @@ class WeightedRandomSampler(Sampler):
     def __init__(self, weights: Sequence[float], num_samples: int | None = None, replacement: bool = True) -> None:
         super().__init__(num_samples)
         self.weights = np.atleast_1d(np.array(weights, np.float64))
-        self.replacement = check.flag("WeightedRandomSampler", "replacement", replacement)
+        self.replacement = check.flag("replacement", replacement)
         if self.weights.ndim != 1 or not ((self.weights >= 0).all() and 0 < self.weights.sum() < np.inf):
             raise ValueError("WeightedRandomSampler: weights must be a list of finite numbers >= 0, not all zero.")
 
@@ -247,8 +248,8 @@ class PKSampler(Sampler):
         super().__init__(num_samples)
         if num_class is not None or class_column != "label":
             raise NotImplementedError("PKSampler: it takes every class of the source's own labels.")
-        self.num_val = check.integer("PKSampler", "num_val", num_val, 1)
-        self.shuffle = check.flag("PKSampler", "shuffle", shuffle)
+        self.num_val = check.integer("num_val", num_val, 1)
+        self.shuffle = check.flag("shuffle", shuffle)
 
     def _pick(self, rows: Population) -> Iterable[Array]:
         if rows.labels is None:
@@ -298,14 +299,14 @@ def choose_sampler(
     sharder: type[DistributedSampler] = DistributedSampler,
 ) -> Sampler:
     """The sampler that a source's arguments describe."""
-    num_samples = check.optional(call, "num_samples", num_samples, 0)
+    num_samples = check.optional_integer("num_samples", num_samples, 0)
     if sampler is not None:
         if shuffle is not None or num_shards is not None or shard_id is not None:
             raise DataError(f"{call}: a sampler decides the order, so leave out shuffle, num_shards and shard_id.")
         if num_samples and isinstance(sampler, Sampler):
             raise DataError(f"{call}: give num_samples to the sampler, not to the dataset.")
         return as_sampler(sampler, num_samples)
-    mode: Any = shuffle_mode(call, True if shuffle is None else shuffle)
+    mode: Any = shuffle_mode(True if shuffle is None else shuffle)
     if num_shards is None and shard_id is None:
         return RandomSampler(False, num_samples, mode)
     if num_shards is None or shard_id is None:

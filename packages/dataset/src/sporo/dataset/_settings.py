@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 import sporo
+from sporo._core.base import check
 from sporo._core.base.settings import settings as core_settings
-
-from . import _check as check
 
 UNSET_SEED = 5489  # what MindSpore reports before any seed is set
 DEBUG_SEED = 1
@@ -61,7 +60,7 @@ def usable_cores() -> int:
 
 def set_seed(seed: int) -> None:
     """Fix the order and the augmentation of iterators made from now on. Also seeds `random` and `numpy.random`."""
-    settings.seed = check.integer("set_seed", "seed", seed, 0, 2**32 - 1)
+    settings.seed = check.integer("seed", seed, 0, 2**32 - 1)
     settings.seed_changes += 1
     settings.core_seed_changes = core_settings.seed_changes
     random.seed(settings.seed)
@@ -76,7 +75,7 @@ def get_seed() -> int:
 
 def set_num_parallel_workers(num: int) -> None:
     """Set the number of workers for every step that does not give its own."""
-    settings.workers = check.integer("set_num_parallel_workers", "num", num, 1)
+    settings.workers = check.integer("num", num, 1)
 
 
 def get_num_parallel_workers() -> int:
@@ -86,7 +85,7 @@ def get_num_parallel_workers() -> int:
 
 def set_prefetch_size(size: int) -> None:
     """Set how many finished rows (batches, after `batch`) an iterator keeps ready."""
-    settings.prefetch_size = check.integer("set_prefetch_size", "size", size, 1)
+    settings.prefetch_size = check.integer("size", size, 1)
 
 
 def get_prefetch_size() -> int:
@@ -96,7 +95,7 @@ def get_prefetch_size() -> int:
 
 def set_enable_shared_mem(enable: bool) -> None:
     """Choose whether arrays travel to and from worker processes in shared memory (the default) or through a pipe."""
-    settings.shared_memory = check.flag("set_enable_shared_mem", "enable", enable)
+    settings.shared_memory = check.flag("enable", enable)
 
 
 def get_enable_shared_mem() -> bool:
@@ -111,7 +110,7 @@ def set_debug_mode(debug_mode_flag: bool, debug_hook_list: None = None) -> None:
     """
     if debug_hook_list:
         raise NotImplementedError("set_debug_mode: debug_hook_list is not supported; put the code in a map step.")
-    settings.debug = check.flag("set_debug_mode", "debug_mode_flag", debug_mode_flag)
+    settings.debug = check.flag("debug_mode_flag", debug_mode_flag)
 
 
 def get_debug_mode() -> bool:
@@ -121,8 +120,7 @@ def get_debug_mode() -> bool:
 
 def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
     """Choose what the `map` steps made from now on do with a row on which they fail."""
-    call = "set_error_samples_mode"
-    settings.error_samples = check.member(call, "error_samples_mode", error_samples_mode, ErrorSamplesMode)
+    settings.error_samples = check.member("error_samples_mode", error_samples_mode, ErrorSamplesMode)
 
 
 def get_error_samples_mode() -> ErrorSamplesMode:
@@ -132,8 +130,8 @@ def get_error_samples_mode() -> ErrorSamplesMode:
 
 def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
     """With `do_copy`, iterators made from now on copy what they give. `parallel_convert` is only a hint."""
-    do_copy = check.flag("set_iterator_mode", "do_copy", do_copy)
-    settings.hints["parallel_convert"] = check.flag("set_iterator_mode", "parallel_convert", parallel_convert)
+    do_copy = check.flag("do_copy", do_copy)
+    settings.hints["parallel_convert"] = check.flag("parallel_convert", parallel_convert)
     settings.do_copy = do_copy
 
 
@@ -145,7 +143,7 @@ def get_iterator_mode() -> dict[str, bool]:
 def set_multiprocessing_start_method(start_method: str = "fork") -> None:
     """Worker processes are always forked, so "spawn" is refused."""
     call = "set_multiprocessing_start_method"
-    if check.choice(call, "start_method", start_method, ("fork", "spawn")) == "spawn":
+    if check.choice("start_method", start_method, ("fork", "spawn")) == "spawn":
         raise NotImplementedError(
             f"{call}: workers are forked; for code that cannot be, use python_multiprocessing=False."
         )

@@ -17,8 +17,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sporo.dataset import _check as check
-from sporo.dataset._check import DataError
+from sporo._core.base import check
+from sporo.dataset import _arguments as arguments
+from sporo.dataset._arguments import DataError
 from sporo.dataset._sources.files import version_of
 
 from ._schema import Schema
@@ -114,8 +115,8 @@ def refuse_mixed_sets(shards: Sequence[Shard]) -> None:
 class Records:
     """The records of several files, by number."""
 
-    def __init__(self, files: check.Paths) -> None:
-        self.shards = [Shard(path) for path in check.paths("MindRecord", files)]
+    def __init__(self, files: arguments.Paths) -> None:
+        self.shards = [Shard(path) for path in arguments.paths("MindRecord", files)]
         first = self.shards[0]
         if not isinstance(files, list | tuple) and len(first.siblings) > 1:
             self.shards = [Shard(os.path.join(os.path.dirname(first.path), name)) for name in first.siblings]
@@ -139,12 +140,12 @@ class FileReader:
 
     def __init__(
         self,
-        file_name: check.Paths,
+        file_name: arguments.Paths,
         num_consumer: int = 4,
         columns: Sequence[str] | None = None,
         operator: None = None,
     ) -> None:
-        check.integer("FileReader", "num_consumer", num_consumer, 1)
+        check.integer("num_consumer", num_consumer, 1)
         if operator is not None:
             raise NotImplementedError("FileReader: operator is not supported; leave it out.")
         self._records = Records(file_name)

@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from sporo.dataset import _check as check
+from sporo.dataset import _arguments as arguments
 
 NUMBER_TYPES = ("int32", "int64", "float32", "float64")
 CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
@@ -61,7 +61,7 @@ class Schema:
 
     def select(self, call: str, columns: Any) -> list[str]:
         names = list(self.fields)
-        return [names[i] for i in check.positions(call, columns or names, names)]
+        return [names[i] for i in arguments.positions(call, columns or names, names)]
 
     def encode(self, record: Mapping[str, Any]) -> tuple[dict[str, Any], bytes, bytes]:
         """The checked numbers and strings, the raw part and the blob part."""

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._core.base.files import DraftFolder, sync_folder
-from sporo.dataset import _check as check
+from sporo.dataset import _arguments as arguments
 
 from ._reader import SET_KEY
 from ._schema import Schema
@@ -124,12 +125,12 @@ class FileWriter:
     Several files are named `file_name` plus a number. Nothing appears under those names before `commit`.
     """
 
-    def __init__(self, file_name: check.PathLike, shard_num: int = 1, overwrite: bool = False) -> None:
-        name, count = os.fspath(file_name), check.integer("FileWriter", "shard_num", shard_num, 1, 1000)
+    def __init__(self, file_name: arguments.PathLike, shard_num: int = 1, overwrite: bool = False) -> None:
+        name, count = os.fspath(file_name), check.integer("shard_num", shard_num, 1, 1000)
         paths = [name] if count == 1 else [f"{name}{i:0{len(str(count - 1))}}" for i in range(count)]
-        check.folder("FileWriter", os.path.dirname(name) or ".")
-        if not check.flag("FileWriter", "overwrite", overwrite) and (taken := next(filter(os.path.exists, paths), "")):
-            raise check.DataError(f"FileWriter: {taken} exists; pass overwrite=True to replace it.")
+        arguments.folder("FileWriter", os.path.dirname(name) or ".")
+        if not check.flag("overwrite", overwrite) and (taken := next(filter(os.path.exists, paths), "")):
+            raise arguments.DataError(f"FileWriter: {taken} exists; pass overwrite=True to replace it.")
         self._drafts = DraftFolder(Path(os.path.abspath(paths[0])))
         self._shards = [ShardWriter(os.path.abspath(path), i, self._drafts.path) for i, path in enumerate(paths)]
         self._discard = self._drafts.remove
@@ -159,21 +160,21 @@ class FileWriter:
         """Copy only these number and string fields into the `.db` index, not all of them."""
         self._before_writing("add_index")
         plain = self._open_schema("add_index").raw_fields
-        self._indexed = [plain[i] for i in check.positions("FileWriter.add_index", index_fields, plain)]
+        self._indexed = [plain[i] for i in arguments.positions("FileWriter.add_index", index_fields, plain)]
 
     def set_header_size(self, header_size: int) -> None:
         """Set the bytes kept for the header, 16 MiB by default."""
         self._before_writing("set_header_size")
-        self._header_size = check.integer("FileWriter.set_header_size", "header_size", header_size, 2**14, 2**27)
+        self._header_size = check.integer("header_size", header_size, 2**14, 2**27)
 
     def set_page_size(self, page_size: int) -> None:
         """Set the size of a page, 32 MiB by default. A record must fit in one."""
         self._before_writing("set_page_size")
-        self._page_size = check.integer("FileWriter.set_page_size", "page_size", page_size, 2**15, 2**28)
+        self._page_size = check.integer("page_size", page_size, 2**15, 2**28)
 
     def write_raw_data(self, raw_data: Sequence[Record], parallel_writer: bool = False) -> None:
         """Append records, in even runs to each file. If one is invalid, none is written."""
-        check.flag("FileWriter.write_raw_data", "parallel_writer", parallel_writer)  # only a hint
+        check.flag("parallel_writer", parallel_writer)  # only a hint
         schema, records = self._open_schema("write_raw_data"), []
         for number, record in enumerate(raw_data):
             try:
@@ -231,7 +232,7 @@ def field_for(name: str, cell: Any) -> dict[str, Any]:
     return {**field, "shape": [-1, *cell.shape[1:]]} if cell.ndim else field
 
 
-def save_rows(rows: Iterable[dict[str, Any]], file_name: check.PathLike, num_files: int) -> None:
+def save_rows(rows: Iterable[dict[str, Any]], file_name: arguments.PathLike, num_files: int) -> None:
     writer = FileWriter(file_name, num_files)
     fields: dict[str, Any] = {}
     try:

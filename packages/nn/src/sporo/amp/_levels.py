@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from sporo import nn, ops
+from sporo._core.base import check
 from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell.casting import Precision
 from sporo.nn._optim.stepping import Stepper
 
@@ -75,8 +75,8 @@ def auto_mixed_precision(network: Network, amp_level: str = "O0", dtype: Type = 
     2048.0
     """
     cell = _cell_of("auto_mixed_precision", network)
-    ranges.choice("auto_mixed_precision", "amp_level", amp_level, LEVELS)
-    ranges.choice("auto_mixed_precision", "dtype", dtype, HALVES)
+    check.choice("amp_level", amp_level, LEVELS)
+    check.choice("dtype", dtype, HALVES)
     _clear(cell)
     if amp_level != "O0":
         _mark(cell, amp_level, dtype)
@@ -129,7 +129,7 @@ def custom_mixed_precision(
     """
     call = "custom_mixed_precision"
     root = _cell_of(call, network)
-    ranges.choice(call, "dtype", dtype, HALVES)
+    check.choice("dtype", dtype, HALVES)
     if (white_list is None) == (black_list is None):
         raise ValueError(f"{call}: give either white_list or black_list.")
     kinds = tuple(white_list or black_list or ())

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from sporo import nn
+from sporo._core.base import check
 from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
 from sporo.amp._levels import LEVELS, auto_mixed_precision
 from sporo.common import Parameter, Tensor
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim.stepping import scalar_state
 from sporo.nn._training.wrappers import LossFunction
 
@@ -33,8 +33,8 @@ class FixedLossScaleManager(LossScaleManager):
     """
 
     def __init__(self, loss_scale: float = 128.0, drop_overflow_update: bool = True) -> None:
-        self._loss_scale = ranges.number(self, "loss_scale", loss_scale, "[1, inf)")
-        self._drops = ranges.flag(self, "drop_overflow_update", drop_overflow_update)
+        self._loss_scale = check.real("loss_scale", loss_scale, 1, ends="[)")
+        self._drops = check.flag("drop_overflow_update", drop_overflow_update)
 
     def get_loss_scale(self) -> float:
         return self._loss_scale
@@ -51,9 +51,9 @@ class DynamicLossScaleManager(LossScaleManager):
     """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one."""
 
     def __init__(self, init_loss_scale: float = 2**24, scale_factor: float = 2, scale_window: int = 2000) -> None:
-        first = ranges.number(self, "init_loss_scale", init_loss_scale, "[1, inf)")
-        self.scale_factor = ranges.number(self, "scale_factor", scale_factor, "[1, inf)")
-        self.scale_window = ranges.count(self, "scale_window", scale_window)
+        first = check.real("init_loss_scale", init_loss_scale, 1, ends="[)")
+        self.scale_factor = check.real("scale_factor", scale_factor, 1, ends="[)")
+        self.scale_window = check.integer("scale_window", scale_window, 1)
         self._scale: Parameter = scalar_state("scale_sense", first)  # a training step puts its own here
         self._update = self.get_update_cell()
 
@@ -72,7 +72,6 @@ class DynamicLossScaleManager(LossScaleManager):
 
 
 def apply_level(
-    owner: object,
     network: nn.Cell,
     level: str,
     boost_level: str = "O0",
@@ -80,10 +79,10 @@ def apply_level(
     keep_batchnorm_fp32: bool = True,
 ) -> None:
     """Unlike `auto_mixed_precision`, at "O0" this leaves the network as it is."""
-    ranges.choice(owner, "the level of mixed precision", level, LEVELS)
-    ranges.choice(owner, "boost_level", boost_level, ("O0",))
-    ranges.choice(owner, "cast_model_type", cast_model_type, (None, float32, *HALVES))
-    ranges.flag(owner, "keep_batchnorm_fp32", keep_batchnorm_fp32)
+    check.choice("the level of mixed precision", level, LEVELS)
+    check.choice("boost_level", boost_level, ("O0",))
+    check.choice("cast_model_type", cast_model_type, (None, float32, *HALVES))
+    check.flag("keep_batchnorm_fp32", keep_batchnorm_fp32)
     if cast_model_type is not float32 and (level != "O0" or cast_model_type is not None):
         auto_mixed_precision(network, "O3" if level == "O0" else level, cast_model_type or float16)
 
@@ -119,6 +118,6 @@ def build_train_network(
     `cast_model_type` picks float16 or bfloat16. The loss is scaled by the `loss_scale_manager`, or else by the
     optimizer's `loss_scale`. `keep_batchnorm_fp32` is a hint with no effect, since statistics are always float32.
     """
-    apply_level("build_train_network", network, level, boost_level, cast_model_type, keep_batchnorm_fp32)
+    apply_level(network, level, boost_level, cast_model_type, keep_batchnorm_fp32)
     with_loss = network if loss_fn is None else nn.WithLossCell(network, loss_fn)
     return step_cell(with_loss, optimizer, loss_scale_manager).set_train()

@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo.common import Tensor, int32
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim.stepping import scalar_state
 from sporo.nn._training.loss_scaling import next_scale
 
@@ -46,7 +45,7 @@ class StaticLossScaler(LossScaler):
     """
 
     def __init__(self, scale_value: float) -> None:
-        self.scale_value = scalar_state("scale_value", ranges.number(self, "scale_value", scale_value, "[1, inf)"))
+        self.scale_value = scalar_state("scale_value", check.real("scale_value", scale_value, 1, ends="[)"))
 
     def scale(self, inputs: Any) -> Any:
         return scaled(self.scale_value, inputs)
@@ -63,8 +62,8 @@ class DynamicLossScaler(StaticLossScaler):
 
     def __init__(self, scale_value: float, scale_factor: float, scale_window: int) -> None:
         super().__init__(scale_value)
-        self.scale_factor = ranges.number(self, "scale_factor", scale_factor, "[1, inf)")
-        self.scale_window = ranges.count(self, "scale_window", scale_window)
+        self.scale_factor = check.real("scale_factor", scale_factor, 1, ends="[)")
+        self.scale_window = check.integer("scale_window", scale_window, 1)
         self.counter = scalar_state("counter", 0, int32)
 
     def adjust(self, grads_finite: Tensor) -> bool:

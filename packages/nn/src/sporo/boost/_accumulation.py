@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Parameter, ParameterTuple, Tensor, int32
 from sporo.nn import Cell, Optimizer
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim.stepping import scalar_state, state_like, step_unless
 from sporo.ops._reductions import widened
 
@@ -35,7 +35,7 @@ class GradientAccumulation(Cell):
 
     def __init__(self, max_accumulation_step: int, optimizer: Optimizer) -> None:
         super().__init__()
-        self._max_accumulation_step = ranges.count(self, "max_accumulation_step", max_accumulation_step)
+        self._max_accumulation_step = check.integer("max_accumulation_step", max_accumulation_step, 1)
         self.optimizer, self.weights, self.hyper_map = optimizer, optimizer.parameters, ops.HyperMap()
         self._grad_accumulation = ParameterTuple(state_like(self.weights, "grad_accumulation", 0.0))
         self._accumulation_step = scalar_state("accumulation_step", 0, int32)

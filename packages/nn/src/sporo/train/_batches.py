@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from sporo import nn
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._core.base.settings import settings
 from sporo.common import Tensor
-from sporo.nn import _ranges as ranges
 from sporo.nn._training.wrappers import queues
 
 Batch = list[Any]
@@ -160,9 +159,9 @@ class DatasetHelper:
     _numbers = itertools.count()
 
     def __init__(self, dataset: Any, dataset_sink_mode: bool = True, sink_size: int = -1, epoch_num: int = 1) -> None:
-        steps = steps_for(self, dataset_sink_mode, sink_size)
+        steps = steps_for(dataset_sink_mode, sink_size)
         self._batches = Batches("DatasetHelper", dataset, dataset_sink_mode, steps, first_epoch=0)
-        endless = ranges.count(self, "epoch_num", epoch_num, -1) == -1
+        endless = check.integer("epoch_num", epoch_num, -1) == -1
         self._epochs: Iterator[int] = itertools.count() if endless else iter(range(epoch_num))
         self.iter, self.queue_name = SimpleNamespace(dataset=dataset), f"queue_{next(self._numbers)}"
         passes = map(self._batches.epoch, self._epochs)
@@ -189,10 +188,10 @@ class DatasetHelper:
         self._batches.close()
 
 
-def steps_for(owner: object, dataset_sink_mode: bool, sink_size: int) -> int | None:
-    ranges.flag(owner, "dataset_sink_mode", dataset_sink_mode)
+def steps_for(dataset_sink_mode: bool, sink_size: int) -> int | None:
+    check.flag("dataset_sink_mode", dataset_sink_mode)
     if sink_size != -1:
-        ranges.count(owner, "sink_size, unless -1,", sink_size)
+        check.integer("sink_size, unless -1,", sink_size, 1)
     return sink_size if dataset_sink_mode and sink_size != -1 else None
 
 

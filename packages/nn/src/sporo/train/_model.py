@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sporo import amp, nn
+from sporo._core.base import check
 from sporo._core.base.files import FileName
 from sporo._core.base.library import is_built_in
 from sporo._core.tensor.dtypes import Type, float16
 from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter
-from sporo.nn import _ranges as ranges
 from sporo.nn._training.steps import check_optimizer
 from sporo.nn._training.wrappers import LossFunction
 from sporo.train._batches import Batches, as_tensors, first_batch, steps_for
@@ -74,8 +74,8 @@ class Model:
         self._network, self._loss_fn, self._optimizer, self._half = network, loss_fn, optimizer, cast_model_type
         self._with_loss = network if loss_fn is None else nn.WithLossCell(network, loss_fn)
         if optimizer is not None:
-            check_optimizer(self, self._with_loss, optimizer)
-        apply_level(self, network, amp_level, boost_level, cast_model_type, keep_batchnorm_fp32)
+            check_optimizer(self._with_loss, optimizer)
+        apply_level(network, amp_level, boost_level, cast_model_type, keep_batchnorm_fp32)
         self._train_network: nn.Cell = self._with_loss
         if optimizer is not None:
             self._train_network = step_cell(self._with_loss, optimizer, loss_scale_manager)
@@ -158,9 +158,9 @@ class Model:
         listed = _listed(callbacks)
         _refuse_old_names(listed)
         if isinstance(valid_frequency, list | tuple | range):
-            chosen: Sequence[int] = [ranges.count("fit", "valid_frequency", each) for each in valid_frequency]
+            chosen: Sequence[int] = [check.integer("valid_frequency", each, 1) for each in valid_frequency]
         else:
-            chosen = range(0, epoch + 1, ranges.count("fit", "valid_frequency", valid_frequency))
+            chosen = range(0, epoch + 1, check.integer("valid_frequency", valid_frequency, 1))
         valid = None
         if valid_dataset is not None:
             self._check_can_evaluate("fit", needs_metrics=False)
@@ -199,8 +199,8 @@ class Model:
 
         One Program serves any run, so `sink_size`, `epoch` and `sink_mode` are hints with no effect.
         """
-        steps_for("build", sink_mode, sink_size)
-        ranges.count("build", "epoch", epoch)
+        steps_for(sink_mode, sink_size)
+        check.integer("epoch", epoch, 1)
         if train_dataset is None and valid_dataset is None:
             raise ValueError("build: give a train_dataset, a valid_dataset, or both.")
         if valid_dataset is not None:
@@ -210,11 +210,11 @@ class Model:
             self._train_network.set_train().compile(*first_batch("build", train_dataset))
 
     def _training_batches(self, call: str, epochs: int, data: Any, sinks: bool, sink_size: int, first: int) -> Batches:
-        if ranges.count(call, "initial_epoch", first, 0) >= ranges.count(call, "epoch", epochs):
+        if check.integer("initial_epoch", first, 0) >= check.integer("epoch", epochs, 1):
             raise ValueError(f"{call}: epoch is the number of the last epoch, so it must exceed initial_epoch={first}.")
         if self._loss_fn is not None and self._train_network is self._with_loss:
             raise ValueError(f"{call}: this Model has no optimizer, so nothing would be trained.")
-        batches = Batches(call, data, sinks, steps_for(call, sinks, sink_size), first)
+        batches = Batches(call, data, sinks, steps_for(sinks, sink_size), first)
         if sink_size != -1 and not sinks and sink_size != batches.size():
             warnings.warn(f"{call}: sink_size has no effect without dataset_sink_mode=True.", stacklevel=3)
         return batches

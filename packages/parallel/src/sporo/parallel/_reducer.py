@@ -7,6 +7,7 @@ from typing import Any
 
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import or_zeros
+from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.graph.ir import Graph, Node, Var
@@ -21,7 +22,6 @@ from sporo.common import Parameter, Tensor
 from sporo.communication._groups import WORLD, GlobalComm, Group, own_group
 from sporo.communication._primitives import FinishSum, StartSum, in_c_order
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 from sporo.parallel._replicas import start_together
 
 # On one host a copy costs about as much as the sum itself, so only small gradients are worth packing.
@@ -141,9 +141,9 @@ class DistributedGradReducer(Cell):
         self._weights, self.group = list(parameters), group
         if not all(isinstance(each, Parameter) for each in self._weights):
             raise TypeError("DistributedGradReducer: parameters must be a list such as optimizer.parameters.")
-        self.mean = get_auto_parallel_context("gradients_mean") if mean is None else ranges.flag(self, "mean", mean)
+        self.mean = get_auto_parallel_context("gradients_mean") if mean is None else check.flag("mean", mean)
         members = self._members()
-        self.degree = members.size if degree is None else ranges.count(self, "degree", degree)
+        self.degree = members.size if degree is None else check.integer("degree", degree, 1)
         if members.size > 1 and get_auto_parallel_context("parallel_mode") not in PLANNED_MODES:
             start_together(members, self._weights)
             if (job := joined_job()) is not None:

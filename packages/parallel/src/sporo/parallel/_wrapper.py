@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from sporo._core.base import check
 from sporo._core.dispatch.layers import state
 from sporo._parallel_context import current_job, set_auto_parallel_context
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 from sporo.parallel._planning.tracing import call_planned
 
 _MODES = {"semi_auto": "semi_auto_parallel", "sharding_propagation": "auto_parallel"}
@@ -28,9 +28,7 @@ class AutoParallel(Cell):
             raise TypeError(f"AutoParallel: network must be a Cell or a function, not {type(network).__name__}.")
         self.network = network
         search = {} if parallel_mode == "semi_auto" else {"search_mode": parallel_mode}
-        set_auto_parallel_context(
-            parallel_mode=_MODES[ranges.choice(self, "parallel_mode", parallel_mode, _MODES)], **search
-        )
+        set_auto_parallel_context(parallel_mode=_MODES[check.choice("parallel_mode", parallel_mode, _MODES)], **search)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         job = current_job()
@@ -47,7 +45,7 @@ class AutoParallel(Cell):
 
     def hsdp(self, shard_size: int = -1, threshold: int = 64, optimizer_level: str = "level1") -> None:
         """Split the optimizer's state of weights of at least `threshold` KB."""
-        ranges.choice(self, "optimizer_level", optimizer_level, ("level1",))
+        check.choice("optimizer_level", optimizer_level, ("level1",))
         config = {"optimizer_weight_shard_size": shard_size, "parallel_optimizer_threshold": threshold}
         set_auto_parallel_context(enable_parallel_optimizer=True, parallel_optimizer_config=config)
 

@@ -9,14 +9,17 @@ from sporo._core.base.library import NAMED_IN_ERRORS, Role, is_built_in, module_
 
 
 def user_call() -> str:
-    """The name of the outermost public function in the run of engine frames that is executing."""
-    name = "sporo"
+    """The outermost public function or layer that is executing; or, outside any, the user's own call into sporo."""
+    name = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (role := role_of(module_of(frame))) in (Role.ENGINE, *NAMED_IN_ERRORS):
-        if role is not Role.ENGINE:
-            name = _public_name(frame) or name
+        name = name if role is Role.ENGINE else _public_name(frame) or name
         frame = frame.f_back
-    return name
+    if name is None:
+        while frame is not None and (role := role_of(module_of(frame))) is not Role.USERS:
+            name = name if role in (Role.ENGINE, Role.FOREIGN) else _public_name(frame) or name
+            frame = frame.f_back
+    return name or "sporo"
 
 
 def _public_name(frame: FrameType) -> str | None:

@@ -1,13 +1,20 @@
-"""Argument checks. Every error opens with the name of the user's call."""
+"""Argument checks. Each returns the value in its normal form, and an error opens with the name of the user's call."""
 
+import enum
+import math
+import numbers
 import operator
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from sporo._core.base.callsite import user_call
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
+Member = TypeVar("Member", bound=enum.Enum)
 
 
 def error(kind: type[E], message: str) -> E:
@@ -23,7 +30,7 @@ def named(failure: E) -> E:
     return failure
 
 
-def integer(name: str, value: Any, minimum: int | None = None) -> int:
+def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
     """Accept an int, a NumPy integer or a one-element integer tensor, but no bool."""
     if type(value) is not int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
@@ -31,7 +38,21 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
         value = operator.index(value)
     if minimum is not None and value < minimum:
         raise error(ValueError, f"{name} must be at least {minimum}, but is {value}.")
+    if maximum is not None and value > maximum:
+        raise error(ValueError, f"{name} must be at most {maximum}, but is {value}.")
     return int(value)
+
+
+def optional_integer(name: str, value: Any, minimum: int = 1) -> int | None:
+    return None if value is None else integer(name, value, minimum)
+
+
+def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
+    """One int for both, or two."""
+    values = list(value) if isinstance(value, list | tuple) else [value, value]
+    if len(values) != 2:
+        raise error(ValueError, f"{name} must be an int or a pair of ints, not {value!r}.")
+    return integer(name, values[0], minimum), integer(name, values[1], minimum)
 
 
 def integers(name: str, values: Any, minimum: int | None = None) -> tuple[int, ...]:
@@ -67,6 +88,78 @@ def axes(values: Any, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise error(ValueError, f"axes {values} name one axis twice.")
     return tuple(sorted(found) if found and ndim else range(ndim))
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
+    """An int or a float from `low` to `high`. A round bracket in `ends` leaves that end out."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise error(TypeError, f"{name} must be a number, not {value!r}.")
+    found = int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not (low < found < high or (found == low and ends[0] == "[") or (found == high and ends[1] == "]")):
+        raise error(ValueError, f"{name} must be in {ends[0]}{low}, {high}{ends[1]}, but is {value}.")
+    return found
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> float:
+    """`number`, as a float."""
+    return float(number(name, value, low, high, ends))
+
+
+def finite(name: str, value: Any) -> float:
+    return real(name, value, ends="()")
+
+
+def non_negative(name: str, value: Any) -> float:
+    return real(name, value, 0, ends="[)")
+
+
+def positive(name: str, value: Any) -> float:
+    return real(name, value, 0, ends="()")
+
+
+def fraction(name: str, value: Any) -> float:
+    return real(name, value, 0, 1, "[)")
+
+
+def interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise error(TypeError, f"{name} must be a pair (min, max), not {value!r}.")
+    first, second = (real(name, end, low, high) for end in value)
+    if first > second:
+        raise error(ValueError, f"{name} must be (min, max) with min <= max, not {value}.")
+    return first, second
+
+
+def flag(name: str, value: Any) -> bool:
+    """A bool and nothing else, since anything else is most often an argument in the wrong position."""
+    if not isinstance(value, bool | np.bool_):
+        raise error(TypeError, f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise error(TypeError, f"{name} must be a str, not {value!r}.")
+    return value
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise error(TypeError, f"{name} must be a path, not {value!r}.")
+    return os.fsdecode(value)
+
+
+def function(name: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise error(TypeError, f"{name} must be callable, not {value!r}.")
+    return value
+
+
+def member(name: str, value: Any, kind: type[Member]) -> Member:
+    if not isinstance(value, kind):
+        choices = ", ".join(f"{kind.__name__}.{each.name}" for each in kind)
+        raise error(TypeError, f"{name} must be one of {choices}, not {value!r}.")
+    return value
 
 
 def choice(name: str, value: T, options: Iterable[T]) -> T:

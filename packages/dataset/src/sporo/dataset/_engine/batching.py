@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .block import Array, Block, Cursor, Row, as_cell, cells, failure, is_ragged, ragged
 from .draws import ambient, within
 from .mapping import Rewrite, expect_width
@@ -74,13 +76,13 @@ class Padding:
         if not isinstance(pad_info, Mapping):
             raise TypeError(f"{call}: pad_info must be a dict of column: (shape, value), not {pad_info!r}.")
         if pad_info:
-            check.positions(call, list(pad_info), columns)
+            arguments.positions(call, list(pad_info), columns)
         self.call, self.rules = call, {name: pad_info.get(name) or (None, None) for name in pad_info or columns}
         for name, rule in self.rules.items():
             if not isinstance(rule, tuple | list) or len(rule) != 2:
                 raise ValueError(f"{call}: pad_info[{name!r}] must be (shape, value), not {rule!r}.")
             for size in rule[0] or ():
-                check.optional(call, f"each size in pad_info[{name!r}]", size)
+                check.optional_integer(f"each size in pad_info[{name!r}]", size)
 
     def __call__(self, name: str, values: list[Any], open_size: int | None = None) -> list[Any]:
         """`open_size` stands for each None in a given shape; without it, the longest row does."""
@@ -108,8 +110,8 @@ class Batch(Node):
         stacked: bool = True,
     ) -> None:
         super().__init__([child])
-        self.batch_size = batch_size if callable(batch_size) else check.integer("batch", "batch_size", batch_size, 1)
-        self.drop_remainder = check.flag("batch", "drop_remainder", drop_remainder)
+        self.batch_size = batch_size if callable(batch_size) else check.integer("batch_size", batch_size, 1)
+        self.drop_remainder = check.flag("drop_remainder", drop_remainder)
         self.padding, self.stacked, self.calls_user_code = padding, stacked, callable(batch_size)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
@@ -120,7 +122,7 @@ class Batch(Node):
             if callable(self.batch_size):
                 with within(scope):
                     wanted = self.batch_size(BatchInfo(lap.epoch, number))
-                size = check.integer("batch", "batch_size's result", wanted, 1)
+                size = check.integer("batch_size's result", wanted, 1)
                 rows = cursor.read(size)
             else:
                 size = self.batch_size
@@ -149,7 +151,7 @@ class BatchMap(Rewrite):
     """Calls `per_batch_map` on the lists of rows that an unstacked `Batch` gives, then stacks every column."""
 
     def __init__(self, child: Batch, function: Callable[..., Any], inputs: Any, outputs: Any, where: Placement) -> None:
-        self.function = check.function("batch", "per_batch_map", function)
+        self.function = check.function("per_batch_map", function)
         super().__init__(child, inputs or child.columns, outputs, "per_batch_map", where)
 
     def user_objects(self) -> Sequence[Any]:
@@ -174,7 +176,7 @@ class Buckets(Node):
     def __init__(
         self,
         child: Node,
-        column_names: check.Names,
+        column_names: arguments.Names,
         boundaries: Sequence[int],
         batch_sizes: Sequence[int],
         length_of: Callable[..., int] | None,
@@ -184,20 +186,20 @@ class Buckets(Node):
     ) -> None:
         super().__init__([child])
         call = "bucket_batch_by_length"
-        self.inputs = check.positions(call, column_names, child.columns)
-        self.boundaries = [check.integer(call, "each boundary", value, 1) for value in boundaries]
-        self.batch_sizes = [check.integer(call, "each batch size", value, 1) for value in batch_sizes]
+        self.inputs = arguments.positions(call, column_names, child.columns)
+        self.boundaries = [check.integer("each boundary", value, 1) for value in boundaries]
+        self.batch_sizes = [check.integer("each batch size", value, 1) for value in batch_sizes]
         if not self.boundaries or self.boundaries != sorted(set(self.boundaries)):
             raise ValueError(f"{call}: bucket_boundaries must be increasing and not empty, not {boundaries}.")
         if len(batch_sizes) != len(boundaries) + 1:
             raise ValueError(f"{call}: {len(boundaries)} boundaries need {len(boundaries) + 1} bucket_batch_sizes.")
         if length_of is None and len(self.inputs) != 1:
             raise ValueError(f"{call}: with several column_names, pass an element_length_function.")
-        self.length_of = check.function(call, "element_length_function", length_of or len)
+        self.length_of = check.function("element_length_function", length_of or len)
         self.calls_user_code = length_of is not None
         self.padding = Padding(call, pad_info or {}, child.columns)
-        self.pad_to_boundary = check.flag(call, "pad_to_bucket_boundary", pad_to_boundary)
-        self.drop_remainder = check.flag(call, "drop_remainder", drop_remainder)
+        self.pad_to_boundary = check.flag("pad_to_bucket_boundary", pad_to_boundary)
+        self.drop_remainder = check.flag("drop_remainder", drop_remainder)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         buckets: list[list[Row]] = [[] for _ in self.batch_sizes]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._check import DataError
+from .._arguments import DataError
 
 Array = NDArray[Any]
 Row = tuple[Any, ...]

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .block import Array, Block, Cursor, cells, failure, ragged, same_layout
 from .draws import mix, within
 from .plan import TASK_ROWS, Node, Pass, Stage, run_once
@@ -161,7 +161,7 @@ class Concat(Node):
                 raise DataError(f"concat: the columns differ: {list(self.columns)} and {list(child.columns)}.")
 
     def child_blocks(self, number: int, lap: Pass) -> Iterator[Block]:
-        positions = check.positions("concat", self.columns, self.children[number].columns)
+        positions = arguments.positions("concat", self.columns, self.children[number].columns)
         return (block.select(positions) for block in self.children[number].blocks(lap.repetition(number)))
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
@@ -234,5 +234,5 @@ class FlatMap(Node):
                     inner = self.expand(list(row))
             except Exception as error:
                 raise failure("flat_map", error) from error
-            positions = check.positions("flat_map", self.columns, inner.columns)
+            positions = arguments.positions("flat_map", self.columns, inner.columns)
             yield from (block.select(positions) for block in run_once(inner, lap.repetition(number)))

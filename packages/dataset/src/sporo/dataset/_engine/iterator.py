@@ -15,8 +15,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 import sporo
+from sporo._core.base import check
 
-from .. import _check as check
 from .._settings import settings
 from .block import Block, Row
 from .passes import Keys
@@ -98,11 +98,11 @@ class DatasetIterator:
     def __init__(
         self, root: Node, num_epochs: int, as_dict: bool, output_numpy: bool, do_copy: bool, first_step: int = 0
     ) -> None:
-        if check.integer("Dataset iterator", "num_epochs", num_epochs, -1) == 0:
+        if check.integer("num_epochs", num_epochs, -1) == 0:
             raise ValueError("Dataset iterator: num_epochs must be at least 1, or -1 for no limit.")
         self._root, self._as_dict, self._num_epochs = root, as_dict, num_epochs
-        self._output_numpy = check.flag("Dataset iterator", "output_numpy", output_numpy)
-        self._do_copy = check.flag("Dataset iterator", "do_copy", do_copy) or settings.do_copy
+        self._output_numpy = check.flag("output_numpy", output_numpy)
+        self._do_copy = check.flag("do_copy", do_copy) or settings.do_copy
         self._epochs_left = math.inf if num_epochs == -1 else num_epochs
         self._epoch, self._skip = divmod(first_step, root.size() or 1) if first_step else (0, 0)
         self._meter = WaitMeter()
@@ -197,7 +197,7 @@ class DatasetIterator:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass epoch number `epoch`, counted from 0. Under a seed, this resumes a run exactly."""
-        self._epoch, self._skip = check.integer("set_epoch", "epoch", epoch), 0
+        self._epoch, self._skip = check.integer("epoch", epoch, 0), 0
         self._place()
         if self._in_epoch:
             self.close()

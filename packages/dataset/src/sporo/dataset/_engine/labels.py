@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._check import DataError
+from .._arguments import DataError
 from .block import Block
 from .plan import Node
 from .reading import Read

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .block import Block, Row, as_cell, is_ragged, pack
 from .draws import Draws, ambient, mix
 from .labels import refuse_scaled_masks, refuse_stranded_labels
@@ -36,10 +38,10 @@ class Rewrite(Stage):
     """Replaces some columns. The outputs take their inputs' places, or move to the front if their number differs."""
 
     def __init__(self, child: Node, inputs: Any, outputs: Any, label: str, placement: Placement) -> None:
-        self.inputs = check.positions(label, inputs, child.columns)
-        self.outputs = check.names(label, "output_columns", outputs or inputs)
+        self.inputs = arguments.positions(label, inputs, child.columns)
+        self.outputs = arguments.names(label, "output_columns", outputs or inputs)
         columns = self.merge(child.columns, self.outputs)
-        super().__init__(child, check.names(label, "the resulting columns", columns), label, placement)
+        super().__init__(child, arguments.names(label, "the resulting columns", columns), label, placement)
 
     def merge(self, old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
         if len(new) != len(self.inputs):
@@ -102,8 +104,8 @@ class Filter(Stage):
     keeps_rows = False
 
     def __init__(self, child: Node, predicate: Operation, inputs: Any, placement: Placement) -> None:
-        self.predicate = check.function("filter", "predicate", predicate)
-        self.inputs = check.positions("filter", inputs or child.columns, child.columns)
+        self.predicate = check.function("predicate", predicate)
+        self.inputs = arguments.positions("filter", inputs or child.columns, child.columns)
         super().__init__(child, None, f"filter({name_of(predicate)})", placement)
 
     def user_objects(self) -> Sequence[Any]:

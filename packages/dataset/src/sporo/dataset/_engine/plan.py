@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._core.base.settings import settings as core_settings
 
-from .. import _check as check
-from .._check import DataError
+from .._arguments import DataError
 from .._settings import get_num_parallel_workers, seed_version, settings, usable_cores
 from . import global_generators
 from .block import Array, Block, Cursor
@@ -104,10 +104,10 @@ class Placement:
     workers: int
 
     @classmethod
-    def choose(cls, call: str, workers: int | None, python: bool = False, processes: bool | None = None) -> Placement:
-        workers = check.optional(call, "num_parallel_workers", workers)
+    def choose(cls, workers: int | None, python: bool = False, processes: bool | None = None) -> Placement:
+        workers = check.optional_integer("num_parallel_workers", workers)
         if processes is not None:
-            check.flag(call, "python_multiprocessing", processes)
+            check.flag("python_multiprocessing", processes)
         if settings.debug:
             return cls("threads" if python else "native", 1)
         if not python:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._check import DataError
+from .._arguments import DataError
 from .._settings import ErrorSamplesMode, settings
 from .block import Block, pack, ragged
 from .mapping import Map

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._check import DataError
+from .._arguments import DataError
 from .._settings import settings
 from .draws import ambient
 from .holdings import Holdings

@@ -16,8 +16,9 @@ from xml.parsers import expat
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .._arguments import DataError
 from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
@@ -139,15 +140,15 @@ def class_name(text: str) -> str:
 def number_classes(call: str, given: Mapping[str, int] | None, names: list[str], low: int) -> dict[str, int]:
     """The label of each class: as given, or by the order of the names."""
     classes = check_classes(call, given or {name: label for label, name in enumerate(names)}, low)
-    return {class_name(check.text(call, "a class name", name)): label for name, label in classes.items()}
+    return {class_name(check.text("a class name", name)): label for name, label in classes.items()}
 
 
 class ImageLoader:
     """Gives an image file as its bytes, or decoded."""
 
-    def __init__(self, call: str, decode: bool, decrypt: Decrypt | None = None) -> None:
-        self.decodes = check.flag(call, "decode", decode)
-        self.decrypt = None if decrypt is None else check.function(call, "decrypt", decrypt)
+    def __init__(self, decode: bool, decrypt: Decrypt | None = None) -> None:
+        self.decodes = check.flag("decode", decode)
+        self.decrypt = None if decrypt is None else check.function("decrypt", decrypt)
 
     def read(self, path: str) -> Array:
         return np.frombuffer(self.decrypt(path), np.uint8).copy() if self.decrypt else read_file(path)
@@ -190,9 +191,7 @@ def stated_size(height: Any, width: Any) -> Size:
 def check_classes(call: str, given: Mapping[str, int], low: int) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise TypeError(f"{call}: class_indexing must be a dict from names to labels, not {given!r}.")
-    return {
-        name: check.integer(call, f"class_indexing[{name!r}]", label, low, 2**31 - 1) for name, label in given.items()
-    }
+    return {name: check.integer(f"class_indexing[{name!r}]", label, low, 2**31 - 1) for name, label in given.items()}
 
 
 class AnnotatedTable(Table):
@@ -215,7 +214,7 @@ class AnnotatedTable(Table):
     ) -> None:
         self.size_of, self.masks = size_of, masks
         self.call, self.paths, self.load, self.annotate = call, ragged(paths), load, annotate
-        self.with_names = check.flag(call, "extra_metadata", with_names)
+        self.with_names = check.flag("extra_metadata", with_names)
         self.columns = ("image", *columns, *[FILE_NAME_COLUMN] * self.with_names)
 
     def __len__(self) -> int:

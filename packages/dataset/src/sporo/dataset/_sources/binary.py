@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Array
 from .._engine.reading import ArrayTable, Table
 from .._samplers import choose_sampler
@@ -31,7 +31,7 @@ class PackedImages(FileDataset):
 
     def __init__(
         self,
-        dataset_dir: check.PathLike,
+        dataset_dir: arguments.PathLike,
         usage: str | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -46,7 +46,7 @@ class PackedImages(FileDataset):
         if usage not in (None, "train", "test", "all"):
             raise ValueError(f"{call}: usage must be 'train', 'test' or 'all', not {usage!r}.")
         sampler = choose_sampler(call, sampler, num_samples, shuffle, num_shards, shard_id)
-        folder = check.folder(call, dataset_dir)
+        folder = arguments.folder(call, dataset_dir)
         files = {name: os.path.join(folder, name) for name in sorted(os.listdir(folder)) if not is_hidden(name)}
         table = self._load(folder, files, usage or "all")
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})

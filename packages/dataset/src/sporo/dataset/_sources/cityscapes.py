@@ -6,8 +6,10 @@ import json
 import os
 from typing import Any
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Row
 from .._samplers import choose_sampler
 from .annotations import AnnotatedTable, ImageLoader, Size, read_json, stated_size
@@ -29,7 +31,7 @@ class CityscapesDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_dir: check.PathLike,
+        dataset_dir: arguments.PathLike,
         usage: str = "train",
         quality_mode: str = "fine",
         task: str = "instance",
@@ -43,10 +45,10 @@ class CityscapesDataset(FileDataset):
         cache: None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, False if decode is None else decode)
-        parts = PARTS[check.choice(CALL, "quality_mode", quality_mode, list(PARTS))]
-        check.choice(CALL, f"usage for {quality_mode!r}", usage, [*parts, "all"])
-        truth, ending = f"gt{quality_mode.title()}", TASKS[check.choice(CALL, "task", task, list(TASKS))]
+        root, load = arguments.folder(CALL, dataset_dir), ImageLoader(False if decode is None else decode)
+        parts = PARTS[check.choice("quality_mode", quality_mode, list(PARTS))]
+        check.choice(f"usage for {quality_mode!r}", usage, [*parts, "all"])
+        truth, ending = f"gt{quality_mode.title()}", TASKS[check.choice("task", task, list(TASKS))]
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
         images = [path for part in parts if usage in (part, "all") for path in photos(os.path.join(root, PHOTOS, part))]
         stems = [os.path.relpath(path, os.path.join(root, PHOTOS)).removesuffix(PHOTO_ENDING) for path in images]

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Array, Row
 from .._samplers import choose_sampler
 from .annotations import (
@@ -161,8 +163,8 @@ class CocoDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_dir: check.PathLike,
-        annotation_file: check.PathLike,
+        dataset_dir: arguments.PathLike,
+        annotation_file: arguments.PathLike,
         task: str = "Detection",
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -176,10 +178,10 @@ class CocoDataset(FileDataset):
         decrypt: Decrypt | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
+        root, load = arguments.folder(CALL, dataset_dir), ImageLoader(decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        path = check.path(CALL, "annotation_file", annotation_file)
-        found = Annotations(path, root, check.choice(CALL, "task", task, list(TASKS)))
+        path = check.path("annotation_file", annotation_file)
+        found = Annotations(path, root, check.choice("task", task, list(TASKS)))
         images = [found.images[key] for key in found.keys]
         size_of = None if task == "Captioning" else [found.sizes[key] for key in found.keys].__getitem__
         table = AnnotatedTable(CALL, images, load, found.columns, found.row, extra_metadata, size_of)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _check as check
+from .. import _arguments as arguments
 from .._dataset import Dataset
 from .._engine.plan import Placement
 from .._engine.reading import Read, Table
@@ -16,5 +16,5 @@ class FileDataset(Dataset):
 
     def __init__(self, table: Table, sampler: Sampler, workers: int | None, hints: dict[str, Any]) -> None:
         call = type(self).__name__
-        check.hints(call, hints)
-        super().__init__(Read(table, sampler, call, Placement.choose(call, workers)))
+        arguments.hints(call, hints)
+        super().__init__(Read(table, sampler, call, Placement.choose(workers)))

@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import _check as check
-from .._check import DataError
+from .. import _arguments as arguments
+from .._arguments import DataError
 
 
 def version_of(file: str | int) -> tuple[int, int]:
@@ -72,10 +72,10 @@ def matches_of(pattern: str) -> list[str]:
     return [path for folder in folders for path in matches_of(os.path.join(glob.escape(folder), rest))]
 
 
-def find_files(call: str, patterns: check.Paths) -> list[str]:
+def find_files(call: str, patterns: arguments.Paths) -> list[str]:
     """The files that paths or glob patterns name."""
     found = []
-    for pattern in check.paths(call, patterns):
+    for pattern in arguments.paths(call, patterns):
         matches = [pattern] if os.path.isfile(pattern) else sorted(set(matches_of(pattern)))
         for path in matches:
             refuse_broken_link(path)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Block, Row, ragged
 from .._engine.plan import Place
 from .._engine.reading import Table
@@ -68,7 +68,7 @@ class ImageFolderDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_dir: check.PathLike,
+        dataset_dir: arguments.PathLike,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | None = None,
@@ -82,7 +82,7 @@ class ImageFolderDataset(FileDataset):
         decrypt: Callable[[str], bytes] | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
+        root, load = arguments.folder(CALL, dataset_dir), ImageLoader(decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
         extensions = [extensions] if isinstance(extensions, str) else extensions or ()
         endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)

@@ -12,7 +12,7 @@ from typing import Generic, TextIO, TypeVar
 
 import numpy as np
 
-from .._check import DataError
+from .._arguments import DataError
 from .._engine.block import Block, Row
 from .._engine.plan import Place
 from .._engine.reading import Table

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._samplers import choose_sampler
 from .annotations import AnnotatedTable, ImageLoader, blaming, class_name, field, inside, number_classes, read_lines
 from .file_dataset import FileDataset
@@ -29,7 +31,7 @@ class ManifestDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_file: check.PathLike,
+        dataset_file: arguments.PathLike,
         usage: str = "train",
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -41,13 +43,13 @@ class ManifestDataset(FileDataset):
         shard_id: int | None = None,
         cache: None = None,
         *,
-        dataset_dir: check.PathLike | None = None,
+        dataset_dir: arguments.PathLike | None = None,
         **kwargs: Any,
     ) -> None:
-        path, load = check.path(CALL, "dataset_file", dataset_file), ImageLoader(CALL, decode)
-        root = os.path.dirname(os.path.abspath(path)) if dataset_dir is None else check.folder(CALL, dataset_dir)
+        path, load = check.path("dataset_file", dataset_file), ImageLoader(decode)
+        root = os.path.dirname(os.path.abspath(path)) if dataset_dir is None else arguments.folder(CALL, dataset_dir)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        found = list(entries(path, root, check.choice(CALL, "usage", usage, USAGES)))
+        found = list(entries(path, root, check.choice("usage", usage, USAGES)))
         names = sorted({name for _, its_names in found for name in its_names})
         classes = number_classes(CALL, class_indexing, names, -(2**31))
         rows = [(image, [classes[name] for name in its_names if name in classes]) for image, its_names in found]

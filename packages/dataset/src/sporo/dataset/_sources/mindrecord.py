@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.block import Block, Row, as_cell
 from .._engine.plan import Place
 from .._engine.reading import Table
@@ -19,7 +21,7 @@ CALL = "MindDataset"
 
 class MindTable(Table):
     def __init__(
-        self, files: check.Paths, columns: Any, padded_sample: Mapping[str, Any] | None, num_padded: int
+        self, files: arguments.Paths, columns: Any, padded_sample: Mapping[str, Any] | None, num_padded: int
     ) -> None:
         from sporo.mindrecord._reader import Records  # it needs sqlite3, which is slow to import
 
@@ -56,7 +58,7 @@ class MindDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_files: check.Paths,
+        dataset_files: arguments.Paths,
         columns_list: Sequence[str] | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | Shuffle | None = None,
@@ -70,7 +72,5 @@ class MindDataset(FileDataset):
         **kwargs: Any,
     ) -> None:
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        table = MindTable(
-            dataset_files, columns_list, padded_sample, check.integer(CALL, "num_padded", num_padded or 0)
-        )
+        table = MindTable(dataset_files, columns_list, padded_sample, check.integer("num_padded", num_padded or 0, 0))
         super().__init__(table, sampler, num_parallel_workers, {"cache": cache, **kwargs})

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._dataset import Dataset
 from .._engine.batching import stack
 from .._engine.block import Array, Block, Row, as_cell, failure, pack
@@ -28,8 +30,8 @@ class RowReader:
     """Turns what user code returns into a row of the declared columns."""
 
     def __init__(self, column_names: Any, column_types: Sequence[Any] | None) -> None:
-        self.columns = check.names(CALL, "column_names", column_names)
-        self.types = None if column_types is None else [check.dtype(CALL, kind) for kind in column_types]
+        self.columns = arguments.names(CALL, "column_names", column_names)
+        self.types = None if column_types is None else [arguments.dtype(CALL, kind) for kind in column_types]
         if self.types is not None and len(self.types) != len(self.columns):
             raise ValueError(f"{CALL}: got {len(self.types)} column_types for {len(self.columns)} columns.")
 
@@ -142,7 +144,7 @@ class GeneratorDataset(Dataset):
     def __init__(
         self,
         source: Any,
-        column_names: check.Names | None = None,
+        column_names: arguments.Names | None = None,
         column_types: Sequence[Any] | None = None,
         schema: None = None,
         num_samples: int | None = None,
@@ -157,9 +159,9 @@ class GeneratorDataset(Dataset):
         collate_fn: Callable[..., Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        check.hints(CALL, {"schema": schema, **kwargs})
+        arguments.hints(CALL, {"schema": schema, **kwargs})
         self.source, reader = source, RowReader(column_names, column_types)
-        placement = Placement.choose(CALL, num_parallel_workers, True, python_multiprocessing)
+        placement = Placement.choose(num_parallel_workers, True, python_multiprocessing)
         indexable = hasattr(source, "__getitem__") and isinstance(source, Sized)
         choice = sampler, num_samples, shuffle, num_shards, shard_id
         if batch_sampler is not None:
@@ -182,7 +184,7 @@ class GeneratorDataset(Dataset):
                 "order, so leave shuffle out and add .shuffle(buffer_size)."
             )
         else:
-            limit = check.optional(CALL, "num_samples", num_samples, 0) or None
+            limit = check.optional_integer("num_samples", num_samples, 0) or None
             super().__init__(Stream(source, reader.columns, reader, limit))
 
 
@@ -195,7 +197,7 @@ class NumpySlicesDataset(Dataset):
     def __init__(
         self,
         data: Any,
-        column_names: check.Names | None = None,
+        column_names: arguments.Names | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = 1,
         shuffle: bool | None = None,
@@ -205,18 +207,18 @@ class NumpySlicesDataset(Dataset):
         **kwargs: Any,
     ) -> None:
         call = "NumpySlicesDataset"
-        check.hints(call, kwargs)
+        arguments.hints(call, kwargs)
         if isinstance(data, Mapping):
             column_names, data = column_names or list(data), tuple(data.values())
         arrays = [as_column(values) for values in (data if isinstance(data, tuple) else [data])]
-        names = check.names(call, "column_names", column_names or [f"column_{i}" for i in range(len(arrays))])
+        names = arguments.names(call, "column_names", column_names or [f"column_{i}" for i in range(len(arrays))])
         if len(names) != len(arrays):
             raise ValueError(f"{call}: got {len(names)} column_names for {len(arrays)} column(s); a tuple has several.")
         if len(lengths := {len(array) for array in arrays}) != 1 or 0 in lengths:
             raise ValueError(f"{call}: the columns need one length above 0, not {[len(array) for array in arrays]}.")
         sampler = choose_sampler(call, sampler, num_samples, shuffle, num_shards, shard_id)
         table = ArrayTable(dict(zip(names, arrays, strict=True)))
-        super().__init__(Read(table, sampler, call, Placement.choose(call, num_parallel_workers)))
+        super().__init__(Read(table, sampler, call, Placement.choose(num_parallel_workers)))
 
 
 def as_column(values: Any) -> Array:

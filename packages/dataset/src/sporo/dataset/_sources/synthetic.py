@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.block import Array, Block, Row, as_cell, ragged
 from .._engine.draws import fresh_key
 from .._engine.plan import Place
@@ -26,20 +28,20 @@ TYPES = ("bool", "string", "float16", "float32", "float64", *(f"{u}int{n}" for u
 class Schema:
     """The names, types and shapes of the columns of a `RandomDataset`, from a JSON file or from `add_column`."""
 
-    def __init__(self, schema_file: check.PathLike | None = None) -> None:
+    def __init__(self, schema_file: arguments.PathLike | None = None) -> None:
         self.columns: list[dict[str, Any]] = []
         self.num_rows: int | None = None
         if schema_file is not None:
-            document = read_json(path := check.path("Schema", "schema_file", schema_file))
+            document = read_json(path := check.path("schema_file", schema_file))
             with blaming(path):
                 self.from_json(document)
 
     def add_column(self, name: str, de_type: Any, shape: Sequence[int] | None = None) -> None:
         """Add a column of a sporo type, or of one named as in "uint8". In `shape`, -1 is any size; None is a scalar."""
         if not isinstance(de_type, str):
-            de_type = check.dtype("Schema", de_type).name.replace("str", "string")
-        column: dict[str, Any] = {"name": check.text("Schema", "name", name)}
-        column["type"] = check.choice("Schema", f"the type of {name!r}", de_type, TYPES)
+            de_type = arguments.dtype("Schema", de_type).name.replace("str", "string")
+        column: dict[str, Any] = {"name": check.text("name", name)}
+        column["type"] = check.choice(f"the type of {name!r}", de_type, TYPES)
         if any(other["name"] == name for other in self.columns):
             raise ValueError(f"Schema: there is a column {name!r} already.")
         if shape is not None:
@@ -61,14 +63,14 @@ class Schema:
         """Take "columns" and "numRows" from a parsed schema file."""
         self.parse_columns(field(json_obj, "columns", list | dict))
         rows = field(json_obj, "numRows", int) if "numRows" in json_obj else None
-        self.num_rows = None if rows is None else int(check.number("Schema", "numRows", rows, 0))
+        self.num_rows = None if rows is None else int(check.real("numRows", rows, 0))
 
     def to_json(self) -> str:
         """The text of a schema file."""
         return json.dumps({"columns": self.columns, **({"numRows": self.num_rows} if self.num_rows else {})}, indent=2)
 
     @staticmethod
-    def get_num_rows(schema: Schema | check.PathLike) -> int:
+    def get_num_rows(schema: Schema | arguments.PathLike) -> int:
         """The "numRows" of a schema or of its file, or 0."""
         return (schema if isinstance(schema, Schema) else Schema(schema)).num_rows or 0
 
@@ -112,7 +114,7 @@ class RandomDataset(FileDataset):
     def __init__(
         self,
         total_rows: int | None = None,
-        schema: Schema | check.PathLike | None = None,
+        schema: Schema | arguments.PathLike | None = None,
         columns_list: Sequence[str] | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -126,16 +128,16 @@ class RandomDataset(FileDataset):
         sampler = choose_sampler(call, None, num_samples, shuffle, num_shards, shard_id)
         if schema is None:
             schema, names = Schema(), [f"c{i}" for i in range(generator.integers(MOST_FREE_COLUMNS) + 1)]
-            for name in check.names(call, "columns_list", columns_list or names):
+            for name in arguments.names(call, "columns_list", columns_list or names):
                 shape = generator.integers(LONGEST_FREE_AXIS, size=generator.integers(1, 3)) + 1
                 schema.add_column(name, str(generator.choice(TYPES[2:])), shape.tolist())
         schema = schema if isinstance(schema, Schema) else Schema(schema)
         names = [column["name"] for column in schema.columns]
-        columns = [schema.columns[i] for i in check.positions(call, columns_list or names, names)]
+        columns = [schema.columns[i] for i in arguments.positions(call, columns_list or names, names)]
         forms = [(column["type"], column.get("shape", [])) for column in columns]
         for _, sizes in forms:
             check_elements(call, sizes)
-        size = check.optional(call, "total_rows", total_rows, 0) or schema.num_rows
+        size = check.optional_integer("total_rows", total_rows, 0) or schema.num_rows
         size = size or max(num_samples or 0, int(generator.integers(MOST_FREE_ROWS)) + 1)
 
         def draw(generator: np.random.Generator) -> Row:
@@ -166,9 +168,9 @@ class FakeImageDataset(FileDataset):
         call = "FakeImageDataset"
         if not isinstance(image_size, list | tuple) or len(image_size) != 3:
             raise ValueError(f"{call}: image_size must be (height, width, channels), not {image_size!r}.")
-        check_elements(call, shape := [check.integer(call, "image_size", size, 1) for size in image_size])
-        self._num_classes = classes = check.integer(call, "num_classes", num_classes, 1, 2**32)
-        size, seed = check.integer(call, "num_images", num_images, 1), check.integer(call, "base_seed", base_seed)
+        check_elements(call, shape := [check.integer("image_size", size, 1) for size in image_size])
+        self._num_classes = classes = check.integer("num_classes", num_classes, 1, 2**32)
+        size, seed = check.integer("num_images", num_images, 1), check.integer("base_seed", base_seed, 0)
         sampler = choose_sampler(call, sampler, num_samples, shuffle, num_shards, shard_id)
 
         def draw(generator: np.random.Generator) -> Row:
@@ -196,6 +198,6 @@ class PaddedDataset(FileDataset):
             raise TypeError(f"{call}: padded_samples must be a list of dicts, not {rows!r:.80}.")
         if not rows or any(row.keys() != rows[0].keys() for row in rows):
             raise ValueError(f"{call}: padded_samples must be one or more dicts with the same keys.")
-        names = check.names(call, "the keys", list(rows[0]))
+        names = arguments.names(call, "the keys", list(rows[0]))
         table = ArrayTable({name: ragged([as_cell(row[name]) for row in rows]) for name in names})
         super().__init__(table, SequentialSampler(), 1, {})

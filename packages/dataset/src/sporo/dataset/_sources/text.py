@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from .. import _arguments as arguments
 from .._engine.block import Row
 from .._samplers import RangeShardSampler, Shuffle, choose_sampler
 from .file_dataset import FileDataset
@@ -37,7 +37,7 @@ class TextFileDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_files: check.Paths,
+        dataset_files: arguments.Paths,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
         shuffle: bool | Shuffle = Shuffle.GLOBAL,

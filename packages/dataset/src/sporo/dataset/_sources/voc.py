@@ -10,8 +10,10 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Row
 from .._samplers import choose_sampler
 from .annotations import (
@@ -51,7 +53,7 @@ class VOCDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_dir: check.PathLike,
+        dataset_dir: arguments.PathLike,
         task: str = "Segmentation",
         usage: str = "train",
         class_indexing: Mapping[str, int] | None = None,
@@ -67,14 +69,12 @@ class VOCDataset(FileDataset):
         decrypt: Decrypt | None = None,
         **kwargs: Any,
     ) -> None:
-        root, load = check.folder(CALL, dataset_dir), ImageLoader(CALL, decode, decrypt)
-        detects = check.choice(CALL, "task", task, ("Segmentation", "Detection")) == "Detection"
+        root, load = arguments.folder(CALL, dataset_dir), ImageLoader(decode, decrypt)
+        detects = check.choice("task", task, ("Segmentation", "Detection")) == "Detection"
         if class_indexing and not detects:
             raise DataError(f"{CALL}: class_indexing goes with task='Detection' only.")
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        listing = os.path.join(
-            root, "ImageSets", "Main" if detects else task, check.text(CALL, "usage", usage) + ".txt"
-        )
+        listing = os.path.join(root, "ImageSets", "Main" if detects else task, check.text("usage", usage) + ".txt")
         images = listed(listing, root, "JPEGImages/{}.jpg")
         if detects:
             notes = listed(listing, root, "Annotations/{}.xml")

@@ -7,7 +7,8 @@ import re
 import string
 import unicodedata
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Row
 from .._engine.draws import Draws
 from ._tokens import Span, Tokenizer
@@ -45,11 +46,11 @@ class BasicTokenizer(Tokenizer):
         with_offsets: bool = False,
     ) -> None:
         super().__init__(with_offsets)
-        self.lower_case = check.flag(self._name, "lower_case", lower_case)
-        self.normalization_form = check.member(self._name, "normalization_form", normalization_form, NormalizeForm)
-        self.preserve_unused_token = check.flag(self._name, "preserve_unused_token", preserve_unused_token)
+        self.lower_case = check.flag("lower_case", lower_case)
+        self.normalization_form = check.member("normalization_form", normalization_form, NormalizeForm)
+        self.preserve_unused_token = check.flag("preserve_unused_token", preserve_unused_token)
         self._delimiter = re.compile("|".join([SPECIAL] * self.preserve_unused_token + [r"\s+", single_characters()]))
-        self._kept = re.compile("(?s).+" if check.flag(self._name, "keep_whitespace", keep_whitespace) else r"\S+")
+        self._kept = re.compile("(?s).+" if check.flag("keep_whitespace", keep_whitespace) else r"\S+")
 
     def _spans(self, text: str) -> list[Span]:
         if self.lower_case:
@@ -80,9 +81,9 @@ class WordpieceTokenizer(Tokenizer):
         super().__init__(with_offsets)
         if not isinstance(vocab, Vocab):
             raise TypeError(f"{self._name}: vocab must be a Vocab, not {type(vocab).__name__}.")
-        self.vocab, self.suffix_indicator = vocab, check.text(self._name, "suffix_indicator", suffix_indicator)
-        self.max_bytes_per_token = check.integer(self._name, "max_bytes_per_token", max_bytes_per_token)
-        self.unknown_token = check.text(self._name, "unknown_token", unknown_token)
+        self.vocab, self.suffix_indicator = vocab, check.text("suffix_indicator", suffix_indicator)
+        self.max_bytes_per_token = check.integer("max_bytes_per_token", max_bytes_per_token, 0)
+        self.unknown_token = check.text("unknown_token", unknown_token)
 
     def _row(self, row: Row, draws: Draws) -> Row:
         if len(row) != 1 or (words := self._accept(row[0])).ndim > 1:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from .._engine.transform import Transform
@@ -38,14 +39,14 @@ class Ngram(TextTransform):
         right_pad: tuple[str, int] = ("", 0),
         separator: str = " ",
     ) -> None:
-        self.n = [check.integer("Ngram", "n", size, 1) for size in (n if isinstance(n, list | tuple) and n else [n])]
+        self.n = [check.integer("n", size, 1) for size in (n if isinstance(n, list | tuple) and n else [n])]
         self.left_pad, self.right_pad = self._pad("left_pad", left_pad), self._pad("right_pad", right_pad)
-        self.separator = check.text("Ngram", "separator", separator)
+        self.separator = check.text("separator", separator)
 
     def _pad(self, name: str, pad: Any) -> list[str]:
         if not isinstance(pad, list | tuple) or len(pad) != 2 or not isinstance(pad[0], str):
             raise ValueError(f"Ngram: {name} must be (token, count), not {pad!r}.")
-        return [pad[0]] * min(check.integer("Ngram", f"the count in {name}", pad[1]), max(self.n))
+        return [pad[0]] * min(check.integer(f"the count in {name}", pad[1], 0), max(self.n))
 
     def _one(self, value: Any, draws: Draws) -> Any:
         grams = []
@@ -59,8 +60,8 @@ class SlidingWindow(Transform):
     """Each run of `width` items of a sequence, as the rows of a matrix. A shorter sequence gives an empty array."""
 
     def __init__(self, width: int, axis: int = 0) -> None:
-        self.width = check.integer("SlidingWindow", "width", width, 1)
-        check.integer("SlidingWindow", "axis", axis, -1, 0)
+        self.width = check.integer("width", width, 1)
+        check.integer("axis", axis, -1, 0)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         if len(one_sequence("SlidingWindow", value)) < self.width:
@@ -72,7 +73,7 @@ class TruncateSequencePair(Transform):
     """Shorten two sequences to `max_length` together, by cutting the end of the longer; at a tie, of the second."""
 
     def __init__(self, max_length: int) -> None:
-        self.max_length = check.integer("TruncateSequencePair", "max_length", max_length)
+        self.max_length = check.integer("max_length", max_length, 0)
 
     def _row(self, row: Row, draws: Draws) -> Row:
         if len(row) != 2:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
 from .._engine.transform import Transform
@@ -39,7 +41,7 @@ class Tokenizer(TextTransform):
     """Makes a column of tokens from one string; `with_offsets` adds their starts and ends, in UTF-8 bytes."""
 
     def __init__(self, with_offsets: bool = False) -> None:
-        self.with_offsets = check.flag(self._name, "with_offsets", with_offsets)
+        self.with_offsets = check.flag("with_offsets", with_offsets)
 
     def _spans(self, text: str) -> list[Span]:
         raise NotImplementedError
@@ -87,7 +89,7 @@ class PythonTokenizer(TextTransform):
     _runs_python = True
 
     def __init__(self, tokenizer: Callable[[str], Sequence[str]]) -> None:
-        self.tokenizer = check.function("PythonTokenizer", "tokenizer", tokenizer)
+        self.tokenizer = check.function("tokenizer", tokenizer)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         tokens = [np.array(self.tokenizer(text), str) for text in value.ravel().tolist()]
@@ -100,7 +102,7 @@ class AddToken(TextTransform):
     def __init__(self, token: str, begin: bool = True) -> None:
         if not isinstance(token, str):
             raise TypeError(f"AddToken: token must be a str, not {token!r}.")
-        self.token, self.begin = token, check.flag("AddToken", "begin", begin)
+        self.token, self.begin = token, check.flag("begin", begin)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         extra = np.full((*sequence("AddToken", value).shape[:-1], 1), self.token)
@@ -111,7 +113,7 @@ class Truncate(Transform):
     """Keep the first `max_seq_len` items of a sequence."""
 
     def __init__(self, max_seq_len: int) -> None:
-        self.max_seq_len = check.integer("Truncate", "max_seq_len", max_seq_len, 1)
+        self.max_seq_len = check.integer("max_seq_len", max_seq_len, 1)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         return sequence("Truncate", value)[..., : self.max_seq_len]
@@ -121,7 +123,7 @@ class ToNumber(TextTransform):
     """Read each string as a number of `data_type`."""
 
     def __init__(self, data_type: Any) -> None:
-        self.data_type = check.dtype("ToNumber", data_type)
+        self.data_type = arguments.dtype("ToNumber", data_type)
         if self.data_type.kind not in "iuf":
             raise TypeError(f"ToNumber: data_type must be an integer or float type, not {data_type}.")
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from ._tokens import Span, TextTransform, Tokenizer, byte_spans
@@ -81,7 +82,7 @@ class NormalizeUTF8(Rewriting):
     """Put each string in a Unicode normal form."""
 
     def __init__(self, normalize_form: NormalizeForm = NormalizeForm.NFKC) -> None:
-        self.normalize_form = check.member("NormalizeUTF8", "normalize_form", normalize_form, NormalizeForm)
+        self.normalize_form = check.member("normalize_form", normalize_form, NormalizeForm)
 
     def _rewrite(self, text: str) -> str:
         return normalize(text, self.normalize_form)
@@ -89,7 +90,7 @@ class NormalizeUTF8(Rewriting):
 
 def compiled(call: str, name: str, pattern: str) -> re.Pattern[str]:
     try:
-        if found := ICU_SETS.search(check.text(call, name, pattern)):
+        if found := ICU_SETS.search(check.text(name, pattern)):
             raise re.error(f"{found[0]} is ICU's syntax")
         return re.compile(pattern)
     except re.error as error:
@@ -101,9 +102,9 @@ class RegexReplace(Rewriting):
 
     def __init__(self, pattern: str, replace: str, replace_all: bool = True) -> None:
         self.pattern = compiled("RegexReplace", "pattern", pattern)
-        self.replace_all = check.flag("RegexReplace", "replace_all", replace_all)
+        self.replace_all = check.flag("replace_all", replace_all)
         parts = r"(?s)\$(?:(\d+)|\{(\w+)\})?|\\u([0-9a-fA-F]{4})|\\(.?)"
-        self._template = re.sub(parts, self._translate, check.text("RegexReplace", "replace", replace))
+        self._template = re.sub(parts, self._translate, check.text("replace", replace))
 
     def _translate(self, match: re.Match[str]) -> str:
         """One group or escape of the replacement, as `re` writes it."""

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.draws import Draws
 from .._sources.lines import Lines, TextFile
 from ._tokens import TextTransform, as_text
@@ -31,7 +33,7 @@ def numbered_lines(file: TextFile) -> list[str]:
     while texts and texts[-1] not in (" ", "\t") and not texts[-1].strip(" \t\x1a"):  # one space may be a word
         texts.pop()
     if not texts:
-        raise check.DataError(f"{file.path} has no words.")
+        raise arguments.DataError(f"{file.path} has no words.")
     return texts
 
 
@@ -53,7 +55,7 @@ class Vocab:
         for token, number in word_dict.items():
             if not isinstance(token, str):
                 raise TypeError(f"Vocab: a token must be a str, not {token!r}.")
-            vocab._ids[str(token)] = check.integer("Vocab", f"the id of {token!r}", number, 0, 2**31 - 1)
+            vocab._ids[str(token)] = check.integer(f"the id of {token!r}", number, 0, 2**31 - 1)
         vocab._tokens = {number: token for token, number in vocab._ids.items()}
         return vocab
 
@@ -64,16 +66,16 @@ class Vocab:
         """Number the words in order, after the special tokens or before them."""
         if isinstance(word_list, str) or isinstance(special_tokens, str):
             raise TypeError("Vocab: the words and the special tokens must be lists of str, not one str.")
-        first, specials = check.flag("Vocab", "special_first", special_first), special_tokens or ()
+        first, specials = check.flag("special_first", special_first), special_tokens or ()
         tokens = [*specials, *word_list] if first else [*word_list, *specials]
         if repeated := [token for token, count in Counter(tokens).items() if count > 1]:
-            raise check.DataError(f"Vocab: the token {repeated[0]!r} is given more than once.")
+            raise arguments.DataError(f"Vocab: the token {repeated[0]!r} is given more than once.")
         return cls.from_dict({token: number for number, token in enumerate(tokens)})
 
     @classmethod
     def from_file(
         cls,
-        file_path: check.PathLike,
+        file_path: arguments.PathLike,
         delimiter: str = "",
         vocab_size: int | None = None,
         special_tokens: Sequence[str] | None = None,
@@ -85,7 +87,7 @@ class Vocab:
 
         Every line has an id, so an empty one stands for the word "", unless only empty lines follow it.
         """
-        limit = None if vocab_size == -1 else check.optional("Vocab.from_file", "vocab_size", vocab_size)
+        limit = None if vocab_size == -1 else check.optional_integer("vocab_size", vocab_size)
         file = TextFile(os.fspath(file_path), encoding)
         lines: dict[str, int] = {}
         for number, text in enumerate(numbered_lines(file)[:limit], 1):
@@ -102,7 +104,7 @@ class Vocab:
     def from_dataset(
         cls,
         dataset: Dataset,
-        columns: check.Names | None = None,
+        columns: arguments.Names | None = None,
         freq_range: tuple[int | None, int | None] | None = None,
         top_k: int | None = None,
         special_tokens: Sequence[str] | None = None,
@@ -110,8 +112,8 @@ class Vocab:
     ) -> Self:
         """Take the `top_k` most frequent tokens whose counts are in `freq_range`. Ties go in alphabetical order."""
         call, (low, high) = "Vocab.from_dataset", freq_range or (None, None)
-        least, most = check.interval(call, "freq_range", (low or 0, math.inf if high is None else high), 0)
-        top_k = check.optional(call, "top_k", top_k)
+        least, most = check.interval("freq_range", (low or 0, math.inf if high is None else high), 0)
+        top_k = check.optional_integer("top_k", top_k)
         counts: Counter[str] = Counter()
         for row in dataset.create_tuple_iterator(columns, num_epochs=1, output_numpy=True):
             for cell in row:
@@ -134,7 +136,7 @@ class Vocab:
 
     def ids_to_tokens(self, ids: Any) -> str | list[str]:
         """The token of each id, or "" for an unknown one. A single id gives a str, even from a list."""
-        tokens = [self._tokens.get(check.integer("ids_to_tokens", "an id", id_), "") for id_ in np.ravel(ids).tolist()]
+        tokens = [self._tokens.get(check.integer("an id", id_, 0), "") for id_ in np.ravel(ids).tolist()]
         return tokens[0] if len(tokens) == 1 else tokens
 
 
@@ -145,13 +147,15 @@ class Lookup(TextTransform):
         if not isinstance(vocab, Vocab):
             raise TypeError(f"Lookup: vocab must be a Vocab, not {type(vocab).__name__}.")
         if unknown_token is not None and unknown_token not in vocab._ids:
-            raise check.DataError(f"Lookup: unknown_token {unknown_token!r} is not in the vocabulary.")
-        self.vocab, self.data_type = vocab, check.dtype("Lookup", data_type)
+            raise arguments.DataError(f"Lookup: unknown_token {unknown_token!r} is not in the vocabulary.")
+        self.vocab, self.data_type = vocab, arguments.dtype("Lookup", data_type)
         self._unknown = None if unknown_token is None else vocab._ids[unknown_token]
 
     def _one(self, value: Any, draws: Draws) -> Any:
         tokens = value.ravel().tolist()
         ids = [self.vocab._ids.get(token, self._unknown) for token in tokens]
         if None in ids:
-            raise check.DataError(f"Lookup: {tokens[ids.index(None)]!r} is not in the vocabulary; pass unknown_token.")
+            raise arguments.DataError(
+                f"Lookup: {tokens[ids.index(None)]!r} is not in the vocabulary; pass unknown_token."
+            )
         return np.array(ids, self.data_type).reshape(value.shape)

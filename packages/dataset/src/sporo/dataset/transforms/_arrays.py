@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.batching import pad_end
 from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
@@ -32,8 +34,8 @@ class OneHot(Stacked):
     """Turn a label, or a list of labels, into one-hot rows of its type; float64 ones with a `smoothing_rate`."""
 
     def __init__(self, num_classes: int, smoothing_rate: float = 0.0) -> None:
-        self.num_classes = check.integer("OneHot", "num_classes", num_classes, 1)
-        self.smoothing_rate = check.number("OneHot", "smoothing_rate", smoothing_rate, 0, 1)
+        self.num_classes = check.integer("num_classes", num_classes, 1)
+        self.smoothing_rate = check.real("smoothing_rate", smoothing_rate, 0, 1)
 
     def _many(self, stacked: Array, draws: Draws) -> Array:
         shape = [size for size in stacked.shape[1:] if size != 1]
@@ -53,7 +55,7 @@ class PadEnd(Transform):
     def __init__(self, pad_shape: Sequence[int | None], pad_value: Any = None) -> None:
         if not isinstance(pad_shape, list | tuple):
             raise TypeError(f"PadEnd: pad_shape must be a list of sizes, not {pad_shape!r}.")
-        self.pad_shape = [check.optional("PadEnd", "each size in pad_shape", size) for size in pad_shape]
+        self.pad_shape = [check.optional_integer("each size in pad_shape", size) for size in pad_shape]
         self.pad_value = pad_value
 
     def _one(self, value: Any, draws: Draws) -> Any:
@@ -100,8 +102,8 @@ class Mask(Transform):
     """Compare every element with `constant`."""
 
     def __init__(self, operator: Relational, constant: Any, dtype: Any = bool) -> None:
-        self.operator = getattr(operators, check.member("Mask", "operator", operator, Relational).name.lower())
-        self.constant, self.dtype = constant, check.dtype("Mask", dtype)
+        self.operator = getattr(operators, check.member("operator", operator, Relational).name.lower())
+        self.constant, self.dtype = constant, arguments.dtype("Mask", dtype)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         return np.asarray(self.operator(value, self.constant), self.dtype)
@@ -111,7 +113,7 @@ class Concatenate(Transform):
     """Join 1-d columns into one, between `prepend` and `append`."""
 
     def __init__(self, axis: int = 0, prepend: Array | None = None, append: Array | None = None) -> None:
-        check.integer("Concatenate", "axis", axis, -1, 0)
+        check.integer("axis", axis, -1, 0)
         self.prepend, self.append = prepend, append
 
     def _row(self, row: Row, draws: Draws) -> Row:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Row
 from .._engine.draws import Draws
 from .._engine.transform import Operation, Transform, operation_list, run_chain, runs_python, simplify
@@ -39,7 +40,7 @@ class RandomApply(Container):
 
     def __init__(self, transforms: Sequence[Operation], prob: float = 0.5) -> None:
         super().__init__(transforms)
-        self.prob = check.number("RandomApply", "prob", prob, 0, 1)
+        self.prob = check.real("prob", prob, 0, 1)
 
     def _row(self, row: Row, draws: Draws) -> Row:
         return run_chain(self.transforms, row, draws) if draws.uniform() < self.prob else row
@@ -61,5 +62,5 @@ class RandomOrder(Container):
 
 def not_random(function: Function) -> Function:
     """Return `function`. It marks one as safe to cache, and no step here is cached."""
-    check.function("not_random", "function", function)
+    check.function("function", function)
     return function

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from .. import _arguments as arguments
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv
@@ -92,7 +92,7 @@ class TypeCast(Stacked):
     _pointwise = True
 
     def __init__(self, data_type: Any) -> None:
-        self.data_type = check.dtype(self._name, data_type)
+        self.data_type = arguments.dtype(self._name, data_type)
         self._pointwise = self.data_type.kind not in "US"
 
     def _many(self, stacked: Array, draws: Draws) -> Array:

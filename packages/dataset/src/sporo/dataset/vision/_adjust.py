@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv, pillow
@@ -30,7 +31,7 @@ class Enhance(ImageTransform):
     _enhancer: str
 
     def __init__(self, name: str, factor: float) -> None:
-        self.factor = check.number(self._name, name, factor, 0, 2**24)
+        self.factor = check.real(name, factor, 0, 2**24)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return self._change(image, self.factor)
@@ -87,7 +88,7 @@ class AdjustHue(ImageTransform):
     """Move every colour round the colour wheel by `hue_factor` turns, from -0.5 to 0.5."""
 
     def __init__(self, hue_factor: float) -> None:
-        self.hue_factor = check.number("AdjustHue", "hue_factor", hue_factor, -0.5, 0.5)
+        self.hue_factor = check.real("hue_factor", hue_factor, -0.5, 0.5)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return colour.adjust_hue(image, self.hue_factor)
@@ -107,8 +108,8 @@ class AdjustGamma(ImageTransform):
     """
 
     def __init__(self, gamma: float, gain: float = 1) -> None:
-        self.gamma = check.number("AdjustGamma", "gamma", gamma, 0, 2**24)
-        self.gain = check.number("AdjustGamma", "gain", gain, -(2**24), 2**24)
+        self.gamma = check.real("gamma", gamma, 0, 2**24)
+        self.gain = check.real("gain", gain, -(2**24), 2**24)
         self._table = self._curve(np.arange(256, dtype=np.uint8))
 
     def _curve(self, values: Array) -> Array:
@@ -128,7 +129,7 @@ class Posterize(ImageTransform):
     """Keep the highest `bits` bits of each value of a uint8 image."""
 
     def __init__(self, bits: int) -> None:
-        self.bits = check.integer("Posterize", "bits", bits, 0, 8)
+        self.bits = check.integer("bits", bits, 0, 8)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         return colour.posterize(images, self.bits)
@@ -139,7 +140,7 @@ class Solarize(ImageTransform):
 
     def __init__(self, threshold: float | Sequence[float]) -> None:
         ends = threshold if isinstance(threshold, list | tuple) else (threshold, threshold)
-        self.threshold = check.interval("Solarize", "threshold", ends, 0, 255)
+        self.threshold = check.interval("threshold", ends, 0, 255)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         return colour.solarize(images, *self.threshold)
@@ -149,7 +150,7 @@ class RandomAdjustSharpness(Sometimes):
     """`AdjustSharpness(degree)`, with probability `prob`."""
 
     def __init__(self, degree: float, prob: float = 0.5) -> None:
-        super().__init__(AdjustSharpness(check.number(self._name, "degree", degree, 0)), prob)
+        super().__init__(AdjustSharpness(check.real("degree", degree, 0)), prob)
 
 
 class RandomAutoContrast(Sometimes):
@@ -177,7 +178,7 @@ class RandomLighting(ImageTransform):
     """Add one random colour to an RGB image of values up to 255, as AlexNet did. `alpha` scales its deviation."""
 
     def __init__(self, alpha: float = 0.05) -> None:
-        self.alpha = check.number("RandomLighting", "alpha", alpha, 0, 2**24)
+        self.alpha = check.real("alpha", alpha, 0, 2**24)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         if image.shape[2] != 3:
@@ -207,7 +208,7 @@ class ConvertColor(Transform):
     """Reorder the channels, add or drop alpha, or go to or from grey, which has shape (H, W)."""
 
     def __init__(self, convert_mode: ConvertMode) -> None:
-        self.convert_mode = check.member("ConvertColor", "convert_mode", convert_mode, ConvertMode)
+        self.convert_mode = check.member("convert_mode", convert_mode, ConvertMode)
         source = convert_mode.name.removeprefix("COLOR_").split("2")[0]
         self._channels = (1,) if source == "GRAY" else (3, 4)
 

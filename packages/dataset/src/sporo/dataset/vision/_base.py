@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import is_pil
@@ -44,7 +45,7 @@ class Border(enum.StrEnum):
 
 
 def check_size(call: str, size: Any) -> tuple[int, int]:
-    height, width = check.pair(call, "size", size)
+    height, width = check.pair("size", size)
     if height * width > MAX_PIXELS:
         raise ValueError(f"{call}: size {size} is over the limit of {MAX_PIXELS} pixels.")
     return height, width
@@ -55,7 +56,7 @@ def check_colour(call: str, colour: Any) -> tuple[int, ...]:
     values = colour if isinstance(colour, tuple | list) else [colour]
     if isinstance(colour, tuple | list) and len(values) != 3:
         raise ValueError(f"{call}: fill_value must be an int or three of them, not {colour!r}.")
-    return tuple(check.integer(call, "fill_value", value, 0, 255) for value in values)
+    return tuple(check.integer("fill_value", value, 0, 255) for value in values)
 
 
 def colour_for(colour: tuple[int, ...], channels: int) -> list[int]:
@@ -140,7 +141,7 @@ class Sometimes(ImageTransform):
     """Applies another transform with probability `prob`."""
 
     def __init__(self, transform: ImageTransform, prob: float) -> None:
-        self._transform, self.prob = transform, check.number(self._name, "prob", prob, 0, 1)
+        self._transform, self.prob = transform, check.real("prob", prob, 0, 1)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return self._transform._image(image, draws) if draws.uniform() < self.prob else image

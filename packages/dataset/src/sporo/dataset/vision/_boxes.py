@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
 from .._engine.libraries import is_pil
@@ -132,7 +133,7 @@ class BoundingBoxAugment(WithBoxes):
     def __init__(self, transform: Operation, ratio: float = 0.3) -> None:
         self._chain = operation_list(self._name, transform)
         self._runs_python = runs_python(self._chain)
-        self.ratio = check.number(self._name, "ratio", ratio, 0, 1)
+        self.ratio = check.real("ratio", ratio, 0, 1)
 
     def _row(self, row: Row, draws: Draws) -> Row:
         image, boxes = self._checked(row)

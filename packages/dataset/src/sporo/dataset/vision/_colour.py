@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv
@@ -111,11 +112,11 @@ class AutoContrast(ImageTransform):
     """Stretch each channel to 0..255, leaving out the values in `ignore` and `cutoff` percent at each end."""
 
     def __init__(self, cutoff: float = 0.0, ignore: int | Sequence[int] | None = None) -> None:
-        self.cutoff = check.number("AutoContrast", "cutoff", cutoff, 0)
+        self.cutoff = check.real("cutoff", cutoff, 0)
         if cutoff >= 50:
             raise ValueError(f"AutoContrast: cutoff must be below 50, not {cutoff}.")
         values = [] if ignore is None else ignore if isinstance(ignore, list | tuple) else [ignore]
-        self.ignore = [check.integer("AutoContrast", "ignore", value, 0, 255) for value in values]
+        self.ignore = [check.integer("ignore", value, 0, 255) for value in values]
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return each_channel(image, self._stretch)
@@ -161,12 +162,12 @@ class GaussianBlur(ImageTransform):
     """Blur with a kernel of odd (width, height). `sigma` defaults to 0.15 * size + 0.35."""
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: Range | None = None) -> None:
-        self.kernel_size = check.pair("GaussianBlur", "kernel_size", kernel_size)
+        self.kernel_size = check.pair("kernel_size", kernel_size)
         sigmas = sigma if isinstance(sigma, list | tuple) else [sigma or 0] * 2
         if len(sigmas) != 2 or not all(size % 2 for size in self.kernel_size):
             raise ValueError(f"GaussianBlur: needs odd sizes and one or two sigmas, not {kernel_size} and {sigma}.")
         given = zip(sigmas, self.kernel_size, strict=True)
-        self.sigma = [check.number("GaussianBlur", "sigma", value, 0) or size * 0.15 + 0.35 for value, size in given]
+        self.sigma = [check.real("sigma", value, 0) or size * 0.15 + 0.35 for value, size in given]
 
     def _image(self, image: Array, draws: Draws) -> Array:
         x, y = self.sigma
@@ -177,7 +178,7 @@ class RgbToHsv(Transform):
     """Turn RGB from 0 to 1 into float64 HSV from 0 to 1. The channels come first, unless `is_hwc`."""
 
     def __init__(self, is_hwc: bool = False) -> None:
-        self.is_hwc = check.flag(self._name, "is_hwc", is_hwc)
+        self.is_hwc = check.flag("is_hwc", is_hwc)
 
     def _accept(self, value: Any) -> Any:
         return super()._accept(in_plain_colours(value))
@@ -222,8 +223,8 @@ class RandomColorAdjust(ImageTransform):
 
     def _range(self, name: str, value: Any, neutral: float, low: float, high: float) -> tuple[float, float]:
         if isinstance(value, list | tuple):
-            return check.interval("RandomColorAdjust", name, value, low, high)
-        spread = check.number("RandomColorAdjust", name, value, 0, high)
+            return check.interval(name, value, low, high)
+        spread = check.real(name, value, 0, high)
         return max(low, neutral - spread), neutral + spread
 
     def _image(self, image: Array, draws: Draws) -> Array:
@@ -238,7 +239,7 @@ class RandomColor(ImageTransform):
     _change = staticmethod(adjust_saturation)
 
     def __init__(self, degrees: Sequence[float] = (0.1, 1.9)) -> None:
-        self.degrees = check.interval(self._name, "degrees", degrees, 0)
+        self.degrees = check.interval("degrees", degrees, 0)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return self._change(image, draws.uniform(*self.degrees))
@@ -254,8 +255,8 @@ class RandomPosterize(ImageTransform):
     """Keep only the highest bits of each value: `bits` of them, or a number from the range (min, max)."""
 
     def __init__(self, bits: int | Sequence[int] = (8, 8)) -> None:
-        self.bits = check.pair("RandomPosterize", "bits", bits)
-        check.interval("RandomPosterize", "bits", self.bits, 1, 8)
+        self.bits = check.pair("bits", bits)
+        check.interval("bits", self.bits, 1, 8)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return posterize(image, self.bits[0] + draws.below(self.bits[1] - self.bits[0] + 1))
@@ -265,7 +266,7 @@ class RandomSolarize(ImageTransform):
     """Invert the values that lie in a random part of the range `threshold`."""
 
     def __init__(self, threshold: Sequence[int] = (0, 255)) -> None:
-        self.threshold = check.interval("RandomSolarize", "threshold", threshold, 0, 255)
+        self.threshold = check.interval("threshold", threshold, 0, 255)
 
     def _image(self, image: Array, draws: Draws) -> Array:
         low, high = map(int, self.threshold)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
-from .._check import DataError
+from sporo._core.base import check
+
+from .._arguments import DataError
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import pillow, simplejpeg
@@ -144,7 +145,7 @@ class Decode(Transform):
     _decodes = True
 
     def __init__(self, to_pil: bool = False) -> None:
-        self.to_pil = check.flag("Decode", "to_pil", to_pil)
+        self.to_pil = check.flag("to_pil", to_pil)
 
     def _accept(self, value: Any) -> Any:
         return encoded_bytes("Decode", value)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._core.base.files import replacing
 
-from .. import _check as check
-from .._check import DataError
+from .. import _arguments as arguments
+from .._arguments import DataError
 from .._engine.block import Array, as_cell
 from ._base import require_image
 from ._colour import grey
@@ -36,17 +37,17 @@ def existing_file(path: str) -> str:
     return path
 
 
-def read_file(filename: check.PathLike) -> Array:
+def read_file(filename: arguments.PathLike) -> Array:
     """The bytes of a file, as a uint8 array."""
-    return np.fromfile(existing_file(check.path("read_file", "filename", filename)), np.uint8)
+    return np.fromfile(existing_file(check.path("filename", filename)), np.uint8)
 
 
-def read_image(filename: check.PathLike, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> Array:
+def read_image(filename: arguments.PathLike, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> Array:
     """An image file as upright uint8 (H, W, C), without alpha.
 
     With UNCHANGED, a grey file of more than 8 bits keeps its type and values.
     """
-    check.member("read_image", "mode", mode, ImageReadMode)
+    check.member("mode", mode, ImageReadMode)
     data = read_file(filename)
     try:
         image = decode_unchanged(data) if mode == ImageReadMode.UNCHANGED else decode(data)
@@ -72,7 +73,7 @@ def encode(call: str, image: Any, file_format: str, **options: int) -> Array:
 
 def encode_jpeg(image: Any, quality: int = 75) -> Array:
     """The bytes of a JPEG file for a uint8 grey or RGB image. `quality` runs from 1 to 100."""
-    return encode("encode_jpeg", image, "JPEG", quality=check.integer("encode_jpeg", "quality", quality, 1, 100))
+    return encode("encode_jpeg", image, "JPEG", quality=check.integer("quality", quality, 1, 100))
 
 
 def encode_png(image: Any, compression_level: int = 6) -> Array:
@@ -81,13 +82,13 @@ def encode_png(image: Any, compression_level: int = 6) -> Array:
     >>> vision.Decode()(vision.encode_png(np.array([[7]], np.uint8))).tolist()
     [[[7, 7, 7]]]
     """
-    level = check.integer("encode_png", "compression_level", compression_level, 0, 9)
+    level = check.integer("compression_level", compression_level, 0, 9)
     return encode("encode_png", image, "PNG", compress_level=level)
 
 
-def write_file(filename: check.PathLike, data: Any) -> None:
+def write_file(filename: arguments.PathLike, data: Any) -> None:
     """Write a 1-d uint8 array or Tensor. The file is replaced whole or not at all."""
-    path, content = check.path("write_file", "filename", filename), np.asarray(as_cell(data, copy=None))
+    path, content = check.path("filename", filename), np.asarray(as_cell(data, copy=None))
     if content.dtype != np.uint8 or content.ndim != 1:
         raise DataError(f"write_file: data must be 1-d uint8, not {content.dtype} {content.shape}.")
     if os.path.exists(path) and not os.path.isfile(path):
@@ -96,11 +97,11 @@ def write_file(filename: check.PathLike, data: Any) -> None:
         draft.write_bytes(content.tobytes())
 
 
-def write_jpeg(filename: check.PathLike, image: Any, quality: int = 75) -> None:
+def write_jpeg(filename: arguments.PathLike, image: Any, quality: int = 75) -> None:
     """Write `encode_jpeg(image, quality)` to a file."""
     write_file(filename, encode_jpeg(image, quality))
 
 
-def write_png(filename: check.PathLike, image: Any, compression_level: int = 6) -> None:
+def write_png(filename: arguments.PathLike, image: Any, compression_level: int = 6) -> None:
     """Write `encode_png(image, compression_level)` to a file."""
     write_file(filename, encode_png(image, compression_level))

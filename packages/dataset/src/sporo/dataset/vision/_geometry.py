@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv, pillow
@@ -75,7 +76,7 @@ class Resize(ImageTransform):
     def __init__(self, size: Size, interpolation: Inter = Inter.BILINEAR) -> None:
         size = size[0] if isinstance(size, list | tuple) and len(size) == 1 else size
         self.size, self._keeps_ratio = check_size("Resize", size), not isinstance(size, list | tuple)
-        self.interpolation = check.member("Resize", "interpolation", interpolation, Inter)
+        self.interpolation = check.member("interpolation", interpolation, Inter)
 
     def _target(self, height: int, width: int) -> tuple[int, int]:
         if not self._keeps_ratio:
@@ -127,9 +128,9 @@ class Pad(ImageTransform):
         sides = list(padding) if isinstance(padding, list | tuple) else [padding] * 4
         if len(sides) not in (2, 4):
             raise ValueError(f"{self._name}: padding must be one, two or four ints, not {padding!r}.")
-        self.padding = [check.integer(self._name, "padding", side, 0, 2**15) for side in (sides * 2)[:4]]
+        self.padding = [check.integer("padding", side, 0, 2**15) for side in (sides * 2)[:4]]
         self.fill_value = check_colour(self._name, fill_value)
-        self.padding_mode = check.member(self._name, "padding_mode", padding_mode, Border)
+        self.padding_mode = check.member("padding_mode", padding_mode, Border)
 
     def _for_coded(self, image: Any) -> ImageTransform:
         step = copy.copy(self)
@@ -153,7 +154,7 @@ class RandomCrop(Pad):
     ) -> None:
         super().__init__(padding or 0, fill_value, padding_mode)
         self.size = check_size("RandomCrop", size)
-        self.pad_if_needed = check.flag("RandomCrop", "pad_if_needed", pad_if_needed)
+        self.pad_if_needed = check.flag("pad_if_needed", pad_if_needed)
 
     def _place(self, height: int, width: int, draws: Draws) -> tuple[int, int, Any, Any]:
         """The rows and columns to add on both sides of an image that is too small, and then the crop's corner."""
@@ -180,7 +181,7 @@ class Crop(ImageTransform):
     _only_moves = True
 
     def __init__(self, coordinates: Sequence[int], size: Size) -> None:
-        self.coordinates, self.size = check.pair("Crop", "coordinates", coordinates, 0), check_size("Crop", size)
+        self.coordinates, self.size = check.pair("coordinates", coordinates, 0), check_size("Crop", size)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         (top, left), (height, width) = self.coordinates, self.size
@@ -226,11 +227,11 @@ class RandomResizedCrop(ImageTransform):
         max_attempts: int = 10,
     ) -> None:
         call = self._name
-        self.size, self.scale = check_size(call, size), check.interval(call, "scale", scale, 0)
-        self.ratio = check.interval(call, "ratio", ratio)
-        check.positive(call, "ratio", self.ratio[0])
-        self.interpolation = check.member(call, "interpolation", interpolation, Inter)
-        self.max_attempts = check.integer(call, "max_attempts", max_attempts, 1)
+        self.size, self.scale = check_size(call, size), check.interval("scale", scale, 0)
+        self.ratio = check.interval("ratio", ratio)
+        check.positive("ratio", self.ratio[0])
+        self.interpolation = check.member("interpolation", interpolation, Inter)
+        self.max_attempts = check.integer("max_attempts", max_attempts, 1)
 
     def _box(self, height: int, width: int, draws: Draws) -> Box:
         for _ in range(self.max_attempts):
@@ -279,7 +280,7 @@ class RandomHorizontalFlip(ImageTransform):
     _flip: ImageTransform = HorizontalFlip()
 
     def __init__(self, prob: float = 0.5) -> None:
-        self.prob = check.number(self._name, "prob", prob, 0, 1)
+        self.prob = check.real("prob", prob, 0, 1)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         chosen = draws.uniform() < self.prob

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from .._engine.transform import Transform
@@ -50,11 +51,11 @@ class RandomErasing(Transform):
         max_attempts: int = 10,
     ) -> None:
         call = "RandomErasing"
-        self.prob, self.scale = check.number(call, "prob", prob, 0, 1), check.interval(call, "scale", scale, 0)
-        self.ratio = check.interval(call, "ratio", ratio)
-        check.positive(call, "ratio", self.ratio[0])
-        check.flag(call, "inplace", inplace)
-        self.max_attempts = check.integer(call, "max_attempts", max_attempts, 1)
+        self.prob, self.scale = check.real("prob", prob, 0, 1), check.interval("scale", scale, 0)
+        self.ratio = check.interval("ratio", ratio)
+        check.positive("ratio", self.ratio[0])
+        check.flag("inplace", inplace)
+        self.max_attempts = check.integer("max_attempts", max_attempts, 1)
         if isinstance(value, str) and value != "random":
             raise ValueError(f"{call}: value must be a number, one for each channel, or 'random', not {value!r}.")
         self.value = None if isinstance(value, str) else np.reshape(value, (-1, 1, 1))
@@ -83,9 +84,9 @@ class CutOut(Transform):
     """Set `num_patches` random squares with sides of `length` to zero."""
 
     def __init__(self, length: int, num_patches: int = 1, is_hwc: bool = True) -> None:
-        self.length = check.integer("CutOut", "length", length, 1)
-        self.num_patches = check.integer("CutOut", "num_patches", num_patches, 1)
-        self.is_hwc = check.flag("CutOut", "is_hwc", is_hwc)
+        self.length = check.integer("length", length, 1)
+        self.num_patches = check.integer("num_patches", num_patches, 1)
+        self.is_hwc = check.flag("is_hwc", is_hwc)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         image = three_axes("CutOut", value, "(H, W, C) or (C, H, W)")
@@ -101,7 +102,7 @@ class CutOut(Transform):
 
 class Mixer(Transform):
     def __init__(self, alpha: float = 1.0) -> None:
-        self.alpha = check.positive(self._name, "alpha", alpha)
+        self.alpha = check.positive("alpha", alpha)
 
     def _batch(self, row: Row) -> tuple[Array, Array]:
         arrays = [self._accept(value) for value in row]
@@ -134,8 +135,8 @@ class MixUp(Mixer):
 
     def __init__(self, batch_size: int, alpha: float, is_single: bool = True) -> None:
         super().__init__(alpha)
-        self.batch_size = check.integer("MixUp", "batch_size", batch_size, 1)
-        if not check.flag("MixUp", "is_single", is_single):
+        self.batch_size = check.integer("batch_size", batch_size, 1)
+        if not check.flag("is_single", is_single):
             raise NotImplementedError("MixUp: mixing with the previous batch is not supported; use is_single=True.")
 
     def _row(self, row: Row, draws: Draws) -> Row:
@@ -151,10 +152,8 @@ class CutMixBatch(Mixer):
 
     def __init__(self, image_batch_format: ImageBatchFormat, alpha: float = 1.0, prob: float = 1.0) -> None:
         super().__init__(alpha)
-        self.image_batch_format = check.member(
-            "CutMixBatch", "image_batch_format", image_batch_format, ImageBatchFormat
-        )
-        self.prob = check.number("CutMixBatch", "prob", prob, 0, 1)
+        self.image_batch_format = check.member("image_batch_format", image_batch_format, ImageBatchFormat)
+        self.prob = check.real("prob", prob, 0, 1)
 
     def _row(self, row: Row, draws: Draws) -> Row:
         (images, labels), generator = self._batch(row), draws.generator()

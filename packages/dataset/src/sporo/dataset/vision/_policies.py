@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from .._engine.transform import Operation, run_chain
@@ -110,7 +111,7 @@ class AutoAugment(Policy):
         fill_value: Colour = 0,
     ) -> None:
         super().__init__(interpolation, fill_value)
-        self.policy = check.member("AutoAugment", "policy", policy, AutoAugmentPolicy)
+        self.policy = check.member("policy", policy, AutoAugmentPolicy)
         self._pairs = [pair.split() for pair in POLICIES[policy].split(",")]
 
     def _image(self, image: Array, draws: Draws) -> Array:
@@ -133,9 +134,9 @@ class RandAugment(Policy):
         fill_value: Colour = 0,
     ) -> None:
         super().__init__(interpolation, fill_value)
-        self.num_ops = check.integer("RandAugment", "num_ops", num_ops)
-        top = check.integer("RandAugment", "num_magnitude_bins", num_magnitude_bins, 2) - 1
-        self._strength = check.integer("RandAugment", "magnitude", magnitude, 0, top) / top
+        self.num_ops = check.integer("num_ops", num_ops, 0)
+        top = check.integer("num_magnitude_bins", num_magnitude_bins, 2) - 1
+        self._strength = check.integer("magnitude", magnitude, 0, top) / top
 
     def _image(self, image: Array, draws: Draws) -> Array:
         for _ in range(self.num_ops):
@@ -152,7 +153,7 @@ class TrivialAugmentWide(Policy):
         self, num_magnitude_bins: int = 31, interpolation: Inter = Inter.NEAREST, fill_value: Colour = 0
     ) -> None:
         super().__init__(interpolation, fill_value)
-        self.num_magnitude_bins = check.integer(self._name, "num_magnitude_bins", num_magnitude_bins, 2)
+        self.num_magnitude_bins = check.integer("num_magnitude_bins", num_magnitude_bins, 2)
 
     def _most_shift(self, image: Array) -> tuple[float, float]:
         return 32 / image.shape[1], 32 / image.shape[0]
@@ -167,7 +168,7 @@ class UniformAugment(Container):
 
     def __init__(self, transforms: Sequence[Operation], num_ops: int = 2) -> None:
         super().__init__(transforms)
-        self.num_ops = check.integer("UniformAugment", "num_ops", num_ops, 1, len(self.transforms))
+        self.num_ops = check.integer("num_ops", num_ops, 1, len(self.transforms))
 
     def _row(self, row: Row, draws: Draws) -> Row:
         drawn = sorted(range(len(self.transforms)), key=lambda _: draws.uniform())[: self.num_ops]
@@ -185,10 +186,7 @@ class RandomSelectSubpolicy(Container):
             raise ValueError(f"{self._name}: each list in policy must hold one or more (transform, probability).")
         super().__init__([transform for transform, _ in pairs])
         self._choices = [
-            [
-                RandomApply([transform], check.number(self._name, "a probability", prob, 0, 1))
-                for transform, prob in steps
-            ]
+            [RandomApply([transform], check.real("a probability", prob, 0, 1)) for transform, prob in steps]
             for steps in policy
         ]
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from ._base import MAX_PIXELS, Border, Colour, ImageTransform, Inter, Size, check_size, get_image_size
@@ -16,9 +17,9 @@ from ._geometry import OPENCV_MODES, CenterCrop, Crop, HorizontalFlip, Pad, Resi
 from ._modes import in_plain_colours, is_indexed
 
 
-def check_region(call: str, top: int, left: int, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    corner = check.integer(call, "top", top), check.integer(call, "left", left)
-    return corner, (check.integer(call, "height", height, 1), check.integer(call, "width", width, 1))
+def check_region(top: int, left: int, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    corner = check.integer("top", top, 0), check.integer("left", left, 0)
+    return corner, (check.integer("height", height, 1), check.integer("width", width, 1))
 
 
 class Erase(ImageTransform):
@@ -32,10 +33,10 @@ class Erase(ImageTransform):
     def __init__(
         self, top: int, left: int, height: int, width: int, value: float | Sequence[float] = 0.0, inplace: bool = False
     ) -> None:
-        self.corner, self.size = check_region("Erase", top, left, height, width)
+        self.corner, self.size = check_region(top, left, height, width)
         values = value if isinstance(value, list | tuple) else [value]
-        self.value = np.array([check.number("Erase", "value", each, 0, 255) for each in values])
-        check.flag("Erase", "inplace", inplace)
+        self.value = np.array([check.real("value", each, 0, 255) for each in values])
+        check.flag("inplace", inplace)
 
     def _pil(self, image: Any, draws: Draws) -> Any:
         return super()._pil(image if image.mode == "P" and len(self.value) == 1 else in_plain_colours(image), draws)
@@ -65,7 +66,7 @@ class PadToSize(Pad):
     ) -> None:
         super().__init__(0, fill_value, padding_mode)
         self.size = check_size("PadToSize", size)
-        self.offset = None if offset is None else check.pair("PadToSize", "offset", offset, 0)
+        self.offset = None if offset is None else check.pair("offset", offset, 0)
 
     def _images(self, images: Array, draws: Draws) -> Array:
         y, x = self.size[0] - images.shape[1], self.size[1] - images.shape[2]
@@ -84,7 +85,7 @@ class ResizedCrop(ImageTransform):
     def __init__(
         self, top: int, left: int, height: int, width: int, size: Size, interpolation: Inter = Inter.BILINEAR
     ) -> None:
-        self._crop = Crop(*check_region("ResizedCrop", top, left, height, width))
+        self._crop = Crop(*check_region(top, left, height, width))
         self._resize = Resize(check_size("ResizedCrop", size), interpolation)
 
     def _images(self, images: Array, draws: Draws) -> Array:
@@ -141,7 +142,7 @@ class TenCrop(FiveCrop):
 
     def __init__(self, size: Size, use_vertical_flip: bool = False) -> None:
         super().__init__(size)
-        vertical = check.flag("TenCrop", "use_vertical_flip", use_vertical_flip)
+        vertical = check.flag("use_vertical_flip", use_vertical_flip)
         self._flip = VerticalFlip() if vertical else HorizontalFlip()
 
     def _pieces(self, image: Any, height: int, width: int, draws: Draws) -> list[Any]:
@@ -166,10 +167,10 @@ class SlicePatches(Pieces):
     def __init__(
         self, num_height: int = 1, num_width: int = 1, slice_mode: SliceMode = SliceMode.PAD, fill_value: int = 0
     ) -> None:
-        self.num_height = check.integer("SlicePatches", "num_height", num_height, 1, MAX_PIXELS)
-        self.num_width = check.integer("SlicePatches", "num_width", num_width, 1, MAX_PIXELS)
-        self.slice_mode = check.member("SlicePatches", "slice_mode", slice_mode, SliceMode)
-        self.fill_value = check.integer("SlicePatches", "fill_value", fill_value, 0, 255)
+        self.num_height = check.integer("num_height", num_height, 1, MAX_PIXELS)
+        self.num_width = check.integer("num_width", num_width, 1, MAX_PIXELS)
+        self.slice_mode = check.member("slice_mode", slice_mode, SliceMode)
+        self.fill_value = check.integer("fill_value", fill_value, 0, 255)
 
     def _pieces(self, image: Any, height: int, width: int, draws: Draws) -> list[Any]:
         down, across = self.num_height, self.num_width

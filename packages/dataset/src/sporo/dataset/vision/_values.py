@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
+from .. import _arguments as arguments
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import is_pil
@@ -23,7 +25,7 @@ class Rescale(Stacked):
     _pointwise = True
 
     def __init__(self, rescale: float, shift: float) -> None:
-        self.rescale, self.shift = check.number("Rescale", "rescale", rescale), check.number("Rescale", "shift", shift)
+        self.rescale, self.shift = check.real("rescale", rescale), check.real("shift", shift)
 
     def _many(self, stacked: Array, draws: Draws) -> Array:
         result = np.multiply(numeric("Rescale", stacked), self.rescale, dtype=np.float32)
@@ -43,9 +45,9 @@ class Normalize(Stacked):
             raise TypeError(f"Normalize: mean and std must be lists with a number for each channel, not {mean}, {std}.")
         if len(mean) != len(std):
             raise ValueError(f"Normalize: mean has {len(mean)} values, but std has {len(std)}.")
-        self.mean = np.array([check.number("Normalize", "mean", value) for value in mean], np.float32)
-        self.std = np.array([check.positive("Normalize", "std", value) for value in std], np.float32)
-        self.is_hwc = self._pointwise = check.flag("Normalize", "is_hwc", is_hwc)
+        self.mean = np.array([check.real("mean", value) for value in mean], np.float32)
+        self.std = np.array([check.positive("std", value) for value in std], np.float32)
+        self.is_hwc = self._pointwise = check.flag("is_hwc", is_hwc)
 
     def _many(self, stacked: Array, draws: Draws) -> Array:
         require_image("Normalize", stacked.shape[1:], stacked.dtype)
@@ -71,7 +73,7 @@ class NormalizePad(Stacked):
         self, mean: Sequence[float], std: Sequence[float], dtype: str = "float32", is_hwc: bool = True
     ) -> None:
         self._normalize = Normalize(mean, std, is_hwc)
-        self.dtype = check.choice("NormalizePad", "dtype", dtype, ("float32", "float16"))
+        self.dtype = check.choice("dtype", dtype, ("float32", "float16"))
 
     def _many(self, stacked: Array, draws: Draws) -> Array:
         result, axis = self._normalize._many(stacked, draws), -1 if self._normalize.is_hwc else -3
@@ -113,7 +115,7 @@ class ToTensor(Stacked):
     _channels_first = True
 
     def __init__(self, output_type: Any = np.float32) -> None:
-        self.output_type = check.dtype("ToTensor", output_type)
+        self.output_type = arguments.dtype("ToTensor", output_type)
 
     def _many(self, stacked: Array, draws: Draws) -> Array:
         require_image("ToTensor", stacked.shape[1:], stacked.dtype)

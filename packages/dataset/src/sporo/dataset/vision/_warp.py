@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _check as check
+from sporo._core.base import check
+
 from .._engine.block import Array
 from .._engine.draws import Draws
 from .._engine.libraries import opencv, pillow
@@ -26,7 +27,7 @@ class Warp(ImageTransform):
     _only_moves = True
 
     def __init__(self, resample: Inter, fill_value: Colour) -> None:
-        if check.member(self._name, "the interpolation", resample, Inter) not in OPENCV_MODES:
+        if check.member("the interpolation", resample, Inter) not in OPENCV_MODES:
             raise ValueError(f"{self._name}: cannot use Inter.{resample.name}; use NEAREST, BILINEAR, BICUBIC or AREA.")
         self.resample, self.fill_value = resample, check_colour(self._name, fill_value)
 
@@ -62,11 +63,11 @@ class Warp(ImageTransform):
         return self._warp(image, np.column_stack([linear, centre + size * shift - linear @ centre]), size.tolist())
 
 
-def symmetric(call: str, name: str, value: Any) -> Pair:
+def symmetric(name: str, value: Any) -> Pair:
     """(min, max), or a number x for (-x, x)."""
     if isinstance(value, list | tuple):
-        return check.interval(call, name, value)
-    return -check.number(call, name, value, 0), float(value)
+        return check.interval(name, value)
+    return -check.real(name, value, 0), float(value)
 
 
 class RandomRotation(Warp):
@@ -81,7 +82,7 @@ class RandomRotation(Warp):
         fill_value: Colour = 0,
     ) -> None:
         super().__init__(resample, fill_value)
-        self.degrees, self.expand = symmetric(self._name, "degrees", degrees), check.flag(self._name, "expand", expand)
+        self.degrees, self.expand = symmetric("degrees", degrees), check.flag("expand", expand)
         if center is not None and np.shape(center) != (2,):
             raise ValueError(f"{self._name}: center must be (x, y), not {center!r}.")
         self.center = None if center is None else (float(center[0]), float(center[1]))
@@ -121,17 +122,17 @@ class RandomAffine(Warp):
         fill_value: Colour = 0,
     ) -> None:
         super().__init__(resample, fill_value)
-        self.degrees = symmetric(self._name, "degrees", degrees)
+        self.degrees = symmetric("degrees", degrees)
         self.translate = self._two_ranges("translate", translate or (0, 0), 1)
-        self.scale = check.interval(self._name, "scale", scale or (1, 1), 0)
-        check.positive(self._name, "scale", self.scale[1])
-        shears = shear if isinstance(shear, list | tuple) else symmetric(self._name, "shear", shear or 0)
+        self.scale = check.interval("scale", scale or (1, 1), 0)
+        check.positive("scale", self.scale[1])
+        shears = shear if isinstance(shear, list | tuple) else symmetric("shear", shear or 0)
         self.shear = self._two_ranges("shear", shears, 180)
 
     def _two_ranges(self, name: str, values: Any, bound: float) -> list[Pair]:
         if not isinstance(values, list | tuple) or len(values) not in (2, 4):
             raise ValueError(f"{self._name}: {name} must be two or four numbers, not {values!r}.")
-        return [check.interval(self._name, name, ends or (0, 0), -bound, bound) for ends in (values[:2], values[2:])]
+        return [check.interval(name, ends or (0, 0), -bound, bound) for ends in (values[:2], values[2:])]
 
     def _image(self, image: Array, draws: Draws) -> Array:
         ranges = self.degrees, *self.translate, self.scale, *self.shear
@@ -154,7 +155,7 @@ class Affine(RandomAffine):
         resample: Inter = Inter.NEAREST,
         fill_value: Colour = 0,
     ) -> None:
-        degrees = check.number("Affine", "degrees", degrees, -180, 180)
+        degrees = check.real("degrees", degrees, -180, 180)
         x, y = self._two("translate", translate)
         shear_x, shear_y = self._two("shear", shear if isinstance(shear, list | tuple) else (shear, 0))
         ranges = (degrees, degrees), (x, x, y, y), (scale, scale), (shear_x, shear_x, shear_y, shear_y)
@@ -215,7 +216,7 @@ class Perspective(Projection):
     def _corners(self, name: str, points: Any) -> Array:
         if np.array(points, object).shape != (4, 2):
             raise TypeError(f"Perspective: {name} must be four points (x, y), not {points!r}.")
-        corners = np.array([[check.number("Perspective", name, x, -(2**31), 2**31) for x in point] for point in points])
+        corners = np.array([[check.real(name, x, -(2**31), 2**31) for x in point] for point in points])
         edges = np.roll(corners, 1, 0) - corners
         if (edges[:, 0] * np.roll(edges[:, 1], 1) == edges[:, 1] * np.roll(edges[:, 0], 1)).any():
             raise ValueError(f"Perspective: three of the {name} {points} lie on one line.")
@@ -230,8 +231,8 @@ class RandomPerspective(Projection):
 
     def __init__(self, distortion_scale: float = 0.5, prob: float = 0.5, interpolation: Inter = Inter.BICUBIC) -> None:
         super().__init__(interpolation, 0)
-        self.distortion_scale = check.number(self._name, "distortion_scale", distortion_scale, 0, 1)
-        self.prob = check.number(self._name, "prob", prob, 0, 1)
+        self.distortion_scale = check.real("distortion_scale", distortion_scale, 0, 1)
+        self.prob = check.real("prob", prob, 0, 1)
 
     def _backwards(self, height: int, width: int, draws: Draws) -> Array | None:
         if draws.uniform() >= self.prob or min(height, width) == 1:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32, int32
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim.stepping import (
     Clip,
     Gradients,
@@ -70,7 +70,7 @@ class Optimizer(Stepper):
             self._check_group(group)
         if "lr" in group:
             rate = group["lr"].item() if isinstance(group["lr"], Tensor) else group["lr"]
-            group["lr"] = scalar_state(f"learning_rate_group_{index}", ranges.number(self, "lr", rate))
+            group["lr"] = scalar_state(f"learning_rate_group_{index}", check.non_negative("lr", rate))
             self.lrs = ParameterTuple([*self.lrs, group["lr"]])
         if self._is_made:  # a group that joins later counts its steps from now
             group["first_step"] = scalar_state(f"first_step_group_{index}", self._step_counter.item(), int32)
@@ -99,14 +99,14 @@ class Optimizer(Stepper):
     def _check_group(self, group: Group) -> None:
         for name, default in self.defaults.items():
             if isinstance(default, bool):
-                ranges.flag(self, name, group[name])
+                check.flag(name, group[name])
             elif name == "betas":
                 if not isinstance(group[name], tuple | list) or len(group[name]) != 2:
                     raise ValueError(f"{self.cls_name}: betas must be a pair, not {group[name]!r}.")
                 for beta in group[name]:
-                    ranges.number(self, name, beta, ranges.FRACTION)
+                    check.fraction(name, beta)
             elif name not in ("lr", "etas", "step_sizes"):
-                ranges.number(self, name, group[name], "[0, 1]" if name == "rho" else ranges.NOT_NEGATIVE)
+                check.real(name, group[name], 0, 1) if name == "rho" else check.non_negative(name, group[name])
         for mistaken, meant in (("learning_rate", "lr"), ("grad_centralization", None), ("order_params", None)):
             if group.get(mistaken):
                 hint = f'use "{meant}"' if meant else "that is for the optimizers of nn"

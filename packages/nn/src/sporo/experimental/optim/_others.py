@@ -175,7 +175,7 @@ class Rprop(Optimizer):
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
-        checked_rprop_settings(self, group["etas"], group["step_sizes"])
+        checked_rprop_settings(group["etas"], group["step_sizes"])
 
     def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, last: Tensor, size: Tensor) -> Results:
         return formulas.rprop(param, grad, group["lr"], last, size, group["etas"], group["step_sizes"])

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
 from sporo.experimental.optim._scheduling import Scheduler, checked_optimizer, for_each_group, rates_of, set_rates
-from sporo.nn import _ranges as ranges
 
 
 class ReduceLROnPlateau(Scheduler):
@@ -30,16 +30,16 @@ class ReduceLROnPlateau(Scheduler):
         min_lr: float | Sequence[float] = 0,
         eps: float = 1e-8,
     ) -> None:
-        self.optimizer = checked_optimizer(self, optimizer)
-        self.mode = ranges.choice(self, "mode", mode, ("min", "max"))
-        self.factor = ranges.number(self, "factor", factor, "(0, 1)")
+        self.optimizer = checked_optimizer(optimizer)
+        self.mode = check.choice("mode", mode, ("min", "max"))
+        self.factor = check.real("factor", factor, 0, 1, "()")
         self.patience, self.cooldown = (
-            ranges.count(self, "patience", patience, 0),
-            ranges.count(self, "cooldown", cooldown, 0),
+            check.integer("patience", patience, 0),
+            check.integer("cooldown", cooldown, 0),
         )
-        self.threshold, self.eps = ranges.number(self, "threshold", threshold), ranges.number(self, "eps", eps)
-        self.threshold_mode = ranges.choice(self, "threshold_mode", threshold_mode, ("rel", "abs"))
-        self.min_lrs = for_each_group(self, "min_lr", optimizer, min_lr)
+        self.threshold, self.eps = check.non_negative("threshold", threshold), check.non_negative("eps", eps)
+        self.threshold_mode = check.choice("threshold_mode", threshold_mode, ("rel", "abs"))
+        self.min_lrs = for_each_group("min_lr", optimizer, min_lr)
         self.best = math.inf if mode == "min" else -math.inf
         self.wait = self.cooldown_counter = self.last_epoch = 0
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sporo._core.base import check
 from sporo._core.base.library import is_built_in
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
@@ -18,7 +19,6 @@ from sporo.experimental.optim._scheduling import (
     rates_of,
     set_rates,
 )
-from sporo.nn import _ranges as ranges
 
 Factor = Callable[[int], float]
 Rates = Sequence[Any]
@@ -34,8 +34,8 @@ class LRScheduler(Scheduler):
     _replayed: Rates = ()  # the epoch and the rates at which `_replay` has stopped
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self.optimizer = checked_optimizer(self, optimizer)
-        self.last_epoch = ranges.count(self, "last_epoch", as_number(last_epoch), -1)
+        self.optimizer = checked_optimizer(optimizer)
+        self.last_epoch = check.integer("last_epoch", as_number(last_epoch), -1)
         for index, group in enumerate(optimizer.param_groups):
             if self.last_epoch >= 0 and "initial_lr" not in group and index not in optimizer._loaded_rates:
                 raise KeyError(f'{type(self).__name__}: to resume, param_groups[{index}] needs an "initial_lr".')
@@ -66,7 +66,7 @@ class LRScheduler(Scheduler):
             optimizer._last_jump = None
             return
         epoch, now = as_number(epoch), rates_of(optimizer)
-        ranges.number(self, "epoch", epoch)
+        check.non_negative("epoch", epoch)
         last_epoch, last_rates, others = optimizer._last_jump or (None, None, ())
         if (last_epoch, last_rates) != (epoch, now) or id(self) in others:
             others = ()
@@ -124,7 +124,7 @@ class StepLR(_Scaling):
     """
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
-        self.step_size, self.gamma = ranges.count(self, "step_size", step_size), ranges.number(self, "gamma", gamma)
+        self.step_size, self.gamma = check.integer("step_size", step_size, 1), check.non_negative("gamma", gamma)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -137,8 +137,8 @@ class MultiStepLR(_Scaling):
     def __init__(
         self, optimizer: Optimizer, milestones: Sequence[int], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        self.milestones = sorted(ranges.count(self, "a milestone", each, 0) for each in milestones)
-        self.gamma = ranges.number(self, "gamma", gamma)
+        self.milestones = sorted(check.integer("a milestone", each, 0) for each in milestones)
+        self.gamma = check.non_negative("gamma", gamma)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -156,8 +156,8 @@ class ConstantLR(_Scaling):
     """Holds the rate at `factor` of itself for `total_iters` epochs."""
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
-        self.factor = ranges.number(self, "factor", factor, "[0, 1]")
-        self.total_iters = ranges.count(self, "total_iters", total_iters, 0)
+        self.factor = check.real("factor", factor, 0, 1)
+        self.total_iters = check.integer("total_iters", total_iters, 0)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -175,9 +175,9 @@ class LinearLR(_Scaling):
         total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:
-        self.start_factor = ranges.number(self, "start_factor", start_factor, "(0, 1]")
-        self.end_factor = ranges.number(self, "end_factor", end_factor, "[0, 1]")
-        self.total_iters = ranges.count(self, "total_iters", total_iters)
+        self.start_factor = check.real("start_factor", start_factor, 0, 1, "(]")
+        self.end_factor = check.real("end_factor", end_factor, 0, 1)
+        self.total_iters = check.integer("total_iters", total_iters, 1)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -189,8 +189,8 @@ class PolynomialLR(_Scaling):
 
     def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
         self.total_iters, self.power = (
-            ranges.count(self, "total_iters", total_iters),
-            ranges.number(self, "power", power),
+            check.integer("total_iters", total_iters, 1),
+            check.non_negative("power", power),
         )
         super().__init__(optimizer, last_epoch)
 
@@ -202,7 +202,7 @@ class LambdaLR(LRScheduler):
     """The first rate times `lr_lambda(epoch)`. A list gives each group its own function."""
 
     def __init__(self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1) -> None:
-        self.lr_lambdas = for_each_group(self, "lr_lambda", checked_optimizer(self, optimizer), lr_lambda)
+        self.lr_lambdas = for_each_group("lr_lambda", checked_optimizer(optimizer), lr_lambda)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -228,7 +228,7 @@ class CosineAnnealingLR(LRScheduler):
     """A cosine wave, which falls from the first rate to `eta_min` in `T_max` epochs and then rises again."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
-        self.T_max, self.eta_min = ranges.count(self, "T_max", T_max), ranges.number(self, "eta_min", eta_min)
+        self.T_max, self.eta_min = check.integer("T_max", T_max, 1), check.non_negative("eta_min", eta_min)
         super().__init__(optimizer, last_epoch)
 
     def _rates_afresh(self, firsts: Rates) -> list[float]:
@@ -248,8 +248,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0, last_epoch: int = -1
     ) -> None:
-        self.T_0, self.T_mult = ranges.count(self, "T_0", T_0), ranges.count(self, "T_mult", T_mult)
-        self.eta_min = ranges.number(self, "eta_min", eta_min)
+        self.T_0, self.T_mult = check.integer("T_0", T_0, 1), check.integer("T_mult", T_mult, 1)
+        self.eta_min = check.non_negative("eta_min", eta_min)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -279,13 +279,13 @@ class CyclicLR(LRScheduler):
         scale_mode: str = "cycle",
         last_epoch: int = -1,
     ) -> None:
-        self.min_lrs = for_each_group(self, "base_lr", checked_optimizer(self, optimizer), base_lr)
-        self.max_lrs = for_each_group(self, "max_lr", optimizer, max_lr)
-        self.up = ranges.count(self, "step_size_up", step_size_up)
-        self.down = self.up if step_size_down is None else ranges.count(self, "step_size_down", step_size_down)
-        self.mode = ranges.choice(self, "mode", mode, ("triangular", "triangular2", "exp_range"))
-        self.scale_mode = ranges.choice(self, "scale_mode", scale_mode, ("cycle", "iterations"))
-        self.gamma, self.scale_fn = ranges.number(self, "gamma", gamma), scale_fn
+        self.min_lrs = for_each_group("base_lr", checked_optimizer(optimizer), base_lr)
+        self.max_lrs = for_each_group("max_lr", optimizer, max_lr)
+        self.up = check.integer("step_size_up", step_size_up, 1)
+        self.down = self.up if step_size_down is None else check.integer("step_size_down", step_size_down, 1)
+        self.mode = check.choice("mode", mode, ("triangular", "triangular2", "exp_range"))
+        self.scale_mode = check.choice("scale_mode", scale_mode, ("cycle", "iterations"))
+        self.gamma, self.scale_fn = check.non_negative("gamma", gamma), scale_fn
         super().__init__(optimizer, last_epoch)
 
     def _height(self, cycles_done: int) -> float:

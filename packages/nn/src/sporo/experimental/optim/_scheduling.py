@@ -12,17 +12,19 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.experimental.optim._base import Optimizer
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 
 
-def checked_optimizer(owner: object, optimizer: Any) -> Optimizer:
+def checked_optimizer(optimizer: Any) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"{ranges.name_of(owner)}: needs an optimizer of experimental.optim or mint.optim, not "
-            f"{type(optimizer).__module__}.{type(optimizer).__name__}. One of nn takes a schedule as its learning_rate."
+        raise check.error(
+            TypeError,
+            "needs an optimizer of experimental.optim or mint.optim, not "
+            f"{type(optimizer).__module__}.{type(optimizer).__name__}. "
+            "One of nn takes a schedule as its learning_rate.",
         )
     return optimizer
 
@@ -36,10 +38,10 @@ def set_rates(optimizer: Optimizer, rates: Sequence[Any]) -> None:
         group["lr"] = ops.assign(holder, rate)
 
 
-def for_each_group(owner: object, name: str, optimizer: Optimizer, given: Any) -> list[Any]:
+def for_each_group(name: str, optimizer: Optimizer, given: Any) -> list[Any]:
     values = list(given) if isinstance(given, list | tuple) else [given] * len(optimizer.param_groups)
     if len(values) != len(optimizer.param_groups):
-        raise ValueError(f"{ranges.name_of(owner)}: {name} has {len(values)} items for {len(optimizer.lrs)} groups.")
+        raise check.error(ValueError, f"{name} has {len(values)} items for {len(optimizer.lrs)} groups.")
     return values
 
 

@@ -6,7 +6,6 @@ from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.mint.nn import functional as F
 from sporo.nn import Cell
-from sporo.nn._layers.arguments import flag, number
 from sporo.nn._layers.weights import new_parameter
 
 __all__ = ["ELU", "GELU", "GLU", "Dropout", "Dropout2d", "LogSoftmax", "PReLU", "ReLU", "ReLU6", "SiLU", "Softmax"]
@@ -15,7 +14,7 @@ __all__ = ["ELU", "GELU", "GLU", "Dropout", "Dropout2d", "LogSoftmax", "PReLU", 
 class _InPlace(Cell):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
-        self.inplace = flag("inplace", inplace)
+        self.inplace = check.flag("inplace", inplace)
 
 
 class ReLU(_InPlace):
@@ -44,7 +43,7 @@ class ELU(_InPlace):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.alpha = number("alpha", alpha)
+        self.alpha = check.number("alpha", alpha)
 
     def construct(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
@@ -67,7 +66,7 @@ class PReLU(Cell):
     def __init__(self, num_parameters: int = 1, init: float = 0.25, dtype: Type | None = None) -> None:
         super().__init__()
         count = check.integer("num_parameters", num_parameters, minimum=1)
-        self.weight = new_parameter("weight", number("init", init), (count,), dtype or float32)
+        self.weight = new_parameter("weight", check.number("init", init), (count,), dtype or float32)
 
     def construct(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
@@ -107,7 +106,7 @@ class LogSoftmax(_AlongDim):
 class _Dropout(_InPlace):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__(inplace)
-        self.p = number("p", p, 0, 1)
+        self.p = check.number("p", p, 0, 1)
 
     def extend_repr(self) -> str:
         return f"p={self.p}"

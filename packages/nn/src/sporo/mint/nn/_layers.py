@@ -12,7 +12,6 @@ from sporo.common import Tensor, Type, float32
 from sporo.common.initializer import Normal
 from sporo.mint.nn import functional as F
 from sporo.mint.nn._window_functions import Padding, conv, padding_arguments
-from sporo.nn._layers.arguments import flag
 from sporo.nn._layers.convolution import checked_channels
 from sporo.nn._layers.embedding import checked_row
 from sporo.nn._layers.weights import new_parameter, new_weight
@@ -51,7 +50,7 @@ class _Conv(nn.Cell):
         rows, columns = (self.in_channels, self.out_channels)[:: 1 if self.transposed else -1]
         shape, dtype = (rows, columns // self.groups, *self.kernel_size), dtype or float32
         self.weight = new_weight("weight", None, shape, math.prod(shape[1:]), dtype)
-        has_bias = flag("bias", bias)
+        has_bias = check.flag("bias", bias)
         self.bias = new_weight("bias", None, (self.out_channels,), math.prod(shape[1:]), dtype) if has_bias else None
 
     def construct(self, input: Tensor) -> Tensor:
@@ -220,11 +219,13 @@ class Embedding(nn.Cell):
         self.num_embeddings = check.integer("num_embeddings", num_embeddings, minimum=1)
         self.embedding_dim = check.integer("embedding_dim", embedding_dim, minimum=1)
         self.padding_idx = None if padding_idx is None else checked_row(padding_idx, self.num_embeddings)
-        self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, flag("sparse", sparse)
-        self.scale_grad_by_freq = flag("scale_grad_by_freq", scale_grad_by_freq)
+        self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, check.flag("sparse", sparse)
+        self.scale_grad_by_freq = check.flag("scale_grad_by_freq", scale_grad_by_freq)
         init = Normal(1.0) if _weight is None else _weight.astype(dtype or _weight.dtype)
         shape = (self.num_embeddings, self.embedding_dim)
-        self.weight = new_parameter("weight", init, shape, dtype or float32, trainable=not flag("_freeze", _freeze))
+        self.weight = new_parameter(
+            "weight", init, shape, dtype or float32, trainable=not check.flag("_freeze", _freeze)
+        )
         if self.padding_idx is not None and _weight is None:
             self.weight[self.padding_idx] = 0
 

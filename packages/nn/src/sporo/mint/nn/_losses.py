@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from sporo import nn
+from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.mint.nn import functional as F
-from sporo.nn._layers.arguments import flag
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss", "SmoothL1Loss",
@@ -69,7 +69,7 @@ class KLDivLoss(nn.KLDivLoss):
 
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction)
-        self.log_target = flag("log_target", log_target)
+        self.log_target = check.flag("log_target", log_target)
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return F.kl_div(input, target, self.reduction, self.log_target)

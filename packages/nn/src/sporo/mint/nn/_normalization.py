@@ -9,7 +9,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, Type, float32, int64
 from sporo.nn import Cell
-from sporo.nn._layers.arguments import check_rank, flag, number
+from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.normalization import check_channels, checked_groups
 from sporo.nn._layers.weights import new_parameter
 
@@ -29,10 +29,13 @@ class _BatchNorm(Cell):
         dtype: Type | None = None,
     ) -> None:
         super().__init__()
-        self.num_features, self.eps = check.integer("num_features", num_features, minimum=1), number("eps", eps, low=0)
-        self.momentum = None if momentum is None else number("momentum", momentum, 0, 1)
-        self.affine = flag("affine", affine)
-        tracks = self.track_running_stats = flag("track_running_stats", track_running_stats)
+        self.num_features, self.eps = (
+            check.integer("num_features", num_features, minimum=1),
+            check.number("eps", eps, low=0),
+        )
+        self.momentum = None if momentum is None else check.number("momentum", momentum, 0, 1)
+        self.affine = check.flag("affine", affine)
+        tracks = self.track_running_stats = check.flag("track_running_stats", track_running_stats)
 
         def vector(name: str, init: str, trainable: bool) -> Parameter:
             return new_parameter(name, init, (self.num_features,), dtype or float32, trainable)
@@ -99,9 +102,12 @@ class LayerNorm(Cell):
     ) -> None:
         super().__init__()
         shape = self.normalized_shape = check.integers("normalized_shape", normalized_shape, minimum=1)
-        self.eps, self.elementwise_affine = number("eps", eps, low=0), flag("elementwise_affine", elementwise_affine)
+        self.eps, self.elementwise_affine = (
+            check.number("eps", eps, low=0),
+            check.flag("elementwise_affine", elementwise_affine),
+        )
         self.weight = new_parameter("weight", "ones", shape, dtype or float32) if elementwise_affine else None
-        has_bias = flag("bias", bias) and elementwise_affine
+        has_bias = check.flag("bias", bias) and elementwise_affine
         self.bias = new_parameter("bias", "zeros", shape, dtype or float32) if has_bias else None
 
     def construct(self, input: Tensor) -> Tensor:
@@ -119,7 +125,7 @@ class GroupNorm(Cell):
     ) -> None:
         super().__init__()
         self.num_groups, self.num_channels = checked_groups(num_groups, num_channels)
-        self.eps, self.affine = number("eps", eps, low=0), flag("affine", affine)
+        self.eps, self.affine = check.number("eps", eps, low=0), check.flag("affine", affine)
         self.weight = new_parameter("weight", "ones", (self.num_channels,), dtype or float32, self.affine)
         self.bias = new_parameter("bias", "zeros", (self.num_channels,), dtype or float32, self.affine)
 

@@ -8,7 +8,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, flag, number
+from sporo.nn._layers.arguments import check_rank
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "FastGelu", "HShrink", "HSigmoid", "HSwish", "Hardtanh", "LeakyReLU", "LogSigmoid",
@@ -118,7 +118,7 @@ class LeakyReLU(Cell):
 
     def __init__(self, alpha: float = 0.2) -> None:
         super().__init__()
-        self.alpha = number("alpha", alpha)
+        self.alpha = check.number("alpha", alpha)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.leaky_relu(x, self.alpha)
@@ -129,7 +129,7 @@ class ELU(Cell):
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
-        self.alpha = number("alpha", alpha)
+        self.alpha = check.number("alpha", alpha)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.elu(x, self.alpha)
@@ -140,7 +140,7 @@ class CELU(Cell):
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
-        self.alpha = number("alpha", alpha)
+        self.alpha = check.number("alpha", alpha)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.celu(x, self.alpha)
@@ -151,7 +151,7 @@ class HShrink(Cell):
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
-        self.lambd = number("lambd", lambd)
+        self.lambd = check.number("lambd", lambd)
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.hardshrink(input, self.lambd)
@@ -162,7 +162,7 @@ class SoftShrink(Cell):
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
-        self.lambd = number("lambd", lambd, low=0)
+        self.lambd = check.number("lambd", lambd, low=0)
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.softshrink(input, self.lambd)
@@ -173,7 +173,7 @@ class GELU(Cell):
 
     def __init__(self, approximate: bool = True) -> None:
         super().__init__()
-        self.approximate = "tanh" if flag("approximate", approximate) else "none"
+        self.approximate = "tanh" if check.flag("approximate", approximate) else "none"
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.gelu(x, self.approximate)
@@ -201,8 +201,8 @@ class RReLU(Cell):
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3) -> None:
         super().__init__()
-        self.lower = number("lower", lower)
-        self.upper = number("upper", upper, low=lower)
+        self.lower = check.number("lower", lower)
+        self.upper = check.number("upper", upper, low=lower)
 
     def construct(self, x: Tensor) -> Tensor:
         if not self.training:
@@ -215,8 +215,8 @@ class Hardtanh(Cell):
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0) -> None:
         super().__init__()
-        self.min_val = number("min_val", min_val)
-        self.max_val = number("max_val", max_val, low=min_val)
+        self.min_val = check.number("min_val", min_val)
+        self.max_val = check.number("max_val", max_val, low=min_val)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.hardtanh(x, self.min_val, self.max_val)
@@ -227,7 +227,7 @@ class Threshold(Cell):
 
     def __init__(self, threshold: float, value: float) -> None:
         super().__init__()
-        self.threshold, self.value = number("threshold", threshold), number("value", value)
+        self.threshold, self.value = check.number("threshold", threshold), check.number("value", value)
 
     def construct(self, input_x: Tensor) -> Tensor:
         return ops.threshold(input_x, self.threshold, self.value)

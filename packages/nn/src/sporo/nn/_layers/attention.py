@@ -8,7 +8,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, Type, bool_, float32, uint8
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import flag, number
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.weights import new_parameter
 from sporo.ops._attention import as_scores, attention, attention_weights, self_attention
@@ -48,10 +47,13 @@ class MultiheadAttention(Cell):
         self.num_heads = check.integer("num_heads", num_heads, minimum=1)
         if width % self.num_heads:
             raise check.error(ValueError, f"{num_heads} heads must divide the width {width}.")
-        self.head_dim, self.dropout = width // self.num_heads, number("dropout", dropout, 0, 1)
+        self.head_dim, self.dropout = width // self.num_heads, check.number("dropout", dropout, 0, 1)
         self.kdim = width if kdim is None else check.integer("kdim", kdim, minimum=1)
         self.vdim = width if vdim is None else check.integer("vdim", vdim, minimum=1)
-        self.add_zero_attn, self.batch_first = flag("add_zero_attn", add_zero_attn), flag("batch_first", batch_first)
+        self.add_zero_attn, self.batch_first = (
+            check.flag("add_zero_attn", add_zero_attn),
+            check.flag("batch_first", batch_first),
+        )
 
         def optional(name: str, is_wanted: bool, init: str, *shape: int) -> Parameter | None:
             return new_parameter(name, init, shape, dtype) if is_wanted else None
@@ -61,8 +63,8 @@ class MultiheadAttention(Cell):
         self.k_proj_weight = optional("k_proj_weight", not is_packed, "xavier_uniform", width, self.kdim)
         self.v_proj_weight = optional("v_proj_weight", not is_packed, "xavier_uniform", width, self.vdim)
         self.in_proj_weight = optional("in_proj_weight", is_packed, "xavier_uniform", 3 * width, width)
-        self.in_proj_bias = optional("in_proj_bias", flag("has_bias", has_bias), "zeros", 3 * width)
-        self.bias_k = optional("bias_k", flag("add_bias_kv", add_bias_kv), "xavier_normal", 1, 1, width)
+        self.in_proj_bias = optional("in_proj_bias", check.flag("has_bias", has_bias), "zeros", 3 * width)
+        self.bias_k = optional("bias_k", check.flag("add_bias_kv", add_bias_kv), "xavier_normal", 1, 1, width)
         self.bias_v = optional("bias_v", add_bias_kv, "xavier_normal", 1, 1, width)
         self.out_proj = Dense(width, width, has_bias=has_bias, dtype=dtype)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, LeakyReLU, as_activation
-from sporo.nn._layers.arguments import flag
 from sporo.nn._layers.convolution import Conv2d
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.normalization import BatchNorm1d, BatchNorm2d
@@ -53,7 +53,7 @@ class Conv2dBnAct(_BnAct):
         super().__init__()
         window = (kernel_size, stride, pad_mode, padding, dilation)
         self.conv = Conv2d(in_channels, out_channels, *window, group, has_bias, weight_init, bias_init)
-        norm = BatchNorm2d(out_channels, eps, momentum) if flag("has_bn", has_bn) else None
+        norm = BatchNorm2d(out_channels, eps, momentum) if check.flag("has_bn", has_bn) else None
         self._add_tail(norm, activation, alpha, after_fake)
 
     def construct(self, x: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class DenseBnAct(_BnAct):
     ) -> None:
         super().__init__()
         self.dense = Dense(in_channels, out_channels, weight_init, bias_init, has_bias)
-        norm = BatchNorm1d(out_channels, eps, momentum) if flag("has_bn", has_bn) else None
+        norm = BatchNorm1d(out_channels, eps, momentum) if check.flag("has_bn", has_bn) else None
         self._add_tail(norm, activation, alpha, after_fake)
 
     def construct(self, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, flag
+from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
 from sporo.ops._convolution import convolve
@@ -72,7 +72,7 @@ class _Conv(Cell):
         self.pad_mode = checked_pad_mode(pad_mode, padding, self.rank)
         self.padding: Any = sum(both_sides(padding, 1), (0, 0)) if height else padding
         self.data_format = check.choice("data_format", data_format or self.formats[0], self.formats)
-        self.has_bias, self.weight_init, self.bias_init = flag("has_bias", has_bias), weight_init, bias_init
+        self.has_bias, self.weight_init, self.bias_init = check.flag("has_bias", has_bias), weight_init, bias_init
 
         rows, columns = (self.in_channels, self.out_channels)[:: 1 if self.is_transposed else -1]
         shape = (rows, columns // self.group, *self.kernel_size)

@@ -9,7 +9,6 @@ from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, as_activation
-from sporo.nn._layers.arguments import flag
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
 
@@ -39,7 +38,7 @@ class Dense(Cell):
         super().__init__()
         inputs = self.in_channels = check.integer("in_channels", in_channels, minimum=1)
         outputs = self.out_channels = check.integer("out_channels", out_channels, minimum=1)
-        self.has_bias, self.activation = flag("has_bias", has_bias), as_activation(self, activation)
+        self.has_bias, self.activation = check.flag("has_bias", has_bias), as_activation(self, activation)
         self.weight = new_weight("weight", weight_init, (outputs, inputs), inputs, dtype)
         self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype) if has_bias else None
 
@@ -68,7 +67,7 @@ class Linear(Cell):
         super().__init__()
         inputs = self.in_features = check.integer("in_features", in_features, minimum=1)
         outputs = self.out_features = check.integer("out_features", out_features, minimum=1)
-        self.has_bias = flag("bias", bias)
+        self.has_bias = check.flag("bias", bias)
         self.weight = new_weight("weight", weight_init, (outputs, inputs), inputs, dtype or float32)
         self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype or float32) if bias else None
 
@@ -97,7 +96,10 @@ class BiDense(Cell):
         self.in1_channels = check.integer("in1_channels", in1_channels, minimum=1)
         self.in2_channels = check.integer("in2_channels", in2_channels, minimum=1)
         self.out_channels = check.integer("out_channels", out_channels, minimum=1)
-        self.has_bias, shape = flag("has_bias", has_bias), (self.out_channels, self.in1_channels, self.in2_channels)
+        self.has_bias, shape = (
+            check.flag("has_bias", has_bias),
+            (self.out_channels, self.in1_channels, self.in2_channels),
+        )
         self.weight = new_weight("weight", weight_init, shape, in1_channels, dtype)
         self.bias = new_weight("bias", bias_init, shape[:1], in1_channels, dtype) if has_bias else None
 

@@ -8,7 +8,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import number
 from sporo.ops._channels import drop_channels
 
 __all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
@@ -22,7 +21,10 @@ class Dropout(Cell):
 
     def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Type = float32) -> None:
         super().__init__()
-        self.keep_prob, self.p = number("keep_prob", keep_prob, 0, 1), None if p is None else number("p", p, 0, 1)
+        self.keep_prob, self.p = (
+            check.number("keep_prob", keep_prob, 0, 1),
+            None if p is None else check.number("p", p, 0, 1),
+        )
         if p is None and not keep_prob:
             raise check.error(ValueError, "keep_prob=0 would drop everything; to drop nothing, write Dropout(p=0.0).")
 
@@ -38,7 +40,7 @@ class _ChannelDropout(Cell):
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
-        self.p = number("p", p, 0, 1)
+        self.p = check.number("p", p, 0, 1)
 
     def construct(self, x: Tensor) -> Tensor:
         return drop_channels(self.rank, x, self.p, self.training)

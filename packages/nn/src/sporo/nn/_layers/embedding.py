@@ -11,7 +11,6 @@ from sporo._core.base import check
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import flag, number
 from sporo.nn._layers.normalization import clipped
 from sporo.nn._layers.weights import new_parameter
 from sporo.ops._rare_losses import check_same_shapes
@@ -40,7 +39,7 @@ class Embedding(Cell):
         super().__init__()
         self.vocab_size = check.integer("vocab_size", vocab_size, minimum=1)
         self.embedding_size = check.integer("embedding_size", embedding_size, minimum=1)
-        self.use_one_hot, self.dtype, self.padding_idx = flag("use_one_hot", use_one_hot), dtype, padding_idx
+        self.use_one_hot, self.dtype, self.padding_idx = check.flag("use_one_hot", use_one_hot), dtype, padding_idx
         shape = (self.vocab_size, self.embedding_size)
         self.embedding_table = new_parameter("embedding_table", embedding_table, shape, dtype)
         if padding_idx is not None:
@@ -85,10 +84,10 @@ class EmbeddingLookup(Cell):
         super().__init__()
         self.vocab_size = check.integer("vocab_size", vocab_size, minimum=1)
         self.embedding_size = check.integer("embedding_size", embedding_size, minimum=1)
-        self.target, self.sparse = check.choice("target", target, ("CPU", "DEVICE")), flag("sparse", sparse)
+        self.target, self.sparse = check.choice("target", target, ("CPU", "DEVICE")), check.flag("sparse", sparse)
         modes = (self.BATCH_SLICE, self.FIELD_SLICE, self.TABLE_ROW_SLICE, self.TABLE_COLUMN_SLICE)
         self.slice_mode, self.manual_shapes = check.choice("slice_mode", slice_mode, modes), manual_shapes
-        self.max_norm = None if max_norm is None else number("max_norm", max_norm, low=0)
+        self.max_norm = None if max_norm is None else check.number("max_norm", max_norm, low=0)
         shape = (self.vocab_size, self.embedding_size)
         self.embedding_table = new_parameter("embedding_table", param_init, shape, dtype)
 

@@ -9,13 +9,13 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, number
+from sporo.nn._layers.arguments import check_rank
 
 __all__ = ["PSNR", "SSIM", "CentralCrop"]
 
 
 def _positive(name: str, value: float) -> float:
-    if not number(name, value, low=0):
+    if not check.number(name, value, low=0):
         raise check.error(ValueError, f"{name} must be positive, but is {value}.")
     return value
 
@@ -51,7 +51,7 @@ class SSIM(Cell):
         self, max_val: float = 1.0, filter_size: int = 11, filter_sigma: float = 1.5, k1: float = 0.01, k2: float = 0.03
     ) -> None:
         super().__init__()
-        self.max_val, self.k1, self.k2 = _positive("max_val", max_val), number("k1", k1), number("k2", k2)
+        self.max_val, self.k1, self.k2 = _positive("max_val", max_val), check.number("k1", k1), check.number("k2", k2)
         self.filter_size = check.integer("filter_size", filter_size, minimum=1)
         self.filter_sigma = _positive("filter_sigma", filter_sigma)
 
@@ -77,7 +77,7 @@ class CentralCrop(Cell):
 
     def __init__(self, central_fraction: float) -> None:
         super().__init__()
-        self.central_fraction = _positive("central_fraction", number("central_fraction", central_fraction, 0, 1))
+        self.central_fraction = _positive("central_fraction", check.number("central_fraction", central_fraction, 0, 1))
 
     def construct(self, image: Tensor) -> Tensor:
         check_rank(image, 3, 4)

@@ -10,7 +10,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, flag, number
+from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
 from sporo.ops._normalization import standardized
@@ -39,11 +39,14 @@ class _BatchNorm(Cell):
         dtype: Type = float32,
     ) -> None:
         super().__init__()
-        self.num_features, self.eps = check.integer("num_features", num_features, minimum=1), number("eps", eps, low=0)
-        self.momentum = number("momentum", momentum, 0, 1)
+        self.num_features, self.eps = (
+            check.integer("num_features", num_features, minimum=1),
+            check.number("eps", eps, low=0),
+        )
+        self.momentum = check.number("momentum", momentum, 0, 1)
         self.use_batch_statistics = check.choice("use_batch_statistics", use_batch_statistics, (None, True, False))
         self.format = check.choice("data_format", data_format, ("NCHW", "NHWC"))
-        shape, affine = (self.num_features,), flag("affine", affine)
+        shape, affine = (self.num_features,), check.flag("affine", affine)
         self.moving_mean = new_parameter("mean", moving_mean_init, shape, dtype, trainable=False)
         self.moving_variance = new_parameter("variance", moving_var_init, shape, dtype, trainable=False)
         self.gamma = new_parameter("gamma", gamma_init, shape, dtype, affine)
@@ -133,9 +136,12 @@ class _InstanceNorm(Cell):
         dtype: Type = float32,
     ) -> None:
         super().__init__()
-        self.num_features, self.eps = check.integer("num_features", num_features, minimum=1), number("eps", eps, low=0)
-        self.momentum = number("momentum", momentum, 0, 1)
-        shape, affine = (self.num_features,), flag("affine", affine)
+        self.num_features, self.eps = (
+            check.integer("num_features", num_features, minimum=1),
+            check.number("eps", eps, low=0),
+        )
+        self.momentum = check.number("momentum", momentum, 0, 1)
+        shape, affine = (self.num_features,), check.flag("affine", affine)
         self.moving_mean = new_parameter("mean", "zeros", shape, dtype, trainable=False)
         self.moving_variance = new_parameter("variance", "ones", shape, dtype, trainable=False)
         self.gamma = new_parameter("gamma", gamma_init, shape, dtype, affine)
@@ -193,7 +199,7 @@ class GroupNorm(Cell):
     ) -> None:
         super().__init__()
         self.num_groups, self.num_channels = checked_groups(num_groups, num_channels)
-        self.eps, self.affine = number("eps", eps, low=0), flag("affine", affine)
+        self.eps, self.affine = check.number("eps", eps, low=0), check.flag("affine", affine)
         self.gamma = new_parameter("gamma", gamma_init, (self.num_channels,), dtype, self.affine)
         self.beta = new_parameter("beta", beta_init, (self.num_channels,), dtype, self.affine)
 
@@ -233,7 +239,7 @@ class LayerNorm(Cell):
         self.normalized_shape = check.integers("normalized_shape", normalized_shape, minimum=1)
         self.begin_norm_axis = check.integer("begin_norm_axis", begin_norm_axis)
         self.begin_params_axis = check.integer("begin_params_axis", begin_params_axis)
-        self.epsilon = number("epsilon", epsilon, low=0)
+        self.epsilon = check.number("epsilon", epsilon, low=0)
         self.gamma = new_parameter("gamma", gamma_init, self.normalized_shape, dtype)
         self.beta = new_parameter("beta", beta_init, self.normalized_shape, dtype)
 
@@ -263,7 +269,7 @@ class ClipByNorm(Cell):
     def __init__(self, axis: int | Sequence[int] | None = None, max_norm: float | None = None) -> None:
         super().__init__()
         self.axis = None if axis is None else check.integers("axis", axis)
-        self.max_norm = None if max_norm is None else number("max_norm", max_norm, low=0)
+        self.max_norm = None if max_norm is None else check.number("max_norm", max_norm, low=0)
 
     def construct(self, x: Tensor, clip_norm: Tensor | float | None = None) -> Tensor:
         limit = self.max_norm if clip_norm is None else clip_norm

@@ -8,7 +8,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, int64
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, flag, number, optional_tensor
+from sporo.nn._layers.arguments import check_rank, optional_tensor
 from sporo.nn._layers.convolution import checked_pad_mode
 from sporo.ops._pooling import OutputSize, adaptive_avg_pool, avg_pool, max_pool
 from sporo.ops._rare_pooling import Ratios, fractional_max_pool, max_unpool
@@ -31,7 +31,7 @@ class _Pool(Cell):
         per_axis("stride", stride, self.rank)
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.pad_mode = checked_pad_mode(pad_mode, padding, self.rank).upper()
-        self.ceil_mode = flag("ceil_mode", ceil_mode)
+        self.ceil_mode = check.flag("ceil_mode", ceil_mode)
 
     def construct(self, x: Tensor) -> Any:
         if self.format == "NCHW":
@@ -62,7 +62,7 @@ class _MaxPool(_Pool):
     ) -> None:
         super().__init__(kernel_size, stride, pad_mode, padding, ceil_mode)
         self.dilation = per_axis("dilation", dilation, self.rank)
-        self.return_indices = flag("return_indices", return_indices)
+        self.return_indices = check.flag("return_indices", return_indices)
 
     def _pool(self, x: Tensor) -> Any:
         values, positions = max_pool(
@@ -121,7 +121,7 @@ class _AvgPool(_Pool):
         divisor_override: int | None = None,
     ) -> None:
         super().__init__(kernel_size, stride, pad_mode, padding, ceil_mode)
-        self.count_include_pad = flag("count_include_pad", count_include_pad)
+        self.count_include_pad = check.flag("count_include_pad", count_include_pad)
         self.divisor_override = divisor_override and check.integer("divisor_override", divisor_override, minimum=1)
 
     def _pool(self, x: Tensor) -> Tensor:
@@ -229,7 +229,7 @@ class AdaptiveMaxPool1d(_AdaptivePool):
 class _AdaptiveMaxPool(_AdaptivePool):
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size)
-        self.return_indices = flag("return_indices", return_indices)
+        self.return_indices = check.flag("return_indices", return_indices)
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
@@ -255,7 +255,7 @@ class _LPPool(Cell):
         self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> None:
         super().__init__()
-        self.norm_type, self.ceil_mode = number("norm_type", norm_type), flag("ceil_mode", ceil_mode)
+        self.norm_type, self.ceil_mode = check.number("norm_type", norm_type), check.flag("ceil_mode", ceil_mode)
         self.kernel_size, self.stride = kernel_size, stride
 
 
@@ -289,7 +289,7 @@ class _FractionalMaxPool(Cell):
             raise check.error(ValueError, "give output_size or output_ratio.")
         self.kernel_size = per_axis("kernel_size", kernel_size, self.rank)
         self.output_size, self.output_ratio = output_size, output_ratio
-        self.return_indices = flag("return_indices", return_indices)
+        self.return_indices = check.flag("return_indices", return_indices)
         self._random_samples = optional_tensor("_random_samples", _random_samples)
 
     def construct(self, input: Tensor) -> Any:

@@ -11,7 +11,6 @@ from sporo._core.primitives.gather import as_index
 from sporo._core.primitives.host import require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import flag, number
 from sporo.nn._layers.weights import new_weight
 from sporo.ops import _recurrent as recurrence
 
@@ -29,7 +28,7 @@ class _Recurrent(Cell):
         super().__init__()
         self.input_size = check.integer("input_size", input_size, minimum=1)
         self.hidden_size = check.integer("hidden_size", hidden_size, minimum=1)
-        self.has_bias = flag("has_bias", has_bias)
+        self.has_bias = check.flag("has_bias", has_bias)
 
     def _add_weights(self, input_sizes: dict[str, int], dtype: Type) -> None:
         """Four Parameters for each suffix of a name, listed kind by kind as MindSpore does."""
@@ -72,8 +71,11 @@ class _Layers(_Recurrent):
     ) -> None:
         super().__init__(input_size, hidden_size, has_bias)
         self.num_layers = check.integer("num_layers", num_layers, minimum=1)
-        self.dropout = number("dropout", dropout, 0, 1)
-        self.batch_first, self.bidirectional = flag("batch_first", batch_first), flag("bidirectional", bidirectional)
+        self.dropout = check.number("dropout", dropout, 0, 1)
+        self.batch_first, self.bidirectional = (
+            check.flag("batch_first", batch_first),
+            check.flag("bidirectional", bidirectional),
+        )
         directions = ("", "_reverse")[: 1 + self.bidirectional]
         sizes = {
             f"_l{layer}{direction}": self.hidden_size * len(directions) if layer else self.input_size

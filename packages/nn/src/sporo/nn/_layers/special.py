@@ -8,7 +8,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import flag
 
 __all__ = ["DiGamma", "IGamma", "LBeta", "LGamma", "ReduceLogSumExp"]
 
@@ -47,7 +46,7 @@ class ReduceLogSumExp(Cell):
 
     def __init__(self, axis: int | Sequence[int], keep_dims: bool = False) -> None:
         super().__init__()
-        self.axis, self.keep_dims = check.integers("axis", axis), flag("keep_dims", keep_dims)
+        self.axis, self.keep_dims = check.integers("axis", axis), check.flag("keep_dims", keep_dims)
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.logsumexp(x, self.axis, self.keep_dims)

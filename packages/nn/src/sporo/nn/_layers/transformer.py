@@ -12,7 +12,6 @@ from sporo.common import Parameter, Tensor, Type, float32
 from sporo.common.initializer import Uniform, initializer
 from sporo.nn._cell import Cell
 from sporo.nn._containers import CellList
-from sporo.nn._layers.arguments import flag
 from sporo.nn._layers.attention import MultiheadAttention
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.dropout import Dropout
@@ -43,7 +42,7 @@ class _Layer(Cell):
     ) -> None:
         super().__init__()
         self.d_model, self.nhead, self.dim_feedforward = d_model, nhead, dim_feedforward
-        self.batch_first, self.norm_first = batch_first, flag("norm_first", norm_first)
+        self.batch_first, self.norm_first = batch_first, check.flag("norm_first", norm_first)
         for name in self._attentions:
             setattr(self, name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, dtype=dtype))
         self.dense1 = Dense(d_model, dim_feedforward, dtype=dtype)

@@ -10,7 +10,7 @@ from sporo._core.base import check
 from sporo._core.primitives.gather import as_index
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import flag, number, optional_tensor
+from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._losses import pair, reduced
 from sporo.ops._rare_losses import check_same_shapes
@@ -40,7 +40,7 @@ class CrossEntropyLoss(LossBase):
     ) -> None:
         super().__init__(reduction)
         self.weight, self.ignore_index = optional_tensor("weight", weight), check.integer("ignore_index", ignore_index)
-        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
+        self.label_smoothing = check.number("label_smoothing", label_smoothing, 0, 1)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.cross_entropy(logits, labels, self.weight, self.ignore_index, self.reduction, self.label_smoothing)
@@ -65,7 +65,7 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
 
     def __init__(self, sparse: bool = False, reduction: str = "none") -> None:
         super().__init__(reduction)
-        self.sparse = flag("sparse", sparse)
+        self.sparse = check.flag("sparse", sparse)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         if logits.ndim != 2 or (self.sparse and labels.ndim != 1):
@@ -83,7 +83,7 @@ class FocalLoss(LossBase):
 
     def __init__(self, weight: Tensor | None = None, gamma: float = 2.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight, self.gamma = optional_tensor("weight", weight), number("gamma", gamma, low=0)
+        self.weight, self.gamma = optional_tensor("weight", weight), check.number("gamma", gamma, low=0)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         shape = logits.shape
@@ -161,7 +161,7 @@ class DiceLoss(LossBase):
 
     def __init__(self, smooth: float = 1e-5) -> None:
         super().__init__()
-        self.smooth = number("smooth", smooth, low=0)
+        self.smooth = check.number("smooth", smooth, low=0)
 
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
         check_same_shapes(logits=logits, label=label)
@@ -177,7 +177,10 @@ class CTCLoss(LossBase):
 
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
         super().__init__(reduction)
-        self.blank, self.zero_infinity = check.integer("blank", blank, minimum=0), flag("zero_infinity", zero_infinity)
+        self.blank, self.zero_infinity = (
+            check.integer("blank", blank, minimum=0),
+            check.flag("zero_infinity", zero_infinity),
+        )
 
     def construct(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
         if log_probs.ndim == 2:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import flag, number, optional_tensor
+from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._losses import aligned
 
@@ -22,7 +22,7 @@ class CosineEmbeddingLoss(LossBase):
 
     def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.margin = number("margin", margin, -1, 1)
+        self.margin = check.number("margin", margin, -1, 1)
 
     def construct(self, logits_x1: Tensor, logits_x2: Tensor, labels: Tensor) -> Tensor:
         return ops.cosine_embedding_loss(logits_x1, logits_x2, labels, self.margin, self.reduction)
@@ -33,7 +33,7 @@ class HingeEmbeddingLoss(LossBase):
 
     def __init__(self, margin: float = 1.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.margin = number("margin", margin)
+        self.margin = check.number("margin", margin)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.hinge_embedding_loss(logits, labels, self.margin, self.reduction)
@@ -44,7 +44,7 @@ class MarginRankingLoss(LossBase):
 
     def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.margin = number("margin", margin)
+        self.margin = check.number("margin", margin)
 
     def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return ops.margin_ranking_loss(input1, input2, target, self.margin, self.reduction)
@@ -55,7 +55,7 @@ class MultiMarginLoss(LossBase):
 
     def __init__(self, p: int = 1, margin: float = 1.0, reduction: str = "mean", weight: Tensor | None = None) -> None:
         super().__init__(reduction)
-        self.p, self.margin = check.choice("p", p, (1, 2)), number("margin", margin)
+        self.p, self.margin = check.choice("p", p, (1, 2)), check.number("margin", margin)
         self.weight = optional_tensor("weight", weight)
 
     def construct(self, x: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -70,8 +70,12 @@ class TripletMarginLoss(LossBase):
         self, p: float = 2, swap: bool = False, eps: float = 1e-6, reduction: str = "mean", margin: float | Tensor = 1.0
     ) -> None:
         super().__init__(reduction)
-        self.p, self.swap, self.eps = number("p", p, low=0), flag("swap", swap), number("eps", eps, low=0)
-        self.margin = margin if isinstance(margin, Tensor) else number("margin", margin)
+        self.p, self.swap, self.eps = (
+            check.number("p", p, low=0),
+            check.flag("swap", swap),
+            check.number("eps", eps, low=0),
+        )
+        self.margin = margin if isinstance(margin, Tensor) else check.number("margin", margin)
 
     def construct(self, x: Tensor, positive: Tensor, negative: Tensor, margin: float | Tensor | None = None) -> Tensor:
         margin = self.margin if margin is None else margin
@@ -90,7 +94,7 @@ class TripletMarginWithDistanceLoss(LossBase):
     ) -> None:
         super().__init__(reduction)
         self.distance_function = _euclidean if distance_function is None else distance_function
-        self.swap, self.margin = flag("swap", swap), number("margin", margin)
+        self.swap, self.margin = check.flag("swap", swap), check.number("margin", margin)
 
     def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         positive, negative = aligned(positive, x, "positive"), aligned(negative, x, "negative")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import flag, number
 from sporo.nn._losses.base import LossBase
 from sporo.ops._losses import pair, reduced
 from sporo.ops._reductions import safe_root
@@ -53,7 +53,7 @@ class SmoothL1Loss(LossBase):
 
     def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
         super().__init__(reduction)
-        self.beta = number("beta", beta, low=0)
+        self.beta = check.number("beta", beta, low=0)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.smooth_l1_loss(logits, labels, self.beta, self.reduction)
@@ -64,7 +64,7 @@ class HuberLoss(LossBase):
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction)
-        self.delta = number("delta", delta, low=0)
+        self.delta = check.number("delta", delta, low=0)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.huber_loss(logits, labels, self.reduction, self.delta)
@@ -75,7 +75,7 @@ class GaussianNLLLoss(LossBase):
 
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.full, self.eps = flag("full", full), number("eps", eps, low=0)
+        self.full, self.eps = check.flag("full", full), check.number("eps", eps, low=0)
 
     def construct(self, logits: Tensor, labels: Tensor, var: Tensor) -> Tensor:
         return ops.gaussian_nll_loss(logits, labels, var, self.full, self.eps, self.reduction)
@@ -90,9 +90,9 @@ class PoissonNLLLoss(LossBase):
     def __init__(self, log_input: bool = True, full: bool = False, eps: float = 1e-8, reduction: str = "mean") -> None:
         super().__init__(reduction)
         self.log_input, self.full, self.eps = (
-            flag("log_input", log_input),
-            flag("full", full),
-            number("eps", eps, low=0),
+            check.flag("log_input", log_input),
+            check.flag("full", full),
+            check.number("eps", eps, low=0),
         )
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from sporo._core.primitives.gather import as_index
 from sporo._core.primitives.streams import stream_for
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import flag
 from sporo.nn._losses.base import LossBase
 from sporo.ops._losses import reduced
 from sporo.ops._random import draw_integers
@@ -46,7 +45,7 @@ class SampledSoftmaxLoss(LossBase):
         if sampled_values is not None and (not isinstance(sampled_values, tuple | list) or len(sampled_values) != 3):
             raise check.error(ValueError, "sampled_values must be the sampled classes and two expected counts.")
         self.sampled_values, self.seed = sampled_values, check.integer("seed", seed, minimum=0)
-        self.remove_accidental_hits = flag("remove_accidental_hits", remove_accidental_hits)
+        self.remove_accidental_hits = check.flag("remove_accidental_hits", remove_accidental_hits)
         self._stream = stream_for(seed) if seed else None
 
     def construct(self, weights: Tensor, biases: Tensor, labels: Tensor, logits: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Parameter, Tensor, float32
-from sporo.nn import _ranges as ranges
 from sporo.nn._layers.weights import is_read_whole
 from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
@@ -24,9 +24,9 @@ __all__ = [
 class _WithMoments(Optimizer):
     def _set_decay_rates(self, beta1: float, beta2: float, eps: float) -> None:
         # Rounded as the saved powers of them are, so that an average and its bias correction agree.
-        self.beta1 = float(np.float32(ranges.number(self, "beta1", beta1, ranges.FRACTION)))
-        self.beta2 = float(np.float32(ranges.number(self, "beta2", beta2, ranges.FRACTION)))
-        self.eps = ranges.number(self, "eps", eps, ranges.POSITIVE)
+        self.beta1 = float(np.float32(check.fraction("beta1", beta1)))
+        self.beta2 = float(np.float32(check.fraction("beta2", beta2)))
+        self.eps = check.positive("eps", eps)
 
 
 class Adam(_WithMoments):
@@ -55,9 +55,9 @@ class Adam(_WithMoments):
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
         self._set_decay_rates(beta1, beta2, eps)
-        self.use_nesterov = ranges.flag(self, "use_nesterov", use_nesterov)
-        self.use_amsgrad = ranges.flag(self, "use_amsgrad", use_amsgrad)
-        self.use_lazy = ranges.flag(self, "use_lazy", use_lazy) or isinstance(self, LazyAdam)
+        self.use_nesterov = check.flag("use_nesterov", use_nesterov)
+        self.use_amsgrad = check.flag("use_amsgrad", use_amsgrad)
+        self.use_lazy = check.flag("use_lazy", use_lazy) or isinstance(self, LazyAdam)
         self.beta1_power, self.beta2_power = scalar_state("beta1_power", 1.0), scalar_state("beta2_power", 1.0)
         self.moment1, self.moment2 = self.add_state("moment1"), self.add_state("moment2")
         if use_amsgrad:
@@ -200,8 +200,8 @@ class Adagrad(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
-        self.update_slots = ranges.flag(self, "update_slots", update_slots)
-        self.accum = self.add_state("accum", ranges.number(self, "accum", accum))
+        self.update_slots = check.flag("update_slots", update_slots)
+        self.accum = self.add_state("accum", check.non_negative("accum", accum))
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, total: Tensor) -> Results:
         total = total + grad * grad if self.update_slots else total
@@ -223,7 +223,7 @@ class Adadelta(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
-        self.rho, self.epsilon = ranges.number(self, "rho", rho, "[0, 1]"), ranges.number(self, "epsilon", epsilon)
+        self.rho, self.epsilon = check.real("rho", rho, 0, 1), check.non_negative("epsilon", epsilon)
         self.accum, self.accum_update = self.add_state("accum"), self.add_state("accum_update")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, square: Tensor, moves: Tensor) -> Results:
@@ -251,10 +251,10 @@ class RMSProp(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
-        self.decay = ranges.number(self, "decay", decay, "[0, 1]")
-        self.momentum = ranges.number(self, "momentum", momentum)
-        self.epsilon = ranges.number(self, "epsilon", epsilon, ranges.POSITIVE)
-        self.centered = ranges.flag(self, "centered", centered)
+        self.decay = check.real("decay", decay, 0, 1)
+        self.momentum = check.non_negative("momentum", momentum)
+        self.epsilon = check.positive("epsilon", epsilon)
+        self.centered = check.flag("centered", centered)
         self.ms, self.moment = self.add_state("mean_square", 1.0), self.add_state("moment")
         if centered:
             self.mg = self.add_state("mean_grad")
@@ -289,10 +289,10 @@ class FTRL(Optimizer):
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
         if self.dynamic_lr:
             raise ValueError("FTRL: the learning rate must be a number, because the state is kept in units of it.")
-        ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
-        self.lr_power = ranges.number(self, "lr_power", lr_power, "(-inf, 0]")
-        self.l1, self.l2 = ranges.number(self, "l1", l1), ranges.number(self, "l2", l2)
-        self.moments = self.add_state("moments", ranges.number(self, "initial_accum", initial_accum))
+        check.positive("learning_rate", learning_rate)
+        self.lr_power = check.real("lr_power", lr_power, high=0, ends="(]")
+        self.l1, self.l2 = check.non_negative("l1", l1), check.non_negative("l2", l2)
+        self.moments = self.add_state("moments", check.non_negative("initial_accum", initial_accum))
         self.linear = self.add_state("linear")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, before: Tensor, linear: Tensor) -> Results:
@@ -320,18 +320,18 @@ class Rprop(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
-        self.etas, self.step_sizes = checked_rprop_settings(self, etas, step_sizes)
+        self.etas, self.step_sizes = checked_rprop_settings(etas, step_sizes)
         self.prev, self.step_size = self.add_state("prev"), self.add_state("step_size")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, last: Tensor, size: Tensor) -> Results:
         return formulas.rprop(param, grad, lr, last, size, self.etas, self.step_sizes)
 
 
-def checked_rprop_settings(owner: object, etas: Any, sizes: Any) -> tuple[tuple[float, float], tuple[float, float]]:
+def checked_rprop_settings(etas: Any, sizes: Any) -> tuple[tuple[float, float], tuple[float, float]]:
     if np.shape(etas) != (2,) or np.shape(sizes) != (2,):
         raise ValueError(f"Rprop: etas and step_sizes must be pairs, but are {etas} and {sizes}.")
-    least = ranges.number(owner, "step_sizes[0]", sizes[0])
+    least = check.non_negative("step_sizes[0]", sizes[0])
     return (
-        (ranges.number(owner, "etas[0]", etas[0], "(0, 1)"), ranges.number(owner, "etas[1]", etas[1], "(1, inf)")),
-        (least, ranges.number(owner, "step_sizes[1]", sizes[1], f"[{least}, inf]")),
+        (check.real("etas[0]", etas[0], 0, 1, "()"), check.real("etas[1]", etas[1], 1, ends="()")),
+        (least, check.real("step_sizes[1]", sizes[1], least)),
     )

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.base import check
 from sporo._core.primitives.gather import CheckLabels, Take
 from sporo.common import Parameter, ParameterTuple, Tensor, float32, int32, int64
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._containers import CellList
 from sporo.nn._optim.stepping import (
@@ -94,7 +94,7 @@ class Optimizer(Stepper):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(grad_clip)
-        self.loss_scale = ranges.number(self, "loss_scale", loss_scale, ranges.POSITIVE)
+        self.loss_scale = check.positive("loss_scale", loss_scale)
         self.reciprocal_scale = 1 / self.loss_scale
         self.global_step = scalar_state("global_step", [0], int32)
         self.global_step_increase_tensor = Tensor([1], int32)
@@ -135,7 +135,7 @@ class Optimizer(Stepper):
         self._set_base_target(value)
 
     def _set_base_target(self, value: str) -> None:
-        self._target = ranges.choice(self, "target", value, ("CPU", "GPU", "Ascend"))
+        self._target = check.choice("target", value, ("CPU", "GPU", "Ascend"))
 
     def _is_dynamic_lr_or_weight_decay(self) -> bool:
         decays = self.weight_decay if isinstance(self.weight_decay, tuple) else (self.weight_decay,)
@@ -159,20 +159,20 @@ class Optimizer(Stepper):
         if isinstance(given, Cell):
             return given
         if not isinstance(given, Iterable) or isinstance(given, str):
-            return scalar_state(name, ranges.number(self, "the learning rate", given))
+            return scalar_state(name, check.non_negative("the learning rate", given))
         rates = np.asarray(given if isinstance(given, Tensor | np.ndarray) else list(given), np.float32)
         if rates.ndim > 1 or not rates.size or not (np.isfinite(rates) & (rates >= 0)).all():
             raise ValueError(f"{self.cls_name}: learning rates must be a flat list of finite numbers, none negative.")
         return ListedRate(scalar_state(name, rates)) if rates.ndim else scalar_state(name, rates)
 
     def _decay(self, given: Any) -> Decay:
-        return given if isinstance(given, Cell) else ranges.number(self, "weight_decay", given)
+        return given if isinstance(given, Cell) else check.non_negative("weight_decay", given)
 
     def _ungrouped(self, groups: list[dict[str, Any]], default: _Settings) -> tuple[list[Parameter], list[_Settings]]:
         parameters, settings, order = [], [], None
         for index, group in enumerate(groups):
             for key in group:
-                ranges.choice(self, "the key of a group", key, _GROUP_KEYS)
+                check.choice("the key of a group", key, _GROUP_KEYS)
             if set(group) == {"order_params"}:
                 order = list(group["order_params"])
                 continue
@@ -182,7 +182,7 @@ class Optimizer(Stepper):
             own = _Settings(
                 self._rate(group["lr"], f"learning_rate_group_{index}") if "lr" in group else default.rate,
                 self._decay(group.get("weight_decay", default.decay)),
-                ranges.flag(self, "grad_centralization", group.get("grad_centralization", False)),
+                check.flag("grad_centralization", group.get("grad_centralization", False)),
             )
             parameters += members
             settings += [own] * len(members)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.formulas import Results
@@ -40,8 +40,8 @@ class Momentum(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
-        self.momentum = scalar_state("momentum", ranges.number(self, "momentum", momentum))
-        self.use_nesterov = ranges.flag(self, "use_nesterov", use_nesterov)
+        self.momentum = scalar_state("momentum", check.non_negative("momentum", momentum))
+        self.use_nesterov = check.flag("use_nesterov", use_nesterov)
         self.moments = self.add_state("moments")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, moment: Tensor) -> Results:
@@ -64,9 +64,9 @@ class SGD(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
-        self.momentum = scalar_state("momentum", ranges.number(self, "momentum", momentum))
-        self.dampening = ranges.number(self, "dampening", dampening)
-        self.nesterov = ranges.flag(self, "nesterov", nesterov)
+        self.momentum = scalar_state("momentum", check.non_negative("momentum", momentum))
+        self.dampening = check.non_negative("dampening", dampening)
+        self.nesterov = check.flag("nesterov", nesterov)
         if nesterov and (dampening or not momentum):
             raise ValueError("SGD: nesterov=True needs a momentum above 0 and no dampening.")
         self.accum = self.add_state("accum")
@@ -95,8 +95,8 @@ class ASGD(Optimizer):
         grad_clip: Clip = None,
     ) -> None:
         super().__init__(learning_rate, params, weight_decay, grad_clip=grad_clip)
-        self.lambd, self.alpha = ranges.number(self, "lambd", lambd), ranges.number(self, "alpha", alpha)
-        self.t0 = ranges.number(self, "t0", t0)
+        self.lambd, self.alpha = check.non_negative("lambd", lambd), check.non_negative("alpha", alpha)
+        self.t0 = check.non_negative("t0", t0)
         self.ax = self.add_state("ax_")
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, average: Tensor) -> Results:
@@ -128,9 +128,9 @@ class LARS(Optimizer):
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"LARS: optimizer must be an nn.Optimizer, not {type(optimizer).__name__}.")
         Stepper.__init__(self, optimizer.grad_clip if grad_clip is None else grad_clip)
-        self.epsilon = ranges.number(self, "epsilon", epsilon)
-        self.coefficient = ranges.number(self, "coefficient", coefficient, ranges.POSITIVE)
-        self.use_clip = ranges.flag(self, "use_clip", use_clip)
+        self.epsilon = check.non_negative("epsilon", epsilon)
+        self.coefficient = check.positive("coefficient", coefficient)
+        self.use_clip = check.flag("use_clip", use_clip)
         self.lars_flag = tuple([bool(lars_filter(parameter)) for parameter in optimizer.parameters])
         self.opt, self.parameters, self.global_step = optimizer, optimizer.parameters, optimizer.global_step
         self.learning_rate, self.dynamic_lr = optimizer.learning_rate, optimizer.dynamic_lr

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
+from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.common.initializer import initializer
-from sporo.nn import _ranges as ranges
 from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.stepping import Clip, scalar_state
@@ -46,9 +46,9 @@ class AdaFactor(Optimizer):
         *,
         grad_clip: Clip = None,
     ) -> None:
-        if ranges.flag(self, "relative_step", relative_step) != (learning_rate is None):
+        if check.flag("relative_step", relative_step) != (learning_rate is None):
             raise ValueError("AdaFactor: give a learning_rate with relative_step=False, and only then.")
-        if ranges.flag(self, "warmup_init", warmup_init) and not relative_step:
+        if check.flag("warmup_init", warmup_init) and not relative_step:
             raise ValueError("AdaFactor: warmup_init needs relative_step=True.")
         super().__init__(
             0.0 if learning_rate is None else learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip
@@ -57,14 +57,14 @@ class AdaFactor(Optimizer):
             raise ValueError('AdaFactor: a group can have its own "lr" only with relative_step=False.')
         if not isinstance(eps, tuple | list) or len(eps) != 2:
             raise ValueError(f"AdaFactor: eps must be two numbers, not {eps!r}.")
-        self.eps = tuple([ranges.number(self, "eps", each) for each in eps])
-        self.clip_threshold = ranges.number(self, "clip_threshold", clip_threshold, ranges.POSITIVE)
-        self.decay_rate = ranges.number(self, "decay_rate", decay_rate)
-        self.beta1 = ranges.number(self, "beta1", beta1 or 0.0, ranges.FRACTION) if beta1 else 0.0
-        self.scale_parameter = ranges.flag(self, "scale_parameter", scale_parameter)
+        self.eps = tuple([check.non_negative("eps", each) for each in eps])
+        self.clip_threshold = check.positive("clip_threshold", clip_threshold)
+        self.decay_rate = check.non_negative("decay_rate", decay_rate)
+        self.beta1 = check.fraction("beta1", beta1 or 0.0) if beta1 else 0.0
+        self.scale_parameter = check.flag("scale_parameter", scale_parameter)
         self.relative_step, self.warmup_init = relative_step, warmup_init
         self.step = scalar_state("afactor_step", [0.0])
-        half = dtypes.float16 if ranges.flag(self, "compression", compression) else None
+        half = dtypes.float16 if check.flag("compression", compression) else None
         # What a weight does not need has the shape (1,), as in MindSpore's checkpoints.
         self.exp_avg = self._shaped_state("exp_avg.", lambda shape: shape if self.beta1 else (1,), half)
         self.exp_avg_sq_row = self._shaped_state("exp_avg_sq_row_", lambda shape: shape[:-1] if shape[1:] else (1,))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 
 __all__ = [
     "cosine_decay_lr", "exponential_decay_lr", "inverse_decay_lr", "natural_exp_decay_lr", "piecewise_constant_lr",
@@ -24,25 +24,23 @@ def piecewise_constant_lr(milestone: Sequence[int], learning_rates: Sequence[flo
         raise ValueError(f"{call}: {len(milestone)} milestones need as many rates, not {len(learning_rates)}.")
     rates: list[float] = []
     for end, rate in zip(milestone, learning_rates, strict=True):
-        length = ranges.count(call, "the next milestone", end, max(len(rates), 1)) - len(rates)
-        rates += [ranges.number(call, "a learning rate", rate)] * length
+        length = check.integer("the next milestone", end, max(len(rates), 1)) - len(rates)
+        rates += [check.non_negative("a learning rate", rate)] * length
     return rates
 
 
-def _epochs(call: str, total_step: int, step_per_epoch: int, **others: float) -> list[int]:
+def _epochs(total_step: int, step_per_epoch: int, **others: float) -> list[int]:
     """The epoch of each step. The other settings must be positive."""
     for name, value in others.items():
-        ranges.number(call, name, value, ranges.POSITIVE)
-    per_epoch = ranges.count(call, "step_per_epoch", step_per_epoch)
-    return [step // per_epoch for step in range(ranges.count(call, "total_step", total_step))]
+        check.positive(name, value)
+    per_epoch = check.integer("step_per_epoch", step_per_epoch, 1)
+    return [step // per_epoch for step in range(check.integer("total_step", total_step, 1))]
 
 
 def _periods(
-    call: str, learning_rate: float, decay_rate: float, total: int, per_epoch: int, decay_epoch: int, is_stair: bool
+    learning_rate: float, decay_rate: float, total: int, per_epoch: int, decay_epoch: int, is_stair: bool
 ) -> list[float]:
-    epochs = _epochs(
-        call, total, per_epoch, learning_rate=learning_rate, decay_rate=decay_rate, decay_epoch=decay_epoch
-    )
+    epochs = _epochs(total, per_epoch, learning_rate=learning_rate, decay_rate=decay_rate, decay_epoch=decay_epoch)
     return [epoch // decay_epoch if is_stair else epoch / decay_epoch for epoch in epochs]
 
 
@@ -56,7 +54,7 @@ def exponential_decay_lr(
 ) -> list[float]:
     """learning_rate * decay_rate ** (epoch / decay_epoch). `is_stair` rounds the quotient down."""
     settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    return [learning_rate * decay_rate**periods for periods in _periods("exponential_decay_lr", *settings)]
+    return [learning_rate * decay_rate**periods for periods in _periods(*settings)]
 
 
 def inverse_decay_lr(
@@ -69,7 +67,7 @@ def inverse_decay_lr(
 ) -> list[float]:
     """learning_rate / (1 + decay_rate * epoch / decay_epoch). `is_stair` rounds the quotient down."""
     settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    return [learning_rate / (1 + decay_rate * periods) for periods in _periods("inverse_decay_lr", *settings)]
+    return [learning_rate / (1 + decay_rate * periods) for periods in _periods(*settings)]
 
 
 def natural_exp_decay_lr(
@@ -82,7 +80,7 @@ def natural_exp_decay_lr(
 ) -> list[float]:
     """learning_rate * exp(-decay_rate * epoch). `is_stair` rounds the epoch down to a multiple of `decay_epoch`."""
     settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    all_periods = _periods("natural_exp_decay_lr", *settings)
+    all_periods = _periods(*settings)
     return [learning_rate * math.exp(-decay_rate * periods * decay_epoch) for periods in all_periods]
 
 
@@ -90,11 +88,8 @@ def cosine_decay_lr(
     min_lr: float, max_lr: float, total_step: int, step_per_epoch: int, decay_epoch: int
 ) -> list[float]:
     """Half a cosine wave from `max_lr` down to `min_lr`, where it stays after `decay_epoch`."""
-    call = "cosine_decay_lr"
-    ranges.number(call, "max_lr", max_lr, f"({ranges.number(call, 'min_lr', min_lr)}, inf)")
-    progress = [
-        min(epoch / decay_epoch, 1) for epoch in _epochs(call, total_step, step_per_epoch, decay_epoch=decay_epoch)
-    ]
+    check.real("max_lr", max_lr, check.non_negative("min_lr", min_lr), ends="()")
+    progress = [min(epoch / decay_epoch, 1) for epoch in _epochs(total_step, step_per_epoch, decay_epoch=decay_epoch)]
     return [min_lr + (max_lr - min_lr) / 2 * (1 + math.cos(math.pi * each)) for each in progress]
 
 
@@ -111,11 +106,9 @@ def polynomial_decay_lr(
 
     With `update_decay_epoch`, the end moves on to the next multiple of `decay_epoch` each time that it is passed.
     """
-    call, rates = "polynomial_decay_lr", []
-    ranges.number(call, "end_learning_rate", end_learning_rate)
-    for epoch in _epochs(
-        call, total_step, step_per_epoch, learning_rate=learning_rate, decay_epoch=decay_epoch, power=power
-    ):
+    _call, rates = "polynomial_decay_lr", []
+    check.non_negative("end_learning_rate", end_learning_rate)
+    for epoch in _epochs(total_step, step_per_epoch, learning_rate=learning_rate, decay_epoch=decay_epoch, power=power):
         end = decay_epoch * (max(math.ceil(epoch / decay_epoch), 1) if update_decay_epoch else 1)
         rates.append(end_learning_rate + (learning_rate - end_learning_rate) * max(1 - epoch / end, 0) ** power)
     return rates
@@ -123,6 +116,6 @@ def polynomial_decay_lr(
 
 def warmup_lr(learning_rate: float, total_step: int, step_per_epoch: int, warmup_epoch: int) -> list[float]:
     """A straight line from 0 up to `learning_rate`, where it stays after `warmup_epoch`."""
-    ranges.number("warmup_lr", "learning_rate", learning_rate)
-    epochs = _epochs("warmup_lr", total_step, step_per_epoch, warmup_epoch=warmup_epoch)
+    check.non_negative("learning_rate", learning_rate)
+    epochs = _epochs(total_step, step_per_epoch, warmup_epoch=warmup_epoch)
     return [learning_rate * min(epoch / warmup_epoch, 1) for epoch in epochs]

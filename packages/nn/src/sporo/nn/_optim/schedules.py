@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from sporo import ops
+from sporo._core.base import check
 from sporo.common import Tensor, float32
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 
 __all__ = [
@@ -26,10 +26,10 @@ def _as_float(global_step: Tensor) -> Tensor:
 class _Decay(LearningRateSchedule):
     def __init__(self, learning_rate: float, decay_rate: float, decay_steps: int, is_stair: bool = False) -> None:
         super().__init__()
-        self.learning_rate = ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
-        self.decay_rate = ranges.number(self, "decay_rate", decay_rate, ranges.POSITIVE)
-        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
-        self.is_stair = ranges.flag(self, "is_stair", is_stair)
+        self.learning_rate = check.positive("learning_rate", learning_rate)
+        self.decay_rate = check.positive("decay_rate", decay_rate)
+        self.decay_steps = check.integer("decay_steps", decay_steps, 1)
+        self.is_stair = check.flag("is_stair", is_stair)
 
     def _periods(self, global_step: Tensor) -> Tensor:
         return (
@@ -68,9 +68,9 @@ class CosineDecayLR(LearningRateSchedule):
 
     def __init__(self, min_lr: float, max_lr: float, decay_steps: int) -> None:
         super().__init__()
-        self.min_lr = ranges.number(self, "min_lr", min_lr)
-        self.max_lr = ranges.number(self, "max_lr", max_lr, f"({min_lr}, inf)")
-        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
+        self.min_lr = check.non_negative("min_lr", min_lr)
+        self.max_lr = check.real("max_lr", max_lr, min_lr, ends="()")
+        self.decay_steps = check.integer("decay_steps", decay_steps, 1)
 
     def construct(self, global_step: Tensor) -> Tensor:
         progress = ops.minimum(_as_float(global_step) / self.decay_steps, 1.0)
@@ -92,11 +92,11 @@ class PolynomialDecayLR(LearningRateSchedule):
         update_decay_steps: bool = False,
     ) -> None:
         super().__init__()
-        self.learning_rate = ranges.number(self, "learning_rate", learning_rate, ranges.POSITIVE)
-        self.end_learning_rate = ranges.number(self, "end_learning_rate", end_learning_rate)
-        self.decay_steps = ranges.count(self, "decay_steps", decay_steps)
-        self.power = ranges.number(self, "power", power, ranges.POSITIVE)
-        self.update_decay_steps = ranges.flag(self, "update_decay_steps", update_decay_steps)
+        self.learning_rate = check.positive("learning_rate", learning_rate)
+        self.end_learning_rate = check.non_negative("end_learning_rate", end_learning_rate)
+        self.decay_steps = check.integer("decay_steps", decay_steps, 1)
+        self.power = check.positive("power", power)
+        self.update_decay_steps = check.flag("update_decay_steps", update_decay_steps)
 
     def construct(self, global_step: Tensor) -> Tensor:
         step = _as_float(global_step)
@@ -110,8 +110,8 @@ class WarmUpLR(LearningRateSchedule):
 
     def __init__(self, learning_rate: float, warmup_steps: int) -> None:
         super().__init__()
-        self.learning_rate = ranges.number(self, "learning_rate", learning_rate)
-        self.warmup_steps = ranges.count(self, "warmup_steps", warmup_steps)
+        self.learning_rate = check.non_negative("learning_rate", learning_rate)
+        self.warmup_steps = check.integer("warmup_steps", warmup_steps, 1)
 
     def construct(self, global_step: Tensor) -> Tensor:
         return self.learning_rate * ops.minimum(_as_float(global_step) / self.warmup_steps, 1.0)

@@ -17,7 +17,7 @@ from sporo import ops
 from sporo._core.autodiff.entries import Entry
 from sporo._core.autodiff.recompute import recomputing
 from sporo._core.autodiff.tape import Tape
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import Layer, active_layers, state
 from sporo._core.dispatch.primitive import Primitive
@@ -26,7 +26,6 @@ from sporo._core.primitives.shape import identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.value import Value
 from sporo.common import Tensor
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.ops._reductions import widened
 
@@ -45,7 +44,7 @@ class GradAccumulationCell(Cell):
 
     def __init__(self, network: Cell, micro_size: int) -> None:
         super().__init__(auto_prefix=False)
-        self.network, self.micro_size = network, ranges.count(self, "micro_size", micro_size)
+        self.network, self.micro_size = network, check.integer("micro_size", micro_size, 1)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.layer.reader is None and _innermost_tape() is not None:  # one Program would hide the parts from it
@@ -109,7 +108,7 @@ class MicroBatchInterleaved(GradAccumulationCell):
     """
 
     def __init__(self, network: Cell, interleave_num: int = 2) -> None:
-        self.interleave_num = ranges.count(self, "interleave_num", interleave_num)
+        self.interleave_num = check.integer("interleave_num", interleave_num, 1)
         super().__init__(network, interleave_num)
 
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._parallel_context import current_job
 from sporo.common import Parameter, Tensor, float32, int32
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless
 from sporo.nn._training.statistics import Statistics
@@ -43,9 +42,9 @@ class DynamicLossScaleUpdateCell(Cell):
 
     def __init__(self, loss_scale_value: float, scale_factor: float, scale_window: int) -> None:
         super().__init__()
-        self.loss_scale_value = ranges.number(self, "loss_scale_value", loss_scale_value, ranges.POSITIVE)
-        self.scale_factor = ranges.number(self, "scale_factor", scale_factor, "[1, inf)")
-        self.scale_window = ranges.count(self, "scale_window", scale_window)
+        self.loss_scale_value = check.positive("loss_scale_value", loss_scale_value)
+        self.scale_factor = check.real("scale_factor", scale_factor, 1, ends="[)")
+        self.scale_window = check.integer("scale_window", scale_window, 1)
         self.cur_iter = scalar_state("current_iterator_step", 1, int32)
         self.last_overflow_iter = scalar_state("last_overflow_iterator_step", 0, int32)
 
@@ -67,7 +66,7 @@ class FixedLossScaleUpdateCell(Cell):
 
     def __init__(self, loss_scale_value: float) -> None:
         super().__init__()
-        self.loss_scale_value = ranges.number(self, "loss_scale_value", loss_scale_value, ranges.POSITIVE)
+        self.loss_scale_value = check.positive("loss_scale_value", loss_scale_value)
 
     def get_loss_scale(self) -> float:
         """The scale."""

@@ -8,13 +8,13 @@ from typing import Any
 from sporo import ops
 from sporo._core.autodiff.pullback import Pullback, tensors_in
 from sporo._core.autodiff.tape import Tape, or_zeros
+from sporo._core.base import check
 from sporo._core.base.library import is_built_in
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives.elementwise import full_like
 from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.common import Parameter, ParameterTuple, Tensor
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._cell.shared_forward import last_forwards
@@ -65,12 +65,12 @@ class TrainOneStepCell(Cell):
 
     def __init__(self, network: Cell, optimizer: Cell, sens: float | None = None, return_grad: bool = False) -> None:
         super().__init__(auto_prefix=False)
-        check_optimizer(self, network, optimizer)
+        check_optimizer(network, optimizer)
         self.network, self.optimizer = network, optimizer
         self.weights: ParameterTuple = optimizer.parameters
         self.sens = self._default_sens() if sens is None else sens
         self._sens_is_loss_scale = False  # a manager's, which this cell makes sure is divided out
-        self.return_grad = ranges.flag(self, "return_grad", return_grad)
+        self.return_grad = check.flag("return_grad", return_grad)
         self.grad = ops.GradOperation(get_by_list=True, sens_param=True)
         self.grad_no_sens = ops.GradOperation(get_by_list=True)
         self.hyper_map = ops.HyperMap()
@@ -159,14 +159,15 @@ def divisor_of(optimizer: Any) -> float:
     return getattr(optimizer, "loss_scale", 1.0)
 
 
-def check_optimizer(owner: object, network: Any, optimizer: Any) -> None:
+def check_optimizer(network: Any, optimizer: Any) -> None:
     if not isinstance(optimizer, Cell) or not hasattr(optimizer, "parameters"):
-        raise TypeError(f"{ranges.name_of(owner)}: optimizer must be an Optimizer, not {type(optimizer).__name__}.")
+        raise check.error(TypeError, f"optimizer must be an Optimizer, not {type(optimizer).__name__}.")
     own = set(map(id, network.get_parameters())) if isinstance(network, Cell) else set()
     if own and own.isdisjoint(map(id, optimizer.parameters)):
-        raise ValueError(
-            f"{ranges.name_of(owner)}: the optimizer holds none of the network's Parameters, so nothing would be "
-            "trained. Make it from this network's trainable_params()."
+        raise check.error(
+            ValueError,
+            "the optimizer holds none of the network's Parameters, so nothing would be "
+            "trained. Make it from this network's trainable_params().",
         )
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sporo import ops
+from sporo._core.base import check
 from sporo._core.dispatch.layers import state
 from sporo.common import Parameter, Tensor, float32
-from sporo.nn import _ranges as ranges
 from sporo.nn._cell import Cell
 
 __all__ = ["GetNextSingleOp", "ParameterUpdate", "VirtualDatasetCellTriple", "WithEvalCell", "WithLossCell"]
@@ -44,7 +44,7 @@ class WithEvalCell(Cell):
     def __init__(self, network: Cell, loss_fn: LossFunction, add_cast_fp32: bool = False) -> None:
         super().__init__(auto_prefix=False)
         self._network, self._loss_fn = network, loss_fn
-        self.add_cast_fp32 = ranges.flag(self, "add_cast_fp32", add_cast_fp32)
+        self.add_cast_fp32 = check.flag("add_cast_fp32", add_cast_fp32)
 
     def construct(self, data: Any, label: Any) -> tuple[Any, Any, Any]:
         outputs = self._network(data)

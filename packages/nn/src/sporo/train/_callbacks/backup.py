@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._parallel_context import current_job
 from sporo.common import Tensor
-from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext, loss_of
 from sporo.train._checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from sporo.train._checkpoints.matching import match_keys
@@ -38,9 +38,9 @@ class BackupAndRestore(Callback):
     ) -> None:
         self.backup_file = Path(backup_dir).absolute() / "backup.ckpt"
         self.save_freq = (
-            save_freq if save_freq == "epoch" else ranges.count(self, 'save_freq, unless "epoch",', save_freq)
+            save_freq if save_freq == "epoch" else check.integer('save_freq, unless "epoch",', save_freq, 1)
         )
-        self.delete_checkpoint = ranges.flag(self, "delete_checkpoint", delete_checkpoint)
+        self.delete_checkpoint = check.flag("delete_checkpoint", delete_checkpoint)
 
     def on_train_begin(self, run_context: RunContext) -> None:
         state = run_context.original_args()

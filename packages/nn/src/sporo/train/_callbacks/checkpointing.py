@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sporo._core.base import check
 from sporo._parallel_context import current_job
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
 from sporo.train._checkpoints.naming import FORMATS, named_tensors, refuse_encryption
 from sporo.train._checkpoints.saving import ASYNC_MODES, background, prepared_save
@@ -48,11 +48,11 @@ class CheckpointConfig:
         format: str = "ckpt",
     ) -> None:
         refuse_encryption("CheckpointConfig", enc_key)
-        ranges.choice(self, "remove_redundancy", remove_redundancy, (False,))
-        steps = ranges.count(self, "save_checkpoint_steps", save_checkpoint_steps or 0, 0)
-        count = ranges.count(self, "keep_checkpoint_max", keep_checkpoint_max or 0, 0)
-        ranges.number(self, "save_checkpoint_seconds", save_checkpoint_seconds or 0)
-        ranges.number(self, "keep_checkpoint_per_n_minutes", keep_checkpoint_per_n_minutes or 0)
+        check.choice("remove_redundancy", remove_redundancy, (False,))
+        steps = check.integer("save_checkpoint_steps", save_checkpoint_steps or 0, 0)
+        count = check.integer("keep_checkpoint_max", keep_checkpoint_max or 0, 0)
+        check.non_negative("save_checkpoint_seconds", save_checkpoint_seconds or 0)
+        check.non_negative("keep_checkpoint_per_n_minutes", keep_checkpoint_per_n_minutes or 0)
         if not (steps or save_checkpoint_seconds):
             raise ValueError("CheckpointConfig: give save_checkpoint_steps or save_checkpoint_seconds.")
         if not isinstance(saved_network, Cell | None):
@@ -64,15 +64,13 @@ class CheckpointConfig:
         self.save_checkpoint_seconds = save_checkpoint_seconds if by_time else None
         self.keep_checkpoint_max = None if thins else count or 1
         self.keep_checkpoint_per_n_minutes = keep_checkpoint_per_n_minutes if thins else None
-        self.async_save = ranges.choice(self, "async_save", async_save, ASYNC_MODES)
-        self.format = ranges.choice(self, "format", format, FORMATS)
+        self.async_save = check.choice("async_save", async_save, ASYNC_MODES)
+        self.format = check.choice("format", format, FORMATS)
         self.integrated_save, self.saved_network, self.exception_save = integrated_save, saved_network, exception_save
         self.enc_key, self.enc_mode, self.crc_check = enc_key, enc_mode, crc_check
         self.append_dict: dict[str, Any] = {}
         for item in append_info or ():
-            self.append_dict |= (
-                item if isinstance(item, dict) else {ranges.choice(self, "append_info", item, _COUNTERS): 0}
-            )
+            self.append_dict |= item if isinstance(item, dict) else {check.choice("append_info", item, _COUNTERS): 0}
 
     def get_checkpoint_policy(self) -> dict[str, Any]:
         """The settings that say when to save, what to save and what to keep."""

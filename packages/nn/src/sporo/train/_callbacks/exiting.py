@@ -9,9 +9,9 @@ import signal
 from pathlib import Path
 from typing import Any, Self
 
+from sporo._core.base import check
 from sporo._launchers import launched
 from sporo._parallel_context import current_job
-from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext
 from sporo.train._checkpoints import save_checkpoint
 from sporo.train._exporting import export
@@ -33,11 +33,11 @@ class OnRequestExit(Callback):
         config_file: str | os.PathLike[str] | None = None,
         sig: int = signal.SIGTERM,
     ) -> None:
-        self.save_ckpt = ranges.flag(self, "save_ckpt", save_ckpt)
-        self.save_mindir = ranges.flag(self, "save_mindir", save_mindir)
+        self.save_ckpt = check.flag("save_ckpt", save_ckpt)
+        self.save_mindir = check.flag("save_mindir", save_mindir)
         if not isinstance(file_name, str) or not file_name or os.sep in file_name:
             raise ValueError(f"OnRequestExit: file_name must be a name without a folder, not {file_name!r}.")
-        self.sig = ranges.choice(self, "sig", sig, sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
+        self.sig = check.choice("sig", sig, sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
         self.file_name, self.directory = file_name, Path(directory).absolute()
         self.config_file = config_file and Path(config_file).absolute()
         self._is_asked = False

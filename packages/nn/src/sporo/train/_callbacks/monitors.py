@@ -6,8 +6,8 @@ import math
 import time
 from typing import Any
 
+from sporo._core.base import check
 from sporo.nn import TrainOneStepWithLossScaleCell
-from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import (
     Callback,
     NotFiniteError,
@@ -26,7 +26,7 @@ class LossMonitor(Callback):
     """
 
     def __init__(self, per_print_times: int = 1) -> None:
-        self._per_print_times = ranges.count(self, "per_print_times", per_print_times, 0)
+        self._per_print_times = check.integer("per_print_times", per_print_times, 0)
 
     def step_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
@@ -62,7 +62,7 @@ class TimeMonitor(Callback):
     """
 
     def __init__(self, data_size: int | None = None, data_time: bool = False) -> None:
-        self.data_size, self.data_time = data_size, ranges.flag(self, "data_time", data_time)
+        self.data_size, self.data_time = data_size, check.flag("data_time", data_time)
         self._starts: dict[bool, float] = {}  # an evaluation may run within an epoch of training
         self._waits = {False: 0.0, True: 0.0}
         self._idle_since = 0.0

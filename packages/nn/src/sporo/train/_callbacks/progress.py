@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, TextIO
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._callbacks.base import Callback, RunContext, loss_of
 
 _BAR_WIDTH = 20
@@ -34,7 +34,7 @@ class ProgressBar(Callback):
 
     def __init__(self, file: TextIO | None = None, interval: float | None = None) -> None:
         self._file = file
-        self._interval = None if interval is None else ranges.number(self, "interval", interval)
+        self._interval = None if interval is None else check.non_negative("interval", interval)
         self._drawn = 0  # the width of the unfinished line
 
     def on_train_begin(self, run_context: RunContext) -> None:

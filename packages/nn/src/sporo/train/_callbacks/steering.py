@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
+from sporo._core.base import check
 from sporo._core.base.library import is_built_in
 from sporo.common import Parameter, Tensor
-from sporo.nn import _ranges as ranges
 from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of
 from sporo.train._checkpoints.naming import named_tensors
 
@@ -69,10 +69,10 @@ class _Watcher(Callback):
     """Follows one number from epoch to epoch, and counts in `wait` the epochs since it improved."""
 
     def __init__(self, monitor: str, min_delta: float, patience: int, verbose: bool, mode: str) -> None:
-        self.monitor, self.verbose = monitor, ranges.flag(self, "verbose", verbose)
-        self.min_delta = abs(ranges.number(self, "min_delta", min_delta, "(-inf, inf)"))
-        self.patience = ranges.count(self, "patience", patience, 0)
-        self.mode = ranges.choice(self, "mode", mode, ("auto", "min", "max"))
+        self.monitor, self.verbose = monitor, check.flag("verbose", verbose)
+        self.min_delta = abs(check.finite("min_delta", min_delta))
+        self.patience = check.integer("patience", patience, 0)
+        self.mode = check.choice("mode", mode, ("auto", "min", "max"))
         self._sign, self._epoch = 1, 0
         self._reset()
 
@@ -133,8 +133,8 @@ class EarlyStopping(_Watcher):
         restore_best_weights: bool = False,
     ) -> None:
         super().__init__(monitor, min_delta, patience, verbose, mode)
-        self.baseline = None if baseline is None else ranges.number(self, "baseline", baseline, "(-inf, inf)")
-        self.restore_best_weights = ranges.flag(self, "restore_best_weights", restore_best_weights)
+        self.baseline = None if baseline is None else check.finite("baseline", baseline)
+        self.restore_best_weights = check.flag("restore_best_weights", restore_best_weights)
 
     def _reset(self) -> None:
         super()._reset()
@@ -191,10 +191,10 @@ class ReduceLROnPlateau(_Watcher):
     ) -> None:
         super().__init__(monitor, min_delta, patience, verbose, mode)
         self.factor, self.min_lr = (
-            ranges.number(self, "factor", factor, "(0, 1)"),
-            ranges.number(self, "min_lr", min_lr),
+            check.real("factor", factor, 0, 1, "()"),
+            check.non_negative("min_lr", min_lr),
         )
-        self.cooldown = ranges.count(self, "cooldown", cooldown, 0)
+        self.cooldown = check.integer("cooldown", cooldown, 0)
 
     def _reset(self) -> None:
         super()._reset()

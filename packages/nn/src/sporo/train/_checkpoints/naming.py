@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 
 FORMATS = ("ckpt", "safetensors")
 
@@ -40,7 +40,7 @@ def file_and_format(call: str, file_name: Any, format: str) -> tuple[str, str]:
     if not isinstance(file_name, str | os.PathLike):
         raise TypeError(f"{call}: the file's name must be a str or a Path, not {type(file_name).__name__}.")
     path = os.fspath(file_name)
-    ranges.choice(call, "format", format, FORMATS)
+    check.choice("format", format, FORMATS)
     return path, "safetensors" if path.endswith(".safetensors") else format
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek
 from sporo._parallel_context import current_job
 from sporo.common import Tensor
 from sporo.nn import Cell
-from sporo.nn import _ranges as ranges
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo.train._checkpoints.streams import saved_streams
 from sporo.train._formats import Checkpoint, write_ckpt, write_safetensors
@@ -88,7 +88,7 @@ def save_checkpoint(
     ['weight', 'bias', 'epoch']
     """
     refuse_encryption("save_checkpoint", enc_key)
-    ranges.choice("save_checkpoint", "async_save", async_save, ASYNC_MODES)
+    check.choice("async_save", async_save, ASYNC_MODES)
     path, format = file_and_format("save_checkpoint", ckpt_file_name, format)
     if os.path.isdir(path):
         raise IsADirectoryError(f"save_checkpoint: '{path}' is a folder; name a file in it.")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._metrics.base import Mean, Metric, rearrange_inputs
 
 _EVAL_TYPES = ("classification", "multilabel")
@@ -70,7 +70,7 @@ class _Counts(Metric):
     _higher_is_better = True
 
     def __init__(self, eval_type: str = "classification") -> None:
-        self._is_multilabel = ranges.choice(self, "eval_type", eval_type, _EVAL_TYPES) == "multilabel"
+        self._is_multilabel = check.choice("eval_type", eval_type, _EVAL_TYPES) == "multilabel"
         self.clear()
 
     def clear(self) -> None:
@@ -110,7 +110,7 @@ class _Counts(Metric):
     def eval(self, average: bool = False) -> Any:
         """The scores, or with `average` their mean. One with nothing to divide by is 0."""
         scores = self._score(*self._totals())
-        return scores.mean() if ranges.flag(self, "average", average) else scores
+        return scores.mean() if check.flag("average", average) else scores
 
 
 def _counted(chosen: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -141,7 +141,7 @@ class TopKCategoricalAccuracy(Mean):
     _higher_is_better = True
 
     def __init__(self, k: int) -> None:
-        self.k = ranges.count(self, "k", k)
+        self.k = check.integer("k", k, 1)
         super().__init__()
 
     @rearrange_inputs
@@ -186,7 +186,7 @@ class Fbeta(_Counts):
     """For each class, the harmonic mean of precision and recall, with recall weighed `beta` squared times as much."""
 
     def __init__(self, beta: float) -> None:
-        self.beta = ranges.number(self, "beta", beta, ranges.POSITIVE)
+        self.beta = check.positive("beta", beta)
         super().__init__()
 
     def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -211,9 +211,9 @@ class ConfusionMatrix(Metric):
     _AXES = {"no_norm": (), "target": (1,), "prediction": (0,), "all": (0, 1)}  # noqa: RUF012
 
     def __init__(self, num_classes: int, normalize: str = "no_norm", threshold: float = 0.5) -> None:
-        self.num_classes = ranges.count(self, "num_classes", num_classes)
-        self.normalize = ranges.choice(self, "normalize", normalize, self._AXES)
-        self.threshold = ranges.number(self, "threshold", threshold, "(-inf, inf)")
+        self.num_classes = check.integer("num_classes", num_classes, 1)
+        self.normalize = check.choice("normalize", normalize, self._AXES)
+        self.threshold = check.finite("threshold", threshold)
         self.clear()
 
     def clear(self) -> None:

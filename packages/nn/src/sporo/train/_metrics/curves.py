@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._metrics.base import Metric, rearrange_inputs
 from sporo.train._metrics.classification import class_labels, is_binary
 
@@ -25,7 +25,7 @@ class ROC(Metric):
     """
 
     def __init__(self, class_num: int | None = None, pos_label: int | None = None) -> None:
-        self.class_num = class_num if class_num is None else ranges.count(self, "class_num", class_num)
+        self.class_num = class_num if class_num is None else check.integer("class_num", class_num, 1)
         if not isinstance(pos_label, int | None):
             raise TypeError(f"ROC: pos_label must be an int, not {pos_label!r}.")
         self.pos_label = pos_label

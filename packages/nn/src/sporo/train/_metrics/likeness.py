@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo.common import Tensor
-from sporo.nn import _ranges as ranges
 from sporo.train._metrics.base import Metric, rearrange_inputs
 
 
@@ -28,8 +28,8 @@ class BleuScore(Metric):
 
     def __init__(self, n_gram: int = 4, smooth: bool = False) -> None:
         self.n_gram, self.smooth = (
-            ranges.choice(self, "n_gram", n_gram, (1, 2, 3, 4)),
-            ranges.flag(self, "smooth", smooth),
+            check.choice("n_gram", n_gram, (1, 2, 3, 4)),
+            check.flag("smooth", smooth),
         )
         self.clear()
 
@@ -72,9 +72,9 @@ class CosineSimilarity(Metric):
     """
 
     def __init__(self, similarity: str = "cosine", reduction: str = "none", zero_diagonal: bool = True) -> None:
-        self.similarity = ranges.choice(self, "similarity", similarity, ("cosine", "dot"))
-        self.reduction = ranges.choice(self, "reduction", reduction, ("none", "sum", "mean"))
-        self.zero_diagonal = ranges.flag(self, "zero_diagonal", zero_diagonal)
+        self.similarity = check.choice("similarity", similarity, ("cosine", "dot"))
+        self.reduction = check.choice("reduction", reduction, ("none", "sum", "mean"))
+        self.zero_diagonal = check.flag("zero_diagonal", zero_diagonal)
         self.clear()
 
     def clear(self) -> None:
@@ -112,9 +112,9 @@ class OcclusionSensitivity(Metric):
         n_batch: int = 128,
         b_box: Sequence[int] | None = None,
     ) -> None:
-        self.pad_val, self.n_batch, self.b_box = float(pad_val), ranges.count(self, "n_batch", n_batch), b_box
+        self.pad_val, self.n_batch, self.b_box = float(pad_val), check.integer("n_batch", n_batch, 1), b_box
         self.margin = [
-            ranges.count(self, "margin", each) for each in (margin if isinstance(margin, Sequence) else [margin])
+            check.integer("margin", each, 1) for each in (margin if isinstance(margin, Sequence) else [margin])
         ]
         self.clear()
 

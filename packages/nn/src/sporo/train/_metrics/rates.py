@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._metrics.base import Metric, rearrange_inputs
 
 
@@ -64,10 +64,10 @@ class ConfusionMatrixMetric(Metric):
         calculation_method: bool = False,
         decrease: str = "mean",
     ) -> None:
-        self.skip_channel = ranges.flag(self, "skip_channel", skip_channel)
-        self.metric_name = ranges.choice(self, "metric_name", str(metric_name).lower().replace("_", " "), _BY_NAME)
-        self.calculation_method = ranges.flag(self, "calculation_method", calculation_method)
-        self.decrease = ranges.choice(self, "decrease", decrease, _DECREASES)
+        self.skip_channel = check.flag("skip_channel", skip_channel)
+        self.metric_name = check.choice("metric_name", str(metric_name).lower().replace("_", " "), _BY_NAME)
+        self.calculation_method = check.flag("calculation_method", calculation_method)
+        self.decrease = check.choice("decrease", decrease, _DECREASES)
         self.clear()
 
     def clear(self) -> None:

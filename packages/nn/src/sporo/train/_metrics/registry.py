@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._metrics import classification, curves, likeness, loss, rates, regression, segmentation
 from sporo.train._metrics.base import Metric
 
@@ -43,7 +43,7 @@ def names() -> list[str]:
 
 def get_metric_fn(name: str, *args: Any, **kwargs: Any) -> Metric:
     """Make the metric of this name. "auc" is the area under the ROC curve, or with arguments the result of `auc`."""
-    return _BY_NAME[ranges.choice("get_metric_fn", "a metric's name", name, _BY_NAME)](*args, **kwargs)
+    return _BY_NAME[check.choice("a metric's name", name, _BY_NAME)](*args, **kwargs)
 
 
 def get_metrics(metrics: Any) -> dict[str, Metric]:

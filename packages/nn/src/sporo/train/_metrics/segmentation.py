@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo.nn import _ranges as ranges
+from sporo._core.base import check
 from sporo.train._metrics.base import Mean, Metric, rearrange_inputs
 
 # How each distance adds up the offsets along the axes.
@@ -31,7 +31,7 @@ class Dice(Mean):
 
     def __init__(self, smooth: float = 1e-5) -> None:
         super().__init__()
-        self.smooth = ranges.number(self, "smooth", smooth, ranges.POSITIVE)
+        self.smooth = check.positive("smooth", smooth)
 
     def clear(self) -> None:
         super().clear()
@@ -90,8 +90,8 @@ class _SurfaceDistance(Mean):
 
     def __init__(self, distance_metric: str, crop: bool = True) -> None:
         super().__init__()
-        self.distance_metric = ranges.choice(self, "distance_metric", distance_metric, _DISTANCES)
-        self.crop = ranges.flag(self, "crop", crop)
+        self.distance_metric = check.choice("distance_metric", distance_metric, _DISTANCES)
+        self.crop = check.flag("crop", crop)
 
     @rearrange_inputs
     def update(self, *inputs: Any) -> None:
@@ -137,9 +137,9 @@ class HausdorffDistance(_SurfaceDistance):
         crop: bool = True,
     ) -> None:
         super().__init__(distance_metric, crop)
-        if percentile is not None and ranges.number(self, "percentile", percentile) > 100:
+        if percentile is not None and check.non_negative("percentile", percentile) > 100:
             raise ValueError(f"HausdorffDistance: percentile must be in [0, 100], but is {percentile}.")
-        self.percentile, self.directed = percentile, ranges.flag(self, "directed", directed)
+        self.percentile, self.directed = percentile, check.flag("directed", directed)
 
     def _score(self, outlines: list[np.ndarray]) -> float:
         found = self._distances(outlines, both_ways=not self.directed)
@@ -156,7 +156,7 @@ class MeanSurfaceDistance(_SurfaceDistance):
 
     def __init__(self, symmetric: bool = False, distance_metric: str = "euclidean") -> None:
         super().__init__(distance_metric)
-        self.symmetric = ranges.flag(self, "symmetric", symmetric)
+        self.symmetric = check.flag("symmetric", symmetric)
 
     def _score(self, outlines: list[np.ndarray]) -> float:
         return float(np.mean([each.mean() for each in self._distances(outlines, self.symmetric)]))

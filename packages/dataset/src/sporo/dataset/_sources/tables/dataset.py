@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ... import _check as check
-from ..._check import DataError
+from ... import _arguments as arguments
+from ..._arguments import DataError
 from ..._engine.block import Block, Row
 from ..._engine.plan import Place
 from ..._samplers import RangeShardSampler, Shuffle, choose_sampler
@@ -202,7 +202,7 @@ class CSVDataset(FileDataset):
 
     def __init__(
         self,
-        dataset_files: check.Paths,
+        dataset_files: arguments.Paths,
         field_delim: str | None = None,
         column_defaults: Sequence[int | float | str | np.number[Any]] | None = None,
         column_names: Sequence[str] | None = None,

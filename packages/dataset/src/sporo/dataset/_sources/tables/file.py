@@ -11,7 +11,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..._check import DataError
+from ..._arguments import DataError
 from ..lines import LINE_END, Lines, Span, TextFile
 from . import layout
 from .layout import BLANK, SEPARATORS, Sample, has_numbers, has_width, is_always_spaced, used_width

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import _check as check
+from sporo._core.base import check
+
+from ... import _arguments as arguments
 from .numbers import GROUPED, Notation
 
 CALL = "CSVDataset"
@@ -29,9 +31,7 @@ class Options:
         decimal: str | None,
         thousands: str | None,
     ) -> None:
-        if field_delim is not None and (
-            len(check.text(CALL, "field_delim", field_delim)) != 1 or field_delim in '"\r\n'
-        ):
+        if field_delim is not None and (len(check.text("field_delim", field_delim)) != 1 or field_delim in '"\r\n'):
             raise ValueError(f"{CALL}: field_delim must be one character, not a quote or newline: {field_delim!r}.")
         if isinstance(quoting, bool) or quoting not in (None, *QUOTINGS):
             raise ValueError(f"{CALL}: quoting must be csv.QUOTE_NONE or csv.QUOTE_MINIMAL, not {quoting!r}.")
@@ -39,12 +39,12 @@ class Options:
         self.defaults = [] if column_defaults is None else list(column_defaults)
         self.types = [type_of(default) for default in self.defaults]
         self.kinds = "".join(dtype.kind for dtype in self.types)
-        self.names = check.names(CALL, "column_names", column_names) if column_names else ()
-        self.header = None if header is None else check.flag(CALL, "header", header)
+        self.names = arguments.names(CALL, "column_names", column_names) if column_names else ()
+        self.header = None if header is None else check.flag("header", header)
         self.has_header = not self.names if self.header is None else self.header
         self.width = len(self.names) or len(self.defaults)  # 0 if only the file can tell
-        self.skip_rows = check.integer(CALL, "skip_rows", skip_rows)
-        self.skip_footer = check.optional(CALL, "skip_footer", skip_footer, 0)
+        self.skip_rows = check.integer("skip_rows", skip_rows, 0)
+        self.skip_footer = check.optional_integer("skip_footer", skip_footer, 0)
         self.notation, self.has_notation = notation_of(decimal, thousands), (decimal, thousands) != (None, None)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
 
@@ -70,9 +70,9 @@ def type_of(default: Any) -> np.dtype[Any]:
 
 def notation_of(decimal: str | None, thousands: str | None) -> Notation:
     if thousands is not None:
-        thousands = check.choice(CALL, "thousands", " " if str(thousands).isspace() else thousands, list(GROUPED))
+        thousands = check.choice("thousands", " " if str(thousands).isspace() else thousands, list(GROUPED))
     if decimal is None:
         decimal = "," if thousands == "." else "."
-    if check.choice(CALL, "decimal", decimal, (".", ",")) == thousands:
+    if check.choice("decimal", decimal, (".", ",")) == thousands:
         raise ValueError(f"{CALL}: decimal and thousands must differ, but both are {decimal!r}.")
     return Notation(decimal, thousands)
