@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
@@ -38,14 +39,19 @@ class Container(Cell):
 
 
 class _Sequence(Container):
+    _last_append = (0, "")  # the length after it, and the name that it gave
+
     def __iter__(self) -> Iterator[Cell]:
         return iter(list(self._children.values()))
 
     def _name_at(self, index: int) -> str:
-        names = list(self._children)
-        if not -len(names) <= operator.index(index) < len(names):
-            raise IndexError(f"{type(self).__name__}: index {index} is outside [{-len(names)}, {len(names)}).")
-        return names[index]
+        names, count, index = self._children, len(self._children), operator.index(index)
+        if not -count <= index < count:
+            raise IndexError(f"{type(self).__name__}: index {index} is outside [{-count}, {count}).")
+        before, after = index % count, ~index % count
+        return next(
+            itertools.islice(names, before, None) if before < after else itertools.islice(reversed(names), after, None)
+        )
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
@@ -62,20 +68,30 @@ class _Sequence(Container):
         self._put(self._name_at(index), cell)
 
     def __delitem__(self, index: int | slice) -> None:
+        if index in (-1, len(self) - 1) and self._name_at(-1) == str(len(self) - 1):  # which renumbers no other
+            delattr(self, self._name_at(-1))
+            return
         items = list(self._children.items())
         del items[index]
         self._renumber(items)
 
     def _renumber(self, items: list[tuple[str, Cell]]) -> None:
-        for name in list(self._children):
+        old = list(self._children.items())
+        new = [(str(position) if name.isdigit() else name, cell) for position, (name, cell) in enumerate(items)]
+        same = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, old, new)))
+        for name, _ in old[same:]:
             delattr(self, name)
-        for position, (name, cell) in enumerate(items):
-            self._put(str(position) if name.isdigit() else name, cell)
+        for name, cell in new[same:]:
+            self._put(name, cell)
 
     def append(self, cell: Cell) -> Self:
         """Add a cell at the end."""
-        numbers = [int(name) + 1 for name in self._children if name.isdigit()]
-        self._put(str(max([len(self), *numbers])), cell)
+        last = next(reversed(self._children), "")
+        # The name that the last append gave is the highest, if nothing has changed since.
+        names = [last] if self._last_append == (len(self), last) else self._children
+        name = str(max([len(self), *[int(name) + 1 for name in names if name.isdigit()]]))
+        self._put(name, cell)
+        self._last_append = len(self), name
         return self
 
     def extend(self, cells: Iterable[Cell]) -> Self:
@@ -86,7 +102,9 @@ class _Sequence(Container):
 
     def insert(self, index: int, cell: Cell) -> None:
         """Add a cell before the one at `index`."""
-        items = list(self.append(cell)._children.items())
+        if self.append(cell)._name_at(-1) == str(len(self) - 1) and index >= len(self) - 1:
+            return
+        items = list(self._children.items())
         items.insert(index, items.pop())
         self._renumber(items)
 
