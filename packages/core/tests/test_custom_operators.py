@@ -122,3 +122,10 @@ def test_hyper_map_with_overloads(wrap):
     assert ops.Map(lambda a, b: a + b, reverse=True)((1, 2), (10, 20)) == (11, 22)
     with pytest.raises(TypeError, match="no overload"):
         scale("a", 1)
+
+
+def test_a_result_that_the_declared_dtype_cannot_hold_is_an_error(wrap):
+    halve = wrap(ops.Custom(lambda x: x / 2, func_type="pyfunc"))
+    assert halve(Tensor([2, 4])).tolist() == [1, 2]
+    with pytest.raises(TypeError, match="float64 values that Int64 cannot hold"):
+        halve(Tensor([2, 3]))

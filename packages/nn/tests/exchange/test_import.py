@@ -252,3 +252,19 @@ def test_mindir_needs_no_onnx(tmp_path):
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.stdout == "0.0\n"
     assert done.stderr.endswith("pip install onnx\n")
+
+
+@pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
+def test_an_input_is_narrowed_only_if_its_values_fit(file_format, tmp_path):
+    net = nn.GraphCell(ms.load(exported(lambda x: x + 1, [Tensor([0], ms.int32)], tmp_path, file_format)))
+    assert net(Tensor([-5])).tolist() == [-4]
+    with pytest.raises(ValueError, match="values that Int32 cannot hold"):
+        net(Tensor([2**32]))
+
+
+def test_an_exported_embedding_refuses_a_negative_id_in_onnx(tmp_path):
+    path = exported(nn.Embedding(5, 2), [Tensor([0])], tmp_path, "ONNX")
+    with pytest.raises(Exception, match="out of data bounds"):
+        onnxruntime_of(path)([np.array([-1])])
+    with pytest.raises(IndexError):
+        nn.GraphCell(ms.load(path))(Tensor([-1]))

@@ -15,6 +15,7 @@ from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.sharding import Strategy, checked_strategy, planning_trace
 from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
@@ -180,9 +181,22 @@ def python_step(name: str, compute: Callable[..., Any], specs: tuple[Spec, ...],
         found, wanted = [each.shape for each in results], [spec.shape for spec in specs]
         if found != wanted:
             raise ValueError(f"{name}: its body gave shapes {found}, but its shape rule promised {wanted}.")
+        for array, dtype in zip(results, [spec.dtype for spec in specs], strict=True):
+            if not _survives(array, dtype):
+                problem = f"its body gave {array.dtype} values that {dtype} cannot hold"
+                raise TypeError(f"{name}: {problem}; declare the output's dtype, or convert them in the body.")
         return results
 
     return PythonStep(name, specs, checked)(*[as_tensor(x) for at, x in enumerate(inputs) if at not in numbers])
+
+
+def _survives(array: Array, dtype: Type) -> bool:
+    """Whether converting it would at most round floats."""
+    if dtype.is_complex or (dtype.is_floating_point and array.dtype.kind != "c"):
+        return True
+    if np.iscomplexobj(array) and array.imag.any():
+        return False
+    return dtype.is_floating_point or np.array_equal(array.real.astype(dtypes.numpy_type(dtype)), array)
 
 
 def differentiable(name: str, result: Any, inputs: Sequence[Any], bprop: Callable[..., Any] | None) -> Any:

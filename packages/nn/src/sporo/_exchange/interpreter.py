@@ -13,6 +13,7 @@ from sporo._core.base import tree
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.layers import in_scope, nested_scope, state
 from sporo._core.primitives.elementwise import cast
+from sporo._core.primitives.host import Require
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.value import Array
 from sporo._exchange.model import Body, Port, Step
@@ -74,7 +75,13 @@ class Function:
                 f"GraphCell: the input {port.name!r} of '{self.path}' must be {port.dtype} of shape {port.shape}, "
                 f"but is {x.dtype} of shape {x.shape}."
             )
-        return cast(x, port.dtype)
+        converted = cast(x, port.dtype)
+        if dtypes.is_integer(x.dtype) and not np.can_cast(dtypes.numpy_type(x.dtype), dtypes.numpy_type(port.dtype)):
+            is_same = (cast(converted, x.dtype) == x) & ((converted < 0) == (x < 0))
+            Require(f"GraphCell: the input {port.name!r} of '{self.path}' has values that {port.dtype} cannot hold.")(
+                is_same
+            )
+        return converted
 
 
 def _outer_names(body: Body) -> set[str]:

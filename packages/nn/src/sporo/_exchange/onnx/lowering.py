@@ -151,7 +151,7 @@ def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> C
         case Reduce() | ArgReduce() | ArgSort() | CumSum() | MatMul() if specs[0].dtype in _WIDER:
             return _in_wider_integers(primitive, specs[0].dtype)
         case CheckLabels():
-            return lambda labels: labels
+            return lambda labels: E.where(labels < 0, primitive.size, labels)  # so that Gather refuses it
         case WrapIndex():
             return lambda index: E.where(index < 0, index + primitive.size, index)
         case SearchSorted():
