@@ -287,7 +287,8 @@ void restore_output(const Planes& planes, const Tiles& given, const Epilogue& gi
 }
 
 template <int kTile>
-void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool accumulate, float* taps, float* witnesses) {
+void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool accumulate, float* taps,
+                     float* witnesses) {
   const Planes planes = given;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes) {

@@ -160,7 +160,8 @@ class Correlation {
 
 }  // namespace
 
-Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, std::optional<Part<uint8_t>> marks) {
+Body direct_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue,
+                        std::optional<Part<uint8_t>> marks) {
   return Correlation(kernel, pass, epilogue, marks);
 }
 

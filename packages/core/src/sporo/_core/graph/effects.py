@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any
 
-from sporo._core.base.library import NUMERIC_PACKAGES
+from sporo._core.base.library import NUMERIC_PACKAGES, UNWATCHED, Role
 from sporo._core.graph.names import Names
 
 _BY_NAME = {"print": "prints", "write": "writes to a file", "open": "opens a file", "input": "waits for input"}
@@ -26,17 +26,22 @@ _HARMLESS = ("fspath", "getpid", "_path_normpath", "_path_splitroot_ex")
 _STATELESS_PACKAGES = (*NUMERIC_PACKAGES, "sporo")  # but for NumPy's generators, which have guards
 
 
-def effect_of(callee: Any, is_by_the_engine: bool = False) -> str | None:
-    """What a function or a method that is written in C does that a replay would miss, as in "it prints"."""
+def effect_of(callee: Any, caller: Role = Role.USERS) -> str | None:
+    """What a function or a method that is written in C does that a replay would miss, as in "it prints".
+
+    `caller` is the role of the module that calls it.
+    """
     name = callee.__name__
     if name in _BY_NAME:
         return f"it {_BY_NAME[name]}"
     package = _package_of(callee)
-    if is_by_the_engine or name in _HARMLESS or package in _STATELESS_PACKAGES:
+    if caller in (*UNWATCHED, Role.OPTIONS) or name in _HARMLESS or package in _STATELESS_PACKAGES:
         return None
     if package in _BY_MODULE:
         return f"it {_BY_MODULE[package]}"
-    return None if package in sys.stdlib_module_names else f"it calls {name} of {package}, whose state sporo cannot see"
+    if package in sys.stdlib_module_names or caller not in (Role.USERS, Role.FOREIGN):
+        return None
+    return f"it calls {name} of {package}, whose state sporo cannot see"
 
 
 def effect_of_mapping(names: Names, namespace: dict[str, Any]) -> str | None:

@@ -123,7 +123,7 @@ class StateWatcher:
             kind = callee.__qualname__, callee.__module__, type(callee.__self__), frame.f_code
             if kind not in self.called:
                 self.called.add(kind)
-                if effect := effect_of(callee, role_of(module_of(frame)) in (*UNWATCHED, Role.OPTIONS)):
+                if effect := effect_of(callee, role_of(module_of(frame))):
                     self.on_effect(effect)
 
     def _enter(self, frame: types.FrameType) -> None:

@@ -143,7 +143,7 @@ class CumSum(Primitive):
         return x.in_c_order()
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
-        return xp.cumsum(x, self.axis, dtype=xp.float64 if x.dtype == xp.float32 else None)  # float32 would drift
+        return xp.cumsum(x, self.axis, dtype=xp.float64 if x.dtype == xp.float32 else x.dtype)  # float32 would drift
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (flip(self(flip(grad, self.axis)), self.axis),)
