@@ -13,6 +13,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.strides import Axes, stored_axes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.device_buffer import STORAGE
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:
@@ -93,12 +94,11 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
             return view(merged, link.root, then)
     # `can_compile` means no trace or vmap, whose stand-ins would be gone by the time of a read.
     if link is None and layer.can_compile and parent._value.spec.device is None:
-        # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
+        # The data can wait for a read, so that a large slice costs nothing.
         spec = parent._value.spec
         steps: Any = None
         for step in (primitive, then) if then else (primitive,):
-            plan = step.plans.get((spec,))
-            spec, steps = plan.outputs if plan else step.infer(spec), (step, steps)
+            spec, steps = _spec_after(step, spec), (step, steps)
         tensor = _new(Box._public)
         tensor._value, tensor._link = Value(spec, None), View(parent, steps, underived)
         return tensor
@@ -126,6 +126,12 @@ def axes_of(tensor: Box) -> Axes:
             axes = _axes_after(step, axes)
         link.axes = axes
     return link.axes
+
+
+@functools.lru_cache(maxsize=4096)
+def _spec_after(step: ViewPrimitive, spec: Spec) -> Spec:
+    result: Spec = step.infer(spec)
+    return result
 
 
 @functools.lru_cache(maxsize=4096)
