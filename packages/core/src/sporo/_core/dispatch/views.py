@@ -13,7 +13,6 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.strides import Axes, stored_axes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.device_buffer import STORAGE
-from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:
@@ -94,13 +93,16 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
             return view(merged, link.root, then)
     # `can_compile` means no trace or vmap, whose stand-ins would be gone by the time of a read.
     if link is None and layer.can_compile and parent._value.spec.device is None:
-        # The data can wait for a read, so that a large slice costs nothing.
+        # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
         spec = parent._value.spec
         steps: Any = None
         for step in (primitive, then) if then else (primitive,):
-            spec, steps = _spec_after(step, spec), (step, steps)
-        tensor = _new(Box._public)
-        tensor._value, tensor._link = Value(spec, None), View(parent, steps, underived)
+            plan = step.plans.get((spec,))
+            spec, steps = plan.outputs if plan else step.infer(spec), (step, steps)
+        tensor, value, link = _new(Box._public), _new(Value), _new(View)  # quicker than calling the classes
+        value.spec, value.buffer, value.outline = spec, None, None
+        link.root, link.steps, link.source, link.axes = parent, steps, underived, None
+        tensor._value, tensor._link = value, link
         return tensor
     source = read(parent)
     tensor = box(layer.apply(primitive, (source,)))
@@ -126,12 +128,6 @@ def axes_of(tensor: Box) -> Axes:
             axes = _axes_after(step, axes)
         link.axes = axes
     return link.axes
-
-
-@functools.lru_cache(maxsize=4096)
-def _spec_after(step: ViewPrimitive, spec: Spec) -> Spec:
-    result: Spec = step.infer(spec)
-    return result
 
 
 @functools.lru_cache(maxsize=4096)
