@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
@@ -13,12 +13,10 @@ from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.primitives.softmax import Softmax
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._joining import chunk
 from sporo.ops._math import clamp
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "elu", "gelu", "glu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_softmax", "logsigmoid", "mish",

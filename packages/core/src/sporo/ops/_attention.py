@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.attention import Attention, PackedAttention
 from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape
 from sporo.ops import _random
 from sporo.ops._reductions import widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 def attention(

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
 from sporo.ops._precision import either, in_double, polynomial
 from sporo.ops._special import along_nodes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "bessel_i0",

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.primitives.streams import default_stream
+from sporo._core.tensor.box import Tensor
 from sporo.ops._random import draw_kept, drop
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["channel_shuffle", "dropout1d", "dropout2d", "dropout3d"]
 

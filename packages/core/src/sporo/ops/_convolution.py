@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.conv import Conv
 from sporo._core.primitives.pool import SumPool
 from sporo._core.primitives.shape import Slice, Transpose, reshape, stack
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import check_room
 from sporo.ops._joining import pad
 from sporo.ops._windows import Sizes, check_image, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["conv1d", "conv2d", "conv3d", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,10 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gather
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import check_room
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Size = int | Sequence[int]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -13,15 +12,13 @@ from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, t
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stack, stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _reductions as R
 from sporo.ops._joining import pad, unbind
 from sporo.ops._losses import reduced
 from sporo.ops._math import clamp
 
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
-    Lengths = Tensor | Sequence[int] | int
+Lengths = Tensor | Sequence[int] | int
 
 __all__ = ["ctc_loss"]
 

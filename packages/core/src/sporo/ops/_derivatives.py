@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.history import gradients_from_history, keeps_history
 from sporo._core.autodiff.pullback import Pullback, push_forward, tensors_in
@@ -13,12 +13,9 @@ from sporo._core.base import check, tree
 from sporo._core.graph.jit import compiled_in_graph_mode
 from sporo._core.primitives.elementwise import full_like
 from sporo._core.primitives.shape import reshape
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._creation import eye
 from sporo.ops._state import stop_gradient
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int] | None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from sporo._core.base import check
@@ -12,14 +10,12 @@ from sporo._core.dispatch.views import view
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops import _reductions as R
 from sporo.ops._rare_shape import ravel, with_axes
 from sporo.ops._shape import movedim, reshape
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["diag_embed", "diagflat", "diagonal", "diagonal_scatter", "trace", "tril_indices", "triu_indices"]
 

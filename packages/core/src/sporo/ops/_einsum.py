@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -14,10 +13,8 @@ from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import Transpose, reshape, slice_axis
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops._products import grouped
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["einsum"]
 

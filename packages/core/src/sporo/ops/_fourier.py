@@ -7,7 +7,6 @@ A length cuts the input or pads it with zeros. `norm` says which direction is di
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,15 +17,13 @@ from sporo._core.primitives.fourier import Fourier
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._creation import dtype_or
 from sporo.ops._joining import pad, roll
 from sporo.ops._precision import real_type
 from sporo.ops._rare_math import view_as_real
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Each = Sequence[int] | None
 

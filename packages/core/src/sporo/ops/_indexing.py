@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,8 @@ from sporo._core.primitives.gather import Put, Take, WrapIndex, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Shape, Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 _BOUNDS = {int, type(None)}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,9 @@ from sporo._core.dispatch.views import view
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import Convert, full, where
 from sporo._core.primitives.gather import arange, take_keeping_layout
-from sporo._core.tensor.box import Box, spec_of
+from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.spec import Spec, check_room
 from sporo.ops._indexing import getitem
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "cat", "chunk", "concat", "diag", "narrow", "pad", "roll", "slice", "split", "stack", "strided_slice", "tril",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -15,6 +15,7 @@ from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _norms
 from sporo.ops import _reductions as R
@@ -24,9 +25,6 @@ from sporo.ops._logic import isfinite
 from sporo.ops._precision import promoted, real_type
 from sporo.ops._rare_math import conj, eps
 from sporo.ops._reductions import Axes, safe_root, widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "cholesky", "cholesky_inverse", "cholesky_solve", "cond", "det", "eig", "eigvals", "geqrf", "inverse", "logdet",

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-    from sporo.ops._math import Operand
+from sporo._core.tensor.box import Numeric, Tensor
 
 __all__ = [
     "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge",
@@ -22,32 +18,32 @@ __all__ = [
 ]  # fmt: skip
 
 
-def eq(input: Operand, other: Operand) -> Tensor:
+def eq(input: Numeric, other: Numeric) -> Tensor:
     """input == other."""
     return bind(E.eq, input, other)
 
 
-def ne(input: Operand, other: Operand) -> Tensor:
+def ne(input: Numeric, other: Numeric) -> Tensor:
     """input != other."""
     return bind(E.ne, input, other)
 
 
-def lt(input: Operand, other: Operand) -> Tensor:
+def lt(input: Numeric, other: Numeric) -> Tensor:
     """input < other."""
     return bind(E.lt, input, other)
 
 
-def le(input: Operand, other: Operand) -> Tensor:
+def le(input: Numeric, other: Numeric) -> Tensor:
     """input <= other."""
     return bind(E.le, input, other)
 
 
-def gt(input: Operand, other: Operand) -> Tensor:
+def gt(input: Numeric, other: Numeric) -> Tensor:
     """input > other."""
     return bind(E.lt, other, input)
 
 
-def ge(input: Operand, other: Operand) -> Tensor:
+def ge(input: Numeric, other: Numeric) -> Tensor:
     """input >= other."""
     return bind(E.le, other, input)
 
@@ -81,56 +77,56 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-def _truth(x: Operand) -> Tensor:
+def _truth(x: Numeric) -> Tensor:
     return E.cast(as_tensor(x), dtypes.bool_)
 
 
-def logical_not(input: Operand) -> Tensor:
+def logical_not(input: Numeric) -> Tensor:
     """Whether each value is zero or False."""
     return E.eq(input, False)
 
 
-def logical_and(input: Operand, other: Operand) -> Tensor:
+def logical_and(input: Numeric, other: Numeric) -> Tensor:
     """Whether both values are non-zero."""
     return E.bit_and(_truth(input), _truth(other))
 
 
-def logical_or(input: Operand, other: Operand) -> Tensor:
+def logical_or(input: Numeric, other: Numeric) -> Tensor:
     """Whether either value is non-zero."""
     return E.bit_or(_truth(input), _truth(other))
 
 
-def logical_xor(input: Operand, other: Operand) -> Tensor:
+def logical_xor(input: Numeric, other: Numeric) -> Tensor:
     """Whether exactly one of the values is non-zero."""
     return E.bit_xor(_truth(input), _truth(other))
 
 
-def bitwise_and(input: Operand, other: Operand) -> Tensor:
+def bitwise_and(input: Numeric, other: Numeric) -> Tensor:
     """input & other, for integers and bools."""
     return bind(E.bit_and, input, other)
 
 
-def bitwise_or(input: Operand, other: Operand) -> Tensor:
+def bitwise_or(input: Numeric, other: Numeric) -> Tensor:
     """input | other, for integers and bools."""
     return bind(E.bit_or, input, other)
 
 
-def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+def bitwise_xor(input: Numeric, other: Numeric) -> Tensor:
     """input ^ other, for integers and bools."""
     return bind(E.bit_xor, input, other)
 
 
-def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
+def bitwise_left_shift(input: Numeric, other: Numeric) -> Tensor:
     """input << other."""
     return bind(E.shift_left, input, other)
 
 
-def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
+def bitwise_right_shift(input: Numeric, other: Numeric) -> Tensor:
     """input >> other, keeping the sign."""
     return bind(E.shift_right, input, other)
 
 
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+def where(condition: Tensor, input: Numeric, other: Numeric) -> Tensor:
     """`input` where the Bool condition holds, and `other` elsewhere.
 
     >>> ops.where(Tensor([True, False]), Tensor([1, 2]), 0).tolist()
@@ -142,7 +138,7 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
 select = where
 
 
-def masked_fill(input_x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
     """`value`, in the input's dtype, where the Bool mask holds."""
     x = as_tensor(input_x)
     return E.where(mask, E.full(getattr(value, "shape", ()), value, x.dtype), x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -13,14 +13,12 @@ from sporo._core.primitives.gather import CheckLabels, Take, as_index, take_alon
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.primitives.softmax import CrossEntropy, Softmax
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _reductions as R
 from sporo.ops._activations import log_one_plus_exp
 from sporo.ops._math import clamp
 from sporo.ops._reductions import widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div", "l1_loss", "mse_loss",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,9 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import limits_of
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
-    Operand = Tensor | complex
 
 __all__ = [
     "abs", "acos", "acosh", "add", "addn", "asin", "asinh", "atan", "atan2", "atanh", "cast", "ceil", "clamp", "clip",
@@ -30,13 +25,13 @@ __all__ = [
 ]  # fmt: skip
 
 
-def cast(input: Operand, dtype: Type) -> Tensor:
+def cast(input: Numeric, dtype: Type) -> Tensor:
     """Convert to another dtype. Floats become integers by dropping the fraction."""
     dtype = dtypes.as_dtype(dtype)
     return E.full((), input, dtype) if isinstance(input, int | float) else E.cast(as_tensor(input), dtype)
 
 
-def add(input: Operand, other: Operand) -> Tensor:
+def add(input: Numeric, other: Numeric) -> Tensor:
     """input + other.
 
     >>> ops.add(Tensor([1, 2]), 0.5).tolist()
@@ -45,17 +40,17 @@ def add(input: Operand, other: Operand) -> Tensor:
     return bind(E.add, input, other)
 
 
-def sub(input: Operand, other: Operand) -> Tensor:
+def sub(input: Numeric, other: Numeric) -> Tensor:
     """input - other."""
     return bind(E.sub, input, other)
 
 
-def mul(input: Operand, other: Operand) -> Tensor:
+def mul(input: Numeric, other: Numeric) -> Tensor:
     """input * other."""
     return bind(E.mul, input, other)
 
 
-def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+def div(input: Numeric, other: Numeric, *, rounding_mode: str | None = None) -> Tensor:
     """input / other, rounded down ("floor") or towards zero ("trunc") if asked. Rounded integers stay integers."""
     if check.choice("rounding_mode", rounding_mode, (None, "floor", "trunc")) is None:
         return bind(E.div, input, other)
@@ -65,32 +60,32 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return E.trunc(E.div(input, other)) if left_over.dtype.is_floating_point else floor_div(input - left_over, other)
 
 
-def floor_div(x: Operand, y: Operand) -> Tensor:
+def floor_div(x: Numeric, y: Numeric) -> Tensor:
     """x // y, rounded down. An integer divisor of zero is a ZeroDivisionError."""
     return bind(E.floor_divide, x, y)
 
 
-def floor_divide(input: Operand, other: Operand) -> Tensor:
+def floor_divide(input: Numeric, other: Numeric) -> Tensor:
     """input // other, rounded down."""
     return floor_div(input, other)
 
 
-def remainder(input: Operand, other: Operand) -> Tensor:
+def remainder(input: Numeric, other: Numeric) -> Tensor:
     """input % other, which has the sign of `other`."""
     return bind(E.remainder, input, other)
 
 
-def floor_mod(x: Operand, y: Operand) -> Tensor:
+def floor_mod(x: Numeric, y: Numeric) -> Tensor:
     """x % y, which has the sign of `y`."""
     return remainder(x, y)
 
 
-def fmod(input: Operand, other: Operand) -> Tensor:
+def fmod(input: Numeric, other: Numeric) -> Tensor:
     """The remainder that has the sign of `input`."""
     return bind(E.fmod, input, other)
 
 
-def pow(input: Operand, exponent: Operand) -> Tensor:
+def pow(input: Numeric, exponent: Numeric) -> Tensor:
     """input ** exponent."""
     is_floating = getattr(input, "dtype", None) in (dtypes.float32, dtypes.float64)
     if is_floating and type(exponent) in (int, float) and exponent in (2, 3):  # far faster, and as exact
@@ -98,7 +93,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return bind(E.power, input, exponent)
 
 
-def neg(input: Operand) -> Tensor:
+def neg(input: Numeric) -> Tensor:
     """-input."""
     return bind(E.neg, input)
 
@@ -114,12 +109,12 @@ def addn(x: Sequence[Tensor]) -> Tensor:
     return sum(x[1:], x[0] * 1)
 
 
-def abs(input: Operand) -> Tensor:
+def abs(input: Numeric) -> Tensor:
     """The absolute value. Its gradient at 0 is 0."""
     return bind(E.absolute, input)
 
 
-def sign(input: Operand) -> Tensor:
+def sign(input: Numeric) -> Tensor:
     """-1, 0 or 1. NaN stays NaN."""
     return bind(E.sign, input)
 
@@ -134,127 +129,127 @@ def imag(input: Tensor) -> Tensor:
     return bind(E.imag, input)
 
 
-def square(input: Operand) -> Tensor:
+def square(input: Numeric) -> Tensor:
     """input * input."""
     return bind(E.mul, input, input)
 
 
-def reciprocal(input: Operand) -> Tensor:
+def reciprocal(input: Numeric) -> Tensor:
     """1 / input."""
     return bind(E.div, 1, input)
 
 
-def sqrt(x: Operand) -> Tensor:
+def sqrt(x: Numeric) -> Tensor:
     """The square root."""
     return bind(E.sqrt, x)
 
 
-def rsqrt(input: Operand) -> Tensor:
+def rsqrt(input: Numeric) -> Tensor:
     """1 / sqrt(input)."""
     return reciprocal(sqrt(input))
 
 
-def exp(input: Operand) -> Tensor:
+def exp(input: Numeric) -> Tensor:
     """e ** input."""
     return bind(E.exp, input)
 
 
-def expm1(input: Operand) -> Tensor:
+def expm1(input: Numeric) -> Tensor:
     """exp(input) - 1, accurate near 0."""
     return bind(E.expm1, input)
 
 
-def log(input: Operand) -> Tensor:
+def log(input: Numeric) -> Tensor:
     """The natural logarithm."""
     return bind(E.log, input)
 
 
-def log1p(input: Operand) -> Tensor:
+def log1p(input: Numeric) -> Tensor:
     """log(1 + input), accurate near 0."""
     return bind(E.log1p, input)
 
 
-def log2(input: Operand) -> Tensor:
+def log2(input: Numeric) -> Tensor:
     """The logarithm to base 2."""
     return bind(E.log2, input)
 
 
-def log10(input: Operand) -> Tensor:
+def log10(input: Numeric) -> Tensor:
     """The logarithm to base 10."""
     return bind(E.log10, input)
 
 
-def sin(input: Operand) -> Tensor:
+def sin(input: Numeric) -> Tensor:
     """The sine."""
     return bind(E.sin, input)
 
 
-def cos(input: Operand) -> Tensor:
+def cos(input: Numeric) -> Tensor:
     """The cosine."""
     return bind(E.cos, input)
 
 
-def tan(input: Operand) -> Tensor:
+def tan(input: Numeric) -> Tensor:
     """The tangent."""
     return bind(E.tan, input)
 
 
-def asin(input: Operand) -> Tensor:
+def asin(input: Numeric) -> Tensor:
     """The inverse sine."""
     return bind(E.asin, input)
 
 
-def acos(input: Operand) -> Tensor:
+def acos(input: Numeric) -> Tensor:
     """The inverse cosine."""
     return bind(E.acos, input)
 
 
-def atan(input: Operand) -> Tensor:
+def atan(input: Numeric) -> Tensor:
     """The inverse tangent."""
     return bind(E.atan, input)
 
 
-def atan2(input: Operand, other: Operand) -> Tensor:
+def atan2(input: Numeric, other: Numeric) -> Tensor:
     """The angle of the point (other, input), in [-pi, pi]."""
     return bind(E.atan2, input, other)
 
 
-def sinh(input: Operand) -> Tensor:
+def sinh(input: Numeric) -> Tensor:
     """The hyperbolic sine."""
     return bind(E.sinh, input)
 
 
-def cosh(input: Operand) -> Tensor:
+def cosh(input: Numeric) -> Tensor:
     """The hyperbolic cosine."""
     return bind(E.cosh, input)
 
 
-def tanh(input: Operand) -> Tensor:
+def tanh(input: Numeric) -> Tensor:
     """The hyperbolic tangent."""
     return bind(E.tanh, input)
 
 
-def asinh(input: Operand) -> Tensor:
+def asinh(input: Numeric) -> Tensor:
     """The inverse hyperbolic sine."""
     return bind(E.asinh, input)
 
 
-def acosh(input: Operand) -> Tensor:
+def acosh(input: Numeric) -> Tensor:
     """The inverse hyperbolic cosine."""
     return bind(E.acosh, input)
 
 
-def atanh(input: Operand) -> Tensor:
+def atanh(input: Numeric) -> Tensor:
     """The inverse hyperbolic tangent."""
     return bind(E.atanh, input)
 
 
-def erf(input: Operand) -> Tensor:
+def erf(input: Numeric) -> Tensor:
     """The error function."""
     return bind(E.erf, input)
 
 
-def erfc(input: Operand) -> Tensor:
+def erfc(input: Numeric) -> Tensor:
     """1 - erf(input), accurate for large input."""
     return bind(E.erfc, input)
 
@@ -264,22 +259,22 @@ def _rounded(primitive: E.Elementwise, x: Any) -> Tensor:
     return x * 1 if dtypes.is_integer(x.dtype) else primitive(x)
 
 
-def floor(input: Operand) -> Tensor:
+def floor(input: Numeric) -> Tensor:
     """Round down."""
     return _rounded(E.floor, input)
 
 
-def ceil(input: Operand) -> Tensor:
+def ceil(input: Numeric) -> Tensor:
     """Round up."""
     return _rounded(E.ceil, input)
 
 
-def trunc(input: Operand) -> Tensor:
+def trunc(input: Numeric) -> Tensor:
     """Round towards zero."""
     return _rounded(E.trunc, input)
 
 
-def round(input: Operand, *, decimals: int = 0) -> Tensor:
+def round(input: Numeric, *, decimals: int = 0) -> Tensor:
     """Round to a number of decimal places, and halves to even."""
     x, decimals = as_tensor(input), check.integer("decimals", decimals)
     if decimals == 0 or (decimals > 0 and dtypes.is_integer(x.dtype)):
@@ -288,17 +283,17 @@ def round(input: Operand, *, decimals: int = 0) -> Tensor:
     return E.cast(E.round_even(wide * scale) / scale if decimals > 0 else E.round_even(wide / scale) * scale, x.dtype)
 
 
-def maximum(input: Operand, other: Operand) -> Tensor:
+def maximum(input: Numeric, other: Numeric) -> Tensor:
     """The larger of each pair; NaN if either is. A tie shares the gradient."""
     return bind(E.maximum, input, other)
 
 
-def minimum(input: Operand, other: Operand) -> Tensor:
+def minimum(input: Numeric, other: Numeric) -> Tensor:
     """The smaller of each pair; NaN if either is. A tie shares the gradient."""
     return bind(E.minimum, input, other)
 
 
-def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+def clamp(input: Tensor, min: Numeric | None = None, max: Numeric | None = None) -> Tensor:
     """Limit values to [min, max]. A value on a limit keeps its gradient.
 
     >>> ops.clamp(Tensor([-3, 2, 9]), 0, 5).tolist()
@@ -325,6 +320,6 @@ def _within_type(x: Any, bound: Any, side: int) -> Any:
 clip = clamp
 
 
-def lerp(input: Tensor, end: Operand, weight: Operand) -> Tensor:
+def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
     """input + weight * (end - input)."""
     return input + E.mul(weight, E.sub(end, input))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -15,12 +14,10 @@ from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNor
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape
 from sporo.ops._norms import vector_norm
 from sporo.ops._reductions import mean, widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm"]
 

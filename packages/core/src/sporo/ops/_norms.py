@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
@@ -12,7 +12,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.linalg import SingularValues
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _reductions as R
 from sporo.ops._joining import stack
@@ -20,9 +20,6 @@ from sporo.ops._logic import isfinite
 from sporo.ops._math import clamp
 from sporo.ops._reductions import Axes, safe_root, widened
 from sporo.ops._shape import movedim
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["clip_by_global_norm", "clip_by_norm", "clip_by_value", "cosine_similarity", "norm"]
 

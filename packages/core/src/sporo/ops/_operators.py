@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sporo._core.dispatch.bind import bind, peek
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+from sporo._core.tensor.box import Box, Tensor
 
 _COMPARABLE = (Box, int, float, complex, np.ndarray, np.number, np.bool_, list, tuple)
 

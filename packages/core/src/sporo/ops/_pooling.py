@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,11 @@ from sporo._core.primitives.reduce import ArgReduce
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.window import Window
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, check_room
 from sporo.ops._activations import in_full_precision
 from sporo.ops._reductions import mean
 from sporo.ops._windows import Sizes, check_image, rounded_up, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 OutputSize = int | Sequence[int | None]
 

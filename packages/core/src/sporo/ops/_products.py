@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import matmul as M
 from sporo._core.primitives.shape import Transpose, reshape, swap_last_axes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+from sporo._core.tensor.box import Tensor
 
 __all__ = ["bias_add", "bmm", "dense", "dot", "matmul", "mm", "outer", "tensor_dot"]
 

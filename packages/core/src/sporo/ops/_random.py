@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -15,14 +15,12 @@ from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape
 from sporo.ops._creation import dtype_or
 from sporo.ops._logic import isfinite
 from sporo.ops._sorting import topk
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "bernoulli", "dropout", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._activations import in_full_precision, softmax
 from sporo.ops._math import clamp
 from sporo.ops._random import rand_like
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["celu", "fast_gelu", "hardshrink", "rrelu", "softmin", "softshrink", "softsign", "tanhshrink", "threshold"]
 

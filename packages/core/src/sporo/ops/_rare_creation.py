@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.streams import default_stream, stream_for
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._activations import softmax
@@ -24,9 +24,6 @@ from sporo.ops._precision import common_type, converted, in_single
 from sporo.ops._random import draw_permutation, rand
 from sporo.ops._rare_shape import with_axes
 from sporo.ops._reductions import argmax, cumprod
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["affine_grid", "gumbel_softmax", "laplace", "logspace", "range", "shuffle", "standard_laplace", "vander"]
 

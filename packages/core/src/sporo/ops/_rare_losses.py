@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -12,14 +11,12 @@ from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, t
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _reductions as R
 from sporo.ops._losses import aligned, binary_cross_entropy_with_logits, pair, reduced
 from sporo.ops._math import clamp
 from sporo.ops._norms import vector_norm
 from sporo.ops._reductions import widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "cosine_embedding_loss", "gaussian_nll_loss", "hinge_embedding_loss", "huber_loss", "margin_ranking_loss",

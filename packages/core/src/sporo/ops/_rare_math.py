@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import stack, stop_gradient
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Kind, Type
 from sporo.ops._activations import log_one_plus_exp
 from sporo.ops._logic import isfinite, isinf, isnan
 from sporo.ops._math import clamp, trunc
 from sporo.ops._precision import common_type, converted, either, in_double, in_single, polynomial, promoted, real_type
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-    from sporo.ops._math import Operand
 
 __all__ = [
     "addcdiv", "addcmul", "angle", "conj", "copysign", "deg2rad", "eps", "exp2", "float_power", "fmax", "frac", "gcd",
@@ -67,27 +63,27 @@ def positive(input: Tensor) -> Tensor:
     return as_tensor(input)
 
 
-def subtract(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
     """input - alpha * other."""
     return E.sub(input, other if type(alpha) is int and alpha == 1 else other * alpha)
 
 
-def true_divide(dividend: Operand, divisor: Operand) -> Tensor:
+def true_divide(dividend: Numeric, divisor: Numeric) -> Tensor:
     """dividend / divisor. Integers give float32."""
     return E.div(dividend, divisor)
 
 
-def truncate_mod(x: Operand, y: Operand) -> Tensor:
+def truncate_mod(x: Numeric, y: Numeric) -> Tensor:
     """The remainder that has the sign of `x`."""
     return E.fmod(x, y)
 
 
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand = 1) -> Tensor:
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
     return E.add(input, E.mul(E.mul(tensor1, tensor2), value))
 
 
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand = 1) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
     return E.add(input, E.mul(E.div(tensor1, tensor2), value))
 
@@ -107,13 +103,13 @@ def exp2(input: Tensor) -> Tensor:
     return E.power(2.0, input)
 
 
-def float_power(input: Operand, exponent: Operand) -> Tensor:
+def float_power(input: Numeric, exponent: Numeric) -> Tensor:
     """input ** exponent, in float64 or complex128."""
     dtype = dtypes.complex128 if common_type(input, exponent).is_complex else dtypes.float64
     return E.power(converted(input, dtype), converted(exponent, dtype))
 
 
-def ldexp(x: Tensor, other: Operand) -> Tensor:
+def ldexp(x: Tensor, other: Numeric) -> Tensor:
     """x * 2 ** other."""
     return in_double(lambda x, power: x * E.power(2.0, power), x, other)
 
@@ -137,7 +133,7 @@ def signbit(input: Tensor) -> Tensor:
     return E.lt(x, 0) | (E.eq(x, 0) & E.lt(E.div(1.0, x), 0)) if x.dtype.is_floating_point else E.lt(x, 0)
 
 
-def copysign(x: Operand, other: Operand) -> Tensor:
+def copysign(x: Numeric, other: Numeric) -> Tensor:
     """The magnitude of `x` with the sign of `other`."""
     dtype = real_type(x, other)
     x = converted(x, dtype)
@@ -168,13 +164,13 @@ def nan_to_num(
     return E.where(isnan(x), nan or 0.0, E.where(isposinf(x), high, E.where(isneginf(x), low, x)))
 
 
-def fmax(input: Operand, other: Operand) -> Tensor:
+def fmax(input: Numeric, other: Numeric) -> Tensor:
     """The larger of each pair; of a number and NaN, the number."""
     a, b = promoted(input, other)
     return E.where(isnan(b) | E.le(b, a), a, b)
 
 
-def heaviside(input: Operand, values: Operand) -> Tensor:
+def heaviside(input: Numeric, values: Numeric) -> Tensor:
     """0 below zero, `values` at zero, and 1 above."""
     x, at_zero = promoted(input, values)
     return E.where(E.eq(x, 0), at_zero, E.where(isnan(x), stop_gradient(x), E.cast(E.lt(0, x), x.dtype)))
@@ -188,7 +184,7 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
     return E.where(is_plain, scale * E.sqrt(u * u + v * v), E.where(isinf(a) | isinf(b), math.inf, top))
 
 
-def hypot(input: Operand, other: Operand) -> Tensor:
+def hypot(input: Numeric, other: Numeric) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
     return in_single(_hypot, input, other)
 
@@ -199,12 +195,12 @@ def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return E.where(first_wins, a, b) + log_one_plus_exp(E.where(first_wins, -gap, gap))
 
 
-def logaddexp(input: Operand, other: Operand) -> Tensor:
+def logaddexp(input: Numeric, other: Numeric) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
     return in_single(log_add_exp, input, other)
 
 
-def logaddexp2(input: Operand, other: Operand) -> Tensor:
+def logaddexp2(input: Numeric, other: Numeric) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
     return in_double(lambda a, b: log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2), input, other)
 
@@ -219,7 +215,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return in_single(formula, input)
 
 
-def xlogy(input: Operand, other: Operand) -> Tensor:
+def xlogy(input: Numeric, other: Numeric) -> Tensor:
     """input * log(other), and 0 where the input is 0 and `other` is not NaN."""
     return in_single(lambda x, y: x * E.log(E.where(E.eq(x, 0) & ((y <= 0) | isinf(y)), 1, y)), input, other)
 
@@ -236,7 +232,7 @@ def sinc(input: Tensor) -> Tensor:
     return in_double(formula, input)
 
 
-def nextafter(input: Tensor, other: Operand) -> Tensor:
+def nextafter(input: Tensor, other: Numeric) -> Tensor:
     """The next number of the dtype after the input, in the direction of `other`."""
     dtype = real_type(input, other)
     x, goal = (E.cast(converted(each, dtype), dtypes.float64) for each in (input, other))
@@ -249,14 +245,14 @@ def nextafter(input: Tensor, other: Operand) -> Tensor:
     return E.cast(E.where(E.eq(x, goal), x, E.where(isnan(goal), math.nan, moved)), dtype)
 
 
-def _whole(input: Operand, other: Operand) -> list[Tensor]:
+def _whole(input: Numeric, other: Numeric) -> list[Tensor]:
     operands = promoted(input, other)
     if dtypes.kind_of(operands[0].dtype) is not Kind.INTEGER:
         raise check.error(TypeError, f"the operands must be integers, not {operands[0].dtype}.")
     return [E.absolute(each) for each in operands]
 
 
-def gcd(input: Operand, other: Operand) -> Tensor:
+def gcd(input: Numeric, other: Numeric) -> Tensor:
     """The greatest common divisor of integers."""
     a, b = _whole(input, other)
     for _ in range(8 * a.dtype.itemsize + 1):  # Euclid's steps with the nearer remainder, which halves at least
@@ -266,7 +262,7 @@ def gcd(input: Operand, other: Operand) -> Tensor:
     return a
 
 
-def lcm(input: Operand, other: Operand) -> Tensor:
+def lcm(input: Numeric, other: Numeric) -> Tensor:
     """The least common multiple of integers."""
     a, b = _whole(input, other)
     return a // E.maximum(gcd(a, b), 1) * b

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -13,14 +13,12 @@ from sporo._core.primitives.gather import CheckLabels, arange, as_index, put_alo
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops._activations import in_full_precision
 from sporo.ops._pooling import OutputSize, adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
 from sporo.ops._random import rand
 from sporo.ops._reductions import safe_root
 from sporo.ops._windows import Sizes, per_axis
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Ratios = float | Sequence[float]
 

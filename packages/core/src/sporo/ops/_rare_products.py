@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,13 @@ from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import reshape
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _reductions as R
 from sporo.ops._joining import cat, roll, split
 from sporo.ops._norms import vector_norm
 from sporo.ops._precision import in_single, promoted
 from sporo.ops._products import bmm, matmul, mm, outer, tensor_dot
 from sporo.ops._rare_math import conj
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "addbmm", "addmm", "addmv", "addr", "baddbmm", "cdist", "cross", "dist", "ger", "inner", "kron", "mv", "pdist",

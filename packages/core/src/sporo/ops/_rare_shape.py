@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,12 @@ from sporo._core.dispatch.views import axes_of
 from sporo._core.primitives.gather import Take, take_keeping_layout
 from sporo._core.primitives.shape import Reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops._joining import cat, pad, part_count, split, stack
 from sporo.ops._precision import promoted
 from sporo.ops._rare_math import conj
 from sporo.ops._shape import flip, meshgrid, movedim, reshape, swapaxes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "adjoint", "atleast_1d", "atleast_2d", "atleast_3d", "block_diag", "cartesian_prod", "column_stack", "combinations",

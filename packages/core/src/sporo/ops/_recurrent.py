@@ -7,19 +7,16 @@ Each function returns the outputs (steps, batch, hidden), in the order of `x`, a
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.recurrent import Recurrence, cell_step
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
-    States = tuple[Tensor, ...]
+States = tuple[Tensor, ...]
 
 
 class Weights(NamedTuple):

@@ -6,7 +6,7 @@ import builtins
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
@@ -15,12 +15,10 @@ from sporo._core.primitives.gather import take_along
 from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, Spread, WideReduce, running_product
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Kind, Type
 from sporo.ops._logic import isfinite
 from sporo.ops._math import div
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Axes = int | Sequence[int] | None
 

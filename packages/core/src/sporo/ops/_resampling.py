@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take, arange, take_keeping_layout
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
 from sporo.ops._activations import in_full_precision
 from sporo.ops._math import clamp
 from sporo.ops._pooling import adaptive_avg_pool
 from sporo.ops._reductions import widened
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["grid_sample", "interpolate"]
 

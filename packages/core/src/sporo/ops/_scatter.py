@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -14,14 +14,12 @@ from sporo._core.primitives.host import require
 from sporo._core.primitives.reduce import ArgSort, CumSum
 from sporo._core.primitives.shape import UpdateSlice, ranges_along, reshape
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops._gather import addressed_rows, tensor_scatter_add
 from sporo.ops._joining import cat, pad
 from sporo.ops._precision import converted
 from sporo.ops._rare_shape import ravel, with_axes
 from sporo.ops._state import assign
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "index_add", "index_fill", "scatter_add", "scatter_update", "select_scatter", "slice_scatter",

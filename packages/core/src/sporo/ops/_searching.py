@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from sporo._core.primitives.gather import CheckLabels, Put, Take, arange, as_ind
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _reductions as R
 from sporo.ops._gather import nonzero
 from sporo.ops._logic import isfinite, isnan
 from sporo.ops._precision import converted, promoted, real_type
 from sporo.ops._rare_shape import ravel, with_axes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["argwhere", "bincount", "bucketize", "histc", "searchsorted", "sequence_mask", "unique_consecutive"]
 

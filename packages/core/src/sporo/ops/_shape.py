@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
@@ -15,12 +14,9 @@ from sporo._core.dispatch.views import axes_of, view
 from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Reshape, Slice, Transpose
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "broadcast_to", "dtype", "expand_dims", "flatten", "flip", "meshgrid", "movedim", "permute", "rank", "reshape",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.elementwise import cast
@@ -11,9 +9,7 @@ from sporo._core.primitives.gather import take_along
 from sporo._core.primitives.reduce import ArgSort
 from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+from sporo._core.tensor.box import Tensor
 
 __all__ = ["argsort", "sort", "topk"]
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,10 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._logic import isinf
 from sporo.ops._math import clamp
 from sporo.ops._precision import either, in_double, polynomial
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-    from sporo.ops._math import Operand
 
 __all__ = ["digamma", "erfinv", "igamma", "igammac", "lgamma", "mvlgamma", "polygamma", "zeta"]
 
@@ -104,7 +101,7 @@ def _zeta(s: Tensor, q: Tensor) -> Tensor:
     return E.where(E.eq(s, 1) | (_is_pole(q) & (s > 1)), math.inf, value)
 
 
-def zeta(input: Operand, other: Operand) -> Tensor:
+def zeta(input: Numeric, other: Numeric) -> Tensor:
     """Hurwitz's zeta function: the sum of (other + k) ** -input over k from 0."""
     return in_double(_zeta, input, other)
 
@@ -142,12 +139,12 @@ def _incomplete_gamma(a: Tensor, x: Tensor, lower: bool) -> Tensor:
     return E.where(is_defined, value, math.nan)
 
 
-def igamma(input: Operand, other: Operand) -> Tensor:
+def igamma(input: Numeric, other: Numeric) -> Tensor:
     """The regularised lower incomplete gamma function P(input, other)."""
     return in_double(lambda a, x: _incomplete_gamma(a, x, True), input, other)
 
 
-def igammac(input: Operand, other: Operand) -> Tensor:
+def igammac(input: Numeric, other: Numeric) -> Tensor:
     """1 - igamma(input, other), accurate where it is small."""
     return in_double(lambda a, x: _incomplete_gamma(a, x, False), input, other)
 
@@ -168,7 +165,7 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     return E.where(is_defined, E.where(is_inside, E.where(is_low, tail, 1 - tail), end), math.nan)
 
 
-def betainc(a: Operand, b: Operand, x: Operand) -> Tensor:
+def betainc(a: Numeric, b: Numeric, x: Numeric) -> Tensor:
     """The regularised incomplete beta function."""
     return in_double(_incomplete_beta, a, b, x)
 

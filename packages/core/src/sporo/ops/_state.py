@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
@@ -11,12 +11,9 @@ from sporo._core.primitives import shape as S
 from sporo._core.primitives import writes
 from sporo._core.primitives.elementwise import Convert, add, sub
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, spec_of
+from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._math import cast
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 T = TypeVar("T")
 Variable = TypeVar("Variable", bound="Tensor")

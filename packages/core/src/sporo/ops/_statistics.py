@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -14,6 +14,7 @@ from sporo._core.primitives.host import require
 from sporo._core.primitives.reduce import ArgSort
 from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _reductions as R
 from sporo.ops._joining import cat, narrow, pad
@@ -24,9 +25,6 @@ from sporo.ops._rare_math import conj, log_add_exp
 from sporo.ops._rare_shape import with_axes
 from sporo.ops._reductions import Axes, widened
 from sporo.ops._sorting import sort
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "aminmax", "count_nonzero", "cov", "cummax", "cummin", "diff", "logcumsumexp", "median", "msort", "nanmean",

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _joining, _logic, _math
 from sporo.ops._composite import HyperMap
 from sporo.ops._resampling import interpolate
 from sporo.ops._sorting import topk
 from sporo.ops._state import assign
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "absolute", "add_flags", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "augassign_add",

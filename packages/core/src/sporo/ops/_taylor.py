@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.pullback import Pullback, push_forward, tensors_in
 from sporo._core.base import check, tree
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._derivatives import jvp
 from sporo.ops._joining import stack
 from sporo.ops._precision import polynomial
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["derivative", "jet", "linearize"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.primitives.elementwise import full
 from sporo._core.primitives.gather import Put
 from sporo._core.primitives.shape import reshape
+from sporo._core.tensor.box import Tensor
 from sporo.ops._joining import pad
 from sporo.ops._products import bias_add
 from sporo.ops._windows import Sizes, check_image, per_axis, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = ["conv3d_transpose", "fold"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.tape import HOOKS, or_zeros
 from sporo._core.base import tree
@@ -12,11 +12,8 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import Hooks, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class CustomGradient(Primitive):

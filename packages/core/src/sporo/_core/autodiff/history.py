@@ -6,7 +6,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.autodiff.entries import OUTPUT, as_tuple, outline_of, positions_read
 from sporo._core.autodiff.tape import Tape, may_overwrite, or_zeros, without_shared_memory
@@ -16,11 +16,8 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import State
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import full_like
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Step(NamedTuple):

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import TYPE_CHECKING
 
 from sporo._core.primitives.elementwise import Convert, add
 from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice, whole_ranges
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Pieces:

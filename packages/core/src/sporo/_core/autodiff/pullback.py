@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.tape import HOOKS, Tape, or_zeros
 from sporo._core.base import check, tree
@@ -11,10 +11,7 @@ from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.primitives.elementwise import Convert, full_like
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import Box, spec_of
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+from sporo._core.tensor.box import Box, Tensor, spec_of
 
 
 class Pullback:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.shape import Identity
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Barrier(Identity):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.entries import OUTPUT, Entry, as_tuple, outline_of, positions_read
 from sporo._core.autodiff.pieces import Pieces
@@ -16,12 +16,9 @@ from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice, identity
 from sporo._core.primitives.writes import update
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 GRADIENT = " (gradient)"  # ends the scope of a backward step
 ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.autodiff.tape import or_zeros
@@ -16,12 +16,9 @@ from sporo._core.primitives.elementwise import Convert, broadcast
 from sporo._core.primitives.gather import Put, Take, put_along, take_along
 from sporo._core.primitives.shape import Reshape, UpdateSlice, reshape, slice_axis, stack
 from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Mapped(NamedTuple):

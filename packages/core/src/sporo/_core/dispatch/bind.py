@@ -9,7 +9,7 @@ import numpy as np
 from sporo._core.base import check, tree
 from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import limits_of
 from sporo._core.tensor.spec import NUMBER_SPECS
@@ -17,7 +17,6 @@ from sporo._core.tensor.value import Array, Value, as_array, copy_of
 
 if TYPE_CHECKING:
     from sporo._core.dispatch.primitive import Primitive
-    from sporo.common._tensor import Tensor
 
 _new = object.__new__
 _FLOAT = NUMBER_SPECS[float]

@@ -8,11 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 from sporo._core.dispatch.bind import bind
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 ArrayModule = Any  # NumPy, or a module like it
 # One entry for each input: its gradient, None for zero, or a function that gives one if it is needed. The tape sums

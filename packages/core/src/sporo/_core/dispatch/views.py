@@ -5,18 +5,15 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.strides import Axes, stored_axes
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 _new = object.__new__
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.tape import GRADIENT, Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
@@ -16,12 +16,9 @@ from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.primitives.elementwise import conform
-from sporo._core.tensor.box import box
+from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Call(Primitive):

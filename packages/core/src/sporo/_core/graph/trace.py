@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.backend.plans import plan_for
 from sporo._core.base.callsite import user_line
@@ -22,13 +22,10 @@ from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.streams import RandomStream, turn_to_draw
 from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import Box, box, spec_of
+from sporo._core.tensor.box import Box, Tensor, box, spec_of
 from sporo._core.tensor.device_buffer import STORAGE, resident
 from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 @dataclasses.dataclass(slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
@@ -14,10 +14,8 @@ from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import Concat, reshape, slice_axis, stack, stop_gradient, swap_last_axes
 from sporo._core.primitives.softmax import Softmax
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Operands(NamedTuple):

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.matmul import check_bias, check_same_dtype
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.window import Window, image_spec
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Conv(Primitive):

@@ -7,21 +7,18 @@ import enum
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.dtypes import Kind, Type
 from sporo._core.tensor.limits import Limits, limits_of
 from sporo._core.tensor.spec import Shape, Spec, common_dtype
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Convert(Primitive):

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Fourier(Primitive):

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.dispatch.primitive import ArrayModule
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 _FLAT = 1000.0  # every gate has long saturated here, and powers of it are finite
 _LINEAR = math.sqrt(8 / math.pi)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +12,9 @@ from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Prim
 from sporo._core.primitives.elementwise import cast, eq, full, where
 from sporo._core.primitives.shape import Transpose, reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class WrapIndex(Primitive):

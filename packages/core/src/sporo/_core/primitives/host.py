@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base.callsite import user_call
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class UsersStep(Primitive):

@@ -6,7 +6,7 @@ Where a matrix has no result, because it is singular or not finite, the result i
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,9 @@ from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 def _if_finite(xp: ArrayModule, x: Array, function: Callable[[Array], Any]) -> tuple[Array, ...]:

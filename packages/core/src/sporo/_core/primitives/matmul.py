@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.shape import swap_last_axes
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class MatMul(Primitive):

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Move(Primitive):

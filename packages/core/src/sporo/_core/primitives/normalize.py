@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives.elementwise import cast, sqrt
 from sporo._core.primitives.reduce import Reduce, sum_to_shape
 from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Three = tuple["Tensor", "Tensor", "Tensor"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
@@ -12,11 +11,9 @@ from sporo._core.primitives.gather import put_along
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.window import Window, image_spec
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 MOST_TAPS = 2**16  # of a window that is far larger than its input, and so covers little but padding
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import Gradients, Primitive
@@ -11,10 +11,8 @@ from sporo._core.primitives.matmul import check_same_dtype, matmul
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Concat, reshape, slice_axis, stack, swap_last_axes
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 GATE_COUNTS = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 

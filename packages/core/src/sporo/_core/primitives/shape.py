@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
 from sporo._core.dispatch.strides import Axes, reshaped_axes, scattered_axes, stored_axes
 from sporo._core.dispatch.views import ViewPrimitive
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 Ranges = tuple[range, ...]  # the positions taken along each axis; the step may be negative
 

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.elementwise import cast, eq, exp, where
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import reshape
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class Softmax(Primitive):

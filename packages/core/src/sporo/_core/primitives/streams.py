@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +19,9 @@ from sporo._core.dispatch.layers import active_layers, outside_layers, state
 from sporo._core.primitives.random import RandomUniform
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape
 from sporo._core.tensor.value import Array
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 _GOLDEN = 0x9E3779B97F4A7C15  # its multiples lie far from each other, and from the small seeds that people choose
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import state
@@ -11,10 +11,7 @@ from sporo._core.dispatch.views import View, ViewPrimitive
 from sporo._core.primitives.elementwise import Convert, cast, conform
 from sporo._core.primitives.move import moved
 from sporo._core.primitives.shape import Slice, UpdateSlice, stop_gradient
-from sporo._core.tensor.box import Box, box, spec_of
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+from sporo._core.tensor.box import Box, Tensor, box, spec_of
 
 
 def assign(target: Box, source: Any) -> None:

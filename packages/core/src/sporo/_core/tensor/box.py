@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
 
 class Link(Protocol):
     """Says how to get a box's Value when the stored one may be missing or stale: a view, or a pending initializer."""
@@ -27,6 +24,15 @@ class Box:
 
     _public: ClassVar[type[Any]]
     _is_parameter: ClassVar[bool] = False
+
+
+# Everything below the public class knows only a Box. Its annotations say Tensor, so that editors show the methods.
+if TYPE_CHECKING:
+    from sporo.common._tensor import Tensor
+else:
+    Tensor = Box
+
+Numeric = Tensor | complex  # what element-wise ops take
 
 
 def box(value: Value) -> Tensor:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _gather, _joining, _products, _random, _shape, _sorting
 from sporo.ops import _reductions as R
@@ -16,9 +17,6 @@ from sporo.ops._norms import vector_norm
 from sporo.ops._primitive import Primitive
 from sporo.ops._reductions import Axes
 from sporo.ops._statistics import exclusive_scan
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "BatchMatMul", "BroadcastTo", "Concat", "CumSum",

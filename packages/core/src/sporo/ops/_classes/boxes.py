@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops._gather import gather
 from sporo.ops._joining import cat
@@ -23,9 +24,6 @@ from sporo.ops._primitive import Primitive
 from sporo.ops._reductions import widened
 from sporo.ops._sorting import argsort
 from sporo.ops._windows import check_image, per_axis
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CropAndResize", "NMSWithMask", "ROIAlign",

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.host import require
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._primitive import Primitive, differentiable, inferred, python_step
 from sporo.ops._reductions import all as all_of
 
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
-    Function = Callable[..., Any]
+Function = Callable[..., Any]
 
 __all__ = [
     "Assert", "ForiLoop", "HookBackward", "InsertGradientOf", "Morph", "PyFunc", "Scan", "WhileLoop",

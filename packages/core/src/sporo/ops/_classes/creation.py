@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
@@ -12,6 +12,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.streams import FixedStream, stream_for
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _creation, _diagonals, _random, _rare_creation, _tapers
 from sporo.ops._activations import softmax
@@ -22,9 +23,6 @@ from sporo.ops._primitive import Primitive
 from sporo.ops._rare_shape import ravel, with_axes
 from sporo.ops._sorting import topk
 from sporo.ops._special import erfinv
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "BartlettWindow", "Bernoulli", "BlackmanWindow", "Cauchy", "FillV2", "HammingWindow", "LogNormalReverse",

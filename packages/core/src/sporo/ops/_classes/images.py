@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _convolution, _pooling, _rare_creation, _rare_pooling, _resampling, _transposed
 from sporo.ops._activations import in_full_precision
@@ -17,9 +18,6 @@ from sporo.ops._pooling import OutputSize
 from sporo.ops._primitive import Primitive
 from sporo.ops._shape import movedim
 from sporo.ops._windows import Sizes, check_image, per_axis, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "AffineGrid", "AvgPool3D",

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _fourier, _linalg, _math
 from sporo.ops._creation import eye
 from sporo.ops._joining import tril, triu
 from sporo.ops._primitive import Primitive
 from sporo.ops._rare_shape import adjoint, with_axes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "STFT", "Cholesky", "CholeskyInverse", "CholeskySolve", "Eig", "FFTWithSize", "Lstsq", "LuUnpack", "MatrixInverse",

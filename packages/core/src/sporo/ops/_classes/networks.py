@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.primitives.streams import stream_for
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops import _activations, _losses, _pooling, _products, _random
 from sporo.ops._classes.arrays import combined_seed
@@ -19,9 +19,6 @@ from sporo.ops._resampling import blend_along, nearest_along, source_positions
 from sporo.ops._shape import movedim
 from sporo.ops._state import assign
 from sporo.ops._windows import Sizes, check_image, per_axis, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "ApplyMomentum", "AvgPool", "BiasAdd", "Conv2D", "Conv2DTranspose", "Dropout", "KLDivLoss", "LogSoftmax", "MaxPool",

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
 from sporo.ops._primitive import Primitive
 from sporo.ops._state import assign, assign_sub
 
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
-
-    Number = Tensor | float
+Number = Tensor | float
 
 __all__ = [
     "SGD", "Adam", "AdamWeightDecay", "ApplyAdaMax", "ApplyAdadelta", "ApplyAdagrad", "ApplyAdamWithAmsgrad",

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.host import PythonStep
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _activations, _composite, _creation, _gather, _joining, _logic, _losses, _math, _shape, _state
 from sporo.ops._primitive import Primitive
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "Abs", "Add", "AddN", "Assign", "AssignAdd", "AssignSub", "Cast", "Ceil", "Cos", "DType", "Depend", "Div", "Equal",

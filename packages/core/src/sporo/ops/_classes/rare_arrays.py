@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, arange, as_index, take_along
 from sporo._core.primitives.host import require
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops import (
     _channels,
     _convolution,
@@ -31,9 +32,6 @@ from sporo.ops._precision import converted
 from sporo.ops._primitive import Primitive
 from sporo.ops._rare_shape import with_axes
 from sporo.ops._windows import Sizes, check_image, per_axis, window_for
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "ChannelShuffle", "Col2Im", "DepthToSpace", "DiagPart", "EmbeddingLookup", "ExtractImagePatches", "FillDiagonal",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _bessel, _logic, _math, _rare_math, _rare_products, _searching, _special
 from sporo.ops import _reductions as R
@@ -17,9 +18,6 @@ from sporo.ops import _statistics as S
 from sporo.ops._precision import in_single
 from sporo.ops._primitive import Primitive
 from sporo.ops._reductions import Axes
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "BesselK0", "BesselK0e", "BesselK1", "BesselK1e", "Betainc", "Bincount", "Bucketize", "Cdist", "Complex",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo.ops import _activations, _ctc, _losses, _normalization, _random, _rare_activations, _rare_losses, _recurrent
 from sporo.ops import _reductions as R
 from sporo.ops._classes.networks import channels_first, checked_format, in_format
@@ -24,9 +25,6 @@ from sporo.ops._precision import in_single
 from sporo.ops._primitive import Primitive
 from sporo.ops._rare_shape import ravel, with_axes
 from sporo.ops._windows import check_image
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "GLU", "LRN", "LSTM", "BCEWithLogitsLoss", "BatchNorm", "BinaryCrossEntropy", "CTCGreedyDecoder", "CTCLossV2",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops import _gather, _scatter
 from sporo.ops._primitive import Primitive
 from sporo.ops._rare_math import largest_finite
 from sporo.ops._state import assign
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 __all__ = [
     "IndexAdd", "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdateV2", "MaskedScatter",

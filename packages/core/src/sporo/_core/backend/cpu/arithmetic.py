@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING
 
 from sporo import _native
 from sporo._core.backend.cpu.movement import ACCUMULATORS
@@ -18,11 +17,9 @@ from sporo._core.primitives.reduce import ArgReduce, Reduce, Spread, WideReduce
 from sporo._core.primitives.shape import Concat, slice_axis
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 PIECE, MOST_PIECES = 2**18, 64  # items in a piece of a large operand, unless that would make more pieces
 

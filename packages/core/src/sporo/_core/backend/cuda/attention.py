@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.backend.cuda.kernel import plans_on_gpu
 from sporo._core.backend.cuda.products import WideMatMul
@@ -13,11 +13,9 @@ from sporo._core.primitives.attention import Attention, AttentionGrad, PackedAtt
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 
 class _HalfProducts(Layer):

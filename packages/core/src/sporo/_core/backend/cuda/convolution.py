@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.backend.cuda.cudnn import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Convolution, Problem, cudnn_of
 from sporo._core.backend.cuda.device import Launch
@@ -17,11 +17,8 @@ from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.elementwise import Convert, add
 from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice, reshape
 from sporo._core.primitives.window import Window
-from sporo._core.tensor.box import spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 ALIGNMENT = 256
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sporo._core.backend.cuda.device import Launch
 from sporo._core.backend.cuda.kernel import Function, Kernel, Site, plans_on_gpu, typed
@@ -17,10 +17,8 @@ from sporo._core.primitives.elementwise import cast, sqrt
 from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, LayerNorm, NormalizeGrad
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
-
-if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
 
 ITEMS_FOR_A_THREAD = 8
 
