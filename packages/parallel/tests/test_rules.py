@@ -14,7 +14,7 @@ from sporo._core.dispatch.layers import Layer
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import fourier, gather, host, linalg, move, reduce
 from sporo._core.tensor.box import box
-from sporo.ops._attention import attention
+from sporo.ops._networks.attention import attention
 from sporo.parallel._planning import rules
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace
 

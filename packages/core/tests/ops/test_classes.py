@@ -9,7 +9,6 @@ from scipy import ndimage, special, stats
 
 import sporo as ms
 from sporo import Parameter, Tensor, ops
-from sporo.ops._classes import plain_arrays, plain_math
 
 
 def tensor(array):
@@ -181,7 +180,18 @@ def test_class_compiles(operator, inputs, function):
     assert_close(compiled(lambda: operator(*inputs)), function(*inputs))
 
 
-@pytest.mark.parametrize("name", plain_math.__all__ + plain_arrays.__all__)
+WITHOUT_SETTINGS = """
+    ACos Acosh Addcdiv Addcmul Angle Asin Asinh Atan Atan2 Atanh BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1
+    BesselY0 BesselY1 BitwiseAnd BitwiseOr BitwiseXor ComplexAbs Conj Cosh Dense Diag Digamma Erfc Erfinv Expm1 FastGeLU
+    FastGelu Fmax GatherV2 Gcd Geqrf Ger HSigmoid HSwish Heaviside Hypot Igamma Igammac Imag IndexFill Inv IsFinite
+    IsInf IsNan Lcm LeftShift Lerp LerpScalar Lgamma LinSpace Log1p LogMatrixDeterminant LogicalXor LuSolve MaskedFill
+    MaskedSelect MatrixDeterminant Mish Mod NextAfter NonZero Orgqr PReLU Polar Polygamma Rank Real RightShift Rint
+    ScalarToArray ScalarToTensor SeLU Sinc Sinh Softplus Softsign StopGradient Tan TensorAdd TensorScatterAdd Trace
+    TransposeExtView TransposeView Trunc TruncateMod TupleToArray Unique UnsortedSegmentSum UpdateState Xlogy Zeta
+"""
+
+
+@pytest.mark.parametrize("name", WITHOUT_SETTINGS.split())
 def test_plain_class_is_the_function_of_its_name(name):
     others = {
         "ComplexAbs": "abs", "Inv": "reciprocal", "LerpScalar": "lerp", "Mod": "fmod", "TruncateMod": "fmod",

@@ -202,5 +202,5 @@ def test_frequencies():
 
 
 def test_cdist_in_blocks(monkeypatch):
-    monkeypatch.setattr("sporo.ops._rare_products._BLOCK", 12)
+    monkeypatch.setattr("sporo.ops._math.norms._BLOCK", 12)
     assert_close(ops.cdist(Tensor(normal(5, 2)), Tensor(TALL)), distance.cdist(normal(5, 2), TALL))

@@ -5,8 +5,8 @@ from op_table import Case, assert_close, compiled, normal, table
 
 import sporo as ms
 from sporo import Tensor, ops
-from sporo.ops import _recurrent
-from sporo.ops._attention import attention, attention_weights, self_attention
+from sporo.ops._networks.attention import attention, attention_weights, self_attention
+from sporo.ops._networks.recurrent import Weights, gru, lstm, rnn
 
 HIDDEN = np.array([[0, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]], bool)  # the second query is blind
 
@@ -15,8 +15,8 @@ def recurrent(cell, reverse=False, lengths=None, biased=True):
     rows, state_count = 2 * reference.GATES[cell], 1 + (cell == "lstm")
 
     def function(x, *others):
-        states, weights = others[:state_count], _recurrent.Weights(*others[state_count:])
-        layer, options = getattr(_recurrent, cell, _recurrent.rnn), {"relu": True} if cell == "relu" else {}
+        states, weights = others[:state_count], Weights(*others[state_count:])
+        layer, options = {"lstm": lstm, "gru": gru}.get(cell, rnn), {"relu": True} if cell == "relu" else {}
         output, states = layer(x, states, weights, lengths and Tensor(lengths), reverse, **options)
         return output, *states
 

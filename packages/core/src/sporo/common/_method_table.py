@@ -5,8 +5,8 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo.common import _methods as methods
 from sporo.common import _rare_methods as rare
-from sporo.ops import _operators as operators
-from sporo.ops import _scatter as scatter_ops
+from sporo.ops._arrays import scatter as scatter_ops
+from sporo.ops._math import operators
 
 
 class Methods(Box):

@@ -22,7 +22,7 @@ from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
-from sporo.ops._reductions import Axes, mean_in, with_synonyms
+from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor

@@ -19,9 +19,11 @@ from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo.common import _methods as methods
 from sporo.common._methods import UNSET, become, either, sizes_of
-from sporo.ops import _random, _scatter, _searching
-from sporo.ops._rare_math import FLOAT_FORMATS
-from sporo.ops._reductions import Axes, with_synonyms
+from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
+from sporo.ops._arrays.scatter import combined_rows, put_entries
+from sporo.ops._arrays.searching import distinct, sorted_groups
+from sporo.ops._math.reductions import Axes, with_synonyms
+from sporo.ops._math.rounding import FLOAT_FORMATS
 
 if TYPE_CHECKING:
     from sporo.common._tensor import Tensor
@@ -249,7 +251,7 @@ def index_add(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`index_add(dim, index, source, alpha=1)` gives a copy; `index_add(indices, y, axis)` is `ops.index_add`."""
 
     def added(dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-        return _scatter.put_entries(self, dim, index, source * alpha, adds=True)
+        return put_entries(self, dim, index, source * alpha, adds=True)
 
     has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
     return added(*args, **kwargs) if has_dim else ops.index_add(self, *args, **kwargs)
@@ -274,7 +276,7 @@ def scatter_(
         return become(self, ops.tensor_scatter_elements(self, index, src, dim, reduce or "none"))
     places = ops.gather_elements(ops.reshape(ops.arange(self.size), self.shape), dim, index)
     factors = ops.full_like(index, src, dtype=self.dtype) if np.ndim(src) == 0 else src[tuple(map(slice, index.shape))]
-    flat = _scatter.combined_rows(ops.ravel(self), ops.ravel(places), ops.cast(ops.ravel(factors), self.dtype), ops.mul)
+    flat = combined_rows(ops.ravel(self), ops.ravel(places), ops.cast(ops.ravel(factors), self.dtype), ops.mul)
     return become(self, ops.reshape(flat, self.shape))
 
 
@@ -285,28 +287,26 @@ def unique(
 
     Their number depends on data, so it leaves a graph.
     """
-    return _searching.distinct(self, dim, _searching.sorted_groups, return_inverse, return_counts)
+    return distinct(self, dim, sorted_groups, return_inverse, return_counts)
 
 
 def bernoulli(self: Tensor, *, generator: Any = None) -> Tensor:
     """Ones with the probabilities that this tensor holds, and zeros otherwise."""
-    return ops.cast(_random.draw_bernoulli(_random.stream_of(generator), self.shape, self), self.dtype)
+    return ops.cast(draw_bernoulli(stream_of(generator), self.shape, self), self.dtype)
 
 
 def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
     """Fill with normal numbers."""
     if std < 0:
         raise check.error(ValueError, f"std must not be negative, but is {std}.")
-    return become(self, _random.draw_normal(_random.stream_of(generator), self.shape, self.dtype) * std + mean)
+    return become(self, draw_normal(stream_of(generator), self.shape, self.dtype) * std + mean)
 
 
 def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Any = None) -> Tensor:
     """Fill with uniform numbers in [from_, to)."""
     if from_ > to:
         raise check.error(ValueError, f"the range [{from_}, {to}) is empty.")
-    return become(
-        self, _random.draw_uniform(_random.stream_of(generator), self.shape, self.dtype) * (to - from_) + from_
-    )
+    return become(self, draw_uniform(stream_of(generator), self.shape, self.dtype) * (to - from_) + from_)
 
 
 def random_(self: Tensor, from_: int = 0, to: int | None = None, *, generator: Any = None) -> Tensor:
@@ -316,4 +316,4 @@ def random_(self: Tensor, from_: int = 0, to: int | None = None, *, generator: A
     elif to is None:
         to = 2 if self.dtype is dtypes.bool_ else min(2 ** (8 * self.itemsize - self.dtype.is_signed), 2**63 - 1)
     low, high = check.integer("from_", from_), check.integer("to", to)
-    return become(self, _random.draw_integers(_random.stream_of(generator), low, high, self.shape, self.dtype))
+    return become(self, draw_integers(stream_of(generator), low, high, self.shape, self.dtype))

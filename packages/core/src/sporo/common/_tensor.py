@@ -30,9 +30,9 @@ from sporo.common._initializers import Initializer, Recipe
 from sporo.common._method_table import Methods
 from sporo.common._printing import describe
 from sporo.common._sharing import dlpack_device, gpu_capsule, imported, shared_array
-from sporo.ops import _indexing as indexing
-from sporo.ops import _operators as operators
-from sporo.ops._shape import reversal
+from sporo.ops._arrays.indexing import getitem, setitem
+from sporo.ops._arrays.shape import reversal
+from sporo.ops._math.operators import differs, divide, equals, invert, positive, reflected
 
 
 class Tensor(Methods):
@@ -267,23 +267,23 @@ class Tensor(Methods):
             raise missing_name("Tensor", name, () if name.startswith("_") else dir(type(self)))
 
     __hash__ = object.__hash__
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-    __eq__ = operators.equals
-    __ne__ = operators.differs
+    __getitem__ = getitem
+    __setitem__ = setitem
+    __eq__ = equals
+    __ne__ = differs
     __lt__ = lt = less = ops.lt
     __le__ = le = less_equal = ops.le
     __gt__ = gt = greater = ops.gt
     __ge__ = ge = greater_equal = ops.ge
     __neg__ = neg = ops.neg
-    __pos__ = operators.positive
+    __pos__ = positive
     __abs__ = abs = ops.abs
-    __invert__ = operators.invert
+    __invert__ = invert
     __round__ = round = methods.round
     __add__ = ops.add
     __sub__ = ops.sub
     __mul__ = mul = ops.mul
-    __truediv__ = operators.divide
+    __truediv__ = divide
     __floordiv__ = ops.floor_div
     __mod__ = ops.remainder
     __pow__ = pow = ops.pow
@@ -293,19 +293,19 @@ class Tensor(Methods):
     __xor__ = ops.bitwise_xor
     __lshift__ = ops.bitwise_left_shift
     __rshift__ = ops.bitwise_right_shift
-    __radd__ = operators.reflected(ops.add)
-    __rsub__ = operators.reflected(ops.sub)
-    __rmul__ = operators.reflected(ops.mul)
-    __rtruediv__ = operators.reflected(ops.div)
-    __rfloordiv__ = operators.reflected(ops.floor_div)
-    __rmod__ = operators.reflected(ops.remainder)
-    __rpow__ = operators.reflected(ops.pow)
-    __rmatmul__ = operators.reflected(ops.matmul)
-    __rand__ = operators.reflected(ops.bitwise_and)
-    __ror__ = operators.reflected(ops.bitwise_or)
-    __rxor__ = operators.reflected(ops.bitwise_xor)
-    __rlshift__ = operators.reflected(ops.bitwise_left_shift)
-    __rrshift__ = operators.reflected(ops.bitwise_right_shift)
+    __radd__ = reflected(ops.add)
+    __rsub__ = reflected(ops.sub)
+    __rmul__ = reflected(ops.mul)
+    __rtruediv__ = reflected(ops.div)
+    __rfloordiv__ = reflected(ops.floor_div)
+    __rmod__ = reflected(ops.remainder)
+    __rpow__ = reflected(ops.pow)
+    __rmatmul__ = reflected(ops.matmul)
+    __rand__ = reflected(ops.bitwise_and)
+    __ror__ = reflected(ops.bitwise_or)
+    __rxor__ = reflected(ops.bitwise_xor)
+    __rlshift__ = reflected(ops.bitwise_left_shift)
+    __rrshift__ = reflected(ops.bitwise_right_shift)
 
 
 Box._public = Tensor

@@ -12,9 +12,9 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, concatenate, finished, promoted_arrays
-from sporo.ops._precision import polynomial
-from sporo.ops._rare_shape import with_axes
-from sporo.ops._reductions import Axes
+from sporo.ops._arrays.shape import with_axes
+from sporo.ops._math.precision import polynomial
+from sporo.ops._math.reductions import Axes
 
 __all__ = [
     "convolve", "correlate", "cross", "diff", "dot", "ediff1d", "gradient", "inner", "interp", "kron", "matmul",

@@ -16,8 +16,8 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import check_room
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import asarray, concatenate, linspace, promoted_arrays, split
-from sporo.ops._creation import Size
-from sporo.ops._reductions import Axes
+from sporo.ops._arrays.creation import Size
+from sporo.ops._math.reductions import Axes
 
 __all__ = [
     "append", "apply_along_axis", "apply_over_axes", "array_split", "atleast_1d", "atleast_2d", "atleast_3d",

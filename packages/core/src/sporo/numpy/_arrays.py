@@ -15,7 +15,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import MAX_DIMENSIONS
 from sporo.common._tensor import Tensor
-from sporo.ops._creation import Size
+from sporo.ops._arrays.creation import Size
 
 __all__ = [
     "arange", "array", "asarray", "concatenate", "eye", "full", "linspace", "ones", "reshape", "roll", "split",

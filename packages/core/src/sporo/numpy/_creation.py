@@ -17,8 +17,8 @@ from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import check_room
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, eye, finished, full, linspace, ones, zeros
-from sporo.ops._creation import Size
-from sporo.ops._precision import promoted
+from sporo.ops._arrays.creation import Size
+from sporo.ops._math.precision import promoted
 
 __all__ = [
     "array_str", "asfarray", "bartlett", "blackman", "diag_indices", "empty", "empty_like", "full_like", "geomspace",

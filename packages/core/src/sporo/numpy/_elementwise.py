@@ -12,7 +12,7 @@ from sporo._core.base.callsite import known_as
 from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import asarray, finished, operands
-from sporo.ops._precision import common_type, in_double
+from sporo.ops._math.precision import common_type, in_double
 
 __all__ = [
     "abs",

@@ -12,8 +12,8 @@ from sporo._core.primitives.host import require
 from sporo._core.tensor import dtypes
 from sporo.common._tensor import Tensor
 from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
-from sporo.ops import _searching
-from sporo.ops._reductions import Axes, safe_root, widened
+from sporo.ops._arrays.searching import tally
+from sporo.ops._math.reductions import Axes, safe_root, widened
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "argwhere", "average", "bincount", "corrcoef", "count_nonzero", "cov",
@@ -253,7 +253,7 @@ def histogramdd(
         flat = flat * (len(each) - 1) + searchsorted(each[1:-1], x, "right")
         is_inside = is_inside & (x >= each[0]) & (x <= each[-1])
     total, weights = math.prod(shape), 1 if weights is None else asarray(weights)
-    result = _searching.tally(ops.where(is_inside, flat, total), weights, total, dtypes.float32).reshape(shape)
+    result = tally(ops.where(is_inside, flat, total), weights, total, dtypes.float32).reshape(shape)
     if density:
         result = result / (result.sum() * math.prod(ops.meshgrid(*map(ops.diff, edges), indexing="ij")))
     return result, edges

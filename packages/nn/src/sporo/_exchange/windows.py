@@ -14,8 +14,8 @@ from sporo._core.tensor.spec import Shape
 from sporo._exchange.exploring import Operation, Symbol
 from sporo._exchange.sizes import at, is_static
 from sporo._exchange.writer import equals
-from sporo.ops._pooling import _counts
-from sporo.ops._windows import rounded_up, window_for
+from sporo.ops._networks.pooling import _counts
+from sporo.ops._networks.windows import rounded_up, window_for
 
 
 def _always(operation: Operation, image: Symbol, rule: Callable[[Window, Shape], Window]) -> bool:

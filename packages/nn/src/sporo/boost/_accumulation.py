@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo.common import Parameter, ParameterTuple, Tensor, int32
 from sporo.nn import Cell, Optimizer
 from sporo.nn._optim.stepping import scalar_state, state_like, step_unless
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 
 def gradient_accumulation_op(accumulation_step: int, cumulative_grad: Parameter, grad: Tensor) -> Tensor:

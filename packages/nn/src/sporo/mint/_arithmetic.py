@@ -9,8 +9,8 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
-from sporo.ops._norms import vector_norm
-from sporo.ops._statistics import middle, running_extreme
+from sporo.ops._math.norms import vector_norm
+from sporo.ops._math.statistics import middle, running_extreme
 
 __all__ = [
     "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",

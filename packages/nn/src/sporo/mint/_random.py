@@ -10,8 +10,15 @@ from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
 from sporo.common._methods import placed
 from sporo.common._seed import Generator
-from sporo.ops import _random as draws
-from sporo.ops._creation import dtype_or
+from sporo.ops._arrays.creation import dtype_or
+from sporo.ops._arrays.random import (
+    draw_categories,
+    draw_integers,
+    draw_normal,
+    draw_permutation,
+    draw_uniform,
+    stream_of,
+)
 
 __all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
 
@@ -26,14 +33,14 @@ def rand(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Uniform numbers in [0, 1), by default float32."""
-    return placed(draws.draw_uniform(draws.stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draw_uniform(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def randn(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
     """Standard normal numbers, by default float32."""
-    return placed(draws.draw_normal(draws.stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draw_normal(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
@@ -59,14 +66,12 @@ def randint(
         raise check.error(TypeError, f"the arguments must be (high, size) or (low, high, size), not {args}.")
     low, high = check.integers("a bound", (0, *args)[-3:-1])
     shape = check.shape(args[-1], "size")
-    return placed(
-        draws.draw_integers(draws.stream_of(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device
-    )
+    return placed(draw_integers(stream_of(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device)
 
 
 def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:
     """The numbers below n, in a new order each time."""
-    return draws.draw_permutation(draws.stream_of(generator), n, dtype)
+    return draw_permutation(stream_of(generator), n, dtype)
 
 
 def normal(
@@ -89,4 +94,4 @@ def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
     """int64 positions drawn from each row of weights, by default each at most once."""
-    return draws.draw_categories(draws.stream_of(generator), input, num_samples, replacement)
+    return draw_categories(stream_of(generator), input, num_samples, replacement)

@@ -18,7 +18,7 @@ from sporo.communication import _collectives as C
 from sporo.communication._groups import GlobalComm, Group, world
 from sporo.nn._layers.normalization import _BatchNorm, check_channels
 from sporo.nn._training.accumulation import WideSums
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 
 class SyncBatchNorm(_BatchNorm):

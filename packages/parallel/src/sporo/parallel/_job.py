@@ -25,7 +25,7 @@ from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.nn import Cell, TrainOneStepCell
 from sporo.nn._cell.casting import Casting, paused
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 from sporo.parallel._files import Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts

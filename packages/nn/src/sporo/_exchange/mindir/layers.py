@@ -12,12 +12,13 @@ from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import check_room
 from sporo.common import Tensor
-from sporo.ops import _recurrent
-from sporo.ops._convolution import convolve
-from sporo.ops._pooling import adaptive_avg_pool, adaptive_max_pool, avg_pool, max_pool
-from sporo.ops._resampling import blend_along, nearest_along, source_positions
-from sporo.ops._transposed import convolve_transposed
-from sporo.ops._windows import window_for
+from sporo.ops._networks.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
+from sporo.ops._networks.convolution import convolve
+from sporo.ops._networks.images import blend_along, nearest_along, source_positions
+from sporo.ops._networks.pooling import avg_pool, max_pool
+from sporo.ops._networks.recurrent import Weights, lstm
+from sporo.ops._networks.transposed import convolve_transposed
+from sporo.ops._networks.windows import window_for
 
 _PAD_MODES = {0: "pad", 1: "same", 2: "valid"}
 
@@ -162,8 +163,8 @@ def _lstm(
     rows = 4 * hidden_size
     of_x, of_h, bias = ops.split(weights.reshape(-1), [rows * x.shape[2], rows * hidden_size, rows * has_bias])
     biases = (bias, ops.zeros_like(bias)) if has_bias else ()
-    parts = _recurrent.Weights(of_x.reshape(rows, -1), of_h.reshape(rows, -1), *biases)
-    output, last = _recurrent.lstm(x, (h[0], c[0]), parts)
+    parts = Weights(of_x.reshape(rows, -1), of_h.reshape(rows, -1), *biases)
+    output, last = lstm(x, (h[0], c[0]), parts)
     return output, *[each.unsqueeze(0) for each in last]
 
 

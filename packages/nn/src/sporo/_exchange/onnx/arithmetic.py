@@ -21,8 +21,8 @@ from sporo._core.tensor import dtypes
 from sporo._exchange.interpreter import Several
 from sporo._exchange.onnx.types import dtype_of
 from sporo.common import Tensor
-from sporo.ops._random import draw_normal, draw_uniform
-from sporo.ops._reductions import safe_root
+from sporo.ops._arrays.random import draw_normal, draw_uniform
+from sporo.ops._math.reductions import safe_root
 
 
 def integers(values: Any) -> list[int]:

@@ -20,7 +20,7 @@ from sporo._exchange.interpreter import Closure, Several
 from sporo._exchange.onnx.arithmetic import integers
 from sporo._exchange.onnx.types import dtype_of
 from sporo.common import Tensor
-from sporo.ops._gather import _rows_and_positions
+from sporo.ops._arrays.gather import _rows_and_positions
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:

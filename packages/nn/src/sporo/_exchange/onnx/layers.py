@@ -21,9 +21,9 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Shape
 from sporo._exchange.interpreter import Several
 from sporo.common import Tensor
-from sporo.ops._normalization import standardized
-from sporo.ops._reductions import safe_root, widened
-from sporo.ops._windows import rounded_up, window_for
+from sporo.ops._math.reductions import safe_root, widened
+from sporo.ops._networks.normalization import standardized
+from sporo.ops._networks.windows import rounded_up, window_for
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

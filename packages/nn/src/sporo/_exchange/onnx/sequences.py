@@ -16,8 +16,8 @@ from sporo._core.tensor import dtypes
 from sporo._exchange.interpreter import Several
 from sporo._exchange.onnx.network_rules import GATE_ORDERS
 from sporo.common import Tensor
-from sporo.ops import _recurrent
-from sporo.ops._attention import as_scores, attention
+from sporo.ops._networks.attention import as_scores, attention
+from sporo.ops._networks.recurrent import Weights, _sequence
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 Step = Callable[..., tuple[Tensor, ...]]  # (the input's product, the weights, *states) -> the states
@@ -49,9 +49,9 @@ def _recurrence(
     outputs, lasts = [], []
     for way, reverse in enumerate(_DIRECTIONS[direction]):
         parts = [input_weight[way], hidden_weight[way], *([] if bias is None else ops.chunk(bias[way], 2))]
-        given = x, tuple([each[way] for each in states]), _recurrent.Weights(*[_in_our_order(cell, p) for p in parts])
+        given = x, tuple([each[way] for each in states]), Weights(*[_in_our_order(cell, p) for p in parts])
         if steps is None:
-            output, last = _recurrent._sequence(cell, *given, lengths, reverse)
+            output, last = _sequence(cell, *given, lengths, reverse)
         else:
             output, last = _unrolled(steps(way), *given, lengths, reverse)
         outputs.append(output)

@@ -20,7 +20,7 @@ from sporo.nn._optim.stepping import (
     state_like,
     write_results,
 )
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 Params = Iterable[Parameter] | Iterable[dict[str, Any]]
 Group = dict[str, Any]

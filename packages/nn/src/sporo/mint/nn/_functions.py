@@ -30,7 +30,7 @@ from sporo.ops import (
     softshrink,
     tanh,
 )
-from sporo.ops._activations import in_full_precision
+from sporo.ops._networks.activations import in_full_precision
 
 __all__ = [
     "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",

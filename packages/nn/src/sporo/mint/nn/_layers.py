@@ -15,7 +15,7 @@ from sporo.mint.nn._window_functions import Padding, conv, padding_arguments
 from sporo.nn._layers.convolution import checked_channels
 from sporo.nn._layers.embedding import checked_row
 from sporo.nn._layers.weights import new_parameter, new_weight
-from sporo.ops._windows import Sizes, per_axis, window_for
+from sporo.ops._networks.windows import Sizes, per_axis, window_for
 
 __all__ = [
     "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Upsample",

@@ -18,10 +18,10 @@ from sporo.ops import (
     pixel_shuffle,
     unfold,
 )
-from sporo.ops._convolution import convolve
-from sporo.ops._resampling import SHARP_CUBIC, resize
-from sporo.ops._transposed import convolve_transposed
-from sporo.ops._windows import Sizes, per_axis
+from sporo.ops._networks.convolution import convolve
+from sporo.ops._networks.images import SHARP_CUBIC, resize
+from sporo.ops._networks.transposed import convolve_transposed
+from sporo.ops._networks.windows import Sizes, per_axis
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool2d", "avg_pool1d",

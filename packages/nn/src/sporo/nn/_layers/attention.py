@@ -10,7 +10,7 @@ from sporo.common import Parameter, Tensor, Type, bool_, float32, uint8
 from sporo.nn._cell import Cell
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._attention import as_scores, attention, attention_weights, self_attention
+from sporo.ops._networks.attention import as_scores, attention, attention_weights, self_attention
 
 __all__ = ["MultiheadAttention"]
 

@@ -11,7 +11,7 @@ from sporo.nn._layers.activations import Activation, LeakyReLU, as_activation
 from sporo.nn._layers.convolution import Conv2d
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.normalization import BatchNorm1d, BatchNorm2d
-from sporo.ops._windows import Sizes
+from sporo.ops._networks.windows import Sizes
 
 __all__ = ["Conv2dBnAct", "DenseBnAct"]
 

@@ -12,9 +12,9 @@ from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
-from sporo.ops._convolution import convolve
-from sporo.ops._transposed import convolve_transposed
-from sporo.ops._windows import Sizes, both_sides, per_axis
+from sporo.ops._networks.convolution import convolve
+from sporo.ops._networks.transposed import convolve_transposed
+from sporo.ops._networks.windows import Sizes, both_sides, per_axis
 
 __all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose", "Conv3d", "Conv3dTranspose"]
 

@@ -8,7 +8,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.ops._channels import drop_channels
+from sporo.ops._networks.dropout import drop_channels
 
 __all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
 

@@ -13,7 +13,7 @@ from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.normalization import clipped
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._rare_losses import check_same_shapes
+from sporo.ops._networks.losses import check_same_shapes
 
 __all__ = ["Embedding", "EmbeddingLookup", "MultiFieldEmbeddingLookup", "OneHot"]
 

@@ -13,7 +13,7 @@ from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._normalization import standardized
+from sporo.ops._networks.normalization import standardized
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "ClipByNorm", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",

@@ -12,7 +12,7 @@ from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank
-from sporo.ops._windows import Sizes
+from sporo.ops._networks.windows import Sizes
 
 __all__ = [
     "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Pad", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d",

@@ -10,9 +10,9 @@ from sporo.common import Tensor, int64
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank, optional_tensor
 from sporo.nn._layers.convolution import checked_pad_mode
-from sporo.ops._pooling import OutputSize, adaptive_avg_pool, avg_pool, max_pool
-from sporo.ops._rare_pooling import Ratios, fractional_max_pool, max_unpool
-from sporo.ops._windows import Sizes, per_axis, window_for
+from sporo.ops._networks.adaptive_pooling import Ratios, adaptive_avg_pool, fractional_max_pool
+from sporo.ops._networks.pooling import OutputSize, avg_pool, max_pool, max_unpool
+from sporo.ops._networks.windows import Sizes, per_axis, window_for
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",

@@ -12,7 +12,7 @@ from sporo._core.primitives.host import require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.weights import new_weight
-from sporo.ops import _recurrent as recurrence
+from sporo.ops._networks.recurrent import Weights, gru, gru_step, lstm, lstm_step, relu_step, rnn, tanh_step
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 
@@ -110,7 +110,7 @@ class _Layers(_Recurrent):
             x = ops.dropout(x, self.dropout, self.training) if layer else x
             outputs = []
             for reverse in (False, True)[: 1 + self.bidirectional]:
-                weights = recurrence.Weights(*[each[len(last)].astype(x.dtype) for each in kinds])
+                weights = Weights(*[each[len(last)].astype(x.dtype) for each in kinds])
                 states = tuple([each[len(last)].astype(x.dtype) for each in first])
                 output, states = self._sequence(x, states, weights, lengths, reverse)
                 outputs.append(output)
@@ -149,7 +149,7 @@ class LSTM(_Layers):
     gate_count, state_count = 4, 2
 
     def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
-        return recurrence.lstm(*arguments)
+        return lstm(*arguments)
 
 
 class GRU(_Layers):
@@ -158,7 +158,7 @@ class GRU(_Layers):
     gate_count = 3
 
     def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
-        return recurrence.gru(*arguments)
+        return gru(*arguments)
 
 
 class RNN(_Layers):
@@ -183,7 +183,7 @@ class RNN(_Layers):
         self.nonlinearity = check.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
 
     def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:
-        return recurrence.rnn(*arguments, relu=self.nonlinearity == "relu")  # type: ignore[misc]
+        return rnn(*arguments, relu=self.nonlinearity == "relu")  # type: ignore[misc]
 
 
 class _Step(_Recurrent):
@@ -205,7 +205,7 @@ class LSTMCell(_Step):
     gate_count, state_count = 4, 2
 
     def construct(self, x: Tensor, hx: Sequence[Tensor] | None = None) -> States:
-        return self._step(recurrence.lstm_step, x, hx)
+        return self._step(lstm_step, x, hx)
 
 
 class GRUCell(_Step):
@@ -214,7 +214,7 @@ class GRUCell(_Step):
     gate_count = 3
 
     def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(recurrence.gru_step, x, hx)[0]
+        return self._step(gru_step, x, hx)[0]
 
 
 class RNNCell(_Step):
@@ -234,4 +234,4 @@ class RNNCell(_Step):
         self.nonlinearity = check.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
 
     def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(recurrence.relu_step if self.nonlinearity == "relu" else recurrence.tanh_step, x, hx)[0]
+        return self._step(relu_step if self.nonlinearity == "relu" else tanh_step, x, hx)[0]

@@ -11,7 +11,7 @@ from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._layers.arguments import check_rank
-from sporo.ops._windows import window_for
+from sporo.ops._networks.windows import window_for
 
 __all__ = [
     "ChannelShuffle", "Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Tril", "Triu", "Unflatten", "Unfold",

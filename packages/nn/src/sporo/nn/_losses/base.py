@@ -8,8 +8,8 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._losses import reduced, weighted
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
+from sporo.ops._networks.losses import reduced, weighted
 
 __all__ = ["LossBase"]
 

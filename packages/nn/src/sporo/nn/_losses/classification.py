@@ -12,9 +12,8 @@ from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._losses import pair, reduced
-from sporo.ops._rare_losses import check_same_shapes
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
+from sporo.ops._networks.losses import check_same_shapes, pair, reduced
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss", "KLDivLoss",

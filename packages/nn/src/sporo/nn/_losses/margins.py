@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._losses import aligned
+from sporo.ops._networks.losses import aligned
 
 __all__ = [
     "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "TripletMarginLoss",

@@ -8,8 +8,8 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._losses import pair, reduced
-from sporo.ops._reductions import safe_root
+from sporo.ops._math.reductions import safe_root
+from sporo.ops._networks.losses import pair, reduced
 
 __all__ = [
     "GaussianNLLLoss", "HuberLoss", "L1Loss", "MAELoss", "MSELoss", "PoissonNLLLoss", "RMSELoss", "SmoothL1Loss",

@@ -12,9 +12,9 @@ from sporo._core.primitives.streams import stream_for
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._losses import reduced
-from sporo.ops._random import draw_integers
-from sporo.ops._reductions import widened
+from sporo.ops._arrays.random import draw_integers
+from sporo.ops._math.reductions import widened
+from sporo.ops._networks.losses import reduced
 
 __all__ = ["SampledSoftmaxLoss"]
 

@@ -25,7 +25,7 @@ from sporo.nn._optim.stepping import (
     state_like,
     write_results,
 )
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 __all__ = ["Optimizer", "opt_init_args_register"]
 

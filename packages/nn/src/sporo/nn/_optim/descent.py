@@ -12,7 +12,7 @@ from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.formulas import Results
 from sporo.nn._optim.stepping import Clip, Gradients, Stepper, scalar_state, state_like
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 __all__ = ["ASGD", "LARS", "SGD", "Momentum"]
 

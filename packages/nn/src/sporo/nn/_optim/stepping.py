@@ -21,7 +21,7 @@ from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._cell.cell import PRECISION_FLAGS
 from sporo.nn._cell.tree import short_name
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 Clip = Callable[[Tensor], Tensor] | None
 Gradients = Sequence[Tensor]

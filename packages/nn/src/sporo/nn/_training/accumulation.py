@@ -27,7 +27,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.value import Value
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 __all__ = ["GradAccumulationCell", "MicroBatchInterleaved"]
 

@@ -21,7 +21,7 @@ from sporo.nn._cell.shared_forward import last_forwards
 from sporo.nn._optim.base import explain_exhausted_rates
 from sporo.nn._training.statistics import Statistics
 from sporo.nn._training.wrappers import LossFunction, WithLossCell
-from sporo.ops._reductions import widened
+from sporo.ops._math.reductions import widened
 
 __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithGradCell"]
 

@@ -1,0 +1,1 @@
+"""Making tensors, and reshaping, joining, indexing, searching and sorting them."""

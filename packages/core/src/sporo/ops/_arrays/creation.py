@@ -1,0 +1,221 @@
+"""New tensors from shapes and numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import gather
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import require_fit
+from sporo._core.tensor.spec import check_room
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import common_type, converted
+
+__all__ = [
+    "Eye", "Fill", "FillV2", "LinSpace", "LogSpace", "Ones", "OnesLike", "Range", "ScalarToArray", "ScalarToTensor",
+    "TupleToArray", "Zeros", "ZerosLike", "arange", "eye", "fill", "full", "full_like", "linspace", "logspace", "ones",
+    "ones_like", "range", "scalar_to_tensor", "tuple_to_array", "zeros", "zeros_like",
+]  # fmt: skip
+
+Size = int | Sequence[int]
+
+
+def dtype_or(dtype: Any, default: Type) -> Type:
+    return default if dtype is None else dtypes.as_dtype(dtype)
+
+
+def fill(type: Type, shape: Size, value: Any) -> Tensor:
+    """A tensor with one value everywhere."""
+    if np.size(value) != 1:
+        raise check.error(ValueError, f"the value must be one number, not shape {np.shape(value)}.")
+    value = reshape(value, ()) if isinstance(value, Box) else value  # type: ignore[arg-type]
+    return E.full(check.shape(shape), value, dtypes.as_dtype(type))
+
+
+class FillV2(Primitive):
+    """A tensor of a shape, with one value everywhere, in that value's dtype."""
+
+    def __call__(self, shape: Any, value: Tensor) -> Tensor:
+        return fill(as_tensor(value).dtype, shape, value)
+
+
+class Fill(Primitive):
+    """A tensor of a dtype and a shape, with one value everywhere."""
+
+    def __call__(self, dtype: Type, dims: Sequence[int], x: Any) -> Tensor:
+        return fill(dtype, dims, x)
+
+
+def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+    """A tensor with one value everywhere. Unless a dtype is given, an int or a bool gives int64 and a float float32."""
+    natural = dtypes.float32 if isinstance(fill_value, float) else as_tensor(fill_value).dtype
+    return fill(dtype_or(dtype, dtypes.int64 if isinstance(fill_value, bool) else natural), size, fill_value)
+
+
+def zeros(size: Size, dtype: Type | None = None) -> Tensor:
+    """Zeros, by default float32."""
+    return E.full(check.shape(size), 0, dtype_or(dtype, dtypes.float32))
+
+
+class Zeros(Primitive):
+    """Calls `ops.zeros`."""
+
+    __call__ = staticmethod(zeros)
+
+
+def ones(shape: Size, dtype: Type | None = None) -> Tensor:
+    """Ones, by default float32."""
+    return E.full(check.shape(shape), 1, dtype_or(dtype, dtypes.float32))
+
+
+class Ones(Primitive):
+    """Calls `ops.ones`."""
+
+    __call__ = staticmethod(ones)
+
+
+def full_like(input: Tensor, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+    """One value everywhere, in the input's shape and, by default, its dtype."""
+    x = as_tensor(input)
+    return fill(dtype_or(dtype, x.dtype), x.shape, fill_value)
+
+
+def zeros_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
+    """Zeros in the input's shape and, by default, its dtype."""
+    return full_like(input, 0, dtype=dtype)
+
+
+class ZerosLike(Primitive):
+    """Calls `ops.zeros_like`."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return zeros_like(x)
+
+
+def ones_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
+    """Ones in the input's shape and, by default, its dtype."""
+    return full_like(input, 1, dtype=dtype)
+
+
+class OnesLike(Primitive):
+    """Calls `ops.ones_like`."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ones_like(x)
+
+
+def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
+    """An n by m matrix with ones on its diagonal, by default square and float32."""
+    n, m = check.shape((n, n if m is None else m))
+    check_room((n, m), dtype_or(dtype, dtypes.float32))
+    return E.cast(E.eq(reshape(gather.arange(n), (n, 1)), gather.arange(m)), dtype_or(dtype, dtypes.float32))
+
+
+class Eye(Primitive):
+    """Calls `ops.eye`."""
+
+    __call__ = staticmethod(eye)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None = None) -> Tensor:
+    """Numbers from `start` up to but not including `end`: int64 if all three are integers, or else float32.
+
+    >>> ops.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
+    given = (0, start, step) if end is None else (start, end, step)
+    numbers = [each.item() if isinstance(each, Box | np.generic) else each for each in given]  # type: ignore[union-attr]
+    numbers = [float(each) if isinstance(each, float) else check.integer("a bound", each) for each in numbers]
+    if not numbers[2] or not np.isfinite(np.array(numbers, float)).all():
+        raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
+    natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
+    check_room((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), dtypes.int64)
+    values, dtype = np.arange(*numbers), dtype_or(dtype, natural)
+    require_fit(dtype, *values[:1], *values[-1:])
+    return constant(values, dtype)
+
+
+def range(start: Any, end: Any, step: Any, maxlen: int = 1000000) -> Tensor:
+    """`arange`, for at most `maxlen` numbers. Bounds that are tensors give their dtype."""
+    dtype = common_type(start, end, step) if any(isinstance(each, Box) for each in (start, end, step)) else None
+    numbers = arange(start, end, step, dtype=dtype)
+    if numbers.size > check.integer("maxlen", maxlen, minimum=1):
+        raise check.error(ValueError, f"the range has {numbers.size} numbers, but maxlen is {maxlen}.")
+    return numbers
+
+
+class Range(Primitive):
+    """Calls `ops.range`."""
+
+    def __init__(self, maxlen: int = 1000000) -> None:
+        self.maxlen = maxlen
+
+    def __call__(self, start: Any, end: Any, step: Any) -> Tensor:
+        return range(start, end, step, self.maxlen)
+
+
+def linspace(start: Any, end: Any, steps: int) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included. float32, unless a bound is a wider tensor."""
+    steps = check.integer("steps", steps, minimum=0)
+    dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
+    first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
+    share = constant(np.linspace(0, 1, steps))
+    return E.cast(first * (1 - share) + last * share, dtype)
+
+
+class LinSpace(Primitive):
+    """Calls `ops.linspace`."""
+
+    __call__ = staticmethod(linspace)
+
+
+def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Type = dtypes.float32) -> Tensor:
+    """`base` to the power of `steps` evenly spaced numbers from `start` to `end`."""
+    return E.cast(E.power(base, linspace(converted(start, dtypes.float64), end, steps)), dtypes.as_dtype(dtype))
+
+
+class LogSpace(Primitive):
+    """Calls `ops.logspace`."""
+
+    def __init__(self, steps: int = 10, base: float = 10, dtype: Type = dtypes.float32) -> None:
+        self.steps, self.base, self.dtype = steps, base, dtype
+
+    def __call__(self, start: Any, end: Any) -> Tensor:
+        return logspace(start, end, self.steps, self.base, dtype=self.dtype)
+
+
+def tuple_to_array(input_x: Sequence[float]) -> Tensor:
+    """A vector from a tuple of numbers: int32 if all are integers, or else float32."""
+    return constant(input_x, dtypes.int32 if all(isinstance(each, int) for each in input_x) else dtypes.float32)
+
+
+class TupleToArray(Primitive):
+    """Calls `ops.tuple_to_array`."""
+
+    __call__ = staticmethod(tuple_to_array)
+
+
+def scalar_to_tensor(input_x: float, dtype: Type = dtypes.float32) -> Tensor:
+    """A 0-d tensor."""
+    return fill(dtype, (), input_x)
+
+
+class ScalarToArray(Primitive):
+    """Calls `ops.scalar_to_tensor`."""
+
+    __call__ = staticmethod(scalar_to_tensor)
+
+
+class ScalarToTensor(Primitive):
+    """Calls `ops.scalar_to_tensor`."""
+
+    __call__ = staticmethod(scalar_to_tensor)

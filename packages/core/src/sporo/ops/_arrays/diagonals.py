@@ -1,0 +1,242 @@
+"""Diagonals and triangles. An offset counts upwards from the main diagonal."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.views import view
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import shape as S
+from sporo._core.primitives.elementwise import full, where
+from sporo._core.primitives.gather import arange
+from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import check_room
+from sporo.ops._arrays.joining import stack
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import movedim, ravel, reshape, with_axes
+from sporo.ops._arrays.splitting import narrow
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import converted
+from sporo.ops._math.reductions import reduce_sum
+
+__all__ = [
+    "Diag", "DiagPart", "FillDiagonal", "MatrixDiagPartV3", "MatrixDiagV3", "Trace", "Tril", "TrilIndices", "Triu",
+    "TriuIndices", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "trace", "tril", "tril_indices",
+    "triu", "triu_indices",
+]  # fmt: skip
+
+
+def _diagonal_numbers(x: Tensor) -> Tensor:
+    """Column minus row, for each place of a matrix."""
+    if x.ndim < 2:
+        raise check.error(ValueError, f"needs a matrix or a batch of them, not shape {x.shape}.")
+    return arange(x.shape[-1]) - S.reshape(arange(x.shape[-2]), (x.shape[-2], 1))
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero what lies above a diagonal, counted upwards from the main one."""
+    x = as_tensor(input)
+    return where(_diagonal_numbers(x) <= check.integer("diagonal", diagonal), x, False)
+
+
+class Tril(Primitive):
+    """Calls `ops.tril`."""
+
+    def __init__(self, diagonal: int = 0) -> None:
+        self.diagonal = diagonal
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return tril(x, self.diagonal)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero what lies below a diagonal, counted upwards from the main one."""
+    x = as_tensor(input)
+    return where(_diagonal_numbers(x) >= check.integer("diagonal", diagonal), x, False)
+
+
+class Triu(Tril):
+    """Calls `ops.triu`."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return triu(x, self.diagonal)
+
+
+def diag(input: Tensor) -> Tensor:
+    """A tensor of shape (*shape, *shape) with the input on its diagonal."""
+    x = as_tensor(input)
+    diagonal = S.UpdateSlice((range(0, x.size**2, x.size + 1),))
+    return S.reshape(diagonal(full((x.size**2,), 0, x.dtype), S.reshape(x, (x.size,))), x.shape * 2)
+
+
+class Diag(Primitive):
+    """Calls `ops.diag`."""
+
+    __call__ = staticmethod(diag)
+
+
+def _flat_matrices(input: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Tensor, tuple[int, ...], range]:
+    """A view with two axes moved last and merged, its shape before merging, and where the diagonal lies in it."""
+    x, offset = with_axes(input, 2), check.integer("offset", offset)
+    if check.axis(dim1, x.ndim) == check.axis(dim2, x.ndim):
+        raise check.error(ValueError, f"a diagonal needs two different axes, not {dim1} and {dim2}.")
+    x = movedim(x, (dim1, dim2), (-2, -1))
+    rows, columns = x.shape[-2:]
+    row, column = max(-offset, 0), max(offset, 0)
+    count, start = min(rows - row, columns - column), row * columns + column
+    places = range(start, start + (count - 1) * (columns + 1) + 1, columns + 1) if count > 0 else range(0)
+    return view(Reshape((*x.shape[:-2], rows * columns)), x), x.shape, places
+
+
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of a diagonal of two axes, which a last axis replaces."""
+    flat, _, places = _flat_matrices(input, offset, dim1, dim2)
+    return view(Slice((places,)), flat)
+
+
+class DiagPart(Primitive):
+    """The inverse of `Diag`: the diagonal of a tensor of shape (*shape, *shape)."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        x = with_axes(input_x, 2)
+        shape = x.shape[: x.ndim // 2]
+        if x.shape != shape * 2:
+            raise check.error(ValueError, f"the two halves of shape {x.shape} must be equal.")
+        return diagonal(x.reshape(math.prod(shape), math.prod(shape))).reshape(shape)
+
+
+class MatrixDiagPartV3(Primitive):
+    """One diagonal k of each matrix, or those from k[1] down to k[0] as rows.
+
+    `align` says at which end the shorter diagonals above the main one lie, and then those below.
+    """
+
+    def __init__(self, align: str = "RIGHT_LEFT") -> None:
+        self.align = check.choice("align", align, ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"))
+
+    def _offsets(self, k: Any) -> range:
+        bounds = check.integers("k", k)
+        if len(bounds) not in (1, 2) or bounds[0] > bounds[-1]:
+            raise check.error(ValueError, f"k must be one offset, or a lowest and a highest, not {bounds}.")
+        return range(bounds[-1], bounds[0] - 1, -1)
+
+    def _margin(self, offset: int, spare: int) -> int:
+        return spare if self.align.split("_")[offset < 0] == "RIGHT" else 0
+
+    def __call__(self, x: Tensor, k: Any, padding_value: Any) -> Tensor:
+        parts = {offset: diagonal(x, offset, -2, -1) for offset in self._offsets(k)}
+        longest, rows = max(part.shape[-1] for part in parts.values()), []
+        for offset, part in parts.items():
+            margin = self._margin(offset, spare := longest - part.shape[-1])
+            rows.append(pad(part, (margin, spare - margin), value=padding_value))
+        return rows[0] if len(rows) == 1 else stack(rows, -2)
+
+
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy with `src` put where `diagonal` would read."""
+    flat, shape, places = _flat_matrices(input, offset, dim1, dim2)
+    src = as_tensor(src, flat.dtype)
+    if src.shape != (*shape[:-2], len(places)):
+        raise check.error(ValueError, f"src has shape {src.shape}, but the diagonal {(*shape[:-2], len(places))}.")
+    return movedim(reshape(UpdateSlice((places,))(flat, E.cast(src, flat.dtype)), shape), (-2, -1), (dim1, dim2))
+
+
+class MatrixDiagV3(MatrixDiagPartV3):
+    """The inverse of `MatrixDiagPartV3`. A size of -1 is the least that holds the diagonals; two give a square."""
+
+    def __call__(self, x: Tensor, k: Any, num_rows: Any, num_cols: Any, padding_value: Any) -> Tensor:  # type: ignore[override]
+        offsets = self._offsets(k)
+        bands = with_axes(x, 1)[..., None, :] if len(offsets) == 1 else with_axes(x, 2)
+        longest, sizes = bands.shape[-1], check.integers("a size", (num_rows, num_cols), minimum=-1)
+        least = longest - min(offsets[0], 0), longest + max(offsets[-1], 0)
+        shape = [max(least) if sizes == (-1, -1) else m if n == -1 else n for n, m in zip(sizes, least, strict=True)]
+        if bands.shape[-2] != len(offsets) or min(shape[0] - least[0], shape[1] - least[1]):
+            raise check.error(ValueError, f"shape {x.shape} does not hold {len(offsets)} diagonals of {tuple(shape)}.")
+        result = E.full((*bands.shape[:-2], *shape), padding_value, x.dtype)
+        for row, offset in enumerate(offsets):
+            count = diagonal(result, offset, -2, -1).shape[-1]
+            part = narrow(bands[..., row, :], -1, self._margin(offset, longest - count), count)
+            result = diagonal_scatter(result, part, offset, -2, -1)
+        return result
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices over two axes of the result, with the input's last axis as a diagonal."""
+    x = with_axes(input, 1)
+    size = x.shape[-1] + abs(check.integer("offset", offset))
+    matrices = diagonal_scatter(E.full((*x.shape[:-1], size, size), 0, x.dtype), x, offset, -2, -1)
+    return movedim(matrices, (-2, -1), (dim1, dim2))
+
+
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A square matrix with all of the input's elements as a diagonal."""
+    return diag_embed(ravel(input), offset)
+
+
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal, in its dtype."""
+    x = as_tensor(input)
+    if x.ndim != 2:
+        raise check.error(ValueError, f"needs a matrix, not shape {x.shape}.")
+    return reduce_sum(diagonal(x))
+
+
+class Trace(Primitive):
+    """Calls `ops.trace`."""
+
+    __call__ = staticmethod(trace)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
+    """The rows and the columns of the places on and below a diagonal, as two rows."""
+    rows, columns = check.shape((row, col))
+    check_room((rows, columns), dtypes.int64)
+    return constant(np.stack(np.tril_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
+
+
+class TrilIndices(Primitive):
+    """Calls `ops.tril_indices`."""
+
+    _function = staticmethod(tril_indices)
+
+    def __init__(self, row: int, col: int, offset: int = 0, dtype: Type = dtypes.int32) -> None:
+        self.row, self.col, self.offset, self.dtype = row, col, offset, dtype
+
+    def __call__(self) -> Tensor:
+        return self._function(self.row, self.col, self.offset, dtype=self.dtype)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
+    """The rows and the columns of the places on and above a diagonal, as two rows."""
+    rows, columns = check.shape((row, col))
+    check_room((rows, columns), dtypes.int64)
+    return constant(np.stack(np.triu_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
+
+
+class TriuIndices(TrilIndices):
+    """Calls `ops.triu_indices`."""
+
+    _function = staticmethod(triu_indices)
+
+
+class FillDiagonal(Primitive):
+    """A copy with one value where all coordinates are equal. With `wrap`, a tall matrix's diagonal starts again."""
+
+    def __init__(self, fill_value: float, wrap: bool = False) -> None:
+        self.fill_value, self.wrap = fill_value, wrap
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        x = with_axes(input_x, 2)
+        if x.ndim > 2 and len(set(x.shape)) > 1:
+            raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {x.shape}.")
+        marks = np.zeros(x.shape, bool)
+        np.fill_diagonal(marks, True, self.wrap)
+        return E.where(constant(marks), converted(self.fill_value, x.dtype), x)

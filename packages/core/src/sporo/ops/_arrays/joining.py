@@ -1,0 +1,156 @@
+"""Joining tensors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import shape as S
+from sporo._core.primitives.gather import Take
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.spec import check_room
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import meshgrid, ravel, reshape, with_rank
+from sporo.ops._arrays.splitting import split
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import promoted
+
+__all__ = [
+    "Concat", "Pack", "Stack", "block_diag", "cartesian_prod", "cat", "column_stack", "combinations", "concat",
+    "dstack", "hstack", "roll", "row_stack", "stack", "vstack",
+]  # fmt: skip
+
+
+def _parts(tensors: Sequence[Tensor]) -> list[Tensor]:
+    if isinstance(tensors, Box) or not len(tensors):
+        raise check.error(ValueError, "needs a list or a tuple of one or more tensors.")
+    return [as_tensor(each) for each in tensors]
+
+
+def cat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one dtype along an axis that they have.
+
+    >>> ops.cat([Tensor([1, 2]), Tensor([3])]).tolist()
+    [1, 2, 3]
+    """
+    parts = _parts(tensors)
+    return S.Concat(check.axis(axis, parts[0].ndim))(*parts)
+
+
+class Concat(Primitive):
+    """Join tensors along an axis that they have."""
+
+    def __init__(self, axis: int = 0) -> None:
+        self.axis = axis
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Tensor:
+        return cat(tensors, self.axis)
+
+
+def _promoted_parts(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
+    return [with_rank(each, rank) for each in promoted(*_parts(tensors))]
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along axis 1, or vectors end to end. Dtypes promote."""
+    parts = _promoted_parts(tensors, 1)
+    return cat(parts, int(parts[0].ndim > 1))
+
+
+def vstack(inputs: Sequence[Tensor]) -> Tensor:
+    """Join along axis 0, with vectors as rows. Dtypes promote."""
+    return cat(_promoted_parts(inputs, 2), 0)
+
+
+def row_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """The same as `vstack`."""
+    return vstack(tensors)
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along axis 2, after `atleast_3d`. Dtypes promote."""
+    return cat(_promoted_parts(tensors, 3), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along axis 1, with vectors as columns. Dtypes promote."""
+    return cat([each if each.ndim > 1 else reshape(each, (each.size, 1)) for each in _promoted_parts(tensors, 1)], 1)
+
+
+def block_diag(*inputs: Tensor) -> Tensor:
+    """A matrix with the given ones along its diagonal, and zeros elsewhere. A vector is a row."""
+    blocks = _promoted_parts(inputs, 2)
+    if any(block.ndim > 2 for block in blocks):
+        raise check.error(ValueError, f"needs matrices, not shapes {[block.shape for block in blocks]}.")
+    edges = [0, *itertools.accumulate(block.shape[1] for block in blocks)]
+    return cat([pad(block, (edges[at], edges[-1] - edges[at + 1])) for at, block in enumerate(blocks)])
+
+
+concat = cat
+
+
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one shape and dtype along a new axis."""
+    parts = _parts(tensors)
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise check.error(ValueError, f"all shapes must be equal, but there are {parts[0].shape} and {part.shape}.")
+    return S.stack(parts, check.axis(axis, parts[0].ndim + 1))
+
+
+class Stack(Primitive):
+    """Join tensors along a new axis."""
+
+    def __init__(self, axis: int = 0) -> None:
+        self.axis = axis
+
+    def __call__(self, input_x: Sequence[Tensor]) -> Tensor:
+        return stack(input_x, self.axis)
+
+
+class Pack(Stack):
+    """An older name for `Stack`."""
+
+
+def cartesian_prod(*inputs: Tensor) -> Tensor:
+    """One row for each way to take an element from every vector."""
+    return stack([ravel(grid) for grid in meshgrid(*_promoted_parts(inputs, 1), indexing="ij")], 1)
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """One row for each choice of `r` elements of a vector, in its order."""
+    x, r = as_tensor(input), check.integer("r", r, minimum=0)
+    if x.ndim != 1:
+        raise check.error(ValueError, f"needs a vector, not shape {x.shape}.")
+    choose: Any = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    pool = len(x) + (r - 1) * bool(with_replacement and r)
+    if min(r, pool - r) > 64:
+        raise check.error(MemoryError, f"there are more than 2**64 ways to choose {r} of {len(x)} elements.")
+    count = math.comb(pool, r)
+    check_room((count, r), dtypes.int64)
+    if not count:
+        return reshape(x[:0], (0, r))
+    places = np.fromiter(itertools.chain.from_iterable(choose(range(len(x)), r)), np.int64)
+    return reshape(Take(0)(x, constant(places)), (len(places) // r, r) if r else (0,))
+
+
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """Move entries along axes, and those that fall off round to the start. No `dims` means the flat tensor."""
+    x, amounts = as_tensor(input), check.integers("shifts", shifts)
+    if dims is None or not x.ndim:
+        return S.reshape(roll(S.reshape(x, (x.size,)), amounts, 0), x.shape)
+    axes = check.integers("dims", dims)
+    if len(axes) != len(amounts):
+        raise check.error(ValueError, f"shifts {shifts} and dims {dims} must be equally long.")
+    for amount, axis in zip(amounts, axes, strict=True):
+        size = x.shape[check.axis(axis, x.ndim)]
+        cut = -amount % size if size else 0
+        x = cat(split(x, [cut, size - cut], axis)[::-1], axis)
+    return x

@@ -1,0 +1,183 @@
+"""Random tensors. Each call draws new numbers, in both modes. A `seed` picks a stream apart from the global one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.host import require
+from sporo._core.primitives.random import RandomMask
+from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
+from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Shape
+from sporo.ops._arrays.creation import dtype_or
+from sporo.ops._arrays.sorting import topk
+from sporo.ops._math.logic import isfinite
+
+__all__ = [
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+    "standard_normal", "uniform",
+]  # fmt: skip
+
+_MANTISSA_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8}
+
+
+def stream_of(generator: Any) -> RandomStream:
+    """The stream of a `generator=` argument."""
+    stream = default_stream if generator is None else getattr(generator, "_stream", None)
+    if not isinstance(stream, RandomStream):
+        raise check.error(TypeError, f"generator must be a sporo.Generator, not {type(generator).__name__}.")
+    return stream
+
+
+def _checked_floating(dtype: Type) -> Type:
+    if not dtype.is_floating_point:
+        raise check.error(ValueError, f"the dtype must be floating, not {dtype}.")
+    return dtype
+
+
+def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
+    """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1."""
+    numbers = stream.uniform(shape)
+    if _checked_floating(dtype) is dtypes.float64:
+        return E.cast(numbers, dtype) + E.cast(stream.uniform(shape), dtype) * 2.0**-24
+    if dtype is dtypes.float32:
+        return numbers
+    return E.cast(E.floor(numbers * 2 ** _MANTISSA_BITS[dtype]) / 2 ** _MANTISSA_BITS[dtype], dtype)
+
+
+def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
+    """By the Box-Muller transform."""
+    radius, turn = (draw_uniform(stream, shape, dtypes.widened(_checked_floating(dtype))) for _ in range(2))
+    return E.cast(E.sqrt(-2 * E.log(1 - radius)) * E.cos(2 * math.pi * turn), dtype)
+
+
+def _draw_bits(stream: RandomStream, shape: Shape) -> Tensor:
+    """int64 in [0, 2**63)."""
+    high, middle, low = (E.cast(stream.uniform(shape) * 2**bits, dtypes.int64) for bits in (24, 24, 15))
+    return high << 39 | middle << 15 | low
+
+
+def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
+    if type(low) is int and type(high) is int and low >= high:
+        raise check.error(ValueError, f"the range [{low}, {high}) is empty.")
+    return E.cast(_draw_bits(stream, shape) % (high - low) + low, dtype)
+
+
+def draw_permutation(stream: RandomStream, count: int, dtype: Type) -> Tensor:
+    keys = _draw_bits(stream, (check.integer("n", count, minimum=0),))
+    return E.cast(ArgSort(0, False)(keys), dtypes.as_dtype(dtype))
+
+
+def _shape_of(size: tuple[Any, ...]) -> Shape:
+    return check.shape(size[0] if len(size) == 1 else size, "size")
+
+
+def rand(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
+    """Uniform numbers in [0, 1), by default float32."""
+    return draw_uniform(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
+
+
+def rand_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
+    """Uniform numbers in [0, 1), in the input's shape and, by default, its dtype."""
+    return rand(as_tensor(input).shape, dtype=dtype_or(dtype, as_tensor(input).dtype), seed=seed)
+
+
+def randn(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
+    """Standard normal numbers, by default float32."""
+    return draw_normal(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
+
+
+def randn_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
+    """Standard normal numbers in the input's shape and, by default, its floating dtype."""
+    x = as_tensor(input)
+    return randn(x.shape, dtype=dtype_or(dtype, dtypes.floating(x.dtype)), seed=seed)
+
+
+def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
+    """Standard normal float32 numbers."""
+    return randn(shape, seed=seed)
+
+
+def _with_parameters(shape: Sequence[int], *parameters: Any) -> Shape:
+    return check.broadcast(check.shape(shape), *[getattr(each, "shape", ()) for each in parameters])
+
+
+def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None) -> Tensor:
+    """Normal float32 numbers. The shape broadcasts with those of `mean` and `stddev`."""
+    return E.cast(randn(_with_parameters(shape, mean, stddev), seed=seed) * stddev + mean, dtypes.float32)
+
+
+def uniform(
+    shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Type = dtypes.float32
+) -> Tensor:
+    """Uniform numbers in [minval, maxval), floating or integer. The shape broadcasts with those of the bounds."""
+    sizes, dtype = _with_parameters(shape, minval, maxval), dtypes.as_dtype(dtype)
+    if dtypes.is_integer(dtype):
+        return draw_integers(stream_for(seed), minval, maxval, sizes, dtype)
+    return E.cast(draw_uniform(stream_for(seed), sizes, dtype) * (maxval - minval) + minval, dtype)
+
+
+def randint(low: int, high: int, size: Sequence[int], seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
+    """Uniform integers in [low, high), by default int64."""
+    low, high = check.integer("low", low), check.integer("high", high)
+    return draw_integers(stream_for(seed), low, high, check.shape(size, "size"), dtype_or(dtype, dtypes.int64))
+
+
+def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64) -> Tensor:
+    """The numbers below n, shuffled. As in MindSpore, one seed and offset always give one order; seed -1 a new one."""
+    seed, offset = check.integer("seed", seed, minimum=-1), check.integer("offset", offset, minimum=0)
+    stream = default_stream if seed == -1 else FixedStream(seed, offset)
+    return draw_permutation(stream, n, dtype)
+
+
+def mask_of(shape: Shape, chance: float) -> RandomMask:
+    if not 0 <= chance <= 1:
+        raise check.error(ValueError, f"a probability must be in [0, 1], but is {chance}.")
+    return RandomMask(shape, float(chance))
+
+
+def draw_bernoulli(stream: RandomStream, shape: Shape, chance: Any) -> Tensor:
+    if type(chance) not in (int, float):
+        return E.lt(stream.uniform(shape), chance)
+    return mask_of(shape, chance)(stream.draw())
+
+
+def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:
+    """Ones with probability `p` and zeros otherwise, in the input's shape and dtype."""
+    x = as_tensor(input)
+    return E.full(x.shape, draw_bernoulli(stream_for(None if seed == -1 else seed), x.shape, p), x.dtype)
+
+
+def draw_categories(stream: RandomStream, weights: Tensor, count: int, replacement: bool) -> Tensor:
+    """int64 positions in each row of a vector or a matrix of weights."""
+    if weights.ndim not in (1, 2) or not weights.shape[-1]:
+        raise check.error(ValueError, f"the weights must be a vector or a matrix, not shape {weights.shape}.")
+    rows = reshape(E.cast(stop_gradient(weights), dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
+    count, needed = check.integer("num_samples", count, minimum=1), 1 if replacement else count
+    is_valid = (isfinite(rows) & (rows >= 0)).all(1) & ((rows > 0).sum(1) >= needed)
+    require(is_valid, f"each row needs finite weights, none negative and at least {needed} positive.")
+    if replacement:
+        totals = CumSum(1)(rows)
+        chosen = SearchSorted()(totals / totals[:, -1:], draw_uniform(stream, (len(rows), count), dtypes.float64))
+    else:  # a race of exponential clocks
+        chosen = topk(rows / -E.log(draw_uniform(stream, rows.shape, dtypes.float64) + 2.0**-49), count)[1]
+    return reshape(E.cast(chosen, dtypes.int64), (*weights.shape[:-1], count))
+
+
+def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:
+    """int32 positions drawn from each row of weights, which need not add up to 1."""
+    return E.cast(draw_categories(stream_for(seed), as_tensor(input), num_samples, replacement), dtypes.int32)
+
+
+def combined_seed(seed: int, seed2: int) -> int | None:
+    """Two zeros mean the global stream."""
+    return check.integer("seed", seed, minimum=0) << 32 ^ check.integer("seed2", seed2, minimum=0) or None

@@ -1,0 +1,389 @@
+"""The less common writes by index. `scatter_add`, `scatter_update` and `index_add` write their first argument."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.elementwise import cast, full
+from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex, arange, as_index, put_along
+from sporo._core.primitives.host import require
+from sporo._core.primitives.reduce import ArgSort, CumSum
+from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._arrays.gather import addressed_rows, axis_of, check_within
+from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import ravel, with_axes
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._functional.state import assign
+from sporo.ops._math.precision import converted
+from sporo.ops._math.rounding import largest_finite
+
+__all__ = [
+    "IndexAdd", "IndexFill", "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdateV2",
+    "MaskedScatter", "ScatterAdd", "ScatterNd", "ScatterNdAdd", "ScatterNdUpdate", "ScatterUpdate", "SparseToDense",
+    "TensorScatterAdd", "TensorScatterElements", "TensorScatterUpdate", "UnsortedSegmentMax", "UnsortedSegmentMin",
+    "UnsortedSegmentProd", "UnsortedSegmentSum", "index_add", "index_fill", "scatter", "scatter_add", "scatter_nd",
+    "scatter_update", "select_scatter", "slice_scatter", "tensor_scatter_add", "tensor_scatter_elements",
+    "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_sub", "tensor_scatter_update", "unsorted_segment_sum",
+]  # fmt: skip
+
+
+def tensor_scatter_elements(
+    input_x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    """A copy with updates put ("none") or added ("add") where `gather_elements` would read."""
+    x, index = as_tensor(input_x), as_tensor(indices)
+    axis, adds = axis_of(x, axis), check.choice("reduction", reduction, ("none", "add")) == "add"
+    check_within(x, axis, index)
+    updates = full(index.shape, updates, x.dtype) if isinstance(updates, int | float) else as_tensor(updates, x.dtype)
+    if updates.ndim != index.ndim or any(have < need for have, need in zip(updates.shape, index.shape, strict=True)):
+        raise check.error(
+            ValueError, f"updates of shape {updates.shape} do not cover the index of shape {index.shape}."
+        )
+    if updates.shape != index.shape:
+        updates = Slice(tuple(map(range, index.shape)))(updates)
+    return put_along(x, axis, index, cast(updates, x.dtype), adds)
+
+
+def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` put where `gather_elements` would read. Of repeated indices, the last wins."""
+    return tensor_scatter_elements(input, index, src, axis)
+
+
+def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, adds: bool) -> Tensor:
+    return reshape(Put(0, adds)(*addressed_rows(x, indices, updates)), x.shape)
+
+
+def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with updates put where `gather_nd` would read."""
+    return _scatter_nd(as_tensor(input_x), indices, updates, adds=False)
+
+
+class TensorScatterUpdate(Primitive):
+    """Calls `ops.tensor_scatter_update`."""
+
+    __call__ = staticmethod(tensor_scatter_update)
+
+
+def tensor_scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with updates added where `gather_nd` would read."""
+    return _scatter_nd(as_tensor(input_x), indices, updates, adds=True)
+
+
+class TensorScatterAdd(Primitive):
+    """Calls `ops.tensor_scatter_add`."""
+
+    __call__ = staticmethod(tensor_scatter_add)
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
+    """Zeros of a shape, with updates added where `gather_nd` would read."""
+    return tensor_scatter_add(full(check.shape(shape), 0, as_tensor(updates).dtype), indices, updates)
+
+
+class ScatterNd(Primitive):
+    """Calls `ops.scatter_nd`."""
+
+    __call__ = staticmethod(scatter_nd)
+
+
+def _as_column(flags: Tensor, like: Tensor) -> Tensor:
+    return reshape(flags, (flags.size, *[1] * (like.ndim - 1)))
+
+
+def combined_rows(rows: Tensor, index: Tensor, updates: Tensor, combine: Any) -> Tensor:
+    """Each row, combined by an associative function with every update whose index names it.
+
+    The updates are sorted by index and scanned by doubling, so that the last of each run holds the result.
+    """
+    index = WrapIndex(len(rows))(index)
+    order = ArgSort(0, False)(index)
+    index, updates, reach = Take(0)(index, order), Take(0)(updates, order), 1
+    while reach < len(index):
+        is_same = _as_column(E.eq(index[reach:], index[:-reach]), updates)
+        later, earlier = updates[reach:], updates[:-reach]
+        joined = E.where(is_same, combine(E.where(is_same, earlier, 1), later), later)
+        updates, reach = cat([updates[:reach], joined]), 2 * reach
+    return Put(0, False)(rows, index, combine(Take(0)(rows, index), updates))
+
+
+def _scatter_combined(input_x: Tensor, indices: Tensor, updates: Tensor, combine: Any) -> Tensor:
+    x = as_tensor(input_x)
+    return reshape(combined_rows(*addressed_rows(x, indices, updates), combine), x.shape)
+
+
+def tensor_scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with the larger of each value and its updates, which lie where `gather_nd` would read."""
+    return _scatter_combined(input_x, indices, updates, E.maximum)
+
+
+def tensor_scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with the smaller of each value and its updates, which lie where `gather_nd` would read."""
+    return _scatter_combined(input_x, indices, updates, E.minimum)
+
+
+def tensor_scatter_sub(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy with updates subtracted where `gather_nd` would read."""
+    return tensor_scatter_add(input_x, indices, E.neg(updates))
+
+
+def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+    """A copy with updates put or added where `gather` would read."""
+    x, index = with_axes(input, 1), as_index(as_tensor(indices))
+    updates = as_tensor(updates, x.dtype)
+    axis = check.axis(axis, x.ndim)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    flat = (*before, index.size, *after)
+    if updates.shape not in (before + index.shape + after, flat):
+        wanted = before + index.shape + after
+        raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {wanted}.")
+    return Put(axis, adds)(x, reshape(index, (index.size,)), reshape(E.cast(updates, x.dtype), flat))
+
+
+def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Add updates to the rows that the indices name, in place. Returns `input_x`."""
+    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=True))
+
+
+def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Replace the rows that the indices name, in place. Of repeated indices, the last wins. Returns `input_x`."""
+    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=False))
+
+
+def index_add(
+    x: Tensor, indices: Tensor, y: Tensor, axis: int, use_lock: bool = True, check_index_bound: bool = True
+) -> Tensor:
+    """Add `y` to the entries of an axis that the indices name. `x` is written, and returned.
+
+    Indices are always checked, and no lock is needed, so the two flags have no effect.
+    """
+    return assign(x, put_entries(x, axis, indices, y, adds=True))
+
+
+def index_fill(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
+    """A copy with one value in the entries of an axis that the index names."""
+    x, index = with_axes(x, 1), as_tensor(index)
+    axis, value = check.axis(axis, x.ndim), converted(value, x.dtype)
+    if value.size != 1:
+        raise check.error(ValueError, f"the value must be one number, not shape {value.shape}.")
+    values = E.broadcast(reshape(value, ()), (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
+    return put_entries(x, axis, index, values, adds=False)
+
+
+class IndexFill(Primitive):
+    """Calls `ops.index_fill`."""
+
+    __call__ = staticmethod(index_fill)
+
+
+def slice_scatter(
+    input: Tensor, src: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy with `src` in place of the slice start:end:step of an axis."""
+    x = with_axes(input, 1)
+    src = as_tensor(src, x.dtype)
+    axis = check.axis(axis, x.ndim)
+    places = range(x.shape[axis])[start : end : check.integer("step", step, minimum=1)]
+    if src.shape != (wanted := (*x.shape[:axis], len(places), *x.shape[axis + 1 :])):
+        raise check.error(ValueError, f"src has shape {src.shape}, but the slice has shape {wanted}.")
+    return UpdateSlice(ranges_along(x.shape, axis, places))(x, E.cast(src, x.dtype))
+
+
+def select_scatter(input: Tensor, src: Tensor, axis: int, index: int) -> Tensor:
+    """A copy with `src` in place of one entry of an axis."""
+    return put_entries(input, axis, check.integer("index", index), src, adds=False)
+
+
+def index_put(input: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with values, which broadcast, put or added at `input[tuple(indices)]`."""
+    x = as_tensor(input)
+    places = reshape(arange(x.size), x.shape)[tuple(indices)]
+    return reshape(put_entries(ravel(x), 0, places, E.full(places.shape, values, x.dtype), accumulate), x.shape)
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy with the first elements of `source`, in order, where a Bool mask holds."""
+    x, mask = as_tensor(input), as_tensor(mask)
+    source = as_tensor(source, x.dtype)
+    if mask.dtype is not dtypes.bool_:
+        raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
+    shape = check.broadcast(x.shape, mask.shape)
+    counts = CumSum(0)(reshape(E.full(shape, mask, dtypes.int64), (math.prod(shape),)))
+    require(counts <= source.size, f"the mask marks more places than the {source.size} elements of the source.")
+    values = pad(reshape(E.cast(source, x.dtype), (source.size,)), (1, 0))
+    return E.where(mask, reshape(Take(0)(values, E.minimum(counts, source.size)), shape), x)
+
+
+def reduce_segments(input_x: Tensor, segment_ids: Tensor, num_segments: int, start: Any, combine: Any) -> Tensor:
+    """Entries with a negative id go to a spare segment, which is dropped."""
+    x, ids = as_tensor(input_x), as_index(as_tensor(segment_ids))
+    count = check.integer("num_segments", num_segments, minimum=1)
+    if ids.shape != x.shape[: ids.ndim]:
+        raise check.error(ValueError, f"segment_ids of shape {ids.shape} must be the start of shape {x.shape}.")
+    updates, ids = reshape(x, (ids.size, *x.shape[ids.ndim :])), reshape(ids, (ids.size,))
+    ids = E.where(ids < 0, count, CheckLabels(count)(E.maximum(ids, 0)))
+    rows = E.full((count + 1, *updates.shape[1:]), start, x.dtype)
+    result = Put(0, True)(rows, ids, updates) if combine is E.add else combined_rows(rows, ids, updates, combine)
+    return Take(0)(result, arange(count))
+
+
+def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
+    """For each id below `num_segments`, the sum of the entries that have it. Those with a negative id are left out."""
+    return reduce_segments(input_x, segment_ids, num_segments, 0, E.add)
+
+
+class UnsortedSegmentSum(Primitive):
+    """Calls `ops.unsorted_segment_sum`."""
+
+    __call__ = staticmethod(unsorted_segment_sum)
+
+
+class ScatterAdd(Primitive):
+    """Calls `ops.scatter_add`."""
+
+    def __init__(self, use_locking: bool = False) -> None:
+        self.use_locking = use_locking
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_add(input_x, indices, updates)
+
+
+class ScatterUpdate(ScatterAdd):
+    """Calls `ops.scatter_update`."""
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_update(input_x, indices, updates)
+
+
+class ScatterNdAdd(ScatterAdd):
+    """`ops.tensor_scatter_add`, in place."""
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return assign(input_x, tensor_scatter_add(input_x, indices, updates))
+
+
+class ScatterNdUpdate(ScatterAdd):
+    """`ops.tensor_scatter_update`, in place."""
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return assign(input_x, tensor_scatter_update(input_x, indices, updates))
+
+
+class TensorScatterElements(Primitive):
+    """Calls `ops.tensor_scatter_elements`."""
+
+    def __init__(self, axis: int = 0, reduction: str = "none") -> None:
+        self.axis, self.reduction = axis, reduction
+
+    def __call__(self, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return tensor_scatter_elements(data, indices, updates, self.axis, self.reduction)
+
+
+class MaskedScatter(Primitive):
+    """A copy with the first elements of `source`, in order, where a Bool mask holds."""
+
+    __call__ = staticmethod(masked_scatter)
+
+
+class IndexAdd(Primitive):
+    """Calls `ops.index_add`."""
+
+    def __init__(self, axis: int, use_lock: bool = True, check_index_bound: bool = True) -> None:
+        self.axis = axis
+
+    def __call__(self, x: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+        return index_add(x, indices, y, self.axis)
+
+
+class InplaceIndexAdd(IndexAdd):
+    """The same as `IndexAdd`."""
+
+
+class InplaceAdd(Primitive):
+    """A copy, despite the name, with values added to the rows `indices`."""
+
+    def __init__(self, indices: int | Sequence[int]) -> None:
+        self.indices = check.integers("indices", indices)
+
+    def __call__(self, x: Tensor, input_v: Tensor) -> Tensor:
+        return put_entries(x, 0, self.indices, input_v, adds=True)
+
+
+class InplaceSub(InplaceAdd):
+    """A copy, despite the name, with values subtracted from the rows `indices`."""
+
+    def __call__(self, x: Tensor, input_v: Tensor) -> Tensor:
+        return super().__call__(x, E.neg(input_v))
+
+
+class InplaceUpdateV2(Primitive):
+    """A copy, despite the name, with the rows `indices` replaced."""
+
+    def __call__(self, x: Tensor, indices: Any, v: Tensor) -> Tensor:
+        return put_entries(x, 0, indices, v, adds=False)
+
+
+class IndexPut(Primitive):
+    """A copy of x1 with x2 put, or with `accumulate` added, at `x1[tuple(indices)]`."""
+
+    def __init__(self, accumulate: int = 0) -> None:
+        self.accumulate = check.choice("accumulate", accumulate, (0, 1))
+
+    def __call__(self, x1: Tensor, x2: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        return index_put(x1, indices, x2, bool(self.accumulate))
+
+
+class SparseToDense(Primitive):
+    """Zeros of a shape, with values at the coordinates that are the rows of `indices`."""
+
+    def __call__(self, indices: Tensor, values: Tensor, sparse_shape: Sequence[int]) -> Tensor:
+        zeros = E.full(check.shape(sparse_shape, "sparse_shape"), 0, as_tensor(values).dtype)
+        return tensor_scatter_update(zeros, indices, values)
+
+
+def _finite_range(dtype: Type) -> tuple[Any, Any]:
+    if dtype.is_floating_point:
+        return -largest_finite(dtype), largest_finite(dtype)
+    if not dtypes.is_integer(dtype):
+        raise check.error(TypeError, f"the values must be real numbers, not {dtype}.")
+    limits = np.iinfo(dtypes.numpy_type(dtype))
+    return limits.min, limits.max
+
+
+def _segment_extreme(x: Tensor, ids: Tensor, count: int, largest: bool) -> Tensor:
+    x = as_tensor(x)
+    end = _finite_range(x.dtype)[not largest]
+    start = math.copysign(math.inf, end) if x.dtype.is_floating_point else end
+    members = unsorted_segment_sum(E.full(x.shape, 1, dtypes.int64), ids, count)
+    return E.where(members > 0, reduce_segments(x, ids, count, start, E.maximum if largest else E.minimum), end)
+
+
+class UnsortedSegmentMax(Primitive):
+    """The largest entry for each id. A segment with none holds the dtype's lowest number."""
+
+    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
+        return _segment_extreme(input_x, segment_ids, num_segments, largest=True)
+
+
+class UnsortedSegmentMin(Primitive):
+    """The smallest entry for each id. A segment with none holds the dtype's highest number."""
+
+    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
+        return _segment_extreme(input_x, segment_ids, num_segments, largest=False)
+
+
+class UnsortedSegmentProd(Primitive):
+    """The product of the entries for each id."""
+
+    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
+        return reduce_segments(input_x, segment_ids, num_segments, 1, E.mul)

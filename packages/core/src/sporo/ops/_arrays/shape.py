@@ -1,0 +1,406 @@
+"""Changing shapes and rearranging axes. Where NumPy would give a view, so do these."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.strides import is_dense, reshaped_axes
+from sporo._core.dispatch.views import axes_of, view
+from sporo._core.primitives import shape as shape_primitives
+from sporo._core.primitives.elementwise import Convert, full
+from sporo._core.primitives.shape import Slice
+from sporo._core.tensor import dtypes
+from sporo._core.tensor import spec as spec_primitives
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.spec import Spec
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.complex_numbers import conj
+from sporo.ops._math.reductions import Axes
+
+__all__ = [
+    "BroadcastTo", "ExpandDims", "Flatten", "Meshgrid", "Rank", "Reshape", "ReverseV2", "Shape", "Size", "Squeeze",
+    "TensorShape", "Tile", "Transpose", "TransposeExtView", "TransposeView", "adjoint", "atleast_1d", "atleast_2d",
+    "atleast_3d", "broadcast_to", "expand_dims", "flatten", "flip", "fliplr", "flipud", "meshgrid", "moveaxis",
+    "movedim", "numel", "permute", "rank", "ravel", "reshape", "reverse", "rot90", "shape", "size", "squeeze",
+    "swapaxes", "swapdims", "t", "tile", "transpose", "unsqueeze", "view_as",
+]  # fmt: skip
+
+
+def shape(input_x: Tensor) -> tuple[int, ...]:
+    """The size of each axis."""
+    return as_tensor(input_x).shape
+
+
+class Shape(Primitive):
+    """Calls `ops.shape`."""
+
+    def __call__(self, x: Tensor) -> tuple[int, ...]:
+        return shape(x)
+
+
+def rank(input_x: Tensor) -> int:
+    """The number of axes."""
+    return as_tensor(input_x).ndim
+
+
+class Rank(Primitive):
+    """Calls `ops.rank`."""
+
+    __call__ = staticmethod(rank)
+
+
+def size(input_x: Tensor) -> int:
+    """The number of elements."""
+    return as_tensor(input_x).size
+
+
+class Size(Primitive):
+    """Calls `ops.size`."""
+
+    __call__ = staticmethod(size)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshaping(shape: spec_primitives.Shape, sizes: tuple[int, ...]) -> shape_primitives.Reshape:
+    if -1 in sizes:
+        count, known = math.prod(shape), -math.prod(sizes)
+        if sizes.count(-1) > 1 or not known or count % known:
+            raise check.error(ValueError, f"shape {shape} has {count} elements, which settle no -1 in {sizes}.")
+        sizes = tuple([count // known if each == -1 else each for each in sizes])
+    return shape_primitives.Reshape(sizes)
+
+
+def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
+    """The same elements in another shape, in which one size may be -1.
+
+    As in NumPy it is a view, unless axes merge that a transpose or a slice has set apart: then it is a copy.
+
+    >>> ops.reshape(ops.arange(6), (2, -1)).shape
+    (2, 3)
+    """
+    x = input if isinstance(input, Box) else as_tensor(input)
+    spec = x._value.spec
+    step = _reshaping(spec.shape, check.integers("shape", shape, -1))
+    if spec.dtype is dtypes.string:
+        return constant(peek(x).reshape(step.shape))
+    if x._link is None and spec.is_c_order and state.layer.reader is None:  # the usual case, with less overhead
+        return view(step, x)
+    return view(step, x) if reshaped_axes(axes_of(x), step.shape) is not None else step(x)
+
+
+class Reshape(Primitive):
+    """Calls `ops.reshape`."""
+
+    __call__ = staticmethod(reshape)
+
+
+def ravel(input: Tensor) -> Tensor:
+    """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
+    x = as_tensor(input)
+    return (
+        reshape(x, x.size)
+        if is_dense(axes_of(x)) or x.dtype is dtypes.string
+        else shape_primitives.Reshape((x.size,))(x)
+    )
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to another tensor's shape."""
+    return reshape(input, as_tensor(other).shape)
+
+
+def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`, as `reshape` does. Order "F" reverses all axes first."""
+    x = as_tensor(input)
+    if check.choice("order", order, "CF") == "F":
+        x = view(reversal(x.ndim), x)
+    if x.ndim < 2 and start_dim in (-1, 0, 1) and end_dim in (-1, 0):
+        return reshape(x, x.size)
+    start, end = check.axis(start_dim, x.ndim), check.axis(end_dim, x.ndim)
+    if start > end:
+        raise check.error(ValueError, f"start_dim {start_dim} comes after end_dim {end_dim} for shape {x.shape}.")
+    return reshape(x, (*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
+
+
+class Flatten(Primitive):
+    """Keep the first axis, and merge all the others into a second."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        x = as_tensor(input_x)
+        return flatten(x) if x.ndim > 1 else reshape(x, (x.size, 1))
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new axis of size 1."""
+    x = as_tensor(input)
+    axis = check.axis(dim, x.ndim + 1)
+    return view(shape_primitives.Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
+
+
+def expand_dims(input_x: Tensor, axis: int) -> Tensor:
+    """A view with a new axis of size 1."""
+    return unsqueeze(input_x, axis)
+
+
+class ExpandDims(Primitive):
+    """Calls `ops.expand_dims`."""
+
+    __call__ = staticmethod(expand_dims)
+
+
+def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
+    """A view without those of the given axes (by default, all) that have size 1."""
+    x = as_tensor(input)
+    axes = check.axes(axis, x.ndim)
+    return view(
+        shape_primitives.Reshape(tuple([each for axis, each in enumerate(x.shape) if each != 1 or axis not in axes])), x
+    )
+
+
+class Squeeze(Primitive):
+    """Drop those of the given axes (by default, all) that have size 1."""
+
+    def __init__(self, axis: Axes = ()) -> None:
+        self.axis = axis
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return squeeze(input, self.axis)
+
+
+@functools.lru_cache(maxsize=1024)
+def _permutation(shape: spec_primitives.Shape, dims: tuple[int, ...]) -> shape_primitives.Transpose:
+    axes = tuple([check.axis(axis, len(shape)) for axis in dims])
+    if sorted(axes) != list(range(len(shape))):
+        raise check.error(ValueError, f"{dims} must name each axis of shape {shape} once.")
+    return shape_primitives.Transpose(axes)
+
+
+def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A view whose axis i is the input's axis dims[i]."""
+    x = as_tensor(input)
+    return view(_permutation(x.shape, check.integers("dims", dims)), x)
+
+
+class Transpose(Primitive):
+    """Calls `ops.transpose`."""
+
+    __call__ = staticmethod(transpose)
+
+
+class TransposeView(Primitive):
+    """Calls `ops.transpose`."""
+
+    __call__ = staticmethod(transpose)
+
+
+@functools.cache
+def _exchange(ndim: int, a: int, b: int) -> shape_primitives.Transpose:
+    return shape_primitives.Transpose(tuple([b if axis == a else a if axis == b else axis for axis in range(ndim)]))
+
+
+@functools.cache
+def reversal(ndim: int) -> shape_primitives.Transpose:
+    return shape_primitives.Transpose(tuple(reversed(range(ndim))))
+
+
+def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
+    """A view whose axis i is the input's axis axis[i]."""
+    return transpose(input, axis)
+
+
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """A view with two axes exchanged."""
+    x = as_tensor(input)
+    ndim = x.ndim
+    return view(_exchange(ndim, check.axis(axis0, ndim), check.axis(axis1, ndim)), x)
+
+
+class TransposeExtView(Primitive):
+    """Calls `ops.swapaxes`."""
+
+    __call__ = staticmethod(swapaxes)
+
+
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two axes exchanged."""
+    return swapaxes(input, dim0, dim1)
+
+
+def with_axes(data: Tensor, count: int) -> Tensor:
+    x = as_tensor(data)
+    if x.ndim < count:
+        raise check.error(ValueError, f"needs {count} or more axes, not shape {x.shape}.")
+    return x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """The conjugate, with the last two axes exchanged."""
+    return conj(swapaxes(with_axes(x, 2), -1, -2))
+
+
+def movedim(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with some axes moved to new positions, and the others in their old order."""
+    x = as_tensor(x)
+    old, new = ([check.axis(a, x.ndim) for a in check.integers("axis", each)] for each in (source, destination))
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise check.error(ValueError, f"source {source} and destination {destination} must name as many distinct axes.")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.ndim) if axis not in old)
+    return transpose(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+moveaxis = movedim
+
+
+def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A copy with the given axes reversed."""
+    x = as_tensor(input)
+    axes = check.axes(dims, x.ndim) if check.integers("dims", dims) else ()
+    return Slice(tuple([range(each)[:: -1 if axis in axes else 1] for axis, each in enumerate(x.shape)]))(x)
+
+
+class ReverseV2(Primitive):
+    """Reverse the given axes."""
+
+    def __init__(self, axis: Sequence[int]) -> None:
+        self.axis = axis
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return flip(input, self.axis)
+
+
+def reverse(x: Tensor, axis: Sequence[int]) -> Tensor:
+    """A copy with the given axes reversed."""
+    return flip(x, axis)
+
+
+def flipud(input: Tensor) -> Tensor:
+    """A copy with axis 0 reversed."""
+    return flip(with_axes(input, 1), [0])
+
+
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with axis 1 reversed."""
+    return flip(with_axes(input, 2), [1])
+
+
+def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
+    """Turn by `k` quarters, from the first of two axes towards the second."""
+    x, turns = with_axes(input, 2), check.integer("k", k) % 4
+    if len(check.integers("dims", dims)) != 2 or len(check.axes(dims, x.ndim)) != 2:
+        raise check.error(ValueError, f"dims must be two axes, but is {dims}.")
+    x = flip(x, [[], dims[1:], dims, dims[:1]][turns])
+    return swapaxes(x, *dims) if turns % 2 else x
+
+
+def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """A copy, repeated along new axes and axes of size 1. A size of -1 keeps the input's."""
+    x, sizes = as_tensor(input), check.integers("shape", shape, minimum=-1)
+    extra = len(sizes) - x.ndim
+    if -1 in sizes[: max(extra, 0)] or extra < 0:
+        raise check.error(ValueError, f"shape {x.shape} does not broadcast to {sizes}.")
+    return full(tuple([x.shape[axis - extra] if each == -1 else each for axis, each in enumerate(sizes)]), x, x.dtype)
+
+
+class BroadcastTo(Primitive):
+    """Broadcast to a shape."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.shape = shape
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return broadcast_to(input, self.shape)
+
+
+def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """Repeat the whole tensor along each axis. The shorter of the shape and `dims` gains leading ones."""
+    x, counts = as_tensor(input), check.shape(dims, "dims")
+    sizes, counts = (1,) * (len(counts) - x.ndim) + x.shape, (1,) * (x.ndim - len(counts)) + counts
+    spaced = shape_primitives.Reshape(tuple([each for size in sizes for each in (1, size)]))(x)
+    repeated = Convert(Spec(tuple([each for pair in zip(counts, sizes, strict=True) for each in pair]), x.dtype))(
+        spaced
+    )
+    return shape_primitives.Reshape(tuple([count * size for count, size in zip(counts, sizes, strict=True)]))(repeated)
+
+
+class Tile(Primitive):
+    """Calls `ops.tile`."""
+
+    __call__ = staticmethod(tile)
+
+
+def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With "xy", the first two vectors run along axes 1 and 0."""
+    vectors = [
+        as_tensor(x) for x in (inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs)
+    ]
+    if any(x.ndim > 1 for x in vectors):
+        raise check.error(ValueError, f"needs vectors, not shapes {[x.shape for x in vectors]}.")
+    axes = list(range(len(vectors)))
+    if check.choice("indexing", indexing, ("xy", "ij")) == "xy":
+        axes[:2] = axes[:2][::-1]
+    sizes = [vectors[axis].size for axis in axes]
+    lines = [reshape(x, [x.size] + [1] * (len(axes) - 1 - axis)) for x, axis in zip(vectors, axes, strict=True)]
+    return tuple([broadcast_to(line, sizes) for line in lines])
+
+
+class Meshgrid(Primitive):
+    """Calls `ops.meshgrid`."""
+
+    def __init__(self, indexing: str = "xy") -> None:
+        self.indexing = indexing
+
+    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return meshgrid(*inputs, indexing=self.indexing)
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return as_tensor(input).size
+
+
+def t(input: Tensor) -> Tensor:
+    """A transposed view of a matrix or a vector."""
+    x = as_tensor(input)
+    if x.ndim > 2:
+        raise check.error(ValueError, f"shape {x.shape} is no matrix; use transpose or permute.")
+    return x.T
+
+
+def with_rank(data: Any, rank: int) -> Tensor:
+    x = as_tensor(data)
+    shape = (1,) * (min(rank, 2) - x.ndim) + x.shape
+    return x if x.ndim >= rank else reshape(x, shape + (1,) * (rank - len(shape)))
+
+
+def _at_least(inputs: Any, rank: int) -> Any:
+    if isinstance(inputs, tuple | list):
+        return tuple([with_rank(each, rank) for each in inputs])
+    return with_rank(inputs, rank)
+
+
+def atleast_1d(inputs: Tensor | Sequence[Tensor]) -> Any:
+    """A tensor, or each of several, with a 0-d one as a vector."""
+    return _at_least(inputs, 1)
+
+
+def atleast_2d(inputs: Tensor | Sequence[Tensor]) -> Any:
+    """A tensor, or each of several, with leading axes added up to two."""
+    return _at_least(inputs, 2)
+
+
+def atleast_3d(inputs: Tensor | Sequence[Tensor]) -> Any:
+    """Like `atleast_2d`, and then with a last axis added up to three."""
+    return _at_least(inputs, 3)
+
+
+class TensorShape(Primitive):
+    """The shape, as an int64 vector."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return constant(as_tensor(input_x).shape, dtypes.int64)

@@ -1,0 +1,70 @@
+"""Sorting. It is stable, NaN counts as the largest value, and positions are int32."""
+
+from __future__ import annotations
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives.elementwise import cast
+from sporo._core.primitives.gather import take_along
+from sporo._core.primitives.reduce import ArgSort
+from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo.ops._functional.primitive import Primitive
+
+__all__ = ["Sort", "TopK", "argsort", "sort", "top_k", "topk"]
+
+
+def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """The positions that sort an axis."""
+    x = as_tensor(input)
+    order = ArgSort(check.axis(axis, x.ndim), bool(descending))(reshape(x, x.shape or (1,)))
+    return cast(reshape(order, x.shape), dtypes.int32)
+
+
+def sort(input_x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The values sorted along an axis, and where each came from."""
+    x = as_tensor(input_x)
+    return topk(x, (x.shape or (1,))[check.axis(axis, x.ndim)], axis, descending)
+
+
+class Sort(Primitive):
+    """The sorted values of an axis, and their positions."""
+
+    def __init__(self, axis: int = -1, descending: bool = False) -> None:
+        self.axis, self.descending = axis, descending
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return sort(x, self.axis, self.descending)
+
+
+def topk(
+    input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The k largest or smallest values of an axis (by default, the last) and their positions. They are always sorted.
+
+    >>> [part.tolist() for part in ops.topk(Tensor([1.0, 9.0, 4.0]), 2)]
+    [[9.0, 4.0], [1, 2]]
+    """
+    x = as_tensor(input)
+    rows, axis = reshape(x, x.shape or (1,)), check.axis(-1 if dim is None else dim, x.ndim)
+    if check.integer("k", k, minimum=0) > rows.shape[axis]:
+        raise check.error(ValueError, f"k is {k}, but axis {axis} of shape {x.shape} is shorter.")
+    order = slice_axis(ArgSort(axis, bool(largest))(rows), axis, range(k))
+    shape = () if not x.ndim and k else order.shape
+    return reshape(take_along(rows, axis, order), shape), cast(reshape(order, shape), dtypes.int32)
+
+
+class TopK(Primitive):
+    """The k largest values of the last axis, and their positions. They are always sorted."""
+
+    def __init__(self, sorted: bool = True) -> None:
+        self.sorted = sorted
+
+    def __call__(self, input_x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        return topk(input_x, k)
+
+
+def top_k(input_x: Tensor, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
+    """`topk` along the last axis."""
+    return topk(input_x, k)

@@ -1,0 +1,215 @@
+"""Cutting a tensor into parts, or one part out of it."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.views import view
+from sporo._core.primitives import shape as S
+from sporo._core.tensor.box import Tensor
+from sporo.ops._arrays.indexing import getitem
+from sporo.ops._arrays.shape import with_axes
+from sporo.ops._functional.primitive import Primitive
+
+__all__ = [
+    "Slice", "Split", "StridedSlice", "Unpack", "Unstack", "chunk", "dsplit", "hsplit", "narrow", "slice", "split",
+    "strided_slice", "tensor_slice", "tensor_split", "unbind", "unstack", "vsplit",
+]  # fmt: skip
+
+_MOST_EMPTY_PARTS = 2**16
+
+
+def _axis_of(x: Tensor, axis: int) -> int:
+    if not x.ndim:
+        raise check.error(ValueError, "a 0-d tensor has no axis to cut.")
+    return check.axis(axis, x.ndim)
+
+
+def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
+    """A view of `length` entries of an axis, from `start`."""
+    x, start, length = as_tensor(input), check.integer("start", start), check.integer("length", length, minimum=0)
+    axis = _axis_of(x, axis)
+    first = start + x.shape[axis] * (start < 0)
+    if not 0 <= first <= x.shape[axis] - length:
+        raise check.error(ValueError, f"{length} entries from {start} do not fit axis {axis} of shape {x.shape}.")
+    return view(S.Slice(S.ranges_along(x.shape, axis, range(first, first + length))), x)
+
+
+def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
+    """Views of parts of the given sizes; or of one size, of which the last may be smaller."""
+    x = as_tensor(tensor)
+    total = x.shape[_axis_of(x, axis)]
+    if isinstance(split_size_or_sections, tuple | list):
+        sizes = check.shape(split_size_or_sections, "sizes")
+        if sum(sizes) != total:
+            raise check.error(ValueError, f"the sizes {sizes} must add up to {total}, axis {axis} of shape {x.shape}.")
+    else:
+        step = check.integer("the size of a part", split_size_or_sections, minimum=1)
+        sizes = tuple([min(step, total - start) for start in range(0, total, step)]) or (0,)
+    return tuple(
+        [narrow(x, axis, stop - size, size) for size, stop in zip(sizes, itertools.accumulate(sizes), strict=True)]
+    )
+
+
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
+    """Views of a number of parts, of which the first may be one longer; or of those between the given positions."""
+    x = with_axes(input, 1)
+    axis = check.axis(axis, x.ndim)
+    if isinstance(indices_or_sections, tuple | list) or getattr(indices_or_sections, "shape", None):
+        edges = itertools.pairwise([0, *check.integers("indices", indices_or_sections), None])
+        return tuple([x[(*[builtins.slice(None)] * axis, builtins.slice(*pair))] for pair in edges])
+    count = part_count(indices_or_sections, x.shape[axis])
+    size, extra = divmod(x.shape[axis], count)
+    return split(x, [size + (part < extra) for part in range(count)], axis)
+
+
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along axis 0."""
+    return tensor_split(input, indices_or_sections, 0)
+
+
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along axis 1, or along a vector."""
+    return tensor_split(input, indices_or_sections, int(as_tensor(input).ndim > 1))
+
+
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along axis 2."""
+    return tensor_split(with_axes(input, 3), indices_or_sections, 2)
+
+
+def part_count(count: Any, size: int) -> int:
+    """A number of parts for an axis. Those beyond its size are empty, so a great many of them is a mistake."""
+    parts = check.integer("the number of parts", count, minimum=1)
+    if parts > size + _MOST_EMPTY_PARTS:
+        raise check.error(ValueError, f"{parts} parts are absurd for an axis of size {size}.")
+    return parts
+
+
+def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
+    """Views of at most `chunks` parts of equal size, but for the last."""
+    x, chunks = as_tensor(input), check.integer("chunks", chunks, minimum=1)
+    total = x.shape[_axis_of(x, axis)]
+    return split(x, -(-total // chunks) if total else [0] * part_count(chunks, 0), axis)
+
+
+class Split(Primitive):
+    """Cut an axis into `output_num` equal parts."""
+
+    def __init__(self, axis: int = 0, output_num: int = 1) -> None:
+        self.axis, self.output_num = axis, check.integer("output_num", output_num, minimum=1)
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, ...]:
+        x = as_tensor(input_x)
+        if (x.shape or (1,))[check.axis(self.axis, x.ndim)] % self.output_num:
+            raise check.error(ValueError, f"axis {self.axis} of {x.shape} has no {self.output_num} equal parts.")
+        return chunk(x, self.output_num, self.axis)
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each entry of an axis, without that axis."""
+    x = as_tensor(input)
+    axis = _axis_of(x, dim)
+    squeeze = S.Reshape(x.shape[:axis] + x.shape[axis + 1 :])
+    return tuple([view(squeeze, narrow(x, axis, index, 1)) for index in range(x.shape[axis])])
+
+
+def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view of each entry of an axis, without that axis."""
+    return unbind(input_x, axis)
+
+
+class Unstack(Primitive):
+    """Each entry of an axis, of which there must be `num` if that is given."""
+
+    def __init__(self, axis: int = 0, num: int | None = None) -> None:
+        self.axis, self.num = axis, num
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, ...]:
+        parts = unstack(input_x, self.axis)
+        if self.num not in (None, len(parts)):
+            raise check.error(ValueError, f"num is {self.num}, but axis {self.axis} of {input_x.shape} differs.")
+        return parts
+
+
+class Unpack(Unstack):
+    """An older name for `Unstack`."""
+
+
+def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
+    """A block, from its first position and its sizes. A size of -1 reaches the end."""
+    x, starts, sizes = as_tensor(input_x), check.integers("begin", begin), check.integers("size", size, minimum=-1)
+    if not len(starts) == len(sizes) == x.ndim:
+        raise check.error(
+            ValueError, f"begin {starts} and size {sizes} need one entry for each axis of shape {x.shape}."
+        )
+    for axis, (start, length) in enumerate(zip(starts, sizes, strict=True)):
+        x = narrow(x, axis, start, length if length >= 0 else len(range(x.shape[axis])[start:]))
+    return x
+
+
+class Slice(Primitive):
+    """Calls `ops.slice`."""
+
+    def __call__(self, input: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
+        return slice(input, begin, size)
+
+
+tensor_slice = slice
+
+
+def strided_slice(
+    input_x: Tensor,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int],
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """Slice with one (begin, end, stride) for each axis.
+
+    Bit i of a mask changes entry i: it drops the begin, drops the end, or makes it `...`, `None` or a plain index.
+    """
+    bounds = [check.integers("begin", begin), check.integers("end", end), check.integers("strides", strides)]
+    if len(set(map(len, bounds))) > 1:
+        raise check.error(ValueError, f"begin, end and strides must be equally long, but are {bounds}.")
+    index: list[Any] = []
+    for bit, (start, stop, step) in enumerate(zip(*bounds, strict=True)):
+        if ellipsis_mask >> bit & 1:
+            index.append(...)
+        elif new_axis_mask >> bit & 1:
+            index.append(None)
+        elif shrink_axis_mask >> bit & 1:
+            index.append(start)
+        else:
+            index.append(
+                builtins.slice(None if begin_mask >> bit & 1 else start, None if end_mask >> bit & 1 else stop, step)
+            )
+    return getitem(as_tensor(input_x), tuple(index))
+
+
+class StridedSlice(Primitive):
+    """Slice, with the masks of `ops.strided_slice`."""
+
+    def __init__(
+        self,
+        begin_mask: int = 0,
+        end_mask: int = 0,
+        ellipsis_mask: int = 0,
+        new_axis_mask: int = 0,
+        shrink_axis_mask: int = 0,
+    ) -> None:
+        self.begin_mask, self.end_mask, self.ellipsis_mask = begin_mask, end_mask, ellipsis_mask
+        self.new_axis_mask, self.shrink_axis_mask = new_axis_mask, shrink_axis_mask
+
+    def __call__(self, input_x: Tensor, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]) -> Tensor:
+        masks = self.begin_mask, self.end_mask, self.ellipsis_mask, self.new_axis_mask, self.shrink_axis_mask
+        return strided_slice(input_x, begin, end, strides, *masks)

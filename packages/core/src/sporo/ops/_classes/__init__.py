@@ -1,1 +1,0 @@
-"""MindSpore's operator classes. Each is a thin wrapper of a function of `ops`."""

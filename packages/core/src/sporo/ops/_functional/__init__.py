@@ -1,0 +1,1 @@
+"""Derivatives, mapping, control flow, state and custom operators."""

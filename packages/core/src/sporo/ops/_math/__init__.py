@@ -1,0 +1,1 @@
+"""Arithmetic, special functions, reductions, statistics, products, linear algebra and Fourier transforms."""

@@ -1,0 +1,309 @@
+"""Sums, differences, products and quotients, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Numeric, Tensor
+from sporo._core.tensor.dtypes import Kind
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.logic import isfinite
+from sporo.ops._math.precision import promoted
+
+__all__ = [
+    "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm", "Lerp", "LerpScalar",
+    "Mod", "Mul", "MulNoNan", "Neg", "RealDiv", "Sub", "TensorAdd", "TruncateDiv", "TruncateMod", "Xdivy", "add",
+    "addcdiv", "addcmul", "addn", "augassign_add", "augassign_div", "augassign_floordiv", "augassign_mod",
+    "augassign_mul", "augassign_sub", "div", "divide", "floor_div", "floor_divide", "floor_mod", "floordiv", "floormod",
+    "fmod", "gcd", "lcm", "lerp", "mul", "multiply", "neg", "negative", "positive", "remainder", "sub", "subtract",
+    "tensor_add", "tensor_div", "tensor_floordiv", "tensor_mod", "tensor_mul", "tensor_sub", "true_divide",
+    "truncate_mod",
+]  # fmt: skip
+
+
+def add(input: Numeric, other: Numeric) -> Tensor:
+    """input + other.
+
+    >>> ops.add(Tensor([1, 2]), 0.5).tolist()
+    [1.5, 2.5]
+    """
+    return bind(E.add, input, other)
+
+
+class Add(Primitive):
+    """Calls `ops.add`."""
+
+    __call__ = staticmethod(add)
+
+
+class TensorAdd(Primitive):
+    """Calls `ops.add`."""
+
+    __call__ = staticmethod(add)
+
+
+tensor_add = augassign_add = add
+
+
+def sub(input: Numeric, other: Numeric) -> Tensor:
+    """input - other."""
+    return bind(E.sub, input, other)
+
+
+class Sub(Primitive):
+    """x - y."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return sub(x, y)
+
+
+tensor_sub = augassign_sub = sub
+
+
+def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
+    """input - alpha * other."""
+    return E.sub(input, other if type(alpha) is int and alpha == 1 else other * alpha)
+
+
+def mul(input: Numeric, other: Numeric) -> Tensor:
+    """input * other."""
+    return bind(E.mul, input, other)
+
+
+class Mul(Primitive):
+    """Calls `ops.mul`."""
+
+    __call__ = staticmethod(mul)
+
+
+def div(input: Numeric, other: Numeric, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other, rounded down ("floor") or towards zero ("trunc") if asked. Rounded integers stay integers."""
+    if check.choice("rounding_mode", rounding_mode, (None, "floor", "trunc")) is None:
+        return bind(E.div, input, other)
+    if rounding_mode == "floor":
+        return floor_div(input, other)
+    left_over = fmod(input, other)
+    return E.trunc(E.div(input, other)) if left_over.dtype.is_floating_point else floor_div(input - left_over, other)
+
+
+class Div(Primitive):
+    """Calls `ops.div`."""
+
+    __call__ = staticmethod(div)
+
+
+class RealDiv(Primitive):
+    """x / y."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return div(x, y)
+
+
+class TruncateDiv(Primitive):
+    """x / y, rounded towards zero."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return div(x, y, rounding_mode="trunc")
+
+
+tensor_div = augassign_div = div
+
+
+def neg(input: Numeric) -> Tensor:
+    """-input."""
+    return bind(E.neg, input)
+
+
+class Neg(Primitive):
+    """Calls `ops.neg`."""
+
+    __call__ = staticmethod(neg)
+
+
+multiply, divide, negative = mul, div, neg
+
+
+tensor_mul = augassign_mul = mul
+
+
+def true_divide(dividend: Numeric, divisor: Numeric) -> Tensor:
+    """dividend / divisor. Integers give float32."""
+    return E.div(dividend, divisor)
+
+
+def floor_div(x: Numeric, y: Numeric) -> Tensor:
+    """x // y, rounded down. An integer divisor of zero is a ZeroDivisionError."""
+    return bind(E.floor_divide, x, y)
+
+
+class FloorDiv(Primitive):
+    """Calls `ops.floor_div`."""
+
+    __call__ = staticmethod(floor_div)
+
+
+def floor_divide(input: Numeric, other: Numeric) -> Tensor:
+    """input // other, rounded down."""
+    return floor_div(input, other)
+
+
+tensor_floordiv = augassign_floordiv = floordiv = floor_divide
+
+
+def remainder(input: Numeric, other: Numeric) -> Tensor:
+    """input % other, which has the sign of `other`."""
+    return bind(E.remainder, input, other)
+
+
+def floor_mod(x: Numeric, y: Numeric) -> Tensor:
+    """x % y, which has the sign of `y`."""
+    return remainder(x, y)
+
+
+class FloorMod(Primitive):
+    """Calls `ops.floor_mod`."""
+
+    __call__ = staticmethod(floor_mod)
+
+
+tensor_mod = augassign_mod = floormod = floor_mod
+
+
+def fmod(input: Numeric, other: Numeric) -> Tensor:
+    """The remainder that has the sign of `input`."""
+    return bind(E.fmod, input, other)
+
+
+class Mod(Primitive):
+    """Calls `ops.fmod`."""
+
+    __call__ = staticmethod(fmod)
+
+
+class TruncateMod(Primitive):
+    """Calls `ops.fmod`."""
+
+    __call__ = staticmethod(fmod)
+
+
+def truncate_mod(x: Numeric, y: Numeric) -> Tensor:
+    """The remainder that has the sign of `x`."""
+    return E.fmod(x, y)
+
+
+def positive(input: Tensor) -> Tensor:
+    """The input itself."""
+    return as_tensor(input)
+
+
+def addn(x: Sequence[Tensor]) -> Tensor:
+    """The sum of tensors of one shape."""
+    shapes = {as_tensor(each).shape for each in x}
+    if len(shapes) != 1:
+        raise check.error(ValueError, f"needs one or more tensors of one shape, not shapes {sorted(shapes)}.")
+    return sum(x[1:], x[0] * 1)
+
+
+class AddN(Primitive):
+    """Calls `ops.addn`."""
+
+    __call__ = staticmethod(addn)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
+    """input + value * tensor1 * tensor2."""
+    return E.add(input, E.mul(E.mul(tensor1, tensor2), value))
+
+
+class Addcmul(Primitive):
+    """Calls `ops.addcmul`."""
+
+    __call__ = staticmethod(addcmul)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
+    """input + value * tensor1 / tensor2."""
+    return E.add(input, E.mul(E.div(tensor1, tensor2), value))
+
+
+class Addcdiv(Primitive):
+    """Calls `ops.addcdiv`."""
+
+    __call__ = staticmethod(addcdiv)
+
+
+def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
+    """input + weight * (end - input)."""
+    return input + E.mul(weight, E.sub(end, input))
+
+
+class Lerp(Primitive):
+    """Calls `ops.lerp`."""
+
+    __call__ = staticmethod(lerp)
+
+
+class LerpScalar(Primitive):
+    """Calls `ops.lerp`."""
+
+    __call__ = staticmethod(lerp)
+
+
+def _whole(input: Numeric, other: Numeric) -> list[Tensor]:
+    operands = promoted(input, other)
+    if dtypes.kind_of(operands[0].dtype) is not Kind.INTEGER:
+        raise check.error(TypeError, f"the operands must be integers, not {operands[0].dtype}.")
+    return [E.absolute(each) for each in operands]
+
+
+def gcd(input: Numeric, other: Numeric) -> Tensor:
+    """The greatest common divisor of integers."""
+    a, b = _whole(input, other)
+    for _ in range(8 * a.dtype.itemsize + 1):  # Euclid's steps with the nearer remainder, which halves at least
+        is_done = E.eq(b, 0)
+        rest = a % E.where(is_done, 1, b)
+        a, b = E.where(is_done, a, b), E.minimum(rest, b - rest)
+    return a
+
+
+class Gcd(Primitive):
+    """Calls `ops.gcd`."""
+
+    __call__ = staticmethod(gcd)
+
+
+def lcm(input: Numeric, other: Numeric) -> Tensor:
+    """The least common multiple of integers."""
+    a, b = _whole(input, other)
+    return a // E.maximum(gcd(a, b), 1) * b
+
+
+class Lcm(Primitive):
+    """Calls `ops.lcm`."""
+
+    __call__ = staticmethod(lcm)
+
+
+class DivNoNan(Primitive):
+    """x1 / x2, and 0 where x2 is 0."""
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return E.where(E.eq(x2, 0), 0, E.div(x1, E.where(E.eq(x2, 0), 1, x2)))
+
+
+class Xdivy(Primitive):
+    """x / y, and 0 where x is 0."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return E.div(x, E.where(E.eq(x, 0) & (E.eq(y, 0) | E.ne(y, y)), 1, y))
+
+
+class MulNoNan(Primitive):
+    """x * y, and 0 where y is 0, whatever x is."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return E.mul(E.where(E.eq(y, 0) & ~isfinite(x), 0, x), y)

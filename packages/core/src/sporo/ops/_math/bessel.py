@@ -1,0 +1,218 @@
+"""Bessel functions of orders 0 and 1: a power series near zero, and Hankel's expansion beyond, in float64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sporo._core.dispatch.bind import constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Tensor
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import either, in_double, polynomial
+from sporo.ops._math.special import along_nodes
+
+__all__ = [
+    "BesselI0", "BesselI0e", "BesselI1", "BesselI1e", "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1",
+    "BesselK1e", "BesselY0", "BesselY1", "bessel_i0", "bessel_i0e", "bessel_i1", "bessel_i1e", "bessel_j0", "bessel_j1",
+    "bessel_y0", "bessel_y1", "i0",
+]  # fmt: skip
+
+_FAR = 13.0  # where the series has lost as much to rounding as the expansion lacks: 1e-12
+_TERMS = 30
+
+
+def _terms(order: int) -> list[float]:
+    return [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(_TERMS)]
+
+
+def _series(order: int, sign: int, x: Tensor) -> Tensor:
+    """I for a sign of 1, and J for -1."""
+    total = polynomial(_terms(order), x * x * (sign / 4))
+    return total * x / 2 if order else total
+
+
+def _logarithmic_series(order: int, sign: int, x: Tensor) -> Tensor:
+    """(-1) ** (order + 1) * K for a sign of 1, and pi / 2 * Y for -1."""
+    digammas = np.cumsum([-np.euler_gamma, *(1 / np.arange(1, _TERMS + 1))])
+    weights = (_terms(order) * (digammas[:_TERMS] + digammas[order : _TERMS + order]) / 2).tolist()
+    total, logarithm = polynomial(weights, x * x * (sign / 4)), E.log(x / 2) * _series(order, sign, x)
+    if not order:
+        return logarithm - total
+    return E.where(E.eq(x, 0), 0, logarithm) - total * x / 2 + sign / x
+
+
+def _hankel_terms(order: int) -> list[float]:
+    return np.cumprod([1, *[(4 * order**2 - (2 * k - 1) ** 2) / (8 * k) for k in range(1, 24)]]).tolist()
+
+
+def _wave(order: int, x: Tensor, lag: float) -> Tensor:
+    """J for no lag, and Y for a quarter turn."""
+    terms, square = _hankel_terms(order), -1 / (x * x)
+    phase = E.where(E.eq(x, math.inf), 0, x) - (order / 2 + 0.25) * math.pi - lag
+    even, odd = polynomial(terms[::2], square), polynomial(terms[1::2], square) / x
+    return E.sqrt(2 / math.pi / x) * (even * E.cos(phase) - odd * E.sin(phase))
+
+
+def _mirrored(order: int, x: Tensor, values: Tensor) -> Tensor:
+    return E.where(x < 0, -values, values) if order else values
+
+
+def first_kind(order: int, input: Tensor) -> Tensor:
+    def far(x: Tensor) -> Tensor:
+        return _mirrored(order, x, _wave(order, E.absolute(x), 0))
+
+    return in_double(lambda x: either(abs(x) < _FAR, x, (lambda x: _series(order, -1, x), 1), (far, _FAR)), input)
+
+
+def second_kind(order: int, input: Tensor) -> Tensor:
+    near, far = (lambda x: _logarithmic_series(order, -1, x) * (2 / math.pi)), (lambda x: _wave(order, x, math.pi / 2))
+    return in_double(lambda x: either(x < _FAR, x, (near, 1), (far, _FAR)), input)
+
+
+def modified_first_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
+    def near(x: Tensor) -> Tensor:
+        return _series(order, 1, x) * E.exp(-abs(x)) if scaled else _series(order, 1, x)
+
+    def far(x: Tensor) -> Tensor:
+        size = abs(x)
+        value = polynomial(_hankel_terms(order), -1 / size) / E.sqrt(2 * math.pi * size)
+        return _mirrored(order, x, value if scaled else E.where(E.eq(size, math.inf), math.inf, value * E.exp(size)))
+
+    return in_double(lambda x: either(abs(x) < _FAR, x, (near, 1), (far, _FAR)), input)
+
+
+def modified_second_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
+    def near(x: Tensor) -> Tensor:
+        value = _logarithmic_series(order, 1, x) * (2 * order - 1)
+        return value * E.exp(x) if scaled else value
+
+    def far(x: Tensor) -> Tensor:  # the series cancels early, so this integrates a Gaussian by the trapezoid rule
+        nodes = np.arange(18) * 0.35
+        ratio = constant(nodes**2) / along_nodes(x)
+        weights = constant(np.where(nodes, 0.7, 0.35) * np.exp(-(nodes**2)))
+        value = (weights * (1 + order * ratio) / E.sqrt(1 + ratio / 2)).sum(-1) / E.sqrt(2 * x)
+        return value if scaled else value * E.exp(-x)
+
+    return in_double(lambda x: either(x < 2, x, (near, 1), (far, 2)), input)
+
+
+def bessel_i0(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 0."""
+    return modified_first_kind(0, x, scaled=False)
+
+
+class BesselI0(Primitive):
+    """Calls `ops.bessel_i0`."""
+
+    __call__ = staticmethod(bessel_i0)
+
+
+def i0(input: Tensor) -> Tensor:
+    """The same as `bessel_i0`."""
+    return bessel_i0(input)
+
+
+def bessel_i0e(x: Tensor) -> Tensor:
+    """exp(-|x|) * bessel_i0(x), without overflow."""
+    return modified_first_kind(0, x, scaled=True)
+
+
+class BesselI0e(Primitive):
+    """Calls `ops.bessel_i0e`."""
+
+    __call__ = staticmethod(bessel_i0e)
+
+
+def bessel_i1(x: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and order 1."""
+    return modified_first_kind(1, x, scaled=False)
+
+
+class BesselI1(Primitive):
+    """Calls `ops.bessel_i1`."""
+
+    __call__ = staticmethod(bessel_i1)
+
+
+def bessel_i1e(x: Tensor) -> Tensor:
+    """exp(-|x|) * bessel_i1(x), without overflow."""
+    return modified_first_kind(1, x, scaled=True)
+
+
+class BesselI1e(Primitive):
+    """Calls `ops.bessel_i1e`."""
+
+    __call__ = staticmethod(bessel_i1e)
+
+
+def bessel_j0(x: Tensor) -> Tensor:
+    """The Bessel function of the first kind and order 0."""
+    return first_kind(0, x)
+
+
+class BesselJ0(Primitive):
+    """Calls `ops.bessel_j0`."""
+
+    __call__ = staticmethod(bessel_j0)
+
+
+def bessel_j1(x: Tensor) -> Tensor:
+    """The Bessel function of the first kind and order 1."""
+    return first_kind(1, x)
+
+
+class BesselJ1(Primitive):
+    """Calls `ops.bessel_j1`."""
+
+    __call__ = staticmethod(bessel_j1)
+
+
+def bessel_y0(x: Tensor) -> Tensor:
+    """The Bessel function of the second kind and order 0."""
+    return second_kind(0, x)
+
+
+class BesselY0(Primitive):
+    """Calls `ops.bessel_y0`."""
+
+    __call__ = staticmethod(bessel_y0)
+
+
+def bessel_y1(x: Tensor) -> Tensor:
+    """The Bessel function of the second kind and order 1."""
+    return second_kind(1, x)
+
+
+class BesselY1(Primitive):
+    """Calls `ops.bessel_y1`."""
+
+    __call__ = staticmethod(bessel_y1)
+
+
+class BesselK0(Primitive):
+    """The modified Bessel function of the second kind and order 0."""
+
+    _order, _is_scaled = 0, False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return modified_second_kind(self._order, x, self._is_scaled)
+
+
+class BesselK0e(BesselK0):
+    """exp(x) times `BesselK0`."""
+
+    _is_scaled = True
+
+
+class BesselK1(BesselK0):
+    """The modified Bessel function of the second kind and order 1."""
+
+    _order = 1
+
+
+class BesselK1e(BesselK1):
+    """exp(x) times `BesselK1`."""
+
+    _is_scaled = True

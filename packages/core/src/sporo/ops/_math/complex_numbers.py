@@ -1,0 +1,111 @@
+"""Making complex numbers, and taking them apart."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.shape import stack
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.logic import isfinite, isnan
+from sporo.ops._math.precision import converted, real_type
+
+__all__ = [
+    "Angle", "Complex", "Conj", "Imag", "Polar", "Real", "angle", "conj", "imag", "isreal", "polar", "real", "sgn",
+    "view_as_real",
+]  # fmt: skip
+
+
+def real(input: Tensor) -> Tensor:
+    """The real part."""
+    return bind(E.real, input) if as_tensor(input).dtype.is_complex else input
+
+
+class Real(Primitive):
+    """Calls `ops.real`."""
+
+    __call__ = staticmethod(real)
+
+
+def imag(input: Tensor) -> Tensor:
+    """The imaginary part."""
+    return bind(E.imag, input)
+
+
+class Imag(Primitive):
+    """Calls `ops.imag`."""
+
+    __call__ = staticmethod(imag)
+
+
+def from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    dtype = dtypes.complex128 if real_type(real, imag) is dtypes.float64 else dtypes.complex64
+    odd = E.where(
+        isnan(imag), complex(0, math.nan), E.where(E.lt(0, imag), complex(0, math.inf), complex(0, -math.inf))
+    )
+    # 1j times an infinity would have a real part of NaN.
+    return converted(real, dtype) + E.where(isfinite(imag), converted(imag, dtype) * 1j, odd)
+
+
+class Complex(Primitive):
+    """Complex numbers from their real and imaginary parts."""
+
+    __call__ = staticmethod(from_parts)
+
+
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """The complex number of a magnitude and an angle."""
+    return from_parts(E.mul(abs, E.cos(angle)), E.mul(abs, E.sin(angle)))
+
+
+class Polar(Primitive):
+    """Calls `ops.polar`."""
+
+    __call__ = staticmethod(polar)
+
+
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is."""
+    x = as_tensor(input)
+    return from_parts(E.real(x), -E.imag(x)) if x.dtype.is_complex else x
+
+
+class Conj(Primitive):
+    """Calls `ops.conj`."""
+
+    __call__ = staticmethod(conj)
+
+
+def angle(input: Tensor) -> Tensor:
+    """The angle of each complex number, in [-pi, pi]. Its gradient at 0 is 0."""
+    x = as_tensor(input)
+    return E.atan2(E.where(E.eq(x, 0), 0, E.imag(x)), E.where(E.eq(x, 0), 1, E.real(x)))
+
+
+class Angle(Primitive):
+    """Calls `ops.angle`."""
+
+    __call__ = staticmethod(angle)
+
+
+def isreal(input: Tensor) -> Tensor:
+    """Whether each imaginary part is zero."""
+    return E.eq(E.imag(input), 0)
+
+
+def sgn(input: Tensor) -> Tensor:
+    """x / |x|, and 0 at 0. Unlike that of `sign`, its gradient follows a complex number's angle."""
+    x = as_tensor(input)
+    return x / E.where(E.eq(x, 0), 1, E.absolute(x)) if x.dtype.is_complex else E.sign(x)
+
+
+def view_as_real(input: Tensor) -> Tensor:
+    """A copy with the real and the imaginary parts along a new last axis."""
+    x = as_tensor(input)
+    if not x.dtype.is_complex:
+        raise check.error(TypeError, f"the input must be complex, not {x.dtype}.")
+    return stack([E.real(x), E.imag(x)], x.ndim)

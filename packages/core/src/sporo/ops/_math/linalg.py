@@ -1,0 +1,451 @@
+"""Decompositions, solves and norms of matrices. Leading axes are a batch, and integers count as float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import linalg as L
+from sporo._core.primitives.gather import CheckLabels, arange, as_index
+from sporo._core.primitives.host import require
+from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.shape import swap_last_axes as transposed
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import check_room
+from sporo.ops._arrays import creation
+from sporo.ops._arrays.creation import eye
+from sporo.ops._arrays.diagonals import tril, triu
+from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import adjoint
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import norms, reductions
+from sporo.ops._math.complex_numbers import conj
+from sporo.ops._math.logic import isfinite
+from sporo.ops._math.norms import norm
+from sporo.ops._math.precision import promoted, real_type
+from sporo.ops._math.reductions import Axes, amax, cumprod, safe_root, widened
+from sporo.ops._math.rounding import eps
+
+__all__ = [
+    "Cholesky", "CholeskyInverse", "CholeskySolve", "Eig", "Geqrf", "LogMatrixDeterminant", "Lstsq", "LuSolve",
+    "LuUnpack", "MatrixDeterminant", "MatrixInverse", "MatrixPower", "MatrixSolve", "MatrixTriangularSolve", "Orgqr",
+    "Qr", "Svd", "cholesky", "cholesky_inverse", "cholesky_solve", "cond", "det", "eig", "eigvals", "geqrf", "inverse",
+    "logdet", "lstsq", "lu_solve", "lu_unpack", "matrix_norm", "matrix_power", "orgqr", "pinv", "qr", "slogdet", "svd",
+    "vander", "vector_norm",
+]  # fmt: skip
+
+
+def _matrices(data: Tensor, square: bool = False) -> Tensor:
+    x = as_tensor(data)
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise check.error(ValueError, f"needs {'square ' * square}matrices, not shape {x.shape}.")
+    return E.cast(x, dtypes.floating(x.dtype))
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return conj(transposed(x))
+
+
+def _checked(result: Tensor, problem: str, *operands: Tensor) -> Tensor:
+    """Finite operands must give a finite result."""
+    is_fine = reductions.all(isfinite(result))
+    for each in operands:
+        is_fine = is_fine | ~reductions.all(isfinite(each))
+    require(is_fine, problem)
+    return result
+
+
+def _system(a: Tensor, b: Tensor, square: bool) -> list[Tensor]:
+    a, b = _matrices(a, square), _matrices(b)
+    if a.shape[-2] != b.shape[-2]:
+        raise check.error(ValueError, f"a matrix of shape {a.shape} and right sides {b.shape} must have as many rows.")
+    return promoted(a, b)
+
+
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    """The y for which a @ y = b."""
+    a, b = _system(a, b, square=True)
+    return _checked(L.Solve()(a, b), "the matrix is singular; lstsq and pinv take such a one.", a, b)
+
+
+def inverse(input: Tensor) -> Tensor:
+    """The inverse. A singular matrix is a ValueError.
+
+    >>> ops.inverse(Tensor([[2.0, 0.0], [0.0, 4.0]])).tolist()
+    [[0.5, 0.0], [0.0, 0.25]]
+    """
+    x = _matrices(input, square=True)
+    return solve(x, L.identity_like(x))
+
+
+class MatrixInverse(Primitive):
+    """The inverse of each matrix, or of its adjoint."""
+
+    def __init__(self, adjoint: bool = False) -> None:
+        self.adjoint = adjoint
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return inverse(adjoint(x) if self.adjoint else x)
+
+
+class MatrixSolve(MatrixInverse):
+    """The y for which matrix @ y = rhs, or with `adjoint` for the matrix's adjoint."""
+
+    def __call__(self, matrix: Tensor, rhs: Tensor) -> Tensor:  # type: ignore[override]
+        return solve(adjoint(matrix) if self.adjoint else matrix, rhs)
+
+
+class MatrixTriangularSolve(MatrixSolve):
+    """`MatrixSolve` for the lower or the upper triangle of the matrix."""
+
+    def __init__(self, lower: bool = True, adjoint: bool = False) -> None:
+        self.lower, self.adjoint = lower, adjoint
+
+    def __call__(self, matrix: Tensor, rhs: Tensor) -> Tensor:  # type: ignore[override]
+        return super().__call__(tril(matrix) if self.lower else triu(matrix), rhs)
+
+
+def det(input: Tensor) -> Tensor:
+    """The determinant. Its gradient is right for a singular matrix too."""
+    return L.Determinant()(_matrices(input, square=True))
+
+
+class MatrixDeterminant(Primitive):
+    """Calls `ops.det`."""
+
+    __call__ = staticmethod(det)
+
+
+def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The sign of the determinant, and the logarithm of its magnitude."""
+    sign, size = L.LogDeterminant()(_matrices(input, square=True))
+    return sign, size
+
+
+class LogMatrixDeterminant(Primitive):
+    """Calls `ops.slogdet`."""
+
+    __call__ = staticmethod(slogdet)
+
+
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of the determinant, which is NaN where that is negative."""
+    sign, size = slogdet(input)
+    return size + E.log(E.where(E.eq(sign, 0), 1, stop_gradient(sign)))
+
+
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
+    n = check.integer("n", n)
+    _matrices(input, square=True)
+    base, result = inverse(input) if n < 0 else as_tensor(input), None
+    dtype, base = base.dtype, E.cast(base, dtypes.widened(base.dtype))
+    for place, bit in enumerate(reversed(f"{abs(n):b}")):
+        base = base @ base if place else base
+        if bit == "1":
+            result = base if result is None else result @ base
+    return E.full(base.shape, L.identity_like(base) if result is None else result, dtype)
+
+
+class MatrixPower(Primitive):
+    """Calls `ops.matrix_power`."""
+
+    def __init__(self, n: int) -> None:
+        self.n = n
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return matrix_power(x, self.n)
+
+
+def cholesky(input_x: Tensor, upper: bool = False) -> Tensor:
+    """The triangular L for which L @ L.T is a symmetric positive definite matrix, or with `upper` its transpose."""
+    x = _matrices(input_x, square=True)
+    lower = _checked(L.Cholesky()(_adjoint(x) if upper else x), "the matrix is not positive definite.", x)
+    return _adjoint(lower) if upper else lower
+
+
+class Cholesky(Primitive):
+    """Calls `ops.cholesky`."""
+
+    def __init__(self, upper: bool = False) -> None:
+        self.upper = upper
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return cholesky(input_x, self.upper)
+
+
+def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, given its Cholesky factor."""
+    x = _matrices(input_x, square=True)
+    return cholesky_solve(L.identity_like(x), x, upper)
+
+
+class CholeskyInverse(Cholesky):
+    """Calls `ops.cholesky_inverse`."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return cholesky_inverse(input_x, self.upper)
+
+
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """The y for which A @ y = input, given A's Cholesky factor `input2`."""
+    factor, b = _system(input2, input, square=True)
+    lower = widened(_adjoint(triu(factor)) if upper else tril(factor))
+    return E.cast(solve(_adjoint(lower), solve(lower, b)), b.dtype)
+
+
+class CholeskySolve(Cholesky):
+    """Calls `ops.cholesky_solve`."""
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:  # type: ignore[override]
+        return cholesky_solve(x1, x2, self.upper)
+
+
+def _row_exchanges(pivots: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The permutation matrix, as Bool, of LAPACK's pivots, which count from 1."""
+    pivots, size = as_index(as_tensor(pivots)), shape[-2]
+    if pivots.shape != (*shape[:-2], min(shape[-2:])):
+        raise check.error(ValueError, f"pivots of shape {pivots.shape} do not suit factors of shape {shape}.")
+    pivots, places = CheckLabels(size)(pivots - 1), E.broadcast(arange(size), shape[:-1])
+    for row in range(pivots.shape[-1]):
+        other = pivots[..., row : row + 1]
+        places = E.where(E.eq(places, row), other, E.where(E.eq(places, other), row, places))
+    return E.eq(reshape(places, (*places.shape, 1)), arange(size))
+
+
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """P, L and U from a packed LU factorisation. Those that are not asked for are None."""
+    x, rank = as_tensor(LU_data), min(_matrices(LU_data).shape[-2:])
+    exchanges = E.cast(_row_exchanges(LU_pivots, x.shape), x.dtype) if unpack_pivots else None
+    if not unpack_data:
+        return exchanges, None, None
+    return exchanges, tril(x[..., :rank], -1) + eye(x.shape[-2], rank, x.dtype), triu(x[..., :rank, :])
+
+
+class LuUnpack(Primitive):
+    """Calls `ops.lu_unpack`."""
+
+    def __init__(self, unpack_data: bool = True, unpack_pivots: bool = True) -> None:
+        self.unpack_data, self.unpack_pivots = unpack_data, unpack_pivots
+
+    def __call__(self, LU_data: Tensor, LU_pivots: Tensor) -> Any:
+        return lu_unpack(LU_data, LU_pivots, self.unpack_data, self.unpack_pivots)
+
+
+def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """The y for which A @ y = b, given A's packed LU factorisation."""
+    packed, b = _system(LU_data, b, square=True)
+    parts: Any = lu_unpack(widened(packed), LU_pivots)
+    return E.cast(solve(parts[2], solve(parts[1], transposed(parts[0]) @ widened(b))), b.dtype)
+
+
+class LuSolve(Primitive):
+    """Calls `ops.lu_solve`."""
+
+    __call__ = staticmethod(lu_solve)
+
+
+def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
+    """A packed QR factorisation: R, with Householder vectors below its diagonal, and their scales."""
+    dtype, x = real_type(input), widened(_matrices(input))
+    rows, columns = reshape(arange(x.shape[-2]), (x.shape[-2], 1)), arange(x.shape[-1])
+    scales = [E.full((*x.shape[:-2], 0), 0, x.dtype)]
+    for k in range(min(x.shape[-2:])):
+        head, below = x[..., k : k + 1, k : k + 1], E.where(rows > k, x[..., k : k + 1], 0)
+        rest = reductions.sum(below * below, -2, True)
+        is_done, length = E.eq(rest, 0), safe_root(head * head + rest)
+        pivot = E.where(is_done, head, E.where(head < 0, length, -length))
+        scale = E.where(is_done, 0, 1 - head / E.where(is_done, 1, pivot))
+        vector = E.where(E.eq(rows, k), 1, below / E.where(is_done, 1, head - pivot))
+        packed = E.where(rows < k, x, E.where(E.eq(rows, k), pivot, vector))
+        x = E.where(columns > k, x - scale * vector * (transposed(vector) @ x), E.where(E.eq(columns, k), packed, x))
+        scales.append(scale[..., 0])
+    return E.cast(x, dtype), E.cast(cat(scales, -1), dtype)
+
+
+class Geqrf(Primitive):
+    """Calls `ops.geqrf`."""
+
+    __call__ = staticmethod(geqrf)
+
+
+def _reflected(packed: Tensor, scales: Tensor, columns: int) -> Tensor:
+    """The first columns of the product of Householder reflections."""
+    x, size = widened(packed), packed.shape[-2]
+    vectors, q = tril(x, -1) + eye(size, x.shape[-1], x.dtype), eye(size, columns, x.dtype)
+    q = E.broadcast(q, (*x.shape[:-2], size, columns))
+    for k in reversed(range(scales.shape[-1])):
+        vector = vectors[..., k : k + 1]
+        q = q - L.as_factor(scales[..., k]) * vector * (_adjoint(vector) @ q)
+    return E.cast(q, packed.dtype)
+
+
+def orgqr(input: Tensor, input2: Tensor) -> Tensor:
+    """The orthonormal Q of what `geqrf` returned."""
+    x, scales = promoted(_matrices(input), input2)
+    if scales.shape[:-1] != x.shape[:-2] or not scales.ndim or not scales.shape[-1] <= x.shape[-1] <= x.shape[-2]:
+        raise check.error(ValueError, f"shapes {x.shape} and {scales.shape} are not (m, n) and (k,), m >= n >= k.")
+    return _reflected(x, scales, x.shape[-1])
+
+
+class Orgqr(Primitive):
+    """Calls `ops.orgqr`."""
+
+    __call__ = staticmethod(orgqr)
+
+
+def _completed(columns: Tensor) -> Tensor:
+    """Orthonormal columns, and more of them up to a square matrix."""
+    size, rank = columns.shape[-2:]
+    return columns if size == rank else cat([columns, _reflected(*geqrf(columns), size)[..., rank:]], -1)
+
+
+def qr(input: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    """Q with orthonormal columns and an upper triangular R. With "complete", Q is square; with "r", it is empty."""
+    x = _matrices(input)
+    q, r = L.Orthogonalize()(x)
+    if check.choice("mode", mode, ("reduced", "complete", "r")) == "complete":
+        return _completed(q), pad(r, (0, 0, 0, x.shape[-2] - r.shape[-2]))
+    return E.full((0,), 0, x.dtype) if mode == "r" else q, r
+
+
+class Qr(Primitive):
+    """Calls `ops.qr`."""
+
+    def __init__(self, full_matrices: bool = False) -> None:
+        self.full_matrices = full_matrices
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return qr(x, "complete" if self.full_matrices else "reduced")
+
+
+def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> Any:
+    """The singular values s, largest first, and then u and v for which the input is u @ diag(s) @ v.T."""
+    x = _matrices(input)
+    values = L.SingularValues()(x)
+    if not compute_uv:
+        return values
+    u, vt = L.SingularVectors()(x)
+    return (values, _completed(u), _completed(_adjoint(vt))) if full_matrices else (values, u, _adjoint(vt))
+
+
+class Svd(Primitive):
+    """Calls `ops.svd`. Without `compute_uv`, u and v are one zero each."""
+
+    def __init__(self, full_matrices: bool = False, compute_uv: bool = True) -> None:
+        self.full_matrices, self.compute_uv = full_matrices, compute_uv
+
+    def __call__(self, input: Tensor) -> tuple[Tensor, ...]:
+        result = svd(input, self.full_matrices, self.compute_uv)
+        return result if self.compute_uv else (result, *[E.full((1,), 0, result.dtype)] * 2)
+
+
+def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
+    """The pseudo-inverse. Singular values up to max(atol, rtol * the largest) count as zero.
+
+    With neither, `rtol` is the longer side times the dtype's `eps`. With `hermitian`, the lower triangle is read.
+    """
+    given = _matrices(x, square=hermitian)
+    x = widened(tril(given) + _adjoint(tril(given, -1)) if hermitian else given)
+    largest = amax(L.SingularValues()(stop_gradient(x)), -1, initial=0)
+    if rtol is None:
+        rtol = eps(largest) * max(x.shape[-2:]) * E.le(0 if atol is None else atol, 0)
+    cutoff = E.cast(E.maximum(largest * rtol, 0 if atol is None else atol), largest.dtype)
+    return E.cast(L.PseudoInverse()(x, L.as_factor(cutoff)), given.dtype)
+
+
+def lstsq(input: Tensor, A: Tensor) -> Tensor:
+    """The shortest y that brings input @ y nearest to `A`."""
+    a, b = _system(input, A, square=False)
+    return E.cast(pinv(widened(a)) @ widened(b), a.dtype)
+
+
+class Lstsq(Primitive):
+    """`ops.lstsq`, with a penalty of `l2_regularizer` on the solution's squared length. `fast` has no effect."""
+
+    def __init__(self, fast: bool = True, l2_regularizer: float = 0.0) -> None:
+        self.l2_regularizer = l2_regularizer
+
+    def __call__(self, x: Tensor, a: Tensor) -> Tensor:
+        if not self.l2_regularizer:
+            return lstsq(x, a)
+        return solve(adjoint(x) @ x + self.l2_regularizer * eye(x.shape[-1], dtype=x.dtype), adjoint(x) @ a)
+
+
+def eig(A: Tensor) -> tuple[Tensor, Tensor]:
+    """The complex eigenvalues, and the right eigenvectors as columns. Only the values have a gradient."""
+    values, vectors = L.Eigen()(widened(_matrices(A, square=True)))
+    return values, vectors
+
+
+class Eig(Primitive):
+    """Calls `ops.eig`. Without `compute_v`, the vectors are empty."""
+
+    def __init__(self, compute_v: bool = False) -> None:
+        self.compute_v = compute_v
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        values, vectors = eig(x)
+        return values, vectors if self.compute_v else E.full((0,), 0, vectors.dtype)
+
+
+def eigvals(A: Tensor) -> Tensor:
+    """The complex eigenvalues."""
+    return eig(A)[0]
+
+
+def vector_norm(
+    x: Tensor, ord: float = 2, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None
+) -> Tensor:
+    """The norm of the chosen elements as one vector."""
+    x = as_tensor(x) if dtype is None else E.cast(as_tensor(x), dtypes.as_dtype(dtype))
+    if not isinstance(ord, int | float):
+        raise check.error(TypeError, f"ord must be a number, not {ord!r}.")
+    length = norms.vector_norm(x, ord, axis, keepdims)
+    return E.cast(length, x.dtype) if x.dtype in dtypes.HALVES else length
+
+
+def matrix_norm(
+    A: Tensor,
+    ord: float | str = "fro",
+    axis: Sequence[int] = (-2, -1),
+    keepdims: bool = False,
+    *,
+    dtype: Type | None = None,
+) -> Tensor:
+    """A norm over two axes: "fro", "nuc", 1, 2, inf or their negatives."""
+    if len(check.axes(axis, _matrices(A).ndim)) != 2:
+        raise check.error(ValueError, f"axis must be two axes, but is {axis}.")
+    return norm(A, ord, axis, keepdims, dtype=dtype)
+
+
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """The condition number in a matrix norm, by default the 2-norm. That of a singular matrix is infinite."""
+    given = _matrices(A, square=p not in (None, 2, -2))
+    x = widened(given)
+    if p is None or p in (2, -2):
+        number = matrix_norm(x, p or 2) / matrix_norm(x, -float(p or 2))
+    else:
+        number = matrix_norm(x, p) * matrix_norm(L.inverse_of(x), p)
+    number = E.where(E.ne(number, number) & reductions.all(isfinite(x), (-2, -1)), math.inf, number)
+    return E.cast(number, given.dtype) if given.dtype in dtypes.HALVES else number
+
+
+def vander(x: Tensor, N: int | None = None) -> Tensor:
+    """For each element of a vector, a row of its powers from N - 1 down to 0. Integers give int64."""
+    x = as_tensor(x)
+    if x.ndim != 1:
+        raise check.error(ValueError, f"needs a vector, not shape {x.shape}.")
+    count = len(x) if N is None else check.integer("N", N, minimum=0)
+    check_room((len(x), count), x.dtype)
+    factors = E.where(creation.arange(count) > 0, reshape(x, (len(x), 1)), True)
+    return cumprod(factors, 1).flip([1])

@@ -1,0 +1,319 @@
+"""Comparisons, logic, bits and selection, element by element."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Numeric, Tensor
+from sporo.ops._functional.primitive import Primitive
+
+__all__ = [
+    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "GreaterEqual", "Invert", "IsClose", "IsFinite",
+    "IsInf", "IsNan", "LeftShift", "Less", "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor",
+    "MaskedFill", "NotEqual", "PopulationCount", "RightShift", "Select", "bitwise_and", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt",
+    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "less", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "ne", "not_equal", "select", "tensor_ge",
+    "tensor_gt", "tensor_le", "tensor_lt", "where",
+]  # fmt: skip
+
+
+def eq(input: Numeric, other: Numeric) -> Tensor:
+    """input == other."""
+    return bind(E.eq, input, other)
+
+
+class Equal(Primitive):
+    """Calls `ops.eq`."""
+
+    __call__ = staticmethod(eq)
+
+
+def ne(input: Numeric, other: Numeric) -> Tensor:
+    """input != other."""
+    return bind(E.ne, input, other)
+
+
+class NotEqual(Primitive):
+    """Calls `ops.ne`."""
+
+    __call__ = staticmethod(ne)
+
+
+def lt(input: Numeric, other: Numeric) -> Tensor:
+    """input < other."""
+    return bind(E.lt, input, other)
+
+
+class Less(Primitive):
+    """Calls `ops.lt`."""
+
+    __call__ = staticmethod(lt)
+
+
+tensor_lt = lt
+
+
+def le(input: Numeric, other: Numeric) -> Tensor:
+    """input <= other."""
+    return bind(E.le, input, other)
+
+
+class LessEqual(Primitive):
+    """Calls `ops.le`."""
+
+    __call__ = staticmethod(le)
+
+
+tensor_le = le
+
+
+def gt(input: Numeric, other: Numeric) -> Tensor:
+    """input > other."""
+    return bind(E.lt, other, input)
+
+
+class Greater(Primitive):
+    """Calls `ops.gt`."""
+
+    __call__ = staticmethod(gt)
+
+
+tensor_gt = gt
+
+
+def ge(input: Numeric, other: Numeric) -> Tensor:
+    """input >= other."""
+    return bind(E.le, other, input)
+
+
+class GreaterEqual(Primitive):
+    """Calls `ops.ge`."""
+
+    __call__ = staticmethod(ge)
+
+
+tensor_ge = ge
+
+
+equal, not_equal, less, less_equal, greater, greater_equal = eq, ne, lt, le, gt, ge
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Whether each value is NaN."""
+    return E.ne(input, input)
+
+
+class IsNan(Primitive):
+    """Calls `ops.isnan`."""
+
+    __call__ = staticmethod(isnan)
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Whether each value is infinite, of either sign."""
+    return E.eq(E.absolute(input), math.inf)
+
+
+class IsInf(Primitive):
+    """Calls `ops.isinf`."""
+
+    __call__ = staticmethod(isinf)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each value is neither infinite nor NaN."""
+    return E.lt(E.absolute(input), math.inf)
+
+
+class IsFinite(Primitive):
+    """Calls `ops.isfinite`."""
+
+    __call__ = staticmethod(isfinite)
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether |input - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+    if rtol < 0 or atol < 0:
+        raise check.error(ValueError, f"rtol and atol must not be negative, but are {rtol} and {atol}.")
+    a, b = as_tensor(input), as_tensor(other)
+    wide = dtypes.complex128 if a.dtype.is_complex or b.dtype.is_complex else dtypes.float64
+    gap = E.absolute(E.cast(a, wide) - E.cast(b, wide))
+    close = E.eq(a, b) | (isfinite(gap) & E.le(gap, atol + rtol * E.absolute(E.cast(b, wide))))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+class IsClose(Primitive):
+    """Calls `ops.isclose`."""
+
+    def __init__(self, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> None:
+        self.rtol, self.atol, self.equal_nan = rtol, atol, equal_nan
+
+    def __call__(self, input: Tensor, other: Tensor) -> Tensor:
+        return isclose(input, other, self.rtol, self.atol, self.equal_nan)
+
+
+def _truth(x: Numeric) -> Tensor:
+    return E.cast(as_tensor(x), dtypes.bool_)
+
+
+def logical_not(input: Numeric) -> Tensor:
+    """Whether each value is zero or False."""
+    return E.eq(input, False)
+
+
+class LogicalNot(Primitive):
+    """Calls `ops.logical_not`."""
+
+    __call__ = staticmethod(logical_not)
+
+
+def logical_and(input: Numeric, other: Numeric) -> Tensor:
+    """Whether both values are non-zero."""
+    return E.bit_and(_truth(input), _truth(other))
+
+
+class LogicalAnd(Primitive):
+    """Calls `ops.logical_and`."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return logical_and(x, y)
+
+
+def logical_or(input: Numeric, other: Numeric) -> Tensor:
+    """Whether either value is non-zero."""
+    return E.bit_or(_truth(input), _truth(other))
+
+
+class LogicalOr(Primitive):
+    """Calls `ops.logical_or`."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return logical_or(x, y)
+
+
+def logical_xor(input: Numeric, other: Numeric) -> Tensor:
+    """Whether exactly one of the values is non-zero."""
+    return E.bit_xor(_truth(input), _truth(other))
+
+
+class LogicalXor(Primitive):
+    """Calls `ops.logical_xor`."""
+
+    __call__ = staticmethod(logical_xor)
+
+
+def bitwise_and(input: Numeric, other: Numeric) -> Tensor:
+    """input & other, for integers and bools."""
+    return bind(E.bit_and, input, other)
+
+
+class BitwiseAnd(Primitive):
+    """Calls `ops.bitwise_and`."""
+
+    __call__ = staticmethod(bitwise_and)
+
+
+def bitwise_or(input: Numeric, other: Numeric) -> Tensor:
+    """input | other, for integers and bools."""
+    return bind(E.bit_or, input, other)
+
+
+class BitwiseOr(Primitive):
+    """Calls `ops.bitwise_or`."""
+
+    __call__ = staticmethod(bitwise_or)
+
+
+def bitwise_xor(input: Numeric, other: Numeric) -> Tensor:
+    """input ^ other, for integers and bools."""
+    return bind(E.bit_xor, input, other)
+
+
+class BitwiseXor(Primitive):
+    """Calls `ops.bitwise_xor`."""
+
+    __call__ = staticmethod(bitwise_xor)
+
+
+def bitwise_left_shift(input: Numeric, other: Numeric) -> Tensor:
+    """input << other."""
+    return bind(E.shift_left, input, other)
+
+
+class LeftShift(Primitive):
+    """Calls `ops.bitwise_left_shift`."""
+
+    __call__ = staticmethod(bitwise_left_shift)
+
+
+def bitwise_right_shift(input: Numeric, other: Numeric) -> Tensor:
+    """input >> other, keeping the sign."""
+    return bind(E.shift_right, input, other)
+
+
+class RightShift(Primitive):
+    """Calls `ops.bitwise_right_shift`."""
+
+    __call__ = staticmethod(bitwise_right_shift)
+
+
+def where(condition: Tensor, input: Numeric, other: Numeric) -> Tensor:
+    """`input` where the Bool condition holds, and `other` elsewhere.
+
+    >>> ops.where(Tensor([True, False]), Tensor([1, 2]), 0).tolist()
+    [1, 0]
+    """
+    return bind(E.where, condition, input, other)
+
+
+class Select(Primitive):
+    """Calls `ops.where`."""
+
+    __call__ = staticmethod(where)
+
+
+select = where
+
+
+def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
+    """`value`, in the input's dtype, where the Bool mask holds."""
+    x = as_tensor(input_x)
+    return E.where(mask, E.full(getattr(value, "shape", ()), value, x.dtype), x)
+
+
+class MaskedFill(Primitive):
+    """Calls `ops.masked_fill`."""
+
+    __call__ = staticmethod(masked_fill)
+
+
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each value is +inf."""
+    return E.eq(input, math.inf)
+
+
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each value is -inf."""
+    return E.eq(input, -math.inf)
+
+
+class Invert(Primitive):
+    """Flip every bit of integers or bools."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        return E.bit_xor(x, E.cast(E.full((), -1, dtypes.int64), x.dtype))
+
+
+class PopulationCount(Primitive):
+    """The uint8 number of set bits in each integer."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        x = as_tensor(input_x)
+        bits = [E.shift_right(x, place) & 1 for place in range(8 * x.dtype.itemsize)]
+        return E.cast(sum(bits[1:], bits[0]), dtypes.uint8)

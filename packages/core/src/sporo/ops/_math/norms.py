@@ -1,0 +1,262 @@
+"""Norms, distances, and clipping by them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check, tree
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import Take
+from sporo._core.primitives.linalg import SingularValues
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._arrays.joining import cat, stack
+from sporo.ops._arrays.shape import movedim
+from sporo.ops._arrays.splitting import split
+from sporo.ops._arrays.types import cast
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import reductions
+from sporo.ops._math.logic import isfinite
+from sporo.ops._math.powers import sqrt
+from sporo.ops._math.precision import in_single
+from sporo.ops._math.reductions import Axes, amax, amin, narrow_spread, safe_root, widened
+from sporo.ops._math.rounding import clamp
+
+__all__ = [
+    "Cdist", "L2Loss", "L2Norm", "L2Normalize", "LpNorm", "Pdist", "Renorm", "SquareSumAll", "cdist",
+    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "cosine_similarity", "dist", "norm", "pdist", "renorm",
+]  # fmt: skip
+
+_BLOCK = 2**24  # the most differences that `cdist` holds at once
+
+
+def vector_norm(x: Tensor, order: float, axis: Axes, keep: bool) -> Tensor:
+    """In float32 or float64, whatever x's dtype."""
+    if order == 2 and x.dtype.itemsize < 4:
+        return safe_root(narrow_spread(x, None, axis, keep))
+    x = widened(x)
+    if order == 2 and not x.dtype.is_complex:
+        return safe_root(reductions.sum(x * x, axis, keep))
+    size = E.absolute(x)
+    if order == 0:
+        return reductions.sum(E.ne(size, 0), axis, keep, dtype=size.dtype)
+    if math.isinf(order):
+        return amax(size, axis, keep, initial=None if x.size else 0) if order > 0 else amin(size, axis, keep)
+    if order == 1:
+        return reductions.sum(size, axis, keep)
+    is_zero = E.eq(size, 0)
+    powers = E.where(is_zero, 0.0 if order > 0 else math.inf, E.power(E.where(is_zero, 1, size), order))
+    return safe_root(reductions.sum(powers, axis, keep), order)
+
+
+def _matrix_norm(x: Tensor, order: float | str, rows: int, columns: int) -> Tensor:
+    check.choice("the ord of a matrix norm", order, ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
+    x = movedim(widened(x), (rows, columns), (-2, -1))
+    if order == "fro":
+        return vector_norm(x, 2, (-2, -1), False)
+    if order == "nuc":
+        return reductions.sum(SingularValues()(x), -1)
+    sizes = SingularValues()(x) if order in (2, -2) else reductions.sum(E.absolute(x), -2 if order in (1, -1) else -1)
+    return (amax if float(order) > 0 else amin)(sizes, -1)
+
+
+def norm(
+    A: Tensor, ord: float | str | None = None, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None
+) -> Tensor:
+    """A vector norm over one axis, or a matrix norm over two, as in `numpy.linalg.norm`.
+
+    With no `ord`, it is the 2-norm of all the chosen elements.
+
+    >>> ops.norm(Tensor([3.0, 4.0])).item()
+    5.0
+    """
+    x = as_tensor(A) if dtype is None else E.cast(as_tensor(A), dtypes.as_dtype(dtype))
+    axes = check.axes(dim, x.ndim)
+    if ord is not None and len(axes) == 2:
+        given = axes if dim is None else [check.axis(axis, x.ndim) for axis in check.integers("dim", dim)]
+        result = _matrix_norm(x, ord, *given)
+        if keepdim:
+            result = reshape(result, tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)]))
+    elif isinstance(ord, str) and ord != "fro":
+        raise check.error(ValueError, f"ord {ord!r} needs two axes, but axes {axes} of shape {x.shape} were chosen.")
+    else:
+        result = vector_norm(x, 2 if ord is None or isinstance(ord, str) else ord, axes, keepdim)
+    return E.cast(result, x.dtype) if x.dtype in dtypes.HALVES else result
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along an axis. Each length counts as at least `eps`."""
+    a, b = as_tensor(x1), as_tensor(x2)
+    shape, dtype = check.broadcast(a.shape, b.shape), dtypes.floating(dtypes.promote(a.dtype, b.dtype))
+    a, b = (widened(E.broadcast(x, shape)) for x in (a, b))
+    a, b = (x / clamp(vector_norm(x, 2, dim, True), eps) for x in (a, b))
+    return E.cast(reductions.sum(a * b, dim), dtype)
+
+
+def _tensors(x: Any) -> list[Tensor]:
+    return [as_tensor(each) for each in ([x] if isinstance(x, Box) else x)]
+
+
+def _scaled(x: Any, factor: Tensor) -> Any:
+    scaled = tuple([E.cast(each * factor, each.dtype) for each in _tensors(x)])
+    return scaled[0] if isinstance(x, Box) else scaled
+
+
+def _global_norm(x: Any, order: float) -> Tensor:
+    norms = [vector_norm(each, order, None, False) for each in _tensors(x)]
+    dtype = dtypes.promote_all([each.dtype for each in norms])
+    return vector_norm(stack([E.cast(each, dtype) for each in norms]), order, None, False)
+
+
+def clip_by_global_norm(x: Tensor | Sequence[Tensor], clip_norm: float = 1.0, use_norm: Tensor | None = None) -> Any:
+    """Scale tensors alike, so that the 2-norm of all of them together, or else `use_norm`, is at most `clip_norm`."""
+    if type(clip_norm) in (int, float) and clip_norm <= 0:
+        raise check.error(ValueError, f"clip_norm must be positive, but is {clip_norm}.")
+    if not _tensors(x):
+        return ()
+    return _scaled(x, clip_norm / E.maximum(_global_norm(x, 2) if use_norm is None else use_norm, clip_norm))
+
+
+def clip_by_norm(
+    x: Tensor | Sequence[Tensor], max_norm: float, norm_type: float | None = 2.0, error_if_nonfinite: bool = False
+) -> Any:
+    """Scale tensors alike, so that the norm of all of them together is at most `max_norm`.
+
+    `error_if_nonfinite` reads the norm, and so leaves a graph.
+    """
+    total = _global_norm(x, 2.0 if norm_type is None else float(norm_type))
+    if error_if_nonfinite and not isfinite(total):
+        raise check.error(RuntimeError, f"the total norm is {total.item()}, so the tensors cannot be clipped.")
+    return _scaled(x, clamp(max_norm / (total + 1e-6), max=1.0))
+
+
+def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
+    """Limit a tensor, or each in a list or a tuple, to a range. Each keeps its dtype."""
+    return tree.map_leaves(lambda each: E.cast(clamp(each, clip_value_min, clip_value_max), as_tensor(each).dtype), x)
+
+
+class LpNorm(Primitive):
+    """The p-norm along the axes, and at least `epsilon`."""
+
+    def __init__(self, axis: Axes, p: float = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> None:
+        self.axis, self.p, self.keep_dims, self.epsilon = axis, p, keep_dims, epsilon
+
+    def __call__(self, input: Tensor) -> Tensor:
+        x = as_tensor(input)
+        return cast(clamp(vector_norm(x, self.p, self.axis, self.keep_dims), self.epsilon), dtypes.floating(x.dtype))
+
+
+class L2Norm(LpNorm):
+    """The 2-norm, by default of all elements."""
+
+    def __init__(self, axis: Axes = None, keep_dims: bool = False) -> None:
+        super().__init__(axis, 2, keep_dims, 0.0)
+
+
+class L2Normalize(Primitive):
+    """x / sqrt(max(sum(x * x), epsilon)), along an axis."""
+
+    def __init__(self, axis: Axes = 0, epsilon: float = 1e-4) -> None:
+        self.axis, self.epsilon = axis, epsilon
+
+    def __call__(self, x: Tensor) -> Tensor:
+        wide = widened(as_tensor(x))
+        return cast(
+            wide / sqrt(clamp(reductions.sum(wide * wide, self.axis, True), self.epsilon)), dtypes.floating(x.dtype)
+        )
+
+
+class L2Loss(Primitive):
+    """Half the sum of squares."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return in_single(lambda x: reductions.sum(x * x) / 2, input_x)
+
+
+class SquareSumAll(Primitive):
+    """The sum of squares of each of two tensors."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        return tuple([in_single(lambda wide: reductions.sum(wide * wide), each) for each in (x, y)])
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The p-norm of the difference, as one vector."""
+    return in_single(lambda a, b: vector_norm(a - b, p, None, False), input, other)
+
+
+def _checked_order(p: float) -> float:
+    if not p >= 0:
+        raise check.error(ValueError, f"p must not be negative, but is {p}.")
+    return p
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance from each row of x1 to each row of x2. The gradient between equal rows is 0."""
+    a, b, p = as_tensor(x1), as_tensor(x2), _checked_order(p)
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
+        raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, width) and (..., n, width).")
+    rows = max(_BLOCK // max(math.prod(check.broadcast(a.shape[:-2], b.shape[:-2]) + b.shape[-2:]), 1), 1)
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        blocks = split(a[..., None, :], rows, -3)
+        return cat([vector_norm(block - b[..., None, :, :], p, -1, False) for block in blocks], -2)
+
+    return in_single(formula, a, b)
+
+
+class Cdist(Primitive):
+    """Calls `ops.cdist`."""
+
+    def __init__(self, p: float = 2.0) -> None:
+        self.p = p
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return cdist(x1, x2, self.p)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each two rows: (0, 1), (0, 2), ..., (1, 2), ..."""
+    x, p = as_tensor(input), _checked_order(p)
+    if x.ndim < 2:
+        raise check.error(ValueError, f"needs rows, not shape {x.shape}.")
+    rows, (first, second) = Take(x.ndim - 2), map(constant, np.triu_indices(x.shape[-2], 1))
+    return in_single(lambda x: vector_norm(rows(x, first) - rows(x, second), p, -1, False), x)
+
+
+class Pdist(Cdist):
+    """Calls `ops.pdist`."""
+
+    def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return pdist(x, self.p)
+
+
+def renorm(input: Tensor, p: float, axis: int, maxnorm: float) -> Tensor:
+    """Scale down each entry of an axis whose p-norm is above `maxnorm`."""
+    x = as_tensor(input)
+    if x.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise check.error(ValueError, f"needs two axes, p > 0 and maxnorm >= 0, not {x.shape}, {p} and {maxnorm}.")
+    others = [each for each in range(x.ndim) if each != check.axis(axis, x.ndim)]
+
+    def formula(x: Tensor) -> Tensor:
+        lengths = vector_norm(x, p, others, True)
+        return x * E.where(lengths > maxnorm, maxnorm / (lengths + 1e-7), 1)
+
+    return in_single(formula, x)
+
+
+class Renorm(Primitive):
+    """Calls `ops.renorm`."""
+
+    def __init__(self, p: float, dim: int, maxnorm: float) -> None:
+        self.p, self.dim, self.maxnorm = p, dim, maxnorm
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return renorm(x, self.p, self.dim, self.maxnorm)

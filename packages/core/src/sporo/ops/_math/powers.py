@@ -1,0 +1,249 @@
+"""Powers, roots, exponentials and logarithms."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.dispatch.bind import bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.shape import stop_gradient
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Numeric, Tensor
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.logic import isfinite, isinf
+from sporo.ops._math.precision import common_type, converted, in_double, in_single
+from sporo.ops._math.rounding import clamp
+
+__all__ = [
+    "Exp", "Expm1", "Hypot", "Inv", "Log", "Log1p", "Logit", "Pow", "Reciprocal", "Rsqrt", "Sqrt", "Square",
+    "SquaredDifference", "Xlogy", "exp", "exp2", "expm1", "float_power", "hypot", "inv", "ldexp", "log", "log1p",
+    "log2", "log10", "logaddexp", "logaddexp2", "logit", "pow", "pows", "reciprocal", "rsqrt", "sqrt", "square",
+    "tensor_exp", "tensor_expm1", "tensor_pow", "xlogy",
+]  # fmt: skip
+
+
+def pow(input: Numeric, exponent: Numeric) -> Tensor:
+    """input ** exponent."""
+    is_floating = getattr(input, "dtype", None) in (dtypes.float32, dtypes.float64)
+    if is_floating and type(exponent) in (int, float) and exponent in (2, 3):  # far faster, and as exact
+        return E.mul(input, input) if exponent == 2 else E.mul(E.mul(input, input), input)
+    return bind(E.power, input, exponent)
+
+
+class Pow(Primitive):
+    """Calls `ops.pow`."""
+
+    __call__ = staticmethod(pow)
+
+
+tensor_pow = pows = pow
+
+
+def float_power(input: Numeric, exponent: Numeric) -> Tensor:
+    """input ** exponent, in float64 or complex128."""
+    dtype = dtypes.complex128 if common_type(input, exponent).is_complex else dtypes.float64
+    return E.power(converted(input, dtype), converted(exponent, dtype))
+
+
+def square(input: Numeric) -> Tensor:
+    """input * input."""
+    return bind(E.mul, input, input)
+
+
+class Square(Primitive):
+    """Calls `ops.square`."""
+
+    __call__ = staticmethod(square)
+
+
+class SquaredDifference(Primitive):
+    """(x - y) ** 2."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return square(E.sub(x, y))
+
+
+def reciprocal(input: Numeric) -> Tensor:
+    """1 / input."""
+    return bind(E.div, 1, input)
+
+
+class Reciprocal(Primitive):
+    """Calls `ops.reciprocal`."""
+
+    __call__ = staticmethod(reciprocal)
+
+
+class Inv(Primitive):
+    """Calls `ops.reciprocal`."""
+
+    __call__ = staticmethod(reciprocal)
+
+
+def rsqrt(input: Numeric) -> Tensor:
+    """1 / sqrt(input)."""
+    return reciprocal(sqrt(input))
+
+
+class Rsqrt(Primitive):
+    """Calls `ops.rsqrt`."""
+
+    __call__ = staticmethod(rsqrt)
+
+
+def inv(x: Tensor) -> Tensor:
+    """1 / x. The inverse of a matrix is `inverse`."""
+    return reciprocal(x)
+
+
+def sqrt(x: Numeric) -> Tensor:
+    """The square root."""
+    return bind(E.sqrt, x)
+
+
+class Sqrt(Primitive):
+    """Calls `ops.sqrt`."""
+
+    __call__ = staticmethod(sqrt)
+
+
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    top = stop_gradient(E.maximum(E.absolute(a), E.absolute(b)))
+    is_plain = (top > 0) & isfinite(top)
+    scale = E.where(is_plain, top, 1)
+    u, v = E.where(is_plain, a, 1) / scale, E.where(is_plain, b, 1) / scale
+    return E.where(is_plain, scale * E.sqrt(u * u + v * v), E.where(isinf(a) | isinf(b), math.inf, top))
+
+
+def hypot(input: Numeric, other: Numeric) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
+    return in_single(_hypot, input, other)
+
+
+class Hypot(Primitive):
+    """Calls `ops.hypot`."""
+
+    __call__ = staticmethod(hypot)
+
+
+def exp(input: Numeric) -> Tensor:
+    """e ** input."""
+    return bind(E.exp, input)
+
+
+class Exp(Primitive):
+    """Calls `ops.exp`."""
+
+    __call__ = staticmethod(exp)
+
+
+tensor_exp = exp
+
+
+def exp2(input: Tensor) -> Tensor:
+    """2 ** input."""
+    return E.power(2.0, input)
+
+
+def expm1(input: Numeric) -> Tensor:
+    """exp(input) - 1, accurate near 0."""
+    return bind(E.expm1, input)
+
+
+class Expm1(Primitive):
+    """Calls `ops.expm1`."""
+
+    __call__ = staticmethod(expm1)
+
+
+tensor_expm1 = expm1
+
+
+def ldexp(x: Tensor, other: Numeric) -> Tensor:
+    """x * 2 ** other."""
+    return in_double(lambda x, power: x * E.power(2.0, power), x, other)
+
+
+def log(input: Numeric) -> Tensor:
+    """The natural logarithm."""
+    return bind(E.log, input)
+
+
+class Log(Primitive):
+    """Calls `ops.log`."""
+
+    __call__ = staticmethod(log)
+
+
+def log1p(input: Numeric) -> Tensor:
+    """log(1 + input), accurate near 0."""
+    return bind(E.log1p, input)
+
+
+class Log1p(Primitive):
+    """Calls `ops.log1p`."""
+
+    __call__ = staticmethod(log1p)
+
+
+def log2(input: Numeric) -> Tensor:
+    """The logarithm to base 2."""
+    return bind(E.log2, input)
+
+
+def log10(input: Numeric) -> Tensor:
+    """The logarithm to base 10."""
+    return bind(E.log10, input)
+
+
+def log_one_plus_exp(x: Tensor) -> Tensor:
+    """Without overflow. One side is chosen at 0, so that derivatives of every order are right there."""
+    is_positive = x > 0
+    return E.where(is_positive, x, 0) + E.log1p(E.exp(E.where(is_positive, -x, x)))
+
+
+def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    is_same_infinity = E.eq(a, b) & isinf(a)
+    gap, first_wins = E.where(is_same_infinity, 0, a - b), a >= b
+    return E.where(first_wins, a, b) + log_one_plus_exp(E.where(first_wins, -gap, gap))
+
+
+def logaddexp(input: Numeric, other: Numeric) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
+    return in_single(log_add_exp, input, other)
+
+
+def logaddexp2(input: Numeric, other: Numeric) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
+    return in_double(lambda a, b: log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2), input, other)
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """log(x / (1 - x)). With `eps`, x is first limited to [eps, 1 - eps]."""
+
+    def formula(x: Tensor) -> Tensor:
+        x = x if eps is None or eps < 0 else E.where(x < eps, eps, clamp(x, max=1 - eps))
+        return E.log(x / (1 - x))
+
+    return in_single(formula, input)
+
+
+class Logit(Primitive):
+    """Calls `ops.logit`. A negative `eps` sets no limit."""
+
+    def __init__(self, eps: float = -1.0) -> None:
+        self.eps = eps
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return logit(input, self.eps)
+
+
+def xlogy(input: Numeric, other: Numeric) -> Tensor:
+    """input * log(other), and 0 where the input is 0 and `other` is not NaN."""
+    return in_single(lambda x, y: x * E.log(E.where(E.eq(x, 0) & ((y <= 0) | isinf(y)), 1, y)), input, other)
+
+
+class Xlogy(Primitive):
+    """Calls `ops.xlogy`."""
+
+    __call__ = staticmethod(xlogy)

@@ -1,0 +1,412 @@
+"""Reductions and scans. An axis of None, or an empty tuple, means all axes."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import take_along
+from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, Spread, WideReduce, running_product
+from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Kind, Type
+from sporo.ops._arrays.types import cast
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.arithmetic import div
+from sporo.ops._math.logic import isfinite
+
+__all__ = [
+    "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMean",
+    "ReduceMin", "ReduceProd", "ReduceSum", "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum",
+    "logsumexp", "max", "mean", "min", "prod", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum",
+    "std", "sum", "var",
+]  # fmt: skip
+
+Axes = int | Sequence[int] | None
+_NARROW_TOTALS = {dtypes.as_dtype(code) for code in "?bhiBHI"}
+
+
+@functools.lru_cache(maxsize=1024)
+def _reduction(operation: str, axis: Axes, ndim: int, keep: bool) -> Reduce:
+    return Reduce(operation, check.axes(axis, ndim), keep)
+
+
+def _reduce(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
+    x = as_tensor(x)
+    axes = axis if axis is None or type(axis) is int else check.integers("axis", axis)
+    return bind(_reduction(operation, axes, x._value.spec.ndim, bool(keep)), x)
+
+
+def with_synonyms(axis: Axes, keep: bool, synonyms: dict[str, Any]) -> tuple[Axes, bool]:
+    """MindSpore spells the same two arguments in several ways; any of them works."""
+    for name, value in synonyms.items():
+        if name in ("axis", "dim") and axis is None:
+            axis = value
+        elif name in ("keep_dims", "keepdims", "keepdim"):
+            keep = keep or value
+        elif name not in ("out", "dtype") or value is not None:  # np.mean(tensor) and its kin pass these as None
+            problem = "is given twice" if name in ("axis", "dim") else "is unknown"
+            raise check.error(TypeError, f"the argument {name!r} {problem}.")
+    return axis, keep
+
+
+def _wide(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
+    """Reduce in float32 for halves, and in int64 for integers and bools."""
+    if dtypes.accumulator(x.dtype) is x.dtype:
+        return _reduce(operation, x, axis, keep)
+    return WideReduce(operation, check.axes(axis, x.ndim), bool(keep))(x)
+
+
+def _dtype_of_totals(x: Tensor, dtype: Type | None) -> Type:
+    """Totals of integers and bools are int64, unless a dtype is asked for."""
+    if dtype is not None:
+        return dtypes.as_dtype(dtype)
+    return dtypes.int64 if x.dtype in _NARROW_TOTALS else x.dtype
+
+
+def _total(operation: str, x: Tensor, axis: Axes, keep: bool, dtype: Type | None) -> Tensor:
+    """The sum or the product of the values, each converted to `dtype`."""
+    dtype = _dtype_of_totals(x, dtype)
+    if dtype is not x.dtype and dtype is not dtypes.bool_:
+        # Converting only the total gives the same where integers wrap alike, or cannot overflow.
+        stays_whole = x.dtype in _NARROW_TOTALS and (operation == "sum" or dtypes.is_integer(dtype))
+        if stays_whole or dtype is dtypes.accumulator(x.dtype):
+            return E.cast(_wide(operation, x, axis, keep), dtype)
+    return _reduce(operation, E.cast(x, dtype), axis, keep)
+
+
+def sum(
+    input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
+) -> Tensor:
+    """The sum. That of integers or bools is int64.
+
+    >>> ops.sum(Tensor([[1, 2], [3, 4]]), dim=1).tolist()
+    [3, 7]
+    """
+    if synonyms:
+        dim, keepdim = with_synonyms(dim, keepdim, synonyms)
+    x = as_tensor(input)
+    spec = x._value.spec
+    if dtype is None and spec.dtype not in _NARROW_TOTALS and (dim is None or type(dim) is int):
+        return bind(_reduction("sum", dim, spec.ndim, bool(keepdim)), x)  # the usual case, with less overhead
+    return _total("sum", x, dim, keepdim, dtype)
+
+
+def _count(x: Tensor, axis: Axes) -> int:
+    return math.prod([x.shape[each] for each in check.axes(axis, x.ndim)])
+
+
+def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
+    """The mean, in the input's dtype: that of integers is cut towards zero. That of bools is float32."""
+    x, (axis, keep_dims) = as_tensor(x), with_synonyms(axis, keep_dims, synonyms)
+    spec = x._value.spec
+    if dtypes.is_integer(spec.dtype):
+        return E.cast(div(sum(x, axis, keep_dims), _count(x, axis), rounding_mode="trunc"), spec.dtype)
+    count = spec.size if axis is None else _count(x, axis)
+    if spec.dtype is dtypes.float32:
+        return bind(E.div, _reduce("sum", x, axis, keep_dims), count)
+    return E.cast(_wide("sum", x, axis, keep_dims) / count, dtypes.floating(spec.dtype))
+
+
+def mean_in(x: Tensor, axis: Axes, keep: bool, dtype: Type | None) -> Tensor:
+    """The mean of the values, each converted to `dtype` if that is given."""
+    dtype = x.dtype if dtype is None else dtypes.as_dtype(dtype)
+    if dtype is x.dtype or dtype not in (dtypes.float32, dtypes.float64):
+        return mean(E.cast(x, dtype), axis, keep)
+    return _total("sum", x, axis, keep, dtype) / _count(x, axis)
+
+
+def widened(x: Tensor) -> Tensor:
+    """In a type that a formula of several steps can use: halves, integers and bools become float32."""
+    return E.cast(x, dtypes.widened(dtypes.floating(x.dtype)))
+
+
+def prod(input: Tensor, axis: Axes = None, keep_dims: bool = False, dtype: Type | None = None) -> Tensor:
+    """The product. That of integers or bools is int64."""
+    return _total("prod", as_tensor(input), axis, keep_dims, dtype)
+
+
+def reduce_sum(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
+    """The sum, in the input's dtype. That of bools is int64."""
+    x = as_tensor(x)
+    return sum(x, axis, keep_dims, dtype=None if x.dtype is dtypes.bool_ else x.dtype)
+
+
+class ReduceSum(Primitive):
+    """The sum along the axes. No axes mean all of them, or with `skip_mode` none."""
+
+    def __init__(self, keep_dims: bool = False, skip_mode: bool = False) -> None:
+        self.keep_dims, self.skip_mode = keep_dims, skip_mode
+
+    def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
+        skips = self.skip_mode and axis is not None and not check.integers("axis", axis)
+        return x if skips else reduce_sum(x, axis, self.keep_dims)
+
+
+def reduce_prod(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
+    """The product, in the input's dtype."""
+    return _reduce("prod", x, axis, keep_dims)
+
+
+class _Reduction(Primitive):
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, keep_dims: bool = False) -> None:
+        self.keep_dims = keep_dims
+
+    def __call__(self, x: Tensor, axis: Axes = ()) -> Tensor:
+        return type(self)._function(x, axis, self.keep_dims)
+
+
+class ReduceProd(_Reduction):
+    """The product along the axes."""
+
+    _function = reduce_prod
+
+
+def reduce_mean(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
+    """The mean."""
+    return mean(x, axis, keep_dims)
+
+
+class ReduceMean(_Reduction):
+    """The mean along the axes."""
+
+    _function = reduce_mean
+
+
+def reduce_max(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
+    """The largest value."""
+    return _reduce("max", x, axis, keep_dims)
+
+
+class ReduceMax(_Reduction):
+    """The largest value along the axes."""
+
+    _function = reduce_max
+
+
+def reduce_min(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
+    """The smallest value."""
+    return _reduce("min", x, axis, keep_dims)
+
+
+class ReduceMin(_Reduction):
+    """The smallest value along the axes."""
+
+    _function = reduce_min
+
+
+def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
+    """Whether every value is non-zero."""
+    x = E.cast(as_tensor(input), dtypes.bool_)
+    return _reduce("min" if x.size else "prod", x, axis, keep_dims)
+
+
+class ReduceAll(_Reduction):
+    """Whether every value along the axes is non-zero."""
+
+    def __call__(self, input: Tensor, axis: Axes = None) -> Tensor:
+        return all(input, axis, self.keep_dims)
+
+
+def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
+    """Whether some value is non-zero."""
+    x = E.cast(as_tensor(input), dtypes.bool_)
+    return _reduce("max" if x.size else "sum", x, axis, keep_dims)
+
+
+class ReduceAny(_Reduction):
+    """Whether some value along the axes is non-zero."""
+
+    _function = any
+
+
+def _masked(x: Tensor, initial: Any, where: Any) -> Tensor:
+    if where is None or where is True:
+        return x
+    if initial is None:
+        raise check.error(ValueError, "`where` needs `initial`, the result when nothing is chosen.")
+    return E.where(E.broadcast(as_tensor(where), x.shape), x, E.full((), initial, x.dtype))
+
+
+def _bounded(operation: str, x: Tensor, initial: Any) -> Tensor:
+    return (E.maximum if operation == "max" else E.minimum)(x, E.full((), initial, x.dtype))
+
+
+def _extreme(operation: str, x: Tensor, axis: Axes, keep: bool, initial: Any, where: Any) -> Tensor:
+    x = _masked(as_tensor(x), initial, where)
+    if initial is None:
+        return _reduce(operation, x, axis, keep)
+    if not _count(x, axis):
+        return E.full_like(_reduce("sum", x, axis, keep), initial)
+    return _bounded(operation, _reduce(operation, x, axis, keep), initial)
+
+
+def amax(input: Tensor, axis: Axes = None, keepdims: bool = False, *, initial: Any = None, where: Any = None) -> Tensor:
+    """The largest of `initial` and the values where `where` holds. Ties share the gradient."""
+    return _extreme("max", input, axis, keepdims, initial, where)
+
+
+def amin(input: Tensor, axis: Axes = None, keepdims: bool = False, *, initial: Any = None, where: Any = None) -> Tensor:
+    """The smallest of `initial` and the values where `where` holds. Ties share the gradient."""
+    return _extreme("min", input, axis, keepdims, initial, where)
+
+
+def along(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[int, ...]]:
+    """A tensor and an axis for a reduction along one axis or over everything, and the shape of its result."""
+    if axis is None or not x.ndim:
+        check.axis(axis or 0, x.ndim)
+        return reshape(x, (x.size,)), 0, (1,) * (x.ndim * bool(keep))
+    axis = check.axis(axis, x.ndim)
+    return x, axis, (*x.shape[:axis], *[1] * bool(keep), *x.shape[axis + 1 :])
+
+
+def position_of(operation: str, x: Tensor, axis: int | None, keep: bool) -> Tensor:
+    x, axis, shape = along(as_tensor(x), axis, keep)
+    return reshape(ArgReduce(operation, axis)(x), shape)
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The int64 position of the first largest value along an axis, or in the flat tensor."""
+    return position_of("max", input, dim, keepdim)
+
+
+def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The int32 position of the first smallest value along an axis, or in the flat tensor."""
+    return E.cast(position_of("min", input, axis, keepdims), dtypes.int32)
+
+
+def _with_position(
+    operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
+) -> tuple[Tensor, Tensor]:
+    x, axis, shape = along(_masked(as_tensor(x), initial, where), axis, keep)
+    index = ArgReduce(operation, axis)(x)
+    values = reshape(take_along(x, axis, index), shape)
+    return values if initial is None else _bounded(operation, values, initial), reshape(index, shape)
+
+
+def max(
+    input: Tensor, axis: int | None = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The largest values and their int64 positions. Of a tie, the first gets the gradient."""
+    return _with_position("max", input, axis, keepdims, initial, where)
+
+
+class ArgMaxWithValue(Primitive):
+    """The positions of the largest values along an axis, and then those values."""
+
+    _function = staticmethod(max)
+
+    def __init__(self, axis: int = 0, keep_dims: bool = False) -> None:
+        self.axis, self.keep_dims = axis, keep_dims
+
+    def __call__(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        return self._function(input, self.axis, self.keep_dims)[::-1]
+
+
+def min(
+    input: Tensor, axis: int | None = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The smallest values and their int64 positions. Of a tie, the first gets the gradient."""
+    return _with_position("min", input, axis, keepdims, initial, where)
+
+
+class ArgMinWithValue(ArgMaxWithValue):
+    """The positions of the smallest values along an axis, and then those values."""
+
+    _function = staticmethod(min)
+
+
+def narrow_spread(x: Tensor, centre: Tensor | None, axis: Axes, keep: bool) -> Tensor:
+    """The float32 sum of the squared distances of narrow values from a centre, by default zero."""
+    axes = check.axes(axis, x.ndim)
+    kept = tuple([1 if at in axes else size for at, size in enumerate(x.shape)])
+    total = Spread(axes)(x, E.full(kept, 0, dtypes.float32) if centre is None else centre)
+    return total if keep else reshape(total, tuple([size for at, size in enumerate(kept) if at not in axes]))
+
+
+def _variance(x: Tensor, axis: Axes, ddof: float, keep: bool) -> Tensor:
+    """In two passes, so that a large mean does not cancel the result."""
+    count = _count(x, axis)
+    if x.dtype.itemsize < 4:
+        return narrow_spread(x, mean_in(x, axis, True, dtypes.float32), axis, keep) / builtins.max(count - ddof, 0)
+    x = widened(x)
+    spread = x - mean(x, axis, True)
+    spread = E.absolute(spread) if x.dtype.is_complex else spread
+    return _reduce("sum", spread * spread, axis, keep) / builtins.max(count - ddof, 0)
+
+
+def _real_result(result: Tensor, x: Tensor) -> Tensor:
+    return E.cast(result, x.dtype) if x.dtype in dtypes.HALVES else result
+
+
+def var(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    """The variance, with the divisor N - ddof."""
+    x = as_tensor(input)
+    return _real_result(_variance(x, axis, ddof, keepdims), x)
+
+
+def std(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+    """The standard deviation, with the divisor N - ddof. Its gradient is 0 where all values are equal."""
+    x = as_tensor(input)
+    return _real_result(safe_root(_variance(x, axis, ddof, keepdims)), x)
+
+
+def safe_root(x: Tensor, degree: float = 2) -> Tensor:
+    """A root whose gradient at 0 is 0, as a norm needs."""
+    is_zero = E.eq(x, 0)
+    safe = E.where(is_zero, 1, x)
+    return E.where(is_zero, 0, E.sqrt(safe) if degree == 2 else E.power(safe, 1 / degree))
+
+
+def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))), without overflow. A row of -inf gives -inf, and a gradient of 0."""
+    x = as_tensor(input)
+    wide = widened(x)
+    top = stop_gradient(amax(wide, dim, True, initial=-math.inf))
+    top = E.where(isfinite(top), top, 0)
+    total = sum(E.exp(wide - top), dim, keepdim)
+    is_empty = E.eq(total, 0)
+    return _real_result(E.where(is_empty, -math.inf, E.log(E.where(is_empty, 1, total)) + reshape(top, total.shape)), x)
+
+
+def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
+    """The running sum. Bools and integers of under 32 bits give int32."""
+    x = as_tensor(x)
+    is_narrow = dtypes.kind_of(x.dtype) <= Kind.INTEGER and x.dtype.itemsize < 4
+    x = E.cast(x, dtypes.as_dtype(dtype) if dtype is not None else dtypes.int32 if is_narrow else x.dtype)
+    return reshape(CumSum(check.axis(axis, x.ndim))(reshape(x, x.shape or (1,))), x.shape)
+
+
+def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
+    """The running product. That of integers or bools is int64."""
+    x = as_tensor(input)
+    x = E.cast(x, _dtype_of_totals(x, dtype))
+    wide = reshape(E.cast(x, dtypes.widened(x.dtype)), x.shape or (1,))
+    return E.full(x.shape, reshape(running_product(wide, check.axis(dim, x.ndim)), x.shape), x.dtype)
+
+
+class Argmax(Primitive):
+    """The position of the first largest value along an axis."""
+
+    _operation = "max"
+
+    def __init__(self, axis: int = -1, output_type: Type = dtypes.int32) -> None:
+        self.axis, self.output_type = axis, check.choice("output_type", output_type, (dtypes.int32, dtypes.int64))
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return cast(position_of(self._operation, input_x, self.axis, False), self.output_type)
+
+
+class Argmin(Argmax):
+    """The position of the first smallest value along an axis."""
+
+    _operation = "min"

@@ -1,0 +1,318 @@
+"""The less common reductions and scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import arange, take_along
+from sporo._core.primitives.host import require
+from sporo._core.primitives.reduce import ArgSort
+from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import with_axes
+from sporo.ops._arrays.sorting import sort
+from sporo.ops._arrays.splitting import narrow
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import reductions
+from sporo.ops._math.complex_numbers import conj
+from sporo.ops._math.logic import isnan
+from sporo.ops._math.powers import log_add_exp
+from sporo.ops._math.precision import converted, in_single, promoted
+from sporo.ops._math.reductions import Axes, along, amax, amin, cumprod, cumsum, mean_in, reduce_sum, std, var, widened
+from sporo.ops._math.rounding import clamp
+
+__all__ = [
+    "CountNonZero", "CumProd", "CumSum", "Cummax", "Cummin", "CumulativeLogsumexp", "EqualCount", "Median", "ReduceStd",
+    "aminmax", "count_nonzero", "cov", "cummax", "cummin", "diff", "logcumsumexp", "median", "msort", "nanmean",
+    "nanmedian", "nansum", "quantile", "std_mean", "trapz", "var_mean",
+]  # fmt: skip
+
+
+def aminmax(input: Tensor, *, axis: int | None = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The smallest and the largest values along an axis, by default the first."""
+    return amin(input, axis, keepdims), amax(input, axis, keepdims)
+
+
+def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Type = dtypes.int32) -> Tensor:
+    """The number of non-zero values."""
+    return E.cast(reductions.sum(E.ne(x, 0), axis, keep_dims), dtypes.as_dtype(dtype))
+
+
+class CountNonZero(Primitive):
+    """The int64 number of non-zero values along `dims`."""
+
+    def __init__(self, dims: Axes = None) -> None:
+        self.dims = dims
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return count_nonzero(x, self.dims, dtype=dtypes.int64)
+
+
+def nansum(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The sum, leaving out NaN, by default in the input's dtype."""
+    x = E.where(isnan(input), False, input)
+    return reduce_sum(x, axis, keepdims) if dtype is None else reductions.sum(x, axis, keepdims, dtype=dtype)
+
+
+def nanmean(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
+    """The mean, leaving out NaN. With nothing left, it is NaN."""
+    x = as_tensor(input) if dtype is None else E.cast(as_tensor(input), dtypes.as_dtype(dtype))
+    total = nansum(x, axis, keepdims, dtype=dtypes.widened(dtypes.floating(x.dtype)))
+    return E.cast(total / reductions.sum(~isnan(x), axis, keepdims), dtypes.floating(x.dtype))
+
+
+def _mean(input: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    x = as_tensor(input)
+    return mean_in(x, axis, keepdims, dtypes.floating(x.dtype))
+
+
+def var_mean(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The variance, with the divisor N - ddof, and the mean."""
+    return var(input, axis, ddof, keepdims), _mean(input, axis, keepdims)
+
+
+def std_mean(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The standard deviation, with the divisor N - ddof, and the mean."""
+    return std(input, axis, ddof, keepdims), _mean(input, axis, keepdims)
+
+
+class ReduceStd(Primitive):
+    """The standard deviation along the axes, and the mean."""
+
+    def __init__(self, axis: Axes = (), unbiased: bool = True, keep_dims: bool = False) -> None:
+        self.axis, self.unbiased, self.keep_dims = axis, unbiased, keep_dims
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return std_mean(x, self.axis, int(self.unbiased), self.keep_dims)
+
+
+def msort(input: Tensor) -> Tensor:
+    """The values sorted along axis 0."""
+    return sort(input, 0)[0]
+
+
+def _ranked(input: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+    """Rows along the last axis, the positions that sort them with NaN last, and the shape of one result for each."""
+    x, axis, shape = along(as_tensor(input), axis, keep)
+    if not x.shape[axis]:
+        raise check.error(ValueError, f"shape {as_tensor(input).shape} has no elements to rank along axis {axis}.")
+    rows = move_axis(x, axis, x.ndim - 1)
+    return rows, ArgSort(x.ndim - 1, False)(rows), shape
+
+
+def middle(input: Tensor, axis: int | None, keep: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
+    rows, order, shape = _ranked(input, axis, keep)
+    count, size = reductions.sum(~isnan(rows), -1, True), rows.shape[-1]
+    rank = E.maximum(count - 1, 0) // 2 if skips_nan else E.where(count < size, count, (size - 1) // 2)
+    positions = take_along(order, rows.ndim - 1, rank)
+    return reshape(take_along(rows, rows.ndim - 1, positions), shape), reshape(positions, shape)
+
+
+def median(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """The middle value along an axis, or the lower of two, and its int64 position. With a NaN there, it is NaN."""
+    return middle(input, axis, keepdims, skips_nan=False)
+
+
+def nanmedian(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """`median`, leaving out NaN."""
+    return middle(input, axis, keepdims, skips_nan=True)
+
+
+def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The values below which the shares `q` lie, by linear interpolation. A vector of shares adds a first axis."""
+    shares = converted(q, dtypes.float64)
+    if shares.ndim > 1:
+        raise check.error(ValueError, f"q must be a number or a vector, not shape {shares.shape}.")
+    require((shares >= 0) & (shares <= 1), "q must be in [0, 1].")
+
+    def formula(x: Tensor) -> Tensor:
+        rows, order, shape = _ranked(x, axis, keepdims)
+        last, ordered = rows.ndim - 1, take_along(rows, rows.ndim - 1, order)
+        places = E.broadcast(clamp(shares, 0, 1) * (rows.shape[-1] - 1), (*rows.shape[:-1], shares.size))
+        low, high = (take_along(ordered, last, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
+        values = E.where(isnan(ordered[..., -1:]), math.nan, low + (high - low) * (places - E.floor(places)))
+        return reshape(move_axis(values, last, 0), shares.shape + shape)
+
+    return in_single(formula, input)
+
+
+def _scan(parts: list[Tensor], axis: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:
+    """A running result by doubling, for an associative function of (earlier parts, later parts)."""
+    size, reach = parts[0].shape[axis], 1
+    while reach < size:
+        joined = combine(*[[narrow(x, axis, start, size - reach) for x in parts] for start in (0, reach)])
+        parts = [cat([narrow(x, axis, 0, reach), y], axis) for x, y in zip(parts, joined, strict=True)]
+        reach *= 2
+    return parts
+
+
+def running_extreme(input: Tensor, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    x = as_tensor(input)
+    rows, axis = reshape(x, x.shape or (1,)), check.axis(axis, x.ndim)
+
+    def combine(earlier: list[Tensor], later: list[Tensor]) -> list[Tensor]:
+        wins = (later[0] >= earlier[0] if largest else later[0] <= earlier[0]) | isnan(later[0])
+        return [E.where(wins, new, old) for old, new in zip(earlier, later, strict=True)]
+
+    places = E.broadcast(
+        reshape(arange(rows.shape[axis]), (rows.shape[axis], *[1] * (rows.ndim - axis - 1))), rows.shape
+    )
+    positions = _scan([rows, places], axis, combine)[1]
+    return reshape(take_along(rows, axis, positions), x.shape), reshape(positions, x.shape)
+
+
+def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The largest value so far along an axis, and its last int64 position."""
+    return running_extreme(input, axis, largest=True)
+
+
+class Cummax(Primitive):
+    """Calls `ops.cummax`."""
+
+    _function = staticmethod(cummax)
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def __call__(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        return self._function(input, self.axis)
+
+
+def cummin(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The smallest value so far along an axis, and its last int32 position."""
+    values, positions = running_extreme(input, axis, largest=False)
+    return values, E.cast(positions, dtypes.int32)
+
+
+class Cummin(Cummax):
+    """Calls `ops.cummin`."""
+
+    _function = staticmethod(cummin)
+
+
+def logcumsumexp(input: Tensor, axis: int) -> Tensor:
+    """log(cumsum(exp(input))), without overflow."""
+
+    def formula(x: Tensor) -> Tensor:
+        rows = reshape(x, x.shape or (1,))
+        return reshape(_scan([rows], check.axis(axis, x.ndim), lambda a, b: [log_add_exp(a[0], b[0])])[0], x.shape)
+
+    return in_single(formula, input)
+
+
+def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    count = max(x.shape[axis] - 1, 0)
+    return narrow(x, axis, 0, count), narrow(x, axis, x.shape[axis] - count, count)
+
+
+def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    """The differences of neighbours, taken `n` times, after joining values to both ends. Bools give their xor."""
+    x = with_axes(x, 1)
+    axis = check.axis(axis, x.ndim)
+    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    parts = promoted(*[each for each in (prepend, x, append) if each is not None])
+    x = cat([each if each.ndim else E.broadcast(each, edge) for each in parts], axis)
+    for _ in range(min(check.integer("n", n, minimum=0), x.shape[axis])):  # after that, nothing is left
+        earlier, later = _neighbours(x, axis)
+        x = E.ne(later, earlier) if x.dtype is dtypes.bool_ else later - earlier
+    return x
+
+
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
+    """The integral along an axis by the trapezoid rule, over the points `x` or else points that lie `dx` apart."""
+    y = with_axes(y, 1)
+    axis, dtype, steps = check.axis(dim, y.ndim) - y.ndim, dtypes.floating(y.dtype), dx
+    if x is not None:
+        x = with_axes(x, 1)
+        points = reshape(x, (x.size, *[1] * (-axis - 1))) if x.ndim == 1 else x
+        if points.ndim < -axis or points.shape[axis] != y.shape[axis]:
+            raise check.error(ValueError, f"points of shape {x.shape} do not match axis {dim} of shape {y.shape}.")
+        dtype, steps = dtypes.floating(dtypes.promote(y.dtype, x.dtype)), diff(widened(points), 1, axis)  # type: ignore[assignment]
+    earlier, later = _neighbours(widened(y), axis)
+    return E.cast(reductions.sum((earlier + later) * steps, axis) / 2, dtype)
+
+
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariances of rows, whose columns are observations. `fweights` counts those, and `aweights` trusts them."""
+    given = as_tensor(input)
+    if given.ndim > 2:
+        raise check.error(ValueError, f"needs a matrix or a vector, not shape {given.shape}.")
+    x = widened(given if given.ndim == 2 else reshape(given, (1, given.size)))
+    real = E.real.infer(x._value.spec).dtype
+    counts, trust = (E.full(x.shape[1:], 1, real) if w is None else converted(w, real) for w in (fweights, aweights))
+    if not counts.shape == trust.shape == x.shape[1:]:
+        raise check.error(ValueError, f"the weights must have shape {x.shape[1:]}, not {counts.shape}, {trust.shape}.")
+    if fweights is not None or aweights is not None:
+        require((counts >= 0) & (trust >= 0), "the weights must not be negative.")
+    weights = counts * trust
+    total = reductions.sum(weights)
+    spread = x - reductions.sum(x * weights, 1, True) / total
+    result = (spread * weights) @ conj(swap_last_axes(spread))
+    result = result / clamp(total - correction * reductions.sum(weights * trust) / total, 0)
+    return E.cast(reshape(result, ()) if len(x) == 1 else result, dtypes.floating(given.dtype))
+
+
+def exclusive_scan(x: Tensor, axis: int, exclusive: bool, reverse: bool, start: float, scan: Any) -> Tensor:
+    """A running result that may leave out each entry's own value, and may run from the end."""
+    x = as_tensor(x).flip([axis]) if reverse else as_tensor(x)
+    if exclusive and x.size:
+        x = pad(x, (0, 0) * (x.ndim - 1 - check.axis(axis, x.ndim)) + (1, -1), value=start)
+    result = scan(x, axis)
+    return result.flip([axis]) if reverse else result
+
+
+class EqualCount(Primitive):
+    """The number of equal elements, as a vector of one value in x's dtype."""
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return E.full((1,), reductions.sum(E.eq(x, y)), as_tensor(x).dtype)
+
+
+class Median(Primitive):
+    """The median along an axis, or with `global_median` of the flat tensor, and its position."""
+
+    def __init__(
+        self, global_median: bool = False, axis: int = 0, keep_dims: bool = False, ignore_nan: bool = False
+    ) -> None:
+        self.global_median, self.axis, self.keep_dims, self.ignore_nan = global_median, axis, keep_dims, ignore_nan
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return middle(x, None if self.global_median else self.axis, self.keep_dims, self.ignore_nan)
+
+
+class CumSum(Primitive):
+    """The running sum. `exclusive` leaves out each entry's own value; `reverse` runs from the end."""
+
+    def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
+        self.exclusive, self.reverse = exclusive, reverse
+
+    def __call__(self, input: Tensor, axis: int) -> Tensor:
+        return exclusive_scan(input, axis, self.exclusive, self.reverse, 0, lambda x, axis: cumsum(x, axis, x.dtype))
+
+
+class CumProd(Primitive):
+    """The running product, with the options of `CumSum`."""
+
+    def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
+        self.exclusive, self.reverse = exclusive, reverse
+
+    def __call__(self, x: Tensor, axis: int) -> Tensor:
+        return exclusive_scan(x, axis, self.exclusive, self.reverse, 1, lambda x, axis: cumprod(x, axis, x.dtype))
+
+
+class CumulativeLogsumexp(CumProd):
+    """`ops.logcumsumexp`, with the options of `CumSum`."""
+
+    def __call__(self, x: Tensor, axis: int) -> Tensor:
+        return exclusive_scan(x, axis, self.exclusive, self.reverse, -math.inf, logcumsumexp)

@@ -1,0 +1,211 @@
+"""Circular and hyperbolic functions, and their inverses."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.dispatch.bind import bind
+from sporo._core.primitives import elementwise as E
+from sporo._core.tensor.box import Numeric, Tensor
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import either, in_double, polynomial
+
+__all__ = [
+    "ACos", "Acosh", "Asin", "Asinh", "Atan", "Atan2", "Atanh", "Cos", "Cosh", "Sin", "Sinc", "Sinh", "Tan", "Tanh",
+    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
+    "atan2", "atanh", "cos", "cosh", "deg2rad", "rad2deg", "sin", "sinc", "sinh", "tan", "tanh",
+]  # fmt: skip
+
+
+def sin(input: Numeric) -> Tensor:
+    """The sine."""
+    return bind(E.sin, input)
+
+
+class Sin(Primitive):
+    """Calls `ops.sin`."""
+
+    __call__ = staticmethod(sin)
+
+
+def cos(input: Numeric) -> Tensor:
+    """The cosine."""
+    return bind(E.cos, input)
+
+
+class Cos(Primitive):
+    """Calls `ops.cos`."""
+
+    __call__ = staticmethod(cos)
+
+
+def tan(input: Numeric) -> Tensor:
+    """The tangent."""
+    return bind(E.tan, input)
+
+
+class Tan(Primitive):
+    """Calls `ops.tan`."""
+
+    __call__ = staticmethod(tan)
+
+
+def asin(input: Numeric) -> Tensor:
+    """The inverse sine."""
+    return bind(E.asin, input)
+
+
+class Asin(Primitive):
+    """Calls `ops.asin`."""
+
+    __call__ = staticmethod(asin)
+
+
+def arcsin(x: Tensor) -> Tensor:
+    """The inverse sine."""
+    return asin(x)
+
+
+def acos(input: Numeric) -> Tensor:
+    """The inverse cosine."""
+    return bind(E.acos, input)
+
+
+class ACos(Primitive):
+    """Calls `ops.acos`."""
+
+    __call__ = staticmethod(acos)
+
+
+arccos = acos
+
+
+def atan(input: Numeric) -> Tensor:
+    """The inverse tangent."""
+    return bind(E.atan, input)
+
+
+class Atan(Primitive):
+    """Calls `ops.atan`."""
+
+    __call__ = staticmethod(atan)
+
+
+arctan = atan
+
+
+def atan2(input: Numeric, other: Numeric) -> Tensor:
+    """The angle of the point (other, input), in [-pi, pi]."""
+    return bind(E.atan2, input, other)
+
+
+class Atan2(Primitive):
+    """Calls `ops.atan2`."""
+
+    __call__ = staticmethod(atan2)
+
+
+arctan2 = atan2
+
+
+def sinh(input: Numeric) -> Tensor:
+    """The hyperbolic sine."""
+    return bind(E.sinh, input)
+
+
+class Sinh(Primitive):
+    """Calls `ops.sinh`."""
+
+    __call__ = staticmethod(sinh)
+
+
+def cosh(input: Numeric) -> Tensor:
+    """The hyperbolic cosine."""
+    return bind(E.cosh, input)
+
+
+class Cosh(Primitive):
+    """Calls `ops.cosh`."""
+
+    __call__ = staticmethod(cosh)
+
+
+def tanh(input: Numeric) -> Tensor:
+    """The hyperbolic tangent."""
+    return bind(E.tanh, input)
+
+
+class Tanh(Primitive):
+    """Calls `ops.tanh`."""
+
+    __call__ = staticmethod(tanh)
+
+
+def asinh(input: Numeric) -> Tensor:
+    """The inverse hyperbolic sine."""
+    return bind(E.asinh, input)
+
+
+class Asinh(Primitive):
+    """Calls `ops.asinh`."""
+
+    __call__ = staticmethod(asinh)
+
+
+arcsinh = asinh
+
+
+def acosh(input: Numeric) -> Tensor:
+    """The inverse hyperbolic cosine."""
+    return bind(E.acosh, input)
+
+
+class Acosh(Primitive):
+    """Calls `ops.acosh`."""
+
+    __call__ = staticmethod(acosh)
+
+
+arccosh = acosh
+
+
+def atanh(input: Numeric) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    return bind(E.atanh, input)
+
+
+class Atanh(Primitive):
+    """Calls `ops.atanh`."""
+
+    __call__ = staticmethod(atanh)
+
+
+arctanh = atanh
+
+
+def sinc(input: Tensor) -> Tensor:
+    """sin(pi * x) / (pi * x), and 1 at 0."""
+
+    def near_zero(t: Tensor) -> Tensor:
+        return polynomial([1, -1 / 6, 1 / 120, -1 / 5040], t * t)
+
+    def formula(x: Tensor) -> Tensor:
+        return either(E.absolute(x) < 0.01, x * math.pi, (near_zero, 0), (lambda t: E.sin(t) / t, 1))
+
+    return in_double(formula, input)
+
+
+class Sinc(Primitive):
+    """Calls `ops.sinc`."""
+
+    __call__ = staticmethod(sinc)
+
+
+def deg2rad(x: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return E.mul(x, math.pi / 180)
+
+
+def rad2deg(x: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return E.mul(x, 180 / math.pi)

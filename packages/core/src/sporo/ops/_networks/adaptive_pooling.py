@@ -1,0 +1,231 @@
+"""Pooling to a given size, over windows that follow from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.elementwise import broadcast, cast, where
+from sporo._core.primitives.gather import Take, arange, take_along
+from sporo._core.primitives.host import require
+from sporo._core.primitives.reduce import ArgReduce
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import check_room
+from sporo.ops._arrays.random import rand
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.reductions import mean
+from sporo.ops._networks.activations import in_full_precision
+from sporo.ops._networks.pooling import OutputSize, avg_pool, batched_like, maps_of, max_pool, with_batch
+from sporo.ops._networks.windows import Sizes, only_format, per_axis
+
+__all__ = [
+    "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool2D", "AdaptiveMaxPool3D",
+    "FractionalMaxPool3DWithFixedKsize", "FractionalMaxPoolWithFixedKsize", "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d",
+    "fractional_max_pool2d",
+]  # fmt: skip
+
+Ratios = float | Sequence[float]
+
+
+def _bins(x: Tensor, rank: int, output_size: OutputSize) -> list[tuple[Any, Any]]:
+    """For each spatial axis, where each output's bin starts and stops. An output size of None keeps the input's."""
+    wanted = tuple(output_size) if isinstance(output_size, tuple | list) else (output_size,) * rank
+    if len(wanted) != rank or 0 in x.shape[2:]:
+        raise check.error(ValueError, f"output_size {output_size} does not suit an input of shape {x.shape}.")
+    counts = [
+        n if m is None else check.integer("output_size", m, minimum=1) for n, m in zip(x.shape[2:], wanted, strict=True)
+    ]
+    check_room((*x.shape[:2], *counts), x.dtype)
+    return [(np.arange(m) * n // m, -(-np.arange(1, m + 1) * n // m)) for n, m in zip(x.shape[2:], counts, strict=True)]
+
+
+def _windows_of_bins(bins: list[tuple[Any, Any]]) -> tuple[list[int], list[int]] | None:
+    """The kernel and stride of an ordinary pool with the same bins, if there is one."""
+    kernels, strides = [set((b - a).tolist()) for a, b in bins], [set(np.diff(a).tolist()) or {1} for a, _ in bins]
+    if any(len(each) > 1 or 0 in each for each in kernels + strides):
+        return None
+    return [each.pop() for each in kernels], [each.pop() for each in strides]
+
+
+def _binned(x: Tensor, axis: int, starts: Any, stops: Any) -> tuple[Tensor, Any]:
+    """x with an axis split into (bins, the widest bin's places), and which are real. Others repeat the last."""
+    places = starts[:, None] + np.arange((stops - starts).max())
+    taken = Take(axis)(x, constant(np.minimum(places, stops[:, None] - 1).ravel()))
+    return reshape(taken, (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])), places < stops[:, None]
+
+
+def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
+    """Means over bins that cover the map in a given number of steps."""
+    images = with_batch(as_tensor(x), rank)
+    bins = _bins(images, rank, output_size)
+    if all(len(starts) == 1 for starts, _ in bins):
+        return batched_like(x, in_full_precision(images, lambda wide: mean(wide, range(2, rank + 2), True)))
+    if regular := _windows_of_bins(bins):
+        return avg_pool(rank, x, *regular, "valid", 0)
+
+    def averaged(wide: Tensor) -> Tensor:
+        for axis, (starts, stops) in enumerate(bins, 2):
+            places, is_real = _binned(wide, axis, starts, stops)
+            after = (1,) * (wide.ndim - axis - 1)
+            total = where(constant(is_real.reshape(is_real.shape + after)), places, 0).sum(axis + 1)
+            wide = total / constant((stops - starts).reshape(-1, *after), wide.dtype)
+        return wide
+
+    return batched_like(x, in_full_precision(images, averaged))
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average down to a given length."""
+    return adaptive_avg_pool(1, as_tensor(input), output_size)
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average down to a given (height, width), in which None keeps the input's size."""
+    return adaptive_avg_pool(2, as_tensor(input), output_size)
+
+
+class AdaptiveAvgPool2D(Primitive):
+    """Calls `ops.adaptive_avg_pool2d`."""
+
+    def __init__(self, output_size: OutputSize) -> None:
+        self.output_size = output_size
+
+    def __call__(self, input_x: Tensor) -> Any:
+        return adaptive_avg_pool2d(input_x, self.output_size)
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Average down to a given (depth, height, width), in which None keeps the input's size."""
+    return adaptive_avg_pool(3, as_tensor(input), output_size)
+
+
+class AdaptiveAvgPool3D(AdaptiveAvgPool2D):
+    """Calls `ops.adaptive_avg_pool3d`."""
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return adaptive_avg_pool3d(input_x, self.output_size)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Take maxima down to a given (height, width), and with `return_indices` their positions in the flattened map."""
+    values, positions = adaptive_max_pool(2, as_tensor(input), output_size)
+    return (values, positions) if return_indices else values
+
+
+class AdaptiveMaxPool2D(AdaptiveAvgPool2D):
+    """`ops.adaptive_max_pool2d`, with the positions."""
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, Tensor]:
+        return adaptive_max_pool2d(input_x, self.output_size, True)
+
+
+def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Tensor, Tensor]:
+    """Maxima over the same bins, and their int64 positions in the flattened map."""
+    images = with_batch(as_tensor(x), rank)
+    bins = _bins(images, rank, output_size)
+    if regular := _windows_of_bins(bins):
+        values, positions = max_pool(rank, x, *regular, "valid", 0, 1, False)
+        return values, cast(positions, dtypes.int64)
+    values = images
+    positions = broadcast(reshape(arange(math.prod(images.shape[2:])), images.shape[2:]), images.shape)
+    for axis, (starts, stops) in reversed(list(enumerate(bins, 2))):  # so that ties go to the first
+        values, positions = _binned(values, axis, starts, stops)[0], _binned(positions, axis, starts, stops)[0]
+        best = ArgReduce("max", axis + 1)(values)
+        values, positions = (take_along(each, axis + 1, best).squeeze(axis + 1) for each in (values, positions))
+    return batched_like(x, values), batched_like(x, positions)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Take maxima down to a given length."""
+    return adaptive_max_pool(1, as_tensor(input), output_size)[0]
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Take maxima down to a given (depth, height, width), and with `return_indices` their int32 positions."""
+    values, positions = adaptive_max_pool(3, as_tensor(input), output_size)
+    return (values, E.cast(positions, dtypes.int32)) if return_indices else values
+
+
+class AdaptiveMaxPool3D(Primitive):
+    """`ops.adaptive_max_pool3d`, with the positions."""
+
+    def __call__(self, x: Tensor, output_size: Any) -> tuple[Tensor, Tensor]:
+        return adaptive_max_pool3d(x, per_axis("output_size", output_size, 3), True)
+
+
+def _fractional_size(size: tuple[int, ...], output_size: Sizes | None, output_ratio: Ratios | None) -> tuple[int, ...]:
+    if output_size is not None:
+        return per_axis("output_size", output_size, len(size))
+    ratios = [output_ratio] * len(size) if isinstance(output_ratio, int | float) else output_ratio
+    if ratios is None or len(ratios) != len(size) or not all(0 < ratio <= 1 for ratio in ratios):
+        raise check.error(ValueError, f"give output_size, or an output_ratio in (0, 1], not {output_ratio}.")
+    return tuple([int(n * ratio) for n, ratio in zip(size, ratios, strict=True)])
+
+
+def fractional_max_pool(
+    rank: int, x: Tensor, kernel: Sizes, output_size: Sizes | None, output_ratio: Ratios | None, samples: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Maxima and their int64 positions. Each map has one sample in [0, 1) an axis, which shifts its windows."""
+    x = as_tensor(x)
+    maps, counts = maps_of(x, rank), _fractional_size(x.shape[-rank:], output_size, output_ratio)
+    values, positions = max_pool(rank, x, kernel, 1, "valid", 0, 1, False)  # every window; some are chosen below
+    if not all(1 <= count <= n for count, n in zip(counts, values.shape[-rank:], strict=True)):
+        raise check.error(ValueError, f"{counts} windows of size {kernel} do not fit an input of shape {x.shape}.")
+    if samples is None:
+        samples = rand(*maps, rank)
+    elif samples.shape in ((*maps, rank), (1, maps[-1], rank)):
+        samples = samples if len(maps) == 2 else reshape(samples, (*maps, rank))
+        require((samples >= 0) & (samples < 1), "_random_samples must be in [0, 1).")
+    else:
+        raise check.error(ValueError, f"_random_samples has shape {samples.shape}, but needs {(*maps, rank)}.")
+    for number, count in enumerate(counts):
+        axis, last = len(maps) + number, values.shape[len(maps) + number] - 1
+        shift = samples[..., 1 - number if rank == 2 else number]  # in two dimensions, the width's sample is first
+        shift = reshape(E.cast(shift, dtypes.float64), shift.shape + (1,) * rank)
+        steps, spacing = reshape(arange(count), (count, *[1] * (rank - number - 1))), last / max(count - 1, 1)
+        starts = E.where(steps < count - 1, E.floor((steps + shift) * spacing) - E.floor(shift * spacing), last)
+        starts = E.full((*values.shape[:axis], count, *values.shape[axis + 1 :]), starts, dtypes.int64)
+        values, positions = take_along(values, axis, starts), take_along(positions, axis, starts)
+    return values, E.cast(positions, dtypes.int64)
+
+
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: Ratios | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """Take maxima down to a size, or by a ratio, over windows whose spacing is random."""
+    both = fractional_max_pool(2, input, kernel_size, output_size, output_ratio, _random_samples)
+    return both if return_indices else both[0]
+
+
+class FractionalMaxPoolWithFixedKsize(Primitive):
+    """`ops.fractional_max_pool2d` with given samples, and the positions."""
+
+    _format = "NCHW"
+
+    def __init__(self, ksize: Sizes, output_shape: Sizes, data_format: str | None = None) -> None:
+        self.ksize, self.output_shape = ksize, output_shape
+        self.data_format = only_format(data_format or self._format, self._format)
+
+    def __call__(self, input_x: Tensor, random_samples: Tensor) -> tuple[Tensor, Tensor]:
+        rank = len(self._format) - 2
+        return fractional_max_pool(rank, input_x, self.ksize, self.output_shape, None, random_samples)
+
+
+class FractionalMaxPool3DWithFixedKsize(FractionalMaxPoolWithFixedKsize):
+    """`FractionalMaxPoolWithFixedKsize` for (batch, channels, depth, height, width)."""
+
+    _format = "NCDHW"

@@ -1,0 +1,96 @@
+"""Scaled dot-product attention, which every attention layer shares."""
+
+from __future__ import annotations
+
+import math
+
+from sporo._core.base import check
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.attention import Attention, PackedAttention
+from sporo._core.primitives.streams import default_stream
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import Shape
+from sporo.ops._math.reductions import widened
+from sporo.ops._networks import dropout as dropout_ops
+
+
+def _fitted(mask: Tensor | None, query: Shape, key: Shape, dtype: dtypes.Type) -> Tensor:
+    """The mask as the primitive takes it."""
+    if min(len(query), len(key)) < 2 or query[-1] != key[-1]:
+        raise check.error(ValueError, f"the query {query} and the key {key} must end in one width.")
+    if mask is None:
+        return E.full((), False, dtypes.bool_)
+    scores = (*check.broadcast(query[:-2], key[:-2]), query[-2], key[-2])
+    if check.broadcast(mask.shape, scores) != scores:
+        raise check.error(ValueError, f"a mask of shape {mask.shape} does not fit scores of shape {scores}.")
+    if mask.dtype is not dtypes.bool_:
+        mask = E.cast(mask, dtypes.widened(dtype))  # a mask such as -1e9 would be infinite in float16
+    return E.broadcast(mask, (*mask.shape[:-1], scores[-1]))
+
+
+def _primitive(query: Tensor, is_causal: bool, scale: float | None, dropout: float) -> Attention:
+    if not 0 <= dropout <= 1:
+        raise check.error(ValueError, f"dropout must be in [0, 1], but is {dropout}.")
+    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    return Attention(scale, bool(is_causal), float(dropout))
+
+
+def _state(dropout: float) -> Tensor:
+    return default_stream.draw(is_dropout=True) if dropout else E.full((2,), 0, dtypes.int64)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """softmax(query @ key.T * scale + mask) @ value, over (..., length, width). `scale` defaults to 1 / sqrt(width).
+
+    The mask broadcasts to (..., queries, keys). It is Bool, where True hides a key, or floating, and then added.
+    `is_causal` also hides from query i each key after i. A query that sees no key gives zeros and has no gradient.
+    `dropout` is the share of the weights to drop: pass 0 outside training.
+    """
+    mask = _fitted(mask, query.shape, key.shape, query.dtype)
+    if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
+        raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
+    leading = check.broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    heads = [E.broadcast(x, leading + x.shape[-2:]) for x in (query, key, value)]
+    return _primitive(query, is_causal, scale, dropout)(*heads, mask, _state(dropout))[0]
+
+
+def self_attention(
+    packed: Tensor,
+    mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """`attention(*packed, ...)` for a tensor (3, ..., length, width), which is read in place."""
+    if packed.ndim < 3 or len(packed) != 3:
+        raise check.error(ValueError, f"shape {packed.shape} is not (3, ..., length, width).")
+    mask = _fitted(mask, packed.shape[1:], packed.shape[1:], packed.dtype)
+    return PackedAttention(_primitive(packed, is_causal, scale, dropout))(packed, mask, _state(dropout))[0]
+
+
+def attention_weights(
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """The weights (..., queries, keys) by which `attention` averages the values."""
+    mask = _fitted(mask, query.shape, key.shape, query.dtype)
+    weights = _primitive(query, is_causal, scale, dropout).weights(widened(query), widened(key), mask)
+    return dropout_ops.dropout(E.cast(weights, query.dtype), dropout)
+
+
+def as_scores(mask: Tensor) -> Tensor:
+    """What a mask adds to the scores."""
+    return E.where(mask, -math.inf, 0.0) if mask.dtype is dtypes.bool_ else mask

@@ -1,0 +1,194 @@
+"""Operator classes for object detection. A box is (x1, y1, x2, y2)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import CheckLabels, arange, as_index
+from sporo._core.primitives.shape import stop_gradient
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import check_room
+from sporo.ops._arrays.gather import gather
+from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.sorting import argsort
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import in_single
+from sporo.ops._math.reductions import widened
+from sporo.ops._math.rounding import clamp
+from sporo.ops._networks.windows import check_image, per_axis
+
+__all__ = ["IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CropAndResize", "NMSWithMask", "ROIAlign"]
+
+
+def _rows(boxes: Tensor, width: int = 4) -> Tensor:
+    boxes = as_tensor(boxes)
+    if boxes.shape[1:] != (width,):
+        raise check.error(ValueError, f"needs rows of {width} numbers, not shape {boxes.shape}.")
+    return boxes
+
+
+def _centres_and_sizes(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """Both corner pixels count."""
+    return (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2] + 1
+
+
+class BoundingBoxEncode(Primitive):
+    """Each true box as shifts and log scales from its anchor, less `means` and over `stds`."""
+
+    def __init__(self, means: Sequence[float] = (0.0,) * 4, stds: Sequence[float] = (1.0,) * 4) -> None:
+        self.means, self.stds = means, stds
+
+    def _encoded(self, anchors: Tensor, boxes: Tensor) -> Tensor:
+        (origin, unit), (centre, size) = _centres_and_sizes(anchors), _centres_and_sizes(boxes)
+        return (cat([(centre - origin) / unit, E.log(size / unit)], 1) - constant(self.means)) / constant(self.stds)
+
+    def __call__(self, anchor_box: Tensor, groundtruth_box: Tensor) -> Tensor:
+        return in_single(self._encoded, _rows(anchor_box), _rows(groundtruth_box))
+
+
+class BoundingBoxDecode(Primitive):
+    """The inverse of `BoundingBoxEncode`, kept within an image of (height, width). `wh_ratio_clip` limits a scale."""
+
+    def __init__(
+        self,
+        max_shape: Sequence[int],
+        means: Sequence[float] = (0.0,) * 4,
+        stds: Sequence[float] = (1.0,) * 4,
+        wh_ratio_clip: float = 0.016,
+    ) -> None:
+        self.max_shape, self.means, self.stds = per_axis("max_shape", tuple(max_shape), 2), means, stds
+        self.wh_ratio_clip = wh_ratio_clip
+
+    def _decoded(self, anchors: Tensor, deltas: Tensor) -> Tensor:
+        (origin, unit), limit = _centres_and_sizes(anchors), abs(math.log(self.wh_ratio_clip))
+        deltas = deltas * constant(self.stds) + constant(self.means)
+        centre, reach = origin + unit * deltas[:, :2], (unit * E.exp(clamp(deltas[:, 2:], -limit, limit)) - 1) / 2
+        return clamp(cat([centre - reach, centre + reach], 1), 0, constant(self.max_shape[::-1] * 2))
+
+    def __call__(self, anchor_box: Tensor, deltas: Tensor) -> Tensor:
+        return in_single(self._decoded, _rows(anchor_box), _rows(deltas))
+
+
+def _overlaps(rows: Tensor, columns: Tensor, margin: int, of_union: bool) -> Tensor:
+    """For each pair, the common area over that of the union, or else over the row's."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        sides = clamp(high - low + margin, 0)
+        return sides[..., 0] * sides[..., 1]
+
+    a, b = rows[:, None], columns[None]
+    common, whole = (
+        area(E.maximum(a[..., :2], b[..., :2]), E.minimum(a[..., 2:], b[..., 2:])),
+        area(a[..., :2], a[..., 2:]),
+    )
+    whole = whole + area(b[..., :2], b[..., 2:]) - common if of_union else whole
+    return common / E.where(whole > 0, whole, 1)
+
+
+class IOU(Primitive):
+    """The overlap of each true box (rows) and anchor (columns), over their union or for "iof" over the true box.
+
+    Both corner pixels count.
+    """
+
+    def __init__(self, mode: str = "iou") -> None:
+        self.mode = check.choice("mode", mode, ("iou", "iof"))
+
+    def __call__(self, anchor_boxes: Tensor, gt_boxes: Tensor) -> Tensor:
+        return in_single(lambda a, b: _overlaps(a, b, 1, self.mode == "iou"), _rows(gt_boxes), _rows(anchor_boxes))
+
+
+class NMSWithMask(Primitive):
+    """Sort rows of (box, score) by falling score. Gives them, their new numbers, and which no better one suppresses."""
+
+    def __init__(self, iou_threshold: float = 0.5) -> None:
+        self.iou_threshold = iou_threshold
+
+    def __call__(self, bboxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ranked = gather(bboxes, argsort(_rows(bboxes, 5)[:, 4], descending=True), 0)
+        boxes, numbers = widened(stop_gradient(ranked))[:, :4], arange(len(ranked))
+        suppresses = (_overlaps(boxes, boxes, 0, True) > self.iou_threshold) & (numbers[:, None] < numbers)
+        kept = numbers >= 0
+        for row in range(len(ranked) - 1):
+            kept = kept & ~(kept[row] & suppresses[row])
+        return ranked, E.cast(numbers, dtypes.int32), kept
+
+
+def _sampled(images: Tensor, which: Tensor, points: Sequence[Tensor], margin: int, outside: float) -> Tensor:
+    """Bilinear samples (boxes, rows, columns, channels) of channels-last images, for each box's ys and xs."""
+    (batch, height, width, channels), neighbours, inside = images.shape, [], []
+    for position, size in zip((points[0][:, :, None], points[1][:, None]), (height, width), strict=True):
+        inside.append((position >= -margin) & (position <= size - 1 + margin))
+        position = clamp(E.where(inside[-1], position, 0), 0, size - 1)
+        low, share = E.cast(position, dtypes.int64), position - E.floor(position)
+        neighbours.append([(low, 1 - share), (E.minimum(low + 1, size - 1), share)])
+    pixels, first = images.reshape(batch * height * width, channels), CheckLabels(batch)(which)[:, None, None] * height
+    parts = [
+        gather(pixels, (first + y) * width + x, 0) * (of_y * of_x)[..., None]
+        for y, of_y in neighbours[0]
+        for x, of_x in neighbours[1]
+    ]
+    return E.where((inside[0] & inside[1])[..., None], sum(parts[1:], parts[0]), outside)
+
+
+class ROIAlign(Primitive):
+    """Average `sample_num` squared bilinear samples in each cell of each row of (image, box).
+
+    `spatial_scale` takes a box to the map's pixels. With `roi_end_mode=1` its last pixel counts; with 0, it is at least
+    one pixel large.
+    """
+
+    def __init__(
+        self, pooled_height: int, pooled_width: int, spatial_scale: float, sample_num: int = 2, roi_end_mode: int = 1
+    ) -> None:
+        self.pooled_height, self.pooled_width = per_axis("the pooled size", (pooled_height, pooled_width), 2)
+        self.spatial_scale, self.sample_num = spatial_scale, check.integer("sample_num", sample_num, minimum=1)
+        self.roi_end_mode = check.choice("roi_end_mode", roi_end_mode, (0, 1))
+
+    def _pooled(self, features: Tensor, rois: Tensor) -> Tensor:
+        start, count = rois[:, 1:3] * self.spatial_scale, self.sample_num
+        size = (rois[:, 3:] + self.roi_end_mode) * self.spatial_scale - start
+        size, points = size if self.roi_end_mode else clamp(size, 1), []
+        for axis, cells in ((1, self.pooled_height), (0, self.pooled_width)):
+            shares = constant((np.arange(cells * count) + 0.5) / (cells * count), rois.dtype)
+            points.append(start[:, axis, None] + size[:, axis, None] * shares)
+        samples = _sampled(features.permute(0, 2, 3, 1), E.cast(rois[:, 0], dtypes.int64), points, 1, 0)
+        samples = samples.reshape(len(rois), self.pooled_height, count, self.pooled_width, count, features.shape[1])
+        return samples.mean((2, 4)).permute(0, 3, 1, 2)
+
+    def __call__(self, features: Tensor, rois: Tensor) -> Tensor:
+        check_image(features.shape, 2)
+        samples = self.pooled_height * self.sample_num, self.pooled_width * self.sample_num
+        check_room((len(rois), features.shape[1], *samples), dtypes.float32)
+        return in_single(self._pooled, features, _rows(rois, 5))
+
+
+class CropAndResize(Primitive):
+    """Sample channels-last images on an even grid over each (y1, x1, y2, x2), whose numbers are shares of the image."""
+
+    def __init__(self, method: str = "bilinear", extrapolation_value: float = 0.0) -> None:
+        self.method = check.choice("method", method, ("bilinear", "nearest"))
+        self.extrapolation_value = extrapolation_value
+
+    def __call__(self, x: Tensor, boxes: Tensor, box_index: Tensor, crop_size: Any) -> Tensor:
+        check_image(x.shape, 2)
+        if box_index.shape != _rows(boxes).shape[:1]:
+            raise check.error(ValueError, f"box_index has shape {box_index.shape}, but there are {len(boxes)} boxes.")
+        boxes, points = widened(boxes), []
+        for axis, count in enumerate(per_axis("crop_size", crop_size, 2)):
+            shares, last = (
+                constant(np.linspace(0, 1, count) if count > 1 else [0.5], boxes.dtype),
+                x.shape[axis + 1] - 1,
+            )
+            place = (boxes[:, axis, None] * (1 - shares) + boxes[:, axis + 2, None] * shares) * last
+            is_rounded = (place >= 0) & (place <= last) & (self.method == "nearest")
+            points.append(E.where(is_rounded, E.floor(place + 0.5), place))
+        return _sampled(widened(x), as_index(box_index), points, 0, self.extrapolation_value)

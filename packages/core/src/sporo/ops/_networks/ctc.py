@@ -1,0 +1,140 @@
+"""The loss of connectionist temporal classification."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
+from sporo._core.primitives.host import require
+from sporo._core.primitives.shape import reshape, stack, stop_gradient
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.splitting import unbind
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import reductions
+from sporo.ops._math.reductions import cumsum, logsumexp, widened
+from sporo.ops._math.rounding import clamp
+from sporo.ops._networks.losses import reduced
+
+__all__ = ["CTCGreedyDecoder", "CTCLossV2", "ctc_loss"]
+
+Lengths = Tensor | Sequence[int] | int
+_NEVER = -1e30  # stands for log(0), whose gradient would not be finite
+
+
+def _lengths(name: str, given: Lengths, batch: int, most: int) -> Tensor:
+    """As a column."""
+    lengths = as_index(as_tensor(given))
+    if lengths.size != batch:
+        raise check.error(ValueError, f"{name} has shape {lengths.shape}, but there are {batch} sequences.")
+    require((lengths >= 0) & (lengths <= most), f"{name} must be in [0, {most}].")
+    return reshape(lengths, (batch, 1))
+
+
+def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], blank: int) -> tuple[Tensor, Tensor]:
+    """One row of labels for each sequence, padded with blanks, and a column of their lengths."""
+    steps, batch, classes = shape
+    if targets.ndim != 1 and targets.shape[:-1] != (batch,):
+        raise check.error(ValueError, f"targets of shape {targets.shape} must be a vector, or {batch} rows.")
+    counts = _lengths("target_lengths", lengths, batch, targets.shape[-1])
+    if targets.ndim == 1:
+        require(E.eq(counts.sum(), targets.size), f"target_lengths must add up to the {targets.size} targets.")
+        longest = min(targets.size, steps + 1)  # a longer target is just as impossible
+        positions = clamp(cumsum(counts, 0) - counts + arange(longest), max=targets.size - 1)
+        targets = reshape(Take(0)(targets, reshape(positions, (positions.size,))), positions.shape)
+    is_real = arange(targets.shape[1]) < counts
+    require(~(is_real & E.eq(targets, blank)), f"no target may be the blank, {blank}.")
+    return CheckLabels(classes)(E.where(is_real, targets, blank)), counts
+
+
+def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> list[Tensor]:
+    """After each step, the log-probability of being at each place of (blank, label, blank, ..., label, blank)."""
+    batch, width = len(labels), 2 * labels.shape[1] + 1
+    spaced = reshape(stack([labels, E.full_like(labels, blank)], 2), (batch, width - 1))
+    spaced = pad(spaced, (1, 0), value=blank)
+    may_skip = E.ne(spaced, pad(spaced, (2, 0), value=blank)[:, :width])  # a blank between two different labels
+    is_running = reshape(arange(len(x)), (len(x), 1, 1)) < steps
+    emitted = take_along(x, 2, E.broadcast(spaced, (len(x), batch, width)))
+    emitted = E.where(is_running, clamp(emitted, _NEVER), 0)
+    alpha, alphas = E.full((batch, width), E.where(E.eq(arange(width), 0), 0.0, _NEVER), x.dtype), []
+    for emission, runs in zip(unbind(emitted), unbind(is_running), strict=True):
+        shifted = pad(alpha, (2, 0), value=_NEVER)
+        moved, skipped = shifted[:, 1:-1], E.where(may_skip, shifted[:, :-2], _NEVER)
+        top = stop_gradient(E.maximum(E.maximum(alpha, moved), skipped))
+        total = top + E.log(E.exp(alpha - top) + E.exp(moved - top) + E.exp(skipped - top))
+        alpha = E.where(runs, total + emission, alpha)
+        alphas.append(alpha)
+    return alphas
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The negative log-probability of each target over all of its alignments, and the table of forward variables.
+
+    `log_probs` is (steps, batch, classes). `targets` is (batch, longest), or all targets end to end. "mean" divides
+    each loss by its target's length first. A target that cannot be aligned costs infinity, or with `zero_infinity`
+    nothing; it has no gradient. The table is (batch, steps, 2 * longest + 1).
+    """
+    x = as_tensor(log_probs)
+    if x.ndim != 3 or not len(x) or not 0 <= check.integer("blank", blank) < x.shape[2]:
+        raise check.error(ValueError, f"log_probs of shape {x.shape} must be (steps, batch, classes above {blank}).")
+    steps = _lengths("input_lengths", input_lengths, x.shape[1], len(x))
+    labels, counts = _padded_labels(as_index(as_tensor(targets)), target_lengths, x.shape, blank)
+    alphas = _forward_variables(widened(x), labels, steps, blank)
+    # An alignment ends on the last label, or on the blank after it.
+    places = arange(alphas[-1].shape[1])
+    total = logsumexp(E.where(E.eq(places, 2 * counts) | E.eq(places, 2 * counts - 1), alphas[-1], _NEVER), 1)
+    losses = E.where(total < _NEVER / 2, 0.0 if zero_infinity else math.inf, -total)
+    losses = losses / clamp(reshape(counts, losses.shape), 1) if reduction == "mean" else losses
+    table, dtype = stop_gradient(stack(alphas, 1)), dtypes.floating(x.dtype)
+    return reduced(losses, reduction, dtype), E.cast(E.where(table < _NEVER / 2, -math.inf, table), dtype)
+
+
+class CTCLossV2(Primitive):
+    """Calls `ops.ctc_loss`."""
+
+    def __init__(self, blank: int = 0, reduction: str = "none", zero_infinity: bool = False) -> None:
+        self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
+
+    def __call__(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Any:
+        options = self.blank, self.reduction, self.zero_infinity
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+class CTCGreedyDecoder(Primitive):
+    """The best class at each step of (steps, batch, classes), without the blank, which is the last class.
+
+    Gives the labels' coordinates, their values, the shape that holds them, and minus the sum of each path's scores.
+    Their number depends on data, so it leaves a graph.
+    """
+
+    def __init__(self, merge_repeated: bool = True) -> None:
+        self.merge_repeated = merge_repeated
+
+    def __call__(self, inputs: Tensor, sequence_length: Tensor) -> tuple[Tensor, ...]:
+        x, lengths = as_tensor(inputs), peek(as_index(as_tensor(sequence_length)))
+        if x.ndim != 3 or lengths.shape != x.shape[1:2] or lengths.max(initial=0) > len(x):
+            raise check.error(ValueError, f"the lengths {lengths.tolist()} do not suit scores of shape {x.shape}.")
+        scores, best = reductions.max(x.swapaxes(0, 1), -1)
+        paths, is_real = peek(best), np.arange(len(x)) < lengths[:, None]
+        kept = is_real & (paths != x.shape[2] - 1) & ((np.diff(paths, prepend=-1) != 0) | (not self.merge_repeated))
+        places = np.stack([kept.nonzero()[0], kept.cumsum(1)[kept] - 1], 1)
+        labels = [
+            constant(each, dtypes.int64) for each in (places, paths[kept], [len(kept), kept.sum(1).max(initial=0)])
+        ]
+        return *labels, -reductions.sum(E.where(constant(is_real), scores, 0), 1, True)

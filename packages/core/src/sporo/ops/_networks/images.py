@@ -1,0 +1,311 @@
+"""Resizing images, and sampling them at given points."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import Take, arange, take_keeping_layout
+from sporo._core.primitives.shape import move_axis, reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import check_room
+from sporo._core.tensor.value import Array
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import in_single
+from sporo.ops._math.reductions import widened
+from sporo.ops._math.rounding import clamp
+from sporo.ops._networks.activations import in_full_precision
+from sporo.ops._networks.adaptive_pooling import adaptive_avg_pool
+from sporo.ops._networks.windows import check_image, per_axis
+
+__all__ = [
+    "AffineGrid", "GridSampler2D", "GridSampler3D", "ResizeBicubic", "ResizeBilinearV2", "ResizeLinear1D",
+    "ResizeNearestNeighbor", "ResizeNearestNeighborV2", "UpsampleNearest3D", "UpsampleTrilinear3D", "affine_grid",
+    "grid_sample", "interpolate", "upsample",
+]  # fmt: skip
+
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+SOFT_CUBIC, SHARP_CUBIC = -0.5, -0.75
+
+
+def source_positions(size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None) -> Array:
+    """Where in an axis of `size` each of `count` outputs lies."""
+    steps = np.arange(count)
+    if align_corners:
+        return steps * (size - 1) / max(count - 1, 1)
+    shift = 0.5 * half_pixel
+    return ((steps + shift) * size / count if scale is None else (steps + shift) / scale) - shift
+
+
+def nearest_along(x: Tensor, axis: int, positions: Array) -> Tensor:
+    """The entries at or before the positions."""
+    return take_keeping_layout(x, axis, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
+
+
+def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:
+    """The share of each neighbour, by its offset from the entry at or before a position. `cubic` is Keys' a."""
+    if cubic is None:
+        return {0: 1 - fraction, 1: fraction}
+    near, far = (lambda t: ((cubic + 2) * t - cubic - 3) * t * t + 1), (lambda t: cubic * (((t - 5) * t + 8) * t - 4))
+    return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
+
+
+def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = None) -> Tensor:
+    """Linear or cubic interpolation of a floating tensor. The edges repeat, but the soft cubic leaves them out."""
+    starts, column = np.floor(positions), (-1, *[1] * (x.ndim - axis - 1))
+    shares = _weights(positions - starts, cubic)
+    if cubic == SOFT_CUBIC:
+        shares = {step: each * (starts >= -step) * (starts + step < x.shape[axis]) for step, each in shares.items()}
+        shares = {step: each / sum(shares.values()) for step, each in shares.items()}
+    parts = [nearest_along(x, axis, starts + at) * constant(shares[at].reshape(column), x.dtype) for at in shares]
+    return sum(parts[1:], parts[0])
+
+
+def _each_axis(name: str, value: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * (len(shape) - 2)
+    if len(values) != len(shape) - 2:
+        raise check.error(ValueError, f"{name} {value} needs one entry for each spatial axis of shape {shape}.")
+    return values
+
+
+def interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
+    the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded size.
+    """
+    cubic = SHARP_CUBIC if align_corners else SOFT_CUBIC  # MindSpore's choice; PyTorch's is always the sharp one
+    return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, cubic)
+
+
+class ResizeLinear1D(Primitive):
+    """Resize (batch, channels, length) by linear interpolation, with "align_corners" or "half_pixel"."""
+
+    def __init__(self, coordinate_transformation_mode: str = "align_corners") -> None:
+        modes = ("align_corners", "half_pixel")
+        self.coordinate_transformation_mode = check.choice("the mode", coordinate_transformation_mode, modes)
+
+    def __call__(self, x: Tensor, size: Any) -> Tensor:
+        aligns = self.coordinate_transformation_mode == "align_corners"
+        return interpolate(x, check.shape(size, "size"), None, "linear", aligns)
+
+
+class UpsampleNearest3D(Primitive):
+    """Resize (batch, channels, depth, height, width) to a size, or by scales, by taking the nearest value."""
+
+    def __call__(self, x: Tensor, output_size: Any = None, scales: Any = None) -> Tensor:
+        check_image(x.shape, 3)
+        return interpolate(x, output_size, scales)
+
+
+class UpsampleTrilinear3D(Primitive):
+    """Resize (batch, channels, depth, height, width) to a size, or by scales, by linear interpolation."""
+
+    def __init__(self, align_corners: bool = False) -> None:
+        self.align_corners = align_corners
+
+    def __call__(self, x: Tensor, output_size: Any = None, scales: Any = None) -> Tensor:
+        return interpolate(x, output_size, scales, "trilinear", self.align_corners)
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
+    """The points for `grid_sample` of affine maps (batch, 2, 3) or (batch, 3, 4), for an output of shape `size`."""
+    maps, shape = as_tensor(theta), check.integers("size", size, minimum=1)
+    rank = len(shape) - 2
+    if rank not in (2, 3) or maps.shape != (shape[0], rank, rank + 1):
+        raise check.error(ValueError, f"theta of shape {maps.shape} does not suit an output of shape {shape}.")
+    check_room((shape[0], *shape[2:], rank + 1), dtypes.float64)
+    lines = [(2 * np.arange(n) + 1 - n) / (max(n - 1, 1) if align_corners else n) for n in shape[2:]]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(shape[2:])], -1).reshape(-1, rank + 1)
+    grid = in_single(lambda maps: constant(points, maps.dtype) @ maps.swapaxes(1, 2), maps)
+    return reshape(grid, (shape[0], *shape[2:], rank))
+
+
+class AffineGrid(UpsampleTrilinear3D):
+    """Calls `ops.affine_grid`."""
+
+    def __call__(self, theta: Tensor, output_size: Sequence[int]) -> Tensor:  # type: ignore[override]
+        return affine_grid(theta, output_size, self.align_corners)
+
+
+upsample = interpolate
+
+
+def resize(
+    input: Tensor,
+    size: int | Sequence[int] | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    cubic: float,
+) -> Tensor:
+    x, mode = as_tensor(input), check.choice("mode", mode, ("nearest", "nearest-exact", "area", *_RANKS))
+    if x.ndim < 3 or x.ndim - 2 != _RANKS.get(mode, x.ndim - 2) or 0 in x.shape[2:]:
+        raise check.error(ValueError, f"the mode {mode!r} does not suit an input of shape {x.shape}.")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise check.error(ValueError, "give either size, or scale_factor and perhaps recompute_scale_factor.")
+    if align_corners and mode not in _RANKS:
+        raise check.error(ValueError, f"align_corners is only for modes that blend, not {mode!r}.")
+    scales = _each_axis("scale_factor", scale_factor, x.shape)
+    size = size if size is not None else [math.floor(n * scale) for n, scale in zip(x.shape[2:], scales, strict=True)]
+    counts = check.integers("size", _each_axis("size", size, x.shape), minimum=1)
+    check_room((*x.shape[:2], *counts), x.dtype)
+    if mode == "area":
+        return adaptive_avg_pool(x.ndim - 2, x, counts)
+    positions = [
+        source_positions(n, count, bool(align_corners), mode != "nearest", None if recompute_scale_factor else scale)
+        for n, count, scale in zip(x.shape[2:], counts, scales, strict=True)
+    ]
+
+    def resized(image: Tensor) -> Tensor:
+        for axis, each in enumerate(positions, 2):
+            if mode in _RANKS:
+                image = blend_along(image, axis, each, cubic if mode == "bicubic" else None)
+            else:
+                image = nearest_along(image, axis, each + 0.5 * (mode != "nearest"))
+        return image
+
+    return in_full_precision(x, resized) if mode in _RANKS else resized(x)
+
+
+def _brought_inside(position: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
+    if padding_mode == "reflection" and size > 1:
+        low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+        position = low + span - E.absolute((position - low) % (2 * span) - span)
+    return position if padding_mode == "zeros" else clamp(position, 0, size - 1)
+
+
+def _neighbours(
+    coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis, the index and the weight of each pixel that a point draws on."""
+    position = (coordinate + 1) * (size - 1) / 2 if align_corners else ((coordinate + 1) * size - 1) / 2
+    if mode != "bicubic":
+        position = _brought_inside(position, size, padding_mode, align_corners)
+    start = E.round_even(position) if mode == "nearest" else E.floor(position)
+    found = []
+    shares = {0: 1.0} if mode == "nearest" else _weights(position - start, SHARP_CUBIC if mode == "bicubic" else None)
+    for step, share in shares.items():
+        pixel = _brought_inside(start + step, size, padding_mode, align_corners) if mode == "bicubic" else start + step
+        is_inside = (pixel >= 0) & (pixel <= size - 1)
+        found.append((E.cast(E.where(is_inside, pixel, 0), dtypes.int64), E.where(is_inside, share, 0.0)))
+    return found
+
+
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+) -> Tensor:
+    """Sample (batch, channels, *spatial) at the points of a grid (batch, *output size, 2 or 3).
+
+    A point is (x, y) or (x, y, z), each in [-1, 1]. `mode` is "bilinear", "nearest" or "bicubic". Outside the image,
+    `padding_mode` gives "zeros", the "border" or a "reflection".
+    """
+    x, grid = as_tensor(input), as_tensor(grid)
+    check.choice("mode", mode, ("bilinear", "nearest", "bicubic"))
+    check.choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    if x.ndim not in (4, 5) or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
+        raise check.error(ValueError, f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}.")
+    area, points = math.prod(x.shape[2:]), math.prod(grid.shape[:-1])
+    pixels = reshape(move_axis(widened(x), 1, x.ndim - 1), (len(x) * area, x.shape[1]))
+    axes = [
+        _neighbours(widened(grid)[..., -1 - axis], size, mode, padding_mode, bool(align_corners))
+        for axis, size in enumerate(x.shape[2:])
+    ]
+    parts = []
+    for corner in itertools.product(*axes):
+        row = reshape(arange(len(x)), (len(x), *[1] * (x.ndim - 2)))
+        for (index, _), size in zip(corner, x.shape[2:], strict=True):
+            row = row * size + index
+        share = reshape(math.prod([share for _, share in corner[1:]], start=corner[0][1]), (points, 1))
+        parts.append(Take(0)(pixels, reshape(row, (points,))) * share)
+    sampled = reshape(sum(parts[1:], parts[0]), (*grid.shape[:-1], x.shape[1]))
+    return E.cast(move_axis(sampled, x.ndim - 1, 1), dtypes.floating(x.dtype))
+
+
+class GridSampler2D(Primitive):
+    """Calls `ops.grid_sample`."""
+
+    _rank = 2
+
+    def __init__(
+        self, interpolation_mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = False
+    ) -> None:
+        self.interpolation_mode, self.padding_mode, self.align_corners = interpolation_mode, padding_mode, align_corners
+
+    def __call__(self, input_x: Tensor, grid: Tensor) -> Tensor:
+        check_image(as_tensor(input_x).shape, self._rank)
+        return grid_sample(input_x, grid, self.interpolation_mode, self.padding_mode, self.align_corners)
+
+
+class GridSampler3D(GridSampler2D):
+    """`GridSampler2D` for (batch, channels, depth, height, width)."""
+
+    _rank = 3
+
+
+class ResizeBilinearV2(Primitive):
+    """Resize an image by linear interpolation. With neither flag, the top left corners of pixels line up."""
+
+    def __init__(self, align_corners: bool = False, half_pixel_centers: bool = False) -> None:
+        if align_corners and half_pixel_centers:
+            raise check.error(ValueError, "align_corners and half_pixel_centers cannot both be True.")
+        self.align_corners, self.half_pixel_centers = align_corners, half_pixel_centers
+
+    def _resized(self, x: Tensor, size: Sequence[int], along: Callable[..., Tensor], shift: float = 0.0) -> Tensor:
+        check_image(x.shape, 2)
+        counts = per_axis("size", check.shape(size, "size"), 2)
+        check_room((*x.shape[:2], *counts), x.dtype)
+        for axis, count in enumerate(counts, 2):
+            positions = source_positions(x.shape[axis], count, self.align_corners, self.half_pixel_centers)
+            x = along(x, axis, positions + shift)
+        return x
+
+    def __call__(self, image: Tensor, size: Sequence[int]) -> Tensor:
+        return in_full_precision(image, lambda x: self._resized(x, size, blend_along))
+
+
+class ResizeBicubic(ResizeBilinearV2):
+    """Resize an image by cubic interpolation, with the flags of `ResizeBilinearV2`."""
+
+    def __call__(self, image: Tensor, size: Sequence[int]) -> Tensor:
+        cubic = SOFT_CUBIC if self.half_pixel_centers else SHARP_CUBIC
+
+        def along(x: Tensor, axis: int, positions: Any) -> Tensor:
+            return blend_along(x, axis, positions, cubic)
+
+        return in_full_precision(image, lambda x: self._resized(x, size, along))
+
+
+class ResizeNearestNeighbor(ResizeBilinearV2):
+    """Resize an image by taking the nearest pixel."""
+
+    def __init__(self, size: Sequence[int], align_corners: bool = False, half_pixel_centers: bool = False) -> None:
+        super().__init__(align_corners, half_pixel_centers)
+        self.size = size
+
+    def __call__(self, input_x: Tensor) -> Tensor:  # type: ignore[override]
+        rounds = self.align_corners or self.half_pixel_centers
+        return self._resized(as_tensor(input_x), self.size, nearest_along, 0.5 * rounds)
+
+
+class ResizeNearestNeighborV2(ResizeBilinearV2):
+    """`ResizeNearestNeighbor`, with the size as an input."""
+
+    def __call__(self, image: Tensor, size: Sequence[int]) -> Tensor:
+        return ResizeNearestNeighbor(size, self.align_corners, self.half_pixel_centers)(image)

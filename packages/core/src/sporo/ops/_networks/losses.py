@@ -1,0 +1,342 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import CheckLabels, Take, as_index, take_along
+from sporo._core.primitives.host import require
+from sporo._core.primitives.shape import move_axis, reshape, stop_gradient
+from sporo._core.primitives.softmax import CrossEntropy, Softmax
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.ops._arrays.gather import gather, one_hot
+from sporo.ops._arrays.shape import broadcast_to
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import reductions
+from sporo.ops._math.powers import log_one_plus_exp
+from sporo.ops._math.reductions import mean, widened
+from sporo.ops._math.rounding import clamp
+from sporo.ops._networks.activations import softmax
+
+__all__ = [
+    "BCEWithLogitsLoss", "BinaryCrossEntropy", "KLDivLoss", "NLLLoss", "SigmoidCrossEntropyWithLogits", "SmoothL1Loss",
+    "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits", "cross_entropy", "gaussian_nll_loss", "huber_loss", "kl_div", "l1_loss",
+    "mse_loss", "nll_loss", "smooth_l1_loss",
+]  # fmt: skip
+
+
+def reduced(losses: Tensor, reduction: str, dtype: Type) -> Tensor:
+    """Reduce losses that were computed in full precision, and round once."""
+    if check.choice("reduction", reduction, ("mean", "sum", "none")) != "none":
+        losses = mean(losses) if reduction == "mean" else reductions.sum(losses)
+    return E.cast(losses, dtype)
+
+
+def aligned(other: Any, like: Tensor, name: str = "target") -> Any:
+    """A tensor or a number, shaped so that it meets `like` element by element.
+
+    The two may broadcast. But (n,) against (n, 1) would compare each example with every other, so shapes that differ
+    only in axes of size 1 are paired. It takes two shapes of one rank, such as (n, 1, d) and (1, m, d), to cross them.
+    """
+    shape, wanted = tuple(getattr(other, "shape", ())), like.shape
+    if shape == wanted:
+        return other
+    sizes = list(itertools.zip_longest(reversed(shape), reversed(wanted), fillvalue=1))
+    is_crossed = any(a == 1 != b for a, b in sizes) and any(b == 1 != a for a, b in sizes)
+    own, theirs = ([size for size in each if size != 1] for each in (shape, wanted))
+    if len(shape) != len(wanted) and own == theirs and any(a != b for a, b in sizes):
+        return reshape(as_tensor(other), wanted)
+    if is_crossed and (len(shape) != len(wanted) or (own == theirs and len(own) == 1)):
+        raise check.error(
+            ValueError,
+            f"a {name} of shape {shape} would meet shape {wanted} crosswise, each element with every other. "
+            "Give the two one shape; to compare all pairs, use broadcast_to.",
+        )
+    return other
+
+
+def weighted(losses: Tensor, weight: Any, name: str = "weight") -> Tensor:
+    return losses if weight is None else losses * aligned(weight, losses, name)
+
+
+def pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Type]:
+    """Both in full precision and `aligned`, and the dtype of their loss."""
+    x, y = as_tensor(input), as_tensor(target)
+    return widened(x), widened(aligned(y, x)), dtypes.floating(dtypes.promote(x.dtype, y.dtype))
+
+
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """(input - target) ** 2. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
+    x, y, dtype = pair(input, target)
+    return reduced((x - y) ** 2, reduction, dtype)
+
+
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """|input - target|. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
+    x, y, dtype = pair(input, target)
+    return reduced(E.absolute(x - y), reduction, dtype)
+
+
+def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none") -> Tensor:
+    """Quadratic for differences below `beta`, and linear above."""
+    if beta < 0:
+        raise check.error(ValueError, f"beta must not be negative, but is {beta}.")
+    x, y, dtype = pair(input, target)
+    gap = E.absolute(x - y)
+    near = clamp(gap, max=beta)
+    return reduced(E.where(gap < beta, near * near * (0.5 / beta), gap - 0.5 * beta) if beta else gap, reduction, dtype)
+
+
+class SmoothL1Loss(Primitive):
+    """Calls `ops.smooth_l1_loss`."""
+
+    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
+        self.beta, self.reduction = beta, reduction
+
+    def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return smooth_l1_loss(prediction, target, self.beta, self.reduction)
+
+
+def _check_same_shape(x: Tensor, y: Tensor) -> None:
+    if x.shape != y.shape:
+        raise check.error(ValueError, f"the input has shape {x.shape}, but the target has shape {y.shape}.")
+
+
+def _log_of_chance(x: Tensor) -> Tensor:
+    """An exact 0 gets no gradient: 1e12 is infinite in float16, and a saturated sigmoid would turn that into NaN."""
+    return E.log(E.where(E.eq(x, 0), 0, x) + 1e-12)
+
+
+def binary_cross_entropy(
+    logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """Cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
+    p, y, dtype = pair(logits, labels)
+    _check_same_shape(p, y)
+    losses = -(y * _log_of_chance(p) + (1 - y) * _log_of_chance(1 - p))
+    return reduced(weighted(losses, weight), reduction, dtype)
+
+
+class BinaryCrossEntropy(Primitive):
+    """Calls `ops.binary_cross_entropy`."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def __call__(self, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        return binary_cross_entropy(input, target, weight, self.reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+    x, y, dtype = pair(input, target)
+    _check_same_shape(x, y)
+    losses = weighted(y, pos_weight, "pos_weight") * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
+    return reduced(weighted(losses, weight), reduction, dtype)
+
+
+class SigmoidCrossEntropyWithLogits(Primitive):
+    """The binary cross-entropy of each logit."""
+
+    def __call__(self, logits: Tensor, label: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(logits, label, reduction="none")
+
+
+class BCEWithLogitsLoss(BinaryCrossEntropy):
+    """Calls `ops.binary_cross_entropy_with_logits`."""
+
+    def __call__(
+        self, input: Tensor, target: Tensor, weight: Tensor | None = None, posWeight: Tensor | None = None
+    ) -> Tensor:
+        return binary_cross_entropy_with_logits(input, target, weight, posWeight, self.reduction)
+
+
+def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" is sum / batch size."""
+    x, y, dtype = pair(logits, labels)
+    _check_same_shape(x, y)
+    is_empty = y <= 0
+    losses = E.where(is_empty, 0, y * (E.log(E.where(is_empty, 1, y)) - E.where(is_empty, 0, x)))
+    if check.choice("reduction", reduction, ("mean", "batchmean", "sum", "none")) == "batchmean":
+        return E.cast(reductions.sum(losses) / math.prod(x.shape[:1]), dtype)
+    return reduced(losses, reduction, dtype)
+
+
+class KLDivLoss(Primitive):
+    """The Kullback-Leibler divergence, as `ops.kl_div` gives it."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return kl_div(logits, labels, self.reduction)
+
+
+def _class_rows(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+    """(rows, classes) from (classes,) or (batch, classes, ...), and the shape of one loss for each row."""
+    if not x.ndim:
+        raise check.error(ValueError, "the input needs an axis of classes, but is 0-d.")
+    x = move_axis(widened(x), min(1, x.ndim - 1), x.ndim - 1)
+    return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), x.shape[:-1]
+
+
+def _class_weights(weight: Tensor | None, rows: Tensor) -> Tensor | None:
+    if weight is not None and as_tensor(weight).shape != rows.shape[1:]:
+        raise check.error(ValueError, f"the weight has shape {weight.shape}, but there are {rows.shape[1]} classes.")
+    return None if weight is None else E.cast(as_tensor(weight), rows.dtype)
+
+
+def _label_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float, is_log: bool
+) -> Tensor:
+    (rows, shape), ignore_index = _class_rows(x), check.integer("ignore_index", ignore_index)
+    if target.shape != shape:
+        raise check.error(ValueError, f"an input of shape {x.shape} needs labels of shape {shape}, not {target.shape}.")
+    labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows)
+    counts = E.ne(labels, ignore_index)
+    if is_log or weights is not None:
+        chosen = CheckLabels(rows.shape[1])(E.where(counts, labels, 0))
+    if is_log:
+        losses = E.where(counts, -reshape(take_along(rows, 1, reshape(chosen, (labels.size, 1))), labels.shape), 0)
+    else:
+        losses = CrossEntropy(ignore_index)(rows, labels)
+    shares = E.cast(counts, rows.dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
+    losses = losses if weights is None else losses * shares
+    if smoothing:
+        rows = E.where(reshape(counts, (labels.size, 1)), rows, 0)
+        logs = rows if is_log else Softmax(True)(rows)
+        uniform = E.where(counts, -mean(logs if weights is None else logs * weights, 1), 0)
+        losses = (1 - smoothing) * losses + smoothing * uniform
+    if reduction != "mean":
+        return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
+    total = reductions.sum(shares)
+    return E.cast(reductions.sum(losses) / E.where(E.eq(total, 0), 1, total), dtypes.floating(x.dtype))
+
+
+def _checked_smoothing(label_smoothing: float) -> float:
+    if not 0 <= label_smoothing <= 1:
+        raise check.error(ValueError, f"label_smoothing must be in [0, 1], but is {label_smoothing}.")
+    return label_smoothing
+
+
+def nll_loss(
+    inputs: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of log-probabilities for integer labels. The other arguments are those of `cross_entropy`."""
+    smoothing = _checked_smoothing(label_smoothing)
+    return _label_loss(as_tensor(inputs), as_tensor(target), weight, ignore_index, reduction, smoothing, is_log=True)
+
+
+class NLLLoss(Primitive):
+    """`ops.nll_loss`, and the total weight of the labels that count."""
+
+    def __init__(self, reduction: str = "mean", ignore_index: int = -100) -> None:
+        self.reduction, self.ignore_index = reduction, ignore_index
+
+    def __call__(self, logits: Tensor, labels: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        loss = nll_loss(logits, labels, weight, self.ignore_index, self.reduction)
+        counts = E.ne(labels, self.ignore_index)
+        return loss, reductions.sum(E.where(counts, gather(weight, E.where(counts, labels, 0), 0), 0))
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities of the same shape.
+
+    The mean for labels divides by the total weight of those that are not ignored, and is 0 if all are.
+
+    >>> round(ops.cross_entropy(ops.zeros((1, 2)), Tensor([1])).item(), 4)
+    0.6931
+    """
+    x, target, smoothing = as_tensor(input), as_tensor(target), _checked_smoothing(label_smoothing)
+    if target.shape != x.shape:
+        return _label_loss(x, target, weight, ignore_index, reduction, smoothing, is_log=False)
+    (rows, shape), chances = _class_rows(x), _class_rows(target)[0]
+    weights = _class_weights(weight, rows)
+    chances = chances * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else chances
+    logs = Softmax(True)(rows)
+    logs = E.where(E.eq(chances, 0) & E.eq(logs, -math.inf), 0, logs)  # a masked class with no chance adds nothing
+    losses = -reductions.sum(logs * (chances if weights is None else chances * weights), 1)
+    return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
+
+
+class SoftmaxCrossEntropyWithLogits(Primitive):
+    """Each row's loss for labels that are probabilities, and its gradient."""
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        labels = broadcast_to(labels, logits.shape)
+        return cross_entropy(logits, labels, reduction="none"), softmax(logits) - labels
+
+
+class SparseSoftmaxCrossEntropyWithLogits(Primitive):
+    """The mean cross-entropy of rows of logits for integer labels, or with `is_grad` its gradient."""
+
+    def __init__(self, is_grad: bool = False) -> None:
+        self.is_grad = is_grad
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+            raise check.error(
+                ValueError, f"shapes {logits.shape} and {labels.shape} are not (batch, classes), (batch,)."
+            )
+        labels = CheckLabels(logits.shape[1])(as_index(labels))
+        if not self.is_grad:
+            return cross_entropy(logits, labels)
+        return (softmax(logits) - one_hot(labels, logits.shape[1])) / len(logits)
+
+
+def check_same_shapes(**tensors: Tensor) -> None:
+    shapes = {name: as_tensor(each).shape for name, each in tensors.items()}
+    if len(set(shapes.values())) > 1:
+        listed = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
+        raise check.error(ValueError, f"the shapes must be equal, but {listed}.")
+
+
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared difference up to `delta`, and linear with slope `delta` above."""
+    if delta <= 0:
+        raise check.error(ValueError, f"delta must be positive, but is {delta}.")
+    x, y, dtype = pair(input, target)
+    gap = x - y
+    near = clamp(gap, -delta, delta)
+    return reduced(near * (gap - 0.5 * near), reduction, dtype)
+
+
+def gaussian_nll_loss(
+    x: Tensor, target: Tensor, var: Tensor, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """The negative log-likelihood of `target` under a normal distribution. `full` adds the constant term.
+
+    `var` has the shape of `x`, or lacks its last axis, or broadcasts to it. It counts as at least `eps`.
+    """
+    (x, y, dtype), var = pair(x, target), widened(as_tensor(var))
+    var = reshape(var, (*var.shape, 1)) if var.shape == x.shape[:-1] else aligned(var, x, "var")
+    require(~(var < 0), "var must not be negative.")
+    var = E.where(var < eps, var - stop_gradient(var) + eps, var)  # a variance at the floor can still grow
+    losses = 0.5 * (E.log(var) + (x - y) ** 2 / var + full * math.log(2 * math.pi))
+    return reduced(losses, reduction, dtype)

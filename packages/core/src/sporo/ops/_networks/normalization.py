@@ -1,0 +1,226 @@
+"""Normalization and embedding. Statistics are computed in full precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.layers import active_layers
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives import normalize
+from sporo._core.primitives.gather import CheckLabels, Put, Take, as_index
+from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm
+from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.writes import adopt, update
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import Shape
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import with_axes
+from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math import reductions
+from sporo.ops._math.norms import vector_norm
+from sporo.ops._math.precision import in_single
+from sporo.ops._math.reductions import var, widened
+from sporo.ops._networks.pooling import avg_pool
+from sporo.ops._networks.windows import channels_first, checked_format, in_format
+
+__all__ = ["LRN", "BatchNorm", "LayerNorm", "batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm"]
+
+
+def standardized(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """x with mean 0 and variance 1 over the axes, and the mean and biased variance that it had. All are widened."""
+    x = widened(x)
+    centre = reductions.mean(x, axes, True)
+    spread = x - centre
+    variance = reductions.mean(spread * spread, axes, True)
+    return spread * (1 / E.sqrt(variance + eps)), centre, variance
+
+
+def _floating(data: Tensor) -> Tensor:
+    x = as_tensor(data)
+    if x.dtype.is_complex:
+        raise check.error(TypeError, f"the input must be real, not {x.dtype}.")
+    return E.cast(x, dtypes.floating(x.dtype))
+
+
+def _operand(name: str, values: Tensor, shape: Shape, x: Tensor) -> Tensor:
+    """A parameter or a statistic of this shape, flat and in the dtype that x widens to."""
+    values = as_tensor(values)
+    if values.shape != shape:
+        raise check.error(
+            ValueError, f"{name} has shape {values.shape}, but the input of shape {x.shape} needs {shape}."
+        )
+    return E.cast(values if len(shape) == 1 else reshape(values, (values.size,)), dtypes.widened(x.dtype))
+
+
+def _affine(weight: Tensor | None, bias: Tensor | None, shape: Shape, x: Tensor) -> list[Tensor]:
+    return [
+        _operand(name, E.full(shape, default, x.dtype) if given is None else given, shape, x)
+        for name, given, default in (("the weight", weight, 1), ("the bias", bias, 0))
+    ]
+
+
+def batch_norm(
+    input_x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel, which is axis 1, by the running statistics or, in training, by the batch's own.
+
+    Training also moves the running statistics in place by `momentum`, towards the mean and the unbiased variance.
+    """
+    x = _floating(input_x)
+    if x.ndim < 2:
+        raise check.error(ValueError, f"the input has shape {x.shape}, but needs (batch, channels, ...).")
+    channels, given = x.shape[1:2], {"running_mean": running_mean, "running_var": running_var}
+    old = [_operand(name, each, channels, x) for name, each in given.items() if each is not None]
+    if not training and len(old) == 2:
+        return FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))
+    result, centre, variance = normalize.BatchNorm(float(eps))(x, *_affine(weight, bias, channels, x))
+    count = x.shape[0] * math.prod(x.shape[2:])
+    # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
+    may_overflow = training and (x.dtype in dtypes.HALVES or any(layer.narrows for layer in active_layers()))
+    is_usable = variance < math.inf if may_overflow else None
+    for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
+        if training and running is not None and count:
+            moved = widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum)
+            adopt(running, moved if is_usable is None else E.where(is_usable, moved, running))
+    return result
+
+
+class BatchNorm(Primitive):
+    """`ops.batch_norm`, and then the mean and the biased variance that it used, twice over."""
+
+    def __init__(
+        self, is_training: bool = False, epsilon: float = 1e-5, momentum: float = 0.1, data_format: str = "NCHW"
+    ) -> None:
+        self.is_training, self.epsilon, self.momentum = is_training, epsilon, momentum
+        self.data_format = checked_format(data_format)
+
+    def __call__(
+        self, input_x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    ) -> tuple[Tensor, ...]:
+        options = self.is_training, self.momentum, self.epsilon
+        result = in_format(self.data_format, input_x, lambda x: batch_norm(x, mean, variance, scale, bias, *options))
+        if self.is_training:
+            x = widened(channels_first(input_x, self.data_format))
+            mean, variance = (function(x, (0, *range(2, x.ndim))) for function in (reductions.mean, var))
+        return result, mean, variance, mean, variance
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    x, shape = _floating(input), check.shape(normalized_shape, "normalized_shape")
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise check.error(ValueError, f"the input of shape {x.shape} does not end in {shape}.")
+    rows = x if len(shape) == 1 else reshape(x, (*x.shape[: -len(shape)], math.prod(shape)))
+    result = normalize.LayerNorm(float(eps))(rows, *_affine(weight, bias, shape, x))[0]
+    return result if rows is x else reshape(result, x.shape)
+
+
+class LayerNorm(Primitive):
+    """Normalise over the axes from `begin_norm_axis` on. Gives the result, the mean and the biased variance."""
+
+    def __init__(self, begin_norm_axis: int = 1, begin_params_axis: int = 1, epsilon: float = 1e-7) -> None:
+        self.begin_norm_axis, self.begin_params_axis, self.epsilon = begin_norm_axis, begin_params_axis, epsilon
+
+    def __call__(self, input_x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x = with_axes(input_x, 1)
+        first, shape = check.axis(self.begin_norm_axis, x.ndim), x.shape[check.axis(self.begin_params_axis, x.ndim) :]
+        if not gamma.shape == beta.shape == shape:
+            raise check.error(ValueError, f"gamma {gamma.shape} and beta {beta.shape} must have shape {shape}.")
+        normal, mean, variance = standardized(x, range(first, x.ndim), self.epsilon)
+        if shape == x.shape[first:]:  # the fused form; a graph then drops what is not used of the other
+            return layer_norm(x, shape, gamma, beta, self.epsilon), mean, variance
+        return E.cast(normal * gamma + beta, x.dtype), mean, variance
+
+
+def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    """gamma * x over the root mean square of the last axes, which have gamma's shape; and 1 over that root."""
+    x, gamma = _floating(x), _floating(gamma)
+    if not gamma.ndim or x.shape[-gamma.ndim :] != gamma.shape:
+        raise check.error(ValueError, f"the input of shape {x.shape} does not end in gamma's, {gamma.shape}.")
+    wide = widened(x)
+    scale = 1 / E.sqrt(reductions.mean(wide * wide, range(-gamma.ndim, 0), True) + epsilon)
+    return E.cast(wide * scale * gamma, x.dtype), scale
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each example over each group of channels."""
+    x, groups = _floating(input), check.integer("num_groups", num_groups, minimum=1)
+    if x.ndim < 2 or x.shape[1] % groups:
+        raise check.error(ValueError, f"axis 1 of shape {x.shape} does not split into {groups} groups.")
+    return GroupNorm(float(eps), groups)(x, *_affine(weight, bias, x.shape[1:2], x))[0]
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+) -> Tensor:
+    """The rows of `weight` that the ids name. An id outside the table, a negative one too, is an IndexError.
+
+    The row `padding_idx` gets no gradient. Rows longer than `max_norm` are first shortened, in `weight` itself.
+    `scale_grad_by_freq` divides a row's gradient by the number of times that it is used.
+    """
+    ids, table = as_index(as_tensor(input)), as_tensor(weight)
+    if table.ndim != 2 or (padding_idx is not None and not -len(table) <= padding_idx < len(table)):
+        raise check.error(ValueError, f"the weight of shape {table.shape} must be a table with row {padding_idx or 0}.")
+    flat, column = CheckLabels(len(table))(reshape(ids, (ids.size,))), (ids.size, 1)
+    if max_norm is not None:
+        used = Take(0)(stop_gradient(table), flat)
+        lengths = vector_norm(used, norm_type, 1, True)
+        shortened = used * E.where(lengths > max_norm, max_norm / (lengths + 1e-7), 1)
+        update(table, Put(0, False), flat, E.cast(shortened, table.dtype))
+    rows = Take(0)(table, flat)
+    if scale_grad_by_freq:
+        uses = Put(0, True)(E.full(table.shape[:1], 0, dtypes.float32), flat, E.full(flat.shape, 1, dtypes.float32))
+        fixed = stop_gradient(rows)
+        rows = E.cast(fixed + (rows - fixed) / reshape(Take(0)(uses, flat), column), table.dtype)
+    if padding_idx is not None:
+        rows = E.where(reshape(E.eq(flat, padding_idx % len(table)), column), stop_gradient(rows), rows)
+    return reshape(rows, ids.shape + table.shape[1:])
+
+
+class LRN(Primitive):
+    """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within `depth_radius`."""
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        norm_region: str = "ACROSS_CHANNELS",
+    ) -> None:
+        self.depth_radius = check.integer("depth_radius", depth_radius, minimum=0)
+        self.bias, self.alpha, self.beta = bias, alpha, beta
+        self.norm_region = check.choice("norm_region", norm_region, ["ACROSS_CHANNELS"])
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        radius = min(self.depth_radius, x.shape[1])  # a larger one reaches no more channels
+        squares = (x * x).reshape(len(x), 1, x.shape[1], math.prod(x.shape[2:]))
+        sums = avg_pool(2, pad(squares, (0, 0, radius, radius)), (2 * radius + 1, 1), 1, "valid", 0, divisor=1)
+        return x * (self.bias + self.alpha * sums.reshape(x.shape)) ** -self.beta
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return in_single(self._normalized, with_axes(x, 2))

@@ -1,0 +1,129 @@
+"""One direction of one recurrent layer, over a whole sequence.
+
+`x` is (steps, batch, in) and each state (batch, hidden). `lengths` is None, or the int64 number of real steps in each
+sequence: past them the output is zero and the state stands still, so a `reverse` run starts at the last real step.
+Each function returns the outputs (steps, batch, hidden), in the order of `x`, and the final states.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sporo._core.base import check
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import arange
+from sporo._core.primitives.recurrent import Recurrence, cell_step
+from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor, spec_of
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.shape import ravel
+from sporo.ops._arrays.splitting import split
+from sporo.ops._functional.primitive import Primitive
+
+__all__ = ["LSTM"]
+
+States = tuple[Tensor, ...]
+
+
+class Weights(NamedTuple):
+    """The weights are (gates * hidden, in) and (gates * hidden, hidden). Both biases are given, or neither."""
+
+    input: Tensor
+    hidden: Tensor
+    input_bias: Tensor | None = None
+    hidden_bias: Tensor | None = None
+
+
+def lstm_step(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> States:
+    return cell_step("lstm", from_input, from_hidden, h, c)[:2]
+
+
+def gru_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
+    return cell_step("gru", from_input, from_hidden, h, h)[:1]
+
+
+def tanh_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
+    return cell_step("tanh", from_input, from_hidden, h, h)[:1]
+
+
+def relu_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
+    return cell_step("relu", from_input, from_hidden, h, h)[:1]
+
+
+def _sequence(
+    cell: str, x: Tensor, states: States, weights: Weights, lengths: Tensor | None, reverse: bool
+) -> tuple[Tensor, States]:
+    steps, batch = x.shape[:2]
+    if lengths is None:
+        lengths = E.full((batch,), steps, dtypes.int64)
+    else:  # padding may hold anything, and NaN would reach the weights' gradients
+        x = E.where(reshape(arange(steps), (steps, 1, 1)) < reshape(lengths, (lengths.size, 1)), x, 0)
+    input_bias, hidden_bias = (
+        E.full(weights.input.shape[:1], 0, x.dtype) if bias is None else bias for bias in weights[2:]
+    )
+    c = states[1] if cell == "lstm" else E.full((batch, 0), 0, x.dtype)
+    x = E.conform(x, spec_of(x).in_c_order())  # once, for both passes
+    operands = x, weights.input, input_bias, weights.hidden, hidden_bias, lengths, states[0], c
+    output, *last = Recurrence(cell, reverse)(*operands)
+    return output, tuple(last[: len(states)])
+
+
+def lstm(
+    x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
+) -> tuple[Tensor, States]:
+    """The states are (h, c)."""
+    return _sequence("lstm", x, states, weights, lengths, reverse)
+
+
+def gru(
+    x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
+) -> tuple[Tensor, States]:
+    """The states are (h,)."""
+    return _sequence("gru", x, states, weights, lengths, reverse)
+
+
+def rnn(
+    x: Tensor,
+    states: States,
+    weights: Weights,
+    lengths: Tensor | None = None,
+    reverse: bool = False,
+    relu: bool = False,
+) -> tuple[Tensor, States]:
+    """The states are (h,). The nonlinearity is tanh, or ReLU."""
+    return _sequence("relu" if relu else "tanh", x, states, weights, lengths, reverse)
+
+
+class LSTM(Primitive):
+    """One forward layer over (steps, batch, in). Gives the outputs, the last h and c, and two empty tensors.
+
+    `w` holds the input weights, the hidden weights and, with `has_bias`, one bias or two, end to end.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        has_bias: bool,
+        bidirectional: bool,
+        dropout: float,
+        proj_size: int = 0,
+    ) -> None:
+        if num_layers != 1 or bidirectional or proj_size:
+            raise check.error(ValueError, "it runs one forward layer with no projection; nn.LSTM does the rest.")
+        self.input_size, self.hidden_size, self.has_bias = input_size, hidden_size, has_bias
+        self.dropout = dropout  # only applies between layers
+
+    def __call__(self, input: Tensor, h: Tensor, c: Tensor, w: Tensor) -> tuple[Tensor, ...]:
+        gates, state = 4 * self.hidden_size, (1, *input.shape[1:2], self.hidden_size)
+        sizes = [gates * self.input_size, gates * self.hidden_size]
+        if input.shape[2:] != (self.input_size,) or not h.shape == c.shape == state:
+            raise check.error(ValueError, f"an input {input.shape} and states {h.shape}, {c.shape} do not suit it.")
+        if w.size - sum(sizes) not in ((gates, 2 * gates) if self.has_bias else (0,)):
+            raise check.error(ValueError, f"w has {w.size} elements, but needs {sum(sizes)} and {gates} for a bias.")
+        parts = split(pad(ravel(w), (0, sum(sizes) + 2 * gates - w.size)), [*sizes, gates, gates])
+        weights = Weights(parts[0].reshape(gates, -1), parts[1].reshape(gates, -1), *parts[2:])
+        outputs, (h, c) = lstm(input, (h[0], c[0]), weights)
+        return outputs, h[None], c[None], *[E.full((0,), 0, outputs.dtype)] * 2

@@ -1,0 +1,1 @@
+"""Each optimizer's formula, once, and the operator classes that apply one."""
