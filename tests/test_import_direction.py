@@ -20,7 +20,7 @@ MAY_IMPORT = {
 CORE_LAYERS = [
     "sporo._native",
     "sporo._version",
-    "sporo._imports",
+    "sporo._mindspore",
     "sporo._core.base",
     "sporo._core.tensor",
     "sporo._core.dispatch",
@@ -118,12 +118,12 @@ def test_every_package_and_every_part_of_the_engine_has_a_rank():
 @pytest.mark.parametrize(
     ("module", "source", "faults"),
     [
-        ("sporo._imports.lazy", "import numpy\nfrom sporo import _native\nfrom . import tables", 0),
-        ("sporo._imports.lazy", "if TYPE_CHECKING:\n    import sporo.ops", 0),
-        ("sporo._imports.lazy", "if TYPE_CHECKING:\n    pass\nelse:\n    import sporo.ops", 1),
-        ("sporo._imports.lazy", "def late():\n    from sporo import Tensor", 1),
-        ("sporo._imports.lazy", "from .. import ops", 1),
-        ("sporo._diagnostics", "from sporo import dataset, ops", 1),
+        ("sporo._mindspore.lazy", "import numpy\nfrom sporo import _native\nfrom . import tables", 0),
+        ("sporo._mindspore.lazy", "if TYPE_CHECKING:\n    import sporo.ops", 0),
+        ("sporo._mindspore.lazy", "if TYPE_CHECKING:\n    pass\nelse:\n    import sporo.ops", 1),
+        ("sporo._mindspore.lazy", "def late():\n    from sporo import Tensor", 1),
+        ("sporo._mindspore.lazy", "from .. import ops", 1),
+        ("sporo._context.diagnostics", "from sporo import dataset, ops", 1),
         ("sporo.dataset", "from sporo.train import Model", 1),
         ("sporo.train", "from sporo.communication import init\nfrom sporo.parallel import plan", 2),
         ("sporo.parallel", "from sporo import dataset, nn", 1),

@@ -9,7 +9,7 @@ import pytest
 
 import sporo as ms
 from sporo import dataset, nn, train
-from sporo._imports.tables import LAZY_NAMES, LEGACY_PATHS
+from sporo._mindspore.tables import LAZY_NAMES, LEGACY_PATHS
 
 
 def test_names_of_higher_packages_show_at_lower_paths():

@@ -127,6 +127,6 @@ def test_info_describes_the_machine(python):
 
 
 def test_run_check_fails_on_a_wrong_result(monkeypatch):
-    monkeypatch.setattr("sporo._diagnostics.jit", lambda function: lambda weight, x: function(weight, x + 1))
+    monkeypatch.setattr("sporo._context.diagnostics.jit", lambda function: lambda weight, x: function(weight, x + 1))
     with pytest.raises(RuntimeError, match="NumPy gives"):
         sporo.run_check()

@@ -10,7 +10,7 @@ import pytest
 
 import sporo
 from sporo import ops
-from sporo._imports import alias_spec, missing_name, tables
+from sporo._mindspore import alias_spec, missing_name, tables
 
 
 def test_a_legacy_path_is_a_view_of_the_public_module():

@@ -17,7 +17,7 @@ import cuda_rig
 import ml_dtypes
 import numpy as np
 
-from sporo._launchers import launched
+from sporo._context.launchers import launched
 from sporo.communication._communicator import Communicator
 
 available = True

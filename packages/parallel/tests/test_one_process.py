@@ -10,7 +10,7 @@ import pytest
 
 import sporo as ms
 from sporo import communication, mint, nn, ops, parallel
-from sporo._launchers import launched
+from sporo._context.launchers import launched
 from sporo.communication import CommunicationError, comm_func
 
 

@@ -1,7 +1,7 @@
 """Process-wide options."""
 
-from sporo._context import COMPATIBLE, GRAPH_MODE, LAX, PYNATIVE_MODE, STRICT, get_context, set_context
-from sporo._parallel_context import (
+from sporo._context.options import COMPATIBLE, GRAPH_MODE, LAX, PYNATIVE_MODE, STRICT, get_context, set_context
+from sporo._context.parallel import (
     ParallelMode,
     get_auto_parallel_context,
     reset_auto_parallel_context,

@@ -1,6 +1,6 @@
 """Waiting for the device that ops run on, and its memory."""
 
-from sporo._runtime import (
+from sporo._context.runtime import (
     empty_cache,
     max_memory_allocated,
     max_memory_reserved,

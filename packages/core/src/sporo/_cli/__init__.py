@@ -9,7 +9,7 @@ from importlib import import_module
 from sporo._cli.check import add_check, run_check_of_names
 from sporo._cli.convert import add_convert, run_convert
 from sporo._cli.run import RUN_USAGE, run_program
-from sporo._diagnostics import run_check
+from sporo._context.diagnostics import run_check
 from sporo._version import VERSION
 
 

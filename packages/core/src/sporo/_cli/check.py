@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import sporo
-from sporo._imports import missing_name
+from sporo._mindspore import missing_name
 
 _SUFFIXES = (".py", ".ipynb")
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}

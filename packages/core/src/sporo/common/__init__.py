@@ -6,11 +6,9 @@ __role__ = "tensors"
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.common import dtype, initializer
 from sporo.common._compiling import JitConfig, jit, jit_class, lazy_inline, mutable
-from sporo.common._parameter import Parameter, ParameterTuple
-from sporo.common._row_tensor import RowTensor
 from sporo.common._seed import (
     Generator,
     default_generator,
@@ -21,7 +19,9 @@ from sporo.common._seed import (
     set_rng_state,
     set_seed,
 )
-from sporo.common._tensor import Tensor, from_dlpack, from_numpy, is_tensor, tensor, to_dlpack
+from sporo.common._tensor.parameter import Parameter, ParameterTuple
+from sporo.common._tensor.row_tensor import RowTensor
+from sporo.common._tensor.tensor import Tensor, from_dlpack, from_numpy, is_tensor, tensor, to_dlpack
 from sporo.common._utilities import Symbol, enable_dynamic, frombuffer, no_inline, set_recursion_limit, swap_tensors
 from sporo.common.dtype import *
 

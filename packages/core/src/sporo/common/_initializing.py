@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common import _initializers as rules
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 
 _BY_NAME: dict[str, type[rules.Initializer]] = {
     "zero": rules.Zero,

@@ -12,7 +12,7 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.primitives.streams import GeneratorStream, RandomStream, default_stream, drawer, restart_seeded_streams
 from sporo._core.primitives.writes import assign
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 
 
 def set_seed(seed: int) -> None:

@@ -14,7 +14,7 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common._seed import default_generator
-from sporo.common._tensor import Tensor, from_numpy
+from sporo.common._tensor.tensor import Tensor, from_numpy
 
 
 @contextlib.contextmanager

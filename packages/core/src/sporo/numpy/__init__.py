@@ -7,7 +7,7 @@ __role__ = "functions"
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.common.dtype import (
     bool_,
     float16,

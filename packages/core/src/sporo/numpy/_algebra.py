@@ -10,7 +10,7 @@ import numpy as np
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, concatenate, finished, promoted_arrays
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._math.precision import polynomial

@@ -14,7 +14,7 @@ from sporo._core.dispatch.bind import constant
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import check_room
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import asarray, concatenate, linspace, promoted_arrays, split
 from sporo.ops._arrays.creation import Size
 from sporo.ops._math.reductions import Axes

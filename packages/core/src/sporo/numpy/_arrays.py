@@ -14,7 +14,7 @@ from sporo._core.dispatch.bind import constant
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import MAX_DIMENSIONS
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.ops._arrays.creation import Size
 
 __all__ = [

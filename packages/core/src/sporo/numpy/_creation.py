@@ -15,7 +15,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import check_room
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, eye, finished, full, linspace, ones, zeros
 from sporo.ops._arrays.creation import Size
 from sporo.ops._math.precision import promoted

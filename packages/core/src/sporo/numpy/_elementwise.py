@@ -10,7 +10,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.base.callsite import known_as
 from sporo._core.tensor import dtypes
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import asarray, finished, operands
 from sporo.ops._math.precision import common_type, in_double
 

@@ -10,7 +10,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.primitives.host import require
 from sporo._core.tensor import dtypes
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
 from sporo.ops._arrays.searching import tally
 from sporo.ops._math.reductions import Axes, safe_root, widened

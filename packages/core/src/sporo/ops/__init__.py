@@ -7,8 +7,8 @@ __role__ = "functions"
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
-from sporo._imports import lazy_dir as _lazy_dir
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_dir as _lazy_dir
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.ops._arrays.creation import *
 from sporo.ops._arrays.diagonals import *
 from sporo.ops._arrays.gather import *

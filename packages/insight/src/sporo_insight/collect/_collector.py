@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import Parameter, Tensor, nn
+from sporo._context.parallel import current_job
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek, read
 from sporo._core.tensor.value import Value
-from sporo._parallel_context import current_job
 from sporo.train import Callback, RunContext
 from sporo.train._callbacks.base import loss_of
 from sporo_insight._events import items as tags

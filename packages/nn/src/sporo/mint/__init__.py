@@ -6,7 +6,7 @@ __role__ = "layers"
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.mint._arithmetic import *
 from sporo.mint._arrays import *
 from sporo.mint._random import *

@@ -8,8 +8,8 @@ from typing import Any
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
-from sporo.common._methods import placed
 from sporo.common._seed import Generator
+from sporo.common._tensor.methods import placed
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.random import (
     draw_categories,

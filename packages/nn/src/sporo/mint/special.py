@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.mint.nn.functional import log_softmax
 from sporo.ops import Round as _Round
 from sporo.ops import erfc, exp2, expm1, log1p, round, sinc

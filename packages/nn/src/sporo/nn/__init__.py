@@ -4,8 +4,8 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_dir as _lazy_dir
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_dir as _lazy_dir
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.nn._cell import *
 from sporo.nn._containers import *
 from sporo.nn._graph_cell import *

@@ -4,8 +4,8 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_dir as _lazy_dir
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_dir as _lazy_dir
+from sporo._mindspore import lazy_names as _lazy_names
 from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
 from sporo.train._batches import DatasetHelper
 from sporo.train._callbacks import *

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sporo import nn, ops
+from sporo._context.parallel import current_job
 from sporo._core.base import tree
-from sporo._parallel_context import current_job
 from sporo.common import Tensor
 from sporo.train._batches import Batch, check_columns
 from sporo.train._callbacks.base import Callback, RunContext, tell

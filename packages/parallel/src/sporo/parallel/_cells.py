@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sporo import nn, ops
+from sporo._context.launchers import launched
 from sporo._core.autodiff.tape import Tape
 from sporo._core.dispatch.layers import active_layers, in_scope, nested_scope
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.primitives.normalize import FixedBatchNorm
 from sporo._core.tensor.dtypes import HALVES
-from sporo._launchers import launched
 from sporo.common import Tensor, Type, float32
 from sporo.communication import _collectives as C
 from sporo.communication._groups import GlobalComm, Group, world

@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sporo import _context, _native, ops
+from sporo import _native, ops
+from sporo._context import options as _context
+from sporo._context.parallel import get_auto_parallel_context as option
+from sporo._context.parallel import register_job
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.sharding import planning_trace
-from sporo._parallel_context import get_auto_parallel_context as option
-from sporo._parallel_context import register_job
 from sporo.common import Parameter, Tensor
 from sporo.common._initializers import _Keys
 from sporo.communication import _collectives as C

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sporo._context.launchers import launched
+from sporo._context.parallel import get_auto_parallel_context, joined_job
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import or_zeros
 from sporo._core.base import check
@@ -16,8 +18,6 @@ from sporo._core.primitives.elementwise import Convert, Elementwise, cast
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
-from sporo._launchers import launched
-from sporo._parallel_context import get_auto_parallel_context, joined_job
 from sporo.common import Parameter, Tensor
 from sporo.communication._groups import WORLD, GlobalComm, Group, own_group
 from sporo.communication._primitives import FinishSum, StartSum, in_c_order

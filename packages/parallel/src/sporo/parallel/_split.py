@@ -30,7 +30,7 @@ from sporo._core.tensor.value import Array, Value
 from sporo._native import Buffer
 from sporo.common import Tensor
 from sporo.common import _initializers as rules
-from sporo.common._tensor import pending
+from sporo.common._tensor.tensor import pending
 from sporo.communication import _collectives as C
 from sporo.parallel._mesh import Layout
 

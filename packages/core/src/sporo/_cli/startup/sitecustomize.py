@@ -17,9 +17,9 @@ class MindSporeFinder:
         if name.partition(".")[0] != "mindspore":
             return None
         try:
-            from sporo._imports import alias_spec
+            from sporo._mindspore import alias_spec
         except ModuleNotFoundError as error:
-            if error.name not in ("sporo", "sporo._imports"):
+            if error.name not in ("sporo", "sporo._mindspore"):
                 raise
             return None  # a Python without sporo keeps its own mindspore
         return alias_spec(name)

@@ -28,7 +28,7 @@ class Box:
 
 # Everything below the public class knows only a Box. Its annotations say Tensor, so that editors show the methods.
 if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+    from sporo.common._tensor.tensor import Tensor
 else:
     Tensor = Box
 

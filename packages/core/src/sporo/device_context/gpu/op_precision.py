@@ -1,5 +1,5 @@
 """Switches for TF32 on tensor cores."""
 
-from sporo._runtime import conv_allow_tf32, matmul_allow_tf32
+from sporo._context.runtime import conv_allow_tf32, matmul_allow_tf32
 
 __all__ = ["conv_allow_tf32", "matmul_allow_tf32"]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from sporo._imports import lazy_names as _lazy_names
+from sporo._mindspore import lazy_names as _lazy_names
 
 from ._bert import BasicTokenizer, BertTokenizer, WordpieceTokenizer
 from ._sequences import Ngram, SlidingWindow, TruncateSequencePair

@@ -7,9 +7,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from sporo._imports import missing_name
+from sporo._mindspore import missing_name
 from sporo.common import Parameter, ParameterTuple, Tensor
-from sporo.common._parameter import UNNAMED
+from sporo.common._tensor.parameter import UNNAMED
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from sporo import ops
+from sporo._context.parallel import current_job
 from sporo._core.autodiff.tape import Tape
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, running_on, state
@@ -14,7 +15,6 @@ from sporo._core.primitives.elementwise import conform, where
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
-from sporo._parallel_context import current_job
 from sporo.common import Parameter, ParameterTuple, Tensor, jit
 from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell

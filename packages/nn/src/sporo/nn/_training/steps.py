@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sporo import ops
+from sporo._context.parallel import current_job, get_auto_parallel_context
 from sporo._core.autodiff.pullback import Pullback, tensors_in
 from sporo._core.autodiff.tape import Tape, or_zeros
 from sporo._core.base import check
@@ -13,7 +14,6 @@ from sporo._core.base.library import is_built_in
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives.elementwise import full_like
-from sporo._parallel_context import current_job, get_auto_parallel_context
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from sporo._context.parallel import current_job
 from sporo._core.base import check
-from sporo._parallel_context import current_job
 from sporo.common import Tensor
 from sporo.train._callbacks.base import Callback, RunContext, loss_of
 from sporo.train._checkpoints import load_checkpoint, load_param_into_net, save_checkpoint

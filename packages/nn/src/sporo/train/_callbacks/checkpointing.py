@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sporo._context.parallel import current_job
 from sporo._core.base import check
-from sporo._parallel_context import current_job
 from sporo.nn import Cell
 from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
 from sporo.train._checkpoints.naming import FORMATS, named_tensors, refuse_encryption

@@ -9,9 +9,9 @@ import signal
 from pathlib import Path
 from typing import Any, Self
 
+from sporo._context.launchers import launched
+from sporo._context.parallel import current_job
 from sporo._core.base import check
-from sporo._launchers import launched
-from sporo._parallel_context import current_job
 from sporo.train._callbacks.base import Callback, RunContext
 from sporo.train._checkpoints import save_checkpoint
 from sporo.train._exporting import export

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from sporo._context.parallel import current_job
 from sporo._core.base import check
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import peek
-from sporo._parallel_context import current_job
 from sporo.common import Tensor
 from sporo.nn import Cell
 from sporo.train._checkpoints.naming import file_and_format, named_tensors, refuse_encryption

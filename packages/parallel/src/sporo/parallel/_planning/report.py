@@ -7,12 +7,12 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+from sporo._context.parallel import current_job
+from sporo._context.parallel import get_auto_parallel_context as option
 from sporo._core.autodiff.tape import GRADIENT
 from sporo._core.graph.ir import Node, Origin, Var
 from sporo._core.graph.signature import Arguments
 from sporo._core.primitives.elementwise import Convert
-from sporo._parallel_context import current_job
-from sporo._parallel_context import get_auto_parallel_context as option
 from sporo.nn import Cell
 from sporo.parallel._mesh import Mesh, prime_factors
 from sporo.parallel._planning.moves import PARTIAL, Replace

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from sporo import get_context
+from sporo._context.parallel import get_auto_parallel_context as option
 from sporo._core.base import tree
 from sporo._core.base.callsite import short_line
 from sporo._core.base.settings import settings
@@ -28,7 +29,6 @@ from sporo._core.graph.tracing import Outcome, Tracing
 from sporo._core.primitives.shape import identity
 from sporo._core.tensor.box import Box, box, spec_of
 from sporo._core.tensor.spec import Spec
-from sporo._parallel_context import get_auto_parallel_context as option
 from sporo.common import Tensor
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World

@@ -1,11 +1,9 @@
 """What is installed, what it runs on, and whether it computes correctly."""
 
-__role__ = "support"
-
 import numpy as np
 
 from sporo import _native
-from sporo._imports.tables import PACKAGES
+from sporo._mindspore.tables import PACKAGES
 from sporo._version import API_VERSION
 from sporo.common import Tensor, jit
 from sporo.ops import value_and_grad

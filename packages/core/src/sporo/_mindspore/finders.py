@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from sporo._imports.missing import missing_package
-from sporo._imports.tables import LEGACY_PATHS, PACKAGES
+from sporo._mindspore.missing import missing_package
+from sporo._mindspore.tables import LEGACY_PATHS, PACKAGES
 
 
 def install_legacy_paths() -> None:

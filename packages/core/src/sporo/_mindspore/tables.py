@@ -33,7 +33,9 @@ _COLLECTIVES = "AllGather AllReduce AlltoAll Barrier Broadcast Receive ReduceOp 
 # For each module, the names that it shows but must not import, and the module that defines each. Submodules need no
 # entry: any that exists is imported on first use.
 LAZY_NAMES = {
-    "sporo": _rows({"sporo._profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}),
+    "sporo": _rows(
+        {"sporo._context.profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}
+    ),
     "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics", "sporo.parallel.nn": _PARALLEL_CELLS}),
     "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"})
     | _rows({"sporo.communication._operators": _COLLECTIVES}),

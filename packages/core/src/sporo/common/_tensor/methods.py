@@ -25,7 +25,7 @@ from sporo._core.tensor.dtypes import Type
 from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
 
 if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+    from sporo.common._tensor.tensor import Tensor
 
 UNSET: Any = object()
 

@@ -3,8 +3,8 @@
 from sporo import ops
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
-from sporo.common import _methods as methods
-from sporo.common import _rare_methods as rare
+from sporo.common._tensor import methods
+from sporo.common._tensor import rare_methods as rare
 from sporo.ops._arrays import scatter as scatter_ops
 from sporo.ops._math import operators
 

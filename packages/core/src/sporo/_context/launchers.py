@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-__role__ = "support"
-
 import os
 from typing import NamedTuple
 

@@ -6,9 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from sporo._imports.finders import is_found
-from sporo._imports.missing import missing_name
-from sporo._imports.tables import LAZY_NAMES, PACKAGES
+from sporo._mindspore.finders import is_found
+from sporo._mindspore.missing import missing_name
+from sporo._mindspore.tables import LAZY_NAMES, PACKAGES
 
 
 def lazy_dir(module_name: str) -> Callable[[], list[str]]:

@@ -17,8 +17,8 @@ from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
-from sporo.common import _methods as methods
-from sporo.common._methods import UNSET, become, either, sizes_of
+from sporo.common._tensor import methods
+from sporo.common._tensor.methods import UNSET, become, either, sizes_of
 from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
 from sporo.ops._arrays.scatter import combined_rows, put_entries
 from sporo.ops._arrays.searching import distinct, sorted_groups
@@ -26,7 +26,7 @@ from sporo.ops._math.reductions import Axes, with_synonyms
 from sporo.ops._math.rounding import FLOAT_FORMATS
 
 if TYPE_CHECKING:
-    from sporo.common._tensor import Tensor
+    from sporo.common._tensor.tensor import Tensor
 
 
 def converter(dtype: Type) -> Callable[[Tensor], Tensor]:

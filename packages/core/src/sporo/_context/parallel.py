@@ -11,10 +11,10 @@ import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sporo._context import known_key
+from sporo._context.launchers import launched
+from sporo._context.options import known_key
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.sharding import is_strategy
-from sporo._launchers import launched
 
 if TYPE_CHECKING:
     from sporo.parallel._job import Job

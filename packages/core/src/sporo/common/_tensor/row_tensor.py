@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo._core.base import check
-from sporo.common._tensor import Tensor
+from sporo.common._tensor.tensor import Tensor
 
 
 class RowTensor:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from sporo._imports.tables import EQUIVALENTS, NAMESPACES
+from sporo._mindspore.tables import EQUIVALENTS, NAMESPACES
 
 
 def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-__role__ = "support"
-
 from sporo import _native
-from sporo._context import set_context
+from sporo._context.options import set_context
 from sporo._core.backend.devices import gpu
 from sporo._core.base import check
 from sporo._core.base.settings import settings

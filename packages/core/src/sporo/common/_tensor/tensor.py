@@ -24,12 +24,12 @@ from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array, Value, copy_of, sharing
-from sporo._imports import missing_name
-from sporo.common import _methods as methods
+from sporo._mindspore import missing_name
 from sporo.common._initializers import Initializer, Recipe
-from sporo.common._method_table import Methods
-from sporo.common._printing import describe
-from sporo.common._sharing import dlpack_device, gpu_capsule, imported, shared_array
+from sporo.common._tensor import methods
+from sporo.common._tensor.method_table import Methods
+from sporo.common._tensor.printing import describe
+from sporo.common._tensor.sharing import dlpack_device, gpu_capsule, imported, shared_array
 from sporo.ops._arrays.indexing import getitem, setitem
 from sporo.ops._arrays.shape import reversal
 from sporo.ops._math.operators import differs, divide, equals, invert, positive, reflected

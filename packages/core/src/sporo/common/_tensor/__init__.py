@@ -1,0 +1,1 @@
+"""Tensor with its methods, Parameter, and how they are printed and shared."""
