@@ -11,7 +11,7 @@ from exchange_tools import assert_same, exported, results, runners
 
 import sporo as ms
 import sporo.numpy as mnp
-from sporo._exchange.onnx.importing import OPERATORS
+from sporo._io.onnx.importing import OPERATORS
 
 QUICK_TABLES = ["arrangement", "elementwise", "networks", "reductions", "sequences"]
 SLOW_TABLES = ["classes", "matrices", "methods", "rare_arrays", "rare_math"]

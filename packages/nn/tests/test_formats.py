@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from sporo.train._formats import Checkpoint, ckpt, read_ckpt, read_safetensors, replacing, write_ckpt, write_safetensors
-from sporo.train._formats.protobuf import bytes_field, int_field, varint
+from sporo._io.formats import Checkpoint, ckpt, read_ckpt, read_safetensors, replacing, write_ckpt, write_safetensors
+from sporo._io.protobuf import bytes_field, int_field, varint
 
 FIXTURES = Path(__file__).parent / "fixtures/mindspore"
 READ = {".ckpt": read_ckpt, ".safetensors": read_safetensors}
@@ -264,7 +264,7 @@ def test_a_safetensors_crc_is_mindspores_and_catches_damage(tmp_path):
 
 MEASURE_PEAK = """
 import re, sys
-from sporo.train import _formats
+from sporo._io import formats as _formats
 values = getattr(_formats, sys.argv[1])(sys.argv[2]).values
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], values["weight"][-1])
 """

@@ -14,10 +14,10 @@ from onnx import helper
 
 import sporo as ms
 from sporo import nn
-from sporo._exchange.mindir import writing
-from sporo._exchange.model import Body, Model, Port, Step
-from sporo._exchange.onnx import files
-from sporo.train._formats.protobuf import bytes_field, int_field
+from sporo._io.exchange.model import Body, Model, Port, Step
+from sporo._io.mindir import writing
+from sporo._io.onnx import files
+from sporo._io.protobuf import bytes_field, int_field
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])

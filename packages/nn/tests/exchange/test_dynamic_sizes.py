@@ -12,8 +12,8 @@ from layer_tools import Function
 
 import sporo as ms
 from sporo import Tensor, nn, ops
-from sporo._exchange.dynamic import LADDERS
-from sporo._exchange.sizes import Formula, Inexpressible, Size, formula_for
+from sporo._io.exchange.dynamic import LADDERS
+from sporo._io.exchange.sizes import Formula, Inexpressible, Size, formula_for
 
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
 TABLE, GRU = Tensor(floats(16, 4)), nn.GRU(4, 3, batch_first=True)

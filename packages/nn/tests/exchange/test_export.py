@@ -15,9 +15,9 @@ import sporo as ms
 from sporo import Parameter, Tensor, nn, ops
 from sporo._core import primitives
 from sporo._core.dispatch.primitive import Primitive
-from sporo._exchange.mindir import stored, writer, writing
-from sporo._exchange.onnx import files
-from sporo._exchange.tracing import MAX_DEPTH
+from sporo._io.exchange.tracing import MAX_DEPTH
+from sporo._io.mindir import stored, writer, writing
+from sporo._io.onnx import files
 
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
 

@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper, parser
 
 import sporo as ms
 from sporo import Tensor, nn
-from sporo._exchange.converting import convert
-from sporo._exchange.mindir import stored
+from sporo._io.exchange.converting import convert
+from sporo._io.mindir import stored
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])

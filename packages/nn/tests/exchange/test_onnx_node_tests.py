@@ -10,8 +10,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import sporo as ms
 from sporo import nn
-from sporo._exchange.onnx.importing import OPERATORS
-from sporo._exchange.onnx.types import DTYPES
+from sporo._io.onnx.importing import OPERATORS
+from sporo._io.onnx.types import DTYPES
 
 # The cases that fail, and why.
 KNOWN_FAILURES = {

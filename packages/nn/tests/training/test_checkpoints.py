@@ -10,9 +10,9 @@ from training_tools import X, Y, batches, close, linear, linear_model, noisy_net
 
 import sporo as ms
 from sporo import Parameter, Tensor, nn, ops, train
-from sporo._exchange.converting import convert
+from sporo._io.checkpoints import saving
+from sporo._io.exchange.converting import convert
 from sporo.experimental import optim
-from sporo.train._checkpoints import saving
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "mindspore"
 FORMATS = pytest.mark.parametrize("format", ["ckpt", "safetensors"])

@@ -10,8 +10,8 @@ from planned import pipelined, staged, with_hints
 
 import mindspore as ms
 from mindspore import nn, ops
+from mindspore._io.checkpoints import saving
 from mindspore.communication import get_group_size, get_rank
-from mindspore.train._checkpoints import saving
 
 BATCHES = batches_for("mlp", 4)
 LAYOUTS = {

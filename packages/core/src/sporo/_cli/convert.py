@@ -20,6 +20,6 @@ def run_convert(arguments: argparse.Namespace) -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"sporo convert: warning: {message}", file=sys.stderr)
     try:
         import_module("sporo.train")  # whose absence gives the install command
-        import_module("sporo._exchange.converting").convert(arguments.source, arguments.target)
+        import_module("sporo._io.exchange.converting").convert(arguments.source, arguments.target)
     except (ValueError, TypeError, IndexError, OSError, MemoryError, ModuleNotFoundError) as error:
         sys.exit(f"sporo convert: {error}")

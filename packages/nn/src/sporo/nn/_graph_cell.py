@@ -9,7 +9,7 @@ from sporo.common import Parameter, Tensor
 from sporo.nn._cell import Cell
 
 if TYPE_CHECKING:
-    from sporo._exchange.interpreter import LoadedGraph
+    from sporo._io.exchange.interpreter import LoadedGraph
 
 __all__ = ["GraphCell"]
 
@@ -31,7 +31,7 @@ class GraphCell(Cell):
     def __init__(
         self, graph: LoadedGraph, params_init: Mapping[str, Tensor] | None = None, obf_random_seed: None = None
     ) -> None:
-        from sporo._exchange.interpreter import LoadedGraph
+        from sporo._io.exchange.interpreter import LoadedGraph
 
         super().__init__()
         if not isinstance(graph, LoadedGraph):

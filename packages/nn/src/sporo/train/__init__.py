@@ -4,13 +4,13 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from sporo._io.checkpoints import *
+from sporo._io.models import export, load
 from sporo._mindspore import lazy_dir as _lazy_dir
 from sporo._mindspore import lazy_names as _lazy_names
 from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
 from sporo.train._batches import DatasetHelper
 from sporo.train._callbacks import *
-from sporo.train._checkpoints import *
-from sporo.train._exporting import export, load
 from sporo.train._metrics import *
 from sporo.train._model import Model
 

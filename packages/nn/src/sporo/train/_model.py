@@ -14,6 +14,7 @@ from sporo._core.base import check
 from sporo._core.base.files import FileName
 from sporo._core.base.library import is_built_in
 from sporo._core.tensor.dtypes import Type, float16
+from sporo._io.models import export_for_inference
 from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter
 from sporo.nn._training.steps import check_optimizer
@@ -21,7 +22,6 @@ from sporo.nn._training.wrappers import LossFunction
 from sporo.train._batches import Batches, as_tensors, first_batch, steps_for
 from sporo.train._callbacks.base import OLD_NAMES, Callback, NotFiniteError, RunContext, RunState, tell
 from sporo.train._evaluation import Evaluation
-from sporo.train._exporting import export_for_inference
 from sporo.train._metrics import Loss, get_metrics
 from sporo.train._modes import in_eval_mode
 from sporo.train._training import Training

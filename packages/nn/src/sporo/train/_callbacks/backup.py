@@ -14,11 +14,11 @@ import numpy as np
 
 from sporo._context.parallel import current_job
 from sporo._core.base import check
+from sporo._io.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
+from sporo._io.checkpoints.matching import match_keys
+from sporo._io.checkpoints.streams import restore_streams, saved_streams
 from sporo.common import Tensor
 from sporo.train._callbacks.base import Callback, RunContext, loss_of
-from sporo.train._checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
-from sporo.train._checkpoints.matching import match_keys
-from sporo.train._checkpoints.streams import restore_streams, saved_streams
 
 _POSITION = ("backup.epochs_done", "backup.steps_in_epoch", "backup.steps_done")
 _RANKS, _ARRAY = "backup.ranks", "backup.array."

@@ -12,10 +12,10 @@ from typing import Any
 
 from sporo._context.parallel import current_job
 from sporo._core.base import check
+from sporo._io.checkpoints.naming import FORMATS, named_tensors, refuse_encryption
+from sporo._io.checkpoints.saving import ASYNC_MODES, background, prepared_save
 from sporo.nn import Cell
 from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
-from sporo.train._checkpoints.naming import FORMATS, named_tensors, refuse_encryption
-from sporo.train._checkpoints.saving import ASYNC_MODES, background, prepared_save
 
 _COUNTERS = {"epoch_num": "cur_epoch_num", "step_num": "cur_step_num"}
 

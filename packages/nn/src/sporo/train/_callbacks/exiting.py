@@ -12,9 +12,9 @@ from typing import Any, Self
 from sporo._context.launchers import launched
 from sporo._context.parallel import current_job
 from sporo._core.base import check
+from sporo._io.checkpoints import save_checkpoint
+from sporo._io.models import export
 from sporo.train._callbacks.base import Callback, RunContext
-from sporo.train._checkpoints import save_checkpoint
-from sporo.train._exporting import export
 
 
 class OnRequestExit(Callback):

@@ -12,9 +12,9 @@ import numpy as np
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.base.library import is_built_in
+from sporo._io.checkpoints.naming import named_tensors
 from sporo.common import Parameter, Tensor
 from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of
-from sporo.train._checkpoints.naming import named_tensors
 
 # The words by which the name of a metric of the user's tells its direction.
 _SCORES = "acc accuracy f1 fbeta precision recall auc auroc dice iou miou map ap bleu rouge psnr ssim r2 ndcg mrr mcc"

@@ -1,0 +1,228 @@
+"""Reading checkpoints, and putting their values into a network."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from sporo._core.base.files import FileName
+from sporo._core.dispatch.bind import read
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import box, spec_of
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Value, sharing
+from sporo._io.checkpoints.matching import match_keys
+from sporo._io.checkpoints.naming import file_and_format, refuse_encryption
+from sporo._io.checkpoints.saving import background
+from sporo._io.checkpoints.streams import restore_streams
+from sporo._io.files import MissingFile
+from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
+from sporo._io.formats.checkpoint import Filter
+from sporo._io.models import load
+from sporo._native import Buffer
+from sporo.common import Parameter, Tensor
+from sporo.nn import Cell
+from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
+from sporo.nn._cell.state import announce_load, overwrite
+from sporo.nn._optim.stepping import Stepper
+
+Prefixes = str | Sequence[str] | None
+_RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
+_LARGEST_MOVE = 2**26  # bytes; moving an array holds it twice for a moment
+
+
+def load_checkpoint(
+    ckpt_file_name: FileName,
+    net: Cell | None = None,
+    strict_load: bool = False,
+    filter_prefix: Prefixes = None,
+    dec_key: bytes | None = None,
+    dec_mode: str = "AES-GCM",
+    specify_prefix: Prefixes = None,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool | None = None,
+    remove_redundancy: bool = False,
+    format: str = "ckpt",
+) -> dict[str, Any]:
+    """Read a file into a dict of Parameters and strings. With `net`, also pass that to `load_param_into_net`.
+
+    Of a .mindir or .onnx file, it reads the weights.
+    Only names that start with `specify_prefix`, do not start with `filter_prefix`, and pass `choice_func` are read.
+    A cut or corrupt file is a ValueError that names it. `crc_check=False` salvages a file whose checksum is wrong,
+    with a warning, and `crc_check=True` warns of a file that has none.
+    """
+    refuse_encryption("load_checkpoint", dec_key)
+    _refuse_redundancy(remove_redundancy)
+    path, format = file_and_format("load_checkpoint", ckpt_file_name, format)
+    wanted, seen = _filter(specify_prefix, filter_prefix, choice_func), []
+    background.wait()
+    if not os.path.exists(path) and os.path.isfile(f"{path}.{format}"):  # saving has added the suffix
+        path = f"{path}.{format}"
+    if not os.path.isfile(path):
+        raise MissingFile(f"load_checkpoint: there is no file '{path}'.")
+
+    def is_wanted(name: str) -> bool:
+        seen.append(name)
+        return wanted(name)
+
+    if path.lower().endswith((".mindir", ".onnx")):
+        weights = {name: array for name, array in load(path).weights.items() if is_wanted(name)}
+        checkpoint = Checkpoint(dict(weights), crc=False)
+    elif format == "ckpt":
+        checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
+    else:
+        checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer, salvages=crc_check is False)
+    if crc_check and not checkpoint.crc:
+        warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)
+    if seen and not checkpoint.values:
+        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {some(seen)}.")
+    loaded = {
+        name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint)
+        for name, value in checkpoint.values.items()
+    }
+    if net is not None:
+        load_param_into_net(net, loaded, strict_load)
+    return loaded
+
+
+def load_checkpoint_async(
+    ckpt_file_name: FileName, net: Cell | None = None, strict_load: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    """Start `load_checkpoint` on another thread. The `result()` of what it returns waits for the dict, or the error.
+
+    The weights of `net` change only in that call, so a step that runs meanwhile never sees half of them.
+    """
+    inspect.signature(load_checkpoint).bind(ckpt_file_name, net, strict_load, *args, **kwargs)
+    executor = ThreadPoolExecutor(1, "sporo.loading")
+    reading = executor.submit(load_checkpoint, ckpt_file_name, None, False, *args, **kwargs)
+    executor.shutdown(wait=False)
+
+    @functools.cache
+    def result() -> dict[str, Any]:
+        if net is not None:
+            load_param_into_net(net, reading.result(), strict_load)
+        return reading.result()
+
+    return SimpleNamespace(result=result, done=reading.done)
+
+
+def _refuse_redundancy(remove_redundancy: bool) -> None:
+    if remove_redundancy:
+        raise ValueError("remove_redundancy=True is for the checkpoints of a sharded run, and is not supported.")
+
+
+def _filter(included: Prefixes, excluded: Prefixes, choice: Filter | None) -> Filter:
+    starts, bars = [(each,) if isinstance(each, str) else tuple(each or ()) for each in (included, excluded)]
+    return lambda name: name.startswith(starts or "") and not name.startswith(bars) and (not choice or choice(name))
+
+
+def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape)
+    memory: Any = Buffer(size * dtype.itemsize) if size else None
+    return np.ndarray(shape, dtype, memory)
+
+
+def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
+    """Only the engine's own memory can be handed on to a network without a copy."""
+    if array.nbytes > _LARGEST_MOVE:
+        return array
+    moved = _empty_in_buffer(array.shape, array.dtype)
+    moved[...] = array
+    return moved
+
+
+def _parameter_over(array: np.ndarray, name: str, checkpoint: Checkpoint) -> Parameter:
+    """A Parameter that takes over the array's memory."""
+    parameter, memory = Parameter(0, name), cast(Any, array.base)
+    if type(memory) is Buffer:
+        parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), memory)
+    else:
+        parameter._value = sharing(array)
+    setattr(parameter, _RANDOM_STATE, checkpoint.random_state and (checkpoint.random_state, checkpoint.other_streams))
+    return parameter
+
+
+def load_param_into_net(
+    net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False, remove_redundancy: bool = False
+) -> tuple[list[str], list[str]]:
+    """Give a network's Parameters the values of the same names. Returns (names that are missing, names left unused).
+
+    Every value is checked first, so after an error the network is as it was. It is an error if no name matches. A tied
+    weight loads under any of its names. Unless `strict_load` is set, values are converted to each Parameter's type if
+    it can hold them, and if no weight is found under its own name, a prefix of the dict's names is looked past. Loading
+    an optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
+    """
+    _refuse_redundancy(remove_redundancy)
+    net = getattr(net, "predict_network", net)
+    if not isinstance(net, Cell):
+        raise TypeError(f"load_param_into_net: net must be a Cell, not {type(net).__name__}.")
+    if not isinstance(parameter_dict, Mapping):
+        raise TypeError(
+            f"load_param_into_net: expected what load_checkpoint gives, not {type(parameter_dict).__name__}."
+        )
+    targets, missing, unused = match_keys(net, parameter_dict, looks_past_prefix=not strict_load)
+    if not targets and (missing or unused):
+        raise RuntimeError(
+            f"load_param_into_net: no name matches. The network has {some(missing)}, and the checkpoint holds "
+            f"{some(unused)}. Rename the keys of the dict to the network's names."
+        )
+    sources = {key: _checked(key, parameter_dict[key], target, strict_load) for key, target in targets.items()}
+    if problems := disagreements(targets, sources):
+        raise RuntimeError(f"load_param_into_net: {problems[0]}. Nothing was loaded.")
+    announce_load(net, {id(targets[key]): source for key, source in sources.items()})
+    for key, source in sources.items():
+        _give(targets[key], source)
+    _restore_random_state(net, {id(targets[key]): source for key, source in sources.items()})
+    if missing:
+        others = f" The checkpoint also holds {some(unused)}." if unused else ""
+        warnings.warn(f"Not in the checkpoint, and so not loaded: {some(missing)}.{others}", stacklevel=2)
+    return missing, unused
+
+
+def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
+    if not isinstance(value, Tensor | np.ndarray):
+        raise TypeError(f"load_param_into_net: {key} must be a Parameter or a Tensor, not {type(value).__name__}.")
+    source = value if isinstance(value, Tensor) else Tensor(value)
+    if source.shape != target.shape and not source.size == target.size == 1:
+        raise RuntimeError(
+            f"load_param_into_net: {key} has shape {source.shape} in the checkpoint, but {target.shape} in the "
+            "network. Nothing was loaded. To load the rest, leave it out with choice_func."
+        )
+    is_state_of_half = not target.requires_grad and target.dtype is dtypes.widened(source.dtype)
+    converts = (is_state_of_half or not is_strict) and dtypes.kind_of(source.dtype) == dtypes.kind_of(target.dtype)
+    if source.dtype is not target.dtype and not converts:
+        raise RuntimeError(
+            f"load_param_into_net: {key} is {source.dtype} in the checkpoint, but {target.dtype} in the network. "
+            "Nothing was loaded."
+        )
+    if loss := lost_in_conversion(key, source, target.dtype):
+        raise RuntimeError(f"load_param_into_net: {loss}. Nothing was loaded.")
+    return source
+
+
+def _give(target: Tensor, source: Tensor) -> None:
+    value = read(source)
+    is_private = type(value.buffer) is Buffer and not value.buffer.shared
+    is_whole = not hasattr(target._link, "write")  # or split among the ranks
+    if is_private and is_whole and target._is_parameter and value.spec is spec_of(target):
+        # The two hold one buffer, which is copied only if either is written while both live.
+        target._value, target._link = Value(value.spec, value.buffer), None
+    else:
+        overwrite(target, box(value))
+
+
+def _restore_random_state(net: Cell, sources: dict[int, Tensor]) -> None:
+    optimizers = [cell for _, cell in net.cells_and_names() if isinstance(cell, Stepper)]
+    for optimizer in optimizers:
+        counter = sources.get(id(optimizer._step_counter))
+        if counter is not None and vars(counter).get(_RANDOM_STATE):
+            restore_streams(*vars(counter)[_RANDOM_STATE])

@@ -1,0 +1,166 @@
+"""Writing checkpoints, at once or in the background."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sporo._context.parallel import current_job
+from sporo._core.base import check
+from sporo._core.base.files import FileName
+from sporo._core.dispatch.bind import peek
+from sporo._io.checkpoints.naming import file_and_format, named_tensors, refuse_encryption
+from sporo._io.checkpoints.streams import saved_streams
+from sporo._io.formats import Checkpoint, write_ckpt, write_safetensors
+from sporo.common import Tensor
+from sporo.nn import Cell
+
+WRITERS = {"ckpt": write_ckpt, "safetensors": write_safetensors}
+ASYNC_MODES = (False, True, "thread", "process")
+
+
+class BackgroundWriter:
+    """Runs one job at a time. Its error is raised by the next `wait`, which is at the latest when Python exits."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.lock = threading.RLock()
+        self.thread: threading.Thread | None = None
+        self.error: Exception | None = None
+
+    def start(self, job: Callable[[], object]) -> None:
+        def run() -> None:
+            try:
+                job()
+            except Exception as error:
+                error.add_note("This happened in an earlier save, which ran in the background.")
+                self.error = error
+
+        with self.lock:
+            self.wait()
+            self.thread = threading.Thread(target=run, name="sporo.checkpoint", daemon=False)
+            self.thread.start()
+
+    def wait(self) -> None:
+        with self.lock:
+            if self.thread is not None:
+                self.thread.join()
+            error, self.thread, self.error = self.error, None, None
+        if error is not None:
+            raise error
+
+
+background = BackgroundWriter()
+atexit.register(background.wait)
+os.register_at_fork(after_in_child=background.forget)
+
+
+def save_checkpoint(
+    save_obj: Any,
+    ckpt_file_name: FileName,
+    integrated_save: bool = True,
+    async_save: bool | str = False,
+    append_dict: Mapping[str, Any] | None = None,
+    enc_key: bytes | None = None,
+    enc_mode: str = "AES-GCM",
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = True,
+    format: str = "ckpt",
+) -> None:
+    """Save a Cell, a Model's network, a dict of tensors, a list of Parameters or a list of {"name":, "data":} dicts.
+
+    `choice_func` picks names, and `append_dict` adds numbers, strings and tensors. A missing suffix is added. The file
+    is replaced whole or not at all. `async_save` copies the values and returns; a failure is then raised by the next
+    save or load. A file always holds whole tensors, so `integrated_save` has no effect. It holds a checksum too,
+    unless `crc_check` is False.
+
+    >>> ms.save_checkpoint(nn.Dense(2, 1), "net.ckpt", append_dict={"epoch": 3})
+    >>> list(ms.load_checkpoint("net.ckpt"))
+    ['weight', 'bias', 'epoch']
+    """
+    refuse_encryption("save_checkpoint", enc_key)
+    check.choice("async_save", async_save, ASYNC_MODES)
+    path, format = file_and_format("save_checkpoint", ckpt_file_name, format)
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"save_checkpoint: '{path}' is a folder; name a file in it.")
+    values = {name: value for name, value in _listed(save_obj).items() if choice_func is None or choice_func(name)}
+    if not isinstance(append_dict, Mapping | None):
+        raise TypeError(f"save_checkpoint: append_dict must be a dict, not {type(append_dict).__name__}.")
+    if taken := [name for name in append_dict or () if name in values]:
+        raise ValueError(f"save_checkpoint: append_dict would replace {taken}; use other names.")
+    path = path if path.endswith(f".{format}") else f"{path}.{format}"
+    job = prepared_save({**values, **(append_dict or {})}, path, format, crc_check, bool(async_save))
+    background.start(job) if async_save else job()
+
+
+def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, copies: bool) -> Callable[[], bool]:
+    """Take the values as they are now, and give the function that writes them, or tells that another rank does."""
+    background.wait()  # so that saves land in order, and only one copy is held
+    target, job = Path(path).absolute(), current_job()
+
+    def prepare() -> Callable[[], bool]:
+        arrays = {name: _stored(name, value, copies) for name, value in values.items()}
+        default, others = saved_streams()
+        checkpoint = Checkpoint(arrays, default, crc, others)
+        target.parent.mkdir(parents=True, exist_ok=True)
+
+        def write() -> bool:
+            WRITERS[format](target, checkpoint)
+            return True
+
+        return write
+
+    return prepare() if job is None else job.shared_save(target, values.values(), prepare, waits=not copies)
+
+
+def _listed(source: Any) -> dict[str, Any]:
+    source = getattr(source, "predict_network", source)
+    if isinstance(source, Cell):
+        return dict(named_tensors(source))
+    if isinstance(source, Mapping):
+        return dict(source)
+    if not isinstance(source, list | tuple):
+        raise TypeError(f"save_checkpoint: cannot save a {type(source).__name__}; give a Cell, a dict or a list.")
+    values: dict[str, Any] = {}
+    for item in source:
+        if isinstance(item, Mapping) and {"name", "data"} <= set(item):
+            name, value = item["name"], item["data"]
+        elif isinstance(item, Tensor) and item._is_parameter:
+            name, value = item.name, item  # type: ignore[attr-defined]
+        else:
+            raise TypeError('save_checkpoint: a list must hold Parameters, or dicts with "name" and "data".')
+        if values.setdefault(name, value) is not value:
+            raise ValueError(f"save_checkpoint: two values are named {name}.")
+    return values
+
+
+def _stored(name: Any, value: Any, copies: bool) -> np.ndarray | str:
+    if not isinstance(name, str):
+        raise TypeError(f"save_checkpoint: a name must be a str, not {name!r}.")
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
+        raise TypeError(f"save_checkpoint: {name} must be a tensor, a number or a str, not {type(value).__name__}.")
+    if isinstance(value, float) and not isinstance(value, np.generic):
+        value = _stored_float(value)
+    elif isinstance(value, int):
+        value = Tensor(value)
+    array = peek(value) if isinstance(value, Tensor) else np.asarray(value)
+    if array.dtype.kind == "U" and not array.ndim:
+        return str(array)
+    return array.copy() if copies else array
+
+
+def _stored_float(number: float) -> np.floating:
+    """MindSpore's float32, unless that would make the number zero or infinite, or change its whole part."""
+    fits = not math.isfinite(number) or not number or 2.0**-126 <= abs(number) <= 2.0**24
+    return np.float32(number) if fits else np.float64(number)

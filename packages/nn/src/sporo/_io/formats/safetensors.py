@@ -1,0 +1,118 @@
+"""The safetensors format, through its library. Strings and the random state travel in the metadata."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from sporo._core.base.files import FileName, replacing
+from sporo._io.files import FormatError, reading, report_wrong_checksum
+from sporo._io.formats.checkpoint import Checkpoint, Filter, bytes_of, dense
+
+_CRC, _HEADER_CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.header_crc", "sporo.random_state", "sporo.text."
+_STREAMS = "sporo.other_streams"
+_LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
+_TYPES = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64", "C64"}
+
+
+class _Checksums:
+    """MindSpore's checksum of the tensors' names and bytes, and sporo's of all that it leaves out."""
+
+    def __init__(self) -> None:
+        self.crc = 0
+        self.descriptions: list[tuple[object, ...]] = []
+
+    def add(self, name: str, array: np.ndarray) -> None:
+        """Tensors come in order of name. For MindSpore, an integer scalar n counts as n zero bytes."""
+        is_count = array.ndim == 0 and array.dtype.kind in "iu" and 0 <= int(array) < _LARGEST_COUNT
+        self.crc = zlib.crc32(bytes(int(array)) if is_count else bytes_of(array), zlib.crc32(name.encode(), self.crc))
+        self.descriptions.append((name, array.dtype.name, array.shape))
+
+    def entries(self, metadata: dict[str, str]) -> dict[str, str]:
+        """What the metadata of a whole file holds."""
+        ours = sorted(item for item in metadata.items() if item[0].startswith("sporo.") and item[0] != _HEADER_CRC)
+        header = json.dumps([self.crc, self.descriptions, ours], separators=(",", ":"))
+        return {_CRC: str(self.crc), _HEADER_CRC: str(zlib.crc32(header.encode()))}
+
+
+def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
+    """Write a file that MindSpore and PyTorch load too. If that fails, `path` is as it was."""
+    arrays, metadata = {}, {"format": "ms"}
+    for name, value in checkpoint.values.items():
+        if isinstance(value, str):
+            metadata[_TEXT + name] = value
+        elif name == "__metadata__":
+            raise ValueError(f"Cannot save '{os.fspath(path)}': safetensors reserves the name '{name}'.")
+        elif (value.dtype.kind in "biufc" and value.dtype.itemsize <= 8) or value.dtype.name == "bfloat16":
+            arrays[name] = dense(value)
+        else:
+            raise TypeError(f"Cannot save '{name}': safetensors cannot hold {value.dtype}.")
+    if checkpoint.random_state is not None:
+        metadata[_RANDOM_STATE] = "{} {}".format(*checkpoint.random_state)
+    if checkpoint.other_streams:
+        metadata[_STREAMS] = checkpoint.other_streams
+    if checkpoint.crc:  # last, since it covers the rest of the metadata
+        checksums = _Checksums()
+        for name in sorted(arrays):
+            checksums.add(name, arrays[name])
+        metadata |= checksums.entries(metadata)
+    with replacing(path) as temporary:
+        try:
+            save_file(arrays, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(f"Cannot save '{os.fspath(path)}': {error}") from None
+
+
+def read_safetensors(
+    path: FileName,
+    wanted: Filter = lambda name: True,
+    kept: Callable[[np.ndarray], np.ndarray] = lambda array: array,
+    salvages: bool = False,
+) -> Checkpoint:
+    """Read the `wanted` values, each through `kept`. A cut or corrupt file is a ValueError that names it.
+
+    With `salvages`, a wrong checksum is only a warning.
+    """
+    open(path, "rb").close()  # Python's errors name the file; the library's do not
+    # A mapped file would count twice towards the process's memory, and crash it if it shrank.
+    with reading(path, "safetensors", SafetensorError), safe_open(path, "numpy", backend="pread") as file:
+        metadata, checksums = file.metadata() or {}, _Checksums()
+        written = {key: metadata[key] for key in (_CRC, _HEADER_CRC) if key in metadata}
+        values: dict[str, np.ndarray | str] = {}
+        for name in sorted(file.keys()):
+            is_wanted = wanted(name)
+            if is_wanted or written:
+                array = _read_array(file, name)
+                if written:
+                    checksums.add(name, array)
+                if is_wanted:
+                    values[name] = kept(array)
+        if not written.items() <= checksums.entries(metadata).items():
+            report_wrong_checksum(path, salvages)
+        texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}
+        values.update((name, text) for name, text in texts.items() if wanted(name))
+        random_state = _random_state(metadata[_RANDOM_STATE]) if _RANDOM_STATE in metadata else None
+        return Checkpoint(values, random_state, bool(written), metadata.get(_STREAMS, ""))
+
+
+def _read_array(file: safe_open, name: str) -> np.ndarray:
+    if (type_name := file.get_slice(name).get_dtype()) not in _TYPES:
+        raise FormatError(f"'{name}' has the type {type_name}, which sporo does not provide")
+    if type_name == "BF16":
+        import ml_dtypes  # noqa: F401 - teaches NumPy, and so the library, the name bfloat16
+    try:
+        return file.get_tensor(name)
+    except (ValueError, OverflowError) as error:  # a shape that NumPy cannot have
+        raise FormatError(f"'{name}': {error}") from None
+
+
+def _random_state(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(-?\d{1,19}) (-?\d{1,19})", text)
+    if not match or not all(-(2**63) <= int(number) < 2**63 for number in match.groups()):
+        raise FormatError("its random state is corrupt")
+    return int(match[1]), int(match[2])
