@@ -157,3 +157,12 @@ def test_a_generator_can_be_copied_and_goes_on_from_the_same_place():
     ops.zeros(2).uniform_(generator=generator)
     twin = copy.deepcopy(generator)
     assert ops.zeros(2).uniform_(generator=twin).tolist() == ops.zeros(2).uniform_(generator=generator).tolist()
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda top: ops.randint(0, top, (4,), dtype=ms.int8), lambda top: ops.randperm(top, dtype=ms.int8)]
+)
+def test_integers_that_their_type_cannot_hold_are_refused(draw):
+    assert draw(128).min() >= 0
+    with pytest.raises(OverflowError, match="int8"):
+        draw(129)

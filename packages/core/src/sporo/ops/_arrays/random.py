@@ -17,6 +17,7 @@ from sporo._core.primitives.streams import FixedStream, RandomStream, default_st
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Shape
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.sorting import topk
@@ -69,11 +70,13 @@ def _draw_bits(stream: RandomStream, shape: Shape) -> Tensor:
 def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
     if type(low) is int and type(high) is int and low >= high:
         raise check.error(ValueError, f"the range [{low}, {high}) is empty.")
+    require_fit(dtype, low, high - 1 if type(high) is int else None)
     return E.cast(_draw_bits(stream, shape) % (high - low) + low, dtype)
 
 
 def draw_permutation(stream: RandomStream, count: int, dtype: Type) -> Tensor:
     keys = _draw_bits(stream, (check.integer("n", count, minimum=0),))
+    require_fit(dtypes.as_dtype(dtype), max(len(keys) - 1, 0))
     return E.cast(ArgSort(0, False)(keys), dtypes.as_dtype(dtype))
 
 
