@@ -164,5 +164,5 @@ def test_a_generator_can_be_copied_and_goes_on_from_the_same_place():
 )
 def test_integers_that_their_type_cannot_hold_are_refused(draw):
     assert draw(128).min() >= 0
-    with pytest.raises(OverflowError, match="int8"):
+    with pytest.raises(OverflowError, match="Int8"):
         draw(129)
