@@ -9,7 +9,7 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
 from sporo.common._seed import Generator
-from sporo.common._tensor.methods import placed
+from sporo.common._tensor.methods.storage import placed
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.random import (
     draw_categories,

@@ -21,7 +21,7 @@ from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
 from sporo.common._initializers import Initializer
 from sporo.common._initializing import initializer
-from sporo.common._tensor.methods import placed
+from sporo.common._tensor.methods.storage import placed
 from sporo.common._tensor.tensor import Tensor
 
 UNNAMED = "Parameter"

@@ -26,8 +26,16 @@ from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array, Value, copy_of, sharing
 from sporo._mindspore import missing_name
 from sporo.common._initializers import Initializer, Recipe
-from sporo.common._tensor import methods
-from sporo.common._tensor.method_table import Methods
+from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
+from sporo.common._tensor.methods.conversion import ConversionMethods, Converters
+from sporo.common._tensor.methods.creation import CreationMethods
+from sporo.common._tensor.methods.in_place import InPlaceMethods
+from sporo.common._tensor.methods.indexing import IndexingMethods
+from sporo.common._tensor.methods.logic import LogicMethods
+from sporo.common._tensor.methods.matrices import MatrixMethods
+from sporo.common._tensor.methods.reductions import ReductionMethods
+from sporo.common._tensor.methods.shape import ShapeMethods
+from sporo.common._tensor.methods.storage import StorageMethods, placed
 from sporo.common._tensor.printing import describe
 from sporo.common._tensor.sharing import dlpack_device, gpu_capsule, imported, shared_array
 from sporo.ops._arrays.indexing import getitem, setitem
@@ -35,7 +43,19 @@ from sporo.ops._arrays.shape import reversal
 from sporo.ops._math.operators import differs, divide, equals, invert, positive, reflected
 
 
-class Tensor(Methods):
+class Tensor(
+    ArithmeticMethods,
+    ConversionMethods,
+    Converters,
+    CreationMethods,
+    InPlaceMethods,
+    IndexingMethods,
+    LogicMethods,
+    MatrixMethods,
+    ReductionMethods,
+    ShapeMethods,
+    StorageMethods,
+):
     """An n-dimensional array of one dtype.
 
     `input_data` is copied, unless it is a Tensor, of which this is then a view. Python ints become int64 and floats
@@ -69,7 +89,7 @@ class Tensor(Methods):
         else:
             source = _from_data(input_data, dtype)
         if device is not None:
-            source = methods.placed(source, device)
+            source = placed(source, device)
         self._value, self._link = source._value, source._link
         if requires_grad:
             self.requires_grad = True
@@ -279,7 +299,6 @@ class Tensor(Methods):
     __pos__ = positive
     __abs__ = abs = ops.abs
     __invert__ = invert
-    __round__ = round = methods.round
     __add__ = ops.add
     __sub__ = ops.sub
     __mul__ = mul = ops.mul

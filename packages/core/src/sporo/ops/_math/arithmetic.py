@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
@@ -64,9 +65,16 @@ class Sub(Primitive):
 tensor_sub = augassign_sub = sub
 
 
+def scaled(other: Any, alpha: float) -> Any:
+    """alpha * other, which costs nothing for the default of 1."""
+    if type(alpha) is int and alpha == 1:
+        return other
+    return (as_tensor(other) if isinstance(other, list | tuple) else other) * alpha
+
+
 def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
     """input - alpha * other."""
-    return E.sub(input, other if type(alpha) is int and alpha == 1 else other * alpha)
+    return bind(E.sub, input, scaled(other, alpha))
 
 
 def mul(input: Numeric, other: Numeric) -> Tensor:

@@ -1,0 +1,24 @@
+"""Reading the arguments of methods that have more than one form."""
+
+from typing import Any
+
+import numpy as np
+
+from sporo._core.base import check
+
+UNSET: Any = object()
+
+
+def sizes_of(arguments: tuple[Any, ...]) -> Any:
+    """Sizes or axes, given one by one or as one sequence."""
+    if len(arguments) != 1 or type(arguments[0]) is int:
+        return arguments
+    return arguments[0] if isinstance(arguments[0], tuple | list) or np.ndim(arguments[0]) else arguments
+
+
+def either(name: str, value: Any, synonym: Any, default: Any = UNSET) -> Any:
+    """The value of an argument that has two names."""
+    given = [each for each in (value, synonym) if each is not UNSET]
+    if len(given) == 2 or (not given and default is UNSET):
+        raise check.error(TypeError, f"give the argument {name!r} once, by one of its names.")
+    return given[0] if given else default

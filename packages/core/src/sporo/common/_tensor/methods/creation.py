@@ -1,0 +1,44 @@
+"""Tensor methods that make a new tensor after the pattern of this one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sporo import ops
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.common._tensor.methods.storage import placed
+from sporo.ops._arrays.random import draw_bernoulli, stream_of
+
+
+class CreationMethods(Box):
+    __slots__ = ()
+
+    multinomial = ops.multinomial
+
+    def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+        """Zeros, by default of this tensor's dtype."""
+        return ops.zeros(size, dtype or self.dtype)
+
+    def new_ones(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+        """Ones, by default of this tensor's dtype."""
+        return ops.ones(size, dtype or self.dtype)
+
+    def new_full(self: Tensor, size: int | Sequence[int], fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+        """One value everywhere, by default of this tensor's dtype."""
+        return ops.full(size, fill_value, dtype=dtype or self.dtype)
+
+    def new_empty(
+        self: Tensor, size: int | Sequence[int], *, dtype: Type | None = None, device: str | None = None
+    ) -> Tensor:
+        """A tensor to be filled later, by default of this one's dtype. It holds zeros."""
+        return placed(self.new_zeros(size, dtype), device)
+
+    def fill(self: Tensor, value: Any) -> Tensor:
+        """A new tensor like this one, with one value everywhere."""
+        return ops.full_like(self, value)
+
+    def bernoulli(self: Tensor, *, generator: Any = None) -> Tensor:
+        """Ones with the probabilities that this tensor holds, and zeros otherwise."""
+        return ops.cast(draw_bernoulli(stream_of(generator), self.shape, self), self.dtype)

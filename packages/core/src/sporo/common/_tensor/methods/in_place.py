@@ -1,0 +1,121 @@
+"""Tensor methods that overwrite their tensor, and return it. Their names end in an underscore."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.base.callsite import known_as
+from sporo._core.primitives import writes
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, Tensor
+from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
+from sporo.ops._arrays.random import draw_integers, draw_normal, draw_uniform, stream_of
+from sporo.ops._arrays.scatter import combined_rows
+from sporo.ops._math.arithmetic import scaled
+from sporo.ops._math.rounding import FLOAT_FORMATS
+
+
+def become(self: Tensor, result: Tensor) -> Tensor:
+    if result.shape != self.shape:
+        raise check.error(
+            ValueError, f"the result has shape {result.shape}, which a tensor of {self.shape} cannot hold."
+        )
+    if dtypes.kind_of(result.dtype) > dtypes.kind_of(self.dtype):
+        raise check.error(TypeError, f"the result is {result.dtype}, which a tensor of {self.dtype} cannot hold.")
+    writes.adopt(self, result)
+    return self
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The method that overwrites its tensor with the function's result."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return become(self, function(self, *args, **kwargs))
+
+    return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
+
+
+class InPlaceMethods(Box):
+    __slots__ = ()
+
+    addmm_ = in_place(ops.addmm)
+    clamp_ = in_place(ops.clamp)
+    erfinv_ = in_place(ops.erfinv)
+    exp_ = in_place(ops.exp)
+    floor_ = in_place(ops.floor)
+    floor_divide_ = in_place(ops.floor_divide)
+    log_ = in_place(ops.log)
+    masked_fill_ = in_place(ops.masked_fill)
+    remainder_ = in_place(ArithmeticMethods.remainder)
+    sigmoid_ = in_place(ops.sigmoid)
+    sign_ = in_place(ops.sign)
+
+    def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+        """Add alpha * other in place."""
+        return become(self, ops.add(self, scaled(other, alpha)))
+
+    def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
+        """Subtract alpha * other in place."""
+        return become(self, ops.subtract(self, other, alpha=alpha))
+
+    def mul_(self: Tensor, other: Any) -> Tensor:
+        """Multiply in place."""
+        return become(self, ops.mul(self, other))
+
+    def div_(self: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
+        """Divide in place."""
+        return become(self, ops.div(self, other, rounding_mode=rounding_mode))
+
+    def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+        """Overwrite every element with `src`, which broadcasts and converts."""
+        writes.assign(self, src)
+        return self
+
+    def fill_(self: Tensor, value: Any) -> Tensor:
+        """Set every element to one value."""
+        return self.copy_(ops.fill(self.dtype, (), value))
+
+    def zero_(self: Tensor) -> Tensor:
+        """Set every element to zero."""
+        return self.copy_(0)
+
+    def scatter_(
+        self: Tensor, dim: int, index: Tensor, src: Any = UNSET, *, value: Any = UNSET, reduce: str | None = None
+    ) -> Tensor:
+        """`scatter`, in place. With `reduce`, the values are joined to the old ones: by "add" or by "multiply"."""
+        src = either("src", src, value)
+        if check.choice("reduce", reduce, (None, "add", "multiply")) != "multiply":
+            return become(self, ops.tensor_scatter_elements(self, index, src, dim, reduce or "none"))
+        places = ops.gather_elements(ops.reshape(ops.arange(self.size), self.shape), dim, index)
+        factors = (
+            ops.full_like(index, src, dtype=self.dtype) if np.ndim(src) == 0 else src[tuple(map(slice, index.shape))]
+        )
+        flat = combined_rows(ops.ravel(self), ops.ravel(places), ops.cast(ops.ravel(factors), self.dtype), ops.mul)
+        return become(self, ops.reshape(flat, self.shape))
+
+    def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
+        """Fill with normal numbers."""
+        if std < 0:
+            raise check.error(ValueError, f"std must not be negative, but is {std}.")
+        return become(self, draw_normal(stream_of(generator), self.shape, self.dtype) * std + mean)
+
+    def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Any = None) -> Tensor:
+        """Fill with uniform numbers in [from_, to)."""
+        if from_ > to:
+            raise check.error(ValueError, f"the range [{from_}, {to}) is empty.")
+        return become(self, draw_uniform(stream_of(generator), self.shape, self.dtype) * (to - from_) + from_)
+
+    def random_(self: Tensor, from_: int = 0, to: int | None = None, *, generator: Any = None) -> Tensor:
+        """Fill with uniform integers in [from_, to). By default, they reach as far as the dtype holds every integer."""
+        if to is None and self.dtype.is_floating_point:
+            to = 2 ** (FLOAT_FORMATS[self.dtype][0] + 1) + 1
+        elif to is None:
+            to = 2 if self.dtype is dtypes.bool_ else min(2 ** (8 * self.itemsize - self.dtype.is_signed), 2**63 - 1)
+        low, high = check.integer("from_", from_), check.integer("to", to)
+        return become(self, draw_integers(stream_of(generator), low, high, self.shape, self.dtype))

@@ -1,0 +1,87 @@
+"""Tensor methods that read and put elements at given positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives.gather import as_index
+from sporo._core.tensor.box import Box, Tensor
+from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.ops._arrays import scatter as scatter_ops
+from sporo.ops._arrays.scatter import put_entries
+
+
+class IndexingMethods(Box):
+    __slots__ = ()
+
+    argwhere = ops.argwhere
+    diagonal_scatter = ops.diagonal_scatter
+    gather_elements = ops.gather_elements
+    gather_nd = ops.gather_nd
+    index_fill = ops.index_fill
+    index_put = scatter_ops.index_put
+    masked_scatter = scatter_ops.masked_scatter
+    masked_select = ops.masked_select
+    nonzero = ops.nonzero
+    select_scatter = ops.select_scatter
+    slice_scatter = ops.slice_scatter
+
+    def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """`gather(dim, index)` is `ops.gather_elements`; `gather(input_indices, axis)` is `ops.gather`."""
+        is_elementwise = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
+        return ops.gather_elements(self, *args, **kwargs) if is_elementwise else ops.gather(self, *args, **kwargs)
+
+    def index_select(self: Tensor, axis: int = UNSET, index: Tensor = UNSET, *, dim: int = UNSET) -> Tensor:
+        """The entries of an axis that a vector of indices names."""
+        return ops.index_select(self, either("axis", axis, dim), either("index", index, UNSET))
+
+    def select(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """`select(dim, index)` is a view of one entry of an axis; `select(condition, y)` is `where`."""
+
+        def entry(dim: int, index: int) -> Tensor:
+            return ops.squeeze(ops.narrow(self, dim, index, 1), dim)
+
+        has_condition = isinstance(args[0], Box) if args else "condition" in kwargs
+        return self.where(*args, **kwargs) if has_condition else entry(*args, **kwargs)
+
+    def take(
+        self: Tensor, indices: Any = UNSET, axis: int | None = None, mode: str = "clip", *, index: Any = UNSET
+    ) -> Tensor:
+        """The entries of an axis, or of the flat tensor, that the indices name. A negative one counts from the end.
+
+        One outside the axis is brought to its nearer end ("clip"), is taken round ("wrap"), or is an error ("raise").
+        """
+        x, places = ops.ravel(self) if axis is None else self, as_index(as_tensor(either("indices", indices, index)))
+        size = (x.shape or (0,))[check.axis(axis or 0, x.ndim)]
+        if check.choice("mode", mode, ("clip", "wrap", "raise")) != "raise" and size:
+            places = places % size if mode == "wrap" else ops.clamp(places, -size, size - 1)
+        return ops.gather(x, places, axis or 0)
+
+    def scatter(
+        self: Tensor, dim: int = UNSET, index: Tensor = UNSET, src: Any = UNSET, *, axis: int = UNSET
+    ) -> Tensor:
+        """A copy with `src` put where `gather(dim, index)` would read."""
+        return ops.scatter(self, either("dim", dim, axis), either("index", index, UNSET), either("src", src, UNSET))
+
+    def scatter_add(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """A copy with values added: `(dim, index, src)` as in `scatter`, or `(indices, updates)` by coordinates."""
+
+        def along(dim: int, index: Tensor, src: Tensor) -> Tensor:
+            return ops.tensor_scatter_elements(self, index, src, dim, "add")
+
+        has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
+        return along(*args, **kwargs) if has_dim else ops.tensor_scatter_add(self, *args, **kwargs)
+
+    def index_add(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """`index_add(dim, index, source, alpha=1)` gives a copy; `index_add(indices, y, axis)` is `ops.index_add`."""
+
+        def added(dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+            return put_entries(self, dim, index, source * alpha, adds=True)
+
+        has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
+        return added(*args, **kwargs) if has_dim else ops.index_add(self, *args, **kwargs)

@@ -1,0 +1,78 @@
+"""Tensor methods for products, diagonals and linear algebra."""
+
+from __future__ import annotations
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.common._tensor.methods.arguments import UNSET, either
+
+
+class MatrixMethods(Box):
+    __slots__ = ()
+
+    addbmm = ops.addbmm
+    addmm = ops.addmm
+    addmv = ops.addmv
+    adjoint = ops.adjoint
+    baddbmm = ops.baddbmm
+    bmm = ops.bmm
+    cholesky = ops.cholesky
+    cholesky_solve = ops.cholesky_solve
+    cross = ops.cross
+    det = ops.det
+    diagflat = ops.diagflat
+    dot = ops.dot
+    geqrf = ops.geqrf
+    ger = ops.ger
+    inner = ops.inner
+    inverse = ops.inverse
+    log_matrix_determinant = slogdet = ops.slogdet
+    logdet = ops.logdet
+    lu_solve = ops.lu_solve
+    matrix_determinant = ops.det
+    mm = ops.mm
+    orgqr = ops.orgqr
+    outer = ops.outer
+    svd = ops.svd
+    t = ops.t
+    tril = ops.tril
+    triu = ops.triu
+    mH = property(ops.adjoint)
+
+    @property
+    def H(self: Tensor) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        return ops.conj(ops.t(self))
+
+    @property
+    def mT(self: Tensor) -> Tensor:
+        """A view with the last two axes exchanged."""
+        return ops.swapaxes(self, -1, -2)
+
+    def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
+        """The matrix product."""
+        return ops.matmul(self, tensor2)
+
+    def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+        """beta * self + alpha times the outer product of two vectors."""
+        return ops.addr(self, vec1, vec2, beta=beta, alpha=alpha)
+
+    def diag(self: Tensor, diagonal: int | None = None) -> Tensor:
+        """`ops.diag`; or, given which diagonal, that of a matrix, or a matrix with a vector there."""
+        if diagonal is None:
+            return ops.diag(self)
+        if self.ndim not in (1, 2):
+            raise check.error(ValueError, f"needs a vector or a matrix, not shape {self.shape}.")
+        return ops.diag_embed(self, diagonal) if self.ndim == 1 else ops.diagonal(self, diagonal)
+
+    def diagonal(
+        self: Tensor, offset: int = 0, axis1: int = UNSET, axis2: int = UNSET, *, dim1: int = UNSET, dim2: int = UNSET
+    ) -> Tensor:
+        """A view of a diagonal of two axes, by default the first two. A last axis replaces them."""
+        return ops.diagonal(self, offset, either("axis1", axis1, dim1, 0), either("axis2", axis2, dim2, 1))
+
+    def trace(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Type | None = None) -> Tensor:
+        """The sum of a diagonal of two axes."""
+        return ops.sum(ops.diagonal(self, offset, axis1, axis2), -1, dtype=dtype)

@@ -1,0 +1,183 @@
+"""Tensor methods that reduce, accumulate or sort along axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sporo import ops
+from sporo._core.base import check
+from sporo._core.primitives.reduce import sum_to_shape
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.dtypes import Type
+from sporo.common._tensor.methods.arguments import UNSET, either, sizes_of
+from sporo.ops._arrays.searching import distinct, sorted_groups
+from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
+
+
+def _extreme(self: Tensor, largest: bool, dim: Any, keep: bool, options: dict[str, Any]) -> Any:
+    gives_indices = options.pop("return_indices", isinstance(dim, int | np.integer) and set(options) <= {"keepdim"})
+    limits = {name: options.pop(name) for name in ("initial", "where") if name in options}
+    values_only, with_indices = (ops.amax, ops.max) if largest else (ops.amin, ops.min)
+    return (with_indices if gives_indices else values_only)(self, *with_synonyms(dim, keep, options), **limits)  # type: ignore[arg-type]
+
+
+def _spread_arguments(axis: Axes, ddof: int, keep: bool, options: dict[str, Any]) -> tuple[Axes, int, bool]:
+    if not {"dim", "correction", "keepdim"}.isdisjoint(options):
+        ddof = options.pop("correction", ddof or 1)
+    axis, keep = with_synonyms(axis, keep, options)
+    return axis, ddof, keep
+
+
+class ReductionMethods(Box):
+    __slots__ = ()
+
+    amax = ops.amax
+    amin = ops.amin
+    aminmax = ops.aminmax
+    bincount = ops.bincount
+    cov = ops.cov
+    cummax = ops.cummax
+    cummin = ops.cummin
+    cumprod = ops.cumprod
+    diff = ops.diff
+    histc = ops.histc
+    logcumsumexp = ops.logcumsumexp
+    logsumexp = ops.logsumexp
+    msort = ops.msort
+    nanmean = ops.nanmean
+    nanmedian = ops.nanmedian
+    norm = ops.norm
+    renorm = ops.renorm
+    topk = ops.topk
+    unique_consecutive = ops.unique_consecutive
+
+    def sum(
+        self: Tensor, dim: Axes = None, *rest: Any, dtype: Type | None = None, initial: Any = None, **synonyms: Any
+    ) -> Tensor:
+        """The sum: `(dim, keepdim, *, dtype)`, or `(axis, dtype, keepdims, initial)`."""
+        if not rest or isinstance(rest[0], bool):
+            (keep,) = rest or (False,)
+        else:
+            defaults: tuple[Any, ...] = dtype, False, initial
+            dtype, keep, initial = rest + defaults[len(rest) :]
+        if synonyms:
+            dim, keep = with_synonyms(dim, keep, synonyms)
+        total = ops.sum(self, dim, keep, dtype=dtype)
+        return total if initial is None else ops.cast(total + initial, total.dtype)
+
+    def nansum(
+        self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
+    ) -> Tensor:
+        """The sum, leaving out NaN."""
+        return ops.nansum(self, *with_synonyms(dim, keepdim, synonyms), dtype=dtype)
+
+    def sum_to_size(self: Tensor, *size: Any) -> Tensor:
+        """Sum over the axes along which a tensor of this size would have to broadcast."""
+        shape = check.shape(sizes_of(size), "size")
+        if check.broadcast(shape, self.shape) != self.shape:
+            raise check.error(ValueError, f"size {shape} does not broadcast to {self.shape}.")
+        return sum_to_shape(self, shape)
+
+    def mean(
+        self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
+    ) -> Tensor:
+        """The mean, computed in `dtype` if that is given."""
+        return mean_in(self, *with_synonyms(dim, keepdim, synonyms), dtype)
+
+    def median(self: Tensor, axis: Any = None, keepdims: bool = False, **synonyms: Any) -> tuple[Tensor, Tensor]:
+        """The middle values along an axis, by default the last, and their positions."""
+        axis, keepdims = with_synonyms(axis, keepdims, synonyms)
+        return ops.median(self, -1 if axis is None else axis, keepdims)
+
+    def prod(
+        self: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Type | None = None, **synonyms: Any
+    ) -> Tensor:
+        """The product."""
+        return ops.prod(self, *with_synonyms(dim, keepdim, synonyms), dtype)
+
+    def all(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
+        """Whether every value is non-zero."""
+        return ops.all(self, *with_synonyms(axis, keep_dims, synonyms))
+
+    def any(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
+        """Whether some value is non-zero."""
+        return ops.any(self, *with_synonyms(axis, keep_dims, synonyms))
+
+    def count_nonzero(
+        self: Tensor, axis: Axes = None, keep_dims: bool = False, dtype: Type | None = None, **synonyms: Any
+    ) -> Tensor:
+        """The number of non-zero values: int32, but int64 in the form `(dim=)`."""
+        natural = dtypes.int64 if "dim" in synonyms else dtypes.int32
+        return ops.count_nonzero(self, *with_synonyms(axis, keep_dims, synonyms), dtype or natural)
+
+    def max(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
+        """The largest value. `(dim, keepdim)` also gives its position; `(axis=, keepdims=, initial=, where=)` does not,
+        unless `return_indices=True`.
+        """
+        return _extreme(self, True, dim, keepdim, options)
+
+    def min(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
+        """The smallest value, with the forms of `max`."""
+        return _extreme(self, False, dim, keepdim, options)
+
+    def argmax(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
+        """The int64 position of the first largest value."""
+        return ops.argmax(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
+
+    def argmin(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
+        """The int32 position of the first smallest value."""
+        return ops.argmin(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
+
+    def argmax_with_value(self: Tensor, axis: int | None = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+        """The largest values along an axis, and their positions. With no axis, both are 0-d."""
+        return ops.max(self, axis, keep_dims and axis is not None)
+
+    def argmin_with_value(self: Tensor, axis: int | None = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
+        """The smallest values along an axis, and their positions. With no axis, both are 0-d."""
+        return ops.min(self, axis, keep_dims and axis is not None)
+
+    def var(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+        """The variance. It divides by N, except in the form `(dim=, correction=1, keepdim=)`."""
+        return ops.var(self, *_spread_arguments(axis, ddof, keepdims, options))
+
+    def std(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+        """The standard deviation, with the forms of `var`."""
+        return ops.std(self, *_spread_arguments(axis, ddof, keepdims, options))
+
+    def cumsum(self: Tensor, axis: int | None = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
+        """The running sum along an axis, or over the flat tensor."""
+        axis = either("axis", axis, dim, None)
+        return ops.cumsum(ops.ravel(self) if axis is None else self, axis or 0, dtype)
+
+    def softmax(self: Tensor, axis: int = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
+        """Softmax along an axis."""
+        return ops.softmax(self, either("axis", axis, dim), dtype=dtype)
+
+    def sort(
+        self: Tensor, dim: int = UNSET, descending: bool = False, stable: bool = False, *, axis: int = UNSET
+    ) -> Any:
+        """The sorted values and their positions. The sort is always stable."""
+        return ops.sort(self, either("dim", dim, axis, -1), descending)
+
+    def argsort(
+        self: Tensor, axis: int = UNSET, descending: bool = False, stable: bool = False, *, dim: int = UNSET
+    ) -> Tensor:
+        """The positions that sort an axis. The sort is always stable."""
+        return ops.argsort(self, either("axis", axis, dim, -1), descending)
+
+    def unique(
+        self: Tensor,
+        sorted: bool = True,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        dim: int | None = None,
+    ) -> Any:
+        """The distinct elements, or entries of `dim`, always sorted.
+
+        If asked, it also gives each one's place among them, and the counts. Their number depends on data, so it leaves
+        a graph.
+        """
+        return distinct(self, dim, sorted_groups, return_inverse, return_counts)
