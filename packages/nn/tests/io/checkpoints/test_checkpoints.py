@@ -14,7 +14,7 @@ from sporo._io.checkpoints import saving
 from sporo._io.exchange.converting import convert
 from sporo.experimental import optim
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "mindspore"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "mindspore"
 FORMATS = pytest.mark.parametrize("format", ["ckpt", "safetensors"])
 
 

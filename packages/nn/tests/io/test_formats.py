@@ -21,7 +21,7 @@ from hypothesis.extra import numpy as arrays
 from sporo._io.formats import Checkpoint, ckpt, read_ckpt, read_safetensors, replacing, write_ckpt, write_safetensors
 from sporo._io.protobuf import bytes_field, int_field, varint
 
-FIXTURES = Path(__file__).parent / "fixtures/mindspore"
+FIXTURES = Path(__file__).parents[1] / "fixtures/mindspore"
 READ = {".ckpt": read_ckpt, ".safetensors": read_safetensors}
 WRITE = {".ckpt": write_ckpt, ".safetensors": write_safetensors}
 SAMPLE = {

@@ -19,7 +19,7 @@ from sporo import Tensor, nn
 from sporo._io.exchange.converting import convert
 from sporo._io.mindir import stored
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
 
 

@@ -334,3 +334,10 @@ def test_a_method_that_only_mindspore_has_is_named_as_such():
         nn.ReLU().set_boost("less_bn")
     with pytest.raises(AttributeError, match="'ReLU' object has no attribute 'typo'"):
         _ = nn.ReLU().typo
+
+
+def test_prefixes_can_start_again_from_an_inner_cell():
+    inner = nn.SequentialCell(nn.Dense(1, 1))
+    assert nn.SequentialCell(nn.ReLU(), inner)[1][0].param_prefix == "1.0"
+    inner.update_cell_prefix()
+    assert inner[0].param_prefix == "0"

@@ -12,7 +12,7 @@ import sporo as ms
 from sporo import Parameter, ParameterTuple, Tensor, nn, ops
 from sporo.experimental import optim
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 ONES = ops.ones((1, 3))
 
 

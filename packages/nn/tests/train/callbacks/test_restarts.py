@@ -14,7 +14,7 @@ import sporo as ms
 from sporo import mint, nn, ops, train
 from sporo.experimental import optim
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
+FIXTURES = Path(__file__).parents[2] / "fixtures/checkpoints"
 
 
 @pytest.mark.parametrize("frequency", ["epoch", 2, 3])

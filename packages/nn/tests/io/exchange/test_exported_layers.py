@@ -7,7 +7,7 @@ from layer_cases import LAYERS
 from layer_tools import Function, label
 
 import sporo as ms
-from packages.nn.tests.test_losses import LOSSES
+from packages.nn.tests.nn.losses.test_losses import LOSSES
 from sporo import Tensor, nn
 from sporo._core.base import tree
 

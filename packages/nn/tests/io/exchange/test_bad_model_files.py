@@ -19,7 +19,7 @@ from sporo._io.mindir import writing
 from sporo._io.onnx import files
 from sporo._io.protobuf import bytes_field, int_field
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 FORMATS = pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
 
 
