@@ -166,6 +166,16 @@ def test_recompute_repeats_random_draws_and_moves_state_once(wrap):
     assert calls.item() == 1
 
 
+def test_recompute_inside_recompute(wrap):
+    def outer(x):
+        return ms.recompute(lambda y: ops.sin(y) * y, x * 2) ** 2
+
+    x = np.array([0.3, -1.2], np.float32)
+    y = 2 * x
+    slope = wrap(ms.grad(lambda x: ms.recompute(outer, x).sum()))(ms.Tensor(x))
+    np.testing.assert_allclose(slope.asnumpy(), 4 * np.sin(y) * y * (np.cos(y) * y + np.sin(y)), rtol=1e-5)
+
+
 def test_recompute_keeps_less():
     def block(x):
         for _ in range(8):

@@ -138,8 +138,8 @@ def test_every_rule_on_simulated_ranks():
         if any(option.splits for option in checked_options(primitive, values))
     }
     ours = {kind for kind in with_subclasses(Primitive) if kind.__module__.startswith("sporo.")}
-    with_rules = {kind for kind in ours if kind.dims or kind in rules.DIMS}
-    assert with_rules - split == {Hint, Replace}  # the planner's own, which the jobs check
+    with_rules = {kind for kind in ours if kind.dims or kind.split_dims is not Primitive.split_dims}
+    assert with_rules - split == {Hint, Replace, primitives.shape._Ranged}  # the jobs check the planner's own
 
 
 def test_a_wrong_rule_is_caught(monkeypatch):

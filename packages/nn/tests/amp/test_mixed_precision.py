@@ -53,6 +53,13 @@ def test_which_values_are_halves(level, halves, mode):
     assert amp.auto_mixed_precision(Probe(), level)(Tensor(X)) == halves
 
 
+def test_a_sum_past_the_largest_half_is_finite_under_auto(mode):
+    net = nn.Cell()
+    net.dense = nn.Dense(1, 400, "ones", has_bias=False)
+    net.construct = lambda x: net.dense(x).sum()
+    assert amp.auto_mixed_precision(net, "auto")(Tensor([[1000.0]])).item() == 400_000
+
+
 def test_to_float(mode):
     assert Probe().to_float(ms.float16)(Tensor(X)) == "hhhhhh-"
     net = nn.SequentialCell(nn.Embedding(4, 3), dense()).to_float(ms.bfloat16)

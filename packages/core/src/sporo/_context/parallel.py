@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from sporo._context.launchers import launched
 from sporo._context.options import known_key
-from sporo._core.base.settings import settings
+from sporo._core.base.settings import Ranks, settings
 from sporo._core.dispatch.sharding import is_strategy
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def register_job(job: Job | None) -> None:
     global _job
     _job = job
     settings.invalidate_programs()
-    settings.tracing, settings.replica = (None, 0) if job is None else (job.tracing, job.replica)
+    settings.ranks = Ranks() if job is None else job.for_engine()
 
 
 def joined_job() -> Job | None:

@@ -26,13 +26,12 @@ class _Keys(threading.local):
     """Each random initializer gets a key when it is declared, so the order of first uses changes nothing."""
 
     current: tuple[int, int] | None = None
-    shared_seed: int | None = None  # of the ranks of a job, so that unseeded weights start equal
     counters: dict[int, itertools.count[int]] = {}  # noqa: RUF012  # shared by all threads, and restarted by set_seed
 
     def reserve(self) -> tuple[int, int]:
         if drawer.own is not None:
             return drawer.own.key, next(drawer.own.calls)
-        seed = self.shared_seed if settings.seed is None else settings.seed
+        seed = settings.ranks.weight_seed if settings.seed is None else settings.seed
         if seed is None:
             return int.from_bytes(os.urandom(8)), 0
         return seed % 2**64, next(self.counters.setdefault(settings.seed_changes, itertools.count()))

@@ -326,14 +326,25 @@ def test_mindir_has_a_way_to_store_every_primitive():
         kind.__name__
         for kind in kinds
         if kind.__module__.startswith(primitives.__name__)
-        and not (kind in writer.RULES or kind in stored.NAMES or hasattr(kind, "decompose"))
+        and not (kind in writer.RULES or kind.stored_as or hasattr(kind, "decompose"))
     }
-    not_in_traces = {"Identity", "StopGradient", "Move", "Fused", "Finished", "ActivatedNormalizeGrad"}
+    not_in_traces = {"Identity", "StopGradient", "Move", "_Ranged", "Fused", "Finished", "ActivatedNormalizeGrad"}
     assert lacking - not_in_traces == {
         "UsersStep",
         "PythonStep",
         "ForeignStep",
         "CudaStep",
     }  # these run the user's code
-    for entry in stored.STORED.values():
-        assert tuple([field.name for field in dataclasses.fields(entry.kind)]) == entry.fields
+
+
+def test_the_names_and_fields_that_files_hold_never_change():
+    version_1 = """
+        ArgSort:axis:descending Cholesky Cofactors Conv:window:groups ConvInputGrad:window:groups:size
+        ConvWeightGrad:window:groups CrossEntropy:ignore_index Determinant Eigen Fourier:is_inverse LogDeterminant
+        MaxPool:window Orthogonalize PseudoInverse Put:axis:add RandomUniform:shape Recurrence:cell:reverse
+        Require:message SearchSorted SingularValues SingularVectors Solve SumPool:window SumPoolGrad:window:size
+        UpdateSlice:ranges
+    """
+    assert {":".join(kind.stored_as) for kind in stored.stored_kinds()} >= set(version_1.split())
+    for kind in stored.stored_kinds():
+        assert tuple([field.name for field in dataclasses.fields(kind)]) == kind.stored_as[1:]

@@ -12,7 +12,6 @@ from sporo._core.autodiff.tape import vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.graph import memory
 from sporo._core.primitives.elementwise import conform, eq, full, where
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import reshape
@@ -60,6 +59,8 @@ def in_c_order(x: Tensor) -> Tensor:
 
 class AllReduce(Collective):
     operation: str
+
+    writes_over = 0
 
     def summary(self) -> str:
         return f"AllReduce({self.operation})"
@@ -116,6 +117,8 @@ class AllToAll(Collective):
 class Broadcast(Collective):
     root: int
 
+    writes_over = 0
+
     def summary(self) -> str:
         return f"Broadcast from rank {self.group.ranks[self.root]}"
 
@@ -144,6 +147,7 @@ class Send(Collective):
     tag: int
 
     is_announced = False
+    writes_over = 0
 
     def perform(self, engine: Communicator, x: Memory, out: Memory) -> None:
         engine.post(x, self.peer, self.tag)
@@ -199,6 +203,8 @@ class StartSum(Collective):
 
     slot: int
 
+    writes_over = 0
+
     def summary(self) -> str:
         return "AllReduce(sum)"
 
@@ -220,6 +226,7 @@ class FinishSum(Collective):
     slot: int
 
     is_announced = False
+    writes_over = 0
 
     def perform(self, engine: Communicator, started: Memory, out: Memory) -> None:
         total, wait = _under_way.pop((self.group, self.slot))
@@ -257,8 +264,5 @@ def _plan(collective: Collective, *specs: Spec) -> Plan:
     return Plan(outputs, run, into=into, stays_on_gpu=on_gpu)
 
 
-IN_PLACE = (AllReduce, Broadcast, Send, StartSum, FinishSum)
-COLLECTIVES: tuple[Any, ...] = (*IN_PLACE, AllGather, ReduceScatter, AllToAll, Barrier, Receive, Exchange)
-memory._WRITES_OVER.update(dict.fromkeys(IN_PLACE, range(1)))
-for kind, back_end in itertools.product(COLLECTIVES, ("CPU", "GPU")):
+for kind, back_end in itertools.product(Collective.__subclasses__(), ("CPU", "GPU")):
     plans(kind, unchanged, back_end)(_plan)

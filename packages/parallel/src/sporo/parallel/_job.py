@@ -17,10 +17,10 @@ from sporo._context.parallel import register_job
 from sporo._core.autodiff.pullback import Pullback
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
+from sporo._core.base.settings import Ranks
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.sharding import planning_trace
 from sporo.common import Parameter, Tensor
-from sporo.common._initializers import _Keys
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
@@ -31,7 +31,7 @@ from sporo.parallel._files import Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
 from sporo.parallel._planning.tracing import NOT_ONE_PROGRAM, call_planned, tracing_in
-from sporo.parallel._reducer import PLANNED_MODES, reduced, reduced_on_the_way
+from sporo.parallel._reducer import PLANNED_MODES, reduced, reduced_on_the_way, start_sums_early
 from sporo.parallel._repeats import Repeats
 from sporo.parallel._replicas import check_still_equal, share_statistics, start_together
 from sporo.parallel._split import Splitting, at_once, local_part
@@ -60,7 +60,6 @@ class Job:
         if world.engines and not world.last_rites:
             world.last_rites.append(remove_notes)
             self._share_cores()
-            _Keys.shared_seed = int(world.identity, 16)
 
     def _share_cores(self) -> None:
         """Ranks that may run on the same cores divide them, unless the program has chosen a thread count."""
@@ -79,10 +78,15 @@ class Job:
     def sums_gradients(self) -> bool:
         return not self.plans and planning_trace() is None
 
-    @property
-    def replica(self) -> int:
+    def for_engine(self) -> Ranks:
+        """Core asks again whenever an option changes."""
         is_asked = option("parallel_mode") != "stand_alone" or self._has_reducer
-        return self.rank if is_asked and not self.plans else 0
+        return Ranks(
+            replica=self.rank if is_asked and not self.plans else 0,
+            weight_seed=int(self.world.identity, 16) if self.world.engines else None,
+            tracing=tracing_in(self.world) if self.plans and self.size > 1 else None,
+            passes=(start_sums_early,),
+        )
 
     def note_reducer(self) -> None:
         """A loop that is written by hand may be data parallel with no mode set."""
@@ -93,10 +97,6 @@ class Job:
     @property
     def splits_state(self) -> bool:
         return self.plans or option("enable_parallel_optimizer")
-
-    @property
-    def tracing(self) -> Call | None:
-        return tracing_in(self.world) if self.plans and self.size > 1 else None
 
     def _is_first_call(self, cell: Cell) -> bool:
         with at_once():

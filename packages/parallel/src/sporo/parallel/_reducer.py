@@ -13,7 +13,6 @@ from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.sharding import planning_trace
 from sporo._core.graph.ir import Graph, Node, Var
-from sporo._core.graph.passes.pipeline import SCHEDULING_PASSES
 from sporo._core.primitives.elementwise import Convert, Elementwise, cast
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.tensor import dtypes
@@ -180,6 +179,3 @@ def start_sums_early(graph: Graph) -> Graph:
         last_effect = places[node] if node.primitive.has_effect else last_effect
         ready.update(dict.fromkeys(node.outputs, places[node]))
     return graph.with_nodes(sorted(graph.nodes, key=places.__getitem__))
-
-
-SCHEDULING_PASSES.append(start_sums_early)

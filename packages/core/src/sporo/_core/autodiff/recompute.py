@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,9 @@ class Recomputed(Primitive):
     def decompose(self, *operands: Any) -> tuple[Tensor, ...]:
         slots = [Barrier()(x) if isinstance(x, Box) else x for x in operands]
         for primitive, arguments in self.lines:
-            out: Any = primitive(*[slots[slot] for slot in arguments])
+            inputs = [slots[slot] for slot in arguments]
+            is_block = isinstance(primitive, Recomputed)  # one inside this one, which saves its memory again
+            out: Any = recomputing(functools.partial(primitive.decompose, *inputs)) if is_block else primitive(*inputs)
             slots += out if type(out) is tuple else [out]
         return tuple([slots[slot] for slot in self.results])
 

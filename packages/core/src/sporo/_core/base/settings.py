@@ -1,7 +1,17 @@
 """The process-wide settings that the engine reads. `sporo.context` is their public face."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Ranks(NamedTuple):
+    """The engine's one extension point for sporo-parallel: what a job of several ranks changes in it."""
+
+    replica: int = 0  # this process's rank, while the ranks train copies of one model on different data
+    weight_seed: int | None = None  # from which all ranks initialize alike, where the program has set no seed
+    tracing: Callable[..., Any] | None = None  # what jit uses in place of Tracing, while whole steps are planned
+    passes: tuple[Callable[[Any], Any], ...] = ()  # that reorder a graph's communication
 
 
 @dataclass(slots=True)
@@ -17,10 +27,9 @@ class Settings:
     matmul_allows_tf32: bool = False
     conv_allows_tf32: bool = True
     runs: list[Any] | None = None  # where kernels are timed into, while a Profiler records
-    tracing: Any = None  # what jit uses in place of Tracing, while sporo-parallel plans training steps
+    ranks: Ranks = Ranks()  # noqa: RUF009  # it is immutable
     seed: int | None = None
     seed_changes: int = 0
-    replica: int = 0  # this process's rank, while the ranks train copies of one model on different data
     # Every compiled function is guarded by this count, which stands for whatever has no guard of its own.
     revision: int = 0
 

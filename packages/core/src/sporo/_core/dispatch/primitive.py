@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 from sporo._core.dispatch.bind import bind
@@ -23,6 +24,16 @@ class Patched(NamedTuple):
 
     primitive: Primitive
     operands: tuple[Any, ...]
+
+
+def letters(ndim: int, fixed: Collection[int | None] = ()) -> str:
+    """A term of `split_dims`: a letter for each axis, but `_` for the fixed ones."""
+    return "".join("_" if axis in fixed else string.ascii_letters[axis] for axis in range(ndim))
+
+
+def all_but(ndim: int, *fixed: int) -> str:
+    """The `split_dims` of a primitive that works along some axes and treats the others alike."""
+    return "{0}->{0}".format(letters(ndim, fixed))
 
 
 @dataclass_transform(eq_default=False)
@@ -58,6 +69,21 @@ class Primitive(metaclass=_Interned):
     is_differentiable: ClassVar[bool] = True
     has_effect: ClassVar[bool] = False  # never dropped, merged or folded
     is_shared: ClassVar[bool] = True  # False where an attribute is a user's object, which a cache must not keep alive
+    is_cheap: ClassVar[bool] = False  # one pass over its result, so running it again costs little
+    picks: ClassVar[bool] = False  # it reads no more of its operands than it returns
+    writes_over: ClassVar[int | None] = None  # the operand whose buffer a kernel can use for its first result
+    # Its name in MindIR files, and its fields there. Neither may ever change. One that decomposes needs none.
+    stored_as: ClassVar[tuple[str, ...]] = ()
+
+    # Under mixed precision.
+    factor_count: ClassVar[int] = 0  # of a sum of products: how many leading operands are rounded to halves
+    is_fragile: ClassVar[bool] = False  # its result overflows or cancels in a half
+    is_periodic: ClassVar[bool] = False  # rounding a large operand changes its result altogether
+
+    # When it is split over ranks.
+    is_linear: ClassVar[bool] = False  # in all its operands together
+    addend: ClassVar[int | None] = None  # the operand that a partial sum must count once
+    splits_decomposed: ClassVar[bool] = False  # only the primitives that it decomposes into can be split
 
     def __post_init__(self) -> None:
         self.plans: dict[tuple[Spec, ...], Any] = {}
@@ -69,6 +95,29 @@ class Primitive(metaclass=_Interned):
     def number_limits(self, *specs: Spec) -> dict[int, Limits]:
         """By position, the operands that are Python numbers and must fit a type."""
         return {}
+
+    def flops(self, out: Spec, *specs: Spec) -> int | None:
+        """The arithmetic of its plain formula, where a multiply-add counts two. None stands for its decomposition's."""
+        return None
+
+    def suits(self, *specs: Spec) -> bool:
+        """What a kernel relies on and `infer` trusts callers with. Only operands from a file are asked."""
+        return True
+
+    def split_dims(self, *specs: Spec) -> str | None:
+        """`dims` for splitting over ranks, where it may depend on attributes.
+
+        `_` is one axis that cannot be split, and a result that lacks a letter is a partial sum.
+        """
+        return self.dims
+
+    def linear_groups(self, *specs: Spec) -> list[Sequence[int]]:
+        """The groups of operands in which it is linear, while the others stay fixed."""
+        return [range(len(specs))] if self.is_linear else []
+
+    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
+        """The primitive that gives `part`, a share of the result along `axis`. It differs if a field holds a size."""
+        return self
 
     if TYPE_CHECKING:
         # Subclasses name their operands, so these are typed loosely.

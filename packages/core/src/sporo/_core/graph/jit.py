@@ -82,7 +82,7 @@ class JitFunction(Wrapper):
 
     def _trace(self, arguments: Arguments, may_run: bool) -> Outcome:
         self.cache.trace_count += 1
-        tracing = (settings.tracing or Tracing)(self.__wrapped__, arguments, self.name, may_run)
+        tracing = (settings.ranks.tracing or Tracing)(self.__wrapped__, arguments, self.name, may_run)
         return tracing.run(self.cache.varying_leaves, list(self.cache.varying_places.values()))
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Compiled | Obstacle:

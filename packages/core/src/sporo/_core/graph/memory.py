@@ -10,21 +10,9 @@ from sporo._core.backend.plans import Plan
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.own_results import storage_of
 from sporo._core.primitives.fused import Fused
-from sporo._core.primitives.gather import Put
-from sporo._core.primitives.recurrent import RecurrenceGrad
-from sporo._core.primitives.shape import UpdateSlice
-from sporo._core.primitives.softmax import CrossEntropyGrad, SoftmaxGrad
 
 ALIGNMENT = 64
 Address = tuple[int, int]  # a position in the list of buffers, and a byte offset
-# The input that a kernel can write its first result over.
-_WRITES_OVER: dict[type, range] = {
-    UpdateSlice: range(1),
-    Put: range(1),
-    SoftmaxGrad: range(1),
-    CrossEntropyGrad: range(1, 2),  # the logits
-    RecurrenceGrad: range(9, 10),  # the gates
-}
 
 
 class Arena:
@@ -123,7 +111,8 @@ class MemoryPlan:
             loops = zip(node.primitive.loops, node.primitive.operand_ranges(), strict=True)
             in_step = [positions for loop, positions in loops for _ in loop.results]
         else:
-            first = _WRITES_OVER.get(type(node.primitive), range(0))
+            over = node.primitive.writes_over
+            first = range(0) if over is None else range(over, over + 1)
             in_step = [first if var is node.outputs[0] else range(0) for var in node.outputs]
 
         def matches(position: int, out: Var, positions: range) -> bool:

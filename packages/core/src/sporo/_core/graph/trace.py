@@ -12,7 +12,7 @@ from sporo._core.backend.plans import plan_for
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, unwatched
+from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, root_of, underived
 from sporo._core.graph.ir import Graph, Node, Var
@@ -70,7 +70,7 @@ class Trace(Recorder):
         self.effect: Obstacle | None = None
         self.has_hooks = False
         self.streams: dict[int, RandomStream] = {}  # those that it has used, by the id of their state
-        self.scratch: dict[Any, Any] = {}  # what higher layers remember until the traced function returns
+        self.memo: dict[Any, Any] = {}
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
 
     def abstract(self, var: Var) -> Value:
@@ -268,3 +268,12 @@ class Trace(Recorder):
             result = values[value.buffer]
             value.spec, value.buffer = result.spec, result.buffer
             self.below.join(result, value)
+
+
+def trace_memo() -> dict[Any, Any] | None:
+    """Where a caller may keep traced Values until the traced function returns. None outside a trace.
+
+    To keep one anywhere else counts as storing a tensor outside the call, and so prevents a replay.
+    """
+    trace = state.layer.reader
+    return trace.memo if isinstance(trace, Trace) else None

@@ -66,7 +66,7 @@ class Tracing:
         with floats.standing_in(varying_places):
             leaves, structure = tree.flatten(self._call(watcher, varying_leaves))
             leaves = [plain(leaf) for leaf in leaves]
-        trace.scratch.clear()
+        trace.memo.clear()
         guards, is_lasting = watcher.guards, [id(leaf) in watcher.reached for leaf in leaves]
         catches_errors = watcher.catches_errors
         del watcher

@@ -54,6 +54,8 @@ class Attention(Primitive):
     is_causal: bool
     dropout: float
 
+    factor_count = 3  # not the mask, where -1e9 would overflow
+
     def infer(self, query: Spec, key: Spec, value: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
         check_same_dtype(query, key, value)
         rows, order = query.shape[:-1], with_adjacent_rows(query).order if query.shape[-1] > 1 else None
@@ -102,6 +104,17 @@ class Attention(Primitive):
             None,
         )
 
+    @property
+    def splits_decomposed(self) -> bool:  # type: ignore[override]
+        return self.dropout > 0  # its mask depends on positions in the whole
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        query, key, value = (spec.shape for spec in specs[:3])
+        return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "*..,*..,*..,*..,.->*.."
+
 
 def _unless(is_blind: Tensor | None, x: Tensor) -> Tensor:
     return x if is_blind is None else E.where(is_blind, 0, x)
@@ -129,6 +142,16 @@ class AttentionGrad(Primitive):
         of_key = matmul(swap_last_axes(of_scores), given.query)
         return matmul(of_scores, given.key), of_key, matmul(swap_last_axes(weights), grad)
 
+    @property
+    def splits_decomposed(self) -> bool:  # type: ignore[override]
+        return self.forward.splits_decomposed
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * self.forward.flops(out, *specs)
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "*..,*..,*..,*..,.,*..->*.."
+
 
 def unpacked(packed: Tensor) -> list[Tensor]:
     return [reshape(slice_axis(packed, 0, range(index, index + 1)), packed.shape[1:]) for index in range(3)]
@@ -138,6 +161,8 @@ class PackedAttention(Primitive):
     """Attention whose query, key and value are the entries of one operand's first axis, which spares their copies."""
 
     attention: Attention
+
+    factor_count = 1
 
     def infer(self, packed: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
         order = [axis - 1 for axis in with_adjacent_rows(packed).order if axis]
@@ -157,6 +182,16 @@ class PackedAttention(Primitive):
 
         return PackedAttentionGrad(self.attention)(*operands, *out, seed), of_mask, None
 
+    @property
+    def splits_decomposed(self) -> bool:  # type: ignore[override]
+        return self.attention.splits_decomposed
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 4 * specs[0].size // 3 * specs[0].shape[-2]
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "_*..,*..,.->*.."
+
 
 class PackedAttentionGrad(Primitive):
     """The operands of a PackedAttention, both results and the output's gradient -> the packed gradient."""
@@ -168,3 +203,13 @@ class PackedAttentionGrad(Primitive):
 
     def decompose(self, packed: Tensor, *others: Tensor) -> Tensor:
         return stack(list(AttentionGrad(self.attention)(*unpacked(packed), *others)))
+
+    @property
+    def splits_decomposed(self) -> bool:  # type: ignore[override]
+        return self.attention.splits_decomposed
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * PackedAttention(self.attention).flops(out, *specs)
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "_*..,*..,.,*..->_*.."

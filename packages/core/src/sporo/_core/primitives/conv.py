@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from sporo._core.base import check
@@ -22,6 +23,9 @@ class Conv(Primitive):
 
     dims = "n.,.,.->n."
     reads = "1,0,"
+    stored_as = "Conv", "window", "groups"
+    factor_count = 3
+    addend = 2
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:
         size = self.window.output_size(x.shape)
@@ -49,6 +53,12 @@ class Conv(Primitive):
             *[lambda: Reduce("sum", (0, *range(2, grad.ndim)), False)(grad) for _ in bias],
         )
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * out.size * math.prod(specs[1].shape[1:])
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "nc.,kc.,k->nk." if self.groups == 1 else self.dims
+
 
 class ConvInputGrad(Primitive):
     """The transposed convolution: from y's gradient and the weight to the gradient of an x of spatial size `size`."""
@@ -59,6 +69,8 @@ class ConvInputGrad(Primitive):
 
     dims = "n.,.->n."
     reads = "1,0"
+    stored_as = "ConvInputGrad", "window", "groups", "size"
+    factor_count = 2
 
     def infer(self, y: Spec, weight: Spec) -> Spec:
         check_same_dtype(y, weight)
@@ -87,6 +99,12 @@ class ConvInputGrad(Primitive):
             lambda: ConvWeightGrad(self.window, self.groups)(y, grad),
         )
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * specs[0].size * math.prod(specs[1].shape[1:])
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "nk.,kc.->nc." if self.groups == 1 else self.dims
+
 
 class ConvWeightGrad(Primitive):
     """From y's gradient and x to the gradient of the weight."""
@@ -95,6 +113,8 @@ class ConvWeightGrad(Primitive):
     groups: int
 
     reads = "1,0"
+    stored_as = "ConvWeightGrad", "window", "groups"
+    factor_count = 2
 
     def infer(self, y: Spec, x: Spec) -> Spec:
         return Spec((y.shape[1], x.shape[1] // self.groups, *self.window.kernel), y.dtype)
@@ -112,6 +132,16 @@ class ConvWeightGrad(Primitive):
             lambda: Conv(self.window, self.groups)(x, grad),
             lambda: ConvInputGrad(self.window, self.groups, x.shape[2:])(y, grad),
         )
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * specs[0].size * math.prod(out.shape[1:])
+
+    def suits(self, *specs: Spec) -> bool:
+        y, x = specs
+        return Conv(self.window, self.groups).infer(x, self.infer(y, x)).in_c_order() is y.in_c_order()
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "nk.,nc.->kc." if self.groups == 1 else "n.,n.->."
 
 
 def _check_weight(weight: Spec, window: Window, groups: int) -> None:

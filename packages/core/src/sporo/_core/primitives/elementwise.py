@@ -6,7 +6,7 @@ import dis
 import enum
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Convert(Primitive):
     spec: Spec
 
     reads = ""
+    is_cheap = True
 
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
@@ -44,6 +45,17 @@ class Convert(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         truncates = dtypes.kind_of(out.dtype) < Kind.FLOAT <= dtypes.kind_of(x.dtype)
         return (None if truncates or out.dtype is dtypes.bool_ else grad,)
+
+    def split_dims(self, *specs: Spec) -> str:
+        return "*->*"
+
+    def linear_groups(self, *specs: Spec) -> list[Sequence[int]]:
+        return (
+            [[0]] if specs[0].dtype.itemsize <= self.spec.dtype.itemsize else []
+        )  # rounding each part would lose more
+
+    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
+        return Convert(part)
 
 
 def cast(x: Tensor, dtype: Type) -> Tensor:
@@ -94,6 +106,7 @@ class Elementwise(Primitive):
     takes_complex: bool
 
     dims = "*->*"
+    is_cheap = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,6 +158,12 @@ class Elementwise(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
         return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in self.derivatives])
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return out.size
+
+    def linear_groups(self, *specs: Spec) -> list[Sequence[int]]:
+        return [[0], [1]] if self is mul else [[0]] if self is div else super().linear_groups(*specs)
+
     def __repr__(self) -> str:
         return self.operation
 
@@ -172,10 +191,14 @@ def _arguments_used(rule: Callable[..., Any]) -> str:
     )
 
 
-def _define(operation: str, typing: Typing, formula: Any, *derivatives: Any, complex: bool = False) -> Elementwise:
-    """`formula` is a function of (xp, *arrays), or the name of one in xp."""
+def _define(
+    operation: str, typing: Typing, formula: Any, *derivatives: Any, complex: bool = False, **facts: bool
+) -> Elementwise:
+    """`formula` is a function of (xp, *arrays), or the name of one in xp. `facts` are those of `Primitive`."""
     function = (lambda xp, *arrays: getattr(xp, formula)(*arrays)) if isinstance(formula, str) else formula
-    return Elementwise(operation, typing, function, derivatives, complex)
+    primitive = Elementwise(operation, typing, function, derivatives, complex)
+    vars(primitive).update(facts)
+    return primitive
 
 
 def _each(function: Callable[[float], float]) -> Callable[..., Array]:
@@ -226,11 +249,11 @@ trunc: Elementwise
 where: Elementwise
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
-add = _define("add", SAME, "add", lambda g, o, x, y: g, lambda g, o, x, y: g, complex=True)
-sub = _define("sub", NUMERIC, "subtract", lambda g, o, x, y: g, lambda g, o, x, y: neg(g), complex=True)
+add = _define("add", SAME, "add", lambda g, o, x, y: g, lambda g, o, x, y: g, complex=True, is_linear=True)
+sub = _define("sub", NUMERIC, "subtract", lambda g, o, x, y: g, lambda g, o, x, y: neg(g), complex=True, is_linear=True)
 mul = _define("mul", SAME, "multiply", lambda g, o, x, y: mul(g, y), lambda g, o, x, y: mul(g, x), complex=True)
 div = _define("div", FLOAT, "divide", lambda g, o, x, y: div(g, y), lambda g, o, x, y: -g * div(o, y), complex=True)
-power = _define("pow", NUMERIC, _integer_power, _pow_base, _pow_exponent, complex=True)
+power = _define("pow", NUMERIC, _integer_power, _pow_base, _pow_exponent, complex=True, is_fragile=True)
 floor_divide = _define("floor_divide", NUMERIC, "floor_divide")
 remainder = _define("remainder", NUMERIC, "remainder", lambda g, o, x, y: g, lambda g, o, x, y: -g * floor_divide(x, y))
 fmod = _define("fmod", NUMERIC, "fmod", lambda g, o, x, y: g, lambda g, o, x, y: -g * trunc(div(x, y)))
@@ -271,7 +294,7 @@ bit_xor = _define("bit_xor", BITS, "bitwise_xor")
 shift_left = _define("shift_left", INTEGER, "left_shift")
 shift_right = _define("shift_right", INTEGER, "right_shift")
 
-neg = _define("neg", NUMERIC, "negative", lambda g, o, x: neg(g), complex=True)
+neg = _define("neg", NUMERIC, "negative", lambda g, o, x: neg(g), complex=True, is_linear=True)
 absolute = _define("abs", MAGNITUDE, "abs", _abs_gradient, complex=True)
 real = _define("real", MAGNITUDE, "real", lambda g, o, x: g, complex=True)
 imag = _define("imag", MAGNITUDE, "imag", lambda g, o, x: g * (-1j if x.dtype.is_complex else 0), complex=True)
@@ -307,15 +330,15 @@ masked_mul = _define(  # for floating operands
 # Zero in place of a subnormal float32 or float64. A decaying average would stay among those, where arithmetic is slow.
 flush = _define("flush", FLOAT, lambda xp, x: xp.where(abs(x) < xp.finfo(x.dtype).tiny, 0, x), lambda g, o, x: g)
 sqrt = _define("sqrt", FLOAT, "sqrt", lambda g, o, x: g / (2 * o), complex=True)
-exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True)
-expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True)
-log = _define("log", FLOAT, "log", lambda g, o, x: g / x, complex=True)
-log1p = _define("log1p", FLOAT, "log1p", lambda g, o, x: g / (x + 1), complex=True)
-log2 = _define("log2", FLOAT, "log2", lambda g, o, x: g / (x * math.log(2)), complex=True)
-log10 = _define("log10", FLOAT, "log10", lambda g, o, x: g / (x * math.log(10)), complex=True)
-sin = _define("sin", FLOAT, "sin", lambda g, o, x: g * cos(x), complex=True)
-cos = _define("cos", FLOAT, "cos", lambda g, o, x: -g * sin(x), complex=True)
-tan = _define("tan", FLOAT, "tan", lambda g, o, x: g * (1 + o * o), complex=True)
+exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True, is_fragile=True)
+expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True, is_fragile=True)
+log = _define("log", FLOAT, "log", lambda g, o, x: g / x, complex=True, is_fragile=True)
+log1p = _define("log1p", FLOAT, "log1p", lambda g, o, x: g / (x + 1), complex=True, is_fragile=True)
+log2 = _define("log2", FLOAT, "log2", lambda g, o, x: g / (x * math.log(2)), complex=True, is_fragile=True)
+log10 = _define("log10", FLOAT, "log10", lambda g, o, x: g / (x * math.log(10)), complex=True, is_fragile=True)
+sin = _define("sin", FLOAT, "sin", lambda g, o, x: g * cos(x), complex=True, is_periodic=True)
+cos = _define("cos", FLOAT, "cos", lambda g, o, x: -g * sin(x), complex=True, is_periodic=True)
+tan = _define("tan", FLOAT, "tan", lambda g, o, x: g * (1 + o * o), complex=True, is_periodic=True)
 asin = _define("asin", FLOAT, "arcsin", lambda g, o, x: g / sqrt(1 - x * x), complex=True)
 acos = _define("acos", FLOAT, "arccos", lambda g, o, x: -g / sqrt(1 - x * x), complex=True)
 atan = _define("atan", FLOAT, "arctan", lambda g, o, x: g / (1 + x * x), complex=True)

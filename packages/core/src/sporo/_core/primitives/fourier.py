@@ -15,6 +15,7 @@ class Fourier(Primitive):
 
     dims = "*.->*."
     reads = ""
+    stored_as = "Fourier", "is_inverse"
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()

@@ -6,6 +6,7 @@ import functools
 from typing import NamedTuple
 
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import Elementwise
 from sporo._core.tensor.spec import Spec
 
 
@@ -54,3 +55,10 @@ class Fused(Primitive):
             specs = loop.register_specs(operands[positions.start : positions.stop])
             results += [specs[register] for register in loop.results]
         return tuple(results)
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        total = 0
+        for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
+            size = loop.register_specs(specs[positions.start : positions.stop])[-1].size
+            total += size * sum(isinstance(primitive, Elementwise) for primitive, _ in loop.lines)
+        return total

@@ -8,7 +8,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
 from sporo._core.primitives.elementwise import cast, eq, full, where
 from sporo._core.primitives.shape import Transpose, reshape
 from sporo._core.tensor import dtypes
@@ -56,6 +56,7 @@ class Take(Primitive):
     axis: int
 
     reads = "1"
+    is_cheap = picks = True
 
     def infer(self, x: Spec, index: Spec) -> Spec:
         return Spec((*x.shape[: self.axis], index.size, *x.shape[self.axis + 1 :]), x.dtype)
@@ -66,6 +67,10 @@ class Take(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
         return Put(self.axis, True)(full(x.shape, 0, grad.dtype), index, grad), None
 
+    def split_dims(self, *specs: Spec) -> str:
+        table = letters(specs[0].ndim, [self.axis])
+        return f"{table},Z->{table.replace('_', 'Z')}"
+
 
 class Put(Primitive):
     """x, with updates set or added where `Take` would read. Of updates that set one entry, the last wins."""
@@ -74,6 +79,8 @@ class Put(Primitive):
     add: bool
 
     reads = "1"
+    stored_as = "Put", "axis", "add"
+    writes_over = addend = 0
 
     def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
         wanted = Take(self.axis).infer(x, index)
@@ -101,6 +108,13 @@ class Put(Primitive):
             return where(won, Take(self.axis)(grad, index), 0)
 
         return Patched(self, (index, full(updates.shape, 0, grad.dtype))), None, of_winners
+
+    def suits(self, *specs: Spec) -> bool:
+        return self.axis < specs[0].ndim and specs[1].ndim == 1 and specs[1].dtype is dtypes.int64
+
+    def split_dims(self, *specs: Spec) -> str:
+        table = letters(specs[0].ndim, [self.axis])
+        return f"{table},Z,{table.replace('_', 'Z')}->{table}" if self.add else f"{table},_,{table}->{table}"
 
 
 def _wrapped(index: Array, size: int) -> Array:

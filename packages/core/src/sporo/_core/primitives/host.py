@@ -7,6 +7,7 @@ from typing import Any
 
 from sporo._core.base.callsite import user_call
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
@@ -65,6 +66,7 @@ class Require(Primitive):
     dims = "*->*"
     has_effect = True
     is_differentiable = False
+    stored_as = "Require", "message"
 
     def infer(self, condition: Spec) -> Spec:
         return condition
@@ -73,6 +75,9 @@ class Require(Primitive):
         if not condition.all():
             raise ValueError(self.message)
         return condition
+
+    def suits(self, *specs: Spec) -> bool:
+        return specs[0].dtype is dtypes.bool_
 
 
 def require(condition: Tensor, problem: str) -> None:

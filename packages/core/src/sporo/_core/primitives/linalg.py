@@ -56,6 +56,7 @@ class SingularValues(Primitive):
     """Of each matrix, largest first."""
 
     dims = "*..->*."
+    stored_as = ("SingularValues",)
 
     def infer(self, x: Spec) -> Spec:
         return Spec((*x.shape[:-2], min(x.shape[-2:])), absolute.infer(x).dtype)
@@ -73,6 +74,7 @@ class SingularVectors(Primitive):
     """U and V^H of the thin decomposition."""
 
     dims = "*..->*..,*.."
+    stored_as = ("SingularVectors",)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         *batch, rows, columns = x.shape
@@ -102,6 +104,7 @@ class PseudoInverse(Primitive):
     """Singular values up to a cutoff, of shape (..., 1, 1), count as zero."""
 
     dims = "*..,*..->*.."
+    stored_as = ("PseudoInverse",)
 
     def infer(self, x: Spec, cutoff: Spec) -> Spec:
         return Spec((*check.broadcast(x.shape[:-2], cutoff.shape[:-2]), x.shape[-1], x.shape[-2]), x.dtype)
@@ -123,6 +126,7 @@ class Solve(Primitive):
     """The y for which a @ y = b."""
 
     dims = "*..,*..->*.."
+    stored_as = ("Solve",)
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
@@ -143,6 +147,7 @@ class Solve(Primitive):
 
 class Determinant(Primitive):
     dims = "*..->*"
+    stored_as = ("Determinant",)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape[:-2], x.dtype)
@@ -159,6 +164,7 @@ class Cofactors(Primitive):
     """The determinant's gradient. It comes from singular values, so that a singular matrix has one too."""
 
     dims = "*..->*.."
+    stored_as = ("Cofactors",)
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()
@@ -177,6 +183,7 @@ class LogDeterminant(Primitive):
     """The sign of the determinant, and the logarithm of its magnitude."""
 
     dims = "*..->*,*"
+    stored_as = ("LogDeterminant",)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         return Spec(x.shape[:-2], x.dtype), Spec(x.shape[:-2], absolute.infer(x).dtype)
@@ -198,6 +205,7 @@ class Cholesky(Primitive):
     """The lower factor of a symmetric matrix. Its gradient is symmetric."""
 
     dims = "*..->*.."
+    stored_as = ("Cholesky",)
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()
@@ -219,6 +227,7 @@ class Orthogonalize(Primitive):
     """Q and R of the thin decomposition."""
 
     dims = "*..->*..,*.."
+    stored_as = ("Orthogonalize",)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         return SingularVectors().infer(x)
@@ -242,6 +251,7 @@ class Eigen(Primitive):
     """The complex eigenvalues of a general matrix, and its right eigenvectors as columns of length 1."""
 
     dims = "*..->*.,*.."
+    stored_as = ("Eigen",)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         dtype = dtypes.promote(x.dtype, dtypes.complex64)

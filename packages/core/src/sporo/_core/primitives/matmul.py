@@ -16,6 +16,8 @@ class MatMul(Primitive):
 
     dims = "*mk,*kn,n->*mn"
     reads = "1,0,"
+    factor_count = 3
+    addend = 2
 
     def infer(self, a: Spec, b: Spec, *bias: Spec) -> Spec:
         check_same_dtype(a, b, *bias)
@@ -33,6 +35,9 @@ class MatMul(Primitive):
             lambda: _product_laid_out_like(b, swap_last_axes(a), grad),
             *[grad for _ in bias],
         )
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * out.size * specs[0].shape[-1]
 
 
 matmul = MatMul()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives.elementwise import cast, sqrt
@@ -41,6 +41,8 @@ class Normalize(Primitive):
 
     eps: float
 
+    gradient_dims: ClassVar[str | None] = None  # the `split_dims` of its NormalizeGrad
+
     def sets(self, shape: Shape) -> Sets:
         raise NotImplementedError
 
@@ -69,6 +71,8 @@ class Normalize(Primitive):
 class BatchNorm(Normalize):
     """A set is one channel, which is axis 1."""
 
+    splits_decomposed = True  # its statistics need a sum over the ranks halfway
+
     def sets(self, shape: Shape) -> Sets:
         return Sets(shape, (0, *range(2, len(shape))), shape[1:2] + (1,) * (len(shape) - 2))
 
@@ -79,6 +83,7 @@ class GroupNorm(Normalize):
     groups: int
 
     dims = "n.,.,.->n.,n.,n."
+    gradient_dims = "n.,n.,n.,n.,.->n.,.,."
 
     def sets(self, shape: Shape) -> Sets:
         split = (self.groups, shape[1] // self.groups)
@@ -89,6 +94,7 @@ class LayerNorm(Normalize):
     """A set is one row of the last axis."""
 
     dims = "*.,.,.->*.,*,*"
+    gradient_dims = "*.,*.,*,*,.->*.,.,."
 
     def sets(self, shape: Shape) -> Sets:
         return Sets(shape, (len(shape) - 1,), shape[-1:])
@@ -120,6 +126,13 @@ class NormalizeGrad(Primitive):
             reshape(sum_to_shape(g, sets.parameter_shape), weight.shape) for g in (grad * normal, grad)
         )
         return cast(reshape(of_x, x.shape), x.dtype), of_weight, of_bias
+
+    @property
+    def splits_decomposed(self) -> bool:  # type: ignore[override]
+        return self.forward.splits_decomposed
+
+    def split_dims(self, *specs: Spec) -> str | None:
+        return self.forward.gradient_dims
 
 
 class FixedBatchNorm(Primitive):

@@ -25,6 +25,7 @@ class MaxPool(Primitive):
 
     dims = "nc.->nc.,nc."
     reads = "o"
+    stored_as = "MaxPool", "window"
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         out = SumPool(self.window).infer(x)
@@ -54,6 +55,9 @@ class MaxPool(Primitive):
     def vjp(self, grad: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
         return (None if grad[0] is None else MaxPoolGrad(x.shape[2:])(grad[0], out[1]),)
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return out.size * math.prod(self.window.kernel)
+
 
 class MaxPoolGrad(Primitive):
     """Add each value of y into a map of spatial size `size`, at its position."""
@@ -78,6 +82,7 @@ class SumPool(Primitive):
 
     dims = "nc.->nc."
     reads = ""
+    stored_as = "SumPool", "window"
 
     def infer(self, x: Spec) -> Spec:
         size, taps = self.window.output_size(x.shape), math.prod(self.window.kernel)
@@ -95,6 +100,9 @@ class SumPool(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (SumPoolGrad(self.window, x.shape[2:])(grad),)
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return out.size * math.prod(self.window.kernel)
+
 
 class SumPoolGrad(Primitive):
     """Add each value of y to its whole window, in a map of spatial size `size`."""
@@ -104,6 +112,7 @@ class SumPoolGrad(Primitive):
 
     dims = "nc.->nc."
     reads = ""
+    stored_as = "SumPoolGrad", "window", "size"
 
     def infer(self, y: Spec) -> Spec:
         return image_spec(y, y.shape[1], self.size)
@@ -116,3 +125,6 @@ class SumPoolGrad(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor) -> Gradients:
         return (SumPool(self.window)(grad),)
+
+    def suits(self, *specs: Spec) -> bool:
+        return self.window.output_size((1, 1, *self.size)) == specs[0].shape[2:]

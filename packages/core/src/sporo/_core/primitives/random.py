@@ -17,6 +17,7 @@ class RandomUniform(Primitive):
     shape: Shape
 
     is_differentiable = False
+    stored_as = "RandomUniform", "shape"
 
     def infer(self, state: Spec) -> Spec:
         return Spec(self.shape, dtypes.float32)
@@ -31,6 +32,9 @@ class RandomUniform(Primitive):
             words = [(second >> 32) ^ words[1] ^ key[0], second & _LOW, (first >> 32) ^ words[3] ^ key[1], first & _LOW]
             key = [(key[0] + 0x9E3779B9) & _LOW, (key[1] + 0xBB67AE85) & _LOW]
         return ((xp.stack(words, 1).ravel()[:count] >> 8) / 2**24).reshape(self.shape)
+
+    def suits(self, *specs: Spec) -> bool:
+        return specs[0] is Spec((2,), dtypes.int64)
 
 
 class RandomMask(Primitive):

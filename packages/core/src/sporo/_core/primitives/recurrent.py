@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from sporo._core.base import check
@@ -15,6 +16,7 @@ from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 
 GATE_COUNTS = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+_OPERAND_DIMS = "_b.,.,.,.,.,b,b.,b."
 
 
 class Operands(NamedTuple):
@@ -95,6 +97,9 @@ class Recurrence(Primitive):
     cell: str
     reverse: bool
 
+    stored_as = "Recurrence", "cell", "reverse"
+    factor_count = len(Operands._fields)
+
     def infer(self, *specs: Spec) -> tuple[Spec, ...]:
         given = Operands(*specs)
         check_same_dtype(*specs[:5], given.h, given.c)
@@ -152,6 +157,15 @@ class Recurrence(Primitive):
             of_c,
         )
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * math.prod(specs[0].shape[:2]) * (specs[1].size + specs[3].size)
+
+    def suits(self, *specs: Spec) -> bool:
+        return Operands(*specs).lengths.dtype is dtypes.int64
+
+    def split_dims(self, *specs: Spec) -> str:
+        return f"{_OPERAND_DIMS}->_b.,b.,b.,_b."
+
 
 class RecurrenceGrad(Primitive):
     """Operands, the three saved results and the gradients of the others -> those of the two products, h and c.
@@ -160,6 +174,8 @@ class RecurrenceGrad(Primitive):
     """
 
     forward: Recurrence
+
+    writes_over = 9  # the gates
 
     def infer(self, *specs: Spec) -> tuple[Spec, ...]:
         _, h, c, _, gates, _ = self.forward.infer(*specs[: len(Operands._fields)])
@@ -180,3 +196,9 @@ class RecurrenceGrad(Primitive):
             of_c = E.where(is_real, of_earlier_c, of_c)
         of_input, of_hidden = (stack([of_products[time][index] for time in sorted(of_products)]) for index in (0, 1))
         return of_input, of_hidden if cell == "gru" else slice_axis(of_hidden, 2, range(0)), of_h, of_c
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return 2 * math.prod(specs[0].shape[:2]) * specs[3].size
+
+    def split_dims(self, *specs: Spec) -> str:
+        return f"{_OPERAND_DIMS},_b.,_b.,_b.,_b.,b.,b.->_b.,_b.,b."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo._core.base import check
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but, letters
 from sporo._core.primitives.elementwise import Convert, bit_or, cast, eq, full, ne, where
 from sporo._core.primitives.shape import Concat, Transpose, reshape, slice_axis
 from sporo._core.tensor import dtypes
@@ -24,6 +24,8 @@ class Reduce(Primitive):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.reads = {"sum": "", "prod": "0"}.get(self.operation)  # type: ignore[misc]
+        self.is_linear = self.operation == "sum"  # type: ignore[misc]
+        self.is_fragile = self.operation in ("sum", "prod")  # type: ignore[misc]
 
     @property
     def name(self) -> str:
@@ -66,6 +68,14 @@ class Reduce(Primitive):
     def shifted(self) -> Primitive:
         return Reduce(self.operation, tuple([axis + 1 for axis in self.axes]), self.keep_dims)
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return specs[0].size
+
+    def split_dims(self, *specs: Spec) -> str:
+        x = specs[0]
+        adds, kept = self.is_linear and x.dtype is not dtypes.bool_, letters(x.ndim, self.axes)
+        return f"{letters(x.ndim) if adds else kept}->{kept if self.keep_dims else kept.replace('_', '')}"
+
 
 class WideReduce(Primitive):
     """A `Reduce` that gives float32 for halves and int64 for integers and bools, without a wide copy of the operand."""
@@ -94,6 +104,9 @@ class WideReduce(Primitive):
 
     def shifted(self) -> Primitive:
         return WideReduce(self.operation, tuple([axis + 1 for axis in self.axes]), self.keep_dims)
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return specs[0].size
 
 
 class Spread(Primitive):
@@ -129,11 +142,18 @@ class ArgReduce(Primitive):
     def shifted(self) -> Primitive:
         return ArgReduce(self.operation, self.axis + 1)
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return specs[0].size
+
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.axis)
+
 
 class CumSum(Primitive):
     axis: int
 
     reads = ""
+    is_fragile = True
 
     def infer(self, x: Spec) -> Spec:
         return x.in_c_order()
@@ -147,6 +167,12 @@ class CumSum(Primitive):
     def shifted(self) -> Primitive:
         return CumSum(self.axis + 1)
 
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return specs[0].size
+
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.axis)
+
 
 class ArgSort(Primitive):
     """The positions that sort an axis. Stable in both directions; NaN counts as the largest."""
@@ -155,6 +181,7 @@ class ArgSort(Primitive):
     descending: bool
 
     is_differentiable = False
+    stored_as = "ArgSort", "axis", "descending"
 
     def infer(self, x: Spec) -> Spec:
         _check_comparable(x, ())
@@ -168,12 +195,19 @@ class ArgSort(Primitive):
     def shifted(self) -> Primitive:
         return ArgSort(self.axis + 1, self.descending)
 
+    def suits(self, *specs: Spec) -> bool:
+        return self.axis < specs[0].ndim
+
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.axis)
+
 
 class SearchSorted(Primitive):
     """For sorted rows (batch, n) and values (batch, k): how many of a row's entries are at most each value."""
 
     dims = "n.,n.->n."
     is_differentiable = False
+    stored_as = ("SearchSorted",)
 
     def infer(self, rows: Spec, values: Spec) -> Spec:
         return Spec(values.shape, dtypes.int64)
@@ -181,6 +215,9 @@ class SearchSorted(Primitive):
     def reference(self, xp: ArrayModule, rows: Array, values: Array) -> Array:
         found = [xp.searchsorted(row, each, side="right") for row, each in zip(rows, values, strict=True)]
         return xp.asarray(found).reshape(values.shape)
+
+    def suits(self, *specs: Spec) -> bool:
+        return all(spec.ndim == 2 for spec in specs)
 
 
 def _check_comparable(x: Spec, axes: tuple[int, ...]) -> None:

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from sporo._core.base import check
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, all_but, letters
 from sporo._core.dispatch.strides import Axes, reshaped_axes, scattered_axes, stored_axes
 from sporo._core.dispatch.views import ViewPrimitive
 from sporo._core.primitives.elementwise import Convert
@@ -24,6 +24,7 @@ class Identity(ViewPrimitive):
     dims = "*->*"
     reads = ""
     is_alias = True
+    is_linear = True
 
     def infer(self, x: Spec) -> Spec:
         return x
@@ -37,6 +38,7 @@ class Identity(ViewPrimitive):
 
 class StopGradient(Identity):
     is_differentiable = False
+    is_cheap = True  # unlike an Identity, where a tape starts: steps run again from before one would pass it by
 
 
 identity, stop_gradient = Identity(), StopGradient()
@@ -47,6 +49,7 @@ class Reshape(ViewPrimitive):
 
     reads = ""
     is_alias = True
+    is_cheap = is_linear = True
 
     def infer(self, x: Spec) -> Spec:
         if math.prod(self.shape) != x.size:
@@ -73,12 +76,24 @@ class Reshape(ViewPrimitive):
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         return reshape(changed, parent.shape)
 
+    def split_dims(self, *specs: Spec) -> str:
+        """Two axes correspond if as many entries come before each."""
+        old, new = specs[0].shape, self.shape
+        starts = {math.prod(old[:axis]): axis for axis, size in enumerate(old) if size > 1}
+        sources = [starts.get(math.prod(new[:axis])) if size > 1 else None for axis, size in enumerate(new)]
+        term = letters(len(old), [axis for axis in range(len(old)) if axis not in sources])
+        return f"{term}->" + "".join("_" if source is None else term[source] for source in sources)
+
+    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
+        return Reshape(part.shape)
+
 
 class Transpose(ViewPrimitive):
     axes: tuple[int, ...]
 
     reads = ""
     is_alias = True
+    is_cheap = is_linear = True
 
     def infer(self, x: Spec) -> Spec:
         return Spec(tuple([x.shape[axis] for axis in self.axes]), x.dtype, [self.axes.index(axis) for axis in x.order])
@@ -98,14 +113,34 @@ class Transpose(ViewPrimitive):
     def shifted(self) -> Primitive:
         return Transpose((0, *[axis + 1 for axis in self.axes]))
 
+    def split_dims(self, *specs: Spec) -> str:
+        term = letters(len(self.axes))
+        return f"{term}->" + "".join(term[axis] for axis in self.axes)
 
-class Slice(ViewPrimitive):
-    """Take a range of each trailing axis. The tape gathers the gradients of a tensor's slices itself."""
+
+class _Ranged(Primitive):
+    """Works on a range of each trailing axis of its first operand."""
 
     ranges: Ranges
 
-    dims = "*.->*."
     reads = ""
+
+    def split_dims(self, *specs: Spec) -> str:
+        x, *updates = specs
+        ranges = whole_ranges(x.shape, self.ranges)
+        term = letters(x.ndim, [axis for axis, taken in enumerate(ranges) if taken != range(x.shape[axis])])
+        return ",".join([term, *[term[x.ndim - update.ndim :] for update in updates]]) + f"->{term}"
+
+    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
+        ranges = whole_ranges(specs[0].shape, self.ranges)
+        return type(self)((*ranges[:axis], range(part.shape[axis]), *ranges[axis + 1 :]))
+
+
+class Slice(_Ranged, ViewPrimitive):
+    """Take the ranges. The tape gathers the gradients of a tensor's slices itself."""
+
+    dims = "*.->*."
+    is_cheap = is_linear = picks = True
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape[: x.ndim - len(self.ranges)] + tuple(map(len, self.ranges)), x.dtype, x.order)
@@ -129,12 +164,11 @@ class Slice(ViewPrimitive):
         return Slice(tuple(taken))
 
 
-class UpdateSlice(Primitive):
-    """x, with a range of each trailing axis replaced by an update of the same dtype, which broadcasts."""
+class UpdateSlice(_Ranged):
+    """x, with the ranges replaced by an update of the same dtype, which broadcasts."""
 
-    ranges: Ranges
-
-    reads = ""
+    stored_as = "UpdateSlice", "ranges"
+    writes_over = 0
 
     def infer(self, x: Spec, update: Spec) -> Spec:
         shape = Slice(self.ranges).infer(x).shape
@@ -151,11 +185,16 @@ class UpdateSlice(Primitive):
         zero = Convert(Spec((), x.dtype, device=spec_of(x).device))(0)
         return Patched(self, (zero,)), lambda: Slice(self.ranges)(grad)
 
+    def suits(self, *specs: Spec) -> bool:
+        pairs = zip(self.ranges, specs[0].shape[specs[0].ndim - len(self.ranges) :], strict=True)
+        return all(not each or (0 <= each[0] < size and 0 <= each[-1] < size) for each, size in pairs)
+
 
 class Concat(Primitive):
     axis: int
 
     reads = ""
+    is_cheap = is_linear = True
 
     def infer(self, *parts: Spec) -> Spec:
         first, axis = parts[0], self.axis
@@ -181,6 +220,9 @@ class Concat(Primitive):
 
     def shifted(self) -> Primitive:
         return Concat(self.axis + 1)
+
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.axis)
 
 
 def _as_index(ranges: Ranges) -> tuple[Any, ...]:

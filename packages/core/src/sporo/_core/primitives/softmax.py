@@ -8,6 +8,7 @@ from sporo._core.primitives.elementwise import cast, eq, exp, where
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import reshape
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
@@ -20,6 +21,7 @@ class Softmax(Primitive):
 
     dims = "*.->*."
     reads = "o"
+    is_fragile = True
 
     def infer(self, x: Spec) -> Spec:
         return _floating(x).in_c_order()
@@ -42,6 +44,7 @@ class SoftmaxGrad(Primitive):
     log: bool
 
     dims = "*.,*.->*."
+    writes_over = 0
 
     def infer(self, grad: Spec, out: Spec) -> Spec:
         return Spec(check.broadcast(grad.shape, out.shape), out.dtype)
@@ -59,6 +62,8 @@ class CrossEntropy(Primitive):
 
     dims = "n.,n->n"
     reads = "01"
+    stored_as = "CrossEntropy", "ignore_index"
+    is_fragile = True
 
     def infer(self, logits: Spec, labels: Spec) -> Spec:
         if logits.ndim != 2 or labels.shape != logits.shape[:1]:
@@ -77,11 +82,15 @@ class CrossEntropy(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, logits: Tensor, labels: Tensor) -> Gradients:
         return CrossEntropyGrad(self.ignore_index)(grad, logits, labels), None
 
+    def suits(self, *specs: Spec) -> bool:
+        return specs[1].dtype is dtypes.int64
+
 
 class CrossEntropyGrad(Primitive):
     ignore_index: int | None
 
     dims = "n,n.,n->n."
+    writes_over = 1  # the logits
 
     def infer(self, grad: Spec, logits: Spec, labels: Spec) -> Spec:
         return logits.in_c_order()

@@ -99,8 +99,12 @@ class RandomStream:
             current = self.state
             drawn = identity(current)
             assign(current, drawn + constant([0, 1]))
-        if settings.replica and self.differs_by_rank and (is_dropout or any(each.is_tape for each in active_layers())):
-            return drawn ^ constant(state_array(settings.replica * _GOLDEN))
+        if (
+            settings.ranks.replica
+            and self.differs_by_rank
+            and (is_dropout or any(each.is_tape for each in active_layers()))
+        ):
+            return drawn ^ constant(state_array(settings.ranks.replica * _GOLDEN))
         return drawn
 
     def uniform(self, shape: Shape) -> Tensor:

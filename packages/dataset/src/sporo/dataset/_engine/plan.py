@@ -207,7 +207,7 @@ class Crew:
         pending: deque[tuple[int, SimpleQueue[Any]]] = deque()
         depth = self.placement.workers * 2 if self.pool else 1
         ended, upstream_error = False, None
-        key = mix(lap.draws, core_settings.replica)  # for ranks that have divided the rows by hand
+        key = mix(lap.draws, core_settings.ranks.replica)  # for ranks that have divided the rows by hand
         while True:
             while not ended and len(pending) < depth:
                 try:

@@ -23,7 +23,7 @@ from sporo.common import Tensor, int64
 def saved_streams() -> tuple[Any, str]:
     """The default stream's seed and count of draws, and as JSON all the rest."""
     others = {
-        "rank": settings.replica,
+        "rank": settings.ranks.replica,
         "seeded": [[seed, *stream.state.tolist()] for seed, stream in list(seeded_streams.items())],
         "generators": [[stream.label, *stream.state.tolist()] for stream in list(generator_streams.values())],
     }
@@ -34,7 +34,7 @@ def restore_streams(default: Sequence[int], others: str) -> None:
     """Go on from `saved_streams`. A Generator is known by its seed, and among several of one seed by its age."""
     saved = json.loads(others or "{}")
     # Data-parallel ranks all make as many draws, but may have seeds of their own, which another's file does not hold.
-    keeps_seeds = bool(settings.replica) and settings.replica != saved.get("rank")
+    keeps_seeds = bool(settings.ranks.replica) and settings.ranks.replica != saved.get("rank")
     _restore(default_stream, default, keeps_seeds)
     if not saved:
         return

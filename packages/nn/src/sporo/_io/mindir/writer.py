@@ -39,7 +39,7 @@ def lowering(primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any
             return with_statistics(primitive)
         case normalize.FixedBatchNorm():
             return in_weights_dtype(primitive)
-    return None if type(primitive) in stored.NAMES else decomposed(primitive, specs)
+    return None if primitive.stored_as else decomposed(primitive, specs)
 
 
 class MindIRWriter(Writer):
@@ -125,10 +125,10 @@ def _stored(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str | lis
     primitive = operation.primitive
     if isinstance(primitive, E.Elementwise):
         return w.op(stored.PREFIX + primitive.operation, (), *w.operands(operation)[0])
-    if type(primitive) not in stored.NAMES:
+    if not primitive.stored_as:
         raise Inexpressible("it runs code from outside the network, or needs other processes")
-    name = stored.NAMES[type(primitive)]
-    step = w.step(stored.PREFIX + name, [tuple(map(operation.field, stored.STORED[name].fields)), *inputs], {})
+    name, *fields = primitive.stored_as
+    step = w.step(stored.PREFIX + name, [tuple(map(operation.field, fields)), *inputs], {})
     step.has_effect = primitive.has_effect
     count = len(operation.outputs)
     return step.outputs if count == 1 else [item(w, step.outputs[0], position) for position in range(count)]

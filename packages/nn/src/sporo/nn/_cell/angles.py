@@ -14,15 +14,10 @@ from typing import NamedTuple
 
 from sporo._core.dispatch.layers import Layer
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert, Elementwise
-from sporo._core.primitives.gather import Take
-from sporo._core.primitives.shape import Concat, Reshape, Slice, StopGradient, Transpose
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.tensor.dtypes import HALVES, float32
 from sporo._core.tensor.value import Value
 
-PERIODIC = frozenset({"sin", "cos", "tan"})
-# Not Identity, which is where a tape starts: steps that ran again from before it would pass the tape by.
-CHEAP = frozenset({Elementwise, Convert, Reshape, Transpose, Slice, Concat, Take, StopGradient})
 MOST_COORDINATES = 4  # of a position, which a product with a matrix of frequencies sums over
 _MOST_STEPS = 32  # bounds the memory that notes keep alive
 

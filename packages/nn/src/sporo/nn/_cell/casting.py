@@ -13,23 +13,18 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, active_layers, running_on, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise, cast
+from sporo._core.primitives.gather import Take
+from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.shape import Concat
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.value import Value
-from sporo.nn._cell.angles import CHEAP, MOST_COORDINATES, PERIODIC, Roundings
+from sporo.nn._cell.angles import MOST_COORDINATES, Roundings
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
 
-# Primitives by name: those that are sums of products, and those whose results overflow or cancel in a half.
-PRODUCTS = frozenset(
-    {"MatMul", "Conv", "ConvInputGrad", "ConvWeightGrad", "Recurrence", "Attention", "PackedAttention"}
-)
-FRAGILE = frozenset(
-    {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "Softmax", "CrossEntropy", "CumSum", "Reduce"}
-)
 _MIXING = (Elementwise, Concat)
 _CASTABLE = (*dtypes.HALVES, dtypes.float32)
 
@@ -86,39 +81,38 @@ class Casting(Layer):
         floats = [value for value in values if value.spec.dtype in _CASTABLE and not value.spec.weak]
         if self.is_paused:
             return self.below.apply(primitive, values)
-        name, weights = primitive.name, self.weights
+        weights = self.weights
         if not floats:
             out = self.below.apply(primitive, values)
-        elif name in PRODUCTS and not self._is_outer_product(name, values):
-            return self._product(primitive, values, floats)
-        elif name in PERIODIC and (angle := self.roundings.unrounded(values[0], self.below)) is not values[0]:
+        elif primitive.factor_count and not self._is_outer_product(primitive, values):
+            return self._product(primitive, values)
+        elif primitive.is_periodic and (angle := self.roundings.unrounded(values[0], self.below)) is not values[0]:
             out = self.below.apply(primitive, (angle,))
             return self._cast([out], [out], values[0].spec.dtype)[0]
         elif floats[0] in weights and all(map(weights.__contains__, floats)):
             out = self._of_weights(primitive, values, floats)
-        elif self.precision.widens_fragile and name in FRAGILE:
+        elif self.precision.widens_fragile and primitive.is_fragile:
             out = self.below.apply(primitive, self._cast(values, floats, dtypes.float32))
         elif len(floats) > 1 and isinstance(primitive, _MIXING) and len({value.spec.dtype for value in floats}) > 1:
             out = self.below.apply(primitive, self._reconciled(primitive, values, floats))
         else:
             out = self.below.apply(primitive, values)
-        if type(primitive) in CHEAP or name == "MatMul":
+        if primitive.is_cheap or type(primitive) is MatMul:
             self.roundings.note(primitive, values, out, weights)
         return out
 
-    def _is_outer_product(self, name: str, values: Sequence[Value]) -> bool:
+    def _is_outer_product(self, primitive: Primitive, values: Sequence[Value]) -> bool:
         """Positions times frequencies. It sums nothing, and so stays as wide as `a * b` would."""
-        if name != "MatMul" or len(values) > 2 or values[0].spec.shape[-1:] != (1,):
+        if type(primitive) is not MatMul or len(values) > 2 or values[0].spec.shape[-1:] != (1,):
             return False
         return all(value.spec.dtype is dtypes.float32 and not self.weights.get(value) for value in values)
 
-    def _product(self, primitive: Primitive, values: Sequence[Value], floats: list[Value]) -> Any:
-        factors = values[:-2] if primitive.name.endswith("Attention") else floats  # a mask such as -1e9 would overflow
-        out = self.below.apply(primitive, self._cast(values, factors, self.precision.dtype))
+    def _product(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        out = self.below.apply(primitive, self._cast(values, values[: primitive.factor_count], self.precision.dtype))
         if type(out) is tuple:
             return tuple(self._cast(out, out, dtypes.float32)) if self.precision.widens_products else out
         wide = self._cast([out], [out], dtypes.float32)[0] if self.precision.widens_products else out
-        if primitive.name == "MatMul" and values[0].spec.shape[-1] <= MOST_COORDINATES:
+        if type(primitive) is MatMul and values[0].spec.shape[-1] <= MOST_COORDINATES:
             self.roundings.note(primitive, values, out, self.weights)
             if wide is not out:
                 self.roundings.note(Convert(wide.spec), (out,), wide)
@@ -126,7 +120,7 @@ class Casting(Layer):
 
     def _of_weights(self, primitive: Primitive, values: Sequence[Value], floats: list[Value]) -> Any:
         out = self.below.apply(primitive, values)
-        if primitive.name == "Take" and self.precision.casts_inputs:  # the rows of an embedding are activations
+        if isinstance(primitive, Take) and self.precision.casts_inputs:  # the rows of an embedding are activations
             return self._cast([out], [out], self.precision.dtype)[0]
         is_trained = any(map(self.weights.get, floats))
         for value in out if type(out) is tuple else (out,):

@@ -16,7 +16,7 @@ from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.graph.guards import fingerprint
-from sporo._core.graph.trace import Trace
+from sporo._core.graph.trace import trace_memo
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
 
@@ -60,8 +60,8 @@ _outside_traces = _Outside()
 
 def last_forwards() -> MutableMapping[Any, _Forward]:
     """Each cell's last call, until a gradient uses it."""
-    trace = state.layer.reader
-    return trace.scratch if isinstance(trace, Trace) else _outside_traces.forwards
+    memo = trace_memo()
+    return _outside_traces.forwards if memo is None else memo
 
 
 def call_sharing_forward(cell: Cell, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -53,12 +53,11 @@ class GradAccumulationCell(Cell):
 
     def construct(self, *inputs: Any, **named: Any) -> Any:
         parts, sums, results = self._parts(inputs, named), WideSums(), []
-        is_recomputed = sums.tape is not None and sums.tape.keeps_everything  # as a whole, by a cell around this one
         wide = self._traced_wide_weights() if sums.tape is None and state.layer.reader is not None else {}
         for args, kwargs in parts:
             part = functools.partial(self.network, *args, **kwargs)
             with _Narrowing(wide) if wide else contextlib.nullcontext():
-                results.append(part() if is_recomputed else recomputing(part))
+                results.append(recomputing(part))
             sums.end_part()
         return self._total(results)
 

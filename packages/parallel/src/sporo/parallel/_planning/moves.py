@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.primitive import Primitive, all_but
 from sporo._core.primitives.elementwise import full_like
 from sporo._core.primitives.shape import Identity
 from sporo._core.tensor.spec import Spec
@@ -43,6 +43,8 @@ class Replace(Primitive):
     axes: tuple[int, ...]
     sides: int
 
+    is_linear = True
+
     def infer(self, x: Spec) -> Spec:
         return resized(resized(x, self.source, self.sides), self.target, 1 / self.sides)
 
@@ -63,12 +65,21 @@ class Replace(Primitive):
             return full_like(x, 0) if group.rank else x
         return x if target == WHOLE else C.own_part(x, group.rank, group.size, target)
 
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.source, self.target)
+
 
 class Hint(Identity):
     """What `shard` asks for: the parts along each axis that the axes of the mesh have yet to cut."""
 
     parts: tuple[int, ...]
 
+    is_linear = False  # a partial sum must not pass what the user asked for
+
     @property
     def count(self) -> int:
         return math.prod(self.parts)
+
+    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
+        sides = specs[0].shape[axis] // part.shape[axis]
+        return Hint((*self.parts[:axis], self.parts[axis] // sides, *self.parts[axis + 1 :]))

@@ -22,7 +22,7 @@ from sporo.communication._primitives import AllReduce, FinishSum, StartSum, spec
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, resized, share_sent
 from sporo.parallel._planning.roles import Role
-from sporo.parallel._planning.rules import needs_decomposing, on_one_side
+from sporo.parallel._planning.rules import on_one_side
 from sporo.parallel._planning.search import Choices, Problem
 
 
@@ -47,10 +47,10 @@ def prepared(graph: Graph) -> Graph:
     """With only the nodes that matter, in a form that has rules."""
 
     def apply(primitive: Primitive, *operands: Any) -> Any:
-        return primitive.decompose(*operands) if needs_decomposing(primitive) else primitive(*operands)
+        return primitive.decompose(*operands) if primitive.splits_decomposed else primitive(*operands)
 
     graph = drop_dead_code(drop_identities(graph))
-    while any(needs_decomposing(node.primitive) for node in graph.nodes):
+    while any(node.primitive.splits_decomposed for node in graph.nodes):
         graph = _replayed(graph, apply)
     return drop_dead_code(merge_common_subexpressions(drop_identities(graph)))
 

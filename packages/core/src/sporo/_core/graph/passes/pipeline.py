@@ -1,7 +1,5 @@
 """The order of the passes."""
 
-from collections.abc import Callable
-
 from sporo._core.base.settings import settings
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.activation_gradients import fuse_activation_gradients
@@ -16,15 +14,13 @@ from sporo._core.graph.passes.own_results import give_results_own_storage
 from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values
 from sporo._core.graph.passes.updates import merge_updates
 
-SCHEDULING_PASSES: list[Callable[[Graph], Graph]] = []  # which higher packages add
-
 
 def optimize(graph: Graph) -> Graph:
     """A graph with the same results, in which every node is an alias, a kernel or a host step."""
     passes = [
         drop_identities,
         drop_dead_code,
-        *SCHEDULING_PASSES,
+        *settings.ranks.passes,
         expand,
         drop_identities,
         merge_common_subexpressions,
