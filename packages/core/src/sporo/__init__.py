@@ -1,45 +1,61 @@
 """sporo: MindSpore's Python API on a small, fast engine."""
 
-# ruff: noqa: F401, F403  # the path is extended first; every name here is public
+# ruff: noqa: F403  # the path is extended first; every name here is public
 
 import pkgutil as _pkgutil
 
 __path__ = _pkgutil.extend_path(__path__, __name__)  # sporo-nn and the others add their folders to this package
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
-from sporo import common, context, log, ops
-from sporo._context.diagnostics import run_check
-from sporo._context.options import get_current_device, set_deterministic, set_device
+from sporo import common as common
+from sporo import context as context
+from sporo import log as log
+from sporo import ops as ops
+from sporo._context.diagnostics import run_check as run_check
+from sporo._context.options import get_current_device as get_current_device
+from sporo._context.options import set_deterministic as set_deterministic
+from sporo._context.options import set_device as set_device
 from sporo._mindspore import install_legacy_paths as _install_legacy_paths
-from sporo._mindspore import lazy_dir as _lazy_dir
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 from sporo._version import API_VERSION as _API_VERSION
 from sporo.common import *
-from sporo.common._utilities import _no_grad, seed
+from sporo.common._utilities import _no_grad as _no_grad
+from sporo.common._utilities import seed as seed
 from sporo.context import *
-from sporo.log import get_level, get_log_config
-from sporo.ops import (
-    GradOperation,
-    constexpr,
-    get_grad,
-    grad,
-    jacfwd,
-    jacrev,
-    jvp,
-    recompute,
-    value_and_grad,
-    vjp,
-    vmap,
-)
+from sporo.log import get_level as get_level
+from sporo.log import get_log_config as get_log_config
+from sporo.ops import GradOperation as GradOperation
+from sporo.ops import constexpr as constexpr
+from sporo.ops import get_grad as get_grad
+from sporo.ops import grad as grad
+from sporo.ops import jacfwd as jacfwd
+from sporo.ops import jacrev as jacrev
+from sporo.ops import jvp as jvp
+from sporo.ops import recompute as recompute
+from sporo.ops import value_and_grad as value_and_grad
+from sporo.ops import vjp as vjp
+from sporo.ops import vmap as vmap
 
 __version__ = _API_VERSION
-__all__ = [name for name in globals() if not name.startswith("_")]
 
 _install_legacy_paths()
-if _TYPE_CHECKING:  # for editors; at run time these load on first use
-    from sporo import amp, communication, dataset, device_context, hal, mint, nn, numpy, parallel, runtime, train
-    from sporo._context.profiler import Profiler
+if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo import amp as amp
+    from sporo import boost as boost
+    from sporo import communication as communication
+    from sporo import dataset as dataset
+    from sporo import device_context as device_context
+    from sporo import experimental as experimental
+    from sporo import hal as hal
+    from sporo import mindrecord as mindrecord
+    from sporo import mint as mint
+    from sporo import nn as nn
+    from sporo import numpy as numpy
+    from sporo import parallel as parallel
+    from sporo import runtime as runtime
+    from sporo import train as train
+    from sporo._context.profiler import Profiler as Profiler
     from sporo.train import *
-else:
-    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)
+
+_publish(__name__)

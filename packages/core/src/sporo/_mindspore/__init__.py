@@ -3,7 +3,7 @@
 __role__ = "support"
 
 from sporo._mindspore.finders import alias_spec, install_legacy_paths
-from sporo._mindspore.lazy import lazy_dir, lazy_names
+from sporo._mindspore.lazy import publish
 from sporo._mindspore.missing import missing_name
 
-__all__ = ["alias_spec", "install_legacy_paths", "lazy_dir", "lazy_names", "missing_name"]
+__all__ = ["alias_spec", "install_legacy_paths", "missing_name", "publish"]

@@ -1,9 +1,11 @@
-"""A module-level `__getattr__` and `__dir__` for names that are imported on first use."""
+"""What makes a module public: its `__all__`, and names that are imported on first use."""
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from sporo._mindspore.finders import is_found
@@ -11,21 +13,29 @@ from sporo._mindspore.missing import missing_name
 from sporo._mindspore.tables import LAZY_NAMES, PACKAGES
 
 
-def lazy_dir(module_name: str) -> Callable[[], list[str]]:
-    """Make the `__dir__` of a module. It imports nothing, and leaves out the names of packages that are missing."""
+def publish(module_name: str) -> None:
+    """Give a module its `__getattr__` and `__dir__`, and an `__all__` of the names so far unless it has one.
 
-    def __dir__() -> list[str]:
-        missing = tuple([name for modules in PACKAGES.values() if not is_found(modules[0]) for name in modules])
-        homes = {name.removeprefix(f"{module_name}."): name for modules in PACKAGES.values() for name in modules}
-        homes = {name: home for name, home in homes.items() if name != home} | LAZY_NAMES[module_name]
-        return sorted(
-            {*vars(sys.modules[module_name]), *[name for name in homes if not homes[name].startswith(missing)]}
-        )
-
-    return __dir__
+    A type checker must not see these: it takes a `__getattr__` to mean that every misspelt name exists.
+    """
+    namespace = vars(sys.modules[module_name])
+    namespace.setdefault("__all__", [name for name, value in namespace.items() if _is_public(name, value)])
+    namespace.update(__getattr__=_lazy_names(module_name), __dir__=lambda: _listing(module_name))
 
 
-def lazy_names(module_name: str) -> Callable[[str], Any]:
+def _is_public(name: str, value: Any) -> bool:
+    return not name.startswith("_") and not (isinstance(value, ModuleType) and "._" in value.__name__)
+
+
+def _listing(module_name: str) -> list[str]:
+    """It imports nothing, and leaves out the names of packages that are missing."""
+    namespace = vars(sys.modules[module_name])
+    missing = tuple([name for modules in PACKAGES.values() if not is_found(modules[0]) for name in modules])
+    lazy = [name for name, home in LAZY_NAMES.get(module_name, {}).items() if not home.startswith(missing)]
+    return sorted({*namespace, *lazy, *[each.name for each in pkgutil.iter_modules(namespace.get("__path__", []))]})
+
+
+def _lazy_names(module_name: str) -> Callable[[str], Any]:
     """Make the `__getattr__` of a module. It serves submodules and the module's rows of `LAZY_NAMES`."""
     homes = LAZY_NAMES.get(module_name, {})
 

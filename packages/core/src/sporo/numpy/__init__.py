@@ -1,27 +1,27 @@
 """NumPy's functions on tensors. Python ints become int32, and floats float32."""
 
-# ruff: noqa: F401, F403  # every name here is public
+# ruff: noqa: F403  # every name here is public
 
 __role__ = "functions"
 
-from math import e, inf, nan, pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
-from sporo._mindspore import lazy_names as _lazy_names
-from sporo.common.dtype import (
-    bool_,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from sporo._mindspore import publish as _publish
+from sporo.common.dtype import bool_ as bool_
+from sporo.common.dtype import float16 as float16
+from sporo.common.dtype import float32 as float32
+from sporo.common.dtype import float64 as float64
+from sporo.common.dtype import int8 as int8
+from sporo.common.dtype import int16 as int16
+from sporo.common.dtype import int32 as int32
+from sporo.common.dtype import int64 as int64
+from sporo.common.dtype import uint8 as uint8
+from sporo.common.dtype import uint16 as uint16
+from sporo.common.dtype import uint32 as uint32
+from sporo.common.dtype import uint64 as uint64
 from sporo.numpy._algebra import *
 from sporo.numpy._arranging import *
 from sporo.numpy._arrays import *
@@ -32,7 +32,4 @@ from sporo.numpy._statistics import *
 newaxis = None
 int_, uint, float_ = int32, uint32, float32
 
-__all__ = [name for name in globals() if not name.startswith("_")]
-
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -4,11 +4,10 @@
 
 __role__ = "functions"
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
-from sporo._mindspore import lazy_dir as _lazy_dir
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 from sporo.ops._arrays.creation import *
 from sporo.ops._arrays.diagonals import *
 from sporo.ops._arrays.gather import *
@@ -62,10 +61,11 @@ from sporo.ops._networks.recurrent import *
 from sporo.ops._networks.transposed import *
 from sporo.ops._updates.operators import *
 
-__all__ = [name for name in globals() if not name.startswith("_")]
-
-if _TYPE_CHECKING:  # for editors; at run time these load on first use
+if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo.communication._operators import *
-    from sporo_insight.collect import HistogramSummary, ImageSummary, ScalarSummary, TensorSummary  # noqa: F401
-else:
-    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)
+    from sporo_insight.collect import HistogramSummary as HistogramSummary
+    from sporo_insight.collect import ImageSummary as ImageSummary
+    from sporo_insight.collect import ScalarSummary as ScalarSummary
+    from sporo_insight.collect import TensorSummary as TensorSummary
+
+_publish(__name__)

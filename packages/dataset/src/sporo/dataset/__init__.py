@@ -1,8 +1,6 @@
 """Data pipelines: a source, then steps such as `map`, `shuffle` and `batch`."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from . import config, text, transforms, vision
 from ._dataset import Dataset
@@ -71,5 +69,4 @@ __all__ = [
     "zip",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -1,8 +1,6 @@
 """Settings for all data pipelines in this process."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from ._hints import (
     get_auto_num_workers,
@@ -82,5 +80,4 @@ __all__ = [
     "set_seed",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo import Parameter, Tensor, nn
+from sporo import Parameter, nn
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.signature import Arguments
@@ -23,7 +23,7 @@ _GRADIENT = " (gradient)"
 @dataclasses.dataclass
 class Trace:
     graph: Graph
-    captured: dict[Var, Tensor]
+    captured: dict[Var, Any]  # tensors
     optimized: Graph | None  # with its fused kernels, if it runs as a Program
 
 

@@ -2,23 +2,21 @@
 
 # ruff: noqa: F401  # every name here is public
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
-from sporo.amp._levels import (
-    auto_mixed_precision,
-    custom_fp32_cells,
-    custom_mixed_precision,
-    get_black_list,
-    get_white_list,
-)
-from sporo.amp._managers import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
-from sporo.amp._scalers import DynamicLossScaler, LossScaler, StaticLossScaler
-from sporo.amp._scalers import scaled as _grad_scale_map  # subclasses of LossScaler import these two
+from sporo._mindspore import publish as _publish
+from sporo.amp._levels import auto_mixed_precision as auto_mixed_precision
+from sporo.amp._levels import custom_fp32_cells as custom_fp32_cells
+from sporo.amp._levels import custom_mixed_precision as custom_mixed_precision
+from sporo.amp._levels import get_black_list as get_black_list
+from sporo.amp._levels import get_white_list as get_white_list
+from sporo.amp._managers import DynamicLossScaleManager as DynamicLossScaleManager
+from sporo.amp._managers import FixedLossScaleManager as FixedLossScaleManager
+from sporo.amp._managers import LossScaleManager as LossScaleManager
+from sporo.amp._managers import build_train_network as build_train_network
+from sporo.amp._scalers import DynamicLossScaler as DynamicLossScaler
+from sporo.amp._scalers import LossScaler as LossScaler
+from sporo.amp._scalers import StaticLossScaler as StaticLossScaler
+from sporo.amp._scalers import scaled as _grad_scale_map
 from sporo.amp._scalers import unscaled as _grad_unscale_map
-from sporo.nn._training.loss_scaling import all_finite
+from sporo.nn._training.loss_scaling import all_finite as all_finite
 
-__all__ = [name for name in globals() if not name.startswith("_")]
-
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -2,10 +2,9 @@
 
 # ruff: noqa: F403  # each topic lists its own public names
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
-from sporo._mindspore import lazy_dir as _lazy_dir
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 from sporo.nn._cell import *
 from sporo.nn._containers import *
 from sporo.nn._graph_cell import *
@@ -15,11 +14,12 @@ from sporo.nn._matmul import *
 from sporo.nn._optim import *
 from sporo.nn._training import *
 
-__all__ = [name for name in globals() if not name.startswith("_")]
-
-if _TYPE_CHECKING:  # for editors; at run time these load on first use
-    from sporo.parallel.nn import DistributedGradReducer, PipelineCell, SyncBatchNorm  # noqa: F401
-    from sporo.train import Model  # noqa: F401
+if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo.nn import utils as utils
+    from sporo.parallel.nn import DistributedGradReducer as DistributedGradReducer
+    from sporo.parallel.nn import PipelineCell as PipelineCell
+    from sporo.parallel.nn import SyncBatchNorm as SyncBatchNorm
+    from sporo.train import Model as Model
     from sporo.train._metrics import *
-else:
-    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)
+
+_publish(__name__)

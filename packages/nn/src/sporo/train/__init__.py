@@ -1,22 +1,24 @@
 """Model, with its callbacks and metrics, and checkpoints."""
 
-# ruff: noqa: F401, F403  # every name here is public
+# ruff: noqa: F403  # every name here is public
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import typing as _typing
 
 from sporo._io.checkpoints import *
-from sporo._io.models import export, load
-from sporo._mindspore import lazy_dir as _lazy_dir
-from sporo._mindspore import lazy_names as _lazy_names
-from sporo.amp import DynamicLossScaleManager, FixedLossScaleManager, LossScaleManager, build_train_network
-from sporo.train._batches import DatasetHelper
+from sporo._io.models import export as export
+from sporo._io.models import load as load
+from sporo._mindspore import publish as _publish
+from sporo.amp import DynamicLossScaleManager as DynamicLossScaleManager
+from sporo.amp import FixedLossScaleManager as FixedLossScaleManager
+from sporo.amp import LossScaleManager as LossScaleManager
+from sporo.amp import build_train_network as build_train_network
+from sporo.train._batches import DatasetHelper as DatasetHelper
 from sporo.train._callbacks import *
 from sporo.train._metrics import *
-from sporo.train._model import Model
+from sporo.train._model import Model as Model
 
-__all__ = [name for name in globals() if not name.startswith("_")]
+if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo_insight.collect import SummaryCollector as SummaryCollector
+    from sporo_insight.collect import SummaryRecord as SummaryRecord
 
-if _TYPE_CHECKING:  # for editors; at run time these load on first use
-    from sporo_insight.collect import SummaryCollector, SummaryRecord
-else:
-    __getattr__, __dir__ = _lazy_names(__name__), _lazy_dir(__name__)
+_publish(__name__)

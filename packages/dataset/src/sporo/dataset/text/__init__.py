@@ -1,8 +1,6 @@
 """Text transforms and vocabularies."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from ._bert import BasicTokenizer, BertTokenizer, WordpieceTokenizer
 from ._sequences import Ngram, SlidingWindow, TruncateSequencePair
@@ -34,5 +32,4 @@ __all__ = [
     "to_str",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

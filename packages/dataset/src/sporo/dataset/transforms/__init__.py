@@ -1,8 +1,6 @@
 """Transforms for columns of any kind."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from ._arrays import Concatenate, Duplicate, Fill, Mask, OneHot, PadEnd, Relational, Slice, Unique
 from ._compose import Compose, RandomApply, RandomChoice, RandomOrder, not_random
@@ -26,5 +24,4 @@ __all__ = [
     "not_random",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -1,8 +1,6 @@
 """Image transforms. Images are NumPy arrays with their channels last, or PIL images."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from ._adjust import (
     AdjustBrightness,
@@ -171,5 +169,4 @@ __all__ = [
     "write_png",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

@@ -1,8 +1,6 @@
 """The image transforms under their MindSpore 1.x names. This `Normalize` takes CHW and this `Decode` gives PIL."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
-from sporo._mindspore import lazy_names as _lazy_names
+from sporo._mindspore import publish as _publish
 
 from . import (
     HWC2CHW,
@@ -82,5 +80,4 @@ __all__ = [
     "UniformAugment",
 ]
 
-if not _TYPE_CHECKING:
-    __getattr__ = _lazy_names(__name__)
+_publish(__name__)

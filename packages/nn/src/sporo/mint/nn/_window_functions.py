@@ -158,7 +158,7 @@ def avg_pool2d(
 
 def interpolate(
     input: Tensor,
-    size: Sizes | None = None,
+    size: int | Sequence[int] | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,

@@ -4,6 +4,7 @@
 
 __role__ = "layers"
 
+from sporo._mindspore import publish as _publish
 from sporo.nn._layers.activations import *
 from sporo.nn._layers.attention import *
 from sporo.nn._layers.combined import *
@@ -20,4 +21,4 @@ from sporo.nn._layers.shape import *
 from sporo.nn._layers.special import *
 from sporo.nn._layers.transformer import *
 
-__all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]
+_publish(__name__)

@@ -4,10 +4,11 @@
 
 __role__ = "layers"
 
+from sporo._mindspore import publish as _publish
 from sporo.nn._losses.base import *
 from sporo.nn._losses.classification import *
 from sporo.nn._losses.margins import *
 from sporo.nn._losses.regression import *
 from sporo.nn._losses.sampled import *
 
-__all__ = [name for name, value in list(globals().items()) if callable(value) and not name.startswith("_")]
+_publish(__name__)
