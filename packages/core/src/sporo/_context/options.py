@@ -198,3 +198,9 @@ def set_deterministic(deterministic: bool) -> None:
     if not isinstance(deterministic, bool):
         raise TypeError(f"set_deterministic: expected a bool, not {deterministic!r}.")
     set_context(deterministic="ON" if deterministic else "OFF")
+
+
+def default_threads_to(count: int) -> None:
+    """Set the size of the thread pool, unless the program has chosen one."""
+    if _options["runtime_num_threads"] is None:
+        set_context(runtime_num_threads=count)

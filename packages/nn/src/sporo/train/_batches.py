@@ -61,9 +61,7 @@ def _made_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _sent_ahead(batches: Iterator[Batch], gpu: Any) -> Iterator[Batch]:
     """The same batches, each copied to the GPU while the one before it is in use. New shapes go alone, as above."""
-    from sporo._core.backend.cuda.transfer import Transfer
-
-    transfers, seen = (Transfer(gpu, batch) for batch in batches), set()
+    transfers, seen = map(gpu.start_transfer, batches), set()
     transfer = next(transfers, None)
     while transfer is not None:
         batch = transfer.finish()

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sporo import _native, ops
-from sporo._context import options as _context
+from sporo import ops
+from sporo._context.options import default_threads_to
 from sporo._context.parallel import get_auto_parallel_context as option
 from sporo._context.parallel import register_job
 from sporo._core.autodiff.pullback import Pullback
@@ -20,6 +20,7 @@ from sporo._core.base import tree
 from sporo._core.base.settings import Ranks
 from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.sharding import planning_trace
+from sporo._native import available_cores
 from sporo.common import Parameter, Tensor
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
@@ -64,11 +65,10 @@ class Job:
     def _share_cores(self) -> None:
         """Ranks that may run on the same cores divide them, unless the program has chosen a thread count."""
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        here, allowed = self.world.hosts[self.rank], _native.available_cores()
+        here, allowed = self.world.hosts[self.rank], available_cores()
         neighbours = [theirs for host, theirs in self.everyone.share("init", (here, cores)) if host == here]
         sharers = len(neighbours) if allowed < len(cores) else sum(not cores.isdisjoint(each) for each in neighbours)
-        if _context._options["runtime_num_threads"] is None:
-            _context.set_context(runtime_num_threads=max(allowed // sharers, 1))
+        default_threads_to(max(allowed // sharers, 1))
 
     @property
     def plans(self) -> bool:

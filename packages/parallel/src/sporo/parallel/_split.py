@@ -29,7 +29,8 @@ from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array, Value
 from sporo._native import Buffer
 from sporo.common import Tensor
-from sporo.common import _initializers as rules
+from sporo.common import initializer as rules
+from sporo.common._initializers import Recipe
 from sporo.common._tensor.tensor import pending
 from sporo.communication import _collectives as C
 from sporo.parallel._mesh import Layout
@@ -50,10 +51,10 @@ def at_once() -> Iterator[None]:
         yield
 
 
-def streaming_recipe(tensor: Box) -> rules.Recipe | None:
+def streaming_recipe(tensor: Box) -> Recipe | None:
     """The recipe of a tensor with no data yet, if that depends only on its key and makes a few rows at a time."""
     recipe = tensor._link.make if isinstance(tensor._link, Pending) else None
-    if not isinstance(recipe, rules.Recipe) or type(recipe.init)._initialize not in _STREAMING:
+    if not isinstance(recipe, Recipe) or type(recipe.init)._initialize not in _STREAMING:
         return None
     return None if np.ndim(getattr(recipe.init, "value", 0)) else recipe
 
@@ -80,7 +81,7 @@ class _Window:
             self.part[tuple(places[kept].T)] = values[kept]
 
 
-def _initial_part(recipe: rules.Recipe, shape: Shape, ranges: tuple[range, ...], spec: Spec) -> Array:
+def _initial_part(recipe: Recipe, shape: Shape, ranges: tuple[range, ...], spec: Spec) -> Array:
     window: Any = _Window(shape, ranges, dtypes.numpy_type(dtypes.widened(spec.dtype)))
     recipe.fill(window)
     part: Array = window.part

@@ -13,6 +13,7 @@ from sporo._core.backend.cuda import compiler
 from sporo._core.backend.cuda.arrays import reference_plan
 from sporo._core.backend.cuda.availability import working_cupy
 from sporo._core.backend.cuda.memory import Memory
+from sporo._core.backend.cuda.transfer import Transfer
 from sporo._core.tensor.device_buffer import DeviceBuffer
 from sporo._native import Buffer
 
@@ -56,6 +57,10 @@ class Device:
     @property
     def architecture(self) -> str:
         return f"sm_{self.properties['major']}{self.properties['minor']}"
+
+    def start_transfer(self, columns: Sequence[Any]) -> Transfer:
+        """Copy a batch's tensors here in the background."""
+        return Transfer(self, columns)
 
     def activate(self) -> None:
         """CUDA's current device belongs to the thread, and another library may have changed it."""

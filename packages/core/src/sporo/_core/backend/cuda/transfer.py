@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sporo._core.backend.cuda.device import Device
 from sporo._core.dispatch.bind import read
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.value import Value
 from sporo._native import Buffer
+
+if TYPE_CHECKING:
+    from sporo._core.backend.cuda.device import Device
 
 
 @functools.cache
