@@ -35,10 +35,15 @@ SPLIT_BUFFER = 1000  # rows; a split after other steps can only mix its parts th
 
 
 class Dataset:
-    """A description of a stream of rows with named columns. Nothing runs until it is iterated.
+    """A description of a stream of rows, each of which has the same named columns.
+
+    Start from a source, such as `NumpySlicesDataset`, `GeneratorDataset`, `CSVDataset` or `ImageFolderDataset`, and add
+    steps with `map`, `shuffle`, `batch` and the other methods. Each step returns a new dataset and leaves the old one
+    as it was, so keep the result. The steps run only when you loop over the dataset or give it to `Model.train`. A loop
+    gives each row as a list with one Tensor for each column, and `len` gives the number of rows.
 
     >>> data = ds.NumpySlicesDataset([1, 2, 3], ["x"], shuffle=False).map(lambda x: x * 10).batch(2)
-    >>> [x.tolist() for (x,) in data.create_tuple_iterator(output_numpy=True)]
+    >>> [x.tolist() for (x,) in data]
     [[10, 20], [30]]
     """
 
@@ -62,10 +67,24 @@ class Dataset:
         column_order: Names | None = None,
         **kwargs: Any,
     ) -> Dataset:
-        """Pass `input_columns` (by default the first) through `operations`, in order.
+        """Change some columns of every row by passing them through `operations`.
 
-        Built-in transforms run on threads. Python callables run on one thread of this process. With several
-        `num_parallel_workers` they run in forked processes; `python_multiprocessing` chooses processes or threads.
+        `operations` is a transform, a Python function, or a list of them that run in order. The first gets one NumPy
+        array for each of `input_columns`, which by default is the first column alone. Each returns one value, or a
+        tuple of several. The results replace the input columns, and the other columns stay as they are.
+
+        `output_columns` names the results, and is needed if their number differs from that of the inputs; in that case
+        they move to the front of the row. `column_order` then picks and orders the columns, as `project` does.
+
+        Built-in transforms run on several threads. Python functions run on one background thread, or in forked
+        processes if `num_parallel_workers` is more than 1. Such a process works on copies of your objects; pass
+        `python_multiprocessing=False` to use threads instead. The rows always keep their order.
+
+        >>> data = ds.NumpySlicesDataset({"a": [1, 2], "b": [10, 20]}, shuffle=False)
+        >>> [(a.item(), b.item()) for a, b in data.map(lambda b: b + 1, "b")]
+        [(1, 11), (2, 21)]
+        >>> [total.item() for (total,) in data.map(lambda a, b: a + b, ["a", "b"], ["total"])]
+        [11, 22]
         """
         arguments.hints("map", kwargs)
         steps = operation_list("map", operations)
@@ -81,7 +100,16 @@ class Dataset:
         *,
         python_multiprocessing: bool | None = None,
     ) -> Dataset:
-        """Keep the rows for which `predicate(*input_columns)` is true. By default it gets every column."""
+        """Keep only the rows for which `predicate` returns true.
+
+        `predicate` gets one NumPy array for each of `input_columns`, which by default are all the columns.
+        `num_parallel_workers` and `python_multiprocessing` are as in `map`. To find the size of a filtered dataset, the
+        pipeline has to run once.
+
+        >>> data = ds.NumpySlicesDataset([1, 2, 3, 4], ["x"], shuffle=False)
+        >>> [x.item() for (x,) in data.filter(lambda x: x % 2 == 0)]
+        [2, 4]
+        """
         placement = Placement.choose(num_parallel_workers, True, python_multiprocessing)
         return Dataset(Filter(self._node, predicate, input_columns, placement))
 
@@ -97,12 +125,25 @@ class Dataset:
         return result
 
     def project(self, columns: Names) -> Dataset:
-        """Keep only `columns`, in that order."""
+        """Keep only the named `columns`, in the order given.
+
+        Use it to drop what a network does not take, or to put the label last, as `Model.train` expects.
+
+        >>> data = ds.NumpySlicesDataset({"label": [1], "id": [7], "x": [0.5]})
+        >>> data.project(["x", "label"]).get_col_names()
+        ['x', 'label']
+        """
         positions = arguments.positions("project", columns, self._node.columns)
         return Dataset(flow.Columns(self._node, positions, [self._node.columns[i] for i in positions]))
 
     def rename(self, input_columns: Names, output_columns: Names) -> Dataset:
-        """Give `input_columns` new names."""
+        """Give each of `input_columns` the name at the same place in `output_columns`.
+
+        The columns keep their order and their values.
+
+        >>> ds.NumpySlicesDataset({"a": [1], "b": [2]}).rename("b", "label").get_col_names()
+        ['a', 'label']
+        """
         old = arguments.positions("rename", input_columns, self._node.columns)
         new = arguments.names("rename", "output_columns", output_columns)
         if len(old) != len(new):
@@ -124,9 +165,21 @@ class Dataset:
         python_multiprocessing: bool | None = None,
         **kwargs: Any,
     ) -> Dataset:
-        """Stack every `batch_size` rows into one.
+        """Stack every `batch_size` rows into one, so that a column of shape S becomes one of shape (batch_size, *S).
 
-        `per_batch_map(*columns, info)` gets each of `input_columns` as a list of rows, and returns a tuple of lists.
+        The rows of a batch must have the same shapes; `padded_batch` takes rows that differ. The last batch may be
+        smaller, and `drop_remainder=True` leaves such a batch out. `batch_size` may also be a function that gets a
+        `BatchInfo` and returns the size of the next batch.
+
+        `per_batch_map(*columns, info)` changes each batch before it is stacked. It gets each of `input_columns` as a
+        list of arrays, one for each row, then a `BatchInfo`. It returns a tuple with such a list for each of
+        `output_columns`. `num_parallel_workers` and `python_multiprocessing` say where it runs, as in `map`.
+
+        >>> data = ds.NumpySlicesDataset([1, 2, 3, 4, 5], ["x"], shuffle=False)
+        >>> [x.tolist() for (x,) in data.batch(2)]
+        [[1, 2], [3, 4], [5]]
+        >>> [x.tolist() for (x,) in data.batch(2, drop_remainder=True)]
+        [[1, 2], [3, 4]]
         """
         arguments.hints("batch", kwargs)
         placement = Placement.choose(num_parallel_workers, True, python_multiprocessing)
@@ -144,9 +197,17 @@ class Dataset:
         num_parallel_workers: int | None = None,
         pad_info: PadInfo | None = None,
     ) -> Dataset:
-        """Batch, after padding or cutting rows to `pad_info[column] = (shape, value)`.
+        """Make batches as `batch` does, after padding the rows at their ends so that they have one shape.
 
-        None, for a shape or a size, means that of the longest row. With no `pad_info`, every column is padded with 0.
+        By default, every column is padded with 0 (or "" for text) to the longest row of its batch. `pad_info` is a dict
+        `{column: (shape, value)}`; with it, only those columns are padded, each to `shape` and with `value`. A row that
+        is longer than `shape` is cut. None, for the shape or for one of its sizes, means that of the longest row.
+
+        >>> data = ds.NumpySlicesDataset([[1], [2, 3]], ["ids"], shuffle=False)
+        >>> [ids.tolist() for (ids,) in data.padded_batch(2)]
+        [[[1, 0], [2, 3]]]
+        >>> [ids.tolist() for (ids,) in data.padded_batch(2, pad_info={"ids": ([3], -1)})]
+        [[[1, -1, -1], [2, 3, -1]]]
         """
         check.optional_integer("num_parallel_workers", num_parallel_workers)
         padding = Padding("padded_batch", pad_info or {}, self._node.columns)
@@ -169,34 +230,92 @@ class Dataset:
     # Choosing and combining rows
 
     def shuffle(self, buffer_size: int) -> Dataset:
-        """Draw rows at random from a buffer of `buffer_size` rows. A buffer as large as the data mixes it fully."""
+        """Mix the rows by drawing each one at random from a buffer of the next `buffer_size` rows.
+
+        A buffer as large as the dataset mixes it fully; a smaller one needs less memory, but mixes only rows that are
+        near each other. Each epoch has a new order, and `config.set_seed` makes the orders repeatable. Most sources
+        shuffle all their rows by default, so this step is mainly for generators, which can only be read in order.
+
+        >>> data = ds.GeneratorDataset(lambda: iter(range(5)), ["x"]).shuffle(5)
+        >>> sorted(x.item() for (x,) in data)
+        [0, 1, 2, 3, 4]
+        """
         return Dataset(flow.shuffled(self._node, check.integer("buffer_size", buffer_size, 1)))
 
     def repeat(self, count: int | None = None) -> Dataset:
-        """Go through the data `count` times; for ever with None or -1."""
+        """Go through the rows `count` times in each epoch, or without end if `count` is None or -1.
+
+        A source that shuffles has a new order each time. To train for several epochs you do not need this step: give
+        their number to `Model.train`, or loop over the dataset again.
+
+        >>> data = ds.NumpySlicesDataset([1, 2], ["x"], shuffle=False)
+        >>> [x.item() for (x,) in data.repeat(2)]
+        [1, 2, 1, 2]
+        """
         endless = count is None or count == -1
         return Dataset(flow.Repeat(self._node, -1 if endless else check.integer("count", count, 1)))
 
     def skip(self, count: int) -> Dataset:
-        """Leave out the first `count` rows."""
+        """Leave out the first `count` rows, or after `batch` the first `count` batches.
+
+        If the source shuffles, other rows are left out in each epoch. Use `split` to hold rows back for testing.
+
+        >>> data = ds.NumpySlicesDataset([1, 2, 3], ["x"], shuffle=False)
+        >>> [x.item() for (x,) in data.skip(2)]
+        [3]
+        """
         return Dataset(flow.Window(self._node, check.integer("count", count, 0), None))
 
     def take(self, count: int = -1) -> Dataset:
-        """Keep at most the first `count` rows; all of them with -1."""
+        """Keep at most the first `count` rows, or after `batch` the first `count` batches. -1 keeps them all.
+
+        If the source shuffles, other rows are kept in each epoch. Use `split` for a part that stays the same.
+
+        >>> data = ds.NumpySlicesDataset([1, 2, 3], ["x"], shuffle=False)
+        >>> [x.item() for (x,) in data.take(2)]
+        [1, 2]
+        """
         return Dataset(flow.Window(self._node, 0, None if count == -1 else check.integer("count", count, 1)))
 
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
-        """These rows, then those of `datasets`. `a + b` is the same."""
+        """Give the rows of this dataset, then those of `datasets`, which is one dataset or a list of them.
+
+        They must all have the same columns. `a + b` is the same as `a.concat(b)`.
+
+        >>> first, second = ds.NumpySlicesDataset([1], ["x"]), ds.NumpySlicesDataset([2], ["x"])
+        >>> [x.item() for (x,) in first.concat(second)]
+        [1, 2]
+        """
         return Dataset(flow.Concat([self._node, *nodes_of("concat", datasets)]))
 
     __add__ = concat
 
     def zip(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
-        """Put the columns of `datasets` beside these. It ends with the shortest."""
+        """Join each row to the row at the same place in `datasets`, which is one dataset or a list of them.
+
+        The result has the columns of them all, so their names must differ, and it ends when the shortest does. Sources
+        of the same length shuffle alike, so their rows stay paired.
+
+        >>> x, y = ds.NumpySlicesDataset([1, 2], ["x"]), ds.NumpySlicesDataset([10, 20], ["y"])
+        >>> sorted((a.item(), b.item()) for a, b in x.zip(y))
+        [(1, 10), (2, 20)]
+        """
         return Dataset(flow.Zip([self._node, *nodes_of("zip", datasets)]))
 
     def split(self, sizes: Sequence[int] | Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
-        """Divide the rows by counts or by fractions. No row is ever in two parts, in any epoch."""
+        """Divide the rows into parts, such as a training set and a test set, and return a dataset for each.
+
+        `sizes` is a list of row counts that add up to the size of the dataset, or of fractions that add up to 1. The
+        rows are dealt out at random; with `randomize=False` each part takes the next rows in the dataset's own order.
+        No row is ever in two parts, and the parts are the same in every epoch and in every run of the script. Split
+        before `batch`, or whole batches are dealt out.
+
+        >>> train, test = ds.NumpySlicesDataset(np.arange(10), ["x"]).split([0.8, 0.2])
+        >>> len(train), len(test)
+        (8, 2)
+        >>> {x.item() for (x,) in train} & {x.item() for (x,) in test}
+        set()
+        """
         node, key, total = self._node, split_key(), self.get_dataset_size()
         ends = np.cumsum(part_sizes(sizes, total))[:-1]
         randomize = check.flag("randomize", randomize)
@@ -231,14 +350,35 @@ class Dataset:
     def create_tuple_iterator(
         self, columns: Names | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DatasetIterator:
-        """An iterator that gives each row as a list of Tensors. Loop over it once for each epoch."""
+        """Return an iterator that gives each row as a list with one Tensor for each column.
+
+        One loop over the iterator is one epoch, and it allows `num_epochs` of them, or any number with -1. `columns`
+        picks and orders the columns. `output_numpy=True` gives NumPy arrays in place of Tensors, and `do_copy=True`
+        copies each value before it is handed over.
+
+        >>> data = ds.NumpySlicesDataset({"x": [1, 2], "y": [3, 4]}, shuffle=False)
+        >>> rows = data.create_tuple_iterator(num_epochs=2)
+        >>> for epoch in range(2):
+        ...     print([(x.item(), y.item()) for x, y in rows])
+        [(1, 3), (2, 4)]
+        [(1, 3), (2, 4)]
+        """
         node = self._shown() if columns is None else self.project(columns)._node
         return DatasetIterator(node, num_epochs, False, output_numpy, do_copy, self._init_step)
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DatasetIterator:
-        """An iterator that gives each row as a dict of Tensors. Loop over it once for each epoch."""
+        """Return an iterator that gives each row as a dict from column names to Tensors.
+
+        One loop over the iterator is one epoch, and it allows `num_epochs` of them, or any number with -1.
+        `output_numpy=True` gives NumPy arrays in place of Tensors, and `do_copy=True` copies each value before it is
+        handed over.
+
+        >>> data = ds.NumpySlicesDataset({"x": [1, 2], "y": [3, 4]}, shuffle=False)
+        >>> [row["y"].item() for row in data.create_dict_iterator(num_epochs=1)]
+        [3, 4]
+        """
         return DatasetIterator(self._shown(), num_epochs, True, output_numpy, do_copy, self._init_step)
 
     def _keys_for_model(self, goes_on: bool) -> Keys:
@@ -270,7 +410,14 @@ class Dataset:
     # Asking
 
     def get_dataset_size(self) -> int:
-        """The number of rows (batches, after `batch`) in an epoch. A filter or a generator runs once to count them."""
+        """Return the number of rows in one epoch, which after `batch` is the number of batches. `len` gives the same.
+
+        Where the number cannot be worked out, as for a generator or after `filter`, the pipeline runs once to count.
+
+        >>> data = ds.NumpySlicesDataset(np.arange(10), ["x"])
+        >>> data.get_dataset_size(), data.batch(4).get_dataset_size()
+        (10, 3)
+        """
         return self._node.size()
 
     __len__ = get_dataset_size
@@ -282,35 +429,82 @@ class Dataset:
         return describe(self._node)
 
     def get_col_names(self) -> list[str]:
-        """The names of the columns, in order."""
+        """Return the names of the columns, in the order in which a row gives them.
+
+        >>> ds.NumpySlicesDataset({"x": [0.5], "label": [1]}).get_col_names()
+        ['x', 'label']
+        """
         return list(self._node.columns)
 
     def get_batch_size(self) -> int:
-        """The size given to the last `batch`: 1 if there is none, -1 if it is a function."""
+        """Return the size given to the last `batch` step: 1 if there is no such step, and -1 if it was a function.
+
+        >>> data = ds.NumpySlicesDataset(np.arange(10), ["x"])
+        >>> data.get_batch_size(), data.batch(4).get_batch_size()
+        (1, 4)
+        """
         size = next((node.batch_size for node in self._node.walk() if isinstance(node, Batch)), 1)
         return -1 if callable(size) else size
 
     def get_repeat_count(self) -> int:
-        """The count given to the last `repeat`: 1 if there is none, -1 for an endless one."""
+        """Return the count given to the last `repeat` step: 1 if there is no such step, and -1 if it has no end.
+
+        >>> data = ds.NumpySlicesDataset([1, 2], ["x"])
+        >>> data.get_repeat_count(), data.repeat(3).get_repeat_count()
+        (1, 3)
+        """
         return next((node.count for node in self._node.walk() if isinstance(node, flow.Repeat)), 1)
 
     def get_class_indexing(self) -> dict[str, Any]:
-        """The label of each class name, for a source that has names. COCO gives [id], or [id, isthing]."""
+        """Return a dict from each class name to its label, or an empty dict if the source does not name its classes.
+
+        Image folders, manifests, VOC and COCO name theirs. For COCO each value is a list: [id], or [id, isthing].
+
+        >>> import os
+        >>> for name in ("dog", "cat"):
+        ...     os.makedirs(f"pets/{name}", exist_ok=True)
+        ...     vision.write_png(f"pets/{name}/1.png", np.zeros((8, 8, 3), np.uint8))
+        >>> ds.ImageFolderDataset("pets").get_class_indexing()
+        {'cat': 0, 'dog': 1}
+        """
         tables = (node.table for node in self._node.walk() if isinstance(node, Read))
         return dict(next((table.class_indexing for table in tables if table.class_indexing), {}))
 
     def num_classes(self) -> int | None:
-        """The number of named classes, or None for a source that has no names."""
+        """Return the number of classes in `get_class_indexing`, or None if the source does not name its classes.
+
+        The labels themselves are not read, so a dataset of arrays, a CSV file or MNIST gives None.
+
+        >>> import os
+        >>> for name in ("dog", "cat"):
+        ...     os.makedirs(f"pets/{name}", exist_ok=True)
+        ...     vision.write_png(f"pets/{name}/1.png", np.zeros((8, 8, 3), np.uint8))
+        >>> ds.ImageFolderDataset("pets").num_classes()
+        2
+        """
         return len(self.get_class_indexing()) or None
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
-        """The shape of each column in the first row. `estimate` reads ten rows and gives None where sizes vary."""
+        """Return the shape of each column as a list, by running the pipeline for its first row.
+
+        With `estimate=True` it reads up to ten rows, and gives None for each size that differs among them.
+
+        >>> data = ds.NumpySlicesDataset((np.zeros((6, 3)), np.zeros(6)), ["x", "label"]).batch(4)
+        >>> data.output_shapes()
+        [[4, 3], [4]]
+        >>> data.output_shapes(estimate=True)
+        [[None, 3], [None]]
+        """
         rows = self._first_rows(10 if check.flag("estimate", estimate) else 1)
         shapes = [[np.shape(cell) for cell in column] for column in zip(*rows, strict=True)]
         return [[sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=False)] for each in shapes]
 
     def output_types(self) -> list[np.dtype[Any]]:
-        """The NumPy type of each column in the first row."""
+        """Return the NumPy dtype of each column, by running the pipeline for its first row.
+
+        >>> ds.NumpySlicesDataset({"x": np.zeros(2, np.float32), "label": [0, 1]}).output_types()
+        [dtype('float32'), dtype('int64')]
+        """
         return [np.asarray(cell).dtype for row in self._first_rows(1) for cell in row]
 
     def _first_rows(self, count: int) -> list[Row]:

@@ -136,7 +136,14 @@ def index_array(call: str, indices: Any) -> Array:
 
 
 class SequentialSampler(Sampler):
-    """Rows in their stored order, from `start_index`."""
+    """Read the rows of a source in their stored order. Pass it to the source as `sampler`.
+
+    It starts at row `start_index`, by default 0, and gives at most `num_samples` rows.
+
+    >>> sampler = ds.SequentialSampler(start_index=1, num_samples=2)
+    >>> [x.item() for (x,) in ds.NumpySlicesDataset([10, 11, 12, 13], ["x"], sampler=sampler)]
+    [11, 12]
+    """
 
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
@@ -149,7 +156,16 @@ class SequentialSampler(Sampler):
 
 
 class RandomSampler(Sampler):
-    """Rows in a new random order each epoch. It never gives more rows than the dataset has."""
+    """Read the rows of a source in a new random order in each epoch. Pass it to the source as `sampler`.
+
+    With `replacement`, each row is drawn independently, so some come twice and others not at all. `num_samples` limits
+    the rows of an epoch, which never has more than the source. For a source of several files, `shuffle` can be
+    `Shuffle.FILES` to mix only the order of the files, or `Shuffle.INFILE` to mix only within each.
+
+    >>> data = ds.NumpySlicesDataset([10, 11, 12], ["x"], sampler=ds.RandomSampler())
+    >>> sorted(x.item() for (x,) in data)
+    [10, 11, 12]
+    """
 
     def __init__(
         self, replacement: bool = False, num_samples: int | None = None, shuffle: Shuffle = Shuffle.GLOBAL
@@ -165,7 +181,20 @@ class RandomSampler(Sampler):
 
 
 class DistributedSampler(Sampler):
-    """Every `num_shards`-th row. Shards wrap around to equal length; with an `offset` they are rotated and do not."""
+    """Read one of `num_shards` shares of a source, so that each process of a job trains on its own rows.
+
+    The rows are dealt out like cards, and this process keeps share `shard_id`, counted from 0. With `shuffle`, the deal
+    is new in each epoch, and every process agrees on it. A share that comes out short takes a row again from the start,
+    so that all processes make the same number of steps. `num_samples` limits the rows of a share.
+
+    With an `offset` of 0 or more, the deal starts at that share, and short shares stay short.
+
+    >>> for shard_id in range(2):
+    ...     sampler = ds.DistributedSampler(2, shard_id, shuffle=False)
+    ...     print([x.item() for (x,) in ds.NumpySlicesDataset(np.arange(5), ["x"], sampler=sampler)])
+    [0, 2, 4]
+    [1, 3, 0]
+    """
 
     def __init__(
         self, num_shards: int, shard_id: int, shuffle: bool = True, num_samples: int | None = None, offset: int = -1
@@ -208,14 +237,29 @@ class SubsetSampler(Sampler):
 
 
 class SubsetRandomSampler(SubsetSampler):
-    """The rows at `indices`, in a new random order each epoch."""
+    """Read only the rows at `indices`, in a new random order in each epoch. Pass it to a source as `sampler`.
+
+    `num_samples` limits the rows of an epoch. An index outside the source is an error.
+
+    >>> data = ds.NumpySlicesDataset([10, 11, 12, 13], ["x"], sampler=ds.SubsetRandomSampler([0, 3]))
+    >>> sorted(x.item() for (x,) in data)
+    [10, 13]
+    """
 
     def _pick(self, rows: Population) -> Iterable[Array]:
         return [rows.generator().permutation(self.indices)]
 
 
 class WeightedRandomSampler(Sampler):
-    """Draws row i with a chance in proportion to `weights[i]`."""
+    """Draw row i of a source with a chance in proportion to `weights[i]`, for example to balance rare classes.
+
+    There is a weight for each row, not for each class, and they need not add up to 1. An epoch has `num_samples` draws:
+    by default, and at most, as many as the source has rows. With `replacement=False` no row comes twice in an epoch.
+
+    >>> sampler = ds.WeightedRandomSampler([0.0, 5.0, 0.0], num_samples=2)
+    >>> [x.item() for (x,) in ds.NumpySlicesDataset([10, 11, 12], ["x"], sampler=sampler)]
+    [11, 11]
+    """
 
     def __init__(self, weights: Sequence[float], num_samples: int | None = None, replacement: bool = True) -> None:
         super().__init__(num_samples)

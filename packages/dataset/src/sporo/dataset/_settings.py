@@ -59,7 +59,18 @@ def usable_cores() -> int:
 
 
 def set_seed(seed: int) -> None:
-    """Fix the order and the augmentation of iterators made from now on. Also seeds `random` and `numpy.random`."""
+    """Make the order of the rows and their random augmentation the same in every run.
+
+    `seed` is from 0 to 2**32 - 1, and applies to the iterators made from now on. Epochs still differ from each other,
+    and the number of workers changes nothing. It also seeds `random` and `numpy.random`, but not the weights of a
+    network; `sporo.set_seed` seeds both those and the data.
+
+    >>> def order():
+    ...     ds.config.set_seed(7)
+    ...     return [x.item() for (x,) in ds.NumpySlicesDataset(np.arange(10), ["x"])]
+    >>> order() == order()
+    True
+    """
     settings.seed = check.integer("seed", seed, 0, 2**32 - 1)
     settings.seed_changes += 1
     settings.core_seed_changes = core_settings.seed_changes
@@ -68,33 +79,78 @@ def set_seed(seed: int) -> None:
 
 
 def get_seed() -> int:
-    """The seed in force, or 5489 when none is set."""
+    """Return the latest seed given to `config.set_seed` or `sporo.set_seed`.
+
+    With no seed it returns 5489, as MindSpore does, although each run then has its own order.
+
+    >>> ds.config.set_seed(7)
+    >>> ds.config.get_seed()
+    7
+    """
     seed = current_seed()
     return UNSET_SEED if seed is None else seed
 
 
 def set_num_parallel_workers(num: int) -> None:
-    """Set the number of workers for every step that does not give its own."""
+    """Set the number of workers for the steps made from now on that do not give their own `num_parallel_workers`.
+
+    With more than one, the Python functions of those steps run in forked processes. The number changes only the speed:
+    the rows and their order stay the same.
+
+    >>> before = ds.config.get_num_parallel_workers()
+    >>> ds.config.set_num_parallel_workers(2)
+    >>> ds.config.get_num_parallel_workers()
+    2
+    >>> ds.config.set_num_parallel_workers(before)
+    """
     settings.workers = check.integer("num", num, 1)
 
 
 def get_num_parallel_workers() -> int:
-    """The default number of workers: one for each core, up to 8, until it is set."""
+    """Return the number given to `set_num_parallel_workers`.
+
+    Until that is called, it is the number of threads for file readers and built-in transforms: one for each core, up to
+    8. Python functions then have one worker.
+
+    >>> ds.config.get_num_parallel_workers() >= 1
+    True
+    """
     return settings.workers or min(8, usable_cores())
 
 
 def set_prefetch_size(size: int) -> None:
-    """Set how many finished rows (batches, after `batch`) an iterator keeps ready."""
+    """Set how many finished rows an iterator keeps ready ahead of your loop. After `batch`, a row is a batch.
+
+    It applies to the iterators made from now on. The default is 16; fewer rows need less memory, and more ride out a
+    source whose speed is uneven.
+
+    >>> ds.config.set_prefetch_size(4)
+    >>> ds.config.get_prefetch_size()
+    4
+    >>> ds.config.set_prefetch_size(16)
+    """
     settings.prefetch_size = check.integer("size", size, 1)
 
 
 def get_prefetch_size() -> int:
-    """How many finished rows an iterator keeps ready."""
+    """Return how many finished rows an iterator keeps ready ahead of your loop. See `set_prefetch_size`.
+
+    >>> ds.config.get_prefetch_size()
+    16
+    """
     return settings.prefetch_size
 
 
 def set_enable_shared_mem(enable: bool) -> None:
-    """Choose whether arrays travel to and from worker processes in shared memory (the default) or through a pipe."""
+    """Choose whether arrays travel to and from worker processes in shared memory, as by default, or through a pipe.
+
+    The rows are the same either way. Steps that run on threads are not affected.
+
+    >>> ds.config.set_enable_shared_mem(False)
+    >>> ds.config.get_enable_shared_mem()
+    False
+    >>> ds.config.set_enable_shared_mem(True)
+    """
     settings.shared_memory = check.flag("enable", enable)
 
 

@@ -24,7 +24,16 @@ _JOINED = "SPORO_RANK_PROCESS"  # tells the children of a rank that they are not
 
 
 class GlobalComm:
-    """What `init` has set up: `BACKEND`, `INITED`, and in `WORLD_COMM_GROUP` a name of the group of all ranks."""
+    """What `init` has set up. Read its attributes from the class.
+
+    `INITED` says whether this process has joined a job. `BACKEND` is "mccl" on the CPU and "nccl" on GPUs.
+    `WORLD_COMM_GROUP` is the name of the group of all ranks, for any call that takes a `group`.
+
+    >>> communication.init()
+    >>> communication.GlobalComm.INITED, communication.GlobalComm.WORLD_COMM_GROUP
+    (True, 'mccl_world_group')
+    >>> communication.release()
+    """
 
     BACKEND = "mccl"
     WORLD_COMM_GROUP = WORLD
@@ -167,7 +176,15 @@ def checked_timeout(call: str, timeout: Any) -> float | None:
 
 
 def release() -> None:
-    """Forget the groups and train alone from here on. `init` may be called again."""
+    """Leave the job: forget the named groups, and train alone from here on.
+
+    `init` may be called again afterwards. A script need not call this before it ends.
+
+    >>> communication.init()
+    >>> communication.release()
+    >>> communication.GlobalComm.INITED
+    False
+    """
     if _world is not None:
         _world.named.clear()
     GlobalComm.INITED = False
@@ -211,7 +228,17 @@ def add_group(call: str, name: str, ranks: Sequence[int], timeout: float | None 
 
 
 def create_group(group: str, rank_ids: Sequence[int], options: None = None) -> None:
-    """Give a name to some ranks. Each member must call it. A rank's position in `rank_ids` is its rank in the group."""
+    """Give the name `group` to some of the job's ranks, so that a collective can run among only them.
+
+    Each member must call it, with the same `rank_ids`. These are ranks in the whole job, and a rank's position in the
+    list becomes its rank in the group. `options` are for Ascend, and must be None.
+
+    >>> communication.init()
+    >>> communication.create_group("first", [0])
+    >>> communication.get_group_size("first")
+    1
+    >>> communication.release()
+    """
     if options is not None:
         raise ValueError("create_group: options are for Ascend's library, and must be None.")
     add_group("create_group", group, rank_ids)
@@ -226,12 +253,29 @@ def destroy_group(group: str) -> None:
 
 
 def get_rank(group: str = WORLD) -> int:
-    """This process's number in the group, from 0."""
+    """Return this process's rank: its number, from 0, in the whole job or in the named `group`.
+
+    Call `init` first. A script that is run without a launcher is rank 0. Use the rank as a dataset's `shard_id`, or to
+    print from only one process.
+
+    >>> communication.init()
+    >>> communication.get_rank()
+    0
+    >>> communication.release()
+    """
     return own_group("get_rank", group).rank
 
 
 def get_group_size(group: str = WORLD) -> int:
-    """The number of ranks in the group."""
+    """Return the number of processes in the whole job, or in the named `group`.
+
+    Call `init` first. For a script that is run without a launcher, it is 1. Use it as a dataset's `num_shards`.
+
+    >>> communication.init()
+    >>> communication.get_group_size()
+    1
+    >>> communication.release()
+    """
     return group_named("get_group_size", group).size
 
 
@@ -241,7 +285,15 @@ def _on_this_host(group: Group) -> list[int]:
 
 
 def get_local_rank(group: str = WORLD) -> int:
-    """This process's number among the ranks of the group on its own machine."""
+    """Return this process's number, from 0, among the ranks of the job or of `group` that run on its own machine.
+
+    In a job of two machines with four processes each, rank 5 has the local rank 1. Call `init` first.
+
+    >>> communication.init()
+    >>> communication.get_local_rank()
+    0
+    >>> communication.release()
+    """
     found = own_group("get_local_rank", group)
     return _on_this_host(found).index(found.world.rank)
 

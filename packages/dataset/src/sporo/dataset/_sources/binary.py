@@ -56,7 +56,23 @@ class PackedImages(FileDataset):
 
 
 class MnistDataset(PackedImages):
-    """MNIST from IDX files, gzipped or not: `image` is uint8 (28, 28, 1) and `label` uint32. Shuffled by default."""
+    """The MNIST digits, from the IDX files in `dataset_dir`. Nothing is downloaded.
+
+    The columns are `image`, uint8 of shape (28, 28, 1), and `label`, a uint32 from 0 to 9. `usage="train"` reads
+    `train-images-idx3-ubyte` and `train-labels-idx1-ubyte`, "test" the pair that starts with `t10k`, and the default
+    reads both. The files may be gzipped, and are held in memory.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share. A `sampler` chooses the rows in place of all these.
+
+    >>> import struct
+    >>> from pathlib import Path
+    >>> Path("mnist").mkdir(exist_ok=True)  # with one blank image of a 7, in place of the real files
+    >>> _ = Path("mnist/train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 2051, 1, 28, 28) + bytes(28 * 28))
+    >>> _ = Path("mnist/train-labels-idx1-ubyte").write_bytes(struct.pack(">2IB", 2049, 1, 7))
+    >>> [(image.shape, label.item()) for image, label in ds.MnistDataset("mnist", usage="train")]
+    [((28, 28, 1), 7)]
+    """
 
     def _load(self, folder: str, files: dict[str, str], usage: str) -> Table:
         parts: dict[str, str] = {}
@@ -85,7 +101,20 @@ class MnistDataset(PackedImages):
 
 
 class FashionMnistDataset(MnistDataset):
-    """Fashion-MNIST, which has the same files and columns as MNIST."""
+    """The Fashion-MNIST pictures of clothes, from the IDX files in `dataset_dir`. Nothing is downloaded.
+
+    The columns are `image`, uint8 of shape (28, 28, 1), and `label`, a uint32 from 0 to 9. `usage` is "train", "test"
+    or "all", the default. The rows are shuffled unless `shuffle=False`. The names of the files and the other arguments
+    are those of `MnistDataset`.
+
+    >>> import struct
+    >>> from pathlib import Path
+    >>> Path("fashion").mkdir(exist_ok=True)  # with one blank image of class 3, in place of the real files
+    >>> _ = Path("fashion/t10k-images-idx3-ubyte").write_bytes(struct.pack(">4I", 2051, 1, 28, 28) + bytes(28 * 28))
+    >>> _ = Path("fashion/t10k-labels-idx1-ubyte").write_bytes(struct.pack(">2IB", 2049, 1, 3))
+    >>> [(image.shape, label.item()) for image, label in ds.FashionMnistDataset("fashion", usage="test")]
+    [((28, 28, 1), 3)]
+    """
 
 
 class KMnistDataset(MnistDataset):
@@ -118,7 +147,21 @@ def read_idx(path: str, rank: int) -> Array:
 
 
 class Cifar10Dataset(PackedImages):
-    """CIFAR-10 in its binary form: `image` is uint8 (32, 32, 3) and `label` uint32. Shuffled by default."""
+    """The CIFAR-10 images, from the `.bin` files of its binary version in `dataset_dir`. Nothing is downloaded.
+
+    The columns are `image`, uint8 RGB of shape (32, 32, 3), and `label`, a uint32 from 0 to 9. `usage="train"` reads
+    `data_batch_*.bin`, "test" reads `test_batch.bin`, and the default reads both. They are held in memory. CIFAR's
+    Python version is a pickle, and is not read.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share. A `sampler` chooses the rows in place of all these.
+
+    >>> from pathlib import Path
+    >>> Path("cifar10").mkdir(exist_ok=True)  # with one black image of class 6, in place of the real files
+    >>> _ = Path("cifar10/data_batch_1.bin").write_bytes(bytes([6]) + bytes(32 * 32 * 3))
+    >>> [(image.shape, label.item()) for image, label in ds.Cifar10Dataset("cifar10", usage="train")]
+    [((32, 32, 3), 6)]
+    """
 
     _labels: tuple[tuple[str, int], ...] = (("label", 10),)  # each label byte's column and number of classes
     _train = "data_batch"
@@ -152,7 +195,20 @@ class Cifar10Dataset(PackedImages):
 
 
 class Cifar100Dataset(Cifar10Dataset):
-    """CIFAR-100 in its binary form, with the columns `image`, `coarse_label` and `fine_label`."""
+    """The CIFAR-100 images, from `train.bin` and `test.bin` in `dataset_dir`. Nothing is downloaded.
+
+    The columns are `image`, uint8 RGB of shape (32, 32, 3), and two uint32 labels: `coarse_label`, one of 20 groups,
+    and `fine_label`, one of 100 classes. Use `project` to keep the label that you train on. `usage` is "train", "test"
+    or "all", the default. The rows are shuffled unless `shuffle=False`; the other arguments are those of
+    `Cifar10Dataset`.
+
+    >>> from pathlib import Path
+    >>> Path("cifar100").mkdir(exist_ok=True)  # with one black image, in place of the real files
+    >>> _ = Path("cifar100/train.bin").write_bytes(bytes([11, 19]) + bytes(32 * 32 * 3))
+    >>> data = ds.Cifar100Dataset("cifar100", usage="train").project(["image", "fine_label"])
+    >>> [(image.shape, label.item()) for image, label in data]
+    [((32, 32, 3), 19)]
+    """
 
     _labels = (("coarse_label", 20), ("fine_label", 100))
     _train = "train"

@@ -61,9 +61,26 @@ class ImageTable(Table):
 
 
 class ImageFolderDataset(FileDataset):
-    """Images from `dataset_dir/CLASS/`, with int32 labels in the order of the folder names. Shuffled by default.
+    """Images that are sorted into one folder for each class, as in `dataset_dir/cat/1.jpg`.
 
-    `image` holds the bytes of the file, or uint8 RGB with `decode=True`. `decrypt(path)` replaces reading the file.
+    The column `image` holds the bytes of the file, for `vision.Decode`; with `decode=True` it holds uint8 RGB of shape
+    (H, W, 3). The column `label` is an int32 that numbers the class folders from 0, in the sorted order of their names.
+
+    - `class_indexing` is a dict from folder names to labels of your own. Only those folders are read.
+    - `extensions`, such as `[".jpg", ".png"]`, limits the files. By default, all are read but hidden files and notes
+      such as `.txt` files.
+    - `decrypt(path)` is called in place of reading a file, and returns its bytes.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share. A `sampler` chooses the rows in place of all these.
+
+    >>> import os
+    >>> for name in ("dog", "cat"):
+    ...     os.makedirs(f"pets/{name}", exist_ok=True)
+    ...     vision.write_png(f"pets/{name}/1.png", np.zeros((8, 8, 3), np.uint8))
+    >>> data = ds.ImageFolderDataset("pets", decode=True, shuffle=False)
+    >>> [(image.shape, label.item()) for image, label in data]
+    [((8, 8, 3), 0), ((8, 8, 3), 1)]
     """
 
     def __init__(

@@ -135,10 +135,28 @@ class Collate(Stage):
 
 
 class GeneratorDataset(Dataset):
-    """Rows from Python: an object with `__getitem__` and `__len__`, an iterable, or a generator function.
+    """Rows that your own Python code provides.
 
-    An indexable source is shuffled unless `shuffle=False`. With several `num_parallel_workers` it is read in forked
-    processes, and `python_multiprocessing` chooses processes or threads. The other kinds are read in order, here.
+    Each item of `source` is a tuple with an array or a number for each of `column_names`, or a single value if there is
+    one column. `column_types`, if given, are checked and do not convert. The source is one of two kinds:
+
+    - An indexable object, which has `__getitem__` and `__len__`. It is shuffled unless `shuffle=False`. `num_shards`
+      and `shard_id` give each process of a job its own share, or a `sampler` chooses the rows. With several
+      `num_parallel_workers` it is read in forked processes, or on threads if `python_multiprocessing=False`.
+    - A generator function or an iterable. It is read in order, on one background thread; use `.shuffle(n)` to mix it.
+      Pass the function, not the generator that it returns, which would last for only one epoch.
+
+    `num_samples` limits the rows of an epoch. For an indexable source, `batch_sampler` may give the list of indices of
+    each batch; `collate_fn` then gets one list of values for each column, and returns the batch.
+
+    >>> def squares():
+    ...     for i in range(3):
+    ...         yield i, i * i
+    >>> [(x.item(), y.item()) for x, y in ds.GeneratorDataset(squares, ["x", "y"])]
+    [(0, 0), (1, 1), (2, 4)]
+    >>> pairs = [(np.zeros(2), 0), (np.ones(2), 1)]  # a list is indexable
+    >>> [x.tolist() for x, _ in ds.GeneratorDataset(pairs, ["x", "label"], shuffle=False)]
+    [[0.0, 0.0], [1.0, 1.0]]
     """
 
     def __init__(
@@ -189,9 +207,20 @@ class GeneratorDataset(Dataset):
 
 
 class NumpySlicesDataset(Dataset):
-    """Rows cut along the first axis of `data`: a tuple or dict of columns, or one array or list.
+    """Rows from arrays in memory: row i holds entry i of each array's first axis.
 
-    It is shuffled unless `shuffle=False`.
+    `data` is one array or list, which makes one column; a tuple of them, which makes a column of each; or a dict from
+    column names to them. They must have the same length. Without `column_names` or a dict, the columns are called
+    `column_0`, `column_1` and so on. Values keep their NumPy types, so Python floats are float64, and most networks
+    need them converted to float32.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share. A `sampler` chooses the rows in place of all these.
+
+    >>> features, labels = np.array([[1, 2], [3, 4]], np.float32), np.array([0, 1], np.int32)
+    >>> data = ds.NumpySlicesDataset((features, labels), ["x", "label"], shuffle=False)
+    >>> [(x.tolist(), label.item()) for x, label in data]
+    [([1.0, 2.0], 0), ([3.0, 4.0], 1)]
     """
 
     def __init__(

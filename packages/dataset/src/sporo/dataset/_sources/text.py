@@ -33,7 +33,20 @@ class LineTable(RecordTable[TextFile]):
 
 
 class TextFileDataset(FileDataset):
-    """The lines of text files, in the column `text`. Empty lines are left out. Shuffled by default."""
+    """The lines of text files, one for each row, in the column `text`. Empty lines are left out.
+
+    `dataset_files` is a path, a glob pattern or a list of them, read in the order of their paths. A file is decoded by
+    its byte order mark, or else by `encoding`, or else as UTF-8. A line keeps its spaces, but not its line break.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share.
+
+    >>> from pathlib import Path
+    >>> _ = Path("lines.txt").write_text("good day\\n\\ngood night\\n")
+    >>> data = ds.TextFileDataset("lines.txt", shuffle=False)
+    >>> [text.item() for (text,) in data.create_tuple_iterator(output_numpy=True)]
+    ['good day', 'good night']
+    """
 
     def __init__(
         self,

@@ -66,7 +66,16 @@ def byte_spans(text: str, places: Iterable[tuple[int, int]]) -> list[Span]:
 
 
 class WhitespaceTokenizer(Tokenizer):
-    """Split a string at white space. `with_offsets` adds the start and end of each token, in UTF-8 bytes."""
+    """Split one string into an array of tokens at spaces, tabs and line breaks.
+
+    Use it before `batch`. A string with no token gives `[""]`. With `with_offsets`, it gives two more columns: where
+    each token starts and ends, counted in UTF-8 bytes.
+
+    >>> ds.text.WhitespaceTokenizer()("to be,  or").tolist()
+    ['to', 'be,', 'or']
+    >>> [column.tolist() for column in ds.text.WhitespaceTokenizer(with_offsets=True)("to be")]
+    [['to', 'be'], [0, 3], [2, 5]]
+    """
 
     _token = re.compile(r"\S+")
 
@@ -84,7 +93,11 @@ class UnicodeCharTokenizer(WhitespaceTokenizer):
 
 
 class PythonTokenizer(TextTransform):
-    """Split a string with `tokenizer`, a function from a str to a list of them."""
+    """Split a string into an array of tokens with `tokenizer`, your own function from a str to a list of them.
+
+    >>> ds.text.PythonTokenizer(lambda line: line.split("-"))("well-known").tolist()
+    ['well', 'known']
+    """
 
     _runs_python = True
 
@@ -97,7 +110,13 @@ class PythonTokenizer(TextTransform):
 
 
 class AddToken(TextTransform):
-    """Put `token` at the start of a sequence of tokens, or at its end."""
+    """Put `token` at the start of a sequence of tokens, or with `begin=False` at its end.
+
+    The input is text of shape (n,), or a batch of shape (batch, n), so use it before `Lookup`.
+
+    >>> ds.text.AddToken("<end>", begin=False)(["a", "b"]).tolist()
+    ['a', 'b', '<end>']
+    """
 
     def __init__(self, token: str, begin: bool = True) -> None:
         if not isinstance(token, str):
@@ -110,7 +129,13 @@ class AddToken(TextTransform):
 
 
 class Truncate(Transform):
-    """Keep the first `max_seq_len` items of a sequence."""
+    """Keep the first `max_seq_len` items of a sequence of tokens or ids. A shorter sequence stays as it is.
+
+    The input has shape (n,), or (batch, n) for a batch. To pad short sequences too, use `transforms.PadEnd`.
+
+    >>> ds.text.Truncate(2)(["a", "b", "c"]).tolist()
+    ['a', 'b']
+    """
 
     def __init__(self, max_seq_len: int) -> None:
         self.max_seq_len = check.integer("max_seq_len", max_seq_len, 1)

@@ -38,10 +38,16 @@ def numbered_lines(file: TextFile) -> list[str]:
 
 
 class Vocab:
-    """A map from tokens to ids. Make one with a `from_` method.
+    """A table that gives each token an integer id. `Lookup` applies it in a pipeline.
 
-    >>> ds.text.Vocab.from_list(["a", "b"], special_tokens=["<pad>"]).tokens_to_ids(["b", "<pad>", "z"])
+    Make one with `from_list`, `from_dict`, `from_file` or `from_dataset`. Their `special_tokens`, such as "<pad>", get
+    the first ids, or the last with `special_first=False`.
+
+    >>> vocab = ds.text.Vocab.from_list(["a", "b"], special_tokens=["<pad>"])
+    >>> vocab.tokens_to_ids(["b", "<pad>", "unknown"])
     [2, 0, -1]
+    >>> vocab.ids_to_tokens([1, 2])
+    ['a', 'b']
     """
 
     def __init__(self) -> None:
@@ -141,7 +147,14 @@ class Vocab:
 
 
 class Lookup(TextTransform):
-    """Replace each token by its id. An unknown token is an error, unless `unknown_token` stands in for it."""
+    """Replace each token by its id in `vocab`. The result has the shape of the input and the type `data_type`.
+
+    A token that is not in the vocabulary gets the id of `unknown_token`. Without one, it is an error.
+
+    >>> vocab = ds.text.Vocab.from_list(["cat", "dog"], special_tokens=["<unk>"])
+    >>> ds.text.Lookup(vocab, unknown_token="<unk>")(["dog", "eel", "cat"]).tolist()
+    [2, 0, 1]
+    """
 
     def __init__(self, vocab: Vocab, unknown_token: str | None = None, data_type: Any = np.int32) -> None:
         if not isinstance(vocab, Vocab):

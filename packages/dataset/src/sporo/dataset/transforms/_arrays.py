@@ -31,7 +31,17 @@ class Relational(enum.IntEnum):
 
 
 class OneHot(Stacked):
-    """Turn a label, or a list of labels, into one-hot rows of its type; float64 ones with a `smoothing_rate`."""
+    """Turn an integer label into a vector of `num_classes` zeros with a one at the label's place.
+
+    A list of n labels gives shape (n, num_classes), and the result has the labels' type. With a `smoothing_rate`, that
+    share of the one is spread evenly over all classes, and the result is float64. A label outside the classes is an
+    error.
+
+    >>> transforms.OneHot(3)(1).tolist()
+    [0, 1, 0]
+    >>> transforms.OneHot(2, smoothing_rate=0.5)(1).tolist()
+    [0.25, 0.75]
+    """
 
     def __init__(self, num_classes: int, smoothing_rate: float = 0.0) -> None:
         self.num_classes = check.integer("num_classes", num_classes, 1)
@@ -50,7 +60,16 @@ class OneHot(Stacked):
 
 
 class PadEnd(Transform):
-    """Pad or cut each axis at its end to `pad_shape`, where None keeps an axis. The default value is 0 or ""."""
+    """Bring an array to `pad_shape` by padding each axis at its end, or by cutting it there if it is too long.
+
+    `pad_shape` has a size for each axis, where None leaves that axis as it is. `pad_value` defaults to 0, or to "" for
+    text.
+
+    >>> transforms.PadEnd([4], pad_value=-1)([1, 2]).tolist()
+    [1, 2, -1, -1]
+    >>> transforms.PadEnd([1])([1, 2]).tolist()
+    [1]
+    """
 
     def __init__(self, pad_shape: Sequence[int | None], pad_value: Any = None) -> None:
         if not isinstance(pad_shape, list | tuple):
@@ -63,7 +82,14 @@ class PadEnd(Transform):
 
 
 class Duplicate(Transform):
-    """Make two columns of one."""
+    """Make two equal columns of one, so that later steps can change them separately.
+
+    Name both in the `output_columns` of `map`.
+
+    >>> data = ds.NumpySlicesDataset([5], ["x"]).map(transforms.Duplicate(), "x", ["x", "copy"])
+    >>> [(x.item(), copy.item()) for x, copy in data]
+    [(5, 5)]
+    """
 
     def _row(self, row: Row, draws: Draws) -> Row:
         if len(row) != 1:

@@ -22,7 +22,14 @@ class Container(Transform):
 
 
 class Compose(Container):
-    """Apply `transforms`, built-in ones or Python callables, in order."""
+    """Make one transform of a list of them, which it applies in order. They may be built-in ones or Python functions.
+
+    `map` takes such a list directly. Use `Compose` to call the steps on an array, or as one choice of `RandomChoice`.
+
+    >>> steps = transforms.Compose([lambda x: x + 1, transforms.TypeCast(ms.float32)])
+    >>> steps(np.array([1, 2])).tolist()
+    [2.0, 3.0]
+    """
 
     def __init__(self, transforms: Sequence[Operation]) -> None:
         super().__init__(transforms)
@@ -36,7 +43,13 @@ class Compose(Container):
 
 
 class RandomApply(Container):
-    """With probability `prob`, apply all of `transforms`."""
+    """With probability `prob`, apply all of `transforms` in order; otherwise leave the row as it is.
+
+    Each row is decided separately.
+
+    >>> transforms.RandomApply([lambda x: -x], prob=1.0)(np.array([1, 2])).tolist()
+    [-1, -2]
+    """
 
     def __init__(self, transforms: Sequence[Operation], prob: float = 0.5) -> None:
         super().__init__(transforms)
@@ -47,7 +60,12 @@ class RandomApply(Container):
 
 
 class RandomChoice(Container):
-    """Apply one of `transforms`, chosen at random."""
+    """Apply one of `transforms`, chosen for each row with equal chances.
+
+    >>> step = transforms.RandomChoice([lambda x: x + 1, lambda x: x * 10])
+    >>> step(np.array([2])).tolist() in ([3], [20])
+    True
+    """
 
     def _row(self, row: Row, draws: Draws) -> Row:
         return run_chain([self.transforms[draws.below(len(self.transforms))]], row, draws)

@@ -84,9 +84,13 @@ def numeric(call: str, stacked: Array) -> Array:
 
 
 class TypeCast(Stacked):
-    """Convert to `data_type`, a sporo or NumPy type. Floats are cut towards zero when they become integers.
+    """Convert an array to `data_type`, which is a sporo or a NumPy type.
 
-    A value that is beyond the range of the new type is an error.
+    Floats lose their fractions when they become integers. A value that the new type cannot hold, such as 300 as uint8
+    or NaN as an integer, is an error. To read text as numbers, use `text.ToNumber`.
+
+    >>> transforms.TypeCast(ms.int32)(np.array([1.9, -1.9]))
+    array([ 1, -1], dtype=int32)
     """
 
     _pointwise = True

@@ -23,7 +23,18 @@ Colour = int | tuple[int, int, int]
 
 
 class Inter(enum.IntEnum):
-    """Interpolation. On arrays only AREA, ANTIALIAS and PILCUBIC smooth an image as they shrink it."""
+    """How a transform that resizes or warps an image finds the value between its pixels.
+
+    - `NEAREST` takes the nearest pixel. Use it for masks, whose classes must not be mixed.
+    - `BILINEAR` (or `LINEAR`) blends 2 by 2 pixels, and `BICUBIC` (or `CUBIC`) 4 by 4.
+    - `AREA` averages the pixels that the new one covers.
+    - `ANTIALIAS` and `PILCUBIC` are Pillow's Lanczos and bicubic filters. They resize uint8 images only.
+
+    On arrays, only the last three smooth an image as they shrink it.
+
+    >>> vision.Resize((1, 4), vision.Inter.NEAREST)(np.array([[0, 100]], np.uint8)).tolist()
+    [[0, 0, 100, 100]]
+    """
 
     NEAREST = 0
     ANTIALIAS = 1
@@ -36,7 +47,19 @@ class Inter(enum.IntEnum):
 
 
 class Border(enum.StrEnum):
-    """How padding is filled: a constant, the edge pixel, or a mirror without (REFLECT) or with the edge pixel."""
+    """What `Pad` and `RandomCrop` fill their padding with.
+
+    - `CONSTANT` uses `fill_value`.
+    - `EDGE` repeats the outermost pixel.
+    - `REFLECT` mirrors the image about its outermost pixel, which is not repeated.
+    - `SYMMETRIC` mirrors the image about its edge, so the outermost pixel comes twice.
+
+    >>> row = np.array([[1, 2, 3]], np.uint8)
+    >>> vision.Pad((2, 0), padding_mode=vision.Border.REFLECT)(row).tolist()
+    [[3, 2, 1, 2, 3, 2, 1]]
+    >>> vision.Pad((2, 0), padding_mode=vision.Border.SYMMETRIC)(row).tolist()
+    [[2, 1, 1, 2, 3, 3, 2]]
+    """
 
     CONSTANT = "constant"
     EDGE = "edge"

@@ -95,21 +95,38 @@ def each_channel(image: Array, function: Callable[[Array], Array]) -> Array:
 
 
 class Invert(ImageTransform):
-    """`255 - image`."""
+    """Make the negative of a uint8 image: each value becomes 255 minus itself.
+
+    >>> vision.Invert()(np.array([[0, 55]], np.uint8)).tolist()
+    [[255, 200]]
+    """
 
     def _images(self, images: Array, draws: Draws) -> Array:
         return 255 - eight_bit(images)
 
 
 class Equalize(ImageTransform):
-    """Flatten the histogram of each channel."""
+    """Spread the values of a uint8 image over 0 to 255, so that each level is about equally common.
+
+    This is histogram equalization, of each channel by itself. The image has shape (H, W) or (H, W, C), or is PIL's.
+
+    >>> vision.Equalize()(np.array([[10, 11, 12, 90]], np.uint8)).tolist()
+    [[0, 85, 170, 255]]
+    """
 
     def _image(self, image: Array, draws: Draws) -> Array:
         return each_channel(image, opencv().equalizeHist)
 
 
 class AutoContrast(ImageTransform):
-    """Stretch each channel to 0..255, leaving out the values in `ignore` and `cutoff` percent at each end."""
+    """Stretch each channel of a uint8 image so that its darkest value becomes 0 and its lightest 255.
+
+    In finding those two, it leaves out the values in `ignore`, such as that of a background, and then the darkest and
+    the lightest `cutoff` percent of the pixels. The image has shape (H, W) or (H, W, C), or is PIL's.
+
+    >>> vision.AutoContrast()(np.array([[100, 110, 150]], np.uint8)).tolist()
+    [[0, 51, 255]]
+    """
 
     def __init__(self, cutoff: float = 0.0, ignore: int | Sequence[int] | None = None) -> None:
         self.cutoff = check.real("cutoff", cutoff, 0)
@@ -133,7 +150,14 @@ class AutoContrast(ImageTransform):
 
 
 class Grayscale(ImageTransform):
-    """Keep only the brightness, as an (H, W) image or in three equal channels."""
+    """Keep only the brightness of an RGB image: 0.299 red + 0.587 green + 0.114 blue.
+
+    An array of shape (H, W, 3) becomes (H, W, 1), or with `num_output_channels=3` has three equal channels. A PIL image
+    comes back in mode "L" or "RGB".
+
+    >>> vision.Grayscale()(np.array([[[100, 0, 0], [0, 100, 0]]], np.uint8)).tolist()
+    [[[30], [59]]]
+    """
 
     def __init__(self, num_output_channels: int = 1) -> None:
         if num_output_channels not in (1, 3):
@@ -159,7 +183,15 @@ class RandomGrayscale(Sometimes):
 
 
 class GaussianBlur(ImageTransform):
-    """Blur with a kernel of odd (width, height). `sigma` defaults to 0.15 * size + 0.35."""
+    """Blur an image by replacing each pixel with an average of its neighbours, weighted by a Gaussian.
+
+    `kernel_size` is the odd size of the neighbourhood, and `sigma` the Gaussian's standard deviation in pixels. Each is
+    one number or (along x, along y). `sigma` defaults to 0.15 * kernel_size + 0.35. The image keeps its shape and type.
+
+    >>> dot = np.array([[0, 0, 1, 0, 0]], np.float64)
+    >>> vision.GaussianBlur(3, sigma=1.0)(dot).round(2).tolist()
+    [[0.0, 0.27, 0.45, 0.27, 0.0]]
+    """
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: Range | None = None) -> None:
         self.kernel_size = check.pair("kernel_size", kernel_size)
@@ -205,9 +237,15 @@ class HsvToRgb(RgbToHsv):
 
 
 class RandomColorAdjust(ImageTransform):
-    """Change brightness, contrast, saturation and hue in a random order.
+    """Change the brightness, contrast, saturation and hue of an RGB image by random amounts, in a random order.
 
-    Each takes (min, max), or a number x for (1 - x, 1 + x); for `hue`, in turns, that is (-x, x).
+    `brightness`, `contrast` and `saturation` are ranges (min, max) from which a factor is drawn, where 1 is no change;
+    one number x means (1 - x, 1 + x). `hue` is a range within (-0.5, 0.5), in whole turns of the colour wheel; one
+    number x means (-x, x). The image keeps its shape and type, so uint8 values stop at 255.
+
+    >>> pixel = np.array([[[10, 20, 200]]], np.uint8)
+    >>> vision.RandomColorAdjust(brightness=(2, 2))(pixel).tolist()
+    [[[20, 40, 255]]]
     """
 
     def __init__(
@@ -234,7 +272,13 @@ class RandomColorAdjust(ImageTransform):
 
 
 class RandomColor(ImageTransform):
-    """Scale the saturation by a factor from `degrees`: 0 is grey and 1 no change."""
+    """Scale the saturation of an RGB image by a factor that is drawn from the range `degrees`.
+
+    A factor of 0 gives grey, 1 changes nothing, and more makes the colours stronger. The shape and type stay.
+
+    >>> vision.RandomColor(degrees=(0, 0))(np.array([[[100, 0, 0]]], np.uint8)).tolist()
+    [[[30, 30, 30]]]
+    """
 
     _change = staticmethod(adjust_saturation)
 
@@ -246,13 +290,26 @@ class RandomColor(ImageTransform):
 
 
 class RandomSharpness(RandomColor):
-    """Scale the sharpness by a factor from `degrees`: 0 is blurred and 1 no change."""
+    """Blur or sharpen an image by a factor that is drawn from the range `degrees`.
+
+    A factor of 0 gives a smoothed image, 1 changes nothing, and more sharpens. The outermost pixels stay as they are.
+
+    >>> dot = np.array([[0, 0, 0], [0, 130, 0], [0, 0, 0]], np.uint8)
+    >>> vision.RandomSharpness(degrees=(0, 0))(dot).tolist()
+    [[0, 0, 0], [0, 50, 0], [0, 0, 0]]
+    """
 
     _change = staticmethod(adjust_sharpness)
 
 
 class RandomPosterize(ImageTransform):
-    """Keep only the highest bits of each value: `bits` of them, or a number from the range (min, max)."""
+    """Give a uint8 image fewer levels, by keeping only the highest bits of each value.
+
+    `bits` is how many to keep, from 1 to 8, or a range (min, max) from which that is drawn. The default keeps them all.
+
+    >>> vision.RandomPosterize(bits=2)(np.array([[63, 100, 255]], np.uint8)).tolist()
+    [[0, 64, 192]]
+    """
 
     def __init__(self, bits: int | Sequence[int] = (8, 8)) -> None:
         self.bits = check.pair("bits", bits)
@@ -263,7 +320,14 @@ class RandomPosterize(ImageTransform):
 
 
 class RandomSolarize(ImageTransform):
-    """Invert the values that lie in a random part of the range `threshold`."""
+    """Replace some values of an image by 255 minus themselves, like an overexposed film.
+
+    Two levels are drawn from the range `threshold`, and the values between them are inverted. If the two are equal, all
+    values from that level up are inverted.
+
+    >>> vision.RandomSolarize(threshold=(128, 128))(np.array([[100, 200]], np.uint8)).tolist()
+    [[100, 55]]
+    """
 
     def __init__(self, threshold: Sequence[int] = (0, 255)) -> None:
         self.threshold = check.interval("threshold", threshold, 0, 255)

@@ -140,7 +140,15 @@ def encoded_bytes(call: str, value: Any) -> Array:
 
 
 class Decode(Transform):
-    """Turn the bytes of an image file into upright uint8 RGB of shape (H, W, 3), or into a PIL image."""
+    """Turn the bytes of an image file into uint8 RGB of shape (H, W, 3), or with `to_pil` into a PIL image.
+
+    It reads JPEG, PNG, BMP, GIF, TIFF, WebP and PPM. A grey image gets three equal channels, transparency is dropped,
+    and a photo is turned upright as its EXIF orientation says.
+
+    >>> png = vision.encode_png(np.full((1, 2, 3), 7, np.uint8))
+    >>> vision.Decode()(png).tolist()
+    [[[7, 7, 7], [7, 7, 7]]]
+    """
 
     _decodes = True
 
@@ -161,7 +169,15 @@ class Decode(Transform):
 
 
 class RandomCropDecodeResize(RandomResizedCrop):
-    """`Decode`, then `RandomResizedCrop`. A JPEG is decoded at 1/2, 1/4 or 1/8 size if the crop still fills `size`."""
+    """Do `Decode` and then `RandomResizedCrop`, whose arguments it takes, in one step.
+
+    The input is the bytes of an image file, and the result is uint8 RGB of shape (height, width, 3). To save time, a
+    JPEG is decoded at 1/2, 1/4 or 1/8 of its size if the piece then still has as many pixels as `size`.
+
+    >>> jpeg = vision.encode_jpeg(np.zeros((60, 80, 3), np.uint8))
+    >>> vision.RandomCropDecodeResize(16)(jpeg).shape
+    (16, 16, 3)
+    """
 
     _decodes = True
 

@@ -69,7 +69,15 @@ def enlarge_together(images: Array, size: tuple[int, int]) -> Array:
 
 
 class Resize(ImageTransform):
-    """Resize to (height, width); or, given one number, until the shorter side has that length."""
+    """Resize an image of shape (H, W) or (H, W, C), or a PIL image.
+
+    `size` is (height, width). One number does not give a square: it is the new length of the shorter side, and the
+    image keeps its proportions. `interpolation` is a member of `Inter`; use `Inter.NEAREST` for a mask.
+
+    >>> image = np.zeros((20, 40, 3), np.uint8)
+    >>> vision.Resize((8, 8))(image).shape, vision.Resize(8)(image).shape
+    ((8, 8, 3), (8, 16, 3))
+    """
 
     _only_moves = True
 
@@ -118,7 +126,15 @@ def pad(images: Array, padding: Sequence[int], colour: tuple[int, ...], mode: Bo
 
 
 class Pad(ImageTransform):
-    """Pad by one number on every side, by (left and right, top and bottom), or by (left, top, right, bottom)."""
+    """Add a border to an image of shape (H, W) or (H, W, C), or to a PIL image.
+
+    `padding` is one number of pixels for every side, or (left and right, top and bottom), or (left, top, right,
+    bottom). By default the border has the colour `fill_value`, which is one number or (red, green, blue).
+    `padding_mode` can fill it from the image instead; see `Border`.
+
+    >>> vision.Pad((1, 0, 2, 0), fill_value=9)(np.array([[1, 2]], np.uint8)).tolist()
+    [[9, 1, 2, 9, 9]]
+    """
 
     _only_moves = True
 
@@ -142,7 +158,15 @@ class Pad(ImageTransform):
 
 
 class RandomCrop(Pad):
-    """Pad as `Pad` does, then cut out `size` at a random place."""
+    """Cut a piece of `size` from a random place in an image. `size` is (height, width), or one number for a square.
+
+    The image is padded first if `padding` is given; that, `fill_value` and `padding_mode` are as in `Pad`. An image
+    that is still too small is an error, unless `pad_if_needed` allows more padding. In a `map` over several columns,
+    such as an image and its mask, all are cut at the same place.
+
+    >>> vision.RandomCrop(32, padding=4)(np.zeros((32, 32, 3), np.uint8)).shape
+    (32, 32, 3)
+    """
 
     def __init__(
         self,
@@ -176,7 +200,13 @@ class RandomCrop(Pad):
 
 
 class Crop(ImageTransform):
-    """Cut out `size` with its top left corner at `coordinates`, (y, x)."""
+    """Cut a piece of `size` from an image, with its top left corner at `coordinates`, which are (row, column).
+
+    `size` is (height, width), or one number for a square. A piece that would reach outside the image is an error.
+
+    >>> vision.Crop((1, 0), (1, 2))(np.array([[1, 2, 3], [4, 5, 6]], np.uint8)).tolist()
+    [[4, 5]]
+    """
 
     _only_moves = True
 
@@ -191,7 +221,13 @@ class Crop(ImageTransform):
 
 
 class CenterCrop(ImageTransform):
-    """Cut out `size` from the middle. A smaller image is padded with zeros."""
+    """Cut a piece of `size` from the middle of an image. `size` is (height, width), or one number for a square.
+
+    The image has shape (H, W) or (H, W, C), or is PIL's. One that is too small is padded with zeros.
+
+    >>> vision.CenterCrop((1, 2))(np.arange(12, dtype=np.uint8).reshape(3, 4)).tolist()
+    [[5, 6]]
+    """
 
     _only_moves = True
 
@@ -214,7 +250,15 @@ class CenterCrop(ImageTransform):
 
 
 class RandomResizedCrop(ImageTransform):
-    """Cut out a random share of the area (`scale`) with a random aspect `ratio`, and resize it to `size`."""
+    """Cut a piece of random size and shape from an image, and resize it to `size`.
+
+    `size` is (height, width), or one number for a square. The piece's share of the image's area is drawn from the range
+    `scale`, and its width over its height from the range `ratio`. If none of `max_attempts` draws fits inside the
+    image, the largest piece in the middle with an allowed ratio is used.
+
+    >>> vision.RandomResizedCrop(16, scale=(0.5, 1.0))(np.zeros((30, 40, 3), np.uint8)).shape
+    (16, 16, 3)
+    """
 
     _only_moves = True
 
@@ -274,7 +318,14 @@ class VerticalFlip(ImageTransform):
 
 
 class RandomHorizontalFlip(ImageTransform):
-    """Mirror left and right with probability `prob`."""
+    """With probability `prob`, mirror an image so that left and right change places.
+
+    The image has shape (H, W) or (H, W, C), or is PIL's, so use this before `HWC2CHW`. In a `map` over several columns,
+    such as an image and its mask, all are flipped or none.
+
+    >>> vision.RandomHorizontalFlip(prob=1.0)(np.array([[1, 2], [3, 4]], np.uint8)).tolist()
+    [[2, 1], [4, 3]]
+    """
 
     _only_moves = True
     _flip: ImageTransform = HorizontalFlip()
@@ -293,6 +344,13 @@ class RandomHorizontalFlip(ImageTransform):
 
 
 class RandomVerticalFlip(RandomHorizontalFlip):
-    """Mirror top and bottom with probability `prob`."""
+    """With probability `prob`, mirror an image so that top and bottom change places.
+
+    The image has shape (H, W) or (H, W, C), or is PIL's, so use this before `HWC2CHW`. In a `map` over several columns,
+    such as an image and its mask, all are flipped or none.
+
+    >>> vision.RandomVerticalFlip(prob=1.0)(np.array([[1, 2], [3, 4]], np.uint8)).tolist()
+    [[3, 4], [1, 2]]
+    """
 
     _flip = VerticalFlip()

@@ -36,9 +36,16 @@ def centred_box(height: int, width: int, size: Sequence[int], draws: Draws) -> t
 
 
 class RandomErasing(Transform):
-    """With probability `prob`, fill a random box of a **CHW** image with `value`: a number, three, or "random".
+    """With probability `prob`, paint over a random rectangle of an image whose channels come first: (C, H, W).
 
-    The input is never changed, so `inplace` is only a hint.
+    Use it after `ToTensor` or `HWC2CHW`. The rectangle's share of the area is drawn from the range `scale`, and its
+    width over its height from the range `ratio`. If none of `max_attempts` draws fits, the image stays as it is.
+    `value` is one number, one for each channel, or "random" for noise. The input is never changed, so `inplace` is only
+    a hint.
+
+    >>> erase = vision.RandomErasing(prob=1.0, scale=(0.25, 0.25), ratio=(1.0, 1.0))
+    >>> int((erase(np.ones((1, 4, 4), np.float32)) == 0).sum())
+    4
     """
 
     def __init__(

@@ -20,7 +20,13 @@ from ._modes import to_pil
 
 
 class Rescale(Stacked):
-    """`image * rescale + shift`, as float32."""
+    """Compute `image * rescale + shift`, as float32 of the same shape.
+
+    `Rescale(1 / 255, 0)` brings a uint8 image into the range from 0 to 1.
+
+    >>> vision.Rescale(0.5, -1.0)(np.array([[0, 4]], np.uint8)).tolist()
+    [[-1.0, 1.0]]
+    """
 
     _pointwise = True
 
@@ -34,10 +40,13 @@ class Rescale(Stacked):
 
 
 class Normalize(Stacked):
-    """`(image - mean) / std` for each channel, as float32. It does not divide by 255 first.
+    """Compute `(image - mean) / std` for each channel, as float32 of the same shape.
 
-    >>> vision.Normalize(mean=[10], std=[2])(np.array([[10, 14]], np.uint8)).tolist()
-    [[0.0, 2.0]]
+    `mean` and `std` are lists with a number for each channel, or one for all. They are in the image's own units, since
+    it is not divided by 255 first. The channels come last; after `ToTensor` or `HWC2CHW`, pass `is_hwc=False`.
+
+    >>> vision.Normalize(mean=[10, 20], std=[2, 5])(np.array([[[14, 10]]], np.uint8)).tolist()
+    [[[2.0, -2.0]]]
     """
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], is_hwc: bool = True) -> None:
@@ -99,7 +108,13 @@ class LinearTransformation(Transform):
 
 
 class HWC2CHW(Stacked):
-    """Move the channels from the last axis to the first. An (H, W) image is left as it is."""
+    """Move the channels of an image to the front, from (H, W, C) to the (C, H, W) that convolutions take.
+
+    Use it after the transforms that need their channels last, and before `batch`. An (H, W) image stays as it is.
+
+    >>> vision.HWC2CHW()(np.zeros((24, 32, 3), np.uint8)).shape
+    (3, 24, 32)
+    """
 
     _channels_first = True
 
@@ -110,7 +125,14 @@ class HWC2CHW(Stacked):
 
 
 class ToTensor(Stacked):
-    """Divide an HWC or PIL image by 255 and make it CHW."""
+    """Divide an image by 255 and move its channels to the front.
+
+    It takes a PIL image or an array of shape (H, W) or (H, W, C), and gives a NumPy array of shape (C, H, W) and type
+    `output_type`. It divides whatever the input's type is, so do not use it after `Rescale`.
+
+    >>> vision.ToTensor()(np.array([[0, 255]], np.uint8)).tolist()
+    [[[0.0, 1.0]]]
+    """
 
     _channels_first = True
 
@@ -125,18 +147,37 @@ class ToTensor(Stacked):
 
 
 class ToType(TypeCast):
-    """The same as `transforms.TypeCast`."""
+    """Convert an image to `data_type`, a sporo or a NumPy type, without scaling it. `transforms.TypeCast` is the same.
+
+    A value that the new type cannot hold, such as 300 as uint8, is an error.
+
+    >>> vision.ToType(np.float32)(np.array([[0, 255]], np.uint8)).tolist()
+    [[0.0, 255.0]]
+    """
 
 
 class ToNumpy(Transform):
-    """Turn a PIL image into an array."""
+    """Turn a PIL image into a NumPy array of shape (H, W) or (H, W, C). An array stays as it is.
+
+    >>> from PIL import Image
+    >>> vision.ToNumpy()(Image.new("RGB", (1, 1), "red")).tolist()
+    [[[255, 0, 0]]]
+    """
 
     def _one(self, value: Any, draws: Draws) -> Any:
         return value
 
 
 class ToPIL(Transform):
-    """Turn an (H, W) or (H, W, C) array into a PIL image, for the following transforms of the same `map`."""
+    """Turn an array of shape (H, W), or a uint8 one of shape (H, W, C), into a PIL image.
+
+    Use it before a function of your own that needs Pillow, in the same `map`: a column that leaves a `map` is always an
+    array.
+
+    >>> image = vision.ToPIL()(np.zeros((24, 32, 3), np.uint8))
+    >>> image.mode, image.size
+    ('RGB', (32, 24))
+    """
 
     def _accept(self, value: Any) -> Any:
         return value if is_pil(value) else super()._accept(value)

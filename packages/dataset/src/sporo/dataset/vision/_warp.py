@@ -71,7 +71,15 @@ def symmetric(name: str, value: Any) -> Pair:
 
 
 class RandomRotation(Warp):
-    """Turn anticlockwise by an angle from `degrees`, about `center` (x, y). `expand` keeps the corners in view."""
+    """Turn an image anticlockwise by an angle drawn from `degrees`, a range (min, max) or one number x for (-x, x).
+
+    It turns about `center`, a pixel (x, y) that defaults to the middle. The image keeps its size and loses its corners,
+    unless `expand` enlarges it to hold them. What comes into view has the colour `fill_value`, one number or (red,
+    green, blue). `resample` is `Inter.NEAREST`, `BILINEAR`, `BICUBIC` or `AREA`.
+
+    >>> vision.RandomRotation((90, 90))(np.array([[1, 2], [3, 4]], np.uint8)).tolist()
+    [[2, 4], [1, 3]]
+    """
 
     def __init__(
         self,
@@ -106,10 +114,19 @@ class Rotate(RandomRotation):
 
 
 class RandomAffine(Warp):
-    """A random rotation, shift, scale and shear.
+    """Shear, turn and scale an image about its middle, then shift it, all by random amounts. It keeps its size.
 
-    `translate` is (x min, x max) or (x min, x max, y min, y max), as shares of the image. `shear` has the same forms in
-    degrees, or is one number.
+    - `degrees` is the range (min, max) of the clockwise turn, or one number x for (-x, x).
+    - `translate` is (x min, x max) or (x min, x max, y min, y max), as shares of the width and the height. So a pair
+      shifts only sideways.
+    - `scale` is the range (min, max) of the factor.
+    - `shear` is a range of angles in degrees, in the forms of `translate`, or one number x for (-x, x).
+
+    What comes into view has the colour `fill_value`, one number or (red, green, blue). `resample` is `Inter.NEAREST`,
+    `BILINEAR`, `BICUBIC` or `AREA`.
+
+    >>> vision.RandomAffine(0, translate=(0.25, 0.25))(np.array([[1, 2, 3, 4]], np.uint8)).tolist()
+    [[0, 1, 2, 3]]
     """
 
     def __init__(

@@ -38,7 +38,7 @@ from . import (
     ToType,
     UniformAugment,
 )
-from ._legacy import Cutout, Decode, Normalize
+from ._pil_defaults import Cutout, Decode, Normalize
 
 __all__ = [
     "HWC2CHW",

@@ -185,17 +185,27 @@ class CsvTable(RecordTable[CsvFile]):
 
 
 class CSVDataset(FileDataset):
-    """The rows of CSV files, in the order of their paths. Shuffled by default.
+    """The rows of CSV files, with one column for each of theirs.
 
-    `field_delim` is needed only if the file does not make plain that it is a comma, semicolon, tab or bar.
-    `column_defaults` gives each column's type by example: 0 for int32 (int64 if a value needs it), 0.0 for float32,
-    a NumPy number for its own type, "" for text (the default). Where it is NaN, empty cells and NA read as NaN.
+    `dataset_files` is a path, a glob pattern or a list of them, read in the order of their paths. Every column is text
+    unless `column_defaults` gives its type by an example: 0 for int32 (or int64 if a value needs it), 0.0 for float32,
+    a NumPy number for that number's type, and "" for text. If the example is NaN, empty cells and NA are read as NaN;
+    otherwise a missing number is an error.
 
-    The first row names the columns, unless `column_names` does; `header` says outright whether there is such a row.
-    `skip_rows` and `skip_footer` lines are dropped from the top and the bottom of each file. `decimal` and `thousands`
-    are the marks in numbers. With `quoting=csv.QUOTE_NONE`, quotes are ordinary characters.
+    A file that could be read in two ways is an error that says which of these arguments to pass:
 
-    >>> _ = open("prices.csv", "w").write("fruit;price\\napple;1,5\\n")
+    - `field_delim` is the separator. A comma, semicolon, tab or bar is recognised without it.
+    - `column_names` names the columns in place of the first row, and `header` says whether the file has such a row.
+    - `skip_rows` and `skip_footer` are the numbers of lines to drop from the top and the bottom of each file.
+    - `decimal` and `thousands` are the marks in numbers, as in 1.234,5.
+    - `quoting=csv.QUOTE_NONE` makes quotes ordinary characters.
+    - `encoding` is that of a file which has no byte order mark and is not UTF-8.
+
+    The rows are shuffled unless `shuffle=False`, and `num_samples` limits their number. `num_shards` and `shard_id`
+    give each process of a job its own share.
+
+    >>> from pathlib import Path
+    >>> _ = Path("prices.csv").write_text("fruit;price\\napple;1,5\\n")
     >>> [price.item() for _, price in ds.CSVDataset("prices.csv", column_defaults=["", 0.0], decimal=",")]
     [1.5]
     """

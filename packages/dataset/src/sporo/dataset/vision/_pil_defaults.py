@@ -1,4 +1,4 @@
-"""The transforms whose meaning in `py_transforms` differs from today's."""
+"""The transforms whose defaults in `py_transforms` suit its pipelines: PIL images first, then CHW arrays."""
 
 from __future__ import annotations
 
