@@ -28,12 +28,20 @@ def _scaled(x: Any, factor: float) -> Any:
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """input + alpha * other."""
+    """Compute `input + alpha * other` for each element. Either may be a number, and their shapes are broadcast.
+
+    >>> ms.mint.add(Tensor([1, 2]), Tensor([10, 20]), alpha=2).tolist()
+    [21, 42]
+    """
     return ops.add(input, _scaled(other, alpha))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """input - alpha * other."""
+    """Compute `input - alpha * other` for each element. Either may be a number, and their shapes are broadcast.
+
+    >>> ms.mint.sub(Tensor([10, 20]), Tensor([1, 2]), alpha=2).tolist()
+    [8, 16]
+    """
     return ops.sub(input, _scaled(other, alpha))
 
 
@@ -43,17 +51,31 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
 
 
 def sqrt(input: Tensor) -> Tensor:
-    """The square root."""
+    """Take the square root of each element. That of a negative number is NaN.
+
+    >>> ms.mint.sqrt(Tensor([4.0, 9.0])).tolist()
+    [2.0, 3.0]
+    """
     return ops.sqrt(input)
 
 
 def softmax(input: Tensor, dim: int, *, dtype: Type | None = None) -> Tensor:
-    """exp(x) / sum(exp(x)) along an axis. `dtype` converts the input first."""
+    """Turn scores into probabilities that add up to 1 along the axis `dim`: exp(x) / sum(exp(x)).
+
+    The result has the input's shape, and large scores do not overflow. `dtype` converts the input first.
+
+    >>> ms.mint.softmax(Tensor([[0.0, 0.0], [1000.0, 0.0]]), dim=1).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
     return ops.softmax(input, dim, dtype=dtype)
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two batches of matrices."""
+    """Multiply two batches of matrices pair by pair: shapes (batch, n, k) and (batch, k, m) give (batch, n, m).
+
+    >>> ms.mint.bmm(Tensor([[[1.0, 2.0]]]), Tensor([[[3.0], [4.0]]])).tolist()
+    [[[11.0]]]
+    """
     return ops.bmm(input, mat2)
 
 
@@ -67,12 +89,29 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
-    """The sum. That of integers or bools is int64."""
+    """Add up the elements along `dim`, which is one axis, several, or by default all.
+
+    Those axes are dropped, or with `keepdim` stay with size 1. `dtype` converts the input first; without it, the sum of
+    integers or bools is int64.
+
+    >>> x = Tensor([[1, 2], [3, 4]])
+    >>> ms.mint.sum(x).item(), ms.mint.sum(x, dim=1, keepdim=True).tolist()
+    (10, [[3], [7]])
+    """
     return ops.sum(input, dim, keepdim, dtype=dtype)
 
 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type | None = None) -> Tensor:
-    """The mean, in `dtype` or else the input's."""
+    """Average the elements along `dim`, which is one axis, several, or by default all.
+
+    Those axes are dropped, or with `keepdim` stay with size 1. The result has the type `dtype`, or else the input's, so
+    the mean of integers loses its fraction unless you ask for a float type.
+
+    >>> ms.mint.mean(Tensor([[1.0, 2.0], [3.0, 5.0]]), dim=0).tolist()
+    [2.0, 3.5]
+    >>> ms.mint.mean(Tensor([1, 2]), dtype=ms.float32).item()
+    1.5
+    """
     return ops.mean(input, dim, keepdim) if dtype is None else input.mean(dim, keepdim, dtype=dtype)
 
 
@@ -82,7 +121,13 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Type 
 
 
 def cumsum(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
-    """The running sum. That of integers or bools is int64."""
+    """Compute the running sum along the axis `dim`: each element plus all that come before it.
+
+    The result has the input's shape. `dtype` converts the input first; without it, integers and bools give int64.
+
+    >>> ms.mint.cumsum(Tensor([1, 2, 3]), dim=0).tolist()
+    [1, 3, 6]
+    """
     is_whole = input.dtype is dtypes.bool_ or dtypes.is_integer(input.dtype)
     return ops.cumsum(input, dim, dtype or (dtypes.int64 if is_whole else None))
 
@@ -150,10 +195,17 @@ def _second_operand(dim: int | Tensor | None, keepdim: bool, other: Tensor | Non
 
 
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The largest value; with `dim`, (values, int64 positions); with a second tensor, the larger of each pair.
+    """Find the largest value: of the whole tensor, along an axis, or of each pair from two tensors.
 
-    >>> [part.tolist() for part in ms.mint.max(Tensor([[1, 7], [5, 2]]), dim=1)]
-    [[7, 5], [1, 0]]
+    With no other argument, it returns one value. With `dim`, it returns the largest values along that axis and their
+    int64 positions; the axis is dropped, or with `keepdim` stays with size 1. With a second tensor, it is `maximum`.
+
+    >>> x = Tensor([[1, 7], [5, 2]])
+    >>> ms.mint.max(x).item()
+    7
+    >>> values, positions = ms.mint.max(x, dim=1)
+    >>> values.tolist(), positions.tolist()
+    ([7, 5], [1, 0])
     """
     if (other := _second_operand(dim, keepdim, other)) is not None:
         return ops.maximum(input, other)
@@ -161,14 +213,32 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 
 
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The smallest value, with the forms of `max`."""
+    """Find the smallest value: of the whole tensor, along an axis, or of each pair from two tensors.
+
+    With no other argument, it returns one value. With `dim`, it returns the smallest values along that axis and their
+    int64 positions; the axis is dropped, or with `keepdim` stays with size 1. With a second tensor, it is `minimum`.
+
+    >>> x = Tensor([[1, 7], [5, 2]])
+    >>> ms.mint.min(x).item()
+    1
+    >>> values, positions = ms.mint.min(x, dim=1)
+    >>> values.tolist(), positions.tolist()
+    ([1, 2], [0, 1])
+    """
     if (other := _second_operand(dim, keepdim, other)) is not None:
         return ops.minimum(input, other)
     return ops.amin(input) if dim is None else ops.min(input, dim, keepdim)
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The int64 position of the first largest value along an axis, or in the flat tensor."""
+    """Return the int64 position of the largest value along the axis `dim`. Of equal values, the first counts.
+
+    The axis is dropped, or with `keepdim` stays with size 1. With no `dim`, the position is in the flattened tensor.
+
+    >>> scores = Tensor([[1.0, 7.0], [9.0, 2.0]])
+    >>> ms.mint.argmax(scores, dim=1).tolist(), ms.mint.argmax(scores).item()
+    ([1, 0], 2)
+    """
     return ops.argmax(input, dim, keepdim)
 
 
@@ -178,7 +248,15 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """The k largest or smallest values of an axis, and their int64 positions. They are always sorted."""
+    """Return the `k` largest values along the axis `dim`, and their int64 positions.
+
+    Both have the input's shape, but with size `k` on that axis. `largest=False` finds the smallest values instead. The
+    most extreme value always comes first, even with `sorted=False`.
+
+    >>> values, positions = ms.mint.topk(Tensor([3, 9, 1, 5]), k=2)
+    >>> values.tolist(), positions.tolist()
+    ([9, 5], [1, 3])
+    """
     values, positions = ops.topk(input, k, dim, largest, sorted)
     return values, positions.astype(dtypes.int64)
 

@@ -22,17 +22,31 @@ Size = int | Sequence[int]
 
 
 def zeros(size: Size, *, dtype: Type | None = None) -> Tensor:
-    """Zeros, by default float32."""
+    """Make a tensor of shape `size` that is filled with zeros. Its type is `dtype`, by default float32.
+
+    >>> ms.mint.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
     return ops.zeros(size, dtype)
 
 
 def ones(size: Size, *, dtype: Type | None = None) -> Tensor:
-    """Ones, by default float32."""
+    """Make a tensor of shape `size` that is filled with ones. Its type is `dtype`, by default float32.
+
+    >>> ms.mint.ones((1, 2), dtype=ms.int32).tolist()
+    [[1, 1]]
+    """
     return ops.ones(size, dtype)
 
 
 def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
-    """One value everywhere. Unless a dtype is given, a bool gives Bool, an int int64 and a float float32."""
+    """Make a tensor of shape `size` that has `fill_value` everywhere.
+
+    Unless `dtype` is given, a bool gives a tensor of bools, an int gives int64 and a float gives float32.
+
+    >>> ms.mint.full((1, 2), 7).tolist()
+    [[7, 7]]
+    """
     return ops.full(size, fill_value, dtype=dtype or (dtypes.bool_ if isinstance(fill_value, bool) else None))
 
 
@@ -63,27 +77,59 @@ def clone(input: Tensor) -> Tensor:
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merge the axes from `start_dim` to `end_dim`, by default all."""
+    """Merge the axes from `start_dim` to `end_dim`, both included, into one.
+
+    By default that is all of them, whereas `ops.flatten` keeps the first axis. Pass `start_dim=1` to keep the batch.
+
+    >>> x = ms.mint.zeros((2, 3, 4))
+    >>> ms.mint.flatten(x).shape, ms.mint.flatten(x, start_dim=1).shape
+    ((24,), (2, 12))
+    """
     return ops.flatten(input, start_dim=start_dim, end_dim=end_dim)
 
 
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    """A view without those of the given axes (by default, all) that have size 1."""
+    """Drop axes of size 1: all of them, or only those among `dim`. An axis of another size stays.
+
+    The result is a view, so a write to it changes the input.
+
+    >>> x = ms.mint.zeros((1, 3, 1))
+    >>> ms.mint.squeeze(x).shape, ms.mint.squeeze(x, 0).shape
+    ((3,), (3, 1))
+    """
     return ops.squeeze(input, dim)
 
 
 def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """A view whose axis i is the input's axis dims[i]."""
+    """Reorder the axes, so that axis i of the result is axis `dims[i]` of the input. `dims` lists each axis once.
+
+    The result is a view, so a write to it changes the input.
+
+    >>> ms.mint.permute(ms.mint.zeros((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     return ops.transpose(input, dims)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """A view with two axes exchanged."""
+    """Exchange the axes `dim0` and `dim1`. To reorder all the axes, as `ops.transpose` does, use `permute`.
+
+    The result is a view, so a write to it changes the input.
+
+    >>> ms.mint.transpose(Tensor([[1, 2, 3]]), 0, 1).tolist()
+    [[1], [2], [3]]
+    """
     return ops.swapaxes(input, dim0, dim1)
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors of one dtype along an axis that they have."""
+    """Join tensors end to end along their axis `dim`. `cat` and `concat` are the same function.
+
+    They must have the same dtype, and the same size on every other axis.
+
+    >>> ms.mint.cat([Tensor([[1, 2]]), Tensor([[3]])], dim=1).tolist()
+    [[1, 2, 3]]
+    """
     return ops.cat(tensors, dim)
 
 
@@ -91,17 +137,38 @@ concat = cat
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors of one shape and dtype along a new axis."""
+    """Join tensors of the same shape and dtype along a new axis, which is axis `dim` of the result.
+
+    >>> ms.mint.stack([Tensor([1, 2]), Tensor([3, 4])], dim=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     return ops.stack(tensors, dim)
 
 
 def split(tensor: Tensor, split_size_or_sections: Size, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of parts of the given sizes; or of one size, of which the last may be smaller."""
+    """Cut a tensor into parts along the axis `dim`, and return them as a tuple of views.
+
+    `split_size_or_sections` is the size of each part, in which case the last may be smaller, or a list of sizes that
+    add up to that of the axis. To give the number of parts instead, use `chunk`.
+
+    >>> x = Tensor([1, 2, 3, 4, 5])
+    >>> [part.tolist() for part in ms.mint.split(x, 2)]
+    [[1, 2], [3, 4], [5]]
+    >>> [part.tolist() for part in ms.mint.split(x, [1, 4])]
+    [[1], [2, 3, 4, 5]]
+    """
     return ops.split(tensor, split_size_or_sections, dim)
 
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of at most `chunks` parts of equal size, but for the last."""
+    """Cut a tensor into at most `chunks` parts along the axis `dim`, and return them as a tuple of views.
+
+    Each part has the axis's size divided by `chunks`, rounded up. So the last may be smaller, and there may be fewer
+    parts than you asked for.
+
+    >>> [part.tolist() for part in ms.mint.chunk(Tensor([1, 2, 3, 4, 5]), 2)]
+    [[1, 2, 3], [4, 5]]
+    """
     return ops.chunk(input, chunks, dim)
 
 
@@ -141,7 +208,17 @@ def meshgrid(*tensors: Tensor, indexing: str | None = None) -> tuple[Tensor, ...
 
 
 def where(condition: Tensor, input: Tensor | float | None = None, other: Tensor | float | None = None) -> Any:
-    """`input` where the condition holds, and `other` elsewhere. With neither, the coordinates where it holds."""
+    """Take each element from `input` where `condition` is true, and from `other` where it is false.
+
+    Either may be a number, and the three shapes are broadcast. With only a condition, it returns the positions at which
+    that is true, as a tuple with one tensor for each axis.
+
+    >>> x = Tensor([-1, 2, 3])
+    >>> ms.mint.where(x > 0, x, 0).tolist()
+    [0, 2, 3]
+    >>> ms.mint.where(x > 0)[0].tolist()
+    [1, 2]
+    """
     if input is None and other is None:
         return ops.nonzero(condition, as_tuple=True)
     if input is None or other is None:

@@ -32,14 +32,29 @@ def _shape(size: tuple[Size, ...]) -> tuple[int, ...]:
 def rand(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
-    """Uniform numbers in [0, 1), by default float32."""
+    """Draw a tensor of random numbers that are spread evenly from 0 up to, but not including, 1.
+
+    Give the shape as several ints or as one tuple. The type is `dtype`, by default float32. The numbers come from
+    `generator`, or else from the global stream, which `sporo.set_seed` makes repeatable.
+
+    >>> x = ms.mint.rand(2, 3)
+    >>> x.shape, bool(((x >= 0) & (x < 1)).all())
+    ((2, 3), True)
+    """
     return placed(draw_uniform(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def randn(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
-    """Standard normal numbers, by default float32."""
+    """Draw a tensor of random numbers from the normal distribution with mean 0 and standard deviation 1.
+
+    Give the shape as several ints or as one tuple. The type is `dtype`, by default float32. The numbers come from
+    `generator`, or else from the global stream, which `sporo.set_seed` makes repeatable.
+
+    >>> ms.mint.randn(2, 3).shape
+    (2, 3)
+    """
     return placed(draw_normal(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
 
 

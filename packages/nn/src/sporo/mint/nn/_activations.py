@@ -18,7 +18,13 @@ class _InPlace(Cell):
 
 
 class ReLU(_InPlace):
-    """max(x, 0)."""
+    """A layer that replaces each negative element by zero: max(x, 0).
+
+    With `inplace`, the input is overwritten and returned.
+
+    >>> ms.mint.nn.ReLU()(Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
@@ -32,7 +38,13 @@ class ReLU6(_InPlace):
 
 
 class SiLU(_InPlace):
-    """x * sigmoid(x)."""
+    """A layer that computes x * sigmoid(x) for each element, which is also called Swish.
+
+    With `inplace`, the input is overwritten and returned.
+
+    >>> [round(y, 3) for y in ms.mint.nn.SiLU()(Tensor([0.0, 1.0])).tolist()]
+    [0.0, 0.731]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return F.silu(x, self.inplace)
@@ -50,7 +62,13 @@ class ELU(_InPlace):
 
 
 class GELU(Cell):
-    """x times the normal distribution function of x, or with "tanh" the usual approximation of that."""
+    """A layer that multiplies each element x by the chance that a standard normal number is below x.
+
+    By default it is exact, unlike `nn.GELU`. `approximate="tanh"` selects the usual approximation.
+
+    >>> [round(y, 3) for y in ms.mint.nn.GELU()(Tensor([-1.0, 1.0])).tolist()]
+    [-0.159, 0.841]
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -90,7 +108,13 @@ class _AlongDim(Cell):
 
 
 class Softmax(_AlongDim):
-    """Softmax along `dim`. See `functional.softmax`."""
+    """A layer that turns scores into probabilities that add up to 1 along the axis `dim`.
+
+    If `dim` is left out, it is 0 for an input with 0, 1 or 3 axes, and 1 for any other, so it is best to give it.
+
+    >>> ms.mint.nn.Softmax(dim=-1)(Tensor([[3.0, 3.0]])).tolist()
+    [[0.5, 0.5]]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return F.softmax(input, self.dim)
@@ -113,7 +137,17 @@ class _Dropout(_InPlace):
 
 
 class Dropout(_Dropout):
-    """In training mode, zero each value with probability `p` and scale the others by 1 / (1 - p)."""
+    """A layer that, in training, zeroes each element with probability `p` and multiplies the rest by 1 / (1 - p).
+
+    A layer starts in evaluation mode, in which this one changes nothing, so call `set_train()`. With `inplace`, the
+    input is overwritten and returned.
+
+    >>> layer, x = ms.mint.nn.Dropout(p=0.5), ms.mint.ones(4)
+    >>> layer(x).tolist()
+    [1.0, 1.0, 1.0, 1.0]
+    >>> set(layer.set_train()(x).tolist()) <= {0.0, 2.0}
+    True
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)

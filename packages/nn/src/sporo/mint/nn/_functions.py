@@ -48,12 +48,22 @@ def _placed(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """input @ weight.T + bias."""
+    """Compute `input @ weight.T + bias`, as a `Linear` layer does.
+
+    An input of shape (..., in), a weight of shape (out, in) and a bias of shape (out,) give (..., out).
+
+    >>> ms.mint.nn.functional.linear(Tensor([[1.0, 2.0]]), Tensor([[3.0, 4.0]]), Tensor([0.5])).tolist()
+    [[11.5]]
+    """
     return ops.dense(input, weight, bias)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """input * sigmoid(input)."""
+    """Compute x * sigmoid(x) for each element. With `inplace`, the input is overwritten and returned.
+
+    >>> [round(y, 3) for y in ms.mint.nn.functional.silu(Tensor([0.0, 1.0])).tolist()]
+    [0.0, 0.731]
+    """
     return _placed(ops.silu(input), input, inplace)
 
 
@@ -78,7 +88,13 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
 
 
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
-    """x times the normal distribution function of x, or with "tanh" the usual approximation of that."""
+    """Multiply each element x by the chance that a standard normal number is below x.
+
+    By default it is exact. `approximate="tanh"` selects the usual approximation.
+
+    >>> [round(y, 3) for y in ms.mint.nn.functional.gelu(Tensor([-1.0, 1.0])).tolist()]
+    [-0.159, 0.841]
+    """
     return ops.gelu(input, approximate)
 
 
@@ -103,17 +119,38 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 
 def softmax(input: Tensor, dim: int | None = None, dtype: Type | None = None) -> Tensor:
-    """Softmax along `dim`. Left out, that is 0 for an input of 0, 1 or 3 dimensions, and 1 for any other."""
+    """Turn scores into probabilities that add up to 1 along the axis `dim`: exp(x) / sum(exp(x)).
+
+    If `dim` is left out, it is 0 for an input with 0, 1 or 3 axes, and 1 for any other, so it is best to give it.
+    `dtype` converts the input first.
+
+    >>> ms.mint.nn.functional.softmax(Tensor([[3.0, 3.0]]), dim=-1).tolist()
+    [[0.5, 0.5]]
+    """
     return ops.softmax(input, softmax_axis(input, dim), dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Type | None = None) -> Tensor:
-    """The logarithm of `softmax`, without underflow."""
+    """Compute the logarithm of `softmax` along the axis `dim`. It stays finite where a probability would round to 0.
+
+    If `dim` is left out, it is 0 for an input with 0, 1 or 3 axes, and 1 for any other, so it is best to give it.
+    `dtype` converts the input first.
+
+    >>> ms.mint.nn.functional.log_softmax(Tensor([1000.0, 0.0]), dim=0).tolist()
+    [0.0, -1000.0]
+    """
     return ops.log_softmax(input if dtype is None else input.astype(dtype), softmax_axis(input, dim))
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zero each value with probability `p` and scale the others by 1 / (1 - p)."""
+    """Zero each element with probability `p`, and multiply the rest by 1 / (1 - p) to keep the mean.
+
+    With `training=False` it changes nothing. The default is True, so in a Cell pass `training=self.training`. With
+    `inplace`, the input is overwritten and returned.
+
+    >>> set(ms.mint.nn.functional.dropout(ms.mint.ones(8), p=0.5).tolist()) <= {0.0, 2.0}
+    True
+    """
     return _placed(ops.dropout(input, p, training), input, inplace)
 
 
@@ -123,12 +160,27 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """Pad by (before, after) pairs that start with the last axis: "constant", "reflect", "replicate" or "circular"."""
+    """Add elements at both ends of the last axes.
+
+    `pad` holds a (before, after) pair of amounts for each axis, starting with the last: for images, (left, right, top,
+    bottom). A negative amount cuts. The `mode` "constant" fills with `value`, by default 0; "reflect" mirrors the
+    input, "replicate" repeats its edge, and "circular" continues from its other end.
+
+    >>> ms.mint.nn.functional.pad(Tensor([[1, 2]]), (1, 0, 0, 1)).tolist()
+    [[0, 1, 2], [0, 0, 0]]
+    """
     return ops.pad(input, pad, mode, value)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """A new last axis with an int64 1 at each label. With no `num_classes` it reads the labels, and leaves a graph."""
+    """Turn each integer label into an int64 vector of zeros with a one at the label's place.
+
+    Labels of shape S give shape (*S, num_classes), and a label outside the classes is an error. `num_classes` defaults
+    to the largest label plus one. Finding that reads the labels' values, so give the number in compiled code.
+
+    >>> ms.mint.nn.functional.one_hot(Tensor([0, 2]), num_classes=3).tolist()
+    [[1, 0, 0], [0, 0, 1]]
+    """
     labels, count = as_index(tensor), check.integer("num_classes", num_classes, minimum=-1)
     count = int(ops.amax(labels)) + 1 if count == -1 else count
     return ops.one_hot(CheckLabels(count)(labels), count)

@@ -76,10 +76,19 @@ class Conv1d(_Conv):
 
 
 class Conv2d(_Conv):
-    """A convolution over (batch, channels, height, width), by default with a bias and without padding.
+    """A convolution layer from (batch, in_channels, H, W) to (batch, out_channels, H', W'). The batch axis is optional.
 
-    `padding` is one amount, one for each axis, "valid" or "same". `padding_mode` is "zeros", "reflect", "replicate"
-    or "circular".
+    `kernel_size`, `stride`, `dilation` and `padding` are one int or (height, width), and H' = (H + 2 * padding -
+    dilation * (kernel_size - 1) - 1) // stride + 1. `padding` may also be "valid" for none, or with a stride of 1
+    "same" to keep the size. `padding_mode` fills it with "zeros", or by "reflect", "replicate" or "circular". `groups`
+    splits the channels into that many independent convolutions.
+
+    `weight` has shape (out_channels, in_channels / groups, *kernel_size). Unlike `nn.Conv2d`, this layer by default has
+    a bias and no padding.
+
+    >>> layer = ms.mint.nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
+    >>> layer(ms.mint.zeros((1, 3, 32, 32))).shape, layer.weight.shape
+    ((1, 8, 16, 16), (8, 3, 3, 3))
     """
 
     rank = 2
@@ -196,10 +205,19 @@ class UpsamplingNearest2d(Upsample):
 
 
 class Embedding(nn.Cell):
-    """A table `weight` with one vector for each id, standard normal at first. See `ops.embedding`.
+    """A layer that looks up a learned vector for each id: ids of any shape S give shape (*S, embedding_dim).
 
-    The row `padding_idx` starts at zero and gets no gradient. `_weight` gives the table, and `_freeze` fixes it.
-    Gradients are dense, whatever `sparse` says.
+    The table is `weight`, of shape (num_embeddings, embedding_dim). It starts as standard normal numbers, or as
+    `_weight`; `_freeze=True` keeps it from being trained. An id outside the table is an error.
+
+    The row `padding_idx` gets no gradient, and in a random table starts at zero. With `max_norm`, each row that is
+    looked up is first scaled down, in the table, until its `norm_type` norm is no larger. `scale_grad_by_freq` divides
+    a row's gradient by how often its id occurs in the input. Gradients are dense, whatever `sparse` says.
+
+    >>> layer = ms.mint.nn.Embedding(10, 2, padding_idx=0)
+    >>> vectors = layer(Tensor([[4, 7, 0]]))
+    >>> vectors.shape, vectors[0, 2].tolist()
+    ((1, 3, 2), [0.0, 0.0])
     """
 
     def __init__(

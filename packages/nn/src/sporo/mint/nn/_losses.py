@@ -13,7 +13,17 @@ __all__ = [
 
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
-    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities. See `ops.cross_entropy`."""
+    """The loss for classification: minus the logarithm of the probability that softmax gives the right class.
+
+    Call it with raw scores of shape (batch, classes, ...), and either integer labels of shape (batch, ...) or
+    probabilities shaped like the scores. `weight` has a factor for each class. Labels equal to `ignore_index` do not
+    count. `label_smoothing` spreads that share of each target over all classes. `reduction` is "mean", "sum", or "none"
+    for a loss for each example.
+
+    >>> loss = ms.mint.nn.CrossEntropyLoss()(Tensor([[0.0, 0.0]]), Tensor([1]))
+    >>> round(loss.item(), 3)  # log(2)
+    0.693
+    """
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return super().construct(input, target)
@@ -27,7 +37,13 @@ class NLLLoss(nn.NLLLoss):
 
 
 class MSELoss(nn.MSELoss):
-    """(input - target) ** 2."""
+    """The loss for regression: the mean of (input - target) ** 2.
+
+    `reduction` is "mean", "sum", or "none" for the squared error of each element.
+
+    >>> ms.mint.nn.MSELoss()(Tensor([1.0, 2.0]), Tensor([1.0, 4.0])).item()
+    2.0
+    """
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return super().construct(input, target)

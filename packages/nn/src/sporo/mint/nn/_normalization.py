@@ -74,10 +74,19 @@ class BatchNorm1d(_BatchNorm):
 
 
 class BatchNorm2d(_BatchNorm):
-    """Normalise each channel by the batch's statistics in training, and by their running averages in eval mode.
+    """A layer that gives each channel of (batch, num_features, H, W) a mean of 0 and a variance of 1.
 
-    `momentum` is the weight of the new batch; None weighs all batches alike. Without `track_running_stats`, both modes
-    use the batch's own.
+    It computes (x - mean) / sqrt(variance + eps), then with `affine` multiplies by a learned `weight` and adds a
+    learned `bias`. In training it uses the statistics of the batch, and updates `running_mean` and `running_var`. In
+    evaluation mode, in which a layer starts, it uses those. Without `track_running_stats`, both modes use the batch's
+    own.
+
+    `momentum` is the weight of the new batch in the running statistics, the opposite of its meaning in
+    `nn.BatchNorm2d`. None weighs all batches alike.
+
+    >>> layer = ms.mint.nn.BatchNorm2d(1, eps=0.0, momentum=0.5).set_train()
+    >>> layer(Tensor([[[[1.0, 3.0]]]])).tolist(), layer.running_mean.tolist()
+    ([[[[-1.0, 1.0]]]], [1.0])
     """
 
     ranks = (4,)
@@ -90,7 +99,15 @@ class BatchNorm3d(_BatchNorm):
 
 
 class LayerNorm(Cell):
-    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    """A layer that gives each example a mean of 0 and a variance of 1 over its last axes.
+
+    `normalized_shape` is the size of the last axis, or the sizes of several. It computes (x - mean) / sqrt(variance +
+    eps), multiplies by a learned `weight` and adds a learned `bias`, both of that shape. `bias=False` leaves out the
+    second, and `elementwise_affine=False` both.
+
+    >>> ms.mint.nn.LayerNorm(2, eps=0.0)(Tensor([[1.0, 3.0], [8.0, 0.0]])).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     def __init__(
         self,

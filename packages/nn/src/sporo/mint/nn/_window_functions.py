@@ -125,7 +125,16 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The maximum of each window, and with `return_indices` its position. The stride defaults to the kernel size."""
+    """Take the largest value in each window of an input of shape (batch, channels, H, W).
+
+    `kernel_size`, `stride`, `padding` and `dilation` are one int or (height, width). The stride defaults to the kernel
+    size, and H' = (H + 2 * padding - dilation * (kernel_size - 1) - 1) / stride + 1, rounded down, or up with
+    `ceil_mode`. With `return_indices`, it also returns each value's int64 position in its flattened H by W map.
+
+    >>> x = Tensor([[[[1.0, 2.0, 5.0, 0.0], [3.0, 4.0, 0.0, 0.0]]]])
+    >>> ms.mint.nn.functional.max_pool2d(x, 2).tolist()
+    [[[[4.0, 5.0]]]]
+    """
     return ops.max_pool2d(input, kernel_size, stride, padding, dilation, return_indices, ceil_mode)
 
 
@@ -164,5 +173,18 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Tensor:
-    """`ops.interpolate`, but "bicubic" has PyTorch's sharper kernel."""
+    """Resize an input of shape (batch, channels, *spatial) to the spatial `size`, or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact" or "area"; or "linear" for one spatial axis, "bilinear" or "bicubic" for two,
+    and "trilinear" for three. In those four, `align_corners` keeps the centres of the corner pixels in place. With
+    `recompute_scale_factor`, pixels are placed by the rounded size and not by `scale_factor`.
+
+    It differs from `ops.interpolate` only in that "bicubic" always has PyTorch's sharper kernel.
+
+    >>> x = Tensor([[[0.0, 4.0]]])
+    >>> ms.mint.nn.functional.interpolate(x, scale_factor=2).tolist()
+    [[[0.0, 0.0, 4.0, 4.0]]]
+    >>> ms.mint.nn.functional.interpolate(x, size=4, mode="linear").tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    """
     return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, SHARP_CUBIC)
