@@ -9,6 +9,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
+from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.norms import vector_norm
 from sporo.ops._math.statistics import middle, running_extreme
 
@@ -23,17 +24,13 @@ Dims = int | Sequence[int] | None
 Operand = Tensor | float
 
 
-def _scaled(x: Any, factor: float) -> Any:
-    return x if factor == 1 else x * factor
-
-
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """Compute `input + alpha * other` for each element. Either may be a number, and their shapes are broadcast.
 
     >>> ms.mint.add(Tensor([1, 2]), Tensor([10, 20]), alpha=2).tolist()
     [21, 42]
     """
-    return ops.add(input, _scaled(other, alpha))
+    return ops.add(input, scaled(other, alpha))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -42,7 +39,7 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     >>> ms.mint.sub(Tensor([10, 20]), Tensor([1, 2]), alpha=2).tolist()
     [8, 16]
     """
-    return ops.sub(input, _scaled(other, alpha))
+    return ops.sub(input, scaled(other, alpha))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
@@ -165,7 +162,7 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """The int64 number of non-zero values."""
-    return ops.sum(input != 0, dim)
+    return ops.count_nonzero(input, dim, dtype=dtypes.int64)
 
 
 def equal(input: Tensor, other: Tensor) -> bool:

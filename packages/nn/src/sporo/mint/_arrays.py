@@ -21,6 +21,11 @@ __all__ = [
 Size = int | Sequence[int]
 
 
+def shape_of(size: tuple[Size, ...]) -> tuple[int, ...]:
+    """A shape that is given as several ints or as one sequence."""
+    return check.shape(size[0] if len(size) == 1 else size, "size")
+
+
 def zeros(size: Size, *, dtype: Type | None = None) -> Tensor:
     """Make a tensor of shape `size` that is filled with zeros. Its type is `dtype`, by default float32.
 
@@ -52,7 +57,7 @@ def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
 
 def empty(*size: Size, dtype: Type | None = None, device: str | None = None, pin_memory: bool = False) -> Tensor:
     """A tensor to be filled later. It holds zeros. `pin_memory` is a hint with no effect."""
-    return placed(ops.zeros(check.shape(size[0] if len(size) == 1 else size, "size"), dtype), device)
+    return placed(ops.zeros(shape_of(size), dtype), device)
 
 
 def empty_like(

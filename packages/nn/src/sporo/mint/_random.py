@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
@@ -10,6 +9,7 @@ from sporo._core.tensor import dtypes
 from sporo.common import Tensor, Type
 from sporo.common._seed import Generator
 from sporo.common._tensor.methods.storage import placed
+from sporo.mint._arrays import Size, shape_of
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.random import (
     draw_categories,
@@ -21,12 +21,6 @@ from sporo.ops._arrays.random import (
 )
 
 __all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
-
-Size = int | Sequence[int]
-
-
-def _shape(size: tuple[Size, ...]) -> tuple[int, ...]:
-    return check.shape(size[0] if len(size) == 1 else size, "size")
 
 
 def rand(
@@ -41,7 +35,7 @@ def rand(
     >>> x.shape, bool(((x >= 0) & (x < 1)).all())
     ((2, 3), True)
     """
-    return placed(draw_uniform(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draw_uniform(stream_of(generator), shape_of(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def randn(
@@ -55,7 +49,7 @@ def randn(
     >>> ms.mint.randn(2, 3).shape
     (2, 3)
     """
-    return placed(draw_normal(stream_of(generator), _shape(size), dtype_or(dtype, dtypes.float32)), device)
+    return placed(draw_normal(stream_of(generator), shape_of(size), dtype_or(dtype, dtypes.float32)), device)
 
 
 def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
