@@ -24,7 +24,7 @@ from sporo_insight._events.items import GraphNode, Item
 from sporo_insight._runs import tail
 from sporo_insight._runs.store import Store
 
-FIXTURES = Path(__file__).parents[3] / "tests/fixtures/mindspore"
+FIXTURES = Path(__file__).parents[4] / "tests/fixtures/mindspore"
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 
 

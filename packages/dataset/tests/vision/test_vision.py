@@ -26,7 +26,7 @@ def mapped(images, steps):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_mindspore_alone_and_in_a_map(name):
     transform, image, tolerance = CASES[name]
-    with np.load(Path(__file__).parent / "fixtures/mindspore_vision.npz") as recorded:
+    with np.load(Path(__file__).parents[1] / "fixtures/mindspore_vision.npz") as recorded:
         expected = recorded[name]
     found = np.asarray(transform(image))
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)

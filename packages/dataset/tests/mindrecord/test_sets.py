@@ -11,7 +11,7 @@ from dataset_helpers import column
 import sporo.dataset as ds
 from sporo.mindrecord import FileReader, FileWriter
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 OLD, NEW = list(range(4)), list(range(10, 14))
 
 
