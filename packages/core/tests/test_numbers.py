@@ -28,6 +28,9 @@ STORES = {
     "masked_fill_": lambda x, n: x.masked_fill_(MASK, n),
     "fill_": lambda x, n: x.fill_(n),
     "copy_": lambda x, n: x.copy_([n, 0, 0]),
+    "set_data": lambda x, n: ms.Parameter(x).set_data([n, 0, 0]),
+    "index_put": lambda x, n: x.index_put([INDEX], [n]),
+    "full_like a list": lambda x, n: ops.full_like(x, [n]),
     "assign": lambda x, n: ops.assign(x, n),
     "full": lambda x, n: ops.full((2,), n, dtype=x.dtype),
     "full_like": lambda x, n: ops.full_like(x, n),
@@ -66,6 +69,26 @@ def test_a_number_is_stored_as_it_is_or_refused(name, dtype, wrap):
         with pytest.raises(OverflowError, match=f"{number} does not fit {dtype}"):
             store(x, number)
         assert x.tolist() == [3, 1, 2]
+
+
+IN_PLACE = {  # a method, and what it makes of [3, 1, 2] and a list that holds 20
+    "add_": (lambda x, numbers: x.add_(numbers), [23, 21, 22]),
+    "sub_": (lambda x, numbers: x.sub_(tuple(numbers)), [-17, -19, -18]),
+    "mul_": (lambda x, numbers: x.mul_(numbers), [60, 20, 40]),
+    "clamp_": (lambda x, numbers: x.clamp_(min=numbers), [20, 20, 20]),
+    "alpha": (lambda x, numbers: x.add_([numbers[0] // 2], alpha=2), [23, 21, 22]),
+    "scatter_": (lambda x, numbers: x.scatter_(0, INDEX, numbers, reduce="multiply"), [60, 1, 2]),
+    "index_add": (lambda x, numbers: x.index_add(0, INDEX, [numbers[0] // 2], alpha=2), [23, 1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_the_numbers_of_a_list_must_fit_the_tensor_that_they_change(name, wrap):
+    (change, expected), x = IN_PLACE[name], Tensor([3, 1, 2], ms.int8)
+    with pytest.raises(OverflowError, match="300 does not fit Int8"):
+        wrap(lambda x: change(x, [300]))(x)
+    assert x.tolist() == [3, 1, 2]
+    assert wrap(lambda x: change(x, [20]))(x).tolist() == expected
 
 
 OPERATORS = [

@@ -10,7 +10,14 @@ from sporo.ops import value_and_grad
 
 
 def run_check() -> None:
-    """Print versions, instruction set, threads and devices, then check a compiled gradient against NumPy."""
+    """Print the versions, instruction set, threads and devices, then check a compiled gradient against NumPy.
+
+    Use it to see that an installation works, and to describe it in a bug report.
+
+    >>> ms.run_check()
+    version ...
+    check            passed: a compiled matrix product and its gradient match NumPy
+    """
     for label, value in _facts().items():
         print(f"{label:<17}{value}")
     _check_computation()

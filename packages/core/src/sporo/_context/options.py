@@ -130,6 +130,11 @@ def set_context(**kwargs: Any) -> None:
     - `max_device_memory`: the most that may be taken of a GPU's memory, such as "8GB".
     - `gpu_config`: its `matmul_allow_tf32` (False) and `conv_allow_tf32` (True) let tensor cores round float32 operands
       to 10 bits.
+
+    >>> ms.set_context(mode=ms.GRAPH_MODE)
+    >>> ms.get_context("mode") == ms.GRAPH_MODE
+    True
+    >>> ms.set_context(mode=ms.PYNATIVE_MODE)
     """
     changes = {_canonical("set_context", key): value for key, value in kwargs.items()}
     changes = {key: _CHECKS[key](key, value) if key in _CHECKS else value for key, value in changes.items()}
@@ -172,7 +177,11 @@ def _read_by_planners() -> dict[str, bool]:
 
 
 def get_context(attr_key: str) -> Any:
-    """The value of an option of `set_context`."""
+    """The present value of the option of `set_context` that `attr_key` names.
+
+    >>> ms.get_context("mode") == ms.PYNATIVE_MODE
+    True
+    """
     key = _canonical("get_context", attr_key)
     if key in ("device_target", "device_id"):
         return get_current_device()[key == "device_id"]
@@ -184,6 +193,10 @@ def set_device(device_target: str, device_id: int | None = None) -> None:
 
     Without a number, the GPU is the one that was named before, or by the variable DEVICE_ID, or else the first.
     Existing tensors follow when they are next used.
+
+    >>> ms.set_device("CPU")
+    >>> ops.ones(2).device
+    'CPU'
     """
     set_context(device_target=device_target, **({} if device_id is None else {"device_id": device_id}))
 
@@ -194,7 +207,15 @@ def get_current_device() -> tuple[str, int]:
 
 
 def set_deterministic(deterministic: bool) -> None:
-    """Ask for the same bits in every run. The CPU always gives them; a GPU is slower for it."""
+    """Ask for results that are the same, bit for bit, in every run.
+
+    The CPU always gives them. A GPU must add in a fixed order for that, which is slower.
+
+    >>> ms.set_deterministic(True)
+    >>> ms.get_context("deterministic")
+    'ON'
+    >>> ms.set_deterministic(False)
+    """
     if not isinstance(deterministic, bool):
         raise TypeError(f"set_deterministic: expected a bool, not {deterministic!r}.")
     set_context(deterministic="ON" if deterministic else "OFF")

@@ -21,7 +21,15 @@ if TYPE_CHECKING:
 
 
 class ParallelMode:
-    """The values of the option `parallel_mode`."""
+    """The ways in which the ranks of a job can share training: the values of the option `parallel_mode`.
+
+    `STAND_ALONE`, the default, shares nothing. In `DATA_PARALLEL`, each rank holds the whole model and takes its own
+    part of the data. In `SEMI_AUTO_PARALLEL`, operators are also split as their `shard` calls say, and in
+    `AUTO_PARALLEL` a planner chooses how to split them.
+
+    >>> ms.get_auto_parallel_context("parallel_mode") == ms.ParallelMode.STAND_ALONE
+    True
+    """
 
     STAND_ALONE = "stand_alone"
     DATA_PARALLEL = "data_parallel"
@@ -131,6 +139,11 @@ def set_auto_parallel_context(**kwargs: Any) -> None:
     - `enable_parallel_optimizer` and `parallel_optimizer_config`: each rank holds a part of the optimizer's state.
     - In the automatic modes: `full_batch`, `dataset_strategy`, `search_mode` and `pipeline_stages`.
     - `device_num` and `global_rank` must be those of the job.
+
+    >>> ms.set_auto_parallel_context(parallel_mode=ms.ParallelMode.DATA_PARALLEL, gradients_mean=True)
+    >>> ms.get_auto_parallel_context("parallel_mode")
+    'data_parallel'
+    >>> ms.reset_auto_parallel_context()
     """
     changes = {key.removeprefix("auto_parallel_"): value for key, value in kwargs.items()}
     requirements = _requirements()
@@ -148,7 +161,13 @@ def set_auto_parallel_context(**kwargs: Any) -> None:
 
 
 def get_auto_parallel_context(attr_key: str) -> Any:
-    """The value of an option of `set_auto_parallel_context`."""
+    """The present value of the option of `set_auto_parallel_context` that `attr_key` names.
+
+    In a job, "device_num" is its number of ranks and "global_rank" is the rank of this process.
+
+    >>> ms.get_auto_parallel_context("device_num")
+    1
+    """
     key = known_key("get_auto_parallel_context", attr_key.removeprefix("auto_parallel_"), _options)
     if _job is not None and key in ("device_num", "global_rank"):
         return _job.size if key == "device_num" else _job.rank
@@ -156,7 +175,13 @@ def get_auto_parallel_context(attr_key: str) -> Any:
 
 
 def reset_auto_parallel_context() -> None:
-    """Give every option of `set_auto_parallel_context` its default again."""
+    """Give every option of `set_auto_parallel_context` its default again.
+
+    >>> ms.set_auto_parallel_context(gradients_mean=True)
+    >>> ms.reset_auto_parallel_context()
+    >>> ms.get_auto_parallel_context("gradients_mean")
+    False
+    """
     _set(_DEFAULTS)
 
 

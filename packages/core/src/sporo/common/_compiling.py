@@ -49,7 +49,11 @@ def jit(
 
 
 class JitConfig:
-    """Settings for MindSpore's compiler. They are kept in `jit_config_dict`, and have no effect here."""
+    """Settings for MindSpore's compiler. They are checked and kept in `jit_config_dict`, and have no effect here.
+
+    >>> ms.JitConfig(jit_level="O1").jit_config_dict["jit_level"]
+    'O1'
+    """
 
     def __init__(
         self,
@@ -70,19 +74,41 @@ class JitConfig:
 
 
 def jit_class(cls: type[T]) -> type[T]:
-    """Return the class. Compiled code can use any class without it."""
+    """Return the class unchanged. MindSpore's graphs need this mark, but here compiled code can use any class.
+
+    >>> @ms.jit_class
+    ... class Settings:
+    ...     scale = 3
+    >>> ms.jit(lambda x: x * Settings.scale)(Tensor(2)).item()
+    6
+    """
     if not isinstance(cls, type):
         raise TypeError(f"jit_class: expected a class, not {type(cls).__name__}.")
     return cls
 
 
 def mutable(input_data: T, dynamic_len: bool = False) -> T:
-    """Return the data. Tensors in containers are always inputs of a Program, and a new length traces again."""
+    """Return the data unchanged. In MindSpore, this makes the tensors in a container inputs of a graph.
+
+    Here they always are, and a container of another length is traced again. `dynamic_len` is only for a tuple or a
+    list.
+
+    >>> ms.jit(lambda pair: pair[0] + pair[1])(ms.mutable((Tensor(1), Tensor(2)))).item()
+    3
+    """
     if dynamic_len and not isinstance(input_data, tuple | list):
         raise TypeError(f"mutable: dynamic_len is for a tuple or a list, not {type(input_data).__name__}.")
     return input_data
 
 
 def lazy_inline(fn: Callable[..., Any] | None = None, attrs: Any = None, policy: Any = None) -> Any:
-    """Return the `__init__` that it decorates. It shortens MindSpore's compile time, and has no effect here."""
+    """Return the `__init__` that it decorates. It shortens MindSpore's compile time, and has no effect here.
+
+    >>> class Block:
+    ...     @ms.lazy_inline
+    ...     def __init__(self, width):
+    ...         self.width = width
+    >>> Block(8).width
+    8
+    """
     return functools.partial(lazy_inline, attrs=attrs, policy=policy) if fn is None else fn

@@ -44,7 +44,18 @@ _keys = _Keys()
 
 
 class Initializer:
-    """The base of initializers. A subclass fills a NumPy array in `_initialize(self, arr)`."""
+    """The base of the objects that give a tensor its first values.
+
+    Pass one to `initializer`, or to a layer as `weight_init`. A subclass fills a NumPy array in `_initialize(self,
+    arr)`, which runs when the tensor is first used.
+
+    >>> from sporo.common.initializer import Initializer, initializer
+    >>> class Count(Initializer):
+    ...     def _initialize(self, arr):
+    ...         arr[...] = np.arange(arr.size).reshape(arr.shape)
+    >>> initializer(Count(), (2, 2)).tolist()
+    [[0.0, 1.0], [2.0, 3.0]]
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
@@ -79,7 +90,12 @@ class Recipe:
 
 
 class Constant(Initializer):
-    """One value everywhere."""
+    """Fill a tensor with one value.
+
+    >>> from sporo.common.initializer import Constant, initializer
+    >>> initializer(Constant(0.5), (2,)).tolist()
+    [0.5, 0.5]
+    """
 
     def __init__(self, value: Any) -> None:
         super().__init__(value=value)
@@ -90,14 +106,24 @@ class Constant(Initializer):
 
 
 class Zero(Constant):
-    """Zeros."""
+    """Fill a tensor with zeros.
+
+    >>> from sporo.common.initializer import Zero, initializer
+    >>> initializer(Zero(), (2,)).tolist()
+    [0.0, 0.0]
+    """
 
     def __init__(self) -> None:
         super().__init__(0)
 
 
 class One(Constant):
-    """Ones."""
+    """Fill a tensor with ones.
+
+    >>> from sporo.common.initializer import One, initializer
+    >>> initializer(One(), (2,)).tolist()
+    [1.0, 1.0]
+    """
 
     def __init__(self) -> None:
         super().__init__(1)
@@ -153,7 +179,12 @@ def _fill_truncated_normal(arr: Array, sigma: float, mean: float, low: float, hi
 
 
 class Uniform(Initializer):
-    """Uniform in [-scale, scale)."""
+    """Fill a tensor with uniform random numbers in [-scale, scale).
+
+    >>> from sporo.common.initializer import Uniform, initializer
+    >>> round(initializer(Uniform(0.5), (100, 100)).abs().max().item(), 1)
+    0.5
+    """
 
     def __init__(self, scale: float = 0.07) -> None:
         super().__init__(scale=scale)
@@ -164,7 +195,13 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
-    """Normal. The standard deviation comes first."""
+    """Fill a tensor with normal random numbers. Note that the standard deviation `sigma` comes before the mean.
+
+    >>> from sporo.common.initializer import Normal, initializer
+    >>> weight = initializer(Normal(0.5, 3.0), (100, 100))
+    >>> round(weight.std().item(), 1), round(weight.mean().item(), 1)
+    (0.5, 3.0)
+    """
 
     def __init__(self, sigma: float = 0.01, mean: float = 0.0) -> None:
         super().__init__(sigma=sigma, mean=mean)
@@ -175,7 +212,15 @@ class Normal(Initializer):
 
 
 class TruncatedNormal(Initializer):
-    """Normal, cut at the values `a` and `b`, and not rescaled. So by default a small sigma is hardly cut."""
+    """Fill a tensor with normal random numbers that lie between `a` and `b`.
+
+    The bounds are values, not multiples of `sigma`, so by default a small sigma is hardly cut. The numbers are not
+    rescaled to make up for the cut.
+
+    >>> from sporo.common.initializer import TruncatedNormal, initializer
+    >>> round(initializer(TruncatedNormal(1.0, a=-0.5, b=0.5), (100, 100)).max().item(), 1)
+    0.5
+    """
 
     def __init__(self, sigma: float = 0.01, mean: float = 0.0, a: float = -2.0, b: float = 2.0) -> None:
         super().__init__(sigma=sigma, mean=mean, a=a, b=b)
@@ -201,7 +246,15 @@ def _fan(shape: Sequence[int], mode: str) -> float:
 
 
 class XavierUniform(Initializer):
-    """Uniform with variance gain**2 * 2 / (fan_in + fan_out)."""
+    """Fill a weight with uniform random numbers whose variance is `gain**2 * 2 / (fan_in + fan_out)`.
+
+    The weight is (out, in, *kernel). `fan_in` and `fan_out` are `in` and `out`, each times the kernel's area. The
+    numbers reach up to `gain * sqrt(6 / (fan_in + fan_out))` on both sides of 0.
+
+    >>> from sporo.common.initializer import XavierUniform, initializer
+    >>> round(initializer(XavierUniform(), (200, 400)).max().item(), 2)
+    0.1
+    """
 
     def __init__(self, gain: float = 1) -> None:
         super().__init__(gain=gain)
@@ -212,7 +265,14 @@ class XavierUniform(Initializer):
 
 
 class XavierNormal(XavierUniform):
-    """Normal with variance gain**2 * 2 / (fan_in + fan_out)."""
+    """Fill a weight with normal random numbers whose variance is `gain**2 * 2 / (fan_in + fan_out)`.
+
+    The weight is (out, in, *kernel). `fan_in` and `fan_out` are `in` and `out`, each times the kernel's area.
+
+    >>> from sporo.common.initializer import XavierNormal, initializer
+    >>> round(initializer(XavierNormal(), (100, 100)).std().item(), 2)
+    0.1
+    """
 
     def _initialize(self, arr: Array) -> None:
         _fill_normal(arr, self.gain / math.sqrt(_fan(arr.shape, "fan_avg")))
@@ -223,7 +283,16 @@ _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2)}
 
 
 class HeUniform(Initializer):
-    """Uniform with variance gain**2 / fan, where the gain suits the nonlinearity that follows."""
+    """Fill a weight with uniform random numbers whose variance is `gain**2 / fan`, which suits layers before a ReLU.
+
+    The weight is (out, in, *kernel). The fan is the kernel's area times `in`, or with `mode="fan_out"` times `out`. The
+    gain follows from `nonlinearity`: for "leaky_relu" it is `sqrt(2 / (1 + negative_slope**2))`. The numbers reach up
+    to `gain * sqrt(3 / fan)` on both sides of 0.
+
+    >>> from sporo.common.initializer import HeUniform, initializer
+    >>> round(initializer(HeUniform(), (10, 600)).max().item(), 2)
+    0.1
+    """
 
     def __init__(self, negative_slope: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> None:
         super().__init__(negative_slope=negative_slope, mode=mode, nonlinearity=nonlinearity)
@@ -240,7 +309,15 @@ class HeUniform(Initializer):
 
 
 class HeNormal(HeUniform):
-    """Normal with variance gain**2 / fan, where the gain suits the nonlinearity that follows."""
+    """Fill a weight with normal random numbers whose variance is `gain**2 / fan`, which suits layers before a ReLU.
+
+    The weight is (out, in, *kernel). The fan is the kernel's area times `in`, or with `mode="fan_out"` times `out`. The
+    gain follows from `nonlinearity`: for "leaky_relu" it is `sqrt(2 / (1 + negative_slope**2))`.
+
+    >>> from sporo.common.initializer import HeNormal, initializer
+    >>> round(initializer(HeNormal(), (100, 200)).std().item(), 2)
+    0.1
+    """
 
     def _initialize(self, arr: Array) -> None:
         _fill_normal(arr, self._sigma(arr.shape))
@@ -269,7 +346,15 @@ class VarianceScaling(Initializer):
 
 
 class Orthogonal(Initializer):
-    """A random matrix (first axis, the rest) with orthonormal rows or columns, times `gain`."""
+    """Fill a weight with a random matrix whose rows or columns, whichever are fewer, are orthonormal, times `gain`.
+
+    The first axis gives the rows, and all the other axes together give the columns.
+
+    >>> from sporo.common.initializer import Orthogonal, initializer
+    >>> weight = initializer(Orthogonal(), (2, 5))
+    >>> (weight @ weight.T).allclose(ops.eye(2), atol=1e-5)
+    True
+    """
 
     def __init__(self, gain: float = 1.0) -> None:
         super().__init__(gain=gain)

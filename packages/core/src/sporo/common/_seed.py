@@ -16,18 +16,38 @@ from sporo.common._tensor.tensor import Tensor
 
 
 def set_seed(seed: int) -> None:
-    """Seed the random ops, the initializers, the datasets and NumPy's global generator."""
+    """Seed the random ops, the initializers, the datasets and NumPy's global generator, so that a run can be repeated.
+
+    `seed` is an int that is not negative.
+
+    >>> ms.set_seed(1)
+    >>> first = ops.rand(3).tolist()
+    >>> ms.set_seed(1)
+    >>> ops.rand(3).tolist() == first
+    True
+    """
     manual_seed(check.integer("seed", seed, minimum=0))
     np.random.seed(seed % 2**32)
 
 
 def get_seed() -> int | None:
-    """The seed last given to `set_seed` or `manual_seed`, or None."""
+    """The seed last given to `set_seed` or `manual_seed`, or None if there was none.
+
+    >>> ms.set_seed(7)
+    >>> ms.get_seed()
+    7
+    """
     return settings.seed
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the random ops, the initializers and the datasets, and return the default generator."""
+    """Seed the random ops, the initializers and the datasets, and return the default `Generator`.
+
+    Unlike `set_seed`, it leaves NumPy's generator alone.
+
+    >>> ms.manual_seed(7).initial_seed()
+    7
+    """
     state.layer.note_effect("it sets the seed")
     if drawer.own is None:  # code in a data pipeline seeds only its own row
         settings.seed, settings.seed_changes = check.integer("seed", seed), settings.seed_changes + 1
@@ -36,7 +56,17 @@ def manual_seed(seed: int) -> Generator:
 
 
 class Generator:
-    """A stream of random numbers of its own, for the functions that take `generator=`."""
+    """A stream of random numbers of its own, for the functions that take `generator=`.
+
+    Drawing from it does not move the global stream. `get_state` and `set_state` save and restore its place.
+
+    >>> generator = ms.Generator().manual_seed(1)
+    >>> state = generator.get_state()
+    >>> first = ops.zeros(3).uniform_(generator=generator).tolist()
+    >>> generator.set_state(state)
+    >>> ops.zeros(3).uniform_(generator=generator).tolist() == first
+    True
+    """
 
     def __init__(self) -> None:
         self._stream: RandomStream = GeneratorStream()

@@ -11,7 +11,11 @@ from sporo._core.tensor.dtypes import Type
 
 
 def dtype_to_nptype(type_: Type) -> type[np.generic]:
-    """The NumPy scalar type of a dtype."""
+    """The NumPy scalar type that matches a dtype.
+
+    >>> ms.dtype_to_nptype(ms.float16) is np.float16
+    True
+    """
     return dtypes.numpy_type(dtypes.as_dtype(type_)).type
 
 
@@ -21,5 +25,9 @@ def dtype_to_pytype(type_: Type) -> type:
 
 
 def pytype_to_dtype(obj: Any) -> Type:
-    """The dtype of a Python or NumPy type. Python's float is float64."""
+    """The dtype that matches a Python or NumPy type. Python's `int` gives int64, and its `float` float64.
+
+    >>> print(ms.pytype_to_dtype(float), ms.pytype_to_dtype(np.uint8))
+    Float64 UInt8
+    """
     return dtypes.as_dtype(obj)

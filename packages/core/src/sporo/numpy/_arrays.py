@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,15 @@ def as_dtype(dtype: Any) -> Any:
 
 
 def asarray(a: Any, dtype: Any = None) -> Tensor:
-    """A tensor from numbers, arrays or tensors, perhaps nested. A tensor of the right dtype is returned as it is."""
+    """A tensor from numbers, arrays or tensors, which may be nested in lists.
+
+    Python's ints give int32 and its floats float32, while arrays and tensors keep their dtype. A tensor that already
+    has the right dtype is returned as it is.
+
+    >>> x = ms.numpy.asarray([[1, 2]])
+    >>> print(x.shape, x.dtype)
+    (1, 2) Int32
+    """
     if isinstance(a, Tensor):
         return a if dtype is None else ops.cast(a, as_dtype(dtype))
     if dtype is not None:
@@ -69,27 +76,53 @@ def array(obj: Any, dtype: Any = None, copy: bool = True, ndmin: int = 0) -> Ten
 
 
 def zeros(shape: Size, dtype: Any = dtypes.float32) -> Tensor:
-    """Zeros."""
+    """A new tensor of zeros. `shape` may also be the length of a vector.
+
+    >>> ms.numpy.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
     return ops.zeros(shape, as_dtype(dtype))
 
 
 def ones(shape: Size, dtype: Any = dtypes.float32) -> Tensor:
-    """Ones."""
+    """A new tensor of ones. `shape` may also be the length of a vector.
+
+    >>> ms.numpy.ones(2, "int32").tolist()
+    [1, 1]
+    """
     return ops.ones(shape, as_dtype(dtype))
 
 
 def full(shape: Size, fill_value: Any, dtype: Any = None) -> Tensor:
-    """A value, or an array of them, broadcast to a shape."""
+    """A new tensor filled with `fill_value`, which is a number or an array that broadcasts to `shape`.
+
+    The dtype defaults to the one that `asarray` gives the value.
+
+    >>> ms.numpy.full((2, 2), [1, 2]).tolist()
+    [[1, 2], [1, 2]]
+    """
     return ops.broadcast_to(asarray(fill_value, dtype), check.shape(shape))
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = dtypes.float32) -> Tensor:
-    """An N by M matrix with ones on diagonal k, counted upwards from the main one."""
+    """An N by M matrix, by default square, with ones on diagonal `k` and zeros elsewhere.
+
+    0 is the main diagonal. Positive numbers name those above it, and negative numbers those below.
+
+    >>> ms.numpy.eye(2, 3, k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     return ops.tril(ops.triu(ones((N, N if M is None else M), dtype), k), k)
 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
-    """Numbers from `start` up to but not including `stop`."""
+    """A vector of the numbers from `start` up to but not including `stop`, `step` apart.
+
+    With one bound, it counts from 0. By default, integers give int32 and any float gives float32.
+
+    >>> ms.numpy.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
     numbers = ops.arange(start, stop, 1 if step is None else step, dtype=as_dtype(dtype))
     return numbers if dtype is not None or numbers.dtype not in _NARROWER else arange(start, stop, step, dtypes.int32)
 
@@ -97,7 +130,14 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
 def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
-    """`num` evenly spaced numbers, or arrays, along `axis`, and with `retstep` their spacing."""
+    """`num` evenly spaced numbers from `start` to `stop`, by default float32.
+
+    Without `endpoint`, they end one step before `stop`. With `retstep`, the result is a pair of the numbers and their
+    spacing. If the bounds are arrays, the steps lie along a new axis, at position `axis`.
+
+    >>> ms.numpy.linspace(0, 1, 4, endpoint=False).tolist()
+    [0.0, 0.25, 0.5, 0.75]
+    """
     first, last, dtype = (
         asarray(start, dtypes.float64),
         asarray(stop, dtypes.float64),
@@ -120,22 +160,37 @@ def promoted_arrays(arrays: Any) -> list[Tensor]:
 
 
 def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
-    """Join arrays along an axis that they have, or with None as flat vectors. Their dtypes promote."""
+    """Join arrays along an axis that they have. Their other sizes must agree, and their dtypes promote.
+
+    With `axis=None`, they are flattened first.
+
+    >>> ms.numpy.concatenate([Tensor([1, 2]), Tensor([0.5])]).tolist()
+    [1.0, 2.0, 0.5]
+    """
     return ops.cat([part.ravel() if axis is None else part for part in promoted_arrays(arrays)], axis or 0)
 
 
 def stack(arrays: Any, axis: int = 0) -> Tensor:
-    """Join arrays along a new axis. Their dtypes promote."""
+    """Join arrays of one shape along a new axis, at position `axis` of the result. Their dtypes promote.
+
+    >>> ms.numpy.stack([Tensor([1, 2]), Tensor([3, 4])], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     return ops.stack(promoted_arrays(arrays), axis)
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Cut an axis into a number of equal parts, or at the given positions."""
+    """Cut an axis into a list of views: into a number of equal parts, or before each of a list of positions.
+
+    In `ops.split`, by contrast, the numbers are the sizes of the parts.
+
+    >>> [part.tolist() for part in ms.numpy.split(ms.numpy.arange(5), [1, 3])]
+    [[0], [1, 2], [3, 4]]
+    """
     x = asarray(x)
     if not isinstance(indices_or_sections, tuple | list):
         return list(ops.Split(axis, check.integer("the number of parts", indices_or_sections))(x))
-    before = (slice(None),) * check.axis(axis, x.ndim)
-    return [x[(*before, slice(*pair))] for pair in itertools.pairwise([0, *indices_or_sections, None])]
+    return list(ops.tensor_split(x, indices_or_sections, axis))
 
 
 def reshape(x: Tensor, new_shape: Size) -> Tensor:
@@ -143,8 +198,14 @@ def reshape(x: Tensor, new_shape: Size) -> Tensor:
     return ops.reshape(asarray(x), new_shape)
 
 
-def roll(a: Tensor, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
-    """Move entries along axes, and those that fall off round to the start."""
+def roll(a: Any, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
+    """Move the entries of one axis or several on by `shift` places. Those that pass the end come round.
+
+    With no axis, the elements move as if the array were flat. The shape stays the same.
+
+    >>> ms.numpy.roll([[1, 2, 3], [4, 5, 6]], -1, axis=1).tolist()
+    [[2, 3, 1], [5, 6, 4]]
+    """
     shifts = check.integers("shift", shift)
     if axis is None:
         return ops.roll(asarray(a), sum(shifts))
@@ -154,19 +215,37 @@ def roll(a: Tensor, shift: int | Sequence[int], axis: int | Sequence[int] | None
     )
 
 
-def tile(a: Tensor, reps: Size) -> Tensor:
-    """Repeat the whole array along each axis."""
+def tile(a: Any, reps: Size) -> Tensor:
+    """Repeat the whole array `reps[i]` times along each axis i. One number repeats the last axis.
+
+    If the shape and `reps` differ in length, the shorter gains leading ones.
+
+    >>> ms.numpy.tile([1, 2], 2).tolist()
+    [1, 2, 1, 2]
+    """
     return ops.tile(asarray(a), check.shape(reps, "reps"))
 
 
 def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
-    """Sum products over pairs of axes: a's last n with b's first n, or those of two lists."""
+    """Multiply two arrays and sum over pairs of their axes. The result has the other axes of `a`, then those of `b`.
+
+    A number n pairs the last n axes of `a` with the first n of `b`. Two lists name the axes of each.
+
+    >>> ms.numpy.tensordot(ops.ones((2, 3, 4)), ops.ones((3, 4))).tolist()
+    [12.0, 12.0]
+    """
     left, right = promoted_arrays([a, b])
     return ops.tensor_dot(left, right, axes)
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    """`x` where the condition is non-zero and `y` elsewhere; with neither, the coordinates where it is."""
+    """`x` where the condition is non-zero, and `y` elsewhere. All three broadcast.
+
+    With neither `x` nor `y`, it gives the coordinates of the non-zero elements, as one vector for each axis.
+
+    >>> ms.numpy.where([True, False], [1, 2], -1).tolist()
+    [1, -1]
+    """
     if x is None and y is None:
         return ops.nonzero(asarray(condition), as_tuple=True)
     if x is None or y is None:

@@ -1,4 +1,4 @@
-"""The less common ways to make tensors, with NumPy's signatures."""
+"""Grids, windows, index arrays and tensors made like others, with NumPy's signatures."""
 
 from __future__ import annotations
 

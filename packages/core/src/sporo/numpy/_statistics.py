@@ -13,7 +13,7 @@ from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
 from sporo.ops._arrays.searching import tally
-from sporo.ops._math.reductions import Axes, safe_root, widened
+from sporo.ops._math.reductions import Axes, dtype_of_running_totals, safe_root, widened
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "argwhere", "average", "bincount", "corrcoef", "count_nonzero", "cov",
@@ -26,11 +26,6 @@ __all__ = [
 def _floating(a: Any) -> Tensor:
     x = asarray(a)
     return x.astype(dtypes.floating(x.dtype), copy=False)
-
-
-def _for_totals(a: Any, dtype: Any) -> Tensor:
-    x = asarray(a, dtype)
-    return x.int() if dtype is None and not x.dtype.is_floating_point and x.itemsize < 4 else x
 
 
 def sum(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
@@ -98,13 +93,13 @@ def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sum along an axis, or over the flat array."""
-    return _for_totals(a, dtype).cumsum(axis, as_dtype(dtype))
+    return asarray(a, dtype).cumsum(axis, as_dtype(dtype))
 
 
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running product along an axis, or over the flat array."""
-    x = _for_totals(a, dtype)
-    return ops.cumprod(x.ravel() if axis is None else x, axis or 0, x.dtype)
+    x = asarray(a, dtype)
+    return ops.cumprod(x.ravel() if axis is None else x, axis or 0, dtype_of_running_totals(x, as_dtype(dtype)))
 
 
 def _without_nan(a: Any, value: Any) -> Tensor:

@@ -30,10 +30,16 @@ UNNAMED = "Parameter"
 class Parameter(Tensor):
     """A tensor that an optimizer updates and a checkpoint saves. It holds a copy of `default_input`.
 
-    A Cell names its Parameters after its attributes. With `requires_grad=False` it is state, but is not trained.
+    `default_input` is a tensor, an array, a number, or what `initializer` returns. `name` is its key in a checkpoint; a
+    Cell names its Parameters after its attributes. With `requires_grad=False` it is saved, but is not trained. Both are
+    plain attributes, which may be set later.
 
-    >>> Parameter(Tensor([1.0, 2.0]), name="w")
+    >>> weight = Parameter(Tensor([1.0, 2.0]), name="w")
+    >>> weight
     Parameter (name=w, shape=(2,), dtype=Float32, requires_grad=True)
+    >>> weight.requires_grad = False  # freeze it
+    >>> weight.name, weight.requires_grad
+    ('w', False)
     """
 
     __slots__ = ()
@@ -87,7 +93,14 @@ class Parameter(Tensor):
         self.assign_value(value)
 
     def set_data(self, data: Any, slice_shape: bool = False) -> Self:
-        """Replace the data, converted to this Parameter's dtype. Only `slice_shape` lets the shape change."""
+        """Replace the data with a tensor or an array of the same shape, and return this Parameter.
+
+        The data is converted to this Parameter's dtype. Only `slice_shape=True` lets a tensor change the shape.
+
+        >>> weight = Parameter(ops.zeros(2))
+        >>> weight.set_data(Tensor([1, 2])).tolist()
+        [1.0, 2.0]
+        """
         if slice_shape and isinstance(data, Tensor) and data.shape != self.shape:
             self.assign_value(ops.cast(data, self.dtype))
             return self
@@ -96,7 +109,7 @@ class Parameter(Tensor):
             self._link = data._link
             return self
         if not isinstance(data, int | float) or self.size != 1:
-            data = as_tensor(data)
+            data = as_tensor(data, self.dtype if isinstance(data, list | tuple) else None)
             if data.shape != self.shape and not (data.size == self.size == 1):
                 raise ValueError(f"set_data: Parameter {self.name} has shape {self.shape}, but the data {data.shape}.")
             data = ops.reshape(data, self.shape)
@@ -107,21 +120,38 @@ class Parameter(Tensor):
         return self
 
     def init_data(self, layout: None = None, set_sliced: bool = False) -> Self:
-        """Run the initializer now, and return this Parameter."""
+        """Run the initializer now, and return this Parameter. Without this call, it runs when the data is first used.
+
+        >>> from sporo.common.initializer import initializer
+        >>> weight = Parameter(initializer("normal", (2,)))
+        >>> weight.has_init, weight.init_data().has_init
+        (True, False)
+        """
         if layout is not None or set_sliced:
             raise ValueError("init_data: layout and set_sliced are for sharded Parameters; leave them out.")
         read(self)
         return self
 
     def clone(self, init: str | float | Initializer | Tensor = "same") -> Self:
-        """A Parameter with the same name and settings, and either a copy of the data or data from `init`."""
+        """A new Parameter with the same name, settings, shape and dtype.
+
+        With `init="same"`, it holds a copy of the data. Any other `init` is what `initializer` takes, such as "zeros".
+
+        >>> Parameter(Tensor([1.0, 2.0]), name="w").clone("zeros").tolist()
+        [0.0, 0.0]
+        """
         twin = object.__new__(type(self))
         vars(twin).update({name: value for name, value in vars(self).items() if name != "_gradient_hooks"})
         twin._take(self if isinstance(init, str) and init == "same" else initializer(init, self.shape, self.dtype))
         return twin
 
     def copy(self) -> Self:
-        """A Parameter with the same name and a copy of the data."""
+        """A new Parameter with the same name and settings, and a copy of the data.
+
+        >>> twin = Parameter(Tensor([1.0, 2.0]), name="w").copy()
+        >>> twin.name, twin.tolist()
+        ('w', [1.0, 2.0])
+        """
         return self.clone()
 
     def __copy__(self) -> Self:
@@ -136,7 +166,14 @@ class Parameter(Tensor):
 
 
 class ParameterTuple(tuple[Parameter, ...]):
-    """A tuple of Parameters. Assigned to a Cell, it registers them."""
+    """A tuple of Parameters. Assigned to an attribute of a Cell, it registers them with that Cell.
+
+    Its `clone` makes a matching Parameter for each, as an optimizer needs for its state.
+
+    >>> weights = ms.ParameterTuple([Parameter(ops.ones(2), name="w")])
+    >>> [(each.name, each.tolist()) for each in weights.clone("moment", "zeros")]
+    [('moment.w', [0.0, 0.0])]
+    """
 
     def __new__(cls, iterable: Iterable[Parameter] = ()) -> Self:
         parameters = tuple(iterable)

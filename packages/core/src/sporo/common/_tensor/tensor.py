@@ -96,32 +96,56 @@ class Tensor(
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each axis."""
+        """The size of each axis, as a tuple. That of a single number is empty.
+
+        >>> Tensor([[1, 2, 3], [4, 5, 6]]).shape, Tensor(1).shape
+        ((2, 3), ())
+        """
         return self._value.spec.shape
 
     @property
     def dtype(self) -> Type:
-        """The type of the elements."""
+        """The type of the elements.
+
+        >>> print(Tensor([1.0]).dtype, Tensor([1]).dtype)
+        Float32 Int64
+        """
         return self._value.spec.dtype
 
     @property
     def ndim(self) -> int:
-        """The number of axes."""
+        """The number of axes.
+
+        >>> ops.zeros((2, 3)).ndim
+        2
+        """
         return self._value.spec.ndim
 
     @property
     def size(self) -> int:
-        """The number of elements."""
+        """The number of elements. As in NumPy, and unlike in PyTorch, it is a number and not a method.
+
+        >>> ops.zeros((2, 3)).size
+        6
+        """
         return self._value.spec.size
 
     @property
     def itemsize(self) -> int:
-        """The bytes in one element."""
+        """The number of bytes in one element.
+
+        >>> ops.zeros(3, ms.float16).itemsize
+        2
+        """
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
-        """The bytes in all elements."""
+        """The number of bytes in all elements.
+
+        >>> ops.zeros((2, 3), ms.float32).nbytes
+        24
+        """
         return self._value.spec.nbytes
 
     @property
@@ -131,7 +155,11 @@ class Tensor(
 
     @property
     def T(self) -> Tensor:
-        """A view with the axes reversed."""
+        """A view with the order of all axes reversed. For a matrix, that is its transpose.
+
+        >>> Tensor([[1, 2], [3, 4]]).T.tolist()
+        [[1, 3], [2, 4]]
+        """
         return view(reversal(self._value.spec.ndim), self)
 
     @property
@@ -157,32 +185,64 @@ class Tensor(
         return self
 
     def dim(self) -> int:
-        """The number of axes."""
+        """The number of axes, which is also `ndim`.
+
+        >>> ops.zeros((2, 3)).dim()
+        2
+        """
         return self.ndim
 
     def numel(self) -> int:
-        """The number of elements."""
+        """The number of elements, which is also `size`.
+
+        >>> ops.zeros((2, 3)).numel()
+        6
+        """
         return self.size
 
     def asnumpy(self) -> Array:
-        """The data as a C-ordered NumPy array. On the CPU it shares memory with a tensor that is stored in C order."""
+        """The data as a NumPy array in C order.
+
+        On the CPU, the array shares its memory with a tensor that is stored in C order, so copy it if it must not
+        change.
+
+        >>> Tensor([1.0, 2.0]).asnumpy()
+        array([1., 2.], dtype=float32)
+        """
         return shared_array(self)
 
     numpy = asnumpy
 
     @staticmethod
     def from_numpy(array: Array) -> Tensor:
-        """A tensor that shares the array's memory. A read-only or strided array is copied."""
+        """A tensor that shares a NumPy array's memory, so that it sees later writes to the array.
+
+        An array that is read-only, or that skips elements, is copied. `Tensor(array)` always copies.
+
+        >>> array = np.zeros(2)
+        >>> x = Tensor.from_numpy(array)
+        >>> array[0] = 5
+        >>> x.tolist()
+        [5.0, 0.0]
+        """
         if not isinstance(array, np.ndarray):
             raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}.")
         return box(state.layer.constant(sharing(array)))
 
     def tolist(self) -> Any:
-        """The data as nested lists of Python numbers."""
+        """The data as nested lists of Python numbers. A tensor with no axes gives the number itself.
+
+        >>> ops.eye(2).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         return peek(self).tolist()
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """The only element, as a Python number. A tensor with more or fewer elements is a ValueError.
+
+        >>> Tensor([[2.5]]).item()
+        2.5
+        """
         if self._value.spec.size != 1:
             raise check.error(
                 ValueError, f"a tensor of shape {self.shape} is not one value; reduce it, or use tolist()."
@@ -190,7 +250,15 @@ class Tensor(
         return peek(self).item()
 
     def assign_value(self, value: Tensor) -> Tensor:
-        """Take a copy of another tensor's data, shape and dtype."""
+        """Make this tensor hold a copy of another, with its shape and dtype, and return this tensor.
+
+        To keep the shape and the dtype, use `copy_`.
+
+        >>> x = Tensor([1, 2])
+        >>> _ = x.assign_value(Tensor([[0.5]]))
+        >>> x.tolist()
+        [[0.5]]
+        """
         value = ops.stop_gradient(value)
         if (value.shape, value.dtype) == (self.shape, self.dtype):
             return ops.assign(self, value)
@@ -396,7 +464,13 @@ def tensor(
     *,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Make a `Tensor`, with the same arguments."""
+    """Make a `Tensor` from a number, nested lists, a NumPy array or another tensor. See `Tensor` for the arguments.
+
+    Unless a dtype is given, Python's ints become int64 and its floats float32, and NumPy data keeps its type.
+
+    >>> ms.tensor([[1, 2], [3, 4]], ms.float32).tolist()
+    [[1.0, 2.0], [3.0, 4.0]]
+    """
     return Tensor(input_data, dtype, shape, init, const_arg, device, requires_grad=requires_grad)
 
 

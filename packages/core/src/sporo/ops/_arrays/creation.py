@@ -34,10 +34,16 @@ def dtype_or(dtype: Any, default: Type) -> Type:
 
 
 def fill(type: Type, shape: Size, value: Any) -> Tensor:
-    """A tensor with one value everywhere."""
+    """A new tensor of dtype `type` and the given shape, with `value` in every element.
+
+    `value` is a number or a tensor of one element. A number that the dtype cannot hold is an OverflowError.
+
+    >>> ops.fill(ms.int32, (2, 2), 7).tolist()
+    [[7, 7], [7, 7]]
+    """
     if np.size(value) != 1:
         raise check.error(ValueError, f"the value must be one number, not shape {np.shape(value)}.")
-    value = reshape(value, ()) if isinstance(value, Box) else value  # type: ignore[arg-type]
+    value = reshape(as_tensor(value, dtypes.as_dtype(type)), ()) if isinstance(value, Box | list | tuple) else value
     return E.full(check.shape(shape), value, dtypes.as_dtype(type))
 
 
@@ -48,81 +54,99 @@ class FillV2(Primitive):
         return fill(as_tensor(value).dtype, shape, value)
 
 
-class Fill(Primitive):
-    """A tensor of a dtype and a shape, with one value everywhere."""
-
+class Fill(Primitive, calls=fill):
     def __call__(self, dtype: Type, dims: Sequence[int], x: Any) -> Tensor:
         return fill(dtype, dims, x)
 
 
 def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
-    """A tensor with one value everywhere. Unless a dtype is given, an int or a bool gives int64 and a float float32."""
+    """A new tensor of shape `size`, with `fill_value` in every element.
+
+    Unless a dtype is given, an int or a bool gives int64 and a float gives float32.
+
+    >>> ops.full((2, 2), 0.5).tolist()
+    [[0.5, 0.5], [0.5, 0.5]]
+    """
     natural = dtypes.float32 if isinstance(fill_value, float) else as_tensor(fill_value).dtype
     return fill(dtype_or(dtype, dtypes.int64 if isinstance(fill_value, bool) else natural), size, fill_value)
 
 
 def zeros(size: Size, dtype: Type | None = None) -> Tensor:
-    """Zeros, by default float32."""
+    """A new tensor of zeros. `size` is its shape, or the length of a vector. The dtype defaults to float32.
+
+    >>> ops.zeros((2, 1)).tolist()
+    [[0.0], [0.0]]
+    """
     return E.full(check.shape(size), 0, dtype_or(dtype, dtypes.float32))
 
 
 class Zeros(Primitive):
-    """Calls `ops.zeros`."""
-
     __call__ = staticmethod(zeros)
 
 
 def ones(shape: Size, dtype: Type | None = None) -> Tensor:
-    """Ones, by default float32."""
+    """A new tensor of ones. `shape` may also be the length of a vector. The dtype defaults to float32.
+
+    >>> ops.ones((1, 2), ms.int32).tolist()
+    [[1, 1]]
+    """
     return E.full(check.shape(shape), 1, dtype_or(dtype, dtypes.float32))
 
 
 class Ones(Primitive):
-    """Calls `ops.ones`."""
-
     __call__ = staticmethod(ones)
 
 
 def full_like(input: Tensor, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
-    """One value everywhere, in the input's shape and, by default, its dtype."""
+    """A new tensor with `fill_value` in every element, in the input's shape and, by default, its dtype.
+
+    >>> ops.full_like(Tensor([1.0, 2.0]), 7).tolist()
+    [7.0, 7.0]
+    """
     x = as_tensor(input)
     return fill(dtype_or(dtype, x.dtype), x.shape, fill_value)
 
 
 def zeros_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
-    """Zeros in the input's shape and, by default, its dtype."""
+    """A new tensor of zeros, in the input's shape and, by default, its dtype.
+
+    >>> ops.zeros_like(Tensor([[1, 2]])).tolist()
+    [[0, 0]]
+    """
     return full_like(input, 0, dtype=dtype)
 
 
-class ZerosLike(Primitive):
-    """Calls `ops.zeros_like`."""
-
+class ZerosLike(Primitive, calls=zeros_like):
     def __call__(self, x: Tensor) -> Tensor:
         return zeros_like(x)
 
 
 def ones_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
-    """Ones in the input's shape and, by default, its dtype."""
+    """A new tensor of ones, in the input's shape and, by default, its dtype.
+
+    >>> ops.ones_like(Tensor([[5, 6]])).tolist()
+    [[1, 1]]
+    """
     return full_like(input, 1, dtype=dtype)
 
 
-class OnesLike(Primitive):
-    """Calls `ops.ones_like`."""
-
+class OnesLike(Primitive, calls=ones_like):
     def __call__(self, x: Tensor) -> Tensor:
         return ones_like(x)
 
 
 def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
-    """An n by m matrix with ones on its diagonal, by default square and float32."""
+    """An n by m matrix with ones on its diagonal and zeros elsewhere. By default it is square and float32.
+
+    >>> ops.eye(2, 3, ms.int32).tolist()
+    [[1, 0, 0], [0, 1, 0]]
+    """
     n, m = check.shape((n, n if m is None else m))
     check_room((n, m), dtype_or(dtype, dtypes.float32))
     return E.cast(E.eq(reshape(gather.arange(n), (n, 1)), gather.arange(m)), dtype_or(dtype, dtypes.float32))
 
 
 class Eye(Primitive):
-    """Calls `ops.eye`."""
-
     __call__ = staticmethod(eye)
 
 
@@ -153,9 +177,7 @@ def range(start: Any, end: Any, step: Any, maxlen: int = 1000000) -> Tensor:
     return numbers
 
 
-class Range(Primitive):
-    """Calls `ops.range`."""
-
+class Range(Primitive, calls=range):
     def __init__(self, maxlen: int = 1000000) -> None:
         self.maxlen = maxlen
 
@@ -164,7 +186,13 @@ class Range(Primitive):
 
 
 def linspace(start: Any, end: Any, steps: int) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included. float32, unless a bound is a wider tensor."""
+    """A vector of `steps` evenly spaced numbers from `start` to `end`, both included.
+
+    It is float32, unless a bound is a tensor of another floating dtype.
+
+    >>> ops.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     steps = check.integer("steps", steps, minimum=0)
     dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
     first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
@@ -173,8 +201,6 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
 
 
 class LinSpace(Primitive):
-    """Calls `ops.linspace`."""
-
     __call__ = staticmethod(linspace)
 
 
@@ -183,9 +209,7 @@ def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Type 
     return E.cast(E.power(base, linspace(converted(start, dtypes.float64), end, steps)), dtypes.as_dtype(dtype))
 
 
-class LogSpace(Primitive):
-    """Calls `ops.logspace`."""
-
+class LogSpace(Primitive, calls=logspace):
     def __init__(self, steps: int = 10, base: float = 10, dtype: Type = dtypes.float32) -> None:
         self.steps, self.base, self.dtype = steps, base, dtype
 
@@ -194,13 +218,15 @@ class LogSpace(Primitive):
 
 
 def tuple_to_array(input_x: Sequence[float]) -> Tensor:
-    """A vector from a tuple of numbers: int32 if all are integers, or else float32."""
+    """A vector from a tuple of Python numbers: int32 if all are integers, and otherwise float32.
+
+    >>> ops.tuple_to_array((1, 2.5)).tolist()
+    [1.0, 2.5]
+    """
     return constant(input_x, dtypes.int32 if all(isinstance(each, int) for each in input_x) else dtypes.float32)
 
 
 class TupleToArray(Primitive):
-    """Calls `ops.tuple_to_array`."""
-
     __call__ = staticmethod(tuple_to_array)
 
 
@@ -210,12 +236,8 @@ def scalar_to_tensor(input_x: float, dtype: Type = dtypes.float32) -> Tensor:
 
 
 class ScalarToArray(Primitive):
-    """Calls `ops.scalar_to_tensor`."""
-
     __call__ = staticmethod(scalar_to_tensor)
 
 
 class ScalarToTensor(Primitive):
-    """Calls `ops.scalar_to_tensor`."""
-
     __call__ = staticmethod(scalar_to_tensor)

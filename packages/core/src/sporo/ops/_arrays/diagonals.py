@@ -42,14 +42,18 @@ def _diagonal_numbers(x: Tensor) -> Tensor:
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies above a diagonal, counted upwards from the main one."""
+    """The lower triangle of each matrix in the last two axes: a copy with zeros above a diagonal.
+
+    `diagonal=0` is the main diagonal. Positive numbers name those above it, and negative numbers those below.
+
+    >>> ops.tril(Tensor([[1, 2], [3, 4]])).tolist()
+    [[1, 0], [3, 4]]
+    """
     x = as_tensor(input)
     return where(_diagonal_numbers(x) <= check.integer("diagonal", diagonal), x, False)
 
 
-class Tril(Primitive):
-    """Calls `ops.tril`."""
-
+class Tril(Primitive, calls=tril):
     def __init__(self, diagonal: int = 0) -> None:
         self.diagonal = diagonal
 
@@ -58,28 +62,36 @@ class Tril(Primitive):
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero what lies below a diagonal, counted upwards from the main one."""
+    """The upper triangle of each matrix in the last two axes: a copy with zeros below a diagonal.
+
+    `diagonal=0` is the main diagonal. Positive numbers name those above it, and negative numbers those below.
+
+    >>> ops.triu(Tensor([[1, 2], [3, 4]]), 1).tolist()
+    [[0, 2], [0, 0]]
+    """
     x = as_tensor(input)
     return where(_diagonal_numbers(x) >= check.integer("diagonal", diagonal), x, False)
 
 
-class Triu(Tril):
-    """Calls `ops.triu`."""
-
+class Triu(Tril, calls=triu):
     def __call__(self, x: Tensor) -> Tensor:
         return triu(x, self.diagonal)
 
 
 def diag(input: Tensor) -> Tensor:
-    """A tensor of shape (*shape, *shape) with the input on its diagonal."""
+    """A tensor of zeros with the input on its diagonal. A vector gives a square matrix.
+
+    In general, an input of some shape gives (*shape, *shape). To read the diagonal of a matrix, use `diagonal`.
+
+    >>> ops.diag(Tensor([1, 2])).tolist()
+    [[1, 0], [0, 2]]
+    """
     x = as_tensor(input)
     diagonal = S.UpdateSlice((range(0, x.size**2, x.size + 1),))
     return S.reshape(diagonal(full((x.size**2,), 0, x.dtype), S.reshape(x, (x.size,))), x.shape * 2)
 
 
 class Diag(Primitive):
-    """Calls `ops.diag`."""
-
     __call__ = staticmethod(diag)
 
 
@@ -190,8 +202,6 @@ def trace(input: Tensor) -> Tensor:
 
 
 class Trace(Primitive):
-    """Calls `ops.trace`."""
-
     __call__ = staticmethod(trace)
 
 
@@ -202,9 +212,7 @@ def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.in
     return constant(np.stack(np.tril_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
 
 
-class TrilIndices(Primitive):
-    """Calls `ops.tril_indices`."""
-
+class TrilIndices(Primitive, calls=tril_indices):
     _function = staticmethod(tril_indices)
 
     def __init__(self, row: int, col: int, offset: int = 0, dtype: Type = dtypes.int32) -> None:
@@ -221,9 +229,7 @@ def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.in
     return constant(np.stack(np.triu_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
 
 
-class TriuIndices(TrilIndices):
-    """Calls `ops.triu_indices`."""
-
+class TriuIndices(TrilIndices, calls=triu_indices):
     _function = staticmethod(triu_indices)
 
 

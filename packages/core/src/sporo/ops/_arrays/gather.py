@@ -29,12 +29,15 @@ __all__ = [
 
 def axis_of(x: Tensor, axis: Any) -> int:
     if not x.ndim:
-        raise check.error(ValueError, "a 0-d tensor has no axis to index.")
+        raise check.error(ValueError, "a 0-d tensor has no axis to index or to cut.")
     return check.axis(axis, x.ndim)
 
 
 def gather(input_params: Tensor, input_indices: Tensor, axis: int, batch_dims: int = 0) -> Tensor:
-    """NumPy's `take`: the indices' shape replaces the axis. The first `batch_dims` axes of both go in step.
+    """Pick the entries of an axis that the indices name, as NumPy's `take` does.
+
+    In the result, the shape of the indices replaces that axis. The first `batch_dims` axes of both tensors are paired,
+    so that each example has indices of its own.
 
     >>> ops.gather(Tensor([[1, 2], [3, 4]]), Tensor([1, 1, 0]), 1).tolist()
     [[2, 2, 1], [4, 4, 3]]
@@ -52,9 +55,7 @@ def gather(input_params: Tensor, input_indices: Tensor, axis: int, batch_dims: i
     return reshape(take_along(x, axis, broadcast(index, (*x.shape[:axis], count, *x.shape[axis + 1 :]))), shape)
 
 
-class Gather(Primitive):
-    """The entries of an axis that the indices name, as `ops.gather` takes them."""
-
+class Gather(Primitive, calls=gather):
     def __init__(self, batch_dims: int = 0) -> None:
         self.batch_dims = batch_dims
 
@@ -63,8 +64,6 @@ class Gather(Primitive):
 
 
 class GatherV2(Primitive):
-    """Calls `ops.gather`."""
-
     __call__ = staticmethod(gather)
 
 
@@ -79,7 +78,11 @@ class EmbeddingLookup(Primitive):
 
 
 def index_select(input: Tensor, axis: int, index: Tensor) -> Tensor:
-    """The entries of an axis that a vector of indices names."""
+    """Pick the entries of an axis that the vector `index` names. That axis gets the length of `index`.
+
+    >>> ops.index_select(Tensor([[1, 2, 3], [4, 5, 6]]), 1, Tensor([2, 0])).tolist()
+    [[3, 1], [6, 4]]
+    """
     index = as_tensor(index)
     if index.ndim > 1:
         raise check.error(ValueError, f"the index must be a vector, not shape {index.shape}; gather takes any shape.")
@@ -93,7 +96,14 @@ def check_within(x: Tensor, axis: int, index: Tensor) -> None:
 
 
 def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For each index, the input at the same place but for axis `dim`: `out[i][j] = input[i][index[i][j]]`."""
+    """Pick one element for each index: the one at the index's own place, but for axis `dim`.
+
+    For matrices and `dim=1`, `out[i][j] = input[i][index[i][j]]`. `index` has as many axes as the input, and the result
+    has its shape.
+
+    >>> ops.gather_elements(Tensor([[1, 2], [3, 4]]), 1, Tensor([[1], [0]])).tolist()
+    [[2], [3]]
+    """
     x, index = as_tensor(input), as_tensor(index)
     axis = axis_of(x, dim)
     check_within(x, axis, index)
@@ -101,13 +111,17 @@ def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def gather_d(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The same as `gather_elements`."""
+    """Pick one element for each index: the one at the index's own place, but for axis `dim`.
+
+    It is `gather_elements`, with another name for the first argument. The result has the shape of `index`.
+
+    >>> ops.gather_d(Tensor([[1, 2], [3, 4]]), 1, Tensor([[1], [0]])).tolist()
+    [[2], [3]]
+    """
     return gather_elements(x, dim, index)
 
 
 class GatherD(Primitive):
-    """Calls `ops.gather_d`."""
-
     __call__ = staticmethod(gather_d)
 
 
@@ -124,14 +138,18 @@ def _rows_and_positions(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor, tup
 
 
 def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
-    """The elements or blocks whose coordinates lie along the last axis of `indices`."""
+    """Pick elements or blocks by their coordinates, which lie along the last axis of `indices`.
+
+    With n coordinates each, the result's shape is `indices.shape[:-1] + input_x.shape[n:]`.
+
+    >>> ops.gather_nd(Tensor([[1, 2], [3, 4]]), Tensor([[0, 1], [1, 0]])).tolist()
+    [2, 3]
+    """
     rows, positions, shape = _rows_and_positions(as_tensor(input_x), indices)
     return reshape(Take(0)(rows, positions), shape)
 
 
 class GatherNd(Primitive):
-    """Calls `ops.gather_nd`."""
-
     __call__ = staticmethod(gather_nd)
 
 
@@ -144,16 +162,20 @@ def addressed_rows(x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor,
 
 
 def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, axis: int = -1) -> Tensor:
-    """A new axis of size `depth` with `on_value` at each index. An index outside [0, depth) marks nothing."""
+    """Turn each index into a vector of `depth` entries, with `on_value` at the index and `off_value` elsewhere.
+
+    The vectors lie along a new axis, at position `axis`. An index outside [0, depth) marks nothing.
+
+    >>> ops.one_hot(Tensor([2, 0, -1]), 3).tolist()
+    [[0, 0, 1], [1, 0, 0], [0, 0, 0]]
+    """
     index, depth = as_index(as_tensor(indices)), check.integer("depth", depth, minimum=0)
     check_room((*index.shape, depth), dtypes.float32)
     marks = where(eq(reshape(index, (*index.shape, 1)), arange(depth)), on_value, off_value)
     return move_axis(marks, index.ndim, check.axis(axis, index.ndim + 1))
 
 
-class OneHot(Primitive):
-    """A new axis with `on_value` at each index."""
-
+class OneHot(Primitive, calls=one_hot):
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -162,7 +184,13 @@ class OneHot(Primitive):
 
 
 def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis: int | None = None) -> Tensor:
-    """Repeat each entry of an axis in place, all alike or each by its own count. No axis means the flat input."""
+    """Repeat each entry of an axis, with its copies side by side. With no axis, the input is flattened first.
+
+    `repeats` is one count for all entries, or one for each. To repeat the whole tensor, use `tile`.
+
+    >>> ops.repeat_interleave(Tensor([1, 2, 3]), [2, 0, 1]).tolist()
+    [1, 1, 3]
+    """
     x, counts = as_tensor(input), check.shape(repeats, "repeats")
     x, axis = (reshape(x, (x.size,)), 0) if axis is None else (x, axis_of(x, axis))
     if len(counts) not in (1, x.shape[axis]):
@@ -176,7 +204,11 @@ def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis
 
 
 def repeat_elements(x: Tensor, rep: int, axis: int = 0) -> Tensor:
-    """Repeat each entry of an axis `rep` times, in place."""
+    """Repeat each entry of an axis `rep` times, with its copies side by side.
+
+    >>> ops.repeat_elements(Tensor([[1, 2]]), 2, axis=1).tolist()
+    [[1, 1, 2, 2]]
+    """
     return repeat_interleave(x, check.integer("rep", rep, minimum=1), axis)
 
 

@@ -44,9 +44,7 @@ def cat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return S.Concat(check.axis(axis, parts[0].ndim))(*parts)
 
 
-class Concat(Primitive):
-    """Join tensors along an axis that they have."""
-
+class Concat(Primitive, calls=cat):
     def __init__(self, axis: int = 0) -> None:
         self.axis = axis
 
@@ -97,7 +95,13 @@ concat = cat
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Join tensors of one shape and dtype along a new axis."""
+    """Join tensors of one shape and dtype along a new axis, at position `axis` of the result.
+
+    To join along an axis that they already have, use `cat`.
+
+    >>> ops.stack([Tensor([1, 2]), Tensor([3, 4])], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     parts = _parts(tensors)
     for part in parts:
         if part.shape != parts[0].shape:
@@ -105,9 +109,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return S.stack(parts, check.axis(axis, parts[0].ndim + 1))
 
 
-class Stack(Primitive):
-    """Join tensors along a new axis."""
-
+class Stack(Primitive, calls=stack):
     def __init__(self, axis: int = 0) -> None:
         self.axis = axis
 
@@ -142,7 +144,13 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 
 
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
-    """Move entries along axes, and those that fall off round to the start. No `dims` means the flat tensor."""
+    """Move the entries of each axis in `dims` on by its number in `shifts`. Those that pass the end come round.
+
+    With no `dims`, the elements move as if the tensor were flat. The shape stays the same.
+
+    >>> ops.roll(Tensor([1, 2, 3, 4]), 1).tolist()
+    [4, 1, 2, 3]
+    """
     x, amounts = as_tensor(input), check.integers("shifts", shifts)
     if dims is None or not x.ndim:
         return S.reshape(roll(S.reshape(x, (x.size,)), amounts, 0), x.shape)

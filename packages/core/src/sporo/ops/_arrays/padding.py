@@ -65,7 +65,13 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
 
 
 class Pad(Primitive):
-    """Pad with zeros, by one (before, after) pair for each axis, from the first."""
+    """Pad with zeros. The constructor takes one (before, after) pair for each axis, and a call takes the tensor.
+
+    The pairs start at the first axis, whereas the amounts of `ops.pad` start at the last.
+
+    >>> ops.Pad(((1, 0), (0, 1)))(Tensor([[1, 2]])).tolist()
+    [[0, 0, 0], [1, 2, 0]]
+    """
 
     def __init__(self, paddings: Sequence[Sequence[int]]) -> None:
         self.paddings = paddings
@@ -105,9 +111,7 @@ def mirror_pad(input_x: Tensor, paddings: Any, mode: str) -> Tensor:
     return x
 
 
-class MirrorPad(Primitive):
-    """Calls `ops.mirror_pad`."""
-
+class MirrorPad(Primitive, calls=mirror_pad):
     def __init__(self, mode: str = "REFLECT") -> None:
         self.mode = mode
 

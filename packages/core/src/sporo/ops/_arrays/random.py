@@ -85,28 +85,57 @@ def _shape_of(size: tuple[Any, ...]) -> Shape:
 
 
 def rand(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
-    """Uniform numbers in [0, 1), by default float32."""
+    """Uniform random numbers in [0, 1), by default float32. The sizes come one by one, or as a sequence.
+
+    Without a `seed`, they come from the global stream, which `set_seed` restarts. A seed names a stream of its own:
+    each call gives new numbers, but every run with the same global seed gives the same sequence of them.
+
+    >>> x = ops.rand(2, 3)
+    >>> x.shape, bool(((x >= 0) & (x < 1)).all())
+    ((2, 3), True)
+    """
     return draw_uniform(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
 
 
 def rand_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
-    """Uniform numbers in [0, 1), in the input's shape and, by default, its dtype."""
+    """Uniform random numbers in [0, 1), in the input's shape and, by default, its dtype. `seed` is as in `rand`.
+
+    >>> ops.rand_like(ops.zeros((2, 3))).shape
+    (2, 3)
+    """
     return rand(as_tensor(input).shape, dtype=dtype_or(dtype, as_tensor(input).dtype), seed=seed)
 
 
 def randn(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
-    """Standard normal numbers, by default float32."""
+    """Normal random numbers with mean 0 and variance 1, by default float32.
+
+    The sizes come one by one, or as a sequence. `seed` is as in `rand`.
+
+    >>> x = ops.randn(100, 100)
+    >>> x.shape, round(x.std().item(), 1)
+    ((100, 100), 1.0)
+    """
     return draw_normal(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
 
 
 def randn_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
-    """Standard normal numbers in the input's shape and, by default, its floating dtype."""
+    """Normal random numbers with mean 0 and variance 1, in the input's shape. `seed` is as in `rand`.
+
+    The dtype defaults to the input's, or to float32 if that is not floating.
+
+    >>> ops.randn_like(ops.zeros((2, 3))).shape
+    (2, 3)
+    """
     x = as_tensor(input)
     return randn(x.shape, dtype=dtype_or(dtype, dtypes.floating(x.dtype)), seed=seed)
 
 
 def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
-    """Standard normal float32 numbers."""
+    """Normal float32 random numbers with mean 0 and variance 1. `seed` is as in `rand`.
+
+    >>> ops.standard_normal((2, 3)).shape
+    (2, 3)
+    """
     return randn(shape, seed=seed)
 
 
@@ -115,14 +144,26 @@ def _with_parameters(shape: Sequence[int], *parameters: Any) -> Shape:
 
 
 def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None) -> Tensor:
-    """Normal float32 numbers. The shape broadcasts with those of `mean` and `stddev`."""
+    """Normal float32 random numbers with the given mean and standard deviation.
+
+    Both may be tensors, whose shapes then broadcast with `shape`. `seed` is as in `rand`.
+
+    >>> ops.normal((2, 1), Tensor([0.0, 50.0]), 0.01).round().int().tolist()
+    [[0, 50], [0, 50]]
+    """
     return E.cast(randn(_with_parameters(shape, mean, stddev), seed=seed) * stddev + mean, dtypes.float32)
 
 
 def uniform(
     shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Type = dtypes.float32
 ) -> Tensor:
-    """Uniform numbers in [minval, maxval), floating or integer. The shape broadcasts with those of the bounds."""
+    """Uniform random numbers in [minval, maxval). With an integer dtype, they are whole numbers.
+
+    The bounds may be tensors, whose shapes then broadcast with `shape`. `seed` is as in `rand`.
+
+    >>> ops.uniform((3,), Tensor(5.0), Tensor(5.5)).floor().tolist()
+    [5.0, 5.0, 5.0]
+    """
     sizes, dtype = _with_parameters(shape, minval, maxval), dtypes.as_dtype(dtype)
     if dtypes.is_integer(dtype):
         return draw_integers(stream_for(seed), minval, maxval, sizes, dtype)
@@ -130,13 +171,24 @@ def uniform(
 
 
 def randint(low: int, high: int, size: Sequence[int], seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
-    """Uniform integers in [low, high), by default int64."""
+    """Uniform random integers in [low, high), in shape `size` and by default int64. `seed` is as in `rand`.
+
+    >>> sorted(set(ops.randint(1, 4, (200,)).tolist()))
+    [1, 2, 3]
+    """
     low, high = check.integer("low", low), check.integer("high", high)
     return draw_integers(stream_for(seed), low, high, check.shape(size, "size"), dtype_or(dtype, dtypes.int64))
 
 
 def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64) -> Tensor:
-    """The numbers below n, shuffled. As in MindSpore, one seed and offset always give one order; seed -1 a new one."""
+    """A vector of the numbers from 0 to n - 1, shuffled.
+
+    As in MindSpore, one `seed` and `offset` always give the same order, and so do the defaults. For a new order in each
+    call, pass `seed=-1`.
+
+    >>> sorted(ops.randperm(4, seed=-1).tolist())
+    [0, 1, 2, 3]
+    """
     seed, offset = check.integer("seed", seed, minimum=-1), check.integer("offset", offset, minimum=0)
     stream = default_stream if seed == -1 else FixedStream(seed, offset)
     return draw_permutation(stream, n, dtype)
@@ -155,7 +207,13 @@ def draw_bernoulli(stream: RandomStream, shape: Shape, chance: Any) -> Tensor:
 
 
 def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:
-    """Ones with probability `p` and zeros otherwise, in the input's shape and dtype."""
+    """Random ones with probability `p`, and zeros otherwise. The input gives only the shape and the dtype.
+
+    `p` is a number, or a tensor that broadcasts to that shape. `seed` is as in `rand`.
+
+    >>> ops.bernoulli(ops.zeros(2), Tensor([1.0, 0.0])).tolist()
+    [1.0, 0.0]
+    """
     x = as_tensor(input)
     return E.full(x.shape, draw_bernoulli(stream_for(None if seed == -1 else seed), x.shape, p), x.dtype)
 
@@ -177,7 +235,14 @@ def draw_categories(stream: RandomStream, weights: Tensor, count: int, replaceme
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:
-    """int32 positions drawn from each row of weights, which need not add up to 1."""
+    """Draw `num_samples` int32 positions from a vector of weights, or from each row of a matrix of them.
+
+    A position's chance is in proportion to its weight, and the weights need not add up to 1. Without `replacement`, a
+    row gives no position twice. `seed` is as in `rand`.
+
+    >>> ops.multinomial(Tensor([[0.0, 5.0], [2.0, 0.0]]), 3).tolist()
+    [[1, 1, 1], [0, 0, 0]]
+    """
     return E.cast(draw_categories(stream_for(seed), as_tensor(input), num_samples, replacement), dtypes.int32)
 
 

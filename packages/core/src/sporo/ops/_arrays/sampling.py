@@ -82,7 +82,13 @@ def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, dim: in
 
 
 class StandardNormal(Primitive):
-    """Standard normal float32 numbers."""
+    """Normal float32 random numbers with mean 0 and variance 1. A call takes the shape.
+
+    `seed` and `seed2` together act as the `seed` of `ops.rand`. If both are 0, the global stream is used.
+
+    >>> ops.StandardNormal()((2, 3)).shape
+    (2, 3)
+    """
 
     def __init__(self, seed: int = 0, seed2: int = 0) -> None:
         self.seed, self.seed2 = seed, seed2
@@ -92,15 +98,19 @@ class StandardNormal(Primitive):
 
 
 class UniformReal(StandardNormal):
-    """Uniform float32 numbers in [0, 1)."""
+    """Uniform float32 random numbers in [0, 1). A call takes the shape.
+
+    `seed` and `seed2` together act as the `seed` of `ops.rand`. If both are 0, the global stream is used.
+
+    >>> ops.UniformReal()((3,)).floor().tolist()
+    [0.0, 0.0, 0.0]
+    """
 
     def __call__(self, shape: Sequence[int]) -> Tensor:
         return rand(shape, seed=combined_seed(self.seed, self.seed2))
 
 
-class StandardLaplace(StandardNormal):
-    """Calls `ops.standard_laplace`."""
-
+class StandardLaplace(StandardNormal, calls=standard_laplace):
     def __call__(self, shape: Sequence[int]) -> Tensor:
         return standard_laplace(shape, combined_seed(self.seed, self.seed2))
 
@@ -112,9 +122,7 @@ class UniformInt(StandardNormal):
         return uniform(shape, minval, maxval, combined_seed(self.seed, self.seed2), dtypes.int32)
 
 
-class RandomShuffle(StandardNormal):
-    """Calls `ops.shuffle`."""
-
+class RandomShuffle(StandardNormal, calls=shuffle):
     def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return shuffle(x, combined_seed(self.seed, self.seed2))
 
@@ -150,8 +158,8 @@ class LogNormalReverse(Primitive):
         return E.exp(randn_like(input) * self.std + self.mean)
 
 
-class Bernoulli(Primitive):
-    """Calls `ops.bernoulli`. A seed and an `offset` pick a stream together."""
+class Bernoulli(Primitive, calls=bernoulli):
+    """A seed and an `offset` pick a stream together."""
 
     def __init__(self, seed: int = -1, offset: int = 0) -> None:
         self.seed, self.offset = seed, offset
@@ -160,9 +168,7 @@ class Bernoulli(Primitive):
         return bernoulli(x, p, None if self.seed == -1 else combined_seed(self.offset, self.seed) or 0)
 
 
-class RandpermV2(Primitive):
-    """Calls `ops.randperm`."""
-
+class RandpermV2(Primitive, calls=randperm):
     def __init__(self, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64) -> None:
         self.seed, self.offset, self.dtype = seed, offset, dtype
 

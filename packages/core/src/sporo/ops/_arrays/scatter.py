@@ -41,7 +41,15 @@ __all__ = [
 def tensor_scatter_elements(
     input_x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    """A copy with updates put ("none") or added ("add") where `gather_elements` would read."""
+    """A copy of the input with `updates` written at the places that `gather_elements` would read.
+
+    For matrices and `axis=1`, `out[i][indices[i][j]] = updates[i][j]`. `updates` is a number, or a tensor at least as
+    large as `indices`. With `reduction="add"`, they are added to what is there, once for each time that a place is
+    named.
+
+    >>> ops.tensor_scatter_elements(Tensor([1, 1, 1]), Tensor([2, 2]), Tensor([10, 20]), reduction="add").tolist()
+    [1, 1, 31]
+    """
     x, index = as_tensor(input_x), as_tensor(indices)
     axis, adds = axis_of(x, axis), check.choice("reduction", reduction, ("none", "add")) == "add"
     check_within(x, axis, index)
@@ -56,7 +64,14 @@ def tensor_scatter_elements(
 
 
 def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
-    """A copy with `src` put where `gather_elements` would read. Of repeated indices, the last wins."""
+    """A copy of the input with `src` written at the places that `gather_elements` would read.
+
+    For matrices and `axis=1`, `out[i][index[i][j]] = src[i][j]`. `src` is a number, or a tensor at least as large as
+    `index`. If a place is named twice, the last value wins.
+
+    >>> ops.scatter(Tensor([[0, 0], [0, 0]]), 1, Tensor([[1], [0]]), Tensor([[5], [6]])).tolist()
+    [[0, 5], [6, 0]]
+    """
     return tensor_scatter_elements(input, index, src, axis)
 
 
@@ -65,13 +80,17 @@ def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, adds: bool) -> Tens
 
 
 def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """A copy with updates put where `gather_nd` would read."""
+    """A copy of the input with `updates` written at the coordinates that lie along the last axis of `indices`.
+
+    `updates` has the shape that `gather_nd(input_x, indices)` would have.
+
+    >>> ops.tensor_scatter_update(Tensor([[1, 2], [3, 4]]), Tensor([[0, 1]]), Tensor([9])).tolist()
+    [[1, 9], [3, 4]]
+    """
     return _scatter_nd(as_tensor(input_x), indices, updates, adds=False)
 
 
 class TensorScatterUpdate(Primitive):
-    """Calls `ops.tensor_scatter_update`."""
-
     __call__ = staticmethod(tensor_scatter_update)
 
 
@@ -81,19 +100,21 @@ def tensor_scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Ten
 
 
 class TensorScatterAdd(Primitive):
-    """Calls `ops.tensor_scatter_add`."""
-
     __call__ = staticmethod(tensor_scatter_add)
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
-    """Zeros of a shape, with updates added where `gather_nd` would read."""
+    """A tensor of zeros of the given shape, with `updates` added at the coordinates in the last axis of `indices`.
+
+    `updates` has the shape that `gather_nd` would give for these indices. Updates for the same place add up.
+
+    >>> ops.scatter_nd(Tensor([[0], [2], [2]]), Tensor([1, 2, 3]), (4,)).tolist()
+    [1, 0, 5, 0]
+    """
     return tensor_scatter_add(full(check.shape(shape), 0, as_tensor(updates).dtype), indices, updates)
 
 
 class ScatterNd(Primitive):
-    """Calls `ops.scatter_nd`."""
-
     __call__ = staticmethod(scatter_nd)
 
 
@@ -181,8 +202,6 @@ def index_fill(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
 
 
 class IndexFill(Primitive):
-    """Calls `ops.index_fill`."""
-
     __call__ = staticmethod(index_fill)
 
 
@@ -208,7 +227,8 @@ def index_put(input: Tensor, indices: Sequence[Any], values: Tensor, accumulate:
     """A copy with values, which broadcast, put or added at `input[tuple(indices)]`."""
     x = as_tensor(input)
     places = reshape(arange(x.size), x.shape)[tuple(indices)]
-    return reshape(put_entries(ravel(x), 0, places, E.full(places.shape, values, x.dtype), accumulate), x.shape)
+    updates = E.full(places.shape, as_tensor(values, x.dtype), x.dtype)
+    return reshape(put_entries(ravel(x), 0, places, updates, accumulate), x.shape)
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -243,14 +263,10 @@ def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int
 
 
 class UnsortedSegmentSum(Primitive):
-    """Calls `ops.unsorted_segment_sum`."""
-
     __call__ = staticmethod(unsorted_segment_sum)
 
 
-class ScatterAdd(Primitive):
-    """Calls `ops.scatter_add`."""
-
+class ScatterAdd(Primitive, calls=scatter_add):
     def __init__(self, use_locking: bool = False) -> None:
         self.use_locking = use_locking
 
@@ -258,9 +274,7 @@ class ScatterAdd(Primitive):
         return scatter_add(input_x, indices, updates)
 
 
-class ScatterUpdate(ScatterAdd):
-    """Calls `ops.scatter_update`."""
-
+class ScatterUpdate(ScatterAdd, calls=scatter_update):
     def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         return scatter_update(input_x, indices, updates)
 
@@ -279,9 +293,7 @@ class ScatterNdUpdate(ScatterAdd):
         return assign(input_x, tensor_scatter_update(input_x, indices, updates))
 
 
-class TensorScatterElements(Primitive):
-    """Calls `ops.tensor_scatter_elements`."""
-
+class TensorScatterElements(Primitive, calls=tensor_scatter_elements):
     def __init__(self, axis: int = 0, reduction: str = "none") -> None:
         self.axis, self.reduction = axis, reduction
 
@@ -295,9 +307,7 @@ class MaskedScatter(Primitive):
     __call__ = staticmethod(masked_scatter)
 
 
-class IndexAdd(Primitive):
-    """Calls `ops.index_add`."""
-
+class IndexAdd(Primitive, calls=index_add):
     def __init__(self, axis: int, use_lock: bool = True, check_index_bound: bool = True) -> None:
         self.axis = axis
 

@@ -33,7 +33,13 @@ __all__ = [
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """The elements where a Bool mask holds, as a vector. Its length depends on data, so it leaves a graph."""
+    """The elements where the Bool `mask` is True, as a vector. The two shapes broadcast.
+
+    Its length depends on the data, so under `jit` it leaves the graph.
+
+    >>> ops.masked_select(Tensor([[1, 2], [3, 4]]), Tensor([True, False])).tolist()
+    [1, 3]
+    """
     x, mask = as_tensor(input), as_tensor(mask)
     if mask.dtype is not dtypes.bool_:
         raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
@@ -42,25 +48,35 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 class MaskedSelect(Primitive):
-    """Calls `ops.masked_select`."""
-
     __call__ = staticmethod(masked_select)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The int64 coordinates of the non-zero elements, as rows or as one vector an axis. It leaves a graph."""
+    """The int64 coordinates of the non-zero elements, as a matrix with one row for each.
+
+    `as_tuple` gives one vector for each axis instead, which can be used as an index. The count depends on the data, so
+    under `jit` it leaves the graph.
+
+    >>> ops.nonzero(Tensor([[0, 7], [5, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
     array = peek(as_tensor(input))
     return tuple(map(constant, np.atleast_1d(array).nonzero())) if as_tuple else constant(np.argwhere(array))
 
 
 class NonZero(Primitive):
-    """Calls `ops.nonzero`."""
-
     __call__ = staticmethod(nonzero)
 
 
 def unique(input: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct values in order of first appearance, and each element's position among them. It leaves a graph."""
+    """The distinct values, in order of first appearance, and each element's position among them.
+
+    The positions have the input's shape. The number of values depends on the data, so under `jit` it leaves the graph.
+
+    >>> values, positions = ops.unique(Tensor([5, 2, 5, 7]))
+    >>> values.tolist(), positions.tolist()
+    ([5, 2, 7], [0, 1, 0, 2])
+    """
     x = as_tensor(input)
     _, firsts, inverse = np.unique(peek(x).ravel(), return_index=True, return_inverse=True, equal_nan=False)
     positions = constant(firsts.argsort().argsort()[inverse].reshape(x.shape))
@@ -69,8 +85,6 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Unique(Primitive):
-    """Calls `ops.unique`."""
-
     __call__ = staticmethod(unique)
 
 
@@ -108,9 +122,7 @@ def searchsorted(
     return E.cast(reshape(found, shape), dtypes.int32 if out_int32 else dtypes.int64)
 
 
-class SearchSorted(Primitive):
-    """Calls `ops.searchsorted`."""
-
+class SearchSorted(Primitive, calls=searchsorted):
     def __init__(self, dtype: Type = dtypes.int64, right: bool = False) -> None:
         self.dtype, self.right = check.choice("dtype", dtype, (dtypes.int32, dtypes.int64)), right
 
@@ -175,9 +187,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) ->
     return tally(E.cast(E.where((wide >= low) & (wide <= high), places, count), dtypes.int64), 1, count, x.dtype)
 
 
-class Histogram(Primitive):
-    """Calls `ops.histc`."""
-
+class Histogram(Primitive, calls=histc):
     def __init__(self, bins: int = 100, min: float = 0.0, max: float = 0.0) -> None:
         self.bins, self.min, self.max = bins, min, max
 

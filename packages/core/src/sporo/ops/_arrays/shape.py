@@ -33,36 +33,42 @@ __all__ = [
 
 
 def shape(input_x: Tensor) -> tuple[int, ...]:
-    """The size of each axis."""
+    """The size of each axis, as a tuple of Python ints.
+
+    >>> ops.shape(ops.zeros((2, 3)))
+    (2, 3)
+    """
     return as_tensor(input_x).shape
 
 
-class Shape(Primitive):
-    """Calls `ops.shape`."""
-
+class Shape(Primitive, calls=shape):
     def __call__(self, x: Tensor) -> tuple[int, ...]:
         return shape(x)
 
 
 def rank(input_x: Tensor) -> int:
-    """The number of axes."""
+    """The number of axes, as a Python int.
+
+    >>> ops.rank(ops.zeros((2, 3)))
+    2
+    """
     return as_tensor(input_x).ndim
 
 
 class Rank(Primitive):
-    """Calls `ops.rank`."""
-
     __call__ = staticmethod(rank)
 
 
 def size(input_x: Tensor) -> int:
-    """The number of elements."""
+    """The number of elements, as a Python int.
+
+    >>> ops.size(ops.zeros((2, 3)))
+    6
+    """
     return as_tensor(input_x).size
 
 
 class Size(Primitive):
-    """Calls `ops.size`."""
-
     __call__ = staticmethod(size)
 
 
@@ -95,13 +101,15 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
 
 
 class Reshape(Primitive):
-    """Calls `ops.reshape`."""
-
     __call__ = staticmethod(reshape)
 
 
 def ravel(input: Tensor) -> Tensor:
-    """The elements along one axis: a view if they are contiguous, and otherwise a copy."""
+    """All elements as one vector, row by row. It is a view if they are contiguous, and otherwise a copy.
+
+    >>> ops.ravel(Tensor([[1, 2], [3, 4]])).tolist()
+    [1, 2, 3, 4]
+    """
     x = as_tensor(input)
     return (
         reshape(x, x.size)
@@ -111,12 +119,22 @@ def ravel(input: Tensor) -> Tensor:
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
-    """`reshape` to another tensor's shape."""
+    """The same elements in the shape of `other`. It is a view wherever `reshape` gives one.
+
+    >>> Tensor([1, 2, 3, 4]).view_as(ops.zeros((2, 2))).tolist()
+    [[1, 2], [3, 4]]
+    """
     return reshape(input, as_tensor(other).shape)
 
 
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    """Merge the axes from `start_dim` to `end_dim`, as `reshape` does. Order "F" reverses all axes first."""
+    """Merge the axes from `start_dim` to `end_dim`, both included, into one. By default, the first axis is kept.
+
+    The elements are read row by row. `order="F"` reverses the order of all axes first.
+
+    >>> ops.flatten(ops.zeros((2, 3, 4))).shape
+    (2, 12)
+    """
     x = as_tensor(input)
     if check.choice("order", order, "CF") == "F":
         x = view(reversal(x.ndim), x)
@@ -129,7 +147,11 @@ def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int
 
 
 class Flatten(Primitive):
-    """Keep the first axis, and merge all the others into a second."""
+    """Keep the first axis, and merge all the others into a second. A vector becomes a column.
+
+    >>> ops.Flatten()(ops.zeros((2, 3, 4))).shape
+    (2, 12)
+    """
 
     def __call__(self, input_x: Tensor) -> Tensor:
         x = as_tensor(input_x)
@@ -137,25 +159,37 @@ class Flatten(Primitive):
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """A view with a new axis of size 1."""
+    """A view with a new axis of size 1, at position `dim` of the result.
+
+    >>> ops.unsqueeze(ops.zeros((2, 3)), -1).shape
+    (2, 3, 1)
+    """
     x = as_tensor(input)
     axis = check.axis(dim, x.ndim + 1)
     return view(shape_primitives.Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
 
 
 def expand_dims(input_x: Tensor, axis: int) -> Tensor:
-    """A view with a new axis of size 1."""
+    """A view with a new axis of size 1, at position `axis` of the result.
+
+    >>> ops.expand_dims(ops.zeros((2, 3)), 1).shape
+    (2, 1, 3)
+    """
     return unsqueeze(input_x, axis)
 
 
 class ExpandDims(Primitive):
-    """Calls `ops.expand_dims`."""
-
     __call__ = staticmethod(expand_dims)
 
 
 def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
-    """A view without those of the given axes (by default, all) that have size 1."""
+    """A view without the axes of size 1. If `axis` names one axis or several, only those can go.
+
+    A named axis of another size stays as it is.
+
+    >>> ops.squeeze(ops.zeros((1, 3, 1))).shape, ops.squeeze(ops.zeros((1, 3, 1)), 0).shape
+    ((3,), (3, 1))
+    """
     x = as_tensor(input)
     axes = check.axes(axis, x.ndim)
     return view(
@@ -163,9 +197,7 @@ def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     )
 
 
-class Squeeze(Primitive):
-    """Drop those of the given axes (by default, all) that have size 1."""
-
+class Squeeze(Primitive, calls=squeeze):
     def __init__(self, axis: Axes = ()) -> None:
         self.axis = axis
 
@@ -182,20 +214,22 @@ def _permutation(shape: spec_primitives.Shape, dims: tuple[int, ...]) -> shape_p
 
 
 def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """A view whose axis i is the input's axis dims[i]."""
+    """A view with the axes in another order: axis i of the result is axis `dims[i]` of the input.
+
+    `dims` names every axis once. To exchange just two, use `swapaxes`.
+
+    >>> ops.transpose(ops.zeros((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     x = as_tensor(input)
     return view(_permutation(x.shape, check.integers("dims", dims)), x)
 
 
 class Transpose(Primitive):
-    """Calls `ops.transpose`."""
-
     __call__ = staticmethod(transpose)
 
 
 class TransposeView(Primitive):
-    """Calls `ops.transpose`."""
-
     __call__ = staticmethod(transpose)
 
 
@@ -210,20 +244,26 @@ def reversal(ndim: int) -> shape_primitives.Transpose:
 
 
 def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
-    """A view whose axis i is the input's axis axis[i]."""
+    """A view with the axes in another order: axis i of the result is axis `axis[i]` of the input.
+
+    >>> ops.permute(ops.zeros((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     return transpose(input, axis)
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """A view with two axes exchanged."""
+    """A view with two axes exchanged.
+
+    >>> ops.swapaxes(ops.zeros((2, 3, 4)), 0, -1).shape
+    (4, 3, 2)
+    """
     x = as_tensor(input)
     ndim = x.ndim
     return view(_exchange(ndim, check.axis(axis0, ndim), check.axis(axis1, ndim)), x)
 
 
 class TransposeExtView(Primitive):
-    """Calls `ops.swapaxes`."""
-
     __call__ = staticmethod(swapaxes)
 
 
@@ -258,7 +298,11 @@ moveaxis = movedim
 
 
 def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """A copy with the given axes reversed."""
+    """A copy in which the entries of each axis in `dims` are in reverse order.
+
+    >>> ops.flip(Tensor([[1, 2], [3, 4]]), (1,)).tolist()
+    [[2, 1], [4, 3]]
+    """
     x = as_tensor(input)
     axes = check.axes(dims, x.ndim) if check.integers("dims", dims) else ()
     return Slice(tuple([range(each)[:: -1 if axis in axes else 1] for axis, each in enumerate(x.shape)]))(x)
@@ -299,7 +343,13 @@ def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
 
 
 def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
-    """A copy, repeated along new axes and axes of size 1. A size of -1 keeps the input's."""
+    """A copy in a larger shape, repeated along new leading axes and along axes of size 1.
+
+    A size of -1 in `shape` keeps the input's size there.
+
+    >>> ops.broadcast_to(Tensor([1, 2]), (2, -1)).tolist()
+    [[1, 2], [1, 2]]
+    """
     x, sizes = as_tensor(input), check.integers("shape", shape, minimum=-1)
     extra = len(sizes) - x.ndim
     if -1 in sizes[: max(extra, 0)] or extra < 0:
@@ -307,9 +357,7 @@ def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
     return full(tuple([x.shape[axis - extra] if each == -1 else each for axis, each in enumerate(sizes)]), x, x.dtype)
 
 
-class BroadcastTo(Primitive):
-    """Broadcast to a shape."""
-
+class BroadcastTo(Primitive, calls=broadcast_to):
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
@@ -318,7 +366,13 @@ class BroadcastTo(Primitive):
 
 
 def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
-    """Repeat the whole tensor along each axis. The shorter of the shape and `dims` gains leading ones."""
+    """Repeat the whole tensor `dims[i]` times along each axis i.
+
+    If the shape and `dims` differ in length, the shorter gains leading ones.
+
+    >>> ops.tile(Tensor([1, 2]), (2, 2)).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     x, counts = as_tensor(input), check.shape(dims, "dims")
     sizes, counts = (1,) * (len(counts) - x.ndim) + x.shape, (1,) * (x.ndim - len(counts)) + counts
     spaced = shape_primitives.Reshape(tuple([each for size in sizes for each in (1, size)]))(x)
@@ -329,13 +383,18 @@ def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
 
 
 class Tile(Primitive):
-    """Calls `ops.tile`."""
-
     __call__ = staticmethod(tile)
 
 
 def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. With "xy", the first two vectors run along axes 1 and 0."""
+    """From n vectors of coordinates, make n grids of one shape, which together hold every combination.
+
+    With `indexing="ij"`, vector i runs along axis i. With "xy", the first two run along axes 1 and 0, as in an image.
+
+    >>> xs, ys = ops.meshgrid(Tensor([1, 2, 3]), Tensor([7, 8]))
+    >>> xs.tolist(), ys.tolist()
+    ([[1, 2, 3], [1, 2, 3]], [[7, 7, 7], [8, 8, 8]])
+    """
     vectors = [
         as_tensor(x) for x in (inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | list) else inputs)
     ]
@@ -349,9 +408,7 @@ def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     return tuple([broadcast_to(line, sizes) for line in lines])
 
 
-class Meshgrid(Primitive):
-    """Calls `ops.meshgrid`."""
-
+class Meshgrid(Primitive, calls=meshgrid):
     def __init__(self, indexing: str = "xy") -> None:
         self.indexing = indexing
 
@@ -365,7 +422,11 @@ def numel(input: Tensor) -> int:
 
 
 def t(input: Tensor) -> Tensor:
-    """A transposed view of a matrix or a vector."""
+    """A view of a matrix with its rows and columns exchanged. A vector stays as it is, and more axes are an error.
+
+    >>> ops.t(Tensor([[1, 2], [3, 4]])).tolist()
+    [[1, 3], [2, 4]]
+    """
     x = as_tensor(input)
     if x.ndim > 2:
         raise check.error(ValueError, f"shape {x.shape} is no matrix; use transpose or permute.")

@@ -16,21 +16,30 @@ __all__ = ["Sort", "TopK", "argsort", "sort", "top_k", "topk"]
 
 
 def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-    """The positions that sort an axis."""
+    """The int32 positions that would sort an axis. Equal values keep their order, and NaN counts as the largest.
+
+    >>> ops.argsort(Tensor([30, 10, 20])).tolist()
+    [1, 2, 0]
+    """
     x = as_tensor(input)
     order = ArgSort(check.axis(axis, x.ndim), bool(descending))(reshape(x, x.shape or (1,)))
     return cast(reshape(order, x.shape), dtypes.int32)
 
 
 def sort(input_x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-    """The values sorted along an axis, and where each came from."""
+    """The values sorted along an axis, and the position that each came from, as a pair in the input's shape.
+
+    Equal values keep their order, and NaN counts as the largest.
+
+    >>> values, positions = ops.sort(Tensor([30, 10, 20]), descending=True)
+    >>> values.tolist(), positions.tolist()
+    ([30, 20, 10], [0, 2, 1])
+    """
     x = as_tensor(input_x)
     return topk(x, (x.shape or (1,))[check.axis(axis, x.ndim)], axis, descending)
 
 
-class Sort(Primitive):
-    """The sorted values of an axis, and their positions."""
-
+class Sort(Primitive, calls=sort):
     def __init__(self, axis: int = -1, descending: bool = False) -> None:
         self.axis, self.descending = axis, descending
 
@@ -56,7 +65,14 @@ def topk(
 
 
 class TopK(Primitive):
-    """The k largest values of the last axis, and their positions. They are always sorted."""
+    """The k largest values of the last axis, and their positions. A call takes the tensor and k.
+
+    They always come largest first, whatever `sorted` says.
+
+    >>> values, positions = ops.TopK()(Tensor([10, 30, 20]), 2)
+    >>> values.tolist(), positions.tolist()
+    ([30, 20], [1, 2])
+    """
 
     def __init__(self, sorted: bool = True) -> None:
         self.sorted = sorted

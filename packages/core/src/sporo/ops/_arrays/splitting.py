@@ -12,6 +12,7 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.views import view
 from sporo._core.primitives import shape as S
 from sporo._core.tensor.box import Tensor
+from sporo.ops._arrays.gather import axis_of
 from sporo.ops._arrays.indexing import getitem
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
@@ -24,16 +25,14 @@ __all__ = [
 _MOST_EMPTY_PARTS = 2**16
 
 
-def _axis_of(x: Tensor, axis: int) -> int:
-    if not x.ndim:
-        raise check.error(ValueError, "a 0-d tensor has no axis to cut.")
-    return check.axis(axis, x.ndim)
-
-
 def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
-    """A view of `length` entries of an axis, from `start`."""
+    """A view of `length` entries of an axis, from position `start`. A negative start counts from the end.
+
+    >>> ops.narrow(Tensor([[1, 2, 3], [4, 5, 6]]), 1, 1, 2).tolist()
+    [[2, 3], [5, 6]]
+    """
     x, start, length = as_tensor(input), check.integer("start", start), check.integer("length", length, minimum=0)
-    axis = _axis_of(x, axis)
+    axis = axis_of(x, axis)
     first = start + x.shape[axis] * (start < 0)
     if not 0 <= first <= x.shape[axis] - length:
         raise check.error(ValueError, f"{length} entries from {start} do not fit axis {axis} of shape {x.shape}.")
@@ -41,9 +40,16 @@ def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
 
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
-    """Views of parts of the given sizes; or of one size, of which the last may be smaller."""
+    """Cut an axis into a tuple of views.
+
+    An int is the size of each part, of which the last may be smaller. A list gives every part's size, and must add up
+    to the size of the axis. For a number of parts, use `chunk`.
+
+    >>> [part.tolist() for part in ops.split(ops.arange(5), 2)]
+    [[0, 1], [2, 3], [4]]
+    """
     x = as_tensor(tensor)
-    total = x.shape[_axis_of(x, axis)]
+    total = x.shape[axis_of(x, axis)]
     if isinstance(split_size_or_sections, tuple | list):
         sizes = check.shape(split_size_or_sections, "sizes")
         if sum(sizes) != total:
@@ -92,14 +98,26 @@ def part_count(count: Any, size: int) -> int:
 
 
 def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
-    """Views of at most `chunks` parts of equal size, but for the last."""
+    """Cut an axis into a tuple of at most `chunks` views.
+
+    Each has ceil(size / chunks) entries, except that the last may have fewer.
+
+    >>> [part.tolist() for part in ops.chunk(ops.arange(5), 2)]
+    [[0, 1, 2], [3, 4]]
+    """
     x, chunks = as_tensor(input), check.integer("chunks", chunks, minimum=1)
-    total = x.shape[_axis_of(x, axis)]
+    total = x.shape[axis_of(x, axis)]
     return split(x, -(-total // chunks) if total else [0] * part_count(chunks, 0), axis)
 
 
 class Split(Primitive):
-    """Cut an axis into `output_num` equal parts."""
+    """Cut `axis` into `output_num` equal views. The constructor takes both, and a call takes the tensor.
+
+    `output_num` must divide the size of the axis.
+
+    >>> [part.tolist() for part in ops.Split(0, 2)(ops.arange(4))]
+    [[0, 1], [2, 3]]
+    """
 
     def __init__(self, axis: int = 0, output_num: int = 1) -> None:
         self.axis, self.output_num = axis, check.integer("output_num", output_num, minimum=1)
@@ -112,20 +130,34 @@ class Split(Primitive):
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """A view of each entry of an axis, without that axis."""
+    """A tuple with a view of each entry of axis `dim`. The views lack that axis, so this undoes `stack`.
+
+    >>> [column.tolist() for column in ops.unbind(Tensor([[1, 2], [3, 4]]), 1)]
+    [[1, 3], [2, 4]]
+    """
     x = as_tensor(input)
-    axis = _axis_of(x, dim)
+    axis = axis_of(x, dim)
     squeeze = S.Reshape(x.shape[:axis] + x.shape[axis + 1 :])
     return tuple([view(squeeze, narrow(x, axis, index, 1)) for index in range(x.shape[axis])])
 
 
 def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
-    """A view of each entry of an axis, without that axis."""
+    """A tuple with a view of each entry of an axis. The views lack that axis, so this undoes `stack`.
+
+    >>> [row.tolist() for row in ops.unstack(Tensor([[1, 2], [3, 4]]))]
+    [[1, 2], [3, 4]]
+    """
     return unbind(input_x, axis)
 
 
 class Unstack(Primitive):
-    """Each entry of an axis, of which there must be `num` if that is given."""
+    """A tuple with a view of each entry of `axis`, which the views lack. A call takes the tensor.
+
+    If `num` is given, the axis must have that many entries.
+
+    >>> [column.tolist() for column in ops.Unstack(axis=1)(Tensor([[1, 2], [3, 4]]))]
+    [[1, 3], [2, 4]]
+    """
 
     def __init__(self, axis: int = 0, num: int | None = None) -> None:
         self.axis, self.num = axis, num
@@ -142,7 +174,13 @@ class Unpack(Unstack):
 
 
 def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
-    """A block, from its first position and its sizes. A size of -1 reaches the end."""
+    """A view of the block that starts at `begin` and has shape `size`. Both have one number for each axis.
+
+    A size of -1 reaches to the end of its axis.
+
+    >>> ops.slice(Tensor([[1, 2, 3], [4, 5, 6]]), (1, 1), (1, -1)).tolist()
+    [[5, 6]]
+    """
     x, starts, sizes = as_tensor(input_x), check.integers("begin", begin), check.integers("size", size, minimum=-1)
     if not len(starts) == len(sizes) == x.ndim:
         raise check.error(
@@ -153,9 +191,7 @@ def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
     return x
 
 
-class Slice(Primitive):
-    """Calls `ops.slice`."""
-
+class Slice(Primitive, calls=slice):
     def __call__(self, input: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
         return slice(input, begin, size)
 
@@ -174,9 +210,13 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Tensor:
-    """Slice with one (begin, end, stride) for each axis.
+    """Slice each axis i as `begin[i]:end[i]:strides[i]` would. Axes after the last entry are kept whole.
 
-    Bit i of a mask changes entry i: it drops the begin, drops the end, or makes it `...`, `None` or a plain index.
+    Bit i of a mask changes entry i. `begin_mask` and `end_mask` leave out that bound. `ellipsis_mask` makes the entry
+    `...`, `new_axis_mask` makes it `None`, and `shrink_axis_mask` makes it the plain index `begin[i]`.
+
+    >>> ops.strided_slice(ops.arange(8), (1,), (7,), (2,)).tolist()
+    [1, 3, 5]
     """
     bounds = [check.integers("begin", begin), check.integers("end", end), check.integers("strides", strides)]
     if len(set(map(len, bounds))) > 1:
@@ -196,9 +236,7 @@ def strided_slice(
     return getitem(as_tensor(input_x), tuple(index))
 
 
-class StridedSlice(Primitive):
-    """Slice, with the masks of `ops.strided_slice`."""
-
+class StridedSlice(Primitive, calls=strided_slice):
     def __init__(
         self,
         begin_mask: int = 0,

@@ -15,26 +15,32 @@ __all__ = ["Cast", "DType", "cast", "dtype", "is_complex", "is_floating_point", 
 
 
 def cast(input: Numeric, dtype: Type) -> Tensor:
-    """Convert to another dtype. Floats become integers by dropping the fraction."""
+    """Convert a tensor or a number to another dtype.
+
+    Floats become integers by dropping the fraction, and any non-zero number becomes True.
+
+    >>> ops.cast(Tensor([1.9, -1.9]), ms.int32).tolist()
+    [1, -1]
+    """
     dtype = dtypes.as_dtype(dtype)
     return E.full((), input, dtype) if isinstance(input, int | float) else E.cast(as_tensor(input), dtype)
 
 
-class Cast(Primitive):
-    """Convert to another dtype."""
-
+class Cast(Primitive, calls=cast):
     def __call__(self, input_x: Any, dtype: Type) -> Tensor:
         return cast(input_x, dtype)
 
 
 def dtype(x: Tensor) -> Type:
-    """The type of the elements."""
+    """The type of a tensor's elements.
+
+    >>> ops.dtype(Tensor([1.0])) == ms.float32
+    True
+    """
     return as_tensor(x).dtype
 
 
 class DType(Primitive):
-    """Calls `ops.dtype`."""
-
     __call__ = staticmethod(dtype)
 
 

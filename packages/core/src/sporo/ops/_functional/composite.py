@@ -37,13 +37,15 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
 
 
 def partial(*args: Any) -> Function:
-    """The function `args[0]`, with the other arguments given first."""
+    """The function `args[0]`, with the remaining `args` fixed as its first arguments.
+
+    >>> ops.partial(ops.sub, 10)(Tensor([1, 2])).tolist()
+    [9, 8]
+    """
     return functools.partial(args[0], *args[1:])
 
 
 class Partial(Primitive):
-    """Calls `ops.partial`."""
-
     __call__ = staticmethod(partial)
 
 
@@ -54,9 +56,16 @@ def constexpr(
     reuse_result: bool = True,
     check: bool = True,
 ) -> Any:
-    """Mark a function of constants. A trace runs any Python, so it stays as it is.
+    """Mark a function that computes with constants. Compiled code can call any Python function, so it stays as it is.
 
-    With `get_instance=False`, the result must be called once to get the function, as in MindSpore.
+    With `get_instance=False`, the result must be called once to get the function, as in MindSpore. The other arguments
+    are for MindSpore's compiler, and have no effect here.
+
+    >>> @ops.constexpr
+    ... def doubled(shape):
+    ...     return tuple(2 * size for size in shape)
+    >>> ms.jit(lambda x: ops.ones(doubled(x.shape)))(ops.zeros((1, 2))).shape
+    (2, 4)
     """
     if fn is None:
         return functools.partial(constexpr, get_instance=get_instance)
@@ -64,9 +73,13 @@ def constexpr(
 
 
 class Map:
-    """Apply a function to the items of sequences, in step: `Map(f)(xs, ys)` or `Map()(f, xs, ys)`. Gives a tuple.
+    """Apply a function to the items of tuples or lists of one length, and give a tuple of the results.
 
-    With `reverse`, the last items go first; the results keep their order.
+    The function goes to the constructor or comes first in the call: `Map(f)(xs, ys)` or `Map()(f, xs, ys)`. With
+    `reverse`, the last items are computed first, but the results keep their order.
+
+    >>> [total.item() for total in ops.Map(ops.add)((Tensor(1), Tensor(2)), (10, 20))]
+    [11, 22]
     """
 
     def __init__(self, ops: Function | None = None, reverse: bool = False) -> None:
@@ -88,7 +101,13 @@ class Map:
 
 
 class HyperMap(Map):
-    """Like `Map`, but it goes down into nested sequences and dicts, and applies the function to their leaves."""
+    """Like `Map`, but it goes down into nested tuples, lists and dicts, and applies the function to their leaves.
+
+    The result is nested in the same way, with tuples in place of lists.
+
+    >>> ops.HyperMap()(lambda x, y: x * y, (1, [2, 3]), (10, [20, 30]))
+    (10, (40, 90))
+    """
 
     def __call__(self, *args: Any) -> Any:
         return self._on(args[0], args[1:]) if self.ops is None else self._on(self.ops, args)

@@ -130,13 +130,25 @@ def grad(
     return_ids: bool = False,
     sens_param: bool = False,
 ) -> Function:
-    """A function that returns the gradient of the sum of `fn`'s outputs.
+    """Turn `fn` into a function that takes the same arguments and returns the gradient of the sum of its outputs.
 
-    It is taken for the arguments at `grad_position`, for `weights`, or for both, as a pair. With `has_aux`, only the
-    first output counts, and the others follow the gradients as a tuple. `return_ids` pairs each gradient with its
-    position or name. With `sens_param`, a last argument gives the gradient of the outputs.
+    `grad_position` is the position of the argument to differentiate for, or a tuple of them. `weights` is a Parameter,
+    or a sequence of them, that `fn` uses. With both, the result is the pair (for the arguments, for the weights); for
+    the weights alone, pass `grad_position=None`. Each gradient has the shape of its tensor.
 
-    `fn` may also be a Tensor that was computed from tensors made with `requires_grad=True`.
+    With `has_aux`, only the first output counts, and the result is (gradients, tuple of the other outputs).
+    `return_ids` pairs each gradient with its position or its Parameter's name. With `sens_param`, the new function
+    takes one more argument, the gradient of the outputs.
+
+    `fn` may also be a Tensor that was computed from tensors made with `requires_grad=True`. To get `fn`'s value as
+    well, use `value_and_grad`.
+
+    >>> ms.grad(lambda x: x**3)(Tensor([1.0, 2.0])).tolist()
+    [3.0, 12.0]
+    >>> w = Parameter(Tensor(3.0), name="w")
+    >>> (slope,) = ms.grad(lambda x: w * x, None, [w])(Tensor(5.0))
+    >>> slope.item()
+    5.0
     """
     if isinstance(fn, Box):
         if grad_position != 0 or weights is not None or has_aux or return_ids or sens_param:
@@ -161,7 +173,16 @@ def get_grad(gradients: Any, identifier: Any) -> Tensor:
 
 
 class GradOperation:
-    """The older form of `grad`: for the first input, for all (`get_all`), for weights (`get_by_list`), or for both."""
+    """The older form of `grad`. Calling it with a function or a Cell gives the function that computes gradients.
+
+    By default, that returns the gradient for the first tensor argument, and with `get_all` a tuple for all of them.
+    With `get_by_list`, it returns those of the weights, which the call takes after the function. With both, it returns
+    the two as a pair. With `sens_param`, it takes one more argument, the gradient of the outputs.
+
+    >>> slopes = ops.GradOperation(get_all=True)(lambda x, y: x * y)(Tensor(2.0), Tensor(5.0))
+    >>> [slope.item() for slope in slopes]
+    [5.0, 2.0]
+    """
 
     def __init__(self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False) -> None:
         self.get_all, self.get_by_list, self.sens_param = get_all, get_by_list, sens_param
@@ -189,9 +210,15 @@ def _with_aux(results: tuple[Any, ...], pullback: Pullback, has_aux: bool) -> tu
 
 
 def vjp(fn: Function, *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fn`'s outputs, and a function from their gradients to a tuple of those of the inputs (and, apart, the weights).
+    """Call `fn` on the inputs, and return its outputs with a function that carries gradients back through the call.
 
-    With `has_aux`, only the first output counts, and the others come last.
+    That function takes a gradient for each output, in its shape, and returns a tuple of gradients for the inputs: the
+    vector-Jacobian product. With `weights`, it returns that tuple and the weights' gradients as a pair. It can be
+    called many times. With `has_aux`, only the first output counts, and the others come last in the result.
+
+    >>> y, pull = ms.vjp(lambda x: x * x, Tensor([1.0, 3.0]))
+    >>> y.tolist(), pull(Tensor([1.0, 10.0]))[0].tolist()
+    ([1.0, 9.0], [2.0, 60.0])
     """
     pullback = _pullback(_checked_function(fn), inputs, {}, range(len(inputs)), weights, has_aux)
 
@@ -205,9 +232,14 @@ def vjp(fn: Function, *inputs: Any, weights: Any = None, has_aux: bool = False) 
 
 
 def jvp(fn: Function, inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fn`'s outputs, and their derivatives in the direction `v`, which is shaped like `inputs`.
+    """Call `fn`, and return its outputs with their derivatives in the direction `v`: the Jacobian-vector product.
 
-    With `has_aux`, only the first output counts, and the others come last.
+    `inputs` is a tensor or a tuple of them, and `v` has the same shapes. With `has_aux`, only the first output counts,
+    and the others come last in the result.
+
+    >>> y, slope = ms.jvp(lambda x: x * x, Tensor([1.0, 3.0]), Tensor([1.0, 10.0]))
+    >>> y.tolist(), slope.tolist()
+    ([1.0, 9.0], [2.0, 60.0])
     """
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     shapes, given = [x.shape for x in tensors_in(args)], [x.shape for x in tensors_in(v)]

@@ -89,10 +89,14 @@ def recompute(
     context_fn: Callable[[], Any] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Call `block`, keeping none of its inner values for the backward pass, which computes them again.
+    """Call `block(*args, **kwargs)`, and save memory by computing its inner values again in the backward pass.
 
-    Only kernels run twice, never Python: random draws repeat and statistics move once. The three flags choose among
-    MindSpore's implementations, and have no effect here.
+    Results and gradients are those of a plain call. Only kernels run twice, never Python, so random draws are the same
+    both times and running statistics move once. The three flags choose among MindSpore's implementations, and have no
+    effect here. `context_fn` must be None.
+
+    >>> ms.grad(lambda x: ms.recompute(lambda y: (y * y) ** 2, x))(Tensor(2.0)).item()
+    32.0
     """
     if context_fn is not None:
         raise ValueError("recompute: context_fn is not supported, because no Python runs during the recomputation.")

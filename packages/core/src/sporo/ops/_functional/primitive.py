@@ -65,12 +65,42 @@ def _as_operator(call: Callable[..., Any]) -> Callable[..., Any]:
     return __call__
 
 
+def _arguments(method: Any) -> str:
+    code = method.__code__  # inspect.signature, for hundreds of classes, would slow down the import
+    names = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
+    return ", ".join(names + ["..."] * bool(code.co_flags & inspect.CO_VARARGS))
+
+
+def _operator_text(operator: Any, function: Callable[..., Any]) -> str:
+    """The function's docstring, with the operator's usage and its own docstring after the first paragraph."""
+    summary, _, details = inspect.cleandoc(function.__doc__ or "").partition("\n\n")
+    attributes = "" if operator.__init__ is Primitive.__init__ else _arguments(operator.__init__)
+    usage = f"{operator.__name__}({attributes})({_arguments(operator.__call__)})"
+    link = f"`{usage}` is the operator form of `ops.{function.__name__}`, whose text this is."
+    return "\n\n".join(filter(None, (summary, link, inspect.cleandoc(operator.__doc__ or ""), details)))
+
+
 class Primitive:
     """An operator object: its constructor takes the attributes, and a call takes the inputs.
 
     To write one with NumPy, give a subclass `infer_shape(*shapes)`, `infer_dtype(*dtypes)` and `compute(*arrays)`, and
     for a gradient `bprop(*inputs, out, dout)`. It then runs in both modes, in a Program as a host step. In place of
     `compute`, a subclass may override `__call__`, which gets Tensors.
+
+    >>> class Double(ops.Primitive):
+    ...     def infer_shape(self, shape):
+    ...         return shape
+    ...
+    ...     def infer_dtype(self, dtype):
+    ...         return dtype
+    ...
+    ...     def compute(self, array):
+    ...         return 2 * array
+    ...
+    ...     def bprop(self, x, out, dout):
+    ...         return (2 * dout,)
+    >>> Double()(Tensor([3.0])).tolist(), ms.grad(Double())(Tensor([3.0])).tolist()
+    ([6.0], [2.0])
     """
 
     name = "Primitive"  # by default, that of the class
@@ -118,8 +148,13 @@ class Primitive:
         self.__class__ = kind if isinstance(self, _Sharded) else _sharded(kind)
         return self
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, calls: Callable[..., Any] | None = None) -> None:
+        """An operator shares the text of the function that it `calls`, or that is its static `__call__`."""
         cls.name = vars(cls).get("name", cls.__name__)
+        if cls.__doc__ is None and isinstance(vars(cls).get("__call__"), staticmethod):
+            calls = cls.__call__
+        if calls is not None:
+            cls.__doc__ = _operator_text(cls, calls)
         if "__call__" in vars(cls) and (hasattr(cls, "infer_shape") or hasattr(cls, "bprop")):
             cls.__call__ = _as_operator(vars(cls)["__call__"])  # type: ignore[method-assign]
 

@@ -42,50 +42,73 @@ def _fitted(variable: Tensor, value: Any) -> Any:
 
 
 def assign(variable: Variable, value: Any) -> Variable:
-    """Write a value of the same shape, or one number, into `variable`, which keeps its dtype. Returns `variable`."""
+    """Overwrite `variable`, a Parameter or a Tensor, with `value`, and return it.
+
+    `value` has the same shape, or is one number for all elements. It is converted to the variable's dtype.
+
+    >>> weight = Parameter(ops.zeros(2))
+    >>> _ = ops.assign(weight, Tensor([1, 2]))
+    >>> weight.tolist()
+    [1.0, 2.0]
+    """
     writes.assign(variable, _fitted(variable, value))
     return variable
 
 
 class Assign(Primitive):
-    """Calls `ops.assign`."""
-
     __call__ = staticmethod(assign)
 
 
 def assign_add(variable: Variable, value: Any) -> Variable:
-    """Add a value of the same shape, or one number, to `variable`. Returns `variable`."""
+    """Add `value` to `variable`, a Parameter or a Tensor, in place, and return it.
+
+    `value` has the same shape, or is one number for all elements. The variable keeps its dtype.
+
+    >>> step = Parameter(Tensor(4), requires_grad=False)
+    >>> _ = ops.assign_add(step, 1)
+    >>> step.item()
+    5
+    """
     writes.adopt(variable, add(variable, _fitted(variable, value)))
     return variable
 
 
 class AssignAdd(Primitive):
-    """Calls `ops.assign_add`."""
-
     __call__ = staticmethod(assign_add)
 
 
 def assign_sub(variable: Variable, value: Any) -> Variable:
-    """Subtract a value of the same shape, or one number, from `variable`. Returns `variable`."""
+    """Subtract `value` from `variable`, a Parameter or a Tensor, in place, and return it.
+
+    `value` has the same shape, or is one number for all elements. The variable keeps its dtype.
+
+    >>> weight = Parameter(ops.ones(2))
+    >>> _ = ops.assign_sub(weight, Tensor([0.5, 2.0]))
+    >>> weight.tolist()
+    [0.5, -1.0]
+    """
     writes.adopt(variable, sub(variable, _fitted(variable, value)))
     return variable
 
 
 class AssignSub(Primitive):
-    """Calls `ops.assign_sub`."""
-
     __call__ = staticmethod(assign_sub)
 
 
 def identity(x: Tensor) -> Tensor:
-    """A copy, through which gradients pass."""
+    """A copy of the tensor, through which gradients pass. A later write to one does not change the other.
+
+    >>> x = Tensor([1, 2])
+    >>> kept = ops.identity(x)
+    >>> x[0] = 9
+    >>> kept.tolist()
+    [1, 2]
+    """
     x = as_tensor(x)
     return Convert(spec_of(x).as_type(x.dtype))(x)
 
 
-class Identity(Primitive):
-    """Calls `ops.identity`."""
-
+class Identity(Primitive, calls=identity):
     def __call__(self, input_x: Tensor) -> Tensor:
         return identity(input_x)
 
@@ -98,30 +121,37 @@ class IdentityN(Primitive):
 
 
 def stop_gradient(value: T) -> T:
-    """Views of a tensor, or of those in nested containers, through which no gradient passes."""
+    """A view of a tensor that counts as a constant, so that no gradient passes through it.
+
+    Nested tuples, lists and dicts give the same nesting, with such a view of each tensor.
+
+    >>> ms.grad(lambda x: x * ops.stop_gradient(x))(Tensor(3.0)).item()
+    3.0
+    """
     return tree.map_leaves(lambda leaf: view(S.stop_gradient, leaf) if isinstance(leaf, Box) else leaf, value)
 
 
 class StopGradient(Primitive):
-    """Calls `ops.stop_gradient`."""
-
     __call__ = staticmethod(stop_gradient)
 
 
 def depend(value: T, expr: Any) -> T:
-    """Return `value`. Writes always take effect in program order, so `expr` needs no help."""
+    """Return `value`. In MindSpore, this makes a graph compute `expr` first.
+
+    Here, writes always take effect in the order of the code, so `expr` needs no help.
+
+    >>> count = Parameter(Tensor(0), requires_grad=False)
+    >>> ops.depend("done", ops.assign_add(count, 1)), count.item()
+    ('done', 1)
+    """
     return value
 
 
 class Depend(Primitive):
-    """Calls `ops.depend`."""
-
     __call__ = staticmethod(depend)
 
 
 class UpdateState(Primitive):
-    """Calls `ops.depend`."""
-
     __call__ = staticmethod(depend)
 
 
@@ -131,7 +161,12 @@ def control_depend(first: Any, second: T) -> T:
 
 
 def mixed_precision_cast(dst_dtype: Type, x: T) -> T:
-    """Convert the floating tensors in nested containers, and leave everything else."""
+    """Convert a floating tensor, or each one in nested containers, to `dst_dtype`. Everything else stays as it is.
+
+    >>> image, label = ops.mixed_precision_cast(ms.float16, (Tensor([0.5]), Tensor([3])))
+    >>> print(image.dtype, label.dtype)
+    Float16 Int64
+    """
     dtype = dtypes.as_dtype(dst_dtype)
 
     def converted(leaf: Any) -> Any:
@@ -141,7 +176,14 @@ def mixed_precision_cast(dst_dtype: Type, x: T) -> T:
 
 
 class Print(Primitive):
-    """Print each input on a line of its own. Unlike Python's `print`, it stays inside a Program."""
+    """Print each argument of a call on a line of its own.
+
+    Unlike Python's `print`, it is a step of a compiled function, which stays one graph and prints in every call.
+
+    >>> ops.Print()("loss:", Tensor([1, 2]))
+    loss:
+    Tensor(shape=[2], dtype=Int64, value= [1, 2])
+    """
 
     def __call__(self, *inputs: Any) -> None:
         texts = [None if isinstance(each, Box) else str(each) for each in inputs]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
@@ -27,7 +27,9 @@ __all__ = [
 
 
 def add(input: Numeric, other: Numeric) -> Tensor:
-    """input + other.
+    """Add two tensors or numbers, element by element: `input + other`.
+
+    The shapes broadcast, and the dtypes promote to one that holds both.
 
     >>> ops.add(Tensor([1, 2]), 0.5).tolist()
     [1.5, 2.5]
@@ -36,14 +38,10 @@ def add(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Add(Primitive):
-    """Calls `ops.add`."""
-
     __call__ = staticmethod(add)
 
 
 class TensorAdd(Primitive):
-    """Calls `ops.add`."""
-
     __call__ = staticmethod(add)
 
 
@@ -51,13 +49,17 @@ tensor_add = augassign_add = add
 
 
 def sub(input: Numeric, other: Numeric) -> Tensor:
-    """input - other."""
+    """Subtract element by element: `input - other`.
+
+    Either may be a number. The shapes broadcast, and the dtypes promote to one that holds both.
+
+    >>> ops.sub(Tensor([[5, 7], [1, 2]]), Tensor([1, 2])).tolist()
+    [[4, 5], [0, 0]]
+    """
     return bind(E.sub, input, other)
 
 
-class Sub(Primitive):
-    """x - y."""
-
+class Sub(Primitive, calls=sub):
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return sub(x, y)
 
@@ -67,9 +69,7 @@ tensor_sub = augassign_sub = sub
 
 def scaled(other: Any, alpha: float) -> Any:
     """alpha * other, which costs nothing for the default of 1."""
-    if type(alpha) is int and alpha == 1:
-        return other
-    return (as_tensor(other) if isinstance(other, list | tuple) else other) * alpha
+    return other if type(alpha) is int and alpha == 1 else tree.map_leaves(lambda each: each * alpha, other)
 
 
 def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
@@ -78,18 +78,31 @@ def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
 
 
 def mul(input: Numeric, other: Numeric) -> Tensor:
-    """input * other."""
+    """Multiply element by element: `input * other`.
+
+    Either may be a number. The shapes broadcast, and the dtypes promote. For the matrix product, see `matmul`.
+
+    >>> ops.mul(Tensor([[1], [10]]), Tensor([2, 3])).tolist()
+    [[2, 3], [20, 30]]
+    """
     return bind(E.mul, input, other)
 
 
 class Mul(Primitive):
-    """Calls `ops.mul`."""
-
     __call__ = staticmethod(mul)
 
 
 def div(input: Numeric, other: Numeric, *, rounding_mode: str | None = None) -> Tensor:
-    """input / other, rounded down ("floor") or towards zero ("trunc") if asked. Rounded integers stay integers."""
+    """Divide element by element: `input / other`. The shapes broadcast.
+
+    By default this is true division, in which integers give float32. `rounding_mode="floor"` rounds the quotient down
+    and "trunc" rounds it towards zero; integers then stay integers.
+
+    >>> ops.div(Tensor([7, -7]), 2).tolist()
+    [3.5, -3.5]
+    >>> ops.div(Tensor([7, -7]), 2, rounding_mode="trunc").tolist()
+    [3, -3]
+    """
     if check.choice("rounding_mode", rounding_mode, (None, "floor", "trunc")) is None:
         return bind(E.div, input, other)
     if rounding_mode == "floor":
@@ -99,14 +112,10 @@ def div(input: Numeric, other: Numeric, *, rounding_mode: str | None = None) -> 
 
 
 class Div(Primitive):
-    """Calls `ops.div`."""
-
     __call__ = staticmethod(div)
 
 
-class RealDiv(Primitive):
-    """x / y."""
-
+class RealDiv(Primitive, calls=div):
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return div(x, y)
 
@@ -122,13 +131,15 @@ tensor_div = augassign_div = div
 
 
 def neg(input: Numeric) -> Tensor:
-    """-input."""
+    """Change the sign of each element: `-input`.
+
+    >>> ops.neg(Tensor([1, -2])).tolist()
+    [-1, 2]
+    """
     return bind(E.neg, input)
 
 
 class Neg(Primitive):
-    """Calls `ops.neg`."""
-
     __call__ = staticmethod(neg)
 
 
@@ -144,13 +155,17 @@ def true_divide(dividend: Numeric, divisor: Numeric) -> Tensor:
 
 
 def floor_div(x: Numeric, y: Numeric) -> Tensor:
-    """x // y, rounded down. An integer divisor of zero is a ZeroDivisionError."""
+    """Divide element by element and round down: `x // y`. The shapes broadcast.
+
+    Integers stay integers, and for them a divisor of zero is a ZeroDivisionError.
+
+    >>> ops.floor_div(Tensor([7, -7]), 2).tolist()
+    [3, -4]
+    """
     return bind(E.floor_divide, x, y)
 
 
 class FloorDiv(Primitive):
-    """Calls `ops.floor_div`."""
-
     __call__ = staticmethod(floor_div)
 
 
@@ -163,18 +178,26 @@ tensor_floordiv = augassign_floordiv = floordiv = floor_divide
 
 
 def remainder(input: Numeric, other: Numeric) -> Tensor:
-    """input % other, which has the sign of `other`."""
+    """The remainder of a division that rounds down: `input % other`. The shapes broadcast.
+
+    It has the sign of `other`, as in Python. `fmod` gives the remainder that has the sign of `input`.
+
+    >>> ops.remainder(Tensor([7, -7]), 3).tolist()
+    [1, 2]
+    """
     return bind(E.remainder, input, other)
 
 
 def floor_mod(x: Numeric, y: Numeric) -> Tensor:
-    """x % y, which has the sign of `y`."""
+    """The remainder of a division that rounds down: `x % y`, which has the sign of `y`. The shapes broadcast.
+
+    >>> ops.floor_mod(Tensor([7, -7]), -3).tolist()
+    [-2, -1]
+    """
     return remainder(x, y)
 
 
 class FloorMod(Primitive):
-    """Calls `ops.floor_mod`."""
-
     __call__ = staticmethod(floor_mod)
 
 
@@ -187,14 +210,10 @@ def fmod(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Mod(Primitive):
-    """Calls `ops.fmod`."""
-
     __call__ = staticmethod(fmod)
 
 
 class TruncateMod(Primitive):
-    """Calls `ops.fmod`."""
-
     __call__ = staticmethod(fmod)
 
 
@@ -209,7 +228,11 @@ def positive(input: Tensor) -> Tensor:
 
 
 def addn(x: Sequence[Tensor]) -> Tensor:
-    """The sum of tensors of one shape."""
+    """Add up a list or a tuple of tensors, element by element. They must all have one shape.
+
+    >>> ops.addn([Tensor([1, 2]), Tensor([10, 20]), Tensor([100, 200])]).tolist()
+    [111, 222]
+    """
     shapes = {as_tensor(each).shape for each in x}
     if len(shapes) != 1:
         raise check.error(ValueError, f"needs one or more tensors of one shape, not shapes {sorted(shapes)}.")
@@ -217,8 +240,6 @@ def addn(x: Sequence[Tensor]) -> Tensor:
 
 
 class AddN(Primitive):
-    """Calls `ops.addn`."""
-
     __call__ = staticmethod(addn)
 
 
@@ -228,8 +249,6 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1)
 
 
 class Addcmul(Primitive):
-    """Calls `ops.addcmul`."""
-
     __call__ = staticmethod(addcmul)
 
 
@@ -239,25 +258,25 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1)
 
 
 class Addcdiv(Primitive):
-    """Calls `ops.addcdiv`."""
-
     __call__ = staticmethod(addcdiv)
 
 
 def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
-    """input + weight * (end - input)."""
+    """Interpolate linearly from `input` to `end`: `input + weight * (end - input)`.
+
+    A weight of 0 gives `input` and a weight of 1 gives `end`. All three broadcast.
+
+    >>> ops.lerp(Tensor([0.0, 4.0]), Tensor([8.0, 8.0]), 0.25).tolist()
+    [2.0, 5.0]
+    """
     return input + E.mul(weight, E.sub(end, input))
 
 
 class Lerp(Primitive):
-    """Calls `ops.lerp`."""
-
     __call__ = staticmethod(lerp)
 
 
 class LerpScalar(Primitive):
-    """Calls `ops.lerp`."""
-
     __call__ = staticmethod(lerp)
 
 
@@ -279,8 +298,6 @@ def gcd(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Gcd(Primitive):
-    """Calls `ops.gcd`."""
-
     __call__ = staticmethod(gcd)
 
 
@@ -291,8 +308,6 @@ def lcm(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Lcm(Primitive):
-    """Calls `ops.lcm`."""
-
     __call__ = staticmethod(lcm)
 
 

@@ -104,8 +104,6 @@ def bessel_i0(x: Tensor) -> Tensor:
 
 
 class BesselI0(Primitive):
-    """Calls `ops.bessel_i0`."""
-
     __call__ = staticmethod(bessel_i0)
 
 
@@ -120,8 +118,6 @@ def bessel_i0e(x: Tensor) -> Tensor:
 
 
 class BesselI0e(Primitive):
-    """Calls `ops.bessel_i0e`."""
-
     __call__ = staticmethod(bessel_i0e)
 
 
@@ -131,8 +127,6 @@ def bessel_i1(x: Tensor) -> Tensor:
 
 
 class BesselI1(Primitive):
-    """Calls `ops.bessel_i1`."""
-
     __call__ = staticmethod(bessel_i1)
 
 
@@ -142,8 +136,6 @@ def bessel_i1e(x: Tensor) -> Tensor:
 
 
 class BesselI1e(Primitive):
-    """Calls `ops.bessel_i1e`."""
-
     __call__ = staticmethod(bessel_i1e)
 
 
@@ -153,8 +145,6 @@ def bessel_j0(x: Tensor) -> Tensor:
 
 
 class BesselJ0(Primitive):
-    """Calls `ops.bessel_j0`."""
-
     __call__ = staticmethod(bessel_j0)
 
 
@@ -164,8 +154,6 @@ def bessel_j1(x: Tensor) -> Tensor:
 
 
 class BesselJ1(Primitive):
-    """Calls `ops.bessel_j1`."""
-
     __call__ = staticmethod(bessel_j1)
 
 
@@ -175,8 +163,6 @@ def bessel_y0(x: Tensor) -> Tensor:
 
 
 class BesselY0(Primitive):
-    """Calls `ops.bessel_y0`."""
-
     __call__ = staticmethod(bessel_y0)
 
 
@@ -186,8 +172,6 @@ def bessel_y1(x: Tensor) -> Tensor:
 
 
 class BesselY1(Primitive):
-    """Calls `ops.bessel_y1`."""
-
     __call__ = staticmethod(bessel_y1)
 
 

@@ -26,8 +26,6 @@ def real(input: Tensor) -> Tensor:
 
 
 class Real(Primitive):
-    """Calls `ops.real`."""
-
     __call__ = staticmethod(real)
 
 
@@ -37,8 +35,6 @@ def imag(input: Tensor) -> Tensor:
 
 
 class Imag(Primitive):
-    """Calls `ops.imag`."""
-
     __call__ = staticmethod(imag)
 
 
@@ -63,8 +59,6 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
 
 
 class Polar(Primitive):
-    """Calls `ops.polar`."""
-
     __call__ = staticmethod(polar)
 
 
@@ -75,8 +69,6 @@ def conj(input: Tensor) -> Tensor:
 
 
 class Conj(Primitive):
-    """Calls `ops.conj`."""
-
     __call__ = staticmethod(conj)
 
 
@@ -87,8 +79,6 @@ def angle(input: Tensor) -> Tensor:
 
 
 class Angle(Primitive):
-    """Calls `ops.angle`."""
-
     __call__ = staticmethod(angle)
 
 

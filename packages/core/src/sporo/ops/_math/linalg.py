@@ -118,8 +118,6 @@ def det(input: Tensor) -> Tensor:
 
 
 class MatrixDeterminant(Primitive):
-    """Calls `ops.det`."""
-
     __call__ = staticmethod(det)
 
 
@@ -130,8 +128,6 @@ def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class LogMatrixDeterminant(Primitive):
-    """Calls `ops.slogdet`."""
-
     __call__ = staticmethod(slogdet)
 
 
@@ -154,9 +150,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     return E.full(base.shape, L.identity_like(base) if result is None else result, dtype)
 
 
-class MatrixPower(Primitive):
-    """Calls `ops.matrix_power`."""
-
+class MatrixPower(Primitive, calls=matrix_power):
     def __init__(self, n: int) -> None:
         self.n = n
 
@@ -171,9 +165,7 @@ def cholesky(input_x: Tensor, upper: bool = False) -> Tensor:
     return _adjoint(lower) if upper else lower
 
 
-class Cholesky(Primitive):
-    """Calls `ops.cholesky`."""
-
+class Cholesky(Primitive, calls=cholesky):
     def __init__(self, upper: bool = False) -> None:
         self.upper = upper
 
@@ -187,9 +179,7 @@ def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(L.identity_like(x), x, upper)
 
 
-class CholeskyInverse(Cholesky):
-    """Calls `ops.cholesky_inverse`."""
-
+class CholeskyInverse(Cholesky, calls=cholesky_inverse):
     def __call__(self, input_x: Tensor) -> Tensor:
         return cholesky_inverse(input_x, self.upper)
 
@@ -201,9 +191,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return E.cast(solve(_adjoint(lower), solve(lower, b)), b.dtype)
 
 
-class CholeskySolve(Cholesky):
-    """Calls `ops.cholesky_solve`."""
-
+class CholeskySolve(Cholesky, calls=cholesky_solve):
     def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:  # type: ignore[override]
         return cholesky_solve(x1, x2, self.upper)
 
@@ -231,9 +219,7 @@ def lu_unpack(
     return exchanges, tril(x[..., :rank], -1) + eye(x.shape[-2], rank, x.dtype), triu(x[..., :rank, :])
 
 
-class LuUnpack(Primitive):
-    """Calls `ops.lu_unpack`."""
-
+class LuUnpack(Primitive, calls=lu_unpack):
     def __init__(self, unpack_data: bool = True, unpack_pivots: bool = True) -> None:
         self.unpack_data, self.unpack_pivots = unpack_data, unpack_pivots
 
@@ -249,8 +235,6 @@ def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
 
 
 class LuSolve(Primitive):
-    """Calls `ops.lu_solve`."""
-
     __call__ = staticmethod(lu_solve)
 
 
@@ -273,8 +257,6 @@ def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Geqrf(Primitive):
-    """Calls `ops.geqrf`."""
-
     __call__ = staticmethod(geqrf)
 
 
@@ -298,8 +280,6 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
 
 
 class Orgqr(Primitive):
-    """Calls `ops.orgqr`."""
-
     __call__ = staticmethod(orgqr)
 
 
@@ -318,9 +298,7 @@ def qr(input: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     return E.full((0,), 0, x.dtype) if mode == "r" else q, r
 
 
-class Qr(Primitive):
-    """Calls `ops.qr`."""
-
+class Qr(Primitive, calls=qr):
     def __init__(self, full_matrices: bool = False) -> None:
         self.full_matrices = full_matrices
 
@@ -338,8 +316,8 @@ def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> 
     return (values, _completed(u), _completed(_adjoint(vt))) if full_matrices else (values, u, _adjoint(vt))
 
 
-class Svd(Primitive):
-    """Calls `ops.svd`. Without `compute_uv`, u and v are one zero each."""
+class Svd(Primitive, calls=svd):
+    """Without `compute_uv`, u and v are one zero each."""
 
     def __init__(self, full_matrices: bool = False, compute_uv: bool = True) -> None:
         self.full_matrices, self.compute_uv = full_matrices, compute_uv
@@ -387,8 +365,8 @@ def eig(A: Tensor) -> tuple[Tensor, Tensor]:
     return values, vectors
 
 
-class Eig(Primitive):
-    """Calls `ops.eig`. Without `compute_v`, the vectors are empty."""
+class Eig(Primitive, calls=eig):
+    """Without `compute_v`, the vectors are empty."""
 
     def __init__(self, compute_v: bool = False) -> None:
         self.compute_v = compute_v

@@ -23,35 +23,43 @@ __all__ = [
 
 
 def eq(input: Numeric, other: Numeric) -> Tensor:
-    """input == other."""
+    """Whether `input == other`, element by element. The shapes broadcast, and the result is Bool.
+
+    NaN equals nothing, not even itself. To allow for rounding, use `isclose`.
+
+    >>> ops.eq(Tensor([1, 2, 3]), 2).tolist()
+    [False, True, False]
+    """
     return bind(E.eq, input, other)
 
 
 class Equal(Primitive):
-    """Calls `ops.eq`."""
-
     __call__ = staticmethod(eq)
 
 
 def ne(input: Numeric, other: Numeric) -> Tensor:
-    """input != other."""
+    """Whether `input != other`, element by element. The shapes broadcast, and the result is Bool.
+
+    >>> ops.ne(Tensor([1, 2, 3]), 2).tolist()
+    [True, False, True]
+    """
     return bind(E.ne, input, other)
 
 
 class NotEqual(Primitive):
-    """Calls `ops.ne`."""
-
     __call__ = staticmethod(ne)
 
 
 def lt(input: Numeric, other: Numeric) -> Tensor:
-    """input < other."""
+    """Whether `input < other`, element by element. The shapes broadcast, and the result is Bool.
+
+    >>> ops.lt(Tensor([1, 2, 3]), 2).tolist()
+    [True, False, False]
+    """
     return bind(E.lt, input, other)
 
 
 class Less(Primitive):
-    """Calls `ops.lt`."""
-
     __call__ = staticmethod(lt)
 
 
@@ -59,13 +67,15 @@ tensor_lt = lt
 
 
 def le(input: Numeric, other: Numeric) -> Tensor:
-    """input <= other."""
+    """Whether `input <= other`, element by element. The shapes broadcast, and the result is Bool.
+
+    >>> ops.le(Tensor([1, 2, 3]), 2).tolist()
+    [True, True, False]
+    """
     return bind(E.le, input, other)
 
 
 class LessEqual(Primitive):
-    """Calls `ops.le`."""
-
     __call__ = staticmethod(le)
 
 
@@ -73,13 +83,15 @@ tensor_le = le
 
 
 def gt(input: Numeric, other: Numeric) -> Tensor:
-    """input > other."""
+    """Whether `input > other`, element by element. The shapes broadcast, and the result is Bool.
+
+    >>> ops.gt(Tensor([1, 2, 3]), 2).tolist()
+    [False, False, True]
+    """
     return bind(E.lt, other, input)
 
 
 class Greater(Primitive):
-    """Calls `ops.gt`."""
-
     __call__ = staticmethod(gt)
 
 
@@ -87,13 +99,15 @@ tensor_gt = gt
 
 
 def ge(input: Numeric, other: Numeric) -> Tensor:
-    """input >= other."""
+    """Whether `input >= other`, element by element. The shapes broadcast, and the result is Bool.
+
+    >>> ops.ge(Tensor([1, 2, 3]), 2).tolist()
+    [False, True, True]
+    """
     return bind(E.le, other, input)
 
 
 class GreaterEqual(Primitive):
-    """Calls `ops.ge`."""
-
     __call__ = staticmethod(ge)
 
 
@@ -104,40 +118,52 @@ equal, not_equal, less, less_equal, greater, greater_equal = eq, ne, lt, le, gt,
 
 
 def isnan(input: Tensor) -> Tensor:
-    """Whether each value is NaN."""
+    """Whether each element is NaN, as a Bool tensor of the same shape.
+
+    >>> ops.isnan(Tensor([1.0, np.inf, np.nan])).tolist()
+    [False, False, True]
+    """
     return E.ne(input, input)
 
 
 class IsNan(Primitive):
-    """Calls `ops.isnan`."""
-
     __call__ = staticmethod(isnan)
 
 
 def isinf(input: Tensor) -> Tensor:
-    """Whether each value is infinite, of either sign."""
+    """Whether each element is infinite, of either sign, as a Bool tensor of the same shape.
+
+    >>> ops.isinf(Tensor([1.0, -np.inf, np.nan])).tolist()
+    [False, True, False]
+    """
     return E.eq(E.absolute(input), math.inf)
 
 
 class IsInf(Primitive):
-    """Calls `ops.isinf`."""
-
     __call__ = staticmethod(isinf)
 
 
 def isfinite(input: Tensor) -> Tensor:
-    """Whether each value is neither infinite nor NaN."""
+    """Whether each element is neither infinite nor NaN, as a Bool tensor of the same shape.
+
+    >>> ops.isfinite(Tensor([1.0, np.inf, np.nan])).tolist()
+    [True, False, False]
+    """
     return E.lt(E.absolute(input), math.inf)
 
 
 class IsFinite(Primitive):
-    """Calls `ops.isfinite`."""
-
     __call__ = staticmethod(isfinite)
 
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    """Whether |input - other| <= atol + rtol * |other|. An infinity is close only to itself."""
+    """Whether `|input - other| <= atol + rtol * |other|`, element by element. The shapes broadcast.
+
+    An infinity is close only to itself. NaN is close to nothing, unless `equal_nan` lets it match another NaN.
+
+    >>> ops.isclose(Tensor([1.0, 1.0]), Tensor([1.05, 1.5]), rtol=0.1).tolist()
+    [True, False]
+    """
     if rtol < 0 or atol < 0:
         raise check.error(ValueError, f"rtol and atol must not be negative, but are {rtol} and {atol}.")
     a, b = as_tensor(input), as_tensor(other)
@@ -147,9 +173,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
-class IsClose(Primitive):
-    """Calls `ops.isclose`."""
-
+class IsClose(Primitive, calls=isclose):
     def __init__(self, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> None:
         self.rtol, self.atol, self.equal_nan = rtol, atol, equal_nan
 
@@ -162,36 +186,42 @@ def _truth(x: Numeric) -> Tensor:
 
 
 def logical_not(input: Numeric) -> Tensor:
-    """Whether each value is zero or False."""
+    """Whether each element is zero or False. The result is Bool, whatever the input's dtype.
+
+    >>> ops.logical_not(Tensor([0, 3])).tolist()
+    [True, False]
+    """
     return E.eq(input, False)
 
 
 class LogicalNot(Primitive):
-    """Calls `ops.logical_not`."""
-
     __call__ = staticmethod(logical_not)
 
 
 def logical_and(input: Numeric, other: Numeric) -> Tensor:
-    """Whether both values are non-zero."""
+    """Whether both elements of each pair are true, which for a number means non-zero. The shapes broadcast.
+
+    >>> ops.logical_and(Tensor([True, True, False]), Tensor([1, 0, 0])).tolist()
+    [True, False, False]
+    """
     return E.bit_and(_truth(input), _truth(other))
 
 
-class LogicalAnd(Primitive):
-    """Calls `ops.logical_and`."""
-
+class LogicalAnd(Primitive, calls=logical_and):
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return logical_and(x, y)
 
 
 def logical_or(input: Numeric, other: Numeric) -> Tensor:
-    """Whether either value is non-zero."""
+    """Whether either element of each pair is true, which for a number means non-zero. The shapes broadcast.
+
+    >>> ops.logical_or(Tensor([True, False, False]), Tensor([0, 5, 0])).tolist()
+    [True, True, False]
+    """
     return E.bit_or(_truth(input), _truth(other))
 
 
-class LogicalOr(Primitive):
-    """Calls `ops.logical_or`."""
-
+class LogicalOr(Primitive, calls=logical_or):
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return logical_or(x, y)
 
@@ -202,8 +232,6 @@ def logical_xor(input: Numeric, other: Numeric) -> Tensor:
 
 
 class LogicalXor(Primitive):
-    """Calls `ops.logical_xor`."""
-
     __call__ = staticmethod(logical_xor)
 
 
@@ -213,8 +241,6 @@ def bitwise_and(input: Numeric, other: Numeric) -> Tensor:
 
 
 class BitwiseAnd(Primitive):
-    """Calls `ops.bitwise_and`."""
-
     __call__ = staticmethod(bitwise_and)
 
 
@@ -224,8 +250,6 @@ def bitwise_or(input: Numeric, other: Numeric) -> Tensor:
 
 
 class BitwiseOr(Primitive):
-    """Calls `ops.bitwise_or`."""
-
     __call__ = staticmethod(bitwise_or)
 
 
@@ -235,8 +259,6 @@ def bitwise_xor(input: Numeric, other: Numeric) -> Tensor:
 
 
 class BitwiseXor(Primitive):
-    """Calls `ops.bitwise_xor`."""
-
     __call__ = staticmethod(bitwise_xor)
 
 
@@ -246,8 +268,6 @@ def bitwise_left_shift(input: Numeric, other: Numeric) -> Tensor:
 
 
 class LeftShift(Primitive):
-    """Calls `ops.bitwise_left_shift`."""
-
     __call__ = staticmethod(bitwise_left_shift)
 
 
@@ -257,8 +277,6 @@ def bitwise_right_shift(input: Numeric, other: Numeric) -> Tensor:
 
 
 class RightShift(Primitive):
-    """Calls `ops.bitwise_right_shift`."""
-
     __call__ = staticmethod(bitwise_right_shift)
 
 
@@ -272,8 +290,6 @@ def where(condition: Tensor, input: Numeric, other: Numeric) -> Tensor:
 
 
 class Select(Primitive):
-    """Calls `ops.where`."""
-
     __call__ = staticmethod(where)
 
 
@@ -281,14 +297,18 @@ select = where
 
 
 def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
-    """`value`, in the input's dtype, where the Bool mask holds."""
+    """A copy of the input with `value` wherever the Bool `mask` is True.
+
+    The mask broadcasts with the input. `value` is a number or a tensor, and takes the input's dtype.
+
+    >>> ops.masked_fill(Tensor([[1, 2], [3, 4]]), Tensor([True, False]), 0).tolist()
+    [[0, 2], [0, 4]]
+    """
     x = as_tensor(input_x)
     return E.where(mask, E.full(getattr(value, "shape", ()), value, x.dtype), x)
 
 
 class MaskedFill(Primitive):
-    """Calls `ops.masked_fill`."""
-
     __call__ = staticmethod(masked_fill)
 
 

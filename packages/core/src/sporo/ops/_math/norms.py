@@ -92,7 +92,14 @@ def norm(
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along an axis. Each length counts as at least `eps`."""
+    """The cosine of the angle between the vectors that lie along axis `dim` of `x1` and `x2`.
+
+    The shapes broadcast, and the result lacks that axis. Each length counts as at least `eps`, so a zero vector gives
+    0.
+
+    >>> ops.cosine_similarity(Tensor([[2.0, 0.0]]), Tensor([[5.0, 0.0], [0.0, 3.0]])).tolist()
+    [1.0, 0.0]
+    """
     a, b = as_tensor(x1), as_tensor(x2)
     shape, dtype = check.broadcast(a.shape, b.shape), dtypes.floating(dtypes.promote(a.dtype, b.dtype))
     a, b = (widened(E.broadcast(x, shape)) for x in (a, b))
@@ -116,7 +123,15 @@ def _global_norm(x: Any, order: float) -> Tensor:
 
 
 def clip_by_global_norm(x: Tensor | Sequence[Tensor], clip_norm: float = 1.0, use_norm: Tensor | None = None) -> Any:
-    """Scale tensors alike, so that the 2-norm of all of them together, or else `use_norm`, is at most `clip_norm`."""
+    """Scale tensors by one factor, so that the 2-norm of all their elements together is at most `clip_norm`.
+
+    This is the usual way to clip gradients. A sequence gives a tuple, and one tensor gives a tensor. If the norm is
+    known already, pass it as `use_norm`.
+
+    >>> clipped = ops.clip_by_global_norm([Tensor([3.0]), Tensor([4.0])], clip_norm=2.5)
+    >>> [each.tolist() for each in clipped]
+    [[1.5], [2.0]]
+    """
     if type(clip_norm) in (int, float) and clip_norm <= 0:
         raise check.error(ValueError, f"clip_norm must be positive, but is {clip_norm}.")
     if not _tensors(x):
@@ -127,9 +142,14 @@ def clip_by_global_norm(x: Tensor | Sequence[Tensor], clip_norm: float = 1.0, us
 def clip_by_norm(
     x: Tensor | Sequence[Tensor], max_norm: float, norm_type: float | None = 2.0, error_if_nonfinite: bool = False
 ) -> Any:
-    """Scale tensors alike, so that the norm of all of them together is at most `max_norm`.
+    """Scale tensors by one factor, so that the norm of all their elements together is at most `max_norm`.
 
-    `error_if_nonfinite` reads the norm, and so leaves a graph.
+    The factor is `max_norm / (norm + 1e-6)`, and never above 1. `norm_type` is the order of the norm. A sequence gives
+    a tuple, and one tensor gives a tensor. With `error_if_nonfinite`, a norm that is infinite or NaN is an error; that
+    check reads the norm, so under `jit` it leaves the graph.
+
+    >>> [round(each.item(), 4) for each in ops.clip_by_norm([Tensor(3.0), Tensor(4.0)], 1.0)]
+    [0.6, 0.8]
     """
     total = _global_norm(x, 2.0 if norm_type is None else float(norm_type))
     if error_if_nonfinite and not isfinite(total):
@@ -138,12 +158,24 @@ def clip_by_norm(
 
 
 def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None) -> Any:
-    """Limit a tensor, or each in a list or a tuple, to a range. Each keeps its dtype."""
+    """Limit the elements of a tensor, or of each tensor in a list or a tuple, to a range.
+
+    Either limit may be None, for no limit on that side. Each tensor keeps its dtype.
+
+    >>> ops.clip_by_value(Tensor([-3.0, 0.5, 3.0]), -1, 1).tolist()
+    [-1.0, 0.5, 1.0]
+    """
     return tree.map_leaves(lambda each: E.cast(clamp(each, clip_value_min, clip_value_max), as_tensor(each).dtype), x)
 
 
 class LpNorm(Primitive):
-    """The p-norm along the axes, and at least `epsilon`."""
+    """The p-norm, `sum(|x| ** p) ** (1 / p)`, along one axis or several. The result is at least `epsilon`.
+
+    The constructor takes the settings, and a call takes the tensor. `keep_dims` keeps the axes, with size 1.
+
+    >>> ops.LpNorm(axis=1)(Tensor([[3.0, 4.0], [0.0, 2.0]])).tolist()
+    [5.0, 2.0]
+    """
 
     def __init__(self, axis: Axes, p: float = 2, keep_dims: bool = False, epsilon: float = 1e-12) -> None:
         self.axis, self.p, self.keep_dims, self.epsilon = axis, p, keep_dims, epsilon
@@ -161,7 +193,13 @@ class L2Norm(LpNorm):
 
 
 class L2Normalize(Primitive):
-    """x / sqrt(max(sum(x * x), epsilon)), along an axis."""
+    """Scale the vectors along `axis` to length 1: `x / sqrt(max(sum(x * x), epsilon))`.
+
+    The constructor takes the settings, and a call takes the tensor. Note that the default axis is the first.
+
+    >>> ops.L2Normalize(axis=1)(Tensor([[0.0, 4.0], [-2.0, 0.0]])).tolist()
+    [[0.0, 1.0], [-1.0, 0.0]]
+    """
 
     def __init__(self, axis: Axes = 0, epsilon: float = 1e-4) -> None:
         self.axis, self.epsilon = axis, epsilon
@@ -212,9 +250,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     return in_single(formula, a, b)
 
 
-class Cdist(Primitive):
-    """Calls `ops.cdist`."""
-
+class Cdist(Primitive, calls=cdist):
     def __init__(self, p: float = 2.0) -> None:
         self.p = p
 
@@ -231,9 +267,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     return in_single(lambda x: vector_norm(rows(x, first) - rows(x, second), p, -1, False), x)
 
 
-class Pdist(Cdist):
-    """Calls `ops.pdist`."""
-
+class Pdist(Cdist, calls=pdist):
     def __call__(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return pdist(x, self.p)
 
@@ -252,9 +286,7 @@ def renorm(input: Tensor, p: float, axis: int, maxnorm: float) -> Tensor:
     return in_single(formula, x)
 
 
-class Renorm(Primitive):
-    """Calls `ops.renorm`."""
-
+class Renorm(Primitive, calls=renorm):
     def __init__(self, p: float, dim: int, maxnorm: float) -> None:
         self.p, self.dim, self.maxnorm = p, dim, maxnorm
 

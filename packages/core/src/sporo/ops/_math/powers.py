@@ -23,7 +23,13 @@ __all__ = [
 
 
 def pow(input: Numeric, exponent: Numeric) -> Tensor:
-    """input ** exponent."""
+    """Raise each element to a power: `input ** exponent`. Either may be a number, and the shapes broadcast.
+
+    >>> ops.pow(Tensor([2.0, 3.0]), 2).tolist()
+    [4.0, 9.0]
+    >>> ops.pow(2, Tensor([0, 3])).tolist()
+    [1, 8]
+    """
     is_floating = getattr(input, "dtype", None) in (dtypes.float32, dtypes.float64)
     if is_floating and type(exponent) in (int, float) and exponent in (2, 3):  # far faster, and as exact
         return E.mul(input, input) if exponent == 2 else E.mul(E.mul(input, input), input)
@@ -31,8 +37,6 @@ def pow(input: Numeric, exponent: Numeric) -> Tensor:
 
 
 class Pow(Primitive):
-    """Calls `ops.pow`."""
-
     __call__ = staticmethod(pow)
 
 
@@ -46,13 +50,15 @@ def float_power(input: Numeric, exponent: Numeric) -> Tensor:
 
 
 def square(input: Numeric) -> Tensor:
-    """input * input."""
+    """Multiply each element by itself.
+
+    >>> ops.square(Tensor([-3, 2])).tolist()
+    [9, 4]
+    """
     return bind(E.mul, input, input)
 
 
 class Square(Primitive):
-    """Calls `ops.square`."""
-
     __call__ = staticmethod(square)
 
 
@@ -64,30 +70,32 @@ class SquaredDifference(Primitive):
 
 
 def reciprocal(input: Numeric) -> Tensor:
-    """1 / input."""
+    """One divided by each element. Integers give float32, and zero gives infinity.
+
+    >>> ops.reciprocal(Tensor([2, -4])).tolist()
+    [0.5, -0.25]
+    """
     return bind(E.div, 1, input)
 
 
 class Reciprocal(Primitive):
-    """Calls `ops.reciprocal`."""
-
     __call__ = staticmethod(reciprocal)
 
 
 class Inv(Primitive):
-    """Calls `ops.reciprocal`."""
-
     __call__ = staticmethod(reciprocal)
 
 
 def rsqrt(input: Numeric) -> Tensor:
-    """1 / sqrt(input)."""
+    """One divided by the square root of each element. Zero gives infinity, and a negative number NaN.
+
+    >>> ops.rsqrt(Tensor([4.0, 0.25])).tolist()
+    [0.5, 2.0]
+    """
     return reciprocal(sqrt(input))
 
 
 class Rsqrt(Primitive):
-    """Calls `ops.rsqrt`."""
-
     __call__ = staticmethod(rsqrt)
 
 
@@ -97,13 +105,15 @@ def inv(x: Tensor) -> Tensor:
 
 
 def sqrt(x: Numeric) -> Tensor:
-    """The square root."""
+    """The square root of each element. Integers give float32, and a negative number gives NaN.
+
+    >>> ops.sqrt(Tensor([9, 16])).tolist()
+    [3.0, 4.0]
+    """
     return bind(E.sqrt, x)
 
 
 class Sqrt(Primitive):
-    """Calls `ops.sqrt`."""
-
     __call__ = staticmethod(sqrt)
 
 
@@ -121,19 +131,19 @@ def hypot(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Hypot(Primitive):
-    """Calls `ops.hypot`."""
-
     __call__ = staticmethod(hypot)
 
 
 def exp(input: Numeric) -> Tensor:
-    """e ** input."""
+    """The number e raised to the power of each element. Integers give float32.
+
+    >>> round(ops.exp(Tensor(1.0)).item(), 4)
+    2.7183
+    """
     return bind(E.exp, input)
 
 
 class Exp(Primitive):
-    """Calls `ops.exp`."""
-
     __call__ = staticmethod(exp)
 
 
@@ -146,13 +156,15 @@ def exp2(input: Tensor) -> Tensor:
 
 
 def expm1(input: Numeric) -> Tensor:
-    """exp(input) - 1, accurate near 0."""
+    """`exp(input) - 1` for each element, without the digits that the subtraction would lose near 0.
+
+    >>> f"{ops.expm1(Tensor(1e-10)).item():.3g}"
+    '1e-10'
+    """
     return bind(E.expm1, input)
 
 
 class Expm1(Primitive):
-    """Calls `ops.expm1`."""
-
     __call__ = staticmethod(expm1)
 
 
@@ -165,34 +177,46 @@ def ldexp(x: Tensor, other: Numeric) -> Tensor:
 
 
 def log(input: Numeric) -> Tensor:
-    """The natural logarithm."""
+    """The natural logarithm of each element. Zero gives minus infinity, and a negative number NaN.
+
+    >>> round(ops.log(Tensor(2.0)).item(), 4)
+    0.6931
+    """
     return bind(E.log, input)
 
 
 class Log(Primitive):
-    """Calls `ops.log`."""
-
     __call__ = staticmethod(log)
 
 
 def log1p(input: Numeric) -> Tensor:
-    """log(1 + input), accurate near 0."""
+    """`log(1 + input)` for each element, without the digits that the addition would lose near 0.
+
+    >>> f"{ops.log1p(Tensor(1e-10)).item():.3g}"
+    '1e-10'
+    """
     return bind(E.log1p, input)
 
 
 class Log1p(Primitive):
-    """Calls `ops.log1p`."""
-
     __call__ = staticmethod(log1p)
 
 
 def log2(input: Numeric) -> Tensor:
-    """The logarithm to base 2."""
+    """The logarithm to base 2 of each element. Zero gives minus infinity, and a negative number NaN.
+
+    >>> ops.log2(Tensor([0.5, 8.0])).tolist()
+    [-1.0, 3.0]
+    """
     return bind(E.log2, input)
 
 
 def log10(input: Numeric) -> Tensor:
-    """The logarithm to base 10."""
+    """The logarithm to base 10 of each element. Zero gives minus infinity, and a negative number NaN.
+
+    >>> round(ops.log10(Tensor(1000.0)).item(), 4)
+    3.0
+    """
     return bind(E.log10, input)
 
 
@@ -228,8 +252,8 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return in_single(formula, input)
 
 
-class Logit(Primitive):
-    """Calls `ops.logit`. A negative `eps` sets no limit."""
+class Logit(Primitive, calls=logit):
+    """A negative `eps` sets no limit."""
 
     def __init__(self, eps: float = -1.0) -> None:
         self.eps = eps
@@ -244,6 +268,4 @@ def xlogy(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Xlogy(Primitive):
-    """Calls `ops.xlogy`."""
-
     __call__ = staticmethod(xlogy)

@@ -47,7 +47,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 class BatchMatMul(Primitive):
-    """The products of two batches of matrices, each perhaps transposed first."""
+    """Multiply two batches of matrices: (..., n, k) and (..., k, m) give (..., n, m).
+
+    The leading axes broadcast. `transpose_a` and `transpose_b` exchange the last two axes of an operand first.
+
+    >>> ops.BatchMatMul(transpose_b=True)(ops.ones((5, 2, 3)), ops.ones((5, 4, 3))).shape
+    (5, 2, 4)
+    """
 
     def __init__(self, transpose_a: bool = False, transpose_b: bool = False) -> None:
         self.transpose_a, self.transpose_b = transpose_a, transpose_b
@@ -58,7 +64,13 @@ class BatchMatMul(Primitive):
 
 
 class MatMul(BatchMatMul):
-    """The product of two matrices, each perhaps transposed first."""
+    """Multiply two matrices: (n, k) and (k, m) give (n, m).
+
+    The constructor's `transpose_a` and `transpose_b` transpose an operand first.
+
+    >>> ops.MatMul(transpose_b=True)(Tensor([[1.0, 2.0]]), Tensor([[3.0, 4.0], [1.0, 0.0]])).tolist()
+    [[11.0, 1.0]]
+    """
 
     def __call__(self, input: Tensor, mat2: Tensor) -> Tensor:
         return super().__call__(input, mat2)
@@ -89,7 +101,11 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: fl
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The product of two matrices."""
+    """Multiply two matrices: (n, k) and (k, m) give (n, m). Unlike `matmul`, it takes no vectors and no batches.
+
+    >>> ops.mm(Tensor([[1.0, 2.0]]), Tensor([[3.0], [4.0]])).tolist()
+    [[11.0]]
+    """
     a, b = as_tensor(input), as_tensor(mat2)
     if (a.ndim, b.ndim) != (2, 2):
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not matrices; matmul takes batches.")
@@ -102,7 +118,11 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: 
 
 
 def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two batches of matrices."""
+    """Multiply two batches of matrices: (..., n, k) and (..., k, m) give (..., n, m).
+
+    >>> ops.bmm(ops.ones((5, 2, 3)), ops.ones((5, 3, 4))).shape
+    (5, 2, 4)
+    """
     return M.matmul(as_tensor(input_x), as_tensor(mat2))
 
 
@@ -112,7 +132,14 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, beta: float = 1, alph
 
 
 def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """input @ weight.T + bias, for a weight of shape (out, in) or (in,)."""
+    """What a fully connected layer computes: `input @ weight.T + bias`.
+
+    The input is (..., in), the weight (out, in) and the bias (out,), which give (..., out). A weight of shape (in,)
+    gives a result without the last axis.
+
+    >>> ops.dense(Tensor([[1.0, 2.0]]), Tensor([[1.0, 1.0], [0.0, 3.0]]), Tensor([10.0, 20.0])).tolist()
+    [[13.0, 26.0]]
+    """
     x, weight = as_tensor(input), as_tensor(weight)
     if not x.ndim or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
         raise check.error(
@@ -123,13 +150,15 @@ def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Dense(Primitive):
-    """Calls `ops.dense`."""
-
     __call__ = staticmethod(dense)
 
 
 def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
-    """Add one value to each channel, which is axis 1."""
+    """Add one value to each channel. The input is (batch, channels, ...), and the bias is (channels,).
+
+    >>> ops.bias_add(ops.zeros((1, 2, 2)), Tensor([1.0, 5.0])).tolist()
+    [[[1.0, 1.0], [5.0, 5.0]]]
+    """
     x, bias = as_tensor(input_x), as_tensor(bias)
     if x.ndim < 2 or bias.shape != x.shape[1:2]:
         raise check.error(ValueError, f"a bias of shape {bias.shape} does not match axis 1 of shape {x.shape}.")
@@ -137,7 +166,11 @@ def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    """The matrix of the products of each pair from two vectors."""
+    """The outer product of two vectors: `out[i][j] = input[i] * vec2[j]`.
+
+    >>> ops.outer(Tensor([1, 2]), Tensor([3, 4, 5])).tolist()
+    [[3, 4, 5], [6, 8, 10]]
+    """
     a, b = as_tensor(input), as_tensor(vec2)
     if (a.ndim, b.ndim) != (1, 1):
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not vectors.")
@@ -145,8 +178,6 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 class Ger(Primitive):
-    """Calls `ops.outer`."""
-
     __call__ = staticmethod(outer)
 
 
@@ -159,7 +190,16 @@ def addr(x: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float
 
 
 def dot(input: Tensor, other: Tensor) -> Tensor:
-    """NumPy's `dot`: sum over the input's last axis and the other's last but one."""
+    """NumPy's `dot`: sum the products over the last axis of `input` and the last but one of `other`.
+
+    For two vectors this is the inner product, and for two matrices the matrix product. The result has the remaining
+    axes of `input` and then those of `other`: unlike in `matmul`, leading axes are not paired.
+
+    >>> ops.dot(Tensor([1.0, 2.0]), Tensor([3.0, 4.0])).item()
+    11.0
+    >>> ops.dot(ops.ones((5, 2, 3)), ops.ones((5, 3, 4))).shape
+    (5, 2, 5, 4)
+    """
     b = as_tensor(other)
     return tensor_dot(input, b, (-1, -min(b.ndim, 2)))
 
@@ -226,8 +266,8 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return roll(a * roll(b, -1, axes[0]) - roll(a, -1, axes[0]) * b, -1, axes[0])
 
 
-class Cross(Primitive):
-    """Calls `ops.cross`. The default stands for the first axis of size 3."""
+class Cross(Primitive, calls=cross):
+    """The default stands for the first axis of size 3."""
 
     def __init__(self, dim: int = -65530) -> None:
         self.dim = dim

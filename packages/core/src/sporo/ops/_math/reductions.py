@@ -104,7 +104,13 @@ def _count(x: Tensor, axis: Axes) -> int:
 
 
 def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
-    """The mean, in the input's dtype: that of integers is cut towards zero. That of bools is float32."""
+    """The mean along one axis or several, by default of all elements. `keep_dims` keeps the axes, with size 1.
+
+    The result has the input's dtype, so the mean of integers is cut towards zero. That of bools is float32.
+
+    >>> ops.mean(Tensor([[1.0, 2.0], [3.0, 6.0]]), 1).tolist()
+    [1.5, 4.5]
+    """
     x, (axis, keep_dims) = as_tensor(x), with_synonyms(axis, keep_dims, synonyms)
     spec = x._value.spec
     if dtypes.is_integer(spec.dtype):
@@ -129,18 +135,37 @@ def widened(x: Tensor) -> Tensor:
 
 
 def prod(input: Tensor, axis: Axes = None, keep_dims: bool = False, dtype: Type | None = None) -> Tensor:
-    """The product. That of integers or bools is int64."""
+    """The product along one axis or several, by default of all elements. `keep_dims` keeps the axes, with size 1.
+
+    `dtype` is the type to compute in. Without it, integers and bools give int64.
+
+    >>> ops.prod(Tensor([[1, 2], [3, 4]]), 1).tolist()
+    [2, 12]
+    """
     return _total("prod", as_tensor(input), axis, keep_dims, dtype)
 
 
 def reduce_sum(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
-    """The sum, in the input's dtype. That of bools is int64."""
+    """The sum along one axis or several, where `()` means all. `keep_dims` keeps the axes, with size 1.
+
+    Unlike `sum`, it keeps the dtype of integers. Bools give int64.
+
+    >>> ops.reduce_sum(Tensor([[1, 2], [3, 4]]), 0).tolist()
+    [4, 6]
+    """
     x = as_tensor(x)
     return sum(x, axis, keep_dims, dtype=None if x.dtype is dtypes.bool_ else x.dtype)
 
 
 class ReduceSum(Primitive):
-    """The sum along the axes. No axes mean all of them, or with `skip_mode` none."""
+    """The sum along one axis or several, in the input's dtype. Bools give int64.
+
+    The constructor takes `keep_dims`, which keeps the axes with size 1, and a call takes the tensor and the axes. An
+    empty tuple of axes means all of them or, with `skip_mode`, none.
+
+    >>> ops.ReduceSum(keep_dims=True)(Tensor([[1, 2], [3, 4]]), 1).tolist()
+    [[3], [7]]
+    """
 
     def __init__(self, keep_dims: bool = False, skip_mode: bool = False) -> None:
         self.keep_dims, self.skip_mode = keep_dims, skip_mode
@@ -165,67 +190,81 @@ class _Reduction(Primitive):
         return type(self)._function(x, axis, self.keep_dims)
 
 
-class ReduceProd(_Reduction):
-    """The product along the axes."""
-
+class ReduceProd(_Reduction, calls=reduce_prod):
     _function = reduce_prod
 
 
 def reduce_mean(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
-    """The mean."""
+    """The mean along one axis or several, where `()` means all. `keep_dims` keeps the axes, with size 1.
+
+    The mean of integers is cut towards zero.
+
+    >>> ops.reduce_mean(Tensor([[1.0, 2.0], [3.0, 6.0]]), 0).tolist()
+    [2.0, 4.0]
+    """
     return mean(x, axis, keep_dims)
 
 
-class ReduceMean(_Reduction):
-    """The mean along the axes."""
-
+class ReduceMean(_Reduction, calls=reduce_mean):
     _function = reduce_mean
 
 
 def reduce_max(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
-    """The largest value."""
+    """The largest value along one axis or several, where `()` means all. `keep_dims` keeps the axes, with size 1.
+
+    >>> ops.reduce_max(Tensor([[1, 5], [3, 4]]), 0).tolist()
+    [3, 5]
+    """
     return _reduce("max", x, axis, keep_dims)
 
 
-class ReduceMax(_Reduction):
-    """The largest value along the axes."""
-
+class ReduceMax(_Reduction, calls=reduce_max):
     _function = reduce_max
 
 
 def reduce_min(x: Tensor, axis: Axes = (), keep_dims: bool = False) -> Tensor:
-    """The smallest value."""
+    """The smallest value along one axis or several, where `()` means all. `keep_dims` keeps the axes, with size 1.
+
+    >>> ops.reduce_min(Tensor([[1, 5], [3, 4]]), 0).tolist()
+    [1, 4]
+    """
     return _reduce("min", x, axis, keep_dims)
 
 
-class ReduceMin(_Reduction):
-    """The smallest value along the axes."""
-
+class ReduceMin(_Reduction, calls=reduce_min):
     _function = reduce_min
 
 
 def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
-    """Whether every value is non-zero."""
+    """Whether every element is non-zero, along one axis or several, by default over the whole tensor.
+
+    The result is a Bool tensor. `keep_dims` keeps the axes, with size 1.
+
+    >>> ops.all(Tensor([[1, 0], [2, 3]]), 1).tolist()
+    [False, True]
+    """
     x = E.cast(as_tensor(input), dtypes.bool_)
     return _reduce("min" if x.size else "prod", x, axis, keep_dims)
 
 
-class ReduceAll(_Reduction):
-    """Whether every value along the axes is non-zero."""
-
+class ReduceAll(_Reduction, calls=all):
     def __call__(self, input: Tensor, axis: Axes = None) -> Tensor:
         return all(input, axis, self.keep_dims)
 
 
 def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
-    """Whether some value is non-zero."""
+    """Whether some element is non-zero, along one axis or several, by default over the whole tensor.
+
+    The result is a Bool tensor. `keep_dims` keeps the axes, with size 1.
+
+    >>> ops.any(Tensor([[0, 0], [0, 3]]), 1).tolist()
+    [False, True]
+    """
     x = E.cast(as_tensor(input), dtypes.bool_)
     return _reduce("max" if x.size else "sum", x, axis, keep_dims)
 
 
-class ReduceAny(_Reduction):
-    """Whether some value along the axes is non-zero."""
-
+class ReduceAny(_Reduction, calls=any):
     _function = any
 
 
@@ -251,12 +290,26 @@ def _extreme(operation: str, x: Tensor, axis: Axes, keep: bool, initial: Any, wh
 
 
 def amax(input: Tensor, axis: Axes = None, keepdims: bool = False, *, initial: Any = None, where: Any = None) -> Tensor:
-    """The largest of `initial` and the values where `where` holds. Ties share the gradient."""
+    """The largest value along one axis or several, by default of all elements. For its position too, use `max`.
+
+    `keepdims` keeps the axes, with size 1. `initial` is a number that takes part in every comparison. `where` is a Bool
+    mask of the elements that count, and needs `initial`. Equal largest values share the gradient.
+
+    >>> ops.amax(Tensor([[1, 5], [3, 2]]), 1, initial=4).tolist()
+    [5, 4]
+    """
     return _extreme("max", input, axis, keepdims, initial, where)
 
 
 def amin(input: Tensor, axis: Axes = None, keepdims: bool = False, *, initial: Any = None, where: Any = None) -> Tensor:
-    """The smallest of `initial` and the values where `where` holds. Ties share the gradient."""
+    """The smallest value along one axis or several, by default of all elements. For its position too, use `min`.
+
+    `keepdims` keeps the axes, with size 1. `initial` is a number that takes part in every comparison. `where` is a Bool
+    mask of the elements that count, and needs `initial`. Equal smallest values share the gradient.
+
+    >>> ops.amin(Tensor([[1, 5], [3, 2]]), 1).tolist()
+    [1, 2]
+    """
     return _extreme("min", input, axis, keepdims, initial, where)
 
 
@@ -275,12 +328,24 @@ def position_of(operation: str, x: Tensor, axis: int | None, keep: bool) -> Tens
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The int64 position of the first largest value along an axis, or in the flat tensor."""
+    """The int64 position of the first largest value along axis `dim`, or by default in the flattened tensor.
+
+    `keepdim` keeps the axis, with size 1.
+
+    >>> ops.argmax(Tensor([[1, 5, 5], [3, 2, 0]]), 1).tolist()
+    [1, 0]
+    """
     return position_of("max", input, dim, keepdim)
 
 
 def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The int32 position of the first smallest value along an axis, or in the flat tensor."""
+    """The int32 position of the first smallest value along an axis, or by default in the flattened tensor.
+
+    `keepdims` keeps the axis, with size 1.
+
+    >>> ops.argmin(Tensor([[1, 1, 5], [3, 2, 0]]), 1).tolist()
+    [0, 2]
+    """
     return E.cast(position_of("min", input, axis, keepdims), dtypes.int32)
 
 
@@ -296,12 +361,27 @@ def _with_position(
 def max(
     input: Tensor, axis: int | None = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
 ) -> tuple[Tensor, Tensor]:
-    """The largest values and their int64 positions. Of a tie, the first gets the gradient."""
+    """The largest values along an axis, and their int64 positions, as a pair.
+
+    With no axis, it searches the flattened tensor. Of equal values the first is chosen, and it alone gets the gradient.
+    `keepdims`, `initial` and `where` are as in `amax`, which gives only the values.
+
+    >>> values, positions = ops.max(Tensor([[1, 5], [3, 2]]), 1)
+    >>> values.tolist(), positions.tolist()
+    ([5, 3], [1, 0])
+    """
     return _with_position("max", input, axis, keepdims, initial, where)
 
 
 class ArgMaxWithValue(Primitive):
-    """The positions of the largest values along an axis, and then those values."""
+    """The positions of the largest values along `axis`, and then those values: the pair of `ops.max`, reversed.
+
+    The constructor takes the settings, and a call takes the tensor. `keep_dims` keeps the axis, with size 1.
+
+    >>> positions, values = ops.ArgMaxWithValue(axis=1)(Tensor([[1, 5], [3, 2]]))
+    >>> positions.tolist(), values.tolist()
+    ([1, 0], [5, 3])
+    """
 
     _function = staticmethod(max)
 
@@ -315,7 +395,15 @@ class ArgMaxWithValue(Primitive):
 def min(
     input: Tensor, axis: int | None = None, keepdims: bool = False, *, initial: Any = None, where: Any = None
 ) -> tuple[Tensor, Tensor]:
-    """The smallest values and their int64 positions. Of a tie, the first gets the gradient."""
+    """The smallest values along an axis, and their int64 positions, as a pair.
+
+    With no axis, it searches the flattened tensor. Of equal values the first is chosen, and it alone gets the gradient.
+    `keepdims`, `initial` and `where` are as in `amin`, which gives only the values.
+
+    >>> values, positions = ops.min(Tensor([[1, 5], [3, 2]]), 1)
+    >>> values.tolist(), positions.tolist()
+    ([1, 2], [0, 1])
+    """
     return _with_position("min", input, axis, keepdims, initial, where)
 
 
@@ -349,13 +437,27 @@ def _real_result(result: Tensor, x: Tensor) -> Tensor:
 
 
 def var(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    """The variance, with the divisor N - ddof."""
+    """The variance along one axis or several, by default of all elements.
+
+    The squared distances from the mean are divided by N - `ddof`, so `ddof=1` gives the unbiased estimate. `keepdims`
+    keeps the axes, with size 1.
+
+    >>> ops.var(Tensor([1.0, 3.0])).item(), ops.var(Tensor([1.0, 3.0]), ddof=1).item()
+    (1.0, 2.0)
+    """
     x = as_tensor(input)
     return _real_result(_variance(x, axis, ddof, keepdims), x)
 
 
 def std(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
-    """The standard deviation, with the divisor N - ddof. Its gradient is 0 where all values are equal."""
+    """The standard deviation along one axis or several, by default of all elements.
+
+    It is the square root of `var`, whose divisor is N - `ddof`. `keepdims` keeps the axes, with size 1. Where all
+    values are equal, the gradient is 0.
+
+    >>> ops.std(Tensor([[1.0, 5.0], [2.0, 2.0]]), 1).tolist()
+    [2.0, 0.0]
+    """
     x = as_tensor(input)
     return _real_result(safe_root(_variance(x, axis, ddof, keepdims)), x)
 
@@ -368,7 +470,13 @@ def safe_root(x: Tensor, degree: float = 2) -> Tensor:
 
 
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
-    """log(sum(exp(input))), without overflow. A row of -inf gives -inf, and a gradient of 0."""
+    """`log(sum(exp(input)))` along the axis or axes `dim`, computed so that large values do not overflow.
+
+    `keepdim` keeps the axes, with size 1. A row that is all -inf gives -inf, and a gradient of 0.
+
+    >>> round(ops.logsumexp(Tensor([100.0, 100.0]), 0).item(), 3)
+    100.693
+    """
     x = as_tensor(input)
     wide = widened(x)
     top = stop_gradient(amax(wide, dim, True, initial=-math.inf))
@@ -378,16 +486,32 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     return _real_result(E.where(is_empty, -math.inf, E.log(E.where(is_empty, 1, total)) + reshape(top, total.shape)), x)
 
 
-def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
-    """The running sum. Bools and integers of under 32 bits give int32."""
-    x = as_tensor(x)
+def dtype_of_running_totals(x: Tensor, dtype: Type | None) -> Type:
     is_narrow = dtypes.kind_of(x.dtype) <= Kind.INTEGER and x.dtype.itemsize < 4
-    x = E.cast(x, dtypes.as_dtype(dtype) if dtype is not None else dtypes.int32 if is_narrow else x.dtype)
+    return dtypes.as_dtype(dtype) if dtype is not None else dtypes.int32 if is_narrow else x.dtype
+
+
+def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
+    """The running sum along an axis, in the input's shape.
+
+    `dtype` is the type to compute in. Without it, bools and integers of under 32 bits give int32.
+
+    >>> ops.cumsum(Tensor([[1, 2, 3], [1, 1, 1]]), 1).tolist()
+    [[1, 3, 6], [1, 2, 3]]
+    """
+    x = as_tensor(x)
+    x = E.cast(x, dtype_of_running_totals(x, dtype))
     return reshape(CumSum(check.axis(axis, x.ndim))(reshape(x, x.shape or (1,))), x.shape)
 
 
 def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
-    """The running product. That of integers or bools is int64."""
+    """The running product along axis `dim`, in the input's shape.
+
+    `dtype` is the type to compute in. Without it, integers and bools give int64.
+
+    >>> ops.cumprod(Tensor([2, 3, 4]), 0).tolist()
+    [2, 6, 24]
+    """
     x = as_tensor(input)
     x = E.cast(x, _dtype_of_totals(x, dtype))
     wide = reshape(E.cast(x, dtypes.widened(x.dtype)), x.shape or (1,))
@@ -395,7 +519,13 @@ def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
 
 
 class Argmax(Primitive):
-    """The position of the first largest value along an axis."""
+    """The position of the first largest value along `axis`, which the result lacks.
+
+    The constructor takes the axis and `output_type`, which is int32 or int64. A call takes the tensor.
+
+    >>> ops.Argmax()(Tensor([[1, 5], [3, 2]])).tolist()
+    [1, 0]
+    """
 
     _operation = "max"
 

@@ -41,24 +41,28 @@ def _rounded(primitive: E.Elementwise, x: Any) -> Tensor:
 
 
 def floor(input: Numeric) -> Tensor:
-    """Round down."""
+    """Round each element down to a whole number. The dtype stays the same.
+
+    >>> ops.floor(Tensor([1.5, -1.5])).tolist()
+    [1.0, -2.0]
+    """
     return _rounded(E.floor, input)
 
 
 class Floor(Primitive):
-    """Calls `ops.floor`."""
-
     __call__ = staticmethod(floor)
 
 
 def ceil(input: Numeric) -> Tensor:
-    """Round up."""
+    """Round each element up to a whole number. The dtype stays the same.
+
+    >>> ops.ceil(Tensor([1.5, -1.5])).tolist()
+    [2.0, -1.0]
+    """
     return _rounded(E.ceil, input)
 
 
 class Ceil(Primitive):
-    """Calls `ops.ceil`."""
-
     __call__ = staticmethod(ceil)
 
 
@@ -68,8 +72,6 @@ def trunc(input: Numeric) -> Tensor:
 
 
 class Trunc(Primitive):
-    """Calls `ops.trunc`."""
-
     __call__ = staticmethod(trunc)
 
 
@@ -79,7 +81,15 @@ def frac(x: Tensor) -> Tensor:
 
 
 def round(input: Numeric, *, decimals: int = 0) -> Tensor:
-    """Round to a number of decimal places, and halves to even."""
+    """Round each element to `decimals` decimal places. A half goes to the even neighbour.
+
+    Negative `decimals` round to tens, hundreds and so on. The dtype stays the same.
+
+    >>> ops.round(Tensor([0.5, 1.5, 2.6])).tolist()
+    [0.0, 2.0, 3.0]
+    >>> ops.round(Tensor([1234]), decimals=-2).tolist()
+    [1200]
+    """
     x, decimals = as_tensor(input), check.integer("decimals", decimals)
     if decimals == 0 or (decimals > 0 and dtypes.is_integer(x.dtype)):
         return _rounded(E.round_even, x)
@@ -88,8 +98,6 @@ def round(input: Numeric, *, decimals: int = 0) -> Tensor:
 
 
 class Rint(Primitive):
-    """Calls `ops.round`."""
-
     __call__ = staticmethod(round)
 
 
@@ -101,19 +109,19 @@ class Round(Primitive):
 
 
 def abs(input: Numeric) -> Tensor:
-    """The absolute value. Its gradient at 0 is 0."""
+    """The absolute value of each element, or the magnitude of a complex one. The gradient at 0 is 0.
+
+    >>> ops.abs(Tensor([-2, 3])).tolist()
+    [2, 3]
+    """
     return bind(E.absolute, input)
 
 
 class Abs(Primitive):
-    """Calls `ops.abs`."""
-
     __call__ = staticmethod(abs)
 
 
 class ComplexAbs(Primitive):
-    """Calls `ops.abs`."""
-
     __call__ = staticmethod(abs)
 
 
@@ -121,13 +129,15 @@ absolute = abs
 
 
 def sign(input: Numeric) -> Tensor:
-    """-1, 0 or 1. NaN stays NaN."""
+    """-1 for each negative element, 0 for zero and 1 for each positive one, in the input's dtype. NaN stays NaN.
+
+    >>> ops.sign(Tensor([-5, 0, 2])).tolist()
+    [-1, 0, 1]
+    """
     return bind(E.sign, input)
 
 
 class Sign(Primitive):
-    """Calls `ops.sign`."""
-
     __call__ = staticmethod(sign)
 
 
@@ -151,30 +161,36 @@ def heaviside(input: Numeric, values: Numeric) -> Tensor:
 
 
 class Heaviside(Primitive):
-    """Calls `ops.heaviside`."""
-
     __call__ = staticmethod(heaviside)
 
 
 def maximum(input: Numeric, other: Numeric) -> Tensor:
-    """The larger of each pair; NaN if either is. A tie shares the gradient."""
+    """The larger of each pair of elements. Either operand may be a number, and the shapes broadcast.
+
+    If either element is NaN, so is the result. Equal elements share the gradient.
+
+    >>> ops.maximum(Tensor([1, 5]), Tensor([3, 2])).tolist()
+    [3, 5]
+    """
     return bind(E.maximum, input, other)
 
 
 class Maximum(Primitive):
-    """Calls `ops.maximum`."""
-
     __call__ = staticmethod(maximum)
 
 
 def minimum(input: Numeric, other: Numeric) -> Tensor:
-    """The smaller of each pair; NaN if either is. A tie shares the gradient."""
+    """The smaller of each pair of elements. Either operand may be a number, and the shapes broadcast.
+
+    If either element is NaN, so is the result. Equal elements share the gradient.
+
+    >>> ops.minimum(Tensor([1, 5]), Tensor([3, 2])).tolist()
+    [1, 2]
+    """
     return bind(E.minimum, input, other)
 
 
 class Minimum(Primitive):
-    """Calls `ops.minimum`."""
-
     __call__ = staticmethod(minimum)
 
 
@@ -185,8 +201,6 @@ def fmax(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Fmax(Primitive):
-    """Calls `ops.fmax`."""
-
     __call__ = staticmethod(fmax)
 
 
@@ -236,8 +250,6 @@ def nextafter(input: Tensor, other: Numeric) -> Tensor:
 
 
 class NextAfter(Primitive):
-    """Calls `ops.nextafter`."""
-
     __call__ = staticmethod(nextafter)
 
 
@@ -263,9 +275,7 @@ def nan_to_num(
     return E.where(isnan(x), nan or 0.0, E.where(isposinf(x), high, E.where(isneginf(x), low, x)))
 
 
-class NanToNum(Primitive):
-    """Calls `ops.nan_to_num`."""
-
+class NanToNum(Primitive, calls=nan_to_num):
     def __init__(self, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> None:
         self.nan, self.posinf, self.neginf = nan, posinf, neginf
 

@@ -31,13 +31,15 @@ _SHIFT = 10  # the asymptotic series are exact to double precision from here on
 
 
 def erf(input: Numeric) -> Tensor:
-    """The error function."""
+    """The error function of each element: 2 / sqrt(pi) times the integral of exp(-t ** 2) from 0 to it.
+
+    >>> round(ops.erf(Tensor(1.0)).item(), 4)
+    0.8427
+    """
     return bind(E.erf, input)
 
 
 class Erf(Primitive):
-    """Calls `ops.erf`."""
-
     __call__ = staticmethod(erf)
 
 
@@ -47,8 +49,6 @@ def erfc(input: Numeric) -> Tensor:
 
 
 class Erfc(Primitive):
-    """Calls `ops.erfc`."""
-
     __call__ = staticmethod(erfc)
 
 
@@ -87,8 +87,6 @@ def lgamma(input: Tensor) -> Tensor:
 
 
 class Lgamma(Primitive):
-    """Calls `ops.lgamma`."""
-
     __call__ = staticmethod(lgamma)
 
 
@@ -98,9 +96,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     return in_double(lambda x: _lgamma(along_nodes(x) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi), input)
 
 
-class Mvlgamma(Primitive):
-    """Calls `ops.mvlgamma`."""
-
+class Mvlgamma(Primitive, calls=mvlgamma):
     def __init__(self, p: int) -> None:
         self.p = p
 
@@ -124,8 +120,6 @@ def digamma(input: Tensor) -> Tensor:
 
 
 class Digamma(Primitive):
-    """Calls `ops.digamma`."""
-
     __call__ = staticmethod(digamma)
 
 
@@ -155,8 +149,6 @@ def zeta(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Zeta(Primitive):
-    """Calls `ops.zeta`."""
-
     __call__ = staticmethod(zeta)
 
 
@@ -170,8 +162,6 @@ def polygamma(n: Any, input: Tensor) -> Tensor:
 
 
 class Polygamma(Primitive):
-    """Calls `ops.polygamma`."""
-
     __call__ = staticmethod(polygamma)
 
 
@@ -205,8 +195,6 @@ def igamma(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Igamma(Primitive):
-    """Calls `ops.igamma`."""
-
     __call__ = staticmethod(igamma)
 
 
@@ -216,8 +204,6 @@ def igammac(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Igammac(Primitive):
-    """Calls `ops.igammac`."""
-
     __call__ = staticmethod(igammac)
 
 
@@ -265,8 +251,6 @@ def erfinv(input: Tensor) -> Tensor:
 
 
 class Erfinv(Primitive):
-    """Calls `ops.erfinv`."""
-
     __call__ = staticmethod(erfinv)
 
 

@@ -175,9 +175,7 @@ def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return running_extreme(input, axis, largest=True)
 
 
-class Cummax(Primitive):
-    """Calls `ops.cummax`."""
-
+class Cummax(Primitive, calls=cummax):
     _function = staticmethod(cummax)
 
     def __init__(self, axis: int) -> None:
@@ -193,9 +191,7 @@ def cummin(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return values, E.cast(positions, dtypes.int32)
 
 
-class Cummin(Cummax):
-    """Calls `ops.cummin`."""
-
+class Cummin(Cummax, calls=cummin):
     _function = staticmethod(cummin)
 
 
@@ -292,7 +288,15 @@ class Median(Primitive):
 
 
 class CumSum(Primitive):
-    """The running sum. `exclusive` leaves out each entry's own value; `reverse` runs from the end."""
+    """The running sum along an axis, in the input's shape and dtype. A call takes the tensor and the axis.
+
+    With `exclusive`, each sum leaves out the entry's own value. With `reverse`, the sums run from the end.
+
+    >>> ops.CumSum(exclusive=True)(Tensor([1, 2, 3]), 0).tolist()
+    [0, 1, 3]
+    >>> ops.CumSum(reverse=True)(Tensor([1, 2, 3]), 0).tolist()
+    [6, 5, 3]
+    """
 
     def __init__(self, exclusive: bool = False, reverse: bool = False) -> None:
         self.exclusive, self.reverse = exclusive, reverse

@@ -34,9 +34,7 @@ def bartlett_window(window_length: int, periodic: bool = True, *, dtype: Type | 
     return _window(window_length, periodic, dtype, lambda t: 1 - abs(t))
 
 
-class BartlettWindow(Primitive):
-    """Calls `ops.bartlett_window`."""
-
+class BartlettWindow(Primitive, calls=bartlett_window):
     _function = staticmethod(bartlett_window)
 
     def __init__(self, periodic: bool = True, dtype: Type = dtypes.float32) -> None:
@@ -53,9 +51,7 @@ def blackman_window(window_length: int, periodic: bool = True, *, dtype: Type | 
     )
 
 
-class BlackmanWindow(BartlettWindow):
-    """Calls `ops.blackman_window`."""
-
+class BlackmanWindow(BartlettWindow, calls=blackman_window):
     _function = staticmethod(blackman_window)
 
 
@@ -66,9 +62,7 @@ def hamming_window(
     return _window(window_length, periodic, dtype, lambda t: alpha + beta * np.cos(np.pi * t))
 
 
-class HammingWindow(Primitive):
-    """Calls `ops.hamming_window`."""
-
+class HammingWindow(Primitive, calls=hamming_window):
     def __init__(
         self, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, dtype: Type = dtypes.float32
     ) -> None:

@@ -18,35 +18,41 @@ __all__ = [
 
 
 def sin(input: Numeric) -> Tensor:
-    """The sine."""
+    """The sine of each element, which is an angle in radians.
+
+    >>> round(ops.sin(Tensor(np.pi / 6)).item(), 4)
+    0.5
+    """
     return bind(E.sin, input)
 
 
 class Sin(Primitive):
-    """Calls `ops.sin`."""
-
     __call__ = staticmethod(sin)
 
 
 def cos(input: Numeric) -> Tensor:
-    """The cosine."""
+    """The cosine of each element, which is an angle in radians.
+
+    >>> round(ops.cos(Tensor(np.pi / 3)).item(), 4)
+    0.5
+    """
     return bind(E.cos, input)
 
 
 class Cos(Primitive):
-    """Calls `ops.cos`."""
-
     __call__ = staticmethod(cos)
 
 
 def tan(input: Numeric) -> Tensor:
-    """The tangent."""
+    """The tangent of each element, which is an angle in radians.
+
+    >>> round(ops.tan(Tensor(np.pi / 4)).item(), 4)
+    1.0
+    """
     return bind(E.tan, input)
 
 
 class Tan(Primitive):
-    """Calls `ops.tan`."""
-
     __call__ = staticmethod(tan)
 
 
@@ -56,8 +62,6 @@ def asin(input: Numeric) -> Tensor:
 
 
 class Asin(Primitive):
-    """Calls `ops.asin`."""
-
     __call__ = staticmethod(asin)
 
 
@@ -72,8 +76,6 @@ def acos(input: Numeric) -> Tensor:
 
 
 class ACos(Primitive):
-    """Calls `ops.acos`."""
-
     __call__ = staticmethod(acos)
 
 
@@ -86,8 +88,6 @@ def atan(input: Numeric) -> Tensor:
 
 
 class Atan(Primitive):
-    """Calls `ops.atan`."""
-
     __call__ = staticmethod(atan)
 
 
@@ -100,8 +100,6 @@ def atan2(input: Numeric, other: Numeric) -> Tensor:
 
 
 class Atan2(Primitive):
-    """Calls `ops.atan2`."""
-
     __call__ = staticmethod(atan2)
 
 
@@ -114,8 +112,6 @@ def sinh(input: Numeric) -> Tensor:
 
 
 class Sinh(Primitive):
-    """Calls `ops.sinh`."""
-
     __call__ = staticmethod(sinh)
 
 
@@ -125,19 +121,19 @@ def cosh(input: Numeric) -> Tensor:
 
 
 class Cosh(Primitive):
-    """Calls `ops.cosh`."""
-
     __call__ = staticmethod(cosh)
 
 
 def tanh(input: Numeric) -> Tensor:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of each element, which squashes it into the range from -1 to 1.
+
+    >>> [round(y, 4) for y in ops.tanh(Tensor([0.0, 1.0, -20.0])).tolist()]
+    [0.0, 0.7616, -1.0]
+    """
     return bind(E.tanh, input)
 
 
 class Tanh(Primitive):
-    """Calls `ops.tanh`."""
-
     __call__ = staticmethod(tanh)
 
 
@@ -147,8 +143,6 @@ def asinh(input: Numeric) -> Tensor:
 
 
 class Asinh(Primitive):
-    """Calls `ops.asinh`."""
-
     __call__ = staticmethod(asinh)
 
 
@@ -161,8 +155,6 @@ def acosh(input: Numeric) -> Tensor:
 
 
 class Acosh(Primitive):
-    """Calls `ops.acosh`."""
-
     __call__ = staticmethod(acosh)
 
 
@@ -175,8 +167,6 @@ def atanh(input: Numeric) -> Tensor:
 
 
 class Atanh(Primitive):
-    """Calls `ops.atanh`."""
-
     __call__ = staticmethod(atanh)
 
 
@@ -196,8 +186,6 @@ def sinc(input: Tensor) -> Tensor:
 
 
 class Sinc(Primitive):
-    """Calls `ops.sinc`."""
-
     __call__ = staticmethod(sinc)
 
 

@@ -39,7 +39,13 @@ def in_full_precision(x: Any, formula: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """max(input, 0). With `inplace`, the input is overwritten and returned."""
+    """Replace each negative element with zero: `max(input, 0)`.
+
+    With `inplace`, the input is overwritten and returned.
+
+    >>> ops.relu(Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
     if inplace:
         assign(input, E.relu(input))
         return input
@@ -47,29 +53,39 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 class ReLU(Primitive):
-    """Calls `ops.relu`."""
-
     __call__ = staticmethod(relu)
 
 
 def relu6(x: Tensor) -> Tensor:
-    """min(max(x, 0), 6). The gradient is 0 on both limits."""
+    """Limit each element to the range from 0 to 6. The gradient is 0 on both limits.
+
+    >>> ops.relu6(Tensor([-1.0, 2.0, 9.0])).tolist()
+    [0.0, 2.0, 6.0]
+    """
     return E.relu6(x)
 
 
 class ReLU6(Primitive):
-    """Calls `ops.relu6`."""
-
     __call__ = staticmethod(relu6)
 
 
 def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
-    """`input` above zero, and `alpha * input` elsewhere."""
+    """Keep each positive element, and multiply the others by the slope `alpha`.
+
+    >>> ops.leaky_relu(Tensor([-4.0, 2.0]), alpha=0.25).tolist()
+    [-1.0, 2.0]
+    """
     return bind(E.leak, input, input, alpha)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """Leaky ReLU with one slope, or one for each channel, which is axis 1."""
+    """Keep each positive element, and multiply the others by a slope from the tensor `weight`, which can be learned.
+
+    `weight` holds one slope, or one for each channel of an input (batch, channels, ...).
+
+    >>> ops.prelu(Tensor([[-4.0, -4.0], [1.0, 1.0]]), Tensor([0.5, 0.25])).tolist()
+    [[-2.0, -1.0], [1.0, 1.0]]
+    """
     x, slopes = as_tensor(input), as_tensor(weight)
     if slopes.ndim > 1 or slopes.size not in (1, *x.shape[1:2]):
         raise check.error(ValueError, f"a weight of shape {slopes.shape} does not match axis 1 of shape {x.shape}.")
@@ -78,8 +94,6 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 class PReLU(Primitive):
-    """Calls `ops.prelu`."""
-
     __call__ = staticmethod(prelu)
 
 
@@ -88,13 +102,15 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
 
 
 def elu(input_x: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` above zero, and `alpha * (exp(x) - 1)` elsewhere."""
+    """The exponential linear unit: `x` above zero, and `alpha * (exp(x) - 1)` elsewhere.
+
+    >>> [round(y, 4) for y in ops.elu(Tensor([-1.0, 2.0])).tolist()]
+    [-0.6321, 2.0]
+    """
     return in_full_precision(input_x, lambda x: _elu(x, alpha))
 
 
-class Elu(Primitive):
-    """Calls `ops.elu`."""
-
+class Elu(Primitive, calls=elu):
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = alpha
 
@@ -109,32 +125,46 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return in_full_precision(x, lambda x: E.where(x > 0, x, alpha * E.expm1(clamp(x, max=0) / alpha)))
 
 
-class CeLU(Elu):
-    """Calls `ops.celu`."""
-
+class CeLU(Elu, calls=celu):
     def __call__(self, input_x: Tensor) -> Tensor:
         return celu(input_x, self.alpha)
 
 
 def selu(input_x: Tensor) -> Tensor:
-    """ELU with the constants that keep a unit variance."""
+    """The scaled exponential linear unit: about `1.0507 * elu(x, alpha=1.6733)`.
+
+    These constants keep a mean of 0 and a variance of 1 from layer to layer.
+
+    >>> [round(y, 4) for y in ops.selu(Tensor([-50.0, 1.0])).tolist()]
+    [-1.7581, 1.0507]
+    """
     return in_full_precision(input_x, lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772))
 
 
 class SeLU(Primitive):
-    """Calls `ops.selu`."""
-
     __call__ = staticmethod(selu)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """x times the normal distribution function of x, or with "tanh" the usual approximation of that."""
+    """The Gaussian error linear unit: `x` times the chance that a standard normal number is below `x`.
+
+    `approximate="tanh"` computes `0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))` instead.
+
+    >>> [round(y, 4) for y in ops.gelu(Tensor([-1.0, 1.0])).tolist()]
+    [-0.1587, 0.8413]
+    """
     is_exact = check.choice("approximate", approximate, ("none", "tanh")) == "none"
     return bind(gated.gelu if is_exact else gated.gelu_tanh, as_tensor(input))
 
 
 class GeLU(Primitive):
-    """GELU in its tanh form."""
+    """GELU in its approximate form: `0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))`.
+
+    The function `ops.gelu` computes the exact form by default.
+
+    >>> round(ops.GeLU()(Tensor(1.0)).item(), 4)
+    0.8412
+    """
 
     def __call__(self, input: Tensor) -> Tensor:
         return gelu(input, "tanh")
@@ -145,50 +175,70 @@ class Gelu(GeLU):
 
 
 def sigmoid(input: Tensor) -> Tensor:
-    """1 / (1 + exp(-input))."""
+    """Squash each element into the range from 0 to 1: `1 / (1 + exp(-input))`.
+
+    >>> [round(y, 4) for y in ops.sigmoid(Tensor([0.0, 2.0])).tolist()]
+    [0.5, 0.8808]
+    """
     return bind(E.sigmoid, input)
 
 
 class Sigmoid(Primitive):
-    """Calls `ops.sigmoid`."""
-
     __call__ = staticmethod(sigmoid)
 
 
 def silu(input: Tensor) -> Tensor:
-    """input * sigmoid(input)."""
+    """The sigmoid linear unit, also called swish: `input * sigmoid(input)`.
+
+    >>> [round(y, 4) for y in ops.silu(Tensor([0.0, 2.0])).tolist()]
+    [0.0, 1.7616]
+    """
     return bind(gated.silu, as_tensor(input))
 
 
 def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
-    """log(1 + exp(beta * x)) / beta, or x itself where beta * x is above `threshold`."""
+    """A smooth ReLU: `log(1 + exp(beta * x)) / beta`.
+
+    A larger `beta` makes the bend sharper. Where `beta * x` is above `threshold`, the result is `x` itself.
+
+    >>> [round(y, 4) for y in ops.softplus(Tensor([0.0, 30.0])).tolist()]
+    [0.6931, 30.0]
+    """
     return in_full_precision(input, lambda x: E.where(x * beta > threshold, x, log_one_plus_exp(x * beta) / beta))
 
 
 class Softplus(Primitive):
-    """Calls `ops.softplus`."""
-
     __call__ = staticmethod(softplus)
 
 
 def logsigmoid(x: Tensor) -> Tensor:
-    """log(sigmoid(x)), without underflow."""
+    """`log(sigmoid(x))`, computed so that a very negative `x` does not give minus infinity.
+
+    >>> [round(y, 4) for y in ops.logsigmoid(Tensor([0.0, -200.0])).tolist()]
+    [-0.6931, -200.0]
+    """
     return in_full_precision(x, lambda x: -log_one_plus_exp(-x))
 
 
 def mish(x: Tensor) -> Tensor:
-    """x * tanh(softplus(x))."""
+    """The Mish activation of each element: `x * tanh(softplus(x))`.
+
+    >>> round(ops.mish(Tensor(1.0)).item(), 4)
+    0.8651
+    """
     return in_full_precision(x, lambda x: x * E.tanh(log_one_plus_exp(x)))
 
 
 class Mish(Primitive):
-    """Calls `ops.mish`."""
-
     __call__ = staticmethod(mish)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
-    """Limit values to a range. The gradient is 0 on both limits."""
+    """Limit each element to the range from `min_val` to `max_val`. The gradient is 0 on both limits.
+
+    >>> ops.hardtanh(Tensor([-3.0, 0.5, 3.0])).tolist()
+    [-1.0, 0.5, 1.0]
+    """
     if min_val > max_val:
         raise check.error(ValueError, f"min_val {min_val} is above max_val {max_val}.")
     x = as_tensor(input)
@@ -196,24 +246,28 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tens
 
 
 def hardsigmoid(input: Tensor) -> Tensor:
-    """relu6(x + 3) / 6."""
+    """A sigmoid of straight lines, which rises from 0 at -3 to 1 at 3: `relu6(x + 3) / 6`.
+
+    >>> ops.hardsigmoid(Tensor([-4.0, 0.0, 4.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
     return in_full_precision(input, lambda x: relu6(x + 3) / 6)
 
 
 class HSigmoid(Primitive):
-    """Calls `ops.hardsigmoid`."""
-
     __call__ = staticmethod(hardsigmoid)
 
 
 def hardswish(input: Tensor) -> Tensor:
-    """x * relu6(x + 3) / 6."""
+    """A cheap stand-in for `silu`: `x * relu6(x + 3) / 6`.
+
+    >>> [round(y, 4) for y in ops.hardswish(Tensor([1.5, 4.0])).tolist()]
+    [1.125, 4.0]
+    """
     return bind(gated.hardswish, as_tensor(input))
 
 
 class HSwish(Primitive):
-    """Calls `ops.hardswish`."""
-
     __call__ = staticmethod(hardswish)
 
 
@@ -230,9 +284,7 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
     return value * sigmoid(gate)
 
 
-class GLU(Primitive):
-    """Calls `ops.glu`."""
-
+class GLU(Primitive, calls=glu):
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -250,14 +302,18 @@ def _softmax(x: Tensor, axis: Any, log: bool) -> Tensor:
 
 
 def softmax(input: Tensor, axis: int = -1, *, dtype: Type | None = None) -> Tensor:
-    """exp(x) / sum(exp(x)) along an axis, without overflow. `dtype` converts the input first."""
+    """Turn the scores along an axis into probabilities that add up to 1: `exp(x) / sum(exp(x))`.
+
+    Large scores do not overflow. The result has the input's shape. `dtype` converts the input first.
+
+    >>> ops.softmax(Tensor([[1000.0, 1000.0], [0.0, -np.inf]])).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
     x = as_tensor(input)
     return _softmax(x if dtype is None else E.cast(x, dtypes.as_dtype(dtype)), axis, log=False)
 
 
-class Softmax(Primitive):
-    """Softmax along an axis."""
-
+class Softmax(Primitive, calls=softmax):
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -266,13 +322,15 @@ class Softmax(Primitive):
 
 
 def log_softmax(logits: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of softmax, without underflow."""
+    """The logarithm of `softmax` along an axis, computed so that a tiny probability does not give minus infinity.
+
+    >>> ops.log_softmax(Tensor([0.0, -200.0])).tolist()
+    [0.0, -200.0]
+    """
     return _softmax(as_tensor(logits), axis, log=True)
 
 
-class LogSoftmax(Primitive):
-    """The logarithm of softmax along an axis."""
-
+class LogSoftmax(Primitive, calls=log_softmax):
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -286,14 +344,10 @@ def fast_gelu(x: Tensor) -> Tensor:
 
 
 class FastGeLU(Primitive):
-    """Calls `ops.fast_gelu`."""
-
     __call__ = staticmethod(fast_gelu)
 
 
 class FastGelu(Primitive):
-    """Calls `ops.fast_gelu`."""
-
     __call__ = staticmethod(fast_gelu)
 
 
@@ -303,9 +357,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return E.where(E.absolute(x) <= lambd, 0, x)
 
 
-class HShrink(Primitive):
-    """Calls `ops.hardshrink`."""
-
+class HShrink(Primitive, calls=hardshrink):
     def __init__(self, lambd: float = 0.5) -> None:
         self.lambd = lambd
 
@@ -320,9 +372,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return in_full_precision(input, lambda x: x - clamp(x, -lambd, lambd))
 
 
-class SoftShrink(HShrink):
-    """Calls `ops.softshrink`."""
-
+class SoftShrink(HShrink, calls=softshrink):
     def __call__(self, input: Tensor) -> Tensor:
         return softshrink(input, self.lambd)
 
@@ -338,8 +388,6 @@ def softsign(x: Tensor) -> Tensor:
 
 
 class Softsign(Primitive):
-    """Calls `ops.softsign`."""
-
     __call__ = staticmethod(softsign)
 
 

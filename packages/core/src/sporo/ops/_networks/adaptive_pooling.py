@@ -89,13 +89,18 @@ def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """Average down to a given (height, width), in which None keeps the input's size."""
+    """Average each channel of (batch, channels, height, width) down to `output_size`.
+
+    That is one size or (height, width), in which None keeps the input's size. The windows follow from the two sizes,
+    and overlap where one does not divide the other. A size of 1 is global average pooling.
+
+    >>> ops.adaptive_avg_pool2d(Tensor([[[[1.0, 3.0], [5.0, 7.0]]]]), (None, 1)).tolist()
+    [[[[2.0], [6.0]]]]
+    """
     return adaptive_avg_pool(2, as_tensor(input), output_size)
 
 
-class AdaptiveAvgPool2D(Primitive):
-    """Calls `ops.adaptive_avg_pool2d`."""
-
+class AdaptiveAvgPool2D(Primitive, calls=adaptive_avg_pool2d):
     def __init__(self, output_size: OutputSize) -> None:
         self.output_size = output_size
 
@@ -108,15 +113,20 @@ def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_avg_pool(3, as_tensor(input), output_size)
 
 
-class AdaptiveAvgPool3D(AdaptiveAvgPool2D):
-    """Calls `ops.adaptive_avg_pool3d`."""
-
+class AdaptiveAvgPool3D(AdaptiveAvgPool2D, calls=adaptive_avg_pool3d):
     def __call__(self, input_x: Tensor) -> Tensor:
         return adaptive_avg_pool3d(input_x, self.output_size)
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
-    """Take maxima down to a given (height, width), and with `return_indices` their positions in the flattened map."""
+    """Reduce each channel of (batch, channels, height, width) to `output_size`, by the largest value of each window.
+
+    `output_size` is one size or (height, width), and the windows follow from it. With `return_indices`, the result is a
+    pair, whose second tensor holds each value's position in its flattened channel.
+
+    >>> ops.adaptive_max_pool2d(Tensor([[[[1.0, 3.0], [7.0, 5.0]]]]), (2, 1)).tolist()
+    [[[[3.0], [7.0]]]]
+    """
     values, positions = adaptive_max_pool(2, as_tensor(input), output_size)
     return (values, positions) if return_indices else values
 

@@ -14,7 +14,6 @@ from sporo.ops._networks.windows import (
     check_image,
     checked_format,
     in_format,
-    only_format,
     per_axis,
     window_for,
 )
@@ -54,7 +53,13 @@ def conv1d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlate (batch, in, length) with a weight (out, in / groups, kernel). See `conv2d`."""
+    """Slide the filters `weight` (out, in / groups, kernel) over `input` (batch, in, length), and add `bias` (out,).
+
+    The result is (batch, out, new length). The other arguments are those of `conv2d`, for one axis.
+
+    >>> ops.conv1d(Tensor([[[1.0, 2.0, 4.0]]]), Tensor([[[-1.0, 1.0]]])).tolist()
+    [[[1.0, 2.0]]]
+    """
     return convolve(1, input, weight, bias, stride, pad_mode, padding, dilation, groups)
 
 
@@ -68,9 +73,14 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlate (batch, in, height, width) with a weight (out, in / groups, *kernel).
+    """Slide the filters `weight` (out, in / groups, *kernel) over `input` (batch, in, height, width).
 
-    `pad_mode` is "valid", "same", or "pad" with `padding`: one amount, one an axis, or (top, bottom, left, right).
+    The result is (batch, out, new height, new width), plus `bias` (out,) if that is given. The filters are not flipped.
+    `stride` is the step between windows and `dilation` that between a window's taps, each as one number or one for each
+    axis. `groups` splits the channels into so many sets, each with filters of its own.
+
+    `pad_mode="valid"` pads nothing, and "same" pads so that each size becomes ceil(size / stride). "pad" adds the zeros
+    that `padding` names: one amount, one for each axis, or (top, bottom, left, right).
 
     >>> ops.conv2d(ops.ones((1, 1, 2, 3)), ops.ones((1, 1, 2, 2))).tolist()
     [[[[4.0, 4.0]]]]
@@ -79,7 +89,18 @@ def conv2d(
 
 
 class Conv2D(Primitive):
-    """Correlate an image with a weight (out, in / group, *kernel), which for "NHWC" has its input channels last."""
+    """A 2-D convolution with no bias. The constructor takes the settings, and a call takes the image and the weight.
+
+    The image is (batch, in, height, width) and the weight is (out_channel, in / group, *kernel_size). With
+    `data_format="NHWC"`, both have their input channels last, and the result has its channels last. `pad` and `group`
+    are the `padding` and `groups` of `ops.conv2d`, which explains the settings. `mode` must be 1.
+
+    >>> ops.Conv2D(4, 3, pad_mode="same", stride=2)(ops.ones((1, 2, 8, 8)), ops.ones((4, 2, 3, 3))).shape
+    (1, 4, 4, 4)
+    """
+
+    _rank = 2
+    _formats: tuple[str, ...] = ("NCHW", "NHWC")
 
     def __init__(
         self,
@@ -93,21 +114,25 @@ class Conv2D(Primitive):
         group: int = 1,
         data_format: str = "NCHW",
     ) -> None:
-        self.out_channel, self.kernel_size = out_channel, per_axis("kernel_size", kernel_size, 2)
+        self.out_channel, self.kernel_size = out_channel, per_axis("kernel_size", kernel_size, self._rank)
         self.mode, self.pad_mode, self.pad = check.choice("mode", mode, [1]), pad_mode, pad
         self.stride, self.dilation, self.group = stride, dilation, check.integer("group", group, minimum=1)
-        self.data_format = checked_format(data_format)
+        self.data_format = check.choice("data_format", data_format, self._formats)
 
-    def _checked(self, weight: Tensor) -> Tensor:
+    def _checked(self, weight: Tensor, *channels: int) -> Tensor:
         weight = channels_first(weight, self.data_format)
-        if weight.shape[:1] + weight.shape[2:] != (self.out_channel, *self.kernel_size):
-            wanted = f"{self.out_channel} output channels and a kernel of {self.kernel_size}"
-            raise check.error(ValueError, f"the weight of shape {weight.shape} does not have {wanted}.")
+        if weight.shape[: len(channels)] + weight.shape[2:] != channels + self.kernel_size:
+            wanted = f"the channels {channels} first, and a kernel of {self.kernel_size}"
+            raise check.error(ValueError, f"the weight of shape {weight.shape} must have {wanted}.")
         return weight
 
+    def _convolved(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        weight = self._checked(weight, self.out_channel)
+        settings = self.stride, self.pad_mode, self.pad, self.dilation, self.group
+        return in_format(self.data_format, x, lambda image: convolve(self._rank, image, weight, bias, *settings))
+
     def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
-        arguments = self._checked(weight), None, self.stride, self.pad_mode, self.pad, self.dilation, self.group
-        return in_format(self.data_format, x, lambda image: conv2d(image, *arguments))
+        return self._convolved(x, weight, None)
 
 
 def conv3d(
@@ -120,12 +145,19 @@ def conv3d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlate (batch, in, depth, height, width) with a weight (out, in / groups, *kernel). See `conv2d`."""
+    """Slide the filters `weight` (out, in / groups, *kernel) over `input` (batch, in, depth, height, width).
+
+    The result is (batch, out, new depth, new height, new width). The other arguments are those of `conv2d`, for three
+    axes.
+
+    >>> ops.conv3d(ops.ones((1, 1, 2, 2, 3)), ops.ones((1, 1, 2, 2, 2))).tolist()
+    [[[[[8.0, 8.0]]]]]
+    """
     return convolve(3, input, weight, bias, stride, pad_mode, padding, dilation, groups)
 
 
-class Conv3D(Primitive):
-    """Calls `ops.conv3d`."""
+class Conv3D(Conv2D, calls=conv3d):
+    _rank, _formats = 3, ("NCDHW",)
 
     def __init__(
         self,
@@ -139,24 +171,20 @@ class Conv3D(Primitive):
         group: int = 1,
         data_format: str = "NCDHW",
     ) -> None:
-        self.out_channel, self.kernel_size = out_channel, per_axis("kernel_size", kernel_size, 3)
-        self.mode, self.pad_mode, self.pad = check.choice("mode", mode, [1]), pad_mode, pad
-        self.stride, self.dilation, self.group = stride, dilation, group
-        self.data_format = only_format(data_format, "NCDHW")
-
-    def _checked(self, weight: Tensor, *channels: int) -> Tensor:
-        if weight.shape[: len(channels)] + weight.shape[2:] != channels + self.kernel_size:
-            wanted = f"start with {channels} and end in {self.kernel_size}"
-            raise check.error(ValueError, f"the weight of shape {weight.shape} must {wanted}.")
-        return weight
+        super().__init__(out_channel, kernel_size, mode, pad_mode, pad, stride, dilation, group, data_format)
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        window = self.stride, self.pad_mode, self.pad, self.dilation
-        return conv3d(x, self._checked(weight, self.out_channel), bias, *window, self.group)
+        return self._convolved(x, weight, bias)
 
 
 class BiasAdd(Primitive):
-    """Add one value to each channel."""
+    """Add one value to each channel. A call takes the input and a bias of shape (channels,).
+
+    The channels are axis 1 or, with `data_format="NHWC"`, the last axis.
+
+    >>> ops.BiasAdd()(ops.zeros((2, 2)), Tensor([1.0, 5.0])).tolist()
+    [[1.0, 5.0], [1.0, 5.0]]
+    """
 
     def __init__(self, data_format: str = "NCHW") -> None:
         self.data_format = checked_format(data_format, "NCDHW")

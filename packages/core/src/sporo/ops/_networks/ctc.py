@@ -105,9 +105,7 @@ def ctc_loss(
     return reduced(losses, reduction, dtype), E.cast(E.where(table < _NEVER / 2, -math.inf, table), dtype)
 
 
-class CTCLossV2(Primitive):
-    """Calls `ops.ctc_loss`."""
-
+class CTCLossV2(Primitive, calls=ctc_loss):
     def __init__(self, blank: int = 0, reduction: str = "none", zero_infinity: bool = False) -> None:
         self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
 

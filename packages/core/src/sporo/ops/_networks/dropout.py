@@ -27,7 +27,13 @@ def drop(x: Tensor, kept: Tensor, p: float) -> Tensor:
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | None = None) -> Tensor:
-    """In training, zero each value with probability `p` and scale the others by 1 / (1 - p)."""
+    """Zero each element with probability `p`, and scale the others by 1 / (1 - p), so that the mean is kept.
+
+    With `training=False`, the input comes back as it is. `seed` is as in `rand`.
+
+    >>> sorted(set(ops.dropout(ops.ones(100), p=0.5).tolist()))
+    [0.0, 2.0]
+    """
     x = as_tensor(input)
     if not 0 <= p <= 1:
         raise check.error(ValueError, f"p must be in [0, 1], but is {p}.")
@@ -35,7 +41,15 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, seed: int | No
 
 
 class Dropout(Primitive):
-    """Keep each value with probability `keep_prob`, scaled up. Gives the result and the mask of kept values."""
+    """Keep each element with probability `keep_prob` and divide it by that; zero the others.
+
+    A call gives the result and a mask of the same dtype, with 1 for each kept element. It always drops, in training or
+    not. `Seed0` and `Seed1` together choose a stream of random numbers; if both are 0, the global one is used.
+
+    >>> result, mask = ops.Dropout(keep_prob=0.5)(ops.ones(8))
+    >>> result.tolist() == (2 * mask).tolist()
+    True
+    """
 
     def __init__(self, keep_prob: float = 0.5, Seed0: int = 0, Seed1: int = 0) -> None:
         if not 0 < keep_prob <= 1:

@@ -84,10 +84,17 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
 ) -> Tensor:
-    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`.
+    """Resize the spatial axes of (batch, channels, *spatial) to `size`, or by `scale_factor`. Give one of the two.
 
-    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
-    the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded size.
+    `mode` is "nearest", "nearest-exact", "area", "linear" (one spatial axis), "bilinear" or "bicubic" (two), or
+    "trilinear" (three). With `align_corners`, the centres of the corner pixels stay in place; without it, the outer
+    edges do. With `recompute_scale_factor`, the positions follow from the rounded size and not from `scale_factor`
+    itself.
+
+    >>> ops.interpolate(Tensor([[[1.0, 3.0]]]), size=4).tolist()
+    [[[1.0, 1.0, 3.0, 3.0]]]
+    >>> ops.interpolate(Tensor([[[1.0, 3.0]]]), size=3, mode="linear", align_corners=True).tolist()
+    [[[1.0, 2.0, 3.0]]]
     """
     cubic = SHARP_CUBIC if align_corners else SOFT_CUBIC  # MindSpore's choice; PyTorch's is always the sharp one
     return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, cubic)
@@ -136,9 +143,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False)
     return reshape(grid, (shape[0], *shape[2:], rank))
 
 
-class AffineGrid(UpsampleTrilinear3D):
-    """Calls `ops.affine_grid`."""
-
+class AffineGrid(UpsampleTrilinear3D, calls=affine_grid):
     def __call__(self, theta: Tensor, output_size: Sequence[int]) -> Tensor:  # type: ignore[override]
         return affine_grid(theta, output_size, self.align_corners)
 
@@ -211,10 +216,15 @@ def _neighbours(
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
-    """Sample (batch, channels, *spatial) at the points of a grid (batch, *output size, 2 or 3).
+    """Read an image (batch, channels, *spatial) at the points of `grid` (batch, *output size, 2 or 3).
 
-    A point is (x, y) or (x, y, z), each in [-1, 1]. `mode` is "bilinear", "nearest" or "bicubic". Outside the image,
-    `padding_mode` gives "zeros", the "border" or a "reflection".
+    The result is (batch, channels, *output size). A point is (x, y) or (x, y, z), where x runs along the last axis. -1
+    and 1 are the outer edges of the image or, with `align_corners`, the centres of its outer pixels. `mode` is
+    "bilinear", "nearest" or "bicubic". Outside the image, `padding_mode` gives "zeros", the "border" or a "reflection".
+
+    >>> image, points = Tensor([[[[1.0, 2.0], [3.0, 4.0]]]]), Tensor([[[[1.0, -1.0], [0.0, 0.0]]]])
+    >>> ops.grid_sample(image, points, align_corners=True).tolist()
+    [[[[2.0, 2.5]]]]
     """
     x, grid = as_tensor(input), as_tensor(grid)
     check.choice("mode", mode, ("bilinear", "nearest", "bicubic"))
@@ -238,9 +248,7 @@ def grid_sample(
     return E.cast(move_axis(sampled, x.ndim - 1, 1), dtypes.floating(x.dtype))
 
 
-class GridSampler2D(Primitive):
-    """Calls `ops.grid_sample`."""
-
+class GridSampler2D(Primitive, calls=grid_sample):
     _rank = 2
 
     def __init__(
@@ -260,7 +268,14 @@ class GridSampler3D(GridSampler2D):
 
 
 class ResizeBilinearV2(Primitive):
-    """Resize an image by linear interpolation. With neither flag, the top left corners of pixels line up."""
+    """Resize images by linear interpolation. A call takes (batch, channels, height, width) and the new (height, width).
+
+    By default, the top left corners of the old and new pixels line up. With `align_corners` the centres of the corner
+    pixels do, and with `half_pixel_centers` the outer edges of the images. At most one of the two may be set.
+
+    >>> ops.ResizeBilinearV2(align_corners=True)(Tensor([[[[1.0, 3.0]]]]), (1, 3)).tolist()
+    [[[[1.0, 2.0, 3.0]]]]
+    """
 
     def __init__(self, align_corners: bool = False, half_pixel_centers: bool = False) -> None:
         if align_corners and half_pixel_centers:
@@ -293,7 +308,13 @@ class ResizeBicubic(ResizeBilinearV2):
 
 
 class ResizeNearestNeighbor(ResizeBilinearV2):
-    """Resize an image by taking the nearest pixel."""
+    """Resize images (batch, channels, height, width) to `size`, a (height, width), by copying the nearest pixel.
+
+    The constructor takes the size, and the flags of `ResizeBilinearV2`. A call takes the images.
+
+    >>> ops.ResizeNearestNeighbor((1, 4))(Tensor([[[[1.0, 3.0]]]])).tolist()
+    [[[[1.0, 1.0, 3.0, 3.0]]]]
+    """
 
     def __init__(self, size: Sequence[int], align_corners: bool = False, half_pixel_centers: bool = False) -> None:
         super().__init__(align_corners, half_pixel_centers)

@@ -74,19 +74,38 @@ def pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Type]:
 
 
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    """(input - target) ** 2. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
+    """The squared error, `(input - target) ** 2`. `reduction` takes its "mean" or its "sum", or with "none" leaves it.
+
+    The two shapes broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> ops.mse_loss(Tensor([1.0, 5.0]), Tensor([0.0, 2.0])).item()
+    5.0
+    """
     x, y, dtype = pair(input, target)
     return reduced((x - y) ** 2, reduction, dtype)
 
 
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    """|input - target|. The two broadcast, except that shapes such as (n, 1) and (n,) are paired."""
+    """The absolute error, `|input - target|`. `reduction` takes its "mean" or its "sum", or with "none" leaves it.
+
+    The two shapes broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> ops.l1_loss(Tensor([1.0, 5.0]), Tensor([0.0, 2.0])).item()
+    2.0
+    """
     x, y, dtype = pair(input, target)
     return reduced(E.absolute(x - y), reduction, dtype)
 
 
 def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none") -> Tensor:
-    """Quadratic for differences below `beta`, and linear above."""
+    """A loss that is quadratic for small errors and linear for large ones, so that outliers weigh less.
+
+    For a distance d = |input - target| below `beta` it is `0.5 * d ** 2 / beta`, and otherwise `d - 0.5 * beta`.
+    `reduction` is "mean", "sum" or "none", which here is the default.
+
+    >>> ops.smooth_l1_loss(Tensor([0.5, 3.0]), ops.zeros(2)).tolist()
+    [0.125, 2.5]
+    """
     if beta < 0:
         raise check.error(ValueError, f"beta must not be negative, but is {beta}.")
     x, y, dtype = pair(input, target)
@@ -95,9 +114,7 @@ def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: 
     return reduced(E.where(gap < beta, near * near * (0.5 / beta), gap - 0.5 * beta) if beta else gap, reduction, dtype)
 
 
-class SmoothL1Loss(Primitive):
-    """Calls `ops.smooth_l1_loss`."""
-
+class SmoothL1Loss(Primitive, calls=smooth_l1_loss):
     def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
         self.beta, self.reduction = beta, reduction
 
@@ -118,16 +135,22 @@ def _log_of_chance(x: Tensor) -> Tensor:
 def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """Cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
+    """The cross-entropy of probabilities p for labels y of the same shape: `-(y * log(p) + (1 - y) * log(1 - p))`.
+
+    Despite its name, `logits` holds the probabilities; for raw scores, use `binary_cross_entropy_with_logits`. 1e-12 is
+    added inside each logarithm, to keep it finite. `weight` multiplies each element's loss, and `reduction` is "mean",
+    "sum" or "none".
+
+    >>> round(ops.binary_cross_entropy(Tensor([0.5, 0.5]), Tensor([1.0, 0.0])).item(), 4)
+    0.6931
+    """
     p, y, dtype = pair(logits, labels)
     _check_same_shape(p, y)
     losses = -(y * _log_of_chance(p) + (1 - y) * _log_of_chance(1 - p))
     return reduced(weighted(losses, weight), reduction, dtype)
 
 
-class BinaryCrossEntropy(Primitive):
-    """Calls `ops.binary_cross_entropy`."""
-
+class BinaryCrossEntropy(Primitive, calls=binary_cross_entropy):
     def __init__(self, reduction: str = "mean") -> None:
         self.reduction = reduction
 
@@ -142,7 +165,14 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+    """The binary cross-entropy of `sigmoid(input)` for a `target` of the same shape, computed without overflow.
+
+    `weight` multiplies each element's loss, and `pos_weight` only the term of the positive class; both broadcast to the
+    input. `reduction` is "mean", "sum" or "none".
+
+    >>> round(ops.binary_cross_entropy_with_logits(Tensor([0.0]), Tensor([1.0]), pos_weight=Tensor([2.0])).item(), 4)
+    1.3863
+    """
     x, y, dtype = pair(input, target)
     _check_same_shape(x, y)
     losses = weighted(y, pos_weight, "pos_weight") * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
@@ -150,15 +180,18 @@ def binary_cross_entropy_with_logits(
 
 
 class SigmoidCrossEntropyWithLogits(Primitive):
-    """The binary cross-entropy of each logit."""
+    """The binary cross-entropy of `sigmoid(logits)` for labels of the same shape, with one loss for each element.
+
+    >>> losses = ops.SigmoidCrossEntropyWithLogits()(Tensor([0.0, 100.0]), Tensor([1.0, 0.0]))
+    >>> [round(loss, 4) for loss in losses.tolist()]
+    [0.6931, 100.0]
+    """
 
     def __call__(self, logits: Tensor, label: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(logits, label, reduction="none")
 
 
-class BCEWithLogitsLoss(BinaryCrossEntropy):
-    """Calls `ops.binary_cross_entropy_with_logits`."""
-
+class BCEWithLogitsLoss(BinaryCrossEntropy, calls=binary_cross_entropy_with_logits):
     def __call__(
         self, input: Tensor, target: Tensor, weight: Tensor | None = None, posWeight: Tensor | None = None
     ) -> Tensor:
@@ -166,7 +199,14 @@ class BCEWithLogitsLoss(BinaryCrossEntropy):
 
 
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
-    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" is sum / batch size."""
+    """The Kullback-Leibler divergence: `labels * (log(labels) - logits)`, for two tensors of one shape.
+
+    `logits` holds log-probabilities, and `labels` holds probabilities. `reduction` is "mean", "sum", "none", or
+    "batchmean", which divides the sum by the batch size and so gives the mean divergence of a row.
+
+    >>> round(ops.kl_div(Tensor([[0.5, 0.5]]).log(), Tensor([[1.0, 0.0]]), "batchmean").item(), 4)
+    0.6931
+    """
     x, y, dtype = pair(logits, labels)
     _check_same_shape(x, y)
     is_empty = y <= 0
@@ -176,9 +216,7 @@ def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     return reduced(losses, reduction, dtype)
 
 
-class KLDivLoss(Primitive):
-    """The Kullback-Leibler divergence, as `ops.kl_div` gives it."""
-
+class KLDivLoss(Primitive, calls=kl_div):
     def __init__(self, reduction: str = "mean") -> None:
         self.reduction = reduction
 
@@ -241,7 +279,16 @@ def nll_loss(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The loss of log-probabilities for integer labels. The other arguments are those of `cross_entropy`."""
+    """The negative log-likelihood: minus the entry of `inputs` that each integer label in `target` names.
+
+    `inputs` holds log-probabilities (batch, classes, ...), as from `log_softmax`, and `target` is (batch, ...).
+    `weight` has one factor for each class, and labels equal to `ignore_index` do not count. `label_smoothing` spreads
+    that share of each label evenly over all classes. `reduction` is "sum", "none" or "mean", which divides by the total
+    weight of the labels that count.
+
+    >>> ops.nll_loss(Tensor([[-1.0, -2.0], [-3.0, -4.0]]), Tensor([1, 0])).item()
+    2.5
+    """
     smoothing = _checked_smoothing(label_smoothing)
     return _label_loss(as_tensor(inputs), as_tensor(target), weight, ignore_index, reduction, smoothing, is_log=True)
 
@@ -286,7 +333,14 @@ def cross_entropy(
 
 
 class SoftmaxCrossEntropyWithLogits(Primitive):
-    """Each row's loss for labels that are probabilities, and its gradient."""
+    """The cross-entropy of logits (batch, classes) for labels that are probabilities, such as one-hot rows.
+
+    A call gives each row's loss, and that loss's gradient for the logits, which is `softmax(logits) - labels`.
+
+    >>> loss, gradient = ops.SoftmaxCrossEntropyWithLogits()(ops.zeros((1, 2)), Tensor([[1.0, 0.0]]))
+    >>> round(loss.item(), 4), gradient.tolist()
+    (0.6931, [[-0.5, 0.5]])
+    """
 
     def __call__(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         labels = broadcast_to(labels, logits.shape)

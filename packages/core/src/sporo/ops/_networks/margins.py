@@ -73,9 +73,7 @@ def multi_margin_loss(
     return reduced(losses if weight is None else losses * Take(0)(weight, labels), reduction, dtypes.floating(x.dtype))
 
 
-class MultiMarginLoss(Primitive):
-    """Calls `ops.multi_margin_loss`."""
-
+class MultiMarginLoss(Primitive, calls=multi_margin_loss):
     def __init__(self, p: int = 1, margin: float = 1.0, reduction: str = "mean") -> None:
         self.p, self.margin, self.reduction = p, margin, reduction
 

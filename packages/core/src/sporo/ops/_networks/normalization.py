@@ -73,9 +73,16 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel, which is axis 1, by the running statistics or, in training, by the batch's own.
+    """Normalise each channel of (batch, channels, ...): `(x - mean) / sqrt(variance + eps) * weight + bias`.
 
-    Training also moves the running statistics in place by `momentum`, towards the mean and the unbiased variance.
+    The other four tensors have shape (channels,). Outside training, the mean and the variance are the running ones. In
+    training they are the batch's own, and the running ones are changed in place: each moves by the share `momentum`
+    towards the batch's mean and its unbiased variance.
+
+    >>> mean, variance = ops.zeros(1), ops.ones(1)
+    >>> y = ops.batch_norm(Tensor([[1.0], [3.0]]), mean, variance, ops.ones(1), ops.zeros(1), True, momentum=0.5, eps=0)
+    >>> y.tolist(), mean.tolist(), variance.tolist()
+    ([[-1.0], [1.0]], [1.0], [1.5])
     """
     x = _floating(input_x)
     if x.ndim < 2:
@@ -123,7 +130,14 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    """Give the last axes a mean of 0 and a variance of 1, then multiply by `weight` and add `bias`.
+
+    `normalized_shape` holds the sizes of those axes, and is also the shape of `weight` and `bias`. `eps` is added to
+    the variance.
+
+    >>> ops.layer_norm(Tensor([[1.0, 3.0], [8.0, 0.0]]), (2,), eps=0).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
     x, shape = _floating(input), check.shape(normalized_shape, "normalized_shape")
     if not shape or x.shape[-len(shape) :] != shape:
         raise check.error(ValueError, f"the input of shape {x.shape} does not end in {shape}.")
@@ -162,7 +176,14 @@ def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, T
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """Normalise each example over each group of channels."""
+    """Split the channels of (batch, channels, ...) into `num_groups`, and normalise each group of each example.
+
+    A group gets a mean of 0 and a variance of 1, with `eps` added to the variance. `weight` and `bias`, of shape
+    (channels,), then scale and shift each channel.
+
+    >>> ops.group_norm(Tensor([[1.0, 3.0, 8.0, 0.0]]), 2, eps=0).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
     x, groups = _floating(input), check.integer("num_groups", num_groups, minimum=1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise check.error(ValueError, f"axis 1 of shape {x.shape} does not split into {groups} groups.")
@@ -177,10 +198,14 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that the ids name. An id outside the table, a negative one too, is an IndexError.
+    """Look up the rows of the table `weight` (rows, width) that the ids in `input` name. Gives (*input.shape, width).
 
-    The row `padding_idx` gets no gradient. Rows longer than `max_norm` are first shortened, in `weight` itself.
+    An id outside the table, a negative one too, is an IndexError. The row `padding_idx` gets no gradient. Rows that are
+    used and whose norm of order `norm_type` is above `max_norm` are first shortened, in `weight` itself.
     `scale_grad_by_freq` divides a row's gradient by the number of times that it is used.
+
+    >>> ops.embedding(Tensor([1, 1, 0]), Tensor([[1.0, 2.0], [3.0, 4.0]])).tolist()
+    [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]
     """
     ids, table = as_index(as_tensor(input)), as_tensor(weight)
     if table.ndim != 2 or (padding_idx is not None and not -len(table) <= padding_idx < len(table)):

@@ -28,7 +28,14 @@ __all__ = [
 
 
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
-    """Every patch of an image as a column: (batch, channels * kernel area, patches)."""
+    """Copy every patch of images (batch, channels, height, width) into a column of its own.
+
+    The result is (batch, channels * kernel area, patches). The patches are the windows of a convolution with these
+    settings, each of which is one number or (height, width). Unlike PyTorch's, `Tensor.unfold` is this function too.
+
+    >>> ops.unfold(Tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]]), 2).tolist()
+    [[[1.0, 2.0], [2.0, 3.0], [4.0, 5.0], [5.0, 6.0]]]
+    """
     x = as_tensor(input)
     check_image(x.shape, 2)
     window = window_for(x.shape[2:], kernel_size, stride, "pad", padding, dilation)
@@ -58,9 +65,7 @@ def channel_shuffle(x: Tensor, groups: int) -> Tensor:
     return reshape(move_axis(reshape(x, (len(x), groups, x.shape[1] // groups, *x.shape[2:])), 1, 2), x.shape)
 
 
-class ChannelShuffle(Primitive):
-    """Calls `ops.channel_shuffle`."""
-
+class ChannelShuffle(Primitive, calls=channel_shuffle):
     def __init__(self, group: int) -> None:
         self.group = group
 
@@ -121,7 +126,13 @@ def _reordered_blocks(x: Tensor, split: tuple[int, ...], order: tuple[int, ...],
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Turn (..., channels * r * r, height, width) into (..., channels, height * r, width * r)."""
+    """Trade channels for resolution: each r * r channels become one, with a block of r by r pixels for each old pixel.
+
+    r is `upscale_factor`, so (..., channels * r * r, height, width) gives (..., channels, height * r, width * r).
+
+    >>> ops.pixel_shuffle(Tensor([1, 2, 3, 4]).reshape(4, 1, 1), 2).tolist()
+    [[[1, 2], [3, 4]]]
+    """
     x, r = as_tensor(input), check.integer("upscale_factor", upscale_factor, minimum=1)
     if x.ndim < 3 or x.shape[-3] % (r * r):
         raise check.error(ValueError, f"shape {x.shape} must end in (a multiple of {r * r}, height, width).")

@@ -76,9 +76,14 @@ def max_pool2d(
     return_indices: bool = False,
     ceil_mode: bool = False,
 ) -> Any:
-    """The largest value in each window, and with `return_indices` its int64 position in the flattened map.
+    """The largest value in each window of images (batch, channels, height, width).
 
-    The stride defaults to the kernel size.
+    Each setting is one number or (height, width), and the stride defaults to the kernel size. Padding is never the
+    largest value. `ceil_mode` keeps a last window that hangs over the edge. With `return_indices`, the result is a
+    pair, whose second tensor holds each value's int64 position in its flattened channel.
+
+    >>> ops.max_pool2d(Tensor([[[[1.0, 2.0, 8.0, 3.0], [4.0, 0.0, 5.0, 6.0]]]]), 2).tolist()
+    [[[[4.0, 8.0]]]]
     """
     stride = kernel_size if stride is None else stride
     values, positions = max_pool(2, as_tensor(x), kernel_size, stride, "pad", padding, dilation, ceil_mode)
@@ -128,7 +133,14 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window of (batch, channels, length). The stride defaults to 1."""
+    """The mean of each window of (batch, channels, length). Note that the stride defaults to 1.
+
+    `padding` adds zeros at both ends, which count towards the mean unless `count_include_pad` is False. `ceil_mode`
+    keeps a last window that hangs over the edge.
+
+    >>> ops.avg_pool1d(Tensor([[[1.0, 3.0, 7.0]]]), 2).tolist()
+    [[[2.0, 5.0]]]
+    """
     return avg_pool(1, as_tensor(input_x), kernel_size, stride, "pad", padding, ceil_mode, count_include_pad)
 
 
@@ -141,7 +153,14 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = 0,
 ) -> Tensor:
-    """The mean of each window, or its sum over `divisor_override`. The stride defaults to 1."""
+    """The mean of each window of images (batch, channels, height, width). Note that the stride defaults to 1.
+
+    `padding` adds zeros, which count towards the mean unless `count_include_pad` is False. `ceil_mode` keeps a last
+    window that hangs over the edge. A `divisor_override` other than 0 divides each window's sum in place of its size.
+
+    >>> ops.avg_pool2d(Tensor([[[[1.0, 2.0, 8.0, 3.0], [5.0, 0.0, 5.0, 4.0]]]]), 2, 2).tolist()
+    [[[[2.0, 5.0]]]]
+    """
     x = as_tensor(input_x)
     return avg_pool(2, x, kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
 
@@ -262,7 +281,14 @@ def max_unpool3d(
 
 
 class MaxPool(Primitive):
-    """The largest value in each window of an image."""
+    """The largest value in each window of images. The constructor takes the settings, and a call takes the images.
+
+    They are (batch, channels, height, width), or have their channels last with `data_format="NHWC"`. `pad_mode="valid"`
+    pads nothing, and "same" pads so that each size becomes ceil(size / stride).
+
+    >>> ops.MaxPool((1, 2), (1, 2), "same")(Tensor([[[[1.0, 3.0, -7.0]]]])).tolist()
+    [[[[3.0, -7.0]]]]
+    """
 
     def __init__(
         self, kernel_size: Sizes = 1, strides: Sizes = 1, pad_mode: str = "valid", data_format: str = "NCHW"
@@ -279,7 +305,11 @@ class MaxPool(Primitive):
 
 
 class AvgPool(MaxPool):
-    """The mean of each window of an image. Padding is not counted."""
+    """The mean of each window of images, with the settings of `MaxPool`. Padding does not count towards the mean.
+
+    >>> ops.AvgPool((1, 2), (1, 2), "same")(Tensor([[[[1.0, 3.0, 7.0]]]])).tolist()
+    [[[[2.0, 7.0]]]]
+    """
 
     def _pooled(self, x: Tensor) -> Tensor:
         return avg_pool(2, x, self.kernel_size, self.strides, self.pad_mode, 0)
@@ -372,8 +402,8 @@ class MaxPool3DWithArgmax(MaxPoolWithArgmaxV2):
         self.data_format = only_format(data_format, "NCDHW")
 
 
-class MaxUnpool2D(Primitive):
-    """Calls `ops.max_unpool2d`. A stride of 0 is the kernel's size."""
+class MaxUnpool2D(Primitive, calls=max_unpool2d):
+    """A stride of 0 is the kernel's size."""
 
     _formats = ("NCHW", "NHWC")
 
@@ -396,7 +426,7 @@ class MaxUnpool2D(Primitive):
         return movedim(result, 1, axis)
 
 
-class MaxUnpool3D(MaxUnpool2D):
-    """Calls `ops.max_unpool3d`. A stride of 0 is the kernel's size."""
+class MaxUnpool3D(MaxUnpool2D, calls=max_unpool3d):
+    """A stride of 0 is the kernel's size."""
 
     _formats = ("NCDHW", "NDHWC")

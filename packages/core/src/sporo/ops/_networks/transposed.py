@@ -68,7 +68,15 @@ def conv3d_transpose(
 
 
 class Conv2DTranspose(Conv2D):
-    """The gradient of `Conv2D` for its input, whose shape is `input_size`. `pad_list` overrides the padding."""
+    """A transposed convolution: the gradient of a `Conv2D` with the same settings, for its input.
+
+    A call takes `dout`, which is shaped like that convolution's result, its `weight`, and `input_size`, the shape of
+    its input and so of this result. `pad_list` (top, bottom, left, right) overrides `pad_mode` and `pad`.
+
+    >>> spread = ops.Conv2DTranspose(1, 2, stride=2)
+    >>> spread(Tensor([[[[1.0, 2.0]]]]), ops.ones((1, 1, 2, 2)), (1, 1, 2, 4)).tolist()
+    [[[[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 2.0, 2.0]]]]
+    """
 
     def __init__(
         self,
@@ -98,9 +106,7 @@ class Conv2DTranspose(Conv2D):
         return result
 
 
-class Conv3DTranspose(Conv3D):
-    """Calls `ops.conv3d_transpose`."""
-
+class Conv3DTranspose(Conv3D, calls=conv3d_transpose):
     def __init__(
         self,
         in_channel: int,

@@ -1,12 +1,25 @@
 """Reading the arguments of methods that have more than one form."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sporo._core.base import check
 
 UNSET: Any = object()
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def shares_text(function: Callable[..., Any]) -> Callable[[Method], Method]:
+    """For a method that is a function of `ops` but for its signature: that function's text follows the method's."""
+
+    def documented(method: Method) -> Method:
+        method.__doc__ = f"{method.__doc__}\n\nIt calls `ops.{function.__name__}`:\n\n{inspect.getdoc(function)}"
+        return method
+
+    return documented
 
 
 def sizes_of(arguments: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.tensor.box import Box, Tensor
-from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 from sporo.ops._math import operators
 from sporo.ops._math.arithmetic import scaled
 
@@ -92,27 +92,42 @@ class ArithmeticMethods(Box):
     xlogy = ops.xlogy
 
     def add(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
-        """self + alpha * other."""
+        """`self + alpha * other`, element by element. `other` is a tensor or a number, and the shapes broadcast.
+
+        >>> Tensor([1, 2]).add(Tensor([1, 3]), alpha=10).tolist()
+        [11, 32]
+        """
         return ops.add(self, scaled(other, alpha))
 
     def sub(self: Tensor, other: Any = UNSET, *, alpha: float = 1, y: Any = UNSET) -> Tensor:
-        """self - alpha * other."""
+        """`self - alpha * other`, element by element. The shapes broadcast, and `y` is another name for `other`.
+
+        >>> Tensor([10, 20]).sub(Tensor([1, 3]), alpha=2).tolist()
+        [8, 14]
+        """
         return ops.subtract(self, either("other", other, y), alpha=alpha)
 
+    @shares_text(ops.mul)
     def multiply(self: Tensor, value: Any) -> Tensor:
         """self * value."""
         return ops.mul(self, value)
 
+    @shares_text(ops.remainder)
     def remainder(self: Tensor, other: Any = UNSET, *, divisor: Any = UNSET) -> Tensor:
         """self % other, which has the sign of `other`."""
         return ops.remainder(self, either("other", other, divisor))
 
+    @shares_text(ops.float_power)
     def float_power(self: Tensor, other: Any) -> Tensor:
         """self ** other, in float64 or complex128."""
         return ops.float_power(self, other)
 
     def round(self: Tensor, decimals: int | None = 0) -> Tensor:
-        """Round to a number of decimal places, and halves to even."""
+        """Round each element to `decimals` decimal places. A half goes to the even neighbour, and the dtype stays.
+
+        >>> Tensor([0.5, 1.5, 2.6]).round().tolist()
+        [0.0, 2.0, 3.0]
+        """
         return ops.round(self, decimals=decimals or 0)
 
     __round__ = round

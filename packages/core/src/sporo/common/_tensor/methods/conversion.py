@@ -7,6 +7,7 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.base.callsite import known_as
 from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -25,12 +26,25 @@ class ConversionMethods(Box):
         return self.dtype.is_signed
 
     def astype(self: Tensor, dtype: Any, copy: bool = True) -> Tensor:
-        """Convert to a dtype. For the same dtype, this is a view."""
+        """Convert to a dtype, which may also be given as a NumPy type or by its name. Floats are cut towards zero.
+
+        If the dtype is already right, the result is a view or, with `copy=False`, this tensor itself.
+
+        >>> Tensor([1.9, -1.9]).astype("int32").tolist()
+        [1, -1]
+        """
         dtype = dtypes.as_dtype(dtype)
         return ops.cast(self, dtype) if dtype is not self.dtype else ops.reshape(self, self.shape) if copy else self
 
     def to(self: Tensor, *args: Any, non_blocking: bool = False, copy: bool = False, **kwargs: Any) -> Tensor:
-        """Convert to a dtype, a device, or those of another tensor: by position, or as `dtype`, `device`, `other`."""
+        """Convert to a dtype, move to a device such as "CPU", or take both from another tensor.
+
+        Give them by position, or as `dtype`, `device` and `other`. With `copy`, the result is a copy even if nothing
+        changes. A move is always complete before anything reads it, so `non_blocking` changes nothing.
+
+        >>> Tensor([1, 2]).to(ms.float32).tolist()
+        [1.0, 2.0]
+        """
         flags = [arg for arg in args if isinstance(arg, bool)]
         result, dtype, copy = self, self.dtype, copy or flags[1:] == [True]
         for name in kwargs:
@@ -47,7 +61,11 @@ class ConversionMethods(Box):
         return ops.identity(result) if copy and dtype is self.dtype else ops.cast(result, dtype)
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
-        """Convert to another tensor's dtype."""
+        """Convert to the dtype of `other`.
+
+        >>> Tensor([1, 2]).type_as(Tensor(0.5)).tolist()
+        [1.0, 2.0]
+        """
         return ops.cast(self, other.dtype)
 
     def set_dtype(self: Tensor, dtype: Type) -> Type:
@@ -59,12 +77,12 @@ class ConversionMethods(Box):
         return str(self.dtype) if dtype is None else ops.cast(self, dtype)
 
 
-def converter(dtype: Type) -> Callable[[Tensor], Tensor]:
+def converter(name: str, dtype: Type) -> Callable[[Tensor], Tensor]:
     def method(self: Tensor) -> Tensor:
         return ops.cast(self, dtype)
 
-    method.__doc__ = f"Convert to {dtype._name}."
-    return method
+    example = f">>> Tensor([1, 0]).{name}().dtype == ms.{dtype._name}\nTrue"
+    return known_as(name, f"Convert to {dtype._name}, as `ops.cast` does.\n\n{example}", method)
 
 
 class Converters(Box):
@@ -72,12 +90,12 @@ class Converters(Box):
 
     __slots__ = ()
 
-    bfloat16 = converter(dtypes.bfloat16)
-    bool = converter(dtypes.bool_)
-    byte = converter(dtypes.uint8)
-    double = converter(dtypes.float64)
-    float = converter(dtypes.float32)
-    half = converter(dtypes.float16)
-    int = converter(dtypes.int32)
-    long = converter(dtypes.int64)
-    short = converter(dtypes.int16)
+    bfloat16 = converter("bfloat16", dtypes.bfloat16)
+    bool = converter("bool", dtypes.bool_)
+    byte = converter("byte", dtypes.uint8)
+    double = converter("double", dtypes.float64)
+    float = converter("float", dtypes.float32)
+    half = converter("half", dtypes.float16)
+    int = converter("int", dtypes.int32)
+    long = converter("long", dtypes.int64)
+    short = converter("short", dtypes.int16)

@@ -8,6 +8,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
+from sporo.common._tensor.methods.arguments import shares_text
 from sporo.common._tensor.methods.storage import placed
 from sporo.ops._arrays.random import draw_bernoulli, stream_of
 
@@ -18,11 +19,19 @@ class CreationMethods(Box):
     multinomial = ops.multinomial
 
     def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
-        """Zeros, by default of this tensor's dtype."""
+        """A new tensor of zeros with shape `size`, by default of this tensor's dtype.
+
+        >>> Tensor([7]).new_zeros((1, 2)).tolist()
+        [[0, 0]]
+        """
         return ops.zeros(size, dtype or self.dtype)
 
     def new_ones(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
-        """Ones, by default of this tensor's dtype."""
+        """A new tensor of ones with shape `size`, by default of this tensor's dtype.
+
+        >>> Tensor([7]).new_ones((1, 2)).tolist()
+        [[1, 1]]
+        """
         return ops.ones(size, dtype or self.dtype)
 
     def new_full(self: Tensor, size: int | Sequence[int], fill_value: Any, *, dtype: Type | None = None) -> Tensor:
@@ -35,6 +44,7 @@ class CreationMethods(Box):
         """A tensor to be filled later, by default of this one's dtype. It holds zeros."""
         return placed(self.new_zeros(size, dtype), device)
 
+    @shares_text(ops.full_like)
     def fill(self: Tensor, value: Any) -> Tensor:
         """A new tensor like this one, with one value everywhere."""
         return ops.full_like(self, value)

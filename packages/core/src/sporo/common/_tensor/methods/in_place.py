@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.base import check, tree
 from sporo._core.base.callsite import known_as
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import writes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
 from sporo.ops._arrays.random import draw_integers, draw_normal, draw_uniform, stream_of
@@ -32,10 +34,19 @@ def become(self: Tensor, result: Tensor) -> Tensor:
     return self
 
 
+def _fitting(self: Tensor, operand: Any) -> Any:
+    """A list of integers counts as int64, so the result would wrap on its way back into a narrower tensor."""
+    if isinstance(operand, list | tuple) and dtypes.is_integer(self.dtype):
+        require_fit(self.dtype, *tree.leaves(operand))
+    return operand
+
+
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The method that overwrites its tensor with the function's result."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        for operand in (*args, *kwargs.values()):
+            _fitting(self, operand)
         return become(self, function(self, *args, **kwargs))
 
     return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
@@ -57,32 +68,84 @@ class InPlaceMethods(Box):
     sign_ = in_place(ops.sign)
 
     def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
-        """Add alpha * other in place."""
-        return become(self, ops.add(self, scaled(other, alpha)))
+        """Add `alpha * other` to this tensor in place, and return it.
+
+        `other` must broadcast to this tensor's shape. The dtype stays, so an integer tensor takes no floats.
+
+        >>> x = Tensor([1, 2])
+        >>> _ = x.add_(1, alpha=10)
+        >>> x.tolist()
+        [11, 12]
+        """
+        return become(self, ops.add(self, _fitting(self, scaled(other, alpha))))
 
     def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
-        """Subtract alpha * other in place."""
-        return become(self, ops.subtract(self, other, alpha=alpha))
+        """Subtract `alpha * other` from this tensor in place, and return it.
+
+        `other` must broadcast to this tensor's shape. The dtype stays, so an integer tensor takes no floats.
+
+        >>> x = Tensor([1.0, 2.0])
+        >>> _ = x.sub_(Tensor([2.0, 8.0]), alpha=0.5)
+        >>> x.tolist()
+        [0.0, -2.0]
+        """
+        return become(self, ops.sub(self, _fitting(self, scaled(other, alpha))))
 
     def mul_(self: Tensor, other: Any) -> Tensor:
-        """Multiply in place."""
-        return become(self, ops.mul(self, other))
+        """Multiply this tensor by `other` in place, and return it.
+
+        `other` must broadcast to this tensor's shape. The dtype stays, so an integer tensor takes no floats.
+
+        >>> x = Tensor([1, 2])
+        >>> _ = x.mul_(3)
+        >>> x.tolist()
+        [3, 6]
+        """
+        return become(self, ops.mul(self, _fitting(self, other)))
 
     def div_(self: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-        """Divide in place."""
+        """Divide this tensor by `other` in place, and return it.
+
+        `rounding_mode` is as in `ops.div`. An integer tensor needs one, since it cannot hold a fraction.
+
+        >>> x = Tensor([1.0, 3.0])
+        >>> _ = x.div_(2)
+        >>> x.tolist()
+        [0.5, 1.5]
+        """
         return become(self, ops.div(self, other, rounding_mode=rounding_mode))
 
     def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
-        """Overwrite every element with `src`, which broadcasts and converts."""
+        """Overwrite every element with `src`, and return this tensor.
+
+        `src` is broadcast to this tensor's shape and converted to its dtype. `non_blocking` changes nothing.
+
+        >>> x = ops.zeros((2, 2))
+        >>> _ = x.copy_(Tensor([1, 2]))
+        >>> x.tolist()
+        [[1.0, 2.0], [1.0, 2.0]]
+        """
         writes.assign(self, src)
         return self
 
     def fill_(self: Tensor, value: Any) -> Tensor:
-        """Set every element to one value."""
+        """Set every element to `value`, and return this tensor. Filling a view writes to the tensor that it shows.
+
+        >>> x = Tensor([1, 2, 3])
+        >>> _ = x[1:].fill_(7)
+        >>> x.tolist()
+        [1, 7, 7]
+        """
         return self.copy_(ops.fill(self.dtype, (), value))
 
     def zero_(self: Tensor) -> Tensor:
-        """Set every element to zero."""
+        """Set every element to zero, and return this tensor.
+
+        >>> x = Tensor([1, 2])
+        >>> _ = x.zero_()
+        >>> x.tolist()
+        [0, 0]
+        """
         return self.copy_(0)
 
     def scatter_(
@@ -92,6 +155,7 @@ class InPlaceMethods(Box):
         src = either("src", src, value)
         if check.choice("reduce", reduce, (None, "add", "multiply")) != "multiply":
             return become(self, ops.tensor_scatter_elements(self, index, src, dim, reduce or "none"))
+        src = as_tensor(src, self.dtype) if isinstance(src, list | tuple) else src
         places = ops.gather_elements(ops.reshape(ops.arange(self.size), self.shape), dim, index)
         factors = (
             ops.full_like(index, src, dtype=self.dtype) if np.ndim(src) == 0 else src[tuple(map(slice, index.shape))]

@@ -14,6 +14,7 @@ from sporo._core.tensor.box import Box, Tensor
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.ops._arrays import scatter as scatter_ops
 from sporo.ops._arrays.scatter import put_entries
+from sporo.ops._math.arithmetic import scaled
 
 
 class IndexingMethods(Box):
@@ -32,12 +33,26 @@ class IndexingMethods(Box):
     slice_scatter = ops.slice_scatter
 
     def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """`gather(dim, index)` is `ops.gather_elements`; `gather(input_indices, axis)` is `ops.gather`."""
+        """Pick elements by index, in one of two forms.
+
+        `gather(dim, index)` picks one element for each index, as `ops.gather_elements` does. `gather(input_indices,
+        axis, batch_dims=0)` picks whole entries of an axis, as `ops.gather` does.
+
+        >>> x = Tensor([[1, 2], [3, 4]])
+        >>> x.gather(1, Tensor([[1], [0]])).tolist()
+        [[2], [3]]
+        >>> x.gather(Tensor([1, 0]), 1).tolist()
+        [[2, 1], [4, 3]]
+        """
         is_elementwise = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
         return ops.gather_elements(self, *args, **kwargs) if is_elementwise else ops.gather(self, *args, **kwargs)
 
     def index_select(self: Tensor, axis: int = UNSET, index: Tensor = UNSET, *, dim: int = UNSET) -> Tensor:
-        """The entries of an axis that a vector of indices names."""
+        """Pick the entries of an axis that the vector `index` names. `dim` is another name for `axis`.
+
+        >>> Tensor([[1, 2, 3], [4, 5, 6]]).index_select(1, Tensor([2, 0])).tolist()
+        [[3, 1], [6, 4]]
+        """
         return ops.index_select(self, either("axis", axis, dim), either("index", index, UNSET))
 
     def select(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -65,7 +80,13 @@ class IndexingMethods(Box):
     def scatter(
         self: Tensor, dim: int = UNSET, index: Tensor = UNSET, src: Any = UNSET, *, axis: int = UNSET
     ) -> Tensor:
-        """A copy with `src` put where `gather(dim, index)` would read."""
+        """A copy with `src` written at the places that `gather(dim, index)` would read.
+
+        `src` is a number, or a tensor at least as large as `index`. `axis` is another name for `dim`.
+
+        >>> Tensor([[0, 0], [0, 0]]).scatter(1, Tensor([[1], [0]]), 7).tolist()
+        [[0, 7], [7, 0]]
+        """
         return ops.scatter(self, either("dim", dim, axis), either("index", index, UNSET), either("src", src, UNSET))
 
     def scatter_add(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -81,7 +102,7 @@ class IndexingMethods(Box):
         """`index_add(dim, index, source, alpha=1)` gives a copy; `index_add(indices, y, axis)` is `ops.index_add`."""
 
         def added(dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-            return put_entries(self, dim, index, source * alpha, adds=True)
+            return put_entries(self, dim, index, scaled(source, alpha), adds=True)
 
         has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
         return added(*args, **kwargs) if has_dim else ops.index_add(self, *args, **kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.tensor.box import Box, Tensor
-from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 
 
 class LogicMethods(Box):
@@ -32,6 +32,7 @@ class LogicMethods(Box):
     ne = not_equal = ops.ne
     signbit = ops.signbit
 
+    @shares_text(ops.isclose)
     def isclose(
         self: Tensor,
         other: Any = UNSET,
@@ -49,5 +50,9 @@ class LogicMethods(Box):
         return bool(ops.all(ops.isclose(self, other, rtol, atol, equal_nan)))
 
     def where(self: Tensor, condition: Tensor, y: Any) -> Tensor:
-        """This tensor where the condition holds, and `y` elsewhere."""
+        """This tensor's elements where the Bool `condition` is True, and `y` elsewhere. All three broadcast.
+
+        >>> Tensor([1, 2]).where(Tensor([True, False]), 0).tolist()
+        [1, 0]
+        """
         return ops.where(condition, self, y)

@@ -6,7 +6,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
-from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 
 
 class MatrixMethods(Box):
@@ -52,9 +52,16 @@ class MatrixMethods(Box):
         return ops.swapaxes(self, -1, -2)
 
     def matmul(self: Tensor, tensor2: Tensor) -> Tensor:
-        """The matrix product."""
+        """The matrix product `self @ tensor2`: (..., n, k) and (..., k, m) give (..., n, m).
+
+        The leading axes broadcast. A vector counts as a row on the left, and as a column on the right.
+
+        >>> Tensor([[1.0, 2.0], [3.0, 4.0]]).matmul(Tensor([1.0, 10.0])).tolist()
+        [21.0, 43.0]
+        """
         return ops.matmul(self, tensor2)
 
+    @shares_text(ops.addr)
     def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
         """beta * self + alpha times the outer product of two vectors."""
         return ops.addr(self, vec1, vec2, beta=beta, alpha=alpha)

@@ -57,7 +57,16 @@ class ReductionMethods(Box):
     def sum(
         self: Tensor, dim: Axes = None, *rest: Any, dtype: Type | None = None, initial: Any = None, **synonyms: Any
     ) -> Tensor:
-        """The sum: `(dim, keepdim, *, dtype)`, or `(axis, dtype, keepdims, initial)`."""
+        """The sum along one axis or several, by default of all elements.
+
+        The arguments are PyTorch's, `(dim, keepdim, *, dtype)`, or NumPy's, `(axis, dtype, keepdims, initial)`.
+        `keepdim` keeps the axes, with size 1, and `initial` is added to each sum. Without a dtype, integers and bools
+        give int64.
+
+        >>> x = Tensor([[1, 2], [3, 4]])
+        >>> x.sum().item(), x.sum(0).tolist(), x.sum(axis=1, keepdims=True).tolist()
+        (10, [4, 6], [[3], [7]])
+        """
         if not rest or isinstance(rest[0], bool):
             (keep,) = rest or (False,)
         else:
@@ -84,7 +93,14 @@ class ReductionMethods(Box):
     def mean(
         self: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None, **synonyms: Any
     ) -> Tensor:
-        """The mean, computed in `dtype` if that is given."""
+        """The mean along one axis or several, by default of all elements. `keepdim` keeps the axes, with size 1.
+
+        It is computed in `dtype`, or else in this tensor's, so the mean of integers is cut towards zero. `axis` and
+        `keep_dims` are other names for the arguments.
+
+        >>> Tensor([[1.0, 2.0], [3.0, 6.0]]).mean(axis=1).tolist()
+        [1.5, 4.5]
+        """
         return mean_in(self, *with_synonyms(dim, keepdim, synonyms), dtype)
 
     def median(self: Tensor, axis: Any = None, keepdims: bool = False, **synonyms: Any) -> tuple[Tensor, Tensor]:
@@ -95,15 +111,33 @@ class ReductionMethods(Box):
     def prod(
         self: Tensor, dim: Axes = None, keepdim: bool = False, dtype: Type | None = None, **synonyms: Any
     ) -> Tensor:
-        """The product."""
+        """The product along one axis or several, by default of all elements. `keepdim` keeps the axes, with size 1.
+
+        Without a dtype, integers and bools give int64. `axis` and `keep_dims` are other names for the arguments.
+
+        >>> Tensor([[1, 2], [3, 4]]).prod(1).tolist()
+        [2, 12]
+        """
         return ops.prod(self, *with_synonyms(dim, keepdim, synonyms), dtype)
 
     def all(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
-        """Whether every value is non-zero."""
+        """Whether every element is non-zero, along one axis or several, by default over the whole tensor.
+
+        `keep_dims` keeps the axes, with size 1. `dim` and `keepdim` are other names for the arguments.
+
+        >>> Tensor([[1, 0], [2, 3]]).all(1).tolist()
+        [False, True]
+        """
         return ops.all(self, *with_synonyms(axis, keep_dims, synonyms))
 
     def any(self: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
-        """Whether some value is non-zero."""
+        """Whether some element is non-zero, along one axis or several, by default over the whole tensor.
+
+        `keep_dims` keeps the axes, with size 1. `dim` and `keepdim` are other names for the arguments.
+
+        >>> Tensor([[0, 0], [0, 3]]).any(1).tolist()
+        [False, True]
+        """
         return ops.any(self, *with_synonyms(axis, keep_dims, synonyms))
 
     def count_nonzero(
@@ -114,21 +148,49 @@ class ReductionMethods(Box):
         return ops.count_nonzero(self, *with_synonyms(axis, keep_dims, synonyms), dtype or natural)
 
     def max(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
-        """The largest value. `(dim, keepdim)` also gives its position; `(axis=, keepdims=, initial=, where=)` does not,
-        unless `return_indices=True`.
+        """The largest element, or the largest values along an axis.
+
+        With one axis given by position or as `dim`, the result is a pair of the values and their positions, as in
+        PyTorch. With NumPy's keywords (`axis`, `keepdims`, `initial`, `where`), it is only the values, unless
+        `return_indices=True`.
+
+        >>> x = Tensor([[1, 5], [3, 2]])
+        >>> x.max().item(), x.max(axis=1).tolist(), [each.tolist() for each in x.max(1)]
+        (5, [5, 3], [[5, 3], [1, 0]])
         """
         return _extreme(self, True, dim, keepdim, options)
 
     def min(self: Tensor, dim: Axes = None, keepdim: bool = False, **options: Any) -> Any:
-        """The smallest value, with the forms of `max`."""
+        """The smallest element, or the smallest values along an axis.
+
+        With one axis given by position or as `dim`, the result is a pair of the values and their positions, as in
+        PyTorch. With NumPy's keywords (`axis`, `keepdims`, `initial`, `where`), it is only the values, unless
+        `return_indices=True`.
+
+        >>> x = Tensor([[1, 5], [3, 2]])
+        >>> x.min().item(), x.min(axis=1).tolist(), [each.tolist() for each in x.min(1)]
+        (1, [1, 2], [[1, 2], [0, 1]])
+        """
         return _extreme(self, False, dim, keepdim, options)
 
     def argmax(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
-        """The int64 position of the first largest value."""
+        """The int64 position of the first largest value along an axis, or by default in the flattened tensor.
+
+        `keepdims` keeps the axis, with size 1. `dim` and `keepdim` are other names for the arguments.
+
+        >>> Tensor([[1, 5, 5], [3, 2, 0]]).argmax(1).tolist()
+        [1, 0]
+        """
         return ops.argmax(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
 
     def argmin(self: Tensor, axis: int | None = None, keepdims: bool = False, **synonyms: Any) -> Tensor:
-        """The int32 position of the first smallest value."""
+        """The int32 position of the first smallest value along an axis, or by default in the flattened tensor.
+
+        `keepdims` keeps the axis, with size 1. `dim` and `keepdim` are other names for the arguments.
+
+        >>> Tensor([[1, 1, 5], [3, 2, 0]]).argmin(1).tolist()
+        [0, 2]
+        """
         return ops.argmin(self, *with_synonyms(axis, keepdims, synonyms))  # type: ignore[arg-type]
 
     def argmax_with_value(self: Tensor, axis: int | None = 0, keep_dims: bool = False) -> tuple[Tensor, Tensor]:
@@ -140,32 +202,72 @@ class ReductionMethods(Box):
         return ops.min(self, axis, keep_dims and axis is not None)
 
     def var(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
-        """The variance. It divides by N, except in the form `(dim=, correction=1, keepdim=)`."""
+        """The variance along one axis or several, by default of all elements.
+
+        The divisor is N - `ddof`, which by default is N, as in NumPy. With any of PyTorch's keywords (`dim`,
+        `correction`, `keepdim`), it is N - `correction`, which by default is N - 1.
+
+        >>> x = Tensor([1.0, 3.0])
+        >>> x.var(axis=0).item(), x.var(dim=0).item()
+        (1.0, 2.0)
+        """
         return ops.var(self, *_spread_arguments(axis, ddof, keepdims, options))
 
     def std(self: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
-        """The standard deviation, with the forms of `var`."""
+        """The standard deviation along one axis or several, by default of all elements.
+
+        The divisor is N - `ddof`, which by default is N, as in NumPy. With any of PyTorch's keywords (`dim`,
+        `correction`, `keepdim`), it is N - `correction`, which by default is N - 1.
+
+        >>> Tensor([1.0, 5.0]).std().item(), Tensor([1.0, 3.0, 5.0]).std(dim=0).item()
+        (2.0, 2.0)
+        """
         return ops.std(self, *_spread_arguments(axis, ddof, keepdims, options))
 
     def cumsum(self: Tensor, axis: int | None = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
-        """The running sum along an axis, or over the flat tensor."""
+        """The running sum along an axis, or by default over the flattened tensor. `dim` is another name for `axis`.
+
+        `dtype` is the type to compute in. Without it, bools and integers of under 32 bits give int32.
+
+        >>> Tensor([[1, 2], [3, 4]]).cumsum(1).tolist()
+        [[1, 3], [3, 7]]
+        """
         axis = either("axis", axis, dim, None)
         return ops.cumsum(ops.ravel(self) if axis is None else self, axis or 0, dtype)
 
     def softmax(self: Tensor, axis: int = UNSET, dtype: Type | None = None, *, dim: int = UNSET) -> Tensor:
-        """Softmax along an axis."""
+        """Turn the scores along an axis into probabilities that add up to 1: `exp(x) / sum(exp(x))`.
+
+        The axis must be given, by position or as `axis` or `dim`. `dtype` converts the tensor first.
+
+        >>> Tensor([[3.0, 3.0], [0.0, -np.inf]]).softmax(-1).tolist()
+        [[0.5, 0.5], [1.0, 0.0]]
+        """
         return ops.softmax(self, either("axis", axis, dim), dtype=dtype)
 
     def sort(
         self: Tensor, dim: int = UNSET, descending: bool = False, stable: bool = False, *, axis: int = UNSET
     ) -> Any:
-        """The sorted values and their positions. The sort is always stable."""
+        """The values sorted along an axis, by default the last, and the position that each came from, as a pair.
+
+        Equal values keep their order, whatever `stable` says. `axis` is another name for `dim`.
+
+        >>> values, positions = Tensor([30, 10, 20]).sort()
+        >>> values.tolist(), positions.tolist()
+        ([10, 20, 30], [1, 2, 0])
+        """
         return ops.sort(self, either("dim", dim, axis, -1), descending)
 
     def argsort(
         self: Tensor, axis: int = UNSET, descending: bool = False, stable: bool = False, *, dim: int = UNSET
     ) -> Tensor:
-        """The positions that sort an axis. The sort is always stable."""
+        """The int32 positions that would sort an axis, by default the last.
+
+        Equal values keep their order, whatever `stable` says. `dim` is another name for `axis`.
+
+        >>> Tensor([30, 10, 20]).argsort(descending=True).tolist()
+        [0, 2, 1]
+        """
         return ops.argsort(self, either("axis", axis, dim, -1), descending)
 
     def unique(

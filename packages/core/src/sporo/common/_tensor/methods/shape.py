@@ -42,11 +42,25 @@ class ShapeMethods(Box):
     vsplit = ops.vsplit
 
     def reshape(self: Tensor, *shape: Any) -> Tensor:
-        """Another shape, in which one size may be -1. It is a view wherever NumPy's is."""
+        """The same elements in another shape. The sizes come one by one or as a sequence, and one may be -1.
+
+        As in NumPy it is a view, unless axes merge that a transpose or a slice has set apart: then it is a copy.
+
+        >>> ops.arange(6).reshape(2, -1).tolist()
+        [[0, 1, 2], [3, 4, 5]]
+        """
         return ops.reshape(self, shape if not shape or type(shape[0]) is int else sizes_of(shape))
 
     def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
-        """`reshape`; or, given a dtype, a copy of the same bytes read as that type."""
+        """Given sizes, the same as `reshape`. Given a dtype, a copy of the same bytes read as that type.
+
+        If that type has another width, the last axis grows or shrinks to suit.
+
+        >>> ops.arange(4).view(2, 2).tolist()
+        [[0, 1], [2, 3]]
+        >>> hex(Tensor([1.0]).view(ms.int32).item())
+        '0x3f800000'
+        """
         if dtype is None and not (len(shape) == 1 and isinstance(shape[0], Type)):
             return self.reshape(*shape)
         dtype = dtypes.as_dtype(dtype or shape[0])
@@ -60,21 +74,44 @@ class ShapeMethods(Box):
         return ops.reshape(ops.pad(ops.ravel(self), (0, math.prod(shape) - self.size)), shape)
 
     def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
-        """Merge the axes from `start_dim` to `end_dim`. The order "C" or "F" may come first instead."""
+        """Merge the axes from `start_dim` to `end_dim` into one. Unlike `ops.flatten`, it merges all by default.
+
+        The elements are read row by row. The order "F", which may also come first, reverses the axes before that.
+
+        >>> ops.zeros((2, 3, 4)).flatten().shape, ops.zeros((2, 3, 4)).flatten(1).shape
+        ((24,), (2, 12))
+        """
         if isinstance(start_dim, str):
             order, start_dim = start_dim, 0
         return ops.flatten(self, order, start_dim=start_dim, end_dim=end_dim)
 
     def squeeze(self: Tensor, *axes: Any, **synonyms: Any) -> Tensor:
-        """A view without those of the given axes (by default, all) that have size 1."""
+        """A view without the axes of size 1. If axes are named, by position or as `axis` or `dim`, only those can go.
+
+        >>> x = ops.zeros((1, 3, 1))
+        >>> x.squeeze().shape, x.squeeze(-1).shape
+        ((3,), (1, 3))
+        """
         return ops.squeeze(self, with_synonyms(None if axes in ((), (None,)) else sizes_of(axes), False, synonyms)[0])
 
     def permute(self: Tensor, *dims: Any) -> Tensor:
-        """A view with the axes in the given order."""
+        """A view whose axis i is this tensor's axis `dims[i]`. The axes come one by one, or as a sequence.
+
+        >>> ops.zeros((2, 3, 4)).permute(2, 0, 1).shape
+        (4, 2, 3)
+        """
         return ops.transpose(self, sizes_of(dims))
 
     def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
-        """A view with two axes exchanged, with the axes in a given order, or, with no argument, with all reversed."""
+        """A view with the axes in another order.
+
+        Two separate axes are exchanged, as in PyTorch. Any other number of them, or a sequence, is the new order of all
+        axes, as in `permute`. With no argument, the order is reversed.
+
+        >>> x = ops.zeros((2, 3, 4))
+        >>> x.transpose(0, 1).shape, x.transpose(1, 2, 0).shape, x.transpose().shape
+        ((3, 2, 4), (3, 4, 2), (4, 3, 2))
+        """
         if dim0 is not None or dim1 is not None:
             axes = (*axes, *[dim for dim in (dim0, dim1) if dim is not None])
         if len(axes) == 2:
@@ -82,21 +119,43 @@ class ShapeMethods(Box):
         return self.T if axes in ((), (None,)) else ops.transpose(self, sizes_of(axes))
 
     def broadcast_to(self: Tensor, *shape: Any) -> Tensor:
-        """A copy, repeated along new axes and axes of size 1."""
+        """A copy in a larger shape, repeated along new leading axes and along axes of size 1.
+
+        The sizes come one by one or as a sequence, and -1 keeps this tensor's size there.
+
+        >>> Tensor([1, 2]).broadcast_to(2, -1).tolist()
+        [[1, 2], [1, 2]]
+        """
         return ops.broadcast_to(self, sizes_of(shape))
 
     expand = broadcast_to
 
     def expand_as(self: Tensor, other: Tensor = UNSET, *, x: Tensor = UNSET) -> Tensor:
-        """A copy, broadcast to another tensor's shape."""
+        """A copy, broadcast to the shape of `other`. `x` is another name for that argument.
+
+        >>> Tensor([[1], [2]]).expand_as(ops.zeros((2, 3))).tolist()
+        [[1, 1, 1], [2, 2, 2]]
+        """
         return ops.broadcast_to(self, either("other", other, x).shape)
 
     def tile(self: Tensor, *counts: Any, dims: Any = UNSET, reps: Any = UNSET) -> Tensor:
-        """Repeat the whole tensor along each axis."""
+        """Repeat the whole tensor along each axis. The counts come one by one, as a sequence, or as `dims` or `reps`.
+
+        If the shape and the counts differ in length, the shorter gains leading ones.
+
+        >>> Tensor([[1, 2]]).tile((2, 2)).tolist()
+        [[1, 2, 1, 2], [1, 2, 1, 2]]
+        """
         return ops.tile(self, either("dims", sizes_of(counts) if counts else dims, reps))
 
     def repeat(self: Tensor, *counts: Any, repeats: Any = UNSET) -> Tensor:
-        """Repeat the whole tensor, with a count for each axis and perhaps for new leading ones."""
+        """Repeat the whole tensor, with a count for each axis. Extra counts at the front make new axes.
+
+        This is PyTorch's meaning. For NumPy's, which repeats each entry, use `repeat_interleave`.
+
+        >>> Tensor([1, 2]).repeat(2, 2).tolist()
+        [[1, 2, 1, 2], [1, 2, 1, 2]]
+        """
         times = check.shape(either("repeats", sizes_of(counts) if counts else UNSET, repeats), "repeats")
         if len(times) < self.ndim:
             raise check.error(ValueError, f"{times} needs a count for each axis of shape {self.shape}.")
@@ -105,14 +164,25 @@ class ShapeMethods(Box):
     def repeat_interleave(
         self: Tensor, repeats: Any, dim: int | None = None, *, output_size: int | None = None
     ) -> Tensor:
-        """Repeat each entry of an axis in place. `output_size`, if given, must be the resulting size of that axis."""
+        """Repeat each entry of axis `dim`, with its copies side by side. With no axis, the tensor is flattened first.
+
+        `repeats` is one count for all entries, or one for each. `output_size`, if given, must be the resulting size of
+        the axis.
+
+        >>> Tensor([1, 2]).repeat_interleave(2).tolist()
+        [1, 1, 2, 2]
+        """
         result = ops.repeat_interleave(self, repeats, dim)
         if output_size not in (None, result.shape[dim or 0]):
             raise check.error(ValueError, f"output_size is {output_size}, but the result has shape {result.shape}.")
         return result
 
     def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
-        """A view of `length` entries of an axis, from `start`."""
+        """A view of `length` entries of axis `dim`, from position `start`. A negative start counts from the end.
+
+        >>> Tensor([[1, 2, 3], [4, 5, 6]]).narrow(1, 1, 2).tolist()
+        [[2, 3], [5, 6]]
+        """
         return ops.narrow(self, dim, start, length)
 
     def split(
@@ -123,9 +193,22 @@ class ShapeMethods(Box):
         split_size_or_sections: Any = UNSET,
         axis: int = UNSET,
     ) -> tuple[Tensor, ...]:
-        """Views of parts of one size, or of the given sizes."""
+        """Cut an axis, by default the first, into a tuple of views.
+
+        An int is the size of each part, of which the last may be smaller, and a list gives every part's size.
+        `split_size_or_sections` and `axis` are other names for the two arguments.
+
+        >>> [part.tolist() for part in ops.arange(4).split([1, 3])]
+        [[0], [1, 2, 3]]
+        """
         return ops.split(self, either("split_size", split_size, split_size_or_sections), either("dim", dim, axis, 0))
 
     def chunk(self: Tensor, chunks: int, dim: int = UNSET, *, axis: int = UNSET) -> tuple[Tensor, ...]:
-        """Views of at most `chunks` parts of equal size, but for the last."""
+        """Cut an axis, by default the first, into a tuple of at most `chunks` views.
+
+        Each has ceil(size / chunks) entries, except that the last may have fewer. `axis` is another name for `dim`.
+
+        >>> [part.tolist() for part in ops.arange(5).chunk(2)]
+        [[0, 1, 2], [3, 4]]
+        """
         return ops.chunk(self, chunks, either("dim", dim, axis, 0))

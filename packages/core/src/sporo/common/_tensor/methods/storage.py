@@ -43,7 +43,14 @@ class StorageMethods(Box):
         return tuple([step * self.itemsize for step in self.stride()])
 
     def copy(self: Tensor) -> Tensor:
-        """A copy, through which gradients pass."""
+        """A copy, through which gradients pass. A later write to one does not change the other.
+
+        >>> x = Tensor([1, 2])
+        >>> kept = x.copy()
+        >>> x[0] = 9
+        >>> kept.tolist()
+        [1, 2]
+        """
         return constant(peek(self)) if self.dtype is dtypes.string else ops.identity(self)
 
     clone = copy
@@ -58,7 +65,14 @@ class StorageMethods(Box):
         return StorageMethods.copy(self) if result is self else result
 
     def contiguous(self: Tensor) -> Tensor:
-        """This tensor if it is contiguous, or else a copy that is."""
+        """This tensor if its elements lie in memory row by row with no gaps, or else a copy in which they do.
+
+        Ops take any layout, so no result depends on this call.
+
+        >>> x = ops.ones((2, 3)).T
+        >>> x.is_contiguous(), x.contiguous().is_contiguous()
+        (False, True)
+        """
         return self if self.is_contiguous() else Convert(spec_of(self).in_c_order())(self)
 
     def is_contiguous(self: Tensor) -> bool:
