@@ -26,7 +26,7 @@ def _cell_of(call: str, network: Any) -> nn.Cell:
 
 
 def _precision(cell: nn.Cell) -> Precision | None:
-    return cell._extras.precision if cell._extras else None
+    return cell._call_wrapper.precision if cell._call_wrapper else None
 
 
 def _is_pinned(cell: nn.Cell) -> bool:
@@ -35,13 +35,13 @@ def _is_pinned(cell: nn.Cell) -> bool:
 
 def _set(cell: nn.Cell, precision: Precision) -> None:
     if not _is_pinned(cell):
-        cell._with_extras().precision = precision
+        cell._wrap_calls().precision = precision
 
 
 def _clear(network: nn.Cell) -> None:
     for _, cell in network.cells_and_names():
         if getattr(_precision(cell), "is_automatic", False):
-            cell._with_extras().precision = None
+            cell._wrap_calls().precision = None
 
 
 def _holds_float32(cell: nn.Cell) -> bool:

@@ -296,6 +296,12 @@ def test_the_centered_operator_survives_a_variance_that_rounds_below_zero():
     assert w.isfinite().all()
 
 
+def test_the_adagrad_operator_survives_a_gradient_whose_square_is_too_small_for_float32():
+    w, total = weight(data=np.ones(2, np.float32)), weight(data=np.zeros(2, np.float32))
+    ops.ApplyAdagrad()(w, total, 0.5, Tensor([1e-30, 2.0]))
+    assert w.tolist() == [1.0, 0.5]
+
+
 def test_asgd_averages_the_weights_after_t0():
     w, seen = weight(), []
     optimizer = nn.ASGD([w], t0=2.0)

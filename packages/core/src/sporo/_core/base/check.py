@@ -169,6 +169,21 @@ def choice(name: str, value: T, options: Iterable[T]) -> T:
     return value
 
 
+def optional_tensor(name: str, value: T) -> T:
+    if value is not None and not hasattr(value, "asnumpy"):  # Tensor is in a layer above this one
+        raise error(TypeError, f"{name} must be a Tensor or None, not {value!r}.")
+    return value
+
+
+def rank(x: Any, *ranks: int) -> None:
+    """Accept as the input a Tensor with one of these numbers of axes."""
+    if not hasattr(type(x), "asnumpy"):
+        raise error(TypeError, f"the input must be a Tensor, not {type(x).__name__}.")
+    if x.ndim not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise error(ValueError, f"the input has shape {x.shape}, but needs {wanted} dimensions.")
+
+
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape that all of `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)

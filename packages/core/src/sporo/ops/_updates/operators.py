@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor.box import Tensor
+from sporo.ops._arrays.creation import ones_like
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._functional.state import assign, assign_sub
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Number, Results
 
 __all__ = [
     "SGD", "Adam", "AdamWeightDecay", "ApplyAdaMax", "ApplyAdadelta", "ApplyAdagrad", "ApplyAdamWithAmsgrad",
     "ApplyAdamWithAmsgradV2", "ApplyCenteredRMSProp", "ApplyGradientDescent", "ApplyMomentum", "ApplyRMSProp",
 ]  # fmt: skip
 
-Number = Tensor | float
+
+def write_results(targets: Sequence[Tensor], results: Sequence[Tensor]) -> Results:
+    return tuple([assign(target, result) for target, result in zip(targets, results, strict=True)])
 
 
 class ApplyMomentum(Primitive):
@@ -27,17 +32,10 @@ class ApplyMomentum(Primitive):
         self, variable: Tensor, accumulation: Tensor, learning_rate: Tensor, gradient: Tensor, momentum: Tensor | float
     ) -> Tensor:
         gradient = gradient * self.gradient_scale
-        assign(accumulation, accumulation * momentum + gradient)
-        step = gradient + accumulation * momentum if self.use_nesterov else accumulation
-        return assign(variable, variable - learning_rate * step)
-
-
-def _blend(average: Tensor, decay: Number, new: Tensor) -> Tensor:
-    return assign(average, average * decay + new * (1 - decay))
-
-
-def _corrected(lr: Number, beta1_power: Number, beta2_power: Number) -> Any:
-    return lr * (1 - beta2_power) ** 0.5 / (1 - beta1_power)
+        results = formulas.heavy_ball(
+            variable, gradient, learning_rate, accumulation, momentum, None, self.use_nesterov
+        )
+        return write_results((variable, accumulation), results)[0]
 
 
 class _Step(Primitive):
@@ -62,11 +60,14 @@ class SGD(Primitive):
         self, parameters: Tensor, gradient: Tensor, learning_rate: Number, accum: Tensor, momentum: Number, stat: Tensor
     ) -> Tensor:
         gradient, moves = gradient + self.weight_decay * parameters, E.lt(0, momentum)
-        velocity = E.where(stat > 0, gradient, accum * momentum + gradient * (1 - self.dampening))
+        is_fresh = (stat > 0) | ~moves
+        before, gain = E.where(is_fresh, 0, accum), E.where(is_fresh, ones_like(accum), 1 - self.dampening)
+        moved, velocity = formulas.heavy_ball(
+            parameters, gradient, learning_rate, before, momentum, gain, self.nesterov
+        )
         assign(accum, E.where(moves, velocity, accum))
         assign(stat, E.where(moves & (stat > 0), 0, stat))
-        step = E.where(moves, gradient + momentum * velocity if self.nesterov else velocity, gradient)
-        return assign_sub(parameters, learning_rate * step)
+        return assign(parameters, moved)
 
 
 class Adam(Primitive):
@@ -78,10 +79,10 @@ class Adam(Primitive):
     def __call__(
         self, var: Tensor, m: Tensor, v: Tensor, beta1_power: Number, beta2_power: Number, lr: Number,
         beta1: Number, beta2: Number, epsilon: Number, gradient: Tensor,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
-        m, v = _blend(m, beta1, gradient), _blend(v, beta2, gradient * gradient)
-        ahead = m * beta1 + gradient * (1 - beta1) if self.use_nesterov else m
-        return assign_sub(var, _corrected(lr, beta1_power, beta2_power) * ahead / (E.sqrt(v) + epsilon)), m, v
+    ) -> Results:  # fmt: skip
+        lr = formulas.adam_rate(lr, beta1_power, beta2_power)
+        results = formulas.adam(var, gradient, lr, (m, v), (beta1, beta2), epsilon, self.use_nesterov)
+        return write_results((var, m, v), results)
 
 
 class AdamWeightDecay(_Step):
@@ -90,9 +91,9 @@ class AdamWeightDecay(_Step):
     def __call__(
         self, var: Tensor, m: Tensor, v: Tensor, lr: Number, beta1: Number, beta2: Number, epsilon: Number,
         decay: Number, gradient: Tensor,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
-        m, v = _blend(m, beta1, gradient), _blend(v, beta2, gradient * gradient)
-        return assign_sub(var, lr * (m / (E.sqrt(v) + epsilon) + decay * var)), m, v
+    ) -> Results:  # fmt: skip
+        results = formulas.adam_weight_decay(var, gradient, lr, (m, v), (beta1, beta2), epsilon, decay)
+        return write_results((var, m, v), results)
 
 
 class ApplyAdamWithAmsgradV2(_Step):
@@ -101,9 +102,9 @@ class ApplyAdamWithAmsgradV2(_Step):
     def __call__(
         self, var: Tensor, m: Tensor, v: Tensor, vhat: Tensor, beta1_power: Number, beta2_power: Number, lr: Number,
         beta1: Number, beta2: Number, epsilon: Number, grad: Tensor,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
-        m, vhat = _blend(m, beta1, grad), assign(vhat, E.maximum(vhat, _blend(v, beta2, grad * grad)))
-        return assign_sub(var, _corrected(lr, beta1_power, beta2_power) * m / (E.sqrt(vhat) + epsilon)), m, v, vhat
+    ) -> Results:  # fmt: skip
+        lr = formulas.adam_rate(lr, beta1_power, beta2_power)
+        return write_results((var, m, v, vhat), formulas.adam(var, grad, lr, (m, v, vhat), (beta1, beta2), epsilon))
 
 
 class ApplyAdamWithAmsgrad(Primitive):
@@ -117,7 +118,7 @@ class ApplyAdamWithAmsgrad(Primitive):
     def __call__(
         self, var: Tensor, m: Tensor, v: Tensor, vhat: Tensor, beta1_power: Number, beta2_power: Number, lr: Number,
         grad: Tensor,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
+    ) -> Results:  # fmt: skip
         constants = self.beta1, self.beta2, self.epsilon
         return ApplyAdamWithAmsgradV2()(var, m, v, vhat, beta1_power, beta2_power, lr, *constants, grad)
 
@@ -128,9 +129,9 @@ class ApplyAdaMax(Primitive):
     def __call__(
         self, var: Tensor, m: Tensor, v: Tensor, beta1_power: Number, lr: Number, beta1: Number, beta2: Number,
         epsilon: Number, grad: Tensor,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
-        m, v = _blend(m, beta1, grad), assign(v, E.maximum(v * beta2, E.absolute(grad)))
-        return assign_sub(var, lr / (1 - beta1_power) * m / (v + epsilon)), m, v
+    ) -> Results:  # fmt: skip
+        lr = lr / (1 - beta1_power)
+        return write_results((var, m, v), formulas.adamax(var, grad, lr, (m, v), (beta1, beta2), epsilon))
 
 
 class ApplyAdagrad(Primitive):
@@ -139,9 +140,8 @@ class ApplyAdagrad(Primitive):
     def __init__(self, update_slots: bool = True) -> None:
         self.update_slots = update_slots
 
-    def __call__(self, var: Tensor, accum: Tensor, lr: Number, grad: Tensor) -> tuple[Tensor, ...]:
-        accum = assign(accum, accum + grad * grad) if self.update_slots else accum
-        return assign_sub(var, lr * grad / E.sqrt(E.where(E.eq(grad, 0), 1, accum))), accum
+    def __call__(self, var: Tensor, accum: Tensor, lr: Number, grad: Tensor) -> Results:
+        return write_results((var, accum), formulas.adagrad(var, grad, lr, accum, 0.0, self.update_slots))
 
 
 class ApplyAdadelta(Primitive):
@@ -149,9 +149,9 @@ class ApplyAdadelta(Primitive):
 
     def __call__(
         self, var: Tensor, accum: Tensor, accum_update: Tensor, lr: Number, rho: Number, epsilon: Number, grad: Tensor
-    ) -> tuple[Tensor, ...]:
-        step = grad * E.sqrt(accum_update + epsilon) / E.sqrt(_blend(accum, rho, grad * grad) + epsilon)
-        return assign_sub(var, lr * step), accum, _blend(accum_update, rho, step * step)
+    ) -> Results:
+        state = accum, accum_update
+        return write_results((var, *state), formulas.adadelta(var, grad, lr, state, rho, epsilon))
 
 
 class ApplyRMSProp(_Step):
@@ -161,8 +161,9 @@ class ApplyRMSProp(_Step):
         self, var: Tensor, mean_square: Tensor, moment: Tensor, learning_rate: Number, grad: Tensor, decay: Number,
         momentum: Number, epsilon: Number,
     ) -> Tensor:  # fmt: skip
-        root = E.sqrt(_blend(mean_square, decay, grad * grad) + epsilon)
-        return assign_sub(var, assign(moment, moment * momentum + learning_rate * grad / root))
+        state = mean_square, moment
+        results = formulas.rmsprop(var, grad, learning_rate, state, decay, momentum, epsilon)
+        return write_results((var, *state), results)[0]
 
 
 class ApplyCenteredRMSProp(_Step):
@@ -172,6 +173,6 @@ class ApplyCenteredRMSProp(_Step):
         self, var: Tensor, mean_gradient: Tensor, mean_square: Tensor, moment: Tensor, grad: Tensor,
         learning_rate: Number, decay: Number, momentum: Number, epsilon: Number,
     ) -> Tensor:  # fmt: skip
-        variance = _blend(mean_square, decay, grad * grad) - _blend(mean_gradient, decay, grad) ** 2
-        root = E.sqrt(E.relu(variance) + epsilon)  # rounding can make a variance negative
-        return assign_sub(var, assign(moment, moment * momentum + learning_rate * grad / root))
+        state = mean_square, moment, mean_gradient
+        results = formulas.rmsprop(var, grad, learning_rate, state, decay, momentum, epsilon)
+        return write_results((var, *state), results)[0]

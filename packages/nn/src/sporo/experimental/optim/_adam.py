@@ -5,9 +5,9 @@ from __future__ import annotations
 from sporo import ops
 from sporo.common import ParameterTuple, Tensor
 from sporo.experimental.optim._base import Group, Optimizer, Params
-from sporo.nn._optim import formulas
-from sporo.nn._optim.formulas import Results, bias_correction
 from sporo.nn._optim.stepping import Clip, scalar_state
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Results, bias_correction
 
 Betas = tuple[float, float]
 
@@ -39,16 +39,11 @@ class Adam(Optimizer):
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, defaults | {"amsgrad": amsgrad, "maximize": maximize}, grad_clip=grad_clip)
 
-    def _update(
-        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor, peak: Tensor
-    ) -> Results:
-        beta1, beta2 = group["betas"]
-        mean, square = formulas.adam_moments(grad, mean, square, beta1, beta2)
-        peak = ops.maximum(peak, square) if group["amsgrad"] else peak
-        root = ops.sqrt(bias_correction(beta2, step))
-        lr = group["lr"] * root / bias_correction(beta1, step)
-        param = formulas.adam_step(param, lr, mean, peak if group["amsgrad"] else square, group["eps"] * root)
-        return param, mean, square, peak
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        root = ops.sqrt(bias_correction(group["betas"][1], step))
+        lr = group["lr"] * root / bias_correction(group["betas"][0], step)
+        used, unused = (state, ()) if group["amsgrad"] else (state[:2], state[2:])
+        return *formulas.adam(param, grad, lr, used, group["betas"], group["eps"] * root), *unused
 
 
 class AdamW(Adam):
@@ -90,10 +85,9 @@ class Adamax(Optimizer):
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
         super().__init__(params, defaults, grad_clip=grad_clip)
 
-    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, peak: Tensor) -> Results:
-        beta1, beta2 = group["betas"]
-        mean, peak = formulas.averaged(mean, grad, beta1), ops.maximum(beta2 * peak, abs(grad) + group["eps"])
-        return param - group["lr"] / bias_correction(beta1, step) * mean / peak, mean, peak
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        lr = group["lr"] / bias_correction(group["betas"][0], step)
+        return formulas.adamax(param, grad, lr, state, group["betas"], group["eps"], eps_in_peak=True)
 
 
 class NAdam(Optimizer):
@@ -125,16 +119,13 @@ class NAdam(Optimizer):
     def _begin_group(self, group: Group, step: Tensor) -> None:
         ops.assign(group["mu_product"], group["mu_product"] * _momentum(group, step))
 
-    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> Results:
-        mean, square = formulas.adam_moments(grad, mean, square, *group["betas"])
-        now, following, product = _momentum(group, step), _momentum(group, step + 1), group["mu_product"]
-        direction = (1 - now) / (1 - product) * grad + following / (1 - product * following) * mean
-        root = ops.sqrt(bias_correction(group["betas"][1], step))
-        return formulas.adam_step(param, group["lr"] * root, direction, square, group["eps"] * root), mean, square
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        momenta = _momentum(group, step), _momentum(group, step + 1), group["mu_product"]
+        return formulas.nadam(param, grad, group["lr"], state, group["betas"], group["eps"], momenta, step)
 
 
 def _momentum(group: Group, step: Tensor) -> Tensor:
-    return group["betas"][0] * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))
+    return formulas.nadam_momentum(group["betas"][0], group["momentum_decay"], step)
 
 
 class RAdam(Optimizer):
@@ -155,12 +146,5 @@ class RAdam(Optimizer):
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, defaults, grad_clip=grad_clip)
 
-    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, mean: Tensor, square: Tensor) -> Results:
-        beta1, beta2 = group["betas"]
-        mean, square = formulas.adam_moments(grad, mean, square, beta1, beta2)
-        limit, count = 2 / (1 - beta2) - 1, step.double()  # the difference below cancels all that float32 has
-        correction = bias_correction(beta2, count)
-        length = limit - 2 * count * (1 - correction) / correction
-        trust = ops.sqrt(correction * (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length))
-        scale = ops.where(length > 5, trust.float() / (ops.sqrt(square) + group["eps"]), 1.0)
-        return param - group["lr"] / bias_correction(beta1, step) * mean * scale, mean, square
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        return formulas.radam(param, grad, group["lr"], state, group["betas"], group["eps"], step)

@@ -18,9 +18,9 @@ from sporo.nn._optim.stepping import (
     listed_parameters,
     scalar_state,
     state_like,
-    write_results,
 )
 from sporo.ops._math.reductions import widened
+from sporo.ops._updates.operators import write_results
 
 Params = Iterable[Parameter] | Iterable[dict[str, Any]]
 Group = dict[str, Any]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from sporo import ops
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Group, Optimizer, Params
-from sporo.nn._optim import formulas
 from sporo.nn._optim.adaptive import checked_rprop_settings
-from sporo.nn._optim.formulas import Results
 from sporo.nn._optim.stepping import Clip
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Results
 
 
 class SGD(Optimizer):
@@ -87,10 +87,8 @@ class Adadelta(Optimizer):
         defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize}
         super().__init__(params, defaults, grad_clip=grad_clip)
 
-    def _update(
-        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, square: Tensor, moves: Tensor
-    ) -> Results:
-        return formulas.adadelta(param, grad, group["lr"], square, moves, group["rho"], group["eps"])
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        return formulas.adadelta(param, grad, group["lr"], state, group["rho"], group["eps"])
 
 
 class Adagrad(Optimizer):
@@ -116,9 +114,9 @@ class Adagrad(Optimizer):
         )
 
     def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, total: Tensor) -> Results:
-        total = ops.where(total == 0, float(group["initial_accumulator_value"]), total) + grad * grad
+        total = ops.where(total == 0, float(group["initial_accumulator_value"]), total)
         lr = group["lr"] / (1 + (step - 1) * group["lr_decay"])
-        return formulas.adagrad_step(param, grad, lr, total, group["eps"]), total
+        return formulas.adagrad(param, grad, lr, total, group["eps"])
 
 
 class RMSprop(Optimizer):
@@ -142,17 +140,12 @@ class RMSprop(Optimizer):
         defaults = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
         super().__init__(params, defaults | {"centered": centered, "maximize": maximize}, grad_clip=grad_clip)
 
-    def _update(
-        self, group: Group, step: Tensor, param: Tensor, grad: Tensor, square: Tensor, mean: Tensor, velocity: Tensor
-    ) -> Results:
-        spread = square = formulas.averaged(square, grad * grad, group["alpha"])
-        if group["centered"]:
-            mean = formulas.averaged(mean, grad, group["alpha"])
-            spread = ops.relu(square - mean * mean)  # rounding can make a variance negative
-        direction = grad / (ops.sqrt(spread) + group["eps"])
-        if group["momentum"]:
-            direction = velocity = group["momentum"] * velocity + direction
-        return param - group["lr"] * direction, square, mean, velocity
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        square, mean, velocity = state
+        used = (square, velocity, mean) if group["centered"] else (square, velocity)
+        settings = group["alpha"], group["momentum"], group["eps"]
+        param, square, velocity, *means = formulas.pytorch_rmsprop(param, grad, group["lr"], used, *settings)
+        return param, square, means[0] if means else mean, velocity
 
 
 class Rprop(Optimizer):
@@ -177,5 +170,5 @@ class Rprop(Optimizer):
         super()._check_group(group)
         checked_rprop_settings(group["etas"], group["step_sizes"])
 
-    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, last: Tensor, size: Tensor) -> Results:
-        return formulas.rprop(param, grad, group["lr"], last, size, group["etas"], group["step_sizes"])
+    def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, *state: Tensor) -> Results:
+        return formulas.rprop(param, grad, group["lr"], state, group["etas"], group["step_sizes"])

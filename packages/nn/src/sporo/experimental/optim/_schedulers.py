@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sporo._core.base import check
 from sporo._core.base.library import is_built_in
 from sporo.common import Tensor
@@ -19,6 +21,7 @@ from sporo.experimental.optim._scheduling import (
     rates_of,
     set_rates,
 )
+from sporo.nn._optim import curves
 
 Factor = Callable[[int], float]
 Rates = Sequence[Any]
@@ -195,7 +198,7 @@ class PolynomialLR(_Scaling):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        return max(1 - epoch / self.total_iters, 0) ** self.power
+        return float(curves.polynomial(np, 1.0, 0.0, epoch, self.total_iters, self.power))
 
 
 class LambdaLR(LRScheduler):
@@ -220,10 +223,6 @@ class MultiplicativeLR(LambdaLR):
         return self._replay(int(epoch), firsts)
 
 
-def _on_cosine(low: float, high: float, progress: float) -> float:
-    return low + (high - low) * (1 + math.cos(math.pi * progress)) / 2
-
-
 class CosineAnnealingLR(LRScheduler):
     """A cosine wave, which falls from the first rate to `eta_min` in `T_max` epochs and then rises again."""
 
@@ -232,11 +231,13 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def _rates_afresh(self, firsts: Rates) -> list[float]:
-        return [_on_cosine(self.eta_min, first, self.last_epoch / self.T_max) for first in firsts]
+        return [curves.cosine(math, self.eta_min, first, self.last_epoch / self.T_max) for first in firsts]
 
     def get_lr(self) -> list[float]:
         # What is above eta_min is scaled as it stands, so that another scheduler can work on the optimizer too.
-        before, now = (_on_cosine(0, 1, epoch / self.T_max) for epoch in (max(self.last_epoch - 1, 0), self.last_epoch))
+        before, now = (
+            curves.cosine(math, 0, 1, epoch / self.T_max) for epoch in (max(self.last_epoch - 1, 0), self.last_epoch)
+        )
         if before < 1e-4:  # the float32 rate no longer says how far above it is
             return self._rates_afresh(self.base_lrs)
         return [self.eta_min + (rate - self.eta_min) * now / before for rate in rates_of(self.optimizer)]
@@ -256,7 +257,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         length, epoch = self.T_0, self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch
         while epoch >= length:
             length, epoch = length * self.T_mult, epoch - length
-        return [_on_cosine(self.eta_min, base, epoch / length) for base in self.base_lrs]
+        return [curves.cosine(math, self.eta_min, base, epoch / length) for base in self.base_lrs]
 
 
 class CyclicLR(LRScheduler):

@@ -9,7 +9,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, Type, float32, int64
 from sporo.nn import Cell
-from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.normalization import check_channels, checked_groups
 from sporo.nn._layers.weights import new_parameter
 
@@ -47,7 +46,7 @@ class _BatchNorm(Cell):
         self.num_batches_tracked = new_parameter("num_batches_tracked", 0, (), int64, False) if tracks else None
 
     def construct(self, input: Tensor) -> Tensor:
-        check_rank(input, *self.ranks)
+        check.rank(input, *self.ranks)
         check_channels(input, self.num_features)
         mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
         if not (self.training and self.track_running_stats) or mean is None or variance is None or count is None:

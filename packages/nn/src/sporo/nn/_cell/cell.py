@@ -16,10 +16,11 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common import JitConfig, Parameter, Tensor
 from sporo.common.initializer import initializer
+from sporo.nn._cell.call_wrapper import CallWrapper, Sharding
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.errors import check_keywords, name_layer
-from sporo.nn._cell.extras import Extras, Hook, Sharding
 from sporo.nn._cell.fitting import lost_in_conversion
+from sporo.nn._cell.hooks import Hook
 from sporo.nn._cell.shared_forward import call_sharing_forward
 from sporo.nn._cell.state import StatefulCell
 
@@ -44,7 +45,7 @@ class Cell(StatefulCell):
     training: bool
     requires_grad: bool
     _compiled: JitFunction
-    _extras: Extras | None
+    _call_wrapper: CallWrapper | None
     _flags: dict[str, Any]
     _shares_forward = False
     _is_optimizer = False
@@ -53,9 +54,9 @@ class Cell(StatefulCell):
         if kwargs:
             check_keywords(cls, kwargs)
         self = super().__new__(cls)
-        extras = Extras() if hasattr(cls, "bprop") or cls._run is not Cell._run else None
+        wrapper = CallWrapper() if hasattr(cls, "bprop") or cls._run is not Cell._run else None
         compiled = JitFunction(cls._run, cls.__name__)
-        vars(self).update(training=False, requires_grad=False, _compiled=compiled, _extras=extras, _flags={})
+        vars(self).update(training=False, requires_grad=False, _compiled=compiled, _call_wrapper=wrapper, _flags={})
         return self
 
     def __init__(self, auto_prefix: bool = True, flags: dict[str, Any] | None = None) -> None:
@@ -66,14 +67,14 @@ class Cell(StatefulCell):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "bprop":
-            self._with_extras()
+            self._wrap_calls()
 
     def __copy__(self) -> Self:
         """A cell with the same members, but with tables, hooks and Programs of its own."""
         twin = type(self).__new__(type(self))
         shared = {name: value for name, value in vars(self).items() if name not in ("_compiled", "_jit_caches")}
         tables = {name: dict(shared[name]) for name in ("_children", "_own", "_buffer_names", "_flags")}
-        vars(twin).update(shared | tables, _extras=self._extras and self._extras.copy())
+        vars(twin).update(shared | tables, _call_wrapper=self._call_wrapper and self._call_wrapper.copy())
         return twin
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +88,7 @@ class Cell(StatefulCell):
                 return call_sharing_forward(self, self._call, args, kwargs)
             if settings.graph_mode or state.layer.reader is not None:
                 return self._compiled(self, *args, **kwargs)
-            if self._extras is None and settings.runs is None:
+            if self._call_wrapper is None and settings.runs is None:
                 return self.construct(*args, **kwargs)
             return self._compiled.run_plainly((self, *args), kwargs)
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
@@ -101,17 +102,17 @@ class Cell(StatefulCell):
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         """All that a call does, and so what graph mode compiles."""
-        if self._extras is None:
+        if self._call_wrapper is None:
             return self.construct(*args, **kwargs)
-        return self._extras.run(self, args, kwargs)
+        return self._call_wrapper.run(self, args, kwargs)
 
     def _explain_error(self, error: Exception) -> None:
         name_layer(error, self)
 
-    def _with_extras(self) -> Extras:
-        if self._extras is None:
-            self._extras = Extras()
-        return self._extras
+    def _wrap_calls(self) -> CallWrapper:
+        if self._call_wrapper is None:
+            self._call_wrapper = CallWrapper()
+        return self._call_wrapper
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile for these inputs now, so that graph mode's first call need not. Nothing runs and nothing changes."""
@@ -128,11 +129,11 @@ class Cell(StatefulCell):
         names = list(inspect.signature(self.construct).parameters)
         if (inputs and named) or not set(named) <= set(names):
             raise ValueError(f"set_inputs: give the inputs by position, or by the names {names}, not {list(named)}.")
-        self._with_extras().declared_inputs = tuple([named.get(name) for name in names]) if named else inputs
+        self._wrap_calls().declared_inputs = tuple([named.get(name) for name in names]) if named else inputs
 
     def get_inputs(self) -> tuple[Any, ...] | None:
         """What `set_inputs` declared."""
-        return self._extras.declared_inputs if self._extras else None
+        return self._call_wrapper.declared_inputs if self._call_wrapper else None
 
     def set_train(self, mode: bool = True) -> Self:
         """Put this cell and all below it in training or eval mode."""
@@ -170,7 +171,7 @@ class Cell(StatefulCell):
         for name, value in flags.items():
             setattr(self, name, value)
             if value and name in PRECISION_FLAGS:
-                self._with_extras().precision = Precision(PRECISION_FLAGS[name])
+                self._wrap_calls().precision = Precision(PRECISION_FLAGS[name])
         return self
 
     def add_flags_recursive(self, **flags: Any) -> Self:
@@ -242,7 +243,7 @@ class Cell(StatefulCell):
             raise ValueError("recompute: context_fn is not supported, because no Python code runs a second time.")
         if unknown := set(kwargs) - {"mode", *_RECOMPUTE_HINTS}:
             raise ValueError(f"recompute: unknown arguments {sorted(unknown)}.")
-        self._with_extras().recomputes = kwargs.get("mode", True)
+        self._wrap_calls().recomputes = kwargs.get("mode", True)
 
     def shard(
         self,
@@ -263,19 +264,19 @@ class Cell(StatefulCell):
             checked_strategy(f"parameter_plan[{key!r}], in a tuple,", (parts,))
             planned.append((known[max(names, key=len)], parts))
         strategies = checked_strategy("in_strategy", in_strategy), checked_strategy("out_strategy", out_strategy)
-        self._with_extras().sharding = Sharding(*strategies, tuple(planned))
+        self._wrap_calls().sharding = Sharding(*strategies, tuple(planned))
         return self
 
     @property
     def pipeline_stage(self) -> int | None:
         """The stage of a pipeline, from 0, on which this cell and all below it run. See `PipelineCell`."""
-        return self._extras.stage if self._extras else None
+        return self._call_wrapper.stage if self._call_wrapper else None
 
     @pipeline_stage.setter
     def pipeline_stage(self, stage: int) -> None:
         if type(stage) is not int or stage < 0:
             raise ValueError(f"{self.cls_name}: pipeline_stage must be an int from 0, not {stage!r}.")
-        self._with_extras().stage = stage
+        self._wrap_calls().stage = stage
 
     def set_jit_config(self, jit_config: JitConfig) -> None:
         """Keep settings for MindSpore's compiler in `jit_config_dict`. They have no effect here."""
@@ -287,7 +288,7 @@ class Cell(StatefulCell):
         self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:
         """Call `hook_fn(cell, inputs)` before `construct`. What it returns replaces the inputs."""
-        return _added(self._with_extras().before_forward, Hook(hook_fn, with_kwargs), prepend)
+        return _added(self._wrap_calls().before_forward, Hook(hook_fn, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -298,15 +299,15 @@ class Cell(StatefulCell):
         always_call: bool = False,
     ) -> HookHandle:
         """Call `hook_fn(cell, inputs, output)` after `construct`. What it returns replaces the output."""
-        return _added(self._with_extras().after_forward, Hook(hook_fn, with_kwargs, always_call), prepend)
+        return _added(self._wrap_calls().after_forward, Hook(hook_fn, with_kwargs, always_call), prepend)
 
     def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
         """Call `hook_fn(cell, grad_output)` in the backward pass. What it returns replaces those gradients."""
-        return _added(self._with_extras().before_backward, Hook(hook_fn))
+        return _added(self._wrap_calls().before_backward, Hook(hook_fn))
 
     def register_backward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
         """Call `hook_fn(cell, grad_input, grad_output)` in the backward pass. What it returns replaces `grad_input`."""
-        return _added(self._with_extras().after_backward, Hook(hook_fn))
+        return _added(self._wrap_calls().after_backward, Hook(hook_fn))
 
 
 PRECISION_FLAGS = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtypes.float32}

@@ -8,7 +8,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "FastGelu", "HShrink", "HSigmoid", "HSwish", "Hardtanh", "LeakyReLU", "LogSigmoid",
@@ -271,7 +270,7 @@ class Softmax2d(Cell):
     """Softmax over the channels of each pixel."""
 
     def construct(self, x: Tensor) -> Tensor:
-        check_rank(x, 3, 4)
+        check.rank(x, 3, 4)
         return ops.softmax(x, -3)
 
 

@@ -9,7 +9,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
 from sporo.ops._networks.convolution import convolve
@@ -87,7 +86,7 @@ class _Conv(Cell):
         if self.rank == 1:
             return self._convolve(x, self.weight.squeeze(2), self.stride[1:], self.padding[2:], self.dilation[1:])
         if self.data_format == "NHWC":
-            check_rank(x, 4)
+            check.rank(x, 4)
             x, weight = x.permute(0, 3, 1, 2), self.weight.permute(0, 3, 1, 2)
             return self._convolve(x, weight, self.stride, self.padding, self.dilation).permute(0, 2, 3, 1)
         return self._convolve(x, self.weight, self.stride, self.padding, self.dilation)

@@ -9,7 +9,6 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 
 __all__ = ["PSNR", "SSIM", "CentralCrop"]
 
@@ -21,7 +20,7 @@ def _positive(name: str, value: float) -> float:
 
 
 def _as_fractions(first: Tensor, second: Tensor, max_val: float) -> tuple[Tensor, Tensor]:
-    check_rank(first, 4)
+    check.rank(first, 4)
     if first.shape != second.shape:
         raise check.error(ValueError, f"the images must have one shape, not {first.shape} and {second.shape}.")
     dtype = dtypes.widened(dtypes.floating(first.dtype))
@@ -80,6 +79,6 @@ class CentralCrop(Cell):
         self.central_fraction = _positive("central_fraction", check.number("central_fraction", central_fraction, 0, 1))
 
     def construct(self, image: Tensor) -> Tensor:
-        check_rank(image, 3, 4)
+        check.rank(image, 3, 4)
         top, left = (int((size - size * self.central_fraction) / 2) for size in image.shape[-2:])
         return image[..., top : image.shape[-2] - top, left : image.shape[-1] - left]

@@ -10,7 +10,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
 from sporo.ops._networks.normalization import standardized
@@ -53,7 +52,7 @@ class _BatchNorm(Cell):
         self.beta = new_parameter("beta", beta_init, shape, dtype, affine)
 
     def construct(self, x: Tensor) -> Tensor:
-        check_rank(x, *self.ranks)
+        check.rank(x, *self.ranks)
         if self.format == "NHWC":
             return ops.movedim(self._normalize(ops.movedim(x, -1, 1)), 1, -1)
         return self._normalize(x)
@@ -116,7 +115,7 @@ class BatchNorm3d(Cell):
         self.bn2d = BatchNorm2d(num_features, eps, momentum, affine, *inits, use_batch_statistics, "NCHW", dtype)
 
     def construct(self, x: Tensor) -> Tensor:
-        check_rank(x, 5)
+        check.rank(x, 5)
         check_channels(x, self.bn2d.num_features)
         batch, channels, depth, height, width = x.shape
         return self.bn2d(x.reshape(batch, channels, depth * height, width)).reshape(x.shape)
@@ -148,7 +147,7 @@ class _InstanceNorm(Cell):
         self.beta = new_parameter("beta", beta_init, shape, dtype, affine)
 
     def construct(self, x: Tensor) -> Tensor:
-        check_rank(x, self.rank + 2)
+        check.rank(x, self.rank + 2)
         check_channels(x, self.num_features)
         if self.training and x.size:
             self._track(ops.stop_gradient(x))

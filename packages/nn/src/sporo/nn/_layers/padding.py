@@ -11,7 +11,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 from sporo.ops._networks.windows import Sizes
 
 __all__ = [
@@ -121,7 +120,7 @@ class Pad(Cell):
         self.paddings = tuple([check.shape(pair, "paddings") for pair in paddings])
 
     def construct(self, x: Tensor) -> Tensor:
-        check_rank(x, len(self.paddings))
+        check.rank(x, len(self.paddings))
         if self.mode == "CONSTANT":
             return ops.pad(x, [amount for pair in reversed(self.paddings) for amount in pair])
         for axis, (size, pair) in enumerate(zip(x.shape, self.paddings, strict=True)):

@@ -8,7 +8,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, int64
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank, optional_tensor
 from sporo.nn._layers.convolution import checked_pad_mode
 from sporo.ops._networks.adaptive_pooling import Ratios, adaptive_avg_pool, fractional_max_pool
 from sporo.ops._networks.pooling import OutputSize, avg_pool, max_pool, max_unpool
@@ -36,7 +35,7 @@ class _Pool(Cell):
     def construct(self, x: Tensor) -> Any:
         if self.format == "NCHW":
             return self._pool(x)
-        check_rank(x, 3, 4)
+        check.rank(x, 3, 4)
         pooled = self._pool(ops.movedim(x, -1, -3))
         if isinstance(pooled, tuple):
             return tuple([ops.movedim(each, -3, -1) for each in pooled])
@@ -179,7 +178,7 @@ class AvgPool3d(_AvgPool):
     rank = 3
 
     def _padding_for(self, x: Tensor) -> tuple[str, Sizes]:
-        check_rank(x, 4, 5)
+        check.rank(x, 4, 5)
         window = window_for(x.shape[-3:], self.kernel_size, self.stride, self.pad_mode, self.padding)
         return "pad", [amount for pair in zip(window.before, window.after, strict=True) for amount in pair]
 
@@ -290,7 +289,7 @@ class _FractionalMaxPool(Cell):
         self.kernel_size = per_axis("kernel_size", kernel_size, self.rank)
         self.output_size, self.output_ratio = output_size, output_ratio
         self.return_indices = check.flag("return_indices", return_indices)
-        self._random_samples = optional_tensor("_random_samples", _random_samples)
+        self._random_samples = check.optional_tensor("_random_samples", _random_samples)
 
     def construct(self, input: Tensor) -> Any:
         wanted = (self.output_size, self.output_ratio)

@@ -10,7 +10,6 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.nn._layers.arguments import check_rank
 from sporo.ops._networks.windows import window_for
 
 __all__ = [
@@ -129,7 +128,7 @@ class Unfold(Cell):
         self.padding = check.choice("padding", str(padding).lower(), ("valid", "same"))
 
     def construct(self, input_x: Tensor) -> Tensor:
-        check_rank(input_x, 4)
+        check.rank(input_x, 4)
         window = window_for(input_x.shape[2:], self.ksizes, self.strides, self.padding, 0, self.rates)
         (top, left), (bottom, right), size = window.before, window.after, window.output_size(input_x.shape)
         columns = ops.unfold(input_x, self.ksizes, self.rates, (top, bottom, left, right), self.strides)

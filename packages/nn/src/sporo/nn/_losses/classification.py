@@ -10,7 +10,6 @@ from sporo._core.base import check
 from sporo._core.primitives.gather import as_index
 from sporo._core.tensor import dtypes
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._math.reductions import widened
 from sporo.ops._networks.losses import check_same_shapes, pair, reduced
@@ -38,7 +37,8 @@ class CrossEntropyLoss(LossBase):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(reduction)
-        self.weight, self.ignore_index = optional_tensor("weight", weight), check.integer("ignore_index", ignore_index)
+        self.weight = check.optional_tensor("weight", weight)
+        self.ignore_index = check.integer("ignore_index", ignore_index)
         self.label_smoothing = check.number("label_smoothing", label_smoothing, 0, 1)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -50,7 +50,8 @@ class NLLLoss(LossBase):
 
     def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight, self.ignore_index = optional_tensor("weight", weight), check.integer("ignore_index", ignore_index)
+        self.weight = check.optional_tensor("weight", weight)
+        self.ignore_index = check.integer("ignore_index", ignore_index)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.nll_loss(logits, labels, self.weight, self.ignore_index, self.reduction)
@@ -82,7 +83,7 @@ class FocalLoss(LossBase):
 
     def __init__(self, weight: Tensor | None = None, gamma: float = 2.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight, self.gamma = optional_tensor("weight", weight), check.number("gamma", gamma, low=0)
+        self.weight, self.gamma = check.optional_tensor("weight", weight), check.number("gamma", gamma, low=0)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         shape = logits.shape
@@ -118,7 +119,7 @@ class BCELoss(LossBase):
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight = optional_tensor("weight", weight)
+        self.weight = check.optional_tensor("weight", weight)
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.binary_cross_entropy(logits, labels, self.weight, self.reduction)
@@ -129,7 +130,8 @@ class BCEWithLogitsLoss(LossBase):
 
     def __init__(self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None) -> None:
         super().__init__(reduction)
-        self.weight, self.pos_weight = optional_tensor("weight", weight), optional_tensor("pos_weight", pos_weight)
+        self.weight = check.optional_tensor("weight", weight)
+        self.pos_weight = check.optional_tensor("pos_weight", pos_weight)
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return ops.binary_cross_entropy_with_logits(input, target, self.weight, self.pos_weight, self.reduction)
@@ -140,7 +142,7 @@ class MultiLabelSoftMarginLoss(LossBase):
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.weight = optional_tensor("weight", weight)
+        self.weight = check.optional_tensor("weight", weight)
 
     def construct(self, x: Tensor, target: Tensor) -> Tensor:
         return ops.multilabel_soft_margin_loss(x, target, self.weight, self.reduction)
@@ -176,10 +178,8 @@ class CTCLoss(LossBase):
 
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
         super().__init__(reduction)
-        self.blank, self.zero_infinity = (
-            check.integer("blank", blank, minimum=0),
-            check.flag("zero_infinity", zero_infinity),
-        )
+        self.blank = check.integer("blank", blank, minimum=0)
+        self.zero_infinity = check.flag("zero_infinity", zero_infinity)
 
     def construct(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Tensor:
         if log_probs.ndim == 2:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor
-from sporo.nn._layers.arguments import optional_tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._networks.losses import aligned
 
@@ -56,7 +55,7 @@ class MultiMarginLoss(LossBase):
     def __init__(self, p: int = 1, margin: float = 1.0, reduction: str = "mean", weight: Tensor | None = None) -> None:
         super().__init__(reduction)
         self.p, self.margin = check.choice("p", p, (1, 2)), check.number("margin", margin)
-        self.weight = optional_tensor("weight", weight)
+        self.weight = check.optional_tensor("weight", weight)
 
     def construct(self, x: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
         weight = self.weight if weight is None else weight

@@ -10,10 +10,10 @@ from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._layers.weights import is_read_whole
-from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
-from sporo.nn._optim.formulas import Results
 from sporo.nn._optim.stepping import Clip, scalar_state
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Results
 
 __all__ = [
     "FTRL", "LAMB", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "AdamWeightDecay", "Lamb", "LazyAdam", "RMSProp",
@@ -72,12 +72,9 @@ class Adam(_WithMoments):
         ops.assign(self.beta1_power, self.beta1_power * self.beta1)
         ops.assign(self.beta2_power, self.beta2_power * self.beta2)
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, mean: Tensor, square: Tensor, *peak: Tensor) -> Results:
-        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
-        squares = (square, *[ops.maximum(each, square) for each in peak])
-        direction = formulas.averaged(mean, grad, self.beta1) if self.use_nesterov else mean
-        lr = lr * ops.sqrt(1 - self.beta2_power) / (1 - self.beta1_power)
-        return formulas.adam_step(param, lr, direction, squares[-1], self.eps), mean, *squares
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        lr = formulas.adam_rate(lr, self.beta1_power, self.beta2_power)
+        return formulas.adam(param, grad, lr, state, (self.beta1, self.beta2), self.eps, self.use_nesterov)
 
 
 class LazyAdam(Adam):
@@ -118,9 +115,9 @@ class AdaMax(_WithMoments):
     def _begin_step(self) -> None:
         ops.assign(self.beta1_power, self.beta1_power * self.beta1)
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, mean: Tensor, peak: Tensor) -> Results:
-        mean, peak = formulas.averaged(mean, grad, self.beta1), ops.maximum(self.beta2 * peak, abs(grad))
-        return param - lr / (1 - self.beta1_power.reshape(())) * mean / (peak + self.eps), mean, peak
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        lr = lr / (1 - self.beta1_power.reshape(()))
+        return formulas.adamax(param, grad, lr, state, (self.beta1, self.beta2), self.eps)
 
 
 class AdamWeightDecay(_WithMoments):
@@ -143,10 +140,8 @@ class AdamWeightDecay(_WithMoments):
         self._set_decay_rates(beta1, beta2, eps)
         self.moments1, self.moments2 = self.add_state("adam_m"), self.add_state("adam_v")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, mean: Tensor, square: Tensor) -> Results:
-        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
-        param = param if decay is None else param - lr * decay * param
-        return formulas.adam_step(param, lr, mean, square, self.eps), mean, square
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, *state: Tensor) -> Results:
+        return formulas.adam_weight_decay(param, grad, lr, state, (self.beta1, self.beta2), self.eps, decay)
 
 
 class Lamb(_WithMoments):
@@ -169,14 +164,9 @@ class Lamb(_WithMoments):
         self._set_decay_rates(beta1, beta2, eps)
         self.moments1, self.moments2 = self.add_state("lamb_m"), self.add_state("lamb_v")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, mean: Tensor, square: Tensor) -> Results:
-        mean, square = formulas.adam_moments(grad, mean, square, self.beta1, self.beta2)
-        count = self.global_step.reshape(()).astype(float32) + 1
-        root = ops.sqrt(square / formulas.bias_correction(self.beta2, count))
-        step = mean / formulas.bias_correction(self.beta1, count) / (root + self.eps)
-        step = step if decay is None else step + decay * param
-        weight_norm, step_norm = ops.norm(param), ops.norm(step)
-        return param - lr * formulas.trust_ratio(weight_norm, step_norm, weight_norm / step_norm) * step, mean, square
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, *state: Tensor) -> Results:
+        step = self.global_step.reshape(()).astype(float32) + 1
+        return formulas.lamb(param, grad, lr, state, (self.beta1, self.beta2), self.eps, decay, step)
 
 
 AdamW, LAMB = AdamWeightDecay, Lamb
@@ -204,8 +194,7 @@ class Adagrad(Optimizer):
         self.accum = self.add_state("accum", check.non_negative("accum", accum))
 
     def update(self, param: Tensor, grad: Tensor, lr: Tensor, total: Tensor) -> Results:
-        total = total + grad * grad if self.update_slots else total
-        return formulas.adagrad_step(param, grad, lr, total, 0.0), total
+        return formulas.adagrad(param, grad, lr, total, 0.0, self.update_slots)
 
 
 class Adadelta(Optimizer):
@@ -226,8 +215,8 @@ class Adadelta(Optimizer):
         self.rho, self.epsilon = check.real("rho", rho, 0, 1), check.non_negative("epsilon", epsilon)
         self.accum, self.accum_update = self.add_state("accum"), self.add_state("accum_update")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, square: Tensor, moves: Tensor) -> Results:
-        return formulas.adadelta(param, grad, lr, square, moves, self.rho, self.epsilon)
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        return formulas.adadelta(param, grad, lr, state, self.rho, self.epsilon)
 
 
 class RMSProp(Optimizer):
@@ -259,12 +248,8 @@ class RMSProp(Optimizer):
         if centered:
             self.mg = self.add_state("mean_grad")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, square: Tensor, step: Tensor, *mean: Tensor) -> Results:
-        square = formulas.averaged(square, grad * grad, self.decay)
-        mean = tuple([formulas.averaged(each, grad, self.decay) for each in mean])
-        spread = ops.relu(square - mean[0] * mean[0]) if mean else square  # rounding can make a variance negative
-        step = self.momentum * step + lr * grad / ops.sqrt(spread + self.epsilon)
-        return param - step, square, step, *mean
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        return formulas.rmsprop(param, grad, lr, state, self.decay, self.momentum, self.epsilon)
 
 
 class FTRL(Optimizer):
@@ -295,12 +280,8 @@ class FTRL(Optimizer):
         self.moments = self.add_state("moments", check.non_negative("initial_accum", initial_accum))
         self.linear = self.add_state("linear")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, before: Tensor, linear: Tensor) -> Results:
-        total = before + grad * grad
-        stiffness = total**-self.lr_power
-        linear = linear + grad - (stiffness - before**-self.lr_power) / lr * param
-        shrunk = (ops.sign(linear) * self.l1 - linear) / (stiffness / lr + 2 * self.l2)
-        return ops.where(abs(linear) <= self.l1, 0.0, shrunk), total, linear
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        return formulas.ftrl(param, grad, lr, state, self.lr_power, self.l1, self.l2)
 
 
 class Rprop(Optimizer):
@@ -323,8 +304,8 @@ class Rprop(Optimizer):
         self.etas, self.step_sizes = checked_rprop_settings(etas, step_sizes)
         self.prev, self.step_size = self.add_state("prev"), self.add_state("step_size")
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, last: Tensor, size: Tensor) -> Results:
-        return formulas.rprop(param, grad, lr, last, size, self.etas, self.step_sizes)
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, *state: Tensor) -> Results:
+        return formulas.rprop(param, grad, lr, state, self.etas, self.step_sizes)
 
 
 def checked_rprop_settings(etas: Any, sizes: Any) -> tuple[tuple[float, float], tuple[float, float]]:

@@ -23,9 +23,9 @@ from sporo.nn._optim.stepping import (
     listed_parameters,
     scalar_state,
     state_like,
-    write_results,
 )
 from sporo.ops._math.reductions import widened
+from sporo.ops._updates.operators import write_results
 
 __all__ = ["Optimizer", "opt_init_args_register"]
 
@@ -303,6 +303,7 @@ class Optimizer(Stepper):
                 continue
             targets = [param, *[each[index] for each in self._states]]
             results = self.update(widened(param), grad, *[each[index] for each in settings], *targets[1:])
+            results = (results,) if isinstance(results, Tensor) else results
             if is_used is not None:
                 results = [ops.where(is_used, new, old) for new, old in zip(results, targets, strict=True)]
             write_results(targets, results)

@@ -8,11 +8,11 @@ from typing import Any
 from sporo import ops
 from sporo._core.base import check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32
-from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
-from sporo.nn._optim.formulas import Results
 from sporo.nn._optim.stepping import Clip, Gradients, Stepper, scalar_state, state_like
 from sporo.ops._math.reductions import widened
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Results
 
 __all__ = ["ASGD", "LARS", "SGD", "Momentum"]
 
@@ -145,9 +145,5 @@ class LARS(Optimizer):
         self.opt([self._adapted(*row) if flag else row[1] for row, flag in zip(rows, self.lars_flag, strict=True)])
 
     def _adapted(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any) -> Tensor:
-        param, decay = widened(param), 0.0 if decay is None else decay
-        weight_norm, grad_norm = ops.norm(param), ops.norm(grad)
-        ratio = self.coefficient * weight_norm / (grad_norm + decay * weight_norm + self.epsilon)
-        if self.use_clip:
-            ratio = ops.minimum(ratio / lr, 1.0)
-        return formulas.trust_ratio(weight_norm, grad_norm, ratio) * (grad + decay * param)
+        decay, largest_rate = 0.0 if decay is None else decay, lr if self.use_clip else None
+        return formulas.lars_gradient(widened(param), grad, decay, self.coefficient, self.epsilon, largest_rate)

@@ -10,9 +10,10 @@ from sporo._core.base import check
 from sporo._core.tensor import dtypes
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.common.initializer import initializer
-from sporo.nn._optim import formulas
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.stepping import Clip, scalar_state
+from sporo.ops._updates import formulas
+from sporo.ops._updates.formulas import Results
 
 __all__ = ["AdaFactor"]
 
@@ -82,29 +83,14 @@ class AdaFactor(Optimizer):
     def _begin_step(self) -> None:
         ops.assign_add(self.step, 1.0)
 
-    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, *state: Tensor) -> tuple[Tensor, ...]:
-        (mean, rows, columns, square), step = state, self.step.reshape(())
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, decay: Any, mean: Tensor, *squares: Tensor) -> Results:
+        step = self.step.reshape(())
         if self.relative_step:
             lr = ops.minimum(ops.rsqrt(step), 1e-6 * step if self.warmup_init else 1e-2)
         if self.scale_parameter:
-            lr = lr * ops.maximum(_root_mean_square(param), self.eps[1])
-        kept, squared = 1 - step**-self.decay_rate, grad * grad + self.eps[0]
-        if param.ndim > 1:
-            rows, columns = (
-                formulas.averaged(rows, squared.mean(-1), kept),
-                formulas.averaged(columns, squared.mean(-2), kept),
-            )
-            change = (
-                grad * ops.rsqrt(rows / rows.mean(-1, keep_dims=True)).unsqueeze(-1) * ops.rsqrt(columns).unsqueeze(-2)
-            )
-        else:
-            square = formulas.averaged(square, squared, kept)
-            change = grad * ops.rsqrt(square)
-        change = change * (lr / ops.maximum(_root_mean_square(change) / self.clip_threshold, 1.0))
+            lr = lr * ops.maximum(formulas.root_mean_square(param), self.eps[1])
+        kept = 1 - step**-self.decay_rate
+        change, *new_squares = formulas.adafactor_change(grad, lr, squares, kept, self.eps[0], self.clip_threshold)
         if self.beta1:
             change = mean = formulas.averaged(ops.cast(mean, change.dtype), change, self.beta1)
-        return param - (change if decay is None else change + lr * decay * param), mean, rows, columns, square
-
-
-def _root_mean_square(x: Tensor) -> Tensor:
-    return ops.sqrt(ops.square(x).mean())
+        return param - (change if decay is None else change + lr * decay * param), mean, *new_squares

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from sporo._core.base import check
+from sporo.nn._optim import curves
 
 __all__ = [
     "cosine_decay_lr", "exponential_decay_lr", "inverse_decay_lr", "natural_exp_decay_lr", "piecewise_constant_lr",
@@ -19,9 +21,8 @@ def piecewise_constant_lr(milestone: Sequence[int], learning_rates: Sequence[flo
     >>> nn.piecewise_constant_lr([2, 3], [0.1, 0.01])
     [0.1, 0.1, 0.01]
     """
-    call = "piecewise_constant_lr"
     if len(milestone) != len(learning_rates):
-        raise ValueError(f"{call}: {len(milestone)} milestones need as many rates, not {len(learning_rates)}.")
+        raise check.error(ValueError, f"{len(milestone)} milestones need as many rates, not {len(learning_rates)}.")
     rates: list[float] = []
     for end, rate in zip(milestone, learning_rates, strict=True):
         length = check.integer("the next milestone", end, max(len(rates), 1)) - len(rates)
@@ -29,19 +30,11 @@ def piecewise_constant_lr(milestone: Sequence[int], learning_rates: Sequence[flo
     return rates
 
 
-def _epochs(total_step: int, step_per_epoch: int, **others: float) -> list[int]:
+def _epochs(total_step: int, step_per_epoch: int, decay_epoch: float, **others: float) -> np.ndarray:
     """The epoch of each step. The other settings must be positive."""
-    for name, value in others.items():
+    for name, value in (others | {"decay_epoch": decay_epoch}).items():
         check.positive(name, value)
-    per_epoch = check.integer("step_per_epoch", step_per_epoch, 1)
-    return [step // per_epoch for step in range(check.integer("total_step", total_step, 1))]
-
-
-def _periods(
-    learning_rate: float, decay_rate: float, total: int, per_epoch: int, decay_epoch: int, is_stair: bool
-) -> list[float]:
-    epochs = _epochs(total, per_epoch, learning_rate=learning_rate, decay_rate=decay_rate, decay_epoch=decay_epoch)
-    return [epoch // decay_epoch if is_stair else epoch / decay_epoch for epoch in epochs]
+    return np.arange(check.integer("total_step", total_step, 1)) // check.integer("step_per_epoch", step_per_epoch, 1)
 
 
 def exponential_decay_lr(
@@ -53,8 +46,8 @@ def exponential_decay_lr(
     is_stair: bool = False,
 ) -> list[float]:
     """learning_rate * decay_rate ** (epoch / decay_epoch). `is_stair` rounds the quotient down."""
-    settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    return [learning_rate * decay_rate**periods for periods in _periods(*settings)]
+    epochs = _epochs(total_step, step_per_epoch, decay_epoch, learning_rate=learning_rate, decay_rate=decay_rate)
+    return curves.exponential(learning_rate, float(decay_rate), curves.periods(epochs, decay_epoch, is_stair)).tolist()
 
 
 def inverse_decay_lr(
@@ -66,8 +59,8 @@ def inverse_decay_lr(
     is_stair: bool = False,
 ) -> list[float]:
     """learning_rate / (1 + decay_rate * epoch / decay_epoch). `is_stair` rounds the quotient down."""
-    settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    return [learning_rate / (1 + decay_rate * periods) for periods in _periods(*settings)]
+    epochs = _epochs(total_step, step_per_epoch, decay_epoch, learning_rate=learning_rate, decay_rate=decay_rate)
+    return curves.inverse(learning_rate, decay_rate, curves.periods(epochs, decay_epoch, is_stair)).tolist()
 
 
 def natural_exp_decay_lr(
@@ -79,9 +72,8 @@ def natural_exp_decay_lr(
     is_stair: bool = False,
 ) -> list[float]:
     """learning_rate * exp(-decay_rate * epoch). `is_stair` rounds the epoch down to a multiple of `decay_epoch`."""
-    settings = learning_rate, decay_rate, total_step, step_per_epoch, decay_epoch, is_stair
-    all_periods = _periods(*settings)
-    return [learning_rate * math.exp(-decay_rate * periods * decay_epoch) for periods in all_periods]
+    epochs = _epochs(total_step, step_per_epoch, decay_epoch, learning_rate=learning_rate, decay_rate=decay_rate)
+    return curves.natural_exponential(np, learning_rate, decay_rate, epochs, decay_epoch, is_stair).tolist()
 
 
 def cosine_decay_lr(
@@ -89,8 +81,8 @@ def cosine_decay_lr(
 ) -> list[float]:
     """Half a cosine wave from `max_lr` down to `min_lr`, where it stays after `decay_epoch`."""
     check.real("max_lr", max_lr, check.non_negative("min_lr", min_lr), ends="()")
-    progress = [min(epoch / decay_epoch, 1) for epoch in _epochs(total_step, step_per_epoch, decay_epoch=decay_epoch)]
-    return [min_lr + (max_lr - min_lr) / 2 * (1 + math.cos(math.pi * each)) for each in progress]
+    progress = curves.progress(np, _epochs(total_step, step_per_epoch, decay_epoch), decay_epoch)
+    return curves.cosine(np, min_lr, max_lr, progress).tolist()
 
 
 def polynomial_decay_lr(
@@ -106,16 +98,13 @@ def polynomial_decay_lr(
 
     With `update_decay_epoch`, the end moves on to the next multiple of `decay_epoch` each time that it is passed.
     """
-    _call, rates = "polynomial_decay_lr", []
-    check.non_negative("end_learning_rate", end_learning_rate)
-    for epoch in _epochs(total_step, step_per_epoch, learning_rate=learning_rate, decay_epoch=decay_epoch, power=power):
-        end = decay_epoch * (max(math.ceil(epoch / decay_epoch), 1) if update_decay_epoch else 1)
-        rates.append(end_learning_rate + (learning_rate - end_learning_rate) * max(1 - epoch / end, 0) ** power)
-    return rates
+    end = check.non_negative("end_learning_rate", end_learning_rate)
+    epochs = _epochs(total_step, step_per_epoch, decay_epoch, learning_rate=learning_rate, power=power)
+    return curves.polynomial(np, learning_rate, end, epochs, decay_epoch, power, update_decay_epoch).tolist()
 
 
 def warmup_lr(learning_rate: float, total_step: int, step_per_epoch: int, warmup_epoch: int) -> list[float]:
     """A straight line from 0 up to `learning_rate`, where it stays after `warmup_epoch`."""
     check.non_negative("learning_rate", learning_rate)
-    epochs = _epochs(total_step, step_per_epoch, warmup_epoch=warmup_epoch)
-    return [learning_rate * min(epoch / warmup_epoch, 1) for epoch in epochs]
+    epochs = _epochs(total_step, step_per_epoch, check.positive("warmup_epoch", warmup_epoch))
+    return (learning_rate * curves.progress(np, epochs, warmup_epoch)).tolist()

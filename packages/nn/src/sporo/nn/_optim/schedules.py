@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from sporo import ops
 from sporo._core.base import check
 from sporo.common import Tensor, float32
 from sporo.nn._cell import Cell
+from sporo.nn._optim import curves
 
 __all__ = [
     "CosineDecayLR", "ExponentialDecayLR", "InverseDecayLR", "LearningRateSchedule", "NaturalExpDecayLR",
@@ -32,9 +31,7 @@ class _Decay(LearningRateSchedule):
         self.is_stair = check.flag("is_stair", is_stair)
 
     def _periods(self, global_step: Tensor) -> Tensor:
-        return (
-            _as_float(global_step // self.decay_steps) if self.is_stair else _as_float(global_step) / self.decay_steps
-        )
+        return _as_float(curves.periods(global_step, self.decay_steps, self.is_stair))
 
 
 class ExponentialDecayLR(_Decay):
@@ -45,22 +42,22 @@ class ExponentialDecayLR(_Decay):
     """
 
     def construct(self, global_step: Tensor) -> Tensor:
-        return self.learning_rate * self.decay_rate ** self._periods(global_step)
+        return curves.exponential(self.learning_rate, self.decay_rate, self._periods(global_step))
 
 
 class InverseDecayLR(_Decay):
     """learning_rate / (1 + decay_rate * step / decay_steps). `is_stair` rounds the quotient down."""
 
     def construct(self, global_step: Tensor) -> Tensor:
-        return self.learning_rate / (1 + self.decay_rate * self._periods(global_step))
+        return curves.inverse(self.learning_rate, self.decay_rate, self._periods(global_step))
 
 
 class NaturalExpDecayLR(_Decay):
     """learning_rate * exp(-decay_rate * step). `is_stair` rounds the step down to a multiple of `decay_steps`."""
 
     def construct(self, global_step: Tensor) -> Tensor:
-        step = global_step // self.decay_steps * self.decay_steps if self.is_stair else global_step
-        return self.learning_rate * ops.exp(-self.decay_rate * _as_float(step))
+        settings = self.learning_rate, self.decay_rate, global_step, self.decay_steps, self.is_stair
+        return _as_float(curves.natural_exponential(ops, *settings))
 
 
 class CosineDecayLR(LearningRateSchedule):
@@ -73,8 +70,8 @@ class CosineDecayLR(LearningRateSchedule):
         self.decay_steps = check.integer("decay_steps", decay_steps, 1)
 
     def construct(self, global_step: Tensor) -> Tensor:
-        progress = ops.minimum(_as_float(global_step) / self.decay_steps, 1.0)
-        return self.min_lr + (self.max_lr - self.min_lr) / 2 * (1 + ops.cos(math.pi * progress))
+        progress = curves.progress(ops, _as_float(global_step), self.decay_steps)
+        return curves.cosine(ops, self.min_lr, self.max_lr, progress)
 
 
 class PolynomialDecayLR(LearningRateSchedule):
@@ -99,10 +96,8 @@ class PolynomialDecayLR(LearningRateSchedule):
         self.update_decay_steps = check.flag("update_decay_steps", update_decay_steps)
 
     def construct(self, global_step: Tensor) -> Tensor:
-        step = _as_float(global_step)
-        periods = ops.maximum(ops.ceil(step / self.decay_steps), 1.0) if self.update_decay_steps else 1
-        remaining = ops.relu(1 - step / (periods * self.decay_steps))
-        return self.end_learning_rate + (self.learning_rate - self.end_learning_rate) * remaining**self.power
+        start, end, step = self.learning_rate, self.end_learning_rate, _as_float(global_step)
+        return curves.polynomial(ops, start, end, step, self.decay_steps, self.power, self.update_decay_steps)
 
 
 class WarmUpLR(LearningRateSchedule):
@@ -114,4 +109,4 @@ class WarmUpLR(LearningRateSchedule):
         self.warmup_steps = check.integer("warmup_steps", warmup_steps, 1)
 
     def construct(self, global_step: Tensor) -> Tensor:
-        return self.learning_rate * ops.minimum(_as_float(global_step) / self.warmup_steps, 1.0)
+        return self.learning_rate * curves.progress(ops, _as_float(global_step), self.warmup_steps)

@@ -148,11 +148,6 @@ def scalar_state(name: str, value: Any, dtype: dtypes.Type = dtypes.float32) -> 
     return Parameter(Tensor(value, dtype), name, requires_grad=False)
 
 
-def write_results(targets: Sequence[Tensor], results: Tensor | Sequence[Tensor]) -> None:
-    for target, result in zip(targets, (results,) if isinstance(results, Tensor) else results, strict=True):
-        ops.assign(target, result)
-
-
 class _KeepingOldValues(Layer):
     can_compile = False
 

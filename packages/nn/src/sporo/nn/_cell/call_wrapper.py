@@ -1,4 +1,4 @@
-"""What may surround a cell's `construct`: hooks, a custom gradient, casts and recomputation."""
+"""What a call does around a cell's `construct`: hooks, a custom gradient, casts, recomputation and sharding."""
 
 from __future__ import annotations
 
@@ -9,24 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.autodiff.recompute import recomputing
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import in_scope, nested_scope, state
+from sporo._core.dispatch.layers import in_scope, nested_scope
 from sporo._core.dispatch.sharding import Strategy, planning_trace
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
+from sporo.nn._cell.hooks import Args, Hook, Kwargs, hooked_inputs, hooked_result, with_backward_hooks
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
-
-
-class Hook(NamedTuple):
-    function: Callable[..., Any]
-    with_kwargs: bool = False
-    always_call: bool = False
 
 
 class Sharding(NamedTuple):
@@ -35,7 +25,7 @@ class Sharding(NamedTuple):
     parameters: tuple[tuple[Tensor, tuple[int, ...]], ...] = ()
 
 
-class Extras:
+class CallWrapper:
     """Most cells have none, and then a call goes straight to `construct`."""
 
     sharding: Sharding | None = None
@@ -50,8 +40,8 @@ class Extras:
         self.recomputes = False
         self.declared_inputs: Args | None = None
 
-    def copy(self) -> Extras:
-        twin = Extras()
+    def copy(self) -> CallWrapper:
+        twin = CallWrapper()
         vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
         return twin
 
@@ -69,15 +59,17 @@ class Extras:
             _check_declared(cell, self.declared_inputs, args)
         try:
             for hook in list(self.before_forward.values()):
-                args, kwargs = _hooked_inputs(hook, cell, args, kwargs)
+                args, kwargs = hooked_inputs(hook, cell, args, kwargs)
             if self.before_backward or self.after_backward:
-                result = self._with_backward_hooks(cell, args, kwargs)
+                result = with_backward_hooks(
+                    cell, self._forward, args, kwargs, self.before_backward, self.after_backward
+                )
             else:
                 result = self._forward(cell, args, kwargs)
         except Exception:
-            _hooked_result([hook for hook in self.after_forward.values() if hook.always_call], cell, args, kwargs, None)
+            hooked_result([hook for hook in self.after_forward.values() if hook.always_call], cell, args, kwargs, None)
             raise
-        return _hooked_result(list(self.after_forward.values()), cell, args, kwargs, result)
+        return hooked_result(list(self.after_forward.values()), cell, args, kwargs, result)
 
     def _forward(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
         function: Callable[..., Any] = cell.construct
@@ -86,75 +78,6 @@ class Extras:
         if self.precision is not None:
             function, args, kwargs = self.precision.run, (cell, function, args, kwargs), {}
         return recomputing(lambda: function(*args, **kwargs)) if self.recomputes else function(*args, **kwargs)
-
-    def _with_backward_hooks(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
-        """The inputs and the outputs each pass through one more step, whose gradient rule calls the hooks."""
-        if state.layer.is_bottom and not _any_tracked(args):
-            return self._forward(cell, args, kwargs)
-        inputs = tuple([arg for arg in args if isinstance(arg, Tensor)])
-        reaches_inputs = any(each.dtype.is_floating_point for each in inputs)
-        no_gradients = (None,) * len(inputs)  # the rules outlive a trace, so they must not hold its tensors
-        of_outputs: list[Args] = []
-
-        def at_inputs(grads: Args) -> Args:
-            last = of_outputs.pop() if of_outputs else ()
-            for hook in list(self.after_backward.values()):
-                grads = _replaced(grads, hook.function(cell, grads, last))
-            return grads
-
-        def at_outputs(grads: Args) -> Args:
-            for hook in list(self.before_backward.values()):
-                grads = _replaced(grads, hook.function(cell, grads))
-            of_outputs.append(grads)
-            if not reaches_inputs:
-                at_inputs(no_gradients)
-            return grads
-
-        # A trace cannot know which gradients will be asked for. Tied to the weights, the inputs get theirs in any case.
-        passed = iter(_tapped(inputs, at_inputs, tuple(cell.trainable_params()) if reaches_inputs else ()))
-        result = self._forward(cell, tuple([next(passed) if isinstance(a, Tensor) else a for a in args]), kwargs)
-        outputs = iter(_tapped(tuple([leaf for leaf in tree.leaves(result) if isinstance(leaf, Tensor)]), at_outputs))
-        return tree.map_leaves(lambda leaf: next(outputs) if isinstance(leaf, Tensor) else leaf, result)
-
-
-def _any_tracked(args: Args) -> bool:
-    return any(isinstance(arg, Tensor) and state.layer.tracks(read(arg)) for arg in args)
-
-
-def _tapped(tensors: Args, on_gradients: Callable[[Args], Args], tied: Args = ()) -> Any:
-    untouched = (None,) * len(tied)
-
-    def bprop(*operands: Any) -> Args:
-        return (*on_gradients(operands[-1]), *untouched)
-
-    return with_gradient(tensors, (*tensors, *tied), bprop, "a backward hook")
-
-
-def _replaced(grads: Args, replacement: Any) -> Args:
-    if replacement is None:
-        return grads
-    replacement = tuple(replacement) if isinstance(replacement, tuple | list) else (replacement,)
-    if len(replacement) != len(grads):
-        raise TypeError(f"A backward hook must return None or {len(grads)} gradients, not {len(replacement)}.")
-    return replacement
-
-
-def _hooked_inputs(hook: Hook, cell: Cell, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    changed = hook.function(cell, args, kwargs) if hook.with_kwargs else hook.function(cell, args)
-    if changed is None:
-        return args, kwargs
-    if not hook.with_kwargs:
-        return changed if isinstance(changed, tuple) else (changed,), kwargs
-    if not isinstance(changed, tuple) or len(changed) != 2:
-        raise TypeError("A forward pre-hook with with_kwargs=True must return None or (args, kwargs).")
-    return changed
-
-
-def _hooked_result(hooks: list[Hook], cell: Cell, args: Args, kwargs: Kwargs, result: Any) -> Any:
-    for hook in hooks:
-        changed = hook.function(cell, args, kwargs, result) if hook.with_kwargs else hook.function(cell, args, result)
-        result = result if changed is None else changed
-    return result
 
 
 def _with_bprop(cell: Cell, precision: Precision | None, /, *args: Any, **kwargs: Any) -> Any:
