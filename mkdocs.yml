@@ -14,6 +14,7 @@ validation:
 nav:
   - Home: index.md
   - Installing: installing.md
+  - Tutorial: tutorial.md
   - Changelog: changelog.md
   - Guides:
       - training.md
