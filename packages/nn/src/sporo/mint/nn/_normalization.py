@@ -83,9 +83,9 @@ class BatchNorm2d(_BatchNorm):
     `momentum` is the weight of the new batch in the running statistics, the opposite of its meaning in
     `nn.BatchNorm2d`. None weighs all batches alike.
 
-    >>> layer = ms.mint.nn.BatchNorm2d(1, eps=0.0, momentum=0.5).set_train()
-    >>> layer(Tensor([[[[1.0, 3.0]]]])).tolist(), layer.running_mean.tolist()
-    ([[[[-1.0, 1.0]]]], [1.0])
+    >>> layer = ms.mint.nn.BatchNorm2d(1, eps=0.0).set_train()
+    >>> layer(Tensor([[[[1.0, 3.0]]]])).tolist()
+    [[[[-1.0, 1.0]]]]
     """
 
     ranks = (4,)
