@@ -33,11 +33,19 @@ def _checked_path(call: str, file_name: Any, options: dict[str, Any], allowed: t
 
 
 def export(net: Callable[..., Any], *inputs: Any, file_name: FileName, file_format: str, **kwargs: Any) -> None:
-    """Write a Cell or a function, with its weights, as "ONNX" or "MINDIR". The suffix is added if it is missing.
+    """Write a Cell or a function, with its weights, to a file that runs without its Python code.
 
-    Only the shapes and dtypes of `inputs` count. `Tensor(shape=[None, 3], dtype=ms.float32)` leaves a size open, and
-    so does `net.set_inputs`. ONNX gets the network in eval mode, and MindIR in the mode that it is in. The options
-    are `input_names`, and for ONNX `output_names` and `opset_version` (18 to 23).
+    `file_format` is "MINDIR" or "ONNX", and its suffix is added to `file_name` if that is missing. ONNX gets the
+    network in eval mode, and MindIR gets it in the mode that it is in.
+
+    `inputs` are examples, of which only the shapes and dtypes count. `Tensor(shape=[None, 3], dtype=ms.float32)` leaves
+    a size open, and so does `net.set_inputs`. The further options are `input_names`, and for ONNX `output_names` and
+    `opset_version` (18 to 23).
+
+    >>> net = nn.Dense(3, 1, "ones", "zeros")
+    >>> ms.export(net, Tensor(shape=[None, 3], dtype=ms.float32), file_name="sum", file_format="MINDIR")
+    >>> nn.GraphCell(ms.load("sum.mindir"))(ops.ones((2, 3))).tolist()
+    [[3.0], [3.0]]
     """
     from sporo._io.exchange.exporting import export_model
 
@@ -65,9 +73,14 @@ def export_for_inference(net: Cell, examples: Any, file_name: FileName, file_for
 
 
 def load(file_name: FileName, **kwargs: Any) -> LoadedGraph:
-    """Read a `.mindir` or `.onnx` file, for `nn.GraphCell`. No code in the file is run.
+    """Read a network from a .mindir or .onnx file. Pass the result to `nn.GraphCell` to run it or to train it further.
 
-    A cut or foreign file is a ValueError that names it, and so is one with operators that sporo lacks.
+    No code in the file is run. A file that is cut, is of another format, or has operators that sporo lacks is a
+    ValueError that names it. Options such as `dec_key` are refused. To read only the weights, use `load_checkpoint`.
+
+    >>> ms.export(nn.ReLU(), ops.ones(2), file_name="relu", file_format="MINDIR")
+    >>> nn.GraphCell(ms.load("relu.mindir"))(Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
     """
     from sporo._io.exchange.loading import load_graph
 

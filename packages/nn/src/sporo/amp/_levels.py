@@ -123,9 +123,16 @@ def custom_mixed_precision(
     black_list: Iterable[type] | None = None,
     dtype: Type = float16,
 ) -> Network:
-    """Compute in half precision only what `white_list` names, or all but what `black_list` names.
+    """Choose by class which parts of a network compute in `dtype`, float16 or bfloat16. Returns the same network.
 
-    A list holds classes of cells, and classes of `ops` whose instances are attributes of cells.
+    Give one of the two lists. With `white_list`, only the classes in it compute in half precision. With `black_list`,
+    all but those do. A list holds classes of cells, and classes of `ops` whose instances are attributes of cells. The
+    Parameters and the network's output stay float32.
+
+    >>> net = nn.SequentialCell(nn.Dense(1, 1, "ones", "zeros"), nn.ReLU())
+    >>> net = ms.amp.custom_mixed_precision(net, white_list=[nn.Dense])
+    >>> net(Tensor([[2049.0]])).item()  # float16 has no 2049
+    2048.0
     """
     call = "custom_mixed_precision"
     root = _cell_of(call, network)

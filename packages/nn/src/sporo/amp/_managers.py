@@ -12,7 +12,21 @@ from sporo.nn._training.wrappers import LossFunction
 
 
 class LossScaleManager:
-    """The base of the descriptions of loss scaling that `Model` takes."""
+    """The base class of the objects that tell `Model` how to scale the loss, so that small gradients survive float16.
+
+    A step multiplies the loss by the scale, and divides the gradients by it. Most programs use
+    `DynamicLossScaleManager` or `FixedLossScaleManager`. A subclass defines `get_loss_scale` and, if steps that
+    overflow are to be skipped, `get_update_cell`.
+
+    >>> class Constant(ms.amp.LossScaleManager):
+    ...     def get_loss_scale(self):
+    ...         return 64.0
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25), loss_scale_manager=Constant())
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))])
+    >>> net.weight.item()  # as it would be with no scale
+    1.0
+    """
 
     def get_loss_scale(self) -> float:
         """The scale."""
@@ -27,9 +41,16 @@ class LossScaleManager:
 
 
 class FixedLossScaleManager(LossScaleManager):
-    """A scale that never moves.
+    """Tell `Model` to multiply the loss by a constant `loss_scale`, so that small gradients survive float16.
 
-    It is divided out once, whatever the optimizer's `loss_scale`. Without `drop_overflow_update`, no step is skipped.
+    The gradients are divided by it exactly once, whatever the optimizer's own `loss_scale` is. With
+    `drop_overflow_update`, a step whose gradients are not finite is skipped.
+
+    >>> net, manager = nn.Dense(1, 1, "zeros", has_bias=False), ms.FixedLossScaleManager(1024)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25), loss_scale_manager=manager)
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))])
+    >>> net.weight.item()  # as it would be with no scale
+    1.0
     """
 
     def __init__(self, loss_scale: float = 128.0, drop_overflow_update: bool = True) -> None:
@@ -48,7 +69,17 @@ class FixedLossScaleManager(LossScaleManager):
 
 
 class DynamicLossScaleManager(LossScaleManager):
-    """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one."""
+    """Tell `Model` to multiply the loss by a scale that adapts, so that small gradients survive float16.
+
+    The scale starts at `init_loss_scale`. A step whose gradients are not finite is skipped, and divides the scale by
+    `scale_factor`, down to 1 at the least. After `scale_window` steps without that, the scale is multiplied by
+    `scale_factor`. Pass it as `Model(..., loss_scale_manager=manager)`.
+
+    >>> manager = ms.DynamicLossScaleManager(1024, scale_factor=2)
+    >>> manager.update_loss_scale(overflow=True)  # a Model does this by itself
+    >>> manager.get_loss_scale()
+    512.0
+    """
 
     def __init__(self, init_loss_scale: float = 2**24, scale_factor: float = 2, scale_window: int = 2000) -> None:
         first = check.real("init_loss_scale", init_loss_scale, 1, ends="[)")
@@ -113,10 +144,19 @@ def build_train_network(
     cast_model_type: Type | None = None,
     keep_batchnorm_fp32: bool = True,
 ) -> nn.Cell:
-    """A cell, in training mode, that takes one step at a level of `auto_mixed_precision`.
+    """Return a cell that takes one training step each time that it is called with a batch. It is in training mode.
 
-    `cast_model_type` picks float16 or bfloat16. The loss is scaled by the `loss_scale_manager`, or else by the
-    optimizer's `loss_scale`. `keep_batchnorm_fp32` is a hint with no effect, since statistics are always float32.
+    With `loss_fn`, a batch is (data, label). Without, the network must return its own loss. `level` is a level of
+    `auto_mixed_precision`, and `cast_model_type` picks float16 or bfloat16 for it. The loss is scaled by the
+    `loss_scale_manager`, or else by the optimizer's `loss_scale`.
+
+    A call returns the loss or, with a manager that skips steps, (loss, whether it overflowed, the scale). `boost_level`
+    must be "O0". `keep_batchnorm_fp32` has no effect, because those statistics are always float32.
+
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> step = ms.amp.build_train_network(net, nn.SGD(net.trainable_params(), 0.25), nn.MSELoss(), level="O2")
+    >>> [step(Tensor([[1.0]]), Tensor([[2.0]])).item() for _ in range(3)]
+    [4.0, 1.0, 0.25]
     """
     apply_level(network, level, boost_level, cast_model_type, keep_batchnorm_fp32)
     with_loss = network if loss_fn is None else nn.WithLossCell(network, loss_fn)

@@ -13,7 +13,17 @@ from sporo.nn._training.loss_scaling import next_scale
 
 
 class LossScaler(ABC):
-    """The base of the scalers. A step scales its loss, unscales its gradients, and then adjusts the scale."""
+    """The base class of the loss scalers, which keep small gradients from vanishing in float16 in a loop of your own.
+
+    A step passes its loss through `scale` and its gradients through `unscale`. It runs the optimizer only if
+    `all_finite` accepts those, and then calls `adjust`. The built-in kinds are `StaticLossScaler` and
+    `DynamicLossScaler`.
+
+    >>> scaler = ms.amp.StaticLossScaler(1024)
+    >>> gradient = ms.grad(lambda x: scaler.scale(x * x))(Tensor(3.0))
+    >>> gradient.item(), scaler.unscale(gradient).item()
+    (6144.0, 6.0)
+    """
 
     @abstractmethod
     def scale(self, inputs: Any) -> Any:
@@ -58,7 +68,17 @@ class StaticLossScaler(LossScaler):
 
 
 class DynamicLossScaler(StaticLossScaler):
-    """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one."""
+    """A loss scale that adapts, for a training loop of your own. `LossScaler` says how a step uses it.
+
+    It starts at `scale_value`. `adjust` divides it by `scale_factor` if the gradients were not finite, down to 1 at the
+    least, and multiplies it by `scale_factor` after `scale_window` finite steps in a row.
+
+    >>> scaler = ms.amp.DynamicLossScaler(1024, scale_factor=2, scale_window=100)
+    >>> gradients = scaler.unscale((Tensor([np.inf]),))
+    >>> _ = scaler.adjust(ms.amp.all_finite(gradients))
+    >>> scaler.scale_value.item()
+    512.0
+    """
 
     def __init__(self, scale_value: float, scale_factor: float, scale_window: int) -> None:
         super().__init__(scale_value)

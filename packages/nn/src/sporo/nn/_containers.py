@@ -146,7 +146,15 @@ class SequentialCell(_Sequence):
 
 
 class CellList(_Sequence):
-    """A list whose cells belong to the network. Those in a plain list do not."""
+    """A list of cells that belong to the network, so that they are trained and saved. Those in a plain list are not.
+
+    Give the cells as one list. It can be indexed, sliced, looped over and extended, but not called: for that, use
+    `SequentialCell`. Each cell's position goes before the names of its Parameters, unless `auto_prefix` is False.
+
+    >>> layers = nn.CellList([nn.Dense(2, 3)]).append(nn.ReLU())
+    >>> len(layers), list(layers.parameters_dict())
+    (2, ['0.weight', '0.bias'])
+    """
 
     def __init__(self, *args: Iterable[Cell], auto_prefix: bool = True) -> None:
         super().__init__(auto_prefix)
@@ -164,7 +172,15 @@ class CellList(_Sequence):
 
 
 class CellDict(Container):
-    """A dict whose cells belong to the network. It is made from a mapping or from (name, cell) pairs."""
+    """A dict of cells that belong to the network, so that they are trained and saved. Those in a plain dict are not.
+
+    Give a mapping, or a list of (name, cell) pairs. A name is a str without a dot, and cannot be that of an attribute
+    such as "keys". It goes before the names of its cell's Parameters, unless `auto_prefix` is False.
+
+    >>> heads = nn.CellDict({"age": nn.Dense(4, 1), "kind": nn.Dense(4, 3)})
+    >>> heads["kind"](ops.ones((2, 4))).shape, heads["kind"].weight.name
+    ((2, 3), 'kind.weight')
+    """
 
     def __init__(self, *args: Any, auto_prefix: bool = True) -> None:
         super().__init__(auto_prefix)

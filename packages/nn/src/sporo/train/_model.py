@@ -30,17 +30,26 @@ Callbacks = Callback | Sequence[Callback] | None
 
 
 class Model:
-    """A network with its loss, its optimizer and its metrics. Data is a Dataset, or any iterable of batches.
+    """A network with its loss, its optimizer and its metrics, which trains, evaluates or predicts in one call each.
 
-    With `loss_fn`, a batch is (data, label). Without, the network takes all the columns and returns its loss, or, with
-    no optimizer either, is a whole training step. `eval_network` replaces the cell that gives (loss, output, label).
-    `eval_indexes` says where those three are among its outputs; without, each metric gets them all. The other arguments
-    are those of `amp.build_train_network`.
+    Data is a Dataset, or any iterable of batches. What a training step does depends on what you give:
+
+    - With `loss_fn` and `optimizer`, a batch is (data, label), and the step descends `loss_fn(network(data), label)`.
+    - With only `optimizer`, the network takes all the columns of a batch and returns its own loss.
+    - With neither, the network is the whole step, as an `nn.TrainOneStepCell` is.
+
+    `metrics` is a set of names such as {"acc"}, or a dict from names of your choice to `train.Metric` objects.
+    `eval_network` replaces the cell that maps a batch to (loss, output, label). `eval_indexes` gives the positions of
+    those three among its outputs; without it, each metric gets all the outputs.
+
+    `amp_level` turns on mixed precision, as `amp.auto_mixed_precision` describes, and `cast_model_type` picks float16
+    or bfloat16 for it. A `loss_scale_manager` scales the loss so that small gradients survive float16. `boost_level`
+    must be "O0", and `keep_batchnorm_fp32` has no effect, because those statistics are always float32.
 
     >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
     >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25), metrics={"mae"})
     >>> batches = [(Tensor([[1.0]]), Tensor([[2.0]]))]
-    >>> model.train(2, batches)
+    >>> model.train(2, batches)  # each step halves the distance from the weight to 2
     >>> model.eval(batches)
     {'mae': 0.5}
     """
@@ -90,17 +99,40 @@ class Model:
 
     @property
     def predict_network(self) -> nn.Cell:
-        """The bare network."""
+        """The network as it was given, without its loss. Save or export this one to use the trained weights.
+
+        >>> net = nn.Dense(2, 1)
+        >>> ms.Model(net, nn.MSELoss()).predict_network is net
+        True
+        """
         return self._network
 
     @property
     def eval_network(self) -> nn.Cell | None:
-        """The cell that `eval` calls with each batch."""
+        """The cell that `eval` calls with each batch, or None if the Model has neither that nor a `loss_fn`.
+
+        Unless you gave your own, it maps (data, label) to (loss, output, label).
+
+        >>> cell = ms.Model(nn.Identity(), nn.L1Loss()).eval_network
+        >>> assert cell is not None
+        >>> [each.item() for each in cell(Tensor([3.0]), Tensor([1.0]))]
+        [2.0, 3.0, 1.0]
+        """
         return self._eval_network
 
     @property
     def train_network(self) -> nn.Cell:
-        """The cell that `train` calls with each batch. It may be replaced."""
+        """The cell that `train` calls with each batch to take one step. Assign to it to use a step of your own.
+
+        It holds the optimizer too, so a checkpoint of it has all that is needed to go on training.
+
+        >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+        >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+        >>> model.train_network(Tensor([[1.0]]), Tensor([[2.0]])).item()  # the loss before the step
+        4.0
+        >>> net.weight.item()
+        1.0
+        """
         return self._train_network
 
     @train_network.setter
@@ -129,12 +161,23 @@ class Model:
         *,
         amp_level: str | None = None,
     ) -> None:
-        """Train from the epoch after `initial_epoch` up to number `epoch`.
+        """Train the network, with one pass over `train_dataset` in each epoch. The network is left in training mode.
 
-        A Dataset always makes its next batch while a step runs; `dataset_sink_mode` makes any iterable do so, and lets
-        `sink_size` set the steps in an epoch. `amp_level` holds from this call on.
-        Weights that become NaN or infinite are a ValueError that names the step.
-        Ctrl-C lets the step finish (a second one does not), calls `on_train_end`, and raises KeyboardInterrupt.
+        `epoch` is the number of the last epoch, and `initial_epoch` the number that are done already: `train(5, data,
+        initial_epoch=3)` runs epochs 4 and 5. `callbacks` is a `train.Callback` or a list of them. `amp_level` sets the
+        level of mixed precision from this call on.
+
+        A Dataset always prepares its next batch while a step runs. `dataset_sink_mode=True` does that for any iterable,
+        and then `sink_size` may set the number of steps in an epoch.
+
+        Weights that become NaN or infinite are a ValueError that names the step. Ctrl-C lets the step finish, calls
+        `on_train_end`, and raises KeyboardInterrupt; a second Ctrl-C does not wait.
+
+        >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+        >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+        >>> model.train(2, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=train.LossMonitor())
+        epoch: 1 step: 1, loss is 4.0
+        epoch: 2 step: 1, loss is 1.0
         """
         batches = self._training_batches("train", epoch, train_dataset, dataset_sink_mode, sink_size, initial_epoch)
         if amp_level is not None:
@@ -153,7 +196,19 @@ class Model:
         sink_size: int = -1,
         initial_epoch: int = 0,
     ) -> None:
-        """`train`, with an evaluation after every `valid_frequency` epochs, or after those in a list."""
+        """Train as `train` does, and evaluate on `valid_dataset` between the epochs.
+
+        `valid_frequency` is the number of epochs from one evaluation to the next, or a list of the epochs that end in
+        one. The results go to the callbacks: `train.History` keeps them, and `train.EarlyStopping` acts on them.
+        `valid_dataset_sink_mode` is `dataset_sink_mode` for the evaluation. The other arguments are those of `train`.
+
+        >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+        >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25), metrics={"mae"})
+        >>> batches, history = [(Tensor([[1.0]]), Tensor([[2.0]]))], train.History()
+        >>> model.fit(3, batches, batches, callbacks=history)
+        >>> history.history["mae"]
+        [1.0, 0.5, 0.25]
+        """
         batches = self._training_batches("fit", epoch, train_dataset, dataset_sink_mode, sink_size, initial_epoch)
         listed = _listed(callbacks)
         _refuse_old_names(listed)
@@ -168,13 +223,28 @@ class Model:
         self._train(epoch, initial_epoch, batches, listed, valid, chosen)
 
     def eval(self, valid_dataset: Any, callbacks: Callbacks = None, dataset_sink_mode: bool = False) -> dict[str, Any]:
-        """The metrics of the network, in eval mode, over one pass of the data."""
+        """Run the network over all of `valid_dataset`, and return a dict with the value of each of the Model's metrics.
+
+        The network is put in eval mode, and stays in it. `callbacks` and `dataset_sink_mode` are as for `train`.
+
+        >>> model = ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"acc"})
+        >>> scores, labels = Tensor([[0.1, 0.9], [0.8, 0.2]]), Tensor([1, 1])
+        >>> model.eval([(scores, labels)])
+        {'acc': 0.5}
+        """
         self._check_can_evaluate("eval", needs_metrics=True)
         with _entered(_listed(callbacks)) as listed:
             return self._evaluate(Batches("eval", valid_dataset, dataset_sink_mode), listed).metrics
 
     def predict(self, *predict_data: Any, backend: None = None, config: None = None) -> Any:
-        """The output of the bare network in eval mode."""
+        """Return the network's output for one batch, given as one tensor or NumPy array for each of its inputs.
+
+        The network is put in eval mode, and stays in it. `backend` and `config` are for MindSpore Lite, and must be
+        None.
+
+        >>> ms.Model(nn.Dense(2, 1, "ones", "zeros")).predict(Tensor([[1.0, 2.0]])).tolist()
+        [[3.0]]
+        """
         if backend is not None or config is not None:
             raise ValueError("predict: backend and config are for MindSpore Lite, and must be None.")
         network, batch, job = in_eval_mode(self._network), as_tensors(predict_data), current_job()
@@ -195,9 +265,16 @@ class Model:
         epoch: int = 1,
         sink_mode: bool = True,
     ) -> None:
-        """Compile the steps of graph mode now, for each dataset's first batch. No weight changes.
+        """Compile the training and evaluation steps now, so that the first step in graph mode does not have to.
 
-        One Program serves any run, so `sink_size`, `epoch` and `sink_mode` are hints with no effect.
+        It reads the first batch of each dataset that is given, for its shapes, and changes no weight. A compiled step
+        serves a run of any length, so `sink_size`, `epoch` and `sink_mode` have no effect.
+
+        >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+        >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
+        >>> model.build([(Tensor([[1.0]]), Tensor([[2.0]]))])
+        >>> net.weight.item()
+        0.0
         """
         steps_for(sink_mode, sink_size)
         check.integer("epoch", epoch, 1)

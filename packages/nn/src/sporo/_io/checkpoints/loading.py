@@ -53,12 +53,24 @@ def load_checkpoint(
     remove_redundancy: bool = False,
     format: str = "ckpt",
 ) -> dict[str, Any]:
-    """Read a file into a dict of Parameters and strings. With `net`, also pass that to `load_param_into_net`.
+    """Read a checkpoint, and return a dict from its names to Parameters, or to strings where strings were saved.
 
-    Of a .mindir or .onnx file, it reads the weights.
-    Only names that start with `specify_prefix`, do not start with `filter_prefix`, and pass `choice_func` are read.
-    A cut or corrupt file is a ValueError that names it. `crc_check=False` salvages a file whose checksum is wrong,
-    with a warning, and `crc_check=True` warns of a file that has none.
+    With `net`, the values are also put into that network by `load_param_into_net`, which takes `strict_load`. `format`
+    is "ckpt" or "safetensors"; a name that ends in .safetensors selects that by itself. From a .mindir or .onnx file it
+    reads the weights.
+
+    Three filters choose what is read. A name must start with `specify_prefix` and must not start with `filter_prefix`,
+    each of which is a str or a list of them, and `choice_func(name)` must be True.
+
+    A cut or corrupt file is a ValueError that names it. `crc_check=False` reads a file whose checksum is wrong, with a
+    warning, and `crc_check=True` warns of a file that has none. `dec_key` and `remove_redundancy` are refused.
+
+    >>> ms.save_checkpoint(nn.Dense(2, 1, "ones", "zeros"), "ones.ckpt")
+    >>> net = nn.Dense(2, 1)
+    >>> list(ms.load_checkpoint("ones.ckpt", net))
+    ['weight', 'bias']
+    >>> net.weight.tolist()
+    [[1.0, 1.0]]
     """
     refuse_encryption("load_checkpoint", dec_key)
     _refuse_redundancy(remove_redundancy)
@@ -154,12 +166,24 @@ def _parameter_over(array: np.ndarray, name: str, checkpoint: Checkpoint) -> Par
 def load_param_into_net(
     net: Cell, parameter_dict: Mapping[str, Any], strict_load: bool = False, remove_redundancy: bool = False
 ) -> tuple[list[str], list[str]]:
-    """Give a network's Parameters the values of the same names. Returns (names that are missing, names left unused).
+    """Give each Parameter and buffer of `net` the value that has its name in a dict, such as `load_checkpoint` returns.
 
-    Every value is checked first, so after an error the network is as it was. It is an error if no name matches. A tied
-    weight loads under any of its names. Unless `strict_load` is set, values are converted to each Parameter's type if
-    it can hold them, and if no weight is found under its own name, a prefix of the dict's names is looked past. Loading
-    an optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
+    Returns two lists: the network's names that the dict lacks, and the dict's names that were not used. Missing names
+    also give a warning, and it is an error if no name matches at all. Every value is checked first, so after an error
+    the network is as it was. A weight that several layers share loads under any of its names.
+
+    Unless `strict_load` is set, two things are forgiven. A value of another dtype is converted, if the Parameter's type
+    can hold it. And if no weight is found under its own name, a prefix of the dict's names, such as "backbone.", is
+    ignored.
+
+    Loading an optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
+    `remove_redundancy` is refused.
+
+    >>> net = nn.Dense(2, 1, has_bias=False)
+    >>> ms.load_param_into_net(net, {"weight": Parameter(Tensor([[1.0, 2.0]])), "epoch": Parameter(Tensor(3))})
+    ([], ['epoch'])
+    >>> net.weight.tolist()
+    [[1.0, 2.0]]
     """
     _refuse_redundancy(remove_redundancy)
     net = getattr(net, "predict_network", net)

@@ -76,12 +76,19 @@ def save_checkpoint(
     crc_check: bool = True,
     format: str = "ckpt",
 ) -> None:
-    """Save a Cell, a Model's network, a dict of tensors, a list of Parameters or a list of {"name":, "data":} dicts.
+    """Write tensors to a file under their names, for `load_checkpoint` to read.
 
-    `choice_func` picks names, and `append_dict` adds numbers, strings and tensors. A missing suffix is added. The file
-    is replaced whole or not at all. `async_save` copies the values and returns; a failure is then raised by the next
-    save or load. A file always holds whole tensors, so `integrated_save` has no effect. It holds a checksum too,
-    unless `crc_check` is False.
+    `save_obj` is a Cell, whose Parameters and persistent buffers are saved. It may also be a Model, for its network; a
+    dict of tensors; a list of Parameters; or a list of {"name": ..., "data": ...} dicts. `choice_func` is called with
+    each name, and only those for which it returns True are saved. `append_dict` adds numbers, strings and tensors of
+    your own.
+
+    `format` is "ckpt" or "safetensors", and is added to the file's name as a suffix if that is missing. An old file is
+    replaced whole or not at all. The file holds a checksum, unless `crc_check` is False. With `async_save`, the call
+    copies the values and returns while a thread writes them; a failure is then raised by the next save or load.
+
+    A file always holds whole tensors, so `integrated_save` has no effect. Files cannot be encrypted: `enc_key` is
+    refused.
 
     >>> ms.save_checkpoint(nn.Dense(2, 1), "net.ckpt", append_dict={"epoch": 3})
     >>> list(ms.load_checkpoint("net.ckpt"))

@@ -13,10 +13,17 @@ Betas = tuple[float, float]
 
 
 class Adam(Optimizer):
-    """Steps by the running mean of the gradient over the root of its running mean square, both corrected for bias.
+    """Step by the running mean of the gradient over the root of its running mean square, as PyTorch's Adam does.
+
+    `betas` are the shares of the old mean and the old mean square that each step keeps. Both are corrected for their
+    start at zero, and then `eps` is added to the root. `weight_decay` times the weight is added to the gradient.
+    `amsgrad` divides by the largest mean square so far, and `maximize` climbs the gradient.
+
+    `params` is a list of Parameters, or of dicts that hold "params" and settings of their own. `grad_clip` is a cell
+    such as `nn.ClipByNorm` that gets each gradient first. To take a step, call the optimizer with the gradients.
 
     >>> weight = Parameter(Tensor([1.0]), name="weight")
-    >>> _ = ms.experimental.optim.Adam([weight], lr=0.25)((Tensor([100.0]),))
+    >>> _ = ms.mint.optim.Adam([weight], lr=0.25)((Tensor([100.0]),))
     >>> round(weight.item(), 4)
     0.75
     """
@@ -47,7 +54,16 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam whose decay shrinks the weights directly instead of joining the gradient."""
+    """Adam whose weight decay shrinks the weights directly, as PyTorch's AdamW does.
+
+    A step first multiplies each weight by 1 - lr * weight_decay, and then takes the step of `Adam`, whose arguments it
+    has. Unlike `nn.AdamWeightDecay`, it corrects for bias and decays every Parameter, whatever its name.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = ms.mint.optim.AdamW([weight], lr=0.25, weight_decay=0.4)((Tensor([100.0]),))
+    >>> round(weight.item(), 4)  # 1 * 0.9 - 0.25
+    0.65
+    """
 
     _decays_apart = True
 

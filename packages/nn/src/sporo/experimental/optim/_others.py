@@ -12,7 +12,21 @@ from sporo.ops._updates.formulas import Results
 
 
 class SGD(Optimizer):
-    """Gradient descent with optional momentum. From the second step on, `dampening` shrinks each new gradient."""
+    """Gradient descent, as PyTorch's SGD does it: a step takes lr * gradient from the weight.
+
+    With a `momentum` above 0 it steps along velocity = momentum * velocity + (1 - dampening) * gradient instead, where
+    the first velocity is the whole gradient. `nesterov` steps along gradient + momentum * velocity, and needs a
+    momentum and no dampening. `weight_decay` times the weight is added to the gradient, and `maximize` climbs the
+    gradient.
+
+    `params` is a list of Parameters, or of dicts that hold "params" and settings of their own. `grad_clip` is a cell
+    such as `nn.ClipByNorm` that gets each gradient first. To take a step, call the optimizer with the gradients.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = ms.mint.optim.SGD([weight], lr=0.25)((Tensor([2.0]),))
+    >>> weight.tolist()
+    [0.5]
+    """
 
     _state = ("accum",)
 

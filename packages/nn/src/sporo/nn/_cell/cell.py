@@ -28,18 +28,27 @@ _RECOMPUTE_HINTS = ("mp_comm_recompute", "parallel_optimizer_comm_recompute", "r
 
 
 class Cell(StatefulCell):
-    """The base of every network, layer, loss and optimizer. Assign its parts in `__init__` and use them in `construct`.
+    """The base class of every network, layer, loss and optimizer.
 
-    A new Cell is in eval mode. Assigning a sub-cell renames that one's Parameters, unless `auto_prefix` is False.
+    A subclass assigns its Parameters and sub-cells to attributes in `__init__`, and computes with them in `construct`.
+    To run it, call the cell itself. Keep several sub-cells in a `CellList` or a `CellDict`: those in a plain list do
+    not count as parts of the network, so they are neither trained nor saved.
 
-    >>> class Scale(nn.Cell):
+    A new Cell is in eval mode; `set_train` changes that. Assigning a sub-cell puts the attribute's name before the
+    names of its Parameters, unless `auto_prefix` is False. `flags` is a dict for `add_flags`.
+
+    >>> class Net(nn.Cell):
     ...     def __init__(self):
     ...         super().__init__()
+    ...         self.layer = nn.Dense(2, 1, "ones", "zeros")
     ...         self.factor = Parameter(Tensor(3.0))
     ...     def construct(self, x):
-    ...         return x * self.factor
-    >>> Scale()(Tensor([1.0, 2.0])).tolist()
-    [3.0, 6.0]
+    ...         return self.layer(x) * self.factor
+    >>> net = Net()
+    >>> net(Tensor([[1.0, 2.0]])).tolist()
+    [[9.0]]
+    >>> [parameter.name for parameter in net.trainable_params()]
+    ['factor', 'layer.weight', 'layer.bias']
     """
 
     training: bool
@@ -78,7 +87,16 @@ class Cell(StatefulCell):
         return twin
 
     def construct(self, *args: Any, **kwargs: Any) -> Any:
-        """The computation. Every subclass defines it; call the cell itself to run it."""
+        """What the cell computes. Every subclass defines it, with any arguments.
+
+        Call the cell itself and not this method, so that hooks, mixed precision and graph mode take effect.
+
+        >>> class Double(nn.Cell):
+        ...     def construct(self, x):
+        ...         return 2 * x
+        >>> Double()(Tensor([1.0, 2.0])).tolist()
+        [2.0, 4.0]
+        """
         hint = " Rename forward to construct." if hasattr(self, "forward") else ""
         raise AttributeError(f"{type(self).__name__} does not define construct.{hint}")
 
@@ -115,7 +133,15 @@ class Cell(StatefulCell):
         return self._call_wrapper
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Compile for these inputs now, so that graph mode's first call need not. Nothing runs and nothing changes."""
+        """Compile the cell for inputs like these now, so that its first call in graph mode does not have to.
+
+        No value is computed and no Parameter changes. If the size of an input is left open, nothing is compiled.
+
+        >>> net, x = nn.Dense(2, 1, "ones", "zeros"), Tensor([[1.0, 2.0]])
+        >>> net.compile(x)
+        >>> net.compile_and_run(x).tolist()
+        [[3.0]]
+        """
         if not any(isinstance(leaf, Tensor) and {None, -1, -2} & set(leaf.shape) for leaf in tree.leaves(args)):
             found = self._compiled.prepare(self, *args, **kwargs)
             getattr(found, "program", None)  # it is built at first use
@@ -125,7 +151,16 @@ class Cell(StatefulCell):
         return self._compiled(self, *args, **kwargs)
 
     def set_inputs(self, *inputs: Any, **named: Any) -> None:
-        """Declare the inputs' dtypes and shapes, with None for a size that varies. Calls are checked against them."""
+        """Declare the dtype and shape of each input, by position or by its name in `construct`.
+
+        A size of None may vary from call to call, and stays open in an exported file. A call that does not fit is a
+        ValueError.
+
+        >>> net = nn.Dense(3, 2)
+        >>> net.set_inputs(Tensor(shape=[None, 3], dtype=ms.float32))
+        >>> net(ops.ones((5, 3))).shape
+        (5, 2)
+        """
         names = list(inspect.signature(self.construct).parameters)
         if (inputs and named) or not set(named) <= set(names):
             raise ValueError(f"set_inputs: give the inputs by position, or by the names {names}, not {list(named)}.")
@@ -136,7 +171,14 @@ class Cell(StatefulCell):
         return self._call_wrapper.declared_inputs if self._call_wrapper else None
 
     def set_train(self, mode: bool = True) -> Self:
-        """Put this cell and all below it in training or eval mode."""
+        """Put this cell and all its sub-cells in training mode or, with False, in eval mode. Returns the cell.
+
+        The mode changes what layers such as dropout and batch normalization do. It has no bearing on gradients.
+
+        >>> net = nn.SequentialCell(nn.Dropout(p=0.5))
+        >>> net[0].training, net.set_train()[0].training
+        (False, True)
+        """
         for child in self._children.values():
             child.set_train(mode)
         self.training = self._flags["training"] = mode
@@ -157,16 +199,31 @@ class Cell(StatefulCell):
         return type(self).__name__
 
     def set_grad(self, requires_grad: bool = True) -> Self:
-        """In training mode, keep each call's forward pass for a gradient of the weights, at those inputs, that follows.
+        """Let a call in training mode share its forward pass with a gradient taken right after. Returns the cell.
 
-        Gradients can be taken through any cell without it, by running the cell again.
+        This is for code that first calls the cell for its loss, and then asks `ops.GradOperation` for the gradients of
+        the weights at the same inputs. Without it those gradients are still right, but the cell runs a second time,
+        with new dropout masks. `ms.value_and_grad` gives both from one pass, and does not need this.
+
+        >>> net, x = nn.Dense(1, 1, "ones", has_bias=False).set_grad().set_train(), Tensor([[3.0]])
+        >>> loss = net(x)
+        >>> (gradient,) = ops.GradOperation(get_by_list=True)(net, ms.ParameterTuple(net.trainable_params()))(x)
+        >>> gradient.tolist()
+        [[3.0]]
         """
         self.requires_grad = requires_grad
         self._shares_forward = requires_grad and not any(cell._is_optimizer for _, cell in self.cells_and_names())
         return self
 
     def add_flags(self, **flags: Any) -> Self:
-        """Set attributes, and list them in `get_flags`. The flags fp16, bf16 and fp32 choose this cell's precision."""
+        """Set each keyword as an attribute of this cell, and record it for `get_flags`. Returns the cell.
+
+        Three flags have a meaning of their own: `fp16`, `bf16` or `fp32`, if True, makes the cell compute in that type.
+
+        >>> net = nn.ReLU().add_flags(is_first_iteration=True)
+        >>> net.is_first_iteration, net.get_flags()
+        (True, {'is_first_iteration': True})
+        """
         self._flags.update(flags)
         for name, value in flags.items():
             setattr(self, name, value)
@@ -175,7 +232,12 @@ class Cell(StatefulCell):
         return self
 
     def add_flags_recursive(self, **flags: Any) -> Self:
-        """`add_flags` on this cell and all below it."""
+        """Call `add_flags` on this cell and on all its sub-cells, at any depth. Returns the cell.
+
+        >>> net = nn.SequentialCell(nn.ReLU()).add_flags_recursive(use_past=False)
+        >>> net[0].use_past
+        False
+        """
         for child in self.cells():
             child.add_flags_recursive(**flags)
         return self.add_flags(**flags)
@@ -185,7 +247,15 @@ class Cell(StatefulCell):
         return self._flags
 
     def to_float(self, dst_type: Type) -> Self:
-        """Compute in float16, bfloat16 or float32 from here down. The Parameters keep their dtype."""
+        """Make this cell and its sub-cells compute in float16, bfloat16 or float32. Returns the cell.
+
+        The output has that type too. The Parameters keep theirs, and are converted as they are used; `to` converts them
+        for good.
+
+        >>> net = nn.Dense(2, 1).to_float(ms.float16)
+        >>> net(ops.ones((1, 2))).dtype == ms.float16, net.weight.dtype == ms.float32
+        (True, True)
+        """
         if dst_type not in PRECISION_FLAGS.values():
             raise ValueError(f"to_float: dst_type must be float16, bfloat16 or float32, but is {dst_type}.")
         return self.add_flags_recursive(**{name: dtype is dst_type for name, dtype in PRECISION_FLAGS.items()})
@@ -235,9 +305,15 @@ class Cell(StatefulCell):
         context_fn: None = None,
         **kwargs: Any,
     ) -> None:
-        """Keep none of this cell's inner values for the backward pass, which computes them again.
+        """Save memory in training: drop this cell's inner values after the forward pass, and compute them again later.
 
-        The other arguments tune how MindSpore does that, and have no effect here.
+        The gradients are the same, at the cost of a second forward pass through the cell. `mode=False` turns it off.
+        `context_fn` must be None, and the other arguments tune MindSpore and have no effect here.
+
+        >>> block = nn.SequentialCell(nn.Dense(1, 1, "ones", "zeros"), nn.Tanh())
+        >>> block.recompute()
+        >>> ms.grad(block)(Tensor([[0.0]])).tolist()
+        [[1.0]]
         """
         if context_fn is not None:
             raise ValueError("recompute: context_fn is not supported, because no Python code runs a second time.")
@@ -251,9 +327,15 @@ class Cell(StatefulCell):
         out_strategy: Strategy | None = None,
         parameter_plan: dict[str, tuple[int, ...]] | None = None,
     ) -> Self:
-        """In the automatic parallel modes, cut the inputs, outputs and Parameters into so many parts along each axis.
+        """Say how the automatic parallel modes should split this cell's tensors between the ranks. Returns the cell.
 
-        `parameter_plan` has a Parameter's name, or its path in this cell, for a key. The plan fills in the rest.
+        `in_strategy` has a tuple for each input, and `out_strategy` one for each output. A tuple gives the number of
+        parts along each axis of its tensor. `parameter_plan` maps a Parameter's name, or its path in this cell, to such
+        a tuple. The planner chooses whatever you leave out. In the other modes the cell runs as it did before.
+
+        >>> layer = nn.Dense(4, 6).shard(((2, 1),), parameter_plan={"weight": (1, 2)})  # two parts of the batch
+        >>> layer(ops.ones((8, 4))).shape
+        (8, 6)
         """
         known = {parameter.name: parameter for parameter in self.get_parameters()} | dict(self.parameters_and_names())
         planned = []
@@ -287,7 +369,17 @@ class Cell(StatefulCell):
     def register_forward_pre_hook(
         self, hook_fn: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:
-        """Call `hook_fn(cell, inputs)` before `construct`. What it returns replaces the inputs."""
+        """Call `hook_fn(cell, inputs)` before each `construct`. Returns a handle, whose `remove()` takes the hook off.
+
+        `inputs` is the tuple of positional arguments. Unless the hook returns None, what it returns replaces them. With
+        `with_kwargs` it is called as `hook_fn(cell, args, kwargs)`, and returns None or such a pair. `prepend` puts it
+        before the hooks that the cell has already.
+
+        >>> net = nn.ReLU()
+        >>> handle = net.register_forward_pre_hook(lambda cell, inputs: -inputs[0])
+        >>> net(Tensor([-2.0, 3.0])).tolist()
+        [2.0, 0.0]
+        """
         return _added(self._wrap_calls().before_forward, Hook(hook_fn, with_kwargs), prepend)
 
     def register_forward_hook(
@@ -298,7 +390,20 @@ class Cell(StatefulCell):
         with_kwargs: bool = False,
         always_call: bool = False,
     ) -> HookHandle:
-        """Call `hook_fn(cell, inputs, output)` after `construct`. What it returns replaces the output."""
+        """Call `hook_fn(cell, inputs, output)` after each `construct`. Returns a handle, whose `remove()` takes it off.
+
+        Unless the hook returns None, what it returns replaces the output. With `with_kwargs` it is called as
+        `hook_fn(cell, args, kwargs, output)`. With `always_call` it also runs after an error, with None for the output.
+        `prepend` puts it before the hooks that the cell has already.
+
+        >>> net = nn.ReLU()
+        >>> handle = net.register_forward_hook(lambda cell, inputs, output: output + 1)
+        >>> net(Tensor(2.0)).item()
+        3.0
+        >>> handle.remove()
+        >>> net(Tensor(2.0)).item()
+        2.0
+        """
         return _added(self._wrap_calls().after_forward, Hook(hook_fn, with_kwargs, always_call), prepend)
 
     def register_backward_pre_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
@@ -306,7 +411,16 @@ class Cell(StatefulCell):
         return _added(self._wrap_calls().before_backward, Hook(hook_fn))
 
     def register_backward_hook(self, hook_fn: Callable[..., Any]) -> HookHandle:
-        """Call `hook_fn(cell, grad_input, grad_output)` in the backward pass. What it returns replaces `grad_input`."""
+        """Call `hook_fn(cell, grad_input, grad_output)` once the backward pass has gone through this cell.
+
+        Both are tuples of gradients: those of the cell's positional tensor inputs, and those of its outputs. Unless the
+        hook returns None, what it returns replaces `grad_input`. Returns a handle, whose `remove()` takes the hook off.
+
+        >>> net = nn.ReLU()
+        >>> handle = net.register_backward_hook(lambda cell, grad_input, grad_output: (grad_input[0] * 10,))
+        >>> ms.grad(net)(Tensor([-1.0, 1.0])).tolist()
+        [0.0, 10.0]
+        """
         return _added(self._wrap_calls().after_backward, Hook(hook_fn))
 
 

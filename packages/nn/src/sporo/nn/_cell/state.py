@@ -76,7 +76,14 @@ class StatefulCell(CellTree):
     def state_dict(
         self, *args: Any, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> Any:
-        """The Parameters and persistent buffers by attribute path. They are the cell's own tensors, not copies."""
+        """Return an ordered dict from attribute paths to the Parameters and persistent buffers of the whole network.
+
+        The values are the cell's own tensors and not copies, so they change as it trains. `prefix` goes before each
+        key, and `destination` is a dict to fill in place of a new one. `keep_vars` is only passed on to the hooks.
+
+        >>> list(nn.SequentialCell(nn.Dense(2, 1), nn.PReLU()).state_dict())
+        ['0.weight', '0.bias', '1.w']
+        """
         settings: list[Any] = [destination, prefix, keep_vars]
         destination, prefix, keep_vars = [*args, *settings[len(args) :]]
         found = OrderedDict() if destination is None else destination
@@ -92,9 +99,17 @@ class StatefulCell(CellTree):
         return found
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copy in what `state_dict` gave. With `strict`, the keys must match. Every check precedes the first copy.
+        """Copy in the values of a dict like that of `state_dict`. Returns (missing_keys, unexpected_keys).
 
-        A tied weight needs only one of its keys. Even without `strict`, it is an error if no key matches.
+        With `strict`, a missing or an unexpected key is a RuntimeError. A wrong shape always is, and so is a dict in
+        which no key matches. All of that is checked before the first value is copied. A weight that several layers
+        share needs only one of its keys.
+
+        >>> net = nn.Dense(2, 1)
+        >>> net.load_state_dict({"weight": Tensor([[1.0, 2.0]])}, strict=False)
+        IncompatibleKeys(missing_keys=['bias'], unexpected_keys=[])
+        >>> net.weight.tolist()
+        [[1.0, 2.0]]
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: state_dict must be a dict, not {type(state_dict).__name__}.")

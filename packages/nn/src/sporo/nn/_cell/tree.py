@@ -112,7 +112,13 @@ class CellTree:
             raise KeyError(f"{call}: {type(self).__name__} already has an attribute {name!r}.")
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell | None) -> None:
-        """Add a sub-cell under a name, as assigning it does."""
+        """Add a sub-cell as the attribute `child_name`, or replace the one of that name. The name cannot hold a dot.
+
+        >>> net = nn.Cell()
+        >>> net.insert_child_to_cell("head", nn.Dense(2, 1))
+        >>> net.head.weight.name
+        'head.weight'
+        """
         self._check_new_name("insert_child_to_cell", child_name)
         if not isinstance(child_cell, CellTree | None):
             raise TypeError(f"insert_child_to_cell: the child must be a Cell, not {type(child_cell).__name__}.")
@@ -128,14 +134,28 @@ class CellTree:
     def insert_param_to_cell(
         self, param_name: str, param: Parameter | None, check_name_contain_dot: bool = True
     ) -> None:
-        """Add a Parameter under a name."""
+        """Add a Parameter as the attribute `param_name`, which can hold a dot only with `check_name_contain_dot=False`.
+
+        >>> net = nn.Cell()
+        >>> net.insert_param_to_cell("scale", Parameter(Tensor(2.0)))
+        >>> list(net.parameters_dict())
+        ['scale']
+        """
         self._check_new_name("insert_param_to_cell", param_name, dots=not check_name_contain_dot)
         if not isinstance(param, Parameter | None):
             raise TypeError(f"insert_param_to_cell: param must be a Parameter, not {type(param).__name__}.")
         setattr(self, param_name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add a tensor that is state but no Parameter. A persistent one goes into state dicts and checkpoints."""
+        """Add a tensor as the attribute `name`, for state that belongs to the cell but is not trained, such as a mask.
+
+        If it is `persistent`, it goes into state dicts and checkpoints.
+
+        >>> net = nn.Cell()
+        >>> net.register_buffer("mask", Tensor([1.0, 0.0]))
+        >>> list(net.state_dict()), net.trainable_params()
+        (['mask'], [])
+        """
         self._check_new_name("register_buffer", name)
         if not isinstance(tensor, Tensor | None):
             raise TypeError(f"register_buffer: {name} must be a Tensor or None, not {type(tensor).__name__}.")
@@ -143,16 +163,32 @@ class CellTree:
         self._buffer_names[name], vars(self)[name] = persistent, tensor
 
     def cells(self) -> ValuesView[Cell]:
-        """The direct sub-cells."""
+        """Return the cells directly below this one, in order. `cells_and_names` goes deeper.
+
+        >>> list(nn.SequentialCell(nn.ReLU(), nn.Tanh()).cells())
+        [ReLU(), Tanh()]
+        """
         return self.name_cells().values()
 
     def name_cells(self) -> OrderedDict[str, Cell]:
-        """The direct sub-cells by name. A shared one is listed once."""
+        """Return the cells directly below this one by name, in order. One with two names is listed under the first.
+
+        >>> dict(nn.SequentialCell(nn.ReLU(), nn.Tanh()).name_cells())
+        {'0': ReLU(), '1': Tanh()}
+        """
         first = {id(child): name for name, child in reversed(self._children.items())}
         return OrderedDict((name, child) for name, child in self._children.items() if first[id(child)] == name)
 
     def cells_and_names(self, cells: set[Any] | None = None, name_prefix: str = "") -> Iterator[tuple[str, Cell]]:
-        """This cell and all below it, each once and with its path. Those in `cells` are left out."""
+        """Yield (path, cell) for this cell and then for every cell below it, at any depth, and for each only once.
+
+        This cell's own path is `name_prefix`. The cells in the set `cells` are passed over, with what is below them,
+        and each cell that is yielded is added to that set.
+
+        >>> net = nn.SequentialCell(nn.ReLU(), nn.SequentialCell(nn.Tanh()))
+        >>> [path for path, cell in net.cells_and_names()]
+        ['', '0', '1', '1.0']
+        """
         seen = set() if cells is None else cells
         if self not in seen:
             seen.add(self)
@@ -164,7 +200,14 @@ class CellTree:
         return self.cells_and_names(None, prefix) if recurse else iter([(prefix, cast("Cell", self))])
 
     def apply(self, fn: Callable[[Cell], Any]) -> Self:
-        """Call `fn` on every cell, children first."""
+        """Call `fn` with every cell below this one and last with this one, as to set first values. Returns the cell.
+
+        >>> def clear_bias(cell):
+        ...     if isinstance(cell, nn.Dense) and cell.bias is not None:
+        ...         cell.bias.set_data(ops.zeros_like(cell.bias))
+        >>> nn.SequentialCell(nn.Dense(3, 2), nn.ReLU()).apply(clear_bias)[0].bias.tolist()
+        [0.0, 0.0]
+        """
         for child in self.cells():
             child.apply(fn)
         fn(cast("Cell", self))
@@ -174,7 +217,13 @@ class CellTree:
         return [pair for group in self._own.values() for pair in group.items()]
 
     def parameters_and_names(self, name_prefix: str = "", expand: bool = True) -> Iterator[tuple[str, Parameter]]:
-        """Each Parameter once, with its attribute path: a cell's own first, then its children's."""
+        """Yield (path, Parameter) for the cell's own Parameters and then, with `expand`, for those of its sub-cells.
+
+        A path is made of attribute names, after `name_prefix`. A Parameter that layers share is yielded once.
+
+        >>> [(path, each.shape) for path, each in nn.SequentialCell(nn.Dense(3, 2)).parameters_and_names()]
+        [('0.weight', (2, 3)), ('0.bias', (2,))]
+        """
         seen = set()
         for path, cell in self._walk(name_prefix, expand):
             for name, parameter in cell._own_parameters():
@@ -183,19 +232,43 @@ class CellTree:
                     yield _joined(path, name), parameter
 
     def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
-        """Each Parameter once."""
+        """Yield each Parameter once, whether it is trained or not. `expand=False` leaves out those of the sub-cells.
+
+        >>> sum(parameter.size for parameter in nn.Dense(3, 2).get_parameters())
+        8
+        """
         return (parameter for _, parameter in self.parameters_and_names(expand=expand))
 
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
-        """The Parameters with `requires_grad`."""
+        """List the Parameters whose `requires_grad` is True, as an optimizer takes them.
+
+        `recurse=False` leaves out those of the sub-cells.
+
+        >>> net = nn.Dense(3, 2)
+        >>> net.weight.requires_grad = False
+        >>> [parameter.name for parameter in net.trainable_params()]
+        ['bias']
+        """
         return [parameter for parameter in self.get_parameters(recurse) if parameter.requires_grad]
 
     def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
-        """The Parameters without `requires_grad`."""
+        """List the Parameters whose `requires_grad` is False, such as frozen weights and running statistics.
+
+        `recurse=False` leaves out those of the sub-cells.
+
+        >>> [parameter.name for parameter in nn.SequentialCell(nn.BatchNorm2d(3)).untrainable_params()]
+        ['0.moving_mean', '0.moving_variance']
+        """
         return [parameter for parameter in self.get_parameters(recurse) if not parameter.requires_grad]
 
     def parameters_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter]:
-        """The Parameters by their own names."""
+        """Return an ordered dict from the `name` of each Parameter to the Parameter, whether it is trained or not.
+
+        `recurse=False` leaves out those of the sub-cells.
+
+        >>> nn.SequentialCell(nn.Dense(3, 2)).parameters_dict()["0.weight"].shape
+        (2, 3)
+        """
         return OrderedDict((parameter.name, parameter) for parameter in self.get_parameters(recurse))
 
     def parameters_broadcast_dict(self, recurse: bool = True) -> OrderedDict[str, Parameter] | None:
@@ -204,7 +277,15 @@ class CellTree:
         return OrderedDict((name, each) for name, each in named if not each.layerwise_parallel) or None
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
-        """Name each Parameter `prefix` plus its attribute path."""
+        """Rename each Parameter to `prefix` followed by its attribute path. `recurse=False` leaves the sub-cells alone.
+
+        Use it to tell apart the Parameters of two networks that share one optimizer or one checkpoint.
+
+        >>> net = nn.Dense(3, 2)
+        >>> net.update_parameters_name("critic.")
+        >>> list(net.parameters_dict())
+        ['critic.weight', 'critic.bias']
+        """
         if not isinstance(prefix, str):
             raise TypeError(f"update_parameters_name: prefix must be a str, not {type(prefix).__name__}.")
         for path, cell in self._walk(recurse=recurse):
@@ -223,7 +304,16 @@ class CellTree:
             vars(cell)["_prefix"] = vars(cell)["_short_prefix"] = f"{path}."
 
     def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
-        """Run the initializers now rather than at first use. Maps each Parameter to itself."""
+        """Give every Parameter its first values now. Otherwise each initializer waits for the first use.
+
+        Returns a dict that maps each Parameter to itself. `auto_parallel_mode` has no effect.
+
+        >>> net = nn.Dense(3, 2)
+        >>> net.weight.has_init  # whether an initializer is still waiting
+        True
+        >>> len(net.init_parameters_data()), net.weight.has_init
+        (2, False)
+        """
         return {parameter: parameter.init_data() for parameter in self.get_parameters()}
 
     def named_buffers(
@@ -269,7 +359,15 @@ class CellTree:
         return Members(self, dict(self._own_parameters()))
 
     def extend_repr(self) -> str:
-        """The settings to show in the cell's printed form."""
+        """Return the text that goes between the brackets when the cell is printed. Override it to show your settings.
+
+        >>> class Shift(nn.Cell):
+        ...     amount = 2
+        ...     def extend_repr(self):
+        ...         return f"amount={self.amount}"
+        >>> Shift()
+        Shift(amount=2)
+        """
         return ""
 
     def __repr__(self) -> str:

@@ -19,21 +19,33 @@ Activation = str | Callable[[Tensor], Tensor] | None
 
 
 class ReLU(Cell):
-    """max(x, 0)."""
+    """Replace each negative element by zero: max(x, 0).
+
+    >>> nn.ReLU()(Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.relu(input)
 
 
 class ReLU6(Cell):
-    """min(max(x, 0), 6)."""
+    """Limit each element to the range from 0 to 6: min(max(x, 0), 6).
+
+    >>> nn.ReLU6()(Tensor([-1.0, 2.0, 9.0])).tolist()
+    [0.0, 2.0, 6.0]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.relu6(x)
 
 
 class Sigmoid(Cell):
-    """1 / (1 + exp(-x))."""
+    """Squash each element into the range from 0 to 1: 1 / (1 + exp(-x)).
+
+    >>> nn.Sigmoid()(Tensor([-np.inf, 0.0, np.inf])).tolist()
+    [0.0, 0.5, 1.0]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.sigmoid(x)
@@ -47,7 +59,11 @@ class LogSigmoid(Cell):
 
 
 class Tanh(Cell):
-    """The hyperbolic tangent."""
+    """Squash each element into the range from -1 to 1, by the hyperbolic tangent.
+
+    >>> round(nn.Tanh()(Tensor(1.0)).item(), 4)
+    0.7616
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.tanh(x)
@@ -61,7 +77,11 @@ class Tanhshrink(Cell):
 
 
 class SiLU(Cell):
-    """x * sigmoid(x). `Swish` is another name for it."""
+    """Multiply each element by its sigmoid: x / (1 + exp(-x)). `Swish` is the same class.
+
+    >>> round(nn.SiLU()(Tensor(1.0)).item(), 4)
+    0.7311
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.silu(x)
@@ -75,7 +95,11 @@ class FastGelu(Cell):
 
 
 class Mish(Cell):
-    """x * tanh(softplus(x))."""
+    """A smooth relative of ReLU, for each element: x * tanh(log(1 + exp(x))).
+
+    >>> round(nn.Mish()(Tensor(1.0)).item(), 4)
+    0.8651
+    """
 
     def construct(self, input_x: Tensor) -> Tensor:
         return ops.mish(input_x)
@@ -96,14 +120,22 @@ class Softsign(Cell):
 
 
 class HSigmoid(Cell):
-    """relu6(x + 3) / 6."""
+    """A sigmoid made of straight lines, for each element: 0 up to -3, 1 from 3 on, and (x + 3) / 6 in between.
+
+    >>> nn.HSigmoid()(Tensor([-4.0, 0.0, 4.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.hardsigmoid(input)
 
 
 class HSwish(Cell):
-    """x * relu6(x + 3) / 6."""
+    """A cheap form of `SiLU`, for each element: 0 up to -3, x from 3 on, and x * (x + 3) / 6 in between.
+
+    >>> nn.HSwish()(Tensor([0.0, 1.5, 4.0])).tolist()
+    [0.0, 1.125, 4.0]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.hardswish(input)
@@ -113,7 +145,11 @@ Swish = SiLU
 
 
 class LeakyReLU(Cell):
-    """x above zero, and `alpha * x` elsewhere."""
+    """Keep each positive element, and multiply each negative one by `alpha`: by default 0.2, where PyTorch has 0.01.
+
+    >>> nn.LeakyReLU(alpha=0.25)(Tensor([-2.0, 3.0])).tolist()
+    [-0.5, 3.0]
+    """
 
     def __init__(self, alpha: float = 0.2) -> None:
         super().__init__()
@@ -124,7 +160,11 @@ class LeakyReLU(Cell):
 
 
 class ELU(Cell):
-    """x above zero, and `alpha * (exp(x) - 1)` elsewhere."""
+    """Keep each positive element, and map the others to alpha * (exp(x) - 1), which never falls below -alpha.
+
+    >>> [round(each.item(), 4) for each in nn.ELU()(Tensor([-1.0, 2.0]))]
+    [-0.6321, 2.0]
+    """
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
@@ -168,7 +208,14 @@ class SoftShrink(Cell):
 
 
 class GELU(Cell):
-    """x times the normal distribution function of x. By default it is the tanh approximation, unlike `ops.gelu`."""
+    """Multiply each element x by the chance that a standard normal value is below x.
+
+    By default that chance is approximated with a tanh, unlike in `ops.gelu` and in PyTorch. `approximate=False` makes
+    it exact.
+
+    >>> round(nn.GELU()(Tensor(1.0)).item(), 4), round(nn.GELU(approximate=False)(Tensor(1.0)).item(), 4)
+    (0.8412, 0.8413)
+    """
 
     def __init__(self, approximate: bool = True) -> None:
         super().__init__()
@@ -179,7 +226,14 @@ class GELU(Cell):
 
 
 class PReLU(Cell):
-    """ReLU with a learned slope below zero: one for all channels, or one for each."""
+    """Keep each positive element, and multiply each negative one by a slope that is learned.
+
+    `channel` is the number of slopes: 1 for all elements, or the size of axis 1. `w` gives their first values, as one
+    number or as one for each.
+
+    >>> nn.PReLU(2, [0.5, 0.25])(Tensor([[-4.0, -4.0], [1.0, 1.0]])).tolist()
+    [[-2.0, -1.0], [1.0, 1.0]]
+    """
 
     def __init__(self, channel: int = 1, w: float | Sequence[float] | Tensor = 0.25) -> None:
         super().__init__()
@@ -246,14 +300,24 @@ class GLU(_AlongAxis):
 
 
 class Softmax(_AlongAxis):
-    """exp(x) / sum(exp(x)) along an axis."""
+    """Turn scores into probabilities that add up to 1 along `axis`: exp(x) / sum(exp(x)).
+
+    >>> nn.Softmax(axis=-1)(Tensor([[3.0, 3.0], [0.0, -np.inf]])).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.softmax(input, self.axis)
 
 
 class LogSoftmax(_AlongAxis):
-    """The logarithm of softmax, without underflow."""
+    """Turn scores into log-probabilities along `axis`: x - log(sum(exp(x))).
+
+    It stays finite where the logarithm of `Softmax` would not, and gives the input that `NLLLoss` takes.
+
+    >>> nn.LogSoftmax()(Tensor([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.log_softmax(x, self.axis)

@@ -143,18 +143,32 @@ class _Conv1d(_Conv):
 
 
 class Conv1d(_Conv1d):
-    """A convolution over (batch, channels, length). The weight is (out, in / group, 1, kernel). See `Conv2d`."""
+    """Slide learned filters along sequences: from (batch, in_channels, length) to (batch, out_channels, new length).
+
+    By default there is no bias and `pad_mode` is "same", so the new length is ceil(length / stride). The weight has the
+    shape (out_channels, in_channels / group, 1, kernel_size). `Conv2d` explains the arguments.
+
+    >>> nn.Conv1d(1, 1, 2, pad_mode="valid", weight_init="ones")(Tensor([[[1.0, 2.0, 3.0]]])).tolist()
+    [[[3.0, 5.0]]]
+    """
 
 
 class Conv2d(_Conv):
-    """A convolution over (batch, channels, height, width), by default without a bias.
+    """Slide learned filters over images of shape (batch, in_channels, height, width), to give `out_channels` maps.
 
-    `pad_mode` is "same", which gives ceil(size / stride), "valid", or "pad" with `padding`: one amount, one for each
-    axis, or (top, bottom, left, right). Left out, it is "same" unless `padding` is given. With `data_format="NHWC"`
-    the channels come last in the input, the output and the weight.
+    `kernel_size`, `stride` and `dilation`, which is the spacing of a filter's taps, are each one int or one for each
+    axis. `group` splits the channels into that many sets that do not mix. The weight has the shape (out_channels,
+    in_channels / group, *kernel_size). There is a bias only with `has_bias=True`. `weight_init` and `bias_init` are as
+    for `Dense`.
+
+    `pad_mode` "same" pads with zeros so that each size becomes ceil(size / stride). "valid" does not pad. "pad" pads by
+    `padding`: one amount, one for each axis, or (top, bottom, left, right). Left out, the mode is "same" unless
+    `padding` is given. With `data_format="NHWC"` the channels come last in the input, the output and the weight.
 
     >>> nn.Conv2d(3, 8, 3, stride=2)(ops.ones((1, 3, 5, 5))).shape
     (1, 8, 3, 3)
+    >>> nn.Conv2d(1, 1, 2, pad_mode="valid", weight_init="ones")(Tensor([[[[1.0, 2.0], [3.0, 4.0]]]])).tolist()
+    [[[[10.0]]]]
     """
 
     rank, formats = 2, ("NCHW", "NHWC")
@@ -167,21 +181,44 @@ class Conv2d(_Conv):
 
 
 class Conv3d(_Conv):
-    """A convolution over (batch, channels, depth, height, width). See `Conv2d`."""
+    """Slide learned filters through volumes of shape (batch, in_channels, depth, height, width).
+
+    By default there is no bias and `pad_mode` is "same", so each size becomes ceil(size / stride). The weight has the
+    shape (out_channels, in_channels / group, *kernel_size). `Conv2d` explains the arguments.
+
+    >>> nn.Conv3d(2, 4, 3, stride=(1, 2, 2))(ops.ones((1, 2, 3, 8, 8))).shape
+    (1, 4, 3, 4, 4)
+    """
 
     rank, formats = 3, ("NCDHW",)
 
 
 class Conv1dTranspose(_Conv1d):
-    """The transpose of `Conv1d`. The weight is (in, out / group, 1, kernel). "same" gives length * stride."""
+    """Lengthen (batch, in_channels, length): each input adds a scaled copy of a learned filter to the output.
+
+    The copies are `stride` apart. With the default `pad_mode`, "same", the new length is length * stride; "pad" cuts
+    `padding` from each end of the full result. The weight has the shape (in_channels, out_channels / group, 1,
+    kernel_size). `Conv2d` explains the other arguments.
+
+    >>> nn.Conv1dTranspose(1, 1, 2, stride=2, weight_init="ones")(Tensor([[[1.0, 2.0]]])).tolist()
+    [[[1.0, 1.0, 2.0, 2.0]]]
+    """
 
     is_transposed = True
 
 
 class Conv2dTranspose(_Conv):
-    """The transpose of `Conv2d`. The weight is (in, out / group, *kernel). "same" gives size * stride.
+    """Enlarge (batch, in_channels, height, width): each input adds a scaled copy of a learned filter to the output.
 
-    As in MindSpore, `output_padding` adds rows and columns of zeros. `mint.nn.ConvTranspose2d` computes them.
+    The copies are `stride` apart. With the default `pad_mode`, "same", each size becomes size * stride; "pad" cuts
+    `padding` from the edges of the full result. The weight has the shape (in_channels, out_channels / group,
+    *kernel_size). `Conv2d` explains the other arguments.
+
+    As in MindSpore, `output_padding` adds rows and columns of zeros at the end. `mint.nn.ConvTranspose2d` computes
+    them.
+
+    >>> nn.Conv2dTranspose(8, 3, 4, stride=2)(ops.ones((1, 8, 5, 5))).shape
+    (1, 3, 10, 10)
     """
 
     rank, is_transposed = 2, True
@@ -212,7 +249,15 @@ class Conv2dTranspose(_Conv):
 
 
 class Conv3dTranspose(_Conv):
-    """The transpose of `Conv3d`. `output_padding` computes that many more outputs at the end of each axis."""
+    """Enlarge volumes of shape (batch, in_channels, depth, height, width), as `Conv2dTranspose` enlarges images.
+
+    With the default `pad_mode`, "same", each size becomes size * stride. With "pad", `output_padding` computes that
+    many more outputs at the end of each axis. The weight has the shape (in_channels, out_channels / group,
+    *kernel_size).
+
+    >>> nn.Conv3dTranspose(4, 2, 2, stride=2)(ops.ones((1, 4, 2, 3, 3))).shape
+    (1, 2, 4, 6, 6)
+    """
 
     rank, is_transposed, formats = 3, True, ("NCDHW",)
 

@@ -16,7 +16,11 @@ __all__ = ["BiDense", "Dense", "Linear"]
 
 
 class Dense(Cell):
-    """activation(x @ weight.T + bias), over the last axis. `activation` is a name, a Cell or a function.
+    """A fully connected layer: activation(x @ weight.T + bias), from (..., in_channels) to (..., out_channels).
+
+    The weight has the shape (out_channels, in_channels). `weight_init` and `bias_init` are each a Tensor, a number, an
+    Initializer or a name such as "zeros"; by default the values are uniform within 1 / sqrt(in_channels). `activation`
+    is a name such as "relu", a Cell or a function.
 
     >>> nn.Dense(2, 1, weight_init="ones", bias_init=-1.0, activation="relu")(Tensor([2.0, 3.0])).tolist()
     [4.0]
@@ -53,7 +57,14 @@ class Dense(Cell):
 
 
 class Linear(Cell):
-    """x @ weight.T + bias, with PyTorch's arguments."""
+    """PyTorch's fully connected layer: x @ weight.T + bias, from (..., in_features) to (..., out_features).
+
+    The weight has the shape (out_features, in_features). `weight_init` and `bias_init` are each a Tensor, a number, an
+    Initializer or a name such as "zeros"; by default the values are uniform within 1 / sqrt(in_features).
+
+    >>> nn.Linear(2, 1, bias=False, weight_init="ones")(Tensor([[2.0, 3.0]])).tolist()
+    [[5.0]]
+    """
 
     def __init__(
         self,
@@ -80,7 +91,14 @@ class Linear(Cell):
 
 
 class BiDense(Cell):
-    """A bilinear map: output k is input1 @ weight[k] @ input2 + bias[k]."""
+    """A bilinear layer of two inputs: output k is input1 @ weight[k] @ input2 + bias[k].
+
+    It maps (..., in1_channels) and (..., in2_channels), whose leading axes must be alike, to (..., out_channels).
+    `weight_init` and `bias_init` are as for `Dense`.
+
+    >>> nn.BiDense(2, 1, 1, "ones", has_bias=False)(Tensor([[1.0, 2.0]]), Tensor([[10.0]])).tolist()
+    [[30.0]]
+    """
 
     def __init__(
         self,

@@ -14,9 +14,17 @@ __all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
 
 
 class Dropout(Cell):
-    """Zero values at random. The first argument is the share to keep; `p`, the share to drop, overrides it.
+    """In training mode, zero elements at random and scale up the rest, so that the mean stays the same.
 
-    The output has the input's dtype, whatever `dtype` says.
+    Give `p`, the share to drop, by name. The first argument is `keep_prob`, the share to keep, and counts only without
+    `p`. In eval mode, which a new Cell is in, the input passes unchanged. The output has the input's dtype, whatever
+    `dtype` says.
+
+    >>> dropout, x = nn.Dropout(p=0.5), ops.ones(100)
+    >>> dropout(x).sum().item()
+    100.0
+    >>> sorted(set(dropout.set_train()(x).tolist()))
+    [0.0, 2.0]
     """
 
     def __init__(self, keep_prob: float = 0.5, p: float | None = None, dtype: Type = float32) -> None:
@@ -50,18 +58,39 @@ class _ChannelDropout(Cell):
 
 
 class Dropout1d(_ChannelDropout):
-    """Zero each channel of (batch, channels, length) with probability `p`."""
+    """In training mode, zero each whole channel of (batch, channels, length) with probability `p`.
+
+    The other channels are multiplied by 1 / (1 - p). In eval mode the input passes unchanged.
+
+    >>> y = nn.Dropout1d(0.5).set_train()(ops.ones((1, 100, 3)))
+    >>> sorted(set(y.sum(2)[0].tolist()))  # a channel is all zeros or all twos
+    [0.0, 6.0]
+    """
 
     rank = 1
 
 
 class Dropout2d(_ChannelDropout):
-    """Zero each channel of (batch, channels, height, width) with probability `p`."""
+    """In training mode, zero each whole channel of (batch, channels, height, width) with probability `p`.
+
+    The other channels are multiplied by 1 / (1 - p). In eval mode the input passes unchanged.
+
+    >>> y = nn.Dropout2d(0.5).set_train()(ops.ones((1, 100, 2, 2)))
+    >>> sorted(set(y.sum((2, 3))[0].tolist()))  # a channel is all zeros or all twos
+    [0.0, 8.0]
+    """
 
     rank = 2
 
 
 class Dropout3d(_ChannelDropout):
-    """Zero each channel of (batch, channels, depth, height, width) with probability `p`."""
+    """In training mode, zero each whole channel of (batch, channels, depth, height, width) with probability `p`.
+
+    The other channels are multiplied by 1 / (1 - p). In eval mode the input passes unchanged.
+
+    >>> y = nn.Dropout3d(0.5).set_train()(ops.ones((1, 100, 2, 2, 2)))
+    >>> sorted(set(y.sum((2, 3, 4))[0].tolist()))  # a channel is all zeros or all twos
+    [0.0, 16.0]
+    """
 
     rank = 3

@@ -19,12 +19,14 @@ __all__ = ["Embedding", "EmbeddingLookup", "MultiFieldEmbeddingLookup", "OneHot"
 
 
 class Embedding(Cell):
-    """A table with one learned vector for each id. An id outside the table is an IndexError.
+    """Look up a learned vector for each id: from integer ids of any shape to (..., embedding_size).
 
-    The row `padding_idx` starts at zero, but is trained like the others. `use_one_hot` is a hint with no effect.
+    `embedding_table` is a Tensor or an initializer for the table of (vocab_size, embedding_size). An id outside the
+    table is an IndexError. The row `padding_idx` starts at zero, but is trained like the others. `use_one_hot` has no
+    effect.
 
-    >>> nn.Embedding(10, 4)(Tensor([[1, 9, 1]])).shape
-    (1, 3, 4)
+    >>> nn.Embedding(2, 2, embedding_table=Tensor([[1.0, 2.0], [3.0, 4.0]]))(Tensor([1, 0, 1])).tolist()
+    [[3.0, 4.0], [1.0, 2.0], [3.0, 4.0]]
     """
 
     def __init__(
@@ -60,10 +62,16 @@ def checked_row(padding_idx: int, rows: int) -> int:
 
 
 class EmbeddingLookup(Cell):
-    """An embedding whose vectors are scaled down to `max_norm` as they are read.
+    """Look up a learned vector for each id: from integer ids of any shape to (..., embedding_size).
 
-    With `target="CPU"` an id outside the table gives zeros; with "DEVICE" it is an IndexError. Gradients are dense,
-    whatever `sparse` says, and the table is not sliced.
+    `param_init` is a Tensor or an initializer for the table of (vocab_size, embedding_size). A vector that is longer
+    than `max_norm` is scaled down to that as it is read. With `target="CPU"` an id outside the table gives zeros, and
+    with "DEVICE" it is an IndexError.
+
+    `sparse`, `slice_mode` and `manual_shapes` have no effect: gradients are dense, and the table is not sliced.
+
+    >>> nn.EmbeddingLookup(2, 2, Tensor([[1.0, 2.0], [3.0, 4.0]]))(Tensor([1, 7])).tolist()
+    [[3.0, 4.0], [0.0, 0.0]]
     """
 
     BATCH_SLICE, FIELD_SLICE = "batch_slice", "field_slice"
@@ -102,10 +110,16 @@ class EmbeddingLookup(Cell):
 
 
 class MultiFieldEmbeddingLookup(EmbeddingLookup):
-    """Weigh the vectors of (batch, length) ids, and pool those of each field into (batch, field_size, width).
+    """Look up weighted vectors for ids, and pool those of each field into (batch, field_size, embedding_size).
 
-    `operator` is "SUM", "MEAN", which divides by the sum of the weights, or "MAX". An id of weight 0 is padding, and
-    a field with no ids gives zeros.
+    A call takes three tensors of shape (batch, length): the ids, their weights, and the number of the field of each.
+    `operator` is "SUM", "MAX", or "MEAN", which divides by the sum of the weights. An id of weight 0 is padding, and a
+    field with no ids gives zeros. `feature_num_list` has no effect, and the other arguments are those of
+    `EmbeddingLookup`.
+
+    >>> lookup = nn.MultiFieldEmbeddingLookup(3, 1, field_size=2, param_init=Tensor([[1.0], [10.0], [100.0]]))
+    >>> lookup(Tensor([[0, 1, 2]]), Tensor([[1.0, 2.0, 0.5]]), Tensor([[0, 0, 1]])).tolist()
+    [[[21.0], [50.0]]]
     """
 
     OPERATOR_SUM, OPERATOR_MEAN, OPERATOR_MAX = "SUM", "MEAN", "MAX"
@@ -148,7 +162,13 @@ class MultiFieldEmbeddingLookup(EmbeddingLookup):
 
 
 class OneHot(Cell):
-    """A new axis of size `depth` with `on_value` at each index. An index outside [0, depth) marks nothing."""
+    """Turn each index into a vector of `depth` values, with `on_value` at that index and `off_value` elsewhere.
+
+    `axis` says where the new axis goes. An index outside [0, depth) gives a vector of `off_value` alone.
+
+    >>> nn.OneHot(depth=3)(Tensor([2, -1])).tolist()
+    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0]]
+    """
 
     def __init__(
         self, axis: int = -1, depth: int = 1, on_value: float = 1.0, off_value: float = 0.0, dtype: Type = float32

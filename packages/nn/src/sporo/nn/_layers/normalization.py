@@ -75,19 +75,31 @@ def check_channels(x: Tensor, count: int) -> None:
 
 
 class BatchNorm1d(_BatchNorm):
-    """Batch normalization of (batch, channels) or (batch, channels, length). See `BatchNorm2d`."""
+    """Normalise each channel of (batch, channels) or (batch, channels, length), then apply a learned scale and shift.
+
+    Training mode uses the batch's mean and variance, and eval mode their moving averages. `momentum` is the weight of
+    the old average, which is the opposite of PyTorch's. `BatchNorm2d` explains the other arguments.
+
+    >>> nn.BatchNorm1d(1, eps=0.0).set_train()(Tensor([[1.0], [5.0]])).tolist()
+    [[-1.0], [1.0]]
+    """
 
     ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """Normalise each channel by the batch's statistics in training, and by their moving averages in eval mode.
+    """Normalise each channel of (batch, channels, height, width), then apply a learned scale and shift.
 
-    `momentum` is the weight of the old average. `use_batch_statistics` overrides the mode.
+    The output is gamma * (x - mean) / sqrt(variance + eps) + beta. Training mode uses the batch's mean and variance,
+    and adds them to `moving_mean` and `moving_variance`, which eval mode uses. `momentum` is the weight of the old
+    average, which is the opposite of PyTorch's. `use_batch_statistics`, if it is not None, overrides the mode.
+
+    `num_features` is the number of channels, which come last with `data_format="NHWC"`. With `affine=False`, gamma and
+    beta are not trained.
 
     >>> norm = nn.BatchNorm2d(1).set_train()
     >>> _ = norm(ops.full((2, 1, 2, 2), 5.0))
-    >>> norm.moving_mean.tolist()
+    >>> norm.moving_mean.tolist()  # 0.9 * 0 + 0.1 * 5
     [0.5]
     """
 
@@ -95,7 +107,13 @@ class BatchNorm2d(_BatchNorm):
 
 
 class BatchNorm3d(Cell):
-    """Batch normalization of (batch, channels, depth, height, width). Its Parameters are in the sub-cell `bn2d`."""
+    """Normalise each channel of (batch, channels, depth, height, width), then apply a learned scale and shift.
+
+    It works as `BatchNorm2d` does, and keeps its Parameters in such a sub-cell, named `bn2d`.
+
+    >>> nn.BatchNorm3d(1, eps=0.0).set_train()(Tensor([1.0, 5.0]).reshape(1, 1, 2, 1, 1)).flatten().tolist()
+    [-1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -163,28 +181,52 @@ class _InstanceNorm(Cell):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Instance normalization of (batch, channels, length). See `InstanceNorm2d`."""
+    """Normalise each channel of each example in (batch, channels, length) by its own mean and variance.
+
+    A learned scale and shift for each channel follow. `InstanceNorm2d` explains the arguments.
+
+    >>> nn.InstanceNorm1d(1, eps=0.0)(Tensor([[[1.0, 5.0]], [[30.0, 14.0]]])).tolist()
+    [[[-1.0, 1.0]], [[1.0, -1.0]]]
+    """
 
     rank = 1
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """Normalise each channel of each image by its own statistics, in both modes.
+    """Normalise each channel of each image in (batch, channels, height, width) by its own mean and variance.
 
-    Training also keeps their moving averages, with `momentum` as the weight of the old one. The output never uses them.
+    `num_features` is the number of channels, and `eps` is added to the variance. A scale `gamma` and a shift `beta` for
+    each channel follow, which are trained unless `affine` is False. The output is the same in both modes. Training also
+    keeps moving averages, with `momentum` as the weight of the old one, but the output never uses them.
+
+    >>> nn.InstanceNorm2d(1, eps=0.0)(Tensor([[[[1.0, 5.0], [5.0, 1.0]]]])).tolist()
+    [[[[-1.0, 1.0], [1.0, -1.0]]]]
     """
 
     rank = 2
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Instance normalization of (batch, channels, depth, height, width). See `InstanceNorm2d`."""
+    """Normalise each channel of each volume in (batch, channels, depth, height, width) by its own mean and variance.
+
+    A learned scale and shift for each channel follow. `InstanceNorm2d` explains the arguments.
+
+    >>> nn.InstanceNorm3d(1, eps=0.0)(Tensor([1.0, 5.0]).reshape(1, 1, 2, 1, 1)).flatten().tolist()
+    [-1.0, 1.0]
+    """
 
     rank = 3
 
 
 class GroupNorm(Cell):
-    """Normalise each example over each group of channels."""
+    """Split the channels of (batch, channels, ...) into `num_groups` runs, and normalise each run of each example.
+
+    `eps` is added to the variance. A scale `gamma` and a shift `beta` for each channel follow, which are trained unless
+    `affine` is False. The output depends neither on the rest of the batch nor on the mode.
+
+    >>> nn.GroupNorm(2, 4, eps=0.0)(Tensor([[1.0, 5.0, 30.0, 14.0]])).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
 
     def __init__(
         self,
@@ -217,9 +259,14 @@ def checked_groups(num_groups: int, num_channels: int) -> tuple[int, int]:
 
 
 class LayerNorm(Cell):
-    """Normalise over the axes from `begin_norm_axis` on, which by default is the last one only.
+    """Give the last axes of each example a mean of 0 and a variance of 1, then apply a learned scale and shift.
 
-    `gamma` and `beta` have `normalized_shape`, and meet the axes from `begin_params_axis` on.
+    The axes are those from `begin_norm_axis` on, so by default only the last one, whatever `normalized_shape` is. That
+    is the shape of the scale `gamma` and the shift `beta`, and must be the input's shape from `begin_params_axis` on.
+    `epsilon` is added to the variance.
+
+    >>> nn.LayerNorm((2,), epsilon=0.0)(Tensor([[1.0, 5.0], [30.0, 14.0]])).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
     """
 
     layer_norm = HeldOperator(lambda self: ops.LayerNorm(self.begin_norm_axis, self.begin_params_axis, self.epsilon))

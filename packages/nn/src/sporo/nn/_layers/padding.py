@@ -44,61 +44,112 @@ class _ConstantPad(_Pad):
 
 
 class ConstantPad1d(_ConstantPad):
-    """Pad the last axis by (left, right) with a value. A negative amount cuts."""
+    """Pad the last axis with `value`. `padding` is one amount or (left, right), and a negative amount cuts.
+
+    >>> nn.ConstantPad1d((2, -1), 9.0)(Tensor([1.0, 2.0])).tolist()
+    [9.0, 9.0, 1.0]
+    """
 
     rank = 1
 
 
 class ConstantPad2d(_ConstantPad):
-    """Pad the last two axes by (left, right, top, bottom) with a value. A negative amount cuts."""
+    """Pad the last two axes with `value`, by one amount or by (left, right, top, bottom). A negative amount cuts.
+
+    >>> nn.ConstantPad2d((1, 0, 0, 1), 9.0)(Tensor([[1.0]])).tolist()
+    [[9.0, 1.0], [9.0, 9.0]]
+    """
 
     rank = 2
 
 
 class ConstantPad3d(_ConstantPad):
-    """Pad the last three axes by (left, right, top, bottom, front, back) with a value. A negative amount cuts."""
+    """Pad the last three axes with `value`.
+
+    `padding` is one amount, or (left, right, top, bottom, front, back), which starts with the last axis. A negative
+    amount cuts.
+
+    >>> nn.ConstantPad3d((1, 0, 0, 0, 0, 1), 9.0)(Tensor([[[1.0]]])).tolist()
+    [[[9.0, 1.0]], [[9.0, 9.0]]]
+    """
 
     rank = 3
 
 
 class ZeroPad2d(_Pad):
-    """Pad the last two axes by (left, right, top, bottom) with zeros."""
+    """Pad the last two axes with zeros. `padding` is one amount or (left, right, top, bottom); a negative amount cuts.
+
+    >>> nn.ZeroPad2d((1, 0, 0, 1))(Tensor([[5.0]])).tolist()
+    [[0.0, 5.0], [0.0, 0.0]]
+    """
 
     rank = 2
 
 
 class ReflectionPad1d(_Pad):
-    """Pad the last axis with a mirror image that leaves out the edge."""
+    """Pad the last axis with its mirror image, without repeating the edge.
+
+    `padding` is one amount or (left, right). Each must be less than the size of the axis.
+
+    >>> nn.ReflectionPad1d((2, 1))(Tensor([[1.0, 2.0, 3.0]])).tolist()
+    [[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]]
+    """
 
     rank, mode = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
-    """Pad the last two axes with a mirror image that leaves out the edge."""
+    """Pad the last two axes with their mirror images, without repeating the edges.
+
+    `padding` is one amount or (left, right, top, bottom). Each must be less than the size of its axis.
+
+    >>> nn.ReflectionPad2d((1, 0, 0, 1))(Tensor([[[1.0, 2.0], [3.0, 4.0]]])).tolist()
+    [[[2.0, 1.0, 2.0], [4.0, 3.0, 4.0], [2.0, 1.0, 2.0]]]
+    """
 
     rank, mode = 2, "reflect"
 
 
 class ReflectionPad3d(_Pad):
-    """Pad the last three axes with a mirror image that leaves out the edge."""
+    """Pad the last three axes with their mirror images, without repeating the edges.
+
+    `padding` is one amount or (left, right, top, bottom, front, back). Each must be less than the size of its axis.
+
+    >>> nn.ReflectionPad3d((2, 2, 1, 1, 0, 0))(ops.ones((1, 3, 3, 3))).shape
+    (1, 3, 5, 7)
+    """
 
     rank, mode = 3, "reflect"
 
 
 class ReplicationPad1d(_Pad):
-    """Pad the last axis with copies of the edge."""
+    """Pad the last axis with copies of its first and last values. `padding` is one amount or (left, right).
+
+    >>> nn.ReplicationPad1d((2, 1))(Tensor([[1.0, 2.0]])).tolist()
+    [[1.0, 1.0, 1.0, 2.0, 2.0]]
+    """
 
     rank, mode = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
-    """Pad the last two axes with copies of the edge."""
+    """Pad the last two axes with copies of their edges. `padding` is one amount or (left, right, top, bottom).
+
+    >>> nn.ReplicationPad2d((1, 0, 0, 1))(Tensor([[[1.0, 2.0]]])).tolist()
+    [[[1.0, 1.0, 2.0], [1.0, 1.0, 2.0]]]
+    """
 
     rank, mode = 2, "replicate"
 
 
 class ReplicationPad3d(_Pad):
-    """Pad the last three axes with copies of the edge."""
+    """Pad the last three axes with copies of their edges.
+
+    `padding` is one amount, or (left, right, top, bottom, front, back), which starts with the last axis.
+
+    >>> nn.ReplicationPad3d((1, 0, 0, 0, 0, 1))(Tensor([[[[1.0, 2.0]]]])).tolist()
+    [[[[1.0, 1.0, 2.0]], [[1.0, 1.0, 2.0]]]]
+    """
 
     rank, mode = 3, "replicate"
 

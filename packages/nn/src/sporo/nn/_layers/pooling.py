@@ -71,15 +71,26 @@ class _MaxPool(_Pool):
 
 
 class MaxPool1d(_MaxPool):
-    """The maximum of each window of (batch, channels, length). See `MaxPool2d`."""
+    """Take the maximum of each window along the last axis of (batch, channels, length).
+
+    `stride` is 1 by default, and not the kernel size. `MaxPool2d` explains the other arguments.
+
+    >>> nn.MaxPool1d(2, 2)(Tensor([[[1.0, 4.0, 3.0, 2.0]]])).tolist()
+    [[[4.0, 3.0]]]
+    """
 
     rank = 1
 
 
 class MaxPool2d(_MaxPool):
-    """The maximum of each window, and with `return_indices` its position in the flattened map.
+    """Take the maximum of each window of (batch, channels, height, width).
 
-    The stride defaults to 1. `pad_mode` is "valid", "same", or "pad" with `padding`.
+    `kernel_size`, `stride` and `dilation` are each one int or one for each axis. `stride` is 1 by default, and not the
+    kernel size. `pad_mode` "valid" takes the windows that fit, "same" gives ceil(size / stride) of them, and "pad"
+    first pads by `padding`. `ceil_mode` also takes a last window that runs over the end.
+
+    With `return_indices`, a call also returns the position of each maximum in its flattened map, for `MaxUnpool2d`.
+    With `data_format="NHWC"` the channels come last.
 
     >>> nn.MaxPool2d(2, 2)(ops.arange(8.0).reshape(1, 1, 2, 4)).tolist()
     [[[[5.0, 7.0]]]]
@@ -103,7 +114,13 @@ class MaxPool2d(_MaxPool):
 
 
 class MaxPool3d(_MaxPool):
-    """The maximum of each window of (batch, channels, depth, height, width). See `MaxPool2d`."""
+    """Take the maximum of each window of (batch, channels, depth, height, width).
+
+    `stride` is 1 by default, and not the kernel size. `MaxPool2d` explains the other arguments.
+
+    >>> nn.MaxPool3d(2, 2)(ops.arange(16.0).reshape(1, 1, 2, 2, 4)).tolist()
+    [[[[[13.0, 15.0]]]]]
+    """
 
     rank = 3
 
@@ -133,7 +150,13 @@ class _AvgPool(_Pool):
 
 
 class AvgPool1d(_AvgPool):
-    """The mean of each window of (batch, channels, length). See `AvgPool2d`."""
+    """Take the mean of each window along the last axis of (batch, channels, length).
+
+    `stride` is 1 by default, and not the kernel size. `AvgPool2d` explains the other arguments.
+
+    >>> nn.AvgPool1d(2)(Tensor([[[1.0, 3.0, 7.0]]])).tolist()
+    [[[2.0, 5.0]]]
+    """
 
     rank = 1
 
@@ -150,9 +173,14 @@ class AvgPool1d(_AvgPool):
 
 
 class AvgPool2d(_AvgPool):
-    """The mean of each window, or its sum over `divisor_override`. The stride defaults to 1.
+    """Take the mean of each window of (batch, channels, height, width).
 
-    `count_include_pad` is about the padding of `pad_mode="pad"`. That of "same" is never counted.
+    `stride` is 1 by default, and not the kernel size. The windows are placed as in `MaxPool2d`. `count_include_pad`
+    says whether the zeros of `pad_mode="pad"` count in a mean; those of "same" never do. `divisor_override` is a number
+    to divide each sum by, in place of the count.
+
+    >>> nn.AvgPool2d(2, 2)(ops.arange(8.0).reshape(1, 1, 2, 4)).tolist()
+    [[[[2.5, 4.5]]]]
     """
 
     rank = 2
@@ -173,7 +201,14 @@ class AvgPool2d(_AvgPool):
 
 
 class AvgPool3d(_AvgPool):
-    """The mean of each window of a volume. Unlike in `AvgPool2d`, `count_include_pad` is about "same" too."""
+    """Take the mean of each window of (batch, channels, depth, height, width).
+
+    `stride` is 1 by default, and not the kernel size. The arguments are those of `AvgPool2d`, except that
+    `count_include_pad` applies to the padding of "same" too.
+
+    >>> nn.AvgPool3d(2)(ops.arange(8.0).reshape(1, 1, 2, 2, 2)).tolist()
+    [[[[[3.5]]]]]
+    """
 
     rank = 3
 
@@ -199,25 +234,45 @@ class _AdaptiveAvgPool(_AdaptivePool):
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
-    """Average down to a given length."""
+    """Average (batch, channels, length) down to the length `output_size`, over windows spread evenly along it.
+
+    >>> nn.AdaptiveAvgPool1d(2)(Tensor([[[1.0, 3.0, 5.0, 9.0]]])).tolist()
+    [[[2.0, 7.0]]]
+    """
 
     rank = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
-    """Average down to a given (height, width), in which None keeps the input's size."""
+    """Average (batch, channels, height, width) down to `output_size`, over windows spread evenly across each map.
+
+    `output_size` is one int or (height, width), in which None keeps the input's size. 1 gives the mean of each map.
+
+    >>> nn.AdaptiveAvgPool2d((1, None))(Tensor([[[[1.0, 2.0], [3.0, 6.0]]]])).tolist()
+    [[[[2.0, 4.0]]]]
+    """
 
     rank = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
-    """Average down to a given (depth, height, width), in which None keeps the input's size."""
+    """Average (batch, channels, depth, height, width) down to `output_size`, over windows spread evenly.
+
+    `output_size` is one int or (depth, height, width), in which None keeps the input's size.
+
+    >>> nn.AdaptiveAvgPool3d((None, 2, 2))(ops.ones((1, 3, 4, 7, 9))).shape
+    (1, 3, 4, 2, 2)
+    """
 
     rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptivePool):
-    """Take maxima down to a given length."""
+    """Reduce (batch, channels, length) to the length `output_size`, by the maxima of windows spread evenly along it.
+
+    >>> nn.AdaptiveMaxPool1d(2)(Tensor([[[1.0, 3.0, 9.0, 5.0]]])).tolist()
+    [[[3.0, 9.0]]]
+    """
 
     rank = 1
 
@@ -232,7 +287,15 @@ class _AdaptiveMaxPool(_AdaptivePool):
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
-    """Take maxima down to a given (height, width), and with `return_indices` their positions in the flattened map."""
+    """Reduce (batch, channels, height, width) to `output_size`, by the maxima of windows spread evenly across each map.
+
+    `output_size` is one int or (height, width), in which None keeps the input's size. With `return_indices`, a call
+    also returns the position of each maximum in its flattened map.
+
+    >>> values, positions = nn.AdaptiveMaxPool2d(1, return_indices=True)(Tensor([[[[1.0, 2.0], [7.0, 4.0]]]]))
+    >>> values.item(), positions.item()
+    (7.0, 2)
+    """
 
     rank = 2
 
@@ -241,7 +304,14 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool):
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
-    """Take maxima down to a given (depth, height, width), and with `return_indices` their int32 positions."""
+    """Reduce (batch, channels, depth, height, width) to `output_size`, by the maxima of windows spread evenly.
+
+    `output_size` is one int or (depth, height, width), in which None keeps the input's size. With `return_indices`, a
+    call also returns the position of each maximum in its flattened volume, as int32.
+
+    >>> nn.AdaptiveMaxPool3d((2, 1, 1))(ops.arange(8.0).reshape(1, 1, 2, 2, 2)).flatten().tolist()
+    [3.0, 7.0]
+    """
 
     rank = 3
 
@@ -259,14 +329,26 @@ class _LPPool(Cell):
 
 
 class LPPool1d(_LPPool):
-    """sum(x ** p) ** (1 / p) over each window, for p = `norm_type`. The stride defaults to the kernel size."""
+    """Take sum(x ** p) ** (1 / p) over each window of (batch, channels, length), where p is `norm_type`.
+
+    `stride` is the kernel size by default. `ceil_mode` also takes a last window that runs over the end.
+
+    >>> nn.LPPool1d(2, 2)(Tensor([[[3.0, 4.0, 6.0, 8.0]]])).tolist()
+    [[[5.0, 10.0]]]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.lp_pool1d(x, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
 
 
 class LPPool2d(_LPPool):
-    """`LPPool1d` for (batch, channels, height, width)."""
+    """Take sum(x ** p) ** (1 / p) over each window of (batch, channels, height, width), where p is `norm_type`.
+
+    `stride` is the kernel size by default. `ceil_mode` also takes a last window that runs over the end.
+
+    >>> nn.LPPool2d(2, 2)(Tensor([[[[1.0, 2.0], [2.0, 4.0]]]])).tolist()
+    [[[[5.0]]]]
+    """
 
     def construct(self, x: Tensor) -> Tensor:
         return ops.lp_pool2d(x, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
@@ -307,7 +389,15 @@ class FractionalMaxPool2d(_FractionalMaxPool):
 
 
 class FractionalMaxPool3d(_FractionalMaxPool):
-    """`FractionalMaxPool2d` for volumes. `_random_samples` is for the depth, the height and the width."""
+    """Shrink (batch, channels, depth, height, width) by any ratio, with the maxima of randomly spaced windows.
+
+    Give the new sizes as `output_size`, or as `output_ratio`, their share of the input's. Each call draws a new
+    spacing, unless `_random_samples` fixes it: (batch, channels, 3) numbers in [0, 1), for the depth, the height and
+    the width. With `return_indices`, a call also returns the position of each maximum in its flattened volume.
+
+    >>> nn.FractionalMaxPool3d(2, output_size=(3, 4, 5))(ops.ones((1, 2, 7, 7, 7))).shape
+    (1, 2, 3, 4, 5)
+    """
 
     rank = 3
 
@@ -326,18 +416,45 @@ class _MaxUnpool(Cell):
 
 
 class MaxUnpool1d(_MaxUnpool):
-    """Put the values of `MaxPool1d` back at their positions, among zeros. The stride defaults to the kernel size."""
+    """Put the maxima that `MaxPool1d` took back at their positions, with zeros everywhere else.
+
+    Give it the pool's `kernel_size`, `stride` and `padding`; here `stride` is the kernel size by default. Call it with
+    the values and indices that the pool returned and, if the pool's windows left some of its input over, with that
+    input's `output_size`.
+
+    >>> values, indices = nn.MaxPool1d(2, 2, return_indices=True)(Tensor([[[1.0, 4.0, 3.0, 2.0]]]))
+    >>> nn.MaxUnpool1d(2)(values, indices).tolist()
+    [[[0.0, 4.0, 3.0, 0.0]]]
+    """
 
     rank = 1
 
 
 class MaxUnpool2d(_MaxUnpool):
-    """Put the values of `MaxPool2d` back at their positions, among zeros. The stride defaults to the kernel size."""
+    """Put the maxima that `MaxPool2d` took back at their positions, with zeros everywhere else.
+
+    Give it the pool's `kernel_size`, `stride` and `padding`; here `stride` is the kernel size by default. Call it with
+    the values and indices that the pool returned and, if the pool's windows left some of its input over, with that
+    input's `output_size`.
+
+    >>> values, indices = nn.MaxPool2d(2, 2, return_indices=True)(Tensor([[[[1.0, 2.0], [7.0, 4.0]]]]))
+    >>> nn.MaxUnpool2d(2)(values, indices).tolist()
+    [[[[0.0, 0.0], [7.0, 0.0]]]]
+    """
 
     rank = 2
 
 
 class MaxUnpool3d(_MaxUnpool):
-    """Put the values of `MaxPool3d` back at their positions, among zeros. The stride defaults to the kernel size."""
+    """Put the maxima that `MaxPool3d` took back at their positions, with zeros everywhere else.
+
+    Give it the pool's `kernel_size`, `stride` and `padding`; here `stride` is the kernel size by default. Call it with
+    the values and indices that the pool returned and, if the pool's windows left some of its input over, with that
+    input's `output_size`.
+
+    >>> values, indices = nn.MaxPool3d(2, 2, return_indices=True)(ops.arange(8.0).reshape(1, 1, 2, 2, 2))
+    >>> nn.MaxUnpool3d(2)(values, indices).flatten().tolist()
+    [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 7.0]
+    """
 
     rank = 3

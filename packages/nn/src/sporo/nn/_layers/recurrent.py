@@ -153,7 +153,19 @@ class LSTM(_Layers):
 
 
 class GRU(_Layers):
-    """Layers of gated recurrent units. As `LSTM`, but the state is one tensor."""
+    """Layers of gated recurrent units. A call returns the last layer's outputs, and each layer's final state.
+
+    The input is (steps, batch, input_size), or with `batch_first` (batch, steps, input_size). The output has directions
+    * hidden_size features, where `bidirectional` makes two directions. The state is (num_layers * directions, batch,
+    hidden_size), and starts at zero unless the call gives `hx`.
+
+    The call's `seq_length` holds each sequence's number of real steps, past which the output is zero. `dropout` acts
+    between the layers.
+
+    >>> output, state = nn.GRU(4, 8, num_layers=3, batch_first=True)(ops.ones((2, 5, 4)))
+    >>> output.shape, state.shape
+    ((2, 5, 8), (3, 2, 8))
+    """
 
     gate_count = 3
 
@@ -162,7 +174,16 @@ class GRU(_Layers):
 
 
 class RNN(_Layers):
-    """Plain recurrent layers, with the `nonlinearity` "tanh" or "relu". As `LSTM`, but the state is one tensor."""
+    """Plain recurrent layers, in which each step sets h = tanh(weight_ih @ x + bias_ih + weight_hh @ h + bias_hh).
+
+    `nonlinearity` may be "relu" in place of "tanh". The input is (steps, batch, input_size), or with `batch_first`
+    (batch, steps, input_size). A call returns the last layer's output at each step, and each layer's final state. `GRU`
+    explains the shapes and the other arguments.
+
+    >>> output, state = nn.RNN(4, 8, bidirectional=True)(ops.ones((5, 2, 4)))
+    >>> output.shape, state.shape
+    ((5, 2, 16), (2, 2, 8))
+    """
 
     gate_count = 1
 
@@ -200,7 +221,15 @@ class _Step(_Recurrent):
 
 
 class LSTMCell(_Step):
-    """One step of `LSTM`: from (batch, features) and (h, c) to the next (h, c). With no `hx`, both are zero."""
+    """One step of an `LSTM`, for a loop of your own: from an input and the pair (h, c) to the next pair.
+
+    The input is (batch, input_size), and h and c are each (batch, hidden_size). With no `hx`, both start at zero.
+
+    >>> cell, x = nn.LSTMCell(4, 8), ops.ones((2, 4))
+    >>> h, c = cell(x, cell(x))  # two steps
+    >>> h.shape, c.shape
+    ((2, 8), (2, 8))
+    """
 
     gate_count, state_count = 4, 2
 
@@ -209,7 +238,14 @@ class LSTMCell(_Step):
 
 
 class GRUCell(_Step):
-    """One step of `GRU`: from (batch, features) and the state to the next state."""
+    """One step of a `GRU`, for a loop of your own: from an input and a state to the next state.
+
+    The input is (batch, input_size), and the state is (batch, hidden_size). With no `hx`, it starts at zero.
+
+    >>> cell, x = nn.GRUCell(4, 8), ops.ones((2, 4))
+    >>> cell(x, cell(x)).shape  # two steps
+    (2, 8)
+    """
 
     gate_count = 3
 
@@ -218,7 +254,15 @@ class GRUCell(_Step):
 
 
 class RNNCell(_Step):
-    """One step of `RNN`: from (batch, features) and the state to the next state."""
+    """One step of an `RNN`, for a loop of your own: tanh(weight_ih @ x + bias_ih + weight_hh @ hx + bias_hh).
+
+    The input is (batch, input_size), and the state `hx` is (batch, hidden_size) and zero by default. `nonlinearity` may
+    be "relu" in place of "tanh".
+
+    >>> cell, x = nn.RNNCell(4, 8), ops.ones((2, 4))
+    >>> cell(x, cell(x)).shape  # two steps
+    (2, 8)
+    """
 
     gate_count = 1
 

@@ -19,7 +19,11 @@ __all__ = [
 
 
 class Identity(Cell):
-    """Return the input. It takes any arguments, so that it can stand in for another layer."""
+    """Return the input unchanged. It can be made with any arguments, so that it can stand in for another layer.
+
+    >>> nn.Identity(64, eps=1e-5)(Tensor([1.0, 2.0])).tolist()
+    [1.0, 2.0]
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -29,7 +33,11 @@ class Identity(Cell):
 
 
 class Flatten(Cell):
-    """Merge the axes from `start_dim` to `end_dim` into one."""
+    """Merge the axes from `start_dim` to `end_dim`, both included, into one. By default that is all but the batch axis.
+
+    >>> nn.Flatten()(ops.ones((2, 3, 4))).shape
+    (2, 12)
+    """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -41,7 +49,11 @@ class Flatten(Cell):
 
 
 class Unflatten(Cell):
-    """Split one axis into several, of which one size may be -1."""
+    """Split `axis` into several axes of the sizes in `unflattened_size`. One of them may be -1, for what is left.
+
+    >>> nn.Unflatten(1, (3, -1))(ops.ones((2, 12))).shape
+    (2, 3, 4)
+    """
 
     def __init__(self, axis: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
@@ -58,7 +70,11 @@ class Unflatten(Cell):
 
 
 class ChannelShuffle(Cell):
-    """Interleave the groups of channels, as ShuffleNet does."""
+    """Split the channels of (batch, channels, ...) into `groups` equal runs and interleave them, as ShuffleNet does.
+
+    >>> nn.ChannelShuffle(2)(ops.arange(6).reshape(1, 6, 1, 1)).flatten().tolist()
+    [0, 3, 1, 4, 2, 5]
+    """
 
     def __init__(self, groups: int) -> None:
         super().__init__()
@@ -69,7 +85,13 @@ class ChannelShuffle(Cell):
 
 
 class PixelShuffle(Cell):
-    """Turn (..., channels * r * r, height, width) into (..., channels, height * r, width * r)."""
+    """Enlarge images: turn (..., channels * r * r, height, width) into (..., channels, height * r, width * r).
+
+    r is `upscale_factor`. Each r * r values of one pixel become a square of pixels, row by row.
+
+    >>> nn.PixelShuffle(2)(ops.arange(4).reshape(4, 1, 1)).tolist()
+    [[[0, 1], [2, 3]]]
+    """
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -80,7 +102,13 @@ class PixelShuffle(Cell):
 
 
 class PixelUnshuffle(Cell):
-    """The inverse of `PixelShuffle`."""
+    """Undo `PixelShuffle`: turn (..., channels, height * r, width * r) into (..., channels * r * r, height, width).
+
+    r is `downscale_factor`. Each square of r by r pixels becomes the channels of one pixel, row by row.
+
+    >>> nn.PixelUnshuffle(2)(Tensor([[[0, 1], [2, 3]]])).tolist()
+    [[[0]], [[1]], [[2]], [[3]]]
+    """
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
@@ -91,7 +119,15 @@ class PixelUnshuffle(Cell):
 
 
 class Upsample(Cell):
-    """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`. See `ops.interpolate`."""
+    """Resize the axes after the first two of (batch, channels, ...), either to `size` or by `scale_factor`.
+
+    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear". With `align_corners`,
+    the centres of the corner pixels stay in place. With `recompute_scale_factor`, positions follow the rounded new size
+    and not the factor.
+
+    >>> nn.Upsample(size=3, mode="linear", align_corners=True)(Tensor([[[0.0, 4.0]]])).tolist()
+    [[[0.0, 2.0, 4.0]]]
+    """
 
     def __init__(
         self,
@@ -114,9 +150,15 @@ class Upsample(Cell):
 
 
 class Unfold(Cell):
-    """Every patch of an image, as (batch, kernel rows * kernel columns * channels, rows, columns).
+    """Gather every patch of (batch, channels, height, width) into the channels of one output pixel.
 
-    `ksizes`, `strides` and the dilation `rates` are (1, rows, columns, 1). `padding` is "valid" or "same".
+    The output is (batch, kernel rows * kernel columns * channels, rows, columns). `ksizes`, `strides` and the dilation
+    `rates` are each (1, rows, columns, 1). `padding` "valid" takes the patches that fit, and "same" pads with zeros to
+    give ceil(size / stride) of them.
+
+    >>> unfold = nn.Unfold((1, 2, 2, 1), strides=(1, 1, 1, 1), rates=(1, 1, 1, 1))
+    >>> unfold(Tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]]))[0, :, 0, 1].tolist()  # the second patch
+    [2.0, 3.0, 5.0, 6.0]
     """
 
     def __init__(

@@ -65,9 +65,19 @@ class _Layer(Cell):
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention and a feed-forward block, each with a residual and a layer norm: after it, or `norm_first`.
+    """One layer of a Transformer's encoder: self-attention, and then a feed-forward block of two dense layers.
 
-    `activation` is "relu", "gelu", a function or a Cell.
+    The input and the output are (length, batch, d_model), or with `batch_first` (batch, length, d_model). `nhead` is
+    the number of attention heads, and must divide `d_model`. `dim_feedforward` is the inner width of the feed-forward
+    block, and its `activation` is "relu", "gelu", a function or a Cell. Each block's result is added to its input. A
+    layer norm follows that sum or, with `norm_first`, comes before the block.
+
+    In a call, `src_mask` is (length, length) and `src_key_padding_mask` is (batch, length). A Bool mask hides where it
+    is True, and a floating one is added to the attention scores.
+
+    >>> layer = nn.TransformerEncoderLayer(d_model=8, nhead=2, dim_feedforward=16, batch_first=True)
+    >>> layer(ops.ones((1, 3, 8)), src_key_padding_mask=Tensor([[False, False, True]])).shape
+    (1, 3, 8)
     """
 
     _attentions = ("self_attn",)
@@ -83,7 +93,18 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
-    """As `TransformerEncoderLayer`, with attention to the encoder's output `memory` between its two blocks."""
+    """A layer of a Transformer's decoder: self-attention, attention to the encoder's output, and feed-forward.
+
+    A call takes the target sequence `tgt` and the encoder's output `memory`, and returns a tensor shaped like `tgt`.
+    `tgt_mask` is (target length, target length), and `memory_mask` is (target length, source length). No mask is
+    applied by default, so give a `tgt_mask` to hide later positions. `TransformerEncoderLayer` explains the arguments
+    and the masks.
+
+    >>> layer = nn.TransformerDecoderLayer(d_model=8, nhead=2, dim_feedforward=16, batch_first=True)
+    >>> later = ops.triu(ops.ones((3, 3)), 1) > 0
+    >>> layer(ops.ones((2, 3, 8)), ops.ones((2, 5, 8)), tgt_mask=later).shape
+    (2, 3, 8)
+    """
 
     _attentions = ("self_attn", "multihead_attn")
 
@@ -157,7 +178,15 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
-    """`num_layers` layers like the given one, each with its own first values, and then an optional norm."""
+    """A stack of `num_layers` layers like `decoder_layer`, followed by the cell `norm` if there is one.
+
+    Each layer is a copy with first values of its own. A call takes the arguments of `TransformerDecoderLayer`, and
+    gives the same `memory` and masks to every layer.
+
+    >>> decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(8, 2, 16, batch_first=True), num_layers=2)
+    >>> decoder(ops.ones((2, 3, 8)), ops.ones((2, 5, 8))).shape
+    (2, 3, 8)
+    """
 
     def __init__(self, decoder_layer: Cell, num_layers: int, norm: Cell | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
@@ -184,7 +213,19 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Cell):
-    """An encoder and a decoder, each ending in a layer norm. All matrices, even custom ones, start Xavier-uniform."""
+    """A Transformer's encoder and decoder, each ending in a layer norm. It has no embeddings and no output layer.
+
+    A call takes `src` of shape (source length, batch, d_model) and `tgt` of shape (target length, batch, d_model), and
+    returns a tensor shaped like `tgt`. With `batch_first` the batch axis comes first. No mask is applied by default, so
+    give a `tgt_mask` to hide later positions. `TransformerEncoderLayer` explains the arguments and the masks.
+
+    `custom_encoder` and `custom_decoder` replace the two stacks. Every matrix, even in those, gets new Xavier-uniform
+    first values.
+
+    >>> net = nn.Transformer(d_model=8, nhead=2, num_encoder_layers=1, num_decoder_layers=1, dim_feedforward=16)
+    >>> net(ops.ones((5, 2, 8)), ops.ones((3, 2, 8))).shape
+    (3, 2, 8)
+    """
 
     def __init__(
         self,

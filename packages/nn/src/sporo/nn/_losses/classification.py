@@ -23,9 +23,14 @@ _NO_LABEL = -(2**63)  # an ignore_index that ignores nothing
 
 
 class CrossEntropyLoss(LossBase):
-    """The loss of logits (batch, classes, ...) for integer labels, or for probabilities. See `ops.cross_entropy`.
+    """The usual loss for classification: minus the logarithm of the softmax probability of each example's label.
 
-    >>> round(nn.CrossEntropyLoss()(ops.zeros((2, 4)), Tensor([3, -100])).item(), 4)
+    The logits are (batch, classes, ...). The labels are class numbers of shape (batch, ...), or probabilities of the
+    logits' shape. `weight` has a factor for each class. A label equal to `ignore_index` adds nothing, and does not
+    count in a mean. `label_smoothing` spreads that share of each label evenly over all classes. `reduction` is "mean",
+    "sum" or "none".
+
+    >>> round(nn.CrossEntropyLoss()(ops.zeros((2, 4)), Tensor([3, -100])).item(), 4)  # log(4)
     1.3863
     """
 
@@ -46,7 +51,15 @@ class CrossEntropyLoss(LossBase):
 
 
 class NLLLoss(LossBase):
-    """The loss of log-probabilities for integer labels. The arguments are those of `CrossEntropyLoss`."""
+    """Minus the log-probability of each example's label. After `LogSoftmax`, it gives what `CrossEntropyLoss` does.
+
+    The log-probabilities are (batch, classes, ...), and the labels are class numbers of shape (batch, ...). `weight`
+    has a factor for each class, and labels equal to `ignore_index` are left out. `reduction` is "mean", which divides
+    by the total weight of the labels, "sum" or "none".
+
+    >>> nn.NLLLoss()(Tensor([[-0.5, -1.0], [-0.25, -2.0]]), Tensor([0, 1])).item()
+    1.25
+    """
 
     def __init__(self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__(reduction)
@@ -58,9 +71,14 @@ class NLLLoss(LossBase):
 
 
 class SoftmaxCrossEntropyWithLogits(LossBase):
-    """The loss of (batch, classes) logits for probabilities, or for integer labels. By default it is not reduced.
+    """The cross-entropy between the softmax of (batch, classes) logits and the labels.
 
-    The labels' shape tells the two apart, but `sparse=True` insists on integer labels.
+    The labels are class numbers of shape (batch,), or probabilities of shape (batch, classes); `sparse=True` accepts
+    only the former. By default there is a loss for each example, so give `reduction="mean"` or "sum" to get one number.
+
+    >>> loss_fn = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
+    >>> round(loss_fn(ops.zeros((2, 4)), Tensor([3, 0])).item(), 4)  # log(4)
+    1.3863
     """
 
     def __init__(self, sparse: bool = False, reduction: str = "none") -> None:
@@ -75,10 +93,14 @@ class SoftmaxCrossEntropyWithLogits(LossBase):
 
 
 class FocalLoss(LossBase):
-    """-(1 - p) ** gamma * log(p), for the probability p that the logits give to the label. `weight` is by class.
+    """Cross-entropy that counts easy examples less: -(1 - p) ** gamma * log(p), for the label's softmax probability p.
 
-    Logits are (batch, classes, ...). Labels are integers (batch, 1, ...), or probabilities of the logits' shape. The
-    loss is averaged over the positions of each example before it is reduced.
+    The logits are (batch, classes, ...). The labels are class numbers of shape (batch, ...) or (batch, 1, ...), or
+    probabilities of the logits' shape. `weight` has a factor for each class. The loss is averaged over the positions of
+    each example, and then `reduction` is "mean", "sum" or "none".
+
+    >>> round(nn.FocalLoss(gamma=2.0)(ops.zeros((1, 2)), Tensor([[1]])).item(), 4)  # log(2) / 4
+    0.1733
     """
 
     def __init__(self, weight: Tensor | None = None, gamma: float = 2.0, reduction: str = "mean") -> None:
@@ -115,7 +137,15 @@ class FocalLoss(LossBase):
 
 
 class BCELoss(LossBase):
-    """Binary cross-entropy for probabilities, which `logits` holds despite its name. It takes log(p + 1e-12)."""
+    """Binary cross-entropy between probabilities p and labels y: -(y * log(p) + (1 - y) * log(1 - p)).
+
+    The first input holds probabilities, although it is named `logits`; for raw scores use `BCEWithLogitsLoss`. 1e-12 is
+    added inside each logarithm, to keep it finite. `weight` multiplies the loss of each element. `reduction` is "mean",
+    "sum" or "none".
+
+    >>> round(nn.BCELoss()(Tensor([0.5, 0.5]), Tensor([1.0, 0.0])).item(), 4)  # log(2)
+    0.6931
+    """
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
         super().__init__(reduction)
@@ -126,7 +156,15 @@ class BCELoss(LossBase):
 
 
 class BCEWithLogitsLoss(LossBase):
-    """Binary cross-entropy of sigmoid(input), without overflow. `pos_weight` scales the term of the positive class."""
+    """Binary cross-entropy between sigmoid(input) and a target from 0 to 1, computed so that no logit overflows.
+
+    `weight` multiplies the loss of each element, and `pos_weight` only its term for the positive class. Both broadcast
+    to the input. `reduction` is "mean", "sum" or "none".
+
+    >>> losses = nn.BCEWithLogitsLoss("none")(Tensor([0.0, 1000.0]), Tensor([1.0, 0.0]))
+    >>> [round(each.item(), 4) for each in losses]
+    [0.6931, 1000.0]
+    """
 
     def __init__(self, reduction: str = "mean", weight: Tensor | None = None, pos_weight: Tensor | None = None) -> None:
         super().__init__(reduction)
@@ -149,7 +187,15 @@ class MultiLabelSoftMarginLoss(LossBase):
 
 
 class KLDivLoss(LossBase):
-    """labels * (log(labels) - logits), for log-probabilities `logits`. "batchmean" is the sum over the batch size."""
+    """The Kullback-Leibler divergence, for each element: labels * (log(labels) - logits).
+
+    `logits` holds log-probabilities, and `labels` probabilities of the same shape. `reduction="batchmean"` divides the
+    sum by the batch size, which gives the divergence as it is defined. The default, "mean", divides by the number of
+    elements. It may also be "sum" or "none".
+
+    >>> round(nn.KLDivLoss("batchmean")(ops.log(Tensor([[0.5, 0.5]])), Tensor([[1.0, 0.0]])).item(), 4)  # log(2)
+    0.6931
+    """
 
     _reductions = ("mean", "batchmean", "sum", "none")
 
@@ -158,7 +204,14 @@ class KLDivLoss(LossBase):
 
 
 class DiceLoss(LossBase):
-    """1 - 2 * sum(logits * label) / (sum(logits ** 2) + sum(label ** 2) + smooth), for probabilities `logits`."""
+    """How little a predicted mask p overlaps the true mask y: 1 - 2 * sum(p * y) / (sum(p**2) + sum(y**2) + smooth).
+
+    The first input holds probabilities, although it is named `logits`, and has the label's shape. The sums run over the
+    whole batch. `smooth` keeps the divisor above zero.
+
+    >>> nn.DiceLoss(smooth=0.0)(Tensor([1.0, 1.0, 0.0]), Tensor([0.0, 1.0, 1.0])).item()
+    0.5
+    """
 
     def __init__(self, smooth: float = 1e-5) -> None:
         super().__init__()
@@ -171,9 +224,19 @@ class DiceLoss(LossBase):
 
 
 class CTCLoss(LossBase):
-    """The loss of sequences whose alignment with their labels is unknown. See `ops.ctc_loss`.
+    """The loss for sequences whose alignment with their labels is unknown, as in speech recognition.
 
-    `log_probs` is (steps, batch, classes), or for one sequence (steps, classes).
+    It is minus the logarithm of the total probability of the paths that spell the target, once repeats are merged and
+    the class `blank` is dropped. `log_probs` is (steps, batch, classes) and `targets` is (batch, longest target).
+    `input_lengths` and `target_lengths` give each example's real lengths. For one sequence, the batch axis may be left
+    out.
+
+    `reduction` is "none", "sum" or "mean", which first divides each loss by its target's length. `zero_infinity` gives
+    a loss of 0 to a target that no path can spell.
+
+    >>> log_probs = ops.log(ops.full((2, 1, 2), 0.5))  # three of the four paths spell the target
+    >>> round(nn.CTCLoss()(log_probs, Tensor([[1]]), (2,), (1,)).item(), 4)  # -log(3 / 4)
+    0.2877
     """
 
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:

@@ -17,7 +17,15 @@ __all__ = [
 
 
 class CosineEmbeddingLoss(LossBase):
-    """For each pair of rows: 1 - cosine where the label is 1, and max(cosine - margin, 0) where it is -1."""
+    """A loss that turns pairs of vectors towards each other or apart, by the cosine of their angle.
+
+    A call takes two tensors of shape (batch, width), and labels of shape (batch,). Where the label is 1 the loss is 1 -
+    cosine, and where it is -1 the loss is max(cosine - margin, 0). `reduction` is "mean", "sum" or "none".
+
+    >>> first, second = Tensor([[1.0, 0.0], [1.0, 0.0]]), Tensor([[0.0, 1.0], [0.0, 1.0]])
+    >>> nn.CosineEmbeddingLoss(reduction="none")(first, second, Tensor([1, -1])).tolist()
+    [1.0, 0.0]
+    """
 
     def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
         super().__init__(reduction)
@@ -63,7 +71,17 @@ class MultiMarginLoss(LossBase):
 
 
 class TripletMarginLoss(LossBase):
-    """See `ops.triplet_margin_loss`. A `margin` in the call overrides the layer's."""
+    """A loss that wants each row of `x` nearer to its `positive` than to its `negative`, by at least `margin`.
+
+    It is max(distance(x, positive) - distance(x, negative) + margin, 0), for inputs of shape (batch, width). The
+    distance is the `p`-norm, and `eps` keeps its gradient finite at zero. With `swap`, the negative's distance is that
+    to `x` or to the positive, whichever is less. A `margin` in the call overrides the layer's. `reduction` is "mean",
+    "sum" or "none".
+
+    >>> x, positive, negative = Tensor([[0.0, 0.0]]), Tensor([[3.0, 4.0]]), Tensor([[0.0, 2.0]])
+    >>> round(nn.TripletMarginLoss()(x, positive, negative).item(), 4)  # 5 - 2 + 1
+    4.0
+    """
 
     def __init__(
         self, p: float = 2, swap: bool = False, eps: float = 1e-6, reduction: str = "mean", margin: float | Tensor = 1.0

@@ -17,14 +17,26 @@ __all__ = [
 
 
 class MSELoss(LossBase):
-    """(logits - labels) ** 2."""
+    """The squared difference between predictions and labels. `reduction` is "mean", "sum" or "none".
+
+    The two inputs broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> nn.MSELoss()(Tensor([1.0, 2.0]), Tensor([2.0, 5.0])).item()
+    5.0
+    """
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.mse_loss(logits, labels, self.reduction)
 
 
 class RMSELoss(LossBase):
-    """The root of the mean of (logits - label) ** 2. Its gradient at a perfect fit is zero."""
+    """The root of the mean squared difference between predictions and labels. At a perfect fit its gradient is zero.
+
+    The two inputs broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> nn.RMSELoss()(Tensor([1.0, 7.0]), Tensor([0.0, 0.0])).item()
+    5.0
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,21 +47,40 @@ class RMSELoss(LossBase):
 
 
 class L1Loss(LossBase):
-    """|logits - labels|."""
+    """The absolute difference between predictions and labels. `reduction` is "mean", "sum" or "none".
+
+    The two inputs broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> nn.L1Loss()(Tensor([1.0, 2.0]), Tensor([2.0, 5.0])).item()
+    2.0
+    """
 
     def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
         return ops.l1_loss(logits, labels, self.reduction)
 
 
 class MAELoss(LossBase):
-    """|logits - label|, as `L1Loss`."""
+    """The absolute difference between predictions and labels, as in `L1Loss`. `reduction` is "mean", "sum" or "none".
+
+    The two inputs broadcast, except that shapes such as (n, 1) and (n,) are paired element by element.
+
+    >>> nn.MAELoss("sum")(Tensor([1.0, 2.0]), Tensor([2.0, 5.0])).item()
+    4.0
+    """
 
     def construct(self, logits: Tensor, label: Tensor) -> Tensor:
         return ops.l1_loss(logits, label, self.reduction)
 
 
 class SmoothL1Loss(LossBase):
-    """Quadratic for differences below `beta`, and linear with slope 1 above. By default it is not reduced."""
+    """A loss that is quadratic for small errors and linear for large ones, so that outliers count less.
+
+    For an absolute difference d it is d**2 / (2 * beta) below `beta`, and d - beta / 2 from there on. By default there
+    is a loss for each element, so give `reduction="mean"` or "sum" to get one number.
+
+    >>> nn.SmoothL1Loss()(Tensor([0.5, 3.0]), Tensor([0.0, 0.0])).tolist()
+    [0.125, 2.5]
+    """
 
     def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
         super().__init__(reduction)
@@ -60,7 +91,14 @@ class SmoothL1Loss(LossBase):
 
 
 class HuberLoss(LossBase):
-    """Half the squared difference up to `delta`, and linear with slope `delta` above."""
+    """A loss that is quadratic for small errors and linear with the slope `delta` for large ones.
+
+    For an absolute difference d it is d**2 / 2 up to `delta`, and delta * (d - delta / 2) from there on. `reduction` is
+    "mean", "sum" or "none".
+
+    >>> nn.HuberLoss("none", delta=2.0)(Tensor([1.0, 5.0]), Tensor([0.0, 0.0])).tolist()
+    [0.5, 8.0]
+    """
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction)

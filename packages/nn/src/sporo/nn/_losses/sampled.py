@@ -26,6 +26,13 @@ class SampledSoftmaxLoss(LossBase):
     input (batch, width). Each call draws distinct classes, each as likely; a `seed` other than 0 picks a stream.
     `sampled_values` fixes the sample instead: (classes, expected counts of the labels, expected counts of the classes).
     `remove_accidental_hits` leaves out a sampled class for the examples whose label it is.
+
+    By default there is a loss for each example; `reduction` may also be "mean" or "sum".
+
+    >>> loss_fn = nn.SampledSoftmaxLoss(num_sampled=3, num_classes=1000, remove_accidental_hits=False)
+    >>> weights, biases = ops.zeros((1000, 8)), ops.zeros(1000)
+    >>> round(loss_fn(weights, biases, Tensor([[42]]), ops.ones((1, 8))).item(), 4)  # one of four equals: log(4)
+    1.3863
     """
 
     def __init__(

@@ -30,10 +30,21 @@ class _WithMoments(Optimizer):
 
 
 class Adam(_WithMoments):
-    """Steps by the running mean of the gradient over the root of its running mean square.
+    """Step by the running mean of the gradient over the root of its running mean square, so about `learning_rate` far.
 
-    `eps` is added before the bias correction. `use_lazy` makes it `LazyAdam`. `use_locking` and `use_offload` are hints
-    with no effect.
+    `beta1` and `beta2` are the shares of the old mean m and the old mean square v that each step keeps. Step t takes
+    learning_rate * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + eps) from the weight. So `eps` is added before
+    the bias correction, where PyTorch's Adam, which is `mint.optim.Adam`, adds it after.
+
+    `use_nesterov` mixes the gradient into m once more, to look ahead. `use_amsgrad` divides by the largest v so far.
+    `use_lazy` makes it `LazyAdam`. `use_locking` and `use_offload` have no effect. `Optimizer` explains the other
+    arguments.
+
+    >>> weight = Parameter(Tensor([1.0, 1.0]), name="weight")
+    >>> optimizer = nn.Adam([weight], learning_rate=0.25)
+    >>> _ = optimizer((Tensor([100.0, -1.0]),))  # the first step has the same size for any gradient
+    >>> weight.round(decimals=4).tolist()
+    [0.75, 1.25]
     """
 
     def __init__(
@@ -93,7 +104,16 @@ class LazyAdam(Adam):
 
 
 class AdaMax(_WithMoments):
-    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+    """Adam that divides by a decaying maximum of the gradient's size, in place of its root mean square.
+
+    A step sets m = beta1 * m + (1 - beta1) * gradient and peak = max(beta2 * peak, |gradient|). Step t takes
+    learning_rate / (1 - beta1**t) * m / (peak + eps) from the weight. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = nn.AdaMax([weight], learning_rate=0.25)((Tensor([4.0]),))
+    >>> round(weight.item(), 4)
+    0.75
+    """
 
     def __init__(
         self,
@@ -121,7 +141,18 @@ class AdaMax(_WithMoments):
 
 
 class AdamWeightDecay(_WithMoments):
-    """Adam with no bias correction, whose decay shrinks the weights directly instead of joining the gradient."""
+    """Adam whose weight decay shrinks the weights directly, and does not join the gradient. `AdamW` is the same class.
+
+    With the running means m and v of `Adam`, a step takes learning_rate * (m / (sqrt(v) + eps) + weight_decay * weight)
+    from the weight. There is no bias correction, so the first steps are larger than those of PyTorch's AdamW, which is
+    `mint.optim.AdamW`. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> optimizer = nn.AdamWeightDecay([weight], learning_rate=0.5, weight_decay=0.25)
+    >>> _ = optimizer((Tensor([0.0]),))  # with no gradient, only the decay acts
+    >>> weight.tolist()
+    [0.875]
+    """
 
     _decays_apart = True
 
@@ -145,7 +176,17 @@ class AdamWeightDecay(_WithMoments):
 
 
 class Lamb(_WithMoments):
-    """Adam with decay apart from the gradient, and each layer's step scaled to the norm of its weights."""
+    """Adam with each layer's step scaled to the size of its weights, for training on large batches.
+
+    The direction is that of `Adam` with its bias correction, plus weight_decay * weight. The step's L2 norm is
+    `learning_rate` times that of the weight; a weight of all zeros takes the step unscaled. `Optimizer` explains the
+    other arguments. `LAMB` is the same class.
+
+    >>> weight = Parameter(Tensor([3.0, 4.0]), name="weight")
+    >>> _ = nn.Lamb([weight], learning_rate=0.1)((Tensor([1.0, 0.0]),))
+    >>> weight.round(decimals=4).tolist()
+    [2.5, 4.0]
+    """
 
     _decays_apart = True
 
@@ -173,9 +214,15 @@ AdamW, LAMB = AdamWeightDecay, Lamb
 
 
 class Adagrad(Optimizer):
-    """Divides the gradient by the root of the sum of its squares, which starts at `accum`.
+    """Divide each gradient by the root of the sum of all its squares so far, so that busy weights slow down.
 
-    With `update_slots=False` the sum stays as it starts.
+    The sum starts at `accum`, and with `update_slots=False` it stays there. Note that `accum` comes before
+    `learning_rate`. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = nn.Adagrad([weight], accum=9.0, learning_rate=0.5)((Tensor([4.0]),))
+    >>> round(weight.item(), 4)  # 1 - 0.5 * 4 / sqrt(9 + 16)
+    0.6
     """
 
     def __init__(
@@ -198,7 +245,16 @@ class Adagrad(Optimizer):
 
 
 class Adadelta(Optimizer):
-    """Scales the gradient by the root mean square of past steps over that of past gradients."""
+    """Scale the gradient by the root mean square of the past steps, over that of the past gradients.
+
+    Both mean squares start at 0, and keep the share `rho` at each step. `epsilon` is added under both roots, so it also
+    sets the size of the first steps. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([2.0]), name="weight")
+    >>> _ = nn.Adadelta([weight], rho=0.5, epsilon=1.0)((Tensor([4.0]),))
+    >>> round(weight.item(), 4)  # 2 - 4 * sqrt((0 + 1) / (8 + 1))
+    0.6667
+    """
 
     def __init__(
         self,
@@ -220,9 +276,16 @@ class Adadelta(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """Divides the gradient by the root of its running mean square, which starts at 1, or of its variance if `centered`.
+    """Divide the gradient by the root of its running mean square or, if `centered`, of its running variance.
 
-    `epsilon` goes under the root. `use_locking` is a hint with no effect.
+    The mean square starts at 1, and keeps the share `decay` at each step. A step is momentum * (the step before) +
+    learning_rate * gradient / sqrt(mean square + epsilon). `use_locking` has no effect. `Optimizer` explains the other
+    arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> _ = nn.RMSProp([weight], learning_rate=0.5, decay=0.5)((Tensor([7.0]),))
+    >>> round(weight.item(), 4)  # 1 - 0.5 * 7 / sqrt((1 + 49) / 2)
+    0.3
     """
 
     def __init__(
@@ -253,7 +316,20 @@ class RMSProp(Optimizer):
 
 
 class FTRL(Optimizer):
-    """Follow the regularized leader: `l1` makes weights exactly zero. `use_locking` is a hint with no effect."""
+    """Follow the regularized leader: an optimizer like `Adagrad` that can make many weights exactly zero.
+
+    A weight is 0 while the running sum of its gradients, corrected for its own past moves, is within `l1` of zero. `l2`
+    shrinks the other weights. The step size is learning_rate * total ** lr_power, where the total of the squared
+    gradients starts at `initial_accum`.
+
+    `learning_rate` must be a number, and `weight_decay` applies to "gamma" and "beta" too. `use_locking` has no effect.
+    `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([0.0, 0.0]), name="weight")
+    >>> _ = nn.FTRL([weight], initial_accum=9.0, learning_rate=1.0, l1=1.0)((Tensor([0.5, 4.0]),))
+    >>> [round(each.item(), 4) for each in weight]  # the second is -(4 - 1) / sqrt(9 + 16)
+    [0.0, -0.6]
+    """
 
     _decays_norms = True
 
@@ -285,9 +361,18 @@ class FTRL(Optimizer):
 
 
 class Rprop(Optimizer):
-    """Steps by the gradient's sign. A step grows by `etas[1]` while the sign holds, or else shrinks by `etas[0]`.
+    """Step by the sign of the gradient alone, with a step size for each element.
 
-    Steps start at the first learning rate, and stay within `step_sizes`.
+    A step size starts at the first learning rate. It is multiplied by `etas[1]` while the sign stays the same. When the
+    sign flips, it is multiplied by `etas[0]` and the element sits out that step. `step_sizes` gives its least and its
+    greatest value. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> optimizer = nn.Rprop([weight], learning_rate=0.25, etas=(0.5, 2.0))
+    >>> for _ in range(2):  # steps of 0.25 and 0.5
+    ...     _ = optimizer((Tensor([100.0]),))
+    >>> weight.tolist()
+    [0.25]
     """
 
     def __init__(

@@ -60,16 +60,24 @@ class _Settings:
 
 
 class Optimizer(Stepper):
-    """The base of the optimizers. Call one with the gradients, in the order of its `parameters`.
+    """The base class of the optimizers. To take a step, call one with the gradients, in the order of its `parameters`.
 
-    `parameters` is a list of Parameters, or of groups: dicts with "params" and any of "lr", "weight_decay" and
-    "grad_centralization". A dict with "order_params" sets the order. Without groups, names that hold "gamma" or "beta"
-    get no decay. `learning_rate` is a number, a list with one for each step, or a cell that maps the step to a rate.
-    Each gradient is divided by `loss_scale`, passed through `grad_clip`, and given its decay, in that order.
-    A Parameter with `requires_grad=False` stays as it is, and so does its state.
+    These arguments mean the same in every optimizer:
 
-    A subclass gives `update`, a formula for one Parameter, and gets all of that. Or it gives its own `construct`,
-    which uses `get_lr`, `scale_grad` and `decay_weight` and adds 1 to `global_step`.
+    - `parameters`, or `params`, is a list of Parameters such as `net.trainable_params()`, or a list of groups. A group
+      is a dict with "params", and with its own "lr", "weight_decay" or "grad_centralization" if it needs one. One more
+      dict may hold only "order_params", a list that sets the order of the Parameters.
+    - `learning_rate` is a number, a list with one rate for each step, or a cell such as `CosineDecayLR` that maps the
+      step to a rate.
+    - `weight_decay` times the weight is added to its gradient. Without groups, Parameters whose names hold "gamma" or
+      "beta" get no decay.
+    - `loss_scale` is what the loss has been multiplied by. Each gradient is divided by it.
+    - `grad_clip` is a cell such as `ClipByNorm`. It gets each gradient after that division, and before the decay.
+
+    While a Parameter has `requires_grad=False`, a step changes neither it nor its state.
+
+    To write an optimizer, define `update`, the formula for one Parameter, and the base class does all of the above. Or
+    define your own `construct`, which uses `get_lr`, `scale_grad` and `decay_weight` and adds 1 to `global_step`.
 
     >>> class SignDescent(nn.Optimizer):
     ...     def update(self, param, grad, lr):

@@ -18,11 +18,15 @@ __all__ = ["ASGD", "LARS", "SGD", "Momentum"]
 
 
 class Momentum(Optimizer):
-    """Gradient descent along a decaying sum of past gradients.
+    """Gradient descent along a velocity, which is a decaying sum of the past gradients.
+
+    A step sets velocity = momentum * velocity + gradient, and takes learning_rate * velocity from the weight. With
+    `use_nesterov` it looks ahead, and takes learning_rate * (gradient + momentum * velocity). `Optimizer` explains the
+    other arguments.
 
     >>> weight = Parameter(Tensor([1.0]), name="weight")
     >>> optimizer = nn.Momentum([weight], learning_rate=0.25, momentum=0.5)
-    >>> for _ in range(2):
+    >>> for _ in range(2):  # the velocity is 1 and then 1.5
     ...     _ = optimizer((Tensor([1.0]),))
     >>> weight.tolist()
     [0.375]
@@ -49,7 +53,19 @@ class Momentum(Optimizer):
 
 
 class SGD(Optimizer):
-    """Gradient descent with optional momentum. From the second step on, `dampening` shrinks each new gradient."""
+    """Gradient descent: a step takes learning_rate * gradient from the weight.
+
+    With a `momentum` above 0 it steps along velocity = momentum * velocity + (1 - dampening) * gradient instead, where
+    the first velocity is the whole gradient. `nesterov` looks ahead as in `Momentum`, and needs a momentum and no
+    dampening. `Optimizer` explains the other arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> optimizer = nn.SGD([weight], learning_rate=0.25)
+    >>> gradients = ms.grad(lambda: (weight**2).sum(), None, optimizer.parameters)()
+    >>> _ = optimizer(gradients)
+    >>> weight.tolist()
+    [0.5]
+    """
 
     def __init__(
         self,
@@ -81,7 +97,20 @@ class SGD(Optimizer):
 
 
 class ASGD(Optimizer):
-    """Gradient descent with a falling step size. `ax` holds the mean of the weights since step `t0`."""
+    """Averaged gradient descent: the step size falls over time, and the optimizer keeps an average of each weight.
+
+    After t steps the step size is eta = learning_rate / (1 + lambd * learning_rate * t) ** alpha. A step shrinks the
+    weight by the share lambd * eta, and takes eta * gradient from it. `ax` has a tensor for each Parameter, which
+    equals the weight for the first `t0` + 2 steps and is its running mean from there on. `Optimizer` explains the other
+    arguments.
+
+    >>> weight = Parameter(Tensor([1.0]), name="weight")
+    >>> optimizer = nn.ASGD([weight], learning_rate=0.25, lambd=0.0, t0=0)
+    >>> for _ in range(3):
+    ...     _ = optimizer((Tensor([1.0]),))
+    >>> weight.item(), optimizer.ax[0].item()  # the mean of 0.5 and 0.25
+    (0.25, 0.375)
+    """
 
     def __init__(
         self,
@@ -109,10 +138,19 @@ def _is_no_norm_or_bias(parameter: Parameter) -> bool:
 
 
 class LARS(Optimizer):
-    """Scales each gradient by its layer's ratio of weight norm to gradient norm, and hands it to `optimizer`.
+    """Scale each layer's gradient to the size of its weights and hand it to `optimizer`, for training on large batches.
 
-    It takes over that optimizer's unscaling, clipping and weight decay. Parameters that `lars_filter` rejects get
-    neither the ratio nor decay. With `use_clip`, a layer's rate is the ratio or the learning rate, whichever is less.
+    The factor is coefficient * |weight| / (|gradient| + weight_decay * |weight| + epsilon), where |x| is the L2 norm.
+    With `use_clip`, a layer's rate is that factor or the learning rate, whichever is less, and not their product.
+
+    LARS takes over the unscaling, clipping and weight decay of `optimizer`. A Parameter for which `lars_filter` returns
+    False gets neither the factor nor decay; by default those are the ones with "LayerNorm" or "bias" in their names.
+
+    >>> weight = Parameter(Tensor([3.0, 4.0]), name="weight")
+    >>> optimizer = nn.LARS(nn.SGD([weight], learning_rate=1.0), epsilon=0.0, coefficient=0.1)
+    >>> _ = optimizer((Tensor([200.0, 0.0]),))  # the step is a tenth as long as the weight
+    >>> weight.round(decimals=4).tolist()
+    [2.5, 4.0]
     """
 
     def __init__(

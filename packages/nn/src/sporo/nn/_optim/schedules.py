@@ -35,7 +35,9 @@ class _Decay(LearningRateSchedule):
 
 
 class ExponentialDecayLR(_Decay):
-    """learning_rate * decay_rate ** (step / decay_steps). `is_stair` rounds the quotient down.
+    """A learning rate of learning_rate * decay_rate ** (step / decay_steps), for an optimizer's `learning_rate`.
+
+    The step counts from 0. With `is_stair` the quotient is rounded down, so the rate drops only every `decay_steps`.
 
     >>> nn.ExponentialDecayLR(1.0, 0.5, 10)(Tensor(20)).item()
     0.25
@@ -46,14 +48,26 @@ class ExponentialDecayLR(_Decay):
 
 
 class InverseDecayLR(_Decay):
-    """learning_rate / (1 + decay_rate * step / decay_steps). `is_stair` rounds the quotient down."""
+    """A learning rate of learning_rate / (1 + decay_rate * step / decay_steps), for an optimizer's `learning_rate`.
+
+    The step counts from 0. With `is_stair` the quotient is rounded down, so the rate drops only every `decay_steps`.
+
+    >>> nn.InverseDecayLR(1.0, 0.5, 10)(Tensor(20)).item()
+    0.5
+    """
 
     def construct(self, global_step: Tensor) -> Tensor:
         return curves.inverse(self.learning_rate, self.decay_rate, self._periods(global_step))
 
 
 class NaturalExpDecayLR(_Decay):
-    """learning_rate * exp(-decay_rate * step). `is_stair` rounds the step down to a multiple of `decay_steps`."""
+    """A learning rate of learning_rate * exp(-decay_rate * step), for an optimizer's `learning_rate`.
+
+    The step counts from 0. `decay_steps` matters only with `is_stair`, which rounds the step down to a multiple of it.
+
+    >>> round(nn.NaturalExpDecayLR(1.0, 0.1, 10, is_stair=True)(Tensor(15)).item(), 4)  # exp(-1)
+    0.3679
+    """
 
     def construct(self, global_step: Tensor) -> Tensor:
         settings = self.learning_rate, self.decay_rate, global_step, self.decay_steps, self.is_stair
@@ -61,7 +75,14 @@ class NaturalExpDecayLR(_Decay):
 
 
 class CosineDecayLR(LearningRateSchedule):
-    """Half a cosine wave from `max_lr` down to `min_lr`, where it stays after `decay_steps`."""
+    """A learning rate that falls along half a cosine wave, for an optimizer's `learning_rate`.
+
+    It is `max_lr` at step 0, reaches `min_lr` at `decay_steps`, and stays there.
+
+    >>> schedule = nn.CosineDecayLR(min_lr=0.1, max_lr=0.5, decay_steps=100)
+    >>> [round(schedule(Tensor(step)).item(), 4) for step in (0, 50, 100, 200)]
+    [0.5, 0.3, 0.1, 0.1]
+    """
 
     def __init__(self, min_lr: float, max_lr: float, decay_steps: int) -> None:
         super().__init__()
@@ -75,9 +96,15 @@ class CosineDecayLR(LearningRateSchedule):
 
 
 class PolynomialDecayLR(LearningRateSchedule):
-    """From `learning_rate` to `end_learning_rate`, as (1 - step / decay_steps) ** power.
+    """A learning rate that goes from `learning_rate` to `end_learning_rate`, for an optimizer's `learning_rate`.
 
-    With `update_decay_steps`, the end moves on to the next multiple of `decay_steps` each time that it is passed.
+    The share of the way that is left is (1 - step / decay_steps) ** power, so a `power` of 1 gives a straight line.
+    After `decay_steps` the rate stays at its end. With `update_decay_steps`, the end instead moves on to the next
+    multiple of `decay_steps` each time that it is passed, so the rate jumps up and falls again.
+
+    >>> schedule = nn.PolynomialDecayLR(1.0, 0.0, decay_steps=10, power=2.0)
+    >>> [schedule(Tensor(step)).item() for step in (0, 5, 20)]
+    [1.0, 0.25, 0.0]
     """
 
     def __init__(
@@ -101,7 +128,14 @@ class PolynomialDecayLR(LearningRateSchedule):
 
 
 class WarmUpLR(LearningRateSchedule):
-    """A straight line from 0 up to `learning_rate`, where it stays after `warmup_steps`."""
+    """A learning rate that rises in a straight line, for an optimizer's `learning_rate`.
+
+    It is 0 at step 0, reaches `learning_rate` at `warmup_steps`, and stays there.
+
+    >>> schedule = nn.WarmUpLR(0.5, warmup_steps=10)
+    >>> [schedule(Tensor(step)).item() for step in (0, 5, 20)]
+    [0.0, 0.25, 0.5]
+    """
 
     def __init__(self, learning_rate: float, warmup_steps: int) -> None:
         super().__init__()

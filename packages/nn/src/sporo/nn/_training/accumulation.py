@@ -35,11 +35,15 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]  # the arguments by position and b
 
 
 class GradAccumulationCell(Cell):
-    """Splits the batch into `micro_size` equal parts, runs the network on each, and adds up the results.
+    """Split a batch into `micro_size` equal parts, run the network on each, and add up the results, to save memory.
 
     Each tensor and array among the arguments is split along its first axis, also inside tuples, lists, dicts and
-    dataclasses. Halves are added up in float32, and so are their gradients. The backward pass computes each part again,
-    so it holds the activations of one part at a time.
+    dataclasses. The backward pass computes each part again, so it holds the activations of only one part at a time.
+    Results in half precision are added up in float32, and so are their gradients. The result is a sum and not a mean.
+
+    >>> with_loss = nn.WithLossCell(nn.Identity(), nn.L1Loss())
+    >>> nn.GradAccumulationCell(with_loss, 2)(Tensor([1.0, 3.0, 5.0, 7.0]), ops.zeros(4)).item()  # means of 2 and 6
+    8.0
     """
 
     def __init__(self, network: Cell, micro_size: int) -> None:

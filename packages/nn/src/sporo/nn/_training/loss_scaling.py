@@ -23,7 +23,11 @@ _LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 
 def all_finite(inputs: Iterable[Tensor]) -> Tensor:
-    """Whether no tensor holds a NaN or an infinity, as a 0-d Bool tensor."""
+    """Return a 0-d Bool tensor that is True if none of the tensors, most often gradients, holds a NaN or an infinity.
+
+    >>> ms.amp.all_finite((Tensor([1.0]), Tensor([2.0, np.inf]))).item()
+    False
+    """
     tensors = tree.leaves(inputs if isinstance(inputs, Tensor | dict) else tuple(inputs))
     return functools.reduce(ops.logical_and, [ops.isfinite(each).all() for each in tensors], Tensor(True))
 
@@ -35,9 +39,16 @@ def next_scale(scale: Tensor, factor: float, overflow: Tensor, is_due: Tensor) -
 
 
 class DynamicLossScaleUpdateCell(Cell):
-    """Divides the scale by `scale_factor` on overflow, and multiplies it after `scale_window` steps without one.
+    """A rule that adapts the loss scale, for the `scale_sense` of `TrainOneStepWithLossScaleCell`.
 
-    It is called with the scale's Parameter, which it writes, and the overflow flag, which it returns.
+    The scale starts at `loss_scale_value`. It is divided by `scale_factor` when a step overflows, down to 1 at the
+    least, and multiplied by it after `scale_window` steps that do not. The cell is called with the scale's Parameter,
+    which it writes, and with the overflow flag, which it returns.
+
+    >>> update = nn.DynamicLossScaleUpdateCell(1024, scale_factor=2, scale_window=100)
+    >>> scale = Parameter(Tensor(1024.0))
+    >>> update(scale, Tensor(True)).item(), scale.item()
+    (True, 512.0)
     """
 
     def __init__(self, loss_scale_value: float, scale_factor: float, scale_window: int) -> None:
@@ -62,7 +73,14 @@ class DynamicLossScaleUpdateCell(Cell):
 
 
 class FixedLossScaleUpdateCell(Cell):
-    """Leaves the scale as it is, and returns the overflow flag, so that such a step is still skipped."""
+    """A rule that keeps the loss scale at `loss_scale_value`, for the `scale_sense` of `TrainOneStepWithLossScaleCell`.
+
+    It is called with the scale and the overflow flag. It returns the flag, so a step that overflows is still skipped.
+
+    >>> update = nn.FixedLossScaleUpdateCell(1024)
+    >>> update.get_loss_scale(), update(Tensor(1024.0), Tensor(True)).item()
+    (1024.0, True)
+    """
 
     def __init__(self, loss_scale_value: float) -> None:
         super().__init__()
@@ -77,12 +95,21 @@ class FixedLossScaleUpdateCell(Cell):
 
 
 class TrainOneStepWithLossScaleCell(TrainOneStepCell):
-    """A step that scales the loss up and the gradients down, and skips the update if one of those is not finite.
+    """A training step that multiplies the loss by a scale, so that small gradients survive float16.
 
-    `scale_sense` is a one-element Tensor, or an update cell that moves the scale. A call returns the loss, whether it
-    overflowed, and the scale that it used. In graph mode all of that is one Program. A skipped step also leaves the
-    network's running statistics as they were. The optimizer's own `loss_scale` makes no difference to the step,
-    and is refused in a subclass that computes the gradients itself.
+    `network` must return its loss. `scale_sense` is the scale as a Tensor of one element, or a cell such as
+    `DynamicLossScaleUpdateCell` that adapts it. A call returns (the loss, whether it overflowed, the scale that it
+    used).
+
+    The gradients are divided by the scale before the optimizer gets them. If one of them is not finite, the step is
+    skipped: it changes no weight and no running statistic. In graph mode all of that is compiled together. The
+    optimizer's own `loss_scale` makes no difference, and is refused in a subclass that computes the gradients itself.
+
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> with_loss, optimizer = nn.WithLossCell(net, nn.MSELoss()), nn.SGD(net.trainable_params(), 0.25)
+    >>> step = nn.TrainOneStepWithLossScaleCell(with_loss, optimizer, Tensor(1024.0))
+    >>> [each.item() for each in step(Tensor([[1.0]]), Tensor([[2.0]]))], net.weight.item()
+    ([4.0, False, 1024.0], 1.0)
     """
 
     _may_skip = True

@@ -18,7 +18,9 @@ LossFunction = Callable[..., Any]
 
 
 class WithLossCell(Cell):
-    """Maps (data, label) to `loss_fn(backbone(data), label)`.
+    """Join a network and its loss into one cell, which maps (data, label) to `loss_fn(backbone(data), label)`.
+
+    That is the kind of network that `TrainOneStepCell` takes. The Parameters keep their names.
 
     >>> with_loss = nn.WithLossCell(nn.Dense(2, 1, "ones", "zeros"), nn.MSELoss())
     >>> with_loss(Tensor([[1.0, 2.0]]), Tensor([[1.0]])).item()
@@ -39,7 +41,14 @@ class WithLossCell(Cell):
 
 
 class WithEvalCell(Cell):
-    """Maps (data, label) to (loss, output, label). `add_cast_fp32` converts floating outputs and labels first."""
+    """Join a network and its loss for evaluation: a call maps (data, label) to (loss, output, label).
+
+    With `add_cast_fp32`, floating outputs and labels are converted to float32 before the loss gets them.
+
+    >>> cell = nn.WithEvalCell(nn.ReLU(), nn.MSELoss())
+    >>> [each.item() for each in cell(Tensor([3.0]), Tensor([1.0]))]
+    [4.0, 3.0, 1.0]
+    """
 
     def __init__(self, network: Cell, loss_fn: LossFunction, add_cast_fp32: bool = False) -> None:
         super().__init__(auto_prefix=False)
@@ -54,7 +63,13 @@ class WithEvalCell(Cell):
 
 
 class ParameterUpdate(Cell):
-    """Writes its input into `param`, and returns the input."""
+    """A cell that writes its input into `param` and returns the input, as to change a learning rate between steps.
+
+    >>> optimizer = nn.SGD(nn.Dense(1, 1).trainable_params(), 1.0)
+    >>> _ = nn.ParameterUpdate(optimizer.learning_rate)(Tensor(0.5))
+    >>> optimizer.get_lr().item()
+    0.5
+    """
 
     def __init__(self, param: Parameter) -> None:
         super().__init__(auto_prefix=False)
@@ -86,7 +101,16 @@ class VirtualDatasetCellTriple(Cell):
 
 
 class GetNextSingleOp(Cell):
-    """Returns the next batch of the `DatasetHelper` that has this `queue_name`. It runs outside the graph."""
+    """A cell that returns the next batch of the `DatasetHelper` with this `queue_name`, as a tuple of tensors.
+
+    `dataset_types` and `dataset_shapes` describe the columns, and a batch that differs in more than its number of rows
+    is a ValueError. The cell reads in Python, so it is never part of a compiled graph.
+
+    >>> helper = ms.DatasetHelper([(Tensor([1.0, 2.0]),)])
+    >>> types, shapes = helper.types_shapes()
+    >>> nn.GetNextSingleOp(types, shapes, helper.queue_name)()[0].tolist()
+    [1.0, 2.0]
+    """
 
     def __init__(self, dataset_types: Sequence[Any], dataset_shapes: Sequence[Sequence[int]], queue_name: str) -> None:
         super().__init__()

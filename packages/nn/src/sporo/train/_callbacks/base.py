@@ -34,7 +34,17 @@ class RunState(dict[str, Any]):
 
 
 class RunContext:
-    """What a callback is given: the state of the run, and a way to stop it."""
+    """What each method of a `Callback` is given: the state of the run, and a way to stop it.
+
+    `original_args()` returns the state, a dict whose items a Model also offers as attributes. It holds `cur_epoch_num`,
+    `cur_step_num`, `net_outputs`, `network`, `optimizer` and more. `request_stop()` ends the run after the present
+    step.
+
+    >>> context = train.RunContext({"cur_step_num": 7})
+    >>> context.request_stop()
+    >>> context.original_args()["cur_step_num"], context.get_stop_requested()
+    (7, True)
+    """
 
     def __init__(self, original_args: dict[str, Any]) -> None:
         if not isinstance(original_args, dict):
@@ -55,10 +65,25 @@ class RunContext:
 
 
 class Callback:
-    """The base of the callbacks. Override the methods for the moments that matter; each gets a `RunContext`.
+    """The base class of the objects that a Model calls as it trains or evaluates.
 
-    A callback is also a context manager, which is entered for the length of the run. The six short names are older:
-    each is called for both training and evaluation, unless the longer one is overridden.
+    Override the methods for the moments that you need. Their names are `on_train_` or `on_eval_`, followed by `begin`,
+    `epoch_begin`, `step_begin`, `step_end`, `epoch_end` or `end`. Each gets a `RunContext`.
+
+    Those six endings are also methods by themselves, from older programs. Each is called for both training and
+    evaluation, unless the longer one is overridden, and so `Model.fit` refuses a callback of your own that defines one.
+    A callback is also a context manager, which is entered for the length of the run.
+
+    >>> class StopWhenGood(train.Callback):
+    ...     def on_train_step_end(self, run_context):
+    ...         state = run_context.original_args()
+    ...         if state.net_outputs < 0.5:
+    ...             print("stopping at step", state.cur_step_num)
+    ...             run_context.request_stop()
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+    >>> model.train(10, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=StopWhenGood())  # losses of 4, 1 and 0.25
+    stopping at step 3
     """
 
     _turn = 0  # those with a lower one are called first, wherever they are listed
@@ -164,7 +189,15 @@ Handler = Callable[[RunContext], Any] | None
 
 
 class LambdaCallback(Callback):
-    """A callback made of functions, each of which gets the `RunContext`."""
+    """A callback made of functions. Each argument names a moment of the run, and its function gets the `RunContext`.
+
+    >>> report = train.LambdaCallback(on_train_epoch_end=lambda context: print(context.original_args().cur_epoch_num))
+    >>> net = nn.Dense(1, 1)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
+    >>> model.train(2, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=report)
+    1
+    2
+    """
 
     def __init__(
         self,

@@ -21,13 +21,24 @@ _COUNTERS = {"epoch_num": "cur_epoch_num", "step_num": "cur_step_num"}
 
 
 class CheckpointConfig:
-    """When `ModelCheckpoint` saves, what it saves, and which files it keeps.
+    """The settings of a `ModelCheckpoint`: when it saves, what it saves, and which files it keeps.
 
-    It saves every `save_checkpoint_steps`, or every `save_checkpoint_seconds` if those are given and the steps are left
-    at 1. It keeps the last `keep_checkpoint_max` files, or one for every `keep_checkpoint_per_n_minutes` if those are
-    given and the count is left at 5. `append_info` lists "epoch_num", "step_num" and a dict of further values.
-    `saved_network` replaces the training cell, which holds the optimizer too. `exception_save` writes a file whose name
-    ends in _breakpoint when an error ends the run. The other arguments are those of `save_checkpoint`.
+    - When: every `save_checkpoint_steps` steps, which by default is every step. To go by time, give
+      `save_checkpoint_seconds` and leave the steps at 1. With `exception_save`, an error that ends the run also writes
+      a file, whose name ends in _breakpoint.
+    - What: the whole training cell, which holds the optimizer too, or else `saved_network`. `append_info` is a list
+      that may hold "epoch_num", "step_num" and a dict of further values.
+    - Which: the last `keep_checkpoint_max` files. To keep one for every `keep_checkpoint_per_n_minutes`, give those and
+      leave the count at 5.
+
+    The other arguments are those of `save_checkpoint`.
+
+    >>> config = train.CheckpointConfig(save_checkpoint_steps=2, append_info=["step_num"])
+    >>> saver, net = train.ModelCheckpoint("net", "counted", config), nn.Dense(1, 1)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))] * 4, callbacks=saver)
+    >>> ms.load_checkpoint(saver.latest_ckpt_file_name)["step_num"].item()
+    4
     """
 
     def __init__(
@@ -78,10 +89,20 @@ class CheckpointConfig:
 
 
 class ModelCheckpoint(Callback):
-    """Writes `{prefix}-{epoch}_{step in epoch}.ckpt` into `directory` as `config` says, and after the last step.
+    """A callback that saves checkpoints into `directory` as `config` says, and once more after the last step.
 
-    If the folder has files of that prefix from another run, it uses `{prefix}_1` and so on, and leaves those alone.
-    `prefix` and `directory` may be functions of the run's state; the first then gives the whole name.
+    With no `CheckpointConfig` it saves at every step, and keeps the last five files. A file is named
+    `{prefix}-{epoch}_{step in the epoch}.ckpt`. If the folder has files of that prefix from another run, it leaves
+    those alone, and uses `{prefix}_1` and so on. `prefix` and `directory` may also be functions of the run's state;
+    such a `prefix` gives the whole name, but for the suffix.
+
+    >>> import os
+    >>> saver = train.ModelCheckpoint("net", "saved", train.CheckpointConfig(save_checkpoint_steps=2))
+    >>> net = nn.Dense(1, 1)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))] * 3, callbacks=saver)
+    >>> sorted(os.listdir("saved"))
+    ['net-1_2.ckpt', 'net-1_3.ckpt']
     """
 
     def __init__(

@@ -20,9 +20,16 @@ from sporo.train._callbacks.base import (
 
 
 class LossMonitor(Callback):
-    """Prints the loss every `per_print_times` steps, or never if that is 0.
+    """A callback that prints the loss every `per_print_times` steps, or never if that is 0.
 
-    A NaN or infinite loss is a ValueError, unless loss scaling has skipped its step.
+    In `Model.fit` it prints the metrics of each evaluation too. A loss that is NaN or infinite is a ValueError, unless
+    loss scaling has skipped its step.
+
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))] * 4, callbacks=train.LossMonitor(2))
+    epoch: 1 step: 2, loss is 1.0
+    epoch: 1 step: 4, loss is 0.0625
     """
 
     def __init__(self, per_print_times: int = 1) -> None:
@@ -56,9 +63,15 @@ def _position(state: Any) -> str:
 
 
 class TimeMonitor(Callback):
-    """Prints the time of each epoch and of its mean step, and with `data_time` a step's mean wait for its batch.
+    """A callback that prints how long each epoch took, and how long its steps took on average.
 
-    `data_size` is the number of steps in an epoch, for a loop that does not report that.
+    With `data_time` it adds how long a step waited for its batch, on average. `data_size` is the number of steps in an
+    epoch, and is needed only in a loop of your own that does not report that.
+
+    >>> net = nn.Dense(1, 1)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
+    >>> model.train(1, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=train.TimeMonitor())
+    Train epoch time: ... ms, per step time: ... ms
     """
 
     def __init__(self, data_size: int | None = None, data_time: bool = False) -> None:
@@ -89,7 +102,17 @@ class TimeMonitor(Callback):
 
 
 class History(Callback):
-    """Keeps the number of each epoch in `epoch["epoch"]`, and its last loss and its metrics in lists in `history`."""
+    """A callback that keeps the results of each epoch, as for a plot.
+
+    `epoch["epoch"]` lists the numbers of the epochs. `history["net_output"]` lists the loss of each one's last step,
+    and in `Model.fit` each metric has such a list too, under its name.
+
+    >>> net, history = nn.Dense(1, 1, "zeros", has_bias=False), train.History()
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+    >>> model.train(3, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=history)
+    >>> history.epoch, history.history
+    ({'epoch': [1, 2, 3]}, {'net_output': [4.0, 1.0, 0.25]})
+    """
 
     def __init__(self) -> None:
         self.epoch: dict[str, list[int]] = {"epoch": []}

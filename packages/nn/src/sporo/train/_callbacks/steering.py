@@ -46,9 +46,17 @@ def _rate_parameters(owner: Callback, state: Any) -> list[Parameter]:
 
 
 class LearningRateScheduler(Callback):
-    """After each step, sets each learning rate to `learning_rate_function(rate, step)`.
+    """A callback that, after each step, sets each learning rate to `learning_rate_function(rate, step)`.
 
-    The step counts from 1 over the whole run, the epochs before `initial_epoch` included.
+    The step counts from 1 over the whole run, the epochs before `initial_epoch` included. The optimizer's learning rate
+    must be a number, and not a list or a schedule.
+
+    >>> net = nn.Dense(1, 1)
+    >>> optimizer = nn.SGD(net.trainable_params(), 0.5)
+    >>> halving = train.LearningRateScheduler(lambda rate, step: rate / 2 if step % 2 == 0 else rate)
+    >>> ms.Model(net, nn.MSELoss(), optimizer).train(4, [(Tensor([[1.0]]), Tensor([[2.0]]))], callbacks=halving)
+    >>> optimizer.get_lr().item()
+    0.125
     """
 
     _turn = -1  # a checkpoint of this step must hold the new rate
@@ -115,11 +123,22 @@ class _Watcher(Callback):
 
 
 class EarlyStopping(_Watcher):
-    """Stops training when `monitor` has not improved by over `min_delta` for `patience` epochs.
+    """A callback that stops training when `monitor` has not improved by more than `min_delta` for `patience` epochs.
 
-    `monitor` is the name of a metric of `fit`, "eval_loss", or "loss" for the last training loss. An epoch that does
-    not beat `baseline` counts as no improvement. `mode` says whether "min" or "max" is best; "auto" is an error for
-    a metric whose class and name do not tell. With `restore_best_weights`, the run ends with those of its best epoch.
+    `monitor` is the name of a metric of `Model.fit`, "eval_loss" for the loss on the validation data, or "loss" for the
+    last training loss. `mode` says whether its "min" or its "max" is best. "auto" tells that from the metric's class or
+    name, and is an error if it cannot.
+
+    An epoch that does not beat `baseline` counts as no improvement. With `restore_best_weights`, the run ends with the
+    weights of its best epoch. `verbose` prints a line on stopping.
+
+    >>> net = nn.Dense(1, 1, "zeros", has_bias=False)
+    >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.25))
+    >>> train_data, valid_data = [(Tensor([[1.0]]), Tensor([[2.0]]))], [(Tensor([[1.0]]), Tensor([[1.5]]))]
+    >>> stopper = train.EarlyStopping(patience=2, restore_best_weights=True)
+    >>> model.fit(10, train_data, valid_data, callbacks=stopper)  # the weight goes 1, 1.5, 1.75, 1.875
+    >>> stopper.stopped_epoch, net.weight.item()
+    (4, 1.5)
     """
 
     def __init__(
@@ -173,9 +192,18 @@ class EarlyStopping(_Watcher):
 
 
 class ReduceLROnPlateau(_Watcher):
-    """Multiplies the learning rate by `factor`, down to `min_lr`, when `monitor` has stalled for `patience` epochs.
+    """A callback that multiplies the learning rate by `factor` when `monitor` has not improved for `patience` epochs.
 
-    `monitor` is as for `EarlyStopping`. After a change, `cooldown` epochs pass before it counts again.
+    `monitor`, `mode` and `min_delta` are as for `EarlyStopping`. The rate never goes below `min_lr`, and after each
+    change `cooldown` epochs pass before the count starts again. `verbose` prints each change. The optimizer's learning
+    rate must be a number, and not a list or a schedule.
+
+    >>> net = nn.Dense(1, 1, has_bias=False)
+    >>> optimizer, stalled = nn.SGD(net.trainable_params(), 0.5), [(Tensor([[0.0]]), Tensor([[1.0]]))]
+    >>> reducer = train.ReduceLROnPlateau("loss", factor=0.5, patience=2)
+    >>> ms.Model(net, nn.MSELoss(), optimizer).train(3, stalled, callbacks=reducer)
+    >>> optimizer.get_lr().item()
+    0.25
     """
 
     def __init__(

@@ -14,7 +14,24 @@ from sporo.common import Tensor
 
 
 class Metric(ABC):
-    """The base of the metrics. `clear` starts afresh, `update` adds a batch, and `eval` gives the score so far."""
+    """The base class of the metrics, which score a network over many batches.
+
+    A subclass defines three methods: `clear` forgets all batches, `update` adds one, and `eval` returns the score so
+    far. A Model calls `update` with the network's output and the label. Calling the metric itself scores one batch
+    alone.
+
+    >>> class WorstError(train.Metric):
+    ...     def clear(self):
+    ...         self.worst = 0.0
+    ...     def update(self, *inputs):
+    ...         output, label = inputs
+    ...         self.worst = max(self.worst, abs(output - label).max().item())
+    ...     def eval(self):
+    ...         return self.worst
+    >>> model = ms.Model(nn.Identity(), nn.L1Loss(), metrics={"worst": WorstError()})
+    >>> model.eval([(Tensor([1.0, 5.0]), Tensor([2.0, 2.0]))])
+    {'worst': 3.0}
+    """
 
     _indexes: list[int] | None = None
     _higher_is_better: bool | None = None

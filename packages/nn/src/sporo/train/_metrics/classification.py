@@ -136,7 +136,13 @@ class Accuracy(_Counts):
 
 
 class TopKCategoricalAccuracy(Mean):
-    """The share of examples whose label is among their `k` highest scores. Of equal scores, the first class wins."""
+    """The share of examples whose label is among the `k` classes with the highest scores.
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. Of equal scores, the first class wins.
+
+    >>> train.TopKCategoricalAccuracy(2)(Tensor([[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]]), Tensor([1, 2]))
+    0.5
+    """
 
     _higher_is_better = True
 
@@ -155,35 +161,70 @@ class TopKCategoricalAccuracy(Mean):
 
 
 class Top1CategoricalAccuracy(TopKCategoricalAccuracy):
-    """`TopKCategoricalAccuracy(1)`."""
+    """The share of examples whose label is the class with the highest score.
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. Of equal scores, the first class wins.
+
+    >>> train.Top1CategoricalAccuracy()(Tensor([[0.1, 0.9], [0.8, 0.2]]), Tensor([1, 1]))
+    0.5
+    """
 
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class Top5CategoricalAccuracy(TopKCategoricalAccuracy):
-    """`TopKCategoricalAccuracy(5)`."""
+    """The share of examples whose label is among the five classes with the highest scores.
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. Of equal scores, the first class wins.
+
+    >>> train.Top5CategoricalAccuracy()(Tensor([[6.0, 5.0, 4.0, 3.0, 2.0, 1.0]] * 2), Tensor([4, 5]))
+    0.5
+    """
 
     def __init__(self) -> None:
         super().__init__(5)
 
 
 class Precision(_Counts):
-    """For each class, the share of its predictions that are right. For "multilabel", the same for each example."""
+    """For each class, the share of the examples predicted as that class that truly belong to it.
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. `eval` returns an array with a value for
+    each class, which is 0 for one that was never predicted; `eval(average=True)` returns their mean. With
+    `eval_type="multilabel"`, predictions and labels are rows of 0 and 1, and there is a value for each example.
+
+    >>> train.Precision()(Tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]]), Tensor([0, 1, 1])).tolist()
+    [0.5, 1.0]
+    """
 
     def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
         return _ratio(right, chosen)
 
 
 class Recall(_Counts):
-    """For each class, the share of its labels that are found. For "multilabel", the same for each example."""
+    """For each class, the share of its examples that are predicted as that class.
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. `eval` returns an array with a value for
+    each class, which is 0 for one that has no examples; `eval(average=True)` returns their mean. With
+    `eval_type="multilabel"`, predictions and labels are rows of 0 and 1, and there is a value for each example.
+
+    >>> train.Recall()(Tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]]), Tensor([0, 1, 1])).tolist()
+    [1.0, 0.5]
+    """
 
     def _score(self, right: np.ndarray, chosen: np.ndarray, labelled: np.ndarray) -> np.ndarray:
         return _ratio(right, labelled)
 
 
 class Fbeta(_Counts):
-    """For each class, the harmonic mean of precision and recall, with recall weighed `beta` squared times as much."""
+    """For each class, (1 + beta**2) * precision * recall / (beta**2 * precision + recall).
+
+    A `beta` above 1 makes recall count for more. The inputs are those of `Precision`. `eval` returns an array with a
+    value for each class, and `eval(average=True)` returns their mean.
+
+    >>> train.Fbeta(2)(Tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]]), Tensor([0, 1, 1])).round(3).tolist()
+    [0.833, 0.556]
+    """
 
     def __init__(self, beta: float) -> None:
         self.beta = check.positive("beta", beta)
@@ -194,18 +235,28 @@ class Fbeta(_Counts):
 
 
 class F1(Fbeta):
-    """For each class, the harmonic mean of precision and recall."""
+    """For each class, the harmonic mean of its precision and its recall: 2 * precision * recall / (precision + recall).
+
+    Scores are (batch, classes), and labels are class numbers or one-hot rows. `eval` returns an array with a value for
+    each class, and `eval(average=True)` returns their mean.
+
+    >>> train.F1()(Tensor([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]]), Tensor([0, 1, 1])).round(3).tolist()
+    [0.667, 0.667]
+    """
 
     def __init__(self) -> None:
         super().__init__(1.0)
 
 
 class ConfusionMatrix(Metric):
-    """Counts with a row for each label and a column for each prediction.
+    """Count the examples in a square array, with a row for each true class and a column for each predicted one.
 
-    Predictions are scores, class numbers, or for two classes values to compare with `threshold`: after a sigmoid, if a
-    Model's loss takes logits. `normalize` divides by the sum of each row ("target"), of each column
-    ("prediction") or of "all".
+    Predictions are scores of shape (batch, classes), or class numbers. With two classes they may also be one value for
+    each example, which means class 1 from `threshold` up; if a Model's loss takes logits, that is after a sigmoid.
+    `normalize` divides the counts by the sum of each row ("target"), of each column ("prediction") or of "all".
+
+    >>> train.ConfusionMatrix(2)(Tensor([0, 0, 1]), Tensor([0, 1, 1])).tolist()
+    [[1.0, 0.0], [1.0, 1.0]]
     """
 
     _AXES = {"no_norm": (), "target": (1,), "prediction": (0,), "all": (0, 1)}  # noqa: RUF012

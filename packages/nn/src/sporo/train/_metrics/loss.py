@@ -14,9 +14,17 @@ from sporo.train._metrics.terms import OwnLoss
 
 
 class Loss(Mean):
-    """The mean of the losses that `update` is given. In a `Model`, the loss that all the data would have as one batch.
+    """A metric for the loss itself. By itself, it is the mean of the losses that `update` is given.
 
-    That holds for a loss of your own too, if it adds up means and sums. Any other is taken for a mean over the rows.
+    In a `Model`, where its name is "loss", it is the loss that all the data would have as one batch, so it does not
+    depend on the batch size. That holds for a loss of your own too, if it adds up means and sums. Any other is taken
+    for a mean over the rows of its batch.
+
+    >>> metric = train.Loss()
+    >>> for loss in (1.0, 3.0):
+    ...     metric.update(Tensor(loss))
+    >>> metric.eval()
+    2.0
     """
 
     _higher_is_better = False

@@ -35,6 +35,12 @@ class MAE(_Error):
 
 
 class MSE(_Error):
-    """The squared error, summed within an example and averaged over examples."""
+    """The squared error between predictions and labels, summed within each example and averaged over the examples.
+
+    So with several outputs for an example, it is that many times `nn.MSELoss`, which averages over all elements.
+
+    >>> train.MSE()(Tensor([1.0, 2.0]), Tensor([2.0, 5.0]))
+    5.0
+    """
 
     power = 2
