@@ -92,7 +92,7 @@ class VirtualDatasetCellTriple(Cell):
     [1]
     """
 
-    def __init__(self, backbone: Cell) -> None:
+    def __init__(self, backbone: Callable[..., Any]) -> None:
         super().__init__(auto_prefix=False)
         self._backbone = backbone
 
