@@ -13,26 +13,23 @@ import sporo as ms
 import sporo.numpy as mnp
 from sporo._io.onnx.importing import OPERATORS
 
-QUICK_TABLES = ["arrangement", "elementwise", "networks", "reductions", "sequences"]
-SLOW_TABLES = ["classes", "matrices", "methods", "rare_arrays", "rare_math"]
-# The rows that ONNX refuses, by their first word. So it does those of every list named COMPLEX.
+ROOT = Path(__file__).parents[1]
+# The rows that ONNX refuses, by their first word. So it does those that pass through complex values.
 LINEAR_ALGEBRA = """
     inverse det slogdet logdet solve triangular cholesky cholesky_solve cholesky_inverse lu_solve qr svd singular pinv
     lstsq ridge cond matrix_norm
 """.split()  # noqa: SIM905
 
 
-def table(name):
-    return importlib.import_module(f"packages.core.tests.ops.test_{name}")
-
-
-def cases_of(names):
-    lists = [rows for name in names for rows in vars(table(name)).values() if isinstance(rows, list)]
-    return list({id(case): case for rows in lists for case in rows if isinstance(case, op_table.Case)}.values())
+def tables():
+    for path in sorted(ROOT.glob("packages/core/tests/**/test_*.py")):
+        if re.search(r"^test_\w+ = \w*table\(", path.read_text(encoding="utf-8"), re.MULTILINE):
+            module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+            yield from (test for name, test in vars(module).items() if name[:5] == "test_" and hasattr(test, "cases"))
 
 
 def numpy_cases():
-    module = table("numpy")
+    module = importlib.import_module("packages.core.tests.numpy.test_functions")
 
     def case(name, first, rest, kwargs):
         def function(x):
@@ -47,14 +44,14 @@ def numpy_cases():
     return [each for each in found if each.results(*each.tensors())]
 
 
-COMPLEX = {id(case) for name in SLOW_TABLES for case in getattr(table(name), "COMPLEX", ())}
-SLOW_CASES = [pytest.param(case, marks=pytest.mark.slow) for case in (*cases_of(SLOW_TABLES), *numpy_cases())]
+QUICK_CASES = [case for test in tables() if not test.is_brief for case in test.cases]
+SLOW_CASES = [*(case for test in tables() if test.is_brief for case in test.cases), *numpy_cases()]
 
 
 def refusal_of(case, file_format):
     if not case.compiles:
         return "no shape that depends on data"
-    if file_format == "ONNX" and id(case) in COMPLEX and not case.name.endswith("fftshift"):
+    if file_format == "ONNX" and not case.has_halves and not case.name.endswith("fftshift"):
         return "take no complex numbers"
     if file_format == "ONNX" and (case.name.split()[0] in LINEAR_ALGEBRA or case.name == "matrix_power -2"):
         return "no such operator"
@@ -62,7 +59,9 @@ def refusal_of(case, file_format):
 
 
 @pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
-@pytest.mark.parametrize("case", [*cases_of(QUICK_TABLES), *SLOW_CASES], ids=str)
+@pytest.mark.parametrize(
+    "case", [*QUICK_CASES, *(pytest.param(case, marks=pytest.mark.slow) for case in SLOW_CASES)], ids=str
+)
 def test_op(case, file_format, tmp_path):
     arrays = [each.asnumpy() for each in case.tensors()]
     if refusal := refusal_of(case, file_format):
@@ -74,5 +73,5 @@ def test_op(case, file_format, tmp_path):
 
 
 def test_the_docs_list_the_onnx_operators_that_import_has():
-    page = (Path(__file__).parents[1] / "docs/deployment.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
     assert set(re.split(r",\s", re.search(r"\n\n(Abs, .*?)\n\n", page, re.DOTALL)[1])) == set(OPERATORS)

@@ -230,10 +230,12 @@ GPU_CHECKS = [
 
 
 def brief_table(cases):
-    """`table` for the less common ops: their quick runs leave out the second gradient and the GPU."""
+    """A cheaper `table`: only the slow tests check its rows' second gradients, run them on a GPU and export them."""
     on_a_gpu = pytest.param(gpu_matches_expected, marks=[pytest.mark.gpu, pytest.mark.slow])
     quick = [first_gradient_matches if each is matches_finite_differences else each for each in CHECKS]
-    return table(cases, [*quick, pytest.param(matches_finite_differences, marks=pytest.mark.slow), on_a_gpu])
+    test = table(cases, [*quick, pytest.param(matches_finite_differences, marks=pytest.mark.slow), on_a_gpu])
+    test.is_brief = True
+    return test
 
 
 def table(cases, checks=(*CHECKS, *GPU_CHECKS)):
@@ -244,4 +246,5 @@ def table(cases, checks=(*CHECKS, *GPU_CHECKS)):
     def test(case, check):
         check(case)
 
+    test.cases, test.is_brief = cases, False  # for the tests of export
     return test

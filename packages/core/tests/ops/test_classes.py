@@ -1,14 +1,15 @@
-"""The less common operator classes, each against its function or against NumPy."""
+"""Operator classes, each against its function or against NumPy."""
 
+import inspect
 import math
 
 import numpy as np
 import pytest
 from op_table import Case, assert_close, between, brief_table, compiled, normal
-from scipy import ndimage, special, stats
+from scipy import special, stats
 
 import sporo as ms
-from sporo import Parameter, Tensor, ops
+from sporo import Tensor, ops
 
 
 def tensor(array):
@@ -24,7 +25,6 @@ POOLED_3D, ARGMAX_3D = ops.max_pool3d(VOLUME, 2, return_indices=True)
 SAMPLES = tensor(between(0, 1, 1, 2, 2))
 GRID, GRID_3D = tensor(between(-1, 1, 1, 2, 2, 2)), tensor(between(-1, 1, 1, 1, 2, 2, 3))
 LOGS = tensor(normal(4, 1, 3)).softmax(-1).log()
-
 SAME = [  # an operator, its inputs, and a function of them that gives the same
     (ops.Round(), (M, 1), lambda x, n: ops.round(x, decimals=n)),
     (ops.Mvlgamma(2), (P + 1,), lambda x: ops.mvlgamma(x, 2)),
@@ -165,6 +165,32 @@ SAME = [  # an operator, its inputs, and a function of them that gives the same
     (ops.Morph(ops.exp, None, None), (V,), ops.exp),
     (ops.PyFunc(np.exp, [ms.float32], [(3,)], [ms.float32], [(3,)]), ([V],), lambda _: (V.exp(),)),
 ]
+WITHOUT_SETTINGS = """
+    ACos Acosh Addcdiv Addcmul Angle Asin Asinh Atan Atan2 Atanh BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1
+    BesselY0 BesselY1 BitwiseAnd BitwiseOr BitwiseXor ComplexAbs Conj Cosh Dense Diag Digamma Erfc Erfinv Expm1 FastGeLU
+    FastGelu Fmax GatherV2 Gcd Geqrf Ger HSigmoid HSwish Heaviside Hypot Igamma Igammac Imag IndexFill Inv IsFinite
+    IsInf IsNan Lcm LeftShift Lerp LerpScalar Lgamma LinSpace Log1p LogMatrixDeterminant LogicalXor LuSolve MaskedFill
+    MaskedSelect MatrixDeterminant Mish Mod NextAfter NonZero Orgqr PReLU Polar Polygamma Rank Real RightShift Rint
+    ScalarToArray ScalarToTensor SeLU Sinc Sinh Softplus Softsign StopGradient Tan TensorAdd TensorScatterAdd Trace
+    TransposeExtView TransposeView Trunc TruncateMod TupleToArray Unique UnsortedSegmentSum UpdateState Xlogy Zeta
+"""
+
+
+def lstm(x, h, c, w):
+    outputs = []
+    for step in x:
+        i, f, g, o = np.split(step @ w[:8].reshape(4, 2).T + h @ w[None, 8:12] + w[12:16] + w[16:], 4, -1)
+        c = special.expit(f) * c + special.expit(i) * np.tanh(g)
+        outputs.append(h := special.expit(o) * np.tanh(c))
+    return np.concatenate(outputs), h, c
+
+
+CASES = [
+    Case(
+        "LSTM", lambda *x: ops.LSTM(2, 1, 1, True, False, 0.0)(*x)[:3], [(2, 1, 2), (1, 1, 1), (1, 1, 1), (20,)], lstm
+    ),
+]
+test_brief_table = brief_table(CASES)
 
 
 @pytest.mark.parametrize(("operator", "inputs", "function"), SAME, ids=[row[0].name for row in SAME])
@@ -180,17 +206,6 @@ def test_class_compiles(operator, inputs, function):
     assert_close(compiled(lambda: operator(*inputs)), function(*inputs))
 
 
-WITHOUT_SETTINGS = """
-    ACos Acosh Addcdiv Addcmul Angle Asin Asinh Atan Atan2 Atanh BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1
-    BesselY0 BesselY1 BitwiseAnd BitwiseOr BitwiseXor ComplexAbs Conj Cosh Dense Diag Digamma Erfc Erfinv Expm1 FastGeLU
-    FastGelu Fmax GatherV2 Gcd Geqrf Ger HSigmoid HSwish Heaviside Hypot Igamma Igammac Imag IndexFill Inv IsFinite
-    IsInf IsNan Lcm LeftShift Lerp LerpScalar Lgamma LinSpace Log1p LogMatrixDeterminant LogicalXor LuSolve MaskedFill
-    MaskedSelect MatrixDeterminant Mish Mod NextAfter NonZero Orgqr PReLU Polar Polygamma Rank Real RightShift Rint
-    ScalarToArray ScalarToTensor SeLU Sinc Sinh Softplus Softsign StopGradient Tan TensorAdd TensorScatterAdd Trace
-    TransposeExtView TransposeView Trunc TruncateMod TupleToArray Unique UnsortedSegmentSum UpdateState Xlogy Zeta
-"""
-
-
 @pytest.mark.parametrize("name", WITHOUT_SETTINGS.split())
 def test_plain_class_is_the_function_of_its_name(name):
     others = {
@@ -202,162 +217,6 @@ def test_plain_class_is_the_function_of_its_name(name):
     }  # fmt: skip
     functions = {each.replace("_", ""): each for each in ops.__all__ if each.islower()}
     assert getattr(ops, name)().__call__ is getattr(ops, others.get(name) or functions[name.lower()])
-
-
-ANCHORS, BOXES = np.array([[0.0, 0, 3, 1], [2, 1, 5, 6]]), np.array([[1.5, 0.5, 4.5, 3.5], [2.5, 2, 7.5, 5.5]])
-
-
-def encoded(anchors, boxes):
-    (unit, origin), (size, centre) = ((x[:, 2:] - x[:, :2] + 1, (x[:, 2:] + x[:, :2]) / 2) for x in (anchors, boxes))
-    return (np.c_[(centre - origin) / unit, np.log(size / unit)] - 0.5) / 2
-
-
-def sampled(image, ys, xs):
-    return ndimage.map_coordinates(image, np.meshgrid(ys, xs, indexing="ij"), order=1, mode="nearest")
-
-
-def aligned(x):
-    samples = sampled(x[1, 0], 0.5 + 1.5 * (np.arange(2) + 0.5) / 2, 0.25 + 2.25 * (np.arange(4) + 0.5) / 4)
-    return samples.reshape(1, 1, 1, 2, 2, 2).mean((3, 5))
-
-
-def local_response(x):
-    return x / (2 + 0.5 * ndimage.convolve1d(x * x, np.ones(3), 1, mode="constant")) ** 0.75
-
-
-def layer_norm(x, gamma, beta):
-    mean, variance = x.mean((1, 2), keepdims=True), x.var((1, 2), keepdims=True)
-    return (x - mean) / np.sqrt(variance + 1e-7) * gamma + beta, mean, variance
-
-
-def lstm(x, h, c, w):
-    outputs = []
-    for step in x:
-        i, f, g, o = np.split(step @ w[:8].reshape(4, 2).T + h @ w[None, 8:12] + w[12:16] + w[16:], 4, -1)
-        c = special.expit(f) * c + special.expit(i) * np.tanh(g)
-        outputs.append(h := special.expit(o) * np.tanh(c))
-    return np.concatenate(outputs), h, c
-
-
-CROP, SCALED = tensor([[0.1, 0.2, 0.9, 1.4]]), ((0.5,) * 4, (2.0,) * 4)
-CASES = [
-    Case("BoundingBoxEncode", ops.BoundingBoxEncode(*SCALED), [ANCHORS, BOXES], encoded),
-    Case(
-        "BoundingBoxDecode",
-        lambda a, b: ops.BoundingBoxDecode((5, 8), *SCALED)(a, ops.BoundingBoxEncode(*SCALED)(a, b)),
-        [ANCHORS, BOXES],
-        lambda a, b: np.minimum(b, [8, 5, 8, 5]),
-    ),
-    Case("IOU", ops.IOU(), [ANCHORS + 0.25, BOXES[:1]], lambda *_: np.array([[4.8125 / 19.1875, 10.5625 / 29.4375]])),
-    Case(
-        "ROIAlign", lambda x: ops.ROIAlign(1, 2, 0.5)(x, Tensor([[1, 0.5, 1, 4, 3]], x.dtype)), [(2, 1, 3, 3)], aligned
-    ),
-    Case(
-        "CropAndResize",
-        lambda x: ops.CropAndResize("bilinear", 7)(x, CROP, Tensor([0]), (2, 3)).astype(x.dtype),
-        [(1, 3, 3, 1)],
-        lambda x: np.c_[sampled(x[0, ..., 0], [0.2, 1.8], [0.4, 1.6]), [7, 7]][None, ..., None],
-    ),
-    Case("LRN", ops.LRN(1, 2.0, 0.5, 0.75), [(1, 4, 1, 2)], local_response),
-    Case("LayerNorm", ops.LayerNorm(1, 2), [(2, 2, 2), (2,), (2,)], layer_norm),
-    Case("LayerNorm fused", ops.LayerNorm(), [(2, 2, 2), (2, 2), (2, 2)], layer_norm),
-    Case(
-        "LSTM", lambda *x: ops.LSTM(2, 1, 1, True, False, 0.0)(*x)[:3], [(2, 1, 2), (1, 1, 1), (1, 1, 1), (20,)], lstm
-    ),
-]
-
-test_classes = brief_table(CASES)
-
-
-def adam(p, m, v, g, ahead=False):
-    m, v = 0.8 * m + 0.2 * g, 0.9 * v + 0.1 * g * g
-    return p - 0.1 * 0.25**0.5 / 0.4 * (0.8 * m + 0.2 * g if ahead else m) / (v**0.5 + 0.01), m, v
-
-
-def amsgrad(p, m, v, top, g):
-    _, m, v = adam(p, m, v, g)
-    return p - 0.125 * m / (np.maximum(top, v) ** 0.5 + 0.01), m, v, np.maximum(top, v)
-
-
-def adam_decay(p, m, v, g):
-    _, m, v = adam(p, m, v, g)
-    return p - 0.1 * (m / (v**0.5 + 0.01) + 0.3 * p), m, v
-
-
-def adamax(p, m, v, g):
-    m, v = 0.8 * m + 0.2 * g, np.maximum(0.9 * v, abs(g))
-    return p - 0.25 * m / (v + 0.01), m, v
-
-
-def adadelta(p, a, u, g):
-    a = 0.8 * a + 0.2 * g * g
-    step = g * ((u + 0.01) / (a + 0.01)) ** 0.5
-    return p - 0.1 * step, a, 0.8 * u + 0.2 * step**2
-
-
-def rmsprop(p, mean, square, moment, g):
-    square = 0.8 * square + 0.2 * g * g
-    moment = 0.5 * moment + 0.1 * g / (square - mean**2 + 0.9) ** 0.5
-    return p - moment, mean, square, moment
-
-
-ADAM = (0.6, 0.75, 0.1, 0.8, 0.9, 0.01)
-STEPS = {  # the number of states, a step on them and a gradient, and the states that it leaves
-    "ApplyGradientDescent": (1, lambda p, g: ops.ApplyGradientDescent()(p, 0.1, g), lambda p, g: [p - 0.1 * g]),
-    "SGD first": (3, lambda p, a, s, g: ops.SGD(0.2)(p, g, 0.1, a, 0.5, s), lambda p, a, s, g: (p - 0.1 * g, g, 0 * s)),
-    "SGD": (
-        2,
-        lambda p, a, g: ops.SGD(0.0, 0.3, True)(p, g, 0.1, a, 0.5, g * 0),
-        lambda p, a, g: (p - 0.1 * (1.5 * (g + 0.3 * p) + 0.25 * a), 0.5 * a + g + 0.3 * p),
-    ),
-    "Adam": (3, lambda *x: ops.Adam()(*x[:3], *ADAM, x[3]), adam),
-    "Adam Nesterov": (3, lambda *x: ops.Adam(False, True)(*x[:3], *ADAM, x[3]), lambda *x: adam(*x, True)),
-    "AdamWeightDecay": (3, lambda *x: ops.AdamWeightDecay()(*x[:3], *ADAM[2:], 0.3, x[3]), adam_decay),
-    "Amsgrad": (4, lambda *x: ops.ApplyAdamWithAmsgrad(*ADAM[3:])(*x[:4], *ADAM[:3], x[4]), amsgrad),
-    "ApplyAdaMax": (3, lambda *x: ops.ApplyAdaMax()(*x[:3], 0.6, *ADAM[2:], x[3]), adamax),
-    "ApplyAdagrad": (
-        2,
-        lambda p, a, g: ops.ApplyAdagrad()(p, a, 0.1, g),
-        lambda p, a, g: (p - 0.1 * g / (a + g * g) ** 0.5, a + g * g),
-    ),
-    "ApplyAdadelta": (3, lambda *x: ops.ApplyAdadelta()(*x[:3], 0.1, 0.8, 0.01, x[3]), adadelta),
-    "ApplyRMSProp": (
-        3,
-        lambda *x: ops.ApplyRMSProp()(*x[:3], 0.1, x[3], 0.8, 0.5, 0.9),
-        lambda p, *x: np.delete(np.broadcast_arrays(*rmsprop(p, 0, *x)), 1, 0),
-    ),
-    "ApplyCenteredRMSProp": (
-        4,
-        lambda *x: ops.ApplyCenteredRMSProp()(*x, 0.1, 0.8, 0.5, 0.9),
-        lambda p, m, *x: rmsprop(p, 0.8 * m + 0.2 * x[-1], *x),
-    ),
-    "ScatterAdd": (1, lambda p, g: ops.ScatterAdd()(p, ROWS, g), lambda p, g: [p + [g[1], g[0] + g[2], 0]]),
-    "ScatterNdAdd": (
-        1,
-        lambda p, g: ops.ScatterNdAdd()(p, ROWS[:, None], g),
-        lambda p, g: [p + [g[1], g[0] + g[2], 0]],
-    ),
-    "InplaceIndexAdd": (1, lambda p, g: ops.InplaceIndexAdd(0)(p, ROWS, g), lambda p, g: [p + [g[1], g[0] + g[2], 0]]),
-    "ScatterUpdate": (1, lambda p, g: ops.ScatterUpdate()(p, ROWS, g), lambda p, g: [[g[1], g[2], p[2]]]),
-    "ScatterNdUpdate": (1, lambda p, g: ops.ScatterNdUpdate()(p, ROWS[:, None], g), lambda p, g: [[g[1], g[2], p[2]]]),
-}
-
-
-@pytest.mark.parametrize("name", STEPS)
-def test_step_writes_its_state(name, wrap):
-    count, step, expect = STEPS[name]
-    arrays = [between(0.1, 0.9, 3, seed=at) for at in range(count)]
-    states = [Parameter(tensor(each)) for each in arrays]
-    wrap(lambda g: step(*states, g))(V)
-    assert_close(states, list(expect(*arrays, normal(3))))
-
-
-def test_batch_norm_in_training_moves_its_statistics():
-    x, mean, variance = normal(3, 2, 2, 2), Parameter(ops.zeros(2)), Parameter(ops.ones(2))
-    y, centre, spread, *_ = ops.BatchNorm(True, 1e-5, 0.5, "NHWC")(tensor(x), ops.ones(2), ops.zeros(2), mean, variance)
-    rows = x.reshape(-1, 2)
-    assert_close([y, centre, spread], [stats.zscore(rows).reshape(x.shape), rows.mean(0), rows.var(0)], 1e-4)
-    assert_close([mean, variance], [rows.mean(0) / 2, (1 + rows.var(0, ddof=1)) / 2])
 
 
 @pytest.mark.parametrize(
@@ -422,3 +281,18 @@ def test_hooks_and_assertions(wrap):
     assert ms.grad(ops.Morph(ops.exp, None, None, lambda x, out, dout: (dout * 5,)))(Tensor(1.0)).item() == 5
     with pytest.raises(ValueError, match="Assert: .*too small"):
         wrap(lambda x: ops.Assert()(x > 2, ["too small", x]))(Tensor(1.0))
+
+
+@pytest.mark.parametrize(
+    ("operator", "function", "usage"),
+    [(ops.Mul, ops.mul, "Mul()(input, other)"), (ops.Sort, ops.sort, "Sort(axis, descending)(x)")],
+)
+def test_an_operator_shares_the_text_of_its_function(operator, function, usage):
+    summary, details = inspect.getdoc(function).split("\n\n", 1)
+    assert operator.__doc__.startswith(f"{summary}\n\n`{usage}` is the operator form of `ops.{function.__name__}`")
+    assert operator.__doc__.endswith(details)
+
+
+def test_every_operator_has_a_text():
+    classes = [each for name in ops.__all__ if inspect.isclass(each := getattr(ops, name))]
+    assert [each.__name__ for each in classes if not each.__doc__] == []

@@ -1,4 +1,4 @@
-"""The less common writes by index. `scatter_add`, `scatter_update` and `index_add` write their first argument."""
+"""Putting values at given positions. `scatter_add`, `scatter_update` and `index_add` write their first argument."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The less common reductions and scans."""
+"""Medians, quantiles, covariances and other statistics, and scans along an axis."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The less common Tensor methods, and the small functions of the top-level namespace."""
+"""Tensor methods with a signature of their own, and the small functions of the top-level namespace."""
 
 import logging
 import sys

@@ -1,10 +1,13 @@
-"""Arithmetic, logic and activations."""
+"""Arithmetic, powers, trigonometry, rounding and logic."""
 
+import math
 import operator
 
 import numpy as np
 import pytest
-from op_table import Case, assert_close, between, table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from op_table import Case, assert_close, between, brief_table, table
 from scipy import special
 
 import sporo as ms
@@ -16,15 +19,10 @@ WIDE = between(-8, 8, 3, 4)
 INTS, DIVISORS = np.int32([[7, -7, 0, 13], [-1, 6, 5, -12]]), np.int32([2, -2, 3, -5])
 MASK, OTHER_MASK = np.array([[True, False, True, False]] * 3), np.array([True, True, False, False])
 ODD = np.array([0.0, np.inf, -np.inf, np.nan, 1.5])
-
-
-def softplus(x, beta=1.0):
-    return np.logaddexp(0, x * beta) / beta
-
-
-def gelu_by_tanh(x):
-    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
-
+V, M = (3,), (2, 3)
+POSITIVE_V, SHARES = between(0.3, 4, 3), between(0.1, 0.9, 3)
+INF, NAN = math.inf, math.nan
+WHOLE, OTHERS = np.int32([0, 12, -18, 35, 0]), np.int32([4, 18, 24, -64, 0])
 
 UNARY = {
     "abs": (np.abs, X),
@@ -59,19 +57,6 @@ UNARY = {
     "tan": (np.tan, SMALL),
     "tanh": (np.tanh, X),
     "trunc": (np.trunc, WIDE),
-    "elu": (lambda x: np.where(x > 0, x, np.expm1(x)), WIDE),
-    "gelu": (lambda x: x * special.ndtr(x), WIDE),
-    "hardsigmoid": (lambda x: np.clip(x / 6 + 0.5, 0, 1), WIDE),
-    "hardswish": (lambda x: x * np.clip(x / 6 + 0.5, 0, 1), WIDE),
-    "leaky_relu": (lambda x: np.maximum(x, 0.2 * x), X),
-    "logsigmoid": (special.log_expit, WIDE),
-    "mish": (lambda x: x * np.tanh(softplus(x)), WIDE),
-    "relu": (lambda x: np.maximum(x, 0), X),
-    "relu6": (lambda x: np.clip(x, 0, 6), WIDE),
-    "selu": (lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x)), WIDE),
-    "sigmoid": (special.expit, WIDE),
-    "silu": (lambda x: x * special.expit(x), WIDE),
-    "softplus": (softplus, WIDE),
 }
 BINARY = {
     "add": np.add,
@@ -88,6 +73,13 @@ BINARY = {
 }
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
 OPERATORS = ["add", "sub", "mul", "floordiv", "mod", "and_", "or_", "xor"]
+
+
+def joined(x, y):
+    return ops.Complex()(x, y)
+
+
+EDGES = np.array([-INF, -1e30, -1, -0.0, 0.0, 1e-30, 2, 1e30, INF, NAN], np.float32)
 
 CASES = [
     *[Case(name, getattr(ops, name), [x], expect) for name, (expect, x) in UNARY.items()],
@@ -130,31 +122,57 @@ CASES = [
         ms.bool_,
     ),
     Case("cast", lambda x: ops.cast(x, ms.int32), [WIDE], np.trunc, ms.int32),
-    Case("elu alpha", lambda x: ops.elu(x, 0.5), [X], lambda x: np.where(x > 0, x, 0.5 * np.expm1(x))),
-    Case("gelu tanh", lambda x: ops.gelu(x, "tanh"), [WIDE], gelu_by_tanh),
-    Case("GeLU", ops.GeLU(), [X], gelu_by_tanh),
-    Case("softplus beta", lambda x: ops.softplus(x, 2, 3), [WIDE], lambda x: np.where(2 * x > 3, x, softplus(x, 2))),
-    Case("hardtanh", lambda x: ops.hardtanh(x, -0.5, 2), [X], lambda x: np.clip(x, -0.5, 2)),
-    Case("prelu", ops.prelu, [(2, 3, 2), (3,)], lambda x, w: np.where(x > 0, x, x * w[:, None])),
-    Case("glu", lambda x: ops.glu(x, 0), [(4, 3)], lambda x: x[:2] * special.expit(x[2:])),
-    Case("softmax", lambda x: ops.softmax(x, 0), [(3, 2, 2)], lambda x: special.softmax(x, 0)),
-    Case("log_softmax", ops.log_softmax, [X], lambda x: special.log_softmax(x, -1)),
 ]
 test_table = table(CASES)
 
-
-@pytest.mark.parametrize("name", ["elu", "gelu", "hardswish", "logsigmoid", "mish", "selu", "silu", "softplus", "tanh"])
-def test_gradients_stay_finite_far_from_zero(name):
-    x = Tensor([-3e38, -1e4, -90.0, 0.0, 90.0, 1e4, 3e38])
-    assert np.isfinite(ms.grad(getattr(ops, name))(x)).all()
-
-
-@pytest.mark.parametrize(
-    "function",
-    [ops.relu, ops.relu6, ops.hardtanh, ops.leaky_relu, ops.elu, ops.gelu, ops.softplus, ops.hardswish, ops.sign],
-)
-def test_nan_passes_through(function):
-    assert np.isnan(function(Tensor([np.nan] * 19))).all()
+BRIEF = [
+    Case("addcmul", lambda *x: ops.addcmul(*x, 0.5), [M, V, V], lambda x, a, b: x + 0.5 * a * b),
+    Case("addcdiv", lambda *x: ops.addcdiv(*x, 0.5), [M, V, POSITIVE_V], lambda x, a, b: x + 0.5 * a / b),
+    Case("subtract", lambda x, y: ops.subtract(x, y, alpha=3), [M, V], lambda x, y: x - 3 * y),
+    Case("true_divide", ops.true_divide, [M, POSITIVE_V], np.divide),
+    Case("truncate_mod", ops.truncate_mod, [M, SHARES], np.fmod),
+    Case("deg2rad", ops.deg2rad, [V], np.deg2rad),
+    Case("rad2deg", ops.rad2deg, [V], np.rad2deg),
+    Case("exp2", ops.exp2, [V], np.exp2),
+    Case("float_power", ops.float_power, [POSITIVE_V, M], np.float_power, dtype=ms.float64),
+    Case("ldexp", ops.ldexp, [V, np.int32([-2, 0, 5])], np.ldexp),
+    Case("frac", ops.frac, [np.array([-2.25, 0.5, 3.75])], lambda x: np.modf(x)[0]),
+    Case("copysign", ops.copysign, [M, V], np.copysign),
+    Case("fmax", ops.fmax, [M, V], np.fmax),
+    Case(
+        "heaviside", lambda y: ops.heaviside(Tensor([-1, 0, 2], y.dtype), y), [M], lambda y: np.heaviside([-1, 0, 2], y)
+    ),
+    Case("hypot", ops.hypot, [M, V], np.hypot),
+    Case("logaddexp", ops.logaddexp, [M, V], np.logaddexp),
+    Case("logaddexp at a tie", ops.logaddexp, [SHARES, SHARES], np.logaddexp),
+    Case("logaddexp2", ops.logaddexp2, [M, V], np.logaddexp2),
+    Case("logit", ops.logit, [SHARES], special.logit),
+    Case(
+        "logit eps",
+        lambda x: ops.logit(x, 0.25),
+        [np.array([0.1, 0.4, 2])],
+        lambda x: special.logit(x.clip(0.25, 0.75)),
+    ),
+    Case("xlogy", ops.xlogy, [np.array([0, -1.5, 2]), POSITIVE_V], special.xlogy),
+    Case("sinc", ops.sinc, [np.array([0, 0.005, -1.3])], np.sinc),
+    Case("nan_to_num", ops.nan_to_num, [V], np.nan_to_num),
+    Case("gcd", ops.gcd, [WHOLE, OTHERS], np.gcd, dtype=ms.int32),
+    Case("lcm", ops.lcm, [WHOLE, OTHERS], np.lcm, dtype=ms.int32),
+    Case("DivNoNan", lambda x: ops.DivNoNan()(x, Tensor([0, 2, 4], x.dtype)), [V], lambda x: x * [0, 0.5, 0.25]),
+    Case("Xdivy", ops.Xdivy(), [np.array([0, 1, -2.0]), POSITIVE_V], np.divide),
+    Case("MulNoNan", ops.MulNoNan(), [V, np.array([0, 1, -2.0])], np.multiply),
+    Case("SquaredDifference", ops.SquaredDifference(), [M, V], lambda x, y: (x - y) ** 2),
+    Case("TruncateDiv", ops.TruncateDiv(), [WHOLE, np.int32([5])], lambda x, y: np.trunc(x / y), dtype=ms.int32),
+    Case("Invert", ops.Invert(), [np.uint8([0, 7, 255])], np.invert, dtype=ms.uint8),
+    Case(
+        "PopulationCount",
+        ops.PopulationCount(),
+        [np.int16([0, 7, -1])],
+        lambda x: [np.array([0, 3, 16])],
+        dtype=ms.uint8,
+    ),
+]
+test_brief_table = brief_table(BRIEF)
 
 
 @pytest.mark.parametrize(
@@ -208,18 +226,69 @@ def test_integers_wrap_like_numpy(dtype):
             np.testing.assert_array_equal(got.asnumpy(), want, strict=True)
 
 
-def test_complex_arithmetic():
-    z = np.complex64([1 + 2j, -3j, 0.5])
-
-    def formula(z, xp):
-        return z * z[::-1] / (z + 1) - 2j, xp.exp(z), xp.abs(z), xp.real(z), xp.imag(z), z.sum(), z[None] @ z[:, None]
-
-    assert_close(formula(Tensor(z), ops), formula(z, np))
-    assert_close(ms.jit(formula)(Tensor(z), ops), formula(z, np))
-    assert ops.abs(Tensor(z)).dtype is ms.float32
-
-
 def test_an_array_on_the_left_gives_a_tensor():
     result = np.float32([1, 2]) * Tensor([3.0, 4.0])
     assert isinstance(result, Tensor)
     assert result.tolist() == [3, 8]
+
+
+@pytest.mark.parametrize(
+    "name", ["copysign", "fmax", "heaviside", "hypot", "logaddexp", "logaddexp2", "nextafter", "xlogy"]
+)
+def test_pairs_of_extreme_values(name):
+    with np.errstate(all="ignore"):
+        want = (getattr(np, name, None) or special.xlogy)(EDGES[:, None], EDGES)
+    got = getattr(ops, name)(Tensor(EDGES[:, None]), Tensor(EDGES)).asnumpy()
+    np.testing.assert_allclose(got, want, rtol=0 if name == "nextafter" else 1e-6)
+
+
+@pytest.mark.parametrize("name", ["signbit", "isposinf", "isneginf", "nan_to_num", "isreal", "positive"])
+def test_extreme_values(name):
+    np.testing.assert_array_equal(getattr(ops, name)(Tensor(EDGES)), getattr(np, name)(EDGES))
+
+
+@pytest.mark.parametrize("width", [16, 32, 64])
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.data())
+def test_nextafter_is_exact(width, data):
+    info = np.finfo(f"float{width}")
+    drawn = data.draw(st.binary(min_size=width, max_size=width))
+    edges = [0, 1, -2, INF, NAN, info.max, info.tiny, 2 * info.tiny, 4 * info.tiny, info.smallest_subnormal]
+    x = np.append(np.frombuffer(drawn, info.dtype), np.array(edges, info.dtype))
+    for goal in np.array([-INF, 0, INF], info.dtype):
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(ops.nextafter(Tensor(x), Tensor(goal)), np.nextafter(x, goal))
+    assert ops.eps(Tensor(x)).tolist() == [info.eps] * len(x)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.lists(st.integers(-(2**62), 2**62), min_size=2, max_size=2))
+def test_gcd_of_large_integers(pair):
+    fibonacci = 7540113804746346429, 4660046610375530309  # the slowest pair for Euclid
+    assert ops.gcd(*map(Tensor, zip(pair, fibonacci, strict=True))).tolist() == [math.gcd(*pair), 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "point", "slope"),
+    [
+        (lambda x: ops.hypot(x, x), 0.0, 0),
+        (lambda x: ops.hypot(x, x), 1e30, math.sqrt(2)),
+        (lambda x: ops.xlogy(0.0, x), 0.0, 0),
+        (lambda x: ops.logaddexp(x, -INF), 1.0, 1),
+        (lambda x: ops.logaddexp(x, -INF), -INF, 1),
+        (lambda x: joined(x, x).abs(), 0.0, 0),
+        (lambda x: joined(x, x).angle(), 0.0, 0),
+        (lambda x: ops.DivNoNan()(x, x), 0.0, 0),
+        (ops.lgamma, 1.0, -np.euler_gamma),
+        (ops.bessel_j1, 0.0, 0.5),
+    ],
+)
+def test_gradient_at_a_special_point(function, point, slope):
+    assert_close(ms.grad(function)(Tensor(point)), slope)
+
+
+def test_questions_about_a_tensor():
+    assert [ops.is_complex(Tensor(x)) for x in (1j, 1.0)] == [True, False]
+    assert [ops.is_floating_point(Tensor(x)) for x in (1.0, 1, 1j)] == [True, False, False]
+    assert [ops.is_nonzero(Tensor([x])) for x in (2, 0)] == [True, False]
+    assert [ops.is_tensor(x) for x in (Tensor(1), 1)] == [True, False]

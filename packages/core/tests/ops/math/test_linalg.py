@@ -1,11 +1,9 @@
-"""Decompositions, solves, the less common products, and Fourier transforms."""
-
-import dataclasses
+"""Decompositions, solves and distances."""
 
 import numpy as np
 import pytest
-from op_table import Case, assert_close, between, brief_table, normal
-from scipy import fft, linalg, signal
+from op_table import Case, assert_close, brief_table, normal
+from scipy import linalg
 from scipy.spatial import distance
 
 import sporo as ms
@@ -91,59 +89,12 @@ CASES = [
     Case("cond 1", lambda x: ops.cond(x, 1), [REGULAR], lambda x: np.linalg.cond(x, 1)),
     Case("vector_norm", lambda x: ops.vector_norm(x, 3), [TALL], lambda x: np.linalg.norm(x.ravel(), 3)),
     Case("matrix_norm", lambda x: ops.matrix_norm(x, "nuc"), [REGULAR], lambda x: np.linalg.norm(x, "nuc", (1, 2))),
-    Case("addmm", lambda *x: ops.addmm(*x, beta=2, alpha=3), [(2,), WIDE, TALL], lambda x, a, b: 2 * x + 3 * a @ b),
-    Case("baddbmm", lambda *x: ops.baddbmm(*x, 0, 3), [(1,), REGULAR, REGULAR], lambda x, a, b: 3 * a @ b),
-    Case("addbmm", ops.addbmm, [(2,), REGULAR, (2, 2, 2)], lambda x, a, b: x + (a @ b).sum(0)),
-    Case("addmv", ops.addmv, [(2,), WIDE, V], lambda x, a, b: x + a @ b),
-    Case("addr", ops.addr, [WIDE, (2,), V], lambda x, a, b: x + np.outer(a, b)),
-    Case("inner", ops.inner, [WIDE, SQUARE], np.inner),
-    Case("vecdot", ops.vecdot, [WIDE, V], lambda x, y: x @ y),
-    Case("kron", ops.kron, [(2,), WIDE], np.kron),
-    Case("cross", ops.cross, [TALL, (3, 1)], lambda x, y: np.cross(x, y, axis=0)),
     Case("dist", lambda x, y: ops.dist(x, y, 1), [WIDE, V], lambda x, y: abs(x - y).sum()),
     Case("cdist", ops.cdist, [TALL, (2, 2)], distance.cdist),
     Case("pdist", lambda x: ops.pdist(x, 3), [TALL], lambda x: distance.pdist(x, "minkowski", p=3)),
     Case("renorm", lambda x: ops.renorm(x, 2, 0, 1), [np.array([[0.1, 0.2], [3, -4]])], renormed),
 ]
-
-
-def parts(z):
-    return np.stack([z.real, z.imag], -1)
-
-
-def transform(name, *arguments):
-    """Of a complex signal where it takes one, and with a complex result as its two parts."""
-    takes_real = name.startswith(("r", "ih"))
-
-    def ours(x, y):
-        result = getattr(ops, name)(x + y if takes_real else ops.Complex()(x, y), *arguments)
-        return ops.view_as_real(result) if result.dtype.is_complex else result
-
-    def theirs(x, y):
-        result = getattr(fft, name)(x + y if takes_real else x + 1j * y, *arguments)
-        return parts(result) if result.dtype.kind == "c" else result
-
-    return Case(f"{name}{arguments}", ours, [(2, 3), (2, 3)], theirs)
-
-
-def spectrogram(x, window):
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, 2, "reflect"), 4)[::3]
-    return parts(np.fft.rfft(frames * np.pad(window, (0, 1)), norm="ortho").T)
-
-
-KINDS = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
-COMPLEX = [
-    *[transform(name) for name in KINDS],
-    *[transform(name, 5, 0, "ortho") for name in KINDS],
-    *[transform(name + "2") for name in KINDS],
-    *[transform(name + "n", (2, 3), (1, 0), "forward") for name in KINDS],
-    Case("stft", lambda x, w: ops.stft(x, 4, 3, 3, w, normalized=True), [(7,), between(0, 1, 3)], spectrogram),
-    Case("fftshift", ops.fftshift, [(2, 3)], np.fft.fftshift),
-    Case("ifftshift", lambda x: ops.ifftshift(x, 1), [(2, 3)], lambda x: np.fft.ifftshift(x, 1)),
-]
-
-test_matrices = brief_table(CASES)
-test_fourier = brief_table([dataclasses.replace(case, has_halves=False) for case in COMPLEX])
+test_brief_table = brief_table(CASES)
 
 
 def test_eigenvalues_and_their_gradient():
@@ -186,19 +137,6 @@ def test_a_matrix_without_a_result_is_an_error(function, words, wrap):
 
 def test_equal_rows_have_a_distance_with_a_zero_gradient():
     assert ms.grad(lambda x: ops.cdist(x, x))(ops.ones((2, 2))).tolist() == [[0, 0], [0, 0]]
-
-
-@pytest.mark.parametrize("length", [0, 1, 6, 7])
-@pytest.mark.parametrize("periodic", [True, False])
-def test_windows(length, periodic):
-    for name, setting in [("bartlett", ()), ("blackman", ()), ("hamming", ()), ("hann", ()), ("kaiser", (12.0,))]:
-        want = getattr(signal.windows, name)(length, *setting, sym=not periodic)
-        assert_close(getattr(ops, f"{name}_window")(length, periodic), want)
-
-
-def test_frequencies():
-    assert ops.fftfreq(4, 0.5).tolist() == [0, 0.5, -1, -0.5]
-    assert ops.rfftfreq(4, 0.5).tolist() == [0, 0.5, 1]
 
 
 def test_cdist_in_blocks(monkeypatch):

@@ -1,4 +1,4 @@
-"""Reductions, scans, sorting and norms."""
+"""Reductions, scans and norms."""
 
 import numpy as np
 import pytest
@@ -64,9 +64,6 @@ CASES = [
     Case("CumSum", lambda x: ops.CumSum(True, True)(x, 1), [X], lambda x: x.sum(1, keepdims=True) - x.cumsum(1)),
     Case("cumprod", lambda x: ops.cumprod(x, 1), [(2, 5)], lambda x: x.cumprod(1)),
     Case("cumprod with zeros", lambda x: ops.cumprod(x, 0), [WITH_ZEROS], lambda x: x.cumprod(0)),
-    Case("sort", lambda x: ops.sort(x, 1, True), [X], lambda x: (-np.sort(-x, 1), np.argsort(-x, 1))),
-    Case("argsort", lambda x: ops.argsort(x, 0), [X], lambda x: x.argsort(0), ms.int32),
-    Case("topk", lambda x: ops.topk(x, 2, 1, False), [X], lambda x: (np.sort(x, 1)[:, :2], x.argsort(1)[:, :2])),
     norm(None),
     *[norm(order, 1, True) for order in (0, 1, 2, 3, -1.5, np.inf, -np.inf)],
     *[norm(order) for order in ("fro", 1, -1, np.inf, -np.inf)],

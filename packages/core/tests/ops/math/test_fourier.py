@@ -1,0 +1,62 @@
+"""Fourier transforms and their windows, against SciPy."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from op_table import Case, assert_close, between, brief_table
+from scipy import fft, signal
+
+from sporo import ops
+
+
+def parts(z):
+    return np.stack([z.real, z.imag], -1)
+
+
+def transform(name, *arguments):
+    """Of a complex signal where it takes one, and with a complex result as its two parts."""
+    takes_real = name.startswith(("r", "ih"))
+
+    def ours(x, y):
+        result = getattr(ops, name)(x + y if takes_real else ops.Complex()(x, y), *arguments)
+        return ops.view_as_real(result) if result.dtype.is_complex else result
+
+    def theirs(x, y):
+        result = getattr(fft, name)(x + y if takes_real else x + 1j * y, *arguments)
+        return parts(result) if result.dtype.kind == "c" else result
+
+    return Case(f"{name}{arguments}", ours, [(2, 3), (2, 3)], theirs)
+
+
+def spectrogram(x, window):
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, 2, "reflect"), 4)[::3]
+    return parts(np.fft.rfft(frames * np.pad(window, (0, 1)), norm="ortho").T)
+
+
+KINDS = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
+
+# Gradients pass through complex values between real ends. Halves have no complex type, so these skip that check.
+CASES = [
+    *[transform(name) for name in KINDS],
+    *[transform(name, 5, 0, "ortho") for name in KINDS],
+    *[transform(name + "2") for name in KINDS],
+    *[transform(name + "n", (2, 3), (1, 0), "forward") for name in KINDS],
+    Case("stft", lambda x, w: ops.stft(x, 4, 3, 3, w, normalized=True), [(7,), between(0, 1, 3)], spectrogram),
+    Case("fftshift", ops.fftshift, [(2, 3)], np.fft.fftshift),
+    Case("ifftshift", lambda x: ops.ifftshift(x, 1), [(2, 3)], lambda x: np.fft.ifftshift(x, 1)),
+]
+test_brief_table = brief_table([dataclasses.replace(case, has_halves=False) for case in CASES])
+
+
+@pytest.mark.parametrize("length", [0, 1, 6, 7])
+@pytest.mark.parametrize("periodic", [True, False])
+def test_windows(length, periodic):
+    for name, setting in [("bartlett", ()), ("blackman", ()), ("hamming", ()), ("hann", ()), ("kaiser", (12.0,))]:
+        want = getattr(signal.windows, name)(length, *setting, sym=not periodic)
+        assert_close(getattr(ops, f"{name}_window")(length, periodic), want)
+
+
+def test_frequencies():
+    assert ops.fftfreq(4, 0.5).tolist() == [0, 0.5, -1, -0.5]
+    assert ops.rfftfreq(4, 0.5).tolist() == [0, 0.5, 1]

@@ -1,0 +1,65 @@
+"""The gamma, zeta and Bessel functions and their kin, against SciPy."""
+
+import math
+
+import numpy as np
+import pytest
+from op_table import Case, between, brief_table
+from scipy import special
+
+from sporo import Tensor, ops
+
+POSITIVE = between(0.3, 4, 3)
+INF = math.inf
+
+SPECIAL = [  # ours, SciPy's, where the table tries it, and a sweep of its domain
+    (ops.lgamma, special.gammaln, [-1.4, 0.6, 7.5], np.r_[-20.37:20:400j, 1e-8, 1, 2, 1e4, 1e30]),
+    (ops.digamma, special.digamma, [-1.4, 0.6, 7.5], np.r_[-20.37:20:400j, 1e-8, 1e4, 1e30]),
+    (ops.erfinv, special.erfinv, [-0.9, 0.0, 0.4], np.r_[-1:1:401j, 1e-12, 1 - 1e-9, 1 - 2e-16, 1.5]),
+    (ops.bessel_i0, special.i0, [-1.4, 0.0, 3.0], np.r_[-60:60:401j, 600]),
+    (ops.bessel_i1, special.i1, [-1.4, 0.0, 3.0], np.r_[-60:60:401j, 600]),
+    (ops.bessel_i0e, special.i0e, [-1.4, 0.5, 15.0], np.r_[-60:60:401j, 1e6]),
+    (ops.bessel_i1e, special.i1e, [-1.4, 0.5, -15.0], np.r_[-60:60:401j, 1e6]),
+    (ops.bessel_j0, special.j0, [-1.4, 0.0, 15.0], np.r_[-60:60:401j, 1e4]),
+    (ops.bessel_j1, special.j1, [-1.4, 0.0, -15.0], np.r_[-60:60:401j, 1e4]),
+    (ops.bessel_y0, special.y0, [0.4, 3.0, 15.0], np.r_[0:60:401j, 1e-9, 1e4, -1]),
+    (ops.bessel_y1, special.y1, [0.4, 3.0, 15.0], np.r_[0:60:401j, 1e-9, 1e4, -1]),
+    (ops.BesselK0(), special.k0, [0.4, 1.5, 3.0], np.r_[0:60:401j, 1e-9, 500, -1]),
+    (ops.BesselK1(), special.k1, [0.4, 1.5, 3.0], np.r_[0:60:401j, 1e-9, 500, -1]),
+    (ops.BesselK0e(), special.k0e, [0.4, 1.5, 3.0], np.r_[0:60:401j, 1e6]),
+    (ops.BesselK1e(), special.k1e, [0.4, 1.5, 3.0], np.r_[0:60:401j, 1e6]),
+]
+SHAPES = np.array([1e-3, 0.1, 0.5, 1, 2.5, 10, 100, 1e4])[:, None]
+POINTS = np.array([0, 1e-6, 0.01, 0.5, 1, 1.2, 3, 9, 11.5, 90, 110, 9900, 10100, INF])
+
+CASES = [
+    *[Case(theirs.__name__, ours, [np.array(points)], theirs) for ours, theirs, points, _ in SPECIAL],
+    Case("mvlgamma", lambda x: ops.mvlgamma(x, 3), [POSITIVE + 1], lambda x: special.multigammaln(x, 3)),
+    Case("polygamma", lambda x: ops.polygamma(2, x), [np.array([-1.4, 0.7, 5])], lambda x: special.polygamma(2, x)),
+    Case("zeta", ops.zeta, [POSITIVE + 1.2, POSITIVE], special.zeta),
+    Case("igamma", ops.igamma, [POSITIVE, np.array([0.2, 3, 9])], special.gammainc),
+    Case("igammac", ops.igammac, [POSITIVE, np.array([0.2, 3, 9])], special.gammaincc),
+    Case("betainc", ops.Betainc(), [POSITIVE, POSITIVE[::-1], np.array([0.1, 0.5, 0.9])], special.betainc),
+]
+test_brief_table = brief_table(CASES)
+
+
+@pytest.mark.parametrize("row", SPECIAL, ids=lambda row: row[1].__name__)
+def test_special_function_over_its_domain(row):
+    ours, theirs, _, points = row
+    floor = 1e-11 if theirs.__name__[0] in "jygp" else 0  # those with zeros have an absolute error there
+    np.testing.assert_allclose(ours(Tensor(points)).asnumpy(), theirs(points), rtol=1e-10, atol=floor)
+
+
+def test_functions_of_several_arguments_over_their_domains():
+    shares, powers = (
+        np.array([0, 1e-6, 0.01, 0.3, 0.5, 0.77, 0.999, 1])[:, None, None],
+        np.array([[1], [1.01], [2], [3], [40]]),
+    )
+    for ours, theirs, arguments in [
+        (ops.igamma, special.gammainc, (SHAPES, POINTS)),
+        (ops.igammac, special.gammaincc, (SHAPES, POINTS)),
+        (ops.Betainc(), special.betainc, (SHAPES, SHAPES.T, shares)),
+        (ops.zeta, special.zeta, (powers, np.array([-30.25, -2, -0.7, 0, 0.01, 1, 7.5, 1e5]))),
+    ]:
+        np.testing.assert_allclose(ours(*map(Tensor, arguments)).asnumpy(), theirs(*arguments), rtol=1e-7, atol=1e-200)

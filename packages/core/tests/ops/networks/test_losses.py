@@ -1,0 +1,88 @@
+"""Losses, against formulas in NumPy."""
+
+import numpy as np
+from op_table import Case, normal, table
+from scipy import special
+
+import sporo as ms
+from sporo import Tensor, ops
+
+LOGITS = (4, 3)
+LABELS, WEIGHTS = np.int32([2, 0, 1, 2]), np.array([0.5, 2.0, 1.0])
+CHANCES = special.softmax(normal(4, 3), 1)
+
+
+def label_losses(x, labels):
+    return -special.log_softmax(x, 1)[np.arange(len(x)), labels]
+
+
+def bce(p, y, positive=1.0):
+    return -(positive * y * np.log(p) + (1 - y) * np.log1p(-p))
+
+
+CASES = [
+    Case("mse_loss", ops.mse_loss, [LOGITS, (3,)], lambda x, y: ((x - y) ** 2).mean()),
+    Case("l1_loss", lambda x, y: ops.l1_loss(x, y, "sum"), [LOGITS, LOGITS], lambda x, y: abs(x - y).sum()),
+    Case(
+        "smooth_l1_loss",
+        lambda x, y: ops.smooth_l1_loss(x, y, 0.5),
+        [LOGITS, LOGITS],
+        lambda x, y: special.huber(0.5, x - y) / 0.5,
+    ),
+    Case(
+        "binary_cross_entropy",
+        ops.binary_cross_entropy,
+        [CHANCES, CHANCES[::-1], WEIGHTS],
+        lambda p, y, w: (bce(p, y) * w).mean(),
+    ),
+    Case(
+        "with logits",
+        lambda x, y, w: ops.binary_cross_entropy_with_logits(x, y, pos_weight=w, reduction="none"),
+        [LOGITS, CHANCES, WEIGHTS],
+        lambda x, y, w: bce(special.expit(x), y, w),
+    ),
+    Case(
+        "kl_div",
+        lambda x, y: ops.kl_div(x, y, "batchmean"),
+        [LOGITS, CHANCES],
+        lambda x, y: special.rel_entr(y, np.exp(x)).sum() / 4,
+    ),
+    Case("cross_entropy", ops.cross_entropy, [LOGITS, LABELS], lambda x, y: label_losses(x, y).mean()),
+    Case(
+        "cross_entropy weighted, ignoring",
+        lambda x, y, w: ops.cross_entropy(x, y, w, 0),
+        [LOGITS, LABELS, WEIGHTS],
+        lambda x, y, w: np.average(label_losses(x, y), weights=w[y] * (y != 0)),
+    ),
+    Case(
+        "cross_entropy smoothed",
+        lambda x, y: ops.cross_entropy(x, y, reduction="sum", label_smoothing=0.3),
+        [LOGITS, LABELS],
+        lambda x, y: -((np.eye(3)[y] * 0.7 + 0.1) * special.log_softmax(x, 1)).sum(),
+    ),
+    Case(
+        "cross_entropy of maps",
+        lambda x, y: ops.cross_entropy(x, y, reduction="none"),
+        [(2, 3, 2), LABELS.reshape(2, 2)],
+        lambda x, y: -np.take_along_axis(special.log_softmax(x, 1), y[:, None], 1)[:, 0],
+    ),
+    Case(
+        "cross_entropy of chances",
+        ops.cross_entropy,
+        [LOGITS, CHANCES, WEIGHTS],
+        lambda x, y, w: -(special.log_softmax(x, 1) * y * w).sum(1).mean(),
+    ),
+    Case("nll_loss", ops.nll_loss, [LOGITS, LABELS], lambda x, y: -x[range(4), y].mean()),
+    Case(
+        "SoftmaxCrossEntropyWithLogits",
+        ops.SoftmaxCrossEntropyWithLogits(),
+        [LOGITS, CHANCES],
+        lambda x, y: (-(special.log_softmax(x, 1) * y).sum(1), special.softmax(x, 1) - y),
+    ),
+]
+test_table = table(CASES)
+
+
+def test_a_batch_of_ignored_labels_has_no_loss_and_no_gradient():
+    loss, slope = ms.value_and_grad(ops.cross_entropy)(Tensor([[np.nan, 1.0], [2.0, 3.0]]), Tensor([-100, -100]))
+    assert (loss.item(), slope.tolist()) == (0, [[0, 0], [0, 0]])
