@@ -6,6 +6,14 @@ from sporo._core.base import check
 
 from ._settings import settings
 
+__all__ = [
+    "get_auto_num_workers", "get_autotune_interval", "get_callback_timeout", "get_enable_autotune",
+    "get_enable_watchdog", "get_fast_recovery", "get_monitor_sampling_interval", "get_multiprocessing_timeout_interval",
+    "get_numa_enable", "set_auto_num_workers", "set_autotune_interval", "set_callback_timeout", "set_enable_autotune",
+    "set_enable_watchdog", "set_fast_recovery", "set_monitor_sampling_interval", "set_multiprocessing_timeout_interval",
+    "set_numa_enable",
+]  # fmt: skip
+
 
 def set_auto_num_workers(enable: bool) -> None:
     """A hint with no effect: the number of workers follows the number of cores."""

@@ -16,6 +16,11 @@ from ._arguments import DataError
 from ._engine.block import Array
 from ._engine.draws import mix
 
+__all__ = [
+    "DistributedSampler", "IterSampler", "PKSampler", "RandomSampler", "Sampler", "SequentialSampler", "Shuffle",
+    "SubsetRandomSampler", "SubsetSampler", "WeightedRandomSampler",
+]  # fmt: skip
+
 USER_CHUNK = 256
 
 

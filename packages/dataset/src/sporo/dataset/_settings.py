@@ -14,6 +14,13 @@ import sporo
 from sporo._core.base import check
 from sporo._core.base.settings import settings as core_settings
 
+__all__ = [
+    "ErrorSamplesMode", "get_debug_mode", "get_enable_shared_mem", "get_error_samples_mode", "get_iterator_mode",
+    "get_multiprocessing_start_method", "get_num_parallel_workers", "get_prefetch_size", "get_seed", "set_debug_mode",
+    "set_enable_shared_mem", "set_error_samples_mode", "set_iterator_mode", "set_multiprocessing_start_method",
+    "set_num_parallel_workers", "set_prefetch_size", "set_seed",
+]  # fmt: skip
+
 UNSET_SEED = 5489  # what MindSpore reports before any seed is set
 DEBUG_SEED = 1
 

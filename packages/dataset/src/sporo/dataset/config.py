@@ -1,83 +1,10 @@
 """Settings for all data pipelines in this process."""
 
+# ruff: noqa: F403  # each topic file lists its own public names
+
 from sporo._mindspore import publish as _publish
 
-from ._hints import (
-    get_auto_num_workers,
-    get_autotune_interval,
-    get_callback_timeout,
-    get_enable_autotune,
-    get_enable_watchdog,
-    get_fast_recovery,
-    get_monitor_sampling_interval,
-    get_multiprocessing_timeout_interval,
-    get_numa_enable,
-    set_auto_num_workers,
-    set_autotune_interval,
-    set_callback_timeout,
-    set_enable_autotune,
-    set_enable_watchdog,
-    set_fast_recovery,
-    set_monitor_sampling_interval,
-    set_multiprocessing_timeout_interval,
-    set_numa_enable,
-)
-from ._settings import (
-    ErrorSamplesMode,
-    get_debug_mode,
-    get_enable_shared_mem,
-    get_error_samples_mode,
-    get_iterator_mode,
-    get_multiprocessing_start_method,
-    get_num_parallel_workers,
-    get_prefetch_size,
-    get_seed,
-    set_debug_mode,
-    set_enable_shared_mem,
-    set_error_samples_mode,
-    set_iterator_mode,
-    set_multiprocessing_start_method,
-    set_num_parallel_workers,
-    set_prefetch_size,
-    set_seed,
-)
-
-__all__ = [
-    "ErrorSamplesMode",
-    "get_auto_num_workers",
-    "get_autotune_interval",
-    "get_callback_timeout",
-    "get_debug_mode",
-    "get_enable_autotune",
-    "get_enable_shared_mem",
-    "get_enable_watchdog",
-    "get_error_samples_mode",
-    "get_fast_recovery",
-    "get_iterator_mode",
-    "get_monitor_sampling_interval",
-    "get_multiprocessing_start_method",
-    "get_multiprocessing_timeout_interval",
-    "get_num_parallel_workers",
-    "get_numa_enable",
-    "get_prefetch_size",
-    "get_seed",
-    "set_auto_num_workers",
-    "set_autotune_interval",
-    "set_callback_timeout",
-    "set_debug_mode",
-    "set_enable_autotune",
-    "set_enable_shared_mem",
-    "set_enable_watchdog",
-    "set_error_samples_mode",
-    "set_fast_recovery",
-    "set_iterator_mode",
-    "set_monitor_sampling_interval",
-    "set_multiprocessing_start_method",
-    "set_multiprocessing_timeout_interval",
-    "set_num_parallel_workers",
-    "set_numa_enable",
-    "set_prefetch_size",
-    "set_seed",
-]
+from ._hints import *
+from ._settings import *
 
 _publish(__name__)

@@ -1,145 +1,127 @@
 """The functions that `ops` already has with PyTorch's arguments."""
 
-# ruff: noqa: I001  # one name a line would take a hundred lines
+from sporo import ops as _ops
+from sporo.ops import abs as abs
+from sporo.ops import acos as acos
+from sporo.ops import acosh as acosh
+from sporo.ops import addbmm as addbmm
+from sporo.ops import addmm as addmm
+from sporo.ops import addmv as addmv
+from sporo.ops import arange as arange
+from sporo.ops import arccos as arccos
+from sporo.ops import arccosh as arccosh
+from sporo.ops import arcsinh as arcsinh
+from sporo.ops import arctan as arctan
+from sporo.ops import arctan2 as arctan2
+from sporo.ops import arctanh as arctanh
+from sporo.ops import asin as asin
+from sporo.ops import asinh as asinh
+from sporo.ops import atan as atan
+from sporo.ops import atan2 as atan2
+from sporo.ops import atanh as atanh
+from sporo.ops import baddbmm as baddbmm
+from sporo.ops import bitwise_and as bitwise_and
+from sporo.ops import bitwise_or as bitwise_or
+from sporo.ops import bitwise_xor as bitwise_xor
+from sporo.ops import broadcast_to as broadcast_to
+from sporo.ops import ceil as ceil
+from sporo.ops import clamp as clamp
+from sporo.ops import constexpr as constexpr
+from sporo.ops import cos as cos
+from sporo.ops import cosh as cosh
+from sporo.ops import cross as cross
+from sporo.ops import cumprod as cumprod
+from sporo.ops import div as div
+from sporo.ops import divide as divide
+from sporo.ops import dstack as dstack
+from sporo.ops import einsum as einsum
+from sporo.ops import eq as eq
+from sporo.ops import erf as erf
+from sporo.ops import erfc as erfc
+from sporo.ops import erfinv as erfinv
+from sporo.ops import exp as exp
+from sporo.ops import exp2 as exp2
+from sporo.ops import expm1 as expm1
+from sporo.ops import eye as eye
+from sporo.ops import flip as flip
+from sporo.ops import float_power as float_power
+from sporo.ops import floor as floor
+from sporo.ops import floor_divide as floor_divide
+from sporo.ops import fmod as fmod
+from sporo.ops import frac as frac
+from sporo.ops import full_like as full_like
+from sporo.ops import gcd as gcd
+from sporo.ops import greater as greater
+from sporo.ops import greater_equal as greater_equal
+from sporo.ops import gt as gt
+from sporo.ops import histc as histc
+from sporo.ops import hstack as hstack
+from sporo.ops import inverse as inverse
+from sporo.ops import isclose as isclose
+from sporo.ops import isfinite as isfinite
+from sporo.ops import isinf as isinf
+from sporo.ops import isnan as isnan
+from sporo.ops import isneginf as isneginf
+from sporo.ops import le as le
+from sporo.ops import lerp as lerp
+from sporo.ops import less as less
+from sporo.ops import less_equal as less_equal
+from sporo.ops import log as log
+from sporo.ops import log1p as log1p
+from sporo.ops import log2 as log2
+from sporo.ops import log10 as log10
+from sporo.ops import logaddexp as logaddexp
+from sporo.ops import logaddexp2 as logaddexp2
+from sporo.ops import logical_and as logical_and
+from sporo.ops import logical_not as logical_not
+from sporo.ops import logical_or as logical_or
+from sporo.ops import logical_xor as logical_xor
+from sporo.ops import logsumexp as logsumexp
+from sporo.ops import lt as lt
+from sporo.ops import masked_select as masked_select
+from sporo.ops import matmul as matmul
+from sporo.ops import maximum as maximum
+from sporo.ops import minimum as minimum
+from sporo.ops import mm as mm
+from sporo.ops import mul as mul
+from sporo.ops import nan_to_num as nan_to_num
+from sporo.ops import ne as ne
+from sporo.ops import neg as neg
+from sporo.ops import negative as negative
+from sporo.ops import nonzero as nonzero
+from sporo.ops import not_equal as not_equal
+from sporo.ops import ones_like as ones_like
+from sporo.ops import outer as outer
+from sporo.ops import polar as polar
+from sporo.ops import pow as pow
+from sporo.ops import ravel as ravel
+from sporo.ops import reciprocal as reciprocal
+from sporo.ops import remainder as remainder
+from sporo.ops import reshape as reshape
+from sporo.ops import roll as roll
+from sporo.ops import round as round
+from sporo.ops import rsqrt as rsqrt
+from sporo.ops import searchsorted as searchsorted
+from sporo.ops import sigmoid as sigmoid
+from sporo.ops import sign as sign
+from sporo.ops import sin as sin
+from sporo.ops import sinc as sinc
+from sporo.ops import sinh as sinh
+from sporo.ops import square as square
+from sporo.ops import swapaxes as swapaxes
+from sporo.ops import t as t
+from sporo.ops import tan as tan
+from sporo.ops import tanh as tanh
+from sporo.ops import tile as tile
+from sporo.ops import trace as trace
+from sporo.ops import tril as tril
+from sporo.ops import triu as triu
+from sporo.ops import trunc as trunc
+from sporo.ops import unbind as unbind
+from sporo.ops import unique_consecutive as unique_consecutive
+from sporo.ops import unsqueeze as unsqueeze
+from sporo.ops import xlogy as xlogy
+from sporo.ops import zeros_like as zeros_like
 
-from sporo import ops
-from sporo.ops import (
-    abs, acos, acosh, addbmm, addmm, addmv, arange, arccos, arccosh, arcsinh, arctan, arctan2, arctanh, asin, asinh,
-    atan, atan2, atanh, baddbmm, bitwise_and, bitwise_or, bitwise_xor, broadcast_to, ceil, clamp, constexpr, cos, cosh,
-    cross, cumprod, div, divide, dstack, einsum, eq, erf, erfc, erfinv, exp, exp2, expm1, eye, flip, float_power, floor,
-    floor_divide, fmod, frac, full_like, gcd, greater, greater_equal, gt, histc, hstack, inverse, isclose, isfinite,
-    isinf, isnan, isneginf, le, lerp, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2, logical_and,
-    logical_not, logical_or, logical_xor, logsumexp, lt, masked_select, matmul, maximum, minimum, mm, mul, nan_to_num,
-    ne, neg, negative, nonzero, not_equal, ones_like, outer, polar, pow, ravel, reciprocal, remainder, reshape, roll,
-    round, rsqrt, searchsorted, sigmoid, sign, sin, sinc, sinh, square, swapaxes, t, tan, tanh, tile, trace, tril, triu,
-    trunc, unbind, unique_consecutive, unsqueeze, xlogy, zeros_like,
-)  # fmt: skip
-
-__all__ = [
-    "abs",
-    "acos",
-    "acosh",
-    "addbmm",
-    "addmm",
-    "addmv",
-    "arange",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "baddbmm",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "broadcast_to",
-    "ceil",
-    "clamp",
-    "constexpr",
-    "cos",
-    "cosh",
-    "cross",
-    "cumprod",
-    "div",
-    "divide",
-    "dstack",
-    "einsum",
-    "eq",
-    "erf",
-    "erfc",
-    "erfinv",
-    "exp",
-    "exp2",
-    "expm1",
-    "eye",
-    "flip",
-    "float_power",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "frac",
-    "full_like",
-    "gather",
-    "gcd",
-    "greater",
-    "greater_equal",
-    "gt",
-    "histc",
-    "hstack",
-    "inverse",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "isneginf",
-    "le",
-    "lerp",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logaddexp2",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "lt",
-    "masked_select",
-    "matmul",
-    "maximum",
-    "minimum",
-    "mm",
-    "mul",
-    "nan_to_num",
-    "ne",
-    "neg",
-    "negative",
-    "nonzero",
-    "not_equal",
-    "ones_like",
-    "outer",
-    "polar",
-    "pow",
-    "ravel",
-    "reciprocal",
-    "remainder",
-    "reshape",
-    "roll",
-    "round",
-    "rsqrt",
-    "searchsorted",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinc",
-    "sinh",
-    "square",
-    "swapaxes",
-    "t",
-    "tan",
-    "tanh",
-    "tile",
-    "trace",
-    "tril",
-    "triu",
-    "trunc",
-    "unbind",
-    "unique_consecutive",
-    "unsqueeze",
-    "xlogy",
-    "zeros_like",
-]  # fmt: skip
-
-arcsin = ops.asin
-gather = ops.gather_elements
+arcsin = _ops.asin
+gather = _ops.gather_elements

@@ -20,6 +20,8 @@ from .._samplers import choose_sampler
 from .file_dataset import FileDataset
 from .files import is_hidden
 
+__all__ = ["Cifar10Dataset", "Cifar100Dataset", "FashionMnistDataset", "KMnistDataset", "MnistDataset"]
+
 MAX_IDX_BYTES = 2**32
 READ_BYTES = 1 << 20
 IDX_IMAGES = re.compile(r"(.*(train|t10k|test).*)-images[-.]idx3-ubyte(\.gz)?", re.IGNORECASE)

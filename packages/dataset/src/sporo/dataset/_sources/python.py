@@ -23,6 +23,8 @@ from .._engine.plan import TASK_SECONDS, Node, Pass, Place, Placement, Stage, ru
 from .._engine.reading import ArrayTable, Read, Table
 from .._samplers import choose_sampler, index_array, is_one_shot
 
+__all__ = ["GeneratorDataset", "NumpySlicesDataset"]
+
 CALL = "GeneratorDataset"
 
 

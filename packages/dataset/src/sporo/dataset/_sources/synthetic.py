@@ -20,6 +20,8 @@ from .._samplers import SequentialSampler, choose_sampler
 from .annotations import blaming, field, read_json
 from .file_dataset import FileDataset
 
+__all__ = ["FakeImageDataset", "PaddedDataset", "RandomDataset", "Schema"]
+
 MAX_ELEMENTS = 2**30  # in one random cell
 LONGEST_FREE_AXIS, MOST_FREE_ROWS, MOST_FREE_COLUMNS = 32, 1024, 4
 TYPES = ("bool", "string", "float16", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))

@@ -15,6 +15,8 @@ from ._tokens import Span, Tokenizer
 from ._unicode import NormalizeForm, fold, normalize, split
 from ._vocab import Vocab
 
+__all__ = ["BasicTokenizer", "BertTokenizer", "WordpieceTokenizer"]
+
 SPECIAL = r"\[(?:CLS|SEP|UNK|PAD|MASK|unused\d+)\]"
 IDEOGRAPHS = r"\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 LAST_PUNCTUATION = 0x1FFFF  # the higher planes have none

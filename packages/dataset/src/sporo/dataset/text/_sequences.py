@@ -14,6 +14,8 @@ from .._engine.draws import Draws
 from .._engine.transform import Transform
 from ._tokens import TextTransform
 
+__all__ = ["Ngram", "SlidingWindow", "TruncateSequencePair"]
+
 
 def one_sequence(call: str, value: Array) -> Array:
     if value.ndim != 1:

@@ -16,6 +16,8 @@ from .._engine.block import Array, Row, as_cell
 from .._engine.draws import Draws
 from .._engine.transform import Transform
 
+__all__ = ["AddToken", "PythonTokenizer", "ToNumber", "Truncate", "UnicodeCharTokenizer", "WhitespaceTokenizer"]
+
 Span = tuple[str, int, int]  # a token, its first byte and its end
 
 

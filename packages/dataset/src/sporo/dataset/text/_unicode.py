@@ -15,6 +15,8 @@ from .._engine.block import Array
 from .._engine.draws import Draws
 from ._tokens import Span, TextTransform, Tokenizer, byte_spans
 
+__all__ = ["CaseFold", "NormalizeForm", "NormalizeUTF8", "RegexReplace", "RegexTokenizer", "to_bytes", "to_str"]
+
 # Unicode's Default_Ignorable_Code_Point property, which unicodedata does not have.
 IGNORABLE = re.compile(
     r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f"

@@ -20,6 +20,8 @@ from ._tokens import TextTransform, as_text
 if TYPE_CHECKING:
     from .._dataset import Dataset
 
+__all__ = ["Lookup", "Vocab"]
+
 
 def numbered_lines(file: TextFile) -> list[str]:
     """The lines up to the last that is not blank, in a file where there is no doubt about their numbers."""

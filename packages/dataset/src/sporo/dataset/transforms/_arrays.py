@@ -18,6 +18,8 @@ from .._engine.draws import Draws
 from .._engine.transform import Transform
 from ._pointwise import Stacked
 
+__all__ = ["Concatenate", "Duplicate", "Fill", "Mask", "OneHot", "PadEnd", "Relational", "Slice", "Unique"]
+
 
 class Relational(enum.IntEnum):
     """The comparisons of `Mask`."""

@@ -11,6 +11,8 @@ from .._engine.block import Row
 from .._engine.draws import Draws
 from .._engine.transform import Operation, Transform, operation_list, run_chain, runs_python, simplify
 
+__all__ = ["Compose", "RandomApply", "RandomChoice", "RandomOrder", "not_random"]
+
 Function = TypeVar("Function", bound=Operation)
 
 

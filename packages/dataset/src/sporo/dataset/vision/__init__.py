@@ -1,172 +1,20 @@
 """Image transforms. Images are NumPy arrays with their channels last, or PIL images."""
 
+# ruff: noqa: F403  # each topic file lists its own public names
+
 from sporo._mindspore import publish as _publish
 
-from ._adjust import (
-    AdjustBrightness,
-    AdjustContrast,
-    AdjustGamma,
-    AdjustHue,
-    AdjustSaturation,
-    AdjustSharpness,
-    ConvertColor,
-    ConvertMode,
-    Posterize,
-    RandomAdjustSharpness,
-    RandomAutoContrast,
-    RandomEqualize,
-    RandomInvert,
-    RandomLighting,
-    Solarize,
-)
-from ._base import Border, Inter, get_image_num_channels, get_image_size, not_random
-from ._boxes import (
-    BoundingBoxAugment,
-    RandomCropWithBBox,
-    RandomHorizontalFlipWithBBox,
-    RandomResizedCropWithBBox,
-    RandomResizeWithBBox,
-    RandomVerticalFlipWithBBox,
-    ResizeWithBBox,
-)
-from ._colour import (
-    AutoContrast,
-    Equalize,
-    GaussianBlur,
-    Grayscale,
-    HsvToRgb,
-    Invert,
-    RandomColor,
-    RandomColorAdjust,
-    RandomGrayscale,
-    RandomPosterize,
-    RandomSharpness,
-    RandomSolarize,
-    RgbToHsv,
-)
-from ._decode import Decode, RandomCropDecodeResize
-from ._files import ImageReadMode, encode_jpeg, encode_png, read_file, read_image, write_file, write_jpeg, write_png
-from ._geometry import (
-    CenterCrop,
-    Crop,
-    HorizontalFlip,
-    Pad,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomVerticalFlip,
-    Resize,
-    VerticalFlip,
-)
-from ._mixing import CutMixBatch, CutOut, ImageBatchFormat, MixUp, MixUpBatch, RandomErasing
-from ._policies import (
-    AutoAugment,
-    AutoAugmentPolicy,
-    RandAugment,
-    RandomSelectSubpolicy,
-    TrivialAugmentWide,
-    UniformAugment,
-)
-from ._regions import Erase, FiveCrop, PadToSize, RandomResize, ResizedCrop, SliceMode, SlicePatches, TenCrop
-from ._values import HWC2CHW, LinearTransformation, Normalize, NormalizePad, Rescale, ToNumpy, ToPIL, ToTensor, ToType
-from ._warp import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
-
-__all__ = [
-    "HWC2CHW",
-    "AdjustBrightness",
-    "AdjustContrast",
-    "AdjustGamma",
-    "AdjustHue",
-    "AdjustSaturation",
-    "AdjustSharpness",
-    "Affine",
-    "AutoAugment",
-    "AutoAugmentPolicy",
-    "AutoContrast",
-    "Border",
-    "BoundingBoxAugment",
-    "CenterCrop",
-    "ConvertColor",
-    "ConvertMode",
-    "Crop",
-    "CutMixBatch",
-    "CutOut",
-    "Decode",
-    "Equalize",
-    "Erase",
-    "FiveCrop",
-    "GaussianBlur",
-    "Grayscale",
-    "HorizontalFlip",
-    "HsvToRgb",
-    "ImageBatchFormat",
-    "ImageReadMode",
-    "Inter",
-    "Invert",
-    "LinearTransformation",
-    "MixUp",
-    "MixUpBatch",
-    "Normalize",
-    "NormalizePad",
-    "Pad",
-    "PadToSize",
-    "Perspective",
-    "Posterize",
-    "RandAugment",
-    "RandomAdjustSharpness",
-    "RandomAffine",
-    "RandomAutoContrast",
-    "RandomColor",
-    "RandomColorAdjust",
-    "RandomCrop",
-    "RandomCropDecodeResize",
-    "RandomCropWithBBox",
-    "RandomEqualize",
-    "RandomErasing",
-    "RandomGrayscale",
-    "RandomHorizontalFlip",
-    "RandomHorizontalFlipWithBBox",
-    "RandomInvert",
-    "RandomLighting",
-    "RandomPerspective",
-    "RandomPosterize",
-    "RandomResize",
-    "RandomResizeWithBBox",
-    "RandomResizedCrop",
-    "RandomResizedCropWithBBox",
-    "RandomRotation",
-    "RandomSelectSubpolicy",
-    "RandomSharpness",
-    "RandomSolarize",
-    "RandomVerticalFlip",
-    "RandomVerticalFlipWithBBox",
-    "Rescale",
-    "Resize",
-    "ResizeWithBBox",
-    "ResizedCrop",
-    "RgbToHsv",
-    "Rotate",
-    "SliceMode",
-    "SlicePatches",
-    "Solarize",
-    "TenCrop",
-    "ToNumpy",
-    "ToPIL",
-    "ToTensor",
-    "ToType",
-    "TrivialAugmentWide",
-    "UniformAugment",
-    "VerticalFlip",
-    "encode_jpeg",
-    "encode_png",
-    "get_image_num_channels",
-    "get_image_size",
-    "not_random",
-    "read_file",
-    "read_image",
-    "write_file",
-    "write_jpeg",
-    "write_png",
-]
+from ._adjust import *
+from ._base import *
+from ._boxes import *
+from ._colour import *
+from ._decode import *
+from ._files import *
+from ._geometry import *
+from ._mixing import *
+from ._policies import *
+from ._regions import *
+from ._values import *
+from ._warp import *
 
 _publish(__name__)

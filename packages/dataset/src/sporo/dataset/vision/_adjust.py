@@ -18,6 +18,12 @@ from . import _colour as colour
 from ._base import ImageTransform, Sometimes, require_image
 from ._modes import in_plain_colours, is_deep
 
+__all__ = [
+    "AdjustBrightness", "AdjustContrast", "AdjustGamma", "AdjustHue", "AdjustSaturation", "AdjustSharpness",
+    "ConvertColor", "ConvertMode", "Posterize", "RandomAdjustSharpness", "RandomAutoContrast", "RandomEqualize",
+    "RandomInvert", "RandomLighting", "Solarize",
+]  # fmt: skip
+
 # The principal axes of ImageNet's colours as columns, each times its weight (Krizhevsky et al., 2012).
 LIGHTING = np.multiply(
     [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]], [55.46, 4.794, 1.148]

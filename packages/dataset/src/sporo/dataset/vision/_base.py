@@ -17,6 +17,8 @@ from ..transforms import _compose
 from ..transforms._compose import Function
 from ._modes import in_mode_of, in_plain_colours, is_coded
 
+__all__ = ["Border", "Inter", "get_image_num_channels", "get_image_size", "not_random"]
+
 MAX_PIXELS = 2**28  # about 16,000 by 16,000
 Size = int | tuple[int, int] | list[int]
 Colour = int | tuple[int, int, int]

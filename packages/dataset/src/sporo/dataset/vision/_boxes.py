@@ -17,6 +17,16 @@ from ._geometry import RandomCrop, RandomHorizontalFlip, RandomResizedCrop, Rand
 from ._modes import in_plain_colours, to_pil
 from ._regions import RandomResize
 
+__all__ = [
+    "BoundingBoxAugment",
+    "RandomCropWithBBox",
+    "RandomHorizontalFlipWithBBox",
+    "RandomResizeWithBBox",
+    "RandomResizedCropWithBBox",
+    "RandomVerticalFlipWithBBox",
+    "ResizeWithBBox",
+]  # fmt: skip
+
 SLACK = 1.001  # pixels; annotations that were rounded, or count from 1, overhang the image by up to one
 
 

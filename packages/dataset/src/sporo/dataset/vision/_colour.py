@@ -17,6 +17,11 @@ from ._base import ImageTransform, Sometimes
 from ._geometry import opencv_array, restore_type
 from ._modes import in_plain_colours, is_deep
 
+__all__ = [
+    "AutoContrast", "Equalize", "GaussianBlur", "Grayscale", "HsvToRgb", "Invert", "RandomColor", "RandomColorAdjust",
+    "RandomGrayscale", "RandomPosterize", "RandomSharpness", "RandomSolarize", "RgbToHsv",
+]  # fmt: skip
+
 SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 Range = float | Sequence[float]
 

@@ -21,6 +21,8 @@ from ._geometry import RandomResizedCrop, resize
 from ._modes import is_deep, to_pil
 from ._orientation import SIDEWAYS, stored_box, take_orientation, turned
 
+__all__ = ["Decode", "RandomCropDecodeResize"]
+
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none of these makes Pillow run another program
 BITS_TAG, POLARITY_TAG, SAMPLE_FORMAT_TAG = 258, 262, 339  # of a TIFF
 

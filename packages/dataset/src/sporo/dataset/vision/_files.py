@@ -20,6 +20,10 @@ from ._colour import grey
 from ._decode import decode, decode_unchanged
 from ._modes import in_plain_colours, is_coded, to_pil
 
+__all__ = [
+    "ImageReadMode", "encode_jpeg", "encode_png", "read_file", "read_image", "write_file", "write_jpeg", "write_png",
+]  # fmt: skip
+
 JPEG_SIDE = 65500  # the most that libjpeg writes
 
 

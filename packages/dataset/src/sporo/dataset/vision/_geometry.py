@@ -17,6 +17,11 @@ from .._engine.libraries import opencv, pillow
 from ._base import Border, Colour, ImageTransform, Inter, Size, check_colour, check_size, colour_for
 from ._modes import coded_colour, is_coded, is_indexed, to_pil
 
+__all__ = [
+    "CenterCrop", "Crop", "HorizontalFlip", "Pad", "RandomCrop", "RandomHorizontalFlip", "RandomResizedCrop",
+    "RandomVerticalFlip", "Resize", "VerticalFlip",
+]  # fmt: skip
+
 OPENCV_MODES = {Inter.NEAREST: 0, Inter.BILINEAR: 1, Inter.BICUBIC: 2, Inter.AREA: 3}
 PILLOW_MODES = {
     Inter.NEAREST: "NEAREST",

@@ -15,6 +15,8 @@ from .._engine.block import Array, Row
 from .._engine.draws import Draws
 from .._engine.transform import Transform
 
+__all__ = ["CutMixBatch", "CutOut", "ImageBatchFormat", "MixUp", "MixUpBatch", "RandomErasing"]
+
 
 class ImageBatchFormat(enum.IntEnum):
     """The order of the axes in a batch of images."""

@@ -15,6 +15,10 @@ from . import _colour as colour
 from ._base import Colour, Inter
 from ._warp import Warp
 
+__all__ = [
+    "AutoAugment", "AutoAugmentPolicy", "RandAugment", "RandomSelectSubpolicy", "TrivialAugmentWide", "UniformAugment",
+]  # fmt: skip
+
 
 class AutoAugmentPolicy(enum.StrEnum):
     """The data set that a policy was learned on."""

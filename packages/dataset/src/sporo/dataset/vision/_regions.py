@@ -16,6 +16,8 @@ from ._base import MAX_PIXELS, Border, Colour, ImageTransform, Inter, Size, chec
 from ._geometry import OPENCV_MODES, CenterCrop, Crop, HorizontalFlip, Pad, Resize, VerticalFlip, pad
 from ._modes import in_plain_colours, is_indexed
 
+__all__ = ["Erase", "FiveCrop", "PadToSize", "RandomResize", "ResizedCrop", "SliceMode", "SlicePatches", "TenCrop"]
+
 
 def check_region(top: int, left: int, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
     corner = check.integer("top", top, 0), check.integer("left", left, 0)

@@ -18,6 +18,10 @@ from ..transforms._pointwise import Stacked, TypeCast, numeric
 from ._base import require_image
 from ._modes import to_pil
 
+__all__ = [
+    "HWC2CHW", "LinearTransformation", "Normalize", "NormalizePad", "Rescale", "ToNumpy", "ToPIL", "ToTensor", "ToType",
+]  # fmt: skip
+
 
 class Rescale(Stacked):
     """Compute `image * rescale + shift`, as float32 of the same shape.

@@ -18,6 +18,8 @@ from ._base import Colour, ImageTransform, Inter, check_colour, colour_for
 from ._geometry import OPENCV_MODES, PILLOW_MODES, opencv_array, restore_type
 from ._modes import coded_colour, is_coded, is_indexed
 
+__all__ = ["Affine", "Perspective", "RandomAffine", "RandomPerspective", "RandomRotation", "Rotate"]
+
 Pair = tuple[float, float]
 
 
