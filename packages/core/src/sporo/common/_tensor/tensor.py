@@ -363,9 +363,9 @@ class Tensor(
     __le__ = le = less_equal = ops.le
     __gt__ = gt = greater = ops.gt
     __ge__ = ge = greater_equal = ops.ge
-    __neg__ = neg = ops.neg
+    __neg__ = ops.neg
     __pos__ = positive
-    __abs__ = abs = ops.abs
+    __abs__ = ops.abs
     __invert__ = invert
     __add__ = ops.add
     __sub__ = ops.sub

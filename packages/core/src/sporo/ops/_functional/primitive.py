@@ -76,7 +76,7 @@ def _operator_text(operator: Any, function: Callable[..., Any]) -> str:
     summary, _, details = inspect.cleandoc(function.__doc__ or "").partition("\n\n")
     attributes = "" if operator.__init__ is Primitive.__init__ else _arguments(operator.__init__)
     usage = f"{operator.__name__}({attributes})({_arguments(operator.__call__)})"
-    link = f"`{usage}` is the operator form of `ops.{function.__name__}`, whose text this is."
+    link = f"`{usage}` is the operator form of `ops.{function.__name__}`, and takes only these arguments."
     return "\n\n".join(filter(None, (summary, link, inspect.cleandoc(operator.__doc__ or ""), details)))
 
 

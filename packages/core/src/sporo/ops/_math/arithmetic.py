@@ -115,7 +115,13 @@ class Div(Primitive):
     __call__ = staticmethod(div)
 
 
-class RealDiv(Primitive, calls=div):
+class RealDiv(Primitive):
+    """Divide element by element: `x / y`. The shapes broadcast, and integers give float32.
+
+    >>> ops.RealDiv()(Tensor([7, -7]), Tensor(2)).tolist()
+    [3.5, -3.5]
+    """
+
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return div(x, y)
 

@@ -12,9 +12,7 @@ from sporo.ops._math.arithmetic import scaled
 
 
 class ArithmeticMethods(Box):
-    __slots__ = ()
-
-    absolute = ops.abs
+    abs = absolute = ops.abs
     acos = arccos = ops.acos
     acosh = arccosh = ops.acosh
     addcdiv = ops.addcdiv
@@ -33,8 +31,7 @@ class ArithmeticMethods(Box):
     cosh = ops.cosh
     deg2rad = ops.deg2rad
     digamma = ops.digamma
-    div = ops.div
-    divide = ops.div
+    div = divide = ops.div
     erf = ops.erf
     erfc = ops.erfc
     erfinv = ops.erfinv
@@ -68,7 +65,7 @@ class ArithmeticMethods(Box):
     minimum = ops.minimum
     mvlgamma = ops.mvlgamma
     nan_to_num = ops.nan_to_num
-    negative = ops.neg
+    neg = negative = ops.neg
     nextafter = ops.nextafter
     positive = ops.positive
     rad2deg = ops.rad2deg

@@ -16,8 +16,6 @@ from sporo.common._tensor.methods.storage import placed
 
 
 class ConversionMethods(Box):
-    __slots__ = ()
-
     is_complex = ops.is_complex
     is_floating_point = ops.is_floating_point
 
@@ -87,8 +85,6 @@ def converter(name: str, dtype: Type) -> Callable[[Tensor], Tensor]:
 
 class Converters(Box):
     """A class apart, since these names would hide `bool`, `int` and `float` from the annotations of other methods."""
-
-    __slots__ = ()
 
     bfloat16 = converter("bfloat16", dtypes.bfloat16)
     bool = converter("bool", dtypes.bool_)

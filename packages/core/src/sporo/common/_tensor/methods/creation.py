@@ -14,8 +14,6 @@ from sporo.ops._arrays.random import draw_bernoulli, stream_of
 
 
 class CreationMethods(Box):
-    __slots__ = ()
-
     multinomial = ops.multinomial
 
     def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:

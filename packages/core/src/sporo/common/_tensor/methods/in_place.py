@@ -36,7 +36,7 @@ def become(self: Tensor, result: Tensor) -> Tensor:
 
 def _fitting(self: Tensor, operand: Any) -> Any:
     """A list of integers counts as int64, so the result would wrap on its way back into a narrower tensor."""
-    if isinstance(operand, list | tuple) and dtypes.is_integer(self.dtype):
+    if type(operand) in (list, tuple) and dtypes.is_integer(self.dtype):
         require_fit(self.dtype, *tree.leaves(operand))
     return operand
 
@@ -53,8 +53,6 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class InPlaceMethods(Box):
-    __slots__ = ()
-
     addmm_ = in_place(ops.addmm)
     clamp_ = in_place(ops.clamp)
     erfinv_ = in_place(ops.erfinv)

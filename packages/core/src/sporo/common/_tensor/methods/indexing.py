@@ -18,8 +18,6 @@ from sporo.ops._math.arithmetic import scaled
 
 
 class IndexingMethods(Box):
-    __slots__ = ()
-
     argwhere = ops.argwhere
     diagonal_scatter = ops.diagonal_scatter
     gather_elements = ops.gather_elements

@@ -10,8 +10,6 @@ from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 
 
 class LogicMethods(Box):
-    __slots__ = ()
-
     bitwise_and = ops.bitwise_and
     bitwise_left_shift = ops.bitwise_left_shift
     bitwise_or = ops.bitwise_or

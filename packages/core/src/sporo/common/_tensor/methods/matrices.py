@@ -10,8 +10,6 @@ from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 
 
 class MatrixMethods(Box):
-    __slots__ = ()
-
     addbmm = ops.addbmm
     addmm = ops.addmm
     addmv = ops.addmv
@@ -21,7 +19,7 @@ class MatrixMethods(Box):
     cholesky = ops.cholesky
     cholesky_solve = ops.cholesky_solve
     cross = ops.cross
-    det = ops.det
+    det = matrix_determinant = ops.det
     diagflat = ops.diagflat
     dot = ops.dot
     geqrf = ops.geqrf
@@ -31,7 +29,6 @@ class MatrixMethods(Box):
     log_matrix_determinant = slogdet = ops.slogdet
     logdet = ops.logdet
     lu_solve = ops.lu_solve
-    matrix_determinant = ops.det
     mm = ops.mm
     orgqr = ops.orgqr
     outer = ops.outer

@@ -32,8 +32,6 @@ def _spread_arguments(axis: Axes, ddof: int, keep: bool, options: dict[str, Any]
 
 
 class ReductionMethods(Box):
-    __slots__ = ()
-
     amax = ops.amax
     amin = ops.amin
     aminmax = ops.aminmax

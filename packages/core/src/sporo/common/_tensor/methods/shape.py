@@ -18,8 +18,6 @@ from sporo.ops._math.reductions import with_synonyms
 
 
 class ShapeMethods(Box):
-    __slots__ = ()
-
     dsplit = ops.dsplit
     expand_dims = ops.expand_dims
     flip = ops.flip

@@ -22,8 +22,6 @@ def placed(x: Tensor, device: Any) -> Tensor:
 
 
 class StorageMethods(Box):
-    __slots__ = ()
-
     detach = ops.stop_gradient
     value = ops.identity
     is_meta = False
@@ -73,7 +71,7 @@ class StorageMethods(Box):
         >>> x.is_contiguous(), x.contiguous().is_contiguous()
         (False, True)
         """
-        return self if self.is_contiguous() else Convert(spec_of(self).in_c_order())(self)
+        return self if StorageMethods.is_contiguous(self) else Convert(spec_of(self).in_c_order())(self)
 
     def is_contiguous(self: Tensor) -> bool:
         """Whether the tensor is stored in C order, and is no view that skips or reorders elements of its root."""
