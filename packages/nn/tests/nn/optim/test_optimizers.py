@@ -302,6 +302,12 @@ def test_the_adagrad_operator_survives_a_gradient_whose_square_is_too_small_for_
     assert w.tolist() == [1.0, 0.5]
 
 
+def test_the_momentum_operator_takes_complex_weights():
+    w, velocity = (Parameter(Tensor([each], ms.complex64)) for each in (1 + 1j, 2j))
+    ops.ApplyMomentum()(w, velocity, 0.25, Tensor([1], ms.complex64), 0.5)
+    assert (w.tolist(), velocity.tolist()) == ([0.75 + 0.75j], [1 + 1j])
+
+
 def test_asgd_averages_the_weights_after_t0():
     w, seen = weight(), []
     optimizer = nn.ASGD([w], t0=2.0)

@@ -22,8 +22,13 @@ Results = tuple[Tensor, ...]
 _SMALLEST_STEP = 2.0**-126  # of Rprop, where a size of 0 means that no step has been taken
 
 
+def _flushed(average: Tensor) -> Tensor:
+    """A decaying average would stay among the subnormal numbers, where arithmetic is slow."""
+    return flush(average) if average.dtype.is_floating_point else average
+
+
 def averaged(average: Tensor, sample: Tensor, decay: Number) -> Tensor:
-    return flush(decay * average + (1 - decay) * sample)
+    return _flushed(decay * average + (1 - decay) * sample)
 
 
 def bias_correction(decay: float, step: Tensor) -> Tensor:
@@ -37,7 +42,7 @@ def bias_correction(decay: float, step: Tensor) -> Tensor:
 def heavy_ball(
     param: Tensor, grad: Tensor, lr: Number, velocity: Tensor, momentum: Number, gain: Number | None, nesterov: bool
 ) -> Results:
-    velocity = flush(momentum * velocity + (grad if gain is None else gain * grad))
+    velocity = _flushed(momentum * velocity + (grad if gain is None else gain * grad))
     direction = grad + momentum * velocity if nesterov else velocity
     return param - lr * direction, velocity
 
