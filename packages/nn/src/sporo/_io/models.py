@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._core.base.files import FileName
 from sporo._core.tensor.dtypes import as_dtype, float32, float64
 from sporo.common import Tensor
@@ -23,13 +23,11 @@ _CIPHER_MODES = ("enc_mode", "dec_mode")  # which mean nothing without a key
 
 
 def _checked_path(call: str, file_name: Any, options: dict[str, Any], allowed: tuple[str, ...]) -> str:
-    if not isinstance(file_name, str | os.PathLike):
-        raise TypeError(f"{call}: file_name must be a str or a Path, not {type(file_name).__name__}.")
     for name, value in options.items():
         if name not in allowed + _CIPHER_MODES and value is not None:
             choices = f"it takes {', '.join(allowed)}" if allowed else "it takes only the file's name"
             raise ValueError(f"{call}: {name} is not supported; {choices}. Files cannot be encrypted or obfuscated.")
-    return os.fspath(file_name)
+    return check.path("file_name", file_name)
 
 
 def export(net: Callable[..., Any], *inputs: Any, file_name: FileName, file_format: str, **kwargs: Any) -> None:

@@ -121,8 +121,7 @@ def apply_level(
 def step_cell(network: nn.Cell, optimizer: nn.Cell, manager: LossScaleManager | None) -> nn.TrainOneStepCell:
     if manager is None:
         return nn.TrainOneStepCell(network, optimizer)
-    if not isinstance(manager, LossScaleManager):
-        raise TypeError(f"loss_scale_manager must be a LossScaleManager, not {type(manager).__name__}.")
+    check.instance("loss_scale_manager", manager, LossScaleManager)
     if (update := manager.get_update_cell()) is None:
         plain = nn.TrainOneStepCell(network, optimizer, manager.get_loss_scale())
         plain._sens_is_loss_scale = True

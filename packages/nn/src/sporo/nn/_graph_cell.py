@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from sporo._core.base import check
 from sporo.common import Parameter, Tensor
 from sporo.nn._cell import Cell
 
@@ -38,8 +39,7 @@ class GraphCell(Cell):
             raise TypeError(f"GraphCell: graph must be what sporo.load gives, not {type(graph).__name__}.")
         if obf_random_seed is not None:
             raise ValueError("GraphCell: obfuscated models are not supported; leave obf_random_seed out.")
-        if not isinstance(params_init, Mapping | None):
-            raise TypeError(f"GraphCell: params_init must be a dict of tensors, not {type(params_init).__name__}.")
+        check.instance("params_init", params_init, Mapping | None)
         self._function = graph.function
         self._weights = {
             name: Parameter(Tensor.from_numpy(array), name, name not in graph.frozen)
@@ -47,8 +47,7 @@ class GraphCell(Cell):
         }
         self._own["_weights"] = self._weights  # a file's names need not be fit for attributes
         for name, value in (params_init or {}).items():
-            if not isinstance(value, Tensor):
-                raise TypeError(f"GraphCell: params_init[{name!r}] must be a Tensor, not {type(value).__name__}.")
+            check.instance(f"params_init[{name!r}]", value, Tensor)
             if name not in self._weights:
                 raise ValueError(f"GraphCell: params_init names {name!r}, but the weights are {list(self._weights)}.")
             self._weights[name].set_data(value)

@@ -137,9 +137,7 @@ class Model:
 
     @train_network.setter
     def train_network(self, cell: nn.Cell) -> None:
-        if not isinstance(cell, nn.Cell):
-            raise TypeError(f"Model: train_network must be a Cell, not {type(cell).__name__}.")
-        self._train_network = cell
+        self._train_network = check.instance("train_network", cell, nn.Cell)
 
     @property
     def optimizer(self) -> Any:

@@ -6,7 +6,7 @@ import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -166,6 +166,14 @@ def choice(name: str, value: T, options: Iterable[T]) -> T:
     options = tuple(options)
     if value not in options:
         raise error(ValueError, f"{name} must be one of {', '.join(map(repr, options))}, but is {value!r}.")
+    return value
+
+
+def instance(name: str, value: T, kind: Any) -> T:
+    """`kind` is a class, or a union such as `Cell | None`."""
+    if not isinstance(value, kind):
+        options = ["None" if each is type(None) else f"a {each.__name__}" for each in get_args(kind) or [kind]]
+        raise error(TypeError, f"{name} must be {' or '.join(options)}, not {type(value).__name__}.")
     return value
 
 

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from sporo._core.base import check
 from sporo._core.base.files import FileName
 from sporo._core.dispatch.bind import read
 from sporo._core.tensor import dtypes
@@ -187,8 +188,7 @@ def load_param_into_net(
     """
     _refuse_redundancy(remove_redundancy)
     net = getattr(net, "predict_network", net)
-    if not isinstance(net, Cell):
-        raise TypeError(f"load_param_into_net: net must be a Cell, not {type(net).__name__}.")
+    check.instance("net", net, Cell)
     if not isinstance(parameter_dict, Mapping):
         raise TypeError(
             f"load_param_into_net: expected what load_checkpoint gives, not {type(parameter_dict).__name__}."

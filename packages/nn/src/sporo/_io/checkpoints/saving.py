@@ -100,8 +100,7 @@ def save_checkpoint(
     if os.path.isdir(path):
         raise IsADirectoryError(f"save_checkpoint: '{path}' is a folder; name a file in it.")
     values = {name: value for name, value in _listed(save_obj).items() if choice_func is None or choice_func(name)}
-    if not isinstance(append_dict, Mapping | None):
-        raise TypeError(f"save_checkpoint: append_dict must be a dict, not {type(append_dict).__name__}.")
+    check.instance("append_dict", append_dict, Mapping | None)
     if taken := [name for name in append_dict or () if name in values]:
         raise ValueError(f"save_checkpoint: append_dict would replace {taken}; use other names.")
     path = path if path.endswith(f".{format}") else f"{path}.{format}"

@@ -362,8 +362,7 @@ class Cell(StatefulCell):
 
     def set_jit_config(self, jit_config: JitConfig) -> None:
         """Keep settings for MindSpore's compiler in `jit_config_dict`. They have no effect here."""
-        if not isinstance(jit_config, JitConfig):
-            raise TypeError(f"set_jit_config: expected a JitConfig, not {type(jit_config).__name__}.")
+        check.instance("jit_config", jit_config, JitConfig)
         self.jit_config_dict = jit_config.jit_config_dict
 
     def register_forward_pre_hook(
@@ -428,6 +427,5 @@ PRECISION_FLAGS = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtyp
 
 
 def _added(hooks: dict[int, Hook], hook: Hook, first: bool = False) -> HookHandle:
-    if not callable(hook.function):
-        raise TypeError(f"A hook must be callable, not {type(hook.function).__name__}.")
+    check.function("a hook", hook.function)
     return HookHandle(hooks, hook, first)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sporo import ops
 from sporo._core.autodiff.custom import HookHandle
+from sporo._core.base import check
 from sporo.common import Parameter, Tensor
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.tree import CellTree
@@ -111,8 +112,7 @@ class StatefulCell(CellTree):
         >>> net.weight.tolist()
         [[1.0, 2.0]]
         """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: state_dict must be a dict, not {type(state_dict).__name__}.")
+        check.instance("state_dict", state_dict, Mapping)
         given, cells, keys = dict(state_dict), list(self._every_path()), IncompatibleKeys([], [])
         problems: list[str] = []
         for prefix, cell in cells:
@@ -154,8 +154,7 @@ class StatefulCell(CellTree):
         return list(vars(self).get(f"_hooks_{when}", {}).values())
 
     def _add_state_hook(self, when: str, hook: Callable[..., Any]) -> HookHandle:
-        if not callable(hook):
-            raise TypeError(f"{type(self).__name__}: a hook must be callable, not {type(hook).__name__}.")
+        check.function("a hook", hook)
         return HookHandle(vars(self).setdefault(f"_hooks_{when}", {}), hook)
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:

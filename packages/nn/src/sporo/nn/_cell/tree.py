@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from sporo._core.base import check
 from sporo._mindspore import missing_name
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.common._tensor.parameter import UNNAMED
@@ -103,8 +104,7 @@ class CellTree:
             _rename(parameter, prefix + path, short_name(parameter))
 
     def _check_new_name(self, call: str, name: str, dots: bool = False) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"{call}: the name must be a str, not {type(name).__name__}.")
+        check.text("the name", name)
         if not name or ("." in name and not dots):
             raise KeyError(f"{call}: the name must not be empty or hold a dot, but is {name!r}.")
         is_member = any(name in table for table in (self._children, self._own, self._buffer_names))
@@ -142,8 +142,7 @@ class CellTree:
         ['scale']
         """
         self._check_new_name("insert_param_to_cell", param_name, dots=not check_name_contain_dot)
-        if not isinstance(param, Parameter | None):
-            raise TypeError(f"insert_param_to_cell: param must be a Parameter, not {type(param).__name__}.")
+        check.instance("param", param, Parameter | None)
         setattr(self, param_name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -157,8 +156,7 @@ class CellTree:
         (['mask'], [])
         """
         self._check_new_name("register_buffer", name)
-        if not isinstance(tensor, Tensor | None):
-            raise TypeError(f"register_buffer: {name} must be a Tensor or None, not {type(tensor).__name__}.")
+        check.instance(name, tensor, Tensor | None)
         self._forget(name)
         self._buffer_names[name], vars(self)[name] = persistent, tensor
 
@@ -286,8 +284,7 @@ class CellTree:
         >>> list(net.parameters_dict())
         ['critic.weight', 'critic.bias']
         """
-        if not isinstance(prefix, str):
-            raise TypeError(f"update_parameters_name: prefix must be a str, not {type(prefix).__name__}.")
+        check.text("prefix", prefix)
         for path, cell in self._walk(recurse=recurse):
             vars(cell)["_prefix"] = vars(cell)["_short_prefix"] = f"{prefix}{path}." if path else prefix
         for path, parameter in self.parameters_and_names(expand=recurse):

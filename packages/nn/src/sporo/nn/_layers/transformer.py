@@ -130,8 +130,7 @@ class TransformerDecoderLayer(_Layer):
 
 def _fresh_copy(layer: Cell) -> Cell:
     """A copy in which the standard parts of a layer have new first values, as MindSpore's stacks give them."""
-    if not isinstance(layer, Cell):
-        raise check.error(TypeError, f"the layer to stack must be a Cell, not {layer!r}.")
+    check.instance("the layer to stack", layer, Cell)
     twin = copy.deepcopy(layer)
     parts = (
         [getattr(twin, name) for name in (*twin._attentions, "dense1", "dense2")] if isinstance(twin, _Layer) else []

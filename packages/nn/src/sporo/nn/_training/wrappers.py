@@ -73,9 +73,7 @@ class ParameterUpdate(Cell):
 
     def __init__(self, param: Parameter) -> None:
         super().__init__(auto_prefix=False)
-        if not isinstance(param, Parameter):
-            raise TypeError(f"ParameterUpdate: param must be a Parameter, not {type(param).__name__}.")
-        self._param = param
+        self._param = check.instance("param", param, Parameter)
 
     def construct(self, x: Tensor) -> Tensor:
         ops.assign(self._param, x)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sporo._core.base import tree
+from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import peek
 from sporo.common import Tensor
 
@@ -47,8 +47,7 @@ class RunContext:
     """
 
     def __init__(self, original_args: dict[str, Any]) -> None:
-        if not isinstance(original_args, dict):
-            raise TypeError(f"RunContext: original_args must be a dict, not {type(original_args).__name__}.")
+        check.instance("original_args", original_args, dict)
         self._original_args, self._stop_requested = original_args, False
 
     def original_args(self) -> Any:
@@ -216,8 +215,7 @@ class LambdaCallback(Callback):
     ) -> None:
         handlers = {name: given for name, given in locals().items() if name.startswith("on_") and given is not None}
         for name, handler in handlers.items():
-            if not callable(handler):
-                raise TypeError(f"LambdaCallback: {name} must be a function, not {type(handler).__name__}.")
+            check.function(name, handler)
         vars(self).update(handlers)
 
 

@@ -66,8 +66,7 @@ class CheckpointConfig:
         check.non_negative("keep_checkpoint_per_n_minutes", keep_checkpoint_per_n_minutes or 0)
         if not (steps or save_checkpoint_seconds):
             raise ValueError("CheckpointConfig: give save_checkpoint_steps or save_checkpoint_seconds.")
-        if not isinstance(saved_network, Cell | None):
-            raise TypeError(f"CheckpointConfig: saved_network must be a Cell, not {type(saved_network).__name__}.")
+        check.instance("saved_network", saved_network, Cell | None)
         by_time, thins = save_checkpoint_seconds and steps <= 1, keep_checkpoint_per_n_minutes and count in (0, 5)
         if (save_checkpoint_seconds and not by_time) or (keep_checkpoint_per_n_minutes and not thins):
             warnings.warn("CheckpointConfig: given both a count and a time, it goes by the count.", stacklevel=2)
@@ -113,8 +112,7 @@ class ModelCheckpoint(Callback):
     ) -> None:
         if not callable(prefix) and (not isinstance(prefix, str) or "/" in prefix):
             raise ValueError(f"ModelCheckpoint: prefix must be a str with no '/', not {prefix!r}; use directory too.")
-        if not isinstance(config, CheckpointConfig | None):
-            raise TypeError(f"ModelCheckpoint: config must be a CheckpointConfig, not {type(config).__name__}.")
+        check.instance("config", config, CheckpointConfig | None)
         self._prefix, self._config = prefix, config or CheckpointConfig()
         self._directory = directory if callable(directory) else Path(directory or ".").absolute()
         self._kept: list[tuple[Path, float]] = []  # the files that this callback wrote, and when

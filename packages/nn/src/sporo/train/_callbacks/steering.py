@@ -62,9 +62,7 @@ class LearningRateScheduler(Callback):
     _turn = -1  # a checkpoint of this step must hold the new rate
 
     def __init__(self, learning_rate_function: Callable[[float, int], float]) -> None:
-        if not callable(learning_rate_function):
-            raise TypeError("LearningRateScheduler: learning_rate_function must be a function of (rate, step).")
-        self.learning_rate_function = learning_rate_function
+        self.learning_rate_function = check.function("learning_rate_function", learning_rate_function)
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
