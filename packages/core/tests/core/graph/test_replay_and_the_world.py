@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import glob
 import io
@@ -15,6 +16,8 @@ import random
 import shutil
 import sqlite3
 import sys
+import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -97,6 +100,47 @@ def test_memory_of_c_is_guarded(make):
     assert [function(ONE).item() for _ in range(2)] == [1, 1]
     number.value = 2
     assert function(ONE).item() == 2
+
+
+class Config:
+    pass
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float = 0
+
+
+Made = dataclasses.make_dataclass("Made", [("gain", float, 0)], slots=True)
+READERS = {
+    "values": (Config, lambda config: functools.partial(sum, vars(config).values())),
+    "items": (Config, lambda config: functools.partial(lambda items: max(items)[1], vars(config).items())),
+    "format": (Config, lambda config: lambda: float("{0.gain}".format(config))),  # noqa: UP030, UP032
+    "template": (Config, lambda config, template="{0.gain}": lambda: float(template.format(config))),
+    "slots": (Slotted, lambda config: lambda: dataclasses.astuple(config)[0]),
+    "make_dataclass": (Made, lambda config: lambda: config.gain),
+    "local": (threading.local, lambda config: lambda: config.gain),
+    "proxy": (Config, lambda config: functools.partial(lambda proxy: proxy.gain, weakref.proxy(config))),
+    "array": (Config, lambda config: functools.partial(lambda objects: objects[0].gain, np.array([config]))),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_number_that_is_read_in_a_roundabout_way_is_guarded(name):
+    kind, reader = READERS[name]
+    config = kind()
+    look = reader(config)
+    function = ms.jit(lambda x: x * look())
+    for gain in (1.0, 1.0, 2.0, 3.0, 4.0):
+        config.gain = gain
+        assert function(ONE).item() == gain
+
+
+def test_the_seed_is_guarded_where_it_is_read():
+    function = ms.jit(lambda x: x * ms.get_seed())
+    for seed in (1, 1, 2):
+        ms.set_seed(seed)
+        assert function(ONE).item() == seed
 
 
 @pytest.mark.parametrize(

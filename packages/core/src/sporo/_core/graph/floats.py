@@ -15,7 +15,7 @@ import numpy as np
 
 from sporo._core.dispatch.bind import Operand, read
 from sporo._core.dispatch.layers import state
-from sporo._core.graph.guards import Place
+from sporo._core.graph.guards import FORWARDERS, Place
 from sporo._core.graph.trace import Trace
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value
@@ -158,4 +158,6 @@ def _put(place: Place, value: Any) -> None:
 
 
 def can_vary(place: Place) -> bool:
+    if issubclass(type(place.holder), FORWARDERS):  # `_put` cannot get round their __setattr__
+        return False
     return type(place.current()) is float and (place.get is getattr or isinstance(place.holder, dict | list))

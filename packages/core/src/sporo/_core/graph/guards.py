@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import enum
 import operator
+import threading
 import types
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from sporo._core.tensor.dtypes import Type
 
 Getter = Callable[[Any, Any], Any]
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...), Type, enum.Enum, np.generic)
+FORWARDERS = (threading.local, *weakref.ProxyTypes)  # whose attributes are those of another object
 
 
 def fingerprint(value: Any) -> Hashable:

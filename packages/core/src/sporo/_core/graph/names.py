@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import re
 import types
 from typing import NamedTuple
 
@@ -23,8 +24,14 @@ class Names(NamedTuple):
 
 
 def attribute_names(code: types.CodeType) -> tuple[str, ...]:
-    """Texts count too, for `getattr`."""
-    return (*code.co_names, *[text for text in code.co_consts if isinstance(text, str) and text.isidentifier()])
+    """Texts count too, for `getattr` and `format`."""
+    texts = [text for text in code.co_consts if isinstance(text, str)]
+    return (*code.co_names, *filter(str.isidentifier, texts), *[name for text in texts for name in fields_in(text)])
+
+
+def fields_in(text: str) -> list[str]:
+    """The attributes that a template such as "{0.scale}" may read."""
+    return re.findall(r"\.(\w+)", text) if "{" in text else []
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,7 +20,6 @@ import pickle
 import random
 import re
 import sys
-import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -35,16 +34,22 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.graph.effects import effect_of, effect_of_mapping
 from sporo._core.graph.floats import FloatInputs
-from sporo._core.graph.guards import ABSENT, SCALARS, Guards, Place, Wrapper
-from sporo._core.graph.names import attribute_names, names_in
+from sporo._core.graph.guards import ABSENT, FORWARDERS, SCALARS, Guards, Place, Wrapper
+from sporo._core.graph.names import attribute_names, fields_in, names_in
 from sporo._core.tensor.box import Box
 
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _LONG_LIST = 64
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def _is_library(module: str) -> bool:
     return role_of(module) is not Role.USERS
+
+
+def _holds_users_fields(kind: type) -> bool:
+    """Namespaces do too, and so do the classes from `make_dataclass`, which give "types" as their module."""
+    return kind.__module__ in ("types", "argparse") or not _is_library(kind.__module__)
 
 
 def _is_readable(file: Any) -> bool:
@@ -56,7 +61,7 @@ def _global_random_state() -> bytes:
 
 
 def _array_summary(values: np.ndarray[Any, Any]) -> Any:
-    return values.shape, values.dtype, values.tobytes()
+    return values.shape, values.dtype, _scalars_summary(values.flat) if values.dtype == object else values.tobytes()
 
 
 def _bytes_summary(holder: Any) -> bytes:
@@ -89,6 +94,7 @@ class StateWatcher:
         self.called: set[Any] = set()  # built-in functions, each with the code that called it
         self.names_anything = self.catches_errors = False
         self.guards.expect(Place(getattr, settings, "revision", "a setting or a hook"), settings.revision)
+        self.waiting["get_seed"].append(Place(getattr, settings, "seed", "the seed"))
 
     def __enter__(self) -> Self:
         self.random_state = _global_random_state()
@@ -200,7 +206,7 @@ class StateWatcher:
                 continue
             value, label = self.pending.pop()
             if type(value) is str:
-                self._add_names([value])  # it may be given to getattr
+                self._add_names([value, *fields_in(value)])  # it may be given to getattr, or formatted
             elif id(value) not in self.reached and not issubclass(type(value), SCALARS):
                 self.reached[id(value)] = value
                 self._open(value, label)
@@ -228,6 +234,8 @@ class StateWatcher:
             self._open_class(value)
         elif issubclass(kind, np.ndarray):
             self.guards.expect_summary(_array_summary, value, label)
+            if value.dtype == object:
+                self.pending += [(item, label) for item in value.flat]
         elif issubclass(kind, random.Random | np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             if not issubclass(kind, random.SystemRandom):
                 self.guards.expect_summary(pickle.dumps, value, label)
@@ -236,7 +244,7 @@ class StateWatcher:
         elif issubclass(kind, Box):
             if vars(value):
                 self._open_instance(value, label)
-        elif issubclass(kind, (threading.local, *weakref.ProxyTypes)):
+        elif issubclass(kind, FORWARDERS):
             for name in dir(value):
                 if not name.startswith("__"):
                     self._offer_one(Place(getattr, value, name, f"{label}.{name}"))
@@ -288,6 +296,8 @@ class StateWatcher:
         kind = type(value)
         if issubclass(kind, tuple | frozenset):
             self.pending += [(item, label) for item in value]
+        elif issubclass(kind, _DICT_VIEWS):
+            self.pending.append((value.mapping, label))
         elif issubclass(kind, set):
             self.guards.expect_summary(_scalars_summary, value, label)
         elif issubclass(kind, dict | types.MappingProxyType):
@@ -310,13 +320,14 @@ class StateWatcher:
             if kind is not types.FunctionType:  # a new attribute can hide one of the class, or answer a hasattr
                 self.guards.expect_summary(len, attributes, f"the attributes of {label}")
             self._offer(attributes, label)
-            if kind is types.SimpleNamespace or kind.__module__ == "argparse" or not _is_library(kind.__module__):
+            if _holds_users_fields(kind):
                 self.unnamed += [Place(operator.getitem, attributes, name, f"{label}.{name}") for name in attributes]
         for base in kind.__mro__:
-            if not _is_library(base.__module__) and "__slots__" in vars(base):
+            if _holds_users_fields(base) and "__slots__" in vars(base):
                 for name, member in vars(base).items():
                     if type(member) is types.MemberDescriptorType:
-                        self._offer_one(Place(getattr, value, name, f"{label}.{name}"))
+                        self.unnamed.append(Place(getattr, value, name, f"{label}.{name}"))
+                        self._offer_one(self.unnamed[-1])
         self.pending.append((kind, label))
 
     def _open_class(self, kind: type) -> None:
