@@ -458,3 +458,35 @@ def test_embedding_options():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("call", [mint.add, mint.sub, Tensor.add, Tensor.sub, Tensor.add_, Tensor.sub_])
+def test_integers_take_only_an_integer_alpha(call):
+    """MindSpore and PyTorch refuse the others too. A result in float32 would lose the last digit here."""
+    for alpha in (1.0, 2.0, np.float32(2), 0.5):
+        for other in (Tensor([1]), 1):
+            with pytest.raises(TypeError, match="alpha must be an int"):
+                call(Tensor([2**24 + 1]), other, alpha=alpha)
+    assert abs(call(Tensor([2**24 + 1]), Tensor([1]), alpha=2).item() - (2**24 + 1)) == 2
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "alpha"),
+    [
+        (np.int32([1]), np.uint8([200]), 2),
+        (np.float32([1]), np.uint8([200]), -2),
+        (np.float32([1]), np.float16([60000]), 2),
+        (np.float64([1]), np.int32([2**24 + 1]), 0.1),
+    ],
+)
+def test_alpha_scales_in_the_type_of_the_result(x, y, alpha):
+    a, b, term = Tensor(x), Tensor(y), alpha * y.item()
+    for total in (mint.add(a, b, alpha=alpha), a.add(b, alpha=alpha), mint.addcmul(a, b, b // b, value=alpha)):
+        assert (total.dtype, total.item()) == (a.dtype, x.item() + term)
+    assert mint.sub(a, b, alpha=alpha).item() == ops.subtract(a, b, alpha=alpha).item() == x.item() - term
+
+
+def test_float_factors_that_mindspore_takes_for_integers():
+    large, one = Tensor([2**24 + 1]), Tensor([1])
+    assert mint.addcmul(large, one, one, value=2.0).tolist() == [2**24 + 3]
+    assert ops.subtract(one, one, alpha=0.5).tolist() == [0.5]

@@ -30,7 +30,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     >>> ms.mint.add(Tensor([1, 2]), Tensor([10, 20]), alpha=2).tolist()
     [21, 42]
     """
-    return ops.add(input, scaled(other, alpha))
+    return ops.add(input, scaled(other, alpha, input))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -39,12 +39,12 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     >>> ms.mint.sub(Tensor([10, 20]), Tensor([1, 2]), alpha=2).tolist()
     [8, 16]
     """
-    return ops.sub(input, scaled(other, alpha))
+    return ops.sub(input, scaled(other, alpha, input))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
-    return add(input, tensor1 * tensor2, alpha=value)
+    return ops.addcmul(input, tensor1, tensor2, value)
 
 
 def sqrt(input: Tensor) -> Tensor:

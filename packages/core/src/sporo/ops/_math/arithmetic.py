@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Numeric, Tensor
+from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Kind
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
-from sporo.ops._math.precision import promoted
+from sporo.ops._math.precision import common_type, converted, promoted
 
 __all__ = [
     "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm", "Lerp", "LerpScalar",
@@ -67,14 +69,22 @@ class Sub(Primitive, calls=sub):
 tensor_sub = augassign_sub = sub
 
 
-def scaled(other: Any, alpha: float) -> Any:
-    """alpha * other, which costs nothing for the default of 1."""
-    return other if type(alpha) is int and alpha == 1 else tree.map_leaves(lambda each: each * alpha, other)
+def scaled(other: Any, alpha: float, input: Any) -> Any:
+    """alpha * other, in the dtype of its sum with `input`. It costs nothing for the default of 1."""
+    if type(alpha) is int and alpha == 1:
+        return other
+    are_tensors = isinstance(input, Box) and isinstance(other, Box)
+    dtype = dtypes.promote(input.dtype, other.dtype) if are_tensors else common_type(input, other)
+    if dtypes.kind_of(dtype) < Kind.FLOAT and isinstance(alpha, float | np.floating):
+        raise check.error(TypeError, f"for {dtype} operands alpha must be an int, not {alpha}; or convert them.")
+    return E.cast(other, dtype) * alpha if are_tensors else tree.map_leaves(lambda each: each * alpha, other)
 
 
 def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
-    """input - alpha * other."""
-    return bind(E.sub, input, scaled(other, alpha))
+    """input - alpha * other. If `alpha` is a float, so is the result."""
+    if isinstance(alpha, float | np.floating):
+        input = converted(input, dtypes.floating(common_type(input, other)))
+    return bind(E.sub, input, scaled(other, alpha, input))
 
 
 def mul(input: Numeric, other: Numeric) -> Tensor:
@@ -251,6 +261,9 @@ class AddN(Primitive):
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
+    input, tensor1, tensor2 = promoted(input, tensor1, tensor2)
+    if dtypes.is_integer(input.dtype) and isinstance(value, float) and value.is_integer():
+        value = int(value)  # float32 would round large integers
     return E.add(input, E.mul(E.mul(tensor1, tensor2), value))
 
 

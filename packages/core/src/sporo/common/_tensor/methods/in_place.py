@@ -75,7 +75,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [11, 12]
         """
-        return become(self, ops.add(self, _fitting(self, scaled(other, alpha))))
+        return become(self, ops.add(self, _fitting(self, scaled(other, alpha, self))))
 
     def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
         """Subtract `alpha * other` from this tensor in place, and return it.
@@ -87,7 +87,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0.0, -2.0]
         """
-        return become(self, ops.sub(self, _fitting(self, scaled(other, alpha))))
+        return become(self, ops.sub(self, _fitting(self, scaled(other, alpha, self))))
 
     def mul_(self: Tensor, other: Any) -> Tensor:
         """Multiply this tensor by `other` in place, and return it.

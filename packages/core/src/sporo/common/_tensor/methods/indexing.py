@@ -100,7 +100,7 @@ class IndexingMethods(Box):
         """`index_add(dim, index, source, alpha=1)` gives a copy; `index_add(indices, y, axis)` is `ops.index_add`."""
 
         def added(dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-            return put_entries(self, dim, index, scaled(source, alpha), adds=True)
+            return put_entries(self, dim, index, scaled(source, alpha, self), adds=True)
 
         has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
         return added(*args, **kwargs) if has_dim else ops.index_add(self, *args, **kwargs)
