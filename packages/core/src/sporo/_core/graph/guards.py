@@ -16,7 +16,7 @@ from sporo._core.tensor.dtypes import Type
 
 Getter = Callable[[Any, Any], Any]
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...), Type, enum.Enum, np.generic)
-FORWARDERS = (threading.local, *weakref.ProxyTypes)  # whose attributes are those of another object
+FORWARDERS: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)  # whose attributes are another object's
 
 
 def fingerprint(value: Any) -> Hashable:

@@ -40,7 +40,7 @@ from sporo._core.tensor.box import Box
 
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _LONG_LIST = 64
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def _is_library(module: str) -> bool:
