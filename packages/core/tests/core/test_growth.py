@@ -144,3 +144,20 @@ def test_a_write_in_place_under_grad_changes_nothing_that_is_still_needed():
     found = ms.vjp(loss, ms.Tensor(x))[1](seed)[0]
     np.testing.assert_allclose(found.asnumpy(), np.exp(x) * (keeps != 0) + (keeps != 1) + 2 * x + 1, 1e-5, 1e-5)
     assert (seed == 1).all()
+
+
+ROW_READERS = {
+    "transpose": lambda x, row: x.T[:, row],
+    "reshape": lambda x, row: x.reshape(-1, 16, 16)[row],
+    "both": lambda x, row: x.reshape(-1, 16, 16).swapaxes(0, 1)[:, row],
+    "tensor index": lambda x, row: x[ms.Tensor(row)],
+}
+
+
+@pytest.mark.parametrize("name", ROW_READERS)
+def test_the_gradients_of_rows_that_a_loop_reads_do_not_pile_up(name, wrap):
+    data, row_of = np.random.default_rng(0).normal(size=(100, 256)).astype(np.float32), ROW_READERS[name]
+    x, slopes = ms.Tensor(data), wrap(ms.grad(lambda x: sum(row_of(x, row).square().sum() * row for row in range(100))))
+    found, peak = peak_of(lambda: slopes(x))
+    np.testing.assert_allclose(found.asnumpy(), 2 * data * np.arange(100)[:, None], rtol=1e-6)
+    assert peak < 16 * data.nbytes

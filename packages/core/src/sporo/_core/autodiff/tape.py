@@ -13,7 +13,7 @@ from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Gradients, Patched, Primitive
 from sporo._core.primitives.elementwise import Convert, add, cast, full_like
 from sporo._core.primitives.reduce import sum_to_shape
-from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice, identity
+from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity
 from sporo._core.primitives.writes import update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
@@ -23,6 +23,7 @@ from sporo._core.tensor.value import Value
 GRADIENT = " (gradient)"  # ends the scope of a backward step
 ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
+_REARRANGING = (Reshape, Transpose)
 
 
 def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[Value]) -> Sequence[Value]:
@@ -195,8 +196,12 @@ class Tape(Layer):
     def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
         tracked = self.tracked
         sources = {value for _, held in self.sources.values() for value in held}
+        twins: dict[Value, Value] = {}
         while entries:
             primitive, inputs, out, scope, kept = entries.pop()
+            if type(primitive) in _REARRANGING and out in grads.pieces:
+                twins = twins or self._first_twins([*entries, (primitive, inputs, out)], sources)
+                grads.move_pieces(out, twins[out])
             if scope:
                 state.scope = scope + GRADIENT
             if type(out) is tuple:
@@ -231,6 +236,20 @@ class Tape(Layer):
                 grad, rules, rule, part = box(read(grad)), (), None, None  # so that nothing here holds the data
                 grads.add(patch[0], _patched(grad, *patch[1]))
                 del grad
+
+    def _first_twins(self, entries: Iterable[Sequence[Any]], sources: set[Value]) -> dict[Value, Value]:
+        """For each reshape or transpose, the earliest result that is the same.
+
+        A loop that reads `x.T[i]` makes one in every turn. Their slices' gradients are gathered on the first, since to
+        pad each to the size of x would be quadratic.
+        """
+        firsts: dict[tuple[Primitive, Value], Value] = {}
+        twins: dict[Value, Value] = {}
+        for primitive, inputs, out, *_ in entries:
+            if type(primitive) in _REARRANGING:
+                is_seen = out in sources or out in self.hooks
+                twins[out] = out if is_seen else firsts.setdefault((primitive, twins.get(inputs[0], inputs[0])), out)
+        return twins
 
     def _finished(self, grads: _Sums, value: Value, sources: set[Value], keep: bool) -> Tensor | None:
         """A Value's whole gradient, once every use of it has been passed."""
@@ -290,6 +309,10 @@ class _Sums:
         pieces.add(ranges, part)
         if pieces.is_full:
             self.get(value)
+
+    def move_pieces(self, value: Value, twin: Value) -> None:
+        for ranges, part in self.pieces.pop(value).parts.items() if twin is not value else ():
+            self.add_piece(twin, ranges, part)
 
     def get(self, value: Value) -> Tensor | None:
         if value in self.pieces:

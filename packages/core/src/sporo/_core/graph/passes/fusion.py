@@ -6,6 +6,8 @@ from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.fused import Fused, Loop
 
 MAX_LINES = 64  # beyond this, a loop's registers and streams no longer fit the first-level cache
+# A loop keeps all that it reads alive at once, such as the gradients of a table from every turn of a decoder.
+MAX_HELD, LARGE = 8, 2**16  # how many results of other kernels, among those of so many bytes
 
 
 def _can_fuse(node: Node) -> bool:
@@ -22,16 +24,22 @@ def fuse_elementwise(graph: Graph) -> Graph:
     users, end = graph.users(), len(graph.nodes)
     runs_at = {end: end}
     loops: dict[int, list[Node]] = {}
+    fusable = [bool(node.outputs) and _can_fuse(node) for node in graph.nodes]
+    stored = {var for node, is_fused in zip(graph.nodes, fusable, strict=True) if not is_fused for var in node.outputs}
+    held: dict[int, set[Var]] = {}
     for position in reversed(range(end)):
         node = graph.nodes[position]
         runs_at[position] = position
-        if not node.outputs or not _can_fuse(node):
+        if not fusable[position]:
             continue
         spec = node.outputs[0].spec
         first = min(runs_at[user] for user in users[node.outputs[0]])
         last = graph.nodes[first].outputs[0].spec if first in loops else None
-        if last and (last.shape, last.order) == (spec.shape, spec.order) and len(loops[first]) < MAX_LINES:
+        large = {var for var in node.inputs if var in stored and var.spec.nbytes >= LARGE}
+        has_room = first in loops and len(loops[first]) < MAX_LINES and len(held[first] | large) <= MAX_HELD
+        if last and has_room and (last.shape, last.order) == (spec.shape, spec.order):
             runs_at[position] = first
+        held.setdefault(runs_at[position], set()).update(large)
         loops.setdefault(runs_at[position], []).append(node)
 
     nodes = []
