@@ -255,3 +255,43 @@ def test_a_write_under_vmap_reaches_the_batch(wrap):
     totals = Parameter(ops.zeros((2, 3)))
     wrap(ms.vmap(ops.assign_add, (1, 0)))(totals, Tensor([1.0, 2.0, 3.0]))
     assert totals.tolist() == [[1, 2, 3]] * 2
+
+
+def test_a_hook_on_one_of_two_equal_reshapes_sees_only_its_own_gradient():
+    def loss(x):
+        hooked, other = x.reshape(2, 2), x.reshape(2, 2)
+        hooked.register_hook(lambda grad: grad * 10)
+        return hooked[0].sum() + other[1].sum()
+
+    assert ms.grad(loss)(ops.ones(4)).tolist() == [10, 10, 1, 1]
+
+
+DRAWS = {
+    "dropout": lambda x: ops.dropout(x, 0.5),
+    "noise": lambda x: x + ops.randn(64),
+    "gradient": ms.grad(lambda x: ops.dropout(x, 0.5).sum()),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_each_example_of_a_vmap_has_its_own_draws(name, wrap):
+    def rows():
+        ms.set_seed(1)
+        return [tuple(row) for _ in range(2) for row in mapped(ops.ones((3, 3, 64))).reshape(9, 64).tolist()]
+
+    mapped = wrap(ms.vmap(ms.vmap(DRAWS[name])))
+    assert len(set(rows())) == 18
+    assert rows() == rows()
+    assert np.mean(rows()) == pytest.approx(1, abs=0.15)
+
+
+def test_blocks_inside_a_recomputed_one_keep_their_draws_and_second_derivatives(wrap):
+    def curvature(call):
+        def loss(x):
+            return call(lambda x: call(lambda y: ops.dropout(y**3, 0.5), 2 * x) + x, x).sum()
+
+        ms.set_seed(1)
+        return wrap(ms.grad(lambda x: ms.grad(loss)(x).sum()))(ops.ones(32)).tolist()
+
+    assert curvature(ms.recompute) == curvature(lambda block, x: block(x))
+    assert set(curvature(ms.recompute)) == {0, 96}

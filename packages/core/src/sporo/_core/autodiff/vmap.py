@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.autodiff.tape import or_zeros
 from sporo._core.backend.plans import infer
 from sporo._core.base import check
-from sporo._core.dispatch.bind import operand_of, read
+from sporo._core.dispatch.bind import constant, operand_of, read
 from sporo._core.dispatch.layers import Layer, active_layers, running_on
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, broadcast
@@ -43,6 +45,9 @@ class Batch(Layer):
     def batch_of(self, value: Value) -> Tensor:
         """Call it on the layer below."""
         return box(value.buffer.batch) if self.owns(value) else self.repeated(box(value))
+
+    def example_numbers(self) -> Value | None:
+        return self.example_of(read(constant(np.arange(self.size, dtype=np.int64)))) if self.size else None
 
     def repeated(self, x: Tensor) -> Tensor:
         return broadcast(x, (self.size, *x.shape))

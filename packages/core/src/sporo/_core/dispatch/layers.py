@@ -67,6 +67,10 @@ class Layer:
         """Have functions see, and perhaps replace, this Value's gradient."""
         self.below.add_hooks(value, hooks)
 
+    def example_numbers(self) -> Value | None:
+        """Of a vmap: the place of each example in the batch."""
+        return None
+
     def note_effect(self, what: str) -> None:
         """Tell a trace that Python has done something which a replay would not repeat."""
         self.below.note_effect(what)

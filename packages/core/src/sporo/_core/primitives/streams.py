@@ -19,7 +19,7 @@ from sporo._core.dispatch.layers import active_layers, outside_layers, state
 from sporo._core.primitives.random import RandomUniform
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Shape
 from sporo._core.tensor.value import Array
 
@@ -99,6 +99,9 @@ class RandomStream:
             current = self.state
             drawn = identity(current)
             assign(current, drawn + constant([0, 1]))
+        for layer in () if state.layer.can_compile else active_layers():
+            if (numbers := layer.example_numbers()) is not None:  # under vmap, each example has a seed of its own
+                drawn = drawn * constant(state_array(_GOLDEN, 1)) + box(numbers) * constant([1, 0])
         if (
             settings.ranks.replica
             and self.differs_by_rank

@@ -32,7 +32,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """A function that applies `fn` to each entry of an axis of its arguments, with whole-batch kernels.
 
     `in_axes` gives each argument's axis, or None for one that all entries share. `out_axes` places the results' axis.
-    `fn` may be a CellList, whose cells then each take one entry.
+    `fn` may be a CellList, whose cells then each take one entry. Each entry draws its own random numbers.
 
     >>> ms.vmap(ops.matmul, (0, None))(ops.ones((3, 2)), Tensor([1.0, 2.0])).tolist()
     [3.0, 3.0, 3.0]
