@@ -1,4 +1,4 @@
-"""Imports point down: between packages, and between the layers of core."""
+"""Imports point down, between packages and between the layers of core, and cross packages only by agreed names."""
 
 import ast
 import graphlib
@@ -31,6 +31,7 @@ CORE_LAYERS = [
     "sporo.ops",
     "sporo.common",
 ]
+EXTENSIONS = {"sporo._core.extension", "sporo.ops._extension", "sporo.train._extension"}
 
 
 def find_modules():
@@ -86,9 +87,34 @@ def upward_imports(module, source):
                 yield f"{path.relative_to(PACKAGES)}:{line} imports {name}"
 
 
+def private_imports(module, source):
+    """The imports of another package's private names, other than through an extension module."""
+    folder, path = MODULES[module]
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    for name, line in imported_names(ast.parse(source), package):
+        target = defining_module(name)
+        if target and MODULES[target][0] != folder and target not in EXTENSIONS and "._" in name:
+            yield f"{path.relative_to(PACKAGES)}:{line} imports {name}"
+
+
 def test_no_import_points_up():
     sources = {module: path.read_text(encoding="utf-8") for module, (_, path) in MODULES.items()}
     assert [fault for module, source in sources.items() for fault in upward_imports(module, source)] == []
+
+
+def test_packages_share_only_public_names_and_extension_modules():
+    sources = {module: path.read_text(encoding="utf-8") for module, (_, path) in MODULES.items()}
+    assert [fault for module, source in sources.items() for fault in private_imports(module, source)] == []
+
+
+@pytest.mark.parametrize("extension", sorted(EXTENSIONS))
+def test_an_extension_module_offers_only_what_another_package_takes(extension):
+    def names_in(module):
+        return {name for name, _ in imported_names(ast.parse(MODULES[module][1].read_text(encoding="utf-8")), module)}
+
+    others = [module for module, (folder, _) in MODULES.items() if folder != MODULES[extension][0]]
+    offered = {f"{extension}.{name.rpartition('.')[2]}" for name in names_in(extension)}
+    assert offered - set().union(*map(names_in, others)) == set()
 
 
 def test_no_modules_import_each_other():
@@ -112,7 +138,8 @@ def test_only_the_collector_of_insight_imports_sporo():
 
 def test_every_package_and_every_part_of_the_engine_has_a_rank():
     assert {folder for folder, _ in MODULES.values()} <= MAY_IMPORT.keys()
-    assert [name for name in MODULES if name.startswith("sporo._core.") and layer(name) == len(CORE_LAYERS)] == []
+    engine = [name for name in MODULES.keys() - EXTENSIONS if name.startswith("sporo._core.")]
+    assert [name for name in engine if layer(name) == len(CORE_LAYERS)] == []
 
 
 @pytest.mark.parametrize(
@@ -132,3 +159,17 @@ def test_every_package_and_every_part_of_the_engine_has_a_rank():
 )
 def test_the_check_sees_each_way_of_importing(module, source, faults):
     assert len(list(upward_imports(module, source))) == faults
+
+
+@pytest.mark.parametrize(
+    ("source", "faults"),
+    [
+        ("from sporo import Tensor, ops\nfrom sporo._core.extension import check\nfrom sporo.nn._cell import Cell", 0),
+        ("from sporo._core.base import check", 1),
+        ("from sporo import _native", 1),
+        ("import sporo.ops._math.arithmetic", 1),
+        ("def late():\n    from ..common._seed import Generator", 1),
+    ],
+)
+def test_the_check_sees_each_private_import(source, faults):
+    assert len(list(private_imports("sporo.train", source))) == faults

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from ._settings import settings
 

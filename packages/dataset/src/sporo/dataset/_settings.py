@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import sporo
-from sporo._core.base import check
-from sporo._core.base.settings import settings as core_settings
+from sporo._core.extension import check
+from sporo._core.extension import settings as core_settings
 
 __all__ = [
     "ErrorSamplesMode", "get_debug_mode", "get_enable_shared_mem", "get_error_samples_mode", "get_iterator_mode",

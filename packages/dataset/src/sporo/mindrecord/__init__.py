@@ -1,6 +1,6 @@
 """Read and write MindRecord files."""
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 
 from ._reader import FileReader
 from ._writer import FileWriter

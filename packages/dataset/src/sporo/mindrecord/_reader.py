@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.dataset import _arguments as arguments
 from sporo.dataset._arguments import DataError
 from sporo.dataset._sources.files import version_of

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
-from sporo._core.base.files import DraftFolder, sync_folder
+from sporo._core.extension import DraftFolder, check, sync_folder
 from sporo.dataset import _arguments as arguments
 
 from ._reader import SET_KEY

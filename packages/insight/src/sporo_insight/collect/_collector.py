@@ -11,12 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import Parameter, Tensor, nn
-from sporo._context.parallel import current_job
-from sporo._core.base.files import FileName
-from sporo._core.dispatch.bind import peek, read
-from sporo._core.tensor.value import Value
+from sporo._core.extension import FileName, Value, current_job, peek, read
 from sporo.train import Callback, RunContext
-from sporo.train._callbacks.base import loss_of
+from sporo.train._extension import loss_of
 from sporo_insight._events import items as tags
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter

@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo import Parameter, nn
-from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.ir import Graph, Node, Var
-from sporo._core.graph.signature import Arguments
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import Arguments, Compiled, Graph, Node, Spec, Var
 from sporo_insight._events.items import GraphNode, Item
 
 _GRADIENT = " (gradient)"

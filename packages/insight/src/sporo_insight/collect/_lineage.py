@@ -8,8 +8,8 @@ import numpy as np
 
 import sporo
 from sporo import Tensor, nn
-from sporo._core.dispatch.bind import peek
-from sporo.nn._optim.base import ListedRate
+from sporo._core.extension import peek
+from sporo.train._extension import ListedRate
 from sporo_insight.collect._graphs import pipeline_nodes
 
 _NOT_SETTINGS = ("self", "params", "learning_rate", "lr", "use_locking", "use_lazy", "use_offload")

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from sporo import Tensor, ops
-from sporo._core.primitives.host import PythonStep
+from sporo._core.extension import PythonStep
 from sporo_insight._events.items import Array, Item, Kind
 from sporo_insight.collect._values import check_summary, item_of
 

@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 
 from sporo import Parameter, Tensor, int32, nn, ops
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.bind import peek, read
-from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.ir import Graph, Node, Var
-from sporo._core.graph.recorder import evaluate
-from sporo._core.graph.signature import Arguments
-from sporo._core.primitives.host import PythonStep
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import box
-from sporo._core.tensor.value import Value
+from sporo._core.extension import (
+    Arguments,
+    Compiled,
+    Graph,
+    Node,
+    PythonStep,
+    Value,
+    Var,
+    box,
+    dtypes,
+    evaluate,
+    peek,
+    read,
+    settings,
+)
 from sporo_insight._events.items import Array
 from sporo_insight.collect._graphs import Trace, layer_namer, needed_for, source_of
 from sporo_insight.collect._values import copied

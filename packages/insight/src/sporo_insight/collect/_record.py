@@ -12,8 +12,7 @@ from urllib.parse import quote
 import numpy as np
 
 from sporo import nn
-from sporo._context.parallel import current_job
-from sporo._core.base.files import FileName, replacing
+from sporo._core.extension import FileName, current_job, replacing
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter
 from sporo_insight.collect._graphs import graph_items, latest_trace

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sporo import Tensor
-from sporo._core.dispatch.bind import peek
+from sporo._core.extension import peek
 from sporo_insight._events.items import Array, Item, Kind
 
 KINDS: tuple[Kind, ...] = ("scalar", "histogram", "image", "tensor")

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sporo._core.base.files import FileName
+from sporo._core.extension import FileName
 
 
 class FormatError(Exception):

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sporo._core.base import check, tree
-from sporo._core.base.files import FileName
-from sporo._core.tensor.dtypes import as_dtype, float32, float64
+from sporo import float32, float64
+from sporo._core.extension import FileName, as_dtype, check, tree
 from sporo.common import Tensor
 from sporo.nn import Cell
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401  # every name here is public
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.amp._levels import auto_mixed_precision as auto_mixed_precision
 from sporo.amp._levels import custom_fp32_cells as custom_fp32_cells
 from sporo.amp._levels import custom_mixed_precision as custom_mixed_precision

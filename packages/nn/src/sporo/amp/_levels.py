@@ -6,9 +6,8 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sporo import nn, ops
-from sporo._core.base import check
-from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
+from sporo import Type, float16, float32, nn, ops
+from sporo._core.extension import HALVES, check
 from sporo.nn._cell.casting import Precision
 from sporo.nn._optim.stepping import Stepper
 

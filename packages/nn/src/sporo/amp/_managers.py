@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from sporo import nn
-from sporo._core.base import check
-from sporo._core.tensor.dtypes import HALVES, Type, float16, float32
+from sporo import Type, float16, float32, nn
+from sporo._core.extension import HALVES, check
 from sporo.amp._levels import LEVELS, auto_mixed_precision
 from sporo.common import Parameter, Tensor
 from sporo.nn._optim.stepping import scalar_state

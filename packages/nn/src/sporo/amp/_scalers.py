@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check, tree
+from sporo._core.extension import check, tree
 from sporo.common import Tensor, int32
 from sporo.nn._optim.stepping import scalar_state
 from sporo.nn._training.loss_scaling import next_scale

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, ParameterTuple, Tensor, int32
 from sporo.nn import Cell, Optimizer
 from sporo.nn._optim.stepping import scalar_state, state_like, step_unless
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
 
 
 def gradient_accumulation_op(accumulation_step: int, cumulative_grad: Parameter, grad: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ __role__ = "layers"
 
 import typing as _typing
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.mint._arithmetic import *
 from sporo.mint._arrays import *
 from sporo.mint._random import *

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
+from sporo._core.extension import check, dtypes
 from sporo.common import Tensor, Type
-from sporo.ops._math.arithmetic import scaled
-from sporo.ops._math.norms import vector_norm
-from sporo.ops._math.statistics import middle, running_extreme
+from sporo.ops._extension import middle, running_extreme, scaled, vector_norm
 
 __all__ = [
     "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.limits import require_fit
+from sporo._core.extension import check, dtypes, placed, require_fit
 from sporo.common import Tensor, Type
-from sporo.common._tensor.methods.storage import placed
 
 __all__ = [
     "cat", "chunk", "clone", "concat", "diag", "empty", "empty_like", "flatten", "flatten_ext", "full", "index_add",

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
+from sporo import Generator
+from sporo._core.extension import check, dtypes, placed
 from sporo.common import Tensor, Type
-from sporo.common._seed import Generator
-from sporo.common._tensor.methods.storage import placed
 from sporo.mint._arrays import Size, shape_of
-from sporo.ops._arrays.creation import dtype_or
-from sporo.ops._arrays.random import (
+from sporo.ops._extension import (
     draw_categories,
     draw_integers,
     draw_normal,
     draw_permutation,
     draw_uniform,
+    dtype_or,
     stream_of,
 )
 

@@ -1,6 +1,6 @@
 """Special functions."""
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.mint.nn.functional import log_softmax
 from sporo.ops import Round as _Round
 from sporo.ops import erfc, exp2, expm1, log1p, round, sinc

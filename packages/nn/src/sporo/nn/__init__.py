@@ -4,7 +4,7 @@
 
 import typing as _typing
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.nn._cell import *
 from sporo.nn._containers import *
 from sporo.nn._graph_cell import *

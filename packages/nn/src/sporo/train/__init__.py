@@ -4,10 +4,10 @@
 
 import typing as _typing
 
+from sporo._core.extension import publish as _publish
 from sporo._io.checkpoints import *
 from sporo._io.models import export as export
 from sporo._io.models import load as load
-from sporo._mindspore import publish as _publish
 from sporo.amp import DynamicLossScaleManager as DynamicLossScaleManager
 from sporo.amp import FixedLossScaleManager as FixedLossScaleManager
 from sporo.amp import LossScaleManager as LossScaleManager

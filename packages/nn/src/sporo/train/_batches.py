@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo import nn
-from sporo._core.base import check, tree
-from sporo._core.base.settings import settings
+from sporo._core.extension import check, settings, tree
 from sporo.common import Tensor
 from sporo.nn._training.wrappers import queues
 

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from sporo import ops
-from sporo._context.parallel import current_job
+from sporo._core.extension import current_job
 from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
 from sporo.train._callbacks.base import NotFiniteError, loss_of

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sporo import nn, ops
-from sporo._context.parallel import current_job
-from sporo._core.base import tree
+from sporo._core.extension import current_job, tree
 from sporo.common import Tensor
 from sporo.train._batches import Batch, check_columns
 from sporo.train._callbacks.base import Callback, RunContext, tell

@@ -8,12 +8,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sporo import amp, nn
-from sporo._context.parallel import current_job, get_auto_parallel_context
-from sporo._core.base import check
-from sporo._core.base.files import FileName
-from sporo._core.base.library import is_built_in
-from sporo._core.tensor.dtypes import Type, float16
+from sporo import Type, amp, float16, get_auto_parallel_context, nn
+from sporo._core.extension import FileName, check, current_job, is_built_in
 from sporo._io.models import export_for_inference
 from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from sporo._context.parallel import current_job
+from sporo._core.extension import current_job
 from sporo.train._batches import Batch, Batches, check_columns
 from sporo.train._callbacks.base import Callback, NotFiniteError, RunContext, first_output, tell
 from sporo.train._divergence import DivergenceWatch

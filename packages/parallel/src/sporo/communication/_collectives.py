@@ -5,15 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.autodiff.tape import Tape
-from sporo._core.base import check
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, state
-from sporo._core.primitives.elementwise import cast, full
-from sporo._core.primitives.shape import identity, move_axis, reshape, slice_axis
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import Spec
+from sporo import Type
+from sporo._core.extension import (
+    Spec,
+    Tape,
+    active_layers,
+    cast,
+    check,
+    dtypes,
+    full,
+    identity,
+    move_axis,
+    read,
+    reshape,
+    slice_axis,
+    state,
+)
 from sporo.common import Tensor
 from sporo.communication import _primitives as P
 from sporo.communication._groups import Group

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.communication import _functions as functions

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.elementwise import where
+from sporo._core.extension import check, where
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.communication._groups import WORLD, Group, own_group

@@ -8,10 +8,8 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sporo._context.launchers import Launch, launched
-from sporo._context.options import get_context, set_context
-from sporo._context.parallel import register_job
-from sporo._core.base.settings import settings
+from sporo import get_context, set_context
+from sporo._core.extension import Launch, launched, register_job, settings
 from sporo.communication._communicator import CommunicationError, Communicator
 from sporo.communication._failure import ExitGuard
 from sporo.communication._mpi import start_mpi

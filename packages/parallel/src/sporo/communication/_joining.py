@@ -1,6 +1,6 @@
 """`init`, which also gives sporo-nn the job to train in."""
 
-from sporo._context.parallel import register_job
+from sporo._core.extension import register_job
 from sporo.communication._groups import joined
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sporo._core.base.settings import settings
+from sporo._core.extension import settings
 from sporo.communication import _rendezvous
 from sporo.communication._communicator import CommunicationError, Communicator, Memory, Transfers
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type
 from sporo.communication import _collectives as C
 from sporo.communication._groups import WORLD, checked_position, own_group

@@ -8,17 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.autodiff.tape import vjp_of
-from sporo._core.backend.plans import Plan, plans, unchanged
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.primitives.elementwise import conform, eq, full, where
-from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.shape import reshape
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
-from sporo._core.tensor.spec import Spec
-from sporo._native import Buffer
+from sporo._core.extension import (
+    Buffer,
+    Gradients,
+    Plan,
+    Primitive,
+    Reduce,
+    Spec,
+    conform,
+    dtypes,
+    eq,
+    full,
+    plans,
+    reshape,
+    settings,
+    spec_of,
+    unchanged,
+    vjp_of,
+    where,
+)
 from sporo.common import Tensor
 from sporo.communication._communicator import Communicator, Memory
 from sporo.communication._groups import Group

@@ -7,21 +7,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sporo import nn, ops
-from sporo._context.launchers import launched
-from sporo._core.autodiff.tape import Tape
-from sporo._core.dispatch.layers import active_layers, in_scope, nested_scope
-from sporo._core.dispatch.sharding import planning_trace
-from sporo._core.primitives.normalize import FixedBatchNorm
-from sporo._core.tensor.dtypes import HALVES
+from sporo._core.extension import (
+    HALVES,
+    FixedBatchNorm,
+    Tape,
+    active_layers,
+    in_scope,
+    launched,
+    nested_scope,
+    planning_trace,
+)
 from sporo.common import Tensor, Type, float32
 from sporo.communication import _collectives as C
 from sporo.communication._groups import GlobalComm, Group, world
-from sporo.nn._layers.normalization import _BatchNorm, check_channels
-from sporo.nn._training.accumulation import WideSums
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
+from sporo.train._extension import BatchNormBase, WideSums, check_channels
 
 
-class SyncBatchNorm(_BatchNorm):
+class SyncBatchNorm(BatchNormBase):
     """Batch normalization by the statistics of all ranks' batches together, which may differ in size.
 
     `process_groups` divides the ranks into lists that each share their own. See `BatchNorm2d` for the rest.

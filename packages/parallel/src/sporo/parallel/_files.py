@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sporo._core.dispatch.bind import read
+from sporo._core.extension import read
 from sporo.communication._groups import World
 from sporo.parallel._split import link_of
 

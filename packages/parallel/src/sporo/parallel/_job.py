@@ -10,24 +10,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sporo import get_auto_parallel_context as option
 from sporo import ops
-from sporo._context.options import default_threads_to
-from sporo._context.parallel import get_auto_parallel_context as option
-from sporo._context.parallel import register_job
-from sporo._core.autodiff.pullback import Pullback
-from sporo._core.autodiff.tape import Tape
-from sporo._core.base import tree
-from sporo._core.base.settings import Ranks
-from sporo._core.dispatch.layers import active_layers, state
-from sporo._core.dispatch.sharding import planning_trace
-from sporo._native import available_cores
+from sporo._core.extension import (
+    Pullback,
+    Ranks,
+    Tape,
+    active_layers,
+    available_cores,
+    default_threads_to,
+    planning_trace,
+    register_job,
+    state,
+    tree,
+)
 from sporo.common import Parameter, Tensor
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.nn import Cell, TrainOneStepCell
-from sporo.nn._cell.casting import Casting, paused
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
 from sporo.parallel._files import Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
@@ -36,10 +38,7 @@ from sporo.parallel._reducer import PLANNED_MODES, reduced, reduced_on_the_way, 
 from sporo.parallel._repeats import Repeats
 from sporo.parallel._replicas import check_still_equal, share_statistics, start_together
 from sporo.parallel._split import Splitting, at_once, local_part
-from sporo.train._batches import Batch, Batches, as_tensors
-from sporo.train._callbacks.base import first_output
-from sporo.train._divergence import batch_statistics
-from sporo.train._evaluation import rows_in
+from sporo.train._extension import Batch, Batches, Casting, as_tensors, batch_statistics, first_output, paused, rows_in
 
 Call = Callable[..., Any]
 Item = TypeVar("Item")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sporo._core.tensor.spec import Shape
+from sporo._core.extension import Shape
 from sporo.communication._groups import Group, World
 
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from sporo._context.parallel import get_auto_parallel_context
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
-from sporo._core.graph.jit import JitFunction
-from sporo._core.tensor.box import box, spec_of
+from sporo import get_auto_parallel_context
+from sporo._core.extension import JitFunction, box, read, spec_of, tree
 from sporo.common import Parameter, Tensor
 from sporo.parallel._mesh import Layout, Mesh
 from sporo.parallel._split import Splitting, link_of, place

@@ -5,18 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sporo._context.launchers import launched
-from sporo._context.parallel import get_auto_parallel_context, joined_job
-from sporo._core.autodiff.pullback import Pullback
-from sporo._core.autodiff.tape import or_zeros
-from sporo._core.base import check
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.sharding import planning_trace
-from sporo._core.graph.ir import Graph, Node, Var
-from sporo._core.primitives.elementwise import Convert, Elementwise, cast
-from sporo._core.primitives.shape import Concat, reshape, slice_axis
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import spec_of
+from sporo import get_auto_parallel_context
+from sporo._core.extension import (
+    Concat,
+    Convert,
+    Elementwise,
+    Graph,
+    Node,
+    Pullback,
+    Var,
+    cast,
+    check,
+    dtypes,
+    joined_job,
+    launched,
+    or_zeros,
+    planning_trace,
+    reshape,
+    settings,
+    slice_axis,
+    spec_of,
+)
 from sporo.common import Parameter, Tensor
 from sporo.communication._groups import WORLD, GlobalComm, Group, own_group
 from sporo.communication._primitives import FinishSum, StartSum, in_c_order

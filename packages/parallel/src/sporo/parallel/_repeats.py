@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-from sporo._core.base import tree
+from sporo._core.extension import tree
 from sporo.common import Tensor
 from sporo.communication._communicator import CommunicationError
 

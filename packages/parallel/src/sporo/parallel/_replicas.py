@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.dispatch.bind import peek
-from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import spec_of
+from sporo._core.extension import assign, peek, spec_of
 from sporo.common import Parameter, float64, jit
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value

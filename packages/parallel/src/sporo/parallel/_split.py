@@ -16,22 +16,38 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Layer, active_layers, outside_layers, running_on, state, unwatched
-from sporo._core.dispatch.pending import Pending
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert, Elementwise, conform, full
-from sporo._core.primitives.shape import Identity, Slice, identity
-from sporo._core.primitives.writes import adopt
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, box, spec_of
-from sporo._core.tensor.spec import Shape, Spec
-from sporo._core.tensor.value import Array, Value
-from sporo._native import Buffer
+from sporo._core.extension import (
+    Array,
+    Box,
+    Buffer,
+    Convert,
+    Elementwise,
+    Identity,
+    Layer,
+    Pending,
+    Primitive,
+    Recipe,
+    Shape,
+    Slice,
+    Spec,
+    Value,
+    active_layers,
+    adopt,
+    box,
+    conform,
+    dtypes,
+    full,
+    identity,
+    outside_layers,
+    pending,
+    read,
+    running_on,
+    spec_of,
+    state,
+    unwatched,
+)
 from sporo.common import Tensor
 from sporo.common import initializer as rules
-from sporo.common._initializers import Recipe
-from sporo.common._tensor.tensor import pending
 from sporo.communication import _collectives as C
 from sporo.parallel._mesh import Layout
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from sporo._context.parallel import current_job, set_auto_parallel_context
-from sporo._core.base import check
-from sporo._core.dispatch.layers import state
+from sporo import set_auto_parallel_context
+from sporo._core.extension import check, current_job, state
 from sporo.nn import Cell
 from sporo.parallel._planning.tracing import call_planned
 

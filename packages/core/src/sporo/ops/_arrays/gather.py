@@ -125,7 +125,7 @@ class GatherD(Primitive):
     __call__ = staticmethod(gather_d)
 
 
-def _rows_and_positions(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
+def rows_and_positions(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
     """x with its addressed axes merged, the flat positions of the index vectors, and the shape of what they address."""
     index = as_index(as_tensor(indices))
     if not index.ndim or index.shape[-1] > x.ndim:
@@ -145,7 +145,7 @@ def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
     >>> ops.gather_nd(Tensor([[1, 2], [3, 4]]), Tensor([[0, 1], [1, 0]])).tolist()
     [2, 3]
     """
-    rows, positions, shape = _rows_and_positions(as_tensor(input_x), indices)
+    rows, positions, shape = rows_and_positions(as_tensor(input_x), indices)
     return reshape(Take(0)(rows, positions), shape)
 
 
@@ -155,7 +155,7 @@ class GatherNd(Primitive):
 
 def addressed_rows(x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The operands of a `Put` along axis 0, for updates that lie where `gather_nd` would read."""
-    (rows, positions, shape), updates = _rows_and_positions(x, indices), as_tensor(updates, x.dtype)
+    (rows, positions, shape), updates = rows_and_positions(x, indices), as_tensor(updates, x.dtype)
     if updates.shape != shape:
         raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {shape}.")
     return rows, positions, reshape(cast(updates, x.dtype), (positions.size, *rows.shape[1:]))

@@ -90,7 +90,7 @@ def max_pool2d(
     return (values, cast(positions, dtypes.int64)) if return_indices else values
 
 
-def _counts(window: Window, size: Shape, counted_padding: Window | None) -> Any:
+def window_counts(window: Window, size: Shape, counted_padding: Window | None) -> Any:
     """How many pixels each window averages: those of the input, and of the padding that counts."""
     if not any(window.before + window.after):
         return math.prod(window.kernel)
@@ -121,7 +121,7 @@ def avg_pool(
     window = rounded_up(given, size) if ceil_mode else given
     counted = given if count_include_pad and pad_mode.lower() == "pad" else None
     return batched_like(
-        x, in_full_precision(images, lambda x: SumPool(window)(x) / (divisor or _counts(window, size, counted)))
+        x, in_full_precision(images, lambda x: SumPool(window)(x) / (divisor or window_counts(window, size, counted)))
     )
 
 

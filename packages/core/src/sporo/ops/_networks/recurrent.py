@@ -51,7 +51,7 @@ def relu_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
     return cell_step("relu", from_input, from_hidden, h, h)[:1]
 
 
-def _sequence(
+def run_sequence(
     cell: str, x: Tensor, states: States, weights: Weights, lengths: Tensor | None, reverse: bool
 ) -> tuple[Tensor, States]:
     steps, batch = x.shape[:2]
@@ -73,14 +73,14 @@ def lstm(
     x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
 ) -> tuple[Tensor, States]:
     """The states are (h, c)."""
-    return _sequence("lstm", x, states, weights, lengths, reverse)
+    return run_sequence("lstm", x, states, weights, lengths, reverse)
 
 
 def gru(
     x: Tensor, states: States, weights: Weights, lengths: Tensor | None = None, reverse: bool = False
 ) -> tuple[Tensor, States]:
     """The states are (h,)."""
-    return _sequence("gru", x, states, weights, lengths, reverse)
+    return run_sequence("gru", x, states, weights, lengths, reverse)
 
 
 def rnn(
@@ -92,7 +92,7 @@ def rnn(
     relu: bool = False,
 ) -> tuple[Tensor, States]:
     """The states are (h,). The nonlinearity is tanh, or ReLU."""
-    return _sequence("relu" if relu else "tanh", x, states, weights, lengths, reverse)
+    return run_sequence("relu" if relu else "tanh", x, states, weights, lengths, reverse)
 
 
 class LSTM(Primitive):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sporo._core.primitives.streams import OwnStreams, drawer
+from sporo._core.extension import OwnStreams, drawer
 
 from .._settings import current_seed, seed_version
 from .global_generators import Scope

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.primitives.streams import OwnStreams, drawer
+from sporo._core.extension import OwnStreams, drawer
 
 
 def words(key: int) -> list[int]:

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base.library import is_built_in
+from sporo._core.extension import is_built_in
 
 from .global_generators import global_random, namespaces, words
 from .transform import Transform

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 import sporo
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .._settings import settings
 from .block import Block, Row

@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sporo._context.parallel import joined_job
-from sporo._core.primitives.streams import drawer
+from sporo._core.extension import drawer, joined_job
 
 from .._settings import current_seed, seed_version
 from .draws import ambient, fresh_key, mix

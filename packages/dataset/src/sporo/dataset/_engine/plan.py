@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sporo._core.base import check
-from sporo._core.base.settings import settings as core_settings
+from sporo._core.extension import check
+from sporo._core.extension import settings as core_settings
 
 from .._arguments import DataError
 from .._settings import get_num_parallel_workers, seed_version, settings, usable_cores

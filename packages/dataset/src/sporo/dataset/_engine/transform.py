@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base.library import is_built_in
+from sporo._core.extension import is_built_in
 
 from .block import Array, Row, as_cell
 from .draws import Draws, ambient

@@ -16,7 +16,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .._arguments import DataError
 from .._engine.block import FILE_NAME_COLUMN, Array, Block, Row, ragged

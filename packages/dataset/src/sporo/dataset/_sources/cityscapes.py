@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .. import _arguments as arguments
 from .._arguments import DataError

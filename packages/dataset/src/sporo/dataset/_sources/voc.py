@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .. import _arguments as arguments
 from .._arguments import DataError

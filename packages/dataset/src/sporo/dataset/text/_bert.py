@@ -7,7 +7,7 @@ import re
 import string
 import unicodedata
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .._engine.block import Row
 from .._engine.draws import Draws

@@ -1,6 +1,6 @@
 """The general transforms under their MindSpore 1.x names."""
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 
 from ._arrays import OneHot as OneHotOp
 from ._compose import Compose, RandomApply, RandomChoice, RandomOrder

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
-from sporo._core.base.files import replacing
+from sporo._core.extension import check, replacing
 
 from .. import _arguments as arguments
 from .._arguments import DataError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .._engine.block import Array, Row
 from .._engine.draws import Draws

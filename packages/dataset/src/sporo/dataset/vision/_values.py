@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 
 from .. import _arguments as arguments
 from .._engine.block import Array

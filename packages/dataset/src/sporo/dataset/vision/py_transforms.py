@@ -1,6 +1,6 @@
 """The image transforms under their MindSpore 1.x names. This `Normalize` takes CHW and this `Decode` gives PIL."""
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 
 from . import HWC2CHW as HWC2CHW
 from . import AdjustGamma as AdjustGamma

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from sporo._core.base.files import FileName
+from sporo._core.extension import FileName
 from sporo._io.checkpoints.saving import WRITERS
 from sporo._io.formats import read_ckpt, read_safetensors
 

@@ -14,13 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from sporo._core.base import check
-from sporo._core.base.files import FileName
-from sporo._core.dispatch.bind import read
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import box, spec_of
-from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value, sharing
+from sporo._core.extension import Buffer, FileName, Spec, Value, box, check, dtypes, read, sharing, spec_of
 from sporo._io.checkpoints.matching import match_keys
 from sporo._io.checkpoints.naming import file_and_format, refuse_encryption
 from sporo._io.checkpoints.saving import background
@@ -29,7 +23,6 @@ from sporo._io.files import MissingFile
 from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
 from sporo._io.formats.checkpoint import Filter
 from sporo._io.models import load
-from sporo._native import Buffer
 from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some

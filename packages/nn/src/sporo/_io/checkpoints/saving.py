@@ -12,10 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._context.parallel import current_job
-from sporo._core.base import check
-from sporo._core.base.files import FileName
-from sporo._core.dispatch.bind import peek
+from sporo._core.extension import FileName, check, current_job, peek
 from sporo._io.checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo._io.checkpoints.streams import saved_streams
 from sporo._io.formats import Checkpoint, write_ckpt, write_safetensors

@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.base.settings import settings
-from sporo._core.primitives.streams import (
+from sporo._core.extension import (
     RandomStream,
+    assign,
     default_stream,
     generator_streams,
     restart_seeded_streams,
     seeded_streams,
+    settings,
     stream_for,
 )
-from sporo._core.primitives.writes import assign
 from sporo.common import Tensor, int64
 
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.value import Array
+from sporo import Type
+from sporo._core.extension import Array, dtypes
 from sporo._io.exchange.sizes import Inexpressible, products, size_of
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from sporo._core.tensor.spec import Shape
+from sporo._core.extension import Shape
 from sporo._io.exchange.tracing import ExportError
 
 Axis = tuple[int, int]  # an input's position, and one of its axes

@@ -10,22 +10,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sporo._core.autodiff.custom import CustomGradient
-from sporo._core.base import tree
-from sporo._core.base.callsite import user_line
-from sporo._core.dispatch.bind import as_tensor, constant, operand_of, peek, read
-from sporo._core.dispatch.layers import in_scope, outside_layers
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.graph.ir import Node, Origin, Var
-from sporo._core.graph.passes.constant_folding import SMALL
-from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.host import PythonStep
-from sporo._core.primitives.shape import Identity, Reshape, Slice, whole_ranges
-from sporo._core.primitives.streams import default_stream
-from sporo._core.tensor.box import Box, spec_of
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import Shape, Spec
-from sporo._core.tensor.value import Array
+from sporo import Type
+from sporo._core.extension import (
+    SMALL,
+    Array,
+    Box,
+    Convert,
+    CustomGradient,
+    Identity,
+    Node,
+    Origin,
+    Primitive,
+    PythonStep,
+    Reshape,
+    Shape,
+    Slice,
+    Spec,
+    Var,
+    as_tensor,
+    constant,
+    default_stream,
+    in_scope,
+    operand_of,
+    outside_layers,
+    peek,
+    read,
+    spec_of,
+    tree,
+    user_line,
+    whole_ranges,
+)
 from sporo._io.checkpoints.naming import named_tensors
 from sporo._io.exchange.dynamic import FAR, far_shapes, sampled_shapes
 from sporo._io.exchange.sizes import Dim, Inexpressible, merged

@@ -12,10 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import tree
-from sporo._core.base.callsite import user_line
-from sporo._core.primitives.streams import stream_states
-from sporo._core.tensor import dtypes
+from sporo._core.extension import dtypes, stream_states, tree, user_line
 from sporo._io.exchange.exploring import Block, Explorer
 from sporo._io.exchange.model import Body
 from sporo._io.mindir.stored import PREFIX

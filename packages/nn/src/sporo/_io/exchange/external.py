@@ -10,10 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import MAX_DIMENSIONS
-from sporo._core.tensor.value import Array
+from sporo import Type
+from sporo._core.extension import MAX_DIMENSIONS, Array, dtypes
 from sporo._io.files import FormatError
 from sporo._io.protobuf import Span
 

@@ -9,13 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.layers import in_scope, nested_scope, state
-from sporo._core.primitives.elementwise import cast
-from sporo._core.primitives.host import Require
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.value import Array
+from sporo._core.extension import Array, Require, as_tensor, cast, dtypes, in_scope, nested_scope, state, tree
 from sporo._io.exchange.model import Body, Port, Step
 from sporo._io.exchange.tracing import ExportError
 from sporo._io.files import FormatError

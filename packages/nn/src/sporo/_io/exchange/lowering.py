@@ -6,11 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import elementwise as E
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import Box, Primitive, Spec, dtypes
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.tracing import kept
 from sporo.common import Tensor
 

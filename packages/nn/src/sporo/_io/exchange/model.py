@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.value import Array
+from sporo import Type
+from sporo._core.extension import Array
 
 CONSTANT = "Constant"  # the operator whose result is its attribute `value`
 

@@ -9,19 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.backend.plans import infer
-from sporo._core.base.callsite import user_line
-from sporo._core.base.library import is_built_in
-from sporo._core.dispatch.bind import operand_of, read
-from sporo._core.dispatch.layers import running_on, state
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.graph.ir import Origin, Var
-from sporo._core.graph.trace import Slot, Trace
-from sporo._core.primitives.elementwise import cast
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, box
-from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value, copy_of
+from sporo._core.extension import (
+    Box,
+    Origin,
+    Primitive,
+    Slot,
+    Spec,
+    Trace,
+    Value,
+    Var,
+    box,
+    cast,
+    copy_of,
+    dtypes,
+    infer,
+    is_built_in,
+    operand_of,
+    read,
+    running_on,
+    state,
+    user_line,
+)
 
 # For a primitive and its operands' Specs: a function that gives the result by others, or None to keep it as it is.
 Lowering = Callable[[Primitive, tuple[Spec, ...]], Callable[..., Any] | None]

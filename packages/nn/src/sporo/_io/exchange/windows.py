@@ -7,15 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sporo._core.dispatch.bind import peek
-from sporo._core.primitives.pool import SumPool
-from sporo._core.primitives.window import Window
-from sporo._core.tensor.spec import Shape
+from sporo._core.extension import Shape, SumPool, Window, peek
 from sporo._io.exchange.exploring import Operation, Symbol
 from sporo._io.exchange.sizes import at, is_static
 from sporo._io.exchange.writer import equals
-from sporo.ops._networks.pooling import _counts
-from sporo.ops._networks.windows import rounded_up, window_for
+from sporo.ops._extension import rounded_up, window_counts, window_for
 
 
 def _always(operation: Operation, image: Symbol, rule: Callable[[Window, Shape], Window]) -> bool:
@@ -42,7 +38,7 @@ def pooled_for_average(division: Operation) -> tuple[Operation, bool] | None:
     if equals(count, math.prod(pool.field("window").kernel)):
         return pool, True
     for sample, primitive in enumerate(pool.primitives):
-        wanted = _counts(primitive.window, at(pool.inputs[0].shape[2:], sample), None)  # type: ignore[attr-defined]
+        wanted = window_counts(primitive.window, at(pool.inputs[0].shape[2:], sample), None)  # type: ignore[attr-defined]
         wanted = wanted if isinstance(wanted, int) else peek(wanted)
         if count.data is None or not np.array_equal(count.data[sample % len(count.data)], wanted):
             return None

@@ -11,12 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sporo._core.graph.ir import Origin
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.shape import Reshape, Transpose
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type
+from sporo._core.extension import Origin, Reduce, Reshape, Transpose, dtypes
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.constants import computed
 from sporo._io.exchange.exploring import Block, Explorer, Operation, Symbol
 from sporo._io.exchange.model import CONSTANT, Body, Model, Port, Step

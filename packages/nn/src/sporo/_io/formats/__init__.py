@@ -1,6 +1,6 @@
 """Checkpoint files, as NumPy arrays. docs/formats.md describes the bytes."""
 
-from sporo._core.base.files import replacing
+from sporo._core.extension import replacing
 from sporo._io.formats.checkpoint import Checkpoint
 from sporo._io.formats.ckpt import read_ckpt, write_ckpt
 from sporo._io.formats.safetensors import read_safetensors, write_safetensors

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base.files import FileName, replacing
-from sporo._core.tensor.dtypes import as_dtype, numpy_type
+from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
 from sporo._io.formats.checkpoint import Checkpoint, Filter, bytes_of, dense
 from sporo._io.protobuf import Span, bytes_field, int_field

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from sporo._core.base.files import FileName, replacing
+from sporo._core.extension import FileName, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
 from sporo._io.formats.checkpoint import Checkpoint, Filter, bytes_of, dense
 

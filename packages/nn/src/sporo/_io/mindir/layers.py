@@ -6,19 +6,23 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.conv import ConvInputGrad
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import check_room
+from sporo._core.extension import ConvInputGrad, check, check_room, dtypes
+from sporo._core.extension import elementwise as E
 from sporo.common import Tensor
-from sporo.ops._networks.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
-from sporo.ops._networks.convolution import convolve
-from sporo.ops._networks.images import blend_along, nearest_along, source_positions
-from sporo.ops._networks.pooling import avg_pool, max_pool
-from sporo.ops._networks.recurrent import Weights, lstm
-from sporo.ops._networks.transposed import convolve_transposed
-from sporo.ops._networks.windows import window_for
+from sporo.ops._extension import (
+    Weights,
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    blend_along,
+    convolve,
+    convolve_transposed,
+    lstm,
+    max_pool,
+    nearest_along,
+    source_positions,
+    window_for,
+)
 
 _PAD_MODES = {0: "pad", 1: "same", 2: "valid"}
 

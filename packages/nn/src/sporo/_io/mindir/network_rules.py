@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.primitives import conv, matmul, normalize, pool, softmax
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type
+from sporo._core.extension import conv, dtypes, matmul, normalize, pool, softmax
 from sporo._io.exchange.exploring import Operation, Symbol
 from sporo._io.exchange.sizes import Dim, fixed, is_static
 from sporo._io.exchange.windows import pads_same, rounds_up

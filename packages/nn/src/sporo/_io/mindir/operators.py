@@ -12,13 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from sporo import ops
-from sporo._core.base import check, tree
-from sporo._core.dispatch.bind import as_tensor, constant
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import CheckLabels, as_index
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type, ops
+from sporo._core.extension import CheckLabels, as_index, as_tensor, check, constant, dtypes, tree
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Closure, TailCall
 from sporo._io.exchange.model import CONSTANT
 from sporo._io.mindir.reading import FUNCTION

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from sporo._core.tensor.value import Array
+from sporo._core.extension import Array
 from sporo._io.exchange.external import MAX_NESTING, array_in, element_count, external_array
 from sporo._io.exchange.model import CONSTANT, Body, Model, Port, Step
 from sporo._io.files import FormatError

@@ -2,7 +2,7 @@
 
 import enum
 
-from sporo._core.tensor import dtypes
+from sporo._core.extension import dtypes
 from sporo._io.onnx.types import CODES, DTYPES
 
 FORMAT_VERSION = 1  # of what sporo adds: its own operators, and the entries of `user_info`

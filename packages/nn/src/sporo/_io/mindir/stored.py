@@ -9,15 +9,20 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sporo._core.base import check
-from sporo._core.base.tree import map_leaves
-from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import recurrent
-from sporo._core.primitives.elementwise import OPERATIONS, Convert, Elementwise
-from sporo._core.primitives.window import Window
-from sporo._core.primitives.writes import assign
-from sporo._core.tensor.box import Box, spec_of
+from sporo._core.extension import (
+    OPERATIONS,
+    Box,
+    Convert,
+    Elementwise,
+    Primitive,
+    Window,
+    as_tensor,
+    assign,
+    check,
+    map_leaves,
+    recurrent,
+    spec_of,
+)
 from sporo.common import Tensor
 
 PREFIX = "Sporo."

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives import gather, normalize, reduce, shape
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import Spec
+from sporo import Type
+from sporo._core.extension import Primitive, Spec, dtypes, gather, normalize, reduce, shape
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
 from sporo._io.exchange.lowering import FORMULAS, decomposed, in_weights_dtype, promoted, with_statistics

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base.files import replacing
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.value import Array
+from sporo import Type
+from sporo._core.extension import Array, dtypes, replacing
 from sporo._io.exchange.model import CONSTANT, Body, Model, Port, Step
 from sporo._io.formats.checkpoint import bytes_of, dense
 from sporo._io.mindir import schema

@@ -12,17 +12,12 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.streams import default_stream, stream_for
-from sporo._core.tensor import dtypes
+from sporo._core.extension import Reduce, check, constant, default_stream, dtypes, stream_for
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Several
 from sporo._io.onnx.types import dtype_of
 from sporo.common import Tensor
-from sporo.ops._arrays.random import draw_normal, draw_uniform
-from sporo.ops._math.reductions import safe_root
+from sporo.ops._extension import draw_normal, draw_uniform, safe_root
 
 
 def integers(values: Any) -> list[int]:

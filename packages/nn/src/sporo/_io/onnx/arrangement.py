@@ -10,17 +10,24 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import Put, WrapIndex, arange, as_index, positions_along, take_keeping_layout
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import check_room
+from sporo._core.extension import (
+    Put,
+    WrapIndex,
+    arange,
+    as_index,
+    check,
+    check_room,
+    constant,
+    dtypes,
+    positions_along,
+    take_keeping_layout,
+)
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Closure, Several
 from sporo._io.onnx.arithmetic import integers
 from sporo._io.onnx.types import dtype_of
 from sporo.common import Tensor
-from sporo.ops._arrays.gather import _rows_and_positions
+from sporo.ops._extension import rows_and_positions
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
@@ -123,7 +130,7 @@ def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0
 
 
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
-    rows, positions, _ = _rows_and_positions(x, indices)
+    rows, positions, _ = rows_and_positions(x, indices)
     return _scattered(rows, positions, updates, reduction).reshape(x.shape)
 
 

@@ -10,16 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sporo._core.base.files import replacing
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.value import Array
+from sporo._core.extension import VERSION, Array, dtypes, replacing
 from sporo._io.exchange.external import MAX_NESTING, array_in, element_count, external_array
 from sporo._io.exchange.model import CONSTANT, Body, Model, Port, Step
 from sporo._io.files import FormatError
 from sporo._io.formats.checkpoint import bytes_of, dense
 from sporo._io.onnx.types import CODES, DTYPES
 from sporo._io.protobuf import Span
-from sporo._version import VERSION
 
 try:
     import onnx

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sporo._core.tensor import dtypes
+from sporo._core.extension import dtypes
 from sporo._io.exchange.interpreter import Function, LoadedGraph
 from sporo._io.exchange.model import CONSTANT, Model, Step
 from sporo._io.files import FormatError

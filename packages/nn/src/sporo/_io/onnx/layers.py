@@ -10,20 +10,11 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.conv import Conv, ConvInputGrad
-from sporo._core.primitives.gather import arange
-from sporo._core.primitives.pool import MaxPool, SumPool
-from sporo._core.primitives.window import Window
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import Shape
+from sporo._core.extension import Conv, ConvInputGrad, MaxPool, Shape, SumPool, Window, arange, check, constant, dtypes
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Several
 from sporo.common import Tensor
-from sporo.ops._math.reductions import safe_root, widened
-from sporo.ops._networks.normalization import standardized
-from sporo.ops._networks.windows import rounded_up, window_for
+from sporo.ops._extension import rounded_up, safe_root, standardized, widened, window_for
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

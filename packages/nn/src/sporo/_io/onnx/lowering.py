@@ -9,18 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.dispatch.bind import constant
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.attention import Attention
-from sporo._core.primitives.gather import CheckLabels, WrapIndex, arange
-from sporo._core.primitives.matmul import MatMul
-from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
-from sporo._core.primitives.recurrent import Recurrence
-from sporo._core.primitives.reduce import ArgReduce, ArgSort, CumSum, Reduce, SearchSorted
-from sporo._core.primitives.shape import reshape
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import (
+    ArgReduce,
+    ArgSort,
+    Attention,
+    CheckLabels,
+    CumSum,
+    FixedBatchNorm,
+    GroupNorm,
+    LayerNorm,
+    MatMul,
+    Primitive,
+    Recurrence,
+    Reduce,
+    SearchSorted,
+    Spec,
+    WrapIndex,
+    arange,
+    constant,
+    dtypes,
+    reshape,
+)
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.lowering import FORMULAS, decomposed, in_weights_dtype, promoted, with_statistics
 from sporo._io.exchange.tracing import kept
 from sporo.common import Tensor

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.primitives import attention, conv, matmul, normalize, pool, recurrent, softmax
-from sporo._core.tensor import dtypes
+from sporo._core.extension import attention, conv, dtypes, matmul, normalize, pool, recurrent, softmax
 from sporo._io.exchange.exploring import Operation, Symbol
 from sporo._io.exchange.sizes import Inexpressible, fixed, is_static
 from sporo._io.exchange.windows import pads_same, pooled_for_average, rounds_up

@@ -10,13 +10,8 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import take_keeping_layout
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.spec import check_room
-from sporo._core.tensor.value import Array
+from sporo._core.extension import Array, check, check_room, constant, dtypes, take_keeping_layout
+from sporo._core.extension import elementwise as E
 from sporo._io.onnx.arithmetic import integers
 from sporo.common import Tensor
 

@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import arange, as_index
-from sporo._core.tensor import dtypes
+from sporo._core.extension import arange, as_index, check, dtypes
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Several
 from sporo._io.onnx.network_rules import GATE_ORDERS
 from sporo.common import Tensor
-from sporo.ops._networks.attention import as_scores, attention
-from sporo.ops._networks.recurrent import Weights, _sequence
+from sporo.ops._extension import Weights, as_scores, attention, run_sequence
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 Step = Callable[..., tuple[Tensor, ...]]  # (the input's product, the weights, *states) -> the states
@@ -51,7 +48,7 @@ def _recurrence(
         parts = [input_weight[way], hidden_weight[way], *([] if bias is None else ops.chunk(bias[way], 2))]
         given = x, tuple([each[way] for each in states]), Weights(*[_in_our_order(cell, p) for p in parts])
         if steps is None:
-            output, last = _sequence(cell, *given, lengths, reverse)
+            output, last = run_sequence(cell, *given, lengths, reverse)
         else:
             output, last = _unrolled(steps(way), *given, lengths, reverse)
         outputs.append(output)

@@ -1,7 +1,7 @@
 """ONNX's numbers for element types."""
 
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type
+from sporo._core.extension import dtypes
 
 _NAMES = (
     "float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64 complex64 complex128 bfloat16"

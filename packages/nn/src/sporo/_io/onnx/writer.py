@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from sporo._core.primitives import elementwise as E
-from sporo._core.primitives import gather, random, reduce, shape
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type
+from sporo._core.extension import dtypes, gather, random, reduce, shape
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
 from sporo._io.exchange.model import CONSTANT, Body, Port

@@ -6,8 +6,7 @@ from sporo import ops
 from sporo.common import ParameterTuple, Tensor
 from sporo.experimental.optim._base import Group, Optimizer, Params
 from sporo.nn._optim.stepping import Clip, scalar_state
-from sporo.ops._updates import formulas
-from sporo.ops._updates.formulas import Results, bias_correction
+from sporo.ops._extension import Results, bias_correction, formulas
 
 Betas = tuple[float, float]
 

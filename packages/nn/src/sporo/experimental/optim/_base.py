@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32, int32
 from sporo.nn._optim.stepping import (
     Clip,
@@ -19,8 +19,7 @@ from sporo.nn._optim.stepping import (
     scalar_state,
     state_like,
 )
-from sporo.ops._math.reductions import widened
-from sporo.ops._updates.operators import write_results
+from sporo.ops._extension import widened, write_results
 
 Params = Iterable[Parameter] | Iterable[dict[str, Any]]
 Group = dict[str, Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
 from sporo.experimental.optim._scheduling import Scheduler, checked_optimizer, for_each_group, rates_of, set_rates

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
-from sporo._core.base.library import is_built_in
+from sporo._core.extension import check, is_built_in
 from sporo.common import Tensor
 from sporo.experimental.optim._base import Optimizer
 from sporo.experimental.optim._scheduling import (

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.experimental.optim._base import Optimizer
 from sporo.nn import Cell

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F403  # each topic file lists its own public names
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.mint.nn import functional as functional
 from sporo.mint.nn._activations import *
 from sporo.mint.nn._layers import *

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.mint.nn import functional as F
 from sporo.nn import Cell

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import CheckLabels, as_index
-from sporo._core.primitives.writes import assign
+from sporo._core.extension import CheckLabels, as_index, assign, check
 from sporo.common import Tensor, Type
 from sporo.mint._arithmetic import norm, softmax_axis
 from sporo.mint._arrays import flatten
@@ -30,7 +28,7 @@ from sporo.ops import (
     softshrink,
     tanh,
 )
-from sporo.ops._networks.activations import in_full_precision
+from sporo.ops._extension import in_full_precision
 
 __all__ = [
     "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",

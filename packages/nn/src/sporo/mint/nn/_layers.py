@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from sporo import nn
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.common.initializer import Normal
 from sporo.mint.nn import functional as F
@@ -15,7 +15,7 @@ from sporo.mint.nn._window_functions import Padding, conv, padding_arguments
 from sporo.nn._layers.convolution import checked_channels
 from sporo.nn._layers.embedding import checked_row
 from sporo.nn._layers.weights import new_parameter, new_weight
-from sporo.ops._networks.windows import Sizes, per_axis, window_for
+from sporo.ops._extension import Sizes, per_axis, window_for
 
 __all__ = [
     "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Upsample",

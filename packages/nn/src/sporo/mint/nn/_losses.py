@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sporo import nn
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.mint.nn import functional as F
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, Type, float32, int64
 from sporo.nn import Cell
 from sporo.nn._layers.normalization import check_channels, checked_groups

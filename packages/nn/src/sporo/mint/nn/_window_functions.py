@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.ops import (
     adaptive_avg_pool1d,
@@ -18,10 +18,7 @@ from sporo.ops import (
     pixel_shuffle,
     unfold,
 )
-from sporo.ops._networks.convolution import convolve
-from sporo.ops._networks.images import SHARP_CUBIC, resize
-from sporo.ops._networks.transposed import convolve_transposed
-from sporo.ops._networks.windows import Sizes, per_axis
+from sporo.ops._extension import SHARP_CUBIC, Sizes, convolve, convolve_transposed, per_axis, resize
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool2d", "avg_pool1d",

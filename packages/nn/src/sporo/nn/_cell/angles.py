@@ -12,11 +12,8 @@ import weakref
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from sporo._core.dispatch.layers import Layer
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert
-from sporo._core.tensor.dtypes import HALVES, float32
-from sporo._core.tensor.value import Value
+from sporo import float32
+from sporo._core.extension import HALVES, Convert, Layer, Primitive, Value
 
 MOST_COORDINATES = 4  # of a position, which a product with a matrix of frequencies sums over
 _MOST_STEPS = 32  # bounds the memory that notes keep alive

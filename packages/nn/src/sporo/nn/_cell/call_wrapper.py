@@ -7,10 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sporo._core.autodiff.custom import with_gradient
-from sporo._core.autodiff.recompute import recomputing
-from sporo._core.dispatch.layers import in_scope, nested_scope
-from sporo._core.dispatch.sharding import Strategy, planning_trace
+from sporo._core.extension import Strategy, in_scope, nested_scope, planning_trace, recomputing, with_gradient
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.hooks import Args, Hook, Kwargs, hooked_inputs, hooked_result, with_backward_hooks

@@ -7,19 +7,26 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sporo import ops
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Layer, active_layers, running_on, state
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert, Elementwise, cast
-from sporo._core.primitives.gather import Take
-from sporo._core.primitives.matmul import MatMul
-from sporo._core.primitives.shape import Concat
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, spec_of
-from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.value import Value
+from sporo import Type, ops
+from sporo._core.extension import (
+    Box,
+    Concat,
+    Convert,
+    Elementwise,
+    Layer,
+    MatMul,
+    Primitive,
+    Take,
+    Value,
+    active_layers,
+    cast,
+    dtypes,
+    read,
+    running_on,
+    spec_of,
+    state,
+    tree,
+)
 from sporo.nn._cell.angles import MOST_COORDINATES, Roundings
 
 if TYPE_CHECKING:

@@ -6,14 +6,18 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
-from sporo._core.autodiff.custom import HookHandle
-from sporo._core.base import check, tree
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.layers import state
-from sporo._core.dispatch.sharding import Strategy, checked_strategy
-from sporo._core.graph.jit import JitFunction
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo import Type
+from sporo._core.extension import (
+    HookHandle,
+    JitFunction,
+    Strategy,
+    check,
+    checked_strategy,
+    dtypes,
+    settings,
+    state,
+    tree,
+)
 from sporo.common import JitConfig, Parameter, Tensor
 from sporo.common.initializer import initializer
 from sporo.nn._cell.call_wrapper import CallWrapper, Sharding

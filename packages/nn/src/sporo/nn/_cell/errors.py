@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from sporo._core.base.library import is_built_in
+from sporo._core.extension import is_built_in
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell

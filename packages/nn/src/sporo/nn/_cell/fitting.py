@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sporo._core.dispatch.bind import peek
-from sporo._core.tensor.dtypes import Type, numpy_type
+from sporo import Type
+from sporo._core.extension import numpy_type, peek
 from sporo.common import Tensor
 
 _NAMES_SHOWN = 5

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sporo._core.autodiff.custom import with_gradient
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import state
+from sporo._core.extension import read, state, tree, with_gradient
 from sporo.common import Tensor
 
 if TYPE_CHECKING:

@@ -11,14 +11,7 @@ from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from sporo._core.autodiff.tape import Tape
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, state
-from sporo._core.graph.guards import fingerprint
-from sporo._core.graph.trace import trace_memo
-from sporo._core.tensor.box import Box, box
-from sporo._core.tensor.value import Value
+from sporo._core.extension import Box, Tape, Value, active_layers, box, fingerprint, read, state, trace_memo, tree
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sporo import ops
-from sporo._core.autodiff.custom import HookHandle
-from sporo._core.base import check
+from sporo._core.extension import HookHandle, check
 from sporo.common import Parameter, Tensor
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.tree import CellTree

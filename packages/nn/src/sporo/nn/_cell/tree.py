@@ -7,10 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from sporo._core.base import check
-from sporo._mindspore import missing_name
+from sporo._core.extension import UNNAMED, check, missing_name
 from sporo.common import Parameter, ParameterTuple, Tensor
-from sporo.common._tensor.parameter import UNNAMED
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell

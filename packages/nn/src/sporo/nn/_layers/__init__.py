@@ -4,7 +4,7 @@
 
 __role__ = "layers"
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.nn._layers.activations import *
 from sporo.nn._layers.attention import *
 from sporo.nn._layers.combined import *

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, Type, bool_, float32, uint8
 from sporo.nn._cell import Cell
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._networks.attention import as_scores, attention, attention_weights, self_attention
+from sporo.ops._extension import as_scores, attention, attention_weights, self_attention
 
 __all__ = ["MultiheadAttention"]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, LeakyReLU, as_activation
 from sporo.nn._layers.convolution import Conv2d
 from sporo.nn._layers.dense import Dense
 from sporo.nn._layers.normalization import BatchNorm1d, BatchNorm2d
-from sporo.ops._networks.windows import Sizes
+from sporo.ops._extension import Sizes
 
 __all__ = ["Conv2dBnAct", "DenseBnAct"]
 

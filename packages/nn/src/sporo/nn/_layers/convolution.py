@@ -6,14 +6,12 @@ import math
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_weight
-from sporo.ops._networks.convolution import convolve
-from sporo.ops._networks.transposed import convolve_transposed
-from sporo.ops._networks.windows import Sizes, both_sides, per_axis
+from sporo.ops._extension import Sizes, both_sides, convolve, convolve_transposed, per_axis
 
 __all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose", "Conv3d", "Conv3dTranspose"]
 

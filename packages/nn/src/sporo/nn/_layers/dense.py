@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, as_activation

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
-from sporo.ops._networks.dropout import drop_channels
+from sporo.ops._extension import drop_channels
 
 __all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
 

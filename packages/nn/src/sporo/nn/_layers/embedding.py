@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import CheckLabels, as_index
+from sporo._core.extension import CheckLabels, as_index, check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.normalization import clipped
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._networks.losses import check_same_shapes
+from sporo.ops._extension import check_same_shapes
 
 __all__ = ["Embedding", "EmbeddingLookup", "MultiFieldEmbeddingLookup", "OneHot"]
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
+from sporo._core.extension import check, dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 

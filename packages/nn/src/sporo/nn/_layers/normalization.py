@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._networks.normalization import standardized
+from sporo.ops._extension import standardized
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "ClipByNorm", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
@@ -20,7 +20,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _BatchNorm(Cell):
+class BatchNormBase(Cell):
     ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
@@ -74,7 +74,7 @@ def check_channels(x: Tensor, count: int) -> None:
         raise check.error(ValueError, f"the input has shape {x.shape}, but needs {count} channels on axis 1.")
 
 
-class BatchNorm1d(_BatchNorm):
+class BatchNorm1d(BatchNormBase):
     """Normalise each channel of (batch, channels) or (batch, channels, length), then apply a learned scale and shift.
 
     Training mode uses the batch's mean and variance, and eval mode their moving averages. `momentum` is the weight of
@@ -87,7 +87,7 @@ class BatchNorm1d(_BatchNorm):
     ranks = (2, 3)
 
 
-class BatchNorm2d(_BatchNorm):
+class BatchNorm2d(BatchNormBase):
     """Normalise each channel of (batch, channels, height, width), then apply a learned scale and shift.
 
     The output is gamma * (x - mean) / sqrt(variance + eps) + beta. Training mode uses the batch's mean and variance,
@@ -177,7 +177,7 @@ class _InstanceNorm(Cell):
         for moving, now in ((self.moving_mean, mean), (self.moving_variance, variance * (count / max(count - 1, 1)))):
             ops.assign(moving, ops.lerp(now.mean(0).reshape(moving.shape), moving, self.momentum).astype(moving.dtype))
 
-    extend_repr = _BatchNorm.extend_repr
+    extend_repr = BatchNormBase.extend_repr
 
 
 class InstanceNorm1d(_InstanceNorm):

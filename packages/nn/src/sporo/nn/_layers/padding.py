@@ -8,10 +8,10 @@ from typing import ClassVar
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._networks.windows import Sizes
+from sporo.ops._extension import Sizes
 
 __all__ = [
     "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Pad", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d",

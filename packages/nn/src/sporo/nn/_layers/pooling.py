@@ -5,13 +5,22 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, int64
 from sporo.nn._cell import Cell
 from sporo.nn._layers.convolution import checked_pad_mode
-from sporo.ops._networks.adaptive_pooling import Ratios, adaptive_avg_pool, fractional_max_pool
-from sporo.ops._networks.pooling import OutputSize, avg_pool, max_pool, max_unpool
-from sporo.ops._networks.windows import Sizes, per_axis, window_for
+from sporo.ops._extension import (
+    OutputSize,
+    Ratios,
+    Sizes,
+    adaptive_avg_pool,
+    avg_pool,
+    fractional_max_pool,
+    max_pool,
+    max_unpool,
+    per_axis,
+    window_for,
+)
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d",

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import as_index
-from sporo._core.primitives.host import require
+from sporo._core.extension import as_index, check, require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.weights import new_weight
-from sporo.ops._networks.recurrent import Weights, gru, gru_step, lstm, lstm_step, relu_step, rnn, tanh_step
+from sporo.ops._extension import Weights, gru, gru_step, lstm, lstm_step, relu_step, rnn, tanh_step
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._networks.windows import window_for
+from sporo.ops._extension import window_for
 
 __all__ = [
     "ChannelShuffle", "Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Tril", "Triu", "Unflatten", "Unfold",

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, Type, float32
 from sporo.common.initializer import Uniform, initializer
 from sporo.nn._cell import Cell

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, Type
 from sporo.common.initializer import Uniform, initializer
 

@@ -4,7 +4,7 @@
 
 __role__ = "layers"
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.nn._losses.base import *
 from sporo.nn._losses.classification import *
 from sporo.nn._losses.margins import *

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
+from sporo._core.extension import check, dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._math.reductions import widened
-from sporo.ops._networks.losses import reduced, weighted
+from sporo.ops._extension import reduced, weighted, widened
 
 __all__ = ["LossBase"]
 

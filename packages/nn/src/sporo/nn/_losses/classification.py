@@ -6,13 +6,10 @@ import math
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import as_index
-from sporo._core.tensor import dtypes
+from sporo._core.extension import as_index, check, dtypes
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._math.reductions import widened
-from sporo.ops._networks.losses import check_same_shapes, pair, reduced
+from sporo.ops._extension import check_same_shapes, pair, reduced, widened
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss", "KLDivLoss",

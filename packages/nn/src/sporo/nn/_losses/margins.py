@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._networks.losses import aligned
+from sporo.ops._extension import aligned
 
 __all__ = [
     "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "TripletMarginLoss",

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._math.reductions import safe_root
-from sporo.ops._networks.losses import pair, reduced
+from sporo.ops._extension import pair, reduced, safe_root
 
 __all__ = [
     "GaussianNLLLoss", "HuberLoss", "L1Loss", "MAELoss", "MSELoss", "PoissonNLLLoss", "RMSELoss", "SmoothL1Loss",

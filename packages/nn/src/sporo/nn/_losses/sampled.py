@@ -6,15 +6,10 @@ import math
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import as_index
-from sporo._core.primitives.streams import stream_for
-from sporo._core.tensor import dtypes
+from sporo._core.extension import as_index, check, dtypes, stream_for
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
-from sporo.ops._arrays.random import draw_integers
-from sporo.ops._math.reductions import widened
-from sporo.ops._networks.losses import reduced
+from sporo.ops._extension import draw_integers, reduced, widened
 
 __all__ = ["SampledSoftmaxLoss"]
 

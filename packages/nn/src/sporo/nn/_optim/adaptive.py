@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._layers.weights import is_read_whole
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.stepping import Clip, scalar_state
-from sporo.ops._updates import formulas
-from sporo.ops._updates.formulas import Results
+from sporo.ops._extension import Results, formulas
 
 __all__ = [
     "FTRL", "LAMB", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "AdamWeightDecay", "Lamb", "LazyAdam", "RMSProp",

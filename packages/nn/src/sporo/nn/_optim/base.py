@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.primitives.gather import CheckLabels, Take
+from sporo._core.extension import CheckLabels, Take, check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32, int32, int64
 from sporo.nn._cell import Cell
 from sporo.nn._containers import CellList
@@ -24,8 +23,7 @@ from sporo.nn._optim.stepping import (
     scalar_state,
     state_like,
 )
-from sporo.ops._math.reductions import widened
-from sporo.ops._updates.operators import write_results
+from sporo.ops._extension import widened, write_results
 
 __all__ = ["Optimizer", "opt_init_args_register"]
 

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Parameter, ParameterTuple, Tensor, float32
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.stepping import Clip, Gradients, Stepper, scalar_state, state_like
-from sporo.ops._math.reductions import widened
-from sporo.ops._updates import formulas
-from sporo.ops._updates.formulas import Results
+from sporo.ops._extension import Results, formulas, widened
 
 __all__ = ["ASGD", "LARS", "SGD", "Momentum"]
 

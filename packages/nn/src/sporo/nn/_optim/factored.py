@@ -6,14 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.tensor import dtypes
+from sporo._core.extension import check, dtypes
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.common.initializer import initializer
 from sporo.nn._optim.base import Decay, Optimizer, Params, Rate
 from sporo.nn._optim.stepping import Clip, scalar_state
-from sporo.ops._updates import formulas
-from sporo.ops._updates.formulas import Results
+from sporo.ops._extension import Results, formulas
 
 __all__ = ["AdaFactor"]
 

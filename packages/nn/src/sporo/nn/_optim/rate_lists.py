@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.nn._optim import curves
 
 __all__ = [

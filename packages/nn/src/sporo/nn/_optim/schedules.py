@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from sporo import ops
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.common import Tensor, float32
 from sporo.nn._cell import Cell
 from sporo.nn._optim import curves

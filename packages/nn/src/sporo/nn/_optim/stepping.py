@@ -6,22 +6,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from sporo import ops
-from sporo._context.parallel import current_job
-from sporo._core.autodiff.tape import Tape
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import Layer, running_on, state
-from sporo._core.dispatch.sharding import deferring_trace
-from sporo._core.primitives.elementwise import conform, where
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, box
-from sporo._core.tensor.value import Value
+from sporo._core.extension import (
+    Box,
+    Layer,
+    Tape,
+    Value,
+    box,
+    conform,
+    current_job,
+    deferring_trace,
+    dtypes,
+    read,
+    running_on,
+    state,
+    where,
+)
 from sporo.common import Parameter, ParameterTuple, Tensor, jit
 from sporo.common.initializer import initializer
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
 from sporo.nn._cell.cell import PRECISION_FLAGS
 from sporo.nn._cell.tree import short_name
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
 
 Clip = Callable[[Tensor], Tensor] | None
 Gradients = Sequence[Tensor]

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F403  # each topic lists its own public names
 
-from sporo._mindspore import publish as _publish
+from sporo._core.extension import publish as _publish
 from sporo.nn._training.accumulation import *
 from sporo.nn._training.loss_scaling import *
 from sporo.nn._training.steps import *

@@ -14,20 +14,26 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.autodiff.entries import Entry
-from sporo._core.autodiff.recompute import recomputing
-from sporo._core.autodiff.tape import Tape
-from sporo._core.base import check, tree
-from sporo._core.dispatch.bind import as_tensor, read
-from sporo._core.dispatch.layers import Layer, active_layers, state
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.shape import identity
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.value import Value
+from sporo._core.extension import (
+    Convert,
+    Entry,
+    Layer,
+    Primitive,
+    Tape,
+    Value,
+    active_layers,
+    as_tensor,
+    check,
+    dtypes,
+    identity,
+    read,
+    recomputing,
+    state,
+    tree,
+)
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
 
 __all__ = ["GradAccumulationCell", "MicroBatchInterleaved"]
 

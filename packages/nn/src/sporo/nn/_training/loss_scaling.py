@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._context.parallel import current_job
-from sporo._core.base import check, tree
+from sporo._core.extension import check, current_job, tree
 from sporo.common import Parameter, Tensor, float32, int32
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sporo import ops
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import state, unwatched
-from sporo._core.tensor.box import box, spec_of
-from sporo._core.tensor.value import Value
+from sporo._core.extension import Value, box, read, spec_of, state, unwatched
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from sporo import ops
-from sporo._context.parallel import current_job, get_auto_parallel_context
-from sporo._core.autodiff.pullback import Pullback, tensors_in
-from sporo._core.autodiff.tape import Tape, or_zeros
-from sporo._core.base import check
-from sporo._core.base.library import is_built_in
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers
-from sporo._core.primitives.elementwise import full_like
+from sporo import get_auto_parallel_context, ops
+from sporo._core.extension import (
+    Pullback,
+    Tape,
+    active_layers,
+    check,
+    current_job,
+    full_like,
+    is_built_in,
+    or_zeros,
+    read,
+    tensors_in,
+)
 from sporo.common import Parameter, ParameterTuple, Tensor
 from sporo.nn._cell import Cell
 from sporo.nn._cell.casting import Casting, paused
@@ -21,7 +25,7 @@ from sporo.nn._cell.shared_forward import last_forwards
 from sporo.nn._optim.base import explain_exhausted_rates
 from sporo.nn._training.statistics import Statistics
 from sporo.nn._training.wrappers import LossFunction, WithLossCell
-from sporo.ops._math.reductions import widened
+from sporo.ops._extension import widened
 
 __all__ = ["ForwardValueAndGrad", "TrainOneStepCell", "WithGradCell"]
 

@@ -7,8 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.dispatch.layers import state
+from sporo._core.extension import check, state
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._cell import Cell
 

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._context.parallel import current_job
-from sporo._core.base import check
+from sporo._core.extension import check, current_job
 from sporo._io.checkpoints import load_checkpoint, load_param_into_net, save_checkpoint
 from sporo._io.checkpoints.matching import match_keys
 from sporo._io.checkpoints.streams import restore_streams, saved_streams

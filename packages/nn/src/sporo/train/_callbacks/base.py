@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sporo._core.base import check, tree
-from sporo._core.dispatch.bind import peek
+from sporo._core.extension import check, peek, tree
 from sporo.common import Tensor
 
 OLD_NAMES = ("begin", "epoch_begin", "step_begin", "step_end", "epoch_end", "end")

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sporo._context.parallel import current_job
-from sporo._core.base import check
+from sporo._core.extension import check, current_job
 from sporo._io.checkpoints.naming import FORMATS, named_tensors, refuse_encryption
 from sporo._io.checkpoints.saving import ASYNC_MODES, background, prepared_save
 from sporo.nn import Cell

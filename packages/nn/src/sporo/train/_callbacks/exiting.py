@@ -9,9 +9,7 @@ import signal
 from pathlib import Path
 from typing import Any, Self
 
-from sporo._context.launchers import launched
-from sporo._context.parallel import current_job
-from sporo._core.base import check
+from sporo._core.extension import check, current_job, launched
 from sporo._io.checkpoints import save_checkpoint
 from sporo._io.models import export
 from sporo.train._callbacks.base import Callback, RunContext

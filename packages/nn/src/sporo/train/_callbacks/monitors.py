@@ -6,7 +6,7 @@ import math
 import time
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.nn import TrainOneStepWithLossScaleCell
 from sporo.train._callbacks.base import (
     Callback,

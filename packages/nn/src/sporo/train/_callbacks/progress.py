@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any, TextIO
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.train._callbacks.base import Callback, RunContext, loss_of
 
 _BAR_WIDTH = 20

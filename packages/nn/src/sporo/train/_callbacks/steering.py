@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import check
-from sporo._core.base.library import is_built_in
+from sporo._core.extension import check, is_built_in
 from sporo._io.checkpoints.naming import named_tensors
 from sporo.common import Parameter, Tensor
 from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sporo._core.tensor import dtypes
+from sporo._core.extension import dtypes
 from sporo.common import Tensor
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.train._metrics.base import Mean, Metric, rearrange_inputs
 
 _EVAL_TYPES = ("classification", "multilabel")

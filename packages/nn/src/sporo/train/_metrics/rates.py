@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.train._metrics.base import Metric, rearrange_inputs
 
 

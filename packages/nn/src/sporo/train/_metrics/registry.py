@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sporo._core.base import check
+from sporo._core.extension import check
 from sporo.train._metrics import classification, curves, likeness, loss, rates, regression, segmentation
 from sporo.train._metrics.base import Metric
 

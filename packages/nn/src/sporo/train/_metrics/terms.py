@@ -10,12 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sporo import ops
-from sporo._core.base import tree
-from sporo._core.dispatch.bind import operand_of, read
-from sporo._core.dispatch.layers import Layer
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import elementwise as E
-from sporo._core.tensor.value import Value
+from sporo._core.extension import Layer, Primitive, Value, operand_of, read, tree
+from sporo._core.extension import elementwise as E
 
 
 class Term(NamedTuple):

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sporo._cli.run import aliased_environment
+from sporo._core.extension import aliased_environment
 from sporo.parallel._launch import rank
 from sporo.parallel._launch.options import parse
 

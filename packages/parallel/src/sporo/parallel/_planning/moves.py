@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import math
 
-from sporo._core.dispatch.primitive import Primitive, all_but
-from sporo._core.primitives.elementwise import full_like
-from sporo._core.primitives.shape import Identity
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import Identity, Primitive, Spec, all_but, full_like
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.parallel._mesh import Mesh

@@ -6,10 +6,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from sporo._core.backend.plans import plan_for
-from sporo._core.graph.ir import Graph, Var
-from sporo._core.graph.memory import MemoryPlan
-from sporo._core.graph.passes.pipeline import optimize
+from sporo._core.extension import Graph, MemoryPlan, Var, optimize, plan_for
 from sporo.parallel._mesh import Layout, Mesh
 from sporo.parallel._planning import rewrite
 from sporo.parallel._planning.moves import WHOLE

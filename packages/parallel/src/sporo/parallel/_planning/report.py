@@ -7,19 +7,15 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
-from sporo._context.parallel import current_job
-from sporo._context.parallel import get_auto_parallel_context as option
-from sporo._core.autodiff.tape import GRADIENT
-from sporo._core.graph.ir import Node, Origin, Var
-from sporo._core.graph.signature import Arguments
-from sporo._core.primitives.elementwise import Convert
+from sporo import get_auto_parallel_context as option
+from sporo._core.extension import GRADIENT, Arguments, Convert, Node, Origin, Var, current_job
 from sporo.nn import Cell
 from sporo.parallel._mesh import Mesh, prime_factors
 from sporo.parallel._planning.moves import PARTIAL, Replace
 from sporo.parallel._planning.planner import Partition, Step, best_partition
 from sporo.parallel._planning.search import splits_batch
 from sporo.parallel._planning.tracing import memory_of_a_rank, traced_step
-from sporo.train._batches import as_tensors
+from sporo.train._extension import as_tensors
 
 _UNNAMED = "(the batch)"
 

@@ -6,18 +6,24 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from sporo._core.backend.plans import infer
-from sporo._core.dispatch.bind import operand_of, read
-from sporo._core.dispatch.layers import outside_layers
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.graph.ir import Graph, Node, Origin, Var
-from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
-from sporo._core.graph.passes.dead_code import drop_dead_code
-from sporo._core.graph.passes.identities import drop_identities
-from sporo._core.graph.recorder import Recorder
-from sporo._core.primitives.elementwise import conform
-from sporo._core.tensor.box import box
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import (
+    Graph,
+    Node,
+    Origin,
+    Primitive,
+    Recorder,
+    Spec,
+    Var,
+    box,
+    conform,
+    drop_dead_code,
+    drop_identities,
+    infer,
+    merge_common_subexpressions,
+    operand_of,
+    outside_layers,
+    read,
+)
 from sporo.communication._primitives import AllReduce, FinishSum, StartSum, specs_of
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, resized, share_sent

@@ -5,8 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Collection, Mapping
 
-from sporo._core.graph.ir import Graph, Var
-from sporo._core.primitives.shape import Concat, Slice
+from sporo._core.extension import Concat, Graph, Slice, Var
 from sporo.parallel._planning.moves import Hint
 from sporo.parallel._planning.rules import splitting_options
 

@@ -11,8 +11,7 @@ import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import Primitive, Spec
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, resized
 
 Specs = tuple[Spec, ...]

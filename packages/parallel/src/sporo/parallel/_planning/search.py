@@ -9,13 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.primitive import Primitive
-from sporo._core.graph.costs import bytes_moved, flops
-from sporo._core.graph.ir import Graph, Node, Var
-from sporo._core.primitives.elementwise import Convert, Elementwise
-from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Array
+from sporo._core.extension import (
+    Array,
+    Convert,
+    Elementwise,
+    Graph,
+    Node,
+    Primitive,
+    Spec,
+    Var,
+    bytes_moved,
+    flops,
+    settings,
+)
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, share_sent
 from sporo.parallel._planning.roles import Role
 from sporo.parallel._planning.rules import Option, divides, linear_options, splitting_options

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sporo._core.tensor.value import Array
+from sporo._core.extension import Array
 
 LARGEST_TABLE = 1 << 14
 Table = tuple[tuple[int, ...], Array]  # some variables in rising order, and a cost for each choice of their values

@@ -13,10 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from sporo._core.autodiff.tape import GRADIENT
-from sporo._core.graph.ir import Graph, Node, Origin, Var
-from sporo._core.primitives.elementwise import add
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import GRADIENT, Graph, Node, Origin, Spec, Var, add
 from sporo.communication._primitives import Collective, Exchange
 from sporo.parallel._mesh import Mesh
 

@@ -9,26 +9,35 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from sporo import get_auto_parallel_context as option
 from sporo import get_context
-from sporo._context.parallel import get_auto_parallel_context as option
-from sporo._core.base import tree
-from sporo._core.base.callsite import short_line
-from sporo._core.base.settings import settings
-from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import state
-from sporo._core.dispatch.sharding import Strategy
-from sporo._core.dispatch.views import View
-from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.floats import FloatInputs
-from sporo._core.graph.guards import Place
-from sporo._core.graph.ir import Graph, Node, Origin, Var
-from sporo._core.graph.jit import JitFunction
-from sporo._core.graph.signature import Arguments
-from sporo._core.graph.trace import Slot, Trace
-from sporo._core.graph.tracing import Outcome, Tracing
-from sporo._core.primitives.shape import identity
-from sporo._core.tensor.box import Box, box, spec_of
-from sporo._core.tensor.spec import Spec
+from sporo._core.extension import (
+    Arguments,
+    Box,
+    Compiled,
+    FloatInputs,
+    Graph,
+    JitFunction,
+    Node,
+    Origin,
+    Outcome,
+    Place,
+    Slot,
+    Spec,
+    Strategy,
+    Trace,
+    Tracing,
+    Var,
+    View,
+    box,
+    identity,
+    read,
+    settings,
+    short_line,
+    spec_of,
+    state,
+    tree,
+)
 from sporo.common import Tensor
 from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
