@@ -5,6 +5,8 @@
 // using it, so that part never leaves the cache.
 //
 // Each pass also looks for results that an outlier has swamped, and the direct method computes those again.
+#include <atomic>
+
 #include "kernels/conv/methods.h"
 #include "kernels/conv/outliers.h"
 #include "runtime/machine.h"
