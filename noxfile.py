@@ -47,6 +47,7 @@ def package(session: nox.Session, folder: str) -> None:
 def together(session: nox.Session) -> None:
     """Run the tests that cross packages."""
     install(session, list(PACKAGES))
+    session.install(*group(ROOT, "editors"))
     done = examples_of(PACKAGES.keys() - EXAMPLES_NEED_SIBLINGS)
     pytest(session, "tests", *(f"--deselect={test}" for test in done))
 
@@ -115,7 +116,8 @@ def gpu(session: nox.Session) -> None:
 @nox.session(default=False, venv_backend="venv", reuse_venv=True)
 def dev(session: nox.Session) -> None:
     """Make an editable set-up in .nox/dev, where importing sporo rebuilds the C++ files that changed."""
-    session.install(*group(ROOT, "build"), *group(ROOT, "lint"), *group(ROOT, "types"), *test_libraries(list(PACKAGES)))
+    tools = [tool for name in ("build", "lint", "types", "editors") for tool in group(ROOT, name)]
+    session.install(*tools, *test_libraries(list(PACKAGES)))
     rebuild = ["-Ceditable.rebuild=true", "-Ceditable.verbose=false", f"-Cbuild-dir={Path('build/dev').resolve()}"]
     session.install("--no-build-isolation", *rebuild, *(f"--editable=packages/{folder}" for folder in PACKAGES))
     link_typings()

@@ -310,10 +310,10 @@ class Dataset:
         No row is ever in two parts, and the parts are the same in every epoch and in every run of the script. Split
         before `batch`, or whole batches are dealt out.
 
-        >>> train, test = ds.NumpySlicesDataset(np.arange(10), ["x"]).split([0.8, 0.2])
-        >>> len(train), len(test)
+        >>> training, test = ds.NumpySlicesDataset(np.arange(10), ["x"]).split([0.8, 0.2])
+        >>> len(training), len(test)
         (8, 2)
-        >>> {x.item() for (x,) in train} & {x.item() for (x,) in test}
+        >>> {x.item() for (x,) in training} & {x.item() for (x,) in test}
         set()
         """
         node, key, total = self._node, split_key(), self.get_dataset_size()

@@ -38,24 +38,48 @@ class _Summary(ops.Primitive):
 
 
 class ScalarSummary(_Summary):
-    """Called with a name and one number, it adds a point to that curve at the next recorded step."""
+    """Called with a name and one number, it adds a point to that curve at the next recorded step.
+
+    >>> with ms.SummaryRecord("summary/operators") as record:
+    ...     ops.ScalarSummary()("gate", Tensor(0.5))  # usually inside `construct`
+    ...     record.record(step=1)
+    True
+    """
 
     _kind = "scalar"
 
 
 class HistogramSummary(_Summary):
-    """Called with a name and a tensor, it records how the values are spread."""
+    """Called with a name and a tensor, it records how the values are spread.
+
+    >>> with ms.SummaryRecord("summary/operators") as record:
+    ...     ops.HistogramSummary()("features", ops.randn(100))  # usually inside `construct`
+    ...     record.record(step=1)
+    True
+    """
 
     _kind = "histogram"
 
 
 class ImageSummary(_Summary):
-    """Called with a name and a batch of shape (N, C, H, W), it records the images as one picture."""
+    """Called with a name and a batch of shape (N, C, H, W), it records the images as one picture.
+
+    >>> with ms.SummaryRecord("summary/operators") as record:
+    ...     ops.ImageSummary()("inputs", ops.rand(4, 3, 8, 8))  # usually inside `construct`
+    ...     record.record(step=1)
+    True
+    """
 
     _kind = "image"
 
 
 class TensorSummary(_Summary):
-    """Called with a name and a tensor, it records every value."""
+    """Called with a name and a tensor, it records every value.
+
+    >>> with ms.SummaryRecord("summary/operators") as record:
+    ...     ops.TensorSummary()("weights", ops.eye(3))  # usually inside `construct`
+    ...     record.record(step=1)
+    True
+    """
 
     _kind = "tensor"

@@ -10,9 +10,17 @@ from sporo.communication import _collectives as C
 from sporo.communication._groups import WORLD, checked_position, own_group
 from sporo.ops import Primitive
 
+__all__ = ["AllGather", "AllReduce", "AlltoAll", "Barrier", "Broadcast", "Receive", "ReduceOp", "ReduceScatter", "Send"]
+
 
 class ReduceOp:
-    """The ways in which a collective can combine the ranks' tensors."""
+    """The ways in which a collective can combine the ranks' tensors: `SUM`, `MAX`, `MIN` and `PROD`.
+
+    >>> communication.init()
+    >>> ops.AllReduce(ops.ReduceOp.MAX)(Tensor([1.0, 2.0])).tolist()  # in a job of one process
+    [1.0, 2.0]
+    >>> communication.release()
+    """
 
     SUM, MAX, MIN, PROD = C.OPERATIONS
 
@@ -34,7 +42,15 @@ class AllReduce(Primitive):
 
 
 class AllGather(Primitive):
-    """Gives every rank the ranks' tensors, joined along the first axis."""
+    """Gives every rank the ranks' tensors, joined along the first axis.
+
+    With n ranks, a shape (rows, ...) becomes (n * rows, ...), in the order of the ranks.
+
+    >>> communication.init()
+    >>> ops.AllGather()(ops.ones((2, 3))).shape  # in a job of one process
+    (2, 3)
+    >>> communication.release()
+    """
 
     def __init__(self, group: str = WORLD) -> None:
         self.group = group
@@ -44,7 +60,15 @@ class AllGather(Primitive):
 
 
 class ReduceScatter(Primitive):
-    """Reduces the ranks' tensors, and gives rank i part i of the first axis."""
+    """Reduces the ranks' tensors, and gives rank i part i of the first axis.
+
+    `op` is a `ReduceOp`. With n ranks, a shape (n * rows, ...) becomes (rows, ...).
+
+    >>> communication.init()
+    >>> ops.ReduceScatter()(ops.ones((2, 3))).shape  # in a job of one process
+    (2, 3)
+    >>> communication.release()
+    """
 
     def __init__(self, op: str = ReduceOp.SUM, group: str = WORLD) -> None:
         self.op, self.group = check.choice("op", op, C.OPERATIONS), group
@@ -54,7 +78,13 @@ class ReduceScatter(Primitive):
 
 
 class Broadcast(Primitive):
-    """Takes a tuple of tensors, and gives every rank those of `root_rank`, which counts in the group."""
+    """Takes a tuple of tensors, and gives every rank those of `root_rank`, which counts in the group.
+
+    >>> communication.init()
+    >>> ops.Broadcast(root_rank=0)((Tensor([1.0, 2.0]),))[0].tolist()  # in a job of one process
+    [1.0, 2.0]
+    >>> communication.release()
+    """
 
     def __init__(self, root_rank: int, group: str = WORLD) -> None:
         self.root_rank, self.group = check.integer("root_rank", root_rank, minimum=0), group
@@ -68,7 +98,15 @@ class Broadcast(Primitive):
 
 
 class AlltoAll(Primitive):
-    """Cuts `split_dim` into one part for each rank, sends part i to rank i, and joins what arrives in `concat_dim`."""
+    """Cuts `split_dim` into one part for each rank, sends part i to rank i, and joins what arrives in `concat_dim`.
+
+    `split_count` must be the number of ranks.
+
+    >>> communication.init()
+    >>> ops.AlltoAll(split_count=1, split_dim=0, concat_dim=1)(ops.ones((2, 3))).shape  # in a job of one process
+    (2, 3)
+    >>> communication.release()
+    """
 
     def __init__(self, split_count: int, split_dim: int, concat_dim: int, group: str = WORLD) -> None:
         self.split_count = check.integer("split_count", split_count, minimum=1)

@@ -27,7 +27,12 @@ from sporo.train._extension import BatchNormBase, WideSums, check_channels
 class SyncBatchNorm(BatchNormBase):
     """Batch normalization by the statistics of all ranks' batches together, which may differ in size.
 
-    `process_groups` divides the ranks into lists that each share their own. See `BatchNorm2d` for the rest.
+    `process_groups` divides the ranks into lists, and the ranks of each list then share their statistics. The input is
+    (batch, channels, ...), and the other arguments are those of `BatchNorm2d`. In one process it is plain batch norm.
+
+    >>> norm = nn.SyncBatchNorm(1, eps=0.0).set_train()
+    >>> norm(Tensor([[1.0], [3.0]])).tolist()
+    [[-1.0], [1.0]]
     """
 
     ranks = (2, 3, 4, 5)
@@ -99,6 +104,10 @@ class PipelineCell(nn.GradAccumulationCell):
 
     Give each part of the network its `pipeline_stage`, or map their paths to stages in `stage_config`. A stage then
     alternates one forward and one backward pass. Without stages, this is a `GradAccumulationCell`.
+
+    >>> net = nn.WithLossCell(nn.Dense(1, 1, weight_init="ones", has_bias=False), nn.MSELoss("sum"))
+    >>> nn.PipelineCell(net, micro_size=2)(Tensor([[1.0], [2.0]]), Tensor([[0.0], [0.0]])).item()  # 1 + 4
+    5.0
     """
 
     def __init__(
