@@ -13,6 +13,7 @@ from cuda_rig import on_cpu, on_gpu
 import sporo as ms
 from sporo import Tensor, ops
 from sporo._core.autodiff import entries, tape
+from sporo._core.dispatch import fusing
 
 
 def normal(*shape, seed=0):
@@ -162,6 +163,25 @@ def replay_matches_pynative(case):
         assert_close(compiled(function, *case.tensors()), function(*case.tensors()), 1e-6)
 
 
+def fusing_changes_no_bit(case):
+    """A composed op is compiled once it has been called often, which here is once."""
+
+    def everything():
+        results = case.results(*case.tensors())
+        if not (case.has_gradient and case.is_smooth):
+            return results, []
+        penalty = ms.grad(lambda *xs: sum(slope.square().sum() for slope in case.gradients(*xs)), case.floating[0])
+        return [*results, *case.gradients(*case.tensors())], [penalty(*case.tensors())]
+
+    with mock.patch.object(fusing, "_signature", return_value=None):
+        want, want_second = everything()
+    with mock.patch.object(fusing, "WARM_UP", 0):
+        got, got_second = everything()
+    assert [y.dtype for y in got] == [y.dtype for y in want]
+    assert_close(got, want, 0)
+    assert_close(got_second, want_second, 10 * case.tolerance)
+
+
 def any_layout_gives_the_same(case):
     backwards = [x.T.contiguous().T for x in case.tensors()]
     assert_close(case.results(*backwards), case.results(*case.tensors()), case.tolerance)
@@ -200,6 +220,7 @@ CHECKS = [
     matches_finite_differences,
     rules_read_only_what_they_declare,
     replay_matches_pynative,
+    fusing_changes_no_bit,
     any_layout_gives_the_same,
     halves_round_a_float32_result,
     vmap_matches_a_loop,

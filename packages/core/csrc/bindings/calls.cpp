@@ -168,6 +168,30 @@ PyObject* run_program(PyObject* self, PyObject* list) {
   Py_RETURN_NONE;
 }
 
+PyObject* program_as_kernel(PyObject* self, PyObject* arguments) try {
+  const Program& program = *reinterpret_cast<ProgramObject*>(self)->program;
+  Py_ssize_t input_count;
+  PyObject *constants, *sizes;
+  if (!PyArg_ParseTuple(arguments, "nO!O!", &input_count, &PyList_Type, &constants, &PyList_Type, &sizes))
+    return nullptr;
+  require(input_count >= 0 && input_count <= 1 << 24, "Program: the count of inputs is negative or huge");
+  const size_t count = PyList_GET_SIZE(constants);
+  Operands operands(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Slot slot = input_count + i < program.needs().size() ? program.needs()[input_count + i].slot : Slot{};
+    if (!operands.set(i, PyList_GET_ITEM(constants, i), slot, false)) return nullptr;
+  }
+  Ints output_sizes;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(sizes); ++i) {
+    output_sizes.push_back(PyLong_AsSsize_t(PyList_GET_ITEM(sizes, i)));
+    if (PyErr_Occurred()) return nullptr;
+  }
+  const std::vector<const void*> addresses(operands.addresses(), operands.addresses() + count);
+  return new_kernel(std::make_shared<const Kernel>(program.as_kernel(input_count, addresses, output_sizes)));
+} catch (const std::exception&) {
+  return raise_current_exception();
+}
+
 void destroy_program(PyObject* self) {
   delete reinterpret_cast<ProgramObject*>(self)->program;
   free_object(self);
@@ -234,7 +258,8 @@ PyTypeObject* make_kernel_type() {
 }
 
 PyTypeObject* make_program_type(newfunc constructor) {
-  static PyMethodDef methods[] = {{"run", run_program, METH_O, nullptr}, {}};
+  static PyMethodDef methods[] = {
+      {"run", run_program, METH_O, nullptr}, {"as_kernel", program_as_kernel, METH_VARARGS, nullptr}, {}};
   PyType_Slot slots[] = {
       {Py_tp_new, as_slot(constructor)}, {Py_tp_dealloc, as_slot(destroy_program)}, {Py_tp_methods, methods}, {}};
   PyType_Spec spec{"sporo._native.Program", sizeof(ProgramObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,

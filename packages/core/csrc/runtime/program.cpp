@@ -1,5 +1,7 @@
 #include "runtime/program.h"
 
+#include <cstring>
+
 namespace sporo {
 
 void Program::append(std::shared_ptr<const Kernel> kernel, std::vector<Place> places) {
@@ -32,12 +34,64 @@ void Program::run(void* const* buffers, int64_t& step) const {
   const Scratch scratch(scratch_bytes), table(most_buffers_ * sizeof(void*));
   void** pointers = reinterpret_cast<void**>(table.data());
   for (step = 0; step < static_cast<int64_t>(steps_.size()); ++step) {
-    const auto& [kernel, places] = steps_[step];
-    for (size_t i = 0; i < places.size(); ++i) {
-      pointers[i] = static_cast<char*>(buffers[places[i].position]) + places[i].offset;
-    }
-    kernel->run(pointers, scratch.data(), threads);
+    run_step(steps_[step], buffers, pointers, scratch.data(), threads);
   }
+}
+
+void Program::run_step(const Step& step, void* const* buffers, void** pointers, char* scratch, int threads) const {
+  for (size_t i = 0; i < step.places.size(); ++i) {
+    pointers[i] = static_cast<char*>(buffers[step.places[i].position]) + step.places[i].offset;
+  }
+  step.kernel->run(pointers, scratch, threads);
+}
+
+Kernel Program::as_kernel(size_t input_count, const std::vector<const void*>& constants,
+                          const Ints& output_sizes) const {
+  constexpr int64_t kSmallArena = 32 << 10;
+  const size_t first_output = input_count + constants.size(), arena_position = first_output + output_sizes.size();
+  require(needs_.size() <= arena_position + 1, "Program: a step uses a buffer beyond the arena");
+  std::vector<Need> needs = needs_;
+  needs.resize(arena_position + 1);
+
+  Kernel kernel({}, {});
+  std::vector<std::vector<int64_t>> copies;  // in words, which are as aligned as any slot asks
+  for (size_t i = 0; i < arena_position; ++i) {
+    Slot slot = needs[i].slot;
+    require(i >= first_output || !needs[i].written, "Program: a kernel cannot write to its inputs");
+    if (i < input_count) {
+      kernel.add_input(slot);
+    } else if (i < first_output) {
+      copies.emplace_back(slot.bytes / sizeof(int64_t) + 1);
+      if (slot.bytes) std::memcpy(copies.back().data(), constants[i - input_count], slot.bytes);
+    } else {
+      slot.include(slot_of(1, {output_sizes[i - first_output]}));
+      kernel.slots.push_back(slot);
+    }
+  }
+
+  const Part<char> arena(kernel.shared_scratch, {needs.back().slot.bytes});
+  const Part<void*> list(kernel.shared_scratch, {static_cast<int64_t>(needs.size() + most_buffers_)});
+  int64_t most_shared = 0;
+  kernel.is_unbounded = needs.back().slot.bytes > kSmallArena;
+  for (const Step& step : steps_) {
+    most_shared = std::max(most_shared, step.kernel->shared_scratch);
+    kernel.thread_scratch = std::max(kernel.thread_scratch, step.kernel->thread_scratch);
+    kernel.can_fail |= step.kernel->can_fail;
+    kernel.is_unbounded |= step.kernel->is_unbounded;
+  }
+  const Part<char> rest(kernel.shared_scratch, {most_shared});  // last, so that the threads' scratch follows it
+
+  kernel.body = [=, program = *this, copies = std::move(copies)](const Call& call) {
+    void** const buffers = list.in(call.shared_scratch);
+    void** next = std::copy_n(call.buffers, input_count, buffers);
+    for (const std::vector<int64_t>& copy : copies) *next++ = const_cast<int64_t*>(copy.data());
+    next = std::copy_n(call.buffers + input_count, arena_position - first_output, next);
+    *next++ = arena.in(call.shared_scratch);
+    for (const Step& step : program.steps_) {
+      program.run_step(step, buffers, next, rest.in(call.shared_scratch), call.threads);
+    }
+  };
+  return kernel;
 }
 
 }  // namespace sporo

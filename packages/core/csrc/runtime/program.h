@@ -25,11 +25,16 @@ class Program {
   // `step` follows the run, so after an exception it names the kernel that threw.
   void run(void* const* buffers, int64_t& step) const;
 
+  // One kernel that runs all the steps, where the list is the inputs, the constants, the outputs and an arena.
+  Kernel as_kernel(size_t input_count, const std::vector<const void*>& constants, const Ints& output_sizes) const;
+
  private:
   struct Step {
     std::shared_ptr<const Kernel> kernel;
     std::vector<Place> places;
   };
+
+  void run_step(const Step& step, void* const* buffers, void** pointers, char* scratch, int threads) const;
 
   std::vector<Step> steps_;
   std::vector<Need> needs_;

@@ -58,6 +58,9 @@ class Program:
     def run(self, buffers: list[Operand], /) -> None:
         """Stop at the first kernel that fails. The exception's `step` attribute is that step's position."""
 
+    def as_kernel(self, input_count: int, constants: list[Any], output_sizes: list[int], /) -> Kernel:
+        """For a list of inputs, constants, outputs and one arena. It copies the constants, and owns the arena."""
+
 def instruction_sets() -> list[str]:
     """Those that this machine can run, best first, out of "avx512", "avx2", "neon" and "baseline"."""
 

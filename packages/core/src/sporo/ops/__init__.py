@@ -7,6 +7,7 @@ __role__ = "functions"
 import typing as _typing
 
 from sporo._core import backend as _backend  # noqa: F401  # installs the layer that computes
+from sporo._core.graph import formulas as _formulas  # noqa: F401  # installs the compiler of fused ops
 from sporo._mindspore import publish as _publish
 from sporo.ops._arrays.creation import *
 from sporo.ops._arrays.diagonals import *

@@ -50,6 +50,8 @@ def _without_data(value: Value) -> Value:
 class Remembering(Eager):
     """Replaces the bottom layer only while such a tensor lives, so that nothing else pays for it."""
 
+    has_tape = True
+
     def __init__(self) -> None:
         self.numbers = itertools.count()
         self.leaves: dict[int, weakref.finalize[Any, Any]] = {}

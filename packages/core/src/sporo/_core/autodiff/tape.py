@@ -40,7 +40,7 @@ def may_overwrite(tensor: Box, primitive: Primitive, others: Sequence[Value]) ->
 
 
 class Tape(Layer):
-    is_tape = True
+    is_tape = has_tape = True
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []

@@ -23,6 +23,7 @@ class Layer:
     below: Layer
     is_bottom = False
     is_tape = False
+    has_tape = False  # whether this layer or one below it follows gradients
     reader: Layer | None = None  # the trace at or below this layer, which has its own idea of what boxes hold
     defers_data = False  # of a trace: it takes tensors that have no data yet as they are
     narrows = False  # whether it may round operands to half precision
@@ -85,6 +86,7 @@ class Layer:
     def __enter__(self) -> Self:
         self.below = below = state.layer
         self.reader, self.can_compile = self.reader or below.reader, self.can_compile and below.can_compile
+        self.has_tape = self.has_tape or below.has_tape
         state.layer = self
         return self
 

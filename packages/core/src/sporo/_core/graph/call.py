@@ -1,10 +1,12 @@
-"""A compiled function under a tape: one entry, whose forward and backward passes are both Programs."""
+"""A graph as a primitive. Under a tape it is one entry, whose forward and backward passes are both Programs."""
 
 from __future__ import annotations
 
 import functools
+import string
 import threading
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sporo._core.autodiff.tape import GRADIENT, Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
@@ -15,83 +17,129 @@ from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
-from sporo._core.primitives.elementwise import conform
 from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value
+from sporo._native import Kernel
 
 
-class Call(Primitive):
-    """A graph's results, and after them whatever else its backward pass reads. `wanted` marks the tracked inputs."""
+class Subgraph(Primitive):
+    """A graph as one primitive. With a `label` it is a composed op, which runs as one kernel of that name."""
 
     graph: Graph
-    wanted: tuple[bool, ...]
+    label: str
 
     is_shared = False
+
+    @property
+    def name(self) -> str:
+        return self.label or type(self).__name__
+
+    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+        return tuple([var.spec for var in self.graph.outputs])
+
+    def decompose(self, *inputs: Any) -> tuple[Tensor, ...]:
+        return tuple(map(box, evaluate(self.graph, [read(each) for each in inputs])))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.graph)
+
+
+class Backward(NamedTuple):
+    run: Subgraph
+    operands: list[int]  # their positions among the inputs, the outputs and the gradients of the forward pass
+    targets: list[int]  # the inputs that its results belong to
+
+
+class Call(Subgraph):
+    """A graph's results, and after them whatever else its backward pass reads. `wanted` marks the tracked inputs."""
+
+    wanted: tuple[bool, ...]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._lock = threading.Lock()
-        self._backward_programs: dict[tuple[bool, ...], tuple[Program, list[Spec | None]]] = {}
+        self._backwards: dict[tuple[Spec | None, ...], Backward] = {}  # by the Specs of the results' gradients
         with outside_layers(), in_scope(""), Recorder() as self._recorder, Tape() as self._tape:
             self._inputs = [box(self._recorder.new_input(var.spec)) for var in self.graph.inputs]
             for tensor, is_wanted in zip(self._inputs, self.wanted, strict=True):
                 if is_wanted:
                     self._tape.watch(tensor)
             self._results = evaluate(self.graph, [tensor._value for tensor in self._inputs])
-        self.forward = self._recorder.graph(self._results)
+        self.graph = forward = self._recorder.graph(self._results)
         self._recorder.inputs, self._recorder.nodes = [], []
-        self.flows = tuple([self._tape.key(result) in self._tape.tracked for result in self._results])
-        backward = self._backward_graph(self.flows)[0]
-        known = {*self.forward.inputs, *self.forward.constants, *self.forward.outputs, *backward.inputs}
+        self._flows = [self._tape.key(result) in self._tape.tracked for result in self._results]
+        backward = self._backward_graph([result.spec for result in self._results])[0]
+        known = {*forward.inputs, *forward.constants, *forward.outputs, *backward.inputs}
         known.update(var for node in backward.nodes for var in node.outputs)
-        self.forward.outputs += [var for var in backward.users() if var not in known]
+        users = backward.users()
+        saved = [var for var in users if var not in known]
+        forward.outputs += saved
+        # Saved values have no gradients of their own, so a second derivative then starts again from all the inputs.
+        self._saves = bool(saved)
+        if not saved and len(forward.inputs) <= len(string.digits):
+            marks = [*zip(string.digits, forward.inputs, strict=False), *[("o", var) for var in forward.outputs]]
+            self.reads = "".join([mark for mark, var in marks if var in users])  # type: ignore[misc]
 
-    def _backward_graph(self, used: tuple[bool, ...]) -> tuple[Graph, list[Spec | None]]:
-        """From the gradients of the used results to those of the inputs that have one, and the Specs of those."""
+    def _backward_graph(self, specs: Sequence[Spec | None]) -> tuple[Graph, list[int]]:
+        """From the gradients of the results to those of the inputs that have one, and the positions of those."""
         with outside_layers(), self._recorder as recorder:
-            pairs = zip(self._results, used, strict=True)
-            seeds = [(result, box(recorder.new_input(result.spec))) for result, is_used in pairs if is_used]
-            grads = self._tape.gradients(seeds, self._inputs, keep=True)
+            rows = zip(self._results, specs, self._flows, strict=True)
+            given = [(result, box(recorder.new_input(spec)), flows) for result, spec, flows in rows if spec]
+            grads = self._tape.gradients([(value, seed) for value, seed, flows in given if flows], self._inputs, True)
             graph = recorder.graph([read(grad) for grad in grads if grad is not None])
         recorder.inputs, recorder.nodes = [], []
-        # An alias costs nothing to make again, whereas saving it would copy it.
-        results = set(self.forward.outputs)
-        aliases = [node for node in self.forward.nodes if node.primitive.is_alias and results.isdisjoint(node.outputs)]
-        graph.nodes = nodes_for(aliases + graph.nodes, graph.outputs)
-        return graph, [None if grad is None else grad._value.spec for grad in grads]
+        results = set(self.graph.outputs[: len(self._results)])
+        remade = [
+            node for node in self.graph.nodes if self._remakes(node.primitive) and results.isdisjoint(node.outputs)
+        ]
+        graph.nodes = nodes_for(remade + graph.nodes, graph.outputs)
+        return graph, [at for at, grad in enumerate(grads) if grad is not None]
 
-    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
-        return tuple([var.spec for var in self.forward.outputs])
+    def _remakes(self, primitive: Primitive) -> bool:
+        """To save an alias would copy it. A composed op also makes cheap values again, inside its backward loops."""
+        return primitive.is_alias or (primitive.is_cheap and bool(self.label))
 
-    def decompose(self, *inputs: Any) -> tuple[Tensor, ...]:
-        return tuple(map(box, evaluate(self.forward, [read(each) for each in inputs])))
+    def _backward(self, specs: tuple[Spec | None, ...]) -> Backward:
+        with self._lock:
+            graph, targets = self._backward_graph(specs)
+        offered, users = [*self.graph.inputs, *self.graph.outputs, *graph.inputs], graph.users()
+        operands = sorted({var: at for at, var in enumerate(offered) if var in users}.values())
+        graph.inputs = [offered[at] for at in operands]
+        return Backward(Subgraph(graph, self.label and f"{self.label}_grad"), operands, targets)
 
     def vjp(self, grads: tuple[Tensor | None, ...], outs: tuple[Tensor, ...], *inputs: Any) -> Gradients:
-        if state.layer.tracks(outs[0]._value) or any(not is_paused(layer) for layer in active_layers()):
-            return vjp_of(self.decompose, grads, inputs, self.wanted)  # something records this pass, step by step
-        used = tuple([grad is not None and flows for grad, flows in zip(grads, self.flows, strict=False)])
-        with self._lock:
-            if used not in self._backward_programs:
-                graph, specs = self._backward_graph(used)
-                graph.inputs = [*self.forward.inputs, *self.forward.outputs, *graph.inputs]
-                self._backward_programs[used] = Program(graph), specs
-        program, specs = self._backward_programs[used]
-        seeds = [conform(g, out._value.spec) for g, out, use in zip(grads, outs, used, strict=False) if use]  # type: ignore[arg-type]
-        with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
-            buffers = iter(program.run([read(each).buffer for each in (*inputs, *outs, *seeds)]))
-        return tuple([None if spec is None else box(Value(spec, next(buffers))) for spec in specs])
-
-    @functools.cached_property
-    def program(self) -> Program:
-        return Program(self.forward)
+        grads, layer = grads[: len(self._results)], state.layer
+        is_seen = (layer.has_tape or not layer.is_bottom) and (
+            layer.tracks(outs[0]._value) or not all(map(is_paused, active_layers()))
+        )  # something records this pass, step by step
+        if is_seen and self._saves:
+            return vjp_of(self.decompose, grads, inputs, self.wanted)
+        specs = tuple([None if grad is None else grad._value.spec for grad in grads])
+        run, operands, targets = self._backwards.get(specs) or self._backwards.setdefault(specs, self._backward(specs))
+        offered = *inputs, *outs, *[grad for grad in grads if grad is not None]
+        found: list[Any] = [None] * len(inputs)
+        scope, state.scope = state.scope, state.scope.removesuffix("" if self.label else GRADIENT)  # its nodes say so
+        try:
+            results = (run.decompose if is_seen else run)(*[offered[at] for at in operands])
+        finally:
+            state.scope = scope
+        for at, result in zip(targets, results, strict=True):
+            found[at] = result
+        return tuple(found)
 
 
 def is_paused(layer: Any) -> bool:
     return isinstance(layer, Tape) and layer.is_paused
 
 
+@plans(Subgraph, unchanged)
+@plans(Subgraph, unchanged, "GPU")
 @plans(Call, unchanged)
 @plans(Call, unchanged, "GPU")
-def plan_call(call: Call, *specs: Spec) -> Plan:
-    return Plan(call.infer(), lambda *buffers: tuple(call.program.run(list(buffers))), expansion=call.decompose)
+def plan_subgraph(subgraph: Subgraph, *specs: Spec) -> Kernel | Plan:
+    def run(*buffers: Any) -> tuple[Any, ...]:
+        return tuple(subgraph.program.run(list(buffers)))
+
+    kernel = Program(subgraph.graph).as_kernel() if subgraph.label else None
+    return kernel or Plan(subgraph.infer(), run, expansion=subgraph.decompose)

@@ -136,7 +136,7 @@ class Compiled:
             return self._run(tensors, numbers)
         if sum(not is_paused(each) for each in active_layers()) == 1 and not self._has_custom_gradients:
             if wanted not in self._calls:
-                self._calls[wanted] = Call(self.graph, wanted)
+                self._calls[wanted] = Call(self.graph, "", wanted)
             results = layer.apply(self._calls[wanted], values)
         else:  # higher derivatives, and gradients that run Python, follow the graph one primitive at a time
             results = evaluate(self.graph, values)

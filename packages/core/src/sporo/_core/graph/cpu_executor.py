@@ -32,6 +32,9 @@ class CpuExecutor:
                 step.timed(segment, buffers)
         return outputs
 
+    def as_kernel(self, input_count: int) -> _native.Kernel:
+        return _native_program(self._steps).as_kernel(input_count, self._constants, self._output_sizes)
+
     @functools.cached_property
     def _single_steps(self) -> list[Segment]:
         return [_segments([step])[0] for step in self._steps]
@@ -44,8 +47,12 @@ def _segments(steps: Sequence[Step]) -> list[Segment]:
     return segments
 
 
+def _native_program(steps: Sequence[Step]) -> _native.Program:
+    return _native.Program([(step.plan.kernel, step.addresses) for step in steps])
+
+
 def _native_segment(steps: Sequence[Step]) -> Segment:
-    program = _native.Program([(step.plan.kernel, step.addresses) for step in steps])
+    program = _native_program(steps)
 
     def run(buffers: list[Any]) -> None:
         try:

@@ -15,6 +15,7 @@ from sporo._core.graph.memory import MemoryPlan
 from sporo._core.graph.passes.pipeline import optimize
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.tensor.device_buffer import resident
+from sporo._native import Kernel
 
 
 class Program:
@@ -49,6 +50,13 @@ class Program:
             inputs = [resident(buffer, self._gpu) for buffer in inputs]
         outputs: list[Any] = self._executor.run(inputs)
         return outputs
+
+    def as_kernel(self) -> Kernel | None:
+        """The same as one kernel, which is quicker to call. None unless every step is a kernel of the CPU."""
+        if self._gpu is not None or self.host_step_count or self.graph.writes:
+            return None
+        kernel: Kernel = self._executor.as_kernel(len(self.graph.inputs))
+        return kernel
 
     @property
     def host_step_count(self) -> int:

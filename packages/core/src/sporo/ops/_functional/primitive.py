@@ -66,7 +66,7 @@ def _as_operator(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _arguments(method: Any) -> str:
-    code = method.__code__  # inspect.signature, for hundreds of classes, would slow down the import
+    code = inspect.unwrap(method).__code__  # inspect.signature, for hundreds of classes, would slow down the import
     names = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
     return ", ".join(names + ["..."] * bool(code.co_flags & inspect.CO_VARARGS))
 

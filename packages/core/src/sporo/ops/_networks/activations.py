@@ -7,6 +7,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gated
 from sporo._core.primitives import softmax as softmax_primitives
@@ -78,6 +79,7 @@ def leaky_relu(input: Tensor, alpha: float = 0.2) -> Tensor:
     return bind(E.leak, input, input, alpha)
 
 
+@fused
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Keep each positive element, and multiply the others by a slope from the tensor `weight`, which can be learned.
 
@@ -101,6 +103,7 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
     return E.where(x > 0, x, alpha * E.expm1(clamp(x, max=0)))
 
 
+@fused
 def elu(input_x: Tensor, alpha: float = 1.0) -> Tensor:
     """The exponential linear unit: `x` above zero, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -118,6 +121,7 @@ class Elu(Primitive, calls=elu):
         return elu(input_x, self.alpha)
 
 
+@fused
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` above zero, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if not alpha:
@@ -130,6 +134,7 @@ class CeLU(Elu, calls=celu):
         return celu(input_x, self.alpha)
 
 
+@fused
 def selu(input_x: Tensor) -> Tensor:
     """The scaled exponential linear unit: about `1.0507 * elu(x, alpha=1.6733)`.
 
@@ -196,6 +201,7 @@ def silu(input: Tensor) -> Tensor:
     return bind(gated.silu, as_tensor(input))
 
 
+@fused
 def softplus(input: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     """A smooth ReLU: `log(1 + exp(beta * x)) / beta`.
 
@@ -211,6 +217,7 @@ class Softplus(Primitive):
     __call__ = staticmethod(softplus)
 
 
+@fused
 def logsigmoid(x: Tensor) -> Tensor:
     """`log(sigmoid(x))`, computed so that a very negative `x` does not give minus infinity.
 
@@ -220,6 +227,7 @@ def logsigmoid(x: Tensor) -> Tensor:
     return in_full_precision(x, lambda x: -log_one_plus_exp(-x))
 
 
+@fused
 def mish(x: Tensor) -> Tensor:
     """The Mish activation of each element: `x * tanh(softplus(x))`.
 
@@ -233,6 +241,7 @@ class Mish(Primitive):
     __call__ = staticmethod(mish)
 
 
+@fused
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """Limit each element to the range from `min_val` to `max_val`. The gradient is 0 on both limits.
 
@@ -245,6 +254,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tens
     return E.cast(E.where(x <= min_val, min_val, E.where(x >= max_val, max_val, x)), x.dtype)
 
 
+@fused
 def hardsigmoid(input: Tensor) -> Tensor:
     """A sigmoid of straight lines, which rises from 0 at -3 to 1 at 3: `relu6(x + 3) / 6`.
 
@@ -271,6 +281,7 @@ class HSwish(Primitive):
     __call__ = staticmethod(hardswish)
 
 
+@fused
 def glu(x: Tensor, axis: int = -1) -> Tensor:
     """Split `x` in two along `axis`, and gate the first half by the sigmoid of the second.
 
@@ -338,6 +349,7 @@ class LogSoftmax(Primitive, calls=log_softmax):
         return log_softmax(logits, self.axis)
 
 
+@fused
 def fast_gelu(x: Tensor) -> Tensor:
     """x * sigmoid(1.702 * x)."""
     return in_full_precision(x, lambda x: x * E.sigmoid(1.702 * x))
@@ -351,6 +363,7 @@ class FastGelu(Primitive):
     __call__ = staticmethod(fast_gelu)
 
 
+@fused
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero the values within `lambd` of zero."""
     x = as_tensor(input)
@@ -365,6 +378,7 @@ class HShrink(Primitive, calls=hardshrink):
         return hardshrink(input, self.lambd)
 
 
+@fused
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Move each value towards zero by `lambd`, but not past it."""
     if lambd < 0:
@@ -377,11 +391,13 @@ class SoftShrink(HShrink, calls=softshrink):
         return softshrink(input, self.lambd)
 
 
+@fused
 def tanhshrink(input: Tensor) -> Tensor:
     """x - tanh(x)."""
     return in_full_precision(input, lambda x: x - E.tanh(x))
 
 
+@fused
 def softsign(x: Tensor) -> Tensor:
     """x / (1 + |x|)."""
     return in_full_precision(x, lambda x: x / (1 + E.absolute(x)))
@@ -391,11 +407,13 @@ class Softsign(Primitive):
     __call__ = staticmethod(softsign)
 
 
+@fused
 def softmin(x: Tensor, axis: int = -1, *, dtype: Type | None = None) -> Tensor:
     """The softmax of -x."""
     return softmax(-as_tensor(x), axis, dtype=dtype)
 
 
+@fused
 def threshold(input: Tensor, thr: float, value: float) -> Tensor:
     """Replace what is not above `thr` by `value`."""
     x = as_tensor(input)

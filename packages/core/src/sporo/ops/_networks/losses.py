@@ -8,6 +8,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, as_index, take_along
 from sporo._core.primitives.host import require
@@ -73,6 +74,7 @@ def pair(input: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Type]:
     return widened(x), widened(aligned(y, x)), dtypes.floating(dtypes.promote(x.dtype, y.dtype))
 
 
+@fused
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """The squared error, `(input - target) ** 2`. `reduction` takes its "mean" or its "sum", or with "none" leaves it.
 
@@ -85,6 +87,7 @@ def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return reduced((x - y) ** 2, reduction, dtype)
 
 
+@fused
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """The absolute error, `|input - target|`. `reduction` takes its "mean" or its "sum", or with "none" leaves it.
 
@@ -97,6 +100,7 @@ def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     return reduced(E.absolute(x - y), reduction, dtype)
 
 
+@fused
 def smooth_l1_loss(input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "none") -> Tensor:
     """A loss that is quadratic for small errors and linear for large ones, so that outliers weigh less.
 
@@ -132,6 +136,7 @@ def _log_of_chance(x: Tensor) -> Tensor:
     return E.log(E.where(E.eq(x, 0), 0, x) + 1e-12)
 
 
+@fused
 def binary_cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -158,6 +163,7 @@ class BinaryCrossEntropy(Primitive, calls=binary_cross_entropy):
         return binary_cross_entropy(input, target, weight, self.reduction)
 
 
+@fused
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -198,6 +204,7 @@ class BCEWithLogitsLoss(BinaryCrossEntropy, calls=binary_cross_entropy_with_logi
         return binary_cross_entropy_with_logits(input, target, weight, posWeight, self.reduction)
 
 
+@fused
 def kl_div(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
     """The Kullback-Leibler divergence: `labels * (log(labels) - logits)`, for two tensors of one shape.
 
@@ -271,6 +278,7 @@ def _checked_smoothing(label_smoothing: float) -> float:
     return label_smoothing
 
 
+@fused
 def nll_loss(
     inputs: Tensor,
     target: Tensor,
@@ -305,6 +313,7 @@ class NLLLoss(Primitive):
         return loss, reductions.sum(E.where(counts, gather(weight, E.where(counts, labels, 0), 0), 0))
 
 
+@fused
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -371,6 +380,7 @@ def check_same_shapes(**tensors: Tensor) -> None:
         raise check.error(ValueError, f"the shapes must be equal, but {listed}.")
 
 
+@fused
 def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared difference up to `delta`, and linear with slope `delta` above."""
     if delta <= 0:
@@ -381,6 +391,7 @@ def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: fl
     return reduced(near * (gap - 0.5 * near), reduction, dtype)
 
 
+@fused
 def gaussian_nll_loss(
     x: Tensor, target: Tensor, var: Tensor, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
@@ -27,6 +28,7 @@ def _is_positive(target: Tensor) -> Tensor:
     return target > 0
 
 
+@fused
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
@@ -41,6 +43,7 @@ def cosine_embedding_loss(
     return reduced(E.where(_is_positive(target), 1 - cosine, E.relu(cosine - margin)), reduction, dtype)
 
 
+@fused
 def hinge_embedding_loss(inputs: Tensor, targets: Tensor, margin: float = 1.0, reduction: str = "mean") -> Tensor:
     """The input where the target is 1, and max(margin - input, 0) where it is -1."""
     check_same_shapes(inputs=inputs, targets=targets)
@@ -49,6 +52,7 @@ def hinge_embedding_loss(inputs: Tensor, targets: Tensor, margin: float = 1.0, r
     return reduced(losses, reduction, dtypes.floating(x.dtype))
 
 
+@fused
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
@@ -58,6 +62,7 @@ def margin_ranking_loss(
     return reduced(E.relu(margin - (a - b) * target), reduction, dtype)
 
 
+@fused
 def multi_margin_loss(
     input: Tensor, target: Tensor, p: int = 1, margin: float = 1, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -81,6 +86,7 @@ class MultiMarginLoss(Primitive, calls=multi_margin_loss):
         return multi_margin_loss(x, target, self.p, self.margin, weight, self.reduction)
 
 
+@fused
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
@@ -89,6 +95,7 @@ def multilabel_soft_margin_loss(
     return reduced(mean(binary_cross_entropy_with_logits(x, y, weight, None, "none"), -1), reduction, dtype)
 
 
+@fused
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

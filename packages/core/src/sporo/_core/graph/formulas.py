@@ -1,0 +1,58 @@
+"""Compiling the functions that are marked as `fused`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sporo._core.autodiff.tape import Tape
+from sporo._core.base import tree
+from sporo._core.dispatch.bind import bind, read
+from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
+from sporo._core.dispatch.layers import in_scope, outside_layers
+from sporo._core.dispatch.views import root_of
+from sporo._core.graph.call import Call
+from sporo._core.graph.ir import Graph
+from sporo._core.graph.passes.dead_code import drop_dead_code
+from sporo._core.graph.trace import Abandoned, Trace
+from sporo._core.primitives.shape import identity
+from sporo._core.tensor.box import Box
+
+MAX_NODES, MAX_CONSTANT_BYTES = 512, 2**18  # a larger graph would take long to compile, or much memory to keep
+
+
+def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box]) -> Compiled | None:
+    wanted = list(map(is_tracked, tensors))
+    try:
+        graph, structure = _traced(function, arguments, wanted)
+    except Abandoned:
+        return None
+    if len(graph.nodes) > MAX_NODES or sum(var.spec.nbytes for var in graph.constants) > MAX_CONSTANT_BYTES:
+        return None
+    users = graph.users()
+    used = [at for at, var in enumerate(graph.inputs) if var in users]  # a gradient rule's others may have no data
+    graph.inputs = [graph.inputs[at] for at in used]
+    formula = Call(graph, function.__name__.strip("_<>"), tuple([wanted[at] for at in used]))
+    if structure is None and len(used) == len(tensors):
+        return lambda tensors: bind(formula, *tensors)[0]
+    return lambda tensors: tree.unflatten(structure, iter(bind(formula, *[tensors[at] for at in used])))
+
+
+def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]) -> tuple[Graph, tree.Structure]:
+    with outside_layers(), in_scope(""), Trace(may_run=False) as trace, Tape() as tape:
+        args, kwargs = tree.map_leaves(lambda leaf: trace.argument(leaf) if isinstance(leaf, Box) else leaf, arguments)
+        stand_ins = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Box)]
+        for tensor, is_wanted in zip(stand_ins, wanted, strict=True):
+            if is_wanted:
+                tape.watch(tensor)
+        results, structure = tree.flatten(function(*args, **kwargs))
+        if not all(isinstance(each, Box) and id(root_of(each)) not in trace.slots for each in results):
+            raise Abandoned
+        outputs = list(map(read, results))
+        graph = trace.finished([*outputs, *trace.unused_checks(outputs)])
+    if graph.writes or trace.effect or len(graph.inputs) > len(stand_ins):
+        raise Abandoned
+    return drop_dead_code(graph), structure
+
+
+Fusing.compile, Fusing.identity = compiled, identity
