@@ -1,4 +1,4 @@
-"""Time sporo beside PyTorch, JAX and MindSpore. Exits with 1 if a run of sporo fails or its losses disagree."""
+"""Time sporo beside PyTorch, JAX and MindSpore. Exits with 1 if a run of sporo fails or its results disagree."""
 
 import argparse
 import os
@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pipelines
 import report
+from every_op import table as every_op
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
 from workloads import GPU_WORKLOADS, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
-TABLES = [*WORKLOADS, "ops", "data", "model", "startup"]
+TABLES = [*WORKLOADS, "ops", "every-op", "data", "model", "startup"]
+BESIDE_TORCH = ["ops", "every-op"]
 
 
 class Bench:
@@ -28,7 +30,8 @@ class Bench:
         for name in self.names:
             print(f"Preparing {name}", file=sys.stderr)
             try:
-                self.pythons[name] = interpreter(name, None if options.no_install else options.envs.absolute())
+                environments = None if options.no_install else options.envs.absolute()
+                self.pythons[name] = dict(options.python).get(name) or interpreter(name, environments)
             except Unavailable as error:
                 self.install_errors[name] = f"could not be installed: {error}"
 
@@ -74,6 +77,22 @@ class Bench:
         race(entries, self.options.rounds, self.options.seconds / 5)
         show("One op on a tiny tensor, without and with gradients", report.overhead(pairs), report.failures(entries))
         return entries
+
+    def every_op(self) -> list[Entry]:
+        outcome = self.entry("sporo", "sporo", "every op")
+        try:
+            if "torch" in self.install_errors:
+                raise Unavailable(f"PyTorch {self.install_errors['torch']}")
+            results, facts = every_op.measure(self.options, self.pythons["torch"])
+        except Unavailable as error:
+            show("Every op", f"Not timed: {error}")
+            return []
+        if self.options.csv:
+            every_op.write_csv(results, self.options.csv)
+        show("Every op", *every_op.paragraphs(results, facts, self.options))
+        if "error" in facts or any(result["status"] in ("disagrees", "fails") for result in results):
+            outcome.error = "an op fails or disagrees"
+        return [outcome]
 
     def data(self) -> list[Entry]:
         names, everyone = [name for name in self.names if name != "jax"], []
@@ -122,13 +141,21 @@ def show(title: str, *paragraphs: str) -> None:
     print(f"\n## {title}", *filter(None, paragraphs), sep="\n\n", flush=True)
 
 
-def limit_threads(count: int) -> None:
+def limit_threads(count: int, pins: bool) -> None:
     """Give every process that starts from here on the same cores, and the same settings."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    if pins:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
     os.environ.update(OMP_NUM_THREADS=str(count), MKL_NUM_THREADS=str(count), OPENBLAS_NUM_THREADS=str(count))
     # Without these, glibc hands large blocks back after each step, and frameworks that use malloc pay in page faults.
     os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**32))
     os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def peer_python(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if name not in PEERS or not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} must be one of {', '.join(PEERS)}, then = and the path of a Python")
+    return name, str(Path(path).absolute())
 
 
 def parse_options() -> argparse.Namespace:
@@ -143,9 +170,20 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--no-install", action="store_true", help="use the peers that this Python has; needs no network"
     )
+    parser.add_argument(
+        "--python",
+        type=peer_python,
+        action="append",
+        default=[],
+        metavar="PEER=PATH",
+        help="a Python that has the peer",
+    )
+    every_op.add_options(parser)
     options = parser.parse_args()
     tables, peers = (list(GPU_WORKLOADS), ["torch"]) if options.device == "gpu" else (TABLES, PEERS)
-    options.tables, options.peers = options.tables or tables, peers if options.peers is None else options.peers
+    options.tables = options.tables or tables
+    if options.peers is None:
+        options.peers = ["torch"] if set(options.tables) <= set(BESIDE_TORCH) else peers
     if others := [name for name in (*options.tables, *options.peers) if name not in (*tables, *peers)]:
         parser.error(f"{others[0]} is not timed with --device {options.device}")
     if sys.platform != "linux":
@@ -154,17 +192,20 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--threads must be between 1 and {len(os.sched_getaffinity(0))}, the cores available")
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
-    if "ops" in options.tables and "torch" not in options.peers:
-        parser.error("the ops table compares with PyTorch: add torch to --peers, or choose --tables")
+    if set(options.tables) & set(BESIDE_TORCH) and "torch" not in options.peers:
+        parser.error("the tables of ops compare with PyTorch: add torch to --peers, or choose --tables")
+    if options.clock == "cpu" and (options.threads, options.tables) != (1, ["every-op"]):
+        parser.error("--clock cpu is the time of one thread: it needs --tables every-op --threads 1")
     return options
 
 
 def main() -> int:
     options = parse_options()
     bench = Bench(options)
-    limit_threads(options.threads)
+    limit_threads(options.threads, pins=options.clock == "wall")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{model[1] if model else platform.machine()}, {options.threads} threads, medians of {options.rounds} rounds")
+    rounds = f", medians of {options.rounds} rounds" * (options.tables != ["every-op"])
+    print(f"{model[1] if model else platform.machine()}, {options.threads} threads{rounds}")
     if options.device == "gpu":
         subprocess.run([sys.executable, "-m", "sporo", "info"], check=False)  # it names the card
     entries = []
@@ -172,7 +213,7 @@ def main() -> int:
         if table in GPU_WORKLOADS:
             entries += bench.on_gpu(table)
         else:
-            entries += bench.training(table) if table in WORKLOADS else getattr(bench, table)()
+            entries += bench.training(table) if table in WORKLOADS else getattr(bench, table.replace("-", "_"))()
     return int(any(entry.error for entry in entries if entry.framework == "sporo"))
 
 
