@@ -1,6 +1,6 @@
 // Element-wise operations that round once or not at all. This file is compiled without contraction, so a fused pair
 // gives the same bits as its two operations.
-#include "simd/vector.h"
+#include "simd/elementary.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -34,18 +34,35 @@ SPORO_INLINE V truth(Mask mask) {
   return mask ? V{} + 1 : V{};
 }
 
-SPORO_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
-SPORO_INLINE double square_root(double x) { return __builtin_sqrt(x); }
-
 template <class V>
-SPORO_INLINE V square_roots(V x) {
-  for (unsigned i = 0; i < sizeof x / sizeof x[0]; ++i) x[i] = square_root(x[i]);  // compiles to one instruction
-  return x;
+SPORO_INLINE V signs(V x) {
+  return x > 0 ? V{} + 1 : x < 0 ? -(V{} + 1) : x == 0 ? V{} : x;
 }
 
 template <class V>
-SPORO_INLINE V signs(V x) {
-  return x > 0 ? V{} + 1 : x < 0 ? V{} - 1 : x == 0 ? V{} : x;
+constexpr int kItemBits = 8 * sizeof(V{}[0]);
+
+// Of unsigned vectors. A negative count shifts everything out, like one that is too large.
+template <class V>
+SPORO_INLINE V shifted_left(V x, V by) {
+  return by < kItemBits<V> ? x << (by & (kItemBits<V> - 1)) : V{};
+}
+template <class V>
+SPORO_INLINE V shifted_right(V x, V by) {
+  using Signed = IntegersOf<V>;
+  return bit_cast<V>(bit_cast<Signed>(x) >> bit_cast<Signed>(by < kItemBits<V> ? by : V{} + (kItemBits<V> - 1)));
+}
+
+// Repeats one item, up to the end of a block.
+template <class T>
+bool fill(const Step& step, void* const* values, int64_t count) {
+  const Vector<T> copies = splat(*static_cast<const T*>(values[step.arguments[0]]));
+  T* out = static_cast<T*>(values[step.result]);
+  for (int64_t i = 0; i < count; i += kBlockBytes / sizeof(T)) {
+    SPORO_UNROLL
+    for (int j = 0; j < kBlockBytes; j += SPORO_VECTOR_BYTES) store(out + i + j / sizeof(T), copies);
+  }
+  return true;
 }
 
 // Zero in place of a subnormal number, which has no bit of the exponent set.
@@ -64,12 +81,16 @@ SPORO_INLINE Vector<double> flushed(Vector<double> x) {
 
 SPORO_OP(AsBool, truth<V>(x[0] != 0));
 SPORO_OP(Neg, -x[0]);
-SPORO_OP(ClearSign, x[0] << 1 >> 1);
-SPORO_OP(IntegerAbs, x[0] >> 63 != 0 ? -x[0] : x[0]);
+SPORO_OP(Copy, x[0]);
+SPORO_OP(ClearSign, x[0] & (~V{} >> 1));
+SPORO_OP(FlipSign, x[0] ^ ~(~V{} >> 1));
+SPORO_OP(IntegerAbs, bit_cast<IntegersOf<V>>(x[0]) < 0 ? -x[0] : x[0]);
+SPORO_OP(ShiftLeft, shifted_left(x[0], x[1]));
+SPORO_OP(ShiftRight, shifted_right(x[0], x[1]));
 SPORO_OP(Sign, signs(x[0]));
 SPORO_OP(Relu, relu(x[0]));
 SPORO_OP(Relu6, at_most_six(relu(x[0])));
-SPORO_OP(Sqrt, square_roots(x[0]));
+SPORO_OP(Sqrt, sqrt(x[0]));
 SPORO_OP(Flush, flushed(x[0]));
 SPORO_OP(Add, x[0] + x[1]);
 SPORO_OP(Sub, x[0] - x[1]);
@@ -90,49 +111,73 @@ SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);
 SPORO_OP(BitXor, x[0] ^ x[1]);
 
-#define SPORO_FUSED(name, arity, expression)                                    \
-  {name, DType::float32, arity, [] {                                            \
-     struct Op {                                                                \
-       static SPORO_INLINE Floats apply(const Floats* x) { return expression; } \
-     };                                                                         \
-     return map<float, arity, Op>;                                              \
+#define SPORO_FUSED_FOR(T, type, name, arity, expression)                             \
+  {name, DType::type, arity, [] {                                                     \
+     struct Op {                                                                      \
+       static SPORO_INLINE Vector<T> apply(const Vector<T>* x) { return expression; } \
+     };                                                                               \
+     return map<T, arity, Op>;                                                        \
    }()}
+#define SPORO_FUSED(...) SPORO_FUSED_FOR(float, float32, __VA_ARGS__)
+#define SPORO_FUSED_FLOATS(...) SPORO_FUSED(__VA_ARGS__), SPORO_FUSED_FOR(double, float64, __VA_ARGS__)
 
-#define SPORO_FLOATS(name, arity, Op) \
-  {name, DType::float32, arity, map<float, arity, Op>}, { name, DType::float64, arity, map<double, arity, Op> }
-#define SPORO_INTEGERS(name, arity, Op, T) {name, DType::int64, arity, map<T, arity, Op>}
-#define SPORO_ANY(name, arity, Op, T) SPORO_FLOATS(name, arity, Op), SPORO_INTEGERS(name, arity, Op, T)
+#define SPORO_FOR(type, T, name, arity, Op) {name, DType::type, arity, map<T, arity, Op>}
+#define SPORO_FLOATS(...) SPORO_FOR(float32, float, __VA_ARGS__), SPORO_FOR(float64, double, __VA_ARGS__)
+// Integers whose order matters.
+#define SPORO_ORDERED(...)                                                            \
+  SPORO_FOR(uint8, uint8_t, __VA_ARGS__), SPORO_FOR(int8, int8_t, __VA_ARGS__),       \
+      SPORO_FOR(int16, int16_t, __VA_ARGS__), SPORO_FOR(int32, int32_t, __VA_ARGS__), \
+      SPORO_FOR(int64, int64_t, __VA_ARGS__)
+// Others are computed as unsigned, where wrapping is defined.
+#define SPORO_WIDE(...) SPORO_FOR(int32, uint32_t, __VA_ARGS__), SPORO_FOR(int64, uint64_t, __VA_ARGS__)
+#define SPORO_SIGNED(...) \
+  SPORO_FOR(int8, uint8_t, __VA_ARGS__), SPORO_FOR(int16, uint16_t, __VA_ARGS__), SPORO_WIDE(__VA_ARGS__)
+#define SPORO_WRAPPING(...) SPORO_FOR(uint8, uint8_t, __VA_ARGS__), SPORO_SIGNED(__VA_ARGS__)
+#define SPORO_HALVES(...) SPORO_FOR(float16, uint16_t, __VA_ARGS__), SPORO_FOR(bfloat16, uint16_t, __VA_ARGS__)
+#define SPORO_ANY(INTEGERS, ...) SPORO_FLOATS(__VA_ARGS__), SPORO_##INTEGERS(__VA_ARGS__)
 
-// Integers that can overflow are computed as unsigned, where wrapping is defined.
 constexpr NamedOperation kOperations[] = {
-    SPORO_ANY("as_bool", 1, AsBool, int64_t),
-    SPORO_ANY("neg", 1, Neg, uint64_t),
-    SPORO_ANY("sign", 1, Sign, int64_t),
-    SPORO_ANY("relu", 1, Relu, int64_t),
-    SPORO_ANY("relu6", 1, Relu6, int64_t),
-    SPORO_ANY("add", 2, Add, uint64_t),
-    SPORO_ANY("sub", 2, Sub, uint64_t),
-    SPORO_ANY("mul", 2, Mul, uint64_t),
-    SPORO_ANY("maximum", 2, Maximum, int64_t),
-    SPORO_ANY("minimum", 2, Minimum, int64_t),
-    SPORO_ANY("eq", 2, Eq, int64_t),
-    SPORO_ANY("ne", 2, Ne, int64_t),
-    SPORO_ANY("lt", 2, Lt, int64_t),
-    SPORO_ANY("le", 2, Le, int64_t),
-    SPORO_ANY("relu_grad", 2, ReluGrad, int64_t),
-    SPORO_ANY("relu6_grad", 2, Relu6Grad, int64_t),
-    SPORO_ANY("where", 3, Where, int64_t),
+    SPORO_ANY(WRAPPING, "as_bool", 1, AsBool),
+    SPORO_ANY(WRAPPING, "neg", 1, Neg),
+    SPORO_ANY(ORDERED, "sign", 1, Sign),
+    SPORO_ANY(ORDERED, "relu", 1, Relu),
+    SPORO_ANY(ORDERED, "relu6", 1, Relu6),
+    SPORO_ANY(WRAPPING, "add", 2, Add),
+    SPORO_ANY(WRAPPING, "sub", 2, Sub),
+    SPORO_ANY(WRAPPING, "mul", 2, Mul),
+    SPORO_ANY(ORDERED, "maximum", 2, Maximum),
+    SPORO_ANY(ORDERED, "minimum", 2, Minimum),
+    SPORO_ANY(WRAPPING, "eq", 2, Eq),
+    SPORO_ANY(WRAPPING, "ne", 2, Ne),
+    SPORO_ANY(ORDERED, "lt", 2, Lt),
+    SPORO_ANY(ORDERED, "le", 2, Le),
+    SPORO_ANY(WRAPPING, "where", 3, Where),
+    SPORO_FLOATS("relu_grad", 2, ReluGrad),
+    SPORO_FLOATS("relu6_grad", 2, Relu6Grad),
+    SPORO_FOR(int64, int64_t, "relu_grad", 2, ReluGrad),
+    SPORO_FOR(int64, int64_t, "relu6_grad", 2, Relu6Grad),
     SPORO_FLOATS("leak", 3, Leak),
     SPORO_FLOATS("masked_mul", 3, MaskedMul),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),
     SPORO_FLOATS("flush", 1, Flush),
-    {"abs", DType::float32, 1, map<uint32_t, 1, ClearSign>},
-    {"abs", DType::float64, 1, map<uint64_t, 1, ClearSign>},
-    SPORO_INTEGERS("abs", 1, IntegerAbs, uint64_t),
-    SPORO_INTEGERS("bit_and", 2, BitAnd, uint64_t),
-    SPORO_INTEGERS("bit_or", 2, BitOr, uint64_t),
-    SPORO_INTEGERS("bit_xor", 2, BitXor, uint64_t),
+    SPORO_HALVES("neg", 1, FlipSign),
+    SPORO_HALVES("abs", 1, ClearSign),
+    SPORO_FOR(float32, uint32_t, "abs", 1, ClearSign),
+    SPORO_FOR(float64, uint64_t, "abs", 1, ClearSign),
+    SPORO_FOR(uint8, uint8_t, "abs", 1, Copy),
+    SPORO_SIGNED("abs", 1, IntegerAbs),
+    SPORO_WRAPPING("bit_and", 2, BitAnd),
+    SPORO_WRAPPING("bit_or", 2, BitOr),
+    SPORO_WRAPPING("bit_xor", 2, BitXor),
+    SPORO_WIDE("shift_left", 2, ShiftLeft),
+    SPORO_WIDE("shift_right", 2, ShiftRight),
+    // These two move any items of their type's size.
+    SPORO_SIGNED("copy", 1, Copy),
+    {"fill", DType::int8, 1, fill<uint8_t>},
+    {"fill", DType::int16, 1, fill<uint16_t>},
+    {"fill", DType::int32, 1, fill<uint32_t>},
+    {"fill", DType::int64, 1, fill<uint64_t>},
     {},
 };
 
@@ -141,30 +186,35 @@ constexpr NamedOperation kAverage = SPORO_FUSED("flush(add(mul(_,_),mul(_,_)))",
 constexpr NamedOperation kAverageSquare =
     SPORO_FUSED("flush(add(mul(mul(_,_),_),mul(_,_)))", 5, flushed(x[0] * x[1] * x[2] + x[3] * x[4]));
 constexpr NamedOperation kAdaptiveDescend =
-    SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (square_roots(x[3]) + x[4]));
+    SPORO_FUSED("sub(_,div(mul(_,_),add(sqrt(_),_)))", 5, x[0] - x[1] * x[2] / (sqrt(x[3]) + x[4]));
 
-// The steps of optimizers, of normalisation and of residual sums. The divider works while the other units do.
+// The steps of optimizers, normalisation, residual sums, polynomials and choices. The divider works while the other
+// units do.
 constexpr NamedOperation kFused[] = {
     kAdaptiveDescend,
-    SPORO_FUSED("sub(_,mul(div(_,add(sqrt(_),_)),_))", 5, x[0] - x[1] / (square_roots(x[2]) + x[3]) * x[4]),
+    SPORO_FUSED("sub(_,mul(div(_,add(sqrt(_),_)),_))", 5, x[0] - x[1] / (sqrt(x[2]) + x[3]) * x[4]),
     kAverageSquare,
     kAverage,
     SPORO_FUSED("flush(add(mul(_,_),_))", 3, flushed(x[0] * x[1] + x[2])),
     SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
-    SPORO_FUSED("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
+    SPORO_FUSED_FLOATS("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
+    SPORO_FUSED_FLOATS("add(mul(add(mul(_,_),_),_),_)", 5, (x[0] * x[1] + x[2]) * x[3] + x[4]),
     SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
     SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
-    SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (square_roots(x[1]) + x[2])),
-    SPORO_FUSED("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
-    SPORO_FUSED("sub(mul(_,_),_)", 3, x[0] * x[1] - x[2]),
+    SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (sqrt(x[1]) + x[2])),
+    SPORO_FUSED_FLOATS("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
+    SPORO_FUSED_FLOATS("sub(mul(_,_),_)", 3, x[0] * x[1] - x[2]),
     kDescend,
     SPORO_FUSED("sub(_,div(_,_))", 3, x[0] - x[1] / x[2]),
-    SPORO_FUSED("mul(mul(_,_),_)", 3, x[0] * x[1] * x[2]),
-    SPORO_FUSED("mul(add(_,_),_)", 3, (x[0] + x[1]) * x[2]),
-    SPORO_FUSED("mul(sub(_,_),_)", 3, (x[0] - x[1]) * x[2]),
+    SPORO_FUSED_FLOATS("mul(mul(_,_),_)", 3, x[0] * x[1] * x[2]),
+    SPORO_FUSED_FLOATS("mul(add(_,_),_)", 3, (x[0] + x[1]) * x[2]),
+    SPORO_FUSED_FLOATS("mul(sub(_,_),_)", 3, (x[0] - x[1]) * x[2]),
     SPORO_FUSED("mul(div(_,_),_)", 3, x[0] / x[1] * x[2]),
     SPORO_FUSED("div(mul(_,_),_)", 3, x[0] * x[1] / x[2]),
     SPORO_FUSED("div(sub(_,_),_)", 3, (x[0] - x[1]) / x[2]),
+    SPORO_FUSED_FLOATS("where(lt(_,_),_,_)", 4, x[0] < x[1] ? x[2] : x[3]),
+    SPORO_FUSED_FLOATS("where(le(_,_),_,_)", 4, x[0] <= x[1] ? x[2] : x[3]),
+    SPORO_FUSED_FLOATS("where(eq(_,_),_,_)", 4, x[0] == x[1] ? x[2] : x[3]),
     SPORO_FUSED("relu(add(_,_))", 2, relu(x[0] + x[1])),
     {},
 };
@@ -187,7 +237,7 @@ bool adam(const Step& first, void* const* values, int64_t count) {
     Floats weight = load(weights + i);
     store(new_means + i, m), store(new_squares + i, v);
     if (kDecays) store(decayed + i, weight = weight - shrink * weight);
-    store(updated + i, weight - rate * m / (square_roots(v) + epsilon));
+    store(updated + i, weight - rate * m / (sqrt(v) + epsilon));
   }
   return true;
 }

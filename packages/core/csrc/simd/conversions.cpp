@@ -1,5 +1,5 @@
 // Conversions between the types of memory and those of registers. They touch exactly `count` items.
-#include "simd/vector.h"
+#include "simd/math.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -41,7 +41,8 @@ SPORO_INLINE float from_float16(uint16_t half) {
   const int32_t magnitude = half & 0x7fff;
   const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 2 * kExponentGap : kExponentGap);
   const uint32_t subnormal = bit_cast<uint32_t>(magnitude * 0x1p-24f);
-  return bit_cast<float>((magnitude < 0x400 ? subnormal : normal) | uint32_t{half} >> 15 << 31);
+  const uint32_t quiet = magnitude > 0x7c00 ? 0x400000 : 0;
+  return bit_cast<float>((magnitude < 0x400 ? subnormal : normal | quiet) | uint32_t{half} >> 15 << 31);
 }
 
 SPORO_INLINE uint16_t to_float16(float x) {
@@ -50,57 +51,133 @@ SPORO_INLINE uint16_t to_float16(float x) {
   const uint32_t normal = (bits - kExponentGap + 0xfff + (bits >> 13 & 1)) >> 13;
   const uint32_t subnormal = bit_cast<uint32_t>(size + 0.5f) & 0x7ff;  // floats near 0.5 are 2^-24 apart
   const uint32_t finite = size < 0x1p-14f ? subnormal : min(normal, 0x7c00u);
-  return (x != x ? 0x7e00 : finite) | bit_cast<uint32_t>(x) >> 31 << 15;
+  return (x != x ? 0x7e00 | (bits >> 13 & 0x3ff) : finite) | bit_cast<uint32_t>(x) >> 31 << 15;
+}
+
+#ifdef SPORO_X86_VECTORS
+// Every processor that has AVX2 converts whole vectors to and from float16.
+using Float16s = Vector<uint16_t, kLanes>;
+
+bool widen_float16(const Step& step, void* const* values, int64_t count) {
+  const auto* in = static_cast<const uint16_t*>(values[step.arguments[0]]);
+  float* out = static_cast<float*>(values[step.result]);
+  int64_t i = 0;
+  for (Floats wide; i + kLanes <= count; i += kLanes) {
+    Float16s halves;
+    __builtin_memcpy(&halves, in + i, sizeof halves);
+    asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(halves));
+    store(out + i, wide);
+  }
+  for (; i < count; ++i) out[i] = from_float16(in[i]);
+  return true;
+}
+
+bool round_to_float16(const Step& step, void* const* values, int64_t count) {
+  const float* in = static_cast<const float*>(values[step.arguments[0]]);
+  auto* out = static_cast<uint16_t*>(values[step.result]);
+  int64_t i = 0;
+  for (Float16s halves; i + kLanes <= count; i += kLanes) {
+    asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(load(in + i)));
+    store(out + i, halves);
+  }
+  for (; i < count; ++i) out[i] = to_float16(in[i]);
+  return true;
+}
+#else
+constexpr Operation widen_float16 = map<uint16_t, float, from_float16>;
+constexpr Operation round_to_float16 = map<float, uint16_t, to_float16>;
+#endif
+
+template <class From, class To>
+SPORO_INLINE To through_int32(From x) {
+  return static_cast<To>(static_cast<int32_t>(x));
 }
 
 template <class From, class To>
-constexpr Operation kCast = map<From, To, cast<From, To>>;
+SPORO_INLINE To through_int64(From x) {
+  return static_cast<To>(saturate(x));
+}
+
+// Saturates to int64 and then wraps, which takes a single instruction where all the numbers are within int32.
 template <class From, class To>
-constexpr Operation kTruth = map<From, To, is_nonzero<From, To>>;
+bool truncate(const Step& step, void* const* values, int64_t count) {
+  using Word = typename Format<From>::Word;
+  const Word* in = static_cast<const Word*>(values[step.arguments[0]]);
+  constexpr Word kSign = ~(~Word{0} >> 1), kGap = kSign - __builtin_bit_cast(Word, From{0x1p31});
+  Word carries = 0;
+  for (int64_t i = 0; i < count; ++i) carries |= (in[i] & ~kSign) + kGap;
+  const bool are_small = !(carries & kSign);
+  return (are_small ? map<From, To, through_int32<From, To>> : map<From, To, through_int64<From, To>>)(step, values,
+                                                                                                       count);
+}
 
-struct Conversion {
-  DType from, to;
-  Operation operation;
-};
-
-constexpr Conversion kConversions[] = {
-    {DType::float32, DType::float64, kCast<float, double>},
-    {DType::float32, DType::int64, map<float, int64_t, saturate<float>>},
-    {DType::float32, DType::float16, map<float, uint16_t, to_float16>},
-    {DType::float32, DType::bfloat16, map<float, uint16_t, to_bfloat16>},
-    {DType::float32, DType::boolean, kTruth<float, uint8_t>},
-    {DType::float64, DType::float32, kCast<double, float>},
-    {DType::float64, DType::int64, map<double, int64_t, saturate<double>>},
-    {DType::float64, DType::boolean, kTruth<double, uint8_t>},
-    {DType::int64, DType::float32, kCast<int64_t, float>},
-    {DType::int64, DType::float64, kCast<int64_t, double>},
-    {DType::int64, DType::boolean, kTruth<int64_t, uint8_t>},
-    {DType::int64, DType::int8, kCast<int64_t, uint8_t>},
-    {DType::int64, DType::uint8, kCast<int64_t, uint8_t>},
-    {DType::int64, DType::int16, kCast<int64_t, uint16_t>},
-    {DType::int64, DType::uint16, kCast<int64_t, uint16_t>},
-    {DType::int64, DType::int32, kCast<int64_t, uint32_t>},
-    {DType::int64, DType::uint32, kCast<int64_t, uint32_t>},
-    {DType::float16, DType::float32, map<uint16_t, float, from_float16>},
-    {DType::bfloat16, DType::float32, map<uint16_t, float, from_bfloat16>},
-    {DType::boolean, DType::int64, kTruth<uint8_t, int64_t>},
-    {DType::int8, DType::int64, kCast<int8_t, int64_t>},
-    {DType::uint8, DType::int64, kCast<uint8_t, int64_t>},
-    {DType::int16, DType::int64, kCast<int16_t, int64_t>},
-    {DType::uint16, DType::int64, kCast<uint16_t, int64_t>},
-    {DType::int32, DType::int64, kCast<int32_t, int64_t>},
-    {DType::uint32, DType::int64, kCast<uint32_t, int64_t>},
-    // Masks, pixels and labels skip the way through int64.
-    {DType::boolean, DType::float32, kTruth<uint8_t, float>},
-    {DType::uint8, DType::float32, kCast<uint8_t, float>},
-    {DType::int32, DType::float32, kCast<int32_t, float>},
-};
-
-Operation conversion(DType from, DType to) {
-  for (const Conversion& each : kConversions) {
-    if (each.from == from && each.to == to) return each.operation;
+template <class From, class To, bool kIsBool>
+constexpr Operation between() {
+  constexpr bool kFromFloat = From(0.5) != 0, kToFloat = To(0.5) != 0;
+  if constexpr (kIsBool) {
+    return map<From, To, is_nonzero<From, To>>;
+  } else if constexpr (kFromFloat && !kToFloat) {
+    return truncate<From, To>;
+  } else {
+    return map<From, To, cast<From, To>>;
   }
-  return nullptr;
+}
+
+// Integers wrap, so those of one size are written alike.
+template <class From, bool kIsBool = false>
+Operation conversion_to(DType to) {
+  switch (to) {
+    case DType::boolean:
+      return between<From, uint8_t, true>();
+    case DType::int8:
+    case DType::uint8:
+      return between<From, uint8_t, kIsBool>();
+    case DType::int16:
+    case DType::uint16:
+      return between<From, uint16_t, kIsBool>();
+    case DType::int32:
+    case DType::uint32:
+      return between<From, uint32_t, kIsBool>();
+    case DType::int64:
+      return between<From, int64_t, kIsBool>();
+    case DType::float32:
+      return between<From, float, kIsBool>();
+    case DType::float64:
+      return between<From, double, kIsBool>();
+    default:
+      return nullptr;
+  }
+}
+
+// Halves convert only to and from float32.
+Operation conversion(DType from, DType to) {
+  switch (from) {
+    case DType::boolean:
+      return conversion_to<uint8_t, true>(to);
+    case DType::int8:
+      return conversion_to<int8_t>(to);
+    case DType::int16:
+      return conversion_to<int16_t>(to);
+    case DType::int32:
+      return conversion_to<int32_t>(to);
+    case DType::int64:
+      return conversion_to<int64_t>(to);
+    case DType::uint8:
+      return conversion_to<uint8_t>(to);
+    case DType::uint16:
+      return conversion_to<uint16_t>(to);
+    case DType::uint32:
+      return conversion_to<uint32_t>(to);
+    case DType::float16:
+      return to == DType::float32 ? widen_float16 : nullptr;
+    case DType::bfloat16:
+      return to == DType::float32 ? map<uint16_t, float, from_bfloat16> : nullptr;
+    case DType::float64:
+      return conversion_to<double>(to);
+    default:
+      if (to == DType::bfloat16) return map<float, uint16_t, to_bfloat16>;
+      return to == DType::float16 ? round_to_float16 : conversion_to<float>(to);
+  }
 }
 
 }  // namespace

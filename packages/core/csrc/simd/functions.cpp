@@ -1,40 +1,200 @@
-// Loops over the functions of math.h.
-#include "simd/math.h"
+// Loops over the functions of math.h and elementary.h.
+#include "simd/elementary.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
-template <Floats (*function)(Floats)>
-bool map(const Step& step, void* const* values, int64_t count) {
-  const float* in = static_cast<const float*>(values[step.arguments[0]]);
-  float* out = static_cast<float*>(values[step.result]);
-  for (int64_t i = 0; i < count; i += kLanes) store(out + i, function(load(in + i)));
+template <class V, V (*function)(V)>
+__attribute__((flatten)) bool unary(const Step& step, void* const* values, int64_t count) {
+  const auto* in = static_cast<const ItemOf<V>*>(values[step.arguments[0]]);
+  auto* out = static_cast<ItemOf<V>*>(values[step.result]);
+  for (int64_t i = 0; i < count; i += sizeof(V) / sizeof *in) store(out + i, function(load(in + i)));
   return true;
 }
 
-template <bool kCosine>
-SPORO_INLINE Floats any_sine(Floats x) {
-  Floats result = sine(x, kCosine);
-  const Int32s large = magnitude(x) > kLargestReducedAngle;
-  if (sum_lanes(large ? splat(1.f) : Floats{}) == 0) return result;
-  for (int i = 0; i < kLanes; ++i) {
-    if (large[i]) result[i] = kCosine ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]);
+template <class V, V (*function)(V, V)>
+__attribute__((flatten)) bool binary(const Step& step, void* const* values, int64_t count) {
+  const auto* a = static_cast<const ItemOf<V>*>(values[step.arguments[0]]);
+  const auto* b = static_cast<const ItemOf<V>*>(values[step.arguments[1]]);
+  auto* out = static_cast<ItemOf<V>*>(values[step.result]);
+  const int64_t a_step = step.moves[0], b_step = step.moves[1];
+  for (int64_t i = 0; i < count; i += sizeof(V) / sizeof *a) {
+    store(out + i, function(load(a + i * a_step), load(b + i * b_step)));
   }
-  return result;
+  return true;
 }
 
+// Powers that have a short formula, with pow's answers for zeros and infinities.
+SPORO_OF_VECTORS V same(V x) { return x; }
+SPORO_OF_VECTORS V square(V x) { return x * x; }
+SPORO_OF_VECTORS V cube(V x) { return x * x * x; }
+SPORO_OF_VECTORS V root(V x) { return magnitude(sqrt(x == T(-kInfinity) ? -x : x)); }
+SPORO_OF_VECTORS V inverse(V x) { return 1 / x; }
+SPORO_OF_VECTORS V inverse_root(V x) { return 1 / root(x); }
+SPORO_OF_VECTORS V inverse_square(V x) {
+  const V scale = magnitude(x) > 1 ? splat(1 / F::kWhole) : splat(F::kWhole);  // keeps the square normal
+  return 1 / square(x * scale) * square(scale);
+}
+
+// It agrees with the formulas above.
+SPORO_OF_VECTORS V power_of_base_two(V y) {
+  constexpr T kRoot = 1.4142135623730951;
+  return magnitude(y) == T(0.5) ? (y < 0 ? splat(1 / kRoot) : splat(kRoot)) : exp2(y);
+}
+
+template <class V>
+struct Shortcut {
+  ItemOf<V> exponent;
+  V (*function)(V);
+  Operation operation;
+};
+
+#define SPORO_SHORTCUT(exponent, function) {exponent, function<V>, unary<V, function<V>>}
+template <class V>
+constexpr Shortcut<V> kShortcuts[] = {SPORO_SHORTCUT(2, square),
+                                      SPORO_SHORTCUT(1, same),
+                                      SPORO_SHORTCUT(3, cube),
+                                      SPORO_SHORTCUT(0.5, root),
+                                      SPORO_SHORTCUT(-0.5, inverse_root),
+                                      SPORO_SHORTCUT(-1, inverse),
+                                      SPORO_SHORTCUT(-2, inverse_square)};
+
+// An array takes the shortcuts too, so that it gives the same bits as a scalar.
+SPORO_OF_VECTORS V any_power(V x, V y) {
+  V result = pow(x, y);
+  if (any_lane(2 * y + kRounder<T> - kRounder<T> == 2 * y)) {
+    SPORO_UNROLL
+    for (const Shortcut<V>& each : kShortcuts<V>) {
+      if (any_lane(y == each.exponent)) result = y == each.exponent ? each.function(x) : result;
+    }
+  }
+  return any_lane(x == 2) ? (x == 2 ? power_of_base_two(y) : result) : result;
+}
+
+template <class V>
+bool powers(const Step& step, void* const* values, int64_t count) {
+  const auto is_scalar = [&](int argument, ItemOf<V> number) {
+    return !step.moves[argument] && *static_cast<const ItemOf<V>*>(values[step.arguments[argument]]) == number;
+  };
+  if (is_scalar(0, 2))
+    return unary<V, power_of_base_two<V>>({nullptr, step.result, {step.arguments[1]}, {}}, values, count);
+  for (const Shortcut<V>& each : kShortcuts<V>) {
+    if (is_scalar(1, each.exponent)) return each.operation(step, values, count);
+  }
+  return binary<V, any_power<V>>(step, values, count);
+}
+
+using Int64s = Vector<int64_t>;
+
+// The processor traps on the lowest integer over -1.
+int64_t integer_fmod(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
+
+int64_t integer_remainder(int64_t a, int64_t b) {
+  const int64_t rest = integer_fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+int64_t integer_floor_divide(int64_t a, int64_t b) {
+  if (b == -1) return -static_cast<uint64_t>(a);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+// For integers below 2^50, rounding cannot carry a quotient to the next whole number.
+SPORO_INLINE Float64s small_floor_divide(Float64s a, Float64s b) {
+  const Float64s quotient = a / b, nearest = quotient + kRounder<double> - kRounder<double>;
+  return nearest > quotient ? nearest - 1 : nearest;
+}
+SPORO_INLINE Float64s small_remainder(Float64s a, Float64s b) { return a - small_floor_divide(a, b) * b; }
+SPORO_INLINE Float64s small_fmod(Float64s a, Float64s b) {
+  return with_sign(small_remainder(magnitude(a), magnitude(b)), a);
+}
+
+// No processor divides vectors of integers, so those that float64 holds are divided as such.
+template <int64_t (*of_any)(int64_t, int64_t), Float64s (*of_small)(Float64s, Float64s)>
+bool divide_integers(const Step& step, void* const* values, int64_t count) {
+  constexpr int kWidth = kLanes / 2;
+  const auto* dividends = static_cast<const int64_t*>(values[step.arguments[0]]);
+  const auto* divisors = static_cast<const int64_t*>(values[step.arguments[1]]);
+  auto* out = static_cast<int64_t*>(values[step.result]);
+  const int64_t a_step = step.moves[0], b_step = step.moves[1];
+  const auto large_bits = [](Int64s x) { return (bit_cast<Vector<uint64_t>>(x) + (uint64_t{1} << 50)) >> 51; };
+  const auto as_floats = [](Int64s x) { return small_integers_as<Float64s>(bit_cast<IntegersOf<Float64s>>(x)); };
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const Int64s a = load(dividends + i * a_step), b = load(divisors + i * b_step);
+    if (!any_lane((large_bits(a) | large_bits(b)) != 0) && !any_lane(b == 0)) {
+      store(out + i, integer_in(of_small(as_floats(a), as_floats(b)) + kRounder<double>));
+      continue;
+    }
+    for (int64_t j = i; j < min(count, i + kWidth); ++j) {
+      if (divisors[j * b_step] == 0) return false;
+      out[j] = of_any(dividends[j * a_step], divisors[j * b_step]);
+    }
+  }
+  return true;
+}
+
+// By squaring, so it wraps. A negative power is 0, except that of 1 or -1.
+template <class T, class Unsigned>
+bool integer_powers(const Step& step, void* const* values, int64_t count) {
+  const auto* bases = static_cast<const T*>(values[step.arguments[0]]);
+  const auto* exponents = static_cast<const T*>(values[step.arguments[1]]);
+  auto* out = static_cast<T*>(values[step.result]);
+  for (int64_t i = 0; i < count; i += SPORO_VECTOR_BYTES / sizeof(T)) {
+    const Vector<T> base = load(bases + i * step.moves[0]), exponent = load(exponents + i * step.moves[1]);
+    const Vector<T> zero{}, size = exponent < 0 ? (base == -1 ? zero + 1 : base) : zero + 1;
+    auto factor = bit_cast<Vector<Unsigned>>(base), result = bit_cast<Vector<Unsigned>>(size == 1 ? size : zero);
+    auto left = bit_cast<Vector<Unsigned>>(exponent < 0 ? exponent & 1 : exponent);
+    for (;; factor *= factor) {
+      result = (left & 1) != 0 ? result * factor : result;
+      if (!any_lane((left >>= 1) != 0)) break;
+    }
+    store(out + i, result);
+  }
+  return true;
+}
+
+#define SPORO_BOTH(name, arity, loop, function) \
+  {name, DType::float32, arity, loop<Floats, function>}, { name, DType::float64, arity, loop<Float64s, function> }
+#define SPORO_UNARY(function) SPORO_BOTH(#function, 1, unary, function)
+#define SPORO_BINARY(function) SPORO_BOTH(#function, 2, binary, function)
+
 constexpr NamedOperation kOperations[] = {
-    {"exp", DType::float32, 1, map<exp>},
-    {"log", DType::float32, 1, map<log>},
-    {"tanh", DType::float32, 1, map<tanh>},
-    {"sigmoid", DType::float32, 1, map<sigmoid>},
-    {"erf", DType::float32, 1, map<erf>},
-    {"sin", DType::float32, 1, map<any_sine<false>>},
-    {"cos", DType::float32, 1, map<any_sine<true>>},
-    {"floor", DType::float32, 1, map<floor>},
-    {"ceil", DType::float32, 1, map<ceil>},
-    {"round", DType::float32, 1, map<round_to_even>},
-    {"trunc", DType::float32, 1, map<trunc>},
+    SPORO_UNARY(exp),
+    SPORO_UNARY(expm1),
+    SPORO_UNARY(log),
+    SPORO_UNARY(log1p),
+    SPORO_UNARY(log2),
+    SPORO_UNARY(log10),
+    SPORO_UNARY(sin),
+    SPORO_UNARY(cos),
+    SPORO_UNARY(tan),
+    SPORO_UNARY(asin),
+    SPORO_UNARY(acos),
+    SPORO_UNARY(atan),
+    SPORO_UNARY(sinh),
+    SPORO_UNARY(cosh),
+    SPORO_UNARY(tanh),
+    SPORO_UNARY(asinh),
+    SPORO_UNARY(acosh),
+    SPORO_UNARY(atanh),
+    SPORO_UNARY(sigmoid),
+    SPORO_UNARY(erf),
+    SPORO_UNARY(erfc),
+    SPORO_UNARY(floor),
+    SPORO_UNARY(ceil),
+    SPORO_UNARY(trunc),
+    SPORO_BINARY(atan2),
+    SPORO_BINARY(fmod),
+    SPORO_BINARY(remainder),
+    SPORO_BINARY(floor_divide),
+    SPORO_BOTH("round", 1, unary, round_to_even),
+    {"pow", DType::float32, 2, powers<Floats>},
+    {"pow", DType::float64, 2, powers<Float64s>},
+    {"pow", DType::int32, 2, integer_powers<int32_t, uint32_t>},
+    {"pow", DType::int64, 2, integer_powers<int64_t, uint64_t>},
+    {"fmod", DType::int64, 2, divide_integers<integer_fmod, small_fmod>},
+    {"remainder", DType::int64, 2, divide_integers<integer_remainder, small_remainder>},
+    {"floor_divide", DType::int64, 2, divide_integers<integer_floor_divide, small_floor_divide>},
     {},
 };
 

@@ -1,24 +1,89 @@
-// Float32 functions of whole vectors, good to a few units in the last place.
+// Functions of whole vectors of float32 or float64, good to a few units in the last place. These are the ones that
+// many kernels use; elementary.h has the rest.
 #pragma once
 
+#include "simd/coefficients.h"
 #include "simd/vector.h"
 
 namespace sporo::simd::SPORO_ISA {
 
-// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.693147180559945309 - 0x1.62ep-1;
+template <class T>
+struct Format;
 
-SPORO_INLINE Floats magnitude(Floats x) { return bit_cast<Floats>(bit_cast<Bits>(x) & 0x7fffffffu); }
+// ln 2 comes in two parts. The first has so few bits that its product with an exponent is exact.
+template <>
+struct Format<float> {
+  using Word = uint32_t;
+  static constexpr int kFractionBits = 23, kBias = 127;
+  static constexpr float kWhole = 0x1p23f, kSmallestNormal = 0x1p-126f;  // from kWhole on, all numbers are integers
+  static constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = 0.693147180559945309 - 0x1.62ep-1;
+  static constexpr float kExpVanishes = -104, kExpOverflows = 89;
+};
 
-SPORO_INLINE Floats with_sign(Floats size, Floats sign) {
-  return bit_cast<Floats>(bit_cast<Bits>(magnitude(size)) | (bit_cast<Bits>(sign) & 0x80000000u));
+template <>
+struct Format<double> {
+  using Word = uint64_t;
+  static constexpr int kFractionBits = 52, kBias = 1023;
+  static constexpr double kWhole = 0x1p52, kSmallestNormal = 0x1p-1022;
+  static constexpr double kLn2High = 0x1.62e42feep-1, kLn2Low = 0x1.a39ef35793c76p-33;
+  static constexpr double kExpVanishes = -746, kExpOverflows = 710;
+};
+
+template <class V>
+using ItemOf = decltype(+V{}[0]);
+template <class V>
+using IntegersOf = decltype(V{} < V{});  // also the type of a mask
+template <class V>
+using WordsOf = Vector<typename Format<ItemOf<V>>::Word>;
+
+// Opens a function of a vector type V, whose items are T.
+#define SPORO_OF_VECTORS                                       \
+  template <class V, class T = ItemOf<V>, class F = Format<T>> \
+  SPORO_INLINE
+
+// Adding it leaves the nearest integer in the low bits.
+template <class T>
+constexpr T kRounder = Format<T>::kWhole * T(1.5);
+
+SPORO_OF_VECTORS WordsOf<V> bits_of(V x) { return bit_cast<WordsOf<V>>(x); }
+SPORO_OF_VECTORS V magnitude(V x) { return bit_cast<V>(bits_of(x) & ~bits_of(splat(T(-0.0)))); }
+SPORO_OF_VECTORS WordsOf<V> sign_bit(V x) { return bits_of(x) & bits_of(splat(T(-0.0))); }
+SPORO_OF_VECTORS V with_sign(V size, V sign) { return bit_cast<V>(bits_of(magnitude(size)) | sign_bit(sign)); }
+
+// Runs an x86 instruction that compilers do not choose by themselves, in its form for V's items.
+#define SPORO_INSTRUCTION(name, result, first, second)                  \
+  if constexpr (sizeof(result[0]) == 4) {                               \
+    asm(name "ps %2, %1, %0" : "=v"(result) : "v"(first), "v"(second)); \
+  } else {                                                              \
+    asm(name "pd %2, %1, %0" : "=v"(result) : "v"(first), "v"(second)); \
+  }
+
+#if defined(__AVX512F__) || (defined(__AVX2__) && SPORO_VECTOR_BYTES == 32)
+#define SPORO_X86_VECTORS
+#endif
+
+// These keep a NaN.
+SPORO_OF_VECTORS V at_most(V x, ItemOf<V> limit) {
+#ifdef SPORO_X86_VECTORS
+  SPORO_INSTRUCTION("vmin", x, splat(limit), x)
+  return x;
+#else
+  return x > limit ? splat(limit) : x;
+#endif
 }
 
-SPORO_INLINE Floats at_most(Floats x, float limit) { return x > limit ? splat(limit) : x; }  // keeps a NaN
+SPORO_OF_VECTORS V at_least(V x, ItemOf<V> limit) {
+#ifdef SPORO_X86_VECTORS
+  SPORO_INSTRUCTION("vmax", x, splat(limit), x)
+  return x;
+#else
+  return x < limit ? splat(limit) : x;
+#endif
+}
 
 // Coefficients come lowest power first.
-template <class... Rest>
-SPORO_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
+template <class V, class... Rest>
+SPORO_INLINE V polynomial(V x, ItemOf<V> first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return splat(first);
   } else {
@@ -26,27 +91,65 @@ SPORO_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   }
 }
 
-SPORO_INLINE Floats power_of_two(Int32s n) { return bit_cast<Floats>((bit_cast<Bits>(n) + 127) << 23); }
-
-// exp(x) = 2^exponent * (1 + fraction)
-struct Exponential {
-  Int32s exponent;
-  Floats fraction;
-};
-
-SPORO_INLINE Exponential split_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
-  const Floats r = x - n * kLn2High - n * kLn2Low;
-  const Floats series = polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
-  return {bit_cast<Int32s>(bit_cast<Bits>(shifted) - bit_cast<uint32_t>(kRounder)), r * r * series + r};
+// Of every kStep-th coefficient from kFirst on.
+template <int kFirst, int kStep, class V, int kCount>
+SPORO_INLINE V horner(V x, const ItemOf<V> (&coefficients)[kCount]) {
+  if constexpr (kFirst + kStep >= kCount) {
+    return splat(coefficients[kFirst]);
+  } else {
+    return horner<kFirst + kStep, kStep>(x, coefficients) * x + coefficients[kFirst];
+  }
 }
 
-SPORO_INLINE Floats exp(Floats x) {
-  const Int32s vanishes = x < -104.f;  // masked logits are common, and underflow is slow on some processors
-  const auto [exponent, fraction] = split_exp(vanishes ? Floats{} : at_most(x, 89.f));
-  const Int32s half = exponent >> 1;  // two factors reach both the subnormals and infinity
-  return vanishes ? Floats{} : (fraction + 1.f) * power_of_two(half) * power_of_two(exponent - half);
+// A long one runs as two chains, of its even and its odd terms, so that neither waits for the other.
+template <class V, int kCount>
+SPORO_INLINE V polynomial(V x, const ItemOf<V> (&coefficients)[kCount]) {
+  if constexpr (kCount < 10) return horner<0, 1>(x, coefficients);
+  return (horner<2, 2>(x * x, coefficients) * x + horner<1, 2>(x * x, coefficients)) * x + coefficients[0];
+}
+
+template <class V, class F = Format<ItemOf<V>>>
+SPORO_INLINE V power_of_two(IntegersOf<V> n) {
+  return bit_cast<V>((bit_cast<WordsOf<V>>(n) + F::kBias) << F::kFractionBits);
+}
+
+// The integer that a sum with kRounder holds.
+SPORO_OF_VECTORS IntegersOf<V> integer_in(V shifted) {
+  return bit_cast<IntegersOf<V>>(bits_of(shifted) - bits_of(splat(kRounder<T>)));
+}
+
+// x * 2^n, which may be subnormal or infinite.
+SPORO_OF_VECTORS V times_power_of_two(V x, IntegersOf<V> n) {
+#ifdef __AVX512DQ__
+  SPORO_INSTRUCTION("vscalef", x, x, __builtin_convertvector(n, V))
+  return x;
+#else
+  return x * power_of_two<V>(n >> 1) * power_of_two<V>(n - (n >> 1));
+#endif
+}
+
+// 2^exponent * (1 + fraction)
+template <class V>
+struct Scaled {
+  IntegersOf<V> exponent;
+  V fraction;
+
+  SPORO_INLINE V value() const { return times_power_of_two(fraction + 1, exponent); }
+};
+
+// exp(x) - 1, for x within log(2) / 2 of zero.
+SPORO_OF_VECTORS V small_expm1(V x) { return x * x * polynomial(x, Fits<T>::kExp) + x; }
+
+// Of x + rest, where the rest is a small correction.
+SPORO_OF_VECTORS Scaled<V> split_exp(V x, V rest = -V{}) {
+  const V shifted = x * T(1.4426950408889634) + kRounder<T>, n = shifted - kRounder<T>;
+  return {integer_in(shifted), small_expm1(x - n * F::kLn2High - n * F::kLn2Low + rest)};
+}
+
+SPORO_OF_VECTORS V exp(V x) {
+  const auto vanishes = x < F::kExpVanishes;  // masked logits are common, and underflow is slow on some processors
+  const V result = split_exp(vanishes ? V{} : at_most(x, F::kExpOverflows)).value();
+  return vanishes ? V{} : result;
 }
 
 // Weights and gradients below this become zero, so that no product of them is a subnormal number, which can be slow.
@@ -55,76 +158,58 @@ constexpr float kNegligible = 0x1p-100f;
 // exp(x) for x up to 0, or zero where that is negligible.
 SPORO_INLINE Floats decay(Floats x) {
   const auto [exponent, fraction] = split_exp(x);
-  const Floats scale = power_of_two(exponent);
+  const Floats scale = power_of_two<Floats>(exponent);
   return x < -69.3f ? Floats{} : scale * fraction + scale;
 }
+SPORO_INLINE Vector<double> decay(Vector<double> x) { return exp(x); }
 
-SPORO_INLINE Floats log(Floats x) {
-  constexpr uint32_t kRootHalf = 0x3f3504f3;
-  const Int32s subnormal = x < 0x1p-126f;
-  const Bits bits = bit_cast<Bits>(subnormal ? x * 0x1p24f : x) - kRootHalf;
-  // x = 2^n * (1 + f) with 1 + f between the roots of 1/2 and 2, and log(1 + f) = 2 atanh(s).
-  const Floats n = __builtin_convertvector((bit_cast<Int32s>(bits) >> 23) - (subnormal & 24), Floats);
-  const Floats f = bit_cast<Floats>((bits & 0x7fffff) + kRootHalf) - 1.f;
-  const Floats s = f / (f + 2.f), z = s * s;
-  const Floats tail = s * (f - z * polynomial(z, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9));
-  const Floats result = n * kLn2High + (f - (tail - n * kLn2Low));
-  const Floats special = x == 0.f ? splat(-kInfinity) : x < 0.f ? splat(__builtin_nanf("")) : x;
-  return ((x > 0.f) & (x < kInfinity)) ? result : special;
+// A positive normal number, with 1 + fraction between the roots of 1/2 and 2.
+SPORO_OF_VECTORS Scaled<V> split_normal(V x) {
+  const WordsOf<V> root_half = bits_of(splat(T(0.7071067811865476))), bits = bits_of(x) - root_half;
+  const WordsOf<V> fraction = bits & ((typename F::Word{1} << F::kFractionBits) - 1);
+  return {bit_cast<IntegersOf<V>>(bits) >> F::kFractionBits, bit_cast<V>(fraction + root_half) - 1};
 }
 
-SPORO_INLINE Floats tanh(Floats x) {
-  const auto [exponent, fraction] = split_exp(2.f * at_most(magnitude(x), 10.f));
-  const Floats scale = power_of_two(exponent), expm1 = scale * fraction + (scale - 1.f);
-  return with_sign(expm1 / (expm1 + 2.f), x);
+SPORO_OF_VECTORS Scaled<V> split_positive(V x) {
+  const auto is_subnormal = x < F::kSmallestNormal;
+  const auto [exponent, fraction] = split_normal(is_subnormal ? x * F::kWhole : x);
+  return {is_subnormal ? exponent - F::kFractionBits : exponent, fraction};
 }
 
-SPORO_INLINE Floats sigmoid(Floats x) {
-  const Floats small = exp(-magnitude(x));
-  return (x < 0.f ? small : splat(1.f)) / (small + 1.f);
+template <class V, class T = ItemOf<V>>
+SPORO_INLINE V small_integers_as(IntegersOf<V> n) {
+  if constexpr (sizeof(T) == 4) return __builtin_convertvector(n, V);
+  return bit_cast<V>(bit_cast<WordsOf<V>>(n) + bits_of(splat(kRounder<T>))) - kRounder<T>;  // AVX2 has no instruction
 }
 
-// The polynomials are fits of erf(x) / x - 1 on [0, 1] and of log(erfc(1 + t)) on [0, 3].
-SPORO_INLINE Floats erf(Floats x) {
-  const Floats size = at_most(magnitude(x), 4.f);
-  const Floats near = size + size * polynomial(size * size, 1.283791658e-1f, -3.761262667e-1f, 1.128359472e-1f,
-                                               -2.685421201e-2f, 5.189087423e-3f, -8.016864286e-4f, 7.875875061e-5f);
-  const auto [exponent, fraction] =
-      split_exp(polynomial(size - 1.f, -1.849605511f, -2.638967434f, -8.431084130e-1f, -4.155608932e-2f,
-                           1.002853892e-2f, -1.991370593e-3f, 2.786340644e-4f, -1.958554951e-5f));
-  return with_sign(size >= 1.f ? 1.f - (fraction + 1.f) * power_of_two(exponent) : near, x);
+// f - log(1 + f), from log(1 + f) = 2 atanh(s).
+SPORO_OF_VECTORS V log_shortfall(V f) {
+  const V s = f / (f + 2), z = s * s;
+  return s * (f - z * polynomial(z, Fits<T>::kLog));
 }
 
-constexpr float kLargestReducedAngle = 0x1p20f;
-
-// sin(x + quarter_turns * pi / 2), for x up to kLargestReducedAngle.
-SPORO_INLINE Floats sine(Floats x, uint32_t quarter_turns) {
-  using Doubles = Vector<double, kLanes>;
-  constexpr float kRounder = 0x1.8p23f;
-  constexpr double kHalfPiHigh = 0x1.921fb544p0, kHalfPiLow = 0x1.0b4611a626331p-34;
-  const Floats shifted = x * 0.636619772f + kRounder;
-  const Doubles n = __builtin_convertvector(shifted - kRounder, Doubles);
-  const Floats r =
-      __builtin_convertvector(__builtin_convertvector(x, Doubles) - n * kHalfPiHigh - n * kHalfPiLow, Floats);
-  const Floats z = r * r;
-  const Floats odd =
-      with_sign(r + r * z * polynomial(z, -1.f / 6, 1.f / 120, -1.f / 5040, 1.f / 362880, -1.f / 39916800), r);
-  const Floats even = polynomial(z, 1.f, -1.f / 2, 1.f / 24, -1.f / 720, 1.f / 40320, -1.f / 3628800);
-  const Bits quadrant = bit_cast<Bits>(shifted) + quarter_turns;
-  return bit_cast<Floats>(bit_cast<Bits>((quadrant & 1) != 0 ? even : odd) ^ (quadrant >> 1 << 31));
+SPORO_OF_VECTORS V log(Scaled<V> x) {
+  const V n = small_integers_as<V>(x.exponent);
+  return n * F::kLn2High + (x.fraction - (log_shortfall(x.fraction) - n * F::kLn2Low));
 }
 
-SPORO_INLINE Floats round_to_even(Floats x) {
-  const Floats size = magnitude(x);
-  return with_sign(size < 0x1p23f ? size + 0x1p23f - 0x1p23f : size, x);
+// A logarithm of x, given what it is if x is positive and finite.
+SPORO_OF_VECTORS V with_limits_of_log(V x, V result) {
+  const V unless_positive = x == 0 ? splat(T(-kInfinity)) : splat(T(__builtin_nanf("")));
+  return x > 0 ? (x < T(kInfinity) ? result : x) : unless_positive;
 }
 
-SPORO_INLINE Floats floor(Floats x) {
-  const Floats nearest = round_to_even(x);
-  return nearest > x ? nearest - 1.f : nearest;
+SPORO_OF_VECTORS V log(V x) { return with_limits_of_log(x, log(split_positive(x))); }
+
+SPORO_OF_VECTORS V tanh(V x) {
+  const auto [exponent, fraction] = split_exp(2 * at_most(magnitude(x), sizeof(T) == 4 ? 10 : 20));
+  const V scale = power_of_two<V>(exponent), expm1 = scale * fraction + (scale - 1);
+  return with_sign(expm1 / (expm1 + 2), x);
 }
 
-SPORO_INLINE Floats ceil(Floats x) { return -floor(-x); }
-SPORO_INLINE Floats trunc(Floats x) { return with_sign(floor(magnitude(x)), x); }
+SPORO_OF_VECTORS V sigmoid(V x) {
+  const V small = exp(-magnitude(x));
+  return (x < 0 ? small : splat(T(1))) / (small + 1);
+}
 
 }  // namespace sporo::simd::SPORO_ISA

@@ -1,3 +1,4 @@
+import math
 from itertools import product
 
 import ml_dtypes
@@ -138,29 +139,66 @@ def test_exact_operations(operation, dtype):
         assert_same(actual, function(*operands).astype(dtype))
 
 
-@pytest.mark.parametrize("operation", ["neg", "abs", "floor", "ceil", "round", "trunc", "sqrt", "tanh", "erf", "sin"])
-def test_the_sign_of_zero(operation):
-    x = np.array([0.0, -0.0, 0.25, -0.25 if operation != "sqrt" else 1], np.float32)
-    for actual in apply(operation, x):
-        assert_same(np.signbit(actual), np.signbit((EXACT | EXACT_FLOAT | FUNCTIONS)[operation](x)))
+def assert_same_signs(actual, expected):
+    is_number = ~np.isnan(expected)
+    assert_same(np.signbit(actual[is_number]), np.signbit(expected[is_number]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("operation", ["neg", "abs", *EXACT_FLOAT, *DIVISIONS])
+def test_exact_operations_on_any_numbers_and_the_signs_of_their_zeros(operation, dtype):
+    function = (EXACT | EXACT_FLOAT | DIVISIONS)[operation]
+    operands = sweep(dtype, arity(function))
+    for actual in apply(operation, *operands):
+        assert_same(actual, function(*operands))
+        assert_same_signs(actual, function(*operands))
+
+
+def sweep(dtype, count, size=8000):
+    """Operands that pair all special values, and then numbers of every size, and many where functions bend."""
+    rng, operands = np.random.default_rng(0), []
+    for special in special_operands(dtype, count):
+        any_bits = rng.integers(0, 256, size * np.dtype(dtype).itemsize, np.uint8).view(dtype)
+        near_one = 1 + rng.choice([-1, 1], size) * np.exp(rng.uniform(-36, 0, size))
+        quarter_turns = rng.integers(-700_000, 700_000, size) * (np.pi / 2)
+        scales = [rng.uniform(-limit, limit, size) for limit in (1, 4, 30, 110, 750)]
+        halves = rng.integers(-12, 12, size) / 2
+        operands.append(np.concatenate([special, any_bits, near_one, quarter_turns, *scales, halves], dtype=dtype))
+    return operands
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("operation", FUNCTIONS)
 def test_functions_are_within_a_few_ulp(operation, dtype):
-    function, rng = FUNCTIONS[operation], np.random.default_rng(0)
-    operands = []
-    for special in special_operands(dtype, arity(function)):
-        any_bits = rng.integers(0, 2**32, 5000, np.uint32).view(np.float32)
-        operands.append(np.concatenate([special, any_bits, normal(rng, 5000), 30 * normal(rng, 2000)]).astype(dtype))
-    expected = function(*(x.astype(float) for x in operands)).astype(dtype)
+    function = FUNCTIONS[operation]
+    operands = sweep(dtype, arity(function))
+    if operation in ("erf", "erfc"):  # SciPy's have no long double form, and lose digits far out
+        function = np.vectorize(getattr(math, operation))
+    expected = function(*(x.astype(float if dtype == "float32" else np.longdouble) for x in operands)).astype(dtype)
     finite = np.isfinite(expected)
     for actual in apply(operation, *operands):
         assert_same(actual[~finite], expected[~finite])
-        if dtype == "float32":
-            np.testing.assert_array_max_ulp(actual[finite], expected[finite], 3)
-        else:
-            np.testing.assert_allclose(actual[finite], expected[finite], rtol=1e-12, atol=1e-305)
+        assert_same_signs(actual, expected)
+        ulps = 3 if dtype == "float32" else 8 if operation == "erfc" else 4
+        np.testing.assert_array_max_ulp(actual[finite], expected[finite], ulps)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_powers_and_logarithms_that_a_type_holds_are_exact(dtype):
+    whole = 2 ** (np.finfo(dtype).nmant + 1)
+    triples = [(base, n, base**n) for base in range(1, 400) for n in range(54) if base**n <= whole]
+    bases, exponents, powers = np.array(triples, dtype).T
+    twos = np.arange(np.finfo(dtype).minexp - np.finfo(dtype).nmant, np.finfo(dtype).maxexp)
+    tens = bases == 10
+    for operation, operands, expected in [
+        ("pow", [bases, exponents], powers),
+        ("pow", [-bases / 8, exponents], powers * (-1 / 8) ** exponents.astype(float)),
+        ("pow", [np.array([2], dtype), twos.astype(dtype)], np.ldexp(1.0, twos)),
+        ("log2", [np.ldexp(1.0, twos).astype(dtype)], twos),
+        ("log10", [powers[tens]], exponents[tens]),
+    ]:
+        for actual in apply(operation, *operands):
+            assert_same(actual, expected.astype(dtype))
 
 
 def test_saturation_is_exact():
@@ -180,11 +218,23 @@ def test_integer_powers_wrap_and_vanish():
         assert actual.view(np.uint64).tolist() == expected
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("operation", ["pow", "sub", "remainder"])
-def test_a_scalar_operand_gives_the_same_bits(operation):
-    x, two = normal(np.random.default_rng(0), 100), np.full(100, 2, np.float32)
-    assert_same(apply(operation, x, two[:1])[0], apply(operation, x, two)[0])
-    assert_same(apply(operation, two[:1], x)[0], apply(operation, two, x)[0])
+@pytest.mark.parametrize("number", [2, 1, 3, 0.5, -0.5, -1, -2, 1.7])
+def test_a_scalar_operand_gives_the_same_bits(operation, dtype, number):
+    (x,) = sweep(dtype, 1, size=50)
+    array = np.full_like(x, number)
+    assert_same(np.array(apply(operation, x, array[:1])), np.array(apply(operation, x, array)))
+    assert_same(np.array(apply(operation, array[:1], x)), np.array(apply(operation, array, x)))
+
+
+@pytest.mark.parametrize("operation", DIVISIONS)
+def test_integer_division_of_every_size(operation):
+    rng, bits = np.random.default_rng(0), np.repeat(np.arange(1, 63), 200)
+    a, b = rng.integers(-(2**bits), 2**bits), rng.integers(-(2**bits), 2**bits) >> rng.integers(bits) | 1
+    a[::2] = a[::2] // b[::2] * b[::2] + rng.integers(-1, 2, a.size // 2)  # where a rounded quotient would be wrong
+    for actual in apply(operation, a, b):
+        assert_same(actual, DIVISIONS[operation](a, b))
 
 
 @pytest.mark.parametrize("operation", DIVISIONS)
@@ -214,6 +264,7 @@ def test_loads_conversions_and_stores(source):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 2 if source == "bool" else 256, 8 * 75, np.uint8).view(source)
     x = np.concatenate([x, np.array(SPECIAL_FLOATS if "float" in source else SPECIAL_INTEGERS).astype(source)])
+    x = np.concatenate([rng.uniform(-300, 300, 5000).astype(source), x])  # whole tiles with no extreme number
     for target in DTYPES:
         kind = register_type(source if target == "bool" else target)
         code = [("load", kind, [0]), ("load", register_type(source), [0]), ("convert", kind, [1])]
@@ -240,6 +291,64 @@ def test_wrapping(dtype):
     x = np.random.default_rng(0).integers(-(2**63), 2**63, 100)
     for actual in apply(f"as_{dtype}", x):
         assert_same(actual, x.astype(dtype).astype(np.int64))
+
+
+def wrapping_power(bases, exponents):
+    return np.where((exponents < 0) & (bases != 1) & (bases != -1), 0, bases ** (exponents & (2**62 - 1)))
+
+
+ON_INTEGERS = EXACT | EXACT_INTEGER | {"pow": wrapping_power}
+
+
+@quick(400)
+@given(seeds, st.sampled_from([1, 100, 129, 5000]))
+def test_narrow_integers_give_what_int64_would(seed, size):
+    rng = np.random.default_rng(seed)
+    dtypes = rng.choice(["bool", *INTEGERS], rng.integers(1, 3))
+    memories = [
+        (rng.integers(-(2**40), 2**40, size) >> rng.choice([0, 37], size)).astype(rng.choice(dtypes)) for _ in "abc"
+    ]
+    memories.append(rng.choice([0, 3, -1, 127, 200, -40_000, 2**31, 2**40], 1))  # a scalar, which may not fit
+    code, values = [("load", "int64", [i]) for i in range(4)], [np.resize(x, size).astype(np.int64) for x in memories]
+    for _ in range(rng.integers(1, 7)):
+        operation = rng.choice(list(ON_INTEGERS))
+        arguments = rng.integers(len(code), size=arity(ON_INTEGERS[operation])).tolist()
+        code.append((operation, "int64", arguments))
+        values.append(ON_INTEGERS[operation](*(values[i] for i in arguments)).astype(np.int64))
+        if (narrow := rng.choice(dtypes)) != "int64" and rng.random() < 0.6:
+            code.append((f"as_{narrow}", "int64", [len(code) - 1]))
+            values.append(values[-1].astype(narrow).astype(np.int64))
+    stores = [(rng.choice(dtypes), len(code) - 1), (rng.choice(["bool", *INTEGERS]), int(rng.integers(len(code))))]
+    inputs = [(i, x.dtype.name, [int(i < 3)]) for i, x in enumerate(memories)]
+    loop = [size], inputs, code, [(4 + i, *store) for i, store in enumerate(stores)]
+    outputs = [(size, dtype) for dtype, _ in stores]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(4, [loop]), memories, *outputs):
+        for result, (dtype, register) in zip(actual, stores, strict=True):
+            assert_same(result, values[register].astype(dtype))
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("operation", ["neg", "abs"])
+def test_the_sign_of_every_half(operation, half):
+    x = np.arange(2**16 - 1, dtype=np.uint16).view(half)
+    loop = [x.size], [(0, half, [1])], [("load", "float32", [0]), (operation, "float32", [0])], [(1, half, 1)]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(1, [loop]), [x], (x.size, half)):
+        assert_same(actual, EXACT[operation](x))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+@pytest.mark.parametrize(
+    "strides", [(1, 3, 213), (0, 1, 71), (71, 1, 0), (1, 0, 0), (1301, 0, 1), (71 * 1400, 1400, 1), (0, 1, 0)], ids=str
+)
+@pytest.mark.parametrize("limit", [50, 2**40])
+def test_large_transposed_and_broadcast_inputs(dtype, strides, limit):
+    shape, rng = (3, 71, 1301), np.random.default_rng(0)
+    x, y = (rng.integers(100, size=size).astype(dtype) for size in (span(shape, strides), shape))
+    inputs = [(0, dtype, strides), (1, dtype, (71 * 1301, 1301, 1)), (2, "int64", (0, 0, 0))]
+    code = [*(("load", "int64", [i]) for i in range(3)), ("minimum", "int64", [0, 2]), ("add", "int64", [3, 1])]
+    loop = shape, inputs, code, [(3, dtype, 4)]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(3, [loop]), [x, y, limit], (shape, dtype)):
+        assert_same(actual, np.minimum(strided(x, shape, strides), min(limit, 100)) + y)
 
 
 def test_python_numbers_are_operands():

@@ -1,5 +1,7 @@
 // From a loop's instructions to a TileProgram: choose operations, fuse neighbours, and share out the scratch memory.
 #include <cstring>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "kernels/elementwise/tile_program.h"
@@ -18,8 +20,39 @@ struct Value {
   std::vector<int> arguments;
   double cycles = 0;
   bool can_fail = false;
+  bool is_truth = false;  // 0 or 1
   int uses = 0;
+
+  bool is_conversion() const { return operation && name.empty(); }
 };
+
+bool is_among(const std::string& name, std::initializer_list<const char*> names) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+bool compares(const std::string& name) { return is_among(name, {"as_bool", "eq", "ne", "lt", "le"}); }
+
+// Loops are written in int64, but narrower types give the same results with more items in a vector. The result of one
+// of these operations fits any type that holds its arguments.
+bool stays_in_range(const std::string& name) {
+  return compares(name) || is_among(name, {"maximum", "minimum", "relu", "relu6", "sign", "shift_right"});
+}
+
+// The low bits of their results depend only on the low bits of their arguments.
+bool is_modular(const std::string& name) {
+  return is_among(name, {"add", "sub", "mul", "neg", "bit_and", "bit_or", "bit_xor", "where"});
+}
+
+// These need their arguments whole, and then get the low bits right.
+bool wraps(const std::string& name) { return is_among(name, {"abs", "shift_left", "pow"}); }
+
+bool is_integer(DType type) { return info(type).computed_as == DType::int64 && type != DType::boolean; }
+bool is_half(DType type) { return type == DType::float16 || type == DType::bfloat16; }
+bool fits_int32(DType type) { return info(type).item_size < 4 || type == DType::int32; }
+
+bool are_equal(const simd::Step& step, void* const* values, int64_t) {
+  return std::memcmp(values[step.arguments[0]], values[step.arguments[1]], sizeof(int64_t)) == 0;
+}
 
 struct Match {
   std::vector<int> arguments, absorbed;
@@ -27,7 +60,8 @@ struct Match {
 
 class Compiler {
  public:
-  Compiler(const Loop& loop, int64_t input_count, std::vector<Slot>& slots) {
+  Compiler(const Loop& loop, int64_t input_count, Kernel& kernel, bool may_assume) : may_assume_(may_assume) {
+    std::vector<Slot>& slots = kernel.slots;
     const auto& [shape, inputs, code, outputs] = loop;
     program_.count = product(shape);
     for (const auto& [buffer, dtype, strides] : inputs) {
@@ -35,7 +69,9 @@ class Compiler {
         refuse("elementwise: buffer " + std::to_string(buffer) + " is not an input");
       const DType type = parse_dtype(dtype);
       Input input = describe_input(static_cast<int>(buffer), info(type).item_size, shape, strides);
-      slots[buffer].include(slot_of(input.item_size, {input.span}));
+      slots[buffer].include(slot_of(input.item_size, {span_of(shape, strides)}));
+      if (input.transposition)
+        input.transposed_at = Part<char>(kernel.shared_scratch, {input.span, input.item_size}).offset;
       input.value = static_cast<int>(values_.size());
       values_.push_back({type, input.kind == Input::Kind::scalar, nullptr, {}, {}});
       program_.inputs.push_back(std::move(input));
@@ -51,12 +87,15 @@ class Compiler {
     }
   }
 
-  TileProgram finish() && {
+  bool has_assumed() const { return has_assumed_; }
+
+  TileProgram finish() {
     count_uses();
     for (auto value = values_.rbegin(); value != values_.rend(); ++value) fuse(*value);
     const auto unused = [&](const Input& input) { return values_[input.value].uses == 0; };
     program_.inputs.erase(std::remove_if(program_.inputs.begin(), program_.inputs.end(), unused),
                           program_.inputs.end());
+    choose_tile();
     assign_homes(emit_steps());
     routines_.join_steps(program_.body.data(), program_.body.size());
     return std::move(program_);
@@ -76,18 +115,114 @@ class Compiler {
     return static_cast<int>(values_.size()) - 1;
   }
 
-  int convert(int value, DType to) {
-    const DType from = values_[value].type;
-    if (from == to) return value;
-    if (const Operation operation = routines_.conversion(from, to)) return add(to, operation, {value}, 0.3);
-    return convert(convert(value, info(from).computed_as), to);
+  // No value if the operation does not exist for this type.
+  std::optional<int> apply(const std::string& name, DType type, const std::vector<int>& arguments) {
+    const auto [found, cycles] = look_up(name, type);
+    if (!found) return std::nullopt;
+    if (found->arity != static_cast<int>(arguments.size())) {
+      refuse("elementwise: " + name + " of " + info(type).name + " has the wrong number of arguments");
+    }
+    const int number = add(type, found->operation, arguments, cycles);
+    const auto is_truth = [&](int each) { return values_[each].is_truth; };
+    Value& value = values_[number];
+    value.name = name;
+    value.can_fail = type == DType::int64 && is_among(name, {"floor_divide", "remainder", "fmod"});
+    value.is_truth = compares(name) || (is_among(name, {"maximum", "minimum", "mul"}) &&
+                                        std::all_of(arguments.begin(), arguments.end(), is_truth));
+    program_.can_fail |= value.can_fail;
+    return number;
   }
 
-  static const simd::NamedOperation* find(const simd::NamedOperation* list, const std::string& name, DType type) {
-    for (; list->name; ++list) {
-      if (list->type == type && name == list->name) return list;
+  // With the cycles that it takes for an item.
+  std::pair<const simd::NamedOperation*, double> look_up(const std::string& name, DType type) const {
+    const std::pair<const simd::NamedOperation*, double> lists[] = {
+        {routines_.arithmetic, 0.0625}, {routines_.functions, 0.5}, {routines_.activations, 0.75}};
+    for (const auto& [list, cycles] : lists) {
+      if (const auto* found = find_operation(list, name, type)) return {found, cycles * info(type).item_size};
     }
-    return nullptr;
+    return {};
+  }
+
+  int convert(int number, DType to) {
+    if (values_[number].type == to) return number;
+    if (const auto known = converted_.find({number, to}); known != converted_.end()) return known->second;
+    const int result = new_conversion(number, to);
+    return converted_[{number, to}] = result;
+  }
+
+  int new_conversion(int number, DType to) {
+    const Value value = values_[number];
+    const DType from = value.type;
+    const int source = unwidened(number);
+    if (values_[source].type == to) return source;
+    if (source != number && routines_.conversion(values_[source].type, to)) return convert(source, to);
+    if (value.is_truth && info(from).item_size == 1 && info(to).item_size == 1) return number;
+    if (value.is_truth && is_integer(to) && info(from).computed_as != DType::int64) {
+      return convert(convert(number, DType::boolean), to);
+    }
+    if (const std::optional<int> narrow = computed_in(value, to)) return convert(*narrow, to);
+    const Operation operation = routines_.conversion(from, to);
+    if (!operation) return convert(convert(number, DType::float32), to);
+    const int result = add(to, operation, {number}, 0.3);
+    values_[result].is_truth = value.is_truth || from == DType::boolean || to == DType::boolean;
+    return result;
+  }
+
+  // What a value was converted from, if that kept it exactly; or else the value itself.
+  int unwidened(int number) const {
+    const Value& value = values_[number];
+    if (!value.is_conversion()) return number;
+    const DType from = values_[value.arguments[0]].type;
+    return from == DType::boolean || info(from).computed_as == value.type ? value.arguments[0] : number;
+  }
+
+  bool is_assumed(int number) const {
+    return may_assume_ && values_[number].scalar && values_[unwidened(number)].type == DType::int64;
+  }
+
+  // The narrowest type that has this operation and holds all its int64 arguments, but for scalars.
+  DType narrowest_for(const std::string& name, const std::vector<int>& arguments) const {
+    std::optional<DType> common;
+    for (int argument : arguments) {
+      if (is_assumed(argument)) continue;
+      const DType type = values_[unwidened(argument)].type;
+      if (!fits_int32(type)) return DType::int64;
+      common = !common || common == DType::boolean || common == type ? type
+               : type == DType::boolean                              ? *common
+                                                                     : DType::int32;
+    }
+    if (common == DType::boolean) common = DType::uint8;
+    return !common ? DType::int64 : look_up(name, *common).first ? *common : DType::int32;
+  }
+
+  // The arguments in a type that `narrowest_for` gave. The prologue checks that the scalars fit it.
+  std::vector<int> narrowed(std::vector<int> arguments, DType type) {
+    for (int& argument : arguments) {
+      const int wide = std::exchange(argument, convert(argument, type));
+      if (!is_assumed(wide)) continue;
+      const int check = add(DType::int64, are_equal, {wide, convert(argument, DType::int64)}, 0);
+      values_[check].can_fail = has_assumed_ = true;
+    }
+    return arguments;
+  }
+
+  // A value that is about to be narrowed, computed in a narrow type from the start, if that gives the same result.
+  std::optional<int> computed_in(Value value, DType to) {
+    if (is_half(to) && is_among(value.name, {"neg", "abs"}) && value.type == DType::float32) {
+      const int source = unwidened(value.arguments[0]);
+      return values_[source].type == to ? apply(value.name, to, {source}) : std::nullopt;
+    }
+    if (value.type != DType::int64 || !is_integer(to) || value.scalar) return std::nullopt;
+    if (is_modular(value.name)) {
+      const DType type = look_up(value.name, to).first ? to : DType::int32;
+      if (value.name == "where") value.arguments[0] = convert(value.arguments[0], DType::boolean);
+      for (int& argument : value.arguments) argument = convert(argument, type);
+      return apply(value.name, type, value.arguments);
+    }
+    if (!wraps(value.name)) return std::nullopt;
+    const DType type = narrowest_for(value.name, value.arguments);
+    if (type == DType::int64 || info(type).item_size < info(to).item_size) return std::nullopt;
+    return apply(value.name, type, narrowed(value.arguments, type));
   }
 
   int translate(const Instruction& instruction) {
@@ -114,17 +249,11 @@ class Compiler {
       check(arguments.size() == 1 && info(narrow).computed_as == type, "is not an operation of one argument");
       return convert(convert(arguments[0], narrow), type);
     }
-    const std::pair<const simd::NamedOperation*, double> lists[] = {
-        {routines_.arithmetic, 0.25}, {routines_.functions, 2}, {routines_.activations, 3}, {kScalarOperations, 20}};
-    for (const auto& [list, cycles] : lists) {
-      const simd::NamedOperation* found = find(list, name, type);
-      if (!found) continue;
-      check(found->arity == static_cast<int>(arguments.size()), "has the wrong number of arguments");
-      Value& value = values_[add(type, found->operation, arguments, cycles)];
-      value.can_fail = type == DType::int64 && (name == "floor_divide" || name == "remainder" || name == "fmod");
-      value.name = name;
-      return static_cast<int>(values_.size()) - 1;
+    if (type == DType::int64 && stays_in_range(name)) {
+      const DType narrow = narrowest_for(name, arguments);
+      if (narrow != type) return convert(*apply(name, narrow, narrowed(arguments, narrow)), type);
     }
+    if (const std::optional<int> result = apply(name, type, arguments)) return *result;
     refuse("elementwise: there is no operation '" + name + "' for " + type_name);
   }
 
@@ -136,8 +265,9 @@ class Compiler {
     }
     value = convert(value, type);
     if (values_[value].operation && !values_[value].scalar && !output_of(value)) return value;
-    value = add(type, copy_operation(info(type).item_size), {value}, 0.25);
+    value = add(type, move_operation(values_[value].scalar ? "fill" : "copy", info(type).item_size), {value}, 0.25);
     values_[value].scalar = false;
+    values_[value].name = "store";
     return value;
   }
 
@@ -159,10 +289,10 @@ class Compiler {
 
   // Replaces a value and arguments that nothing else uses by the first fused operation that has their formula.
   void fuse(Value& value) {
-    if (value.uses == 0 || value.scalar || value.type != DType::float32) return;
+    if (value.uses == 0 || value.scalar) return;
     for (const simd::NamedOperation* fused = routines_.fused; fused->name; ++fused) {
       Match found;
-      if (!match(fused->name, value, found)) continue;
+      if (fused->type != value.type || !match(fused->name, value, found)) continue;
       for (int number : found.absorbed) {
         values_[number].uses = 0;
         value.cycles += values_[number].cycles;
@@ -199,6 +329,20 @@ class Compiler {
     return nullptr;
   }
 
+  // Each step has a fixed cost, so tiles are as long as the first-level cache allows.
+  void choose_tile() {
+    constexpr int64_t kCachedBytes = 20 << 10;
+    int narrowest = sizeof(float), bytes_each = 0;
+    for (const Value& value : values_) {
+      if (value.uses == 0 || value.scalar) continue;
+      bytes_each += info(value.type).item_size;
+      // Conversions touch exactly their items.
+      if (!value.name.empty()) narrowest = std::min(narrowest, info(value.type).item_size);
+    }
+    program_.block = simd::kBlockBytes / narrowest;
+    while (2 * program_.tile * std::max(bytes_each, 1) <= kCachedBytes) program_.tile *= 2;
+  }
+
   // Returns the last step of the body that reads each value.
   std::vector<int> emit_steps() {
     std::vector<int> last_read(values_.size(), -1);
@@ -216,7 +360,6 @@ class Compiler {
       (value.scalar ? program_.prologue : program_.body).push_back(step);
       if (Output* output = output_of(number)) output->step = position;
       if (!value.scalar) program_.cycles_each += value.cycles;
-      program_.can_fail |= value.can_fail;
     }
     for (Input& input : program_.inputs) {
       input.last_read = last_read[input.value];
@@ -229,7 +372,7 @@ class Compiler {
   void assign_homes(const std::vector<int>& last_read) {
     int64_t& total = program_.scratch_bytes = values_.size() * sizeof(void*);
     Ints& homes = program_.homes = Ints(values_.size(), 0);
-    const int64_t tile = std::min(kTile, program_.count);
+    const int64_t tile = std::min(program_.tile, program_.count);
     const auto new_home = [&](int value, int64_t items) {
       homes[value] =
           Part<char>(total, {round_up(items * program_.item_sizes[value], simd::kBlockBytes) + kSlackBytes}).offset;
@@ -261,13 +404,38 @@ class Compiler {
   const simd::Routines& routines_ = simd::routines();
   std::vector<Value> values_;
   std::vector<int> registers_;  // the value of each instruction
+  std::map<std::pair<int, DType>, int> converted_;
+  bool may_assume_, has_assumed_ = false;
   TileProgram program_;
 };
 
 }  // namespace
 
-TileProgram compile(const Loop& loop, int64_t input_count, std::vector<Slot>& slots) {
-  return Compiler(loop, input_count, slots).finish();
+TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel) {
+  const int64_t shared_scratch = kernel.shared_scratch;
+  Compiler compiler(loop, input_count, kernel, /*may_assume=*/true);
+  TileProgram program = compiler.finish();
+  if (compiler.has_assumed()) {
+    kernel.shared_scratch = shared_scratch;  // both find their transposed inputs in the same places
+    program.fallback = std::make_shared<TileProgram>(Compiler(loop, input_count, kernel, false).finish());
+    program.scratch_bytes = std::max(program.scratch_bytes, program.fallback->scratch_bytes);
+  }
+  return program;
+}
+
+const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type) {
+  for (; list->name; ++list) {
+    if (list->type == type && name == list->name) return list;
+  }
+  return nullptr;
+}
+
+Operation move_operation(const char* name, int item_size) {
+  const DType type = item_size == 1   ? DType::int8
+                     : item_size == 2 ? DType::int16
+                     : item_size == 4 ? DType::int32
+                                      : DType::int64;
+  return find_operation(simd::routines().arithmetic, name, type)->operation;
 }
 
 }  // namespace sporo::elementwise

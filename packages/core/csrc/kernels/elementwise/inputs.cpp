@@ -11,15 +11,25 @@ constexpr int kPieceBytes = 32;
 
 template <class T>
 void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& along, int64_t rows, int64_t length,
-                 T* out) {
+                 simd::Operation fill, T* out) {
+  typedef T Half __attribute__((vector_size(kPieceBytes / 2)));
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
   const int64_t row_stride = across.source, stride = along.source;
   const auto each_row = [&](const auto& copy_row) {
     for (int64_t row = 0; row < rows; ++row) copy_row(in + row * row_stride, out + row * length);
   };
-  if (stride == 0) {
+  if (stride == 0 && length > 4 * kPiece) {
     each_row([&](const T* from, T* to) {
-      typedef T Half __attribute__((vector_size(kPieceBytes / 2)));
+      void* const values[] = {const_cast<T*>(from), to};
+      fill({fill, 1, {0}, {}}, values, length);
+    });
+  } else if (stride == 0 && length <= kPiece / 2) {
+    each_row([&](const T* from, T* to) {
+      const Half copies = Half{} + *from;
+      std::memcpy(to, &copies, sizeof copies);
+    });
+  } else if (stride == 0) {
+    each_row([&](const T* from, T* to) {
       const Half copies = Half{} + *from;
       for (const T* end = to + length; to < end; to += kPiece) {
         std::memcpy(to, &copies, sizeof copies);
@@ -40,20 +50,46 @@ void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& a
 }
 
 template <class T>
-void gather(const Input& input, const void* data, int64_t start, int64_t count, void* target) {
-  const T* in = static_cast<const T*>(data);
+void* gather(const Input& input, void* data, int64_t start, int64_t count, bool may_stay, void* target) {
+  T* in = static_cast<T*>(data);
   T* out = static_cast<T*>(target);
   const int rank = static_cast<int>(input.axes.size()) - 1;
   const Axis &across = input.axes[rank - 1], &along = input.axes[rank];
   Odometer row(input.axes.data(), rank, start / along.size);
-  for (int64_t column = start % along.size; count > 0; column = 0) {
+  int64_t column = start % along.size;
+  if (may_stay && along.source == 1 && column + count <= along.size) return in + row.source + column;
+  for (; count > 0; column = 0) {
     const int64_t length = std::min(count, along.size - column);
     const int64_t rows = length == along.size ? std::min(count / length, across.size - row.index(rank - 1)) : 1;
-    gather_rows(in + row.source + column * along.source, in + input.span, across, along, rows, length, out);
+    gather_rows(in + row.source + column * along.source, in + input.span, across, along, rows, length, input.fill, out);
     row.advance(rows);
     out += rows * length;
     count -= rows * length;
   }
+  return target;
+}
+
+// Gathering along rows would fetch a cache line for each item, where the copy kernel works in blocks.
+bool is_large_and_transposed(const std::vector<Axis>& axes) {
+  constexpr int64_t kLarge = 2048;
+  int64_t count = 1;
+  bool has_adjacent_items = false;
+  for (const Axis& axis : axes) {
+    count *= axis.source ? axis.size : 1;
+    has_adjacent_items |= axis.source == 1;
+  }
+  return count >= kLarge && has_adjacent_items && axes.back().source > 1;
+}
+
+Input describe_transposed(int buffer, int item_size, const Ints& shape, const Ints& strides) {
+  Ints own_shape = shape;
+  for (size_t i = 0; i < shape.size(); ++i) own_shape[i] = strides[i] ? shape[i] : 1;
+  Ints ordered = dense_strides(own_shape);
+  Kernel copy = plan_copy(item_size, 1, product(own_shape), {{0, own_shape, 0, strides, 0, ordered}});
+  for (size_t i = 0; i < shape.size(); ++i) ordered[i] = strides[i] ? ordered[i] : 0;
+  Input input = describe_input(buffer, item_size, shape, ordered);
+  input.transposition = std::move(copy);
+  return input;
 }
 
 }  // namespace
@@ -67,6 +103,7 @@ Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& s
   if (input.span == 0) return input;
 
   input.axes = merge_axes(zip_axes(shape, strides, Ints(shape.size(), 0)));
+  if (is_large_and_transposed(input.axes)) return describe_transposed(buffer, item_size, shape, strides);
   const Axis outer = input.axes.front();
   input.period = product(shape) / outer.size;
   if (input.axes.size() == 1) {
@@ -75,6 +112,7 @@ Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& s
   } else {
     input.kind = outer.source == 0 && input.period <= kMaxPeriod ? Input::Kind::periodic : Input::Kind::strided;
   }
+  input.fill = move_operation("fill", item_size);
   input.gather = item_size == 1   ? gather<uint8_t>
                  : item_size == 2 ? gather<uint16_t>
                  : item_size == 4 ? gather<uint32_t>

@@ -8,9 +8,6 @@ namespace sporo {
 namespace elementwise {
 namespace {
 
-// Operations run over the end of a tile unless it holds whole blocks of the narrowest register type.
-constexpr int64_t kBlockItems = simd::kBlockBytes / sizeof(float);
-
 void repeat_scalar(void* block, int item_size) {
   constexpr uint64_t kRepeater[] = {0, 0x0101010101010101, 0x0001000100010001, 0, 0x0000000100000001};
   uint64_t word;
@@ -23,14 +20,19 @@ void repeat_scalar(void* block, int item_size) {
 class Task {
  public:
   Task(const TileProgram& program, const Call& call, int thread)
-      : program_(program), call_(call), scratch_(call.local<char>(thread)), values_(call.local<void*>(thread)) {}
+      : program_(program),
+        call_(call),
+        thread_(thread),
+        scratch_(call.local<char>(thread)),
+        values_(call.local<void*>(thread)) {}
 
   bool run(int64_t begin, int64_t end) {
-    if (!prepare(begin, end)) return false;
-    const bool in_place = end - begin >= kBlockItems && can_write_in_place();
-    for (int64_t start = begin; start < end; start += kTile) {
-      const int64_t count = std::min(kTile, end - start);
-      const bool whole_blocks = count % kBlockItems == 0;
+    if (!prepare(begin, end)) return program_.fallback && Task(*program_.fallback, call_, thread_).run(begin, end);
+    const bool in_place = end - begin >= program_.block && can_write_in_place();
+    for (int64_t start = begin, count; start < end; start += count) {
+      count = std::min(program_.tile, end - start);
+      const bool whole_blocks = count >= program_.block;
+      if (whole_blocks) count &= -program_.block;
       for (const Input& input : program_.inputs) locate(input, begin, start, count, whole_blocks);
       for (const Output& output : program_.outputs) {
         values_[output.value] = in_place && whole_blocks ? address(output, start) : home(output.value);
@@ -49,9 +51,12 @@ class Task {
  private:
   char* home(int value) const { return scratch_ + program_.homes[value]; }
 
-  template <class Operand>
-  char* address(const Operand& operand, int64_t item) const {
-    return call_.at<char>(operand.buffer) + item * operand.item_size;
+  char* address(const Input& input, int64_t item) const {
+    char* data = input.transposition ? call_.shared_scratch + input.transposed_at : call_.at<char>(input.buffer);
+    return data + item * input.item_size;
+  }
+  char* address(const Output& output, int64_t item) const {
+    return call_.at<char>(output.buffer) + item * output.item_size;
   }
 
   bool prepare(int64_t begin, int64_t end) {
@@ -61,7 +66,8 @@ class Task {
         std::memcpy(home(input.value), address(input, 0), input.item_size);
         repeat_scalar(home(input.value), input.item_size);
       } else if (input.kind == Input::Kind::periodic) {
-        input.gather(input, address(input, 0), begin, std::min(end - begin, kTile + input.period), home(input.value));
+        const int64_t count = std::min(end - begin, program_.tile + input.period);
+        input.gather(input, address(input, 0), begin, count, false, home(input.value));
       }
     }
     for (const simd::Step& step : program_.prologue) {
@@ -89,15 +95,24 @@ class Task {
     } else if (input.kind == Input::Kind::periodic) {
       value = home(input.value) + (start - begin) % input.period * input.item_size;
     } else if (input.kind == Input::Kind::strided) {
-      input.gather(input, address(input, 0), start, count, value);
+      value = input.gather(input, address(input, 0), start, count, whole_blocks, home(input.value));
     }
   }
 
   const TileProgram& program_;
   const Call& call_;
+  int thread_;
   char* scratch_;
   void** values_;
 };
+
+void transpose_inputs(const TileProgram& program, const Call& call) {
+  for (const Input& input : program.inputs) {
+    if (!input.transposition) continue;
+    void* const buffers[] = {call.buffers[input.buffer], call.shared_scratch + input.transposed_at};
+    input.transposition->run(buffers, call.thread_scratch, call.threads);
+  }
+}
 
 }  // namespace
 }  // namespace elementwise
@@ -118,9 +133,13 @@ Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops) {
   Ints first_tiles{0};  // the tiles of all loops are numbered through
   double cycles = 0;
   for (const Loop& loop : loops) {
-    TileProgram program = compile(loop, input_count, kernel.slots);
+    TileProgram program = compile(loop, input_count, kernel);
     if (program.count == 0) continue;
     kernel.can_fail |= program.can_fail;
+    for (const Input& input : program.inputs) {
+      if (!input.transposition) continue;
+      kernel.thread_scratch = std::max(kernel.thread_scratch, input.transposition->scratch_bytes(1));
+    }
     kernel.thread_scratch = std::max(kernel.thread_scratch, program.scratch_bytes);
     first_tiles.push_back(first_tiles.back() + ceil_div(program.count, kTile));
     require(first_tiles.back() <= kMaxSize, "elementwise: the loops are too large");
@@ -131,6 +150,7 @@ Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops) {
 
   const double cycles_each = cycles / first_tiles.back();
   kernel.body = [programs = std::move(programs), first_tiles, cycles_each](const Call& call) {
+    for (const TileProgram& program : programs) transpose_inputs(program, call);
     std::atomic<bool> failed{false};
     call.parallel_for(first_tiles.back(), cycles_each, [&](int64_t begin, int64_t end, int thread) {
       size_t loop = std::upper_bound(first_tiles.begin(), first_tiles.end(), begin) - first_tiles.begin() - 1;

@@ -1,11 +1,15 @@
 // An element-wise loop, compiled to steps that each run over a tile of items that stays in the first-level cache.
 #pragma once
 
+#include <memory>
+#include <optional>
+
 #include "kernels/dtype.h"
 #include "kernels/kernels.h"
 
 namespace sporo::elementwise {
 
+// Threads divide a loop at multiples of this. The tiles of a short loop hold more items.
 constexpr int64_t kTile = 512;
 
 // An input that repeats after at most this many items is laid out once for a whole task.
@@ -16,13 +20,18 @@ constexpr int64_t kSlackBytes = simd::kBlockBytes;
 
 struct Input {
   enum class Kind { scalar, dense, periodic, strided };
-  using Gather = void (*)(const Input&, const void* data, int64_t start, int64_t count, void* out);
+  // Returns where the items are: at `out`, or if they are adjacent and `may_stay`, in the data itself.
+  using Gather = void* (*)(const Input&, void* data, int64_t start, int64_t count, bool may_stay, void* out);
 
   Kind kind;
   int buffer, value, item_size;
   int64_t span, period;    // items that it reaches in its buffer, and after which it repeats
   std::vector<Axis> axes;  // at least two
   Gather gather;
+  simd::Operation fill;
+  // A large transposed input is first copied into the order of the loop, at this offset in the shared scratch memory.
+  std::optional<Kernel> transposition;
+  int64_t transposed_at;
   int last_read = -1;  // the last step of the body that reads it
 };
 
@@ -34,6 +43,7 @@ struct Output {
 // Every value has an entry in a table of addresses at the start of the scratch memory, and a home after that.
 struct TileProgram {
   int64_t count = 0, scratch_bytes = 0;
+  int64_t tile = kTile, block = 1;  // items; operations run over the end of a tile unless it holds whole blocks
   double cycles_each = 0;
   bool can_fail = false;
   std::vector<Input> inputs;
@@ -42,17 +52,20 @@ struct TileProgram {
   std::vector<Output> outputs;
   std::vector<int> item_sizes;
   Ints homes;
+  // Where integer scalars are assumed to fit the narrow type of the arrays that they meet, the prologue fails if one
+  // does not. Then this program runs, which assumes nothing.
+  std::shared_ptr<const TileProgram> fallback;
 };
 
-// Also records in `slots` what the loop needs of each buffer.
-TileProgram compile(const Loop& loop, int64_t input_count, std::vector<Slot>& slots);
+// Also records in `kernel` what the loop needs of each buffer, and of the shared scratch memory.
+TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel);
 
 Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& strides);
 
-// Operations that go item by item: the C library's functions, and integer division, powers and shifts.
-extern const simd::NamedOperation kScalarOperations[];
+// Null if there is none of that name for the type.
+const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type);
 
-// Copies items of this size, or repeats a scalar.
-simd::Operation copy_operation(int item_size);
+// "copy" or "fill", for any items of this size.
+simd::Operation move_operation(const char* name, int item_size);
 
 }  // namespace sporo::elementwise

@@ -69,9 +69,14 @@ class Lowering:
         register = self.narrowed(self.unrounded[slot], self.specs[slot].dtype)
         return register if self.code[register][1] == kind else self.emit("convert", kind, register)
 
+    def type_of_truths(self, slots: tuple[int, ...]) -> str:
+        """Logic stays in the type in which its operands were compared."""
+        return next((self.code[self.unrounded[slot]][1] for slot in slots if slot in self.unrounded), "int64")
+
     def elementwise(self, primitive: Any, arguments: tuple[int, ...]) -> int:
         dtype = primitive.operand_dtype(*[self.specs[slot] for slot in arguments])
-        operation, kind = primitive.operation, _register_type(dtype)
+        operation = primitive.operation
+        kind = self.type_of_truths(arguments) if dtype is dtypes.bool_ else _register_type(dtype)
         specs, compares = [self.specs[slot] for slot in arguments], primitive.typing is Typing.COMPARE
         if compares and kind == "float32" and all(spec.weak or spec.dtype in _WIDE_INTEGERS for spec in specs):
             kind = "float64"  # float32 would round the integers
@@ -84,7 +89,8 @@ class Lowering:
     def conversion(self, primitive: Any, arguments: tuple[int, ...]) -> int:
         if primitive.spec.dtype is not dtypes.bool_:
             return self.fetch(arguments[0], _register_type(primitive.spec.dtype))
-        kind = _register_type(self.specs[arguments[0]].dtype)
+        source = self.specs[arguments[0]].dtype
+        kind = self.type_of_truths(arguments) if source is dtypes.bool_ else _register_type(source)
         return self.emit("as_bool", kind, self.fetch(arguments[0], kind))
 
 
