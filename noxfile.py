@@ -100,7 +100,10 @@ def full(session: nox.Session) -> None:
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time sporo beside its peers. Arguments after `--` go to tools/bench."""
-    session.install(*(wheel(session, folder) for folder in PACKAGES), *(cuda_libraries() * ("gpu" in session.posargs)))
+    # The table of every op imports the op tests.
+    libraries = [need for need in test_libraries(["core", "nn"]) if not need.startswith(("cupy", "nvidia"))]
+    libraries += cuda_libraries() if "gpu" in session.posargs else []
+    session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries)
     session.run("python", "tools/bench", *session.posargs)
 
 

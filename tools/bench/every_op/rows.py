@@ -13,7 +13,7 @@ import numpy as np
 
 import sporo as ms
 from every_op import counterparts, extra, growth
-from every_op.calls import Call, Recorder, leaves, mapped, public_names, signature, table_rows
+from every_op.calls import Call, Recorder, leaves, mapped, plainest, public_names, signature, table_rows
 from sporo import Tensor
 
 ERRORS = (ValueError, TypeError, IndexError, RuntimeError)  # how sporo refuses a call
@@ -110,7 +110,7 @@ def as_methods(calls: list[Call]) -> Iterator[Call]:
         name = re.sub(r"^(ops|mint)\.", "Tensor.", call.name)
         method = getattr(Tensor, name.removeprefix("Tensor."), None)
         takes_a_tensor = call.args and isinstance(call.args[0], np.ndarray)
-        if name not in called and callable(method) and method is not call.target and takes_a_tensor:
+        if name not in called and callable(method) and plainest(name) == name and takes_a_tensor:
             called.add(name)
             yield replace(call, name=name)
 
