@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import operator
 import os
 import re
 import statistics
@@ -136,6 +137,16 @@ def by_reason(reasons: dict[str, str]) -> list[str]:
     return [f"{reason}: {', '.join(names)}" for reason, names in sorted(groups.items())]
 
 
+def slowed_by_threads(timed: list[Result]) -> str:
+    """On a busy machine threads wait for each other, PyTorch's above all, which would flatter sporo."""
+    key = operator.itemgetter("call", "size", "dtype", "gradient")
+    alone = {key(result): result for result in timed if result["threads"] == 1}
+    pairs = [(result, alone[key(result)]) for result in timed if result["threads"] > 1 and key(result) in alone]
+    ours, theirs = (sum(several[side] > 2 * one[side] for several, one in pairs) for side in ("ours", "theirs"))
+    counts = f"{ours} of {len(pairs)} rows in sporo and {theirs} in PyTorch take over twice as long on several threads"
+    return f"{counts} as on one. If many do, the machine is too busy for these figures." if pairs else ""
+
+
 def paragraphs(results: list[Result], facts: dict[str, Any], options: argparse.Namespace) -> list[str]:
     """The report. Only rows whose results agree count."""
     timed = [result for result in results if result["status"] == "ok"]
@@ -145,7 +156,7 @@ def paragraphs(results: list[Result], facts: dict[str, Any], options: argparse.N
         f"Speed as a multiple of that of PyTorch {facts.get('version', '')}. Rows: {counts or 'none'}.",
     ]
     if timed:
-        parts += [summary(timed, "rows", lambda _: "all"), summary(timed, "variant", variant)]
+        parts += [slowed_by_threads(timed), summary(timed, "rows", lambda _: "all"), summary(timed, "variant", variant)]
         parts += [summary(timed, "family", lambda result: result["family"]), worst(timed[: options.worst])]
     for status, title in (("disagrees", "The results disagree"), ("fails", "These fail")):
         lines = [f"`{each['call']}`, {variant(each)}: {each['note']}" for each in results if each["status"] == status]

@@ -52,6 +52,18 @@ def doubled(result: Any) -> Any:
     return [each + each for each in result] if isinstance(result, tuple | list) else result + result
 
 
+def computed(run: Callable[[], Any]) -> Callable[[], Any]:
+    """A result of sporo's may be a view of a temporary, whose last step is pending. `detach` takes that step."""
+
+    def detached() -> Any:
+        result = run()
+        return [
+            each.detach() for each in (result if isinstance(result, tuple) else [result]) if isinstance(each, Tensor)
+        ]
+
+    return detached
+
+
 def total_of(results: list[int], factors: list | None) -> Callable[[Any], Any]:
     """What is differentiated: the sum of those results, or for the check a sum with uneven factors."""
 
@@ -298,10 +310,11 @@ def best_times(runs: list[Callable[[], Any]], method: Method) -> list[float]:
     best = [math.inf] * len(runs)
     for turn in range(method.turns):
         for at, run in enumerate(runs):
-            if turn and turn * best[at] > 2 * method.turns * method.seconds:
+            if turn and turn * best[at] > 25 * method.turns * method.seconds:
                 continue
             if method.threads > 1:
                 wait_for_idle_threads()
+                run()  # this framework's threads wake
             best[at] = min(best[at], seconds_for(run, 1, method.clock))
             if count := int(method.seconds / max(best[at], 1e-6)):
                 best[at] = min(best[at], seconds_for(run, count, method.clock))
@@ -320,7 +333,9 @@ def measured(row: Row, size: str, variants: list[tuple[str, bool]], method: Meth
         result |= {"gradient": with_gradient, "threads": method.threads}
         try:
             pair = Pair(in_dtype(call, dtype), dtype, with_gradient, reads_views)
-            ours, theirs = best_times([pair.run_ours, pair.run_theirs], method)
+            may_be_pending = size == "large" and not (with_gradient or reads_views)
+            run_ours = computed(pair.run_ours) if may_be_pending else pair.run_ours
+            ours, theirs = best_times([run_ours, pair.run_theirs], method)
             yield result | {
                 "ours": ours,
                 "theirs": theirs,

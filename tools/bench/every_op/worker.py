@@ -32,6 +32,8 @@ def main(options: dict[str, Any]) -> None:
     clock = time.thread_time if options["clock"] == "cpu" else time.perf_counter
     turns, seconds = (2, 0.0005) if options["quick"] else (3, 0.001)
     method = timing.Method(clock, options["turns"] or turns, seconds, threads)
+    blocks = [b"1" * 2**24 for _ in range(32)]  # the heap grows now, so that no turn pays for new pages
+    del blocks
     gc.collect()
     gc.freeze()  # a collection that walks the test tables would land in someone's time
     covered = set(plan.also_covered)
