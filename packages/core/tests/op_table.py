@@ -11,7 +11,7 @@ import pytest
 from cuda_rig import on_cpu, on_gpu
 
 import sporo as ms
-from sporo import Tensor, ops
+from sporo import Tensor, _native, ops
 from sporo._core.autodiff import entries, tape
 from sporo._core.dispatch import fusing
 
@@ -173,9 +173,10 @@ def fusing_changes_no_bit(case):
         penalty = ms.grad(lambda *xs: sum(slope.square().sum() for slope in case.gradients(*xs)), case.floating[0])
         return [*results, *case.gradients(*case.tensors())], [penalty(*case.tensors())]
 
-    with mock.patch.object(fusing, "_signature", return_value=None):
+    with mock.patch.object(_native, "recall", return_value=(None, None, None)):
         want, want_second = everything()
     with mock.patch.object(fusing, "WARM_UP", 0):
+        everything()
         got, got_second = everything()
     assert [y.dtype for y in got] == [y.dtype for y in want]
     assert_close(got, want, 0)

@@ -28,6 +28,9 @@ PyObject* new_buffer(int64_t nbytes);
 PyObject* new_kernel(std::shared_ptr<const Kernel> kernel);
 PyObject* new_program(std::unique_ptr<const Program> program);
 
+bool define_dispatch(PyObject* module);
+bool define_trees(PyObject* module);
+
 const std::shared_ptr<const Kernel>& kernel_of(PyObject* object);
 
 // Turns the C++ exception that is being handled into a Python one. Returns null.

@@ -4,8 +4,12 @@ Kernel factories decide everything from shapes and return a `Kernel` over raw bu
 elements. A dtype is NumPy's name for it. Any extent may be zero.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias, final
+
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Value
 
 # A Python number stands for an 8-byte buffer: a float64, or an int64 for int and bool.
 Operand: TypeAlias = Buffer | float | int
@@ -61,6 +65,43 @@ class Program:
     def as_kernel(self, input_count: int, constants: list[Any], output_sizes: list[int], /) -> Kernel:
         """For a list of inputs, constants, outputs and one arena. It copies the constants, and owns the arena."""
 
+def connect(**parts: Any) -> None:
+    """Give the functions below the Python classes and functions that they use. `import sporo` gives them all."""
+
+class Bindable:
+    """To call one is to `bind` it."""
+
+def bind(primitive: Any, /, *operands: Any) -> Any:
+    """Apply a primitive to tensors and Python numbers, through the active layers. Gives a Tensor or a tuple of them."""
+
+def read(operand: Any, /) -> Value:
+    """The Value that an operand has now, as the active layers see it. A view that is out of date is derived again."""
+
+def box(value: Value, /) -> Tensor:
+    """A new Tensor around a Value."""
+
+def operand_of(value: Value, /) -> Any:
+    """What to give a rule for a saved Value: a Tensor, or the Python number that it was."""
+
+def compute(primitive: Any, values: Sequence[Value], /) -> Any:
+    """Run a primitive's plan. Gives a Value, or a tuple of them."""
+
+def can_wait(parent: Any, /) -> bool:
+    """Whether `lazy_view` takes this tensor: it holds its own data, or is at most a few steps from one that does."""
+
+def lazy_view(steps: tuple[Any, ...], spec: Spec, parent: Any, /) -> Tensor:
+    """A view that these primitives derive when it is first read."""
+
+def recall(known: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any], of_view: bool, /) -> Any:
+    """(`known.get(key)`, key, the tensors among the arguments), or three Nones if the call must run as it is written.
+
+    The key holds each plain argument, and each tensor's Spec with whether a tape follows it or, for a view, its steps.
+    """
+
+def flatten(tree: Any, /) -> tuple[list[Any], Any]:
+    """The leaves of nested tuples, named tuples, lists, dicts and OrderedDicts, and their structure."""
+
+def unflatten(structure: Any, leaves: Iterator[Any], /) -> Any: ...
 def instruction_sets() -> list[str]:
     """Those that this machine can run, best first, out of "avx512", "avx2", "neon" and "baseline"."""
 

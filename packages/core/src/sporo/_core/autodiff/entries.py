@@ -37,5 +37,5 @@ def positions_read(reads: str | None, *wanted: bool) -> frozenset[int]:
     return frozenset([OUTPUT if mark == "o" else int(mark) for mark in marks])
 
 
-def as_tuple(out: Any) -> tuple[Value, ...]:
+def as_tuple(out: Any) -> tuple[Any, ...]:
     return out if type(out) is tuple else (out,)

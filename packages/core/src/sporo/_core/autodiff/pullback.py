@@ -29,50 +29,50 @@ class Pullback:
         watched: Sequence[Tensor] = (),
         has_aux: bool = False,
     ) -> None:
-        self.weights = list(weights)
-        stand_ins: list[tuple[Tensor, Tensor]] = []
-
-        def stand_in(leaf: Any) -> Any:
-            """A Value of its own, so that other uses of the same tensor do not count."""
-            if not isinstance(leaf, Box):
-                return leaf
-            fresh = identity(leaf)
-            if HOOKS in vars(leaf):
-                vars(fresh)[HOOKS] = vars(leaf)[HOOKS]
-            stand_ins.append((leaf, fresh))  # type: ignore[arg-type]
-            return fresh
-
-        args = [tree.map_leaves(stand_in, arg) if position in positions else arg for position, arg in enumerate(args)]
-        self.inputs = [args[position] for position in positions]
+        given, self._structure = tree.flatten([args[position] for position in positions])
+        self._leaves, stand_ins = given.copy(), []
+        for at, leaf in enumerate(given):
+            if isinstance(leaf, Box):  # a Value of its own, so that other uses of the same tensor do not count
+                self._leaves[at] = fresh = identity(leaf)
+                if HOOKS in leaf.__dict__:
+                    vars(fresh)[HOOKS] = vars(leaf)[HOOKS]
+                stand_ins.append((leaf, fresh, fresh._value))
+        self.inputs, args = tree.unflatten(self._structure, iter(self._leaves)), list(args)
+        for position, each in zip(positions, self.inputs, strict=True):
+            args[position] = each
+        self.weights, self._targets = list(weights), []
         with Tape() as self.tape:
-            for tensor in (*watched, *[fresh for _, fresh in stand_ins]):
+            for tensor in watched:
                 self.tape.watch(tensor)
-            first_values = [fresh._value for _, fresh in stand_ins]
+            for _, fresh, value in stand_ins:
+                self.tape.watch(fresh, value)
+                self._targets.append(fresh)
             self.result = function(*args)
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) > 1):
                 raise check.error(ValueError, "with has_aux=True, the function must return at least two values.")
             self.outputs = tensors_in(self.result[0] if has_aux else self.result)
-            self.output_values = [read(output) for output in self.outputs]
-        for (original, fresh), first in zip(stand_ins, first_values, strict=True):
-            if fresh._value is not first:  # the function wrote into its argument
+            self.output_values = list(map(read, self.outputs))
+        self._targets += weights
+        for original, fresh, value in stand_ins:
+            if fresh._value is not value:  # the function wrote into its argument
                 assign(original, fresh)
 
     def __call__(self, seeds: Any = None, keep: bool = False) -> tuple[list[Any], tuple[Tensor, ...]]:
         """The gradients of the chosen arguments, nested as they are, and of the weights. Seeds default to ones."""
-        leaves, structure = tree.flatten(self.inputs)
-        targets = [*[leaf for leaf in leaves if isinstance(leaf, Box)], *self.weights]
-        pairs = zip(self.output_values, self._seeds(seeds), strict=True)
-        grads = iter(or_zeros(self.tape.gradients(pairs, targets, keep), targets))
-        of_leaves = [next(grads) if isinstance(leaf, Box) else None for leaf in leaves]
-        return tree.unflatten(structure, iter(of_leaves)), tuple(grads)
+        pairs = zip(self.output_values, map(_ones_like, self.outputs) if seeds is None else self._fitted(seeds))  # noqa: B905
+        grads = iter(or_zeros(self.tape.gradients(pairs, self._targets, keep), self._targets))
+        of_leaves = [next(grads) if isinstance(leaf, Box) else None for leaf in self._leaves]
+        return tree.unflatten(self._structure, iter(of_leaves)), tuple(grads)
 
-    def _seeds(self, seeds: Any) -> list[Tensor]:
-        if seeds is None:
-            return [full_like(output, 1) for output in self.outputs]
+    def _fitted(self, seeds: Any) -> list[Tensor]:
         seeds = [as_tensor(seed) for seed in tree.leaves(seeds)]
         if len(seeds) != len(self.outputs):
             raise check.error(ValueError, f"{len(self.outputs)} outputs need as many gradients, not {len(seeds)}.")
-        return [_fitted(seed, output) for seed, output in zip(seeds, self.outputs, strict=True)]
+        return list(map(_fitted, seeds, self.outputs))
+
+
+def _ones_like(output: Tensor) -> Tensor:
+    return Convert(output._value.spec)(1)
 
 
 def _fitted(seed: Tensor, output: Tensor) -> Tensor:
@@ -84,6 +84,8 @@ def _fitted(seed: Tensor, output: Tensor) -> Tensor:
 
 
 def tensors_in(nested: Any) -> list[Tensor]:
+    if isinstance(nested, Box):
+        return [nested]  # type: ignore[list-item]
     return [leaf for leaf in tree.leaves(nested) if isinstance(leaf, Box)]  # type: ignore[misc]
 
 

@@ -46,6 +46,7 @@ class Tape(Layer):
         self.entries: list[Entry] = []
         self.tracked: set[Value] = set()  # by key, as the hooks are
         self.sources: dict[int, tuple[Box, list[Value]]] = {}  # each watched box, and every Value that it has held
+        self.watched: set[Value] = set()  # all those Values
         self.hooks: dict[Value, Hooks] = {}
         self.is_paused = False
         self.keeps_everything = False  # even the data that no rule reads
@@ -56,6 +57,7 @@ class Tape(Layer):
         held = self.sources.setdefault(id(tensor), (tensor, []))[1]
         if value not in held:
             held.append(value)
+        self.watched.add(value)
         self.tracked.add(value)
 
     def key(self, value: Value) -> Value:
@@ -135,7 +137,9 @@ class Tape(Layer):
                 self.watch(tensor)
 
     def tracks(self, value: Value) -> bool:
-        return self._follows((value,)) or self.below.tracks(value)
+        if not self.is_paused and (value in self.tracked or value.outline in self.tracked):
+            return True
+        return self.below.has_tape and self.below.tracks(value)
 
     def missed(self, source: Value, derived: Value) -> bool:
         is_missed = self.key(source) in self.tracked and self.key(derived) not in self.tracked
@@ -189,39 +193,41 @@ class Tape(Layer):
     def _seeded(self, seeds: Iterable[tuple[Value, Tensor]]) -> _Sums:
         grads = _Sums()
         for value, seed in seeds:
-            if self.key(value) in self.tracked:
-                grads.add(_real(self.key(value)), seed)
+            if (key := self.key(value)) in self.tracked:
+                grads.add(_real(key), seed)
         return grads
 
     def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
-        tracked = self.tracked
-        sources = {value for _, held in self.sources.values() for value in held}
+        tracked, wholes, pieces = self.tracked, grads.wholes, grads.pieces
         twins: dict[Value, Value] = {}
         while entries:
             primitive, inputs, out, scope, kept = entries.pop()
-            if type(primitive) in _REARRANGING and out in grads.pieces:
-                twins = twins or self._first_twins([*entries, (primitive, inputs, out)], sources)
+            if pieces and type(primitive) in _REARRANGING and out in pieces:
+                twins = twins or self._first_twins([*entries, (primitive, inputs, out)])
                 grads.move_pieces(out, twins[out])
             if scope:
                 state.scope = scope + GRADIENT
             if type(out) is tuple:
-                grad: Any = tuple([self._finished(grads, value, sources, keep) for value in out])
+                grad: Any = tuple([self._finished(grads, value, keep) for value in out])
                 if all(each is None for each in grad):
                     continue
                 result: Any = tuple(map(box, out))
             else:
-                grad = self._finished(grads, out, sources, keep)
+                is_plain = not (keep or pieces or self.hooks or out in self.watched)  # as nearly all are
+                if is_plain:
+                    tracked.discard(out)
+                grad = wholes.pop(out, None) if is_plain else self._finished(grads, out, keep)
                 if grad is None:
                     continue
                 result = box(out)
             if type(primitive) is Slice:
                 grads.add_piece(inputs[0], primitive.ranges, grad)
                 continue
-            operands = list(map(operand_of, map(kept.get, inputs, inputs) if kept else inputs))
+            operands = map(operand_of, map(kept.get, inputs, inputs) if kept else inputs)
             if hasattr(primitive, "vjp"):
                 rules = primitive.vjp(grad, result, *operands)
             else:
-                rules = vjp_of(primitive.decompose, grad, operands, [value in tracked for value in inputs])
+                rules = vjp_of(primitive.decompose, grad, list(operands), [value in tracked for value in inputs])
             patch = None
             for position, value in enumerate(inputs):
                 rule = rules[position]
@@ -237,7 +243,7 @@ class Tape(Layer):
                 grads.add(patch[0], _patched(grad, *patch[1]))
                 del grad
 
-    def _first_twins(self, entries: Iterable[Sequence[Any]], sources: set[Value]) -> dict[Value, Value]:
+    def _first_twins(self, entries: Iterable[Sequence[Any]]) -> dict[Value, Value]:
         """For each reshape or transpose, the earliest result that is the same.
 
         A loop that reads `x.T[i]` makes one in every turn. Their slices' gradients are gathered on the first, since to
@@ -247,13 +253,13 @@ class Tape(Layer):
         twins: dict[Value, Value] = {}
         for primitive, inputs, out, *_ in entries:
             if type(primitive) in _REARRANGING:
-                is_seen = out in sources or out in self.hooks
+                is_seen = out in self.watched or out in self.hooks
                 twins[out] = out if is_seen else firsts.setdefault((primitive, twins.get(inputs[0], inputs[0])), out)
         return twins
 
-    def _finished(self, grads: _Sums, value: Value, sources: set[Value], keep: bool) -> Tensor | None:
+    def _finished(self, grads: _Sums, value: Value, keep: bool) -> Tensor | None:
         """A Value's whole gradient, once every use of it has been passed."""
-        if value in sources:
+        if value in self.watched:
             return grads.get(value)
         if not keep:
             self.tracked.discard(value)
@@ -267,14 +273,15 @@ class Tape(Layer):
                 total = part if total is None else add(total, part)
         if total is None:
             return None
-        total = _hooked(total, vars(target).get(HOOKS, {}))
+        if HOOKS in target.__dict__:
+            total = _hooked(total, vars(target)[HOOKS])
         # Rules pass one gradient on to several operands, but each result must be a tensor of its own.
         return Convert(total._value.spec)(total) if getattr(total._value.buffer, "shared", False) else identity(total)
 
 
 def _real(value: Value) -> Value:
     """Rules pass gradients through complex values unconjugated, which is right only between real ends."""
-    if value.spec.dtype.is_complex:
+    if value.spec.dtype._kind is dtypes.Kind.COMPLEX:
         raise check.error(
             TypeError, f"gradients do not start or end at {value.spec.dtype} values; use their two parts."
         )

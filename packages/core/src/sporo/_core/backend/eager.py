@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.backend.devices import brought
-from sporo._core.backend.plans import Plan, plan_for
+from sporo._core.backend.plans import Plan, Specs, plan_for
 from sporo._core.backend.timing import timed
 from sporo._core.base import check
 from sporo._core.base.settings import settings
@@ -19,50 +20,30 @@ from sporo._core.tensor.box import Box, is_sole_owner
 from sporo._core.tensor.device_buffer import STORAGE, copy_into
 from sporo._core.tensor.value import Value
 
-_new = object.__new__
 
-
-def _profiled(primitive: Primitive, values: Sequence[Value]) -> tuple[Plan, Any]:
-    specs, buffers = tuple([value.spec for value in values]), [value.buffer for value in values]
-    plan = plan_for(primitive, specs)
+def _profiled(primitive: Primitive, specs: Specs, plan: Plan, buffers: Sequence[Any]) -> Any:
     if plan.expansion is not None or primitive.is_alias:  # an expansion's own kernels are timed
-        return plan, plan.run(*buffers)
-    return plan, timed(primitive, specs, state.scope, plan.run, *buffers)
+        return plan.run(*buffers)
+    return timed(primitive, specs, state.scope, plan.run, *buffers)
+
+
+def _explained(error: BaseException, values: Sequence[Value]) -> BaseException:
+    """What to raise for an error in planning or in a kernel."""
+    if isinstance(error, IndexError | ZeroDivisionError | MemoryError | OverflowError):
+        return check.named(error)
+    has_data = all(value.spec.weak or isinstance(value.buffer, (*STORAGE, np.ndarray)) for value in values)
+    if isinstance(error, TypeError) and not has_data:
+        return check.error(TypeError, "a tensor from inside jit or vmap was used outside it, or on another thread.")
+    return error
+
+
+_native.connect(plan_for=plan_for, brought=brought, profiled=_profiled, explained=_explained)
 
 
 class Eager(Layer):
     is_bottom = True
 
-    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
-        # One and two operands are spelled out, because building lists costs as much as a small kernel.
-        try:
-            if settings.uses_gpus:
-                values = list(map(brought, values))
-            if settings.runs is not None:
-                plan, result = _profiled(primitive, values)
-            elif len(values) == 2:
-                a, b = values
-                plan = primitive.plans.get((a.spec, b.spec)) or plan_for(primitive, (a.spec, b.spec))
-                result = plan.run(a.buffer, b.buffer)
-            elif len(values) == 1:
-                a = values[0]
-                plan = primitive.plans.get((a.spec,)) or plan_for(primitive, (a.spec,))
-                result = plan.run(a.buffer)
-            else:
-                plan = plan_for(primitive, tuple([value.spec for value in values]))
-                result = plan.run(*[value.buffer for value in values])
-        except (IndexError, ZeroDivisionError, MemoryError, OverflowError) as error:
-            raise check.named(error) from None
-        except TypeError:
-            if any(not value.spec.weak and not isinstance(value.buffer, (*STORAGE, np.ndarray)) for value in values):
-                problem = "a tensor from inside jit or vmap was used outside it, or on another thread."
-                raise check.error(TypeError, problem) from None
-            raise
-        if type(result) is tuple:
-            return tuple(map(Value, plan.outputs, result))
-        out = _new(Value)  # quicker than calling the class
-        out.spec, out.buffer, out.outline = plan.outputs, result, None
-        return out
+    apply = staticmethod(_native.compute)  # type: ignore[assignment]
 
     def read(self, tensor: Box) -> Value:
         return tensor._value

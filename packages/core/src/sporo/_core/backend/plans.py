@@ -143,7 +143,7 @@ def _new_plan(primitive: Primitive, specs: Specs) -> Plan:
     if wanted != plain:
         return expansion_plan(lambda *inputs: primitive(*map(_converted, inputs, wanted)), specs, outputs)
     if primitive.is_alias:
-        return Plan(outputs, lambda *buffers: buffers[: len(outputs)] if type(outputs) is tuple else buffers[0])
+        return Plan(outputs, (lambda *buffers: buffers) if type(outputs) is tuple else lambda buffer, *_: buffer)
     kernel = planner(primitive, *plain)
     if isinstance(kernel, Plan):
         return kernel

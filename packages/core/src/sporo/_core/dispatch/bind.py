@@ -2,62 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.base import check, tree
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
+from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import limits_of
 from sporo._core.tensor.spec import NUMBER_SPECS
 from sporo._core.tensor.value import Array, Value, as_array, copy_of
 
-if TYPE_CHECKING:
-    from sporo._core.dispatch.primitive import Primitive
-
-_new = object.__new__
-_FLOAT = NUMBER_SPECS[float]
+# Every op goes through these, so they are in csrc/bindings/dispatch.cpp.
+bind, read, operand_of = _native.bind, _native.read, _native.operand_of
 
 
-def bind(primitive: Primitive, *operands: Any) -> Any:
-    """Apply a primitive to tensors and Python numbers. Gives a Tensor, or a tuple of them."""
-    layer = state.layer
-    direct = layer.reader is None
-    values, public = [], Box._public
-    for operand in operands:  # a plain loop, with read() and box() inlined: this is every op's overhead
-        if direct and (type(operand) is public or isinstance(operand, Box)) and operand._link is None:
-            values.append(operand._value)
-        elif type(operand) is float:
-            values.append(Value(_FLOAT, operand))
-        else:
-            values.append(read(operand))
-    out = layer.apply(primitive, values)
-    if type(out) is tuple:
-        return tuple([box(value) for value in out])
-    tensor = _new(public)
-    tensor._value = out
-    tensor._link = None
-    return tensor
-
-
-def read(operand: Any) -> Value:
-    """The Value that an operand has now, as the active layers see it."""
-    spec = NUMBER_SPECS.get(type(operand))
-    if spec is not None:
-        return Value(spec, operand)
-    if isinstance(operand, Box):
-        if operand._link is not None:
-            return operand._link.read(operand)
-        reader = state.layer.reader
-        return operand._value if reader is None else reader.read(operand)
+def _read_other(operand: Any) -> Value:
+    """The Value of an operand that is neither a tensor nor a Python number."""
     if isinstance(operand, Operand):
         return operand.as_value()
     if isinstance(operand, np.generic) and not isinstance(operand, np.flexible):
         return read(operand.item())
     return as_tensor(operand)._value
+
+
+_native.connect(Type=Type, number_specs=NUMBER_SPECS, read_other=_read_other)
+_native.connect(state=state, settings=settings, storage=STORAGE)
 
 
 class Operand:
@@ -67,11 +42,6 @@ class Operand:
 
     def as_value(self) -> Value:
         raise NotImplementedError
-
-
-def operand_of(value: Value) -> Any:
-    """What to give a rule for a saved Value: a Tensor, or the Python number that it was."""
-    return value.buffer if type(value.buffer) in NUMBER_SPECS else box(value)
 
 
 def constant(data: Any, dtype: Type | None = None) -> Tensor:

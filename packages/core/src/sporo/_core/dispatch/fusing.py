@@ -6,16 +6,15 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+from sporo import _native
 from sporo._core.base import tree
-from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.tensor.box import Box
-from sporo._core.tensor.dtypes import Type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Compiled = Callable[[list[Any]], Any]  # the tensors among the arguments -> the result
+Compiled = Callable[..., Any]  # the tensors among the arguments -> the result
 
 # To compile takes about as long as fusing saves in this many calls, and so many bytes of operands count as one more.
 WARM_UP, BYTES_PER_CALL = 16, 2**16
@@ -36,25 +35,23 @@ def fused(function: Function) -> Function:
     same bits whether or not it is compiled yet. With arguments for which it reads a tensor's value, draws random
     numbers or returns a view of an argument, it is never compiled.
     """
-    known: dict[Any, int | Compiled | None] = {}  # by signature: a count of calls, or what became of compiling
+    known: dict[Any, int | Compiled] = {}  # by signature: a count of calls, then the compiled form or False
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        tensors: list[Any] = []
-        key = _signature((args, kwargs), tensors) if state.layer.can_compile and not settings.uses_gpus else None
-        found = known.get(key, 0) if key else None
+        found, key, tensors = _native.recall(known, args, kwargs, False)
         if type(found) is int and found >= WARM_UP:
-            found = known[key] = Fusing.compile(function, (args, kwargs), tensors)
+            found = known[key] = Fusing.compile(function, (args, kwargs), tensors) or False
         if callable(found):
             try:
-                return found(tensors)
+                return found(*tensors)
             except (IndexError, ValueError, ZeroDivisionError):
                 pass  # the plain call below raises it again, from where the user's call can be named
         result = step_by_step(function, args, kwargs)
-        if type(found) is int:
+        if key and (found is None or type(found) is int):
             if len(known) >= MAX_SIGNATURES:
                 known.clear()
-            known[key] = found + 1 + sum(each._value.spec.nbytes for each in tensors) // BYTES_PER_CALL
+            known[key] = (found or 0) + 1 + sum([each._value.spec.nbytes for each in tensors]) // BYTES_PER_CALL
         return result
 
     return call  # type: ignore[return-value]
@@ -75,14 +72,3 @@ def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 def is_tracked(tensor: Box) -> bool:
     return state.layer.has_tape and state.layer.tracks(read(tensor))
-
-
-def _signature(item: Any, tensors: list[Any]) -> Any:
-    kind = type(item)
-    if isinstance(item, Box):
-        tensors.append(item)
-        return item._value.spec, is_tracked(item)
-    if kind is tuple or kind is list or kind is dict:
-        parts = [_signature(each, tensors) for each in (item.values() if kind is dict else item)]
-        return None if None in parts else (kind, *parts, *(item if kind is dict else ()))
-    return (kind, repr(item)) if item is None or kind in (bool, int, float, str, Type) else None

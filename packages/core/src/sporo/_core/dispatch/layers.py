@@ -104,7 +104,7 @@ state = State()
 
 def activate(layer: Layer) -> None:
     if layer.is_bottom:
-        vars(state).pop("layer", None)  # follow the class attribute, which requires_grad=True switches
+        state.__dict__.pop("layer", None)  # follow the class attribute, which requires_grad=True switches
     else:
         state.layer = layer
 

@@ -8,10 +8,10 @@ import string
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
-from sporo._core.dispatch.bind import bind
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
+from sporo._native import Bindable
 
 ArrayModule = Any  # NumPy, or a module like it
 # One entry for each input: its gradient, None for zero, or a function that gives one if it is needed. The tape sums
@@ -54,7 +54,7 @@ class _Interned(type):
 _shared = functools.lru_cache(maxsize=4096, typed=True)(type.__call__)
 
 
-class Primitive(metaclass=_Interned):
+class Primitive(Bindable, metaclass=_Interned):
     """An operation and its attributes, which are hashable fields given by position. Calling it binds it.
 
     A subclass gives `infer`, and then either `reference` and `vjp`, or a `decompose` that supplies what it lacks.
@@ -136,9 +136,6 @@ class Primitive(metaclass=_Interned):
 
         def shifted(self) -> Primitive:
             """The same operation for operands that all have one more leading axis. For those without `dims`."""
-
-    else:
-        __call__ = bind
 
     def __repr__(self) -> str:
         attributes = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self))

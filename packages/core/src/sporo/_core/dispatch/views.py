@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+from sporo import _native
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.strides import Axes, stored_axes
 from sporo._core.tensor.box import Box, Tensor, box
-from sporo._core.tensor.device_buffer import STORAGE
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
-_new = object.__new__
+Function = TypeVar("Function", bound=Callable[..., Any])
+MAX_REMEMBERED, MAX_PARTS = 4096, 64  # signatures of one function, and views in one of its results
 
 
 class ViewPrimitive(Primitive):
@@ -35,46 +37,31 @@ class ViewPrimitive(Primitive):
 
 
 class View:
-    """The link from a view to its root."""
+    """The link from a view to its root. `read` follows it."""
 
-    __slots__ = ("axes", "root", "source", "steps")
+    __slots__ = ("axes", "parent", "root", "source", "steps")
 
     def __init__(self, root: Box, steps: Any, source: Callable[[], Value | None]) -> None:
         self.root = root
+        self.parent: Box | None = None  # the view that this one was taken from, until its first read
         self.axes: Axes | None = None  # known once a reshape has asked
         self.steps = steps  # (last step, earlier steps or None): a chain grows in constant time
         self.source = source  # a weak reference to the root's Value that the view's stored one came from
 
-    def recipe(self) -> list[ViewPrimitive]:
+    def recipe(self, start: Any = None) -> list[ViewPrimitive]:
+        """Its steps in order, or only those that follow the chain `start`."""
         found, steps = [], self.steps
-        while steps is not None:
+        while steps is not None and steps is not start:
             step, steps = steps
             found.append(step)
         return found[::-1]
-
-    def read(self, tensor: Box) -> Value:
-        layer = state.layer
-        value = source = read(self.root)
-        if self.source() is source and not layer.missed(source, tensor._value):
-            return tensor._value
-        for step in self.recipe():
-            value = layer.apply(step, (value,))
-        # A view from outside a trace or a vmap must not come to hold that layer's stand-in.
-        if type(value.buffer) in (*STORAGE, type(tensor._value.buffer)):
-            tensor._value, self.source = value, _reference(source, value)
-        return value
 
 
 def underived() -> None:
     """The source of a view whose stored Value cannot be trusted."""
 
 
-def _reference(source: Value, derived: Value) -> Callable[[], Value | None]:
-    """NumPy can write to shared memory unseen, so a copy of it is good for one use."""
-    buffer = source.buffer
-    return (
-        underived if type(buffer) in STORAGE and derived.buffer is not buffer and buffer.shared else weakref.ref(source)
-    )
+_native.connect(View=View, underived=underived)
 
 
 def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = None) -> Tensor:
@@ -82,34 +69,68 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     layer = state.layer
     if layer.view_start is not None and primitive is not layer.view_start:
         parent = view(layer.view_start, parent)
-    link = parent._link
+    link, spec = parent._link, parent._value.spec
     if type(link) is View and link.steps[1] is None:
         # A slice of a slice comes straight from the root, and so never needs the larger part.
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)
         if merged is not None:
             return view(merged, link.root, then)
     # `can_compile` means no trace or vmap, whose stand-ins would be gone by the time of a read.
-    if link is None and layer.can_compile and parent._value.spec.device is None:
-        # The data can wait for a read, so that a large slice costs nothing. A plan knows the Spec sooner than `infer`.
-        spec = parent._value.spec
-        steps: Any = None
-        for step in (primitive, then) if then else (primitive,):
-            plan = step.plans.get((spec,))
-            spec, steps = plan.outputs if plan else step.infer(spec), (step, steps)
-        tensor, value, link = _new(Box._public), _new(Value), _new(View)  # quicker than calling the classes
-        value.spec, value.buffer, value.outline = spec, None, None
-        link.root, link.steps, link.source, link.axes = parent, steps, underived, None
-        tensor._value, tensor._link = value, link
-        return tensor
+    if layer.can_compile and spec.device is None and _native.can_wait(parent):
+        # The data can wait for a read, so that a large slice costs nothing.
+        added = (primitive, then) if then else (primitive,)
+        return _native.lazy_view(added, functools.reduce(_spec_after, added, spec), parent)
     source = read(parent)
     tensor = box(layer.apply(primitive, (source,)))
-    if type(link) is View:
-        tensor._link = View(link.root, (primitive, link.steps), _reference(read(link.root), tensor._value))
-        if link.axes is not None:  # so that a long chain is never followed twice
-            tensor._link.axes = _axes_after(primitive, link.axes)
-    else:
-        tensor._link = View(parent, (primitive, None), _reference(source, tensor._value))
+    root, steps = (link.root, link.steps) if type(link) is View else (parent, None)
+    source = source if root is parent else read(root)
+    is_copy_of_shared = getattr(source.buffer, "shared", False) and tensor._value.buffer is not source.buffer
+    tensor._link = View(root, (primitive, steps), underived if is_copy_of_shared else weakref.ref(source))
+    if type(link) is View and link.axes is not None:  # so that a long chain is never followed twice
+        tensor._link.axes = _axes_after(primitive, link.axes)
     return tensor if then is None else view(then, tensor)
+
+
+@functools.lru_cache(maxsize=4096)
+def _spec_after(spec: Spec, step: ViewPrimitive) -> Spec:
+    inferred: Spec = step.infer(spec)
+    return inferred
+
+
+def viewing(function: Function) -> Function:
+    """Remember the steps that a function chooses, which gives a view of its first tensor or a tuple of such views.
+
+    The choice must depend only on the arguments, and on no tensor's data.
+    """
+    known: dict[Any, Callable[[Box], Any] | bool] = {}  # by signature; False where the result is no such view
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        make, key, tensors = _native.recall(known, args, kwargs, True)
+        if make:
+            return make(tensors[0])
+        result = function(*args, **kwargs)
+        if make is None and key and len(tensors) == 1:  # any other tensor may be an index
+            if len(known) >= MAX_REMEMBERED:
+                known.clear()
+            known[key] = _maker(result, tensors[0]) or False
+        return result
+
+    return call  # type: ignore[return-value]
+
+
+def _maker(result: Any, parent: Box) -> Callable[[Box], Any] | None:
+    """What takes the same view of another tensor like `parent`."""
+    if type(result) is tuple:
+        makers: list[Any] = [_maker(each, parent) for each in result] if len(result) <= MAX_PARTS else [None]
+        return (lambda parent: tuple([make(parent) for make in makers])) if all(makers) else None
+    link = getattr(result, "_link", None)
+    if type(link) is not View or link.root is not root_of(parent):
+        return None
+    steps = tuple(link.recipe(parent._link.steps if type(parent._link) is View else None))
+    make = functools.partial(_native.lazy_view, steps, result._value.spec)
+    is_from_root = len(steps) == len(link.recipe()) and link.root is not parent
+    return (lambda parent: make(root_of(parent))) if is_from_root else make
 
 
 def axes_of(tensor: Box) -> Axes:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import string
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import GRADIENT, Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
@@ -17,7 +18,7 @@ from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
-from sporo._core.tensor.box import Tensor, box
+from sporo._core.tensor.box import box
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
@@ -34,11 +35,15 @@ class Subgraph(Primitive):
     def name(self) -> str:
         return self.label or type(self).__name__
 
-    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
-        return tuple([var.spec for var in self.graph.outputs])
+    def results(self, items: Iterable[Any]) -> Any:
+        """A tuple, except for a composed op's only result, which is quicker to handle bare."""
+        return next(iter(items)) if self.label and len(self.graph.outputs) == 1 else tuple(items)
 
-    def decompose(self, *inputs: Any) -> tuple[Tensor, ...]:
-        return tuple(map(box, evaluate(self.graph, [read(each) for each in inputs])))
+    def infer(self, *inputs: Spec) -> Any:
+        return self.results([var.spec for var in self.graph.outputs])
+
+    def decompose(self, *inputs: Any) -> Any:
+        return self.results(map(box, evaluate(self.graph, [read(each) for each in inputs])))
 
     @functools.cached_property
     def program(self) -> Program:
@@ -108,8 +113,8 @@ class Call(Subgraph):
         graph.inputs = [offered[at] for at in operands]
         return Backward(Subgraph(graph, self.label and f"{self.label}_grad"), operands, targets)
 
-    def vjp(self, grads: tuple[Tensor | None, ...], outs: tuple[Tensor, ...], *inputs: Any) -> Gradients:
-        grads, layer = grads[: len(self._results)], state.layer
+    def vjp(self, grad: Any, out: Any, *inputs: Any) -> Gradients:
+        grads, outs, layer = as_tuple(grad)[: len(self._results)], as_tuple(out), state.layer
         is_seen = (layer.has_tape or not layer.is_bottom) and (
             layer.tracks(outs[0]._value) or not all(map(is_paused, active_layers()))
         )  # something records this pass, step by step
@@ -124,7 +129,7 @@ class Call(Subgraph):
             results = (run.decompose if is_seen else run)(*[offered[at] for at in operands])
         finally:
             state.scope = scope
-        for at, result in zip(targets, results, strict=True):
+        for at, result in zip(targets, as_tuple(results), strict=True):
             found[at] = result
         return tuple(found)
 
@@ -138,8 +143,8 @@ def is_paused(layer: Any) -> bool:
 @plans(Call, unchanged)
 @plans(Call, unchanged, "GPU")
 def plan_subgraph(subgraph: Subgraph, *specs: Spec) -> Kernel | Plan:
-    def run(*buffers: Any) -> tuple[Any, ...]:
-        return tuple(subgraph.program.run(list(buffers)))
+    def run(*buffers: Any) -> Any:
+        return subgraph.results(subgraph.program.run(list(buffers)))
 
     kernel = Program(subgraph.graph).as_kernel() if subgraph.label else None
     return kernel or Plan(subgraph.infer(), run, expansion=subgraph.decompose)

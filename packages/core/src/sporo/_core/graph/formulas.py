@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
-from sporo._core.dispatch.bind import bind, read
+from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
 from sporo._core.dispatch.layers import in_scope, outside_layers
 from sporo._core.dispatch.views import root_of
@@ -34,8 +35,8 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
     graph.inputs = [graph.inputs[at] for at in used]
     formula = Call(graph, function.__name__.strip("_<>"), tuple([wanted[at] for at in used]))
     if structure is None and len(used) == len(tensors):
-        return lambda tensors: bind(formula, *tensors)[0]
-    return lambda tensors: tree.unflatten(structure, iter(bind(formula, *[tensors[at] for at in used])))
+        return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
+    return lambda *tensors: tree.unflatten(structure, iter(as_tuple(formula(*[tensors[at] for at in used]))))
 
 
 def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]) -> tuple[Graph, tree.Structure]:

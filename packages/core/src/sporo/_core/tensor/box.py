@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from sporo import _native
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 
 class Link(Protocol):
-    """Says how to get a box's Value when the stored one may be missing or stale: a view, or a pending initializer."""
+    """Says how to get a box's Value when the stored one is missing, as with a pending initializer."""
 
     def read(self, box: Box) -> Value: ...
 
@@ -20,7 +21,7 @@ class Box:
 
     __slots__ = ("__dict__", "__weakref__", "_link", "_value")
     _value: Value
-    _link: Link | None
+    _link: Link | View | None
 
     _public: ClassVar[type[Any]]
     _is_parameter: ClassVar[bool] = False
@@ -28,6 +29,7 @@ class Box:
 
 # Everything below the public class knows only a Box. Its annotations say Tensor, so that editors show the methods.
 if TYPE_CHECKING:
+    from sporo._core.dispatch.views import View
     from sporo.common._tensor.tensor import Tensor
 else:
     Tensor = Box
@@ -35,12 +37,8 @@ else:
 Numeric = Tensor | complex  # what element-wise ops take
 
 
-def box(value: Value) -> Tensor:
-    """A new Tensor around a Value."""
-    tensor: Tensor = object.__new__(Box._public)
-    tensor._value = value
-    tensor._link = None
-    return tensor
+_native.connect(Value=Value, Box=Box)
+box = _native.box
 
 
 def spec_of(tensor: Box) -> Spec:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sporo._core.dispatch.views import viewing
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.views import view
@@ -108,6 +109,7 @@ def _flat_matrices(input: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Te
     return view(Reshape((*x.shape[:-2], rows * columns)), x), x.shape, places
 
 
+@viewing
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal of two axes, which a last axis replaces."""
     flat, _, places = _flat_matrices(input, offset, dim1, dim2)

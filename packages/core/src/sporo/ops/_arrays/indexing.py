@@ -12,7 +12,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
-from sporo._core.dispatch.views import ViewPrimitive, view
+from sporo._core.dispatch.views import ViewPrimitive, view, viewing
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, WrapIndex, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, reshape
@@ -21,7 +21,6 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Shape, Spec
 
-_BOUNDS = {int, type(None)}
 
 
 @dataclasses.dataclass
@@ -116,26 +115,6 @@ def _basic_view(x: Tensor, index: _Index) -> Tensor:
     return view(first, x, then)
 
 
-def _plain_key(index: Any) -> Hashable:
-    """A key for an index of ints, None, `...` and slices of ints, or None for any other."""
-    key: list[Any] = []
-    for entry in index if type(index) is tuple else (index,):
-        if type(entry) is slice:
-            entry = entry.start, entry.stop, entry.step
-            if not _BOUNDS.issuperset(map(type, entry)):
-                return None
-        elif type(entry) not in _BOUNDS and entry is not ...:
-            return None
-        key.append(entry)
-    return tuple(key)
-
-
-@functools.lru_cache(maxsize=4096)
-def _plain_steps(shape: Shape, key: Any) -> tuple[ViewPrimitive, ViewPrimitive | None]:
-    index = key if type(key) is int else tuple([slice(*entry) if type(entry) is tuple else entry for entry in key])
-    return _view_steps(shape, _parse(shape, _entries(shape, index)))
-
-
 def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
     """A view of x in which the arrays pick from one axis, their flat positions there, and the shape of the result."""
     is_whole = index.shape == x.shape and index.ranges == tuple(map(range, x.shape))
@@ -155,14 +134,11 @@ def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
     return x, reshape(broadcast(flat, picked), (math.prod(picked),)), (*before, *picked, *after)
 
 
+@viewing
 def getitem(self: Tensor, index: Any) -> Tensor:
     spec = self._value.spec
     if spec.dtype is dtypes.string:
         return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
-    key = index if type(index) is int else _plain_key(index)
-    if key is not None:
-        first, then = _plain_steps(spec.shape, key)
-        return view(first, self, then)
     parsed = _parse(spec.shape, _entries(spec.shape, index))
     if not parsed.arrays:
         return _basic_view(self, parsed)

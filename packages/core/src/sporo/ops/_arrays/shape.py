@@ -11,7 +11,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.strides import is_dense, reshaped_axes
-from sporo._core.dispatch.views import axes_of, view
+from sporo._core.dispatch.views import axes_of, view, viewing
 from sporo._core.primitives import shape as shape_primitives
 from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Slice
@@ -72,7 +72,6 @@ class Size(Primitive):
     __call__ = staticmethod(size)
 
 
-@functools.lru_cache(maxsize=1024)
 def _reshaping(shape: spec_primitives.Shape, sizes: tuple[int, ...]) -> shape_primitives.Reshape:
     if -1 in sizes:
         count, known = math.prod(shape), -math.prod(sizes)
@@ -82,6 +81,7 @@ def _reshaping(shape: spec_primitives.Shape, sizes: tuple[int, ...]) -> shape_pr
     return shape_primitives.Reshape(sizes)
 
 
+@viewing
 def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     """The same elements in another shape, in which one size may be -1.
 
@@ -95,8 +95,6 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     step = _reshaping(spec.shape, check.integers("shape", shape, -1))
     if spec.dtype is dtypes.string:
         return constant(peek(x).reshape(step.shape))
-    if x._link is None and spec.is_c_order and state.layer.reader is None:  # the usual case, with less overhead
-        return view(step, x)
     return view(step, x) if reshaped_axes(axes_of(x), step.shape) is not None else step(x)
 
 
@@ -104,6 +102,7 @@ class Reshape(Primitive):
     __call__ = staticmethod(reshape)
 
 
+@viewing
 def ravel(input: Tensor) -> Tensor:
     """All elements as one vector, row by row. It is a view if they are contiguous, and otherwise a copy.
 
@@ -127,6 +126,7 @@ def view_as(input: Tensor, other: Tensor) -> Tensor:
     return reshape(input, as_tensor(other).shape)
 
 
+@viewing
 def flatten(input: Tensor, order: str = "C", *, start_dim: int = 1, end_dim: int = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`, both included, into one. By default, the first axis is kept.
 
@@ -158,6 +158,7 @@ class Flatten(Primitive):
         return flatten(x) if x.ndim > 1 else reshape(x, (x.size, 1))
 
 
+@viewing
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new axis of size 1, at position `dim` of the result.
 
@@ -182,6 +183,7 @@ class ExpandDims(Primitive):
     __call__ = staticmethod(expand_dims)
 
 
+@viewing
 def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     """A view without the axes of size 1. If `axis` names one axis or several, only those can go.
 
@@ -205,7 +207,6 @@ class Squeeze(Primitive, calls=squeeze):
         return squeeze(input, self.axis)
 
 
-@functools.lru_cache(maxsize=1024)
 def _permutation(shape: spec_primitives.Shape, dims: tuple[int, ...]) -> shape_primitives.Transpose:
     axes = tuple([check.axis(axis, len(shape)) for axis in dims])
     if sorted(axes) != list(range(len(shape))):
@@ -213,6 +214,7 @@ def _permutation(shape: spec_primitives.Shape, dims: tuple[int, ...]) -> shape_p
     return shape_primitives.Transpose(axes)
 
 
+@viewing
 def transpose(input: Tensor, dims: Sequence[int]) -> Tensor:
     """A view with the axes in another order: axis i of the result is axis `dims[i]` of the input.
 
@@ -233,7 +235,6 @@ class TransposeView(Primitive):
     __call__ = staticmethod(transpose)
 
 
-@functools.cache
 def _exchange(ndim: int, a: int, b: int) -> shape_primitives.Transpose:
     return shape_primitives.Transpose(tuple([b if axis == a else a if axis == b else axis for axis in range(ndim)]))
 
@@ -252,6 +253,7 @@ def permute(input: Tensor, axis: Sequence[int]) -> Tensor:
     return transpose(input, axis)
 
 
+@viewing
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """A view with two axes exchanged.
 
@@ -284,6 +286,7 @@ def adjoint(x: Tensor) -> Tensor:
     return conj(swapaxes(with_axes(x, 2), -1, -2))
 
 
+@viewing
 def movedim(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with some axes moved to new positions, and the others in their old order."""
     x = as_tensor(x)

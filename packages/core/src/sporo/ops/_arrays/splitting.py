@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from sporo._core.dispatch.views import viewing
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.views import view
@@ -25,6 +26,7 @@ __all__ = [
 _MOST_EMPTY_PARTS = 2**16
 
 
+@viewing
 def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
     """A view of `length` entries of an axis, from position `start`. A negative start counts from the end.
 
@@ -39,6 +41,7 @@ def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
     return view(S.Slice(S.ranges_along(x.shape, axis, range(first, first + length))), x)
 
 
+@viewing
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
     """Cut an axis into a tuple of views.
 
@@ -62,6 +65,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
     )
 
 
+@viewing
 def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> tuple[Tensor, ...]:
     """Views of a number of parts, of which the first may be one longer; or of those between the given positions."""
     x = with_axes(input, 1)
@@ -97,6 +101,7 @@ def part_count(count: Any, size: int) -> int:
     return parts
 
 
+@viewing
 def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """Cut an axis into a tuple of at most `chunks` views.
 
@@ -129,6 +134,7 @@ class Split(Primitive):
         return chunk(x, self.output_num, self.axis)
 
 
+@viewing
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A tuple with a view of each entry of axis `dim`. The views lack that axis, so this undoes `stack`.
 
@@ -173,6 +179,7 @@ class Unpack(Unstack):
     """An older name for `Unstack`."""
 
 
+@viewing
 def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
     """A view of the block that starts at `begin` and has shape `size`. Both have one number for each axis.
 
@@ -199,6 +206,7 @@ class Slice(Primitive, calls=slice):
 tensor_slice = slice
 
 
+@viewing
 def strided_slice(
     input_x: Tensor,
     begin: Sequence[int],

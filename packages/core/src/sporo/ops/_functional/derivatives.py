@@ -45,12 +45,16 @@ def _listed_positions(grad_position: Positions) -> tuple[int, ...]:
 
 
 def _pullback(
-    fn: Function, args: Sequence[Any], kwargs: dict[str, Any], positions: Sequence[int], weights: Any, has_aux: bool
+    fn: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    positions: Sequence[int],
+    weights: Sequence[Tensor],
+    has_aux: bool,
 ) -> Pullback:
     if positions and max(positions) >= len(args):
         raise ValueError(f"grad: grad_position {max(positions)} needs more than the {len(args)} positional arguments.")
     # A frozen Parameter is not followed, so its gradient is zero.
-    weights = _listed_weights(weights)
     watched = [weight for weight in weights if not weight._is_parameter or weight.requires_grad]
     return Pullback(functools.partial(fn, **kwargs) if kwargs else fn, args, positions, weights, watched, has_aux)
 
@@ -76,14 +80,17 @@ def _differentiated(
 
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         args, sens = _without_sens(args, kwargs) if sens_param else (args, None)
-        pullback = _pullback(fn, args, kwargs, positions if args else (), listed, has_aux)
+        pullback = _pullback(fn, args, kwargs, positions if args else (), listed or (), has_aux)
         of_args, grads = pullback(sens)
-        pairs = [pair for pair in zip(positions, of_args, strict=False) if tensors_in(pair[1])]
-        of_inputs: Any = tuple(pairs if return_ids else [each for _, each in pairs])
-        names = [getattr(weight, "name", None) for weight in listed or ()]
-        of_weights = tuple(zip(names, grads, strict=True)) if return_ids else grads
-        parts = [] if grad_position is None else [of_inputs[0] if len(of_inputs) == 1 else of_inputs]
-        parts += [] if listed is None else [of_weights[0] if is_lone_weight else of_weights]
+        parts: list[Any] = []
+        if grad_position is not None:
+            pairs = zip(positions, of_args, strict=False)
+            of_inputs = [(at, each) if return_ids else each for at, each in pairs if tensors_in(each)]
+            parts.append(of_inputs[0] if len(of_inputs) == 1 else tuple(of_inputs))
+        if listed is not None:
+            names = (getattr(weight, "name", None) for weight in listed)
+            of_weights = tuple(zip(names, grads, strict=True)) if return_ids else grads
+            parts.append(of_weights[0] if is_lone_weight else of_weights)
         value = (pullback.result[0], *stop_gradient(pullback.result[1:])) if has_aux else pullback.result
         return value, parts[0] if len(parts) == 1 else tuple(parts)
 
@@ -220,7 +227,7 @@ def vjp(fn: Function, *inputs: Any, weights: Any = None, has_aux: bool = False) 
     >>> y.tolist(), pull(Tensor([1.0, 10.0]))[0].tolist()
     ([1.0, 9.0], [2.0, 60.0])
     """
-    pullback = _pullback(_checked_function(fn), inputs, {}, range(len(inputs)), weights, has_aux)
+    pullback = _pullback(_checked_function(fn), inputs, {}, range(len(inputs)), _listed_weights(weights), has_aux)
 
     def pull(*seeds: Any) -> Any:
         of_inputs, of_weights = pullback(seeds, keep=True)
@@ -245,7 +252,7 @@ def jvp(fn: Function, inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, 
     shapes, given = [x.shape for x in tensors_in(args)], [x.shape for x in tensors_in(v)]
     if shapes != given:
         raise check.error(ValueError, f"v has shapes {given}, but the inputs have shapes {shapes}.")
-    pullback = _pullback(_checked_function(fn), args, {}, range(len(args)), None, has_aux)
+    pullback = _pullback(_checked_function(fn), args, {}, range(len(args)), (), has_aux)
     value, pushed = pullback.result[0] if has_aux else pullback.result, iter(push_forward(pullback)(tensors_in(v)))
     tangents = tree.map_leaves(lambda leaf: next(pushed) if isinstance(leaf, Box) else None, value)
     return _with_aux((value, tangents), pullback, has_aux)
@@ -268,7 +275,7 @@ def _jacobian(fn: Function, grad_position: Positions, has_aux: bool, forward: bo
     fn, positions = _checked_function(fn), _listed_positions(grad_position)
 
     def jacobian(*args: Any) -> Any:
-        pullback = _pullback(fn, args, {}, positions, None, has_aux)
+        pullback = _pullback(fn, args, {}, positions, (), has_aux)
         inputs, outputs = tensors_in(pullback.inputs), pullback.outputs
         if forward:
             push = push_forward(pullback)

@@ -1,0 +1,309 @@
+// What every op does on its way to a kernel: reading operands, finding the plan, and wrapping the result.
+//
+// The classes are Python's, and so is everything that is rare. `_core/dispatch` and `_core/backend/eager.py` say what
+// the objects mean, and hand over what is needed here through `connect`.
+#include <cmath>
+
+#include "bindings/python.h"
+
+namespace sporo::python {
+namespace {
+
+constexpr int kMaxLazySteps = 4;  // a longer chain of views is computed at once, so that no read recurses far
+constexpr int kMaxNesting = 4;    // of the arguments in a signature
+
+struct Engine {
+  PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
+  PyObject *read_other, *plan_for, *brought, *profiled, *explained;
+
+  Field spec, buffer, outline, value, link, root, steps, source, axes, parent;
+
+  const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
+      has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
+      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"};
+};
+Engine* engine;
+
+Object new_value(PyObject* spec, PyObject* buffer) {
+  Object value = blank(engine->Value);
+  engine->spec.set(value, spec);
+  engine->buffer.set(value, buffer);
+  engine->outline.set(value, Py_None);
+  return value;
+}
+
+Object new_tensor(PyObject* value, PyObject* link = Py_None) {
+  Object tensor = blank(engine->public_class.of(engine->Box));
+  engine->value.set(tensor, value);
+  engine->link.set(tensor, link);
+  return tensor;
+}
+
+bool is_box(PyObject* object) { return engine->link.is_in(object); }
+bool is_stored(PyObject* buffer) {
+  return succeeded(PySequence_Contains(engine->storage, reinterpret_cast<PyObject*>(Py_TYPE(buffer))));
+}
+bool is_shared(PyObject* buffer) { return is_stored(buffer) && engine->shared.holds_for(buffer); }
+
+Object read(PyObject* operand, PyObject* layer);
+
+// Applies the steps that follow `start`, to the Value that it ends in.
+Object derived(PyObject* steps, PyObject* start, Object value, PyObject* layer) {
+  const Object later(PyList_New(0));
+  for (; steps != start; steps = items_of(steps)[1]) succeeded(PyList_Append(later, items_of(steps)[0]));
+  for (Py_ssize_t i = PyList_GET_SIZE(later.get()); i--;) {
+    value = engine->apply.call({layer, PyList_GET_ITEM(later.get(), i), tuple_of({value})});
+  }
+  return value;
+}
+
+bool continues(PyObject* steps, PyObject* earlier) {
+  while (steps != earlier && steps != Py_None) steps = items_of(steps)[1];
+  return steps == earlier;
+}
+
+Object read_view(PyObject* tensor, PyObject* link, PyObject* layer) {
+  Object source = read(engine->root.of(link), layer), stored = engine->value.of(tensor);
+  const Object last_source = engine->source.of(link);
+  if (last_source != engine->underived && call(last_source, {}) == source.get()) {
+    if (!engine->has_tape.holds_for(layer) || engine->missed.call({layer, source, stored}) == Py_False) return stored;
+  }
+  // The first read goes through the view that this one was taken from, whose hooks must see the gradient.
+  const Object steps = engine->steps.of(link), parent = engine->parent.of(link);
+  const Object parent_link = parent == Py_None ? held(Py_None) : engine->link.of(parent);
+  const Object start = is_exactly(parent_link, engine->View) ? engine->steps.of(parent_link) : held(Py_None);
+  const bool has_parent = start != Py_None && continues(steps, start);
+  Object value =
+      has_parent ? derived(steps, start, read(parent, layer), layer) : derived(steps, Py_None, held(source), layer);
+
+  // A view from outside a trace or a vmap must not come to hold that layer's stand-in.
+  const Object buffer = engine->buffer.of(value), source_buffer = engine->buffer.of(source);
+  if (is_stored(buffer) || Py_TYPE(buffer.get()) == Py_TYPE(engine->buffer.of(stored).get())) {
+    // NumPy can write to shared memory unseen, so a copy of it is good for one use.
+    const bool may_go_stale = buffer.get() != source_buffer && is_shared(source_buffer);
+    engine->value.set(tensor, value);
+    engine->source.set(link, may_go_stale ? held(engine->underived) : Object(PyWeakref_NewRef(source, nullptr)));
+    engine->parent.set(link, Py_None);
+  }
+  return value;
+}
+
+Object read(PyObject* operand, PyObject* layer) {
+  if (!is_box(operand)) {
+    PyObject* spec = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(operand)));
+    return spec ? new_value(spec, operand) : call(engine->read_other, {operand});
+  }
+  const Object link = engine->link.of(operand);
+  if (is_exactly(link, engine->View)) return read_view(operand, link, layer);
+  if (link != Py_None) return engine->read.call({link, operand});
+  const Object reader = engine->reader.of(layer);
+  return reader == Py_None ? engine->value.of(operand) : engine->read.call({reader, operand});
+}
+
+Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
+  const Object layer = engine->layer.of(engine->state);
+  const Object values = tuple_of(count, [&](Py_ssize_t i) { return read(operands[i], layer); });
+  const Object out = engine->apply.call({layer, primitive, values});
+  if (!PyTuple_CheckExact(out.get())) return new_tensor(out);
+  return tuple_of(PyTuple_GET_SIZE(out.get()), [&](Py_ssize_t i) { return new_tensor(items_of(out)[i]); });
+}
+
+Object results_of(PyObject* primitive, PyObject* given) {
+  Object values(PySequence_Tuple(given));
+  const Py_ssize_t count = PyTuple_GET_SIZE(values.get());
+  if (engine->uses_gpus.holds_for(engine->settings)) {
+    values = tuple_of(count, [&](Py_ssize_t i) { return call(engine->brought, {items_of(values)[i]}); });
+  }
+  const Object specs = tuple_of(count, [&](Py_ssize_t i) { return engine->spec.of(items_of(values)[i]); });
+  const Object buffers = tuple_of(count, [&](Py_ssize_t i) { return engine->buffer.of(items_of(values)[i]); });
+  const Object plans = engine->plans.of(primitive);
+  PyObject* known = look_up(plans, specs);
+  const Object plan = known ? held(known) : call(engine->plan_for, {primitive, specs});
+  const Object result = engine->runs.of(engine->settings) == Py_None
+                            ? call(engine->run.of(plan), items_of(buffers), count)
+                            : call(engine->profiled, {primitive, specs, plan, buffers});
+  const Object outputs = engine->outputs.of(plan);
+  if (!PyTuple_CheckExact(outputs.get())) return new_value(outputs, result);
+  return tuple_of(PyTuple_GET_SIZE(outputs.get()),
+                  [&](Py_ssize_t i) { return new_value(items_of(outputs)[i], Object(PySequence_GetItem(result, i))); });
+}
+
+Object compute(PyObject* const* arguments, Py_ssize_t) try {
+  return results_of(arguments[0], arguments[1]);
+} catch (Raised) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  const Object owned_type(type), owned_error(error);
+  if (traceback) PyException_SetTraceback(error, Object(traceback));
+  const Object explained = call(engine->explained, {error, arguments[1]});
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(explained.get())), explained);
+  throw;
+}
+
+// The link of a view that can wait for its first read, None for a tensor that is its own root, or else null.
+Object lazy_link(PyObject* tensor) {
+  Object link = engine->link.of(tensor);
+  if (link == Py_None) return link;
+  if (!is_exactly(link, engine->View) || engine->link.of(engine->root.of(link)) != Py_None) return {};
+  const Object steps = engine->steps.of(link);
+  PyObject* rest = steps;
+  for (int i = 0; i < kMaxLazySteps && rest != Py_None; ++i) rest = items_of(rest)[1];
+  return rest == Py_None ? std::move(link) : Object();
+}
+
+Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
+  PyObject *added = arguments[0], *spec = arguments[1], *parent = arguments[2];
+  const Object parent_link = engine->link.of(parent), link = blank(engine->View);
+  const bool is_chained = parent_link != Py_None;
+  Object steps = is_chained ? engine->steps.of(parent_link) : held(Py_None);
+  PyObject* const* each = items_of(added);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(added); ++i) steps = tuple_of({each[i], steps});
+  engine->root.set(link, is_chained ? engine->root.of(parent_link) : held(parent));
+  engine->parent.set(link, is_chained ? parent : Py_None);
+  engine->steps.set(link, steps);
+  engine->source.set(link, engine->underived);
+  engine->axes.set(link, Py_None);
+  return new_tensor(new_value(spec, Py_None), link);
+}
+
+// Lists all that a call's result depends on, apart from the data of its tensors.
+class Signature {
+ public:
+  Signature(PyObject* layer, bool of_view) : layer_(layer), of_view_(of_view) {}
+
+  const Object key{PyList_New(0)}, tensors{PyList_New(0)};
+
+  // False for an argument that a key cannot describe.
+  bool add(PyObject* item, int depth = 0) {
+    PyObject* kind = reinterpret_cast<PyObject*>(Py_TYPE(item));
+    if (item == Py_None || item == Py_Ellipsis || PyLong_CheckExact(item) || PyUnicode_CheckExact(item) ||
+        kind == engine->Type) {
+      return note({item});
+    }
+    if (is_box(item)) return add_tensor(item);
+    if (PyBool_Check(item)) return note({kind, item});  // True equals 1, as 1.0 does
+    if (PyFloat_CheckExact(item)) return note({kind, item, std::signbit(PyFloat_AS_DOUBLE(item)) ? Py_True : Py_False});
+    if (depth == kMaxNesting) return false;
+    if (PySlice_Check(item)) {
+      const auto* slice = reinterpret_cast<PySliceObject*>(item);
+      return note({kind}) && add(slice->start, depth + 1) && add(slice->stop, depth + 1) && add(slice->step, depth + 1);
+    }
+    if (!PyTuple_CheckExact(item) && !PyList_CheckExact(item)) return false;
+    note({kind, Object(PyLong_FromSsize_t(Py_SIZE(item)))});
+    for (Py_ssize_t i = 0; i < Py_SIZE(item); ++i) {
+      if (!add(held(PySequence_Fast_GET_ITEM(item, i)), depth + 1)) return false;
+    }
+    return true;
+  }
+
+ private:
+  bool note(std::initializer_list<PyObject*> parts) {
+    for (PyObject* part : parts) succeeded(PyList_Append(key, part));
+    return true;
+  }
+
+  bool add_tensor(PyObject* tensor) {
+    succeeded(PyList_Append(tensors, tensor));
+    note({engine->spec.of(engine->value.of(tensor))});
+    if (!of_view_) {
+      if (!engine->has_tape.holds_for(layer_)) return note({Py_False});
+      return note({engine->tracks.call({layer_, read(tensor, layer_)})});
+    }
+    // Whether a reshape is a view depends on the strides that NumPy would have.
+    const Object link = lazy_link(tensor);
+    if (!link) return false;
+    const Object root = engine->value.of(link == Py_None ? held(tensor) : engine->root.of(link));
+    note({is_shared(engine->buffer.of(root)) ? Py_True : Py_False});
+    return link == Py_None ? note({Py_None}) : note({engine->steps.of(link), engine->spec.of(root)});
+  }
+
+  PyObject* layer_;
+  bool of_view_;
+};
+
+Object recall(PyObject* const* arguments, Py_ssize_t) {
+  PyObject *known = arguments[0], *args = arguments[1], *kwargs = arguments[2];
+  if (!PyDict_Check(kwargs)) raise_type_error("a dict", kwargs);
+  const bool of_view = arguments[3] == Py_True;
+  const Object layer = engine->layer.of(engine->state);
+  Signature signature(layer, of_view);
+  bool has_key = engine->can_compile.holds_for(layer) && !engine->uses_gpus.holds_for(engine->settings) &&
+                 (!of_view || engine->view_start.of(layer) == Py_None) && signature.add(args);
+  PyObject *name, *item;
+  for (Py_ssize_t position = 0; has_key && PyDict_Next(kwargs, &position, &name, &item);) {
+    has_key = signature.add(name) && signature.add(item, 1);
+  }
+  if (!has_key) return tuple_of({Py_None, Py_None, Py_None});
+  const Object key(PyList_AsTuple(signature.key));
+  PyObject* found = look_up(known, key);
+  return tuple_of({found ? found : Py_None, key, signature.tensors});
+}
+
+Object bind(PyObject* const* arguments, Py_ssize_t count) {
+  return bind_operands(arguments[0], arguments + 1, count - 1);
+}
+Object read_operand(PyObject* const* arguments, Py_ssize_t) {
+  return read(arguments[0], engine->layer.of(engine->state));
+}
+Object box(PyObject* const* arguments, Py_ssize_t) { return new_tensor(arguments[0]); }
+Object operand_of(PyObject* const* arguments, Py_ssize_t) {
+  Object buffer = engine->buffer.of(arguments[0]);
+  const bool is_number = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(buffer.get())));
+  return is_number ? std::move(buffer) : new_tensor(arguments[0]);
+}
+Object can_wait(PyObject* const* arguments, Py_ssize_t) { return held(lazy_link(arguments[0]) ? Py_True : Py_False); }
+
+PyObject* call_primitive(PyObject* self, PyObject* operands, PyObject* keywords) try {
+  if (keywords && PyDict_GET_SIZE(keywords)) return PyErr_Format(PyExc_TypeError, "a primitive takes no keywords");
+  return bind_operands(self, items_of(operands), PyTuple_GET_SIZE(operands)).release();
+} catch (Raised) {
+  return nullptr;
+}
+
+PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
+  Engine& e = *engine;
+  const auto take = [&](const char* name, PyObject*& target) {
+    PyObject* found = given ? PyDict_GetItemString(given, name) : nullptr;
+    if (found) target = Py_NewRef(found);
+    return found != nullptr;
+  };
+  if (take("Value", e.Value))
+    e.spec = {e.Value, "spec"}, e.buffer = {e.Value, "buffer"}, e.outline = {e.Value, "outline"};
+  if (take("Box", e.Box)) e.value = {e.Box, "_value"}, e.link = {e.Box, "_link"};
+  if (take("View", e.View)) {
+    e.root = {e.View, "root"}, e.steps = {e.View, "steps"}, e.source = {e.View, "source"};
+    e.axes = {e.View, "axes"}, e.parent = {e.View, "parent"};
+  }
+  take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
+  take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
+  take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),
+      take("explained", e.explained);
+  Py_RETURN_NONE;
+} catch (Raised) {
+  return nullptr;
+}
+
+}  // namespace
+
+bool define_dispatch(PyObject* module) {
+  engine = new Engine();
+  static PyMethodDef functions[] = {
+      method<bind, -1>("bind"),
+      method<read_operand, 1>("read"),
+      method<box, 1>("box"),
+      method<operand_of, 1>("operand_of"),
+      method<compute, 2>("compute"),
+      method<can_wait, 1>("can_wait"),
+      method<lazy_view, 3>("lazy_view"),
+      method<recall, 4>("recall"),
+      {"connect", reinterpret_cast<PyCFunction>(as_slot(connect)), METH_VARARGS | METH_KEYWORDS, nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_call, as_slot(call_primitive)}, {}};
+  PyType_Spec spec{"sporo._native.Bindable", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  PyObject* bindable = PyType_FromSpec(&spec);
+  return bindable && PyModule_AddObject(module, "Bindable", bindable) == 0 &&
+         PyModule_AddFunctions(module, functions) == 0;
+}
+
+}  // namespace sporo::python
