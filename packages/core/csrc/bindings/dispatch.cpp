@@ -20,7 +20,8 @@ struct Engine {
 
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
-      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"};
+      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
+      gpu{"gpu"}, device{"device"};
 };
 Engine* engine;
 
@@ -205,7 +206,9 @@ class Signature {
 
   bool add_tensor(PyObject* tensor) {
     succeeded(PyList_Append(tensors, tensor));
-    note({engine->spec.of(engine->value.of(tensor))});
+    const Object spec = engine->spec.of(engine->value.of(tensor));
+    if (engine->device.of(spec) != Py_None) return false;
+    note({spec});
     if (!of_view_) {
       if (!engine->has_tape.holds_for(layer_)) return note({Py_False});
       return note({engine->tracks.call({layer_, read(tensor, layer_)})});
@@ -228,8 +231,8 @@ Object recall(PyObject* const* arguments, Py_ssize_t) {
   const bool of_view = arguments[3] == Py_True;
   const Object layer = engine->layer.of(engine->state);
   Signature signature(layer, of_view);
-  bool has_key = engine->can_compile.holds_for(layer) && !engine->uses_gpus.holds_for(engine->settings) &&
-                 (!of_view || engine->view_start.of(layer) == Py_None) && signature.add(args);
+  const Object obstacle = of_view ? engine->view_start.of(layer) : engine->gpu.of(engine->settings);
+  bool has_key = obstacle == Py_None && engine->can_compile.holds_for(layer) && signature.add(args);
   PyObject *name, *item;
   for (Py_ssize_t position = 0; has_key && PyDict_Next(kwargs, &position, &name, &item);) {
     has_key = signature.add(name) && signature.add(item, 1);

@@ -109,7 +109,7 @@ def test_filling_a_tensor_under_grad_makes_few_copies_of_it(function, gradient, 
     made, apply = [], Eager.apply
 
     def counted(self, primitive, values):
-        out = apply(self, primitive, values)
+        out = apply(primitive, values)
         made.append(0 if primitive.is_alias else out.spec.nbytes)
         return out
 

@@ -102,3 +102,22 @@ def test_a_gradient_passes_through_a_returned_view(wrap):
     tail = wrap(lambda x: (x[1:], x * x))
     for _ in range(2):
         assert ms.grad(lambda x: sum(each.sum() for each in tail(x)))(Tensor([1.0, 2.0])).tolist() == [2, 5]
+
+
+@pytest.mark.parametrize("call", range(2), ids=["first", "remembered"])
+def test_a_hook_on_a_view_sees_the_gradient_of_a_view_that_was_taken_from_it_earlier(call):
+    def total(x):
+        rows = x.reshape(2, 3)
+        columns = rows.T
+        rows.register_hook(lambda grad: grad * 5)
+        return columns.sum()
+
+    assert ms.grad(total)(ops.ones(6)).tolist() == [5] * 6
+
+
+def test_a_remembered_view_is_not_given_for_a_tensor_that_is_laid_out_differently():
+    for _ in range(2):
+        dense, turned = ops.zeros((3, 3)), ops.zeros((3, 3))
+        dense[:].reshape(9)[1] = 1
+        turned.T.reshape(9)[1] = 1  # a copy, as in NumPy
+        assert (dense.sum().item(), turned.sum().item()) == (1, 0)

@@ -447,7 +447,7 @@ def test_grad_of_jit_compiles_both_passes(monkeypatch):
     slope = ms.grad(ms.jit(chain), 0, weight)
     assert_close(slope(ONE), ms.grad(chain, 0, weight)(ONE))
     apply = type(EAGER).apply
-    monkeypatch.setattr(type(EAGER), "apply", lambda *args: applied.append(None) or apply(*args))
+    monkeypatch.setattr(type(EAGER), "apply", lambda _, *args: applied.append(None) or apply(*args))
     slope(ONE)
     assert len(applied) < 15
 

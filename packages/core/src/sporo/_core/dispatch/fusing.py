@@ -11,6 +11,7 @@ from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.signatures import BySignature
 from sporo._core.tensor.box import Box
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,15 +34,16 @@ def fused(function: Function) -> Function:
 
     The function must depend on nothing but its arguments, and never write to them. Its results and gradients have the
     same bits whether or not it is compiled yet. With arguments for which it reads a tensor's value, draws random
-    numbers or returns a view of an argument, it is never compiled.
+    numbers or returns a view of an argument, it is never compiled. Nor is it on a GPU.
     """
-    known: dict[Any, int | Compiled] = {}  # by signature: a count of calls, then the compiled form or False
+    memory = BySignature(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        found, key, tensors = _native.recall(known, args, kwargs, False)
+        found, key, tensors = _native.recall(memory.known, args, kwargs, False)
         if type(found) is int and found >= WARM_UP:
-            found = known[key] = Fusing.compile(function, (args, kwargs), tensors) or False
+            found = Fusing.compile(function, (args, kwargs), tensors) or False
+            memory.remember(key, found)
         if callable(found):
             try:
                 return found(*tensors)
@@ -49,9 +51,8 @@ def fused(function: Function) -> Function:
                 pass  # the plain call below raises it again, from where the user's call can be named
         result = step_by_step(function, args, kwargs)
         if key and (found is None or type(found) is int):
-            if len(known) >= MAX_SIGNATURES:
-                known.clear()
-            known[key] = (found or 0) + 1 + sum([each._value.spec.nbytes for each in tensors]) // BYTES_PER_CALL
+            size = sum([each._value.spec.nbytes for each in tensors])
+            memory.remember(key, (found or 0) + 1 + size // BYTES_PER_CALL)
         return result
 
     return call  # type: ignore[return-value]

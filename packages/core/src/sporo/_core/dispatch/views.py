@@ -11,13 +11,14 @@ from sporo import _native
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.strides import Axes, stored_axes
 from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-MAX_REMEMBERED, MAX_PARTS = 4096, 64  # signatures of one function, and views in one of its results
+MAX_SIGNATURES, MAX_PARTS = 4096, 64  # signatures of one function, and views in one of its results
 
 
 class ViewPrimitive(Primitive):
@@ -102,18 +103,16 @@ def viewing(function: Function) -> Function:
 
     The choice must depend only on the arguments, and on no tensor's data.
     """
-    known: dict[Any, Callable[[Box], Any] | bool] = {}  # by signature; False where the result is no such view
+    memory = BySignature(MAX_SIGNATURES)  # what makes the result, or False where that is no such view
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        make, key, tensors = _native.recall(known, args, kwargs, True)
+        make, key, tensors = _native.recall(memory.known, args, kwargs, True)
         if make:
             return make(tensors[0])
         result = function(*args, **kwargs)
         if make is None and key and len(tensors) == 1:  # any other tensor may be an index
-            if len(known) >= MAX_REMEMBERED:
-                known.clear()
-            known[key] = _maker(result, tensors[0]) or False
+            memory.remember(key, _maker(result, tensors[0]) or False)
         return result
 
     return call  # type: ignore[return-value]

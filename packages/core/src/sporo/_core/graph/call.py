@@ -143,8 +143,9 @@ def is_paused(layer: Any) -> bool:
 @plans(Call, unchanged)
 @plans(Call, unchanged, "GPU")
 def plan_subgraph(subgraph: Subgraph, *specs: Spec) -> Kernel | Plan:
-    def run(*buffers: Any) -> Any:
-        return subgraph.results(subgraph.program.run(list(buffers)))
+    program = Program(subgraph.graph) if subgraph.label else None  # otherwise a Program may only want the expansion
 
-    kernel = Program(subgraph.graph).as_kernel() if subgraph.label else None
-    return kernel or Plan(subgraph.infer(), run, expansion=subgraph.decompose)
+    def run(*buffers: Any) -> Any:
+        return subgraph.results((program or subgraph.program).run(list(buffers)))
+
+    return (program and program.as_kernel()) or Plan(subgraph.infer(), run, expansion=subgraph.decompose)

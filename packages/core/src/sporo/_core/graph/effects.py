@@ -31,10 +31,11 @@ def effect_of(callee: Any, caller: Role = Role.USERS) -> str | None:
 
     `caller` is the role of the module that calls it.
     """
-    name = callee.__name__
+    name, package = callee.__name__, _package_of(callee)
+    if package == "sporo":  # the engine's own, such as the `read` of an operand
+        return None
     if name in _BY_NAME:
         return f"it {_BY_NAME[name]}"
-    package = _package_of(callee)
     if caller in (*UNWATCHED, Role.OPTIONS) or name in _HARMLESS or package in _STATELESS_PACKAGES:
         return None
     if package in _BY_MODULE:

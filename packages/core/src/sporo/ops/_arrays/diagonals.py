@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.dispatch.views import viewing
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
-from sporo._core.dispatch.views import view
+from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import full, where

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,6 @@ from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Shape, Spec
-
 
 
 @dataclasses.dataclass

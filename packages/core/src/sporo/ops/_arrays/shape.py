@@ -9,7 +9,6 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
-from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.strides import is_dense, reshaped_axes
 from sporo._core.dispatch.views import axes_of, view, viewing
 from sporo._core.primitives import shape as shape_primitives

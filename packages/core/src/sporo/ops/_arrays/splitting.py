@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.dispatch.views import viewing
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.views import view
+from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import shape as S
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.gather import axis_of
