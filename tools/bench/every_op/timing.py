@@ -93,7 +93,13 @@ def their_gradient(side: Side, total: Callable, inputs: list) -> Callable[[], An
         value = total(run())
         return value, torch.autograd.grad(value, inputs, allow_unused=True)
 
-    return both
+    def written_out():
+        value, gradients = both()
+        return value, [each.contiguous() if flag else each for each, flag in zip(gradients, is_broadcast, strict=True)]
+
+    # The gradient of a sum may still be one number, broadcast. `backward` would write it out, as sporo does.
+    is_broadcast = [each is not None and 0 in each.stride() for each in both()[1]]
+    return written_out if any(is_broadcast) else both
 
 
 def floating(value: Any) -> list:
