@@ -10,7 +10,7 @@ namespace sporo::python {
 namespace {
 
 constexpr int kMaxLazySteps = 4;  // a longer chain of views is computed at once, so that no read recurses far
-constexpr int kMaxNesting = 4;    // of the arguments in a signature
+constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature
 
 struct Engine {
   PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
@@ -190,7 +190,7 @@ class Signature {
       const auto* slice = reinterpret_cast<PySliceObject*>(item);
       return note({kind}) && add(slice->start, depth + 1) && add(slice->stop, depth + 1) && add(slice->step, depth + 1);
     }
-    if (!PyTuple_CheckExact(item) && !PyList_CheckExact(item)) return false;
+    if (!is_sequence(item) || Py_SIZE(item) > kMaxItems) return false;
     note({kind, Object(PyLong_FromSsize_t(Py_SIZE(item)))});
     for (Py_ssize_t i = 0; i < Py_SIZE(item); ++i) {
       if (!add(held(PySequence_Fast_GET_ITEM(item, i)), depth + 1)) return false;

@@ -153,6 +153,12 @@ inline PyObject* const* items_of(PyObject* tuple) {
   return reinterpret_cast<PyTupleObject*>(tuple)->ob_item;
 }
 
+// A tuple, a list or a named tuple.
+inline bool is_sequence(PyObject* object) {
+  return PyTuple_CheckExact(object) || PyList_CheckExact(object) ||
+         (PyTuple_Check(object) && PyObject_HasAttrString(reinterpret_cast<PyObject*>(Py_TYPE(object)), "_fields"));
+}
+
 // Borrowed, or null where the key is missing.
 inline PyObject* look_up(PyObject* dict, PyObject* key) {
   PyObject* found = PyDict_GetItemWithError(dict, key);

@@ -15,9 +15,7 @@ struct Nested {
 Object collect(PyObject* tree, PyObject* leaves) {
   PyObject* kind = reinterpret_cast<PyObject*>(Py_TYPE(tree));
   const bool is_dict = PyDict_CheckExact(tree) || PyODict_CheckExact(tree);
-  const bool is_sequence = PyTuple_CheckExact(tree) || PyList_CheckExact(tree) ||
-                           (PyTuple_Check(tree) && PyObject_HasAttrString(kind, "_fields"));
-  if (!is_dict && !is_sequence) {
+  if (!is_dict && !is_sequence(tree)) {
     succeeded(PyList_Append(leaves, tree));
     return held(Py_None);
   }

@@ -19,6 +19,7 @@ from sporo._core.base.library import is_built_in
 from sporo._core.base.settings import Ranks, settings
 from sporo._core.base.tree import map_leaves
 from sporo._core.dispatch.bind import as_tensor, constant, operand_of, peek, read
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.layers import (
     Layer,
     active_layers,

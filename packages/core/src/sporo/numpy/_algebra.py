@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import arange, as_dtype, asarray, concatenate, finished, promoted_arrays
@@ -27,12 +28,14 @@ def matmul(x1: Any, x2: Any, dtype: Any = None) -> Tensor:
     return finished(ops.matmul(*promoted_arrays([x1, x2])), dtype)
 
 
+@fused
 def dot(a: Any, b: Any) -> Tensor:
     """Sum over a's last axis and b's last but one. With a 0-d operand, it is the plain product."""
     left, right = promoted_arrays([a, b])
     return ops.dot(left, right) if left.ndim and right.ndim else left * right
 
 
+@fused
 def multi_dot(arrays: Any) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors."""
     parts = promoted_arrays(arrays)
@@ -54,21 +57,25 @@ def multi_dot(arrays: Any) -> Tensor:
     return product(0, len(parts))
 
 
+@fused
 def inner(a: Any, b: Any) -> Tensor:
     """Sum products over the last axis of both."""
     return ops.inner(asarray(a), asarray(b))
 
 
+@fused
 def outer(a: Any, b: Any) -> Tensor:
     """The matrix of the products of each pair from two flattened arrays."""
     return ops.outer(asarray(a).ravel(), asarray(b).ravel())
 
 
+@fused
 def kron(a: Any, b: Any) -> Tensor:
     """The Kronecker product."""
     return ops.kron(asarray(a), asarray(b))
 
 
+@fused
 def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
     """The cross product of vectors of 2 or 3 elements. That of two in the plane is a number."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
@@ -79,11 +86,13 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     return result[..., 2] if u.shape[-1] == v.shape[-1] == 2 else ops.movedim(result, -1, axisc)
 
 
+@fused
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
     """The sum of a diagonal of two axes."""
     return asarray(a).trace(offset, axis1, axis2, as_dtype(dtype))
 
 
+@fused
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """A vector norm over one axis, or a matrix norm over two."""
     return ops.norm(asarray(x), ord, axis, keepdims)
@@ -96,6 +105,7 @@ def _vectors(*arrays: Any) -> list[Tensor]:
     return vectors
 
 
+@fused
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     """The convolution of two vectors: "full", the "same" length as the longer, or "valid" where they overlap wholly."""
     short, long = sorted(_vectors(a, v), key=len)
@@ -109,6 +119,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     )
 
 
+@fused
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     """The cross-correlation of two vectors, with the modes of `convolve`. That of integers is float32."""
     a, v = (x.astype(dtypes.floating(x.dtype)) for x in _vectors(a, v))
@@ -133,6 +144,7 @@ def polymul(a1: Any, a2: Any) -> Tensor:
     return convolve(a1, a2)
 
 
+@fused
 def polyval(p: Any, x: Any) -> Tensor:
     """A polynomial's value at each point."""
     x = asarray(x)
@@ -157,17 +169,20 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
     return x
 
 
+@fused
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
     """The differences of neighbours, taken `n` times, after joining values to both ends."""
     return ops.diff(asarray(a), n, axis, *[None if each is None else asarray(each) for each in (prepend, append)])
 
 
+@fused
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
     """The differences of neighbours in the flat array, with values joined to both ends."""
     parts = to_begin, ops.diff(asarray(ary).ravel()), to_end
     return concatenate([each for each in parts if each is not None], None)
 
 
+@fused
 def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Tensor:
     """The integral along an axis by the trapezoid rule."""
     return ops.trapz(asarray(y), None if x is None else asarray(x), dx=dx, dim=axis)

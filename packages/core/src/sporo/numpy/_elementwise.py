@@ -9,6 +9,7 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.base.callsite import known_as
+from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import asarray, finished, operands
@@ -140,11 +141,13 @@ def fix(x: Any) -> Tensor:
     return trunc(x)
 
 
+@fused
 def isposinf(x: Any) -> Tensor:
     """Whether each value is +inf."""
     return ops.isposinf(asarray(x))
 
 
+@fused
 def isneginf(x: Any) -> Tensor:
     """Whether each value is -inf."""
     return ops.isneginf(asarray(x))
@@ -156,6 +159,7 @@ def clip(x: Any, xmin: Any, xmax: Any, dtype: Any = None) -> Tensor:
     return finished(ops.clamp(x, *[None if each is None else operands(x, each)[1] for each in (xmin, xmax)]), dtype)
 
 
+@fused
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether |a - b| <= atol + rtol * |b|."""
     return ops.isclose(asarray(a), asarray(b), rtol, atol, equal_nan)
@@ -176,6 +180,7 @@ def array_equiv(a1: Any, a2: Any) -> Tensor:
     return ops.all(a == b) if fits else asarray(False)
 
 
+@fused
 def unwrap(p: Any, discont: float = math.pi, axis: int = -1) -> Tensor:
     """Add whole turns to angles, so that no step along an axis is above `discont`, or pi if that is larger."""
     p = asarray(p)

@@ -8,6 +8,7 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.host import require
 from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
@@ -28,31 +29,37 @@ def _floating(a: Any) -> Tensor:
     return x.astype(dtypes.floating(x.dtype), copy=False)
 
 
+@fused
 def sum(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
     """The sum. That of integers or bools is int64."""
     return asarray(a).sum(axis, as_dtype(dtype), keepdims, initial)
 
 
+@fused
 def mean(a: Any, axis: Axes = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The mean, in `dtype` or else the array's: that of integers is cut towards zero."""
     return asarray(a).mean(axis, keepdims, dtype=as_dtype(dtype))
 
 
+@fused
 def var(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance, with the divisor N - ddof."""
     return ops.var(asarray(x), axis, ddof, keepdims)
 
 
+@fused
 def std(x: Any, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation, with the divisor N - ddof."""
     return ops.std(asarray(x), axis, ddof, keepdims)
 
 
+@fused
 def amax(a: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     """The largest of `initial` and the values where `where` holds."""
     return ops.amax(asarray(a), axis, keepdims, initial=initial, where=where)
 
 
+@fused
 def amin(a: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     """The smallest of `initial` and the values where `where` holds."""
     return ops.amin(asarray(a), axis, keepdims, initial=initial, where=where)
@@ -61,16 +68,19 @@ def amin(a: Any, axis: Axes = None, keepdims: bool = False, initial: Any = None,
 max, min = amax, amin
 
 
+@fused
 def ptp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest value minus the smallest."""
     return amax(x, axis, keepdims) - amin(x, axis, keepdims)
 
 
+@fused
 def argmax(a: Any, axis: int | None = None) -> Tensor:
     """The int64 position of the first largest value."""
     return ops.argmax(asarray(a), axis)
 
 
+@fused
 def argmin(a: Any, axis: int | None = None) -> Tensor:
     """The position of the first smallest value."""
     return ops.argmin(asarray(a), axis)
@@ -91,11 +101,13 @@ def count_nonzero(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return ops.count_nonzero(asarray(x), axis, keepdims)
 
 
+@fused
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sum along an axis, or over the flat array."""
     return asarray(a, dtype).cumsum(axis, as_dtype(dtype))
 
 
+@fused
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running product along an axis, or over the flat array."""
     x = asarray(a, dtype)
@@ -107,16 +119,19 @@ def _without_nan(a: Any, value: Any) -> Tensor:
     return ops.where(ops.isnan(x), value, x) if dtypes.floating(x.dtype) is x.dtype else x
 
 
+@fused
 def nansum(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum, leaving out NaN."""
     return ops.nansum(asarray(a), axis, keepdims, dtype=as_dtype(dtype))
 
 
+@fused
 def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sum, leaving out NaN."""
     return cumsum(_without_nan(a, 0), axis, dtype)
 
 
+@fused
 def nanmean(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The mean, leaving out NaN."""
     return finished(ops.nanmean(asarray(a), axis, keepdims), dtype)
@@ -128,12 +143,14 @@ def _nan_variance(x: Tensor, axis: Axes, ddof: int, keepdims: bool) -> Tensor:
     return ops.where(count > 0, ops.sum(spread * spread, axis, keepdims) / ops.maximum(count, 1), math.nan)
 
 
+@fused
 def nanvar(a: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance, leaving out NaN."""
     x = _floating(a)
     return finished(_nan_variance(x, axis, ddof, keepdims), dtype or x.dtype)
 
 
+@fused
 def nanstd(a: Any, axis: Axes = None, dtype: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation, leaving out NaN."""
     x = _floating(a)
@@ -148,11 +165,13 @@ def _nan_extreme(a: Any, axis: Axes, keepdims: bool, largest: bool) -> Tensor:
     return ops.where(ops.all(ops.isnan(x), axis, keepdims), math.nan, found) if x.dtype.is_floating_point else found
 
 
+@fused
 def nanmax(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The largest value, leaving out NaN."""
     return finished(_nan_extreme(a, axis, keepdims, largest=True), dtype)
 
 
+@fused
 def nanmin(a: Any, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The smallest value, leaving out NaN."""
     return finished(_nan_extreme(a, axis, keepdims, largest=False), dtype)
@@ -171,6 +190,7 @@ def average(x: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
     return (result, finished(total, x.dtype)) if returned else result
 
 
+@fused
 def cov(
     m: Any,
     y: Any = None,
@@ -190,6 +210,7 @@ def cov(
     )
 
 
+@fused
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, dtype: Any = None) -> Tensor:
     """Pearson's correlations of the rows, or else the columns."""
     covariances = cov(x, y, rowvar)

@@ -70,6 +70,19 @@ def test_what_a_replay_would_get_wrong_is_not_compiled(function):
     assert run(fused(function)) == run(function)
 
 
+def test_a_write_to_an_argument_reaches_it_under_a_tape():
+    @fused
+    def doubled(x):
+        x *= 2
+
+    def total(x):
+        y = x + 1
+        doubled(y)
+        return y.sum()
+
+    assert {ms.grad(total)(Tensor(1.0)).item() for _ in range(fusing.WARM_UP + 2)} == {2}
+
+
 def test_a_compiled_op_raises_the_same_error():
     logits = Tensor(X)
     often(ops.cross_entropy, logits, Tensor([0, 1, 2]))

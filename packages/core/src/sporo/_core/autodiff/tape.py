@@ -194,8 +194,14 @@ class Tape(Layer):
         grads = _Sums()
         for value, seed in seeds:
             if (key := self.key(value)) in self.tracked:
-                grads.add(_real(key), seed)
+                self._check_end(key)
+                grads.add(key, seed)
         return grads
+
+    def _check_end(self, value: Value) -> None:
+        """Rules pass gradients through complex values unconjugated, which is right only between real ends."""
+        if (dtype := value.spec.dtype)._kind is dtypes.Kind.COMPLEX:
+            raise check.error(TypeError, f"gradients do not start or end at {dtype} values; use their two parts.")
 
     def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
         tracked, wholes, pieces = self.tracked, grads.wholes, grads.pieces
@@ -269,7 +275,8 @@ class Tape(Layer):
     def _total(self, grads: _Sums, target: Box) -> Tensor | None:
         total = None
         for value in self.sources[id(target)][1] if id(target) in self.sources else ():
-            if (part := grads.get(value)) is not None and _real(value):
+            if (part := grads.get(value)) is not None:
+                self._check_end(value)
                 total = part if total is None else add(total, part)
         if total is None:
             return None
@@ -279,13 +286,11 @@ class Tape(Layer):
         return Convert(total._value.spec)(total) if getattr(total._value.buffer, "shared", False) else identity(total)
 
 
-def _real(value: Value) -> Value:
-    """Rules pass gradients through complex values unconjugated, which is right only between real ends."""
-    if value.spec.dtype._kind is dtypes.Kind.COMPLEX:
-        raise check.error(
-            TypeError, f"gradients do not start or end at {value.spec.dtype} values; use their two parts."
-        )
-    return value
+class InnerTape(Tape):
+    """Differentiates one step of a longer chain, whose ends may therefore be complex."""
+
+    def _check_end(self, value: Value) -> None:
+        pass
 
 
 def _patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tensor:
@@ -355,7 +360,7 @@ def _hooked(grad: Tensor, hooks: Hooks) -> Tensor:
 def vjp_of(function: Callable[..., Any], grad: Any, operands: Sequence[Any], wanted: Sequence[bool]) -> Gradients:
     """A primitive's gradients from a function that computes the same, which is run again."""
     operands = [identity(x) if want else x for x, want in zip(operands, wanted, strict=True)]
-    with Tape() as tape:
+    with InnerTape() as tape:
         for operand, want in zip(operands, wanted, strict=True):
             if want:
                 tape.watch(operand)

@@ -10,8 +10,8 @@ from sporo import _native
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
-from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
+from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.tensor.box import Box
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,15 +26,15 @@ class Fusing:
     """What this layer of the engine needs from those above it."""
 
     compile: ClassVar[Callable[..., Compiled | None]]  # (function, (args, kwargs), its tensors); None if it cannot
-    identity: ClassVar[Primitive]
+    identity: ClassVar[ViewPrimitive]
 
 
 def fused(function: Function) -> Function:
     """Compile a function for arguments that it often gets. Of a tensor only the Spec counts, and of the rest the value.
 
-    The function must depend on nothing but its arguments, and never write to them. Its results and gradients have the
-    same bits whether or not it is compiled yet. With arguments for which it reads a tensor's value, draws random
-    numbers or returns a view of an argument, it is never compiled. Nor is it on a GPU.
+    The function must depend on nothing but its arguments. Its results and gradients have the same bits whether or not
+    it is compiled yet. It is never compiled on a GPU, or for arguments with which it reads a tensor's value, draws
+    random numbers, writes to an argument or returns a view of one.
     """
     memory = BySignature(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
 
@@ -49,7 +49,7 @@ def fused(function: Function) -> Function:
                 return found(*tensors)
             except (IndexError, ValueError, ZeroDivisionError):
                 pass  # the plain call below raises it again, from where the user's call can be named
-        result = step_by_step(function, args, kwargs)
+        result = function(*args, **kwargs) if found is False else step_by_step(function, args, kwargs)
         if key and (found is None or type(found) is int):
             size = sum([each._value.spec.nbytes for each in tensors])
             memory.remember(key, (found or 0) + 1 + size // BYTES_PER_CALL)
@@ -66,7 +66,8 @@ def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     leaves, structure = tree.flatten((args, kwargs))
     for at in reversed(range(len(leaves))):
         if isinstance(leaves[at], Box) and is_tracked(leaves[at]):
-            leaves[at] = Fusing.identity(leaves[at])
+            leaves[at] = view(Fusing.identity, leaves[at])
+            read(leaves[at])
     args, kwargs = tree.unflatten(structure, iter(leaves))
     return function(*args, **kwargs)
 

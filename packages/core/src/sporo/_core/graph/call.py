@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sporo._core.autodiff.entries import as_tuple
-from sporo._core.autodiff.tape import GRADIENT, Tape, vjp_of
+from sporo._core.autodiff.tape import GRADIENT, InnerTape, Tape, vjp_of
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers, state
@@ -65,7 +65,7 @@ class Call(Subgraph):
         super().__post_init__()
         self._lock = threading.Lock()
         self._backwards: dict[tuple[Spec | None, ...], Backward] = {}  # by the Specs of the results' gradients
-        with outside_layers(), in_scope(""), Recorder() as self._recorder, Tape() as self._tape:
+        with outside_layers(), in_scope(""), Recorder() as self._recorder, InnerTape() as self._tape:
             self._inputs = [box(self._recorder.new_input(var.spec)) for var in self.graph.inputs]
             for tensor, is_wanted in zip(self._inputs, self.wanted, strict=True):
                 if is_wanted:

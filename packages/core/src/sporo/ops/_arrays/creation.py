@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gather
 from sporo._core.primitives.shape import reshape
@@ -59,6 +60,7 @@ class Fill(Primitive, calls=fill):
         return fill(dtype, dims, x)
 
 
+@fused
 def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
     """A new tensor of shape `size`, with `fill_value` in every element.
 
@@ -71,6 +73,7 @@ def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
     return fill(dtype_or(dtype, dtypes.int64 if isinstance(fill_value, bool) else natural), size, fill_value)
 
 
+@fused
 def zeros(size: Size, dtype: Type | None = None) -> Tensor:
     """A new tensor of zeros. `size` is its shape, or the length of a vector. The dtype defaults to float32.
 
@@ -84,6 +87,7 @@ class Zeros(Primitive):
     __call__ = staticmethod(zeros)
 
 
+@fused
 def ones(shape: Size, dtype: Type | None = None) -> Tensor:
     """A new tensor of ones. `shape` may also be the length of a vector. The dtype defaults to float32.
 
@@ -97,6 +101,7 @@ class Ones(Primitive):
     __call__ = staticmethod(ones)
 
 
+@fused
 def full_like(input: Tensor, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
     """A new tensor with `fill_value` in every element, in the input's shape and, by default, its dtype.
 
@@ -135,6 +140,7 @@ class OnesLike(Primitive, calls=ones_like):
         return ones_like(x)
 
 
+@fused
 def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
     """An n by m matrix with ones on its diagonal and zeros elsewhere. By default it is square and float32.
 
@@ -150,6 +156,7 @@ class Eye(Primitive):
     __call__ = staticmethod(eye)
 
 
+@fused
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None = None) -> Tensor:
     """Numbers from `start` up to but not including `end`: int64 if all three are integers, or else float32.
 
@@ -185,6 +192,7 @@ class Range(Primitive, calls=range):
         return range(start, end, step, self.maxlen)
 
 
+@fused
 def linspace(start: Any, end: Any, steps: int) -> Tensor:
     """A vector of `steps` evenly spaced numbers from `start` to `end`, both included.
 
@@ -204,6 +212,7 @@ class LinSpace(Primitive):
     __call__ = staticmethod(linspace)
 
 
+@fused
 def logspace(start: Any, end: Any, steps: int, base: float = 10, *, dtype: Type = dtypes.float32) -> Tensor:
     """`base` to the power of `steps` evenly spaced numbers from `start` to `end`."""
     return E.cast(E.power(base, linspace(converted(start, dtypes.float64), end, steps)), dtypes.as_dtype(dtype))

@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
@@ -41,6 +42,7 @@ def _diagonal_numbers(x: Tensor) -> Tensor:
     return arange(x.shape[-1]) - S.reshape(arange(x.shape[-2]), (x.shape[-2], 1))
 
 
+@fused
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """The lower triangle of each matrix in the last two axes: a copy with zeros above a diagonal.
 
@@ -61,6 +63,7 @@ class Tril(Primitive, calls=tril):
         return tril(x, self.diagonal)
 
 
+@fused
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """The upper triangle of each matrix in the last two axes: a copy with zeros below a diagonal.
 
@@ -78,6 +81,7 @@ class Triu(Tril, calls=triu):
         return triu(x, self.diagonal)
 
 
+@fused
 def diag(input: Tensor) -> Tensor:
     """A tensor of zeros with the input on its diagonal. A vector gives a square matrix.
 
@@ -153,6 +157,7 @@ class MatrixDiagPartV3(Primitive):
         return rows[0] if len(rows) == 1 else stack(rows, -2)
 
 
+@fused
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A copy with `src` put where `diagonal` would read."""
     flat, shape, places = _flat_matrices(input, offset, dim1, dim2)
@@ -181,6 +186,7 @@ class MatrixDiagV3(MatrixDiagPartV3):
         return result
 
 
+@fused
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices over two axes of the result, with the input's last axis as a diagonal."""
     x = with_axes(input, 1)
@@ -189,11 +195,13 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return movedim(matrices, (-2, -1), (dim1, dim2))
 
 
+@fused
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """A square matrix with all of the input's elements as a diagonal."""
     return diag_embed(ravel(input), offset)
 
 
+@fused
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal, in its dtype."""
     x = as_tensor(input)

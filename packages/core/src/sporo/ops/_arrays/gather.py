@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
 from sporo._core.primitives.gather import Take, WrapIndex, arange, as_index, take_along
@@ -161,6 +162,7 @@ def addressed_rows(x: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor,
     return rows, positions, reshape(cast(updates, x.dtype), (positions.size, *rows.shape[1:]))
 
 
+@fused
 def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, axis: int = -1) -> Tensor:
     """Turn each index into a vector of `depth` entries, with `on_value` at the index and `off_value` elsewhere.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.gather import Take
 from sporo._core.tensor import dtypes
@@ -34,6 +35,7 @@ def _parts(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [as_tensor(each) for each in tensors]
 
 
+@fused
 def cat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one dtype along an axis that they have.
 
@@ -56,12 +58,14 @@ def _promoted_parts(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
     return [with_rank(each, rank) for each in promoted(*_parts(tensors))]
 
 
+@fused
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along axis 1, or vectors end to end. Dtypes promote."""
     parts = _promoted_parts(tensors, 1)
     return cat(parts, int(parts[0].ndim > 1))
 
 
+@fused
 def vstack(inputs: Sequence[Tensor]) -> Tensor:
     """Join along axis 0, with vectors as rows. Dtypes promote."""
     return cat(_promoted_parts(inputs, 2), 0)
@@ -72,16 +76,19 @@ def row_stack(tensors: Sequence[Tensor]) -> Tensor:
     return vstack(tensors)
 
 
+@fused
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along axis 2, after `atleast_3d`. Dtypes promote."""
     return cat(_promoted_parts(tensors, 3), 2)
 
 
+@fused
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along axis 1, with vectors as columns. Dtypes promote."""
     return cat([each if each.ndim > 1 else reshape(each, (each.size, 1)) for each in _promoted_parts(tensors, 1)], 1)
 
 
+@fused
 def block_diag(*inputs: Tensor) -> Tensor:
     """A matrix with the given ones along its diagonal, and zeros elsewhere. A vector is a row."""
     blocks = _promoted_parts(inputs, 2)
@@ -94,6 +101,7 @@ def block_diag(*inputs: Tensor) -> Tensor:
 concat = cat
 
 
+@fused
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape and dtype along a new axis, at position `axis` of the result.
 
@@ -121,6 +129,7 @@ class Pack(Stack):
     """An older name for `Stack`."""
 
 
+@fused
 def cartesian_prod(*inputs: Tensor) -> Tensor:
     """One row for each way to take an element from every vector."""
     return stack([ravel(grid) for grid in meshgrid(*_promoted_parts(inputs, 1), indexing="ij")], 1)
@@ -143,6 +152,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     return reshape(Take(0)(x, constant(places)), (len(places) // r, r) if r else (0,))
 
 
+@fused
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Move the entries of each axis in `dims` on by its number in `shifts`. Those that pass the end come round.
 

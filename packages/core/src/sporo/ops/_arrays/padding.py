@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.gather import take_keeping_layout
@@ -32,6 +33,7 @@ def _padded_positions(shape: tuple[int, ...], axis: int, before: int, after: int
     return constant(positions[max(-before, 0) : len(positions) + min(after, 0)])
 
 
+@fused
 def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: float | Tensor | None = None) -> Tensor:
     """Pad by (before, after) pairs that start with the last axis. A negative amount cuts.
 
@@ -97,6 +99,7 @@ class PadV3(Primitive):
         return pad(x, amounts, "replicate" if self.mode == "edge" else self.mode, constant_value)
 
 
+@fused
 def mirror_pad(input_x: Tensor, paddings: Any, mode: str) -> Tensor:
     """Pad by one (before, after) pair for each axis: "REFLECT" about the edge values, or "SYMMETRIC" with them."""
     x, pairs = as_tensor(input_x), np.asarray(paddings)

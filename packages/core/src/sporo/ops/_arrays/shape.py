@@ -9,6 +9,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.strides import is_dense, reshaped_axes
 from sporo._core.dispatch.views import axes_of, view, viewing
 from sporo._core.primitives import shape as shape_primitives
@@ -299,6 +300,7 @@ def movedim(x: Tensor, source: int | Sequence[int], destination: int | Sequence[
 moveaxis = movedim
 
 
+@fused
 def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
     """A copy in which the entries of each axis in `dims` are in reverse order.
 
@@ -335,6 +337,7 @@ def fliplr(input: Tensor) -> Tensor:
     return flip(with_axes(input, 2), [1])
 
 
+@fused
 def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
     """Turn by `k` quarters, from the first of two axes towards the second."""
     x, turns = with_axes(input, 2), check.integer("k", k) % 4
@@ -344,6 +347,7 @@ def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
     return swapaxes(x, *dims) if turns % 2 else x
 
 
+@fused
 def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
     """A copy in a larger shape, repeated along new leading axes and along axes of size 1.
 
@@ -367,6 +371,7 @@ class BroadcastTo(Primitive, calls=broadcast_to):
         return broadcast_to(input, self.shape)
 
 
+@fused
 def tile(input: Tensor, dims: Sequence[int]) -> Tensor:
     """Repeat the whole tensor `dims[i]` times along each axis i.
 
@@ -388,6 +393,7 @@ class Tile(Primitive):
     __call__ = staticmethod(tile)
 
 
+@fused
 def meshgrid(*inputs: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     """From n vectors of coordinates, make n grids of one shape, which together hold every combination.
 
@@ -423,6 +429,7 @@ def numel(input: Tensor) -> int:
     return as_tensor(input).size
 
 
+@viewing
 def t(input: Tensor) -> Tensor:
     """A view of a matrix with its rows and columns exchanged. A vector stays as it is, and more axes are an error.
 

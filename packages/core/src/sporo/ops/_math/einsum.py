@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import broadcast, cast
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.reduce import Reduce
@@ -82,6 +83,7 @@ def _product(first: tuple[Tensor, Labels], second: tuple[Tensor, Labels], kept: 
     return reshape(matmul(left, right), tuple([sizes[label] for label in labels])), labels
 
 
+@fused
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """Multiply operands along the axes that share a letter, and sum over letters that the result lacks, as NumPy does.
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.fourier import Fourier
 from sporo._core.primitives.gather import Take
@@ -76,6 +77,7 @@ def _one(n: int | None) -> Each:
     return None if n is None else [n]
 
 
+@fused
 def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The discrete Fourier transform along an axis.
 
@@ -85,86 +87,103 @@ def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = N
     return transform(input, _one(n), [dim], norm, False)
 
 
+@fused
 def ifft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The inverse of `fft`."""
     return transform(input, _one(n), [dim], norm, True)
 
 
+@fused
 def rfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """`fft` of real values, without the negative frequencies."""
     return transform(input, _one(n), [dim], norm, False, "input")
 
 
+@fused
 def irfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The inverse of `rfft`. `n` is the length of the result, by default even."""
     return transform(input, _one(n), [dim], norm, True, "output")
 
 
+@fused
 def hfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The real `fft` of a Hermitian signal, given its first half. `n` is the length of the result, by default even."""
     return transform(input, _one(n), [dim], norm, False, "output")
 
 
+@fused
 def ihfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
     """The inverse of `hfft`."""
     return transform(input, _one(n), [dim], norm, True, "input")
 
 
+@fused
 def fft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`fftn`, by default over the last two axes."""
     return fftn(input, s, dim, norm)
 
 
+@fused
 def fftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`fft` over several axes, by default all, with the lengths `s`."""
     return transform(input, s, dim, norm, False)
 
 
+@fused
 def ifft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`ifftn`, by default over the last two axes."""
     return ifftn(input, s, dim, norm)
 
 
+@fused
 def ifftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`ifft` over several axes, by default all, with the lengths `s`."""
     return transform(input, s, dim, norm, True)
 
 
+@fused
 def rfft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`rfftn`, by default over the last two axes."""
     return rfftn(input, s, dim, norm)
 
 
+@fused
 def rfftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`rfft` over several axes, by default all, with the lengths `s`. Only the last of them is halved."""
     return transform(input, s, dim, norm, False, "input")
 
 
+@fused
 def irfft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`irfftn`, by default over the last two axes."""
     return irfftn(input, s, dim, norm)
 
 
+@fused
 def irfftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`irfft` over several axes, by default all, with the lengths `s`. Only the last of them is halved."""
     return transform(input, s, dim, norm, True, "output")
 
 
+@fused
 def hfft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`hfftn`, by default over the last two axes."""
     return hfftn(input, s, dim, norm)
 
 
+@fused
 def hfftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`hfft` over several axes, by default all, with the lengths `s`. Only the last of them is halved."""
     return transform(input, s, dim, norm, False, "output")
 
 
+@fused
 def ihfft2(input: Tensor, s: Each = None, dim: Each = (-2, -1), norm: str | None = None) -> Tensor:
     """`ihfftn`, by default over the last two axes."""
     return ihfftn(input, s, dim, norm)
 
 
+@fused
 def ihfftn(input: Tensor, s: Each = None, dim: Each = None, norm: str | None = None) -> Tensor:
     """`ihfft` over several axes, by default all, with the lengths `s`. Only the last of them is halved."""
     return transform(input, s, dim, norm, True, "input")
@@ -176,26 +195,31 @@ def _shifted(input: Tensor, dim: int | Each, way: int) -> Tensor:
     return roll(x, [way * (x.shape[axis] // 2) for axis in axes], axes) if axes else x
 
 
+@fused
 def fftshift(input: Tensor, dim: int | Each = None) -> Tensor:
     """Move frequency 0 to the middle of the axes, by default all."""
     return _shifted(input, dim, 1)
 
 
+@fused
 def ifftshift(input: Tensor, dim: int | Each = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _shifted(input, dim, -1)
 
 
+@fused
 def fftfreq(n: int, d: float = 1.0, dtype: Type | None = None) -> Tensor:
     """The frequencies of `fft` for `n` samples that lie `d` apart."""
     return constant(np.fft.fftfreq(check.integer("n", n, minimum=1), d), dtype_or(dtype, dtypes.float32))
 
 
+@fused
 def rfftfreq(n: int, d: float = 1.0, dtype: Type | None = None) -> Tensor:
     """The frequencies of `rfft` for `n` samples that lie `d` apart."""
     return constant(np.fft.rfftfreq(check.integer("n", n, minimum=1), d), dtype_or(dtype, dtypes.float32))
 
 
+@fused
 def stft(
     x: Tensor,
     n_fft: int,

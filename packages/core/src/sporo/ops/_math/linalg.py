@@ -8,6 +8,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import linalg as L
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
@@ -75,6 +76,7 @@ def solve(a: Tensor, b: Tensor) -> Tensor:
     return _checked(L.Solve()(a, b), "the matrix is singular; lstsq and pinv take such a one.", a, b)
 
 
+@fused
 def inverse(input: Tensor) -> Tensor:
     """The inverse. A singular matrix is a ValueError.
 
@@ -112,6 +114,7 @@ class MatrixTriangularSolve(MatrixSolve):
         return super().__call__(tril(matrix) if self.lower else triu(matrix), rhs)
 
 
+@fused
 def det(input: Tensor) -> Tensor:
     """The determinant. Its gradient is right for a singular matrix too."""
     return L.Determinant()(_matrices(input, square=True))
@@ -121,6 +124,7 @@ class MatrixDeterminant(Primitive):
     __call__ = staticmethod(det)
 
 
+@fused
 def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     """The sign of the determinant, and the logarithm of its magnitude."""
     sign, size = L.LogDeterminant()(_matrices(input, square=True))
@@ -131,12 +135,14 @@ class LogMatrixDeterminant(Primitive):
     __call__ = staticmethod(slogdet)
 
 
+@fused
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant, which is NaN where that is negative."""
     sign, size = slogdet(input)
     return size + E.log(E.where(E.eq(sign, 0), 1, stop_gradient(sign)))
 
 
+@fused
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """The product of `n` copies of a matrix, or for a negative `n` of its inverse."""
     n = check.integer("n", n)
@@ -158,6 +164,7 @@ class MatrixPower(Primitive, calls=matrix_power):
         return matrix_power(x, self.n)
 
 
+@fused
 def cholesky(input_x: Tensor, upper: bool = False) -> Tensor:
     """The triangular L for which L @ L.T is a symmetric positive definite matrix, or with `upper` its transpose."""
     x = _matrices(input_x, square=True)
@@ -173,6 +180,7 @@ class Cholesky(Primitive, calls=cholesky):
         return cholesky(input_x, self.upper)
 
 
+@fused
 def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     x = _matrices(input_x, square=True)
@@ -184,6 +192,7 @@ class CholeskyInverse(Cholesky, calls=cholesky_inverse):
         return cholesky_inverse(input_x, self.upper)
 
 
+@fused
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The y for which A @ y = input, given A's Cholesky factor `input2`."""
     factor, b = _system(input2, input, square=True)
@@ -227,6 +236,7 @@ class LuUnpack(Primitive, calls=lu_unpack):
         return lu_unpack(LU_data, LU_pivots, self.unpack_data, self.unpack_pivots)
 
 
+@fused
 def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """The y for which A @ y = b, given A's packed LU factorisation."""
     packed, b = _system(LU_data, b, square=True)
@@ -327,6 +337,7 @@ class Svd(Primitive, calls=svd):
         return result if self.compute_uv else (result, *[E.full((1,), 0, result.dtype)] * 2)
 
 
+@fused
 def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
     """The pseudo-inverse. Singular values up to max(atol, rtol * the largest) count as zero.
 
@@ -381,6 +392,7 @@ def eigvals(A: Tensor) -> Tensor:
     return eig(A)[0]
 
 
+@fused
 def vector_norm(
     x: Tensor, ord: float = 2, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None
 ) -> Tensor:
@@ -392,6 +404,7 @@ def vector_norm(
     return E.cast(length, x.dtype) if x.dtype in dtypes.HALVES else length
 
 
+@fused
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -406,6 +419,7 @@ def matrix_norm(
     return norm(A, ord, axis, keepdims, dtype=dtype)
 
 
+@fused
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """The condition number in a matrix norm, by default the 2-norm. That of a singular matrix is infinite."""
     given = _matrices(A, square=p not in (None, 2, -2))
@@ -418,6 +432,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     return E.cast(number, given.dtype) if given.dtype in dtypes.HALVES else number
 
 
+@fused
 def vander(x: Tensor, N: int | None = None) -> Tensor:
     """For each element of a vector, a row of its powers from N - 1 down to 0. Integers give int64."""
     x = as_tensor(x)

@@ -8,6 +8,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import matmul as M
 from sporo._core.primitives.shape import Transpose, reshape, swap_last_axes
@@ -76,6 +77,7 @@ class MatMul(BatchMatMul):
         return super().__call__(input, mat2)
 
 
+@fused
 def mv(mat: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     a, b = as_tensor(mat), as_tensor(vec)
@@ -95,6 +97,7 @@ def _accumulated(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tenso
     return E.add(scaled(product, alpha), scaled(input, beta))
 
 
+@fused
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for a matrix and a vector."""
     return _accumulated(input, mv(mat, vec), beta, alpha)
@@ -112,11 +115,13 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(a, b)
 
 
+@fused
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """beta * input + alpha * mat1 @ mat2. With a beta of 0 the input is not read, so it may hold NaN."""
     return _accumulated(input, mm(mat1, mat2), beta, alpha)
 
 
+@fused
 def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two batches of matrices: (..., n, k) and (..., k, m) give (..., n, m).
 
@@ -126,11 +131,13 @@ def bmm(input_x: Tensor, mat2: Tensor) -> Tensor:
     return M.matmul(as_tensor(input_x), as_tensor(mat2))
 
 
+@fused
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` for batches of matrices."""
     return _accumulated(input, bmm(batch1, batch2), beta, alpha)
 
 
+@fused
 def dense(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """What a fully connected layer computes: `input @ weight.T + bias`.
 
@@ -153,6 +160,7 @@ class Dense(Primitive):
     __call__ = staticmethod(dense)
 
 
+@fused
 def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
     """Add one value to each channel. The input is (batch, channels, ...), and the bias is (channels,).
 
@@ -165,6 +173,7 @@ def bias_add(input_x: Tensor, bias: Tensor) -> Tensor:
     return x + reshape(bias, bias.shape + (1,) * (x.ndim - 2))
 
 
+@fused
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors: `out[i][j] = input[i] * vec2[j]`.
 
@@ -184,11 +193,13 @@ class Ger(Primitive):
 ger = outer
 
 
+@fused
 def addr(x: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` with the outer product of two vectors."""
     return _accumulated(x, outer(vec1, vec2), beta, alpha)
 
 
+@fused
 def dot(input: Tensor, other: Tensor) -> Tensor:
     """NumPy's `dot`: sum the products over the last axis of `input` and the last but one of `other`.
 
@@ -204,6 +215,7 @@ def dot(input: Tensor, other: Tensor) -> Tensor:
     return tensor_dot(input, b, (-1, -min(b.ndim, 2)))
 
 
+@fused
 def tensor_dot(x1: Tensor, x2: Tensor, axes: int | Sequence[int | Sequence[int]]) -> Tensor:
     """Sum products over pairs of axes: x1's last n with x2's first n, or those of two lists."""
     a, b = as_tensor(x1), as_tensor(x2)
@@ -221,6 +233,7 @@ def tensor_dot(x1: Tensor, x2: Tensor, axes: int | Sequence[int | Sequence[int]]
     return reshape(product, tuple([a.shape[axis] for axis in rows] + [b.shape[axis] for axis in columns]))
 
 
+@fused
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`addmm` with the sum of a batch of products."""
     a, b = as_tensor(batch1), as_tensor(batch2)
@@ -229,6 +242,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, al
     return _accumulated(input, tensor_dot(a, b, ((0, 2), (0, 1))), beta, alpha)
 
 
+@fused
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum products over the last axis of both. With a 0-d operand, it is the plain product."""
     a, b = promoted(input, other)
@@ -241,11 +255,13 @@ def grouped(x: Tensor, *groups: Sequence[int]) -> Tensor:
     return reshape(Transpose(tuple([axis for group in groups for axis in group]))(x), sizes)
 
 
+@fused
 def vecdot(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
     """The sum of conj(x) * y along an axis. The two broadcast."""
     return reductions.sum(E.mul(conj(x), y), check.integer("axis", axis))
 
 
+@fused
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: each element of the input times a copy of `other`."""
     a, b = as_tensor(input), as_tensor(other)
@@ -255,6 +271,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return reshape(a * b, tuple([m * n for m, n in pairs]))
 
 
+@fused
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product along an axis of size 3, by default the first. The two broadcast."""
     a, b = promoted(input, other)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
@@ -29,6 +30,7 @@ def _window(length: int, periodic: bool, dtype: Type | None, shape: Callable[[An
     return constant(np.ones(1) if length == 1 else shape(np.linspace(-1, 1, length, endpoint=not periodic)), dtype)
 
 
+@fused
 def bartlett_window(window_length: int, periodic: bool = True, *, dtype: Type | None = None) -> Tensor:
     """A triangle."""
     return _window(window_length, periodic, dtype, lambda t: 1 - abs(t))
@@ -44,6 +46,7 @@ class BartlettWindow(Primitive, calls=bartlett_window):
         return self._function(window_length, self.periodic, dtype=self.dtype)
 
 
+@fused
 def blackman_window(window_length: int, periodic: bool = True, *, dtype: Type | None = None) -> Tensor:
     """Blackman's sum of three cosines."""
     return _window(
@@ -55,6 +58,7 @@ class BlackmanWindow(BartlettWindow, calls=blackman_window):
     _function = staticmethod(blackman_window)
 
 
+@fused
 def hamming_window(
     window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: Type | None = None
 ) -> Tensor:
@@ -77,6 +81,7 @@ def hann_window(window_length: int, periodic: bool = True, *, dtype: Type | None
     return hamming_window(window_length, periodic, 0.5, 0.5, dtype=dtype or dtypes.float64)
 
 
+@fused
 def kaiser_window(
     window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: Type | None = None
 ) -> Tensor:

@@ -303,6 +303,7 @@ class GLU(Primitive, calls=glu):
         return glu(x, self.axis)
 
 
+@fused
 def _softmax(x: Tensor, axis: Any, log: bool) -> Tensor:
     if type(axis) is int and axis == -1 and x.ndim:
         return bind(softmax_primitives.Softmax(log), x)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.elementwise import broadcast, cast, where
 from sporo._core.primitives.gather import Take, arange, take_along
@@ -63,6 +64,7 @@ def _binned(x: Tensor, axis: int, starts: Any, stops: Any) -> tuple[Tensor, Any]
     return reshape(taken, (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])), places < stops[:, None]
 
 
+@fused
 def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cover the map in a given number of steps."""
     images = with_batch(as_tensor(x), rank)
@@ -138,6 +140,7 @@ class AdaptiveMaxPool2D(AdaptiveAvgPool2D):
         return adaptive_max_pool2d(input_x, self.output_size, True)
 
 
+@fused
 def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Tensor, Tensor]:
     """Maxima over the same bins, and their int64 positions in the flattened map."""
     images = with_batch(as_tensor(x), rank)
@@ -154,6 +157,7 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Te
     return batched_like(x, values), batched_like(x, positions)
 
 
+@fused
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Take maxima down to a given length."""
     return adaptive_max_pool(1, as_tensor(input), output_size)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.conv import Conv
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -21,6 +22,7 @@ from sporo.ops._networks.windows import (
 __all__ = ["BiasAdd", "Conv2D", "Conv3D", "conv1d", "conv2d", "conv3d"]
 
 
+@fused
 def convolve(
     rank: int,
     x: Tensor,

@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
@@ -75,6 +76,7 @@ def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> 
     return alphas
 
 
+@fused
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

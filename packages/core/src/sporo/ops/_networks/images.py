@@ -11,6 +11,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take, arange, take_keeping_layout
 from sporo._core.primitives.shape import move_axis, reshape
@@ -130,6 +131,7 @@ class UpsampleTrilinear3D(Primitive):
         return interpolate(x, output_size, scales, "trilinear", self.align_corners)
 
 
+@fused
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     """The points for `grid_sample` of affine maps (batch, 2, 3) or (batch, 3, 4), for an output of shape `size`."""
     maps, shape = as_tensor(theta), check.integers("size", size, minimum=1)
@@ -151,6 +153,7 @@ class AffineGrid(UpsampleTrilinear3D, calls=affine_grid):
 upsample = interpolate
 
 
+@fused
 def resize(
     input: Tensor,
     size: int | Sequence[int] | None,
@@ -213,6 +216,7 @@ def _neighbours(
     return found
 
 
+@fused
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import normalize
@@ -30,6 +31,7 @@ from sporo.ops._networks.windows import channels_first, checked_format, in_forma
 __all__ = ["LRN", "BatchNorm", "LayerNorm", "batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm"]
 
 
+@fused
 def standardized(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """x with mean 0 and variance 1 over the axes, and the mean and biased variance that it had. All are widened."""
     x = widened(x)
@@ -123,6 +125,7 @@ class BatchNorm(Primitive):
         return result, mean, variance, mean, variance
 
 
+@fused
 def layer_norm(
     input: Tensor,
     normalized_shape: int | Sequence[int],
@@ -163,6 +166,7 @@ class LayerNorm(Primitive):
         return E.cast(normal * gamma + beta, x.dtype), mean, variance
 
 
+@fused
 def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
     """gamma * x over the root mean square of the last axes, which have gamma's shape; and 1 over that root."""
     x, gamma = _floating(x), _floating(gamma)
@@ -173,6 +177,7 @@ def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, T
     return E.cast(wide * scale * gamma, x.dtype), scale
 
 
+@fused
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:

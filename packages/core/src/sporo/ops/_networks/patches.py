@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import full
 from sporo._core.primitives.gather import Put
 from sporo._core.primitives.pool import SumPool
@@ -27,6 +28,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@fused
 def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> Tensor:
     """Copy every patch of images (batch, channels, height, width) into a column of its own.
 
@@ -57,6 +59,7 @@ class Im2Col(Primitive):
         return columns.reshape(*x.shape[:2], math.prod(self.ksizes), columns.shape[-1])
 
 
+@fused
 def channel_shuffle(x: Tensor, groups: int) -> Tensor:
     """Interleave the groups of channels of (batch, channels, ...)."""
     x, groups = as_tensor(x), check.integer("groups", groups, minimum=1)
@@ -89,6 +92,7 @@ class ExtractImagePatches(Primitive):
         return columns.reshape(*columns.shape[:2], *window.output_size(input_x.shape))
 
 
+@fused
 def fold(
     input: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Tensor:
@@ -125,6 +129,7 @@ def _reordered_blocks(x: Tensor, split: tuple[int, ...], order: tuple[int, ...],
     return reshape(Transpose((0, *order))(blocks), x.shape[:-3] + shape)
 
 
+@fused
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Trade channels for resolution: each r * r channels become one, with a block of r by r pixels for each old pixel.
 
@@ -150,6 +155,7 @@ class DepthToSpace(Primitive):
         return pixel_shuffle(channel_shuffle(x, self.block_size**2), self.block_size)
 
 
+@fused
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     x, r = as_tensor(input), check.integer("downscale_factor", downscale_factor, minimum=1)

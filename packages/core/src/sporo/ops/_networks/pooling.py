@@ -11,6 +11,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import pool
 from sporo._core.primitives.elementwise import cast
@@ -57,6 +58,7 @@ def batched_like(x: Tensor, pooled: Tensor) -> Tensor:
     return reshape(pooled, pooled.shape[pooled.ndim - x.ndim :])
 
 
+@fused
 def max_pool(
     rank: int, x: Tensor, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
@@ -103,6 +105,7 @@ def window_counts(window: Window, size: Shape, counted_padding: Window | None) -
     return int(table.max()) if table.min() == table.max() else constant(np.maximum(table, 1), dtypes.float32)
 
 
+@fused
 def avg_pool(
     rank: int,
     x: Tensor,
@@ -125,6 +128,7 @@ def avg_pool(
     )
 
 
+@fused
 def avg_pool1d(
     input_x: Tensor,
     kernel_size: int = 1,
@@ -144,6 +148,7 @@ def avg_pool1d(
     return avg_pool(1, as_tensor(input_x), kernel_size, stride, "pad", padding, ceil_mode, count_include_pad)
 
 
+@fused
 def avg_pool2d(
     input_x: Tensor,
     kernel_size: Sizes = 1,
@@ -180,6 +185,7 @@ def max_pool3d(
     return (values, E.cast(positions, dtypes.int64)) if return_indices else values
 
 
+@fused
 def avg_pool3d(
     input_x: Tensor,
     kernel_size: Sizes = 1,
@@ -223,6 +229,7 @@ def maps_of(x: Tensor, rank: int) -> tuple[int, ...]:
     return x.shape[:-rank]
 
 
+@fused
 def max_unpool(
     rank: int, x: Tensor, indices: Tensor, kernel: Sizes, stride: Sizes | None, padding: Sizes, size: Sizes | None
 ) -> Tensor:

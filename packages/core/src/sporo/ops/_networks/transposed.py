@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.conv import ConvInputGrad
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
@@ -16,6 +17,7 @@ from sporo.ops._networks.windows import Sizes, channels_first, check_image, in_f
 __all__ = ["Conv2DTranspose", "Conv3DTranspose", "conv3d_transpose"]
 
 
+@fused
 def convolve_transposed(
     rank: int,
     x: Tensor,

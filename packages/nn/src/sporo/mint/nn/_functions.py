@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import ops
-from sporo._core.extension import CheckLabels, as_index, assign, check
+from sporo._core.extension import CheckLabels, as_index, assign, check, fused
 from sporo.common import Tensor, Type
 from sporo.mint._arithmetic import norm, softmax_axis
 from sporo.mint._arrays import flatten
@@ -170,6 +170,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     return ops.pad(input, pad, mode, value)
 
 
+@fused
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Turn each integer label into an int64 vector of zeros with a one at the label's place.
 
@@ -184,6 +185,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return ops.one_hot(CheckLabels(count)(labels), count)
 
 
+@fused
 def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the p-norm along an axis, which counts as at least `eps`."""
     return in_full_precision(input, lambda x: x / ops.clamp(norm(x, p, dim, True), eps))
@@ -233,6 +235,7 @@ def binary_cross_entropy_with_logits(
     return ops.binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
 
 
+@fused
 def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """target * (log(target) - input), for log-probabilities `input`, and with `log_target` for such a target too."""
     return ops.kl_div(input, ops.exp(target) if log_target else target, reduction)
