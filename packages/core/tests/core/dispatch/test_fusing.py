@@ -64,7 +64,7 @@ def test_what_a_replay_would_get_wrong_is_not_compiled(function):
         often(function, Tensor(X))
         x = Tensor(2 * X)
         result = function(x)
-        x += 1
+        x.add_(1)
         return repr(result)
 
     assert run(fused(function)) == run(function)
@@ -73,7 +73,7 @@ def test_what_a_replay_would_get_wrong_is_not_compiled(function):
 def test_a_write_to_an_argument_reaches_it_under_a_tape():
     @fused
     def doubled(x):
-        x *= 2
+        x.mul_(2)
 
     def total(x):
         y = x + 1
