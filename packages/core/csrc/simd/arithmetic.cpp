@@ -40,6 +40,12 @@ SPORO_INLINE V signs(V x) {
 }
 
 template <class V>
+SPORO_INLINE V clamped(const V* x) {
+  const V raised = x[0] < x[1] ? x[1] : x[0];
+  return x[2] < raised ? x[2] : raised;
+}
+
+template <class V>
 constexpr int kItemBits = 8 * sizeof(V{}[0]);
 
 // Of unsigned vectors. A negative count shifts everything out, like one that is too large.
@@ -51,6 +57,43 @@ template <class V>
 SPORO_INLINE V shifted_right(V x, V by) {
   using Signed = IntegersOf<V>;
   return bit_cast<V>(bit_cast<Signed>(x) >> bit_cast<Signed>(by < kItemBits<V> ? by : V{} + (kItemBits<V> - 1)));
+}
+
+// Lane i is lane kFirst + i / 2 * kPairStep + i % 2 * kOddStep of two vectors laid end to end.
+template <int kFirst, int kPairStep, int kOddStep, int... kDone, class V>
+SPORO_INLINE V picked(V low, V high) {
+  if constexpr (sizeof...(kDone) < sizeof low / sizeof low[0]) {
+    return picked<kFirst, kPairStep, kOddStep, kDone..., sizeof...(kDone)>(low, high);
+  } else {
+    return __builtin_shufflevector(low, high, (kFirst + kDone / 2 * kPairStep + kDone % 2 * kOddStep)...);
+  }
+}
+
+// A complex number is stored as its two parts.
+template <class T, int kWhich>
+bool take_part(const Step& step, void* const* values, int64_t count) {
+  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(T);
+  const T* in = static_cast<const T*>(values[step.arguments[0]]);
+  T* out = static_cast<T*>(values[step.result]);
+  for (int64_t i = 0; i < count; i += kWidth) {
+    store(out + i, picked<kWhich, 4, 2>(load(in + 2 * i), load(in + 2 * i + kWidth)));
+  }
+  return true;
+}
+
+template <class T>
+bool pair_parts(const Step& step, void* const* values, int64_t count) {
+  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(T);
+  const T *reals = static_cast<const T*>(values[step.arguments[0]]),
+          *imags = static_cast<const T*>(values[step.arguments[1]]);
+  T* out = static_cast<T*>(values[step.result]);
+  const int64_t real_step = step.moves[0], imag_step = step.moves[1];
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const Vector<T> real = load(reals + i * real_step), imag = load(imags + i * imag_step);
+    store(out + 2 * i, picked<0, 1, kWidth>(real, imag));
+    store(out + 2 * i + kWidth, picked<kWidth / 2, 1, kWidth>(real, imag));
+  }
+  return true;
 }
 
 // Repeats one item, up to the end of a block.
@@ -91,6 +134,7 @@ SPORO_OP(Sign, signs(x[0]));
 SPORO_OP(Relu, relu(x[0]));
 SPORO_OP(Relu6, at_most_six(relu(x[0])));
 SPORO_OP(Sqrt, sqrt(x[0]));
+SPORO_OP(CopySign, with_sign(x[0], x[1] == x[1] ? x[1] : V{}));
 SPORO_OP(Flush, flushed(x[0]));
 SPORO_OP(Add, x[0] + x[1]);
 SPORO_OP(Sub, x[0] - x[1]);
@@ -98,6 +142,8 @@ SPORO_OP(Mul, x[0] * x[1]);
 SPORO_OP(Div, x[0] / x[1]);
 SPORO_OP(Maximum, maximum(x[0], x[1]));
 SPORO_OP(Minimum, minimum(x[0], x[1]));
+SPORO_OP(AtLeast, x[0] < x[1] ? x[1] : x[0]);
+SPORO_OP(AtMost, x[1] < x[0] ? x[1] : x[0]);
 SPORO_OP(Eq, truth<V>(x[0] == x[1]));
 SPORO_OP(Ne, truth<V>(x[0] != x[1]));
 SPORO_OP(Lt, truth<V>(x[0] < x[1]));
@@ -147,6 +193,10 @@ constexpr NamedOperation kOperations[] = {
     SPORO_ANY(WRAPPING, "mul", 2, Mul),
     SPORO_ANY(ORDERED, "maximum", 2, Maximum),
     SPORO_ANY(ORDERED, "minimum", 2, Minimum),
+    SPORO_FLOATS("at_least", 2, AtLeast),
+    SPORO_FLOATS("at_most", 2, AtMost),
+    SPORO_ORDERED("at_least", 2, Maximum),
+    SPORO_ORDERED("at_most", 2, Minimum),
     SPORO_ANY(WRAPPING, "eq", 2, Eq),
     SPORO_ANY(WRAPPING, "ne", 2, Ne),
     SPORO_ANY(ORDERED, "lt", 2, Lt),
@@ -158,6 +208,7 @@ constexpr NamedOperation kOperations[] = {
     SPORO_FOR(int64, int64_t, "relu6_grad", 2, Relu6Grad),
     SPORO_FLOATS("leak", 3, Leak),
     SPORO_FLOATS("masked_mul", 3, MaskedMul),
+    SPORO_FLOATS("copysign", 2, CopySign),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),
     SPORO_FLOATS("flush", 1, Flush),
@@ -172,6 +223,13 @@ constexpr NamedOperation kOperations[] = {
     SPORO_WRAPPING("bit_xor", 2, BitXor),
     SPORO_WIDE("shift_left", 2, ShiftLeft),
     SPORO_WIDE("shift_right", 2, ShiftRight),
+    // Only the compiler writes these.
+    {"real part", DType::float32, 1, take_part<float, 0>},
+    {"real part", DType::float64, 1, take_part<double, 0>},
+    {"imaginary part", DType::float32, 1, take_part<float, 1>},
+    {"imaginary part", DType::float64, 1, take_part<double, 1>},
+    {"both parts", DType::float32, 2, pair_parts<float>},
+    {"both parts", DType::float64, 2, pair_parts<double>},
     // These two move any items of their type's size.
     SPORO_SIGNED("copy", 1, Copy),
     {"fill", DType::int8, 1, fill<uint8_t>},
@@ -199,7 +257,9 @@ constexpr NamedOperation kFused[] = {
     SPORO_FUSED("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
     SPORO_FUSED_FLOATS("add(mul(_,_),mul(_,_))", 4, x[0] * x[1] + x[2] * x[3]),
     SPORO_FUSED_FLOATS("add(mul(add(mul(_,_),_),_),_)", 5, (x[0] * x[1] + x[2]) * x[3] + x[4]),
+    SPORO_FUSED_FLOATS("sub(mul(_,_),mul(_,_))", 4, x[0] * x[1] - x[2] * x[3]),
     SPORO_FUSED("add(mul(mul(_,_),_),_)", 4, x[0] * x[1] * x[2] + x[3]),
+    SPORO_FUSED("add(mul(div(_,_),_),_)", 4, x[0] / x[1] * x[2] + x[3]),
     SPORO_FUSED("add(mul(sub(_,_),_),_)", 4, (x[0] - x[1]) * x[2] + x[3]),
     SPORO_FUSED("div(_,add(sqrt(_),_))", 3, x[0] / (sqrt(x[1]) + x[2])),
     SPORO_FUSED_FLOATS("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
@@ -215,6 +275,11 @@ constexpr NamedOperation kFused[] = {
     SPORO_FUSED_FLOATS("where(lt(_,_),_,_)", 4, x[0] < x[1] ? x[2] : x[3]),
     SPORO_FUSED_FLOATS("where(le(_,_),_,_)", 4, x[0] <= x[1] ? x[2] : x[3]),
     SPORO_FUSED_FLOATS("where(eq(_,_),_,_)", 4, x[0] == x[1] ? x[2] : x[3]),
+    SPORO_FUSED_FLOATS("where(ne(_,_),_,_)", 4, x[0] != x[1] ? x[2] : x[3]),
+    SPORO_FUSED("div(_,sqrt(_))", 2, x[0] / sqrt(x[1])),
+    SPORO_FUSED_FLOATS("at_most(at_least(_,_),_)", 3, clamped(x)),
+    SPORO_FUSED_FOR(int32_t, int32, "at_most(at_least(_,_),_)", 3, clamped(x)),
+    SPORO_FUSED_FOR(uint8_t, uint8, "at_most(at_least(_,_),_)", 3, clamped(x)),
     SPORO_FUSED("relu(add(_,_))", 2, relu(x[0] + x[1])),
     {},
 };

@@ -99,6 +99,12 @@ int64_t integer_floor_divide(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+int64_t integer_gcd(int64_t a, int64_t b) {
+  uint64_t kept = a < 0 ? -static_cast<uint64_t>(a) : a, rest = b < 0 ? -static_cast<uint64_t>(b) : b;
+  for (uint64_t divisor; rest; kept = divisor) divisor = rest, rest = kept % divisor;
+  return kept;
+}
+
 // For integers below 2^50, rounding cannot carry a quotient to the next whole number.
 SPORO_INLINE Float64s small_floor_divide(Float64s a, Float64s b) {
   const Float64s quotient = a / b, nearest = quotient + kRounder<double> - kRounder<double>;
@@ -109,8 +115,17 @@ SPORO_INLINE Float64s small_fmod(Float64s a, Float64s b) {
   return with_sign(small_remainder(magnitude(a), magnitude(b)), a);
 }
 
+// Euclid's steps with the nearer remainder, which halves at least.
+SPORO_INLINE Float64s small_gcd(Float64s a, Float64s b) {
+  while (any_lane(b != 0)) {
+    const Float64s rest = a - (a / b + kRounder<double> - kRounder<double>)*b;
+    a = b != 0 ? b : a, b = b != 0 ? rest : b;
+  }
+  return magnitude(a);
+}
+
 // No processor divides vectors of integers, so those that float64 holds are divided as such.
-template <int64_t (*of_any)(int64_t, int64_t), Float64s (*of_small)(Float64s, Float64s)>
+template <int64_t (*of_any)(int64_t, int64_t), Float64s (*of_small)(Float64s, Float64s), bool kTakesZero = false>
 bool divide_integers(const Step& step, void* const* values, int64_t count) {
   constexpr int kWidth = kLanes / 2;
   const auto* dividends = static_cast<const int64_t*>(values[step.arguments[0]]);
@@ -121,12 +136,12 @@ bool divide_integers(const Step& step, void* const* values, int64_t count) {
   const auto as_floats = [](Int64s x) { return small_integers_as<Float64s>(bit_cast<IntegersOf<Float64s>>(x)); };
   for (int64_t i = 0; i < count; i += kWidth) {
     const Int64s a = load(dividends + i * a_step), b = load(divisors + i * b_step);
-    if (!any_lane((large_bits(a) | large_bits(b)) != 0) && !any_lane(b == 0)) {
+    if (!any_lane((large_bits(a) | large_bits(b)) != 0) && (kTakesZero || !any_lane(b == 0))) {
       store(out + i, integer_in(of_small(as_floats(a), as_floats(b)) + kRounder<double>));
       continue;
     }
     for (int64_t j = i; j < min(count, i + kWidth); ++j) {
-      if (divisors[j * b_step] == 0) return false;
+      if (!kTakesZero && divisors[j * b_step] == 0) return false;
       out[j] = of_any(dividends[j * a_step], divisors[j * b_step]);
     }
   }
@@ -192,6 +207,7 @@ constexpr NamedOperation kOperations[] = {
     {"pow", DType::float64, 2, powers<Float64s>},
     {"pow", DType::int32, 2, integer_powers<int32_t, uint32_t>},
     {"pow", DType::int64, 2, integer_powers<int64_t, uint64_t>},
+    {"gcd", DType::int64, 2, divide_integers<integer_gcd, small_gcd, true>},
     {"fmod", DType::int64, 2, divide_integers<integer_fmod, small_fmod>},
     {"remainder", DType::int64, 2, divide_integers<integer_remainder, small_remainder>},
     {"floor_divide", DType::int64, 2, divide_integers<integer_floor_divide, small_floor_divide>},

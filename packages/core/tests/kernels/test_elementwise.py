@@ -36,6 +36,8 @@ EXACT = {
     "mul": np.multiply,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "at_least": lambda x, low: np.where(x < low, low, x),
+    "at_most": lambda x, high: np.where(high < x, high, x),
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -48,6 +50,7 @@ EXACT = {
 DIVISIONS = {"floor_divide": np.floor_divide, "remainder": np.remainder, "fmod": np.fmod}
 EXACT_FLOAT = {
     "div": np.divide,
+    "copysign": lambda x, y: np.copysign(x, np.where(np.isnan(y), 1, y)),
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -55,6 +58,7 @@ EXACT_FLOAT = {
     "trunc": np.trunc,
 }
 EXACT_INTEGER = {
+    "gcd": np.gcd,
     "bit_and": np.bitwise_and,
     "bit_or": np.bitwise_or,
     "bit_xor": np.bitwise_xor,

@@ -20,9 +20,11 @@ struct Value {
   std::vector<int> arguments;
   double cycles = 0;
   bool can_fail = false;
-  bool is_truth = false;  // 0 or 1
+  bool is_truth = false;    // 0 or 1
+  bool is_complex = false;  // each item is two of the type
   int uses = 0;
 
+  int item_size() const { return info(type).item_size << is_complex; }
   bool is_conversion() const { return operation && name.empty(); }
 };
 
@@ -35,7 +37,8 @@ bool compares(const std::string& name) { return is_among(name, {"as_bool", "eq",
 // Loops are written in int64, but narrower types give the same results with more items in a vector. The result of one
 // of these operations fits any type that holds its arguments.
 bool stays_in_range(const std::string& name) {
-  return compares(name) || is_among(name, {"maximum", "minimum", "relu", "relu6", "sign", "shift_right"});
+  return compares(name) ||
+         is_among(name, {"maximum", "minimum", "at_least", "at_most", "relu", "relu6", "sign", "shift_right"});
 }
 
 // The low bits of their results depend only on the low bits of their arguments.
@@ -54,6 +57,13 @@ bool are_equal(const simd::Step& step, void* const* values, int64_t) {
   return std::memcmp(values[step.arguments[0]], values[step.arguments[1]], sizeof(int64_t)) == 0;
 }
 
+// For a complex dtype, the type of its parts.
+std::pair<DType, bool> parse_parts(const std::string& dtype) {
+  if (dtype == "complex64" || dtype == "complex128")
+    return {dtype == "complex64" ? DType::float32 : DType::float64, true};
+  return {parse_dtype(dtype), false};
+}
+
 struct Match {
   std::vector<int> arguments, absorbed;
 };
@@ -67,13 +77,14 @@ class Compiler {
     for (const auto& [buffer, dtype, strides] : inputs) {
       if (buffer < 0 || buffer >= input_count)
         refuse("elementwise: buffer " + std::to_string(buffer) + " is not an input");
-      const DType type = parse_dtype(dtype);
-      Input input = describe_input(static_cast<int>(buffer), info(type).item_size, shape, strides);
+      const auto [type, is_complex] = parse_parts(dtype);
+      Input input = describe_input(static_cast<int>(buffer), item_size_of(dtype), shape, strides);
       slots[buffer].include(slot_of(input.item_size, {span_of(shape, strides)}));
       if (input.transposition)
         input.transposed_at = Part<char>(kernel.shared_scratch, {input.span, input.item_size}).offset;
       input.value = static_cast<int>(values_.size());
       values_.push_back({type, input.kind == Input::Kind::scalar, nullptr, {}, {}});
+      values_.back().is_complex = is_complex;
       program_.inputs.push_back(std::move(input));
     }
     for (const Instruction& instruction : code) registers_.push_back(translate(instruction));
@@ -81,9 +92,10 @@ class Compiler {
       if (buffer < input_count || buffer >= static_cast<int64_t>(slots.size())) {
         refuse("elementwise: buffer " + std::to_string(buffer) + " is not an output; outputs follow the inputs");
       }
-      const DType type = parse_dtype(dtype);
-      slots[buffer] = slot_of(info(type).item_size, shape);
-      program_.outputs.push_back({static_cast<int>(buffer), stored(read(number), type), info(type).item_size, 0});
+      const auto [type, is_complex] = parse_parts(dtype);
+      const int value = is_complex ? stored_pair(number, type) : stored(read(number), type);
+      slots[buffer] = slot_of(values_[value].item_size(), shape);
+      program_.outputs.push_back({static_cast<int>(buffer), value, values_[value].item_size(), 0});
     }
   }
 
@@ -102,10 +114,12 @@ class Compiler {
   }
 
  private:
-  int read(int64_t number) const {
+  int read(int64_t number, bool is_complex = false) const {
     if (number < 0 || number >= static_cast<int64_t>(registers_.size())) {
       refuse("elementwise: register " + std::to_string(number) + " is not defined yet");
     }
+    require(values_[registers_[number]].is_complex == is_complex,
+            "elementwise: a pair is for a complex output, and only that");
     return registers_[number];
   }
 
@@ -232,10 +246,13 @@ class Compiler {
       if (!condition) refuse("elementwise: " + name + " of " + type_name + " " + problem);
     };
     check(info(type).computed_as == type, "must use float32, float64 or int64");
-    if (name == "load") {
+    if (name == "load" || name == "load_imag") {
       check(numbers.size() == 1 && numbers[0] >= 0 && numbers[0] < static_cast<int64_t>(program_.inputs.size()),
             "needs the position of one input");
-      return convert(program_.inputs[numbers[0]].value, type);
+      const int input = program_.inputs[numbers[0]].value;
+      check(name == "load" || values_[input].is_complex, "needs a complex input");
+      if (!values_[input].is_complex) return convert(input, type);
+      return convert(*apply(name == "load" ? "real part" : "imaginary part", values_[input].type, {input}), type);
     }
     std::vector<int> arguments;
     for (int64_t number : numbers) arguments.push_back(read(number));
@@ -244,6 +261,13 @@ class Compiler {
       return convert(arguments[0], type);
     }
     for (int argument : arguments) check(values_[argument].type == type, "has an argument of another type");
+    check(name.find(' ') == name.npos && name != "fill", "is not an instruction");
+    if (name == "pair") {
+      check(type != DType::int64, "must use a floating type");
+      const int pair = *apply("both parts", type, arguments);
+      values_[pair].is_complex = true, values_[pair].scalar = false;
+      return pair;
+    }
     if (name.rfind("as_", 0) == 0 && name != "as_bool") {
       const DType narrow = parse_dtype(name.substr(3));
       check(arguments.size() == 1 && info(narrow).computed_as == type, "is not an operation of one argument");
@@ -269,6 +293,13 @@ class Compiler {
     values_[value].scalar = false;
     values_[value].name = "store";
     return value;
+  }
+
+  int stored_pair(int64_t number, DType type) {
+    const Value pair = values_[read(number, /*is_complex=*/true)];
+    require(pair.type == type, "elementwise: a pair has another precision than its output");
+    values_.push_back(pair);
+    return static_cast<int>(values_.size()) - 1;
   }
 
   Output* output_of(int value) {
@@ -335,7 +366,7 @@ class Compiler {
     int narrowest = sizeof(float), bytes_each = 0;
     for (const Value& value : values_) {
       if (value.uses == 0 || value.scalar) continue;
-      bytes_each += info(value.type).item_size;
+      bytes_each += value.item_size();
       // Conversions touch exactly their items.
       if (!value.name.empty()) narrowest = std::min(narrowest, info(value.type).item_size);
     }
@@ -348,7 +379,7 @@ class Compiler {
     std::vector<int> last_read(values_.size(), -1);
     for (int number = 0; number < static_cast<int>(values_.size()); ++number) {
       const Value& value = values_[number];
-      program_.item_sizes.push_back(info(value.type).item_size);
+      program_.item_sizes.push_back(value.item_size());
       if (!value.operation || value.uses == 0) continue;
       const int position = static_cast<int>(program_.body.size());
       simd::Step step{value.operation, number, {}, {}};
@@ -382,7 +413,7 @@ class Compiler {
       new_home(input.value, input.kind == Input::Kind::scalar ? 0 : tile + extra);
     }
     for (const simd::Step& step : program_.prologue) new_home(step.result, 0);
-    Ints vacant[9];  // by item size
+    Ints vacant[17];  // by item size
     for (size_t position = 0; position < program_.body.size(); ++position) {
       const int result = program_.body[position].result;
       Ints& choices = vacant[program_.item_sizes[result]];

@@ -49,6 +49,13 @@ void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& a
   }
 }
 
+void gather_rows(const Bytes16* in, const Bytes16*, const Axis& across, const Axis& along, int64_t rows, int64_t length,
+                 simd::Operation, Bytes16* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < length; ++i) *out++ = in[row * across.source + i * along.source];
+  }
+}
+
 template <class T>
 void* gather(const Input& input, void* data, int64_t start, int64_t count, bool may_stay, void* target) {
   T* in = static_cast<T*>(data);
@@ -113,10 +120,7 @@ Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& s
     input.kind = outer.source == 0 && input.period <= kMaxPeriod ? Input::Kind::periodic : Input::Kind::strided;
   }
   input.fill = move_operation("fill", item_size);
-  input.gather = item_size == 1   ? gather<uint8_t>
-                 : item_size == 2 ? gather<uint16_t>
-                 : item_size == 4 ? gather<uint32_t>
-                                  : gather<uint64_t>;
+  input.gather = with_item_type(item_size, [](auto item) -> Input::Gather { return gather<decltype(item)>; });
   return input;
 }
 

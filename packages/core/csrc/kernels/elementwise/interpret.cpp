@@ -9,6 +9,7 @@ namespace elementwise {
 namespace {
 
 void repeat_scalar(void* block, int item_size) {
+  if (item_size == 16) return;  // only its parts are read, which are scalars of their own
   constexpr uint64_t kRepeater[] = {0, 0x0101010101010101, 0x0001000100010001, 0, 0x0000000100000001};
   uint64_t word;
   std::memcpy(&word, block, sizeof word);

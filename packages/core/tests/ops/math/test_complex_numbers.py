@@ -67,3 +67,45 @@ def test_complex_numbers_keep_extreme_parts_apart():
     np.testing.assert_array_equal(
         ops.view_as_real(joined(Tensor(real), Tensor(imag)).conj()), np.stack([real, -imag], -1)
     )
+
+
+PARTS = [0.0, -0.0, 1.5, -4.0, 1e-30, 3e25, np.inf, -np.inf, np.nan]
+ARITHMETIC = {
+    "add": lambda xp, x, y: x + y,
+    "sub": lambda xp, x, y: x - y,
+    "mul": lambda xp, x, y: x * y,
+    "div": lambda xp, x, y: x / y,
+    "neg": lambda xp, x, y: -x,
+    "abs": lambda xp, x, y: abs(x),
+    "equal": lambda xp, x, y: x == y,
+    "differ": lambda xp, x, y: x != y,
+    "where": lambda xp, x, y: xp.where(xp.real(x) < xp.imag(y), x, y),
+    "with reals": lambda xp, x, y: x * 2.0 - xp.imag(y) + 1j,
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_arithmetic_on_special_values_and_in_any_layout(name, dtype):
+    special = np.array([complex(a, b) for a in PARTS for b in PARTS], dtype)
+    plain = np.random.default_rng(0).normal(size=(67, 67, 2)).view(complex)[..., 0].astype(dtype)
+    if name == "mul":  # where both of its products overflow, NumPy's answer depends on the processor
+        special = special[~(np.abs([special.real, special.imag]) == np.abs(dtype(3e25))).any(0)]
+    for x, y in [(special[:, None], special), (plain, plain.T), (plain[0, 0], plain), (plain[0, 0], plain[1, 1])]:
+        want = np.asarray(ARITHMETIC[name](np, x, y))
+        for formula in (ARITHMETIC[name], ms.jit(ARITHMETIC[name])):
+            got = formula(ops, Tensor(np.array(x)), Tensor(y.T).T if y.ndim == 2 else Tensor(np.array(y))).asnumpy()
+            assert got.dtype == want.dtype
+            floor = 1e-6 * np.nan_to_num(abs(want), posinf=0) + 1e-44  # a part is accurate beside the whole
+            for part in (np.real, np.imag):
+                assert np.isclose(part(got), part(want), 1e-6, floor, equal_nan=True).all()
+
+
+@pytest.mark.parametrize("source", ["bool", "int32", "float16", "float64", "complex64", "complex128"])
+def test_conversions_to_and_from_complex(source):
+    x = np.array([0, 2.5, -7.25 + 1j, 3j] * 40)
+    x = (x if "complex" in source else x.real).astype(source)
+    for target in ("bool", "int32", "float16", "float32", "complex64", "complex128"):
+        want = (x if "complex" in target or target == "bool" else x.real).astype(target)
+        np.testing.assert_array_equal(Tensor(x).astype(target).asnumpy(), want, strict=True)

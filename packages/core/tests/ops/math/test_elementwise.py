@@ -12,6 +12,7 @@ from scipy import special
 
 import sporo as ms
 from sporo import Tensor, ops
+from sporo._core.primitives import elementwise as E
 
 X, ROW = (3, 4), (4,)
 POSITIVE, SMALL, ABOVE_ONE = between(0.2, 3, 3, 4), between(-0.9, 0.9, 3, 4), between(1.1, 4, 3, 4)
@@ -292,3 +293,22 @@ def test_questions_about_a_tensor():
     assert [ops.is_floating_point(Tensor(x)) for x in (1.0, 1, 1j)] == [True, False, False]
     assert [ops.is_nonzero(Tensor([x])) for x in (2, 0)] == [True, False]
     assert [ops.is_tensor(x) for x in (Tensor(1), 1)] == [True, False]
+
+
+@pytest.mark.parametrize("fill", [[1, 300], (1, -1), [[2.0, 1e3]], range(255, 257)], ids=str)
+def test_numbers_in_a_list_must_fit_as_a_single_one_must(fill):
+    with pytest.raises(OverflowError, match="does not fit UInt8"):
+        E.full((1, 2), fill, ms.uint8)
+    with pytest.raises(OverflowError, match="does not fit Float16"):
+        E.full_like(ops.ones(2, ms.float16), [1, 1e6])
+    assert E.full((2,), [0.1, 1e300], ms.float64).tolist() == [0.1, 1e300]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_nextafter_of_numbers_of_every_size(dtype):
+    x = np.random.default_rng(0).integers(0, 256, 8 * 5000, np.uint8).view(dtype)
+    twos = np.ldexp(1.0, np.arange(np.finfo(dtype).minexp - np.finfo(dtype).nmant, np.finfo(dtype).maxexp))
+    x = np.concatenate([x, twos, -twos, [0, np.inf, -np.inf, np.finfo(dtype).max]], dtype=dtype)
+    for goal in np.array([np.inf, -np.inf], dtype):
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(ops.nextafter(Tensor(x), float(goal)).asnumpy(), np.nextafter(x, goal))

@@ -63,3 +63,27 @@ def test_functions_of_several_arguments_over_their_domains():
         (ops.zeta, special.zeta, (powers, np.array([-30.25, -2, -0.7, 0, 0.01, 1, 7.5, 1e5]))),
     ]:
         np.testing.assert_allclose(ours(*map(Tensor, arguments)).asnumpy(), theirs(*arguments), rtol=1e-7, atol=1e-200)
+
+
+@pytest.mark.parametrize(
+    "ours, theirs, points, ulps",
+    [
+        (ops.erfinv, special.erfinv, np.r_[-1:1:20001j, 1 - np.logspace(-7.2, -1, 999), np.logspace(-44, 0, 999)], 3),
+        (ops.lgamma, special.gammaln, np.r_[-9.9873:40:20000j, np.logspace(-44, 36, 999), 1 + 2**-23, 2 - 2**-23], 1),
+        (ops.digamma, special.digamma, np.r_[-9.9873:40:20000j, np.logspace(-37, 38, 999), INF], 1),
+        (lambda x: ops.polygamma(1, x), lambda x: special.polygamma(1, x), np.r_[-9.9873:40:2000j, 1e30, 0, INF], 1),
+    ],
+    ids=["erfinv", "lgamma", "digamma", "trigamma"],
+)
+def test_float32_is_within_a_few_ulp(ours, theirs, points, ulps):
+    x = points.astype(np.float32)
+    np.testing.assert_array_max_ulp(ours(Tensor(x)).asnumpy(), theirs(x.astype(float)).astype(np.float32), ulps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_poles_and_ends(dtype):
+    x = Tensor(np.array([0, -3, INF, -INF, math.nan, 1, -1], dtype))
+    np.testing.assert_array_equal(ops.lgamma(x).asnumpy(), [INF, INF, INF, INF, math.nan, 0, INF])
+    np.testing.assert_array_equal(ops.digamma(x).asnumpy()[:5], [-INF, math.nan, INF, math.nan, math.nan])
+    np.testing.assert_array_equal(ops.polygamma(1, x).asnumpy()[:3], [INF, INF, 0])
+    np.testing.assert_array_equal(ops.erfinv(x).asnumpy(), [0, *[math.nan] * 4, INF, -INF])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.dispatch.bind import bind, constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
@@ -28,6 +29,10 @@ class Convert(Primitive):
 
     reads = ""
     is_cheap = True
+
+    def __call__(self, x: Any) -> Tensor:
+        """The numbers in a list must fit the dtype, as a single one must."""
+        return bind(self, constant(x, self.spec.dtype) if isinstance(x, (list, tuple, range)) else x)
 
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
@@ -93,6 +98,7 @@ class Typing(enum.Enum):
     SELECT = enum.auto()  # the first operand is a condition
 
 
+SELECTIONS = ("where", "maximum", "minimum", "at_least", "at_most")  # the result is one of the operands
 OPERATIONS: dict[str, Elementwise] = {}  # MindIR files hold these names, so none may change
 
 
@@ -146,7 +152,7 @@ class Elementwise(Primitive):
     def number_limits(self, *specs: Spec) -> dict[int, Limits]:
         """Loops compute in int64 or float32, so only a number that can become a result, or a part of one, must fit."""
         dtype = self.operand_dtype(*specs)
-        limits, selects = limits_of(dtype), self.operation in ("where", "maximum", "minimum")
+        limits, selects = limits_of(dtype), self.operation in SELECTIONS
         if limits is None or self.typing is Typing.COMPARE or not (selects or dtypes.is_integer(dtype)):
             return {}
         found = {at: _eased(limits, self.operation, at) for at, spec in enumerate(specs) if spec.weak}
@@ -215,7 +221,7 @@ def _abs_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
 
 def _pow_base(grad: Tensor, out: Tensor, x: Any, y: Any) -> Tensor:
     if isinstance(y, int | float):
-        return grad * y * power(x, y - 1) if y else grad * 0
+        return grad * y * (x if y == 2 else power(x, y - 1)) if y else grad * 0
     y = cast(y, out.dtype)
     return grad * y * power(x, where(eq(y, 0), 1, y) - 1)  # x**-1 would make 0 * inf of it at x = 0
 
@@ -233,6 +239,7 @@ def _integer_power(xp: ArrayModule, x: Array, y: Array) -> Array:
 
 SAME, NUMERIC, FLOAT, BITS, INTEGER, COMPARE, MAGNITUDE, SELECT = Typing
 # The rules below use one another, so a type checker needs these in advance.
+copysign: Elementwise
 cos: Elementwise
 cosh: Elementwise
 div: Elementwise
@@ -260,6 +267,14 @@ fmod = _define("fmod", NUMERIC, "fmod", lambda g, o, x, y: g, lambda g, o, x, y:
 atan2 = _define(
     "atan2", FLOAT, "arctan2", lambda g, o, y, x: g * x / (x * x + y * y), lambda g, o, y, x: -g * y / (x * x + y * y)
 )
+gcd = _define("gcd", INTEGER, "gcd")
+copysign = _define(  # a NaN counts as positive
+    "copysign",
+    FLOAT,
+    lambda xp, x, y: xp.copysign(x, xp.where(y != y, 1, y)),
+    lambda g, o, x, y: g * copysign(1, x) * copysign(1, y),
+    None,
+)
 maximum = _define(
     "maximum",
     SAME,
@@ -273,6 +288,21 @@ minimum = _define(
     "minimum",
     lambda g, o, x, y: _share_of_tie(g, lt(x, y), eq(x, y)),
     lambda g, o, x, y: _share_of_tie(g, lt(y, x), eq(x, y)),
+)
+# Unlike maximum and minimum, these give a tie to x, and ignore a bound that is NaN.
+at_least = _define(
+    "at_least",
+    SAME,
+    lambda xp, x, low: xp.where(x < low, low, x),
+    lambda g, o, x, low: where(lt(x, low), 0, g),
+    lambda g, o, x, low: where(lt(x, low), g, 0),
+)
+at_most = _define(
+    "at_most",
+    SAME,
+    lambda xp, x, high: xp.where(high < x, high, x),
+    lambda g, o, x, high: where(lt(high, x), 0, g),
+    lambda g, o, x, high: where(lt(high, x), g, 0),
 )
 where = _define(
     "where",

@@ -9,13 +9,14 @@ import numpy as np
 
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Kind
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
-from sporo.ops._math.precision import common_type, converted, promoted
+from sporo.ops._math.precision import common_type, converted, fused_with_complex, promoted, rounded_once
 
 __all__ = [
     "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm", "Lerp", "LerpScalar",
@@ -82,6 +83,11 @@ def scaled(other: Any, alpha: float, input: Any) -> Any:
 
 def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
     """input - alpha * other. If `alpha` is a float, so is the result."""
+    return sub(input, other) if type(alpha) is int and alpha == 1 else _subtract_scaled(input, other, alpha)
+
+
+@fused_with_complex
+def _subtract_scaled(input: Any, other: Any, alpha: float) -> Tensor:
     if isinstance(alpha, float | np.floating):
         input = converted(input, dtypes.floating(common_type(input, other)))
     return bind(E.sub, input, scaled(other, alpha, input))
@@ -117,8 +123,14 @@ def div(input: Numeric, other: Numeric, *, rounding_mode: str | None = None) -> 
         return bind(E.div, input, other)
     if rounding_mode == "floor":
         return floor_div(input, other)
-    left_over = fmod(input, other)
-    return E.trunc(E.div(input, other)) if left_over.dtype.is_floating_point else floor_div(input - left_over, other)
+    return _truncated_div(input, other)
+
+
+@fused
+def _truncated_div(input: Any, other: Any) -> Tensor:
+    if common_type(input, other).is_floating_point:
+        return E.trunc(E.div(input, other))
+    return floor_div(input - fmod(input, other), other)
 
 
 class Div(Primitive):
@@ -243,6 +255,7 @@ def positive(input: Tensor) -> Tensor:
     return as_tensor(input)
 
 
+@fused_with_complex
 def addn(x: Sequence[Tensor]) -> Tensor:
     """Add up a list or a tuple of tensors, element by element. They must all have one shape.
 
@@ -259,27 +272,30 @@ class AddN(Primitive):
     __call__ = staticmethod(addn)
 
 
+@fused_with_complex
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
     input, tensor1, tensor2 = promoted(input, tensor1, tensor2)
     if dtypes.is_integer(input.dtype) and isinstance(value, float) and value.is_integer():
         value = int(value)  # float32 would round large integers
-    return E.add(input, E.mul(E.mul(tensor1, tensor2), value))
+    return rounded_once(lambda x, a, b, scale: x + a * b * scale, input, tensor1, tensor2, value)
 
 
 class Addcmul(Primitive):
     __call__ = staticmethod(addcmul)
 
 
+@fused_with_complex
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
-    return E.add(input, E.mul(E.div(tensor1, tensor2), value))
+    return rounded_once(lambda x, a, b, scale: E.add(x, E.div(a, b) * scale), input, tensor1, tensor2, value)
 
 
 class Addcdiv(Primitive):
     __call__ = staticmethod(addcdiv)
 
 
+@fused_with_complex
 def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
     """Interpolate linearly from `input` to `end`: `input + weight * (end - input)`.
 
@@ -288,7 +304,7 @@ def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
     >>> ops.lerp(Tensor([0.0, 4.0]), Tensor([8.0, 8.0]), 0.25).tolist()
     [2.0, 5.0]
     """
-    return input + E.mul(weight, E.sub(end, input))
+    return rounded_once(lambda start, end, share: start + E.mul(share, E.sub(end, start)), input, end, weight)
 
 
 class Lerp(Primitive):
@@ -299,31 +315,19 @@ class LerpScalar(Primitive):
     __call__ = staticmethod(lerp)
 
 
-def _whole(input: Numeric, other: Numeric) -> list[Tensor]:
-    operands = promoted(input, other)
-    if dtypes.kind_of(operands[0].dtype) is not Kind.INTEGER:
-        raise check.error(TypeError, f"the operands must be integers, not {operands[0].dtype}.")
-    return [E.absolute(each) for each in operands]
-
-
 def gcd(input: Numeric, other: Numeric) -> Tensor:
     """The greatest common divisor of integers."""
-    a, b = _whole(input, other)
-    for _ in range(8 * a.dtype.itemsize + 1):  # Euclid's steps with the nearer remainder, which halves at least
-        is_done = E.eq(b, 0)
-        rest = a % E.where(is_done, 1, b)
-        a, b = E.where(is_done, a, b), E.minimum(rest, b - rest)
-    return a
+    return bind(E.gcd, input, other)
 
 
 class Gcd(Primitive):
     __call__ = staticmethod(gcd)
 
 
+@fused
 def lcm(input: Numeric, other: Numeric) -> Tensor:
     """The least common multiple of integers."""
-    a, b = _whole(input, other)
-    return a // E.maximum(gcd(a, b), 1) * b
+    return E.absolute(E.floor_divide(input, E.maximum(gcd(input, other), 1))) * E.absolute(other)
 
 
 class Lcm(Primitive):
@@ -333,19 +337,25 @@ class Lcm(Primitive):
 class DivNoNan(Primitive):
     """x1 / x2, and 0 where x2 is 0."""
 
-    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+    @staticmethod
+    @fused_with_complex
+    def __call__(x1: Tensor, x2: Tensor) -> Tensor:
         return E.where(E.eq(x2, 0), 0, E.div(x1, E.where(E.eq(x2, 0), 1, x2)))
 
 
 class Xdivy(Primitive):
     """x / y, and 0 where x is 0."""
 
-    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+    @staticmethod
+    @fused_with_complex
+    def __call__(x: Tensor, y: Tensor) -> Tensor:
         return E.div(x, E.where(E.eq(x, 0) & (E.eq(y, 0) | E.ne(y, y)), 1, y))
 
 
 class MulNoNan(Primitive):
     """x * y, and 0 where y is 0, whatever x is."""
 
-    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+    @staticmethod
+    @fused_with_complex
+    def __call__(x: Tensor, y: Tensor) -> Tensor:
         return E.mul(E.where(E.eq(y, 0) & ~isfinite(x), 0, x), y)

@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
-from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import either, in_double, polynomial
-from sporo.ops._math.special import along_nodes
 
 __all__ = [
     "BesselI0", "BesselI0e", "BesselI1", "BesselI1e", "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1",
@@ -59,6 +58,7 @@ def _mirrored(order: int, x: Tensor, values: Tensor) -> Tensor:
     return E.where(x < 0, -values, values) if order else values
 
 
+@fused
 def first_kind(order: int, input: Tensor) -> Tensor:
     def far(x: Tensor) -> Tensor:
         return _mirrored(order, x, _wave(order, E.absolute(x), 0))
@@ -66,11 +66,13 @@ def first_kind(order: int, input: Tensor) -> Tensor:
     return in_double(lambda x: either(abs(x) < _FAR, x, (lambda x: _series(order, -1, x), 1), (far, _FAR)), input)
 
 
+@fused
 def second_kind(order: int, input: Tensor) -> Tensor:
     near, far = (lambda x: _logarithmic_series(order, -1, x) * (2 / math.pi)), (lambda x: _wave(order, x, math.pi / 2))
     return in_double(lambda x: either(x < _FAR, x, (near, 1), (far, _FAR)), input)
 
 
+@fused
 def modified_first_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
     def near(x: Tensor) -> Tensor:
         return _series(order, 1, x) * E.exp(-abs(x)) if scaled else _series(order, 1, x)
@@ -83,16 +85,18 @@ def modified_first_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
     return in_double(lambda x: either(abs(x) < _FAR, x, (near, 1), (far, _FAR)), input)
 
 
+@fused
 def modified_second_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
     def near(x: Tensor) -> Tensor:
         value = _logarithmic_series(order, 1, x) * (2 * order - 1)
         return value * E.exp(x) if scaled else value
 
     def far(x: Tensor) -> Tensor:  # the series cancels early, so this integrates a Gaussian by the trapezoid rule
-        nodes = np.arange(18) * 0.35
-        ratio = constant(nodes**2) / along_nodes(x)
-        weights = constant(np.where(nodes, 0.7, 0.35) * np.exp(-(nodes**2)))
-        value = (weights * (1 + order * ratio) / E.sqrt(1 + ratio / 2)).sum(-1) / E.sqrt(2 * x)
+        inverse, total = 1 / x, E.full((), 0, x.dtype)
+        for node in (np.arange(18) * 0.35).tolist():
+            weight = (0.7 if node else 0.35) * math.exp(-(node**2))
+            total += (inverse * (order * node**2 * weight) + weight) / E.sqrt(inverse * (node**2 / 2) + 1)
+        value = total / E.sqrt(2 * x)
         return value if scaled else value * E.exp(-x)
 
     return in_double(lambda x: either(x < 2, x, (near, 1), (far, 2)), input)

@@ -6,13 +6,15 @@ import math
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.layers import state
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite, isnan
-from sporo.ops._math.precision import converted, real_type
+from sporo.ops._math.precision import converted, fused_with_complex, real_type
 
 __all__ = [
     "Angle", "Complex", "Conj", "Imag", "Polar", "Real", "angle", "conj", "imag", "isreal", "polar", "real", "sgn",
@@ -39,6 +41,11 @@ class Imag(Primitive):
 
 
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:
+    return (_joined.__wrapped__ if state.layer.has_tape else _joined)(real, imag)  # type: ignore[attr-defined]
+
+
+@fused
+def _joined(real: Tensor, imag: Tensor) -> Tensor:
     dtype = dtypes.complex128 if real_type(real, imag) is dtypes.float64 else dtypes.complex64
     odd = E.where(
         isnan(imag), complex(0, math.nan), E.where(E.lt(0, imag), complex(0, math.inf), complex(0, -math.inf))
@@ -65,13 +72,19 @@ class Polar(Primitive):
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate. A real tensor is returned as it is."""
     x = as_tensor(input)
-    return from_parts(E.real(x), -E.imag(x)) if x.dtype.is_complex else x
+    return _conjugate(x) if x.dtype.is_complex else x
+
+
+@fused_with_complex
+def _conjugate(x: Tensor) -> Tensor:
+    return from_parts(E.real(x), -E.imag(x))
 
 
 class Conj(Primitive):
     __call__ = staticmethod(conj)
 
 
+@fused_with_complex
 def angle(input: Tensor) -> Tensor:
     """The angle of each complex number, in [-pi, pi]. Its gradient at 0 is 0."""
     x = as_tensor(input)
@@ -82,11 +95,13 @@ class Angle(Primitive):
     __call__ = staticmethod(angle)
 
 
+@fused
 def isreal(input: Tensor) -> Tensor:
     """Whether each imaginary part is zero."""
     return E.eq(E.imag(input), 0)
 
 
+@fused_with_complex
 def sgn(input: Tensor) -> Tensor:
     """x / |x|, and 0 at 0. Unlike that of `sign`, its gradient follows a complex number's angle."""
     x = as_tensor(input)

@@ -6,6 +6,7 @@ import math
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
@@ -130,6 +131,7 @@ class IsNan(Primitive):
     __call__ = staticmethod(isnan)
 
 
+@fused
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite, of either sign, as a Bool tensor of the same shape.
 
@@ -143,6 +145,7 @@ class IsInf(Primitive):
     __call__ = staticmethod(isinf)
 
 
+@fused
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN, as a Bool tensor of the same shape.
 
@@ -156,6 +159,7 @@ class IsFinite(Primitive):
     __call__ = staticmethod(isfinite)
 
 
+@fused
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether `|input - other| <= atol + rtol * |other|`, element by element. The shapes broadcast.
 
@@ -334,6 +338,10 @@ class PopulationCount(Primitive):
     """The uint8 number of set bits in each integer."""
 
     def __call__(self, input_x: Tensor) -> Tensor:
-        x = as_tensor(input_x)
-        bits = [E.shift_right(x, place) & 1 for place in range(8 * x.dtype.itemsize)]
-        return E.cast(sum(bits[1:], bits[0]), dtypes.uint8)
+        return _count_bits(as_tensor(input_x))
+
+
+@fused
+def _count_bits(x: Tensor) -> Tensor:
+    bits = [E.shift_right(x, place) & 1 for place in range(8 * x.dtype.itemsize)]
+    return E.cast(sum(bits[1:], bits[0]), dtypes.uint8)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from sporo._core.dispatch.bind import bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.logic import isfinite, isinf
-from sporo.ops._math.precision import common_type, converted, in_double, in_single
+from sporo.ops._math.logic import isinf
+from sporo.ops._math.precision import common_type, converted, fused_with_complex, in_double, in_single
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
@@ -20,6 +21,9 @@ __all__ = [
     "log2", "log10", "logaddexp", "logaddexp2", "logit", "pow", "pows", "reciprocal", "rsqrt", "sqrt", "square",
     "tensor_exp", "tensor_expm1", "tensor_pow", "xlogy",
 ]  # fmt: skip
+
+# A product is quicker than a power for these. Halves stay powers, which mixed precision widens.
+_SQUARED = {dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.complex64, dtypes.complex128}
 
 
 def pow(input: Numeric, exponent: Numeric) -> Tensor:
@@ -30,9 +34,8 @@ def pow(input: Numeric, exponent: Numeric) -> Tensor:
     >>> ops.pow(2, Tensor([0, 3])).tolist()
     [1, 8]
     """
-    is_floating = getattr(input, "dtype", None) in (dtypes.float32, dtypes.float64)
-    if is_floating and type(exponent) in (int, float) and exponent in (2, 3):  # far faster, and as exact
-        return E.mul(input, input) if exponent == 2 else E.mul(E.mul(input, input), input)
+    if type(exponent) is int and exponent == 2 and getattr(input, "dtype", None) in _SQUARED:
+        return square(input)
     return bind(E.power, input, exponent)
 
 
@@ -65,7 +68,9 @@ class Square(Primitive):
 class SquaredDifference(Primitive):
     """(x - y) ** 2."""
 
-    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+    @staticmethod
+    @fused_with_complex
+    def __call__(x: Tensor, y: Tensor) -> Tensor:
         return square(E.sub(x, y))
 
 
@@ -86,6 +91,7 @@ class Inv(Primitive):
     __call__ = staticmethod(reciprocal)
 
 
+@fused_with_complex
 def rsqrt(input: Numeric) -> Tensor:
     """One divided by the square root of each element. Zero gives infinity, and a negative number NaN.
 
@@ -119,12 +125,13 @@ class Sqrt(Primitive):
 
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
     top = stop_gradient(E.maximum(E.absolute(a), E.absolute(b)))
-    is_plain = (top > 0) & isfinite(top)
+    is_plain = (top > 0) & (top < math.inf)
     scale = E.where(is_plain, top, 1)
     u, v = E.where(is_plain, a, 1) / scale, E.where(is_plain, b, 1) / scale
     return E.where(is_plain, scale * E.sqrt(u * u + v * v), E.where(isinf(a) | isinf(b), math.inf, top))
 
 
+@fused
 def hypot(input: Numeric, other: Numeric) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
     return in_single(_hypot, input, other)
@@ -171,6 +178,7 @@ class Expm1(Primitive):
 tensor_expm1 = expm1
 
 
+@fused
 def ldexp(x: Tensor, other: Numeric) -> Tensor:
     """x * 2 ** other."""
     return in_double(lambda x, power: x * E.power(2.0, power), x, other)
@@ -226,22 +234,26 @@ def log_one_plus_exp(x: Tensor) -> Tensor:
     return E.where(is_positive, x, 0) + E.log1p(E.exp(E.where(is_positive, -x, x)))
 
 
-def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
-    is_same_infinity = E.eq(a, b) & isinf(a)
-    gap, first_wins = E.where(is_same_infinity, 0, a - b), a >= b
-    return E.where(first_wins, a, b) + log_one_plus_exp(E.where(first_wins, -gap, gap))
+def log_add_exp(a: Tensor, b: Tensor, base: float | None = None) -> Tensor:
+    """To the base e, unless another is given. The first wins a tie, so that all derivatives are right there."""
+    larger, smaller = E.where(a < b, b, a), E.where(a < b, a, b)
+    gap = E.where(E.eq(a, b) & isinf(a), 0, smaller - larger)
+    return larger + (E.log1p(E.exp(gap)) if base is None else E.log1p(E.power(base, gap)) * (1 / math.log(base)))
 
 
+@fused
 def logaddexp(input: Numeric, other: Numeric) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
     return in_single(log_add_exp, input, other)
 
 
+@fused
 def logaddexp2(input: Numeric, other: Numeric) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
-    return in_double(lambda a, b: log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2), input, other)
+    return in_single(lambda a, b: log_add_exp(a, b, base=2), input, other)
 
 
+@fused
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """log(x / (1 - x)). With `eps`, x is first limited to [eps, 1 - eps]."""
 
@@ -262,6 +274,7 @@ class Logit(Primitive, calls=logit):
         return logit(input, self.eps)
 
 
+@fused
 def xlogy(input: Numeric, other: Numeric) -> Tensor:
     """input * log(other), and 0 where the input is 0 and `other` is not NaN."""
     return in_single(lambda x, y: x * E.log(E.where(E.eq(x, 0) & ((y <= 0) | isinf(y)), 1, y)), input, other)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.tensor import dtypes
@@ -18,7 +19,7 @@ from sporo._core.tensor.limits import limits_of
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.complex_numbers import from_parts
 from sporo.ops._math.logic import isinf, isnan, isneginf, isposinf
-from sporo.ops._math.precision import converted, promoted, real_type
+from sporo.ops._math.precision import converted, fused_with_complex, promoted, real_type
 
 __all__ = [
     "Abs", "Ceil", "ComplexAbs", "Floor", "Fmax", "Heaviside", "Maximum", "Minimum", "NanToNum", "NextAfter", "Rint",
@@ -75,6 +76,7 @@ class Trunc(Primitive):
     __call__ = staticmethod(trunc)
 
 
+@fused
 def frac(x: Tensor) -> Tensor:
     """What is left after rounding towards zero."""
     return E.sub(x, trunc(x))
@@ -93,6 +95,11 @@ def round(input: Numeric, *, decimals: int = 0) -> Tensor:
     x, decimals = as_tensor(input), check.integer("decimals", decimals)
     if decimals == 0 or (decimals > 0 and dtypes.is_integer(x.dtype)):
         return _rounded(E.round_even, x)
+    return _to_places(x, decimals)
+
+
+@fused
+def _to_places(x: Tensor, decimals: int) -> Tensor:
     wide, scale = E.cast(x, dtypes.float64), 10.0 ** max(decimals, -decimals)
     return E.cast(E.round_even(wide * scale) / scale if decimals > 0 else E.round_even(wide / scale) * scale, x.dtype)
 
@@ -141,19 +148,19 @@ class Sign(Primitive):
     __call__ = staticmethod(sign)
 
 
+@fused
 def signbit(input: Tensor) -> Tensor:
     """Whether each value is negative or -0.0. It is False for NaN."""
     x = as_tensor(input)
-    return E.lt(x, 0) | (E.eq(x, 0) & E.lt(E.div(1.0, x), 0)) if x.dtype.is_floating_point else E.lt(x, 0)
+    return E.lt(E.copysign(1, x), 0) if x.dtype.is_floating_point else E.lt(x, 0)
 
 
 def copysign(x: Numeric, other: Numeric) -> Tensor:
     """The magnitude of `x` with the sign of `other`."""
-    dtype = real_type(x, other)
-    x = converted(x, dtype)
-    return E.where(E.eq(signbit(x), signbit(converted(other, dtype))), x, -x)
+    return bind(E.copysign, x, other)
 
 
+@fused
 def heaviside(input: Numeric, values: Numeric) -> Tensor:
     """0 below zero, `values` at zero, and 1 above."""
     x, at_zero = promoted(input, values)
@@ -194,6 +201,7 @@ class Minimum(Primitive):
     __call__ = staticmethod(minimum)
 
 
+@fused
 def fmax(input: Numeric, other: Numeric) -> Tensor:
     """The larger of each pair; of a number and NaN, the number."""
     a, b = promoted(input, other)
@@ -211,10 +219,12 @@ def _within_type(x: Any, bound: Any, side: int) -> Any:
     if limits is None or type(bound) not in (int, float) or limits.below < bound < limits.above or not side * bound > 0:
         return bound
     if dtypes.is_integer(limits.dtype):
-        return 0 if type(bound) is int else bound  # it is never chosen; a float makes the result one
+        end = limits.above - 1 if side > 0 else limits.below + 1
+        return end if type(bound) is int else bound  # a float makes the result one
     return side * math.inf
 
 
+@fused
 def clamp(input: Tensor, min: Numeric | None = None, max: Numeric | None = None) -> Tensor:
     """Limit values to [min, max]. A value on a limit keeps its gradient.
 
@@ -224,8 +234,8 @@ def clamp(input: Tensor, min: Numeric | None = None, max: Numeric | None = None)
     if min is None and max is None:
         raise check.error(ValueError, "give min, max or both.")
     if min is not None:
-        input = E.where(E.lt(input, min), _within_type(input, min, -1), input)
-    return input if max is None else E.where(E.lt(max, input), _within_type(input, max, 1), input)
+        input = E.at_least(input, _within_type(input, min, -1))
+    return input if max is None else E.at_most(input, _within_type(input, max, 1))
 
 
 clip = clamp
@@ -236,16 +246,17 @@ def largest_finite(dtype: Type) -> float:
     return math.ldexp(2 - 2.0**-bits, exponent)
 
 
+@fused
 def nextafter(input: Tensor, other: Numeric) -> Tensor:
     """The next number of the dtype after the input, in the direction of `other`."""
     dtype = real_type(input, other)
-    x, goal = (E.cast(converted(each, dtype), dtypes.float64) for each in (input, other))
+    x, goal = (E.cast(converted(each, dtype), dtypes.widened(dtype)) for each in (input, other))
     (bits, exponent), top, fixed = FLOAT_FORMATS[dtype], largest_finite(dtype), stop_gradient(x)
     # A step of just over half a unit in the last place rounds to the neighbour. Tiny values are scaled up for it.
-    scale = E.where(E.absolute(fixed) < 1e-200, E.full((), 2.0**200, x.dtype), 1)
+    scale = E.where(E.absolute(fixed) < 2.0**-64, E.full((), 2.0**64, x.dtype), 1)
     share, least = 2.0 ** (-bits - 1) * (1 + 2.0**-bits), math.ldexp(1, 1 - exponent - bits)
     step = E.maximum(E.absolute(fixed) * scale * share, scale * least)
-    moved = E.where(isinf(x), E.sign(x) * top, (x * scale + E.where(goal > x, step, -step)) / scale)
+    moved = E.where(isinf(x), E.copysign(top, fixed), (x * scale + E.where(goal > x, step, -step)) / scale)
     return E.cast(E.where(E.eq(x, goal), x, E.where(isnan(goal), math.nan, moved)), dtype)
 
 
@@ -261,6 +272,7 @@ def eps(x: Tensor) -> Tensor:
     return E.full(x.shape, 2.0 ** -FLOAT_FORMATS[x.dtype][0], x.dtype)
 
 
+@fused_with_complex
 def nan_to_num(
     input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -271,8 +283,12 @@ def nan_to_num(
     if not x.dtype.is_floating_point:
         return E.full(x.shape, x, x.dtype)
     top = largest_finite(x.dtype)
-    high, low = top if posinf is None else posinf, -top if neginf is None else neginf
-    return E.where(isnan(x), nan or 0.0, E.where(isposinf(x), high, E.where(isneginf(x), low, x)))
+    if posinf is None and neginf is None:
+        finite = clamp(x, -top, top)
+    else:
+        high, low = top if posinf is None else posinf, -top if neginf is None else neginf
+        finite = E.where(isposinf(x), high, E.where(isneginf(x), low, x))
+    return E.where(isnan(x), nan or 0.0, finite)
 
 
 class NanToNum(Primitive, calls=nan_to_num):

@@ -1,10 +1,12 @@
 """The gamma function and its kin, and the inverse error function.
 
-Each is composed in float64 from a series or a quadrature of fixed length, so its derivatives need no rules.
+Each is composed from a fit, or in float64 from a series or a quadrature of fixed length, and runs as one fused loop.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +15,15 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import bind, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.special import Special
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isinf
-from sporo.ops._math.precision import either, in_double, polynomial
-from sporo.ops._math.rounding import clamp
+from sporo.ops._math.precision import in_double, in_single, polynomial
 
 __all__ = [
     "Betainc", "Digamma", "Erf", "Erfc", "Erfinv", "Igamma", "Igammac", "Lgamma", "Mvlgamma", "Polygamma", "Zeta",
@@ -28,6 +32,8 @@ __all__ = [
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _SHIFT = 10  # the asymptotic series are exact to double precision from here on
+# A recurrence takes the x + k in pairs: (x + k) * (x + _SHIFT - 1 - k) exceeds the first pair's product by these.
+_PAIRED = [k * (_SHIFT - 1 - k) for k in range(_SHIFT // 2)]
 
 
 def erf(input: Numeric) -> Tensor:
@@ -52,13 +58,9 @@ class Erfc(Primitive):
     __call__ = staticmethod(erfc)
 
 
-def along_nodes(x: Tensor) -> Tensor:
+def _along_nodes(x: Tensor) -> Tensor:
     """With a new last axis, for the terms of a sum."""
     return reshape(x, (*x.shape, 1))
-
-
-def _shifts(x: Tensor) -> Tensor:
-    return along_nodes(x) + constant(np.arange(_SHIFT, dtype=np.float64))
 
 
 def _is_pole(x: Tensor) -> Tensor:
@@ -70,30 +72,41 @@ def _from_whole(x: Tensor) -> Tensor:
     return math.pi * (x - E.round_even(x))
 
 
-def _lgamma(x: Tensor) -> Tensor:
-    is_left = x < 0
-    right = E.where(is_left, 1 - x, x)
-    z = right + _SHIFT
-    series = polynomial([b / (n * (n - 1)) for n, b in _BERNOULLI.items()], 1 / (z * z)) / z
-    value = (z - 0.5) * E.log(z) - z + 0.5 * math.log(2 * math.pi) + series - E.log(_shifts(right)).sum(-1)
-    value = value - E.where(E.eq(right, 1) | E.eq(right, 2), stop_gradient(value), 0)  # exact zeros
-    sine = E.absolute(E.sin(_from_whole(E.where(is_left, x, 0.5))))
-    return E.where(isinf(x), math.inf, E.where(is_left, E.log(math.pi / sine) - value, value))
+def _log_gamma(x: Tensor) -> Tensor:
+    """Stirling's series at x + _SHIFT, and the reflection formula below zero."""
+    wide = E.cast(x, dtypes.float64)
+    right = E.where(wide < 0, 1 - wide, wide)
+    z = E.where(right < _SHIFT, right + _SHIFT, right)
+    inverse = 1 / z
+    series = polynomial([b / (n * (n - 1)) for n, b in _BERNOULLI.items()], inverse * inverse)
+    stirling = (z - 0.5) * (E.log(z) - 1) + (series * inverse + (math.log(2 * math.pi) - 1) / 2)
+    first = right * (right + (_SHIFT - 1))
+    rising = E.where(right < _SHIFT, polynomial(np.poly(np.negative(_PAIRED[1:]))[::-1].tolist(), first) * first, 1)
+    factor = E.log(E.where(wide < 0, rising * math.pi / E.absolute(E.sin(_from_whole(wide))), rising))
+    value = E.cast(E.where(wide < 0, factor - stirling, stirling - factor), x.dtype)
+    return E.where(isinf(x), math.inf, E.where(E.eq(x, 1), 0, E.where(E.eq(x, 2), 0, value)))
 
 
+_lgamma = Special("lgamma", _log_gamma, lambda x, _: digamma(x))
+
+
+@fused
 def lgamma(input: Tensor) -> Tensor:
     """The logarithm of the absolute value of the gamma function."""
-    return in_double(_lgamma, input)
+    return in_single(_lgamma, input)
 
 
 class Lgamma(Primitive):
     __call__ = staticmethod(lgamma)
 
 
+@fused
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-    halves = constant(np.arange(check.integer("p", p, minimum=1)) / 2)
-    return in_double(lambda x: _lgamma(along_nodes(x) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi), input)
+    halves = [k / 2 for k in range(check.integer("p", p, minimum=1))]
+    return in_double(
+        lambda x: E.add(sum(_lgamma(x - half) for half in halves), p * (p - 1) / 4 * math.log(math.pi)), input
+    )
 
 
 class Mvlgamma(Primitive, calls=mvlgamma):
@@ -105,18 +118,35 @@ class Mvlgamma(Primitive, calls=mvlgamma):
 
 
 def _digamma(x: Tensor) -> Tensor:
-    is_left = x < 0
-    right = E.where(is_left, 1 - x, x)
-    z = right + _SHIFT
-    series = polynomial([0, *[b / n for n, b in _BERNOULLI.items()]], 1 / (z * z))
-    value = E.log(z) - 0.5 / z - series - (1 / _shifts(right)).sum(-1)
-    turn = _from_whole(E.where(is_left, x, 0.5))
-    return E.where(is_left, E.where(_is_pole(x), math.nan, value - math.pi * E.cos(turn) / E.sin(turn)), value)
+    right = E.where(x < 0, 1 - x, x)
+    z, finite = right + _SHIFT, E.minimum(right, 1e300)
+    inverse = 1 / z
+    series = polynomial([b / n for n, b in _BERNOULLI.items()], inverse * inverse)
+    first = finite * (finite + (_SHIFT - 1))
+    recurrence = (2 * finite + (_SHIFT - 1)) * functools.reduce(E.add, [1 / (first + excess) for excess in _PAIRED])
+    value = E.log(z) - (series * inverse + 0.5) * inverse - recurrence
+    turn = _from_whole(x)
+    return E.where(x < 0, E.where(E.eq(turn, 0), math.nan, value - math.pi * E.cos(turn) / E.sin(turn)), value)
+
+
+def _trigamma(x: Tensor) -> Tensor:
+    right = E.where(x < 0, 1 - x, x)
+    inverse = 1 / (right + _SHIFT)
+    series = polynomial([1, *_BERNOULLI.values()], inverse * inverse)
+    value = sum([E.power(right + k, -2) for k in range(_SHIFT)], (series + inverse * 0.5) * inverse)
+    return E.where(x < 0, E.power(E.sin(_from_whole(x)) / math.pi, -2) - value, value)
+
+
+@functools.cache
+def _polygamma(order: int) -> Special:
+    factor = (-1) ** (order + 1) * (float(math.factorial(order)) if order < 171 else math.inf)
+    formula = {0: _digamma, 1: _trigamma}.get(order, lambda x: factor * _zeta(E.full((), order + 1, x.dtype), x))
+    return Special("polygamma", lambda x: in_double(formula, x), lambda x, _: _polygamma(order + 1)(x))
 
 
 def digamma(input: Tensor) -> Tensor:
     """The derivative of `lgamma`."""
-    return in_double(_digamma, input)
+    return polygamma(0, input)
 
 
 class Digamma(Primitive):
@@ -126,15 +156,15 @@ class Digamma(Primitive):
 def _positive_zeta(s: Tensor, q: Tensor) -> Tensor:
     """By the Euler-Maclaurin formula."""
     z = q + _SHIFT
-    tail, rising = z / (s - 1) + 0.5, s / z
-    for n, b in _BERNOULLI.items():
-        tail, rising = tail + rising * (b / math.factorial(n)), rising * (s + n - 1) * (s + n) / (z * z)
-    return E.power(_shifts(q), -along_nodes(s)).sum(-1) + tail * E.power(z, -s)
+    rising = itertools.accumulate([(s + (n - 1)) * (s + n) for n in list(_BERNOULLI)[:-1]], E.mul, initial=s)
+    terms = [each * (b / math.factorial(n)) for each, (n, b) in zip(rising, _BERNOULLI.items(), strict=True)]
+    tail = z / (s - 1) + 0.5 + polynomial(terms, 1 / (z * z)) / z
+    return sum([E.power(q + k, -s) for k in range(_SHIFT)], tail * E.power(z, -s))
 
 
 def _zeta(s: Tensor, q: Tensor) -> Tensor:
     is_left = q < 0
-    s, part = E.broadcast(s, check.broadcast(s.shape, q.shape)), E.where(is_left, q - E.floor(q), 0.5)
+    part = E.where(is_left, q - E.floor(q), 0.5)
     starts = [E.where(is_left, part, q), 1 - part, E.where(is_left, 1 - q, 1)]
     right, near, far = (_positive_zeta(s, each) for each in starts)
     # Below zero, the negative terms are the difference of two sums over their magnitudes.
@@ -143,6 +173,7 @@ def _zeta(s: Tensor, q: Tensor) -> Tensor:
     return E.where(E.eq(s, 1) | (_is_pole(q) & (s > 1)), math.inf, value)
 
 
+@fused
 def zeta(input: Numeric, other: Numeric) -> Tensor:
     """Hurwitz's zeta function: the sum of (other + k) ** -input over k from 0."""
     return in_double(_zeta, input, other)
@@ -154,11 +185,12 @@ class Zeta(Primitive):
 
 def polygamma(n: Any, input: Tensor) -> Tensor:
     """The n-th derivative of `digamma`. An `n` that is a tensor is read."""
-    order = check.integer("n", n, minimum=0)
-    if not order:
-        return digamma(input)
-    factor = (-1) ** (order + 1) * (float(math.factorial(order)) if order < 171 else math.inf)
-    return in_double(lambda x: factor * _zeta(E.full((), order + 1, x.dtype), x), input)
+    return _polygamma_of_order(check.integer("n", n, minimum=0), input)
+
+
+@fused
+def _polygamma_of_order(order: int, input: Tensor) -> Tensor:
+    return in_single(_polygamma(order), input)
 
 
 class Polygamma(Primitive):
@@ -170,7 +202,7 @@ def _integral(exponent: Callable[[Tensor], Tensor], scale: Tensor) -> Tensor:
     t = np.arange(-3.2, 4.0, 0.1)
     nodes, scale = np.exp(t - np.exp(-t)), stop_gradient(scale)
     weights = constant(0.1 * nodes * (1 + np.exp(-t)))
-    return (E.exp(exponent(along_nodes(scale) * constant(nodes))) * weights).sum(-1) * scale
+    return (E.exp(exponent(_along_nodes(scale) * constant(nodes))) * weights).sum(-1) * scale
 
 
 def _incomplete_gamma(a: Tensor, x: Tensor, lower: bool) -> Tensor:
@@ -181,14 +213,15 @@ def _incomplete_gamma(a: Tensor, x: Tensor, lower: bool) -> Tensor:
     a, x = E.where(is_inside, a, 1), E.where(is_inside, x, 1)
     is_low = x < a + 1
     # The lower tail of a is that of a + 1 and one more term, which spares the rule a slow decay.
-    shape, way = E.where(is_low, a + 1, a), along_nodes(E.where(is_low, -1.0, 1.0))
+    shape, way = E.where(is_low, a + 1, a), _along_nodes(E.where(is_low, -1.0, 1.0))
     scale = 1 / (E.absolute(shape - x) + E.sqrt(E.maximum(shape, x)))
-    area = _integral(lambda w: along_nodes(shape) * way * w - along_nodes(x) * E.expm1(way * w), scale)
+    area = _integral(lambda w: _along_nodes(shape) * way * w - _along_nodes(x) * E.expm1(way * w), scale)
     tail = E.exp(a * E.log(x) - x - _lgamma(a + 1)) * E.where(is_low, 1 + x * area, a * area)
     value = E.where(is_inside, E.where(E.eq(is_low, lower), tail, 1 - tail), limit if lower else 1 - limit)
     return E.where(is_defined, value, math.nan)
 
 
+@fused
 def igamma(input: Numeric, other: Numeric) -> Tensor:
     """The regularised lower incomplete gamma function P(input, other)."""
     return in_double(lambda a, x: _incomplete_gamma(a, x, True), input, other)
@@ -198,6 +231,7 @@ class Igamma(Primitive):
     __call__ = staticmethod(igamma)
 
 
+@fused
 def igammac(input: Numeric, other: Numeric) -> Tensor:
     """1 - igamma(input, other), accurate where it is small."""
     return in_double(lambda a, x: _incomplete_gamma(a, x, False), input, other)
@@ -216,38 +250,49 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     total = a + b + 1
     scale = 1 / (E.absolute(a + 1 - total * x) + E.sqrt((a + 1) * (1 - x)))
     area = _integral(
-        lambda w: -along_nodes(a + 1) * w - along_nodes(total) * E.log1p(along_nodes(x) * E.expm1(-w)), scale
+        lambda w: -_along_nodes(a + 1) * w - _along_nodes(total) * E.log1p(_along_nodes(x) * E.expm1(-w)), scale
     )
     front = E.exp(a * E.log(x) + b * E.log1p(-x) + _lgamma(a + b) - _lgamma(a + 1) - _lgamma(b))
     tail = front * (1 + x * (a + b) * area)
     return E.where(is_defined, E.where(is_inside, E.where(is_low, tail, 1 - tail), end), math.nan)
 
 
+@fused
 def betainc(a: Numeric, b: Numeric, x: Numeric) -> Tensor:
     """The regularised incomplete beta function."""
     return in_double(_incomplete_beta, a, b, x)
 
 
-def _erfinv(x: Tensor) -> Tensor:
-    side = E.where(x < 0, -1.0, 1.0)
-    size = x * side
-
-    def solved(size: Tensor) -> Tensor:
-        fixed = stop_gradient(size)
-        log = E.log1p(-fixed * fixed)  # Winitzki's estimate, good to 0.2%
-        middle = 2 / (math.pi * 0.147) + log / 2
-        y = E.sqrt(clamp(E.sqrt(middle * middle - log / 0.147) - middle, 0))
-        for _ in range(3):  # Halley's method, which also brings the derivatives
-            miss = E.where(fixed < 0.5, E.erf(y) - size, 1 - size - E.erfc(y))
-            y = y - miss / (2 / math.sqrt(math.pi) * E.exp(-y * y) + y * miss)
-        return y
-
-    return side * either(size < 1, size, (solved, 0.5), (lambda size: E.where(E.eq(size, 1), math.inf, math.nan), 1))
+# erfinv(x) / x in terms of w = -log(1 - x ** 2), from NumPy's Chebyshev.interpolate of SciPy's function, to 5e-8.
+_ERFINV_MIDDLE = [  # in w - 2.5, for w up to 5
+    1.50140936, 0.246640279, -0.00417739288, -0.00125272639, 0.000218349386, -4.97241969e-06, -3.46398527e-06,
+    4.68131347e-07, 2.33359673e-08, -8.93192592e-09,
+]  # fmt: skip
+_ERFINV_ENDS = [  # in sqrt(w) - 3.25, for w from 5 to 37
+    3.08388563, 1.00525793, 0.00537026621, -0.00374075577, 0.00249141657, -0.00171925345, 0.000966563979,
+    -0.000319492513, -6.21486911e-06, 5.79972328e-05, -2.5211515e-05, 4.8373549e-06, -3.64345167e-07,
+]  # fmt: skip
 
 
+def _inverse_erf(x: Tensor) -> Tensor:
+    w = -E.log((1 - x) * (1 + x))
+    ratio = E.where(w < 5, polynomial(_ERFINV_MIDDLE, w - 2.5), polynomial(_ERFINV_ENDS, E.sqrt(w) - 3.25))
+    if x.dtype is not dtypes.float64:
+        return x * E.where(E.eq(w, math.inf), w, ratio)
+    size = E.absolute(x)
+    y = size * ratio
+    miss = E.where(size < 0.5, E.erf(y) - size, 1 - size - E.erfc(y))
+    y = y - miss / (2 / math.sqrt(math.pi) * E.exp(-y * y) + y * miss)  # a step of Halley's method triples the digits
+    return E.copysign(E.where(E.eq(size, 1), math.inf, y), x)
+
+
+_erfinv = Special("erfinv", _inverse_erf, lambda _, y: E.mul(E.exp(E.mul(y, y)), math.sqrt(math.pi) / 2))
+
+
+@fused
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`, on [-1, 1]."""
-    return in_double(_erfinv, input)
+    return in_single(_erfinv, input)
 
 
 class Erfinv(Primitive):

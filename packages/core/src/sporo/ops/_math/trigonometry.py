@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo._core.dispatch.bind import bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -173,6 +174,7 @@ class Atanh(Primitive):
 arctanh = atanh
 
 
+@fused
 def sinc(input: Tensor) -> Tensor:
     """sin(pi * x) / (pi * x), and 1 at 0."""
 

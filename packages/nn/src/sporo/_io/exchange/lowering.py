@@ -11,9 +11,27 @@ from sporo._core.extension import elementwise as E
 from sporo._io.exchange.tracing import kept
 from sporo.common import Tensor
 
+
+def _is_negative(x: Tensor) -> Tensor:
+    return (x < 0) | (E.eq(x, 0) & (1 / x < 0))
+
+
+def _gcd(a: Tensor, b: Tensor) -> Tensor:
+    a, b = E.absolute(a), E.absolute(b)
+    for _ in range(8 * a.dtype.itemsize + 1):  # Euclid's steps with the nearer remainder, which halves at least
+        is_done = E.eq(b, 0)
+        rest = a % E.where(is_done, 1, b)
+        a, b = E.where(is_done, a, b), E.minimum(rest, b - rest)
+    return a
+
+
 # Formulas of element-wise primitives, by name, for both formats. Their operands are tensors of one dtype.
 FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "at_least": lambda x, low: E.where(x < low, low, x),
+    "at_most": lambda x, high: E.where(high < x, high, x),
+    "copysign": lambda x, y: E.where(E.eq(_is_negative(x), _is_negative(y)), x, -x),
     "flush": lambda x: x,
+    "gcd": _gcd,
     "gelu": lambda x: x * 0.5 * (E.erf(x * math.sqrt(0.5)) + 1),
     "leak": lambda x, y, slope: E.where(E.lt(0, y), x, x * slope),
     "log10": lambda x: E.log(x) * (1 / math.log(10)),

@@ -37,6 +37,8 @@ GENERIC op_pow(R a, R b) { return b == 2 ? a * a : pow(a, b); }
 GENERIC op_sign(R x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
 GENERIC op_maximum(R a, R b) { return larger(a, b); }
 GENERIC op_minimum(R a, R b) { return smaller(a, b); }
+GENERIC op_at_least(R x, R low) { return x < low ? low : x; }
+GENERIC op_at_most(R x, R high) { return high < x ? high : x; }
 GENERIC op_eq(R a, R b) { return a == b; }
 GENERIC op_ne(R a, R b) { return a != b; }
 GENERIC op_lt(R a, R b) { return a < b; }
@@ -51,6 +53,7 @@ GENERIC op_leak(R x, R y, R slope) { return y > 0 ? x : x * slope; }
 GENERIC op_flush(R x) { return fabs(x) < R(sizeof x == 4 ? 0x1p-126 : 0x1p-1022) ? 0 : x; }
 GENERIC op_round(R x) { return rint(x); }
 GENERIC op_atan2(R y, R x) { return atan2(y, x); }
+GENERIC op_copysign(R a, R b) { return copysign(a, b != b ? R(1) : b); }
 GENERIC op_fmod(R a, R b) { return fmod(a, b); }
 
 #define BUILT_IN(name) \
@@ -86,6 +89,11 @@ INTEGER op_remainder(int64 a, int64 b) {
 }
 INTEGER op_floor_divide(int64 a, int64 b) {
   return b == 0 || b == -1 ? op_neg(a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+INTEGER op_gcd(int64 a, int64 b) {
+  uint64 kept = op_abs(a);
+  for (uint64 rest = op_abs(b), divisor; rest; kept = divisor) divisor = rest, rest = kept % divisor;
+  return kept;
 }
 INTEGER op_pow(int64 base, int64 exponent) {
   if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
