@@ -17,9 +17,10 @@ from sporo._core.tensor.box import Box
 Function = TypeVar("Function", bound=Callable[..., Any])
 Compiled = Callable[..., Any]  # the tensors among the arguments -> the result
 
-# To compile takes about as long as fusing saves in this many calls, and so many bytes of operands count as one more.
-WARM_UP, BYTES_PER_CALL = 16, 2**16
-MAX_SIGNATURES = 256  # for one function
+# A signature is compiled after this many calls, and so many bytes of operands count as one more. To compile takes a
+# millisecond or two, so a function whose signatures keep changing waits a call longer for each few that it has compiled.
+WARM_UP, BYTES_PER_CALL, COMPILED_PER_CALL = 2, 2**16, 8
+MAX_SIGNATURES = 512  # for one function
 
 
 class Fusing:
@@ -29,6 +30,10 @@ class Fusing:
     identity: ClassVar[ViewPrimitive]
 
 
+class _Counts(BySignature):
+    compiled = 0
+
+
 def fused(function: Function) -> Function:
     """Compile a function for arguments that it often gets. Of a tensor only the Spec counts, and of the rest the value.
 
@@ -36,12 +41,13 @@ def fused(function: Function) -> Function:
     it is compiled yet. It is never compiled on a GPU, or for arguments with which it reads a tensor's value, draws
     random numbers, writes to an argument or returns a view of one.
     """
-    memory = BySignature(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
+    memory = _Counts(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         found, key, tensors = _native.recall(memory.known, args, kwargs, False)
-        if type(found) is int and found >= WARM_UP:
+        if type(found) is int and found >= WARM_UP + memory.compiled // COMPILED_PER_CALL:
+            memory.compiled += 1
             found = Fusing.compile(function, (args, kwargs), tensors) or False
             memory.remember(key, found)
         if callable(found):
