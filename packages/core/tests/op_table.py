@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable
 from unittest import mock
@@ -175,7 +176,7 @@ def fusing_changes_no_bit(case):
 
     with mock.patch.object(_native, "recall", return_value=(None, None, None)):
         want, want_second = everything()
-    with mock.patch.object(fusing, "WARM_UP", 0):
+    with mock.patch.object(fusing, "WARM_UP", -math.inf):
         everything()
         got, got_second = everything()
     assert [y.dtype for y in got] == [y.dtype for y in want]

@@ -313,6 +313,9 @@ def seconds_for(run: Callable[[], Any], count: int, clock: Callable[[], float]) 
 
 def best_times(runs: list[Callable[[], Any]], method: Method) -> list[float]:
     """The frameworks take turns. The first call of a turn says how many more fill it, and a long call gets fewer."""
+    for run in runs:  # both keep what they work out in the first calls
+        if sum(seconds_for(run, 1, method.clock) for _ in range(2)) < 20 * method.seconds:
+            seconds_for(run, 6, method.clock)
     best = [math.inf] * len(runs)
     for turn in range(method.turns):
         for at, run in enumerate(runs):

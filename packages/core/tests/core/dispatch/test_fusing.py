@@ -15,7 +15,7 @@ X = normal(3, 4).astype(np.float32)
 
 def often(function, *args, **kwargs):
     """The result of a call that comes after the warm-up."""
-    return [function(*args, **kwargs) for _ in range(fusing.WARM_UP + 2)][-1]
+    return [function(*args, **kwargs) for _ in range(40)][-1]
 
 
 def kernels_of(function, monkeypatch):
@@ -47,10 +47,13 @@ def test_arguments_that_are_equal_but_not_the_same_are_kept_apart(numbers):
     assert [often(marked, Tensor(1), each).item() for each in numbers] == [len(repr(each)) for each in numbers]
 
 
-def test_a_number_that_keeps_changing_compiles_nothing(monkeypatch):
-    monkeypatch.setattr(fusing.Fusing, "compile", lambda *_: pytest.fail("it compiled"))
+def test_a_number_that_keeps_changing_soon_compiles_nothing(monkeypatch):
+    compiled, compile = [], fusing.Fusing.compile
+    monkeypatch.setattr(fusing.Fusing, "compile", lambda *args: compiled.append(None) or compile(*args))
+    shifted = fused(lambda x, number: x * 2 + number)
     for step in range(2 * fusing.MAX_SIGNATURES):
-        assert ops.hardtanh(Tensor(1e4), 0, step).item() == step
+        assert [shifted(Tensor(1), step).item() for _ in range(4)] == [step + 2] * 4
+    assert 0 < len(compiled) <= 2 * fusing.COMPILED_PER_CALL
 
 
 @pytest.mark.parametrize(

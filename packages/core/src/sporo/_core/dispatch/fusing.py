@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Compiled = Callable[..., Any]  # the tensors among the arguments -> the result
 
 # A signature is compiled after this many calls, and so many bytes of operands count as one more. To compile takes a
-# millisecond or two, so a function whose signatures keep changing waits a call longer for each few that it has compiled.
+# millisecond or two, so a function whose signatures keep changing waits a call longer for every few that it compiles.
 WARM_UP, BYTES_PER_CALL, COMPILED_PER_CALL = 2, 2**16, 8
 MAX_SIGNATURES = 512  # for one function
 

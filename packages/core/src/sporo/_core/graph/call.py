@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import GRADIENT, InnerTape, Tape, vjp_of
+from sporo._core.backend import EAGER
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers, state
@@ -114,24 +115,27 @@ class Call(Subgraph):
         return Backward(Subgraph(graph, self.label and f"{self.label}_grad"), operands, targets)
 
     def vjp(self, grad: Any, out: Any, *inputs: Any) -> Gradients:
-        grads, outs, layer = as_tuple(grad)[: len(self._results)], as_tuple(out), state.layer
-        is_seen = (layer.has_tape or not layer.is_bottom) and (
-            layer.tracks(outs[0]._value) or not all(map(is_paused, active_layers()))
+        if type(grad) is tuple:
+            grad = grad[: len(self._results)]
+            specs = tuple([None if each is None else each._value.spec for each in grad])
+            offered = *inputs, *out, *[each for each in grad if each is not None]
+        else:
+            specs, offered = (grad._value.spec,), (*inputs, out, grad)
+        layer = state.layer
+        is_seen = layer is not EAGER and (
+            layer.tracks(offered[len(inputs)]._value) or not all(map(is_paused, active_layers()))
         )  # something records this pass, step by step
         if is_seen and self._saves:
-            return vjp_of(self.decompose, grads, inputs, self.wanted)
-        specs = tuple([None if grad is None else grad._value.spec for grad in grads])
+            return vjp_of(self.decompose, grad, inputs, self.wanted)
         run, operands, targets = self._backwards.get(specs) or self._backwards.setdefault(specs, self._backward(specs))
-        offered = *inputs, *outs, *[grad for grad in grads if grad is not None]
-        found: list[Any] = [None] * len(inputs)
-        scope, state.scope = state.scope, state.scope.removesuffix("" if self.label else GRADIENT)  # its nodes say so
-        try:
-            results = (run.decompose if is_seen else run)(*[offered[at] for at in operands])
-        finally:
-            state.scope = scope
-        for at, result in zip(targets, as_tuple(results), strict=True):
-            found[at] = result
-        return tuple(found)
+        if is_seen or not self.label:
+            with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
+                results = (run.decompose if is_seen else run)(*map(offered.__getitem__, operands))
+        else:
+            results = run(*map(offered.__getitem__, operands))
+        if len(targets) == len(inputs):
+            return as_tuple(results)
+        return tuple(map(dict(zip(targets, as_tuple(results), strict=True)).get, range(len(inputs))))
 
 
 def is_paused(layer: Any) -> bool:

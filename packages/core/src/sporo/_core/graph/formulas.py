@@ -12,7 +12,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
 from sporo._core.dispatch.layers import in_scope, outside_layers
 from sporo._core.dispatch.views import root_of
-from sporo._core.graph.call import Call
+from sporo._core.graph.call import Call, Subgraph
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.trace import Abandoned, Trace
@@ -33,7 +33,8 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
     users = graph.users()
     used = [at for at, var in enumerate(graph.inputs) if var in users]  # a gradient rule's others may have no data
     graph.inputs = [graph.inputs[at] for at in used]
-    formula = Call(graph, function.__name__.strip("_<>"), tuple([wanted[at] for at in used]))
+    label, wanted = function.__name__.strip("_<>"), [wanted[at] for at in used]
+    formula = Call(graph, label, tuple(wanted)) if any(wanted) else Subgraph(graph, label)
     if structure is None and len(used) == len(tensors):
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
     return lambda *tensors: tree.unflatten(structure, iter(as_tuple(formula(*[tensors[at] for at in used]))))
