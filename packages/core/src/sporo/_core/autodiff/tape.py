@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from sporo._core.autodiff.entries import OUTPUT, Entry, as_tuple, outline_of, positions_read
-from sporo._core.autodiff.pieces import Pieces
+from sporo._core.autodiff.sums import Sums, patched
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Gradients, Patched, Primitive
-from sporo._core.primitives.elementwise import Convert, add, cast, full_like
-from sporo._core.primitives.reduce import sum_to_shape
-from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity
-from sporo._core.primitives.writes import update
+from sporo._core.primitives.elementwise import Convert, add, full_like
+from sporo._core.primitives.shape import Reshape, Slice, Transpose, identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
@@ -190,8 +188,8 @@ class Tape(Layer):
                 state.scope = scope
             yield [self._total(grads, target) for target in targets]
 
-    def _seeded(self, seeds: Iterable[tuple[Value, Tensor]]) -> _Sums:
-        grads = _Sums()
+    def _seeded(self, seeds: Iterable[tuple[Value, Tensor]]) -> Sums:
+        grads = Sums()
         for value, seed in seeds:
             if (key := self.key(value)) in self.tracked:
                 self._check_end(key)
@@ -203,7 +201,7 @@ class Tape(Layer):
         if (dtype := value.spec.dtype)._kind is dtypes.Kind.COMPLEX:
             raise check.error(TypeError, f"gradients do not start or end at {dtype} values; use their two parts.")
 
-    def _walk_back(self, entries: list[Entry], grads: _Sums, keep: bool) -> None:
+    def _walk_back(self, entries: list[Entry], grads: Sums, keep: bool) -> None:
         tracked, wholes, pieces = self.tracked, grads.wholes, grads.pieces
         twins: dict[Value, Value] = {}
         while entries:
@@ -246,7 +244,7 @@ class Tape(Layer):
                         grads.add(value, part)
             if patch is not None:
                 grad, rules, rule, part = box(read(grad)), (), None, None  # so that nothing here holds the data
-                grads.add(patch[0], _patched(grad, *patch[1]))
+                grads.add(patch[0], patched(grad, *patch[1]))
                 del grad
 
     def _first_twins(self, entries: Iterable[Sequence[Any]]) -> dict[Value, Value]:
@@ -263,7 +261,7 @@ class Tape(Layer):
                 twins[out] = out if is_seen else firsts.setdefault((primitive, twins.get(inputs[0], inputs[0])), out)
         return twins
 
-    def _finished(self, grads: _Sums, value: Value, keep: bool) -> Tensor | None:
+    def _finished(self, grads: Sums, value: Value, keep: bool) -> Tensor | None:
         """A Value's whole gradient, once every use of it has been passed."""
         if value in self.watched:
             return grads.get(value)
@@ -272,7 +270,7 @@ class Tape(Layer):
         grad = grads.pop(value)
         return _hooked(grad, self.hooks[value]) if grad is not None and value in self.hooks else grad
 
-    def _total(self, grads: _Sums, target: Box) -> Tensor | None:
+    def _total(self, grads: Sums, target: Box) -> Tensor | None:
         total = None
         for value in self.sources[id(target)][1] if id(target) in self.sources else ():
             if (part := grads.get(value)) is not None:
@@ -291,60 +289,6 @@ class InnerTape(Tape):
 
     def _check_end(self, value: Value) -> None:
         pass
-
-
-def _patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tensor:
-    """`primitive(grad, *operands)` for a tensor that is the caller's own, in its buffer if nothing else holds that."""
-    if getattr(grad._value.buffer, "shared", True):
-        return primitive(grad, *operands)
-    update(grad, primitive, *operands)
-    return grad
-
-
-class _Sums:
-    """The gradient that each Value has gathered so far."""
-
-    def __init__(self) -> None:
-        self.wholes: dict[Value, Tensor] = {}
-        self.pieces: dict[Value, Pieces] = {}
-
-    def add(self, value: Value, part: Tensor) -> None:
-        spec = value.spec
-        if part._value.spec is not spec:
-            if spec.dtype is dtypes.bool_:
-                return
-            part = cast(sum_to_shape(part, spec.shape), spec.dtype)
-        self.wholes[value] = add(self.wholes[value], part) if value in self.wholes else part
-
-    def add_piece(self, value: Value, ranges: Ranges, part: Tensor) -> None:
-        pieces = self.pieces.get(value) or self.pieces.setdefault(value, Pieces(value.spec))
-        pieces.add(ranges, part)
-        if pieces.is_full:
-            self.get(value)
-
-    def move_pieces(self, value: Value, twin: Value) -> None:
-        for ranges, part in self.pieces.pop(value).parts.items() if twin is not value else ():
-            self.add_piece(twin, ranges, part)
-
-    def get(self, value: Value) -> Tensor | None:
-        if value in self.pieces:
-            pieces = self.pieces.pop(value)
-            if value in self.wholes and pieces.is_slight:
-                self._add_in_place(value, pieces)
-            else:
-                self.add(value, pieces.whole())
-        return self.wholes.get(value)
-
-    def _add_in_place(self, value: Value, pieces: Pieces) -> None:
-        whole = box(read(self.wholes.pop(value)))
-        for ranges, part in pieces.parts.items():
-            whole = _patched(whole, UpdateSlice(ranges), [add(Slice(ranges)(whole), part)])
-        self.wholes[value] = whole
-
-    def pop(self, value: Value) -> Tensor | None:
-        if value in self.pieces:
-            self.get(value)
-        return self.wholes.pop(value, None)
 
 
 def _hooked(grad: Tensor, hooks: Hooks) -> Tensor:

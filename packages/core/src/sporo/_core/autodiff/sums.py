@@ -1,0 +1,71 @@
+"""Adding up the gradients that reach each Value in a backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sporo._core.autodiff.pieces import Pieces
+from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import add, cast
+from sporo._core.primitives.reduce import sum_to_shape
+from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
+from sporo._core.primitives.writes import update
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor, box
+from sporo._core.tensor.value import Value
+
+
+def patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tensor:
+    """`primitive(grad, *operands)` for a tensor that is the caller's own, in its buffer if nothing else holds that."""
+    if getattr(grad._value.buffer, "shared", True):
+        return primitive(grad, *operands)
+    update(grad, primitive, *operands)
+    return grad
+
+
+class Sums:
+    """The gradient that each Value has gathered so far."""
+
+    def __init__(self) -> None:
+        self.wholes: dict[Value, Tensor] = {}
+        self.pieces: dict[Value, Pieces] = {}
+
+    def add(self, value: Value, part: Tensor) -> None:
+        spec = value.spec
+        if part._value.spec is not spec:
+            if spec.dtype is dtypes.bool_:
+                return
+            part = cast(sum_to_shape(part, spec.shape), spec.dtype)
+        self.wholes[value] = add(self.wholes[value], part) if value in self.wholes else part
+
+    def add_piece(self, value: Value, ranges: Ranges, part: Tensor) -> None:
+        pieces = self.pieces.get(value) or self.pieces.setdefault(value, Pieces(value.spec))
+        pieces.add(ranges, part)
+        if pieces.is_full:
+            self.get(value)
+
+    def move_pieces(self, value: Value, twin: Value) -> None:
+        for ranges, part in self.pieces.pop(value).parts.items() if twin is not value else ():
+            self.add_piece(twin, ranges, part)
+
+    def get(self, value: Value) -> Tensor | None:
+        if value in self.pieces:
+            pieces = self.pieces.pop(value)
+            if value in self.wholes and pieces.is_slight:
+                self._add_in_place(value, pieces)
+            else:
+                self.add(value, pieces.whole())
+        return self.wholes.get(value)
+
+    def _add_in_place(self, value: Value, pieces: Pieces) -> None:
+        whole = box(read(self.wholes.pop(value)))
+        for ranges, part in pieces.parts.items():
+            whole = patched(whole, UpdateSlice(ranges), [add(Slice(ranges)(whole), part)])
+        self.wholes[value] = whole
+
+    def pop(self, value: Value) -> Tensor | None:
+        if value in self.pieces:
+            self.get(value)
+        return self.wholes.pop(value, None)
