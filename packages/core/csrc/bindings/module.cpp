@@ -69,7 +69,18 @@ void define_kernels(py::module_& module) {
   module.def("elementwise", plan_elementwise, "input_count"_a, "loops"_a);
   module.def("copy", plan_copy, "item_size"_a, "input_count"_a, "output_size"_a, "regions"_a);
   module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a, "stays_wide"_a = false);
-  module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a);
+  module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a,
+             "gives_values"_a = false);
+  module.def("sum_terms", plan_sum_terms, "term"_a, "dtype"_a, "shape"_a, "axes"_a, "has_centres"_a);
+  module.def("scan", plan_scan, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "reverse"_a);
+  module.def("sort", plan_sort, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "count"_a, "descending"_a, "gives_values"_a);
+  module.def("median", plan_median, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "skips_nan"_a);
+  module.def("search", plan_search, "dtype"_a, "rows"_a, "size"_a, "count"_a, "right"_a);
+  module.def("tally", plan_tally, "count"_a, "bins"_a, "weights"_a);
+  module.def("histogram", plan_histogram, "dtype"_a, "count"_a, "bins"_a);
+  module.def("distances", plan_distances, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a);
+  module.def("pulls", plan_pulls, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a, "transposed"_a);
+  module.def("suppress", plan_suppress, "dtype"_a, "count"_a, "threshold"_a);
   module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
   module.def("check_index", plan_check_index, "count"_a, "size"_a);
   module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
@@ -84,6 +95,7 @@ void define_kernels(py::module_& module) {
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
   module.def("random_mask", plan_random_mask, "count"_a, "chance"_a);
+  module.def("random_integers", plan_random_integers, "count"_a, "low"_a, "span"_a);
   module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a);
   module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
   module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());

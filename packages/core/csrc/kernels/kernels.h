@@ -26,7 +26,23 @@ Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, co
 Kernel plan_reduce(const std::string& operation, const std::string& dtype, const Ints& shape, const Ints& axes,
                    bool stays_wide);
 Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size,
-                       int64_t inner);
+                       int64_t inner, bool gives_values);
+Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const Ints& shape, const Ints& axes,
+                      bool has_centres);
+Kernel plan_scan(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size, int64_t inner,
+                 bool reverse);
+
+Kernel plan_sort(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, int64_t count, bool descending,
+                 bool gives_values);
+Kernel plan_median(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, bool skips_nan);
+Kernel plan_search(const std::string& dtype, int64_t rows, int64_t size, int64_t count, bool right);
+Kernel plan_tally(int64_t count, int64_t bins, const std::optional<std::string>& weights);
+Kernel plan_histogram(const std::string& dtype, int64_t count, int64_t bins);
+
+Kernel plan_distances(const std::string& dtype, int64_t batch, int64_t m, int64_t n, int64_t depth, double order);
+Kernel plan_pulls(const std::string& dtype, int64_t batch, int64_t m, int64_t n, int64_t depth, double order,
+                  bool transposed);
+Kernel plan_suppress(const std::string& dtype, int64_t count, double threshold);
 
 Kernel plan_wrap_index(int64_t count, int64_t size);
 Kernel plan_check_index(int64_t count, int64_t size);
@@ -68,6 +84,7 @@ Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>&
 
 Kernel plan_random_uniform(int64_t count);
 Kernel plan_random_mask(int64_t count, double chance);
+Kernel plan_random_integers(int64_t count, int64_t low, uint64_t span);
 
 Kernel plan_foreign(uintptr_t address, const std::vector<std::string>& dtypes, const std::vector<Ints>& shapes,
                     int64_t input_count);

@@ -188,7 +188,7 @@ class Matmul {
   // Adds up the splits, and applies the epilogue if the tiles could not.
   void finish(const Call& call, const simd::Epilogue& steps, const float* results, float* out) const {
     constexpr int64_t kWidth = 256;
-    const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, simd::DType::float32);
+    const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, simd::DType::float32, simd::DType::float32);
     call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
       const int64_t begin = strip * kWidth, end = std::min(size_, begin + kWidth);
       if (splits_ > 1) sum({results + begin, out + begin, splits_, end - begin, size_, 1, 0});

@@ -9,14 +9,14 @@ namespace {
 
 using simd::Reduction;
 
-constexpr int64_t kPieceItems = 16384, kFewestRows = 128;
+constexpr int64_t kPieceItems = simd::kMaxReducedRows, kFewestRows = 128;
 
 // Turns (outer, size, inner) into (outer, pieces, inner), by reducing `piece` rows at a time.
 struct Pass {
   int64_t outer, size, inner, piece;
-  Part<char> target;  // unless it is the last pass
 
   int64_t pieces() const { return ceil_div(size, piece); }
+  int64_t results() const { return outer * pieces() * inner; }
 };
 
 struct Group {
@@ -30,6 +30,14 @@ Reduction parse_reduction(const std::string& name) {
   if (name == "max") return Reduction::max;
   if (name == "min") return Reduction::min;
   refuse("reduce: the operation must be sum, prod, max or min, not '" + name + "'");
+}
+
+simd::Term parse_term(const std::string& name) {
+  if (name == "square") return simd::Term::square;
+  if (name == "magnitude") return simd::Term::magnitude;
+  if (name == "exponential") return simd::Term::exponential;
+  if (name == "number") return simd::Term::number;
+  refuse("sum_terms: the term must be square, magnitude, exponential or number, not '" + name + "'");
 }
 
 // Neighbouring axes that are both kept or both reduced count as one.
@@ -47,6 +55,12 @@ std::vector<Group> group_axes(const Ints& shape, const Ints& axes) {
   return groups;
 }
 
+int64_t count_results(const std::vector<Group>& groups) {
+  int64_t count = 1;
+  for (const Group& group : groups) count *= group.reduced ? 1 : group.size;
+  return count;
+}
+
 // The longest reduced group goes first. It is cut into pieces by its shape alone, which gives the threads work and
 // keeps every chain of additions short.
 std::vector<Pass> plan_passes(std::vector<Group> groups) {
@@ -56,8 +70,9 @@ std::vector<Pass> plan_passes(std::vector<Group> groups) {
     for (Group& group : groups) {
       if (group.reduced && group.size > (longest ? longest->size : 1)) longest = &group;
     }
+    if (!longest && passes.empty()) passes.push_back({1, 1, count_results(groups), 1});
     if (!longest) return passes;
-    Pass pass{1, longest->size, 1, 0, {}};
+    Pass pass{1, longest->size, 1, 0};
     for (const Group& group : groups) {
       if (&group != longest) (&group < longest ? pass.outer : pass.inner) *= group.size;
     }
@@ -73,114 +88,181 @@ class Converter {
   Converter(DType from, DType to)
       : from_size(info(from).item_size),
         to_size(info(to).item_size),
-        operation_(from == to ? nullptr : simd::routines().conversion(from, to)) {}
+        first_(from == to ? nullptr : simd::routines().conversion(from, to)) {
+    if (from == to || first_) return;
+    first_ = simd::routines().conversion(from, DType::int64), second_ = simd::routines().conversion(DType::int64, to);
+  }
 
-  explicit operator bool() const { return operation_; }
+  explicit operator bool() const { return first_; }
 
   // Rows that are `stride` items apart become dense.
   void operator()(const void* in, int64_t rows, int64_t columns, int64_t stride, void* out) const {
     if (stride == columns) columns *= rows, rows = 1;
     for (int64_t row = 0; row < rows; ++row) {
-      void* const values[] = {static_cast<char*>(const_cast<void*>(in)) + row * stride * from_size,
-                              static_cast<char*>(out) + row * columns * to_size};
-      operation_({operation_, 1, {0}, {1}}, values, columns);
+      convert(static_cast<const char*>(in) + row * stride * from_size, columns,
+              static_cast<char*>(out) + row * columns * to_size);
     }
   }
 
   int64_t from_size, to_size;
 
  private:
-  simd::Operation operation_;
+  static void apply(simd::Operation operation, const void* in, int64_t count, void* out) {
+    void* const values[] = {const_cast<void*>(in), out};
+    operation({operation, 1, {0}, {1}}, values, count);
+  }
+
+  void convert(const char* in, int64_t count, char* out) const {
+    if (!second_) return apply(first_, in, count, out);
+    constexpr int64_t kBlock = 512;
+    for (int64_t done = 0, integers[kBlock]; done < count; done += kBlock) {
+      apply(first_, in + done * from_size, std::min(kBlock, count - done), integers);
+      apply(second_, integers, std::min(kBlock, count - done), out + done * to_size);
+    }
+  }
+
+  simd::Operation first_, second_ = nullptr;  // small integers become floats by way of int64
 };
 
-// Runs one pass. Only the first one widens its items, and only the last one narrows its results.
+// What a pass does to each block, in this order. Only the first pass widens its items and takes terms of them, and
+// only the last one narrows its results.
+struct Stages {
+  Converter widen;
+  simd::TermWriter write_terms;
+  simd::Reducer reduce;
+  Converter narrow;
+};
+
+struct Operands {
+  const char *in, *centres;
+  char* out;
+  int64_t* positions;
+};
+
 class PassRunner {
  public:
-  PassRunner(Kernel& kernel, const Pass& pass, simd::Reducer reducer, Converter widen, Converter narrow)
+  PassRunner(Kernel& kernel, const Pass& pass, const Stages& stages)
       : pass_(pass),
-        reducer_(reducer),
-        widen_(widen),
-        narrow_(narrow),
-        width_(std::min(pass.inner, even_part(pass.inner, simd::kMaxReducedColumns / 2, 16))),
-        most_repeats_(widen || narrow ? ceil_div(kPieceItems / 4, pass.piece * width_) : pass.outer),
-        items_(kernel.thread_scratch, {widen ? most_repeats_ : 0, pass.piece, width_, widen.to_size}),
-        results_(kernel.thread_scratch, {narrow ? most_repeats_ : 0, width_, widen.to_size}) {}
+        stages_(stages),
+        width_(std::min(pass.inner, even_part(pass.inner, simd::kMaxReducedColumns / (is_staged() ? 4 : 1), 64))),
+        most_repeats_(is_staged() || stages.narrow ? ceil_div(kPieceItems / 4, pass.piece * width_) : pass.outer),
+        items_(kernel.thread_scratch, {stages.widen ? most_repeats_ : 0, pass.piece, width_, stages.widen.to_size}),
+        terms_(kernel.thread_scratch, {stages.write_terms ? most_repeats_ * pass.piece * width_ + simd::kBlockBytes : 0,
+                                       stages.widen.to_size}),
+        results_(kernel.thread_scratch, {stages.narrow ? most_repeats_ : 0, width_, stages.narrow.from_size}) {}
 
-  void operator()(const Call& call, const char* in, char* out) const {
+  void operator()(const Call& call, const Operands& operands) const {
     const int64_t pieces = pass_.pieces(), inner = pass_.inner, strips = ceil_div(inner, width_);
     const int64_t slab = pass_.size * inner;
     const double cycles = 10 + 0.4 * pass_.piece * width_;
     call.parallel_for(pass_.outer * pieces * strips, cycles, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t task = begin, repeats; task < end; task += repeats) {
         const int64_t result = task / strips, column = task % strips * width_, row = result % pieces * pass_.piece;
+        const int64_t target = result * inner + column, centre = result / pieces * inner + column;
         repeats = pieces == 1 && strips == 1 ? std::min(most_repeats_, end - task) : 1;
-        reduce({in + (result / pieces * slab + row * inner + column) * widen_.from_size,
-                out + (result * inner + column) * narrow_.to_size, std::min(pass_.piece, pass_.size - row),
-                std::min(width_, inner - column), inner, repeats, slab},
+        reduce({operands.in + (result / pieces * slab + row * inner + column) * stages_.widen.from_size,
+                operands.out + target * stages_.narrow.to_size, std::min(pass_.piece, pass_.size - row),
+                std::min(width_, inner - column), inner, repeats, slab,
+                operands.positions ? operands.positions + target : nullptr},
+               operands.centres ? operands.centres + centre * stages_.widen.to_size : nullptr,
                call.local<char>(thread));
       }
     });
   }
 
  private:
-  void reduce(const simd::Columns& job, char* scratch) const {
-    simd::Columns wide = job;
-    if (widen_) {
-      widen_(job.in, job.repeats * job.size, job.columns, job.row_stride, items_.in(scratch));
-      wide.in = items_.in(scratch), wide.row_stride = job.columns;
+  bool is_staged() const { return stages_.widen || stages_.write_terms; }
+
+  void reduce(simd::Columns job, const char* centres, char* scratch) const {
+    void* const results = job.out;
+    if (stages_.widen) {
+      stages_.widen(job.in, job.repeats * job.size, job.columns, job.row_stride, items_.in(scratch));
+      job.in = items_.in(scratch), job.row_stride = job.columns;
     }
-    if (narrow_) wide.out = results_.in(scratch);
-    reducer_(wide);
-    if (narrow_) narrow_(wide.out, job.repeats, job.columns, job.columns, job.out);
+    if (stages_.write_terms) {
+      job.out = terms_.in(scratch);
+      stages_.write_terms(job, centres);
+      job.in = job.out, job.row_stride = job.columns;
+    }
+    job.out = stages_.narrow ? results_.in(scratch) : results;
+    stages_.reduce(job);
+    if (stages_.narrow) stages_.narrow(job.out, job.repeats, job.columns, job.columns, results);
   }
 
   Pass pass_;
-  simd::Reducer reducer_;
-  Converter widen_, narrow_;
+  Stages stages_;
   int64_t width_, most_repeats_;
-  Part<char> items_, results_;
+  Part<char> items_, terms_, results_;
+};
+
+// Items of the type `from` are reduced as `wide` ones, and the results have the type `to`.
+struct Method {
+  Reduction kind;
+  DType from, wide, to;
+  simd::TermWriter write_terms = nullptr;
+  bool locates = false;
+};
+
+// All the passes of a reduction. Each but the last leaves its results in the shared scratch.
+class Passes {
+ public:
+  Passes(Kernel& kernel, const std::vector<Group>& groups, const Method& method) : passes_(plan_passes(groups)) {
+    const simd::Routines& routines = simd::routines();
+    const DType wide = method.wide;
+    for (const Pass& pass : passes_) {
+      const bool is_first = &pass == &passes_.front(), is_last = &pass == &passes_.back();
+      const DType from = is_first ? method.from : wide;
+      const simd::TermWriter write_terms = is_first ? method.write_terms : nullptr;
+      const DType read = !method.locates && !write_terms && routines.reducer(method.kind, from, wide) ? from : wide;
+      const auto reducer =
+          method.locates ? routines.locator(method.kind, wide) : routines.reducer(method.kind, read, wide);
+      runners_.emplace_back(kernel, pass,
+                            Stages{{from, read}, write_terms, reducer, {wide, is_last ? method.to : wide}});
+      const int64_t kept = is_last ? 0 : pass.results();
+      results_.emplace_back(kernel.shared_scratch, Ints{kept, info(wide).item_size});
+      positions_.emplace_back(kernel.shared_scratch, Ints{method.locates ? kept : 0});
+    }
+  }
+
+  void operator()(const Call& call, const Operands& whole) const {
+    Operands step = whole;
+    for (size_t i = 0; i + 1 < passes_.size(); ++i) {
+      step.out = results_[i].in(call.shared_scratch);
+      if (whole.positions) step.positions = positions_[i].in(call.shared_scratch);
+      runners_[i](call, step);
+      step.in = step.out;
+    }
+    runners_.back()(call, {step.in, whole.centres, whole.out, whole.positions});
+    for (size_t i = passes_.size() - 1; whole.positions && i-- > 0;) refine(call, i, whole.positions);
+  }
+
+ private:
+  // From the pieces of a pass that hold the extremes, to the positions among its rows.
+  void refine(const Call& call, size_t index, int64_t* positions) const {
+    const Pass& pass = passes_[index];
+    const int64_t* within = positions_[index].in(call.shared_scratch);
+    for (int64_t slab = 0; slab < pass.outer; ++slab, positions += pass.inner, within += pass.pieces() * pass.inner) {
+      for (int64_t j = 0; j < pass.inner; ++j) {
+        positions[j] = positions[j] * pass.piece + within[positions[j] * pass.inner + j];
+      }
+    }
+  }
+
+  std::vector<Pass> passes_;
+  std::vector<PassRunner> runners_;
+  std::vector<Part<char>> results_;
+  std::vector<Part<int64_t>> positions_;
 };
 
 // Gives every result the value of an empty reduction.
-auto filling(int64_t count, DType type, int identity) {
+auto filling(size_t output, int64_t count, DType type, int identity) {
   const Converter from_integer(DType::int64, info(type).computed_as), narrow(info(type).computed_as, type);
   int64_t item = identity, wide = identity;
   if (from_integer) from_integer(&item, 1, 1, 1, &wide);
   if (item = wide; narrow) narrow(&wide, 1, 1, 1, &item);
   return [=](const Call& call) {
-    for (int64_t i = 0; i < count; ++i) std::memcpy(call.at<char>(1) + i * narrow.to_size, &item, narrow.to_size);
+    for (int64_t i = 0; i < count; ++i) std::memcpy(call.at<char>(output) + i * narrow.to_size, &item, narrow.to_size);
   };
-}
-
-template <class T, bool kMax>
-void arg_reduce(const Call& call, const Converter& widen, int64_t outer, int64_t size, int64_t inner) {
-  constexpr int64_t kWidth = 64, kBlock = 1024;  // columns that are searched together, and items that are widened
-  const int64_t strips = ceil_div(inner, kWidth);
-  call.parallel_each(outer * strips, 2.0 * size * std::min(inner, kWidth), [&](int64_t task, int) {
-    const int64_t slab = task / strips, column = task % strips * kWidth, width = std::min(kWidth, inner - column);
-    const int64_t most_rows = widen ? kBlock / width : size, stride = widen ? width : inner;
-    T block[kBlock], best[kWidth];
-    int64_t where[kWidth];
-    for (int64_t first = 0; first < size; first += most_rows) {
-      const char* items = call.at<const char>(0) + ((slab * size + first) * inner + column) * widen.from_size;
-      const int64_t rows = std::min(most_rows, size - first);
-      if (widen) widen(items, rows, width, inner, block);
-      const T* in = widen ? block : reinterpret_cast<const T*>(items);
-      for (int64_t j = 0; first == 0 && j < width; ++j) best[j] = in[j], where[j] = 0;
-      for (int64_t i = 0; i < rows; ++i) {
-        for (int64_t j = 0; j < width; ++j) {
-          const T x = in[i * stride + j];
-          if (!(kMax ? x <= best[j] : x >= best[j]) && best[j] == best[j]) best[j] = x, where[j] = first + i;
-        }
-      }
-    }
-    std::copy_n(where, width, call.at<int64_t>(1) + slab * inner + column);
-  });
-}
-
-template <class T>
-auto arg_reducer(bool max) {
-  return max ? arg_reduce<T, true> : arg_reduce<T, false>;
 }
 
 }  // namespace
@@ -189,56 +271,67 @@ Kernel plan_reduce(const std::string& operation, const std::string& dtype, const
                    bool stays_wide) {
   const Reduction kind = parse_reduction(operation);
   const bool is_extreme = kind == Reduction::max || kind == Reduction::min;
-  const DType type = parse_dtype(dtype);
-  const DType wide = type == DType::boolean && is_extreme && !stays_wide ? type : info(type).computed_as;
-  const DType result = stays_wide ? wide : type;
+  const DType type = parse_dtype(dtype), result = stays_wide ? info(type).computed_as : type;
+  const DType wide = is_extreme && simd::routines().reducer(kind, type, type) ? type : info(type).computed_as;
   const Slot input = slot_of(info(type).item_size, shape);
   const std::vector<Group> groups = group_axes(shape, axes);
-  int64_t count = 1;
-  for (const Group& group : groups) count *= group.reduced ? 1 : group.size;
+  const int64_t count = count_results(groups);
 
   Kernel kernel({input}, {slot_of(info(result).item_size, {count})});
   if (count == 0) return kernel;
   if (input.bytes == 0) {
     if (is_extreme && type != DType::boolean)
       refuse("reduce: an empty axis of " + to_text(shape) + " has no " + operation);
-    kernel.body = filling(count, result, kind == Reduction::prod || kind == Reduction::min);
+    kernel.body = filling(1, count, result, kind == Reduction::prod || kind == Reduction::min);
     return kernel;
   }
+  const Passes passes(kernel, groups, {kind, type, wide, result});
+  kernel.body = [=](const Call& call) { passes(call, {call.at<char>(0), nullptr, call.at<char>(1), nullptr}); };
+  return kernel;
+}
 
-  std::vector<Pass> passes = plan_passes(groups);
-  if (passes.empty()) passes.push_back({1, 1, count, 1, {}});
-  std::vector<PassRunner> runners;
-  for (Pass& pass : passes) {
-    const bool is_first = &pass == &passes.front(), is_last = &pass == &passes.back();
-    if (!is_last) pass.target = {kernel.shared_scratch, {pass.outer, pass.pieces(), pass.inner, info(wide).item_size}};
-    runners.emplace_back(kernel, pass, simd::routines().reducer(kind, wide), Converter(is_first ? type : wide, wide),
-                         Converter(wide, is_last ? result : wide));
+Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const Ints& shape, const Ints& axes,
+                      bool has_centres) {
+  const DType type = parse_dtype(dtype), wide = type == DType::float64 ? type : DType::float32;
+  const simd::TermWriter write_terms = simd::routines().term_writer(parse_term(term), wide);
+  const Slot input = slot_of(info(type).item_size, shape);
+  const std::vector<Group> groups = group_axes(shape, axes);
+  const int64_t count = count_results(groups);
+  const auto runs = std::count_if(groups.begin(), groups.end(), [](Group group) { return group.reduced; });
+  require(!has_centres || runs <= 1, "sum_terms: with centres, the axes must be neighbours");
+
+  const Slot results = slot_of(info(wide).item_size, {count});
+  Kernel kernel({input}, {results});
+  if (has_centres) kernel.add_input(results);
+  const size_t output = kernel.input_count;
+  if (input.bytes == 0) {
+    kernel.body = filling(output, count, wide, 0);
+    return kernel;
   }
+  const Passes passes(kernel, groups, {Reduction::sum, type, wide, wide, write_terms});
   kernel.body = [=](const Call& call) {
-    const char* in = call.at<const char>(0);
-    for (size_t i = 0; i < passes.size(); ++i) {
-      char* out = i + 1 == passes.size() ? call.at<char>(1) : passes[i].target.in(call.shared_scratch);
-      runners[i](call, in, out);
-      in = out;
-    }
+    passes(call, {call.at<char>(0), has_centres ? call.at<char>(1) : nullptr, call.at<char>(output), nullptr});
   };
   return kernel;
 }
 
 Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size,
-                       int64_t inner) {
-  const DType type = parse_dtype(dtype), wide = info(type).computed_as;
+                       int64_t inner, bool gives_values) {
+  const DType type = parse_dtype(dtype);
   if (operation != "max" && operation != "min") refuse("arg_reduce: there is no " + operation + " of " + dtype);
-  Kernel kernel({slot_of(info(type).item_size, {outer, size, inner})}, {slot_of<int64_t>({outer, inner})});
+  const Slot values = slot_of(info(type).item_size, {outer, inner}), positions = slot_of<int64_t>({outer, inner});
+  Kernel kernel({slot_of(info(type).item_size, {outer, size, inner})},
+                gives_values ? std::vector<Slot>{values, positions} : std::vector<Slot>{positions});
   if (kernel.has_empty_outputs()) return kernel;
   if (size == 0) refuse("arg_reduce: an empty axis has no " + operation);
-  const bool max = operation == "max";
-  const auto search = wide == DType::float32   ? arg_reducer<float>(max)
-                      : wide == DType::float64 ? arg_reducer<double>(max)
-                                               : arg_reducer<int64_t>(max);
-  const Converter widen(type, wide);
-  kernel.body = [=](const Call& call) { search(call, widen, outer, size, inner); };
+  const Reduction kind = parse_reduction(operation);
+  const DType wide = simd::routines().locator(kind, type) ? type : info(type).computed_as;
+  const Passes passes(kernel, {{outer, false}, {size, true}, {inner, false}}, {kind, type, wide, type, nullptr, true});
+  const Part<char> unwanted(kernel.shared_scratch, {gives_values ? 0 : values.bytes});
+  kernel.body = [=](const Call& call) {
+    char* out = gives_values ? call.at<char>(1) : unwanted.in(call.shared_scratch);
+    passes(call, {call.at<char>(0), nullptr, out, call.at<int64_t>(1 + gives_values)});
+  };
   return kernel;
 }
 

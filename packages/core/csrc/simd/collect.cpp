@@ -15,8 +15,10 @@ Routines collect() {
   add_attention(routines);
   add_conversions(routines);
   add_depthwise(routines);
+  add_distances(routines);
   add_functions(routines);
   add_normalization(routines);
+  add_ordering(routines);
   add_packing(routines);
   add_pooling(routines);
   add_products(routines);

@@ -1,8 +1,20 @@
 // Reductions, as loops that the compiler vectorises without reordering anything.
-#include "simd/vector.h"
+#include "simd/math.h"
+
+#define SPORO_AS_VECTORS _Pragma("GCC unroll 1")  // a short loop that is unrolled first is seldom vectorised well
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
+
+// Items that are widened as they are read.
+struct Bfloat16 {
+  uint16_t bits;
+  SPORO_INLINE operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
+};
+struct Truth {
+  uint8_t byte;
+  SPORO_INLINE operator uint16_t() const { return min<uint8_t>(byte, 1); }
+};
 
 template <Reduction kKind, class T>
 SPORO_INLINE T combine(T a, T b) {
@@ -10,6 +22,65 @@ SPORO_INLINE T combine(T a, T b) {
   if constexpr (kKind == Reduction::prod) return a * b;
   if constexpr (kKind == Reduction::max) return maximum(a, b);
   if constexpr (kKind == Reduction::min) return minimum(a, b);
+}
+
+template <Reduction kKind, class T, int kCount>
+SPORO_INLINE T combine_lanes(Vector<T, kCount> lanes) {
+  if constexpr (kCount == 2) {
+    return combine<kKind, T>(lanes[0], lanes[1]);
+  } else {
+    Vector<T, kCount / 2> halves[2];
+    store(halves, lanes);
+    return combine_lanes<kKind, T, kCount / 2>(combine<kKind>(halves[0], halves[1]));
+  }
+}
+
+// A row of at least kVectors vectors of totals. They are few enough to stay in registers.
+template <Reduction kKind, int kVectors, class Total, class T>
+SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
+  constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(Total), kWidth = kVectors * kItems;
+  struct Block {
+    Vector<Total> vectors[kVectors];
+  };
+  const auto read = [](const T* items) __attribute__((always_inline)) {
+    Total wide[kWidth];
+    SPORO_AS_VECTORS
+    for (int j = 0; j < kWidth; ++j) wide[j] = items[j];
+    Block block;
+    SPORO_UNROLL
+    for (int i = 0; i < kVectors; ++i) block.vectors[i] = load(wide + i * kItems);
+    return block;
+  };
+  Block totals = read(in);
+  int64_t done = kWidth;
+  for (; done + kWidth <= size; done += kWidth) {
+    const Block next = read(in + done);
+    SPORO_UNROLL
+    for (int i = 0; i < kVectors; ++i) totals.vectors[i] = combine<kKind>(totals.vectors[i], next.vectors[i]);
+  }
+  if (done < size) {  // the last block overlaps the one before it
+    const Block next = read(in + size - kWidth);
+    Vector<Total> lane;
+    for (int j = 0; j < kItems; ++j) lane[j] = j;
+    SPORO_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      const auto is_new = lane + static_cast<Total>(i * kItems) >= static_cast<Total>(done + kWidth - size);
+      totals.vectors[i] = is_new ? combine<kKind>(totals.vectors[i], next.vectors[i]) : totals.vectors[i];
+    }
+  }
+  SPORO_UNROLL
+  for (int i = 1; i < kVectors; ++i) totals.vectors[0] = combine<kKind>(totals.vectors[0], totals.vectors[i]);
+  return combine_lanes<kKind, Total, kItems>(totals.vectors[0]);
+}
+
+template <Reduction kKind, class Total, class T>
+SPORO_INLINE Total reduce_row(const T* in, int64_t size) {
+  constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(Total);
+  if (size >= 4 * kItems) return reduce_in_lanes<kKind, 4, Total>(in, size);
+  if (size >= kItems) return reduce_in_lanes<kKind, 1, Total>(in, size);
+  Total total = in[0];
+  for (int64_t i = 1; i < size; ++i) total = combine<kKind, Total>(total, in[i]);
+  return total;
 }
 
 template <Reduction kKind, class T, class Total>
@@ -27,7 +98,7 @@ __attribute__((noinline)) void accumulate(Total* __restrict totals, const T* in,
   }
 }
 
-template <Reduction kKind, class T, class Total>
+template <Reduction kKind, class T, class Total = T, class Result = T>
 void reduce(const Columns& job) {
   // Narrow rows that touch are read `fold` at a time, as one wide row. Its totals are halved until one row remains.
   int64_t fold = 1;
@@ -35,11 +106,9 @@ void reduce(const Columns& job) {
   const int64_t width = job.columns * fold, rows = job.size / fold;
   for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
     const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride;
-    T* out = static_cast<T*>(job.out) + repeat * job.columns;
-    if (job.columns == 1 && job.size < 32) {
-      Total total = in[0];
-      for (int64_t i = 1; i < job.size; ++i) total = combine<kKind, Total>(total, in[i * job.row_stride]);
-      *out = static_cast<T>(total);
+    Result* out = static_cast<Result*>(job.out) + repeat * job.columns;
+    if (job.row_stride == 1) {
+      *out = static_cast<Result>(reduce_row<kKind, Total>(in, job.size));
       continue;
     }
     alignas(64) Total totals[kMaxReducedColumns];
@@ -47,34 +116,165 @@ void reduce(const Columns& job) {
     accumulate<kKind>(totals, in + fold * job.row_stride, rows - 1, fold * job.row_stride, width);
     if (job.size % fold) accumulate<kKind>(totals, in + rows * width, 1, 0, job.size % fold * job.columns);
     for (int64_t half = width / 2; half >= job.columns; half /= 2) accumulate<kKind>(totals, totals + half, 1, 0, half);
-    for (int64_t j = 0; j < job.columns; ++j) out[j] = static_cast<T>(totals[j]);
+    for (int64_t j = 0; j < job.columns; ++j) out[j] = static_cast<Result>(totals[j]);
   }
 }
 
-// Sums and products are kept in double, or wrap as unsigned integers.
+// The first position of `best`, which is in the row, or of a NaN.
+template <class T>
+SPORO_INLINE int64_t find_in_row(const T* in, int64_t size, T best) {
+  constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
+  using Places = decltype(Vector<T>{} == Vector<T>{});
+  using Place = decltype(+Places{}[0]);
+  if (size < kItems) {
+    int64_t found = 0;
+    for (int64_t i = size - 1; i >= 0; --i) found = (in[i] == best) | (in[i] != in[i]) ? i : found;
+    return found;
+  }
+  Places lane, found = Places{} + static_cast<Place>(size);
+  for (int j = 0; j < kItems; ++j) lane[j] = j;
+  for (int64_t end = size; end > 0; end -= kItems) {  // from the end, with no branch to mispredict
+    const Place first = end < kItems ? 0 : end - kItems;
+    const Vector<T> items = load(in + first);
+    found = best != best ? (items != items ? lane + first : found) : (items == best ? lane + first : found);
+  }
+  return combine_lanes<Reduction::min, Place, kItems>(found);
+}
+
+template <Reduction kKind, class T, class Place>
+void locate(const Columns& job) {
+  const int64_t size = job.size, columns = job.columns;
+  for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
+    const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride;
+    T* out = static_cast<T*>(job.out) + repeat * columns;
+    int64_t* positions = job.positions + repeat * columns;
+    if (job.row_stride == 1) {
+      *positions = find_in_row(in, size, reduce_row<kKind, T>(in, size));
+      *out = in[*positions];
+      continue;
+    }
+    alignas(64) T best[kMaxReducedColumns];
+    alignas(64) Place places[kMaxReducedColumns];
+    for (int64_t j = 0; j < columns; ++j) best[j] = in[j], places[j] = 0;
+    for (Place i = 1; i < size; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        const T x = in[i * job.row_stride + j], old = best[j];
+        const Place place = places[j];
+        const bool stays = (kKind == Reduction::max ? x <= old : x >= old) | (old != old);
+        best[j] = stays ? old : x, places[j] = (place & -Place{stays}) | (i & (Place{stays} - 1));
+      }
+    }
+    for (int64_t j = 0; j < columns; ++j) out[j] = best[j], positions[j] = places[j];
+  }
+}
+
+// Sums and products are kept in double, or wrap as unsigned integers. The totals of narrow items cannot overflow or
+// drift, since a job has at most kMaxReducedRows rows.
 template <Reduction kKind>
-Reducer arithmetic_reducer(DType type) {
-  if (type == DType::float32) return reduce<kKind, float, double>;
-  if (type == DType::float64) return reduce<kKind, double, double>;
-  return type == DType::int64 ? reduce<kKind, uint64_t, uint64_t> : nullptr;
+Reducer arithmetic_reducer(DType from, DType to) {
+  if (from == DType::float32) return reduce<kKind, float, double>;
+  if (from == DType::float64) return reduce<kKind, double>;
+  if (from == DType::int64) return reduce<kKind, uint64_t>;
+  if constexpr (kKind == Reduction::sum) {
+    if (from == DType::bfloat16) return reduce<kKind, Bfloat16, float, float>;
+    if (to != DType::int64) return nullptr;
+    if (from == DType::int32) return reduce<kKind, int32_t, int64_t, int64_t>;
+    if (from == DType::uint8) return reduce<kKind, uint8_t, uint32_t, int64_t>;
+    if (from == DType::boolean) return reduce<kKind, Truth, uint16_t, int64_t>;
+  }
+  return nullptr;
 }
 
 template <Reduction kKind>
 Reducer extreme_reducer(DType type) {
-  if (type == DType::float32) return reduce<kKind, float, float>;
-  if (type == DType::float64) return reduce<kKind, double, double>;
-  if (type == DType::int64) return reduce<kKind, int64_t, int64_t>;
-  return type == DType::boolean ? reduce<kKind, uint8_t, uint8_t> : nullptr;
+  if (type == DType::float32) return reduce<kKind, float>;
+  if (type == DType::float64) return reduce<kKind, double>;
+  if (type == DType::int64) return reduce<kKind, int64_t>;
+  if (type == DType::int32) return reduce<kKind, int32_t>;
+  return type == DType::boolean || type == DType::uint8 ? reduce<kKind, uint8_t> : nullptr;
 }
 
-Reducer reducer(Reduction kind, DType type) {
-  if (kind == Reduction::sum) return arithmetic_reducer<Reduction::sum>(type);
-  if (kind == Reduction::prod) return arithmetic_reducer<Reduction::prod>(type);
-  return kind == Reduction::max ? extreme_reducer<Reduction::max>(type) : extreme_reducer<Reduction::min>(type);
+Reducer reducer(Reduction kind, DType from, DType to) {
+  if (kind == Reduction::sum) return arithmetic_reducer<Reduction::sum>(from, to);
+  if (kind == Reduction::prod) return arithmetic_reducer<Reduction::prod>(from, to);
+  if (from != to) return nullptr;
+  return kind == Reduction::max ? extreme_reducer<Reduction::max>(to) : extreme_reducer<Reduction::min>(to);
+}
+
+template <Reduction kKind>
+Reducer locator_of(DType type) {
+  if (type == DType::float32) return locate<kKind, float, int32_t>;
+  if (type == DType::float64) return locate<kKind, double, int64_t>;
+  if (type == DType::int32) return locate<kKind, int32_t, int32_t>;
+  return type == DType::int64 ? locate<kKind, int64_t, int64_t> : nullptr;
+}
+
+Reducer locator(Reduction kind, DType type) {
+  return kind == Reduction::max ? locator_of<Reduction::max>(type) : locator_of<Reduction::min>(type);
+}
+
+template <Term kTerm, class T>
+SPORO_INLINE Vector<T> term_of(Vector<T> x) {
+  if constexpr (kTerm == Term::square) return x * x;
+  if constexpr (kTerm == Term::magnitude) return absolute<T>(x);
+  if constexpr (kTerm == Term::number) return x == x ? x : Vector<T>{};
+  if constexpr (kTerm == Term::exponential && sizeof(T) == 4) return exp(x);
+  if constexpr (kTerm == Term::exponential && sizeof(T) == 8) {
+    for (unsigned j = 0; j < sizeof x / sizeof(T); ++j) x[j] = __builtin_exp(x[j]);
+    return x;
+  }
+}
+
+// The terms of a row. Its items have one centre for all, or one each. It may write a whole vector past its end.
+template <Term kTerm, bool kHasOneCentre, class T>
+SPORO_INLINE void write_row_of_terms(const T* in, const T* centres, int64_t count, T* out) {
+  constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
+  const Vector<T> centre = splat(centres ? *centres : T{});
+  int64_t j = 0;
+  for (; j + kItems <= count; j += kItems) {
+    store(out + j, term_of<kTerm, T>(load(in + j) - (kHasOneCentre ? centre : load(centres + j))));
+  }
+  const auto rest = [&](const T* items) {
+    return bit_cast<Vector<T>>(load_first(reinterpret_cast<const float*>(items + j), (count - j) * sizeof(T) / 4));
+  };
+  if (j < count) store(out + j, term_of<kTerm, T>(rest(in) - (kHasOneCentre ? centre : rest(centres))));
+}
+
+template <Term kTerm, class T>
+void write_terms(const Columns& job, const void* all_centres) {
+  T* out = static_cast<T*>(job.out);
+  const bool is_one_row = job.row_stride == job.columns && (job.columns == 1 || !all_centres);
+  const int64_t rows = is_one_row ? 1 : job.size, count = is_one_row ? job.size * job.columns : job.columns;
+  for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
+    const T* centres = all_centres ? static_cast<const T*>(all_centres) + repeat * job.columns : nullptr;
+    for (int64_t row = 0; row < rows; ++row, out += count) {
+      const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride + row * job.row_stride;
+      if (is_one_row || !centres) {
+        write_row_of_terms<kTerm, true>(in, centres, count, out);
+      } else {
+        write_row_of_terms<kTerm, false>(in, centres, count, out);
+      }
+    }
+  }
+}
+
+template <class T>
+TermWriter term_writer_of(Term term) {
+  if (term == Term::square) return write_terms<Term::square, T>;
+  if (term == Term::magnitude) return write_terms<Term::magnitude, T>;
+  return term == Term::number ? write_terms<Term::number, T> : write_terms<Term::exponential, T>;
+}
+
+TermWriter term_writer(Term term, DType type) {
+  return type == DType::float32 ? term_writer_of<float>(term) : term_writer_of<double>(term);
 }
 
 }  // namespace
 
-void add_reductions(Routines& routines) { routines.reducer = reducer; }
+void add_reductions(Routines& routines) {
+  routines.reducer = reducer;
+  routines.locator = locator;
+  routines.term_writer = term_writer;
+}
 
 }  // namespace sporo::simd::SPORO_ISA

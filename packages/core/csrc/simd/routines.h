@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include "simd/searching.h"
 #include "simd/sequences.h"
 
 namespace sporo::simd {
@@ -46,15 +47,22 @@ struct NamedOperation {
 };
 
 enum class Reduction { sum, prod, max, min };
-constexpr int64_t kMaxReducedColumns = 1024;
+constexpr int64_t kMaxReducedColumns = 1024, kMaxReducedRows = 16384;
 
 // Reduces `size` rows of `columns` items to one row, `repeats` times. The results are dense.
 struct Columns {
   const void* in;
   void* out;
   int64_t size, columns, row_stride, repeats, repeat_stride;
+  int64_t* positions = nullptr;  // of the extremes, laid out like the results. Only a locator writes them
 };
 using Reducer = void (*)(const Columns&);
+
+// What is summed for each item, from its distance to a centre. A `number` is that distance, or zero for a NaN.
+enum class Term { square, magnitude, exponential, number };
+// Writes the terms of all the items densely to `out`, and up to a vector more. The centres are laid out like the
+// results of a reduction, or null for zeros.
+using TermWriter = void (*)(const Columns&, const void* centres);
 
 // The logarithm of a row's sum of exponentials is max + log(sum).
 struct RowExponentials {
@@ -213,7 +221,14 @@ struct Routines {
   void (*join_steps)(Step* steps, int64_t count);
   Operation (*conversion)(DType from, DType to);  // null unless it is a single step
 
-  Reducer (*reducer)(Reduction, DType);
+  Reducer (*reducer)(Reduction, DType from, DType to);  // these two give null for items that must be widened first
+  Reducer (*locator)(Reduction, DType);
+  TermWriter (*term_writer)(Term, DType);
+
+  KeyLoops<uint32_t> narrow_keys;
+  KeyLoops<uint64_t> wide_keys;
+  void (*sort_few)(uint64_t* entries, int64_t count);  // up to kFewKeys, stably, by their top 32 bits
+  DistanceLoops float_distances, double_distances;
 
   // out[j * out_stride + i] = in[i * in_stride + j], for any 4-byte items. Up to 8 rows, or 4 if that is a vector,
   // are written in the order of j.

@@ -16,8 +16,10 @@ void add_arithmetic(Routines&);
 void add_attention(Routines&);
 void add_conversions(Routines&);
 void add_depthwise(Routines&);
+void add_distances(Routines&);
 void add_functions(Routines&);
 void add_normalization(Routines&);
+void add_ordering(Routines&);
 void add_packing(Routines&);
 void add_pooling(Routines&);
 void add_products(Routines&);
@@ -76,6 +78,12 @@ SPORO_INLINE To bit_cast(From from) {
 template <class T>
 SPORO_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};  // adding to zero would lose the sign of -0
+}
+
+template <class T>
+SPORO_INLINE Vector<T> absolute(Vector<T> x) {
+  using Words = decltype(x == x);
+  return bit_cast<Vector<T>>(bit_cast<Words>(x) & ~bit_cast<Words>(splat(-T{})));
 }
 
 template <class T>

@@ -156,8 +156,49 @@ def reduce(operation: str, dtype: str, shape: Ints, axes: Ints, stays_wide: bool
     Halves are reduced as float32, and integers and bools as int64. With `stays_wide` the result keeps that type.
     """
 
-def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int) -> Kernel:
-    """The first int64 position of the "max" or "min" of the middle axis, or of a NaN."""
+def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int, gives_values: bool = False) -> Kernel:
+    """The first int64 position of the "max" or "min" of the middle axis, or of a NaN. The values may come before it."""
+
+def sum_terms(term: str, dtype: str, shape: Ints, axes: Ints, has_centres: bool) -> Kernel:
+    """x[, centres] -> the sum of the "square", "magnitude", "exponential" or "number" (0 for NaN) of x - centre.
+
+    Sums and centres are float64 for float64, and otherwise float32. With centres, the axes must be neighbours.
+    """
+
+def scan(operation: str, dtype: str, outer: int, size: int, inner: int, reverse: bool) -> Kernel:
+    """A running result along the middle axis of float32, float64, int32 or int64. With `reverse` it starts at the end.
+
+    "sum" and "prod": x -> y. "max" and "min": x -> y and its last int64 position; NaN wins. For floats only,
+    "prod_before", which leaves out each item itself, and "logsumexp": x -> y; and "carry": factors, terms -> y, where
+    y[i] = terms[i] + factors[j] * y[j] and j is the position that came before i.
+    """
+
+def sort(dtype: str, outer: int, size: int, inner: int, count: int, descending: bool, gives_values: bool) -> Kernel:
+    """The first `count` of a stable sort of the middle axis: their int64 positions, or values and int32 positions.
+
+    NaN is the largest.
+    """
+
+def median(dtype: str, outer: int, size: int, inner: int, skips_nan: bool) -> Kernel:
+    """The lower middle item of a stable sort of the middle axis, or else the first NaN, and its int64 position."""
+
+def search(dtype: str, rows: int, size: int, count: int, right: bool) -> Kernel:
+    """sorted (rows, size), values (rows, count) -> the int64 number of items below each, or with `right` not above."""
+
+def tally(count: int, bins: int, weights: str | None) -> Kernel:
+    """int64 numbers[, int64 or float64 weights] -> the total in each bin. A negative number is an IndexError."""
+
+def histogram(dtype: str, count: int, bins: int) -> Kernel:
+    """float32 or float64 values, float64 low, float64 high -> the int64 count in each of equal bins."""
+
+def distances(dtype: str, batch: int, m: int, n: int, depth: int, order: float) -> Kernel:
+    """a (batch, m, depth), b (batch, n, depth) -> their 1-norm or 2-norm distances (batch, m, n)."""
+
+def pulls(dtype: str, batch: int, m: int, n: int, depth: int, order: float, transposed: bool) -> Kernel:
+    """a, b, weights (batch, m, n) -> the sum over j of weights[i, j] * (a[i] - b[j]), or for order 1 of its sign."""
+
+def suppress(dtype: str, count: int, threshold: float) -> Kernel:
+    """boxes (count, 4), best first -> bool, true for those that non-maximum suppression keeps."""
 
 def wrap_index(count: int, size: int) -> Kernel:
     """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""
@@ -297,6 +338,9 @@ def random_uniform(count: int) -> Kernel:
 
 def random_mask(count: int, chance: float) -> Kernel:
     """int64 (seed, draw) -> bool, true where `random_uniform` is below the chance rounded to float32."""
+
+def random_integers(count: int, low: int, span: int) -> Kernel:
+    """Three states -> int64 low + bits % span. From the top, 24, 24 and 15 bits come from their `random_uniform`."""
 
 def foreign(address: int, dtypes: Sequence[str], shapes: Sequence[Ints], input_count: int) -> Kernel:
     """Call a C function on dense buffers, inputs first, without the GIL. A non-zero result is a RuntimeError.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from kernel_tools import on_each_instruction_set, quick
+from kernel_tools import on_each_instruction_set, quick, run
 
 from sporo import _native
 
@@ -45,3 +45,18 @@ def test_the_kernel_matches_the_reference(seed, draw, count):
     state = np.array([seed, draw], np.uint64)
     for actual in on_each_instruction_set(lambda: _native.random_uniform(count), [state], (count, np.float32)):
         assert actual.tolist() == [(word >> 8) / 2**24 for word in words[:count]]
+
+
+@quick(30)
+@given(st.integers(-(2**63), 0), st.integers(1, 2**63), st.integers(0, 30))
+@example(0, 2**63, 5_003)
+@example(-5, 7, 1025)
+@example(0, 1, 3)
+def test_integers_are_remainders_of_63_bits(low, span, count):
+    states = [np.array([9, draw], np.uint64) for draw in range(3)]
+    high, middle, last = (run(_native.random_uniform(count), [each], (count, np.float32)).tolist() for each in states)
+    bits = [
+        int(a * 2**24) << 39 | int(b * 2**24) << 15 | int(c * 2**15) for a, b, c in zip(high, middle, last, strict=True)
+    ]
+    for actual in on_each_instruction_set(lambda: _native.random_integers(count, low, span), states, (count, np.int64)):
+        assert actual.tolist() == [low + each % span for each in bits]

@@ -1,5 +1,6 @@
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -104,12 +105,55 @@ def test_empty_axes():
     seeds,
     st.sampled_from(["max", "min"]),
     st.sampled_from(["float32", "float64", "int64", *NARROW]),
-    st.tuples(st.integers(0, 20), st.integers(1, 30), st.sampled_from([1, 3, 0, 150])),
+    st.tuples(st.integers(0, 20), st.integers(1, 90), st.sampled_from([1, 3, 0, 150])),
 )
+@example(1, "max", "float32", (2, 40_001, 1))
+@example(2, "min", "int32", (1, 17_000, 130))
+@example(3, "max", "float16", (2, 300, 1100))
 def test_arg_reduce_finds_the_first(seed, operation, dtype, shape):
     rng = np.random.default_rng(seed)
-    x = rng.integers(-4, 4, shape).astype(dtype)
+    x = rng.integers(-shape[1] // 3, shape[1] // 3 + 1, shape).astype(dtype)
     if "float" in dtype:
-        x[rng.random(shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
-    actual = run(_native.arg_reduce(operation, dtype, *shape), [x], (shape[::2], np.int64))
-    assert_same(actual, getattr(np, f"arg{operation}")(x, 1))
+        x[rng.random(shape) < 0.5 / shape[1]] = rng.choice([np.nan, np.inf, -np.inf])
+    expected = getattr(np, f"arg{operation}")(x, 1)
+    assert_same(run(_native.arg_reduce(operation, dtype, *shape), [x], (shape[::2], np.int64)), expected)
+    plan = partial(_native.arg_reduce, operation, dtype, *shape, True)
+    for values, positions in on_each_instruction_set(plan, [x], (shape[::2], dtype), (shape[::2], np.int64)):
+        assert_same(positions, expected)
+        assert_same(values, getattr(np, operation)(x, 1))
+
+
+TERMS = {"square": np.square, "magnitude": np.abs, "exponential": np.exp, "number": np.nan_to_num}
+
+
+@quick(150)
+@given(
+    seeds,
+    st.sampled_from(list(TERMS)),
+    st.sampled_from(["float32", "float64", "int8", "uint8", "float16"]),
+    st.tuples(*[st.sampled_from([1, 2, 5, 37, 70, 0])] * 3),
+    st.sampled_from([(1,), (2,), (0, 1), (0, 2), (0, 1, 2), ()]),
+    st.booleans(),
+)
+@example(0, "square", "float32", (2, 40_001, 1), (1,), True)
+@example(0, "square", "int8", (2, 301, 1025), (1,), True)
+@example(0, "exponential", "float64", (9000, 3, 1), (1,), True)
+def test_sum_terms(seed, term, dtype, shape, axes, has_centres):
+    rng, has_centres = np.random.default_rng(seed), has_centres and axes != (0, 2)
+    wide, tolerance = (np.float64, 1e-13) if dtype == "float64" else (np.float32, 2e-6)
+    x = rng.uniform(0 if dtype == "uint8" else -4, 4, shape).astype(dtype)
+    if "float" in dtype:
+        x[rng.random(shape) < 0.5 / max(x.size, 1)] = np.nan
+    centres = rng.integers(-2, 2, x.sum(axes, keepdims=True).shape).astype(wide) * has_centres
+    expected = TERMS[term]((x.astype(wide) - centres).astype(np.float64)).sum(axes, keepdims=True)
+    plan = partial(_native.sum_terms, term, dtype, shape, axes, has_centres)
+    for actual in on_each_instruction_set(plan, [x, centres][: 1 + has_centres], (expected.shape, wide)):
+        np.testing.assert_allclose(actual, expected, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1), (3, 17, 1), (2, 100, 1), (1, 40_001, 1), (2, 300, 5), (1, 9, 1100)])
+def test_a_sum_of_bfloat16_is_exact_for_small_integers(shape):
+    x = np.random.default_rng(0).integers(-9, 99, shape)
+    plan = partial(_native.reduce, "sum", "bfloat16", shape, [1], True)
+    for actual in on_each_instruction_set(plan, [x.astype(ml_dtypes.bfloat16)], (shape[::2], np.float32)):
+        np.testing.assert_array_equal(actual, x.sum(1))

@@ -12,7 +12,7 @@ from sporo._core import primitives
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Layer
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives import fourier, gather, host, linalg, move, reduce
+from sporo._core.primitives import fourier, gather, host, linalg, move
 from sporo._core.tensor.box import box
 from sporo.ops._networks.attention import attention
 from sporo.parallel._planning import rules
@@ -53,7 +53,8 @@ PROGRAMS = {
     "special": (ops.lgamma, (4, 2)),
     "shapes": (lambda x: ops.cat([x.reshape(2, 12, 2).permute(2, 0, 1)[:, :, ::2], x.reshape(2, 2, 12)], 2), (4, 6, 2)),
     "reductions": (lambda x: x.sum(1) + x.amax((0, 1)) + x.prod(1) + x.argmax(1) + (x > 0).any(1), (4, 6, 2)),
-    "scans": (lambda x: ops.sort(x.cumsum(1), 0)[0] + ops.stop_gradient(x), (4, 6, 2)),
+    "scans": (lambda x: ops.sort(x.cumsum(1), 0)[0] + ops.stop_gradient(x) + x.argsort(), (4, 6, 2)),
+    "more scans": (lambda x: ops.logcumsumexp(x.cumprod(1), 0), (4, 6, 2)),
     "writes": (written, (4, 6, 2)),
     "gathers": (lambda x: ops.gather(x, ids(6, 8), 1).sum() + ops.embedding(ids(4, 2, 2), x[:, :, 0]).sum(), (4, 6, 2)),
     "products": (lambda x: nn.Dense(6, 4)(x @ random(2, 1, 2, 6)), (4, 6, 2)),
@@ -69,7 +70,7 @@ PROGRAMS = {
     "matrices": (with_matrices, (4, 2, 2)),
     "recomputed": (lambda x: ms.recompute(ops.tanh, x), (4, 2)),
     "checks": (lambda x: (host.require(x == x, ""), gather.WrapIndex(4)(ids(4, 2, 2)), move.Move(None)(x))[2], (4, 2)),
-    "searches": (lambda x: x * reduce.SearchSorted()(ops.sort(x)[0], x), (4, 2)),
+    "searches": (lambda x: x * ops.searchsorted(ops.sort(x)[0], x), (4, 2)),
 }
 
 
@@ -140,7 +141,12 @@ def test_every_rule_on_simulated_ranks():
     }
     ours = {kind for kind in with_subclasses(Primitive) if kind.__module__.startswith("sporo.")}
     with_rules = {kind for kind in ours if kind.dims or kind.split_dims is not Primitive.split_dims}
-    assert with_rules - split == {Hint, Replace, primitives.shape._Ranged}  # the jobs check the planner's own
+    assert with_rules - split == {
+        Hint,
+        Replace,
+        primitives.shape._Ranged,
+        primitives.scans.Scan,
+    }  # the jobs check the planner's own
 
 
 def test_a_wrong_rule_is_caught(monkeypatch):

@@ -57,10 +57,12 @@ from sporo._core.primitives import (
     gather,
     matmul,
     normalize,
+    ordering,
     pool,
     random,
     recurrent,
     reduce,
+    scans,
     shape,
     softmax,
 )
@@ -91,9 +93,11 @@ from sporo._core.primitives.gather import (
 from sporo._core.primitives.host import PythonStep, Require, require
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
+from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.recurrent import Recurrence
-from sporo._core.primitives.reduce import ArgReduce, ArgSort, CumSum, Reduce, SearchSorted
+from sporo._core.primitives.reduce import ArgReduce, Reduce
+from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import (
     Concat,
     Identity,

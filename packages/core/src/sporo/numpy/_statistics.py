@@ -10,11 +10,12 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.host import require
+from sporo._core.primitives.norms import safe_root
 from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
 from sporo.ops._arrays.searching import tally
-from sporo.ops._math.reductions import Axes, dtype_of_running_totals, safe_root, widened
+from sporo.ops._math.reductions import Axes, dtype_of_running_totals, widened
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "argwhere", "average", "bincount", "corrcoef", "count_nonzero", "cov",
@@ -268,7 +269,7 @@ def histogramdd(
     for x, each in zip(columns, edges, strict=True):
         flat = flat * (len(each) - 1) + searchsorted(each[1:-1], x, "right")
         is_inside = is_inside & (x >= each[0]) & (x <= each[-1])
-    total, weights = math.prod(shape), 1 if weights is None else asarray(weights)
+    total, weights = math.prod(shape), None if weights is None else asarray(weights)
     result = tally(ops.where(is_inside, flat, total), weights, total, dtypes.float32).reshape(shape)
     if density:
         result = result / (result.sum() * math.prod(ops.meshgrid(*map(ops.diff, edges), indexing="ij")))
@@ -302,7 +303,8 @@ def isin(element: Any, test_elements: Any, invert: bool = False) -> Tensor:
     """Whether each element is among the test elements, or with `invert` is not."""
     x, known = promoted_arrays([element, test_elements])
     known = ops.sort(known.ravel())[0]
-    is_there = (searchsorted(known, x) < searchsorted(known, x, "right")) & ~ops.isnan(x)
+    nearest = ops.minimum(ops.searchsorted(known, x), known.size - 1)
+    is_there = ops.gather(known, nearest, 0) == x if known.size else ops.zeros(x.shape, dtypes.bool_)
     return ~is_there if invert else is_there
 
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from sporo._core.primitives.norms import safe_root
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.gather import rows_and_positions
 from sporo.ops._arrays.random import (
@@ -14,7 +15,7 @@ from sporo.ops._arrays.random import (
 )
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.norms import vector_norm
-from sporo.ops._math.reductions import safe_root, widened
+from sporo.ops._math.reductions import widened
 from sporo.ops._math.statistics import middle, running_extreme
 from sporo.ops._networks.activations import in_full_precision
 from sporo.ops._networks.adaptive_pooling import Ratios, adaptive_avg_pool, adaptive_max_pool, fractional_max_pool

@@ -1,11 +1,12 @@
 """Bounding boxes and the regions that they mark."""
 
 import numpy as np
+import pytest
 from op_table import Case, brief_table
 from scipy import ndimage
 
 import sporo as ms
-from sporo import Tensor, ops
+from sporo import Tensor, _native, ops
 
 
 def tensor(array):
@@ -51,3 +52,24 @@ CASES = [
     ),
 ]
 test_brief_table = brief_table(CASES)
+
+
+def test_nms_keeps_a_box_whose_only_rival_was_dropped():
+    chain = tensor([[0, 0, 10, 1], [3, 0, 13, 1], [6, 0, 16, 1], [6, 0, 16, 1]])  # neighbours overlap by 7 / 13
+    kept = ops.nms(chain, tensor([3, 2, 1, 1]), 0.5)
+    assert (kept.tolist(), kept.dtype) == ([0, 2], ms.int64)
+    assert ops.nms(chain.half(), tensor([1, 3, 2, 2]), 0.5).tolist() == [1]
+    assert ops.nms(chain.int(), tensor([1, 3, 2, 2]), 0.6).tolist() == [1, 2, 0]
+    assert ops.nms(chain[:0], tensor([]), 0.5).shape == (0,)
+    with pytest.raises(ValueError, match="nms: 4 boxes need a vector of as many scores"):
+        ops.nms(chain, tensor([1]), 0.5)
+
+
+def test_nms_takes_memory_in_proportion_to_the_boxes():
+    corners = np.random.default_rng(0).uniform(0, 300, (3000, 2))
+    rows = tensor(np.hstack([corners, corners + 30, corners[:, :1]]))
+    _native.reset_peak_memory()
+    before = _native.memory_stats()["in_use"]
+    ranked, _, is_kept = ops.NMSWithMask(0.3)(rows)
+    assert rows[ops.nms(rows[:, :4], rows[:, 4], 0.3)].tolist() == ranked[is_kept].tolist()
+    assert _native.memory_stats()["peak"] - before < 1000 * len(rows)

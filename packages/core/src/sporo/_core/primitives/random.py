@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
+from sporo._core.primitives.elementwise import cast
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
@@ -50,3 +51,23 @@ class RandomMask(Primitive):
 
     def decompose(self, state: Tensor) -> Tensor:
         return RandomUniform(self.shape)(state) < self.chance
+
+
+class RandomIntegers(Primitive):
+    """int64 in [low, low + span). Three states give 24, 24 and 15 bits, so the bias of the remainder is tiny."""
+
+    shape: Shape
+    low: int
+    span: int  # at most 2**63
+
+    is_differentiable = False
+    splits_decomposed = True
+
+    def infer(self, *states: Spec) -> Spec:
+        return Spec(self.shape, dtypes.int64)
+
+    def decompose(self, *states: Tensor) -> Tensor:
+        numbers = zip(map(RandomUniform(self.shape), states), (24, 24, 15), strict=True)
+        high, middle, low = (cast(each * 2**count, dtypes.int64) for each, count in numbers)
+        bits = high << 39 | middle << 15 | low
+        return (bits if self.span == 2**63 else bits % self.span) + self.low

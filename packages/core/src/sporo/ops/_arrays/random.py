@@ -9,9 +9,11 @@ from typing import Any
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.host import require
-from sporo._core.primitives.random import RandomMask
-from sporo._core.primitives.reduce import ArgSort, CumSum, SearchSorted
+from sporo._core.primitives.ordering import ArgSort
+from sporo._core.primitives.random import RandomIntegers, RandomMask
+from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
 from sporo._core.tensor import dtypes
@@ -21,7 +23,6 @@ from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Shape
 from sporo.ops._arrays.creation import dtype_or
 from sporo.ops._arrays.sorting import topk
-from sporo.ops._math.logic import isfinite
 
 __all__ = [
     "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
@@ -61,16 +62,16 @@ def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
     return E.cast(E.sqrt(-2 * E.log(1 - radius)) * E.cos(2 * math.pi * turn), dtype)
 
 
-def _draw_bits(stream: RandomStream, shape: Shape) -> Tensor:
-    """int64 in [0, 2**63)."""
-    high, middle, low = (E.cast(stream.uniform(shape) * 2**bits, dtypes.int64) for bits in (24, 24, 15))
-    return high << 39 | middle << 15 | low
+def _draw_bits(stream: RandomStream, shape: Shape, low: int = 0, span: int = 2**63) -> Tensor:
+    return RandomIntegers(shape, low, span)(stream.draw(), stream.draw(), stream.draw())
 
 
 def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
     if type(low) is int and type(high) is int and low >= high:
         raise check.error(ValueError, f"the range [{low}, {high}) is empty.")
     require_fit(dtype, low, high - 1 if type(high) is int else None)
+    if type(low) is int and type(high) is int and max(high, high - low) < 2**63:
+        return E.cast(_draw_bits(stream, shape, low, high - low), dtype)
     return E.cast(_draw_bits(stream, shape) % (high - low) + low, dtype)
 
 
@@ -224,11 +225,14 @@ def draw_categories(stream: RandomStream, weights: Tensor, count: int, replaceme
         raise check.error(ValueError, f"the weights must be a vector or a matrix, not shape {weights.shape}.")
     rows = reshape(E.cast(stop_gradient(weights), dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
     count, needed = check.integer("num_samples", count, minimum=1), 1 if replacement else count
-    is_valid = (isfinite(rows) & (rows >= 0)).all(1) & ((rows > 0).sum(1) >= needed)
+    largest = rows.amax(1)
+    is_valid = (
+        (rows.amin(1) >= 0) & (largest < math.inf) & (largest > 0 if needed == 1 else (rows > 0).sum(1) >= needed)
+    )
     require(is_valid, f"each row needs finite weights, none negative and at least {needed} positive.")
     if replacement:
         totals = CumSum(1)(rows)
-        chosen = SearchSorted()(totals / totals[:, -1:], draw_uniform(stream, (len(rows), count), dtypes.float64))
+        chosen = Locate(True)(totals / totals[:, -1:], draw_uniform(stream, (len(rows), count), dtypes.float64))
     else:  # a race of exponential clocks
         chosen = topk(rows / -E.log(draw_uniform(stream, rows.shape, dtypes.float64) + 2.0**-49), count)[1]
     return reshape(E.cast(chosen, dtypes.int64), (*weights.shape[:-1], count))

@@ -14,7 +14,8 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.elementwise import cast, full
 from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex, arange, as_index, put_along
 from sporo._core.primitives.host import require
-from sporo._core.primitives.reduce import ArgSort, CumSum
+from sporo._core.primitives.ordering import ArgSort
+from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.primitives import bins as binning
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.bins import Locate, Tally
 from sporo._core.primitives.elementwise import broadcast, cast
-from sporo._core.primitives.gather import CheckLabels, Put, Take, arange, as_index, take_along
+from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
+from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.value import Array
 from sporo.ops._arrays.joining import stack
-from sporo.ops._arrays.shape import ravel, with_axes
+from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.logic import isfinite, isnan
+from sporo.ops._math.logic import isfinite
 from sporo.ops._math.precision import converted, promoted, real_type
 from sporo.ops._math.reductions import amax, amin
 
@@ -61,11 +65,48 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     [[0, 1], [1, 0]]
     """
     array = peek(as_tensor(input))
-    return tuple(map(constant, np.atleast_1d(array).nonzero())) if as_tuple else constant(np.argwhere(array))
+    shape = array.shape or (1,) * bool(as_tuple)
+    rest, coordinates = np.flatnonzero(array if array.dtype == bool else array != 0), []
+    for size in shape[:0:-1]:  # several times as fast as np.nonzero, which counts through every element's coordinates
+        earlier = rest // max(size, 1)
+        coordinates.append(rest - earlier * size)
+        rest = earlier
+    columns = [rest, *coordinates[::-1]][: len(shape)]
+    return tuple(map(constant, columns)) if as_tuple else constant(np.stack(columns or [rest], 1)[:, : len(shape)])
 
 
 class NonZero(Primitive):
     __call__ = staticmethod(nonzero)
+
+
+class _Groups(NamedTuple):
+    """Runs of equal entries, after those have been put in an order, if there is one."""
+
+    order: Array | None
+    firsts: Array  # where each run's first entry was before
+    sizes: Array
+
+    def spread(self, numbers: Array) -> Array:
+        """From a number for each run to one for each entry."""
+        repeated = np.repeat(numbers, self.sizes)
+        if self.order is not None:
+            repeated[self.order] = repeated.copy()
+        return repeated
+
+
+def _groups(entries: Tensor, axis: int, sorts: bool) -> _Groups:
+    rows = peek(E.cast(entries, dtypes.widened(entries.dtype)))
+    if rows.ndim > 1:
+        rows = np.moveaxis(rows, axis, 0).reshape(rows.shape[axis], math.prod(np.delete(rows.shape, axis).tolist()))
+    order = None
+    if sorts and rows.size:
+        is_simple = rows.ndim == 1 and not entries.dtype.is_complex
+        order = peek(ArgSort(0, False)(entries)).copy() if is_simple else np.lexsort(np.atleast_2d(rows.T)[::-1])
+        rows = rows[order]
+    differs, is_edge = rows[1:] != rows[:-1], np.ones(len(rows) + 1, bool)
+    is_edge[1:-1] = differs if rows.ndim == 1 else differs.any(1)
+    (edges,) = is_edge.nonzero()
+    return _Groups(order, edges[:-1] if order is None else order[edges[:-1]], edges[1:] - edges[:-1])
 
 
 def unique(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,9 +119,15 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
     ([5, 2, 7], [0, 1, 0, 2])
     """
     x = as_tensor(input)
-    _, firsts, inverse = np.unique(peek(x).ravel(), return_index=True, return_inverse=True, equal_nan=False)
-    positions = constant(firsts.argsort().argsort()[inverse].reshape(x.shape))
-    values = Take(0)(reshape(x, (x.size,)), constant(np.sort(firsts)))
+    flat = reshape(x, (x.size,))
+    groups = _groups(flat, 0, sorts=True)
+    appearances = np.sort(groups.firsts)
+    ranks = np.empty(x.size, np.int64)
+    ranks[appearances] = np.arange(len(appearances))
+    values, positions = (
+        Take(0)(flat, constant(appearances)),
+        constant(groups.spread(ranks[groups.firsts]).reshape(x.shape)),
+    )
     return values, positions if x.dtype is dtypes.int64 else cast(positions, dtypes.int32)
 
 
@@ -106,20 +153,15 @@ def searchsorted(
 
     The sequence is a vector, or has the values' leading axes. `sorter` holds the positions that sort it.
     """
-    rows, wanted = map(stop_gradient, promoted(with_axes(sorted_sequence, 1), values))
+    rows, wanted = promoted(with_axes(sorted_sequence, 1), values)
     if check.choice("side", side, (None, "left", "right")) == "left" and right:
         raise check.error(ValueError, "side='left' contradicts right=True.")
     if (rows.ndim > 1 and rows.shape[:-1] != wanted.shape[:-1]) or getattr(sorter, "shape", rows.shape) != rows.shape:
         raise check.error(ValueError, f"a sequence {rows.shape} does not suit values {wanted.shape}, or its sorter.")
-    last, size, shape = rows.ndim - 1, rows.shape[-1], wanted.shape
-    rows, wanted = rows if sorter is None else take_along(rows, last, sorter), wanted if last else ravel(wanted)
-    found = E.full(wanted.shape, 0, dtypes.int64)
-    for bit in reversed(range(size.bit_length())):  # a binary search, in which NaN is the largest
-        further = found + 2**bit
-        there = take_along(rows, last, E.minimum(further, size) - 1)
-        passes = (there <= wanted) | isnan(wanted) if right or side == "right" else ~(wanted <= there) & ~isnan(there)
-        found = E.where(passes & (further <= size), further, found)
-    return E.cast(reshape(found, shape), dtypes.int32 if out_int32 else dtypes.int64)
+    if rows.dtype.is_complex:
+        raise check.error(TypeError, f"{rows.dtype} values have no order; compare their abs.")
+    rows = rows if sorter is None else take_along(rows, rows.ndim - 1, sorter)
+    return E.cast(Locate(bool(right) or side == "right")(rows, wanted), dtypes.int32 if out_int32 else dtypes.int64)
 
 
 class SearchSorted(Primitive, calls=searchsorted):
@@ -151,15 +193,11 @@ class Bucketize(Primitive):
 
 
 def tally(bins: Tensor, weights: Any, count: int, dtype: Type) -> Tensor:
-    """The total weight in each of `count` bins. Bin `count` itself takes what is left out."""
-    wide = dtypes.float64 if dtype.is_floating_point else dtype  # float32 stops counting at 2 ** 24
-    totals = Put(0, True)(E.full((count + 1,), 0, wide), ravel(bins), ravel(E.full(bins.shape, weights, wide)))
-    return E.full((count,), totals[:count], dtype)
-
-
-def bins_below(numbers: Tensor, count: int) -> Tensor:
-    """Integers as bins for `tally`. Those from `count` on are left out, and a negative one is an IndexError."""
-    return CheckLabels(count + 1)(E.minimum(as_index(as_tensor(numbers)), count))
+    """The total weight in each of `count` bins, by default 1 each. Later bins are left out; none may be negative."""
+    numbers = as_index(as_tensor(bins))
+    wide = dtypes.float64 if dtype.is_floating_point else dtypes.accumulator(dtype)  # float32 stops counting at 2**24
+    added = () if weights is None else (E.full(numbers.shape, weights, wide),)
+    return E.cast(Tally(count)(numbers, *added), dtype)
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -169,7 +207,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise check.error(ValueError, f"needs a vector and as many weights, not {x.shape} and {np.shape(weights)}.")  # type: ignore[arg-type]
     count = max(int(peek(x).max(initial=-1)) + 1, least)
     dtype = dtypes.float32 if weights is None else dtypes.floating(weights.dtype)
-    return tally(bins_below(x, count), 1 if weights is None else weights, count, dtype)
+    return tally(x, weights, count, dtype)
 
 
 def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
@@ -177,14 +215,16 @@ def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) ->
     x, count = as_tensor(input), check.integer("bins", bins, minimum=1)
     if not (min <= max and math.isfinite(max - min)):
         raise check.error(ValueError, f"min {min} and max {max} must be a finite range.")
-    real_type(x)
-    wide, (low, high) = E.cast(stop_gradient(x), dtypes.float64), (converted(end, dtypes.float64) for end in (min, max))
+    # Both hold every value exactly, but for integers beyond 2**53.
+    values = E.cast(x, dtypes.widened(real_type(x)) if x.dtype.is_floating_point else dtypes.float64)
     if min == max and x.size:
-        low, high = amin(wide), amax(wide)
+        low, high = (stop_gradient(E.cast(end(values), dtypes.float64)) for end in (amin, amax))
         require(isfinite(high - low), "the values' range is not finite; give min and max.")
-    low, high = E.where(E.eq(low, high), low - 1, low), E.where(E.eq(low, high), high + 1, high)
-    places = E.minimum(E.floor((wide - low) * count / (high - low)), count - 1)
-    return tally(E.cast(E.where((wide >= low) & (wide <= high), places, count), dtypes.int64), 1, count, x.dtype)
+        margin = E.cast(E.eq(low, high), dtypes.float64)
+        low, high = low - margin, high + margin
+    else:
+        low, high = (converted(end, dtypes.float64) for end in (min - (min == max), max + (min == max)))
+    return E.cast(binning.Histogram(count)(values, low, high), x.dtype)
 
 
 class Histogram(Primitive, calls=histc):
@@ -202,33 +242,23 @@ def sequence_mask(lengths: Tensor, maxlen: int | None = None) -> Tensor:
     return arange(count) < reshape(x, (*x.shape, 1))
 
 
-def distinct(x: Tensor, dim: int | None, find: Any, return_inverse: bool, return_counts: bool) -> Any:
-    """`find` takes the entries as rows. It gives where each result first is, and for each row its result's number."""
-    entries, axis = (ravel(x), 0) if dim is None else (with_axes(x, 1), check.axis(dim, x.ndim))
-    rows = np.moveaxis(peek(E.cast(entries, dtypes.widened(x.dtype))), axis, 0)
-    firsts, inverse = find(rows.reshape(len(rows), math.prod(rows.shape[1:])))
-    values = Take(axis)(entries, constant(firsts.astype(np.int64)))
-    extras = [inverse.reshape(x.shape) if dim is None else inverse] * bool(return_inverse)
-    extras += [np.bincount(inverse)] * bool(return_counts)
-    return (values, *[constant(each.astype(np.int64)) for each in extras]) if extras else values
-
-
-def _runs(rows: Any) -> tuple[Any, Any]:
-    is_new = np.append(True, (rows[1:] != rows[:-1]).any(1))[: len(rows)]
-    return np.flatnonzero(is_new), np.cumsum(is_new) - 1
-
-
-def sorted_groups(rows: Any) -> tuple[Any, Any]:
-    order = np.lexsort(rows.T[::-1]) if rows.size else np.arange(len(rows))
-    firsts, numbers = _runs(rows[order])
-    return order[firsts], numbers[np.argsort(order)]
+def distinct(x: Tensor, dim: int | None, sorts: bool, return_inverse: bool, return_counts: bool) -> Any:
+    """The first of each run of equal elements, or entries of `dim`, which it may sort first."""
+    entries, axis = (reshape(x, (x.size,)), 0) if dim is None else (with_axes(x, 1), check.axis(dim, x.ndim))
+    groups = _groups(entries, axis, sorts)
+    results = [Take(axis)(entries, constant(groups.firsts))]
+    if return_inverse:
+        results.append(constant(groups.spread(np.arange(len(groups.sizes))).reshape(x.shape if dim is None else -1)))
+    if return_counts:
+        results.append(constant(groups.sizes))
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """The first of each run of equal elements, or entries of `dim`; if asked, each one's run and the runs' lengths."""
-    return distinct(as_tensor(input), dim, _runs, return_inverse, return_counts)
+    return distinct(as_tensor(input), dim, False, return_inverse, return_counts)
 
 
 class UniqueConsecutive(Primitive):
@@ -267,4 +297,4 @@ class Bincount(Primitive):
 
     def __call__(self, array: Tensor, size: Any, weights: Tensor) -> Tensor:
         count = check.integer("size", size, minimum=0)
-        return tally(bins_below(array, count), weights, count, as_tensor(weights).dtype)
+        return tally(array, weights, count, as_tensor(weights).dtype)

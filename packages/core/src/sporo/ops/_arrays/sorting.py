@@ -5,9 +5,8 @@ from __future__ import annotations
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.elementwise import cast
-from sporo._core.primitives.gather import take_along
-from sporo._core.primitives.reduce import ArgSort
-from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.primitives.ordering import ArgSort, Sorted
+from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -56,12 +55,12 @@ def topk(
     [[9.0, 4.0], [1, 2]]
     """
     x = as_tensor(input)
-    rows, axis = reshape(x, x.shape or (1,)), check.axis(-1 if dim is None else dim, x.ndim)
-    if check.integer("k", k, minimum=0) > rows.shape[axis]:
-        raise check.error(ValueError, f"k is {k}, but axis {axis} of shape {x.shape} is shorter.")
-    order = slice_axis(ArgSort(axis, bool(largest))(rows), axis, range(k))
-    shape = () if not x.ndim and k else order.shape
-    return reshape(take_along(rows, axis, order), shape), cast(reshape(order, shape), dtypes.int32)
+    shape, axis = x.shape, check.axis(-1 if dim is None else dim, x.ndim)
+    count = check.integer("k", k, minimum=0)
+    if count > (shape or (1,))[axis]:
+        raise check.error(ValueError, f"k is {k}, but axis {axis} of shape {shape} is shorter.")
+    values, positions = Sorted(axis, bool(largest), count)(x if shape else reshape(x, (1,)))
+    return (values, positions) if shape or not count else (reshape(values, ()), reshape(positions, ()))
 
 
 class TopK(Primitive):

@@ -13,6 +13,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import linalg as L
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
 from sporo._core.primitives.host import require
+from sporo._core.primitives.norms import safe_root
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
@@ -31,7 +32,7 @@ from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.norms import norm
 from sporo.ops._math.precision import promoted, real_type
-from sporo.ops._math.reductions import Axes, amax, cumprod, safe_root, widened
+from sporo.ops._math.reductions import Axes, amax, cumprod, widened
 from sporo.ops._math.rounding import eps
 
 __all__ = [

@@ -10,23 +10,25 @@ import numpy as np
 
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take
+from sporo._core.primitives.geometry import Distances, distances_in_blocks
 from sporo._core.primitives.linalg import SingularValues
+from sporo._core.primitives.norms import p_norm
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
-from sporo.ops._arrays.joining import cat, stack
+from sporo.ops._arrays.joining import stack
 from sporo.ops._arrays.shape import movedim
-from sporo.ops._arrays.splitting import split
 from sporo.ops._arrays.types import cast
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.powers import sqrt
 from sporo.ops._math.precision import in_single
-from sporo.ops._math.reductions import Axes, amax, amin, narrow_spread, safe_root, widened
+from sporo.ops._math.reductions import Axes, amax, amin, widened
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
@@ -34,26 +36,10 @@ __all__ = [
     "clip_by_global_norm", "clip_by_norm", "clip_by_value", "cosine_similarity", "dist", "norm", "pdist", "renorm",
 ]  # fmt: skip
 
-_BLOCK = 2**24  # the most differences that `cdist` holds at once
-
 
 def vector_norm(x: Tensor, order: float, axis: Axes, keep: bool) -> Tensor:
     """In float32 or float64, whatever x's dtype."""
-    if order == 2 and x.dtype.itemsize < 4:
-        return safe_root(narrow_spread(x, None, axis, keep))
-    x = widened(x)
-    if order == 2 and not x.dtype.is_complex:
-        return safe_root(reductions.sum(x * x, axis, keep))
-    size = E.absolute(x)
-    if order == 0:
-        return reductions.sum(E.ne(size, 0), axis, keep, dtype=size.dtype)
-    if math.isinf(order):
-        return amax(size, axis, keep, initial=None if x.size else 0) if order > 0 else amin(size, axis, keep)
-    if order == 1:
-        return reductions.sum(size, axis, keep)
-    is_zero = E.eq(size, 0)
-    powers = E.where(is_zero, 0.0 if order > 0 else math.inf, E.power(E.where(is_zero, 1, size), order))
-    return safe_root(reductions.sum(powers, axis, keep), order)
+    return p_norm(x, order, check.axes(axis, x.ndim), bool(keep))
 
 
 def _matrix_norm(x: Tensor, order: float | str, rows: int, columns: int) -> Tensor:
@@ -91,6 +77,7 @@ def norm(
     return E.cast(result, x.dtype) if x.dtype in dtypes.HALVES else result
 
 
+@fused
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors that lie along axis `dim` of `x1` and `x2`.
 
@@ -225,6 +212,7 @@ class SquareSumAll(Primitive):
         return tuple([in_single(lambda wide: reductions.sum(wide * wide), each) for each in (x, y)])
 
 
+@fused
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of the difference, as one vector."""
     return in_single(lambda a, b: vector_norm(a - b, p, None, False), input, other)
@@ -236,16 +224,17 @@ def _checked_order(p: float) -> float:
     return p
 
 
+@fused
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance from each row of x1 to each row of x2. The gradient between equal rows is 0."""
     a, b, p = as_tensor(x1), as_tensor(x2), _checked_order(p)
     if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-1]:
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, width) and (..., n, width).")
-    rows = max(_BLOCK // max(math.prod(check.broadcast(a.shape[:-2], b.shape[:-2]) + b.shape[-2:]), 1), 1)
+    batch = check.broadcast(a.shape[:-2], b.shape[:-2])
 
-    def formula(a: Tensor, b: Tensor) -> Tensor:
-        blocks = split(a[..., None, :], rows, -3)
-        return cat([vector_norm(block - b[..., None, :, :], p, -1, False) for block in blocks], -2)
+    def formula(*points: Tensor) -> Tensor:
+        a, b = [E.broadcast(x, batch + x.shape[-2:]) for x in points]
+        return Distances(float(p))(a, b) if p in (1, 2) else distances_in_blocks(a, b, p)
 
     return in_single(formula, a, b)
 
@@ -263,8 +252,9 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     x, p = as_tensor(input), _checked_order(p)
     if x.ndim < 2:
         raise check.error(ValueError, f"needs rows, not shape {x.shape}.")
-    rows, (first, second) = Take(x.ndim - 2), map(constant, np.triu_indices(x.shape[-2], 1))
-    return in_single(lambda x: vector_norm(rows(x, first) - rows(x, second), p, -1, False), x)
+    *batch, count, _ = x.shape
+    above_diagonal = constant(np.flatnonzero(~np.tri(count, dtype=bool)))
+    return Take(len(batch))(reshape(cdist(x, x, p), (*batch, count * count)), above_diagonal)
 
 
 class Pdist(Cdist, calls=pdist):
@@ -272,6 +262,7 @@ class Pdist(Cdist, calls=pdist):
         return pdist(x, self.p)
 
 
+@fused
 def renorm(input: Tensor, p: float, axis: int, maxnorm: float) -> Tensor:
     """Scale down each entry of an axis whose p-norm is above `maxnorm`."""
     x = as_tensor(input)

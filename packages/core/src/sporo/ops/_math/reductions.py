@@ -10,9 +10,12 @@ from typing import Any, ClassVar
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import take_along
-from sporo._core.primitives.reduce import ArgReduce, CumSum, Reduce, Spread, WideReduce, running_product
+from sporo._core.primitives.norms import SumOf, safe_root
+from sporo._core.primitives.ordering import Extreme
+from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce
+from sporo._core.primitives.scans import CumProd, CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -21,6 +24,7 @@ from sporo.ops._arrays.types import cast
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.arithmetic import div
 from sporo.ops._math.logic import isfinite
+from sporo.ops._math.precision import real_type
 
 __all__ = [
     "ArgMaxWithValue", "ArgMinWithValue", "Argmax", "Argmin", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMean",
@@ -34,14 +38,14 @@ _NARROW_TOTALS = {dtypes.as_dtype(code) for code in "?bhiBHI"}
 
 
 @functools.lru_cache(maxsize=1024)
-def _reduction(operation: str, axis: Axes, ndim: int, keep: bool) -> Reduce:
-    return Reduce(operation, check.axes(axis, ndim), keep)
+def _reduction(operation: str, axis: Axes, ndim: int, keep: bool, kind: Any = Reduce) -> Any:
+    return kind(operation, check.axes(axis, ndim), keep)
 
 
-def _reduce(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
+def _reduce(operation: str, x: Tensor, axis: Axes, keep: bool, kind: Any = Reduce) -> Tensor:
     x = as_tensor(x)
     axes = axis if axis is None or type(axis) is int else check.integers("axis", axis)
-    return bind(_reduction(operation, axes, x._value.spec.ndim, bool(keep)), x)
+    return bind(_reduction(operation, axes, x._value.spec.ndim, bool(keep), kind), x)
 
 
 def with_synonyms(axis: Axes, keep: bool, synonyms: dict[str, Any]) -> tuple[Axes, bool]:
@@ -61,7 +65,7 @@ def _wide(operation: str, x: Tensor, axis: Axes, keep: bool) -> Tensor:
     """Reduce in float32 for halves, and in int64 for integers and bools."""
     if dtypes.accumulator(x.dtype) is x.dtype:
         return _reduce(operation, x, axis, keep)
-    return WideReduce(operation, check.axes(axis, x.ndim), bool(keep))(x)
+    return _reduce(operation, x, axis, keep, WideReduce)
 
 
 def _dtype_of_totals(x: Tensor, dtype: Type | None) -> Type:
@@ -353,8 +357,8 @@ def _with_position(
     operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
 ) -> tuple[Tensor, Tensor]:
     x, axis, shape = along(_masked(as_tensor(x), initial, where), axis, keep)
-    index = ArgReduce(operation, axis)(x)
-    values = reshape(take_along(x, axis, index), shape)
+    values, index = Extreme(axis, operation, bool(keep))(x)
+    values = reshape(values, shape)
     return values if initial is None else _bounded(operation, values, initial), reshape(index, shape)
 
 
@@ -413,29 +417,22 @@ class ArgMinWithValue(ArgMaxWithValue):
     _function = staticmethod(min)
 
 
-def narrow_spread(x: Tensor, centre: Tensor | None, axis: Axes, keep: bool) -> Tensor:
-    """The float32 sum of the squared distances of narrow values from a centre, by default zero."""
-    axes = check.axes(axis, x.ndim)
-    kept = tuple([1 if at in axes else size for at, size in enumerate(x.shape)])
-    total = Spread(axes)(x, E.full(kept, 0, dtypes.float32) if centre is None else centre)
-    return total if keep else reshape(total, tuple([size for at, size in enumerate(kept) if at not in axes]))
-
-
 def _variance(x: Tensor, axis: Axes, ddof: float, keep: bool) -> Tensor:
     """In two passes, so that a large mean does not cancel the result."""
-    count = _count(x, axis)
-    if x.dtype.itemsize < 4:
-        return narrow_spread(x, mean_in(x, axis, True, dtypes.float32), axis, keep) / builtins.max(count - ddof, 0)
-    x = widened(x)
-    spread = x - mean(x, axis, True)
-    spread = E.absolute(spread) if x.dtype.is_complex else spread
-    return _reduce("sum", spread * spread, axis, keep) / builtins.max(count - ddof, 0)
+    if x.dtype.is_complex:
+        return _variance(E.real(x), axis, ddof, keep) + _variance(E.imag(x), axis, ddof, keep)
+    axes = check.axes(axis, x.ndim)
+    count, dtype = math.prod([x.shape[each] for each in axes]), dtypes.widened(dtypes.floating(x.dtype))
+    x = x if x.dtype.itemsize < 4 else E.cast(x, dtype)  # the total of wide integers could wrap
+    centre = E.div(E.cast(_wide("sum", x, axis, True), dtype), count)
+    return E.div(SumOf("square", axes, bool(keep))(x, centre), builtins.max(count - ddof, 0))
 
 
 def _real_result(result: Tensor, x: Tensor) -> Tensor:
     return E.cast(result, x.dtype) if x.dtype in dtypes.HALVES else result
 
 
+@fused
 def var(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The variance along one axis or several, by default of all elements.
 
@@ -449,6 +446,7 @@ def var(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False)
     return _real_result(_variance(x, axis, ddof, keepdims), x)
 
 
+@fused
 def std(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
     """The standard deviation along one axis or several, by default of all elements.
 
@@ -462,13 +460,7 @@ def std(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False)
     return _real_result(safe_root(_variance(x, axis, ddof, keepdims)), x)
 
 
-def safe_root(x: Tensor, degree: float = 2) -> Tensor:
-    """A root whose gradient at 0 is 0, as a norm needs."""
-    is_zero = E.eq(x, 0)
-    safe = E.where(is_zero, 1, x)
-    return E.where(is_zero, 0, E.sqrt(safe) if degree == 2 else E.power(safe, 1 / degree))
-
-
+@fused
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along the axis or axes `dim`, computed so that large values do not overflow.
 
@@ -478,12 +470,13 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     100.693
     """
     x = as_tensor(input)
-    wide = widened(x)
-    top = stop_gradient(amax(wide, dim, True, initial=-math.inf))
-    top = E.where(isfinite(top), top, 0)
-    total = sum(E.exp(wide - top), dim, keepdim)
-    is_empty = E.eq(total, 0)
-    return _real_result(E.where(is_empty, -math.inf, E.log(E.where(is_empty, 1, total)) + reshape(top, total.shape)), x)
+    dtype, axes = dtypes.widened(real_type(x)), check.axes(dim, x.ndim)
+    top = stop_gradient(
+        E.cast(amax(x, dim, True), dtype) if x.size else E.full_like(widened(sum(x, dim, True)), -math.inf)
+    )
+    total = SumOf("exponential", axes, bool(keepdim))(x, E.where(isfinite(top), top, 0))
+    # The total is at least 1, unless all its terms are 0. Then the top is -inf, and no gradient passes the bound.
+    return _real_result(E.log(E.maximum(total, 0.5)) + reshape(top, total.shape), x)
 
 
 def dtype_of_running_totals(x: Tensor, dtype: Type | None) -> Type:
@@ -514,8 +507,7 @@ def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
     """
     x = as_tensor(input)
     x = E.cast(x, _dtype_of_totals(x, dtype))
-    wide = reshape(E.cast(x, dtypes.widened(x.dtype)), x.shape or (1,))
-    return E.full(x.shape, reshape(running_product(wide, check.axis(dim, x.ndim)), x.shape), x.dtype)
+    return reshape(CumProd(check.axis(dim, x.ndim))(reshape(x, x.shape or (1,))), x.shape)
 
 
 class Argmax(Primitive):

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import arange, take_along
+from sporo._core.primitives import ordering
+from sporo._core.primitives.gather import Take
 from sporo._core.primitives.host import require
-from sporo._core.primitives.reduce import ArgSort
-from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
+from sporo._core.primitives.norms import SumOf
+from sporo._core.primitives.ordering import RunningExtreme
+from sporo._core.primitives.scans import LogCumSumExp
+from sporo._core.primitives.shape import move_axis, reshape, slice_axis, swap_last_axes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
@@ -25,7 +28,6 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.logic import isnan
-from sporo.ops._math.powers import log_add_exp
 from sporo.ops._math.precision import converted, in_single, promoted
 from sporo.ops._math.reductions import Axes, along, amax, amin, cumprod, cumsum, mean_in, reduce_sum, std, var, widened
 from sporo.ops._math.rounding import clamp
@@ -44,7 +46,7 @@ def aminmax(input: Tensor, *, axis: int | None = 0, keepdims: bool = False) -> t
 
 def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Type = dtypes.int32) -> Tensor:
     """The number of non-zero values."""
-    return E.cast(reductions.sum(E.ne(x, 0), axis, keep_dims), dtypes.as_dtype(dtype))
+    return E.cast(reductions.sum(E.cast(as_tensor(x), dtypes.bool_), axis, keep_dims), dtypes.as_dtype(dtype))
 
 
 class CountNonZero(Primitive):
@@ -59,10 +61,14 @@ class CountNonZero(Primitive):
 
 def nansum(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
     """The sum, leaving out NaN, by default in the input's dtype."""
-    x = E.where(isnan(input), False, input)
+    x = as_tensor(input)
+    if x.dtype.is_floating_point and (dtype is None or dtype in (x.dtype, dtypes.widened(x.dtype))):
+        return E.cast(SumOf("number", check.axes(axis, x.ndim), bool(keepdims))(x), dtype or x.dtype)
+    x = E.where(isnan(x), False, x)
     return reduce_sum(x, axis, keepdims) if dtype is None else reductions.sum(x, axis, keepdims, dtype=dtype)
 
 
+@fused
 def nanmean(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
     """The mean, leaving out NaN. With nothing left, it is NaN."""
     x = as_tensor(input) if dtype is None else E.cast(as_tensor(input), dtypes.as_dtype(dtype))
@@ -75,11 +81,13 @@ def _mean(input: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return mean_in(x, axis, keepdims, dtypes.floating(x.dtype))
 
 
+@fused
 def var_mean(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The variance, with the divisor N - ddof, and the mean."""
     return var(input, axis, ddof, keepdims), _mean(input, axis, keepdims)
 
 
+@fused
 def std_mean(input: Tensor, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The standard deviation, with the divisor N - ddof, and the mean."""
     return std(input, axis, ddof, keepdims), _mean(input, axis, keepdims)
@@ -100,21 +108,17 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
-def _ranked(input: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, Tensor, tuple[int, ...]]:
-    """Rows along the last axis, the positions that sort them with NaN last, and the shape of one result for each."""
-    x, axis, shape = along(as_tensor(input), axis, keep)
-    if not x.shape[axis]:
-        raise check.error(ValueError, f"shape {as_tensor(input).shape} has no elements to rank along axis {axis}.")
-    rows = move_axis(x, axis, x.ndim - 1)
-    return rows, ArgSort(x.ndim - 1, False)(rows), shape
+def _along_items(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[int, ...]]:
+    lines, axis, shape = along(x, axis, keep)
+    if not lines.shape[axis]:
+        raise check.error(ValueError, f"shape {x.shape} has no elements to rank along axis {axis}.")
+    return lines, axis, shape
 
 
 def middle(input: Tensor, axis: int | None, keep: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
-    rows, order, shape = _ranked(input, axis, keep)
-    count, size = reductions.sum(~isnan(rows), -1, True), rows.shape[-1]
-    rank = E.maximum(count - 1, 0) // 2 if skips_nan else E.where(count < size, count, (size - 1) // 2)
-    positions = take_along(order, rows.ndim - 1, rank)
-    return reshape(take_along(rows, rows.ndim - 1, positions), shape), reshape(positions, shape)
+    x, axis, shape = _along_items(as_tensor(input), axis, keep)
+    values, positions = ordering.Median(axis, bool(skips_nan), bool(keep))(x)
+    return reshape(values, shape), reshape(positions, shape)
 
 
 def median(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
@@ -135,39 +139,23 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
     require((shares >= 0) & (shares <= 1), "q must be in [0, 1].")
 
     def formula(x: Tensor) -> Tensor:
-        rows, order, shape = _ranked(x, axis, keepdims)
-        last, ordered = rows.ndim - 1, take_along(rows, rows.ndim - 1, order)
-        places = E.broadcast(clamp(shares, 0, 1) * (rows.shape[-1] - 1), (*rows.shape[:-1], shares.size))
-        low, high = (take_along(ordered, last, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
-        values = E.where(isnan(ordered[..., -1:]), math.nan, low + (high - low) * (places - E.floor(places)))
-        return reshape(move_axis(values, last, 0), shares.shape + shape)
+        x, at, shape = _along_items(x, axis, keepdims)
+        size = x.shape[at]
+        ordered = move_axis(sort(x, at)[0], at, 0)
+        places = reshape(clamp(shares, 0, 1) * (size - 1), (shares.size,))
+        low, high = (Take(0)(ordered, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
+        fractions = reshape(places - E.floor(places), (shares.size, *[1] * (x.ndim - 1)))
+        values = E.where(isnan(slice_axis(ordered, 0, range(size - 1, size))), math.nan, low + (high - low) * fractions)
+        return reshape(values, shares.shape + shape)
 
     return in_single(formula, input)
 
 
-def _scan(parts: list[Tensor], axis: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:
-    """A running result by doubling, for an associative function of (earlier parts, later parts)."""
-    size, reach = parts[0].shape[axis], 1
-    while reach < size:
-        joined = combine(*[[narrow(x, axis, start, size - reach) for x in parts] for start in (0, reach)])
-        parts = [cat([narrow(x, axis, 0, reach), y], axis) for x, y in zip(parts, joined, strict=True)]
-        reach *= 2
-    return parts
-
-
 def running_extreme(input: Tensor, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     x = as_tensor(input)
-    rows, axis = reshape(x, x.shape or (1,)), check.axis(axis, x.ndim)
-
-    def combine(earlier: list[Tensor], later: list[Tensor]) -> list[Tensor]:
-        wins = (later[0] >= earlier[0] if largest else later[0] <= earlier[0]) | isnan(later[0])
-        return [E.where(wins, new, old) for old, new in zip(earlier, later, strict=True)]
-
-    places = E.broadcast(
-        reshape(arange(rows.shape[axis]), (rows.shape[axis], *[1] * (rows.ndim - axis - 1))), rows.shape
-    )
-    positions = _scan([rows, places], axis, combine)[1]
-    return reshape(take_along(rows, axis, positions), x.shape), reshape(positions, x.shape)
+    scan = RunningExtreme(check.axis(axis, x.ndim), "max" if largest else "min")
+    values, positions = scan(reshape(x, x.shape or (1,)))
+    return reshape(values, x.shape), reshape(positions, x.shape)
 
 
 def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -200,7 +188,7 @@ def logcumsumexp(input: Tensor, axis: int) -> Tensor:
 
     def formula(x: Tensor) -> Tensor:
         rows = reshape(x, x.shape or (1,))
-        return reshape(_scan([rows], check.axis(axis, x.ndim), lambda a, b: [log_add_exp(a[0], b[0])])[0], x.shape)
+        return reshape(LogCumSumExp(check.axis(axis, x.ndim))(rows), x.shape)
 
     return in_single(formula, input)
 
@@ -223,6 +211,7 @@ def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     return x
 
 
+@fused
 def trapz(y: Tensor, x: Tensor | None = None, *, dx: float = 1.0, dim: int = -1) -> Tensor:
     """The integral along an axis by the trapezoid rule, over the points `x` or else points that lie `dx` apart."""
     y = with_axes(y, 1)

@@ -1,4 +1,4 @@
-"""Operator classes for object detection. A box is (x1, y1, x2, y2)."""
+"""Operators for object detection. A box is (x1, y1, x2, y2)."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import CheckLabels, arange, as_index
-from sporo._core.primitives.shape import stop_gradient
+from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index
+from sporo._core.primitives.geometry import Suppress, overlaps
+from sporo._core.primitives.ordering import ArgSort
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.gather import gather
 from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.searching import masked_select
 from sporo.ops._arrays.sorting import argsort
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.precision import in_single
+from sporo.ops._math.precision import in_single, real_type
 from sporo.ops._math.reductions import widened
 from sporo.ops._math.rounding import clamp
 from sporo.ops._networks.windows import check_image, per_axis
 
-__all__ = ["IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CropAndResize", "NMSWithMask", "ROIAlign"]
+__all__ = ["IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CropAndResize", "NMSWithMask", "ROIAlign", "nms"]
 
 
 def _rows(boxes: Tensor, width: int = 4) -> Tensor:
@@ -77,22 +79,6 @@ class BoundingBoxDecode(Primitive):
         return in_single(self._decoded, _rows(anchor_box), _rows(deltas))
 
 
-def _overlaps(rows: Tensor, columns: Tensor, margin: int, of_union: bool) -> Tensor:
-    """For each pair, the common area over that of the union, or else over the row's."""
-
-    def area(low: Tensor, high: Tensor) -> Tensor:
-        sides = clamp(high - low + margin, 0)
-        return sides[..., 0] * sides[..., 1]
-
-    a, b = rows[:, None], columns[None]
-    common, whole = (
-        area(E.maximum(a[..., :2], b[..., :2]), E.minimum(a[..., 2:], b[..., 2:])),
-        area(a[..., :2], a[..., 2:]),
-    )
-    whole = whole + area(b[..., :2], b[..., 2:]) - common if of_union else whole
-    return common / E.where(whole > 0, whole, 1)
-
-
 class IOU(Primitive):
     """The overlap of each true box (rows) and anchor (columns), over their union or for "iof" over the true box.
 
@@ -103,7 +89,32 @@ class IOU(Primitive):
         self.mode = check.choice("mode", mode, ("iou", "iof"))
 
     def __call__(self, anchor_boxes: Tensor, gt_boxes: Tensor) -> Tensor:
-        return in_single(lambda a, b: _overlaps(a, b, 1, self.mode == "iou"), _rows(gt_boxes), _rows(anchor_boxes))
+        return in_single(lambda a, b: overlaps(a, b, 1, self.mode == "iou"), _rows(gt_boxes), _rows(anchor_boxes))
+
+
+def _survivors(ranked: Tensor, iou_threshold: float) -> Tensor:
+    """Which boxes no better one suppresses, where the best come first."""
+    if math.isnan(iou_threshold):
+        raise check.error(ValueError, "iou_threshold must be a number, not NaN.")
+    return Suppress(float(iou_threshold))(E.cast(ranked, dtypes.widened(real_type(ranked))))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """Non-maximum suppression: the int64 positions of the boxes that are kept, by falling score.
+
+    `boxes` has a row (x1, y1, x2, y2) for each score. A box is dropped if its intersection over union with a better one
+    that is kept is above `iou_threshold`. Of equal scores, the earlier is the better. The number of positions depends
+    on the data, so under `jit` it leaves the graph; `NMSWithMask` does not.
+
+    >>> boxes = Tensor([[0.0, 0.0, 4.0, 4.0], [0.0, 0.0, 4.0, 5.0], [6.0, 6.0, 8.0, 8.0]])
+    >>> ops.nms(boxes, Tensor([0.6, 0.9, 0.7]), 0.5).tolist()
+    [1, 2]
+    """
+    boxes, scores = _rows(boxes), as_tensor(scores)
+    if scores.shape != boxes.shape[:1]:
+        raise check.error(ValueError, f"{len(boxes)} boxes need a vector of as many scores, not shape {scores.shape}.")
+    order = ArgSort(0, True)(scores)
+    return masked_select(order, _survivors(Take(0)(boxes, order), iou_threshold))
 
 
 class NMSWithMask(Primitive):
@@ -114,12 +125,7 @@ class NMSWithMask(Primitive):
 
     def __call__(self, bboxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ranked = gather(bboxes, argsort(_rows(bboxes, 5)[:, 4], descending=True), 0)
-        boxes, numbers = widened(stop_gradient(ranked))[:, :4], arange(len(ranked))
-        suppresses = (_overlaps(boxes, boxes, 0, True) > self.iou_threshold) & (numbers[:, None] < numbers)
-        kept = numbers >= 0
-        for row in range(len(ranked) - 1):
-            kept = kept & ~(kept[row] & suppresses[row])
-        return ranked, E.cast(numbers, dtypes.int32), kept
+        return ranked, E.cast(arange(len(ranked)), dtypes.int32), _survivors(ranked[:, :4], self.iou_threshold)
 
 
 def _sampled(images: Tensor, which: Tensor, points: Sequence[Tensor], margin: int, outside: float) -> Tensor:

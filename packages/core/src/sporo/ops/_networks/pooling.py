@@ -16,6 +16,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import pool
 from sporo._core.primitives.elementwise import cast
 from sporo._core.primitives.gather import CheckLabels, as_index, put_along
+from sporo._core.primitives.norms import safe_root
 from sporo._core.primitives.pool import SumPool
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.window import Window
@@ -25,7 +26,6 @@ from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape
 from sporo.ops._arrays.shape import movedim
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.reductions import safe_root
 from sporo.ops._networks.activations import in_full_precision
 from sporo.ops._networks.windows import (
     Sizes,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from sporo import Type
-from sporo._core.extension import Primitive, Spec, dtypes, gather, normalize, reduce, shape
+from sporo._core.extension import Primitive, Spec, dtypes, gather, normalize, reduce, scans, shape
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
@@ -210,6 +210,6 @@ RULES: dict[type, Rule] = {
     gather.CheckLabels: _checked_index,
     reduce.Reduce: _reduce,
     reduce.ArgReduce: _position,
-    reduce.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis, False, False),
+    scans.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis, False, False),
     **network_rules.RULES,
 }

@@ -22,7 +22,6 @@ from sporo._core.extension import (
     Primitive,
     Recurrence,
     Reduce,
-    SearchSorted,
     Spec,
     WrapIndex,
     arange,
@@ -148,10 +147,6 @@ def _attention(attention: Attention, query: Tensor, key: Tensor, value: Tensor, 
     return E.where(is_blind, 0, output), statistics
 
 
-def _search_sorted(rows: Tensor, values: Tensor) -> Tensor:
-    return (reshape(rows, (len(rows), 1, rows.shape[1])) <= reshape(values, (*values.shape, 1))).sum(2)
-
-
 def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
     match primitive:
         case E.Elementwise():
@@ -164,8 +159,6 @@ def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> C
             return lambda labels: E.where(labels < 0, primitive.size, labels)  # so that Gather refuses it
         case WrapIndex():
             return lambda index: E.where(index < 0, index + primitive.size, index)
-        case SearchSorted():
-            return _search_sorted
         case LayerNorm():
             return with_statistics(primitive)
         case GroupNorm() if opset >= SINCE["GroupNormalization"] and specs[0].ndim > 2:

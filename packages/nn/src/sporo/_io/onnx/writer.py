@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from sporo import Type
-from sporo._core.extension import dtypes, gather, random, reduce, shape
+from sporo._core.extension import dtypes, gather, ordering, random, reduce, scans, shape
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
@@ -259,8 +259,8 @@ RULES: dict[type, Rule] = {
     gather.Put: _put,
     reduce.Reduce: lambda w, op, x: _reduction(w, f"Reduce{op.primitive.operation.capitalize()}", op),
     reduce.ArgReduce: lambda w, op, x: w.op(f"Arg{op.primitive.operation.capitalize()}", x, axis=op.primitive.axis),
-    reduce.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis),
-    reduce.ArgSort: _sort,
+    scans.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis),
+    ordering.ArgSort: _sort,
     random.RandomUniform: _uniform,
     **network_rules.RULES,
 }

@@ -8,7 +8,20 @@ from sporo._core.backend.cpu import (
     loops,
     movement,
     normalization,
+    ordering,
+    reductions,
     sequences,
 )
 
-__all__ = ["arithmetic", "convolution", "epilogues", "foreign", "loops", "movement", "normalization", "sequences"]
+__all__ = [
+    "arithmetic",
+    "convolution",
+    "epilogues",
+    "foreign",
+    "loops",
+    "movement",
+    "normalization",
+    "ordering",
+    "reductions",
+    "sequences",
+]

@@ -1,65 +1,19 @@
-"""Plans for reductions, products, pooling, softmax and random numbers."""
+"""Plans for products, pooling, softmax and random numbers."""
 
 from __future__ import annotations
 
 from math import prod
 
 from sporo import _native
-from sporo._core.backend.cpu.movement import ACCUMULATORS
 from sporo._core.backend.cpu.operands import float32_only, geometry, images, rows
-from sporo._core.backend.layouts import around
-from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
+from sporo._core.backend.plans import plans
 from sporo._core.primitives.finished import PLAIN, Epilogue
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
-from sporo._core.primitives.random import RandomMask, RandomUniform
-from sporo._core.primitives.reduce import ArgReduce, Reduce, Spread, WideReduce
-from sporo._core.primitives.shape import Concat, slice_axis
+from sporo._core.primitives.random import RandomIntegers, RandomMask, RandomUniform
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
-from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
-
-PIECE, MOST_PIECES = 2**18, 64  # items in a piece of a large operand, unless that would make more pieces
-
-
-@plans(Reduce, unchanged)
-@plans(WideReduce, unchanged)
-def plan_reduce(reduce: Reduce | WideReduce, x: Spec) -> Kernel | None:
-    if dtypes.accumulator(x.dtype) not in ACCUMULATORS:
-        return None
-    shape, axes = x.in_memory_order(x.shape), sorted(map(x.order.index, reduce.axes))
-    return _native.reduce(reduce.operation, x.dtype._name, shape, axes, isinstance(reduce, WideReduce))
-
-
-@plans(Spread, unchanged)
-def plan_spread(spread: Spread, x: Spec, centre: Spec) -> Plan | None:
-    """A piece at a time, so that the distances never take much memory."""
-    if x.size <= PIECE:
-        return None
-    axis = x.shape.index(max(x.shape))
-    size, is_reduced = x.shape[axis], axis in spread.axes
-    step = max(size * PIECE // x.size, -(-size // MOST_PIECES))
-
-    def in_pieces(x: Tensor, centre: Tensor) -> Tensor:
-        parts = []
-        for start in range(0, size, step):
-            span = range(size)[start : start + step]
-            middle = centre if is_reduced else slice_axis(centre, axis, span)
-            parts.append(spread.decompose(slice_axis(x, axis, span), middle))
-        joined = Concat(axis)(*parts)
-        return Reduce("sum", (axis,), True)(joined) if is_reduced else joined
-
-    return expansion_plan(in_pieces, (x, centre), centre)
-
-
-@plans(ArgReduce, unchanged)
-def plan_arg_reduce(reduce: ArgReduce, x: Spec) -> Kernel | None:
-    if dtypes.accumulator(x.dtype) not in ACCUMULATORS:
-        return None
-    sizes = around(x.in_memory_order(x.shape), x.order.index(reduce.axis))
-    return _native.arg_reduce(reduce.operation, x.dtype._name, *sizes)
 
 
 @plans(MatMul)
@@ -132,3 +86,8 @@ def plan_random_uniform(random: RandomUniform, state: Spec) -> Kernel:
 @plans(RandomMask)
 def plan_random_mask(random: RandomMask, state: Spec) -> Kernel:
     return _native.random_mask(prod(random.shape), random.chance)
+
+
+@plans(RandomIntegers)
+def plan_random_integers(random: RandomIntegers, *states: Spec) -> Kernel:
+    return _native.random_integers(prod(random.shape), random.low, random.span)

@@ -1,4 +1,4 @@
-"""What the float32 kernels ask of their operands."""
+"""What the kernels ask of their operands."""
 
 from __future__ import annotations
 
@@ -34,6 +34,16 @@ def images(count: int) -> Callable[..., Sequence[Spec]]:
 
 
 rows = images(0)
+
+
+def has_kernels(x: Spec) -> bool:
+    """The engine only moves the other dtypes."""
+    return not x.dtype.is_complex and x.dtype is not dtypes.uint64
+
+
+def in_words(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+    """In C order, and as float32, float64, int32 or int64 where one of those holds the values."""
+    return [Spec(x.shape, x.dtype if x.dtype is dtypes.int32 else dtypes.accumulator(x.dtype)) for x in specs]
 
 
 def geometry(window: Window, input_size: Shape, output_size: Shape) -> Any:

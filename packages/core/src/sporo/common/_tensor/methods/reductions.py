@@ -13,7 +13,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.common._tensor.methods.arguments import UNSET, either, sizes_of
-from sporo.ops._arrays.searching import distinct, sorted_groups
+from sporo.ops._arrays.searching import distinct
 from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
 
 
@@ -280,4 +280,4 @@ class ReductionMethods(Box):
         If asked, it also gives each one's place among them, and the counts. Their number depends on data, so it leaves
         a graph.
         """
-        return distinct(self, dim, sorted_groups, return_inverse, return_counts)
+        return distinct(self, dim, True, return_inverse, return_counts)

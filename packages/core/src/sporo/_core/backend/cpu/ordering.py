@@ -1,0 +1,53 @@
+"""Plans for sorting, selection, searching and counting."""
+
+from __future__ import annotations
+
+from math import prod
+
+from sporo import _native
+from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
+from sporo._core.backend.layouts import around, in_c_order
+from sporo._core.backend.plans import plans
+from sporo._core.primitives.bins import Histogram, Locate, Tally
+from sporo._core.primitives.ordering import ArgSort, Median, Sorted
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
+
+
+def _can_order(x: Spec, axis: int) -> bool:
+    return has_kernels(x) and x.shape[axis] < 2**32
+
+
+@plans(ArgSort, in_c_order)
+@plans(Sorted, in_c_order)
+def plan_sort(sort: ArgSort | Sorted, x: Spec) -> Kernel | None:
+    if not _can_order(x, sort.axis):
+        return None
+    count = sort.count if isinstance(sort, Sorted) else x.shape[sort.axis]
+    return _native.sort(x.dtype._name, *around(x.shape, sort.axis), count, sort.descending, isinstance(sort, Sorted))
+
+
+@plans(Median, in_c_order)
+def plan_median(median: Median, x: Spec) -> Kernel | None:
+    if not _can_order(x, median.axis):
+        return None
+    return _native.median(x.dtype._name, *around(x.shape, median.axis), median.skips_nan)
+
+
+@plans(Locate, in_words)
+def plan_locate(locate: Locate, sorted_rows: Spec, values: Spec) -> Kernel | None:
+    if not has_kernels(values) or sorted_rows.dtype is not values.dtype:
+        return None
+    *batch, size = sorted_rows.shape
+    return _native.search(values.dtype._name, prod(batch), size, prod(values.shape[len(batch) :]), locate.right)
+
+
+@plans(Tally, in_c_order)
+def plan_tally(tally: Tally, numbers: Spec, *weights: Spec) -> Kernel | None:
+    dtype = weights[0].dtype._name if weights else None
+    return _native.tally(numbers.size, tally.count, dtype) if dtype in (None, "int64", "float64") else None
+
+
+@plans(Histogram, rows)
+def plan_histogram(histogram: Histogram, x: Spec, low: Spec, high: Spec) -> Kernel:
+    return _native.histogram(x.dtype._name, x.size, histogram.count)

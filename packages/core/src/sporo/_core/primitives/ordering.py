@@ -1,0 +1,140 @@
+"""Picking items by their order along an axis, which the caller has normalised. NaN counts as the largest."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
+from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.gather import arange, put_along, take_along
+from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce, check_comparable
+from sporo._core.primitives.scans import by_doubling
+from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor, spec_of
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+
+
+class ArgSort(Primitive):
+    """The positions that sort an axis. Stable in both directions."""
+
+    axis: int
+    descending: bool
+
+    is_differentiable = False
+    stored_as = "ArgSort", "axis", "descending"
+
+    def infer(self, x: Spec) -> Spec:
+        check_comparable(x, ())
+        return Spec(x.shape, dtypes.int64)
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        if not self.descending:
+            return xp.argsort(x, self.axis, kind="stable")
+        return x.shape[self.axis] - 1 - xp.flip(xp.argsort(xp.flip(x, self.axis), self.axis, kind="stable"), self.axis)
+
+    def shifted(self) -> Primitive:
+        return ArgSort(self.axis + 1, self.descending)
+
+    def suits(self, *specs: Spec) -> bool:
+        return self.axis < specs[0].ndim
+
+    def split_dims(self, *specs: Spec) -> str:
+        return all_but(specs[0].ndim, self.axis)
+
+
+class Picking(Primitive):
+    """Gives some items of each line along an axis, and their positions. If it picks one, it may drop the axis."""
+
+    axis: int
+
+    reads = "o"
+    splits_decomposed = True
+
+    def positions(self, x: Tensor) -> Tensor:
+        """From simpler primitives, as int64 and with the axis."""
+        raise NotImplementedError
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        positions, (_, wanted) = self.positions(x), self.infer(spec_of(x))
+        values = reshape(take_along(x, self.axis, positions), wanted.shape)
+        return values, E.cast(reshape(positions, wanted.shape), wanted.dtype)
+
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, ...], x: Tensor) -> Gradients:
+        grad, positions = grads[0], out[1]
+        if grad is None:
+            return (None,)
+        shape = grad.shape if grad.ndim == x.ndim else (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])
+        return (put_along(E.full(x.shape, 0, grad.dtype), self.axis, reshape(positions, shape), grad, add=True),)
+
+    def shifted(self) -> Primitive:
+        return type(self)(self.axis + 1, *dataclasses.astuple(self)[1:])
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return specs[0].size
+
+
+class Sorted(Picking):
+    """The first `count` items in order, and their int32 positions."""
+
+    descending: bool
+    count: int
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        check_comparable(x, ())
+        shape = (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :])
+        return Spec(shape, x.dtype), Spec(shape, dtypes.int32)
+
+    def positions(self, x: Tensor) -> Tensor:
+        return slice_axis(ArgSort(self.axis, self.descending)(x), self.axis, range(self.count))
+
+
+class Median(Picking):
+    """The middle item, or the lower of two. Unless it skips NaN, the first of those is the result."""
+
+    skips_nan: bool
+    keep_dims: bool
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        values = Reduce("min", (self.axis,), self.keep_dims).infer(x).in_c_order()
+        return values, values.as_type(dtypes.int64)
+
+    def positions(self, x: Tensor) -> Tensor:
+        count, size = WideReduce("sum", (self.axis,), True)(E.eq(x, x)), x.shape[self.axis]
+        rank = E.maximum(count - 1, 0) // 2 if self.skips_nan else E.where(count < size, count, (size - 1) // 2)
+        return take_along(ArgSort(self.axis, False)(x), self.axis, rank)
+
+
+class Extreme(Picking):
+    """The first "max" or "min" item. NaN wins."""
+
+    operation: str
+    keep_dims: bool
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        values = Reduce(self.operation, (self.axis,), self.keep_dims).infer(x)
+        return values, values.as_type(dtypes.int64)
+
+    def positions(self, x: Tensor) -> Tensor:
+        return ArgReduce(self.operation, self.axis)(x)
+
+
+class RunningExtreme(Picking):
+    """The last "max" or "min" item so far. NaN wins."""
+
+    operation: str
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        check_comparable(x, ())
+        return x.in_c_order(), Spec(x.shape, dtypes.int64)
+
+    def positions(self, x: Tensor) -> Tensor:
+        def combine(earlier: list[Tensor], later: list[Tensor]) -> list[Tensor]:
+            old, new = earlier[0], later[0]
+            wins = (new >= old if self.operation == "max" else new <= old) | E.ne(new, new)
+            return [E.where(wins, *pair) for pair in zip(later, earlier, strict=True)]
+
+        size = x.shape[self.axis]
+        places = E.broadcast(reshape(arange(size), (size, *[1] * (x.ndim - self.axis - 1))), x.shape)
+        return by_doubling([x, places], self.axis, combine)[1]
