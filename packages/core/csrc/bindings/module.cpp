@@ -73,9 +73,11 @@ void define_kernels(py::module_& module) {
              "gives_values"_a = false);
   module.def("sum_terms", plan_sum_terms, "term"_a, "dtype"_a, "shape"_a, "axes"_a, "has_centres"_a);
   module.def("scan", plan_scan, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "reverse"_a);
-  module.def("sort", plan_sort, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "count"_a, "descending"_a, "gives_values"_a);
+  module.def("sort", plan_sort, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "count"_a, "descending"_a, "gives_values"_a,
+             "narrow_positions"_a);
   module.def("median", plan_median, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "skips_nan"_a);
   module.def("search", plan_search, "dtype"_a, "rows"_a, "size"_a, "count"_a, "right"_a);
+  module.def("nonzero", plan_nonzero, "shape"_a, "count"_a);
   module.def("tally", plan_tally, "count"_a, "bins"_a, "weights"_a);
   module.def("histogram", plan_histogram, "dtype"_a, "count"_a, "bins"_a);
   module.def("distances", plan_distances, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a);

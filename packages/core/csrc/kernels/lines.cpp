@@ -1,6 +1,7 @@
 #include "kernels/lines.h"
 
 #include "kernels/dtype.h"
+#include "simd/dispatch.h"
 
 namespace sporo {
 namespace {
@@ -23,10 +24,19 @@ void transpose(const char* in, int64_t in_stride, char* out, int64_t out_stride,
   }
 }
 
+using Transpose = std::function<void(const char*, int64_t, char*, int64_t, int64_t, int64_t)>;
+
+Transpose transpose_of(int64_t item_size) {
+  if (item_size != 4) return with_item_type(item_size, [](auto item) { return &transpose<decltype(item)>; });
+  return [vectors = simd::routines().transpose](const char* in, int64_t in_stride, char* out, auto... sizes) {
+    vectors(reinterpret_cast<const float*>(in), in_stride, reinterpret_cast<float*>(out), sizes...);
+  };
+}
+
 struct Operand {
   Line line;
   Part<char> strip;
-  decltype(&transpose<char>) copy;
+  Transpose copy;
 };
 
 }  // namespace
@@ -40,7 +50,7 @@ Kernel plan_lines(int64_t outer, int64_t inner, const std::vector<Line>& inputs,
     for (const Line& line : *lines) {
       slots[lines == &outputs].push_back(slot_of(line.item_size, {outer, line.length, inner}));
       operands.push_back({line, Part<char>(scratch_bytes, {inner > 1 ? width : 0, line.length, line.item_size}),
-                          with_item_type(line.item_size, [](auto item) { return &transpose<decltype(item)>; })});
+                          transpose_of(line.item_size)});
     }
   }
   Kernel kernel(slots[0], slots[1]);

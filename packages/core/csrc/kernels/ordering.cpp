@@ -196,17 +196,18 @@ auto item_writer(int64_t item_size) {
 }  // namespace
 
 Kernel plan_sort(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, int64_t count, bool descending,
-                 bool gives_values) {
+                 bool gives_values, bool narrow_positions) {
   require(count >= 0 && count <= size, "sort: the count must be from 0 to the size");
   const int64_t item_size = item_size_of(dtype);
   const auto write = item_writer(item_size);
-  const auto outputs = gives_values ? std::vector<Line>{{item_size, count}, {4, count}} : std::vector<Line>{{8, count}};
+  const Line values{item_size, count}, positions{narrow_positions ? 4 : 8, count};
+  const auto outputs = gives_values ? std::vector<Line>{values, positions} : std::vector<Line>{positions};
+  const auto write_order = narrow_positions ? write_positions<uint32_t> : write_positions<int64_t>;
   return with_orderer(dtype, size, [&](const auto& orderer) {
     const auto work = [=](const Call& line) {
       const Entry* entries = orderer.first(line, count, descending);
-      if (!gives_values) return write_positions<int64_t>(line.at<void>(1), entries, count);
-      write(line, entries, count);
-      write_positions<uint32_t>(line.at<void>(2), entries, count);
+      if (gives_values) write(line, entries, count);
+      write_order(line.at<void>(1 + gives_values), entries, count);
     };
     return plan_lines(outer, inner, {{item_size, size}}, outputs, orderer.scratch_bytes, 50.0 + size + 20 * count,
                       work);

@@ -3,6 +3,8 @@
 
 namespace sporo {
 
+constexpr int64_t kPiece = 1152;  // numbers, in whole batches of the generator
+
 Kernel plan_random_uniform(int64_t count) {
   Kernel kernel({slot_of<int64_t>({2})}, {slot_of<float>({count})});
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
@@ -20,7 +22,6 @@ Kernel plan_random_uniform(int64_t count) {
 }
 
 Kernel plan_random_mask(int64_t count, double chance) {
-  constexpr int64_t kPiece = 1024;
   Kernel kernel({slot_of<int64_t>({2})}, {slot_of<uint8_t>({count})});
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
     const uint64_t seed = call.at<const uint64_t>(0)[0], draw = call.at<const uint64_t>(0)[1];
@@ -37,7 +38,6 @@ Kernel plan_random_mask(int64_t count, double chance) {
 }
 
 Kernel plan_random_integers(int64_t count, int64_t low, uint64_t span) {
-  constexpr int64_t kPiece = 1024;
   require(span > 0, "random_integers: the range must not be empty");
   const Slot state = slot_of<int64_t>({2});
   Kernel kernel({state, state, state}, {slot_of<int64_t>({count})});

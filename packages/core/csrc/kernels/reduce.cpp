@@ -199,27 +199,30 @@ class PassRunner {
 struct Method {
   Reduction kind;
   DType from, wide, to;
-  simd::TermWriter write_terms = nullptr;
-  bool locates = false;
+  std::optional<simd::Term> term = {};
+  bool has_centres = false, locates = false;
+
+  Stages stages(bool is_first, bool is_last) const {
+    const simd::Routines& routines = simd::routines();
+    const simd::TermWriter write_terms = is_first && has_centres ? routines.term_writer(*term, wide) : nullptr;
+    const auto reducer_of = [&](DType type) {
+      if (locates) return routines.locator(kind, type);
+      return is_first && term && !has_centres ? routines.term_reducer(*term, type) : routines.reducer(kind, type, wide);
+    };
+    const DType given = is_first ? from : wide, read = !write_terms && reducer_of(given) ? given : wide;
+    return {{given, read}, write_terms, reducer_of(read), {wide, is_last ? to : wide}};
+  }
 };
 
 // All the passes of a reduction. Each but the last leaves its results in the shared scratch.
 class Passes {
  public:
   Passes(Kernel& kernel, const std::vector<Group>& groups, const Method& method) : passes_(plan_passes(groups)) {
-    const simd::Routines& routines = simd::routines();
-    const DType wide = method.wide;
     for (const Pass& pass : passes_) {
-      const bool is_first = &pass == &passes_.front(), is_last = &pass == &passes_.back();
-      const DType from = is_first ? method.from : wide;
-      const simd::TermWriter write_terms = is_first ? method.write_terms : nullptr;
-      const DType read = !method.locates && !write_terms && routines.reducer(method.kind, from, wide) ? from : wide;
-      const auto reducer =
-          method.locates ? routines.locator(method.kind, wide) : routines.reducer(method.kind, read, wide);
-      runners_.emplace_back(kernel, pass,
-                            Stages{{from, read}, write_terms, reducer, {wide, is_last ? method.to : wide}});
+      const bool is_last = &pass == &passes_.back();
+      runners_.emplace_back(kernel, pass, method.stages(&pass == &passes_.front(), is_last));
       const int64_t kept = is_last ? 0 : pass.results();
-      results_.emplace_back(kernel.shared_scratch, Ints{kept, info(wide).item_size});
+      results_.emplace_back(kernel.shared_scratch, Ints{kept, info(method.wide).item_size});
       positions_.emplace_back(kernel.shared_scratch, Ints{method.locates ? kept : 0});
     }
   }
@@ -293,7 +296,9 @@ Kernel plan_reduce(const std::string& operation, const std::string& dtype, const
 Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const Ints& shape, const Ints& axes,
                       bool has_centres) {
   const DType type = parse_dtype(dtype), wide = type == DType::float64 ? type : DType::float32;
-  const simd::TermWriter write_terms = simd::routines().term_writer(parse_term(term), wide);
+  const simd::Term kind = parse_term(term);
+  require(kind == simd::Term::square || has_centres == (kind == simd::Term::exponential),
+          "sum_terms: exponentials need centres, and only squares may have them too");
   const Slot input = slot_of(info(type).item_size, shape);
   const std::vector<Group> groups = group_axes(shape, axes);
   const int64_t count = count_results(groups);
@@ -308,7 +313,7 @@ Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const I
     kernel.body = filling(output, count, wide, 0);
     return kernel;
   }
-  const Passes passes(kernel, groups, {Reduction::sum, type, wide, wide, write_terms});
+  const Passes passes(kernel, groups, {Reduction::sum, type, wide, wide, kind, has_centres});
   kernel.body = [=](const Call& call) {
     passes(call, {call.at<char>(0), has_centres ? call.at<char>(1) : nullptr, call.at<char>(output), nullptr});
   };
@@ -326,7 +331,8 @@ Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, i
   if (size == 0) refuse("arg_reduce: an empty axis has no " + operation);
   const Reduction kind = parse_reduction(operation);
   const DType wide = simd::routines().locator(kind, type) ? type : info(type).computed_as;
-  const Passes passes(kernel, {{outer, false}, {size, true}, {inner, false}}, {kind, type, wide, type, nullptr, true});
+  const Passes passes(kernel, {{outer, false}, {size, true}, {inner, false}},
+                      {kind, type, wide, type, {}, false, true});
   const Part<char> unwanted(kernel.shared_scratch, {gives_values ? 0 : values.bytes});
   kernel.body = [=](const Call& call) {
     char* out = gives_values ? call.at<char>(1) : unwanted.in(call.shared_scratch);

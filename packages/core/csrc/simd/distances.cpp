@@ -1,5 +1,5 @@
 // Distances from the differences themselves. The shortcut through a matrix product would cancel for near points.
-#include "simd/vector.h"
+#include "simd/math.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -45,7 +45,7 @@ void measure_with(const PointPairs& job) {
       const auto term = [&](Vector<T> & sum, int i, int vector, int64_t k) __attribute__((always_inline)) {
         const Vector<T> gap = load(panel + k * Tile::kPanelStride + vector * Tile::kItems) - points[i][k];
         if constexpr (kMetric == Metric::euclidean) sum += gap * gap;
-        if constexpr (kMetric == Metric::manhattan) sum += absolute<T>(gap);
+        if constexpr (kMetric == Metric::manhattan) sum += magnitude(gap);
       };
       Vector<T> totals[kTileRows][kTileVectors];
       sum_tile<T>(job.depth, term, totals);

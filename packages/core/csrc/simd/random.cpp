@@ -4,31 +4,46 @@
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
-// One word of the state for each of four counters, in the low half of a lane. The high half may hold anything.
-using Words = Vector<uint64_t, 4>;
+// One word of the state for each of some counters, in the low half of a lane. The high half may hold anything.
+constexpr int kWords = SPORO_VECTOR_BYTES == 64 ? 8 : 4;
+using Words = Vector<uint64_t, kWords>;
+using Halves = Vector<int32_t, 2 * kWords>;
 constexpr uint64_t kLowHalf = 0xffffffff;
 
+// GCC does not see by itself that one instruction will do.
 SPORO_INLINE Words times(Words words, uint32_t factor) {
-#ifdef __AVX2__
-  using Halves = Vector<int32_t, 8>;  // GCC does not see by itself that one instruction will do
-  return bit_cast<Words>(__builtin_ia32_pmuludq256(bit_cast<Halves>(words), bit_cast<Halves>(Words{} + factor)));
+#if defined(__AVX512F__) || (defined(__AVX2__) && SPORO_VECTOR_BYTES == 32)
+  Words product;
+  asm("vpmuludq %2, %1, %0" : "=v"(product) : "v"(words), "v"(Words{} + factor));
+  return product;
 #else
   return (words & kLowHalf) * factor;
 #endif
 }
 
 SPORO_INLINE void store_fractions(float* out, Words pairs) {
-  const auto top = bit_cast<Vector<int32_t, 8>>(bit_cast<Vector<uint32_t, 8>>(pairs) >> 8);
-  store(out, __builtin_convertvector(top, Vector<float, 8>) * 0x1p-24f);
+  const auto top = bit_cast<Halves>(bit_cast<Vector<uint32_t, 2 * kWords>>(pairs) >> 8);
+  store(out, __builtin_convertvector(top, Vector<float, 2 * kWords>) * 0x1p-24f);
 }
 
-constexpr int kGroups = 3, kCounters = 4 * kGroups;  // side by side, to hide the latency of a product
+// The counters start in an order that the cheapest shuffles undo.
+#if SPORO_VECTOR_BYTES == 64
+#define SPORO_COUNTERS 0, 4, 1, 5, 2, 6, 3, 7
+#define SPORO_EVEN_LANES 0, 8, 2, 10, 4, 12, 6, 14
+#define SPORO_ODD_LANES 1, 9, 3, 11, 5, 13, 7, 15
+#else
+#define SPORO_COUNTERS 0, 2, 1, 3
+#define SPORO_EVEN_LANES 0, 4, 2, 6
+#define SPORO_ODD_LANES 1, 5, 3, 7
+#endif
+
+constexpr int kGroups = 3, kCounters = kWords * kGroups;  // side by side, to hide the latency of a product
 
 SPORO_INLINE void philox_batch(const Words (&keys)[10][2], uint64_t draw, uint64_t first, float* out) {
   Words a[kGroups], b[kGroups], c[kGroups], d[kGroups];
   SPORO_UNROLL
   for (int i = 0; i < kGroups; ++i) {
-    a[i] = Words{0, 2, 1, 3} + (first + 4 * i);  // the shuffles below put them in order
+    a[i] = Words{SPORO_COUNTERS} + (first + kWords * i);
     b[i] = a[i] >> 32, c[i] = Words{} + draw, d[i] = c[i] >> 32;
   }
   SPORO_UNROLL
@@ -43,8 +58,8 @@ SPORO_INLINE void philox_batch(const Words (&keys)[10][2], uint64_t draw, uint64
   SPORO_UNROLL
   for (int i = 0; i < kGroups; ++i) {
     const Words front = (a[i] & kLowHalf) | b[i] << 32, back = (c[i] & kLowHalf) | d[i] << 32;
-    store_fractions(out + 16 * i, __builtin_shufflevector(front, back, 0, 4, 2, 6));
-    store_fractions(out + 16 * i + 8, __builtin_shufflevector(front, back, 1, 5, 3, 7));
+    store_fractions(out + 4 * kWords * i, __builtin_shufflevector(front, back, SPORO_EVEN_LANES));
+    store_fractions(out + 4 * kWords * i + 2 * kWords, __builtin_shufflevector(front, back, SPORO_ODD_LANES));
   }
 }
 

@@ -16,6 +16,39 @@ struct Truth {
   SPORO_INLINE operator uint16_t() const { return min<uint8_t>(byte, 1); }
 };
 
+#ifdef SPORO_X86_VECTORS
+// The compiler would not turn a loop over these into vectors, so it also reads a vector of itself.
+struct Float16 {
+  uint16_t bits;
+  SPORO_INLINE operator float() const {
+    Vector<float, 4> wide;
+    asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(Vector<uint16_t, 8>{bits}));
+    return wide[0];
+  }
+  SPORO_INLINE Floats vector() const {
+    Floats wide;
+    asm("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*reinterpret_cast<const uint16_t(*)[kLanes]>(this)));
+    return wide;
+  }
+};
+#else
+struct Float16;
+#endif
+template <class T>
+constexpr bool kReadsVectors = __is_same(T, Float16);
+
+// An item that is read as its term.
+template <Term kTerm, class T, class Wide>
+struct TermOf {
+  T item;
+  SPORO_INLINE operator Wide() const {
+    const Wide x = item;
+    if constexpr (kTerm == Term::square) return x * x;
+    if constexpr (kTerm == Term::number) return x == x ? x : 0;
+    return sizeof x == 4 ? __builtin_fabsf(x) : static_cast<Wide>(__builtin_fabs(x));
+  }
+};
+
 template <Reduction kKind, class T>
 SPORO_INLINE T combine(T a, T b) {
   if constexpr (kKind == Reduction::sum) return a + b;
@@ -44,8 +77,13 @@ SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
   };
   const auto read = [](const T* items) __attribute__((always_inline)) {
     Total wide[kWidth];
-    SPORO_AS_VECTORS
-    for (int j = 0; j < kWidth; ++j) wide[j] = items[j];
+    if constexpr (kReadsVectors<T>) {
+      SPORO_UNROLL
+      for (int j = 0; j < kWidth; j += kItems) store(wide + j, items[j].vector());
+    } else {
+      SPORO_AS_VECTORS
+      for (int j = 0; j < kWidth; ++j) wide[j] = items[j];
+    }
     Block block;
     SPORO_UNROLL
     for (int i = 0; i < kVectors; ++i) block.vectors[i] = load(wide + i * kItems);
@@ -87,7 +125,15 @@ template <Reduction kKind, class T, class Total>
 __attribute__((noinline)) void accumulate(Total* __restrict totals, const T* in, int64_t rows, int64_t stride,
                                           int64_t width) {
   for (; rows >= 4; rows -= 4, in += 4 * stride) {
-    for (int64_t j = 0; j < width; ++j) {
+    int64_t j = 0;
+    if constexpr (kReadsVectors<T>) {
+      for (; j + kLanes <= width; j += kLanes) {
+        const Floats first = combine<kKind>(in[j].vector(), in[j + stride].vector());
+        const Floats second = combine<kKind>(in[j + 2 * stride].vector(), in[j + 3 * stride].vector());
+        store(totals + j, combine<kKind>(load(totals + j), combine<kKind>(first, second)));
+      }
+    }
+    for (; j < width; ++j) {
       const Total first = combine<kKind, Total>(in[j], in[j + stride]);
       const Total second = combine<kKind, Total>(in[j + 2 * stride], in[j + 3 * stride]);
       totals[j] = combine<kKind>(totals[j], combine<kKind>(first, second));
@@ -177,6 +223,9 @@ Reducer arithmetic_reducer(DType from, DType to) {
   if (from == DType::int64) return reduce<kKind, uint64_t>;
   if constexpr (kKind == Reduction::sum) {
     if (from == DType::bfloat16) return reduce<kKind, Bfloat16, float, float>;
+#ifdef SPORO_X86_VECTORS
+    if (from == DType::float16) return reduce<kKind, Float16, float, float>;
+#endif
     if (to != DType::int64) return nullptr;
     if (from == DType::int32) return reduce<kKind, int32_t, int64_t, int64_t>;
     if (from == DType::uint8) return reduce<kKind, uint8_t, uint32_t, int64_t>;
@@ -213,23 +262,28 @@ Reducer locator(Reduction kind, DType type) {
   return kind == Reduction::max ? locator_of<Reduction::max>(type) : locator_of<Reduction::min>(type);
 }
 
+template <Term kTerm>
+Reducer term_reducer_of(DType type) {
+  if (type == DType::float32) return reduce<Reduction::sum, TermOf<kTerm, float, float>, double, float>;
+  if (type == DType::float64) return reduce<Reduction::sum, TermOf<kTerm, double, double>, double, double>;
+  return type == DType::bfloat16 ? reduce<Reduction::sum, TermOf<kTerm, Bfloat16, float>, float, float> : nullptr;
+}
+
+Reducer term_reducer(Term term, DType type) {
+  if (term == Term::square) return term_reducer_of<Term::square>(type);
+  return term == Term::number ? term_reducer_of<Term::number>(type) : term_reducer_of<Term::magnitude>(type);
+}
+
 template <Term kTerm, class T>
 SPORO_INLINE Vector<T> term_of(Vector<T> x) {
-  if constexpr (kTerm == Term::square) return x * x;
-  if constexpr (kTerm == Term::magnitude) return absolute<T>(x);
-  if constexpr (kTerm == Term::number) return x == x ? x : Vector<T>{};
-  if constexpr (kTerm == Term::exponential && sizeof(T) == 4) return exp(x);
-  if constexpr (kTerm == Term::exponential && sizeof(T) == 8) {
-    for (unsigned j = 0; j < sizeof x / sizeof(T); ++j) x[j] = __builtin_exp(x[j]);
-    return x;
-  }
+  return kTerm == Term::square ? x * x : exp(x);
 }
 
 // The terms of a row. Its items have one centre for all, or one each. It may write a whole vector past its end.
 template <Term kTerm, bool kHasOneCentre, class T>
 SPORO_INLINE void write_row_of_terms(const T* in, const T* centres, int64_t count, T* out) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
-  const Vector<T> centre = splat(centres ? *centres : T{});
+  const Vector<T> centre = splat(*centres);
   int64_t j = 0;
   for (; j + kItems <= count; j += kItems) {
     store(out + j, term_of<kTerm, T>(load(in + j) - (kHasOneCentre ? centre : load(centres + j))));
@@ -243,13 +297,13 @@ SPORO_INLINE void write_row_of_terms(const T* in, const T* centres, int64_t coun
 template <Term kTerm, class T>
 void write_terms(const Columns& job, const void* all_centres) {
   T* out = static_cast<T*>(job.out);
-  const bool is_one_row = job.row_stride == job.columns && (job.columns == 1 || !all_centres);
-  const int64_t rows = is_one_row ? 1 : job.size, count = is_one_row ? job.size * job.columns : job.columns;
+  const bool is_one_row = job.row_stride == 1;
+  const int64_t rows = is_one_row ? 1 : job.size, count = is_one_row ? job.size : job.columns;
   for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
-    const T* centres = all_centres ? static_cast<const T*>(all_centres) + repeat * job.columns : nullptr;
+    const T* centres = static_cast<const T*>(all_centres) + repeat * job.columns;
     for (int64_t row = 0; row < rows; ++row, out += count) {
       const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride + row * job.row_stride;
-      if (is_one_row || !centres) {
+      if (is_one_row) {
         write_row_of_terms<kTerm, true>(in, centres, count, out);
       } else {
         write_row_of_terms<kTerm, false>(in, centres, count, out);
@@ -260,9 +314,7 @@ void write_terms(const Columns& job, const void* all_centres) {
 
 template <class T>
 TermWriter term_writer_of(Term term) {
-  if (term == Term::square) return write_terms<Term::square, T>;
-  if (term == Term::magnitude) return write_terms<Term::magnitude, T>;
-  return term == Term::number ? write_terms<Term::number, T> : write_terms<Term::exponential, T>;
+  return term == Term::square ? write_terms<Term::square, T> : write_terms<Term::exponential, T>;
 }
 
 TermWriter term_writer(Term term, DType type) {
@@ -274,6 +326,7 @@ TermWriter term_writer(Term term, DType type) {
 void add_reductions(Routines& routines) {
   routines.reducer = reducer;
   routines.locator = locator;
+  routines.term_reducer = term_reducer;
   routines.term_writer = term_writer;
 }
 

@@ -58,10 +58,10 @@ struct Columns {
 };
 using Reducer = void (*)(const Columns&);
 
-// What is summed for each item, from its distance to a centre. A `number` is that distance, or zero for a NaN.
+// What is summed for each item. A `number` is the item, or zero for a NaN.
 enum class Term { square, magnitude, exponential, number };
-// Writes the terms of all the items densely to `out`, and up to a vector more. The centres are laid out like the
-// results of a reduction, or null for zeros.
+// Writes the squares or the exponentials of the items less their centres densely to `out`, and up to a vector more. The
+// centres are laid out like the results of a reduction.
 using TermWriter = void (*)(const Columns&, const void* centres);
 
 // The logarithm of a row's sum of exponentials is max + log(sum).
@@ -221,8 +221,9 @@ struct Routines {
   void (*join_steps)(Step* steps, int64_t count);
   Operation (*conversion)(DType from, DType to);  // null unless it is a single step
 
-  Reducer (*reducer)(Reduction, DType from, DType to);  // these two give null for items that must be widened first
+  Reducer (*reducer)(Reduction, DType from, DType to);  // these three give null for items that must be widened first
   Reducer (*locator)(Reduction, DType);
+  Reducer (*term_reducer)(Term, DType);  // for terms with no centres, other than exponentials
   TermWriter (*term_writer)(Term, DType);
 
   KeyLoops<uint32_t> narrow_keys;

@@ -81,12 +81,6 @@ SPORO_INLINE Vector<T> splat(T value) {
 }
 
 template <class T>
-SPORO_INLINE Vector<T> absolute(Vector<T> x) {
-  using Words = decltype(x == x);
-  return bit_cast<Vector<T>>(bit_cast<Words>(x) & ~bit_cast<Words>(splat(-T{})));
-}
-
-template <class T>
 SPORO_INLINE Vector<T> load(const T* in) {
   Vector<T> vector;
   __builtin_memcpy(&vector, in, sizeof vector);

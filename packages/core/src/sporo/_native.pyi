@@ -162,7 +162,8 @@ def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int, gi
 def sum_terms(term: str, dtype: str, shape: Ints, axes: Ints, has_centres: bool) -> Kernel:
     """x[, centres] -> the sum of the "square", "magnitude", "exponential" or "number" (0 for NaN) of x - centre.
 
-    Sums and centres are float64 for float64, and otherwise float32. With centres, the axes must be neighbours.
+    Sums and centres are float64 for float64, and otherwise float32. Exponentials need centres, and squares may have
+    them. The axes must then be neighbours.
     """
 
 def scan(operation: str, dtype: str, outer: int, size: int, inner: int, reverse: bool) -> Kernel:
@@ -173,8 +174,17 @@ def scan(operation: str, dtype: str, outer: int, size: int, inner: int, reverse:
     y[i] = terms[i] + factors[j] * y[j] and j is the position that came before i.
     """
 
-def sort(dtype: str, outer: int, size: int, inner: int, count: int, descending: bool, gives_values: bool) -> Kernel:
-    """The first `count` of a stable sort of the middle axis: their int64 positions, or values and int32 positions.
+def sort(
+    dtype: str,
+    outer: int,
+    size: int,
+    inner: int,
+    count: int,
+    descending: bool,
+    gives_values: bool,
+    narrow_positions: bool,
+) -> Kernel:
+    """The first `count` of a stable sort of the middle axis: their values if asked, and int32 or int64 positions.
 
     NaN is the largest.
     """
@@ -184,6 +194,9 @@ def median(dtype: str, outer: int, size: int, inner: int, skips_nan: bool) -> Ke
 
 def search(dtype: str, rows: int, size: int, count: int, right: bool) -> Kernel:
     """sorted (rows, size), values (rows, count) -> the int64 number of items below each, or with `right` not above."""
+
+def nonzero(shape: Ints, count: int) -> Kernel:
+    """bool -> the int64 coordinates (count, rank) of its first true items. Any rows that are left over are zero."""
 
 def tally(count: int, bins: int, weights: str | None) -> Kernel:
     """int64 numbers[, int64 or float64 weights] -> the total in each bin. A negative number is an IndexError."""

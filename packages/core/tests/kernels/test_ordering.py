@@ -40,7 +40,7 @@ def check_sort(x, count, descending):
     expected, shape = stable_order(x, descending)[:, :count], (x.shape[0], count, x.shape[2])
 
     def plan(gives_values=True):
-        return _native.sort(x.dtype.name, *x.shape, count, descending, gives_values)
+        return _native.sort(x.dtype.name, *x.shape, count, descending, gives_values, gives_values)
 
     for values, positions in on_each_instruction_set(plan, [x], (shape, x.dtype), (shape, np.int32)):
         np.testing.assert_array_equal(positions, expected)
@@ -95,6 +95,16 @@ def test_search(dtype, side):
         np.testing.assert_array_equal(run(kernel, [ordered, values], ((rows, count), np.int64)), expected)
 
 
+@pytest.mark.parametrize("chance", [0, 0.001, 0.5, 1])
+@pytest.mark.parametrize("shape", [(), (1,), (0, 3), (3, 1, 5), (40_001,), (7, 3, 2500), (20_000, 1)], ids=str)
+def test_nonzero(shape, chance):
+    mask = np.asarray(np.random.default_rng(0).random(shape) < chance)
+    rows = np.argwhere(mask)
+    for count in (len(rows), len(rows) // 2, len(rows) + 2):  # a mask in shared memory may change after it is counted
+        expected = np.vstack([rows, np.zeros((2, len(shape)), np.int64)])[:count]
+        assert_same(run(_native.nonzero(shape, count), [mask], (expected.shape, np.int64)), expected)
+
+
 @pytest.mark.parametrize(("count", "bins"), [(0, 3), (5, 0), (77, 10), (100_001, 50)])
 def test_tally(count, bins):
     rng = np.random.default_rng(count)
@@ -124,9 +134,9 @@ def test_histogram(dtype, count):
 @pytest.mark.parametrize(
     "plan",
     [
-        lambda: _native.sort("float32", 1, 3, 1, 4, False, True),
-        lambda: _native.sort("float32", 1, 2**32, 1, 1, False, True),
-        lambda: _native.sort("complex64", 1, 3, 1, 3, False, True),
+        lambda: _native.sort("float32", 1, 3, 1, 4, False, True, True),
+        lambda: _native.sort("float32", 1, 2**32, 1, 1, False, True, True),
+        lambda: _native.sort("complex64", 1, 3, 1, 3, False, True, True),
         lambda: _native.median("float32", 1, 0, 1, False),
         lambda: _native.search("int8", 1, 1, 1, False),
         lambda: _native.tally(1, -1, None),

@@ -1,6 +1,5 @@
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -130,7 +129,7 @@ TERMS = {"square": np.square, "magnitude": np.abs, "exponential": np.exp, "numbe
 @given(
     seeds,
     st.sampled_from(list(TERMS)),
-    st.sampled_from(["float32", "float64", "int8", "uint8", "float16"]),
+    st.sampled_from(["float32", "float64", "int8", "uint8", "float16", "bfloat16"]),
     st.tuples(*[st.sampled_from([1, 2, 5, 37, 70, 0])] * 3),
     st.sampled_from([(1,), (2,), (0, 1), (0, 2), (0, 1, 2), ()]),
     st.booleans(),
@@ -139,7 +138,8 @@ TERMS = {"square": np.square, "magnitude": np.abs, "exponential": np.exp, "numbe
 @example(0, "square", "int8", (2, 301, 1025), (1,), True)
 @example(0, "exponential", "float64", (9000, 3, 1), (1,), True)
 def test_sum_terms(seed, term, dtype, shape, axes, has_centres):
-    rng, has_centres = np.random.default_rng(seed), has_centres and axes != (0, 2)
+    rng, has_centres = np.random.default_rng(seed), term == "exponential" or (term == "square" and has_centres)
+    axes = (0,) if has_centres and axes == (0, 2) else axes
     wide, tolerance = (np.float64, 1e-13) if dtype == "float64" else (np.float32, 2e-6)
     x = rng.uniform(0 if dtype == "uint8" else -4, 4, shape).astype(dtype)
     if "float" in dtype:
@@ -152,8 +152,9 @@ def test_sum_terms(seed, term, dtype, shape, axes, has_centres):
 
 
 @pytest.mark.parametrize("shape", [(3, 1, 1), (3, 17, 1), (2, 100, 1), (1, 40_001, 1), (2, 300, 5), (1, 9, 1100)])
-def test_a_sum_of_bfloat16_is_exact_for_small_integers(shape):
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_sum_of_halves_is_exact_for_small_integers(shape, dtype):
     x = np.random.default_rng(0).integers(-9, 99, shape)
-    plan = partial(_native.reduce, "sum", "bfloat16", shape, [1], True)
-    for actual in on_each_instruction_set(plan, [x.astype(ml_dtypes.bfloat16)], (shape[::2], np.float32)):
+    plan = partial(_native.reduce, "sum", dtype, shape, [1], True)
+    for actual in on_each_instruction_set(plan, [x.astype(dtype)], (shape[::2], np.float32)):
         np.testing.assert_array_equal(actual, x.sum(1))

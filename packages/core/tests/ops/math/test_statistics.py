@@ -76,3 +76,14 @@ def test_scans_and_ranks_keep_nan(values):
         assert_close(ops.cummax(x, 0)[0], np.maximum.accumulate(values))
         assert_close(ops.logcumsumexp(x, 0), np.logaddexp.accumulate(values))
     assert_close(ops.median(x)[0], math.nan if np.isnan(values).any() else sorted(values)[(len(values) - 1) // 2])
+
+
+def test_positions_have_no_history():
+    x = Tensor([[3.0, 1.0, 2.0]]).requires_grad_()
+    for values, positions in (ops.sort(x), ops.topk(x, 1), ops.max(x, 1), ops.median(x), ops.cummax(x, 1)):
+        assert (values.requires_grad, positions.requires_grad) == (True, False)
+
+
+def test_the_gradient_of_logcumsumexp_with_large_and_infinite_values():
+    slope = ms.grad(lambda x: ops.logcumsumexp(x, 0)[2:].sum())
+    np.testing.assert_allclose(slope(Tensor([-np.inf, -np.inf, 1e6, 1e6])).asnumpy(), [0, 0, 1.5, 0.5], 1e-6)

@@ -8,7 +8,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.extension import check, dtypes
 from sporo.common import Tensor, Type
-from sporo.ops._extension import middle, running_extreme, scaled, vector_norm
+from sporo.ops._extension import first_in_order, middle, running_extreme, scaled, sorting_positions, vector_norm
 
 __all__ = [
     "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",
@@ -251,19 +251,17 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     >>> values.tolist(), positions.tolist()
     ([9, 5], [1, 3])
     """
-    values, positions = ops.topk(input, k, dim, largest, sorted)
-    return values, positions.astype(dtypes.int64)
+    return first_in_order(input, check.integer("k", k, minimum=0), -1 if dim is None else dim, largest, dtypes.int64)
 
 
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Tensor, Tensor]:
     """The sorted values and their int64 positions. The sort is always stable."""
-    values, positions = ops.sort(input, dim, descending)
-    return values, positions.astype(dtypes.int64)
+    return first_in_order(input, None, dim, descending, dtypes.int64)
 
 
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Tensor:
     """The int64 positions that sort an axis. The sort is always stable."""
-    return ops.argsort(input, dim, descending).astype(dtypes.int64)
+    return sorting_positions(input, dim, descending)
 
 
 def softmax_axis(input: Tensor, dim: int | None) -> int:

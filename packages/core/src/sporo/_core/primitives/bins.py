@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
-from sporo._core.dispatch.primitive import Primitive, letters
+from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.primitive import ArrayModule, Primitive, letters
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Put, take_along
+from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
 
 
 class Locate(Primitive):
@@ -60,6 +63,26 @@ class SearchSorted(Primitive):
     def suits(self, *specs: Spec) -> bool:
         rows, values = specs
         return rows.ndim == values.ndim == 2 and rows.shape[0] == values.shape[0] and rows.dtype is values.dtype
+
+
+class Coordinates(Primitive):
+    """A row for each true item of a Bool tensor, of which there are `count`."""
+
+    count: int
+
+    is_differentiable = False
+
+    def infer(self, mask: Spec) -> Spec:
+        return Spec((self.count, mask.ndim), dtypes.int64)
+
+    def reference(self, xp: ArrayModule, mask: Array) -> Array:
+        return xp.argwhere(mask)
+
+    def decompose(self, mask: Tensor) -> Tensor:
+        flat = slice_axis(ArgSort(0, True)(reshape(mask, (mask.size,))), 0, range(self.count))
+        sizes = [max(size, 1) for size in mask.shape]
+        steps = [math.prod(sizes[axis + 1 :]) for axis in range(mask.ndim)]
+        return reshape(flat, (self.count, 1)) // constant(steps, dtypes.int64) % constant(sizes, dtypes.int64)
 
 
 class Tally(Primitive):

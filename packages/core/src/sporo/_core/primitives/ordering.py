@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 
+from sporo._core.dispatch.bind import bind
+from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange, put_along, take_along
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce, check_comparable
 from sporo._core.primitives.scans import by_doubling
-from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
@@ -52,6 +54,10 @@ class Picking(Primitive):
     reads = "o"
     splits_decomposed = True
 
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        values, positions = bind(self, x)
+        return values, stop_gradient(positions) if state.layer.has_tape else positions  # a tape follows every result
+
     def positions(self, x: Tensor) -> Tensor:
         """From simpler primitives, as int64 and with the axis."""
         raise NotImplementedError
@@ -69,22 +75,23 @@ class Picking(Primitive):
         return (put_along(E.full(x.shape, 0, grad.dtype), self.axis, reshape(positions, shape), grad, add=True),)
 
     def shifted(self) -> Primitive:
-        return type(self)(self.axis + 1, *dataclasses.astuple(self)[1:])
+        return type(self)(self.axis + 1, *[getattr(self, field.name) for field in dataclasses.fields(self)[1:]])
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return specs[0].size
 
 
 class Sorted(Picking):
-    """The first `count` items in order, and their int32 positions."""
+    """The first `count` items in order, and their int32 or int64 positions."""
 
     descending: bool
     count: int
+    dtype: dtypes.Type
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         check_comparable(x, ())
         shape = (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :])
-        return Spec(shape, x.dtype), Spec(shape, dtypes.int32)
+        return Spec(shape, x.dtype), Spec(shape, self.dtype)
 
     def positions(self, x: Tensor) -> Tensor:
         return slice_axis(ArgSort(self.axis, self.descending)(x), self.axis, range(self.count))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo._core.base import check
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but, letters
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
 from sporo._core.primitives.elementwise import Convert, bit_or, cast, eq, ne, where
 from sporo._core.primitives.scans import ProductAfter, ProductBefore
 from sporo._core.primitives.shape import Transpose, reshape
@@ -111,27 +111,28 @@ class WideReduce(Primitive):
 
 
 class ArgReduce(Primitive):
-    """The first position of the "max" or "min" along an axis, which is kept with size 1. NaN wins."""
+    """The first position of the "max" or "min" along an axis. NaN wins."""
 
     operation: str
     axis: int
+    keep_dims: bool = True
 
     is_differentiable = False
 
     def infer(self, x: Spec) -> Spec:
-        return Reduce(self.operation, (self.axis,), True).infer(x).as_type(dtypes.int64)
+        return Reduce(self.operation, (self.axis,), self.keep_dims).infer(x).as_type(dtypes.int64)
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
-        return getattr(xp, f"arg{self.operation}")(x, axis=self.axis, keepdims=True)
+        return getattr(xp, f"arg{self.operation}")(x, axis=self.axis, keepdims=self.keep_dims)
 
     def shifted(self) -> Primitive:
-        return ArgReduce(self.operation, self.axis + 1)
+        return ArgReduce(self.operation, self.axis + 1, self.keep_dims)
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return specs[0].size
 
     def split_dims(self, *specs: Spec) -> str:
-        return all_but(specs[0].ndim, self.axis)
+        return Reduce(self.operation, (self.axis,), self.keep_dims).split_dims(*specs)
 
 
 def check_comparable(x: Spec, axes: tuple[int, ...]) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.host import require
 from sporo._core.primitives.ordering import ArgSort
-from sporo._core.primitives.random import RandomIntegers, RandomMask
+from sporo._core.primitives.random import RandomIntegers, RandomMask, RandomUniform
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
@@ -22,7 +23,7 @@ from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Shape
 from sporo.ops._arrays.creation import dtype_or
-from sporo.ops._arrays.sorting import topk
+from sporo.ops._arrays.sorting import first_in_order
 
 __all__ = [
     "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
@@ -46,20 +47,35 @@ def _checked_floating(dtype: Type) -> Type:
     return dtype
 
 
-def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
-    """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1."""
-    numbers = stream.uniform(shape)
-    if _checked_floating(dtype) is dtypes.float64:
-        return E.cast(numbers, dtype) + E.cast(stream.uniform(shape), dtype) * 2.0**-24
+def _states_for(stream: RandomStream, dtype: Type) -> list[Tensor]:
+    """One draw gives 24 bits, and a float64 takes two."""
+    return [stream.draw() for _ in range(2 if _checked_floating(dtype) is dtypes.float64 else 1)]
+
+
+@fused
+def _uniform_from(states: list[Tensor], shape: Shape, dtype: Type) -> Tensor:
+    numbers, *finer = map(RandomUniform(shape), states)
+    if finer:
+        return E.cast(numbers, dtype) + E.cast(finer[0], dtype) * 2.0**-24
     if dtype is dtypes.float32:
         return numbers
     return E.cast(E.floor(numbers * 2 ** _MANTISSA_BITS[dtype]) / 2 ** _MANTISSA_BITS[dtype], dtype)
 
 
-def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
+def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
+    """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1."""
+    return stream.uniform(shape) if dtype is dtypes.float32 else _uniform_from(_states_for(stream, dtype), shape, dtype)
+
+
+@fused
+def _normal_from(first: list[Tensor], second: list[Tensor], shape: Shape, dtype: Type) -> Tensor:
     """By the Box-Muller transform."""
-    radius, turn = (draw_uniform(stream, shape, dtypes.widened(_checked_floating(dtype))) for _ in range(2))
+    radius, turn = (_uniform_from(states, shape, dtypes.widened(dtype)) for states in (first, second))
     return E.cast(E.sqrt(-2 * E.log(1 - radius)) * E.cos(2 * math.pi * turn), dtype)
+
+
+def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
+    return _normal_from(_states_for(stream, dtype), _states_for(stream, dtype), shape, dtype)
 
 
 def _draw_bits(stream: RandomStream, shape: Shape, low: int = 0, span: int = 2**63) -> Tensor:
@@ -219,23 +235,32 @@ def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -
     return E.full(x.shape, draw_bernoulli(stream_for(None if seed == -1 else seed), x.shape, p), x.dtype)
 
 
+@fused
+def _can_draw(weights: Tensor, needed: int) -> Tensor:
+    rows = E.cast(weights, dtypes.floating(weights.dtype))
+    return (rows.amin(-1) >= 0) & (rows.amax(-1) < math.inf) & ((rows > 0).sum(-1) >= needed)
+
+
+@fused
+def _categories_from(states: list[Tensor], weights: Tensor, count: int, replacement: bool) -> Tensor:
+    rows = reshape(E.cast(weights, dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
+    chances = _uniform_from(states, (len(rows), count) if replacement else rows.shape, dtypes.float64)
+    if replacement:
+        totals = CumSum(1)(rows)
+        chosen = Locate(True)(totals / totals[:, -1:], chances)
+    else:  # a race of exponential clocks
+        chosen = first_in_order(rows / -E.log(chances + 2.0**-49), count, 1, True, dtypes.int64)[1]
+    return reshape(chosen, (*weights.shape[:-1], count))
+
+
 def draw_categories(stream: RandomStream, weights: Tensor, count: int, replacement: bool) -> Tensor:
     """int64 positions in each row of a vector or a matrix of weights."""
     if weights.ndim not in (1, 2) or not weights.shape[-1]:
         raise check.error(ValueError, f"the weights must be a vector or a matrix, not shape {weights.shape}.")
-    rows = reshape(E.cast(stop_gradient(weights), dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
-    count, needed = check.integer("num_samples", count, minimum=1), 1 if replacement else count
-    largest = rows.amax(1)
-    is_valid = (
-        (rows.amin(1) >= 0) & (largest < math.inf) & (largest > 0 if needed == 1 else (rows > 0).sum(1) >= needed)
-    )
-    require(is_valid, f"each row needs finite weights, none negative and at least {needed} positive.")
-    if replacement:
-        totals = CumSum(1)(rows)
-        chosen = Locate(True)(totals / totals[:, -1:], draw_uniform(stream, (len(rows), count), dtypes.float64))
-    else:  # a race of exponential clocks
-        chosen = topk(rows / -E.log(draw_uniform(stream, rows.shape, dtypes.float64) + 2.0**-49), count)[1]
-    return reshape(E.cast(chosen, dtypes.int64), (*weights.shape[:-1], count))
+    count, weights = check.integer("num_samples", count, minimum=1), stop_gradient(weights)
+    needed = 1 if replacement else count
+    require(_can_draw(weights, needed), f"each row needs finite weights, none negative and at least {needed} positive.")
+    return _categories_from(_states_for(stream, dtypes.float64), weights, count, bool(replacement))
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:

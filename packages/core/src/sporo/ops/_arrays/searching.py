@@ -10,14 +10,15 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import bins as binning
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.bins import Locate, Tally
+from sporo._core.primitives.bins import Coordinates, Locate, Tally
 from sporo._core.primitives.elementwise import broadcast, cast
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.ordering import ArgSort
-from sporo._core.primitives.shape import reshape, stop_gradient
+from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
@@ -36,6 +37,15 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _coordinates(mask: Tensor) -> Tensor:
+    return Coordinates(int(np.count_nonzero(peek(mask))))(mask)
+
+
+def _flat_positions(mask: Tensor) -> Tensor:
+    rows = _coordinates(mask)
+    return reshape(rows, rows.shape[:1])
+
+
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where the Bool `mask` is True, as a vector. The two shapes broadcast.
 
@@ -48,7 +58,8 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype is not dtypes.bool_:
         raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
     shape = check.broadcast(x.shape, mask.shape)
-    return broadcast(x, shape)[broadcast(mask, shape)]
+    flat = (math.prod(shape),)
+    return Take(0)(reshape(broadcast(x, shape), flat), _flat_positions(reshape(broadcast(mask, shape), flat)))
 
 
 class MaskedSelect(Primitive):
@@ -64,15 +75,11 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     >>> ops.nonzero(Tensor([[0, 7], [5, 0]])).tolist()
     [[0, 1], [1, 0]]
     """
-    array = peek(as_tensor(input))
-    shape = array.shape or (1,) * bool(as_tuple)
-    rest, coordinates = np.flatnonzero(array if array.dtype == bool else array != 0), []
-    for size in shape[:0:-1]:  # several times as fast as np.nonzero, which counts through every element's coordinates
-        earlier = rest // max(size, 1)
-        coordinates.append(rest - earlier * size)
-        rest = earlier
-    columns = [rest, *coordinates[::-1]][: len(shape)]
-    return tuple(map(constant, columns)) if as_tuple else constant(np.stack(columns or [rest], 1)[:, : len(shape)])
+    mask = cast(as_tensor(input), dtypes.bool_)
+    if not as_tuple:
+        return _coordinates(mask)
+    rows = _coordinates(reshape(mask, mask.shape or (1,)))
+    return tuple([reshape(slice_axis(rows, 1, range(axis, axis + 1)), rows.shape[:1]) for axis in range(rows.shape[1])])
 
 
 class NonZero(Primitive):
@@ -84,7 +91,11 @@ class _Groups(NamedTuple):
 
     order: Array | None
     firsts: Array  # where each run's first entry was before
-    sizes: Array
+    edges: Array  # where each run starts, and the last one ends
+
+    @property
+    def sizes(self) -> Array:
+        return self.edges[1:] - self.edges[:-1]
 
     def spread(self, numbers: Array) -> Array:
         """From a number for each run to one for each entry."""
@@ -106,7 +117,7 @@ def _groups(entries: Tensor, axis: int, sorts: bool) -> _Groups:
     differs, is_edge = rows[1:] != rows[:-1], np.ones(len(rows) + 1, bool)
     is_edge[1:-1] = differs if rows.ndim == 1 else differs.any(1)
     (edges,) = is_edge.nonzero()
-    return _Groups(order, edges[:-1] if order is None else order[edges[:-1]], edges[1:] - edges[:-1])
+    return _Groups(order, edges[:-1] if order is None else order[edges[:-1]], edges)
 
 
 def unique(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -210,6 +221,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return tally(x, weights, count, dtype)
 
 
+@fused
 def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
     """How many values fall in each of equal bins from `min` to `max`, or if these are equal over the values' range."""
     x, count = as_tensor(input), check.integer("bins", bins, minimum=1)
@@ -248,7 +260,7 @@ def distinct(x: Tensor, dim: int | None, sorts: bool, return_inverse: bool, retu
     groups = _groups(entries, axis, sorts)
     results = [Take(axis)(entries, constant(groups.firsts))]
     if return_inverse:
-        results.append(constant(groups.spread(np.arange(len(groups.sizes))).reshape(x.shape if dim is None else -1)))
+        results.append(constant(groups.spread(np.arange(len(groups.firsts))).reshape(x.shape if dim is None else -1)))
     if return_counts:
         results.append(constant(groups.sizes))
     return tuple(results) if len(results) > 1 else results[0]

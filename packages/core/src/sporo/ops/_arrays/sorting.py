@@ -9,9 +9,31 @@ from sporo._core.primitives.ordering import ArgSort, Sorted
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = ["Sort", "TopK", "argsort", "sort", "top_k", "topk"]
+
+
+def sorting_positions(input: Tensor, axis: int, descending: bool) -> Tensor:
+    """`argsort`, as int64."""
+    x = as_tensor(input)
+    order = ArgSort(check.axis(axis, x.ndim), bool(descending))
+    return order(x) if x.ndim else reshape(order(reshape(x, (1,))), ())
+
+
+def first_in_order(input: Tensor, k: int | None, axis: int, descending: bool, dtype: Type) -> tuple[Tensor, Tensor]:
+    """The first k values of a sorted axis, or all of them, and their positions in `dtype`."""
+    x = as_tensor(input)
+    shape = x.shape
+    axis = check.axis(axis, len(shape))
+    size = shape[axis] if shape else 1
+    if k is not None and k > size:
+        raise check.error(ValueError, f"k is {k}, but axis {axis} of shape {shape} is shorter.")
+    values, positions = Sorted(axis, bool(descending), size if k is None else k, dtype)(
+        x if shape else reshape(x, (1,))
+    )
+    return (values, positions) if shape or k == 0 else (reshape(values, ()), reshape(positions, ()))
 
 
 def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
@@ -20,9 +42,7 @@ def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     >>> ops.argsort(Tensor([30, 10, 20])).tolist()
     [1, 2, 0]
     """
-    x = as_tensor(input)
-    order = ArgSort(check.axis(axis, x.ndim), bool(descending))(reshape(x, x.shape or (1,)))
-    return cast(reshape(order, x.shape), dtypes.int32)
+    return cast(sorting_positions(input, axis, descending), dtypes.int32)
 
 
 def sort(input_x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
@@ -34,8 +54,7 @@ def sort(input_x: Tensor, axis: int = -1, descending: bool = False) -> tuple[Ten
     >>> values.tolist(), positions.tolist()
     ([30, 20, 10], [0, 2, 1])
     """
-    x = as_tensor(input_x)
-    return topk(x, (x.shape or (1,))[check.axis(axis, x.ndim)], axis, descending)
+    return first_in_order(input_x, None, axis, descending, dtypes.int32)
 
 
 class Sort(Primitive, calls=sort):
@@ -54,13 +73,7 @@ def topk(
     >>> [part.tolist() for part in ops.topk(Tensor([1.0, 9.0, 4.0]), 2)]
     [[9.0, 4.0], [1, 2]]
     """
-    x = as_tensor(input)
-    shape, axis = x.shape, check.axis(-1 if dim is None else dim, x.ndim)
-    count = check.integer("k", k, minimum=0)
-    if count > (shape or (1,))[axis]:
-        raise check.error(ValueError, f"k is {k}, but axis {axis} of shape {shape} is shorter.")
-    values, positions = Sorted(axis, bool(largest), count)(x if shape else reshape(x, (1,)))
-    return (values, positions) if shape or not count else (reshape(values, ()), reshape(positions, ()))
+    return first_in_order(input, check.integer("k", k, minimum=0), -1 if dim is None else dim, largest, dtypes.int32)
 
 
 class TopK(Primitive):

@@ -28,7 +28,7 @@ from sporo.ops._math import reductions
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.powers import sqrt
 from sporo.ops._math.precision import in_single
-from sporo.ops._math.reductions import Axes, amax, amin, widened
+from sporo.ops._math.reductions import Axes, amax, amin, axes_of, widened
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
@@ -39,7 +39,7 @@ __all__ = [
 
 def vector_norm(x: Tensor, order: float, axis: Axes, keep: bool) -> Tensor:
     """In float32 or float64, whatever x's dtype."""
-    return p_norm(x, order, check.axes(axis, x.ndim), bool(keep))
+    return p_norm(x, order, axes_of(x, axis), bool(keep))
 
 
 def _matrix_norm(x: Tensor, order: float | str, rows: int, columns: int) -> Tensor:
@@ -64,7 +64,7 @@ def norm(
     5.0
     """
     x = as_tensor(A) if dtype is None else E.cast(as_tensor(A), dtypes.as_dtype(dtype))
-    axes = check.axes(dim, x.ndim)
+    axes = axes_of(x, dim)
     if ord is not None and len(axes) == 2:
         given = axes if dim is None else [check.axis(axis, x.ndim) for axis in check.integers("dim", dim)]
         result = _matrix_norm(x, ord, *given)
@@ -73,7 +73,7 @@ def norm(
     elif isinstance(ord, str) and ord != "fro":
         raise check.error(ValueError, f"ord {ord!r} needs two axes, but axes {axes} of shape {x.shape} were chosen.")
     else:
-        result = vector_norm(x, 2 if ord is None or isinstance(ord, str) else ord, axes, keepdim)
+        result = p_norm(x, 2 if ord is None or isinstance(ord, str) else ord, axes, bool(keepdim))
     return E.cast(result, x.dtype) if x.dtype in dtypes.HALVES else result
 
 
@@ -247,6 +247,7 @@ class Cdist(Primitive, calls=cdist):
         return cdist(x1, x2, self.p)
 
 
+@fused
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance between each two rows: (0, 1), (0, 2), ..., (1, 2), ..."""
     x, p = as_tensor(input), _checked_order(p)

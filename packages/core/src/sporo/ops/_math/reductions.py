@@ -13,13 +13,13 @@ from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.norms import SumOf, safe_root
-from sporo._core.primitives.ordering import Extreme
+from sporo._core.primitives.ordering import Extreme, Picking
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce
-from sporo._core.primitives.scans import CumProd, CumSum
+from sporo._core.primitives.scans import CumProd, CumSum, Scan
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
-from sporo._core.tensor.dtypes import Kind, Type
+from sporo._core.tensor.dtypes import Type
 from sporo.ops._arrays.types import cast
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.arithmetic import div
@@ -103,8 +103,14 @@ def sum(
     return _total("sum", x, dim, keepdim, dtype)
 
 
+def axes_of(x: Tensor, axis: Axes) -> tuple[int, ...]:
+    """`check.axes`, with less overhead for one axis."""
+    ndim = x._value.spec.ndim
+    return (check.axis(axis, ndim),) if type(axis) is int and ndim else check.axes(axis, ndim)
+
+
 def _count(x: Tensor, axis: Axes) -> int:
-    return math.prod([x.shape[each] for each in check.axes(axis, x.ndim)])
+    return math.prod(map(x.shape.__getitem__, axes_of(x, axis)))
 
 
 def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any) -> Tensor:
@@ -115,12 +121,14 @@ def mean(x: Tensor, axis: Axes = None, keep_dims: bool = False, **synonyms: Any)
     >>> ops.mean(Tensor([[1.0, 2.0], [3.0, 6.0]]), 1).tolist()
     [1.5, 4.5]
     """
-    x, (axis, keep_dims) = as_tensor(x), with_synonyms(axis, keep_dims, synonyms)
+    if synonyms:
+        axis, keep_dims = with_synonyms(axis, keep_dims, synonyms)
+    x = as_tensor(x)
     spec = x._value.spec
     if dtypes.is_integer(spec.dtype):
         return E.cast(div(sum(x, axis, keep_dims), _count(x, axis), rounding_mode="trunc"), spec.dtype)
     count = spec.size if axis is None else _count(x, axis)
-    if spec.dtype is dtypes.float32:
+    if spec.dtype is dtypes.float32 or spec.dtype is dtypes.float64:
         return bind(E.div, _reduce("sum", x, axis, keep_dims), count)
     return E.cast(_wide("sum", x, axis, keep_dims) / count, dtypes.floating(spec.dtype))
 
@@ -326,9 +334,25 @@ def along(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[i
     return x, axis, (*x.shape[:axis], *[1] * bool(keep), *x.shape[axis + 1 :])
 
 
-def position_of(operation: str, x: Tensor, axis: int | None, keep: bool) -> Tensor:
-    x, axis, shape = along(as_tensor(x), axis, keep)
-    return reshape(ArgReduce(operation, axis)(x), shape)
+def _is_one_axis(x: Tensor, axis: int | None) -> bool:
+    return axis is not None and x._value.spec.ndim > 0
+
+
+def position_of(operation: str, input: Tensor, axis: int | None, keep: bool) -> Tensor:
+    x = as_tensor(input)
+    if _is_one_axis(x, axis):
+        return ArgReduce(operation, check.axis(axis, x.ndim), bool(keep))(x)
+    flat, _, shape = along(x, axis, keep)
+    return reshape(ArgReduce(operation, 0, False)(flat), shape)
+
+
+def pick_one(kind: type[Picking], option: Any, x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, Tensor]:
+    """What a primitive picks from each line along an axis, or else from the flat tensor, and its position."""
+    if _is_one_axis(x, axis):
+        return kind(check.axis(axis, x.ndim), option, bool(keep))(x)  # type: ignore[call-arg]
+    flat, _, shape = along(x, axis, keep)
+    values, positions = pick_one(kind, option, flat, 0, False)
+    return reshape(values, shape), reshape(positions, shape)
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -356,10 +380,8 @@ def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Te
 def _with_position(
     operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
 ) -> tuple[Tensor, Tensor]:
-    x, axis, shape = along(_masked(as_tensor(x), initial, where), axis, keep)
-    values, index = Extreme(axis, operation, bool(keep))(x)
-    values = reshape(values, shape)
-    return values if initial is None else _bounded(operation, values, initial), reshape(index, shape)
+    values, positions = pick_one(Extreme, operation, _masked(as_tensor(x), initial, where), axis, keep)
+    return values if initial is None else _bounded(operation, values, initial), positions
 
 
 def max(
@@ -421,11 +443,10 @@ def _variance(x: Tensor, axis: Axes, ddof: float, keep: bool) -> Tensor:
     """In two passes, so that a large mean does not cancel the result."""
     if x.dtype.is_complex:
         return _variance(E.real(x), axis, ddof, keep) + _variance(E.imag(x), axis, ddof, keep)
-    axes = check.axes(axis, x.ndim)
-    count, dtype = math.prod([x.shape[each] for each in axes]), dtypes.widened(dtypes.floating(x.dtype))
+    count, dtype = _count(x, axis), dtypes.widened(dtypes.floating(x.dtype))
     x = x if x.dtype.itemsize < 4 else E.cast(x, dtype)  # the total of wide integers could wrap
     centre = E.div(E.cast(_wide("sum", x, axis, True), dtype), count)
-    return E.div(SumOf("square", axes, bool(keep))(x, centre), builtins.max(count - ddof, 0))
+    return E.div(SumOf("square", axes_of(x, axis), bool(keep))(x, centre), builtins.max(count - ddof, 0))
 
 
 def _real_result(result: Tensor, x: Tensor) -> Tensor:
@@ -479,9 +500,16 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     return _real_result(E.log(E.maximum(total, 0.5)) + reshape(top, total.shape), x)
 
 
+def scanned(kind: type[Scan], x: Tensor, axis: int) -> Tensor:
+    scan = kind(check.axis(axis, x.ndim))
+    return scan(x) if x.ndim else reshape(scan(reshape(x, (1,))), ())
+
+
 def dtype_of_running_totals(x: Tensor, dtype: Type | None) -> Type:
-    is_narrow = dtypes.kind_of(x.dtype) <= Kind.INTEGER and x.dtype.itemsize < 4
-    return dtypes.as_dtype(dtype) if dtype is not None else dtypes.int32 if is_narrow else x.dtype
+    if dtype is not None:
+        return dtypes.as_dtype(dtype)
+    own = x.dtype
+    return dtypes.int32 if own in _NARROW_TOTALS and own.itemsize < 4 else own
 
 
 def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
@@ -493,8 +521,7 @@ def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
     [[1, 3, 6], [1, 2, 3]]
     """
     x = as_tensor(x)
-    x = E.cast(x, dtype_of_running_totals(x, dtype))
-    return reshape(CumSum(check.axis(axis, x.ndim))(reshape(x, x.shape or (1,))), x.shape)
+    return scanned(CumSum, E.cast(x, dtype_of_running_totals(x, dtype)), axis)
 
 
 def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
@@ -506,8 +533,7 @@ def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
     [2, 6, 24]
     """
     x = as_tensor(input)
-    x = E.cast(x, _dtype_of_totals(x, dtype))
-    return reshape(CumProd(check.axis(dim, x.ndim))(reshape(x, x.shape or (1,))), x.shape)
+    return scanned(CumProd, E.cast(x, _dtype_of_totals(x, dtype)), dim)
 
 
 class Argmax(Primitive):

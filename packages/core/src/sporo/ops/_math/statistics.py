@@ -29,7 +29,22 @@ from sporo.ops._math import reductions
 from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.logic import isnan
 from sporo.ops._math.precision import converted, in_single, promoted
-from sporo.ops._math.reductions import Axes, along, amax, amin, cumprod, cumsum, mean_in, reduce_sum, std, var, widened
+from sporo.ops._math.reductions import (
+    Axes,
+    along,
+    amax,
+    amin,
+    axes_of,
+    cumprod,
+    cumsum,
+    mean_in,
+    pick_one,
+    reduce_sum,
+    scanned,
+    std,
+    var,
+    widened,
+)
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
@@ -63,7 +78,7 @@ def nansum(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: T
     """The sum, leaving out NaN, by default in the input's dtype."""
     x = as_tensor(input)
     if x.dtype.is_floating_point and (dtype is None or dtype in (x.dtype, dtypes.widened(x.dtype))):
-        return E.cast(SumOf("number", check.axes(axis, x.ndim), bool(keepdims))(x), dtype or x.dtype)
+        return E.cast(SumOf("number", axes_of(x, axis), bool(keepdims))(x), dtype or x.dtype)
     x = E.where(isnan(x), False, x)
     return reduce_sum(x, axis, keepdims) if dtype is None else reductions.sum(x, axis, keepdims, dtype=dtype)
 
@@ -108,17 +123,8 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
-def _along_items(x: Tensor, axis: int | None, keep: bool) -> tuple[Tensor, int, tuple[int, ...]]:
-    lines, axis, shape = along(x, axis, keep)
-    if not lines.shape[axis]:
-        raise check.error(ValueError, f"shape {x.shape} has no elements to rank along axis {axis}.")
-    return lines, axis, shape
-
-
 def middle(input: Tensor, axis: int | None, keep: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
-    x, axis, shape = _along_items(as_tensor(input), axis, keep)
-    values, positions = ordering.Median(axis, bool(skips_nan), bool(keep))(x)
-    return reshape(values, shape), reshape(positions, shape)
+    return pick_one(ordering.Median, bool(skips_nan), as_tensor(input), axis, keep)
 
 
 def median(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Tensor, Tensor]:
@@ -131,16 +137,19 @@ def nanmedian(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Te
     return middle(input, axis, keepdims, skips_nan=True)
 
 
+@fused
 def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The values below which the shares `q` lie, by linear interpolation. A vector of shares adds a first axis."""
     shares = converted(q, dtypes.float64)
     if shares.ndim > 1:
         raise check.error(ValueError, f"q must be a number or a vector, not shape {shares.shape}.")
-    require((shares >= 0) & (shares <= 1), "q must be in [0, 1].")
+    if not (type(q) in (int, float) and 0 <= q <= 1):
+        require((shares >= 0) & (shares <= 1), "q must be in [0, 1].")
 
     def formula(x: Tensor) -> Tensor:
-        x, at, shape = _along_items(x, axis, keepdims)
-        size = x.shape[at]
+        given, (x, at, shape) = x.shape, along(x, axis, keepdims)
+        if not (size := x.shape[at]):
+            raise check.error(ValueError, f"shape {given} has no elements to rank along axis {at}.")
         ordered = move_axis(sort(x, at)[0], at, 0)
         places = reshape(clamp(shares, 0, 1) * (size - 1), (shares.size,))
         low, high = (Take(0)(ordered, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
@@ -154,8 +163,8 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
 def running_extreme(input: Tensor, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     x = as_tensor(input)
     scan = RunningExtreme(check.axis(axis, x.ndim), "max" if largest else "min")
-    values, positions = scan(reshape(x, x.shape or (1,)))
-    return reshape(values, x.shape), reshape(positions, x.shape)
+    values, positions = scan(x if x.ndim else reshape(x, (1,)))
+    return (values, positions) if x.ndim else (reshape(values, ()), reshape(positions, ()))
 
 
 def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -185,12 +194,7 @@ class Cummin(Cummax, calls=cummin):
 
 def logcumsumexp(input: Tensor, axis: int) -> Tensor:
     """log(cumsum(exp(input))), without overflow."""
-
-    def formula(x: Tensor) -> Tensor:
-        rows = reshape(x, x.shape or (1,))
-        return reshape(LogCumSumExp(check.axis(axis, x.ndim))(rows), x.shape)
-
-    return in_single(formula, input)
+    return in_single(lambda x: scanned(LogCumSumExp, x, axis), input)
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index
 from sporo._core.primitives.geometry import Suppress, overlaps
@@ -79,6 +80,11 @@ class BoundingBoxDecode(Primitive):
         return in_single(self._decoded, _rows(anchor_box), _rows(deltas))
 
 
+@fused
+def _pixel_overlaps(rows: Tensor, columns: Tensor, of_union: bool) -> Tensor:
+    return in_single(lambda a, b: overlaps(a, b, 1, of_union), rows, columns)
+
+
 class IOU(Primitive):
     """The overlap of each true box (rows) and anchor (columns), over their union or for "iof" over the true box.
 
@@ -89,7 +95,7 @@ class IOU(Primitive):
         self.mode = check.choice("mode", mode, ("iou", "iof"))
 
     def __call__(self, anchor_boxes: Tensor, gt_boxes: Tensor) -> Tensor:
-        return in_single(lambda a, b: overlaps(a, b, 1, self.mode == "iou"), _rows(gt_boxes), _rows(anchor_boxes))
+        return _pixel_overlaps(_rows(gt_boxes), _rows(anchor_boxes), self.mode == "iou")
 
 
 def _survivors(ranked: Tensor, iou_threshold: float) -> Tensor:

@@ -194,7 +194,8 @@ def _reduce(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
 
 def _position(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
     axis = operation.primitive.axis
-    return w.op("ExpandDims", w.op(f"Arg{operation.primitive.operation}", x, axis, TYPE_IDS[dtypes.int64]), axis)
+    positions = w.op(f"Arg{operation.primitive.operation}", x, axis, TYPE_IDS[dtypes.int64])
+    return w.op("ExpandDims", positions, axis) if operation.primitive.keep_dims else positions
 
 
 RULES: dict[type, Rule] = {

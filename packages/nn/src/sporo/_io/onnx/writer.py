@@ -238,6 +238,11 @@ def _reduction(w: Writer, operator: str, operation: Operation) -> str:
     return w.op(operator, x, axes, keepdims=keeps) if axes else w.name(x)
 
 
+def _position(w: Writer, operation: Operation, x: Symbol) -> str:
+    search = operation.primitive
+    return w.op(f"Arg{search.operation.capitalize()}", x, axis=search.axis, keepdims=int(search.keep_dims))
+
+
 def _sort(w: Writer, operation: Operation, x: Symbol) -> str:
     settings = {"axis": operation.primitive.axis, "largest": int(operation.primitive.descending)}
     return w.step("TopK", [x, (x.shape[settings["axis"]],)], settings, 2).outputs[1]
@@ -258,7 +263,7 @@ RULES: dict[type, Rule] = {
     gather.Take: lambda w, op, x, index: w.op("Gather", x, index, axis=op.primitive.axis),
     gather.Put: _put,
     reduce.Reduce: lambda w, op, x: _reduction(w, f"Reduce{op.primitive.operation.capitalize()}", op),
-    reduce.ArgReduce: lambda w, op, x: w.op(f"Arg{op.primitive.operation.capitalize()}", x, axis=op.primitive.axis),
+    reduce.ArgReduce: _position,
     scans.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis),
     ordering.ArgSort: _sort,
     random.RandomUniform: _uniform,

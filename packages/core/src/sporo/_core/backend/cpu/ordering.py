@@ -8,8 +8,9 @@ from sporo import _native
 from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
 from sporo._core.backend.layouts import around, in_c_order
 from sporo._core.backend.plans import plans
-from sporo._core.primitives.bins import Histogram, Locate, Tally
+from sporo._core.primitives.bins import Coordinates, Histogram, Locate, Tally
 from sporo._core.primitives.ordering import ArgSort, Median, Sorted
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
@@ -23,8 +24,10 @@ def _can_order(x: Spec, axis: int) -> bool:
 def plan_sort(sort: ArgSort | Sorted, x: Spec) -> Kernel | None:
     if not _can_order(x, sort.axis):
         return None
-    count = sort.count if isinstance(sort, Sorted) else x.shape[sort.axis]
-    return _native.sort(x.dtype._name, *around(x.shape, sort.axis), count, sort.descending, isinstance(sort, Sorted))
+    line = x.dtype._name, *around(x.shape, sort.axis)
+    if isinstance(sort, ArgSort):
+        return _native.sort(*line, x.shape[sort.axis], sort.descending, False, False)
+    return _native.sort(*line, sort.count, sort.descending, True, sort.dtype is dtypes.int32)
 
 
 @plans(Median, in_c_order)
@@ -40,6 +43,11 @@ def plan_locate(locate: Locate, sorted_rows: Spec, values: Spec) -> Kernel | Non
         return None
     *batch, size = sorted_rows.shape
     return _native.search(values.dtype._name, prod(batch), size, prod(values.shape[len(batch) :]), locate.right)
+
+
+@plans(Coordinates, in_c_order)
+def plan_coordinates(coordinates: Coordinates, mask: Spec) -> Kernel:
+    return _native.nonzero(mask.shape, coordinates.count)
 
 
 @plans(Tally, in_c_order)
