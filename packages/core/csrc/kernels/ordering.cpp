@@ -57,8 +57,9 @@ void sort_entries(const Call& call, const simd::Routines& routines, Entry* entri
 template <class Key>
 void sort_positions(const Call& call, const simd::Routines& routines, const Key* keys, Entry* entries, Entry* spare,
                     int64_t count) {
-  Key low = ~Key{0}, high = 0;
-  for (int64_t i = 0; i < count; ++i) {
+  const bool needs_range = sizeof(Key) > 4 || count > simd::kFewKeys;
+  Key low = needs_range ? ~Key{0} : 0, high = ~low;
+  for (int64_t i = 0; needs_range && i < count; ++i) {
     const Key key = keys[position_of(entries[i])];
     low = std::min(low, key), high = std::max(high, key);
   }

@@ -9,6 +9,7 @@ from op_table import Case, assert_close, between, brief_table
 
 import sporo as ms
 from sporo import Tensor, ops
+from sporo._core.dispatch.fusing import is_tracked
 
 V, M = (3,), (2, 3)
 ROWS = np.int32([1, 0, 1])
@@ -78,12 +79,14 @@ def test_scans_and_ranks_keep_nan(values):
     assert_close(ops.median(x)[0], math.nan if np.isnan(values).any() else sorted(values)[(len(values) - 1) // 2])
 
 
-def test_positions_have_no_history():
+def test_positions_keep_no_history_alive():
     x = Tensor([[3.0, 1.0, 2.0]]).requires_grad_()
-    for values, positions in (ops.sort(x), ops.topk(x, 1), ops.max(x, 1), ops.median(x), ops.cummax(x, 1)):
-        assert (values.requires_grad, positions.requires_grad) == (True, False)
+    for _ in range(40):  # enough for them to be fused
+        for values, positions in (ops.sort(x), ops.topk(x, 1), ops.max(x, 1), ops.median(x), ops.cummax(x, 1)):
+            assert (is_tracked(values), is_tracked(positions)) == (True, False)
 
 
 def test_the_gradient_of_logcumsumexp_with_large_and_infinite_values():
     slope = ms.grad(lambda x: ops.logcumsumexp(x, 0)[2:].sum())
     np.testing.assert_allclose(slope(Tensor([-np.inf, -np.inf, 1e6, 1e6])).asnumpy(), [0, 0, 1.5, 0.5], 1e-6)
+    assert ms.grad(lambda x: ops.logcumsumexp(x, 0).sum())(Tensor([-np.inf, 0.0])).tolist() == [1, 1]

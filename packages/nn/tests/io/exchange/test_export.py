@@ -328,7 +328,16 @@ def test_mindir_has_a_way_to_store_every_primitive():
         if kind.__module__.startswith(primitives.__name__)
         and not (kind in writer.RULES or kind.stored_as or hasattr(kind, "decompose"))
     }
-    not_in_traces = {"Identity", "StopGradient", "Move", "_Ranged", "Fused", "Finished", "ActivatedNormalizeGrad"}
+    not_in_traces = {
+        "Identity",
+        "StopGradient",
+        "Move",
+        "_Ranged",
+        "Fused",
+        "Finished",
+        "ActivatedNormalizeGrad",
+        "Scan",
+    }
     assert lacking - not_in_traces == {
         "UsersStep",
         "PythonStep",

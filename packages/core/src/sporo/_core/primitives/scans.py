@@ -17,11 +17,14 @@ def flip(x: Tensor, axis: int) -> Tensor:
     return slice_axis(x, axis, range(x.shape[axis])[::-1])
 
 
+def _with_first(x: Tensor, axis: int, first: float, rest: range) -> Tensor:
+    edge = E.full((*x.shape[:axis], min(x.shape[axis], 1), *x.shape[axis + 1 :]), first, x.dtype)
+    return Concat(axis)(edge, slice_axis(x, axis, rest))
+
+
 def _delayed(x: Tensor, axis: int, first: float) -> Tensor:
     """`x` moved one place on along an axis, with `first` coming in."""
-    size = x.shape[axis]
-    edge = E.full((*x.shape[:axis], min(size, 1), *x.shape[axis + 1 :]), first, x.dtype)
-    return Concat(axis)(edge, slice_axis(x, axis, range(max(size - 1, 0))))
+    return _with_first(x, axis, first, range(x.shape[axis])[:-1])
 
 
 def by_doubling(parts: list[Tensor], axis: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:
@@ -123,7 +126,7 @@ class LogCumSumExp(Scan):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         """Each result passes its gradient to its own item and to the result before it, by their shares of its sum."""
-        shares = [E.exp(_gap(part, out)) for part in (x, _delayed(out, self.axis, -math.inf))]
-        whole = shares[0] + shares[1]  # 1, but for the rounding of a large result, and for equal infinities
-        own, earlier = shares[0] / whole, shares[1] / whole
-        return (own * CarryBack(self.axis)(earlier, grad),)
+        own, earlier = (E.exp(_gap(part, out)) for part in (x, _delayed(out, self.axis, -math.inf)))
+        earlier = _with_first(earlier, self.axis, 0, range(x.shape[self.axis])[1:])
+        whole = own + earlier  # 1, but for the rounding of a large result, and for equal infinities
+        return (own / whole * CarryBack(self.axis)(earlier / whole, grad),)

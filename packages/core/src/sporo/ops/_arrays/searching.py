@@ -227,8 +227,8 @@ def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) ->
     x, count = as_tensor(input), check.integer("bins", bins, minimum=1)
     if not (min <= max and math.isfinite(max - min)):
         raise check.error(ValueError, f"min {min} and max {max} must be a finite range.")
-    # Both hold every value exactly, but for integers beyond 2**53.
-    values = E.cast(x, dtypes.widened(real_type(x)) if x.dtype.is_floating_point else dtypes.float64)
+    dtype = dtypes.widened(real_type(x))
+    values = E.cast(x, dtype if x.dtype.is_floating_point else dtypes.float64)
     if min == max and x.size:
         low, high = (stop_gradient(E.cast(end(values), dtypes.float64)) for end in (amin, amax))
         require(isfinite(high - low), "the values' range is not finite; give min and max.")
