@@ -59,16 +59,6 @@ SPORO_INLINE V shifted_right(V x, V by) {
   return bit_cast<V>(bit_cast<Signed>(x) >> bit_cast<Signed>(by < kItemBits<V> ? by : V{} + (kItemBits<V> - 1)));
 }
 
-// Lane i is lane kFirst + i / 2 * kPairStep + i % 2 * kOddStep of two vectors laid end to end.
-template <int kFirst, int kPairStep, int kOddStep, int... kDone, class V>
-SPORO_INLINE V picked(V low, V high) {
-  if constexpr (sizeof...(kDone) < sizeof low / sizeof low[0]) {
-    return picked<kFirst, kPairStep, kOddStep, kDone..., sizeof...(kDone)>(low, high);
-  } else {
-    return __builtin_shufflevector(low, high, (kFirst + kDone / 2 * kPairStep + kDone % 2 * kOddStep)...);
-  }
-}
-
 // A complex number is stored as its two parts.
 template <class T, int kWhich>
 bool take_part(const Step& step, void* const* values, int64_t count) {
@@ -76,7 +66,7 @@ bool take_part(const Step& step, void* const* values, int64_t count) {
   const T* in = static_cast<const T*>(values[step.arguments[0]]);
   T* out = static_cast<T*>(values[step.result]);
   for (int64_t i = 0; i < count; i += kWidth) {
-    store(out + i, picked<kWhich, 4, 2>(load(in + 2 * i), load(in + 2 * i + kWidth)));
+    store(out + i, picked<kWidth, kWhich, 4, 2>(load(in + 2 * i), load(in + 2 * i + kWidth)));
   }
   return true;
 }
@@ -90,8 +80,8 @@ bool pair_parts(const Step& step, void* const* values, int64_t count) {
   const int64_t real_step = step.moves[0], imag_step = step.moves[1];
   for (int64_t i = 0; i < count; i += kWidth) {
     const Vector<T> real = load(reals + i * real_step), imag = load(imags + i * imag_step);
-    store(out + 2 * i, picked<0, 1, kWidth>(real, imag));
-    store(out + 2 * i + kWidth, picked<kWidth / 2, 1, kWidth>(real, imag));
+    store(out + 2 * i, picked<kWidth, 0, 1, kWidth>(real, imag));
+    store(out + 2 * i + kWidth, picked<kWidth, kWidth / 2, 1, kWidth>(real, imag));
   }
   return true;
 }
@@ -134,6 +124,7 @@ SPORO_OP(Sign, signs(x[0]));
 SPORO_OP(Relu, relu(x[0]));
 SPORO_OP(Relu6, at_most_six(relu(x[0])));
 SPORO_OP(Sqrt, sqrt(x[0]));
+SPORO_OP(Rsqrt, 1 / sqrt(x[0]));
 SPORO_OP(CopySign, with_sign(x[0], x[1] == x[1] ? x[1] : V{}));
 SPORO_OP(Flush, flushed(x[0]));
 SPORO_OP(Add, x[0] + x[1]);
@@ -156,6 +147,10 @@ SPORO_OP(MaskedMul, x[0] != 0 ? x[1] * x[2] : V{});
 SPORO_OP(BitAnd, x[0] & x[1]);
 SPORO_OP(BitOr, x[0] | x[1]);
 SPORO_OP(BitXor, x[0] ^ x[1]);
+
+// On the bits of halves, where those of a NaN exceed those of infinity.
+template <uint16_t kInfinite>
+SPORO_OP(CopySignBit, (x[0] & 0x7fff) | ((x[1] & 0x7fff) > kInfinite ? V{} : x[1] & 0x8000));
 
 #define SPORO_FUSED_FOR(T, type, name, arity, expression)                             \
   {name, DType::type, arity, [] {                                                     \
@@ -211,8 +206,11 @@ constexpr NamedOperation kOperations[] = {
     SPORO_FLOATS("copysign", 2, CopySign),
     SPORO_FLOATS("div", 2, Div),
     SPORO_FLOATS("sqrt", 1, Sqrt),
+    SPORO_FLOATS("rsqrt", 1, Rsqrt),
     SPORO_FLOATS("flush", 1, Flush),
     SPORO_HALVES("neg", 1, FlipSign),
+    SPORO_FOR(float16, uint16_t, "copysign", 2, CopySignBit<0x7c00>),
+    SPORO_FOR(bfloat16, uint16_t, "copysign", 2, CopySignBit<0x7f80>),
     SPORO_HALVES("abs", 1, ClearSign),
     SPORO_FOR(float32, uint32_t, "abs", 1, ClearSign),
     SPORO_FOR(float64, uint64_t, "abs", 1, ClearSign),

@@ -1,5 +1,5 @@
 // Conversions between the types of memory and those of registers. They touch exactly `count` items.
-#include "simd/math.h"
+#include "simd/elementary.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -88,27 +88,21 @@ constexpr Operation widen_float16 = map<uint16_t, float, from_float16>;
 constexpr Operation round_to_float16 = map<float, uint16_t, to_float16>;
 #endif
 
-template <class From, class To>
-SPORO_INLINE To through_int32(From x) {
-  return static_cast<To>(static_cast<int32_t>(x));
-}
-
-template <class From, class To>
-SPORO_INLINE To through_int64(From x) {
-  return static_cast<To>(saturate(x));
-}
-
-// Saturates to int64 and then wraps, which takes a single instruction where all the numbers are within int32.
+// Saturates to int64 and then wraps, which takes a single instruction for a vector of numbers within int32.
 template <class From, class To>
 bool truncate(const Step& step, void* const* values, int64_t count) {
-  using Word = typename Format<From>::Word;
-  const Word* in = static_cast<const Word*>(values[step.arguments[0]]);
-  constexpr Word kSign = ~(~Word{0} >> 1), kGap = kSign - __builtin_bit_cast(Word, From{0x1p31});
-  Word carries = 0;
-  for (int64_t i = 0; i < count; ++i) carries |= (in[i] & ~kSign) + kGap;
-  const bool are_small = !(carries & kSign);
-  return (are_small ? map<From, To, through_int32<From, To>> : map<From, To, through_int64<From, To>>)(step, values,
-                                                                                                       count);
+  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(From);
+  const From* in = static_cast<const From*>(values[step.arguments[0]]);
+  To* out = static_cast<To*>(values[step.result]);
+  for (int64_t i = 0; i < count; i += kWidth) {
+    if (i + kWidth <= count && !any_lane(~(magnitude(load(in + i)) < From{0x1p31}))) {
+      const auto whole = __builtin_convertvector(load(in + i), Vector<int32_t, kWidth>);
+      store(out + i, __builtin_convertvector(whole, Vector<To, kWidth>));
+      continue;
+    }
+    for (int64_t j = i; j < min(count, i + kWidth); ++j) out[j] = static_cast<To>(saturate(in[j]));
+  }
+  return true;
 }
 
 template <class From, class To, bool kIsBool>
@@ -117,7 +111,7 @@ constexpr Operation between() {
   if constexpr (kIsBool) {
     return map<From, To, is_nonzero<From, To>>;
   } else if constexpr (kFromFloat && !kToFloat) {
-    return truncate<From, To>;
+    return sizeof(To) < 4 ? nullptr : truncate<From, To>;
   } else {
     return map<From, To, cast<From, To>>;
   }
@@ -149,7 +143,7 @@ Operation conversion_to(DType to) {
   }
 }
 
-// Halves convert only to and from float32.
+// Halves convert only to and from float32, and floats to no integer narrower than int32.
 Operation conversion(DType from, DType to) {
   switch (from) {
     case DType::boolean:

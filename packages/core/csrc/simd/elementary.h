@@ -20,14 +20,9 @@ SPORO_INLINE bool any_lane(Mask mask) {
 #endif
 }
 
-// The C library's functions. The compiler turns a loop of them over the lanes into one instruction.
-SPORO_INLINE float c_sqrt(float x, float, float) { return __builtin_sqrtf(x); }
-SPORO_INLINE double c_sqrt(double x, double, double) { return __builtin_sqrt(x); }
-SPORO_INLINE float c_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-SPORO_INLINE double c_fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-
-template <class V>
-SPORO_INLINE V on_each_lane(ItemOf<V> function(ItemOf<V>, ItemOf<V>, ItemOf<V>), V a, V b = V{}, V c = V{}) {
+// The compiler turns this loop into one instruction, where the processor has it.
+template <class V, class Function>
+SPORO_INLINE V on_each_lane(Function function, V a, V b = V{}, V c = V{}) {
   constexpr int kCount = sizeof a / sizeof a[0];
   ItemOf<V> first[kCount], second[kCount], third[kCount];
   store(first, a), store(second, b), store(third, c);
@@ -36,9 +31,29 @@ SPORO_INLINE V on_each_lane(ItemOf<V> function(ItemOf<V>, ItemOf<V>, ItemOf<V>),
   return load(first);
 }
 
-SPORO_OF_VECTORS V sqrt(V x) { return on_each_lane(c_sqrt, x); }
+#define SPORO_FROM_C(name, c_name)           \
+  SPORO_OF_VECTORS V name(V x) {             \
+    return on_each_lane(                     \
+        [](T x, T, T) -> T {                 \
+          if constexpr (sizeof x == 4)       \
+            return __builtin_##c_name##f(x); \
+          else                               \
+            return __builtin_##c_name(x);    \
+        },                                   \
+        x);                                  \
+  }
+SPORO_FROM_C(sqrt, sqrt)
+SPORO_FROM_C(floor, floor)
+SPORO_FROM_C(ceil, ceil)
+SPORO_FROM_C(trunc, trunc)
+SPORO_FROM_C(round_to_even, rint)
 
-SPORO_OF_VECTORS V fma(V a, V b, V c) { return on_each_lane(c_fma, a, b, c); }
+SPORO_INLINE Floats fma(Floats a, Floats b, Floats c) {
+  return on_each_lane([](float a, float b, float c) { return __builtin_fmaf(a, b, c); }, a, b, c);
+}
+SPORO_INLINE Float64s fma(Float64s a, Float64s b, Float64s c) {
+  return on_each_lane([](double a, double b, double c) { return __builtin_fma(a, b, c); }, a, b, c);
+}
 
 #if defined(__FMA__) || defined(__aarch64__)
 constexpr bool kHasFma = true;
@@ -55,32 +70,38 @@ __attribute__((noinline, cold)) V mended(V result, IntegersOf<V> is_rare, double
   return result;
 }
 
+// Lane i is lane kFirst + i / 2 * kPairStep + i % 2 * kOddStep of two vectors laid end to end.
+template <int kCount, int kFirst, int kPairStep = 2, int kOddStep = 1, int... kDone, class V>
+SPORO_INLINE auto picked(V low, V high) {
+  if constexpr (sizeof...(kDone) < kCount) {
+    return picked<kCount, kFirst, kPairStep, kOddStep, kDone..., sizeof...(kDone)>(low, high);
+  } else {
+    return __builtin_shufflevector(low, high, (kFirst + kDone / 2 * kPairStep + kDone % 2 * kOddStep)...);
+  }
+}
+
+// Half of a vector of float32. GCC would convert it a quarter at a time.
+template <int kFirst>
+SPORO_INLINE Float64s widened(Floats x) {
+  const Vector<float, kLanes / 2> half = picked<kLanes / 2, kFirst>(x, x);
+#ifdef SPORO_X86_VECTORS
+  Float64s wide;
+  asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(half));
+  return wide;
+#else
+  return __builtin_convertvector(half, Float64s);
+#endif
+}
+
 // Runs a function of float64 on both halves of vectors of float32.
 template <class Function, class... Operands>
 SPORO_INLINE Floats in_double(Function function, Operands... operands) {
-  using Wide = Vector<double, kLanes>;
-  struct Halves {
-    Float64s low, high;
-  };
-  const auto halves = [](Floats x) { return bit_cast<Halves>(__builtin_convertvector(x, Wide)); };
-  const Halves result{function(halves(operands).low...), function(halves(operands).high...)};
-  return __builtin_convertvector(bit_cast<Wide>(result), Floats);
+  using Half = Vector<float, kLanes / 2>;
+  return picked<kLanes, 0>(__builtin_convertvector(function(widened<0>(operands)...), Half),
+                           __builtin_convertvector(function(widened<kLanes / 2>(operands)...), Half));
 }
 
-// Rounding
-
-SPORO_OF_VECTORS V round_to_even(V x) {
-  const V size = magnitude(x);
-  return with_sign(size < F::kWhole ? size + F::kWhole - F::kWhole : size, x);
-}
-
-SPORO_OF_VECTORS V floor(V x) {
-  const V nearest = round_to_even(x);
-  return nearest > x ? nearest - 1 : nearest;
-}
-
-SPORO_OF_VECTORS V ceil(V x) { return -floor(-x); }
-SPORO_OF_VECTORS V trunc(V x) { return with_sign(floor(magnitude(x)), x); }
+// Remainders and roots
 
 // It is exact. A rounded quotient can be one too large, but not too small.
 SPORO_OF_VECTORS V fmod(V a, V b) {
@@ -107,6 +128,20 @@ SPORO_OF_VECTORS V floor_divide(V a, V b) {
   const V nearly_whole = opposes(rest, b) ? towards_zero - 1 : towards_zero, below = floor(nearly_whole);
   const V zero = bit_cast<V>(sign_bit(a) ^ sign_bit(b));
   return nearly_whole == 0 ? zero : nearly_whole - below > T(0.5) ? below + 1 : below;
+}
+
+// A power of two brings the squares into range. An infinity wins over a NaN.
+SPORO_OF_VECTORS V hypot(V a, V b) {
+  constexpr T kFar = sizeof(T) == 4 ? 0x1p45 : 0x1p300;
+  const V x = magnitude(a), y = magnitude(b), top = x > y ? x : y, up = splat(kFar * kFar), down = 1 / up;
+  const V scale = top > kFar       ? down
+                  : top < 1 / kFar ? up
+                                   : V{} + 1,
+          back = top > kFar       ? up
+                 : top < 1 / kFar ? down
+                                  : V{} + 1;
+  const V size = sqrt((x * scale) * (x * scale) + (y * scale) * (y * scale)) * back;
+  return x == T(kInfinity) ? x : y == T(kInfinity) ? y : size;
 }
 
 // Exponentials and logarithms

@@ -168,6 +168,52 @@ bool integer_powers(const Step& step, void* const* values, int64_t count) {
   return true;
 }
 
+// Each lane stops at its own last term, so it does not depend on the others.
+constexpr double kLastTerm = 0x1p-50, kLargeShape = 200;
+using Mask64 = IntegersOf<Float64s>;
+
+// 1 + x / (a + 1) + x^2 / ((a + 1) (a + 2)) + ...
+SPORO_INLINE Float64s gamma_series(Float64s a, Float64s x, Mask64 is_active) {
+  Float64s term = splat(1.0), sum = term;
+  for (; any_lane(is_active); is_active &= term > sum * kLastTerm) {
+    term = is_active ? term * (x / (a += 1)) : Float64s{};
+    sum += term;
+  }
+  return sum;
+}
+
+// Legendre's continued fraction 1 / (x + 1 - a - 1 (1 - a) / (x + 3 - a - ...)), as the sum of its convergents' steps.
+SPORO_INLINE Float64s gamma_fraction(Float64s a, Float64s x, Mask64 is_active) {
+  Float64s base = x + 1 - a, ratio = 1 / base, step = ratio, sum = step;
+  for (double k = 1; any_lane(is_active); ++k, is_active &= magnitude(step) > sum * kLastTerm) {
+    const Float64s share = k * (k - a) * ratio;
+    ratio = 1 / ((base += 2) - share);
+    step = is_active ? step * share * ratio : Float64s{};
+    sum += step;
+  }
+  return sum;
+}
+
+// Both take sqrt(a) steps, so for a large shape this integrates instead, as the primitive's decomposition does.
+SPORO_INLINE Float64s gamma_area(Float64s shape, Float64s x, Float64s way) {
+  const Float64s scale = 1 / (magnitude(shape - x) + sqrt(maximum(shape, x)));
+  Float64s area{};
+  for (int i = -32; i < 40; ++i) {
+    const Float64s fading = exp(splat(-0.1 * i)), node = exp(0.1 * i - fading), w = way * scale * node;
+    area += exp(shape * w - x * expm1(w)) * node * (1 + fading);
+  }
+  return area * scale * 0.1;
+}
+
+// The lower incomplete gamma function below x = a + 1, and the upper beyond, over x^a exp(-x) / gamma(a + 1).
+SPORO_INLINE Float64s gamma_tail(Float64s a, Float64s x) {
+  const Mask64 is_low = x < a + 1, is_small = (a > 0) & (a <= kLargeShape) & (x > 0);
+  const Float64s near = is_low ? gamma_series(a, x, is_small & is_low) : a * gamma_fraction(a, x, is_small & ~is_low);
+  if (!any_lane(a > kLargeShape)) return near;
+  const Float64s area = gamma_area(is_low ? a + 1 : a, x, is_low ? splat(-1.0) : splat(1.0));
+  return a > kLargeShape ? (is_low ? 1 + x * area : a * area) : near;
+}
+
 #define SPORO_BOTH(name, arity, loop, function) \
   {name, DType::float32, arity, loop<Floats, function>}, { name, DType::float64, arity, loop<Float64s, function> }
 #define SPORO_UNARY(function) SPORO_BOTH(#function, 1, unary, function)
@@ -199,6 +245,7 @@ constexpr NamedOperation kOperations[] = {
     SPORO_UNARY(ceil),
     SPORO_UNARY(trunc),
     SPORO_BINARY(atan2),
+    SPORO_BINARY(hypot),
     SPORO_BINARY(fmod),
     SPORO_BINARY(remainder),
     SPORO_BINARY(floor_divide),
@@ -207,6 +254,7 @@ constexpr NamedOperation kOperations[] = {
     {"pow", DType::float64, 2, powers<Float64s>},
     {"pow", DType::int32, 2, integer_powers<int32_t, uint32_t>},
     {"pow", DType::int64, 2, integer_powers<int64_t, uint64_t>},
+    {"gamma_tail", DType::float64, 2, binary<Float64s, gamma_tail>},
     {"gcd", DType::int64, 2, divide_integers<integer_gcd, small_gcd, true>},
     {"fmod", DType::int64, 2, divide_integers<integer_fmod, small_fmod>},
     {"remainder", DType::int64, 2, divide_integers<integer_remainder, small_remainder>},

@@ -46,7 +46,7 @@ namespace {
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(sin) UNARY(cos)
 UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
 UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
-BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign)
+BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign) BINARY(hypot)
 inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 }  // namespace

@@ -52,6 +52,7 @@ EXACT_FLOAT = {
     "div": np.divide,
     "copysign": lambda x, y: np.copysign(x, np.where(np.isnan(y), 1, y)),
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
@@ -66,7 +67,7 @@ EXACT_INTEGER = {
     "shift_right": np.right_shift,
 }
 FUNCTIONS = {
-    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "log2", "log10", "pow", "atan2"]},
+    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "log2", "log10", "pow", "atan2", "hypot"]},
     **{
         prefix + name + suffix: getattr(np, prefix + name + suffix)
         for prefix, name, suffix in product(["", "a"], ["sin", "cos", "tan"], ["", "h"])
@@ -332,12 +333,14 @@ def test_narrow_integers_give_what_int64_would(seed, size):
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
-@pytest.mark.parametrize("operation", ["neg", "abs"])
+@pytest.mark.parametrize("operation", ["neg", "abs", "copysign"])
 def test_the_sign_of_every_half(operation, half):
-    x = np.arange(2**16 - 1, dtype=np.uint16).view(half)
-    loop = [x.size], [(0, half, [1])], [("load", "float32", [0]), (operation, "float32", [0])], [(1, half, 1)]
-    for actual in on_each_instruction_set(lambda: _native.elementwise(1, [loop]), [x], (x.size, half)):
-        assert_same(actual, EXACT[operation](x))
+    function, x = (EXACT | EXACT_FLOAT)[operation], np.arange(2**16 - 1, dtype=np.uint16).view(half)
+    code = [("load", "float32", [0]), ("load", "float32", [1]), (operation, "float32", range(arity(function)))]
+    loop = [x.size], [(0, half, [1]), (1, half, [1])], code, [(2, half, 2)]
+    operands = [x, np.random.default_rng(0).permutation(x)]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(2, [loop]), operands, (x.size, half)):
+        assert_same(actual, function(*[each.astype(np.float32) for each in operands[: arity(function)]]).astype(half))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])

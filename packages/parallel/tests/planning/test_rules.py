@@ -50,7 +50,7 @@ MASK = ms.Tensor(RNG.random((2, 1, 6, 6)) < 0.3)
 # Each is run with its gradient, and every primitive that they apply is then checked.
 PROGRAMS = {
     "arithmetic": (lambda x: ops.where(x > 0, -x / random(6, 1), x * random(4, 1, 2) - x).half().float(), (4, 6, 2)),
-    "special": (ops.lgamma, (4, 2)),
+    "special": (lambda x: ops.igamma(x * x, x * x + 1), (4, 2)),
     "shapes": (lambda x: ops.cat([x.reshape(2, 12, 2).permute(2, 0, 1)[:, :, ::2], x.reshape(2, 2, 12)], 2), (4, 6, 2)),
     "reductions": (lambda x: x.sum(1) + x.amax((0, 1)) + x.prod(1) + x.argmax(1) + (x > 0).any(1), (4, 6, 2)),
     "scans": (lambda x: ops.sort(x.cumsum(1), 0)[0] + ops.stop_gradient(x) + x.argsort(), (4, 6, 2)),

@@ -174,9 +174,12 @@ class Compiler {
     if (value.is_truth && is_integer(to) && info(from).computed_as != DType::int64) {
       return convert(convert(number, DType::boolean), to);
     }
+    // Any conversion to an integer is defined as one to int64, which then wraps.
+    if (value.is_conversion() && from == DType::int64 && is_integer(to)) return convert(value.arguments[0], to);
     if (const std::optional<int> narrow = computed_in(value, to)) return convert(*narrow, to);
     const Operation operation = routines_.conversion(from, to);
-    if (!operation) return convert(convert(number, DType::float32), to);
+    if (!operation)
+      return convert(convert(number, is_integer(to) && !is_half(from) ? DType::int32 : DType::float32), to);
     const int result = add(to, operation, {number}, 0.3);
     values_[result].is_truth = value.is_truth || from == DType::boolean || to == DType::boolean;
     return result;
@@ -222,9 +225,11 @@ class Compiler {
 
   // A value that is about to be narrowed, computed in a narrow type from the start, if that gives the same result.
   std::optional<int> computed_in(Value value, DType to) {
-    if (is_half(to) && is_among(value.name, {"neg", "abs"}) && value.type == DType::float32) {
-      const int source = unwidened(value.arguments[0]);
-      return values_[source].type == to ? apply(value.name, to, {source}) : std::nullopt;
+    if (is_half(to) && is_among(value.name, {"neg", "abs", "copysign"}) && value.type == DType::float32) {
+      for (int& argument : value.arguments) {
+        if (values_[argument = unwidened(argument)].type != to) return std::nullopt;
+      }
+      return apply(value.name, to, value.arguments);
     }
     if (value.type != DType::int64 || !is_integer(to) || value.scalar) return std::nullopt;
     if (is_modular(value.name)) {

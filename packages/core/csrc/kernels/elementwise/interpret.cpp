@@ -32,8 +32,8 @@ class Task {
     const bool in_place = end - begin >= program_.block && can_write_in_place();
     for (int64_t start = begin, count; start < end; start += count) {
       count = std::min(program_.tile, end - start);
-      const bool whole_blocks = count >= program_.block;
-      if (whole_blocks) count &= -program_.block;
+      if (count > kTile) count &= -program_.block;  // a shorter end is quicker to copy than to run apart
+      const bool whole_blocks = (count & (program_.block - 1)) == 0;
       for (const Input& input : program_.inputs) locate(input, begin, start, count, whole_blocks);
       for (const Output& output : program_.outputs) {
         values_[output.value] = in_place && whole_blocks ? address(output, start) : home(output.value);

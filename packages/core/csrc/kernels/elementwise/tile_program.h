@@ -13,7 +13,7 @@ namespace sporo::elementwise {
 constexpr int64_t kTile = 512;
 
 // An input that repeats after at most this many items is laid out once for a whole task.
-constexpr int64_t kMaxPeriod = 1024;
+constexpr int64_t kMaxPeriod = 16384;
 
 // How far a gather may write past the items that it was asked for.
 constexpr int64_t kSlackBytes = simd::kBlockBytes;

@@ -312,3 +312,24 @@ def test_nextafter_of_numbers_of_every_size(dtype):
     for goal in np.array([np.inf, -np.inf], dtype):
         with np.errstate(all="ignore"):
             np.testing.assert_array_equal(ops.nextafter(Tensor(x), float(goal)).asnumpy(), np.nextafter(x, goal))
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16], ids=str)
+@pytest.mark.parametrize("name", [name for name, each in E.OPERATIONS.items() if len(each.derivatives) in (1, 2)])
+def test_large_gradients_match_small_ones(name, dtype):
+    """From some size on, the rules run as fused loops."""
+    operation, x = E.OPERATIONS[name], Tensor(np.linspace(-1.5, 2.5, 64), dtype)
+    first = ms.grad(lambda x: (operation(*[x, 0.5 - x][: len(operation.derivatives)]) * x).sum())
+    second = ms.grad(lambda x: first(x.float()).sum())  # its terms may be added in another order
+    for gradient, tolerance in [(first, 0), (second, 1e-5)]:
+        want = np.tile(gradient(x).float().asnumpy(), 128)
+        for _ in range(4):
+            np.testing.assert_allclose(gradient(x.tile((128,))).float().asnumpy(), want, rtol=tolerance)
+
+
+def test_clamp_keeps_ties_and_ignores_a_bound_that_is_nan():
+    x, low = Tensor([0.0, 1.0, 2.0, np.nan, 5.0]), Tensor([1.0, 1.0, np.nan, 0.0, 0.0])
+    np.testing.assert_array_equal(ops.clamp(x, low, 3).asnumpy(), [1, 1, 2, np.nan, 3])
+    slopes = ms.grad(lambda x, low: ops.clamp(x, low, 3).sum(), (0, 1))(x, low)
+    assert [each.tolist() for each in slopes] == [[0, 1, 1, 1, 0], [1, 0, 0, 0, 0]]
+    assert ops.clamp(Tensor([0, 255], ms.uint8), -5, 300).tolist() == [0, 255]

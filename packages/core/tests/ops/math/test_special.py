@@ -72,8 +72,13 @@ def test_functions_of_several_arguments_over_their_domains():
         (ops.lgamma, special.gammaln, np.r_[-9.9873:40:20000j, np.logspace(-44, 36, 999), 1 + 2**-23, 2 - 2**-23], 1),
         (ops.digamma, special.digamma, np.r_[-9.9873:40:20000j, np.logspace(-37, 38, 999), INF], 1),
         (lambda x: ops.polygamma(1, x), lambda x: special.polygamma(1, x), np.r_[-9.9873:40:2000j, 1e30, 0, INF], 1),
+        *[(ours, theirs, np.r_[-90:90:4001j, np.logspace(-44, 1, 999)], 1) for ours, theirs, _, _ in SPECIAL[3:5]],
+        *[
+            (ours, theirs, np.r_[-90:90:4001j, np.logspace(-44, 38, 999), INF], 1)
+            for ours, theirs, _, _ in SPECIAL[5:7]
+        ],
     ],
-    ids=["erfinv", "lgamma", "digamma", "trigamma"],
+    ids=["erfinv", "lgamma", "digamma", "trigamma", "i0", "i1", "i0e", "i1e"],
 )
 def test_float32_is_within_a_few_ulp(ours, theirs, points, ulps):
     x = points.astype(np.float32)
@@ -87,3 +92,13 @@ def test_poles_and_ends(dtype):
     np.testing.assert_array_equal(ops.digamma(x).asnumpy()[:5], [-INF, math.nan, INF, math.nan, math.nan])
     np.testing.assert_array_equal(ops.polygamma(1, x).asnumpy()[:3], [INF, INF, 0])
     np.testing.assert_array_equal(ops.erfinv(x).asnumpy(), [0, *[math.nan] * 4, INF, -INF])
+
+
+def test_incomplete_gamma_on_both_sides_of_its_middle():
+    rng = np.random.default_rng(0)
+    a = np.exp(rng.uniform(-7, 9, 3001))
+    x = np.where(
+        rng.random(3001) < 0.3, np.exp(rng.uniform(-12, 6, 3001)), abs(a + np.sqrt(a + 1) * rng.normal(size=3001))
+    )
+    for ours, theirs in [(ops.igamma, special.gammainc), (ops.igammac, special.gammaincc)]:
+        np.testing.assert_allclose(ours(Tensor(a), Tensor(x)).asnumpy(), theirs(a, x), rtol=2e-9, atol=1e-200)

@@ -13,9 +13,10 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import bind, constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor, spec_of
+from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.dtypes import Kind, Type
 from sporo._core.tensor.limits import Limits, limits_of
 from sporo._core.tensor.spec import Shape, Spec, common_dtype
@@ -63,10 +64,15 @@ class Convert(Primitive):
         return Convert(part)
 
 
+@functools.lru_cache(maxsize=1024)
+def _conversion(spec: Spec, dtype: Type) -> Convert:
+    return Convert(spec.as_type(dtype))
+
+
 def cast(x: Tensor, dtype: Type) -> Tensor:
     """`x` itself when it already has the type."""
     spec = spec_of(x)
-    return x if spec.dtype is dtype and not spec.weak else Convert(spec.as_type(dtype))(x)
+    return x if spec.dtype is dtype and not spec.weak else bind(_conversion(spec, dtype), x)
 
 
 def conform(x: Tensor, spec: Spec) -> Tensor:
@@ -80,7 +86,7 @@ def full(shape: Shape, fill: Any, dtype: Type) -> Tensor:
 
 def full_like(x: Tensor, fill: Any) -> Tensor:
     spec = spec_of(x)
-    return Convert(spec.as_type(spec.dtype))(fill)
+    return _conversion(spec, spec.dtype)(fill)
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
@@ -98,6 +104,7 @@ class Typing(enum.Enum):
     SELECT = enum.auto()  # the first operand is a condition
 
 
+_WORTH_FUSING = 2**12  # elements of a gradient, from which the temporaries of its rule cost more than to find its loop
 SELECTIONS = ("where", "maximum", "minimum", "at_least", "at_most")  # the result is one of the operands
 OPERATIONS: dict[str, Elementwise] = {}  # MindIR files hold these names, so none may change
 
@@ -162,7 +169,16 @@ class Elementwise(Primitive):
         return self.formula(xp, *operands)
 
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
-        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in self.derivatives])
+        rules = self.derivatives if spec_of(grad).size < _WORTH_FUSING else self._rules_for_large(out, *operands)
+        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in rules])
+
+    def _rules_for_large(self, *tensors: Any) -> tuple[Callable[..., Any] | None, ...]:
+        is_complex = any(isinstance(each, Box) and spec_of(each).dtype.is_complex for each in tensors)
+        return self.derivatives if is_complex else self._fused_derivatives
+
+    @functools.cached_property
+    def _fused_derivatives(self) -> tuple[Callable[..., Any] | None, ...]:
+        return tuple([fused(rule) if rule and _has_several_steps(rule) else rule for rule in self.derivatives])
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return out.size
@@ -197,6 +213,11 @@ def _arguments_used(rule: Callable[..., Any]) -> str:
     )
 
 
+def _has_several_steps(rule: Callable[..., Any]) -> bool:
+    steps = [step for step in dis.get_instructions(rule) if step.opname in ("CALL", "BINARY_OP", "UNARY_NEGATIVE")]
+    return len(steps) > 1
+
+
 def _define(
     operation: str, typing: Typing, formula: Any, *derivatives: Any, complex: bool = False, **facts: bool
 ) -> Elementwise:
@@ -219,6 +240,12 @@ def _abs_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return grad * out / where(eq(x, 0), 1, x) if x.dtype.is_complex else grad * sign(x)
 
 
+def _cosine(side: Any, length: Tensor) -> Tensor:
+    """side / length, with its limit for an infinite side, and 0 at the origin."""
+    is_endless = eq(absolute(side), math.inf)
+    return where(is_endless, sign(side), where(eq(length, 0), 0, side)) / where(is_endless | eq(length, 0), 1, length)
+
+
 def _pow_base(grad: Tensor, out: Tensor, x: Any, y: Any) -> Tensor:
     if isinstance(y, int | float):
         return grad * y * (x if y == 2 else power(x, y - 1)) if y else grad * 0
@@ -239,6 +266,7 @@ def _integer_power(xp: ArrayModule, x: Array, y: Array) -> Array:
 
 SAME, NUMERIC, FLOAT, BITS, INTEGER, COMPARE, MAGNITUDE, SELECT = Typing
 # The rules below use one another, so a type checker needs these in advance.
+absolute: Elementwise
 copysign: Elementwise
 cos: Elementwise
 cosh: Elementwise
@@ -360,6 +388,8 @@ masked_mul = _define(  # for floating operands
 # Zero in place of a subnormal float32 or float64. A decaying average would stay among those, where arithmetic is slow.
 flush = _define("flush", FLOAT, lambda xp, x: xp.where(abs(x) < xp.finfo(x.dtype).tiny, 0, x), lambda g, o, x: g)
 sqrt = _define("sqrt", FLOAT, "sqrt", lambda g, o, x: g / (2 * o), complex=True)
+rsqrt = _define("rsqrt", FLOAT, lambda xp, x: 1 / xp.sqrt(x), lambda g, o, x: g * -0.5 * o * o * o, complex=True)
+hypot = _define("hypot", FLOAT, "hypot", lambda g, o, x, y: g * _cosine(x, o), lambda g, o, x, y: g * _cosine(y, o))
 exp = _define("exp", FLOAT, "exp", lambda g, o, x: g * o, complex=True, is_fragile=True)
 expm1 = _define("expm1", FLOAT, "expm1", lambda g, o, x: g * exp(x), complex=True, is_fragile=True)
 log = _define("log", FLOAT, "log", lambda g, o, x: g / x, complex=True, is_fragile=True)

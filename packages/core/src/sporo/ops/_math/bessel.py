@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.special import Special
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.precision import either, in_double, polynomial
+from sporo.ops._math.precision import either, in_double, in_single, polynomial
 
 __all__ = [
     "BesselI0", "BesselI0e", "BesselI1", "BesselI1e", "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1",
@@ -20,6 +24,7 @@ __all__ = [
 
 _FAR = 13.0  # where the series has lost as much to rounding as the expansion lacks: 1e-12
 _TERMS = 30
+_BEND = 5.0  # about where I turns from a power into an exponential
 
 
 def _terms(order: int) -> list[float]:
@@ -29,7 +34,7 @@ def _terms(order: int) -> list[float]:
 def _series(order: int, sign: int, x: Tensor) -> Tensor:
     """I for a sign of 1, and J for -1."""
     total = polynomial(_terms(order), x * x * (sign / 4))
-    return total * x / 2 if order else total
+    return total * E.power(x / 2, order) if order else total
 
 
 def _logarithmic_series(order: int, sign: int, x: Tensor) -> Tensor:
@@ -55,7 +60,7 @@ def _wave(order: int, x: Tensor, lag: float) -> Tensor:
 
 
 def _mirrored(order: int, x: Tensor, values: Tensor) -> Tensor:
-    return E.where(x < 0, -values, values) if order else values
+    return E.where(x < 0, -values, values) if order % 2 else values
 
 
 @fused
@@ -74,6 +79,27 @@ def second_kind(order: int, input: Tensor) -> Tensor:
 
 @fused
 def modified_first_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
+    return in_single(_modified(order, scaled), input)
+
+
+@functools.cache
+def _modified(order: int, scaled: bool) -> Special:
+    """I of any small order, since its derivative is the mean of its two neighbours."""
+
+    def derivative(x: Tensor, _: Tensor) -> Tensor:
+        x = E.cast(x, dtypes.float64) if scaled else x  # the difference below cancels
+        above = _modified(order + 1, scaled)(x)
+        mean = (_modified(order - 1, scaled)(x) + above) * 0.5 if order else above
+        return mean - E.sign(x) * _modified(order, scaled)(x) if scaled else mean
+
+    def fitted(x: Tensor) -> Tensor:
+        size = E.absolute(E.cast(x, dtypes.float64))
+        inverse = 1 / (size + _BEND)
+        value = polynomial(_fit(order), inverse * (2 * _BEND) - 1)
+        value = value * E.power(size * inverse, order) if order else value
+        value = value * E.sqrt(inverse) if scaled else value * E.sqrt(inverse) * E.exp(size)
+        return _mirrored(order, x, E.where(E.eq(size, math.inf), 0 if scaled else math.inf, value))
+
     def near(x: Tensor) -> Tensor:
         return _series(order, 1, x) * E.exp(-abs(x)) if scaled else _series(order, 1, x)
 
@@ -82,7 +108,24 @@ def modified_first_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
         value = polynomial(_hankel_terms(order), -1 / size) / E.sqrt(2 * math.pi * size)
         return _mirrored(order, x, value if scaled else E.where(E.eq(size, math.inf), math.inf, value * E.exp(size)))
 
-    return in_double(lambda x: either(abs(x) < _FAR, x, (near, 1), (far, _FAR)), input)
+    def formula(x: Tensor) -> Tensor:
+        return E.where(abs(x) < _FAR, near(x), far(x)) if x.dtype is dtypes.float64 else fitted(x)
+
+    return Special("bessel_i", formula, derivative)
+
+
+@functools.cache
+def _fit(order: int) -> list[float]:
+    """To float32's precision, P such that exp(-x) * I(x) = P(2 * _BEND / s - 1) * (x / s)**order / sqrt(s), where s is
+    x + _BEND. It interpolates Poisson's integral for I at Chebyshev's nodes."""
+    angles = (np.arange(1000) + 0.5) * (math.pi / 1000)
+
+    def wanted(t: Any) -> Any:
+        s = 2 * _BEND / (t + 1)
+        mean = (np.exp(np.outer(s - _BEND, np.cos(angles) - 1)) * np.sin(angles) ** (2 * order)).mean(1)
+        return mean * (s / 2) ** order * np.sqrt(math.pi * s) / math.gamma(order + 0.5)
+
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(wanted, 20)).tolist()
 
 
 @fused

@@ -13,7 +13,7 @@ from sporo._core.primitives.shape import stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.logic import isfinite, isnan
+from sporo.ops._math.logic import everywhere, isfinite, isnan
 from sporo.ops._math.precision import converted, fused_with_complex, real_type
 
 __all__ = [
@@ -98,7 +98,8 @@ class Angle(Primitive):
 @fused
 def isreal(input: Tensor) -> Tensor:
     """Whether each imaginary part is zero."""
-    return E.eq(E.imag(input), 0)
+    x = as_tensor(input)
+    return E.eq(E.imag(x), 0) if x.dtype.is_complex else everywhere(True, x)
 
 
 @fused_with_complex

@@ -9,7 +9,7 @@ from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Numeric, Tensor
+from sporo._core.tensor.box import Box, Numeric, Tensor, spec_of
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = [
@@ -118,6 +118,15 @@ tensor_ge = ge
 equal, not_equal, less, less_equal, greater, greater_equal = eq, ne, lt, le, gt, ge
 
 
+def _is_whole(x: Numeric) -> bool:
+    return isinstance(x, Box) and dtypes.kind_of(spec_of(x).dtype) <= dtypes.Kind.INTEGER
+
+
+def everywhere(answer: bool, x: Tensor) -> Tensor:
+    """An answer that the dtype of `x` settles."""
+    return E.Convert(spec_of(x).as_type(dtypes.bool_))(answer)
+
+
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN, as a Bool tensor of the same shape.
 
@@ -138,7 +147,7 @@ def isinf(input: Tensor) -> Tensor:
     >>> ops.isinf(Tensor([1.0, -np.inf, np.nan])).tolist()
     [False, True, False]
     """
-    return E.eq(E.absolute(input), math.inf)
+    return everywhere(False, input) if _is_whole(input) else E.eq(E.absolute(input), math.inf)
 
 
 class IsInf(Primitive):
@@ -152,7 +161,7 @@ def isfinite(input: Tensor) -> Tensor:
     >>> ops.isfinite(Tensor([1.0, np.inf, np.nan])).tolist()
     [True, False, False]
     """
-    return E.lt(E.absolute(input), math.inf)
+    return everywhere(True, input) if _is_whole(input) else E.lt(E.absolute(input), math.inf)
 
 
 class IsFinite(Primitive):
@@ -202,6 +211,7 @@ class LogicalNot(Primitive):
     __call__ = staticmethod(logical_not)
 
 
+@fused
 def logical_and(input: Numeric, other: Numeric) -> Tensor:
     """Whether both elements of each pair are true, which for a number means non-zero. The shapes broadcast.
 
@@ -216,6 +226,7 @@ class LogicalAnd(Primitive, calls=logical_and):
         return logical_and(x, y)
 
 
+@fused
 def logical_or(input: Numeric, other: Numeric) -> Tensor:
     """Whether either element of each pair is true, which for a number means non-zero. The shapes broadcast.
 
@@ -230,6 +241,7 @@ class LogicalOr(Primitive, calls=logical_or):
         return logical_or(x, y)
 
 
+@fused
 def logical_xor(input: Numeric, other: Numeric) -> Tensor:
     """Whether exactly one of the values is non-zero."""
     return E.bit_xor(_truth(input), _truth(other))
@@ -309,21 +321,24 @@ def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
     [[0, 2], [0, 4]]
     """
     x = as_tensor(input_x)
-    return E.where(mask, E.full(getattr(value, "shape", ()), value, x.dtype), x)
+    takes_dtype = type(value) in (int, float) and x.dtype.is_floating_point  # by promotion
+    return E.where(mask, value if takes_dtype else E.full(getattr(value, "shape", ()), value, x.dtype), x)
 
 
 class MaskedFill(Primitive):
     __call__ = staticmethod(masked_fill)
 
 
+@fused
 def isposinf(input: Tensor) -> Tensor:
     """Whether each value is +inf."""
-    return E.eq(input, math.inf)
+    return everywhere(False, input) if _is_whole(input) else E.eq(input, math.inf)
 
 
+@fused
 def isneginf(input: Tensor) -> Tensor:
     """Whether each value is -inf."""
-    return E.eq(input, -math.inf)
+    return everywhere(False, input) if _is_whole(input) else E.eq(input, -math.inf)
 
 
 class Invert(Primitive):

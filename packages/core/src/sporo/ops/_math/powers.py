@@ -7,7 +7,6 @@ import math
 from sporo._core.dispatch.bind import bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.shape import stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -91,14 +90,13 @@ class Inv(Primitive):
     __call__ = staticmethod(reciprocal)
 
 
-@fused_with_complex
 def rsqrt(input: Numeric) -> Tensor:
     """One divided by the square root of each element. Zero gives infinity, and a negative number NaN.
 
     >>> ops.rsqrt(Tensor([4.0, 0.25])).tolist()
     [0.5, 2.0]
     """
-    return reciprocal(sqrt(input))
+    return bind(E.rsqrt, input)
 
 
 class Rsqrt(Primitive):
@@ -123,18 +121,9 @@ class Sqrt(Primitive):
     __call__ = staticmethod(sqrt)
 
 
-def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    top = stop_gradient(E.maximum(E.absolute(a), E.absolute(b)))
-    is_plain = (top > 0) & (top < math.inf)
-    scale = E.where(is_plain, top, 1)
-    u, v = E.where(is_plain, a, 1) / scale, E.where(is_plain, b, 1) / scale
-    return E.where(is_plain, scale * E.sqrt(u * u + v * v), E.where(isinf(a) | isinf(b), math.inf, top))
-
-
-@fused
 def hypot(input: Numeric, other: Numeric) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
-    return in_single(_hypot, input, other)
+    return bind(E.hypot, input, other)
 
 
 class Hypot(Primitive):

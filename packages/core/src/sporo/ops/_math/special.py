@@ -8,17 +8,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.dispatch.bind import bind, constant
+from sporo._core.dispatch.bind import bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.shape import reshape, stop_gradient
-from sporo._core.primitives.special import Special
+from sporo._core.primitives.shape import stop_gradient
+from sporo._core.primitives.special import GammaTail, Special, along_nodes, integral
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -56,11 +55,6 @@ def erfc(input: Numeric) -> Tensor:
 
 class Erfc(Primitive):
     __call__ = staticmethod(erfc)
-
-
-def _along_nodes(x: Tensor) -> Tensor:
-    """With a new last axis, for the terms of a sum."""
-    return reshape(x, (*x.shape, 1))
 
 
 def _is_pole(x: Tensor) -> Tensor:
@@ -197,26 +191,14 @@ class Polygamma(Primitive):
     __call__ = staticmethod(polygamma)
 
 
-def _integral(exponent: Callable[[Tensor], Tensor], scale: Tensor) -> Tensor:
-    """Of exp(exponent(w)) over w > 0, which falls off at about `scale`, by a double exponential rule."""
-    t = np.arange(-3.2, 4.0, 0.1)
-    nodes, scale = np.exp(t - np.exp(-t)), stop_gradient(scale)
-    weights = constant(0.1 * nodes * (1 + np.exp(-t)))
-    return (E.exp(exponent(_along_nodes(scale) * constant(nodes))) * weights).sum(-1) * scale
-
-
 def _incomplete_gamma(a: Tensor, x: Tensor, lower: bool) -> Tensor:
-    """The smaller of the two tails is integrated over log(t), and the other is what is left of 1."""
+    """The smaller of the two tails is computed, and the other is what is left of 1."""
     is_inside = (a > 0) & (x > 0) & ~isinf(x) & ~isinf(a)
     limit = E.where(isinf(a) | E.eq(x, 0), 0.0, 1.0)
     is_defined = (a >= 0) & (x >= 0) & ~(E.eq(a, x) & ~is_inside)
     a, x = E.where(is_inside, a, 1), E.where(is_inside, x, 1)
     is_low = x < a + 1
-    # The lower tail of a is that of a + 1 and one more term, which spares the rule a slow decay.
-    shape, way = E.where(is_low, a + 1, a), _along_nodes(E.where(is_low, -1.0, 1.0))
-    scale = 1 / (E.absolute(shape - x) + E.sqrt(E.maximum(shape, x)))
-    area = _integral(lambda w: _along_nodes(shape) * way * w - _along_nodes(x) * E.expm1(way * w), scale)
-    tail = E.exp(a * E.log(x) - x - _lgamma(a + 1)) * E.where(is_low, 1 + x * area, a * area)
+    tail = E.exp(a * E.log(x) - x - _lgamma(a + 1)) * GammaTail()(a, x)
     value = E.where(is_inside, E.where(E.eq(is_low, lower), tail, 1 - tail), limit if lower else 1 - limit)
     return E.where(is_defined, value, math.nan)
 
@@ -242,15 +224,15 @@ class Igammac(Primitive):
 
 
 def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-    """As for the gamma function, but over logit(t)."""
+    """The smaller tail is integrated over logit(t)."""
     is_defined, is_inside, end = (a > 0) & (b > 0) & (x >= 0) & (x <= 1), (x > 0) & (x < 1), stop_gradient(x)
     x = E.where(is_inside, x, 0.5)
     is_low = x < (a + 1) / (a + b + 2)
     a, b, x = E.where(is_low, a, b), E.where(is_low, b, a), E.where(is_low, x, 1 - x)
     total = a + b + 1
     scale = 1 / (E.absolute(a + 1 - total * x) + E.sqrt((a + 1) * (1 - x)))
-    area = _integral(
-        lambda w: -_along_nodes(a + 1) * w - _along_nodes(total) * E.log1p(_along_nodes(x) * E.expm1(-w)), scale
+    area = integral(
+        lambda w: -along_nodes(a + 1) * w - along_nodes(total) * E.log1p(along_nodes(x) * E.expm1(-w)), scale
     )
     front = E.exp(a * E.log(x) + b * E.log1p(-x) + _lgamma(a + b) - _lgamma(a + 1) - _lgamma(b))
     tail = front * (1 + x * (a + b) * area)

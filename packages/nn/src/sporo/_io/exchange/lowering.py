@@ -25,6 +25,14 @@ def _gcd(a: Tensor, b: Tensor) -> Tensor:
     return a
 
 
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    a, b = E.absolute(a), E.absolute(b)
+    top = E.maximum(a, b)
+    scale = E.where(top > 0, top, 1)
+    size = scale * E.sqrt((a / scale) * (a / scale) + (b / scale) * (b / scale))
+    return E.where(E.eq(a, math.inf) | E.eq(b, math.inf), math.inf, size)
+
+
 # Formulas of element-wise primitives, by name, for both formats. Their operands are tensors of one dtype.
 FORMULAS: dict[str, Callable[..., Tensor]] = {
     "at_least": lambda x, low: E.where(x < low, low, x),
@@ -33,12 +41,14 @@ FORMULAS: dict[str, Callable[..., Tensor]] = {
     "flush": lambda x: x,
     "gcd": _gcd,
     "gelu": lambda x: x * 0.5 * (E.erf(x * math.sqrt(0.5)) + 1),
+    "hypot": _hypot,
     "leak": lambda x, y, slope: E.where(E.lt(0, y), x, x * slope),
     "log10": lambda x: E.log(x) * (1 / math.log(10)),
     "log2": lambda x: E.log(x) * (1 / math.log(2)),
     "masked_mul": lambda mask, x, y: E.where(mask, x * y, 0),
     "relu6_grad": lambda grad, y: E.where((y > 0) & (y < 6), grad, 0),
     "relu_grad": lambda grad, y: E.where(y > 0, grad, 0),
+    "rsqrt": lambda x: 1 / E.sqrt(x),
 }
 
 

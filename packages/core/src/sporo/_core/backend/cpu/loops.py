@@ -9,6 +9,7 @@ from sporo._core.backend.plans import plans, unchanged
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.special import GammaTail
 from sporo._core.tensor.spec import Spec
 
 
@@ -43,3 +44,10 @@ def plan_convert(convert: Convert, x: Spec) -> _native.Kernel | None:
     if x.dtype is convert.spec.dtype and not x.weak:
         return _native.copy(x.dtype.itemsize, 1, convert.spec.size, [whole_copy(0, x, convert.spec)])
     return plan_line(convert, x)
+
+
+@plans(GammaTail, unchanged)
+def plan_gamma_tail(_: GammaTail, a: Spec, x: Spec) -> _native.Kernel:
+    inputs = [(at, "float64", a.in_memory_order(spec.strides)) for at, spec in enumerate((a, x))]
+    code = [("load", "float64", [0]), ("load", "float64", [1]), ("gamma_tail", "float64", [0, 1])]
+    return _native.elementwise(2, [(a.in_memory_order(a.shape), inputs, code, [(2, "float64", 2)])])

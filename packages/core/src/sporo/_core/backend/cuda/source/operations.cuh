@@ -53,6 +53,8 @@ GENERIC op_leak(R x, R y, R slope) { return y > 0 ? x : x * slope; }
 GENERIC op_flush(R x) { return fabs(x) < R(sizeof x == 4 ? 0x1p-126 : 0x1p-1022) ? 0 : x; }
 GENERIC op_round(R x) { return rint(x); }
 GENERIC op_atan2(R y, R x) { return atan2(y, x); }
+GENERIC op_rsqrt(R x) { return 1 / sqrt(x); }
+GENERIC op_hypot(R a, R b) { return hypot(a, b); }
 GENERIC op_copysign(R a, R b) { return copysign(a, b != b ? R(1) : b); }
 GENERIC op_fmod(R a, R b) { return fmod(a, b); }
 
