@@ -552,3 +552,25 @@ LOAD = ("load", "float32", [0])
 def test_bad_code_is_refused(code, output, message):
     with pytest.raises(ValueError, match=message):
         _native.elementwise(1, [([4], [(0, "float32", [1])], code, [output])])
+
+
+@pytest.mark.parametrize("dtype, kind", [("complex64", "float32"), ("complex128", "float64")])
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (3, 7), (61, 67)], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_complex_numbers_are_taken_apart_and_paired(dtype, kind, shape, seed):
+    rng = np.random.default_rng(seed)
+    strides = random_strides(rng, shape) if seed > 1 else [seed * shape[1], seed]
+    memory = normal(rng, 2 * span(shape, strides)).astype(kind).view(dtype)
+    code = [("load", kind, [0]), ("load_imag", kind, [0]), ("pair", kind, [1, 0])]
+    loop, x = (shape, [(0, dtype, strides)], code, [(1, dtype, 2)]), strided(memory, shape, strides)
+    for actual in on_each_instruction_set(lambda: _native.elementwise(1, [loop]), [memory], (shape, dtype)):
+        assert_same(actual, x.imag + 1j * x.real)
+
+
+def test_the_tails_of_the_incomplete_gamma_function():
+    rng = np.random.default_rng(0)
+    a = np.exp(rng.uniform(-5, 7, 1001))
+    x = abs(a + np.sqrt(a + 1) * rng.normal(size=a.size))
+    tails = np.where(x < a + 1, scipy.special.gammainc(a, x), scipy.special.gammaincc(a, x))
+    for actual in apply("gamma_tail", a, x):
+        np.testing.assert_allclose(actual * np.exp(a * np.log(x) - x - scipy.special.gammaln(a + 1)), tails, rtol=1e-9)
