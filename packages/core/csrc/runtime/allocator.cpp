@@ -1,7 +1,6 @@
 #include "runtime/allocator.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +9,7 @@
 #include <mutex>
 #include <new>
 
+#include "runtime/heap.h"
 #include "runtime/machine.h"
 
 namespace sporo {
@@ -23,9 +23,8 @@ constexpr bool kCaching = true;
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int64_t kMappedBytes = 128 << 10;  // from here on, freeing a block returns it to the system
-constexpr int64_t kHugePageBytes = 2 << 20;
-constexpr int64_t kAlwaysCachedBytes = 64 << 20;
+constexpr int64_t kLargeBytes = 128 << 10;  // from here on, a block comes from the Heap
+constexpr int64_t kMostSmallBytes = 32 << 20, kAlwaysCachedBytes = 64 << 20;
 constexpr auto kSweepInterval = std::chrono::seconds(5);
 constexpr int kClassesPerDoubling = 16;
 
@@ -41,29 +40,6 @@ SizeClass size_class(int64_t bytes) {
   const int shift = 59 - __builtin_clzll(last | 1024);
   const int64_t units = last >> shift;
   return {(shift - 6) * kClassesPerDoubling + static_cast<int>(units), (units + 1) << shift};
-}
-
-void* take_from_system(int64_t bytes) {
-  void* data = nullptr;
-  if (!kCaching || bytes < kMappedBytes) return posix_memalign(&data, kAlignment, bytes) == 0 ? data : nullptr;
-  // Only whole, aligned huge pages can be used, so a large block is cut out of a larger mapping.
-  const int64_t slack = bytes >= kHugePageBytes ? kHugePageBytes : 0;
-  data = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return nullptr;
-  if (!slack) return data;
-  const int64_t before = -reinterpret_cast<uintptr_t>(data) % kHugePageBytes;
-  char* block = static_cast<char*>(data) + before;
-  if (before) munmap(data, before);
-  munmap(block + bytes, slack - before);
-#ifdef MADV_HUGEPAGE
-  madvise(block, bytes, MADV_HUGEPAGE);
-#endif
-  return block;
-}
-
-void give_to_system(void* data, int64_t bytes) {
-  if (!kCaching || bytes < kMappedBytes) return std::free(data);
-  munmap(data, bytes);
 }
 
 [[noreturn]] void out_of_memory(int64_t bytes, int64_t in_use) {
@@ -93,40 +69,34 @@ struct Link {
 // A cached block holds its own record.
 struct Block {
   Link by_size, by_age;
-  int64_t bytes, sweep;
+  int64_t bytes;
 };
 static_assert(sizeof(Block) <= kAlignment);
 
-class Cache {
+// Small blocks come from malloc, and wait in a list for their size.
+class SmallBlocks {
  public:
-  std::mutex mutex;  // held around every use
-  MemoryStats stats;
-
   void* take(int64_t bytes) {
-    if (bytes > total_memory_) out_of_memory(bytes, stats.in_use);
     const SizeClass size = size_class(bytes);
     Link& blocks = by_size_[size.index];
-    void* data = blocks.empty() ? take_new(size.bytes) : remove(reinterpret_cast<Block*>(blocks.next));
-    if (!data) out_of_memory(bytes, stats.in_use);
-    stats.in_use += bytes;
-    stats.peak = std::max(stats.peak, stats.in_use);
-    return data;
+    if (!blocks.empty()) return remove(reinterpret_cast<Block*>(blocks.next));
+    void* data = nullptr;
+    return posix_memalign(&data, kAlignment, size.bytes) == 0 ? data : nullptr;
   }
 
   void put(void* data, int64_t bytes) {
-    stats.in_use -= bytes;
+    if (!kCaching) return std::free(data);
     const SizeClass size = size_class(bytes);
-    if (!kCaching || size.bytes > most_cached_) return give_to_system(data, size.bytes);
-    Block* block = new (data) Block{{}, {}, size.bytes, sweep_};
+    Block* block = new (data) Block{{}, {}, size.bytes};
     by_size_[size.index].push(block->by_size);
     by_age_.push(block->by_age);
-    stats.cached += size.bytes;
-    shrink_to(most_cached_);
-    if (size.bytes >= kMappedBytes || ++small_releases_ % 256 == 0) sweep();  // reading the clock is not free
+    free_bytes_ += size.bytes;
+    shrink_to(kMostSmallBytes);
   }
 
+  int64_t free_bytes() const { return free_bytes_; }
   void shrink_to(int64_t bytes) {
-    while (stats.cached > bytes) free_oldest();
+    while (free_bytes_ > bytes) std::free(remove(oldest()));
   }
 
  private:
@@ -137,38 +107,78 @@ class Cache {
   Block* remove(Block* block) {
     block->by_size.unlink();
     block->by_age.unlink();
-    stats.cached -= block->bytes;
+    free_bytes_ -= block->bytes;
     return block;
   }
 
-  void free_oldest() {
-    Block* block = remove(oldest());
-    give_to_system(block, block->bytes);
+  Link by_size_[16 * kClassesPerDoubling], by_age_;
+  int64_t free_bytes_ = 0;
+};
+
+class Cache {
+ public:
+  std::mutex mutex;  // held around every use
+
+  void* take(int64_t bytes) {
+    if (bytes > total_memory_) out_of_memory(bytes, in_use_);
+    void* data = try_to_take(bytes);
+    if (!data) {
+      empty();
+      data = try_to_take(bytes);
+    }
+    if (!data) out_of_memory(bytes, in_use_);
+    in_use_ += bytes;
+    peak_ = std::max(peak_, in_use_);
+    recent_peak_ = std::max(recent_peak_, in_use_);
+    return data;
   }
 
-  // Sizes that keep changing must not pile up: the process holds at most twice what it has needed at once.
-  void* take_new(int64_t bytes) {
-    const int64_t needed = stats.in_use + bytes;
-    const int64_t budget = std::min(2 * std::max(stats.peak, needed), most_cached_);
-    shrink_to(std::max(kAlwaysCachedBytes, budget - needed));
-    if (void* data = take_from_system(bytes)) return data;
-    shrink_to(0);
-    return take_from_system(bytes);
+  void put(void* data, int64_t bytes) {
+    in_use_ -= bytes;
+    if (is_large(bytes)) {
+      heap_.put(static_cast<char*>(data), bytes);
+      heap_.shrink_to(most_cached_);
+    } else {
+      small_.put(data, bytes);
+    }
+    if (is_large(bytes) || ++small_releases_ % 256 == 0) sweep();  // reading the clock is not free
   }
 
-  // Gives back the blocks that nobody has asked for during a whole interval.
+  void empty() {
+    small_.shrink_to(0);
+    heap_.shrink_to(0);
+  }
+
+  MemoryStats stats() const { return {in_use_, peak_, small_.free_bytes() + heap_.free_bytes()}; }
+  void reset_peak() { peak_ = in_use_; }
+
+ private:
+  static bool is_large(int64_t bytes) { return kCaching && bytes >= kLargeBytes; }
+
+  void* try_to_take(int64_t bytes) {
+    if (!is_large(bytes)) return small_.take(bytes);
+    if (void* data = heap_.reuse(bytes)) return data;
+    // Ranges that nothing fits must not pile up: the process holds at most twice what it has needed at once.
+    const int64_t needed = in_use_ + bytes;
+    const int64_t budget = std::min(2 * std::max(peak_, needed), most_cached_);
+    heap_.shrink_to(std::max(kAlwaysCachedBytes, budget - needed));
+    return heap_.grow(bytes);
+  }
+
+  // After each interval, keeps at most twice what was needed at once during it.
   void sweep() {
     const Clock::time_point now = Clock::now();
     if (now < next_sweep_) return;
-    while (!by_age_.empty() && oldest()->sweep < sweep_) free_oldest();
-    ++sweep_;
+    heap_.shrink_to(2 * recent_peak_ - in_use_);
+    recent_peak_ = in_use_;
     next_sweep_ = now + kSweepInterval;
   }
 
   const int64_t total_memory_ = total_memory();
   const int64_t most_cached_ = usable_memory() / 2;
-  Link by_size_[64 * kClassesPerDoubling], by_age_;
-  int64_t sweep_ = 0;
+  SmallBlocks small_;
+  Heap heap_;
+  int64_t in_use_ = 0, peak_ = 0, recent_peak_ = 0;
   uint64_t small_releases_ = 0;
   Clock::time_point next_sweep_;
 };
@@ -193,17 +203,17 @@ void release(void* data, int64_t bytes) noexcept {
 
 MemoryStats memory_stats() {
   const std::lock_guard lock(cache.mutex);
-  return cache.stats;
+  return cache.stats();
 }
 
 void reset_peak_memory() {
   const std::lock_guard lock(cache.mutex);
-  cache.stats.peak = cache.stats.in_use;
+  cache.reset_peak();
 }
 
 void empty_cache() {
   const std::lock_guard lock(cache.mutex);
-  cache.shrink_to(0);
+  cache.empty();
 }
 
 }  // namespace sporo

@@ -111,6 +111,25 @@ def test_the_newest_block_is_reused_first(cache):
     assert _native.memory_stats()["cached"] == 0
 
 
+def test_large_blocks_serve_other_sizes(cache):
+    [Buffer(1 << 20) for _ in range(16)]
+    [Buffer(4 << 20) for _ in range(4)]
+    Buffer(20 << 20)
+    assert _native.memory_stats()["cached"] == 20 << 20
+
+
+def test_blocks_never_overlap_as_they_are_cut_joined_and_given_back(cache):
+    rng, held = np.random.default_rng(0), {}
+    for step in range(1500):
+        if (key := rng.integers(24)) in held:
+            assert (view(held.pop(key), np.uint8)[::997] == key).all()
+        else:
+            held[key] = Buffer(int(2 ** rng.uniform(16, 21)))
+            view(held[key], np.uint8)[:] = key
+        if step % 200 == 0:
+            _native.empty_cache()
+
+
 def test_changing_sizes_do_not_pile_up(cache):
     _native.reset_peak_memory()
     for megabytes in range(1, 100):
@@ -121,23 +140,24 @@ def test_changing_sizes_do_not_pile_up(cache):
 
 @pytest.mark.slow
 def test_unused_blocks_are_given_back(cache):
-    Buffer(10 << 20)
+    kept = _native.memory_stats()["in_use"]
+    Buffer(kept + (100 << 20))
     for _ in range(2):
         time.sleep(5.1)
         Buffer(1 << 20)
-    assert _native.memory_stats()["cached"] == 1 << 20
+    assert _native.memory_stats()["cached"] <= kept + (2 << 20)
 
 
 @linux_only
 def test_the_cache_is_emptied_before_giving_up(cache):
     source = """
         import resource
-        _native.Buffer(60 << 20)
+        _native.Buffer(400 << 20)
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + (30 << 20), -1))
-        kept = _native.Buffer(70 << 20)
+        kept = _native.Buffer(410 << 20)
         try:
-            _native.Buffer(70 << 20)
+            _native.Buffer(410 << 20)
         except MemoryError:
             print(_native.memory_stats()["cached"])
     """

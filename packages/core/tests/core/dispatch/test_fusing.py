@@ -6,7 +6,7 @@ from op_table import normal
 
 import sporo as ms
 from sporo import Tensor, _native, ops
-from sporo._core.base.settings import settings
+from sporo._core.backend.eager import Eager
 from sporo._core.dispatch import fusing
 from sporo._core.dispatch.fusing import fused
 
@@ -18,11 +18,12 @@ def often(function, *args, **kwargs):
     return [function(*args, **kwargs) for _ in range(40)][-1]
 
 
-def kernels_of(function, monkeypatch):
+def steps_of(function, monkeypatch):
+    applied = []
     with monkeypatch.context() as patch:
-        patch.setattr(settings, "runs", [])
+        patch.setattr(Eager, "apply", lambda _, *args: applied.append(args[0]) or _native.compute(*args))
         function()
-        return [run.primitive.name for run in settings.runs]
+    return [primitive.name for primitive in applied if not primitive.is_alias]
 
 
 def test_a_formula_becomes_one_kernel_each_way(monkeypatch):
@@ -31,11 +32,11 @@ def test_a_formula_becomes_one_kernel_each_way(monkeypatch):
         return ops.exp(-x * x) + 1
 
     x, slope = Tensor(X), ms.grad(bump)
-    assert len(kernels_of(lambda: bump(x), monkeypatch)) == 4
+    assert len(steps_of(lambda: bump(x), monkeypatch)) == 4
     np.testing.assert_allclose(often(bump, x), np.exp(-X * X) + 1, rtol=1e-6)
     np.testing.assert_allclose(often(slope, x), -2 * X * np.exp(-X * X), rtol=1e-5)
-    assert kernels_of(lambda: bump(x), monkeypatch) == ["bump"]
-    assert kernels_of(lambda: slope(x), monkeypatch) == ["bump", "Convert", "bump_grad"]
+    assert steps_of(lambda: bump(x), monkeypatch) == ["bump"]
+    assert steps_of(lambda: slope(x), monkeypatch) == ["bump", "Convert", "bump_grad"]
 
 
 @pytest.mark.parametrize("numbers", [(0.0, -0.0), (1, 1.0), (1, True), ((1, 2), (1.0, 2)), ([(1,), 2], [(1, 2)])])

@@ -10,7 +10,8 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.tensor.value import Value
 
 SMALL = 1024  # bytes; to hold such a Value costs less than to work out whether it is needed
-OUTPUT = -1  # among the positions that a rule reads
+OUTPUT, LATER_OUTPUTS = -1, -2  # among the positions that a rule reads
+_MARKS = {"o": OUTPUT, "l": LATER_OUTPUTS}
 
 # The keys of the inputs, the key of the output or a tuple of them, the scope, and by its key each input that the rule
 # reads but the tape knows by its outline. An output that the rule reads is its own key.
@@ -34,7 +35,11 @@ def positions_read(reads: str | None, *wanted: bool) -> frozenset[int]:
         return frozenset(range(OUTPUT, len(wanted)))
     terms = reads.split(",")
     marks = "".join([terms[min(position, len(terms) - 1)] for position, is_wanted in enumerate(wanted) if is_wanted])
-    return frozenset([OUTPUT if mark == "o" else int(mark) for mark in marks])
+    return frozenset([_MARKS.get(mark) or int(mark) for mark in marks])
+
+
+def reads_output(positions: frozenset[int], number: int) -> bool:
+    return OUTPUT in positions or (number > 0 and LATER_OUTPUTS in positions)
 
 
 def as_tuple(out: Any) -> tuple[Any, ...]:

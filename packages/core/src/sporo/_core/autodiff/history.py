@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sporo._core.autodiff.entries import OUTPUT, as_tuple, outline_of, positions_read
+from sporo._core.autodiff.entries import as_tuple, outline_of, positions_read, reads_output
 from sporo._core.autodiff.tape import Tape, may_overwrite, or_zeros, without_shared_memory
 from sporo._core.backend import EAGER
 from sporo._core.backend.eager import Eager
@@ -68,7 +68,9 @@ class Remembering(Eager):
     def _remember(self, primitive: Primitive, values: Sequence[Value], out: Any) -> None:
         positions = positions_read(primitive.reads, *[hasattr(value, "history") for value in values])
         inputs = [value if position in positions else _without_data(value) for position, value in enumerate(values)]
-        copies = [(weakref.ref(value), _twin(value, OUTPUT in positions)) for value in as_tuple(out)]
+        copies = [
+            (weakref.ref(value), _twin(value, reads_output(positions, at))) for at, value in enumerate(as_tuple(out))
+        ]
         step = Step(next(self.numbers), primitive, inputs, copies, type(out) is tuple)
         for value in as_tuple(out):
             value.history = step

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from sporo._core.autodiff.entries import OUTPUT, Entry, as_tuple, outline_of, positions_read
+from sporo._core.autodiff.entries import Entry, as_tuple, outline_of, positions_read, reads_output
 from sporo._core.autodiff.sums import Sums, patched
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
@@ -94,12 +94,12 @@ class Tape(Layer):
             wanted.append(key in tracked)
         positions = positions_read(None if self.keeps_everything else primitive.reads, *wanted)
         for position in positions:
-            if position != OUTPUT and inputs[position] is not values[position]:
+            if position >= 0 and inputs[position] is not values[position]:
                 kept = kept or {}
                 kept[inputs[position]] = values[position]
         keys = []
-        for value in out if type(out) is tuple else (out,):
-            keys.append(value if OUTPUT in positions or self.room >= 0 else outline_of(value))
+        for number, value in enumerate(out if type(out) is tuple else (out,)):
+            keys.append(value if self.room >= 0 or reads_output(positions, number) else outline_of(value))
             self.room -= value.spec.nbytes
         self.entries.append((primitive, inputs, tuple(keys) if type(out) is tuple else keys[0], state.scope, kept))
         tracked.update(keys)

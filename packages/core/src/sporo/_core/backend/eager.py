@@ -22,8 +22,8 @@ from sporo._core.tensor.value import Value
 
 
 def _profiled(primitive: Primitive, specs: Specs, plan: Plan, buffers: Sequence[Any]) -> Any:
-    if plan.expansion is not None or primitive.is_alias:  # an expansion's own kernels are timed
-        return plan.run(*buffers)
+    if plan.expansion or plan.in_steps or primitive.is_alias:  # an expansion's own kernels are timed
+        return (plan.in_steps or plan.run)(*buffers)
     return timed(primitive, specs, state.scope, plan.run, *buffers)
 
 

@@ -38,6 +38,7 @@ class Plan:
     kernel: Any = None  # the C++ engine's, or the CUDA back end's
     expansion: Callable[..., Any] | None = None  # tensors -> tensors
     into: Callable[..., None] | None = None  # of a step with no kernel that cannot fail: inputs, then outputs to fill
+    in_steps: Callable[..., Any] | None = None  # of a kernel that is made of others: runs them so that each is timed
     stays_on_gpu: bool = False  # of a step with no kernel
 
     @property

@@ -62,8 +62,9 @@ class Primitive(Bindable, metaclass=_Interned):
 
     # Which axes can be batched or split, as in "*mk,*kn->*mn". `*` is all leading axes; `.` is axes that cannot.
     dims: ClassVar[str | None] = None
-    # For each input, the data that its gradient reads: inputs by their position, and "o" for the output, as in "1,0"
-    # for a product. The last term repeats, and None is everything. Of any other tensor, `vjp` may use only the Spec.
+    # For each input, the data that its gradient reads: inputs by their position, "o" for the outputs, and "l" for all
+    # outputs but the first. A product has "1,0". The last term repeats, and None is everything. Of any other tensor,
+    # `vjp` may use only the Spec.
     reads: ClassVar[str | None] = None
     is_alias: ClassVar[bool] = False  # output i is input i's buffer, under another Spec
     is_differentiable: ClassVar[bool] = True

@@ -83,9 +83,10 @@ class Call(Subgraph):
         forward.outputs += saved
         # Saved values have no gradients of their own, so a second derivative then starts again from all the inputs.
         self._saves = bool(saved)
-        if not saved and len(forward.inputs) <= len(string.digits):
-            marks = [*zip(string.digits, forward.inputs, strict=False), *[("o", var) for var in forward.outputs]]
-            self.reads = "".join([mark for mark, var in marks if var in users])  # type: ignore[misc]
+        if len(forward.inputs) <= len(string.digits):
+            marks = [str(at) for at, var in enumerate(forward.inputs) if saved or var in users]
+            marks += ["l" if at else "o" for at, var in enumerate(forward.outputs) if var in users]
+            self.reads = "".join(marks)  # type: ignore[misc]
 
     def _backward_graph(self, specs: Sequence[Spec | None]) -> tuple[Graph, list[int]]:
         """From the gradients of the results to those of the inputs that have one, and the positions of those."""
@@ -123,16 +124,17 @@ class Call(Subgraph):
             specs, offered = (grad._value.spec,), (*inputs, out, grad)
         layer = state.layer
         is_seen = layer is not EAGER and (
-            layer.tracks(offered[len(inputs)]._value) or not all(map(is_paused, active_layers()))
+            not all(map(is_paused, active_layers())) or any(layer.tracks(read(each)) for each in offered)
         )  # something records this pass, step by step
         if is_seen and self._saves:
             return vjp_of(self.decompose, grad, inputs, self.wanted)
         run, operands, targets = self._backwards.get(specs) or self._backwards.setdefault(specs, self._backward(specs))
-        if is_seen or not self.label:
-            with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
-                results = (run.decompose if is_seen else run)(*map(offered.__getitem__, operands))
+        backward, given = run.decompose if is_seen else run, map(offered.__getitem__, operands)
+        if self.label:
+            results = backward(*given)
         else:
-            results = run(*map(offered.__getitem__, operands))
+            with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
+                results = backward(*given)
         if len(targets) == len(inputs):
             return as_tuple(results)
         return tuple(map(dict(zip(targets, as_tuple(results), strict=True)).get, range(len(inputs))))
@@ -146,10 +148,12 @@ def is_paused(layer: Any) -> bool:
 @plans(Subgraph, unchanged, "GPU")
 @plans(Call, unchanged)
 @plans(Call, unchanged, "GPU")
-def plan_subgraph(subgraph: Subgraph, *specs: Spec) -> Kernel | Plan:
+def plan_subgraph(subgraph: Subgraph, *specs: Spec) -> Plan:
     program = Program(subgraph.graph) if subgraph.label else None  # otherwise a Program may only want the expansion
 
     def run(*buffers: Any) -> Any:
         return subgraph.results((program or subgraph.program).run(list(buffers)))
 
-    return (program and program.as_kernel()) or Plan(subgraph.infer(), run, expansion=subgraph.decompose)
+    if program and (kernel := program.as_kernel()):
+        return Plan(subgraph.infer(), kernel, kernel, in_steps=run)
+    return Plan(subgraph.infer(), run, expansion=subgraph.decompose)

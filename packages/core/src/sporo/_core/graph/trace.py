@@ -6,7 +6,7 @@ import dataclasses
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from sporo._core.backend.plans import plan_for
 from sporo._core.base.callsite import user_line
@@ -58,7 +58,6 @@ class Abandoned(BaseException):
 class Trace(Recorder):
     def __init__(self, may_run: bool = True) -> None:
         super().__init__()
-        self.reader = self
         self.may_run = may_run
         self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
         self.numbers: dict[Var, Value] = {}  # inputs that are Python floats, and their values in this call
@@ -72,6 +71,14 @@ class Trace(Recorder):
         self.streams: dict[int, RandomStream] = {}  # those that it has used, by the id of their state
         self.memo: dict[Any, Any] = {}
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
+
+    def __enter__(self) -> Self:
+        self.reader = self
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self.reader = None  # the cycle would keep the first call's arguments until the next full collection
 
     def abstract(self, var: Var) -> Value:
         value = Value(var.spec, var)

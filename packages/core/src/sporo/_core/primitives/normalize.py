@@ -41,6 +41,7 @@ class Normalize(Primitive):
 
     eps: float
 
+    reads = "01l"
     gradient_dims: ClassVar[str | None] = None  # the `split_dims` of its NormalizeGrad
 
     def sets(self, shape: Shape) -> Sets:
@@ -141,6 +142,7 @@ class FixedBatchNorm(Primitive):
     eps: float
 
     dims = "nc.,c,c,c,c->nc."
+    reads = "23,23,0123,0123,23"
 
     def infer(self, x: Spec, *per_channel: Spec) -> Spec:
         return BatchNorm(self.eps).laid_out(x)

@@ -24,7 +24,7 @@ class MaxPool(Primitive):
     window: Window
 
     dims = "nc.->nc.,nc."
-    reads = "o"
+    reads = "l"
     stored_as = "MaxPool", "window"
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
