@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from sporo import _native
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.tensor.box import Box
@@ -67,7 +67,8 @@ def fused(function: Function) -> Function:
 def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Each tracked argument gathers its gradient on a stand-in first, so that sums round as in the compiled form."""
     layer = state.layer
-    if not layer.has_tape:
+    # Under mixed precision nothing is compiled, and a stand-in would hide how an operand was rounded.
+    if not layer.has_tape or (not layer.can_compile and any(each.narrows for each in active_layers())):
         return function(*args, **kwargs)
     leaves, structure = tree.flatten((args, kwargs))
     for at in reversed(range(len(leaves))):

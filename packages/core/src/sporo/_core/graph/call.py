@@ -21,7 +21,6 @@ from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.tensor.box import box
 from sporo._core.tensor.spec import Spec
-from sporo._native import Kernel
 
 
 class Subgraph(Primitive):
