@@ -68,6 +68,17 @@ SPORO_INLINE T combine_lanes(Vector<T, kCount> lanes) {
   }
 }
 
+// The number of each lane.
+template <class T>
+struct Counting {
+  T numbers[SPORO_VECTOR_BYTES / sizeof(T)] = {};
+  constexpr Counting() {
+    for (unsigned j = 0; j < SPORO_VECTOR_BYTES / sizeof(T); ++j) numbers[j] = j;
+  }
+};
+template <class T>
+constexpr Counting<T> kCounting;
+
 // A row of at least kVectors vectors of totals. They are few enough to stay in registers.
 template <Reduction kKind, int kVectors, class Total, class T>
 SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
@@ -98,8 +109,7 @@ SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
   }
   if (done < size) {  // the last block overlaps the one before it
     const Block next = read(in + size - kWidth);
-    Vector<Total> lane;
-    for (int j = 0; j < kItems; ++j) lane[j] = j;
+    const Vector<Total> lane = load(kCounting<Total>.numbers);
     SPORO_UNROLL
     for (int i = 0; i < kVectors; ++i) {
       const auto is_new = lane + static_cast<Total>(i * kItems) >= static_cast<Total>(done + kWidth - size);
@@ -114,8 +124,9 @@ SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
 template <Reduction kKind, class Total, class T>
 SPORO_INLINE Total reduce_row(const T* in, int64_t size) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(Total);
+  constexpr int kFewest = sizeof(Total) / sizeof(T);  // less than a whole vector of items is widened through memory
   if (size >= 4 * kItems) return reduce_in_lanes<kKind, 4, Total>(in, size);
-  if (size >= kItems) return reduce_in_lanes<kKind, 1, Total>(in, size);
+  if (size >= kFewest * kItems) return reduce_in_lanes<kKind, kFewest, Total>(in, size);
   Total total = in[0];
   for (int64_t i = 1; i < size; ++i) total = combine<kKind, Total>(total, in[i]);
   return total;
@@ -174,11 +185,11 @@ SPORO_INLINE int64_t find_in_row(const T* in, int64_t size, T best) {
   using Place = decltype(+Places{}[0]);
   if (size < kItems) {
     int64_t found = 0;
-    for (int64_t i = size - 1; i >= 0; --i) found = (in[i] == best) | (in[i] != in[i]) ? i : found;
+    for (int64_t i = size - 1; i >= 0; --i) found += (i - found) & -int64_t{(in[i] == best) | (in[i] != in[i])};
     return found;
   }
-  Places lane, found = Places{} + static_cast<Place>(size);
-  for (int j = 0; j < kItems; ++j) lane[j] = j;
+  const Places lane = load(kCounting<Place>.numbers);
+  Places found = Places{} + static_cast<Place>(size);
   for (int64_t end = size; end > 0; end -= kItems) {  // from the end, with no branch to mispredict
     const Place first = end < kItems ? 0 : end - kItems;
     const Vector<T> items = load(in + first);

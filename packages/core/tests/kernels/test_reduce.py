@@ -1,5 +1,6 @@
 from functools import partial
 
+import ml_dtypes  # noqa: F401  (it tells NumPy the name bfloat16)
 import numpy as np
 import pytest
 from hypothesis import example, given

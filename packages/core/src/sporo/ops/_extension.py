@@ -16,7 +16,7 @@ from sporo.ops._arrays.random import (
 from sporo.ops._arrays.sorting import first_in_order, sorting_positions
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.norms import vector_norm
-from sporo.ops._math.reductions import widened
+from sporo.ops._math.reductions import position_of, widened
 from sporo.ops._math.statistics import middle, running_extreme
 from sporo.ops._networks.activations import in_full_precision
 from sporo.ops._networks.adaptive_pooling import Ratios, adaptive_avg_pool, adaptive_max_pool, fractional_max_pool

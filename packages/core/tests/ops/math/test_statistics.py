@@ -84,6 +84,8 @@ def test_positions_keep_no_history_alive():
     for _ in range(40):  # enough for them to be fused
         for values, positions in (ops.sort(x), ops.topk(x, 1), ops.max(x, 1), ops.median(x), ops.cummax(x, 1)):
             assert (is_tracked(values), is_tracked(positions)) == (True, False)
+        found = ops.argmax(x), ops.argmin(x), ops.argsort(x), ops.any(x), ops.count_nonzero(x), ops.searchsorted(x, x)
+        assert not any(map(is_tracked, found))
 
 
 def test_the_gradient_of_logcumsumexp_with_large_and_infinite_values():

@@ -8,7 +8,15 @@ from typing import Any
 from sporo import ops
 from sporo._core.extension import check, dtypes
 from sporo.common import Tensor, Type
-from sporo.ops._extension import first_in_order, middle, running_extreme, scaled, sorting_positions, vector_norm
+from sporo.ops._extension import (
+    first_in_order,
+    middle,
+    position_of,
+    running_extreme,
+    scaled,
+    sorting_positions,
+    vector_norm,
+)
 
 __all__ = [
     "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",
@@ -238,7 +246,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The int64 position of the first smallest value along an axis, or in the flat tensor."""
-    return ops.argmin(input, dim, keepdim).astype(dtypes.int64)
+    return position_of("min", input, dim, keepdim)
 
 
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:

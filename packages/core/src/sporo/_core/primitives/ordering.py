@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
 
-from sporo._core.dispatch.bind import bind
+from sporo._core.dispatch.fusing import Function, fused
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
@@ -54,9 +56,9 @@ class Picking(Primitive):
     reads = "o"
     splits_decomposed = True
 
-    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        values, positions = bind(self, x)
-        return values, stop_gradient(positions) if state.layer.has_tape else positions  # a tape follows every result
+    if TYPE_CHECKING:
+
+        def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]: ...  # type: ignore[override]
 
     def positions(self, x: Tensor) -> Tensor:
         """From simpler primitives, as int64 and with the axis."""
@@ -79,6 +81,20 @@ class Picking(Primitive):
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return specs[0].size
+
+
+def fused_search(function: Function) -> Function:
+    """`fused`, for a function whose last or only result has no gradient, and so must keep no history alive."""
+    compiled = fused(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        found = compiled(*args, **kwargs)
+        if not state.layer.has_tape:
+            return found
+        return (*found[:-1], stop_gradient(found[-1])) if type(found) is tuple else stop_gradient(found)
+
+    return call  # type: ignore[return-value]
 
 
 class Sorted(Picking):

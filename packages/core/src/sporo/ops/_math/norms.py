@@ -53,6 +53,7 @@ def _matrix_norm(x: Tensor, order: float | str, rows: int, columns: int) -> Tens
     return (amax if float(order) > 0 else amin)(sizes, -1)
 
 
+@fused
 def norm(
     A: Tensor, ord: float | str | None = None, dim: Axes = None, keepdim: bool = False, *, dtype: Type | None = None
 ) -> Tensor:

@@ -13,7 +13,7 @@ from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.norms import SumOf, safe_root
-from sporo._core.primitives.ordering import Extreme, Picking
+from sporo._core.primitives.ordering import Extreme, Picking, fused_search
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce
 from sporo._core.primitives.scans import CumProd, CumSum, Scan
 from sporo._core.primitives.shape import reshape, stop_gradient
@@ -146,6 +146,7 @@ def widened(x: Tensor) -> Tensor:
     return E.cast(x, dtypes.widened(dtypes.floating(x.dtype)))
 
 
+@fused
 def prod(input: Tensor, axis: Axes = None, keep_dims: bool = False, dtype: Type | None = None) -> Tensor:
     """The product along one axis or several, by default of all elements. `keep_dims` keeps the axes, with size 1.
 
@@ -247,6 +248,7 @@ class ReduceMin(_Reduction, calls=reduce_min):
     _function = reduce_min
 
 
+@fused_search
 def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """Whether every element is non-zero, along one axis or several, by default over the whole tensor.
 
@@ -264,6 +266,7 @@ class ReduceAll(_Reduction, calls=all):
         return all(input, axis, self.keep_dims)
 
 
+@fused_search
 def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """Whether some element is non-zero, along one axis or several, by default over the whole tensor.
 
@@ -292,6 +295,7 @@ def _bounded(operation: str, x: Tensor, initial: Any) -> Tensor:
     return (E.maximum if operation == "max" else E.minimum)(x, E.full((), initial, x.dtype))
 
 
+@fused
 def _extreme(operation: str, x: Tensor, axis: Axes, keep: bool, initial: Any, where: Any) -> Tensor:
     x = _masked(as_tensor(x), initial, where)
     if initial is None:
@@ -338,6 +342,7 @@ def _is_one_axis(x: Tensor, axis: int | None) -> bool:
     return axis is not None and x._value.spec.ndim > 0
 
 
+@fused_search
 def position_of(operation: str, input: Tensor, axis: int | None, keep: bool) -> Tensor:
     x = as_tensor(input)
     if _is_one_axis(x, axis):
@@ -366,6 +371,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return position_of("max", input, dim, keepdim)
 
 
+@fused_search
 def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int32 position of the first smallest value along an axis, or by default in the flattened tensor.
 
@@ -377,6 +383,7 @@ def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Te
     return E.cast(position_of("min", input, axis, keepdims), dtypes.int32)
 
 
+@fused_search
 def _with_position(
     operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
 ) -> tuple[Tensor, Tensor]:
@@ -512,6 +519,7 @@ def dtype_of_running_totals(x: Tensor, dtype: Type | None) -> Type:
     return dtypes.int32 if own in _NARROW_TOTALS and own.itemsize < 4 else own
 
 
+@fused
 def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
     """The running sum along an axis, in the input's shape.
 
@@ -524,6 +532,7 @@ def cumsum(x: Tensor, axis: int, dtype: Type | None = None) -> Tensor:
     return scanned(CumSum, E.cast(x, dtype_of_running_totals(x, dtype)), axis)
 
 
+@fused
 def cumprod(input: Tensor, dim: int, dtype: Type | None = None) -> Tensor:
     """The running product along axis `dim`, in the input's shape.
 

@@ -13,7 +13,7 @@ from sporo._core.primitives import ordering
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.host import require
 from sporo._core.primitives.norms import SumOf
-from sporo._core.primitives.ordering import RunningExtreme
+from sporo._core.primitives.ordering import RunningExtreme, fused_search
 from sporo._core.primitives.scans import LogCumSumExp
 from sporo._core.primitives.shape import move_axis, reshape, slice_axis, swap_last_axes
 from sporo._core.tensor import dtypes
@@ -54,11 +54,13 @@ __all__ = [
 ]  # fmt: skip
 
 
+@fused
 def aminmax(input: Tensor, *, axis: int | None = 0, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The smallest and the largest values along an axis, by default the first."""
     return amin(input, axis, keepdims), amax(input, axis, keepdims)
 
 
+@fused_search
 def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Type = dtypes.int32) -> Tensor:
     """The number of non-zero values."""
     return E.cast(reductions.sum(E.cast(as_tensor(x), dtypes.bool_), axis, keep_dims), dtypes.as_dtype(dtype))
@@ -74,6 +76,7 @@ class CountNonZero(Primitive):
         return count_nonzero(x, self.dims, dtype=dtypes.int64)
 
 
+@fused
 def nansum(input: Tensor, axis: Axes = None, keepdims: bool = False, *, dtype: Type | None = None) -> Tensor:
     """The sum, leaving out NaN, by default in the input's dtype."""
     x = as_tensor(input)
@@ -123,6 +126,7 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
+@fused_search
 def middle(input: Tensor, axis: int | None, keep: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
     return pick_one(ordering.Median, bool(skips_nan), as_tensor(input), axis, keep)
 
@@ -160,11 +164,12 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
     return in_single(formula, input)
 
 
-def running_extreme(input: Tensor, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+@fused_search
+def running_extreme(input: Tensor, axis: int, largest: bool, dtype: Type = dtypes.int64) -> tuple[Tensor, Tensor]:
     x = as_tensor(input)
     scan = RunningExtreme(check.axis(axis, x.ndim), "max" if largest else "min")
-    values, positions = scan(x if x.ndim else reshape(x, (1,)))
-    return (values, positions) if x.ndim else (reshape(values, ()), reshape(positions, ()))
+    values, positions = scan(reshape(x, x.shape or (1,)))
+    return reshape(values, x.shape), E.cast(reshape(positions, x.shape), dtype)
 
 
 def cummax(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -184,14 +189,14 @@ class Cummax(Primitive, calls=cummax):
 
 def cummin(input: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """The smallest value so far along an axis, and its last int32 position."""
-    values, positions = running_extreme(input, axis, largest=False)
-    return values, E.cast(positions, dtypes.int32)
+    return running_extreme(input, axis, largest=False, dtype=dtypes.int32)
 
 
 class Cummin(Cummax, calls=cummin):
     _function = staticmethod(cummin)
 
 
+@fused
 def logcumsumexp(input: Tensor, axis: int) -> Tensor:
     """log(cumsum(exp(input))), without overflow."""
     return in_single(lambda x: scanned(LogCumSumExp, x, axis), input)
