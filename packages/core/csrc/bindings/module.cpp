@@ -83,10 +83,14 @@ void define_kernels(py::module_& module) {
   module.def("distances", plan_distances, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a);
   module.def("pulls", plan_pulls, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a, "transposed"_a);
   module.def("suppress", plan_suppress, "dtype"_a, "count"_a, "threshold"_a);
+  module.def("ramp", plan_ramp, "dtype"_a, "count"_a);
   module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
   module.def("check_index", plan_check_index, "count"_a, "size"_a);
   module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
-  module.def("put", plan_put, "dtype"_a, "add"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
+  module.def("put", plan_put, "dtype"_a, "operation"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
+  module.def("take_along", plan_take_along, "item_size"_a, "shape"_a, "strides"_a, "axis"_a, "index_shape"_a);
+  module.def("put_along", plan_put_along, "dtype"_a, "operation"_a, "shape"_a, "strides"_a, "axis"_a, "index_shape"_a,
+             "has_one_update"_a);
   module.def("normalize", plan_normalize, "shape"_a, "eps"_a, "measures"_a, "residual"_a, "activation"_a);
   module.def("normalize_grad", plan_normalize_grad, "shape"_a, "eps"_a, "activation"_a);
   module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a);

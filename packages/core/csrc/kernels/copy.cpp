@@ -33,7 +33,7 @@ bool sort_if_disjoint(std::vector<Axis>& axes) {
 }
 
 Planes plan_planes(const Region& region) {
-  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32;
+  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32, kShortRow = 8;
   const auto& [buffer, shape, source_offset, source_strides, target_offset, target_strides] = region;
   Planes planes{};
   planes.buffer = buffer, planes.source_offset = source_offset, planes.target_offset = target_offset;
@@ -54,51 +54,37 @@ Planes plan_planes(const Region& region) {
     axes.erase(across);
   }
   for (const Axis& axis : axes) planes.count *= axis.size;
-  const int64_t longest = planes.transposes ? std::max(kTransposedSide, 1024 / planes.across.size) : kBlockItems;
+  // Rows of a few items that go one by one would be mostly overhead, so then the columns are walked.
+  const bool in_vectors = planes.along.target == 1 && std::abs(planes.along.source) <= 1;
+  const bool by_columns = !planes.ordered && !planes.transposes && !in_vectors && planes.along.size < kShortRow &&
+                          planes.across.size > planes.along.size;
+  if (by_columns) std::swap(planes.across, planes.along);
+  const int64_t longest = planes.transposes ? std::max(kTransposedSide, 1024 / planes.across.size)
+                          : by_columns      ? kBlockItems / kShortRow
+                                            : kBlockItems;
   planes.block_length = std::min(planes.along.size, longest);
   planes.block_rows = std::min(planes.across.size, kBlockItems / planes.block_length);
   return planes;
 }
 
-template <class T>
-void copy_block(const simd::Routines& routines, const Planes& planes, const T* in, T* out, int64_t rows,
-                int64_t length) {
-  const Axis across = planes.across, along = planes.along;
-  if (sizeof(T) == sizeof(float) && planes.transposes) {
-    return routines.transpose(reinterpret_cast<const float*>(in), along.source, reinterpret_cast<float*>(out),
-                              across.target, length, rows);
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* from = in + row * across.source;
-    T* to = out + row * across.target;
-    if (along.target == 1 && along.source == 1 && length > 3) {
-      std::memmove(to, from, length * sizeof(T));
-    } else if (along.target == 1 && along.source == 0) {
-      const T item = *from;
-      for (int64_t i = 0; i < length; ++i) to[i] = item;
-    } else {
-      for (int64_t i = 0; i < length; ++i) to[i * along.target] = from[i * along.source];
-    }
-  }
-}
-
-template <class T>
-void copy_planes(const simd::Routines& routines, const Planes& planes, const Call& call, size_t output) {
-  const T* in = call.at<const T>(planes.buffer) + planes.source_offset;
-  T* out = call.at<T>(output) + planes.target_offset;
+void copy_planes(const simd::Routines& routines, const Planes& planes, int64_t item_size, const Call& call,
+                 size_t output) {
+  const char* in = call.at<const char>(planes.buffer) + planes.source_offset * item_size;
+  char* out = call.at<char>(output) + planes.target_offset * item_size;
   if (in == out && planes.same_strides) return;
   const Axis &across = planes.across, &along = planes.along;
   const int64_t columns = ceil_div(along.size, planes.block_length);
   const int64_t blocks = ceil_div(across.size, planes.block_rows) * columns;
   const double cycles =
-      planes.block_rows * (4 + planes.block_length * (std::abs(along.source) > 1 ? 1 : sizeof(T) / 16.0));
+      planes.block_rows * (4 + planes.block_length * (std::abs(along.source) > 1 ? 1 : item_size / 16.0));
   call.parallel_for(planes.count * blocks, planes.ordered ? 0 : cycles, [&](int64_t begin, int64_t end, int) {
     Odometer plane(planes.outer.data(), static_cast<int>(planes.outer.size()), begin / blocks);
     int64_t row = begin % blocks / columns * planes.block_rows, column = begin % columns * planes.block_length;
     for (; begin < end; ++begin) {
-      copy_block(routines, planes, in + (plane.source + row * across.source + column * along.source),
-                 out + (plane.target + row * across.target + column * along.target),
-                 std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column));
+      routines.move({in + (plane.source + row * across.source + column * along.source) * item_size,
+                     out + (plane.target + row * across.target + column * along.target) * item_size, item_size,
+                     std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column),
+                     across.source, along.source, across.target, along.target, planes.transposes});
       if ((column += planes.block_length) < along.size) continue;
       column = 0;
       if ((row += planes.block_rows) < across.size) continue;
@@ -119,7 +105,7 @@ int64_t end_of(const Ints& shape, int64_t offset, const Ints& strides) {
 
 Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions) {
   require(input_count >= 0 && input_count < 1 << 24, "copy: the input count is negative or too large");
-  const auto copy = with_item_type(item_size, [](auto item) { return &copy_planes<decltype(item)>; });
+  with_item_type(item_size, [](auto) {});  // refuses any other size
   Kernel kernel(std::vector<Slot>(input_count), {slot_of(item_size, {output_size})});
   std::vector<Planes> all;
   for (const Region& region : regions) {
@@ -133,7 +119,7 @@ Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, co
     all.push_back(plan_planes(region));
   }
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
-    for (const Planes& planes : all) copy(routines, planes, call, input_count);
+    for (const Planes& planes : all) copy_planes(routines, planes, item_size, call, input_count);
   };
   return kernel;
 }

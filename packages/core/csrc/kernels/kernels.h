@@ -45,10 +45,16 @@ Kernel plan_pulls(const std::string& dtype, int64_t batch, int64_t m, int64_t n,
                   bool transposed);
 Kernel plan_suppress(const std::string& dtype, int64_t count, double threshold);
 
+Kernel plan_ramp(const std::string& dtype, int64_t count);
 Kernel plan_wrap_index(int64_t count, int64_t size);
 Kernel plan_check_index(int64_t count, int64_t size);
 Kernel plan_take(int64_t item_size, int64_t outer, int64_t size, int64_t inner, int64_t count);
-Kernel plan_put(const std::string& dtype, bool add, int64_t outer, int64_t size, int64_t inner, int64_t count);
+Kernel plan_put(const std::string& dtype, const std::string& operation, int64_t outer, int64_t size, int64_t inner,
+                int64_t count);
+Kernel plan_take_along(int64_t item_size, const Ints& shape, const Ints& strides, int64_t axis,
+                       const Ints& index_shape);
+Kernel plan_put_along(const std::string& dtype, const std::string& operation, const Ints& shape, const Ints& strides,
+                      int64_t axis, const Ints& index_shape, bool has_one_update);
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
                    const EpilogueSteps& epilogue);

@@ -1,4 +1,4 @@
-// Moving matrices into the order that products read.
+// Moving items: strided copies, and matrices into the order that products read.
 #include "simd/vector.h"
 
 namespace sporo::simd::SPORO_ISA {
@@ -54,6 +54,130 @@ void transpose(const float* in, int64_t in_stride, float* out, int64_t out_strid
   }
 }
 
+using Bytes = Vector<uint8_t, 16>;
+using Shorts = Vector<uint16_t, 8>;
+
+SPORO_INLINE void interleave(Bytes a, Bytes b, Bytes* out) {
+  out[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  out[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+SPORO_INLINE void interleave(Shorts a, Shorts b, Shorts* out) {
+  out[0] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+  out[1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+}
+
+// Each round interleaves the first half of the rows with the second, which rotates the bits of an item's position.
+template <class T, int kCount = 16 / sizeof(T)>
+SPORO_INLINE void transpose_square(const T* in, int64_t in_stride, T* out, int64_t out_stride) {
+  Vector<T, kCount> rows[kCount], next[kCount];
+  SPORO_UNROLL
+  for (int i = 0; i < kCount; ++i) __builtin_memcpy(rows + i, in + i * in_stride, 16);
+  SPORO_UNROLL
+  for (int round = 1; round < kCount; round *= 2) {
+    SPORO_UNROLL
+    for (int i = 0; i < kCount / 2; ++i) interleave(rows[i], rows[i + kCount / 2], next + 2 * i);
+    SPORO_UNROLL
+    for (int i = 0; i < kCount; ++i) rows[i] = next[i];
+  }
+  SPORO_UNROLL
+  for (int i = 0; i < kCount; ++i) store(out + i * out_stride, rows[i]);
+}
+
+template <int... kAll>
+struct Sequence {};
+template <int kCount, int... kLater>
+struct Positions : Positions<kCount - 1, kCount - 1, kLater...> {};
+template <int... kAll>
+struct Positions<0, kAll...> : Sequence<kAll...> {};
+
+template <class V, int... kAll>
+SPORO_INLINE V reversed(V vector, Sequence<kAll...>) {
+  return __builtin_shufflevector(vector, vector, (sizeof...(kAll) - 1 - kAll)...);
+}
+
+// Calls visit(start) for pieces that cover at least one piece's length. The last steps back to overlap its neighbour.
+template <int kPiece, class Visit>
+SPORO_INLINE void in_pieces(int64_t length, const Visit& visit) {
+  for (int64_t start = 0; start + kPiece < length; start += kPiece) visit(start);
+  visit(length - kPiece);
+}
+
+// For rows that are written densely from items `kStride` apart, in the widest pieces that fit. False if none does.
+template <class T, int kStride, int kPiece = SPORO_VECTOR_BYTES / sizeof(T)>
+bool move_in_pieces(const Move job) {
+  if constexpr (kPiece < 2) {
+    return false;
+  } else {
+    if (job.length < kPiece) return move_in_pieces<T, kStride, kPiece / 2>(job);
+    for (int64_t row = 0; row < job.rows; ++row) {
+      const T* in = static_cast<const T*>(job.in) + row * job.in_row_stride;
+      T* out = static_cast<T*>(job.out) + row * job.out_row_stride;
+      const T first = *in;
+      in_pieces<kPiece>(job.length, [&](int64_t start) {
+        Vector<T, kPiece> piece = Vector<T, kPiece>{} + first;
+        if (kStride) __builtin_memcpy(&piece, kStride == 1 ? in + start : in - start - (kPiece - 1), sizeof piece);
+        if constexpr (kStride == -1) piece = reversed(piece, Positions<kPiece>{});
+        store(out + start, piece);
+      });
+    }
+    return true;
+  }
+}
+
+template <class T>
+void move_items(const Move job) {
+  const T* in = static_cast<const T*>(job.in);
+  T* out = static_cast<T*>(job.out);
+  if constexpr (sizeof(T) < 4) {
+    constexpr int kCount = 16 / sizeof(T);
+    if (job.transposes && job.rows >= kCount && job.length >= kCount) {
+      return in_pieces<kCount>(job.length, [&](int64_t i) {
+        in_pieces<kCount>(job.rows, [&](int64_t row) {
+          transpose_square(in + i * job.in_stride + row, job.in_stride, out + row * job.out_row_stride + i,
+                           job.out_row_stride);
+        });
+      });
+    }
+  }
+  if constexpr (sizeof(T) <= 8) {
+    if (job.out_stride == 1 && job.in_stride == 1 && move_in_pieces<T, 1>(job)) return;
+    if (job.out_stride == 1 && job.in_stride == 0 && move_in_pieces<T, 0>(job)) return;
+    if (job.out_stride == 1 && job.in_stride == -1 && move_in_pieces<T, -1>(job)) return;
+  }
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const T* from = in + row * job.in_row_stride;
+    T* to = out + row * job.out_row_stride;
+    if (job.out_stride == 1 && job.in_stride == 2) {  // with a known stride, the compiler uses vectors
+      for (int64_t i = 0; i < job.length; ++i) to[i] = from[2 * i];
+    } else {
+      _Pragma("GCC unroll 4") for (int64_t i = 0; i < job.length; ++i) to[i * job.out_stride] = from[i * job.in_stride];
+    }
+  }
+}
+
+void move(const Move& job) {
+  struct Bytes16 {
+    uint64_t halves[2];
+  };
+  constexpr int64_t kLongRow = 2048;  // bytes, from which the C library is as quick
+  if (job.in_stride == 1 && job.out_stride == 1 && job.length * job.item_size >= kLongRow) {
+    for (int64_t row = 0; row < job.rows; ++row) {
+      __builtin_memmove(static_cast<char*>(job.out) + row * job.out_row_stride * job.item_size,
+                        static_cast<const char*>(job.in) + row * job.in_row_stride * job.item_size,
+                        job.length * job.item_size);
+    }
+  } else if (job.transposes && job.item_size == sizeof(float)) {
+    transpose(static_cast<const float*>(job.in), job.in_stride, static_cast<float*>(job.out), job.out_row_stride,
+              job.length, job.rows);
+  } else {
+    (job.item_size == 1   ? move_items<uint8_t>
+     : job.item_size == 2 ? move_items<uint16_t>
+     : job.item_size == 4 ? move_items<uint32_t>
+     : job.item_size == 8 ? move_items<uint64_t>
+                          : move_items<Bytes16>)(job);
+  }
+}
+
 void pack(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stride) {
   const int tail = columns % kLanes;
   const int64_t whole = columns - tail;
@@ -100,6 +224,7 @@ void gather(const Gather& job) { job.width == kGranule ? gather_as<kGranule>(job
 
 void add_packing(Routines& routines) {
   routines.transpose = transpose;
+  routines.move = move;
   routines.pack = pack;
   routines.gather = gather;
 }

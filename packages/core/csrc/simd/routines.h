@@ -211,6 +211,15 @@ struct NormRows {
   float epsilon;
 };
 
+// Copies `rows` of `length` items, in that order unless it transposes. Strides count items.
+struct Move {
+  const void* in;
+  void* out;
+  int64_t item_size, rows, length;
+  int64_t in_row_stride, in_stride, out_row_stride, out_stride;
+  bool transposes;  // `in_row_stride` and `out_stride` are 1
+};
+
 struct Routines {
   const char* name;
   int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
@@ -234,6 +243,7 @@ struct Routines {
   // out[j * out_stride + i] = in[i * in_stride + j], for any 4-byte items. Up to 8 rows, or 4 if that is a vector,
   // are written in the order of j.
   void (*transpose)(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);
+  void (*move)(const Move&);
   // Copies a matrix to rows `out_stride` apart, each filled up with zeros to a whole vector.
   void (*pack)(Matrix in, int64_t rows, int64_t columns, float* out, int64_t out_stride);
   void (*gather)(const Gather&);

@@ -213,6 +213,9 @@ def pulls(dtype: str, batch: int, m: int, n: int, depth: int, order: float, tran
 def suppress(dtype: str, count: int, threshold: float) -> Kernel:
     """boxes (count, 4), best first -> bool, true for those that non-maximum suppression keeps."""
 
+def ramp(dtype: str, count: int) -> Kernel:
+    """start, step -> start + i * step. Both are int64 for "int64", and float64 for "float32" and "float64"."""
+
 def wrap_index(count: int, size: int) -> Kernel:
     """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""
 
@@ -222,10 +225,22 @@ def check_index(count: int, size: int) -> Kernel:
 def take(item_size: int, outer: int, size: int, inner: int, count: int) -> Kernel:
     """x (outer, size, inner), int64 index (count) -> (outer, count, inner). Indices as for `wrap_index`."""
 
-def put(dtype: str, add: bool, outer: int, size: int, inner: int, count: int) -> Kernel:
+def put(dtype: str, operation: str, outer: int, size: int, inner: int, count: int) -> Kernel:
     """x (outer, size, inner), int64 index (count), updates (outer, count, inner) -> x with the updates, in order.
 
-    Sets any dtype; adds float32, float64 and int64. The output may be x itself: indices are checked before any write.
+    "set" takes any dtype; "add" float32, float64 and integers; "mul", "max" and "min" those floats, int32 and int64.
+    The output may be x itself: indices are checked before any write.
+    """
+
+def take_along(item_size: int, shape: Ints, strides: Ints, axis: int, index_shape: Ints) -> Kernel:
+    """Dense x in any order, int64 index -> for each index, the item of x at the index's own place, but for one axis."""
+
+def put_along(
+    dtype: str, operation: str, shape: Ints, strides: Ints, axis: int, index_shape: Ints, has_one_update: bool
+) -> Kernel:
+    """x, index, updates like the index or one for all -> x with them "set" or "add"ed where `take_along` would read.
+
+    The dtypes are those of `put`, and here too the output may be x itself.
     """
 
 Activation: TypeAlias = str | None  # "relu" or "relu6"

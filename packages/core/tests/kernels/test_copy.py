@@ -1,4 +1,6 @@
-"""Kernels that move items: copy, take and put."""
+"""Kernels that move items: copy, take and put, and the ramp that makes indices."""
+
+import functools
 
 import numpy as np
 import pytest
@@ -40,13 +42,29 @@ def test_regions_are_copied_in_order(seed, shapes, dtype):
         assert_same(actual, expected)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
 @pytest.mark.parametrize("shape", [(4, 3, 1000), (4, 1000, 3), (2, 67, 259), (3, 6, 784), (3, 25, 16)])
-def test_transposes(shape):
-    batch, rows, columns = shape
-    x = np.arange(batch * rows * columns, dtype=np.int32).reshape(shape)
+def test_transposes(shape, dtype):
+    _, rows, columns = shape
+    x = items(np.random.default_rng(0), shape, dtype)
     region = (0, shape, 0, (rows * columns, columns, 1), 0, (rows * columns, 1, rows))
-    for actual in on_each_instruction_set(lambda: _native.copy(4, 1, x.size, [region]), [x], (x.mT.shape, x.dtype)):
+    for actual in on_each_instruction_set(
+        lambda: _native.copy(x.itemsize, 1, x.size, [region]), [x], (x.mT.shape, dtype)
+    ):
         assert_same(actual, x.mT)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64", "complex128"])
+@pytest.mark.parametrize("stride", [1, 0, -1, 2, 3])
+def test_rows_of_every_length(stride, dtype):
+    for length in (1, 2, 3, 5, 8, 15, 17, 33, 64, 65, 130, 2100):
+        shape, strides = (11, length), (3 * length + 1, stride)
+        x, offset = items(np.random.default_rng(length), span(shape, strides), dtype), (length - 1) * (stride < 0)
+        plan = functools.partial(
+            _native.copy, x.itemsize, 1, 11 * length, [(0, shape, offset, strides, 0, (length, 1))]
+        )
+        for actual in on_each_instruction_set(plan, [x], (shape, dtype)):
+            assert_same(actual, strided(x, shape, strides, offset))
 
 
 def test_the_last_write_to_an_item_wins():
@@ -84,14 +102,95 @@ def test_take_and_put(seed, dtype, outer, size, inner, count):
     assert_same(
         run(_native.take(x.itemsize, outer, size, inner, count), [x, index], (updates.shape, dtype)), x[:, index]
     )
-    for add in [False, True] if dtype in ("float32", "int64") else [False]:
-        expected = x.copy()
-        for i, row in enumerate(index):
-            expected[:, row] = updates[:, i] + add * expected[:, row]
-        kernel = _native.put(dtype, add, outer, size, inner, count)
-        assert_same(run(kernel, [x, index, updates], (x.shape, dtype)), expected)
-        kernel.into(borrow(x), borrow(index), borrow(updates), borrow(x))
+    check_put("set", x, index, updates)
+
+
+JOININGS = {"set": lambda old, new: new, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+NUMBERS = ["float32", "float64", "int32", "int64"]
+
+
+def numbers(rng, shape, dtype):
+    """Floats with NaN and ties, or integers whose sums wrap."""
+    if dtype.startswith("float"):
+        return np.where(rng.random(shape) < 0.02, np.nan, rng.normal(size=shape).round(1)).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+
+
+def check_put(operation, x, index, updates):
+    expected = x.copy()
+    for i, row in enumerate(index):
+        expected[:, row] = JOININGS[operation](expected[:, row], updates[:, i])
+    kernel = _native.put(x.dtype.name, operation, *x.shape, len(index))
+    assert_same(run(kernel, [x, index, updates], (x.shape, x.dtype)), expected)
+    kernel.into(borrow(x), borrow(index), borrow(updates), borrow(x))
+    assert_same(x, expected)
+
+
+@pytest.mark.parametrize(
+    ("operation", "dtype"),
+    [*[(name, dtype) for name in JOININGS for dtype in NUMBERS], ("add", "int8"), ("add", "uint16"), ("add", "uint64")],
+)
+@pytest.mark.parametrize(("outer", "inner"), [(1, 700), (3, 1), (9, 1), (40, 3), (2, 0)])
+def test_put_joins_in_order_and_runs_of_indices_change_nothing(operation, dtype, outer, inner):
+    rng = np.random.default_rng(0)
+    for index in (rng.integers(-50, 50, 60), np.r_[2, 1, 0:50, 48, -20:0]):
+        x, updates = numbers(rng, (outer, 50, inner), dtype), numbers(rng, (outer, len(index), inner), dtype)
+        assert_same(
+            run(_native.take(x.itemsize, *x.shape, len(index)), [x, index], (updates.shape, dtype)), x[:, index]
+        )
+        check_put(operation, x, index, updates)
+
+
+@quick(150)
+@given(seeds, st.sampled_from([*NUMBERS, "int8", "uint16"]), st.integers(1, 4))
+def test_take_along_and_put_along(seed, dtype, rank):
+    rng = np.random.default_rng(seed)
+    shape, axis, order = rng.choice([1, 2, 3, 7], rank), rng.integers(rank), rng.permutation(rank)
+    shape[rng.integers(rank)] = rng.choice([1, 5, 300, 2000 if rank < 4 else 70])
+    picked = [rng.choice([size, size, rng.integers(size + 1)]) for size in shape]
+    picked[axis] = rng.choice([0, 1, 4, 30], p=[0.05, 0.25, 0.3, 0.4])
+    memory = numbers(rng, shape[order], dtype)
+    x, index = memory.transpose(np.argsort(order)), rng.integers(-shape[axis], shape[axis], picked)
+    places = list(np.indices(picked))
+    places[axis] = index
+    geometry = shape.tolist(), [stride // x.itemsize for stride in x.strides], axis, picked
+    assert_same(run(_native.take_along(x.itemsize, *geometry), [memory, index], (picked, dtype)), x[tuple(places)])
+    for operation, is_one in (("set", False), ("add", False), ("set", True), ("add", True)):
+        updates, expected = numbers(rng, 1 if is_one else picked, dtype), x.copy()
+        for turn in range(picked[axis]):
+            at = tuple(each.take(turn, axis) for each in places)
+            with np.errstate(over="ignore"):
+                expected[at] = JOININGS[operation](expected[at], np.broadcast_to(updates, picked).take(turn, axis))
+        kernel = _native.put_along(dtype, operation, *geometry, is_one)
+        assert_same(run(kernel, [memory, index, updates], (memory.shape, dtype)), expected.transpose(order))
+        kernel.into(borrow(memory), borrow(index), borrow(updates), borrow(memory))
         assert_same(x, expected)
+
+
+def test_a_long_axis_is_walked_in_strips():
+    rng = np.random.default_rng(0)
+    x, index = numbers(rng, (1100, 300), "int32"), rng.integers(0, 1100, (70, 300))
+    geometry, expected = (x.shape, (300, 1), 0, index.shape), x.copy()
+    taken = run(_native.take_along(4, *geometry), [x, index], (index.shape, "int32"))
+    assert_same(taken, np.take_along_axis(x, index, 0))
+    np.add.at(expected, (index, np.arange(300)), taken)
+    assert_same(
+        run(_native.put_along("int32", "add", *geometry, False), [x, index, taken], (x.shape, "int32")), expected
+    )
+
+
+@pytest.mark.parametrize("geometry", [([4, 3], [3, 1], 0, [2, 4]), ([4, 3], [4, 1], 0, [2, 3]), ([4], [1], 1, [2])])
+def test_an_index_must_fit_into_a_dense_array(geometry):
+    with pytest.raises(ValueError, match="must"):
+        _native.take_along(4, *geometry)
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 50_001])
+def test_ramp(count):
+    assert_same(run(_native.ramp("int64", count), [2**62, -3], (count, "int64")), 2**62 - 3 * np.arange(count))
+    for dtype in ("float32", "float64"):
+        expected = (0.5 + 0.25 * np.arange(count)).astype(dtype)
+        assert_same(run(_native.ramp(dtype, count), [0.5, 0.25], (count, dtype)), expected)
 
 
 @pytest.mark.parametrize("bad", [5, -6, 2**63 - 1, -(2**63)])
@@ -100,7 +199,12 @@ def test_the_first_bad_index_is_named_before_any_write(bad):
     for kernel, buffers in [
         (_native.wrap_index(3, 5), [index, borrow(x)]),
         (_native.take(8, 1, 5, 1, 3), [borrow(np.ones(5)), index, borrow(x)]),
-        (_native.put("float64", True, 1, 5, 1, 3), [borrow(x), index, borrow(np.ones(3)), borrow(x)]),
+        (_native.put("float64", "add", 1, 5, 1, 3), [borrow(x), index, borrow(np.ones(3)), borrow(x)]),
+        (_native.take_along(8, [5], [1], 0, [3]), [borrow(np.ones(5)), index, borrow(np.ones(3))]),
+        (
+            _native.put_along("float64", "set", [5], [1], 0, [3], True),
+            [borrow(x), index, borrow(np.ones(1)), borrow(x)],
+        ),
     ]:
         assert kernel.can_fail
         with pytest.raises(IndexError, match=rf"^index {bad} is outside \[-5, 5\)$"):

@@ -205,7 +205,7 @@ def test_wild_sizes_are_refused_or_run_within_their_buffers(numbers):
         (_native.reduce, ("sum", "float32", [a, b, c], [d]), 2),
         (_native.arg_reduce, ("max", "int64", a, b, c), 2),
         (_native.take, (4, a, b, c, d), 3),
-        (_native.put, ("int64", True, a, b, c, d), 4),
+        (_native.put, ("int64", "add", a, b, c, d), 4),
         (_native.matmul, ([a], b, min(c, 3), d, [e, f, g], [h, i, 1], PLAIN), 3),
         *[(_native.conv, (*sizes, PLAIN), 3) for sizes in convolutions],
         *[(_native.conv_input_grad, (*sizes, PLAIN), 3) for sizes in convolutions],

@@ -67,6 +67,7 @@ from sporo._core.primitives import (
     softmax,
 )
 from sporo._core.primitives.attention import Attention
+from sporo._core.primitives.combining import joining
 from sporo._core.primitives.conv import Conv, ConvInputGrad
 from sporo._core.primitives.elementwise import (
     OPERATIONS,

@@ -1,27 +1,50 @@
-"""Gradients of slices. Padding each to its tensor's size would make a loop over time steps quadratic."""
+"""Gradients of slices and gathers. Padding each to its tensor's size would make a loop over time steps quadratic."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterator, Sequence
 
+from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, add
+from sporo._core.primitives.gather import Take, TakeAlong
 from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice, whole_ranges
 from sporo._core.tensor.box import Tensor
-from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.spec import Shape, Spec
+
+Gather = Take | TakeAlong
+FEW = 4  # pieces, which are not worth joining first
 
 
 class Pieces:
-    """Parts of the gradient of one Value, each for the ranges that a slice took."""
+    """Parts of the gradient of one Value, each for the ranges that a slice took or for the indices of a gather."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self.size = spec, 0
         self.parts: dict[Ranges, Tensor] = {}
+        # Indices with their gradients, in groups that can be joined along the gather's axis.
+        self.rows: dict[tuple[Gather, Shape], list[tuple[Tensor, Tensor]]] = {}
 
     def add(self, ranges: Ranges, grad: Tensor) -> None:
         ranges = whole_ranges(self.spec.shape, ranges)
         self.size += grad.size * (ranges not in self.parts)
         self.parts[ranges] = add(self.parts[ranges], grad) if ranges in self.parts else grad
+
+    def add_rows(self, gather: Gather, index: Tensor, grad: Tensor) -> None:
+        self.size += grad.size
+        others = grad.shape[: gather.axis] + grad.shape[gather.axis + 1 :]
+        self.rows.setdefault((gather, others), []).append((index, grad))
+
+    def puts(self) -> Iterator[tuple[Primitive, Sequence[Tensor]]]:
+        """The primitives that add the rows to a whole gradient, and their other operands."""
+        for (gather, _), pairs in self.rows.items():
+            if len(pairs) > FEW:
+                indices, grads = zip(*pairs, strict=True)
+                pairs = [
+                    (Concat(gather.axis if type(gather) is TakeAlong else 0)(*indices), Concat(gather.axis)(*grads))
+                ]
+            yield from [(gather.adding(), pair) for pair in pairs]
 
     @property
     def is_full(self) -> bool:
@@ -31,9 +54,12 @@ class Pieces:
     @property
     def is_slight(self) -> bool:
         """Whether adding the parts one by one is much less work than making the whole, as in a loop that fills rows."""
-        return len(self.parts) <= 4 and 16 * self.size <= self.spec.size
+        return len(self.parts) <= FEW and 16 * sum([part.size for part in self.parts.values()]) <= self.spec.size
 
     def whole(self) -> Tensor:
+        """The sum of the slices' parts."""
+        if not self.parts:
+            return Convert(Spec(self.spec.shape, self.spec.dtype))(0)
         cuts = {
             axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(self.spec.shape[axis])
         }

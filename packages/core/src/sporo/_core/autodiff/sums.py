@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.autodiff.pieces import Pieces
+from sporo._core.autodiff.pieces import Gather, Pieces
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import add, cast
@@ -46,9 +46,21 @@ class Sums:
         if pieces.is_full:
             self.get(value)
 
+    def add_rows(self, value: Value, gather: Gather, index: Tensor, part: Tensor) -> None:
+        pieces = self.pieces.get(value) or self.pieces.setdefault(value, Pieces(value.spec))
+        pieces.add_rows(gather, index, part)
+        if pieces.is_full:
+            self.get(value)
+
     def move_pieces(self, value: Value, twin: Value) -> None:
-        for ranges, part in self.pieces.pop(value).parts.items() if twin is not value else ():
+        if twin is value:
+            return
+        pieces = self.pieces.pop(value)
+        for ranges, part in pieces.parts.items():
             self.add_piece(twin, ranges, part)
+        for (gather, _), pairs in pieces.rows.items():
+            for index, part in pairs:
+                self.add_rows(twin, gather, index, part)
 
     def get(self, value: Value) -> Tensor | None:
         if value in self.pieces:
@@ -57,6 +69,11 @@ class Sums:
                 self._add_in_place(value, pieces)
             else:
                 self.add(value, pieces.whole())
+            if pieces.rows and value in self.wholes:
+                whole = box(read(self.wholes.pop(value)))
+                for put, operands in pieces.puts():
+                    whole = patched(whole, put, operands)
+                self.wholes[value] = whole
         return self.wholes.get(value)
 
     def _add_in_place(self, value: Value, pieces: Pieces) -> None:

@@ -12,6 +12,7 @@ from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
 from sporo._core.dispatch.primitive import Gradients, Patched, Primitive
 from sporo._core.primitives.elementwise import Convert, add, full_like
+from sporo._core.primitives.gather import Take, TakeAlong
 from sporo._core.primitives.shape import Reshape, Slice, Transpose, identity
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
@@ -21,7 +22,7 @@ from sporo._core.tensor.value import Value
 GRADIENT = " (gradient)"  # ends the scope of a backward step
 ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
-_REARRANGING = (Reshape, Transpose)
+_REARRANGING, _GATHERS = (Reshape, Transpose), (Take, TakeAlong)
 
 
 def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[Value]) -> Sequence[Value]:
@@ -228,6 +229,10 @@ class Tape(Layer):
                 grads.add_piece(inputs[0], primitive.ranges, grad)
                 continue
             operands = map(operand_of, map(kept.get, inputs, inputs) if kept else inputs)
+            if type(primitive) in _GATHERS:
+                if inputs[0] in tracked:
+                    grads.add_rows(inputs[0], primitive, list(operands)[1], grad)  # type: ignore[arg-type]
+                continue
             if hasattr(primitive, "vjp"):
                 rules = primitive.vjp(grad, result, *operands)
             else:

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.gather import Put
-from sporo._core.primitives.shape import Concat, Ranges, Reshape, Slice, UpdateSlice, whole_ranges
-from sporo._core.tensor import dtypes
+from sporo._core.primitives.shape import (
+    Concat,
+    Diagonal,
+    Ranges,
+    Reshape,
+    Roll,
+    Slice,
+    Stack,
+    UpdateSlice,
+    whole_ranges,
+)
 from sporo._core.tensor.spec import Spec
 
 Placement = tuple[int, Sequence[int]]  # an offset and strides
@@ -50,6 +58,33 @@ def concat_regions(concat: Concat, parts: Sequence[Spec]) -> list[Region]:
     return regions
 
 
+def stack_regions(stack: Stack, parts: Sequence[Spec]) -> list[Region]:
+    out, axis = stack.infer(*parts), stack.axis
+    strides = out.strides[:axis] + out.strides[axis + 1 :]
+    return [_region(at, part, (0, part.strides), (at * out.strides[axis], strides)) for at, part in enumerate(parts)]
+
+
+def roll_regions(roll: Roll, x: Spec) -> list[Region]:
+    """Each axis that moves cuts every block in two."""
+    blocks = [(x.shape, 0, 0)]
+    for axis, cut in roll.cuts(x.shape):
+        rest, stride = x.shape[axis] - cut, x.strides[axis]
+        blocks = [
+            ((*shape[:axis], length, *shape[axis + 1 :]), source + start * stride, target + place * stride)
+            for shape, source, target in blocks
+            for length, start, place in ((rest, cut, 0), (cut, 0, rest))
+            if length
+        ]
+    strides = x.in_memory_order(x.strides)
+    return [(0, x.in_memory_order(shape), source, strides, target, strides) for shape, source, target in blocks]
+
+
+def diagonal_region(diagonal: Diagonal, x: Spec) -> Region:
+    out, (*strides, down, across) = diagonal.infer(x), x.strides
+    start = diagonal.offset * (across if diagonal.offset > 0 else -down) if out.size else 0
+    return _region(0, out, (start, [*strides, down + across]), (0, out.strides))
+
+
 def reshapable(reshape: Reshape, x: Spec) -> Sequence[Spec]:
     return [x if reshape.order_without_copy(x) is not None else x.in_c_order()]
 
@@ -60,8 +95,3 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
 
 def in_c_order(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     return [spec.in_c_order() for spec in specs]
-
-
-def summed_in_c_order(put: Put, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
-    specs = x, index, updates
-    return in_c_order(put, *[spec.as_type(dtypes.accumulator(spec.dtype)) if put.add else spec for spec in specs])

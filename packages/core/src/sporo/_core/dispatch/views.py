@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from sporo import _native
@@ -90,6 +90,21 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     if type(link) is View and link.axes is not None:  # so that a long chain is never followed twice
         tensor._link.axes = _axes_after(primitive, link.axes)
     return tensor if then is None else view(then, tensor)
+
+
+def views_alike(parent: Box, firsts: Iterable[ViewPrimitive], then: ViewPrimitive) -> Iterator[Tensor]:
+    """`view(first, parent, then)` for each of some primitives whose results have one Spec."""
+    spec: Any = None
+    source: Spec | None = None  # the parent's Spec when the last view could wait for its read
+    for first in firsts:
+        layer = state.layer
+        is_plain = parent._link is None and layer.can_compile and layer.view_start is None
+        if is_plain and parent._value.spec is source:
+            yield _native.lazy_view((first, then), spec, parent)
+        else:
+            made = view(first, parent, then)
+            spec, source = made._value.spec, parent._value.spec if made._value.buffer is None else None
+            yield made
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
-from sporo._core.primitives.elementwise import cast, eq, full, where
+from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
 from sporo._core.primitives.shape import Transpose, reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor, spec_of
+from sporo._core.tensor.box import Tensor, box, spec_of
 from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Array
+from sporo._core.tensor.value import Array, Value
 
 
 class WrapIndex(Primitive):
@@ -51,7 +52,7 @@ class CheckLabels(Primitive):
 
 
 class Take(Primitive):
-    """The entries of one axis that a one-dimensional index names."""
+    """The entries of one axis that a one-dimensional index names. The tape gathers its gradients as pieces."""
 
     axis: int
 
@@ -64,8 +65,9 @@ class Take(Primitive):
     def reference(self, xp: ArrayModule, x: Array, index: Array) -> Array:
         return xp.take(x, _wrapped(index, x.shape[self.axis]), self.axis)
 
-    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor) -> Gradients:
-        return Put(self.axis, True)(full(x.shape, 0, grad.dtype), index, grad), None
+    def adding(self) -> Put:
+        """What adds its gradient to x's."""
+        return Put(self.axis, True)
 
     def split_dims(self, *specs: Spec) -> str:
         table = letters(specs[0].ndim, [self.axis])
@@ -117,6 +119,82 @@ class Put(Primitive):
         return f"{table},Z,{table.replace('_', 'Z')}->{table}" if self.add else f"{table},_,{table}->{table}"
 
 
+class TakeAlong(Primitive):
+    """NumPy's take_along_axis. The index has x's rank, and is no larger than x along the other axes."""
+
+    axis: int
+
+    reads = "1"
+    is_cheap = picks = True
+
+    def infer(self, x: Spec, index: Spec) -> Spec:
+        if index.ndim != x.ndim or any(index.shape[at] > x.shape[at] for at in range(x.ndim) if at != self.axis):
+            wanted = f"as many axes as shape {x.shape}, and be no larger except along axis {self.axis}"
+            raise check.error(ValueError, f"the index has shape {index.shape}, but must have {wanted}.")
+        return Spec(index.shape, x.dtype)
+
+    def decompose(self, x: Tensor, index: Tensor) -> Tensor:
+        return reshape(Take(0)(reshape(x, (x.size,)), positions_along(x.shape, self.axis, index)), index.shape)
+
+    def adding(self) -> PutAlong:
+        return PutAlong(self.axis, True)
+
+    def shifted(self) -> Primitive:
+        return TakeAlong(self.axis + 1)
+
+    def split_dims(self, *specs: Spec) -> str:
+        shared = _shared_letters(self.axis, *specs)
+        picked = f"{shared[: self.axis]}Z{shared[self.axis + 1 :]}"
+        return f"{shared},{picked}->{picked}"
+
+
+class PutAlong(Primitive):
+    """x, with updates set or added where `TakeAlong` would read. They have the index's rank, and broadcast to it."""
+
+    axis: int
+    add: bool
+
+    reads = "1"
+    writes_over = 0
+
+    def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
+        wanted = TakeAlong(self.axis).infer(x, index)
+        fits = updates.ndim == index.ndim and check.broadcast(index.shape, updates.shape) == index.shape
+        if updates.dtype is not x.dtype or not fits:
+            raise check.error(ValueError, f"the updates must be {wanted}, but are {updates}.")
+        return x
+
+    def decompose(self, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+        positions, flat = positions_along(x.shape, self.axis, index), reshape(x, (x.size,))
+        return reshape(
+            Put(0, self.add)(flat, positions, reshape(broadcast(updates, index.shape), (index.size,))), x.shape
+        )
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, index: Tensor, updates: Tensor) -> Gradients:
+        take = TakeAlong(self.axis)
+        if self.add:
+            return grad, None, lambda: take(grad, index)
+
+        def of_winners() -> Tensor:
+            turns = laid_along(counting(index.shape[self.axis]), self.axis, x.ndim)
+            reached = (*index.shape[: self.axis], x.shape[self.axis], *index.shape[self.axis + 1 :])
+            winners = take(self(full(reached, 0, turns.dtype), index, turns), index)
+            return where(eq(winners, turns), take(grad, index), 0)
+
+        return Patched(self, (index, full((1,) * x.ndim, 0, grad.dtype))), None, of_winners
+
+    def shifted(self) -> Primitive:
+        return PutAlong(self.axis + 1, self.add)
+
+    def split_dims(self, *specs: Spec) -> str:
+        shared = _shared_letters(self.axis, *specs)
+        return f"{shared},{shared},{shared}->{shared}"
+
+
+def _shared_letters(axis: int, x: Spec, index: Spec, *_: Spec) -> str:
+    return letters(x.ndim, [at for at in range(x.ndim) if at == axis or x.shape[at] != index.shape[at]])
+
+
 def _wrapped(index: Array, size: int) -> Array:
     bad = index[(index < -size) | (index >= size)]
     if bad.size:
@@ -124,8 +202,31 @@ def _wrapped(index: Array, size: int) -> Array:
     return index + size * (index < 0)
 
 
+def ramp(start: float, step: float, count: int, dtype: dtypes.Type) -> Tensor:
+    """The constant start + i * step, worked out in int64 for a dtype that is int64, and else in float64."""
+    number = int if dtype is dtypes.int64 else float
+    buffer = _native.ramp(dtype._name, count)(number(start), number(step))
+    return box(state.layer.constant(Value(Spec((count,), dtype), buffer)))
+
+
 def arange(count: int) -> Tensor:
-    return constant(np.arange(count, dtype=np.int64))
+    return ramp(0, 1, count, dtypes.int64)
+
+
+def counting(count: int) -> Tensor:
+    """`arange`, as int32 where that leaves room to spare. Loops compare those twice as fast."""
+    return cast(arange(count), dtypes.int32 if count < 2**30 else dtypes.int64)
+
+
+def runs_of_numbers(firsts: Array, lengths: Array) -> Array:
+    """Runs of consecutive integers, end to end."""
+    numbers = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def laid_along(vector: Tensor, axis: int, ndim: int) -> Tensor:
+    return reshape(vector, (*[1] * axis, vector.size, *[1] * (ndim - axis - 1)))
 
 
 def as_index(index: Tensor) -> Tensor:
@@ -153,11 +254,9 @@ def positions_along(shape: tuple[int, ...], axis: int, index: Tensor) -> Tensor:
 
 
 def take_along(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """NumPy's take_along_axis. `index` has x's rank, and is no larger than x along the other axes."""
-    return reshape(Take(0)(reshape(x, (x.size,)), positions_along(x.shape, axis, index)), index.shape)
+    return TakeAlong(axis)(x, as_index(index))
 
 
 def put_along(x: Tensor, axis: int, index: Tensor, updates: Tensor, add: bool = False) -> Tensor:
-    """x, with `updates`, shaped like `index`, set or added where `take_along` would read."""
-    positions = positions_along(x.shape, axis, index)
-    return reshape(Put(0, add)(reshape(x, (x.size,)), positions, reshape(updates, (index.size,))), x.shape)
+    """`updates` has as many elements as `index`."""
+    return PutAlong(axis, add)(x, as_index(index), reshape(updates, index.shape))

@@ -65,7 +65,7 @@ class Reshape(ViewPrimitive):
 
     def axes_after(self, axes: Axes) -> Axes:
         found = reshaped_axes(axes, self.shape)
-        return scattered_axes(self.shape) if found is None else found  # on the way to a diagonal
+        return scattered_axes(self.shape) if found is None else found  # on the way to a diagonal or an index array
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         return x.reshape(self.shape)
@@ -143,7 +143,7 @@ class Slice(_Ranged, ViewPrimitive):
     is_cheap = is_linear = picks = True
 
     def infer(self, x: Spec) -> Spec:
-        return Spec(x.shape[: x.ndim - len(self.ranges)] + tuple(map(len, self.ranges)), x.dtype, x.order)
+        return _cut_to(x, tuple(map(len, self.ranges)))
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         return x[_as_index(self.ranges)]
@@ -225,6 +225,110 @@ class Concat(Primitive):
         return all_but(specs[0].ndim, self.axis)
 
 
+class Stack(Primitive):
+    """Join parts of one shape along a new axis, with no step for each part."""
+
+    axis: int
+
+    reads = ""
+    is_cheap = is_linear = splits_decomposed = True
+
+    def infer(self, *parts: Spec) -> Spec:
+        first = parts[0]
+        for part in parts:
+            if part.shape != first.shape:
+                raise check.error(
+                    ValueError, f"all shapes must be equal, but there are {first.shape} and {part.shape}."
+                )
+        out = Concat(self.axis).infer(*map(self._widening(first.shape).infer, dict.fromkeys(parts)))
+        return Spec((*first.shape[: self.axis], len(parts), *first.shape[self.axis :]), out.dtype, out.order)
+
+    def _widening(self, shape: Shape) -> Reshape:
+        return Reshape((*shape[: self.axis], 1, *shape[self.axis :]))
+
+    def decompose(self, *parts: Tensor) -> Tensor:
+        return Concat(self.axis)(*map(self._widening(parts[0].shape), parts))
+
+    def vjp(self, grad: Tensor, out: Tensor, *parts: Tensor) -> Gradients:
+        squeeze, whole = Reshape(parts[0].shape), tuple(map(range, grad.shape[self.axis + 1 :]))
+        return tuple([lambda at=at: squeeze(Slice((range(at, at + 1), *whole))(grad)) for at in range(len(parts))])
+
+    def shifted(self) -> Primitive:
+        return Stack(self.axis + 1)
+
+
+class Roll(Primitive):
+    """Move the entries of each trailing axis on by its shift. Those that pass the end come round."""
+
+    shifts: tuple[int, ...]
+
+    reads = ""
+    is_cheap = is_linear = splits_decomposed = True
+
+    def infer(self, x: Spec) -> Spec:
+        return x
+
+    def cuts(self, shape: Shape) -> list[tuple[int, int]]:
+        """Each axis that moves, and the position of the entry that comes first."""
+        pairs = enumerate(self.shifts, len(shape) - len(self.shifts))
+        return [(axis, -shift % shape[axis]) for axis, shift in pairs if shift and shape[axis]]
+
+    def decompose(self, x: Tensor) -> Tensor:
+        for axis, cut in self.cuts(x.shape):
+            x = Concat(axis)(slice_axis(x, axis, range(cut, x.shape[axis])), slice_axis(x, axis, range(cut)))
+        return x
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (Roll(tuple([-shift for shift in self.shifts]))(grad),)
+
+    def shifted(self) -> Primitive:
+        return self
+
+
+class Diagonal(ViewPrimitive):
+    """The diagonal of the last two axes that starts `offset` above the main one, in any layout."""
+
+    offset: int
+
+    reads = ""
+    is_cheap = is_linear = picks = splits_decomposed = True
+
+    def places(self, shape: Shape) -> range:
+        """Where it lies in a matrix that is read row by row."""
+        (rows, columns), row, column = shape[-2:], max(-self.offset, 0), max(self.offset, 0)
+        count, start = min(rows - row, columns - column), row * columns + column
+        return range(start, start + (count - 1) * (columns + 1) + 1, columns + 1) if count > 0 else range(0)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((*x.shape[:-2], len(self.places(x.shape))), x.dtype)
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return Slice((self.places(x.shape),))(merging_matrices(x.shape)(x))
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
+        return (self.restore(Convert(Spec(x.shape, grad.dtype))(0), grad),)
+
+    def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
+        flat = merging_matrices(parent.shape)(parent)
+        return reshape(UpdateSlice((self.places(parent.shape),))(flat, changed), parent.shape)
+
+    def axes_after(self, axes: Axes) -> Axes:
+        (rows, down), (columns, across) = axes[-2:]
+        return (*axes[:-2], (len(self.places((rows, columns))), down + across))
+
+    def shifted(self) -> Primitive:
+        return self
+
+
+def merging_matrices(shape: Shape) -> Reshape:
+    return Reshape((*shape[:-2], shape[-2] * shape[-1]))
+
+
+@functools.lru_cache(maxsize=1024)  # the slices of a loop differ only in where they start
+def _cut_to(x: Spec, sizes: Shape) -> Spec:
+    return Spec(x.shape[: x.ndim - len(sizes)] + sizes, x.dtype, x.order)
+
+
 def _as_index(ranges: Ranges) -> tuple[Any, ...]:
     return (..., *[slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges])
 
@@ -259,4 +363,4 @@ def swap_last_axes(x: Tensor) -> Tensor:
 
 
 def stack(parts: list[Tensor], axis: int = 0) -> Tensor:
-    return Concat(axis)(*[reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts])
+    return Stack(axis)(*parts)

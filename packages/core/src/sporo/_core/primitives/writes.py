@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.picking import SMALL
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, ViewPrimitive
-from sporo._core.primitives.elementwise import Convert, cast, conform
+from sporo._core.primitives.elementwise import Convert, cast
 from sporo._core.primitives.move import moved
-from sporo._core.primitives.shape import Slice, UpdateSlice, stop_gradient
+from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice, stop_gradient
 from sporo._core.tensor.box import Box, Tensor, box, spec_of
+from sporo._core.tensor.value import Value
 
 
 def assign(target: Box, source: Any) -> None:
@@ -29,11 +32,14 @@ def adopt(target: Box, fresh: Tensor) -> None:
         if isinstance(first, Slice):
             return update(link.root, UpdateSlice(first.ranges), fresh)
         return adopt(link.root, first.restore(box(read(link.root)), fresh))
-    fresh = conform(fresh, spec_of(target))
+    if fresh._value.spec is not target._value.spec:
+        fresh = Convert(target._value.spec)(fresh)
     if target._is_parameter:  # a Parameter is always a leaf
         fresh = stop_gradient(fresh)
-    write: Any = getattr(link, "write", state.layer.write)  # a link may keep the data itself
-    return write(target, read(fresh))
+    writer: Any = (
+        link if link is not None and hasattr(link, "write") else state.layer
+    )  # a link may keep the data itself
+    return writer.write(target, read(fresh))
 
 
 def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:
@@ -47,6 +53,28 @@ def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, change
 
 
 def update(target: Box, primitive: Primitive, *operands: Any) -> None:
-    """Write `primitive(target, *operands)`, which changes a part of `target`, in place where nothing can tell."""
-    if not state.layer.update_in_place(target, primitive, [read(operand) for operand in operands]):
+    """Write `primitive(target, *operands)`, which keeps the Spec, in place where that pays and nothing can tell."""
+    if target._value.spec.nbytes <= SMALL or not _in_place(target, primitive, operands):
         adopt(target, primitive(target, *operands))
+
+
+def _in_place(target: Box, primitive: Primitive, operands: Sequence[Any]) -> bool:
+    layer, link, values = state.layer, target._link, list(map(read, operands))
+    if type(link) is not View:
+        return layer.update_in_place(target, primitive, values)
+    root, spec = link.root, spec_of(link.root)
+    is_reshaped = spec.is_c_order and all(type(step) is Reshape for step in link.recipe())
+    if (
+        not is_reshaped
+        or layer.has_tape
+        or not layer.can_compile
+        or root._link is not None
+        or target._value.buffer is not None
+    ):
+        return False
+    # The root takes its unread view's shape for the time of the write. No tape or trace is there to miss that.
+    root._value = Value(spec_of(target), root._value.buffer)
+    try:
+        return layer.update_in_place(root, primitive, values)
+    finally:
+        root._value = Value(spec, root._value.buffer)

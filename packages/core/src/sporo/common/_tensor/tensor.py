@@ -38,7 +38,7 @@ from sporo.common._tensor.methods.shape import ShapeMethods
 from sporo.common._tensor.methods.storage import StorageMethods, placed
 from sporo.common._tensor.printing import describe
 from sporo.common._tensor.sharing import dlpack_device, gpu_capsule, imported, shared_array
-from sporo.ops._arrays.indexing import getitem, setitem
+from sporo.ops._arrays.indexing import entries_along, getitem, setitem
 from sporo.ops._arrays.shape import reversal
 from sporo.ops._math.operators import differs, divide, equals, invert, positive, reflected
 
@@ -278,7 +278,8 @@ class Tensor(
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
+        positions = range(len(self))
+        return map(self.__getitem__, positions) if self.dtype is dtypes.string else entries_along(self, 0, positions)
 
     def __contains__(self, value: Any) -> bool:
         return bool(ops.any(ops.eq(self, value)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +36,7 @@ def dtype_or(dtype: Any, default: Type) -> Type:
     return default if dtype is None else dtypes.as_dtype(dtype)
 
 
+@fused
 def fill(type: Type, shape: Size, value: Any) -> Tensor:
     """A new tensor of dtype `type` and the given shape, with `value` in every element.
 
@@ -149,7 +152,7 @@ def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
     """
     n, m = check.shape((n, n if m is None else m))
     check_room((n, m), dtype_or(dtype, dtypes.float32))
-    return E.cast(E.eq(reshape(gather.arange(n), (n, 1)), gather.arange(m)), dtype_or(dtype, dtypes.float32))
+    return E.cast(E.eq(reshape(gather.counting(n), (n, 1)), gather.counting(m)), dtype_or(dtype, dtypes.float32))
 
 
 class Eye(Primitive):
@@ -170,9 +173,17 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None
         raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
     natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
     check_room((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), dtypes.int64)
-    values, dtype = np.arange(*numbers), dtype_or(dtype, natural)
-    require_fit(dtype, *values[:1], *values[-1:])
-    return constant(values, dtype)
+    (first, last, step), dtype = numbers, dtype_or(dtype, natural)
+    if natural is dtypes.int64:
+        count, computed = max(-((first - last) // step), 0), dtypes.int64
+    else:  # the count and the step that NumPy would have
+        count, computed = max(math.ceil((last - first) / step), 0), dtype if dtype is natural else dtypes.float64
+        step = (first + step) - first
+    ends = [first, first + (count - 1) * step][:count]
+    require_fit(dtype, *ends)
+    if natural is dtypes.int64 and max(map(abs, [step, *ends, first])) >= 2**63:  # beyond the kernel's numbers
+        return constant(np.array(builtins.range(first, last, step), dtypes.numpy_type(dtype)))
+    return E.cast(gather.ramp(first, step, count, computed), dtype)
 
 
 def range(start: Any, end: Any, step: Any, maxlen: int = 1000000) -> Tensor:
@@ -204,7 +215,7 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
     steps = check.integer("steps", steps, minimum=0)
     dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
     first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
-    share = constant(np.linspace(0, 1, steps))
+    share = gather.ramp(0, 1, steps, dtypes.float64) / max(steps - 1, 1)
     return E.cast(first * (1 - share) + last * share, dtype)
 
 

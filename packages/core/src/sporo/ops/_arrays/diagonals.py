@@ -14,15 +14,15 @@ from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.elementwise import full, where
-from sporo._core.primitives.gather import arange
-from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice
+from sporo._core.primitives.gather import arange, counting, runs_of_numbers
+from sporo._core.primitives.shape import Diagonal, Slice, merging_matrices
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.joining import stack
 from sporo.ops._arrays.padding import pad
-from sporo.ops._arrays.shape import movedim, ravel, reshape, with_axes
+from sporo.ops._arrays.shape import movedim, ravel, with_axes
 from sporo.ops._arrays.splitting import narrow
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import converted
@@ -35,11 +35,14 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _diagonal_numbers(x: Tensor) -> Tensor:
-    """Column minus row, for each place of a matrix."""
+def _columns_and_edge(x: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
+    """The number of each column, and for each row the column in which a diagonal crosses it."""
     if x.ndim < 2:
         raise check.error(ValueError, f"needs a matrix or a batch of them, not shape {x.shape}.")
-    return arange(x.shape[-1]) - S.reshape(arange(x.shape[-2]), (x.shape[-2], 1))
+    rows, offset = x.shape[-2], check.integer("diagonal", diagonal)
+    edge = arange(rows) + max(min(offset, 2**62), -(2**62))
+    columns = counting(x.shape[-1])
+    return columns, S.reshape(E.cast(E.minimum(E.maximum(edge, -1), x.shape[-1]), columns.dtype), (rows, 1))
 
 
 @fused
@@ -52,7 +55,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     [[1, 0], [3, 4]]
     """
     x = as_tensor(input)
-    return where(_diagonal_numbers(x) <= check.integer("diagonal", diagonal), x, False)
+    return where(E.le(*_columns_and_edge(x, diagonal)), x, False)
 
 
 class Tril(Primitive, calls=tril):
@@ -73,7 +76,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     [[0, 2], [0, 0]]
     """
     x = as_tensor(input)
-    return where(_diagonal_numbers(x) >= check.integer("diagonal", diagonal), x, False)
+    return where(E.lt(*_columns_and_edge(x, diagonal)), False, x)
 
 
 class Triu(Tril, calls=triu):
@@ -99,24 +102,22 @@ class Diag(Primitive):
     __call__ = staticmethod(diag)
 
 
-def _flat_matrices(input: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Tensor, tuple[int, ...], range]:
-    """A view with two axes moved last and merged, its shape before merging, and where the diagonal lies in it."""
-    x, offset = with_axes(input, 2), check.integer("offset", offset)
+def _matrices(input: Tensor, dim1: int, dim2: int) -> Tensor:
+    """A view with two axes moved last."""
+    x = with_axes(input, 2)
     if check.axis(dim1, x.ndim) == check.axis(dim2, x.ndim):
         raise check.error(ValueError, f"a diagonal needs two different axes, not {dim1} and {dim2}.")
-    x = movedim(x, (dim1, dim2), (-2, -1))
-    rows, columns = x.shape[-2:]
-    row, column = max(-offset, 0), max(offset, 0)
-    count, start = min(rows - row, columns - column), row * columns + column
-    places = range(start, start + (count - 1) * (columns + 1) + 1, columns + 1) if count > 0 else range(0)
-    return view(Reshape((*x.shape[:-2], rows * columns)), x), x.shape, places
+    return movedim(x, (dim1, dim2), (-2, -1))
 
 
 @viewing
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal of two axes, which a last axis replaces."""
-    flat, _, places = _flat_matrices(input, offset, dim1, dim2)
-    return view(Slice((places,)), flat)
+    x, step = _matrices(input, dim1, dim2), Diagonal(check.integer("offset", offset))
+    merge = merging_matrices(x.shape)
+    if merge.order_without_copy(spec_of(x)) is None:
+        return view(step, x)
+    return view(merge, x, Slice((step.places(x.shape),)))  # whose gradient stays a piece
 
 
 class DiagPart(Primitive):
@@ -160,11 +161,11 @@ class MatrixDiagPartV3(Primitive):
 @fused
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A copy with `src` put where `diagonal` would read."""
-    flat, shape, places = _flat_matrices(input, offset, dim1, dim2)
-    src = as_tensor(src, flat.dtype)
-    if src.shape != (*shape[:-2], len(places)):
-        raise check.error(ValueError, f"src has shape {src.shape}, but the diagonal {(*shape[:-2], len(places))}.")
-    return movedim(reshape(UpdateSlice((places,))(flat, E.cast(src, flat.dtype)), shape), (-2, -1), (dim1, dim2))
+    x, step = _matrices(input, dim1, dim2), Diagonal(check.integer("offset", offset))
+    src, wanted = as_tensor(src, x.dtype), step.infer(spec_of(x)).shape
+    if src.shape != wanted:
+        raise check.error(ValueError, f"src has shape {src.shape}, but the diagonal {wanted}.")
+    return movedim(step.restore(x, E.cast(src, x.dtype)), (-2, -1), (dim1, dim2))
 
 
 class MatrixDiagV3(MatrixDiagPartV3):
@@ -214,11 +215,20 @@ class Trace(Primitive):
     __call__ = staticmethod(trace)
 
 
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
-    """The rows and the columns of the places on and below a diagonal, as two rows."""
+@fused
+def _triangle_indices(row: int, col: int, offset: int, dtype: Type, is_lower: bool) -> Tensor:
     rows, columns = check.shape((row, col))
     check_room((rows, columns), dtypes.int64)
-    return constant(np.stack(np.tril_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
+    numbers = np.arange(rows if columns else 0)
+    edge = np.clip(numbers + max(min(check.integer("offset", offset), columns), -rows - 1) + is_lower, 0, columns)
+    firsts, lengths = (0 * edge, edge) if is_lower else (edge, columns - edge)
+    lines = np.repeat(numbers, lengths), runs_of_numbers(firsts, lengths)
+    return stack([constant(line, dtypes.as_dtype(dtype)) for line in lines])
+
+
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
+    """The rows and the columns of the places on and below a diagonal, as two rows."""
+    return _triangle_indices(row, col, offset, dtype, True)
 
 
 class TrilIndices(Primitive, calls=tril_indices):
@@ -233,9 +243,7 @@ class TrilIndices(Primitive, calls=tril_indices):
 
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:
     """The rows and the columns of the places on and above a diagonal, as two rows."""
-    rows, columns = check.shape((row, col))
-    check_room((rows, columns), dtypes.int64)
-    return constant(np.stack(np.triu_indices(rows, check.integer("offset", offset), columns)), dtypes.as_dtype(dtype))
+    return _triangle_indices(row, col, offset, dtype, False)
 
 
 class TriuIndices(TrilIndices, calls=triu_indices):

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.picking import picking
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
-from sporo._core.primitives.gather import Take, WrapIndex, arange, as_index, take_along
+from sporo._core.primitives.gather import Take, WrapIndex, arange, as_index, counting, take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import check_room
+from sporo._core.tensor.value import Array
 from sporo.ops._arrays.shape import movedim, with_axes
 from sporo.ops._functional.primitive import Primitive
 
@@ -34,6 +36,7 @@ def axis_of(x: Tensor, axis: Any) -> int:
     return check.axis(axis, x.ndim)
 
 
+@picking
 def gather(input_params: Tensor, input_indices: Tensor, axis: int, batch_dims: int = 0) -> Tensor:
     """Pick the entries of an axis that the indices name, as NumPy's `take` does.
 
@@ -78,6 +81,7 @@ class EmbeddingLookup(Primitive):
         return E.where(is_inside.reshape(index.shape + (1,) * (table.ndim - 1)), rows, False)
 
 
+@picking
 def index_select(input: Tensor, axis: int, index: Tensor) -> Tensor:
     """Pick the entries of an axis that the vector `index` names. That axis gets the length of `index`.
 
@@ -90,12 +94,7 @@ def index_select(input: Tensor, axis: int, index: Tensor) -> Tensor:
     return gather(input, reshape(index, (index.size,)), axis)
 
 
-def check_within(x: Tensor, axis: int, index: Tensor) -> None:
-    if index.ndim != x.ndim or any(index.shape[each] > x.shape[each] for each in range(x.ndim) if each != axis):
-        wanted = f"as many axes as shape {x.shape}, and be no larger except along axis {axis}"
-        raise check.error(ValueError, f"the index has shape {index.shape}, but must have {wanted}.")
-
-
+@picking
 def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick one element for each index: the one at the index's own place, but for axis `dim`.
 
@@ -105,10 +104,8 @@ def gather_elements(input: Tensor, dim: int, index: Tensor) -> Tensor:
     >>> ops.gather_elements(Tensor([[1, 2], [3, 4]]), 1, Tensor([[1], [0]])).tolist()
     [[2], [3]]
     """
-    x, index = as_tensor(input), as_tensor(index)
-    axis = axis_of(x, dim)
-    check_within(x, axis, index)
-    return take_along(x, axis, index)
+    x = as_tensor(input)
+    return take_along(x, axis_of(x, dim), as_tensor(index))
 
 
 def gather_d(x: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -126,18 +123,30 @@ class GatherD(Primitive):
     __call__ = staticmethod(gather_d)
 
 
+@fused
+def flat_positions(sizes: Sequence[int], coordinates: Sequence[Tensor]) -> Tensor:
+    """Where coordinates, which broadcast, lie once their axes are merged. What follows the positions checks them."""
+    positions, *others = coordinates
+    if others:
+        positions = WrapIndex(sizes[0])(positions)
+    for size, each in zip(sizes[1:], others, strict=True):
+        positions = positions * size + WrapIndex(size)(each)
+    return positions
+
+
 def rows_and_positions(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor, tuple[int, ...]]:
     """x with its addressed axes merged, the flat positions of the index vectors, and the shape of what they address."""
     index = as_index(as_tensor(indices))
     if not index.ndim or index.shape[-1] > x.ndim:
         raise check.error(ValueError, f"the last axis of indices of shape {index.shape} must address shape {x.shape}.")
     depth, count = index.shape[-1], math.prod(index.shape[:-1])
-    columns, positions = reshape(index, (count, depth)), full((count,), 0, dtypes.int64)
-    for axis in range(depth):
-        positions = positions * x.shape[axis] + WrapIndex(x.shape[axis])(columns[:, axis])
+    columns = reshape(index, (count, depth))
+    coordinates = [columns[:, axis] for axis in range(depth)]
+    positions = flat_positions(x.shape[:depth], coordinates) if depth else full((count,), 0, dtypes.int64)
     return reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), positions, index.shape[:-1] + x.shape[depth:]
 
 
+@picking
 def gather_nd(input_x: Tensor, indices: Tensor) -> Tensor:
     """Pick elements or blocks by their coordinates, which lie along the last axis of `indices`.
 
@@ -173,7 +182,9 @@ def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, 
     """
     index, depth = as_index(as_tensor(indices)), check.integer("depth", depth, minimum=0)
     check_room((*index.shape, depth), dtypes.float32)
-    marks = where(eq(reshape(index, (*index.shape, 1)), arange(depth)), on_value, off_value)
+    classes = counting(depth)
+    index = cast(E.minimum(E.maximum(index, -1), depth), classes.dtype)
+    marks = where(eq(reshape(index, (*index.shape, 1)), classes), on_value, off_value)
     return move_axis(marks, index.ndim, check.axis(axis, index.ndim + 1))
 
 
@@ -185,6 +196,15 @@ class OneHot(Primitive, calls=one_hot):
         return one_hot(indices, depth, on_value, off_value, self.axis)
 
 
+def _counts(repeats: Any) -> Array:
+    if isinstance(repeats, Box) and repeats.ndim == 1 and dtypes.is_integer(repeats.dtype):  # type: ignore[attr-defined]
+        counts = peek(repeats).astype(np.int64)
+        if not counts.size or counts.min() >= 0:
+            return counts
+    return np.array(check.shape(repeats, "repeats"), np.int64)
+
+
+@fused
 def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis: int | None = None) -> Tensor:
     """Repeat each entry of an axis, with its copies side by side. With no axis, the input is flattened first.
 
@@ -193,16 +213,16 @@ def repeat_interleave(input: Tensor, repeats: int | Sequence[int] | Tensor, axis
     >>> ops.repeat_interleave(Tensor([1, 2, 3]), [2, 0, 1]).tolist()
     [1, 1, 3]
     """
-    x, counts = as_tensor(input), check.shape(repeats, "repeats")
+    x, counts = as_tensor(input), _counts(repeats)
     x, axis = (reshape(x, (x.size,)), 0) if axis is None else (x, axis_of(x, axis))
     if len(counts) not in (1, x.shape[axis]):
         raise check.error(ValueError, f"{len(counts)} repeats do not match axis {axis} of shape {x.shape}.")
     if len(counts) != 1:
-        check_room((*x.shape[:axis], sum(counts), *x.shape[axis + 1 :]), x.dtype)
+        check_room((*x.shape[:axis], sum(counts.tolist()), *x.shape[axis + 1 :]), x.dtype)
         return Take(axis)(x, constant(np.repeat(np.arange(len(counts)), counts)))
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    repeated = full((*before, counts[0], *after), reshape(x, (*before, 1, *after)), x.dtype)
-    return reshape(repeated, (*before[:-1], before[-1] * counts[0], *after))
+    repeated = full((*before, int(counts[0]), *after), reshape(x, (*before, 1, *after)), x.dtype)
+    return reshape(repeated, (*before[:-1], before[-1] * int(counts[0]), *after))
 
 
 def repeat_elements(x: Tensor, rep: int, axis: int = 0) -> Tensor:

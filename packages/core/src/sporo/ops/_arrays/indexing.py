@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
-from sporo._core.dispatch.views import ViewPrimitive, view, viewing
+from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.picking import SMALL, picking
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.signatures import BySignature
+from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewing, views_alike
+from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
-from sporo._core.primitives.gather import Put, Take, WrapIndex, as_index
+from sporo._core.primitives.gather import Put, Take, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
+from sporo.ops._arrays.gather import flat_positions
+
+_BASIC = frozenset([int, slice, type(None), type(...)])
+_SLICE_WRITERS = BySignature(MAX_SIGNATURES)
 
 
 @dataclasses.dataclass
@@ -72,6 +83,11 @@ def _covered_by(mask: Tensor, shape: Shape, axis: int) -> Shape:
     return mask.shape
 
 
+def _positions_of(mask: Tensor) -> Tensor:
+    count = int(np.count_nonzero(peek(mask)))
+    return reshape(Coordinates(count)(reshape(mask, (mask.size,))), (count,))
+
+
 def _parse(shape: Shape, entries: list[Any]) -> _Index:
     ranges: list[range] = []
     sizes: list[int] = []
@@ -95,7 +111,7 @@ def _parse(shape: Shape, entries: list[Any]) -> _Index:
         elif entry is not ...:
             covered = _covered_by(entry, shape, axis) if _is_mask(entry) else shape[axis : axis + 1]
             ranges += map(range, covered)
-            arrays[len(sizes)] = constant(np.flatnonzero(peek(entry))) if _is_mask(entry) else entry
+            arrays[len(sizes)] = _positions_of(entry) if _is_mask(entry) else entry
             sizes.append(math.prod(covered))
     is_together = not picking or picking[-1] - picking[0] == len(picking) - 1
     return _Index(tuple(ranges), tuple(sizes), arrays, position if is_together else 0)
@@ -120,27 +136,44 @@ def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
     order = (*others[:at], *index.arrays, *others[at:])
     before, after = [x.shape[axis] for axis in others[:at]], [x.shape[axis] for axis in others[at:]]
     picked = check.broadcast(*[array.shape for array in index.arrays.values()])
-    (axis, flat), *rest = index.arrays.items()
-    if rest:
-        flat = WrapIndex(x.shape[axis])(flat)
-    for axis, array in rest:
-        flat = flat * x.shape[axis] + WrapIndex(x.shape[axis])(array)
+    arrays = list(index.arrays.values())
+    flat = flat_positions([x.shape[axis] for axis in index.arrays], arrays) if len(arrays) > 1 else arrays[0]
     merged = (*before, math.prod(x.shape[axis] for axis in index.arrays), *after)
     x = x if order == tuple(range(x.ndim)) else view(Transpose(order), x)
     x = x if x.shape == merged else view(Reshape(merged), x)
     return x, reshape(broadcast(flat, picked), (math.prod(picked),)), (*before, *picked, *after)
 
 
-@viewing
-def getitem(self: Tensor, index: Any) -> Tensor:
-    spec = self._value.spec
-    if spec.dtype is dtypes.string:
-        return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
-    parsed = _parse(spec.shape, _entries(spec.shape, index))
+def _is_basic(index: Any) -> bool:
+    """Whether it has only integers, slices, None and `...`. Anything else may be an array."""
+    return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+
+
+def entries_along(x: Tensor, axis: int, positions: Iterable[int]) -> Iterator[Tensor]:
+    """For each position, a view of that entry of an axis, without the axis."""
+    shape = x._value.spec.shape
+    whole, squeeze = tuple(map(range, shape[axis + 1 :])), Reshape(shape[:axis] + shape[axis + 1 :])
+    return views_alike(x, (Slice((range(at, at + 1), *whole)) for at in positions), squeeze)
+
+
+def _indexed(x: Tensor, index: Any) -> Tensor:
+    shape = x._value.spec.shape
+    if type(index) is int and shape and 0 <= index < shape[0]:  # a loop over rows meets each number only once
+        return next(entries_along(x, 0, [index]))
+    parsed = _parse(shape, _entries(shape, index))
     if not parsed.arrays:
-        return _basic_view(self, parsed)
-    x, positions, shape = _lined_up(self, parsed)
+        return _basic_view(x, parsed)
+    x, positions, shape = _lined_up(x, parsed)
     return reshape(Take(parsed.position)(x, positions), shape)
+
+
+_viewed, _picked = viewing(_indexed), picking(_indexed)
+
+
+def getitem(self: Tensor, index: Any) -> Tensor:
+    if self._value.spec.dtype is dtypes.string:
+        return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
+    return (_viewed if type(index) in _BASIC or _is_basic(index) else _picked)(self, index)
 
 
 def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
@@ -159,21 +192,63 @@ def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
     return value if value.dtype is dtype else Convert(Spec(sizes, dtype))(value)
 
 
-def setitem(self: Tensor, index: Any, value: Any) -> None:
-    entries = _entries(self.shape, index)
+def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
+    entries = _entries(x.shape, index)
     if _is_mask(entries[0]) and all(e is ... or (type(e) is slice and e == slice(None)) for e in entries[1:]):
-        mask, rest = entries[0], self.shape[len(_covered_by(entries[0], self.shape, 0)) :]
+        mask, rest = entries[0], x.shape[len(_covered_by(entries[0], x.shape, 0)) :]
         if np.ndim(value) <= len(rest):
             # The same value for each chosen entry needs no count of them, so it stays in a graph.
-            mask = reshape(mask, mask.shape + (1,) * len(rest))
-            return adopt(self, where(mask, _value_for(rest, value, self.dtype), self))
-    parsed = _parse(self.shape, entries)
-    if parsed.arrays:
-        x, positions, shape = _lined_up(self, parsed)
-        updates = broadcast(_value_for(shape, value, x.dtype), shape)
-        flat = (*x.shape[: parsed.position], positions.size, *x.shape[parsed.position + 1 :])
-        return update(x, Put(parsed.position, False), positions, reshape(updates, flat))
-    value, sizes = _value_for(parsed.shape, value, self.dtype), tuple(map(len, parsed.ranges))
-    if value.ndim:
-        value = reshape(broadcast(value, parsed.shape), sizes)
-    return update(self, UpdateSlice(parsed.ranges), value)
+            mask, value = reshape(mask, mask.shape + (1,) * len(rest)), _value_for(rest, value, x.dtype)
+            return adopt(x, where(mask, x + value if adds else value, x))
+    parsed = _parse(x.shape, entries)
+    if not parsed.arrays:
+        value = _value_for(parsed.shape, value, x.dtype)
+        value = _basic_view(x, parsed) + value if adds else value
+        return update(x, UpdateSlice(parsed.ranges), reshape(value, _within_slice(value.shape, parsed)))
+    x, positions, shape = _lined_up(x, parsed)
+    updates = broadcast(_value_for(shape, value, x.dtype), shape)
+    flat = (*x.shape[: parsed.position], positions.size, *x.shape[parsed.position + 1 :])
+    return update(x, Put(parsed.position, adds), positions, reshape(updates, flat))
+
+
+def _within_slice(shape: Shape, index: _Index) -> Shape:
+    """A shape that broadcasts to a basic index's result, with the axes of its slice instead."""
+    padded = (1,) * (len(index.shape) - len(shape)) + shape
+    sizes = iter([size for size, whole in zip(padded, index.shape, strict=True) if whole != 1])
+    return tuple([1 if len(each) == 1 else next(sizes) for each in index.ranges]) if shape else ()
+
+
+@fused
+def replaced(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
+    """A copy of x with the value written or added at the index."""
+    copy = Convert(spec_of(x))(x)
+    _write(copy, index, value, adds)
+    return copy
+
+
+def _slice_writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any], None] | None:
+    """For a basic index that has just been written: the same write, with no parsing and no checks."""
+    parsed, spec = _parse(x.shape, _entries(x.shape, index)), spec_of(x)
+    write, given = UpdateSlice(parsed.ranges), value._value.spec if isinstance(value, Box) else None
+    if given is None:
+        step: Primitive = Convert(Spec((), spec.dtype))
+    elif given.dtype is spec.dtype and given.ndim <= len(parsed.shape):
+        step = Reshape(_within_slice(given.shape, parsed))
+    else:
+        return None
+    return lambda x, value: update(x, write, step(value))
+
+
+def setitem(self: Tensor, index: Any, value: Any) -> None:
+    if type(index) not in _BASIC and not _is_basic(index):
+        if self._value.spec.nbytes > SMALL:
+            return _write(self, index, value)
+        return adopt(self, replaced(self, index, value))
+    is_number = type(value) in (int, float, bool)
+    known, key, tensors = _native.recall(_SLICE_WRITERS.known, (self, index, None if is_number else value), {}, False)
+    if known and value is not None:
+        return known(self, value)
+    _write(self, index, value)
+    if known is None and key and (is_number or isinstance(value, Box)) and len(tensors) == 2 - is_number:
+        _SLICE_WRITERS.remember(key, _slice_writer(self, index, value) or False)  # any other tensor is a slice's bound
+    return None

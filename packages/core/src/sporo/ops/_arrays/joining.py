@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import shape as S
-from sporo._core.primitives.gather import Take
+from sporo._core.primitives.gather import Take, runs_of_numbers
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import check_room
+from sporo._core.tensor.value import Array
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import meshgrid, ravel, reshape, with_rank
-from sporo.ops._arrays.splitting import split
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import promoted
 
@@ -32,7 +31,7 @@ __all__ = [
 def _parts(tensors: Sequence[Tensor]) -> list[Tensor]:
     if isinstance(tensors, Box) or not len(tensors):
         raise check.error(ValueError, "needs a list or a tuple of one or more tensors.")
-    return [as_tensor(each) for each in tensors]
+    return list(map(as_tensor, tensors))
 
 
 @fused
@@ -111,9 +110,6 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     [[1, 3], [2, 4]]
     """
     parts = _parts(tensors)
-    for part in parts:
-        if part.shape != parts[0].shape:
-            raise check.error(ValueError, f"all shapes must be equal, but there are {parts[0].shape} and {part.shape}.")
     return S.stack(parts, check.axis(axis, parts[0].ndim + 1))
 
 
@@ -135,12 +131,12 @@ def cartesian_prod(*inputs: Tensor) -> Tensor:
     return stack([ravel(grid) for grid in meshgrid(*_promoted_parts(inputs, 1), indexing="ij")], 1)
 
 
+@fused
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """One row for each choice of `r` elements of a vector, in its order."""
     x, r = as_tensor(input), check.integer("r", r, minimum=0)
     if x.ndim != 1:
         raise check.error(ValueError, f"needs a vector, not shape {x.shape}.")
-    choose: Any = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     pool = len(x) + (r - 1) * bool(with_replacement and r)
     if min(r, pool - r) > 64:
         raise check.error(MemoryError, f"there are more than 2**64 ways to choose {r} of {len(x)} elements.")
@@ -148,8 +144,20 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     check_room((count, r), dtypes.int64)
     if not count:
         return reshape(x[:0], (0, r))
-    places = np.fromiter(itertools.chain.from_iterable(choose(range(len(x)), r)), np.int64)
-    return reshape(Take(0)(x, constant(places)), (len(places) // r, r) if r else (0,))
+    places = _choices(pool, r) - np.arange(r) * bool(with_replacement)
+    return reshape(Take(0)(x, constant(places.ravel())), (count, r) if r else (0,))
+
+
+def _choices(pool: int, r: int) -> Array:
+    """Every rising row of `r` numbers below `pool`, in order."""
+    rows = np.empty((count := math.comb(pool, r), r), np.int64)
+    last = np.array([-1])
+    for column in range(r):
+        limit = pool - r + column + 1  # leaves room for the later columns
+        last = runs_of_numbers(last + 1, limit - last - 1)
+        later = np.array([math.comb(pool - 1 - each, r - 1 - column) for each in range(column, limit)])
+        rows[:, column] = last if len(last) == count else np.repeat(last, later[last - column])
+    return rows
 
 
 @fused
@@ -167,8 +175,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
     axes = check.integers("dims", dims)
     if len(axes) != len(amounts):
         raise check.error(ValueError, f"shifts {shifts} and dims {dims} must be equally long.")
+    totals = [0] * x.ndim
     for amount, axis in zip(amounts, axes, strict=True):
-        size = x.shape[check.axis(axis, x.ndim)]
-        cut = -amount % size if size else 0
-        x = cat(split(x, [cut, size - cut], axis)[::-1], axis)
-    return x
+        totals[check.axis(axis, x.ndim)] += amount
+    return S.Roll(tuple(totals))(x)

@@ -55,7 +55,8 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     if mode != "constant":
         check_room((*x.shape[:first], *sizes), x.dtype)
         for axis, (before, after) in enumerate(pairs, first):
-            x = take_keeping_layout(x, axis, _padded_positions(x.shape, axis, before, after, mode))
+            if before or after or axis == x.ndim - 1:
+                x = take_keeping_layout(x, axis, _padded_positions(x.shape, axis, before, after, mode))
         return x
     kept = [
         range(max(-before, 0), size + min(after, 0))

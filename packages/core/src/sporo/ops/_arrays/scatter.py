@@ -10,20 +10,23 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.picking import SMALL
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.combining import joining
 from sporo._core.primitives.elementwise import cast, full
-from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex, arange, as_index, put_along
+from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, as_index, positions_along
 from sporo._core.primitives.host import require
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.scans import CumSum
-from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape
+from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape, slice_axis
+from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
-from sporo.ops._arrays.gather import addressed_rows, axis_of, check_within
-from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.gather import addressed_rows, axis_of
+from sporo.ops._arrays.indexing import replaced
 from sporo.ops._arrays.padding import pad
-from sporo.ops._arrays.shape import ravel, with_axes
+from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._functional.state import assign
 from sporo.ops._math.precision import converted
@@ -39,6 +42,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@fused
 def tensor_scatter_elements(
     input_x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
@@ -51,17 +55,45 @@ def tensor_scatter_elements(
     >>> ops.tensor_scatter_elements(Tensor([1, 1, 1]), Tensor([2, 2]), Tensor([10, 20]), reduction="add").tolist()
     [1, 1, 31]
     """
-    x, index = as_tensor(input_x), as_tensor(indices)
-    axis, adds = axis_of(x, axis), check.choice("reduction", reduction, ("none", "add")) == "add"
-    check_within(x, axis, index)
-    updates = full(index.shape, updates, x.dtype) if isinstance(updates, int | float) else as_tensor(updates, x.dtype)
+    x, adds = as_tensor(input_x), check.choice("reduction", reduction, ("none", "add")) == "add"
+    return PutAlong(axis_of(x, axis), adds)(x, *_elements(x, indices, updates))
+
+
+def _elements(x: Tensor, indices: Any, updates: Any) -> tuple[Tensor, Tensor]:
+    """The other operands of a `PutAlong`."""
+    index = as_index(as_tensor(indices))
+    if isinstance(updates, int | float):
+        return index, full((1,) * index.ndim, updates, x.dtype)
+    updates = as_tensor(updates, x.dtype)
     if updates.ndim != index.ndim or any(have < need for have, need in zip(updates.shape, index.shape, strict=True)):
         raise check.error(
             ValueError, f"updates of shape {updates.shape} do not cover the index of shape {index.shape}."
         )
     if updates.shape != index.shape:
         updates = Slice(tuple(map(range, index.shape)))(updates)
-    return put_along(x, axis, index, cast(updates, x.dtype), adds)
+    return index, cast(updates, x.dtype)
+
+
+def write_elements(x: Tensor, axis: int, indices: Any, updates: Any, reduction: str) -> None:
+    """`tensor_scatter_elements`, in place. The reduction may also be "multiply"."""
+    if reduction == "multiply":
+        adopt(x, _multiplied(x, axis, indices, updates))
+    elif x.nbytes <= SMALL:
+        adopt(x, tensor_scatter_elements(x, indices, updates, axis, reduction))
+    else:
+        update(x, PutAlong(axis_of(x, axis), reduction == "add"), *_elements(x, indices, updates))
+
+
+@fused
+def _multiplied(x: Tensor, axis: int, indices: Any, updates: Any) -> Tensor:
+    is_one = not isinstance(updates, int | float) and not np.ndim(updates)
+    axis, (index, factors) = (
+        axis_of(x, axis),
+        _elements(x, indices, E.broadcast(as_tensor(updates), np.shape(indices)) if is_one else updates),
+    )
+    TakeAlong(axis).infer(spec_of(x), spec_of(index))
+    factors = reshape(E.broadcast(factors, index.shape), (index.size,))
+    return reshape(joining(E.mul)(reshape(x, (x.size,)), positions_along(x.shape, axis, index), factors), x.shape)
 
 
 def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
@@ -76,8 +108,11 @@ def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
     return tensor_scatter_elements(input, index, src, axis)
 
 
-def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, adds: bool) -> Tensor:
-    return reshape(Put(0, adds)(*addressed_rows(x, indices, updates)), x.shape)
+@fused
+def _scatter_nd(input_x: Tensor, indices: Tensor, updates: Tensor, operation: str | None) -> Tensor:
+    x = as_tensor(input_x)
+    put = Put(0, False) if operation is None else joining(E.OPERATIONS[operation])
+    return reshape(put(*addressed_rows(x, indices, updates)), x.shape)
 
 
 def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
@@ -88,7 +123,7 @@ def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> 
     >>> ops.tensor_scatter_update(Tensor([[1, 2], [3, 4]]), Tensor([[0, 1]]), Tensor([9])).tolist()
     [[1, 9], [3, 4]]
     """
-    return _scatter_nd(as_tensor(input_x), indices, updates, adds=False)
+    return _scatter_nd(input_x, indices, updates, None)
 
 
 class TensorScatterUpdate(Primitive):
@@ -97,13 +132,14 @@ class TensorScatterUpdate(Primitive):
 
 def tensor_scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with updates added where `gather_nd` would read."""
-    return _scatter_nd(as_tensor(input_x), indices, updates, adds=True)
+    return _scatter_nd(input_x, indices, updates, "add")
 
 
 class TensorScatterAdd(Primitive):
     __call__ = staticmethod(tensor_scatter_add)
 
 
+@fused
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sequence[int]) -> Tensor:
     """A tensor of zeros of the given shape, with `updates` added at the coordinates in the last axis of `indices`.
 
@@ -119,67 +155,57 @@ class ScatterNd(Primitive):
     __call__ = staticmethod(scatter_nd)
 
 
-def _as_column(flags: Tensor, like: Tensor) -> Tensor:
-    return reshape(flags, (flags.size, *[1] * (like.ndim - 1)))
-
-
-def combined_rows(rows: Tensor, index: Tensor, updates: Tensor, combine: Any) -> Tensor:
-    """Each row, combined by an associative function with every update whose index names it.
-
-    The updates are sorted by index and scanned by doubling, so that the last of each run holds the result.
-    """
-    index = WrapIndex(len(rows))(index)
-    order = ArgSort(0, False)(index)
-    index, updates, reach = Take(0)(index, order), Take(0)(updates, order), 1
-    while reach < len(index):
-        is_same = _as_column(E.eq(index[reach:], index[:-reach]), updates)
-        later, earlier = updates[reach:], updates[:-reach]
-        joined = E.where(is_same, combine(E.where(is_same, earlier, 1), later), later)
-        updates, reach = cat([updates[:reach], joined]), 2 * reach
-    return Put(0, False)(rows, index, combine(Take(0)(rows, index), updates))
-
-
-def _scatter_combined(input_x: Tensor, indices: Tensor, updates: Tensor, combine: Any) -> Tensor:
-    x = as_tensor(input_x)
-    return reshape(combined_rows(*addressed_rows(x, indices, updates), combine), x.shape)
-
-
 def tensor_scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with the larger of each value and its updates, which lie where `gather_nd` would read."""
-    return _scatter_combined(input_x, indices, updates, E.maximum)
+    return _scatter_nd(input_x, indices, updates, "maximum")
 
 
 def tensor_scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with the smaller of each value and its updates, which lie where `gather_nd` would read."""
-    return _scatter_combined(input_x, indices, updates, E.minimum)
+    return _scatter_nd(input_x, indices, updates, "minimum")
 
 
+@fused
 def tensor_scatter_sub(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with updates subtracted where `gather_nd` would read."""
     return tensor_scatter_add(input_x, indices, E.neg(updates))
 
 
-def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
-    """A copy with updates put or added where `gather` would read."""
-    x, index = with_axes(input, 1), as_index(as_tensor(indices))
-    updates = as_tensor(updates, x.dtype)
-    axis = check.axis(axis, x.ndim)
+def _entries(x: Tensor, axis: int, indices: Any, updates: Tensor) -> tuple[Tensor, Tensor]:
+    """The other operands of a `Put`."""
+    index, updates = as_index(as_tensor(indices)), as_tensor(updates, x.dtype)
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     flat = (*before, index.size, *after)
     if updates.shape not in (before + index.shape + after, flat):
         wanted = before + index.shape + after
         raise check.error(ValueError, f"the updates have shape {updates.shape}, but the indices address {wanted}.")
-    return Put(axis, adds)(x, reshape(index, (index.size,)), reshape(E.cast(updates, x.dtype), flat))
+    return reshape(index, (index.size,)), reshape(E.cast(updates, x.dtype), flat)
+
+
+@fused
+def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+    """A copy with updates put or added where `gather` would read."""
+    x = with_axes(input, 1)
+    axis = check.axis(axis, x.ndim)
+    return Put(axis, adds)(x, *_entries(x, axis, indices, updates))
+
+
+def _write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+    if not isinstance(x, Box) or x._value.spec.nbytes <= SMALL:
+        return assign(x, put_entries(x, axis, indices, updates, adds))
+    axis = check.axis(axis, x.ndim)
+    update(x, Put(axis, adds), *_entries(x, axis, indices, updates))
+    return x
 
 
 def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Add updates to the rows that the indices name, in place. Returns `input_x`."""
-    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=True))
+    return _write_entries(input_x, 0, indices, updates, True)
 
 
 def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Replace the rows that the indices name, in place. Of repeated indices, the last wins. Returns `input_x`."""
-    return assign(input_x, put_entries(input_x, 0, indices, updates, adds=False))
+    return _write_entries(input_x, 0, indices, updates, False)
 
 
 def index_add(
@@ -189,9 +215,10 @@ def index_add(
 
     Indices are always checked, and no lock is needed, so the two flags have no effect.
     """
-    return assign(x, put_entries(x, axis, indices, y, adds=True))
+    return _write_entries(x, axis, indices, y, True)
 
 
+@fused
 def index_fill(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
     """A copy with one value in the entries of an axis that the index names."""
     x, index = with_axes(x, 1), as_tensor(index)
@@ -206,6 +233,7 @@ class IndexFill(Primitive):
     __call__ = staticmethod(index_fill)
 
 
+@fused
 def slice_scatter(
     input: Tensor, src: Tensor, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
@@ -219,19 +247,19 @@ def slice_scatter(
     return UpdateSlice(ranges_along(x.shape, axis, places))(x, E.cast(src, x.dtype))
 
 
+@fused
 def select_scatter(input: Tensor, src: Tensor, axis: int, index: int) -> Tensor:
     """A copy with `src` in place of one entry of an axis."""
     return put_entries(input, axis, check.integer("index", index), src, adds=False)
 
 
+@fused
 def index_put(input: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
     """A copy with values, which broadcast, put or added at `input[tuple(indices)]`."""
-    x = as_tensor(input)
-    places = reshape(arange(x.size), x.shape)[tuple(indices)]
-    updates = E.full(places.shape, as_tensor(values, x.dtype), x.dtype)
-    return reshape(put_entries(ravel(x), 0, places, updates, accumulate), x.shape)
+    return replaced(as_tensor(input), tuple(indices), values, bool(accumulate))
 
 
+@fused
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in order, where a Bool mask holds."""
     x, mask = as_tensor(input), as_tensor(mask)
@@ -254,10 +282,10 @@ def reduce_segments(input_x: Tensor, segment_ids: Tensor, num_segments: int, sta
     updates, ids = reshape(x, (ids.size, *x.shape[ids.ndim :])), reshape(ids, (ids.size,))
     ids = E.where(ids < 0, count, CheckLabels(count)(E.maximum(ids, 0)))
     rows = E.full((count + 1, *updates.shape[1:]), start, x.dtype)
-    result = Put(0, True)(rows, ids, updates) if combine is E.add else combined_rows(rows, ids, updates, combine)
-    return Take(0)(result, arange(count))
+    return slice_axis(joining(combine)(rows, ids, updates), 0, range(count))
 
 
+@fused
 def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
     """For each id below `num_segments`, the sum of the entries that have it. Those with a negative id are left out."""
     return reduce_segments(input_x, segment_ids, num_segments, 0, E.add)
@@ -371,6 +399,7 @@ def _finite_range(dtype: Type) -> tuple[Any, Any]:
     return limits.min, limits.max
 
 
+@fused
 def _segment_extreme(x: Tensor, ids: Tensor, count: int, largest: bool) -> Tensor:
     x = as_tensor(x)
     end = _finite_range(x.dtype)[not largest]

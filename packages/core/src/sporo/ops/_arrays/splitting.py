@@ -13,7 +13,7 @@ from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import shape as S
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.gather import axis_of
-from sporo.ops._arrays.indexing import getitem
+from sporo.ops._arrays.indexing import entries_along, getitem
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 
@@ -59,9 +59,8 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
     else:
         step = check.integer("the size of a part", split_size_or_sections, minimum=1)
         sizes = tuple([min(step, total - start) for start in range(0, total, step)]) or (0,)
-    return tuple(
-        [narrow(x, axis, stop - size, size) for size, stop in zip(sizes, itertools.accumulate(sizes), strict=True)]
-    )
+    whole, edges = tuple(map(range, x.shape[axis_of(x, axis) + 1 :])), itertools.accumulate(sizes, initial=0)
+    return tuple([view(S.Slice((range(*pair), *whole)), x) for pair in itertools.pairwise(edges)])
 
 
 @viewing
@@ -142,8 +141,7 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """
     x = as_tensor(input)
     axis = axis_of(x, dim)
-    squeeze = S.Reshape(x.shape[:axis] + x.shape[axis + 1 :])
-    return tuple([view(squeeze, narrow(x, axis, index, 1)) for index in range(x.shape[axis])])
+    return tuple(entries_along(x, axis, range(x.shape[axis])))
 
 
 def unstack(input_x: Tensor, axis: int = 0) -> tuple[Tensor, ...]:

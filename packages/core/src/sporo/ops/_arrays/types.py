@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from sporo._core.dispatch.bind import as_tensor
@@ -9,9 +10,15 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = ["Cast", "DType", "cast", "dtype", "is_complex", "is_floating_point", "is_nonzero", "is_tensor"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _conversion(spec: Spec, dtype: Type) -> E.Convert:
+    return E.Convert(spec.as_type(dtype))
 
 
 def cast(input: Numeric, dtype: Type) -> Tensor:
@@ -22,6 +29,8 @@ def cast(input: Numeric, dtype: Type) -> Tensor:
     >>> ops.cast(Tensor([1.9, -1.9]), ms.int32).tolist()
     [1, -1]
     """
+    if isinstance(input, Box) and type(dtype) is Type:
+        return input if (spec := input._value.spec).dtype is dtype else _conversion(spec, dtype)(input)
     dtype = dtypes.as_dtype(dtype)
     return E.full((), input, dtype) if isinstance(input, int | float) else E.cast(as_tensor(input), dtype)
 

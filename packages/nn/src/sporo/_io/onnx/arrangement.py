@@ -12,13 +12,13 @@ import numpy as np
 from sporo import ops
 from sporo._core.extension import (
     Put,
-    WrapIndex,
     arange,
     as_index,
     check,
     check_room,
     constant,
     dtypes,
+    joining,
     positions_along,
     take_keeping_layout,
 )
@@ -113,13 +113,7 @@ def _scattered(rows: Tensor, positions: Tensor, updates: Tensor, reduction: str)
             rounding_mode=None if rows.dtype.is_floating_point else "floor",
         )
     combine = {"mul": E.mul, "max": E.maximum, "min": E.minimum}[reduction]
-    places = WrapIndex(len(rows))(positions).asnumpy()
-    waiting = np.arange(len(places))
-    while waiting.size:  # each round takes one update for every place
-        firsts = np.unique(places[waiting], return_index=True)[1]
-        targets, taken = constant(places[waiting[firsts]]), constant(waiting[firsts])
-        rows, waiting = Put(0, False)(rows, targets, combine(rows[targets], updates[taken])), np.delete(waiting, firsts)
-    return rows
+    return joining(combine)(rows, positions, updates)
 
 
 def _scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none") -> Tensor:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from sporo import _native
 from sporo._core.backend.layouts import (
     around,
     concat_regions,
+    diagonal_region,
     in_c_order,
     reshapable,
+    roll_regions,
     slice_region,
-    summed_in_c_order,
+    stack_regions,
     update_regions,
 )
-from sporo._core.backend.plans import plans, unchanged
-from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex
-from sporo._core.primitives.shape import Concat, Reshape, Slice, UpdateSlice
+from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
+from sporo._core.primitives.combining import Combine, KeepExtreme
+from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, WrapIndex, take_keeping_layout
+from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
-ACCUMULATORS = (dtypes.float32, dtypes.float64, dtypes.int64)
+_JOININGS = {"mul": "mul", "maximum": "max", "minimum": "min"}
+_MOST_ROLLED_AXES = 6  # each doubles the regions
 
 
 @plans(Reshape, reshapable)
@@ -43,21 +49,94 @@ def plan_concat(concat: Concat, *parts: Spec) -> Kernel:
     return _native.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
 
 
+@plans(Stack, unchanged)
+def plan_stack(stack: Stack, *parts: Spec) -> Kernel:
+    return _native.copy(parts[0].dtype.itemsize, len(parts), len(parts) * parts[0].size, stack_regions(stack, parts))
+
+
+@plans(Roll, unchanged)
+def plan_roll(roll: Roll, x: Spec) -> Kernel | None:
+    if len(roll.cuts(x.shape)) > _MOST_ROLLED_AXES:
+        return None
+    return _native.copy(x.dtype.itemsize, 1, x.size, roll_regions(roll, x))
+
+
+@plans(Diagonal, unchanged)
+def plan_diagonal(diagonal: Diagonal, x: Spec) -> Kernel:
+    return _native.copy(x.dtype.itemsize, 1, diagonal.infer(x).size, [diagonal_region(diagonal, x)])
+
+
 @plans(WrapIndex)
 def plan_wrap_index(wrap: WrapIndex, index: Spec) -> Kernel:
     return _native.wrap_index(index.size, wrap.size)
 
 
-@plans(Take, in_c_order)
-def plan_take(take: Take, x: Spec, index: Spec) -> Kernel:
-    return _native.take(x.dtype.itemsize, *around(x.shape, take.axis), index.size)
+def _taken_from(take: Take, x: Spec, index: Spec) -> Sequence[Spec]:
+    """The layout changes on the smaller side: x, or the result."""
+    return [x if index.size < x.shape[take.axis] else x.in_c_order(), index]
 
 
-@plans(Put, summed_in_c_order)
+@plans(Take, _taken_from)
+def plan_take(take: Take, x: Spec, index: Spec) -> Kernel | Plan:
+    if not x.is_c_order:
+        return expansion_plan(
+            lambda x, index: take_keeping_layout(x, take.axis, index), (x, index), take.infer(x, index)
+        )
+    outer, size, inner = around(x.shape, take.axis)
+    if outer == inner == 1:  # no index is used twice, so a checked copy of them would not pay
+        return _native.take_along(x.dtype.itemsize, [size], [1], 0, [index.size])
+    return _native.take(x.dtype.itemsize, outer, size, inner, index.size)
+
+
+def _summable(spec: Spec) -> Spec:
+    """Halves are added as float32, and bools as integers."""
+    return spec.as_type(dtypes.int64 if spec.dtype is dtypes.bool_ else dtypes.widened(spec.dtype))
+
+
+def _put_operands(put: Put, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
+    return in_c_order(put, *[_summable(spec) if put.add else spec for spec in (x, index, updates)])
+
+
+@plans(Put, _put_operands)
 def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
-    if x.dtype.is_complex or (put.add and x.dtype not in ACCUMULATORS):
+    if put.add and x.dtype.is_complex:
         return None
-    return _native.put(x.dtype._name, put.add, *around(x.shape, put.axis), index.size)
+    (outer, size, inner), operation = around(x.shape, put.axis), "add" if put.add else "set"
+    if outer == inner == 1:
+        return _native.put_along(x.dtype._name, operation, [size], [1], 0, [index.size], False)
+    return _native.put(x.dtype._name, operation, outer, size, inner, index.size)
+
+
+def _combined_operands(combine: Combine, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
+    is_narrow = x.dtype not in (dtypes.int32, dtypes.uint64) and dtypes.kind_of(x.dtype) <= dtypes.Kind.INTEGER
+    dtype = dtypes.int64 if is_narrow else dtypes.widened(x.dtype)
+    return [Spec(x.shape, dtype), index, Spec(updates.shape, dtype)]
+
+
+@plans(Combine, _combined_operands)
+@plans(KeepExtreme, _combined_operands)
+def plan_combine(combine: Combine, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
+    if x.dtype.is_complex or x.dtype is dtypes.uint64:
+        return None
+    return _native.put(x.dtype._name, _JOININGS[combine.operation.name], *around(x.shape, 0), index.size)
+
+
+@plans(TakeAlong, lambda take, x, index: [x, index.in_c_order()])
+def plan_take_along(take: TakeAlong, x: Spec, index: Spec) -> Kernel:
+    return _native.take_along(x.dtype.itemsize, x.shape, x.strides, take.axis, index.shape)
+
+
+def _put_along_operands(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
+    specs = x, index.in_c_order(), updates if updates.size == 1 else Spec(index.shape, updates.dtype)
+    return [_summable(spec) if put.add else spec for spec in specs]
+
+
+@plans(PutAlong, _put_along_operands)
+def plan_put_along(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
+    if put.add and x.dtype.is_complex:
+        return None
+    operation = "add" if put.add else "set"
+    return _native.put_along(x.dtype._name, operation, x.shape, x.strides, put.axis, index.shape, updates.size == 1)
 
 
 @plans(CheckLabels)

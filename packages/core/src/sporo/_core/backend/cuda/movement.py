@@ -15,7 +15,6 @@ from sporo._core.backend.layouts import (
     in_c_order,
     reshapable,
     slice_region,
-    summed_in_c_order,
     update_regions,
     whole_copy,
 )
@@ -135,7 +134,11 @@ def plan_take(take: Take, x: Spec, index: Spec) -> Kernel:
     return Kernel(bind, explain=check.explain)
 
 
-@plans_on_gpu(Put, summed_in_c_order)
+def _summed_in_c_order(put: Put, *specs: Spec) -> Sequence[Spec]:
+    return in_c_order(put, *[spec.as_type(dtypes.accumulator(spec.dtype)) if put.add else spec for spec in specs])
+
+
+@plans_on_gpu(Put, _summed_in_c_order)
 def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel:
     size, start = x.shape[put.axis], broadcast_copy(x, x)
     check, change = _index_check(index.size, -size, size), (_adding if put.add else _setting)(x, put.axis, index.size)

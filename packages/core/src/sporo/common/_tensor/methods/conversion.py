@@ -43,6 +43,8 @@ class ConversionMethods(Box):
         >>> Tensor([1, 2]).to(ms.float32).tolist()
         [1.0, 2.0]
         """
+        if len(args) == 1 and type(args[0]) is Type and not (copy or kwargs):
+            return ops.cast(self, args[0])
         flags = [arg for arg in args if isinstance(arg, bool)]
         result, dtype, copy = self, self.dtype, copy or flags[1:] == [True]
         for name in kwargs:
@@ -77,7 +79,7 @@ class ConversionMethods(Box):
 
 def converter(name: str, dtype: Type) -> Callable[[Tensor], Tensor]:
     def method(self: Tensor) -> Tensor:
-        return ops.cast(self, dtype)
+        return self if self._value.spec.dtype is dtype else ops.cast(self, dtype)
 
     example = f">>> Tensor([1, 0]).{name}().dtype == ms.{dtype._name}\nTrue"
     return known_as(name, f"Convert to {dtype._name}, as `ops.cast` does.\n\n{example}", method)

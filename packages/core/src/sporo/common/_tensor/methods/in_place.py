@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from sporo import ops
 from sporo._core.base import check, tree
 from sporo._core.base.callsite import known_as
-from sporo._core.dispatch.bind import as_tensor
+from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import writes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
@@ -18,17 +16,19 @@ from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
 from sporo.ops._arrays.random import draw_integers, draw_normal, draw_uniform, stream_of
-from sporo.ops._arrays.scatter import combined_rows
+from sporo.ops._arrays.scatter import write_elements
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.rounding import FLOAT_FORMATS
 
 
 def become(self: Tensor, result: Tensor) -> Tensor:
-    if result.shape != self.shape:
+    if result._value.spec is self._value.spec:
+        pass
+    elif result.shape != self.shape:
         raise check.error(
             ValueError, f"the result has shape {result.shape}, which a tensor of {self.shape} cannot hold."
         )
-    if dtypes.kind_of(result.dtype) > dtypes.kind_of(self.dtype):
+    elif dtypes.kind_of(result.dtype) > dtypes.kind_of(self.dtype):
         raise check.error(TypeError, f"the result is {result.dtype}, which a tensor of {self.dtype} cannot hold.")
     writes.adopt(self, result)
     return self
@@ -41,12 +41,26 @@ def _fitting(self: Tensor, operand: Any) -> Any:
     return operand
 
 
+def _combine(self: Tensor, primitive: E.Elementwise, other: Any) -> Tensor:
+    """Where the result is sure to fit, it can go straight into the tensor's buffer."""
+    spec = self._value.spec
+    if (
+        other._value.spec is spec
+        if isinstance(other, Box)
+        else type(other) in (int, float) and spec.dtype.is_floating_point
+    ):
+        writes.update(self, primitive, other)
+        return self
+    return become(self, primitive(self, _fitting(self, other)))
+
+
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The method that overwrites its tensor with the function's result."""
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        for operand in (*args, *kwargs.values()):
-            _fitting(self, operand)
+        for operand in (*args, *kwargs.values()) if kwargs else args:
+            if type(operand) in (list, tuple):
+                _fitting(self, operand)
         return become(self, function(self, *args, **kwargs))
 
     return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
@@ -57,13 +71,16 @@ class InPlaceMethods(Box):
     clamp_ = in_place(ops.clamp)
     erfinv_ = in_place(ops.erfinv)
     exp_ = in_place(ops.exp)
-    floor_ = in_place(ops.floor)
     floor_divide_ = in_place(ops.floor_divide)
     log_ = in_place(ops.log)
     masked_fill_ = in_place(ops.masked_fill)
     remainder_ = in_place(ArithmeticMethods.remainder)
     sigmoid_ = in_place(ops.sigmoid)
     sign_ = in_place(ops.sign)
+
+    def floor_(self: Tensor) -> Tensor:
+        """`floor`, in place."""
+        return self if dtypes.is_integer(self.dtype) else become(self, ops.floor(self))
 
     def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
         """Add `alpha * other` to this tensor in place, and return it.
@@ -75,7 +92,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [11, 12]
         """
-        return become(self, ops.add(self, _fitting(self, scaled(other, alpha, self))))
+        return _combine(self, E.add, scaled(other, alpha, self))
 
     def sub_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
         """Subtract `alpha * other` from this tensor in place, and return it.
@@ -87,7 +104,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0.0, -2.0]
         """
-        return become(self, ops.sub(self, _fitting(self, scaled(other, alpha, self))))
+        return _combine(self, E.sub, scaled(other, alpha, self))
 
     def mul_(self: Tensor, other: Any) -> Tensor:
         """Multiply this tensor by `other` in place, and return it.
@@ -99,7 +116,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [3, 6]
         """
-        return become(self, ops.mul(self, _fitting(self, other)))
+        return _combine(self, E.mul, other)
 
     def div_(self: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
         """Divide this tensor by `other` in place, and return it.
@@ -134,7 +151,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [1, 7, 7]
         """
-        return self.copy_(ops.fill(self.dtype, (), value))
+        return self.copy_(value if type(value) in (int, float) else ops.fill(self.dtype, (), value))
 
     def zero_(self: Tensor) -> Tensor:
         """Set every element to zero, and return this tensor.
@@ -150,16 +167,9 @@ class InPlaceMethods(Box):
         self: Tensor, dim: int, index: Tensor, src: Any = UNSET, *, value: Any = UNSET, reduce: str | None = None
     ) -> Tensor:
         """`scatter`, in place. With `reduce`, the values are joined to the old ones: by "add" or by "multiply"."""
-        src = either("src", src, value)
-        if check.choice("reduce", reduce, (None, "add", "multiply")) != "multiply":
-            return become(self, ops.tensor_scatter_elements(self, index, src, dim, reduce or "none"))
-        src = as_tensor(src, self.dtype) if isinstance(src, list | tuple) else src
-        places = ops.gather_elements(ops.reshape(ops.arange(self.size), self.shape), dim, index)
-        factors = (
-            ops.full_like(index, src, dtype=self.dtype) if np.ndim(src) == 0 else src[tuple(map(slice, index.shape))]
-        )
-        flat = combined_rows(ops.ravel(self), ops.ravel(places), ops.cast(ops.ravel(factors), self.dtype), ops.mul)
-        return become(self, ops.reshape(flat, self.shape))
+        reduction = check.choice("reduce", reduce, (None, "add", "multiply")) or "none"
+        write_elements(self, dim, index, either("src", src, value), reduction)
+        return self
 
     def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
         """Fill with normal numbers."""

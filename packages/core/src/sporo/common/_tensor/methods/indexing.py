@@ -9,6 +9,7 @@ import numpy as np
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.picking import picking
 from sporo._core.primitives.gather import as_index
 from sporo._core.tensor.box import Box, Tensor
 from sporo.common._tensor.methods.arguments import UNSET, either
@@ -62,6 +63,7 @@ class IndexingMethods(Box):
         has_condition = isinstance(args[0], Box) if args else "condition" in kwargs
         return self.where(*args, **kwargs) if has_condition else entry(*args, **kwargs)
 
+    @picking
     def take(
         self: Tensor, indices: Any = UNSET, axis: int | None = None, mode: str = "clip", *, index: Any = UNSET
     ) -> Tensor:

@@ -1,0 +1,148 @@
+"""Indexing takes other paths for large tensors, and for calls that repeat. All must give NumPy's result."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import sporo as ms
+from sporo import Tensor, ops
+
+REPEATS = 20
+I, J = np.array([3, -1, 3, 0]), np.array([1, 2, 1, 4])  # noqa: E741
+INDICES = [3, (3, 0), (..., 2), (slice(1, None, 2), None, 4), (None, 2), I, (I, J), (I, 0), (I[:, None], J), (1, I, J)]
+sizes = pytest.mark.parametrize("shape", [(5, 6, 5), (40, 30, 20)], ids=["small", "large"])
+
+
+def ours(index):
+    return tuple(map(ours, index)) if type(index) is tuple else Tensor(index) if type(index) is np.ndarray else index
+
+
+@sizes
+@pytest.mark.parametrize("index", INDICES, ids=str)
+@pytest.mark.parametrize("kind", ["number", "row", "whole", "other dtype"])
+def test_reads_and_writes(shape, index, kind):
+    rng = np.random.default_rng(0)
+    expected = rng.random(shape, np.float32)
+    x, given = Tensor(expected), ours(index)
+    for turn in range(REPEATS):
+        part = expected[index].shape
+        value = rng.integers(9, size=part[-1:] if kind == "row" else part).astype(
+            "i4" if kind == "other dtype" else "f4"
+        )
+        kept, before, last = x.copy(), expected.copy(), x[-1]
+        last.tolist()
+        x[given], expected[index] = (turn / 4,) * 2 if kind == "number" else (Tensor(value), value)
+        for found, wanted in ((x, expected), (x[given], expected[index]), (kept, before), (last, expected[-1])):
+            np.testing.assert_array_equal(found.copy(), wanted, strict=True)
+
+
+def test_a_bound_that_is_a_tensor_is_read_every_time():
+    x = ops.zeros(6, ms.int32)
+    for stop in (1, 2, 5):
+        x[: Tensor(stop)] = 1
+        assert x.sum() == x[: Tensor(stop)].size == stop
+
+
+@sizes
+def test_a_remembered_write_still_checks_its_number(shape):
+    x = ops.zeros(shape, ms.int8)
+    x[0] = 1
+    with pytest.raises(OverflowError):
+        x[0] = 300
+    with pytest.raises(TypeError):
+        x[0] = None
+
+
+@sizes
+def test_a_bad_index_writes_nothing(shape):
+    x, bad = ops.zeros(shape), Tensor([0, 99])
+    with pytest.raises(IndexError, match="index 99 is outside"):
+        x[bad, bad] = 1
+    with pytest.raises(IndexError, match="index 99 is outside"):
+        x.scatter_(0, bad.reshape(2, 1, 1), 1.0)
+    with pytest.raises(IndexError, match="index 99 is outside"):
+        ops.scatter_add(x, bad, ops.ones((2, *shape[1:])))
+    assert x.shape == shape
+    assert not x.any()
+
+
+WRITES = {
+    "two arrays": lambda x: x.__setitem__((Tensor(I), Tensor(J)), 1),
+    "scatter_": lambda x: x.scatter_(0, Tensor(I).reshape(4, 1, 1), 1.0),
+    "scatter_add": lambda x: ops.scatter_add(x, Tensor([2]), ops.ones((1, *x.shape[1:]))),
+    "add_": lambda x: x.add_(1),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_large_write_reuses_the_buffer_unless_another_holds_it(name):
+    x = ops.zeros((40, 30, 20))
+    address = id(x._value.buffer)
+    WRITES[name](x)
+    assert id(x._value.buffer) == address
+    assert x.any()
+    x = ops.zeros((40, 30, 20))
+    kept = x._value
+    WRITES[name](x)
+    assert x.any()
+    assert not np.frombuffer(kept.buffer, np.float32).any()
+
+
+@sizes
+@pytest.mark.parametrize("index", [(I, J), (2,), (I,)], ids=str)
+def test_index_put_leaves_shared_memory_alone(shape, index):
+    array, expected = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    np.add.at(expected, index, 2)
+    for _ in range(REPEATS):
+        np.testing.assert_array_equal(Tensor.from_numpy(array).index_put(ours(index), Tensor(2.0), True), expected)
+    assert not array.any()
+
+
+@pytest.mark.parametrize("offset", [-9, -2, 0, 1, 9])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0), (2, 0), (1, 2), (2, 1)])
+def test_a_diagonal_of_any_two_axes_is_a_view(offset, axes):
+    expected = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+    x = Tensor(expected)
+    np.testing.assert_array_equal(x.diagonal(offset, *axes), expected.diagonal(offset, *axes))
+    marked = np.isin(expected, expected.diagonal(offset, *axes))
+    np.testing.assert_array_equal(ms.grad(lambda x: x.diagonal(offset, *axes).sum())(x), marked)
+    x.diagonal(offset, *axes).fill_(-1)
+    np.testing.assert_array_equal(x, np.where(marked, -1, expected))
+
+
+def test_values_that_tie_in_a_scatter_share_the_gradient_equally():
+    def loss(x, updates):
+        return ops.tensor_scatter_max(x, Tensor([[0], [0], [0], [1]]), updates).sum()
+
+    for_x, for_updates = ms.grad(loss, (0, 1))(Tensor([2.0, 5.0]), Tensor([2.0, 2.0, 2.0, 1.0]))
+    assert (for_x.tolist(), for_updates.tolist()) == ([0.25, 1], [0.25, 0.25, 0.25, 0])
+
+
+@pytest.mark.parametrize("shifts", [(0, 0, 0), (1, -7, 3), (3, 0, 12)])
+def test_rolling_several_axes_in_any_layout(shifts):
+    array = np.arange(60).reshape(5, 4, 3).T
+    np.testing.assert_array_equal(ops.roll(Tensor(array.T).T, shifts, (0, 1, 2)), np.roll(array, shifts, (0, 1, 2)))
+
+
+@pytest.mark.parametrize("bounds", [(7,), (5, -4, -2), (3, 3), (0.1, 1.0, 0.3), (1, 0, -0.1), (0, 9000.5, 1)], ids=str)
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
+def test_arange(bounds, dtype):
+    found = ops.arange(*bounds, dtype=getattr(ms, dtype))
+    np.testing.assert_allclose(found, np.arange(*bounds).astype(dtype), rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (4, 6), (6, 4)])
+@pytest.mark.parametrize("offset", [-(2**40), -5, -1, 0, 2, 2**40])
+def test_triangles(shape, offset):
+    ones, near = np.ones(shape), max(min(offset, 9), -9)
+    for name in ("tril", "triu"):
+        np.testing.assert_array_equal(getattr(ops, name)(Tensor(ones), offset), getattr(np, name)(ones, near))
+        found = getattr(ops, f"{name}_indices")(*shape, offset)
+        np.testing.assert_array_equal(found, np.stack(getattr(np, name)(ones, near).nonzero()))
+
+
+@pytest.mark.parametrize("r", [1, 2, 3, 5, 6])
+def test_combinations(r):
+    for repeats, choose in ((False, itertools.combinations), (True, itertools.combinations_with_replacement)):
+        assert ops.combinations(ops.arange(5), r, repeats).tolist() == list(map(list, choose(range(5), r)))
