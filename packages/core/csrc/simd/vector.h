@@ -1,6 +1,6 @@
 // Vectors of the instruction set that is being compiled. The build defines SPORO_ISA, SPORO_VECTOR_BYTES and
-// SPORO_TILE_VECTORS. The only intrinsics of the engine are the masked loads and stores here, and
-// Philox's product. They are spelled as builtins, since <immintrin.h> would add a second to every file's build.
+// SPORO_TILE_VECTORS. The few intrinsics of the engine, such as the masked loads and stores here,
+// are spelled as builtins, since <immintrin.h> would add a second to every file's build.
 #pragma once
 
 #include "simd/routines.h"

@@ -5,11 +5,12 @@ elements. A dtype is NumPy's name for it. Any extent may be zero.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias, final
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
-from sporo._core.tensor.box import Tensor
-from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value
+if TYPE_CHECKING:  # the engine only passes these on, so at run time it imports nothing
+    from sporo._core.tensor.box import Tensor
+    from sporo._core.tensor.spec import Spec
+    from sporo._core.tensor.value import Value
 
 # A Python number stands for an 8-byte buffer: a float64, or an int64 for int and bool.
 Operand: TypeAlias = Buffer | float | int
@@ -126,20 +127,25 @@ def empty_cache() -> None: ...
 #   load [position in the loop's inputs]   convert [register]      (floats truncate; NaN gives 0; overflow saturates)
 # any type:  as_bool neg abs sign relu relu6 | add sub mul pow maximum minimum floor_divide remainder fmod eq ne lt le
 #            relu_grad(grad, out) = out > 0 ? grad : 0 | relu6_grad, also 0 from 6 on | where(condition, a, b)
+#            | at_least(x, low) at_most(x, high)
 # floats:    sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid
 #            erf erfc floor ceil round trunc gelu gelu_tanh silu hardswish flush (subnormal numbers become 0)
+#            | rsqrt | hypot copysign (a NaN counts as positive)
 #            | div atan2 | gelu_grad(grad, x) gelu_tanh_grad silu_grad hardswish_grad
 #            | leak(x, y, slope) = y > 0 ? x : x * slope | masked_mul(condition, a, b) = condition ? a * b : 0
 # float32:   as_float16 as_bfloat16                                (round to that precision)
+# float64:   gamma_tail(a, x)
 # int64:     as_int8 as_int16 as_int32 as_uint8 as_uint16 as_uint32 (wrap)
-#            | bit_and bit_or bit_xor shift_left shift_right
+#            | bit_and bit_or bit_xor shift_left shift_right gcd
 Instruction: TypeAlias = tuple[str, str, Ints]
 # (shape, inputs as (buffer, dtype, strides), code, outputs as (buffer, dtype, register)). Outputs are dense in `shape`.
 # A stored register has its dtype's type (float32 for halves, int64 for integers); a bool may be stored from any.
 Loop: TypeAlias = tuple[Ints, Sequence[tuple[int, str, Ints]], Sequence[Instruction], Sequence[tuple[int, str, int]]]
 
 def elementwise(input_count: int, loops: Sequence[Loop]) -> Kernel:
-    """Run independent loops in one parallel region. Any real dtype but uint64.
+    """Run independent loops in one parallel region. Any dtype but uint64.
+
+    Of a complex input, `load` gives the real part and `load_imag` the other. A complex output stores a `pair`.
 
     An output may be the same memory as any input of its loop that has the same strides and item size.
     """

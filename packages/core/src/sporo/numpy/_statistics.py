@@ -11,7 +11,6 @@ from sporo._core.base import check
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.host import require
 from sporo._core.primitives.norms import safe_root
-from sporo._core.primitives.ordering import fused_search
 from sporo._core.tensor import dtypes
 from sporo.common._tensor.tensor import Tensor
 from sporo.numpy._arrays import as_dtype, asarray, finished, promoted_arrays
@@ -300,7 +299,7 @@ def unique(x: Any, return_inverse: bool = False) -> Any:
     return (values, inverse) if return_inverse else values
 
 
-@fused_search
+@fused
 def isin(element: Any, test_elements: Any, invert: bool = False) -> Tensor:
     """Whether each element is among the test elements, or with `invert` is not."""
     x, known = promoted_arrays([element, test_elements])

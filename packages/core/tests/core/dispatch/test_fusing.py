@@ -142,3 +142,9 @@ def test_eager_calls_do_not_make_a_compiled_function_trace_again():
     ops.reshape(often(ops.elu, ops.ones(7)), (7, 1))
     jitted(x)
     assert jitted.cache.trace_count == 1
+
+
+def test_a_result_with_no_gradient_has_no_history():
+    x = Tensor(X, requires_grad=True)
+    assert not hasattr(often(ops.argmax, x, 1)._value, "history")
+    assert [hasattr(each._value, "history") for each in often(ops.sort, x)] == [True, False]

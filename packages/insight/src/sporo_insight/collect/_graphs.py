@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo import Parameter, nn
-from sporo._core.extension import Arguments, Compiled, Graph, Node, Spec, Var
+from sporo._core.extension import Arguments, Compiled, Graph, Node, Spec, Var, drop_identities
 from sporo_insight._events.items import GraphNode, Item
 
 _GRADIENT = " (gradient)"
@@ -75,11 +75,11 @@ def graph_items(trace: Trace) -> list[Item]:
 
 
 def _model_nodes(trace: Trace) -> list[GraphNode]:
-    nodes = needed_for(trace.graph, trace.graph.outputs[:1])
+    graph = drop_identities(trace.graph)
+    nodes = needed_for(graph, graph.outputs[:1])
 
     def is_hidden(node: Node) -> bool:
-        name = node.primitive.name
-        return name == "Identity" or (name == "Transpose" and node.inputs[0] in trace.captured)
+        return node.primitive.name == "Transpose" and node.inputs[0] in trace.captured
 
     return _drawn(trace, nodes, layer_namer(nodes), is_hidden)
 

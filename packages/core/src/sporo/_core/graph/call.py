@@ -73,7 +73,8 @@ class Call(Subgraph):
             self._results = evaluate(self.graph, [tensor._value for tensor in self._inputs])
         self.graph = forward = self._recorder.graph(self._results)
         self._recorder.inputs, self._recorder.nodes = [], []
-        self._flows = [self._tape.key(result) in self._tape.tracked for result in self._results]
+        self.flows = [self._tape.key(result) in self._tape.tracked for result in self._results]
+        self.is_differentiable = any(self.flows)  # type: ignore[misc]
         backward = self._backward_graph([result.spec for result in self._results])[0]
         known = {*forward.inputs, *forward.constants, *forward.outputs, *backward.inputs}
         known.update(var for node in backward.nodes for var in node.outputs)
@@ -90,7 +91,7 @@ class Call(Subgraph):
     def _backward_graph(self, specs: Sequence[Spec | None]) -> tuple[Graph, list[int]]:
         """From the gradients of the results to those of the inputs that have one, and the positions of those."""
         with outside_layers(), self._recorder as recorder:
-            rows = zip(self._results, specs, self._flows, strict=True)
+            rows = zip(self._results, specs, self.flows, strict=True)
             given = [(result, box(recorder.new_input(spec)), flows) for result, spec, flows in rows if spec]
             grads = self._tape.gradients([(value, seed) for value, seed, flows in given if flows], self._inputs, True)
             graph = recorder.graph([read(grad) for grad in grads if grad is not None])

@@ -16,7 +16,7 @@ from sporo._core.graph.call import Call, Subgraph
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.trace import Abandoned, Trace
-from sporo._core.primitives.shape import identity
+from sporo._core.primitives.shape import identity, stop_gradient
 from sporo._core.tensor.box import Box
 
 MAX_NODES, MAX_CONSTANT_BYTES = 512, 2**18  # a larger graph would take long to compile, or much memory to keep
@@ -35,9 +35,19 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
     graph.inputs = [graph.inputs[at] for at in used]
     label, wanted = function.__name__.strip("_<>"), [wanted[at] for at in used]
     formula = Call(graph, label, tuple(wanted)) if any(wanted) else Subgraph(graph, label)
+    # A result with no gradient, such as the positions of a maximum, must keep no history alive.
+    flows = formula.flows if isinstance(formula, Call) and formula.is_differentiable else []
+    fixed = [at for at, does_flow in enumerate(flows) if not does_flow]
     if structure is None and len(used) == len(tensors):
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
-    return lambda *tensors: tree.unflatten(structure, iter(as_tuple(formula(*[tensors[at] for at in used]))))
+
+    def run(*tensors: Box) -> Any:
+        results = list(as_tuple(formula(*map(tensors.__getitem__, used))))
+        for at in fixed:
+            results[at] = stop_gradient(results[at])
+        return tree.unflatten(structure, iter(results))
+
+    return run
 
 
 def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]) -> tuple[Graph, tree.Structure]:

@@ -16,7 +16,7 @@ from sporo._core.dispatch.bind import bind, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor, spec_of
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.dtypes import Kind, Type
 from sporo._core.tensor.limits import Limits, limits_of
 from sporo._core.tensor.spec import Shape, Spec, common_dtype
@@ -169,12 +169,8 @@ class Elementwise(Primitive):
         return self.formula(xp, *operands)
 
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
-        rules = self.derivatives if spec_of(grad).size < _WORTH_FUSING else self._rules_for_large(out, *operands)
-        return tuple([rule and (lambda rule=rule: rule(grad, out, *operands)) for rule in rules])
-
-    def _rules_for_large(self, *tensors: Any) -> tuple[Callable[..., Any] | None, ...]:
-        is_complex = any(isinstance(each, Box) and spec_of(each).dtype.is_complex for each in tensors)
-        return self.derivatives if is_complex else self._fused_derivatives
+        rules = self.derivatives if grad._value.spec.size < _WORTH_FUSING else self._fused_derivatives
+        return tuple([rule and functools.partial(rule, grad, out, *operands) for rule in rules])
 
     @functools.cached_property
     def _fused_derivatives(self) -> tuple[Callable[..., Any] | None, ...]:

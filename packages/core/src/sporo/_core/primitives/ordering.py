@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sporo._core.dispatch.fusing import Function, fused
-from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.bind import bind
+from sporo._core.primitives.shape import stop_gradient
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange, put_along, take_along
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce, check_comparable
 from sporo._core.primitives.scans import by_doubling
-from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
+from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
@@ -56,9 +55,9 @@ class Picking(Primitive):
     reads = "o"
     splits_decomposed = True
 
-    if TYPE_CHECKING:
-
-        def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]: ...  # type: ignore[override]
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        values, positions = bind(self, x)
+        return values, stop_gradient(positions)  # so that they keep no history alive
 
     def positions(self, x: Tensor) -> Tensor:
         """From simpler primitives, as int64 and with the axis."""
@@ -81,20 +80,6 @@ class Picking(Primitive):
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return specs[0].size
-
-
-def fused_search(function: Function) -> Function:
-    """`fused`, for a function whose last or only result has no gradient, and so must keep no history alive."""
-    compiled = fused(function)
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        found = compiled(*args, **kwargs)
-        if not state.layer.has_tape:
-            return found
-        return (*found[:-1], stop_gradient(found[-1])) if type(found) is tuple else stop_gradient(found)
-
-    return call  # type: ignore[return-value]
 
 
 class Sorted(Picking):

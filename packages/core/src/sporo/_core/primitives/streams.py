@@ -15,10 +15,11 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.layers import active_layers, outside_layers, state
 from sporo._core.primitives.random import RandomUniform
 from sporo._core.primitives.shape import identity
-from sporo._core.primitives.writes import assign
+from sporo._core.primitives.writes import adopt, assign
 from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Shape
 from sporo._core.tensor.value import Array
@@ -98,7 +99,7 @@ class RandomStream:
         with turn_to_draw([self]):
             current = self.state
             drawn = identity(current)
-            assign(current, drawn + constant([0, 1]))
+            adopt(current, _after_a_draw(drawn))
         for layer in () if state.layer.can_compile else active_layers():
             if (numbers := layer.example_numbers()) is not None:  # under vmap, each example has a seed of its own
                 drawn = drawn * constant(state_array(_GOLDEN, 1)) + box(numbers) * constant([1, 0])
@@ -112,6 +113,11 @@ class RandomStream:
 
     def uniform(self, shape: Shape) -> Tensor:
         return RandomUniform(shape)(self.draw())
+
+
+@fused
+def _after_a_draw(state: Tensor) -> Tensor:
+    return state + constant([0, 1])
 
 
 def _new_state(seed: int) -> Tensor:

@@ -17,7 +17,7 @@ from sporo._core.primitives.bins import Coordinates, Locate, Tally
 from sporo._core.primitives.elementwise import broadcast, cast
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
-from sporo._core.primitives.ordering import ArgSort, fused_search
+from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -151,7 +151,7 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero(input)
 
 
-@fused_search
+@fused
 def searchsorted(
     sorted_sequence: Tensor,
     values: Tensor,
@@ -184,7 +184,7 @@ class SearchSorted(Primitive, calls=searchsorted):
         return E.cast(searchsorted(sorted_sequence, values, right=self.right, sorter=sorter), self.dtype)
 
 
-@fused_search
+@fused
 def bucketize(input: Tensor, boundaries: Sequence[float], *, right: bool = False) -> Tensor:
     """The int32 number of sorted boundaries below each value, or with `right` at or below it."""
     x = as_tensor(input)
@@ -224,7 +224,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return tally(x, weights, count, dtype)
 
 
-@fused_search
+@fused
 def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
     """How many values fall in each of equal bins from `min` to `max`, or if these are equal over the values' range."""
     x, count = as_tensor(input), check.integer("bins", bins, minimum=1)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import cast
-from sporo._core.primitives.ordering import ArgSort, Sorted, fused_search
+from sporo._core.primitives.ordering import ArgSort, Sorted
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -22,7 +23,7 @@ def sorting_positions(input: Tensor, axis: int, descending: bool) -> Tensor:
     return order(x) if x.ndim else reshape(order(reshape(x, (1,))), ())
 
 
-@fused_search
+@fused
 def first_in_order(input: Tensor, k: int | None, axis: int, descending: bool, dtype: Type) -> tuple[Tensor, Tensor]:
     """The first k values of a sorted axis, or all of them, and their positions in `dtype`."""
     x = as_tensor(input)
@@ -37,7 +38,7 @@ def first_in_order(input: Tensor, k: int | None, axis: int, descending: bool, dt
     return (values, positions) if shape or k == 0 else (reshape(values, ()), reshape(positions, ()))
 
 
-@fused_search
+@fused
 def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     """The int32 positions that would sort an axis. Equal values keep their order, and NaN counts as the largest.
 

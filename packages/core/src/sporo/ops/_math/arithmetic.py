@@ -16,7 +16,7 @@ from sporo._core.tensor.box import Box, Numeric, Tensor
 from sporo._core.tensor.dtypes import Kind
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
-from sporo.ops._math.precision import common_type, converted, fused_with_complex, promoted, rounded_once
+from sporo.ops._math.precision import common_type, converted, promoted, rounded_once
 
 __all__ = [
     "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm", "Lerp", "LerpScalar",
@@ -86,7 +86,7 @@ def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
     return sub(input, other) if type(alpha) is int and alpha == 1 else _subtract_scaled(input, other, alpha)
 
 
-@fused_with_complex
+@fused
 def _subtract_scaled(input: Any, other: Any, alpha: float) -> Tensor:
     if isinstance(alpha, float | np.floating):
         input = converted(input, dtypes.floating(common_type(input, other)))
@@ -255,7 +255,7 @@ def positive(input: Tensor) -> Tensor:
     return as_tensor(input)
 
 
-@fused_with_complex
+@fused
 def addn(x: Sequence[Tensor]) -> Tensor:
     """Add up a list or a tuple of tensors, element by element. They must all have one shape.
 
@@ -272,7 +272,7 @@ class AddN(Primitive):
     __call__ = staticmethod(addn)
 
 
-@fused_with_complex
+@fused
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 * tensor2."""
     input, tensor1, tensor2 = promoted(input, tensor1, tensor2)
@@ -285,7 +285,7 @@ class Addcmul(Primitive):
     __call__ = staticmethod(addcmul)
 
 
-@fused_with_complex
+@fused
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Numeric = 1) -> Tensor:
     """input + value * tensor1 / tensor2."""
     return rounded_once(lambda x, a, b, scale: E.add(x, E.div(a, b) * scale), input, tensor1, tensor2, value)
@@ -295,7 +295,7 @@ class Addcdiv(Primitive):
     __call__ = staticmethod(addcdiv)
 
 
-@fused_with_complex
+@fused
 def lerp(input: Tensor, end: Numeric, weight: Numeric) -> Tensor:
     """Interpolate linearly from `input` to `end`: `input + weight * (end - input)`.
 
@@ -338,7 +338,7 @@ class DivNoNan(Primitive):
     """x1 / x2, and 0 where x2 is 0."""
 
     @staticmethod
-    @fused_with_complex
+    @fused
     def __call__(x1: Tensor, x2: Tensor) -> Tensor:
         return E.where(E.eq(x2, 0), 0, E.div(x1, E.where(E.eq(x2, 0), 1, x2)))
 
@@ -347,7 +347,7 @@ class Xdivy(Primitive):
     """x / y, and 0 where x is 0."""
 
     @staticmethod
-    @fused_with_complex
+    @fused
     def __call__(x: Tensor, y: Tensor) -> Tensor:
         return E.div(x, E.where(E.eq(x, 0) & (E.eq(y, 0) | E.ne(y, y)), 1, y))
 
@@ -356,6 +356,6 @@ class MulNoNan(Primitive):
     """x * y, and 0 where y is 0, whatever x is."""
 
     @staticmethod
-    @fused_with_complex
+    @fused
     def __call__(x: Tensor, y: Tensor) -> Tensor:
         return E.mul(E.where(E.eq(y, 0) & ~isfinite(x), 0, x), y)

@@ -7,14 +7,13 @@ import math
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
-from sporo._core.dispatch.layers import state
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import everywhere, isfinite, isnan
-from sporo.ops._math.precision import converted, fused_with_complex, real_type
+from sporo.ops._math.precision import converted, real_type
 
 __all__ = [
     "Angle", "Complex", "Conj", "Imag", "Polar", "Real", "angle", "conj", "imag", "isreal", "polar", "real", "sgn",
@@ -40,12 +39,8 @@ class Imag(Primitive):
     __call__ = staticmethod(imag)
 
 
-def from_parts(real: Tensor, imag: Tensor) -> Tensor:
-    return (_joined.__wrapped__ if state.layer.has_tape else _joined)(real, imag)  # type: ignore[attr-defined]
-
-
 @fused
-def _joined(real: Tensor, imag: Tensor) -> Tensor:
+def from_parts(real: Tensor, imag: Tensor) -> Tensor:
     dtype = dtypes.complex128 if real_type(real, imag) is dtypes.float64 else dtypes.complex64
     odd = E.where(
         isnan(imag), complex(0, math.nan), E.where(E.lt(0, imag), complex(0, math.inf), complex(0, -math.inf))
@@ -75,7 +70,7 @@ def conj(input: Tensor) -> Tensor:
     return _conjugate(x) if x.dtype.is_complex else x
 
 
-@fused_with_complex
+@fused
 def _conjugate(x: Tensor) -> Tensor:
     return from_parts(E.real(x), -E.imag(x))
 
@@ -84,7 +79,7 @@ class Conj(Primitive):
     __call__ = staticmethod(conj)
 
 
-@fused_with_complex
+@fused
 def angle(input: Tensor) -> Tensor:
     """The angle of each complex number, in [-pi, pi]. Its gradient at 0 is 0."""
     x = as_tensor(input)
@@ -102,7 +97,7 @@ def isreal(input: Tensor) -> Tensor:
     return E.eq(E.imag(x), 0) if x.dtype.is_complex else everywhere(True, x)
 
 
-@fused_with_complex
+@fused
 def sgn(input: Tensor) -> Tensor:
     """x / |x|, and 0 at 0. Unlike that of `sign`, its gradient follows a complex number's angle."""
     x = as_tensor(input)

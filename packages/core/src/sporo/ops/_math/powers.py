@@ -11,7 +11,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Numeric, Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isinf
-from sporo.ops._math.precision import common_type, converted, fused_with_complex, in_double, in_single
+from sporo.ops._math.precision import common_type, converted, in_double, in_single
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
@@ -68,7 +68,7 @@ class SquaredDifference(Primitive):
     """(x - y) ** 2."""
 
     @staticmethod
-    @fused_with_complex
+    @fused
     def __call__(x: Tensor, y: Tensor) -> Tensor:
         return square(E.sub(x, y))
 

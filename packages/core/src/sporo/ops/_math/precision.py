@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from sporo._core.base import check, tree
+from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.fusing import Function, fused
-from sporo._core.dispatch.layers import state
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor, spec_of
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 
 _NUMBERS = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float32, complex: dtypes.complex64}
@@ -60,22 +57,6 @@ def in_double(formula: Callable[..., Tensor], *operands: Any) -> Tensor:
     """For real operands, in float64."""
     dtype = real_type(*operands)
     return E.cast(formula(*[converted(each, dtypes.float64) for each in operands]), dtype)
-
-
-def fused_with_complex(function: Function) -> Function:
-    """`fused`, for a function that may take complex numbers. A compiled gradient cannot start or end at those."""
-    compiled = fused(function)
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_unfit = state.layer.has_tape and any(map(_is_complex, tree.leaves((args, kwargs))))
-        return (function if is_unfit else compiled)(*args, **kwargs)
-
-    return call  # type: ignore[return-value]
-
-
-def _is_complex(operand: Any) -> bool:
-    return type(operand) is complex or (isinstance(operand, Box) and spec_of(operand).dtype.is_complex)
 
 
 def either(condition: Tensor, x: Tensor, one: tuple[Callable[..., Any], float], other: tuple[Any, float]) -> Tensor:

@@ -13,7 +13,7 @@ from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.norms import SumOf, safe_root
-from sporo._core.primitives.ordering import Extreme, Picking, fused_search
+from sporo._core.primitives.ordering import Extreme, Picking
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce
 from sporo._core.primitives.scans import CumProd, CumSum, Scan
 from sporo._core.primitives.shape import reshape, stop_gradient
@@ -248,7 +248,7 @@ class ReduceMin(_Reduction, calls=reduce_min):
     _function = reduce_min
 
 
-@fused_search
+@fused
 def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """Whether every element is non-zero, along one axis or several, by default over the whole tensor.
 
@@ -266,7 +266,7 @@ class ReduceAll(_Reduction, calls=all):
         return all(input, axis, self.keep_dims)
 
 
-@fused_search
+@fused
 def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     """Whether some element is non-zero, along one axis or several, by default over the whole tensor.
 
@@ -342,7 +342,7 @@ def _is_one_axis(x: Tensor, axis: int | None) -> bool:
     return axis is not None and x._value.spec.ndim > 0
 
 
-@fused_search
+@fused
 def position_of(operation: str, input: Tensor, axis: int | None, keep: bool) -> Tensor:
     x = as_tensor(input)
     if _is_one_axis(x, axis):
@@ -371,7 +371,7 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return position_of("max", input, dim, keepdim)
 
 
-@fused_search
+@fused
 def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int32 position of the first smallest value along an axis, or by default in the flattened tensor.
 
@@ -383,7 +383,7 @@ def argmin(input: Tensor, axis: int | None = None, keepdims: bool = False) -> Te
     return E.cast(position_of("min", input, axis, keepdims), dtypes.int32)
 
 
-@fused_search
+@fused
 def _with_position(
     operation: str, x: Tensor, axis: int | None, keep: bool, initial: Any, where: Any
 ) -> tuple[Tensor, Tensor]:

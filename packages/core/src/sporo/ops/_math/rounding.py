@@ -19,7 +19,7 @@ from sporo._core.tensor.limits import limits_of
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.complex_numbers import from_parts
 from sporo.ops._math.logic import isinf, isnan, isneginf, isposinf
-from sporo.ops._math.precision import converted, fused_with_complex, promoted, real_type
+from sporo.ops._math.precision import converted, promoted, real_type
 
 __all__ = [
     "Abs", "Ceil", "ComplexAbs", "Floor", "Fmax", "Heaviside", "Maximum", "Minimum", "NanToNum", "NextAfter", "Rint",
@@ -272,7 +272,7 @@ def eps(x: Tensor) -> Tensor:
     return E.full(x.shape, 2.0 ** -FLOAT_FORMATS[x.dtype][0], x.dtype)
 
 
-@fused_with_complex
+@fused
 def nan_to_num(
     input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

@@ -13,7 +13,7 @@ from sporo._core.primitives import ordering
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.host import require
 from sporo._core.primitives.norms import SumOf
-from sporo._core.primitives.ordering import RunningExtreme, fused_search
+from sporo._core.primitives.ordering import RunningExtreme
 from sporo._core.primitives.scans import LogCumSumExp
 from sporo._core.primitives.shape import move_axis, reshape, slice_axis, swap_last_axes
 from sporo._core.tensor import dtypes
@@ -60,7 +60,7 @@ def aminmax(input: Tensor, *, axis: int | None = 0, keepdims: bool = False) -> t
     return amin(input, axis, keepdims), amax(input, axis, keepdims)
 
 
-@fused_search
+@fused
 def count_nonzero(x: Tensor, axis: Axes = (), keep_dims: bool = False, dtype: Type = dtypes.int32) -> Tensor:
     """The number of non-zero values."""
     return E.cast(reductions.sum(E.cast(as_tensor(x), dtypes.bool_), axis, keep_dims), dtypes.as_dtype(dtype))
@@ -126,7 +126,7 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
-@fused_search
+@fused
 def middle(input: Tensor, axis: int | None, keep: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
     return pick_one(ordering.Median, bool(skips_nan), as_tensor(input), axis, keep)
 
@@ -164,7 +164,7 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
     return in_single(formula, input)
 
 
-@fused_search
+@fused
 def running_extreme(input: Tensor, axis: int, largest: bool, dtype: Type = dtypes.int64) -> tuple[Tensor, Tensor]:
     x = as_tensor(input)
     scan = RunningExtreme(check.axis(axis, x.ndim), "max" if largest else "min")
