@@ -35,6 +35,10 @@ class Convert(Primitive):
         """The numbers in a list must fit the dtype, as a single one must."""
         return bind(self, constant(x, self.spec.dtype) if isinstance(x, (list, tuple, range)) else x)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_differentiable = self.spec.dtype is not dtypes.bool_  # type: ignore[misc]
+
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
         if x.ndim > self.spec.ndim or any(size not in (1, target) for size, target in trailing):
@@ -50,7 +54,7 @@ class Convert(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         truncates = dtypes.kind_of(out.dtype) < Kind.FLOAT <= dtypes.kind_of(x.dtype)
-        return (None if truncates or out.dtype is dtypes.bool_ else grad,)
+        return (None if truncates else grad,)
 
     def split_dims(self, *specs: Spec) -> str:
         return "*->*"

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 from sporo._core.dispatch.bind import bind
-from sporo._core.primitives.shape import stop_gradient
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange, put_along, take_along
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce, check_comparable
 from sporo._core.primitives.scans import by_doubling
-from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec

@@ -100,7 +100,7 @@ class PReLU(Primitive):
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
-    return E.where(x > 0, x, alpha * E.expm1(clamp(x, max=0)))
+    return E.where(x > 0, x, alpha * E.expm1(E.where(x > 0, 0, x)))  # export knows this form as Elu
 
 
 @fused
