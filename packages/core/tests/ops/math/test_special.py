@@ -102,3 +102,15 @@ def test_incomplete_gamma_on_both_sides_of_its_middle():
     )
     for ours, theirs in [(ops.igamma, special.gammainc), (ops.igammac, special.gammaincc)]:
         np.testing.assert_allclose(ours(Tensor(a), Tensor(x)).asnumpy(), theirs(a, x), rtol=2e-9, atol=1e-200)
+
+
+def test_digamma_tells_the_two_zeros_apart():
+    assert ops.digamma(Tensor([0.0, -0.0])).tolist() == [-INF, INF]
+
+
+def test_bessel_functions_of_the_largest_doubles():
+    x = np.array([5e307, np.finfo(np.float64).max])
+    assert ops.bessel_i0(Tensor(x)).tolist() == [INF, INF]
+    assert ops.bessel_i1(Tensor(-x)).tolist() == [-INF, -INF]
+    np.testing.assert_allclose(ops.bessel_i0e(Tensor(x)), special.i0e(x), rtol=1e-12)
+    np.testing.assert_allclose(ops.BesselK0e()(Tensor(x)), special.k0e(x), rtol=1e-12)

@@ -105,7 +105,7 @@ def _modified(order: int, scaled: bool) -> Special:
 
     def far(x: Tensor) -> Tensor:
         size = abs(x)
-        value = polynomial(_hankel_terms(order), -1 / size) / E.sqrt(2 * math.pi * size)
+        value = polynomial(_hankel_terms(order), -1 / size) / (math.sqrt(2 * math.pi) * E.sqrt(size))
         return _mirrored(order, x, value if scaled else E.where(E.eq(size, math.inf), math.inf, value * E.exp(size)))
 
     def formula(x: Tensor) -> Tensor:
@@ -139,7 +139,7 @@ def modified_second_kind(order: int, input: Tensor, scaled: bool) -> Tensor:
         for node in (np.arange(18) * 0.35).tolist():
             weight = (0.7 if node else 0.35) * math.exp(-(node**2))
             total += (inverse * (order * node**2 * weight) + weight) / E.sqrt(inverse * (node**2 / 2) + 1)
-        value = total / E.sqrt(2 * x)
+        value = total / (math.sqrt(2) * E.sqrt(x))
         return value if scaled else value * E.exp(-x)
 
     return in_double(lambda x: either(x < 2, x, (near, 1), (far, 2)), input)

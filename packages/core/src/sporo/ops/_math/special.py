@@ -117,7 +117,8 @@ def _digamma(x: Tensor) -> Tensor:
     inverse = 1 / z
     series = polynomial([b / n for n, b in _BERNOULLI.items()], inverse * inverse)
     first = finite * (finite + (_SHIFT - 1))
-    recurrence = (2 * finite + (_SHIFT - 1)) * functools.reduce(E.add, [1 / (first + excess) for excess in _PAIRED])
+    products = [first, *[first + excess for excess in _PAIRED[1:]]]  # to add 0 would lose the sign of -0.0
+    recurrence = (2 * finite + (_SHIFT - 1)) * functools.reduce(E.add, [1 / each for each in products])
     value = E.log(z) - (series * inverse + 0.5) * inverse - recurrence
     turn = _from_whole(x)
     return E.where(x < 0, E.where(E.eq(turn, 0), math.nan, value - math.pi * E.cos(turn) / E.sin(turn)), value)
