@@ -16,7 +16,7 @@ struct Engine {
   PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
   PyObject *read_other, *plan_for, *brought, *profiled, *explained;
 
-  Field spec, buffer, outline, value, link, root, steps, source, axes, parent;
+  Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
 
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
@@ -165,6 +165,8 @@ Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
   engine->steps.set(link, steps);
   engine->source.set(link, engine->underived);
   engine->axes.set(link, Py_None);
+  engine->is_bypassed.set(link, Py_False);
+  engine->is_hooked.set(link, Py_False);
   return new_tensor(new_value(spec, Py_None), link);
 }
 
@@ -215,7 +217,7 @@ class Signature {
     }
     // Whether a reshape is a view depends on the strides that NumPy would have.
     const Object link = lazy_link(tensor);
-    if (!link) return false;
+    if (!link || (link != Py_None && engine->is_hooked.of(link) == Py_True)) return false;
     const Object root = engine->value.of(link == Py_None ? held(tensor) : engine->root.of(link));
     note({is_shared(engine->buffer.of(root)) ? Py_True : Py_False});
     return link == Py_None ? note({Py_None}) : note({engine->steps.of(link), engine->spec.of(root)});
@@ -277,6 +279,7 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   if (take("View", e.View)) {
     e.root = {e.View, "root"}, e.steps = {e.View, "steps"}, e.source = {e.View, "source"};
     e.axes = {e.View, "axes"}, e.parent = {e.View, "parent"};
+    e.is_bypassed = {e.View, "is_bypassed"}, e.is_hooked = {e.View, "is_hooked"};
   }
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);

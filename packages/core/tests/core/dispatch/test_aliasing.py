@@ -115,6 +115,30 @@ def test_a_hook_on_a_view_sees_the_gradient_of_a_view_that_was_taken_from_it_ear
     assert ms.grad(total)(ops.ones(6)).tolist() == [5] * 6
 
 
+def test_a_hook_on_a_slice_sees_the_gradient_of_a_slice_of_it(wrap):
+    def total(x, factor):
+        tail = x[1:]
+        if factor:
+            tail.register_hook(lambda grad: grad * factor)
+        return tail[1:].sum() + tail[0]
+
+    slope = wrap(ms.grad(total))
+    for factor in (0, 5, 0, 5):
+        assert slope(ops.ones(4), factor).tolist() == [0, *[factor or 1] * 3]
+
+
+@pytest.mark.parametrize("call", range(2), ids=["first", "remembered"])
+def test_a_hook_that_comes_too_late_to_see_a_slice_of_a_slice_is_refused(call):
+    def total(x):
+        tail = x[1:]
+        result = tail[2:].sum()
+        tail.register_hook(lambda grad: grad * 5)
+        return result
+
+    with pytest.raises(RuntimeError, match="before taking slices"):
+        ms.grad(total)(ops.ones(5))
+
+
 def test_a_remembered_view_is_not_given_for_a_tensor_that_is_laid_out_differently():
     for _ in range(2):
         dense, turned = ops.zeros((3, 3)), ops.zeros((3, 3))

@@ -12,6 +12,7 @@ from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import Hooks, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
+from sporo._core.dispatch.views import View
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Spec
 
@@ -102,6 +103,13 @@ def hook_gradient(tensor: Box, hook: Callable[[Tensor], Tensor | None]) -> HookH
     """Call `hook` with the tensor's gradient whenever one is computed. What it returns replaces the gradient."""
     if HOOKS not in vars(tensor) and state.layer.reader is None and not state.layer.tracks(read(tensor)):
         settings.invalidate_programs()
+    if type(tensor._link) is View:
+        if tensor._link.is_bypassed and state.layer.tracks(read(tensor)):
+            raise RuntimeError(
+                "register_hook: this slice has already been sliced again, and the hook would miss that part of its "
+                "gradient. Register the hook before taking slices of it."
+            )
+        tensor._link.is_hooked = True
     hooks: Hooks = vars(tensor).setdefault(HOOKS, {})
     state.layer.add_hooks(read(tensor), hooks)
     return HookHandle(hooks, hook)

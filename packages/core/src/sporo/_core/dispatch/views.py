@@ -40,12 +40,14 @@ class ViewPrimitive(Primitive):
 class View:
     """The link from a view to its root. `read` follows it."""
 
-    __slots__ = ("axes", "parent", "root", "source", "steps")
+    __slots__ = ("axes", "is_bypassed", "is_hooked", "parent", "root", "source", "steps")
 
     def __init__(self, root: Box, steps: Any, source: Callable[[], Value | None]) -> None:
         self.root = root
         self.parent: Box | None = None  # the view that this one was taken from, until its first read
         self.axes: Axes | None = None  # known once a reshape has asked
+        self.is_bypassed = False  # whether a gradient may flow from a view of this one straight to the root
+        self.is_hooked = False  # then none may
         self.steps = steps  # (last step, earlier steps or None): a chain grows in constant time
         self.source = source  # a weak reference to the root's Value that the view's stored one came from
 
@@ -71,11 +73,11 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     if layer.view_start is not None and primitive is not layer.view_start:
         parent = view(layer.view_start, parent)
     link, spec = parent._link, parent._value.spec
-    if type(link) is View and link.steps[1] is None:
+    if type(link) is View and link.steps[1] is None and not link.is_hooked:
         # A slice of a slice comes straight from the root, and so never needs the larger part.
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)
         if merged is not None:
-            return view(merged, link.root, then)
+            return view(merged, _past(parent), then)
     # `can_compile` means no trace or vmap, whose stand-ins would be gone by the time of a read.
     if layer.can_compile and spec.device is None and _native.can_wait(parent):
         # The data can wait for a read, so that a large slice costs nothing.
@@ -105,6 +107,13 @@ def views_alike(parent: Box, firsts: Iterable[ViewPrimitive], then: ViewPrimitiv
             made = view(first, parent, then)
             spec, source = made._value.spec, parent._value.spec if made._value.buffer is None else None
             yield made
+
+
+def _past(parent: Any) -> Box:
+    """The root of a view, for another view that is about to bypass it."""
+    link: View = parent._link
+    link.is_bypassed |= state.layer.has_tape
+    return link.root
 
 
 @functools.lru_cache(maxsize=4096)
@@ -144,7 +153,7 @@ def _maker(result: Any, parent: Box) -> Callable[[Box], Any] | None:
     steps = tuple(link.recipe(parent._link.steps if type(parent._link) is View else None))
     make = functools.partial(_native.lazy_view, steps, result._value.spec)
     is_from_root = len(steps) == len(link.recipe()) and link.root is not parent
-    return (lambda parent: make(root_of(parent))) if is_from_root else make
+    return (lambda parent: make(_past(parent))) if is_from_root else make
 
 
 def axes_of(tensor: Box) -> Axes:
