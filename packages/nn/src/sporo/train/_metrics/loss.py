@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sporo import nn
+from sporo._core.extension import is_built_in
 from sporo.common import Tensor
 from sporo.train._metrics.base import Mean, rearrange_inputs
 from sporo.train._metrics.terms import OwnLoss
@@ -36,7 +37,7 @@ class Loss(Mean):
 
     def _follow(self, function: Any) -> None:
         """The losses to come are `function(output, label)`."""
-        if not (isinstance(function, nn.LossBase) and type(function).__module__.startswith("sporo.")):
+        if not (isinstance(function, nn.LossBase) and is_built_in(function)):
             self._own = OwnLoss(function)
 
     @rearrange_inputs
