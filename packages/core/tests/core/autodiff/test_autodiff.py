@@ -295,3 +295,15 @@ def test_blocks_inside_a_recomputed_one_keep_their_draws_and_second_derivatives(
 
     assert curvature(ms.recompute) == curvature(lambda block, x: block(x))
     assert set(curvature(ms.recompute)) == {0, 96}
+
+
+@pytest.mark.parametrize("size", [2, 4096])
+def test_a_history_keeps_the_hooks_of_tensors_that_are_gone(size):
+    def result_of(x):
+        doubled = x * 2
+        doubled.register_hook(lambda grad: grad * 5)
+        doubled.register_hook(lambda grad: grad * 7).remove()
+        return doubled * 3
+
+    x = Tensor(np.ones(size, np.float32), requires_grad=True)
+    assert ms.grad(result_of(x))(x).tolist() == [30] * size

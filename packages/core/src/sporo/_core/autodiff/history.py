@@ -13,7 +13,7 @@ from sporo._core.autodiff.tape import Tape, may_overwrite, or_zeros, without_sha
 from sporo._core.backend import EAGER
 from sporo._core.backend.eager import Eager
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import State
+from sporo._core.dispatch.layers import Hooks, State
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import full_like
 from sporo._core.tensor.box import Box, Tensor
@@ -28,6 +28,7 @@ class Step(NamedTuple):
     inputs: Sequence[Value]
     outputs: list[tuple[weakref.ref[Value], Value]]
     gives_tuple: bool
+    hooks: dict[int, Hooks]  # by the position of the output
 
 
 def _twin(value: Value, has_data: bool) -> Value:
@@ -71,7 +72,7 @@ class Remembering(Eager):
         copies = [
             (weakref.ref(value), _twin(value, reads_output(positions, at))) for at, value in enumerate(as_tuple(out))
         ]
-        step = Step(next(self.numbers), primitive, inputs, copies, type(out) is tuple)
+        step = Step(next(self.numbers), primitive, inputs, copies, type(out) is tuple, {})
         for value in as_tuple(out):
             value.history = step
 
@@ -96,6 +97,10 @@ class Remembering(Eager):
 
     def missed(self, source: Value, derived: Value) -> bool:
         return self.tracks(source) and not self.tracks(derived)
+
+    def add_hooks(self, value: Value, hooks: Hooks) -> None:
+        if (step := getattr(value, "history", None)) is not None:  # a leaf's hooks are found on the tensor
+            step.hooks.update({at: hooks for at, (original, _) in enumerate(step.outputs) if original() is value})
 
     def forget(self, key: int) -> None:
         with self.lock:
@@ -152,4 +157,5 @@ def gradients_from_history(result: Tensor, leaves: Sequence[Tensor]) -> list[Ten
         made.update({outline_of(value): value for value in outputs})
         inputs = [made.get(outline_of(value), value) for value in step.inputs]
         tape.record(step.primitive, inputs, outputs if step.gives_tuple else outputs[0])
+        tape.hooks.update({tape.key(outputs[at]): hooks for at, hooks in step.hooks.items()})
     return or_zeros(tape.gradients([(read(result), full_like(result, 1))], leaves), leaves)
