@@ -139,8 +139,18 @@ def matches_finite_differences(case):
     assert_close(ms.grad(penalty, first)(*case.tensors(ms.float64)), finite_differences(penalty, arrays, first), 1e-5)
 
 
+def unfused():
+    return mock.patch.object(_native, "recall", lambda *_: (None, None, None))
+
+
+@contextlib.contextmanager
+def as_on_a_long_tape():
+    """It drops the data of large tensors that no rule reads, and small ones are made to count as large."""
+    with mock.patch.object(entries, "SMALL", 16), mock.patch.object(tape, "ROOM", 40):
+        yield
+
+
 def rules_read_only_what_they_declare(case):
-    """A long tape drops the other data of large tensors, which these are made to count as."""
     if not case.has_gradient:
         pytest.skip("no gradient")
 
@@ -149,9 +159,10 @@ def rules_read_only_what_they_declare(case):
         penalty = ms.grad(lambda *xs: sum(slope.square().sum() for slope in case.gradients(*xs)), case.floating[0])
         return [*case.gradients(*tensors), *([penalty(*tensors)] if case.is_smooth else [])]
 
-    want = both_orders()
-    with mock.patch.object(entries, "SMALL", 16), mock.patch.object(tape, "ROOM", 40):
-        assert_close(both_orders(), want, 0)
+    with unfused():
+        want = both_orders()
+        with as_on_a_long_tape():
+            assert_close(both_orders(), want, 0)
 
 
 def replay_matches_pynative(case):
@@ -174,9 +185,9 @@ def fusing_changes_no_bit(case):
         penalty = ms.grad(lambda *xs: sum(slope.square().sum() for slope in case.gradients(*xs)), case.floating[0])
         return [*results, *case.gradients(*case.tensors())], [penalty(*case.tensors())]
 
-    with mock.patch.object(_native, "recall", return_value=(None, None, None)):
+    with unfused():
         want, want_second = everything()
-    with mock.patch.object(fusing, "WARM_UP", -math.inf):
+    with mock.patch.object(fusing, "WARM_UP", -math.inf), as_on_a_long_tape():
         everything()
         got, got_second = everything()
     assert [y.dtype for y in got] == [y.dtype for y in want]

@@ -43,6 +43,8 @@ def with_matrices(x):
         kind()(positive)
     linalg.PseudoInverse()(positive, ops.full((1, 1), 1e-6))
     fourier.Fourier(False)(positive.astype(ms.complex64))
+    fourier.HermitianFourier(True, positive.shape[-1])(fourier.RealFourier(False)(positive))
+    linalg.Reflected(2)(linalg.Reflections()(positive)[0], positive[..., :1, :])
     return linalg.Determinant()(linalg.Solve()(positive, x))
 
 

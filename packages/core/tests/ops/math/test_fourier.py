@@ -7,7 +7,7 @@ import pytest
 from op_table import Case, assert_close, between, brief_table
 from scipy import fft, signal
 
-from sporo import ops
+from sporo import Tensor, ops
 
 
 def parts(z):
@@ -60,3 +60,12 @@ def test_windows(length, periodic):
 def test_frequencies():
     assert ops.fftfreq(4, 0.5).tolist() == [0, 0.5, -1, -0.5]
     assert ops.rfftfreq(4, 0.5).tolist() == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("length", [64, 101, 300])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "ihfft", "irfft", "hfft"])
+def test_long_transforms_in_single_precision(name, length):
+    x = np.random.default_rng(length).standard_normal((length, 3)).astype(np.float32)
+    x = x if name in ("rfft", "ihfft") else x + 1j * x[::-1]
+    want = getattr(np.fft, name)(x.astype(np.promote_types(x.dtype, np.float64)), axis=0)
+    np.testing.assert_allclose(getattr(ops, name)(Tensor(x), dim=0), want, atol=2e-6 * abs(want).max())

@@ -140,5 +140,7 @@ def test_equal_rows_have_a_distance_with_a_zero_gradient():
 
 
 def test_cdist_in_blocks(monkeypatch):
-    monkeypatch.setattr("sporo.ops._math.norms._BLOCK", 12)
-    assert_close(ops.cdist(Tensor(normal(5, 2)), Tensor(TALL)), distance.cdist(normal(5, 2), TALL))
+    monkeypatch.setattr("sporo._core.primitives.geometry._MOST_PAIRS", 12)
+    assert_close(
+        ops.cdist(Tensor(normal(5, 2)), Tensor(TALL), 3.0), distance.cdist(normal(5, 2), TALL, "minkowski", p=3)
+    )

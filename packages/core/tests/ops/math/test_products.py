@@ -1,10 +1,11 @@
 """Products of matrices and vectors, and einsum."""
 
 import numpy as np
+import pytest
 from op_table import Case, brief_table, normal, table
 
 import sporo as ms
-from sporo import ops
+from sporo import Tensor, ops
 
 X, M = (2, 3, 4), (3, 4)
 RANGE = np.arange(6).reshape(2, 3)
@@ -57,3 +58,9 @@ BRIEF = [
     Case("cross", ops.cross, [TALL, (3, 1)], lambda x, y: np.cross(x, y, axis=0)),
 ]
 test_brief_table = brief_table(BRIEF)
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("int8", 127), ("int32", 300), ("int32", 2**22), ("int64", 2**40)])
+def test_large_products_of_integers_are_exact_and_wrap(dtype, top):
+    a, b = np.random.default_rng(0).integers(-top, top, (2, 40, 40)).astype(dtype)
+    np.testing.assert_array_equal(ops.matmul(Tensor(a), Tensor(b)), a @ b, strict=True)

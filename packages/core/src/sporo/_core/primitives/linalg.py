@@ -13,7 +13,8 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import absolute, broadcast, cast, eq, full_like, where
+from sporo._core.primitives.elementwise import absolute, broadcast, cast, eq, full, full_like, sqrt, where
+from sporo._core.primitives.gather import arange
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.primitives.shape import swap_last_axes as transposed
@@ -245,6 +246,65 @@ class Orthogonalize(Primitive):
         lower = _lower_part(matmul(r, transposed(of_r)) - matmul(transposed(of_q), q), 0.5)
         of_square = transposed(Solve()(r, transposed(of_q + matmul(q, lower + transposed(lower)))))
         return (Concat(last)(of_square, matmul(q, of_rest)),)
+
+
+class Reflections(Primitive):
+    """Householder's QR decomposition as LAPACK packs it: R with the vectors below its diagonal, and their scales."""
+
+    dims = "*..->*..,*."
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return x.in_c_order(), SingularValues().infer(x)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        packed, scales = xp.linalg.qr(x, "raw")
+        return packed.swapaxes(-1, -2), scales
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = reshape(arange(x.shape[-2]), (x.shape[-2], 1)), arange(x.shape[-1])
+        scales = [full((*x.shape[:-2], 0), 0, x.dtype)]
+        for k in range(min(x.shape[-2:])):
+            head, below = x[..., k : k + 1, k : k + 1], where(rows > k, x[..., k : k + 1], 0)
+            rest = (below * below).sum(-2, keepdims=True)
+            is_done = eq(rest, 0)
+            length = sqrt(where(is_done, 1, head * head + rest))
+            pivot = where(is_done, head, where(head < 0, length, -length))
+            scale = where(is_done, 0, 1 - head / where(is_done, 1, pivot))
+            vector = where(eq(rows, k), 1, below / where(is_done, 1, head - pivot))
+            packed = where(rows < k, x, where(eq(rows, k), pivot, vector))
+            reflected = x - scale * vector * matmul(transposed(vector), x)
+            x = where(columns > k, reflected, where(eq(columns, k), packed, x))
+            scales.append(scale[..., 0])
+        return x, Concat(x.ndim - 2)(*scales)
+
+
+class Reflected(Primitive):
+    """The first columns of the product of the reflections I - scale * v v', for each column v and a row of scales."""
+
+    columns: int
+
+    dims = "*..,*..->*.."
+
+    def infer(self, vectors: Spec, scales: Spec) -> Spec:
+        return Spec(
+            (*check.broadcast(vectors.shape[:-2], scales.shape[:-2]), vectors.shape[-2], self.columns), vectors.dtype
+        )
+
+    def reference(self, xp: ArrayModule, vectors: Array, scales: Array) -> Array:
+        """All the reflections together are I - V T V', where T solves a triangular system."""
+        turned, (size, count) = vectors.conj().swapaxes(-1, -2), vectors.shape[-2:]
+        scales = scales.swapaxes(-1, -2)
+        system = xp.eye(count, dtype=vectors.dtype) + scales * xp.triu(turned @ vectors, 1)
+        mixed = Solve().reference(xp, system, scales * turned[..., : self.columns])
+        return xp.eye(size, self.columns, dtype=vectors.dtype) - vectors @ mixed
+
+    def decompose(self, vectors: Tensor, scales: Tensor) -> Tensor:
+        size = vectors.shape[-2]
+        q = broadcast(constant(np.eye(size, self.columns), vectors.dtype), (*vectors.shape[:-1], self.columns))
+        for k in reversed(range(scales.shape[-1])):
+            vector = vectors[..., k : k + 1]
+            q = q - scales[..., k : k + 1] * vector * matmul(transposed(vector).conj(), q)
+        return q
 
 
 class Eigen(Primitive):

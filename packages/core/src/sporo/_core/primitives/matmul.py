@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.shape import swap_last_axes
@@ -27,7 +31,7 @@ class MatMul(Primitive):
         return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
 
     def reference(self, xp: ArrayModule, a: Array, b: Array, *bias: Array) -> Array:
-        return sum(bias, xp.matmul(a, b))
+        return sum(bias, _integer_product(a, b) if xp is np and a.dtype.kind in "iu" else xp.matmul(a, b))
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor, *bias: Tensor) -> Gradients:
         return (
@@ -41,6 +45,17 @@ class MatMul(Primitive):
 
 
 matmul = MatMul()
+
+
+def _integer_product(a: Array, b: Array) -> Array:
+    """In floats wherever they hold every sum exactly, since NumPy's product of integers is a plain loop."""
+    if a.size * b.shape[-1] < 2**13 or not b.size:
+        return np.matmul(a, b)
+    bound = a.shape[-1] * math.prod([max(int(x.max()), -int(x.min())) for x in (a, b)])
+    if bound >= 2**53:
+        return np.matmul(a, b)
+    exact = np.float32 if bound < 2**24 else np.float64
+    return np.matmul(a.astype(exact), b.astype(exact)).astype(np.int64).astype(a.dtype)  # it wraps as integers do
 
 
 def _product_laid_out_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.fourier import Fourier
+from sporo._core.primitives.fourier import Fourier, HermitianFourier, RealFourier
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
 from sporo._core.tensor import dtypes
@@ -40,12 +40,11 @@ Each = Sequence[int] | None
 
 def _along_last(x: Tensor, length: int, is_inverse: bool, real_side: str | None) -> Tensor:
     """`real_side` is "input" or "output". The other side then holds half of a symmetric spectrum."""
-    half = length // 2 + 1
-    if real_side == "output":  # each frequency stands for its mirror image too, but for 0 and the highest
-        counts = np.where(2 * np.arange(half) % length, 2, 1)
-        x = pad(x, (0, half - x.shape[-1])) * constant(counts, x.dtype)
-    y = Fourier(is_inverse)(x if length == x.shape[-1] else pad(x, (0, length - x.shape[-1])))
-    return E.real(y) if real_side == "output" else y[..., :half] if real_side == "input" else y
+    wanted = length // 2 + 1 if real_side == "output" else length
+    x = x if wanted == x.shape[-1] else pad(x, (0, wanted - x.shape[-1]))
+    if real_side == "output":
+        return HermitianFourier(is_inverse, length)(x)
+    return (RealFourier if real_side == "input" else Fourier)(is_inverse)(x)
 
 
 def transform(
@@ -62,9 +61,8 @@ def transform(
     if min(lengths) < 1:
         raise check.error(ValueError, f"the lengths must be positive, but are {lengths} for shape {x.shape}.")
     check_room([dict(zip(axes, lengths, strict=True)).get(at, n) for at, n in enumerate(x.shape)], dtypes.complex64)
-    if real_side == "input":
-        real_type(x)
-    x = E.cast(x, dtypes.promote(dtypes.widened(dtypes.floating(x.dtype)), dtypes.complex64))
+    dtype = dtypes.widened(real_type(x) if real_side == "input" else dtypes.floating(x.dtype))
+    x = E.cast(x, dtype if real_side == "input" else dtypes.promote(dtype, dtypes.complex64))
     steps = list(zip(axes, lengths, [*[None] * (len(axes) - 1), real_side], strict=True))
     for axis, length, side in steps if real_side == "output" else reversed(steps):
         x = move_axis(_along_last(move_axis(x, axis, x.ndim - 1), length, is_inverse, side), x.ndim - 1, axis)

@@ -13,7 +13,6 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import linalg as L
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
 from sporo._core.primitives.host import require
-from sporo._core.primitives.norms import safe_root
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
@@ -71,6 +70,7 @@ def _system(a: Tensor, b: Tensor, square: bool) -> list[Tensor]:
     return promoted(a, b)
 
 
+@fused
 def solve(a: Tensor, b: Tensor) -> Tensor:
     """The y for which a @ y = b."""
     a, b = _system(a, b, square=True)
@@ -249,22 +249,12 @@ class LuSolve(Primitive):
     __call__ = staticmethod(lu_solve)
 
 
+@fused
 def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     """A packed QR factorisation: R, with Householder vectors below its diagonal, and their scales."""
-    dtype, x = real_type(input), widened(_matrices(input))
-    rows, columns = reshape(arange(x.shape[-2]), (x.shape[-2], 1)), arange(x.shape[-1])
-    scales = [E.full((*x.shape[:-2], 0), 0, x.dtype)]
-    for k in range(min(x.shape[-2:])):
-        head, below = x[..., k : k + 1, k : k + 1], E.where(rows > k, x[..., k : k + 1], 0)
-        rest = reductions.sum(below * below, -2, True)
-        is_done, length = E.eq(rest, 0), safe_root(head * head + rest)
-        pivot = E.where(is_done, head, E.where(head < 0, length, -length))
-        scale = E.where(is_done, 0, 1 - head / E.where(is_done, 1, pivot))
-        vector = E.where(E.eq(rows, k), 1, below / E.where(is_done, 1, head - pivot))
-        packed = E.where(rows < k, x, E.where(E.eq(rows, k), pivot, vector))
-        x = E.where(columns > k, x - scale * vector * (transposed(vector) @ x), E.where(E.eq(columns, k), packed, x))
-        scales.append(scale[..., 0])
-    return E.cast(x, dtype), E.cast(cat(scales, -1), dtype)
+    dtype = real_type(input)
+    packed, scales = L.Reflections()(widened(_matrices(input)))
+    return E.cast(packed, dtype), E.cast(scales, dtype)
 
 
 class Geqrf(Primitive):
@@ -273,15 +263,12 @@ class Geqrf(Primitive):
 
 def _reflected(packed: Tensor, scales: Tensor, columns: int) -> Tensor:
     """The first columns of the product of Householder reflections."""
-    x, size = widened(packed), packed.shape[-2]
-    vectors, q = tril(x, -1) + eye(size, x.shape[-1], x.dtype), eye(size, columns, x.dtype)
-    q = E.broadcast(q, (*x.shape[:-2], size, columns))
-    for k in reversed(range(scales.shape[-1])):
-        vector = vectors[..., k : k + 1]
-        q = q - L.as_factor(scales[..., k]) * vector * (_adjoint(vector) @ q)
-    return E.cast(q, packed.dtype)
+    x, size, count = widened(packed), packed.shape[-2], scales.shape[-1]
+    vectors = tril(x[..., :count], -1) + eye(size, count, x.dtype)
+    return E.cast(L.Reflected(columns)(vectors, L.as_row(widened(scales))), packed.dtype)
 
 
+@fused
 def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     """The orthonormal Q of what `geqrf` returned."""
     x, scales = promoted(_matrices(input), input2)
@@ -300,6 +287,7 @@ def _completed(columns: Tensor) -> Tensor:
     return columns if size == rank else cat([columns, _reflected(*geqrf(columns), size)[..., rank:]], -1)
 
 
+@fused
 def qr(input: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Q with orthonormal columns and an upper triangular R. With "complete", Q is square; with "r", it is empty."""
     x = _matrices(input)
@@ -317,6 +305,7 @@ class Qr(Primitive, calls=qr):
         return qr(x, "complete" if self.full_matrices else "reduced")
 
 
+@fused
 def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> Any:
     """The singular values s, largest first, and then u and v for which the input is u @ diag(s) @ v.T."""
     x = _matrices(input)
@@ -353,6 +342,7 @@ def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = Fal
     return E.cast(L.PseudoInverse()(x, L.as_factor(cutoff)), given.dtype)
 
 
+@fused
 def lstsq(input: Tensor, A: Tensor) -> Tensor:
     """The shortest y that brings input @ y nearest to `A`."""
     a, b = _system(input, A, square=False)
