@@ -307,3 +307,30 @@ def test_a_history_keeps_the_hooks_of_tensors_that_are_gone(size):
 
     x = Tensor(np.ones(size, np.float32), requires_grad=True)
     assert ms.grad(result_of(x))(x).tolist() == [30] * size
+
+
+@pytest.mark.filterwarnings("ignore:.*gradient hook")
+@pytest.mark.parametrize("earlier_calls", [0, 2])
+def test_a_history_keeps_the_hooks_of_a_compiled_function(earlier_calls):
+    @ms.jit
+    def result_of(x):
+        doubled = x * 2
+        doubled.register_hook(lambda grad: grad * 5)
+        return doubled * 3
+
+    for _ in range(earlier_calls):
+        result_of(Tensor(1.0))
+    x = Tensor(1.0, requires_grad=True)
+    assert [ms.grad(result_of(x))(x).item() for _ in range(2)] == [30, 30]
+
+
+@pytest.mark.filterwarnings("ignore:.*runs eagerly")
+@pytest.mark.parametrize("size", [2, 4096])
+def test_a_history_goes_on_where_a_compiled_function_leaves_its_graph(size):
+    @ms.jit
+    def result_of(x):
+        square = x * x
+        return square * square.max().item() * x
+
+    x = Tensor(np.full(size, 2, np.float32), requires_grad=True)
+    assert [ms.grad(result_of(x))(x).tolist() for _ in range(2)] == [[48] * size] * 2

@@ -16,6 +16,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, State
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import full_like
+from sporo._core.primitives.shape import identity
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.value import Value
 
@@ -97,6 +98,10 @@ class Remembering(Eager):
 
     def missed(self, source: Value, derived: Value) -> bool:
         return self.tracks(source) and not self.tracks(derived)
+
+    def join(self, source: Value, twin: Value) -> None:
+        if self.tracks(source):
+            self._remember(identity, [source], twin)
 
     def add_hooks(self, value: Value, hooks: Hooks) -> None:
         if (step := getattr(value, "history", None)) is not None:  # a leaf's hooks are found on the tensor

@@ -60,7 +60,7 @@ class Compiled:
 
     def accepts(self, arguments: Arguments) -> bool:
         """Whether a replay gives what Python would, beyond what the key and the guards say."""
-        if self.has_hooks and not state.layer.is_bottom:
+        if self.has_hooks and (state.layer.has_tape or not state.layer.is_bottom):
             return False
         if (self.divisors or self.number_limits) and self._floats_raise(self._sources_now(arguments)):
             return False  # Python must raise, where the function may catch it

@@ -205,7 +205,7 @@ class Trace(Recorder):
 
     def add_hooks(self, value: Value, hooks: Hooks) -> None:
         self.has_hooks = True
-        if not self.exit and not self.below.is_bottom:
+        if not self.exit and (self.below.has_tape or not self.below.is_bottom):
             self.leave("it registers a gradient hook")
         self.below.add_hooks(value, hooks)
 
