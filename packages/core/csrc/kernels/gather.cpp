@@ -162,6 +162,7 @@ void take(const Call& call, const Entries& entries) {
       if (inner == 1) {
         const T* from = x + slab * slab_size;
         T* to = out + slab * count;
+#pragma GCC unroll 4
         for (int64_t i = first; i < last; ++i) to[i] = from[indices[i]];
       } else {
         for (int64_t i = first; i < last; ++i)
@@ -244,17 +245,25 @@ void for_each_index(const Call& call, const Along& walk, int64_t height, int64_t
     const Axis across = walk.across, along = walk.along;
     const uint64_t size = walk.size, stride = walk.stride;
     const Visit local = visit;  // a store cannot be taken to change what this copy holds
+    const auto line = [&](int64_t at, int64_t origin, int64_t length, int64_t step, int64_t spacing)
+        __attribute__((always_inline)) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < length; ++i) {
+        uint64_t index = indices[at + i];
+        if (__builtin_expect(index >= size, false) && (index += size) >= size) return false;
+        local(origin + i * step + index * spacing, at + i);
+      }
+      return true;
+    };
     Odometer slab(walk.outer.data(), static_cast<int>(walk.outer.size()), begin / blocks);
     int64_t top = begin % blocks / columns * height, left = begin % columns * width;
     for (; begin < end; ++begin) {
       const int64_t bottom = std::min(top + height, across.size), length = std::min(width, along.size - left);
       for (int64_t row = top; row < bottom; ++row) {
-        int64_t at = slab.target + row * across.target + left, origin = slab.source + left * along.source;
-        for (const int64_t stop = at + length; at < stop; ++at, origin += along.source) {
-          uint64_t index = indices[at];
-          if (__builtin_expect(index >= size, false) && (index += size) >= size) return void(failed = true);
-          local(origin + index * stride, at);
-        }
+        const int64_t at = slab.target + row * across.target + left, origin = slab.source + left * along.source;
+        const bool is_inside = along.source == 0 && stride == 1 ? line(at, origin, length, 0, 1)
+                                                                : line(at, origin, length, along.source, stride);
+        if (!is_inside) return void(failed = true);
       }
       if ((left += width) < along.size) continue;
       left = 0;
@@ -268,19 +277,12 @@ void for_each_index(const Call& call, const Along& walk, int64_t height, int64_t
   throw std::out_of_range("another thread changed the indices while they were in use");
 }
 
-// A strip is narrow enough that the part of x which its indices reach stays in the second-level cache.
-int64_t cached_width(const Along& walk, int64_t item_size) {
-  constexpr int64_t kCachedBytes = 1 << 19, kNarrowest = 128;
-  return std::max(kNarrowest, kCachedBytes / std::max<int64_t>(walk.size * item_size, 1) / kNarrowest * kNarrowest);
-}
-
 template <class T>
 void take_along(const Call& call, const Along& walk) {
   constexpr int64_t kBlock = 1 << 14;
   const T* x = call.at<const T>(0);
   T* out = call.at<T>(2);
-  const int64_t width = walk.is_last ? kBlock : std::min(walk.along.size, cached_width(walk, sizeof(T)));
-  const int64_t height = width < walk.along.size ? walk.across.size : ceil_div(kBlock, width);
+  const int64_t width = std::min(walk.along.size, kBlock), height = ceil_div(kBlock, width);
   for_each_index(call, walk, height, width, [=](int64_t from, int64_t to) { out[to] = x[from]; });
 }
 
@@ -288,8 +290,7 @@ template <class T, class Join>
 void put_along(const Call& call, const Along& walk, int64_t step) {
   const T* updates = call.at<const T>(2);
   T* out = call.at<T>(3);
-  const int64_t shared_out = strip_width(call, walk.slabs, walk.along.size);
-  const int64_t width = walk.is_last ? walk.along.size : std::min(shared_out, cached_width(walk, sizeof(T)));
+  const int64_t width = walk.is_last ? walk.along.size : strip_width(call, walk.slabs, walk.along.size);
   for_each_index(call, walk, walk.across.size, width,
                  [=](int64_t to, int64_t from) { out[to] = Join::of(out[to], updates[from * step]); });
 }

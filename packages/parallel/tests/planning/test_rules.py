@@ -60,6 +60,7 @@ PROGRAMS = {
     "writes": (written, (4, 6, 2)),
     "gathers": (lambda x: ops.gather(x, ids(6, 8), 1).sum() + ops.embedding(ids(4, 2, 2), x[:, :, 0]).sum(), (4, 6, 2)),
     "elements": (lambda x: ops.scatter(x, 1, ids(6, 4, 2, 2), x.gather(1, ids(6, 4, 4, 2))), (4, 6, 2)),
+    "borders": (lambda x: ops.pad(ops.pad(x, (1, 1), "reflect"), (0, 0, 2, 0), value=3), (4, 6, 2)),
     "products": (lambda x: nn.Dense(6, 4)(x @ random(2, 1, 2, 6)), (4, 6, 2)),
     "convolution": (nn.Conv2d(4, 6, 3, has_bias=True), (2, 4, 4, 4)),
     "grouped": (nn.Conv2d(4, 8, 3, group=2, has_bias=True), (2, 4, 4, 4)),

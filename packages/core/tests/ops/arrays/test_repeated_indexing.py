@@ -146,3 +146,20 @@ def test_triangles(shape, offset):
 def test_combinations(r):
     for repeats, choose in ((False, itertools.combinations), (True, itertools.combinations_with_replacement)):
         assert ops.combinations(ops.arange(5), r, repeats).tolist() == list(map(list, choose(range(5), r)))
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("shape", [(3, 4, 3, 4, 5), (9, 8, 7, 6, 5)], ids=["small", "large"])
+def test_padding_many_axes_in_any_layout(mode, shape):
+    margins = [(1, 2), (0, 0), (2, 0), (2, 2), (1, 3)]
+    places = np.arange(np.prod(shape)).reshape(shape[::-1]).T
+    shown = np.pad(places + 1, margins, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))[..., 2:]
+    factors = np.random.default_rng(0).integers(0, 5, shown.shape).astype(np.float32)
+    x = Tensor(places.T + 1, ms.float32).T
+
+    def padded(x):
+        return ops.pad(ops.pad(x, [amount for pair in margins[::-1] for amount in pair], mode), (-2, 0), mode)
+
+    np.testing.assert_array_equal(padded(x), shown)
+    expected = np.bincount(shown.ravel(), factors.ravel(), places.size + 1)[places + 1]
+    np.testing.assert_array_equal(ms.grad(lambda x: (padded(x) * Tensor(factors)).sum())(x), expected)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, add
 from sporo._core.primitives.gather import Take, TakeAlong
-from sporo._core.primitives.shape import Concat, Ranges, UpdateSlice, whole_ranges
+from sporo._core.primitives.shape import Concat, Ranges, whole_ranges
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 
@@ -56,17 +55,11 @@ class Pieces:
         """Whether adding the parts one by one is much less work than making the whole, as in a loop that fills rows."""
         return len(self.parts) <= FEW and 16 * sum([part.size for part in self.parts.values()]) <= self.spec.size
 
-    def whole(self) -> Tensor:
-        """The sum of the slices' parts."""
-        if not self.parts:
-            return Convert(Spec(self.spec.shape, self.spec.dtype))(0)
-        cuts = {
-            axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(self.spec.shape[axis])
-        }
-        if len(cuts) == 1 and (joined := self._joined_along(*cuts)) is not None:
-            return joined
-        zeros = self._zeros(self.spec.shape)
-        return functools.reduce(add, (UpdateSlice(ranges)(zeros, grad) for ranges, grad in self.parts.items()))
+    def joined(self) -> Tensor | None:
+        """The sum of the slices' parts as one concatenation, where they allow that and are not slight."""
+        shape = self.spec.shape
+        cuts = {axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(shape[axis])}
+        return self._joined_along(*cuts) if len(cuts) == 1 and not self.is_slight else None
 
     def _joined_along(self, axis: int) -> Tensor | None:
         """One concatenation, with zeros in the gaps, unless parts overlap or skip entries."""
@@ -78,11 +71,11 @@ class Pieces:
         shape, parts, reached = self.spec.shape, [], 0
         for start, stop, grad in [*[(span.start, span.stop, grad) for span, grad in spans], (shape[axis], 0, None)]:
             if start > reached:
-                parts.append(self._zeros((*shape[:axis], start - reached, *shape[axis + 1 :])))
+                parts.append(self.zeros((*shape[:axis], start - reached, *shape[axis + 1 :])))
             if grad is not None:
                 parts.append(grad)
             reached = stop
         return Concat(axis)(*parts)
 
-    def _zeros(self, shape: tuple[int, ...]) -> Tensor:
+    def zeros(self, shape: tuple[int, ...]) -> Tensor:
         return Convert(Spec(shape, self.spec.dtype, self.spec.order))(0)

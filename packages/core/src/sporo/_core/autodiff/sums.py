@@ -8,7 +8,7 @@ from typing import Any
 from sporo._core.autodiff.pieces import Gather, Pieces
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import add, cast
+from sporo._core.primitives.elementwise import add, cast, full
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
 from sporo._core.primitives.writes import update
@@ -65,21 +65,24 @@ class Sums:
     def get(self, value: Value) -> Tensor | None:
         if value in self.pieces:
             pieces = self.pieces.pop(value)
-            if value in self.wholes and pieces.is_slight:
+            if (joined := pieces.joined()) is not None:
+                self.add(value, joined)
+                pieces.parts.clear()
+            if value.spec.dtype is not dtypes.bool_ and (pieces.parts or pieces.rows):
                 self._add_in_place(value, pieces)
-            else:
-                self.add(value, pieces.whole())
-            if pieces.rows and value in self.wholes:
-                whole = box(read(self.wholes.pop(value)))
-                for put, operands in pieces.puts():
-                    whole = patched(whole, put, operands)
-                self.wholes[value] = whole
         return self.wholes.get(value)
 
     def _add_in_place(self, value: Value, pieces: Pieces) -> None:
-        whole = box(read(self.wholes.pop(value)))
+        is_zero = value not in self.wholes
+        if is_zero:  # in the layout that the first step has a kernel for
+            whole = pieces.zeros(value.spec.shape) if pieces.parts else full(value.spec.shape, 0, value.spec.dtype)
+        else:
+            whole = box(read(self.wholes.pop(value)))
         for ranges, part in pieces.parts.items():
-            whole = patched(whole, UpdateSlice(ranges), [add(Slice(ranges)(whole), part)])
+            whole = patched(whole, UpdateSlice(ranges), [part if is_zero else add(Slice(ranges)(whole), part)])
+            is_zero = False
+        for put, operands in pieces.puts():
+            whole = patched(whole, put, operands)
         self.wholes[value] = whole
 
     def pop(self, value: Value) -> Tensor | None:

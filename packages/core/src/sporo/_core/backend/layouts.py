@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import (
     Concat,
     Diagonal,
@@ -83,6 +84,23 @@ def diagonal_region(diagonal: Diagonal, x: Spec) -> Region:
     out, (*strides, down, across) = diagonal.infer(x), x.strides
     start = diagonal.offset * (across if diagonal.offset > 0 else -down) if out.size else 0
     return _region(0, out, (start, [*strides, down + across]), (0, out.strides))
+
+
+def pad_regions(pad: Pad, x: Spec) -> list[Region]:
+    """The number for a constant border is the second input."""
+    out = pad.infer(x)
+    regions = [_region(0, x, (0, x.strides), _placement(out, pad.middle(x.shape)))]
+    for places, sources in pad.borders(x.shape):
+        part, target = Slice(places).infer(out), _placement(out, places)
+        is_filled = pad.mode == "constant"
+        regions.append(
+            _region(int(is_filled), part, (0, [0] * x.ndim) if is_filled else _placement(x, sources), target)
+        )
+    return regions
+
+
+def with_typed_number(pad: Pad, x: Spec, *number: Spec) -> Sequence[Spec]:
+    return [x, *[Spec((), x.dtype) for _ in number]]
 
 
 def reshapable(reshape: Reshape, x: Spec) -> Sequence[Spec]:

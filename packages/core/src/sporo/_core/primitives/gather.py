@@ -11,7 +11,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
 from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
-from sporo._core.primitives.shape import Transpose, reshape
+from sporo._core.primitives.shape import Moving, Transpose, reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, box, spec_of
 from sporo._core.tensor.spec import Spec
@@ -119,13 +119,13 @@ class Put(Primitive):
         return f"{table},Z,{table.replace('_', 'Z')}->{table}" if self.add else f"{table},_,{table}->{table}"
 
 
-class TakeAlong(Primitive):
+class TakeAlong(Moving):
     """NumPy's take_along_axis. The index has x's rank, and is no larger than x along the other axes."""
 
     axis: int
 
     reads = "1"
-    is_cheap = picks = True
+    picks = True
 
     def infer(self, x: Spec, index: Spec) -> Spec:
         if index.ndim != x.ndim or any(index.shape[at] > x.shape[at] for at in range(x.ndim) if at != self.axis):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, all_but, letters
@@ -15,6 +16,7 @@ from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
 
+T = TypeVar("T")
 Ranges = tuple[range, ...]  # the positions taken along each axis; the step may be negative
 
 
@@ -225,13 +227,19 @@ class Concat(Primitive):
         return all_but(specs[0].ndim, self.axis)
 
 
-class Stack(Primitive):
+class Moving(Primitive):
+    """One copy that decomposes into several. It computes nothing, so halves need no widening for that."""
+
+    reads = ""
+    is_cheap = True
+
+
+class Stack(Moving):
     """Join parts of one shape along a new axis, with no step for each part."""
 
     axis: int
 
-    reads = ""
-    is_cheap = is_linear = splits_decomposed = True
+    is_linear = splits_decomposed = True
 
     def infer(self, *parts: Spec) -> Spec:
         first = parts[0]
@@ -257,13 +265,12 @@ class Stack(Primitive):
         return Stack(self.axis + 1)
 
 
-class Roll(Primitive):
+class Roll(Moving):
     """Move the entries of each trailing axis on by its shift. Those that pass the end come round."""
 
     shifts: tuple[int, ...]
 
-    reads = ""
-    is_cheap = is_linear = splits_decomposed = True
+    is_linear = splits_decomposed = True
 
     def infer(self, x: Spec) -> Spec:
         return x
@@ -285,13 +292,12 @@ class Roll(Primitive):
         return self
 
 
-class Diagonal(ViewPrimitive):
+class Diagonal(Moving, ViewPrimitive):
     """The diagonal of the last two axes that starts `offset` above the main one, in any layout."""
 
     offset: int
 
-    reads = ""
-    is_cheap = is_linear = picks = splits_decomposed = True
+    is_linear = picks = splits_decomposed = True
 
     def places(self, shape: Shape) -> range:
         """Where it lies in a matrix that is read row by row."""
@@ -318,6 +324,13 @@ class Diagonal(ViewPrimitive):
 
     def shifted(self) -> Primitive:
         return self
+
+
+def few_at_a_time(amounts: Sequence[T], nothing: T) -> Iterator[tuple[T, ...]]:
+    """An amount for each axis, in turns that change at most three axes, since each multiplies the blocks to copy."""
+    changed = [axis for axis, amount in enumerate(amounts) if amount != nothing]
+    for start in range(0, len(changed) or 1, 3):
+        yield tuple([amount if axis in changed[start : start + 3] else nothing for axis, amount in enumerate(amounts)])
 
 
 def merging_matrices(shape: Shape) -> Reshape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,26 @@ from sporo._core.primitives.elementwise import Convert, cast
 from sporo._core.primitives.move import moved
 from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice, stop_gradient
 from sporo._core.tensor.box import Box, Tensor, box, spec_of
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 
 def assign(target: Box, source: Any) -> None:
     """Copy a tensor or a number into `target`, which keeps its shape, dtype and layout."""
-    spec = spec_of(target)
-    source = as_tensor(source, spec.dtype) if isinstance(source, list | tuple) else source
-    adopt(target, Convert(spec)(moved(source, spec.device) if isinstance(source, Box) else source))  # type: ignore[arg-type]
+    spec = target._value.spec
+    if isinstance(source, Box):
+        source = source if source._value.spec is spec else moved(source, spec.device)  # type: ignore[arg-type]
+    elif isinstance(source, list | tuple):
+        source = moved(as_tensor(source, spec.dtype), spec.device)
+    if spec.nbytes > SMALL and spec.device is None and target._link is None:
+        source = Convert(Spec((), spec.dtype))(source) if type(source) in (int, float) else source
+        fits = isinstance(source, Box) and source._value.spec in (spec, Spec((), spec.dtype))
+        if fits and _in_place(target, UpdateSlice(()), [source]):
+            return
+    adopt(target, _conversion(spec)(source))
+
+
+_conversion = functools.lru_cache(maxsize=1024)(Convert)
 
 
 def adopt(target: Box, fresh: Tensor) -> None:

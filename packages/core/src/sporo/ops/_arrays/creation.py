@@ -215,7 +215,13 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
     steps = check.integer("steps", steps, minimum=0)
     dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
     first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
-    share = gather.ramp(0, 1, steps, dtypes.float64) / max(steps - 1, 1)
+    return _between(first, last, gather.ramp(0, 1, steps, dtypes.float64), dtype)
+
+
+@fused
+def _between(first: Tensor, last: Tensor, counts: Tensor, dtype: Type) -> Tensor:
+    """A function apart, so that it is one loop even where the counts are too many to keep as a constant."""
+    share = counts / max(counts.size - 1, 1)
     return E.cast(first * (1 - share) + last * share, dtype)
 
 

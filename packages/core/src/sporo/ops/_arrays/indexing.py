@@ -173,7 +173,12 @@ _viewed, _picked = viewing(_indexed), picking(_indexed)
 def getitem(self: Tensor, index: Any) -> Tensor:
     if self._value.spec.dtype is dtypes.string:
         return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
-    return (_viewed if type(index) in _BASIC or _is_basic(index) else _picked)(self, index)
+    if type(index) in _BASIC or _is_basic(index):
+        return _viewed(self, index)
+    if _is_mask(index):  # the result's shape depends on the data, so there is nothing to compile
+        count, rest = math.prod(_covered_by(index, self.shape, 0)), self.shape[index.ndim :]
+        return Take(0)(reshape(self, (count, *rest)), _positions_of(index))
+    return _picked(self, index)
 
 
 def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:

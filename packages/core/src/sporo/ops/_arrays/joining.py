@@ -178,4 +178,6 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
     totals = [0] * x.ndim
     for amount, axis in zip(amounts, axes, strict=True):
         totals[check.axis(axis, x.ndim)] += amount
-    return S.Roll(tuple(totals))(x)
+    for group in S.few_at_a_time(totals, 0):
+        x = S.Roll(group)(x)
+    return x

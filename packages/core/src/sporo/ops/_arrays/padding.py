@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
+from sporo._core.primitives import padding as padding_primitives
 from sporo._core.primitives import shape as S
-from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.gather import take_keeping_layout
-from sporo._core.tensor.box import Tensor, spec_of
-from sporo._core.tensor.spec import Spec, check_room
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import check_room
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = ["MirrorPad", "Pad", "PadV3", "mirror_pad", "pad"]
@@ -22,15 +21,19 @@ __all__ = ["MirrorPad", "Pad", "PadV3", "mirror_pad", "pad"]
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _padded_positions(shape: tuple[int, ...], axis: int, before: int, after: int, mode: str) -> Tensor:
+def _check_margins(shape: tuple[int, ...], axis: int, before: int, after: int, mode: str) -> None:
     size = shape[axis]
     limit = {"reflect": size - 1, "circular": size}.get(mode, max(before, after) if size else 0)
     if max(before, after, 0) > max(limit, 0):
         raise check.error(
             ValueError, f"{mode!r} pads axis {axis} of shape {shape} by {limit} at most, not {(before, after)}."
         )
-    positions = np.pad(np.arange(size), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])  # type: ignore[call-overload]
-    return constant(positions[max(-before, 0) : len(positions) + min(after, 0)])
+
+
+def _padded(x: Tensor, margins: Sequence[tuple[int, int]], mode: str, *number: Any) -> Tensor:
+    for group in S.few_at_a_time(margins, (0, 0)):
+        x = padding_primitives.Pad(group, mode)(x, *number)
+    return x
 
 
 @fused
@@ -52,19 +55,22 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     sizes = [size + before + after for size, (before, after) in zip(x.shape[first:], pairs, strict=True)]
     if min(sizes, default=0) < 0:
         raise check.error(ValueError, f"padding {amounts} cuts more than all of shape {x.shape}.")
-    if mode != "constant":
-        check_room((*x.shape[:first], *sizes), x.dtype)
-        for axis, (before, after) in enumerate(pairs, first):
-            if before or after or axis == x.ndim - 1:
-                x = take_keeping_layout(x, axis, _padded_positions(x.shape, axis, before, after, mode))
-        return x
-    kept = [
-        range(max(-before, 0), size + min(after, 0))
-        for size, (before, after) in zip(x.shape[first:], pairs, strict=True)
-    ]
-    places = [range(max(before, 0), max(before, 0) + len(each)) for each, (before, _) in zip(kept, pairs, strict=True)]
-    frame = Convert(Spec((*x.shape[:first], *sizes), x.dtype, spec_of(x).order))(0 if value is None else value)
-    return S.UpdateSlice(tuple(places))(frame, S.Slice(tuple(kept))(x) if min(amounts, default=0) < 0 else x)
+    check_room((*x.shape[:first], *sizes), x.dtype)
+    is_cut = min(amounts, default=0) < 0
+    if mode == "constant":
+        sides = zip(x.shape[first:], pairs, strict=True)
+        kept = tuple([range(max(-before, 0), size + min(after, 0)) for size, (before, after) in sides])
+        befores = [min(max(before, 0), size) for size, (before, _) in zip(sizes, pairs, strict=True)]
+        margins = [(before, size - len(each) - before) for size, each, before in zip(sizes, kept, befores, strict=True)]
+        x, value = S.Slice(kept)(x) if is_cut else x, 0 if value is None else value
+        if isinstance(value, int | float | complex):
+            return _padded(x, margins, mode, value)
+        return padding_primitives.Pad(tuple(margins), mode).decompose(x, value)  # a tensor may have a gradient
+    for axis, pair in enumerate(pairs, first):
+        _check_margins(x.shape, axis, *pair, mode)
+    x = _padded(x, [(max(before, 0), max(after, 0)) for before, after in pairs], _NUMPY_MODES[mode])
+    starts = [max(-before, 0) for before, _ in pairs]
+    return S.Slice(tuple([range(at, at + size) for at, size in zip(starts, sizes, strict=True)]))(x) if is_cut else x
 
 
 class Pad(Primitive):
@@ -108,11 +114,7 @@ def mirror_pad(input_x: Tensor, paddings: Any, mode: str) -> Tensor:
     limits = np.reshape(x.shape, (-1, 1)) - is_reflection
     if pairs.shape != (x.ndim, 2) or pairs.dtype.kind not in "iu" or ((pairs < 0) | (pairs > limits.clip(0))).any():
         raise check.error(ValueError, f"paddings {pairs.tolist()} needs a pair that fits each axis of {x.shape}.")
-    for axis, pair in enumerate(pairs.tolist()):
-        if any(pair):
-            places = np.pad(np.arange(x.shape[axis]), pair, "reflect" if is_reflection else "symmetric")
-            x = take_keeping_layout(x, axis, constant(places))
-    return x
+    return _padded(x, [(before, after) for before, after in pairs.tolist()], mode.lower())
 
 
 class MirrorPad(Primitive, calls=mirror_pad):

@@ -191,10 +191,13 @@ def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: b
 
 
 def _write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
-    if not isinstance(x, Box) or x._value.spec.nbytes <= SMALL:
-        return assign(x, put_entries(x, axis, indices, updates, adds))
-    axis = check.axis(axis, x.ndim)
-    update(x, Put(axis, adds), *_entries(x, axis, indices, updates))
+    if not isinstance(x, Box):
+        raise check.error(TypeError, f"only a Parameter or a Tensor can be written, not {type(x).__name__}.")
+    if x._value.spec.nbytes <= SMALL:
+        adopt(x, put_entries(x, axis, indices, updates, adds))
+    else:
+        axis = check.axis(axis, x.ndim)
+        update(x, Put(axis, adds), *_entries(x, axis, indices, updates))
     return x
 
 

@@ -72,6 +72,7 @@ class Size(Primitive):
     __call__ = staticmethod(size)
 
 
+@functools.lru_cache(maxsize=1024)
 def _reshaping(shape: spec_primitives.Shape, sizes: tuple[int, ...]) -> shape_primitives.Reshape:
     if -1 in sizes:
         count, known = math.prod(shape), -math.prod(sizes)

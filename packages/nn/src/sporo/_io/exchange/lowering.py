@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sporo._core.extension import Box, Primitive, Spec, dtypes
+from sporo._core.extension import Box, Primitive, Spec, dtypes, shape
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange.tracing import kept
 from sporo.common import Tensor
@@ -82,6 +82,6 @@ def decomposed(primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., A
     """Its `decompose`, if it has one. A kernel would widen halves before that."""
     if not hasattr(primitive, "decompose"):
         return None
-    if not primitive.is_shared:  # a whole graph, whose nodes have their own dtypes
+    if not primitive.is_shared or isinstance(primitive, shape.Moving):  # a whole graph's nodes have their own dtypes
         return primitive.decompose
     return lambda *operands: primitive.decompose(*[E.cast(x, dtypes.widened(x.dtype)) for x in operands])

@@ -10,22 +10,24 @@ from sporo._core.backend.layouts import (
     concat_regions,
     diagonal_region,
     in_c_order,
+    pad_regions,
     reshapable,
     roll_regions,
     slice_region,
     stack_regions,
     update_regions,
+    with_typed_number,
 )
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.primitives.combining import Combine, KeepExtreme
 from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, WrapIndex, take_keeping_layout
+from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 _JOININGS = {"mul": "mul", "maximum": "max", "minimum": "min"}
-_MOST_ROLLED_AXES = 6  # each doubles the regions
 
 
 @plans(Reshape, reshapable)
@@ -55,15 +57,18 @@ def plan_stack(stack: Stack, *parts: Spec) -> Kernel:
 
 
 @plans(Roll, unchanged)
-def plan_roll(roll: Roll, x: Spec) -> Kernel | None:
-    if len(roll.cuts(x.shape)) > _MOST_ROLLED_AXES:
-        return None
+def plan_roll(roll: Roll, x: Spec) -> Kernel:
     return _native.copy(x.dtype.itemsize, 1, x.size, roll_regions(roll, x))
 
 
 @plans(Diagonal, unchanged)
 def plan_diagonal(diagonal: Diagonal, x: Spec) -> Kernel:
     return _native.copy(x.dtype.itemsize, 1, diagonal.infer(x).size, [diagonal_region(diagonal, x)])
+
+
+@plans(Pad, with_typed_number)
+def plan_pad(pad: Pad, x: Spec, *number: Spec) -> Kernel:
+    return _native.copy(x.dtype.itemsize, 1 + len(number), pad.infer(x).size, pad_regions(pad, x))
 
 
 @plans(WrapIndex)

@@ -12,16 +12,21 @@ from sporo._core.backend.layouts import (
     Region,
     around,
     concat_regions,
+    diagonal_region,
     in_c_order,
     reshapable,
+    roll_regions,
     slice_region,
+    stack_regions,
     update_regions,
     whole_copy,
 )
 from sporo._core.base.settings import settings
-from sporo._core.primitives.gather import CheckLabels, Put, Take, WrapIndex
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, WrapIndex
 from sporo._core.primitives.host import Require
-from sporo._core.primitives.shape import Concat, Reshape, Slice, UpdateSlice
+from sporo._core.primitives.padding import Pad
+from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 
@@ -77,6 +82,28 @@ def plan_update_slice(primitive: UpdateSlice, x: Spec, update: Spec) -> Kernel:
 @plans_on_gpu(Concat)
 def plan_concat(concat: Concat, *parts: Spec) -> Kernel:
     return copy_kernel(parts[0], concat_regions(concat, parts))
+
+
+@plans_on_gpu(Stack)
+def plan_stack(stack: Stack, *parts: Spec) -> Kernel:
+    return copy_kernel(parts[0], stack_regions(stack, parts))
+
+
+@plans_on_gpu(Roll)
+def plan_roll(roll: Roll, x: Spec) -> Kernel:
+    return copy_kernel(x, roll_regions(roll, x))
+
+
+@plans_on_gpu(Diagonal)
+def plan_diagonal(diagonal: Diagonal, x: Spec) -> Kernel:
+    return copy_kernel(x, [diagonal_region(diagonal, x)])
+
+
+@plans_on_gpu(Pad, takes_numbers=True)
+@plans_on_gpu(TakeAlong)
+@plans_on_gpu(PutAlong)
+def plan_decomposed(primitive: Primitive, *specs: Spec) -> None:
+    """These decompose into kernels that take halves as they are."""
 
 
 def _indexing(name: str, unit: int = WIDEST, **macros: object) -> Function:

@@ -151,7 +151,8 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [1, 7, 7]
         """
-        return self.copy_(value if type(value) in (int, float) else ops.fill(self.dtype, (), value))
+        writes.assign(self, value if type(value) in (int, float) else ops.fill(self.dtype, (), value))
+        return self
 
     def zero_(self: Tensor) -> Tensor:
         """Set every element to zero, and return this tensor.
@@ -161,7 +162,8 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0, 0]
         """
-        return self.copy_(0)
+        writes.assign(self, 0)
+        return self
 
     def scatter_(
         self: Tensor, dim: int, index: Tensor, src: Any = UNSET, *, value: Any = UNSET, reduce: str | None = None
