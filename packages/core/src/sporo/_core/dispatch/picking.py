@@ -13,7 +13,7 @@ SMALL = 2**15  # bytes of a tensor that is copied or added whole in less time th
 
 
 def picking(function: Function) -> Function:
-    """A compiled op gives dense gradients. So under a tape it is not used on large tensors, whose can stay as rows."""
+    """A compiled op gives dense gradients. So under a tape, large tensors go step by step, which keeps them as rows."""
     compiled = fused(function)
 
     @functools.wraps(function)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from sporo import _native
 from sporo._core.base import check
 from sporo._core.dispatch.layers import state
@@ -216,13 +214,6 @@ def arange(count: int) -> Tensor:
 def counting(count: int) -> Tensor:
     """`arange`, as int32 where that leaves room to spare. Loops compare those twice as fast."""
     return cast(arange(count), dtypes.int32 if count < 2**30 else dtypes.int64)
-
-
-def runs_of_numbers(firsts: Array, lengths: Array) -> Array:
-    """Runs of consecutive integers, end to end."""
-    numbers = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
-    numbers += np.arange(len(numbers))
-    return numbers
 
 
 def laid_along(vector: Tensor, axis: int, ndim: int) -> Tensor:

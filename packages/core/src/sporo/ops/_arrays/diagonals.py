@@ -13,8 +13,9 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
+from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import full, where
-from sporo._core.primitives.gather import arange, counting, runs_of_numbers
+from sporo._core.primitives.gather import arange, counting
 from sporo._core.primitives.shape import Diagonal, Slice, merging_matrices
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
@@ -219,11 +220,11 @@ class Trace(Primitive):
 def _triangle_indices(row: int, col: int, offset: int, dtype: Type, is_lower: bool) -> Tensor:
     rows, columns = check.shape((row, col))
     check_room((rows, columns), dtypes.int64)
-    numbers = np.arange(rows if columns else 0)
-    edge = np.clip(numbers + max(min(check.integer("offset", offset), columns), -rows - 1) + is_lower, 0, columns)
-    firsts, lengths = (0 * edge, edge) if is_lower else (edge, columns - edge)
-    lines = np.repeat(numbers, lengths), runs_of_numbers(firsts, lengths)
-    return stack([constant(line, dtypes.as_dtype(dtype)) for line in lines])
+    offset = max(min(check.integer("offset", offset), columns), -rows)
+    below = np.clip(np.arange(rows if columns else 0) + offset + is_lower, 0, columns).sum()
+    marks = (tril if is_lower else triu)(full((rows, columns), True, dtypes.bool_), offset)
+    places = Coordinates(int(below if is_lower else rows * columns - below))(marks)
+    return E.cast(S.swap_last_axes(places), dtypes.as_dtype(dtype))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Type = dtypes.int64) -> Tensor:

@@ -12,7 +12,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import shape as S
-from sporo._core.primitives.gather import Take, runs_of_numbers
+from sporo._core.primitives.gather import Take
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import check_room
@@ -154,7 +154,8 @@ def _choices(pool: int, r: int) -> Array:
     last = np.array([-1])
     for column in range(r):
         limit = pool - r + column + 1  # leaves room for the later columns
-        last = runs_of_numbers(last + 1, limit - last - 1)
+        lengths = limit - last - 1  # each number is followed by a run of all the larger ones
+        last = np.repeat(limit - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
         later = np.array([math.comb(pool - 1 - each, r - 1 - column) for each in range(column, limit)])
         rows[:, column] = last if len(last) == count else np.repeat(last, later[last - column])
     return rows
