@@ -332,6 +332,7 @@ def test_mindir_has_a_way_to_store_every_primitive():
         "Identity",
         "StopGradient",
         "Move",
+        "Moving",
         "_Ranged",
         "Fused",
         "Finished",
