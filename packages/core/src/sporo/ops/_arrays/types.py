@@ -29,7 +29,7 @@ def cast(input: Numeric, dtype: Type) -> Tensor:
     >>> ops.cast(Tensor([1.9, -1.9]), ms.int32).tolist()
     [1, -1]
     """
-    if isinstance(input, Box) and type(dtype) is Type:
+    if isinstance(input, Box) and isinstance(dtype, Type):
         return input if (spec := input._value.spec).dtype is dtype else _conversion(spec, dtype)(input)
     dtype = dtypes.as_dtype(dtype)
     return E.full((), input, dtype) if isinstance(input, int | float) else E.cast(as_tensor(input), dtype)

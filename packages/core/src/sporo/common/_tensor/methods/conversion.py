@@ -43,7 +43,7 @@ class ConversionMethods(Box):
         >>> Tensor([1, 2]).to(ms.float32).tolist()
         [1.0, 2.0]
         """
-        if len(args) == 1 and type(args[0]) is Type and not (copy or kwargs):
+        if len(args) == 1 and isinstance(args[0], Type) and not (copy or kwargs):
             return ops.cast(self, args[0])
         flags = [arg for arg in args if isinstance(arg, bool)]
         result, dtype, copy = self, self.dtype, copy or flags[1:] == [True]
