@@ -65,6 +65,13 @@ class MemoryPlan:
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
         targets = {self.storage(var): target for target, var in graph.writes.items()}
         last_failure = max((index for index, (_, plan) in enumerate(steps) if plan.can_fail), default=-1)
+        # What a step turns into an output in place, such as the zeros under a scatter, is made in that output's buffer.
+        for index, (node, _) in reversed(list(enumerate(steps))):
+            for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
+                free = [old for old in overwritable if old not in self._addresses and old not in targets]
+                donor = next((old for old in free if last_use[old] == index), None)
+                if var in self._addresses and donor is not None:
+                    self._addresses[donor] = self._addresses[var]
         temporaries: set[Var] = set()  # what is in the arena now, and will leave it
         for index, (node, _) in enumerate(steps):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
