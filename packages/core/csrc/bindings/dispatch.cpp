@@ -2,6 +2,7 @@
 //
 // The classes are Python's, and so is everything that is rare. `_core/dispatch` and `_core/backend/eager.py` say what
 // the objects mean, and hand over what is needed here through `connect`.
+#include <algorithm>
 #include <cmath>
 
 #include "bindings/python.h"
@@ -9,19 +10,20 @@
 namespace sporo::python {
 namespace {
 
-constexpr int kMaxLazySteps = 4;  // a longer chain of views is computed at once, so that no read recurses far
+constexpr int kMaxLazySteps = 4;     // a longer chain of views is computed at once, so that no read recurses far
+constexpr int kLargeView = 1 << 17;  // bytes, whose copy takes longer than asking Python for a way round it
 constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature
 
 struct Engine {
   PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
-  PyObject *read_other, *plan_for, *brought, *profiled, *explained;
+  PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
 
   Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
 
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
       plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
-      gpu{"gpu"}, device{"device"};
+      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"};
 };
 Engine* engine;
 
@@ -101,7 +103,19 @@ Object read(PyObject* operand, PyObject* layer) {
   return reader == Py_None ? engine->value.of(operand) : engine->read.call({reader, operand});
 }
 
+bool is_large_unread_view(PyObject* operand) {
+  if (!is_box(operand) || !is_exactly(engine->link.of(operand), engine->View)) return false;
+  const Object value = engine->value.of(operand);
+  return engine->buffer.of(value) == Py_None &&
+         PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value))) > kLargeView;
+}
+
 Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
+  if (std::any_of(operands, operands + count, is_large_unread_view)) {
+    const Object all = tuple_of(count + 1, [&](Py_ssize_t i) { return held(i ? operands[i - 1] : primitive); });
+    Object result = call(engine->through_views, items_of(all), count + 1);
+    if (result != Py_None) return result;
+  }
   const Object layer = engine->layer.of(engine->state);
   const Object values = tuple_of(count, [&](Py_ssize_t i) { return read(operands[i], layer); });
   const Object out = engine->apply.call({layer, primitive, values});
@@ -283,6 +297,7 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   }
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
+  take("through_views", e.through_views);
   take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),
       take("explained", e.explained);
   Py_RETURN_NONE;

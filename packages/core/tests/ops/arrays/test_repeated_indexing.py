@@ -163,3 +163,32 @@ def test_padding_many_axes_in_any_layout(mode, shape):
     np.testing.assert_array_equal(padded(x), shown)
     expected = np.bincount(shown.ravel(), factors.ravel(), places.size + 1)[places + 1]
     np.testing.assert_array_equal(ms.grad(lambda x: (padded(x) * Tensor(factors)).sum())(x), expected)
+
+
+VIEWS = [
+    lambda x: x[1:-1],
+    lambda x: x[:, 3:, ::2],
+    lambda x: x.T[2:, 1],
+    lambda x: x[::-1, 5:],
+    lambda x: x[1:].reshape(-1, 10)[:, None, 1:],
+    lambda x: x[:, 1:, 2:].swapaxes(0, 2),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16", "float64", "complex64"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_an_op_reads_a_large_view_of_its_root_as_it_is_now(view, dtype):
+    array = np.random.default_rng(0).integers(0, 99, (400, 4 if view is VIEWS[2] else 8, 300)).astype(dtype)
+    x = Tensor(array)
+    part, expected = view(x), view(array)
+    for _ in range(2):
+        np.testing.assert_array_equal(part * part, expected * expected, strict=True)
+        np.testing.assert_array_equal(view(x) - part[..., :1], expected - expected[..., :1], strict=True)
+        np.testing.assert_array_equal(view(x) == 7, expected == 7)
+        x[7], array[7] = 3, 3
+
+
+def test_a_large_slice_is_not_copied_for_an_element_wise_op():
+    part = ops.ones((400, 300))[1:, 2:]
+    assert (part + 1).sum() == 2 * 399 * 298
+    assert part._value.buffer is None

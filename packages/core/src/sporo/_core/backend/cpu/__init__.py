@@ -11,6 +11,7 @@ from sporo._core.backend.cpu import (
     ordering,
     reductions,
     sequences,
+    views,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "ordering",
     "reductions",
     "sequences",
+    "views",
 ]
