@@ -195,7 +195,7 @@ class Signature {
   bool add(PyObject* item, int depth = 0) {
     PyObject* kind = reinterpret_cast<PyObject*>(Py_TYPE(item));
     if (item == Py_None || item == Py_Ellipsis || PyLong_CheckExact(item) || PyUnicode_CheckExact(item) ||
-        kind == engine->Type) {
+        PyObject_TypeCheck(item, reinterpret_cast<PyTypeObject*>(engine->Type))) {
       return note({item});
     }
     if (is_box(item)) return add_tensor(item);

@@ -312,6 +312,7 @@ class Select(Primitive):
 select = where
 
 
+@fused
 def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
     """A copy of the input with `value` wherever the Bool `mask` is True.
 

@@ -9,6 +9,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.layers import active_layers
+from sporo._core.dispatch.picking import picking
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import normalize
 from sporo._core.primitives.gather import CheckLabels, Put, Take, as_index
@@ -195,6 +196,7 @@ def group_norm(
     return GroupNorm(float(eps), groups)(x, *_affine(weight, bias, x.shape[1:2], x))[0]
 
 
+@picking
 def embedding(
     input: Tensor,
     weight: Tensor,
