@@ -91,12 +91,13 @@ void define_kernels(py::module_& module) {
   module.def("take_along", plan_take_along, "item_size"_a, "shape"_a, "strides"_a, "axis"_a, "index_shape"_a);
   module.def("put_along", plan_put_along, "dtype"_a, "operation"_a, "shape"_a, "strides"_a, "axis"_a, "index_shape"_a,
              "has_one_update"_a);
-  module.def("normalize", plan_normalize, "shape"_a, "eps"_a, "measures"_a, "residual"_a, "activation"_a);
-  module.def("normalize_grad", plan_normalize_grad, "shape"_a, "eps"_a, "activation"_a);
-  module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a);
-  module.def("layer_norm_grad", plan_layer_norm_grad, "rows"_a, "width"_a, "eps"_a);
-  module.def("softmax", plan_softmax, "rows"_a, "width"_a, "log"_a);
-  module.def("softmax_grad", plan_softmax_grad, "rows"_a, "width"_a, "log"_a);
+  module.def("normalize", plan_normalize, "shape"_a, "eps"_a, "measures"_a, "residual"_a, "activation"_a,
+             "dtype"_a = "float32");
+  module.def("normalize_grad", plan_normalize_grad, "shape"_a, "eps"_a, "activation"_a, "dtype"_a = "float32");
+  module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a, "dtype"_a = "float32");
+  module.def("layer_norm_grad", plan_layer_norm_grad, "rows"_a, "width"_a, "eps"_a, "dtype"_a = "float32");
+  module.def("softmax", plan_softmax, "outer"_a, "size"_a, "log"_a, "inner"_a = 1, "dtype"_a = "float32");
+  module.def("softmax_grad", plan_softmax_grad, "outer"_a, "size"_a, "log"_a, "inner"_a = 1, "dtype"_a = "float32");
   module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
@@ -104,8 +105,11 @@ void define_kernels(py::module_& module) {
   module.def("random_integers", plan_random_integers, "count"_a, "low"_a, "span"_a);
   module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a);
   module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
+  module.def("alignment", plan_alignment, "steps"_a, "batch"_a, "width"_a);
+  module.def("alignment_grad", plan_alignment_grad, "steps"_a, "batch"_a, "width"_a);
   module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
   module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
+  module.def("require", plan_require, "count"_a, "message"_a);
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
   module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "epilogue"_a);
   module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "tile"_a,
@@ -116,6 +120,9 @@ void define_kernels(py::module_& module) {
              "window"_a, "tile"_a);
   module.def("max_pool", plan_max_pool, "batch"_a, "channels"_a, "window"_a);
   module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a);
+  module.def("bin_maxima", plan_bin_maxima, "dtype"_a, "maps"_a, "sizes"_a, "counts"_a, "widths"_a, "steps"_a,
+             "per_map"_a);
+  module.def("blend", plan_blend, "outer"_a, "size"_a, "inner"_a, "count"_a, "taps"_a, "transposed"_a);
   module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a);
   module.def("sum_pool_grad", plan_sum_pool_grad, "batch"_a, "channels"_a, "window"_a);
 }

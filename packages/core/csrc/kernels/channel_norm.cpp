@@ -3,7 +3,7 @@
 // The data is (samples, rows, channels, inner), and each sample has its own statistics. Batch norm is one sample with
 // a group for each channel. Channels-last images have inner = 1.
 #include "kernels/epilogue.h"
-#include "simd/dispatch.h"
+#include "kernels/float_format.h"
 
 namespace sporo {
 namespace {
@@ -22,8 +22,8 @@ struct Sums {
 
 // The arrays of a pass that are laid out like x.
 struct Arrays {
-  const float *x, *other;
-  float* out;
+  const void *x, *other;
+  void* out;
   simd::Activation activation;
 };
 
@@ -31,17 +31,20 @@ struct Arrays {
 class ChannelPasses {
  public:
   const int64_t samples, rows, channels, inner, groups;
+  const FloatFormat format;
 
-  ChannelPasses(Kernel& kernel, const NormShape& shape)
+  ChannelPasses(Kernel& kernel, const NormShape& shape, const FloatFormat& format)
       : samples(std::get<0>(shape)),
         rows(std::get<1>(shape)),
         channels(std::get<2>(shape)),
         inner(std::get<3>(shape)),
         groups(std::get<4>(shape)),
-        strip_(inner >= kLongLine ? 1 : even_part(channels, kMaxNormWidth / inner / 16 * 16, 16)),
+        format(format),
+        strip_(inner >= kLongLine ? even_part(channels, ceil_div(kTaskItems / 4, inner * std::min(rows, kFewestRows)))
+                                  : even_part(channels, kMaxNormWidth / inner / 16 * 16, 16)),
         strips_(ceil_div(channels, strip_)),
         band_(even_part(
-            rows, std::max({ceil_div(rows, 64), kTaskItems / (std::min(strip_, channels) * inner), int64_t{32}}))),
+            rows, std::max({ceil_div(rows, 64), kTaskItems / (std::min(strip_, channels) * inner), kFewestRows}))),
         bands_(ceil_div(rows, band_)),
         coefficients_(kernel.shared_scratch, {samples, channels}),
         sums_(kernel.shared_scratch, {samples, bands_, channels}) {}
@@ -63,19 +66,29 @@ class ChannelPasses {
   }
 
   void map(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&)) const {
-    for_each_task(call, arrays,
-                  [&](const Task& task, const NormBlock& block) { for_each_block(task, block, routine); });
+    for_each_task(call, [&](const Task& task) {
+      if (inner < kLongLine) return for_each_block(call, task, arrays, routine);
+      for (int64_t i = 0; i < task.channels; ++i) for_lines_of(call, task, i, arrays, routine);
+    });
   }
 
   // Afterwards `total` gives each channel's sums.
   void sum(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&, double*, double*)) const {
-    for_each_task(call, arrays, [&](const Task& task, const NormBlock& whole) {
-      alignas(64) double first[kMaxNormWidth], second[kMaxNormWidth];
-      std::fill_n(first, whole.width, 0.0), std::fill_n(second, whole.width, 0.0);
-      for_each_block(task, whole, [&](const NormBlock& block) { routine(block, first, second); });
+    for_each_task(call, [&](const Task& task) {
       Sums* sums = sums_.in(call.shared_scratch) + (task.sample * bands_ + task.band) * channels + task.channel;
       std::fill_n(sums, task.channels, Sums{});
-      for_each_column(task, whole.width, [&](int64_t column, int64_t channel) {
+      if (inner >= kLongLine) {
+        for (int64_t i = 0; i < task.channels; ++i) {
+          for_lines_of(call, task, i, arrays,
+                       [&](const NormBlock& block) { routine(block, &sums[i].first, &sums[i].second); });
+        }
+        return;
+      }
+      alignas(64) double first[kMaxNormWidth], second[kMaxNormWidth];
+      const int64_t width = width_of(task);
+      std::fill_n(first, width, 0.0), std::fill_n(second, width, 0.0);
+      for_each_block(call, task, arrays, [&](const NormBlock& block) { routine(block, first, second); });
+      for_each_column(task, width, [&](int64_t column, int64_t channel) {
         sums[channel].first += first[column], sums[channel].second += second[column];
       });
     });
@@ -90,78 +103,96 @@ class ChannelPasses {
   }
 
  private:
-  static constexpr int64_t kLongLine = 32, kTaskItems = 32 << 10, kFoldedWidth = 128;
+  static constexpr int64_t kLongLine = 32, kTaskItems = 32 << 10, kFoldedWidth = 128, kFewestRows = 32;
 
   struct Task {
-    int64_t sample, band, rows, channel, channels;
+    int64_t sample, band, rows, channel, channels, first_item;
   };
 
-  // Calls visit(column, channel of the task) for each column of a task's blocks.
-  template <class Visit>
-  void for_each_column(const Task& task, int64_t width, const Visit& visit) const {
-    if (task.channels == 1) {
-      for (int64_t column = 0; column < width; ++column) visit(column, 0);
-      return;
-    }
-    for (int64_t column = 0, channel = 0, position = 0; column < width; ++column) {
-      visit(column, channel);
-      if (++position == inner) position = 0, channel = channel + 1 == task.channels ? 0 : channel + 1;
+  template <class Run>
+  void for_each_task(const Call& call, const Run& run) const {
+    const double cycles = band_ * std::min(strip_, channels) * inner / 2.0;
+    call.parallel_each(samples * bands_ * strips_, cycles, [&](int64_t index, int) {
+      const int64_t sample = index / strips_ / bands_, band = index / strips_ % bands_,
+                    channel = index % strips_ * strip_;
+      run(Task{sample, band, std::min(band_, rows - band * band_), channel, std::min(strip_, channels - channel),
+               ((sample * rows + band * band_) * channels + channel) * inner});
+    });
+  }
+
+  // Calls run(block) for a piece of the arrays, or for parts of it if they must be converted.
+  template <class Run>
+  void run_on(const Arrays& arrays, const Piece& whole, NormBlock block, const Run& run) const {
+    alignas(64) float room[FloatFormat::kRoom], other_room[FloatFormat::kRoom];
+    const int64_t width = format.is_half() ? std::min(whole.width, FloatFormat::kRoom) : whole.width;
+    const int64_t height = format.is_half() ? FloatFormat::kRoom / width : whole.rows;
+    for (int64_t row = 0; row < whole.rows; row += height) {
+      for (int64_t column = 0; column < whole.width; column += width) {
+        const Piece piece{whole.first + row * whole.stride + column, std::min(height, whole.rows - row),
+                          std::min(width, whole.width - column), whole.stride};
+        block.x = format.read(arrays.x, piece, room);
+        block.other = arrays.other ? format.read(arrays.other, piece, other_room) : nullptr;
+        block.out = arrays.out ? format.target(arrays.out, piece, room) : nullptr;
+        block.rows = piece.rows, block.width = piece.width, block.stride = format.stride(piece);
+        run(block);
+        if (arrays.out) format.write(arrays.out, piece, room);
+      }
     }
   }
 
-  // A long line of one channel is cut into rows. Narrow rows that touch are read several at a time.
+  // Long lines are taken a channel at a time.
+  template <class Run>
+  void for_lines_of(const Call& call, const Task& task, int64_t i, const Arrays& arrays, const Run& run) const {
+    const Coefficients& own = coefficients(call)[task.sample * channels + task.channel + i];
+    run_on(arrays, {task.first_item + i * inner, task.rows, inner, channels * inner},
+           {nullptr, nullptr, nullptr, 0, 0, 0, &own.mean, &own.scale, &own.shift, &own.offset, &own.slope,
+            arrays.activation, /*is_one_channel=*/true},
+           run);
+  }
+
+  // Short lines lie side by side in a block, whose columns have coefficients of their own.
+  template <class Run>
+  void for_each_block(const Call& call, const Task& task, const Arrays& arrays, const Run& run) const {
+    const int64_t width = width_of(task), row = channels * inner;
+    const Coefficients* from = coefficients(call) + task.sample * channels + task.channel;
+    alignas(64) float to[5][kMaxNormWidth + 16];
+    for_each_column(task, width, [&](int64_t column, int64_t i) {
+      to[0][column] = from[i].mean, to[1][column] = from[i].scale, to[2][column] = from[i].shift;
+      to[3][column] = from[i].offset, to[4][column] = from[i].slope;
+    });
+    const NormBlock block{nullptr,
+                          nullptr,
+                          nullptr,
+                          0,
+                          0,
+                          0,
+                          to[0],
+                          to[1],
+                          to[2],
+                          to[3],
+                          to[4],
+                          arrays.activation,
+                          /*is_one_channel=*/false};
+    if (width == task.channels * inner) return run_on(arrays, {task.first_item, task.rows, width, row}, block, run);
+    const int64_t items = task.rows * row, rest = items % width;
+    run_on(arrays, {task.first_item, items / width, width, width}, block, run);
+    if (rest) run_on(arrays, {task.first_item + items - rest, 1, rest, rest}, block, run);
+  }
+
+  // Narrow rows that touch are read several at a time.
   int64_t width_of(const Task& task) const {
-    if (inner >= kLongLine) return inner < 2 * kFoldedWidth ? inner : kFoldedWidth / 2;
     const int64_t width = task.channels * inner;
     return strips_ > 1 || width >= kFoldedWidth
                ? width
                : width * std::min(task.rows, width % 16 ? int64_t{8} : kFoldedWidth / width);
   }
 
-  // Calls run(task, block) with a block that starts at the task's first item and has its coefficients.
-  template <class Run>
-  void for_each_task(const Call& call, const Arrays& arrays, const Run& run) const {
-    call.parallel_each(samples * bands_ * strips_, band_ * std::min(strip_, channels) * inner / 2.0,
-                       [&](int64_t index, int) {
-                         const int64_t sample = index / strips_ / bands_, band = index / strips_ % bands_,
-                                       channel = index % strips_ * strip_;
-                         const Task task{sample, band, std::min(band_, rows - band * band_), channel,
-                                         std::min(strip_, channels - channel)};
-                         const int64_t width = width_of(task);
-                         const Coefficients* from = coefficients(call) + sample * channels + channel;
-                         alignas(64) float to[5][kMaxNormWidth + 16];
-                         for_each_column(task, width, [&](int64_t column, int64_t i) {
-                           to[0][column] = from[i].mean, to[1][column] = from[i].scale, to[2][column] = from[i].shift;
-                           to[3][column] = from[i].offset, to[4][column] = from[i].slope;
-                         });
-                         const NormBlock block{arrays.x, arrays.other, arrays.out, 0,     width, width,
-                                               to[0],    to[1],        to[2],      to[3], to[4], arrays.activation};
-                         run(task, moved(block, ((sample * rows + band * band_) * channels + channel) * inner));
-                       });
-  }
-
-  static NormBlock moved(NormBlock block, int64_t items) {
-    block.x += items;
-    if (block.other) block.other += items;
-    if (block.out) block.out += items;
-    return block;
-  }
-
-  template <class Run>
-  void for_each_block(const Task& task, NormBlock whole, const Run& run) const {
-    const int64_t row = channels * inner, line = task.channels * inner;
-    if (whole.width == line) {
-      whole.rows = task.rows, whole.stride = row;
-      return run(whole);
-    }
-    const bool is_folded = whole.width > line;
-    const int64_t items = is_folded ? task.rows * row : line;
-    whole.rows = items / whole.width;
-    for (int64_t i = 0; i < (is_folded ? 1 : task.rows); ++i) {
-      run(moved(whole, i * row));
-      NormBlock rest = moved(whole, i * row + whole.rows * whole.width);
-      rest.rows = 1, rest.width = items % whole.width;
-      if (rest.width) run(rest);
+  // Calls visit(column, channel of the task) for each column of a task's blocks.
+  template <class Visit>
+  void for_each_column(const Task& task, int64_t width, const Visit& visit) const {
+    for (int64_t column = 0, channel = 0, position = 0; column < width; ++column) {
+      visit(column, channel);
+      if (++position == inner) position = 0, channel = channel + 1 == task.channels ? 0 : channel + 1;
     }
   }
 
@@ -174,14 +205,13 @@ struct Slots {
   Slot x, parameter, statistic;
 };
 
-Slots check_shape(const NormShape& shape) {
+Slots check_shape(const NormShape& shape, const FloatFormat& format) {
   const auto [samples, rows, channels, inner, groups] = shape;
   if (std::min({samples, rows, channels, inner, groups}) < 1 || channels % groups) {
     refuse("normalize: the sizes " + to_text({samples, rows, channels, inner}) + " must be positive and split into " +
            std::to_string(groups) + " groups of channels");
   }
-  return {slot_of<float>({samples, rows, channels, inner}), slot_of<float>({channels}),
-          slot_of<float>({samples, groups})};
+  return {format.slot({samples, rows, channels, inner}), slot_of<float>({channels}), slot_of<float>({samples, groups})};
 }
 
 // Sets the coefficients of the forward pass for one group.
@@ -196,9 +226,11 @@ void set_group(const Call& call, const ChannelPasses& passes, int64_t sample, in
 // Sums distances from one item of each group, in double, so that a large mean cannot cancel the variance.
 void measure(const Call& call, const simd::Routines& routines, const ChannelPasses& passes, float* means,
              float* variances) {
-  const float* x = call.at<const float>(0);
+  const void* x = call.buffers[0];
   passes.for_each_group(call, [&](int64_t sample, int64_t group, int64_t first) {
-    const float item = x[(sample * passes.rows * passes.channels + first) * passes.inner];
+    float room;
+    const float item =
+        *passes.format.read(x, {(sample * passes.rows * passes.channels + first) * passes.inner, 1, 1, 1}, &room);
     means[group] = std::isfinite(item) ? item : 0;
     set_group(call, passes, sample, first, means[group], 0, call.at<const float>(1), nullptr);
   });
@@ -218,14 +250,15 @@ void measure(const Call& call, const simd::Routines& routines, const ChannelPass
 }  // namespace
 
 Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, bool residual,
-                      const std::optional<std::string>& activation) {
-  const Slots slots = check_shape(shape);
+                      const std::optional<std::string>& activation, const std::string& dtype) {
+  const FloatFormat format(dtype);
+  const Slots slots = check_shape(shape, format);
   Kernel kernel =
       measures ? Kernel({slots.x, slots.parameter, slots.parameter}, {slots.x, slots.statistic, slots.statistic})
                : Kernel({slots.x, slots.statistic, slots.statistic, slots.parameter, slots.parameter}, {slots.x});
   if (residual) kernel.add_input(slots.x);
   const size_t out = kernel.input_count, mean = measures ? out + 1 : 1, weight = measures ? 1 : 3;
-  const ChannelPasses passes(kernel, shape);
+  const ChannelPasses passes(kernel, shape, format);
   kernel.body = [=, &routines = simd::routines(), last = parse_activation(activation)](const Call& call) {
     float *means = call.at<float>(mean), *variances = call.at<float>(mean + 1);
     if (measures) measure(call, routines, passes, means, variances);
@@ -233,31 +266,32 @@ Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, boo
       set_group(call, passes, sample, first, means[group], inverse_deviation(variances[group], epsilon),
                 call.at<const float>(weight), call.at<const float>(weight + 1));
     });
-    passes.map(call,
-               {call.at<const float>(0), residual ? call.at<const float>(out - 1) : nullptr, call.at<float>(out), last},
+    passes.map(call, {call.buffers[0], residual ? call.buffers[out - 1] : nullptr, call.buffers[out], last},
                routines.normalize);
   };
   return kernel;
 }
 
-Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation) {
-  const Slots slots = check_shape(shape);
+Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation,
+                           const std::string& dtype) {
+  const FloatFormat format(dtype);
+  const Slots slots = check_shape(shape, format);
   Kernel kernel({slots.x, slots.x, slots.statistic, slots.statistic, slots.parameter},
                 {slots.x, slots.parameter, slots.parameter});
   if (activation) kernel.add_input(slots.parameter);
   const size_t out = kernel.input_count;
-  const ChannelPasses passes(kernel, shape);
+  const ChannelPasses passes(kernel, shape, format);
   const Part<Sums> by_sample(kernel.shared_scratch, {passes.samples, passes.channels});  // the parameters' gradients
   kernel.body = [=, &routines = simd::routines(), last = parse_activation(activation)](const Call& call) {
     const float *means = call.at<const float>(2), *variances = call.at<const float>(3),
                 *weight = call.at<const float>(4);
-    const Arrays arrays{call.at<const float>(1), call.at<const float>(0), call.at<float>(out), last};
+    const Arrays arrays{call.buffers[1], call.buffers[0], call.buffers[out], last};
     Sums* parameters = by_sample.in(call.shared_scratch);
     passes.for_each_group(call, [&](int64_t sample, int64_t group, int64_t first) {
       set_group(call, passes, sample, first, means[group], inverse_deviation(variances[group], epsilon), weight,
                 activation ? call.at<const float>(5) : nullptr);
     });
-    passes.sum(call, arrays, routines.sum_gradients);
+    passes.sum(call, {arrays.x, arrays.other, nullptr, last}, routines.sum_gradients);
     passes.for_each_group(call, [&](int64_t sample, int64_t group, int64_t first) {
       const double inverse = inverse_deviation(variances[group], epsilon);
       Coefficients* coefficients = passes.coefficients(call) + sample * passes.channels;

@@ -70,20 +70,26 @@ Kernel plan_max_pool(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_max_pool_grad(int64_t batch, int64_t channels, int64_t input_size, int64_t output_size);
 Kernel plan_sum_pool(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_sum_pool_grad(int64_t batch, int64_t channels, const Window& window);
+Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes, const Ints& counts,
+                       const Ints& widths, const Ints& steps, bool per_map);
+Kernel plan_blend(int64_t outer, int64_t size, int64_t inner, int64_t count, int64_t taps, bool transposed);
 
 Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, bool residual,
-                      const std::optional<std::string>& activation);
-Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation);
-Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon);
-Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon);
+                      const std::optional<std::string>& activation, const std::string& dtype);
+Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation,
+                           const std::string& dtype);
+Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype);
+Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const std::string& dtype);
 
-Kernel plan_softmax(int64_t rows, int64_t width, bool log);
-Kernel plan_softmax_grad(int64_t rows, int64_t width, bool log);
+Kernel plan_softmax(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype);
+Kernel plan_softmax_grad(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype);
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
 Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse);
 Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse);
+Kernel plan_alignment(int64_t steps, int64_t batch, int64_t width);
+Kernel plan_alignment_grad(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
                       std::optional<int64_t> spacing);
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
@@ -93,6 +99,7 @@ Kernel plan_random_uniform(int64_t count);
 Kernel plan_random_mask(int64_t count, double chance);
 Kernel plan_random_integers(int64_t count, int64_t low, uint64_t span);
 
+Kernel plan_require(int64_t count, const std::string& message);
 Kernel plan_foreign(uintptr_t address, const std::vector<std::string>& dtypes, const std::vector<Ints>& shapes,
                     int64_t input_count);
 

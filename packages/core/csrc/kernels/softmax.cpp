@@ -2,6 +2,7 @@
 // one would round the logarithm away.
 #include <cmath>
 
+#include "kernels/float_format.h"
 #include "kernels/indices.h"
 #include "kernels/kernels.h"
 #include "simd/dispatch.h"
@@ -25,37 +26,58 @@ const int64_t* check_labels(const Call& call, size_t position, int64_t rows, int
   return checked;
 }
 
-}  // namespace
-
-Kernel plan_softmax(int64_t rows, int64_t width, bool log) {
-  Kernel kernel({slot_of<float>({rows, width})}, {slot_of<float>({rows, width})});
+// A kernel over arrays (outer, size, inner) that works along the middle axis. If `inner` is 1, `on_row` gets each
+// line. Otherwise `on_columns` gets strips of lines that lie side by side.
+template <class OnRow>
+Kernel plan_along(const FloatFormat& format, int64_t outer, int64_t size, int64_t inner, bool log, size_t inputs,
+                  const OnRow& on_row, void (*on_columns)(const simd::SoftmaxColumns&)) {
+  constexpr int64_t kStripItems = 8 << 10, kNarrowestStrip = 128;
+  const Slot all = format.slot({outer, size, inner});
+  Kernel kernel(std::vector<Slot>(inputs, all), {all});
   if (kernel.has_empty_outputs()) return kernel;
-  kernel.body = [=, &routines = simd::routines()](const Call& call) {
-    call.parallel_each(rows, row_cycles(width), [&](int64_t row, int) {
-      const float* in = call.at<const float>(0) + row * width;
-      float* out = call.at<float>(1) + row * width;
-      const auto [max, sum] = routines.exponentials(in, width, log ? nullptr : out);
-      if (log) {
-        routines.shift_and_scale(in, width, max, 1, std::log(sum), out);
-      } else {
-        routines.shift_and_scale(out, width, 0, 1 / sum, 0, out);
-      }
+  const int64_t widest = std::clamp(kStripItems / size / 16 * 16, kNarrowestStrip, simd::kMaxSoftmaxColumns);
+  const int64_t strip = std::min(inner, even_part(inner, widest, 16)), strips = ceil_div(inner, strip);
+  const int64_t band = std::clamp<int64_t>(FloatFormat::kRoom / size, 1, outer);
+  const int64_t items = size * (inner == 1 ? band : strip);
+  const Part<float> first_room(kernel.thread_scratch, {format.is_half() * items});
+  const Part<float> second_room(kernel.thread_scratch, {format.is_half() * items});
+  const int64_t tasks = inner == 1 ? ceil_div(outer, band) : outer * strips;
+  kernel.body = [=](const Call& call) {
+    call.parallel_each(tasks, inner == 1 ? band * row_cycles(size) : row_cycles(items), [&](int64_t task, int thread) {
+      const int64_t column = task % strips * strip;
+      const Piece piece =
+          inner == 1 ? Piece{task * items, std::min(band, outer - task * band), size, size}
+                     : Piece{task / strips * size * inner + column, size, std::min(strip, inner - column), inner};
+      float* room = first_room.in(call.local<char>(thread));
+      const float* x = format.read(call.buffers[0], piece, room);
+      const float* y = inputs > 1 ? format.read(call.buffers[1], piece, second_room.in(call.local<char>(thread))) : x;
+      float* out = format.target(call.buffers[inputs], piece, room);
+      if (inner > 1) on_columns({x, y, out, size, piece.width, format.stride(piece), log});
+      for (int64_t at = 0; inner == 1 && at < piece.rows * size; at += size) on_row(x + at, y + at, out + at);
+      format.write(call.buffers[inputs], piece, room);
     });
   };
   return kernel;
 }
 
-Kernel plan_softmax_grad(int64_t rows, int64_t width, bool log) {
-  const Slot all = slot_of<float>({rows, width});
-  Kernel kernel({all, all}, {all});
-  if (kernel.has_empty_outputs()) return kernel;
-  kernel.body = [=, &routines = simd::routines()](const Call& call) {
-    call.parallel_each(rows, row_cycles(width) / 2, [&](int64_t row, int) {
-      routines.softmax_grad(call.at<const float>(0) + row * width, call.at<const float>(1) + row * width, width, log,
-                            call.at<float>(2) + row * width);
-    });
+}  // namespace
+
+Kernel plan_softmax(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype) {
+  const simd::Routines& routines = simd::routines();
+  const auto on_row = [=, &routines](const float* x, const float*, float* out) {
+    const auto [max, sum] = routines.exponentials(x, size, log ? nullptr : out);
+    if (log) return routines.shift_and_scale(x, size, max, 1, std::log(sum), out);
+    routines.shift_and_scale(out, size, 0, 1 / sum, 0, out);
   };
-  return kernel;
+  return plan_along(FloatFormat(dtype), outer, size, inner, log, /*inputs=*/1, on_row, routines.columns.softmax);
+}
+
+Kernel plan_softmax_grad(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype) {
+  const simd::Routines& routines = simd::routines();
+  const auto on_row = [=, &routines](const float* grad, const float* y, float* out) {
+    routines.softmax_grad(grad, y, size, log, out);
+  };
+  return plan_along(FloatFormat(dtype), outer, size, inner, log, /*inputs=*/2, on_row, routines.columns.softmax_grad);
 }
 
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index) {

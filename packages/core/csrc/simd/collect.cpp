@@ -13,6 +13,7 @@ Routines collect() {
   add_activations(routines);
   add_arithmetic(routines);
   add_attention(routines);
+  add_columns(routines);
   add_conversions(routines);
   add_depthwise(routines);
   add_distances(routines);

@@ -12,8 +12,32 @@ SPORO_INLINE void fetch_row(const float* row, int64_t width) {
   for (int64_t j = 0; j < width; j += kGranule) __builtin_prefetch(row + j);
 }
 
+void sum_moments_of_channel(const NormBlock& block, double* first, double* second) {
+  using Doubles = Vector<double>;
+  const float pivot = *block.mean;
+  Doubles distances[2] = {}, squares[2] = {};
+  const auto add = [&](Floats x) {
+    const auto wide = __builtin_convertvector(x, Vector<double, kLanes>) - double{pivot};
+    Doubles halves[2];
+    store(halves, wide);
+    for (int i = 0; i < 2; ++i) distances[i] += halves[i], squares[i] += halves[i] * halves[i];
+  };
+  const int tail = block.width % kLanes;
+  const int64_t whole = block.width - tail;
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const float* x = block.x + row * block.stride;
+    for (int64_t j = 0; j < whole; j += kLanes) add(load(x + j));
+    if (tail) add(first_lanes(tail) ? load_first(x + whole, tail) : splat(pivot));
+  }
+  const Doubles distance = distances[0] + distances[1], square = squares[0] + squares[1];
+  double sums[2] = {};
+  for (int i = 0; i < kLanes / 2; ++i) sums[0] += distance[i], sums[1] += square[i];
+  *first += sums[0], *second += sums[1];
+}
+
 // The compiler vectorises these loops.
 void sum_moments(const NormBlock& block, double* __restrict first, double* __restrict second) {
+  if (block.is_one_channel) return sum_moments_of_channel(block, first, second);
   const int64_t stride = block.stride, width = block.width;
   const float *x = block.x, *pivots = block.mean;
   const int64_t ahead = rows_ahead(block) + 4;
@@ -55,10 +79,59 @@ SPORO_INLINE void for_each_vector(int64_t width, const Each& each) {
        [=](float* row, Floats x) { store_first(row + j, x, width - j); });
 }
 
+// The sum of term(read) over a row. Stretches of it are added in float32, and their sums in double.
+template <class Term>
+SPORO_INLINE double row_sum(int64_t width, const Term& term) {
+  constexpr int64_t kChains = 4, kStretch = 16 * kChains * kLanes;
+  double total = 0;
+  for (int64_t j = 0; j < width;) {
+    const int64_t end = min(width, j + kStretch);
+    Floats sums[kChains] = {};
+    for (; j + kChains * kLanes <= end; j += kChains * kLanes) {
+      SPORO_UNROLL
+      for (int k = 0; k < kChains; ++k) sums[k] += term([=](const float* row) { return load(row + j + k * kLanes); });
+    }
+    for (; j < end; j += kLanes) {
+      const int lanes = min<int64_t>(kLanes, end - j);
+      sums[0] += first_lanes(lanes) ? term([=](const float* row) { return load_first(row + j, lanes); }) : Floats{};
+    }
+    total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+  return total;
+}
+
+// Calls each(offset of a row, read, write, coefficient) for every vector of a block. coefficient(pointer) loads one.
+template <class Each>
+SPORO_INLINE void for_each_vector(const NormBlock& block, const Each& each) {
+  for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
+    if (block.is_one_channel) {
+      for_each_vector(block.width, [&](const auto& read, const auto& write) {
+        each(i, read, write, [](const float* shared) { return splat(*shared); });
+      });
+    } else {
+      for_each_vector(block.width, [&](const auto& read, const auto& write) { each(i, read, write, read); });
+    }
+  }
+}
+
+template <Activation kActivation>
+SPORO_INLINE void sum_gradients_of_channel(const NormBlock& block, double* first, double* second) {
+  const Floats mean = splat(*block.mean), scale = splat(*block.scale), shift = splat(*block.shift);
+  for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
+    const auto centred = [&](const auto& read) { return read(block.x + i) - mean; };
+    const auto grad = [&](const auto& read) {
+      return unmasked<kActivation>(read(block.other + i), centred(read), scale, shift);
+    };
+    *second += row_sum(block.width, [&](const auto& read) { return grad(read) * centred(read); });
+    *first += row_sum(block.width, grad);
+  }
+}
+
 // A few rows are added in float32, and those sums in double.
 template <Activation kActivation>
 __attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __restrict first,
                                                double* __restrict second) {
+  if (block.is_one_channel) return sum_gradients_of_channel<kActivation>(block, first, second);
   constexpr int64_t kRows = 16;
   alignas(64) float plain[kMaxNormWidth], weighted[kMaxNormWidth];
   for (int64_t j = 0; j < block.width; ++j) plain[j] = weighted[j] = 0;
@@ -76,25 +149,21 @@ __attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __
 
 template <Activation kActivation>
 __attribute__((flatten)) void normalize_as(const NormBlock block) {
-  for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
-    for_each_vector(block.width, [&](const auto& read, const auto& write) {
-      Floats y = (read(block.x + i) - read(block.mean)) * read(block.scale) + read(block.shift);
-      if (block.other) y += read(block.other + i);
-      if (kActivation != Activation::none) y = relu(y);
-      write(block.out + i, kActivation == Activation::relu6 ? at_most_six(y) : y);
-    });
-  }
+  for_each_vector(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
+    Floats y = (read(block.x + i) - coefficient(block.mean)) * coefficient(block.scale) + coefficient(block.shift);
+    if (block.other) y += read(block.other + i);
+    if (kActivation != Activation::none) y = relu(y);
+    write(block.out + i, kActivation == Activation::relu6 ? at_most_six(y) : y);
+  });
 }
 
 template <Activation kActivation>
 __attribute__((flatten)) void normalize_grad_as(const NormBlock block) {
-  for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
-    for_each_vector(block.width, [&](const auto& read, const auto& write) {
-      const Floats centred = read(block.x + i) - read(block.mean), scale = read(block.scale);
-      const Floats grad = unmasked<kActivation>(read(block.other + i), centred, scale, read(block.shift));
-      write(block.out + i, (grad * scale - read(block.offset)) - centred * read(block.slope));
-    });
-  }
+  for_each_vector(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
+    const Floats centred = read(block.x + i) - coefficient(block.mean), scale = coefficient(block.scale);
+    const Floats grad = unmasked<kActivation>(read(block.other + i), centred, scale, coefficient(block.shift));
+    write(block.out + i, (grad * scale - coefficient(block.offset)) - centred * coefficient(block.slope));
+  });
 }
 
 #define SPORO_FOR_ACTIVATION(function, block)                          \
@@ -108,25 +177,9 @@ void sum_gradients(const NormBlock& block, double* first, double* second) {
 void normalize(const NormBlock& block) { SPORO_FOR_ACTIVATION(normalize_as, block)(block); }
 void normalize_grad(const NormBlock& block) { SPORO_FOR_ACTIVATION(normalize_grad_as, block)(block); }
 
-// The mean of term(read) over a row. Stretches of it are added in float32, and their sums in double.
 template <class Term>
 SPORO_INLINE double row_mean(int64_t width, const Term& term) {
-  constexpr int64_t kChains = 4, kStretch = 16 * kChains * kLanes;
-  double total = 0;
-  for (int64_t j = 0; j < width;) {
-    const int64_t end = min(width, j + kStretch);
-    Floats sums[kChains] = {};
-    for (; j + kChains * kLanes <= end; j += kChains * kLanes) {
-      SPORO_UNROLL
-      for (int k = 0; k < kChains; ++k) sums[k] += term([=](const float* row) { return load(row + j + k * kLanes); });
-    }
-    for (; j < end; j += kLanes) {
-      const int lanes = min<int64_t>(kLanes, end - j);
-      sums[0] += first_lanes(lanes) ? term([=](const float* row) { return load_first(row + j, lanes); }) : Floats{};
-    }
-    total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
-  }
-  return total / width;
+  return row_sum(width, term) / width;
 }
 
 // One pass over a few rows at a time lets their long chains of dependent steps overlap.

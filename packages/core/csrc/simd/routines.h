@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include "simd/columns.h"
 #include "simd/searching.h"
 #include "simd/sequences.h"
 
@@ -201,6 +202,7 @@ struct NormBlock {
   int64_t rows, width, stride;
   const float *mean, *scale, *shift, *offset, *slope;
   Activation activation;
+  bool is_one_channel;  // then all columns share the first coefficients and the first sums, and the width has no limit
 };
 
 // Dense rows of a layer normalization. The forward pass writes the statistics, and the backward pass reads them.
@@ -282,6 +284,8 @@ struct Routines {
   void (*softmax_grad)(const float* grad, const float* y, int64_t width, bool log, float* out);
   // out = (row - first) * scale - second
   void (*shift_and_scale)(const float* row, int64_t width, float first, float scale, float second, float* out);
+
+  ColumnLoops columns;
 
   void (*step_cell)(Cell, const CellStep&);
   void (*step_cell_grad)(Cell, const CellStepGrad&);

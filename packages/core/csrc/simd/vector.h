@@ -14,6 +14,7 @@ namespace sporo::simd::SPORO_ISA {
 void add_activations(Routines&);
 void add_arithmetic(Routines&);
 void add_attention(Routines&);
+void add_columns(Routines&);
 void add_conversions(Routines&);
 void add_depthwise(Routines&);
 void add_distances(Routines&);

@@ -285,31 +285,61 @@ def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int) 
 
 def sum_pool(batch: int, channels: int, window: Window) -> Kernel: ...
 def sum_pool_grad(batch: int, channels: int, window: Window) -> Kernel: ...
+def bin_maxima(
+    dtype: str,
+    maps: int,
+    sizes: Sequence[int],
+    counts: Sequence[int],
+    widths: Sequence[int],
+    steps: Sequence[int],
+    per_map: bool,
+) -> Kernel:
+    """x (maps, *sizes), and bounds for each axis -> the int64 position in its map of each first maximum or NaN.
 
-# (samples, rows, channels, inner, groups), all positive. x is dense float32 in the first four. Each group of channels
-# of each sample has a mean and a biased variance, and each channel has a weight and a bias.
+    The bounds are int64 (maps or 1, count, 2): the first and the last place of each bin, which are moved inside the
+    axis if they are not. A bin has at most `width` places, `step` apart. x is float32, float64, int32 or int64.
+    """
+
+def blend(outer: int, size: int, inner: int, count: int, taps: int, transposed: bool) -> Kernel:
+    """float32 x (outer, size, inner), int64 places and float32 weights (count, taps) -> (outer, count, inner).
+
+    Each entry is a weighted sum of those at its places. A place of -1 is left out, and any other outside [0, size) is
+    an IndexError. With `transposed`, it goes from the gradient of that result to the gradient of x.
+    """
+
+# (samples, rows, channels, inner, groups), all positive. x is dense in the first four. Each group of channels of each
+# sample has a mean and a biased variance, and each channel has a weight and a bias. Those are float32. In the norms and
+# in softmax, `dtype` is that of the arrays that are shaped like x: float32 or a half.
 NormShape: TypeAlias = tuple[int, int, int, int, int]
 
-def normalize(shape: NormShape, eps: float, measures: bool, residual: bool, activation: Activation) -> Kernel:
+def normalize(
+    shape: NormShape, eps: float, measures: bool, residual: bool, activation: Activation, dtype: str = "float32"
+) -> Kernel:
     """With `measures`: x, weight, bias -> y, mean, variance. Without: x, mean, variance, weight, bias -> y.
 
     A residual is one more input. y may be the memory of x or of the residual.
     """
 
-def normalize_grad(shape: NormShape, eps: float, activation: Activation) -> Kernel:
+def normalize_grad(shape: NormShape, eps: float, activation: Activation, dtype: str = "float32") -> Kernel:
     """The gradient of y, x, mean, variance, weight and, with an activation, bias -> those of x, weight and bias."""
 
-def layer_norm(rows: int, width: int, eps: float) -> Kernel:
-    """float32 x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive."""
+def layer_norm(rows: int, width: int, eps: float, dtype: str = "float32") -> Kernel:
+    """x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive."""
 
-def layer_norm_grad(rows: int, width: int, eps: float) -> Kernel:
+def layer_norm_grad(rows: int, width: int, eps: float, dtype: str = "float32") -> Kernel:
     """The gradient of y, x, mean, variance, weight -> the gradients of x, weight and bias."""
 
-def softmax(rows: int, width: int, log: bool) -> Kernel:
-    """float32 softmax, or its logarithm, of each row."""
+def softmax(outer: int, size: int, log: bool, inner: int = 1, dtype: str = "float32") -> Kernel:
+    """Softmax, or its logarithm, along the middle axis of (outer, size, inner)."""
 
-def softmax_grad(rows: int, width: int, log: bool) -> Kernel:
-    """The gradient of that result, the result -> the gradient of the rows, which may be the memory of the first."""
+def softmax_grad(outer: int, size: int, log: bool, inner: int = 1, dtype: str = "float32") -> Kernel:
+    """The gradient of that result, the result -> the gradient of the logits, which may be the memory of the first."""
+
+def alignment(steps: int, batch: int, width: int) -> Kernel:
+    """float32 emissions (steps, batch, width), Bool may_skip (batch, width), int64 lengths -> CTC's variables."""
+
+def alignment_grad(steps: int, batch: int, width: int) -> Kernel:
+    """The gradient of those variables, the variables, may_skip, lengths -> the gradient of the emissions."""
 
 def cross_entropy(rows: int, classes: int, ignore_index: int | None) -> Kernel:
     """float32 logits, int64 labels -> each row's loss, 0 where ignored.
@@ -375,6 +405,9 @@ def random_mask(count: int, chance: float) -> Kernel:
 
 def random_integers(count: int, low: int, span: int) -> Kernel:
     """Three states -> int64 low + bits % span. From the top, 24, 24 and 15 bits come from their `random_uniform`."""
+
+def require(count: int, message: str) -> Kernel:
+    """Copy Bools that are all true. Otherwise it is a ValueError with this message."""
 
 def foreign(address: int, dtypes: Sequence[str], shapes: Sequence[Ints], input_count: int) -> Kernel:
     """Call a C function on dense buffers, inputs first, without the GIL. A non-zero result is a RuntimeError.

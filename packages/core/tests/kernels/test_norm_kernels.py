@@ -1,10 +1,12 @@
 """Batch, group and layer normalization, against the formulas in float64."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kernel_tools import assert_same, assert_sums_close, borrow, normal, on_each_instruction_set, quick, seeds
+from ml_dtypes import bfloat16
 
 from sporo import _native
 
@@ -140,3 +142,52 @@ def test_one_bad_value_spoils_its_group(kind, bad, position):
 def test_bad_sizes_are_refused(shape):
     with pytest.raises(ValueError, match="normalize"):
         _native.normalize_grad(shape, EPS, None)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (2, 1, 6, 105, 2),
+        (1, 3, 2, 5001, 2),
+        (1, 301, 3, 1, 3),
+        (2, 9, 1100, 1, 4),
+        (1, 50, 70, 31, 70),
+        (300, 33),
+        (3, 2500),
+    ],
+)
+def test_halves_are_computed_in_float32_and_rounded_once(shape, dtype):
+    rng, is_layer = np.random.default_rng(0), len(shape) == 2
+    x, grad = (normal(rng, 2, *shape[:4]) + 3).astype(dtype)
+    weight, bias = normal(rng, 2, shape[1 if is_layer else 2])
+    statistic = (shape[:1] if is_layer else (shape[0], shape[4]), np.float32)
+
+    def both_passes(kind):
+        name, wide, like_x = np.dtype(kind).name, x.astype(kind), (x.shape, kind)
+        forward = on_each_instruction_set(
+            lambda: (
+                _native.layer_norm(*shape, EPS, name)
+                if is_layer
+                else _native.normalize(shape, EPS, True, False, None, name)
+            ),
+            [wide, weight, bias],
+            like_x,
+            statistic,
+            statistic,
+        )
+        backward = on_each_instruction_set(
+            lambda: (
+                _native.layer_norm_grad(*shape, EPS, name)
+                if is_layer
+                else _native.normalize_grad(shape, EPS, None, name)
+            ),
+            [grad.astype(kind), wide, *forward[0][1:], weight],
+            like_x,
+            *like(weight, bias),
+        )
+        return [array for results in forward + backward for array in results]
+
+    for actual, expected in zip(both_passes(dtype), both_passes(np.float32), strict=True):
+        half_a_step = 1e-5 if actual.dtype == np.float32 else 1.01 * float(ml_dtypes.finfo(dtype).eps) / 2
+        np.testing.assert_allclose(actual.astype(float), expected, rtol=half_a_step, atol=1e-5 * abs(expected).max())

@@ -4,6 +4,7 @@ import scipy.special
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kernel_tools import borrow, normal, on_each_instruction_set, quick, run, seeds
+from ml_dtypes import bfloat16
 
 from sporo import _native
 
@@ -85,3 +86,35 @@ def test_the_gradient_may_replace_the_logits():
     expected = run(kernel, operands, ((4, 37), np.float32))
     kernel.into(*map(borrow, operands), borrow(operands[1]))
     np.testing.assert_array_equal(operands[1], expected)
+
+
+@quick(100)
+@given(
+    seeds,
+    st.tuples(st.integers(0, 3), st.sampled_from([0, 1, 5, 33, 70]), st.sampled_from([1, 2, 16, 37, 1100])),
+    st.booleans(),
+    st.sampled_from([(np.float32, 1e-5), (np.float16, 1e-3), (bfloat16, 8e-3)]),
+)
+@example(0, (1, 20_001, 3), False, (np.float32, 2e-6))
+@example(0, (700, 9, 1), True, (bfloat16, 8e-3))
+def test_any_axis_and_halves(seed, shape, log, precision):
+    rng, (outer, size, inner), (dtype, error) = np.random.default_rng(seed), shape, precision
+    x, grad = (3 * normal(rng, 2, *shape)).astype(dtype)
+    if x.size > 4:
+        x.flat[rng.choice(x.size, 3, replace=False)] = -np.inf, np.nan, np.inf
+    options = outer, size, log, inner, np.dtype(dtype).name
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shifted = x.astype(float) - x.astype(float).max(1, keepdims=True, initial=-np.inf)
+        logs = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    for y in on_each_instruction_set(lambda: _native.softmax(*options), [x], (shape, dtype)):
+        np.testing.assert_allclose(
+            y.astype(float), logs if log else np.exp(logs), rtol=error, atol=1e-6 if log else 1e-7
+        )
+
+    weights = np.exp(y.astype(float)) if log else y.astype(float)
+    of_logs = grad.astype(float) * (1 if log else weights)
+    expected = of_logs - weights * of_logs.sum(1, keepdims=True)
+    actuals = on_each_instruction_set(lambda: _native.softmax_grad(*options), [grad, y], (shape, dtype))
+    _native.softmax_grad(*options).into(*map(borrow, (grad, y, grad)))
+    for actual in (*actuals, grad):
+        np.testing.assert_allclose(actual.astype(float), expected, rtol=error, atol=2e-5)

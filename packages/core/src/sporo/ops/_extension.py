@@ -25,19 +25,9 @@ from sporo.ops._networks.convolution import convolve
 from sporo.ops._networks.dropout import drop_channels
 from sporo.ops._networks.images import SHARP_CUBIC, blend_along, nearest_along, resize, source_positions
 from sporo.ops._networks.losses import aligned, check_same_shapes, pair, reduced, weighted
-from sporo.ops._networks.normalization import standardized
+from sporo.ops._networks.normalization import instance_norm, standardized
 from sporo.ops._networks.pooling import OutputSize, avg_pool, max_pool, max_unpool, window_counts
-from sporo.ops._networks.recurrent import (
-    Weights,
-    gru,
-    gru_step,
-    lstm,
-    lstm_step,
-    relu_step,
-    rnn,
-    run_sequence,
-    tanh_step,
-)
+from sporo.ops._networks.recurrent import Weights, gru, lstm, rnn, run_sequence, run_step
 from sporo.ops._networks.transposed import convolve_transposed
 from sporo.ops._networks.windows import Sizes, both_sides, per_axis, rounded_up, window_for
 from sporo.ops._updates import formulas

@@ -6,9 +6,10 @@ import math
 
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import full
-from sporo._core.primitives.gather import put_along
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.elementwise import broadcast, full, minimum
+from sporo._core.primitives.gather import Take, arange, put_along, take_along
+from sporo._core.primitives.reduce import ArgReduce
+from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.primitives.window import Window, image_spec
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -75,6 +76,54 @@ class MaxPoolGrad(Primitive):
         return reshape(
             put_along(empty, 2, reshape(positions, flat), reshape(y, flat), add=True), y.shape[:2] + self.size
         )
+
+
+class BinMaxima(Primitive):
+    """x, and bounds for each spatial axis -> the int64 position in the flattened map of each bin's first maximum.
+
+    Bounds are (bins, 2), or `per_map` (batch, channels, bins, 2): the first and the last place of each bin. Along each
+    axis, a bin has at most its width of places, which are its step apart. NaN wins.
+    """
+
+    widths: Shape
+    steps: Shape
+    per_map: bool
+
+    is_differentiable = False
+
+    @property
+    def dims(self) -> str:  # type: ignore[override]
+        return "nc." + (",nc." if self.per_map else ",.") * len(self.widths) + "->nc."
+
+    def infer(self, x: Spec, *bounds: Spec) -> Spec:
+        return Spec((*x.shape[:2], *[each.shape[-2] for each in bounds]), dtypes.int64)
+
+    def decompose(self, x: Tensor, *bounds: Tensor) -> Tensor:
+        values, positions = x, broadcast(reshape(arange(math.prod(x.shape[2:])), x.shape[2:]), x.shape)
+        for axis in reversed(range(2, x.ndim)):  # so that ties go to the first
+            ends, width, step = bounds[axis - 2], self.widths[axis - 2], self.steps[axis - 2]
+            first, last = (slice_axis(ends, ends.ndim - 1, range(end, end + 1)) for end in (0, 1))
+            places = minimum(first + arange(width) * step, last)
+            values, positions = self._binned(values, axis, places), self._binned(positions, axis, places)
+            best, shape = ArgReduce("max", axis + 1)(values), (*values.shape[: axis + 1], *values.shape[axis + 2 :])
+            values, positions = (reshape(take_along(each, axis + 1, best), shape) for each in (values, positions))
+        return positions
+
+    def _binned(self, x: Tensor, axis: int, places: Tensor) -> Tensor:
+        """x with an axis split into (bins, width)."""
+        before, count, after = x.shape[:axis], math.prod(places.shape[-2:]), x.shape[axis + 1 :]
+        if self.per_map:
+            index = reshape(places, (*x.shape[:2], *[1] * (axis - 2), count, *[1] * len(after)))
+            taken = take_along(x, axis, broadcast(index, (*before, count, *after)))
+        else:
+            taken = Take(axis)(x, reshape(places, (count,)))
+        return reshape(taken, (*before, *places.shape[-2:], *after))
+
+
+def at_positions(x: Tensor, positions: Tensor) -> Tensor:
+    """The pixels of each map at these positions in it."""
+    maps, index = (reshape(each, (*each.shape[:2], math.prod(each.shape[2:]))) for each in (x, positions))
+    return reshape(take_along(maps, 2, index), positions.shape)
 
 
 class SumPool(Primitive):

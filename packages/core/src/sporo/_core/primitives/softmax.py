@@ -15,7 +15,7 @@ from sporo._core.tensor.value import Array
 
 
 class Softmax(Primitive):
-    """Softmax, or its logarithm."""
+    """Softmax, or its logarithm. The result is laid out like x, so to move another axis to the end copies nothing."""
 
     log: bool
 
@@ -24,7 +24,7 @@ class Softmax(Primitive):
     is_fragile = True
 
     def infer(self, x: Spec) -> Spec:
-        return _floating(x).in_c_order()
+        return _floating(x)
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
         if not x.size:
@@ -47,7 +47,8 @@ class SoftmaxGrad(Primitive):
     writes_over = 0
 
     def infer(self, grad: Spec, out: Spec) -> Spec:
-        return Spec(check.broadcast(grad.shape, out.shape), out.dtype)
+        shape = check.broadcast(grad.shape, out.shape)
+        return out if shape == out.shape else Spec(shape, out.dtype)
 
     def decompose(self, grad: Tensor, out: Tensor) -> Tensor:
         terms = grad if self.log else grad * out

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
@@ -241,6 +244,14 @@ class Mish(Primitive):
     __call__ = staticmethod(mish)
 
 
+def _is_whole(x: Tensor, *limits: Any) -> bool:
+    """Whether x holds integers, and the limits are numbers in their range. Then no step needs floats."""
+    if dtypes.kind_of(x.dtype) is not dtypes.Kind.INTEGER:
+        return False
+    known = np.iinfo(x.dtype._name)
+    return all(type(limit) in (int, float) and known.min <= limit <= known.max for limit in limits)
+
+
 @fused
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """Limit each element to the range from `min_val` to `max_val`. The gradient is 0 on both limits.
@@ -251,6 +262,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tens
     if min_val > max_val:
         raise check.error(ValueError, f"min_val {min_val} is above max_val {max_val}.")
     x = as_tensor(input)
+    if _is_whole(x, min_val, max_val):
+        return clamp(x, math.trunc(min_val), math.trunc(max_val))
     return E.cast(E.where(x <= min_val, min_val, E.where(x >= max_val, max_val, x)), x.dtype)
 
 
@@ -418,14 +431,20 @@ def softmin(x: Tensor, axis: int = -1, *, dtype: Type | None = None) -> Tensor:
 def threshold(input: Tensor, thr: float, value: float) -> Tensor:
     """Replace what is not above `thr` by `value`."""
     x = as_tensor(input)
-    return E.where(x <= thr, E.full((), value, x.dtype), x)
+    return E.where(x <= (math.floor(thr) if _is_whole(x, thr) else thr), E.full((), value, x.dtype), x)
 
 
 def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
     """Leaky ReLU with a new slope for each element in each call, uniform between `lower` and `upper`."""
     if lower > upper:
         raise check.error(ValueError, f"lower {lower} is above upper {upper}.")
-    return in_full_precision(input, lambda x: E.where(x > 0, x, x * (lower + (upper - lower) * rand_like(x))))
+    x = as_tensor(input)
+    return _leaked(x, rand_like(x, dtype=dtypes.widened(dtypes.floating(x.dtype))), lower, upper)
+
+
+@fused
+def _leaked(input: Tensor, draws: Tensor, lower: float, upper: float) -> Tensor:
+    return in_full_precision(input, lambda x: E.leak(x, x, lower + (upper - lower) * draws))
 
 
 def inplace_sigmoid(input: Tensor) -> Tensor:

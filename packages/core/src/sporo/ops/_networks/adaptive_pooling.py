@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,11 +11,12 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.elementwise import broadcast, cast, where
-from sporo._core.primitives.gather import Take, arange, take_along
+from sporo._core.primitives.blend import NO_PLACE, Blend
+from sporo._core.primitives.elementwise import cast
+from sporo._core.primitives.gather import arange
 from sporo._core.primitives.host import require
-from sporo._core.primitives.reduce import ArgReduce
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.pool import BinMaxima, at_positions
+from sporo._core.primitives.shape import stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
@@ -57,13 +57,6 @@ def _windows_of_bins(bins: list[tuple[Any, Any]]) -> tuple[list[int], list[int]]
     return [each.pop() for each in kernels], [each.pop() for each in strides]
 
 
-def _binned(x: Tensor, axis: int, starts: Any, stops: Any) -> tuple[Tensor, Any]:
-    """x with an axis split into (bins, the widest bin's places), and which are real. Others repeat the last."""
-    places = starts[:, None] + np.arange((stops - starts).max())
-    taken = Take(axis)(x, constant(np.minimum(places, stops[:, None] - 1).ravel()))
-    return reshape(taken, (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])), places < stops[:, None]
-
-
 @fused
 def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cover the map in a given number of steps."""
@@ -76,10 +69,11 @@ def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
 
     def averaged(wide: Tensor) -> Tensor:
         for axis, (starts, stops) in enumerate(bins, 2):
-            places, is_real = _binned(wide, axis, starts, stops)
-            after = (1,) * (wide.ndim - axis - 1)
-            total = where(constant(is_real.reshape(is_real.shape + after)), places, 0).sum(axis + 1)
-            wide = total / constant((stops - starts).reshape(-1, *after), wide.dtype)
+            if len(starts) != wide.shape[axis]:
+                places = starts[:, None] + np.arange((stops - starts).max())
+                shares = np.broadcast_to(1 / (stops - starts)[:, None], places.shape)
+                places = np.where(places < stops[:, None], places, NO_PLACE)
+                wide = Blend(axis)(wide, constant(places), constant(shares, wide.dtype))
         return wide
 
     return batched_like(x, in_full_precision(images, averaged))
@@ -148,13 +142,10 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Te
     if regular := _windows_of_bins(bins):
         values, positions = max_pool(rank, x, *regular, "valid", 0, 1, False)
         return values, cast(positions, dtypes.int64)
-    values = images
-    positions = broadcast(reshape(arange(math.prod(images.shape[2:])), images.shape[2:]), images.shape)
-    for axis, (starts, stops) in reversed(list(enumerate(bins, 2))):  # so that ties go to the first
-        values, positions = _binned(values, axis, starts, stops)[0], _binned(positions, axis, starts, stops)[0]
-        best = ArgReduce("max", axis + 1)(values)
-        values, positions = (take_along(each, axis + 1, best).squeeze(axis + 1) for each in (values, positions))
-    return batched_like(x, values), batched_like(x, positions)
+    widths = tuple([int((stops - starts).max()) for starts, stops in bins])
+    bounds = [constant(np.stack([starts, stops - 1], 1)) for starts, stops in bins]
+    positions = BinMaxima(widths, (1,) * rank, False)(images, *bounds)
+    return batched_like(x, at_positions(images, positions)), batched_like(x, positions)
 
 
 @fused
@@ -190,26 +181,31 @@ def fractional_max_pool(
 ) -> tuple[Tensor, Tensor]:
     """Maxima and their int64 positions. Each map has one sample in [0, 1) an axis, which shifts its windows."""
     x = as_tensor(x)
+    samples = rand(*maps_of(x, rank), rank) if samples is None else samples
+    return _fractional_max_pool(rank, x, kernel, output_size, output_ratio, samples)
+
+
+@fused
+def _fractional_max_pool(
+    rank: int, x: Tensor, kernel: Sizes, output_size: Sizes | None, output_ratio: Ratios | None, samples: Tensor
+) -> tuple[Tensor, Tensor]:
     maps, counts = maps_of(x, rank), _fractional_size(x.shape[-rank:], output_size, output_ratio)
-    values, positions = max_pool(rank, x, kernel, 1, "valid", 0, 1, False)  # every window; some are chosen below
-    if not all(1 <= count <= n for count, n in zip(counts, values.shape[-rank:], strict=True)):
+    images, widths = with_batch(x, rank), per_axis("kernel_size", kernel, rank)
+    lasts = [size - width for size, width in zip(images.shape[2:], widths, strict=True)]  # where a window can start
+    if not all(1 <= count <= last + 1 for count, last in zip(counts, lasts, strict=True)):
         raise check.error(ValueError, f"{counts} windows of size {kernel} do not fit an input of shape {x.shape}.")
-    if samples is None:
-        samples = rand(*maps, rank)
-    elif samples.shape in ((*maps, rank), (1, maps[-1], rank)):
-        samples = samples if len(maps) == 2 else reshape(samples, (*maps, rank))
-        require((samples >= 0) & (samples < 1), "_random_samples must be in [0, 1).")
-    else:
+    if samples.shape not in ((*maps, rank), (1, maps[-1], rank)):
         raise check.error(ValueError, f"_random_samples has shape {samples.shape}, but needs {(*maps, rank)}.")
-    for number, count in enumerate(counts):
-        axis, last = len(maps) + number, values.shape[len(maps) + number] - 1
-        shift = samples[..., 1 - number if rank == 2 else number]  # in two dimensions, the width's sample is first
-        shift = reshape(E.cast(shift, dtypes.float64), shift.shape + (1,) * rank)
-        steps, spacing = reshape(arange(count), (count, *[1] * (rank - number - 1))), last / max(count - 1, 1)
+    require((samples >= 0) & (samples < 1), "_random_samples must be in [0, 1).")
+    shifts, bounds = cast(samples, dtypes.float64), []
+    for number, (count, last, width) in enumerate(zip(counts, lasts, widths, strict=True)):
+        shift = shifts[..., 1 - number if rank == 2 else number, None]  # in two dimensions, the width's sample is first
+        steps, spacing = arange(count), last / max(count - 1, 1)
         starts = E.where(steps < count - 1, E.floor((steps + shift) * spacing) - E.floor(shift * spacing), last)
-        starts = E.full((*values.shape[:axis], count, *values.shape[axis + 1 :]), starts, dtypes.int64)
-        values, positions = take_along(values, axis, starts), take_along(positions, axis, starts)
-    return values, E.cast(positions, dtypes.int64)
+        starts = E.full((*images.shape[:2], count), starts, dtypes.int64)
+        bounds.append(stack([starts, starts + (width - 1)], 3))
+    positions = BinMaxima(widths, (1,) * rank, True)(images, *bounds)
+    return batched_like(x, at_positions(images, positions)), batched_like(x, positions)
 
 
 def fractional_max_pool2d(

@@ -12,13 +12,13 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.alignment import NEVER, Alignment
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape, stack, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
-from sporo.ops._arrays.splitting import unbind
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.reductions import cumsum, logsumexp, widened
@@ -28,7 +28,6 @@ from sporo.ops._networks.losses import reduced
 __all__ = ["CTCGreedyDecoder", "CTCLossV2", "ctc_loss"]
 
 Lengths = Tensor | Sequence[int] | int
-_NEVER = -1e30  # stands for log(0), whose gradient would not be finite
 
 
 def _lengths(name: str, given: Lengths, batch: int, most: int) -> Tensor:
@@ -56,24 +55,15 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
     return CheckLabels(classes)(E.where(is_real, targets, blank)), counts
 
 
-def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> list[Tensor]:
+def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> Tensor:
     """After each step, the log-probability of being at each place of (blank, label, blank, ..., label, blank)."""
     batch, width = len(labels), 2 * labels.shape[1] + 1
     spaced = reshape(stack([labels, E.full_like(labels, blank)], 2), (batch, width - 1))
     spaced = pad(spaced, (1, 0), value=blank)
     may_skip = E.ne(spaced, pad(spaced, (2, 0), value=blank)[:, :width])  # a blank between two different labels
-    is_running = reshape(arange(len(x)), (len(x), 1, 1)) < steps
     emitted = take_along(x, 2, E.broadcast(spaced, (len(x), batch, width)))
-    emitted = E.where(is_running, clamp(emitted, _NEVER), 0)
-    alpha, alphas = E.full((batch, width), E.where(E.eq(arange(width), 0), 0.0, _NEVER), x.dtype), []
-    for emission, runs in zip(unbind(emitted), unbind(is_running), strict=True):
-        shifted = pad(alpha, (2, 0), value=_NEVER)
-        moved, skipped = shifted[:, 1:-1], E.where(may_skip, shifted[:, :-2], _NEVER)
-        top = stop_gradient(E.maximum(E.maximum(alpha, moved), skipped))
-        total = top + E.log(E.exp(alpha - top) + E.exp(moved - top) + E.exp(skipped - top))
-        alpha = E.where(runs, total + emission, alpha)
-        alphas.append(alpha)
-    return alphas
+    is_running = reshape(arange(len(x)), (len(x), 1, 1)) < steps
+    return Alignment()(E.where(is_running, clamp(emitted, NEVER), 0), may_skip, steps)
 
 
 @fused
@@ -99,12 +89,12 @@ def ctc_loss(
     labels, counts = _padded_labels(as_index(as_tensor(targets)), target_lengths, x.shape, blank)
     alphas = _forward_variables(widened(x), labels, steps, blank)
     # An alignment ends on the last label, or on the blank after it.
-    places = arange(alphas[-1].shape[1])
-    total = logsumexp(E.where(E.eq(places, 2 * counts) | E.eq(places, 2 * counts - 1), alphas[-1], _NEVER), 1)
-    losses = E.where(total < _NEVER / 2, 0.0 if zero_infinity else math.inf, -total)
+    places = arange(alphas.shape[2])
+    total = logsumexp(E.where(E.eq(places, 2 * counts) | E.eq(places, 2 * counts - 1), alphas[-1], NEVER), 1)
+    losses = E.where(total < NEVER / 2, 0.0 if zero_infinity else math.inf, -total)
     losses = losses / clamp(reshape(counts, losses.shape), 1) if reduction == "mean" else losses
-    table, dtype = stop_gradient(stack(alphas, 1)), dtypes.floating(x.dtype)
-    return reduced(losses, reduction, dtype), E.cast(E.where(table < _NEVER / 2, -math.inf, table), dtype)
+    table, dtype = stop_gradient(alphas).swapaxes(0, 1), dtypes.floating(x.dtype)
+    return reduced(losses, reduction, dtype), E.cast(E.where(table < NEVER / 2, -math.inf, table), dtype)
 
 
 class CTCLossV2(Primitive, calls=ctc_loss):

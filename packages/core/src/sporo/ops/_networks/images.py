@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.blend import Blend
 from sporo._core.primitives.gather import Take, arange, take_keeping_layout
 from sporo._core.primitives.shape import move_axis, reshape
 from sporo._core.tensor import dtypes
@@ -61,13 +62,31 @@ def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:
 
 def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = None) -> Tensor:
     """Linear or cubic interpolation of a floating tensor. The edges repeat, but the soft cubic leaves them out."""
-    starts, column = np.floor(positions), (-1, *[1] * (x.ndim - axis - 1))
+    starts = np.floor(positions)
     shares = _weights(positions - starts, cubic)
+    places, weights = starts.astype(np.int64)[:, None] + list(shares), np.stack(list(shares.values()), 1)
     if cubic == SOFT_CUBIC:
-        shares = {step: each * (starts >= -step) * (starts + step < x.shape[axis]) for step, each in shares.items()}
-        shares = {step: each / sum(shares.values()) for step, each in shares.items()}
-    parts = [nearest_along(x, axis, starts + at) * constant(shares[at].reshape(column), x.dtype) for at in shares]
-    return sum(parts[1:], parts[0])
+        weights *= (places >= 0) & (places < x.shape[axis])
+        weights /= weights.sum(1, keepdims=True)
+    return Blend(axis)(x, constant(places.clip(0, x.shape[axis] - 1)), constant(weights, x.dtype))
+
+
+def _in_cheapest_order(x: Tensor, positions: Sequence[Array]) -> list[tuple[int, Array]]:
+    """Each spatial axis with its positions. The last axis costs most, so its turn comes when the image is smallest."""
+    *others, last = enumerate(positions, 2)
+    shrinking = [(axis, each) for axis, each in others if len(each) < x.shape[axis]]
+    return [*shrinking, last, *[(axis, each) for axis, each in reversed(others) if len(each) >= x.shape[axis]]]
+
+
+def _resampled(x: Tensor, positions: Sequence[Array], blends: bool, cubic: float | None, rounds: bool) -> Tensor:
+    """Images at these positions along each spatial axis. Without blending, a position is rounded or cut off."""
+
+    def resized(image: Tensor) -> Tensor:
+        for axis, each in _in_cheapest_order(image, positions):
+            image = blend_along(image, axis, each, cubic) if blends else nearest_along(image, axis, each + 0.5 * rounds)
+        return image
+
+    return in_full_precision(x, resized) if blends else resized(x)
 
 
 def _each_axis(name: str, value: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
@@ -180,16 +199,7 @@ def resize(
         source_positions(n, count, bool(align_corners), mode != "nearest", None if recompute_scale_factor else scale)
         for n, count, scale in zip(x.shape[2:], counts, scales, strict=True)
     ]
-
-    def resized(image: Tensor) -> Tensor:
-        for axis, each in enumerate(positions, 2):
-            if mode in _RANKS:
-                image = blend_along(image, axis, each, cubic if mode == "bicubic" else None)
-            else:
-                image = nearest_along(image, axis, each + 0.5 * (mode != "nearest"))
-        return image
-
-    return in_full_precision(x, resized) if mode in _RANKS else resized(x)
+    return _resampled(x, positions, mode in _RANKS, cubic if mode == "bicubic" else None, rounds=mode != "nearest")
 
 
 def _brought_inside(position: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
@@ -271,6 +281,17 @@ class GridSampler3D(GridSampler2D):
     _rank = 3
 
 
+@fused
+def _resize_by_flags(
+    x: Tensor, size: Sequence[int], align_corners: bool, half_pixel: bool, blends: bool, cubic: float | None
+) -> Tensor:
+    check_image(x.shape, 2)
+    counts = per_axis("size", tuple(size), 2)
+    check_room((*x.shape[:2], *counts), x.dtype)
+    positions = [source_positions(n, m, align_corners, half_pixel) for n, m in zip(x.shape[2:], counts, strict=True)]
+    return _resampled(x, positions, blends, cubic, rounds=align_corners or half_pixel)
+
+
 class ResizeBilinearV2(Primitive):
     """Resize images by linear interpolation. A call takes (batch, channels, height, width) and the new (height, width).
 
@@ -286,29 +307,19 @@ class ResizeBilinearV2(Primitive):
             raise check.error(ValueError, "align_corners and half_pixel_centers cannot both be True.")
         self.align_corners, self.half_pixel_centers = align_corners, half_pixel_centers
 
-    def _resized(self, x: Tensor, size: Sequence[int], along: Callable[..., Tensor], shift: float = 0.0) -> Tensor:
-        check_image(x.shape, 2)
-        counts = per_axis("size", check.shape(size, "size"), 2)
-        check_room((*x.shape[:2], *counts), x.dtype)
-        for axis, count in enumerate(counts, 2):
-            positions = source_positions(x.shape[axis], count, self.align_corners, self.half_pixel_centers)
-            x = along(x, axis, positions + shift)
-        return x
+    def _resized(self, x: Tensor, size: Sequence[int], blends: bool, cubic: float | None = None) -> Tensor:
+        flags = bool(self.align_corners), bool(self.half_pixel_centers)
+        return _resize_by_flags(as_tensor(x), check.shape(size, "size"), *flags, blends, cubic)
 
     def __call__(self, image: Tensor, size: Sequence[int]) -> Tensor:
-        return in_full_precision(image, lambda x: self._resized(x, size, blend_along))
+        return self._resized(image, size, blends=True)
 
 
 class ResizeBicubic(ResizeBilinearV2):
     """Resize an image by cubic interpolation, with the flags of `ResizeBilinearV2`."""
 
     def __call__(self, image: Tensor, size: Sequence[int]) -> Tensor:
-        cubic = SOFT_CUBIC if self.half_pixel_centers else SHARP_CUBIC
-
-        def along(x: Tensor, axis: int, positions: Any) -> Tensor:
-            return blend_along(x, axis, positions, cubic)
-
-        return in_full_precision(image, lambda x: self._resized(x, size, along))
+        return self._resized(image, size, blends=True, cubic=SOFT_CUBIC if self.half_pixel_centers else SHARP_CUBIC)
 
 
 class ResizeNearestNeighbor(ResizeBilinearV2):
@@ -325,8 +336,7 @@ class ResizeNearestNeighbor(ResizeBilinearV2):
         self.size = size
 
     def __call__(self, input_x: Tensor) -> Tensor:  # type: ignore[override]
-        rounds = self.align_corners or self.half_pixel_centers
-        return self._resized(as_tensor(input_x), self.size, nearest_along, 0.5 * rounds)
+        return self._resized(input_x, self.size, blends=False)
 
 
 class ResizeNearestNeighborV2(ResizeBilinearV2):

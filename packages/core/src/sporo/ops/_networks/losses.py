@@ -235,14 +235,14 @@ def _class_rows(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
     """(rows, classes) from (classes,) or (batch, classes, ...), and the shape of one loss for each row."""
     if not x.ndim:
         raise check.error(ValueError, "the input needs an axis of classes, but is 0-d.")
-    x = move_axis(widened(x), min(1, x.ndim - 1), x.ndim - 1)
+    x = move_axis(x, min(1, x.ndim - 1), x.ndim - 1)
     return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), x.shape[:-1]
 
 
-def _class_weights(weight: Tensor | None, rows: Tensor) -> Tensor | None:
+def _class_weights(weight: Tensor | None, rows: Tensor, dtype: Type) -> Tensor | None:
     if weight is not None and as_tensor(weight).shape != rows.shape[1:]:
         raise check.error(ValueError, f"the weight has shape {weight.shape}, but there are {rows.shape[1]} classes.")
-    return None if weight is None else E.cast(as_tensor(weight), rows.dtype)
+    return None if weight is None else E.cast(as_tensor(weight), dtype)
 
 
 def _label_loss(
@@ -251,15 +251,18 @@ def _label_loss(
     (rows, shape), ignore_index = _class_rows(x), check.integer("ignore_index", ignore_index)
     if target.shape != shape:
         raise check.error(ValueError, f"an input of shape {x.shape} needs labels of shape {shape}, not {target.shape}.")
-    labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows)
+    dtype = dtypes.widened(dtypes.floating(x.dtype))
+    rows = rows if is_log and not smoothing else widened(rows)  # of log-probabilities, only those picked are widened
+    labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows, dtype)
     counts = E.ne(labels, ignore_index)
     if is_log or weights is not None:
         chosen = CheckLabels(rows.shape[1])(E.where(counts, labels, 0))
     if is_log:
-        losses = E.where(counts, -reshape(take_along(rows, 1, reshape(chosen, (labels.size, 1))), labels.shape), 0)
+        picked = widened(take_along(rows, 1, reshape(chosen, (labels.size, 1))))
+        losses = E.where(counts, -reshape(picked, labels.shape), 0)
     else:
         losses = CrossEntropy(ignore_index)(rows, labels)
-    shares = E.cast(counts, rows.dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
+    shares = E.cast(counts, dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
     losses = losses if weights is None else losses * shares
     if smoothing:
         rows = E.where(reshape(counts, (labels.size, 1)), rows, 0)
@@ -332,8 +335,8 @@ def cross_entropy(
     x, target, smoothing = as_tensor(input), as_tensor(target), _checked_smoothing(label_smoothing)
     if target.shape != x.shape:
         return _label_loss(x, target, weight, ignore_index, reduction, smoothing, is_log=False)
-    (rows, shape), chances = _class_rows(x), _class_rows(target)[0]
-    weights = _class_weights(weight, rows)
+    (rows, shape), chances = _class_rows(widened(x)), _class_rows(widened(target))[0]
+    weights = _class_weights(weight, rows, rows.dtype)
     chances = chances * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else chances
     logs = Softmax(True)(rows)
     logs = E.where(E.eq(chances, 0) & E.eq(logs, -math.inf), 0, logs)  # a masked class with no chance adds nothing

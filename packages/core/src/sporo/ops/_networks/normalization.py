@@ -23,6 +23,7 @@ from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
+from sporo.ops._math.arithmetic import lerp
 from sporo.ops._math.norms import vector_norm
 from sporo.ops._math.precision import in_single
 from sporo.ops._math.reductions import var, widened
@@ -87,23 +88,44 @@ def batch_norm(
     >>> y.tolist(), mean.tolist(), variance.tolist()
     ([[-1.0], [1.0]], [1.0], [1.5])
     """
+    running = running_mean, running_var
+    is_narrowed = training and any(layer.narrows for layer in active_layers())
+    result, *moved = _batch_norm(input_x, *running, weight, bias, training, momentum, eps, is_narrowed)
+    if moved:
+        for statistic, fresh in zip([each for each in running if each is not None], moved, strict=True):
+            adopt(statistic, fresh)
+    return result
+
+
+@fused
+def _batch_norm(
+    input_x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    is_narrowed: bool,
+) -> list[Tensor]:
+    """The result, and then in training the new value of each running statistic that is given."""
     x = _floating(input_x)
     if x.ndim < 2:
         raise check.error(ValueError, f"the input has shape {x.shape}, but needs (batch, channels, ...).")
     channels, given = x.shape[1:2], {"running_mean": running_mean, "running_var": running_var}
     old = [_operand(name, each, channels, x) for name, each in given.items() if each is not None]
     if not training and len(old) == 2:
-        return FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))
+        return [FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))]
     result, centre, variance = normalize.BatchNorm(float(eps))(x, *_affine(weight, bias, channels, x))
-    count = x.shape[0] * math.prod(x.shape[2:])
+    count, results = x.shape[0] * math.prod(x.shape[2:]), [result]
     # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
-    may_overflow = training and (x.dtype in dtypes.HALVES or any(layer.narrows for layer in active_layers()))
-    is_usable = variance < math.inf if may_overflow else None
+    is_usable = variance < math.inf if is_narrowed or (training and x.dtype in dtypes.HALVES) else None
     for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
         if training and running is not None and count:
             moved = widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum)
-            adopt(running, moved if is_usable is None else E.where(is_usable, moved, running))
-    return result
+            results.append(E.cast(moved if is_usable is None else E.where(is_usable, moved, running), running.dtype))
+    return results
 
 
 class BatchNorm(Primitive):
@@ -161,7 +183,7 @@ class LayerNorm(Primitive):
         first, shape = check.axis(self.begin_norm_axis, x.ndim), x.shape[check.axis(self.begin_params_axis, x.ndim) :]
         if not gamma.shape == beta.shape == shape:
             raise check.error(ValueError, f"gamma {gamma.shape} and beta {beta.shape} must have shape {shape}.")
-        normal, mean, variance = standardized(x, range(first, x.ndim), self.epsilon)
+        normal, mean, variance = standardized(x, tuple(range(first, x.ndim)), self.epsilon)
         if shape == x.shape[first:]:  # the fused form; a graph then drops what is not used of the other
             return layer_norm(x, shape, gamma, beta, self.epsilon), mean, variance
         return E.cast(normal * gamma + beta, x.dtype), mean, variance
@@ -194,6 +216,21 @@ def group_norm(
     if x.ndim < 2 or x.shape[1] % groups:
         raise check.error(ValueError, f"axis 1 of shape {x.shape} does not split into {groups} groups.")
     return GroupNorm(float(eps), groups)(x, *_affine(weight, bias, x.shape[1:2], x))[0]
+
+
+@fused
+def instance_norm(
+    input: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, momentum: float, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`group_norm` with a group for each channel, and the moving averages after it. `momentum` weighs the old ones."""
+    x = _floating(input)
+    result, centres, variances = GroupNorm(float(eps), x.shape[1])(x, *_affine(weight, bias, x.shape[1:2], x))
+    count = math.prod(x.shape[2:])
+
+    def moved(average: Tensor, now: Tensor) -> Tensor:
+        return E.cast(lerp(stop_gradient(now).mean(0), average, momentum), average.dtype)
+
+    return result, moved(mean, centres), moved(variance, variances * (count / max(count - 1, 1)))
 
 
 @picking

@@ -7,9 +7,10 @@ Each function returns the outputs (steps, batch, hidden), in the order of `x`, a
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.base import check
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.recurrent import Recurrence, cell_step
@@ -20,6 +21,7 @@ from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import ravel
 from sporo.ops._arrays.splitting import split
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.products import dense
 
 __all__ = ["LSTM"]
 
@@ -35,20 +37,13 @@ class Weights(NamedTuple):
     hidden_bias: Tensor | None = None
 
 
-def lstm_step(from_input: Tensor, from_hidden: Tensor, h: Tensor, c: Tensor) -> States:
-    return cell_step("lstm", from_input, from_hidden, h, c)[:2]
-
-
-def gru_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    return cell_step("gru", from_input, from_hidden, h, h)[:1]
-
-
-def tanh_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    return cell_step("tanh", from_input, from_hidden, h, h)[:1]
-
-
-def relu_step(from_input: Tensor, from_hidden: Tensor, h: Tensor) -> States:
-    return cell_step("relu", from_input, from_hidden, h, h)[:1]
+@fused
+def run_step(cell: str, x: Tensor, states: States, *weights: Any) -> States:
+    """The states after one step of "lstm", "gru", "tanh" or "relu". The weights are the fields of `Weights`."""
+    of_input, of_hidden, input_bias, hidden_bias = weights
+    from_input, from_hidden = dense(x, of_input, input_bias), dense(states[0], of_hidden, hidden_bias)
+    step = cell_step(cell, from_input, from_hidden, states[0], states[-1])
+    return (step.h, step.c)[: len(states)]
 
 
 def run_sequence(

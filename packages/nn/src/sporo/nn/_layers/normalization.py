@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.operators import HeldOperator
 from sporo.nn._layers.weights import new_parameter
-from sporo.ops._extension import standardized
+from sporo.ops._extension import instance_norm
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "ClipByNorm", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
@@ -167,15 +166,13 @@ class _InstanceNorm(Cell):
     def construct(self, x: Tensor) -> Tensor:
         check.rank(x, self.rank + 2)
         check_channels(x, self.num_features)
-        if self.training and x.size:
-            self._track(ops.stop_gradient(x))
-        return ops.group_norm(x, self.num_features, self.gamma, self.beta, self.eps)
-
-    def _track(self, x: Tensor) -> None:
-        _, mean, variance = standardized(x, range(2, x.ndim), self.eps)
-        count = math.prod(x.shape[2:])
-        for moving, now in ((self.moving_mean, mean), (self.moving_variance, variance * (count / max(count - 1, 1)))):
-            ops.assign(moving, ops.lerp(now.mean(0).reshape(moving.shape), moving, self.momentum).astype(moving.dtype))
+        if not (self.training and x.size):
+            return ops.group_norm(x, self.num_features, self.gamma, self.beta, self.eps)
+        averages = self.moving_mean, self.moving_variance
+        result, mean, variance = instance_norm(x, self.gamma, self.beta, *averages, self.momentum, self.eps)
+        ops.assign(self.moving_mean, mean)
+        ops.assign(self.moving_variance, variance)
+        return result
 
     extend_repr = BatchNormBase.extend_repr
 

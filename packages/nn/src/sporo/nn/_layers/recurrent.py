@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from sporo import ops
@@ -10,7 +10,7 @@ from sporo._core.extension import as_index, check, require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.weights import new_weight
-from sporo.ops._extension import Weights, gru, gru_step, lstm, lstm_step, relu_step, rnn, tanh_step
+from sporo.ops._extension import Weights, gru, lstm, rnn, run_step
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 
@@ -211,11 +211,10 @@ class _Step(_Recurrent):
         self.bias_ih = self.bias_hh = None
         self._add_weights({"": self.input_size}, dtype)
 
-    def _step(self, step: Callable[..., States], x: Tensor, hx: Any) -> States:
+    def _step(self, cell: str, x: Tensor, hx: Any) -> States:
         self._check_input(x, "batch")
         states = self._states(hx, (len(x), self.hidden_size), x.dtype)
-        from_input = ops.dense(x, self.weight_ih, self.bias_ih)
-        return step(from_input, ops.dense(states[0], self.weight_hh, self.bias_hh), *states)
+        return run_step(cell, x, states, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
 
 
 class LSTMCell(_Step):
@@ -232,7 +231,7 @@ class LSTMCell(_Step):
     gate_count, state_count = 4, 2
 
     def construct(self, x: Tensor, hx: Sequence[Tensor] | None = None) -> States:
-        return self._step(lstm_step, x, hx)
+        return self._step("lstm", x, hx)
 
 
 class GRUCell(_Step):
@@ -248,7 +247,7 @@ class GRUCell(_Step):
     gate_count = 3
 
     def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(gru_step, x, hx)[0]
+        return self._step("gru", x, hx)[0]
 
 
 class RNNCell(_Step):
@@ -276,4 +275,4 @@ class RNNCell(_Step):
         self.nonlinearity = check.choice("nonlinearity", nonlinearity, ("tanh", "relu"))
 
     def construct(self, x: Tensor, hx: Tensor | None = None) -> Tensor:
-        return self._step(relu_step if self.nonlinearity == "relu" else tanh_step, x, hx)[0]
+        return self._step(self.nonlinearity, x, hx)[0]

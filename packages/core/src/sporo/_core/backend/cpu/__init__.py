@@ -2,6 +2,7 @@
 
 from sporo._core.backend.cpu import (
     arithmetic,
+    checks,
     convolution,
     epilogues,
     foreign,
@@ -9,13 +10,16 @@ from sporo._core.backend.cpu import (
     movement,
     normalization,
     ordering,
+    pooling,
     reductions,
     sequences,
+    softmax,
     views,
 )
 
 __all__ = [
     "arithmetic",
+    "checks",
     "convolution",
     "epilogues",
     "foreign",
@@ -23,7 +27,9 @@ __all__ = [
     "movement",
     "normalization",
     "ordering",
+    "pooling",
     "reductions",
     "sequences",
+    "softmax",
     "views",
 ]

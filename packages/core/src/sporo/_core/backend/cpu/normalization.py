@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo import _native
-from sporo._core.backend.cpu.operands import float32_only
+from sporo._core.backend.cpu.operands import float32_or_halves, in_pieces_of
 from sporo._core.backend.plans import plans, unchanged, widened
 from sporo._core.primitives.finished import PLAIN, ActivatedNormalizeGrad, Epilogue
 from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm, Normalize, NormalizeGrad
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 
-def _forward_operands(norm: Normalize | FixedBatchNorm, *specs: Spec) -> Sequence[Spec]:
-    x, *others = widened(norm, *specs)
-    return [(norm if isinstance(norm, Normalize) else BatchNorm(norm.eps)).laid_out(x), *others]
+def _forward_operands(norm: Normalize | FixedBatchNorm, x: Spec, *others: Spec) -> Sequence[Spec]:
+    x = (norm if isinstance(norm, Normalize) else BatchNorm(norm.eps)).laid_out(x)
+    return [in_pieces_of(x.shape[-1], x) if isinstance(norm, LayerNorm) else x, *widened(norm, *others)]
 
 
 def _backward_operands(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Sequence[Spec]:
-    x = _forward_operands(backward.forward, x)[0]
+    x = _forward_operands(backward.forward, x.as_type(dtypes.promote(grad.dtype, x.dtype)))[0]
     return [x, x, *[spec.in_c_order() for spec in others]]
 
 
@@ -35,31 +36,31 @@ def _norm_shape(norm: Normalize | FixedBatchNorm, x: Spec) -> tuple[int, int, in
 @plans(BatchNorm, _forward_operands)
 @plans(GroupNorm, _forward_operands)
 @plans(FixedBatchNorm, _forward_operands)
-@float32_only
+@float32_or_halves
 def plan_normalize(
     norm: Normalize | FixedBatchNorm, x: Spec, *others: Spec, epilogue: Epilogue = PLAIN
 ) -> Kernel | None:
     if not x.size:
         return None
-    measures = isinstance(norm, Normalize)
-    return _native.normalize(_norm_shape(norm, x), norm.eps, measures, epilogue.residual, epilogue.activation)
+    shape, measures = _norm_shape(norm, x), isinstance(norm, Normalize)
+    return _native.normalize(shape, norm.eps, measures, epilogue.residual, epilogue.activation, x.dtype._name)
 
 
 @plans(LayerNorm, _forward_operands)
-@float32_only
+@float32_or_halves
 def plan_layer_norm(norm: LayerNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
-    return _native.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps) if x.size else None
+    return _native.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name) if x.size else None
 
 
 @plans(NormalizeGrad, _backward_operands)
-@float32_only
+@float32_or_halves
 def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Kernel | None:
     norm = backward.forward
     if not x.size:
         return None
     if isinstance(norm, LayerNorm):
-        return _native.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps)
-    return _native.normalize_grad(_norm_shape(norm, x), norm.eps, None)
+        return _native.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name)
+    return _native.normalize_grad(_norm_shape(norm, x), norm.eps, None, x.dtype._name)
 
 
 @plans(ActivatedNormalizeGrad, unchanged)

@@ -6,21 +6,42 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sporo._core.backend.layouts import in_c_order
+from sporo._core.backend.layouts import around, in_c_order
 from sporo._core.backend.plans import widened
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.window import Window
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._native import Kernel
 
+Planner = Callable[..., Kernel | None]
+LONGEST_PIECE = 2**18  # items that a kernel may widen at once, for each thread
 
-def float32_only(planner: Callable[..., Kernel | None]) -> Callable[..., Kernel | None]:
-    @functools.wraps(planner)
-    def plan(primitive: Primitive, first: Spec, *others: Spec, **options: Any) -> Kernel | None:
-        return planner(primitive, first, *others, **options) if first.dtype is dtypes.float32 else None
 
-    return plan
+def _only(*known: Type) -> Callable[[Planner], Planner]:
+    """A planner gives no kernel unless its first operand has one of these dtypes."""
+
+    def restricted(planner: Planner) -> Planner:
+        @functools.wraps(planner)
+        def plan(primitive: Primitive, first: Spec, *others: Spec, **options: Any) -> Kernel | None:
+            return planner(primitive, first, *others, **options) if first.dtype in known else None
+
+        return plan
+
+    return restricted
+
+
+float32_only, float32_or_halves = _only(dtypes.float32), _only(dtypes.float32, *dtypes.HALVES)
+
+
+def in_pieces_of(items: int, x: Spec) -> Spec:
+    """For a kernel that widens halves by itself, so many at a time. Longer pieces would not stay in the cache."""
+    return x if items <= LONGEST_PIECE else x.as_type(dtypes.widened(x.dtype))
+
+
+def around_in_memory(x: Spec, axis: int) -> tuple[int, int, int]:
+    return around(x.in_memory_order(x.shape), x.order.index(axis))
 
 
 def images(count: int) -> Callable[..., Sequence[Spec]]:

@@ -1,4 +1,4 @@
-"""Plans for recurrent layers and attention."""
+"""Plans for recurrent layers, attention and CTC."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from sporo import _native
 from sporo._core.backend.cpu.operands import float32_only, rows
 from sporo._core.backend.plans import plans, widened
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.alignment import Alignment, AlignmentGrad
 from sporo._core.primitives.attention import (
     Attention,
     AttentionGrad,
@@ -78,3 +79,15 @@ def plan_packed_attention(
         plan, results = _native.attention, primitive.infer(packed, mask, state)[:1]
     shape, strides, options = _attention_arguments(primitive.attention, packed, packed, packed, mask, *results)
     return plan((shape[0][1:], *shape[1:]), [each[1:] for each in strides], options, packed.strides[0])
+
+
+@plans(Alignment, rows)
+@float32_only
+def plan_alignment(_: Alignment, emitted: Spec, *others: Spec) -> Kernel:
+    return _native.alignment(*emitted.shape)
+
+
+@plans(AlignmentGrad, rows)
+@float32_only
+def plan_alignment_grad(_: AlignmentGrad, grad: Spec, *others: Spec) -> Kernel:
+    return _native.alignment_grad(*grad.shape)

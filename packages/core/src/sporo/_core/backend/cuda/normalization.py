@@ -36,7 +36,7 @@ def plan_softmax(softmax: Softmax, x: Spec) -> Kernel:
     return Kernel(lambda site, *given: launches(softmax.log, *given))
 
 
-@plans_on_gpu(SoftmaxGrad, lambda backward, grad, out: [backward.infer(grad, out)] * 2)
+@plans_on_gpu(SoftmaxGrad, lambda backward, grad, out: [backward.infer(grad, out).in_c_order()] * 2)
 def plan_softmax_grad(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Kernel:
     launches = _on_rows("softmax_grad", out)
     return Kernel(lambda site, *given: launches(backward.log, *given))

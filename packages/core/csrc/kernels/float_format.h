@@ -1,0 +1,62 @@
+// How a kernel that computes in float32 reads and writes its arrays. Halves are converted a piece at a time, in room
+// that stays in the cache. float32 is used where it is.
+#pragma once
+
+#include "kernels/dtype.h"
+#include "runtime/kernel.h"
+#include "simd/dispatch.h"
+
+namespace sporo {
+
+// Rows of adjacent items within an array.
+struct Piece {
+  int64_t first, rows, width, stride;
+};
+
+class FloatFormat {
+ public:
+  static constexpr int64_t kRoom = 2048;  // items of a piece, where a kernel is free to choose
+
+  explicit FloatFormat(const std::string& dtype) {
+    const DType type = parse_dtype(dtype);
+    require(info(type).computed_as == DType::float32, "this kernel takes float32, float16 or bfloat16");
+    if (type == DType::float32) return;
+    widen_ = simd::routines().conversion(type, DType::float32);
+    round_ = simd::routines().conversion(DType::float32, type);
+  }
+
+  bool is_half() const { return widen_; }
+  Slot slot(const Ints& shape) const { return slot_of(is_half() ? 2 : 4, shape); }
+  // Of the rows that `read` and `target` give.
+  int64_t stride(const Piece& piece) const { return is_half() ? piece.width : piece.stride; }
+
+  const float* read(const void* array, const Piece& piece, float* room) const {
+    if (!is_half()) return static_cast<const float*>(array) + piece.first;
+    convert(widen_, const_cast<void*>(array), piece, room, /*result=*/1);
+    return room;
+  }
+
+  // Where to compute a piece, before `write` is called for it.
+  float* target(void* array, const Piece& piece, float* room) const {
+    return is_half() ? room : static_cast<float*>(array) + piece.first;
+  }
+
+  void write(void* array, const Piece& piece, float* room) const {
+    if (is_half()) convert(round_, array, piece, room, /*result=*/0);
+  }
+
+ private:
+  static void convert(simd::Operation operation, void* array, Piece piece, float* room, int32_t result) {
+    if (piece.stride == piece.width) piece.width *= piece.rows, piece.rows = 1;
+    const simd::Step step{operation, result, {1 - result}, {1}};
+    for (int64_t row = 0; row < piece.rows; ++row) {
+      void* const values[] = {static_cast<uint16_t*>(array) + piece.first + row * piece.stride,
+                              room + row * piece.width};
+      operation(step, values, piece.width);
+    }
+  }
+
+  simd::Operation widen_ = nullptr, round_ = nullptr;
+};
+
+}  // namespace sporo

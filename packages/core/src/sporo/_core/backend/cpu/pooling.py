@@ -1,0 +1,91 @@
+"""Plans for pools, and for the weighted sums that resize images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from sporo import _native
+from sporo._core.backend.cpu.operands import around_in_memory, float32_only, geometry, has_kernels, images, in_words
+from sporo._core.backend.layouts import in_c_order
+from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
+from sporo._core.dispatch.bind import constant
+from sporo._core.primitives.blend import Blend, BlendGrad
+from sporo._core.primitives.pool import BinMaxima, MaxPool, MaxPoolGrad, SumPool, SumPoolGrad, at_positions
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
+
+
+def _max_pool_operands(pool: MaxPool, x: Spec) -> Sequence[Spec]:
+    return images(1)(pool, x) if dtypes.widened(x.dtype) is dtypes.float32 else [x]
+
+
+@plans(MaxPool, _max_pool_operands)
+def plan_max_pool(pool: MaxPool, x: Spec) -> Kernel | Plan | None:
+    """Only float32 has vector loops. The other dtypes take their windows as bins."""
+    window, size = pool.window, pool.window.output_size(x.shape)
+    if x.dtype is dtypes.float32:
+        return _native.max_pool(x.shape[0], x.shape[1], geometry(window, x.shape[2:], size))
+    if not has_kernels(x):
+        return None
+    bounds = []
+    for n, count, kernel, stride, dilation, before, _ in zip(x.shape[2:], size, *window, strict=True):
+        starts = np.arange(count) * stride - before
+        taps = np.minimum(kernel - 1, (n - 1 - starts) // dilation)
+        bounds.append(np.stack([np.maximum(starts, starts % dilation), starts + taps * dilation], 1))
+
+    def pooled(images: Tensor) -> tuple[Tensor, Tensor]:
+        positions = BinMaxima(window.kernel, window.dilation, False)(images, *map(constant, bounds))
+        return at_positions(images, positions), positions
+
+    return expansion_plan(pooled, (x,), pool.infer(x))
+
+
+def _bin_operands(bins: BinMaxima, x: Spec, *bounds: Spec) -> Sequence[Spec]:
+    return [*(in_words(bins, x) if has_kernels(x) else [x]), *in_c_order(bins, *bounds)]
+
+
+@plans(BinMaxima, _bin_operands)
+def plan_bin_maxima(bins: BinMaxima, x: Spec, *bounds: Spec) -> Kernel | None:
+    if not has_kernels(x):
+        return None
+    maps, counts = prod(x.shape[:2]), [each.shape[-2] for each in bounds]
+    return _native.bin_maxima(x.dtype._name, maps, x.shape[2:], counts, bins.widths, bins.steps, bins.per_map)
+
+
+@plans(MaxPoolGrad, images(2))
+@float32_only
+def plan_max_pool_grad(pool: MaxPoolGrad, y: Spec, positions: Spec) -> Kernel:
+    return _native.max_pool_grad(y.shape[0], y.shape[1], prod(pool.size), prod(y.shape[2:]))
+
+
+@plans(SumPool, images(1))
+@float32_only
+def plan_sum_pool(pool: SumPool, x: Spec) -> Kernel:
+    return _native.sum_pool(
+        x.shape[0], x.shape[1], geometry(pool.window, x.shape[2:], pool.window.output_size(x.shape))
+    )
+
+
+@plans(SumPoolGrad, images(1))
+@float32_only
+def plan_sum_pool_grad(pool: SumPoolGrad, y: Spec) -> Kernel:
+    return _native.sum_pool_grad(y.shape[0], y.shape[1], geometry(pool.window, pool.size, y.shape[2:]))
+
+
+def _blend_operands(blend: Blend | BlendGrad, x: Spec, *tables: Spec) -> Sequence[Spec]:
+    return widened(blend, x, *in_c_order(blend, *tables))
+
+
+@plans(Blend, _blend_operands)
+@plans(BlendGrad, _blend_operands)
+@float32_only
+def plan_blend(blend: Blend | BlendGrad, x: Spec, places: Spec, weights: Spec) -> Kernel:
+    (outer, size, inner), (count, taps) = around_in_memory(x, blend.axis), places.shape
+    if isinstance(blend, BlendGrad):
+        return _native.blend(outer, blend.size, inner, count, taps, True)
+    return _native.blend(outer, size, inner, count, taps, False)
