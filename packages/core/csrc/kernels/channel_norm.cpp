@@ -40,7 +40,7 @@ class ChannelPasses {
         inner(std::get<3>(shape)),
         groups(std::get<4>(shape)),
         format(format),
-        strip_(inner >= kLongLine ? even_part(channels, ceil_div(kTaskItems / 4, inner * std::min(rows, kFewestRows)))
+        strip_(inner >= kLongLine ? even_part(channels, ceil_div(kTaskItems / 2, inner * std::min(rows, kFewestRows)))
                                   : even_part(channels, kMaxNormWidth / inner / 16 * 16, 16)),
         strips_(ceil_div(channels, strip_)),
         band_(even_part(
@@ -67,29 +67,21 @@ class ChannelPasses {
 
   void map(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&)) const {
     for_each_task(call, [&](const Task& task) {
-      if (inner < kLongLine) return for_each_block(call, task, arrays, routine);
-      for (int64_t i = 0; i < task.channels; ++i) for_lines_of(call, task, i, arrays, routine);
+      for_each_block(call, task, arrays, [&](const NormBlock& block, int64_t) { routine(block); });
     });
   }
 
   // Afterwards `total` gives each channel's sums.
   void sum(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&, double*, double*)) const {
     for_each_task(call, [&](const Task& task) {
+      alignas(64) double first[kMaxNormWidth], second[kMaxNormWidth];
+      std::fill_n(first, slots_of(task), 0.0), std::fill_n(second, slots_of(task), 0.0);
+      for_each_block(call, task, arrays,
+                     [&](const NormBlock& block, int64_t slot) { routine(block, first + slot, second + slot); });
       Sums* sums = sums_.in(call.shared_scratch) + (task.sample * bands_ + task.band) * channels + task.channel;
       std::fill_n(sums, task.channels, Sums{});
-      if (inner >= kLongLine) {
-        for (int64_t i = 0; i < task.channels; ++i) {
-          for_lines_of(call, task, i, arrays,
-                       [&](const NormBlock& block) { routine(block, &sums[i].first, &sums[i].second); });
-        }
-        return;
-      }
-      alignas(64) double first[kMaxNormWidth], second[kMaxNormWidth];
-      const int64_t width = width_of(task);
-      std::fill_n(first, width, 0.0), std::fill_n(second, width, 0.0);
-      for_each_block(call, task, arrays, [&](const NormBlock& block) { routine(block, first, second); });
-      for_each_column(task, width, [&](int64_t column, int64_t channel) {
-        sums[channel].first += first[column], sums[channel].second += second[column];
+      for_each_slot(task, [&](int64_t slot, int64_t channel) {
+        sums[channel].first += first[slot], sums[channel].second += second[slot];
       });
     });
   }
@@ -120,79 +112,57 @@ class ChannelPasses {
     });
   }
 
-  // Calls run(block) for a piece of the arrays, or for parts of it if they must be converted.
-  template <class Run>
-  void run_on(const Arrays& arrays, const Piece& whole, NormBlock block, const Run& run) const {
-    alignas(64) float room[FloatFormat::kRoom], other_room[FloatFormat::kRoom];
-    const int64_t width = format.is_half() ? std::min(whole.width, FloatFormat::kRoom) : whole.width;
-    const int64_t height = format.is_half() ? FloatFormat::kRoom / width : whole.rows;
-    for (int64_t row = 0; row < whole.rows; row += height) {
-      for (int64_t column = 0; column < whole.width; column += width) {
-        const Piece piece{whole.first + row * whole.stride + column, std::min(height, whole.rows - row),
-                          std::min(width, whole.width - column), whole.stride};
-        block.x = format.read(arrays.x, piece, room);
-        block.other = arrays.other ? format.read(arrays.other, piece, other_room) : nullptr;
-        block.out = arrays.out ? format.target(arrays.out, piece, room) : nullptr;
-        block.rows = piece.rows, block.width = piece.width, block.stride = format.stride(piece);
-        run(block);
-        if (arrays.out) format.write(arrays.out, piece, room);
-      }
-    }
-  }
-
-  // Long lines are taken a channel at a time.
-  template <class Run>
-  void for_lines_of(const Call& call, const Task& task, int64_t i, const Arrays& arrays, const Run& run) const {
-    const Coefficients& own = coefficients(call)[task.sample * channels + task.channel + i];
-    run_on(arrays, {task.first_item + i * inner, task.rows, inner, channels * inner},
-           {nullptr, nullptr, nullptr, 0, 0, 0, &own.mean, &own.scale, &own.shift, &own.offset, &own.slope,
-            arrays.activation, /*is_one_channel=*/true},
-           run);
-  }
-
-  // Short lines lie side by side in a block, whose columns have coefficients of their own.
-  template <class Run>
-  void for_each_block(const Call& call, const Task& task, const Arrays& arrays, const Run& run) const {
-    const int64_t width = width_of(task), row = channels * inner;
-    const Coefficients* from = coefficients(call) + task.sample * channels + task.channel;
-    alignas(64) float to[5][kMaxNormWidth + 16];
-    for_each_column(task, width, [&](int64_t column, int64_t i) {
-      to[0][column] = from[i].mean, to[1][column] = from[i].scale, to[2][column] = from[i].shift;
-      to[3][column] = from[i].offset, to[4][column] = from[i].slope;
-    });
-    const NormBlock block{nullptr,
-                          nullptr,
-                          nullptr,
-                          0,
-                          0,
-                          0,
-                          to[0],
-                          to[1],
-                          to[2],
-                          to[3],
-                          to[4],
-                          arrays.activation,
-                          /*is_one_channel=*/false};
-    if (width == task.channels * inner) return run_on(arrays, {task.first_item, task.rows, width, row}, block, run);
-    const int64_t items = task.rows * row, rest = items % width;
-    run_on(arrays, {task.first_item, items / width, width, width}, block, run);
-    if (rest) run_on(arrays, {task.first_item + items - rest, 1, rest, rest}, block, run);
-  }
-
-  // Narrow rows that touch are read several at a time.
-  int64_t width_of(const Task& task) const {
+  // A slot holds coefficients and sums. A long line is a row of a block, and has one slot. Short lines lie side by side
+  // in a block, and each column has one. Narrow rows that touch are read several at a time.
+  int64_t slots_of(const Task& task) const {
+    if (inner >= kLongLine) return task.channels;
     const int64_t width = task.channels * inner;
     return strips_ > 1 || width >= kFoldedWidth
                ? width
                : width * std::min(task.rows, width % 16 ? int64_t{8} : kFoldedWidth / width);
   }
 
-  // Calls visit(column, channel of the task) for each column of a task's blocks.
+  // Calls visit(slot, channel of the task).
   template <class Visit>
-  void for_each_column(const Task& task, int64_t width, const Visit& visit) const {
-    for (int64_t column = 0, channel = 0, position = 0; column < width; ++column) {
-      visit(column, channel);
-      if (++position == inner) position = 0, channel = channel + 1 == task.channels ? 0 : channel + 1;
+  void for_each_slot(const Task& task, const Visit& visit) const {
+    const int64_t slots = slots_of(task), repeats = inner >= kLongLine ? 1 : inner;
+    for (int64_t slot = 0, channel = 0, position = 0; slot < slots; ++slot) {
+      visit(slot, channel);
+      if (++position == repeats) position = 0, channel = channel + 1 == task.channels ? 0 : channel + 1;
+    }
+  }
+
+  // Calls run(block, its first slot) for blocks that cover a task.
+  template <class Run>
+  void for_each_block(const Call& call, const Task& task, const Arrays& arrays, const Run& run) const {
+    const Coefficients* from = coefficients(call) + task.sample * channels + task.channel;
+    alignas(64) float to[5][kMaxNormWidth + 16], room[FloatFormat::kRoom], other_room[FloatFormat::kRoom];
+    for_each_slot(task, [&](int64_t slot, int64_t i) {
+      to[0][slot] = from[i].mean, to[1][slot] = from[i].scale, to[2][slot] = from[i].shift;
+      to[3][slot] = from[i].offset, to[4][slot] = from[i].slope;
+    });
+    const bool is_by_row = inner >= kLongLine;
+    const auto run_on = [&](const Piece& whole) {
+      format.for_each_part(whole, [&](const Piece& piece, int64_t row) {
+        const int64_t slot = is_by_row ? row : 0;
+        run(NormBlock{format.read(arrays.x, piece, room),
+                      arrays.other ? format.read(arrays.other, piece, other_room) : nullptr,
+                      arrays.out ? format.target(arrays.out, piece, room) : nullptr, piece.rows, piece.width,
+                      format.stride(piece), to[0] + slot, to[1] + slot, to[2] + slot, to[3] + slot, to[4] + slot,
+                      arrays.activation, is_by_row},
+            slot);
+        if (arrays.out) format.write(arrays.out, piece, room);
+      });
+    };
+    const int64_t width = slots_of(task), row = channels * inner, items = task.rows * row;
+    if (is_by_row) {
+      for (int64_t i = 0; i < items; i += row) run_on({task.first_item + i, task.channels, inner, inner});
+    } else if (width == task.channels * inner) {
+      run_on({task.first_item, task.rows, width, row});
+    } else {
+      const int64_t rest = items % width;
+      run_on({task.first_item, items / width, width, width});
+      if (rest) run_on({task.first_item + items - rest, 1, rest, rest});
     }
   }
 

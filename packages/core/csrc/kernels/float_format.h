@@ -15,7 +15,7 @@ struct Piece {
 
 class FloatFormat {
  public:
-  static constexpr int64_t kRoom = 2048;  // items of a piece, where a kernel is free to choose
+  static constexpr int64_t kRoom = 4096;  // items of a piece, where a kernel is free to choose
 
   explicit FloatFormat(const std::string& dtype) {
     const DType type = parse_dtype(dtype);
@@ -29,6 +29,20 @@ class FloatFormat {
   Slot slot(const Ints& shape) const { return slot_of(is_half() ? 2 : 4, shape); }
   // Of the rows that `read` and `target` give.
   int64_t stride(const Piece& piece) const { return is_half() ? piece.width : piece.stride; }
+
+  // Calls visit(part, its first row) for parts of a piece that each fit in kRoom items, if they need room.
+  template <class Visit>
+  void for_each_part(const Piece& whole, const Visit& visit) const {
+    const int64_t width = is_half() ? std::min(whole.width, kRoom) : whole.width;
+    const int64_t height = is_half() ? kRoom / width : whole.rows;
+    for (int64_t row = 0; row < whole.rows; row += height) {
+      for (int64_t column = 0; column < whole.width; column += width) {
+        visit(Piece{whole.first + row * whole.stride + column, std::min(height, whole.rows - row),
+                    std::min(width, whole.width - column), whole.stride},
+              row);
+      }
+    }
+  }
 
   const float* read(const void* array, const Piece& piece, float* room) const {
     if (!is_half()) return static_cast<const float*>(array) + piece.first;

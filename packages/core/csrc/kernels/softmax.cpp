@@ -27,22 +27,24 @@ const int64_t* check_labels(const Call& call, size_t position, int64_t rows, int
 }
 
 // A kernel over arrays (outer, size, inner) that works along the middle axis. If `inner` is 1, `on_row` gets each
-// line. Otherwise `on_columns` gets strips of lines that lie side by side.
+// line. Otherwise `on_columns` gets strips of lines that lie side by side. Short rows are transposed into such strips.
 template <class OnRow>
 Kernel plan_along(const FloatFormat& format, int64_t outer, int64_t size, int64_t inner, bool log, size_t inputs,
                   const OnRow& on_row, void (*on_columns)(const simd::SoftmaxColumns&)) {
-  constexpr int64_t kStripItems = 8 << 10, kNarrowestStrip = 128;
+  constexpr int64_t kStripItems = 8 << 10, kNarrowestStrip = 128, kShortRow = 32;
   const Slot all = format.slot({outer, size, inner});
   Kernel kernel(std::vector<Slot>(inputs, all), {all});
   if (kernel.has_empty_outputs()) return kernel;
   const int64_t widest = std::clamp(kStripItems / size / 16 * 16, kNarrowestStrip, simd::kMaxSoftmaxColumns);
   const int64_t strip = std::min(inner, even_part(inner, widest, 16)), strips = ceil_div(inner, strip);
-  const int64_t band = std::clamp<int64_t>(FloatFormat::kRoom / size, 1, outer);
+  const int64_t band = std::clamp<int64_t>(FloatFormat::kRoom / 2 / size, 1, std::min(outer, simd::kMaxSoftmaxColumns));
   const int64_t items = size * (inner == 1 ? band : strip);
   const Part<float> first_room(kernel.thread_scratch, {format.is_half() * items});
   const Part<float> second_room(kernel.thread_scratch, {format.is_half() * items});
+  const bool turns = inner == 1 && size <= kShortRow;
+  const Part<float> turned_room(kernel.thread_scratch, {2, turns * items});
   const int64_t tasks = inner == 1 ? ceil_div(outer, band) : outer * strips;
-  kernel.body = [=](const Call& call) {
+  kernel.body = [=, transpose = simd::routines().transpose](const Call& call) {
     call.parallel_each(tasks, inner == 1 ? band * row_cycles(size) : row_cycles(items), [&](int64_t task, int thread) {
       const int64_t column = task % strips * strip;
       const Piece piece =
@@ -52,8 +54,17 @@ Kernel plan_along(const FloatFormat& format, int64_t outer, int64_t size, int64_
       const float* x = format.read(call.buffers[0], piece, room);
       const float* y = inputs > 1 ? format.read(call.buffers[1], piece, second_room.in(call.local<char>(thread))) : x;
       float* out = format.target(call.buffers[inputs], piece, room);
-      if (inner > 1) on_columns({x, y, out, size, piece.width, format.stride(piece), log});
-      for (int64_t at = 0; inner == 1 && at < piece.rows * size; at += size) on_row(x + at, y + at, out + at);
+      if (inner > 1) {
+        on_columns({x, y, out, size, piece.width, format.stride(piece), log});
+      } else if (turns) {
+        float* turned = turned_room.in(call.local<char>(thread));
+        transpose(x, size, turned, piece.rows, piece.rows, size);
+        if (inputs > 1) transpose(y, size, turned + items, piece.rows, piece.rows, size);
+        on_columns({turned, turned + items, turned, size, piece.rows, piece.rows, log});
+        transpose(turned, piece.rows, out, size, size, piece.rows);
+      } else {
+        for (int64_t at = 0; at < piece.rows * size; at += size) on_row(x + at, y + at, out + at);
+      }
       format.write(call.buffers[inputs], piece, room);
     });
   };

@@ -12,32 +12,37 @@ SPORO_INLINE void fetch_row(const float* row, int64_t width) {
   for (int64_t j = 0; j < width; j += kGranule) __builtin_prefetch(row + j);
 }
 
-void sum_moments_of_channel(const NormBlock& block, double* first, double* second) {
+SPORO_INLINE double sum_doubles(Vector<double> vector) {
+  Vector<double, 2> pairs[kLanes / 4];
+  store(pairs, vector);
+  for (int i = 1; i < kLanes / 4; ++i) pairs[0] += pairs[i];
+  return pairs[0][0] + pairs[0][1];
+}
+
+void sum_moments_of_rows(const NormBlock block, double* __restrict first, double* __restrict second) {
   using Doubles = Vector<double>;
-  const float pivot = *block.mean;
-  Doubles distances[2] = {}, squares[2] = {};
-  const auto add = [&](Floats x) {
-    const auto wide = __builtin_convertvector(x, Vector<double, kLanes>) - double{pivot};
-    Doubles halves[2];
-    store(halves, wide);
-    for (int i = 0; i < 2; ++i) distances[i] += halves[i], squares[i] += halves[i] * halves[i];
-  };
   const int tail = block.width % kLanes;
   const int64_t whole = block.width - tail;
   for (int64_t row = 0; row < block.rows; ++row) {
-    const float* x = block.x + row * block.stride;
+    const float *x = block.x + row * block.stride, pivot = block.mean[row];
+    Doubles distances[2] = {}, squares[2] = {};
+    const auto add = [&](Floats items) {
+      Doubles halves[2];
+      store(halves, __builtin_convertvector(items, Vector<double, kLanes>));
+      for (int i = 0; i < 2; ++i) {
+        const Doubles distance = halves[i] - double{pivot};
+        distances[i] += distance, squares[i] += distance * distance;
+      }
+    };
     for (int64_t j = 0; j < whole; j += kLanes) add(load(x + j));
     if (tail) add(first_lanes(tail) ? load_first(x + whole, tail) : splat(pivot));
+    first[row] += sum_doubles(distances[0] + distances[1]), second[row] += sum_doubles(squares[0] + squares[1]);
   }
-  const Doubles distance = distances[0] + distances[1], square = squares[0] + squares[1];
-  double sums[2] = {};
-  for (int i = 0; i < kLanes / 2; ++i) sums[0] += distance[i], sums[1] += square[i];
-  *first += sums[0], *second += sums[1];
 }
 
 // The compiler vectorises these loops.
 void sum_moments(const NormBlock& block, double* __restrict first, double* __restrict second) {
-  if (block.is_one_channel) return sum_moments_of_channel(block, first, second);
+  if (block.is_by_row) return sum_moments_of_rows(block, first, second);
   const int64_t stride = block.stride, width = block.width;
   const float *x = block.x, *pivots = block.mean;
   const int64_t ahead = rows_ahead(block) + 4;
@@ -104,9 +109,9 @@ SPORO_INLINE double row_sum(int64_t width, const Term& term) {
 template <class Each>
 SPORO_INLINE void for_each_vector(const NormBlock& block, const Each& each) {
   for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
-    if (block.is_one_channel) {
+    if (block.is_by_row) {
       for_each_vector(block.width, [&](const auto& read, const auto& write) {
-        each(i, read, write, [](const float* shared) { return splat(*shared); });
+        each(i, read, write, [=](const float* by_row) { return splat(by_row[row]); });
       });
     } else {
       for_each_vector(block.width, [&](const auto& read, const auto& write) { each(i, read, write, read); });
@@ -115,15 +120,15 @@ SPORO_INLINE void for_each_vector(const NormBlock& block, const Each& each) {
 }
 
 template <Activation kActivation>
-SPORO_INLINE void sum_gradients_of_channel(const NormBlock& block, double* first, double* second) {
-  const Floats mean = splat(*block.mean), scale = splat(*block.scale), shift = splat(*block.shift);
+SPORO_INLINE void sum_gradients_of_rows(const NormBlock& block, double* first, double* second) {
   for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
+    const Floats mean = splat(block.mean[row]), scale = splat(block.scale[row]), shift = splat(block.shift[row]);
     const auto centred = [&](const auto& read) { return read(block.x + i) - mean; };
     const auto grad = [&](const auto& read) {
       return unmasked<kActivation>(read(block.other + i), centred(read), scale, shift);
     };
-    *second += row_sum(block.width, [&](const auto& read) { return grad(read) * centred(read); });
-    *first += row_sum(block.width, grad);
+    second[row] += row_sum(block.width, [&](const auto& read) { return grad(read) * centred(read); });
+    first[row] += row_sum(block.width, grad);
   }
 }
 
@@ -131,7 +136,7 @@ SPORO_INLINE void sum_gradients_of_channel(const NormBlock& block, double* first
 template <Activation kActivation>
 __attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __restrict first,
                                                double* __restrict second) {
-  if (block.is_one_channel) return sum_gradients_of_channel<kActivation>(block, first, second);
+  if (block.is_by_row) return sum_gradients_of_rows<kActivation>(block, first, second);
   constexpr int64_t kRows = 16;
   alignas(64) float plain[kMaxNormWidth], weighted[kMaxNormWidth];
   for (int64_t j = 0; j < block.width; ++j) plain[j] = weighted[j] = 0;

@@ -202,7 +202,7 @@ struct NormBlock {
   int64_t rows, width, stride;
   const float *mean, *scale, *shift, *offset, *slope;
   Activation activation;
-  bool is_one_channel;  // then all columns share the first coefficients and the first sums, and the width has no limit
+  bool is_by_row;  // the coefficients and the sums are those of the rows instead, and the width has no limit
 };
 
 // Dense rows of a layer normalization. The forward pass writes the statistics, and the backward pass reads them.
