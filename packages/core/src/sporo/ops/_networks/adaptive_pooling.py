@@ -19,12 +19,13 @@ from sporo._core.primitives.pool import BinMaxima, at_positions
 from sporo._core.primitives.shape import stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.random import rand
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.reductions import mean
 from sporo.ops._networks.activations import in_full_precision
-from sporo.ops._networks.pooling import OutputSize, avg_pool, batched_like, maps_of, max_pool, with_batch
+from sporo.ops._networks.pooling import OutputSize, avg_pool, batched_like, maps_of, max_pool, maxima_like, with_batch
 from sporo.ops._networks.windows import Sizes, only_format, per_axis
 
 __all__ = [
@@ -123,8 +124,7 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
     >>> ops.adaptive_max_pool2d(Tensor([[[[1.0, 3.0], [7.0, 5.0]]]]), (2, 1)).tolist()
     [[[[3.0], [7.0]]]]
     """
-    values, positions = adaptive_max_pool(2, as_tensor(input), output_size)
-    return (values, positions) if return_indices else values
+    return adaptive_max_pool(2, as_tensor(input), output_size, dtypes.int64 if return_indices else None)
 
 
 class AdaptiveMaxPool2D(AdaptiveAvgPool2D):
@@ -135,29 +135,26 @@ class AdaptiveMaxPool2D(AdaptiveAvgPool2D):
 
 
 @fused
-def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize) -> tuple[Tensor, Tensor]:
-    """Maxima over the same bins, and their int64 positions in the flattened map."""
+def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, position_type: Type | None = None) -> Any:
+    """Maxima over the same bins and, if a type is given for them, their positions in the flattened map."""
     images = with_batch(as_tensor(x), rank)
     bins = _bins(images, rank, output_size)
     if regular := _windows_of_bins(bins):
-        values, positions = max_pool(rank, x, *regular, "valid", 0, 1, False)
-        return values, cast(positions, dtypes.int64)
+        return max_pool(rank, x, *regular, "valid", 0, position_type=position_type)
     widths = tuple([int((stops - starts).max()) for starts, stops in bins])
     bounds = [constant(np.stack([starts, stops - 1], 1)) for starts, stops in bins]
     positions = BinMaxima(widths, (1,) * rank, False)(images, *bounds)
-    return batched_like(x, at_positions(images, positions)), batched_like(x, positions)
+    return maxima_like(x, at_positions(images, positions), positions, position_type)
 
 
-@fused
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Take maxima down to a given length."""
-    return adaptive_max_pool(1, as_tensor(input), output_size)[0]
+    return adaptive_max_pool(1, as_tensor(input), output_size)
 
 
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """Take maxima down to a given (depth, height, width), and with `return_indices` their int32 positions."""
-    values, positions = adaptive_max_pool(3, as_tensor(input), output_size)
-    return (values, E.cast(positions, dtypes.int32)) if return_indices else values
+    return adaptive_max_pool(3, as_tensor(input), output_size, dtypes.int32 if return_indices else None)
 
 
 class AdaptiveMaxPool3D(Primitive):
@@ -205,7 +202,7 @@ def _fractional_max_pool(
         starts = E.full((*images.shape[:2], count), starts, dtypes.int64)
         bounds.append(stack([starts, starts + (width - 1)], 3))
     positions = BinMaxima(widths, (1,) * rank, True)(images, *bounds)
-    return batched_like(x, at_positions(images, positions)), batched_like(x, positions)
+    return maxima_like(x, at_positions(images, positions), positions, dtypes.int64)
 
 
 def fractional_max_pool2d(

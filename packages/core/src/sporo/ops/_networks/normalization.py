@@ -88,41 +88,53 @@ def batch_norm(
     >>> y.tolist(), mean.tolist(), variance.tolist()
     ([[-1.0], [1.0]], [1.0], [1.5])
     """
-    running = running_mean, running_var
-    is_narrowed = training and any(layer.narrows for layer in active_layers())
-    result, *moved = _batch_norm(input_x, *running, weight, bias, training, momentum, eps, is_narrowed)
-    if moved:
-        for statistic, fresh in zip([each for each in running if each is not None], moved, strict=True):
-            adopt(statistic, fresh)
+    if not training:
+        return _evaluated_batch_norm(input_x, running_mean, running_var, weight, bias, eps)
+    is_narrowed = any(layer.narrows for layer in active_layers())
+    result, *moved = _trained_batch_norm(input_x, running_mean, running_var, weight, bias, momentum, eps, is_narrowed)
+    for running, fresh in zip([each for each in (running_mean, running_var) if each is not None], moved, strict=False):
+        adopt(running, fresh)
     return result
 
 
+def _batch_operands(input_x: Tensor, mean: Tensor | None, variance: Tensor | None) -> list[Tensor]:
+    """The input, and those of the running statistics that are given."""
+    x, given = _floating(input_x), {"running_mean": mean, "running_var": variance}
+    if x.ndim < 2:
+        raise check.error(ValueError, f"the input has shape {x.shape}, but needs (batch, channels, ...).")
+    return [x, *[_operand(name, each, x.shape[1:2], x) for name, each in given.items() if each is not None]]
+
+
 @fused
-def _batch_norm(
+def _evaluated_batch_norm(
+    input_x: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    x, *statistics = _batch_operands(input_x, mean, variance)
+    affine = _affine(weight, bias, x.shape[1:2], x)
+    if len(statistics) == 2:
+        return FixedBatchNorm(float(eps))(x, *statistics, *affine)
+    return normalize.BatchNorm(float(eps))(x, *affine)[0]
+
+
+@fused
+def _trained_batch_norm(
     input_x: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
-    training: bool,
     momentum: float,
     eps: float,
     is_narrowed: bool,
 ) -> list[Tensor]:
-    """The result, and then in training the new value of each running statistic that is given."""
-    x = _floating(input_x)
-    if x.ndim < 2:
-        raise check.error(ValueError, f"the input has shape {x.shape}, but needs (batch, channels, ...).")
-    channels, given = x.shape[1:2], {"running_mean": running_mean, "running_var": running_var}
-    old = [_operand(name, each, channels, x) for name, each in given.items() if each is not None]
-    if not training and len(old) == 2:
-        return [FixedBatchNorm(float(eps))(x, *old, *_affine(weight, bias, channels, x))]
-    result, centre, variance = normalize.BatchNorm(float(eps))(x, *_affine(weight, bias, channels, x))
+    """The result and then, unless the batch is empty, the new value of each running statistic that is given."""
+    x = _batch_operands(input_x, running_mean, running_var)[0]
+    result, centre, variance = normalize.BatchNorm(float(eps))(x, *_affine(weight, bias, x.shape[1:2], x))
     count, results = x.shape[0] * math.prod(x.shape[2:]), [result]
     # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
-    is_usable = variance < math.inf if is_narrowed or (training and x.dtype in dtypes.HALVES) else None
+    is_usable = variance < math.inf if is_narrowed or x.dtype in dtypes.HALVES else None
     for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
-        if training and running is not None and count:
+        if running is not None and count:
             moved = widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum)
             results.append(E.cast(moved if is_usable is None else E.where(is_usable, moved, running), running.dtype))
     return results

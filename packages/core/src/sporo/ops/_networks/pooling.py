@@ -58,15 +58,22 @@ def batched_like(x: Tensor, pooled: Tensor) -> Tensor:
     return reshape(pooled, pooled.shape[pooled.ndim - x.ndim :])
 
 
+def maxima_like(x: Tensor, values: Tensor, positions: Tensor, position_type: Type | None) -> Any:
+    """What a max pool of x returns: the values, or with a type for the positions, both."""
+    values = batched_like(x, values)
+    return values if position_type is None else (values, batched_like(x, cast(positions, position_type)))
+
+
 @fused
 def max_pool(
-    rank: int, x: Tensor, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> tuple[Tensor, Tensor]:
-    """The maxima, and their int32 positions in the flattened map."""
-    images = with_batch(as_tensor(x), rank)
+    rank: int, x: Tensor, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Sizes, dilation: Sizes = 1, ceil_mode: bool = False, position_type: Type | None = None
+) -> Any:
+    """The maxima and, if a type is given for them, their positions in the flattened map."""
+    x = as_tensor(x)
+    images = with_batch(x, rank)
     window = window_for(images.shape[2:], kernel, stride, pad_mode, padding, dilation)
     values, positions = pool.MaxPool(rounded_up(window, images.shape[2:]) if ceil_mode else window)(images)
-    return batched_like(x, values), batched_like(x, positions)
+    return maxima_like(x, values, positions, position_type)
 
 
 def max_pool2d(
@@ -88,8 +95,8 @@ def max_pool2d(
     [[[[4.0, 8.0]]]]
     """
     stride = kernel_size if stride is None else stride
-    values, positions = max_pool(2, as_tensor(x), kernel_size, stride, "pad", padding, dilation, ceil_mode)
-    return (values, cast(positions, dtypes.int64)) if return_indices else values
+    position_type = dtypes.int64 if return_indices else None
+    return max_pool(2, x, kernel_size, stride, "pad", padding, dilation, ceil_mode, position_type)
 
 
 def window_counts(window: Window, size: Shape, counted_padding: Window | None) -> Any:
@@ -181,8 +188,8 @@ def max_pool3d(
 ) -> Any:
     """`max_pool2d` for (batch, channels, depth, height, width)."""
     stride = kernel_size if stride is None else stride
-    values, positions = max_pool(3, as_tensor(x), kernel_size, stride, "pad", padding, dilation, ceil_mode)
-    return (values, E.cast(positions, dtypes.int64)) if return_indices else values
+    position_type = dtypes.int64 if return_indices else None
+    return max_pool(3, x, kernel_size, stride, "pad", padding, dilation, ceil_mode, position_type)
 
 
 @fused
@@ -200,6 +207,7 @@ def avg_pool3d(
     return avg_pool(3, x, kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
 
 
+@fused
 def _lp_pool(rank: int, x: Tensor, order: float, kernel: Sizes, stride: Sizes | None, ceil_mode: bool) -> Tensor:
     if not order or not math.isfinite(order):
         raise check.error(ValueError, f"norm_type must be finite and not 0, but is {order}.")
@@ -308,7 +316,7 @@ class MaxPool(Primitive):
         return in_format(self.data_format, x, self._pooled)
 
     def _pooled(self, x: Tensor) -> Tensor:
-        return max_pool(2, x, self.kernel_size, self.strides, self.pad_mode, 0, 1, False)[0]
+        return max_pool(2, x, self.kernel_size, self.strides, self.pad_mode, 0)
 
 
 class AvgPool(MaxPool):
@@ -338,7 +346,7 @@ class MaxPool3D(Primitive):
         self.ceil_mode, self.data_format = bool(ceil_mode), only_format(data_format, "NCDHW")
 
     def __call__(self, x: Tensor) -> Tensor:
-        return max_pool(3, x, self.kernel_size, self.strides, self.pad_mode, self.pad_list, 1, self.ceil_mode)[0]
+        return max_pool(3, x, self.kernel_size, self.strides, self.pad_mode, self.pad_list, 1, self.ceil_mode)
 
 
 class AvgPool3D(Primitive):
@@ -386,8 +394,7 @@ class MaxPoolWithArgmaxV2(Primitive):
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         window = self.kernel_size, self.strides, "pad", self.pads, self.dilation, self.ceil_mode
-        values, positions = max_pool(self._rank, x, *window)
-        return values, E.cast(positions, self.argmax_type)
+        return max_pool(self._rank, x, *window, self.argmax_type)
 
 
 class MaxPool3DWithArgmax(MaxPoolWithArgmaxV2):

@@ -73,10 +73,8 @@ class _MaxPool(_Pool):
         self.return_indices = check.flag("return_indices", return_indices)
 
     def _pool(self, x: Tensor) -> Any:
-        values, positions = max_pool(
-            self.rank, x, self.kernel_size, self.stride, self.pad_mode, self.padding, self.dilation, self.ceil_mode
-        )
-        return (values, positions.astype(int64)) if self.return_indices else values
+        window = self.kernel_size, self.stride, self.pad_mode, self.padding, self.dilation, self.ceil_mode
+        return max_pool(self.rank, x, *window, int64 if self.return_indices else None)
 
 
 class MaxPool1d(_MaxPool):
