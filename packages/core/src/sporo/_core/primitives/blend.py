@@ -16,10 +16,12 @@ NO_PLACE = -1
 class Blend(Primitive):
     """x, places, weights -> x with one entry along the axis for each row of the two tables, which are constants.
 
-    A row lists the int64 places that the entry draws on, and their weights. `NO_PLACE` fills up a short row.
+    A row lists the int64 places that the entry draws on, and their weights. If it `has_gaps`, `NO_PLACE` fills up
+    the short rows.
     """
 
     axis: int
+    has_gaps: bool
 
     dims = "nc.,.,.->nc."
     reads = "12"
@@ -28,17 +30,18 @@ class Blend(Primitive):
         return Spec(_with_sizes(x.shape, self.axis, places.shape[0]), x.dtype, x.order)
 
     def decompose(self, x: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-        taken = reshape(Take(self.axis)(x, _flat(places)), _with_sizes(x.shape, self.axis, *places.shape))
-        return Reduce("sum", (self.axis + 1,), False)(_weighted(taken, self.axis, places, weights))
+        taken = reshape(Take(self.axis)(x, _flat(self, places)), _with_sizes(x.shape, self.axis, *places.shape))
+        return Reduce("sum", (self.axis + 1,), False)(_weighted(self, taken, places, weights))
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, places: Tensor, weights: Tensor) -> Gradients:
-        return BlendGrad(self.axis, x.shape[self.axis])(grad, places, weights), None, None
+        return BlendGrad(self.axis, self.has_gaps, x.shape[self.axis])(grad, places, weights), None, None
 
 
 class BlendGrad(Primitive):
     """Add each entry of y, times its weights, to its places on an axis of length `size`."""
 
     axis: int
+    has_gaps: bool
     size: int
 
     dims = "nc.,.,.->nc."
@@ -48,23 +51,26 @@ class BlendGrad(Primitive):
         return Spec(_with_sizes(y.shape, self.axis, self.size), y.dtype, y.order)
 
     def decompose(self, y: Tensor, places: Tensor, weights: Tensor) -> Tensor:
-        terms = _weighted(reshape(y, _with_sizes(y.shape, self.axis, len(places), 1)), self.axis, places, weights)
+        terms = _weighted(self, reshape(y, _with_sizes(y.shape, self.axis, places.shape[0], 1)), places, weights)
         empty = full(_with_sizes(y.shape, self.axis, self.size), 0, terms.dtype)
-        return Put(self.axis, True)(empty, _flat(places), reshape(terms, _with_sizes(y.shape, self.axis, places.size)))
+        return Put(self.axis, True)(
+            empty, _flat(self, places), reshape(terms, _with_sizes(y.shape, self.axis, places.size))
+        )
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor, places: Tensor, weights: Tensor) -> Gradients:
-        return Blend(self.axis)(grad, places, weights), None, None
+        return Blend(self.axis, self.has_gaps)(grad, places, weights), None, None
 
 
 def _with_sizes(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _flat(places: Tensor) -> Tensor:
-    return reshape(at_least(places, 0), (places.size,))
+def _flat(blend: Blend | BlendGrad, places: Tensor) -> Tensor:
+    return reshape(at_least(places, 0) if blend.has_gaps else places, (places.size,))
 
 
-def _weighted(terms: Tensor, axis: int, places: Tensor, weights: Tensor) -> Tensor:
-    """The tables' two axes meet those of `terms` from `axis` on."""
-    shape = (*places.shape, *[1] * (terms.ndim - axis - 2))
-    return where(reshape(places, shape) > NO_PLACE, terms * reshape(weights, shape), 0)
+def _weighted(blend: Blend | BlendGrad, terms: Tensor, places: Tensor, weights: Tensor) -> Tensor:
+    """The tables' two axes meet those of `terms` from the blended one on."""
+    shape = (*places.shape, *[1] * (terms.ndim - blend.axis - 2))
+    products = terms * reshape(weights, shape)
+    return where(reshape(places, shape) > NO_PLACE, products, 0) if blend.has_gaps else products

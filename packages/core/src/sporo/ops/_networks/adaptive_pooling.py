@@ -74,7 +74,7 @@ def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
                 places = starts[:, None] + np.arange((stops - starts).max())
                 shares = np.broadcast_to(1 / (stops - starts)[:, None], places.shape)
                 places = np.where(places < stops[:, None], places, NO_PLACE)
-                wide = Blend(axis)(wide, constant(places), constant(shares, wide.dtype))
+                wide = Blend(axis, True)(wide, constant(places), constant(shares, wide.dtype))
         return wide
 
     return batched_like(x, in_full_precision(images, averaged))

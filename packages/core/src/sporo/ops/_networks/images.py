@@ -68,7 +68,7 @@ def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = No
     if cubic == SOFT_CUBIC:
         weights *= (places >= 0) & (places < x.shape[axis])
         weights /= weights.sum(1, keepdims=True)
-    return Blend(axis)(x, constant(places.clip(0, x.shape[axis] - 1)), constant(weights, x.dtype))
+    return Blend(axis, False)(x, constant(places.clip(0, x.shape[axis] - 1)), constant(weights, x.dtype))
 
 
 def _in_cheapest_order(x: Tensor, positions: Sequence[Array]) -> list[tuple[int, Array]]:

@@ -107,7 +107,12 @@ def _batch_operands(input_x: Tensor, mean: Tensor | None, variance: Tensor | Non
 
 @fused
 def _evaluated_batch_norm(
-    input_x: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None, eps: float
+    input_x: Tensor,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
 ) -> Tensor:
     x, *statistics = _batch_operands(input_x, mean, variance)
     affine = _affine(weight, bias, x.shape[1:2], x)

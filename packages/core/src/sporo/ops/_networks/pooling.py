@@ -66,7 +66,15 @@ def maxima_like(x: Tensor, values: Tensor, positions: Tensor, position_type: Typ
 
 @fused
 def max_pool(
-    rank: int, x: Tensor, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Sizes, dilation: Sizes = 1, ceil_mode: bool = False, position_type: Type | None = None
+    rank: int,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes,
+    pad_mode: str,
+    padding: Sizes,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    position_type: Type | None = None,
 ) -> Any:
     """The maxima and, if a type is given for them, their positions in the flattened map."""
     x = as_tensor(x)

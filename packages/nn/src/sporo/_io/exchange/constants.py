@@ -25,7 +25,7 @@ def computed(w: Writer, symbol: Symbol, dtype: Type) -> str:
     arrays = symbol.data
     wide = dtypes.float64 if dtype is dtypes.float64 else dtypes.float32
     work = wide if symbol.dtype.is_floating_point else dtypes.int64
-    for form in (_number, _uniform, _entries, _line, _triangle) if not symbol.dtype.is_complex else ():
+    for form in (_number, _uniform, _entries, _line, _triangle, _columns) if not symbol.dtype.is_complex else ():
         with contextlib.suppress(Inexpressible):
             if all(each.size for each in arrays) and (name := form(w, symbol, arrays, work)):
                 return w.cast(name, work, dtype)
@@ -83,6 +83,20 @@ def _line(w: Writer, symbol: Symbol, arrays: list[Array], work: Type) -> str | N
             name = name if symbol.ndim == 1 else w.reshape(name, shape)
             return name if shape == symbol.shape else w.broadcast(name, symbol.shape)
     return None
+
+
+def _columns(w: Writer, symbol: Symbol, arrays: list[Array], work: Type) -> str | None:
+    """A narrow table whose columns each follow a rule of their own, as the places and weights of resizing do."""
+    widths = {each.shape[1] for each in arrays if each.ndim == 2}
+    if len(widths) != 1 or max(widths) > _FEW or min(map(len, arrays)) < 2:
+        return None
+    names = []
+    for column in range(max(widths)):
+        lines = [each[:, column].astype(np.float64) for each in arrays]
+        if not (name := _evenly_spaced(w, lines, work) or _periodic(w, lines, work)):
+            return None
+        names.append(w.reshape(name, (-1, 1)))
+    return w.concat(names, 1)
 
 
 def _evenly_spaced(w: Writer, lines: list[Array], work: Type) -> str | None:

@@ -77,13 +77,13 @@ def _bias_add(x: Tensor, bias: Tensor, data_format: Any = 0) -> Tensor:
 
 
 def _max_pool(x: Tensor, *, kernel_size: Any, strides: Any, pad_mode: Any) -> Tensor:
-    return max_pool(2, x, kernel_size, strides, _mode(pad_mode), 0, 1, False)[0]
+    return max_pool(2, x, kernel_size, strides, _mode(pad_mode), 0)
 
 
 def _max_pool3d(
     x: Tensor, *, kernel_size: Any, strides: Any, pad_mode: Any, pad_list: Any, ceil_mode: Any = 0
 ) -> Tensor:
-    return max_pool(3, x, kernel_size, strides, *_padding(pad_mode, pad_list), 1, ceil_mode == 1)[0]
+    return max_pool(3, x, kernel_size, strides, *_padding(pad_mode, pad_list), 1, ceil_mode == 1)
 
 
 def _max_pool_with_argmax(
@@ -92,10 +92,9 @@ def _max_pool_with_argmax(
     """MindSpore pools a padded image as a volume of depth 1."""
     dtype = dtypes.as_dtype(check.choice("argmax_type", argmax_type, ("int32", "int64")))
     if (x.shape[2], ksize[0], pads[0]) != (1, 1, 0):
-        values, places = max_pool(3, x, ksize, strides, "pad", pads, dilation, ceil_mode)
-        return values, E.cast(places, dtype)
-    values, places = max_pool(2, x.squeeze(2), ksize[1:], strides[1:], "pad", pads[1:], dilation[1:], ceil_mode)
-    return values.unsqueeze(2), E.cast(places, dtype).unsqueeze(2)
+        return max_pool(3, x, ksize, strides, "pad", pads, dilation, ceil_mode, dtype)
+    values, places = max_pool(2, x.squeeze(2), ksize[1:], strides[1:], "pad", pads[1:], dilation[1:], ceil_mode, dtype)
+    return values.unsqueeze(2), places.unsqueeze(2)
 
 
 def _avg_pool(x: Tensor, kernel_size: Any, strides: Any, pad_mode: Any, data_format: Any = 0) -> Tensor:
