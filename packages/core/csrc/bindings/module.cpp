@@ -122,6 +122,9 @@ void define_kernels(py::module_& module) {
   module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a);
   module.def("bin_maxima", plan_bin_maxima, "dtype"_a, "maps"_a, "sizes"_a, "counts"_a, "widths"_a, "steps"_a,
              "per_map"_a);
+  module.def("sample", plan_sample, "batch"_a, "channels"_a, "size"_a, "points"_a);
+  module.def("sample_grad", plan_sample_grad, "batch"_a, "channels"_a, "size"_a, "points"_a);
+  module.def("sample_slopes", plan_sample_slopes, "batch"_a, "channels"_a, "size"_a, "points"_a);
   module.def("blend", plan_blend, "outer"_a, "size"_a, "inner"_a, "count"_a, "taps"_a, "transposed"_a);
   module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a);
   module.def("sum_pool_grad", plan_sum_pool_grad, "batch"_a, "channels"_a, "window"_a);

@@ -29,23 +29,41 @@ Key key_of(Key bits) {
   return size > kInfinite ? kLargest : (size ^ sign) - sign;
 }
 
-// One row of results. Their windows cover the `lines` of the map that start at these offsets. Every window is read as
-// if it were `width` wide, by repeating its last place, so that no branch depends on the data or on the bounds.
+// One row of results. Their windows cover the `lines` of the map that start at these offsets.
+struct Row {
+  const void* map;
+  const int64_t* lines;
+  const Span* spans;
+  int64_t line_count, length, count, width, step;
+  void* keys;  // these two have room for a line
+  uint32_t* offsets;
+};
+
+// Finds the first maximum of each column, and then of the columns of each window. Every window is read as if it were
+// `width` wide, by repeating its last place, so that no branch depends on the data or on the bounds.
 template <class Key, bool kIsFloat>
-void locate_row(const void* map, const int64_t* lines, int64_t line_count, const Span* spans, int64_t count,
-                int64_t width, int64_t step, int64_t* __restrict out) {
-  for (int64_t j = 0; j < count; ++j) {
-    const auto [first, last] = spans[j];
-    Key best = std::numeric_limits<Key>::min();
-    int64_t position = lines[0] + first;
-    for (int64_t i = 0; i < line_count; ++i) {
-      for (int64_t tap = 0, place = first; tap < width; ++tap, place = std::min(place + step, last)) {
-        const Key key = key_of<Key, kIsFloat>(static_cast<const Key*>(map)[lines[i] + place]);
-        position ^= (position ^ (lines[i] + place)) & -static_cast<int64_t>(key > best);
-        best = std::max(best, key);
-      }
+void locate_row(const Row row, int64_t* __restrict out) {
+  using Ranking = std::conditional_t<sizeof(Key) == 4, int64_t, __int128>;  // by the key, and then by being early
+  constexpr int64_t kPositions = int64_t{1} << 32;
+  Key* __restrict keys = static_cast<Key*>(row.keys);
+  uint32_t* __restrict offsets = row.offsets;
+  for (int64_t i = 0; i < row.line_count; ++i) {
+    const Key* line = static_cast<const Key*>(row.map) + row.lines[i];
+    const uint32_t offset = row.lines[i];
+    for (int64_t x = 0; i == 0 && x < row.length; ++x) keys[x] = key_of<Key, kIsFloat>(line[x]), offsets[x] = offset;
+    for (int64_t x = 0; i > 0 && x < row.length; ++x) {
+      const Key key = key_of<Key, kIsFloat>(line[x]), best = keys[x];
+      offsets[x] ^= (offsets[x] ^ offset) & -static_cast<uint32_t>(key > best);
+      keys[x] = key > best ? key : best;
     }
-    out[j] = position;
+  }
+  const auto ranking = [&](int64_t x) { return Ranking{keys[x]} * kPositions + (kPositions - 1 - offsets[x] - x); };
+  for (int64_t j = 0; j < row.count; ++j) {
+    const auto [first, last] = row.spans[j];
+    Ranking best = ranking(first);
+    for (int64_t tap = 1; tap < row.width; ++tap)
+      best = std::max(best, ranking(std::min(first + tap * row.step, last)));
+    out[j] = ~static_cast<uint32_t>(best);
   }
 }
 
@@ -66,6 +84,7 @@ Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes
           "bin_maxima: there must be 1 to 3 axes, each with a size, a count, a width and a step");
   const auto locate = locator_for(dtype);
   const int64_t item_size = item_size_of(dtype), area = product(sizes);
+  require(area <= UINT32_MAX, "a map that is pooled must have fewer than 2^32 pixels");
   std::vector<Slot> inputs{slot_of(item_size, {maps, area})};
   std::array<Bins, kRank> axes;
   std::array<int64_t, kRank> most{1, 1, 1};  // places in a window
@@ -79,6 +98,8 @@ Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes
   if (kernel.has_empty_outputs()) return kernel;
   const int64_t rows = axes[0].count * axes[1].count, columns = axes[2].count;
   const Part<int64_t> line_room(kernel.thread_scratch, {most[0], most[1]});
+  const Part<int64_t> key_room(kernel.thread_scratch, {axes[2].size});
+  const Part<uint32_t> offset_room(kernel.thread_scratch, {axes[2].size});
   const Part<Span> span_room(kernel.thread_scratch, {columns});
 
   kernel.body = [=](const Call& call) {
@@ -88,7 +109,7 @@ Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes
       const int64_t first = std::clamp<int64_t>(bounds[0], 0, axis.size - 1);
       return {first, std::clamp<int64_t>(bounds[1], first, axis.size - 1)};
     };
-    const double cycles = columns * (8 + 3.0 * most[0] * most[1] * most[2]);
+    const double cycles = columns * (4 + 2.0 * most[2]) + 1.0 * axes[2].size * most[0] * most[1];
     call.parallel_for(maps * rows, cycles, [&](int64_t begin, int64_t end, int thread) {
       int64_t* lines = line_room.in(call.local<char>(thread));
       Span* spans = span_room.in(call.local<char>(thread));
@@ -104,8 +125,9 @@ Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes
             lines[line_count++] = (z * axes[1].size + y) * axes[2].size;
           }
         }
-        locate(call.at<const char>(0) + map * area * item_size, lines, line_count, spans, columns, most[2],
-               axes[2].step, call.at<int64_t>(rank + 1) + index * columns);
+        locate({call.at<const char>(0) + map * area * item_size, lines, spans, line_count, axes[2].size, columns,
+                most[2], axes[2].step, key_room.in(call.local<char>(thread)), offset_room.in(call.local<char>(thread))},
+               call.at<int64_t>(rank + 1) + index * columns);
         if (++row < axes[1].count) continue;
         row = 0;
         if (++plane == axes[0].count) plane = 0, ++map;

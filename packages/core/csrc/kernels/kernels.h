@@ -72,6 +72,9 @@ Kernel plan_sum_pool(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_sum_pool_grad(int64_t batch, int64_t channels, const Window& window);
 Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes, const Ints& counts,
                        const Ints& widths, const Ints& steps, bool per_map);
+Kernel plan_sample(int64_t batch, int64_t channels, const Ints& size, int64_t points);
+Kernel plan_sample_grad(int64_t batch, int64_t channels, const Ints& size, int64_t points);
+Kernel plan_sample_slopes(int64_t batch, int64_t channels, const Ints& size, int64_t points);
 Kernel plan_blend(int64_t outer, int64_t size, int64_t inner, int64_t count, int64_t taps, bool transposed);
 
 Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, bool residual,

@@ -1,4 +1,4 @@
-// Softmax along an axis that is not the last, weighted sums of rows, and the steps of CTC.
+// Softmax along an axis that is not the last, weighted sums of rows, sampling at points, and the steps of CTC.
 #include "simd/math.h"
 
 namespace sporo::simd::SPORO_ISA {
@@ -103,6 +103,120 @@ __attribute__((flatten)) void blend(const BlendedRows& given) {
   }
 }
 
+// The pixels around a vector of points. Bit i of a corner's number says whether it is the later one along axis i.
+template <int kRank>
+struct Corners {
+  static constexpr int kCount = 1 << kRank;
+  int32_t pixels[kCount][kLanes];  // negative outside the image
+  float weights[kCount][kLanes];
+  Floats shares[kRank][2];
+
+  SPORO_INLINE Corners(const Points& points, int64_t first, int count) {
+    Int32s starts[kRank];
+    for (int axis = 0; axis < kRank; ++axis) {
+      const Floats given = load_first(points.positions[axis] + first, count);
+      const Floats position = (given > -2) & (given < points.sizes[axis] + 1.f) ? given : splat(-2.f);
+      const Int32s whole = __builtin_convertvector(position, Int32s);
+      starts[axis] = __builtin_convertvector(whole, Floats) > position ? whole - 1 : whole;
+      shares[axis][1] = position - __builtin_convertvector(starts[axis], Floats), shares[axis][0] = 1 - shares[axis][1];
+    }
+    SPORO_UNROLL
+    for (int corner = 0; corner < kCount; ++corner) {
+      Bits pixel{}, outside{};
+      for (int axis = 0; axis < kRank; ++axis) {
+        const Bits place = bit_cast<Bits>(starts[axis] + (corner >> axis & 1));
+        const uint32_t size = points.sizes[axis];
+        pixel = pixel * size + place, outside |= place | (size - 1 - place);
+      }
+      store(pixels[corner], pixel | (outside & 1u << 31));
+      store(weights[corner], weight(corner, /*but=*/-1));
+    }
+  }
+
+  // The product of a corner's shares, along all axes but one.
+  SPORO_INLINE Floats weight(int corner, int but) const {
+    Floats product = splat(1.f);
+    for (int axis = 0; axis < kRank; ++axis) product *= axis == but ? splat(1.f) : shares[axis][corner >> axis & 1];
+    return product;
+  }
+};
+
+// Calls visit(corners, first point, count) for each vector of points.
+template <class Visit>
+SPORO_INLINE void for_each_corners(const Points& points, const Visit& visit) {
+  for (int64_t first = 0; first < points.count; first += kLanes) {
+    const int count = min<int64_t>(kLanes, points.count - first);
+    points.rank == 2 ? visit(Corners<2>(points, first, count), first, count)
+                     : visit(Corners<3>(points, first, count), first, count);
+  }
+}
+
+// A vector of a pixel's channels, or zeros outside the image. No branch depends on which.
+template <class Read>
+SPORO_INLINE Floats read_pixel(const Read& read, const float* image, int64_t channels, int32_t pixel) {
+  const int32_t is_inside = ~(pixel >> 31);
+  return bit_cast<Floats>(bit_cast<Int32s>(read(image + (pixel & is_inside) * channels)) & is_inside);
+}
+
+__attribute__((flatten)) void sample(const Points& points, const float* image, float* out) {
+  const int64_t channels = points.channels;
+  for_each_corners(points, [&](const auto& corners, int64_t first, int count) {
+    for (int i = 0; i < count; ++i) {
+      for_each_vector(channels, [&](int64_t, const auto& read, const auto& write) {
+        Floats sum{};
+        SPORO_UNROLL
+        for (int corner = 0; corner < corners.kCount; ++corner) {
+          sum += read_pixel(read, image, channels, corners.pixels[corner][i]) * corners.weights[corner][i];
+        }
+        write(out + (first + i) * channels, sum);
+      });
+    }
+  });
+}
+
+__attribute__((flatten)) void sample_grad(const Points& points, const float* grads, int64_t width, float* image) {
+  const int64_t channels = points.channels, whole = width - width % kLanes;
+  for_each_corners(points, [&](const auto& corners, int64_t first, int count) {
+    for (int i = 0; i < count; ++i) {
+      const float* grad = grads + (first + i) * channels;
+      for (int corner = 0; corner < corners.kCount; ++corner) {
+        if (corners.pixels[corner][i] < 0) continue;
+        float* pixel = image + corners.pixels[corner][i] * channels;
+        const float weight = corners.weights[corner][i];
+        for (int64_t j = 0; j < whole; j += kLanes) store(pixel + j, load(pixel + j) + load(grad + j) * weight);
+        for (int64_t j = whole; j < width; ++j)
+          pixel[j] += grad[j] * weight;  // a partial store would stall the next point
+      }
+    }
+  });
+}
+
+__attribute__((flatten)) void sample_slopes(const Points& points, const float* grads, const float* image,
+                                            float* const* slopes) {
+  const int64_t channels = points.channels;
+  for_each_corners(points, [&](const auto& corners, int64_t first, int count) {
+    float products[8][kLanes] = {};  // of each point's gradient and each of its corners
+    for (int i = 0; i < count; ++i) {
+      SPORO_UNROLL
+      for (int corner = 0; corner < corners.kCount; ++corner) {
+        Floats sum{};
+        for_each_vector(channels, [&](int64_t, const auto& read, const auto&) {
+          sum += read_pixel(read, image, channels, corners.pixels[corner][i]) * read(grads + (first + i) * channels);
+        });
+        products[corner][i] = sum_lanes(sum);
+      }
+    }
+    for (int axis = 0; 1 << axis < corners.kCount; ++axis) {
+      Floats slope{};
+      for (int corner = 0; corner < corners.kCount; ++corner) {
+        if (corner >> axis & 1)
+          slope += (load(products[corner]) - load(products[corner ^ 1 << axis])) * corners.weight(corner, axis);
+      }
+      store_first(slopes[axis] + first, slope, count);
+    }
+  });
+}
+
 // The three ways to reach some places, as exp(variable - top), where `top` is the largest of the three variables.
 struct Ways {
   Floats top, stay, move, skip;
@@ -142,6 +256,8 @@ __attribute__((flatten)) void align_grad(const AlignmentStep& step, const float*
 
 }  // namespace
 
-void add_columns(Routines& routines) { routines.columns = {softmax, softmax_grad, blend, align, align_grad}; }
+void add_columns(Routines& routines) {
+  routines.columns = {softmax, softmax_grad, blend, sample, sample_grad, sample_slopes, align, align_grad};
+}
 
 }  // namespace sporo::simd::SPORO_ISA

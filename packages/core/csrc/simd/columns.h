@@ -29,6 +29,14 @@ struct BlendedRows {
   int64_t count, width;
 };
 
+// Points in one image, whose rows are pixels. Their positions along each axis count pixels.
+struct Points {
+  const float* positions[3];
+  int32_t sizes[3];
+  int rank;
+  int64_t count, channels;
+};
+
 constexpr float kNever = -1e30f;  // stands for log(0), whose gradient would not be finite
 
 // One step of CTC's recurrence for one sequence. Both arrays have room for whole vectors.
@@ -42,6 +50,9 @@ struct ColumnLoops {
   void (*softmax)(const SoftmaxColumns&);
   void (*softmax_grad)(const SoftmaxColumns&);
   void (*blend)(const BlendedRows&);
+  void (*sample)(const Points&, const float* image, float* out);
+  void (*sample_grad)(const Points&, const float* grad, int64_t width, float* image);  // adds to `width` channels
+  void (*sample_slopes)(const Points&, const float* grad, const float* image, float* const* slopes);
   void (*align)(const AlignmentStep&, const float* emitted, float* after);
   // Divides each place's gradient among staying, moving and skipping: three rows that are `stride` apart.
   void (*align_grad)(const AlignmentStep&, const float* grad, float* shares, int64_t stride);

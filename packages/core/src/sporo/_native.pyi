@@ -300,6 +300,18 @@ def bin_maxima(
     axis if they are not. A bin has at most `width` places, `step` apart. x is float32, float64, int32 or int64.
     """
 
+def sample(batch: int, channels: int, size: Sequence[int], points: int) -> Kernel:
+    """float32 x (batch, *size, channels), positions (batch, points) on 2 or 3 axes -> (batch, points, channels).
+
+    It interpolates linearly. Positions count pixels, and what lies outside the image or at NaN is zero.
+    """
+
+def sample_grad(batch: int, channels: int, size: Sequence[int], points: int) -> Kernel:
+    """The gradient of that result, the positions -> the gradient of x."""
+
+def sample_slopes(batch: int, channels: int, size: Sequence[int], points: int) -> Kernel:
+    """The gradient of that result, x, the positions -> the gradients of the positions."""
+
 def blend(outer: int, size: int, inner: int, count: int, taps: int, transposed: bool) -> Kernel:
     """float32 x (outer, size, inner), int64 places and float32 weights (count, taps) -> (outer, count, inner).
 

@@ -1,4 +1,4 @@
-"""Weighted sums along an axis, and the maxima of bins."""
+"""Weighted sums along an axis, sampling at points, and the maxima of bins."""
 
 import itertools
 
@@ -94,3 +94,46 @@ def test_bounds_are_kept_inside_the_map():
     operands = [np.array([1, 3, 2], np.int32), np.array([[-9, 0], [2, 2**62], [2**62, -5]])]
     actual = run(_native.bin_maxima("int32", 1, [3], [3], [3], [1], False), operands, (3, np.int64))
     assert actual.tolist() == [0, 2, 2]
+
+
+@quick(60)
+@given(
+    seeds,
+    st.integers(0, 3),
+    st.sampled_from([0, 1, 3, 16, 37]),
+    st.lists(st.integers(1, 5), min_size=2, max_size=3),
+    st.sampled_from([0, 1, 16, 45]),
+)
+@example(0, 2, 5, [4, 3], 3000)
+def test_sample_and_its_gradients(seed, batch, channels, size, points):
+    rng, area = np.random.default_rng(seed), np.prod(size)
+    x, grad = normal(rng, batch, area, channels), normal(rng, batch, points, channels)
+    positions = [rng.uniform(-2.5, n + 1.5, (batch, points)).astype(np.float32) for n in size]
+    for each in positions:
+        is_odd = rng.random(each.shape) < 0.15
+        each[is_odd] = rng.choice([np.nan, np.inf, -1e30, -1, 0, 1], is_odd.sum())
+
+    # A pixel's weight is a product of tents, whose slope at a kink is that on its right.
+    gaps = [
+        np.nan_to_num(each, nan=-9).clip(-9, 9)[..., None] - np.arange(n)
+        for each, n in zip(positions, size, strict=True)
+    ]
+    tents = [np.maximum(1 - abs(gap), 0) for gap in gaps]
+    slopes = [((gap >= -1) & (gap < 0)) * 1.0 - ((gap >= 0) & (gap < 1)) for gap in gaps]
+
+    def matrix(factors):
+        formula = "npi,npj->npij" if len(size) == 2 else "npi,npj,npk->npijk"
+        return np.einsum(formula, *factors).reshape(batch, points, area)
+
+    def results(factory, operands, *shapes):
+        outputs = [(shape, np.float32) for shape in shapes]
+        return on_each_instruction_set(lambda: factory(batch, channels, size, points), operands + positions, *outputs)
+
+    for actual in results(_native.sample, [x], grad.shape):
+        assert_sums_close(actual, matrix(tents) @ x, 1)
+    for actual in results(_native.sample_grad, [grad], x.shape):
+        assert_sums_close(actual, matrix(tents).swapaxes(1, 2) @ grad, points)
+    for actuals in results(_native.sample_slopes, [grad, x], *[(batch, points)] * len(size)):
+        for axis, actual in enumerate(actuals):
+            along = matrix([*tents[:axis], slopes[axis], *tents[axis + 1 :]])
+            assert_sums_close(actual, (along @ x * grad).sum(-1), channels)

@@ -1,11 +1,12 @@
 """Resizing and sampling images, against SciPy and Pillow."""
 
 import numpy as np
+import pytest
 from op_table import Case, between, brief_table, table
 from PIL import Image
 from scipy import ndimage
 
-from sporo import ops
+from sporo import Tensor, ops
 
 IMAGE = (2, 2, 5, 4)
 
@@ -90,3 +91,10 @@ BRIEF = [
     ),
 ]
 test_brief_table = brief_table(BRIEF)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_point_outside_the_image_reads_no_pixel(mode, dtype):
+    image, points = np.full((1, 1, 2, 2), np.nan, dtype), np.array([[[[9, 0], [0, -9]]]], dtype)
+    assert ops.grid_sample(Tensor(image), Tensor(points), mode).tolist() == [[[[0, 0]]]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,15 +13,15 @@ from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.blend import Blend
-from sporo._core.primitives.gather import Take, arange, take_keeping_layout
-from sporo._core.primitives.shape import move_axis, reshape
+from sporo._core.primitives.gather import take_keeping_layout
+from sporo._core.primitives.sample import Neighbour, Sample, sampled
+from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import in_single
-from sporo.ops._math.reductions import widened
 from sporo.ops._math.rounding import clamp
 from sporo.ops._networks.activations import in_full_precision
 from sporo.ops._networks.adaptive_pooling import adaptive_avg_pool
@@ -209,21 +208,12 @@ def _brought_inside(position: Tensor, size: int, padding_mode: str, align_corner
     return position if padding_mode == "zeros" else clamp(position, 0, size - 1)
 
 
-def _neighbours(
-    coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """Along one axis, the index and the weight of each pixel that a point draws on."""
-    position = (coordinate + 1) * (size - 1) / 2 if align_corners else ((coordinate + 1) * size - 1) / 2
-    if mode != "bicubic":
-        position = _brought_inside(position, size, padding_mode, align_corners)
-    start = E.round_even(position) if mode == "nearest" else E.floor(position)
-    found = []
-    shares = {0: 1.0} if mode == "nearest" else _weights(position - start, SHARP_CUBIC if mode == "bicubic" else None)
-    for step, share in shares.items():
-        pixel = _brought_inside(start + step, size, padding_mode, align_corners) if mode == "bicubic" else start + step
-        is_inside = (pixel >= 0) & (pixel <= size - 1)
-        found.append((E.cast(E.where(is_inside, pixel, 0), dtypes.int64), E.where(is_inside, share, 0.0)))
-    return found
+def _cubic_neighbours(position: Tensor, size: int, padding_mode: str, align_corners: bool) -> list[Neighbour]:
+    start = E.floor(position)
+    shares = _weights(position - start, SHARP_CUBIC)
+    return [
+        Neighbour(_brought_inside(start + step, size, padding_mode, align_corners), shares[step]) for step in shares
+    ]
 
 
 @fused
@@ -245,21 +235,20 @@ def grid_sample(
     check.choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     if x.ndim not in (4, 5) or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
         raise check.error(ValueError, f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}.")
-    area, points = math.prod(x.shape[2:]), math.prod(grid.shape[:-1])
-    pixels = reshape(move_axis(widened(x), 1, x.ndim - 1), (len(x) * area, x.shape[1]))
-    axes = [
-        _neighbours(widened(grid)[..., -1 - axis], size, mode, padding_mode, bool(align_corners))
-        for axis, size in enumerate(x.shape[2:])
-    ]
-    parts = []
-    for corner in itertools.product(*axes):
-        row = reshape(arange(len(x)), (len(x), *[1] * (x.ndim - 2)))
-        for (index, _), size in zip(corner, x.shape[2:], strict=True):
-            row = row * size + index
-        share = reshape(math.prod([share for _, share in corner[1:]], start=corner[0][1]), (points, 1))
-        parts.append(Take(0)(pixels, reshape(row, (points,))) * share)
-    sampled = reshape(sum(parts[1:], parts[0]), (*grid.shape[:-1], x.shape[1]))
-    return E.cast(move_axis(sampled, x.ndim - 1, 1), dtypes.floating(x.dtype))
+    dtype = dtypes.widened(dtypes.promote(dtypes.floating(x.dtype), dtypes.floating(grid.dtype)))
+    image, sizes, edges = E.cast(x, dtype), x.shape[2:], (padding_mode, bool(align_corners))
+    positions = []
+    for axis, size in enumerate(sizes):
+        coordinate = E.cast(grid[..., -1 - axis], dtype)
+        position = (coordinate + 1) * (size - 1) / 2 if align_corners else ((coordinate + 1) * size - 1) / 2
+        positions.append(position if mode == "bicubic" else _brought_inside(position, size, *edges))
+    if mode == "bilinear":
+        result = Sample(sizes)(image, *positions)
+    elif mode == "nearest":
+        result = sampled(image, [[Neighbour(E.round_even(each), 1.0)] for each in positions])
+    else:
+        result = sampled(image, [_cubic_neighbours(each, n, *edges) for each, n in zip(positions, sizes, strict=True)])
+    return E.cast(result, dtypes.floating(x.dtype))
 
 
 class GridSampler2D(Primitive, calls=grid_sample):

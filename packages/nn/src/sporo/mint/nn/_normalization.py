@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from sporo import ops
-from sporo._core.extension import check
+from sporo._core.extension import check, fused
 from sporo.common import Parameter, Tensor, Type, float32, int64
 from sporo.nn import Cell
 from sporo.nn._layers.normalization import check_channels, checked_groups
@@ -58,12 +58,18 @@ class _BatchNorm(Cell):
         latest = mean.value(), variance.value()
         output = ops.batch_norm(input, *latest, self.weight, self.bias, True, 1.0, self.eps)
         for running, now in zip((mean, variance), latest, strict=True):
-            ops.assign(running, ops.lerp(running, ops.stop_gradient(now), 1 / count).astype(running.dtype))
+            ops.assign(running, _averaged(running, now, count))
         return output
 
     def extend_repr(self) -> str:
         names = ("num_features", "eps", "momentum", "affine", "track_running_stats")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+
+@fused
+def _averaged(running: Tensor, now: Tensor, count: Tensor) -> Tensor:
+    """The mean of `count` statistics, from that of all but the latest."""
+    return ops.lerp(running, ops.stop_gradient(now), 1 / count).astype(running.dtype)
 
 
 class BatchNorm1d(_BatchNorm):

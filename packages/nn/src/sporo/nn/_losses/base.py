@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from sporo._core.extension import check, dtypes
+from sporo._core.extension import check, dtypes, fused
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.ops._extension import reduced, weighted, widened
@@ -35,4 +35,9 @@ class LossBase(Cell):
 
     def get_loss(self, x: Tensor, weights: Tensor | float = 1.0) -> Tensor:
         """Weigh the losses and reduce them, in full precision."""
-        return reduced(weighted(widened(x), weights), self.reduction, dtypes.floating(x.dtype))
+        return _weighed_and_reduced(x, weights, self.reduction)
+
+
+@fused
+def _weighed_and_reduced(losses: Tensor, weights: Tensor | float, reduction: str) -> Tensor:
+    return reduced(weighted(widened(losses), weights), reduction, dtypes.floating(losses.dtype))

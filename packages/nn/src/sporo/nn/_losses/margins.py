@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sporo import ops
-from sporo._core.extension import check
+from sporo._core.extension import check, fused
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._extension import aligned
@@ -116,9 +116,15 @@ class TripletMarginWithDistanceLoss(LossBase):
     def construct(self, x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         positive, negative = aligned(positive, x, "positive"), aligned(negative, x, "negative")
         apart = self.distance_function(x, negative)
-        apart = ops.minimum(apart, self.distance_function(positive, negative)) if self.swap else apart
-        return self.get_loss(ops.relu(self.distance_function(x, positive) - apart + self.margin))
+        swapped = self.distance_function(positive, negative) if self.swap else None
+        return self.get_loss(_shortfall(self.distance_function(x, positive), apart, swapped, self.margin))
 
 
+@fused
+def _shortfall(near: Tensor, apart: Tensor, swapped: Tensor | None, margin: float) -> Tensor:
+    return ops.relu(near - (apart if swapped is None else ops.minimum(apart, swapped)) + margin)
+
+
+@fused
 def _euclidean(x: Tensor, y: Tensor) -> Tensor:
     return ops.norm(x - y, dim=-1)

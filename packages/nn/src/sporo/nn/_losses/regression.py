@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo import ops
-from sporo._core.extension import check
+from sporo._core.extension import check, fused
 from sporo.common import Tensor
 from sporo.nn._losses.base import LossBase
 from sporo.ops._extension import pair, reduced, safe_root
@@ -133,9 +133,14 @@ class PoissonNLLLoss(LossBase):
         )
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
-        x, y, dtype = pair(input, target)
-        losses = ops.exp(x) - y * x if self.log_input else x - y * ops.log(x + self.eps)
-        if self.full:
-            count = ops.clamp(y, 1)
-            losses += ops.where(y > 1, count * ops.log(count) - count + 0.5 * ops.log(2 * math.pi * count), 0)
-        return reduced(losses, self.reduction, dtype)
+        return _poisson_loss(input, target, self.log_input, self.full, self.eps, self.reduction)
+
+
+@fused
+def _poisson_loss(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: str) -> Tensor:
+    x, y, dtype = pair(input, target)
+    losses = ops.exp(x) - y * x if log_input else x - y * ops.log(x + eps)
+    if full:
+        count = ops.clamp(y, 1)
+        losses = losses + ops.where(y > 1, count * ops.log(count) - count + 0.5 * ops.log(2 * math.pi * count), 0)
+    return reduced(losses, reduction, dtype)

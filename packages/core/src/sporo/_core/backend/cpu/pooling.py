@@ -1,4 +1,4 @@
-"""Plans for pools, and for the weighted sums that resize images."""
+"""Plans for pools, and for the weighted sums that resize and sample images."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives.blend import Blend, BlendGrad
 from sporo._core.primitives.pool import BinMaxima, MaxPool, MaxPoolGrad, SumPool, SumPoolGrad, at_positions
+from sporo._core.primitives.sample import Sample, SampleGrad, SampleSlopes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
@@ -89,3 +90,16 @@ def plan_blend(blend: Blend | BlendGrad, x: Spec, places: Spec, weights: Spec) -
     if isinstance(blend, BlendGrad):
         return _native.blend(outer, blend.size, inner, count, taps, True)
     return _native.blend(outer, size, inner, count, taps, False)
+
+
+_SAMPLERS = {Sample: _native.sample, SampleGrad: _native.sample_grad, SampleSlopes: _native.sample_slopes}
+
+
+@plans(Sample, images(1))
+@plans(SampleGrad, images(1))
+@plans(SampleSlopes, images(2))
+@float32_only
+def plan_sample(sample: Sample | SampleGrad | SampleSlopes, image: Spec, *others: Spec) -> Kernel | None:
+    if not 0 < prod(sample.size) <= 2**30:
+        return None
+    return _SAMPLERS[type(sample)](image.shape[0], image.shape[1], sample.size, prod(others[-1].shape[1:]))
