@@ -12,7 +12,7 @@ from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Put, Take, arange
 from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.shape import move_axis, reshape
+from sporo._core.primitives.shape import Concat, move_axis, reshape, slice_axis
 from sporo._core.primitives.window import image_spec
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -62,10 +62,11 @@ class SampleGrad(_OfPoints):
 
     def decompose(self, grad: Tensor, *positions: Tensor) -> Tensor:
         (batch, channels), grads = grad.shape[:2], _as_rows(grad)
-        pixels = E.full((batch * math.prod(self.size), channels), 0, grad.dtype)
-        for row, is_inside, share in _corners(self.size, [_two_nearest(each) for each in positions]):
-            pixels = Put(0, True)(pixels, row, E.where(is_inside, grads * share, 0))
-        return _as_images(pixels, (batch, *self.size))
+        count = batch * math.prod(self.size)
+        pixels = E.full((count + 1, channels), 0, grad.dtype)
+        for row, share in _corners(self.size, [_two_nearest(each) for each in positions]):
+            pixels = Put(0, True)(pixels, row, grads * share)
+        return _as_images(slice_axis(pixels, 0, range(count)), (batch, *self.size))
 
 
 class SampleSlopes(_OfPoints):
@@ -86,8 +87,8 @@ class SampleSlopes(_OfPoints):
 
 def sampled(x: Tensor, axes: Sequence[Sequence[Neighbour]]) -> Tensor:
     """For each point, the weighted sum of the pixels that its neighbours along each axis span."""
-    pixels, corners = _as_rows(x), _corners(x.shape[2:], axes)
-    parts = [E.where(is_inside, Take(0)(pixels, row), 0) * share for row, is_inside, share in corners]
+    pixels = Concat(0)(_as_rows(x), E.full((1, x.shape[1]), 0, x.dtype))
+    parts = [Take(0)(pixels, row) * share for row, share in _corners(x.shape[2:], axes)]
     return _as_images(sum(parts[1:], parts[0]), axes[0][0].pixel.shape)
 
 
@@ -97,8 +98,11 @@ def _two_nearest(position: Tensor) -> list[Neighbour]:
     return [Neighbour(start, 1 - fraction), Neighbour(start + 1, fraction)]
 
 
-def _corners(size: Shape, axes: Sequence[Sequence[Neighbour]]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For each choice of a neighbour on each axis: its row in `_as_rows`, and columns of its presence and weight."""
+def _corners(size: Shape, axes: Sequence[Sequence[Neighbour]]) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each choice of a neighbour on each axis: its row in `_as_rows`, and a column of its weights.
+
+    One more row stands for all that is outside.
+    """
     points = axes[0][0].pixel.shape
     images, column = reshape(arange(points[0]), (points[0], *[1] * (len(points) - 1))), (math.prod(points), 1)
 
@@ -112,8 +116,8 @@ def _corners(size: Shape, axes: Sequence[Sequence[Neighbour]]) -> Iterator[tuple
         (indices, insides, shares), row = zip(*corner, strict=True), images
         for index, length in zip(indices, size, strict=True):
             row = row * length + index
-        is_inside, share = functools.reduce(E.bit_and, insides), functools.reduce(E.mul, shares)
-        yield reshape(row, column[:1]), reshape(is_inside, column), reshape(share, column)
+        row = E.where(functools.reduce(E.bit_and, insides), row, points[0] * math.prod(size))
+        yield reshape(row, column[:1]), reshape(functools.reduce(E.mul, shares), column)
 
 
 def _as_rows(x: Tensor) -> Tensor:
