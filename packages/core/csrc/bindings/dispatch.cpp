@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bindings/python.h"
+#include "bindings/engine.h"
 
 namespace sporo::python {
 namespace {
@@ -13,40 +13,6 @@ namespace {
 constexpr int kMaxLazySteps = 4;     // a longer chain of views is computed at once, so that no read recurses far
 constexpr int kLargeView = 1 << 17;  // bytes, whose copy takes longer than asking Python for a way round it
 constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature
-
-struct Engine {
-  PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
-  PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
-
-  Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
-
-  const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
-      has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
-      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
-      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"};
-};
-Engine* engine;
-
-Object new_value(PyObject* spec, PyObject* buffer) {
-  Object value = blank(engine->Value);
-  engine->spec.set(value, spec);
-  engine->buffer.set(value, buffer);
-  engine->outline.set(value, Py_None);
-  return value;
-}
-
-Object new_tensor(PyObject* value, PyObject* link = Py_None) {
-  Object tensor = blank(engine->public_class.of(engine->Box));
-  engine->value.set(tensor, value);
-  engine->link.set(tensor, link);
-  return tensor;
-}
-
-bool is_box(PyObject* object) { return engine->link.is_in(object); }
-bool is_stored(PyObject* buffer) {
-  return succeeded(PySequence_Contains(engine->storage, reinterpret_cast<PyObject*>(Py_TYPE(buffer))));
-}
-bool is_shared(PyObject* buffer) { return is_stored(buffer) && engine->shared.holds_for(buffer); }
 
 Object read(PyObject* operand, PyObject* layer);
 
@@ -266,11 +232,7 @@ Object read_operand(PyObject* const* arguments, Py_ssize_t) {
   return read(arguments[0], engine->layer.of(engine->state));
 }
 Object box(PyObject* const* arguments, Py_ssize_t) { return new_tensor(arguments[0]); }
-Object operand_of(PyObject* const* arguments, Py_ssize_t) {
-  Object buffer = engine->buffer.of(arguments[0]);
-  const bool is_number = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(buffer.get())));
-  return is_number ? std::move(buffer) : new_tensor(arguments[0]);
-}
+Object operand_of(PyObject* const* arguments, Py_ssize_t) { return as_operand(arguments[0]); }
 Object can_wait(PyObject* const* arguments, Py_ssize_t) { return held(lazy_link(arguments[0]) ? Py_True : Py_False); }
 
 PyObject* call_primitive(PyObject* self, PyObject* operands, PyObject* keywords) try {
@@ -295,6 +257,12 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
     e.axes = {e.View, "axes"}, e.parent = {e.View, "parent"};
     e.is_bypassed = {e.View, "is_bypassed"}, e.is_hooked = {e.View, "is_hooked"};
   }
+  if (PyObject * tape; take("Tape", tape)) {
+    e.below = {tape, "below"}, e.entries = {tape, "entries"}, e.tracked = {tape, "tracked"};
+    e.room = {tape, "room"}, e.is_paused = {tape, "is_paused"};
+  }
+  take("Patched", e.Patched), take("PerOperand", e.PerOperand), take("vjp_of", e.vjp_of);
+  take("without_shared_memory", e.without_shared_memory);
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
   take("through_views", e.through_views);

@@ -29,6 +29,7 @@ PyObject* new_kernel(std::shared_ptr<const Kernel> kernel);
 PyObject* new_program(std::unique_ptr<const Program> program);
 
 bool define_dispatch(PyObject* module);
+bool define_tape(PyObject* module);
 bool define_trees(PyObject* module);
 
 const std::shared_ptr<const Kernel>& kernel_of(PyObject* object);

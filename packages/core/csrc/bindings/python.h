@@ -81,6 +81,7 @@ class Name {
   explicit Name(const char* text) : name_(PyUnicode_InternFromString(text)) {}
 
   Object of(PyObject* owner) const { return Object(PyObject_GetAttr(owner, name_)); }
+  bool is_on(PyObject* owner) const { return PyObject_HasAttr(owner, name_); }
   bool holds_for(PyObject* owner) const { return succeeded(PyObject_IsTrue(of(owner))); }
   Object call(std::initializer_list<PyObject*> owner_and_arguments) const {
     const auto* first = owner_and_arguments.begin();
@@ -178,6 +179,20 @@ PyObject* exposed(PyObject*, PyObject* const* arguments, Py_ssize_t count) try {
 template <Object (*function)(PyObject* const*, Py_ssize_t), Py_ssize_t arity>
 PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(as_slot(exposed<function, arity>)), METH_FASTCALL, nullptr};
+}
+
+// The same for a method, whose function takes the object apart from its other arguments.
+template <Object (*function)(PyObject*, PyObject* const*), Py_ssize_t arity>
+PyObject* exposed_on(PyObject* self, PyObject* const* arguments, Py_ssize_t count) try {
+  if (count != arity) return PyErr_Format(PyExc_TypeError, "wrong count of arguments");
+  return function(self, arguments).release();
+} catch (Raised) {
+  return nullptr;
+}
+
+template <Object (*function)(PyObject*, PyObject* const*), Py_ssize_t arity>
+PyMethodDef member(const char* name) {
+  return {name, reinterpret_cast<PyCFunction>(as_slot(exposed_on<function, arity>)), METH_FASTCALL, nullptr};
 }
 
 }  // namespace sporo::python

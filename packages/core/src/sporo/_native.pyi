@@ -72,6 +72,17 @@ def connect(**parts: Any) -> None:
 class Bindable:
     """To call one is to `bind` it."""
 
+class Recording:
+    """The methods of a Tape that run for every op."""
+
+    def apply(self, primitive: Any, values: Sequence[Value], /) -> Any: ...
+    def tracks(self, value: Value, /) -> bool: ...
+    def _follows(self, values: Sequence[Value], /) -> bool:
+        """Whether the tape is not paused, and tracks one of these."""
+
+    def _pass_back(self, primitive: Any, inputs: Sequence[Value], out: Any, kept: Any, grad: Any, sums: Any, /) -> Any:
+        """Add to `sums` what an entry's rule gives for its tracked inputs. A Patched is returned, after its input."""
+
 def bind(primitive: Any, /, *operands: Any) -> Any:
     """Apply a primitive to tensors and Python numbers, through the active layers. Gives a Tensor or a tuple of them."""
 

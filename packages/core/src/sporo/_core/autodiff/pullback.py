@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from sporo._core.autodiff.tape import HOOKS, Tape, or_zeros
+from sporo._core.autodiff.tape import HOOKS, Tape
 from sporo._core.base import check, tree
-from sporo._core.dispatch.bind import as_tensor, read
-from sporo._core.primitives.elementwise import Convert, full_like
+from sporo._core.dispatch.bind import as_tensor, bind, read
+from sporo._core.primitives.elementwise import Convert, conversion_to, full_like
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -29,40 +29,45 @@ class Pullback:
         watched: Sequence[Tensor] = (),
         has_aux: bool = False,
     ) -> None:
-        given, self._structure = tree.flatten([args[position] for position in positions])
-        self._leaves, stand_ins = given.copy(), []
-        for at, leaf in enumerate(given):
+        leaves, self._structure = tree.flatten([*map(args.__getitem__, positions)])
+        stand_ins, targets = [], []
+        for at, leaf in enumerate(leaves):
             if isinstance(leaf, Box):  # a Value of its own, so that other uses of the same tensor do not count
-                self._leaves[at] = fresh = identity(leaf)
+                leaves[at] = fresh = bind(identity, leaf)
                 if HOOKS in leaf.__dict__:
                     vars(fresh)[HOOKS] = vars(leaf)[HOOKS]
                 stand_ins.append((leaf, fresh, fresh._value))
-        self.inputs, args = tree.unflatten(self._structure, iter(self._leaves)), list(args)
-        for position, each in zip(positions, self.inputs, strict=True):
-            args[position] = each
-        self.weights, self._targets = list(weights), []
-        with Tape() as self.tape:
+                targets.append(fresh)
+        self._leaves, self._targets, self.weights = leaves, [*targets, *weights], weights
+        self.inputs, args = tree.unflatten(self._structure, iter(leaves)), [*args]
+        for at, position in enumerate(positions):
+            args[position] = self.inputs[at]
+        with Tape() as tape:
             for tensor in watched:
-                self.tape.watch(tensor)
+                tape.watch(tensor)
             for _, fresh, value in stand_ins:
-                self.tape.watch(fresh, value)
-                self._targets.append(fresh)
-            self.result = function(*args)
+                tape.watch(fresh, value)
+            self.tape, self.result = tape, function(*args)
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) > 1):
                 raise check.error(ValueError, "with has_aux=True, the function must return at least two values.")
             self.outputs = tensors_in(self.result[0] if has_aux else self.result)
-            self.output_values = list(map(read, self.outputs))
-        self._targets += weights
+            self.output_values = [*map(read, self.outputs)]
         for original, fresh, value in stand_ins:
             if fresh._value is not value:  # the function wrote into its argument
                 assign(original, fresh)
 
     def __call__(self, seeds: Any = None, keep: bool = False) -> tuple[list[Any], tuple[Tensor, ...]]:
         """The gradients of the chosen arguments, nested as they are, and of the weights. Seeds default to ones."""
-        pairs = zip(self.output_values, map(_ones_like, self.outputs) if seeds is None else self._fitted(seeds))  # noqa: B905
-        grads = iter(or_zeros(self.tape.gradients(pairs, self._targets, keep), self._targets))
-        of_leaves = [next(grads) if isinstance(leaf, Box) else None for leaf in self._leaves]
-        return tree.unflatten(self._structure, iter(of_leaves)), tuple(grads)
+        seeds = map(_ones_like, self.outputs) if seeds is None else self._fitted(seeds)
+        found = self.tape.gradients(zip(self.output_values, seeds), self._targets, keep)  # noqa: B905
+        for at, grad in enumerate(found):
+            if grad is None:
+                found[at] = full_like(self._targets[at], 0)
+        grads: Iterator[Any] = iter(found)
+        of_leaves = grads
+        if len(self._leaves) + len(self.weights) > len(found):
+            of_leaves = (next(grads) if isinstance(leaf, Box) else None for leaf in self._leaves)
+        return tree.unflatten(self._structure, of_leaves), tuple(grads)
 
     def _fitted(self, seeds: Any) -> list[Tensor]:
         seeds = [as_tensor(seed) for seed in tree.leaves(seeds)]
@@ -72,7 +77,7 @@ class Pullback:
 
 
 def _ones_like(output: Tensor) -> Tensor:
-    return Convert(output._value.spec)(1)
+    return bind(conversion_to(output._value.spec), 1)
 
 
 def _fitted(seed: Tensor, output: Tensor) -> Tensor:

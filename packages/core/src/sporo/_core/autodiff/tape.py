@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from sporo import _native
 from sporo._core.autodiff.entries import Entry, as_tuple, outline_of, positions_read, reads_output
 from sporo._core.autodiff.sums import Sums, patched
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
-from sporo._core.dispatch.primitive import Gradients, Patched, Primitive
+from sporo._core.dispatch.primitive import Gradients, Patched, PerOperand, Primitive
 from sporo._core.primitives.elementwise import Convert, add, full_like
 from sporo._core.primitives.gather import Take, TakeAlong
 from sporo._core.primitives.shape import Reshape, Slice, Transpose, identity
@@ -23,13 +24,15 @@ GRADIENT = " (gradient)"  # ends the scope of a backward step
 ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
 _REARRANGING, _GATHERS = (Reshape, Transpose), (Take, TakeAlong)
+_COMPLEX = dtypes.complex64, dtypes.complex128
 
 
 def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[Value]) -> Sequence[Value]:
     """Copy operands that a NumPy array could change before the backward pass reads them."""
     if primitive.is_alias or type(primitive) is Convert:
         return values
-    return [layer.apply(Convert(v.spec), (v,)) if type(v.buffer) in STORAGE and v.buffer.shared else v for v in values]
+    is_shared = lambda value: type(value.buffer) in STORAGE and value.buffer.shared  # noqa: E731
+    return tuple([layer.apply(Convert(value.spec), (value,)) if is_shared(value) else value for value in values])
 
 
 def may_overwrite(tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
@@ -38,7 +41,11 @@ def may_overwrite(tensor: Box, primitive: Primitive, others: Sequence[Value]) ->
     return not (is_read or tensor._is_parameter or getattr(tensor._value.buffer, "shared", True))
 
 
-class Tape(Layer):
+class Tape(_native.Recording, Layer):
+    """What it does for every op is in its first base class, in csrc/bindings/tape.cpp."""
+
+    __slots__ = ("below", "entries", "is_paused", "room", "tracked")
+
     is_tape = has_tape = True
 
     def __init__(self) -> None:
@@ -53,39 +60,16 @@ class Tape(Layer):
 
     def watch(self, tensor: Box, value: Value | None = None) -> None:
         value = value or read(tensor)
-        held = self.sources.setdefault(id(tensor), (tensor, []))[1]
-        if value not in held:
-            held.append(value)
+        if (source := self.sources.get(id(tensor))) is None:
+            self.sources[id(tensor)] = tensor, [value]
+        elif value not in source[1]:
+            source[1].append(value)
         self.watched.add(value)
         self.tracked.add(value)
 
     def key(self, value: Value) -> Value:
         """What the tape knows a Value by: itself if the tape holds it, or else its outline."""
         return value if self.room >= 0 or value in self.tracked else outline_of(value)
-
-    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
-        if self.tracked.isdisjoint(values) and (self.room >= 0 or not self._follows(values)):
-            return self.below.apply(primitive, values)
-        if self.is_paused or not primitive.is_differentiable:
-            return self.below.apply(primitive, values)
-        for value in values:
-            if getattr(value.buffer, "shared", False):
-                values = without_shared_memory(self, primitive, values)
-                break
-        out = self.below.apply(primitive, values)
-        if self.room >= 0 and type(out) is Value:  # `record`, spelled out: this is most ops' overhead
-            self.entries.append((primitive, values, out, state.scope, None))
-            self.tracked.add(out)
-            self.room -= out.spec.nbytes
-        else:
-            self.record(primitive, values, out)
-        return out
-
-    def _follows(self, values: Iterable[Value]) -> bool:
-        for value in values:
-            if value in self.tracked or value.outline in self.tracked:
-                return not self.is_paused
-        return False
 
     def record(self, primitive: Primitive, values: Sequence[Value], out: Any) -> None:
         """Add an entry for a primitive that has run."""
@@ -134,11 +118,6 @@ class Tape(Layer):
         for tensor in captured:
             if id(tensor) in self.sources:
                 self.watch(tensor)
-
-    def tracks(self, value: Value) -> bool:
-        if not self.is_paused and (value in self.tracked or value.outline in self.tracked):
-            return True
-        return self.below.has_tape and self.below.tracks(value)
 
     def missed(self, source: Value, derived: Value) -> bool:
         is_missed = self.key(source) in self.tracked and self.key(derived) not in self.tracked
@@ -199,7 +178,7 @@ class Tape(Layer):
 
     def _check_end(self, value: Value) -> None:
         """Rules pass gradients through complex values unconjugated, which is right only between real ends."""
-        if (dtype := value.spec.dtype)._kind is dtypes.Kind.COMPLEX:
+        if (dtype := value.spec.dtype) in _COMPLEX:
             raise check.error(TypeError, f"gradients do not start or end at {dtype} values; use their two parts.")
 
     def _walk_back(self, entries: list[Entry], grads: Sums, keep: bool) -> None:
@@ -216,7 +195,6 @@ class Tape(Layer):
                 grad: Any = tuple([self._finished(grads, value, keep) for value in out])
                 if all(each is None for each in grad):
                     continue
-                result: Any = tuple(map(box, out))
             else:
                 is_plain = not (keep or pieces or self.hooks or out in self.watched)  # as nearly all are
                 if is_plain:
@@ -224,33 +202,18 @@ class Tape(Layer):
                 grad = wholes.pop(out, None) if is_plain else self._finished(grads, out, keep)
                 if grad is None:
                     continue
-                result = box(out)
             if type(primitive) is Slice:
                 grads.add_piece(inputs[0], primitive.ranges, grad)
                 continue
-            operands = map(operand_of, map(kept.get, inputs, inputs) if kept else inputs)
             if type(primitive) in _GATHERS:
                 if inputs[0] in tracked:
-                    grads.add_rows(inputs[0], primitive, list(operands)[1], grad)  # type: ignore[arg-type]
+                    index = operand_of(kept.get(inputs[1], inputs[1]) if kept else inputs[1])
+                    grads.add_rows(inputs[0], primitive, index, grad)  # type: ignore[arg-type]
                 continue
-            if hasattr(primitive, "vjp"):
-                rules = primitive.vjp(grad, result, *operands)
-            else:
-                rules = vjp_of(primitive.decompose, grad, list(operands), [value in tracked for value in inputs])
-            patch = None
-            for position, value in enumerate(inputs):
-                rule = rules[position]
-                if rule is not None and value in tracked:
-                    if isinstance(rule, Box):
-                        grads.add(value, rule)
-                    elif isinstance(rule, Patched):
-                        patch = value, rule
-                    elif (part := rule()) is not None:
-                        grads.add(value, part)
-            if patch is not None:
-                grad, rules, rule, part = box(read(grad)), (), None, None  # so that nothing here holds the data
+            if patch := self._pass_back(primitive, inputs, out, kept, grad, grads):
+                grad = box(read(grad))  # so that nothing here holds the data
                 grads.add(patch[0], patched(grad, *patch[1]))
-                del grad
+                del grad, patch
 
     def _first_twins(self, entries: Iterable[Sequence[Any]]) -> dict[Value, Value]:
         """For each reshape or transpose, the earliest result that is the same.
@@ -317,6 +280,10 @@ def vjp_of(function: Callable[..., Any], grad: Any, operands: Sequence[Any], wan
         pairs = zip(out, grad, strict=False) if type(grad) is tuple else [(out, grad)]
         seeds = [(read(result), seed) for result, seed in pairs if seed is not None]
     return tuple(tape.gradients(seeds, operands))
+
+
+_native.connect(Tape=Tape, Patched=Patched, PerOperand=PerOperand)
+_native.connect(vjp_of=vjp_of, without_shared_memory=without_shared_memory)
 
 
 def or_zeros(grads: Iterable[Tensor | None], like: Iterable[Any]) -> list[Tensor]:

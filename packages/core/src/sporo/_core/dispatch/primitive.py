@@ -16,7 +16,7 @@ from sporo._native import Bindable
 ArrayModule = Any  # NumPy, or a module like it
 # One entry for each input: its gradient, None for zero, or a function that gives one if it is needed. The tape sums
 # away broadcast axes and casts to the input's dtype.
-Gradients = tuple["Tensor | Callable[[], Tensor | None] | Patched | None", ...]
+Gradients = tuple["Tensor | Callable[..., Tensor | None] | Patched | None", ...]
 
 
 class Patched(NamedTuple):
@@ -24,6 +24,10 @@ class Patched(NamedTuple):
 
     primitive: Primitive
     operands: tuple[Any, ...]
+
+
+class PerOperand(tuple[Callable[..., Any] | None, ...]):
+    """`Gradients` whose functions take the arguments of `vjp` itself, so that they are made only once."""
 
 
 def letters(ndim: int, fixed: Collection[int | None] = ()) -> str:

@@ -13,12 +13,14 @@ from sporo._core.autodiff.tape import GRADIENT, InnerTape, Tape, vjp_of
 from sporo._core.backend import EAGER
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.tensor.box import box
 from sporo._core.tensor.spec import Spec
 
@@ -93,7 +95,12 @@ class Call(Subgraph):
         with outside_layers(), self._recorder as recorder:
             rows = zip(self._results, specs, self.flows, strict=True)
             given = [(result, box(recorder.new_input(spec)), flows) for result, spec, flows in rows if spec]
-            grads = self._tape.gradients([(value, seed) for value, seed, flows in given if flows], self._inputs, True)
+            seeds = [
+                (value, seed if seed.shape == value.spec.shape else Convert(value.spec)(seed))
+                for value, seed, flows in given
+                if flows
+            ]
+            grads = self._tape.gradients(seeds, self._inputs, True)
             graph = recorder.graph([read(grad) for grad in grads if grad is not None])
         recorder.inputs, recorder.nodes = [], []
         results = set(self.graph.outputs[: len(self._results)])
@@ -116,12 +123,15 @@ class Call(Subgraph):
         return Backward(Subgraph(graph, self.label and f"{self.label}_grad"), operands, targets)
 
     def vjp(self, grad: Any, out: Any, *inputs: Any) -> Gradients:
-        if type(grad) is tuple:
+        specs: tuple[Spec | None, ...] = ()
+        offered, is_tuple = [*inputs], type(grad) is tuple
+        if is_tuple:
             grad = grad[: len(self._results)]
-            specs = tuple([None if each is None else each._value.spec for each in grad])
-            offered = *inputs, *out, *[each for each in grad if each is not None]
-        else:
-            specs, offered = (grad._value.spec,), (*inputs, out, grad)
+        offered += out if is_tuple else (out,)
+        for each in grad if is_tuple else (grad,):
+            if each is not None:
+                offered.append(unbroadcast(each) if self.label else each)
+            specs += (None if each is None else offered[-1]._value.spec,)
         layer = state.layer
         is_seen = layer is not EAGER and (
             not all(map(is_paused, active_layers())) or any(layer.tracks(read(each)) for each in offered)
@@ -135,9 +145,10 @@ class Call(Subgraph):
         else:
             with in_scope(state.scope.removesuffix(GRADIENT)):  # its nodes say so themselves
                 results = backward(*given)
-        if len(targets) == len(inputs):
-            return as_tuple(results)
-        return tuple(map(dict(zip(targets, as_tuple(results), strict=True)).get, range(len(inputs))))
+        grads: list[Any] = [None] * len(inputs)
+        for at, result in enumerate(as_tuple(results)):
+            grads[targets[at]] = result
+        return tuple(grads)
 
 
 def is_paused(layer: Any) -> bool:

@@ -13,8 +13,9 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import bind, constant
+from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.fusing import fused
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, PerOperand, Primitive
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.dtypes import Kind, Type
@@ -66,6 +67,9 @@ class Convert(Primitive):
 
     def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
         return Convert(part)
+
+
+conversion_to = functools.lru_cache(maxsize=1024)(Convert)  # quicker than the class
 
 
 @functools.lru_cache(maxsize=1024)
@@ -127,6 +131,7 @@ class Elementwise(Primitive):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.derivatives = PerOperand(self.derivatives)
         self.is_differentiable = any(self.derivatives)  # type: ignore[misc]
         OPERATIONS[self.operation] = self
 
@@ -173,12 +178,11 @@ class Elementwise(Primitive):
         return self.formula(xp, *operands)
 
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
-        rules = self.derivatives if grad._value.spec.size < _WORTH_FUSING else self._fused_derivatives
-        return tuple([rule and functools.partial(rule, grad, out, *operands) for rule in rules])
+        return self.derivatives if grad._value.spec.size < _WORTH_FUSING else self._fused_derivatives
 
     @functools.cached_property
-    def _fused_derivatives(self) -> tuple[Callable[..., Any] | None, ...]:
-        return tuple([fused(rule) if rule and _has_several_steps(rule) else rule for rule in self.derivatives])
+    def _fused_derivatives(self) -> PerOperand:
+        return PerOperand([rule and _in_one_loop(rule) for rule in self.derivatives])
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return out.size
@@ -213,9 +217,20 @@ def _arguments_used(rule: Callable[..., Any]) -> str:
     )
 
 
-def _has_several_steps(rule: Callable[..., Any]) -> bool:
+def _in_one_loop(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A rule that writes no temporaries, and reads a gradient that is only a broadcast from its source."""
     steps = [step for step in dis.get_instructions(rule) if step.opname in ("CALL", "BINARY_OP", "UNARY_NEGATIVE")]
-    return len(steps) > 1
+
+    @fused
+    @functools.wraps(rule)
+    def loop(grad: Tensor, out: Tensor, *operands: Any) -> Any:
+        return rule(grad if grad.shape == out.shape else Convert(spec_of(out))(grad), out, *operands)
+
+    def chosen(grad: Tensor, *others: Any) -> Any:
+        source = unbroadcast(grad)
+        return rule(grad, *others) if len(steps) == 1 and source is grad else loop(source, *others)
+
+    return chosen if steps else rule
 
 
 def _define(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from sporo._core.base import check
+from sporo._core.dispatch.broadcasts import lazy_broadcast
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
-from sporo._core.primitives.elementwise import Convert, bit_or, cast, eq, ne, where
+from sporo._core.primitives.elementwise import bit_or, cast, conversion_to, eq, ne, where
 from sporo._core.primitives.scans import ProductAfter, ProductBefore
-from sporo._core.primitives.shape import Transpose, reshape
+from sporo._core.primitives.shape import Reshape, Transpose, reshape
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor, spec_of
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
 
@@ -48,13 +50,14 @@ class Reduce(Primitive):
         return getattr(xp, self.operation)(x, axis=self.axes, keepdims=self.keep_dims)
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        kept = self.kept_shape(x.shape)
-        grad = reshape(grad, kept)
+        spec = x._value.spec
+        restoring = _restoring(self, spec.shape)
+        grad = grad if restoring is None else restoring(grad)
         if self.operation == "sum":
-            return (Convert(spec_of(x))(grad),)
+            return (lazy_broadcast(conversion_to(spec), grad, spec),)
         if self.operation == "prod":
             return (grad * self._products_of_others(x),)
-        wins = bit_or(eq(x, reshape(out, kept)), ne(x, x))
+        wins = bit_or(eq(x, out if restoring is None else restoring(out)), ne(x, x))
         return (where(wins, grad / cast(WideReduce("sum", self.axes, True)(wins), dtypes.float32), 0),)
 
     def _products_of_others(self, x: Tensor) -> Tensor:
@@ -76,6 +79,13 @@ class Reduce(Primitive):
         x = specs[0]
         adds, kept = self.is_linear and x.dtype is not dtypes.bool_, letters(x.ndim, self.axes)
         return f"{letters(x.ndim) if adds else kept}->{kept if self.keep_dims else kept.replace('_', '')}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _restoring(reduction: Reduce, shape: Shape) -> Reshape | None:
+    """What makes a result broadcast to the operand's shape, unless it does so already."""
+    are_leading = reduction.axes == tuple(range(len(reduction.axes)))
+    return None if reduction.keep_dims or are_leading else Reshape(reduction.kept_shape(shape))
 
 
 class WideReduce(Primitive):
@@ -144,8 +154,16 @@ def check_comparable(x: Spec, axes: tuple[int, ...]) -> None:
 
 def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting, for a gradient."""
-    if x.shape == shape:
-        return x
-    extra = x.ndim - len(shape)
-    axes = (*range(extra), *[extra + axis for axis, size in enumerate(shape) if size != x.shape[extra + axis]])
-    return reshape(Reduce("sum", axes, False)(x), shape)
+    for step in _summing(x.shape, shape):
+        x = step(x)
+    return x
+
+
+@functools.lru_cache(maxsize=1024)
+def _summing(wide: Shape, shape: Shape) -> tuple[Primitive, ...]:
+    if wide == shape:
+        return ()
+    extra = len(wide) - len(shape)
+    inner = [extra + axis for axis, size in enumerate(shape) if size != wide[extra + axis]]
+    total = Reduce("sum", (*range(extra), *inner), False)
+    return (total, Reshape(shape)) if inner else (total,)

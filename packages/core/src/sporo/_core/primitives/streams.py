@@ -48,15 +48,19 @@ class _Drawer(threading.local):
 
 
 drawer = _Drawer()
-_turn = threading.RLock()
+_turn, _NO_TURN = threading.RLock(), contextlib.nullcontext()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.RLock()))  # its holder is gone
 
 
 def turn_to_draw(streams: Iterable[RandomStream]) -> contextlib.AbstractContextManager[Any]:
     """What to hold from reading the streams' states until they have moved on."""
-    owners = (stream.stand_in() for stream in streams)  # the threads of a worker process share one
-    return _turn if any(own is None or own.is_in_a_copy for own in owners) else contextlib.nullcontext()
+    return _turn if _turn in map(_turn_of, streams) else _NO_TURN
+
+
+def _turn_of(stream: RandomStream) -> contextlib.AbstractContextManager[Any]:
+    own = stream.stand_in()
+    return _turn if own is None or own.is_in_a_copy else _NO_TURN  # the threads of a worker process share one
 
 
 class RandomStream:
@@ -87,19 +91,19 @@ class RandomStream:
         return found
 
     def reseed(self, seed: int) -> None:
-        with turn_to_draw([self]):
+        with _turn_of(self):
             assign(self.state, constant(state_array(seed)))
 
-    def draw(self, is_dropout: bool = False) -> Tensor:
-        """The state for one draw, which the stream then moves past.
+    def draw(self, count: int = 1, is_dropout: bool = False) -> Tensor:
+        """The state for the first of `count` draws, which the stream then moves past. `later` gives the others.
 
         In data parallelism, dropout and whatever is drawn under a gradient are each rank's own. Other draws are not:
         they may build the model or the data, on which ranks with one seed must agree.
         """
-        with turn_to_draw([self]):
+        with _turn_of(self):
             current = self.state
             drawn = identity(current)
-            adopt(current, _after_a_draw(drawn))
+            adopt(current, later(drawn, count))
         for layer in () if state.layer.can_compile else active_layers():
             if (numbers := layer.example_numbers()) is not None:  # under vmap, each example has a seed of its own
                 drawn = drawn * constant(state_array(_GOLDEN, 1)) + box(numbers) * constant([1, 0])
@@ -116,8 +120,9 @@ class RandomStream:
 
 
 @fused
-def _after_a_draw(state: Tensor) -> Tensor:
-    return state + constant([0, 1])
+def later(state: Tensor, draws: int) -> Tensor:
+    """A stream's state after so many more draws."""
+    return state + constant([0, draws])
 
 
 def _new_state(seed: int) -> Tensor:

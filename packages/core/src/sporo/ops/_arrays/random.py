@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.random import RandomIntegers, RandomMask, RandomUniform
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient
-from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, stream_for
+from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, later, stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
@@ -47,16 +48,17 @@ def _checked_floating(dtype: Type) -> Type:
     return dtype
 
 
-def _states_for(stream: RandomStream, dtype: Type) -> list[Tensor]:
+@functools.cache
+def _draws_for(dtype: Type) -> int:
     """One draw gives 24 bits, and a float64 takes two."""
-    return [stream.draw() for _ in range(2 if _checked_floating(dtype) is dtypes.float64 else 1)]
+    return 2 if _checked_floating(dtype) is dtypes.float64 else 1
 
 
 @fused
-def _uniform_from(states: list[Tensor], shape: Shape, dtype: Type) -> Tensor:
-    numbers, *finer = map(RandomUniform(shape), states)
-    if finer:
-        return E.cast(numbers, dtype) + E.cast(finer[0], dtype) * 2.0**-24
+def _uniform_from(state: Tensor, shape: Shape, dtype: Type) -> Tensor:
+    numbers = RandomUniform(shape)(state)
+    if dtype is dtypes.float64:
+        return E.cast(numbers, dtype) + E.cast(RandomUniform(shape)(later(state, 1)), dtype) * 2.0**-24
     if dtype is dtypes.float32:
         return numbers
     return E.cast(E.floor(numbers * 2 ** _MANTISSA_BITS[dtype]) / 2 ** _MANTISSA_BITS[dtype], dtype)
@@ -64,22 +66,29 @@ def _uniform_from(states: list[Tensor], shape: Shape, dtype: Type) -> Tensor:
 
 def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
     """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1."""
-    return stream.uniform(shape) if dtype is dtypes.float32 else _uniform_from(_states_for(stream, dtype), shape, dtype)
+    state = stream.draw(_draws_for(dtype))
+    return RandomUniform(shape)(state) if dtype is dtypes.float32 else _uniform_from(state, shape, dtype)
 
 
 @fused
-def _normal_from(first: list[Tensor], second: list[Tensor], shape: Shape, dtype: Type) -> Tensor:
+def _normal_from(state: Tensor, shape: Shape, dtype: Type) -> Tensor:
     """By the Box-Muller transform."""
-    radius, turn = (_uniform_from(states, shape, dtypes.widened(dtype)) for states in (first, second))
+    states = state, later(state, _draws_for(dtype))
+    radius, turn = (_uniform_from(each, shape, dtypes.widened(dtype)) for each in states)
     return E.cast(E.sqrt(-2 * E.log(1 - radius)) * E.cos(2 * math.pi * turn), dtype)
 
 
 def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
-    return _normal_from(_states_for(stream, dtype), _states_for(stream, dtype), shape, dtype)
+    return _normal_from(stream.draw(2 * _draws_for(dtype)), shape, dtype)
+
+
+@fused
+def _bits_from(state: Tensor, shape: Shape, low: int, span: int) -> Tensor:
+    return RandomIntegers(shape, low, span)(state, later(state, 1), later(state, 2))
 
 
 def _draw_bits(stream: RandomStream, shape: Shape, low: int = 0, span: int = 2**63) -> Tensor:
-    return RandomIntegers(shape, low, span)(stream.draw(), stream.draw(), stream.draw())
+    return _bits_from(stream.draw(3), shape, low, span)
 
 
 def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
@@ -242,9 +251,9 @@ def _can_draw(weights: Tensor, needed: int) -> Tensor:
 
 
 @fused
-def _categories_from(states: list[Tensor], weights: Tensor, count: int, replacement: bool) -> Tensor:
+def _categories_from(state: Tensor, weights: Tensor, count: int, replacement: bool) -> Tensor:
     rows = reshape(E.cast(weights, dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
-    chances = _uniform_from(states, (len(rows), count) if replacement else rows.shape, dtypes.float64)
+    chances = _uniform_from(state, (len(rows), count) if replacement else rows.shape, dtypes.float64)
     if replacement:
         totals = CumSum(1)(rows)
         chosen = Locate(True)(totals / totals[:, -1:], chances)
@@ -260,7 +269,7 @@ def draw_categories(stream: RandomStream, weights: Tensor, count: int, replaceme
     count, weights = check.integer("num_samples", count, minimum=1), stop_gradient(weights)
     needed = 1 if replacement else count
     require(_can_draw(weights, needed), f"each row needs finite weights, none negative and at least {needed} positive.")
-    return _categories_from(_states_for(stream, dtypes.float64), weights, count, bool(replacement))
+    return _categories_from(stream.draw(_draws_for(dtypes.float64)), weights, count, bool(replacement))
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:

@@ -52,10 +52,11 @@ def _pullback(
     weights: Sequence[Tensor],
     has_aux: bool,
 ) -> Pullback:
-    if positions and max(positions) >= len(args):
-        raise ValueError(f"grad: grad_position {max(positions)} needs more than the {len(args)} positional arguments.")
+    for position in positions:
+        if position >= len(args):
+            raise ValueError(f"grad: grad_position {position} needs more than the {len(args)} positional arguments.")
     # A frozen Parameter is not followed, so its gradient is zero.
-    watched = [weight for weight in weights if not weight._is_parameter or weight.requires_grad]
+    watched = weights and [weight for weight in weights if not weight._is_parameter or weight.requires_grad]
     return Pullback(functools.partial(fn, **kwargs) if kwargs else fn, args, positions, weights, watched, has_aux)
 
 
@@ -65,6 +66,15 @@ def _without_sens(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[
     if not args:
         raise TypeError("grad: with sens_param=True, the last argument must be the gradient of the output.")
     return args[:-1], args[-1]
+
+
+def _by_position(positions: Sequence[int], grads: Sequence[Any], return_ids: bool) -> Any:
+    """The gradients of those arguments that hold tensors: a tuple, or the only one bare."""
+    found = []
+    for at, each in enumerate(grads):
+        if isinstance(each, Box) or tensors_in(each):
+            found.append((positions[at], each) if return_ids else each)
+    return found[0] if len(found) == 1 else tuple(found)
 
 
 def _differentiated(
@@ -81,18 +91,18 @@ def _differentiated(
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         args, sens = _without_sens(args, kwargs) if sens_param else (args, None)
         pullback = _pullback(fn, args, kwargs, positions if args else (), listed or (), has_aux)
+        grads: tuple[Any, ...]
         of_args, grads = pullback(sens)
-        parts: list[Any] = []
-        if grad_position is not None:
-            pairs = zip(positions, of_args, strict=False)
-            of_inputs = [(at, each) if return_ids else each for at, each in pairs if tensors_in(each)]
-            parts.append(of_inputs[0] if len(of_inputs) == 1 else tuple(of_inputs))
-        if listed is not None:
-            names = (getattr(weight, "name", None) for weight in listed)
-            of_weights = tuple(zip(names, grads, strict=True)) if return_ids else grads
-            parts.append(of_weights[0] if is_lone_weight else of_weights)
         value = (pullback.result[0], *stop_gradient(pullback.result[1:])) if has_aux else pullback.result
-        return value, parts[0] if len(parts) == 1 else tuple(parts)
+        if listed is None:
+            return value, _by_position(positions, of_args, return_ids)
+        if return_ids:
+            grads = tuple(zip([getattr(weight, "name", None) for weight in listed], grads, strict=True))
+        of_weights = grads[0] if is_lone_weight else grads
+        return value, of_weights if grad_position is None else (
+            _by_position(positions, of_args, return_ids),
+            of_weights,
+        )
 
     return both
 

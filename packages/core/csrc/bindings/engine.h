@@ -1,0 +1,51 @@
+// The engine's Python classes and functions, which `connect` hands over as their modules are imported.
+#pragma once
+
+#include "bindings/python.h"
+
+namespace sporo::python {
+
+struct Engine {
+  PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
+  PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
+  PyObject *Patched, *PerOperand, *vjp_of, *without_shared_memory;
+
+  Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
+  Field below, entries, tracked, room, is_paused;
+
+  const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
+      has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
+      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
+      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"};
+};
+inline Engine* engine;
+
+inline Object new_value(PyObject* spec, PyObject* buffer) {
+  Object value = blank(engine->Value);
+  engine->spec.set(value, spec);
+  engine->buffer.set(value, buffer);
+  engine->outline.set(value, Py_None);
+  return value;
+}
+
+inline Object new_tensor(PyObject* value, PyObject* link = Py_None) {
+  Object tensor = blank(engine->public_class.of(engine->Box));
+  engine->value.set(tensor, value);
+  engine->link.set(tensor, link);
+  return tensor;
+}
+
+inline bool is_box(PyObject* object) { return engine->link.is_in(object); }
+inline bool is_stored(PyObject* buffer) {
+  return succeeded(PySequence_Contains(engine->storage, reinterpret_cast<PyObject*>(Py_TYPE(buffer))));
+}
+inline bool is_shared(PyObject* buffer) { return is_stored(buffer) && engine->shared.holds_for(buffer); }
+
+// What a gradient rule gets for a Value: a Python number as it is, and anything else as a tensor.
+inline Object as_operand(PyObject* value) {
+  Object buffer = engine->buffer.of(value);
+  const bool is_number = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(buffer.get())));
+  return is_number ? std::move(buffer) : new_tensor(value);
+}
+
+}  // namespace sporo::python
