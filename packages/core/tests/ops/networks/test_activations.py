@@ -72,3 +72,11 @@ def test_gumbel_softmax_draws_by_the_softmax():
     assert set(hard.ravel().tolist()) == {0, 1}
     assert_close(hard.mean(0), np.array([0.2, 0.8]), 0.03)
     assert ms.grad(lambda x: ops.gumbel_softmax(x, hard=True)[:, 0])(logits)[:, 0].mean() > 0.1
+
+
+@pytest.mark.parametrize("limit", [-np.inf, -300, -2, -1.5, -0.5, 0, 0.5, 2.5])
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+def test_integers_meet_limits_that_are_not_whole(limit, dtype):
+    x = np.arange(-4, 5, dtype=dtype)
+    assert ops.threshold(ms.Tensor(x), limit, 9).tolist() == np.where(x <= limit, 9, x).tolist()
+    assert ops.hardtanh(ms.Tensor(x), limit, 3.5).tolist() == np.clip(x, limit, 3.5).astype(dtype).tolist()

@@ -1,8 +1,10 @@
 """Ops that slide a window over an image, against loops in NumPy."""
 
 import numpy as np
+import pytest
 from op_table import Case, table
 
+import sporo as ms
 from sporo import ops
 
 IMAGE = (2, 2, 5, 4)
@@ -124,3 +126,17 @@ def test_nan_passes_through_pools():
     x[0, 0, 1, 0] = np.nan
     for pooled in (ops.max_pool2d(x, 2), ops.avg_pool2d(x, 2, 2), ops.adaptive_max_pool2d(x, (1, 3))[..., ::2]):
         assert np.isnan(pooled).tolist() == [[[[True, False]]]]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64, np.float64])
+def test_max_pools_of_other_dtypes_find_what_those_of_float32_do(dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        x = rng.integers(0, 4, (2, 3, *rng.integers(6, 10, 2)))
+        kernel, stride, dilation = (
+            tuple(rng.integers(low, high, 2).tolist()) for low, high in [(2, 4), (1, 4), (1, 3)]
+        )
+        options = kernel, stride, int(rng.integers(2)), dilation, True, bool(rng.integers(2))
+        actual, expected = (ops.max_pool2d(ms.Tensor(x.astype(each)), *options) for each in (dtype, np.float32))
+        assert actual[0].asnumpy().dtype == dtype
+        assert [each.tolist() for each in actual] == [each.tolist() for each in expected]
