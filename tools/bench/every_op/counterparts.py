@@ -184,6 +184,7 @@ SPECIAL: dict[str, Callable[..., Translation]] = {
     "ops.stft": stft,
     "ops.reverse": lambda x, axis: to("flip", x, axis if isinstance(axis, tuple) else (axis,)),
     "Tensor.equal": lambda x, y: to("eq", x, y),
+    "ops.rrelu": lambda x, *rest, **named: to("F.rrelu", x, *rest, training=True, **named),
     "mint.nn.functional.batch_norm": lambda x, *rest: to("F.batch_norm", x, *rest, training=rest[0] is None),
     "mint.nn.functional.binary_cross_entropy_with_logits": lambda x, y, weight, reduction, pos_weight: to(
         "F.binary_cross_entropy_with_logits", x, y, weight, reduction=reduction, pos_weight=pos_weight

@@ -129,7 +129,7 @@ def checked_options(primitive, values):
             parts = [part.asnumpy() for part in parts]
             found = sum(parts) if placement == PARTIAL else np.concatenate(parts, placement)
             tolerance = 1e-2 if ms.float16 in {spec.dtype for spec in operands} else 1e-4
-            scale = max(1, np.abs(found.astype(complex)).max(initial=0))
+            scale = max(1, np.abs(found.astype(complex)[np.isfinite(found)]).max(initial=0))
             np.testing.assert_allclose(found, whole.asnumpy(), 0, tolerance * scale, err_msg=f"{primitive} {option}")
     return options
 
