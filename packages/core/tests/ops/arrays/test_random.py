@@ -166,3 +166,32 @@ def test_integers_that_their_type_cannot_hold_are_refused(draw):
     assert draw(128).min() >= 0
     with pytest.raises(OverflowError, match="Int8"):
         draw(129)
+
+
+@pytest.mark.parametrize(
+    ("draw", "count"),
+    [
+        (lambda: ops.rand(3, dtype=ms.float64), 2),
+        (lambda: ops.randn(3), 2),
+        (lambda: ops.randn(3, dtype=ms.float64), 4),
+        (lambda: ops.randint(0, 9, (3,)), 3),
+        (lambda: ops.randperm(3, seed=-1), 3),
+        (lambda: ops.multinomial(ops.ones(3), 2), 2),
+    ],
+)
+def test_an_op_of_several_draws_moves_the_stream_past_all_of_them(draw, count):
+    ms.set_seed(5)
+    singles = [ops.rand(4).tolist() for _ in range(count + 1)]
+    for _ in range(4):  # the later calls are compiled
+        ms.set_seed(5)
+        draw()
+        assert ops.rand(4).tolist() == singles[-1]
+
+
+def test_normal_numbers_come_from_two_draws_in_a_row():
+    ms.set_seed(5)
+    radius, turn = ops.rand(50).asnumpy(), ops.rand(50).asnumpy()
+    for _ in range(4):
+        ms.set_seed(5)
+        expected = np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * turn)
+        np.testing.assert_allclose(ops.randn(50).asnumpy(), expected, atol=1e-5)

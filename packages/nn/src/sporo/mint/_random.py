@@ -88,8 +88,10 @@ def normal(
     if not isinstance(std, Tensor) and std < 0:
         raise check.error(ValueError, f"std must not be negative, but is {std}.")
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
-    shape = check.broadcast(() if size is None else check.shape(size, "size"), *[each.shape for each in tensors])
-    return randn(shape, generator=generator, dtype=dtypes.floating(tensors[0].dtype) if tensors else None) * std + mean
+    shape, dtype = () if size is None else check.shape(size, "size"), dtypes.float32
+    if tensors:
+        shape, dtype = check.broadcast(shape, *[each.shape for each in tensors]), dtypes.floating(tensors[0].dtype)
+    return draw_normal(stream_of(generator), shape, dtype) * std + mean
 
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -145,7 +146,7 @@ class Tape(_native.Recording, Layer):
             grads = self._seeded(seeds)
             self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
             state.scope = scope
-            return [self._total(grads, target) for target in targets]
+            return [*map(self._total, itertools.repeat(grads), targets)]
         finally:
             self.is_paused, state.scope = False, scope
 

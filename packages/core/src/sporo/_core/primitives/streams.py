@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
@@ -14,15 +15,14 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.base.settings import settings
-from sporo._core.dispatch.bind import constant
-from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.bind import bind, constant, read
 from sporo._core.dispatch.layers import active_layers, outside_layers, state
+from sporo._core.primitives.elementwise import add
 from sporo._core.primitives.random import RandomUniform
-from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import adopt, assign
 from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Shape
-from sporo._core.tensor.value import Array
+from sporo._core.tensor.value import Array, Value, copy_of
 
 _GOLDEN = 0x9E3779B97F4A7C15  # its multiples lie far from each other, and from the small seeds that people choose
 
@@ -102,7 +102,7 @@ class RandomStream:
         """
         with _turn_of(self):
             current = self.state
-            drawn = identity(current)
+            drawn = box(read(current))
             adopt(current, later(drawn, count))
         for layer in () if state.layer.can_compile else active_layers():
             if (numbers := layer.example_numbers()) is not None:  # under vmap, each example has a seed of its own
@@ -119,10 +119,18 @@ class RandomStream:
         return RandomUniform(shape)(self.draw())
 
 
-@fused
 def later(state: Tensor, draws: int) -> Tensor:
     """A stream's state after so many more draws."""
-    return state + constant([0, draws])
+    return bind(add, state, _constant_state(0, draws))
+
+
+def _constant_state(seed: int, draws: int) -> Tensor:
+    return box(state.layer.constant(_state_value(seed, draws)))
+
+
+@functools.lru_cache(maxsize=64)
+def _state_value(seed: int, draws: int) -> Value:
+    return copy_of(state_array(seed, draws))
 
 
 def _new_state(seed: int) -> Tensor:
@@ -136,7 +144,7 @@ class FixedStream(RandomStream):
     differs_by_rank = False
 
     def __init__(self, seed: int, draw: int) -> None:
-        self._fixed = constant(state_array(seed, draw))
+        self._fixed = _constant_state(seed, draw)
 
     @property
     def state(self) -> Tensor:

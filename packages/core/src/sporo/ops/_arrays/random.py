@@ -19,7 +19,7 @@ from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.primitives.streams import FixedStream, RandomStream, default_stream, later, stream_for
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import Shape
@@ -129,7 +129,8 @@ def rand_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = No
     >>> ops.rand_like(ops.zeros((2, 3))).shape
     (2, 3)
     """
-    return rand(as_tensor(input).shape, dtype=dtype_or(dtype, as_tensor(input).dtype), seed=seed)
+    spec = spec_of(as_tensor(input))
+    return draw_uniform(stream_for(seed), spec.shape, dtype_or(dtype, spec.dtype))
 
 
 def randn(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
@@ -152,8 +153,8 @@ def randn_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = N
     >>> ops.randn_like(ops.zeros((2, 3))).shape
     (2, 3)
     """
-    x = as_tensor(input)
-    return randn(x.shape, dtype=dtype_or(dtype, dtypes.floating(x.dtype)), seed=seed)
+    spec = spec_of(as_tensor(input))
+    return draw_normal(stream_for(seed), spec.shape, dtype_or(dtype, dtypes.floating(spec.dtype)))
 
 
 def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
@@ -166,7 +167,11 @@ def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
 
 
 def _with_parameters(shape: Sequence[int], *parameters: Any) -> Shape:
-    return check.broadcast(check.shape(shape), *[getattr(each, "shape", ()) for each in parameters])
+    sizes = check.shape(shape)
+    for each in parameters:
+        if (own := getattr(each, "shape", ())) and own != sizes:
+            sizes = check.broadcast(sizes, own)
+    return sizes
 
 
 def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None) -> Tensor:
@@ -177,7 +182,8 @@ def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None
     >>> ops.normal((2, 1), Tensor([0.0, 50.0]), 0.01).round().int().tolist()
     [[0, 50], [0, 50]]
     """
-    return E.cast(randn(_with_parameters(shape, mean, stddev), seed=seed) * stddev + mean, dtypes.float32)
+    numbers = draw_normal(stream_for(seed), _with_parameters(shape, mean, stddev), dtypes.float32)
+    return E.cast(numbers * stddev + mean, dtypes.float32)
 
 
 def uniform(

@@ -39,6 +39,16 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     a, b = as_tensor(input), as_tensor(other)
     if a.ndim == b.ndim >= 2:
         return M.matmul(a, b)
+    return _vector_product(a, b) if a.ndim == 1 or b.ndim == 1 else _across_ranks(a, b)
+
+
+@fused
+def _vector_product(a: Tensor, b: Tensor) -> Tensor:
+    """Its arithmetic is often less than the reshapes around it would cost one by one."""
+    return _across_ranks(a, b)
+
+
+def _across_ranks(a: Tensor, b: Tensor) -> Tensor:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} are not (..., m, k) and (..., k, n).")
     if b.ndim <= 2:  # one tall product is faster than many small ones
