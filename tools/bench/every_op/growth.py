@@ -101,6 +101,8 @@ def structured(call: Call, parameter: str, x: np.ndarray) -> np.ndarray:
         return 1 + (x - x.mean()) / np.float32(10 * math.sqrt(x.size))
     if re.search(NO_TIES, call.name) and x.size > 1 and parameter != "q":
         return np.where(np.isnan(x), x, distinct(x.size).reshape(x.shape))
+    if "orgqr" in call.name:  # a product of reflections along long random vectors overflows
+        return x / np.float32(math.sqrt(len(x)))
     if parameter == "sorted_sequence":
         return np.sort(x)
     if (

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.views import view
 from sporo._core.primitives import shape as S
 from sporo._core.primitives import writes
@@ -95,6 +96,7 @@ class AssignSub(Primitive):
     __call__ = staticmethod(assign_sub)
 
 
+@fused
 def identity(x: Tensor) -> Tensor:
     """A copy of the tensor, through which gradients pass. A later write to one does not change the other.
 
