@@ -64,6 +64,10 @@ ON_DATASETS = """
         model.train(1, data.batch(4), train.LambdaCallback(on_train_step_end=note))
         return [each.item() for each in seen]
 
+    def counts(data):
+        model = ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"counts": train.ConfusionMatrix(3)})
+        return model.eval(data)["counts"].sum(1).tolist()
+
     x = np.arange(40, dtype=np.float32)[:, None]
     for seed in (None, 7 + rank):
         if seed is not None:
@@ -91,6 +95,12 @@ ON_DATASETS = """
             data = ds.NumpySlicesDataset((scores[:count], labels[:count]), shuffle=shuffle, **shards).batch(2)
             assert ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"acc"}).eval(data)["acc"] == 1 - 1 / count
     print("all agree")
+
+    # Rows that all ranks evaluate count once, in whatever order they come. Equal rows of two shards count twice.
+    ms.set_auto_parallel_context(parallel_mode="data_parallel", full_batch=False)
+    scores = np.ones((12, 3), np.float32)
+    assert counts(ds.NumpySlicesDataset((scores, np.arange(12) % 3)).batch(5)) == [4, 4, 4]
+    assert counts(ds.NumpySlicesDataset((scores[:4], np.zeros(4, np.int32)), **shards).batch(1)) == [4, 0, 0]
 """
 
 

@@ -124,10 +124,6 @@ def check_data_that_all_ranks_evaluate_is_counted_once():
     assert counts([(scores, labels), (scores, labels + 1)]) == [2, 2, 0]
     assert counts([(scores, labels), (scores, labels + 1 + (get_rank() > 0))]) == [2 * size, 2, 2 * size - 2]
     assert counts([(scores, labels)] * (1 + (get_rank() == 0))) == [2 * size + 2, 0, 0]
-    ms.set_seed(get_rank())
-    assert counts(ms.dataset.NumpySlicesDataset((scores.repeat(6, 0), np.arange(12) % 3)).batch(5)) == [4, 4, 4]
-    rows = scores.repeat(2, 0), labels.repeat(2)
-    assert counts(ms.dataset.NumpySlicesDataset(rows, num_shards=size, shard_id=get_rank()).batch(1)) == [4, 0, 0]
 
 
 def check_shared_statistics_outlive_an_overflow_of_halves():

@@ -1,5 +1,6 @@
 """Indexing takes other paths for large tensors, and for calls that repeat. All must give NumPy's result."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -189,6 +190,7 @@ def test_an_op_reads_a_large_view_of_its_root_as_it_is_now(view, dtype):
 
 
 def test_a_large_slice_is_not_copied_for_an_element_wise_op():
+    gc.collect()  # a tensor with requires_grad=True from an earlier test would count as a tape
     part = ops.ones((400, 300))[1:, 2:]
     assert (part + 1).sum() == 2 * 399 * 298
     assert part._value.buffer is None

@@ -334,6 +334,7 @@ def test_mindir_has_a_way_to_store_every_primitive():
         "Move",
         "Moving",
         "_Ranged",
+        "_OfPoints",
         "Fused",
         "Finished",
         "ActivatedNormalizeGrad",

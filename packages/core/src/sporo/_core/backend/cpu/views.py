@@ -65,7 +65,7 @@ def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
     layer = state.layer
     if type(primitive) is not Elementwise or not layer.is_bottom or layer.has_tape:
         return None
-    if settings.uses_gpus or settings.runs is not None:
+    if settings.gpu is not None or settings.runs is not None:
         return None
     sources: list[Source] = []
     buffers: list[Any] = []
