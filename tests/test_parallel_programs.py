@@ -94,13 +94,13 @@ ON_DATASETS = """
         for count, shuffle in [(5, False), (5, True), (1, False)]:
             data = ds.NumpySlicesDataset((scores[:count], labels[:count]), shuffle=shuffle, **shards).batch(2)
             assert ms.Model(nn.Identity(), nn.CrossEntropyLoss(), metrics={"acc"}).eval(data)["acc"] == 1 - 1 / count
-    print("all agree")
 
     # Rows that all ranks evaluate count once, in whatever order they come. Equal rows of two shards count twice.
     ms.set_auto_parallel_context(parallel_mode="data_parallel", full_batch=False)
     scores = np.ones((12, 3), np.float32)
     assert counts(ds.NumpySlicesDataset((scores, np.arange(12) % 3)).batch(5)) == [4, 4, 4]
     assert counts(ds.NumpySlicesDataset((scores[:4], np.zeros(4, np.int32)), **shards).batch(1)) == [4, 0, 0]
+    print("all agree")
 """
 
 
