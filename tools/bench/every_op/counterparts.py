@@ -222,6 +222,7 @@ NO_ROW = {
 KNOWN_DIFFERENCES = {
     r"ops\.(cholesky_(solve|inverse)|pinv.*hermitian).* gradient": "PyTorch's reaches the triangle that is not read",
     r"ops\.tensor_scatter_update.* gradient": "PyTorch's reaches updates that a later one overwrites",
+    r"ops\.scatter_update.*": "on several threads, PyTorch writes to a repeated index in no fixed order",
     r"ops\.ldexp.* gradient": "PyTorch's is 0 for a negative integer exponent",
     r"ops\.cosine_similarity.*<1x.*dim=0.* gradient": "it is 0, so both give only their rounding errors",
     r"nn\.Embedding\(.*padding_idx.* gradient": "MindSpore trains the padding row",
