@@ -7,6 +7,7 @@ import operator
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -295,13 +296,17 @@ def uneven(count: int) -> torch.Tensor:
     return torch.randint(-4, 9, (count,), generator=torch.Generator().manual_seed(0)) / 4
 
 
+def running_threads() -> int:
+    """How many of this process's threads want a core. Its CPU time would not tell: that lags by a scheduler's tick."""
+    states = (path.read_text().rpartition(")")[2].split()[0] for path in Path("/proc/self/task").glob("*/stat"))
+    return sum(state == "R" for state in states)
+
+
 def wait_for_idle_threads() -> None:
     """Each framework's threads spin for a while after their work, and would take a core from the other's."""
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.0003)
-        if time.process_time() - before < 0.00015:
-            return
+    deadline = time.perf_counter() + 0.2  # OpenMP's spin for about 10 ms, and OpenBLAS's for about 100
+    while running_threads() > 1 and time.perf_counter() < deadline:
+        pass
 
 
 def seconds_for(run: Callable[[], Any], count: int, clock: Callable[[], float]) -> float:
