@@ -26,6 +26,14 @@ def steps_of(function, monkeypatch):
     return [primitive.name for primitive in applied if not primitive.is_alias]
 
 
+def test_an_expansion_that_runs_often_becomes_one_kernel(monkeypatch):
+    a, b = Tensor(normal(3, 19), ms.bfloat16), Tensor(normal(19, 5), ms.bfloat16)
+    first = (a @ b).tolist()
+    assert steps_of(lambda: a @ b, monkeypatch) == ["MatMul", "Convert", "Convert", "MatMul", "Convert"]
+    assert all((a @ b).tolist() == first for _ in range(60))
+    assert steps_of(lambda: a @ b, monkeypatch) == ["MatMul"]
+
+
 def test_a_formula_becomes_one_kernel_each_way(monkeypatch):
     @fused
     def bump(x):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import operand_of
+from sporo._core.dispatch.fusing import Fusing
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert
@@ -27,6 +29,7 @@ from sporo._native import Kernel
 Specs = tuple[Spec, ...]
 Planner = TypeVar("Planner", bound="Callable[..., Kernel | Plan | None]")
 MAX_PLANS = 512  # for one primitive
+RUNS_BEFORE_COMPILING = 50  # of an expansion, whose Python has by then taken about as long as compiling will
 
 
 @dataclasses.dataclass(slots=True)
@@ -176,7 +179,13 @@ def expansion_plan(function: Callable[..., Any], specs: Specs, outputs: Any) -> 
             results = expand(*map(operand_of, map(Value, specs, buffers)))
         return _each(lambda tensor, _: tensor._value.buffer, results, outputs)
 
-    return Plan(outputs, run, expansion=expand)
+    def run_until_compiled(*buffers: Any) -> Any:
+        if next(runs) == RUNS_BEFORE_COMPILING and (kernel := Fusing.as_kernel(expand, specs)):
+            plan.run, plan.in_steps = kernel, run
+        return run(*buffers)
+
+    runs, plan = itertools.count(), Plan(outputs, run_until_compiled, expansion=expand)
+    return plan
 
 
 def host_plan(primitive: Primitive, specs: Specs, outputs: Any) -> Plan:

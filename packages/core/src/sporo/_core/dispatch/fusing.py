@@ -27,6 +27,7 @@ class Fusing:
     """What this layer of the engine needs from those above it."""
 
     compile: ClassVar[Callable[..., Compiled | None]]  # (function, (args, kwargs), its tensors); None if it cannot
+    as_kernel: ClassVar[Callable[..., _native.Kernel | None]]  # (function of tensors, their Specs); None if it cannot
     identity: ClassVar[ViewPrimitive]
 
 

@@ -1,4 +1,4 @@
-"""Compiling the functions that are marked as `fused`."""
+"""Compiling the functions that are marked as `fused`, and the expansions that run often."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
+from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
 from sporo._core.dispatch.layers import in_scope, outside_layers
@@ -15,9 +16,13 @@ from sporo._core.dispatch.views import root_of
 from sporo._core.graph.call import Call, Subgraph
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import drop_dead_code
+from sporo._core.graph.program import Program
+from sporo._core.graph.recorder import Recorder
 from sporo._core.graph.trace import Abandoned, Trace
 from sporo._core.primitives.shape import identity, stop_gradient
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
 
 MAX_NODES, MAX_CONSTANT_BYTES = 512, 2**18  # a larger graph would take long to compile, or much memory to keep
 
@@ -28,7 +33,7 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
         graph, structure = _traced(function, arguments, wanted)
     except Abandoned:
         return None
-    if len(graph.nodes) > MAX_NODES or sum(var.spec.nbytes for var in graph.constants) > MAX_CONSTANT_BYTES:
+    if _is_too_large(graph):
         return None
     users = graph.users()
     used = [at for at, var in enumerate(graph.inputs) if var in users]  # a gradient rule's others may have no data
@@ -67,4 +72,21 @@ def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]
     return drop_dead_code(graph), structure
 
 
-Fusing.compile, Fusing.identity = compiled, identity
+def as_kernel(function: Callable[..., Any], specs: Sequence[Spec]) -> Kernel | None:
+    """An expansion as one kernel. One that can fail stays as it is, so that its error names the step."""
+    if settings.uses_gpus or any(spec.weak for spec in specs):
+        return None
+    with outside_layers(), in_scope(""):
+        with Recorder() as recorder:
+            results = function(*[box(recorder.new_input(spec)) for spec in specs])
+            graph = recorder.graph(list(map(read, as_tuple(results))))
+        is_lone_tuple = type(results) is tuple and len(results) == 1
+        kernel = None if is_lone_tuple or _is_too_large(graph) else Program(graph).as_kernel()
+    return kernel if kernel and not kernel.can_fail else None
+
+
+def _is_too_large(graph: Graph) -> bool:
+    return len(graph.nodes) > MAX_NODES or sum(var.spec.nbytes for var in graph.constants) > MAX_CONSTANT_BYTES
+
+
+Fusing.compile, Fusing.as_kernel, Fusing.identity = compiled, as_kernel, identity
