@@ -57,12 +57,13 @@ Kernel plan_put_along(const std::string& dtype, const std::string& operation, co
                       int64_t axis, const Ints& index_shape, bool has_one_update);
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   const EpilogueSteps& epilogue);
+                   const EpilogueSteps& epilogue, const std::string& dtype);
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
-                 int64_t tile, const EpilogueSteps& epilogue);
+                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype);
 Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                            const Window& window, int64_t tile, const EpilogueSteps& epilogue);
+                            const Window& window, int64_t tile, const EpilogueSteps& epilogue,
+                            const std::string& dtype);
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
                              const Window& window, int64_t tile);
 

@@ -19,13 +19,28 @@ Range share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
   return {begin, std::min(total - begin, (each + (index < extra)) * unit)};
 }
 
+void sum_integers(const simd::Columns& job) {
+  const auto* in = static_cast<const uint32_t*>(job.in);
+  auto* out = static_cast<uint32_t*>(job.out);
+  std::fill_n(out, job.columns, 0);
+  for (int64_t row = 0; row < job.size; ++row) {
+    for (int64_t j = 0; j < job.columns; ++j) out[j] += in[row * job.row_stride + j];
+  }
+}
+
 // A task is one block of one result over one split of k. Splits follow from the shapes alone and blocks do not
 // affect the order of any sum, so only the blocks adapt to the thread count.
 class Matmul {
  public:
   Matmul(Kernel& kernel, const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
-         const Ints& b_strides, const Epilogue& epilogue)
-      : m_(m), k_(k), n_(n), count_(product(batch)), size_(count_ * m * n), epilogue_(epilogue) {
+         const Ints& b_strides, const Epilogue& epilogue, bool is_integer)
+      : m_(m),
+        k_(k),
+        n_(n),
+        count_(product(batch)),
+        size_(count_ * m * n),
+        epilogue_(epilogue),
+        is_integer_(is_integer) {
     const size_t rank = batch.size();
     // The stride of an axis of one item is arbitrary. Calling it 1 opens the fast paths.
     a_ = {nullptr, m > 1 ? a_strides[rank] : 1, k > 1 ? a_strides[rank + 1] : 1};
@@ -130,9 +145,10 @@ class Matmul {
   }
 
   void run_dots(const Block& block) const {
+    const auto dot_rows = is_integer_ ? routines_.dot_integer_rows : routines_.dot_rows;
     for (int64_t i = 0; i < block.rows; ++i) {
-      routines_.dot_rows(block.b.data, block.b.column_stride, block.columns, block.a.data + i * block.a.row_stride,
-                         block.depth, block.c + i * n_);
+      dot_rows(block.b.data, block.b.column_stride, block.columns, block.a.data + i * block.a.row_stride, block.depth,
+               block.c + i * n_);
     }
   }
 
@@ -180,7 +196,7 @@ class Matmul {
         product.rows = in_granules ? std::min(kGranule, strip.rows - row) : strip.rows;
         product.a = strip.a + row * (strip.length | 1);
         product.c = block.c + item, product.epilogue = moved(strip.epilogue, column, item);
-        routines_.multiply(product);
+        (is_integer_ ? routines_.multiply_integers : routines_.multiply)(product);
       }
     }
   }
@@ -188,7 +204,9 @@ class Matmul {
   // Adds up the splits, and applies the epilogue if the tiles could not.
   void finish(const Call& call, const simd::Epilogue& steps, const float* results, float* out) const {
     constexpr int64_t kWidth = 256;
-    const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, simd::DType::float32, simd::DType::float32);
+    const simd::Reducer sum = is_integer_
+                                  ? sum_integers
+                                  : routines_.reducer(simd::Reduction::sum, simd::DType::float32, simd::DType::float32);
     call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
       const int64_t begin = strip * kWidth, end = std::min(size_, begin + kWidth);
       if (splits_ > 1) sum({results + begin, out + begin, splits_, end - begin, size_, 1, 0});
@@ -199,7 +217,7 @@ class Matmul {
   const simd::Routines& routines_ = simd::routines();
   int64_t m_, k_, n_, count_, size_;
   Epilogue epilogue_;
-  bool swapped_ = false, dots_, finishes_late_;
+  bool is_integer_, swapped_ = false, dots_, finishes_late_;
   simd::Matrix a_, b_;
   std::vector<Axis> batch_;  // the source is A, the target B
   int64_t splits_, split_depth_, depth_, most_panels_, piece_;
@@ -214,7 +232,8 @@ Slot operand_slot(Ints shape, int64_t rows, int64_t columns, const Ints& strides
 }  // namespace
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   const EpilogueSteps& steps) {
+                   const EpilogueSteps& steps, const std::string& dtype) {
+  const bool is_integer = is_integer_product(dtype, steps);
   Kernel kernel({operand_slot(batch, m, k, a_strides), operand_slot(batch, k, n, b_strides)},
                 {slot_of<float>({product(batch), m, n})});
   const Epilogue epilogue(kernel, steps, n);
@@ -222,7 +241,7 @@ Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Int
   if (k == 0) {
     kernel.body = epilogue.of_zeros(product(batch) * m);
   } else {
-    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue);
+    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue, is_integer);
   }
   return kernel;
 }

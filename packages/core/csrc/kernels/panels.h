@@ -1,7 +1,7 @@
 // What matmul and the convolutions share in feeding the micro-kernel.
 #pragma once
 
-#include "runtime/kernel.h"
+#include "kernels/kernels.h"
 #include "simd/routines.h"
 
 namespace sporo {
@@ -38,6 +38,13 @@ struct Panels {
     product.b_panel_stride = stride();
   }
 };
+
+// Products take float32, or int32 with no epilogue. Either moves as floats, and only the inner loops differ.
+inline bool is_integer_product(const std::string& dtype, const EpilogueSteps& steps) {
+  require(dtype == "float32" || (dtype == "int32" && steps == EpilogueSteps{}),
+          "a product takes float32, or int32 with no epilogue");
+  return dtype == "int32";
+}
 
 inline double product_cycles(const simd::Routines& routines, double rows, double depth, int64_t columns) {
   return rows * (depth + 8) * ceil_div(columns, routines.lanes) / 2;

@@ -145,7 +145,7 @@ class Forward : Layer {
     Kernel kernel(operand_slots(),
                   {each_step(hidden_), h_slot(), c_slot(), each_step(hidden_), each_step(width_), kept_slot()});
     const Kernel project =
-        plan_matmul({}, steps_ * batch_, inputs_, width_, {inputs_, 1}, {1, inputs_}, {true, {}, false, {}});
+        plan_matmul({}, steps_ * batch_, inputs_, width_, {inputs_, 1}, {1, inputs_}, {true, {}, false, {}}, "float32");
     reserve_weights(kernel);
     sums_ = {kernel.thread_scratch, {kMostRows, gates_, kUnits}};
     // The input's product is over before the rest begins, so they use the same scratch memory.

@@ -1,5 +1,6 @@
-// The micro-kernel behind matmul and every pass of a convolution.
+// The micro-kernel behind matmul and every pass of a convolution. `V` is Floats, or Bits for integers, which wrap.
 #include "simd/epilogue.h"
+#include "simd/math.h"
 #include "simd/prefetch.h"
 
 namespace sporo::simd::SPORO_ISA {
@@ -17,17 +18,28 @@ SPORO_INLINE void locate_rows(const int64_t* table, int64_t stride, int64_t firs
   }
 }
 
-template <bool kWhole, int kRows, int kVectors>
-SPORO_INLINE void finish(const Product& product, Floats (&sums)[kRows][kVectors], const int64_t* c, int64_t column,
+template <class V>
+constexpr bool kIsInteger = false;
+template <>
+constexpr bool kIsInteger<Bits> = true;
+
+template <bool kWhole, class V, int kRows, int kVectors>
+SPORO_INLINE void finish(const Product& product, V (&sums)[kRows][kVectors], const int64_t* c, int64_t column,
                          int lanes) {
   if (product.accumulate) {
-    SPORO_FOR_TILE(i, j) sums[i][j] += load_column<kVectors, kWhole>(product.c + c[i] + column, j, lanes);
+    SPORO_FOR_TILE(i, j) sums[i][j] += bit_cast<V>(load_column<kVectors, kWhole>(product.c + c[i] + column, j, lanes));
   }
-  finish_tile<kWhole>(product.epilogue, sums, product.c, c, column, lanes);
+  if constexpr (kIsInteger<V>) {
+    Floats words[kRows][kVectors];
+    SPORO_FOR_TILE(i, j) words[i][j] = bit_cast<Floats>(sums[i][j]);
+    finish_tile<kWhole>({}, words, product.c, c, column, lanes);
+  } else {
+    finish_tile<kWhole>(product.epilogue, sums, product.c, c, column, lanes);
+  }
 }
 
 // Computes one tile in registers.
-template <int kRows, int kVectors>
+template <class V, int kRows, int kVectors>
 void tile(const Product& product, int64_t row, int64_t last_row, int64_t column) {
   int64_t a_rows[kRows], c[kRows];
   const float* a[kRows];
@@ -44,8 +56,8 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
       __builtin_prefetch(product.epilogue.residual + c[i] + column + kVectors * kLanes - 1);
   }
 
-  Floats sums[kRows][kVectors];
-  SPORO_FOR_TILE(i, j) sums[i][j] = Floats{};
+  V sums[kRows][kVectors];
+  SPORO_FOR_TILE(i, j) sums[i][j] = V{};
   const float* panel = product.b + static_cast<uint64_t>(column) / kPanelWidth * product.b_panel_stride;
   const int64_t a_step = product.a_step, b_step = product.b_row_stride;
   for (const Segment *segment = product.segments, *end = segment + product.segment_count; segment != end; ++segment) {
@@ -53,10 +65,10 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
     int64_t offset = segment->a_offset, left = product.length;
     do {
       asm("" : "+r"(offset));  // one index for all rows; the compiler would rather advance a pointer for each
-      Floats b_row[kVectors];
+      V b_row[kVectors];
       SPORO_UNROLL
-      for (int j = 0; j < kVectors; ++j) b_row[j] = load(b + j * kLanes);
-      SPORO_FOR_TILE(i, j) sums[i][j] += b_row[j] * splat(a[i][offset]);
+      for (int j = 0; j < kVectors; ++j) b_row[j] = bit_cast<V>(load(b + j * kLanes));
+      SPORO_FOR_TILE(i, j) sums[i][j] += b_row[j] * splat(bit_cast<ItemOf<V>>(a[i][offset]));
       offset += a_step, b += b_step;
     } while (--left);
   }
@@ -69,20 +81,21 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
 using Tile = void (*)(const Product&, int64_t, int64_t, int64_t);
 
 // At most one row is wasted.
-template <int kVectors = SPORO_TILE_VECTORS>
+template <class V, int kVectors = SPORO_TILE_VECTORS>
 SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return choose_tile<kVectors - 1>(rows, columns);
+    if (columns <= (kVectors - 1) * kLanes) return choose_tile<V, kVectors - 1>(rows, columns);
   } else if (rows > 6) {
-    return rows > 8 ? tile<10, 1> : tile<8, 1>;
+    return rows > 8 ? tile<V, 10, 1> : tile<V, 8, 1>;
   }
   if constexpr (kVectors == SPORO_TILE_VECTORS) {
-    if (rows == 5) return tile<5, kVectors>;
+    if (rows == 5) return tile<V, 5, kVectors>;
   }
-  return rows > 4 ? tile<6, kVectors> : rows > 2 ? tile<4, kVectors> : tile<2, kVectors>;
+  return rows > 4 ? tile<V, 6, kVectors> : rows > 2 ? tile<V, 4, kVectors> : tile<V, 2, kVectors>;
 }
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
+template <class V>
 void multiply(const Product& product) {
   const int64_t tiles = (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1);
   Prefetcher first(product.upcoming[0], tiles), second(product.upcoming[1], tiles);
@@ -92,41 +105,43 @@ void multiply(const Product& product) {
     rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       first.advance(), second.advance();
-      choose_tile(rows, product.columns - column)(product, row, row + rows - 1, column);
+      choose_tile<V>(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }
 }
 
+template <class V, class Total>
 void dot_rows(const float* matrix, int64_t row_stride, int64_t rows, const float* vector, int64_t length, float* out) {
   constexpr int kRows = 4;
   constexpr int64_t kStretch = 128 * kLanes;  // keeps each chain of additions short
   for (int64_t row = 0; row < rows; row += kRows) {
     const float* in[kRows];
-    double totals[kRows] = {};
+    Total totals[kRows] = {};
     for (int i = 0; i < kRows; ++i) in[i] = matrix + min(row + i, rows - 1) * row_stride;
     for (int64_t k = 0; k < length;) {
       const int64_t end = min(length, k + kStretch);
-      Floats sums[kRows] = {};
+      V sums[kRows] = {};
       for (; k + kLanes <= end; k += kLanes) {
         SPORO_UNROLL
-        for (int i = 0; i < kRows; ++i) sums[i] += load(in[i] + k) * load(vector + k);
+        for (int i = 0; i < kRows; ++i) sums[i] += bit_cast<V>(load(in[i] + k)) * bit_cast<V>(load(vector + k));
       }
       SPORO_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        if (k < end) sums[i] += load_first(in[i] + k, end - k) * load_first(vector + k, end - k);
+        if (k < end)
+          sums[i] += bit_cast<V>(load_first(in[i] + k, end - k)) * bit_cast<V>(load_first(vector + k, end - k));
         totals[i] += sum_lanes(sums[i]);
       }
       k = end;
     }
-    for (int i = 0; i < min<int64_t>(kRows, rows - row); ++i) out[row + i] = totals[i];
+    for (int i = 0; i < min<int64_t>(kRows, rows - row); ++i) store(out + row + i, static_cast<ItemOf<V>>(totals[i]));
   }
 }
 
 }  // namespace
 
 void add_products(Routines& routines) {
-  routines.multiply = multiply;
-  routines.dot_rows = dot_rows;
+  routines.multiply = multiply<Floats>, routines.multiply_integers = multiply<Bits>;
+  routines.dot_rows = dot_rows<Floats, double>, routines.dot_integer_rows = dot_rows<Bits, uint32_t>;
 }
 
 }  // namespace sporo::simd::SPORO_ISA

@@ -253,6 +253,9 @@ struct Routines {
   // out[i] = the dot product of `vector` and row i of `matrix`.
   void (*dot_rows)(const float* matrix, int64_t row_stride, int64_t rows, const float* vector, int64_t length,
                    float* out);
+  // The same where the items are really int32, which the routines above only move. There is no epilogue.
+  decltype(multiply) multiply_integers;
+  decltype(dot_rows) dot_integer_rows;
 
   // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
   void (*correlate_channels)(const Product&);

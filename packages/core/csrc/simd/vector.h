@@ -147,8 +147,10 @@ SPORO_INLINE void store_first(T* out, Vector<T> vector, int count) {
   store_first<1>(&out, 0, &spilled, count);
 }
 
-SPORO_INLINE float sum_lanes(Floats vector) {
-  Vector<float, 4> quarters[kLanes / 4];
+// Of Floats or Bits.
+template <class V>
+SPORO_INLINE auto sum_lanes(V vector) {
+  Vector<decltype(vector[0] + 0), 4> quarters[kLanes / 4];
   store(quarters, vector);
   for (int i = 1; i < kLanes / 4; ++i) quarters[0] += quarters[i];
   return (quarters[0][0] + quarters[0][2]) + (quarters[0][1] + quarters[0][3]);

@@ -266,22 +266,42 @@ Activation: TypeAlias = str | None  # "relu" or "relu6"
 # residual like the result.
 Epilogue: TypeAlias = tuple[bool, float | None, bool, Activation]
 
-def matmul(batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, epilogue: Epilogue) -> Kernel:
-    """float32 a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns."""
+def matmul(
+    batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, epilogue: Epilogue, dtype: str = "float32"
+) -> Kernel:
+    """a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns.
+
+    `dtype` may also be int32, which wraps and takes no epilogue.
+    """
 
 # (input size, output size, kernel, stride, dilation, padding before), each with one entry for each of 1 to 3 axes.
 # Whatever a window reaches outside the input, on either side, is padding.
 Window: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 
-# float32. Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
+# Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
+# They are float32. A `dtype` may also be int32, which wraps and takes no epilogue and no tile.
 # `tile` is 0, or else 2 or 4 for Winograd's F(tile, 3), which needs one group, a 3x3 kernel and stride 1.
 def conv(
-    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int, epilogue: Epilogue
+    batch: int,
+    in_channels: int,
+    out_channels: int,
+    groups: int,
+    window: Window,
+    tile: int,
+    epilogue: Epilogue,
+    dtype: str = "float32",
 ) -> Kernel:
     """x, weight -> y."""
 
 def conv_input_grad(
-    batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int, epilogue: Epilogue
+    batch: int,
+    in_channels: int,
+    out_channels: int,
+    groups: int,
+    window: Window,
+    tile: int,
+    epilogue: Epilogue,
+    dtype: str = "float32",
 ) -> Kernel:
     """The gradient of y, weight -> the gradient of x."""
 

@@ -59,6 +59,24 @@ def test_blocks_and_splits(layout, m, k, n):
     check(np.random.default_rng([m, *layout.encode()]), (), m, k, n, a_strides, b_strides, finishes=True)
 
 
+@quick(100)
+@given(seeds, st.lists(st.integers(0, 3), max_size=2), sizes, sizes | st.sampled_from([530, 2500]), sizes)
+def test_integers_are_exact_and_wrap(seed, batch, m, k, n):
+    rng, shapes = np.random.default_rng(seed), [(*batch, m, k), (*batch, k, n)]
+    strides = [random_strides(rng, shape) for shape in shapes]
+    memory = [rng.integers(-(2**31), 2**31, each, np.int32) for each in map(span, shapes, strides)]
+    expected = np.matmul(*map(strided, memory, shapes, strides))
+    for actual in on_each_instruction_set(
+        lambda: _native.matmul(batch, m, k, n, *strides, PLAIN, "int32"), memory, (expected.shape, np.int32)
+    ):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_integers_take_no_epilogue():
+    with pytest.raises(ValueError, match="int32 with no epilogue"):
+        _native.matmul((), 1, 1, 1, (1, 1), (1, 1), (True, None, False, None), "int32")
+
+
 @pytest.mark.parametrize("m", [1, 5])
 def test_batches_that_share_one_matrix(m):
     check(np.random.default_rng(0), (4, 3), m, 20, 9, (60 * m, 20 * m, 20, 1), (0, 0, 1, 20), finishes=True)

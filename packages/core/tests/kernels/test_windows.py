@@ -105,6 +105,26 @@ def test_convolution_with_a_narrow_target(seed, window, batch, few, is_output):
     )
 
 
+@quick(60)
+@given(seeds, windows(), st.integers(1, 3), channel_counts, channel_counts, st.sampled_from([1, 1, 2, 3]))
+def test_convolution_of_integers_is_exact_and_wraps(seed, window, batch, inputs, outputs, groups):
+    rng, table, pixels = np.random.default_rng(seed), tap_table(window), prod(window[0])
+    shapes = (
+        (batch, pixels, groups * inputs),
+        (batch, len(table), groups, outputs),
+        (groups, outputs, inputs, table.shape[1]),
+    )
+    x, grad, weight = (rng.integers(-(2**20), 2**20, shape, np.int32) for shape in shapes)  # float64 holds their sums
+    patches = unfold(x, table, 0).reshape(batch, *table.shape, groups, inputs)
+    y = np.einsum("nptgc,goct->npgo", patches, weight, optimize=True)
+    patch_grads = np.einsum("npgo,goct->nptgc", grad.astype(float), weight, optimize=True)
+    x_grad = fold(patch_grads.reshape(batch, *table.shape, groups * inputs), table, pixels)
+    arguments = batch, groups * inputs, groups * outputs, groups, window, 0, PLAIN, "int32"
+    for plan, source, sums in [(_native.conv, x, y), (_native.conv_input_grad, grad, x_grad)]:
+        for actual in on_each_instruction_set(partial(plan, *arguments), [source, weight], (sums.shape, np.int32)):
+            assert_same(actual, sums.astype(np.int64).astype(np.int32))
+
+
 @st.composite
 def wide_windows(draw):
     axes = []

@@ -25,6 +25,7 @@ struct Pass {
   bool backward;
   Sweep sweep;
   Channels channels;
+  bool is_integer = false;  // only the direct method's forward pass and input gradient take that
 };
 
 // The forward pass and the input gradient. Buffers: source, weight, the epilogue's operands, target.

@@ -35,11 +35,14 @@ bool is_product(const Pass& pass) {
   return pass.channels.groups == 1 && input == output && kernel == ones && stride == ones && padding == zeros;
 }
 
-Kernel plan_correlation(const Pass& pass, const EpilogueSteps& steps, int64_t tile) {
+Kernel plan_correlation(Pass pass, const EpilogueSteps& steps, int64_t tile, const std::string& dtype) {
+  pass.is_integer = is_integer_product(dtype, steps);
+  require(!pass.is_integer || tile == 0, "conv: Winograd's method is not exact, so it takes no integers");
   Kernel kernel({source_slot(pass), weight_slot(pass)}, {target_slot(pass)});
   const Epilogue epilogue(kernel, steps, pass.channels.target);
   if (kernel.has_empty_outputs()) return kernel;
   kernel.body = source_slot(pass).bytes == 0      ? epilogue.of_zeros(pass.sweep.target_pixels())
+                : pass.is_integer                 ? conv::direct_correlation(kernel, pass, epilogue)
                 : tile                            ? conv::winograd_correlation(kernel, pass, epilogue, tile)
                 : is_depthwise(pass.channels)     ? conv::depthwise_correlation(kernel, pass, epilogue)
                 : conv::is_narrow(pass)           ? conv::narrow_correlation(kernel, pass, epilogue)
@@ -51,13 +54,16 @@ Kernel plan_correlation(const Pass& pass, const EpilogueSteps& steps, int64_t ti
 }  // namespace
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
-                 int64_t tile, const EpilogueSteps& epilogue) {
-  return plan_correlation(check_pass(batch, in_channels, out_channels, groups, window, false, tile), epilogue, tile);
+                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype) {
+  return plan_correlation(check_pass(batch, in_channels, out_channels, groups, window, false, tile), epilogue, tile,
+                          dtype);
 }
 
 Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                            const Window& window, int64_t tile, const EpilogueSteps& epilogue) {
-  return plan_correlation(check_pass(batch, out_channels, in_channels, groups, window, true, tile), epilogue, tile);
+                            const Window& window, int64_t tile, const EpilogueSteps& epilogue,
+                            const std::string& dtype) {
+  return plan_correlation(check_pass(batch, out_channels, in_channels, groups, window, true, tile), epilogue, tile,
+                          dtype);
 }
 
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
@@ -65,7 +71,7 @@ Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_cha
   const Pass pass = check_pass(batch, in_channels, out_channels, groups, window, false, tile);
   if (is_product(pass) && std::min(in_channels, out_channels) >= 128) {  // large enough to divide by blocks alone
     return plan_matmul({}, out_channels, pass.sweep.target_pixels(), in_channels, {1, out_channels}, {in_channels, 1},
-                       {});
+                       {}, "float32");
   }
   Kernel kernel({target_slot(pass), source_slot(pass)}, {weight_slot(pass)});
   const bool is_zero = target_slot(pass).bytes == 0 || source_slot(pass).bytes == 0;

@@ -64,3 +64,4 @@ test_brief_table = brief_table(BRIEF)
 def test_large_products_of_integers_are_exact_and_wrap(dtype, top):
     a, b = np.random.default_rng(0).integers(-top, top, (2, 40, 40)).astype(dtype)
     np.testing.assert_array_equal(ops.matmul(Tensor(a), Tensor(b)), a @ b, strict=True)
+    np.testing.assert_array_equal(ops.dense(Tensor(a), Tensor(b), Tensor(a[0])), a @ b.T + a[0], strict=True)

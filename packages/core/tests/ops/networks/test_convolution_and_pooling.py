@@ -140,3 +140,15 @@ def test_max_pools_of_other_dtypes_find_what_those_of_float32_do(dtype):
         actual, expected = (ops.max_pool2d(ms.Tensor(x.astype(each)), *options) for each in (dtype, np.float32))
         assert actual[0].asnumpy().dtype == dtype
         assert [each.tolist() for each in actual] == [each.tolist() for each in expected]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64])
+def test_convolutions_of_integers_are_exact_and_wrap(dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x, weight, bias = (
+        rng.integers(limits.min, limits.max, size, dtype) for size in [(2, 16, 20, 20), (17, 16, 3, 3), 17]
+    )
+    expected = np.einsum("nchwij,kcij->nkhw", windows(x, (3, 3), padding=1), weight) + bias[:, None, None]
+    np.testing.assert_array_equal(
+        ops.conv2d(*map(ms.Tensor, (x, weight, bias)), pad_mode="same"), expected, strict=True
+    )

@@ -5,23 +5,26 @@ from __future__ import annotations
 from math import prod
 
 from sporo import _native
-from sporo._core.backend.cpu.operands import float32_only
-from sporo._core.backend.plans import plans
+from sporo._core.backend.cpu.operands import as_factors, float32_or_int32
+from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
 from sporo._core.primitives.finished import PLAIN, Epilogue
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.random import RandomIntegers, RandomMask, RandomUniform
+from sporo._core.tensor.dtypes import is_integer
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 
-@plans(MatMul)
-@float32_only
-def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel:
-    *batch, m, n = matmul.infer(a, b, *bias).shape
+@plans(MatMul, as_factors(widened))
+@float32_or_int32
+def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel | Plan:
+    out = matmul.infer(a, b, *bias)
+    if bias and is_integer(a.dtype):
+        return expansion_plan(lambda a, b, bias: matmul(a, b) + bias, (a, b, *bias), out)
+    *batch, m, n = out.shape
     a_strides, b_strides = a.strides_within(len(batch) + 2), b.strides_within(len(batch) + 2)
-    return _native.matmul(
-        batch, m, a.shape[-1], n, a_strides, b_strides, epilogue._replace(bias=True) if bias else epilogue
-    )
+    epilogue = epilogue._replace(bias=True) if bias else epilogue
+    return _native.matmul(batch, m, a.shape[-1], n, a_strides, b_strides, epilogue, a.dtype._name)
 
 
 @plans(RandomUniform)

@@ -6,12 +6,14 @@ from math import prod
 from typing import Any
 
 from sporo import _native
-from sporo._core.backend.cpu.operands import float32_only, geometry, images
-from sporo._core.backend.plans import plans
+from sporo._core.backend.cpu.operands import as_factors, float32_only, float32_or_int32, geometry, images
+from sporo._core.backend.plans import Plan, expansion_plan, plans
 from sporo._core.base.settings import settings
 from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.finished import PLAIN, Epilogue
+from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.window import Window
+from sporo._core.tensor.dtypes import is_integer
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._native import Kernel
 
@@ -47,20 +49,24 @@ def _taps_inside(size: int, outputs: int, dilation: int, before: int) -> int:
 
 
 def _sizes(conv: Any, x: Spec, y: Spec) -> tuple[int, int, int, int, Any, int]:
-    tile = winograd_tile(conv.window, conv.groups, x.shape, y.shape)
+    tile = 0 if is_integer(x.dtype) else winograd_tile(conv.window, conv.groups, x.shape, y.shape)
     return x.shape[0], x.shape[1], y.shape[1], conv.groups, geometry(conv.window, x.shape[2:], y.shape[2:]), tile
 
 
-@plans(Conv, images(1))
-@float32_only
-def plan_conv(conv: Conv, x: Spec, weight: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel:
-    return _native.conv(*_sizes(conv, x, conv.infer(x, weight)), epilogue._replace(bias=True) if bias else epilogue)
+@plans(Conv, as_factors(images(1)))
+@float32_or_int32
+def plan_conv(conv: Conv, x: Spec, weight: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel | Plan:
+    out = conv.infer(x, weight)
+    if bias and is_integer(x.dtype):
+        shape = out.shape[1], *[1] * (x.ndim - 2)
+        return expansion_plan(lambda x, weight, bias: conv(x, weight) + reshape(bias, shape), (x, weight, *bias), out)
+    return _native.conv(*_sizes(conv, x, out), epilogue._replace(bias=True) if bias else epilogue, x.dtype._name)
 
 
-@plans(ConvInputGrad, images(1))
-@float32_only
+@plans(ConvInputGrad, as_factors(images(1)))
+@float32_or_int32
 def plan_conv_input_grad(conv: ConvInputGrad, y: Spec, weight: Spec, epilogue: Epilogue = PLAIN) -> Kernel:
-    return _native.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue)
+    return _native.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue, y.dtype._name)
 
 
 @plans(ConvWeightGrad, images(2))

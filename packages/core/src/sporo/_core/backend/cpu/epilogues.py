@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from sporo._core.backend.cpu.arithmetic import plan_matmul
 from sporo._core.backend.cpu.convolution import plan_conv, plan_conv_input_grad
 from sporo._core.backend.cpu.normalization import plan_normalize
-from sporo._core.backend.plans import plans, unchanged
+from sporo._core.backend.cpu.operands import Planner
+from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.primitives.conv import Conv, ConvInputGrad
 from sporo._core.primitives.finished import Epilogue, Finished
 from sporo._core.primitives.matmul import MatMul
@@ -18,7 +18,7 @@ from sporo._native import Kernel
 
 
 class Head(NamedTuple):
-    planner: Callable[..., Kernel | None]
+    planner: Planner
     steps: tuple[str, ...]
     channel_axis: int = 1
 
@@ -32,6 +32,6 @@ HEADS: dict[type, Head] = {
 
 
 @plans(Finished, unchanged)
-def plan_finished(finished: Finished, *operands: Spec) -> Kernel | None:
+def plan_finished(finished: Finished, *operands: Spec) -> Kernel | Plan | None:
     planner = HEADS[type(finished.head)].planner
     return planner(finished.head, *finished.head_operands(operands), epilogue=finished.epilogue)

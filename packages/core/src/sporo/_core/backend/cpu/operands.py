@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo._core.backend.layouts import around, in_c_order
-from sporo._core.backend.plans import widened
+from sporo._core.backend.plans import Plan, widened
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.window import Window
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.dtypes import Type, is_integer
 from sporo._core.tensor.spec import Shape, Spec
 from sporo._native import Kernel
 
-Planner = Callable[..., Kernel | None]
+Planner = Callable[..., Kernel | Plan | None]
 LONGEST_PIECE = 2**18  # items that a kernel may widen at once, for each thread
 
 
@@ -24,7 +24,7 @@ def _only(*known: Type) -> Callable[[Planner], Planner]:
 
     def restricted(planner: Planner) -> Planner:
         @functools.wraps(planner)
-        def plan(primitive: Primitive, first: Spec, *others: Spec, **options: Any) -> Kernel | None:
+        def plan(primitive: Primitive, first: Spec, *others: Spec, **options: Any) -> Kernel | Plan | None:
             return planner(primitive, first, *others, **options) if first.dtype in known else None
 
         return plan
@@ -33,6 +33,17 @@ def _only(*known: Type) -> Callable[[Planner], Planner]:
 
 
 float32_only, float32_or_halves = _only(dtypes.float32), _only(dtypes.float32, *dtypes.HALVES)
+float32_or_int32 = _only(dtypes.float32, dtypes.int32)
+
+
+def as_factors(operands: Callable[..., Sequence[Spec]]) -> Callable[..., Sequence[Spec]]:
+    """For a product: integers of up to 32 bits become int32, whose low bits are those of the narrower result."""
+
+    def factors(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+        is_narrow = is_integer(specs[0].dtype) and specs[0].dtype.itemsize <= 4
+        return operands(primitive, *[spec.as_type(dtypes.int32) if is_narrow else spec for spec in specs])
+
+    return factors
 
 
 def in_pieces_of(items: int, x: Spec) -> Spec:
