@@ -80,9 +80,7 @@ void release_view(PyObject* self, Py_buffer*) { --buffer_of(self).exports; }
 
 PyObject* get_nbytes(PyObject* self, void*) { return PyLong_FromLongLong(buffer_of(self).nbytes); }
 PyObject* get_exports(PyObject* self, void*) { return PyLong_FromLongLong(buffer_of(self).exports); }
-PyObject* get_shared(PyObject* self, void*) {
-  return PyBool_FromLong(buffer_of(self).borrowed || buffer_of(self).exports);
-}
+PyObject* get_shared(PyObject* self, void*) { return PyBool_FromLong(buffer_of(self).is_shared()); }
 
 }  // namespace
 

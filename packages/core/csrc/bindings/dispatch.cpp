@@ -4,6 +4,7 @@
 // the objects mean, and hand over what is needed here through `connect`.
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "bindings/engine.h"
 
@@ -13,8 +14,6 @@ namespace {
 constexpr int kMaxLazySteps = 4;     // a longer chain of views is computed at once, so that no read recurses far
 constexpr int kLargeView = 1 << 17;  // bytes, whose copy takes longer than asking Python for a way round it
 constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature
-
-Object read(PyObject* operand, PyObject* layer);
 
 // Applies the steps that follow `start`, to the Value that it ends in.
 Object derived(PyObject* steps, PyObject* start, Object value, PyObject* layer) {
@@ -57,36 +56,11 @@ Object read_view(PyObject* tensor, PyObject* link, PyObject* layer) {
   return value;
 }
 
-Object read(PyObject* operand, PyObject* layer) {
-  if (!is_box(operand)) {
-    PyObject* spec = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(operand)));
-    return spec ? new_value(spec, operand) : call(engine->read_other, {operand});
-  }
-  const Object link = engine->link.of(operand);
-  if (is_exactly(link, engine->View)) return read_view(operand, link, layer);
-  if (link != Py_None) return engine->read.call({link, operand});
-  const Object reader = engine->reader.of(layer);
-  return reader == Py_None ? engine->value.of(operand) : engine->read.call({reader, operand});
-}
-
 bool is_large_unread_view(PyObject* operand) {
   if (!is_box(operand) || !is_exactly(engine->link.of(operand), engine->View)) return false;
   const Object value = engine->value.of(operand);
   return engine->buffer.of(value) == Py_None &&
          PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value))) > kLargeView;
-}
-
-Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
-  if (std::any_of(operands, operands + count, is_large_unread_view)) {
-    const Object all = tuple_of(count + 1, [&](Py_ssize_t i) { return held(i ? operands[i - 1] : primitive); });
-    Object result = call(engine->through_views, items_of(all), count + 1);
-    if (result != Py_None) return result;
-  }
-  const Object layer = engine->layer.of(engine->state);
-  const Object values = tuple_of(count, [&](Py_ssize_t i) { return read(operands[i], layer); });
-  const Object out = engine->apply.call({layer, primitive, values});
-  if (!PyTuple_CheckExact(out.get())) return new_tensor(out);
-  return tuple_of(PyTuple_GET_SIZE(out.get()), [&](Py_ssize_t i) { return new_tensor(items_of(out)[i]); });
 }
 
 Object results_of(PyObject* primitive, PyObject* given) {
@@ -97,9 +71,7 @@ Object results_of(PyObject* primitive, PyObject* given) {
   }
   const Object specs = tuple_of(count, [&](Py_ssize_t i) { return engine->spec.of(items_of(values)[i]); });
   const Object buffers = tuple_of(count, [&](Py_ssize_t i) { return engine->buffer.of(items_of(values)[i]); });
-  const Object plans = engine->plans.of(primitive);
-  PyObject* known = look_up(plans, specs);
-  const Object plan = known ? held(known) : call(engine->plan_for, {primitive, specs});
+  const Object plan = plan_of(primitive, specs);
   const Object result = engine->runs.of(engine->settings) == Py_None
                             ? call(engine->run.of(plan), items_of(buffers), count)
                             : call(engine->profiled, {primitive, specs, plan, buffers});
@@ -112,13 +84,7 @@ Object results_of(PyObject* primitive, PyObject* given) {
 Object compute(PyObject* const* arguments, Py_ssize_t) try {
   return results_of(arguments[0], arguments[1]);
 } catch (Raised) {
-  PyObject *type, *error, *traceback;
-  PyErr_Fetch(&type, &error, &traceback);
-  PyErr_NormalizeException(&type, &error, &traceback);
-  const Object owned_type(type), owned_error(error);
-  if (traceback) PyException_SetTraceback(error, Object(traceback));
-  const Object explained = call(engine->explained, {error, arguments[1]});
-  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(explained.get())), explained);
+  explain_error(arguments[1]);
   throw;
 }
 
@@ -133,8 +99,7 @@ Object lazy_link(PyObject* tensor) {
   return rest == Py_None ? std::move(link) : Object();
 }
 
-Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
-  PyObject *added = arguments[0], *spec = arguments[1], *parent = arguments[2];
+Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
   const Object parent_link = engine->link.of(parent), link = blank(engine->View);
   const bool is_chained = parent_link != Py_None;
   Object steps = is_chained ? engine->steps.of(parent_link) : held(Py_None);
@@ -150,23 +115,59 @@ Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
   return new_tensor(new_value(spec, Py_None), link);
 }
 
+// A list of objects that allocates nothing while it is short.
+class Items {
+ public:
+  void add(PyObject* item) {
+    if (count_ < kInline) {
+      first_[count_] = held(item);
+    } else {
+      rest_.push_back(held(item));
+    }
+    ++count_;
+  }
+  Py_ssize_t size() const { return count_; }
+  PyObject* operator[](Py_ssize_t at) const { return at < kInline ? first_[at] : rest_[at - kInline]; }
+  Object as_tuple() const {
+    return tuple_of(count_, [&](Py_ssize_t at) { return held((*this)[at]); });
+  }
+
+ private:
+  static constexpr Py_ssize_t kInline = 16;
+  Object first_[kInline];
+  std::vector<Object> rest_;
+  Py_ssize_t count_ = 0;
+};
+
 // Lists all that a call's result depends on, apart from the data of its tensors.
 class Signature {
  public:
-  Signature(PyObject* layer, bool of_view) : layer_(layer), of_view_(of_view) {}
+  Signature(PyObject* args, PyObject* kwargs, bool of_view) : of_view_(of_view) {
+    const Object obstacle = of_view ? engine->view_start.of(layer) : engine->gpu.of(engine->settings);
+    if (obstacle != Py_None || !engine->can_compile.holds_for(layer) || PyObject_Length(args) > kMaxItems) return;
+    if (!std::all_of(items_of(args), items_of(args) + Py_SIZE(args), [&](PyObject* item) { return add(item); })) return;
+    if (kwargs != Py_None && !PyDict_Check(kwargs)) raise_type_error("a dict", kwargs);
+    PyObject *name, *item;
+    for (Py_ssize_t position = 0; kwargs != Py_None && PyDict_Next(kwargs, &position, &name, &item);) {
+      if (!note({reinterpret_cast<PyObject*>(&PyDict_Type), name}) || !add(item)) return;
+    }
+    key = parts_.as_tuple();
+  }
 
-  const Object key{PyList_New(0)}, tensors{PyList_New(0)};
+  const Object layer = engine->layer.of(engine->state);
+  Object key;  // null if an argument cannot be described
+  Items tensors;
 
-  // False for an argument that a key cannot describe.
-  bool add(PyObject* item, int depth = 0) {
+ private:
+  bool add(PyObject* item, int depth = 1) {
     PyObject* kind = reinterpret_cast<PyObject*>(Py_TYPE(item));
-    if (item == Py_None || item == Py_Ellipsis || PyLong_CheckExact(item) || PyUnicode_CheckExact(item) ||
-        PyObject_TypeCheck(item, reinterpret_cast<PyTypeObject*>(engine->Type))) {
+    if (item == Py_None || item == Py_Ellipsis || PyLong_CheckExact(item) || PyUnicode_CheckExact(item)) {
       return note({item});
     }
-    if (is_box(item)) return add_tensor(item);
     if (PyBool_Check(item)) return note({kind, item});  // True equals 1, as 1.0 does
     if (PyFloat_CheckExact(item)) return note({kind, item, std::signbit(PyFloat_AS_DOUBLE(item)) ? Py_True : Py_False});
+    if (is_box(item)) return add_tensor(item);
+    if (PyObject_TypeCheck(item, reinterpret_cast<PyTypeObject*>(engine->Type))) return note({item});
     if (depth == kMaxNesting) return false;
     if (PySlice_Check(item)) {
       const auto* slice = reinterpret_cast<PySliceObject*>(item);
@@ -180,20 +181,19 @@ class Signature {
     return true;
   }
 
- private:
   bool note(std::initializer_list<PyObject*> parts) {
-    for (PyObject* part : parts) succeeded(PyList_Append(key, part));
+    for (PyObject* part : parts) parts_.add(part);
     return true;
   }
 
   bool add_tensor(PyObject* tensor) {
-    succeeded(PyList_Append(tensors, tensor));
+    tensors.add(tensor);
     const Object spec = engine->spec.of(engine->value.of(tensor));
     if (engine->device.of(spec) != Py_None) return false;
     note({spec});
     if (!of_view_) {
-      if (!engine->has_tape.holds_for(layer_)) return note({Py_False});
-      return note({engine->tracks.call({layer_, read(tensor, layer_)})});
+      if (!engine->has_tape.holds_for(layer)) return note({Py_False});
+      return note({engine->tracks.call({layer, read(tensor, layer)})});
     }
     // Whether a reshape is a view depends on the strides that NumPy would have.
     const Object link = lazy_link(tensor);
@@ -203,28 +203,46 @@ class Signature {
     return link == Py_None ? note({Py_None}) : note({engine->steps.of(link), engine->spec.of(root)});
   }
 
-  PyObject* layer_;
   bool of_view_;
+  Items parts_;
 };
 
 Object recall(PyObject* const* arguments, Py_ssize_t) {
-  PyObject *known = arguments[0], *args = arguments[1], *kwargs = arguments[2];
-  if (!PyDict_Check(kwargs)) raise_type_error("a dict", kwargs);
-  const bool of_view = arguments[3] == Py_True;
-  const Object layer = engine->layer.of(engine->state);
-  Signature signature(layer, of_view);
-  const Object obstacle = of_view ? engine->view_start.of(layer) : engine->gpu.of(engine->settings);
-  bool has_key = obstacle == Py_None && engine->can_compile.holds_for(layer) && signature.add(args);
-  PyObject *name, *item;
-  for (Py_ssize_t position = 0; has_key && PyDict_Next(kwargs, &position, &name, &item);) {
-    has_key = signature.add(name) && signature.add(item, 1);
-  }
-  if (!has_key) return tuple_of({Py_None, Py_None, Py_None});
-  const Object key(PyList_AsTuple(signature.key));
-  PyObject* found = look_up(known, key);
-  return tuple_of({found ? found : Py_None, key, signature.tensors});
+  const Signature signature(arguments[1], arguments[2], false);
+  if (!signature.key) return tuple_of({Py_None, Py_None, Py_None});
+  PyObject* found = look_up(arguments[0], signature.key);
+  return tuple_of({found ? found : Py_None, signature.key, signature.tensors.as_tuple()});
 }
 
+// A recipe is (steps, Spec, whether the steps start at the parent's root), or a list of recipes for a tuple of views.
+Object views_from(PyObject* recipe, PyObject* parent, PyObject* layer) {
+  if (PyList_CheckExact(recipe)) {
+    return tuple_of(PyList_GET_SIZE(recipe),
+                    [&](Py_ssize_t i) { return views_from(PyList_GET_ITEM(recipe, i), parent, layer); });
+  }
+  PyObject* const* parts = items_of(recipe);
+  if (parts[2] == Py_False) return view_after(parts[0], parts[1], parent);
+  const Object link = engine->link.of(parent);
+  if (engine->has_tape.holds_for(layer)) engine->is_bypassed.set(link, Py_True);
+  return view_after(parts[0], parts[1], engine->root.of(link));
+}
+
+Object viewed(PyObject* const* arguments, Py_ssize_t) {
+  PyObject *memory = arguments[0], *function = arguments[1], *args = arguments[2], *kwargs = arguments[3];
+  const Signature signature(args, kwargs, true);
+  const bool has_key = signature.key && signature.tensors.size() == 1;  // any other tensor may be an index
+  PyObject* recipe = has_key ? look_up(engine->known.of(memory), signature.key) : nullptr;
+  if (recipe && recipe != Py_None) return views_from(held(recipe), signature.tensors[0], signature.layer);
+  Object result(running_python([&] { return PyObject_Call(function, args, kwargs == Py_None ? nullptr : kwargs); }));
+  if (has_key && !recipe) {
+    engine->remember.call({memory, signature.key, call(engine->recipe_of, {result, signature.tensors[0]})});
+  }
+  return result;
+}
+
+Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
+  return view_after(arguments[0], arguments[1], arguments[2]);
+}
 Object bind(PyObject* const* arguments, Py_ssize_t count) {
   return bind_operands(arguments[0], arguments + 1, count - 1);
 }
@@ -265,7 +283,9 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   take("without_shared_memory", e.without_shared_memory);
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
-  take("through_views", e.through_views);
+  take("through_views", e.through_views), take("recipe_of", e.recipe_of);
+  take("copy_into", e.copy_into), take("fitted", e.fitted), take("adopt_view", e.adopt_view),
+      take("update_view", e.update_view);
   take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),
       take("explained", e.explained);
   Py_RETURN_NONE;
@@ -274,6 +294,46 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
 }
 
 }  // namespace
+
+Object read(PyObject* operand, PyObject* layer) {
+  if (!is_box(operand)) {
+    PyObject* spec = look_up(engine->number_specs, reinterpret_cast<PyObject*>(Py_TYPE(operand)));
+    return spec ? new_value(spec, operand) : call(engine->read_other, {operand});
+  }
+  const Object link = engine->link.of(operand);
+  if (is_exactly(link, engine->View)) return read_view(operand, link, layer);
+  if (link != Py_None) return engine->read.call({link, operand});
+  const Object reader = engine->reader.of(layer);
+  return reader == Py_None ? engine->value.of(operand) : engine->read.call({reader, operand});
+}
+
+Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
+  if (std::any_of(operands, operands + count, is_large_unread_view)) {
+    const Object all = tuple_of(count + 1, [&](Py_ssize_t i) { return held(i ? operands[i - 1] : primitive); });
+    Object result = call(engine->through_views, items_of(all), count + 1);
+    if (result != Py_None) return result;
+  }
+  const Object layer = engine->layer.of(engine->state);
+  const Object values = tuple_of(count, [&](Py_ssize_t i) { return read(operands[i], layer); });
+  const Object out = engine->apply.call({layer, primitive, values});
+  if (!PyTuple_CheckExact(out.get())) return new_tensor(out);
+  return tuple_of(PyTuple_GET_SIZE(out.get()), [&](Py_ssize_t i) { return new_tensor(items_of(out)[i]); });
+}
+
+Object plan_of(PyObject* primitive, PyObject* specs) {
+  PyObject* known = look_up(engine->plans.of(primitive), specs);
+  return known ? held(known) : call(engine->plan_for, {primitive, specs});
+}
+
+void explain_error(PyObject* values) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  const Object owned_type(type), owned_error(error);
+  if (traceback) PyException_SetTraceback(error, Object(traceback));
+  const Object explained = call(engine->explained, {error, values});
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(explained.get())), explained);
+}
 
 bool define_dispatch(PyObject* module) {
   engine = new Engine();
@@ -285,7 +345,8 @@ bool define_dispatch(PyObject* module) {
       method<compute, 2>("compute"),
       method<can_wait, 1>("can_wait"),
       method<lazy_view, 3>("lazy_view"),
-      method<recall, 4>("recall"),
+      method<recall, 3>("recall"),
+      method<viewed, 4>("viewed"),
       {"connect", reinterpret_cast<PyCFunction>(as_slot(connect)), METH_VARARGS | METH_KEYWORDS, nullptr},
       {}};
   PyType_Slot slots[] = {{Py_tp_call, as_slot(call_primitive)}, {}};

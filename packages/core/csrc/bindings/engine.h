@@ -9,6 +9,7 @@ struct Engine {
   PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
   PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
   PyObject *Patched, *PerOperand, *vjp_of, *without_shared_memory;
+  PyObject *recipe_of, *copy_into, *fitted, *adopt_view, *update_view;
 
   Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
   Field below, entries, tracked, room, is_paused;
@@ -16,7 +17,7 @@ struct Engine {
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
       plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
-      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"};
+      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"}, known{"known"}, remember{"remember"};
 };
 inline Engine* engine;
 
@@ -39,7 +40,15 @@ inline bool is_box(PyObject* object) { return engine->link.is_in(object); }
 inline bool is_stored(PyObject* buffer) {
   return succeeded(PySequence_Contains(engine->storage, reinterpret_cast<PyObject*>(Py_TYPE(buffer))));
 }
-inline bool is_shared(PyObject* buffer) { return is_stored(buffer) && engine->shared.holds_for(buffer); }
+inline bool is_shared(PyObject* buffer) {
+  if (Py_IS_TYPE(buffer, buffer_type)) return reinterpret_cast<BufferObject*>(buffer)->is_shared();
+  return is_stored(buffer) && engine->shared.holds_for(buffer);
+}
+
+Object read(PyObject* operand, PyObject* layer);
+Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count);
+Object plan_of(PyObject* primitive, PyObject* specs);
+void explain_error(PyObject* values);  // replaces the error that planning or a kernel has just raised
 
 // What a gradient rule gets for a Value: a Python number as it is, and anything else as a tensor.
 inline Object as_operand(PyObject* value) {

@@ -50,7 +50,8 @@ void define_runtime(py::module_& module) {
   add_type(module, make_buffer_type());
   add_type(module, make_kernel_type());
   add_type(module, make_program_type(construct_program));
-  if (!define_dispatch(module.ptr()) || !define_tape(module.ptr()) || !define_trees(module.ptr()))
+  if (!define_dispatch(module.ptr()) || !define_tape(module.ptr()) || !define_trees(module.ptr()) ||
+      !define_writes(module.ptr()))
     throw py::error_already_set();
   module.def("instruction_sets", simd::instruction_sets);
   module.def("instruction_set", [] { return simd::routines().name; });

@@ -16,6 +16,8 @@ struct BufferObject {
   void* data;
   int64_t nbytes, exports;
   Py_buffer* borrowed;  // null when the memory is the allocator's
+
+  bool is_shared() const { return borrowed || exports; }
 };
 
 extern PyTypeObject *buffer_type, *kernel_type, *program_type;
@@ -31,6 +33,7 @@ PyObject* new_program(std::unique_ptr<const Program> program);
 bool define_dispatch(PyObject* module);
 bool define_tape(PyObject* module);
 bool define_trees(PyObject* module);
+bool define_writes(PyObject* module);
 
 const std::shared_ptr<const Kernel>& kernel_of(PyObject* object);
 

@@ -57,6 +57,8 @@ class Object {
 
 inline Object held(PyObject* borrowed) { return Object(Py_XNewRef(borrowed)); }
 
+inline Object as_bool(bool truth) { return held(truth ? Py_True : Py_False); }
+
 [[noreturn]] inline void raise_type_error(const char* wanted, PyObject* given) {
   PyErr_Format(PyExc_TypeError, "expected %s, not %s", wanted, Py_TYPE(given)->tp_name);
   throw Raised();

@@ -14,8 +14,6 @@ struct Names {
 };
 const Names* names;
 
-Object as_bool(bool truth) { return held(truth ? Py_True : Py_False); }
-
 int64_t as_integer(PyObject* object) {
   const int64_t integer = PyLong_AsLongLong(object);
   if (integer == -1 && PyErr_Occurred()) throw Raised();

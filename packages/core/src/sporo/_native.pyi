@@ -104,11 +104,32 @@ def can_wait(parent: Any, /) -> bool:
 def lazy_view(steps: tuple[Any, ...], spec: Spec, parent: Any, /) -> Tensor:
     """A view that these primitives derive when it is first read."""
 
-def recall(known: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any], of_view: bool, /) -> Any:
+def recall(known: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
     """(`known.get(key)`, key, the tensors among the arguments), or three Nones if the call must run as it is written.
 
-    The key holds each plain argument, and each tensor's Spec with whether a tape follows it or, for a view, its steps.
+    The key holds each plain argument, and each tensor's Spec with whether a tape follows it.
     """
+
+def viewed(memory: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
+    """`function(*args, **kwargs)`, or the views that it gave before for such arguments. `memory` is a BySignature."""
+
+def is_sole_owner(tensor: Any, /) -> bool:
+    """Whether no tape, view or running Program can see the tensor's data, so that it may change in place."""
+
+def write(tensor: Any, value: Value, /) -> None:
+    """The bottom layer's `write`. Memory that NumPy shares is overwritten, and any other is replaced."""
+
+def overwrite(tensor: Any, primitive: Any, others: Sequence[Value], /) -> bool:
+    """The bottom layer's `update_in_place`."""
+
+def adopt(target: Any, fresh: Tensor, /) -> None:
+    """Make `target` hold the data of `fresh`, a result that nothing else uses, without copying it."""
+
+def update(target: Any, primitive: Any, /, *operands: Any) -> None:
+    """Write `primitive(target, *operands)`, which keeps the Spec, in place where that pays and nothing can tell."""
+
+def try_update(target: Any, primitive: Any, /, *operands: Any) -> bool:
+    """`update`, only if it can be done in place."""
 
 def flatten(tree: Any, /) -> tuple[list[Any], Any]:
     """The leaves of nested tuples, named tuples, lists, dicts and OrderedDicts, and their structure."""

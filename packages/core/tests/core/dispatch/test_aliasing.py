@@ -145,3 +145,20 @@ def test_a_remembered_view_is_not_given_for_a_tensor_that_is_laid_out_differentl
         dense[:].reshape(9)[1] = 1
         turned.T.reshape(9)[1] = 1  # a copy, as in NumPy
         assert (dense.sum().item(), turned.sum().item()) == (1, 0)
+
+
+@pytest.mark.parametrize("size", [3, 20_000])
+@pytest.mark.parametrize("write", [lambda x: x.add_(1), lambda x: x.__setitem__(..., 2), lambda x: x.asnumpy().fill(2)])
+def test_a_copy_that_shares_its_source_is_parted_from_it_by_any_write(size, write):
+    for written in range(2):
+        pair = ms.Parameter(ms.common.initializer.initializer("zeros", (size,))), Tensor(np.ones(size, np.float32))
+        pair[0].set_data(pair[1])
+        write(pair[written])
+        assert [set(each.tolist()) for each in (pair[written], pair[1 - written])] == [{2}, {1}]
+
+
+def test_loading_a_weight_makes_no_second_copy():
+    weight, data = ms.Parameter(ms.common.initializer.initializer("normal", (2**16,))), ops.ones(2**16)
+    before = ms._native.memory_stats()["in_use"]
+    weight.set_data(data)
+    assert ms._native.memory_stats()["in_use"] <= before

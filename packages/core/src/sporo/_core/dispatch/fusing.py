@@ -46,7 +46,7 @@ def fused(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        found, key, tensors = _native.recall(memory.known, args, kwargs, False)
+        found, key, tensors = _native.recall(memory.known, args, kwargs)
         if type(found) is int and found >= WARM_UP + memory.compiled // COMPILED_PER_CALL:
             memory.compiled += 1
             found = Fusing.compile(function, (args, kwargs), tensors) or False

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class BySignature:
-    """`_native.recall` makes the keys. This is no plain dict, since a trace guards those that a closure holds."""
+    """`_native` makes the keys. This is no plain dict, since a trace guards those that a closure holds."""
 
     __slots__ = ("known", "limit")
 

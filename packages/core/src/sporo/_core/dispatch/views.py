@@ -127,33 +127,29 @@ def viewing(function: Function) -> Function:
 
     The choice must depend only on the arguments, and on no tensor's data.
     """
-    memory = BySignature(MAX_SIGNATURES)  # what makes the result, or False where that is no such view
+    memory = BySignature(MAX_SIGNATURES)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        make, key, tensors = _native.recall(memory.known, args, kwargs, True)
-        if make:
-            return make(tensors[0])
-        result = function(*args, **kwargs)
-        if make is None and key and len(tensors) == 1:  # any other tensor may be an index
-            memory.remember(key, _maker(result, tensors[0]) or False)
-        return result
+        return viewed(memory, function, args, kwargs)
 
     return call  # type: ignore[return-value]
 
 
-def _maker(result: Any, parent: Box) -> Callable[[Box], Any] | None:
-    """What takes the same view of another tensor like `parent`."""
+def _recipe_of(result: Any, parent: Box) -> Any:
+    """How `viewed` takes the same views of another tensor like `parent`, or None if the result is no such views."""
     if type(result) is tuple:
-        makers: list[Any] = [_maker(each, parent) for each in result] if len(result) <= MAX_PARTS else [None]
-        return (lambda parent: tuple([make(parent) for make in makers])) if all(makers) else None
+        recipes = [_recipe_of(each, parent) for each in result] if len(result) <= MAX_PARTS else [None]
+        return recipes if all(recipes) else None
     link = getattr(result, "_link", None)
     if type(link) is not View or link.root is not root_of(parent):
         return None
     steps = tuple(link.recipe(parent._link.steps if type(parent._link) is View else None))
-    make = functools.partial(_native.lazy_view, steps, result._value.spec)
-    is_from_root = len(steps) == len(link.recipe()) and link.root is not parent
-    return (lambda parent: make(_past(parent))) if is_from_root else make
+    return steps, result._value.spec, link.root is not parent and len(steps) == len(link.recipe())
+
+
+viewed = _native.viewed
+_native.connect(recipe_of=_recipe_of)
 
 
 def axes_of(tensor: Box) -> Axes:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.dispatch.bind import as_tensor, read
+from sporo import _native
+from sporo._core.dispatch.bind import as_tensor, bind, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.picking import SMALL
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, ViewPrimitive
-from sporo._core.primitives.elementwise import Convert, cast
+from sporo._core.primitives.elementwise import cast, conform, conversion_to, full
 from sporo._core.primitives.move import moved
-from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice, stop_gradient
+from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice, identity, stop_gradient
 from sporo._core.tensor.box import Box, Tensor, box, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
+
+# Every write goes through these, so they are in csrc/bindings/writes.cpp.
+adopt, update = _native.adopt, _native.update
 
 
 def assign(target: Box, source: Any) -> None:
@@ -24,35 +27,42 @@ def assign(target: Box, source: Any) -> None:
     spec = target._value.spec
     if isinstance(source, Box):
         source = source if source._value.spec is spec else moved(source, spec.device)  # type: ignore[arg-type]
-    elif isinstance(source, list | tuple):
+    elif isinstance(source, (list, tuple, range)):
         source = moved(as_tensor(source, spec.dtype), spec.device)
-    if spec.nbytes > SMALL and spec.device is None and target._link is None:
-        source = Convert(Spec((), spec.dtype))(source) if type(source) in (int, float) else source
-        fits = isinstance(source, Box) and source._value.spec in (spec, Spec((), spec.dtype))
-        if fits and _in_place(target, UpdateSlice(()), [source]):
-            return
-    adopt(target, _conversion(spec)(source))
+    else:
+        return fill(target, source)
+    given = source._value.spec
+    is_large = spec.nbytes > SMALL and spec.device is None and target._link is None
+    if is_large and given in (spec, Spec((), spec.dtype)) and _native.try_update(target, _REPLACE, source):
+        return None
+    if given is spec and not getattr(read(source).buffer, "shared", True):
+        return adopt(target, identity(source))  # they share the data until either is written
+    return adopt(target, bind(conversion_to(spec), source))
 
 
-_conversion = functools.lru_cache(maxsize=1024)(Convert)
+def fill(target: Box, value: Any) -> None:
+    """`assign` of what is neither a tensor nor a list."""
+    spec = target._value.spec
+    if spec.nbytes > SMALL and spec.device is None and type(value) in (int, float):
+        return assign(target, full((), value, spec.dtype))
+    return adopt(target, bind(conversion_to(spec), value))
 
 
-def adopt(target: Box, fresh: Tensor) -> None:
-    """Make `target` hold the data of `fresh`, a result that nothing else uses, without copying it."""
-    if type(link := target._link) is View:
-        first, *rest = link.recipe()
-        fresh = _restored(first, rest, link.root, cast(fresh, spec_of(target).dtype))
-        if isinstance(first, Slice):
-            return update(link.root, UpdateSlice(first.ranges), fresh)
-        return adopt(link.root, first.restore(box(read(link.root)), fresh))
-    if fresh._value.spec is not target._value.spec:
-        fresh = Convert(target._value.spec)(fresh)
-    if target._is_parameter:  # a Parameter is always a leaf
-        fresh = stop_gradient(fresh)
-    writer: Any = (
-        link if link is not None and hasattr(link, "write") else state.layer
-    )  # a link may keep the data itself
-    return writer.write(target, read(fresh))
+_REPLACE = UpdateSlice(())
+
+
+def _fitted(target: Box, fresh: Tensor) -> Tensor:
+    fresh = conform(fresh, spec_of(target))
+    return stop_gradient(fresh) if target._is_parameter else fresh  # a Parameter is always a leaf
+
+
+def _adopt_view(target: Any, fresh: Tensor) -> None:
+    link: View = target._link
+    first, *rest = link.recipe()
+    fresh = _restored(first, rest, link.root, cast(fresh, spec_of(target).dtype))
+    if isinstance(first, Slice):
+        return update(link.root, UpdateSlice(first.ranges), fresh)
+    return adopt(link.root, first.restore(box(read(link.root)), fresh))
 
 
 def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, changed: Tensor) -> Tensor:
@@ -65,16 +75,8 @@ def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, change
     return changed
 
 
-def update(target: Box, primitive: Primitive, *operands: Any) -> None:
-    """Write `primitive(target, *operands)`, which keeps the Spec, in place where that pays and nothing can tell."""
-    if target._value.spec.nbytes <= SMALL or not _in_place(target, primitive, operands):
-        adopt(target, primitive(target, *operands))
-
-
-def _in_place(target: Box, primitive: Primitive, operands: Sequence[Any]) -> bool:
-    layer, link, values = state.layer, target._link, list(map(read, operands))
-    if type(link) is not View:
-        return layer.update_in_place(target, primitive, values)
+def _update_view(target: Any, primitive: Primitive, values: Sequence[Value]) -> bool:
+    layer, link = state.layer, target._link
     root, spec = link.root, spec_of(link.root)
     is_reshaped = spec.is_c_order and all(type(step) is Reshape for step in link.recipe())
     if (
@@ -91,3 +93,6 @@ def _in_place(target: Box, primitive: Primitive, operands: Sequence[Any]) -> boo
         return layer.update_in_place(root, primitive, values)
     finally:
         root._value = Value(spec, root._value.buffer)
+
+
+_native.connect(fitted=_fitted, adopt_view=_adopt_view, update_view=_update_view)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from sporo import _native
@@ -38,17 +37,8 @@ Numeric = Tensor | complex  # what element-wise ops take
 
 
 _native.connect(Value=Value, Box=Box)
-box = _native.box
+box, is_sole_owner = _native.box, _native.is_sole_owner
 
 
 def spec_of(tensor: Box) -> Spec:
     return tensor._value.spec
-
-
-def is_sole_owner(tensor: Box) -> bool:
-    """Whether no tape, view or running Program can see the box's data, so that it may change in place."""
-    # Each count includes getrefcount's own argument.
-    return (
-        sys.getrefcount(tensor._value) == 2
-        and sys.getrefcount(tensor._value.buffer) - tensor._value.buffer.exports == 2
-    )

@@ -16,7 +16,7 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL, picking
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
-from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewing, views_alike
+from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewed, views_alike
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
@@ -28,7 +28,7 @@ from sporo._core.tensor.spec import Shape, Spec
 from sporo.ops._arrays.gather import flat_positions
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
-_SLICE_WRITERS = BySignature(MAX_SIGNATURES)
+_VIEWS, _SLICE_WRITERS = BySignature(MAX_SIGNATURES), BySignature(MAX_SIGNATURES)
 
 
 @dataclasses.dataclass
@@ -157,6 +157,8 @@ def entries_along(x: Tensor, axis: int, positions: Iterable[int]) -> Iterator[Te
 
 
 def _indexed(x: Tensor, index: Any) -> Tensor:
+    if x.dtype is dtypes.string:
+        return constant(np.asarray(peek(x)[np.asarray(index) if isinstance(index, Box) else index]))
     shape = x._value.spec.shape
     if type(index) is int and shape and 0 <= index < shape[0]:  # a loop over rows meets each number only once
         return next(entries_along(x, 0, [index]))
@@ -167,14 +169,14 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
     return reshape(Take(parsed.position)(x, positions), shape)
 
 
-_viewed, _picked = viewing(_indexed), picking(_indexed)
+_picked = picking(_indexed)
 
 
 def getitem(self: Tensor, index: Any) -> Tensor:
-    if self._value.spec.dtype is dtypes.string:
-        return constant(np.asarray(peek(self)[np.asarray(index) if isinstance(index, Box) else index]))
     if type(index) in _BASIC or _is_basic(index):
-        return _viewed(self, index)
+        return viewed(_VIEWS, _indexed, (self, index), None)
+    if self._value.spec.dtype is dtypes.string:
+        return _indexed(self, index)
     if _is_mask(index):  # the result's shape depends on the data, so there is nothing to compile
         count, rest = math.prod(_covered_by(index, self.shape, 0)), self.shape[index.ndim :]
         return Take(0)(reshape(self, (count, *rest)), _positions_of(index))
@@ -250,7 +252,7 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
             return _write(self, index, value)
         return adopt(self, replaced(self, index, value))
     is_number = type(value) in (int, float, bool)
-    known, key, tensors = _native.recall(_SLICE_WRITERS.known, (self, index, None if is_number else value), {}, False)
+    known, key, tensors = _native.recall(_SLICE_WRITERS.known, (self, index, None if is_number else value), None)
     if known and value is not None:
         return known(self, value)
     _write(self, index, value)

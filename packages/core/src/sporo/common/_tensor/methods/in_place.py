@@ -151,7 +151,10 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [1, 7, 7]
         """
-        writes.assign(self, value if type(value) in (int, float) else ops.fill(self.dtype, (), value))
+        if type(value) in (int, float):
+            writes.fill(self, value)
+        else:
+            writes.assign(self, ops.fill(self.dtype, (), value))
         return self
 
     def zero_(self: Tensor) -> Tensor:
@@ -162,7 +165,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0, 0]
         """
-        writes.assign(self, 0)
+        writes.fill(self, 0)
         return self
 
     def scatter_(

@@ -10,6 +10,7 @@ import numpy as np
 from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant, peek
+from sporo._core.dispatch.views import viewing
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
@@ -39,6 +40,7 @@ class ShapeMethods(Box):
     unsqueeze = ops.unsqueeze
     vsplit = ops.vsplit
 
+    @viewing
     def reshape(self: Tensor, *shape: Any) -> Tensor:
         """The same elements in another shape. The sizes come one by one or as a sequence, and one may be -1.
 

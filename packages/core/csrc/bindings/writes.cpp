@@ -1,0 +1,114 @@
+// What every write to a tensor does. `_core/primitives/writes.py` has the writes to views.
+#include "bindings/engine.h"
+
+namespace sporo::python {
+namespace {
+
+constexpr int kSmall = 1 << 15;  // bytes, which are copied in less time than a tape takes to allow a write in place
+
+struct Names {
+  const Name write{"write"}, update_in_place{"update_in_place"}, is_parameter{"_is_parameter"}, kernel{"kernel"},
+      into{"into"}, exports{"exports"};
+};
+const Names* names;
+
+bool owns_its_data(PyObject* tensor) {
+  // Each count includes the reference that is taken here.
+  const Object value = engine->value.of(tensor), buffer = engine->buffer.of(value);
+  return Py_REFCNT(value.get()) == 2 && is_stored(buffer) &&
+         Py_REFCNT(buffer.get()) - PyLong_AsSsize_t(names->exports.of(buffer)) == 2;
+}
+
+Object is_sole_owner(PyObject* const* arguments, Py_ssize_t) { return as_bool(owns_its_data(arguments[0])); }
+
+Object write(PyObject* const* arguments, Py_ssize_t) {
+  PyObject *tensor = arguments[0], *value = arguments[1];
+  const Object old = engine->value.of(tensor), memory = engine->buffer.of(old), buffer = engine->buffer.of(value);
+  if (is_shared(memory) && Py_REFCNT(old.get()) == 2 && is_stored(buffer)) {  // arrays over it must see the write
+    call(engine->copy_into, {memory, buffer});
+    engine->buffer.set(value, memory);
+  }
+  engine->value.set(tensor, value);
+  engine->link.set(tensor, Py_None);
+  return held(Py_None);
+}
+
+Object overwrite(PyObject* const* arguments, Py_ssize_t) try {
+  PyObject *tensor = arguments[0], *primitive = arguments[1];
+  if (engine->link.of(tensor) != Py_None || !owns_its_data(tensor)) return as_bool(false);
+  const Object others(PySequence_Tuple(arguments[2])), old = engine->value.of(tensor);
+  const Py_ssize_t count = PyTuple_GET_SIZE(others.get()) + 1;
+  const auto value_at = [&](Py_ssize_t i) { return i % count ? items_of(others)[i - 1] : old.get(); };
+  const bool uses_gpus = engine->uses_gpus.holds_for(engine->settings);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (i && is_shared(engine->buffer.of(value_at(i)))) return as_bool(false);  // through NumPy, it may overlap
+    if (uses_gpus && call(engine->brought, {value_at(i)}) != value_at(i)) return as_bool(false);
+  }
+  const Object specs = tuple_of(count, [&](Py_ssize_t i) { return engine->spec.of(value_at(i)); });
+  const Object plan = plan_of(primitive, specs), kernel = names->kernel.of(plan);
+  if (kernel == Py_None || engine->outputs.of(plan) != items_of(specs)[0]) return as_bool(false);
+  const Object buffers = tuple_of(count + 1, [&](Py_ssize_t i) { return engine->buffer.of(value_at(i)); });
+  if (engine->runs.of(engine->settings) == Py_None) {
+    call(names->into.of(kernel), items_of(buffers), count + 1);
+  } else {
+    call(engine->profiled, {primitive, specs, plan, buffers, names->into.of(kernel)});
+  }
+  engine->value.set(tensor, new_value(items_of(specs)[0], items_of(buffers)[0]));
+  return as_bool(true);
+} catch (Raised) {
+  explain_error(arguments[2]);
+  throw;
+}
+
+Object adopt(PyObject* const* arguments, Py_ssize_t) {
+  PyObject* target = arguments[0];
+  const Object link = engine->link.of(target);
+  if (is_exactly(link, engine->View)) return call(engine->adopt_view, arguments, 2);
+  const bool fits =
+      engine->spec.of(engine->value.of(arguments[1])).get() == engine->spec.of(engine->value.of(target)) &&
+      !names->is_parameter.holds_for(reinterpret_cast<PyObject*>(Py_TYPE(target)));
+  const Object fresh = fits ? held(arguments[1]) : call(engine->fitted, arguments, 2);
+  const Object layer = engine->layer.of(engine->state);
+  const bool link_writes = link != Py_None && names->write.is_on(link);  // a link may keep the data itself
+  return names->write.call({link_writes ? link : layer, target, read(fresh, layer)});
+}
+
+bool update_in_place(PyObject* target, PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
+  const Object layer = engine->layer.of(engine->state);
+  const bool is_view = is_exactly(engine->link.of(target), engine->View);
+  if (is_view || engine->has_tape.holds_for(layer)) {
+    if (PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(engine->value.of(target)))) <= kSmall) return false;
+  }
+  const Object values = tuple_of(count, [&](Py_ssize_t i) { return read(operands[i], layer); });
+  if (is_view) return call(engine->update_view, {target, primitive, values}) == Py_True;
+  return names->update_in_place.call({layer, target, primitive, values}) == Py_True;
+}
+
+Object try_update(PyObject* const* arguments, Py_ssize_t count) {
+  if (count < 2) raise_type_error("a primitive after the target", Py_None);
+  return as_bool(update_in_place(arguments[0], arguments[1], arguments + 2, count - 2));
+}
+
+Object update(PyObject* const* arguments, Py_ssize_t count) {
+  if (try_update(arguments, count) == Py_True) return held(Py_None);
+  const Object operands = tuple_of(count - 1, [&](Py_ssize_t i) { return held(arguments[i ? i + 1 : 0]); });
+  const Object fresh = bind_operands(arguments[1], items_of(operands), count - 1);
+  PyObject* const pair[] = {arguments[0], fresh};
+  return adopt(pair, 2);
+}
+
+}  // namespace
+
+bool define_writes(PyObject* module) {
+  names = new Names();
+  static PyMethodDef functions[] = {method<is_sole_owner, 1>("is_sole_owner"),
+                                    method<write, 2>("write"),
+                                    method<overwrite, 3>("overwrite"),
+                                    method<adopt, 2>("adopt"),
+                                    method<try_update, -1>("try_update"),
+                                    method<update, -1>("update"),
+                                    {}};
+  return PyModule_AddFunctions(module, functions) == 0;
+}
+
+}  // namespace sporo::python
