@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kMaxLazySteps = 4;     // a longer chain of views is computed at once, so that no read recurses far
 constexpr int kLargeView = 1 << 17;  // bytes, whose copy takes longer than asking Python for a way round it
-constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature
+constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature, and of its tensors
 
 // Applies the steps that follow `start`, to the Value that it ends in.
 Object derived(PyObject* steps, PyObject* start, Object value, PyObject* layer) {
@@ -189,7 +189,7 @@ class Signature {
   bool add_tensor(PyObject* tensor) {
     tensors.add(tensor);
     const Object spec = engine->spec.of(engine->value.of(tensor));
-    if (engine->device.of(spec) != Py_None) return false;
+    if (engine->device.of(spec) != Py_None || tensors.size() > kMaxItems) return false;
     note({spec});
     if (!of_view_) {
       if (!engine->has_tape.holds_for(layer)) return note({Py_False});

@@ -1,4 +1,6 @@
 // What every write to a tensor does. `_core/primitives/writes.py` has the writes to views.
+#include <algorithm>
+
 #include "bindings/engine.h"
 
 namespace sporo::python {
@@ -47,6 +49,9 @@ Object overwrite(PyObject* const* arguments, Py_ssize_t) try {
   const Object specs = tuple_of(count, [&](Py_ssize_t i) { return engine->spec.of(value_at(i)); });
   const Object plan = plan_of(primitive, specs), kernel = names->kernel.of(plan);
   if (kernel == Py_None || engine->outputs.of(plan) != items_of(specs)[0]) return as_bool(false);
+  const auto is_number = [](PyObject* value) { return !is_stored(engine->buffer.of(value)); };
+  const bool has_numbers = std::any_of(items_of(others), items_of(others) + count - 1, is_number);
+  if (has_numbers && engine->run.of(plan) != kernel.get()) return as_bool(false);  // it checks that they fit
   const Object buffers = tuple_of(count + 1, [&](Py_ssize_t i) { return engine->buffer.of(value_at(i)); });
   if (engine->runs.of(engine->settings) == Py_None) {
     call(names->into.of(kernel), items_of(buffers), count + 1);

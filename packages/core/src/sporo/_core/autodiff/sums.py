@@ -7,13 +7,15 @@ from typing import Any
 
 from sporo._core.autodiff.pieces import Gather, Pieces
 from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.elementwise import add, cast, full
+from sporo._core.primitives.elementwise import add, cast, conversion_to, full
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
 from sporo._core.primitives.writes import update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, box
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 
@@ -23,6 +25,13 @@ def patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tens
         return primitive(grad, *operands)
     update(grad, primitive, *operands)
     return grad
+
+
+def _padded(spec: Spec, ranges: Ranges, part: Tensor) -> Tensor:
+    """The whole gradient, given that of its only slice."""
+    if part.shape == spec.shape:  # the slice can only reverse axes, which undoes itself
+        return Slice(ranges)(part)
+    return patched(conversion_to(spec)(0), UpdateSlice(ranges), [unbroadcast(part)])
 
 
 class Sums:
@@ -65,7 +74,9 @@ class Sums:
     def get(self, value: Value) -> Tensor | None:
         if value in self.pieces:
             pieces = self.pieces.pop(value)
-            if (joined := pieces.joined()) is not None:
+            if len(pieces.parts) == 1 and value not in self.wholes and value.spec.dtype is not dtypes.bool_:
+                self.add(value, _padded(value.spec, *pieces.parts.popitem()))
+            elif (joined := pieces.joined()) is not None:
                 self.add(value, joined)
                 pieces.parts.clear()
             if value.spec.dtype is not dtypes.bool_ and (pieces.parts or pieces.rows):

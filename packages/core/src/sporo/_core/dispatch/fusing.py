@@ -21,6 +21,7 @@ Compiled = Callable[..., Any]  # the tensors among the arguments -> the result
 # millisecond or two, so a function whose signatures keep changing waits a call longer for every few that it compiles.
 WARM_UP, BYTES_PER_CALL, COMPILED_PER_CALL = 2, 2**16, 8
 MAX_SIGNATURES = 512  # for one function
+MAX_TENSORS = 128  # among the arguments of a call that `recall` gives a key for, and so may be compiled
 
 
 class Fusing:
@@ -72,6 +73,8 @@ def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if not layer.has_tape or (not layer.can_compile and any(each.narrows for each in active_layers())):
         return function(*args, **kwargs)
     leaves, structure = tree.flatten((args, kwargs))
+    if len(leaves) > MAX_TENSORS and sum(isinstance(leaf, Box) for leaf in leaves) > MAX_TENSORS:
+        return function(*args, **kwargs)
     for at in reversed(range(len(leaves))):
         if isinstance(leaves[at], Box) and is_tracked(leaves[at]):
             leaves[at] = view(Fusing.identity, leaves[at])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from sporo import _native
@@ -53,11 +53,15 @@ class View:
 
     def recipe(self, start: Any = None) -> list[ViewPrimitive]:
         """Its steps in order, or only those that follow the chain `start`."""
-        found, steps = [], self.steps
-        while steps is not None and steps is not start:
-            step, steps = steps
-            found.append(step)
-        return found[::-1]
+        return in_order(self.steps, start)
+
+
+def in_order(steps: Any, start: Any = None) -> list[ViewPrimitive]:
+    found = []
+    while steps is not None and steps is not start:
+        step, steps = steps
+        found.append(step)
+    return found[::-1]
 
 
 def underived() -> None:
@@ -94,19 +98,13 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     return tensor if then is None else view(then, tensor)
 
 
-def views_alike(parent: Box, firsts: Iterable[ViewPrimitive], then: ViewPrimitive) -> Iterator[Tensor]:
+def views_alike(parent: Box, firsts: Sequence[ViewPrimitive], then: ViewPrimitive) -> Iterable[Tensor]:
     """`view(first, parent, then)` for each of some primitives whose results have one Spec."""
-    spec: Any = None
-    source: Spec | None = None  # the parent's Spec when the last view could wait for its read
-    for first in firsts:
-        layer = state.layer
-        is_plain = parent._link is None and layer.can_compile and layer.view_start is None
-        if is_plain and parent._value.spec is source:
-            yield _native.lazy_view((first, then), spec, parent)
-        else:
-            made = view(first, parent, then)
-            spec, source = made._value.spec, parent._value.spec if made._value.buffer is None else None
-            yield made
+    layer, spec = state.layer, parent._value.spec
+    if parent._link is None and layer.can_compile and layer.view_start is None and spec.device is None:
+        spec = _spec_after(_spec_after(spec, firsts[0]), then)
+        return [_native.lazy_view((first, then), spec, parent) for first in firsts]
+    return (view(first, parent, then) for first in firsts)
 
 
 def _past(parent: Any) -> Box:

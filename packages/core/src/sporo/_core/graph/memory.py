@@ -114,6 +114,7 @@ class MemoryPlan:
         readers = defaultdict(list)
         for position, var in enumerate(node.inputs):
             readers[self.storage(var)].append(position)
+        parts = node.primitive.parts if isinstance(node.primitive, Fused) else ()
         if isinstance(node.primitive, Fused):
             loops = zip(node.primitive.loops, node.primitive.operand_ranges(), strict=True)
             in_step = [positions for loop, positions in loops for _ in loop.results]
@@ -125,7 +126,7 @@ class MemoryPlan:
         def matches(position: int, out: Var, positions: range) -> bool:
             spec = node.inputs[position].spec
             same = (spec.shape, spec.order, spec.nbytes) == (out.spec.shape, out.spec.order, out.spec.nbytes)
-            return position in positions and same
+            return position in positions and same and not (parts and parts[position])
 
         return [
             [

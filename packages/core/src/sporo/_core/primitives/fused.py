@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.strides import reshaped_axes
 from sporo._core.primitives.elementwise import Elementwise
+from sporo._core.primitives.shape import Identity, Reshape, Slice, Transpose, whole_ranges
 from sporo._core.tensor.spec import Spec
+
+PLACING = Identity, Reshape, Slice, Transpose  # the steps that a Part can stand for
 
 
 class Loop(NamedTuple):
@@ -29,10 +35,36 @@ def _register_specs(loop: Loop, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
     return tuple(specs)
 
 
+class Part(NamedTuple):
+    """A slice, perhaps reshaped or transposed, as it lies in the buffer that it comes from. The numbers count items."""
+
+    spec: Spec
+    offset: int
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, root: Spec, steps: Iterable[Primitive]) -> Part | None:
+        """What the steps take from `root`, unless that is all of it, or has no strides that go forwards."""
+        spec, offset, axes = root, 0, tuple(zip(root.shape, root.strides, strict=True))
+        for step in steps:
+            if not isinstance(step, PLACING):
+                return None
+            if isinstance(step, Slice):
+                pairs = zip(whole_ranges(spec.shape, step.ranges), axes, strict=True)
+                offset += sum([taken.start * stride for taken, (_, stride) in pairs])
+            after = reshaped_axes(axes, step.shape) if isinstance(step, Reshape) else step.axes_after(axes)
+            if after is None or any(stride < 0 for _, stride in after):
+                return None
+            spec, axes = step.infer(spec), after
+        strides = tuple([stride * (size != 1) for size, stride in axes])
+        return cls(spec, offset, strides) if 0 < spec.size < root.size else None
+
+
 class Fused(Primitive):
     """Independent loops in one kernel. Its operands and results are theirs, loop after loop. Only passes make it."""
 
     loops: tuple[Loop, ...]
+    parts: tuple[Part | None, ...] = ()  # on the CPU: for each operand, what its loop reads of it, if not all
 
     is_shared = False
 
@@ -49,7 +81,12 @@ class Fused(Primitive):
             start += loop.operand_count
         return ranges
 
+    def as_read(self, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
+        """The Specs that the loops see."""
+        return tuple([part.spec if part else spec for spec, part in itertools.zip_longest(operands, self.parts)])
+
     def infer(self, *operands: Spec) -> tuple[Spec, ...]:
+        operands = self.as_read(operands)
         results: list[Spec] = []
         for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
             specs = loop.register_specs(operands[positions.start : positions.stop])
@@ -57,7 +94,7 @@ class Fused(Primitive):
         return tuple(results)
 
     def flops(self, out: Spec, *specs: Spec) -> int:
-        total = 0
+        total, specs = 0, self.as_read(specs)
         for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
             size = loop.register_specs(specs[positions.start : positions.stop])[-1].size
             total += size * sum(isinstance(primitive, Elementwise) for primitive, _ in loop.lines)

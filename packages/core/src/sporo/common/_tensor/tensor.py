@@ -18,7 +18,8 @@ from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.pending import Pending
 from sporo._core.dispatch.views import root_of, view
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.shape import identity
+from sporo._core.primitives.shape import identity, stop_gradient
+from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, box
 from sporo._core.tensor.dtypes import Type
@@ -259,6 +260,9 @@ class Tensor(
         >>> x.tolist()
         [[0.5]]
         """
+        if isinstance(value, Box) and value._value.spec is self._value.spec:
+            assign(self, stop_gradient(value))
+            return self
         value = ops.stop_gradient(value)
         if (value.shape, value.dtype) == (self.shape, self.dtype):
             return ops.assign(self, value)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, view
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
-from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, reshape
+from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, ranges_along, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -149,11 +151,18 @@ def _is_basic(index: Any) -> bool:
     return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
 
 
-def entries_along(x: Tensor, axis: int, positions: Iterable[int]) -> Iterator[Tensor]:
+def entries_along(x: Tensor, axis: int, positions: range) -> Iterator[Tensor]:
     """For each position, a view of that entry of an axis, without the axis."""
     shape = x._value.spec.shape
-    whole, squeeze = tuple(map(range, shape[axis + 1 :])), Reshape(shape[:axis] + shape[axis + 1 :])
-    return views_alike(x, (Slice((range(at, at + 1), *whole)) for at in positions), squeeze)
+    rest, squeeze = shape[axis + 1 :], Reshape(shape[:axis] + shape[axis + 1 :])
+    blocks = (_entry_slices(positions[start : start + 64], rest) for start in range(0, len(positions), 64))
+    return itertools.chain.from_iterable(views_alike(x, block, squeeze) for block in blocks)
+
+
+@functools.lru_cache(maxsize=64)
+def _entry_slices(positions: range, rest: Shape) -> list[Slice]:
+    whole = tuple(map(range, rest))
+    return [Slice((range(at, at + 1), *whole)) for at in positions]
 
 
 def _indexed(x: Tensor, index: Any) -> Tensor:
@@ -161,7 +170,7 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
         return constant(np.asarray(peek(x)[np.asarray(index) if isinstance(index, Box) else index]))
     shape = x._value.spec.shape
     if type(index) is int and shape and 0 <= index < shape[0]:  # a loop over rows meets each number only once
-        return next(entries_along(x, 0, [index]))
+        return view(Slice(ranges_along(shape, 0, range(index, index + 1))), x, Reshape(shape[1:]))
     parsed = _parse(shape, _entries(shape, index))
     if not parsed.arrays:
         return _basic_view(x, parsed)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
-from sporo._core.dispatch.views import view
+from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import shape as S
 from sporo._core.primitives import writes
 from sporo._core.primitives.elementwise import Convert, add, sub
@@ -122,6 +122,7 @@ class IdentityN(Primitive):
         return tuple(map(identity, x))
 
 
+@viewing
 def stop_gradient(value: T) -> T:
     """A view of a tensor that counts as a constant, so that no gradient passes through it.
 

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
+
 from sporo import _native
 from sporo._core.backend.layouts import whole_copy
 from sporo._core.backend.lowering import as_loop, is_fusable, lowered, promoted_for_the_reference, stored_as
 from sporo._core.backend.plans import plans, unchanged
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
-from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.fused import Fused, Part
 from sporo._core.primitives.special import GammaTail
 from sporo._core.tensor.spec import Spec
 
 
 @plans(Fused, unchanged)
 def plan_fused(fused: Fused, *operands: Spec) -> _native.Kernel:
-    loops, next_output = [], len(operands)
+    loops, next_output, seen = [], len(operands), fused.as_read(operands)
+    parts = [part or Part(spec, 0, spec.strides) for spec, part in itertools.zip_longest(operands, fused.parts)]
     for loop, positions in zip(fused.loops, fused.operand_ranges(), strict=True):
-        lowering = lowered(loop, operands[positions.start : positions.stop])
+        lowering = lowered(loop, seen[positions.start : positions.stop])
         result = lowering.specs[loop.results[0]]
         inputs = [
-            (position, stored_as(spec), result.in_memory_order(spec.strides_within(result.ndim)))
-            for position, spec in zip(positions, lowering.specs, strict=False)
+            (at, stored_as(seen[at]), result.in_memory_order((0,) * (result.ndim - seen[at].ndim) + parts[at].strides))
+            for at in positions
         ]
         outputs = [
             (position, lowering.specs[slot].dtype._name, lowering.unrounded[slot])
@@ -29,7 +32,12 @@ def plan_fused(fused: Fused, *operands: Spec) -> _native.Kernel:
         ]
         next_output += len(outputs)
         loops.append((result.in_memory_order(result.shape), inputs, lowering.code, outputs))
-    return _native.elementwise(len(operands), loops)
+    kernel = _native.elementwise(len(operands), loops)
+    if not any(part.offset for part in parts):
+        return kernel
+    sizes = [spec.nbytes for spec in fused.infer(*operands)]
+    offsets = [part.offset * part.spec.dtype.itemsize for part in parts] + [0] * len(sizes)
+    return _native.Program([(kernel, list(enumerate(offsets)))]).as_kernel(len(operands), [], sizes)
 
 
 @plans(Elementwise, promoted_for_the_reference)

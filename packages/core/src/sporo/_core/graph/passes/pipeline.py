@@ -12,6 +12,7 @@ from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.own_results import give_results_own_storage
 from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values
+from sporo._core.graph.passes.slices import read_slices_in_place
 from sporo._core.graph.passes.updates import merge_updates
 
 
@@ -33,6 +34,7 @@ def optimize(graph: Graph) -> Graph:
         give_results_own_storage,
         fuse_elementwise,
         merge_updates,
+        *([read_slices_in_place] if settings.gpu is None else []),
     ]
     for each in passes:
         graph = each(graph)

@@ -10,6 +10,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.picking import picking
+from sporo._core.dispatch.views import viewing
 from sporo._core.primitives.gather import as_index
 from sporo._core.tensor.box import Box, Tensor
 from sporo.common._tensor.methods.arguments import UNSET, either
@@ -54,6 +55,7 @@ class IndexingMethods(Box):
         """
         return ops.index_select(self, either("axis", axis, dim), either("index", index, UNSET))
 
+    @viewing
     def select(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """`select(dim, index)` is a view of one entry of an axis; `select(condition, y)` is `where`."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
@@ -77,6 +78,7 @@ class MatrixMethods(Box):
         """A view of a diagonal of two axes, by default the first two. A last axis replaces them."""
         return ops.diagonal(self, offset, either("axis1", axis1, dim1, 0), either("axis2", axis2, dim2, 1))
 
+    @fused
     def trace(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Type | None = None) -> Tensor:
         """The sum of a diagonal of two axes."""
         return ops.sum(ops.diagonal(self, offset, axis1, axis2), -1, dtype=dtype)

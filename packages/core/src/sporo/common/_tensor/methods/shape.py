@@ -51,6 +51,7 @@ class ShapeMethods(Box):
         """
         return ops.reshape(self, shape if not shape or type(shape[0]) is int else sizes_of(shape))
 
+    @viewing
     def view(self: Tensor, *shape: Any, dtype: Type | None = None) -> Tensor:
         """Given sizes, the same as `reshape`. Given a dtype, a copy of the same bytes read as that type.
 
@@ -73,6 +74,7 @@ class ShapeMethods(Box):
         shape = check.shape(sizes_of(new_shape))
         return ops.reshape(ops.pad(ops.ravel(self), (0, math.prod(shape) - self.size)), shape)
 
+    @viewing
     def flatten(self: Tensor, start_dim: int | str = 0, end_dim: int = -1, *, order: str = "C") -> Tensor:
         """Merge the axes from `start_dim` to `end_dim` into one. Unlike `ops.flatten`, it merges all by default.
 
@@ -85,6 +87,7 @@ class ShapeMethods(Box):
             order, start_dim = start_dim, 0
         return ops.flatten(self, order, start_dim=start_dim, end_dim=end_dim)
 
+    @viewing
     def squeeze(self: Tensor, *axes: Any, **synonyms: Any) -> Tensor:
         """A view without the axes of size 1. If axes are named, by position or as `axis` or `dim`, only those can go.
 
@@ -94,6 +97,7 @@ class ShapeMethods(Box):
         """
         return ops.squeeze(self, with_synonyms(None if axes in ((), (None,)) else sizes_of(axes), False, synonyms)[0])
 
+    @viewing
     def permute(self: Tensor, *dims: Any) -> Tensor:
         """A view whose axis i is this tensor's axis `dims[i]`. The axes come one by one, or as a sequence.
 
@@ -102,6 +106,7 @@ class ShapeMethods(Box):
         """
         return ops.transpose(self, sizes_of(dims))
 
+    @viewing
     def transpose(self: Tensor, *axes: Any, dim0: int | None = None, dim1: int | None = None) -> Tensor:
         """A view with the axes in another order.
 
@@ -177,6 +182,7 @@ class ShapeMethods(Box):
             raise check.error(ValueError, f"output_size is {output_size}, but the result has shape {result.shape}.")
         return result
 
+    @viewing
     def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
         """A view of `length` entries of axis `dim`, from position `start`. A negative start counts from the end.
 
@@ -185,6 +191,7 @@ class ShapeMethods(Box):
         """
         return ops.narrow(self, dim, start, length)
 
+    @viewing
     def split(
         self: Tensor,
         split_size: Any = UNSET,
@@ -203,6 +210,7 @@ class ShapeMethods(Box):
         """
         return ops.split(self, either("split_size", split_size, split_size_or_sections), either("dim", dim, axis, 0))
 
+    @viewing
     def chunk(self: Tensor, chunks: int, dim: int = UNSET, *, axis: int = UNSET) -> tuple[Tensor, ...]:
         """Cut an axis, by default the first, into a tuple of at most `chunks` views.
 
