@@ -4,6 +4,7 @@ It replies with a line of JSON once it is ready. Then, for each duration that it
 replies with the seconds for one step, op or row.
 """
 
+import ctypes
 import itertools
 import json
 import os
@@ -45,6 +46,8 @@ def memory(field):
 def prepared(framework, workload, variant):
     """A timer, and what the first steps gave and cost."""
     layers, batches = workload.network(), workload.batches()
+    # malloc keeps what drawing the weights freed, and a framework that reused it would seem to need that much less.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
     before = memory("VmRSS")
     trainer = framework.trainer(workload, layers, batches, variant)
