@@ -162,3 +162,25 @@ def test_loading_a_weight_makes_no_second_copy():
     before = ms._native.memory_stats()["in_use"]
     weight.set_data(data)
     assert ms._native.memory_stats()["in_use"] <= before
+
+
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_a_compiled_method_in_place_spares_other_holders_of_the_data(size):
+    start = np.linspace(-9, 9, size, dtype=np.float32)
+    x, y = Tensor(start), ops.zeros(size)
+    for limit in (5, 5, 5, 5, 4, 4, 4, 4):
+        x.copy_(Tensor(start)).clamp_(-limit, limit).div_(x.abs() + 1)
+        y.copy_(x)
+        x.floor_()
+        clipped = start.clip(-limit, limit)
+        np.testing.assert_array_equal(y.asnumpy(), clipped / (abs(clipped) + 1))
+        np.testing.assert_array_equal(x.asnumpy(), np.floor(y.asnumpy()))
+
+
+def test_a_compiled_method_in_place_that_fails_changes_nothing():
+    x = Tensor(np.full(20_000, 2**20))
+    for _ in range(5):
+        x.floor_divide_(Tensor(np.full(20_000, 2)))
+    with pytest.raises(ZeroDivisionError, match="floor_divide_"):
+        x.floor_divide_(Tensor(np.arange(20_000)[::-1].copy()))
+    assert set(x.tolist()) == {2**15}

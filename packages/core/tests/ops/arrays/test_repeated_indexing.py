@@ -194,3 +194,29 @@ def test_a_large_slice_is_not_copied_for_an_element_wise_op():
     part = ops.ones((400, 300))[1:, 2:]
     assert (part + 1).sum() == 2 * 399 * 298
     assert part._value.buffer is None
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda i: i,
+        lambda i: (i, 0),
+        lambda i: (slice(None), i),
+        lambda i: (i, slice(1, 5), i),
+        lambda i: (i[:, None], i),
+        lambda i: ([2, 0, 1], None, i),
+    ],
+)
+@pytest.mark.parametrize("kind", ["number", "whole", "last axis", "integers"])
+def test_repeated_writes_at_index_arrays_of_a_large_tensor(index, kind):
+    random, expected = np.random.default_rng(0), np.zeros((30, 31, 32), np.float32)
+    x = Tensor(expected)
+    for turn in range(6):
+        i = random.permutation(30)[:3] - turn
+        shape = expected[index(i)].shape
+        value = random.integers(9, size=shape[-1:] if kind == "last axis" else shape)
+        value = turn if kind == "number" else value if kind == "integers" else value.astype(np.float32)
+        expected[index(i)], x[index(Tensor(i))] = value, value if kind == "number" else Tensor(value)
+    with pytest.raises(IndexError):
+        x[index(Tensor(np.array([0, 99, 1])))] = value if kind == "number" else Tensor(value)
+    np.testing.assert_array_equal(x.asnumpy(), expected)

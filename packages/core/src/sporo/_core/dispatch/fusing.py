@@ -63,7 +63,14 @@ def fused(function: Function) -> Function:
             memory.remember(key, (found or 0) + 1 + size // BYTES_PER_CALL)
         return result
 
+    call.memory = memory  # type: ignore[attr-defined]
     return call  # type: ignore[return-value]
+
+
+def overwrites(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Try to write a fused function's result over its first argument, which it can once it is compiled to one loop."""
+    found, _, tensors = _native.recall(function.memory.known, args, kwargs)
+    return getattr(found, "is_one_loop", False) and _native.try_update(args[0], found, *tensors[1:])
 
 
 def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -21,6 +21,7 @@ from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.fused import Fused
 from sporo._core.tensor.box import box
 from sporo._core.tensor.spec import Spec
 
@@ -50,6 +51,13 @@ class Subgraph(Primitive):
     @functools.cached_property
     def program(self) -> Program:
         return Program(self.graph)
+
+    @functools.cached_property
+    def is_one_loop(self) -> bool:
+        """Whether it is a loop that cannot fail and reads its inputs as they are, and so may write over one."""
+        nodes, steps = self.program.graph.nodes, self.program.steps
+        is_loop = len(nodes) == len(steps) == 1 and isinstance(loop := nodes[0].primitive, Fused) and not loop.parts
+        return is_loop and type(self) is Subgraph and not steps[0][1].can_fail
 
 
 class Backward(NamedTuple):

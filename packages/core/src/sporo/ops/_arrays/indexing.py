@@ -6,23 +6,22 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sporo import _native
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, constant, peek
+from sporo._core.dispatch.bind import as_tensor, bind, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL, picking
-from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewed, views_alike
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
-from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, ranges_along, reshape
+from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity, ranges_along, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -30,7 +29,7 @@ from sporo._core.tensor.spec import Shape, Spec
 from sporo.ops._arrays.gather import flat_positions
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
-_VIEWS, _SLICE_WRITERS = BySignature(MAX_SIGNATURES), BySignature(MAX_SIGNATURES)
+_VIEWS, _WRITERS = BySignature(MAX_SIGNATURES), BySignature(MAX_SIGNATURES)
 
 
 @dataclasses.dataclass
@@ -130,20 +129,31 @@ def _basic_view(x: Tensor, index: _Index) -> Tensor:
     return view(first, x, then)
 
 
-def _lined_up(x: Tensor, index: _Index) -> tuple[Tensor, Tensor, Shape]:
-    """A view of x in which the arrays pick from one axis, their flat positions there, and the shape of the result."""
-    is_whole = index.shape == x.shape and index.ranges == tuple(map(range, x.shape))
-    x, at = x if is_whole else _basic_view(x, index), index.position
-    others = [axis for axis in range(x.ndim) if axis not in index.arrays]
+def _lining_up(shape: Shape, index: _Index) -> list[ViewPrimitive]:
+    """The steps to a view in which the arrays pick from one axis."""
+    is_whole = index.shape == shape and index.ranges == tuple(map(range, shape))
+    steps = [] if is_whole else [step for step in _view_steps(shape, index) if step]
+    at, others = index.position, [axis for axis in range(len(index.shape)) if axis not in index.arrays]
     order = (*others[:at], *index.arrays, *others[at:])
-    before, after = [x.shape[axis] for axis in others[:at]], [x.shape[axis] for axis in others[at:]]
-    picked = check.broadcast(*[array.shape for array in index.arrays.values()])
-    arrays = list(index.arrays.values())
-    flat = flat_positions([x.shape[axis] for axis in index.arrays], arrays) if len(arrays) > 1 else arrays[0]
-    merged = (*before, math.prod(x.shape[axis] for axis in index.arrays), *after)
-    x = x if order == tuple(range(x.ndim)) else view(Transpose(order), x)
-    x = x if x.shape == merged else view(Reshape(merged), x)
-    return x, reshape(broadcast(flat, picked), (math.prod(picked),)), (*before, *picked, *after)
+    sizes = [index.shape[axis] for axis in order]
+    merged = (*sizes[:at], math.prod(sizes[at : at + len(index.arrays)]), *sizes[at + len(index.arrays) :])
+    steps += [] if order == tuple(range(len(order))) else [Transpose(order)]
+    return steps if len(index.arrays) == 1 else [*steps, Reshape(merged)]
+
+
+def _through(steps: Sequence[ViewPrimitive], x: Tensor) -> Tensor:
+    for at in range(0, len(steps), 2):
+        x = view(steps[at], x, *steps[at + 1 : at + 2])
+    return x
+
+
+def _positions(index: _Index) -> tuple[Tensor, Shape]:
+    """Where the arrays point along that one axis, and the shape of what they pick."""
+    arrays, others = [*index.arrays.values()], [size for at, size in enumerate(index.shape) if at not in index.arrays]
+    picked = check.broadcast(*[array.shape for array in arrays])
+    flat = flat_positions([index.shape[axis] for axis in index.arrays], arrays) if len(arrays) > 1 else arrays[0]
+    shape = (*others[: index.position], *picked, *others[index.position :])
+    return reshape(broadcast(flat, picked), (math.prod(picked),)), shape
 
 
 def _is_basic(index: Any) -> bool:
@@ -174,8 +184,8 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
     parsed = _parse(shape, _entries(shape, index))
     if not parsed.arrays:
         return _basic_view(x, parsed)
-    x, positions, shape = _lined_up(x, parsed)
-    return reshape(Take(parsed.position)(x, positions), shape)
+    positions, picked = _positions(parsed)
+    return reshape(Take(parsed.position)(_through(_lining_up(shape, parsed), x), positions), picked)
 
 
 _picked = picking(_indexed)
@@ -221,10 +231,10 @@ def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
         value = _value_for(parsed.shape, value, x.dtype)
         value = _basic_view(x, parsed) + value if adds else value
         return update(x, UpdateSlice(parsed.ranges), reshape(value, _within_slice(value.shape, parsed)))
-    x, positions, shape = _lined_up(x, parsed)
+    (positions, shape), x = _positions(parsed), _through(_lining_up(x.shape, parsed), x)
     updates = broadcast(_value_for(shape, value, x.dtype), shape)
-    flat = (*x.shape[: parsed.position], positions.size, *x.shape[parsed.position + 1 :])
-    return update(x, Put(parsed.position, adds), positions, reshape(updates, flat))
+    put = Put(parsed.position, adds)
+    return update(x, put, positions, reshape(updates, Take(put.axis).infer(spec_of(x), spec_of(positions)).shape))
 
 
 def _within_slice(shape: Shape, index: _Index) -> Shape:
@@ -242,29 +252,39 @@ def replaced(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
     return copy
 
 
-def _slice_writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any], None] | None:
-    """For a basic index that has just been written: the same write, with no parsing and no checks."""
-    parsed, spec = _parse(x.shape, _entries(x.shape, index)), spec_of(x)
-    write, given = UpdateSlice(parsed.ranges), value._value.spec if isinstance(value, Box) else None
-    if given is None:
-        step: Primitive = Convert(Spec((), spec.dtype))
-    elif given.dtype is spec.dtype and given.ndim <= len(parsed.shape):
-        step = Reshape(_within_slice(given.shape, parsed))
-    else:
+@fused
+def _positions_in(x: Tensor, index: Any) -> Tensor:
+    return identity(_positions(_parse(x.shape, _entries(x.shape, index)))[0])  # an argument itself would not compile
+
+
+def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], None] | None:
+    """For an index that has just been written: the same write, with no parsing and no checks."""
+    entries, spec = _entries(x.shape, index), spec_of(x)
+    bounds = [bound for each in entries if type(each) is slice for bound in (each.start, each.stop, each.step)]
+    if any(map(_is_mask, entries)) or any(isinstance(bound, Box) for bound in bounds):  # their data counts
         return None
-    return lambda x, value: update(x, write, step(value))
+    parsed, given = _parse(x.shape, entries), spec_of(value) if isinstance(value, Box) else None
+    positions, shape = _positions(parsed) if parsed.arrays else (None, parsed.shape)
+    if given and (given.dtype is not spec.dtype or given.ndim > len(shape)):
+        return None
+    if positions is None:
+        write = UpdateSlice(parsed.ranges)
+        step = Reshape(_within_slice(given.shape, parsed)) if given else Convert(Spec((), spec.dtype))
+        return lambda x, _, value: update(x, write, bind(step, value))
+    steps, put = _lining_up(x.shape, parsed), Put(parsed.position, False)
+    spread = identity if given and given.shape == shape else Convert(Spec(shape, spec.dtype))
+    flatten = Reshape(Take(put.axis).infer(spec_of(_through(steps, x)), spec_of(positions)).shape)
+    return lambda x, index, value: update(_through(steps, x), put, _positions_in(x, index), flatten(spread(value)))
 
 
 def setitem(self: Tensor, index: Any, value: Any) -> None:
-    if type(index) not in _BASIC and not _is_basic(index):
-        if self._value.spec.nbytes > SMALL:
-            return _write(self, index, value)
+    if type(index) not in _BASIC and not _is_basic(index) and self._value.spec.nbytes <= SMALL:
         return adopt(self, replaced(self, index, value))
     is_number = type(value) in (int, float, bool)
-    known, key, tensors = _native.recall(_SLICE_WRITERS.known, (self, index, None if is_number else value), None)
+    known, key, _ = _native.recall(_WRITERS.known, (self, index, None if is_number else value), None)
     if known and value is not None:
-        return known(self, value)
+        return known(self, index, value)
     _write(self, index, value)
-    if known is None and key and (is_number or isinstance(value, Box)) and len(tensors) == 2 - is_number:
-        _SLICE_WRITERS.remember(key, _slice_writer(self, index, value) or False)  # any other tensor is a slice's bound
+    if known is None and key and (is_number or isinstance(value, Box)):
+        _WRITERS.remember(key, _writer(self, index, value) or False)
     return None

@@ -8,6 +8,7 @@ from typing import Any
 from sporo import ops
 from sporo._core.base import check, tree
 from sporo._core.base.callsite import known_as
+from sporo._core.dispatch.fusing import fused, overwrites
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import writes
 from sporo._core.tensor import dtypes
@@ -57,13 +58,20 @@ def _combine(self: Tensor, primitive: E.Elementwise, other: Any) -> Tensor:
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The method that overwrites its tensor with the function's result."""
 
+    compiled = fused(function)
+
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if overwrites(compiled, (self, *args), kwargs):
+            return self
         for operand in (*args, *kwargs.values()) if kwargs else args:
             if type(operand) in (list, tuple):
                 _fitting(self, operand)
-        return become(self, function(self, *args, **kwargs))
+        return become(self, compiled(self, *args, **kwargs))
 
     return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
+
+
+_div, _floor = in_place(ops.div), in_place(ops.floor)
 
 
 class InPlaceMethods(Box):
@@ -80,7 +88,7 @@ class InPlaceMethods(Box):
 
     def floor_(self: Tensor) -> Tensor:
         """`floor`, in place."""
-        return self if dtypes.is_integer(self.dtype) else become(self, ops.floor(self))
+        return self if dtypes.is_integer(self.dtype) else _floor(self)
 
     def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
         """Add `alpha * other` to this tensor in place, and return it.
@@ -128,7 +136,7 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0.5, 1.5]
         """
-        return become(self, ops.div(self, other, rounding_mode=rounding_mode))
+        return _div(self, other, rounding_mode=rounding_mode)
 
     def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
         """Overwrite every element with `src`, and return this tensor.
