@@ -23,8 +23,8 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, spec_of
 from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value, as_array, store
-from sporo._native import Kernel
+from sporo._core.tensor.value import Array, Value, as_array
+from sporo._native import Buffer, Kernel
 
 Specs = tuple[Spec, ...]
 Planner = TypeVar("Planner", bound="Callable[..., Kernel | Plan | None]")
@@ -41,6 +41,7 @@ class Plan:
     kernel: Any = None  # the C++ engine's, or the CUDA back end's
     expansion: Callable[..., Any] | None = None  # tensors -> tensors
     into: Callable[..., None] | None = None  # of a step with no kernel that cannot fail: inputs, then outputs to fill
+    fill: Callable[..., None] | None = None  # the same for a host step, which can
     in_steps: Callable[..., Any] | None = None  # of a kernel that is made of others: runs them so that each is timed
     stays_on_gpu: bool = False  # of a step with no kernel
 
@@ -189,9 +190,29 @@ def expansion_plan(function: Callable[..., Any], specs: Specs, outputs: Any) -> 
 
 
 def host_plan(primitive: Primitive, specs: Specs, outputs: Any) -> Plan:
-    def run(*buffers: Any) -> Any:
-        with np.errstate(all="ignore"), outside_layers():
-            results = primitive.reference(np, *map(as_array, specs, buffers))
-            return _each(lambda array, spec: store(spec, array), results, outputs)
+    count, has_many = len(specs), type(outputs) is tuple
 
-    return Plan(outputs, run)
+    @np.errstate(all="ignore")
+    def compute(*arrays: Array) -> None:
+        results = primitive.reference(np, *arrays[:count])
+        for out, result in zip(arrays[count:], results if has_many else (results,), strict=False):
+            np.copyto(out, result, "unsafe")
+
+    return plan_on_arrays(compute, specs, outputs)
+
+
+def plan_on_arrays(compute: Callable[..., None], specs: Specs, outputs: Any) -> Plan:
+    """The host step that calls a function with NumPy's views of the inputs, and then of the outputs to fill."""
+    has_many = type(outputs) is tuple
+    every = (*specs, *outputs) if has_many else (*specs, outputs)
+    sizes = [spec.nbytes for spec in every[len(specs) :]]
+
+    def fill(*buffers: Any) -> None:
+        compute(*map(as_array, every, buffers))
+
+    def run(*buffers: Any) -> Any:
+        results = tuple(map(Buffer, sizes))
+        fill(*buffers, *results)
+        return results if has_many else results[0]
+
+    return Plan(outputs, run, fill=fill)

@@ -67,17 +67,17 @@ def _native_segment(steps: Sequence[Step]) -> Segment:
 
 def _host_segment(step: Step) -> Segment:
     node, plan, addresses = step
-    specs = [var.spec for var in (*node.inputs, *node.outputs)]
+    specs, fill = [var.spec for var in (*node.inputs, *node.outputs)], plan.into or plan.fill
 
     def run(buffers: list[Any]) -> None:
         parts = [
             buffers[position] if spec.weak else memoryview(buffers[position])[offset : offset + spec.nbytes]
             for spec, (position, offset) in zip(specs, addresses, strict=True)
         ]
-        if plan.into is not None:
-            plan.into(*parts)
-            return
         try:
+            if fill is not None:
+                fill(*parts)
+                return
             results = plan.run(*parts[: len(node.inputs)])
         except (IndexError, ZeroDivisionError) as error:
             locate(error, node.origin)

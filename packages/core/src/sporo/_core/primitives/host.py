@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo._core.base.callsite import user_call
+from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import ArrayModule, Primitive
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -41,7 +42,8 @@ class PythonStep(UsersStep):
     is_shared = False
 
     def reference(self, xp: ArrayModule, *inputs: Array) -> Any:
-        return self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
+        with outside_layers():  # it may call ops
+            return self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
 
 
 class ForeignStep(UsersStep):

@@ -42,7 +42,7 @@ def as_array(spec: Spec, buffer: Any) -> Array:
     flat = np.frombuffer(memory, spec.dtype._numpy, spec.size)
     if spec.is_c_order:
         return flat.reshape(spec.shape)
-    return flat.reshape(spec.in_memory_order(spec.shape)).transpose(np.argsort(spec.order))
+    return flat.reshape(spec.in_memory_order(spec.shape)).transpose([*map(spec.order.index, range(spec.ndim))])
 
 
 def store(spec: Spec, array: Any) -> Buffer:
