@@ -91,7 +91,7 @@ def normal(
     shape, dtype = () if size is None else check.shape(size, "size"), dtypes.float32
     if tensors:
         shape, dtype = check.broadcast(shape, *[each.shape for each in tensors]), dtypes.floating(tensors[0].dtype)
-    return draw_normal(stream_of(generator), shape, dtype) * std + mean
+    return draw_normal(stream_of(generator), shape, dtype, mean, std)
 
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:

@@ -19,7 +19,7 @@ from sporo._core.dispatch.bind import bind, constant, read
 from sporo._core.dispatch.layers import active_layers, outside_layers, state
 from sporo._core.primitives.elementwise import add
 from sporo._core.primitives.random import RandomUniform
-from sporo._core.primitives.writes import adopt, assign
+from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Tensor, box
 from sporo._core.tensor.spec import Shape
 from sporo._core.tensor.value import Array, Value, copy_of
@@ -100,12 +100,14 @@ class RandomStream:
         In data parallelism, dropout and whatever is drawn under a gradient are each rank's own. Other draws are not:
         they may build the model or the data, on which ranks with one seed must agree.
         """
-        with _turn_of(self):
+        layer = state.layer
+        with _turn if drawer.own is None else _turn_of(self):
             current = self.state
-            drawn = box(read(current))
-            adopt(current, later(drawn, count))
-        for layer in () if state.layer.can_compile else active_layers():
-            if (numbers := layer.example_numbers()) is not None:  # under vmap, each example has a seed of its own
+            value = read(current)
+            layer.write(current, layer.apply(add, (value, layer.constant(_state_value(0, count)))))
+        drawn = box(value)
+        for each in () if layer.can_compile else active_layers():
+            if (numbers := each.example_numbers()) is not None:  # under vmap, each example has a seed of its own
                 drawn = drawn * constant(state_array(_GOLDEN, 1)) + box(numbers) * constant([1, 0])
         if (
             settings.ranks.replica

@@ -64,10 +64,15 @@ def _uniform_from(state: Tensor, shape: Shape, dtype: Type) -> Tensor:
     return E.cast(E.floor(numbers * 2 ** _MANTISSA_BITS[dtype]) / 2 ** _MANTISSA_BITS[dtype], dtype)
 
 
-def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
-    """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1."""
+@fused
+def _uniform_between(state: Tensor, shape: Shape, dtype: Type, low: Any, high: Any) -> Tensor:
+    return E.cast(_uniform_from(state, _with_parameters(shape, low, high), dtype) * (high - low) + low, dtype)
+
+
+def draw_uniform(stream: RandomStream, shape: Shape, dtype: Type, *bounds: Any) -> Tensor:
+    """In [0, 1), on a grid that the dtype holds exactly, so that none rounds up to 1. Two bounds stretch that."""
     state = stream.draw(_draws_for(dtype))
-    return RandomUniform(shape)(state) if dtype is dtypes.float32 else _uniform_from(state, shape, dtype)
+    return _uniform_between(state, shape, dtype, *bounds) if bounds else _uniform_from(state, shape, dtype)
 
 
 @fused
@@ -78,32 +83,46 @@ def _normal_from(state: Tensor, shape: Shape, dtype: Type) -> Tensor:
     return E.cast(E.sqrt(-2 * E.log(1 - radius)) * E.cos(2 * math.pi * turn), dtype)
 
 
-def draw_normal(stream: RandomStream, shape: Shape, dtype: Type) -> Tensor:
-    return _normal_from(stream.draw(2 * _draws_for(dtype)), shape, dtype)
-
-
 @fused
-def _bits_from(state: Tensor, shape: Shape, low: int, span: int) -> Tensor:
+def _normal_around(state: Tensor, shape: Shape, dtype: Type, mean: Any, std: Any) -> Tensor:
+    return _normal_from(state, _with_parameters(shape, mean, std), dtype) * std + mean
+
+
+def draw_normal(stream: RandomStream, shape: Shape, dtype: Type, *mean_and_std: Any) -> Tensor:
+    state = stream.draw(2 * _draws_for(dtype))
+    return _normal_around(state, shape, dtype, *mean_and_std) if mean_and_std else _normal_from(state, shape, dtype)
+
+
+_DRAWS_FOR_BITS = 3
+
+
+def _bits_from(state: Tensor, shape: Shape, low: int = 0, span: int = 2**63) -> Tensor:
     return RandomIntegers(shape, low, span)(state, later(state, 1), later(state, 2))
 
 
-def _draw_bits(stream: RandomStream, shape: Shape, low: int = 0, span: int = 2**63) -> Tensor:
-    return _bits_from(stream.draw(3), shape, low, span)
-
-
-def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
+@fused
+def _integers_from(state: Tensor, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
     if type(low) is int and type(high) is int and low >= high:
         raise check.error(ValueError, f"the range [{low}, {high}) is empty.")
     require_fit(dtype, low, high - 1 if type(high) is int else None)
     if type(low) is int and type(high) is int and max(high, high - low) < 2**63:
-        return E.cast(_draw_bits(stream, shape, low, high - low), dtype)
-    return E.cast(_draw_bits(stream, shape) % (high - low) + low, dtype)
+        return E.cast(_bits_from(state, shape, low, high - low), dtype)
+    return E.cast(_bits_from(state, _with_parameters(shape, low, high)) % (high - low) + low, dtype)
+
+
+def draw_integers(stream: RandomStream, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
+    return _integers_from(stream.draw(_DRAWS_FOR_BITS), low, high, shape, dtype)
+
+
+@fused
+def _permutation_from(state: Tensor, count: int, dtype: Type) -> Tensor:
+    keys = _bits_from(state, (check.integer("n", count, minimum=0),))
+    require_fit(dtypes.as_dtype(dtype), max(len(keys) - 1, 0))
+    return E.cast(ArgSort(0, False)(keys), dtypes.as_dtype(dtype))
 
 
 def draw_permutation(stream: RandomStream, count: int, dtype: Type) -> Tensor:
-    keys = _draw_bits(stream, (check.integer("n", count, minimum=0),))
-    require_fit(dtypes.as_dtype(dtype), max(len(keys) - 1, 0))
-    return E.cast(ArgSort(0, False)(keys), dtypes.as_dtype(dtype))
+    return _permutation_from(stream.draw(_DRAWS_FOR_BITS), count, dtype)
 
 
 def _shape_of(size: tuple[Any, ...]) -> Shape:
@@ -166,8 +185,7 @@ def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
     return randn(shape, seed=seed)
 
 
-def _with_parameters(shape: Sequence[int], *parameters: Any) -> Shape:
-    sizes = check.shape(shape)
+def _with_parameters(sizes: Shape, *parameters: Any) -> Shape:
     for each in parameters:
         if (own := getattr(each, "shape", ())) and own != sizes:
             sizes = check.broadcast(sizes, own)
@@ -182,8 +200,7 @@ def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None
     >>> ops.normal((2, 1), Tensor([0.0, 50.0]), 0.01).round().int().tolist()
     [[0, 50], [0, 50]]
     """
-    numbers = draw_normal(stream_for(seed), _with_parameters(shape, mean, stddev), dtypes.float32)
-    return E.cast(numbers * stddev + mean, dtypes.float32)
+    return E.cast(draw_normal(stream_for(seed), check.shape(shape), dtypes.float32, mean, stddev), dtypes.float32)
 
 
 def uniform(
@@ -196,10 +213,10 @@ def uniform(
     >>> ops.uniform((3,), Tensor(5.0), Tensor(5.5)).floor().tolist()
     [5.0, 5.0, 5.0]
     """
-    sizes, dtype = _with_parameters(shape, minval, maxval), dtypes.as_dtype(dtype)
+    sizes, dtype = check.shape(shape), dtypes.as_dtype(dtype)
     if dtypes.is_integer(dtype):
         return draw_integers(stream_for(seed), minval, maxval, sizes, dtype)
-    return E.cast(draw_uniform(stream_for(seed), sizes, dtype) * (maxval - minval) + minval, dtype)
+    return draw_uniform(stream_for(seed), sizes, dtype, minval, maxval)
 
 
 def randint(low: int, high: int, size: Sequence[int], seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
@@ -232,10 +249,17 @@ def mask_of(shape: Shape, chance: float) -> RandomMask:
     return RandomMask(shape, float(chance))
 
 
-def draw_bernoulli(stream: RandomStream, shape: Shape, chance: Any) -> Tensor:
-    if type(chance) not in (int, float):
-        return E.lt(stream.uniform(shape), chance)
-    return mask_of(shape, chance)(stream.draw())
+@fused
+def _ones_from(state: Tensor, shape: Shape, dtype: Type, chance: Any) -> Tensor:
+    is_number = type(chance) in (int, float)
+    return E.full(
+        shape, mask_of(shape, chance)(state) if is_number else E.lt(RandomUniform(shape)(state), chance), dtype
+    )
+
+
+def draw_bernoulli(stream: RandomStream, like: Tensor, chance: Any) -> Tensor:
+    spec = spec_of(like)
+    return _ones_from(stream.draw(), spec.shape, spec.dtype, chance)
 
 
 def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:
@@ -246,18 +270,21 @@ def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -
     >>> ops.bernoulli(ops.zeros(2), Tensor([1.0, 0.0])).tolist()
     [1.0, 0.0]
     """
-    x = as_tensor(input)
-    return E.full(x.shape, draw_bernoulli(stream_for(None if seed == -1 else seed), x.shape, p), x.dtype)
+    return draw_bernoulli(stream_for(None if seed == -1 else seed), as_tensor(input), p)
 
 
-@fused
 def _can_draw(weights: Tensor, needed: int) -> Tensor:
     rows = E.cast(weights, dtypes.floating(weights.dtype))
     return (rows.amin(-1) >= 0) & (rows.amax(-1) < math.inf) & ((rows > 0).sum(-1) >= needed)
 
 
 @fused
-def _categories_from(state: Tensor, weights: Tensor, count: int, replacement: bool) -> Tensor:
+def _categories_from(state: Tensor, weights: Tensor, count: int, replacement: bool, dtype: Type) -> Tensor:
+    if weights.ndim not in (1, 2) or not weights.shape[-1]:
+        raise check.error(ValueError, f"the weights must be a vector or a matrix, not shape {weights.shape}.")
+    count, weights = check.integer("num_samples", count, minimum=1), stop_gradient(weights)
+    needed = 1 if replacement else count
+    require(_can_draw(weights, needed), f"each row needs finite weights, none negative and at least {needed} positive.")
     rows = reshape(E.cast(weights, dtypes.float64), (math.prod(weights.shape[:-1]), weights.shape[-1]))
     chances = _uniform_from(state, (len(rows), count) if replacement else rows.shape, dtypes.float64)
     if replacement:
@@ -265,17 +292,14 @@ def _categories_from(state: Tensor, weights: Tensor, count: int, replacement: bo
         chosen = Locate(True)(totals / totals[:, -1:], chances)
     else:  # a race of exponential clocks
         chosen = first_in_order(rows / -E.log(chances + 2.0**-49), count, 1, True, dtypes.int64)[1]
-    return reshape(chosen, (*weights.shape[:-1], count))
+    return E.cast(reshape(chosen, (*weights.shape[:-1], count)), dtype)
 
 
-def draw_categories(stream: RandomStream, weights: Tensor, count: int, replacement: bool) -> Tensor:
-    """int64 positions in each row of a vector or a matrix of weights."""
-    if weights.ndim not in (1, 2) or not weights.shape[-1]:
-        raise check.error(ValueError, f"the weights must be a vector or a matrix, not shape {weights.shape}.")
-    count, weights = check.integer("num_samples", count, minimum=1), stop_gradient(weights)
-    needed = 1 if replacement else count
-    require(_can_draw(weights, needed), f"each row needs finite weights, none negative and at least {needed} positive.")
-    return _categories_from(stream.draw(_draws_for(dtypes.float64)), weights, count, bool(replacement))
+def draw_categories(
+    stream: RandomStream, weights: Tensor, count: int, replacement: bool, dtype: Type = dtypes.int64
+) -> Tensor:
+    """Positions in each row of a vector or a matrix of weights."""
+    return _categories_from(stream.draw(_draws_for(dtypes.float64)), weights, count, bool(replacement), dtype)
 
 
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:
@@ -287,7 +311,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed:
     >>> ops.multinomial(Tensor([[0.0, 5.0], [2.0, 0.0]]), 3).tolist()
     [[1, 1, 1], [0, 0, 0]]
     """
-    return E.cast(draw_categories(stream_for(seed), as_tensor(input), num_samples, replacement), dtypes.int32)
+    return draw_categories(stream_for(seed), as_tensor(input), num_samples, replacement, dtypes.int32)
 
 
 def combined_seed(seed: int, seed2: int) -> int | None:

@@ -49,4 +49,4 @@ class CreationMethods(Box):
 
     def bernoulli(self: Tensor, *, generator: Any = None) -> Tensor:
         """Ones with the probabilities that this tensor holds, and zeros otherwise."""
-        return ops.cast(draw_bernoulli(stream_of(generator), self.shape, self), self.dtype)
+        return draw_bernoulli(stream_of(generator), self, self)

@@ -188,13 +188,13 @@ class InPlaceMethods(Box):
         """Fill with normal numbers."""
         if std < 0:
             raise check.error(ValueError, f"std must not be negative, but is {std}.")
-        return become(self, draw_normal(stream_of(generator), self.shape, self.dtype) * std + mean)
+        return become(self, draw_normal(stream_of(generator), self.shape, self.dtype, mean, std))
 
     def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Any = None) -> Tensor:
         """Fill with uniform numbers in [from_, to)."""
         if from_ > to:
             raise check.error(ValueError, f"the range [{from_}, {to}) is empty.")
-        return become(self, draw_uniform(stream_of(generator), self.shape, self.dtype) * (to - from_) + from_)
+        return become(self, draw_uniform(stream_of(generator), self.shape, self.dtype, from_, to))
 
     def random_(self: Tensor, from_: int = 0, to: int | None = None, *, generator: Any = None) -> Tensor:
         """Fill with uniform integers in [from_, to). By default, they reach as far as the dtype holds every integer."""
