@@ -102,6 +102,9 @@ void define_kernels(py::module_& module) {
   module.def("softmax_grad", plan_softmax_grad, "outer"_a, "size"_a, "log"_a, "inner"_a = 1, "dtype"_a = "float32");
   module.def("cross_entropy", plan_cross_entropy, "rows"_a, "classes"_a, "ignore_index"_a);
   module.def("cross_entropy_grad", plan_cross_entropy_grad, "rows"_a, "classes"_a, "ignore_index"_a);
+  module.def("fourier", plan_fourier, "dtype"_a, "outer"_a, "length"_a, "inner"_a, "is_inverse"_a, "has_real_input"_a,
+             "has_real_output"_a);
+  module.def("factors", plan_factors, "operation"_a, "dtype"_a, "batch"_a, "rows"_a, "columns"_a, "count"_a);
   module.def("random_uniform", plan_random_uniform, "count"_a);
   module.def("random_mask", plan_random_mask, "count"_a, "chance"_a);
   module.def("random_integers", plan_random_integers, "count"_a, "low"_a, "span"_a);

@@ -99,6 +99,11 @@ Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& stri
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
                            const AttentionOptions& options, std::optional<int64_t> spacing);
 
+Kernel plan_fourier(const std::string& dtype, int64_t outer, int64_t length, int64_t inner, bool is_inverse,
+                    bool has_real_input, bool has_real_output);
+Kernel plan_factors(const std::string& operation, const std::string& dtype, int64_t batch, int64_t rows,
+                    int64_t columns, int64_t count);
+
 Kernel plan_random_uniform(int64_t count);
 Kernel plan_random_mask(int64_t count, double chance);
 Kernel plan_random_integers(int64_t count, int64_t low, uint64_t span);

@@ -17,6 +17,7 @@ Routines collect() {
   add_conversions(routines);
   add_depthwise(routines);
   add_distances(routines);
+  add_fourier(routines);
   add_functions(routines);
   add_normalization(routines);
   add_ordering(routines);

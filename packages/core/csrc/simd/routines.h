@@ -222,6 +222,17 @@ struct Move {
   bool transposes;  // `in_row_stride` and `out_stride` are 1
 };
 
+// As many lines as a vector has lanes, or fewer. Where one side is real, the other has length / 2 + 1 points.
+struct FourierLines {
+  const void* const* in;
+  void* const* out;
+  int64_t count, length, stride;  // the stride counts points
+  const int64_t* radices;         // 2, 4 or odd, whose product is the length
+  const void* roots;              // exp(-2 pi i k / length)
+  void* scratch;                  // 4 * length vectors
+  bool is_inverse, has_real_input, has_real_output;
+};
+
 struct Routines {
   const char* name;
   int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
@@ -297,6 +308,9 @@ struct Routines {
   float (*weigh_scores)(const ScoreRow&, RowWeights& so_far);
   // Turns scores into weights after dropout, and the gradients of those into the gradients of the unscaled scores.
   void (*weigh_scores_grad)(const ScoreRow&, RowWeights whole, float mean_grad, float* grads);
+
+  void (*float_fourier)(const FourierLines&);
+  void (*double_fourier)(const FourierLines&);
 
   // Writes four floats for each counter in [first, first + count).
   void (*philox)(uint64_t seed, uint64_t draw, uint64_t first, int64_t count, float* out);

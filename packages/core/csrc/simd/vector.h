@@ -18,6 +18,7 @@ void add_columns(Routines&);
 void add_conversions(Routines&);
 void add_depthwise(Routines&);
 void add_distances(Routines&);
+void add_fourier(Routines&);
 void add_functions(Routines&);
 void add_normalization(Routines&);
 void add_ordering(Routines&);

@@ -457,6 +457,21 @@ def attention_grad(
     The strides of the output's gradient come last. With a `spacing`, the three gradients are one buffer too.
     """
 
+def fourier(
+    dtype: str, outer: int, length: int, inner: int, is_inverse: bool, has_real_input: bool, has_real_output: bool
+) -> Kernel:
+    """(outer, length, inner) -> its unscaled transform along the middle axis. `dtype` is that of a number's parts.
+
+    Where one side is real, the other holds the first length // 2 + 1 points of a Hermitian line.
+    """
+
+def factors(operation: str, dtype: str, batch: int, rows: int, columns: int, count: int) -> Kernel:
+    """Dense (batch, rows, columns) matrices -> what the primitive of that name in `primitives/linalg.py` gives.
+
+    "solve" also takes right sides, and "reflected" a row of scales. Their results have `count` columns. The others are
+    "determinant", "log_determinant", "cofactors", "cholesky", "reflections" and "orthogonalize".
+    """
+
 def random_uniform(count: int) -> Kernel:
     """int64 (seed, draw) -> float32 in [0, 1).
 

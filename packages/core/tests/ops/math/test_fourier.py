@@ -7,7 +7,7 @@ import pytest
 from op_table import Case, assert_close, between, brief_table
 from scipy import fft, signal
 
-from sporo import Tensor, ops
+from sporo import Tensor, _native, ops
 
 
 def parts(z):
@@ -69,3 +69,17 @@ def test_long_transforms_in_single_precision(name, length):
     x = x if name in ("rfft", "ihfft") else x + 1j * x[::-1]
     want = getattr(np.fft, name)(x.astype(np.promote_types(x.dtype, np.float64)), axis=0)
     np.testing.assert_allclose(getattr(ops, name)(Tensor(x), dim=0), want, atol=2e-6 * abs(want).max())
+
+
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft", "hfft"])
+@pytest.mark.parametrize(("shape", "axis"), [((530, 600), 1), ((2, 600, 270), 1), ((3, 101, 2), 1), ((600, 0), 0)])
+def test_many_long_lines_on_any_count_of_threads(name, shape, axis):
+    x, before, found = np.random.default_rng(0).standard_normal(shape), _native.thread_count(), []
+    try:
+        for count in (1, 2):
+            _native.set_thread_count(count)
+            found.append(getattr(ops, name)(Tensor(x), dim=axis).asnumpy())
+    finally:
+        _native.set_thread_count(before)
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], getattr(np.fft, name)(x, axis=axis), atol=1e-11)

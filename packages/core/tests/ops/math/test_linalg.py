@@ -144,3 +144,36 @@ def test_cdist_in_blocks(monkeypatch):
     assert_close(
         ops.cdist(Tensor(normal(5, 2)), Tensor(TALL), 3.0), distance.cdist(normal(5, 2), TALL, "minkowski", p=3)
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("shape", [(2, 70, 70), (90, 50), (50, 90)], ids=str)
+@pytest.mark.parametrize("rank", [None, 40])
+def test_pseudo_inverses_of_large_matrices(shape, dtype, rank):
+    x = normal(*shape) + (1j * normal(*shape, seed=1) if dtype is np.complex128 else 0)
+    u, s, vt = np.linalg.svd(x, full_matrices=False)
+    x = ((u * (1 + s[..., None, :]))[..., :rank] @ vt[..., :rank, :]).astype(dtype)
+    cutoff = 1 + s[..., 29:31].mean(-1)
+    np.testing.assert_allclose(ops.pinv(Tensor(x)), np.linalg.pinv(x, 1e-5), atol=1e-5)
+    expected = np.linalg.pinv(x, cutoff / (1 + s[..., 0]))
+    np.testing.assert_allclose(ops.pinv(Tensor(x), atol=Tensor(cutoff)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("lower", [False, True])
+def test_large_triangular_systems(lower, adjoint):
+    a, b, solve = normal(75, 75) + 12 * np.eye(75), normal(2, 75, 3), ops.MatrixTriangularSolve(lower, adjoint)
+    expected = [linalg.solve_triangular(a, each, int(adjoint), lower) for each in b]
+    assert_close(solve(Tensor(a), Tensor(b)), np.array(expected))
+    slope = linalg.solve_triangular(a, np.ones((75, 3)), int(not adjoint), lower)
+    assert_close(ms.grad(solve, 1)(Tensor(a), Tensor(b[0])), slope)
+    a[60, 60] = 0
+    with pytest.raises(ValueError, match="singular"):
+        solve(Tensor(a), Tensor(b))
+
+
+@pytest.mark.parametrize("last", [1.0, 1e-12, 0.0])
+def test_the_gradient_of_a_large_determinant(last):
+    u, v = (np.linalg.qr(normal(60, 60, seed=seed))[0] for seed in (0, 1))
+    cofactors = np.linalg.det(u @ v) * (u * np.r_[[last] * 59, 1]) @ v
+    np.testing.assert_allclose(ms.grad(ops.det)(Tensor((u * np.r_[[1] * 59, last]) @ v)), cofactors, atol=1e-12)

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform. It has no kernel, so its reference runs."""
+"""The discrete Fourier transform."""
 
 from __future__ import annotations
 

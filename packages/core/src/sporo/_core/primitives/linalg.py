@@ -1,4 +1,4 @@
-"""Matrix decompositions and solves, for batches. They have no kernels, so their references run.
+"""Matrix decompositions and solves, for batches. Only some have kernels, and only for small real matrices.
 
 Where a matrix has no result, because it is singular or not finite, the result is NaN. The ops then say why.
 """
@@ -12,8 +12,9 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.fusing import is_tracked
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import absolute, broadcast, cast, eq, full, full_like, sqrt, where
+from sporo._core.primitives.elementwise import absolute, broadcast, cast, eq, full, full_like, maximum, sqrt, where
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
@@ -23,9 +24,14 @@ from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
+_FEW = 32  # rows, up to which the calls of NumPy cost more than a quicker method saves
+_SAFE = 1e-6  # a singular value of this share of the largest is no artefact of rounding
+
 
 def _if_finite(xp: ArrayModule, x: Array, function: Callable[[Array], Any]) -> tuple[Array, ...]:
     """LAPACK may fail or hang on NaN, so such a matrix is replaced, and its results are NaN."""
+    if xp is np and np.isfinite(x).all():  # a GPU would have to wait for the answer
+        return tuple(function(x))
     is_finite = xp.isfinite(x).all((-2, -1))
     results = function(xp.where(is_finite[..., None, None], x, 0))
     return tuple([xp.where(is_finite[(..., *[None] * (y.ndim - is_finite.ndim))], y, xp.nan) for y in results])
@@ -45,8 +51,13 @@ def as_factor(numbers: Tensor) -> Tensor:
     return reshape(numbers, (*numbers.shape, 1, 1))
 
 
+def _places(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The number of each row and of each column, ready to broadcast."""
+    return reshape(arange(x.shape[-2]), (x.shape[-2], 1)), arange(x.shape[-1])
+
+
 def identity_like(x: Tensor) -> Tensor:
-    return broadcast(constant(np.eye(x.shape[-1]), x.dtype), x.shape)
+    return broadcast(cast(eq(*_places(x)), x.dtype), x.shape)
 
 
 def inverse_of(x: Tensor) -> Tensor:
@@ -66,9 +77,7 @@ class SingularValues(Primitive):
         return _if_finite(xp, x, lambda x: [xp.linalg.svd(x, compute_uv=False)])[0]
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        _real_only(x)
-        left, right = SingularVectors()(x)
-        return (matmul(left * as_row(grad), right),)
+        return Singular().vjp((grad, None, None), tuple(Singular()(x)), x)
 
 
 class SingularVectors(Primitive):
@@ -86,15 +95,42 @@ class SingularVectors(Primitive):
         return _if_finite(xp, x, lambda x: xp.linalg.svd(x, full_matrices=False)[::2])
 
     def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
+        return Singular().vjp((None, *grads), (SingularValues()(x), *out), x)
+
+
+class Singular(Primitive):
+    """The singular values, U and V^H from one decomposition."""
+
+    dims = "*..->*.,*..,*.."
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec, Spec]:
+        return SingularValues().infer(x), *SingularVectors().infer(x)
+
+    def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        u, s, vt = _if_finite(xp, x, lambda x: xp.linalg.svd(x, full_matrices=False))
+        return s, u, vt
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, ...]:
+        return SingularValues()(x), *SingularVectors()(x)
+
+    def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, ...], x: Tensor) -> Gradients:
         """Vectors of equal singular values are not determined, and their turning counts for nothing."""
         _real_only(x)
-        (u, vt), s = out, as_row(SingularValues()(x))
-        of_u, of_vt = (full_like(y, 0) if grad is None else grad for grad, y in zip(grads, out, strict=True))
+        s, u, vt = as_row(out[0]), *out[1:]
+        stretched = 0 if grads[0] is None else u * as_row(grads[0])
+        if grads[1] is None and grads[2] is None:
+            return (matmul(stretched, vt),)
+        of_u, of_vt = (full_like(y, 0) if grad is None else grad for grad, y in zip(grads[1:], (u, vt), strict=True))
         left, right = matmul(transposed(u), of_u), matmul(of_vt, transposed(vt))
         turns = (left - transposed(left)) * s + transposed(s) * (transposed(right) - right)
-        inside = matmul(u, turns * _reciprocal(s * s - transposed(s * s)))
+        inside = stretched + matmul(u, turns * _reciprocal(s * s - transposed(s * s)))
         beyond_u, beyond_v = of_u - matmul(u, left), of_vt - matmul(right, vt)
         return (matmul(inside + beyond_u * _reciprocal(s), vt) + matmul(u * _reciprocal(s), beyond_v),)
+
+
+def singular_values(x: Tensor) -> Tensor:
+    """Their gradient needs the vectors, so under a tape one decomposition gives both."""
+    return Singular()(x)[0] if is_tracked(x) else SingularValues()(x)
 
 
 def _reciprocal(x: Tensor) -> Tensor:
@@ -111,9 +147,7 @@ class PseudoInverse(Primitive):
         return Spec((*check.broadcast(x.shape[:-2], cutoff.shape[:-2]), x.shape[-1], x.shape[-2]), x.dtype)
 
     def reference(self, xp: ArrayModule, x: Array, cutoff: Array) -> Array:
-        u, s, vt = _if_finite(xp, x, lambda x: xp.linalg.svd(x, full_matrices=False))
-        inverted = xp.where(s[..., None, :] > cutoff, 1 / s[..., None, :], 0)
-        return (vt.conj().swapaxes(-1, -2) * inverted) @ u.conj().swapaxes(-1, -2)
+        return Truncated().reference(xp, x, cutoff, 0)
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, cutoff: Tensor) -> Gradients:
         _real_only(x)
@@ -121,6 +155,49 @@ class PseudoInverse(Primitive):
         left, right = matmul(matmul(turned, out), back), matmul(back, matmul(out, turned))
         beyond = left - matmul(x, matmul(out, left)) + right - matmul(matmul(right, out), x)
         return beyond - matmul(matmul(back, grad), back), None
+
+
+class Truncated(Primitive):
+    """The pseudo-inverse whose cutoff is max(atol, rtol * the largest singular value). Both have shape (..., 1, 1)."""
+
+    dims = "*..,*..,*..->*.."
+
+    def infer(self, x: Spec, atol: Spec, rtol: Spec) -> Spec:
+        return Spec((*check.broadcast(x.shape[:-2], atol.shape[:-2], rtol.shape[:-2]), *x.shape[:-3:-1]), x.dtype)
+
+    def reference(self, xp: ArrayModule, x: Array, atol: Array, rtol: Array | float) -> Array:
+        if min(x.shape[-2:]) > _FEW:
+            inverse = _full_rank_inverse(xp, x)
+            largest, smallest = _length(xp, x), 1 / _length(xp, inverse)  # these bound the singular values
+            if (smallest > xp.maximum(atol, largest * xp.maximum(rtol, _SAFE))).all():
+                return inverse
+        s, u, vt = Singular().reference(xp, x)
+        s = s[..., None, :]
+        inverted = xp.where(s > xp.maximum(atol, rtol * s[..., :1]), 1 / s, 0)
+        return (vt.conj().swapaxes(-1, -2) * inverted) @ u.conj().swapaxes(-1, -2)
+
+    def decompose(self, x: Tensor, atol: Tensor, rtol: Tensor) -> Tensor:
+        values = as_row(SingularValues()(x))
+        largest = values[..., :1] if values.size else 0
+        return PseudoInverse()(x, maximum(atol, rtol * largest))
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, atol: Tensor, rtol: Tensor) -> Gradients:
+        return *PseudoInverse().vjp(grad, out, x, atol), None
+
+
+def _length(xp: ArrayModule, x: Array) -> Array:
+    return xp.linalg.norm(x, axis=(-2, -1), keepdims=True)
+
+
+def _full_rank_inverse(xp: ArrayModule, x: Array) -> Array:
+    """The pseudo-inverse, far sooner than from singular values. Unless the rank is full, it is huge or NaN."""
+    rows, columns = x.shape[-2:]
+    if rows < columns:
+        return _full_rank_inverse(xp, x.swapaxes(-1, -2)).swapaxes(-1, -2)
+    if rows == columns:
+        return Solve().reference(xp, x, xp.eye(rows, dtype=x.dtype))
+    q, r = Orthogonalize().reference(xp, x)
+    return Triangular(False).reference(xp, r, q.conj().swapaxes(-1, -2))
 
 
 class Solve(Primitive):
@@ -133,8 +210,9 @@ class Solve(Primitive):
         return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
 
     def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        a, b = xp.broadcast_to(a, batch + a.shape[-2:]), xp.broadcast_to(b, batch + b.shape[-2:])
+        if a.shape[:-2] != b.shape[:-2]:
+            batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            a, b = xp.broadcast_to(a, batch + a.shape[-2:]), xp.broadcast_to(b, batch + b.shape[-2:])
         try:
             return xp.linalg.solve(a, b)
         except np.linalg.LinAlgError:
@@ -143,6 +221,34 @@ class Solve(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
         of_b = self(transposed(a), grad)
+        return lambda: -matmul(of_b, transposed(out)), of_b
+
+
+class Triangular(Primitive):
+    """`Solve` for a matrix that holds zeros above its diagonal, or unless `is_lower` below it."""
+
+    is_lower: bool
+
+    dims = "*..,*..->*.."
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return Solve().infer(a, b)
+
+    def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
+        """NumPy has no such solver. By halves, nearly all the work is in products."""
+        size = a.shape[-1]
+        if size <= _FEW or xp is not np:
+            return Solve().reference(xp, a, b)
+        first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if self.is_lower else -1]
+        known = self.reference(xp, a[..., first, first], b[..., first, :])
+        rest = self.reference(xp, a[..., second, second], b[..., second, :] - a[..., second, first] @ known)
+        return xp.concatenate((known, rest) if self.is_lower else (rest, known), -2)
+
+    def decompose(self, a: Tensor, b: Tensor) -> Tensor:
+        return Solve()(a, b)
+
+    def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
+        of_b = Triangular(not self.is_lower)(transposed(a), grad)
         return lambda: -matmul(of_b, transposed(out)), of_b
 
 
@@ -162,7 +268,7 @@ class Determinant(Primitive):
 
 
 class Cofactors(Primitive):
-    """The determinant's gradient. It comes from singular values, so that a singular matrix has one too."""
+    """The determinant's gradient. A matrix that is nearly singular takes it from its singular values."""
 
     dims = "*..->*.."
     stored_as = ("Cofactors",)
@@ -171,6 +277,10 @@ class Cofactors(Primitive):
         return x.in_c_order()
 
     def reference(self, xp: ArrayModule, x: Array) -> Array:
+        x = x.astype(xp.promote_types(x.dtype, xp.float64))
+        inverse = _full_rank_inverse(xp, x)
+        if (_length(xp, x) * _length(xp, inverse) < 1 / _SAFE).all():
+            return xp.linalg.det(x)[..., None, None] * inverse.swapaxes(-1, -2)
         u, s, vt = _if_finite(xp, x, xp.linalg.svd)
         others = xp.where(xp.eye(s.shape[-1], dtype=bool), 1, s[..., None]).prod(-2, keepdims=True)
         return xp.sign(xp.linalg.det(u @ vt))[..., None, None] * (u * others) @ vt
@@ -198,8 +308,8 @@ class LogDeterminant(Primitive):
 
 
 def _lower_part(x: Tensor, diagonal: float) -> Tensor:
-    size = x.shape[-1]
-    return x * constant(np.tri(size, k=-1) + diagonal * np.eye(size), x.dtype)
+    rows, columns = _places(x)
+    return x * cast(where(eq(rows, columns), diagonal, rows > columns), x.dtype)
 
 
 class Cholesky(Primitive):
@@ -220,7 +330,7 @@ class Cholesky(Primitive):
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         _real_only(x)
         upper = transposed(out)
-        whole = Solve()(upper, transposed(Solve()(upper, _lower_part(matmul(upper, grad), 0.5))))
+        whole = Triangular(False)(upper, transposed(Triangular(False)(upper, _lower_part(matmul(upper, grad), 0.5))))
         return ((whole + transposed(whole)) / 2,)
 
 
@@ -244,7 +354,7 @@ class Orthogonalize(Primitive):
         of_rest, r, of_r = slice_axis(of_r, last, rest), slice_axis(r, last, square), slice_axis(of_r, last, square)
         of_q = of_q + matmul(slice_axis(x, last, rest), transposed(of_rest))
         lower = _lower_part(matmul(r, transposed(of_r)) - matmul(transposed(of_q), q), 0.5)
-        of_square = transposed(Solve()(r, transposed(of_q + matmul(q, lower + transposed(lower)))))
+        of_square = transposed(Triangular(False)(r, transposed(of_q + matmul(q, lower + transposed(lower)))))
         return (Concat(last)(of_square, matmul(q, of_rest)),)
 
 
@@ -261,7 +371,7 @@ class Reflections(Primitive):
         return packed.swapaxes(-1, -2), scales
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        rows, columns = reshape(arange(x.shape[-2]), (x.shape[-2], 1)), arange(x.shape[-1])
+        rows, columns = _places(x)
         scales = [full((*x.shape[:-2], 0), 0, x.dtype)]
         for k in range(min(x.shape[-2:])):
             head, below = x[..., k : k + 1, k : k + 1], where(rows > k, x[..., k : k + 1], 0)
@@ -295,7 +405,7 @@ class Reflected(Primitive):
         turned, (size, count) = vectors.conj().swapaxes(-1, -2), vectors.shape[-2:]
         scales = scales.swapaxes(-1, -2)
         system = xp.eye(count, dtype=vectors.dtype) + scales * xp.triu(turned @ vectors, 1)
-        mixed = Solve().reference(xp, system, scales * turned[..., : self.columns])
+        mixed = Triangular(False).reference(xp, system, scales * turned[..., : self.columns])
         return xp.eye(size, self.columns, dtype=vectors.dtype) - vectors @ mixed
 
     def decompose(self, vectors: Tensor, scales: Tensor) -> Tensor:
@@ -325,3 +435,18 @@ class Eigen(Primitive):
             raise check.error(NotImplementedError, "eigenvectors have no gradient here; only eigenvalues do.")
         vectors = transposed(out[1])
         return (cast(Solve()(vectors, transposed(as_row(grads[0])) * vectors), x.dtype),)
+
+
+class Eigenvalues(Primitive):
+    """Those of `Eigen`, for a caller that needs no vectors and no gradient."""
+
+    dims = "*..->*."
+
+    def infer(self, x: Spec) -> Spec:
+        return Eigen().infer(x)[0]
+
+    def reference(self, xp: ArrayModule, x: Array) -> Array:
+        return _if_finite(xp, x, lambda x: [xp.linalg.eigvals(x)])[0]
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return Eigen()(x)[0]

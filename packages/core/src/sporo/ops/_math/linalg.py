@@ -8,7 +8,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.fusing import fused, is_tracked
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import linalg as L
 from sporo._core.primitives.gather import CheckLabels, arange, as_index
@@ -30,8 +30,8 @@ from sporo.ops._math import norms, reductions
 from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.norms import norm
-from sporo.ops._math.precision import promoted, real_type
-from sporo.ops._math.reductions import Axes, amax, cumprod, widened
+from sporo.ops._math.precision import converted, promoted, real_type
+from sporo.ops._math.reductions import Axes, cumprod, widened
 from sporo.ops._math.rounding import eps
 
 __all__ = [
@@ -71,10 +71,12 @@ def _system(a: Tensor, b: Tensor, square: bool) -> list[Tensor]:
 
 
 @fused
-def solve(a: Tensor, b: Tensor) -> Tensor:
-    """The y for which a @ y = b."""
+def solve(a: Tensor, b: Tensor, triangle: str | None = None) -> Tensor:
+    """The y for which a @ y = b. With a `triangle`, "lower" or "upper", only that one of `a` is read."""
     a, b = _system(a, b, square=True)
-    return _checked(L.Solve()(a, b), "the matrix is singular; lstsq and pinv take such a one.", a, b)
+    a = a if triangle is None else tril(a) if triangle == "lower" else triu(a)
+    solver = L.Solve() if triangle is None else L.Triangular(triangle == "lower")
+    return _checked(solver(a, b), "the matrix is singular; lstsq and pinv take such a one.", a, b)
 
 
 @fused
@@ -112,7 +114,8 @@ class MatrixTriangularSolve(MatrixSolve):
         self.lower, self.adjoint = lower, adjoint
 
     def __call__(self, matrix: Tensor, rhs: Tensor) -> Tensor:  # type: ignore[override]
-        return super().__call__(tril(matrix) if self.lower else triu(matrix), rhs)
+        triangle = "lower" if bool(self.lower) != bool(self.adjoint) else "upper"
+        return solve(adjoint(matrix) if self.adjoint else matrix, rhs, triangle)
 
 
 @fused
@@ -197,8 +200,8 @@ class CholeskyInverse(Cholesky, calls=cholesky_inverse):
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The y for which A @ y = input, given A's Cholesky factor `input2`."""
     factor, b = _system(input2, input, square=True)
-    lower = widened(_adjoint(triu(factor)) if upper else tril(factor))
-    return E.cast(solve(_adjoint(lower), solve(lower, b)), b.dtype)
+    lower = widened(_adjoint(factor) if upper else factor)
+    return E.cast(solve(_adjoint(lower), solve(lower, b, "lower"), "upper"), b.dtype)
 
 
 class CholeskySolve(Cholesky, calls=cholesky_solve):
@@ -242,7 +245,8 @@ def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """The y for which A @ y = b, given A's packed LU factorisation."""
     packed, b = _system(LU_data, b, square=True)
     parts: Any = lu_unpack(widened(packed), LU_pivots)
-    return E.cast(solve(parts[2], solve(parts[1], transposed(parts[0]) @ widened(b))), b.dtype)
+    exchanged = transposed(parts[0]) @ widened(b)
+    return E.cast(solve(parts[2], solve(parts[1], exchanged, "lower"), "upper"), b.dtype)
 
 
 class LuSolve(Primitive):
@@ -309,10 +313,9 @@ class Qr(Primitive, calls=qr):
 def svd(input: Tensor, full_matrices: bool = False, compute_uv: bool = True) -> Any:
     """The singular values s, largest first, and then u and v for which the input is u @ diag(s) @ v.T."""
     x = _matrices(input)
-    values = L.SingularValues()(x)
     if not compute_uv:
-        return values
-    u, vt = L.SingularVectors()(x)
+        return L.singular_values(x)
+    values, u, vt = L.Singular()(x)
     return (values, _completed(u), _completed(_adjoint(vt))) if full_matrices else (values, u, _adjoint(vt))
 
 
@@ -335,11 +338,10 @@ def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = Fal
     """
     given = _matrices(x, square=hermitian)
     x = widened(tril(given) + _adjoint(tril(given, -1)) if hermitian else given)
-    largest = amax(L.SingularValues()(stop_gradient(x)), -1, initial=0)
-    if rtol is None:
-        rtol = eps(largest) * max(x.shape[-2:]) * E.le(0 if atol is None else atol, 0)
-    cutoff = E.cast(E.maximum(largest * rtol, 0 if atol is None else atol), largest.dtype)
-    return E.cast(L.PseudoInverse()(x, L.as_factor(cutoff)), given.dtype)
+    dtype = dtypes.float64 if x.dtype in (dtypes.float64, dtypes.complex128) else dtypes.float32
+    atol = converted(0 if atol is None else atol, dtype)
+    rtol = eps(atol) * max(x.shape[-2:]) * E.le(atol, 0) if rtol is None else converted(rtol, dtype)
+    return E.cast(L.Truncated()(x, L.as_factor(atol), L.as_factor(rtol)), given.dtype)
 
 
 @fused
@@ -378,9 +380,11 @@ class Eig(Primitive, calls=eig):
         return values, vectors if self.compute_v else E.full((0,), 0, vectors.dtype)
 
 
+@fused
 def eigvals(A: Tensor) -> Tensor:
     """The complex eigenvalues."""
-    return eig(A)[0]
+    x = widened(_matrices(A, square=True))
+    return L.Eigen()(x)[0] if is_tracked(x) else L.Eigenvalues()(x)
 
 
 @fused

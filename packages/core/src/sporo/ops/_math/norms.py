@@ -14,7 +14,7 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take
 from sporo._core.primitives.geometry import Distances, distances_in_blocks
-from sporo._core.primitives.linalg import SingularValues
+from sporo._core.primitives.linalg import singular_values
 from sporo._core.primitives.norms import p_norm
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
@@ -48,8 +48,8 @@ def _matrix_norm(x: Tensor, order: float | str, rows: int, columns: int) -> Tens
     if order == "fro":
         return vector_norm(x, 2, (-2, -1), False)
     if order == "nuc":
-        return reductions.sum(SingularValues()(x), -1)
-    sizes = SingularValues()(x) if order in (2, -2) else reductions.sum(E.absolute(x), -2 if order in (1, -1) else -1)
+        return reductions.sum(singular_values(x), -1)
+    sizes = singular_values(x) if order in (2, -2) else reductions.sum(E.absolute(x), -2 if order in (1, -1) else -1)
     return (amax if float(order) > 0 else amin)(sizes, -1)
 
 

@@ -1,0 +1,54 @@
+"""Plans for the factors of small real matrices. Other matrices are left to LAPACK."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from sporo import _native
+from sporo._core.backend.plans import plans, widened
+from sporo._core.base import check
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives import linalg as L
+from sporo._core.tensor import dtypes
+from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
+
+LARGEST = 48 * 48  # items of a matrix. Beyond that, LAPACK's blocks gain more than a call of NumPy costs.
+
+_OPERATIONS: dict[type[Primitive], str] = {
+    L.Solve: "solve",
+    L.Triangular: "solve",
+    L.Determinant: "determinant",
+    L.LogDeterminant: "log_determinant",
+    L.Cofactors: "cofactors",
+    L.Cholesky: "cholesky",
+    L.Reflections: "reflections",
+    L.Reflected: "reflected",
+    L.Orthogonalize: "orthogonalize",
+}
+
+
+def _has_kernel(x: Spec, *others: Spec) -> bool:
+    is_real = x.dtype in (dtypes.float32, dtypes.float64) and all(each.dtype is x.dtype for each in others)
+    return is_real and prod(x.shape[-2:]) <= LARGEST
+
+
+def _operands(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
+    wide = widened(primitive, *specs)
+    if not _has_kernel(*wide):
+        return wide
+    batch = check.broadcast(*[spec.shape[:-2] for spec in wide])
+    return [Spec(batch + spec.shape[-2:], spec.dtype) for spec in wide]
+
+
+def plan_factors(primitive: Primitive, x: Spec, *others: Spec) -> Kernel | None:
+    if not _has_kernel(x, *others):
+        return None
+    *batch, rows, columns = x.shape
+    count = primitive.infer(x, *others).shape[-1] if others else 0
+    return _native.factors(_OPERATIONS[type(primitive)], x.dtype._name, prod(batch), rows, columns, count)
+
+
+for _kind in _OPERATIONS:
+    plans(_kind, _operands)(plan_factors)

@@ -1,0 +1,70 @@
+"""Plans for Fourier transforms. Short lines have a kernel, and long ones are left to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from sporo import _native
+from sporo._core.backend.cpu.operands import around_in_memory
+from sporo._core.backend.plans import Plan, plan_on_arrays, plans
+from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.elementwise import real
+from sporo._core.primitives.fourier import Fourier, HermitianFourier, RealFourier
+from sporo._core.tensor.spec import Spec
+from sporo._core.tensor.value import Array
+from sporo._native import Kernel
+
+LONGEST, LARGEST_FACTOR = 512, 97  # the time for each point grows with the prime factors of the length
+BLOCK, BLOCKS_PER_THREAD = 2**15, 4  # points that stay in the cache, and the work that pays for a thread's start
+FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
+
+
+def _has_small_factors(length: int) -> bool:
+    for factor in range(2, LARGEST_FACTOR + 1):
+        while length % factor == 0:
+            length //= factor
+    return length == 1
+
+
+@plans(Fourier)
+@plans(RealFourier)
+@plans(HermitianFourier)
+def plan_fourier(fourier: Fourier | RealFourier | HermitianFourier, x: Spec) -> Kernel | Plan:
+    out = fourier.infer(x)
+    outer, length, inner = around_in_memory(x if out.dtype.is_complex else out, x.ndim - 1)
+    if not 0 < length <= LONGEST or not _has_small_factors(length):
+        return _in_blocks(fourier, x, out, (outer, inner), length)
+    sides = isinstance(fourier, RealFourier), isinstance(fourier, HermitianFourier)
+    return _native.fourier(real.infer(out).dtype._name, outer, length, inner, fourier.is_inverse, *sides)
+
+
+def _in_blocks(fourier: Primitive, x: Spec, out: Spec, around: tuple[int, int], length: int) -> Plan:
+    """The reference on some lines at a time. NumPy lets go of the GIL, so threads can share the blocks."""
+    (outer, inner), lines = around, max(BLOCK // max(length, 1), FEWEST_LINES)
+    rows = max(lines // max(inner, 1), 1)
+    blocks = [np.s_[i : i + rows, j : j + lines] for i in range(0, outer, rows) for j in range(0, inner, lines)]
+
+    def as_lines(array: Array, spec: Spec) -> Array:
+        return array.transpose(spec.order).reshape(outer, spec.shape[-1], inner).swapaxes(1, 2)
+
+    def compute(given: Array, result: Array) -> None:
+        source, target = as_lines(given, x), as_lines(result, out)
+
+        @np.errstate(all="ignore")
+        def transform(share: Sequence[tuple[slice, slice]]) -> None:
+            for block in share:
+                target[block] = fourier.reference(np, source[block])
+
+        threads = min(_native.thread_count(), len(blocks) // BLOCKS_PER_THREAD)
+        if threads < 2:
+            transform(blocks)
+            return
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(transform, [blocks[at::threads] for at in range(1, threads)])
+            transform(blocks[::threads])
+            list(others)
+
+    return plan_on_arrays(compute, (x,), out)
