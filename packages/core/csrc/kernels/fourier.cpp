@@ -16,41 +16,44 @@ Ints radices_of(int64_t length) {
   return radices;
 }
 
-// The parts of exp(-2 pi i k / length). Each comes from an angle of at most a quarter turn, so zeros are exact.
+// The parts of exp(-2 pi i k / length) or its conjugate, from angles of at most a quarter turn, so that zeros are
+// exact.
 template <class T>
-std::vector<T> roots_of_unity(int64_t length) {
+std::vector<T> roots_of_unity(int64_t length, bool is_inverse) {
   const auto sine = [&](int64_t steps) {  // of which a quarter turn has `length`
     const int64_t folded = std::abs((steps + 3 * length) % (4 * length) - 2 * length) - length;
     return static_cast<T>(std::sin(M_PI / 2 * folded / length));
   };
   std::vector<T> roots;
-  for (int64_t k = 0; k < length; ++k) roots.insert(roots.end(), {sine(4 * k + length), -sine(4 * k)});
+  for (int64_t k = 0; k < length; ++k)
+    roots.insert(roots.end(), {sine(4 * k + length), is_inverse ? sine(4 * k) : -sine(4 * k)});
   return roots;
 }
 
 template <class T>
 Kernel plan_lines(int64_t outer, int64_t length, int64_t inner, bool is_inverse, bool has_real_input,
                   bool has_real_output) {
-  constexpr int kMostLanes = 16;
   const simd::Routines& routines = simd::routines();
   const int64_t kept = length / 2 + 1, in_parts = has_real_input ? 1 : 2, out_parts = has_real_output ? 1 : 2;
   const int64_t in_size = has_real_output ? kept : length, out_size = has_real_input ? kept : length;
   Kernel kernel({slot_of<T>({outer, in_size, inner, in_parts})}, {slot_of<T>({outer, out_size, inner, out_parts})});
-  const int64_t lanes = routines.lanes * sizeof(float) / sizeof(T), lines = outer * inner;
+  const int64_t lanes = routines.lanes * sizeof(float) / sizeof(T);
   const Part<T> points(kernel.thread_scratch, {2, length, 2, lanes});
-  const auto transform = sizeof(T) == 4 ? routines.float_fourier : routines.double_fourier;
-  kernel.body = [=, radices = radices_of(length), roots = roots_of_unity<T>(length)](const Call& call) {
-    call.parallel_each(ceil_div(lines, lanes), 8 * lanes * length, [&](int64_t group, int thread) {
-      const int64_t first = group * lanes, count = std::min(lanes, lines - first);
-      const void* in[kMostLanes];
-      void* out[kMostLanes];
-      for (int64_t lane = 0, block = first / inner, column = first % inner; lane < count; ++lane) {
-        in[lane] = call.at<const T>(0) + (block * in_size * inner + column) * in_parts;
-        out[lane] = call.at<T>(1) + (block * out_size * inner + column) * out_parts;
-        if (++column == inner) column = 0, ++block;
-      }
-      transform({in, out, count, length, inner, radices.data(), roots.data(), points.in(call.local<char>(thread)),
-                 is_inverse, has_real_input, has_real_output});
+  // The lanes follow whichever of the two other axes fills them better.
+  const bool follows_inner = outer * ceil_div(inner, lanes) < inner * ceil_div(outer, lanes) || inner >= 4 * lanes;
+  const int64_t lines = follows_inner ? inner : outer, groups = ceil_div(lines, lanes);
+  kernel.body = [=, &routines, radices = radices_of(length),
+                 roots = roots_of_unity<T>(length, is_inverse)](const Call& call) {
+    call.parallel_each(groups * (follows_inner ? outer : inner), 4 * lanes * length, [&](int64_t task, int thread) {
+      const int64_t first = task % groups * lanes, block = follows_inner ? task / groups : first,
+                    column = follows_inner ? first : task / groups;
+      const auto side = [&](int buffer, int64_t size, int64_t parts) -> simd::FourierLines::Side {
+        T* start = call.at<T>(buffer) + (block * size * inner + column) * parts;
+        return {start, parts, (follows_inner ? 1 : size * inner) * parts, inner * parts};
+      };
+      const auto transform = sizeof(T) == 4 ? routines.float_fourier : routines.double_fourier;
+      transform({side(0, in_size, in_parts), side(1, out_size, out_parts), std::min(lanes, lines - first), length,
+                 radices.data(), roots.data(), points.in(call.local<char>(thread)), routines.transpose});
     });
   };
   return kernel;

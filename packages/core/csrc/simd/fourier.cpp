@@ -23,8 +23,9 @@ template <class T, class Put>
 SPORO_INLINE void butterfly(int64_t radix, Complex<T>* x, int64_t gap, const T* roots, const Put& put) {
   if (radix == 2) return put(0, x[0] + x[gap]), put(1, x[0] - x[gap]);
   if (radix == 4) {
-    const Complex<T> a = x[0] + x[2 * gap], b = x[0] - x[2 * gap], c = x[gap] + x[3 * gap], d = x[gap] - x[3 * gap];
-    return put(0, a + c), put(1, b.minus_i(d)), put(2, a - c), put(3, b.plus_i(d));
+    const Complex<T> a = x[0] + x[2 * gap], b = x[0] - x[2 * gap], c = x[gap] + x[3 * gap],
+                     d = (x[gap] - x[3 * gap]) * roots[2 * gap + 1];
+    return put(0, a + c), put(1, b.plus_i(d)), put(2, a - c), put(3, b.minus_i(d));
   }
   // In an odd radix, the sum of two opposite points meets only cosines, and their difference only sines.
   Complex<T> total = x[0];
@@ -58,34 +59,52 @@ void split(int64_t any_radix, int64_t count, int64_t length, const T* roots, Com
   }
 }
 
-template <class T>
-void transform(const FourierLines& job) {
-  const int64_t length = job.length, kept = length / 2 + 1;
-  const int64_t in_step = job.stride * (job.has_real_input ? 1 : 2),
-                out_step = job.stride * (job.has_real_output ? 1 : 2);
-  Complex<T>*x = static_cast<Complex<T>*>(job.scratch), *spare = x + length;
-  // To exchange the parts before and after a transform makes it the inverse.
+// Copies the first points of the lines into the lanes, or back.
+template <bool kLoads, int kParts, class T>
+void exchange(const FourierLines& job, int64_t points, Complex<T>* x) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
-  const int real = job.is_inverse ? kItems : 0, imag = kItems - real;
-
-  const int64_t given = job.has_real_output ? kept : length;
-  if (job.has_real_input || job.count < kItems) __builtin_memset(x, 0, given * sizeof *x);
-  for (int lane = 0; lane < job.count; ++lane) {
-    const T* in = static_cast<const T*>(job.in[lane]);
-    T* to = reinterpret_cast<T*>(x) + lane;
-    for (int64_t i = 0; i < given; ++i, in += in_step, to += 2 * kItems) {
-      to[real] = in[0];
-      if (!job.has_real_input) to[imag] = in[1];
+  const FourierLines::Side side = kLoads ? job.in : job.out;
+  T* __restrict lines = static_cast<T*>(side.numbers), * __restrict lanes = reinterpret_cast<T*>(x);
+  const auto copy = [&](int64_t point, int64_t lane, int64_t line_stride) __attribute__((always_inline)) {
+    for (int part = 0; part < kParts; ++part) {
+      T &outer = lines[lane * line_stride + point * side.point_stride + part],
+        &inner = lanes[(2 * point + part) * kItems + lane];
+      kLoads ? inner = outer : outer = inner;
+    }
+  };
+  if (side.line_stride == kParts && job.count == kItems) {
+    for (int64_t point = 0; point < points; ++point) {
+#pragma GCC unroll 1  // unrolled, it would not be vectorised
+      for (int lane = 0; lane < kItems; ++lane) copy(point, lane, kParts);
+    }
+    return;
+  }
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (side.point_stride == kParts && job.count > 2) {
+      const int64_t width = points * kParts, step = 2 / kParts * kItems;
+      if (kLoads) return job.transpose(lines, side.line_stride, lanes, step, job.count, width);
+      return job.transpose(lanes, step, lines, side.line_stride, width, job.count);
     }
   }
-  for (int64_t i = 0; job.has_real_output && i < kept; ++i) {
-    const bool is_own_mirror = i == 0 || 2 * i == length;
-    Complex<T>& mirror = x[is_own_mirror ? i : length - i];
-    mirror = x[i];
-    Vector<T>& part = job.is_inverse ? mirror.real : mirror.imag;
-    part = is_own_mirror ? Vector<T>{} : -part;
+  for (int64_t lane = 0; lane < job.count; ++lane) {
+    for (int64_t point = 0; point < points; ++point) copy(point, lane, side.line_stride);
   }
+}
 
+template <class T>
+void transform(const FourierLines& job) {
+  const bool has_real_input = job.in.parts == 1, has_real_output = job.out.parts == 1;
+  const int64_t length = job.length, kept = length / 2 + 1, given = has_real_output ? kept : length;
+  Complex<T>*x = static_cast<Complex<T>*>(job.scratch), *spare = x + length;
+  if (has_real_input || job.count * sizeof(T) < SPORO_VECTOR_BYTES) __builtin_memset(x, 0, given * sizeof *x);
+  (has_real_input ? exchange<true, 1, T> : exchange<true, 2, T>)(job, given, x);
+  for (int64_t i = 0; has_real_output && i < kept; ++i) {
+    if (i == 0 || 2 * i == length) {
+      x[i].imag = Vector<T>{};
+    } else {
+      x[length - i] = {x[i].real, -x[i].imag};
+    }
+  }
   for (int64_t count = 1, pass = 0; count < length; count *= job.radices[pass++]) {
     const int64_t radix = job.radices[pass];
     const auto step = radix == 2   ? split<2, T>
@@ -97,16 +116,7 @@ void transform(const FourierLines& job) {
     Complex<T>* const result = spare;
     spare = x, x = result;
   }
-
-  const int64_t wanted = job.has_real_input ? kept : length;
-  for (int lane = 0; lane < job.count; ++lane) {
-    const T* from = reinterpret_cast<const T*>(x) + lane;
-    T* out = static_cast<T*>(job.out[lane]);
-    for (int64_t i = 0; i < wanted; ++i, out += out_step, from += 2 * kItems) {
-      out[0] = from[real];
-      if (!job.has_real_output) out[1] = from[imag];
-    }
-  }
+  (has_real_output ? exchange<false, 1, T> : exchange<false, 2, T>)(job, has_real_input ? kept : length, x);
 }
 
 }  // namespace

@@ -224,13 +224,15 @@ struct Move {
 
 // As many lines as a vector has lanes, or fewer. Where one side is real, the other has length / 2 + 1 points.
 struct FourierLines {
-  const void* const* in;
-  void* const* out;
-  int64_t count, length, stride;  // the stride counts points
-  const int64_t* radices;         // 2, 4 or odd, whose product is the length
-  const void* roots;              // exp(-2 pi i k / length)
-  void* scratch;                  // 4 * length vectors
-  bool is_inverse, has_real_input, has_real_output;
+  struct Side {
+    void* numbers;
+    int64_t parts, line_stride, point_stride;  // a real side has one part, and the strides count parts
+  } in, out;
+  int64_t count, length;
+  const int64_t* radices;  // 2, 4 or odd, whose product is the length
+  const void* roots;       // exp(-2 pi i k / length), or their conjugates for the inverse
+  void* scratch;           // 4 * length vectors
+  void (*transpose)(const float*, int64_t, float*, int64_t, int64_t, int64_t);
 };
 
 struct Routines {
