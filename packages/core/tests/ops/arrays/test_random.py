@@ -195,3 +195,20 @@ def test_normal_numbers_come_from_two_draws_in_a_row():
         ms.set_seed(5)
         expected = np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * turn)
         np.testing.assert_allclose(ops.randn(50).asnumpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [None, 5])
+def test_an_op_draws_the_same_numbers_once_it_is_compiled(seed):
+    x = ops.arange(11.0)
+    calls = [
+        lambda: ops.laplace((3, 11), x, 2.0, seed),  # it draws twice
+        lambda: ops.multinomial(x, 4, False, seed),
+        lambda: ms.grad(lambda x: ops.shuffle(x, seed)[0])(x),
+    ]
+    for call in calls:
+        runs = []
+        for _ in range(2):
+            ms.set_seed(1)
+            runs.append([call().tolist() for _ in range(12)])
+        assert runs[0] == runs[1]
+        assert len(set(map(str, runs[0][-6:]))) > 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sporo import Generator
-from sporo._core.extension import check, dtypes, placed
+from sporo._core.extension import check, dtypes, fused, placed
 from sporo.common import Tensor, Type
 from sporo.mint._arrays import Size, shape_of
 from sporo.ops._extension import (
@@ -21,6 +21,7 @@ from sporo.ops._extension import (
 __all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
 
 
+@fused
 def rand(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
@@ -36,6 +37,7 @@ def rand(
     return placed(draw_uniform(stream_of(generator), shape_of(size), dtype_or(dtype, dtypes.float32)), device)
 
 
+@fused
 def randn(
     *size: Size, generator: Generator | None = None, dtype: Type | None = None, device: str | None = None
 ) -> Tensor:
@@ -50,16 +52,19 @@ def randn(
     return placed(draw_normal(stream_of(generator), shape_of(size), dtype_or(dtype, dtypes.float32)), device)
 
 
+@fused
 def rand_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """`rand`, in the input's shape and, by default, its dtype."""
     return rand(input.shape, dtype=dtype or input.dtype, device=device)
 
 
+@fused
 def randn_like(input: Tensor, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """`randn`, in the input's shape and, by default, its dtype."""
     return randn(input.shape, dtype=dtype or input.dtype, device=device)
 
 
+@fused
 def randint(
     *args: Any,
     size: Size | None = None,
@@ -76,11 +81,13 @@ def randint(
     return placed(draw_integers(stream_of(generator), low, high, shape, dtype_or(dtype, dtypes.int64)), device)
 
 
+@fused
 def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:
     """The numbers below n, in a new order each time."""
     return draw_permutation(stream_of(generator), n, dtype)
 
 
+@fused
 def normal(
     mean: Tensor | float = 0.0, std: Tensor | float = 1.0, size: Size | None = None, generator: Generator | None = None
 ) -> Tensor:
@@ -94,11 +101,13 @@ def normal(
     return draw_normal(stream_of(generator), shape, dtype, mean, std)
 
 
+@fused
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """Ones with the probabilities that the input holds, and zeros otherwise."""
     return input.bernoulli(generator=generator)
 
 
+@fused
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

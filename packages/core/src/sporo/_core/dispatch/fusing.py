@@ -40,8 +40,8 @@ def fused(function: Function) -> Function:
     """Compile a function for arguments that it often gets. Of a tensor only the Spec counts, and of the rest the value.
 
     The function must depend on nothing but its arguments. Its results and gradients have the same bits whether or not
-    it is compiled yet. It is never compiled on a GPU, or for arguments with which it reads a tensor's value, draws
-    random numbers, writes to an argument or returns a view of one.
+    it is compiled yet. It may draw random numbers. It is never compiled on a GPU, or for arguments with which it reads
+    a tensor's value, writes to an argument or returns a view of one.
     """
     memory = _Counts(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder
 from sporo._core.graph.trace import Abandoned, Trace
 from sporo._core.primitives.shape import identity, stop_gradient
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
@@ -30,20 +31,26 @@ MAX_NODES, MAX_CONSTANT_BYTES = 512, 2**18  # a larger graph would take long to 
 def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box]) -> Compiled | None:
     wanted = list(map(is_tracked, tensors))
     try:
-        graph, structure = _traced(function, arguments, wanted)
+        graph, structure, draws = _traced(function, arguments, wanted)
     except Abandoned:
         return None
     if _is_too_large(graph):
         return None
+    run = _runner(graph, structure, function.__name__.strip("_<>"), wanted + [False] * len(draws))
+    return (lambda *tensors: run(*tensors, *map(operator.call, draws))) if draws else run
+
+
+def _runner(graph: Graph, structure: tree.Structure, label: str, wanted: list[bool]) -> Compiled:
+    count = len(graph.inputs)
     users = graph.users()
     used = [at for at, var in enumerate(graph.inputs) if var in users]  # a gradient rule's others may have no data
     graph.inputs = [graph.inputs[at] for at in used]
-    label, wanted = function.__name__.strip("_<>"), [wanted[at] for at in used]
+    wanted = [wanted[at] for at in used]
     formula = Call(graph, label, tuple(wanted)) if any(wanted) else Subgraph(graph, label)
     # A result with no gradient, such as the positions of a maximum, must keep no history alive.
     flows = formula.flows if isinstance(formula, Call) and formula.is_differentiable else []
     fixed = [at for at, does_flow in enumerate(flows) if not does_flow]
-    if structure is None and len(used) == len(tensors):
+    if structure is None and len(used) == count:
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
 
     def run(*tensors: Box) -> Any:
@@ -55,8 +62,11 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
     return run
 
 
-def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]) -> tuple[Graph, tree.Structure]:
+def _traced(
+    function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]
+) -> tuple[Graph, tree.Structure, list[Callable[[], Tensor]]]:
     with outside_layers(), in_scope(""), Trace(may_run=False) as trace, Tape() as tape:
+        trace.draws = {}
         args, kwargs = tree.map_leaves(lambda leaf: trace.argument(leaf) if isinstance(leaf, Box) else leaf, arguments)
         stand_ins = [leaf for leaf in tree.leaves((args, kwargs)) if isinstance(leaf, Box)]
         for tensor, is_wanted in zip(stand_ins, wanted, strict=True):
@@ -67,9 +77,9 @@ def _traced(function: Callable[..., Any], arguments: Any, wanted: Sequence[bool]
             raise Abandoned
         outputs = list(map(read, results))
         graph = trace.finished([*outputs, *trace.unused_checks(outputs)])
-    if graph.writes or trace.effect or len(graph.inputs) > len(stand_ins):
+    if graph.writes or trace.effect or len(graph.inputs) > len(stand_ins) + len(trace.draws):
         raise Abandoned
-    return drop_dead_code(graph), structure
+    return drop_dead_code(graph), structure, list(trace.draws)
 
 
 def as_kernel(function: Callable[..., Any], specs: Sequence[Spec]) -> Kernel | None:

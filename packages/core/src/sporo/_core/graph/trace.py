@@ -22,9 +22,11 @@ from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.streams import RandomStream, turn_to_draw
 from sporo._core.primitives.writes import assign
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box, spec_of
 from sporo._core.tensor.device_buffer import STORAGE, resident
 from sporo._core.tensor.limits import Limits
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 
@@ -69,6 +71,7 @@ class Trace(Recorder):
         self.effect: Obstacle | None = None
         self.has_hooks = False
         self.streams: dict[int, RandomStream] = {}  # those that it has used, by the id of their state
+        self.draws: dict[Callable[[], Tensor], Tensor] | None = None  # set by a caller that will draw for it
         self.memo: dict[Any, Any] = {}
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
 
@@ -91,6 +94,12 @@ class Trace(Recorder):
         stand_in = box(value)
         self._add_slot(stand_in, Slot(tensor, value.buffer, value, weakref.ref(stand_in)))
         return stand_in
+
+    def drawn(self, draw: Callable[[], Tensor]) -> Tensor:
+        """A new input for a random state, which `draw` will give in each call."""
+        assert self.draws is not None
+        self.draws[draw] = self.argument(box(Value(Spec((2,), dtypes.int64), None)))
+        return self.draws[draw]
 
     def original(self, tensor: Box) -> Box:
         slot = self.slots.get(id(tensor))

@@ -101,6 +101,9 @@ class RandomStream:
         they may build the model or the data, on which ranks with one seed must agree.
         """
         layer = state.layer
+        trace: Any = layer.reader
+        if trace is not None and trace.draws is not None and not isinstance(self, FixedStream):
+            return trace.drawn(functools.partial(self.draw, count, is_dropout))
         with _turn if drawer.own is None else _turn_of(self):
             current = self.state
             value = read(current)

@@ -129,6 +129,7 @@ def _shape_of(size: tuple[Any, ...]) -> Shape:
     return check.shape(size[0] if len(size) == 1 else size, "size")
 
 
+@fused
 def rand(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
     """Uniform random numbers in [0, 1), by default float32. The sizes come one by one, or as a sequence.
 
@@ -142,6 +143,7 @@ def rand(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None
     return draw_uniform(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
 
 
+@fused
 def rand_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
     """Uniform random numbers in [0, 1), in the input's shape and, by default, its dtype. `seed` is as in `rand`.
 
@@ -152,6 +154,7 @@ def rand_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = No
     return draw_uniform(stream_for(seed), spec.shape, dtype_or(dtype, spec.dtype))
 
 
+@fused
 def randn(*size: int | Sequence[int], dtype: Type | None = None, seed: int | None = None) -> Tensor:
     """Normal random numbers with mean 0 and variance 1, by default float32.
 
@@ -164,6 +167,7 @@ def randn(*size: int | Sequence[int], dtype: Type | None = None, seed: int | Non
     return draw_normal(stream_for(seed), _shape_of(size), dtype_or(dtype, dtypes.float32))
 
 
+@fused
 def randn_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
     """Normal random numbers with mean 0 and variance 1, in the input's shape. `seed` is as in `rand`.
 
@@ -176,6 +180,7 @@ def randn_like(input: Tensor, seed: int | None = None, *, dtype: Type | None = N
     return draw_normal(stream_for(seed), spec.shape, dtype_or(dtype, dtypes.floating(spec.dtype)))
 
 
+@fused
 def standard_normal(shape: Sequence[int], seed: int | None = None) -> Tensor:
     """Normal float32 random numbers with mean 0 and variance 1. `seed` is as in `rand`.
 
@@ -192,6 +197,7 @@ def _with_parameters(sizes: Shape, *parameters: Any) -> Shape:
     return sizes
 
 
+@fused
 def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None) -> Tensor:
     """Normal float32 random numbers with the given mean and standard deviation.
 
@@ -203,6 +209,7 @@ def normal(shape: Sequence[int], mean: Any, stddev: Any, seed: int | None = None
     return E.cast(draw_normal(stream_for(seed), check.shape(shape), dtypes.float32, mean, stddev), dtypes.float32)
 
 
+@fused
 def uniform(
     shape: Sequence[int], minval: Any, maxval: Any, seed: int | None = None, dtype: Type = dtypes.float32
 ) -> Tensor:
@@ -219,6 +226,7 @@ def uniform(
     return draw_uniform(stream_for(seed), sizes, dtype, minval, maxval)
 
 
+@fused
 def randint(low: int, high: int, size: Sequence[int], seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
     """Uniform random integers in [low, high), in shape `size` and by default int64. `seed` is as in `rand`.
 
@@ -229,6 +237,7 @@ def randint(low: int, high: int, size: Sequence[int], seed: int | None = None, *
     return draw_integers(stream_for(seed), low, high, check.shape(size, "size"), dtype_or(dtype, dtypes.int64))
 
 
+@fused
 def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64) -> Tensor:
     """A vector of the numbers from 0 to n - 1, shuffled.
 
@@ -262,6 +271,7 @@ def draw_bernoulli(stream: RandomStream, like: Tensor, chance: Any) -> Tensor:
     return _ones_from(stream.draw(), spec.shape, spec.dtype, chance)
 
 
+@fused
 def bernoulli(input: Tensor, p: float | Tensor = 0.5, seed: int | None = None) -> Tensor:
     """Random ones with probability `p`, and zeros otherwise. The input gives only the shape and the dtype.
 
@@ -302,6 +312,7 @@ def draw_categories(
     return _categories_from(stream.draw(_draws_for(dtypes.float64)), weights, count, bool(replacement), dtype)
 
 
+@fused
 def multinomial(input: Tensor, num_samples: int, replacement: bool = True, seed: int | None = None) -> Tensor:
     """Draw `num_samples` int32 positions from a vector of weights, or from each row of a matrix of them.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import Take, arange
 from sporo._core.primitives.shape import stop_gradient
@@ -47,18 +48,21 @@ __all__ = [
 ]  # fmt: skip
 
 
+@fused
 def standard_laplace(shape: Sequence[int], seed: int | None = None) -> Tensor:
     """float32 numbers with the density exp(-|x|) / 2."""
     sizes = check.shape(shape)
     return E.log((1 - rand(sizes, seed=seed)) / (1 - rand(sizes, seed=seed)))
 
 
+@fused
 def laplace(shape: Sequence[int], mean: Any, lambda_param: Any, seed: int | None = None) -> Tensor:
     """Laplace numbers with a mean and a scale, whose shapes broadcast with `shape`."""
     sizes = check.broadcast(check.shape(shape), np.shape(mean), np.shape(lambda_param))
     return E.cast(standard_laplace(sizes, seed) * lambda_param + mean, dtypes.float32)
 
 
+@fused
 def shuffle(x: Tensor, seed: int | None = None) -> Tensor:
     """A copy with axis 0 in a random order."""
     x = with_axes(x, 1)
@@ -69,6 +73,7 @@ def gumbel_noise(shape: tuple[int, ...]) -> Tensor:
     return -E.log(-E.log(E.maximum(default_stream.uniform(shape), 2.0**-25)))
 
 
+@fused
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, dim: int = -1) -> Tensor:
     """A relaxed draw of a class, at temperature `tau`. With `hard` it is one-hot, with the relaxed gradient."""
     if not tau > 0:

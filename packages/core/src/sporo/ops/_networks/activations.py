@@ -434,6 +434,7 @@ def threshold(input: Tensor, thr: float, value: float) -> Tensor:
     return E.where(x <= (math.floor(thr) if _is_whole(x, thr) else thr), E.full((), value, x.dtype), x)
 
 
+@fused
 def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
     """Leaky ReLU with a new slope for each element in each call, uniform between `lower` and `upper`."""
     if lower > upper:
