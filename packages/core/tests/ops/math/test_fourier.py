@@ -83,3 +83,12 @@ def test_many_long_lines_on_any_count_of_threads(name, shape, axis):
         _native.set_thread_count(before)
     np.testing.assert_array_equal(*found)
     np.testing.assert_allclose(found[0], getattr(np.fft, name)(x, axis=axis), atol=1e-11)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "constant", "edge", "symmetric"])
+@pytest.mark.parametrize(("length", "size", "hop"), [(103, 20, 8), (50, 7, 3), (41, 8, 12), (3, 16, 4), (8, 16, 2)])
+def test_the_frames_of_a_spectrogram(length, size, hop, mode):
+    x = np.random.default_rng(0).standard_normal((2, length))
+    padded = np.pad(x, [(0, 0), (size // 2, size // 2)], mode)
+    frames = np.lib.stride_tricks.sliding_window_view(padded, size, 1)[:, ::hop]
+    assert_close(ops.stft(Tensor(x), size, hop, pad_mode=mode, return_complex=True), np.fft.rfft(frames).mT)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check, dtypes, placed, require_fit
+from sporo._core.extension import check, dtypes, fused, placed, require_fit
 from sporo.common import Tensor, Type
+from sporo.ops._extension import dtype_or, evenly_spaced
 
 __all__ = [
     "cat", "chunk", "clone", "concat", "diag", "empty", "empty_like", "flatten", "flatten_ext", "full", "index_add",
@@ -64,13 +65,15 @@ def empty_like(
     return empty(input.shape, dtype=dtype or input.dtype, device=device)
 
 
+@fused
 def linspace(start: float, end: float, steps: int, *, dtype: Type | None = None) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included, by default float32."""
-    require_fit(dtype or dtypes.float32, start, end)
-    numbers = ops.linspace(ops.cast(start, dtypes.float64), end, steps)
-    if dtype is not None and dtypes.is_integer(dtype):
-        numbers = ops.round(numbers, decimals=9)  # 2.9999999999999996 is meant as 3
-    return numbers.astype(dtype or dtypes.float32)
+    dtype = dtype_or(dtype, dtypes.float32)
+    require_fit(dtype, start, end)
+    if not dtypes.is_integer(dtype):
+        return evenly_spaced(start, end, steps, dtype)
+    numbers = evenly_spaced(start, end, steps, dtypes.float64)
+    return ops.round(numbers, decimals=9).astype(dtype)  # 2.9999999999999996 is meant as 3
 
 
 def clone(input: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class Part(NamedTuple):
 
 def _divide(a: Part, b: Part, c: Part, d: Part) -> tuple[Part, Part]:
     """By Smith's method, which divides through by the divisor's larger part, so that no square overflows."""
+    if d == c.zero():  # the divisor is real
+        return a / c, b / c
     is_flat = d.apply("abs").apply("le", c.apply("abs"))
     large, small, first, second = is_flat.choose(c, d), is_flat.choose(d, c), is_flat.choose(a, b), is_flat.choose(b, a)
     ratio = large.choose(small / large, small)

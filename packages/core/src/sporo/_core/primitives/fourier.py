@@ -1,4 +1,4 @@
-"""The discrete Fourier transform."""
+"""The discrete Fourier transform, and the parts of its complex results."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import cast, full, real
-from sporo._core.primitives.shape import Concat, slice_axis
+from sporo._core.primitives.elementwise import cast, full, imag, real
+from sporo._core.primitives.shape import Concat, slice_axis, stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
@@ -92,6 +92,18 @@ class HermitianFourier(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (RealFourier(self.is_inverse)(grad) * constant(_counts(self.length), grad.dtype),)
+
+
+class SideBySide(Primitive):
+    """The real and the imaginary parts along a new last axis. That is how they lie in memory."""
+
+    splits_decomposed = True
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec((*x.shape, 2), real.infer(x).dtype, (*x.order, x.ndim))
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return stack([real(x), imag(x)], x.ndim)
 
 
 def _counts(length: int) -> Array:

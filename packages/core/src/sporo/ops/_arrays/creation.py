@@ -212,8 +212,12 @@ def linspace(start: Any, end: Any, steps: int) -> Tensor:
     >>> ops.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
-    steps = check.integer("steps", steps, minimum=0)
     dtype = dtypes.floating(dtypes.promote_all([each.dtype for each in (start, end) if isinstance(each, Box)]))  # type: ignore[attr-defined]
+    return evenly_spaced(start, end, steps, dtype)
+
+
+def evenly_spaced(start: Any, end: Any, steps: int, dtype: Type) -> Tensor:
+    steps = check.integer("steps", steps, minimum=0)
     first, last = fill(dtypes.float64, (), start), fill(dtypes.float64, (), end)
     return _between(first, last, gather.ramp(0, 1, steps, dtypes.float64), dtype)
 

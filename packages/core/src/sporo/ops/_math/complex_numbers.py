@@ -8,7 +8,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.shape import stack
+from sporo._core.primitives.fourier import SideBySide
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
@@ -55,6 +55,7 @@ class Complex(Primitive):
     __call__ = staticmethod(from_parts)
 
 
+@fused
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex number of a magnitude and an angle."""
     return from_parts(E.mul(abs, E.cos(angle)), E.mul(abs, E.sin(angle)))
@@ -109,4 +110,4 @@ def view_as_real(input: Tensor) -> Tensor:
     x = as_tensor(input)
     if not x.dtype.is_complex:
         raise check.error(TypeError, f"the input must be complex, not {x.dtype}.")
-    return stack([E.real(x), E.imag(x)], x.ndim)
+    return SideBySide()(x)

@@ -6,23 +6,23 @@ A length cuts the input or pads it with zeros. `norm` says which direction is di
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.fourier import Fourier, HermitianFourier, RealFourier
-from sporo._core.primitives.gather import Take
+from sporo._core.primitives.gather import Take, arange, ramp
+from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import move_axis, reshape, swap_last_axes
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.creation import dtype_or
-from sporo.ops._arrays.joining import roll
+from sporo.ops._arrays.joining import cat, roll
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
@@ -68,7 +68,7 @@ def transform(
         x = move_axis(_along_last(move_axis(x, axis, x.ndim - 1), length, is_inverse, side), x.ndim - 1, axis)
     norm = check.choice("norm", norm or "backward", ("backward", "forward", "ortho"))
     power = 0.5 if norm == "ortho" else int((norm == "backward") == is_inverse)
-    return x / float(np.prod(lengths)) ** power if power else x
+    return x / float(math.prod(lengths)) ** power if power else x
 
 
 def _one(n: int | None) -> Each:
@@ -208,13 +208,25 @@ def ifftshift(input: Tensor, dim: int | Each = None) -> Tensor:
 @fused
 def fftfreq(n: int, d: float = 1.0, dtype: Type | None = None) -> Tensor:
     """The frequencies of `fft` for `n` samples that lie `d` apart."""
-    return constant(np.fft.fftfreq(check.integer("n", n, minimum=1), d), dtype_or(dtype, dtypes.float32))
+    positive = rfftfreq(n, d, dtype)
+    return cat([positive[: (n + 1) // 2], rfftfreq(n, -d, dtype)[:0:-1]])
 
 
 @fused
 def rfftfreq(n: int, d: float = 1.0, dtype: Type | None = None) -> Tensor:
     """The frequencies of `rfft` for `n` samples that lie `d` apart."""
-    return constant(np.fft.rfftfreq(check.integer("n", n, minimum=1), d), dtype_or(dtype, dtypes.float32))
+    n, dtype = check.integer("n", n, minimum=1), dtype_or(dtype, dtypes.float32)
+    computed = dtype if dtype is dtypes.float32 else dtypes.float64
+    return E.cast(ramp(0, 1 / (n * float(d)), n // 2 + 1, computed), dtype)
+
+
+def _frames(x: Tensor, size: int, hop: int) -> Tensor:
+    """As (..., frames, size). They are gathered in the longest pieces into which both a frame and a hop divide."""
+    (*batch, length), piece = x.shape, math.gcd(size, hop)
+    count, pieces = (length - size) // hop + 1, length // piece
+    places = reshape(arange(count) * (hop // piece), (count, 1)) + arange(size // piece)
+    whole = reshape(x[..., : pieces * piece], (*batch, pieces, piece))
+    return reshape(Take(len(batch))(whole, reshape(places, (places.size,))), (*batch, count, size))
 
 
 @fused
@@ -243,9 +255,9 @@ def stft(
         raise check.error(ValueError, f"a signal {x.shape} and a window {window.shape} do not suit frames of {size}.")
     modes = {"REFLECT": "reflect", "CONSTANT": "constant", "EDGE": "edge", "SYMMETRIC": "symmetric"}
     mode, margin = modes[check.choice("pad_mode", pad_mode.upper(), modes)], size // 2 * bool(center)
-    places = np.pad(np.arange(1, x.shape[-1] + 1), margin, mode)  # type: ignore[call-overload]  # place 0 holds a zero
-    places = np.lib.stride_tricks.sliding_window_view(places, size)[::hop]
-    frames = reshape(Take(x.ndim - 1)(pad(x, (1, 0)), constant(places.ravel())), x.shape[:-1] + places.shape)
+    padding, zero = Pad(((margin, margin),), mode), [0] * (mode == "constant")
+    x = (padding if margin < x.shape[-1] else padding.decompose)(x, *zero)  # a kernel mirrors only once
+    frames = _frames(x, size, hop)
     frames = frames * pad(window, ((size - width) // 2, (size - width + 1) // 2))
     is_complex = frames.dtype.is_complex
     spectra = rfft if (not is_complex if onesided is None else onesided) else fft

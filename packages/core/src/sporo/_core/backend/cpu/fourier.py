@@ -9,10 +9,11 @@ import numpy as np
 
 from sporo import _native
 from sporo._core.backend.cpu.operands import around_in_memory
+from sporo._core.backend.layouts import whole_copy
 from sporo._core.backend.plans import Plan, plan_on_arrays, plans
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import real
-from sporo._core.primitives.fourier import Fourier, HermitianFourier, RealFourier
+from sporo._core.primitives.fourier import Fourier, HermitianFourier, RealFourier, SideBySide
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 from sporo._native import Kernel
@@ -20,6 +21,11 @@ from sporo._native import Kernel
 LONGEST, LARGEST_FACTOR = 512, 97  # the time for each point grows with the prime factors of the length
 BLOCK, BLOCKS_PER_THREAD = 2**15, 4  # points that stay in the cache, and the work that pays for a thread's start
 FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
+
+
+@plans(SideBySide)
+def plan_side_by_side(parts: SideBySide, x: Spec) -> Kernel:
+    return _native.copy(x.dtype.itemsize, 1, x.size, [whole_copy(0, x, x)])
 
 
 def _has_small_factors(length: int) -> bool:
