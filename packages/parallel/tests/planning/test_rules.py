@@ -42,6 +42,10 @@ def with_matrices(x):
     for kind in (linalg.Cofactors, linalg.LogDeterminant, linalg.Cholesky, linalg.Orthogonalize, linalg.Eigen):
         kind()(positive)
     linalg.PseudoInverse()(positive, ops.full((1, 1), 1e-6))
+    linalg.Truncated()(positive, ops.full((1, 1), 1e-6), ops.zeros((1, 1)))
+    linalg.Triangular(True)(positive.tril(), positive)
+    linalg.SingularVectors()(positive)
+    linalg.Eigenvalues()(positive)
     fourier.Fourier(False)(positive.astype(ms.complex64))
     fourier.HermitianFourier(True, positive.shape[-1])(fourier.RealFourier(False)(positive))
     linalg.Reflected(2)(linalg.Reflections()(positive)[0], positive[..., :1, :])

@@ -84,9 +84,9 @@ def test_a_step_does_not_change_what_others_hold(wrap):
 
 
 def test_explain_lists_kernels_fused_groups_and_host_steps(capsys):
-    ms.jit(lambda x: ops.det(ops.exp(x * 2 + 1) @ x)).explain(ops.ones((4, 4), ms.float32))
+    ms.jit(lambda x: ops.svd(ops.exp(x * 2 + 1) @ x)).explain(ops.ones((4, 4), ms.float32))
     text = capsys.readouterr().out
-    for part in ("host steps, arena of", "fused (mul add exp)", "MatMul", "host Determinant", "test_graph_mode.py:"):
+    for part in ("host steps, arena of", "fused (mul add exp)", "MatMul", "host Singular", "test_graph_mode.py:"):
         assert part in text
 
 
