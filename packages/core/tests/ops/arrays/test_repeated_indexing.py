@@ -220,3 +220,13 @@ def test_repeated_writes_at_index_arrays_of_a_large_tensor(index, kind):
     with pytest.raises(IndexError):
         x[index(Tensor(np.array([0, 99, 1])))] = value if kind == "number" else Tensor(value)
     np.testing.assert_array_equal(x.asnumpy(), expected)
+
+
+def test_a_write_at_an_integer_and_an_array_copies_no_slice():
+    cache, rows = ops.zeros((2, 500, 500)), ops.ones((3, 500))
+    ms._native.reset_peak_memory()
+    before = ms._native.memory_stats()["in_use"]
+    for turn in range(5):
+        cache[-1, Tensor([turn, 7, -1])] = rows
+    assert ms._native.memory_stats()["peak"] - before < cache.nbytes // 10
+    assert (cache[0].sum().item(), cache[1].sum().item()) == (0, 7 * 500)

@@ -218,8 +218,26 @@ def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
     return value if value.dtype is dtype else Convert(Spec(sizes, dtype))(value)
 
 
-def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
+def _written_entries(x: Tensor, index: Any) -> list[Any]:
+    """Integers right beside index arrays become arrays too. A slice for them would be copied out and back whole."""
     entries = _entries(x.shape, index)
+    picks = [
+        at for at, each in enumerate(entries) if not (each is ... or (type(each) is slice and each == slice(None)))
+    ]
+    if not spec_of(x).is_c_order or not {int, Box} <= {
+        Box if isinstance(each, Box) else type(each) for each in entries
+    }:
+        return entries
+    if picks[-1] - picks[0] >= len(picks) or any(
+        type(entries[at]) in (slice, type(None)) or _is_mask(entries[at]) for at in picks
+    ):
+        return entries
+    _parse(x.shape, entries)  # it refuses an integer that is outside its axis
+    return [full((), each, dtypes.int64) if type(each) is int else each for each in entries]
+
+
+def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
+    entries = _written_entries(x, index)
     if _is_mask(entries[0]) and all(e is ... or (type(e) is slice and e == slice(None)) for e in entries[1:]):
         mask, rest = entries[0], x.shape[len(_covered_by(entries[0], x.shape, 0)) :]
         if np.ndim(value) <= len(rest):
@@ -254,12 +272,12 @@ def replaced(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
 
 @fused
 def _positions_in(x: Tensor, index: Any) -> Tensor:
-    return identity(_positions(_parse(x.shape, _entries(x.shape, index)))[0])  # an argument itself would not compile
+    return identity(_positions(_parse(x.shape, _written_entries(x, index)))[0])  # an argument itself would not compile
 
 
 def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], None] | None:
     """For an index that has just been written: the same write, with no parsing and no checks."""
-    entries, spec = _entries(x.shape, index), spec_of(x)
+    entries, spec = _written_entries(x, index), spec_of(x)
     bounds = [bound for each in entries if type(each) is slice for bound in (each.start, each.stop, each.step)]
     if any(map(_is_mask, entries)) or any(isinstance(bound, Box) for bound in bounds):  # their data counts
         return None
