@@ -30,8 +30,10 @@ class Task {
   bool run(int64_t begin, int64_t end) {
     if (!prepare(begin, end)) return program_.fallback && Task(*program_.fallback, call_, thread_).run(begin, end);
     const bool in_place = end - begin >= program_.block && can_write_in_place();
+    const int64_t row = long_row();
     for (int64_t start = begin, count; start < end; start += count) {
       count = std::min(program_.tile, end - start);
+      if (row) count = std::min(count, std::max((row - start % row) & -program_.block, program_.block));
       if (count > kTile) count &= -program_.block;  // a shorter end is quicker to copy than to run apart
       const bool whole_blocks = (count & (program_.block - 1)) == 0;
       for (const Input& input : program_.inputs) locate(input, begin, start, count, whole_blocks);
@@ -58,6 +60,16 @@ class Task {
   }
   char* address(const Output& output, int64_t item) const {
     return call_.at<char>(output.buffer) + item * output.item_size;
+  }
+
+  // The length of a slice's rows, if tiles had better end with them. Only a block that spans two is then gathered.
+  int64_t long_row() const {
+    for (const Input& input : program_.inputs) {
+      if (input.kind != Input::Kind::strided) continue;
+      const Axis& along = input.axes.back();
+      if (along.source == 1 && along.size >= 24 * program_.block) return along.size;
+    }
+    return 0;
   }
 
   bool prepare(int64_t begin, int64_t end) {

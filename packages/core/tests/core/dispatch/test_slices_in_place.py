@@ -69,3 +69,11 @@ def test_division_by_a_zero_in_a_slice_names_the_call():
     x = Tensor(data("int32"))
     with pytest.raises(ZeroDivisionError, match="floor_div"):
         ops.floor_div(x[1:], x[:-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "float64"])
+@pytest.mark.parametrize("width", [769, 1025, 3100, 9001])
+def test_long_rows_are_read_up_to_their_ends(width, dtype):
+    x = np.random.default_rng(width).integers(-40, 40, (50, width)).astype(dtype)
+    found = ms.jit(lambda x: (x[:, 1:] - x[:, :-1]) * x[0, 1:])(Tensor(x))
+    np.testing.assert_array_equal(found.asnumpy(), np.diff(x) * x[0, 1:])

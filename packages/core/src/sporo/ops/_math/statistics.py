@@ -8,7 +8,6 @@ from typing import Any
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
-from sporo._core.dispatch.layers import state
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import ordering
 from sporo._core.primitives.gather import Take
@@ -208,14 +207,10 @@ def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return narrow(x, axis, 0, count), narrow(x, axis, x.shape[axis] - count, count)
 
 
+@fused
 def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
     """The differences of neighbours, taken `n` times, after joining values to both ends. Bools give their xor."""
     x = with_axes(x, 1)
-    is_read_in_place = x.nbytes > _LARGE and not state.layer.has_tape  # where a Program would copy the two slices
-    return (_differences if is_read_in_place else _fused_differences)(x, n, axis, prepend, append)
-
-
-def _differences(x: Tensor, n: int, axis: int, prepend: Any, append: Any) -> Tensor:
     axis = check.axis(axis, x.ndim)
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     parts = promoted(*[each for each in (prepend, x, append) if each is not None])
@@ -224,10 +219,6 @@ def _differences(x: Tensor, n: int, axis: int, prepend: Any, append: Any) -> Ten
         earlier, later = _neighbours(x, axis)
         x = E.ne(later, earlier) if x.dtype is dtypes.bool_ else later - earlier
     return x
-
-
-_fused_differences = fused(_differences)
-_LARGE = 2**18  # bytes
 
 
 @fused

@@ -3,12 +3,12 @@
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.shape import Identity, Reshape, StopGradient
+from sporo._core.primitives.shape import Concat, Identity, Reshape, StopGradient
 
 
 def _is_identity(node: Node) -> bool:
     kind = type(node.primitive)
-    if kind in (Convert, Reshape):
+    if kind in (Convert, Reshape) or (kind is Concat and len(node.inputs) == 1):
         return node.inputs[0].spec is node.outputs[0].spec
     return kind in (Identity, StopGradient, CustomGradient)  # they only matter to a tape
 
