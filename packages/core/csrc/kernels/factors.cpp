@@ -1,4 +1,4 @@
-// LU, Cholesky and QR factors of small matrices, and what follows from them. All of it is in double precision.
+// LU, Cholesky, QR and singular factors of small matrices, and what follows from them, in double precision.
 #include <cfloat>
 #include <cmath>
 #include <numeric>
@@ -31,6 +31,8 @@ struct Matrix {
 inline void add_multiple(double* __restrict to, double factor, const double* __restrict from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] += factor * from[i];
 }
+
+inline double dot(const double* a, const double* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0); }
 
 // The row of the largest item that is left in column k. An item that is smaller than the rounding of the terms that
 // were subtracted from it becomes zero, so that a singular matrix shows as one.
@@ -109,7 +111,7 @@ void cholesky(Matrix a, Matrix out) {
   out.fill(0);
   for (int64_t j = 0; j < a.rows; ++j) {
     for (int64_t i = j; i < a.rows; ++i) {
-      const double rest = a[i][j] - std::inner_product(out[i], out[i] + j, out[j], 0.0);
+      const double rest = a[i][j] - dot(out[i], out[j], j);
       if (i == j && !(rest > 0)) return out.fill(NAN);
       out[i][j] = i == j ? std::sqrt(rest) : rest / out[j][j];
     }
@@ -167,6 +169,74 @@ void orthogonalize(Matrix a, Matrix q, Matrix r, Matrix scales, Matrix vectors, 
   }
 }
 
+// One-sided Jacobi rotations. `lines` starts with the rows or the columns of `a`, whichever are fewer, divided by the
+// power of two that is returned. Pairs of them are turned until all are orthogonal, and their lengths are then the
+// singular values. Any further columns of `lines` start as an identity matrix, and so record the turns.
+double turn_apart(Matrix a, Matrix lines) {
+  constexpr int kMostSweeps = 40;
+  constexpr double kNegligible = 1e-120;  // a squared length, where the largest is about 1
+  const int64_t length = std::max(a.rows, a.columns);
+  double largest = DBL_MIN;
+  for (const double x : a) largest = std::max(largest, std::abs(x));
+  const double unit = std::ldexp(1.0, std::ilogb(largest)), tolerance = length * DBL_EPSILON * DBL_EPSILON;
+  for (int64_t i = 0; i < lines.rows; ++i) {
+    for (int64_t j = 0; j < length; ++j) lines[i][j] = (a.rows > a.columns ? a[j][i] : a[i][j]) / unit;
+    for (int64_t j = length; j < lines.columns; ++j) lines[i][j] = j - length == i;
+  }
+  bool has_turned = true;
+  for (int sweep = 0; has_turned && sweep < kMostSweeps; ++sweep) {
+    has_turned = false;
+    // Pairs with one sum of numbers share no line, so the processor overlaps their roots and divisions.
+    for (int64_t sum = 1; sum < 2 * lines.rows - 2; ++sum) {
+      for (int64_t i = std::max<int64_t>(sum - lines.rows + 1, 0); 2 * i < sum; ++i) {
+        double* __restrict x = lines[i], * __restrict y = lines[sum - i];
+        double xx = 0, yy = 0, xy = 0;
+        for (int64_t k = 0; k < length; ++k) xx += x[k] * x[k], yy += y[k] * y[k], xy += x[k] * y[k];
+        if (xy * xy <= tolerance * xx * yy || std::min(xx, yy) < kNegligible) continue;
+        const double gap = (yy - xx) / 2, tangent = xy / (gap + std::copysign(std::sqrt(gap * gap + xy * xy), gap));
+        const double cosine = 1 / std::sqrt(1 + tangent * tangent), sine = cosine * tangent;
+        for (int64_t k = 0; k < lines.columns; ++k) {
+          const double first = x[k], second = y[k];
+          x[k] = cosine * first - sine * second, y[k] = sine * first + cosine * second;
+        }
+        has_turned = true;
+      }
+    }
+  }
+  return unit;
+}
+
+// Of a line whose squares may underflow.
+double length_of(const double* line, int64_t count) {
+  const double squares = dot(line, line, count);
+  if (squares > DBL_MIN / DBL_EPSILON) return std::sqrt(squares);
+  return std::accumulate(line, line + count, 0.0, [](double total, double x) { return std::hypot(total, x); });
+}
+
+void singular_values(Matrix a, Matrix out, Matrix lines) {
+  if (!a.is_finite()) return out.fill(NAN);
+  const double unit = turn_apart(a, lines);
+  for (int64_t i = 0; i < lines.rows; ++i) out[0][i] = unit * length_of(lines[i], lines.columns);
+  std::sort(out.begin(), out.end(), std::greater<>());
+}
+
+void pseudo_inverse(Matrix a, double atol, double rtol, Matrix out, Matrix lines, Matrix values) {
+  if (!a.is_finite()) return out.fill(NAN);
+  const int64_t length = lines.columns - lines.rows;
+  const double unit = turn_apart(a, lines);
+  for (int64_t i = 0; i < lines.rows; ++i) values[0][i] = length_of(lines[i], length);
+  const double largest = *std::max_element(values.begin(), values.end());
+  out.fill(0);
+  for (int64_t i = 0; i < lines.rows; ++i) {
+    const double value = values[0][i];
+    if (!(value > 0 && value * unit > atol && value > rtol * largest)) continue;
+    for (int64_t j = 0; j < length; ++j) lines[i][j] /= value;
+    const double *left = lines[i], *right = lines[i] + length;
+    if (a.rows <= a.columns) std::swap(left, right);
+    for (int64_t row = 0; row < out.rows; ++row) add_multiple(out[row], right[row] / (value * unit), left, out.columns);
+  }
+}
+
 // What is done for each item of a batch. Its matrices are the inputs, the outputs, and then any to work in.
 struct Method {
   size_t inputs, outputs;
@@ -207,6 +277,13 @@ Method method_of(const std::string& name, int64_t rows, int64_t columns, int64_t
   if (name == "orthogonalize") {
     const auto run = [](M m) { orthogonalize(m[0], m[1], m[2], m[3], m[4], m[5]); };
     return {1, 2, {whole, thin, {rank, columns}, {1, rank}, thin, {1, columns}}, run};
+  }
+  if (name == "singular_values") {
+    return {1, 1, {whole, {1, rank}, {rank, rows + columns - rank}}, [](M m) { singular_values(m[0], m[1], m[2]); }};
+  }
+  if (name == "truncated") {
+    const auto run = [](M m) { pseudo_inverse(m[0], m[1][0][0], m[2][0][0], m[3], m[4], m[5]); };
+    return {3, 1, {whole, one, one, {columns, rows}, {rank, rows + columns}, {1, rank}}, run};
   }
   refuse("factors: there is no operation '" + name + "'");
 }

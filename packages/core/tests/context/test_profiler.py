@@ -27,7 +27,7 @@ def test_flops_and_bytes_of_a_convolution_and_its_gradients(wrap):
 def test_files(tmp_path, wrap):
     @ms.jit
     def inner(x):
-        return ops.svd(x @ x, compute_uv=False).sum()
+        return ops.svd(x @ x)[0].sum()
 
     x = ops.ones((2, 2))
     with ms.Profiler(output_path=tmp_path, start_profile=False) as profiler:
@@ -37,7 +37,7 @@ def test_files(tmp_path, wrap):
         event["name"]: event for event in json.loads((tmp_path / "profiler/trace.json").read_text())["traceEvents"]
     }
     assert events["MatMul"]["args"]["layer"].endswith("inner")
-    assert events["MatMul"]["ts"] < events["host SingularValues"]["ts"] < events["step 1"]["ts"]
+    assert events["MatMul"]["ts"] < events["host Singular"]["ts"] < events["step 1"]["ts"]
     assert "MatMul float32[2, 2] float32[2, 2]" in (tmp_path / "profiler/summary.txt").read_text()
 
 

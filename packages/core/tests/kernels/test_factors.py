@@ -57,6 +57,21 @@ def test_reflections(shape, dtype):
     check("reflected", [vectors.astype(dtype), scales.astype(dtype)], complete, count=shape[1])
 
 
+@both_dtypes
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 9, 4), (3, 4, 9), (200, 5, 5), (2, 16, 16), (2, 0, 3), (1, 255, 1)])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_singular_values_and_pseudo_inverses(shape, dtype, is_whole):
+    a = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    a = a.round() if is_whole else a  # with ties, and with lower ranks
+    a[1:2], a[2:100, -1:] = 0, a[2:100, :1]
+    check("singular_values", [a], np.linalg.svd(np.float64(a), compute_uv=False))
+    u, s, vt = np.linalg.svd(np.float64(a), full_matrices=False)
+    for atol, rtol in [(0, 1e-5), (1.23, 0), (0.1, 0.37)]:
+        inverted = np.divide(1, s, where=s > np.maximum(atol, rtol * s[:, :1]), out=np.zeros_like(s))
+        tolerances = [np.full(len(a), each, dtype) for each in (atol, rtol)]
+        check("truncated", [a, *tolerances], vt.mT * inverted[:, None] @ u.mT)
+
+
 def test_cofactors_of_every_rank_and_with_tied_pivots():
     a = np.float64(np.random.default_rng(0).integers(-1, 2, (500, 4, 4)))
     a[:100, :, 1], a[50:200, 3] = 0, a[50:200, 0]
@@ -71,6 +86,8 @@ def test_a_matrix_without_a_result_spoils_only_itself():
     check("cholesky", [a], np.r_[nans, [[[2, 0], [0, 1]]]])
     check("determinant", [a], np.array([0, np.nan, 4]))
     check("log_determinant", [a], np.array([0, np.nan, 1]), np.array([-np.inf, np.nan, np.log(4)]))
+    check("singular_values", [a], np.array([[5, 0], [np.nan, np.nan], [4, 1]]))
+    check("truncated", [a[1:], np.zeros(2), np.zeros(2)], np.r_[nans[:1], [[[0.25, 0], [0, 1]]]])
     check("cofactors", [a[1:]], np.r_[nans[:1], [[[1, 0], [0, 4]]]])
     check("orthogonalize", [a[1:]], np.r_[nans[:1], [np.eye(2)]], np.r_[nans[:1], a[2:]])
 
@@ -87,3 +104,6 @@ def test_huge_and_tiny_numbers_do_not_overflow_on_the_way():
     for scale in (1e200, 1e-200):
         a = np.random.default_rng(0).standard_normal((1, 4, 3)) * scale
         check("orthogonalize", [a], *np.linalg.qr(a))
+        check("singular_values", [a], np.linalg.svd(a, compute_uv=False))
+        check("truncated", [a, np.zeros(1), np.zeros(1)], np.linalg.pinv(a))
+    np.testing.assert_allclose(computed("singular_values", [np.diag([1, 1e-200])[None]], (2,)), [1, 1e-200])

@@ -53,11 +53,13 @@ def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
     return ops.full(size, fill_value, dtype=dtype or (dtypes.bool_ if isinstance(fill_value, bool) else None))
 
 
+@fused
 def empty(*size: Size, dtype: Type | None = None, device: str | None = None, pin_memory: bool = False) -> Tensor:
     """A tensor to be filled later. It holds zeros. `pin_memory` is a hint with no effect."""
     return placed(ops.zeros(shape_of(size), dtype), device)
 
 
+@fused
 def empty_like(
     input: Tensor, *, dtype: Type | None = None, device: str | None = None, pin_memory: bool = False
 ) -> Tensor:

@@ -166,7 +166,7 @@ class Truncated(Primitive):
         return Spec((*check.broadcast(x.shape[:-2], atol.shape[:-2], rtol.shape[:-2]), *x.shape[:-3:-1]), x.dtype)
 
     def reference(self, xp: ArrayModule, x: Array, atol: Array, rtol: Array | float) -> Array:
-        if min(x.shape[-2:]) > _FEW:
+        if min(x.shape[-2:]) > _FEW // 2:
             inverse = _full_rank_inverse(xp, x)
             largest, smallest = _length(xp, x), 1 / _length(xp, inverse)  # these bound the singular values
             if (smallest > xp.maximum(atol, largest * xp.maximum(rtol, _SAFE))).all():
@@ -237,8 +237,10 @@ class Triangular(Primitive):
     def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
         """NumPy has no such solver. By halves, nearly all the work is in products."""
         size = a.shape[-1]
-        if size <= _FEW or xp is not np:
+        if xp is not np or (size <= _FEW and b.shape[-1] <= size):
             return Solve().reference(xp, a, b)
+        if size <= _FEW:
+            return _full_rank_inverse(xp, a) @ b
         first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if self.is_lower else -1]
         known = self.reference(xp, a[..., first, first], b[..., first, :])
         rest = self.reference(xp, a[..., second, second], b[..., second, :] - a[..., second, first] @ known)

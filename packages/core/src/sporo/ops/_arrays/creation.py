@@ -115,6 +115,7 @@ def full_like(input: Tensor, fill_value: Any, *, dtype: Type | None = None) -> T
     return fill(dtype_or(dtype, x.dtype), x.shape, fill_value)
 
 
+@fused
 def zeros_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
     """A new tensor of zeros, in the input's shape and, by default, its dtype.
 
@@ -129,6 +130,7 @@ class ZerosLike(Primitive, calls=zeros_like):
         return zeros_like(x)
 
 
+@fused
 def ones_like(input: Tensor, *, dtype: Type | None = None) -> Tensor:
     """A new tensor of ones, in the input's shape and, by default, its dtype.
 

@@ -15,6 +15,7 @@ from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 LARGEST = 48 * 48  # items of a matrix. Beyond that, LAPACK's blocks gain more than a call of NumPy costs.
+LARGEST_TO_ROTATE = 16 * 16  # the same for singular values, which take several passes
 
 _OPERATIONS: dict[type[Primitive], str] = {
     L.Solve: "solve",
@@ -26,24 +27,27 @@ _OPERATIONS: dict[type[Primitive], str] = {
     L.Reflections: "reflections",
     L.Reflected: "reflected",
     L.Orthogonalize: "orthogonalize",
+    L.SingularValues: "singular_values",
+    L.Truncated: "truncated",
 }
 
 
-def _has_kernel(x: Spec, *others: Spec) -> bool:
+def _has_kernel(primitive: Primitive, x: Spec, *others: Spec) -> bool:
     is_real = x.dtype in (dtypes.float32, dtypes.float64) and all(each.dtype is x.dtype for each in others)
-    return is_real and prod(x.shape[-2:]) <= LARGEST
+    largest = LARGEST_TO_ROTATE if isinstance(primitive, L.SingularValues | L.Truncated) else LARGEST
+    return is_real and prod(x.shape[-2:]) <= largest
 
 
 def _operands(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     wide = widened(primitive, *specs)
-    if not _has_kernel(*wide):
+    if not _has_kernel(primitive, *wide):
         return wide
     batch = check.broadcast(*[spec.shape[:-2] for spec in wide])
     return [Spec(batch + spec.shape[-2:], spec.dtype) for spec in wide]
 
 
 def plan_factors(primitive: Primitive, x: Spec, *others: Spec) -> Kernel | None:
-    if not _has_kernel(x, *others):
+    if not _has_kernel(primitive, x, *others):
         return None
     *batch, rows, columns = x.shape
     count = primitive.infer(x, *others).shape[-1] if others else 0
