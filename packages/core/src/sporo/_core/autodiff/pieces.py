@@ -26,9 +26,11 @@ class Pieces:
         self.rows: dict[tuple[Gather, Shape], list[tuple[Tensor, Tensor]]] = {}
 
     def add(self, ranges: Ranges, grad: Tensor) -> None:
-        ranges = whole_ranges(self.spec.shape, ranges)
-        self.size += grad.size * (ranges not in self.parts)
-        self.parts[ranges] = add(self.parts[ranges], grad) if ranges in self.parts else grad
+        if len(ranges) < self.spec.ndim:
+            ranges = whole_ranges(self.spec.shape, ranges)
+        if (earlier := self.parts.get(ranges)) is None:
+            self.size += grad._value.spec.size
+        self.parts[ranges] = grad if earlier is None else add(earlier, grad)
 
     def add_rows(self, gather: Gather, index: Tensor, grad: Tensor) -> None:
         self.size += grad.size

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.autodiff.pieces import Gather, Pieces
-from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.bind import bind, read
 from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import add, cast, conversion_to, full
@@ -29,9 +29,9 @@ def patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tens
 
 def _padded(spec: Spec, ranges: Ranges, part: Tensor) -> Tensor:
     """The whole gradient, given that of its only slice."""
-    if part.shape == spec.shape:  # the slice can only reverse axes, which undoes itself
+    if part._value.spec.shape == spec.shape:  # the slice can only reverse axes, which undoes itself
         return Slice(ranges)(part)
-    return patched(conversion_to(spec)(0), UpdateSlice(ranges), [unbroadcast(part)])
+    return patched(bind(conversion_to(spec), 0), UpdateSlice(ranges), [unbroadcast(part)])
 
 
 class Sums:

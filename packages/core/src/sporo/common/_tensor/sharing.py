@@ -20,26 +20,27 @@ from sporo._native import Buffer
 _CPU, _CUDA = 1, 2  # in DLPack
 
 
-def _own_buffer(tensor: Box) -> Any:
+def _own_buffer(tensor: Box, root: Box) -> Any:
     """The tensor's memory, ready to be shared, or None where a write to it could reach anything else."""
-    root, layer = root_of(tensor), state.layer
-    if not layer.is_bottom or layer.tracks(read(root)):
+    layer = state.layer
+    if not layer.is_bottom or (layer.has_tape and layer.tracks(read(root))):
         return None
     if root._link is not None or (root is not tensor and read(tensor).buffer is not root._value.buffer):
         return None
-    if not root._value.buffer.shared:
+    is_private, value = is_sole_owner(root), root._value
+    if not value.buffer.shared:
         # Whoever else holds the data keeps the old. Either way the Value is new, so that views derive theirs again.
-        is_private = is_sole_owner(root)
-        root._value = Value(root._value.spec, root._value.buffer if is_private else root._value.buffer.copy())
-    return root._value.buffer
+        root._value = value = Value(value.spec, value.buffer if is_private else value.buffer.copy())
+    return value.buffer
 
 
 def shared_array(tensor: Box, any_order: bool = False) -> Array:
     """A C-ordered array over the tensor's own memory, or else a copy."""
-    spec, buffer = spec_of(tensor), read(root_of(tensor)).buffer
+    spec, root = tensor._value.spec, root_of(tensor)
+    buffer = read(root).buffer
     stays = type(buffer) is Buffer and (settings.gpu is None or spec.device == "CPU" or buffer.shared)
     del buffer  # it must not look like a second owner
-    if stays and (any_order or spec.is_c_order) and (buffer := _own_buffer(tensor)) is not None:
+    if stays and (any_order or spec.is_c_order) and (buffer := _own_buffer(tensor, root)) is not None:
         return as_array(spec, buffer)
     return peek(tensor).copy()
 
@@ -49,7 +50,7 @@ def gpu_capsule(tensor: Box, **options: Any) -> Any:
     from sporo._core.backend.cuda.arrays import exported
 
     brought(state.layer.concrete(read(root_of(tensor))))
-    buffer = _own_buffer(tensor)
+    buffer = _own_buffer(tensor, root_of(tensor))
     if buffer is None or type(buffer) is Buffer:
         buffer = brought(state.layer.concrete(read(tensor))).buffer.copy()
     with buffer.device.stream:  # CuPy makes the consumer wait for its current stream, which a user may have changed
