@@ -230,3 +230,20 @@ def test_a_write_at_an_integer_and_an_array_copies_no_slice():
         cache[-1, Tensor([turn, 7, -1])] = rows
     assert ms._native.memory_stats()["peak"] - before < cache.nbytes // 10
     assert (cache[0].sum().item(), cache[1].sum().item()) == (0, 7 * 500)
+
+
+@sizes
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "bool", "complex64"])
+def test_a_loop_of_writes_at_new_integers(shape, dtype):
+    random, expected = np.random.default_rng(0), np.zeros(shape, dtype)
+    x = Tensor(expected)
+    row = x[1]
+    for turn in range(200):
+        index = tuple([int(random.integers(-size, size)) for size in shape[: turn % 4]])
+        index = index[0] if turn % 8 == 1 else index
+        value = random.integers(2, size=expected[index].shape).astype(dtype)
+        expected[index], x[index] = (value, Tensor(value)) if turn % 3 else (turn % 2, turn % 2)
+        np.testing.assert_array_equal(row.asnumpy(), expected[1])
+    with pytest.raises(IndexError, match="outside axis 1"):
+        x[0, shape[1]] = 1
+    np.testing.assert_array_equal(x.asnumpy(), expected)

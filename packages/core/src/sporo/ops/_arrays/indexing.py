@@ -15,7 +15,9 @@ from sporo import _native
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind, constant, peek
 from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.picking import SMALL, picking
+from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewed, views_alike
 from sporo._core.primitives.bins import Coordinates
@@ -30,6 +32,8 @@ from sporo.ops._arrays.gather import flat_positions
 
 _BASIC = frozenset([int, slice, type(None), type(...)])
 _VIEWS, _WRITERS = BySignature(MAX_SIGNATURES), BySignature(MAX_SIGNATURES)
+_MET_ONCE = 0  # among the writers, where False stands for none
+_PUT, _AS_POSITION = Put(0, False), Convert(Spec((1,), dtypes.int64))
 
 
 @dataclasses.dataclass
@@ -295,6 +299,30 @@ def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], N
     return lambda x, index, value: update(_through(steps, x), put, _positions_in(x, index), flatten(spread(value)))
 
 
+@functools.lru_cache(maxsize=1024)
+def _entry_steps(spec: Spec, count: int, given: Spec | None) -> tuple[Reshape, Primitive] | None:
+    """What merges the first axes of a tensor into one, and what makes a value an entry of that."""
+    rest = spec.shape[count:]
+    if count > spec.ndim or not spec.is_c_order or given not in (None, Spec(rest, spec.dtype)):
+        return None
+    merge = Reshape((math.prod(spec.shape[:count]), *rest))
+    return merge, Reshape((1, *rest)) if given else Convert(Spec((1, *rest), spec.dtype))
+
+
+def _put_entry(x: Tensor, index: Any, value: Any) -> bool:
+    """Try a write at integers with their position as an operand. A slice would need a plan for each turn of a loop."""
+    spec, places, position = x._value.spec, index if type(index) is tuple else (index,), 0
+    steps = _entry_steps(spec, len(places), value._value.spec if isinstance(value, Box) else None)
+    if steps is None or x._link is not None or state.layer.has_tape:
+        return False
+    for place, size in zip(places, spec.shape, strict=False):
+        if type(place) is not int or not -size <= place < size:
+            return False
+        position = position * size + place % size
+    update(x if len(places) == 1 else view(steps[0], x), _PUT, bind(_AS_POSITION, position), bind(steps[1], value))
+    return True
+
+
 def setitem(self: Tensor, index: Any, value: Any) -> None:
     if type(index) not in _BASIC and not _is_basic(index) and self._value.spec.nbytes <= SMALL:
         return adopt(self, replaced(self, index, value))
@@ -302,7 +330,10 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
     known, key, _ = _native.recall(_WRITERS.known, (self, index, None if is_number else value), None)
     if known and value is not None:
         return known(self, index, value)
+    may_repeat = key and (is_number or isinstance(value, Box))
+    if may_repeat and known is None and _put_entry(self, index, value):
+        return _WRITERS.remember(key, _MET_ONCE)
     _write(self, index, value)
-    if known is None and key and (is_number or isinstance(value, Box)):
+    if may_repeat and known is not False:
         _WRITERS.remember(key, _writer(self, index, value) or False)
     return None
