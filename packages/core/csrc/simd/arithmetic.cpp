@@ -15,7 +15,14 @@ bool map(const Step& step, void* const* values, int64_t count) {
     in[k] = static_cast<const T*>(values[step.arguments[k]]);
     advance[k] = step.moves[k] * kItems;
   }
+  const int64_t upcoming_bytes = step.upcoming_item_size * kItems;
+  uintptr_t upcoming = bit_cast<uintptr_t>(values[step.upcoming]) + count * step.upcoming_item_size;  // maybe outside
   for (T *out = static_cast<T*>(values[step.result]), *end = out + count; out < end; out += kItems) {
+    if (upcoming_bytes) {
+      __builtin_prefetch(bit_cast<void*>(upcoming));
+      __builtin_prefetch(bit_cast<void*>(upcoming + upcoming_bytes / 2));
+      upcoming += upcoming_bytes;
+    }
     SPORO_UNROLL
     for (int i = 0; i < kItems; i += kWidth) {
       Vector<T> x[Arity];
@@ -278,6 +285,7 @@ constexpr NamedOperation kFused[] = {
     SPORO_FUSED_FLOATS("at_most(at_least(_,_),_)", 3, clamped(x)),
     SPORO_FUSED_FOR(int32_t, int32, "at_most(at_least(_,_),_)", 3, clamped(x)),
     SPORO_FUSED_FOR(uint8_t, uint8, "at_most(at_least(_,_),_)", 3, clamped(x)),
+    SPORO_FUSED("abs(sub(_,_))", 2, magnitude(x[0] - x[1])),
     SPORO_FUSED("relu(add(_,_))", 2, relu(x[0] + x[1])),
     {},
 };

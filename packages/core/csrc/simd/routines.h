@@ -38,6 +38,9 @@ struct Step {
   Operation operation;
   int32_t result, arguments[5];
   uint8_t moves[5];  // 1, or 0 for a scalar
+  // An array whose next `count` items the step may fetch into the cache as it works, unless their size is 0.
+  uint8_t upcoming_item_size = 0;
+  int32_t upcoming = 0;
 };
 
 struct NamedOperation {

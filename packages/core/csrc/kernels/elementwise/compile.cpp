@@ -107,8 +107,10 @@ class Compiler {
     const auto unused = [&](const Input& input) { return values_[input.value].uses == 0; };
     program_.inputs.erase(std::remove_if(program_.inputs.begin(), program_.inputs.end(), unused),
                           program_.inputs.end());
-    choose_tile();
-    assign_homes(emit_steps());
+    const std::vector<int> last_read = emit_steps();
+    choose_tile(last_read);
+    assign_homes(last_read);
+    share_out_fetching();
     routines_.join_steps(program_.body.data(), program_.body.size());
     return std::move(program_);
   }
@@ -366,12 +368,19 @@ class Compiler {
   }
 
   // Each step has a fixed cost, so tiles are as long as the first-level cache allows.
-  void choose_tile() {
-    constexpr int64_t kCachedBytes = 20 << 10;
-    int narrowest = sizeof(float), bytes_each = 0;
-    for (const Value& value : values_) {
-      if (value.uses == 0 || value.scalar) continue;
-      bytes_each += value.item_size();
+  void choose_tile(const std::vector<int>& last_read) {
+    constexpr int64_t kCachedBytes = 24 << 10;
+    int narrowest = sizeof(float), live = 0, bytes_each = 0;
+    for (const Input& input : program_.inputs) live += input.kind == Input::Kind::scalar ? 0 : input.item_size;
+    for (const Output& output : program_.outputs) live += output.item_size;
+    std::vector<int> freed(program_.body.size());  // bytes of the temporaries that each step is the last to read
+    for (size_t position = 0; position < program_.body.size(); ++position) {
+      const int result = program_.body[position].result;
+      const Value& value = values_[result];
+      if (!output_of(result) && last_read[result] >= 0) {
+        live += value.item_size(), freed[last_read[result]] += value.item_size();
+      }
+      bytes_each = std::max(bytes_each, live), live -= freed[position];
       // Conversions touch exactly their items.
       if (!value.name.empty()) narrowest = std::min(narrowest, info(value.type).item_size);
     }
@@ -402,6 +411,19 @@ class Compiler {
       program_.cycles_each += input.kind == Input::Kind::strided ? 1 : 0.1;
     }
     return last_read;
+  }
+
+  // Between the first step and a store, memory would be idle. So each step there fetches the next tile of one input.
+  void share_out_fetching() {
+    auto input = program_.inputs.begin();
+    for (size_t position = 1; position < program_.body.size(); ++position) {
+      simd::Step& step = program_.body[position];
+      if (values_[step.result].is_conversion() || output_of(step.result)) continue;
+      while (input != program_.inputs.end() && input->kind != Input::Kind::dense) ++input;
+      if (input == program_.inputs.end()) return;
+      step.upcoming = input->value, step.upcoming_item_size = input->item_size;
+      ++input;
+    }
   }
 
   // Temporaries take turns in as few homes as possible. Inputs, outputs and scalars keep theirs.
