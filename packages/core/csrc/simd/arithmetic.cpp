@@ -16,11 +16,11 @@ bool map(const Step& step, void* const* values, int64_t count) {
     advance[k] = step.moves[k] * kItems;
   }
   const int64_t upcoming_bytes = step.upcoming_item_size * kItems;
-  uintptr_t upcoming = bit_cast<uintptr_t>(values[step.upcoming]) + count * step.upcoming_item_size;  // maybe outside
+  const char* upcoming = static_cast<const char*>(values[step.upcoming]) + count * step.upcoming_item_size;
   for (T *out = static_cast<T*>(values[step.result]), *end = out + count; out < end; out += kItems) {
     if (upcoming_bytes) {
-      __builtin_prefetch(bit_cast<void*>(upcoming));
-      __builtin_prefetch(bit_cast<void*>(upcoming + upcoming_bytes / 2));
+      __builtin_prefetch(upcoming);
+      __builtin_prefetch(upcoming + upcoming_bytes / 2);
       upcoming += upcoming_bytes;
     }
     SPORO_UNROLL

@@ -30,9 +30,40 @@ SPORO_INLINE int64_t saturate(From x) {
 
 SPORO_INLINE float from_bfloat16(uint16_t half) { return bit_cast<float>(uint32_t{half} << 16); }
 
-SPORO_INLINE uint16_t to_bfloat16(float x) {
-  const uint32_t bits = bit_cast<uint32_t>(x);
-  return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+// Of a float or a vector of them. The upper half of each word is the nearest bfloat16.
+template <class Words, class V>
+SPORO_INLINE Words rounded_words(V x) {
+  const Words bits = bit_cast<Words>(x);
+  return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+}
+
+using Halves = Vector<uint16_t>;
+
+// The compiler would convert words, which takes more shuffles than to pick their halves.
+bool widen_bfloat16(const Step& step, void* const* values, int64_t count) {
+  const auto* in = static_cast<const uint16_t*>(values[step.arguments[0]]);
+  float* out = static_cast<float*>(values[step.result]);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    const Halves halves = load(in + i);
+    __builtin_prefetch(in + i + count);  // what the next call is likely to read
+    store(out + i, picked<2 * kLanes, 0, 1, 2 * kLanes>(Halves{}, halves));
+    store(out + i + kLanes, picked<2 * kLanes, kLanes, 1, 2 * kLanes>(Halves{}, halves));
+  }
+  for (; i < count; ++i) out[i] = from_bfloat16(in[i]);
+  return true;
+}
+
+bool round_to_bfloat16(const Step& step, void* const* values, int64_t count) {
+  const float* in = static_cast<const float*>(values[step.arguments[0]]);
+  auto* out = static_cast<uint16_t*>(values[step.result]);
+  const auto rounded = [](Floats x) { return bit_cast<Halves>(rounded_words<Bits>(x)); };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    store(out + i, picked<2 * kLanes, 1, 4, 2>(rounded(load(in + i)), rounded(load(in + i + kLanes))));
+  }
+  for (; i < count; ++i) out[i] = rounded_words<uint32_t>(in[i]) >> 16;
+  return true;
 }
 
 constexpr uint32_t kExponentGap = (127 - 15) << 23;  // between the biases of float32 and float16
@@ -165,11 +196,11 @@ Operation conversion(DType from, DType to) {
     case DType::float16:
       return to == DType::float32 ? widen_float16 : nullptr;
     case DType::bfloat16:
-      return to == DType::float32 ? map<uint16_t, float, from_bfloat16> : nullptr;
+      return to == DType::float32 ? widen_bfloat16 : nullptr;
     case DType::float64:
       return conversion_to<double>(to);
     default:
-      if (to == DType::bfloat16) return map<float, uint16_t, to_bfloat16>;
+      if (to == DType::bfloat16) return round_to_bfloat16;
       return to == DType::float16 ? round_to_float16 : conversion_to<float>(to);
   }
 }
