@@ -43,6 +43,9 @@ CASES = [
     einsum("iji", (2, 3, 2)),
     einsum("i,j,ij->j", (3,), (4,), M),
     einsum("bi,bi->b", (1, 4), M),
+    einsum("ij,ij->", (3, 1), (1, 4)),
+    einsum("ii,i->i", (1, 1), (3,)),
+    einsum("ab,cd,bc,d->a", (2, 3), (4, 2), M, (2,)),
 ]
 test_table = table(CASES)
 

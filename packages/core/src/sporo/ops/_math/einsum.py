@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -9,7 +10,7 @@ from collections.abc import Collection
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
-from sporo._core.primitives.elementwise import broadcast, cast
+from sporo._core.primitives.elementwise import cast
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import Transpose, reshape, slice_axis
@@ -80,7 +81,22 @@ def _product(first: tuple[Tensor, Labels], second: tuple[Tensor, Labels], kept: 
     left = grouped(a, *[list(map(of_a.index, group)) for group in (batch, rows, inner)])
     right = grouped(b, *[list(map(of_b.index, group)) for group in (batch, inner, columns)])
     sizes, labels = dict(zip(of_a + of_b, a.shape + b.shape, strict=True)), batch + rows + columns
-    return reshape(matmul(left, right), tuple([sizes[label] for label in labels])), labels
+    return reshape(matmul(left, right) if inner else left * right, tuple([sizes[label] for label in labels])), labels
+
+
+def _without_broadcasts(x: Tensor, labels: Labels, sizes: dict[str, int]) -> tuple[Tensor, Labels]:
+    """An operand does not depend on an axis along which it is broadcast."""
+    own = [label for label, size in zip(labels, x.shape, strict=True) if size == sizes[label]]
+    return reshape(x, tuple([sizes[label] for label in own])), own
+
+
+def _next_pair(terms: list[Labels], output: Labels) -> tuple[int, int, set[str]]:
+    """The two terms whose product has the fewest axes, and the labels that it must keep."""
+    choices = []
+    for first, second in itertools.combinations(range(len(terms)), 2):
+        needed = set(output).union(*[term for at, term in enumerate(terms) if at not in (first, second)])
+        choices.append((first, second, needed & {*terms[first], *terms[second]}))
+    return min(choices, key=lambda choice: len(choice[2]))
 
 
 @fused
@@ -97,11 +113,11 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     dtype = dtypes.promote_all([x.dtype for x in tensors])
     wide = dtypes.int64 if dtype is dtypes.bool_ else dtype
     factors = [
-        _without_repeats(broadcast(cast(x, wide), tuple([sizes[label] for label in labels])), labels)
+        _without_repeats(*_without_broadcasts(cast(x, wide), labels, sizes))
         for x, labels in zip(tensors, terms, strict=True)
     ]
     while len(factors) > 1:
-        first, second, *factors = factors
-        factors.insert(0, _product(first, second, {*output, *[label for _, rest in factors for label in rest]}))
+        first, second, kept = _next_pair([labels for _, labels in factors], output)
+        factors[first] = _product(factors[first], factors.pop(second), kept)
     x, labels = _summed(*factors[0], output)
     return cast(Transpose(tuple(map(labels.index, output)))(x), dtype)
