@@ -51,6 +51,7 @@ def float_power(input: Numeric, exponent: Numeric) -> Tensor:
     return E.power(converted(input, dtype), converted(exponent, dtype))
 
 
+@fused  # the loop then reads its operand once
 def square(input: Numeric) -> Tensor:
     """Multiply each element by itself.
 

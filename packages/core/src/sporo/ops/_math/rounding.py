@@ -205,7 +205,7 @@ class Minimum(Primitive):
 def fmax(input: Numeric, other: Numeric) -> Tensor:
     """The larger of each pair; of a number and NaN, the number."""
     a, b = promoted(input, other)
-    return E.where(isnan(b) | E.le(b, a), a, b)
+    return E.where(isnan(b) | E.le(b, a), a, b) if a.dtype.is_floating_point else E.maximum(a, b)
 
 
 class Fmax(Primitive):

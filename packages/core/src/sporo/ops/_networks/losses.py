@@ -21,7 +21,6 @@ from sporo.ops._arrays.gather import gather, one_hot
 from sporo.ops._arrays.shape import broadcast_to
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
-from sporo.ops._math.powers import log_one_plus_exp
 from sporo.ops._math.reductions import mean, widened
 from sporo.ops._math.rounding import clamp
 from sporo.ops._networks.activations import softmax
@@ -181,7 +180,10 @@ def binary_cross_entropy_with_logits(
     """
     x, y, dtype = pair(input, target)
     _check_same_shape(x, y)
-    losses = weighted(y, pos_weight, "pos_weight") * log_one_plus_exp(-x) + (1 - y) * log_one_plus_exp(x)
+    is_positive = x > 0
+    tail = E.log1p(E.exp(E.where(is_positive, -x, x)))
+    of_true, of_false = E.where(is_positive, 0, -x) + tail, E.where(is_positive, x, 0) + tail  # -log of each chance
+    losses = weighted(y, pos_weight, "pos_weight") * of_true + (1 - y) * of_false
     return reduced(weighted(losses, weight), reduction, dtype)
 
 
