@@ -80,6 +80,7 @@ void define_kernels(py::module_& module) {
   module.def("median", plan_median, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "skips_nan"_a);
   module.def("search", plan_search, "dtype"_a, "rows"_a, "size"_a, "count"_a, "right"_a);
   module.def("nonzero", plan_nonzero, "shape"_a, "count"_a);
+  module.def("compress", plan_compress, "item_size"_a, "size"_a, "count"_a);
   module.def("tally", plan_tally, "count"_a, "bins"_a, "weights"_a);
   module.def("histogram", plan_histogram, "dtype"_a, "count"_a, "bins"_a);
   module.def("distances", plan_distances, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a);

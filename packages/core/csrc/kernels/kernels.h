@@ -37,6 +37,7 @@ Kernel plan_sort(const std::string& dtype, int64_t outer, int64_t size, int64_t 
 Kernel plan_median(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, bool skips_nan);
 Kernel plan_search(const std::string& dtype, int64_t rows, int64_t size, int64_t count, bool right);
 Kernel plan_nonzero(const Ints& shape, int64_t count);
+Kernel plan_compress(int64_t item_size, int64_t size, int64_t count);
 Kernel plan_tally(int64_t count, int64_t bins, const std::optional<std::string>& weights);
 Kernel plan_histogram(const std::string& dtype, int64_t count, int64_t bins);
 

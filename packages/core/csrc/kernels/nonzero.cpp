@@ -1,13 +1,26 @@
-// The coordinates of the true items of a mask.
+// The coordinates of the true items of a mask, or the items of another array there.
 #include <array>
 #include <numeric>
 
+#include "kernels/dtype.h"
 #include "kernels/kernels.h"
 
 namespace sporo {
 namespace {
 
 constexpr int64_t kMostPieces = 32, kShortestPiece = 16384, kBlock = 1024;
+
+// Short runs are counted in bytes, of which a vector holds the most.
+int64_t count_true(const uint8_t* mask, int64_t size) {
+  constexpr int64_t kRun = 240;
+  int64_t total = 0;
+  for (int64_t first = 0; first < size; first += kRun) {
+    uint8_t count = 0;
+    for (int64_t i = first, end = std::min(size, first + kRun); i < end; ++i) count += mask[i] != 0;
+    total += count;
+  }
+  return total;
+}
 
 // Writes a row for each true item in [begin, end), until `out` is full.
 void list_coordinates(const uint8_t* mask, const std::vector<Axis>& axes, int64_t begin, int64_t end, int64_t* out,
@@ -28,6 +41,32 @@ void list_coordinates(const uint8_t* mask, const std::vector<Axis>& axes, int64_
   }
 }
 
+// Copies each item in [begin, end) that the mask keeps, until `out` is full. It has no branch on the mask.
+template <class T>
+void keep_items(const uint8_t* mask, const void* in, int64_t begin, int64_t end, void* out, int64_t room) {
+  for (int64_t i = begin, kept = 0; i < end && kept < room; ++i) {
+    static_cast<T*>(out)[kept] = static_cast<const T*>(in)[i], kept += mask[i] != 0;
+  }
+}
+
+// Fills `count` rows, by calling write(begin, end, first row, rows) for pieces of a mask. Rows that are left are zero.
+template <class Write>
+void fill_rows(const Call& call, const uint8_t* mask, int64_t size, char* out, int64_t count, int64_t row_bytes,
+               const Write& write) {
+  const int64_t piece = std::max(kShortestPiece, ceil_div(size, kMostPieces)), pieces = ceil_div(size, piece);
+  std::array<int64_t, kMostPieces + 1> starts{};
+  call.parallel_each(pieces, 0.3 * piece, [&](int64_t at, int) {
+    starts[at + 1] = count_true(mask + at * piece, std::min(piece, size - at * piece));
+  });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin(),
+                   [=](int64_t start, int64_t more) { return std::min(start + more, count); });
+  call.parallel_each(pieces, 2.0 * piece, [&](int64_t at, int) {
+    if (starts[at] == starts[at + 1]) return;
+    write(at * piece, std::min(size, (at + 1) * piece), out + starts[at] * row_bytes, starts[at + 1] - starts[at]);
+  });
+  std::fill(out + starts.back() * row_bytes, out + count * row_bytes, 0);
+}
+
 }  // namespace
 
 Kernel plan_nonzero(const Ints& shape, int64_t count) {
@@ -37,23 +76,26 @@ Kernel plan_nonzero(const Ints& shape, int64_t count) {
   if (kernel.has_empty_outputs()) return kernel;
   std::vector<Axis> axes;
   for (const int64_t extent : shape) axes.push_back({extent, 0, 0});
-  const int64_t piece = std::max(kShortestPiece, ceil_div(size, kMostPieces)), pieces = ceil_div(size, piece);
   kernel.body = [=](const Call& call) {
     const uint8_t* mask = call.at<const uint8_t>(0);
-    std::array<int64_t, kMostPieces + 1> starts{};
-    call.parallel_each(pieces, 0.3 * piece, [&](int64_t at, int) {
-      starts[at + 1] = std::count_if(mask + at * piece, mask + std::min(size, (at + 1) * piece),
-                                     [](uint8_t item) { return item != 0; });
-    });
-    std::partial_sum(starts.begin(), starts.end(), starts.begin(),
-                     [=](int64_t start, int64_t more) { return std::min(start + more, count); });
-    int64_t* out = call.at<int64_t>(1);
-    call.parallel_each(pieces, 2.0 * piece, [&](int64_t at, int) {
-      if (starts[at] == starts[at + 1]) return;
-      list_coordinates(mask, axes, at * piece, std::min(size, (at + 1) * piece), out + starts[at] * rank,
-                       starts[at + 1] - starts[at]);
-    });
-    std::fill(out + starts.back() * rank, out + count * rank, 0);
+    fill_rows(call, mask, size, call.at<char>(1), count, rank * sizeof(int64_t),
+              [&](int64_t begin, int64_t end, void* out, int64_t rows) {
+                list_coordinates(mask, axes, begin, end, static_cast<int64_t*>(out), rows);
+              });
+  };
+  return kernel;
+}
+
+Kernel plan_compress(int64_t item_size, int64_t size, int64_t count) {
+  const auto keep = with_item_type(item_size, [](auto item) { return &keep_items<decltype(item)>; });
+  Kernel kernel({slot_of(item_size, {size}), slot_of<uint8_t>({size})}, {slot_of(item_size, {count})});
+  if (kernel.has_empty_outputs()) return kernel;
+  kernel.body = [=](const Call& call) {
+    const uint8_t* mask = call.at<const uint8_t>(1);
+    fill_rows(call, mask, size, call.at<char>(2), count, item_size,
+              [&](int64_t begin, int64_t end, void* out, int64_t rows) {
+                keep(mask, call.buffers[0], begin, end, out, rows);
+              });
   };
   return kernel;
 }

@@ -236,6 +236,9 @@ def search(dtype: str, rows: int, size: int, count: int, right: bool) -> Kernel:
 def nonzero(shape: Ints, count: int) -> Kernel:
     """bool -> the int64 coordinates (count, rank) of its first true items. Any rows that are left over are zero."""
 
+def compress(item_size: int, size: int, count: int) -> Kernel:
+    """items, bool -> the first `count` items where that is true. Any that are left over are zero."""
+
 def tally(count: int, bins: int, weights: str | None) -> Kernel:
     """int64 numbers[, int64 or float64 weights] -> the total in each bin. A negative number is an IndexError."""
 

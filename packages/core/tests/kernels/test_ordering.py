@@ -105,6 +105,16 @@ def test_nonzero(shape, chance):
         assert_same(run(_native.nonzero(shape, count), [mask], (expected.shape, np.int64)), expected)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64, np.complex128])
+@pytest.mark.parametrize(("size", "chance"), [(0, 1), (1, 1), (77, 0), (241, 1), (70_001, 0.5), (70_001, 1e-4)])
+def test_compress(dtype, size, chance):
+    rng = np.random.default_rng(0)
+    x, mask = rng.integers(1, 100, size).astype(dtype), rng.random(size) < chance
+    for count in (mask.sum(), mask.sum() // 2, mask.sum() + 2):
+        expected = np.concatenate([x[mask], np.zeros(2, dtype)])[:count]
+        assert_same(run(_native.compress(x.itemsize, size, count), [x, mask], (count, dtype)), expected)
+
+
 @pytest.mark.parametrize(("count", "bins"), [(0, 3), (5, 0), (77, 10), (100_001, 50)])
 def test_tally(count, bins):
     rng = np.random.default_rng(count)

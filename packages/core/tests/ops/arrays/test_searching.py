@@ -85,3 +85,28 @@ def test_distinct_rows(rows):
     runs = [(list(row), len(list(run))) for row, run in itertools.groupby(rows)]
     assert list(zip(values.tolist(), counts.tolist(), strict=True)) == runs
     assert values[inverse].tolist() == x.tolist()
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(NUMBERS, st.sampled_from([ms.float32, ms.bfloat16, ms.float64]))
+def test_distinct_numbers_before_and_after_compiling(numbers, dtype):
+    x = Tensor(np.array(numbers), dtype)
+    keys = [each if each == each else f"NaN {at}" for at, each in enumerate(numbers)]  # no NaN equals another
+    seen, runs = list(dict.fromkeys(keys)), [list(run) for _, run in itertools.groupby(keys)]
+    for _ in range(12):
+        values, positions = ops.unique(x)
+        np.testing.assert_array_equal(values.tolist(), [numbers[keys.index(key)] for key in seen])
+        assert positions.tolist() == list(map(seen.index, keys))
+        values, inverse, counts = x.unique(True, True, True)
+        expected = np.unique(numbers, return_counts=True, equal_nan=False)
+        np.testing.assert_array_equal([values.tolist(), counts.tolist()], expected)
+        np.testing.assert_array_equal(values[inverse].tolist(), numbers)
+        values, inverse, counts = ops.unique_consecutive(x, True, True)
+        assert counts.tolist() == list(map(len, runs))
+        np.testing.assert_array_equal(values[inverse].tolist(), numbers)
+
+
+def test_masked_select_under_vmap_and_of_a_transpose():
+    x, mask = np.arange(24.0).reshape(X), np.arange(12).reshape(4, 3) % 5 < 2
+    found = ms.vmap(lambda each: ops.masked_select(each.T, Tensor(mask)))(Tensor(x))
+    assert found.tolist() == [each.T[mask].tolist() for each in x]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from sporo._core.dispatch.bind import constant
-from sporo._core.dispatch.primitive import ArrayModule, Primitive, letters
+from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import CheckLabels, Put, take_along
+from sporo._core.primitives.gather import CheckLabels, Put, Take, take_along
 from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
@@ -83,6 +83,30 @@ class Coordinates(Primitive):
         sizes = [max(size, 1) for size in mask.shape]
         steps = [math.prod(sizes[axis + 1 :]) for axis in range(mask.ndim)]
         return reshape(flat, (self.count, 1)) // constant(steps, dtypes.int64) % constant(sizes, dtypes.int64)
+
+
+def true_positions(mask: Tensor, count: int) -> Tensor:
+    """Those of the `count` true items in the flattened mask."""
+    return reshape(Coordinates(count)(reshape(mask, (mask.size,))), (count,))
+
+
+class Compress(Primitive):
+    """A vector of the items of x where a Bool tensor of its shape is true, of which there are `count`."""
+
+    count: int
+
+    reads = "1"
+    splits_decomposed = True
+
+    def infer(self, x: Spec, mask: Spec) -> Spec:
+        return Spec((self.count,), x.dtype)
+
+    def decompose(self, x: Tensor, mask: Tensor) -> Tensor:
+        return Take(0)(reshape(x, (x.size,)), true_positions(mask, self.count))
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, mask: Tensor) -> Gradients:
+        flat = Put(0, False)(E.full((x.size,), 0, grad.dtype), true_positions(mask, self.count), grad)
+        return reshape(flat, x.shape), None
 
 
 class Tally(Primitive):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +13,24 @@ from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import bins as binning
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.bins import Coordinates, Locate, Tally
+from sporo._core.primitives.bins import Compress, Coordinates, Locate, Tally, true_positions
 from sporo._core.primitives.elementwise import broadcast, cast
-from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
+from sporo._core.primitives.gather import CheckLabels, PutAlong, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
-from sporo._core.primitives.ordering import ArgSort
+from sporo._core.primitives.ordering import Sorted
+from sporo._core.primitives.padding import Pad
+from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.value import Array
 from sporo.ops._arrays.joining import stack
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.precision import converted, promoted, real_type
 from sporo.ops._math.reductions import amax, amin
+from sporo.ops._math.reductions import any as any_of
 
 __all__ = [
     "Bincount", "Bucketize", "Histogram", "InvertPermutation", "MaskedSelect", "NonZero", "SearchSorted", "Unique",
@@ -37,13 +39,12 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _count_true(mask: Tensor) -> int:
+    return int(np.count_nonzero(peek(mask)))
+
+
 def _coordinates(mask: Tensor) -> Tensor:
-    return Coordinates(int(np.count_nonzero(peek(mask))))(mask)
-
-
-def _flat_positions(mask: Tensor) -> Tensor:
-    rows = _coordinates(mask)
-    return reshape(rows, rows.shape[:1])
+    return Coordinates(_count_true(mask))(mask)
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
@@ -57,9 +58,10 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     x, mask = as_tensor(input), as_tensor(mask)
     if mask.dtype is not dtypes.bool_:
         raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
-    shape = check.broadcast(x.shape, mask.shape)
-    flat = (math.prod(shape),)
-    return Take(0)(reshape(broadcast(x, shape), flat), _flat_positions(reshape(broadcast(mask, shape), flat)))
+    if x.shape != mask.shape:
+        shape = check.broadcast(x.shape, mask.shape)
+        x, mask = broadcast(x, shape), broadcast(mask, shape)
+    return Compress(_count_true(mask))(x, mask)
 
 
 class MaskedSelect(Primitive):
@@ -86,38 +88,48 @@ class NonZero(Primitive):
     __call__ = staticmethod(nonzero)
 
 
-class _Groups(NamedTuple):
-    """Runs of equal entries, after those have been put in an order, if there is one."""
-
-    order: Array | None
-    firsts: Array  # where each run's first entry was before
-    edges: Array  # where each run starts, and the last one ends
-
-    @property
-    def sizes(self) -> Array:
-        return self.edges[1:] - self.edges[:-1]
-
-    def spread(self, numbers: Array) -> Array:
-        """From a number for each run to one for each entry."""
-        repeated = np.repeat(numbers, self.sizes)
-        if self.order is not None:
-            repeated[self.order] = repeated.copy()
-        return repeated
+def _entries(x: Tensor, dim: int | None) -> tuple[Tensor, int]:
+    """What is compared, and the axis along which it lies."""
+    return (reshape(x, (x.size,)), 0) if dim is None else (with_axes(x, 1), check.axis(dim, x.ndim))
 
 
-def _groups(entries: Tensor, axis: int, sorts: bool) -> _Groups:
-    rows = peek(E.cast(entries, dtypes.widened(entries.dtype)))
-    if rows.ndim > 1:
-        rows = np.moveaxis(rows, axis, 0).reshape(rows.shape[axis], math.prod(np.delete(rows.shape, axis).tolist()))
-    order = None
-    if sorts and rows.size:
-        is_simple = rows.ndim == 1 and not entries.dtype.is_complex
-        order = peek(ArgSort(0, False)(entries)).copy() if is_simple else np.lexsort(np.atleast_2d(rows.T)[::-1])
-        rows = rows[order]
-    differs, is_edge = rows[1:] != rows[:-1], np.ones(len(rows) + 1, bool)
-    is_edge[1:-1] = differs if rows.ndim == 1 else differs.any(1)
-    (edges,) = is_edge.nonzero()
-    return _Groups(order, edges[:-1] if order is None else order[edges[:-1]], edges)
+@fused
+def _run_starts(x: Tensor, dim: int | None) -> Tensor:
+    """Whether each entry is the first, or differs from the one before it."""
+    entries, axis = _entries(x, dim)
+    size, others = entries.shape[axis], [each for each in range(entries.ndim) if each != axis]
+    differs = E.ne(slice_axis(entries, axis, range(1, size)), slice_axis(entries, axis, range(size - 1)))
+    return Pad(((min(size, 1), 0),), "constant")(any_of(differs, others) if others else differs, True)
+
+
+@fused
+def _sorted_runs(x: Tensor, dim: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The entries in a stable order, where each was before, and the starts of their runs."""
+    entries, axis = _entries(x, dim)
+    if entries.ndim == 1 and not x.dtype.is_complex:
+        entries, order = Sorted(0, False, entries.size, dtypes.int64)(entries)
+    else:
+        rows = np.moveaxis(peek(cast(entries, dtypes.widened(x.dtype))), axis, 0)
+        order = constant(np.lexsort(rows.reshape(len(rows), -1).T[::-1])) if rows.size else arange(len(rows))
+        entries = Take(axis)(entries, order)
+    return entries, order, _run_starts(entries, axis)
+
+
+def _run_numbers(starts: Tensor) -> Tensor:
+    return CumSum(0)(cast(starts, dtypes.int64)) - 1
+
+
+def _unsorted(items: Tensor, order: Tensor) -> Tensor:
+    return PutAlong(0, False)(E.full_like(items, 0), order, items)
+
+
+@fused
+def _by_appearance(x: Tensor, order: Tensor, starts: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    is_first = _unsorted(starts, order)
+    ranks = Take(0)(_run_numbers(is_first), Compress(count)(order, starts))  # of each run
+    positions = reshape(_unsorted(Take(0)(ranks, _run_numbers(starts)), order), x.shape)
+    values = Compress(count)(reshape(x, (x.size,)), is_first)
+    return values, positions if x.dtype is dtypes.int64 else cast(positions, dtypes.int32)
 
 
 def unique(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,16 +142,8 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
     ([5, 2, 7], [0, 1, 0, 2])
     """
     x = as_tensor(input)
-    flat = reshape(x, (x.size,))
-    groups = _groups(flat, 0, sorts=True)
-    appearances = np.sort(groups.firsts)
-    ranks = np.empty(x.size, np.int64)
-    ranks[appearances] = np.arange(len(appearances))
-    values, positions = (
-        Take(0)(flat, constant(appearances)),
-        constant(groups.spread(ranks[groups.firsts]).reshape(x.shape)),
-    )
-    return values, positions if x.dtype is dtypes.int64 else cast(positions, dtypes.int32)
+    _, order, starts = _sorted_runs(x, None)
+    return _by_appearance(x, order, starts, _count_true(starts))
 
 
 class Unique(Primitive):
@@ -257,15 +261,29 @@ def sequence_mask(lengths: Tensor, maxlen: int | None = None) -> Tensor:
     return arange(count) < reshape(x, (*x.shape, 1))
 
 
+@fused
+def _inverse(starts: Tensor, order: Tensor | None, shape: tuple[int, ...]) -> Tensor:
+    numbers = _run_numbers(starts)
+    return reshape(numbers if order is None else _unsorted(numbers, order), shape)
+
+
+@fused
+def _run_lengths(starts: Tensor, count: int) -> Tensor:
+    return Tally(count)(_run_numbers(starts))
+
+
 def distinct(x: Tensor, dim: int | None, sorts: bool, return_inverse: bool, return_counts: bool) -> Any:
     """The first of each run of equal elements, or entries of `dim`, which it may sort first."""
-    entries, axis = (reshape(x, (x.size,)), 0) if dim is None else (with_axes(x, 1), check.axis(dim, x.ndim))
-    groups = _groups(entries, axis, sorts)
-    results = [Take(axis)(entries, constant(groups.firsts))]
+    entries, order, starts = _sorted_runs(x, dim) if sorts else (_entries(x, dim)[0], None, _run_starts(x, dim))
+    count = _count_true(starts)
+    if entries.ndim == 1:
+        results = [Compress(count)(entries, starts)]
+    else:
+        results = [Take(check.axis(dim, x.ndim))(entries, true_positions(starts, count))]
     if return_inverse:
-        results.append(constant(groups.spread(np.arange(len(groups.firsts))).reshape(x.shape if dim is None else -1)))
+        results.append(_inverse(starts, order, x.shape if dim is None else starts.shape))
     if return_counts:
-        results.append(constant(groups.sizes))
+        results.append(_run_lengths(starts, count))
     return tuple(results) if len(results) > 1 else results[0]
 
 

@@ -8,7 +8,7 @@ from sporo import _native
 from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
 from sporo._core.backend.layouts import around, in_c_order
 from sporo._core.backend.plans import plans
-from sporo._core.primitives.bins import Coordinates, Histogram, Locate, Tally
+from sporo._core.primitives.bins import Compress, Coordinates, Histogram, Locate, Tally
 from sporo._core.primitives.ordering import ArgSort, Median, Sorted
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
@@ -48,6 +48,11 @@ def plan_locate(locate: Locate, sorted_rows: Spec, values: Spec) -> Kernel | Non
 @plans(Coordinates, in_c_order)
 def plan_coordinates(coordinates: Coordinates, mask: Spec) -> Kernel:
     return _native.nonzero(mask.shape, coordinates.count)
+
+
+@plans(Compress, in_c_order)
+def plan_compress(compress: Compress, x: Spec, mask: Spec) -> Kernel:
+    return _native.compress(x.dtype.itemsize, x.size, compress.count)
 
 
 @plans(Tally, in_c_order)
