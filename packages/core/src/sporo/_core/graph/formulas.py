@@ -84,7 +84,7 @@ def _traced(
 
 def as_kernel(function: Callable[..., Any], specs: Sequence[Spec]) -> Kernel | None:
     """An expansion as one kernel. One that can fail stays as it is, so that its error names the step."""
-    if settings.uses_gpus or any(spec.weak for spec in specs):
+    if settings.gpu is not None or any(spec.weak or spec.device for spec in specs):
         return None
     with outside_layers(), in_scope(""):
         with Recorder() as recorder:
