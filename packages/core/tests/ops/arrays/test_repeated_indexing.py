@@ -247,3 +247,37 @@ def test_a_loop_of_writes_at_new_integers(shape, dtype):
     with pytest.raises(IndexError, match="outside axis 1"):
         x[0, shape[1]] = 1
     np.testing.assert_array_equal(x.asnumpy(), expected)
+
+
+@pytest.mark.parametrize("by_history", [False, True])
+def test_gradients_of_a_loop_of_writes_at_an_integer_and_an_array(by_history):
+    shape, places, peaks = (40, 200, 200), Tensor([5, 0, -1]), []
+
+    def loss(x, rows):
+        x = x * 1
+        for turn in range(6):
+            ms._native.reset_peak_memory()
+            before = ms._native.memory_stats()["in_use"]
+            x[turn % 4, places] = rows * turn
+            peaks.append(ms._native.memory_stats()["peak"] - before)
+        return (x * 2).sum()
+
+    given = [Tensor(np.ones(each, np.float32), requires_grad=by_history) for each in (shape, (3, 200))]
+    of_x, of_rows = ms.grad(loss(*given))(*given) if by_history else ms.grad(loss, (0, 1))(*given)
+    expected = np.full(shape, 2.0)
+    expected[:4, [5, 0, -1]] = 0
+    np.testing.assert_array_equal(of_x.asnumpy(), expected)
+    np.testing.assert_array_equal(of_rows.asnumpy(), np.full((3, 200), 2 * (2 + 3 + 4 + 5)))
+    assert peaks[-1] < given[0].nbytes // 10
+
+
+@pytest.mark.parametrize("size", [9, 9000])
+@pytest.mark.parametrize("wrap", [lambda function: function, ms.jit], ids=["PyNative", "jit"])
+def test_only_the_last_write_to_a_place_has_a_gradient(size, wrap):
+    def loss(values, places):
+        x = ops.zeros(size)
+        x[places] = values
+        return (x * ops.arange(1, size + 1)).sum()
+
+    found = wrap(ms.grad(loss))(ops.ones(6), Tensor([3, size - 1, 3, 0, -1, 5]))
+    assert found.tolist() == [0, 0, 4, 1, size, 6]

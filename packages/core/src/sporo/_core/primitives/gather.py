@@ -8,8 +8,8 @@ from sporo import _native
 from sporo._core.base import check
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
-from sporo._core.primitives.elementwise import broadcast, cast, eq, full, where
-from sporo._core.primitives.shape import Moving, Transpose, reshape
+from sporo._core.primitives.elementwise import broadcast, cast, eq, full, ne, where
+from sporo._core.primitives.shape import Concat, Moving, Transpose, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, box, spec_of
 from sporo._core.tensor.spec import Spec
@@ -102,9 +102,7 @@ class Put(Primitive):
             return grad, None, lambda: Take(self.axis)(grad, index)
 
         def of_winners() -> Tensor:
-            turns = arange(index.size)
-            winners = Take(0)(Put(0, False)(full((x.shape[self.axis],), 0, dtypes.int64), index, turns), index)
-            won = reshape(eq(winners, turns), (index.size, *[1] * (x.ndim - self.axis - 1)))
+            won = reshape(_is_last(index, x.shape[self.axis]), (index.size, *[1] * (x.ndim - self.axis - 1)))
             return where(won, Take(self.axis)(grad, index), 0)
 
         return Patched(self, (index, full(updates.shape, 0, grad.dtype))), None, of_winners
@@ -115,6 +113,21 @@ class Put(Primitive):
     def split_dims(self, *specs: Spec) -> str:
         table = letters(specs[0].ndim, [self.axis])
         return f"{table},Z,{table.replace('_', 'Z')}->{table}" if self.add else f"{table},_,{table}->{table}"
+
+
+def _is_last(index: Tensor, size: int) -> Tensor:
+    """Whether each index into an axis is the last of those that name its place."""
+    from sporo._core.primitives.ordering import ArgSort  # whose gradients need this module
+
+    if not 0 < 256 * index.size < size:
+        turns = arange(index.size)
+        return eq(Take(0)(Put(0, False)(full((size,), 0, dtypes.int64), index, turns), index), turns)
+    # A table of the whole axis would make a loop of small writes quadratic.
+    index = WrapIndex(size)(index)
+    order = ArgSort(0, False)(index)
+    places = Take(0)(index, order)
+    ends = ne(places, Concat(0)(slice_axis(places, 0, range(1, index.size)), full((1,), -1, dtypes.int64)))
+    return Put(0, False)(ends, order, ends)
 
 
 class TakeAlong(Moving):

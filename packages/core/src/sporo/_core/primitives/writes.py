@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,23 +77,22 @@ def _restored(first: ViewPrimitive, rest: list[ViewPrimitive], root: Box, change
 
 
 def _update_view(target: Any, primitive: Primitive, values: Sequence[Value]) -> bool:
-    layer, link = state.layer, target._link
-    root, spec = link.root, spec_of(link.root)
-    is_reshaped = spec.is_c_order and all(type(step) is Reshape for step in link.recipe())
-    if (
-        not is_reshaped
-        or layer.has_tape
-        or not layer.can_compile
-        or root._link is not None
-        or target._value.buffer is not None
-    ):
+    """Try to write in place through an unread reshape, to which the root lends its data for that time."""
+    layer, root, spec = state.layer, target._link.root, target._link.root._value.spec
+    if not spec.is_c_order or not layer.can_compile or root._link is not None or target._value.buffer is not None:
         return False
-    # The root takes its unread view's shape for the time of the write. No tape or trace is there to miss that.
-    root._value = Value(spec_of(target), root._value.buffer)
+    is_leaf = root._is_parameter or getattr(root._value, "history", True) is None  # it must keep its own Value
+    if (layer.has_tape and is_leaf) or any(type(step) is not Reshape for step in target._link.recipe()):
+        return False
+    lent, old = Reshape(target._value.spec.shape)(root), weakref.ref(root._value)
+    root._value = Value(spec, None)
+    if (still_held := old()) is not None:
+        root._value = still_held
+        return False
     try:
-        return layer.update_in_place(root, primitive, values)
+        return layer.update_in_place(lent, primitive, values)
     finally:
-        root._value = Value(spec, root._value.buffer)
+        root._value = Reshape(spec.shape)(lent)._value
 
 
 _native.connect(fitted=_fitted, adopt_view=_adopt_view, update_view=_update_view)
