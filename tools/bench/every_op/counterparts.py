@@ -71,6 +71,15 @@ def reduction(path: str) -> Callable:
     return translate
 
 
+def with_position(path: str) -> Callable:
+    def translate(x, axis=None, *rest, **others):
+        if axis is None:
+            raise LeftOut("with no axis PyTorch gives no position, so a row of its own flattens the tensor")
+        return reduction(path)(x, axis, *rest, **others)
+
+    return translate
+
+
 def spread(path: str) -> Callable:
     def translate(x, axis=None, ddof=0, keepdims=False, dim=None):
         return to(path, x, axis if dim is None else dim, correction=ddof if dim is None else 1, keepdim=keepdims)
@@ -144,7 +153,9 @@ def dot(x, y):
 
 # By sporo's names: a function of its arguments, as PyTorch's tensors, that gives PyTorch's call.
 SPECIAL: dict[str, Callable[..., Translation]] = {
-    **{f"ops.{name} Tensor.{name}": reduction(name) for name in ("max", "min", "prod")},
+    **{f"Tensor.{name}": reduction(name) for name in ("max", "min", "prod")},
+    **{f"ops.{name}": with_position(name) for name in ("max", "min")},
+    "ops.prod": reduction("prod"),
     **{f"ops.reduce_{name}": reduction(name) for name in ("mean", "prod", "sum")},
     **{f"ops.reduce_{name}": reduction(f"a{name}") for name in ("max", "min")},
     **{f"ops.{name} Tensor.{name}": spread(name) for name in ("std", "var")},

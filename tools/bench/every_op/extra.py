@@ -107,6 +107,10 @@ WRITTEN = {
         ops.unique_consecutive(ids)
         ops.bincount(ids)
     """,
+    "reductions": """
+        ops.max(x) | x.flatten().max(0)
+        ops.min(x) | x.flatten().min(0)
+    """,
     "writes": """
         x += y
         x -= 1

@@ -1,6 +1,7 @@
 """Runs the variants of a row in sporo and in PyTorch, compares their results, and times them."""
 
 import functools
+import gc
 import inspect
 import math
 import operator
@@ -24,6 +25,8 @@ from sporo import Tensor
 THEIR_NAMES = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn, "Tensor": torch.Tensor}
 THEIR_ERRORS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError, AttributeError)
 TOLERANCES = {"float32": 2e-4, "bfloat16": 3e-2, "int32": 0}  # as a share of the largest value
+SHORT, CALLS_TO_COMPILE = 250e-6, 64  # seconds of a call, and calls: sporo compiles some steps after 50 runs
+COLD_CALLS, WARMING = 4, 0.005  # calls that the other framework's turn leaves slow, and seconds to spend on them
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,15 @@ def doubled(result: Any) -> Any:
 
 def computed(run: Callable[[], Any]) -> Callable[[], Any]:
     """A result of sporo's may be a view of a temporary, whose last step is pending. `detach` takes that step."""
+    results = leaves(run())
+    pending = [at for at, each in enumerate(results) if isinstance(each, Tensor) and each._value.buffer is None]
 
     def detached() -> Any:
         result = run()
-        return [
-            each.detach() for each in (result if isinstance(result, tuple) else [result]) if isinstance(each, Tensor)
-        ]
+        results = [result] if isinstance(result, Tensor) else leaves(result)
+        return [results[at].detach() for at in pending]
 
-    return detached
+    return detached if pending else run
 
 
 def total_of(results: list[int], factors: list | None) -> Callable[[Any], Any]:
@@ -310,17 +314,29 @@ def wait_for_idle_threads() -> None:
 
 
 def seconds_for(run: Callable[[], Any], count: int, clock: Callable[[], float]) -> float:
-    start = clock()
-    for _ in range(count):
-        run()
-    return (clock() - start) / count
+    """With no garbage collection, as in `timeit`: one would walk what earlier rows have left."""
+    gc.disable()
+    try:
+        start = clock()
+        for _ in range(count):
+            run()
+        return (clock() - start) / count
+    finally:
+        gc.enable()
+
+
+def warm_up(run: Callable[[], Any], method: Method) -> float:
+    """Call it until it has compiled what it will, and give the time of its fastest call."""
+    fastest = min(seconds_for(run, 1, method.clock) for _ in range(2))
+    calls = 2
+    while calls < (CALLS_TO_COMPILE if fastest < SHORT else 2 + min(6, WARMING // fastest)):
+        fastest, calls = min(fastest, seconds_for(run, 1, method.clock)), calls + 1
+    return fastest
 
 
 def best_times(runs: list[Callable[[], Any]], method: Method) -> list[float]:
-    """The frameworks take turns. The first call of a turn says how many more fill it, and a long call gets fewer."""
-    for run in runs:  # both keep what they work out in the first calls
-        if sum(seconds_for(run, 1, method.clock) for _ in range(2)) < 20 * method.seconds:
-            seconds_for(run, 6, method.clock)
+    """The frameworks take turns. The fastest call so far says how many fill a turn, and a long call gets fewer."""
+    fastest = [max(warm_up(run, method), 1e-6) for run in runs]
     best = [math.inf] * len(runs)
     for turn in range(method.turns):
         for at, run in enumerate(runs):
@@ -329,8 +345,10 @@ def best_times(runs: list[Callable[[], Any]], method: Method) -> list[float]:
             if method.threads > 1:
                 wait_for_idle_threads()
                 run()  # this framework's threads wake
+            for _ in range(min(COLD_CALLS, int(WARMING / fastest[at]))):
+                run()
             best[at] = min(best[at], seconds_for(run, 1, method.clock))
-            if count := int(method.seconds / max(best[at], 1e-6)):
+            if count := int(method.seconds / min(fastest[at], max(best[at], 1e-6))):
                 best[at] = min(best[at], seconds_for(run, count, method.clock))
     return best
 

@@ -35,7 +35,7 @@ def main(options: dict[str, Any]) -> None:
     blocks = [b"1" * 2**24 for _ in range(32)]  # the heap grows now, so that no turn pays for new pages
     del blocks
     gc.collect()
-    gc.freeze()  # a collection that walks the test tables would land in someone's time
+    gc.freeze()  # so that no collection walks the test tables
     covered = set(plan.also_covered)
     for row in plan.rows:
         dtypes = [dtype for dtype in options["dtypes"] if row.is_main or dtype == "float32"]
