@@ -34,27 +34,15 @@ inline void add_multiple(double* __restrict to, double factor, const double* __r
 
 inline double dot(const double* a, const double* b, int64_t count) { return std::inner_product(a, a + count, b, 0.0); }
 
-// The row of the largest item that is left in column k. An item that is smaller than the rounding of the terms that
-// were subtracted from it becomes zero, so that a singular matrix shows as one.
-int64_t choose_pivot(Matrix a, int64_t k) {
-  for (;;) {
-    int64_t row = k;
-    for (int64_t i = k + 1; i < a.rows; ++i) {
-      if (std::abs(a[i][k]) > std::abs(a[row][k]) || std::isnan(a[i][k])) row = i;
-    }
-    double rounding = 0;
-    for (int64_t j = 0; j < k; ++j) rounding += std::abs(a[row][j] * a[j][k]) * DBL_EPSILON;
-    if (a[row][k] == 0 || !(std::abs(a[row][k]) < rounding)) return row;
-    a[row][k] = 0;
-  }
-}
-
-// Gaussian elimination with row exchanges. It leaves U in the upper triangle of `a`, does the same to the rows of `b`,
-// and gives the sign of the permutation.
+// Gaussian elimination with row exchanges. It leaves U in the upper triangle of `a` and the negated multipliers below,
+// does the same to the rows of `b`, and gives the sign of the permutation.
 double eliminate(Matrix a, Matrix b = {}) {
   double sign = 1;
   for (int64_t k = 0; k < a.rows; ++k) {
-    const int64_t pivot = choose_pivot(a, k);
+    int64_t pivot = k;
+    for (int64_t i = k + 1; i < a.rows; ++i) {
+      if (std::abs(a[i][k]) > std::abs(a[pivot][k]) || std::isnan(a[i][k])) pivot = i;
+    }
     if (pivot != k) a.swap_rows(k, pivot), b.swap_rows(k, pivot), sign = -sign;
     for (int64_t i = k + 1; i < a.rows && a[k][k] != 0; ++i) {
       const double factor = a[i][k] = -a[i][k] / a[k][k];
@@ -65,21 +53,76 @@ double eliminate(Matrix a, Matrix b = {}) {
   return sign;
 }
 
-void solve(Matrix a, Matrix b, Matrix out) {
-  eliminate(a, b);
-  for (int64_t i = a.rows; i--;) {
+// Whether a pivot is so much smaller than the terms that were subtracted from it that it may be only their rounding.
+bool has_doubtful_pivot(Matrix factors) {
+  for (int64_t k = 1; k < factors.rows; ++k) {
+    double terms = 0;
+    for (int64_t j = 0; j < k; ++j) terms += std::abs(factors[k][j] * factors[j][k]);
+    if (std::abs(factors[k][k]) < 1e-10 * terms) return true;
+  }
+  return false;
+}
+
+constexpr uint64_t kPrime = 4294967291;
+
+// Of the integer x * 2**1126, for any finite x.
+uint64_t residue(double x) {
+  int exponent = 0;
+  const int64_t digits = std::ldexp(std::frexp(x, &exponent), DBL_MANT_DIG);
+  uint64_t result = digits % int64_t{kPrime} + kPrime;
+  for (uint64_t power = 2, bits = exponent + 1073; bits; power = power * power % kPrime, bits /= 2) {
+    if (bits % 2) result = result % kPrime * power % kPrime;
+  }
+  return result % kPrime;
+}
+
+// By elimination modulo a prime, where nothing is rounded. It overwrites `a`.
+bool is_exactly_singular(Matrix a) {
+  if (!a.is_finite()) return false;
+  for (double& x : a) x = residue(x);
+  for (int64_t k = 0; k < a.rows; ++k) {
+    int64_t row = k;
+    while (row < a.rows && a[row][k] == 0) ++row;
+    if (row == a.rows) return true;
+    a.swap_rows(k, row);
+    for (int64_t i = k + 1; i < a.rows; ++i) {
+      const uint64_t pivot = a[k][k], factor = kPrime - a[i][k];
+      for (int64_t j = k + 1; j < a.rows; ++j) {
+        a[i][j] = (pivot * uint64_t(a[i][j]) % kPrime + factor * uint64_t(a[k][j])) % kPrime;
+      }
+    }
+  }
+  return false;
+}
+
+// `eliminate`, but it gives 0 where rounding has hidden that the matrix is singular.
+double factorize(Matrix a, Matrix spare, Matrix b = {}) {
+  std::copy(a.begin(), a.end(), spare.begin());
+  const double sign = eliminate(a, b);
+  return has_doubtful_pivot(a) && is_exactly_singular(spare) ? 0 : sign;
+}
+
+// Solves with one triangle of `a`.
+void substitute(Matrix a, Matrix b, Matrix out, bool is_lower) {
+  for (int64_t step = 0; step < a.rows; ++step) {
+    const int64_t i = is_lower ? step : a.rows - 1 - step, first = is_lower ? 0 : i + 1;
     const double pivot = a[i][i];
     if (pivot == 0) return out.fill(NAN);
-    for (int64_t k = i + 1; k < a.rows; ++k) {
+    for (int64_t k = first; k < first + step; ++k) {
       if (a[i][k] != 0) add_multiple(b[i], -a[i][k], out[k], b.columns);
     }
     std::transform(b[i], b[i + 1], out[i], [=](double x) { return x / pivot; });
   }
 }
 
+void solve(Matrix a, Matrix b, Matrix out, Matrix spare) {
+  if (factorize(a, spare, b) == 0) return out.fill(NAN);
+  substitute(a, b, out, /*is_lower=*/false);
+}
+
 // As fraction * 2**exponent, so that no partial product overflows.
-std::pair<double, int> determinant(Matrix a) {
-  double fraction = eliminate(a);
+std::pair<double, int> determinant(Matrix a, Matrix spare) {
+  double fraction = factorize(a, spare);
   int exponent = 0;
   for (int64_t i = 0; i < a.rows; ++i) {
     int own = 0, carried = 0;
@@ -248,23 +291,25 @@ Method method_of(const std::string& name, int64_t rows, int64_t columns, int64_t
   const int64_t rank = std::min(rows, columns);
   const Ints whole{rows, columns}, square{rows, rows}, one{1, 1}, sides{rows, count}, thin{rows, rank};
   using M = const Matrix*;
-  if (name == "solve") return {2, 1, {square, sides, sides}, [](M m) { solve(m[0], m[1], m[2]); }};
+  if (name == "solve") return {2, 1, {square, sides, sides, square}, [](M m) { solve(m[0], m[1], m[2], m[3]); }};
+  if (name == "lower") return {2, 1, {square, sides, sides}, [](M m) { substitute(m[0], m[1], m[2], true); }};
+  if (name == "upper") return {2, 1, {square, sides, sides}, [](M m) { substitute(m[0], m[1], m[2], false); }};
   if (name == "cofactors") return {1, 1, {square, square, square}, [](M m) { cofactors(m[0], m[1], m[2]); }};
   if (name == "cholesky") return {1, 1, {square, square}, [](M m) { cholesky(m[0], m[1]); }};
   if (name == "determinant") {
     const auto run = [](M m) {
-      const auto [fraction, exponent] = determinant(m[0]);
+      const auto [fraction, exponent] = determinant(m[0], m[2]);
       m[1].fill(std::ldexp(fraction, exponent));
     };
-    return {1, 1, {square, one}, run};
+    return {1, 1, {square, one, square}, run};
   }
   if (name == "log_determinant") {
     const auto run = [](M m) {
-      const auto [fraction, exponent] = determinant(m[0]);
+      const auto [fraction, exponent] = determinant(m[0], m[3]);
       m[1].fill(fraction > 0 ? 1 : fraction < 0 ? -1 : fraction);
       m[2].fill(std::log(std::abs(fraction)) + exponent * M_LN2);
     };
-    return {1, 2, {square, one, one}, run};
+    return {1, 2, {square, one, one, square}, run};
   }
   if (name == "reflections") {
     const auto run = [](M m) { pack_reflections(m[0], m[1], m[2], m[3], m[4]); };

@@ -471,9 +471,9 @@ def fourier(
 def factors(operation: str, dtype: str, batch: int, rows: int, columns: int, count: int) -> Kernel:
     """Dense (batch, rows, columns) matrices -> what the primitive of that name in `primitives/linalg.py` gives.
 
-    "solve" also takes right sides, and "reflected" a row of scales. Their results have `count` columns. "truncated"
-    takes two tolerances for each matrix. The others are "determinant", "log_determinant", "cofactors", "cholesky",
-    "reflections", "orthogonalize" and "singular_values".
+    "solve" and the triangular "lower" and "upper" also take right sides, and "reflected" a row of scales. Their results
+    have `count` columns. "truncated" takes two tolerances for each matrix. The others are "determinant",
+    "log_determinant", "cofactors", "cholesky", "reflections", "orthogonalize" and "singular_values".
     """
 
 def random_uniform(count: int) -> Kernel:

@@ -99,6 +99,24 @@ def test_rounding_does_not_hide_that_a_matrix_is_singular():
     check("determinant", [scaled], np.array([3e-30]))
 
 
+@pytest.mark.parametrize("size", [3, 8, 48])
+def test_a_dependent_row_is_found_at_any_scale(size):
+    rng = np.random.default_rng(size)
+    a = np.float64(rng.integers(-99, 99, (20, size, size)))
+    a[:, 0] = 3 * a[:, 1] - a[:, -1]
+    a *= 2.0 ** rng.integers(-900, 900, (20, 1, 1))
+    check("log_determinant", [a], np.zeros(20), np.full(20, -np.inf))
+    check("solve", [a, a], np.full(a.shape, np.nan), count=size)
+
+
+@pytest.mark.parametrize("size", [30, 48])
+def test_an_ill_conditioned_matrix_is_not_singular(size):
+    points, b = np.linspace(0, 1, size), np.ones((1, size, 1))
+    a = np.exp(-(np.subtract.outer(points, points) ** 2))[None]
+    assert np.isfinite(computed("log_determinant", [a], (1,), (1,))[1]).all()
+    np.testing.assert_allclose(a @ computed("solve", [a, b], b.shape, count=1), b, 1e-5)
+
+
 def test_huge_and_tiny_numbers_do_not_overflow_on_the_way():
     check("determinant", [np.diag([1e200, 1e200, 1e-200, 1e-200])[None]], np.ones(1))
     for scale in (1e200, 1e-200):

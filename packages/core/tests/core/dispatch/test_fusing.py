@@ -7,6 +7,7 @@ from op_table import normal
 import sporo as ms
 from sporo import Tensor, _native, ops
 from sporo._core.backend.eager import Eager
+from sporo._core.backend.plans import forget_plans
 from sporo._core.dispatch import fusing
 from sporo._core.dispatch.fusing import fused
 
@@ -27,6 +28,7 @@ def steps_of(function, monkeypatch):
 
 
 def test_an_expansion_that_runs_often_becomes_one_kernel(monkeypatch):
+    forget_plans()  # other tests have run these expansions too
     a, b = Tensor(normal(3, 19), ms.bfloat16), Tensor(normal(19, 5), ms.bfloat16)
     first = (a @ b).tolist()
     assert steps_of(lambda: a @ b, monkeypatch) == ["MatMul", "Convert", "Convert", "MatMul", "Convert"]

@@ -177,3 +177,13 @@ def test_the_gradient_of_a_large_determinant(last):
     u, v = (np.linalg.qr(normal(60, 60, seed=seed))[0] for seed in (0, 1))
     cofactors = np.linalg.det(u @ v) * (u * np.r_[[last] * 59, 1]) @ v
     np.testing.assert_allclose(ms.grad(ops.det)(Tensor((u * np.r_[[1] * 59, last]) @ v)), cofactors, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [20, 48, 49, 100])
+@pytest.mark.parametrize("lower", [True, False])
+def test_an_ill_conditioned_triangle_is_solved_by_substitution(size, lower):
+    a = np.random.default_rng(size).standard_normal((size, size))
+    np.fill_diagonal(a, 0.01)
+    b = np.ones((size, 2))
+    found = ops.MatrixTriangularSolve(lower)(Tensor(a), Tensor(b))
+    np.testing.assert_allclose(found.asnumpy(), linalg.solve_triangular(a, b, lower=lower), 1e-9)

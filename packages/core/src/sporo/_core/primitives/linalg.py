@@ -237,9 +237,12 @@ class Triangular(Primitive):
     def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
         """NumPy has no such solver. By halves, nearly all the work is in products."""
         size = a.shape[-1]
-        if xp is not np or (size <= _FEW and b.shape[-1] <= size):
+        is_whole = xp is not np or size <= _FEW
+        if is_whole and self.is_lower:  # `Solve` exchanges no rows of an upper triangle, and so loses no digits
+            return Triangular(False).reference(xp, a[..., ::-1, ::-1], b[..., ::-1, :].copy())[..., ::-1, :].copy()
+        if xp is not np or (is_whole and b.shape[-1] <= size):
             return Solve().reference(xp, a, b)
-        if size <= _FEW:
+        if is_whole:
             return _full_rank_inverse(xp, a) @ b
         first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if self.is_lower else -1]
         known = self.reference(xp, a[..., first, first], b[..., first, :])

@@ -19,7 +19,7 @@ LARGEST_TO_ROTATE = 16 * 16  # the same for singular values, which take several 
 
 _OPERATIONS: dict[type[Primitive], str] = {
     L.Solve: "solve",
-    L.Triangular: "solve",
+    L.Triangular: "upper",
     L.Determinant: "determinant",
     L.LogDeterminant: "log_determinant",
     L.Cofactors: "cofactors",
@@ -51,7 +51,8 @@ def plan_factors(primitive: Primitive, x: Spec, *others: Spec) -> Kernel | None:
         return None
     *batch, rows, columns = x.shape
     count = primitive.infer(x, *others).shape[-1] if others else 0
-    return _native.factors(_OPERATIONS[type(primitive)], x.dtype._name, prod(batch), rows, columns, count)
+    operation = "lower" if isinstance(primitive, L.Triangular) and primitive.is_lower else _OPERATIONS[type(primitive)]
+    return _native.factors(operation, x.dtype._name, prod(batch), rows, columns, count)
 
 
 for _kind in _OPERATIONS:
