@@ -149,6 +149,14 @@ def test_combinations(r):
         assert ops.combinations(ops.arange(5), r, repeats).tolist() == list(map(list, choose(range(5), r)))
 
 
+def test_a_circular_pad_wraps_what_its_cuts_leave():
+    x = Tensor([[0, 1, 2, 3, 4]])
+    assert ops.pad(x, (-1, 2), "circular").tolist() == [[1, 2, 3, 4, 1, 2]]  # as in MindSpore and PyTorch
+    assert ops.pad(x, (2, -1), "circular").tolist() == [[2, 3, 0, 1, 2, 3]]
+    with pytest.raises(ValueError, match="by 1 at most"):
+        ops.pad(x, (2, -4), "circular")
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 @pytest.mark.parametrize("shape", [(3, 4, 3, 4, 5), (9, 8, 7, 6, 5)], ids=["small", "large"])
 def test_padding_many_axes_in_any_layout(mode, shape):

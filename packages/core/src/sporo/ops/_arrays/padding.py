@@ -57,9 +57,11 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
         raise check.error(ValueError, f"padding {amounts} cuts more than all of shape {x.shape}.")
     check_room((*x.shape[:first], *sizes), x.dtype)
     is_cut = min(amounts, default=0) < 0
+    sides = zip(x.shape[first:], pairs, strict=True)
+    kept = tuple([range(max(-before, 0), size + min(after, 0)) for size, (before, after) in sides])
+    if mode == "circular" and is_cut:  # only what the cut leaves wraps around
+        return pad(S.Slice(kept)(x), [max(amount, 0) for amount in amounts], mode)
     if mode == "constant":
-        sides = zip(x.shape[first:], pairs, strict=True)
-        kept = tuple([range(max(-before, 0), size + min(after, 0)) for size, (before, after) in sides])
         befores = [min(max(before, 0), size) for size, (before, _) in zip(sizes, pairs, strict=True)]
         margins = [(before, size - len(each) - before) for size, each, before in zip(sizes, kept, befores, strict=True)]
         x, value = S.Slice(kept)(x) if is_cut else x, 0 if value is None else value
