@@ -22,6 +22,22 @@ int64_t count_true(const uint8_t* mask, int64_t size) {
   return total;
 }
 
+// Lists `first` plus the position of each true item, and gives their count. Only mixed runs go item by item.
+int64_t list_true(const uint8_t* mask, int64_t size, int64_t first, int64_t* found) {
+  constexpr int64_t kRun = 64;
+  int64_t kept = 0;
+  for (int64_t start = 0; start < size; start += kRun) {
+    const int64_t length = std::min(kRun, size - start), count = count_true(mask + start, length);
+    if (count == length) {
+      std::iota(found + kept, found + kept + count, first + start);
+      kept += count;
+    } else if (count) {
+      for (int64_t i = start; i < start + length; ++i) found[kept] = first + i, kept += mask[i] != 0;  // with no branch
+    }
+  }
+  return kept;
+}
+
 // Writes a row for each true item in [begin, end), until `out` is full.
 void list_coordinates(const uint8_t* mask, const std::vector<Axis>& axes, int64_t begin, int64_t end, int64_t* out,
                       int64_t room) {
@@ -29,14 +45,16 @@ void list_coordinates(const uint8_t* mask, const std::vector<Axis>& axes, int64_
   Odometer place(axes.data(), axes.size(), begin);
   for (int64_t count, found[kBlock]; begin < end; begin += count, place.advance(count)) {
     const int64_t first = place.index(last);
-    int64_t kept = 0;
     count = std::min({kBlock, end - begin, axes[last].size - first});
-    for (int64_t i = 0; i < count; ++i) found[kept] = first + i, kept += mask[begin + i] != 0;  // with no branch
-    kept = std::min(kept, room);
-    for (int axis = 0; axis < last; ++axis) {
-      for (int64_t i = 0, index = place.index(axis); i < kept; ++i) out[i * (last + 1) + axis] = index;
+    const int64_t kept = std::min(list_true(mask + begin, count, first, found), room);
+    if (last == 1) {  // pairs go in one pass, which the compiler can vectorise
+      for (int64_t i = 0, row = place.index(0); i < kept; ++i) out[2 * i] = row, out[2 * i + 1] = found[i];
+    } else {
+      for (int axis = 0; axis < last; ++axis) {
+        for (int64_t i = 0, index = place.index(axis); i < kept; ++i) out[i * (last + 1) + axis] = index;
+      }
+      for (int64_t i = 0; i < kept; ++i) out[i * (last + 1) + last] = found[i];
     }
-    for (int64_t i = 0; i < kept; ++i) out[i * (last + 1) + last] = found[i];
     out += kept * (last + 1), room -= kept;
   }
 }

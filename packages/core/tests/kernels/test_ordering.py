@@ -156,3 +156,11 @@ def test_histogram(dtype, count):
 def test_refusals(plan):
     with pytest.raises(ValueError, match=r"\w"):
         plan()
+
+
+@pytest.mark.parametrize("shape", [(3003,), (3, 1001), (13, 3, 77)])
+def test_nonzero_of_long_runs(shape):
+    rng = np.random.default_rng(0)
+    mask = np.repeat(np.arange(3003) % 2 == 0, rng.integers(1, 200, 3003))[:3003].reshape(shape)
+    rows = np.argwhere(mask)
+    assert_same(run(_native.nonzero(shape, len(rows)), [mask], (rows.shape, np.int64)), rows)

@@ -220,9 +220,11 @@ class Trace(Primitive):
 def _triangle_indices(row: int, col: int, offset: int, dtype: Type, is_lower: bool) -> Tensor:
     rows, columns = check.shape((row, col))
     check_room((rows, columns), dtypes.int64)
+    rows, columns = (rows, columns) if rows and columns else (0, 0)
     offset = max(min(check.integer("offset", offset), columns), -rows)
-    below = np.clip(np.arange(rows if columns else 0) + offset + is_lower, 0, columns).sum()
-    marks = (tril if is_lower else triu)(full((rows, columns), True, dtypes.bool_), offset)
+    below = np.clip(np.arange(rows) + offset + is_lower, 0, columns).sum()
+    edge, across = S.reshape(counting(rows) + offset, (rows, 1)), counting(columns)
+    marks = E.le(across, edge) if is_lower else E.le(edge, across)
     places = Coordinates(int(below if is_lower else rows * columns - below))(marks)
     return E.cast(S.swap_last_axes(places), dtypes.as_dtype(dtype))
 
