@@ -62,17 +62,21 @@ def test_frequencies():
     assert ops.rfftfreq(4, 0.5).tolist() == [0, 0.5, 1]
 
 
-@pytest.mark.parametrize("length", [64, 101, 300])
+@pytest.mark.parametrize(
+    ("length", "lines"), [(64, 3), (101, 3), (300, 3), (1224, 3), (1224, 9), (4096, 17), (3757, 16)]
+)
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "ihfft", "irfft", "hfft"])
-def test_long_transforms_in_single_precision(name, length):
-    x = np.random.default_rng(length).standard_normal((length, 3)).astype(np.float32)
+def test_long_transforms_in_single_precision(name, length, lines):
+    x = np.random.default_rng(length).standard_normal((length, lines)).astype(np.float32)
     x = x if name in ("rfft", "ihfft") else x + 1j * x[::-1]
     want = getattr(np.fft, name)(x.astype(np.promote_types(x.dtype, np.float64)), axis=0)
     np.testing.assert_allclose(getattr(ops, name)(Tensor(x), dim=0), want, atol=2e-6 * abs(want).max())
 
 
 @pytest.mark.parametrize("name", ["fft", "rfft", "irfft", "hfft"])
-@pytest.mark.parametrize(("shape", "axis"), [((530, 600), 1), ((2, 600, 270), 1), ((3, 101, 2), 1), ((600, 0), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((530, 600), 1), ((530, 601), 1), ((2, 601, 270), 1), ((3, 101, 2), 1), ((600, 0), 0)]
+)
 def test_many_long_lines_on_any_count_of_threads(name, shape, axis):
     x, before, found = np.random.default_rng(0).standard_normal(shape), _native.thread_count(), []
     try:

@@ -1,4 +1,4 @@
-"""Plans for Fourier transforms. Short lines have a kernel, and long ones are left to NumPy."""
+"""Plans for Fourier transforms. The kernel takes lines that are short or many, and the rest are left to NumPy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 from sporo._native import Kernel
 
-LONGEST, LARGEST_FACTOR = 512, 97  # the time for each point grows with the prime factors of the length
+SHORT, LONGEST, POINTS_PER_LINE = 512, 4096, 256  # a long line needs others beside it to fill the kernel's vectors
+LARGEST_FACTOR, LARGEST_LONG_FACTOR = 97, 17  # the time for each point grows with the prime factors of the length
 BLOCK, BLOCKS_PER_THREAD = 2**15, 4  # points that stay in the cache, and the work that pays for a thread's start
 FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
 
@@ -28,8 +29,10 @@ def plan_side_by_side(parts: SideBySide, x: Spec) -> Kernel:
     return _native.copy(x.dtype.itemsize, 1, x.size, [whole_copy(0, x, x)])
 
 
-def _has_small_factors(length: int) -> bool:
-    for factor in range(2, LARGEST_FACTOR + 1):
+def _suits_kernel(length: int, lines: int) -> bool:
+    if not 0 < length <= min(max(SHORT, lines * POINTS_PER_LINE), LONGEST):
+        return False
+    for factor in range(2, (LARGEST_FACTOR if length <= SHORT else LARGEST_LONG_FACTOR) + 1):
         while length % factor == 0:
             length //= factor
     return length == 1
@@ -41,7 +44,7 @@ def _has_small_factors(length: int) -> bool:
 def plan_fourier(fourier: Fourier | RealFourier | HermitianFourier, x: Spec) -> Kernel | Plan:
     out = fourier.infer(x)
     outer, length, inner = around_in_memory(x if out.dtype.is_complex else out, x.ndim - 1)
-    if not 0 < length <= LONGEST or not _has_small_factors(length):
+    if not _suits_kernel(length, max(outer, inner)):
         return _in_blocks(fourier, x, out, (outer, inner), length)
     sides = isinstance(fourier, RealFourier), isinstance(fourier, HermitianFourier)
     return _native.fourier(real.infer(out).dtype._name, outer, length, inner, fourier.is_inverse, *sides)
