@@ -4,6 +4,7 @@
 // the objects mean, and hand over what is needed here through `connect`.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "bindings/engine.h"
@@ -99,6 +100,44 @@ Object lazy_link(PyObject* tensor) {
   return rest == Py_None ? std::move(link) : Object();
 }
 
+// Where a Slice of a tensor in C order starts, in items, or -1 if it has gaps.
+int64_t dense_start(PyObject* slice, PyObject* spec) {
+  const Object ranges = engine->ranges.of(slice), shape = engine->shape.of(spec);
+  int64_t start = 0, stride = 1, count = 1;  // of the items that the later axes have, and of those that are taken
+  for (Py_ssize_t axis = Py_SIZE(shape.get()), at = Py_SIZE(ranges.get()); axis--;) {
+    PyObject* range = at ? items_of(ranges)[--at] : nullptr;
+    const int64_t size = PyLong_AsSsize_t(items_of(shape)[axis]), length = range ? PyObject_Length(range) : size;
+    if (length > 1 && (count != stride || (range && PyLong_AsSsize_t(engine->step.of(range)) != 1))) return -1;
+    if (range) start += PyLong_AsSsize_t(engine->start.of(range)) * stride;
+    stride *= size, count *= length;
+  }
+  return start;
+}
+
+// A small slice with no gaps is copied at once. That needs no plan, which a loop over rows would make for each.
+void copy_if_dense(PyObject* view, PyObject* added, PyObject* root) {
+  PyObject* const* steps = items_of(added);
+  if (!Py_SIZE(added) || Py_SIZE(added) > 2 || !is_exactly(steps[0], engine->Slice)) return;
+  const Object value = engine->value.of(view), source = engine->value.of(root), data = engine->buffer.of(source);
+  const int64_t nbytes = PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value)));
+  if (!nbytes || nbytes > kLargeView || !Py_IS_TYPE(data.get(), buffer_type) || is_shared(data)) return;
+  const Object layer = engine->layer.of(engine->state), spec = engine->spec.of(source);
+  const bool is_watched = !engine->is_bottom.holds_for(layer) || engine->has_tape.holds_for(layer) ||
+                          engine->runs.of(engine->settings) != Py_None;
+  if (is_watched || engine->uses_gpus.holds_for(engine->settings) || !engine->is_c_order.holds_for(spec)) return;
+  if (Py_SIZE(added) == 2 && !engine->is_alias.holds_for(steps[1])) return;
+  const int64_t start = dense_start(steps[0], spec);
+  if (start < 0) return;
+  const int64_t item_size = PyLong_AsSsize_t(engine->nbytes.of(spec)) / PyLong_AsSsize_t(engine->size.of(spec));
+  const auto& whole = *reinterpret_cast<BufferObject*>(data.get());
+  if (start * item_size + nbytes > whole.nbytes) return;
+  const Object copy(new_buffer(nbytes));
+  std::memcpy(reinterpret_cast<BufferObject*>(copy.get())->data, static_cast<char*>(whole.data) + start * item_size,
+              nbytes);
+  engine->buffer.set(value, copy);
+  engine->source.set(engine->link.of(view), Object(PyWeakref_NewRef(source, nullptr)));
+}
+
 Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
   const Object parent_link = engine->link.of(parent), link = blank(engine->View);
   const bool is_chained = parent_link != Py_None;
@@ -112,7 +151,9 @@ Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
   engine->axes.set(link, Py_None);
   engine->is_bypassed.set(link, Py_False);
   engine->is_hooked.set(link, Py_False);
-  return new_tensor(new_value(spec, Py_None), link);
+  Object view = new_tensor(new_value(spec, Py_None), link);
+  if (!is_chained) copy_if_dense(view, added, parent);
+  return view;
 }
 
 // A list of objects that allocates nothing while it is short.
@@ -232,9 +273,13 @@ Object viewed(PyObject* const* arguments, Py_ssize_t) {
   const Signature signature(args, kwargs, true);
   const bool has_key = signature.key && signature.tensors.size() == 1;  // any other tensor may be an index
   PyObject* recipe = has_key ? look_up(engine->known.of(memory), signature.key) : nullptr;
-  if (recipe && recipe != Py_None) return views_from(held(recipe), signature.tensors[0], signature.layer);
+  const bool is_new = !recipe, is_met_once = recipe == Py_False;  // a loop's integers never come again
+  if (!is_new && !is_met_once && recipe != Py_None) {
+    return views_from(held(recipe), signature.tensors[0], signature.layer);
+  }
   Object result(running_python([&] { return PyObject_Call(function, args, kwargs == Py_None ? nullptr : kwargs); }));
-  if (has_key && !recipe) {
+  if (has_key && is_new) engine->remember.call({memory, signature.key, Py_False});
+  if (is_met_once) {
     engine->remember.call({memory, signature.key, call(engine->recipe_of, {result, signature.tensors[0]})});
   }
   return result;
@@ -283,7 +328,7 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   take("without_shared_memory", e.without_shared_memory);
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
-  take("through_views", e.through_views), take("recipe_of", e.recipe_of);
+  take("through_views", e.through_views), take("recipe_of", e.recipe_of), take("Slice", e.Slice);
   take("copy_into", e.copy_into), take("fitted", e.fitted), take("adopt_view", e.adopt_view),
       take("update_view", e.update_view);
   take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),

@@ -6,7 +6,7 @@
 namespace sporo::python {
 
 struct Engine {
-  PyObject *Value, *Box, *View, *Type, *state, *settings, *number_specs, *storage, *underived;
+  PyObject *Value, *Box, *View, *Slice, *Type, *state, *settings, *number_specs, *storage, *underived;
   PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
   PyObject *Patched, *PerOperand, *vjp_of, *without_shared_memory;
   PyObject *recipe_of, *copy_into, *fitted, *adopt_view, *update_view;
@@ -17,7 +17,9 @@ struct Engine {
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
       plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
-      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"}, known{"known"}, remember{"remember"};
+      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"}, known{"known"}, remember{"remember"}, is_bottom{"is_bottom"},
+      is_alias{"is_alias"}, is_c_order{"is_c_order"}, shape{"shape"}, size{"size"}, ranges{"ranges"}, start{"start"},
+      step{"step"};
 };
 inline Engine* engine;
 

@@ -102,7 +102,7 @@ def can_wait(parent: Any, /) -> bool:
     """Whether `lazy_view` takes this tensor: it holds its own data, or is at most a few steps from one that does."""
 
 def lazy_view(steps: tuple[Any, ...], spec: Spec, parent: Any, /) -> Tensor:
-    """A view that these primitives derive when it is first read."""
+    """A view that these primitives derive when it is first read. A small slice with no gaps is copied at once."""
 
 def recall(known: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
     """(`known.get(key)`, key, the tensors among the arguments), or three Nones if the call must run as it is written.

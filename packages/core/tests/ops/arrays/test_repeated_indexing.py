@@ -289,3 +289,28 @@ def test_only_the_last_write_to_a_place_has_a_gradient(size, wrap):
 
     found = wrap(ms.grad(loss))(ops.ones(6), Tensor([3, size - 1, 3, 0, -1, 5]))
     assert found.tolist() == [0, 0, 4, 1, size, 6]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "f4", "c16"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_slices_with_and_without_gaps_show_their_root_before_and_after_a_write(dtype, order):
+    picks = [1, -1, slice(None), slice(1, 3), slice(2, 3), slice(None, None, 2), slice(None, None, -1), slice(2, 2)]
+    expected = np.arange(60).reshape(3, 4, 5).astype(dtype).transpose(order)
+    x = Tensor(expected.transpose(np.argsort(order))).permute(order).detach()
+    for index in itertools.product(picks, repeat=3):
+        for _ in range(3):
+            early, late = x[index], x[index]
+            np.testing.assert_array_equal(early.copy(), expected[index], strict=True)
+        x[1, 2], expected[1, 2] = -x[1, 2], -expected[1, 2]
+        np.testing.assert_array_equal(late.copy(), expected[index], strict=True)
+
+
+def test_a_row_follows_a_write_through_numpy_and_has_a_gradient_later():
+    x = ops.ones((3, 2))
+    weight = ms.Parameter(ops.ones((3, 2)))
+    row = weight[1]
+    assert ms.grad(lambda: (row * 2).sum(), None, [weight])()[0].tolist() == [[0, 0], [2, 2], [0, 0]]
+    array = x.asnumpy()
+    row = x[1]
+    array[1] = 5
+    assert row.tolist() == [5, 5]

@@ -14,6 +14,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused, Loop, Part
+from sporo._core.primitives.shape import Slice
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import NUMBER_SPECS, Spec
 
@@ -56,4 +57,4 @@ def _source(operand: Any) -> tuple[Spec, Any]:
     return operand._value.spec, None
 
 
-_native.connect(through_views=through_views)
+_native.connect(through_views=through_views, Slice=Slice)
