@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import op_table
 import pytest
-from exchange_tools import assert_same, exported, results, runners
+from exchange_tools import any_size, assert_same, exported, onnxruntime_of, results, runners
 
 import sporo as ms
 import sporo.numpy as mnp
@@ -70,6 +70,34 @@ def test_op(case, file_format, tmp_path):
         return
     for run in runners(case.function, arrays, tmp_path, file_format):
         assert_same(run(arrays), results(case.function, arrays), 10 * case.tolerance)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*QUICK_CASES[::4], *(pytest.param(case, marks=pytest.mark.slow) for case in QUICK_CASES + SLOW_CASES)],
+    ids=str,
+)
+def test_with_an_open_axis_a_file_is_right_or_there_is_an_error(case, tmp_path):
+    """Every axis of one size is open. An op that takes a shortcut where its general way is wrong fails here."""
+    arrays = [each.asnumpy() for each in case.tensors()]
+    for size in sorted({size for each in arrays[:1] for size in each.shape}):
+        examples = [
+            any_size(*[None if n == size else n for n in each.shape], dtype=ms.Tensor(each).dtype) for each in arrays
+        ]
+        try:
+            run = onnxruntime_of(exported(case.function, examples, tmp_path, "ONNX"))
+        except ValueError as refusal:
+            assert str(refusal).startswith("export: ")
+            continue
+        if size != 1:  # an open axis does not stretch, so the file may refuse the example itself
+            assert_same(run(arrays), results(case.function, arrays), 10 * case.tolerance)
+        for other in (0, 1, 2, 2 * size + 1):
+            resized = [np.resize(each, [other if n == size else n for n in each.shape]) for each in arrays]
+            try:
+                want, got = results(case.function, resized), run(resized)
+            except Exception:  # the op or the file refuses this size
+                continue
+            assert_same(got, want, max(10 * case.tolerance, 1e-3))
 
 
 def test_the_docs_list_the_onnx_operators_that_import_has():

@@ -80,6 +80,7 @@ Object adopt(PyObject* const* arguments, Py_ssize_t) {
 
 bool update_in_place(PyObject* target, PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
   const Object layer = engine->layer.of(engine->state);
+  if (engine->reader.of(layer) != Py_None) return false;  // a trace has no data, and its sizes may be open
   const bool is_view = is_exactly(engine->link.of(target), engine->View);
   if (is_view || engine->has_tape.holds_for(layer)) {
     if (PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(engine->value.of(target)))) <= kSmall) return false;

@@ -17,6 +17,12 @@ from sporo._core.base.callsite import short_line, user_line
 from sporo._core.base.files import DraftFolder, FileName, replacing, sync_folder
 from sporo._core.base.library import is_built_in
 from sporo._core.base.settings import Ranks, settings
+from sporo._core.base.symbolic import polynomials
+from sporo._core.base.symbolic.facts import Condition, Facts
+from sporo._core.base.symbolic.numbers import Real, SymbolicInt
+from sporo._core.base.symbolic.shortcuts import among, is_open, same
+from sporo._core.base.symbolic.spans import Span, place_of
+from sporo._core.base.symbolic.stand_ins import opening
 from sporo._core.base.tree import map_leaves
 from sporo._core.dispatch.bind import as_tensor, constant, operand_of, peek, read
 from sporo._core.dispatch.fusing import fused
@@ -109,7 +115,6 @@ from sporo._core.primitives.shape import (
     move_axis,
     reshape,
     slice_axis,
-    whole_ranges,
 )
 from sporo._core.primitives.streams import (
     OwnStreams,

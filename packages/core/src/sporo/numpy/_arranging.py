@@ -10,8 +10,8 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import check
-from sporo._core.dispatch.bind import constant
 from sporo._core.primitives.gather import CheckLabels, as_index
+from sporo._core.primitives.padding import padded_places
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import check_room
 from sporo.common._tensor.tensor import Tensor
@@ -330,8 +330,10 @@ def pad(
     check_room([size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)], x.dtype)
     for axis, (before, after) in enumerate(widths):
         rows = ops.movedim(x, axis, 0)
+        if mode in copying and before + after and not len(rows):
+            raise check.error(ValueError, f"axis {axis} of shape {x.shape} is empty, so {mode!r} has nothing to copy.")
         if mode in copying and not is_odd:
-            rows = ops.gather(rows, constant(np.pad(np.arange(len(rows)), (before, after), mode)), 0)  # type: ignore[call-overload]
+            rows = ops.gather(rows, padded_places(len(rows), before, after, mode), 0)
         else:
             end = _margin(rows.flip([0]), after, mode, settings[axis][1]).flip([0])
             rows = ops.cat([_margin(rows, before, mode, settings[axis][0]), rows, end])

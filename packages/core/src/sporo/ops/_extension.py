@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 
 from sporo._core.primitives.norms import safe_root
+from sporo._core.primitives.padding import padded_places
 from sporo.ops._arrays.creation import dtype_or, evenly_spaced
 from sporo.ops._arrays.gather import rows_and_positions
 from sporo.ops._arrays.random import (

@@ -3,7 +3,6 @@
 import enum
 import math
 import numbers
-import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, get_args
@@ -11,6 +10,8 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from sporo._core.base.callsite import user_call
+from sporo._core.base.symbolic.numbers import index
+from sporo._core.base.symbolic.shortcuts import same
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
@@ -35,12 +36,12 @@ def integer(name: str, value: Any, minimum: int | None = None, maximum: int | No
     if type(value) is not int:
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise error(TypeError, f"{name} must be an int, not {type(value).__name__}.")
-        value = operator.index(value)
+        value = index(value)
     if minimum is not None and value < minimum:
         raise error(ValueError, f"{name} must be at least {minimum}, but is {value}.")
     if maximum is not None and value > maximum:
         raise error(ValueError, f"{name} must be at most {maximum}, but is {value}.")
-    return int(value)
+    return value
 
 
 def optional_integer(name: str, value: Any, minimum: int = 1) -> int | None:
@@ -193,13 +194,13 @@ def rank(x: Any, *ranks: int) -> None:
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
-    """The shape that all of `shapes` broadcast to."""
+    """The shape that all of `shapes` broadcast to. An open size must equal what it meets, even if it is now 1."""
     result = [1] * max(map(len, shapes), default=0)
     for each in shapes:
         for position, size in enumerate(each, len(result) - len(each)):
-            if result[position] == 1:
+            if same(result[position], 1):
                 result[position] = size
-            elif size not in (1, result[position]):
+            elif not same(size, 1) and size != result[position]:
                 listed = " and ".join(str(tuple(each)) for each in shapes)
                 raise error(ValueError, f"shapes {listed} do not broadcast: aligned sizes must be equal, or 1.")
     return tuple(result)

@@ -9,6 +9,7 @@ import numpy as np
 from sporo import _native
 from sporo._core.base import check, tree
 from sporo._core.base.settings import settings
+from sporo._core.base.symbolic.numbers import Symbolic, Symbols, plain
 from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
@@ -24,8 +25,8 @@ bind, read, operand_of = _native.bind, _native.read, _native.operand_of
 
 def _read_other(operand: Any) -> Value:
     """The Value of an operand that is neither a tensor nor a Python number."""
-    if isinstance(operand, Operand):
-        return operand.as_value()
+    if isinstance(operand, Symbolic):
+        return read(plain(operand)) if state.layer.reader is None else state.layer.reader.number(operand)
     if isinstance(operand, np.generic) and not isinstance(operand, np.flexible):
         return read(operand.item())
     return as_tensor(operand)._value
@@ -35,19 +36,12 @@ _native.connect(Type=Type, number_specs=NUMBER_SPECS, read_other=_read_other)
 _native.connect(state=state, settings=settings, storage=STORAGE)
 
 
-class Operand:
-    """Something other than a tensor or a number that `bind` accepts."""
-
-    __slots__ = ()
-
-    def as_value(self) -> Value:
-        raise NotImplementedError
-
-
 def constant(data: Any, dtype: Type | None = None) -> Tensor:
     """A new tensor with a copy of Python or NumPy data. Python floats become float32; arrays keep their type."""
     if isinstance(data, np.ndarray | np.generic):
         array = np.asarray(data)
+    elif Symbols.with_sizes and (trace := state.layer.reader) and (made := trace.tensor_of(data, dtype)) is not None:
+        return made
     else:
         array = _python_array(data)
         dtype = dtype or (dtypes.float32 if array.dtype == np.float64 else None)

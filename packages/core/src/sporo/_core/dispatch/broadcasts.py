@@ -27,7 +27,7 @@ class _Broadcast:
 def lazy_broadcast(conversion: Primitive, source: Tensor, spec: Spec) -> Tensor:
     """`conversion(source)`, which gives `spec`. It waits for a read if it is large and no layer has to see it."""
     layer = state.layer
-    if spec.size < WORTH_WAITING or not layer.is_bottom or layer.has_tape or source.shape == spec.shape:
+    if not layer.is_bottom or layer.has_tape or spec.size < WORTH_WAITING or source.shape == spec.shape:
         return bind(conversion, source)
     tensor = box(Value(spec, None))
     tensor._link = _Broadcast(conversion, box(read(source)))

@@ -12,7 +12,10 @@ from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:
+    from sporo._core.base.symbolic.numbers import Symbolic
     from sporo._core.dispatch.primitive import Primitive
+    from sporo._core.tensor.box import Tensor
+    from sporo._core.tensor.dtypes import Type
 
 Hooks = dict[int, Callable[[Any], Any]]
 
@@ -79,6 +82,14 @@ class Layer:
     def original(self, tensor: Box) -> Box:
         """Of a trace: the argument that a tensor stands in for, or else the tensor."""
         return tensor
+
+    def number(self, symbol: Symbolic) -> Value:
+        """Of a trace: the operand that a symbol becomes."""
+        raise NotImplementedError
+
+    def tensor_of(self, data: Any, dtype: Type | None) -> Tensor | None:
+        """Of a trace: the tensor for Python data that holds symbols, or None if it holds none."""
+        raise NotImplementedError
 
     def trace_ended(self, captured: Sequence[Box]) -> None:
         """The trace below has left the graph, so that these boxes show their own Values again."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.fusing import Function, fused
 from sporo._core.dispatch.layers import state
 from sporo._core.tensor.box import Box
@@ -20,7 +21,7 @@ def picking(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         if state.layer.has_tape:
             for each in (*args, *kwargs.values()):
-                if isinstance(each, Box) and each._value.spec.nbytes > SMALL:
+                if isinstance(each, Box) and below(SMALL, each._value.spec.nbytes):
                     return function(*args, **kwargs)
         return compiled(*args, **kwargs)
 

@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 
+from sporo._core.base.symbolic.shortcuts import among, exactly_divided, same
 from sporo._core.tensor.spec import Shape, Spec
 
 Axes = tuple[tuple[int, int], ...]  # the size and the stride of each
@@ -25,20 +26,20 @@ def stored_axes(spec: Spec, is_shared: bool = False) -> Axes:
 @functools.lru_cache(maxsize=4096)
 def reshaped_axes(axes: Axes, shape: Shape) -> Axes | None:
     """Those of the same memory in another shape, if the axes that merge lie evenly in it."""
-    old = [(size, stride) for size, stride in axes if size != 1]
-    if 0 in shape:
+    old = [(size, stride) for size, stride in axes if not same(size, 1)]
+    if among(0, shape):
         return tuple([(size, 0) for size in shape])
     found, stride = [], 0
     rest = 1  # what is left of the run of old axes that is being shared out, from the last axis back
     for size in reversed(shape):
-        if rest == 1 and old and size != 1:
+        if same(rest, 1) and old and not same(size, 1):
             stride = old[-1][1]
-        while rest % size:
-            if not old or old[-1][1] != stride * rest:
+        while (left := exactly_divided(rest, size)) is None:
+            if not old or not same(old[-1][1], stride * rest):
                 return None
             rest *= old.pop()[0]
         found.append((size, stride))
-        stride, rest = stride * size, rest // size
+        stride, rest = stride * size, left
     return tuple(found[::-1])
 
 
@@ -53,8 +54,8 @@ def is_dense(axes: Axes) -> bool:
     """Whether the elements follow each other in C order, without gaps."""
     step = 1
     for size, stride in reversed(axes):
-        if size != 1 and stride != step:
-            return any(size == 0 for size, _ in axes)
+        if not same(size, 1) and not same(stride, step):
+            return among(0, [size for size, _ in axes])
         step *= size
     return True
 

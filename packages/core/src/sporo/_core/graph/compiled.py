@@ -44,8 +44,8 @@ class Compiled:
         self.streams = {
             at: trace.streams[id(each)] for at, each in enumerate(self.captured) if id(each) in trace.streams
         }
-        self.float_sources, self.float_recipes = floats.sources, floats.recipes
-        self.divisors, self.number_limits = floats.divisors, trace.number_limits
+        self.float_sources, self.float_recipes = floats.sources, list(trace.expressions.values())
+        self.divisors, self.number_limits = trace.symbols.divisors, trace.number_limits
         self.catches_errors = False  # whether the function has an `except`, which a failed replay must get to
         self.needs_real_floats = floats.would_be_noticed
         self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
@@ -76,9 +76,9 @@ class Compiled:
         return True
 
     def _floats_raise(self, now: Sequence[float]) -> bool:
-        if not all(divisor(now) for divisor in self.divisors):
+        if not all(divisor.at(now) for divisor in self.divisors):
             return True
-        return not all(limits.admit(self.float_recipes[at](now)) for at, limits in self.number_limits)
+        return not all(limits.admit(self.float_recipes[at].at(now)) for at, limits in self.number_limits)
 
     def aliases_alike(self, arguments: Arguments) -> bool:
         """Whether the same reshapes of the arguments are views as in the trace."""
@@ -109,7 +109,7 @@ class Compiled:
 
     def _numbers(self, arguments: Arguments) -> list[float]:
         now = self._sources_now(arguments)
-        return [recipe(now) for recipe in self.float_recipes]
+        return [recipe.at(now) for recipe in self.float_recipes]
 
     def _run(self, tensors: list[Box], numbers: Sequence[float]) -> list[Any]:
         # Decided before the list below holds the buffers. Data that anything else can see is written in a copy.

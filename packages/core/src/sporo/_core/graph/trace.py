@@ -9,12 +9,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from sporo._core.backend.plans import plan_for
+from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
+from sporo._core.base.symbolic.numbers import Symbolic, SymbolicInt, Symbols, at_hand, plain
+from sporo._core.base.symbolic.shortcuts import is_open
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, root_of, underived
+from sporo._core.graph import size_tensors
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
@@ -25,9 +29,10 @@ from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box, spec_of
 from sporo._core.tensor.device_buffer import STORAGE, resident
+from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.limits import Limits
 from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Value
+from sporo._core.tensor.value import Array, Value, as_array, copy_of
 
 
 @dataclasses.dataclass(slots=True)
@@ -58,11 +63,14 @@ class Abandoned(BaseException):
 
 
 class Trace(Recorder):
-    def __init__(self, may_run: bool = True) -> None:
+    def __init__(self, may_run: bool = True, sizes: Sequence[int] = ()) -> None:
         super().__init__()
         self.may_run = may_run
         self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
-        self.numbers: dict[Var, Value] = {}  # inputs that are Python floats, and their values in this call
+        self.symbols = Symbols(sizes)  # `sizes` are the values of the open ones
+        self.numbers: dict[Var, Value] = {}  # inputs that are symbols, and their values in this call
+        self.expressions: dict[Var, Any] = {}  # how each of those follows from the variables
+        self.from_sizes: dict[Var, Node | Array] = {}  # what depends on open sizes and constants alone
         self.number_limits: list[tuple[int, Limits]] = []  # that some of those must fit, by their position
         self.families: dict[int, list[Slot]] = {}  # slots by root, since views of one root change together
         self.alive: list[weakref.ref[Value]] = []
@@ -108,10 +116,18 @@ class Trace(Recorder):
         slot.is_reshaped = True
         return slot.tensor
 
-    def number(self, number: Value) -> Value:
+    def number(self, symbol: Symbolic) -> Value:
+        if symbol._symbols is not self.symbols or not self.symbols.is_open:
+            return read(plain(symbol))
+        number = read(at_hand(symbol))
         value = self.new_input(number.spec)
-        self.numbers[value.buffer] = number
+        self.numbers[value.buffer], self.expressions[value.buffer] = number, symbol._expression
+        if type(symbol) is SymbolicInt:
+            self.from_sizes[value.buffer] = size_tensors.objects(symbol)
         return value
+
+    def tensor_of(self, data: Any, dtype: Type | None) -> Tensor | None:
+        return size_tensors.tensor_of(data, dtype) if any(isinstance(x, Symbolic) for x in tree.leaves(data)) else None
 
     def _add_slot(self, seen_as: Box, slot: Slot) -> None:
         self.slots[id(seen_as)] = slot
@@ -168,15 +184,25 @@ class Trace(Recorder):
                 self._check_numbers(node)
             if not primitive.has_effect and all(var in self.constants or var in self.known for var in node.inputs):
                 self.known.update(dict.fromkeys(node.outputs, node))
+            elif self.from_sizes and not primitive.has_effect and all(map(self.is_known, node.inputs)):
+                self.from_sizes.update(dict.fromkeys(node.outputs, node))
             return out
         finally:
             if hook:
                 sys.setprofile(hook)
 
+    def is_known(self, var: Var) -> bool:
+        """Whether Python can read it without leaving the graph."""
+        return var in self.constants or var in self.known or var in self.from_sizes
+
     def _check_numbers(self, node: Node) -> None:
         """A Program's kernels check none, so constants are checked here, and inputs before each replay."""
         for position, limits in node.primitive.number_limits(*node.specs).items():
             var = node.inputs[position]
+            if var in self.from_sizes:
+                if limits.above < 2**62:  # no tensor is as large
+                    limits.require(self._with_sizes(var).item())
+                continue
             if number := self.numbers.get(var):
                 self.number_limits.append((list(self.numbers).index(var), limits))
             if number := number or self.constants.get(var):
@@ -189,12 +215,26 @@ class Trace(Recorder):
         var = value.buffer
         if type(var) is not Var:
             return value
+        if var in self.from_sizes:
+            array = self._with_sizes(var)
+            return Value(var.spec, array) if any(map(is_open, array.flat)) else copy_of(array, var.spec.dtype)
         if var in self.constants or var in self.known:
             with unwatched():  # a GPU's libraries may compile, allocate and copy here
                 known = self.constants.get(var) or self._computed(var)
                 return Value(known.spec, resident(known.buffer, None))
         self.leave("Python reads the value of a tensor")
         return value
+
+    def _with_sizes(self, var: Var) -> Array:
+        found = self.from_sizes.get(var)
+        if found is None:
+            value = Trace.concrete(self, Value(var.spec, var))
+            return size_tensors.objects(as_array(value.spec, value.buffer))
+        if isinstance(found, Node):
+            results = size_tensors.results_of(found, list(map(self._with_sizes, found.inputs)))
+            self.from_sizes.update(zip(found.outputs, results, strict=True))
+            return results[found.outputs.index(var)]
+        return found
 
     def _computed(self, wanted: Var) -> Value:
         """Compute a known value, and make it a constant so that the next read starts from it."""
@@ -248,7 +288,7 @@ class Trace(Recorder):
         """Run the nodes so far, give every live Value its data, make the writes, and pass everything on from now."""
         if self.exit:
             return
-        self.exit = Obstacle(why, user_line())
+        self.exit, self.symbols.is_open = Obstacle(why, user_line()), False
         if not self.may_run:
             raise Abandoned
         if self.on_exit:

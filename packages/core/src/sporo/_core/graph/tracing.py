@@ -12,11 +12,12 @@ from typing import Any
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.base.library import is_built_in
+from sporo._core.base.symbolic.numbers import plain
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import in_scope
 from sporo._core.dispatch.views import View, root_of
 from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.floats import FloatInputs, plain
+from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import SCALARS, Place
 from sporo._core.graph.ir import Var
 from sporo._core.graph.signature import Arguments, Template, is_input, mutable_containers
@@ -41,7 +42,7 @@ class Tracing:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
         self.function, self.arguments, self.name = function, arguments, name
         self.trace = Trace(may_run)
-        self.floats = FloatInputs(self.trace)
+        self.floats = FloatInputs(self.trace.symbols)
 
     def run(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
         try:
@@ -71,7 +72,7 @@ class Tracing:
         catches_errors = watcher.catches_errors
         del watcher
         guards.seal()
-        pinned = [floats.sources[index] for index in floats.pinned]
+        pinned = [floats.sources[index] for index in trace.symbols.pinned]
         obstacle = trace.exit or trace.effect
         if not obstacle and (changed := guards.broken()):
             obstacle = self._here(f"it changes {changed[0].label}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from sporo._core.base.symbolic.shortcuts import among, same
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
@@ -58,14 +59,14 @@ class Attention(Primitive):
 
     def infer(self, query: Spec, key: Spec, value: Spec, mask: Spec, state: Spec) -> tuple[Spec, Spec]:
         check_same_dtype(query, key, value)
-        rows, order = query.shape[:-1], with_adjacent_rows(query).order if query.shape[-1] > 1 else None
+        rows, order = query.shape[:-1], with_adjacent_rows(query).order if not among(query.shape[-1], (0, 1)) else None
         output = Spec((*rows, value.shape[-1]), query.dtype, order)
         return with_adjacent_rows(output), Spec((*rows, 2), dtypes.widened(query.dtype))
 
     def scores(self, query: Tensor, key: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
         """The masked scores, and which queries are blind, if any can be. Those have scores of zero."""
         scores = matmul(query, swap_last_axes(key)) * self.scale
-        if not scores.size or not (mask.ndim or self.is_causal):
+        if same(scores.size, 0) or not (mask.ndim or self.is_causal):
             return scores, None
         if mask.dtype is not dtypes.bool_:
             scores, mask = scores + mask, E.eq(mask, -math.inf)
@@ -87,7 +88,7 @@ class Attention(Primitive):
 
     def decompose(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         output = matmul(self.dropped(self.weights(query, key, mask), state), value)
-        if not key.shape[-2]:
+        if same(key.shape[-2], 0):
             return output, E.full((*query.shape[:-1], 2), 0, query.dtype)
         scores, is_blind = self.scores(query, key, mask)
         largest = _over_keys("max", scores)

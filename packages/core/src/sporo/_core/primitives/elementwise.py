@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import bind, constant
 from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.fusing import fused
@@ -42,7 +43,7 @@ class Convert(Primitive):
 
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
-        if x.ndim > self.spec.ndim or any(size not in (1, target) for size, target in trailing):
+        if x.ndim > self.spec.ndim or any(not same(size, 1) and size != target for size, target in trailing):
             raise check.error(ValueError, f"shape {x.shape} does not broadcast to {self.spec.shape}.")
         return self.spec
 
@@ -98,7 +99,7 @@ def full_like(x: Tensor, fill: Any) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else Convert(Spec(shape, x.dtype))(x)
+    return x if same(x.shape, shape) else Convert(Spec(shape, x.dtype))(x)
 
 
 class Typing(enum.Enum):
@@ -163,7 +164,7 @@ class Elementwise(Primitive):
             dtype = dtypes.bool_
         elif self.typing is Typing.MAGNITUDE and dtype.is_complex:
             dtype = dtypes.float32 if dtype is dtypes.complex64 else dtypes.float64
-        return Spec(shape, dtype, next((x.order for x in operands if x.shape == shape and not x.is_c_order), None))
+        return Spec(shape, dtype, next((x.order for x in operands if not x.is_c_order and same(x.shape, shape)), None))
 
     def number_limits(self, *specs: Spec) -> dict[int, Limits]:
         """Loops compute in int64 or float32, so only a number that can become a result, or a part of one, must fit."""

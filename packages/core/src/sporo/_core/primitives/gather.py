@@ -6,6 +6,8 @@ from typing import Any
 
 from sporo import _native
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import Symbolic, Symbols
+from sporo._core.base.symbolic.shortcuts import below, is_open, same
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
 from sporo._core.primitives.elementwise import broadcast, cast, eq, full, ne, where
@@ -84,7 +86,7 @@ class Put(Primitive):
 
     def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
         wanted = Take(self.axis).infer(x, index)
-        if updates.in_c_order() is not wanted:
+        if updates.dtype is not wanted.dtype or updates.shape != wanted.shape:
             raise check.error(ValueError, f"the updates must be {wanted}, but are {updates}.")
         return x.in_c_order()
 
@@ -213,8 +215,27 @@ def _wrapped(index: Array, size: int) -> Array:
     return index + size * (index < 0)
 
 
+class Arange(Primitive):
+    """0, 1 and so on, up to an open size, which is also its operand. A fixed count gives a constant instead."""
+
+    count: int
+
+    is_differentiable = False
+
+    def infer(self, count: Spec) -> Spec:
+        return Spec((self.count,), dtypes.int64)
+
+    def reference(self, xp: ArrayModule, count: Array) -> Array:
+        return xp.arange(self.count)
+
+
 def ramp(start: float, step: float, count: int, dtype: dtypes.Type) -> Tensor:
     """The constant start + i * step, worked out in int64 for a dtype that is int64, and else in float64."""
+    if Symbols.with_sizes and any(isinstance(each, Symbolic) for each in (start, step, count)):
+        steps = Arange(count)(count) if is_open(count) else arange(count)
+        steps = cast(steps, dtype if dtype is dtypes.int64 else dtypes.float64)
+        steps = steps if type(step) is int and step == 1 else steps * step
+        return cast(steps if type(start) is int and start == 0 else steps + start, dtype)
     number = int if dtype is dtypes.int64 else float
     buffer = _native.ramp(dtype._name, count)(number(start), number(step))
     return box(state.layer.constant(Value(Spec((count,), dtype), buffer)))
@@ -226,7 +247,7 @@ def arange(count: int) -> Tensor:
 
 def counting(count: int) -> Tensor:
     """`arange`, as int32 where that leaves room to spare. Loops compare those twice as fast."""
-    return cast(arange(count), dtypes.int32 if count < 2**30 else dtypes.int64)
+    return cast(arange(count), dtypes.int32 if below(count, 2**30) else dtypes.int64)
 
 
 def laid_along(vector: Tensor, axis: int, ndim: int) -> Tensor:
@@ -252,7 +273,7 @@ def positions_along(shape: tuple[int, ...], axis: int, index: Tensor) -> Tensor:
     strides = Spec(shape, dtypes.int64).strides
     positions = WrapIndex(shape[axis])(as_index(index)) * strides[axis]
     for other, size in enumerate(index.shape):
-        if other != axis and size != 1:
+        if other != axis and not same(size, 1):
             positions = positions + reshape(arange(size) * strides[other], (size, *[1] * (len(shape) - other - 1)))
     return reshape(positions, (index.size,))
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.reduce import Reduce, WideReduce, sum_to_shape
@@ -113,6 +114,6 @@ def p_norm(x: Tensor, order: float, axes: tuple[int, ...], keep: bool) -> Tensor
         return E.cast(WideReduce("sum", axes, keep)(E.ne(x, 0)), _wide_type(x))
     size = E.absolute(E.cast(x, _wide_type(x)))
     if math.isinf(order):
-        return Reduce("min" if order < 0 else "max" if x.size else "sum", axes, keep)(size)
+        return Reduce("min" if order < 0 else "sum" if same(x.size, 0) else "max", axes, keep)(size)
     powers = _away_from_zero(lambda safe: E.power(safe, order), size, 0.0 if order > 0 else math.inf)
     return safe_root(Reduce("sum", axes, keep)(powers), order)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import bind
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
@@ -93,7 +94,7 @@ class Sorted(Picking):
         return Spec(shape, x.dtype), Spec(shape, self.dtype)
 
     def positions(self, x: Tensor) -> Tensor:
-        return slice_axis(ArgSort(self.axis, self.descending)(x), self.axis, range(self.count))
+        return slice_axis(ArgSort(self.axis, self.descending)(x), self.axis, span(self.count))
 
 
 class Median(Picking):

@@ -6,17 +6,29 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from sporo._core.dispatch.bind import constant
+from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.primitive import Gradients, letters
-from sporo._core.primitives.elementwise import Convert, add
-from sporo._core.primitives.gather import take_keeping_layout
+from sporo._core.primitives.elementwise import Convert, add, maximum, minimum
+from sporo._core.primitives.gather import ramp, take_keeping_layout
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Moving, Ranges, Slice, UpdateSlice
 from sporo._core.primitives.writes import update
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
+
+
+def padded_places(size: int, before: int, after: int, mode: str) -> Tensor:
+    """Where each entry of a padded axis comes from, in one of NumPy's modes that copy. A margin may be negative."""
+    places = ramp(-before, 1, before + size + after, dtypes.int64)
+    if mode == "edge":
+        return minimum(maximum(places, 0), size - 1)
+    if mode == "wrap":
+        return places % size
+    period = max(2 * size - 2, 1) if mode == "reflect" else 2 * size
+    places = places % period
+    return minimum(places, period - (mode == "symmetric") - places)
 
 
 class Pad(Moving):
@@ -36,7 +48,7 @@ class Pad(Moving):
 
     def middle(self, shape: Shape) -> Ranges:
         pairs = zip(shape, self._all_margins(len(shape)), strict=True)
-        return tuple([range(before, before + size) for size, (before, _) in pairs])
+        return tuple([span(before, before + size) for size, (before, _) in pairs])
 
     def borders(self, shape: Shape) -> Iterator[tuple[Ranges, Ranges]]:
         """Each block of the result but the middle, and the block of x that it shows, which may broadcast."""
@@ -60,8 +72,8 @@ class Pad(Moving):
             frame = Convert(self.infer(spec_of(x)))(*number)
             return UpdateSlice(self.middle(x.shape)[x.ndim - len(self.margins) :])(frame, x)
         for axis, pair in enumerate(self._all_margins(x.ndim)):
-            if any(pair):
-                x = take_keeping_layout(x, axis, constant(np.pad(np.arange(x.shape[axis]), pair, self.mode)))  # type: ignore[call-overload]
+            if not same(pair, (0, 0)):
+                x = take_keeping_layout(x, axis, padded_places(x.shape[axis], *pair, self.mode))
         return x
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, *number: Any) -> Gradients:

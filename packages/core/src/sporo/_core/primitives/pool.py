@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.elementwise import broadcast, full, minimum
 from sporo._core.primitives.gather import Take, arange, put_along, take_along
@@ -17,6 +18,13 @@ from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
 
 MOST_TAPS = 2**16  # of a window that is far larger than its input, and so covers little but padding
+
+
+def _steps_over(size: int, before: int, last: int, stride: int, dilation: int) -> bool:
+    """Whether the taps of a window that starts in the padding lie on both sides of the input, but none on it."""
+    if dilation == 1 or below(dilation - 1, size):
+        return size < 1
+    return any(start <= last and start % dilation >= size for start in range(-before, 0, stride)[:dilation])
 
 
 class MaxPool(Primitive):
@@ -33,12 +41,8 @@ class MaxPool(Primitive):
         for size, count, kernel, stride, dilation, before, _ in zip(
             x.shape[2:], out.shape[2:], *self.window, strict=True
         ):
-            every = range(-before, count * stride - before, stride)
-            starts = [*every[: min(size + 1, before)], every[-1]]  # the others repeat these, or start on the input
-            firsts = [start if start >= 0 else start % dilation for start in starts]  # the first tap past the padding
-            if any(
-                first >= size or first > s + (kernel - 1) * dilation for first, s in zip(firsts, starts, strict=True)
-            ):
+            last = (count - 1) * stride - before  # where the last window starts
+            if before > (kernel - 1) * dilation or last >= size or _steps_over(size, before, last, stride, dilation):
                 raise check.error(ValueError, f"a window would cover only padding of shape {x.shape}; pad less.")
         return out, out.as_type(dtypes.int32)
 

@@ -6,6 +6,7 @@ import functools
 import math
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.broadcasts import lazy_broadcast
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
 from sporo._core.primitives.elementwise import bit_or, cast, conversion_to, eq, ne, where
@@ -161,9 +162,9 @@ def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
 
 @functools.lru_cache(maxsize=1024)
 def _summing(wide: Shape, shape: Shape) -> tuple[Primitive, ...]:
-    if wide == shape:
+    if same(wide, shape):
         return ()
     extra = len(wide) - len(shape)
-    inner = [extra + axis for axis, size in enumerate(shape) if size != wide[extra + axis]]
+    inner = [extra + axis for axis, size in enumerate(shape) if same(size, 1) and not same(wide[extra + axis], 1)]
     total = Reduce("sum", (*range(extra), *inner), False)
     return (total, Reshape(shape)) if inner else (total,)

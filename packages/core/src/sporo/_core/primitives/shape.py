@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import larger
+from sporo._core.base.symbolic.shortcuts import among, is_open, same, when_large
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, all_but, letters
 from sporo._core.dispatch.strides import Axes, reshaped_axes, scattered_axes, stored_axes
 from sporo._core.dispatch.views import ViewPrimitive
@@ -63,7 +66,7 @@ class Reshape(ViewPrimitive):
         if x.is_c_order:
             return list(range(len(self.shape)))
         axes = reshaped_axes(stored_axes(x, True), self.shape)
-        return None if axes is None else sorted(range(len(axes)), key=lambda axis: -axes[axis][1])
+        return None if axes is None else sorted(range(len(axes)), key=lambda axis: -when_large(axes[axis][1]))
 
     def axes_after(self, axes: Axes) -> Axes:
         found = reshaped_axes(axes, self.shape)
@@ -158,7 +161,7 @@ class Slice(_Ranged, ViewPrimitive):
         return tuple([(len(taken), taken.step * stride) for taken, (_, stride) in zip(ranges, axes, strict=True)])
 
     def after(self, earlier: ViewPrimitive, shape: Shape) -> ViewPrimitive | None:
-        if not isinstance(earlier, Slice):
+        if not isinstance(earlier, Slice) or is_open((shape, self.ranges, earlier.ranges)):
             return None
         taken = list(whole_ranges(shape, earlier.ranges))
         for axis, part in enumerate(_as_index(self.ranges)[1:], len(shape) - len(self.ranges)):
@@ -216,7 +219,7 @@ class Concat(Primitive):
         rules, start = [], 0
         for part in parts:
             stop = start + part.shape[self.axis]
-            rules.append(functools.partial(slice_axis, grad, self.axis, range(start, stop)))
+            rules.append(functools.partial(slice_axis, grad, self.axis, span(start, stop)))
             start = stop
         return tuple(rules)
 
@@ -258,7 +261,7 @@ class Stack(Moving):
         return Concat(self.axis)(*map(self._widening(parts[0].shape), parts))
 
     def vjp(self, grad: Tensor, out: Tensor, *parts: Tensor) -> Gradients:
-        squeeze, whole = Reshape(parts[0].shape), tuple(map(range, grad.shape[self.axis + 1 :]))
+        squeeze, whole = Reshape(parts[0].shape), tuple(map(span, grad.shape[self.axis + 1 :]))
         return tuple([lambda at=at: squeeze(Slice((range(at, at + 1), *whole))(grad)) for at in range(len(parts))])
 
     def shifted(self) -> Primitive:
@@ -278,11 +281,11 @@ class Roll(Moving):
     def cuts(self, shape: Shape) -> list[tuple[int, int]]:
         """Each axis that moves, and the position of the entry that comes first."""
         pairs = enumerate(self.shifts, len(shape) - len(self.shifts))
-        return [(axis, -shift % shape[axis]) for axis, shift in pairs if shift and shape[axis]]
+        return [(axis, -shift % larger(shape[axis], 1)) for axis, shift in pairs if not among(0, (shift, shape[axis]))]
 
     def decompose(self, x: Tensor) -> Tensor:
         for axis, cut in self.cuts(x.shape):
-            x = Concat(axis)(slice_axis(x, axis, range(cut, x.shape[axis])), slice_axis(x, axis, range(cut)))
+            x = Concat(axis)(slice_axis(x, axis, span(cut, x.shape[axis])), slice_axis(x, axis, span(cut)))
         return x
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
@@ -299,14 +302,17 @@ class Diagonal(Moving, ViewPrimitive):
 
     is_linear = picks = splits_decomposed = True
 
+    def length(self, shape: Shape) -> int:
+        return max(min(shape[-2] - max(-self.offset, 0), shape[-1] - max(self.offset, 0)), 0)
+
     def places(self, shape: Shape) -> range:
         """Where it lies in a matrix that is read row by row."""
-        (rows, columns), row, column = shape[-2:], max(-self.offset, 0), max(self.offset, 0)
-        count, start = min(rows - row, columns - column), row * columns + column
-        return range(start, start + (count - 1) * (columns + 1) + 1, columns + 1) if count > 0 else range(0)
+        columns, count = shape[-1], self.length(shape)
+        start = max(-self.offset, 0) * columns + max(self.offset, 0)
+        return range(0) if same(count, 0) else span(start, start + (count - 1) * (columns + 1) + 1, columns + 1)
 
     def infer(self, x: Spec) -> Spec:
-        return Spec((*x.shape[:-2], len(self.places(x.shape))), x.dtype)
+        return Spec((*x.shape[:-2], self.length(x.shape)), x.dtype)
 
     def decompose(self, x: Tensor) -> Tensor:
         return Slice((self.places(x.shape),))(merging_matrices(x.shape)(x))
@@ -320,7 +326,7 @@ class Diagonal(Moving, ViewPrimitive):
 
     def axes_after(self, axes: Axes) -> Axes:
         (rows, down), (columns, across) = axes[-2:]
-        return (*axes[:-2], (len(self.places((rows, columns))), down + across))
+        return (*axes[:-2], (self.length((rows, columns)), down + across))
 
     def shifted(self) -> Primitive:
         return self
@@ -328,7 +334,7 @@ class Diagonal(Moving, ViewPrimitive):
 
 def few_at_a_time(amounts: Sequence[T], nothing: T) -> Iterator[tuple[T, ...]]:
     """An amount for each axis, in turns that change at most three axes, since each multiplies the blocks to copy."""
-    changed = [axis for axis, amount in enumerate(amounts) if amount != nothing]
+    changed = [axis for axis, amount in enumerate(amounts) if not same(amount, nothing)]
     for start in range(0, len(changed) or 1, 3):
         yield tuple([amount if axis in changed[start : start + 3] else nothing for axis, amount in enumerate(amounts)])
 
@@ -348,12 +354,12 @@ def _as_index(ranges: Ranges) -> tuple[Any, ...]:
 
 def whole_ranges(shape: Shape, ranges: Ranges) -> Ranges:
     """One range for every axis."""
-    return (*map(range, shape[: len(shape) - len(ranges)]), *ranges)
+    return (*map(span, shape[: len(shape) - len(ranges)]), *ranges)
 
 
 def ranges_along(shape: Shape, axis: int, positions: range) -> Ranges:
     """The Ranges that take `positions` of one axis and all of the others."""
-    return (positions, *map(range, shape[axis + 1 :]))
+    return (positions, *map(span, shape[axis + 1 :]))
 
 
 def slice_axis(x: Tensor, axis: int, positions: range) -> Tensor:
@@ -362,7 +368,7 @@ def slice_axis(x: Tensor, axis: int, positions: range) -> Tensor:
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     """`x` itself when it already has the shape. Unlike `ops.reshape`, the result is no view."""
-    return x if x.shape == shape else Reshape(shape)(x)
+    return x if same(x.shape, shape) else Reshape(shape)(x)
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.primitive import ArrayModule
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Shape, Spec, check_room
@@ -31,17 +32,17 @@ class Window(NamedTuple):
             wanted = f"{len(self.kernel) + 2} dimensions (batch, channels and {len(self.kernel)} spatial)"
             raise check.error(ValueError, f"the input has shape {shape}, but needs {wanted}.")
         for name, amounts in zip(("kernel", "stride", "dilation", "padding", "padding"), self, strict=True):
-            if any(amount > max(MOST_PLACES, 16 * size) for amount, size in zip(amounts, shape[2:], strict=True)):
+            if any(below(max(MOST_PLACES, 16 * size), amount) for amount, size in zip(amounts, shape[2:], strict=True)):
                 limit = f"at most {MOST_PLACES}, or 16 times the input's size"
                 raise check.error(ValueError, f"the {name} {amounts} is absurd for shape {shape}; it may be {limit}.")
         sizes = tuple(
             (size + before + after - dilation * (kernel - 1) - 1) // stride + 1
             for size, kernel, stride, dilation, before, after in zip(shape[2:], *self, strict=True)
         )
-        if min(sizes) < 1:
+        if any(size < 1 for size in sizes):
             window = f"a window of {self.kernel} with dilation {self.dilation}"
             raise check.error(ValueError, f"{window} does not fit an input of shape {shape}; pad it or shrink it.")
-        if math.prod(sizes) > math.prod(shape[2:]):
+        if below(math.prod(shape[2:]), math.prod(sizes)):
             check_room((*shape[:2], *sizes), dtypes.float32)
         return sizes
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import _native
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.bind import as_tensor, bind, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.picking import SMALL
@@ -33,7 +34,7 @@ def assign(target: Box, source: Any) -> None:
     else:
         return fill(target, source)
     given = source._value.spec
-    is_large = spec.nbytes > SMALL and spec.device is None and target._link is None
+    is_large = below(SMALL, spec.nbytes) and spec.device is None and target._link is None
     if is_large and given in (spec, Spec((), spec.dtype)) and _native.try_update(target, _REPLACE, source):
         return None
     if given is spec and not getattr(read(source).buffer, "shared", True):
@@ -44,7 +45,7 @@ def assign(target: Box, source: Any) -> None:
 def fill(target: Box, value: Any) -> None:
     """`assign` of what is neither a tensor nor a list."""
     spec = target._value.spec
-    if spec.nbytes > SMALL and spec.device is None and type(value) in (int, float):
+    if below(SMALL, spec.nbytes) and spec.device is None and type(value) in (int, float):
         return assign(target, full((), value, spec.dtype))
     return adopt(target, bind(conversion_to(spec), value))
 

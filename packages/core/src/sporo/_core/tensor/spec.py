@@ -10,6 +10,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.base.settings import settings
+from sporo._core.base.symbolic.shortcuts import among, below, is_open, same
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 
@@ -57,12 +58,12 @@ class Spec:
         spec.nbytes = spec.size * dtype.itemsize
         if spec.ndim > MAX_DIMENSIONS:
             raise check.error(ValueError, f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {spec.ndim}.")
-        if math.prod(size for size in shape if size) * dtype.itemsize >= 2**60:
+        if not is_open(shape) and math.prod(size for size in shape if size) * dtype.itemsize >= 2**60:
             raise check.error(MemoryError, f"cannot allocate {spec.nbytes} bytes for {dtype} of shape {shape}.")
         spec.order, spec.is_c_order = tuple(key[2] or range(spec.ndim)), key[2] is None
         strides, step = [0] * spec.ndim, 1
         for axis in reversed(spec.order):
-            strides[axis] = step if shape[axis] != 1 else 0
+            strides[axis] = 0 if same(shape[axis], 1) else step
             step *= shape[axis]
         spec.strides = tuple(strides)
         return _INTERNED.setdefault(key, spec)
@@ -96,11 +97,11 @@ class Spec:
 
 def _canonical(shape: Shape, order: Sequence[int]) -> tuple[int, ...] | None:
     """One order for each layout, since an axis of size 1 can stand anywhere. None is C order."""
-    moving = [axis for axis in order if shape[axis] != 1]
-    if 0 in shape or moving == sorted(moving):
+    moving = [axis for axis in order if not same(shape[axis], 1)]
+    if among(0, shape) or moving == sorted(moving):
         return None
     remaining = iter(moving)
-    return tuple([axis if size == 1 else next(remaining) for axis, size in enumerate(shape)])
+    return tuple([axis if same(size, 1) else next(remaining) for axis, size in enumerate(shape)])
 
 
 _INTERNED: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
@@ -121,5 +122,5 @@ def common_dtype(*specs: Spec) -> Type:
 def check_room(shape: Sequence[int], dtype: Type) -> None:
     """Refuse a result that cannot fit in memory, before any time goes into the tables or the steps that lead to it."""
     nbytes = Spec(tuple(shape), dtype).nbytes
-    if nbytes > (_MEMORY if settings.gpu is None else max(_MEMORY, _LARGEST_GPU)):
+    if below(_MEMORY if settings.gpu is None else max(_MEMORY, _LARGEST_GPU), nbytes):
         raise check.error(MemoryError, f"cannot allocate {nbytes} bytes for {dtype} of shape {tuple(shape)}.")

@@ -42,7 +42,8 @@ def shared_array(tensor: Box, any_order: bool = False) -> Array:
     del buffer  # it must not look like a second owner
     if stays and (any_order or spec.is_c_order) and (buffer := _own_buffer(tensor, root)) is not None:
         return as_array(spec, buffer)
-    return peek(tensor).copy()
+    array = peek(tensor)
+    return array.astype(spec.dtype._numpy, order="C") if array.dtype == object else array.copy()  # it holds open sizes
 
 
 def gpu_capsule(tensor: Box, **options: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below, same
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -45,7 +46,7 @@ def fill(type: Type, shape: Size, value: Any) -> Tensor:
     >>> ops.fill(ms.int32, (2, 2), 7).tolist()
     [[7, 7], [7, 7]]
     """
-    if np.size(value) != 1:
+    if not isinstance(value, int | float) and np.size(value) != 1:
         raise check.error(ValueError, f"the value must be one number, not shape {np.shape(value)}.")
     value = reshape(as_tensor(value, dtypes.as_dtype(type)), ()) if isinstance(value, Box | list | tuple) else value
     return E.full(check.shape(shape), value, dtypes.as_dtype(type))
@@ -171,19 +172,21 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Type | None
     given = (0, start, step) if end is None else (start, end, step)
     numbers = [each.item() if isinstance(each, Box | np.generic) else each for each in given]  # type: ignore[union-attr]
     numbers = [float(each) if isinstance(each, float) else check.integer("a bound", each) for each in numbers]
-    if not numbers[2] or not np.isfinite(np.array(numbers, float)).all():
+    if not numbers[2] or not all(-math.inf < each < math.inf for each in numbers):
         raise check.error(ValueError, f"start, end and step must be finite, and step not 0, but are {numbers}.")
-    natural = dtypes.int64 if all(type(each) is int for each in numbers) else dtypes.float32
-    check_room((max(int((numbers[1] - numbers[0]) // numbers[2]), 0),), dtypes.int64)
+    natural = dtypes.int64 if all(isinstance(each, int) for each in numbers) else dtypes.float32
+    check_room((max(math.floor((numbers[1] - numbers[0]) / numbers[2]), 0),), dtypes.int64)
     (first, last, step), dtype = numbers, dtype_or(dtype, natural)
     if natural is dtypes.int64:
         count, computed = max(-((first - last) // step), 0), dtypes.int64
     else:  # the count and the step that NumPy would have
         count, computed = max(math.ceil((last - first) / step), 0), dtype if dtype is natural else dtypes.float64
         step = (first + step) - first
-    ends = [first, first + (count - 1) * step][:count]
+    ends = [] if same(count, 0) else [first, first + (count - 1) * step]
     require_fit(dtype, *ends)
-    if natural is dtypes.int64 and max(map(abs, [step, *ends, first])) >= 2**63:  # beyond the kernel's numbers
+    if natural is dtypes.int64 and any(
+        below(2**63 - 1, abs(each)) for each in (step, *ends, first)
+    ):  # beyond the kernel's numbers
         return constant(np.array(builtins.range(first, last, step), dtypes.numpy_type(dtype)))
     return E.cast(gather.ramp(first, step, count, computed), dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.views import view, viewing
@@ -95,7 +96,7 @@ def diag(input: Tensor) -> Tensor:
     [[1, 0], [0, 2]]
     """
     x = as_tensor(input)
-    diagonal = S.UpdateSlice((range(0, x.size**2, x.size + 1),))
+    diagonal = S.UpdateSlice((span(0, x.size**2, x.size + 1),))
     return S.reshape(diagonal(full((x.size**2,), 0, x.dtype), S.reshape(x, (x.size,))), x.shape * 2)
 
 
@@ -261,7 +262,7 @@ class FillDiagonal(Primitive):
 
     def __call__(self, input_x: Tensor) -> Tensor:
         x = with_axes(input_x, 2)
-        if x.ndim > 2 and len(set(x.shape)) > 1:
+        if x.ndim > 2 and any(size != len(x) for size in x.shape):
             raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {x.shape}.")
         marks = np.zeros(x.shape, bool)
         np.fill_diagonal(marks, True, self.wrap)

@@ -13,6 +13,9 @@ import numpy as np
 
 from sporo import _native
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import SymbolicInt
+from sporo._core.base.symbolic.shortcuts import below, same
+from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor, bind, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.layers import state
@@ -48,7 +51,7 @@ class _Index:
 
 def _entry(entry: Any) -> Any:
     """An int, a slice, None, `...`, or a tensor of integers or bools."""
-    if entry is None or entry is ... or type(entry) in (int, slice):
+    if entry is None or entry is ... or type(entry) in (int, slice, SymbolicInt):
         return entry
     if isinstance(entry, np.integer):
         return int(entry)
@@ -77,7 +80,7 @@ def _entries(shape: Shape, index: Any) -> list[Any]:
 
 def _sliced(size: int, entry: slice) -> range:
     try:
-        return range(size)[entry]
+        return sliced(size, entry)
     except (TypeError, ValueError):
         raise check.error(ValueError, f"a slice takes integers and a step other than 0, not {entry}.") from None
 
@@ -101,13 +104,14 @@ def _parse(shape: Shape, entries: list[Any]) -> _Index:
     position = 0
     for number, entry in enumerate(entries):
         axis = len(ranges)
-        if type(entry) is int or isinstance(entry, Box):
+        if isinstance(entry, int | Box):
             position = position if picking else len(sizes)
             picking.append(number)
-        if type(entry) is int:
+        if isinstance(entry, int):
             if not -shape[axis] <= entry < shape[axis]:
                 raise check.error(IndexError, f"index {entry} is outside axis {axis} of shape {shape}.")
-            ranges.append(range(entry % shape[axis], entry % shape[axis] + 1))
+            place = entry + shape[axis] if entry < 0 else entry
+            ranges.append(span(place, place + 1))
         elif type(entry) is slice:
             ranges.append(_sliced(shape[axis], entry))
             sizes.append(len(ranges[-1]))
@@ -115,7 +119,7 @@ def _parse(shape: Shape, entries: list[Any]) -> _Index:
             sizes.append(1)
         elif entry is not ...:
             covered = _covered_by(entry, shape, axis) if _is_mask(entry) else shape[axis : axis + 1]
-            ranges += map(range, covered)
+            ranges += map(span, covered)
             arrays[len(sizes)] = _positions_of(entry) if _is_mask(entry) else entry
             sizes.append(math.prod(covered))
     is_together = not picking or picking[-1] - picking[0] == len(picking) - 1
@@ -123,9 +127,9 @@ def _parse(shape: Shape, entries: list[Any]) -> _Index:
 
 
 def _view_steps(shape: Shape, index: _Index) -> tuple[ViewPrimitive, ViewPrimitive | None]:
-    if index.ranges == tuple(map(range, shape)):
+    if same(index.ranges, tuple(map(span, shape))):
         return Reshape(index.shape), None
-    return Slice(index.ranges), None if index.shape == tuple(map(len, index.ranges)) else Reshape(index.shape)
+    return Slice(index.ranges), None if same(index.shape, tuple(map(len, index.ranges))) else Reshape(index.shape)
 
 
 def _basic_view(x: Tensor, index: _Index) -> Tensor:
@@ -135,7 +139,7 @@ def _basic_view(x: Tensor, index: _Index) -> Tensor:
 
 def _lining_up(shape: Shape, index: _Index) -> list[ViewPrimitive]:
     """The steps to a view in which the arrays pick from one axis."""
-    is_whole = index.shape == shape and index.ranges == tuple(map(range, shape))
+    is_whole = same(index.shape, shape) and same(index.ranges, tuple(map(span, shape)))
     steps = [] if is_whole else [step for step in _view_steps(shape, index) if step]
     at, others = index.position, [axis for axis in range(len(index.shape)) if axis not in index.arrays]
     order = (*others[:at], *index.arrays, *others[at:])
@@ -175,7 +179,7 @@ def entries_along(x: Tensor, axis: int, positions: range) -> Iterator[Tensor]:
 
 @functools.lru_cache(maxsize=64)
 def _entry_slices(positions: range, rest: Shape) -> list[Slice]:
-    whole = tuple(map(range, rest))
+    whole = tuple(map(span, rest))
     return [Slice((range(at, at + 1), *whole)) for at in positions]
 
 
@@ -212,9 +216,11 @@ def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
         return full((), value, dtype)
     value = as_tensor(value, dtype)
     sizes = value.shape
-    while len(sizes) > len(shape) and sizes[0] == 1:
+    while len(sizes) > len(shape) and same(sizes[0], 1):
         sizes = sizes[1:]
-    if len(sizes) > len(shape) or any(a not in (1, b) for a, b in zip(sizes[::-1], shape[::-1], strict=False)):
+    if len(sizes) > len(shape) or any(
+        not same(a, 1) and a != b for a, b in zip(sizes[::-1], shape[::-1], strict=False)
+    ):
         raise check.error(
             ValueError, f"a value of shape {value.shape} does not broadcast to the indexed shape {shape}."
         )
@@ -262,8 +268,8 @@ def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
 def _within_slice(shape: Shape, index: _Index) -> Shape:
     """A shape that broadcasts to a basic index's result, with the axes of its slice instead."""
     padded = (1,) * (len(index.shape) - len(shape)) + shape
-    sizes = iter([size for size, whole in zip(padded, index.shape, strict=True) if whole != 1])
-    return tuple([1 if len(each) == 1 else next(sizes) for each in index.ranges]) if shape else ()
+    sizes = iter([size for size, whole in zip(padded, index.shape, strict=True) if not same(whole, 1)])
+    return tuple([1 if same(len(each), 1) else next(sizes) for each in index.ranges]) if shape else ()
 
 
 @fused
@@ -324,7 +330,7 @@ def _put_entry(x: Tensor, index: Any, value: Any) -> bool:
 
 
 def setitem(self: Tensor, index: Any, value: Any) -> None:
-    if type(index) not in _BASIC and not _is_basic(index) and self._value.spec.nbytes <= SMALL:
+    if type(index) not in _BASIC and not _is_basic(index) and not below(SMALL, self._value.spec.nbytes):
         return adopt(self, replaced(self, index, value))
     is_number = type(value) in (int, float, bool)
     known, key, _ = _native.recall(_WRITERS.known, (self, index, None if is_number else value), None)

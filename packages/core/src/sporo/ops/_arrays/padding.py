@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import padding as padding_primitives
@@ -23,7 +25,7 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 def _check_margins(shape: tuple[int, ...], axis: int, before: int, after: int, mode: str) -> None:
     size = shape[axis]
-    limit = {"reflect": size - 1, "circular": size}.get(mode, max(before, after) if size else 0)
+    limit = {"reflect": size - 1, "circular": size}.get(mode, max(before, after) * min(size, 1))
     if max(before, after, 0) > max(limit, 0):
         raise check.error(
             ValueError, f"{mode!r} pads axis {axis} of shape {shape} by {limit} at most, not {(before, after)}."
@@ -53,13 +55,13 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     first = x.ndim - len(pairs)
     sizes = [size + before + after for size, (before, after) in zip(x.shape[first:], pairs, strict=True)]
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise check.error(ValueError, f"padding {amounts} cuts more than all of shape {x.shape}.")
     check_room((*x.shape[:first], *sizes), x.dtype)
-    is_cut = min(amounts, default=0) < 0
+    is_cut = not all(below(-1, amount) for amount in amounts)
     sides = zip(x.shape[first:], pairs, strict=True)
-    kept = tuple([range(max(-before, 0), size + min(after, 0)) for size, (before, after) in sides])
-    if mode == "circular" and is_cut:  # only what the cut leaves wraps around
+    kept = tuple([span(max(-before, 0), size + min(after, 0)) for size, (before, after) in sides])
+    if mode == "circular" and is_cut and any(amount < 0 for amount in amounts):  # only what the cut leaves wraps around
         return pad(S.Slice(kept)(x), [max(amount, 0) for amount in amounts], mode)
     if mode == "constant":
         befores = [min(max(before, 0), size) for size, (before, _) in zip(sizes, pairs, strict=True)]
@@ -72,7 +74,7 @@ def pad(input_x: Tensor, padding: Sequence[int], mode: str = "constant", value: 
         _check_margins(x.shape, axis, *pair, mode)
     x = _padded(x, [(max(before, 0), max(after, 0)) for before, after in pairs], _NUMPY_MODES[mode])
     starts = [max(-before, 0) for before, _ in pairs]
-    return S.Slice(tuple([range(at, at + size) for at, size in zip(starts, sizes, strict=True)]))(x) if is_cut else x
+    return S.Slice(tuple([span(at, at + size) for at, size in zip(starts, sizes, strict=True)]))(x) if is_cut else x
 
 
 class Pad(Primitive):
@@ -113,8 +115,10 @@ def mirror_pad(input_x: Tensor, paddings: Any, mode: str) -> Tensor:
     """Pad by one (before, after) pair for each axis: "REFLECT" about the edge values, or "SYMMETRIC" with them."""
     x, pairs = as_tensor(input_x), np.asarray(paddings)
     is_reflection = check.choice("mode", mode, ("REFLECT", "SYMMETRIC")) == "REFLECT"
-    limits = np.reshape(x.shape, (-1, 1)) - is_reflection
-    if pairs.shape != (x.ndim, 2) or pairs.dtype.kind not in "iu" or ((pairs < 0) | (pairs > limits.clip(0))).any():
+    is_table = pairs.shape == (x.ndim, 2) and pairs.dtype.kind in "iu" and (pairs >= 0).all()
+    if not is_table or any(
+        max(pair) > max(n - is_reflection, 0) for pair, n in zip(pairs.tolist(), x.shape, strict=True)
+    ):
         raise check.error(ValueError, f"paddings {pairs.tolist()} needs a pair that fits each axis of {x.shape}.")
     return _padded(x, [(before, after) for before, after in pairs.tolist()], mode.lower())
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below, same
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL
@@ -69,8 +71,8 @@ def _elements(x: Tensor, indices: Any, updates: Any) -> tuple[Tensor, Tensor]:
         raise check.error(
             ValueError, f"updates of shape {updates.shape} do not cover the index of shape {index.shape}."
         )
-    if updates.shape != index.shape:
-        updates = Slice(tuple(map(range, index.shape)))(updates)
+    if not same(updates.shape, index.shape):
+        updates = Slice(tuple(map(span, index.shape)))(updates)
     return index, cast(updates, x.dtype)
 
 
@@ -78,7 +80,7 @@ def write_elements(x: Tensor, axis: int, indices: Any, updates: Any, reduction: 
     """`tensor_scatter_elements`, in place. The reduction may also be "multiply"."""
     if reduction == "multiply":
         adopt(x, _multiplied(x, axis, indices, updates))
-    elif x.nbytes <= SMALL:
+    elif not below(SMALL, x.nbytes):
         adopt(x, tensor_scatter_elements(x, indices, updates, axis, reduction))
     else:
         update(x, PutAlong(axis_of(x, axis), reduction == "add"), *_elements(x, indices, updates))
@@ -193,7 +195,7 @@ def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: b
 def _write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
     if not isinstance(x, Box):
         raise check.error(TypeError, f"only a Parameter or a Tensor can be written, not {type(x).__name__}.")
-    if x._value.spec.nbytes <= SMALL:
+    if not below(SMALL, x._value.spec.nbytes):
         adopt(x, put_entries(x, axis, indices, updates, adds))
     else:
         axis = check.axis(axis, x.ndim)

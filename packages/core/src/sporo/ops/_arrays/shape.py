@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.strides import is_dense, reshaped_axes
@@ -196,7 +197,7 @@ def squeeze(input: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
     x = as_tensor(input)
     axes = check.axes(axis, x.ndim)
     return view(
-        shape_primitives.Reshape(tuple([each for axis, each in enumerate(x.shape) if each != 1 or axis not in axes])), x
+        shape_primitives.Reshape(tuple([each for axis, each in enumerate(x.shape) if axis not in axes or each != 1])), x
     )
 
 
@@ -310,7 +311,9 @@ def flip(input: Tensor, dims: Sequence[int]) -> Tensor:
     """
     x = as_tensor(input)
     axes = check.axes(dims, x.ndim) if check.integers("dims", dims) else ()
-    return Slice(tuple([range(each)[:: -1 if axis in axes else 1] for axis, each in enumerate(x.shape)]))(x)
+    return Slice(tuple([span(each - 1, -1, -1) if axis in axes else span(each) for axis, each in enumerate(x.shape)]))(
+        x
+    )
 
 
 class ReverseV2(Primitive):

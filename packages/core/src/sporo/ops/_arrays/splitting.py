@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import shape as S
@@ -37,7 +39,7 @@ def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
     first = start + x.shape[axis] * (start < 0)
     if not 0 <= first <= x.shape[axis] - length:
         raise check.error(ValueError, f"{length} entries from {start} do not fit axis {axis} of shape {x.shape}.")
-    return view(S.Slice(S.ranges_along(x.shape, axis, range(first, first + length))), x)
+    return view(S.Slice(S.ranges_along(x.shape, axis, span(first, first + length))), x)
 
 
 @viewing
@@ -58,9 +60,10 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
             raise check.error(ValueError, f"the sizes {sizes} must add up to {total}, axis {axis} of shape {x.shape}.")
     else:
         step = check.integer("the size of a part", split_size_or_sections, minimum=1)
-        sizes = tuple([min(step, total - start) for start in range(0, total, step)]) or (0,)
-    whole, edges = tuple(map(range, x.shape[axis_of(x, axis) + 1 :])), itertools.accumulate(sizes, initial=0)
-    return tuple([view(S.Slice((range(*pair), *whole)), x) for pair in itertools.pairwise(edges)])
+        starts = itertools.takewhile(lambda start: start < total, (part * step for part in itertools.count(1)))
+        sizes = tuple([stop - start for start, stop in itertools.pairwise([0, *starts, total])])
+    whole, edges = tuple(map(span, x.shape[axis_of(x, axis) + 1 :])), itertools.accumulate(sizes, initial=0)
+    return tuple([view(S.Slice((span(*pair), *whole)), x) for pair in itertools.pairwise(edges)])
 
 
 @viewing
@@ -73,7 +76,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int], axis: 
         return tuple([x[(*[builtins.slice(None)] * axis, builtins.slice(*pair))] for pair in edges])
     count = part_count(indices_or_sections, x.shape[axis])
     size, extra = divmod(x.shape[axis], count)
-    return split(x, [size + (part < extra) for part in range(count)], axis)
+    return split(x, [size + min(max(extra - part, 0), 1) for part in range(count)], axis)
 
 
 def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
@@ -110,7 +113,7 @@ def chunk(input: Tensor, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     """
     x, chunks = as_tensor(input), check.integer("chunks", chunks, minimum=1)
     total = x.shape[axis_of(x, axis)]
-    return split(x, -(-total // chunks) if total else [0] * part_count(chunks, 0), axis)
+    return split(x, -(-total // chunks) if not same(total, 0) else [0] * part_count(chunks, 0), axis)
 
 
 class Split(Primitive):
@@ -191,7 +194,7 @@ def slice(input_x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
             ValueError, f"begin {starts} and size {sizes} need one entry for each axis of shape {x.shape}."
         )
     for axis, (start, length) in enumerate(zip(starts, sizes, strict=True)):
-        x = narrow(x, axis, start, length if length >= 0 else len(range(x.shape[axis])[start:]))
+        x = narrow(x, axis, start, length if length >= 0 else len(sliced(x.shape[axis], builtins.slice(start, None))))
     return x
 
 

@@ -262,9 +262,9 @@ def addn(x: Sequence[Tensor]) -> Tensor:
     >>> ops.addn([Tensor([1, 2]), Tensor([10, 20]), Tensor([100, 200])]).tolist()
     [111, 222]
     """
-    shapes = {as_tensor(each).shape for each in x}
-    if len(shapes) != 1:
-        raise check.error(ValueError, f"needs one or more tensors of one shape, not shapes {sorted(shapes)}.")
+    shapes = [as_tensor(each).shape for each in x]
+    if not shapes or any(shape != shapes[0] for shape in shapes):
+        raise check.error(ValueError, f"needs one or more tensors of one shape, not shapes {sorted(set(shapes))}.")
     return sum(x[1:], x[0] * 1)
 
 

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import among, same
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import cast
@@ -51,10 +53,11 @@ def _sizes(equation: str, terms: list[Labels], tensors: list[Tensor]) -> dict[st
     sizes: dict[str, int] = {}
     for labels, x in zip(terms, tensors, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
-            if size != x.shape[labels.index(label)] or (size != 1 and sizes.get(label, 1) not in (1, size)):
+            earlier = sizes.get(label, 1)
+            if size != x.shape[labels.index(label)] or not (among(1, (size, earlier)) or size == earlier):
                 shapes = " and ".join(str(each.shape) for each in tensors)
                 raise check.error(ValueError, f"shapes {shapes} give one axis of {equation!r} two sizes.")
-            sizes[label] = sizes.get(label, 1) if size == 1 else size
+            sizes[label] = size if same(earlier, 1) else earlier
     return sizes
 
 
@@ -64,7 +67,7 @@ def _without_repeats(x: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
         while labels.count(label) > 1:
             pair = [axis for axis, each in enumerate(labels) if each == label][:2]
             others, size = [axis for axis in range(x.ndim) if axis not in pair], x.shape[pair[0]]
-            x = slice_axis(grouped(x, pair, *[[axis] for axis in others]), 0, range(0, size * size, size + 1))
+            x = slice_axis(grouped(x, pair, *[[axis] for axis in others]), 0, span(0, size * size, size + 1))
             labels = [label, *[labels[axis] for axis in others]]
     return x, labels
 
@@ -86,7 +89,7 @@ def _product(first: tuple[Tensor, Labels], second: tuple[Tensor, Labels], kept: 
 
 def _without_broadcasts(x: Tensor, labels: Labels, sizes: dict[str, int]) -> tuple[Tensor, Labels]:
     """An operand does not depend on an axis along which it is broadcast."""
-    own = [label for label, size in zip(labels, x.shape, strict=True) if size == sizes[label]]
+    own = [label for label, size in zip(labels, x.shape, strict=True) if same(sizes[label], 1) or not same(size, 1)]
     return reshape(x, tuple([sizes[label] for label in own])), own
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -258,7 +259,7 @@ def all(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     [False, True]
     """
     x = E.cast(as_tensor(input), dtypes.bool_)
-    return _reduce("min" if x.size else "prod", x, axis, keep_dims)
+    return _reduce("prod" if same(x.size, 0) else "min", x, axis, keep_dims)
 
 
 class ReduceAll(_Reduction, calls=all):
@@ -276,7 +277,7 @@ def any(input: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
     [False, True]
     """
     x = E.cast(as_tensor(input), dtypes.bool_)
-    return _reduce("max" if x.size else "sum", x, axis, keep_dims)
+    return _reduce("sum" if same(x.size, 0) else "max", x, axis, keep_dims)
 
 
 class ReduceAny(_Reduction, calls=any):
@@ -300,7 +301,7 @@ def _extreme(operation: str, x: Tensor, axis: Axes, keep: bool, initial: Any, wh
     x = _masked(as_tensor(x), initial, where)
     if initial is None:
         return _reduce(operation, x, axis, keep)
-    if not _count(x, axis):
+    if same(_count(x, axis), 0):
         return E.full_like(_reduce("sum", x, axis, keep), initial)
     return _bounded(operation, _reduce(operation, x, axis, keep), initial)
 
@@ -500,7 +501,7 @@ def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     x = as_tensor(input)
     dtype, axes = dtypes.widened(real_type(x)), check.axes(dim, x.ndim)
     top = stop_gradient(
-        E.cast(amax(x, dim, True), dtype) if x.size else E.full_like(widened(sum(x, dim, True)), -math.inf)
+        E.full_like(widened(sum(x, dim, True)), -math.inf) if same(x.size, 0) else E.cast(amax(x, dim, True), dtype)
     )
     total = SumOf("exponential", axes, bool(keepdim))(x, E.where(isfinite(top), top, 0))
     # The total is at least 1, unless all its terms are 0. Then the top is -inf, and no gradient passes the bound.

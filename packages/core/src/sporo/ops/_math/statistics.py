@@ -6,6 +6,8 @@ import math
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -158,7 +160,7 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
         places = reshape(clamp(shares, 0, 1) * (size - 1), (shares.size,))
         low, high = (Take(0)(ordered, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
         fractions = reshape(places - E.floor(places), (shares.size, *[1] * (x.ndim - 1)))
-        values = E.where(isnan(slice_axis(ordered, 0, range(size - 1, size))), math.nan, low + (high - low) * fractions)
+        values = E.where(isnan(slice_axis(ordered, 0, span(size - 1, size))), math.nan, low + (high - low) * fractions)
         return reshape(values, shares.shape + shape)
 
     return in_single(formula, input)
@@ -215,7 +217,9 @@ def diff(x: Tensor, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     parts = promoted(*[each for each in (prepend, x, append) if each is not None])
     x = cat([each if each.ndim else E.broadcast(each, edge) for each in parts], axis)
-    for _ in range(min(check.integer("n", n, minimum=0), x.shape[axis])):  # after that, nothing is left
+    for _ in range(check.integer("n", n, minimum=0)):
+        if same(x.shape[axis], 0):
+            break
         earlier, later = _neighbours(x, axis)
         x = E.ne(later, earlier) if x.dtype is dtypes.bool_ else later - earlier
     return x
@@ -261,7 +265,7 @@ def cov(
 def exclusive_scan(x: Tensor, axis: int, exclusive: bool, reverse: bool, start: float, scan: Any) -> Tensor:
     """A running result that may leave out each entry's own value, and may run from the end."""
     x = as_tensor(x).flip([axis]) if reverse else as_tensor(x)
-    if exclusive and x.size:
+    if exclusive and not same(x.size, 0):
         x = pad(x, (0, 0) * (x.ndim - 1 - check.axis(axis, x.ndim)) + (1, -1), value=start)
     result = scan(x, axis)
     return result.flip([axis]) if reverse else result

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -38,7 +39,7 @@ __all__ = [
 Ratios = float | Sequence[float]
 
 
-def _bins(x: Tensor, rank: int, output_size: OutputSize) -> list[tuple[Any, Any]]:
+def _bin_counts(x: Tensor, rank: int, output_size: OutputSize) -> list[int]:
     """For each spatial axis, where each output's bin starts and stops. An output size of None keeps the input's."""
     wanted = tuple(output_size) if isinstance(output_size, tuple | list) else (output_size,) * rank
     if len(wanted) != rank or 0 in x.shape[2:]:
@@ -47,6 +48,11 @@ def _bins(x: Tensor, rank: int, output_size: OutputSize) -> list[tuple[Any, Any]
         n if m is None else check.integer("output_size", m, minimum=1) for n, m in zip(x.shape[2:], wanted, strict=True)
     ]
     check_room((*x.shape[:2], *counts), x.dtype)
+    return counts
+
+
+def _bins(x: Tensor, counts: list[int]) -> list[tuple[Any, Any]]:
+    """For each spatial axis, where its bins start and stop."""
     return [(np.arange(m) * n // m, -(-np.arange(1, m + 1) * n // m)) for n, m in zip(x.shape[2:], counts, strict=True)]
 
 
@@ -62,9 +68,10 @@ def _windows_of_bins(bins: list[tuple[Any, Any]]) -> tuple[list[int], list[int]]
 def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cover the map in a given number of steps."""
     images = with_batch(as_tensor(x), rank)
-    bins = _bins(images, rank, output_size)
-    if all(len(starts) == 1 for starts, _ in bins):
+    counts = _bin_counts(images, rank, output_size)
+    if same(counts, [1] * rank):
         return batched_like(x, in_full_precision(images, lambda wide: mean(wide, range(2, rank + 2), True)))
+    bins = _bins(images, counts)
     if regular := _windows_of_bins(bins):
         return avg_pool(rank, x, *regular, "valid", 0)
 
@@ -138,7 +145,7 @@ class AdaptiveMaxPool2D(AdaptiveAvgPool2D):
 def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, position_type: Type | None = None) -> Any:
     """Maxima over the same bins and, if a type is given for them, their positions in the flattened map."""
     images = with_batch(as_tensor(x), rank)
-    bins = _bins(images, rank, output_size)
+    bins = _bins(images, _bin_counts(images, rank, output_size))
     if regular := _windows_of_bins(bins):
         return max_pool(rank, x, *regular, "valid", 0, position_type=position_type)
     widths = tuple([int((stops - starts).max()) for starts, stops in bins])

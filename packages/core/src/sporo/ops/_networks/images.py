@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.blend import Blend
-from sporo._core.primitives.gather import take_keeping_layout
+from sporo._core.primitives.gather import ramp, take_keeping_layout
 from sporo._core.primitives.sample import Neighbour, Sample, sampled
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.shape import reshape, stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
-from sporo._core.tensor.value import Array
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import in_single
 from sporo.ops._math.rounding import clamp
@@ -37,18 +37,24 @@ _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 SOFT_CUBIC, SHARP_CUBIC = -0.5, -0.75
 
 
-def source_positions(size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None) -> Array:
-    """Where in an axis of `size` each of `count` outputs lies."""
-    steps = np.arange(count)
+def source_positions(
+    size: int, count: int, align_corners: bool, half_pixel: bool, scale: float | None = None
+) -> Tensor:
+    """Where in an axis of `size` each of `count` outputs lies, in float64."""
+    steps = ramp(0, 1, count, dtypes.float64)
     if align_corners:
         return steps * (size - 1) / max(count - 1, 1)
     shift = 0.5 * half_pixel
     return ((steps + shift) * size / count if scale is None else (steps + shift) / scale) - shift
 
 
-def nearest_along(x: Tensor, axis: int, positions: Array) -> Tensor:
+def nearest_along(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     """The entries at or before the positions."""
-    return take_keeping_layout(x, axis, constant(np.clip(np.floor(positions), 0, x.shape[axis] - 1).astype(np.int64)))
+    return take_keeping_layout(x, axis, _inside(E.cast(E.floor(positions), dtypes.int64), x.shape[axis]))
+
+
+def _inside(places: Tensor, size: int) -> Tensor:
+    return E.minimum(E.maximum(places, 0), size - 1)
 
 
 def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:
@@ -59,25 +65,26 @@ def _weights(fraction: Any, cubic: float | None) -> dict[int, Any]:
     return {-1: far(fraction + 1), 0: near(fraction), 1: near(1 - fraction), 2: far(2 - fraction)}
 
 
-def blend_along(x: Tensor, axis: int, positions: Array, cubic: float | None = None) -> Tensor:
+def blend_along(x: Tensor, axis: int, positions: Tensor, cubic: float | None = None) -> Tensor:
     """Linear or cubic interpolation of a floating tensor. The edges repeat, but the soft cubic leaves them out."""
-    starts = np.floor(positions)
+    starts = E.floor(positions)
     shares = _weights(positions - starts, cubic)
-    places, weights = starts.astype(np.int64)[:, None] + list(shares), np.stack(list(shares.values()), 1)
+    places = E.cast(starts, dtypes.int64)[:, None] + constant(list(shares))
+    weights = stack(list(shares.values()), 1)
     if cubic == SOFT_CUBIC:
-        weights *= (places >= 0) & (places < x.shape[axis])
-        weights /= weights.sum(1, keepdims=True)
-    return Blend(axis, False)(x, constant(places.clip(0, x.shape[axis] - 1)), constant(weights, x.dtype))
+        weights = E.where((places >= 0) & (places < x.shape[axis]), weights, 0)
+        weights = weights / weights.sum(1, keepdims=True)
+    return Blend(axis, False)(x, _inside(places, x.shape[axis]), E.cast(weights, x.dtype))
 
 
-def _in_cheapest_order(x: Tensor, positions: Sequence[Array]) -> list[tuple[int, Array]]:
+def _in_cheapest_order(x: Tensor, positions: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
     """Each spatial axis with its positions. The last axis costs most, so its turn comes when the image is smallest."""
     *others, last = enumerate(positions, 2)
-    shrinking = [(axis, each) for axis, each in others if len(each) < x.shape[axis]]
-    return [*shrinking, last, *[(axis, each) for axis, each in reversed(others) if len(each) >= x.shape[axis]]]
+    shrinking = [(axis, each) for axis, each in others if below(len(each), x.shape[axis])]
+    return [*shrinking, last, *[(axis, each) for axis, each in reversed(others) if not below(len(each), x.shape[axis])]]
 
 
-def _resampled(x: Tensor, positions: Sequence[Array], blends: bool, cubic: float | None, rounds: bool) -> Tensor:
+def _resampled(x: Tensor, positions: Sequence[Tensor], blends: bool, cubic: float | None, rounds: bool) -> Tensor:
     """Images at these positions along each spatial axis. Without blending, a position is rounded or cut off."""
 
     def resized(image: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -47,11 +48,11 @@ def aligned(other: Any, like: Tensor, name: str = "target") -> Any:
     only in axes of size 1 are paired. It takes two shapes of one rank, such as (n, 1, d) and (1, m, d), to cross them.
     """
     shape, wanted = tuple(getattr(other, "shape", ())), like.shape
-    if shape == wanted:
+    if same(shape, wanted):
         return other
     sizes = list(itertools.zip_longest(reversed(shape), reversed(wanted), fillvalue=1))
-    is_crossed = any(a == 1 != b for a, b in sizes) and any(b == 1 != a for a, b in sizes)
-    own, theirs = ([size for size in each if size != 1] for each in (shape, wanted))
+    is_crossed = len({same(a, 1) for a, b in sizes if same(a, 1) != same(b, 1)}) == 2
+    own, theirs = ([size for size in each if not same(size, 1)] for each in (shape, wanted))
     if len(shape) != len(wanted) and own == theirs and any(a != b for a, b in sizes):
         return reshape(as_tensor(other), wanted)
     if is_crossed and (len(shape) != len(wanted) or (own == theirs and len(own) == 1)):
@@ -335,7 +336,7 @@ def cross_entropy(
     0.6931
     """
     x, target, smoothing = as_tensor(input), as_tensor(target), _checked_smoothing(label_smoothing)
-    if target.shape != x.shape:
+    if target.ndim != x.ndim or target.shape != x.shape:
         return _label_loss(x, target, weight, ignore_index, reduction, smoothing, is_log=False)
     (rows, shape), chances = _class_rows(widened(x)), _class_rows(widened(target))[0]
     weights = _class_weights(weight, rows, rows.dtype)
@@ -380,7 +381,7 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
 
 def check_same_shapes(**tensors: Tensor) -> None:
     shapes = {name: as_tensor(each).shape for name, each in tensors.items()}
-    if len(set(shapes.values())) > 1:
+    if any(a != b for a, b in itertools.pairwise(shapes.values())):
         listed = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
         raise check.error(ValueError, f"the shapes must be equal, but {listed}.")
 

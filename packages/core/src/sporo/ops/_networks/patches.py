@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import full
@@ -44,7 +45,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     size = SumPool(window).infer(spec_of(x)).shape[2:]
     check_room((*x.shape[:2], *window.kernel, *size), x.dtype)
     x = pad(x, (window.before[1], window.after[1], window.before[0], window.after[0]))
-    taps = [Slice(tuple([range(s.start, s.stop, s.step) for s in pixels[1:]]))(x) for _, pixels in window.taps(size)]
+    taps = [Slice(tuple([span(s.start, s.stop, s.step) for s in pixels[1:]]))(x) for _, pixels in window.taps(size)]
     return reshape(stack(taps, 2), (x.shape[0], x.shape[1] * len(taps), math.prod(size)))
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import pool
@@ -109,15 +108,13 @@ def max_pool2d(
 
 def window_counts(window: Window, size: Shape, counted_padding: Window | None) -> Any:
     """How many pixels each window averages: those of the input, and of the padding that counts."""
-    if not any(window.before + window.after):
+    if counted_padding:
+        size = tuple(map(sum, zip(size, counted_padding.before, counted_padding.after, strict=True)))
+        left = [tuple(map(operator.sub, *pair)) for pair in zip(window[3:], counted_padding[3:], strict=True)]
+        window = window._replace(before=left[0], after=left[1])
+    if all(same(amount, 0) for amount in window.before + window.after):
         return math.prod(window.kernel)
-    counts = []
-    for axis, n in enumerate(window.output_size((0, 0, *size))):
-        starts = np.arange(n) * window.stride[axis] - window.before[axis]
-        low, high = (-counted_padding.before[axis], counted_padding.after[axis]) if counted_padding else (0, 0)
-        counts.append(np.minimum(starts + window.kernel[axis], size[axis] + high) - np.maximum(starts, low))
-    table = functools.reduce(np.multiply.outer, counts)
-    return int(table.max()) if table.min() == table.max() else constant(np.maximum(table, 1), dtypes.float32)
+    return E.maximum(SumPool(window)(E.full((1, 1, *size), 1, dtypes.float32)), 1)
 
 
 @fused

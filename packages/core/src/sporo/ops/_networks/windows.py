@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import larger, smaller
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.window import Window
 from sporo._core.tensor.box import Tensor
@@ -51,7 +52,7 @@ def _window(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding: A
         raise check.error(ValueError, f"padding {padding} needs pad_mode='pad', not {pad_mode!r}.")
     if pad_mode == "same":
         axes = zip(size, kernel, stride, dilation, strict=True)
-        totals = [max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in axes]
+        totals = [larger((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in axes]
         before, after = tuple([total // 2 for total in totals]), tuple([total - total // 2 for total in totals])
     return Window(kernel, stride, dilation, before, after)
 
@@ -71,8 +72,8 @@ def rounded_up(window: Window, size: Shape) -> Window:
     for n, kernel, stride, dilation, before, end in zip(size, *window, strict=True):
         reach = (kernel - 1) * dilation + 1
         steps = -(-(n + before + end - reach) // stride)
-        steps -= steps * stride >= n + before
-        after.append(max(end, steps * stride + reach - n - before))
+        steps = larger(steps - 1, smaller(steps, (n + before - 1) // stride))
+        after.append(larger(end, steps * stride + reach - n - before))
     return window._replace(after=tuple(after))
 
 

@@ -1,4 +1,4 @@
-"""Tracing a network along every branch and at every sampled size, and merging the traces into one tree."""
+"""Tracing a network along every path, and joining the traces into one tree of Blocks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,50 +15,49 @@ from sporo._core.extension import (
     SMALL,
     Array,
     Box,
+    Condition,
     Convert,
     CustomGradient,
+    Facts,
     Identity,
     Node,
     Origin,
     Primitive,
     PythonStep,
-    Reshape,
-    Shape,
-    Slice,
     Spec,
     Var,
     as_tensor,
     constant,
     default_stream,
     in_scope,
+    is_open,
+    opening,
     operand_of,
     outside_layers,
     peek,
+    polynomials,
     read,
     spec_of,
     tree,
-    user_line,
-    whole_ranges,
 )
 from sporo._io.checkpoints.naming import named_tensors
-from sporo._io.exchange.dynamic import FAR, far_shapes, sampled_shapes
-from sporo._io.exchange.sizes import Dim, Inexpressible, merged
+from sporo._io.exchange.paths import Path, Search, Stretch, needed
+from sporo._io.exchange.sizes import Dim, written
 from sporo._io.exchange.tracing import ExportError, ExportTrace, Lowering
 from sporo.common import Tensor
 from sporo.nn import Cell
 
-MAX_PATHS = 64
-
 
 @dataclasses.dataclass(eq=False)
 class Symbol:
-    """A value in all traces at once. It is an input, a weight, a constant or the result of an Operation."""
+    """An input, a weight, a constant, a number that follows from open sizes, or the result of an Operation."""
 
     shape: tuple[Dim, ...]
     dtype: Type
     source: Operation | None = None
     weight: str | None = None
-    data: list[Array] | None = None  # of a constant: one array, or one for each trace if they differ
+    data: Array | None = None  # of a constant
+    expression: Any = None  # of such a number: a Polynomial or a Real
     weak: bool = False
 
     @property
@@ -72,12 +71,11 @@ class Symbol:
 
     @property
     def number(self) -> Any:
-        """What every element is, if that is known and the same in all traces. Otherwise None."""
+        """What every element is, if that is one fixed number. Otherwise None."""
         if self.data is None:
             filled = self.made_by(Convert)
             return filled.inputs[0].number if filled else None
-        first = self.data[0].flat[0] if self.data[0].size else None
-        return first.item() if first is not None and all((each == first).all() for each in self.data) else None
+        return self.data.flat[0].item() if self.data.size and (self.data == self.data.flat[0]).all() else None
 
     def made_by(self, kind: Primitive | type[Primitive]) -> Operation | None:
         """Its source, if that is this primitive or one of this class."""
@@ -87,37 +85,36 @@ class Symbol:
 
 @dataclasses.dataclass(eq=False)
 class Operation:
-    primitives: tuple[Primitive, ...]  # as each trace had it
+    primitive: Any  # its fields that may hold a size are read with `field`
     inputs: tuple[Symbol, ...]
     outputs: tuple[Symbol, ...]
     origin: Origin
-
-    @property
-    def primitive(self) -> Any:
-        """For attributes that cannot vary."""
-        return self.primitives[0]
+    facts: Facts
 
     @property
     def out(self) -> Symbol:
         return self.outputs[0]
 
     def field(self, name: str) -> Any:
-        return merged([getattr(primitive, name) for primitive in self.primitives])
+        return written(getattr(self.primitive, name), self.facts)
 
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """Operations, and then either results or a condition with the Blocks for true and false."""
+    """Checks and Operations, and then either results or a condition with the Blocks for true and false."""
 
+    checks: list[Condition]
     operations: list[Operation]
     results: list[Symbol] = dataclasses.field(default_factory=list)
     writes: dict[Symbol, Symbol] = dataclasses.field(default_factory=dict)
-    condition: Symbol | None = None
+    condition: Symbol | Condition | None = None
     branches: tuple[Block, ...] = ()
+    origin: Origin | None = None  # of the condition
 
     def pruned(self, keeps_effects: bool) -> set[Symbol]:
         """Drop what nothing needs, and return all that is needed."""
-        needed = {*self.results, *self.writes.values(), *filter(None, [self.condition])}
+        needed = {*self.results, *self.writes.values()}
+        needed.update([self.condition] if isinstance(self.condition, Symbol) else [])
         needed.update(*[branch.pruned(keeps_effects) for branch in self.branches])
         kept = []
         for operation in reversed(self.operations):
@@ -126,16 +123,6 @@ class Block:
                 kept.append(operation)
         self.operations = kept[::-1]
         return needed
-
-
-class Path(NamedTuple):
-    """One trace."""
-
-    trace: ExportTrace
-    arguments: list[Var]
-    results: list[Var]
-    layout: Any  # the structure of the result, and which of its leaves are None
-    writes: dict[Var, Var]
 
 
 class Explorer:
@@ -148,52 +135,41 @@ class Explorer:
         self.layout: Any = None
 
     def explored(self, inputs: Sequence[Tensor]) -> Block:
-        self.dtypes = [each.dtype for each in inputs]
-        self.shapes = sampled_shapes([each.shape for each in inputs], lambda shapes: self._traced(shapes, ()))
-        block = self._merged()
-        if cut := self._shapes_that_are_cut():
-            self.shapes += cut
-            block = self._merged()
-        return block
+        """An axis of size -1 is open."""
+        self.examples = inputs
+        self.open_axes = [(at, axis) for at, x in enumerate(inputs) for axis, size in enumerate(x.shape) if size < 0]
+        count = None
+        while count != len(self.stored):  # a plain tensor was taken for a constant until it turned out to be written
+            count, self.search = len(self.stored), Search(self._traced, len(self.open_axes))
+            root = self.search.stretches()
+        self.inputs = [Symbol(written(var.spec.shape, root.facts), var.spec.dtype) for var in root.path.arguments]
+        self.weights: dict[str, Symbol] = {}
+        return self._block(root, Facts.about(len(self.open_axes)), [], {})
 
-    def _shapes_that_are_cut(self) -> list[list[Shape]]:
-        """Long inputs, of which an index such as `x[:, -512:]` takes less than all, as it does of no other sample."""
-        found = []
-        for shapes in far_shapes(self.shapes):
-            try:
-                path = self._traced(shapes, ())
-            except Exception:  # the network takes no such size
-                continue
-            try:
-                _check_alike([self.usual[0], path])
-            except ExportError:
-                message = f"export: Python takes other steps for a size of {FAR}. The file has those for small sizes."
-                warnings.warn_explicit(message, UserWarning, *user_line())
-                continue
-            if _cut_axes(path).difference(*map(_cut_axes, self.usual)):
-                found.append(shapes)
-        return found
-
-    def _merged(self) -> Block:
-        self.inputs = [
-            Symbol(shape, dtype) for shape, dtype in zip(merged(_tuples(self.shapes)), self.dtypes, strict=True)
-        ]
-        while True:  # again if a plain tensor turns out to be written, since it was taken for a constant until then
-            count, self.path_count = len(self.stored), 0
-            self.weights: dict[str, Symbol] = {}
-            block = self._block((), [], {})
-            if len(self.stored) == count:
-                return block
-
-    def _traced(self, shapes: Sequence[Shape], decisions: Sequence[bool]) -> Path:
-        trace = ExportTrace(self.lowering, list(self.names), decisions)
-        with outside_layers(), _restoring(self.net), trace, in_scope(""):
-            arguments = [trace.argument(Tensor(shape=s, dtype=t)) for s, t in zip(shapes, self.dtypes, strict=True)]
-            leaves, structure = tree.flatten(self.call(*arguments))
-            for leaf in leaves:
-                if not isinstance(leaf, Box | int | float | np.ndarray | None):
-                    raise ExportError(f"the network returns a {type(leaf).__name__}, but a file can give only tensors.")
-            results = [trace.var_of(read(as_tensor(leaf))) for leaf in leaves if leaf is not None]
+    def _traced(self, sizes: Sequence[int], are_open: bool, decisions: Sequence[bool], most_work: float) -> Path:
+        trace = ExportTrace(self.lowering, list(self.names), sizes, decisions, most_work)
+        variables = [trace.symbols.number(polynomials.variable(index)) for index in range(len(sizes))]
+        given = dict(zip(self.open_axes, variables if are_open else sizes, strict=True))
+        try:
+            with outside_layers(), _restoring(self.net), trace, in_scope(""), opening(trace.symbols):
+                shapes = [
+                    [given.get((at, axis), n) for axis, n in enumerate(x.shape)] for at, x in enumerate(self.examples)
+                ]
+                arguments = [
+                    trace.argument(Tensor(shape=s, dtype=x.dtype)) for s, x in zip(shapes, self.examples, strict=True)
+                ]
+                leaves, structure = tree.flatten(self.call(*arguments))
+                for leaf in leaves:
+                    if not isinstance(leaf, Box | int | float | np.ndarray | None):
+                        raise ExportError(
+                            f"the network returns a {type(leaf).__name__}, but a file can give only tensors."
+                        )
+                results = [trace.var_of(read(as_tensor(leaf))) for leaf in leaves if leaf is not None]
+        except ExportError:
+            raise
+        except Exception as error:
+            return Path(trace, error)
+        trace.check_unpinned()
         captured = [slot for slot in trace.slots.values() if slot.stand_in is None]
         for slot in captured:
             if id(slot.tensor) not in self.names and (slot.is_written or slot.tensor._is_parameter):
@@ -202,49 +178,33 @@ class Explorer:
                 self.stored[name], self.names[id(slot.tensor)] = slot.tensor, name  # type: ignore[assignment]
         writes = {slot.var: trace.var_of(slot.value) for slot in captured if slot.is_written}
         layout = structure, [leaf is None for leaf in leaves]
-        return Path(trace, trace.inputs[: len(arguments)], results, layout, writes)
+        return Path(trace, None, trace.inputs[: len(arguments)], results, layout, writes)
 
-    def _block(self, decisions: tuple[bool, ...], made: list[tuple[Symbol, ...]], seen: dict[Any, Any]) -> Block:
-        """`made` has the results of the nodes before the last decision, and `seen` what may be shared with them."""
-        paths = [self._traced(shapes, decisions) for shapes in self.shapes]
-        _check_alike(paths)
-        if not decisions:
-            self.usual = paths
-        first, merger = paths[0], _Merger(self, paths, list(made), dict(seen))
-        forks = [path.trace.forks[len(decisions) :] for path in paths]
-        for position in range(len(made), forks[0][0][0] if forks[0] else len(first.trace.nodes)):
-            merger.add([path.trace.nodes[position] for path in paths])
-        block = Block(merger.operations)
-        if forks[0]:
-            block.condition = merger.symbol([each[0][1] for each in forks])
-            block.branches = tuple([self._block((*decisions, way), merger.made, merger.seen) for way in (True, False)])
+    def _block(self, stretch: Stretch, known: Facts, made: list[tuple[Symbol, ...]], seen: dict[Any, Any]) -> Block:
+        """`made` has the results of the nodes before the stretch, and `seen` what may be shared with them."""
+        path, fork, builder = stretch.path, stretch.fork, _Builder(self, stretch, list(made), dict(seen))
+        for node in path.trace.nodes[len(made) : fork.position if fork else None]:
+            builder.add(node)
+        block = Block(needed(stretch.checks, known), builder.operations)
+        if fork:
+            block.origin = Origin(fork.line)
+            if isinstance(guard := fork.condition, Condition):
+                block.condition, sides = guard, [fork.facts.given(guard), fork.facts.given(guard.negated())]
+            else:
+                block.condition, sides = builder.symbol(guard), [fork.facts] * 2
+            pairs = zip(stretch.branches, sides, strict=True)
+            block.branches = tuple([self._block(each, facts, builder.made, builder.seen) for each, facts in pairs])
             return block
-        self.path_count += 1
-        if self.path_count > MAX_PATHS:
-            raise ExportError(f"its conditions on tensors give more than {MAX_PATHS} paths; choose with ops.where.")
-        if self.layout not in (None, first.layout):
-            raise ExportError("the branches of an `if` on a tensor must return the same number and nesting of tensors.")
-        self.layout = first.layout
-        block.results = [merger.symbol(each) for each in zip(*[path.results for path in paths], strict=True)]
-        for pairs in zip(*[path.writes.items() for path in paths], strict=True):
-            targets, values = zip(*pairs, strict=True)
-            block.writes[merger.symbol(targets)] = merger.symbol(values)
+        if self.layout not in (None, path.layout):
+            raise ExportError(
+                "the branches of an `if` on a tensor or on an open size must return the same number and nesting of "
+                "tensors.",
+                Origin(path.trace.forks[-1].line),
+            )
+        self.layout = path.layout
+        block.results = list(map(builder.symbol, path.results))
+        block.writes = {builder.symbol(target): builder.symbol(value) for target, value in path.writes.items()}
         return block
-
-
-def _cut_axes(path: Path) -> set[tuple[int, int]]:
-    """Each Slice's position, with each axis that it shortens."""
-    return {
-        (position, axis)
-        for position, node in enumerate(path.trace.nodes)
-        if isinstance(node.primitive, Slice)
-        for axis, size in enumerate(node.outputs[0].spec.shape)
-        if size < node.specs[0].shape[axis]
-    }
-
-
-def _tuples(lists: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
-    return list(map(tuple, lists))
 
 
 @contextlib.contextmanager
@@ -260,114 +220,70 @@ def _restoring(net: Cell | None) -> Iterator[None]:
                 del attributes[name]
 
 
-_VARIES = (
-    "Python takes different steps for different sizes of a dynamic axis, as a loop over it or an `if` on its size "
-    "does. Give that axis a size, or use ops that work on the whole of it."
-)
-
-
-def _check_alike(paths: Sequence[Path]) -> None:
-    def outline(path: Path) -> list[Any]:
-        kinds = ["Slice" if isinstance(node.primitive, Reshape) else node.primitive.name for node in path.trace.nodes]
-        return [(kind, len(node.inputs), node.origin) for kind, node in zip(kinds, path.trace.nodes, strict=True)]
-
-    first = paths[0]
-    for path in paths[1:]:
-        ours, theirs = outline(first), outline(path)
-        if ours != theirs:
-            differing = (a for a, b in zip(ours, theirs, strict=False) if a != b)
-            raise ExportError(_VARIES, next(differing, max(ours, theirs, key=len)[-1])[2])
-        forks = [[position for position, _ in each.trace.forks] for each in (first, path)]
-        if (forks[0], first.layout, len(first.writes)) != (forks[1], path.layout, len(path.writes)):
-            raise ExportError(_VARIES)
-
-
-class _Merger:
-    """Turns the nodes that the traces have in one position into an Operation. It also folds and shares."""
+class _Builder:
+    """Turns the nodes of a Stretch into Operations. It also folds and shares."""
 
     def __init__(
-        self, explorer: Explorer, paths: list[Path], made: list[tuple[Symbol, ...]], seen: dict[Any, Any]
+        self, explorer: Explorer, stretch: Stretch, made: list[tuple[Symbol, ...]], seen: dict[Any, Any]
     ) -> None:
-        self.paths, self.made, self.seen = paths, made, seen
+        self.trace, self.facts, self.made, self.seen = stretch.path.trace, stretch.facts, made, seen
         self.operations: list[Operation] = []
-        self.symbols: dict[Var, Symbol] = {}  # for the Vars of every trace
-        for path in paths:
-            self.symbols.update(zip(path.arguments, explorer.inputs, strict=True))
-            for node, symbols in zip(path.trace.nodes, made, strict=False):
-                self.symbols.update(zip(node.outputs, symbols, strict=True))
-            for slot in path.trace.slots.values():
-                if slot.stand_in is None and (name := explorer.names.get(id(slot.tensor))):
-                    weight = Symbol(slot.var.spec.shape, slot.var.spec.dtype, weight=name)
-                    self.symbols[slot.var] = explorer.weights.setdefault(name, weight)
+        self.symbols = dict(zip(stretch.path.arguments, explorer.inputs, strict=True))
+        for node, symbols in zip(self.trace.nodes, made, strict=False):
+            self.symbols.update(zip(node.outputs, symbols, strict=True))
+        for slot in self.trace.slots.values():
+            if slot.stand_in is None and (name := explorer.names.get(id(slot.tensor))):
+                weight = Symbol(slot.var.spec.shape, slot.var.spec.dtype, weight=name)
+                self.symbols[slot.var] = explorer.weights.setdefault(name, weight)
 
-    def symbol(self, vars: Sequence[Var], origin: Origin | None = None) -> Symbol:
-        found = {self.symbols.get(var) for var in vars}
-        if len(found) > 1:
-            raise ExportError(_VARIES, origin)
-        if (symbol := found.pop()) is not None:
-            return symbol
-        values = [path.trace.constants.get(var) for path, var in zip(self.paths, vars, strict=True)]
-        if None in values:
+    def symbol(self, var: Var, origin: Origin | None = None) -> Symbol:
+        if var in self.symbols:
+            return self.symbols[var]
+        if var in self.trace.expressions:
+            expression = written(self.trace.expressions[var], self.facts)
+            if isinstance(expression, int):
+                return self._constant(np.array(expression), var.spec)
+            return self.seen.setdefault(expression, Symbol((), var.spec.dtype, expression=expression, weak=True))
+        if var not in self.trace.constants:
             raise ExportError("the network uses a tensor that an earlier call stored outside its Cells.", origin)
-        try:
-            with outside_layers():
-                return self._constant([_array(operand_of(value)) for value in values], vars[0].spec)  # type: ignore[arg-type]
-        except Inexpressible as problem:
-            raise ExportError(f"a constant cannot be exported: {problem}.", origin) from None
+        with outside_layers():
+            return self._constant(_array(operand_of(self.trace.constants[var])), var.spec)
 
-    def _constant(self, arrays: list[Array], spec: Spec) -> Symbol:
-        contents = tuple([(array.shape, array.tobytes()) for array in arrays])
-        is_fixed = len(set(contents)) == 1
-        symbol = Symbol(merged([each.shape for each in arrays]), spec.dtype, data=arrays[:1] if is_fixed else arrays)
-        symbol.weak = spec.weak
-        return self.seen.setdefault((contents[0] if is_fixed else contents, symbol.spec), symbol)
+    def _constant(self, array: Array, spec: Spec) -> Symbol:
+        symbol = Symbol(array.shape, spec.dtype, data=array, weak=spec.weak)
+        return self.seen.setdefault((array.shape, array.tobytes(), symbol.spec), symbol)
 
-    def add(self, nodes: Sequence[Node]) -> None:
-        origin = nodes[0].origin
-        inputs = tuple([self.symbol(vars, origin) for vars in zip(*[node.inputs for node in nodes], strict=True)])
-        try:
-            outputs = self._results(nodes, inputs)
-        except Inexpressible as problem:
-            raise ExportError(f"{nodes[0].primitive.name} cannot be exported: {problem}.", origin) from None
-        self.made.append(outputs)
-        for node in nodes:
-            self.symbols.update(zip(node.outputs, outputs, strict=True))
+    def add(self, node: Node) -> None:
+        self.made.append(self._results(node, tuple([self.symbol(var, node.origin) for var in node.inputs])))
+        self.symbols.update(zip(node.outputs, self.made[-1], strict=True))
 
-    def _results(self, nodes: Sequence[Node], inputs: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
-        node, primitives = nodes[0], tuple([each.primitive for each in nodes])
-        if any(isinstance(each, Slice) for each in primitives):
-            primitives = tuple(map(_as_slice, nodes))
-        primitive = primitives[0]
+    def _results(self, node: Node, inputs: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
+        primitive, specs = node.primitive, [var.spec for var in node.outputs]
         if isinstance(primitive, Identity | CustomGradient):
-            return inputs[: len(node.outputs)]
-        if isinstance(primitive, PythonStep) and not node.outputs:
+            return inputs[: len(specs)]
+        if isinstance(primitive, PythonStep) and not specs:
             message = f"export: {primitive.name} runs Python, so the file leaves it out."
             warnings.warn_explicit(message, UserWarning, *node.origin.line)
             return ()
-        is_fixed = len(set(primitives)) == 1 and all(each.data and len(each.data) == 1 for each in inputs)
-        limit = max(SMALL, sum(spec.size for spec in node.specs))
-        if is_fixed and not primitive.has_effect and all(var.spec.size <= limit for var in node.outputs):
+        if not primitive.has_effect and _is_small_and_fixed(node, inputs):
             with outside_layers():
-                out = primitive(*[each.data[0].item() if each.weak else constant(each.data[0]) for each in inputs])  # type: ignore[index]
-                return tuple([self._constant([_array(each)], spec_of(each)) for each in tree.leaves(out)])
-        if primitive.has_effect or (primitives, inputs) not in self.seen:
-            operation = Operation(primitives, inputs, (), node.origin)
-            operation.outputs = self.seen[primitives, inputs] = tuple(
-                Symbol(merged([var.spec.shape for var in vars]), vars[0].spec.dtype, operation)
-                for vars in zip(*[each.outputs for each in nodes], strict=True)
+                out = primitive(*[each.data.item() if each.weak else constant(each.data) for each in inputs])  # type: ignore[union-attr]
+                return tuple([self._constant(_array(each), spec_of(each)) for each in tree.leaves(out)])
+        if primitive.has_effect or (primitive, inputs) not in self.seen:
+            operation = Operation(primitive, inputs, (), node.origin, self.facts)
+            operation.outputs = self.seen[primitive, inputs] = tuple(
+                [Symbol(written(spec.shape, self.facts), spec.dtype, operation) for spec in specs]
             )
             self.operations.append(operation)
-        return self.seen[primitives, inputs]
+        return self.seen[primitive, inputs]
 
 
-def _as_slice(node: Node) -> Primitive:
-    """At a size where an index takes everything, it is traced as a Reshape that does nothing."""
-    shape = node.inputs[0].spec.shape
-    if isinstance(node.primitive, Slice):
-        return Slice(whole_ranges(shape, node.primitive.ranges))
-    if node.outputs[0].spec.shape != shape:
-        raise ExportError(_VARIES, node.origin)
-    return Slice(whole_ranges(shape, ()))
+def _is_small_and_fixed(node: Node, inputs: tuple[Symbol, ...]) -> bool:
+    fields = [getattr(node.primitive, field.name) for field in dataclasses.fields(node.primitive)]
+    if any(each.data is None for each in inputs) or is_open([*fields, *[var.spec.shape for var in node.outputs]]):
+        return False
+    limit = max(SMALL, sum(spec.size for spec in node.specs))
+    return all(var.spec.size <= limit for var in node.outputs)
 
 
 def _array(operand: Any) -> Array:

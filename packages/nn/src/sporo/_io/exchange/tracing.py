@@ -1,16 +1,18 @@
-"""One trace for export: it runs nothing, and takes each tensor `if` the way that it is told to."""
+"""One trace for export. It runs nothing, takes each `if` on a tensor as it is told to, and lists its guards."""
 
 from __future__ import annotations
 
 import linecache
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sporo._core.extension import (
     Box,
+    Condition,
+    Facts,
     Origin,
     Primitive,
     Slot,
@@ -34,6 +36,7 @@ from sporo._core.extension import (
 # For a primitive and its operands' Specs: a function that gives the result by others, or None to keep it as it is.
 Lowering = Callable[[Primitive, tuple[Spec, ...]], Callable[..., Any] | None]
 MAX_DEPTH = 30  # of tensor conditions on one path; protobuf reads no deeper graphs
+MAX_GUARDS = 200  # on one path
 
 
 class ExportError(ValueError):
@@ -49,14 +52,59 @@ class ExportError(ValueError):
         return ValueError, self.args
 
 
-class ExportTrace(Trace):
-    """`decisions` answer the first conditions, and the rest are true. Plain tensors outside `stored` are constants."""
+class Fork(NamedTuple):
+    """A place where a trace could have gone another way."""
 
-    def __init__(self, lowering: Lowering, stored: Sequence[int], decisions: Sequence[bool]) -> None:
-        super().__init__(may_run=False)
-        self.lowering, self.stored, self.decisions = lowering, stored, decisions
-        self.forks: list[tuple[int, Var]] = []  # how many nodes came before each condition, and its Var
+    position: int  # how many nodes came before
+    condition: Var | Condition  # a tensor, or a guard on the open sizes, which is stated so that it is true
+    answer: bool
+    facts: Facts  # before it
+    line: tuple[str, int]
+
+    def outline(self) -> tuple[int, Any]:
+        return self.position, self.condition if isinstance(self.condition, Condition) else self.answer
+
+
+class ExportTrace(Trace):
+    """`decisions` answer the first conditions on tensors, and the rest are true.
+
+    `sizes` are the values that the open axes have in it. Plain tensors outside `stored` are constants.
+    """
+
+    def __init__(
+        self,
+        lowering: Lowering,
+        stored: Sequence[int],
+        sizes: Sequence[int],
+        decisions: Sequence[bool],
+        most_work: float,
+    ) -> None:
+        super().__init__(may_run=False, sizes=sizes)
+        self.lowering, self.stored, self.sizes, self.decisions = lowering, stored, sizes, decisions
+        self.forks: list[Fork] = []
         self.answers: dict[Var, bool] = {}
+        self.work, self.most_work = 0, most_work
+        self.symbols.on_guard, self.symbols.on_comparison = self._guard, self._count_work
+
+    def _count_work(self) -> None:
+        """A loop that doubles an input until it is long enough never ends for an empty one."""
+        self.work += 1
+        if self.work > self.most_work:
+            raise OverflowError("the network does not come to an end for these sizes.")
+
+    def _guard(self, condition: Condition) -> None:
+        if len(self.forks) >= MAX_GUARDS:
+            raise ExportError(f"it compares open sizes over {MAX_GUARDS} times, as a loop over an open axis does.")
+        self.forks.append(Fork(len(self.nodes), condition, True, self.symbols.facts, user_line()))
+
+    def check_unpinned(self) -> None:
+        for line in self.symbols.pinned.values():
+            raise ExportError(
+                "this needs an open size as a plain number, as `int`, `range`, NumPy and a loop over an axis do, so "
+                "the file would hold for one size only. Compute with ops, such as ops.arange and ops.tril, and with "
+                "// or math.floor in place of int; or give that axis a size.",
+                Origin(line),
+            )
 
     def _add_slot(self, seen_as: Box, slot: Slot) -> None:
         super()._add_slot(seen_as, slot)
@@ -64,6 +112,8 @@ class ExportTrace(Trace):
             self.constants[slot.var] = seen_as._value
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        self.check_unpinned()
+        self._count_work()
         specs = tuple([value.spec for value in values])
         lowered = self.lowering(primitive, specs)
         if lowered is None:
@@ -79,18 +129,18 @@ class ExportTrace(Trace):
 
     def concrete(self, value: Value) -> Value:
         var = value.buffer
-        if type(var) is not Var or var in self.constants or var in self.known:
+        if type(var) is not Var or self.is_known(var):
             return super().concrete(value)
         if var.spec.size != 1 or not (var.spec.dtype is dtypes.bool_ or _is_asked_for_truth()):
             return super().concrete(value)
         if var not in self.answers:
-            if len(self.forks) == MAX_DEPTH:
+            if (count := len(self.answers)) == MAX_DEPTH:
                 raise ExportError(
                     f"more than {MAX_DEPTH} conditions on tensors follow one another. A file cannot hold a `while` "
                     "on a tensor; loop a fixed number of times, and choose with ops.where."
                 )
-            self.answers[var] = len(self.forks) >= len(self.decisions) or self.decisions[len(self.forks)]
-            self.forks.append((len(self.nodes), var))
+            self.answers[var] = count >= len(self.decisions) or self.decisions[count]
+            self.forks.append(Fork(len(self.nodes), var, self.answers[var], self.symbols.facts, user_line()))
         return copy_of(np.full(var.spec.shape, self.answers[var]), var.spec.dtype)
 
     def add_hooks(self, value: Value, hooks: Any) -> None:

@@ -1,22 +1,24 @@
-"""Telling from the traces how a convolution or a pool pads, since the amounts may follow a dynamic size."""
+"""Telling how a convolution or a pool pads, since the amounts may follow an open size."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from sporo._core.extension import Shape, SumPool, Window, peek
+from sporo._core.extension import SumPool, Window, peek
+from sporo._core.extension import elementwise as E
 from sporo._io.exchange.exploring import Operation, Symbol
-from sporo._io.exchange.sizes import at, is_static
+from sporo._io.exchange.sizes import is_static, written
 from sporo._io.exchange.writer import equals
 from sporo.ops._extension import rounded_up, window_counts, window_for
 
 
-def _always(operation: Operation, image: Symbol, rule: Callable[[Window, Shape], Window]) -> bool:
-    windows = [primitive.window for primitive in operation.primitives]  # type: ignore[attr-defined]
-    return all(window == rule(window, at(image.shape[2:], sample)) for sample, window in enumerate(windows))
+def _always(operation: Operation, image: Symbol, rule: Callable[[Window, Any], Window]) -> bool:
+    window = operation.field("window")
+    return is_static(window[:3]) and window == written(rule(window, image.shape[2:]), operation.facts)
 
 
 def pads_same(operation: Operation, image: Symbol) -> bool:
@@ -35,11 +37,20 @@ def pooled_for_average(division: Operation) -> tuple[Operation, bool] | None:
     pool = total.made_by(SumPool)
     if not pool or total.dtype is not division.out.dtype or total.shape != division.out.shape:
         return None
-    if equals(count, math.prod(pool.field("window").kernel)):
+    window, size = pool.field("window"), pool.inputs[0].shape[2:]
+    if equals(count, math.prod(window.kernel)):
         return pool, True
-    for sample, primitive in enumerate(pool.primitives):
-        wanted = window_counts(primitive.window, at(pool.inputs[0].shape[2:], sample), None)  # type: ignore[attr-defined]
-        wanted = wanted if isinstance(wanted, int) else peek(wanted)
-        if count.data is None or not np.array_equal(count.data[sample % len(count.data)], wanted):
-            return None
-    return pool, False
+    if count.data is not None and is_static(size):
+        wanted = window_counts(window, size, None)  # type: ignore[arg-type]
+        return (
+            (pool, False) if np.array_equal(count.data, wanted if isinstance(wanted, int) else peek(wanted)) else None
+        )
+    summed = _counting_pool(count)
+    return (pool, False) if summed and (summed.field("window"), summed.inputs[0].shape[2:]) == (window, size) else None
+
+
+def _counting_pool(count: Symbol) -> Operation | None:
+    """The sum pool of ones that `window_counts` takes its counts from."""
+    floored = count.made_by(E.maximum)
+    summed = floored.inputs[0].made_by(SumPool) if floored and floored.inputs[1].number == 1 else None
+    return summed if summed and summed.inputs[0].number == 1 else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import copy
 import dataclasses
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -12,16 +13,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sporo import Type
-from sporo._core.extension import Origin, Reduce, Reshape, Transpose, dtypes
+from sporo._core.extension import Condition, Origin, Real, Reduce, Reshape, Transpose, dtypes, place_of, polynomials
 from sporo._core.extension import elementwise as E
-from sporo._io.exchange.constants import computed
 from sporo._io.exchange.exploring import Block, Explorer, Operation, Symbol
 from sporo._io.exchange.model import CONSTANT, Body, Model, Port, Step
-from sporo._io.exchange.sizes import Dim, Formula, Inexpressible, Size, Span, Term, formula_for, is_static
+from sporo._io.exchange.sizes import Dim, Inexpressible, Part, Polynomial, is_static, written
 from sporo._io.exchange.tracing import ExportError
 
 Rule = Callable[..., Any]  # (writer, operation, *its inputs) -> the name of each result, or None for one it cannot give
 Operand = Symbol | str
+_OF_REALS = {
+    operator.add: "add",
+    operator.sub: "sub",
+    operator.mul: "mul",
+    operator.truediv: "div",
+    operator.pow: "pow",
+}
 
 
 @dataclasses.dataclass
@@ -30,7 +37,6 @@ class Scope:
 
     steps: list[Step]
     names: dict[Symbol, str]
-    holders: dict[Size, tuple[Symbol, int]]  # for each size that varies, the first tensor and axis that have it
     shared: dict[Any, Any]  # constants, sizes and casts, so that each is written once
 
 
@@ -41,28 +47,35 @@ class Writer(abc.ABC):
 
     def __init__(self, explorer: Explorer, input_names: Sequence[str]) -> None:
         self.explorer, self.origin = explorer, Origin()
-        self.scope = Scope([], {}, {}, {})
+        self.scope = Scope([], {}, {})
         self.taken = {"", *explorer.stored}
         self.counts: Counter[str] = Counter()
         self.failures: dict[Symbol, ExportError] = {}
-        self.labels: dict[Size, str] = {}
         self.symbols: dict[str, Symbol] = dict(explorer.weights)
         for symbol, name in zip(explorer.inputs, input_names, strict=True):
-            self._define(symbol, name := self.unique(name))
-            for axis, size in enumerate(symbol.shape):
-                if isinstance(size, Size):
-                    self.labels.setdefault(size, f"{name}_dim{axis}")
+            self._define(symbol, self.unique(name))
+        self.axis_names = [f"{self.name(explorer.inputs[at])}_dim{axis}" for at, axis in explorer.open_axes]
+        self.labels: dict[Dim, str] = {}
+        for (at, axis), name in zip(explorer.open_axes, self.axis_names, strict=True):
+            self.labels.setdefault(explorer.inputs[at].shape[axis], name)
 
     def model(self, block: Block) -> Model:
         self.needed = block.pruned(self.keeps_effects)
-        body = self._body(block)
-        body.inputs = [self.port(self.name(symbol), symbol) for symbol in self.explorer.inputs]
+        inputs = [self.port(self.name(symbol), symbol) for symbol in self.explorer.inputs]
+        body = self._body(block, is_outermost=True)
+        body.inputs = inputs
+        for path in self.explorer.search.paths:
+            if not path.error:
+                path.trace.check_unpinned()  # a rule has taken a setting for a fixed one
         used = set(body.free_names())
         stored = {name: tensor for name, tensor in self.explorer.stored.items() if name in used}
         frozen = {name for name, tensor in stored.items() if not (tensor._is_parameter and tensor.requires_grad)}
         return Model(body, {name: tensor.asnumpy() for name, tensor in stored.items()}, frozen)
 
-    def _body(self, block: Block) -> Body:
+    def _body(self, block: Block, is_outermost: bool = False) -> Body:
+        checked = self._check(block.checks) if block.checks else None
+        for symbol in self.explorer.inputs if checked and is_outermost else ():  # so that its error comes first
+            self._define(symbol, checked(self.name(symbol)))  # type: ignore[misc]
         for operation in block.operations:
             self.origin = operation.origin
             try:
@@ -79,16 +92,45 @@ class Writer(abc.ABC):
             if block.condition is None:
                 outputs = self.finish(block)
             else:
-                outputs = self.branch(block.condition, *map(self._inner_body, block.branches))
+                truth, is_opposite = self._truth(block.condition)
+                outputs = self.branch(truth, *map(self._inner_body, block.branches[:: -1 if is_opposite else 1]))
         except Inexpressible as problem:
-            raise ExportError(f"the network cannot be exported to {self.format}: {problem}.") from None
+            raise ExportError(f"the network cannot be exported to {self.format}: {problem}.", block.origin) from None
+        if checked:  # a result may depend on no input
+            outputs[0], self.origin = outputs[0]._replace(name=checked(outputs[0].name)), Origin()
         body = Body([], self.scope.steps, outputs)
         body.drop_dead_steps()
         return body
 
+    def _truth(self, condition: Symbol | Condition) -> tuple[str, bool]:
+        """The name of a 0-d Bool tensor, and whether that says the opposite."""
+        if isinstance(condition, Symbol):
+            truth = self.typed(condition, dtypes.bool_)
+            return self.reshaped(truth, ()) if condition.ndim else truth, False
+        operation = "le" if condition.relation == ">=" else "eq"
+        return self.binary(operation, self.scalar(0), self.scalar(condition.expression)), condition.relation == "!="
+
+    def _check(self, conditions: Sequence[Condition]) -> Callable[[str], str]:
+        """What makes a value wait for a check of the conditions.
+
+        Neither format can assert, so the check reshapes one element to two. The nodes' names say why.
+        """
+        text = " and ".join(each.spelled(self.axis_names) for each in conditions)
+        self.origin = origin = Origin(scope=f"/needs {text.replace('//', 'div')}")
+        one = shape = self.literal([1], dtypes.int64)
+        for truth, is_opposite in map(self._truth, conditions):
+            shape = self.select(truth, *[shape, self.literal([2], dtypes.int64)][:: -1 if is_opposite else 1])
+        check = self.op("Reshape", one, self.as_shape(shape))
+
+        def checked(name: str) -> str:
+            self.origin = origin
+            return self.after(check, name)
+
+        return checked
+
     def _inner_body(self, block: Block) -> Body:
         outer = self.scope
-        self.scope = Scope([], copy.copy(outer.names), copy.copy(outer.holders), {})
+        self.scope = Scope([], copy.copy(outer.names), {})
         try:
             return self._body(block)
         finally:
@@ -107,12 +149,9 @@ class Writer(abc.ABC):
     def _define(self, symbol: Symbol, name: str) -> None:
         self.scope.names[symbol] = name
         self.symbols.setdefault(name, symbol)
-        for axis, size in enumerate(symbol.shape):
-            if isinstance(size, Size):
-                self.scope.holders.setdefault(size, (symbol, axis))
 
     def port(self, name: str, symbol: Symbol) -> Port:
-        return Port(name, symbol.dtype, tuple([self.labels.get(n) if isinstance(n, Size) else n for n in symbol.shape]))
+        return Port(name, symbol.dtype, tuple([n if isinstance(n, int) else self.labels.get(n) for n in symbol.shape]))
 
     def unique(self, wanted: str) -> str:
         name = wanted
@@ -157,27 +196,54 @@ class Writer(abc.ABC):
 
     def typed(self, symbol: Symbol, dtype: Type) -> str:
         """The name of a Symbol's value in a dtype."""
-        if symbol.data is None:
-            return self.cast(self.name(symbol), symbol.dtype, dtype)
-        if len(symbol.data) == 1:
-            return self.literal(symbol.data[0], dtype)
-        return self.once((symbol, dtype), lambda: computed(self, symbol, dtype))
+        if symbol.expression is not None:
+            return self._number(symbol.expression, dtype)
+        if symbol.data is not None:
+            return self.literal(symbol.data, dtype)
+        return self.cast(self.name(symbol), symbol.dtype, dtype)
+
+    def _number(self, expression: Any, dtype: Type) -> str:
+        """A float is computed in float64, as Python computes it."""
+        if isinstance(expression, Polynomial):
+            return self.cast(self.scalar(expression), dtypes.int64, dtype)
+        if not isinstance(expression, Real):
+            return self.literal(expression, dtype)
+        operands = [self._number(each, dtypes.float64) for each in (expression.left, expression.right)]
+        name = self.once(expression, lambda: self.binary(_OF_REALS[expression.operation], *operands))
+        return self.cast(name, dtypes.float64, dtype)
 
     def cast(self, name: str, source: Type, target: Type) -> str:
         return name if source is target else self.once((name, target), lambda: self.converted(name, target))
 
-    def known_sizes(self) -> list[Size]:
-        return list(self.scope.holders)
-
-    def size(self, size: Dim | Term) -> str:
+    def size(self, size: Dim) -> str:
         """The name of an integer, in the form that the format computes shapes in."""
-        if isinstance(size, int):
-            return self.value(size)
-        if isinstance(size, Formula):
-            return self.once(size, lambda: self.size_op(size.operation, self.size(size.left), self.size(size.right)))
-        if size in self.scope.holders:
-            return self.once(size, lambda: self.axis_size(*self.scope.holders[size]))
-        return self.once(size, lambda: self.size(formula_for(size, self.known_sizes())))
+        return self.value(size) if isinstance(size, int) else self.once(size, lambda: self._sum(size))
+
+    def _sum(self, size: Polynomial) -> str:
+        total = None
+        for factors, coefficient in sorted(size.terms, key=lambda term: term[1] < 0):
+            scale = abs(coefficient) if total else coefficient
+            term, *others = [*map(self._atom, factors), *[self.size(scale) for _ in range(scale != 1 or not factors)]]
+            for factor in others:
+                term = self.size_op("mul", term, factor)
+            total = self.size_op("add" if coefficient > 0 else "sub", total, term) if total else term
+        assert total is not None
+        return total
+
+    def _atom(self, atom: polynomials.Atom) -> str:
+        def made() -> str:
+            if isinstance(atom, polynomials.Variable):
+                at, axis = self.explorer.open_axes[atom.index]
+                return self.axis_size(self.explorer.inputs[at], axis)
+            if isinstance(atom, polynomials.Positive):
+                return self.size_op("maximum", self.size(atom.inner), self.size(0))
+            # A check refuses a divisor of 0, but a runtime may divide first. ONNX's division rounds towards 0.
+            numerator, divisor = self.size(atom.numerator), self.size(polynomials.positive(atom.divisor - 1) + 1)
+            if polynomials.lowest(atom.numerator) < 0:
+                numerator = self.size_op("sub", numerator, self.size_op("remainder", numerator, divisor))
+            return self.size_op("floor_divide", numerator, divisor)
+
+        return self.once(atom, made)
 
     def binary(self, operation: str, left: Operand, right: Operand) -> str:
         return self.op(self.operators[operation], left, right)
@@ -187,8 +253,8 @@ class Writer(abc.ABC):
 
     def reshape(self, x: Operand, shape: Sequence[Dim]) -> str:
         """One size that varies is left for the operator to work out."""
-        is_implied = sum(isinstance(size, Size) for size in shape) == 1 and 0 not in shape
-        return self.reshaped(x, tuple([-1 if is_implied and isinstance(size, Size) else size for size in shape]))
+        is_implied = sum(not is_static(size) for size in shape) == 1 and 0 not in shape
+        return self.reshaped(x, tuple([-1 if is_implied and not is_static(size) else size for size in shape]))
 
     def operands(self, operation: Operation) -> tuple[list[str], Type]:
         """The operands of an element-wise Operation in their promoted dtype, and that dtype."""
@@ -202,7 +268,7 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def value(self, value: Any) -> str:
-        """The name of None, a number, a Size, or a tuple of them."""
+        """The name of None, a number, a Polynomial, or a tuple of them."""
 
     @abc.abstractmethod
     def axis_size(self, symbol: Symbol, axis: int) -> str: ...
@@ -230,14 +296,19 @@ class Writer(abc.ABC):
     def concat(self, parts: Sequence[Operand], axis: int) -> str: ...
 
     @abc.abstractmethod
-    def take(self, vector: Operand, places: Operand) -> str: ...
+    def as_shape(self, vector: str) -> str:
+        """A tensor of sizes, in the form that Reshape takes."""
 
     @abc.abstractmethod
     def finish(self, block: Block) -> list[Port]:
         """The outputs of a Block that has results."""
 
     @abc.abstractmethod
-    def branch(self, condition: Symbol, if_true: Body, if_false: Body) -> list[Port]: ...
+    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]: ...
+
+    @abc.abstractmethod
+    def after(self, check: str, result: str) -> str:
+        """The result, in a way that needs the check to have run. A check's value is 1."""
 
 
 # What follows is the same for every format.
@@ -258,6 +329,10 @@ def concat(w: Writer, operation: Operation, *parts: Symbol) -> str:
     return w.concat(parts, operation.primitive.axis)
 
 
+def arange(w: Writer, operation: Operation, count: Symbol) -> str:
+    return w.arange(operation.field("count"))
+
+
 def untransposed(matrix: Symbol) -> tuple[Symbol, bool]:
     """What a matrix is the transpose of, if it is one."""
     source = matrix.made_by(Transpose)
@@ -266,13 +341,12 @@ def untransposed(matrix: Symbol) -> tuple[Symbol, bool]:
 
 
 def equals(symbol: Symbol, size: Dim) -> bool:
-    """Whether a constant is this integer everywhere, in every trace."""
+    """Whether it is this integer everywhere."""
     if is_static(size):
         return bool(symbol.number == size)
-    while symbol.data is None and (filled := symbol.made_by(E.Convert)):
+    while filled := symbol.made_by(E.Convert):
         symbol = filled.inputs[0]
-    values = size.values  # type: ignore[union-attr]
-    return len(symbol.data or ()) == len(values) and all((a == b).all() for a, b in zip(symbol.data, values))  # type: ignore[arg-type]  # noqa: B905
+    return bool(symbol.expression == size)
 
 
 def summed_for_mean(division: Operation) -> Operation | None:
@@ -284,36 +358,36 @@ def summed_for_mean(division: Operation) -> Operation | None:
     size: Dim = 1
     for axis in source.primitive.axes:
         size = size * source.inputs[0].shape[axis]
-    return source if source.primitive.axes and total.dtype is division.out.dtype and equals(count, size) else None
+    may_be_empty = polynomials.lowest(size, division.facts.ranges) < 1  # onnxruntime's mean is then 0, not NaN
+    is_mean = source.primitive.axes and total.dtype is division.out.dtype and equals(count, size)
+    return source if is_mean and not may_be_empty else None
 
 
-def cut_axes(operation: Operation, shape: tuple[Dim, ...]) -> dict[int, Span]:
+def cut_axes(operation: Operation, shape: tuple[Dim, ...]) -> dict[int, Part]:
     """The axes of which a Slice or an UpdateSlice takes less than all, in order."""
-    spans = operation.field("ranges")
-    axes = enumerate(spans, len(shape) - len(spans))
-    return {axis: _with_even_stop(span, shape[axis]) for axis, span in axes if span != (0, shape[axis], 1)}
+    parts = operation.field("ranges")
+    axes = enumerate(parts, len(shape) - len(parts))
+    return {axis: part for axis, part in axes if part != (0, written(shape[axis], operation.facts), 1)}
 
 
-def _with_even_stop(span: Span, size: Dim) -> Span:
-    """With a step, the last position follows a size unevenly. The stop that was asked for is at most a step on."""
-    for end in (size, -1):
-        gap = end - span.stop if isinstance(span.stop, Size) else 0
-        if isinstance(gap, Size) and isinstance(span.step, int):
-            gaps = [value if span.step > 0 else -value for value in gap.values]
-            if max(gaps) - min(gaps) == abs(span.step) - 1 or 0 <= min(gaps) <= max(gaps) < abs(span.step):
-                spare = min(gaps) if max(gaps) >= abs(span.step) else 0
-                return span._replace(stop=end - (spare if span.step > 0 else -spare))
-    return span
+def bounds(operation: Operation, part: Part, size: Dim) -> tuple[Dim, Dim | None]:
+    """A Part's ends as those of a Python slice. They are fixed where they can be, as in `x[1:]`."""
+    facts, is_forward = operation.facts, polynomials.lowest(part.step) > 0
+    size, far = written(size, facts), [polynomials.LONGEST] * len(facts.ranges)
 
+    def given(end: Dim) -> Dim:
+        if isinstance(end, Polynomial):
+            for number in (end.at(far), polynomials.value_of(end - size, far)):
+                if written(place_of(number, size, is_forward), facts) == end and (is_forward or number >= -1):
+                    return number
+            if polynomials.lowest(end, facts.ranges) < 0:  # which a file would count from the end
+                if not is_forward:
+                    raise Inexpressible("it goes backwards from or to a place that may lie before the start of an axis")
+                return polynomials.positive(end)
+        return end
 
-def bounds(span: Span, size: Dim) -> tuple[Dim | None, Dim | None]:
-    """A Span's ends as those of a Python slice. One that keeps its distance from a varying end counts from there."""
-
-    def relative(end: Dim) -> Dim:
-        distance = end - size
-        return distance if isinstance(end, Size) and isinstance(distance, int) and distance < 0 else end
-
-    return relative(span.start), None if span.stop in (size, -1) else relative(span.stop)
+    start = -1 if not is_forward and part.start == size - 1 else given(part.start)
+    return start, None if part.stop == (size if is_forward else -1) else given(part.stop)
 
 
 def padding_of(operation: Operation) -> tuple[Any, list[tuple[Dim, Dim]]] | None:
@@ -321,6 +395,7 @@ def padding_of(operation: Operation) -> tuple[Any, list[tuple[Dim, Dim]]] | None
     frame, inner = operation.inputs
     spans = cut_axes(operation, frame.shape)
     margins = [(spans[a].start, n - spans[a].stop) if a in spans else (0, 0) for a, n in enumerate(frame.shape)]
-    fits = inner.shape == tuple([n - before - after for n, (before, after) in zip(frame.shape, margins, strict=True)])
+    sizes = [n - before - after for n, (before, after) in zip(frame.shape, margins, strict=True)]
+    fits = written(inner.shape, operation.facts) == written(tuple(sizes), operation.facts)
     is_plain = frame.number is not None and all(span.step == 1 for span in spans.values())
     return (frame.number, margins) if is_plain and fits and frame.ndim and 0 not in inner.shape else None

@@ -159,7 +159,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     "FastGeLU": ops.fast_gelu, "GeLU": lambda x: ops.gelu(x, "tanh"), "HSigmoid": ops.hardsigmoid,
     "HSwish": ops.hardswish, "Inv": ops.reciprocal, "LogicalNot": ops.logical_not, "Max": ops.amax, "Min": ops.amin,
     "OnesLike": ops.ones_like, "Rint": ops.round, "Softplus": ops.softplus, "StopGradient": ops.stop_gradient,
-    "TensorMove": ops.identity, "TensorShape": lambda x: constant(np.array(x.shape, np.int64)), "Clone": ops.identity,
+    "TensorMove": ops.identity, "TensorShape": lambda x: constant(x.shape, dtypes.int64), "Clone": ops.identity,
     "TensorToScalar": Tensor.item, "TensorToTuple": lambda x: tuple(x.reshape(-1).tolist()), "Contiguous": lambda x: x,
     "ZerosLike": ops.zeros_like, "DType": lambda x: x.dtype,
 }  # fmt: skip

@@ -12,7 +12,7 @@ from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
 from sporo._io.exchange.lowering import FORMULAS, decomposed, in_weights_dtype, promoted, with_statistics
 from sporo._io.exchange.model import Body, Port
-from sporo._io.exchange.sizes import Dim, Inexpressible, Size, is_static
+from sporo._io.exchange.sizes import Dim, Inexpressible, Polynomial, is_static
 from sporo._io.exchange.windows import pooled_for_average
 from sporo._io.exchange.writer import Operand, Rule, Writer, bounds, cut_axes, padding_of, summed_for_mean
 from sporo._io.mindir import network_rules, stored
@@ -25,7 +25,7 @@ _CAPITALIZED = """
     atan sinh cosh tanh asinh acosh atanh sigmoid erf erfc real imag
 """
 _OF_BOOLS = {"bit_and": "LogicalAnd", "bit_or": "LogicalOr", "bit_xor": "LogicalXor"}
-_OF_SIZES = {"add": "Add", "sub": "Sub", "mul": "Mul", "floor_divide": "FloorDiv", "minimum": "Min"}
+_OF_SIZES = {"add": "Add", "sub": "Sub", "mul": "Mul", "floor_divide": "FloorDiv", "remainder": "Mod", "maximum": "Max"}
 
 
 def lowering(primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
@@ -54,7 +54,7 @@ class MindIRWriter(Writer):
         return lambda *arguments: rule(*arguments) or _stored(*arguments)
 
     def value(self, value: Any) -> str:
-        if isinstance(value, Size):
+        if isinstance(value, Polynomial):
             return self.size(value)
         if is_static(value):
             return self.constant(value)
@@ -86,8 +86,8 @@ class MindIRWriter(Writer):
     def concat(self, parts: Sequence[Operand], axis: int) -> str:
         return self.name(parts[0]) if len(parts) == 1 else self.op("Concat", self.op("MakeTuple", *parts), axis)
 
-    def take(self, vector: Operand, places: Operand) -> str:
-        return self.op("Gather", vector, places, 0, 0)
+    def as_shape(self, vector: str) -> str:
+        return self.op("TensorToTuple", vector)
 
     def finish(self, block: Block) -> list[Port]:
         structure, is_none = self.explorer.layout
@@ -107,15 +107,16 @@ class MindIRWriter(Writer):
             raise Inexpressible(f"it returns a dict with the keys {keys}, which must be strings or integers")
         return items if keys is None else self.op("make_dict", keys, items)
 
-    def branch(self, condition: Symbol, if_true: Body, if_false: Body) -> list[Port]:
+    def after(self, check: str, result: str) -> str:
+        return self.op("Depend", result, check)
+
+    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]:
         choices = []
         for body in (if_true, if_false):
             names = body.free_names()
             body.inputs = [self.port(name, self.symbols[name]) for name in names]
             choices.append(self.op(PARTIAL, *names, function=body))
-        truth = self.typed(condition, dtypes.bool_)
-        chosen = self.op("Switch", self.reshaped(truth, ()) if condition.ndim else truth, *choices)
-        return [Port(self.op(CALL, chosen), None, None)]
+        return [Port(self.op(CALL, self.op("Switch", truth, *choices)), None, None)]
 
 
 def _stored(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str | list[str]:
@@ -154,7 +155,9 @@ def _slice(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
     if not spans:
         return w.name(x)
     axes = range(max(spans) + 1)
-    starts, stops = zip(*[bounds(spans[n], x.shape[n]) if n in spans else (0, None) for n in axes], strict=True)
+    starts, stops = zip(
+        *[bounds(operation, spans[n], x.shape[n]) if n in spans else (0, None) for n in axes], strict=True
+    )
     steps, open_ends = (
         tuple([spans[n].step if n in spans else 1 for n in axes]),
         sum(1 << n for n in axes if stops[n] is None),
@@ -172,7 +175,7 @@ def _gathered(w: MindIRWriter, x: Operand, axis: int, size: Dim, index: Symbol) 
     checked = index.made_by(gather.CheckLabels)
     if checked and checked.field("size") == size:
         return w.op("Gather", x, checked.inputs[0], axis, 0, sporo_non_negative=True)
-    if index.data is not None and all((each >= 0).all() for each in index.data):
+    if index.data is not None and (index.data >= 0).all():
         return w.op("Gather", x, index, axis, 0)
     wrapped = w.select(w.op("Less", index, w.scalar(0)), w.op("Add", index, w.scalar(size)), index)
     return w.op("Gather", x, wrapped, axis, 0, sporo_non_negative=True)
@@ -207,6 +210,7 @@ RULES: dict[type, Rule] = {
     shape.Slice: _slice,
     shape.UpdateSlice: _update_slice,
     gather.Take: lambda w, op, x, index: _gathered(w, x, op.primitive.axis, x.shape[op.primitive.axis], index),
+    gather.Arange: writer.arange,
     gather.WrapIndex: _checked_index,
     gather.CheckLabels: _checked_index,
     reduce.Reduce: _reduce,

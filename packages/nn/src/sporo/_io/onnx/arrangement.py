@@ -20,6 +20,7 @@ from sporo._core.extension import (
     dtypes,
     joining,
     positions_along,
+    same,
     take_keeping_layout,
 )
 from sporo._core.extension import elementwise as E
@@ -27,11 +28,15 @@ from sporo._io.exchange.interpreter import Closure, Several
 from sporo._io.onnx.arithmetic import integers
 from sporo._io.onnx.types import dtype_of
 from sporo.common import Tensor
-from sporo.ops._extension import rows_and_positions
+from sporo.ops._extension import padded_places, rows_and_positions
+
+_COPYING = "reflect", "edge", "wrap"
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(integers(shape))])
+    return x.reshape(
+        [size if allowzero or not same(size, 0) else x.shape[axis] for axis, size in enumerate(integers(shape))]
+    )
 
 
 def _flatten(x: Tensor, axis: int = 1) -> Tensor:
@@ -55,7 +60,7 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     starts, index = integers(starts), [slice(None)] * x.ndim
     axes, steps = range(len(starts)) if axes is None else integers(axes), [1] * len(starts) if steps is None else steps
     for axis, start, end, step in zip(axes, starts, integers(ends), integers(steps), strict=True):
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = slice(start if step > 0 else max(start, -x.shape[axis]), end, step)
     return x[tuple(index)]
 
 
@@ -82,16 +87,18 @@ def _pad(x: Tensor, pads: Any, value: Any = None, axes: Any = None, mode: str = 
         margins[axis] = before, after
     if mode == "constant":
         fill = value.reshape(()) if isinstance(value, Tensor) and value.size else value if type(value) is float else 0
-        return ops.pad(x, [each for pair in reversed(margins) for each in pair], value=fill) if any(amounts) else x
+        return (
+            ops.pad(x, [each for pair in reversed(margins) for each in pair], value=fill)
+            if not all(same(each, 0) for each in amounts)
+            else x
+        )
     check_room([max(size + sum(pair), 0) for size, pair in zip(x.shape, margins, strict=True)], x.dtype)
     for axis, (before, after) in enumerate(margins):
         if before or after:
             first = max(-before, 0)
             size = x.shape[axis] - first + min(after, 0)  # a negative amount cuts first
-            places = ops.arange(min(-before, 0), size + max(after, 0)).asnumpy()
-            mirrored = size - 1 - abs(places % max(2 * size - 2, 1) - size + 1)
-            places = {"reflect": mirrored, "edge": places.clip(0, size - 1), "wrap": places % size}[mode]
-            x = take_keeping_layout(x, axis, constant(places + first))
+            places = padded_places(size, max(before, 0), max(after, 0), check.choice("mode", mode, _COPYING))
+            x = take_keeping_layout(x, axis, places + first if first else places)
     return x
 
 
@@ -172,8 +179,8 @@ def _loop(limit: Tensor | None, goes_on: Tensor | None, *carried: Tensor, body: 
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "Shape": lambda x, start=0, end=None: constant(np.array(x.shape[start:end], np.int64)),
-    "Size": lambda x: constant(np.array(x.size, np.int64)),
+    "Shape": lambda x, start=0, end=None: constant(x.shape[start:end], dtypes.int64),
+    "Size": lambda x: constant(x.size, dtypes.int64),
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": _squeeze,
@@ -189,7 +196,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Range": _range,
     "EyeLike": _eye_like,
     "OneHot": _one_hot,
-    "Trilu": lambda x, k=None, upper=1: (ops.triu if upper else ops.tril)(x, 0 if k is None else int(k)),
+    "Trilu": lambda x, k=None, upper=1: (ops.triu if upper else ops.tril)(x, 0 if k is None else k.item()),
     "Gather": lambda x, indices, axis=0: ops.gather(x, indices, axis),
     "GatherElements": lambda x, indices, axis=0: ops.gather_elements(x, axis, indices),
     "GatherND": _gather_nd,

@@ -35,8 +35,12 @@ def _window(operation: Operation, image: Symbol, may_round_up: bool = False) -> 
     return settings | {"pads": fixed(window.before + window.after)}
 
 
+def _groups(operation: Operation) -> int:
+    return fixed([operation.field("groups")])[0]
+
+
 def _conv(w: Writer, operation: Operation, x: Symbol, *weights: Symbol) -> str:
-    return w.op("Conv", x, *weights, group=operation.primitive.groups, **_window(operation, x))
+    return w.op("Conv", x, *weights, group=_groups(operation), **_window(operation, x))
 
 
 def _conv_transpose(w: Writer, operation: Operation, x: Symbol, weight: Symbol) -> str:
@@ -47,7 +51,7 @@ def _conv_transpose(w: Writer, operation: Operation, x: Symbol, weight: Symbol) 
         )
     ]
     settings = _window(operation, operation.out) | {"output_padding": fixed(extras)}
-    return w.op("ConvTranspose", x, weight, group=operation.primitive.groups, **settings)
+    return w.op("ConvTranspose", x, weight, group=_groups(operation), **settings)
 
 
 def _max_pool(w: Writer, operation: Operation, x: Symbol) -> list[str]:
@@ -73,11 +77,11 @@ def average_pool(w: Writer, division: Operation) -> str | None:
 
 
 def _sum_pool(w: Writer, operation: Operation, x: Symbol) -> str:
-    return w.op("Mul", _averaged(w, operation, True), w.literal(math.prod(operation.primitive.window.kernel), x.dtype))
+    return w.op("Mul", _averaged(w, operation, True), w.literal(math.prod(operation.field("window").kernel), x.dtype))
 
 
 def _group_norm(w: Writer, operation: Operation, *inputs: Symbol) -> str:
-    return w.op("GroupNormalization", *inputs, epsilon=operation.primitive.eps, num_groups=operation.primitive.groups)
+    return w.op("GroupNormalization", *inputs, epsilon=operation.primitive.eps, num_groups=_groups(operation))
 
 
 def _batch_norm(w: Writer, operation: Operation, x: Symbol, mean: Symbol, variance: Symbol, *affine: Symbol) -> str:
@@ -92,7 +96,7 @@ def _cross_entropy(w: Writer, operation: Operation, logits: Symbol, labels: Symb
 
 def _attention(w: Writer, operation: Operation, *inputs: Symbol) -> str:
     given = attention.Operands(*inputs)
-    settings = {"scale": operation.field("scale"), "is_causal": int(operation.primitive.is_causal)}
+    settings = {"scale": operation.primitive.scale, "is_causal": int(operation.primitive.is_causal)}
     return w.op("Attention", *given[:3], *[given.mask] * bool(given.mask.ndim), **settings)
 
 
@@ -108,7 +112,7 @@ _CELLS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def _recurrence(w: Writer, operation: Operation, *inputs: Symbol) -> list[str]:
     given, cell = recurrent.Operands(*inputs), operation.primitive.cell
-    (operator, settings), width = _CELLS[cell], given.h.shape[1]
+    (operator, settings), width = _CELLS[cell], fixed(given.h.shape[1:])[0]
     rows = (np.array(GATE_ORDERS[cell])[:, None] * width + np.arange(width)).reshape(1, -1)
     input_weight, input_bias, hidden_weight, hidden_bias = (w.op("Gather", each, rows) for each in given[1:5])
     lengths = None if equals(given.lengths, given.x.shape[0]) else w.typed(given.lengths, dtypes.int32)

@@ -12,7 +12,7 @@ from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
 from sporo._io.exchange.model import CONSTANT, Body, Port
-from sporo._io.exchange.sizes import Dim, Inexpressible, fixed, is_static
+from sporo._io.exchange.sizes import Dim, Inexpressible, is_static
 from sporo._io.exchange.writer import Operand, Rule, Writer, bounds, cut_axes, padding_of, summed_for_mean
 from sporo._io.onnx import network_rules
 from sporo._io.onnx.types import CODES
@@ -30,7 +30,7 @@ class OnnxWriter(Writer):
     operators: ClassVar[dict[str, str]] = {name: name.capitalize() for name in _SAME_NAME.split()} | {
         "maximum": "Max", "minimum": "Min", "eq": "Equal", "lt": "Less", "le": "LessOrEqual", "hardswish": "HardSwish",
         "bit_and": "BitwiseAnd", "bit_or": "BitwiseOr", "bit_xor": "BitwiseXor", "remainder": "Mod",
-        "floor_divide": "Div",  # of sizes, which are not negative
+        "floor_divide": "Div",  # of sizes, where that rounds down
     }  # fmt: skip
 
     def rule_for(self, operation: Operation) -> Rule:
@@ -71,7 +71,7 @@ class OnnxWriter(Writer):
         return self.op("Cast", name, to=CODES[dtype])
 
     def reshaped(self, x: Operand, shape: tuple[Dim, ...]) -> str:
-        return self.op("Reshape", x, shape, **({"allowzero": 1} if 0 in shape else {}))
+        return self.op("Reshape", x, shape, **({"allowzero": 1} if 0 in shape or not is_static(shape) else {}))
 
     def broadcast(self, x: Operand, shape: tuple[Dim, ...]) -> str:
         return self.op("Expand", x, shape)
@@ -79,8 +79,8 @@ class OnnxWriter(Writer):
     def concat(self, parts: Sequence[Operand], axis: int) -> str:
         return self.name(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
-    def take(self, vector: Operand, places: Operand) -> str:
-        return self.op("Gather", vector, places)
+    def as_shape(self, vector: str) -> str:
+        return vector
 
     def finish(self, block: Block) -> list[Port]:
         if block.writes:
@@ -96,9 +96,12 @@ class OnnxWriter(Writer):
             ports.append(self.port(name if is_own else self.op("Identity", name), symbol))
         return ports
 
-    def branch(self, condition: Symbol, if_true: Body, if_false: Body) -> list[Port]:
+    def after(self, check: str, result: str) -> str:
+        return self.op("Reshape", result, self.op("Mul", self.op("Shape", result), check), allowzero=1)
+
+    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]:
         attributes = {"then_branch": if_true, "else_branch": if_false}
-        step = self.step("If", [self.typed(condition, dtypes.bool_)], attributes, len(if_true.outputs))
+        step = self.step("If", [truth], attributes, len(if_true.outputs))
         ports = []
         for name, one, other in zip(step.outputs, if_true.outputs, if_false.outputs, strict=True):
             assert one.shape is not None and other.shape is not None
@@ -203,10 +206,13 @@ def _sliced(w: Writer, operation: Operation, x: Operand, sizes: tuple[Dim, ...])
     spans = cut_axes(operation, sizes)
     if not spans:
         return w.name(x)
-    starts, stops = zip(*[bounds(span, sizes[axis]) for axis, span in spans.items()], strict=True)
-    steps = fixed([span.step for span in spans.values()])
+    starts, stops = zip(*[bounds(operation, span, sizes[axis]) for axis, span in spans.items()], strict=True)
+    steps = [span.step for span in spans.values()]
     stops = tuple(
-        [(_END if step > 0 else -_END) if stop is None else stop for stop, step in zip(stops, steps, strict=True)]
+        [
+            (-_END if isinstance(step, int) and step < 0 else _END) if stop is None else stop
+            for stop, step in zip(stops, steps, strict=True)
+        ]
     )
     return w.op("Slice", x, starts, stops, tuple(spans), tuple(steps))
 
@@ -262,6 +268,7 @@ RULES: dict[type, Rule] = {
     shape.UpdateSlice: _update_slice,
     gather.Take: lambda w, op, x, index: w.op("Gather", x, index, axis=op.primitive.axis),
     gather.Put: _put,
+    gather.Arange: writer.arange,
     reduce.Reduce: lambda w, op, x: _reduction(w, f"Reduce{op.primitive.operation.capitalize()}", op),
     reduce.ArgReduce: _position,
     scans.CumSum: lambda w, op, x: w.op("CumSum", x, op.primitive.axis),

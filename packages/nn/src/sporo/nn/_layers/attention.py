@@ -177,6 +177,6 @@ def _checked_mask(name: str, mask: Tensor, *shapes: tuple[int, ...]) -> Tensor:
     if not isinstance(mask, Tensor) or not (mask.dtype in (bool_, uint8) or mask.dtype.is_floating_point):
         given = getattr(mask, "dtype", type(mask).__name__)
         raise check.error(TypeError, f"{name} must be a Tensor, Bool (True hides) or floating (added), not {given}.")
-    if mask.shape not in shapes:
+    if mask.shape not in [shape for shape in shapes if len(shape) == mask.ndim]:
         raise check.error(ValueError, f"{name} has shape {mask.shape}, but needs {' or '.join(map(str, shapes))}.")
     return mask != 0 if mask.dtype is uint8 else mask

@@ -11,7 +11,7 @@ from sporo import ops
 from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
-from sporo.ops._extension import Sizes
+from sporo.ops._extension import Sizes, padded_places
 
 __all__ = [
     "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Pad", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d",
@@ -178,6 +178,5 @@ class Pad(Cell):
             if any(pair):
                 if max(pair) > size - (self.mode == "REFLECT"):
                     raise check.error(ValueError, f"axis {axis} of shape {x.shape} is too short to mirror by {pair}.")
-                positions = np.pad(np.arange(size), pair, "reflect" if self.mode == "REFLECT" else "symmetric")
-                x = ops.gather(x, Tensor(positions), axis)
+                x = ops.gather(x, padded_places(size, pair[0], pair[1], self.mode.lower()), axis)
         return x

@@ -158,7 +158,7 @@ def _with_new_results(function: Callable[..., Any], /, *args: Any, **kwargs: Any
 class _TracingOn(Tracing):
     def __init__(self, trace: Trace, function: Callable[..., Any], arguments: Arguments, name: str) -> None:
         super().__init__(function, arguments, name)
-        self.trace, self.floats = trace, FloatInputs(trace)
+        self.trace, self.floats = trace, FloatInputs(trace.symbols)
 
 
 def traced_step(

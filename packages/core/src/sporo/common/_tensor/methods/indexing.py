@@ -8,6 +8,7 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.picking import picking
 from sporo._core.dispatch.views import viewing
@@ -75,7 +76,7 @@ class IndexingMethods(Box):
         """
         x, places = ops.ravel(self) if axis is None else self, as_index(as_tensor(either("indices", indices, index)))
         size = (x.shape or (0,))[check.axis(axis or 0, x.ndim)]
-        if check.choice("mode", mode, ("clip", "wrap", "raise")) != "raise" and size:
+        if check.choice("mode", mode, ("clip", "wrap", "raise")) != "raise" and not same(size, 0):
             places = places % size if mode == "wrap" else ops.clamp(places, -size, size - 1)
         return ops.gather(x, places, axis or 0)
 

@@ -1,0 +1,1 @@
+"""Numbers that stand for any value while a function is traced: open sizes, and floats that vary."""
