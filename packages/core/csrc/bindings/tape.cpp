@@ -10,7 +10,7 @@ namespace {
 
 struct Names {
   const Name is_differentiable{"is_differentiable"}, scope{"scope"}, record{"record"}, vjp{"vjp"},
-      decompose{"decompose"}, add{"add"};
+      vjp_where{"vjp_where"}, decompose{"decompose"}, add{"add"};
 };
 const Names* names;
 
@@ -93,6 +93,9 @@ Object rules_of(PyObject* tape, PyObject* primitive, PyObject* inputs, PyObject*
   const Object operands(PyTuple_GetSlice(given, 2, PyTuple_GET_SIZE(given)));
   const Object wanted =
       tuple_of(PyTuple_GET_SIZE(inputs), [&](Py_ssize_t i) { return as_bool(is_tracked(tape, items_of(inputs)[i])); });
+  if (names->vjp_where.is_on(primitive)) {
+    return names->vjp_where.call({primitive, wanted, items_of(given)[0], items_of(given)[1], operands});
+  }
   return call(engine->vjp_of, {names->decompose.of(primitive), items_of(given)[0], operands, wanted});
 }
 

@@ -31,6 +31,7 @@ class Layer:
     defers_data = False  # of a trace: it takes tensors that have no data yet as they are
     narrows = False  # whether it may round operands to half precision
     can_compile = True  # whether a jit function that is called here may run a Program
+    joins_bodies = False  # whether a copy of it goes above a loop's body, to see each primitive there
     view_start: Any = None  # a step that a view made under this layer begins with, since it may be derived later
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
@@ -90,6 +91,9 @@ class Layer:
     def tensor_of(self, data: Any, dtype: Type | None) -> Tensor | None:
         """Of a trace: the tensor for Python data that holds symbols, or None if it holds none."""
         raise NotImplementedError
+
+    def note_twin(self, value: Value, twin: Value) -> None:
+        """The body below knows a Value from outside by this twin."""
 
     def trace_ended(self, captured: Sequence[Box]) -> None:
         """The trace below has left the graph, so that these boxes show their own Values again."""

@@ -136,6 +136,9 @@ class Primitive(Bindable, metaclass=_Interned):
         def vjp(self, *grad_out_and_inputs: Any, **_: Any) -> Gradients:
             """With several outputs, `grad` and `out` are tuples, and `grad` holds None for an unused one."""
 
+        def vjp_where(self, wanted: Sequence[bool], grad: Any, out: Any, inputs: Sequence[Any]) -> Gradients:
+            """In place of `vjp`, where one pass gives all gradients and should leave out those that are not wanted."""
+
         def decompose(self, *inputs: Any, **_: Any) -> Any:
             """The same result from simpler primitives."""
 

@@ -55,7 +55,7 @@ class MemoryPlan:
     Otherwise it waits in the arena, and `late_writes` lists it for copying at the end.
     """
 
-    def __init__(self, graph: Graph, steps: Sequence[tuple[Node, Plan]]) -> None:
+    def __init__(self, graph: Graph, steps: Sequence[tuple[Node, Plan]], is_atomic: bool = True) -> None:
         self._storage = storage_of(graph)
         fixed = [*graph.inputs, *graph.constants, *map(self.storage, graph.outputs)]
         self._addresses: dict[Var, Address] = {var: (position, 0) for position, var in enumerate(fixed)}
@@ -65,6 +65,9 @@ class MemoryPlan:
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
         targets = {self.storage(var): target for target, var in graph.writes.items()}
         last_failure = max((index for index, (_, plan) in enumerate(steps) if plan.can_fail), default=-1)
+        if not is_atomic:
+            last_failure = -1
+            self._chain_writes([node for node, _ in steps], targets, last_use)
         # What a step turns into an output in place, such as the zeros under a scatter, is made in that output's buffer.
         for index, (node, _) in reversed(list(enumerate(steps))):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
@@ -102,6 +105,19 @@ class MemoryPlan:
 
     def address(self, var: Var) -> Address:
         return self._addresses[self.storage(var)]
+
+    def _chain_writes(self, nodes: list[Node], targets: dict[Var, Var], last_use: dict[Var, int]) -> None:
+        """Where each step from old state to new can write over the one before, they all use the state's buffer."""
+        chains: dict[Var, list[Var]] = {target: [target] for target in targets.values()}
+        for index, node in enumerate(nodes):
+            for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
+                donor = next((old for old in overwritable if old in chains and last_use[old] == index), None)
+                if donor is None or var in self._addresses:
+                    continue
+                if var not in targets:
+                    chains[var] = [*chains.pop(donor), var]
+                elif targets[var] is chains[donor][0]:
+                    self._addresses.update(dict.fromkeys(chains.pop(donor), self._addresses[targets[var]]))
 
     def _place(self, var: Var, donor: Var | None) -> None:
         if donor is None:

@@ -19,13 +19,15 @@ from sporo._native import Kernel
 
 
 class Program:
+    """Unless it `is_atomic`, a run that fails may have changed the inputs that it writes."""
+
     @collector_paused()  # passes make many objects and no cycles, so collections would only cost time
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_atomic: bool = True) -> None:
         self.graph = graph = optimize(graph)
         self.steps = [
             (node, plan_for(node.primitive, node.specs)) for node in graph.nodes if not node.primitive.is_alias
         ]
-        memory = MemoryPlan(graph, self.steps)
+        memory = MemoryPlan(graph, self.steps, is_atomic)
         for target, var in memory.late_writes:
             copy = Convert(var.spec)
             self.steps.append((Node(copy, (var,), (target,), Origin()), plan_for(copy, (var.spec,))))

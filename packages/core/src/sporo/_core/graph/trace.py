@@ -63,6 +63,8 @@ class Abandoned(BaseException):
 
 
 class Trace(Recorder):
+    most_unrolled: float = 128  # turns of a loop operator whose body cannot be kept as one graph
+
     def __init__(self, may_run: bool = True, sizes: Sequence[int] = ()) -> None:
         super().__init__()
         self.may_run = may_run
