@@ -65,9 +65,6 @@ class MemoryPlan:
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
         targets = {self.storage(var): target for target, var in graph.writes.items()}
         last_failure = max((index for index, (_, plan) in enumerate(steps) if plan.can_fail), default=-1)
-        if not is_atomic:
-            last_failure = -1
-            self._chain_writes([node for node, _ in steps], targets, last_use)
         # What a step turns into an output in place, such as the zeros under a scatter, is made in that output's buffer.
         for index, (node, _) in reversed(list(enumerate(steps))):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
@@ -75,6 +72,9 @@ class MemoryPlan:
                 donor = next((old for old in free if last_use[old] == index), None)
                 if var in self._addresses and donor is not None:
                     self._addresses[donor] = self._addresses[var]
+        if not is_atomic:
+            last_failure = -1
+            self._chain_writes([node for node, _ in steps], targets, last_use)
         temporaries: set[Var] = set()  # what is in the arena now, and will leave it
         for index, (node, _) in enumerate(steps):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
