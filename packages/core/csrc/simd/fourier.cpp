@@ -13,6 +13,7 @@ struct Complex {
   SPORO_INLINE Complex operator*(T factor) const { return {real * factor, imag * factor}; }
   SPORO_INLINE Complex plus_i(Complex other) const { return {real - other.imag, imag + other.real}; }
   SPORO_INLINE Complex minus_i(Complex other) const { return {real + other.imag, imag - other.real}; }
+  SPORO_INLINE Complex conjugate() const { return {real, -imag}; }
   SPORO_INLINE Complex turned(const T* root) const {
     return {real * root[0] - imag * root[1], real * root[1] + imag * root[0]};
   }
@@ -91,31 +92,49 @@ void exchange(const FourierLines& job, int64_t points, Complex<T>* x) {
   }
 }
 
+// Each pass writes the other array, and `x` ends as the one that holds the result.
 template <class T>
-void transform(const FourierLines& job) {
-  const bool has_real_input = job.in.parts == 1, has_real_output = job.out.parts == 1;
-  const int64_t length = job.length, kept = length / 2 + 1, given = has_real_output ? kept : length;
-  Complex<T>*x = static_cast<Complex<T>*>(job.scratch), *spare = x + length;
-  if (has_real_input || job.count * sizeof(T) < SPORO_VECTOR_BYTES) __builtin_memset(x, 0, given * sizeof *x);
-  (has_real_input ? exchange<true, 1, T> : exchange<true, 2, T>)(job, given, x);
-  for (int64_t i = 0; has_real_output && i < kept; ++i) {
-    if (i == 0 || 2 * i == length) {
-      x[i].imag = Vector<T>{};
-    } else {
-      x[length - i] = {x[i].real, -x[i].imag};
-    }
-  }
-  for (int64_t count = 1, pass = 0; count < length; count *= job.radices[pass++]) {
+void run_passes(const FourierLines& job, Complex<T>*& x, Complex<T>*& spare) {
+  for (int64_t count = 1, pass = 0; count < job.padded; count *= job.radices[pass++]) {
     const int64_t radix = job.radices[pass];
     const auto step = radix == 2   ? split<2, T>
                       : radix == 3 ? split<3, T>
                       : radix == 4 ? split<4, T>
                       : radix == 5 ? split<5, T>
                                    : split<0, T>;
-    step(radix, count, length, static_cast<const T*>(job.roots), x, spare);
+    step(radix, count, job.padded, static_cast<const T*>(job.roots), x, spare);
     Complex<T>* const result = spare;
     spare = x, x = result;
   }
+}
+
+// Bluestein's method. The way back is the same transform, between two conjugations.
+template <class T>
+void convolve_with_chirp(const FourierLines& job, Complex<T>*& x, Complex<T>*& spare) {
+  const T *chirp = static_cast<const T*>(job.chirp), *filter = static_cast<const T*>(job.filter);
+  for (int64_t i = 0; i < job.length; ++i) x[i] = x[i].turned(chirp + 2 * i);
+  __builtin_memset(x + job.length, 0, (job.padded - job.length) * sizeof *x);
+  run_passes(job, x, spare);
+  for (int64_t i = 0; i < job.padded; ++i) x[i] = x[i].turned(filter + 2 * i).conjugate();
+  run_passes(job, x, spare);
+  for (int64_t i = 0; i < job.length; ++i) x[i] = x[i].conjugate().turned(chirp + 2 * i);
+}
+
+template <class T>
+void transform(const FourierLines& job) {
+  const bool has_real_input = job.in.parts == 1, has_real_output = job.out.parts == 1;
+  const int64_t length = job.length, kept = length / 2 + 1, given = has_real_output ? kept : length;
+  Complex<T>*x = static_cast<Complex<T>*>(job.scratch), *spare = x + job.padded;
+  if (has_real_input || job.count * sizeof(T) < SPORO_VECTOR_BYTES) __builtin_memset(x, 0, given * sizeof *x);
+  (has_real_input ? exchange<true, 1, T> : exchange<true, 2, T>)(job, given, x);
+  for (int64_t i = 0; has_real_output && i < kept; ++i) {
+    if (i == 0 || 2 * i == length) {
+      x[i].imag = Vector<T>{};
+    } else {
+      x[length - i] = x[i].conjugate();
+    }
+  }
+  job.padded == length ? run_passes(job, x, spare) : convolve_with_chirp(job, x, spare);
   (has_real_output ? exchange<false, 1, T> : exchange<false, 2, T>)(job, has_real_input ? kept : length, x);
 }
 

@@ -231,10 +231,11 @@ struct FourierLines {
     void* numbers;
     int64_t parts, line_stride, point_stride;  // a real side has one part, and the strides count parts
   } in, out;
-  int64_t count, length;
-  const int64_t* radices;  // 2, 4 or odd, whose product is the length
-  const void* roots;       // exp(-2 pi i k / length), or their conjugates for the inverse
-  void* scratch;           // 4 * length vectors
+  int64_t count, length, padded;  // with Bluestein's method, the passes run on more points than a line has
+  const int64_t* radices;         // 2, 4 or odd, whose product is `padded`
+  const void* roots;              // exp(-2 pi i k / padded), or their conjugates for the inverse
+  const void *chirp, *filter;     // Bluestein's factors for each point, and for each frequency of the padded line
+  void* scratch;                  // 4 * padded vectors
   void (*transpose)(const float*, int64_t, float*, int64_t, int64_t, int64_t);
 };
 

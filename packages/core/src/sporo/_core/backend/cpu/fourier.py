@@ -19,7 +19,7 @@ from sporo._core.tensor.value import Array
 from sporo._native import Kernel
 
 SHORT, LONGEST, POINTS_PER_LINE = 512, 4096, 256  # a long line needs others beside it to fill the kernel's vectors
-LARGEST_FACTOR, LARGEST_LONG_FACTOR = 97, 17  # the time for each point grows with the prime factors of the length
+AWKWARD_FACTORS = range(18, 98)  # too large for a quick pass over a long line, and too small for Bluestein's method
 BLOCK, BLOCKS_PER_THREAD = 2**15, 4  # points that stay in the cache, and the work that pays for a thread's start
 FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
 
@@ -32,10 +32,11 @@ def plan_side_by_side(parts: SideBySide, x: Spec) -> Kernel:
 def _suits_kernel(length: int, lines: int) -> bool:
     if not 0 < length <= min(max(SHORT, lines * POINTS_PER_LINE), LONGEST):
         return False
-    for factor in range(2, (LARGEST_FACTOR if length <= SHORT else LARGEST_LONG_FACTOR) + 1):
-        while length % factor == 0:
-            length //= factor
-    return length == 1
+    rest, factor = length, 1  # it ends as the largest prime factor
+    while rest > 1:
+        factor = next(each for each in range(max(factor, 2), rest + 1) if rest % each == 0)
+        rest //= factor
+    return length <= SHORT or factor not in AWKWARD_FACTORS
 
 
 @plans(Fourier)
