@@ -72,6 +72,7 @@ from sporo._core.primitives import (
     shape,
     softmax,
 )
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.attention import Attention
 from sporo._core.primitives.combining import joining
 from sporo._core.primitives.conv import Conv, ConvInputGrad
@@ -100,7 +101,6 @@ from sporo._core.primitives.gather import (
 from sporo._core.primitives.host import PythonStep, Require, require
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.recurrent import Recurrence
 from sporo._core.primitives.reduce import ArgReduce, Reduce

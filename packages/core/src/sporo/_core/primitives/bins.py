@@ -7,8 +7,8 @@ import math
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.gather import CheckLabels, Put, Take, take_along
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.gather import Put, Take, WrapIndex
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor

@@ -10,6 +10,7 @@ from sporo._core.base.symbolic.numbers import Symbolic, Symbols
 from sporo._core.base.symbolic.shortcuts import below, is_open, same
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.elementwise import broadcast, cast, eq, full, ne, where
 from sporo._core.primitives.shape import Concat, Moving, Transpose, reshape, slice_axis
 from sporo._core.tensor import dtypes
@@ -119,8 +120,6 @@ class Put(Primitive):
 
 def _is_last(index: Tensor, size: int) -> Tensor:
     """Whether each index into an axis is the last of those that name its place."""
-    from sporo._core.primitives.ordering import ArgSort  # whose gradients need this module
-
     if not 0 < 256 * index.size < size:
         turns = arange(index.size)
         return eq(Take(0)(Put(0, False)(full((size,), 0, dtypes.int64), index, turns), index), turns)

@@ -6,8 +6,9 @@ import dataclasses
 
 from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import bind
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
+from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.gather import arange, put_along, take_along
 from sporo._core.primitives.reduce import ArgReduce, Reduce, WideReduce, check_comparable
 from sporo._core.primitives.scans import by_doubling
@@ -15,35 +16,6 @@ from sporo._core.primitives.shape import reshape, slice_axis, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
-from sporo._core.tensor.value import Array
-
-
-class ArgSort(Primitive):
-    """The positions that sort an axis. Stable in both directions."""
-
-    axis: int
-    descending: bool
-
-    is_differentiable = False
-    stored_as = "ArgSort", "axis", "descending"
-
-    def infer(self, x: Spec) -> Spec:
-        check_comparable(x, ())
-        return Spec(x.shape, dtypes.int64)
-
-    def reference(self, xp: ArrayModule, x: Array) -> Array:
-        if not self.descending:
-            return xp.argsort(x, self.axis, kind="stable")
-        return x.shape[self.axis] - 1 - xp.flip(xp.argsort(xp.flip(x, self.axis), self.axis, kind="stable"), self.axis)
-
-    def shifted(self) -> Primitive:
-        return ArgSort(self.axis + 1, self.descending)
-
-    def suits(self, *specs: Spec) -> bool:
-        return self.axis < specs[0].ndim
-
-    def split_dims(self, *specs: Spec) -> str:
-        return all_but(specs[0].ndim, self.axis)
 
 
 class Picking(Primitive):

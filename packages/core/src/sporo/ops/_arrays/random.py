@@ -11,9 +11,9 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.host import require
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.primitives.random import RandomIntegers, RandomMask, RandomUniform
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import reshape, stop_gradient

@@ -5,8 +5,9 @@ from __future__ import annotations
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.elementwise import cast
-from sporo._core.primitives.ordering import ArgSort, Sorted
+from sporo._core.primitives.ordering import Sorted
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor

@@ -12,9 +12,9 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index
 from sporo._core.primitives.geometry import Suppress, overlaps
-from sporo._core.primitives.ordering import ArgSort
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room

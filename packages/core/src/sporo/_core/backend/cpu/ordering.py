@@ -8,8 +8,9 @@ from sporo import _native
 from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
 from sporo._core.backend.layouts import around, in_c_order
 from sporo._core.backend.plans import plans
+from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.bins import Compress, Coordinates, Histogram, Locate, Tally
-from sporo._core.primitives.ordering import ArgSort, Median, Sorted
+from sporo._core.primitives.ordering import Median, Sorted
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
