@@ -43,6 +43,7 @@ def with_matrices(x):
         kind()(positive)
     linalg.PseudoInverse()(positive, ops.full((1, 1), 1e-6))
     linalg.Truncated()(positive, ops.full((1, 1), 1e-6), ops.zeros((1, 1)))
+    linalg.LeastSquares()(positive, positive)
     linalg.Triangular(True)(positive.tril(), positive)
     linalg.SingularVectors()(positive)
     linalg.Eigenvalues()(positive)

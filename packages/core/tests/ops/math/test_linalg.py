@@ -187,3 +187,31 @@ def test_an_ill_conditioned_triangle_is_solved_by_substitution(size, lower):
     b = np.ones((size, 2))
     found = ops.MatrixTriangularSolve(lower)(Tensor(a), Tensor(b))
     np.testing.assert_allclose(found.asnumpy(), linalg.solve_triangular(a, b, lower=lower), 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(70, 40), (40, 40), (35, 50), (2, 70, 40)])
+@pytest.mark.parametrize("smallest", [1, 1e-2, 1e-3, 1e-4, 0])
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
+def test_least_squares_of_large_matrices(shape, smallest, scale):
+    u, s, vt = np.linalg.svd(np.random.default_rng(0).standard_normal(shape), full_matrices=False)
+    s = np.where(np.arange(s.shape[-1]) < 30, 1, smallest)
+    a, b = np.float32(u * s @ vt * scale), np.float32(normal(shape[-2], 2))
+    expected = np.linalg.pinv(np.float64(a), 5e-6) @ b
+    for function in (ops.lstsq, ms.jit(ops.lstsq)):
+        np.testing.assert_allclose(function(Tensor(a), Tensor(b)), expected, atol=1e-5 * abs(expected).max())
+
+
+def test_least_squares_of_a_large_matrix_with_nan_and_under_a_later_gradient():
+    a, b = np.float32(np.random.default_rng(0).standard_normal((2, 50, 40)))
+    compiled = ms.jit(ops.lstsq)
+    slope = ms.grad(lambda y: compiled(Tensor(a), y).sum())(Tensor(b))
+    np.testing.assert_allclose(slope[:, 0], np.linalg.pinv(a).sum(0), atol=1e-4)
+    a[3, 4] = np.nan
+    assert ops.lstsq(Tensor(a), Tensor(b)).isnan().all()
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bool_, ms.int8])
+@pytest.mark.parametrize("shape", [(300, 300), (2, 40000), (40000, 2)])
+def test_a_large_identity(shape, dtype):
+    for function in [lambda: ops.eye(*shape, dtype)] * 4 + [ms.jit(lambda: ops.eye(*shape, dtype))]:
+        np.testing.assert_array_equal(function(), np.eye(*shape, dtype=ms.dtype_to_nptype(dtype)), strict=True)

@@ -20,11 +20,11 @@ from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
-_FEW = 32  # rows, up to which the calls of NumPy cost more than a quicker method saves
+FEW = 32  # rows, up to which the calls of NumPy cost more than a quicker method saves
 _SAFE = 1e-6  # a singular value of this share of the largest is no artefact of rounding
 
 
@@ -166,7 +166,7 @@ class Truncated(Primitive):
         return Spec((*check.broadcast(x.shape[:-2], atol.shape[:-2], rtol.shape[:-2]), *x.shape[:-3:-1]), x.dtype)
 
     def reference(self, xp: ArrayModule, x: Array, atol: Array, rtol: Array | float) -> Array:
-        if min(x.shape[-2:]) > _FEW // 2:
+        if min(x.shape[-2:]) > FEW // 2:
             inverse = _full_rank_inverse(xp, x)
             largest, smallest = _length(xp, x), 1 / _length(xp, inverse)  # these bound the singular values
             if (smallest > xp.maximum(atol, largest * xp.maximum(rtol, _SAFE))).all():
@@ -183,6 +183,31 @@ class Truncated(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, atol: Tensor, rtol: Tensor) -> Gradients:
         return *PseudoInverse().vjp(grad, out, x, atol), None
+
+
+class LeastSquares(Primitive):
+    """The shortest y that brings a @ y nearest to b."""
+
+    dims = "*..,*..->*.."
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return Spec((*check.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-1], b.shape[-1]), a.dtype)
+
+    def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
+        """The normal equations square the condition number. Double precision has room for that if it is below 1e4."""
+        (rows, columns), rtol = a.shape[-2:], np.finfo(a.dtype).eps * max(a.shape[-2:])
+        if a.dtype == np.float32 and rows >= columns:
+            turned = a.swapaxes(-1, -2).astype(np.float64)
+            gram = turned @ turned.swapaxes(-1, -2)
+            least = max(rtol, 1e-4) ** 2 * xp.trace(gram, 0, -2, -1)[..., None, None]  # of the eigenvalues that will do
+            if xp.isfinite(Cholesky().reference(xp, gram - least * xp.eye(columns))).all():
+                return Solve().reference(xp, gram, turned @ b)
+        return Truncated().reference(xp, a, xp.zeros(()), rtol) @ b
+
+    def decompose(self, a: Tensor, b: Tensor) -> Tensor:
+        real = absolute.infer(spec_of(a)).dtype
+        rtol = full((1, 1), float(np.finfo(dtypes.numpy_type(real)).eps), real) * max(a.shape[-2:])
+        return matmul(Truncated()(a, full((1, 1), 0, real), rtol), b)
 
 
 def _length(xp: ArrayModule, x: Array) -> Array:
@@ -237,7 +262,7 @@ class Triangular(Primitive):
     def reference(self, xp: ArrayModule, a: Array, b: Array) -> Array:
         """NumPy has no such solver. By halves, nearly all the work is in products."""
         size = a.shape[-1]
-        is_whole = xp is not np or size <= _FEW
+        is_whole = xp is not np or size <= FEW
         if is_whole and self.is_lower:  # `Solve` exchanges no rows of an upper triangle, and so loses no digits
             return Triangular(False).reference(xp, a[..., ::-1, ::-1], b[..., ::-1, :].copy())[..., ::-1, :].copy()
         if xp is not np or (is_whole and b.shape[-1] <= size):

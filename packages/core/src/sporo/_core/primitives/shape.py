@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+from sporo import _native
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import larger
 from sporo._core.base.symbolic.shortcuts import among, is_open, same, when_large
@@ -318,7 +319,13 @@ class Diagonal(Moving, ViewPrimitive):
         return Slice((self.places(x.shape),))(merging_matrices(x.shape)(x))
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
-        return (self.restore(Convert(Spec(x.shape, grad.dtype))(0), grad),)
+        return (self.among_zeros(grad, x.shape),)
+
+    def among_zeros(self, values: Tensor, shape: Shape) -> Tensor:
+        """Matrices that hold these values on the diagonal, and zeros elsewhere."""
+        flat = Convert(Spec(merging_matrices(shape).shape, values.dtype))(0)
+        _native.update(flat, UpdateSlice((self.places(shape),)), values)  # in place, where that is allowed
+        return reshape(flat, shape)
 
     def restore(self, parent: Tensor, changed: Tensor) -> Tensor:
         flat = merging_matrices(parent.shape)(parent)

@@ -15,7 +15,7 @@ from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import gather
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.shape import Diagonal, reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
@@ -154,8 +154,10 @@ def eye(n: int, m: int | None = None, dtype: Type | None = None) -> Tensor:
     [[1, 0, 0], [0, 1, 0]]
     """
     n, m = check.shape((n, n if m is None else m))
-    check_room((n, m), dtype_or(dtype, dtypes.float32))
-    return E.cast(E.eq(reshape(gather.counting(n), (n, 1)), gather.counting(m)), dtype_or(dtype, dtypes.float32))
+    check_room((n, m), dtype := dtype_or(dtype, dtypes.float32))
+    if below(2**16, n * m):  # zeros are written sooner than positions are compared, but a loop could not take them in
+        return Diagonal(0).among_zeros(E.full((), 1, dtype), (n, m))
+    return E.cast(E.eq(reshape(gather.counting(n), (n, 1)), gather.counting(m)), dtype)
 
 
 class Eye(Primitive):

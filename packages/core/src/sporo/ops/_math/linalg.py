@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused, is_tracked
 from sporo._core.primitives import elementwise as E
@@ -42,6 +43,8 @@ __all__ = [
     "vander", "vector_norm",
 ]  # fmt: skip
 
+_SINGULAR = "the matrix is singular; lstsq and pinv take such a one."
+
 
 def _matrices(data: Tensor, square: bool = False) -> Tensor:
     x = as_tensor(data)
@@ -76,7 +79,7 @@ def solve(a: Tensor, b: Tensor, triangle: str | None = None) -> Tensor:
     a, b = _system(a, b, square=True)
     a = a if triangle is None else tril(a) if triangle == "lower" else triu(a)
     solver = L.Solve() if triangle is None else L.Triangular(triangle == "lower")
-    return _checked(solver(a, b), "the matrix is singular; lstsq and pinv take such a one.", a, b)
+    return _checked(solver(a, b), _SINGULAR, a, b)
 
 
 @fused
@@ -188,7 +191,9 @@ class Cholesky(Primitive, calls=cholesky):
 def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     x = _matrices(input_x, square=True)
-    return cholesky_solve(L.identity_like(x), x, upper)
+    lower = widened(_adjoint(x) if upper else x)
+    root = solve(lower, L.identity_like(lower), "lower")
+    return E.cast(_checked(_adjoint(root) @ root, _SINGULAR, x), x.dtype)
 
 
 class CholeskyInverse(Cholesky, calls=cholesky_inverse):
@@ -348,7 +353,10 @@ def pinv(x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = Fal
 def lstsq(input: Tensor, A: Tensor) -> Tensor:
     """The shortest y that brings input @ y nearest to `A`."""
     a, b = _system(input, A, square=False)
-    return E.cast(pinv(widened(a)) @ widened(b), a.dtype)
+    matrix, sides = widened(a), widened(b)
+    if below(L.FEW, a.shape[-1]) and not (is_tracked(matrix) or is_tracked(sides)):
+        return E.cast(L.LeastSquares()(matrix, sides), a.dtype)
+    return E.cast(pinv(matrix) @ sides, a.dtype)
 
 
 class Lstsq(Primitive):
