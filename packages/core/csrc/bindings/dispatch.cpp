@@ -57,9 +57,10 @@ Object read_view(PyObject* tensor, PyObject* link, PyObject* layer) {
   return value;
 }
 
-bool is_large_unread_view(PyObject* operand) {
-  if (!is_box(operand) || !is_exactly(engine->link.of(operand), engine->View)) return false;
-  const Object value = engine->value.of(operand);
+bool is_large_and_unread(PyObject* operand) {
+  if (!is_box(operand)) return false;
+  const Object link = engine->link.of(operand), value = engine->value.of(operand);
+  if (!is_exactly(link, engine->View) && !is_exactly(link, engine->Broadcast)) return false;
   return engine->buffer.of(value) == Py_None &&
          PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value))) > kLargeView;
 }
@@ -285,6 +286,49 @@ Object viewed(PyObject* const* arguments, Py_ssize_t) {
   return result;
 }
 
+bool is_plain_slice(PyObject* entry) {
+  const auto is_plain = [](PyObject* bound) { return bound == Py_None || PyLong_CheckExact(bound); };
+  const auto* slice = reinterpret_cast<PySliceObject*>(entry);
+  return PySlice_Check(entry) && is_plain(slice->start) && is_plain(slice->stop) && is_plain(slice->step);
+}
+
+// The Slice is not interned, since a long loop would push every other primitive out of that cache.
+Object sliced(PyObject* const* arguments, Py_ssize_t) {
+  PyObject *tensor = arguments[0], *index = arguments[1];
+  const Object layer = engine->layer.of(engine->state), spec = engine->spec.of(engine->value.of(tensor));
+  const Object shape = engine->shape.of(spec), entries = PyTuple_CheckExact(index) ? held(index) : tuple_of({index});
+  const Py_ssize_t count = Py_SIZE(entries.get());
+  if (engine->link.of(tensor) != Py_None || !engine->can_compile.holds_for(layer) ||
+      engine->view_start.of(layer) != Py_None || count > PyObject_Length(shape)) {
+    return held(Py_None);
+  }
+  const Object ranges(PyTuple_New(count)), key(PyTuple_New(count + 1));
+  PyTuple_SET_ITEM(key.get(), 0, Py_NewRef(spec));
+  const auto number = [](Py_ssize_t value) { return Object(PyLong_FromSsize_t(value)); };
+  for (Py_ssize_t axis = 0; axis < count; ++axis) {
+    PyObject* entry = items_of(entries)[axis];
+    const bool is_integer = PyLong_CheckExact(entry);
+    Py_ssize_t size = PyLong_AsSsize_t(items_of(shape)[axis]), start, stop, step = 1, length = 1;
+    if (is_integer) {
+      start = PyNumber_AsSsize_t(entry, nullptr);
+      if (start < -size || start >= size) return held(Py_None);
+      start += start < 0 ? size : 0, stop = start + 1;
+    } else if (is_plain_slice(entry) && PySlice_Unpack(entry, &start, &stop, &step) == 0 && std::abs(step) <= size) {
+      length = PySlice_AdjustIndices(size, &start, &stop, step);
+    } else {
+      return PyErr_Clear(), held(Py_None);
+    }
+    Object range = call(reinterpret_cast<PyObject*>(&PyRange_Type), {number(start), number(stop), number(step)});
+    PyTuple_SET_ITEM(ranges.get(), axis, range.release());
+    PyTuple_SET_ITEM(key.get(), axis + 1, (is_integer ? held(Py_None) : number(length)).release());
+  }
+  Object after = call(arguments[2], items_of(key), count + 1);
+  if (after == Py_None) return after;
+  const Object fields = tuple_of({Object(PySequence_Concat(ranges, items_of(after)[0]))});
+  const Object slice(running_python([&] { return PyType_Type.tp_call(engine->Slice, fields, nullptr); }));
+  return view_after(Object(PySequence_Concat(tuple_of({slice}), items_of(after)[1])), items_of(after)[2], tensor);
+}
+
 Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
   return view_after(arguments[0], arguments[1], arguments[2]);
 }
@@ -329,6 +373,7 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
   take("through_views", e.through_views), take("recipe_of", e.recipe_of), take("Slice", e.Slice);
+  take("Broadcast", e.Broadcast);
   take("copy_into", e.copy_into), take("fitted", e.fitted), take("adopt_view", e.adopt_view),
       take("update_view", e.update_view);
   take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),
@@ -353,7 +398,7 @@ Object read(PyObject* operand, PyObject* layer) {
 }
 
 Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
-  if (std::any_of(operands, operands + count, is_large_unread_view)) {
+  if (std::any_of(operands, operands + count, is_large_and_unread)) {
     const Object all = tuple_of(count + 1, [&](Py_ssize_t i) { return held(i ? operands[i - 1] : primitive); });
     Object result = call(engine->through_views, items_of(all), count + 1);
     if (result != Py_None) return result;
@@ -390,6 +435,7 @@ bool define_dispatch(PyObject* module) {
       method<compute, 2>("compute"),
       method<can_wait, 1>("can_wait"),
       method<lazy_view, 3>("lazy_view"),
+      method<sliced, 3>("sliced"),
       method<recall, 3>("recall"),
       method<viewed, 4>("viewed"),
       {"connect", reinterpret_cast<PyCFunction>(as_slot(connect)), METH_VARARGS | METH_KEYWORDS, nullptr},

@@ -6,7 +6,7 @@
 namespace sporo::python {
 
 struct Engine {
-  PyObject *Value, *Box, *View, *Slice, *Type, *state, *settings, *number_specs, *storage, *underived;
+  PyObject *Value, *Box, *View, *Broadcast, *Slice, *Type, *state, *settings, *number_specs, *storage, *underived;
   PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
   PyObject *Patched, *PerOperand, *vjp_of, *without_shared_memory;
   PyObject *recipe_of, *copy_into, *fitted, *adopt_view, *update_view;

@@ -104,6 +104,9 @@ def can_wait(parent: Any, /) -> bool:
 def lazy_view(steps: tuple[Any, ...], spec: Spec, parent: Any, /) -> Tensor:
     """A view that these primitives derive when it is first read. A small slice with no gaps is copied at once."""
 
+def sliced(tensor: Any, index: Any, after_slice: Any, /) -> Tensor | None:
+    """A lazy view of a tensor that is its own root, at integers and slices of them. None leaves it to Python."""
+
 def recall(known: dict[Any, Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None, /) -> Any:
     """(`known.get(key)`, key, the tensors among the arguments), or three Nones if the call must run as it is written.
 

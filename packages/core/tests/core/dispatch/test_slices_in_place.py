@@ -1,4 +1,6 @@
-"""Loops read slices where they lie, in Programs and in PyNative."""
+"""Loops and writes read slices and broadcasts where they lie, in Programs and in PyNative."""
+
+import copy
 
 import numpy as np
 import pytest
@@ -77,3 +79,73 @@ def test_long_rows_are_read_up_to_their_ends(width, dtype):
     x = np.random.default_rng(width).integers(-40, 40, (50, width)).astype(dtype)
     found = ms.jit(lambda x: (x[:, 1:] - x[:, :-1]) * x[0, 1:])(Tensor(x))
     np.testing.assert_array_equal(found.asnumpy(), np.diff(x) * x[0, 1:])
+
+
+@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 1, 0, 2)])
+def test_a_write_copies_a_slice_from_its_root(name, order):
+    source, part = data(), VIEWS[name]
+    sizes = (1, 1, 1, *part(source).shape)[-3:]
+    expected = np.zeros((3, sizes[0], sizes[1] + 1, sizes[2]), np.float32)
+    x, y = Tensor(expected.transpose(order)).permute(tuple(map(order.index, range(4)))).copy(), Tensor(source)
+    for turn in range(4):
+        before, kept = expected.copy(), ops.identity(x) if turn == 2 else x.copy()
+        x[::2, :, :0:-1], expected[::2, :, :0:-1] = part(y), part(source)
+        np.testing.assert_array_equal(x.copy(), expected)
+        np.testing.assert_array_equal(kept, before)
+        y, source = y + 1, source + 1
+
+
+def test_a_write_from_an_overlapping_slice_reads_the_old_items():
+    expected = data()
+    x = Tensor(expected)
+    for _ in range(4):
+        x[1:], expected[1:] = x[:-1], expected[:-1]
+    np.testing.assert_array_equal(x, expected)
+
+
+def written(x):
+    x[1] = 7
+    return x
+
+
+USES = {
+    "with itself": lambda x: x * x,
+    "with a larger tensor": lambda x: x - Tensor(np.arange(2, dtype="f4").reshape(2, 1, 1, 1)),
+    "cast": lambda x: x.astype(ms.int16),
+    "sum": lambda x: x.sum(1),
+    "slice": lambda x: x[1:, ::3] + 1,
+    "in place": lambda x: x.add_(1),
+    "write": written,
+    "compiled write": lambda x: ms.jit(written)(x),
+    "captured": lambda x: ms.jit(lambda y: x * y)(Tensor(2.0)),
+    "gradient": lambda x: ms.grad(lambda y: (y * y).sum())(x),
+    "parameter": lambda x: ms.Parameter(x) + 0,
+    "deep copy": copy.deepcopy,
+    "numpy": lambda x: x.asnumpy(),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("shape", [(), (301,), (37, 1), (5, 1, 301), (301, 37)])
+def test_a_broadcast_is_a_copy_whether_or_not_it_is_written_out(shape, use):
+    array = np.random.default_rng(0).integers(-40, 40, shape).astype(np.float32)
+    turned = shape == (301, 37)
+    expected = USES[use](Tensor(np.broadcast_to(array.T if turned else array, (5, 37, 301)).copy()))
+    for turn in range(6):
+        source = Tensor.from_numpy(shared := np.array(array)) if turn == 5 else Tensor(array)
+        wide = ops.broadcast_to(source.T if turned else source, (5, 37, 301))
+        source.zero_() if turn < 5 else shared.fill(0)
+        np.testing.assert_array_equal(USES[use](wide), expected, strict=True)
+
+
+@pytest.mark.parametrize("number", [2.5, Tensor([[2.5]])], ids=["number", "tensor"])
+def test_slices_and_rolls_of_one_number(number):
+    def parts(x):
+        whole = (ops.full((3, 4), x, dtype=ms.float32) if type(x) is float else x.expand(3, 4)).int()
+        return whole[1:, ::-2], whole.roll(1, 0)[2:2], whole.roll(1, 1)[0]
+
+    found = ms.jit(lambda: parts(number))()
+    assert [each.tolist() for each in found] == [[[2, 2], [2, 2]], [], [2, 2, 2, 2]]
+    slope = ms.jit(ms.grad(lambda x, y: ops.cat([x.roll(1, 0), y, x]).mean() * 5, (0, 1)))(ops.ones(2), ops.ones(1))
+    assert [each.tolist() for each in slope] == [[2, 2], [1]]

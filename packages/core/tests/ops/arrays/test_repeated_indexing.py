@@ -314,3 +314,24 @@ def test_a_row_follows_a_write_through_numpy_and_has_a_gradient_later():
     row = x[1]
     array[1] = 5
     assert row.tolist() == [5, 5]
+
+
+def test_integers_and_slices_that_are_met_once_select_as_numpy_does():
+    rng, huge = np.random.default_rng(0), 2**70
+    bounds, steps = [None, *range(-6, 7), huge, -huge], [None, 1, 2, -1, -3, 9, huge]
+    for _ in range(600):
+        array = rng.random(rng.integers(0, 5, rng.integers(1, 4)))
+        slices = [slice(*rng.choice(bounds, 2), rng.choice(steps)) for _ in range(3)]
+        index = tuple([each if rng.random() < 0.6 else rng.choice(bounds[1:14:2]).item() for each in slices])
+        x, index = Tensor(array), index[: rng.integers(1, 4)]
+        try:
+            expected = array[index]
+        except IndexError:
+            with pytest.raises(IndexError, match=r"outside|too many"):
+                x[index]
+            continue
+        part = x[index]
+        np.testing.assert_array_equal(part.copy(), expected, strict=True)
+        part.add_(1)
+        array[index] += 1
+        np.testing.assert_array_equal(x, array)

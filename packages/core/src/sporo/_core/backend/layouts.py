@@ -46,9 +46,10 @@ def slice_region(primitive: Slice, x: Spec) -> Region:
     return _region(0, out, _placement(x, primitive.ranges), (0, out.strides))
 
 
-def update_regions(primitive: UpdateSlice, x: Spec, update: Spec) -> list[Region]:
-    part = Slice(primitive.ranges).infer(x)
-    return [whole_copy(0, x, x), _region(1, part, (0, update.strides_within(x.ndim)), _placement(x, primitive.ranges))]
+def update_regions(primitive: UpdateSlice, x: Spec, update: Spec | Placement) -> list[Region]:
+    """The update fills its buffer, or lies in it as a Placement says."""
+    source = (0, update.strides_within(x.ndim)) if isinstance(update, Spec) else update
+    return [whole_copy(0, x, x), _region(1, Slice(primitive.ranges).infer(x), source, _placement(x, primitive.ranges))]
 
 
 def concat_regions(concat: Concat, parts: Sequence[Spec]) -> list[Region]:

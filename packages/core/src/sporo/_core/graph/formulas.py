@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.broadcasts import WORTH_WAITING, lazy_broadcast
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
 from sporo._core.dispatch.layers import in_scope, outside_layers
 from sporo._core.dispatch.views import root_of
@@ -20,6 +22,7 @@ from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder
 from sporo._core.graph.trace import Abandoned, Trace
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.shape import identity, stop_gradient
 from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.spec import Spec
@@ -37,6 +40,8 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
     if _is_too_large(graph):
         return None
     run = _runner(graph, structure, function.__name__.strip("_<>"), wanted + [False] * len(draws))
+    if len(draws) == 1:
+        return lambda *tensors: run(*tensors, draws[0]())
     return (lambda *tensors: run(*tensors, *map(operator.call, draws))) if draws else run
 
 
@@ -46,12 +51,16 @@ def _runner(graph: Graph, structure: tree.Structure, label: str, wanted: list[bo
     used = [at for at, var in enumerate(graph.inputs) if var in users]  # a gradient rule's others may have no data
     graph.inputs = [graph.inputs[at] for at in used]
     wanted = [wanted[at] for at in used]
+    if structure is None and used == [0] and count == 1 and not wanted[0] and (conversion := _as_broadcast(graph)):
+        return functools.partial(lazy_broadcast, conversion, spec=conversion.spec)
     formula = Call(graph, label, tuple(wanted)) if any(wanted) else Subgraph(graph, label)
     # A result with no gradient, such as the positions of a maximum, must keep no history alive.
     flows = formula.flows if isinstance(formula, Call) and formula.is_differentiable else []
     fixed = [at for at, does_flow in enumerate(flows) if not does_flow]
     if structure is None and len(used) == count:
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
+    if structure is None and len(used) == len(formula.graph.outputs) == 1 and not fixed:  # as in `rand_like`
+        return lambda *tensors: formula(tensors[used[0]])
 
     def run(*tensors: Box) -> Any:
         results = list(as_tuple(formula(*map(tensors.__getitem__, used))))
@@ -60,6 +69,13 @@ def _runner(graph: Graph, structure: tree.Structure, label: str, wanted: list[bo
         return tree.unflatten(structure, iter(results))
 
     return run
+
+
+def _as_broadcast(graph: Graph) -> Convert | None:
+    """The only step of a graph that just repeats its input to a size that is worth not writing out."""
+    step = graph.nodes[0].primitive if len(graph.nodes) == 1 else None
+    is_repeat = type(step) is Convert and step.spec.dtype is graph.inputs[0].spec.dtype and not step.spec.device
+    return step if is_repeat and step.spec.size >= WORTH_WAITING else None  # type: ignore[return-value, union-attr]
 
 
 def _traced(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo import _native
+from sporo._core.backend.cpu.views import copied_from_view
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import SymbolicInt
 from sporo._core.base.symbolic.shortcuts import below, same
@@ -26,7 +27,7 @@ from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, view
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
-from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity, ranges_along, reshape
+from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -187,8 +188,6 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
     if x.dtype is dtypes.string:
         return constant(np.asarray(peek(x)[np.asarray(index) if isinstance(index, Box) else index]))
     shape = x._value.spec.shape
-    if type(index) is int and shape and 0 <= index < shape[0]:  # a loop over rows meets each number only once
-        return view(Slice(ranges_along(shape, 0, range(index, index + 1))), x, Reshape(shape[1:]))
     parsed = _parse(shape, _entries(shape, index))
     if not parsed.arrays:
         return _basic_view(x, parsed)
@@ -199,9 +198,29 @@ def _indexed(x: Tensor, index: Any) -> Tensor:
 _picked = picking(_indexed)
 
 
+@functools.lru_cache(maxsize=1024)
+def _after_slice(spec: Spec, *lengths: int | None) -> tuple[Ranges, tuple[Reshape, ...], Spec] | None:
+    """For `_native.sliced`: the ranges of the later axes, the step that drops those of integers, and the result.
+
+    An integer has None for its length. The general parse takes strings, and an index that leaves nothing out.
+    """
+    rest = spec.shape[len(lengths) :]
+    part = Slice(tuple([range(1 if each is None else each) for each in lengths + rest])).infer(spec)
+    if spec.dtype is dtypes.string or spec.device or part is spec:
+        return None
+    squeeze = Reshape(tuple([each for each in lengths + rest if each is not None]))
+    return tuple(map(range, rest)), (squeeze,) * (None in lengths), squeeze.infer(part) if None in lengths else part
+
+
+def _sliced_view(x: Tensor, index: Any) -> Tensor:
+    """A loop meets each of its integers only once, so even the first time must be quick."""
+    found = _native.sliced(x, index, _after_slice)
+    return _indexed(x, index) if found is None else found
+
+
 def getitem(self: Tensor, index: Any) -> Tensor:
     if type(index) in _BASIC or _is_basic(index):
-        return viewed(_VIEWS, _indexed, (self, index), None)
+        return viewed(_VIEWS, _sliced_view, (self, index), None)
     if self._value.spec.dtype is dtypes.string:
         return _indexed(self, index)
     if _is_mask(index):  # the result's shape depends on the data, so there is nothing to compile
@@ -298,7 +317,13 @@ def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], N
     if positions is None:
         write = UpdateSlice(parsed.ranges)
         step = Reshape(_within_slice(given.shape, parsed)) if given else Convert(Spec((), spec.dtype))
-        return lambda x, _, value: update(x, write, bind(step, value))
+
+        def write_slice(x: Tensor, _: Any, value: Any) -> None:
+            if not (is_large and copied_from_view(x, write.ranges, value, step)):
+                update(x, write, bind(step, value))
+
+        is_large = given is not None and given.nbytes > SMALL
+        return write_slice
     steps, put = _lining_up(x.shape, parsed), Put(parsed.position, False)
     spread = identity if given and given.shape == shape else Convert(Spec(shape, spec.dtype))
     flatten = Reshape(Take(put.axis).infer(spec_of(_through(steps, x)), spec_of(positions)).shape)

@@ -1,4 +1,4 @@
-"""Element-wise ops in PyNative that read a large slice where it lies in its root, so that it is never copied."""
+"""Ops in PyNative that read a large slice in its root, or a broadcast in its source, so that neither is copied."""
 
 from __future__ import annotations
 
@@ -6,23 +6,32 @@ import functools
 from typing import Any
 
 from sporo import _native
+from sporo._core.backend.layouts import update_regions
 from sporo._core.backend.lowering import is_fusable
-from sporo._core.backend.plans import infer
+from sporo._core.backend.plans import infer, plans, unchanged
 from sporo._core.base.settings import settings
+from sporo._core.dispatch.broadcasts import Broadcast, unbroadcast
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused, Loop, Part
-from sporo._core.primitives.shape import Slice
+from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import NUMBER_SPECS, Spec
 
 
+def _part(source: Spec, steps: list[Any]) -> Part | None:
+    if type(steps[0]) is not Convert:
+        return Part.of(source, steps)
+    strides = [stride * (size != 1) for size, stride in zip(source.shape, source.strides, strict=True)]
+    return Part(steps[0].spec, 0, (0,) * (steps[0].spec.ndim - source.ndim) + tuple(strides))
+
+
 @functools.lru_cache(maxsize=1024)
 def _reading(primitive: Primitive, sources: tuple[tuple[Spec, Any], ...], arguments: tuple[int, ...]) -> Fused | None:
-    """A source is the Spec of a buffer and a view's steps, if it has any. `arguments` are positions among them."""
-    parts = [steps and Part.of(spec, in_order(steps)) for spec, steps in sources]
+    """A source is the Spec of a buffer and the steps to the operand, if any. `arguments` are positions among them."""
+    parts = [steps and _part(spec, in_order(steps)) for spec, steps in sources]
     if not any(parts) or any(spec.device for spec, _ in sources):
         return None
     seen = [functools.reduce(lambda x, step: step.infer(x), in_order(steps), spec) for spec, steps in sources]
@@ -34,7 +43,7 @@ def _reading(primitive: Primitive, sources: tuple[tuple[Spec, Any], ...], argume
 
 
 def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
-    """`bind` asks this if an operand is a large view that has never been read. None leaves the op to `bind`."""
+    """`bind` asks this if a large operand has never been read. None leaves the op to `bind`."""
     layer = state.layer
     if type(primitive) not in (Elementwise, Convert) or not layer.is_bottom or layer.has_tape or settings.gpu:
         return None
@@ -45,7 +54,7 @@ def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
     if (loop := _reading(primitive, sources, arguments)) is None:
         return None
     pairs = zip(distinct.values(), loop.parts, strict=True)
-    result: Tensor = _native.bind(loop, *[each._link.root if part else each for each, part in pairs])[0]
+    result: Tensor = _native.bind(loop, *[_holder(each) if part else each for each, part in pairs])[0]
     return result
 
 
@@ -54,7 +63,46 @@ def _source(operand: Any) -> tuple[Spec, Any]:
         return NUMBER_SPECS[type(operand)], None
     if type(link := operand._link) is View and operand._value.buffer is None:
         return link.root._value.spec, link.steps
+    if type(link) is Broadcast and link.source.dtype is operand._value.spec.dtype:
+        return link.source._value.spec, (link.conversion, None)
     return operand._value.spec, None
 
 
-_native.connect(through_views=through_views, Slice=Slice)
+def _holder(operand: Tensor) -> Box:
+    return operand._link.root if type(operand._link) is View else unbroadcast(operand)
+
+
+class UpdateFromPart(Primitive):
+    """`UpdateSlice`, with a part of its second operand as the update. Only `copied_from_view` makes it."""
+
+    ranges: Ranges
+    part: Part
+
+    def infer(self, x: Spec, root: Spec) -> Spec:
+        return x
+
+
+@plans(UpdateFromPart, unchanged)
+def plan_update_from_part(update: UpdateFromPart, x: Spec, root: Spec) -> _native.Kernel:
+    source = update.part.offset, (0,) * (x.ndim - update.part.spec.ndim) + update.part.strides
+    return _native.copy(x.dtype.itemsize, 2, x.size, update_regions(UpdateSlice(update.ranges), x, source))
+
+
+@functools.lru_cache(maxsize=1024)
+def _copying(ranges: Ranges, root: Spec, steps: Any) -> UpdateFromPart | None:
+    part = Part.of(root, in_order(steps))
+    return UpdateFromPart(ranges, part) if part and not root.device else None
+
+
+def copied_from_view(x: Box, ranges: Ranges, value: Box, fit: Primitive) -> bool:
+    """Try to write `fit(value)` into the ranges of x straight from the root of a view that has never been read."""
+    layer, link = state.layer, value._link
+    if type(link) is not View or value._value.buffer is not None or x._link is not None or x._value.spec.device:
+        return False
+    if not layer.is_bottom or layer.has_tape or settings.gpu:
+        return False
+    update = _copying(ranges, link.root._value.spec, (fit, link.steps))
+    return update is not None and _native.try_update(x, update, link.root)
+
+
+_native.connect(through_views=through_views, Slice=Slice, Broadcast=Broadcast)

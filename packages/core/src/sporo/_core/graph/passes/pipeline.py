@@ -8,6 +8,7 @@ from sporo._core.graph.passes.constant_folding import fold_constants
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.passes.epilogues import fuse_epilogues
 from sporo._core.graph.passes.expansion import expand
+from sporo._core.graph.passes.fills import fill_directly
 from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.own_results import give_results_own_storage
@@ -24,6 +25,7 @@ def optimize(graph: Graph) -> Graph:
         *settings.ranks.passes,
         expand,
         drop_identities,
+        fill_directly,
         merge_common_subexpressions,
         fold_constants,
         drop_dead_code,

@@ -71,6 +71,15 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
 
 
+@fused
+def _drawn_like(x: Tensor, kind: str, first: Any, second: Any, generator: Any) -> Tensor:
+    """What `normal_`, `uniform_` and `random_` write. The two numbers are the parameters of the distribution."""
+    stream = stream_of(generator)
+    if kind == "integers":
+        return draw_integers(stream, first, second, x.shape, x.dtype)
+    return (draw_normal if kind == "normal" else draw_uniform)(stream, x.shape, x.dtype, first, second)
+
+
 _div, _floor = in_place(ops.div), in_place(ops.floor)
 
 
@@ -188,13 +197,13 @@ class InPlaceMethods(Box):
         """Fill with normal numbers."""
         if std < 0:
             raise check.error(ValueError, f"std must not be negative, but is {std}.")
-        return become(self, draw_normal(stream_of(generator), self.shape, self.dtype, mean, std))
+        return become(self, _drawn_like(self, "normal", mean, std, generator))
 
     def uniform_(self: Tensor, from_: float = 0, to: float = 1, *, generator: Any = None) -> Tensor:
         """Fill with uniform numbers in [from_, to)."""
         if from_ > to:
             raise check.error(ValueError, f"the range [{from_}, {to}) is empty.")
-        return become(self, draw_uniform(stream_of(generator), self.shape, self.dtype, from_, to))
+        return become(self, _drawn_like(self, "uniform", from_, to, generator))
 
     def random_(self: Tensor, from_: int = 0, to: int | None = None, *, generator: Any = None) -> Tensor:
         """Fill with uniform integers in [from_, to). By default, they reach as far as the dtype holds every integer."""
@@ -203,4 +212,4 @@ class InPlaceMethods(Box):
         elif to is None:
             to = 2 if self.dtype is dtypes.bool_ else min(2 ** (8 * self.itemsize - self.dtype.is_signed), 2**63 - 1)
         low, high = check.integer("from_", from_), check.integer("to", to)
-        return become(self, draw_integers(stream_of(generator), low, high, self.shape, self.dtype))
+        return become(self, _drawn_like(self, "integers", low, high, generator))
