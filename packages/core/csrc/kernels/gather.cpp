@@ -31,13 +31,13 @@ struct Multiply {
 struct Larger {
   template <class T>
   static T of(T old, T update) {
-    return (update > old) | (update != update) ? update : old;
+    return ((update > old) | (update != update)) ? update : old;
   }
 };
 struct Smaller {
   template <class T>
   static T of(T old, T update) {
-    return (update < old) | (update != update) ? update : old;
+    return ((update < old) | (update != update)) ? update : old;
   }
 };
 

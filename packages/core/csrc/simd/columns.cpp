@@ -115,7 +115,7 @@ struct Corners {
     Int32s starts[kRank];
     for (int axis = 0; axis < kRank; ++axis) {
       const Floats given = load_first(points.positions[axis] + first, count);
-      const Floats position = (given > -2) & (given < points.sizes[axis] + 1.f) ? given : splat(-2.f);
+      const Floats position = ((given > -2) & (given < points.sizes[axis] + 1.f)) ? given : splat(-2.f);
       const Int32s whole = __builtin_convertvector(position, Int32s);
       starts[axis] = __builtin_convertvector(whole, Floats) > position ? whole - 1 : whole;
       shares[axis][1] = position - __builtin_convertvector(starts[axis], Floats), shares[axis][0] = 1 - shares[axis][1];

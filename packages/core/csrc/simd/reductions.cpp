@@ -45,7 +45,7 @@ struct TermOf {
     const Wide x = item;
     if constexpr (kTerm == Term::square) return x * x;
     if constexpr (kTerm == Term::number) return x == x ? x : 0;
-    return sizeof x == 4 ? __builtin_fabsf(x) : static_cast<Wide>(__builtin_fabs(x));
+    return sizeof x == 4 ? __builtin_fabsf(static_cast<float>(x)) : static_cast<Wide>(__builtin_fabs(x));
   }
 };
 
