@@ -215,3 +215,19 @@ def test_least_squares_of_a_large_matrix_with_nan_and_under_a_later_gradient():
 def test_a_large_identity(shape, dtype):
     for function in [lambda: ops.eye(*shape, dtype)] * 4 + [ms.jit(lambda: ops.eye(*shape, dtype))]:
         np.testing.assert_array_equal(function(), np.eye(*shape, dtype=ms.dtype_to_nptype(dtype)), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(65, 65), (150, 97), (70, 131), (2, 100, 66)])
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_qr_of_large_matrices_is_lapacks(shape, scale):
+    x = np.float32(np.random.default_rng(0).standard_normal(shape) * scale)
+    x[..., 1:, 0] = 0  # a column that needs no reflection
+    packed, scales = np.linalg.qr(np.float64(x), "raw")
+    expected = (*np.linalg.qr(np.float64(x)), packed.swapaxes(-1, -2), scales)
+    for found, want in zip((*ops.qr(Tensor(x)), *ops.geqrf(Tensor(x))), expected, strict=True):
+        np.testing.assert_allclose(found, want, atol=5e-5 * abs(want).max())
+    x[..., 40], x[..., 50] = 0, x[..., 3]
+    q, r = (np.float64(each) for each in ops.qr(Tensor(x), "complete"))
+    np.testing.assert_allclose(q @ r, x, atol=2e-5 * scale)
+    np.testing.assert_allclose(q @ q.swapaxes(-1, -2) - np.eye(shape[-2]), 0, atol=5e-6)
+    np.testing.assert_allclose(ops.pinv(Tensor(x)), np.linalg.pinv(np.float64(x), 1e-5), atol=2e-4 / scale)

@@ -364,6 +364,40 @@ class Cholesky(Primitive):
         return ((whole + transposed(whole)) / 2,)
 
 
+def _suits_panels(xp: ArrayModule, x: Array) -> bool:
+    """NumPy factors float32 in double precision. By panels, most of the work is in products, which stay in float32."""
+    return xp is np and x.dtype == np.float32 and min(x.shape[-2:]) > 2 * FEW
+
+
+def _by_panels(x: Array) -> tuple[Array, Array, list[tuple[int, Array, Array]]]:
+    """What `Reflections` gives, and each panel's start with the V and T of its reflections, I - V T V'."""
+    packed, scales, panels = x.copy(), np.empty((*x.shape[:-2], min(x.shape[-2:])), x.dtype), []
+    for start in range(0, scales.shape[-1], FEW):
+        stop = min(start + FEW, scales.shape[-1])
+        panel, rest = packed[..., start:, start:stop], packed[..., start:, stop:]
+        panel[...], scales[..., start:stop] = Reflections().reference(np, panel)
+        vectors = np.tril(panel, -1) + np.eye(*panel.shape[-2:], dtype=x.dtype)
+        mixing = _mixed(np, vectors, scales[..., None, start:stop], np.eye(stop - start, dtype=x.dtype))
+        rest -= vectors @ (mixing.swapaxes(-1, -2) @ (vectors.swapaxes(-1, -2) @ rest))
+        panels.append((start, vectors, mixing))
+    return packed, scales, panels
+
+
+def _qr_by_panels(x: Array) -> tuple[Array, Array]:
+    packed, scales, panels = _by_panels(x)
+    q = np.zeros((*x.shape[:-1], scales.shape[-1]), x.dtype) + np.eye(x.shape[-2], scales.shape[-1], dtype=x.dtype)
+    for start, vectors, mixing in reversed(panels):
+        corner = q[..., start:, start:]
+        corner -= vectors @ (mixing @ (vectors.swapaxes(-1, -2) @ corner))
+    return q, np.triu(packed[..., : scales.shape[-1], :])
+
+
+def _mixed(xp: ArrayModule, vectors: Array, scales: Array, x: Array) -> Array:
+    """T @ x, where all the reflections together are I - V T V'. T solves a triangular system."""
+    scales, overlaps = scales.swapaxes(-1, -2), xp.triu(vectors.conj().swapaxes(-1, -2) @ vectors, 1)
+    return Triangular(False).reference(xp, xp.eye(vectors.shape[-1], dtype=x.dtype) + scales * overlaps, scales * x)
+
+
 class Orthogonalize(Primitive):
     """Q and R of the thin decomposition."""
 
@@ -374,7 +408,7 @@ class Orthogonalize(Primitive):
         return SingularVectors().infer(x)
 
     def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
-        return _if_finite(xp, x, xp.linalg.qr)
+        return _if_finite(xp, x, _qr_by_panels if _suits_panels(xp, x) else xp.linalg.qr)
 
     def vjp(self, grads: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
         _real_only(x)
@@ -397,6 +431,8 @@ class Reflections(Primitive):
         return x.in_c_order(), SingularValues().infer(x)
 
     def reference(self, xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+        if _suits_panels(xp, x):
+            return _by_panels(x)[:2]
         packed, scales = xp.linalg.qr(x, "raw")
         return packed.swapaxes(-1, -2), scales
 
@@ -431,12 +467,8 @@ class Reflected(Primitive):
         )
 
     def reference(self, xp: ArrayModule, vectors: Array, scales: Array) -> Array:
-        """All the reflections together are I - V T V', where T solves a triangular system."""
-        turned, (size, count) = vectors.conj().swapaxes(-1, -2), vectors.shape[-2:]
-        scales = scales.swapaxes(-1, -2)
-        system = xp.eye(count, dtype=vectors.dtype) + scales * xp.triu(turned @ vectors, 1)
-        mixed = Triangular(False).reference(xp, system, scales * turned[..., : self.columns])
-        return xp.eye(size, self.columns, dtype=vectors.dtype) - vectors @ mixed
+        mixed = _mixed(xp, vectors, scales, vectors.conj().swapaxes(-1, -2)[..., : self.columns])
+        return xp.eye(vectors.shape[-2], self.columns, dtype=vectors.dtype) - vectors @ mixed
 
     def decompose(self, vectors: Tensor, scales: Tensor) -> Tensor:
         size = vectors.shape[-2]
