@@ -43,6 +43,9 @@ from sporo._core.dispatch.views import View
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.costs import bytes_moved, flops
 from sporo._core.graph.floats import FloatInputs
+from sporo._core.graph.flow.primitives import Cond, Flow, For, While, WhileGradient
+from sporo._core.graph.flow.tracing import cond, for_loop, is_unknown, while_loop
+from sporo._core.graph.flow.turns import Steps
 from sporo._core.graph.guards import Place, fingerprint
 from sporo._core.graph.ir import Graph, Node, Origin, Var
 from sporo._core.graph.jit import JitFunction

@@ -230,7 +230,6 @@ def test_convert_between_model_formats_and_between_checkpoint_formats(tmp_path):
         ("mindspore/cnn.ckpt", "out.onnx", "holds weights but no graph"),
         ("mindspore/cnn.mindir", "out.pt", "must end in .onnx, .mindir, .ckpt or .safetensors"),
         ("absent.onnx", "out.mindir", "there is no file"),
-        ("mindspore/loop.mindir", "out.onnx", "`while`"),
     ],
 )
 def test_convert_says_what_is_wrong(source, target, message, tmp_path):

@@ -105,6 +105,8 @@ class Put(Primitive):
             return grad, None, lambda: Take(self.axis)(grad, index)
 
         def of_winners() -> Tensor:
+            if same(index.size, 1):
+                return Take(self.axis)(grad, index)
             won = reshape(_is_last(index, x.shape[self.axis]), (index.size, *[1] * (x.ndim - self.axis - 1)))
             return where(won, Take(self.axis)(grad, index), 0)
 

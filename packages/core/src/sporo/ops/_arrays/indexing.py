@@ -24,6 +24,8 @@ from sporo._core.dispatch.picking import SMALL, picking
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewed, views_alike
+from sporo._core.graph.flow.body import Body
+from sporo._core.graph.flow.turns import Turn, at_turn
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
@@ -52,7 +54,12 @@ class _Index:
 
 def _entry(entry: Any) -> Any:
     """An int, a slice, None, `...`, or a tensor of integers or bools."""
-    if entry is None or entry is ... or type(entry) in (int, slice, SymbolicInt):
+    if (
+        entry is None
+        or entry is ...
+        or type(entry) in (int, slice, SymbolicInt)
+        or (type(entry) is Turn and isinstance(entry, int))
+    ):
         return entry
     if isinstance(entry, np.integer):
         return int(entry)
@@ -77,6 +84,19 @@ def _entries(shape: Shape, index: Any) -> list[Any]:
         raise check.error(IndexError, f"{used} indices and {len(ellipses)} of ... are too many for shape {shape}.")
     at = ellipses[0] if ellipses else len(entries)
     return [*entries[:at], ..., *[slice(None)] * (len(shape) - used), *entries[at + 1 :]]
+
+
+def _at_turns(x: Tensor, index: Any) -> tuple[Tensor, Any]:
+    """In a loop's body: a view of the entries that differ between turns, and an index into that which does not."""
+    if type(state.layer.reader) is not Body:
+        return x, index
+    entries, axis, whole = _entries(x.shape, index), 0, x
+    for at, entry in enumerate(entries):
+        if entry is not None and entry is not ...:
+            if not isinstance(entry, Box) and (step := at_turn(entry, axis, x.shape[axis])):
+                x, entries[at] = view(step, x), slice(None) if type(entry) is slice else 0
+            axis += entry.ndim if _is_mask(entry) else 1
+    return x, index if x is whole else tuple(entries)
 
 
 def _sliced(size: int, entry: slice) -> range:
@@ -187,6 +207,7 @@ def _entry_slices(positions: range, rest: Shape) -> list[Slice]:
 def _indexed(x: Tensor, index: Any) -> Tensor:
     if x.dtype is dtypes.string:
         return constant(np.asarray(peek(x)[np.asarray(index) if isinstance(index, Box) else index]))
+    x, index = _at_turns(x, index)
     shape = x._value.spec.shape
     parsed = _parse(shape, _entries(shape, index))
     if not parsed.arrays:
@@ -266,6 +287,7 @@ def _written_entries(x: Tensor, index: Any) -> list[Any]:
 
 
 def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
+    x, index = _at_turns(x, index)
     entries = _written_entries(x, index)
     if _is_mask(entries[0]) and all(e is ... or (type(e) is slice and e == slice(None)) for e in entries[1:]):
         mask, rest = entries[0], x.shape[len(_covered_by(entries[0], x.shape, 0)) :]

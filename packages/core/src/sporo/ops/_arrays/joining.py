@@ -11,6 +11,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
+from sporo._core.graph.flow.rows import stacked
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.gather import Take
 from sporo._core.tensor import dtypes
@@ -110,7 +111,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     [[1, 3], [2, 4]]
     """
     parts = _parts(tensors)
-    return S.stack(parts, check.axis(axis, parts[0].ndim + 1))
+    return stacked(parts, check.axis(axis, parts[0].ndim + 1))
 
 
 class Stack(Primitive, calls=stack):

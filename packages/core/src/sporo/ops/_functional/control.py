@@ -1,4 +1,4 @@
-"""Operator classes for loops, hooks and Python functions. A trace unrolls every loop, so `unroll` has no effect."""
+"""Operator classes for loops, hooks and Python functions. A trace keeps a loop whole, so `unroll` has no effect."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import as_tensor
+from sporo._core.graph.flow.tracing import for_loop, while_loop
+from sporo._core.graph.flow.turns import Steps
 from sporo._core.primitives.host import require
 from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._functional.primitive import Primitive, differentiable, inferred, python_step
@@ -22,18 +24,16 @@ class ForiLoop(Primitive):
     """value = loop_func(index, value), for each index from `lower` up to `upper`."""
 
     def __call__(self, lower: int, upper: int, loop_func: Function, init_val: Any, unroll: bool = True) -> Any:
-        for index in range(check.integer("lower", lower), check.integer("upper", upper)):
-            init_val = loop_func(index, init_val)
-        return init_val
+        lower, upper = check.integer("lower", lower), check.integer("upper", upper)
+        indices = Steps(lower, 1, upper - lower)
+        return for_loop(lambda value, index: (loop_func(index, value), None), init_val, indices, [loop_func])[0]
 
 
 class WhileLoop(Primitive):
-    """value = loop_func(value), while cond_func(value) holds. A condition that is a tensor is read."""
+    """value = loop_func(value), while cond_func(value) holds."""
 
     def __call__(self, cond_func: Function, loop_func: Function, init_val: Any) -> Any:
-        while cond_func(init_val):
-            init_val = loop_func(init_val)
-        return init_val
+        return while_loop(cond_func, loop_func, init_val, [cond_func, loop_func])
 
 
 class Scan(Primitive):
@@ -42,13 +42,11 @@ class Scan(Primitive):
     def __call__(
         self, loop_func: Function, init: Any, xs: Any, length: int | None = None, unroll: bool = True
     ) -> tuple[Any, list[Any]]:
-        items, results = [None] * check.integer("length", length, minimum=0) if xs is None else xs, []
+        items = [None] * check.integer("length", length, minimum=0) if xs is None else xs
         if length not in (None, len(items)):
             raise check.error(ValueError, f"length is {length}, but xs has {len(items)} items.")
-        for item in items:
-            init, result = loop_func(init, item)
-            results.append(result)
-        return init, results
+        carry, results = for_loop(loop_func, init, items, [loop_func])
+        return carry, list(results)
 
 
 class Assert(Primitive):

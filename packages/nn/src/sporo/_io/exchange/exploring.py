@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ from sporo._core.extension import (
     SMALL,
     Array,
     Box,
+    Cond,
     Condition,
     Convert,
     CustomGradient,
     Facts,
+    Flow,
+    Graph,
     Identity,
     Node,
     Origin,
@@ -29,6 +33,7 @@ from sporo._core.extension import (
     as_tensor,
     constant,
     default_stream,
+    dtypes,
     in_scope,
     is_open,
     opening,
@@ -52,12 +57,12 @@ from sporo.nn import Cell
 class Symbol:
     """An input, a weight, a constant, a number that follows from open sizes, or the result of an Operation."""
 
-    shape: tuple[Dim, ...]
+    shape: tuple[Dim, ...]  # of a network's result, a size or the whole is None where it depends on a branch
     dtype: Type
     source: Operation | None = None
     weight: str | None = None
     data: Array | None = None  # of a constant
-    expression: Any = None  # of such a number: a Polynomial or a Real
+    expression: Any = None  # of such a number: a Polynomial, a Real or a Condition
     weak: bool = False
 
     @property
@@ -90,6 +95,13 @@ class Operation:
     outputs: tuple[Symbol, ...]
     origin: Origin
     facts: Facts
+    blocks: tuple[Block, ...] = ()  # for the graphs of a branch or a loop. They read what those share from outside
+
+    @property
+    def has_effect(self) -> bool:
+        if not self.blocks:
+            return bool(self.primitive.has_effect)
+        return any(block.checks or any(each.has_effect for each in block.operations) for block in self.blocks)
 
     @property
     def out(self) -> Symbol:
@@ -101,28 +113,51 @@ class Operation:
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """Checks and Operations, and then either results or a condition with the Blocks for true and false."""
+    """A network, a branch or the body of a loop."""
 
     checks: list[Condition]
     operations: list[Operation]
-    results: list[Symbol] = dataclasses.field(default_factory=list)
+    results: list[Symbol]
     writes: dict[Symbol, Symbol] = dataclasses.field(default_factory=dict)
-    condition: Symbol | Condition | None = None
-    branches: tuple[Block, ...] = ()
-    origin: Origin | None = None  # of the condition
+    inputs: list[Symbol] = dataclasses.field(default_factory=list)  # of a loop's body, which differ between turns
 
-    def pruned(self, keeps_effects: bool) -> set[Symbol]:
-        """Drop what nothing needs, and return all that is needed."""
-        needed = {*self.results, *self.writes.values()}
-        needed.update([self.condition] if isinstance(self.condition, Symbol) else [])
-        needed.update(*[branch.pruned(keeps_effects) for branch in self.branches])
-        kept = []
+    def needs(self, wanted: Iterable[Symbol], keeps_effects: bool) -> set[Symbol]:
+        needed = set(wanted)
         for operation in reversed(self.operations):
-            if (keeps_effects and operation.primitive.has_effect) or not needed.isdisjoint(operation.outputs):
+            if (keeps_effects and operation.has_effect) or not needed.isdisjoint(operation.outputs):
                 needed.update(operation.inputs)
-                kept.append(operation)
-        self.operations = kept[::-1]
+                for block in operation.blocks:
+                    needed |= block.needs(_among(operation, block.results, needed), keeps_effects)
         return needed
+
+    def prune(self, needed: set[Symbol], keeps_effects: bool) -> None:
+        self.operations = [
+            each
+            for each in self.operations
+            if (keeps_effects and each.has_effect) or not needed.isdisjoint(each.outputs)
+        ]
+        for operation in self.operations:
+            for block in operation.blocks:
+                block.results = _among(operation, block.results, needed)
+                block.prune(needed, keeps_effects)
+            operation.outputs = tuple(_among(operation, operation.outputs, needed))
+
+
+def _among(operation: Operation, symbols: Sequence[Symbol], needed: set[Symbol]) -> list[Symbol]:
+    """Those for the outputs that are needed. Only a Cond can leave some out."""
+    if type(operation.primitive) is not Cond:
+        return list(symbols)
+    return [symbol for symbol, output in zip(symbols, operation.outputs, strict=True) if output in needed]
+
+
+def _either(one: Symbol, other: Symbol) -> Symbol:
+    shape: Any = None
+    if None not in (one.shape, other.shape) and (one.dtype, one.ndim) == (other.dtype, other.ndim):
+        shape = tuple([a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)])
+    return Symbol(shape, one.dtype)
+
+
+_FORK = Cond(*[Graph([], {}, [], [], {})] * 2)  # its branches come from two traces, so they exist only as Blocks
 
 
 class Explorer:
@@ -185,15 +220,21 @@ class Explorer:
         path, fork, builder = stretch.path, stretch.fork, _Builder(self, stretch, list(made), dict(seen))
         for node in path.trace.nodes[len(made) : fork.position if fork else None]:
             builder.add(node)
-        block = Block(needed(stretch.checks, known), builder.operations)
+        block = Block(needed(stretch.checks, known), builder.operations, [])
         if fork:
-            block.origin = Origin(fork.line)
             if isinstance(guard := fork.condition, Condition):
-                block.condition, sides = guard, [fork.facts.given(guard), fork.facts.given(guard.negated())]
+                condition = Symbol((), dtypes.bool_, expression=guard)
+                sides = [fork.facts.given(guard), fork.facts.given(guard.negated())]
             else:
-                block.condition, sides = builder.symbol(guard), [fork.facts] * 2
+                condition, sides = builder.symbol(guard), [fork.facts] * 2
             pairs = zip(stretch.branches, sides, strict=True)
-            block.branches = tuple([self._block(each, facts, builder.made, builder.seen) for each, facts in pairs])
+            one, other = (self._block(each, facts, builder.made, builder.seen) for each, facts in pairs)
+            count, targets = len(one.results), list(one.writes | other.writes)
+            for each in (one, other):
+                each.results, each.writes = each.results + [each.writes.get(target, target) for target in targets], {}
+            outputs = tuple(map(_either, one.results, other.results))
+            block.operations.append(Operation(_FORK, (condition,), outputs, Origin(fork.line), known, (one, other)))
+            block.results, block.writes = list(outputs[:count]), dict(zip(targets, outputs[count:], strict=True))
             return block
         if self.layout not in (None, path.layout):
             raise ExportError(
@@ -265,6 +306,8 @@ class _Builder:
             message = f"export: {primitive.name} runs Python, so the file leaves it out."
             warnings.warn_explicit(message, UserWarning, *node.origin.line)
             return ()
+        if isinstance(primitive, Flow):
+            return self._flow(node, inputs)
         if not primitive.has_effect and _is_small_and_fixed(node, inputs):
             with outside_layers():
                 out = primitive(*[each.data.item() if each.weak else constant(each.data) for each in inputs])  # type: ignore[union-attr]
@@ -276,6 +319,23 @@ class _Builder:
             )
             self.operations.append(operation)
         return self.seen[primitive, inputs]
+
+    def _flow(self, node: Node, inputs: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
+        primitive: Any = node.primitive
+        is_loop = type(primitive) is not Cond
+        count = getattr(primitive, "carried", 0) + getattr(primitive, "scanned", 0) if is_loop else 1
+        blocks = []
+        for graph in self.trace.bodies[primitive]:
+            own = [Symbol(written(x.spec.shape, self.facts), x.spec.dtype, weak=x.spec.weak) for x in graph.inputs]
+            own, inner = own[: count * is_loop], copy.copy(self)
+            inner.operations, inner.made, inner.seen = [], [], dict(self.seen)
+            inner.symbols = self.symbols | dict(zip(graph.inputs, (*own, *inputs[count:]), strict=True))
+            for each in graph.nodes:
+                inner.add(each)
+            blocks.append(Block([], inner.operations, list(map(inner.symbol, graph.outputs)), {}, own))
+        outputs = tuple([Symbol(written(var.spec.shape, self.facts), var.spec.dtype) for var in node.outputs])
+        self.operations.append(Operation(primitive, inputs[:count], outputs, node.origin, self.facts, tuple(blocks)))
+        return outputs
 
 
 def _is_small_and_fixed(node: Node, inputs: tuple[Symbol, ...]) -> bool:

@@ -142,7 +142,7 @@ def _check_free(option: str, given: Names, taken: Collection[str]) -> None:
 
 def _rename_outputs(body: Body, wanted: list[str], writer: OnnxWriter) -> None:
     names = {port.name: writer.unique(name) for port, name in zip(body.outputs, wanted, strict=True)}
-    for step in body.steps:
+    for step in body.all_steps():
         step.inputs, step.outputs = ([names.get(name, name) for name in each] for each in (step.inputs, step.outputs))
     body.outputs = [port._replace(name=names[port.name]) for port in body.outputs]
 
@@ -162,16 +162,9 @@ def in_eval_mode(net: Cell | None) -> Iterator[None]:
 
 def _drop_unseen_writes(block: Block, explorer: Explorer) -> None:
     """Those to state that no result depends on, and to the random state, of which a runtime has its own."""
-    blocks = [block]
-    for each in blocks:
-        blocks += each.branches
-    seen = {symbol for each in blocks for symbol in (*each.results, each.condition)}
-    for operation in reversed([operation for each in blocks for operation in each.operations]):
-        if not seen.isdisjoint(operation.outputs):
-            seen.update(operation.inputs)
+    seen = block.needs(block.results, keeps_effects=False)
     streams = {explorer.names.get(id(tensor)) for tensor in stream_states()}
-    for each in blocks:
-        each.writes = {old: new for old, new in each.writes.items() if old in seen and old.weight not in streams}
+    block.writes = {old: new for old, new in block.writes.items() if old in seen and old.weight not in streams}
 
 
 def _warn_of_own_operators(body: Body, path: Path, net: Cell | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -43,6 +44,15 @@ class Function:
             names = dict.fromkeys(step.inputs + step.outputs)
             found[step] = [name for name in names if name not in later and name not in self.shared]
             later.update(names)
+        return found
+
+    @functools.cached_property
+    def free_names(self) -> dict[Body, set[str]]:
+        """What each body reads from around it, itself or in the bodies that it leads to, which may lead back to it."""
+        found, size = {body: _outer_names(body) for body in self.body.nested()}, -1
+        while size != (size := sum(map(len, found.values()))):
+            for body, names in found.items():
+                names |= {n for step in body.steps for each in step.bodies() for n in found[each]} - body.own_names()
         return found
 
     def __deepcopy__(self, memo: Any) -> Function:
@@ -96,6 +106,7 @@ class _Run:
     function: Function
     operators: Mapping[str, Callable[..., Any]]
     depth: int = 0
+    branches: int = 0  # that have been traced
 
 
 @dataclasses.dataclass
@@ -108,18 +119,10 @@ class Closure:
     arguments: tuple[Any, ...] = ()
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        self.run.depth += 1
-        try:
-            if self.run.depth > _MAX_CALL_DEPTH:
-                raise ValueError(f"its functions call one another more than {_MAX_CALL_DEPTH} deep.")
-            results: Any = TailCall(self, arguments)
-            while isinstance(results, TailCall):  # MindIR writes a loop as a function that ends by calling itself
-                results = results.closure._results(results.arguments)
-            return results
-        finally:
-            self.run.depth -= 1
+        return TailCall(self, arguments).finished()
 
-    def _results(self, arguments: tuple[Any, ...]) -> list[Any] | TailCall:
+    def started(self, arguments: tuple[Any, ...], loop: Body | None) -> list[Any] | TailCall:
+        """Its outputs, or the call that it ends with."""
         names = [port.name for port in self.body.inputs]
         if len(names) != len(arguments := self.arguments + arguments):
             raise TypeError(f"GraphCell: '{self.run.function.path}' passes {len(arguments)} values for {names}.")
@@ -130,7 +133,7 @@ class Closure:
                 if isinstance(out, TailCall):
                     if step is self.body.steps[-1] and step.outputs == [port.name for port in self.body.outputs]:
                         return out
-                    (out,) = out.closure(*out.arguments)
+                    (out,) = out.finished()
                 count = len(step.outputs)
                 values.update(zip(step.outputs, out[:count] if type(out) is Several else [out], strict=True))
             except Exception as error:
@@ -165,10 +168,30 @@ class Closure:
 
 @dataclasses.dataclass
 class TailCall:
-    """What an operator returns to have a Closure with one output called."""
+    """What an operator returns to have a Closure with one output called, or a choice of two."""
 
-    closure: Closure
+    closure: Any
     arguments: tuple[Any, ...]
+
+    def finished(self) -> list[Any]:
+        run = self.closure.run
+        run.depth += 1
+        try:
+            if run.depth > _MAX_CALL_DEPTH:
+                raise ValueError(f"its functions call one another more than {_MAX_CALL_DEPTH} deep.")
+            return self.followed()  # type: ignore[return-value]
+        finally:
+            run.depth -= 1
+
+    def followed(self, loop: Body | None = None) -> list[Any] | TailCall:
+        """The outputs. MindIR writes a loop as a function that ends by calling itself, so this takes no stack.
+
+        It stops early at a choice that may start another turn of `loop`.
+        """
+        call: Any = self
+        while isinstance(call, TailCall) and loop not in getattr(call.closure, "bodies", ()):
+            call = call.closure.started(call.arguments, loop)
+        return call
 
 
 class Several(list[Any]):

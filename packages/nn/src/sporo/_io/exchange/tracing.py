@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from sporo._core.extension import (
     Box,
     Condition,
     Facts,
+    Flow,
+    Graph,
     Origin,
     Primitive,
     Slot,
@@ -71,6 +74,8 @@ class ExportTrace(Trace):
     `sizes` are the values that the open axes have in it. Plain tensors outside `stored` are constants.
     """
 
+    most_unrolled = math.inf
+
     def __init__(
         self,
         lowering: Lowering,
@@ -82,6 +87,7 @@ class ExportTrace(Trace):
         super().__init__(may_run=False, sizes=sizes)
         self.lowering, self.stored, self.sizes, self.decisions = lowering, stored, sizes, decisions
         self.forks: list[Fork] = []
+        self.bodies: dict[Primitive, list[Graph]] = {}  # the graphs of each branch or loop, lowered
         self.answers: dict[Var, bool] = {}
         self.work, self.most_work = 0, most_work
         self.symbols.on_guard, self.symbols.on_comparison = self._guard, self._count_work
@@ -117,6 +123,8 @@ class ExportTrace(Trace):
         specs = tuple([value.spec for value in values])
         lowered = self.lowering(primitive, specs)
         if lowered is None:
+            if isinstance(primitive, Flow):
+                self.bodies[primitive] = list(map(self._lowered, primitive.graphs()))
             return super().apply(primitive, values)
         wanted = infer(primitive, specs)
 
@@ -126,6 +134,21 @@ class ExportTrace(Trace):
         with running_on(self):
             results = lowered(*map(operand_of, values))
             return tuple(map(finished, results, wanted)) if type(wanted) is tuple else finished(results, wanted)
+
+    def _lowered(self, graph: Graph) -> Graph:
+        """Its constants and its sizes are this trace's own."""
+        start, fork_count = len(self.nodes), len(self.forks)
+        values = graph.constants | {var: self.abstract(var) for var in graph.inputs}
+        try:
+            for node in graph.nodes:
+                count, out = len(self.nodes), self.apply(node.primitive, [values[var] for var in node.inputs])
+                values.update(zip(node.outputs, out if type(out) is tuple else (out,), strict=True))
+                for made in self.nodes[count:]:
+                    made.origin = node.origin
+            return Graph(graph.inputs, {}, self.nodes[start:], [self.var_of(values[var]) for var in graph.outputs], {})
+        finally:
+            del self.nodes[start:]
+            self.forks[fork_count:] = [fork._replace(position=start) for fork in self.forks[fork_count:]]
 
     def concrete(self, value: Value) -> Value:
         var = value.buffer

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 import dataclasses
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,9 +61,10 @@ class Writer(abc.ABC):
             self.labels.setdefault(explorer.inputs[at].shape[axis], name)
 
     def model(self, block: Block) -> Model:
-        self.needed = block.pruned(self.keeps_effects)
+        self.needed = block.needs([*block.results, *block.writes.values()], self.keeps_effects)
+        block.prune(self.needed, self.keeps_effects)
         inputs = [self.port(self.name(symbol), symbol) for symbol in self.explorer.inputs]
-        body = self._body(block, is_outermost=True)
+        body = self._body(block, self.finish, is_outermost=True)
         body.inputs = inputs
         for path in self.explorer.search.paths:
             if not path.error:
@@ -72,7 +74,7 @@ class Writer(abc.ABC):
         frozen = {name for name, tensor in stored.items() if not (tensor._is_parameter and tensor.requires_grad)}
         return Model(body, {name: tensor.asnumpy() for name, tensor in stored.items()}, frozen)
 
-    def _body(self, block: Block, is_outermost: bool = False) -> Body:
+    def _body(self, block: Block, finish: Callable[[Block], list[Port]], is_outermost: bool = False) -> Body:
         checked = self._check(block.checks) if block.checks else None
         for symbol in self.explorer.inputs if checked and is_outermost else ():  # so that its error comes first
             self._define(symbol, checked(self.name(symbol)))  # type: ignore[misc]
@@ -83,27 +85,25 @@ class Writer(abc.ABC):
             except (Inexpressible, ExportError) as problem:
                 message = f"{operation.primitive.name} cannot be exported to {self.format}: {problem}."
                 error = problem if isinstance(problem, ExportError) else ExportError(message, operation.origin)
-                if operation.primitive.has_effect:
+                if operation.has_effect:
                     raise error from None
                 # It is raised when a result is used. An average pool, for one, does without its sum.
                 self.failures.update(dict.fromkeys(operation.outputs, error))
         self.origin = self.origin._replace(scope="")
         try:
-            if block.condition is None:
-                outputs = self.finish(block)
-            else:
-                truth, is_opposite = self._truth(block.condition)
-                outputs = self.branch(truth, *map(self._inner_body, block.branches[:: -1 if is_opposite else 1]))
+            outputs = finish(block)
         except Inexpressible as problem:
-            raise ExportError(f"the network cannot be exported to {self.format}: {problem}.", block.origin) from None
+            raise ExportError(f"the network cannot be exported to {self.format}: {problem}.") from None
         if checked:  # a result may depend on no input
             outputs[0], self.origin = outputs[0]._replace(name=checked(outputs[0].name)), Origin()
         body = Body([], self.scope.steps, outputs)
         body.drop_dead_steps()
         return body
 
-    def _truth(self, condition: Symbol | Condition) -> tuple[str, bool]:
+    def truth(self, condition: Symbol | Condition) -> tuple[str, bool]:
         """The name of a 0-d Bool tensor, and whether that says the opposite."""
+        if isinstance(condition, Symbol) and isinstance(condition.expression, Condition):
+            condition = condition.expression
         if isinstance(condition, Symbol):
             truth = self.typed(condition, dtypes.bool_)
             return self.reshaped(truth, ()) if condition.ndim else truth, False
@@ -118,7 +118,7 @@ class Writer(abc.ABC):
         text = " and ".join(each.spelled(self.axis_names) for each in conditions)
         self.origin = origin = Origin(scope=f"/needs {text.replace('//', 'div')}")
         one = shape = self.literal([1], dtypes.int64)
-        for truth, is_opposite in map(self._truth, conditions):
+        for truth, is_opposite in map(self.truth, conditions):
             shape = self.select(truth, *[shape, self.literal([2], dtypes.int64)][:: -1 if is_opposite else 1])
         check = self.op("Reshape", one, self.as_shape(shape))
 
@@ -128,13 +128,24 @@ class Writer(abc.ABC):
 
         return checked
 
-    def _inner_body(self, block: Block) -> Body:
-        outer = self.scope
-        self.scope = Scope([], copy.copy(outer.names), {})
+    @contextlib.contextmanager
+    def inside(self, steps: list[Step]) -> Iterator[None]:
+        """Write the steps of an inner Body for a while."""
+        outer, origin = self.scope, self.origin
+        self.scope = Scope(steps, copy.copy(outer.names), {})
         try:
-            return self._body(block)
+            yield
         finally:
-            self.scope = outer
+            self.scope, self.origin = outer, origin
+
+    def inner_body(
+        self, block: Block, finish: Callable[[Block], list[Port]], start: Callable[[], Iterable[str]] = tuple
+    ) -> Body:
+        """`start` gives the names of the Block's inputs."""
+        with self.inside([]):
+            for symbol, name in zip(block.inputs, start(), strict=True):
+                self._define(symbol, name)
+            return self._body(block, finish)
 
     def _write(self, operation: Operation) -> None:
         names = self.rule_for(operation)(self, operation, *operation.inputs)
@@ -151,6 +162,8 @@ class Writer(abc.ABC):
         self.symbols.setdefault(name, symbol)
 
     def port(self, name: str, symbol: Symbol) -> Port:
+        if symbol.shape is None:
+            return Port(name, None, None)
         return Port(name, symbol.dtype, tuple([n if isinstance(n, int) else self.labels.get(n) for n in symbol.shape]))
 
     def unique(self, wanted: str) -> str:
@@ -301,10 +314,10 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def finish(self, block: Block) -> list[Port]:
-        """The outputs of a Block that has results."""
+        """The outputs of the whole network."""
 
     @abc.abstractmethod
-    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]: ...
+    def branch(self, operation: Operation, truth: str, if_true: Block, if_false: Block) -> list[str]: ...
 
     @abc.abstractmethod
     def after(self, check: str, result: str) -> str:
@@ -312,6 +325,15 @@ class Writer(abc.ABC):
 
 
 # What follows is the same for every format.
+
+
+def cond(w: Writer, operation: Operation, condition: Symbol) -> list[str]:
+    truth, is_opposite = w.truth(condition)
+    return w.branch(operation, truth, *operation.blocks[:: -1 if is_opposite else 1])
+
+
+def while_gradient(w: Writer, operation: Operation) -> str:
+    raise Inexpressible("it is the gradient of a loop on a condition, which keeps values for any number of turns")
 
 
 def convert(w: Writer, operation: Operation, x: Symbol) -> str:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from sporo import Type, ops
-from sporo._core.extension import CheckLabels, as_index, as_tensor, check, constant, dtypes, tree
+from sporo._core.extension import CheckLabels, as_index, as_tensor, check, constant, dtypes, state, tree
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Closure, TailCall
 from sporo._io.exchange.model import CONSTANT
+from sporo._io.mindir.choices import Choice, switch
 from sporo._io.mindir.reading import FUNCTION
 from sporo._io.mindir.schema import TYPE_IDS
 from sporo._io.mindir.writing import CALL, PARTIAL
@@ -38,13 +39,16 @@ def _constant(value: Any) -> Any:
 
 
 def _callable(function: Any) -> Closure:
+    if type(function) is Choice:
+        return function.sides[not function.condition]
     if not isinstance(function, Closure):
         raise TypeError(f"a {type(function).__name__} cannot be called.")
     return function
 
 
 def _partial(function: Any, *arguments: Any) -> Closure:
-    return dataclasses.replace(_callable(function), arguments=function.arguments + arguments)
+    closure = _callable(function)
+    return dataclasses.replace(closure, arguments=closure.arguments + arguments)
 
 
 def _raise(kind: Any, *parts: Any) -> None:
@@ -193,9 +197,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"Scalar{name}": _of_numbers(function) for name, function in _OF_NUMBERS.items()},  # type: ignore[arg-type]
     CONSTANT: _constant,
     FUNCTION: lambda body: body,
-    CALL: lambda function, *arguments: TailCall(_callable(function), arguments),
+    CALL: lambda function, *arguments: TailCall(
+        function if type(function) is Choice else _callable(function), arguments
+    ),
     PARTIAL: _partial,
-    "Switch": lambda condition, if_true, if_false: if_true if condition else if_false,
+    "Switch": switch,
     "Load": lambda weight: weight,
     "Depend": lambda value, *earlier: value,
     "UpdateState": lambda: None,
@@ -211,7 +217,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "BoolAnd": lambda x, y: bool(x and y),
     "BoolOr": lambda x, y: bool(x or y),
     "BoolNot": lambda value: not value,
-    "Cond": lambda value, *_: bool(value),
+    "Cond": lambda value, *_: (
+        ops.cast(value, dtypes.bool_).reshape(()) if isinstance(value, Tensor) and state.layer.reader else bool(value)
+    ),
     "ScalarBool": lambda value: bool(value),
     "ScalarUsub": lambda value: -value,
     "JoinedStr": lambda *parts: "".join(map(str, parts)),

@@ -6,7 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from sporo import Type
-from sporo._core.extension import Primitive, Spec, dtypes, gather, normalize, reduce, scans, shape
+from sporo._core.extension import (
+    Cond,
+    For,
+    Primitive,
+    Spec,
+    While,
+    WhileGradient,
+    dtypes,
+    gather,
+    normalize,
+    reduce,
+    scans,
+    shape,
+)
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
@@ -30,6 +43,8 @@ _OF_SIZES = {"add": "Add", "sub": "Sub", "mul": "Mul", "floor_divide": "FloorDiv
 
 def lowering(primitive: Primitive, specs: tuple[Spec, ...]) -> Callable[..., Any] | None:
     match primitive:
+        case For():  # MindSpore has no loop that gathers its results
+            return primitive.in_steps
         case E.Elementwise() if primitive.operation in FORMULAS and primitive.operation != "flush":
             return promoted(primitive, specs, FORMULAS[primitive.operation])
         case normalize.LayerNorm() | normalize.GroupNorm():
@@ -51,7 +66,7 @@ class MindIRWriter(Writer):
 
     def rule_for(self, operation: Operation) -> Rule:
         rule = RULES.get(type(operation.primitive), lambda *_: None)
-        return lambda *arguments: rule(*arguments) or _stored(*arguments)
+        return rule if operation.blocks else lambda *arguments: rule(*arguments) or _stored(*arguments)
 
     def value(self, value: Any) -> str:
         if isinstance(value, Polynomial):
@@ -110,13 +125,44 @@ class MindIRWriter(Writer):
     def after(self, check: str, result: str) -> str:
         return self.op("Depend", result, check)
 
-    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]:
-        choices = []
-        for body in (if_true, if_false):
-            names = body.free_names()
-            body.inputs = [self.port(name, self.symbols[name]) for name in names]
-            choices.append(self.op(PARTIAL, *names, function=body))
-        return [Port(self.op(CALL, self.op("Switch", truth, *choices)), None, None)]
+    def packed(self, operands: Sequence[Operand]) -> list[Port]:
+        """A function's one output."""
+        name = self.op("MakeTuple", *operands) if len(operands) > 1 else self.name(next(iter(operands), None))
+        return [Port(name, None, None)]
+
+    def called(self, operation: Operation, function: str) -> list[str]:
+        step, count = self.step(CALL, [function], {}), len(operation.outputs)
+        step.has_effect = operation.has_effect
+        return step.outputs if count == 1 else [item(self, step.outputs[0], position) for position in range(count)]
+
+    def closure(self, body: Body) -> str:
+        """A function that takes no arguments. Those that it has are what it reads from around it."""
+        names = body.free_names()
+        body.inputs = [self.port(name, self.symbols[name]) for name in names]
+        return self.op(PARTIAL, *names, function=body)
+
+    def branch(self, operation: Operation, truth: str, if_true: Block, if_false: Block) -> list[str]:
+        bodies = [self.inner_body(each, lambda block: self.packed(block.results)) for each in (if_true, if_false)]
+        return self.called(operation, self.op("Switch", truth, *map(self.closure, bodies)))
+
+
+def _while(w: MindIRWriter, operation: Operation, *starts: Symbol) -> list[str]:
+    """As MindSpore writes it: a function that chooses between giving its arguments and a turn, which calls it again."""
+    (block,), head = operation.blocks, Body([], [], [])
+    names = [w.unique("carried") for _ in starts]
+    turn = w.inner_body(block, lambda _: [Port(w.name(each), None, None) for each in block.results], lambda: names)
+    outer = [name for name in turn.free_names() if name not in names]
+    turn.inputs = head.inputs = [w.port(name, w.symbols[name]) for name in names + outer]
+    first = w.step(PARTIAL, [*starts, *outer], {"function": head})
+    with w.inside(turn.steps):
+        again = w.op(PARTIAL, *[port.name for port in turn.outputs], *outer, function=first.name)
+        turn.outputs = [Port(w.op(CALL, again), None, None)]
+    with w.inside([]):
+        end = Body([], w.scope.steps, w.packed(names))
+    with w.inside(head.steps):
+        choice = w.op("Switch", names[0], w.op(PARTIAL, *names, *outer, function=turn), w.closure(end))
+        head.outputs = [Port(w.op(CALL, choice), None, None)]
+    return w.called(operation, first.outputs[0])
 
 
 def _stored(w: MindIRWriter, operation: Operation, *inputs: Symbol) -> str | list[str]:
@@ -202,6 +248,9 @@ def _position(w: MindIRWriter, operation: Operation, x: Symbol) -> str:
 
 
 RULES: dict[type, Rule] = {
+    Cond: writer.cond,
+    While: _while,
+    WhileGradient: writer.while_gradient,
     E.Convert: writer.convert,
     E.Elementwise: _elementwise,
     shape.Reshape: writer.reshape,

@@ -158,8 +158,9 @@ class _Encoder:
         inputs, output = [f"{graph}:{name}" for name in step.inputs], f"{graph}:{step.outputs[0]}"
         attributes, rest = step.attributes, _text(NodeField.DOMAIN, f"Default/{step.name}")
         if step.operator == PARTIAL:
-            function = f"{self.name}_{step.name}"
-            self.functions.append(self._graph(attributes["function"], function))
+            body = attributes["function"]  # or the name of the step that has it, for a function that calls itself
+            function = f"{self.name}_{body if isinstance(body, str) else step.name}"
+            self.functions += [] if isinstance(body, str) else [self._graph(body, function)]
             inputs, attributes = [function, *inputs], {}
         if step.operator == CONSTANT:
             kind, rest = CONSTANT, _attribute(NodeField.ATTRIBUTE, "value", attributes["value"])

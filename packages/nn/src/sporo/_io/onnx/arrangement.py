@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,25 @@ import numpy as np
 from sporo import ops
 from sporo._core.extension import (
     Put,
+    Steps,
     arange,
     as_index,
     check,
     check_room,
+    cond,
     constant,
     dtypes,
+    for_loop,
+    is_unknown,
     joining,
     positions_along,
     same,
     take_keeping_layout,
+    while_loop,
 )
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange.interpreter import Closure, Several
+from sporo._io.exchange.model import CONSTANT
 from sporo._io.onnx.arithmetic import integers
 from sporo._io.onnx.types import dtype_of
 from sporo.common import Tensor
@@ -162,20 +167,48 @@ def _compress(x: Tensor, condition: Tensor, axis: int | None = None) -> Tensor:
     return ops.gather(x.reshape(-1) if axis is None else x, ops.nonzero(condition).reshape(-1), axis or 0)
 
 
+def _is_surely_true(condition: Any) -> bool:
+    return condition is not None and not is_unknown(condition) and bool(condition)
+
+
+def _never_stops(body: Closure) -> bool:
+    """Whether a loop's body gives back a condition that is true, as exporters write a `for`."""
+    name = body.body.outputs[0].name
+    for step in reversed(body.body.steps):
+        if name in step.outputs:
+            if step.operator not in ("Identity", "Cast"):
+                return step.operator == CONSTANT and bool(np.all(step.attributes.get("value", False)))
+            name = step.inputs[0]
+    return name == body.body.inputs[1].name or _is_surely_true(body.values.get(name))
+
+
 def _loop(limit: Tensor | None, goes_on: Tensor | None, *carried: Tensor, body: Closure, output_count: int) -> Several:
     if limit is None and goes_on is None:
         raise ValueError("the loop has neither a count nor a condition, so it would never end.")
-    rounds: list[list[Tensor]] = []
-    is_conditional = goes_on is not None
+    count, is_conditional = len(carried), goes_on is not None
     goes_on = constant(True) if goes_on is None else goes_on
-    for turn in itertools.count() if limit is None else range(int(limit)):
-        if is_conditional and not goes_on:
-            break
-        goes_on, *results = body(constant(turn), goes_on, *carried)
-        rounds.append(results[len(carried) :])
-        carried = tuple(results[: len(carried)])
-    stacked = [ops.stack(each) for each in zip(*rounds, strict=True)] if rounds else [ops.zeros(0)] * output_count
-    return Several([*carried, *stacked])
+
+    def step(values: Sequence[Tensor], turn: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        results = body(E.full((), turn, dtypes.int64), *values)
+        return results[: count + 1], results[count + 1 :]
+
+    def is_due(state: tuple[Tensor, Sequence[Tensor]]) -> Tensor:
+        turn, (flag, *_) = state
+        return flag if limit is None else (turn < limit) & flag if is_conditional else turn < limit
+
+    values, is_counted = [goes_on, *carried], limit is not None and not is_unknown(limit)
+    has_rows = len(body.body.outputs) > count + 1
+    if is_counted and (not is_conditional or (_is_surely_true(goes_on) and _never_stops(body))):
+        values, rounds = for_loop(step, values, Steps(0, 1, limit.item()))  # type: ignore[union-attr]
+    elif not has_rows:
+        _, values = while_loop(is_due, lambda state: (state[0] + 1, step(state[1], state[0])[0]), (constant(0), values))
+    else:  # the shapes of the results depend on the data
+        rounds = []
+        while is_due((constant(len(rounds)), values)):
+            values, rows = step(values, len(rounds))  # type: ignore[assignment]
+            rounds.append(rows)
+    stacked = [ops.stack(each) for each in zip(*rounds, strict=True)] if has_rows else []
+    return Several([*values[1:], *(stacked or [ops.zeros(0)] * output_count)])
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -207,6 +240,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "SpaceToDepth": _space_to_depth,
     "NonZero": lambda x: ops.nonzero(x).T,
     "Compress": _compress,
-    "If": lambda condition, then_branch, else_branch: Several((then_branch if condition else else_branch)()),
+    "If": lambda condition, then_branch, else_branch: Several(cond(condition, then_branch, else_branch)),
     "Loop": _loop,
 }

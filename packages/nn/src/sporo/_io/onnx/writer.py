@@ -7,11 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from sporo import Type
-from sporo._core.extension import dtypes, gather, ordering, random, reduce, scans, shape
+from sporo._core.extension import (
+    Cond,
+    For,
+    While,
+    WhileGradient,
+    dtypes,
+    gather,
+    ordering,
+    random,
+    reduce,
+    scans,
+    shape,
+)
 from sporo._core.extension import elementwise as E
 from sporo._io.exchange import writer
 from sporo._io.exchange.exploring import Block, Operation, Symbol
-from sporo._io.exchange.model import CONSTANT, Body, Port
+from sporo._io.exchange.model import CONSTANT, Port
 from sporo._io.exchange.sizes import Dim, Inexpressible, is_static
 from sporo._io.exchange.writer import Operand, Rule, Writer, bounds, cut_axes, padding_of, summed_for_mean
 from sporo._io.onnx import network_rules
@@ -88,6 +100,9 @@ class OnnxWriter(Writer):
             raise Inexpressible(f"a call changes {names}, and an ONNX model has no state. MindIR can hold that")
         if not block.results:
             raise Inexpressible("it returns no tensor")
+        return self.outputs(block)
+
+    def outputs(self, block: Block) -> list[Port]:
         ports: list[Port] = []
         for symbol in block.results:
             name = self.name(symbol)
@@ -99,18 +114,40 @@ class OnnxWriter(Writer):
     def after(self, check: str, result: str) -> str:
         return self.op("Reshape", result, self.op("Mul", self.op("Shape", result), check), allowzero=1)
 
-    def branch(self, truth: str, if_true: Body, if_false: Body) -> list[Port]:
-        attributes = {"then_branch": if_true, "else_branch": if_false}
-        step = self.step("If", [truth], attributes, len(if_true.outputs))
-        ports = []
-        for name, one, other in zip(step.outputs, if_true.outputs, if_false.outputs, strict=True):
+    def branch(self, operation: Operation, truth: str, if_true: Block, if_false: Block) -> list[str]:
+        bodies = self.inner_body(if_true, self.outputs), self.inner_body(if_false, self.outputs)
+        for one, other in zip(bodies[0].outputs, bodies[1].outputs, strict=True):
             assert one.shape is not None and other.shape is not None
             if (one.dtype, len(one.shape)) != (other.dtype, len(other.shape)):
                 kinds = f"{one.dtype} of shape {one.shape} and {other.dtype} of shape {other.shape}"
                 raise Inexpressible(f"the branches of an `if` return {kinds}, but need one dtype and number of axes")
-            sizes = tuple([a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)])
-            ports.append(Port(name, one.dtype, sizes))
-        return ports
+        attributes = {"then_branch": bodies[0], "else_branch": bodies[1]}
+        return self.step("If", [truth], attributes, len(operation.outputs)).outputs
+
+
+def _loop(w: OnnxWriter, operation: Operation, *operands: Symbol) -> list[str]:
+    loop, (block,) = operation.primitive, operation.blocks
+    carried, is_counted = loop.carried, type(loop) is For
+    count = operation.field("count") if is_counted else None
+    turn, goes_on = Port(w.unique("turn"), dtypes.int64, ()), Port(w.unique("goes_on"), dtypes.bool_, ())
+    ports = [w.port(w.unique("carried"), symbol) for symbol in block.inputs[:carried]]
+    stacks = list(map(w.name, operands[carried:]))
+
+    def start() -> list[str]:
+        row = w.op("Sub", count - 1, turn.name) if is_counted and loop.is_reversed else turn.name  # type: ignore[operator]
+        return [port.name for port in ports] + [w.op("Gather", stack, row, axis=0) for stack in stacks]
+
+    def finish(block: Block) -> list[Port]:
+        flag = w.op("Identity", goes_on.name if is_counted else block.results[0])
+        return [goes_on._replace(name=flag), *w.outputs(block)]
+
+    body = w.inner_body(block, finish, start)
+    body.inputs = [turn, goes_on, *ports]
+    inputs = [count, None if is_counted else operands[0], *operands[:carried]]
+    names = w.step("Loop", inputs, {"body": body}, len(operation.outputs)).outputs
+    if is_counted and loop.is_reversed:
+        names = names[:carried] + [w.op("Slice", name, (-1,), (-_END,), (0,), (-1,)) for name in names[carried:]]
+    return names
 
 
 # Activations that ops composes and ONNX has. In a pattern a string binds an operand, and a number must equal one.
@@ -259,6 +296,10 @@ def _uniform(w: Writer, operation: Operation, state: Symbol) -> str:
 
 
 RULES: dict[type, Rule] = {
+    Cond: writer.cond,
+    While: _loop,
+    For: _loop,
+    WhileGradient: writer.while_gradient,
     E.Convert: writer.convert,
     E.Elementwise: _elementwise,
     shape.Reshape: writer.reshape,

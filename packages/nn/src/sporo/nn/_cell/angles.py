@@ -15,6 +15,8 @@ from typing import NamedTuple
 from sporo import float32
 from sporo._core.extension import HALVES, Convert, Layer, Primitive, Value
 
+__role__ = "engine"
+
 MOST_COORDINATES = 4  # of a position, which a product with a matrix of frequencies sums over
 _MOST_STEPS = 32  # bounds the memory that notes keep alive
 

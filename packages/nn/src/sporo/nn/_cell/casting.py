@@ -32,6 +32,8 @@ from sporo.nn._cell.angles import MOST_COORDINATES, Roundings
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
 
+__role__ = "engine"  # its state lasts for one call, and is no side effect of a loop's body
+
 _MIXING = (Elementwise, Concat)
 _CASTABLE = (*dtypes.HALVES, dtypes.float32)
 
@@ -76,7 +78,7 @@ class Precision:
 class Casting(Layer):
     """Narrows only products and weights, so a formula that has widened its operands on purpose stays wide."""
 
-    narrows = True
+    narrows = joins_bodies = True
     can_compile = False  # a compiled function's key says nothing of precision
 
     def __init__(self, precision: Precision, weights: dict[Value, bool], roundings: Roundings) -> None:
@@ -107,6 +109,10 @@ class Casting(Layer):
         if primitive.is_cheap or type(primitive) is MatMul:
             self.roundings.note(primitive, values, out, weights)
         return out
+
+    def note_twin(self, value: Value, twin: Value) -> None:
+        if value in self.weights:
+            self.weights[twin] = self.weights[value]
 
     def _is_outer_product(self, primitive: Primitive, values: Sequence[Value]) -> bool:
         """Positions times frequencies. It sums nothing, and so stays as wide as `a * b` would."""
