@@ -540,3 +540,12 @@ def test_a_trace_needs_no_garbage_collection(monkeypatch):
     monkeypatch.setattr(gc, "collect", pytest.fail)
     assert ms.jit(training_step(new_weights()))(*BATCH) > 0
     assert ms.jit(lambda x: x.reshape(-1)[:2] * 2)(BATCH[0]).shape == (2,)
+
+
+def test_no_grad_holds_in_the_gradient_of_a_compiled_function():
+    def function(x):
+        with ms._no_grad():
+            scale, first = x * 2, x[:1]
+        return (x * scale * first).sum()
+
+    assert ms.grad(ms.jit(function))(Tensor([3.0, 4.0])).tolist() == [18, 24]

@@ -163,7 +163,7 @@ def test_a_loop_stays_compiled(function, transform):
 
 
 @pytest.mark.parametrize("transform", [first_order, second_order])
-@pytest.mark.parametrize("function", PROGRAMS[:-1])
+@pytest.mark.parametrize("function", PROGRAMS)
 def test_the_gradient_of_a_compiled_loop(function, transform):
     compiled = ms.jit(function)
     for each in inputs():

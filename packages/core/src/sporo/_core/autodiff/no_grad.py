@@ -15,8 +15,11 @@ class NoGrad(Layer):
     view_start = stop_gradient
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
-        below = self.below
-        return below.apply(primitive, [below.apply(stop_gradient, (x,)) if below.tracks(x) else x for x in values])
+        return self.below.apply(primitive, list(map(self._cut_off, values)))
+
+    def _cut_off(self, value: Value) -> Value:
+        is_traced = self.reader is not None and not value.spec.weak  # a graph may be differentiated later
+        return self.below.apply(stop_gradient, (value,)) if is_traced or self.below.tracks(value) else value
 
     def tracks(self, value: Value) -> bool:
         return False
