@@ -4,6 +4,7 @@
 
 #include "bindings/objects.h"
 #include "kernels/kernels.h"
+#include "runtime/arena.h"
 #include "runtime/machine.h"
 #include "simd/dispatch.h"
 
@@ -22,19 +23,27 @@ struct py::detail::type_caster<sporo::Kernel> {
 namespace sporo::python {
 namespace {
 
+// An array of int64 is copied whole, which takes a fraction of the time that its items would one by one.
+Ints ints_of(py::handle given) {
+  if (!PyObject_CheckBuffer(given.ptr())) return given.cast<Ints>();
+  const py::buffer_info array = py::reinterpret_borrow<py::buffer>(given).request();
+  if (array.ndim != 1 || array.format != "q" || array.strides[0] != sizeof(int64_t)) return given.cast<Ints>();
+  const auto* first = static_cast<const int64_t*>(array.ptr);
+  return Ints(first, first + array.size);
+}
+
 PyObject* construct_program(PyTypeObject*, PyObject* arguments, PyObject* keywords) try {
-  if (PyTuple_GET_SIZE(arguments) != 1 || (keywords && PyDict_GET_SIZE(keywords))) throw py::cast_error();
-  using Steps = std::vector<std::pair<py::object, std::vector<std::pair<int64_t, int64_t>>>>;
-  auto program = std::make_unique<Program>();
-  for (const auto& [kernel, pairs] : py::handle(PyTuple_GET_ITEM(arguments, 0)).cast<Steps>()) {
-    if (!Py_IS_TYPE(kernel.ptr(), kernel_type)) throw py::cast_error();
-    std::vector<Program::Place> places;
-    for (const auto& [position, offset] : pairs) places.push_back({position, offset});
-    program->append(kernel_of(kernel.ptr()), std::move(places));
+  if (PyTuple_GET_SIZE(arguments) != 3 || (keywords && PyDict_GET_SIZE(keywords))) throw py::cast_error();
+  const auto objects = py::handle(PyTuple_GET_ITEM(arguments, 0)).cast<std::vector<py::object>>();
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  for (const py::object& kernel : objects) {
+    if (!kernel.is_none() && !Py_IS_TYPE(kernel.ptr(), kernel_type)) throw py::cast_error();
+    kernels.push_back(kernel.is_none() ? nullptr : kernel_of(kernel.ptr()));
   }
-  return new_program(std::move(program));
+  const Ints code = ints_of(PyTuple_GET_ITEM(arguments, 1)), offsets = ints_of(PyTuple_GET_ITEM(arguments, 2));
+  return new_program(std::make_unique<Program>(std::move(kernels), code, offsets));
 } catch (const py::cast_error&) {
-  return PyErr_Format(PyExc_TypeError, "Program takes one sequence of (Kernel, [(position, offset), ...])");
+  return PyErr_Format(PyExc_TypeError, "Program takes a sequence of Kernels, and two sequences of integers");
 } catch (py::error_already_set& error) {
   error.restore();
   return nullptr;
@@ -53,6 +62,9 @@ void define_runtime(py::module_& module) {
   if (!define_dispatch(module.ptr()) || !define_tape(module.ptr()) || !define_trees(module.ptr()) ||
       !define_writes(module.ptr()))
     throw py::error_already_set();
+  module.def(
+      "lay_out", [](py::handle events, const Ints& sizes) { return lay_out(ints_of(events), sizes); }, "events"_a,
+      "sizes"_a);
   module.def("instruction_sets", simd::instruction_sets);
   module.def("instruction_set", [] { return simd::routines().name; });
   module.def("use_instruction_set", simd::use_instruction_set, "name"_a);

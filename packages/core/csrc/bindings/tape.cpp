@@ -44,7 +44,9 @@ void record(PyObject* tape, PyObject* primitive, PyObject* values, PyObject* out
   const Object entry = tuple_of({primitive, values, out, names->scope.of(engine->state), Py_None});
   succeeded(PyList_Append(engine->entries.of(tape), entry));
   succeeded(PySet_Add(engine->tracked.of(tape), out));
-  engine->room.set(tape, Object(PyLong_FromLongLong(room - as_integer(engine->nbytes.of(engine->spec.of(out))))));
+  const Object nbytes = engine->nbytes.of(engine->spec.of(out));
+  if (!PyLong_CheckExact(nbytes.get())) return;  // an open size, which reading would pin
+  engine->room.set(tape, Object(PyLong_FromLongLong(room - as_integer(nbytes))));
 }
 
 Object apply(PyObject* tape, PyObject* const* arguments) {

@@ -4,27 +4,37 @@
 
 namespace sporo {
 
-void Program::append(std::shared_ptr<const Kernel> kernel, std::vector<Place> places) {
+Program::Program(std::vector<std::shared_ptr<const Kernel>> kernels, const Ints& code, const Ints& offsets)
+    : kernels_(std::move(kernels)) {
   constexpr int64_t kMaxBuffers = 1 << 24;
   const auto fail = [&](const std::string& problem) {
     refuse("Program: step " + std::to_string(steps_.size()) + " " + problem);
   };
-  if (places.size() != kernel->slots.size()) {
-    fail("needs " + std::to_string(kernel->slots.size()) + " buffers, not " + std::to_string(places.size()));
-  }
-  for (size_t i = 0; i < places.size(); ++i) {
-    const auto [position, offset] = places[i];
-    const Slot& slot = kernel->slots[i];
-    if (position < 0 || position >= kMaxBuffers) fail("has the bad position " + std::to_string(position));
-    if (offset < 0 || offset > kMaxSize || offset % slot.alignment) {
-      fail("has the negative, huge or misaligned offset " + std::to_string(offset));
+  places_.reserve(code.size() / 2);
+  for (size_t next = 0; next < code.size();) {
+    const auto kind = static_cast<size_t>(code[next++]);
+    const Kernel* kernel = kind < kernels_.size() ? kernels_[kind].get() : nullptr;
+    if (!kernel) fail("has no kernel");
+    if (code.size() - next < 2 * kernel->slots.size())
+      fail("needs " + std::to_string(kernel->slots.size()) + " buffers");
+    const size_t first = places_.size();
+    for (size_t i = 0; i < kernel->slots.size(); ++i, next += 2) {
+      const int64_t position = code[next], block = code[next + 1];
+      const Slot& slot = kernel->slots[i];
+      if (position < 0 || position >= kMaxBuffers) fail("has the bad position " + std::to_string(position));
+      if (static_cast<size_t>(block) >= offsets.size()) fail("has no offset " + std::to_string(block));
+      const int64_t offset = offsets[block];
+      if (offset < 0 || offset > kMaxSize || offset & (slot.alignment - 1)) {
+        fail("has the negative, huge or misaligned offset " + std::to_string(offset));
+      }
+      if (needs_.size() <= static_cast<size_t>(position)) needs_.resize(position + 1);
+      needs_[position].slot.include({offset + slot.bytes, slot.alignment});
+      needs_[position].written |= i >= kernel->input_count;
+      places_.push_back({position, offset});
     }
-    needs_.resize(std::max<size_t>(needs_.size(), position + 1));
-    needs_[position].slot.include({offset + slot.bytes, slot.alignment});
-    needs_[position].written |= i >= kernel->input_count;
+    most_buffers_ = std::max(most_buffers_, kernel->slots.size());
+    steps_.push_back({kernel, first});
   }
-  most_buffers_ = std::max(most_buffers_, places.size());
-  steps_.push_back({std::move(kernel), std::move(places)});
 }
 
 void Program::run(void* const* buffers, int64_t& step) const {
@@ -39,8 +49,9 @@ void Program::run(void* const* buffers, int64_t& step) const {
 }
 
 void Program::run_step(const Step& step, void* const* buffers, void** pointers, char* scratch, int threads) const {
-  for (size_t i = 0; i < step.places.size(); ++i) {
-    pointers[i] = static_cast<char*>(buffers[step.places[i].position]) + step.places[i].offset;
+  for (size_t i = 0; i < step.kernel->slots.size(); ++i) {
+    const auto [position, offset] = places_[step.first_place + i];
+    pointers[i] = static_cast<char*>(buffers[position]) + offset;
   }
   step.kernel->run(pointers, scratch, threads);
 }

@@ -57,14 +57,23 @@ class Kernel:
 class Program:
     """Kernels that run in order, in one call, without the GIL."""
 
-    def __new__(cls, steps: Sequence[tuple[Kernel, Sequence[tuple[int, int]]]], /) -> Program:
-        """Each step gives, for each buffer of its kernel, a position in `run`'s list and a byte offset."""
+    def __new__(cls, kernels: Sequence[Kernel | None], code: Ints, offsets: Ints, /) -> Program:
+        """The code of a step is its position in `kernels`, and then two numbers for each buffer of that kernel.
+
+        They are a position in `run`'s list, and one in the byte `offsets`. An int64 array is the quickest to pass.
+        """
 
     def run(self, buffers: list[Operand], /) -> None:
         """Stop at the first kernel that fails. The exception's `step` attribute is that step's position."""
 
     def as_kernel(self, input_count: int, constants: list[Any], output_sizes: list[int], /) -> Kernel:
         """For a list of inputs, constants, outputs and one arena. It copies the constants, and owns the arena."""
+
+def lay_out(events: Ints, sizes: Ints) -> tuple[list[int], int]:
+    """The offsets of blocks of these sizes in one arena, by best fit, and its size.
+
+    An event takes the block of that number or, if it is negative, gives it back. A block that is never taken is at 0.
+    """
 
 def connect(**parts: Any) -> None:
     """Give the functions below the Python classes and functions that they use. `import sporo` gives them all."""

@@ -1,5 +1,6 @@
 """Buffers, calls, programs, the allocator and the thread pool."""
 
+import array
 import gc
 import os
 import subprocess
@@ -228,9 +229,20 @@ def test_wild_sizes_are_refused_or_run_within_their_buffers(numbers):
         assert all((array[:1024] == 7).all() and (array[-1024:] == 7).all() for array in arrays)
 
 
+def program_of(steps):
+    """From kernels, each with a position and an offset for each of its buffers."""
+    code, offsets = [], []
+    for kind, (_, addresses) in enumerate(steps):
+        code.append(kind)
+        for position, offset in addresses:
+            code += [position, len(offsets)]
+            offsets.append(offset)
+    return Program([kernel for kernel, _ in steps], array.array("q", code), offsets)
+
+
 def test_a_program_runs_its_steps_at_their_offsets():
     x, arena, out = np.arange(4, dtype=np.float32), Buffer(80), np.zeros(4, np.float32)
-    program = Program([(binary("add", 4), [(0, 0), (0, 0), (1, 64)]), (binary("mul", 4), [(1, 64), (0, 0), (2, 0)])])
+    program = program_of([(binary("add", 4), [(0, 0), (0, 0), (1, 64)]), (binary("mul", 4), [(1, 64), (0, 0), (2, 0)])])
     program.run([borrow(x), arena, borrow(out)])
     assert out.tolist() == [0, 2, 8, 18]
     with pytest.raises(ValueError, match="operand 1 has 79 bytes, but 80 are needed"):
@@ -242,7 +254,7 @@ def test_a_program_runs_its_steps_at_their_offsets():
 def test_a_program_stops_at_the_step_that_fails():
     out = np.zeros(3, np.int64)
     names = ["add", "floor_divide", "sub"]
-    program = Program([(binary(name, 1, "int64"), [(0, 0), (1, 0), (2, 8 * i)]) for i, name in enumerate(names)])
+    program = program_of([(binary(name, 1, "int64"), [(0, 0), (1, 0), (2, 8 * i)]) for i, name in enumerate(names)])
     with pytest.raises(ZeroDivisionError) as caught:
         program.run([7, 0, borrow(out)])
     assert (caught.value.step, out.tolist()) == (1, [7, 0, 0])
@@ -250,18 +262,47 @@ def test_a_program_stops_at_the_step_that_fails():
     assert out.tolist() == [9, 3, 5]
 
 
-@pytest.mark.parametrize("last", [[], [(-1, 0)], [(1, -4)], [(1, 2)], [(1, 2**63 - 4)]])
+@pytest.mark.parametrize("last", [(-1, 0), (1, -4), (1, 2), (1, 2**63 - 4)])
 def test_bad_steps_are_refused(last):
     with pytest.raises(ValueError, match="step 0"):
-        Program([(binary("add", 4), [(0, 0), (0, 0), *last])])
+        program_of([(binary("add", 4), [(0, 0), (0, 0), last])])
+
+
+def test_a_program_needs_kernels_and_a_place_for_each_of_their_buffers():
+    with pytest.raises(ValueError, match="needs 3 buffers"):
+        Program([binary("add", 4)], [0, 0, 0, 0, 0], [0])
+    with pytest.raises(ValueError, match="no offset 1"):
+        Program([binary("add", 4)], [0, 0, 0, 0, 0, 1, 1], [0])
+    for kind in (0, 1, -1):
+        with pytest.raises(ValueError, match="no kernel"):
+            Program([None], [kind], [])
     with pytest.raises(TypeError):
-        Program([(None, last)])
+        Program([1], [], [])
+
+
+def test_blocks_that_live_together_never_overlap_and_the_others_share_memory():
+    rng = np.random.default_rng(0)
+    sizes, events, live = [0, *rng.integers(0, 1000, 300).tolist()], [], []
+    for block in range(1, len(sizes)):
+        events.append(block)
+        live.append(block)
+        while len(live) > rng.integers(1, 12):
+            events.append(-live.pop(rng.integers(len(live))))
+    offsets, total = _native.lay_out(events, sizes)
+    owners = np.zeros(total, int)
+    for event in events:
+        mine = owners[offsets[abs(event)] :][: sizes[abs(event)]]
+        assert len(mine) == sizes[abs(event)] and (mine == max(-event, 0)).all()
+        mine[:] = max(event, 0)
+    assert total < 12 * 1024 and not any(offset % 64 for offset in offsets)
+    with pytest.raises(ValueError, match="no size"):
+        _native.lay_out([2], [0, 8])
 
 
 def test_python_threads_share_kernels_and_programs():
     size, rng = 96, np.random.default_rng(0)
     matmul = _native.matmul((), size, size, size, (size, 1), (1, size), PLAIN)
-    program = Program([(matmul, [(0, 0), (0, 0), (1, 0)])])
+    program = program_of([(matmul, [(0, 0), (0, 0), (1, 0)])])
     inputs = [borrow(normal(rng, size, size)) for _ in range(4)]
     expected = [bytes(matmul(x, x)) for x in inputs]
 

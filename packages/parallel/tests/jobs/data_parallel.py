@@ -80,6 +80,30 @@ def check_any_optimizer_splits():
     assert [held(each) != each.shape for each in moments] == [each.size >= 256 for each in moments]
 
 
+def check_each_rank_has_lengths_of_its_own():
+    """So one replays its first trace while another has its sizes open. An open size is also summed over the ranks."""
+    rank, count = get_rank(), get_group_size()
+    lengths = [[3 + (step * (each + 1)) % 7 for each in range(count)] for step in range(12)]
+    rows = lambda step, each: np.random.default_rng([step, each]).normal(size=(lengths[step][each], 4))  # noqa: E731
+    data_parallel()
+    net = nn.Dense(4, 1, "ones", has_bias=False)
+    reducer, expected = nn.DistributedGradReducer(net.trainable_params()), np.ones(4)
+
+    @ms.jit
+    def train(x, shared):
+        (grad,) = reducer(ms.grad(lambda: net(x).square().mean(), None, net.trainable_params())())
+        ops.assign_sub(net.weight, 0.1 * grad)
+        return ops.AllReduce()(shared * len(x))
+
+    for step, sizes in enumerate(lengths):
+        total = train(Tensor(rows(step, rank), ms.float32), ops.ones(step + 2))
+        batches = [rows(step, each) for each in range(count)]
+        expected -= 0.1 * np.mean([2 * x.T @ (x @ expected) / len(x) for x in batches], 0)
+        same(net.weight[0], expected)
+        same(total, np.full(step + 2, sum(sizes)))
+    assert train.cache.trace_count <= 3
+
+
 def sums_in(step, *batch):
     steps = step._compiled.prepare(step, *map(Tensor, batch)).program.steps
     return [node.primitive.name for node, _ in steps]

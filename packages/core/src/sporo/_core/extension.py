@@ -42,7 +42,6 @@ from sporo._core.dispatch.sharding import Strategy, checked_strategy, deferring_
 from sporo._core.dispatch.views import View
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.costs import bytes_moved, flops
-from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.flow.primitives import Cond, Flow, For, While, WhileGradient
 from sporo._core.graph.flow.tracing import cond, for_loop, is_unknown, while_loop
 from sporo._core.graph.flow.turns import Steps
@@ -59,6 +58,7 @@ from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Slot, Trace, trace_memo
 from sporo._core.graph.tracing import Outcome, Tracing
+from sporo._core.graph.varying import Opened
 from sporo._core.primitives import (
     attention,
     conv,
@@ -141,6 +141,7 @@ from sporo._core.tensor.value import Array, Value, copy_of, sharing
 from sporo._mindspore import missing_name, publish
 from sporo._native import Buffer, available_cores
 from sporo._version import VERSION
+from sporo.common._declared import check_declared
 from sporo.common._initializers import Recipe
 from sporo.common._tensor.methods.storage import placed
 from sporo.common._tensor.parameter import UNNAMED

@@ -13,6 +13,8 @@ from sporo.common._compiling import jit as jit
 from sporo.common._compiling import jit_class as jit_class
 from sporo.common._compiling import lazy_inline as lazy_inline
 from sporo.common._compiling import mutable as mutable
+from sporo.common._declared import Symbol as Symbol
+from sporo.common._declared import enable_dynamic as enable_dynamic
 from sporo.common._seed import Generator as Generator
 from sporo.common._seed import default_generator as default_generator
 from sporo.common._seed import get_rng_state as get_rng_state
@@ -30,8 +32,6 @@ from sporo.common._tensor.tensor import from_numpy as from_numpy
 from sporo.common._tensor.tensor import is_tensor as is_tensor
 from sporo.common._tensor.tensor import tensor as tensor
 from sporo.common._tensor.tensor import to_dlpack as to_dlpack
-from sporo.common._utilities import Symbol as Symbol
-from sporo.common._utilities import enable_dynamic as enable_dynamic
 from sporo.common._utilities import frombuffer as frombuffer
 from sporo.common._utilities import no_inline as no_inline
 from sporo.common._utilities import set_recursion_limit as set_recursion_limit

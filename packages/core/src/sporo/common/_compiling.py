@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sporo._core.base import check
+from sporo._core.base import check, tree
 from sporo._core.graph.jit import JitFunction
+from sporo._core.graph.signature import MutableFloat, MutableInt
+from sporo.common._declared import with_declared_inputs
 
 T = TypeVar("T")
 
+_MARKED = {int: MutableInt, float: MutableFloat}
 _HINTS = ("jit_config", "disable_format_transform", "exec_order", "infer_boost", "auto_offload", "compile_once")
 
 
@@ -22,13 +25,16 @@ def jit(
     dynamic: int = 0,
     fullgraph: bool = False,
     backend: str = "",
+    input_signature: Any = None,
     **options: Any,
 ) -> Any:
     """Compile a function, a method or a Cell. It gives the result that plain Python would.
 
-    The first call with new shapes traces it to one Program, which later calls replay while the Python state that it
-    read is unchanged. A function that reads a tensor's value stays eager, with one warning. `explain(*args)` on the
-    result prints the Program. The keywords tune MindSpore's compiler, and are checked but have no effect here.
+    The first call traces it to one Program, which later calls replay while the Python state that it read is unchanged.
+    A size or an int that takes a second value is traced once more, for all values. `input_signature` has a Tensor
+    that describes each argument, where None or a `Symbol` leaves a size open from the start; a call that does not fit
+    is a ValueError. A function that reads a tensor's value stays eager, with one warning. `explain(*args)` on the
+    result prints the Program. The other keywords tune MindSpore's compiler, and are checked but have no effect here.
 
     >>> square_sum = ms.jit(lambda x: (x * x).sum())
     >>> square_sum(Tensor([1.0, 2.0])).item()
@@ -42,10 +48,13 @@ def jit(
     for option in options:
         check.choice("an option", option, _HINTS)
     if function is None:
-        return jit
+        return functools.partial(jit, input_signature=input_signature)
     if not callable(function):
         raise TypeError(f"jit: expected a function or a Cell, not {type(function).__name__}.")
-    return JitFunction(function)
+    if input_signature is None:
+        return JitFunction(function)
+    descriptions = input_signature if isinstance(input_signature, tuple | list) else [input_signature]
+    return JitFunction(with_declared_inputs(function, "input_signature", dict(enumerate(descriptions))))
 
 
 class JitConfig:
@@ -88,17 +97,20 @@ def jit_class(cls: type[T]) -> type[T]:
 
 
 def mutable(input_data: T, dynamic_len: bool = False) -> T:
-    """Return the data unchanged. In MindSpore, this makes the tensors in a container inputs of a graph.
+    """Mark the ints and floats in an argument as ones that vary, so that `jit` traces once for all their values.
 
-    Here they always are, and a container of another length is traced again. `dynamic_len` is only for a tuple or a
-    list.
+    Unmarked ones are opened when they first change, and tensors are always inputs. A container of another length is
+    traced again. `dynamic_len` is only for a tuple or a list.
 
     >>> ms.jit(lambda pair: pair[0] + pair[1])(ms.mutable((Tensor(1), Tensor(2)))).item()
     3
     """
     if dynamic_len and not isinstance(input_data, tuple | list):
         raise TypeError(f"mutable: dynamic_len is for a tuple or a list, not {type(input_data).__name__}.")
-    return input_data
+    if not any(type(leaf) in _MARKED for leaf in tree.leaves(input_data)):
+        return input_data
+    marked: T = tree.map_leaves(lambda leaf: _MARKED[type(leaf)](leaf) if type(leaf) in _MARKED else leaf, input_data)
+    return marked
 
 
 def lazy_inline(fn: Callable[..., Any] | None = None, attrs: Any = None, policy: Any = None) -> Any:

@@ -52,18 +52,3 @@ def set_recursion_limit(recursion_limit: int = 1000) -> None:
 def no_inline(fn: Callable[..., Any] | None = None) -> Any:
     """Return the function that it decorates. It shortens MindSpore's compile time, and has no effect here."""
     return no_inline if fn is None else fn
-
-
-def enable_dynamic(**kwargs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A decorator that names the arguments whose shapes vary. Each new shape traces again, so it has no effect."""
-    return lambda fn: fn
-
-
-class Symbol:
-    """A size that varies, for the shape of a Tensor that describes an input. It counts as None there."""
-
-    def __init__(self, max: int = 0, min: int = 1, divisor: int = 1, remainder: int = 0, unique: bool = False) -> None:
-        self.max, self.min, self.divisor, self.remainder, self.unique = max, min, divisor, remainder, unique
-
-    def __index__(self) -> int:
-        return -1

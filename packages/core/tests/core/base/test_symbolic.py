@@ -108,7 +108,7 @@ def test_a_guard_settles_what_follows_from_it():
 def test_code_that_needs_the_number_gets_it_and_pins_it(use):
     symbols, n, _ = opened(5, 6)
     assert np.all(use(n + 1) == use(6))
-    assert [(index, file) for index, (file, _) in symbols.pinned.items()] == [(0, __file__)]
+    assert [(str(part), file) for part, (file, _) in symbols.pinned.items()] == [("n0 + 1", __file__)]
 
 
 def test_a_formula_that_keeps_growing_pins_its_sizes():
@@ -116,7 +116,7 @@ def test_a_formula_that_keeps_growing_pins_its_sizes():
     want = 5
     for step in range(60):
         n, want = smaller(n + step, 2 * m - n), min(want + step, 12 - want)
-    assert (n, set(symbols.pinned)) == (want, {0, 1})
+    assert (n, set(map(str, symbols.pinned))) == (want, {"n0", "n1"})
 
 
 def test_an_example_meets_every_condition_or_there_is_none():

@@ -73,6 +73,23 @@ def test_replays_follow_whatever_changes(between):
     assert_close(Trainer().run(12, between), want)
 
 
+def test_a_step_takes_batches_of_any_size_and_ints_that_vary():
+    def run():
+        trainer, sizes = Trainer(), [6, 4, *[5, 3] * 6, 1, 2, 6]
+        shifted = ms.jit(lambda x, at: x[1:].T * at + ops.arange(len(x) - 1) * len(x))
+        batches = [[each[:size] * 1 for each in batch(seed)] for seed, size in enumerate(sizes)]
+        results = [(trainer.step(*each, 0.1), shifted(each[0], at)) for at, each in enumerate(batches)]
+        assert trainer.step.cache.trace_count == shifted.cache.trace_count == 2
+        return [each.asnumpy().copy() for each in (*sum(results, ()), *trainer.weights)], trainer.step
+
+    with on_cpu():
+        want = run()[0]
+    got, step = run()
+    assert_close(got, want)
+    programs = step.prepare(*[each[:5] * 1 for each in batch(0)], 0.1)._open_program._programs
+    assert [size for (size,), program in programs.items() if program._executor._capture] == [5, 3]
+
+
 @only_on_the_rig
 def test_a_settled_step_is_two_graphs_with_one_update_and_no_trip_to_the_host():
     from cuda_rig import machine

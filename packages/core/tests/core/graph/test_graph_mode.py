@@ -322,9 +322,9 @@ def test_a_float_that_python_looks_at_is_no_input():
     assert [function(ONE, level).item() for level in (0.25, 0.5, 2.0, 0.75, 3.0)] == [0.25, 0.5, 2, 0.75, 2]
 
 
-def test_ever_new_shapes_run_eagerly_until_one_repeats():
-    function = ms.jit(lambda x: x.sum())
-    with pytest.warns(UserWarning, match="keeps changing") as caught:
+def test_ever_new_sizes_that_python_needs_run_eagerly_until_one_repeats():
+    function = ms.jit(lambda x: x.sum() * 0 + sum(1 for _ in range(len(x))))
+    with pytest.warns(UserWarning, match=r"plain number \(at test_graph_mode.py:\d+\) keeps changing") as caught:
         assert [function(ops.ones(size)).item() for size in range(30)] == list(range(30))
     assert (len(caught), function.cache.trace_count) == (1, 8)
     assert (values(function, ops.ones(20)), function.cache.trace_count) == ([20] * 3, 9)

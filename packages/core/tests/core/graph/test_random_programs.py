@@ -1,7 +1,10 @@
 """Random small programs of ops, views and writes: PyNative, a replay and NumPy must agree."""
 
+import functools
+
 import numpy as np
 import pytest
+import sized_programs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_table import assert_close, finite_differences, normal
@@ -106,3 +109,38 @@ def test_gradients(program, level):
     for form in forms:
         for _ in range(2):
             assert_close(form(*map(Tensor, arrays)), want, 1e-3)
+
+
+@settings(seeded, max_examples=60)
+@given(sized_programs.programs, sized_programs.shapes, st.sampled_from(["O0", "O1"]))
+@pytest.mark.filterwarnings("error")
+def test_values_and_writes_at_many_sizes(program, shapes, level):
+    ms.set_context(memory_optimize_level=level)
+    plain = functools.partial(sized_programs.run, program)
+    compiled = ms.jit(plain)
+    for shape in shapes:
+        compiled.cache.misses = 0
+        found = []
+        for function in (plain, compiled):
+            inputs = list(map(Tensor, sized_programs.inputs(shape)))
+            results = function(*inputs)
+            before = [each.asnumpy().copy() for each in results]
+            results[-1] += 1  # which shows in just the tensors that it is a view of
+            found.append([*before, *results, *inputs])
+        assert_close(*found, 1e-4)
+
+
+@settings(seeded, max_examples=15)
+@given(sized_programs.programs, sized_programs.shapes)
+@pytest.mark.filterwarnings("error")
+def test_gradients_at_many_sizes(program, shapes):
+    def loss(x, y):
+        return sum(sine(each + offset).sum() for offset, each in enumerate(sized_programs.run(program, x * 1, y * 1)))
+
+    outside, inside = ms.jit(ms.grad(loss, (0, 1))), ms.jit(loss)
+    for shape in shapes:
+        outside.cache.misses = inside.cache.misses = 0
+        inputs = list(map(Tensor, sized_programs.inputs(shape)))
+        want = ms.grad(loss, (0, 1))(*inputs)
+        assert_close(outside(*inputs), want, 1e-3)
+        assert_close(ms.grad(inside, (0, 1))(*inputs), want, 1e-3)

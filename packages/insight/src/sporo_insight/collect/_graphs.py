@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sporo import Parameter, nn
-from sporo._core.extension import Arguments, Compiled, Graph, Node, Spec, Var, drop_identities
+from sporo._core.extension import Compiled, Graph, Node, Spec, Var, drop_identities
 from sporo_insight._events.items import GraphNode, Item
 
 _GRADIENT = " (gradient)"
@@ -24,10 +24,13 @@ class Trace:
     optimized: Graph | None  # with its fused kernels, if it runs as a Program
 
 
-def _trace_of(compiled: Compiled, is_program: bool) -> Trace:
-    inputs = compiled.graph.inputs[: len(compiled.graph.inputs) - len(compiled.float_recipes)]
+def _trace_of(compiled: Compiled, is_program: bool, sizes: Sequence[int] = ()) -> Trace:
+    """At the given values of its open sizes, or else at those that it was traced with."""
+    sizes = sizes or compiled.variables.sizes
+    graph = compiled.graph_at(sizes)
+    inputs = graph.inputs[: len(graph.inputs) - len(compiled.number_recipes)]
     captured = dict(zip(inputs[len(inputs) - len(compiled.captured) :], compiled.captured, strict=True))
-    return Trace(compiled.graph, captured, compiled.program.graph if is_program else None)
+    return Trace(graph, captured, compiled.program_at(sizes).graph if is_program else None)
 
 
 def latest_trace(cell: nn.Cell) -> Trace | None:
@@ -43,8 +46,8 @@ def trace_for(cell: nn.Cell, batch: Sequence[Any], shared: Sequence[Any]) -> Tra
     It changes no tensor, so the copy has the cell's own Parameters, and whatever else is `shared`.
     """
     cache = cell._compiled.cache
-    if compiled := cache.find(Arguments((cell, *batch), {}, cache.varying_leaves)):
-        return _trace_of(compiled, is_program=True)
+    if compiled := cache.find(arguments := cache.arguments((cell, *batch), {})):
+        return _trace_of(compiled, is_program=True, sizes=arguments.sizes)
     if cache.stays_eager:
         return cache.stays_eager.what
     streams = random.getstate(), np.random.get_state()

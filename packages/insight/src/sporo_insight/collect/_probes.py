@@ -58,7 +58,7 @@ class GradientTap:
     def spare_second_trace(self, step: nn.Cell, batch: Sequence[Any]) -> None:
         """Make the usual Program of `step` from the trace that has just run with the tap on, less the tap's writes."""
         cache = step._compiled.cache
-        arguments = Arguments((step, *batch), {}, cache.varying_leaves)
+        arguments = cache.arguments((step, *batch), {})
         if not self.is_on or settings.check_graphs or (tapped := cache.find(arguments)) is None:
             return
         holders = (id(self), id(vars(self)))
@@ -69,7 +69,7 @@ class GradientTap:
             usual.guards.expected = [
                 False if flips else old for flips, old in zip(is_switch, tapped.guards.expected, strict=True)
             ]
-            cache.keep(arguments.key, usual)
+            cache.keep(arguments, usual)
 
     def gradients(self) -> dict[str, Array]:
         arrays = dict(zip(self.names, map(copied, self.kept), strict=True))
@@ -83,7 +83,7 @@ def _without_writes(compiled: Compiled, arguments: Arguments, tensors: Sequence[
     result.graph = dataclasses.replace(
         graph, writes={old: new for old, new in graph.writes.items() if old not in targets}
     )
-    result.written, result._calls = [position for position in compiled.written if position not in dropped], {}
+    result.written = [position for position in compiled.written if position not in dropped]
     for name, member in vars(Compiled).items():
         if isinstance(member, functools.cached_property):  # made from the old graph, as the Program is
             vars(result).pop(name, None)

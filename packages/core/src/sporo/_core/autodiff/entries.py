@@ -19,9 +19,9 @@ Entry = tuple[Primitive, Sequence[Value], Any, str, dict[Value, Value] | None]
 
 
 def outline_of(value: Value) -> Value:
-    """A twin with no data, which stands for a Value that need not be held. A small Value stands for itself."""
+    """A twin with no data, which stands for a Value that need not be held. A small or open one stands for itself."""
     if value.outline is None:
-        if value.spec.nbytes <= SMALL or value.buffer is None:
+        if value.spec.is_open or value.spec.nbytes <= SMALL or value.buffer is None:
             return value
         outline = Value(value.spec, None)
         value.outline = value.outline or outline  # another thread may have been quicker; none can come between here

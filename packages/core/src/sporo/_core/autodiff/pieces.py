@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+from sporo._core.base.symbolic.shortcuts import below, same, when_large
+from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, add
 from sporo._core.primitives.gather import Take, TakeAlong
@@ -50,33 +52,36 @@ class Pieces:
     @property
     def is_full(self) -> bool:
         """Whether keeping more would take more memory than the whole gradient."""
-        return self.size > self.spec.size
+        return when_large(self.size) > when_large(self.spec.size)
 
     @property
     def is_slight(self) -> bool:
         """Whether adding the parts one by one is much less work than making the whole, as in a loop that fills rows."""
-        return len(self.parts) <= FEW and 16 * sum([part.size for part in self.parts.values()]) <= self.spec.size
+        sizes = (when_large(part.size) for part in self.parts.values())
+        return len(self.parts) <= FEW and 16 * sum(sizes) <= when_large(self.spec.size)
 
     def joined(self) -> Tensor | None:
         """The sum of the slices' parts as one concatenation, where they allow that and are not slight."""
-        shape = self.spec.shape
-        cuts = {axis for ranges in self.parts for axis, each in enumerate(ranges) if each != range(shape[axis])}
+        whole = list(map(span, self.spec.shape))
+        cuts = {axis for ranges in self.parts for axis, each in enumerate(ranges) if not same(each, whole[axis])}
         return self._joined_along(*cuts) if len(cuts) == 1 and not self.is_slight else None
 
     def _joined_along(self, axis: int) -> Tensor | None:
         """One concatenation, with zeros in the gaps, unless parts overlap or skip entries."""
-        spans = sorted([(ranges[axis], grad) for ranges, grad in self.parts.items()], key=lambda span: span[0].start)
-        if any(span.step != 1 or not span for span, _ in spans):
+        if any(ranges[axis].step != 1 or same(len(ranges[axis]), 0) for ranges in self.parts):
             return None
-        if any(first.stop > second.start for (first, _), (second, _) in itertools.pairwise(spans)):
+        ordered = sorted(self.parts, key=lambda ranges: when_large(ranges[axis].start))
+        shape, parts = self.spec.shape, []
+        starts = [*[ranges[axis].start for ranges in ordered], shape[axis]]
+        stops = [0, *[ranges[axis].start + len(ranges[axis]) for ranges in ordered]]
+        gaps = [start - stop for start, stop in zip(starts, stops, strict=True)]
+        if not all(below(-1, gap) for gap in gaps):
             return None
-        shape, parts, reached = self.spec.shape, [], 0
-        for start, stop, grad in [*[(span.start, span.stop, grad) for span, grad in spans], (shape[axis], 0, None)]:
-            if start > reached:
-                parts.append(self.zeros((*shape[:axis], start - reached, *shape[axis + 1 :])))
-            if grad is not None:
-                parts.append(grad)
-            reached = stop
+        for gap, ranges in itertools.zip_longest(gaps, ordered):
+            if not same(gap, 0):
+                parts.append(self.zeros((*shape[:axis], gap, *shape[axis + 1 :])))
+            if ranges is not None:
+                parts.append(self.parts[ranges])
         return Concat(axis)(*parts)
 
     def zeros(self, shape: tuple[int, ...]) -> Tensor:

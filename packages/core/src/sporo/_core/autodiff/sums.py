@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.autodiff.pieces import Gather, Pieces
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import bind, read
 from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.primitive import Primitive
@@ -29,7 +30,7 @@ def patched(grad: Tensor, primitive: Primitive, operands: Sequence[Any]) -> Tens
 
 def _padded(spec: Spec, ranges: Ranges, part: Tensor) -> Tensor:
     """The whole gradient, given that of its only slice."""
-    if part._value.spec.shape == spec.shape:  # the slice can only reverse axes, which undoes itself
+    if same(part._value.spec.shape, spec.shape):  # the slice can only reverse axes, which undoes itself
         return Slice(ranges)(part)
     return patched(bind(conversion_to(spec), 0), UpdateSlice(ranges), [unbroadcast(part)])
 

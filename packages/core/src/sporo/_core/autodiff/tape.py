@@ -86,7 +86,7 @@ class Tape(_native.Recording, Layer):
         keys = []
         for number, value in enumerate(out if type(out) is tuple else (out,)):
             keys.append(value if self.room >= 0 or reads_output(positions, number) else outline_of(value))
-            self.room -= value.spec.nbytes
+            self.room -= 0 if value.spec.is_open else value.spec.nbytes
         self.entries.append((primitive, inputs, tuple(keys) if type(out) is tuple else keys[0], state.scope, kept))
         tracked.update(keys)
 

@@ -7,16 +7,18 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sporo._core.base import check
 from sporo._core.base.settings import settings
+from sporo._core.base.symbolic.numbers import Symbols, plain
 from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.fusing import Fusing
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.resizing import Resizing
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import Move
 from sporo._core.tensor import dtypes
@@ -44,6 +46,7 @@ class Plan:
     fill: Callable[..., None] | None = None  # the same for a host step, which can
     in_steps: Callable[..., Any] | None = None  # of a kernel that is made of others: runs them so that each is timed
     stays_on_gpu: bool = False  # of a step with no kernel
+    decomposes: bool = False  # whether the expansion is the primitive's own decomposition
 
     @property
     def is_host_step(self) -> bool:
@@ -62,7 +65,12 @@ def unchanged(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     return specs
 
 
-_RULES: dict[tuple[str, type], tuple[Callable[..., Sequence[Spec]], Callable[..., Kernel | Plan | None]]] = {}
+class Rule(NamedTuple):
+    operands: Callable[..., Sequence[Spec]]
+    planner: Callable[..., Kernel | Plan | None] = lambda *_: None
+
+
+_RULES: dict[tuple[str, type], Rule] = {}
 _PLANNED: weakref.WeakSet[Primitive] = weakref.WeakSet()
 
 
@@ -75,7 +83,7 @@ def plans(
     """
 
     def register(planner: Planner) -> Planner:
-        _RULES[back_end, kind] = operands, planner
+        _RULES[back_end, kind] = Rule(operands, planner)
         return planner
 
     return register
@@ -84,7 +92,7 @@ def plans(
 def plan_for(primitive: Primitive, specs: Specs) -> Plan:
     plan: Plan | None = primitive.plans.get(specs)
     if plan is None:
-        plan = _new_plan(primitive, specs)
+        plan = _new_plan(*Resizing(plain)((primitive, specs))) if Symbols.with_sizes else _new_plan(primitive, specs)
         if limits := primitive.number_limits(*specs):
             plan = dataclasses.replace(plan, run=functools.partial(_run_if_numbers_fit, plan.run, limits))
         if len(primitive.plans) >= MAX_PLANS:
@@ -137,27 +145,47 @@ def _common_device(specs: Specs) -> str:
 _remembered_infer = functools.lru_cache(maxsize=8192)(_infer)  # a deep network repeats a few shapes
 
 
-def _new_plan(primitive: Primitive, specs: Specs) -> Plan:
+def _gpu_for(primitive: Primitive, specs: Specs) -> Any:
+    """None where it runs on the CPU."""
+    if settings.gpu is None:
+        return None
     outputs = infer(primitive, specs)
     is_parked = any(spec.device == "CPU" for spec in (*specs, *(outputs if type(outputs) is tuple else [outputs])))
-    gpu = None if is_parked else settings.gpu
-    no_rule = unchanged if primitive.is_alias else widened, lambda *_: None
-    operands, planner = _RULES.get(("CPU" if gpu is None else "GPU", type(primitive)), no_rule)
-    plain = tuple([spec.on(None) for spec in specs])
-    wanted = tuple(operands(primitive, *plain))
-    if wanted != plain:
-        return expansion_plan(lambda *inputs: primitive(*map(_converted, inputs, wanted)), specs, outputs)
+    return None if is_parked else settings.gpu
+
+
+def rule_for(primitive: Primitive, specs: Specs) -> Rule:
+    rule = _RULES.get(("CPU" if _gpu_for(primitive, specs) is None else "GPU", type(primitive)))
+    return rule or Rule(unchanged if primitive.is_alias else widened)
+
+
+def conversion_plan(primitive: Primitive, specs: Specs) -> Plan | None:
+    """The plan that first converts the operands, unless they are as the back end wants them."""
+    given = tuple([spec.on(None) for spec in specs])
+    wanted = tuple(rule_for(primitive, specs).operands(primitive, *given))
+    if wanted == given:
+        return None
+    return expansion_plan(lambda *inputs: primitive(*map(_converted, inputs, wanted)), specs, infer(primitive, specs))
+
+
+def _new_plan(primitive: Primitive, specs: Specs) -> Plan:
+    outputs = infer(primitive, specs)
+    if converting := conversion_plan(primitive, specs):
+        return converting
     if primitive.is_alias:
         return Plan(outputs, (lambda *buffers: buffers) if type(outputs) is tuple else lambda buffer, *_: buffer)
-    kernel = planner(primitive, *plain)
+    kernel = rule_for(primitive, specs).planner(primitive, *[spec.on(None) for spec in specs])
     if isinstance(kernel, Plan):
         return kernel
     if kernel is not None:
         is_lone_tuple = type(outputs) is tuple and len(outputs) == 1
         return Plan(outputs, (lambda *buffers: (kernel(*buffers),)) if is_lone_tuple else kernel, kernel)
     if hasattr(primitive, "reference"):
+        gpu = _gpu_for(primitive, specs)
         return (host_plan if gpu is None else gpu.reference_plan)(primitive, specs, outputs)
-    return expansion_plan(primitive.decompose, specs, outputs)
+    plan = expansion_plan(primitive.decompose, specs, outputs)
+    plan.decomposes = True
+    return plan
 
 
 def _converted(operand: Any, spec: Spec) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from sporo._core.base.callsite import user_call
 from sporo._core.base.symbolic.numbers import index
-from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.base.symbolic.shortcuts import same, stretches
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
@@ -77,7 +77,7 @@ def axis(value: Any, ndim: int) -> int:
     """Normalise an axis to [0, ndim). A 0-d tensor takes 0 and -1."""
     if type(value) is int and -ndim <= value < ndim:
         return value % ndim
-    value, count = integer("axis", value), max(ndim, 1)
+    value, count = int(integer("axis", value)), max(ndim, 1)
     if not -count <= value < count:
         raise error(ValueError, f"axis {value} is outside [{-count}, {count}) for a tensor of {ndim} dimensions.")
     return value % count
@@ -194,13 +194,15 @@ def rank(x: Any, *ranks: int) -> None:
 
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
-    """The shape that all of `shapes` broadcast to. An open size must equal what it meets, even if it is now 1."""
+    """The shape that all of `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)
     for each in shapes:
         for position, size in enumerate(each, len(result) - len(each)):
             if same(result[position], 1):
                 result[position] = size
-            elif not same(size, 1) and size != result[position]:
-                listed = " and ".join(str(tuple(each)) for each in shapes)
-                raise error(ValueError, f"shapes {listed} do not broadcast: aligned sizes must be equal, or 1.")
+            elif not same(size, 1) and size != result[position] and not stretches(size):
+                if not stretches(result[position]):
+                    listed = " and ".join(str(tuple(each)) for each in shapes)
+                    raise error(ValueError, f"shapes {listed} do not broadcast: aligned sizes must be equal, or 1.")
+                result[position] = size
     return tuple(result)

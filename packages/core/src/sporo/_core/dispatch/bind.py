@@ -9,7 +9,7 @@ import numpy as np
 from sporo import _native
 from sporo._core.base import check, tree
 from sporo._core.base.settings import settings
-from sporo._core.base.symbolic.numbers import Symbolic, Symbols, plain
+from sporo._core.base.symbolic.numbers import Symbolic, Symbols, follows_sizes, plain
 from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
@@ -26,9 +26,15 @@ bind, read, operand_of = _native.bind, _native.read, _native.operand_of
 def _read_other(operand: Any) -> Value:
     """The Value of an operand that is neither a tensor nor a Python number."""
     if isinstance(operand, Symbolic):
-        return read(plain(operand)) if state.layer.reader is None else state.layer.reader.number(operand)
+        if state.layer.reader is not None:
+            return state.layer.reader.number(operand)
+        if state.layer.can_compile or not (operand._symbols.is_open and follows_sizes(operand._expression)):
+            return read(plain(operand))
+        return Value(NUMBER_SPECS[operand.__class__], operand)  # a constant of the graph that is being recorded
     if isinstance(operand, np.generic) and not isinstance(operand, np.flexible):
         return read(operand.item())
+    if isinstance(operand, int | float):  # of a subclass
+        return read(float(operand) if isinstance(operand, float) else int(operand))
     return as_tensor(operand)._value
 
 

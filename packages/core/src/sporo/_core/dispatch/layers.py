@@ -12,8 +12,10 @@ from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value
 
 if TYPE_CHECKING:
+    from sporo._core.base.symbolic.formulas import Deferred
     from sporo._core.base.symbolic.numbers import Symbolic
     from sporo._core.dispatch.primitive import Primitive
+    from sporo._core.dispatch.strides import Axes
     from sporo._core.tensor.box import Tensor
     from sporo._core.tensor.dtypes import Type
 
@@ -80,9 +82,12 @@ class Layer:
         """Tell a trace that Python has done something which a replay would not repeat."""
         self.below.note_effect(what)
 
-    def original(self, tensor: Box) -> Box:
-        """Of a trace: the argument that a tensor stands in for, or else the tensor."""
-        return tensor
+    def argument_axes(self, tensor: Box) -> Axes | None:
+        """Of a trace: the sizes and strides of the argument that a tensor stands in for, if it does."""
+        return None
+
+    def note_copy(self, root: Box, copy: Box | None, is_view: Deferred) -> None:
+        """Of a trace: `copy` was made for want of a view that holds at all sizes."""
 
     def number(self, symbol: Symbolic) -> Value:
         """Of a trace: the operand that a symbol becomes."""

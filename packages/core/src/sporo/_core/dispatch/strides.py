@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 
-from sporo._core.base.symbolic.shortcuts import among, exactly_divided, same
+from sporo._core.base.symbolic.shortcuts import among, exactly_divided, is_open, remembered, same
 from sporo._core.tensor.spec import Shape, Spec
 
 Axes = tuple[tuple[int, int], ...]  # the size and the stride of each
@@ -23,12 +23,14 @@ def stored_axes(spec: Spec, is_shared: bool = False) -> Axes:
     return tuple(zip(spec.shape, spec.strides, strict=True))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.partial(remembered, most=4096)
 def reshaped_axes(axes: Axes, shape: Shape) -> Axes | None:
     """Those of the same memory in another shape, if the axes that merge lie evenly in it."""
     old = [(size, stride) for size, stride in axes if not same(size, 1)]
     if among(0, shape):
         return tuple([(size, 0) for size in shape])
+    if is_open(axes) and is_dense(axes):  # where the division below might not be seen to come out even
+        return tuple([(size, math.prod(shape[axis + 1 :])) for axis, size in enumerate(shape)])
     found, stride = [], 0
     rest = 1  # what is left of the run of old axes that is being shared out, from the last axis back
     for size in reversed(shape):
@@ -66,3 +68,8 @@ def merges(axes: Axes) -> tuple[bool, ...]:
     moving = [(size, stride) for size, stride in axes if size != 1]
     pairs = itertools.permutations(moving, 2)
     return (is_dense(axes), *[outer == size * inner for (_, outer), (size, inner) in pairs])
+
+
+def is_as_stored(axes: Axes, spec: Spec) -> bool:
+    """Whether a tensor with these axes reshapes as one does that is no view."""
+    return axes is stored_axes(spec) or merges(axes) == merges(stored_axes(spec))

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from sporo import _native
+from sporo._core.base.symbolic.formulas import Deferred
+from sporo._core.base.symbolic.numbers import Symbols
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
@@ -18,6 +20,7 @@ from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result", bound="Box | None")
 MAX_SIGNATURES, MAX_PARTS = 4096, 64  # signatures of one function, and views in one of its results
 
 
@@ -152,8 +155,8 @@ _native.connect(recipe_of=_recipe_of)
 
 def axes_of(tensor: Box) -> Axes:
     """The sizes and strides that the tensor would have in NumPy."""
-    if (trace := state.layer.reader) is not None:
-        tensor = trace.original(tensor)
+    if (trace := state.layer.reader) is not None and (axes := trace.argument_axes(tensor)) is not None:
+        return axes
     link = tensor._link
     if type(link) is not View:
         return stored_axes(tensor._value.spec, getattr(tensor._value.buffer, "shared", False))
@@ -168,6 +171,16 @@ def axes_of(tensor: Box) -> Axes:
 @functools.lru_cache(maxsize=4096)
 def _axes_after(step: ViewPrimitive, axes: Axes) -> Axes:
     return step.axes_after(axes)
+
+
+def unshared(source: Box, copy: Result, would_share: Callable[..., Any], *arguments: Any) -> Result:
+    """Give `copy`, which was made since `would_share(axes_of(source), *arguments)` is false.
+
+    With open sizes it may still be true at some, so a trace is told. None is for a caller that gives the answer away.
+    """
+    if Symbols.with_sizes and (trace := state.layer.reader) is not None and source._value.spec.is_open:
+        trace.note_copy(root_of(source), copy, Deferred(would_share, (axes_of(source), *arguments)))
+    return copy
 
 
 def root_of(tensor: Box) -> Box:

@@ -6,17 +6,19 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
+from sporo._core.base.callsite import short_line
 from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.floats import can_vary
-from sporo._core.graph.guards import Place
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Obstacle
 from sporo._core.graph.tracing import Outcome
+from sporo._core.graph.variables import Variables
+from sporo._core.graph.varying import Varying
 
-MAX_KEYS = 64
+MAX_KEYS = 64  # and so many traces for one key that has open sizes, since each may have pinned them
 MAX_PROGRAMS_FOR_A_KEY = 8
 MAX_MISSES = 8  # in a row; after them, a new key runs eagerly until it is seen again
 MAX_EFFECTS = 3  # traces in a row that could not be kept; after them, the function stays eager
+_OF_ARGUMENTS = "the shape, type or value of an argument"
 
 
 class Cache:
@@ -26,49 +28,71 @@ class Cache:
         self.entries: dict[Hashable, list[Compiled]] = {}
         self.clock = self.trace_count = self.misses = self.effects = 0
         self.stays_eager: Obstacle | None = None
+        self.eager_sizes: list[tuple[Hashable, Variables, Obstacle]] = []  # where it stays eager only for some
         self.passed_over: OrderedDict[Hashable, None] = OrderedDict()
-        self.last_floats: dict[int, float] = {}
-        self.varying_leaves: set[int] = set()
-        self.varying_places: dict[Hashable, Place] = {}
-        self.pinned: set[Hashable] = set()
-        self.needs_real_floats = False
+        self.varying = Varying()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, ()
 
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        return Arguments(args, kwargs, self.varying.floats)
+
     def find(self, arguments: Arguments) -> Compiled | None:
-        for compiled in self.entries.get(arguments.key, ()):
-            if compiled.holds() and (not compiled.merges or compiled.aliases_alike(arguments)):
+        """A trace for exactly these sizes comes before one that has them open."""
+        compiled, varying = self._found(arguments.key, arguments), self.varying
+        if compiled is None and (varying.axes or varying.ints):
+            return self._found(varying.key_of(arguments), arguments)
+        return compiled
+
+    def _found(self, key: Hashable, arguments: Arguments) -> Compiled | None:
+        for compiled in self.entries.get(key, ()):
+            if (compiled.takes_any or compiled.takes(arguments)) and compiled.holds():
                 self.misses = 0
                 self.clock += 1
                 compiled.last_used = self.clock
                 return compiled
         return None
 
-    def keep(self, key: Hashable, compiled: Compiled) -> None:
+    def _key_for(self, variables: Variables, arguments: Arguments) -> Hashable:
+        return self.varying.key_of(arguments) if variables.opened.sizes else arguments.key
+
+    def keep(self, arguments: Arguments, compiled: Compiled) -> None:
         self.effects = 0
-        self.needs_real_floats |= compiled.needs_real_floats
+        self.varying.needs_real |= compiled.variables.noticed
         compiled.last_used = self.clock = self.clock + 1
+        key = self._key_for(compiled.variables, arguments)
+        most = MAX_KEYS if compiled.variables.opened.sizes else MAX_PROGRAMS_FOR_A_KEY
         entries = dict(self.entries)  # other threads go on reading the old one
-        entries[key] = sorted([compiled, *entries.get(key, [])], key=lambda each: -each.last_used)[
-            :MAX_PROGRAMS_FOR_A_KEY
-        ]
+        entries[key] = sorted([compiled, *entries.get(key, [])], key=lambda each: -each.last_used)[:most]
         if len(entries) > MAX_KEYS:
             del entries[min(entries, key=lambda each: max(kept.last_used for kept in entries[each]))]
         self.entries = entries
 
+    def obstacle_for(self, arguments: Arguments) -> Obstacle | None:
+        """What is known to keep a call with these sizes from being compiled."""
+        key = self.varying.key_of(arguments) if self.eager_sizes else None
+        for kept, variables, obstacle in self.eager_sizes:
+            if kept == key and variables.sizes_in(arguments.leaves) is not None:
+                return obstacle
+        return self.stays_eager
+
     def note_miss(self, arguments: Arguments) -> tuple[Hashable, str]:
-        """Learn which floats vary. Gives something by which to know this miss again, and its cause."""
+        """Learn which numbers vary. Gives something by which to know this miss again, and its cause."""
         self.misses += 1
-        floats = {position: leaf for position, leaf in enumerate(arguments.leaves) if type(leaf) is float}
-        changed = {position for position, value in floats.items() if self.last_floats.get(position, value) != value}
-        self.last_floats = floats
-        broken = [place for compiled in self.entries.get(arguments.key, [])[:1] for place in compiled.guards.broken()]
-        if not self.needs_real_floats:
-            self.varying_leaves |= changed - self.pinned
-            self.varying_places |= {p.identity(): p for p in broken if can_vary(p) and p.identity() not in self.pinned}
-        values = tuple([place.fingerprint() for place in broken])
-        return (arguments.key, values), broken[0].label if broken else "the shape, type or value of an argument"
+        alike = self.entries.get(self.varying.key_of(arguments)) or self.entries.get(arguments.key)
+        others = alike or [compiled for kept in self.entries.values() for compiled in kept]
+        latest = max(others, key=lambda each: each.last_used, default=None)
+        broken = latest.guards.broken() if latest else []
+        self.varying.learn(arguments, broken)
+        if latest is None or not alike:
+            return (arguments.key, ()), _OF_ARGUMENTS
+        values = tuple([place.fingerprint() for place in (*broken, *latest.variables.places(with_floats=False))])
+        causes = [
+            f"a size that it needs as a plain number (at {short_line(line)})"
+            for line in latest.variables.symbols.pinned.values()
+        ]
+        return (arguments.key, values), next(iter([*[place.label for place in broken], *causes]), _OF_ARGUMENTS)
 
     def is_worth_tracing(self, miss: Hashable) -> bool:
         if self.misses <= MAX_MISSES or miss in self.passed_over:
@@ -78,12 +102,15 @@ class Cache:
             self.passed_over.popitem(last=False)
         return False
 
-    def note_failure(self, outcome: Outcome) -> None:
-        for source in outcome.pinned:
-            key = source.identity() if isinstance(source, Place) else source
-            self.pinned.add(key)
-            self.varying_places.pop(key, None)
-            self.varying_leaves -= {key}
+    def note_failure(self, arguments: Arguments, outcome: Outcome) -> Obstacle | None:
+        """Gives the obstacle, if calls like this one stay eager from now on."""
+        self.varying.pin(outcome.pinned)
         self.effects += outcome.obstacle is not None
-        if outcome.left_the_graph or self.effects >= MAX_EFFECTS:
+        if outcome.obstacle is None or not (outcome.left_the_graph or self.effects >= MAX_EFFECTS):
+            return None
+        variables = outcome.variables
+        if variables and variables.symbols.lines and self.entries and len(self.eager_sizes) < MAX_PROGRAMS_FOR_A_KEY:
+            self.eager_sizes = [*self.eager_sizes, (self._key_for(variables, arguments), variables, outcome.obstacle)]
+        else:
             self.stays_eager, self.entries = outcome.obstacle, {}
+        return outcome.obstacle

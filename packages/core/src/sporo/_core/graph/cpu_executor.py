@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from sporo import _native
@@ -17,8 +16,9 @@ Segment = Callable[[list[Any]], None]  # runs some steps on the list of buffers
 
 class CpuExecutor:
     def __init__(self, layout: Layout) -> None:
-        self._steps, self._constants, self._output_sizes, self._arena_size, _ = layout
-        self._segments = _segments(layout.steps)
+        self._layout, self._constants, self._arena_size = layout, layout.constants, layout.arena_size
+        self._output_sizes = [spec.nbytes for spec in layout.outputs]
+        self._segments = _segments(layout, 0, len(layout.outline.nodes))
 
     def run(self, inputs: list[Any]) -> list[Any]:
         outputs = list(map(Buffer, self._output_sizes))
@@ -28,38 +28,45 @@ class CpuExecutor:
             for segment in self._segments:
                 segment(buffers)
         else:
-            for step, segment in zip(self._steps, self._single_steps, strict=True):
+            for step, segment in self._single_steps:
                 step.timed(segment, buffers)
         return outputs
 
     def as_kernel(self, input_count: int) -> _native.Kernel:
-        return _native_program(self._steps).as_kernel(input_count, self._constants, self._output_sizes)
+        program = _native_program(self._layout, 0, len(self._layout.outline.nodes))
+        return program.as_kernel(input_count, list(self._constants), self._output_sizes)
 
     @functools.cached_property
-    def _single_steps(self) -> list[Segment]:
-        return [_segments([step])[0] for step in self._steps]
+    def _single_steps(self) -> list[tuple[Step, Segment]]:
+        return [(step, _segments(self._layout, at, at + 1)[0]) for at, step in enumerate(self._layout.steps())]
 
 
-def _segments(steps: Sequence[Step]) -> list[Segment]:
+def _segments(layout: Layout, first: int, stop: int) -> list[Segment]:
     segments: list[Segment] = []
-    for on_host, (*group,) in itertools.groupby(steps, lambda step: step.plan.kernel is None):
-        segments += map(_host_segment, group) if on_host else [_native_segment(group)]
+    on_host = {kind for kind, plan in enumerate(layout.plans) if plan.kernel is None}
+    kinds = layout.outline.kinds[first:stop] if on_host else []
+    for end in [*[at for at, kind in enumerate(kinds, first) if kind in on_host], stop]:
+        if first < end:
+            segments.append(_native_segment(layout, first, end))
+        if end < stop:
+            segments.append(_host_segment(layout.step(end)))
+        first = end + 1
     return segments
 
 
-def _native_program(steps: Sequence[Step]) -> _native.Program:
-    return _native.Program([(step.plan.kernel, step.addresses) for step in steps])
+def _native_program(layout: Layout, first: int, stop: int) -> _native.Program:
+    return _native.Program([plan.kernel for plan in layout.plans], layout.code(first, stop), layout.offsets)
 
 
-def _native_segment(steps: Sequence[Step]) -> Segment:
-    program = _native_program(steps)
+def _native_segment(layout: Layout, first: int, stop: int) -> Segment:
+    program, nodes = _native_program(layout, first, stop), layout.outline.nodes
 
     def run(buffers: list[Any]) -> None:
         try:
             program.run(buffers)
         except (IndexError, ZeroDivisionError, RuntimeError) as error:
             if hasattr(error, "step"):
-                locate(error, steps[error.step].node.origin)
+                locate(error, nodes[first + error.step].origin)
             raise
 
     return run
@@ -78,7 +85,7 @@ def _host_segment(step: Step) -> Segment:
             if fill is not None:
                 fill(*parts)
                 return
-            results = plan.run(*parts[: len(node.inputs)])
+            results = plan.run(*map(_as_operand, parts[: len(node.inputs)]))
         except (IndexError, ZeroDivisionError) as error:
             locate(error, node.origin)
             raise
@@ -88,3 +95,7 @@ def _host_segment(step: Step) -> Segment:
             part[:] = memoryview(result)
 
     return run
+
+
+def _as_operand(part: Any) -> Any:
+    return Buffer.borrow(part) if type(part) is memoryview else part

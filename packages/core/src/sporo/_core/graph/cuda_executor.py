@@ -39,9 +39,10 @@ class CudaExecutor:
     """The workspace holds the record of a failure, the kernels' scratch memory, the arena, and what is staged."""
 
     def __init__(self, layout: Layout, device: Device) -> None:
-        self._layout, self._device = layout, device
+        self._steps, self._written, self._device = layout.steps(), layout.outline.written, device
+        self._output_sizes = [spec.nbytes for spec in layout.outputs]
         self._constants = list(map(operand_for, layout.constants))
-        kernels = [step.plan.kernel for step in layout.steps if step.plan.kernel is not None]
+        kernels = [step.plan.kernel for step in self._steps if step.plan.kernel is not None]
         self._arena = FAILURE_SIZE + _aligned(max([kernel.scratch for kernel in kernels], default=0))
         self._staging = self._arena + _aligned(layout.arena_size)
         self._kernel_count = len(kernels)
@@ -49,14 +50,14 @@ class CudaExecutor:
         self._last_seen: list[Place] = []
         self._last_moves: dict[int, int] = {}  # the run in which each input last moved
         self._staged: frozenset[int] = frozenset()
-        self._numbers: list[int] = []  # the inputs that are Python floats
+        self._numbers: list[int] = []  # the inputs that are Python numbers
         self._capture: Capture | None = None
 
     def run(self, inputs: list[Any]) -> list[Any]:
         device, places = self._device, list(map(operand_for, inputs))
-        outputs = list(map(device.memory.allocate, self._layout.output_sizes))
+        outputs = list(map(device.memory.allocate, self._output_sizes))
         is_settled, staged = self._observe(places), sorted(self._staged)
-        sizes = [8 * len(self._numbers), *[inputs[position].nbytes for position in staged], *self._layout.output_sizes]
+        sizes = [8 * len(self._numbers), *[inputs[position].nbytes for position in staged], *self._output_sizes]
         offsets = list(itertools.accumulate(map(_aligned, sizes), initial=self._staging))
         is_worth_it = len(sizes) < self._kernel_count and offsets[-1] - self._staging <= LARGEST_STAGING
         replays = is_settled and is_worth_it and settings.runs is None
@@ -90,10 +91,10 @@ class CudaExecutor:
         return is_settled
 
     def _stage_numbers(self, places: list[Any], address: int) -> None:
-        """Floats that vary, such as a learning rate, go up in one copy. Their places become that memory."""
+        """Numbers that vary, such as a learning rate, go up in one copy. Their places become that memory."""
         self._device.write(address, words([places[position].value for position in self._numbers]))
         for count, position in enumerate(self._numbers):
-            places[position] = Number(0.0, address + 8 * count)
+            places[position] = Number(type(places[position].value)(), address + 8 * count)
 
     def _replay(
         self,
@@ -114,7 +115,7 @@ class CudaExecutor:
             self._capture = Capture(places, self._actions(places[:-1], workspace, keep, captures=True), keep)
         for action in self._capture.actions:
             action()
-        for position in self._layout.written.intersection(slots):
+        for position in self._written.intersection(slots):
             device.copy(inputs[position].address, slots[position], inputs[position].nbytes)
         for output, result in zip(outputs, results, strict=True):
             device.copy(output.address, result, output.nbytes)
@@ -125,8 +126,8 @@ class CudaExecutor:
         The memory plan writes state only after the last step that can fail. The host looks at the failure record there,
         and before any step of Python, so a bad label stops the run with every weight as it was.
         """
-        device, steps = self._device, self._layout.steps
-        first_output = len(places) - len(self._layout.output_sizes)
+        device, steps = self._device, self._steps
+        first_output = len(places) - len(self._output_sizes)
         places = [*places[:first_output], *self._constants, *places[first_output:], workspace + self._arena]
         reporting = [number for number, step in enumerate(steps) if step.plan.kernel and step.plan.kernel.can_fail]
         actions: list[Action] = []

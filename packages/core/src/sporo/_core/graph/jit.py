@@ -18,7 +18,7 @@ from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.guards import Wrapper
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Obstacle
-from sporo._core.graph.tracing import Outcome, Tracing
+from sporo._core.graph.tracing import Outcome, TraceAgain, Tracing
 
 _CACHES = "_jit_caches"  # the attribute in which an object keeps the caches of its compiled methods
 
@@ -39,29 +39,30 @@ class JitFunction(Wrapper):
         cache = self.cache
         if cache.stays_eager or not state.layer.can_compile:
             return self.run_plainly(args, kwargs)
-        arguments = Arguments(args, kwargs, cache.varying_leaves)
+        arguments = Arguments(args, kwargs, cache.varying.floats)
         compiled = cache.find(arguments)
         if compiled is None:
+            if cache.obstacle_for(arguments):
+                return self.run_plainly(args, kwargs)
             miss, cause = cache.note_miss(arguments)
             if not cache.is_worth_tracing(miss):
                 if len(cache.passed_over) == 1:
                     self._warn(Obstacle(f"{cause} keeps changing, and only calls that repeat compile", user_line()))
                 return self.run_plainly(args, kwargs)
-            arguments = Arguments(args, kwargs, cache.varying_leaves)
+            arguments = cache.arguments(args, kwargs)
         elif not compiled.accepts(arguments):
             return self.run_plainly(args, kwargs)
         elif not settings.check_graphs:
             return self._replay(compiled, arguments) if compiled.catches_errors else compiled.replay(arguments)
-        outcome = self._trace(arguments, may_run=True)
+        outcome = self._trace(arguments, may_run=True, like=compiled)
         if compiled is not None:
-            check_same_graph(self.name, compiled, outcome)
+            check_same_graph(self.name, compiled, outcome, arguments.sizes)
         elif outcome.compiled is not None:
-            cache.keep(arguments.key, outcome.compiled)
+            cache.keep(arguments, outcome.compiled)
         if outcome.compiled is not None:
             return self._replay(outcome.compiled, arguments)
-        cache.note_failure(outcome)
-        if cache.stays_eager:
-            self._warn(cache.stays_eager)
+        if obstacle := cache.note_failure(arguments, outcome):
+            self._warn(obstacle)
         return outcome.result
 
     def _replay(self, compiled: Compiled, arguments: Arguments) -> Any:
@@ -80,31 +81,54 @@ class JitFunction(Wrapper):
         with in_scope(nested_scope(self.name)):
             return self.__wrapped__(*args, **kwargs)
 
-    def _trace(self, arguments: Arguments, may_run: bool) -> Outcome:
+    def _trace(self, arguments: Arguments, may_run: bool, like: Compiled | None = None) -> Outcome:
+        """With what has been seen to vary open, or else with the same variables as an earlier trace."""
         self.cache.trace_count += 1
-        tracing = (settings.ranks.tracing or Tracing)(self.__wrapped__, arguments, self.name, may_run)
-        return tracing.run(self.cache.varying_leaves, list(self.cache.varying_places.values()))
+        varying, tracing = self.cache.varying, settings.ranks.tracing
+        with_sizes = tracing is None  # a plan that spreads a step over ranks is for one set of shapes
+        while True:
+            opened = varying.opened(arguments, with_sizes)
+            if like is not None:
+                opened = like.variables.opened._replace(heeds_declarations=False)
+            try:
+                outcome: Outcome = (tracing or Tracing)(self.__wrapped__, arguments, self.name, may_run).run(opened)
+            except TraceAgain as again:
+                varying.declare(again.axes)
+                with_sizes, like = bool(again.axes), None
+                continue
+            if outcome.compiled is not None:
+                arguments.sizes = outcome.compiled.variables.sizes
+            return outcome
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Compiled | Obstacle:
         """Compile for these arguments without running anything, or find what stands in the way."""
+        return self._prepared(args, kwargs)[0]
+
+    def _prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled | Obstacle, Arguments]:
         cache = self.cache
-        while not cache.stays_eager:
-            arguments = Arguments(args, kwargs, cache.varying_leaves)
-            if compiled := cache.find(arguments):
-                return compiled
+        while True:
+            arguments = cache.arguments(args, kwargs)
+            if found := cache.find(arguments) or cache.obstacle_for(arguments):
+                return found, arguments
+            cache.varying.learn(arguments, ())
+            arguments = cache.arguments(args, kwargs)
             outcome = self._trace(arguments, may_run=False)
             if outcome.obstacle is not None:
-                return outcome.obstacle
+                return outcome.obstacle, arguments
             if outcome.compiled is not None:
-                cache.keep(arguments.key, outcome.compiled)
-                return outcome.compiled
-            cache.note_failure(outcome)  # it pinned a float, which the next trace takes as a constant
-        return cache.stays_eager
+                cache.keep(arguments, outcome.compiled)
+                return outcome.compiled, arguments
+            cache.note_failure(arguments, outcome)  # it pinned a float, which the next trace takes as a constant
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Print the Program for these arguments, or why and where the function stays eager. No tensor changes."""
-        found = self.prepare(*args, **kwargs)
-        text = f"{self.name}: {found.program}" if isinstance(found, Compiled) else self._why_eager(found)
+        found, arguments = self._prepared(args, kwargs)
+        if isinstance(found, Compiled):
+            head, *steps = f"{self.name}: {found.program_at(arguments.sizes)}".split("\n")
+            sizes = found.variables.described(arguments.names(self.__wrapped__).__getitem__)
+            text = "\n".join([head, *[f"  {line}" for line in sizes], *steps])
+        else:
+            text = self._why_eager(found)
         print(text)
         return text
 

@@ -1,15 +1,17 @@
-"""What an executor is given: the steps of a Program, and where their values live."""
+"""What an executor is given: the steps of a Program with their plans, and where their values live."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from sporo._core.backend.plans import Plan
 from sporo._core.backend.timing import timed
 from sporo._core.dispatch.layers import nested_scope
-from sporo._core.graph.ir import Node, Origin
-from sporo._core.graph.memory import Address
+from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.tensor.spec import Spec
+
+Address = tuple[int, int]  # a position in the list of buffers, and a byte offset
 
 
 class Step(NamedTuple):
@@ -21,14 +23,39 @@ class Step(NamedTuple):
         timed(self.node.primitive, self.node.specs, nested_scope(self.node.origin.scope), run, *arguments)
 
 
-class Layout(NamedTuple):
-    """An Address counts in the list of the inputs, the constants, the outputs and the arena."""
+class Outline(NamedTuple):
+    """All that is the same at every size. The list of buffers is the inputs, the constants, the outputs, the arena."""
 
-    steps: list[Step]
-    constants: list[object]
-    output_sizes: list[int]
-    arena_size: int
+    graph: Graph
+    nodes: list[Node]  # the steps
+    kinds: list[int]  # of each step. Steps of one kind share a plan
+    code: memoryview  # for each step, its kind and then, for each input and output, a position in the list and a block
+    starts: list[int]  # where each step begins in the code, and where the last one ends
     written: frozenset[int]  # the inputs that change in place
+
+
+class Layout(NamedTuple):
+    outline: Outline
+    plans: Sequence[Plan]  # for each kind of step
+    offsets: list[int]  # of each block, in bytes
+    arena_size: int
+    constants: Sequence[Any]
+    outputs: Sequence[Spec]
+    resize: Callable[[Any], Any] | None  # gives what is in the outline at these sizes, if it has open ones
+
+    def code(self, first: int, stop: int) -> memoryview:
+        return self.outline.code[self.outline.starts[first] : self.outline.starts[stop]]
+
+    def step(self, number: int) -> Step:
+        node, places = self.outline.nodes[number], self.code(number, number + 1)[1:]
+        if (resize := self.resize) is not None:
+            inputs, outputs = [tuple([Var(resize(var.spec)) for var in each]) for each in (node.inputs, node.outputs)]
+            node = Node(resize(node.primitive), inputs, outputs, node.origin)
+        addresses = [(position, self.offsets[block]) for position, block in zip(places[::2], places[1::2], strict=True)]
+        return Step(node, self.plans[self.outline.kinds[number]], addresses)
+
+    def steps(self) -> list[Step]:
+        return list(map(self.step, range(len(self.outline.nodes))))
 
 
 def locate(error: Exception, origin: Origin) -> None:

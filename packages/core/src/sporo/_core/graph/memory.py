@@ -2,54 +2,23 @@
 
 from __future__ import annotations
 
-import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
+from sporo import _native
 from sporo._core.backend.plans import Plan
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.own_results import storage_of
 from sporo._core.primitives.fused import Fused
 
-ALIGNMENT = 64
-Address = tuple[int, int]  # a position in the list of buffers, and a byte offset
-
-
-class Arena:
-    """Hands out ranges of one block, by best fit."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self.holes: list[tuple[int, int]] = []  # (start, stop), in order
-
-    def take(self, nbytes: int) -> int:
-        nbytes = _aligned(nbytes)
-        fits = [(stop - start, index) for index, (start, stop) in enumerate(self.holes) if stop - start >= nbytes]
-        if fits:
-            index = min(fits)[1]
-            start, stop = self.holes[index]
-            self.holes[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
-            return start
-        start = self.holes.pop()[0] if self.holes and self.holes[-1][1] == self.size else self.size
-        self.size = start + nbytes
-        return start
-
-    def give_back(self, start: int, nbytes: int) -> None:
-        stop = start + _aligned(nbytes)
-        first = last = bisect.bisect(self.holes, (start, start))
-        if last < len(self.holes) and self.holes[last][0] == stop:
-            stop, last = self.holes[last][1], last + 1
-        if first and self.holes[first - 1][1] == start:
-            start, first = self.holes[first - 1][0], first - 1
-        self.holes[first:last] = [(start, stop)] if start < stop else []
-
-
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+Place = tuple[int, int]  # a position in the list of buffers, and a block of that buffer
 
 
 class MemoryPlan:
     """The list of buffers is the inputs, the constants, the outputs and then the arena.
+
+    The arena is shared out in blocks, which get their offsets once the sizes are known. Block 0 is any buffer's start.
 
     New state goes straight into its input's buffer when the old state is no longer read and no later step can fail.
     Otherwise it waits in the arena, and `late_writes` lists it for copying at the end.
@@ -58,8 +27,9 @@ class MemoryPlan:
     def __init__(self, graph: Graph, steps: Sequence[tuple[Node, Plan]], is_atomic: bool = True) -> None:
         self._storage = storage_of(graph)
         fixed = [*graph.inputs, *graph.constants, *map(self.storage, graph.outputs)]
-        self._addresses: dict[Var, Address] = {var: (position, 0) for position, var in enumerate(fixed)}
-        self._arena_position, self._arena = len(fixed), Arena()
+        self._places: dict[Var, Place] = {var: (position, 0) for position, var in enumerate(fixed)}
+        self._arena_position, self.block_sizes = len(fixed), [0]
+        self.events: list[int] = []  # a block when it is taken, and its negative when it is given back
         self.late_writes: list[tuple[Var, Var]] = []
 
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
@@ -68,10 +38,10 @@ class MemoryPlan:
         # What a step turns into an output in place, such as the zeros under a scatter, is made in that output's buffer.
         for index, (node, _) in reversed(list(enumerate(steps))):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
-                free = [old for old in overwritable if old not in self._addresses and old not in targets]
+                free = [old for old in overwritable if old not in self._places and old not in targets]
                 donor = next((old for old in free if last_use[old] == index), None)
-                if var in self._addresses and donor is not None:
-                    self._addresses[donor] = self._addresses[var]
+                if var in self._places and donor is not None:
+                    self._places[donor] = self._places[var]
         if not is_atomic:
             last_failure = -1
             self._chain_writes([node for node, _ in steps], targets, last_use)
@@ -82,29 +52,29 @@ class MemoryPlan:
                 if target is not None:
                     used = last_use.get(target, -1)
                     if index > last_failure and (used < index or (used == index and target in overwritable)):
-                        self._addresses[var] = self._addresses[target]
+                        self._places[var] = self._places[target]
                         continue
                     self.late_writes.append((target, var))
-                if var not in self._addresses:
+                if var not in self._places:
                     donor = next((old for old in overwritable if old in temporaries and last_use[old] == index), None)
-                    self._place(var, donor)
+                    self._take(var, donor)
                     temporaries.discard(donor)
                     if target is None:
                         temporaries.add(var)
             for var in (*map(self.storage, node.inputs), *node.outputs):
                 if var in temporaries and last_use.get(var, index) == index:
                     temporaries.remove(var)
-                    self._arena.give_back(self._addresses[var][1], var.spec.nbytes)
+                    self.events.append(-self._places[var][1])
 
     @property
     def arena_size(self) -> int:
-        return self._arena.size
+        return _native.lay_out(self.events, self.block_sizes)[1]
 
     def storage(self, var: Var) -> Var:
         return self._storage.get(var, var)
 
-    def address(self, var: Var) -> Address:
-        return self._addresses[self.storage(var)]
+    def place(self, var: Var) -> Place:
+        return self._places[self.storage(var)]
 
     def _chain_writes(self, nodes: list[Node], targets: dict[Var, Var], last_use: dict[Var, int]) -> None:
         """Where each step from old state to new can write over the one before, they all use the state's buffer."""
@@ -112,18 +82,20 @@ class MemoryPlan:
         for index, node in enumerate(nodes):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
                 donor = next((old for old in overwritable if old in chains and last_use[old] == index), None)
-                if donor is None or var in self._addresses:
+                if donor is None or var in self._places:
                     continue
                 if var not in targets:
                     chains[var] = [*chains.pop(donor), var]
                 elif targets[var] is chains[donor][0]:
-                    self._addresses.update(dict.fromkeys(chains.pop(donor), self._addresses[targets[var]]))
+                    self._places.update(dict.fromkeys(chains.pop(donor), self._places[targets[var]]))
 
-    def _place(self, var: Var, donor: Var | None) -> None:
+    def _take(self, var: Var, donor: Var | None) -> None:
         if donor is None:
-            self._addresses[var] = self._arena_position, self._arena.take(var.spec.nbytes)
+            self._places[var] = self._arena_position, len(self.block_sizes)
+            self.events.append(len(self.block_sizes))
+            self.block_sizes.append(var.spec.nbytes)
         else:
-            self._addresses[var] = self._addresses[donor]
+            self._places[var] = self._places[donor]
 
     def _overwritable(self, node: Node) -> list[list[Var]]:
         """For each output, the storage that the kernel may write it over: what is read only element for element."""
@@ -141,8 +113,8 @@ class MemoryPlan:
 
         def matches(position: int, out: Var, positions: range) -> bool:
             spec = node.inputs[position].spec
-            same = (spec.shape, spec.order, spec.nbytes) == (out.spec.shape, out.spec.order, out.spec.nbytes)
-            return position in positions and same and not (parts and parts[position])
+            is_alike = same((spec.shape, spec.order, spec.nbytes), (out.spec.shape, out.spec.order, out.spec.nbytes))
+            return position in positions and is_alike and not (parts and parts[position])
 
         return [
             [

@@ -2,49 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from sporo._core.backend.plans import plan_for
+from sporo._core.backend.plans import Plan
 from sporo._core.base.callsite import short_line
-from sporo._core.base.collector import collector_paused
 from sporo._core.base.settings import settings
 from sporo._core.graph.cpu_executor import CpuExecutor
 from sporo._core.graph.ir import Graph, Node, Origin
-from sporo._core.graph.layout import Layout, Step
-from sporo._core.graph.memory import MemoryPlan
-from sporo._core.graph.passes.pipeline import optimize
-from sporo._core.primitives.elementwise import Convert
+from sporo._core.graph.layout import Layout
+from sporo._core.graph.schedule import Schedule
 from sporo._core.tensor.device_buffer import resident
 from sporo._native import Kernel
 
 
 class Program:
-    """Unless it `is_atomic`, a run that fails may have changed the inputs that it writes."""
+    """Unless it `is_atomic`, a run that fails may have changed the inputs that it writes. `optimize` has `is_exact`."""
 
-    @collector_paused()  # passes make many objects and no cycles, so collections would only cost time
-    def __init__(self, graph: Graph, is_atomic: bool = True) -> None:
-        self.graph = graph = optimize(graph)
-        self.steps = [
-            (node, plan_for(node.primitive, node.specs)) for node in graph.nodes if not node.primitive.is_alias
-        ]
-        memory = MemoryPlan(graph, self.steps, is_atomic)
-        for target, var in memory.late_writes:
-            copy = Convert(var.spec)
-            self.steps.append((Node(copy, (var,), (target,), Origin()), plan_for(copy, (var.spec,))))
-        self.arena_size, self._gpu = memory.arena_size, settings.gpu
-        layout = Layout(
-            [Step(node, plan, list(map(memory.address, (*node.inputs, *node.outputs)))) for node, plan in self.steps],
-            [resident(value.buffer, self._gpu) for value in graph.constants.values()],
-            [var.spec.nbytes for var in graph.outputs],
-            memory.arena_size,
-            frozenset([position for position, var in enumerate(graph.inputs) if var in graph.writes]),
-        )
+    def __init__(self, source: Graph | Layout, is_atomic: bool = True, is_exact: bool = True) -> None:
+        self._layout = layout = source if isinstance(source, Layout) else Schedule(source, is_atomic, is_exact).layout()
+        self.arena_size, self.output_specs, self._gpu = layout.arena_size, layout.outputs, settings.gpu
         if self._gpu is None:
             self._executor: Any = CpuExecutor(layout)
         else:
             from sporo._core.graph.cuda_executor import CudaExecutor
 
             self._executor = CudaExecutor(layout, self._gpu)
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """As it is after the passes."""
+        layout = self._layout
+        return layout.resize(layout.outline.graph) if layout.resize else layout.outline.graph
+
+    @functools.cached_property
+    def steps(self) -> list[tuple[Node, Plan]]:
+        return [(step.node, step.plan) for step in self._layout.steps()]
 
     def run(self, inputs: list[Any]) -> list[Any]:
         """The outputs, in new buffers. Inputs that the graph writes change in place."""
@@ -62,7 +55,7 @@ class Program:
 
     @property
     def host_step_count(self) -> int:
-        return sum(plan.is_host_step for _, plan in self.steps)
+        return sum(self._layout.plans[kind].is_host_step for kind in self._layout.outline.kinds)
 
     def __str__(self) -> str:
         hosts = self.host_step_count

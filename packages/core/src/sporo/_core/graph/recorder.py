@@ -8,9 +8,12 @@ from typing import Any
 
 from sporo._core.backend.plans import infer
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import Symbolic
 from sporo._core.dispatch.layers import Layer, in_scope, nested_scope, state
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.resizing import Resizing, resized
 from sporo._core.graph.ir import Graph, Node, Origin, Var
+from sporo._core.primitives.elementwise import Convert
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.spec import Spec
@@ -46,7 +49,7 @@ class Recorder(Layer):
         if spec.weak:
             if type(data) is int and not -(2**63) <= data < 2**63:
                 raise check.error(OverflowError, f"the integer {data} does not fit in int64.")
-            key: Any = spec, repr(data)
+            key: Any = spec, data._expression if isinstance(data, Symbolic) else repr(data)
         else:
             is_small = spec.nbytes <= SMALL_CONSTANT and type(data) is Buffer and not data.shared
             key = spec, bytes(data) if is_small else id(data)
@@ -92,3 +95,33 @@ def evaluate(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
     run_nodes(graph.nodes, values, set(graph.results()))
     return [values[var] for var in graph.results()]
+
+
+@resized.register
+def _resized_graph(graph: Graph, resize: Resizing) -> Graph:
+    """Specs are inferred again, since the order that a rule picks may depend on which sizes are 1.
+
+    The inputs and the results keep theirs.
+    """
+    names = {var: Var(resize(var.spec)) for var in graph.inputs}
+    constants, nodes = {}, []
+    for var, value in graph.constants.items():
+        names[var] = Var(resize(value.spec))
+        constants[names[var]] = Value(names[var].spec, resize(value.buffer))
+
+    def added(primitive: Primitive, inputs: tuple[Var, ...], origin: Origin) -> tuple[Var, ...]:
+        inferred = infer(primitive, tuple([var.spec for var in inputs]))
+        outputs = tuple(map(Var, inferred)) if type(inferred) is tuple else (Var(inferred),)
+        nodes.append(Node(primitive, inputs, outputs, origin))
+        return outputs
+
+    def result(var: Var) -> Var:
+        spec = resize(var.spec)
+        return names[var] if names[var].spec.order == spec.order else added(Convert(spec), (names[var],), Origin())[0]
+
+    for node in graph.nodes:
+        outputs = added(resize(node.primitive), tuple([names[var] for var in node.inputs]), node.origin)
+        names.update(zip(node.outputs, outputs, strict=True))
+    writes = {names[target]: result(var) for target, var in graph.writes.items()}
+    results = list(map(result, graph.outputs))
+    return Graph([names[var] for var in graph.inputs], constants, nodes, results, writes)

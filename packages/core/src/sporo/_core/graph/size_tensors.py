@@ -19,7 +19,7 @@ from sporo._core.graph.ir import Node
 from sporo._core.primitives.elementwise import Convert, Elementwise, full
 from sporo._core.primitives.gather import Put, Take
 from sporo._core.primitives.reduce import Reduce
-from sporo._core.primitives.shape import Concat, Identity, Reshape, Slice, Transpose, UpdateSlice, stack
+from sporo._core.primitives.shape import Concat, Identity, Reshape, Slice, Stack, Transpose, UpdateSlice, stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.value import Array
@@ -64,6 +64,8 @@ def results_of(node: Node, operands: Sequence[Array]) -> list[Array]:
     if any(is_open(each) for array in operands for each in array.flat) and not is_open(out.shape):
         if isinstance(primitive, Take | Put):
             operands = [operands[0], _numbers(operands[1], dtypes.int64), *operands[2:]]
+        if isinstance(primitive, Stack):
+            return [np.stack(operands, primitive.axis)]
         if isinstance(primitive, _MOVES) or (isinstance(primitive, Reduce) and is_whole and out.dtype.is_signed):
             return [objects(primitive.reference(np, *operands))]
         if isinstance(primitive, Convert) and is_whole:

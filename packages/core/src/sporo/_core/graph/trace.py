@@ -8,17 +8,20 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from sporo._core.backend.plans import plan_for
+from sporo._core.backend.open_plans import plan_at_hand
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.base.settings import settings
-from sporo._core.base.symbolic.numbers import Symbolic, SymbolicInt, Symbols, at_hand, plain
+from sporo._core.base.symbolic.formulas import Deferred
+from sporo._core.base.symbolic.numbers import Symbolic, SymbolicInt, Symbols, at_hand, follows_sizes, plain
 from sporo._core.base.symbolic.shortcuts import is_open
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.dispatch.views import View, root_of, underived
+from sporo._core.dispatch.strides import Axes, is_as_stored, scattered_axes
+from sporo._core.dispatch.views import View, axes_of, root_of, underived
 from sporo._core.graph import size_tensors
+from sporo._core.graph.doubts import Doubts
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.recorder import Recorder, run_nodes
@@ -44,6 +47,7 @@ class Slot:
     value: Value
     stand_in: weakref.ref[Box] | None = None  # what the function gets in place of an argument
     is_reshaped: bool = False  # so that the trace depends on the argument's strides
+    is_scattered: bool = False  # a strided argument with open sizes, which is taken to have gaps everywhere
 
     @property
     def is_written(self) -> bool:
@@ -72,6 +76,7 @@ class Trace(Recorder):
         self.symbols = Symbols(sizes)  # `sizes` are the values of the open ones
         self.numbers: dict[Var, Value] = {}  # inputs that are symbols, and their values in this call
         self.expressions: dict[Var, Any] = {}  # how each of those follows from the variables
+        self._size_inputs: dict[Any, Var] = {}  # by the expression
         self.from_sizes: dict[Var, Node | Array] = {}  # what depends on open sizes and constants alone
         self.number_limits: list[tuple[int, Limits]] = []  # that some of those must fit, by their position
         self.families: dict[int, list[Slot]] = {}  # slots by root, since views of one root change together
@@ -84,6 +89,8 @@ class Trace(Recorder):
         self.draws: dict[Callable[[], Tensor], Tensor] | None = None  # set by a caller that will draw for it
         self.memo: dict[Any, Any] = {}
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
+        self.on_declaration: Callable[[Sequence[tuple[Box, int]]], None] | None = None  # of arguments' axes as open
+        self.doubts = Doubts()
 
     def __enter__(self) -> Self:
         self.reader = self
@@ -98,9 +105,9 @@ class Trace(Recorder):
         self.alive.append(weakref.ref(value))
         return value
 
-    def argument(self, tensor: Box) -> Tensor:
+    def argument(self, tensor: Box, spec: Spec | None = None) -> Tensor:
         """A stand-in, so that this tensor as an argument differs from the same one reached another way."""
-        value = self.new_input(spec_of(tensor))
+        value = self.new_input(spec or spec_of(tensor))
         stand_in = box(value)
         self._add_slot(stand_in, Slot(tensor, value.buffer, value, weakref.ref(stand_in)))
         return stand_in
@@ -111,20 +118,34 @@ class Trace(Recorder):
         self.draws[draw] = self.argument(box(Value(Spec((2,), dtypes.int64), None)))
         return self.draws[draw]
 
-    def original(self, tensor: Box) -> Box:
+    def argument_axes(self, tensor: Box) -> Axes | None:
         slot = self.slots.get(id(tensor))
-        if slot is None or not slot.stand_in or spec_of(slot.tensor) is not spec_of(tensor):
-            return tensor
-        slot.is_reshaped = True
-        return slot.tensor
+        if slot is None or not slot.stand_in:
+            return None
+        if not spec_of(tensor).is_open:
+            slot.is_reshaped |= spec_of(slot.tensor) is spec_of(tensor)
+            return axes_of(slot.tensor) if spec_of(slot.tensor) is spec_of(tensor) else None
+        if not self.symbols.are_samples:
+            slot.is_reshaped = is_as_stored(axes_of(slot.tensor), spec_of(slot.tensor))
+            slot.is_scattered = not slot.is_reshaped
+        return scattered_axes(spec_of(tensor).shape) if slot.is_scattered else None
+
+    def note_copy(self, root: Box, copy: Box | None, is_view: Deferred) -> None:
+        slot = self.slots.get(id(root))
+        self.doubts.add(root, bool(slot), copy, Deferred(bool, (True,)) if slot and slot.is_scattered else is_view)
 
     def number(self, symbol: Symbolic) -> Value:
         if symbol._symbols is not self.symbols or not self.symbols.is_open:
             return read(plain(symbol))
+        is_size = type(symbol) is SymbolicInt
+        if is_size and symbol._expression in self._size_inputs:
+            return self.abstract(self._size_inputs[symbol._expression])
         number = read(at_hand(symbol))
         value = self.new_input(number.spec)
         self.numbers[value.buffer], self.expressions[value.buffer] = number, symbol._expression
-        if type(symbol) is SymbolicInt:
+        if is_size:
+            self._size_inputs[symbol._expression] = value.buffer
+        if self.symbols.facts.ranges and follows_sizes(symbol._expression):
             self.from_sizes[value.buffer] = size_tensors.objects(symbol)
         return value
 
@@ -159,6 +180,7 @@ class Trace(Recorder):
     def write(self, tensor: Box, value: Value) -> None:
         if tensor._link is not None:
             read(tensor)  # run a pending initializer, so that there is a buffer to write
+        self.doubts.note_exposed(tensor)
         slot = self._slot(tensor, writing=True)
         if slot is not None:
             slot.value = value
@@ -201,7 +223,7 @@ class Trace(Recorder):
         """A Program's kernels check none, so constants are checked here, and inputs before each replay."""
         for position, limits in node.primitive.number_limits(*node.specs).items():
             var = node.inputs[position]
-            if var in self.from_sizes:
+            if var in self.from_sizes and var.spec.dtype is dtypes.int64:
                 if limits.above < 2**62:  # no tensor is as large
                     limits.require(self._with_sizes(var).item())
                 continue
@@ -277,7 +299,7 @@ class Trace(Recorder):
         needed = set(nodes_for(nodes, map(self.var_of, results)))
         unused = [node for node in nodes if node not in needed and not node.primitive.is_alias]
         with unwatched(), outside_layers():
-            checks = [node.outputs[0] for node in unused if plan_for(node.primitive, node.specs).can_fail]
+            checks = [node.outputs[0] for node in unused if plan_at_hand(node.primitive, node.specs).can_fail]
         return [Value(var.spec, var) for var in checks]
 
     def _uncomputed_nodes(self) -> list[Node]:
@@ -326,6 +348,13 @@ class Trace(Recorder):
             result = values[value.buffer]
             value.spec, value.buffer = result.spec, result.buffer
             self.below.join(result, value)
+
+
+def declare_open(axes: Sequence[tuple[Box, int]]) -> None:
+    """Say that these axes of these tensors will vary. It matters if they are arguments of a function being traced."""
+    trace = state.layer.reader
+    if isinstance(trace, Trace) and trace.on_declaration is not None:
+        trace.on_declaration(axes)
 
 
 def trace_memo() -> dict[Any, Any] | None:

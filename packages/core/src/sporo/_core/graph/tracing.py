@@ -6,24 +6,26 @@ import collections
 import dataclasses
 import gc
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
 from sporo._core.base.library import is_built_in
-from sporo._core.base.symbolic.numbers import plain
+from sporo._core.base.symbolic.numbers import Symbolic, at_hand, follows_sizes, plain
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import in_scope
+from sporo._core.dispatch.layers import in_scope, unwatched
+from sporo._core.dispatch.resizing import Resizing
 from sporo._core.dispatch.views import View, root_of
 from sporo._core.graph.compiled import Compiled
-from sporo._core.graph.floats import FloatInputs
-from sporo._core.graph.guards import SCALARS, Place
+from sporo._core.graph.guards import SCALARS
 from sporo._core.graph.ir import Var
 from sporo._core.graph.signature import Arguments, Template, is_input, mutable_containers
 from sporo._core.graph.trace import Abandoned, Obstacle, Trace
+from sporo._core.graph.variables import Variables
+from sporo._core.graph.varying import Axis, Opened, Source, is_size
 from sporo._core.graph.watcher import StateWatcher
-from sporo._core.tensor.box import Box, box
+from sporo._core.tensor.box import Box, box, spec_of
 from sporo._core.tensor.value import Value
 
 
@@ -35,21 +37,33 @@ class Outcome:
     result: Any = None
     obstacle: Obstacle | None = None
     left_the_graph: bool = False
-    pinned: Sequence[int | Place] = ()  # varying floats whose values the function looked at
+    pinned: Sequence[Source] = ()  # varying floats whose values the function looked at
+    variables: Variables | None = None  # whose guards say for which sizes the obstacle stands
+
+
+class TraceAgain(BaseException):
+    """Ends a trace that has had no effect, for another: with these axes open too, or else with no open size at all."""
+
+    def __init__(self, axes: Sequence[Axis] = ()) -> None:
+        self.axes = axes
 
 
 class Tracing:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
         self.function, self.arguments, self.name = function, arguments, name
         self.trace = Trace(may_run)
-        self.floats = FloatInputs(self.trace.symbols)
+        self._watcher: StateWatcher | None = None
+        self._copies: list[tuple[Any, list[Any]]] = []  # of the lists and dicts among the arguments, and their contents
 
-    def run(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
+    def run(self, opened: Opened) -> Outcome:
+        self.variables = Variables(opened, self.arguments.leaves)
+        self.trace.symbols = self.variables.symbols
         try:
             with self.trace:
                 try:
-                    outcome = self._traced(varying_leaves, varying_places)
+                    outcome = self._traced()
                 except Exception:
+                    self._retreat()  # code that cannot take a symbol may be the cause
                     if self.trace.may_run:
                         self.trace.leave("it raised an error")  # what it wrote until then stays written
                     raise
@@ -60,37 +74,69 @@ class Tracing:
                 return outcome
         except Abandoned:
             return Outcome(obstacle=self.trace.exit, left_the_graph=True)
+        finally:
+            self._watcher = None
 
-    def _traced(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
-        trace, floats = self.trace, self.floats
-        watcher = StateWatcher(trace.note_effect, floats)
-        with floats.standing_in(varying_places):
-            leaves, structure = tree.flatten(self._call(watcher, varying_leaves))
-            leaves = [plain(leaf) for leaf in leaves]
+    def _has_had_no_effect(self) -> bool:
+        watcher = self._watcher
+        if self.trace.exit or self.trace.effect or watcher is None:
+            return False
+        with unwatched():
+            return not (watcher.guards.broken() or watcher.has_drawn() or any(map(_has_changed, self._copies)))
+
+    def _retreat(self) -> None:
+        """Give way to a trace with plain sizes, if nobody can tell that the function then starts twice."""
+        if self.variables.opened.sizes and self._has_had_no_effect():
+            raise TraceAgain from None
+
+    def _declared(self, axes: Sequence[tuple[Box, int]]) -> None:
+        positions = {id(leaf): position for position, leaf in reversed(list(enumerate(self.arguments.leaves)))}
+        given = [(slot, axis) for tensor, axis in axes if (slot := self.trace.slots.get(id(tensor))) and slot.stand_in]
+        closed = [
+            Axis(positions[id(slot.tensor)], slot.var.spec.ndim, axis)
+            for slot, axis in given
+            if is_size(slot.var.spec.shape[axis])
+        ]
+        if closed and self._has_had_no_effect():
+            raise TraceAgain(closed)
+
+    def _traced(self) -> Outcome:
+        trace, variables = self.trace, self.variables
+        self._watcher = watcher = StateWatcher(trace.note_effect, variables)
+        guards = watcher.guards
+        with variables.standing_in(guards, trace.note_effect):
+            leaves, structure = tree.flatten(self._call(watcher))
+            leaves = [leaf if _follows_sizes(leaf) else plain(leaf) for leaf in leaves]
         trace.memo.clear()
-        guards, is_lasting = watcher.guards, [id(leaf) in watcher.reached for leaf in leaves]
-        catches_errors = watcher.catches_errors
+        for leaf in leaves:
+            if isinstance(leaf, Box):
+                trace.doubts.note_exposed(root_of(leaf))
+        variables.seal(list(trace.doubts.that_matter))
+        if not variables.admits(variables.sizes) or int in variables.noticed:
+            self._retreat()
+        is_lasting, catches_errors = [id(leaf) in watcher.reached for leaf in leaves], watcher.catches_errors
+        self._watcher = None
         del watcher
         guards.seal()
-        pinned = [floats.sources[index] for index in trace.symbols.pinned]
-        obstacle = trace.exit or trace.effect
+        pinned, obstacle = variables.pinned_floats(), trace.exit or trace.effect
         if not obstacle and (changed := guards.broken()):
             obstacle = self._here(f"it changes {changed[0].label}")
         for leaf, lasts in zip(leaves, is_lasting, strict=True):
             if not (obstacle or lasts or isinstance(leaf, (Box, *SCALARS))):
                 obstacle = self._here(f"it returns a new {type(leaf).__name__}")
         if obstacle or pinned:
-            return Outcome(None, tree.unflatten(structure, iter(leaves)), obstacle, pinned=pinned)
+            result = tree.unflatten(structure, map(at_hand, leaves))
+            return Outcome(None, result, obstacle, pinned=pinned, variables=variables)
 
         leaf = None
         template, outputs, survivors = self._template(leaves, structure)
         del leaves
         if self._keeps_tensors(outputs, survivors):
             tensors = [survivor() or box(value) for survivor, value in zip(survivors, outputs, strict=True)]
-            result = template.filled(tensors, self.arguments.tensors)
-            return Outcome(None, result, self._here("it stores a tensor outside the call"))
+            result = template.resized(Resizing(at_hand)).filled(tensors, self.arguments.tensors)
+            return Outcome(None, result, self._here("it stores a tensor outside the call"), variables=variables)
         checks = trace.unused_checks(outputs) if catches_errors else []
-        compiled = Compiled(trace, trace.finished(outputs + checks), template, guards, floats, self.arguments)
+        compiled = Compiled(trace, trace.finished(outputs + checks), template, guards, variables, self.arguments)
         compiled.catches_errors = catches_errors
         return Outcome(compiled)
 
@@ -99,33 +145,34 @@ class Tracing:
         is_users = code is not None and not is_built_in(self.function)
         return Obstacle(what, (code.co_filename, code.co_firstlineno) if code and is_users else user_line())
 
-    def _call(self, watcher: StateWatcher, varying_leaves: Collection[int]) -> Any:
-        arguments = self.arguments
-        stand_ins = {id(tensor): self.trace.argument(tensor) for tensor in arguments.tensors}
+    def _call(self, watcher: StateWatcher) -> Any:
+        arguments, variables = self.arguments, self.variables
+        stand_ins: dict[int, Box] = {}
         leaves: list[Any] = []
         for position, leaf in enumerate(arguments.leaves):
-            if position in varying_leaves and type(leaf) is float:
-                leaves.append(self.floats.stand_in(position, leaf))
-            else:
-                leaves.append(stand_ins[id(leaf)] if is_input(leaf) else leaf)
-                if not is_input(leaf):
-                    watcher.reach(leaf, "self" if position == 0 else f"an argument of type {type(leaf).__name__}")
+            if not is_input(leaf):
+                watcher.reach(leaf, "self" if position == 0 else f"an argument of type {type(leaf).__name__}")
+            elif id(leaf) not in stand_ins:
+                stand_ins[id(leaf)] = self.trace.argument(leaf, variables.spec_for(position, spec_of(leaf)))
+            leaves.append(stand_ins[id(leaf)] if is_input(leaf) else variables.leaf_for(position, leaf))
         args, kwargs = arguments.rebuilt(leaves)
         originals = mutable_containers((arguments.args, tuple(arguments.kwargs.values())))
-        copies = [(copy, _contents(copy)) for copy in mutable_containers((args, tuple(kwargs.values())))]
+        self._copies = [(copy, _contents(copy)) for copy in mutable_containers((args, tuple(kwargs.values())))]
         watcher.reach(self.function, "the function")
         self.trace.on_exit = watcher.stop
+        self.trace.on_declaration = self._declared if variables.opened.heeds_declarations else None
         try:
             with in_scope(self.name), watcher:
                 return self.function(*args, **kwargs)
         finally:
-            self.trace.on_exit = None
+            self.trace.on_exit = self.trace.on_declaration = None
+            copies, self._copies = self._copies, []
             real = {
                 id(stand_in): tensor for tensor, stand_in in zip(arguments.tensors, stand_ins.values(), strict=True)
             }
             real |= {id(copy): original for original, (copy, _) in zip(originals, copies, strict=True)}
             for original, (copy, before) in zip(originals, copies, strict=True):
-                if list(map(id, _contents(copy))) != list(map(id, before)):
+                if _has_changed((copy, before)):
                     self.trace.note_effect(f"it changes a {type(copy).__name__} that it was given")
                     _refill(original, copy, lambda item: real.get(id(item), plain(item)))
 
@@ -172,6 +219,15 @@ class Tracing:
 
 def _contents(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _has_changed(copy_and_contents: tuple[Any, list[Any]]) -> bool:
+    copy, before = copy_and_contents
+    return list(map(id, _contents(copy))) != list(map(id, before))
+
+
+def _follows_sizes(leaf: Any) -> bool:
+    return isinstance(leaf, Symbolic) and follows_sizes(leaf._expression)
 
 
 def _refill(original: Any, copy: Any, real: Callable[[Any], Any]) -> None:

@@ -33,9 +33,9 @@ from sporo._core.base.library import UNWATCHED, Role, module_of, role_of
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.graph.effects import effect_of, effect_of_mapping
-from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.guards import ABSENT, FORWARDERS, SCALARS, Guards, Place, Wrapper
 from sporo._core.graph.names import attribute_names, fields_in, names_in
+from sporo._core.graph.variables import Variables
 from sporo._core.tensor.box import Box
 
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
@@ -80,8 +80,8 @@ def _scalars_summary(items: Any) -> Any:
 class StateWatcher:
     """A context manager that collects `guards`, and tells `on_effect` of anything that a replay would miss."""
 
-    def __init__(self, on_effect: Callable[[str], None], floats: FloatInputs) -> None:
-        self.guards, self.on_effect, self.floats = Guards(), on_effect, floats
+    def __init__(self, on_effect: Callable[[str], None], variables: Variables) -> None:
+        self.guards, self.on_effect, self.variables = Guards(), on_effect, variables
         self.names = set(_READ_BY_THE_ENGINE)
         self.waiting: dict[Any, list[Place]] = collections.defaultdict(list)  # by a name, or by a closure's code
         self.entered: set[Any] = set()  # code objects
@@ -106,8 +106,11 @@ class StateWatcher:
     def __exit__(self, *exception: object) -> None:
         self.stop()
         self.on_each_call.clear()  # a cycle through it would keep the traced tensors alive
-        if self.random_state != _global_random_state():
+        if self.has_drawn():
             self.on_effect("it draws from Python's or NumPy's global random numbers")
+
+    def has_drawn(self) -> bool:
+        return self.random_state != _global_random_state()
 
     def stop(self) -> None:
         """Stop watching, as soon as the trace cannot be kept."""
@@ -163,7 +166,8 @@ class StateWatcher:
             with contextlib.suppress(ImportError):
                 path = importlib.util.resolve_name(name, frame.f_globals.get("__package__"))
                 self.pending += [(sys.modules.get(each), each) for each in (path, path.partition(".")[0])]
-        self.floats.would_be_noticed |= "type" in names.globals and "float" in names.globals
+        if "type" in names.globals:
+            self.variables.noticed |= {kind for kind in (int, float) if kind.__name__ in names.globals}
         if effect := effect_of_mapping(names, frame.f_globals):
             self.on_effect(effect)
         self.names_anything |= names.names_anything
@@ -216,7 +220,7 @@ class StateWatcher:
         if value is ABSENT or place.identity() in self.guarded:
             return
         self.guarded.add(place.identity())
-        if not self.floats.is_source(place, value):
+        if not self.variables.is_source(place, value):
             self.guards.expect(place, value)
             self.pending.append((value, place.label))
 

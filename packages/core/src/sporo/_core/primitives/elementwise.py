@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.base.symbolic.shortcuts import same
+from sporo._core.base.symbolic.shortcuts import same, stretches
 from sporo._core.dispatch.bind import bind, constant
 from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.fusing import fused
@@ -43,7 +43,7 @@ class Convert(Primitive):
 
     def infer(self, x: Spec) -> Spec:
         trailing = zip(reversed(x.shape), reversed(self.spec.shape), strict=False)
-        if x.ndim > self.spec.ndim or any(not same(size, 1) and size != target for size, target in trailing):
+        if x.ndim > self.spec.ndim or not all(same(size, 1) or size == to or stretches(size) for size, to in trailing):
             raise check.error(ValueError, f"shape {x.shape} does not broadcast to {self.spec.shape}.")
         return self.spec
 
@@ -179,7 +179,8 @@ class Elementwise(Primitive):
         return self.formula(xp, *operands)
 
     def vjp(self, grad: Tensor, out: Tensor, *operands: Any) -> Gradients:
-        return self.derivatives if grad._value.spec.size < _WORTH_FUSING else self._fused_derivatives
+        spec = grad._value.spec
+        return self.derivatives if spec.is_open or spec.size < _WORTH_FUSING else self._fused_derivatives
 
     @functools.cached_property
     def _fused_derivatives(self) -> PerOperand:

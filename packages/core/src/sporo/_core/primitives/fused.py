@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.strides import reshaped_axes
 from sporo._core.primitives.elementwise import Elementwise
@@ -56,8 +57,8 @@ class Part(NamedTuple):
             if after is None or any(stride < 0 for _, stride in after):
                 return None
             spec, axes = step.infer(spec), after
-        strides = tuple([stride * (size != 1) for size, stride in axes])
-        return cls(spec, offset, strides) if 0 < spec.size < root.size else None
+        strides = tuple([0 if same(size, 1) else stride for size, stride in axes])
+        return cls(spec, offset, strides) if spec.size and not same(spec.size, root.size) else None
 
 
 class Fused(Primitive):

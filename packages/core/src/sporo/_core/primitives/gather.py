@@ -7,7 +7,7 @@ from typing import Any
 from sporo import _native
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import Symbolic, Symbols
-from sporo._core.base.symbolic.shortcuts import below, is_open, same
+from sporo._core.base.symbolic.shortcuts import below, is_open, same, when_large
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Patched, Primitive, letters
 from sporo._core.primitives.argsort import ArgSort
@@ -122,7 +122,7 @@ class Put(Primitive):
 
 def _is_last(index: Tensor, size: int) -> Tensor:
     """Whether each index into an axis is the last of those that name its place."""
-    if not 0 < 256 * index.size < size:
+    if not (256 * when_large(index.size) < when_large(size) and index.size):
         turns = arange(index.size)
         return eq(Take(0)(Put(0, False)(full((size,), 0, dtypes.int64), index, turns), index), turns)
     # A table of the whole axis would make a loop of small writes quadratic.

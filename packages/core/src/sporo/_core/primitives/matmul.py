@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
 from sporo._core.primitives.shape import swap_last_axes
 from sporo._core.tensor import dtypes
@@ -60,7 +61,7 @@ def _integer_product(a: Array, b: Array) -> Array:
 
 def _product_laid_out_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """left @ right. A weight that is used transposed gets its gradient in its own memory order, for the update."""
-    if spec_of(operand).strides[-1] > 1:
+    if when_large(spec_of(operand).strides[-1]) > 1:
         return swap_last_axes(matmul(swap_last_axes(right), swap_last_axes(left)))
     return matmul(left, right)
 

@@ -59,13 +59,13 @@ class Pad(Moving):
 
     def _sides(self, size: int, before: int, after: int) -> list[tuple[range, range]]:
         first, last = {
-            "reflect": (range(before, 0, -1), range(size - 2, size - 2 - after, -1)),
-            "symmetric": (range(before - 1, -1, -1), range(size - 1, size - 1 - after, -1)),
-            "wrap": (range(size - before, size), range(after)),
-        }.get(self.mode, (range(1), range(size - 1, size)))
+            "reflect": (span(before, 0, -1), span(size - 2, size - 2 - after, -1)),
+            "symmetric": (span(before - 1, -1, -1), span(size - 1, size - 1 - after, -1)),
+            "wrap": (span(size - before, size), span(after)),
+        }.get(self.mode, (span(1), span(size - 1, size)))
         end = before + size
-        margins = [(range(before), first), (range(end, end + after), last)]
-        return [(range(before, end), range(size)), *[side for side in margins if side[0]]]
+        margins = [(span(before), first), (span(end, end + after), last)]
+        return [(span(before, end), span(size)), *[side for side in margins if not same(len(side[0]), 0)]]
 
     def decompose(self, x: Tensor, *number: Any) -> Tensor:
         if self.mode == "constant":

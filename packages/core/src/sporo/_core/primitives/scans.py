@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from sporo._core.base.symbolic.spans import sliced
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, all_but
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.shape import Concat, slice_axis
@@ -14,7 +15,7 @@ from sporo._core.tensor.value import Array
 
 
 def flip(x: Tensor, axis: int) -> Tensor:
-    return slice_axis(x, axis, range(x.shape[axis])[::-1])
+    return slice_axis(x, axis, sliced(x.shape[axis], slice(None, None, -1)))
 
 
 def _with_first(x: Tensor, axis: int, first: float, rest: range) -> Tensor:
@@ -24,7 +25,7 @@ def _with_first(x: Tensor, axis: int, first: float, rest: range) -> Tensor:
 
 def _delayed(x: Tensor, axis: int, first: float) -> Tensor:
     """`x` moved one place on along an axis, with `first` coming in."""
-    return _with_first(x, axis, first, range(x.shape[axis])[:-1])
+    return _with_first(x, axis, first, sliced(x.shape[axis], slice(-1)))
 
 
 def by_doubling(parts: list[Tensor], axis: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:

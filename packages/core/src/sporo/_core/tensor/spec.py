@@ -10,7 +10,8 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.base.settings import settings
-from sporo._core.base.symbolic.shortcuts import among, below, is_open, same
+from sporo._core.base.symbolic.numbers import SymbolicInt, Symbols, at_hand, expression_of, owner_of
+from sporo._core.base.symbolic.shortcuts import among, below, same
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 
@@ -27,7 +28,8 @@ class Spec:
     """
 
     __slots__ = (
-        "__weakref__", "device", "dtype", "is_c_order", "nbytes", "ndim", "order", "shape", "size", "strides", "weak"
+        "__weakref__", "device", "dtype", "is_c_order", "is_open", "nbytes", "ndim", "order", "shape", "size",
+        "strides", "weak",
     )  # fmt: skip
     shape: Shape
     dtype: Type
@@ -39,6 +41,7 @@ class Spec:
     nbytes: int
     strides: tuple[int, ...]  # in elements; 0 where the size is 1, ready for broadcasting
     is_c_order: bool
+    is_open: bool  # whether a size is a symbol
 
     def __new__(
         cls,
@@ -49,16 +52,22 @@ class Spec:
         device: str | None = None,
     ) -> Spec:
         key = (shape, dtype, (order and _canonical(shape, order)) or None, weak, device)
-        spec = _INTERNED.get(key)
+        interned: Any = _INTERNED
+        if Symbols.with_sizes and (symbols := owner_of(shape)):
+            interned, key = symbols.specs, (tuple(map(expression_of, shape)), *key[1:])
+        spec = interned.get(key)
         if spec is not None:
             return spec
+        if interned is _INTERNED and SymbolicInt in map(type, shape):  # of a trace that has ended
+            return Spec(tuple(map(at_hand, shape)), dtype, order, weak, device)
         spec = super().__new__(cls)
+        spec.is_open = interned is not _INTERNED
         spec.shape, spec.dtype, spec.weak, spec.device = shape, dtype, weak, device
         spec.ndim, spec.size = len(shape), math.prod(shape)
         spec.nbytes = spec.size * dtype.itemsize
         if spec.ndim > MAX_DIMENSIONS:
             raise check.error(ValueError, f"a tensor has at most {MAX_DIMENSIONS} dimensions, not {spec.ndim}.")
-        if not is_open(shape) and math.prod(size for size in shape if size) * dtype.itemsize >= 2**60:
+        if not spec.is_open and math.prod(size for size in shape if size) * dtype.itemsize >= 2**60:
             raise check.error(MemoryError, f"cannot allocate {spec.nbytes} bytes for {dtype} of shape {shape}.")
         spec.order, spec.is_c_order = tuple(key[2] or range(spec.ndim)), key[2] is None
         strides, step = [0] * spec.ndim, 1
@@ -66,7 +75,7 @@ class Spec:
             strides[axis] = 0 if same(shape[axis], 1) else step
             step *= shape[axis]
         spec.strides = tuple(strides)
-        return _INTERNED.setdefault(key, spec)
+        return interned.setdefault(key, spec)
 
     def as_type(self, dtype: Type) -> Spec:
         return Spec(self.shape, dtype, self.order, False, self.device)

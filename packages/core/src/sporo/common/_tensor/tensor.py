@@ -85,6 +85,8 @@ class Tensor(
         dtype = None if dtype is None else dtypes.as_dtype(dtype)
         if input_data is None:
             source = _without_data(shape, dtype, init)
+            if any(hasattr(size, "divisor") for size in shape or ()):  # Symbols, whose limits calls must keep
+                vars(self)["symbolic_shape"] = list(shape or ())
         elif shape is not None or init is not None:
             raise ValueError("Tensor: give either input_data, or a shape and an init, but not both.")
         else:

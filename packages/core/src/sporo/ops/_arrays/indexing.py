@@ -15,7 +15,7 @@ from sporo import _native
 from sporo._core.backend.cpu.views import copied_from_view
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import SymbolicInt
-from sporo._core.base.symbolic.shortcuts import below, same
+from sporo._core.base.symbolic.shortcuts import below, remembered, same
 from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor, bind, constant, peek
 from sporo._core.dispatch.fusing import fused
@@ -198,7 +198,7 @@ def entries_along(x: Tensor, axis: int, positions: range) -> Iterator[Tensor]:
     return itertools.chain.from_iterable(views_alike(x, block, squeeze) for block in blocks)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.partial(remembered, most=64)
 def _entry_slices(positions: range, rest: Shape) -> list[Slice]:
     whole = tuple(map(span, rest))
     return [Slice((range(at, at + 1), *whole)) for at in positions]

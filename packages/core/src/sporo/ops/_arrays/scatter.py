@@ -10,7 +10,7 @@ import numpy as np
 
 from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import below, same
-from sporo._core.base.symbolic.spans import span
+from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL
@@ -246,7 +246,7 @@ def slice_scatter(
     x = with_axes(input, 1)
     src = as_tensor(src, x.dtype)
     axis = check.axis(axis, x.ndim)
-    places = range(x.shape[axis])[start : end : check.integer("step", step, minimum=1)]
+    places = sliced(x.shape[axis], slice(start, end, check.integer("step", step, minimum=1)))
     if src.shape != (wanted := (*x.shape[:axis], len(places), *x.shape[axis + 1 :])):
         raise check.error(ValueError, f"src has shape {src.shape}, but the slice has shape {wanted}.")
     return UpdateSlice(ranges_along(x.shape, axis, places))(x, E.cast(src, x.dtype))

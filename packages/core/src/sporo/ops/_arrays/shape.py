@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import remembered
 from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.strides import is_dense, reshaped_axes
-from sporo._core.dispatch.views import axes_of, view, viewing
+from sporo._core.dispatch.views import axes_of, unshared, view, viewing
 from sporo._core.primitives import shape as shape_primitives
 from sporo._core.primitives.elementwise import Convert, full
 from sporo._core.primitives.shape import Slice
@@ -73,7 +74,7 @@ class Size(Primitive):
     __call__ = staticmethod(size)
 
 
-@functools.lru_cache(maxsize=1024)
+@remembered
 def _reshaping(shape: spec_primitives.Shape, sizes: tuple[int, ...]) -> shape_primitives.Reshape:
     if -1 in sizes:
         count, known = math.prod(shape), -math.prod(sizes)
@@ -97,7 +98,9 @@ def reshape(input: Tensor, shape: Sequence[int] | int | Tensor) -> Tensor:
     step = _reshaping(spec.shape, check.integers("shape", shape, -1))
     if spec.dtype is dtypes.string:
         return constant(peek(x).reshape(step.shape))
-    return view(step, x) if reshaped_axes(axes_of(x), step.shape) is not None else step(x)
+    if reshaped_axes(axes_of(x), step.shape) is not None:
+        return view(step, x)
+    return unshared(x, step(x), reshaped_axes, step.shape)
 
 
 class Reshape(Primitive):
@@ -112,11 +115,9 @@ def ravel(input: Tensor) -> Tensor:
     [1, 2, 3, 4]
     """
     x = as_tensor(input)
-    return (
-        reshape(x, x.size)
-        if is_dense(axes_of(x)) or x.dtype is dtypes.string
-        else shape_primitives.Reshape((x.size,))(x)
-    )
+    if is_dense(axes_of(x)) or x.dtype is dtypes.string:
+        return reshape(x, x.size)
+    return unshared(x, shape_primitives.Reshape((x.size,))(x), is_dense)
 
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:

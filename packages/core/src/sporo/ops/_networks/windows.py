@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import larger, smaller
+from sporo._core.base.symbolic.shortcuts import remembered
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.window import Window
 from sporo._core.tensor.box import Tensor
@@ -57,7 +57,7 @@ def _window(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding: A
     return Window(kernel, stride, dilation, before, after)
 
 
-_known_window: Any = functools.lru_cache(1024)(_window)  # the checks take longer than a small kernel
+_known_window = remembered(_window)  # the checks take longer than a small kernel
 
 
 def window_for(size: Shape, kernel: Sizes, stride: Sizes, pad_mode: str, padding: Any, dilation: Sizes = 1) -> Window:

@@ -90,6 +90,7 @@ class ExportTrace(Trace):
         self.bodies: dict[Primitive, list[Graph]] = {}  # the graphs of each branch or loop, lowered
         self.answers: dict[Var, bool] = {}
         self.work, self.most_work = 0, most_work
+        self.symbols.are_samples = True
         self.symbols.on_guard, self.symbols.on_comparison = self._guard, self._count_work
 
     def _count_work(self) -> None:

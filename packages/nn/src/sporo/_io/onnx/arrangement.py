@@ -39,9 +39,11 @@ _COPYING = "reflect", "edge", "wrap"
 
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    return x.reshape(
-        [size if allowzero or not same(size, 0) else x.shape[axis] for axis, size in enumerate(integers(shape))]
-    )
+    sizes = integers(shape)
+    for axis, (size, own) in enumerate(zip(sizes, () if allowzero else x.shape, strict=False)):
+        if not same(size, own) and size == 0:  # which stands for the input's own size
+            sizes[axis] = own
+    return x.reshape(sizes)
 
 
 def _flatten(x: Tensor, axis: int = 1) -> Tensor:

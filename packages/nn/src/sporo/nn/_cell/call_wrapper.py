@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sporo._core.extension import Strategy, in_scope, nested_scope, planning_trace, recomputing, with_gradient
+from sporo._core.extension import (
+    Strategy,
+    check_declared,
+    in_scope,
+    nested_scope,
+    planning_trace,
+    recomputing,
+    with_gradient,
+)
 from sporo.common import Tensor
 from sporo.nn._cell.casting import Precision
 from sporo.nn._cell.hooks import Args, Hook, Kwargs, hooked_inputs, hooked_result, with_backward_hooks
@@ -53,7 +62,7 @@ class CallWrapper:
 
     def _with_hooks(self, cell: Cell, args: Args, kwargs: Kwargs) -> Any:
         if self.declared_inputs is not None:
-            _check_declared(cell, self.declared_inputs, args)
+            check_declared(type(cell).__name__, "set_inputs", zip(itertools.count(), self.declared_inputs, args))
         try:
             for hook in list(self.before_forward.values()):
                 args, kwargs = hooked_inputs(hook, cell, args, kwargs)
@@ -96,16 +105,3 @@ def _with_bprop(cell: Cell, precision: Precision | None, /, *args: Any, **kwargs
         return (*grads, *[by_weight.get(id(weight)) for weight in weights])
 
     return with_gradient(cell.construct(*args, **kwargs), (*inputs, *weights), bprop, type(cell).__name__)
-
-
-def _check_declared(cell: Cell, declared: Args, args: Args) -> None:
-    for position, (wanted, given) in enumerate(zip(declared, args, strict=False)):
-        if isinstance(wanted, Tensor) and isinstance(given, Tensor):
-            shape = wanted.shape
-            sizes = zip(shape, given.shape, strict=False)
-            fits = -2 in shape or (len(shape) == given.ndim and all(a in (None, -1, b) for a, b in sizes))
-            if not fits or wanted.dtype is not given.dtype:
-                raise ValueError(
-                    f"{type(cell).__name__}: input {position} is {given.dtype} of shape {given.shape}, "
-                    f"but set_inputs declared {wanted.dtype} of shape {shape}."
-                )

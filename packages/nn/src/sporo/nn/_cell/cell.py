@@ -157,8 +157,8 @@ class Cell(StatefulCell):
     def set_inputs(self, *inputs: Any, **named: Any) -> None:
         """Declare the dtype and shape of each input, by position or by its name in `construct`.
 
-        A size of None may vary from call to call, and stays open in an exported file. A call that does not fit is a
-        ValueError.
+        A size of None, or a `Symbol`, may vary from call to call. It is open in graph mode's first trace, and in an
+        exported file. A call that does not fit is a ValueError.
 
         >>> net = nn.Dense(3, 2)
         >>> net.set_inputs(Tensor(shape=[None, 3], dtype=ms.float32))

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sporo import get_auto_parallel_context as option
@@ -15,10 +15,10 @@ from sporo._core.extension import (
     Arguments,
     Box,
     Compiled,
-    FloatInputs,
     Graph,
     JitFunction,
     Node,
+    Opened,
     Origin,
     Outcome,
     Place,
@@ -92,8 +92,8 @@ class PlanningTrace(DeferringTrace):
         self.optimizers: list[Any] = []
         self.stored_parts: dict[int, tuple[int, ...]] = {}  # what `parameter_plan` asks for, by the Parameter's id
 
-    def argument(self, tensor: Box) -> Tensor:
-        spec = spec_of(tensor)
+    def argument(self, tensor: Box, spec: Spec | None = None) -> Tensor:
+        spec = spec or spec_of(tensor)
         layout = Layout(self.mesh, _batch_cuts(spec, len(self.batch_layouts), self.mesh))
         self.batch_layouts.append(layout)
         shape = tuple([size * parts for size, parts in zip(spec.shape, layout.parts(spec.ndim), strict=True)])
@@ -158,7 +158,7 @@ def _with_new_results(function: Callable[..., Any], /, *args: Any, **kwargs: Any
 class _TracingOn(Tracing):
     def __init__(self, trace: Trace, function: Callable[..., Any], arguments: Arguments, name: str) -> None:
         super().__init__(function, arguments, name)
-        self.trace, self.floats = trace, FloatInputs(trace.symbols)
+        self.trace = trace
 
 
 def traced_step(
@@ -166,13 +166,13 @@ def traced_step(
     arguments: Arguments,
     name: str,
     mesh: Mesh,
-    floats: tuple[Collection[int], Iterable[Place]] = ((), ()),
+    floats: Sequence[Any] = (),
 ) -> tuple[Compiled, Step, bool]:
     """The trace, the problem that it poses, and whether it trains."""
     for attempt in range(_TRIES):
         trace = PlanningTrace(mesh)
         tracing = _TracingOn(trace, functools.partial(_with_new_results, function), arguments, name)
-        outcome = tracing.run(floats[0], () if attempt else floats[1])
+        outcome = tracing.run(Opened((), [source for source in floats if not (attempt and isinstance(source, Place))]))
         if outcome.compiled is not None:
             graph = prepared(_with_stored_hints(outcome.compiled.graph, trace))
             if any(isinstance(node.primitive, Collective) for node in graph.nodes):
@@ -224,7 +224,6 @@ class PlannedCall(Compiled):
         self.captured = [link.part if link else whole for whole, link in zip(self.wholes, self.links, strict=True)]
         for tensor in self.captured:
             read(tensor)  # a replay would copy one that it had to make itself
-        self._output_specs = [var.spec.as_type(var.spec.dtype) for var in graph.outputs]
 
     def holds(self) -> bool:
         return super().holds() and list(map(link_of, self.wholes)) == self.links
@@ -270,18 +269,18 @@ class _JobTracing:
     ) -> None:
         self.world, self.may_run, self.call = world, may_run, (function, arguments, name)
 
-    def run(self, varying_leaves: Collection[int], varying_places: Iterable[Place]) -> Outcome:
+    def run(self, opened: Opened) -> Outcome:
         function, arguments, name = self.call
         owner = arguments.args[0] if arguments.args else None
         if function is not _whole_call and not isinstance(owner, TrainOneStepCell):
             try:
-                return _TracingOn(DeferringTrace(self.may_run), *self.call).run(varying_leaves, varying_places)
+                return _TracingOn(DeferringTrace(self.may_run), *self.call).run(opened)
             except _IsAStep:
                 if getattr(owner, "_is_optimizer", False):
                     raise RuntimeError(f"{name}: {NOT_ONE_PROGRAM}") from None
         world, stages = self.world, option("pipeline_stages")
         mesh = Mesh(prime_factors(world.size // stages), stages, world.rank, world)
-        traced, step, trains = traced_step(*self.call, mesh, (varying_leaves, varying_places))
+        traced, step, trains = traced_step(*self.call, mesh, opened.floats)
         with at_once():
             check_same_model(world.everyone, traced.captured)
             if option("full_batch") and self.may_run:

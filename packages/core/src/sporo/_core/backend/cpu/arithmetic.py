@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import as_factors, float32_or_int32
 from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
 from sporo._core.primitives.finished import PLAIN, Epilogue
@@ -24,19 +24,19 @@ def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec, epilogue: Epilogu
     *batch, m, n = out.shape
     a_strides, b_strides = a.strides_within(len(batch) + 2), b.strides_within(len(batch) + 2)
     epilogue = epilogue._replace(bias=True) if bias else epilogue
-    return _native.matmul(batch, m, a.shape[-1], n, a_strides, b_strides, epilogue, a.dtype._name)
+    return kernels.matmul(batch, m, a.shape[-1], n, a_strides, b_strides, epilogue, a.dtype._name)
 
 
 @plans(RandomUniform)
 def plan_random_uniform(random: RandomUniform, state: Spec) -> Kernel:
-    return _native.random_uniform(prod(random.shape))
+    return kernels.random_uniform(prod(random.shape))
 
 
 @plans(RandomMask)
 def plan_random_mask(random: RandomMask, state: Spec) -> Kernel:
-    return _native.random_mask(prod(random.shape), random.chance)
+    return kernels.random_mask(prod(random.shape), random.chance)
 
 
 @plans(RandomIntegers)
 def plan_random_integers(random: RandomIntegers, *states: Spec) -> Kernel:
-    return _native.random_integers(prod(random.shape), random.low, random.span)
+    return kernels.random_integers(prod(random.shape), random.low, random.span)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.plans import plans
 from sporo._core.primitives.host import Require
 from sporo._core.tensor.spec import Spec
@@ -11,4 +11,4 @@ from sporo._native import Kernel
 
 @plans(Require)
 def plan_require(require: Require, condition: Spec) -> Kernel:
-    return _native.require(condition.size, require.message)
+    return kernels.require(condition.size, require.message)

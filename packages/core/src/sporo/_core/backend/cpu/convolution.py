@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import as_factors, float32_only, float32_or_int32, geometry, images
 from sporo._core.backend.plans import Plan, expansion_plan, plans
 from sporo._core.base.settings import settings
@@ -60,16 +60,16 @@ def plan_conv(conv: Conv, x: Spec, weight: Spec, *bias: Spec, epilogue: Epilogue
     if bias and is_integer(x.dtype):
         shape = out.shape[1], *[1] * (x.ndim - 2)
         return expansion_plan(lambda x, weight, bias: conv(x, weight) + reshape(bias, shape), (x, weight, *bias), out)
-    return _native.conv(*_sizes(conv, x, out), epilogue._replace(bias=True) if bias else epilogue, x.dtype._name)
+    return kernels.conv(*_sizes(conv, x, out), epilogue._replace(bias=True) if bias else epilogue, x.dtype._name)
 
 
 @plans(ConvInputGrad, as_factors(images(1)))
 @float32_or_int32
 def plan_conv_input_grad(conv: ConvInputGrad, y: Spec, weight: Spec, epilogue: Epilogue = PLAIN) -> Kernel:
-    return _native.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue, y.dtype._name)
+    return kernels.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue, y.dtype._name)
 
 
 @plans(ConvWeightGrad, images(2))
 @float32_only
 def plan_conv_weight_grad(conv: ConvWeightGrad, y: Spec, x: Spec) -> Kernel:
-    return _native.conv_weight_grad(*_sizes(conv, x, y))
+    return kernels.conv_weight_grad(*_sizes(conv, x, y))

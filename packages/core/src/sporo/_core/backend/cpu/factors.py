@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.plans import plans, widened
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import Primitive
@@ -52,7 +52,7 @@ def plan_factors(primitive: Primitive, x: Spec, *others: Spec) -> Kernel | None:
     *batch, rows, columns = x.shape
     count = primitive.infer(x, *others).shape[-1] if others else 0
     operation = "lower" if isinstance(primitive, L.Triangular) and primitive.is_lower else _OPERATIONS[type(primitive)]
-    return _native.factors(operation, x.dtype._name, prod(batch), rows, columns, count)
+    return kernels.factors(operation, x.dtype._name, prod(batch), rows, columns, count)
 
 
 for _kind in _OPERATIONS:

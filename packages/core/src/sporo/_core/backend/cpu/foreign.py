@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import plans, unchanged
 from sporo._core.primitives.host import CudaStep, ForeignStep, PythonStep
 from sporo._core.tensor.spec import Spec
+from sporo._native import Kernel
 
 
 @plans(PythonStep, unchanged)
@@ -20,8 +21,8 @@ def refuse_gpu_code(step: CudaStep | ForeignStep, *inputs: Spec) -> None:
 
 
 @plans(ForeignStep, in_c_order)
-def plan_foreign(step: ForeignStep, *inputs: Spec) -> _native.Kernel:
+def plan_foreign(step: ForeignStep, *inputs: Spec) -> Kernel:
     if step.is_for_gpu:
         refuse_gpu_code(step)
     specs = (*inputs, *step.outputs)
-    return _native.foreign(step.address, [s.dtype._name for s in specs], [s.shape for s in specs], len(inputs))
+    return kernels.foreign(step.address, [s.dtype._name for s in specs], [s.shape for s in specs], len(inputs))

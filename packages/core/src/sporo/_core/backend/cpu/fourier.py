@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import around_in_memory
 from sporo._core.backend.layouts import whole_copy
 from sporo._core.backend.plans import Plan, plan_on_arrays, plans
@@ -26,7 +27,7 @@ FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
 
 @plans(SideBySide)
 def plan_side_by_side(parts: SideBySide, x: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 1, x.size, [whole_copy(0, x, x)])
+    return kernels.copy(x.dtype.itemsize, 1, x.size, [whole_copy(0, x, x)])
 
 
 def _suits_kernel(length: int, lines: int) -> bool:
@@ -48,7 +49,7 @@ def plan_fourier(fourier: Fourier | RealFourier | HermitianFourier, x: Spec) -> 
     if not _suits_kernel(length, max(outer, inner)):
         return _in_blocks(fourier, x, out, (outer, inner), length)
     sides = isinstance(fourier, RealFourier), isinstance(fourier, HermitianFourier)
-    return _native.fourier(real.infer(out).dtype._name, outer, length, inner, fourier.is_inverse, *sides)
+    return kernels.fourier(real.infer(out).dtype._name, outer, length, inner, fourier.is_inverse, *sides)
 
 
 def _in_blocks(fourier: Primitive, x: Spec, out: Spec, around: tuple[int, int], length: int) -> Plan:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sporo import _native
+from sporo._core.backend.cpu.native import deferring, kernels
 from sporo._core.backend.layouts import (
     around,
     concat_regions,
@@ -19,8 +20,18 @@ from sporo._core.backend.layouts import (
     with_typed_number,
 )
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.primitives.combining import Combine, KeepExtreme
-from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, WrapIndex, take_keeping_layout
+from sporo._core.primitives.gather import (
+    Arange,
+    CheckLabels,
+    Put,
+    PutAlong,
+    Take,
+    TakeAlong,
+    WrapIndex,
+    take_keeping_layout,
+)
 from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
 from sporo._core.tensor import dtypes
@@ -37,48 +48,60 @@ def plan_reshape(reshape: Reshape, x: Spec) -> None:
 
 @plans(Slice, unchanged)
 def plan_slice(primitive: Slice, x: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 1, primitive.infer(x).size, [slice_region(primitive, x)])
+    return kernels.copy(x.dtype.itemsize, 1, primitive.infer(x).size, [slice_region(primitive, x)])
 
 
 @plans(UpdateSlice, unchanged)
 def plan_update_slice(primitive: UpdateSlice, x: Spec, update: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 2, x.size, update_regions(primitive, x, update))
+    return kernels.copy(x.dtype.itemsize, 2, x.size, update_regions(primitive, x, update))
 
 
 @plans(Concat, unchanged)
 def plan_concat(concat: Concat, *parts: Spec) -> Kernel:
     out = concat.infer(*parts)
-    return _native.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
+    return kernels.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
 
 
 @plans(Stack, unchanged)
 def plan_stack(stack: Stack, *parts: Spec) -> Kernel:
-    return _native.copy(parts[0].dtype.itemsize, len(parts), len(parts) * parts[0].size, stack_regions(stack, parts))
+    return kernels.copy(parts[0].dtype.itemsize, len(parts), len(parts) * parts[0].size, stack_regions(stack, parts))
 
 
 @plans(Roll, unchanged)
 def plan_roll(roll: Roll, x: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 1, x.size, roll_regions(roll, x))
+    return kernels.copy(x.dtype.itemsize, 1, x.size, roll_regions(roll, x))
 
 
 @plans(Diagonal, unchanged)
 def plan_diagonal(diagonal: Diagonal, x: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 1, diagonal.infer(x).size, [diagonal_region(diagonal, x)])
+    return kernels.copy(x.dtype.itemsize, 1, diagonal.infer(x).size, [diagonal_region(diagonal, x)])
 
 
 @plans(Pad, with_typed_number)
 def plan_pad(pad: Pad, x: Spec, *number: Spec) -> Kernel:
-    return _native.copy(x.dtype.itemsize, 1 + len(number), pad.infer(x).size, pad_regions(pad, x))
+    return kernels.copy(x.dtype.itemsize, 1 + len(number), pad.infer(x).size, pad_regions(pad, x))
+
+
+@plans(Arange)
+def plan_arange(arange: Arange, count: Spec) -> Kernel:
+    return _counting(arange.count)
+
+
+@deferring
+def _counting(count: int) -> Kernel:
+    """A ramp whose start and step are the constants 0 and 1. The buffers are the count, those two, and the result."""
+    program = _native.Program([_native.ramp("int64", count)], [0, 1, 0, 2, 0, 3, 0], [0])
+    return program.as_kernel(1, [0, 1], [8 * count])
 
 
 @plans(WrapIndex)
 def plan_wrap_index(wrap: WrapIndex, index: Spec) -> Kernel:
-    return _native.wrap_index(index.size, wrap.size)
+    return kernels.wrap_index(index.size, wrap.size)
 
 
 def _taken_from(take: Take, x: Spec, index: Spec) -> Sequence[Spec]:
     """The layout changes on the smaller side: x, or the result."""
-    return [x if index.size < x.shape[take.axis] else x.in_c_order(), index]
+    return [x if when_large(index.size) < when_large(x.shape[take.axis]) else x.in_c_order(), index]
 
 
 @plans(Take, _taken_from)
@@ -89,8 +112,8 @@ def plan_take(take: Take, x: Spec, index: Spec) -> Kernel | Plan:
         )
     outer, size, inner = around(x.shape, take.axis)
     if outer == inner == 1:  # no index is used twice, so a checked copy of them would not pay
-        return _native.take_along(x.dtype.itemsize, [size], [1], 0, [index.size])
-    return _native.take(x.dtype.itemsize, outer, size, inner, index.size)
+        return kernels.take_along(x.dtype.itemsize, [size], [1], 0, [index.size])
+    return kernels.take(x.dtype.itemsize, outer, size, inner, index.size)
 
 
 def _summable(spec: Spec) -> Spec:
@@ -108,8 +131,8 @@ def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
         return None
     (outer, size, inner), operation = around(x.shape, put.axis), "add" if put.add else "set"
     if outer == inner == 1:
-        return _native.put_along(x.dtype._name, operation, [size], [1], 0, [index.size], False)
-    return _native.put(x.dtype._name, operation, outer, size, inner, index.size)
+        return kernels.put_along(x.dtype._name, operation, [size], [1], 0, [index.size], False)
+    return kernels.put(x.dtype._name, operation, outer, size, inner, index.size)
 
 
 def _combined_operands(combine: Combine, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
@@ -123,12 +146,12 @@ def _combined_operands(combine: Combine, x: Spec, index: Spec, updates: Spec) ->
 def plan_combine(combine: Combine, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
     if x.dtype.is_complex or x.dtype is dtypes.uint64:
         return None
-    return _native.put(x.dtype._name, _JOININGS[combine.operation.name], *around(x.shape, 0), index.size)
+    return kernels.put(x.dtype._name, _JOININGS[combine.operation.name], *around(x.shape, 0), index.size)
 
 
 @plans(TakeAlong, lambda take, x, index: [x, index.in_c_order()])
 def plan_take_along(take: TakeAlong, x: Spec, index: Spec) -> Kernel:
-    return _native.take_along(x.dtype.itemsize, x.shape, x.strides, take.axis, index.shape)
+    return kernels.take_along(x.dtype.itemsize, x.shape, x.strides, take.axis, index.shape)
 
 
 def _put_along_operands(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
@@ -141,9 +164,9 @@ def plan_put_along(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Kernel
     if put.add and x.dtype.is_complex:
         return None
     operation = "add" if put.add else "set"
-    return _native.put_along(x.dtype._name, operation, x.shape, x.strides, put.axis, index.shape, updates.size == 1)
+    return kernels.put_along(x.dtype._name, operation, x.shape, x.strides, put.axis, index.shape, updates.size == 1)
 
 
 @plans(CheckLabels)
 def plan_check_labels(primitive: CheckLabels, labels: Spec) -> Kernel:
-    return _native.check_index(labels.size, primitive.size)
+    return kernels.check_index(labels.size, primitive.size)

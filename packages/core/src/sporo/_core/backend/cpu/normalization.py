@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import float32_or_halves, in_pieces_of
 from sporo._core.backend.plans import plans, unchanged, widened
 from sporo._core.primitives.finished import PLAIN, ActivatedNormalizeGrad, Epilogue
@@ -43,13 +43,13 @@ def plan_normalize(
     if not x.size:
         return None
     shape, measures = _norm_shape(norm, x), isinstance(norm, Normalize)
-    return _native.normalize(shape, norm.eps, measures, epilogue.residual, epilogue.activation, x.dtype._name)
+    return kernels.normalize(shape, norm.eps, measures, epilogue.residual, epilogue.activation, x.dtype._name)
 
 
 @plans(LayerNorm, _forward_operands)
 @float32_or_halves
 def plan_layer_norm(norm: LayerNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
-    return _native.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name) if x.size else None
+    return kernels.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name) if x.size else None
 
 
 @plans(NormalizeGrad, _backward_operands)
@@ -59,10 +59,10 @@ def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: S
     if not x.size:
         return None
     if isinstance(norm, LayerNorm):
-        return _native.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name)
-    return _native.normalize_grad(_norm_shape(norm, x), norm.eps, None, x.dtype._name)
+        return kernels.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name)
+    return kernels.normalize_grad(_norm_shape(norm, x), norm.eps, None, x.dtype._name)
 
 
 @plans(ActivatedNormalizeGrad, unchanged)
 def plan_activated_grad(backward: ActivatedNormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Kernel:
-    return _native.normalize_grad(_norm_shape(backward.forward, x), backward.forward.eps, backward.activation)
+    return kernels.normalize_grad(_norm_shape(backward.forward, x), backward.forward.eps, backward.activation)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
 from sporo._core.backend.layouts import around, in_c_order
 from sporo._core.backend.plans import plans
@@ -27,15 +27,15 @@ def plan_sort(sort: ArgSort | Sorted, x: Spec) -> Kernel | None:
         return None
     line = x.dtype._name, *around(x.shape, sort.axis)
     if isinstance(sort, ArgSort):
-        return _native.sort(*line, x.shape[sort.axis], sort.descending, False, False)
-    return _native.sort(*line, sort.count, sort.descending, True, sort.dtype is dtypes.int32)
+        return kernels.sort(*line, x.shape[sort.axis], sort.descending, False, False)
+    return kernels.sort(*line, sort.count, sort.descending, True, sort.dtype is dtypes.int32)
 
 
 @plans(Median, in_c_order)
 def plan_median(median: Median, x: Spec) -> Kernel | None:
     if not _can_order(x, median.axis):
         return None
-    return _native.median(x.dtype._name, *around(x.shape, median.axis), median.skips_nan)
+    return kernels.median(x.dtype._name, *around(x.shape, median.axis), median.skips_nan)
 
 
 @plans(Locate, in_words)
@@ -43,25 +43,25 @@ def plan_locate(locate: Locate, sorted_rows: Spec, values: Spec) -> Kernel | Non
     if not has_kernels(values) or sorted_rows.dtype is not values.dtype:
         return None
     *batch, size = sorted_rows.shape
-    return _native.search(values.dtype._name, prod(batch), size, prod(values.shape[len(batch) :]), locate.right)
+    return kernels.search(values.dtype._name, prod(batch), size, prod(values.shape[len(batch) :]), locate.right)
 
 
 @plans(Coordinates, in_c_order)
 def plan_coordinates(coordinates: Coordinates, mask: Spec) -> Kernel:
-    return _native.nonzero(mask.shape, coordinates.count)
+    return kernels.nonzero(mask.shape, coordinates.count)
 
 
 @plans(Compress, in_c_order)
 def plan_compress(compress: Compress, x: Spec, mask: Spec) -> Kernel:
-    return _native.compress(x.dtype.itemsize, x.size, compress.count)
+    return kernels.compress(x.dtype.itemsize, x.size, compress.count)
 
 
 @plans(Tally, in_c_order)
 def plan_tally(tally: Tally, numbers: Spec, *weights: Spec) -> Kernel | None:
     dtype = weights[0].dtype._name if weights else None
-    return _native.tally(numbers.size, tally.count, dtype) if dtype in (None, "int64", "float64") else None
+    return kernels.tally(numbers.size, tally.count, dtype) if dtype in (None, "int64", "float64") else None
 
 
 @plans(Histogram, rows)
 def plan_histogram(histogram: Histogram, x: Spec, low: Spec, high: Spec) -> Kernel:
-    return _native.histogram(x.dtype._name, x.size, histogram.count)
+    return kernels.histogram(x.dtype._name, x.size, histogram.count)

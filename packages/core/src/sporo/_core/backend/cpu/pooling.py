@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import around_in_memory, float32_only, geometry, has_kernels, images, in_words
 from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
@@ -30,7 +30,7 @@ def plan_max_pool(pool: MaxPool, x: Spec) -> Kernel | Plan | None:
     """Only float32 has vector loops. The other dtypes take their windows as bins."""
     window, size = pool.window, pool.window.output_size(x.shape)
     if x.dtype is dtypes.float32:
-        return _native.max_pool(x.shape[0], x.shape[1], geometry(window, x.shape[2:], size))
+        return kernels.max_pool(x.shape[0], x.shape[1], geometry(window, x.shape[2:], size))
     if not has_kernels(x):
         return None
     bounds = []
@@ -55,19 +55,19 @@ def plan_bin_maxima(bins: BinMaxima, x: Spec, *bounds: Spec) -> Kernel | None:
     if not has_kernels(x):
         return None
     maps, counts = prod(x.shape[:2]), [each.shape[-2] for each in bounds]
-    return _native.bin_maxima(x.dtype._name, maps, x.shape[2:], counts, bins.widths, bins.steps, bins.per_map)
+    return kernels.bin_maxima(x.dtype._name, maps, x.shape[2:], counts, bins.widths, bins.steps, bins.per_map)
 
 
 @plans(MaxPoolGrad, images(2))
 @float32_only
 def plan_max_pool_grad(pool: MaxPoolGrad, y: Spec, positions: Spec) -> Kernel:
-    return _native.max_pool_grad(y.shape[0], y.shape[1], prod(pool.size), prod(y.shape[2:]))
+    return kernels.max_pool_grad(y.shape[0], y.shape[1], prod(pool.size), prod(y.shape[2:]))
 
 
 @plans(SumPool, images(1))
 @float32_only
 def plan_sum_pool(pool: SumPool, x: Spec) -> Kernel:
-    return _native.sum_pool(
+    return kernels.sum_pool(
         x.shape[0], x.shape[1], geometry(pool.window, x.shape[2:], pool.window.output_size(x.shape))
     )
 
@@ -75,7 +75,7 @@ def plan_sum_pool(pool: SumPool, x: Spec) -> Kernel:
 @plans(SumPoolGrad, images(1))
 @float32_only
 def plan_sum_pool_grad(pool: SumPoolGrad, y: Spec) -> Kernel:
-    return _native.sum_pool_grad(y.shape[0], y.shape[1], geometry(pool.window, pool.size, y.shape[2:]))
+    return kernels.sum_pool_grad(y.shape[0], y.shape[1], geometry(pool.window, pool.size, y.shape[2:]))
 
 
 def _blend_operands(blend: Blend | BlendGrad, x: Spec, *tables: Spec) -> Sequence[Spec]:
@@ -88,11 +88,11 @@ def _blend_operands(blend: Blend | BlendGrad, x: Spec, *tables: Spec) -> Sequenc
 def plan_blend(blend: Blend | BlendGrad, x: Spec, places: Spec, weights: Spec) -> Kernel:
     (outer, size, inner), (count, taps) = around_in_memory(x, blend.axis), places.shape
     if isinstance(blend, BlendGrad):
-        return _native.blend(outer, blend.size, inner, count, taps, True)
-    return _native.blend(outer, size, inner, count, taps, False)
+        return kernels.blend(outer, blend.size, inner, count, taps, True)
+    return kernels.blend(outer, size, inner, count, taps, False)
 
 
-_SAMPLERS = {Sample: _native.sample, SampleGrad: _native.sample_grad, SampleSlopes: _native.sample_slopes}
+_SAMPLERS = {Sample: kernels.sample, SampleGrad: kernels.sample_grad, SampleSlopes: kernels.sample_slopes}
 
 
 @plans(Sample, images(1))

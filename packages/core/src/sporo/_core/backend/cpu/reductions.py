@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 from math import prod
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import has_kernels, in_words, rows
 from sporo._core.backend.layouts import around
 from sporo._core.backend.plans import Plan, expansion_plan, plan_for, plans, unchanged
@@ -31,7 +31,7 @@ def _as_stored(x: Spec, axes: Sequence[int]) -> tuple[str, list[int], list[int]]
 def plan_reduce(reduce: Reduce | WideReduce, x: Spec) -> Kernel | None:
     if not has_kernels(x):
         return None
-    return _native.reduce(reduce.operation, *_as_stored(x, reduce.axes), isinstance(reduce, WideReduce))
+    return kernels.reduce(reduce.operation, *_as_stored(x, reduce.axes), isinstance(reduce, WideReduce))
 
 
 def _centres_laid_out_alike(total: SumOf, x: Spec, *centres: Spec) -> Sequence[Spec]:
@@ -45,7 +45,7 @@ def plan_sum_of(total: SumOf, x: Spec, *centres: Spec) -> Kernel | Plan | None:
     moving = [axis for axis in x.order if x.shape[axis] != 1]
     runs = [sorted(run) for is_reduced, run in itertools.groupby(moving, total.axes.__contains__) if is_reduced]
     if not centres or len(runs) < 2:
-        return _native.sum_terms(total.term, *_as_stored(x, total.axes), bool(centres))
+        return kernels.sum_terms(total.term, *_as_stored(x, total.axes), bool(centres))
     first = SumOf(total.term, tuple(max(runs, key=lambda run: prod([x.shape[axis] for axis in run]))), True)
 
     def in_two_steps(x: Tensor, centre: Tensor) -> Tensor:  # a kernel's centres are for axes that lie together
@@ -66,14 +66,14 @@ def plan_arg_reduce(reduce: ArgReduce | Extreme, x: Spec) -> Kernel | None:
     if not has_kernels(x):
         return None
     sizes = around(x.in_memory_order(x.shape), x.order.index(reduce.axis))
-    return _native.arg_reduce(reduce.operation, x.dtype._name, *sizes, isinstance(reduce, Extreme))
+    return kernels.arg_reduce(reduce.operation, x.dtype._name, *sizes, isinstance(reduce, Extreme))
 
 
 def _plan_scan(operation: str, reverse: bool, scan: scans.Scan | RunningExtreme, *operands: Spec) -> Kernel | None:
     x = operands[0]
     if not has_kernels(x) or any(other is not x for other in operands):
         return None
-    return _native.scan(operation, x.dtype._name, *around(x.shape, scan.axis), reverse)
+    return kernels.scan(operation, x.dtype._name, *around(x.shape, scan.axis), reverse)
 
 
 for kind, operation, reverse in [
@@ -99,14 +99,14 @@ def _pairs(a: Spec, b: Spec) -> tuple[str, int, int, int, int]:
 
 @plans(Distances, rows)
 def plan_distances(distances: Distances, a: Spec, b: Spec) -> Kernel:
-    return _native.distances(*_pairs(a, b), distances.order)
+    return kernels.distances(*_pairs(a, b), distances.order)
 
 
 @plans(Pulls, rows)
 def plan_pulls(pulls: Pulls, a: Spec, b: Spec, weights: Spec) -> Kernel | None:
-    return _native.pulls(*_pairs(a, b), pulls.order, pulls.transposed) if weights.dtype is a.dtype else None
+    return kernels.pulls(*_pairs(a, b), pulls.order, pulls.transposed) if weights.dtype is a.dtype else None
 
 
 @plans(Suppress, rows)
 def plan_suppress(suppress: Suppress, boxes: Spec) -> Kernel:
-    return _native.suppress(boxes.dtype._name, boxes.shape[0], suppress.threshold)
+    return kernels.suppress(boxes.dtype._name, boxes.shape[0], suppress.threshold)

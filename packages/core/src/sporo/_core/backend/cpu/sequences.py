@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import float32_only, rows
 from sporo._core.backend.plans import plans, widened
 from sporo._core.dispatch.primitive import Primitive
@@ -31,8 +31,8 @@ def plan_recurrence(primitive: Recurrence | RecurrenceGrad, *specs: Spec) -> Ker
         return None
     shape = (*given.x.shape, given.h.shape[1])
     if isinstance(primitive, Recurrence):
-        return _native.recurrence(primitive.cell, shape, primitive.reverse)
-    return _native.recurrence_grad(primitive.forward.cell, shape, primitive.forward.reverse)
+        return kernels.recurrence(primitive.cell, shape, primitive.reverse)
+    return kernels.recurrence_grad(primitive.forward.cell, shape, primitive.forward.reverse)
 
 
 def _heads(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
@@ -54,7 +54,7 @@ def _attention_arguments(attention: Attention, query: Spec, key: Spec, value: Sp
 def plan_attention(attention: Attention, *specs: Spec) -> Kernel | None:
     if not all(spec.size for spec in specs[:3]):
         return None
-    return _native.attention(*_attention_arguments(attention, *specs[:4], attention.infer(*specs)[0]))
+    return kernels.attention(*_attention_arguments(attention, *specs[:4], attention.infer(*specs)[0]))
 
 
 @plans(AttentionGrad, _heads)
@@ -63,7 +63,7 @@ def plan_attention_grad(backward: AttentionGrad, *specs: Spec) -> Kernel | None:
     if not all(spec.size for spec in specs[:3]):
         return None
     output, _, grad = specs[-3:]
-    return _native.attention_grad(*_attention_arguments(backward.forward, *specs[:4], output, grad))
+    return kernels.attention_grad(*_attention_arguments(backward.forward, *specs[:4], output, grad))
 
 
 @plans(PackedAttention, _heads)
@@ -74,9 +74,9 @@ def plan_packed_attention(
 ) -> Kernel | None:
     if not packed.size:
         return None
-    plan, results = _native.attention_grad, others[::2]  # the output and its gradient
+    plan, results = kernels.attention_grad, others[::2]  # the output and its gradient
     if isinstance(primitive, PackedAttention):
-        plan, results = _native.attention, primitive.infer(packed, mask, state)[:1]
+        plan, results = kernels.attention, primitive.infer(packed, mask, state)[:1]
     shape, strides, options = _attention_arguments(primitive.attention, packed, packed, packed, mask, *results)
     return plan((shape[0][1:], *shape[1:]), [each[1:] for each in strides], options, packed.strides[0])
 
@@ -84,10 +84,10 @@ def plan_packed_attention(
 @plans(Alignment, rows)
 @float32_only
 def plan_alignment(_: Alignment, emitted: Spec, *others: Spec) -> Kernel:
-    return _native.alignment(*emitted.shape)
+    return kernels.alignment(*emitted.shape)
 
 
 @plans(AlignmentGrad, rows)
 @float32_only
 def plan_alignment_grad(_: AlignmentGrad, grad: Spec, *others: Spec) -> Kernel:
-    return _native.alignment_grad(*grad.shape)
+    return kernels.alignment_grad(*grad.shape)

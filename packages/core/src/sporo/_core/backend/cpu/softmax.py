@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sporo import _native
+from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import around_in_memory, float32_only, float32_or_halves, in_pieces_of, rows
 from sporo._core.backend.plans import plans
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
@@ -26,7 +26,7 @@ def _lines(x: Spec) -> Spec:
 @float32_or_halves
 def plan_softmax(softmax: Softmax, x: Spec) -> Kernel:
     outer, size, inner = around_in_memory(x, x.ndim - 1)
-    return _native.softmax(outer, size, softmax.log, inner, x.dtype._name)
+    return kernels.softmax(outer, size, softmax.log, inner, x.dtype._name)
 
 
 def _backward_operands(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Sequence[Spec]:
@@ -37,16 +37,16 @@ def _backward_operands(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Sequence
 @float32_or_halves
 def plan_softmax_grad(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Kernel:
     outer, size, inner = around_in_memory(out, out.ndim - 1)
-    return _native.softmax_grad(outer, size, backward.log, inner, out.dtype._name)
+    return kernels.softmax_grad(outer, size, backward.log, inner, out.dtype._name)
 
 
 @plans(CrossEntropy, rows)
 @float32_only
 def plan_cross_entropy(loss: CrossEntropy, logits: Spec, labels: Spec) -> Kernel:
-    return _native.cross_entropy(logits.shape[0], logits.shape[1], loss.ignore_index)
+    return kernels.cross_entropy(logits.shape[0], logits.shape[1], loss.ignore_index)
 
 
 @plans(CrossEntropyGrad, rows)
 @float32_only
 def plan_cross_entropy_grad(loss: CrossEntropyGrad, grad: Spec, logits: Spec, labels: Spec) -> Kernel:
-    return _native.cross_entropy_grad(logits.shape[0], logits.shape[1], loss.ignore_index)
+    return kernels.cross_entropy_grad(logits.shape[0], logits.shape[1], loss.ignore_index)

@@ -82,20 +82,7 @@ class Facts:
         return _decision(self, condition)
 
     def given(self, condition: Condition) -> Facts:
-        x, values, ranges = self.simplified(condition.expression), self.values, self.ranges
-        for index in sorted(set(variables_in(x)), reverse=True):
-            ranges = _narrowed(ranges, index, Condition(x, condition.relation))
-            low, high = ranges[index]
-            found = low if low == high else _solved(x, index) if condition.relation == "==" else None
-            if found is not None:
-                replaced = [found if each == index else variable(each) for each in range(len(values))]
-                values, x = tuple([value_of(value, replaced) for value in values]), value_of(x, replaced)
-                for other in set(variables_in(found)):  # what was known of the one holds for the other
-                    for limit in (found - low, high - found):
-                        ranges = _narrowed(ranges, other, Condition(limit, ">="))
-        bare = Facts(ranges, values)
-        beyond = [each for each in (*self.beyond_ranges, condition) if not bare.decides(each)]
-        return Facts(ranges, values, (*self.conditions, condition), tuple(beyond))
+        return _given(self, condition)
 
     def example(self, near: Sequence[int]) -> list[int] | None:
         """Sizes that meet all the conditions, with few changed from `near`. None if a search finds none."""
@@ -117,6 +104,24 @@ class Facts:
         except ZeroDivisionError:
             return False
         return min(sizes) >= 0 and all(condition.holds(sizes) for condition in reversed(self.conditions))
+
+
+@functools.lru_cache(maxsize=1024)  # the plans of a Program's steps start from the same facts, and ask alike
+def _given(facts: Facts, condition: Condition) -> Facts:
+    x, values, ranges = facts.simplified(condition.expression), facts.values, facts.ranges
+    for index in sorted(set(variables_in(x)), reverse=True):
+        ranges = _narrowed(ranges, index, Condition(x, condition.relation))
+        low, high = ranges[index]
+        found = low if low == high else _solved(x, index) if condition.relation == "==" else None
+        if found is not None:
+            replaced = [found if each == index else variable(each) for each in range(len(values))]
+            values, x = tuple([value_of(value, replaced) for value in values]), value_of(x, replaced)
+            for other in set(variables_in(found)):  # what was known of the one holds for the other
+                for limit in (found - low, high - found):
+                    ranges = _narrowed(ranges, other, Condition(limit, ">="))
+    bare = Facts(ranges, values)
+    beyond = [each for each in (*facts.beyond_ranges, condition) if not bare.decides(each)]
+    return Facts(ranges, values, (*facts.conditions, condition), tuple(beyond))
 
 
 def _candidates(start: int, low: int, high: int, reach: int) -> Iterator[int]:
@@ -197,6 +202,7 @@ def _narrowed(ranges: Ranges, index: int, condition: Condition) -> Ranges:
     return with_range(low, high - ruled_out(high, -1))
 
 
+@functools.lru_cache(maxsize=4096)
 def comparison(difference: Integer, relation: str) -> Condition:
     """With any common factor taken out, so that 4 * n >= 1 is n >= 1."""
     common = math.gcd(*[coefficient for factors, coefficient in terms_of(difference) if factors or relation != ">="])

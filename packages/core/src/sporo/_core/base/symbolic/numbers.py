@@ -10,7 +10,7 @@ import dataclasses
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,11 +25,13 @@ from sporo._core.base.symbolic.polynomials import (
     length_of,
     positive,
     value_of,
+    variable,
     variables_in,
 )
 
 Line = tuple[str, int]
 LONGEST_FORMULA = 1000  # characters. A loop can double one in each turn, so a longer one pins its sizes
+_NOT_OURS = Role.USERS, Role.FOREIGN
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,26 +46,35 @@ class Real:
         return self.operation(value_of(self.left, values), value_of(self.right, values))
 
 
-def sources_of(expression: Any) -> set[int]:
+def parts_of(expression: Any) -> set[Polynomial | Variable]:
+    """The integers and the varying floats that a number is computed from."""
     if isinstance(expression, Real):
-        return sources_of(expression.left) | sources_of(expression.right)
-    if isinstance(expression, Variable):
-        return {expression.index}
-    return set(variables_in(expression)) if isinstance(expression, Polynomial) else set()
+        return parts_of(expression.left) | parts_of(expression.right)
+    return {expression} if isinstance(expression, Polynomial | Variable) else set()
+
+
+def follows_sizes(expression: Any) -> bool:
+    """Whether it depends on nothing but open sizes."""
+    return not any(isinstance(part, Variable) for part in parts_of(expression))
 
 
 class Symbols:
-    """The variables of one trace: first its open sizes, and then its floats."""
+    """The variables of one trace: first its open sizes, and then its floats. `facts` are known from the start."""
 
     with_sizes: ClassVar[int] = 0  # how many traces have open sizes now, so that code which has none pays nothing
 
-    def __init__(self, sizes: Sequence[int] = ()) -> None:
+    def __init__(self, sizes: Sequence[int] = (), facts: Facts | None = None) -> None:
         self.values: list[Any] = list(sizes)  # in the call that is being traced
-        self.facts = Facts.about(len(sizes))
-        self.pinned: dict[int, Line] = {}  # by the user's line that first needed the number
-        self.divisors: list[Any] = []  # floats, in the order of their divisions, so that none is computed from a zero
+        self.facts = facts or Facts.about(len(sizes))
+        self.pinned: dict[Polynomial | Variable, Line] = {}  # by the user's line that first needed the number
+        self.lines: dict[Condition, Line] = {}  # of the guards
+        self.pins: set[Condition] = set()  # the guards that come from pinning
+        # Of floats that must not be zero, or Python would raise. In order, so that none is computed from a bad one.
+        self.nonzero: list[Any] = []
+        self.specs: dict[Any, Any] = {}  # those that have its sizes
         self.on_guard: Callable[[Condition], None] = lambda condition: None
         self.on_comparison: Callable[[], None] = lambda: None  # also for one that needs no guard
+        self.are_samples = False  # if so, their values would mean nothing in a message
         self.is_open = True  # once it is not, its numbers give way to their values
 
     def number(self, expression: Any) -> Any:
@@ -71,8 +82,11 @@ class Symbols:
             return expression
         if not isinstance(expression, Polynomial):
             return SymbolicFloat(self, expression)
-        size = SymbolicInt(self, expression)
-        return size if length_of(expression) <= LONGEST_FORMULA else plain(size)
+        if length_of(expression) <= LONGEST_FORMULA:
+            return SymbolicInt(self, expression)
+        for index in set(variables_in(expression)):
+            plain(SymbolicInt(self, variable(index)))
+        return expression.at(self.values)
 
     def new_float(self, value: float) -> SymbolicFloat:
         self.values.append(value)
@@ -86,16 +100,26 @@ class Symbols:
         truth = condition.holds(self.values)
         guard = condition if truth else condition.negated()
         self.on_guard(guard)
-        self.facts = self.facts.given(guard)
+        self.facts, self.lines[guard] = self.facts.given(guard), user_line()
         return truth
 
+    def pin(self, part: Polynomial | Variable) -> None:
+        """An integer gets a guard, except in an export, which can only refuse it."""
+        unknown = self.facts.simplified(part) if isinstance(part, Polynomial) else part
+        if isinstance(unknown, int) or unknown in self.pinned:
+            return
+        self.pinned[unknown] = user_line()
+        if isinstance(unknown, Polynomial) and not self.are_samples:
+            self.pins.add(guard := comparison(unknown - unknown.at(self.values), "=="))
+            self.answer(guard)
 
-def _is_used_by_sporo() -> bool:
-    """Its own code only keys caches by a size, and quotes one in messages. Neither needs the number."""
+
+def _asker() -> Role:
+    """The role of the code that applies a built-in function to a symbol."""
     frame: Any = sys._getframe(2)
-    while role_of(module_of(frame)) is Role.FOREIGN and frame.f_back:
+    while (role := role_of(module_of(frame))) is Role.FOREIGN and frame.f_back:
         frame = frame.f_back
-    return role_of(module_of(frame)) not in (Role.USERS, Role.FOREIGN)
+    return role
 
 
 def _binary(operation: Callable[[Any, Any], Any], rule: Callable[..., Any] | None, reflected: bool = False) -> Any:
@@ -139,7 +163,7 @@ def _ratio(symbols: Symbols, a: Any, b: Any) -> Real | None:
     if not (symbols.number(b) if _are_integers(b) else value_of(b, symbols.values)):
         return None  # what follows the error is for these values alone
     if isinstance(b, Real | Variable):
-        symbols.divisors.append(b)
+        symbols.nonzero.append(b)
     return Real(operator.truediv, a, b)
 
 
@@ -261,13 +285,15 @@ class SymbolicInt(Symbolic):
         return larger(self, -self)
 
     def __hash__(self) -> int:
-        return hash((id(self._symbols), self._expression) if _is_used_by_sporo() else plain(self))
+        """The engine only keys caches by a size, where a miss does no harm."""
+        is_key = self._symbols.is_open and _asker() in (Role.ENGINE, Role.SUPPORT)
+        return hash((id(self._symbols), self._expression) if is_key else plain(self))
 
     def __repr__(self) -> str:
-        return "N" if _is_used_by_sporo() else repr(plain(self))
+        return "N" if self._symbols.are_samples and _asker() not in _NOT_OURS else repr(plain(self))
 
     def __format__(self, format_spec: str) -> str:
-        return "N" if _is_used_by_sporo() else format(plain(self), format_spec)
+        return "N" if self._symbols.are_samples and _asker() not in _NOT_OURS else format(plain(self), format_spec)
 
     def __round__(self, digits: int | None = None) -> Any:
         return self if not digits or digits > 0 else round(plain(self), digits)
@@ -290,18 +316,28 @@ def plain(value: Any) -> Any:
     """The number behind a symbol, which this pins; anything else as it is."""
     if not isinstance(value, Symbolic):
         return value
-    symbols, expression = value._symbols, value._expression
-    for source in sources_of(symbols.facts.simplified(expression) if type(value) is SymbolicInt else expression):
-        symbols.pinned.setdefault(source, user_line())
+    if value._symbols.is_open:
+        for part in parts_of(value._expression):
+            value._symbols.pin(part)
     return at_hand(value)
+
+
+def expression_of(value: Any) -> Any:
+    """A symbol's formula; anything else as it is."""
+    return value._expression if isinstance(value, Symbolic) else value
+
+
+def owner_of(values: Iterable[Any]) -> Symbols | None:
+    """The Symbols of the first of these that is still open."""
+    return next((each._symbols for each in values if isinstance(each, Symbolic) and each._symbols.is_open), None)
 
 
 def index(value: Any) -> int:
     """`operator.index`, which leaves an open size open, also one that a tensor holds."""
     if Symbols.with_sizes:
-        is_one_size = hasattr(type(value), "asnumpy") and value.size == 1 and type(value.item()) is SymbolicInt
-        if is_one_size or type(value) is SymbolicInt:
-            return value.item() if is_one_size else value
+        size: Any = value.item() if hasattr(type(value), "asnumpy") and value.size == 1 else value
+        if type(size) is SymbolicInt and size._symbols.is_open:
+            return size  # type: ignore[return-value]
     return int(operator.index(value))
 
 

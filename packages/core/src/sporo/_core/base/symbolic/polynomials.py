@@ -67,10 +67,10 @@ class Polynomial:
         return sum([coefficient * math.prod(map(value, factors)) for factors, coefficient in self.terms])
 
     def __add__(self, other: Integer) -> Integer:
-        return _collected([*self.terms, *terms_of(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Integer) -> Integer:
-        return _collected([(a + b, c * d) for a, c in self.terms for b, d in terms_of(other)])
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -90,7 +90,7 @@ class Polynomial:
         return _quotient(other, self)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Polynomial and self._hash == other._hash and self.terms == other.terms
+        return self is other or (type(other) is Polynomial and self._hash == other._hash and self.terms == other.terms)
 
     def __hash__(self) -> int:
         return self._hash
@@ -138,6 +138,7 @@ def _rank(atom: Atom) -> tuple[int, str]:
     return 0 if isinstance(atom, Variable) else -len(text), text
 
 
+@functools.lru_cache(maxsize=4096)
 def length_of(x: Polynomial) -> int:
     """About how many characters it takes to write."""
     return sum([len(_rank(atom)[1]) for factors, _ in x.terms for atom in factors])
@@ -151,6 +152,17 @@ def _collected(terms: Iterable[Term]) -> Integer:
     return Polynomial(tuple(kept)) if kept and kept[0][0] else sums[()]
 
 
+@functools.lru_cache(maxsize=4096)  # a network's layers repeat a few sums and products
+def _sum(x: Polynomial, other: Integer) -> Integer:
+    return _collected([*x.terms, *terms_of(other)])
+
+
+@functools.lru_cache(maxsize=4096)
+def _product(x: Polynomial, other: Integer) -> Integer:
+    return _collected([(a + b, c * d) for a, c in x.terms for b, d in terms_of(other)])
+
+
+@functools.lru_cache(maxsize=4096)
 def exact_quotient(x: Integer, divisor: Integer) -> Integer | None:
     """By long division. None if that leaves a remainder."""
     (leading, scale), found = terms_of(divisor)[0], []

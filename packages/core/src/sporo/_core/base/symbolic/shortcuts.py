@@ -5,13 +5,16 @@ Of an open size they say True only if that holds at every size, and so they reco
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from sporo._core.base.symbolic.facts import comparison
-from sporo._core.base.symbolic.numbers import SymbolicInt, Symbols
+from sporo._core.base.symbolic.numbers import SymbolicInt, Symbols, at_hand
 from sporo._core.base.symbolic.polynomials import exact_quotient
 from sporo._core.base.symbolic.spans import Span
+
+T = TypeVar("T")
 
 
 def _surely(difference: Any, relation: str) -> bool:
@@ -22,8 +25,10 @@ def _surely(difference: Any, relation: str) -> bool:
 
 def same(a: Any, b: Any) -> bool:
     """`a == b`, for sizes, ranges and tuples of them."""
-    if not Symbols.with_sizes:
+    if not Symbols.with_sizes or type(a) is int is type(b):
         return a == b
+    if a is b:
+        return True
     if isinstance(a, int) and isinstance(b, int):
         return _surely(a - b, "==")
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
@@ -43,6 +48,22 @@ def below(a: int, b: int) -> bool:
     return _surely(b - a - 1, ">=") if Symbols.with_sizes else a < b
 
 
+def stretches(size: Any) -> bool:
+    """Whether a size that differs from the one that it meets is 1. A file gets no branch for an open one."""
+    return bool(size == 1) if type(size) is not SymbolicInt or not size._symbols.are_samples else same(size, 1)
+
+
+def remembered(function: Callable[..., T], most: int = 1024) -> Callable[..., T]:
+    """With a cache of its results. Outside the engine, a plain `lru_cache` would pin the sizes that it is given."""
+    cached = functools.lru_cache(maxsize=most)(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        return cached(*arguments)
+
+    return call
+
+
 def exactly_divided(size: Any, divisor: Any) -> int | None:
     """`size // divisor` if that leaves no remainder, or else None."""
     symbols = next((each._symbols for each in (size, divisor) if type(each) is SymbolicInt), None)
@@ -53,8 +74,14 @@ def exactly_divided(size: Any, divisor: Any) -> int | None:
 
 
 def when_large(size: Any) -> int:
-    """Its value if every open axis is long, by which to put strides in one order for all sizes."""
-    return size._expression.at([2**20] * len(size._symbols.values)) if type(size) is SymbolicInt else size
+    """Its value if every open axis is long, for a choice that is made once for all sizes and changes only speed."""
+    if type(size) is not SymbolicInt:
+        return size
+    ranges = size._symbols.facts.ranges
+    try:
+        return size._expression.at([min(max(low, 2**20), high) for low, high in ranges])
+    except ZeroDivisionError:
+        return at_hand(size)
 
 
 def is_open(value: Any) -> bool:

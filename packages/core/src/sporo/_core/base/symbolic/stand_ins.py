@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sporo._core.base.symbolic.numbers import Real, Symbolic, SymbolicInt, Symbols, larger, smaller
+from sporo._core.base.symbolic.numbers import Real, Symbolic, SymbolicInt, Symbols, at_hand, larger, smaller
 
 _len, _sqrt, _print, _lock = len, math.sqrt, print, threading.Lock()
 _traced: list[Symbols] = []
@@ -40,7 +40,9 @@ def _extreme(usual: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Ca
 
 
 def _root(x: Any, /) -> Any:
-    if isinstance(x, Symbolic) and x._symbols.is_open and (type(x) is not SymbolicInt or x >= 0):
+    if isinstance(x, Symbolic) and x._symbols.is_open and (x if type(x) is SymbolicInt else at_hand(x)) >= 0:
+        if type(x) is not SymbolicInt:
+            x._symbols.nonzero.append(Real(operator.ge, x._expression, 0))
         return x._symbols.number(Real(operator.pow, x._expression, 0.5))
     return _sqrt(x)
 
@@ -75,6 +77,7 @@ def opening(symbols: Symbols) -> Iterator[None]:
             _put(_STAND_INS)
         _traced.append(symbols)
         Symbols.with_sizes += 1
+    symbols.is_open = True
     try:
         yield
     finally:

@@ -15,11 +15,13 @@ from typing import Any, Self
 from sporo._core.autodiff.no_grad import NoGrad
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
+from sporo._core.base.symbolic.formulas import Deferred
 from sporo._core.base.symbolic.numbers import Symbolic, Symbols, at_hand, plain
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.dispatch.views import View, root_of, underived
+from sporo._core.dispatch.strides import Axes
+from sporo._core.dispatch.views import View, axes_of, root_of, underived
 from sporo._core.graph.flow.turns import AtTurn, Turn
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code, nodes_for
@@ -162,9 +164,18 @@ class Body(Recorder):
             return None
         return slot
 
-    def original(self, tensor: Box) -> Box:
+    def argument_axes(self, tensor: Box) -> Axes | None:
         slot = self.slots.get(id(tensor))
-        return self.outer.original(slot.tensor if slot else tensor) if self.outer else tensor
+        if self.outer and slot and slot.tensor is not tensor:
+            return axes_of(slot.tensor)
+        return self.outer.argument_axes(tensor) if self.outer else None
+
+    def note_copy(self, root: Box, copy: Box | None, is_view: Deferred) -> None:
+        """The trace does not see the writes in a body, so it must take it that one will show the difference."""
+        if self.outer:
+            self.outer.note_copy(
+                root_of(self.slots[id(root)].tensor) if id(root) in self.slots else root, None, is_view
+            )
 
     def read(self, tensor: Box) -> Value:
         if (slot := self._slot(tensor, writing=False)) is not None:

@@ -16,8 +16,9 @@ import numpy as np
 
 from sporo._core.base.library import Role, module_of, role_of
 from sporo._core.graph.effects import effect_of
-from sporo._core.graph.floats import FloatInputs
 from sporo._core.graph.flow.body import Body
+from sporo._core.graph.variables import Variables
+from sporo._core.graph.varying import Opened
 from sporo._core.graph.watcher import StateWatcher
 
 _ONLY_COMPUTE = Role.ENGINE, Role.FUNCTIONS, Role.LAYERS
@@ -64,7 +65,7 @@ class BodyWatcher(StateWatcher):
     """
 
     def __init__(self, body: Body, is_strict: bool) -> None:
-        super().__init__(self._note, FloatInputs(body.symbols))
+        super().__init__(self._note, Variables(Opened(), ()))
         self.body, self.is_strict, self.has_effect = body, is_strict, False
         self._saved: list[tuple[Any, Any]] = []
         hook: Any = sys.getprofile()

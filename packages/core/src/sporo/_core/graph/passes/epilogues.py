@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from sporo._core.backend.cpu.epilogues import HEADS
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.primitives.conv import Conv
 from sporo._core.primitives.elementwise import add, relu, relu6
@@ -26,7 +27,7 @@ def _as_step(node: Node, result: Var, channel_axis: int) -> tuple[Epilogue, tupl
     if other.spec is result.spec:
         return Epilogue(residual=True), (other,)
     per_channel = [size if axis == channel_axis % len(shape) else 1 for axis, size in enumerate(shape)]
-    is_bias = [*[1] * (len(shape) - other.spec.ndim), *other.spec.shape] == per_channel
+    is_bias = same([*[1] * (len(shape) - other.spec.ndim), *other.spec.shape], per_channel)
     return (Epilogue(bias=True), (other,)) if is_bias and other.spec.dtype is dtypes.float32 else None
 
 
@@ -59,7 +60,7 @@ def _place(merged: Node, earliest: int, latest: int, positions: Mapping[Var, int
 def _before_reshape(node: Node, shaped: Var, reshape: Node) -> list[Node] | None:
     """The node's work on a product's own rows, and then the reshape that gives them their leading axes."""
     rows, found = reshape.inputs[0], _as_step(node, shaped, -1)
-    is_plain = rows.spec.is_c_order and shaped.spec.is_c_order and rows.spec.shape[-1:] == shaped.spec.shape[-1:]
+    is_plain = rows.spec.is_c_order and shaped.spec.is_c_order and same(rows.spec.shape[-1:], shaped.spec.shape[-1:])
     if not is_plain or found is None or found[0].eps is not None or node.outputs[0].spec is not shaped.spec:
         return None
     if not all(var.spec.is_c_order for var in found[1]):

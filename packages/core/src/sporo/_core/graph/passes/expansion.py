@@ -1,6 +1,6 @@
 """Inlining what the back end runs as other primitives: layout changes, widened halves and decompositions."""
 
-from sporo._core.backend.plans import plan_for
+from sporo._core.backend.open_plans import expansion_of
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import in_scope
 from sporo._core.graph.ir import Graph, Node, Var
@@ -17,7 +17,7 @@ def expand(graph: Graph) -> Graph:
             node = pending.pop()
             while any(var in names for var in node.inputs):  # an expansion's own nodes may have been expanded
                 node = node.renamed(names)
-            expansion = plan_for(node.primitive, node.specs).expansion
+            expansion = expansion_of(node.primitive, node.specs)
             if expansion is None:
                 nodes.append(node)
                 continue

@@ -1,6 +1,7 @@
 """Gathering element-wise nodes into loops, so that their intermediate values never reach memory."""
 
 from sporo._core.backend.lowering import is_fusable
+from sporo._core.base.symbolic.shortcuts import same, when_large
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.fused import Fused, Loop
@@ -15,7 +16,7 @@ def _can_fuse(node: Node) -> bool:
         return False
     if isinstance(node.primitive, Convert):  # the copy kernel changes a layout faster than a loop can
         before, after = node.inputs[0].spec, node.outputs[0].spec
-        return before.shape != after.shape or before.order == after.order
+        return not same(before.shape, after.shape) or before.order == after.order
     return True
 
 
@@ -35,9 +36,9 @@ def fuse_elementwise(graph: Graph) -> Graph:
         spec = node.outputs[0].spec
         first = min(runs_at[user] for user in users[node.outputs[0]])
         last = graph.nodes[first].outputs[0].spec if first in loops else None
-        large = {var for var in node.inputs if var in stored and var.spec.nbytes >= LARGE}
+        large = {var for var in node.inputs if var in stored and when_large(var.spec.nbytes) >= LARGE}
         has_room = first in loops and len(loops[first]) < MAX_LINES and len(held[first] | large) <= MAX_HELD
-        if last and has_room and (last.shape, last.order) == (spec.shape, spec.order):
+        if last and has_room and last.order == spec.order and same(last.shape, spec.shape):
             runs_at[position] = first
         held.setdefault(runs_at[position], set()).update(large)
         loops.setdefault(runs_at[position], []).append(node)

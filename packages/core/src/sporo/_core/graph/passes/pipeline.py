@@ -11,14 +11,18 @@ from sporo._core.graph.passes.expansion import expand
 from sporo._core.graph.passes.fills import fill_directly
 from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
+from sporo._core.graph.passes.idioms.recognition import recognise_idioms
 from sporo._core.graph.passes.own_results import give_results_own_storage
 from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values
 from sporo._core.graph.passes.slices import read_slices_in_place
 from sporo._core.graph.passes.updates import merge_updates
 
 
-def optimize(graph: Graph) -> Graph:
-    """A graph with the same results, in which every node is an alias, a kernel or a host step."""
+def optimize(graph: Graph, is_exact: bool = True) -> Graph:
+    """A graph with the same results, in which every node is an alias, a kernel or a host step.
+
+    Unless it `is_exact`, they may be rounded otherwise than by running the nodes one by one.
+    """
     passes = [
         drop_identities,
         drop_dead_code,
@@ -29,6 +33,7 @@ def optimize(graph: Graph) -> Graph:
         merge_common_subexpressions,
         fold_constants,
         drop_dead_code,
+        *([recognise_idioms] if settings.gpu is None and not is_exact else []),
         *([fuse_epilogues] if settings.gpu is None else []),  # cuBLAS and cuDNN are called without any
         fuse_activation_gradients,
         keep_halves_only,

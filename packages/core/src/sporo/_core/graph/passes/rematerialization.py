@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 
+from sporo._core.base.symbolic.shortcuts import below
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.elementwise import Convert, Elementwise
@@ -45,7 +46,7 @@ def _recomputing(graph: Graph, may_drop: Callable[[Var], bool], is_worth_keeping
     names: defaultdict[int, dict[Var, Var]] = defaultdict(dict)
 
     def remade(var: Var, position: int, chain: list[Node], depth: int) -> Var | None:
-        is_kept = var not in producers or (users[var][-1] >= position and var not in dropped) or var.spec.size <= 1
+        is_kept = var not in producers or (users[var][-1] >= position and var not in dropped) or below(var.spec.size, 2)
         if depth and (is_kept or is_worth_keeping(var)):
             return var
         if not is_cheap[var] or depth + len(chain) >= MAX_CHAIN:
@@ -63,7 +64,7 @@ def _recomputing(graph: Graph, may_drop: Callable[[Var], bool], is_worth_keeping
         if (
             var is None
             or not (is_cheap[var] and may_drop(var))
-            or var.spec.size <= 1
+            or below(var.spec.size, 2)
             or users[var][-1] == len(graph.nodes)
         ):
             continue

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.fused import PLACING, Fused, Part
@@ -19,7 +20,7 @@ def read_slices_in_place(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node.primitive, Slice):
             paths[node.outputs[0]] = node.inputs[0], [node]
-            taken[node.inputs[0]] += node.outputs[0].spec.size
+            taken[node.inputs[0]] += when_large(node.outputs[0].spec.size)
         elif _rearranges(node) and node.inputs[0] in paths:
             root, steps = paths[node.inputs[0]]
             paths[node.outputs[0]] = root, [*steps, node]
@@ -32,7 +33,7 @@ def read_slices_in_place(graph: Graph) -> Graph:
     parts = {
         var: Part.of(root.spec, [step.primitive for step in steps])
         for var, (root, steps) in paths.items()
-        if steps[0] not in copied and (root in lasting or 2 * taken[root] >= root.spec.size)
+        if steps[0] not in copied and (root in lasting or 2 * taken[root] >= when_large(root.spec.size))
     }
 
     def rewritten(node: Node) -> Node:

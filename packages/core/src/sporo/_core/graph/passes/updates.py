@@ -1,6 +1,6 @@
 """One kernel for the update of all parameters."""
 
-from sporo._core.backend.plans import plan_for
+from sporo._core.backend.open_plans import plan_at_hand
 from sporo._core.graph.ir import Graph, Node
 from sporo._core.primitives.fused import Fused, Loop
 
@@ -13,7 +13,7 @@ def merge_updates(graph: Graph) -> Graph:
     loops: list[Loop] = []
     for node in graph.nodes:
         is_final = all(var in written and users[var] == [len(graph.nodes)] for var in node.outputs)
-        if isinstance(node.primitive, Fused) and is_final and not plan_for(node.primitive, node.specs).can_fail:
+        if isinstance(node.primitive, Fused) and is_final and not plan_at_hand(node.primitive, node.specs).can_fail:
             updates.append(node)
             loops += node.primitive.loops
         else:

@@ -9,7 +9,7 @@ from sporo._core.backend.devices import place_named
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant, peek
 from sporo._core.dispatch.strides import is_dense
-from sporo._core.dispatch.views import axes_of
+from sporo._core.dispatch.views import axes_of, unshared
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import moved
 from sporo._core.tensor import dtypes
@@ -71,11 +71,16 @@ class StorageMethods(Box):
         >>> x.is_contiguous(), x.contiguous().is_contiguous()
         (False, True)
         """
-        return self if StorageMethods.is_contiguous(self) else Convert(spec_of(self).in_c_order())(self)
+        if spec_of(self).is_c_order and is_dense(axes_of(self)):
+            return self
+        return unshared(self, Convert(spec_of(self).in_c_order())(self), is_dense)
 
     def is_contiguous(self: Tensor) -> bool:
         """Whether the tensor is stored in C order, and is no view that skips or reorders elements of its root."""
-        return spec_of(self).is_c_order and is_dense(axes_of(self))
+        if spec_of(self).is_c_order and is_dense(axes_of(self)):
+            return True
+        unshared(self, None, is_dense)
+        return False
 
     def is_shared(self: Tensor) -> bool:
         """False: no tensor lies in memory that processes share."""

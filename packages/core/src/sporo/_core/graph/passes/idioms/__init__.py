@@ -1,0 +1,1 @@
+"""Formulas that models spell out and that have a kernel of their own. `recognition` lists them."""
