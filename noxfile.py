@@ -103,7 +103,7 @@ def bench(session: nox.Session) -> None:
     # The table of every op imports the op tests.
     libraries = [need for need in test_libraries(["core", "nn"]) if not need.startswith(("cupy", "nvidia"))]
     libraries += cuda_libraries() if "gpu" in session.posargs else []
-    session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries)
+    session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries, "huggingface_hub")
     session.run("python", "tools/bench", *session.posargs)
 
 

@@ -14,10 +14,11 @@ import report
 from every_op import table as every_op
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
+from sizes.tasks import TITLES as SIZES
 from workloads import GPU_WORKLOADS, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
-TABLES = [*WORKLOADS, "ops", "every-op", "data", "model", "startup"]
+TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "data", "model", "startup"]
 BESIDE_TORCH = ["ops", "every-op"]
 
 
@@ -93,6 +94,38 @@ class Bench:
         if "error" in facts or any(result["status"] in ("disagrees", "fails") for result in results):
             outcome.error = "an op fails or disagrees"
         return [outcome]
+
+    def sizes(self) -> list[Entry]:
+        rows = [("sporo", "sporo", "jit"), ("sporo", "sporo PyNative", "PyNative")]
+        rows += [("torch", "PyTorch eager", how) for how in ("eager", "eager, sdpa")]
+        rows += [("torch", "PyTorch compiled", "compiled, sdpa")]
+        ragged = [self.worker_entry(name, row, "sizes ragged", how) for name, row, how in rows if name in self.names]
+        self.streams(SIZES["ragged"], ragged)
+
+        new, known = decoder = [self.worker_entry("sporo", f"{v} size", "sizes decoder", v) for v in ("new", "known")]
+        race(decoder, self.options.rounds, self.options.seconds)
+        gap = "" if new.error or known.error else f"A new size costs {(new.median - known.median) * 1e3:.2f} ms more."
+        show(SIZES["decoder"], report.ranking(decoder, report.TIMES), gap, report.failures(decoder))
+
+        try:
+            from huggingface_hub import hf_hub_download
+
+            os.environ["BENCH_MODEL"] = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        except (ImportError, OSError) as error:
+            show(SIZES["imported"], f"Not timed, since the model could not be fetched: {error}")
+            return ragged + decoder
+        command = [sys.executable, WORKER, "on_onnxruntime", "sizes imported", "", str(self.options.threads)]
+        imported = [
+            self.worker_entry("sporo", "sporo", "sizes imported", "jit"),
+            Entry(*["onnxruntime"] * 2, "", command),
+        ]
+        self.streams(SIZES["imported"], imported)
+        return ragged + decoder + imported
+
+    def streams(self, title: str, entries: list[Entry]) -> None:
+        race(entries, self.options.rounds, 4 * self.options.seconds)
+        verdict = report.check_losses(entries, 1e-3)
+        show(title, report.ranking(entries, report.STREAMS), verdict, report.failures(entries))
 
     def data(self) -> list[Entry]:
         names, everyone = [name for name in self.names if name != "jax"], []
@@ -183,7 +216,7 @@ def parse_options() -> argparse.Namespace:
     tables, peers = (list(GPU_WORKLOADS), ["torch"]) if options.device == "gpu" else (TABLES, PEERS)
     options.tables = options.tables or tables
     if options.peers is None:
-        options.peers = ["torch"] if set(options.tables) <= set(BESIDE_TORCH) else peers
+        options.peers = ["torch"] if set(options.tables) <= {*BESIDE_TORCH, "sizes"} else peers
     if others := [name for name in (*options.tables, *options.peers) if name not in (*tables, *peers)]:
         parser.error(f"{others[0]} is not timed with --device {options.device}")
     if sys.platform != "linux":

@@ -29,6 +29,7 @@ class Entry:
     losses: list[float] = field(default_factory=list)
     first_step: float = 0.0  # seconds
     memory: int = 0  # the peak, in bytes above the level after import
+    traces: int = 0  # of sporo's jit
     times: list[float] = field(default_factory=list)
     error: str = ""
 

@@ -71,6 +71,13 @@ RATES: Columns = {
 }
 
 
+STREAMS: Columns = {
+    **TIMES,
+    "first 11 calls, s": lambda entry: f"{entry.first_step:.2f}",
+    "traces": lambda entry: str(entry.traces or ""),
+}
+
+
 def step_columns(flops: int, peak: float | None) -> Columns:
     share: Columns = {"of matmul peak": lambda entry: f"{flops / entry.median / peak:.0%}"} if peak else {}
     return {

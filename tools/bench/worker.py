@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pipelines
+import sizes.tasks
 from workloads import BATCH_COUNT, GPU_WORKLOADS, WORKLOADS
 
 CHECKED_STEPS = 5
@@ -76,6 +77,9 @@ def main(module, task, variant, threads):
         framework.use_threads(int(threads))
     if task.startswith("data "):
         timer = pipelines.row_timer(module, task.removeprefix("data "))
+    elif task.startswith("sizes "):
+        name = "sporo" if module == "on_mindspore" else module.removeprefix("on_")
+        timer, facts = getattr(sizes.tasks, task.removeprefix("sizes "))(name, variant)
     elif task == "model":
         timer = framework.model_timer(WORKLOADS["lenet"], Path(os.environ["BENCH_FILES"], "mnist"))
     elif task.startswith("op "):
