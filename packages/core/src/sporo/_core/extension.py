@@ -20,7 +20,7 @@ from sporo._core.base.settings import Ranks, settings
 from sporo._core.base.symbolic import polynomials
 from sporo._core.base.symbolic.facts import Condition, Facts
 from sporo._core.base.symbolic.numbers import Real, SymbolicInt
-from sporo._core.base.symbolic.shortcuts import among, is_open, same
+from sporo._core.base.symbolic.shortcuts import among, is_open, quoted, same
 from sporo._core.base.symbolic.spans import Span, place_of
 from sporo._core.base.symbolic.stand_ins import opening
 from sporo._core.base.tree import map_leaves

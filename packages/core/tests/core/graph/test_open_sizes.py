@@ -67,6 +67,12 @@ STAY_OPEN = {
     "table": lambda x: x[..., None] + TABLE[: x.shape[1]],
     "last row": lambda x: x[len(x) - 1] * x[-1],
     "mean": lambda x: x.mean(1) + ops.layer_norm(x, (x.shape[1],), ops.ones(x.shape[1]), ops.zeros(x.shape[1])).sum(1),
+    "adaptive pools": lambda x: ops.adaptive_avg_pool2d(x[None], (2, 3)) + ops.adaptive_max_pool2d(x[None], (2, 1)),
+    "ctc": lambda x: ops.ctc_loss(
+        ops.log_softmax(x[..., None] * TABLE[0]),
+        ops.ones((x.shape[1], 1), ms.int64),
+        *[ops.ones(x.shape[1]).long()] * 2,
+    )[0],
     "roll": lambda x: ops.roll(x, 2, 1),
     "repeat": lambda x: ops.repeat_interleave(x, 2, 0) + x.tile((2, 1)),
     "write": lambda x: mint.zeros((len(x) + 1, x.shape[1])).index_put((ops.arange(len(x)),), x),

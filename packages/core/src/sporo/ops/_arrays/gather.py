@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import quoted
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import picking
@@ -245,7 +246,10 @@ class ReverseSequence(Primitive):
         rows = movedim(with_axes(x, 2), axes, (-2, -1))
         if lengths.shape != rows.shape[-2:-1]:
             raise check.error(ValueError, f"lengths of shape {lengths.shape} do not match axis {axes[0]} of {x.shape}.")
-        require((lengths >= 0) & (lengths <= rows.shape[-1]), f"each length must be in [0, {rows.shape[-1]}].")
+        most = rows.shape[-1]
+        require(
+            (lengths >= 0) & (lengths <= most), f"each length must be in [0, {quoted(most, 'the size of its axis')}]."
+        )
         steps = arange(rows.shape[-1])
         places = E.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
         return movedim(take_along(rows, rows.ndim - 1, E.broadcast(places, rows.shape)), (-2, -1), axes)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.base.symbolic.shortcuts import below, same
+from sporo._core.base.symbolic.shortcuts import below, quoted, same
 from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
@@ -273,7 +273,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         raise check.error(TypeError, f"the mask must be Bool, not {mask.dtype}; compare it with 0.")
     shape = check.broadcast(x.shape, mask.shape)
     counts = CumSum(0)(reshape(E.full(shape, mask, dtypes.int64), (math.prod(shape),)))
-    require(counts <= source.size, f"the mask marks more places than the {source.size} elements of the source.")
+    problem = f"the mask marks more places than the {quoted(source.size, 'number of')} elements of the source."
+    require(counts <= source.size, problem)
     values = pad(reshape(E.cast(source, x.dtype), (source.size,)), (1, 0))
     return E.where(mask, reshape(Take(0)(values, E.minimum(counts, source.size)), shape), x)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.base.symbolic.shortcuts import same
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.base.symbolic.shortcuts import is_open, same
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.blend import NO_PLACE, Blend
@@ -51,14 +51,28 @@ def _bin_counts(x: Tensor, rank: int, output_size: OutputSize) -> list[int]:
     return counts
 
 
-def _bins(x: Tensor, counts: list[int]) -> list[tuple[Any, Any]]:
-    """For each spatial axis, where its bins start and stop."""
-    return [(np.arange(m) * n // m, -(-np.arange(1, m + 1) * n // m)) for n, m in zip(x.shape[2:], counts, strict=True)]
+class _Bins(NamedTuple):
+    """Along one axis. They are arrays, or tensors if a size is open."""
+
+    starts: Any
+    stops: Any
+    widest: int  # or with an open size, one more
 
 
-def _windows_of_bins(bins: list[tuple[Any, Any]]) -> tuple[list[int], list[int]] | None:
+def _bins(x: Tensor, counts: list[int]) -> list[_Bins]:
+    are_open, found = is_open((*x.shape[2:], *counts)), []
+    for size, count in zip(x.shape[2:], counts, strict=True):
+        turns = arange(count) if are_open else np.arange(count)
+        starts, stops = turns * size // count, -(-(turns + 1) * size // count)
+        found.append(_Bins(starts, stops, -(-size // count) + 1 if are_open else int((stops - starts).max())))
+    return found
+
+
+def _windows_of_bins(bins: list[_Bins]) -> tuple[list[int], list[int]] | None:
     """The kernel and stride of an ordinary pool with the same bins, if there is one."""
-    kernels, strides = [set((b - a).tolist()) for a, b in bins], [set(np.diff(a).tolist()) or {1} for a, _ in bins]
+    if not isinstance(bins[0].starts, np.ndarray):
+        return None
+    kernels, strides = [set((b - a).tolist()) for a, b, _ in bins], [set(np.diff(a).tolist()) or {1} for a, *_ in bins]
     if any(len(each) > 1 or 0 in each for each in kernels + strides):
         return None
     return [each.pop() for each in kernels], [each.pop() for each in strides]
@@ -76,12 +90,12 @@ def adaptive_avg_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
         return avg_pool(rank, x, *regular, "valid", 0)
 
     def averaged(wide: Tensor) -> Tensor:
-        for axis, (starts, stops) in enumerate(bins, 2):
-            if len(starts) != wide.shape[axis]:
-                places = starts[:, None] + np.arange((stops - starts).max())
-                shares = np.broadcast_to(1 / (stops - starts)[:, None], places.shape)
-                places = np.where(places < stops[:, None], places, NO_PLACE)
-                wide = Blend(axis, True)(wide, constant(places), constant(shares, wide.dtype))
+        for axis, (starts, stops, widest) in enumerate(bins, 2):
+            if not same(len(starts), wide.shape[axis]):
+                starts, stops = as_tensor(starts[:, None]), as_tensor(stops[:, None])
+                places = starts + arange(widest)
+                shares = E.broadcast(1 / cast(stops - starts, wide.dtype), places.shape)
+                wide = Blend(axis, True)(wide, E.where(places < stops, places, NO_PLACE), shares)
         return wide
 
     return batched_like(x, in_full_precision(images, averaged))
@@ -148,9 +162,8 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, position_ty
     bins = _bins(images, _bin_counts(images, rank, output_size))
     if regular := _windows_of_bins(bins):
         return max_pool(rank, x, *regular, "valid", 0, position_type=position_type)
-    widths = tuple([int((stops - starts).max()) for starts, stops in bins])
-    bounds = [constant(np.stack([starts, stops - 1], 1)) for starts, stops in bins]
-    positions = BinMaxima(widths, (1,) * rank, False)(images, *bounds)
+    bounds = [stack([as_tensor(starts), as_tensor(stops - 1)], 1) for starts, stops, _ in bins]
+    positions = BinMaxima(tuple([each.widest for each in bins]), (1,) * rank, False)(images, *bounds)
     return maxima_like(x, at_positions(images, positions), positions, position_type)
 
 

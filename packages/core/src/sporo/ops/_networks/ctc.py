@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import quoted
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -35,7 +36,7 @@ def _lengths(name: str, given: Lengths, batch: int, most: int) -> Tensor:
     lengths = as_index(as_tensor(given))
     if lengths.size != batch:
         raise check.error(ValueError, f"{name} has shape {lengths.shape}, but there are {batch} sequences.")
-    require((lengths >= 0) & (lengths <= most), f"{name} must be in [0, {most}].")
+    require((lengths >= 0) & (lengths <= most), f"{name} must be in [0, {quoted(most, 'the length of that axis')}].")
     return reshape(lengths, (batch, 1))
 
 
@@ -46,7 +47,8 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
         raise check.error(ValueError, f"targets of shape {targets.shape} must be a vector, or {batch} rows.")
     counts = _lengths("target_lengths", lengths, batch, targets.shape[-1])
     if targets.ndim == 1:
-        require(E.eq(counts.sum(), targets.size), f"target_lengths must add up to the {targets.size} targets.")
+        problem = f"target_lengths must add up to the {quoted(targets.size, 'number of')} targets."
+        require(E.eq(counts.sum(), targets.size), problem)
         longest = min(targets.size, steps + 1)  # a longer target is just as impossible
         positions = clamp(cumsum(counts, 0) - counts + arange(longest), max=targets.size - 1)
         targets = reshape(Take(0)(targets, reshape(positions, (positions.size,))), positions.shape)

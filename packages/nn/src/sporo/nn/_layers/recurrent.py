@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from sporo import ops
-from sporo._core.extension import as_index, check, require
+from sporo._core.extension import as_index, check, quoted, require
 from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.weights import new_weight
@@ -121,7 +121,8 @@ class _Layers(_Recurrent):
         lengths = as_index(seq_length if isinstance(seq_length, Tensor) else Tensor(seq_length))
         if lengths.shape != (batch,):
             raise check.error(ValueError, f"seq_length has shape {lengths.shape}, but there are {batch} sequences.")
-        require((lengths >= 0) & (lengths <= steps), f"seq_length must be in [0, {steps}].")
+        problem = f"seq_length must be in [0, {quoted(steps, 'the number of steps')}]."
+        require((lengths >= 0) & (lengths <= steps), problem)
         return lengths
 
     def _sequence(self, *arguments: Any) -> tuple[Tensor, States]:

@@ -84,6 +84,11 @@ def when_large(size: Any) -> int:
         return at_hand(size)
 
 
+def quoted(size: Any, words: str) -> str:
+    """For a message that a graph keeps: the number, or words for it if it is open."""
+    return words if is_open(size) else str(size)
+
+
 def is_open(value: Any) -> bool:
     """Whether it is an open size or a Span, or a tuple or list that holds one."""
     return any(map(is_open, value)) if isinstance(value, tuple | list) else type(value) in (SymbolicInt, Span)
