@@ -77,6 +77,11 @@ def sanitize(session: nox.Session) -> None:
     # exceptions it intercepts.
     runtimes = [compiler_file(name) for name in ("libasan.so", "libstdc++.so")]
     session.env["LD_PRELOAD"] = " ".join(runtimes)
+    # The runtime also intercepts dlopen, after which NVRTC no longer finds the library that lies beside it.
+    beside_nvrtc = Path(session.virtualenv.location).glob("lib/*/site-packages/nvidia/*/lib")
+    session.env["LD_LIBRARY_PATH"] = os.pathsep.join(
+        filter(None, [*map(str, beside_nvrtc), os.getenv("LD_LIBRARY_PATH")])
+    )
     session.env["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1"  # CPython frees little at exit
     session.env["UBSAN_OPTIONS"] = "halt_on_error=1:print_stacktrace=1"
     pytest(session, "packages/core/tests/kernels", "--capture=sys")  # a report on the real stderr outlives a crash
