@@ -231,3 +231,13 @@ def test_qr_of_large_matrices_is_lapacks(shape, scale):
     np.testing.assert_allclose(q @ r, x, atol=2e-5 * scale)
     np.testing.assert_allclose(q @ q.swapaxes(-1, -2) - np.eye(shape[-2]), 0, atol=5e-6)
     np.testing.assert_allclose(ops.pinv(Tensor(x)), np.linalg.pinv(np.float64(x), 1e-5), atol=2e-4 / scale)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(50, 35), (2, 90, 70), (35, 40)])
+def test_a_complete_qr_is_the_same_with_and_without_a_tape(shape, dtype):
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    taped = ms.vjp(lambda x: ops.qr(x, "complete"), Tensor(x))[0]
+    for found in (ops.qr(Tensor(x), "complete"), taped):
+        for each, expected in zip(found, np.linalg.qr(np.float64(x), "complete"), strict=True):
+            np.testing.assert_allclose(each, expected, atol=300 * np.finfo(dtype).eps)

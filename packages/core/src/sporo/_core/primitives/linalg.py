@@ -383,13 +383,18 @@ def _by_panels(x: Array) -> tuple[Array, Array, list[tuple[int, Array, Array]]]:
     return packed, scales, panels
 
 
-def _qr_by_panels(x: Array) -> tuple[Array, Array]:
+def _qr_by_panels(x: Array, is_complete: bool = False) -> tuple[Array, Array]:
     packed, scales, panels = _by_panels(x)
-    q = np.zeros((*x.shape[:-1], scales.shape[-1]), x.dtype) + np.eye(x.shape[-2], scales.shape[-1], dtype=x.dtype)
+    count = x.shape[-2] if is_complete else scales.shape[-1]
+    q = np.zeros((*x.shape[:-1], count), x.dtype) + np.eye(x.shape[-2], count, dtype=x.dtype)
     for start, vectors, mixing in reversed(panels):
         corner = q[..., start:, start:]
         corner -= vectors @ (mixing @ (vectors.swapaxes(-1, -2) @ corner))
-    return q, np.triu(packed[..., : scales.shape[-1], :])
+    return q, np.triu(packed[..., :count, :])
+
+
+def complete_qr(xp: ArrayModule, x: Array) -> tuple[Array, ...]:
+    return _if_finite(xp, x, lambda x: _qr_by_panels(x, True) if _suits_panels(xp, x) else xp.linalg.qr(x, "complete"))
 
 
 def _mixed(xp: ArrayModule, vectors: Array, scales: Array, x: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import below
+from sporo._core.dispatch import primitive
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused, is_tracked
 from sporo._core.primitives import elementwise as E
@@ -19,7 +20,8 @@ from sporo._core.primitives.shape import swap_last_axes as transposed
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
-from sporo._core.tensor.spec import check_room
+from sporo._core.tensor.spec import Spec, check_room
+from sporo._core.tensor.value import Array
 from sporo.ops._arrays import creation
 from sporo.ops._arrays.creation import eye
 from sporo.ops._arrays.diagonals import tril, triu
@@ -296,13 +298,29 @@ def _completed(columns: Tensor) -> Tensor:
     return columns if size == rank else cat([columns, _reflected(*geqrf(columns), size)[..., rank:]], -1)
 
 
+class CompleteQr(primitive.Primitive):
+    """A square Q with its R, from one factorisation where the steps take two."""
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        return Spec((*x.shape[:-1], x.shape[-2]), x.dtype), x.in_c_order()
+
+    def reference(self, xp: primitive.ArrayModule, x: Array) -> tuple[Array, ...]:
+        return L.complete_qr(xp, x)
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        q, r = L.Orthogonalize()(x)
+        return _completed(q), pad(r, (0, 0, 0, x.shape[-2] - r.shape[-2]))
+
+
 @fused
 def qr(input: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Q with orthonormal columns and an upper triangular R. With "complete", Q is square; with "r", it is empty."""
     x = _matrices(input)
-    q, r = L.Orthogonalize()(x)
     if check.choice("mode", mode, ("reduced", "complete", "r")) == "complete":
-        return _completed(q), pad(r, (0, 0, 0, x.shape[-2] - r.shape[-2]))
+        is_one_step = below(L.FEW, x.shape[-1]) and not is_tracked(x)  # the steps have kernels, and gradient rules
+        q, r = CompleteQr()(x) if is_one_step else CompleteQr().decompose(x)
+        return q, r
+    q, r = L.Orthogonalize()(x)
     return E.full((0,), 0, x.dtype) if mode == "r" else q, r
 
 
