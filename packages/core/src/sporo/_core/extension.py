@@ -56,7 +56,7 @@ from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.pipeline import optimize
 from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.graph.signature import Arguments
-from sporo._core.graph.trace import Slot, Trace, trace_memo
+from sporo._core.graph.trace import Slot, Trace, declare_open, trace_memo
 from sporo._core.graph.tracing import Outcome, Tracing
 from sporo._core.graph.varying import Opened
 from sporo._core.primitives import (

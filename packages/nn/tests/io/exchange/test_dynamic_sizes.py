@@ -196,6 +196,16 @@ def test_a_size_that_the_network_refuses_fails_a_check_in_the_file(net, good, ba
             run([floats(bad[-1])])
 
 
+@pytest.mark.parametrize("file_format", ["ONNX", "MINDIR"])
+def test_a_loaded_model_is_traced_once_for_all_its_sizes(file_format, tmp_path):
+    net = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+    cell = nn.GraphCell(ms.load(exported(net, [any_size(None, None, 8)], tmp_path, file_format)))
+    for batch, length in [(2, 5), (1, 40), (7, 1), (3, 3)]:
+        x = floats(batch, length, 8)
+        assert_same(results(cell.compile_and_run, [x]), results(net, [x]))
+    assert cell._compiled.cache.trace_count == 1
+
+
 def test_an_open_batch_takes_one_trace_and_adds_no_operator(tmp_path):
     calls = []
     layers = nn.SequentialCell(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.MaxPool2d(2, 2), nn.Flatten(), nn.Dense(12, 2))

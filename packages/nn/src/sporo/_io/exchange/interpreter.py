@@ -10,7 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.extension import Array, Require, as_tensor, cast, dtypes, in_scope, nested_scope, state, tree
+from sporo._core.extension import (
+    Array,
+    Require,
+    as_tensor,
+    cast,
+    declare_open,
+    dtypes,
+    in_scope,
+    nested_scope,
+    state,
+    tree,
+)
 from sporo._io.exchange.model import Body, Port, Step
 from sporo._io.exchange.tracing import ExportError
 from sporo._io.files import FormatError
@@ -64,7 +75,12 @@ class Function:
             names = ", ".join(port.name for port in ports)
             raise TypeError(f"GraphCell: '{self.path}' takes {len(ports)} inputs ({names}), but got {len(given)}.")
         operators = importlib.import_module(self.operators).OPERATORS
-        results = Closure(_Run(self, operators), self.body, dict(weights))(*map(self._checked, ports, given))
+        checked = list(map(self._checked, ports, given))
+        pairs = zip(ports, given, strict=False)
+        declare_open(
+            [(x, at) for port, x in pairs for at, size in enumerate(port.shape or ()) if type(size) is not int]
+        )
+        results = Closure(_Run(self, operators), self.body, dict(weights))(*checked)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _checked(self, port: Port, argument: Any) -> Any:
