@@ -11,6 +11,7 @@ import sys
 import unicodedata
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pretrained import PROBE_TEXTS, compare_with_original, model_folder
@@ -89,7 +90,7 @@ def load_tokenizer(folder, longest):
     except ModuleNotFoundError:
         sys.exit("This example needs the tokenizers package: pip install tokenizers")
     settings = json.loads((folder / "tokenizer.json").read_bytes()) | {"padding": None, "truncation": None}
-    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
 
     def tokenize(texts):

@@ -26,6 +26,7 @@ from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array, Value, copy_of, sharing
 from sporo._mindspore import missing_name
+from sporo.common._declared import Symbol
 from sporo.common._initializers import Initializer, Recipe
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
 from sporo.common._tensor.methods.conversion import ConversionMethods, Converters
@@ -75,7 +76,7 @@ class Tensor(
         self,
         input_data: Any = None,
         dtype: Type | None = None,
-        shape: Sequence[int | None] | None = None,
+        shape: Sequence[int | Symbol | None] | None = None,
         init: Initializer | None = None,
         const_arg: bool = False,
         device: str | None = None,
@@ -430,7 +431,7 @@ def _is_description(tensor: Tensor) -> bool:
     return isinstance(tensor._link, Pending) and tensor._link.make is _no_data
 
 
-def _without_data(shape: Sequence[int | None] | None, dtype: Type | None, init: Initializer | None) -> Tensor:
+def _without_data(shape: Sequence[int | Symbol | None] | None, dtype: Type | None, init: Initializer | None) -> Tensor:
     if shape is None or dtype is None:
         raise ValueError("Tensor: give input_data, or else both a shape and a dtype.")
     if init is None:
@@ -464,7 +465,7 @@ def _restored(kind: type[Tensor], spec: Spec, data: Any, has_history: bool) -> T
 def tensor(
     input_data: Any = None,
     dtype: Type | None = None,
-    shape: Sequence[int | None] | None = None,
+    shape: Sequence[int | Symbol | None] | None = None,
     init: Initializer | None = None,
     const_arg: bool = False,
     device: str | None = None,
