@@ -4,26 +4,38 @@
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
+// Replaces each vector of scores by masked(scores, its position, how many of them count), and hides the others.
+template <class Masked>
+SPORO_INLINE Floats largest_masked(const ScoreRow& row, const Masked& masked) {
+  Floats largest = splat(-kInfinity);
+  const auto keep = [&](int64_t i, Floats scores) {
+    store(row.scores + i, scores);
+    largest = scores > largest ? scores : largest;
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= row.visible; i += kLanes) keep(i, masked(load(row.scores + i), i, kLanes));
+  for (; i < row.count; i += kLanes) {
+    const int count = row.visible > i ? row.visible - i : 0;
+    keep(i, first_lanes(count) ? masked(load(row.scores + i), i, count) : splat(-kInfinity));
+  }
+  return largest;
+}
+
 // Scales and masks the scores in place, up to a whole vector. Returns the largest, which may leave out a NaN.
 SPORO_INLINE float mask_scores(const ScoreRow& row) {
-  float* __restrict scores = row.scores;
-  const int64_t visible = row.visible;
   const float scale = row.scale;
+  Floats largest;
   if (const uint8_t* __restrict hidden = row.hidden) {
-    for (int64_t i = 0; i < visible; ++i) scores[i] = hidden[i] ? -kInfinity : scores[i] * scale;
-  } else if (const float* __restrict added = row.added) {
-    for (int64_t i = 0; i < visible; ++i)
-      scores[i] = added[i] == -kInfinity ? -kInfinity : scores[i] * scale + added[i];
+    float* __restrict scores = row.scores;
+    for (int64_t i = 0; i < row.visible; ++i) scores[i] = hidden[i] ? -kInfinity : scores[i] * scale;
+    largest = largest_masked(row, [](Floats scores, int64_t, int) { return scores; });
+  } else if (row.added) {
+    largest = largest_masked(row, [&](Floats scores, int64_t i, int count) {
+      const Floats added = count == kLanes ? load(row.added + i) : load_first(row.added + i, count);
+      return added == -kInfinity ? added : scores * scale + added;
+    });
   } else {
-    for (int64_t i = 0; i < visible; i += kLanes) store(scores + i, load(scores + i) * scale);
-  }
-  Floats largest = splat(-kInfinity);
-  int64_t i = 0;
-  for (; i + kLanes <= visible; i += kLanes) largest = load(scores + i) > largest ? load(scores + i) : largest;
-  for (; i < row.count; i += kLanes) {
-    const Floats last = first_lanes(visible - i) ? load(scores + i) : splat(-kInfinity);
-    store(scores + i, last);
-    largest = last > largest ? last : largest;
+    largest = largest_masked(row, [&](Floats scores, int64_t, int) { return scores * scale; });
   }
   Vector<float, 4> quarters[kLanes / 4];
   store(quarters, largest);
