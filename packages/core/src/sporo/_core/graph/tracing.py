@@ -106,7 +106,8 @@ class Tracing:
         guards = watcher.guards
         with variables.standing_in(guards, trace.note_effect):
             leaves, structure = tree.flatten(self._call(watcher))
-            leaves = [leaf if _follows_sizes(leaf) else plain(leaf) for leaf in leaves]
+            leaves = [leaf if _follows_sizes(leaf) else variables.settled(plain(leaf)) for leaf in leaves]
+            structure = variables.settled(structure)
         trace.memo.clear()
         for leaf in leaves:
             if isinstance(leaf, Box):
@@ -166,6 +167,8 @@ class Tracing:
                 return self.function(*args, **kwargs)
         finally:
             self.trace.on_exit = self.trace.on_declaration = None
+            if self.trace.exit:  # the watcher has not seen what the function went on to do
+                variables.holders += watcher.reached.values()
             copies, self._copies = self._copies, []
             real = {
                 id(stand_in): tensor for tensor, stand_in in zip(arguments.tensors, stand_ins.values(), strict=True)
@@ -175,6 +178,7 @@ class Tracing:
                 if _has_changed((copy, before)):
                     self.trace.note_effect(f"it changes a {type(copy).__name__} that it was given")
                     _refill(original, copy, lambda item: real.get(id(item), plain(item)))
+                    variables.holders.append(original)
 
     def _template(self, leaves: list[Any], structure: tree.Structure) -> tuple[Template, list[Value], list[Any]]:
         """How to build the result, the Values that the graph must give for it, and weak references to their tensors."""

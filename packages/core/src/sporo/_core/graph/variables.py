@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sporo._core.base.callsite import short_line
@@ -13,7 +13,7 @@ from sporo._core.base.symbolic.formulas import Deferred, as_function, as_test
 from sporo._core.base.symbolic.numbers import Symbolic, Symbols, at_hand, plain
 from sporo._core.base.symbolic.polynomials import Variable, variable
 from sporo._core.base.symbolic.stand_ins import opening
-from sporo._core.dispatch.resizing import Resizing
+from sporo._core.dispatch.settling import settled
 from sporo._core.graph.guards import Guards, Place, fingerprint
 from sporo._core.graph.varying import Axis, Opened, Source, identity_of, is_size, value_at
 from sporo._core.tensor.spec import Spec
@@ -31,6 +31,7 @@ class Variables:
             for source in sources
         }
         self._stand_ins |= {identity_of(each): symbols.new_float(value_at(each, leaves)) for each in opened.floats}
+        self.holders: list[Any] = []  # may come to hold symbols where no guard sees it
         self._tests: list[Callable[..., bool]] = []
 
     def spec_for(self, position: int, spec: Spec) -> Spec:
@@ -55,6 +56,9 @@ class Variables:
         with opening(self.symbols):
             try:
                 yield
+            except BaseException as error:
+                self.holders.append(error)
+                raise
             finally:
                 for place, stand_in in swapped:
                     if (value := place.current()) is not stand_in and fingerprint(plain(value)) != fingerprint(
@@ -63,9 +67,14 @@ class Variables:
                         on_effect(f"it changes {place.label}")
                     if isinstance(value, Symbolic):
                         _put(place, at_hand(value))
-                if self.opened.sizes:
-                    _put_numbers_back(guards.broken())
+                holders, self.holders = self.holders, []
+                if self._stand_ins:
+                    _put_numbers_back(guards.broken(), holders, self.symbols)
                 self.symbols.is_open = False
+
+    def settled(self, thing: Any) -> Any:
+        """With numbers in place of this trace's symbols, which pins those."""
+        return settled(thing, self.symbols) if self._stand_ins else thing
 
     def is_source(self, place: Place, value: Any) -> bool:
         """Whether the place holds one of this trace's symbols, and so needs no guard on its value."""
@@ -125,19 +134,15 @@ def _put(place: Place, value: Any) -> None:
         place.holder[place.key] = value
 
 
-def _put_numbers_back(changed: Iterable[Place]) -> None:
-    """Where a function has stored symbols in the state that it changed, leave their values.
+def _put_numbers_back(changed: Sequence[Place], others: list[Any], symbols: Symbols) -> None:
+    """Where a function has stored symbols, in the state that it changed or in `others`, leave their values.
 
     That pins them, since the state may now look unchanged, as it would not at another size.
     """
-    settled = Resizing(plain)
-    for place in changed:
-        holder = place.key if place.get is operator.call else place.holder  # a summary is of its whole key
-        if isinstance(holder, dict | list | collections.deque):
-            keys = list(holder) if isinstance(holder, dict) else range(len(holder))
-            places = [Place(operator.getitem, holder, key, "") for key in keys]
-        else:
-            places = [place] * (place.get is getattr)
-        for each in places:
-            if (number := settled(value := each.current())) is not value:
-                _put(each, number)
+    places = [place for place in changed if place.get is getattr or isinstance(place.holder, dict | list | deque)]
+    summarised = [place.key for place in changed if place.get is operator.call]
+    values = tuple([place.current() for place in places])
+    numbers, *_ = settled((values, summarised, others), symbols)
+    for place, value, number in zip(places, values, numbers, strict=True):
+        if number is not value:
+            _put(place, number)

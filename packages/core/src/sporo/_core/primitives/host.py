@@ -43,7 +43,11 @@ class PythonStep(UsersStep):
 
     def reference(self, xp: ArrayModule, *inputs: Array) -> Any:
         with outside_layers():  # it may call ops
-            return self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
+            results = self.function(*[array.copy() for array in inputs])  # it may change them, or keep them
+        found, wanted = list(map(xp.shape, results)), [spec.shape for spec in self.outputs]
+        if found != wanted:
+            raise ValueError(f"{self.label}: its body gave shapes {found}, but its shape rule promised {wanted}.")
+        return results
 
 
 class ForeignStep(UsersStep):

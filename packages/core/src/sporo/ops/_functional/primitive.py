@@ -12,7 +12,9 @@ import numpy as np
 from sporo._core.autodiff.custom import with_gradient
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.settling import settled
 from sporo._core.dispatch.sharding import Strategy, checked_strategy, planning_trace
+from sporo._core.graph.trace import trace_memo
 from sporo._core.primitives.host import PythonStep
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
@@ -215,6 +217,8 @@ def _survives(array: Array, dtype: Type) -> bool:
 
 def python_step(name: str, compute: Callable[..., Any], specs: tuple[Spec, ...], inputs: Sequence[Any]) -> Any:
     """The outputs of a NumPy function, as a tuple. Python numbers among the inputs reach it as they are."""
+    if trace_memo() is not None:  # the body runs after the trace, so any symbol that it holds must be pinned now
+        compute, inputs = settled((compute, tuple(inputs)))
     numbers = {position: each for position, each in enumerate(inputs) if type(each) in (bool, int, float)}
     count = len(inputs)
 
@@ -222,10 +226,7 @@ def python_step(name: str, compute: Callable[..., Any], specs: tuple[Spec, ...],
         remaining = iter(arrays)
         result = compute(*[numbers[position] if position in numbers else next(remaining) for position in range(count)])
         results = [np.asarray(each) for each in (result if isinstance(result, tuple) or len(specs) > 1 else (result,))]
-        found, wanted = [each.shape for each in results], [spec.shape for spec in specs]
-        if found != wanted:
-            raise ValueError(f"{name}: its body gave shapes {found}, but its shape rule promised {wanted}.")
-        for array, dtype in zip(results, [spec.dtype for spec in specs], strict=True):
+        for array, dtype in zip(results, [spec.dtype for spec in specs], strict=False):
             if not _survives(array, dtype):
                 problem = f"its body gave {array.dtype} values that {dtype} cannot hold"
                 raise TypeError(f"{name}: {problem}; declare the output's dtype, or convert them in the body.")
