@@ -40,6 +40,9 @@ from sporo._core.tensor.box import Box
 
 _READ_BY_THE_ENGINE = ("__wrapped__", "requires_grad", HOOKS)
 _LONG_LIST = 64
+# Code that has the name and reaches the object could tell a symbol or a stand-in from the real thing, as `type(n) in
+# KINDS` and `self.pick is max` do. Numbers of that kind then stay plain.
+_TELLING = ("type", int, int), ("type", float, float), ("max", max, int), ("min", min, int)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -92,6 +95,7 @@ class StateWatcher:
         self.pending: list[tuple[Any, str]] = []
         self.unnamed: list[Place] = []  # attributes of the user's objects, for code that can name any of them
         self.called: set[Any] = set()  # built-in functions, each with the code that called it
+        self.named_globals: set[str] = set()
         self.names_anything = self.catches_errors = False
         self.guards.expect(Place(getattr, settings, "revision", "a setting or a hook"), settings.revision)
         self.waiting["get_seed"].append(Place(getattr, settings, "seed", "the seed"))
@@ -106,6 +110,9 @@ class StateWatcher:
     def __exit__(self, *exception: object) -> None:
         self.stop()
         self.on_each_call.clear()  # a cycle through it would keep the traced tensors alive
+        self.variables.noticed |= {
+            kind for name, thing, kind in _TELLING if name in self.named_globals and id(thing) in self.reached
+        }
         if self.has_drawn():
             self.on_effect("it draws from Python's or NumPy's global random numbers")
 
@@ -168,6 +175,7 @@ class StateWatcher:
                 self.pending += [(sys.modules.get(each), each) for each in (path, path.partition(".")[0])]
         if "type" in names.globals:
             self.variables.noticed |= {kind for kind in (int, float) if kind.__name__ in names.globals}
+        self.named_globals.update(names.globals)
         if effect := effect_of_mapping(names, frame.f_globals):
             self.on_effect(effect)
         self.names_anything |= names.names_anything
@@ -309,6 +317,8 @@ class StateWatcher:
             getter: Any = dict.__getitem__ if issubclass(kind, dict) else operator.getitem
             for key in list(value):
                 self._guard(Place(getter, value, key, f"{label}[{key!r}]"))
+                if type(key) in (type, types.BuiltinFunctionType):
+                    self.pending.append((key, label))
         elif issubclass(kind, list | collections.deque):
             if len(value) > _LONG_LIST and all(type(item) in (int, float, str) for item in value):
                 self.guards.expect_summary(pickle.dumps, value, label)

@@ -69,7 +69,7 @@ class Parameter(Tensor):
             )
         self.name, self.requires_grad = name or UNNAMED, requires_grad
         self.layerwise_parallel, self.parallel_optimizer = layerwise_parallel, parallel_optimizer
-        self._take(Tensor(default_input, dtypes.int32) if type(default_input) is int else default_input)
+        self._take(Tensor(default_input, dtypes.int32) if default_input.__class__ is int else default_input)
         if (there := placed(self, device)) is not self:
             self._value, self._link = there._value, None
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import usually
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -102,9 +104,9 @@ def _bits_from(state: Tensor, shape: Shape, low: int = 0, span: int = 2**63) -> 
 
 @fused
 def _integers_from(state: Tensor, low: Any, high: Any, shape: Shape, dtype: Type) -> Tensor:
-    if type(low) is int and type(high) is int and low >= high:
+    if isinstance(low, int) and isinstance(high, int) and low >= high:
         raise check.error(ValueError, f"the range [{low}, {high}) is empty.")
-    require_fit(dtype, low, high - 1 if type(high) is int else None)
+    require_fit(dtype, low, high - 1 if isinstance(high, int) else None)
     if type(low) is int and type(high) is int and max(high, high - low) < 2**63:
         return E.cast(_bits_from(state, shape, low, high - low), dtype)
     return E.cast(_bits_from(state, _with_parameters(shape, low, high)) % (high - low) + low, dtype)
@@ -252,15 +254,21 @@ def randperm(n: int, seed: int = 0, offset: int = 0, dtype: Type = dtypes.int64)
     return draw_permutation(stream, n, dtype)
 
 
-def mask_of(shape: Shape, chance: float) -> RandomMask:
-    if not 0 <= chance <= 1:
+def _check_chance(chance: float) -> None:
+    if not (usually(operator.ge, chance, 0) and usually(operator.le, chance, 1)):
         raise check.error(ValueError, f"a probability must be in [0, 1], but is {chance}.")
+
+
+def mask_of(shape: Shape, chance: float) -> RandomMask:
+    _check_chance(chance)
     return RandomMask(shape, float(chance))
 
 
 @fused
 def _ones_from(state: Tensor, shape: Shape, dtype: Type, chance: Any) -> Tensor:
     is_number = type(chance) in (int, float)
+    if isinstance(chance, int | float):  # also one that varies, which becomes an operand
+        _check_chance(chance)
     return E.full(
         shape, mask_of(shape, chance)(state) if is_number else E.lt(RandomUniform(shape)(state), chance), dtype
     )

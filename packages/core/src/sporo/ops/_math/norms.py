@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sporo._core.base import check, tree
+from sporo._core.base.symbolic.numbers import usually
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -120,7 +122,7 @@ def clip_by_global_norm(x: Tensor | Sequence[Tensor], clip_norm: float = 1.0, us
     >>> [each.tolist() for each in clipped]
     [[1.5], [2.0]]
     """
-    if type(clip_norm) in (int, float) and clip_norm <= 0:
+    if isinstance(clip_norm, int | float) and not usually(operator.gt, clip_norm, 0):
         raise check.error(ValueError, f"clip_norm must be positive, but is {clip_norm}.")
     if not _tensors(x):
         return ()

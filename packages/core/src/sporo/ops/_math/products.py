@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.numbers import usually
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
@@ -102,7 +104,7 @@ def _accumulated(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tenso
 
     if check.broadcast(as_tensor(input).shape, product.shape) != product.shape:
         raise check.error(ValueError, f"an input of shape {input.shape} does not fit a product of {product.shape}.")
-    if type(beta) in (int, float) and not beta:
+    if isinstance(beta, int | float) and not usually(operator.ne, beta, 0):
         return scaled(product, alpha)
     return E.add(scaled(product, alpha), scaled(input, beta))
 

@@ -84,6 +84,13 @@ class Facts:
     def given(self, condition: Condition) -> Facts:
         return _given(self, condition)
 
+    def at(self, values: Sequence[int]) -> Facts:
+        """Given that every variable has its value among these."""
+        sizes = tuple(values[: len(self.values)])
+        free = [index for index, value in enumerate(self.values) if value == variable(index)]
+        pins = [Condition(variable(index) - sizes[index], "==") for index in free]
+        return Facts(tuple(zip(sizes, sizes, strict=True)), sizes, (*self.conditions, *pins))
+
     def example(self, near: Sequence[int]) -> list[int] | None:
         """Sizes that meet all the conditions, with few changed from `near`. None if a search finds none."""
         start = [min(max(size, low), high) for size, (low, high) in zip(near, self.ranges, strict=True)]
@@ -206,4 +213,4 @@ def _narrowed(ranges: Ranges, index: int, condition: Condition) -> Ranges:
 def comparison(difference: Integer, relation: str) -> Condition:
     """With any common factor taken out, so that 4 * n >= 1 is n >= 1."""
     common = math.gcd(*[coefficient for factors, coefficient in terms_of(difference) if factors or relation != ">="])
-    return Condition(difference // (common or 1), relation)
+    return Condition(difference // common if common > 1 else difference, relation)

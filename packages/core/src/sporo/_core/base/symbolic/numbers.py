@@ -7,6 +7,7 @@ its answer follows from the earlier ones. Any other use *pins* the number: the t
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
 import sys
@@ -31,7 +32,15 @@ from sporo._core.base.symbolic.polynomials import (
 
 Line = tuple[str, int]
 LONGEST_FORMULA = 1000  # characters. A loop can double one in each turn, so a longer one pins its sizes
+MOST_STEPS = 100  # the same for a float
+# Each guard makes the next comparison slower to decide. Past these counts, a comparison pins all the sizes instead.
+MOST_GUARDS, MOST_RELATIONS = 256, 24
 _NOT_OURS = Role.USERS, Role.FOREIGN
+_REFLECTED = {
+    np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.true_divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__", np.remainder: "__rmod__", np.equal: "__eq__", np.not_equal: "__ne__",
+    np.less: "__gt__", np.less_equal: "__ge__", np.greater: "__lt__", np.greater_equal: "__le__",
+}  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +53,10 @@ class Real:
 
     def at(self, values: Sequence[Any]) -> Any:
         return self.operation(value_of(self.left, values), value_of(self.right, values))
+
+    @functools.cached_property
+    def steps(self) -> int:
+        return 1 + sum([each.steps for each in (self.left, self.right) if isinstance(each, Real)])
 
 
 def parts_of(expression: Any) -> set[Polynomial | Variable]:
@@ -66,11 +79,12 @@ class Symbols:
     def __init__(self, sizes: Sequence[int] = (), facts: Facts | None = None) -> None:
         self.values: list[Any] = list(sizes)  # in the call that is being traced
         self.facts = facts or Facts.about(len(sizes))
-        self.pinned: dict[Polynomial | Variable, Line] = {}  # by the user's line that first needed the number
+        self.pinned: dict[Integer | Variable, Line] = {}  # by the user's line that first needed the number
         self.lines: dict[Condition, Line] = {}  # of the guards
         self.pins: set[Condition] = set()  # the guards that come from pinning
         # Of floats that must not be zero, or Python would raise. In order, so that none is computed from a bad one.
         self.nonzero: list[Any] = []
+        self.keys: set[Polynomial] = set()  # the sizes that have been hashed as their numbers
         self.specs: dict[Any, Any] = {}  # those that have its sizes
         self.on_guard: Callable[[Condition], None] = lambda condition: None
         self.on_comparison: Callable[[], None] = lambda: None  # also for one that needs no guard
@@ -81,7 +95,8 @@ class Symbols:
         if isinstance(expression, int | float):
             return expression
         if not isinstance(expression, Polynomial):
-            return SymbolicFloat(self, expression)
+            symbol = SymbolicFloat(self, expression)
+            return plain(symbol) if isinstance(expression, Real) and expression.steps > MOST_STEPS else symbol
         if length_of(expression) <= LONGEST_FORMULA:
             return SymbolicInt(self, expression)
         for index in set(variables_in(expression)):
@@ -98,10 +113,24 @@ class Symbols:
         if known is not None:
             return known
         truth = condition.holds(self.values)
+        if self._has_many_guards():
+            self._pin_all()
+            return truth
         guard = condition if truth else condition.negated()
         self.on_guard(guard)
         self.facts, self.lines[guard] = self.facts.given(guard), user_line()
         return truth
+
+    def _has_many_guards(self) -> bool:
+        has_many = len(self.lines) >= MOST_GUARDS or len(self.facts.beyond_ranges) >= MOST_RELATIONS
+        return has_many and not self.are_samples  # an export has a limit of its own
+
+    def _pin_all(self) -> None:
+        known, line = len(self.facts.conditions), user_line()
+        self.facts = self.facts.at(self.values)
+        for guard in self.facts.conditions[known:]:
+            self.pins.add(guard)
+            self.lines[guard] = self.pinned[guard.expression] = line
 
     def pin(self, part: Polynomial | Variable) -> None:
         """An integer gets a guard, except in an export, which can only refuse it."""
@@ -129,7 +158,7 @@ def _binary(operation: Callable[[Any, Any], Any], rule: Callable[..., Any] | Non
         if hasattr(type(other), "asnumpy"):  # Tensor is in a layer above this one
             return NotImplemented
         symbols, order = self._symbols, -1 if reflected else 1
-        given: Any = other.item() if isinstance(other, np.integer) and type(self) is SymbolicInt else other
+        given: Any = other.item() if type(other) is np.int64 and type(self) is SymbolicInt else other
         is_twin = isinstance(given, Symbolic) and given._symbols is symbols
         if rule and symbols.is_open and (is_twin or type(given) in (int, float, bool)):
             found = rule(symbols, *[self._expression, given._expression if is_twin else given][::order])
@@ -152,6 +181,10 @@ def _pinning(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 def _are_integers(*expressions: Any) -> bool:
     return all(isinstance(each, Integer) for each in expressions)
+
+
+def _is_shift(count: Any) -> bool:
+    return type(count) is int and count >= 0
 
 
 def _closed(operation: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -213,6 +246,16 @@ class Symbolic:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(plain(self), dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy gets the number, which adapts to an array's type as an array of one number would not."""
+        if method == "__call__" and not options and ufunc in _REFLECTED and type(operands[0]) is np.int64:
+            return getattr(self, _REFLECTED[ufunc])(operands[0])  # `np.prod(shape) * n` stays open
+        return getattr(ufunc, method)(*map(plain, operands), **{key: plain(each) for key, each in options.items()})
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        undispatched = getattr(function, "__wrapped__", function)
+        return undispatched(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__class__, (plain(self),)
 
@@ -253,13 +296,15 @@ class SymbolicFloat(Symbolic):
 
     def _as_fraction(self) -> tuple[Any, Any] | None:
         """If it is one size over another, or a size times a float of few digits. Those round as exact fractions do."""
+        symbols, fraction = self._symbols, None
         match self._expression:
             case Real(operator.truediv, a, b) if _are_integers(a, b):
-                return self._symbols.number(a), self._symbols.number(b)
+                fraction = symbols.number(a), symbols.number(b)
             case Real(operator.mul, Polynomial() as a, float(b)) | Real(operator.mul, float(b), Polynomial() as a):
                 if (b * 2**10).is_integer() and abs(b) < 2**10:
-                    return self._symbols.number(a) * int(b * 2**10), 2**10
-        return None
+                    fraction = symbols.number(a) * int(b * 2**10), 2**10
+        # A float holds the numerator exactly. No tensor's size is larger, so an exported file needs no check.
+        return fraction if fraction and (symbols.are_samples or -(2**53) < fraction[0] < 2**53) else None
 
     def __floor__(self) -> Any:
         fraction = self._as_fraction()
@@ -275,7 +320,6 @@ class SymbolicFloat(Symbolic):
 
 class SymbolicInt(Symbolic):
     __slots__ = ()
-    __array_priority__ = 50  # so that `np.int64(2) * n` is ours to compute
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -285,9 +329,12 @@ class SymbolicInt(Symbolic):
         return larger(self, -self)
 
     def __hash__(self) -> int:
-        """The engine only keys caches by a size, where a miss does no harm."""
-        is_key = self._symbols.is_open and _asker() in (Role.ENGINE, Role.SUPPORT)
-        return hash((id(self._symbols), self._expression) if is_key else plain(self))
+        """The engine only keys caches by a size, where a miss does no harm, unless it copies a dict of the user's."""
+        symbols, expression = self._symbols, self._expression
+        if symbols.is_open and expression not in symbols.keys and _asker() in (Role.ENGINE, Role.SUPPORT):
+            return hash((id(symbols), expression))
+        symbols.keys.add(expression)
+        return hash(plain(self))
 
     def __repr__(self) -> str:
         return "N" if self._symbols.are_samples and _asker() not in _NOT_OURS else repr(plain(self))
@@ -303,8 +350,8 @@ class SymbolicInt(Symbolic):
     __and__, __rand__ = _both_ways(operator.and_)
     __or__, __ror__ = _both_ways(operator.or_)
     __xor__, __rxor__ = _both_ways(operator.xor)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift, lambda _, a, b: a * 2**b if type(b) is int else None)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift, lambda _, a, b: a // 2**b if type(b) is int else None)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift, lambda _, a, b: a * 2**b if _is_shift(b) else None)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift, lambda _, a, b: a // 2**b if _is_shift(b) else None)
 
 
 def at_hand(value: Any) -> Any:
@@ -339,6 +386,14 @@ def index(value: Any) -> int:
         if type(size) is SymbolicInt and size._symbols.is_open:
             return size  # type: ignore[return-value]
     return int(operator.index(value))
+
+
+def usually(relation: Callable[[Any, Any], Any], number: Any, bound: float) -> bool:
+    """`relation(number, bound)`. If that holds it pins no float, and a call for which it does not runs as Python."""
+    if type(number) is SymbolicFloat and number._symbols.is_open and relation(at_hand(number), bound):
+        number._symbols.nonzero.append(Real(relation, number._expression, bound))
+        return True
+    return bool(relation(number, bound))
 
 
 def larger(a: Any, b: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import json
 import math
 import operator
 import threading
@@ -12,7 +13,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sporo._core.base.symbolic.numbers import Real, Symbolic, SymbolicInt, Symbols, at_hand, larger, smaller
+from sporo._core.base.symbolic.numbers import Real, Symbolic, SymbolicInt, Symbols, larger, plain, smaller, usually
 
 _len, _sqrt, _print, _lock = len, math.sqrt, print, threading.Lock()
 _traced: list[Symbols] = []
@@ -40,9 +41,7 @@ def _extreme(usual: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Ca
 
 
 def _root(x: Any, /) -> Any:
-    if isinstance(x, Symbolic) and x._symbols.is_open and (x if type(x) is SymbolicInt else at_hand(x)) >= 0:
-        if type(x) is not SymbolicInt:
-            x._symbols.nonzero.append(Real(operator.ge, x._expression, 0))
+    if isinstance(x, Symbolic) and x._symbols.is_open and usually(operator.ge, x, 0):
         return x._symbols.number(Real(operator.pow, x._expression, 0.5))
     return _sqrt(x)
 
@@ -55,7 +54,13 @@ def _printed(*items: Any, **options: Any) -> None:
         symbols.pinned = pinned
 
 
-_STAND_INS = {
+def _for_json(encoder: json.JSONEncoder, o: Any) -> Any:
+    """The encoder is written in C, and asks this for whatever is no real number."""
+    return plain(o) if isinstance(o, Symbolic) else _replaced[json.JSONEncoder, "default"](encoder, o)
+
+
+_STAND_INS: dict[tuple[Any, str], Any] = {
+    (json.JSONEncoder, "default"): _for_json,
     (builtins, "len"): _length,
     (builtins, "max"): _extreme(max, larger),
     (builtins, "min"): _extreme(min, smaller),

@@ -93,7 +93,6 @@ class Turn(Symbolic):
     """Python's arithmetic is done on all its `numbers`. Code that needs one number pins it, and gets the first."""
 
     __slots__ = ("numbers",)
-    __array_priority__ = 50
 
     def __init__(self, symbols: Symbols, numbers: Numbers) -> None:
         symbols.values.append(numbers[0])
