@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 
+from sporo._core.base.symbolic.numbers import Symbols
 from sporo._core.base.symbolic.shortcuts import among, exactly_divided, is_open, remembered, same
 from sporo._core.tensor.spec import Shape, Spec
 
@@ -29,7 +30,7 @@ def reshaped_axes(axes: Axes, shape: Shape) -> Axes | None:
     old = [(size, stride) for size, stride in axes if not same(size, 1)]
     if among(0, shape):
         return tuple([(size, 0) for size in shape])
-    if is_open(axes) and is_dense(axes):  # where the division below might not be seen to come out even
+    if Symbols.with_sizes and is_open(axes) and is_dense(axes):  # the division below might not be seen to be exact
         return tuple([(size, math.prod(shape[axis + 1 :])) for axis, size in enumerate(shape)])
     found, stride = [], 0
     rest = 1  # what is left of the run of old axes that is being shared out, from the last axis back
