@@ -108,3 +108,12 @@ def test_layer_norm(square, axis, count, is_norm):
         return bias + centred / ops.sqrt(square(centred).sum(axis, keepdim=True) / count + 1e-3) * weight
 
     assert ("LayerNorm" in kernels(function, floats(6, 6).T + 3, floats(6), floats(6, seed=1))) == is_norm
+
+
+def test_a_long_chain_of_products_compiles():
+    def decayed(x):
+        for _ in range(1500):
+            x = x * 0.999
+        return x
+
+    assert ms.jit(decayed)(ops.ones(1)).item() == pytest.approx(0.999**1500, rel=1e-4)

@@ -45,14 +45,14 @@ class Sources:
                 return other, number
         return None
 
-    def unscaled(self, var: Var, uses: int = 1) -> tuple[Var, float]:
-        """What `var` is a constant multiple of, and that constant."""
+    def unscaled(self, var: Var, uses: int = 1, steps: int = 3) -> tuple[Var, float]:
+        """What `var` is a constant multiple of, and that constant. It looks back few steps, as every node may ask."""
         found = self.beside_number(self.operands(var, E.mul, uses))
         if (ratio := self.operands(var, E.div, uses)) and (divisor := self.number(ratio[1])):
             found = ratio[0], 1 / divisor
         if found is None or found[0].spec.dtype is not var.spec.dtype or not 0 < abs(found[1]) < math.inf:
             return var, 1.0
-        inner, factor = self.unscaled(found[0])
+        inner, factor = self.unscaled(found[0], steps=steps - 1) if steps > 1 else (found[0], 1.0)
         return inner, factor * found[1]
 
 
