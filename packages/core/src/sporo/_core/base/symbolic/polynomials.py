@@ -140,8 +140,9 @@ def _rank(atom: Atom) -> tuple[int, str]:
 
 @functools.lru_cache(maxsize=4096)
 def length_of(x: Polynomial) -> int:
-    """About how many characters it takes to write."""
-    return sum([len(_rank(atom)[1]) for factors, _ in x.terms for atom in factors])
+    """About how many characters it takes to write. A coefficient past 64 bits counts for many."""
+    excess = max([coefficient.bit_length() for _, coefficient in x.terms]) - 64  # a loop may double one without end
+    return 16 * max(excess, 0) + sum([len(_rank(atom)[1]) for factors, _ in x.terms for atom in factors])
 
 
 def _collected(terms: Iterable[Term]) -> Integer:
