@@ -33,8 +33,9 @@ def jit(
     The first call traces it to one Program, which later calls replay while the Python state that it read is unchanged.
     A size or an int that takes a second value is traced once more, for all values. `input_signature` has a Tensor
     that describes each argument, where None or a `Symbol` leaves a size open from the start; a call that does not fit
-    is a ValueError. A function that reads a tensor's value stays eager, with one warning. `explain(*args)` on the
-    result prints the Program. The other keywords tune MindSpore's compiler, and are checked but have no effect here.
+    is a ValueError. A function that reads a tensor's value, other than to branch on it, stays eager, with one warning.
+    `explain(*args)` on the result prints the Program. The other keywords tune MindSpore's compiler, and are checked
+    but have no effect here.
 
     >>> square_sum = ms.jit(lambda x: (x * x).sum())
     >>> square_sum(Tensor([1.0, 2.0])).item()

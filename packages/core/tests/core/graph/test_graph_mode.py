@@ -95,7 +95,7 @@ def test_explain_says_why_and_where_and_changes_nothing():
 
     def function(x):
         ops.assign(weight, 5)
-        return x if x > 0 else -x
+        return x * x.item()
 
     line = function.__code__.co_firstlineno + 2
     assert f"reads the value of a tensor (at test_graph_mode.py:{line})" in ms.jit(function).explain(ONE)
@@ -335,7 +335,7 @@ def test_a_read_leaves_the_graph_warns_once_and_runs_python_once():
 
     def function(x):
         calls.append(None)
-        return inner(x) if x.sum() > 0 else x
+        return inner(x) if x.item() > 0 else x
 
     function = ms.jit(function)
     with pytest.warns(UserWarning, match="reads the value") as caught:
@@ -346,7 +346,7 @@ def test_a_read_leaves_the_graph_warns_once_and_runs_python_once():
 def test_a_gradient_passes_a_read_in_the_middle():
     def function(x):
         y = x * x
-        return y * W * (2 if y > 1 else 3)
+        return y * W * (2 if y.item() > 1 else 3)
 
     W = Parameter(Tensor(5.0))
     with warnings.catch_warnings():

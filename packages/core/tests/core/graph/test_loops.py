@@ -66,6 +66,10 @@ def indexed(x, w):
     return h.sum() + out.square().sum()
 
 
+def row_by_row(x, w):
+    return fori(0, len(x), lambda i, h: ops.tanh(h @ w + x[i] * i), x[0]).sum()
+
+
 def in_windows(x, w):
     return fori(0, len(x) // 2, lambda i, total: total + (x[2 * i : 2 * i + 2] @ w).sin().sum(), 0.0)
 
@@ -129,8 +133,8 @@ def without_gradients(x, w):
 
 
 PROGRAMS = [
-    recurrent, over_a_list, with_no_items, indexed, in_windows, with_a_first_turn, swapping, transposing, until_large,
-    until_still, nested, branching, descending, without_gradients,
+    recurrent, over_a_list, with_no_items, indexed, row_by_row, in_windows, with_a_first_turn, swapping, transposing,
+    until_large, until_still, nested, branching, descending, without_gradients,
 ]  # fmt: skip
 
 
@@ -595,3 +599,13 @@ def test_random_programs(seed):
         return [step(floats(3, 3, seed=n)) for n in range(3)], counter, ops.rand(2)
 
     assert_same(run(ms.jit), run(lambda function: function), 1e-7)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, first_order], ids=range(2))
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_a_loop_at_sizes_that_vary(function, transform):
+    compiled = ms.jit(transform(function))
+    for n, width in [(6, 3), (7, 3), (9, 4), (5, 5), (12, 4), (3, 3), (9, 3)]:
+        given = floats(n, width, seed=n), floats(width, width) / 2
+        assert_same(compiled(*given), transform(function)(*given))
+    assert function not in (row_by_row, until_large, descending) or compiled.cache.trace_count <= 3

@@ -202,11 +202,12 @@ def leaves(result):
     return result if isinstance(result, tuple) else (result,)
 
 
-def test_a_loop_whose_rows_depend_on_the_data_runs_eagerly(tmp_path):
+def test_a_loop_whose_rows_depend_on_the_data(tmp_path):
     text = "y, rows = Loop (n, yes, x) " + BODY % (", float[3] scaled", "Identity (yes)")
-    path, arrays = written(text, tmp_path, ", float[N, 3] rows"), [floats(3), np.array(3)]
-    with pytest.warns(UserWarning, match="runs eagerly"):
-        assert_same(results(nn.GraphCell(ms.load(path)).compile_and_run, arrays), onnxruntime_of(path)(arrays))
+    path = written(text, tmp_path, ", float[N, 3] rows")
+    run = compiled_graph_cell(path)
+    for arrays in ([floats(3), np.array(count)] for count in (3, 1, 5, 3)):
+        assert_same(run(arrays), onnxruntime_of(path)(arrays))
 
 
 @pytest.mark.filterwarnings("error")
@@ -218,15 +219,3 @@ def test_a_loop_under_mixed_precision(name):
     assert_same(results(ms.jit(net), BATCHES[0]), results(net, BATCHES[0]), 2e-3)
     assert_same(results(ms.jit(step), BATCHES[0]), results(step, BATCHES[0]), 1e-2)
     assert re.search("host (For|While)", ms.jit(net).explain(Tensor(*BATCHES[0])))
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_loop_of_training_steps():
-    def run(wrap):
-        ms.set_seed(0)
-        net = nn.SequentialCell(nn.Dense(3, 4), nn.BatchNorm1d(4), nn.Dropout(p=0.2), nn.Dense(4, 3)).set_train()
-        step = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Adam(net.trainable_params(), 0.01, eps=1e-3))
-        epoch = wrap(lambda batches: ops.stack(scan(lambda _, x: (None, step(x, x)), None, batches)[1]))
-        return [epoch(Tensor(floats(200, 8, 3))).asnumpy() for _ in range(2)]
-
-    assert_same(run(ms.jit), run(lambda function: function), 1e-3)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from sporo._core.base.callsite import short_line
 from sporo._core.graph.compiled import Compiled
+from sporo._core.graph.paths import Outcomes
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Obstacle
 from sporo._core.graph.tracing import Outcome
@@ -18,6 +19,7 @@ MAX_KEYS = 64  # and so many traces for one key that has open sizes, since each 
 MAX_PROGRAMS_FOR_A_KEY = 8
 MAX_MISSES = 8  # in a row; after them, a new key runs eagerly until it is seen again
 MAX_EFFECTS = 3  # traces in a row that could not be kept; after them, the function stays eager
+MAX_PATHS = 16  # traces in a row for other outcomes of conditions; after them too
 _OF_ARGUMENTS = "the shape, type or value of an argument"
 
 
@@ -26,7 +28,8 @@ class Cache:
 
     def __init__(self) -> None:
         self.entries: dict[Hashable, list[Compiled]] = {}
-        self.clock = self.trace_count = self.misses = self.effects = 0
+        self.clock = self.trace_count = self.misses = self.effects = self.paths = 0
+        self.failed_paths: Counter[Outcomes] = Counter()  # as `effects`, by how they start
         self.stays_eager: Obstacle | None = None
         self.eager_sizes: list[tuple[Hashable, Variables, Obstacle]] = []  # where it stays eager only for some
         self.passed_over: OrderedDict[Hashable, None] = OrderedDict()
@@ -40,13 +43,25 @@ class Cache:
 
     def find(self, arguments: Arguments) -> Compiled | None:
         """A trace for exactly these sizes comes before one that has them open."""
-        compiled, varying = self._found(arguments.key, arguments), self.varying
+        compiled, varying = self._found(self.entries.get(arguments.key, ()), arguments), self.varying
         if compiled is None and (varying.axes or varying.ints):
-            return self._found(varying.key_of(arguments), arguments)
+            return self._found(self.entries.get(varying.key_of(arguments), ()), arguments)
         return compiled
 
-    def _found(self, key: Hashable, arguments: Arguments) -> Compiled | None:
-        for compiled in self.entries.get(key, ()):
+    def find_path(self, arguments: Arguments, outcomes: Outcomes, tried: Sequence[Compiled]) -> Compiled | None:
+        """Another trace, whose conditions start with these outcomes. The next call tries it first."""
+        for key in (arguments.key, self.varying.key_of(arguments)):
+            kept = self.entries.get(key, [])
+            alike = [each for each in kept if each.path and each.path.starts_with(outcomes) and each not in tried]
+            if compiled := self._found(alike, arguments):
+                self.entries = self.entries | {key: [compiled, *[each for each in kept if each is not compiled]]}
+                if key != arguments.key:  # those for exactly these sizes would be found before it
+                    self.entries = {each: traces for each, traces in self.entries.items() if each != arguments.key}
+                return compiled
+        return None
+
+    def _found(self, candidates: Sequence[Compiled], arguments: Arguments) -> Compiled | None:
+        for compiled in candidates:
             if (compiled.takes_any or compiled.takes(arguments)) and compiled.holds():
                 self.misses = 0
                 self.clock += 1
@@ -79,7 +94,7 @@ class Cache:
 
     def note_miss(self, arguments: Arguments) -> tuple[Hashable, str]:
         """Learn which numbers vary. Gives something by which to know this miss again, and its cause."""
-        self.misses += 1
+        self.misses, self.paths = self.misses + 1, 0
         alike = self.entries.get(self.varying.key_of(arguments)) or self.entries.get(arguments.key)
         others = alike or [compiled for kept in self.entries.values() for compiled in kept]
         latest = max(others, key=lambda each: each.last_used, default=None)
@@ -114,3 +129,19 @@ class Cache:
         else:
             self.stays_eager, self.entries = outcome.obstacle, {}
         return outcome.obstacle
+
+    def note_new_path(self, line: tuple[str, int]) -> Obstacle | None:
+        """Gives an obstacle, if there are too many."""
+        self.paths += 1
+        if self.paths > MAX_PATHS:
+            self.stays_eager, self.entries = Obstacle("its conditions on tensors keep going other ways", line), {}
+        return self.stays_eager
+
+    def note_failed_path(self, outcomes: Outcomes, outcome: Outcome) -> Obstacle | None:
+        """As `note_failure`. The traces for the other outcomes stay."""
+        self.varying.pin(outcome.pinned)
+        self.failed_paths[outcomes] += MAX_EFFECTS if outcome.left_the_graph else outcome.obstacle is not None
+        return outcome.obstacle if self.is_eager_after(outcomes) else None
+
+    def is_eager_after(self, outcomes: Outcomes) -> bool:
+        return self.failed_paths[outcomes] >= MAX_EFFECTS

@@ -56,6 +56,7 @@ class Compiled:
         self.nonzero, self.number_limits = trace.symbols.nonzero, trace.number_limits
         self._float_places = [source for source in variables.opened.floats if isinstance(source, Place)]
         self._template_has_symbols = self.is_open and template.has_symbols()
+        self.path = trace.path if trace.path and trace.path.outcomes else None
         self.catches_errors = False  # whether the function has an `except`, which a failed replay must get to
         self._captured_roots = {id(slot.tensor): slot.is_written for slot in slots[len(arguments.tensors) :]}
         self._key_objects = [leaf for leaf in arguments.leaves if not is_input(leaf)]  # alive, so their ids stay theirs

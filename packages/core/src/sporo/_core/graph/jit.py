@@ -16,6 +16,7 @@ from sporo._core.graph.cache import Cache
 from sporo._core.graph.compare import check_same_graph
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.guards import Wrapper
+from sporo._core.graph.paths import Outcomes
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Obstacle
 from sporo._core.graph.tracing import Outcome, TraceAgain, Tracing
@@ -52,11 +53,14 @@ class JitFunction(Wrapper):
             arguments = cache.arguments(args, kwargs)
         elif not compiled.accepts(arguments):
             return self.run_plainly(args, kwargs)
+        elif compiled.path is not None and not settings.check_graphs:
+            return self._replay(compiled, arguments, tried=[])
         elif not settings.check_graphs:
             return self._replay(compiled, arguments) if compiled.catches_errors else compiled.replay(arguments)
         outcome = self._trace(arguments, may_run=True, like=compiled)
         if compiled is not None:
-            check_same_graph(self.name, compiled, outcome, arguments.sizes)
+            if compiled.path is None or (outcome.compiled and compiled.path.is_like(outcome.compiled.path)):
+                check_same_graph(self.name, compiled, outcome, arguments.sizes)
         elif outcome.compiled is not None:
             cache.keep(arguments, outcome.compiled)
         if outcome.compiled is not None:
@@ -65,13 +69,37 @@ class JitFunction(Wrapper):
             self._warn(obstacle)
         return outcome.result
 
-    def _replay(self, compiled: Compiled, arguments: Arguments) -> Any:
-        """A Program that fails has written nothing, so the function can run in its place and catch the error."""
+    def _replay(self, compiled: Compiled, arguments: Arguments, tried: list[Compiled] | None = None) -> Any:
+        """A Program that fails has written nothing, so the function can run in its place and catch the error.
+
+        If it is for the wrong outcome of a condition, another takes over, unless it has just been traced for this call.
+        """
         try:
             return compiled.replay(arguments)
-        except Exception:
-            if not compiled.catches_errors:
+        except Exception as error:
+            outcomes = compiled.path and compiled.path.turned_at(error)
+            if not (outcomes or compiled.catches_errors):
                 raise
+        if outcomes and tried is not None and not self.cache.is_eager_after(outcomes):
+            return self._turn(arguments, outcomes, [*tried, compiled])
+        return self.run_plainly(arguments.args, arguments.kwargs)
+
+    def _turn(self, arguments: Arguments, outcomes: Outcomes, tried: list[Compiled]) -> Any:
+        cache, path = self.cache, tried[-1].path
+        assert path is not None
+        if (compiled := cache.find_path(arguments, outcomes, tried)) is not None:
+            if compiled.accepts(arguments):
+                return self._replay(compiled, arguments, tried)
+        elif obstacle := cache.note_new_path(path.lines[len(outcomes) - 1]):
+            self._warn(obstacle)
+        else:
+            outcome = self._trace(arguments, may_run=True)
+            if outcome.compiled is not None:
+                cache.keep(arguments, outcome.compiled)
+                return self._replay(outcome.compiled, arguments)
+            if obstacle := cache.note_failed_path(outcomes, outcome):
+                self._warn(Obstacle(f"in one of its branches, {obstacle.what}", obstacle.line))
+            return outcome.result
         return self.run_plainly(arguments.args, arguments.kwargs)
 
     def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

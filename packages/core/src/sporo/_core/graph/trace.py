@@ -8,9 +8,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from sporo._core.backend.open_plans import plan_at_hand
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
+from sporo._core.base.library import is_built_in
 from sporo._core.base.settings import settings
 from sporo._core.base.symbolic.formulas import Deferred
 from sporo._core.base.symbolic.numbers import Symbolic, SymbolicInt, Symbols, at_hand, follows_sizes, plain
@@ -24,6 +27,7 @@ from sporo._core.graph import size_tensors
 from sporo._core.graph.doubts import Doubts
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
+from sporo._core.graph.paths import Path, Preview
 from sporo._core.graph.recorder import Recorder, run_nodes
 from sporo._core.primitives.move import Move
 from sporo._core.primitives.shape import identity
@@ -91,6 +95,8 @@ class Trace(Recorder):
         self.on_exit: Callable[[], None] | None = None  # set while a watcher looks on
         self.on_declaration: Callable[[Sequence[tuple[Box, int]]], None] | None = None  # of arguments' axes as open
         self.doubts = Doubts()
+        self.preview = Preview()
+        self.path: Path | None = None  # set by a caller that can deal with a Program for the wrong outcome
 
     def __enter__(self) -> Self:
         self.reader = self
@@ -246,8 +252,18 @@ class Trace(Recorder):
             with unwatched():  # a GPU's libraries may compile, allocate and copy here
                 known = self.constants.get(var) or self._computed(var)
                 return Value(known.spec, resident(known.buffer, None))
+        is_condition = (
+            not self.exit and var.spec.size == 1 and (var.spec.dtype is dtypes.bool_ or _is_asked_for_truth())
+        )
+        if is_condition and (truth := self.outcome_of(var)) is not None:
+            with unwatched():
+                return copy_of(np.full(var.spec.shape, truth), var.spec.dtype)
         self.leave("Python reads the value of a tensor")
         return value
+
+    def outcome_of(self, condition: Var) -> bool | None:
+        """Which way an `if` on a tensor goes, or None if the trace cannot go on."""
+        return self.path and self.path.follow(self, condition)  # type: ignore[return-value]
 
     def _with_sizes(self, var: Var) -> Array:
         found = self.from_sizes.get(var)
@@ -289,7 +305,7 @@ class Trace(Recorder):
         writes = {slot.var: self.var_of(slot.value) for slot in self.slots.values() if slot.is_written}
         graph = self.graph(outputs, writes)
         graph.inputs = [*[slot.var for slot in self.slots.values()], *self.numbers]
-        graph.nodes = self._uncomputed_nodes()
+        graph.nodes = self.path.checked(self._uncomputed_nodes()) if self.path else self._uncomputed_nodes()
         return graph
 
     def unused_checks(self, outputs: Sequence[Value]) -> list[Value]:
@@ -317,6 +333,7 @@ class Trace(Recorder):
             raise Abandoned
         if self.on_exit:
             self.on_exit()
+        self.preview = Preview()  # to free its data
         with turn_to_draw(self.streams.values()):
             self._run_so_far()
 
@@ -348,6 +365,14 @@ class Trace(Recorder):
             result = values[value.buffer]
             value.spec, value.buffer = result.spec, result.buffer
             self.below.join(result, value)
+
+
+def _is_asked_for_truth() -> bool:
+    """Whether the read comes from `Tensor.__bool__`, which needs only one of two answers."""
+    frame: Any = sys._getframe(1)
+    while frame.f_code.co_name != "__bool__" and is_built_in(frame):
+        frame = frame.f_back
+    return bool(frame.f_code.co_qualname == "Tensor.__bool__")
 
 
 def declare_open(axes: Sequence[tuple[Box, int]]) -> None:

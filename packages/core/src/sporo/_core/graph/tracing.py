@@ -20,6 +20,7 @@ from sporo._core.dispatch.views import View, root_of
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.guards import SCALARS
 from sporo._core.graph.ir import Var
+from sporo._core.graph.paths import Path
 from sporo._core.graph.signature import Arguments, Template, is_input, mutable_containers
 from sporo._core.graph.trace import Abandoned, Obstacle, Trace
 from sporo._core.graph.variables import Variables
@@ -52,6 +53,7 @@ class Tracing:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
         self.function, self.arguments, self.name = function, arguments, name
         self.trace = Trace(may_run)
+        self.trace.path = Path()
         self._watcher: StateWatcher | None = None
         self._copies: list[tuple[Any, list[Any]]] = []  # of the lists and dicts among the arguments, and their contents
 

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import linecache
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from sporo._core.extension import (
     Box,
@@ -25,10 +22,7 @@ from sporo._core.extension import (
     Var,
     box,
     cast,
-    copy_of,
-    dtypes,
     infer,
-    is_built_in,
     operand_of,
     read,
     running_on,
@@ -151,21 +145,18 @@ class ExportTrace(Trace):
             del self.nodes[start:]
             self.forks[fork_count:] = [fork._replace(position=start) for fork in self.forks[fork_count:]]
 
-    def concrete(self, value: Value) -> Value:
-        var = value.buffer
-        if type(var) is not Var or self.is_known(var):
-            return super().concrete(value)
-        if var.spec.size != 1 or not (var.spec.dtype is dtypes.bool_ or _is_asked_for_truth()):
-            return super().concrete(value)
-        if var not in self.answers:
+    def outcome_of(self, condition: Var) -> bool:
+        if condition not in self.answers:
             if (count := len(self.answers)) == MAX_DEPTH:
                 raise ExportError(
                     f"more than {MAX_DEPTH} conditions on tensors follow one another. A file cannot hold a `while` "
                     "on a tensor; loop a fixed number of times, and choose with ops.where."
                 )
-            self.answers[var] = count >= len(self.decisions) or self.decisions[count]
-            self.forks.append(Fork(len(self.nodes), var, self.answers[var], self.symbols.facts, user_line()))
-        return copy_of(np.full(var.spec.shape, self.answers[var]), var.spec.dtype)
+            self.answers[condition] = count >= len(self.decisions) or self.decisions[count]
+            self.forks.append(
+                Fork(len(self.nodes), condition, self.answers[condition], self.symbols.facts, user_line())
+            )
+        return self.answers[condition]
 
     def add_hooks(self, value: Value, hooks: Any) -> None:
         """A file holds no gradient hooks."""
@@ -176,14 +167,6 @@ class ExportTrace(Trace):
             "its value, and no shape that depends on data. Use ops.where, and masks in place of selections.",
             Origin(user_line(), state.scope),
         )
-
-
-def _is_asked_for_truth() -> bool:
-    """Whether the read comes from `Tensor.__bool__`, which needs only one of two answers."""
-    frame: Any = sys._getframe(1)
-    while frame.f_code.co_name != "__bool__" and is_built_in(frame):
-        frame = frame.f_back
-    return bool(frame.f_code.co_qualname == "Tensor.__bool__")
 
 
 def kept(primitive: Primitive, *operands: Any) -> Any:

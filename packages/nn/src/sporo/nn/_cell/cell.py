@@ -139,7 +139,8 @@ class Cell(StatefulCell):
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Compile the cell for inputs like these now, so that its first call in graph mode does not have to.
 
-        No value is computed and no Parameter changes. If the size of an input is left open, nothing is compiled.
+        No Parameter changes, and values are computed only to follow an `if` on a tensor. If the size of an input is
+        left open, nothing is compiled.
 
         >>> net, x = nn.Dense(2, 1, "ones", "zeros"), Tensor([[1.0, 2.0]])
         >>> net.compile(x)

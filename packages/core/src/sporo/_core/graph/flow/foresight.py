@@ -25,23 +25,18 @@ def foreseen(condition: Box) -> bool | None:
 def _computed(recorder: Any, wanted: Sequence[Value]) -> list[Value] | None:
     """In a loop's body, they are the values of its first turn."""
     variables = list(map(recorder.var_of, wanted))
+    if type(recorder) is not Body:
+        return recorder.preview.values_of(recorder, variables) if recorder.may_run else None
     needed, nodes = set(variables), []
     for node in reversed(recorder.nodes):
         if not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             nodes.append(node)
-    is_body = type(recorder) is Body
-    if not (recorder.is_real if is_body else recorder.may_run) or any(node.primitive.has_effect for node in nodes):
+    if not recorder.is_real or any(node.primitive.has_effect for node in nodes):
         return None
-    if is_body:
-        sources = {var: source for var, source in recorder.sources.items() if var in needed}
-        if (outside := _computed(recorder.outer, list(sources.values()))) is None:
-            return None
-        values = dict(zip(sources, outside, strict=True))
-    else:
-        values = recorder.numbers | {
-            each.var: read(each.tensor) for each in recorder.slots.values() if each.var in needed
-        }
-    values |= recorder.constants
+    sources = {var: source for var, source in recorder.sources.items() if var in needed}
+    if (outside := _computed(recorder.outer, list(sources.values()))) is None:
+        return None
+    values = recorder.constants | dict(zip(sources, outside, strict=True))
     run_nodes(nodes[::-1], values, variables)
     return [values[var] for var in variables]
