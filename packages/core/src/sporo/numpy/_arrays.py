@@ -10,6 +10,7 @@ import numpy as np
 from sporo import ops
 from sporo._core.base import check, tree
 from sporo._core.dispatch.bind import constant
+from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import MAX_DIMENSIONS
@@ -159,6 +160,7 @@ def promoted_arrays(arrays: Any) -> list[Tensor]:
     return [ops.cast(part, dtype) for part in parts]
 
 
+@fused
 def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     """Join arrays along an axis that they have. Their other sizes must agree, and their dtypes promote.
 
@@ -170,6 +172,7 @@ def concatenate(arrays: Any, axis: int | None = 0) -> Tensor:
     return ops.cat([part.ravel() if axis is None else part for part in promoted_arrays(arrays)], axis or 0)
 
 
+@fused
 def stack(arrays: Any, axis: int = 0) -> Tensor:
     """Join arrays of one shape along a new axis, at position `axis` of the result. Their dtypes promote.
 
@@ -198,6 +201,7 @@ def reshape(x: Tensor, new_shape: Size) -> Tensor:
     return ops.reshape(asarray(x), new_shape)
 
 
+@fused
 def roll(a: Any, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Tensor:
     """Move the entries of one axis or several on by `shift` places. Those that pass the end come round.
 

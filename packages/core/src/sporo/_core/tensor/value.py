@@ -70,4 +70,4 @@ def sharing(array: Array) -> Value:
         if not array.transpose(order).flags.c_contiguous:
             return copy_of(array)
         spec, array = Spec(spec.shape, spec.dtype, order), array.transpose(order)
-    return Value(spec, Buffer.borrow(array.reshape(-1).view(np.uint8)))
+    return Value(spec, Buffer.borrow(array))
