@@ -1,5 +1,6 @@
 // What every write to a tensor does. `_core/primitives/writes.py` has the writes to views.
 #include <algorithm>
+#include <cstring>
 
 #include "bindings/engine.h"
 
@@ -35,7 +36,8 @@ Object write(PyObject* const* arguments, Py_ssize_t) {
   return held(Py_None);
 }
 
-Object overwrite(PyObject* const* arguments, Py_ssize_t) try {
+// The primitive takes the tensor's data to have the Spec `seen`.
+Object overwrite_as(PyObject* const* arguments, PyObject* seen) try {
   PyObject *tensor = arguments[0], *primitive = arguments[1];
   if (engine->link.of(tensor) != Py_None || !owns_its_data(tensor)) return as_bool(false);
   const Object others(PySequence_Tuple(arguments[2])), old = engine->value.of(tensor);
@@ -46,7 +48,7 @@ Object overwrite(PyObject* const* arguments, Py_ssize_t) try {
     if (i && is_shared(engine->buffer.of(value_at(i)))) return as_bool(false);  // through NumPy, it may overlap
     if (uses_gpus && call(engine->brought, {value_at(i)}) != value_at(i)) return as_bool(false);
   }
-  const Object specs = tuple_of(count, [&](Py_ssize_t i) { return engine->spec.of(value_at(i)); });
+  const Object specs = tuple_of(count, [&](Py_ssize_t i) { return i ? engine->spec.of(value_at(i)) : held(seen); });
   const Object plan = plan_of(primitive, specs), kernel = names->kernel.of(plan);
   if (kernel == Py_None || engine->outputs.of(plan) != items_of(specs)[0]) return as_bool(false);
   const auto is_number = [](PyObject* value) { return !is_stored(engine->buffer.of(value)); };
@@ -58,11 +60,63 @@ Object overwrite(PyObject* const* arguments, Py_ssize_t) try {
   } else {
     call(engine->profiled, {primitive, specs, plan, buffers, names->into.of(kernel)});
   }
-  engine->value.set(tensor, new_value(items_of(specs)[0], items_of(buffers)[0]));
+  engine->value.set(tensor, new_value(engine->spec.of(old), items_of(buffers)[0]));
   return as_bool(true);
 } catch (Raised) {
   explain_error(arguments[2]);
   throw;
+}
+
+Object overwrite(PyObject* const* arguments, Py_ssize_t) {
+  const Object spec = engine->spec.of(engine->value.of(arguments[0]));  // a held Value would look like a second owner
+  return overwrite_as(arguments, spec);
+}
+
+// Whether the tensor has its own Buffer on the CPU, and no tape, trace, vmap or profile needs to see a write to it.
+bool is_unwatched(PyObject* tensor) {
+  const Object layer = engine->layer.of(engine->state);
+  return engine->is_bottom.holds_for(layer) && !engine->has_tape.holds_for(layer) &&
+         engine->runs.of(engine->settings) == Py_None && !engine->uses_gpus.holds_for(engine->settings) &&
+         engine->link.of(tensor) == Py_None &&
+         Py_IS_TYPE(engine->buffer.of(engine->value.of(tensor)).get(), buffer_type);
+}
+
+BufferObject& bytes_of(PyObject* buffer) { return *reinterpret_cast<BufferObject*>(buffer); }
+
+Object try_update_as(PyObject* const* arguments, Py_ssize_t count) {
+  if (count < 3) raise_type_error("a Spec and a primitive after the target", Py_None);
+  if (!is_unwatched(arguments[0])) return as_bool(false);
+  const Object layer = engine->layer.of(engine->state);
+  const Object values = tuple_of(count - 3, [&](Py_ssize_t i) { return read(arguments[i + 3], layer); });
+  PyObject* const parts[] = {arguments[0], arguments[2], values};
+  return overwrite_as(parts, arguments[1]);
+}
+
+// Zero has no bit set in any dtype. A larger tensor is left to a kernel, which threads share.
+Object try_clear(PyObject* const* arguments, Py_ssize_t) {
+  PyObject* tensor = arguments[0];
+  if (!is_unwatched(tensor) || !owns_its_data(tensor)) return as_bool(false);
+  const Object old = engine->value.of(tensor), buffer = engine->buffer.of(old);
+  if (bytes_of(buffer).nbytes > kSmall) return as_bool(false);
+  std::memset(bytes_of(buffer).data, 0, bytes_of(buffer).nbytes);
+  engine->value.set(tensor, new_value(engine->spec.of(old), buffer));
+  return as_bool(true);
+}
+
+Object try_draw(PyObject* const* arguments, Py_ssize_t) {
+  PyObject* tensor = arguments[0];
+  const uint64_t draws = PyLong_AsUnsignedLongLongMask(arguments[1]);
+  if (PyErr_Occurred()) throw Raised();
+  if (!is_unwatched(tensor)) return held(Py_None);
+  const Object old = engine->value.of(tensor), buffer = engine->buffer.of(old);
+  uint64_t state[2];  // the seed, and the count of draws
+  if (bytes_of(buffer).nbytes != sizeof state || is_shared(buffer)) return held(Py_None);
+  std::memcpy(state, bytes_of(buffer).data, sizeof state);
+  state[1] += draws;
+  const Object later(new_buffer(sizeof state));
+  std::memcpy(bytes_of(later).data, state, sizeof state);
+  engine->value.set(tensor, new_value(engine->spec.of(old), later));
+  return new_tensor(old);
 }
 
 Object adopt(PyObject* const* arguments, Py_ssize_t) {
@@ -112,6 +166,9 @@ bool define_writes(PyObject* module) {
                                     method<overwrite, 3>("overwrite"),
                                     method<adopt, 2>("adopt"),
                                     method<try_update, -1>("try_update"),
+                                    method<try_update_as, -1>("try_update_as"),
+                                    method<try_clear, 1>("try_clear"),
+                                    method<try_draw, 2>("try_draw"),
                                     method<update, -1>("update"),
                                     {}};
   return PyModule_AddFunctions(module, functions) == 0;

@@ -81,6 +81,16 @@ void wrap(const int64_t* in, int64_t count, int64_t size, int64_t* out) {
   }
 }
 
+// `wrap` with no result. The loop has no branch, so that it runs in vectors.
+void check(const int64_t* indices, int64_t count, int64_t size) {
+  uint64_t signs = 0;  // of the distances from the two ends
+  for (int64_t i = 0; i < count; ++i) {
+    const uint64_t index = indices[i];
+    signs |= (index + size) | (size - 1 - index);
+  }
+  if (signs >> 63) wrap(indices, count, size, nullptr);
+}
+
 // A put starts from x, unless it works in place.
 void start_from_input(const Call& call, int64_t bytes) {
   const char* x = call.at<const char>(0);
@@ -347,15 +357,15 @@ Kernel plan_take_along(int64_t item_size, const Ints& shape, const Ints& strides
 
 Kernel plan_put_along(const std::string& dtype, const std::string& operation, const Ints& shape, const Ints& strides,
                       int64_t axis, const Ints& index_shape, bool has_one_update) {
-  const auto run = with_set_or_add(dtype, operation,
-                                   [](auto item, auto join) { return &put_along<decltype(item), decltype(join)>; });
+  const auto run = with_any_joining(dtype, operation,
+                                    [](auto item, auto join) { return &put_along<decltype(item), decltype(join)>; });
   const Along walk = describe_along(shape, strides, axis, index_shape);
   const int64_t item_size = item_size_of(dtype);
   const Slot x = slot_of(item_size, shape), updates = slot_of(item_size, has_one_update ? Ints{} : index_shape);
   Kernel kernel({x, slot_of<int64_t>(index_shape), updates}, {x});
   kernel.can_fail = true;
   kernel.body = [=](const Call& call) {
-    if (call.buffers[0] == call.buffers[3]) wrap(call.at<const int64_t>(1), walk.count, walk.size, nullptr);
+    if (call.buffers[0] == call.buffers[3]) check(call.at<const int64_t>(1), walk.count, walk.size);
     start_from_input(call, x.bytes);
     if (walk.count) run(call, walk, !has_one_update);
   };

@@ -14,6 +14,7 @@ Kernel plan_random_uniform(int64_t count) {
     call.parallel_for(whole, 16, [&](int64_t begin, int64_t end, int) {
       routines.philox(seed, draw, begin, end - begin, out + 4 * begin);
     });
+    if (count % 4 == 0) return;
     float last[4];
     routines.philox(seed, draw, whole, 1, last);
     std::copy_n(last, count % 4, out + 4 * whole);

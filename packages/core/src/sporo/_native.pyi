@@ -143,6 +143,15 @@ def update(target: Any, primitive: Any, /, *operands: Any) -> None:
 def try_update(target: Any, primitive: Any, /, *operands: Any) -> bool:
     """`update`, only if it can be done in place."""
 
+def try_update_as(target: Any, spec: Any, primitive: Any, /, *operands: Any) -> bool:
+    """`try_update` of the target's data under another Spec of its size. It fails under a tape, a trace or a profile."""
+
+def try_clear(tensor: Any, /) -> bool:
+    """Set a small tensor to zero in its own buffer. It fails under a tape, a trace or a profile."""
+
+def try_draw(state: Any, count: int, /) -> Any:
+    """Move a random state on by some draws, and give the old one. Under a tape, a trace or a profile it gives None."""
+
 def flatten(tree: Any, /) -> tuple[list[Any], Any]:
     """The leaves of nested tuples, named tuples, lists, dicts and OrderedDicts, and their structure."""
 
@@ -291,9 +300,9 @@ def take_along(item_size: int, shape: Ints, strides: Ints, axis: int, index_shap
 def put_along(
     dtype: str, operation: str, shape: Ints, strides: Ints, axis: int, index_shape: Ints, has_one_update: bool
 ) -> Kernel:
-    """x, index, updates like the index or one for all -> x with them "set" or "add"ed where `take_along` would read.
+    """x, index, updates like the index or one for all -> x with them put where `take_along` would read.
 
-    The dtypes are those of `put`, and here too the output may be x itself.
+    The operations and dtypes are those of `put`, and here too the output may be x itself.
     """
 
 Activation: TypeAlias = str | None  # "relu" or "relu6"

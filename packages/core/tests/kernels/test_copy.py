@@ -1,6 +1,7 @@
 """Kernels that move items: copy, take and put, and the ramp that makes indices."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -155,11 +156,12 @@ def test_take_along_and_put_along(seed, dtype, rank):
     places[axis] = index
     geometry = shape.tolist(), [stride // x.itemsize for stride in x.strides], axis, picked
     assert_same(run(_native.take_along(x.itemsize, *geometry), [memory, index], (picked, dtype)), x[tuple(places)])
-    for operation, is_one in (("set", False), ("add", False), ("set", True), ("add", True)):
+    operations = ["set", "add", "mul"] if dtype in NUMBERS else ["set", "add"]
+    for operation, is_one in itertools.product(operations, (False, True)):
         updates, expected = numbers(rng, 1 if is_one else picked, dtype), x.copy()
         for turn in range(picked[axis]):
             at = tuple(each.take(turn, axis) for each in places)
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 expected[at] = JOININGS[operation](expected[at], np.broadcast_to(updates, picked).take(turn, axis))
         kernel = _native.put_along(dtype, operation, *geometry, is_one)
         assert_same(run(kernel, [memory, index, updates], (memory.shape, dtype)), expected.transpose(order))
@@ -209,6 +211,17 @@ def test_the_first_bad_index_is_named_before_any_write(bad):
         assert kernel.can_fail
         with pytest.raises(IndexError, match=rf"^index {bad} is outside \[-5, 5\)$"):
             kernel.into(*buffers)
+    assert not x.any()
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("at", [0, 7, 36])
+def test_a_put_in_place_finds_a_lone_bad_index(bad, at):
+    x, index = np.zeros(5), np.resize(np.arange(-5, 5), 37)
+    index[at] = bad
+    kernel = _native.put_along("float64", "add", [5], [1], 0, [37], True)
+    with pytest.raises(IndexError, match=rf"^index {bad} is outside"):
+        kernel.into(borrow(x), borrow(index), borrow(np.ones(1)), borrow(x))
     assert not x.any()
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
-from sporo._core.dispatch.bind import constant
+import numpy as np
+
+from sporo._core.dispatch.bind import constant, peek
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive, letters
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.gather import CheckLabels, Put, Take, take_along
-from sporo._core.primitives.shape import reshape, slice_axis
+from sporo._core.primitives.shape import Reshape, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
@@ -85,9 +87,15 @@ class Coordinates(Primitive):
         return reshape(flat, (self.count, 1)) // constant(steps, dtypes.int64) % constant(sizes, dtypes.int64)
 
 
+def count_true(mask: Tensor) -> int:
+    """It reads the data, so in a trace it may leave the graph."""
+    return int(np.count_nonzero(peek(mask)))
+
+
 def true_positions(mask: Tensor, count: int) -> Tensor:
     """Those of the `count` true items in the flattened mask."""
-    return reshape(Coordinates(count)(reshape(mask, (mask.size,))), (count,))
+    flat = mask if len(mask._value.spec.shape) == 1 else reshape(mask, (mask.size,))
+    return Reshape((count,))(Coordinates(count)(flat))
 
 
 class Compress(Primitive):

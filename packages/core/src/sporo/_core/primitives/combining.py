@@ -5,7 +5,7 @@ from __future__ import annotations
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.argsort import ArgSort
-from sporo._core.primitives.gather import Put, Take, WrapIndex
+from sporo._core.primitives.gather import Put, PutAlong, Take, WrapIndex, positions_along
 from sporo._core.primitives.shape import Concat, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -47,6 +47,23 @@ class KeepExtreme(Combine):
         ties = Put(0, True)(E.cast(stays, dtypes.int32), index, E.cast(wins, dtypes.int32))
         share = grad / E.maximum(ties, 1)
         return lambda: E.where(stays, share, 0), None, lambda: E.where(wins, Take(0)(share, index), 0)
+
+
+class MultiplyAlong(Primitive):
+    """x, multiplied by the updates where `PutAlong` would add them."""
+
+    axis: int
+
+    splits_decomposed = True
+    writes_over = 0
+
+    def infer(self, x: Spec, index: Spec, updates: Spec) -> Spec:
+        E.mul.infer(x, x)
+        return PutAlong(self.axis, False).infer(x, index, updates)
+
+    def decompose(self, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+        positions, factors = positions_along(x.shape, self.axis, index), E.broadcast(updates, index.shape)
+        return reshape(Combine(E.mul)(reshape(x, (x.size,)), positions, reshape(factors, (index.size,))), x.shape)
 
 
 def joining(operation: E.Elementwise) -> Primitive:

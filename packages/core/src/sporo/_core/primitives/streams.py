@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import bind, constant, read
@@ -67,10 +68,10 @@ class RandomStream:
     """A seed and a count of draws. Programs hold the `state` tensor, so it is written and never replaced."""
 
     differs_by_rank = True
+    _state: Tensor | None = None
 
     def __init__(self, seed: int, label: int) -> None:
         self._first_seed, self.label = seed, label  # the label tells it from the others in OwnStreams
-        self._state: Tensor | None = None
 
     def stand_in(self) -> OwnStreams | None:
         return drawer.own
@@ -100,6 +101,11 @@ class RandomStream:
         In data parallelism, dropout and whatever is drawn under a gradient are each rank's own. Other draws are not:
         they may build the model or the data, on which ranks with one seed must agree.
         """
+        if self._state is not None and drawer.own is None and not (is_dropout and settings.ranks.replica):
+            with _turn:
+                drawn: Tensor | None = _native.try_draw(self._state, count)
+            if drawn is not None:
+                return drawn
         layer = state.layer
         trace: Any = layer.reader
         if trace is not None and trace.draws is not None and not isinstance(self, FixedStream):

@@ -12,7 +12,7 @@ from sporo._core.dispatch.bind import as_tensor, bind, read
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.picking import SMALL
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.dispatch.views import View, ViewPrimitive
+from sporo._core.dispatch.views import View, ViewPrimitive, view
 from sporo._core.primitives.elementwise import cast, conform, conversion_to, full
 from sporo._core.primitives.move import moved
 from sporo._core.primitives.shape import Reshape, Slice, UpdateSlice, identity, stop_gradient
@@ -48,6 +48,12 @@ def fill(target: Box, value: Any) -> None:
     if below(SMALL, spec.nbytes) and spec.device is None and type(value) in (int, float):
         return assign(target, full((), value, spec.dtype))
     return adopt(target, bind(conversion_to(spec), value))
+
+
+def update_reshaped(target: Box, merged: Spec, primitive: Primitive, *operands: Any) -> None:
+    """`update` of a tensor in C order as if it had the Spec `merged`. That seldom needs a view to be made."""
+    if not _native.try_update_as(target, merged, primitive, *operands):
+        update(target if merged is target._value.spec else view(Reshape(merged.shape), target), primitive, *operands)
 
 
 _REPLACE = UpdateSlice(())

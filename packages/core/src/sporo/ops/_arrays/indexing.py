@@ -26,11 +26,11 @@ from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import MAX_SIGNATURES, ViewPrimitive, view, viewed, views_alike
 from sporo._core.graph.flow.body import Body
 from sporo._core.graph.flow.turns import Turn, at_turn
-from sporo._core.primitives.bins import Coordinates
+from sporo._core.primitives.bins import Compress, count_true, true_positions
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
 from sporo._core.primitives.gather import Put, Take, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity, reshape
-from sporo._core.primitives.writes import adopt, update
+from sporo._core.primitives.writes import adopt, update, update_reshaped
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
@@ -107,14 +107,14 @@ def _sliced(size: int, entry: slice) -> range:
 
 
 def _covered_by(mask: Tensor, shape: Shape, axis: int) -> Shape:
-    if mask.shape != shape[axis : axis + mask.ndim]:
-        raise check.error(IndexError, f"a mask of shape {mask.shape} does not match shape {shape} from axis {axis}.")
-    return mask.shape
+    covered = mask._value.spec.shape
+    if covered != shape[axis : axis + len(covered)]:
+        raise check.error(IndexError, f"a mask of shape {covered} does not match shape {shape} from axis {axis}.")
+    return covered
 
 
 def _positions_of(mask: Tensor) -> Tensor:
-    count = int(np.count_nonzero(peek(mask)))
-    return reshape(Coordinates(count)(reshape(mask, (mask.size,))), (count,))
+    return true_positions(mask, count_true(mask))
 
 
 def _parse(shape: Shape, entries: list[Any]) -> _Index:
@@ -239,14 +239,22 @@ def _sliced_view(x: Tensor, index: Any) -> Tensor:
     return _indexed(x, index) if found is None else found
 
 
+def _masked(x: Tensor, mask: Tensor) -> Tensor:
+    shape = x._value.spec.shape
+    covered = _covered_by(mask, shape, 0)
+    if len(covered) == len(shape):
+        return Compress(count_true(mask))(x, mask)
+    rows = x if len(covered) == 1 else reshape(x, (math.prod(covered), *shape[len(covered) :]))
+    return Take(0)(rows, _positions_of(mask))
+
+
 def getitem(self: Tensor, index: Any) -> Tensor:
     if type(index) in _BASIC or _is_basic(index):
         return viewed(_VIEWS, _sliced_view, (self, index), None)
     if self._value.spec.dtype is dtypes.string:
         return _indexed(self, index)
     if _is_mask(index):  # the result's shape depends on the data, so there is nothing to compile
-        count, rest = math.prod(_covered_by(index, self.shape, 0)), self.shape[index.ndim :]
-        return Take(0)(reshape(self, (count, *rest)), _positions_of(index))
+        return _masked(self, index)
     return _picked(self, index)
 
 
@@ -347,19 +355,28 @@ def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], N
         is_large = given is not None and given.nbytes > SMALL
         return write_slice
     steps, put = _lining_up(x.shape, parsed), Put(parsed.position, False)
-    spread = identity if given and given.shape == shape else Convert(Spec(shape, spec.dtype))
-    flatten = Reshape(Take(put.axis).infer(spec_of(_through(steps, x)), spec_of(positions)).shape)
-    return lambda x, index, value: update(_through(steps, x), put, _positions_in(x, index), flatten(spread(value)))
+    lined_up = spec_of(_through(steps, x))
+    flat = Take(put.axis).infer(lined_up, spec_of(positions))
+    spread, flatten = Convert(Spec(shape, spec.dtype) if given else flat), Reshape(flat.shape)
+    is_merge = spec.is_c_order and all(type(step) is Reshape for step in steps)
+
+    def write_arrays(x: Tensor, index: Any, value: Any) -> None:
+        updates = flatten(value if given.shape == shape else spread(value)) if given else spread(value)
+        if is_merge:
+            return update_reshaped(x, lined_up, put, _positions_in(x, index), updates)
+        return update(_through(steps, x), put, _positions_in(x, index), updates)
+
+    return write_arrays
 
 
 @functools.lru_cache(maxsize=1024)
-def _entry_steps(spec: Spec, count: int, given: Spec | None) -> tuple[Reshape, Primitive] | None:
-    """What merges the first axes of a tensor into one, and what makes a value an entry of that."""
+def _entry_steps(spec: Spec, count: int, given: Spec | None) -> tuple[Spec, Primitive] | None:
+    """The Spec of a tensor with its first axes merged into one, and what makes a value an entry of that."""
     rest = spec.shape[count:]
     if count > spec.ndim or not spec.is_c_order or given not in (None, Spec(rest, spec.dtype)):
         return None
-    merge = Reshape((math.prod(spec.shape[:count]), *rest))
-    return merge, Reshape((1, *rest)) if given else Convert(Spec((1, *rest), spec.dtype))
+    merged = Spec((math.prod(spec.shape[:count]), *rest), spec.dtype).on(spec.device)
+    return merged, Reshape((1, *rest)) if given else Convert(Spec((1, *rest), spec.dtype))
 
 
 def _put_entry(x: Tensor, index: Any, value: Any) -> bool:
@@ -372,7 +389,7 @@ def _put_entry(x: Tensor, index: Any, value: Any) -> bool:
         if type(place) is not int or not -size <= place < size:
             return False
         position = position * size + place % size
-    update(x if len(places) == 1 else view(steps[0], x), _PUT, bind(_AS_POSITION, position), bind(steps[1], value))
+    update_reshaped(x, steps[0], _PUT, bind(_AS_POSITION, position), bind(steps[1], value))
     return True
 
 

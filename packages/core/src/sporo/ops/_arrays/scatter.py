@@ -15,15 +15,15 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.combining import joining
+from sporo._core.primitives.combining import MultiplyAlong, joining
 from sporo._core.primitives.elementwise import cast, full
-from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, as_index, positions_along
+from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, as_index
 from sporo._core.primitives.host import require
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape, slice_axis
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor, spec_of
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._arrays.gather import addressed_rows, axis_of
 from sporo.ops._arrays.indexing import replaced
@@ -78,24 +78,23 @@ def _elements(x: Tensor, indices: Any, updates: Any) -> tuple[Tensor, Tensor]:
 
 def write_elements(x: Tensor, axis: int, indices: Any, updates: Any, reduction: str) -> None:
     """`tensor_scatter_elements`, in place. The reduction may also be "multiply"."""
+    is_large = below(SMALL, x.nbytes)
     if reduction == "multiply":
-        adopt(x, _multiplied(x, axis, indices, updates))
-    elif not below(SMALL, x.nbytes):
-        adopt(x, tensor_scatter_elements(x, indices, updates, axis, reduction))
-    else:
+        if not isinstance(updates, int | float) and not np.ndim(updates):
+            updates = E.broadcast(as_tensor(updates), np.shape(indices))
+        if is_large:
+            update(x, MultiplyAlong(axis_of(x, axis)), *_elements(x, indices, updates))
+        else:
+            adopt(x, _multiplied(x, axis, indices, updates))
+    elif is_large:
         update(x, PutAlong(axis_of(x, axis), reduction == "add"), *_elements(x, indices, updates))
+    else:
+        adopt(x, tensor_scatter_elements(x, indices, updates, axis, reduction))
 
 
 @fused
 def _multiplied(x: Tensor, axis: int, indices: Any, updates: Any) -> Tensor:
-    is_one = not isinstance(updates, int | float) and not np.ndim(updates)
-    axis, (index, factors) = (
-        axis_of(x, axis),
-        _elements(x, indices, E.broadcast(as_tensor(updates), np.shape(indices)) if is_one else updates),
-    )
-    TakeAlong(axis).infer(spec_of(x), spec_of(index))
-    factors = reshape(E.broadcast(factors, index.shape), (index.size,))
-    return reshape(joining(E.mul)(reshape(x, (x.size,)), positions_along(x.shape, axis, index), factors), x.shape)
+    return MultiplyAlong(axis_of(x, axis))(x, *_elements(x, indices, updates))
 
 
 def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:

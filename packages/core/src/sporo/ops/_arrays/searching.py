@@ -13,7 +13,7 @@ from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import bins as binning
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.bins import Compress, Coordinates, Locate, Tally, true_positions
+from sporo._core.primitives.bins import Compress, Coordinates, Locate, Tally, count_true, true_positions
 from sporo._core.primitives.elementwise import broadcast, cast
 from sporo._core.primitives.gather import CheckLabels, PutAlong, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
@@ -39,12 +39,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _count_true(mask: Tensor) -> int:
-    return int(np.count_nonzero(peek(mask)))
-
-
 def _coordinates(mask: Tensor) -> Tensor:
-    return Coordinates(_count_true(mask))(mask)
+    return Coordinates(count_true(mask))(mask)
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
@@ -61,7 +57,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     if x.shape != mask.shape:
         shape = check.broadcast(x.shape, mask.shape)
         x, mask = broadcast(x, shape), broadcast(mask, shape)
-    return Compress(_count_true(mask))(x, mask)
+    return Compress(count_true(mask))(x, mask)
 
 
 class MaskedSelect(Primitive):
@@ -143,7 +139,7 @@ def unique(input: Tensor) -> tuple[Tensor, Tensor]:
     """
     x = as_tensor(input)
     _, order, starts = _sorted_runs(x, None)
-    return _by_appearance(x, order, starts, _count_true(starts))
+    return _by_appearance(x, order, starts, count_true(starts))
 
 
 class Unique(Primitive):
@@ -275,7 +271,7 @@ def _run_lengths(starts: Tensor, count: int) -> Tensor:
 def distinct(x: Tensor, dim: int | None, sorts: bool, return_inverse: bool, return_counts: bool) -> Any:
     """The first of each run of equal elements, or entries of `dim`, which it may sort first."""
     entries, order, starts = _sorted_runs(x, dim) if sorts else (_entries(x, dim)[0], None, _run_starts(x, dim))
-    count = _count_true(starts)
+    count = count_true(starts)
     if entries.ndim == 1:
         results = [Compress(count)(entries, starts)]
     else:

@@ -21,7 +21,7 @@ from sporo._core.backend.layouts import (
 )
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.base.symbolic.shortcuts import when_large
-from sporo._core.primitives.combining import Combine, KeepExtreme
+from sporo._core.primitives.combining import Combine, KeepExtreme, MultiplyAlong
 from sporo._core.primitives.gather import (
     Arange,
     CheckLabels,
@@ -135,10 +135,14 @@ def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
     return kernels.put(x.dtype._name, operation, outer, size, inner, index.size)
 
 
+def _combinable(spec: Spec) -> Spec:
+    """Halves are combined as float32, and bools and narrow integers as int64."""
+    is_narrow = spec.dtype not in (dtypes.int32, dtypes.uint64) and dtypes.kind_of(spec.dtype) <= dtypes.Kind.INTEGER
+    return spec.as_type(dtypes.int64 if is_narrow else dtypes.widened(spec.dtype))
+
+
 def _combined_operands(combine: Combine, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
-    is_narrow = x.dtype not in (dtypes.int32, dtypes.uint64) and dtypes.kind_of(x.dtype) <= dtypes.Kind.INTEGER
-    dtype = dtypes.int64 if is_narrow else dtypes.widened(x.dtype)
-    return [Spec(x.shape, dtype), index, Spec(updates.shape, dtype)]
+    return [_combinable(x).in_c_order(), index, _combinable(updates).in_c_order()]
 
 
 @plans(Combine, _combined_operands)
@@ -154,8 +158,10 @@ def plan_take_along(take: TakeAlong, x: Spec, index: Spec) -> Kernel:
     return kernels.take_along(x.dtype.itemsize, x.shape, x.strides, take.axis, index.shape)
 
 
-def _put_along_operands(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
+def _put_along_operands(put: PutAlong | MultiplyAlong, x: Spec, index: Spec, updates: Spec) -> Sequence[Spec]:
     specs = x, index.in_c_order(), updates if updates.size == 1 else Spec(index.shape, updates.dtype)
+    if isinstance(put, MultiplyAlong):
+        return list(map(_combinable, specs))
     return [_summable(spec) if put.add else spec for spec in specs]
 
 
@@ -165,6 +171,13 @@ def plan_put_along(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Kernel
         return None
     operation = "add" if put.add else "set"
     return kernels.put_along(x.dtype._name, operation, x.shape, x.strides, put.axis, index.shape, updates.size == 1)
+
+
+@plans(MultiplyAlong, _put_along_operands)
+def plan_multiply_along(put: MultiplyAlong, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
+    if x.dtype.is_complex or x.dtype is dtypes.uint64:
+        return None
+    return kernels.put_along(x.dtype._name, "mul", x.shape, x.strides, put.axis, index.shape, updates.size == 1)
 
 
 @plans(CheckLabels)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from sporo import ops
+from sporo import _native, ops
 from sporo._core.base import check, tree
 from sporo._core.base.callsite import known_as
 from sporo._core.dispatch.fusing import fused, overwrites
@@ -182,7 +182,8 @@ class InPlaceMethods(Box):
         >>> x.tolist()
         [0, 0]
         """
-        writes.fill(self, 0)
+        if not _native.try_clear(self):
+            writes.fill(self, 0)
         return self
 
     def scatter_(
