@@ -170,4 +170,4 @@ def test_older_spellings():
         ((1, 2),),
     )
     assert_close([ops.arcsin(x), ops.inplace_sigmoid(x.copy())], [np.arcsin([0.5, 0.25]), x.sigmoid()])
-    assert ms.no_inline(ops.exp) is ops.add_flags(a=True)(ops.exp) is ms.enable_dynamic(x=None)(ops.exp) is ops.exp
+    assert ms.no_inline(ops.exp) is ops.add_flags(a=True)(ops.exp) is ops.exp

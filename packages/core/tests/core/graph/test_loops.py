@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from cuda_rig import on_gpu
-from op_table import normal
+from op_table import assert_close, normal
 
 import sporo as ms
 from sporo import Parameter, Tensor, _native, ops
@@ -609,3 +609,33 @@ def test_a_loop_at_sizes_that_vary(function, transform):
         given = floats(n, width, seed=n), floats(width, width) / 2
         assert_same(compiled(*given), transform(function)(*given))
     assert function not in (row_by_row, until_large, descending) or compiled.cache.trace_count <= 3
+
+
+def unused_last_turn(x):
+    """The last root is of 0, and nothing uses it."""
+    step = lambda turn, pair: (pair[0] + pair[1], ops.sqrt(pair[0] * (2 - turn)))  # noqa: E731
+    return ops.ForiLoop()(0, 3, step, (x + 1, x))[0].sum()
+
+
+def unused_rows(x):
+    rows = ops.Scan()(lambda total, row: (total + row, ops.log(row)), x[0], x)[1]
+    return rows[-1] + rows[1]
+
+
+def no_turn(x):
+    root = ops.sqrt(x)
+    return ops.WhileLoop()(lambda y: y.sum() > 100, lambda y: y - root, x * 3).sum()
+
+
+@pytest.mark.parametrize("function", [unused_last_turn, unused_rows, no_turn])
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_slope_in_what_is_not_used_spoils_no_gradient(function):
+    x = Tensor([0.0, 1.0, 4.0])
+    want = ms.grad(function)(x)
+    assert np.isfinite(want.asnumpy()).all()
+    for form in (ms.jit(ms.grad(function)), ms.grad(ms.jit(function))):
+        for _ in range(2):
+            assert_close(form(x), want)
+    outside = lambda run: ms.grad(lambda x: run(x * 3, ops.sqrt(x)))(x)  # noqa: E731
+    loop = lambda y, root: ops.WhileLoop()(lambda y: y.sum() > 100, lambda y: y - root, y).sum()  # noqa: E731
+    assert_close(outside(ms.jit(loop)), outside(loop))

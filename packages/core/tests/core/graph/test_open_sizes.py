@@ -364,6 +364,11 @@ def test_declared_sizes_and_mutable_numbers_are_open_from_the_start(declared):
             function(wrong, (1, 1.0))
 
 
+def test_enable_dynamic_refuses_a_name_that_the_function_lacks():
+    with pytest.raises(ValueError, match="exp has no argument 'x'; it takes input"):
+        ms.enable_dynamic(x=described(None))(ops.exp)
+
+
 def test_a_mutable_number_is_an_ordinary_one_in_pynative():
     assert (ops.ones(2, ms.int8) * ms.mutable(3)).dtype is ms.int8
     assert (ops.ones(2, ms.float16) * ms.mutable(0.5)).dtype is ms.float16

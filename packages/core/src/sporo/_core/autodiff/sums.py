@@ -38,7 +38,8 @@ def _padded(spec: Spec, ranges: Ranges, part: Tensor) -> Tensor:
 class Sums:
     """The gradient that each Value has gathered so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_mere_zeros: bool = False) -> None:
+        self.has_mere_zeros = has_mere_zeros  # which stand for no gradient
         self.wholes: dict[Value, Tensor] = {}
         self.pieces: dict[Value, Pieces] = {}
 

@@ -9,6 +9,7 @@ from typing import Any
 from sporo import _native
 from sporo._core.autodiff.entries import Entry, as_tuple, outline_of, positions_read, reads_output
 from sporo._core.autodiff.sums import Sums, patched
+from sporo._core.autodiff.zeros import keeping_zeros
 from sporo._core.base import check
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Hooks, Layer, state
@@ -48,6 +49,7 @@ class Tape(_native.Recording, Layer):
     __slots__ = ("below", "entries", "is_paused", "room", "tracked")
 
     is_tape = has_tape = True
+    gets_mere_zeros = False  # as the gradients that it starts from; see zeros.py
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
@@ -170,7 +172,7 @@ class Tape(_native.Recording, Layer):
             yield [self._total(grads, target) for target in targets]
 
     def _seeded(self, seeds: Iterable[tuple[Value, Tensor]]) -> Sums:
-        grads = Sums()
+        grads = Sums(self.gets_mere_zeros)
         for value, seed in seeds:
             if (key := self.key(value)) in self.tracked:
                 self._check_end(key)
@@ -196,6 +198,7 @@ class Tape(_native.Recording, Layer):
                 grad: Any = tuple([self._finished(grads, value, keep) for value in out])
                 if all(each is None for each in grad):
                     continue
+                grads.has_mere_zeros |= primitive.gives_mere_zeros
             else:
                 is_plain = not (keep or pieces or self.hooks or out in self.watched)  # as nearly all are
                 if is_plain:
@@ -211,6 +214,8 @@ class Tape(_native.Recording, Layer):
                     index = operand_of(kept.get(inputs[1], inputs[1]) if kept else inputs[1])
                     grads.add_rows(inputs[0], primitive, index, grad)  # type: ignore[arg-type]
                 continue
+            if grads.has_mere_zeros:
+                primitive = keeping_zeros(primitive)
             if patch := self._pass_back(primitive, inputs, out, kept, grad, grads):
                 grad = box(read(grad))  # so that nothing here holds the data
                 grads.add(patch[0], patched(grad, *patch[1]))

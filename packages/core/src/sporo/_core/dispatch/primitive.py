@@ -72,6 +72,7 @@ class Primitive(Bindable, metaclass=_Interned):
     reads: ClassVar[str | None] = None
     is_alias: ClassVar[bool] = False  # output i is input i's buffer, under another Spec
     is_differentiable: ClassVar[bool] = True
+    gives_mere_zeros: ClassVar[bool] = False  # as gradients, where PyNative would give none; see autodiff/zeros.py
     has_effect: ClassVar[bool] = False  # never dropped, merged or folded
     is_shared: ClassVar[bool] = True  # False where an attribute is a user's object, which a cache must not keep alive
     is_cheap: ClassVar[bool] = False  # one pass over its result, so running it again costs little

@@ -85,6 +85,7 @@ class Call(Subgraph):
         self._recorder.inputs, self._recorder.nodes = [], []
         self.flows = [self._tape.key(result) in self._tape.tracked for result in self._results]
         self.is_differentiable = any(self.flows)  # type: ignore[misc]
+        self.gives_mere_zeros = any(node.primitive.gives_mere_zeros for node in forward.nodes)  # type: ignore[misc]
         backward = self._backward_graph([result.spec for result in self._results])[0]
         known = {*forward.inputs, *forward.constants, *forward.outputs, *backward.inputs}
         known.update(var for node in backward.nodes for var in node.outputs)

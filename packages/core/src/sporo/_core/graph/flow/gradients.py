@@ -43,6 +43,7 @@ def backward_of(
         values = {var: body.abstract(var) for var in (*graph.inputs, *graph.constants)}
         targets = {at: box(values[graph.inputs[at]]) for at in wanted}
         with InnerTape() as tape:
+            tape.gets_mere_zeros = True
             for target in targets.values():
                 tape.watch(target)
             for node in graph.nodes:

@@ -27,6 +27,7 @@ class Flow(Primitive):
     """A primitive that holds graphs. It has several results, even if that is one or none."""
 
     is_shared = False
+    gives_mere_zeros = True
 
     def fields(self) -> list[Any]:
         return [getattr(self, field.name) for field in dataclasses.fields(self)]
