@@ -241,3 +241,37 @@ def test_a_complete_qr_is_the_same_with_and_without_a_tape(shape, dtype):
     for found in (ops.qr(Tensor(x), "complete"), taped):
         for each, expected in zip(found, np.linalg.qr(np.float64(x), "complete"), strict=True):
             np.testing.assert_allclose(each, expected, atol=300 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("shape", [(5, 5), (49, 49), (2, 131, 131)])
+def test_cholesky_inverse_by_halves(shape, dtype):
+    rng, size = np.random.default_rng(0), shape[-1]
+    noise = rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if dtype is np.complex128 else 0)
+    lower = (np.tril(noise, -1) / size + np.diag(rng.uniform(0.5, 2, size))).astype(dtype)
+    adjoint = lower.conj().swapaxes(-1, -2)
+    expected = np.linalg.inv(lower.astype(np.complex128) @ adjoint)
+    unread = np.triu(np.full(shape, np.nan, dtype), 1)
+    for found in (ops.cholesky_inverse(Tensor(lower + unread)), ops.cholesky_inverse(Tensor(adjoint), True)):
+        np.testing.assert_allclose(found, expected, atol=100 * np.finfo(dtype).eps)
+    for place in (0, size - 1):
+        singular = lower.copy()
+        singular[..., place, place] = 0
+        with pytest.raises(ValueError, match="singular"):
+            ops.cholesky_inverse(Tensor(singular + unread))
+
+
+def test_the_gradient_of_a_large_cholesky_inverse():
+    rng = np.random.default_rng(0)
+    weights, direction, noise = rng.standard_normal((3, 70, 70))
+    x = noise / 70 + np.eye(70)
+    slope = ms.grad(lambda x: (ops.cholesky_inverse(x) * Tensor(weights)).sum())(Tensor(x)).asnumpy()
+    after, before = (np.linalg.inv(gram(np.tril(x + step * direction))) for step in (1e-6, -1e-6))
+    np.testing.assert_allclose((slope * direction).sum(), ((after - before) * weights).sum() / 2e-6, rtol=1e-6)
+
+
+def test_a_compiled_cholesky_inverse_takes_each_size():
+    compiled, rng = ms.jit(ops.cholesky_inverse), np.random.default_rng(0)
+    for size in (3, 40, 70, 33, 9, 0):
+        lower = np.tril(rng.standard_normal((size, size))) / 70 + np.eye(size)
+        np.testing.assert_allclose(compiled(Tensor(lower)), np.linalg.inv(gram(lower)), atol=1e-12)

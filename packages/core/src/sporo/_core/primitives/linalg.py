@@ -282,6 +282,21 @@ class Triangular(Primitive):
         return lambda: -matmul(of_b, transposed(out)), of_b
 
 
+class LowerInverse(Primitive):
+    """The inverse of a matrix that holds zeros above its diagonal. It has such zeros too, which the CPU skips."""
+
+    dims = "*..->*.."
+
+    def infer(self, a: Spec) -> Spec:
+        return Solve().infer(a, a)
+
+    def decompose(self, a: Tensor) -> Tensor:
+        return Triangular(True)(a, identity_like(a))
+
+    def vjp(self, grad: Tensor, out: Tensor, a: Tensor) -> Gradients:
+        return (-matmul(matmul(transposed(out), grad), transposed(out)),)
+
+
 class Determinant(Primitive):
     dims = "*..->*"
     stored_as = ("Determinant",)

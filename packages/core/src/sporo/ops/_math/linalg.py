@@ -193,9 +193,9 @@ class Cholesky(Primitive, calls=cholesky):
 def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     x = _matrices(input_x, square=True)
-    lower = widened(_adjoint(x) if upper else x)
-    root = solve(lower, L.identity_like(lower), "lower")
-    return E.cast(_checked(_adjoint(root) @ root, _SINGULAR, x), x.dtype)
+    lower = tril(widened(_adjoint(x) if upper else x))
+    root = L.LowerInverse()(lower)
+    return E.cast(_checked(_adjoint(root) @ root, _SINGULAR, lower), x.dtype)
 
 
 class CholeskyInverse(Cholesky, calls=cholesky_inverse):

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo._core.backend.cpu.native import kernels
-from sporo._core.backend.plans import plans, widened
+from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import linalg as L
+from sporo._core.primitives.elementwise import full
+from sporo._core.primitives.matmul import matmul
+from sporo._core.primitives.shape import Concat, slice_axis
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
@@ -57,3 +61,23 @@ def plan_factors(primitive: Primitive, x: Spec, *others: Spec) -> Kernel | None:
 
 for _kind in _OPERATIONS:
     plans(_kind, _operands)(plan_factors)
+
+
+def _inverse_by_halves(lower: Tensor) -> Tensor:
+    size, rows, columns = lower.shape[-1], lower.ndim - 2, lower.ndim - 1
+    if size <= L.FEW:
+        return L.LowerInverse().decompose(lower)
+    early, late = range(size // 2), range(size // 2, size)
+
+    def block(down: range, across: range) -> Tensor:
+        return slice_axis(slice_axis(lower, rows, down), columns, across)
+
+    first, second = _inverse_by_halves(block(early, early)), _inverse_by_halves(block(late, late))
+    corner = matmul(second, matmul(-block(late, early), first))
+    zeros = full((*first.shape[:-1], len(late)), 0, lower.dtype)
+    return Concat(rows)(Concat(columns)(first, zeros), Concat(columns)(corner, second))
+
+
+@plans(L.LowerInverse, widened)
+def plan_lower_inverse(inverse: L.LowerInverse, x: Spec) -> Plan:
+    return expansion_plan(_inverse_by_halves, (x,), inverse.infer(x))
