@@ -108,3 +108,26 @@ def test_direct_and_traced_draws_share_one_sequence():
     mixed = [(traced() if turn % 2 else x.uniform_(generator=generator)).tolist() for turn in range(6)]
     assert mixed == first
     assert len(set(map(tuple, first))) == 6
+
+
+@pytest.mark.parametrize("size", [5, 120])
+def test_a_diagonal_is_read_written_and_differentiated_at_any_size(size):
+    expected = numbers((size, size + 3))
+    x = Tensor(expected)
+    slope = ms.grad(lambda x: (ops.diagonal(x, 2) ** 2).sum())(x)
+    np.testing.assert_array_equal(slope, 2 * expected * np.eye(size, size + 3, 2))
+    ops.diagonal(x, 2).add_(10)
+    np.testing.assert_array_equal(x, expected + 10 * np.eye(size, size + 3, 2))
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16, ms.bool_, ms.complex64])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3, 4)])
+@pytest.mark.parametrize("order", "CF")
+def test_from_numpy_shares_any_dense_array(dtype, shape, order):
+    array = np.array(ops.zeros(shape, dtype).asnumpy(), order=order)
+    x = Tensor.from_numpy(array)
+    array.flat[array.size // 2] = 1
+    assert x.tolist() == array.tolist()
+    array.flags.writeable = False
+    Tensor.from_numpy(array).zero_()  # it has a copy
+    assert array.any()

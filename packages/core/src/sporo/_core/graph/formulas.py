@@ -39,7 +39,12 @@ def compiled(function: Callable[..., Any], arguments: Any, tensors: Sequence[Box
         return None
     if _is_too_large(graph):
         return None
-    run = _runner(graph, structure, function.__name__.strip("_<>"), wanted + [False] * len(draws))
+    label = function.__name__.strip("_<>")
+    if len(draws) == 1 and graph.users().keys().isdisjoint(graph.inputs[:-1]):  # the tensors give only their Specs
+        graph.inputs = graph.inputs[-1:]
+        of_state, draw = _runner(graph, structure, label, [False]), draws[0]
+        return lambda *_: of_state(draw())
+    run = _runner(graph, structure, label, wanted + [False] * len(draws))
     if len(draws) == 1:
         return lambda *tensors: run(*tensors, draws[0]())
     return (lambda *tensors: run(*tensors, *map(operator.call, draws))) if draws else run
@@ -59,7 +64,7 @@ def _runner(graph: Graph, structure: tree.Structure, label: str, wanted: list[bo
     fixed = [at for at, does_flow in enumerate(flows) if not does_flow]
     if structure is None and len(used) == count:
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
-    if structure is None and len(used) == len(formula.graph.outputs) == 1 and not fixed:  # as in `rand_like`
+    if structure is None and len(used) == len(formula.graph.outputs) == 1 and not fixed:
         return lambda *tensors: formula(tensors[used[0]])
 
     def run(*tensors: Box) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,16 @@ def copy_of(array: Array, dtype: Type | None = None) -> Value:
         return Value(spec, store(spec, array))
 
 
+@functools.lru_cache(maxsize=256)
+def _shareable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Spec | None:
+    spec = Spec(shape, dtypes.as_dtype(dtype))
+    return spec if spec.size and dtype.isnative and spec.dtype is not dtypes.string else None
+
+
 def sharing(array: Array) -> Value:
     """A Value over the array's own memory, or over a copy when that memory is not dense, aligned and writable."""
-    spec, flags = Spec(array.shape, dtypes.as_dtype(array.dtype)), array.flags
-    if spec.dtype is dtypes.string or not (array.size and flags.writeable and flags.aligned and array.dtype.isnative):
+    spec, flags = _shareable(array.shape, array.dtype), array.flags
+    if spec is None or not (flags.writeable and flags.aligned):
         return copy_of(array)
     if not flags.c_contiguous:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.base.symbolic.spans import span
 from sporo._core.dispatch.bind import as_tensor, constant
 from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.picking import SMALL
 from sporo._core.dispatch.views import view, viewing
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
@@ -117,7 +119,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     """A view of a diagonal of two axes, which a last axis replaces."""
     x, step = _matrices(input, dim1, dim2), Diagonal(check.integer("offset", offset))
     merge = merging_matrices(x.shape)
-    if merge.order_without_copy(spec_of(x)) is None:
+    if when_large(x.nbytes) <= SMALL or merge.order_without_copy(spec_of(x)) is None:
         return view(step, x)
     return view(merge, x, Slice((step.places(x.shape),)))  # whose gradient stays a piece
 
