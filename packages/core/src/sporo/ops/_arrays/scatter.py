@@ -78,23 +78,26 @@ def _elements(x: Tensor, indices: Any, updates: Any) -> tuple[Tensor, Tensor]:
 
 def write_elements(x: Tensor, axis: int, indices: Any, updates: Any, reduction: str) -> None:
     """`tensor_scatter_elements`, in place. The reduction may also be "multiply"."""
-    is_large = below(SMALL, x.nbytes)
-    if reduction == "multiply":
-        if not isinstance(updates, int | float) and not np.ndim(updates):
-            updates = E.broadcast(as_tensor(updates), np.shape(indices))
-        if is_large:
-            update(x, MultiplyAlong(axis_of(x, axis)), *_elements(x, indices, updates))
-        else:
-            adopt(x, _multiplied(x, axis, indices, updates))
+    is_large = below(SMALL, x._value.spec.nbytes)
+    if reduction == "multiply" and is_large:
+        update(x, MultiplyAlong(axis_of(x, axis)), *_factors(x, indices, updates))
+    elif reduction == "multiply":
+        adopt(x, _multiplied(x, axis, indices, updates))
     elif is_large:
         update(x, PutAlong(axis_of(x, axis), reduction == "add"), *_elements(x, indices, updates))
     else:
         adopt(x, tensor_scatter_elements(x, indices, updates, axis, reduction))
 
 
+def _factors(x: Tensor, indices: Any, updates: Any) -> tuple[Tensor, Tensor]:
+    """`_elements`, but a tensor with no axes also serves for all."""
+    is_one = not isinstance(updates, int | float) and not np.ndim(updates)
+    return _elements(x, indices, E.broadcast(as_tensor(updates), np.shape(indices)) if is_one else updates)
+
+
 @fused
 def _multiplied(x: Tensor, axis: int, indices: Any, updates: Any) -> Tensor:
-    return MultiplyAlong(axis_of(x, axis))(x, *_elements(x, indices, updates))
+    return MultiplyAlong(axis_of(x, axis))(x, *_factors(x, indices, updates))
 
 
 def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
