@@ -3,6 +3,7 @@
 import gc
 import json
 import math
+import pickle
 import sys
 import threading
 import types
@@ -12,7 +13,7 @@ import pytest
 from op_table import assert_close, normal
 
 import sporo as ms
-from sporo import Parameter, Tensor, _native, mint, ops
+from sporo import Parameter, Tensor, _native, ops
 
 pytestmark = pytest.mark.filterwarnings("error")
 SHAPES = [(3, 7), (5, 4), (2, 9), (1, 6), (4, 1), (1, 1), (0, 3), (6, 0), (17, 33), (4, 4)]
@@ -75,7 +76,7 @@ STAY_OPEN = {
     )[0],
     "roll": lambda x: ops.roll(x, 2, 1),
     "repeat": lambda x: ops.repeat_interleave(x, 2, 0) + x.tile((2, 1)),
-    "write": lambda x: mint.zeros((len(x) + 1, x.shape[1])).index_put((ops.arange(len(x)),), x),
+    "write": lambda x: ops.zeros((len(x) + 1, x.shape[1])).index_put((ops.arange(len(x)),), x),
     "tensor of sizes": lambda x: x.reshape((Tensor(x.shape) * 1).tolist()[::-1]),
 }
 
@@ -372,6 +373,8 @@ def test_enable_dynamic_refuses_a_name_that_the_function_lacks():
 def test_a_mutable_number_is_an_ordinary_one_in_pynative():
     assert (ops.ones(2, ms.int8) * ms.mutable(3)).dtype is ms.int8
     assert (ops.ones(2, ms.float16) * ms.mutable(0.5)).dtype is ms.float16
+    assert ops.logaddexp(ops.ones(2, ms.float16), ms.mutable(2.0)).dtype is ms.float16
+    assert pickle.loads(pickle.dumps(ms.mutable([3, 0.5]))) == [3, 0.5]
     assert ops.arange(5)[ms.mutable(1) : ms.mutable(3)].tolist() == [1, 2]
 
 

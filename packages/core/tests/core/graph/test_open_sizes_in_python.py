@@ -11,7 +11,7 @@ import pytest
 from op_table import assert_close
 
 import sporo as ms
-from sporo import Parameter, Tensor, mint, ops
+from sporo import Parameter, Tensor, ops
 from sporo._core.base.symbolic.numbers import MOST_GUARDS, MOST_RELATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sporo._core.graph.jit.EagerWarning")
@@ -105,7 +105,7 @@ OF_AN_INT = {
         {"a": ops.ones(1), n: ops.ones(1)}
     )["a"],
     "randint": lambda n: ops.randint(0, n, (9,)),
-    "narrow randint": lambda n: mint.randint(0, n, (9,), dtype=ms.int8),
+    "narrow randint": lambda n: ops.randint(0, n, (9,), dtype=ms.int8),
     "bernoulli": lambda n: ops.bernoulli(ops.ones(9), n / 4),
     "beta": lambda n: ops.addmm(ops.full((2, 2), math.nan), ops.eye(2), ops.eye(2), beta=n / 2).isnan(),
     "clip_norm": lambda n: ops.clip_by_global_norm([ops.ones(9)], n / 2)[0],

@@ -19,9 +19,19 @@ from sporo._core.tensor.box import Box
 class MutableInt(int):
     """From `mutable`: as an argument, it is open from the first trace on."""
 
+    __class__ = property(lambda self: int)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return int, (self.real,)
+
 
 class MutableFloat(float):
     """The same for a float."""
+
+    __class__ = property(lambda self: float)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return float, (self.real,)
 
 
 _MUTABLE = MutableInt, MutableFloat

@@ -16,6 +16,7 @@ from sporo._core.primitives.shape import Moving, Ranges, Slice, UpdateSlice
 from sporo._core.primitives.writes import update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
+from sporo._core.tensor.limits import Limits, limits_of
 from sporo._core.tensor.spec import Shape, Spec
 
 
@@ -42,6 +43,10 @@ class Pad(Moving):
     def infer(self, x: Spec, *number: Spec) -> Spec:
         sizes = [size + sum(pair) for size, pair in zip(x.shape, self._all_margins(x.ndim), strict=True)]
         return Spec(tuple(sizes), x.dtype, x.order)
+
+    def number_limits(self, *specs: Spec) -> dict[int, Limits]:
+        limits = limits_of(specs[0].dtype)
+        return {1: limits} if limits and specs[-1].weak else {}
 
     def _all_margins(self, ndim: int) -> tuple[tuple[int, int], ...]:
         return ((0, 0),) * (ndim - len(self.margins)) + self.margins

@@ -322,7 +322,7 @@ def masked_fill(input_x: Tensor, mask: Tensor, value: Numeric) -> Tensor:
     [[0, 2], [0, 4]]
     """
     x = as_tensor(input_x)
-    takes_dtype = type(value) in (int, float) and x.dtype.is_floating_point  # by promotion
+    takes_dtype = value.__class__ in (int, float) and x.dtype.is_floating_point  # by promotion
     return E.where(mask, value if takes_dtype else E.full(getattr(value, "shape", ()), value, x.dtype), x)
 
 

@@ -12,18 +12,19 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 
+# Looked up by `__class__`, for which a symbol gives the type of its number.
 _NUMBERS = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float32, complex: dtypes.complex64}
 
 
 def common_type(*operands: Any) -> Type:
     """The dtype that tensors and Python numbers promote to."""
-    tensors = [as_tensor(each).dtype for each in operands if type(each) not in _NUMBERS]
-    return dtypes.promote_all(tensors, [_NUMBERS[type(each)] for each in operands if type(each) in _NUMBERS])
+    tensors = [as_tensor(each).dtype for each in operands if each.__class__ not in _NUMBERS]
+    return dtypes.promote_all(tensors, [_NUMBERS[each.__class__] for each in operands if each.__class__ in _NUMBERS])
 
 
 def converted(operand: Any, dtype: Type) -> Tensor:
     """A Python number goes straight to the dtype, and is not rounded to float32 on the way."""
-    return E.full((), operand, dtype) if type(operand) in _NUMBERS else E.cast(as_tensor(operand), dtype)
+    return E.full((), operand, dtype) if operand.__class__ in _NUMBERS else E.cast(as_tensor(operand), dtype)
 
 
 def promoted(*operands: Any) -> list[Tensor]:

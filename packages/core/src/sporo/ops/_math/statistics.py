@@ -149,7 +149,7 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
     shares = converted(q, dtypes.float64)
     if shares.ndim > 1:
         raise check.error(ValueError, f"q must be a number or a vector, not shape {shares.shape}.")
-    if not (type(q) in (int, float) and 0 <= q <= 1):
+    if not (q.__class__ in (int, float) and 0 <= q <= 1):
         require((shares >= 0) & (shares <= 1), "q must be in [0, 1].")
 
     def formula(x: Tensor) -> Tensor:

@@ -249,7 +249,7 @@ def _is_whole(x: Tensor, *limits: Any) -> bool:
     if dtypes.kind_of(x.dtype) is not dtypes.Kind.INTEGER:
         return False
     known = np.iinfo(x.dtype._name)
-    return all(type(limit) in (int, float) and known.min <= limit <= known.max for limit in limits)
+    return all(limit.__class__ in (int, float) and known.min <= limit <= known.max for limit in limits)
 
 
 @fused
