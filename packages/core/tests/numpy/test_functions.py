@@ -195,3 +195,9 @@ def test_a_histogram_counts_every_value(values, bins):
 def test_an_error_names_the_call():
     with pytest.raises(ValueError, match=r"multiply: .*\(2,\).*\(3,\)"):
         mnp.multiply([1, 2], [1, 2, 3])
+
+
+@pytest.mark.parametrize("mode", ["edge", "mean", "maximum", "linear_ramp"])
+def test_an_empty_axis_has_nothing_to_pad_from(mode):
+    with pytest.raises(ValueError, match="is empty"):
+        mnp.pad(mnp.zeros(0), 1, mode)

@@ -330,8 +330,8 @@ def pad(
     check_room([size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)], x.dtype)
     for axis, (before, after) in enumerate(widths):
         rows = ops.movedim(x, axis, 0)
-        if mode in copying and before + after and not len(rows):
-            raise check.error(ValueError, f"axis {axis} of shape {x.shape} is empty, so {mode!r} has nothing to copy.")
+        if mode not in ("constant", "empty") and before + after and not len(rows):
+            raise check.error(ValueError, f"axis {axis} of shape {x.shape} is empty, so {mode!r} has nothing to use.")
         if mode in copying and not is_odd:
             rows = ops.gather(rows, padded_places(len(rows), before, after, mode), 0)
         else:
