@@ -102,10 +102,11 @@ class Bench:
         ragged = [self.worker_entry(name, row, "sizes ragged", how) for name, row, how in rows if name in self.names]
         self.streams(SIZES["ragged"], ragged)
 
-        new, known = decoder = [self.worker_entry("sporo", f"{v} size", "sizes decoder", v) for v in ("new", "known")]
+        calls = {"known": "a known size", "extra": "more at a new size"}
+        decoder = [self.worker_entry("sporo", row, "sizes decoder", variant) for variant, row in calls.items()]
         race(decoder, self.options.rounds, self.options.seconds)
-        gap = "" if new.error or known.error else f"A new size costs {(new.median - known.median) * 1e3:.2f} ms more."
-        show(SIZES["decoder"], report.ranking(decoder, report.TIMES), gap, report.failures(decoder))
+        times = [[each.row, *[cell(each) for cell in report.TIMES.values()]] for each in decoder if not each.error]
+        show(SIZES["decoder"], report.table(["call", *report.TIMES], times), report.failures(decoder))
 
         try:
             from huggingface_hub import hf_hub_download

@@ -2,7 +2,9 @@
 
 import gc
 import json
+import os
 import re
+import resource
 import sys
 import time
 from typing import Any
@@ -26,6 +28,8 @@ def main(options: dict[str, Any]) -> None:
 
     from every_op import timing
 
+    # A call that needs far more memory in one framework then raises an error, and does not end the whole table.
+    resource.setrlimit(resource.RLIMIT_DATA, (os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,) * 2)
     threads = options["threads"]
     torch.set_num_threads(threads)
     ms.set_context(runtime_num_threads=threads)

@@ -15,7 +15,7 @@ DEEP = Llama(words=2000, width=192, depth=30, heads=6, shared_heads=2, hidden=51
 BATCH, RATE = 8, 3e-4
 TITLES = {
     "ragged": f"Llama-style training, 4 layers of 256, batch {BATCH}, random lengths from 8 to 128, AdamW",
-    "decoder": "A decoder of 30 layers with a cache, at a size that is new and at the same size again",
+    "decoder": "A decoder of 30 layers with a cache: a call at a known size, and what it takes more at a new one",
     "imported": "all-MiniLM-L6-v2 from ONNX, batches of 1 to 11 with random lengths from 8 to 128",
 }
 
@@ -110,7 +110,7 @@ def decoder(framework: str, variant: str):
         shape = batch, DEEP.shared_heads, past, DEEP.head_width
         inputs = ops.ones((batch, length), ms.int64), [[ops.ones(shape), ops.ones(shape)] for _ in range(DEEP.depth)]
         new, known = (mean_time(lambda each: run(*each), [inputs]) for _ in range(2))
-        return new if variant == "new" else known
+        return new - known if variant == "extra" else known  # as a pair, since sizes differ far more
 
     for _ in range(20):
         timer()
