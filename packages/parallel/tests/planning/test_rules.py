@@ -45,6 +45,7 @@ def with_matrices(x):
     linalg.Truncated()(positive, ops.full((1, 1), 1e-6), ops.zeros((1, 1)))
     linalg.LeastSquares()(positive, positive)
     linalg.Triangular(True)(positive.tril(), positive)
+    linalg.LowerInverse()(positive.tril())
     linalg.SingularVectors()(positive)
     linalg.Eigenvalues()(positive)
     fourier.Fourier(False)(positive.astype(ms.complex64))
