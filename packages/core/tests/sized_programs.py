@@ -61,11 +61,16 @@ _size = st.one_of(st.integers(0, 4), st.integers(2, 20))
 shapes = st.lists(st.tuples(_size, _size), min_size=6, max_size=6, unique=True)
 
 
-def run(program, *inputs):
+def values_of(steps, program, inputs):
+    """The inputs, and then the result of each line. A line names a step, and how far back its two operands are."""
     values = list(inputs)
     for step, a, b in program:
-        values.append(STEPS[step](values[-1 - a % len(values)], values[-1 - b % len(values)]))
-    return values[-2:]
+        values.append(steps[step](values[-1 - a % len(values)], values[-1 - b % len(values)]))
+    return values
+
+
+def run(program, *inputs):
+    return values_of(STEPS, program, inputs)[-2:]
 
 
 def inputs(shape):

@@ -8,16 +8,12 @@ import sized_programs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_table import assert_close, finite_differences, normal
+from sized_programs import values_of, write
 
 import sporo as ms
 from sporo import Parameter, Tensor, ops
 
 SIZE = 4
-
-
-def write(target, index, value):
-    target[index] = value
-    return target
 
 
 def maximum(a, b):
@@ -64,10 +60,7 @@ seeded = settings(derandomize=True, max_examples=250, deadline=None, database=No
 
 
 def run(program, *inputs):
-    values = list(inputs)
-    for step, a, b in program:
-        values.append(STEPS[step](values[-1 - a % len(values)], values[-1 - b % len(values)]))
-    return values[-3:]
+    return values_of(STEPS, program, inputs)[-3:]
 
 
 def matrices(seed):

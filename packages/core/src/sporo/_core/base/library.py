@@ -49,6 +49,13 @@ def role_of(module: Any) -> Role:
     )
 
 
+def role_behind(frame: FrameType) -> Role:
+    """The role of a frame's code. A foreign library acts for the code that called it."""
+    while (role := role_of(module_of(frame))) is Role.FOREIGN and frame.f_back:
+        frame = frame.f_back
+    return role
+
+
 @functools.cache
 def _stated_role(module: str) -> Role:
     stated = getattr(sys.modules.get(module), "__dict__", {}).get("__role__")

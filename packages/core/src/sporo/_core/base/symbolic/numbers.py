@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sporo._core.base.callsite import user_line
-from sporo._core.base.library import Role, module_of, role_of
+from sporo._core.base.library import Role, role_behind
 from sporo._core.base.symbolic.facts import Condition, Facts, comparison
 from sporo._core.base.symbolic.polynomials import (
     Integer,
@@ -145,10 +145,7 @@ class Symbols:
 
 def _asker() -> Role:
     """The role of the code that applies a built-in function to a symbol."""
-    frame: Any = sys._getframe(2)
-    while (role := role_of(module_of(frame))) is Role.FOREIGN and frame.f_back:
-        frame = frame.f_back
-    return role
+    return role_behind(sys._getframe(2))
 
 
 def _binary(operation: Callable[[Any, Any], Any], rule: Callable[..., Any] | None, reflected: bool = False) -> Any:

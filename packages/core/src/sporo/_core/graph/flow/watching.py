@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.base.library import Role, module_of, role_of
+from sporo._core.base.library import Role, role_behind
 from sporo._core.graph.effects import effect_of
 from sporo._core.graph.flow.body import Body
 from sporo._core.graph.variables import Variables
@@ -48,13 +48,6 @@ def _refill(container: Any, contents: Any) -> None:
     else:
         container.clear()
         (container.update if isinstance(container, dict | set) else container.extend)(contents)
-
-
-def _role_behind(frame: Any) -> Role:
-    """A foreign library acts for the code that called it."""
-    while (role := role_of(module_of(frame))) is Role.FOREIGN and frame.f_back:
-        frame = frame.f_back
-    return role
 
 
 class BodyWatcher(StateWatcher):
@@ -100,7 +93,7 @@ class BodyWatcher(StateWatcher):
             self.around(frame, event, callee)
 
     def _may_be_noticed(self, frame: types.FrameType, event: str, callee: Any) -> bool:
-        if event not in ("call", "c_call") or (role := _role_behind(frame)) in _ONLY_COMPUTE:
+        if event not in ("call", "c_call") or (role := role_behind(frame)) in _ONLY_COMPUTE:
             return False
         if event == "call":
             return _stores(frame.f_code)
