@@ -1,5 +1,6 @@
 """`sporo launch`, other launchers, and how jobs end."""
 
+import functools
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 from parallel_kit import SPORO, launch, script
 
+from sporo.parallel._launch.command import _mpiexec
 from sporo.parallel._launch.options import parse
 from sporo.parallel._launch.rank import Lines
 
@@ -118,10 +120,16 @@ def with_descendants(pid):
     return [pid, *[each for child in children for each in with_descendants(child)]]
 
 
+def interruptible(command, folder):
+    """A shell's background job ignores Ctrl-C, and so would every process that it starts."""
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal)  # noqa: PLW1509
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=slow)])
 def test_nothing_listens_and_the_ranks_end_with_the_launcher(number, tmp_path):
     command = [*SPORO, "launch", "--worker_num=2", script(tmp_path, FAULTY), "time.sleep(100)", "busy"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as launcher:
+    with interruptible(command, tmp_path) as launcher:
         try:
             wait_for((tmp_path / "struck").exists)
             family = with_descendants(launcher.pid)
@@ -132,6 +140,43 @@ def test_nothing_listens_and_the_ranks_end_with_the_launcher(number, tmp_path):
         assert ("KeyboardInterrupt" in launcher.communicate(timeout=10)[1]) == (number == signal.SIGINT)
     assert launcher.returncode in (-number, 128 + number)
     wait_for(lambda: not any(map(is_running, family)), 5)
+
+
+SAVING = """
+    import time
+    from pathlib import Path
+    from sporo import communication
+
+    communication.init()
+    rank = communication.get_rank()
+    try:
+        Path(f"ready{rank}").touch()
+        time.sleep(100)
+    finally:
+        time.sleep(6.5 * rank)
+        Path(f"saved{rank}").touch()
+"""
+
+
+@slow
+def test_after_ctrl_c_a_rank_keeps_its_grace_when_another_has_ended(tmp_path):
+    with interruptible([*SPORO, "launch", "--worker_num=2", script(tmp_path, SAVING)], tmp_path) as launcher:
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("ready*"))) == 2)
+        finally:
+            launcher.send_signal(signal.SIGINT)
+        errors = launcher.communicate(timeout=30)[1]
+    assert (launcher.returncode, len(list(tmp_path.glob("saved*")))) == (130, 2), errors
+
+
+def test_an_mpiexec_that_listens_is_used_only_if_named(tmp_path, monkeypatch):
+    script(tmp_path, "#!/bin/sh", "mpiexec").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
+    with pytest.raises(FileNotFoundError, match=r"no mpiexec\.gforker.*every network interface.*--mpiexec"):
+        _mpiexec(parse([__file__]))
+    assert _mpiexec(parse(["--mpiexec=mpiexec", __file__])) == [str(tmp_path / "mpiexec")]
+    assert _mpiexec(parse(["--hosts=a", __file__])) == [str(tmp_path / "mpiexec"), "-host", "a:8"]
 
 
 REPORTING = """

@@ -24,7 +24,6 @@ from sporo.parallel._launch.options import parse
 
 _ENDING = re.compile(re.escape(rank.MARK) + rb"(\d+) (\d+) (.*)")
 _LAST_WORDS = 0.3  # seconds for ranks that fail together to say why
-_AFTER_INTERRUPT = 8.0  # seconds for the ranks to finish a step and a checkpoint
 _AFTER_TERMINATE = 2.0
 _GFORKER = "mpiexec.gforker"
 
@@ -60,15 +59,15 @@ def _places(options: argparse.Namespace) -> list[dict[str, Any]]:
 
 
 def _mpiexec(options: argparse.Namespace) -> list[str]:
-    """On one host, MPICH's gforker: its usual mpiexec listens on every interface."""
+    """On one host, MPICH's gforker. Its usual mpiexec listens on every interface, so the user must ask for that."""
     command = shlex.split(options.mpiexec or "")
-    names = command[:1] or [*[_GFORKER] * (not options.hosts), "mpiexec"]
-    folders = (sysconfig.get_path("scripts"), None)
-    found = [path for folder in folders for name in names if (path := shutil.which(name, path=folder))]
+    name = command[0] if command else "mpiexec" if options.hosts else _GFORKER
+    found = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
     if not found:
-        raise FileNotFoundError(f"there is no {names[-1]}. Install the mpich wheel, or name one with --mpiexec.")
+        risk = ", and another mpiexec may listen on every network interface" * (name == _GFORKER)
+        raise FileNotFoundError(f"there is no {name}{risk}. Install the mpich wheel, or name one with --mpiexec.")
     hosts = ",".join(f"{host}:{count}" for host, count in options.hosts or ())
-    return [found[0], *command[1:], *["-host", hosts] * bool(hosts)]
+    return [found, *command[1:], *["-host", hosts] * bool(hosts)]
 
 
 def _detach(log: Path) -> bool:
@@ -99,7 +98,7 @@ class _Watch:
             os.write(self.interrupts[1], bytes(self.running))  # gforker would allow the ranks only a second
         elif is_first_interrupt:
             self.signals.append((0.0, signal.SIGINT))
-        self._fail(128 + number, _AFTER_INTERRUPT if is_first_interrupt else 0.0)
+        self._fail(128 + number, rank.AFTER_INTERRUPT if is_first_interrupt else 0.0)
 
     def _fail(self, status: int, delay: float) -> None:
         self.failure, due = self.failure or status, time.monotonic() + delay

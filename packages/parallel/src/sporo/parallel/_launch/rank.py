@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 MARK = b"\0rank ended "  # opens the line that tells the launcher a rank's number, its status and some words
+AFTER_INTERRUPT = 8.0  # seconds for the ranks to finish a step and a checkpoint
 _LONGEST_LINE = 1 << 16
 _PR_SET_PDEATHSIG = 1
 
@@ -134,8 +135,8 @@ class Relay:
         if status:
             write_all(2, b"".join(self.hidden_errors))
         write_all(2, MARK + f"{self.rank} {status} {words}. Its log is {self.path}.\n".encode())
-        if status:
-            time.sleep(3)  # the launcher ends the job; mpiexec would first interrupt the others, with much noise
+        if status:  # the launcher ends the job. mpiexec would, with much noise, and before the others' time is up
+            time.sleep(AFTER_INTERRUPT + 3)
         self._end(child, status)
 
     def _copy_output(self, child: int, pipes: dict[int, int]) -> int:
