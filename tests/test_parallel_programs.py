@@ -6,9 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cuda_rig
 import pytest
-from parallel_kit import launch, run_job, script
+from parallel_kit import launch, require_gpus, run_job, script
 
 import sporo as ms
 
@@ -37,8 +36,8 @@ def test_the_auto_parallel_example(tmp_path):
 
 @pytest.mark.gpu
 def test_training_on_two_gpus(tmp_path):
-    """The parallel package's own tests of NCCL are slow ones."""
-    cuda_rig.require_tools()
+    """The parallel package's own tests of training over NCCL are slow ones."""
+    require_gpus(2)
     run_job(tmp_path, "data_parallel", "check_a_loop_by_hand", ON_GPU="1")
 
 

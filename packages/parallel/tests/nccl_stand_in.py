@@ -1,7 +1,7 @@
 """`cupy.cuda.nccl` for the CUDA rig: the documented calls, between processes that leave files for each other.
 
-It is as strict as NCCL may be. Work runs only when its stream does, a send waits for its receive unless they are in one
-group, ranks must agree on each collective, and two ranks cannot share a GPU.
+It is as strict as NCCL may be. Work runs only when its stream does. A send holds its stream until it is received, and
+only the transfers of one group progress together. Ranks must agree on each collective, and two cannot share a GPU.
 """
 
 import collections
@@ -26,10 +26,22 @@ NCCL_INT8, NCCL_UINT8, NCCL_INT32, NCCL_UINT32, NCCL_INT64, NCCL_UINT64 = range(
 NCCL_FLOAT16, NCCL_FLOAT32, NCCL_FLOAT64, NCCL_BFLOAT16 = range(6, 10)
 _DTYPES = [np.dtype(name) for name in ("i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8", ml_dtypes.bfloat16)]
 _OPERATIONS = [np.add, np.multiply, np.maximum, np.minimum]
+_INVALID_USAGE, _NOT_READY = 5, 600  # NCCL's status, and CUDA's
 
 calls = collections.Counter()
 streams = set()  # that NCCL has been given
+cuda_error = 0  # which a kernel has caused. CUDA then answers every query with it
 _group = None  # the transfers since groupStart
+
+
+class NcclError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"NCCL's status is {status}")
+        self.status = status
+
+
+def get_version():
+    return 22809
 
 
 def get_unique_id():
@@ -79,27 +91,25 @@ class NcclCommunicator:
         self._folder.mkdir(exist_ok=True)
         self._counts = collections.Counter()
         devices = self._everyones(None, (os.environ.get("NODE"), cuda_rig.machine.current_device()))
-        assert len(set(devices)) == ndev, "Duplicate GPU detected"
+        if devices.count(devices[rank]) > 1:
+            raise NcclError(_INVALID_USAGE)
 
-    def _letter(self, channel, source, target):
-        self._counts[key := (channel, source, target)] += 1
+    def _letter(self, channel, source, target, end):
+        self._counts[key := (channel, source, target, end)] += 1
         return self._folder / f"{channel}-{source}-{target}-{self._counts[key]}"
 
     def _post(self, channel, peer, item):
-        path = self._letter(channel, self._rank, peer)
+        path = self._letter(channel, self._rank, peer, "post")
         path.with_suffix(".part").write_bytes(pickle.dumps(item))
         return path.with_suffix(".part").rename(path)
 
     def _take(self, channel, peer):
-        path = self._letter(channel, peer, self._rank) if peer != self._rank else self._own(channel)
+        path = self._letter(channel, peer, self._rank, "take")
         while not path.exists():
             time.sleep(0.0005)
         item = pickle.loads(path.read_bytes())
         path.unlink()
         return item
-
-    def _own(self, channel):
-        return self._folder / f"{channel}-{self._rank}-{self._rank}-{self._counts[channel, self._rank, self._rank]}"
 
     def _everyones(self, call, item):
         for peer in range(self._size):
@@ -185,18 +195,19 @@ def _running_meanwhile(patience):
     return patiently
 
 
+def _event_query(event):
+    """It does not run the stream, which would block the watchdog."""
+    return cuda_error or (0 if event._is_reached else _NOT_READY)
+
+
 @contextlib.contextmanager
 def on_own_gpu():
     """For a rank's whole life. It starts on GPU 0, and `init` must move it to its own."""
-    if cuda_rig.IS_REAL:
-        os.environ.setdefault("NCCL_MULTI_RANK_GPU_ENABLE", "1")  # for a machine with fewer GPUs than ranks
-    else:
-        from cuda_rig import machine
+    if not cuda_rig.IS_REAL:
+        from cuda_rig import machine, stand_in
 
-        sys.modules["cupy.cuda.nccl"], runs_the_stream = sys.modules[__name__], machine.Event.done.fget
-        # The rig runs a stream when asked about one of its events. Here that would block the asking thread.
-        is_ours = lambda event: event._stream is not None and event._stream.ptr in streams  # noqa: E731
-        machine.Event.done = property(lambda event: event._is_reached if is_ours(event) else runs_the_stream(event))
+        sys.modules["cupy.cuda.nccl"], stand_in.runtime.eventQuery = sys.modules[__name__], _event_query
+        machine.Event.ptr = property(lambda event: event)
         Communicator.patience = _running_meanwhile(Communicator.patience)
     with cuda_rig.on_gpu(0):
         yield

@@ -1,10 +1,14 @@
 """Launching jobs from tests. A job in `jobs/` runs many checks, since starting its ranks is most of the cost."""
 
+import importlib
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import cuda_rig
+import pytest
 
 JOBS = Path(__file__).parent / "jobs"
 SPORO = [sys.executable, "-m", "sporo"]
@@ -26,6 +30,13 @@ def run_job(folder, name, *checks, ranks=2, **variables):
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
     assert done.stdout.count("all checks passed") == ranks
     return done
+
+
+def require_gpus(count):
+    """NCCL needs a GPU for each rank. The rig has enough."""
+    cuda_rig.require_tools()
+    if cuda_rig.IS_REAL and (found := importlib.import_module("cupy").cuda.runtime.getDeviceCount()) < count:
+        pytest.skip(f"it needs {count} GPUs, and this machine has {found}")
 
 
 def script(folder, source, name="program.py"):

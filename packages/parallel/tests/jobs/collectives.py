@@ -83,7 +83,7 @@ def check_send_and_receive():
         ring = Calling(
             lambda x: (comm_func.send(x, (rank + 1) % n, tag=7), comm_func.recv(x, (rank - 1) % n, tag=7))[1]
         )
-        if communication.GlobalComm.BACKEND == "mccl":
+        if communication.GlobalComm.BACKEND == "mccl" or n == 2:
             same(ring(Tensor(large[rank])), large[rank - 1], 0)
     send, receive = ops.Send(3, rank ^ 1), ops.Receive(3, rank ^ 1, (2,), ms.float32)
 
@@ -94,6 +94,54 @@ def check_send_and_receive():
         for _ in range(2):
             weight = Tensor([5.0, 7.0] if rank % 2 else [1.0, 2.0])
             same(function(weight), [9, 36] if rank % 2 else [2 * 9 * 5, 2 * 18 * 7])
+
+
+def check_a_swap():
+    rank, peer = get_rank(), get_rank() ^ 1
+    first, second = everyones((300, 1000)), everyones((3,), 1)
+
+    def swap(x, y):
+        sending = [comm_func.isend(x, peer), comm_func.isend(y, peer)]
+        arrived = comm_func.irecv(x, peer)[0], comm_func.irecv(y, peer)[0]
+        for handle in sending:
+            handle.wait()
+        return arrived
+
+    for function in (swap, ms.jit(swap)):
+        for scale in (1, 2):
+            x, y = function(Tensor(first[rank] * scale), Tensor(second[rank] * scale))
+            same(x, first[peer] * scale, 0)
+            same(y, second[peer] * scale, 0)
+
+
+def check_tags():
+    """Both ranks of a pair send some tensors, and then receive in an order of their own. One tag keeps its order."""
+    rank, peer, rng = get_rank(), get_rank() ^ 1, np.random.default_rng(0)
+    for counts in [(4, 0), (0, 4), *rng.integers(0, 6, (6, 2))]:
+        tags = [rng.integers(0, 3, count).tolist() for count in counts]
+        orders = [rng.permutation(each).tolist() for each in tags]
+        for number, tag in enumerate(tags[rank % 2]):
+            comm_func.send(Tensor([rank, number]), peer, tag=tag)
+        left = list(enumerate(tags[peer % 2]))
+        for tag in orders[peer % 2]:
+            left.remove(earliest := next(each for each in left if each[1] == tag))
+            same(comm_func.recv(Tensor([0, 0]), peer, tag=tag), [peer, earliest[0]], 0)
+
+
+def check_a_receive_of_another_size():
+    rank = get_rank()
+    if rank % 2:
+        with raises(CommunicationError, f"Rank {rank} expected 8 bytes from rank {rank - 1}, which sent 12"):
+            comm_func.recv(ops.zeros(2), rank - 1)
+        same(comm_func.recv(ops.zeros(3), rank - 1), [1, 1, 1], 0)
+    else:
+        comm_func.send(ops.ones(3), rank + 1)
+
+
+def check_two_receives_that_wait_for_each_other():
+    if communication.GlobalComm.BACKEND == "nccl":
+        with raises(CommunicationError, "both wait to receive"):
+            comm_func.recv(ops.zeros(2), get_rank() ^ 1)
 
 
 def check_a_collective_that_nothing_reads_stays():

@@ -23,8 +23,9 @@ from sporo._core.extension import (
 )
 from sporo.common import Tensor
 from sporo.communication import _primitives as P
+from sporo.communication._communicator import LARGEST_TAG
 from sporo.communication._groups import Group
-from sporo.communication._primitives import LARGEST_TAG, in_c_order
+from sporo.communication._primitives import in_c_order
 
 OPERATIONS = ("sum", "max", "min", "prod")
 

@@ -15,6 +15,7 @@ import numpy as np
 
 Memory = Any  # flat and dense: a NumPy array, or for NCCL also a span of a GPU's memory
 Transfers = Sequence[tuple[int, Memory]]  # each with the rank at the other end
+LARGEST_TAG = 32766  # of a user's. Every MPI allows one more
 
 _NOTE = np.dtype([("number", np.int64), ("digest", "S8"), ("text", "S240")])
 _ADVICE = (
@@ -51,12 +52,16 @@ class Communicator(ABC):
     def all_to_all(self, source: Memory, target: Memory) -> None: ...
 
     @abstractmethod
-    def exchange(self, sends: Transfers, receives: Transfers, tag: int) -> None:
-        """Several transfers at once, so that two ranks may send to each other."""
+    def exchange(self, sends: Transfers, receives: Transfers, what: str) -> None:
+        """Several transfers at once. They have no tags: between two ranks, they match in their order."""
 
     @abstractmethod
     def post(self, source: Memory, peer: int, tag: int) -> None:
-        """Send, if the engine can without waiting for the receiver. The source may change afterwards."""
+        """Send. It waits at most until the peer posts to this rank or receives from it. The source may then change."""
+
+    @abstractmethod
+    def receive(self, target: Memory, peer: int, tag: int) -> None:
+        """The earliest of the peer's posts with this tag."""
 
     @abstractmethod
     def in_background(self, work: Callable[[], None]) -> Callable[[], None]:
@@ -117,6 +122,13 @@ class Communicator(ABC):
             f"Rank {self.ranks[self.rank]} has waited {self.timeout:g} s for the others in {what}. {_ADVICE} "
             "If they only need longer, raise the timeout of init() or --cluster_time_out."
         )
+
+    def check_size(self, target: Memory, peer: int, sent: int) -> None:
+        if sent != target.nbytes:
+            raise CommunicationError(
+                f"Rank {self.ranks[self.rank]} expected {target.nbytes} bytes from rank {self.ranks[peer]}, which "
+                f"sent {sent}. The shape and the dtype must be the same at both ends."
+            )
 
     def has_ended(self, peer: int, what: str) -> CommunicationError:
         return CommunicationError(f"Rank {peer} has ended, while rank {self.ranks[self.rank]} is in {what}. {_ADVICE}")

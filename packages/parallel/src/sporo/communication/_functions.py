@@ -122,7 +122,11 @@ def barrier(group: str = WORLD) -> None:
 
 
 def send(tensor: Tensor, dst: int = 0, group: str = WORLD, tag: int = 0) -> None:
-    """Send a tensor to the `recv` of the same tag at rank `dst`. For a gradient, use `ops.Send`."""
+    """Send a tensor to the `recv` of the same tag at rank `dst`. For a gradient, use `ops.Send`.
+
+    On the CPU it returns at once. On GPUs it waits until `dst` receives from this rank or sends to it. So two ranks may
+    both send first, but in a ring of three or more, one rank must receive first.
+    """
     C.send(tensor, *group_and_peer("send", group, "dst", dst), tag)
 
 

@@ -154,6 +154,8 @@ def joined(backend_name: str | None, timeout: float | None) -> World:
         _world = World(launch, seconds or _DEFAULT_TIMEOUT)
     elif timeout not in (None, _world.timeout):
         raise ValueError(f"init: the job has started with a timeout of {_world.timeout:g} s, which cannot change.")
+    if settings.gpu is not None and _world.size > 1 and _world.process == os.getpid():
+        _world.everyone.engine(on_gpu=True)  # it takes all ranks to start NCCL, and its first use may be between two
     GlobalComm.BACKEND, GlobalComm.WORLD_COMM_GROUP, GlobalComm.INITED = backend, f"{backend}_world_group", True
     return _world
 

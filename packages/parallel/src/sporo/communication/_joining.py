@@ -11,6 +11,8 @@ def init(backend_name: str | None = None, *, timeout: float | None = None) -> No
     that this is the engine in use. A collective fails after `timeout` seconds: by default the launcher's
     `--cluster_time_out`, or 600. From here on, an uncaught exception in one rank ends them all.
 
+    For GPUs, call `set_device("GPU")` first. Each rank needs a GPU of its own, and gets the one of its local rank.
+
     >>> communication.init()
     >>> communication.get_rank(), communication.get_group_size()
     (0, 1)

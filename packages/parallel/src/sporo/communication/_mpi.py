@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from sporo.communication._communicator import CommunicationError, Communicator, Memory, Transfers, pauses
+from sporo.communication._communicator import LARGEST_TAG, Communicator, Memory, Transfers, pauses
 
 _FAREWELL = 0  # a tag of the control channel; the others call the members of a group together
 _STRAGGLING = 1.0  # seconds for which a message may trail the farewell of its sender
@@ -169,24 +169,26 @@ class MpiCommunicator(Communicator):
     def all_to_all(self, source: Memory, target: Memory) -> None:
         self._finish(self._comm.Ialltoall(_as_bytes(source), _as_bytes(target)), target)
 
-    def exchange(self, sends: Transfers, receives: Transfers, tag: int) -> None:
+    def exchange(self, sends: Transfers, receives: Transfers, what: str) -> None:
+        self._transfer(sends, receives, LARGEST_TAG + 1, what)
+
+    def receive(self, target: Memory, peer: int, tag: int) -> None:
+        self._transfer([], [(peer, target)], tag, f"a receive from rank {self.ranks[peer]}")
+
+    def _transfer(self, sends: Transfers, receives: Transfers, tag: int, what: str) -> None:
         self._shared.settle()
+        self._doing = what
         outgoing = [(peer, self._comm.Isend(_as_bytes(source), peer, tag)) for peer, source in sends]
         incoming = []
         for peer, target in receives:
-            what, status = f"a receive from rank {self.ranks[peer]}", self._mpi.Status()
+            status = self._mpi.Status()
             self._await(_Probe(self._comm, peer, tag), [self.ranks[peer]], what, status)
-            if (sent := status.Get_count()) != target.nbytes:
-                raise CommunicationError(
-                    f"Rank {self.ranks[self.rank]} expected {target.nbytes} bytes from rank {self.ranks[peer]}, which "
-                    f"sent {sent}. The shape and the dtype must be the same at both ends."
-                )
-            self._doing = what
+            self.check_size(target, peer, status.Get_count())
             incoming.append((self._comm.Irecv(_as_bytes(target), peer, tag), target))
         for request, target in incoming:
             self._finish(request, target)
         for peer, request in outgoing:
-            self._await(request, [self.ranks[peer]], f"a send to rank {self.ranks[peer]}")
+            self._await(request, [self.ranks[peer]], what)
 
     def post(self, source: Memory, peer: int, tag: int) -> None:
         shared = self._shared

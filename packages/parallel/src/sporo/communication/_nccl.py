@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ from sporo.communication import _rendezvous
 from sporo.communication._communicator import CommunicationError, Communicator, Memory, Transfers
 
 _POLLING = 0.1  # seconds between the watchdog's looks
+_NOT_READY = 600  # CUDA's status of an event that is pending
+_INVALID_USAGE = 5  # NCCL's status
+_NOTHING = -1  # in place of a size, from a rank that only receives
 
 
 class Span(NamedTuple):
@@ -46,7 +49,8 @@ class _Work:
     engine: NcclCommunicator
     what: str
     since: float
-    event: Any = None  # after its last kernel. None while the host is still in the call
+    start: Any  # the event that it waits for
+    end: Any = None  # the event after its last kernel. None while the host is still in the call
 
 
 class _Shared:
@@ -75,7 +79,7 @@ class _Shared:
                 os._exit(1)
 
     def _check(self) -> None:
-        while self.unfinished and self.unfinished[0].event is not None and self.unfinished[0].event.done:
+        while self.unfinished and self._is_done(self.unfinished[0]):
             self.unfinished.popleft()
         if self.unfinished:
             for handle in list(self.handles):
@@ -83,6 +87,15 @@ class _Shared:
             oldest = self.unfinished[0]
             if time.monotonic() - oldest.since > oldest.engine.timeout:
                 raise oldest.engine.is_late(oldest.what)
+
+    def _is_done(self, work: _Work) -> bool:
+        """CuPy's `Event.done` would make a CUDA error look like a wait for the other ranks."""
+        runtime, end = self.device.cuda.runtime, work.end
+        status = runtime.eventQuery((end or work.start).ptr)
+        if status not in (0, _NOT_READY):
+            rank, error = work.engine.ranks[work.engine.rank], runtime.CUDARuntimeError(status)
+            raise RuntimeError(f"The GPU of rank {rank} has failed, in {work.what} or before it: {error}")
+        return end is not None and status != _NOT_READY
 
     def abort(self) -> None:
         """Garbage collection would destroy the handles, which waits for work that will never end."""
@@ -145,23 +158,45 @@ class NcclCommunicator(Communicator):
         super().__init__(ranks, rank, timeout)
         self._shared, self._control, self._device, self._nccl = shared, control, shared.device, shared.nccl
         self._doing, self._bytes = "the start of NCCL", shared.nccl.NCCL_UINT8
-        with self._ordered():
-            self._handle = self._nccl.NcclCommunicator(self.size, unique_id, rank)
+        self._early: defaultdict[tuple[int, int], deque[Span]] = defaultdict(deque)  # by peer and tag: not yet received
+        try:
+            with self._ordered():
+                self._handle = self._nccl.NcclCommunicator(self.size, unique_id, rank)
+        except self._nccl.NcclError as error:
+            if error.status == _INVALID_USAGE:
+                raise self._is_refused() from error
+            raise
         shared.handles.append(self._handle)
+
+    def _is_refused(self) -> CommunicationError:
+        code = self._nccl.get_version()
+        version = f"{code // 10000}.{code // 100 % 100}.{code % 100}"
+        return CommunicationError(
+            f"init: NCCL {version} refuses rank {self.ranks[self.rank]} on {self._device.name}, as it does when ranks "
+            f"share a GPU. The number of GPUs here is {gpu_count()}. Start at most one rank for each, and call "
+            'set_device("GPU") before init(), which then gives each rank its own. Sharing takes NCCL 2.30 or later, '
+            "with NCCL_MULTI_RANK_GPU_ENABLE=1. If no GPU is shared, NCCL_DEBUG=WARN shows the cause."
+        )
 
     @contextlib.contextmanager
     def _ordered(self, what: str = "") -> Iterator[int]:
         """Gives NCCL's stream, after all that has been computed. What is computed next waits for it in turn."""
         shared, compute = self._shared, self._device.stream
+        if settings.gpu not in (None, self._device):
+            raise CommunicationError(
+                f"Rank {self.ranks[self.rank]} joined the job on {self._device.name}, and cannot communicate from "
+                f"{settings.gpu.name}. Choose the GPU before init()."
+            )
         self._device.activate()
-        shared.stream.wait_event(compute.record())
-        shared.unfinished.append(work := _Work(self, what or self._doing, time.monotonic()))
+        work = _Work(self, what or self._doing, time.monotonic(), compute.record())
+        shared.stream.wait_event(work.start)
+        shared.unfinished.append(work)
         try:
             yield shared.stream.ptr
         finally:
-            work.event = shared.stream.record()
+            work.end = shared.stream.record()
         if not shared.is_in_background:
-            compute.wait_event(work.event)
+            compute.wait_event(work.end)
 
     def _type_of(self, span: Span) -> int:
         return int(getattr(self._nccl, f"NCCL_{span.dtype.name.upper()}"))
@@ -170,11 +205,14 @@ class NcclCommunicator(Communicator):
         buffer = self._device.upload(array.tobytes())
         return Span(buffer.address, array.size, array.dtype, buffer)
 
+    def _allocated(self, nbytes: int) -> Span:
+        buffer = self._device.memory.allocate(nbytes)
+        return Span(buffer.address, nbytes, np.dtype(np.uint8), buffer)
+
     @contextlib.contextmanager
     def _downloading(self, array: Memory) -> Iterator[Span]:
-        buffer = self._device.memory.allocate(array.nbytes)
-        yield Span(buffer.address, array.size, array.dtype, buffer)
-        array[...] = np.frombuffer(buffer.on_host(), array.dtype, array.size)
+        yield (span := self._allocated(array.nbytes))
+        array[...] = np.frombuffer(span.owner.on_host(), array.dtype, array.size)
 
     def announce(self, what: str) -> None:
         self._doing = what
@@ -218,14 +256,9 @@ class NcclCommunicator(Communicator):
             self._handle.broadcast(source.address, target.address, source.nbytes, self._bytes, root, stream)
 
     def all_to_all(self, source: Span, target: Span) -> None:
-        self._transfer(list(enumerate(source.parts(self.size))), list(enumerate(target.parts(self.size))), "")
+        self.exchange(list(enumerate(source.parts(self.size))), list(enumerate(target.parts(self.size))), "")
 
-    def exchange(self, sends: Transfers, receives: Transfers, tag: int) -> None:
-        """NCCL has no tags: between two ranks, sends and receives match in their order."""
-        peers = sorted({self.ranks[peer] for peer, _ in (*sends, *receives)})
-        self._transfer(sends, receives, f"a transfer to or from ranks {peers}")
-
-    def _transfer(self, sends: Transfers, receives: Transfers, what: str) -> None:
+    def exchange(self, sends: Transfers, receives: Transfers, what: str) -> None:
         with self._ordered(what) as stream:
             self._nccl.groupStart()
             try:
@@ -236,7 +269,43 @@ class NcclCommunicator(Communicator):
                 self._nccl.groupEnd()
 
     def post(self, source: Span, peer: int, tag: int) -> None:
-        self.exchange([(peer, source)], [], tag)
+        what = f"a send to rank {self.ranks[peer]}, which on GPUs waits for it (so in a ring, one must receive first)"
+        their_tag, nbytes = self._offer(peer, tag, source.nbytes, what)
+        receives = [] if nbytes == _NOTHING else [(peer, self._place_for(peer, their_tag, nbytes))]
+        self.exchange([(peer, source)], receives, what)
+
+    def receive(self, target: Span, peer: int, tag: int) -> None:
+        what, early = f"a receive from rank {self.ranks[peer]}", self._early[peer, tag]
+        while not early:
+            their_tag, nbytes = self._offer(peer, tag, _NOTHING, what)
+            if nbytes == _NOTHING:
+                raise CommunicationError(
+                    f"Ranks {self.ranks[self.rank]} and {self.ranks[peer]} both wait to receive from the other, this "
+                    f"one with tag {tag} and that one with tag {their_tag}. One of them must send first."
+                )
+            if (their_tag, nbytes) == (tag, target.nbytes):
+                return self.exchange([], [(peer, target)], what)
+            self.exchange([], [(peer, self._place_for(peer, their_tag, nbytes))], what)
+        self.check_size(target, peer, early[0].nbytes)
+        return self.copy(early.popleft(), target)
+
+    def _offer(self, peer: int, tag: int, nbytes: int, what: str) -> list[int]:
+        """Tell the peer the tag and size of what this rank sends next, and get its own.
+
+        NCCL has no tags, and its send holds the stream until it is received. So each of the two takes whatever the
+        other offers, in one group with its own send, and keeps it until a receive asks for that tag.
+        """
+        own, theirs = np.array([tag, nbytes], np.int64), np.empty(2, np.int64)
+        if self._control is not None:
+            self._control.exchange([(peer, own)], [(peer, theirs)], what)
+        else:
+            with self._downloading(theirs) as on_device:
+                self.exchange([(peer, self._uploaded(own))], [(peer, on_device)], what)
+        return list(theirs.tolist())
+
+    def _place_for(self, peer: int, tag: int, nbytes: int) -> Span:
+        self._early[peer, tag].append(span := self._allocated(nbytes))
+        return span
 
     def in_background(self, work: Callable[[], None]) -> Callable[[], None]:
         self._shared.is_in_background = True
@@ -247,15 +316,15 @@ class NcclCommunicator(Communicator):
         return functools.partial(self._device.stream.wait_event, self._shared.stream.record())
 
     def subgroup(self, ranks: tuple[int, ...], timeout: float) -> Communicator:
-        unique_id = np.empty(_rendezvous.ID_SIZE, np.uint8)
+        unique_id, what = np.empty(_rendezvous.ID_SIZE, np.uint8), f"the first use of the group of ranks {list(ranks)}"
         if self.rank == ranks[0]:
             unique_id = np.frombuffer(self._nccl.get_unique_id(), np.uint8)
             on_device = self._uploaded(unique_id)
-            self.exchange([(peer, on_device) for peer in ranks[1:]], [], 0)
+            self.exchange([(peer, on_device) for peer in ranks[1:]], [], what)
             self._device.synchronize()  # the others cannot join before they have it
         else:
             with self._downloading(unique_id) as on_device:
-                self.exchange([], [(ranks[0], on_device)], 0)
+                self.exchange([], [(ranks[0], on_device)], what)
         return NcclCommunicator(self._shared, unique_id.tobytes(), ranks, ranks.index(self.rank), timeout)
 
     def close(self) -> None:

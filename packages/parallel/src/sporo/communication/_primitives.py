@@ -178,7 +178,7 @@ class Receive(Collective):
         return self.spec
 
     def perform(self, engine: Communicator, anchor: Memory, out: Memory) -> None:
-        engine.exchange([], [(self.peer, out)], self.tag)
+        engine.receive(out, self.peer, self.tag)
 
     def vjp(self, grad: Tensor, out: Tensor, anchor: Tensor) -> Gradients:
         Send(self.group, "a gradient", self.peer, self.tag)(in_c_order(grad))
@@ -198,11 +198,12 @@ class Exchange(Collective):
         return tuple([spec for _, spec in self.sources])
 
     def perform(self, engine: Communicator, *arrays: Memory) -> None:
-        receives = zip([peer for peer, _ in self.sources], arrays[len(self.destinations) :], strict=True)
-        engine.exchange(list(zip(self.destinations, arrays, strict=False)), list(receives), LARGEST_TAG + 1)
+        sends = list(zip(self.destinations, arrays, strict=False))
+        receives = list(zip([peer for peer, _ in self.sources], arrays[len(sends) :], strict=True))
+        peers = sorted({engine.ranks[peer] for peer, _ in sends + receives})
+        engine.exchange(sends, receives, f"a transfer to or from ranks {peers} for {self.purpose}")
 
 
-LARGEST_TAG = 32766  # of a user's. Every MPI allows one more
 _under_way: dict[tuple[Group, int], tuple[Memory, Callable[[], None]]] = {}
 
 
