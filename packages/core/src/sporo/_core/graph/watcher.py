@@ -329,7 +329,7 @@ class StateWatcher:
 
     def _open_instance(self, value: Any, label: str) -> None:
         kind = type(value)
-        if kind.__dictoffset__:
+        if kind.__dictoffset__ and any("__dict__" in vars(base) for base in kind.__mro__):  # a TypeVar hides its own
             attributes = object.__getattribute__(value, "__dict__")
             if kind is not types.FunctionType:  # a new attribute can hide one of the class, or answer a hasattr
                 self.guards.expect_summary(len, attributes, f"the attributes of {label}")
