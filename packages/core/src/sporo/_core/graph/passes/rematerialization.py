@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 
-from sporo._core.base.symbolic.shortcuts import below
+from sporo._core.base.symbolic.shortcuts import below, when_large
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.elementwise import Convert, Elementwise
@@ -12,6 +12,7 @@ from sporo._core.tensor.dtypes import HALVES, float32
 
 MIN_GAP = 4  # nodes
 MAX_CHAIN = 16  # nodes that one value may take to recompute
+SMALLER = 16  # times, for an operand that is kept so that a value can be remade
 
 
 def recompute_cheap_values(graph: Graph) -> Graph:
@@ -53,7 +54,8 @@ def _recomputing(graph: Graph, may_drop: Callable[[Var], bool], is_worth_keeping
             return None
         node, inputs = producers[var], []
         for operand in node.inputs:
-            if (copy := remade(operand, position, chain, depth + 1)) is None:
+            is_small = SMALLER * when_large(operand.spec.size) <= when_large(var.spec.size)  # a mean for each channel
+            if (copy := operand if is_small else remade(operand, position, chain, depth + 1)) is None:
                 return None
             inputs.append(copy)
         chain.append(Node(node.primitive, tuple(inputs), (Var(var.spec),), node.origin))
