@@ -241,8 +241,11 @@ class Solve(Primitive):
         try:
             return xp.linalg.solve(a, b)
         except np.linalg.LinAlgError:
-            is_singular = (xp.linalg.slogdet(a)[0] == 0)[..., None, None]
-            return xp.where(is_singular, xp.nan, xp.linalg.solve(xp.where(is_singular, xp.eye(a.shape[-1]), a), b))
+            if a.ndim == 2:
+                return xp.full(b.shape, xp.nan, a.dtype)
+        # cuSOLVER also fails at a pivot that is NaN.
+        fails = ~xp.isfinite(xp.linalg.slogdet(a)[1])[..., None, None]
+        return xp.where(fails, xp.nan, xp.linalg.solve(xp.where(fails, xp.eye(a.shape[-1], dtype=a.dtype), a), b))
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
         of_b = self(transposed(a), grad)
