@@ -43,7 +43,7 @@ def collectives(engine):
         for call in calls:
             source, target = on_gpu(x), on_gpu(np.zeros(size + 1, dtype))
             call(source, target._replace(size=size))
-            same(on_host(target), np.append(x, 0), 0)
+            same(on_host(target), np.append(x, np.zeros(1, dtype)), 0)
         engine.all_reduce(source, source, "sum")
         same(on_host(source), x, 0)
 
