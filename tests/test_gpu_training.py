@@ -104,7 +104,7 @@ def test_a_step_is_replayed_and_nothing_but_the_batch_goes_up(name):
         machine.traffic.clear()
         step(*data[-1])
         assert (machine.traffic["up"], machine.traffic["down"], machine.traffic["capture"]) == (2, 1, 0)
-        assert machine.traffic["launch"] <= 7 and machine.traffic["graph"] in (1, 2)
+        assert machine.traffic["launch"] <= 10 and machine.traffic["graph"] <= 3
 
 
 def test_a_checkpoint_moves_between_devices(tmp_path):

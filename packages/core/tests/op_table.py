@@ -252,6 +252,7 @@ def gpu_matches_expected(case):
 
 def gpu_passes_every_check(case):
     with on_gpu(backwards=True):
+        ms.set_deterministic(True)  # some checks compare the bits of two runs
         for check in CHECKS:
             with contextlib.suppress(pytest.skip.Exception):
                 check(case)

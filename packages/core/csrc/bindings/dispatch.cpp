@@ -185,8 +185,9 @@ class Items {
 class Signature {
  public:
   Signature(PyObject* args, PyObject* kwargs, bool of_view) : of_view_(of_view) {
-    const Object obstacle = of_view ? engine->view_start.of(layer) : engine->gpu.of(engine->settings);
-    if (obstacle != Py_None || !engine->can_compile.holds_for(layer) || PyObject_Length(args) > kMaxItems) return;
+    if (of_view && engine->view_start.of(layer) != Py_None) return;
+    if (!engine->can_compile.holds_for(layer) || PyObject_Length(args) > kMaxItems) return;
+    if (const Object gpu = of_view ? held(Py_None) : engine->gpu.of(engine->settings); gpu != Py_None) note({gpu});
     if (!std::all_of(items_of(args), items_of(args) + Py_SIZE(args), [&](PyObject* item) { return add(item); })) return;
     if (kwargs != Py_None && !PyDict_Check(kwargs)) raise_type_error("a dict", kwargs);
     PyObject *name, *item;

@@ -9,6 +9,7 @@ import importlib.util
 import os
 import shutil
 import sys
+import warnings
 from unittest import mock
 
 import pytest
@@ -26,12 +27,14 @@ def require_tools():
 
 @functools.cache
 def _patches():
-    from cuda_rig import kernels, nvidia, stand_in
-    from sporo._core.backend.cuda import compiler, libraries
+    from cuda_rig import front_end, kernels, nvidia, stand_in
+    from sporo._core.backend.cuda import compiler, launches, libraries
 
     return [
         (vars(compiler), "cubin_for", functools.partial(kernels.checked_source, compiler.cubin_for)),
         (vars(libraries), "open_library", functools.partial(nvidia.open_library, libraries.open_library)),
+        (vars(launches), "_packed", functools.partial(kernels.checked_work, launches._packed)),
+        (sys.modules, "cudnn", front_end),
         (sys.modules, "cupy", stand_in.cupy),
         (sys.modules, "cupy.cuda", stand_in.cupy.cuda),
     ]
@@ -59,8 +62,14 @@ def plugged_in():
 
 @contextlib.contextmanager
 def on_gpu(number=0, backwards=False):
-    """Ops run on the GPU for a while, without TF32. `backwards` is the order in which the rig runs warps and blocks."""
+    """Ops run on the GPU for a while, without TF32. `backwards` is the order in which the rig runs warps and blocks.
+
+    A slow path is an error, unless the test expects its warning.
+    """
+    from sporo._core.backend.cuda.cudnn import SlowPathWarning
+
     with plugged_in(), contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="error", category=SlowPathWarning))
         if not IS_REAL:
             stack.enter_context(mock.patch("cuda_rig.kernels.runs_backwards", backwards))
         ms.set_context(device_target="GPU", device_id=number, gpu_config={"conv_allow_tf32": False})

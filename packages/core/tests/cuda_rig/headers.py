@@ -9,15 +9,15 @@ from cuda import pathfinder
 
 FILES = {
     "nvrtc": ["nvrtc.h"],
-    "cublas": ["cublas_api.h", "library_types.h"],
-    "cudnn": ["cudnn_graph.h", "cudnn_ops.h", "cudnn_cnn.h"],
+    "cublasLt": ["cublasLt.h", "cublas_api.h", "library_types.h"],
+    "driver": ["cuda.h"],
 }
-_OPAQUE = re.compile(r"Handle_t|Descriptor_t|cudaStream_t|nvrtcProgram")
+_OPAQUE = re.compile(r"Handle_t|Desc_t|Layout_t|Preference_t|cudaStream_t|nvrtcProgram|CUfunction|CUstream")
 
 
 @functools.cache
 def text_of(library):
-    folders = [Path(pathfinder.find_nvidia_header_directory(each)) for each in (library, "cudart")]
+    folders = [Path(pathfinder.find_nvidia_header_directory(each)) for each in ("nvrtc", "cublas", "cudart")]
     text = "".join(
         next(path for folder in folders for path in folder.glob(name)).read_text() for name in FILES[library]
     )
@@ -28,13 +28,20 @@ def ctype_of(declaration):
     if "*" in declaration or "[" in declaration or _OPAQUE.search(declaration):
         return ctypes.c_void_p
     words = declaration.split()
-    for word, kind in [("size_t", ctypes.c_size_t), ("long", ctypes.c_longlong), ("float", ctypes.c_float)]:
+    sized = {
+        "size_t": ctypes.c_size_t,
+        "uint64_t": ctypes.c_size_t,
+        "int64_t": ctypes.c_longlong,
+        "float": ctypes.c_float,
+    }
+    for word, kind in sized.items():
         if word in words:
             return kind
-    assert "int" in words or re.search(r"(cublas|cudnn|cuda|nvrtc)[A-Z]", declaration), declaration  # an enumeration
+    assert "int" in words or re.search(r"(cublas|cuda|nvrtc)[A-Z]", declaration), declaration  # an enumeration
     return ctypes.c_int
 
 
+@functools.cache
 def parameters(library, function):
     """The ctype of each parameter, by its name."""
     listed = re.search(rf"\b{function}\s*\(([^)]*)\)\s*;", text_of(library)).group(1).split(",")

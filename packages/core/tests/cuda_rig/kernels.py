@@ -9,6 +9,7 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import ClassVar
 from unittest import mock
 
 import numpy as np
@@ -62,7 +63,11 @@ class Module:
 
 
 class Function:
+    all: ClassVar = {}  # by their handles
+
     def __init__(self, module, name):
+        self.ptr = id(self)
+        Function.all[self.ptr] = self
         self.name, self.device, self._launch = name, module.device, _scheduler()
         self._can_wait = bool(re.search("__syncthreads|__shfl", module.source))
         # A GPU faults on a misaligned access, and so does this.
@@ -78,18 +83,27 @@ class Function:
         describe.restype = ctypes.POINTER(ctypes.c_int)
         self._parameters = [divmod(each, 4) for each in itertools.takewhile(bool, describe())]
 
-    def __call__(self, grid, block, args, shared_mem=0, stream=None):
-        (blocks,), (threads,) = grid, block
-        assert 0 < blocks < 2**31 and threads in range(32, 1025, 32) and not shared_mem, (grid, block)
+    def check(self, arguments):
+        """The driver takes bare bytes, so the kinds are compared before they are packed."""
+        assert len(arguments) == len(self._parameters), f"{self.name} takes {len(self._parameters)} arguments"
+        for argument, (size, kind) in zip(arguments, self._parameters, strict=True):
+            is_struct = isinstance(argument, tuple | list)
+            is_double = isinstance(argument, float) or getattr(argument, "is_float", False)
+            suits = (is_struct, is_double) == (kind == 3, kind == 1) and size == 8 * (len(argument) if is_struct else 1)
+            assert suits, f"{self.name} wants {KINDS[kind]} of {size} bytes, not {argument!r}"
+
+    def launch(self, blocks, threads, parameters, stream):
+        assert 0 < blocks < 2**31 and threads in range(32, 1025, 32), (blocks, threads)
         assert self.device == machine.current_device(), "the function belongs to another GPU"
-        assert len(args) == len(self._parameters), f"{self.name} takes {len(self._parameters)} arguments"
+        starts = machine.view(parameters, 8 * len(self._parameters)).view(np.uintp).tolist()
         values = [
-            self._checked(argument, *parameter) for argument, parameter in zip(args, self._parameters, strict=True)
+            machine.view(start, size).view(np.int64).copy()
+            for start, (size, _) in zip(starts, self._parameters, strict=True)
         ]
         assert sum(value.nbytes for value in values) <= 4096, "too many arguments for one launch"
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
         addresses = [
-            int(value) for value, (_, kind) in zip(values, self._parameters, strict=True) if kind == 2 and value
+            int(value[0]) for value, (_, kind) in zip(values, self._parameters, strict=True) if kind == 2 and value[0]
         ]
 
         def run(_alive=values):
@@ -97,14 +111,14 @@ class Function:
             done = self._launch(self._call, pointers.ctypes.data, blocks, threads, self._can_wait, runs_backwards)
             assert done, f"the threads of {self.name} wait for each other for ever"
 
-        (stream or machine.Stream.null).put(run, [(address, 0) for address in addresses])
+        stream.put(run, [(address, 0) for address in addresses])
 
-    def _checked(self, argument, size, kind):
-        """A copy, as a launch takes."""
-        is_struct = isinstance(argument, np.ndarray) and argument.size == 1 and argument.dtype.kind == "V"
-        suits = is_struct if KINDS[kind] == "a struct" else type(argument) is (np.float64 if kind == 1 else np.int64)
-        assert suits and argument.nbytes == size, f"{self.name} wants {KINDS[kind]} of {size} bytes, not {argument!r}"
-        return np.array(argument)
+
+def checked_work(packed, work):
+    """Takes the place of what packs a launch."""
+    if isinstance(work.function, Function):
+        work.function.check(work.arguments)
+    return packed(work)
 
 
 _function = functools.cache(Function)

@@ -19,6 +19,7 @@ HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 
 launches = collections.Counter()  # of kernels and library calls that have run, by name
 traffic = collections.Counter()  # calls of the host: "up", "down", "graph", "capture" and "launch"
+clock = 0  # milliseconds, which only cuDNN's engines take
 _lock = threading.RLock()
 _thread = threading.local()
 _blocks, _starts = {}, []
@@ -134,6 +135,9 @@ class MemoryPool:
     def total_bytes(self):
         return self.total
 
+    def free_bytes(self):
+        return sum(size * len(blocks) for size, blocks in self.idle.items())
+
     def free_all_blocks(self, stream=None):
         with _lock:
             idle, self.idle = self.idle, collections.defaultdict(list)
@@ -162,7 +166,7 @@ class Event:
 
     def record(self, stream=None):
         self._stream, self._is_reached = stream or Stream.null, False
-        self._stream.put(lambda: setattr(self, "_is_reached", True))
+        self._stream.put(lambda: vars(self).update(_is_reached=True, _time=clock))
 
     @property
     def done(self):
@@ -173,6 +177,10 @@ class Event:
         with _lock:
             while not self._is_reached:
                 self._stream.work.popleft()()
+
+
+def get_elapsed_time(start_event, end_event):
+    return end_event._time - start_event._time
 
 
 class Graph:

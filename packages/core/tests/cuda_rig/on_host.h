@@ -1,6 +1,7 @@
 // Lets g++ build a kernel's CUDA C. It includes nothing, because there are thousands of kernels to build.
 #define __global__
 #define __device__
+#define __launch_bounds__(...)
 #define __shared__ static
 
 struct Place {
@@ -46,7 +47,11 @@ namespace {
 UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(sin) UNARY(cos)
 UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
 UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
-BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign) BINARY(hypot)
+BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign) BINARY(hypot) BINARY(fmax)
+inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float __fdividef(float a, float b) { return a / b; }
 inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 }  // namespace

@@ -41,5 +41,6 @@ cupy.cuda = SimpleNamespace(
     Stream=machine.Stream,
     UnownedMemory=machine.UnownedMemory,
     alloc_pinned_memory=machine.alloc_pinned_memory,
+    get_elapsed_time=machine.get_elapsed_time,
     using_allocator=machine.using_allocator,
 )

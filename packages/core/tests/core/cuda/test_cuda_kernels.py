@@ -25,6 +25,7 @@ from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.normalize import BatchNorm, LayerNorm
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.random import RandomMask, RandomUniform
+from sporo._core.primitives.recurrent import GATE_COUNTS, Recurrence
 from sporo._core.primitives.reduce import ArgReduce, Reduce
 from sporo._core.primitives.softmax import CrossEntropy, Softmax
 from sporo._core.primitives.window import Window
@@ -106,6 +107,15 @@ def test_conversions_round_saturate_and_wrap_as_on_the_cpu():
         assert_close([x.astype(kind) for kind in kinds], want, 0)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "order"), [((33, 70), (1, 0)), ((3, 9, 2, 40), (0, 3, 2, 1)), ((8, 5, 8), (2, 1, 0))]
+)
+def test_transposing_copies(gpu, shape, order, dtype):
+    array = (np.arange(np.prod(shape)) % 251).reshape(shape).astype(dtype)
+    np.testing.assert_array_equal(Tensor(array).permute(order).flatten() * 1, array.transpose(order).ravel())
+
+
 @quickly
 @given(st.data())
 def test_operands_broadcast_in_any_layout(data):
@@ -139,7 +149,7 @@ def test_slices_are_read_and_written(data, dtype):
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [((), ()), ((1,), (0,)), ((70_001,), (0,)), ((37, 301), (1,)), ((2100, 35), (0,)), ((3, 5000, 3), (1,)),
-     ((4, 3, 5, 2), (0, 2)), ((5, 1, 7), (0, 1))],
+     ((4, 3, 5, 2), (0, 2)), ((5, 1, 7), (0, 1)), ((3, 9000), (1,)), ((700, 72), (0,)), ((3, 50, 12), (1,))],
 )  # fmt: skip
 def test_reductions(gpu, shape, axes):
     x = floats(*shape)
@@ -170,18 +180,18 @@ def test_long_sums_do_not_drift_and_variance_does_not_cancel():
 
 
 @pytest.mark.parametrize("dtype", [ms.float32, ms.float16], ids=str)
-@pytest.mark.parametrize("width", [1, 33, 777, 4200])
+@pytest.mark.parametrize("width", [1, 33, 100, 777, 4200])
 def test_kernels_on_rows(gpu, width, dtype):
-    x = floats(3, width, dtype=dtype) * 3
+    x = floats(5, width, dtype=dtype) * 3
     check(Softmax(False), x)
     check(Softmax(True), x)
-    check(CrossEntropy(-100), x, Tensor([width - 1, -100, 0]))
+    check(CrossEntropy(-100), x, Tensor([width - 1, -100, 0, width // 2, 0]))
     if width > 1:
         check(LayerNorm(1e-5), x, floats(width, seed=1), floats(width, seed=2))
 
 
 @pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16], ids=str)
-@pytest.mark.parametrize("shape", [(5, 3), (3, 35, 5, 7), (2, 1, 900)])
+@pytest.mark.parametrize("shape", [(5, 3), (3, 35, 5, 7), (2, 1, 900), (9, 24, 7, 11)])
 def test_batch_norm(gpu, shape, dtype):
     check(BatchNorm(1e-5), floats(*shape, dtype=dtype), floats(shape[1], seed=1), floats(shape[1], seed=2))
 
@@ -195,17 +205,22 @@ WINDOWS = [
 ]
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(3, ms.float32), (16, ms.float16)], ids=str)
 @pytest.mark.parametrize(("window", "size"), WINDOWS)
-def test_pools(gpu, window, size):
-    x = floats(2, 3, *size)
+def test_pools(gpu, window, size, channels, dtype):
+    x = floats(2, channels, *size, dtype=dtype)
     check(SumPool(window), x)
     check(MaxPool(window), x.round())
     holed = ops.where(x > 1, np.nan, x)
     assert_close(MaxPool(window)(holed), by_reference(MaxPool(window), holed), 0)
 
 
-@pytest.mark.parametrize("method", ["cuDNN", "our own"])
-@pytest.mark.parametrize(("groups", "dtype"), [(1, ms.float32), (2, ms.float16), (4, ms.float64)], ids=str)
+@pytest.mark.parametrize(
+    ("groups", "dtype", "method"),
+    [(1, ms.float32, "cuDNN"), (2, ms.float16, "cuDNN"), (4, ms.bfloat16, "cuDNN"), (2, ms.float16, "our own"),
+     (1, ms.float32, "our own"), (4, ms.float64, "the default")],
+    ids=str,
+)  # fmt: skip
 @pytest.mark.parametrize(("window", "size"), WINDOWS)
 def test_convolutions(gpu, window, size, groups, dtype, method, monkeypatch):
     if method == "our own":
@@ -218,7 +233,7 @@ def test_without_cudnn_there_is_one_warning(monkeypatch):
     def refuse(*_):
         raise MissingLibraryError("no cudnn.")
 
-    monkeypatch.setattr("sporo._core.backend.cuda.cudnn.Library", refuse)
+    monkeypatch.setattr("sporo._core.backend.cuda.cudnn.front_end", refuse)
     monkeypatch.setattr(convolution, "cudnn_of", functools.cache(cudnn_of.__wrapped__))
     with on_gpu(), warnings.catch_warnings(record=True, action="always") as caught:
         for window, size in WINDOWS[:2]:
@@ -228,26 +243,41 @@ def test_without_cudnn_there_is_one_warning(monkeypatch):
 
 @only_on_the_rig
 def test_what_cudnn_refuses_runs_without_it(monkeypatch):
-    monkeypatch.setattr("cuda_rig.nvidia.ALGORITHMS", [])
-    monkeypatch.setattr(convolution, "cudnn_of", functools.cache(cudnn_of.__wrapped__))
-    with on_gpu(), pytest.warns(UserWarning, match=r"cuDNN refuses a convolution of float32\[1, 2, 9\]") as caught:
+    monkeypatch.setattr("cuda_rig.front_end.ENGINES", [])
+    with on_gpu(), pytest.warns(UserWarning, match=r"cuDNN refuses Conv\w* of float32") as caught:
         check(Conv(WINDOWS[0][0], 1), floats(1, 2, 9), floats(3, 2, 3))
-    assert len(caught) == 1
+    assert len(caught) == 3  # one for each direction
 
 
 @only_on_the_rig
-def test_an_algorithm_is_chosen_once_for_a_shape_and_can_be_deterministic():
-    from cuda_rig import machine, nvidia
+def test_a_failure_of_cudnn_is_no_refusal(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED")
+
+    monkeypatch.setattr("cuda_rig.front_end.pygraph.build_plan_at_index", fail)
+    with on_gpu(), pytest.raises(RuntimeError, match="LOADING_FAILED"):
+        ops.conv2d(floats(1, 2, 5, 5), floats(3, 2, 3, 3))
+
+
+@only_on_the_rig
+def test_the_fastest_allowed_engine_is_chosen_once_for_a_shape():
+    from cuda_rig import front_end, machine
 
     x, weight = floats(1, 2, 5, 5), floats(3, 2, 3, 3)
-    with on_gpu():
+
+    def engine():
         machine.launches.clear()
         for _ in range(3):
             ops.conv2d(x, weight).asnumpy()
-        assert (machine.launches["cudnn search"], machine.launches["cudnn"], nvidia.history[-1].algo) == (1, 3, 2)
+        assert machine.launches["cudnn search"] == 1
+        return front_end.history[-1]
+
+    with on_gpu():
+        assert engine() == 3
+        ms.device_context.gpu.op_precision.conv_allow_tf32(True)
+        assert engine() == 2
         ms.set_deterministic(True)
-        ops.conv2d(x, weight)
-        assert nvidia.history[-1].algo == 1
+        assert engine() == 0
 
 
 @quickly
@@ -265,6 +295,7 @@ def test_products_in_any_layout(data, dtype):
             order = data.draw(st.permutations(range(len(shape))))
             stored = Tensor((normal(*shape) * 2).round().transpose(order), dtype)
             operands.append(stored.permute(np.argsort(order).tolist()))
+        operands += [Tensor(normal(n).round(), dtype)] * data.draw(st.booleans())
         assert_close(matmul(*operands), by_reference(matmul, *operands), 0)
 
 
@@ -293,6 +324,34 @@ def test_gather_and_scatter(gpu, dtype, deterministic):
         check(Take(axis), x, index)
         check(Put(axis, False), x, index, updates)
         check(Put(axis, True), x, index, updates)
+
+
+@pytest.mark.parametrize(
+    ("cell", "reverse", "dtype"),
+    [("lstm", False, ms.float32), ("lstm", True, ms.float16), ("gru", True, ms.float32), ("gru", False, ms.float64),
+     ("tanh", False, ms.bfloat16), ("relu", True, ms.float32)],
+    ids=str,
+)  # fmt: skip
+def test_recurrent_layers(cell, reverse, dtype):
+    rows, c_size = GATE_COUNTS[cell] * 5, 5 * (cell == "lstm")
+    shapes = (4, 3, 2), (rows, 2), (rows,), (rows, 5), (rows,), (3, 5), (3, c_size)
+    operands = [Tensor(normal(*shape, seed=seed) / 2, dtype) for seed, shape in enumerate(shapes)]
+
+    def results(*given):
+        def total(*given):
+            outputs = Recurrence(cell, reverse)(*given[:5], Tensor([4, 0, 2]), *given[5:])[:3]
+            return sum((y * Tensor(normal(*y.shape).round(1), y.dtype)).sum() for y in outputs), *outputs
+
+        grads, outputs = ms.grad(total, tuple(range(7)), has_aux=True)(*given)
+        return [*outputs, *grads]
+
+    want = results(*[each.double() for each in operands])
+    with on_gpu():
+        step = ms.jit(results)
+        for got in (results(*operands), step(*operands)):
+            assert_close(got, want, 2 * TOLERANCES[dtype])
+        names = [node.primitive.name for node, _ in step.prepare(*operands).program.steps]
+        assert names.count("Recurrence") == names.count("RecurrenceGrad") == 1
 
 
 def test_philox_gives_the_cpus_numbers(gpu):
@@ -330,3 +389,5 @@ def test_a_failed_factorization_is_noticed():
             ops.cholesky(Tensor([[1.0, 2.0], [2.0, 1.0]]))
         solved = Solve()(Tensor([[[1.0, 2.0], [2.0, 4.0]], [[2.0, 0.0], [0.0, 4.0]]]), ops.eye(2))
         assert_close(solved, np.array([np.full((2, 2), np.nan), np.diag([0.5, 0.25])]))
+        for shape in [(2, 2), (3, 2, 2), (2, 300, 300)]:
+            assert ops.inverse(ops.full(shape, np.nan)).isnan().all()

@@ -91,7 +91,7 @@ def test_a_step_takes_batches_of_any_size_and_ints_that_vary():
 
 
 @only_on_the_rig
-def test_a_settled_step_is_two_graphs_with_one_update_and_no_trip_to_the_host():
+def test_a_settled_step_is_two_graphs_and_one_update():
     from cuda_rig import machine
 
     trainer = Trainer()
@@ -100,11 +100,54 @@ def test_a_settled_step_is_two_graphs_with_one_update_and_no_trip_to_the_host():
     machine.traffic.clear()
     for number, each in enumerate(batches):
         trainer.step(*each, 0.1 / (1 + number))
-    # The rate goes up, and the failure record comes down between the graphs. The rest stages the batch and the loss.
-    assert machine.traffic == {"graph": 10, "up": 5, "down": 5, "launch": 5 * 5}
+    # The rate goes up, and the failure record comes down. The rest stages the batch and the loss, and orders the read.
+    assert machine.traffic == {"graph": 10, "up": 5, "down": 5, "launch": 5 * 8}
     program = trainer.step.prepare(*batches[0], 0.3).program
     assert program.host_step_count == 0
     assert sum(len(node.outputs) >= 3 for node, _ in program.steps) == 1
+
+
+@only_on_the_rig
+def test_the_host_does_not_wait_for_the_backward_pass():
+    from cuda_rig import machine
+
+    table = Parameter(Tensor(normal(5, 8), ms.float32))
+
+    @ms.jit
+    def step(words, labels):
+        loss, grad = ms.value_and_grad(lambda: ops.cross_entropy(table[words], labels), None, table)()
+        ops.assign(table, table - grad)
+        return loss
+
+    for _ in range(5):
+        ms.runtime.synchronize()
+        machine.launches.clear()
+        step(Tensor([1, 4, 1]), Tensor([0, 7, 2]))
+        assert (machine.launches["cross_entropy"], machine.launches["cross_entropy_grad"]) == (1, 0)
+
+
+@pytest.mark.parametrize("half", [ms.float16, ms.bfloat16], ids=str)
+def test_a_loss_reads_halves_as_they_are_and_changes_no_bit(half):
+    def results(logits, labels):
+        return ms.value_and_grad(lambda x: ops.cross_entropy(x.float().reshape(6, 3), labels))(logits)
+
+    operands, step = (Tensor(normal(2, 3, 3), half), Tensor([0, 1, -100, 2, 2, 0])), ms.jit(results)
+    assert_close(step(*operands), results(*operands), 0)
+    made = [var.spec for node, _ in step.prepare(*operands).program.steps for var in node.outputs]
+    assert not any(spec.size == 18 and spec.dtype is ms.float32 for spec in made)
+
+
+def test_updates_that_need_several_launches():
+    weights = [Parameter(ops.full((size,), 1.0, dtype=ms.float32)) for size in range(1, 150)]
+
+    @ms.jit
+    def step(rate):
+        for weight in weights:
+            ops.assign(weight, weight * rate + len(weight))
+
+    for rate in (2.0, 3.0, 4.0, 5.0):
+        step(rate)
+    assert [weight.tolist() for weight in weights] == [[120 + 86 * size] * size for size in range(1, 150)]
 
 
 @pytest.mark.parametrize("steps", [0, 6])

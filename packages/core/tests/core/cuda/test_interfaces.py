@@ -11,9 +11,9 @@ from operator import attrgetter
 import pytest
 from cuda_rig import require_tools
 
-from sporo._core.backend.cuda import compiler, cublas, cudnn, libraries
+from sporo._core.backend.cuda import compiler, cublas, libraries
 
-LIBRARIES = {"nvrtc": compiler, "cublas": cublas, "cudnn": cudnn}
+LIBRARIES = {"nvrtc": compiler, "cublasLt": cublas}
 SOURCE = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
 
 
@@ -35,15 +35,30 @@ def test_signatures_and_constants_are_the_headers(library, headers):
         assert headers.constant(library, name) == value, name
 
 
-@pytest.mark.parametrize("kind", ["Fwd", "BwdData", "BwdFilter"])
-def test_the_search_result_is_laid_out_as_in_the_header(kind, headers):
-    body = re.search(rf"struct cudnnConvolution{kind}AlgoPerfStruct {{(.*?);\s*}}", headers.text_of("cudnn"), re.DOTALL)
-    fields = [re.fullmatch(r"\s*(.*?(\w+))(?:\[(\d+)\])?", each).groups() for each in body[1].split(";")]
+def test_a_suggested_algorithm_is_laid_out_as_in_the_header(headers):
+    text = headers.text_of("cublasLt")
+    body = re.search(r"{([^{]*?);\s*} cublasLtMatmulHeuristicResult_t", text)
+    _, *fields = (re.fullmatch(r"\s*(.*?(\w+))(?:\[(\d+)\])?", each).groups() for each in body[1].split(";"))
     declared = [
         (name, headers.ctype_of(text) * int(count) if count else headers.ctype_of(text)) for text, name, count in fields
     ]
-    assert list(cudnn.Timing._fields_) == declared
-    assert ctypes.sizeof(cudnn.Timing) == import_module("cuda_rig.nvidia").TIMING.itemsize
+    words = int(re.search(r"uint64_t data\[(\d+)\];\s*} cublasLtMatmulAlgo_t", text)[1])
+    assert list(cublas.Choice._fields_) == [("algo", ctypes.c_uint64 * words), *declared]
+
+
+def test_the_stand_in_has_only_the_names_and_parameters_of_cudnns_front_end():
+    libraries.open_library("cudnn")
+    real, rig = import_module("cudnn"), import_module("cuda_rig.front_end")
+    for kind in ("data_type", "heur_mode", "numerical_note", "behavior_note"):
+        assert vars(getattr(rig, kind)).keys() <= getattr(real, kind).__members__.keys()
+    paths = ["create_handle", "set_stream", "cudnnGraphNotSupportedError", "pygraph.__init__"]
+    paths += [f"{kind}.{name}" for kind in ("pygraph", "tensor") for name in vars(getattr(rig, kind)) if name[0] != "_"]
+    assert len(paths) > 20
+    for path in paths:
+        ours, theirs = attrgetter(path)(rig), attrgetter(path)(real)
+        if re.search(r"__init__|conv_|sdpa|\.tensor|execute", path):  # those that are given keywords
+            text = str(inspect.signature(theirs)) if inspect.isfunction(theirs) else theirs.__doc__
+            assert set(inspect.signature(ours).parameters) <= set(re.findall(r"[( ](\w+)[:=,)]", text)), path
 
 
 def parameter_names(function):

@@ -6,6 +6,7 @@ from cuda_rig import on_gpu, only_on_the_rig
 
 import sporo as ms
 from sporo._core.backend.cuda.kernel import Function
+from sporo._core.backend.cuda.launches import Launches
 from sporo._core.base.settings import settings
 
 pytestmark = only_on_the_rig
@@ -14,7 +15,7 @@ pytestmark = only_on_the_rig
 def launched(body, threads=64):
     function = Function("kernel", f'extern "C" __global__ void kernel(float* x) {{ {body} }}')
     x = settings.gpu.upload(np.arange(threads, dtype=np.float32))
-    function.on_threads(threads, x.address)[0](settings.gpu.stream)
+    Launches(function.on_threads(threads, x.address))([])
     return np.frombuffer(x.on_host(), np.float32).tolist()
 
 
@@ -46,14 +47,14 @@ def test_a_graph_replays_the_addresses_of_its_capture():
     with on_gpu():
         device = settings.gpu
         source, target = device.upload(b"ab"), device.upload(b"??")
-        replay = device.captured([lambda stream: device.copy(target.address, source.address, 2, stream)])
+        replay = device.captured(lambda stream: device.copy(target.address, source.address, 2, stream))
         assert bytes(target.on_host()) == b"??"
         device.write(source.address, b"cd")
-        replay(device.stream)
+        replay()
         assert bytes(target.on_host()) == b"cd"
         source = None
         with pytest.raises(AssertionError, match="not allocated"):
-            replay(device.stream)
+            replay()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_a_graph_replays_the_addresses_of_its_capture():
 def test_a_capture_takes_only_launches_on_its_stream(work):
     with on_gpu(), pytest.raises(RuntimeError, match="while a stream is capturing"):
         x = settings.gpu.upload(b"ab")
-        settings.gpu.captured([lambda stream: work(settings.gpu, x, stream)])
+        settings.gpu.captured(lambda stream: work(settings.gpu, x, stream))
 
 
 def test_array_code_is_held_to_what_cupy_has():

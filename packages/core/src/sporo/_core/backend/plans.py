@@ -14,6 +14,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.base.symbolic.numbers import Symbols, plain
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.fusing import Fusing
 from sporo._core.dispatch.layers import outside_layers
@@ -32,6 +33,7 @@ Specs = tuple[Spec, ...]
 Planner = TypeVar("Planner", bound="Callable[..., Kernel | Plan | None]")
 MAX_PLANS = 512  # for one primitive
 RUNS_BEFORE_COMPILING = 50  # of an expansion, whose Python has by then taken about as long as compiling will
+LARGE = 2**12  # bytes of operands, which halve those runs on a GPU
 
 
 @dataclasses.dataclass(slots=True)
@@ -209,12 +211,18 @@ def expansion_plan(function: Callable[..., Any], specs: Specs, outputs: Any) -> 
         return _each(lambda tensor, _: tensor._value.buffer, results, outputs)
 
     def run_until_compiled(*buffers: Any) -> Any:
-        if next(runs) == RUNS_BEFORE_COMPILING and (kernel := Fusing.as_kernel(expand, specs)):
+        if next(runs) == due and (kernel := Fusing.as_kernel(expand, specs)):
             plan.run, plan.in_steps = kernel, run
         return run(*buffers)
 
+    # On a GPU each step costs a launch and a trip through memory, so large operands are worth compiling for at once.
+    due = RUNS_BEFORE_COMPILING if settings.gpu is None else RUNS_BEFORE_COMPILING * LARGE // (LARGE + _nbytes(specs))
     runs, plan = itertools.count(), Plan(outputs, run_until_compiled, expansion=expand)
     return plan
+
+
+def _nbytes(specs: Specs) -> int:
+    return sum([when_large(spec.nbytes) for spec in specs])
 
 
 def host_plan(primitive: Primitive, specs: Specs, outputs: Any) -> Plan:

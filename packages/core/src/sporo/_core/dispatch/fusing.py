@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from sporo import _native
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, state
+from sporo._core.dispatch.layers import active_layers, running_on, state
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.tensor.box import Box
@@ -40,8 +40,8 @@ def fused(function: Function) -> Function:
     """Compile a function for arguments that it often gets. Of a tensor only the Spec counts, and of the rest the value.
 
     The function must depend on nothing but its arguments. Its results and gradients have the same bits whether or not
-    it is compiled yet. It may draw random numbers. It is never compiled on a GPU, or for arguments with which it reads
-    a tensor's value, writes to an argument or returns a view of one.
+    it is compiled yet. It may draw random numbers. It is never compiled for arguments with which it reads a tensor's
+    value, writes to an argument or returns a view of one.
     """
     memory = _Counts(MAX_SIGNATURES)  # a count of calls, then the compiled form or False
 
@@ -64,6 +64,20 @@ def fused(function: Function) -> Function:
         return result
 
     call.memory = memory  # type: ignore[attr-defined]
+    return call  # type: ignore[return-value]
+
+
+def beyond_mixed_precision(function: Function) -> Function:
+    """For a fused function that chooses its own dtypes. Where mixed precision does not look, it can be compiled."""
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        layer = state.layer
+        while layer.narrows:
+            layer = layer.below
+        with running_on(layer):
+            return function(*args)
+
     return call  # type: ignore[return-value]
 
 

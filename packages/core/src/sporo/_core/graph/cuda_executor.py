@@ -6,33 +6,51 @@ a batch does, is *staged*: copied to a fixed place in the workspace. So are the 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from sporo._core.backend.cuda.device import Device, Launch
-from sporo._core.backend.cuda.kernel import FAILURE_SIZE, Number, Site, operand_for, read_failure, words
+from sporo._core.backend.cuda.device import Device
+from sporo._core.backend.cuda.kernel import (
+    FAILURE_SIZE,
+    Kernel,
+    Number,
+    Site,
+    aligned,
+    operand_for,
+    read_failure,
+    values_of,
+)
+from sporo._core.backend.cuda.launches import Address, Call, Launches, Slot, Work, words
 from sporo._core.base.settings import settings
 from sporo._core.graph.layout import Layout, Step, locate
 from sporo._core.tensor.device_buffer import DeviceBuffer, copy_into
 
-ALIGNMENT = 256
 RESTLESS = 8  # runs. An input that moves twice within so many is staged; a loaded checkpoint moves weights only once
 LARGEST_STAGING = 2**30  # bytes. With more, the kernels are long enough to hide their launches anyway
 
-Action = Callable[[], None]
-Place = int | Number
+Place = Address | Number
+Values = list[Any]  # of one run: the inputs, the outputs and the workspace. Actions may add to them
+Action = Callable[[Values], None]
 
 
 class Capture(NamedTuple):
-    places: list[Place]  # all that it depends on
+    values: Values  # all that it depends on
     actions: list[Action]
-    keep: list[Any]
 
 
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+@dataclasses.dataclass
+class _WholeKernel(Kernel):
+    """It is called as the CPU's kernels are."""
+
+    output_sizes: Sequence[int] = ()
+
+    def __call__(self, *inputs: Any) -> Any:
+        outputs = tuple(map(self.device.memory.allocate, self.output_sizes))
+        self.into(*inputs, *outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
 
 
 class CudaExecutor:
@@ -40,134 +58,167 @@ class CudaExecutor:
 
     def __init__(self, layout: Layout, device: Device) -> None:
         self._steps, self._written, self._device = layout.steps(), layout.outline.written, device
-        self._output_sizes = [spec.nbytes for spec in layout.outputs]
-        self._constants = list(map(operand_for, layout.constants))
+        self._output_sizes, self._constants = [spec.nbytes for spec in layout.outputs], layout.constants
         kernels = [step.plan.kernel for step in self._steps if step.plan.kernel is not None]
-        self._arena = FAILURE_SIZE + _aligned(max([kernel.scratch for kernel in kernels], default=0))
-        self._staging = self._arena + _aligned(layout.arena_size)
+        self._arena = FAILURE_SIZE + aligned(max([kernel.scratch for kernel in kernels], default=0))
+        self._staging = self._arena + aligned(layout.arena_size)
         self._kernel_count = len(kernels)
         self._runs = 0
-        self._last_seen: list[Place] = []
+        self._last_seen: Values = []
         self._last_moves: dict[int, int] = {}  # the run in which each input last moved
         self._staged: frozenset[int] = frozenset()
         self._numbers: list[int] = []  # the inputs that are Python numbers
+        self._direct: dict[bool, list[Action]] = {}  # the actions without graphs, by whether each step is timed
         self._capture: Capture | None = None
 
+    def as_kernel(self, input_count: int) -> Kernel | None:
+        """None if a step can fail, or is no kernel."""
+        if any(step.plan.kernel is None or step.plan.kernel.can_fail for step in self._steps):
+            return None
+
+        def bind(site: Site, *given: Place) -> list[Work]:
+            places = self._places(given[:input_count], given[input_count:], site.scratch)
+            return [each for number in range(len(self._steps)) for each in self._bound(number, places, site.scratch)]
+
+        return _WholeKernel(bind, self._staging, device=self._device, output_sizes=self._output_sizes)
+
     def run(self, inputs: list[Any]) -> list[Any]:
-        device, places = self._device, list(map(operand_for, inputs))
+        device, values = self._device, values_of(inputs)
         outputs = list(map(device.memory.allocate, self._output_sizes))
-        is_settled, staged = self._observe(places), sorted(self._staged)
+        if not self._runs:
+            self._numbers = [position for position, each in enumerate(inputs) if type(each) is not DeviceBuffer]
+        is_settled, staged = self._observe(values), sorted(self._staged)
         sizes = [8 * len(self._numbers), *[inputs[position].nbytes for position in staged], *self._output_sizes]
-        offsets = list(itertools.accumulate(map(_aligned, sizes), initial=self._staging))
+        offsets = list(itertools.accumulate(map(aligned, sizes), initial=self._staging))
         is_worth_it = len(sizes) < self._kernel_count and offsets[-1] - self._staging <= LARGEST_STAGING
-        replays = is_settled and is_worth_it and settings.runs is None
+        is_timed = settings.runs is not None
+        replays = is_settled and is_worth_it and not is_timed
         device.activate()
         with device.memory.workspace(offsets[-1] if replays else self._staging) as (workspace, lasts):
             if replays and lasts:
                 numbers, *slots, _ = [workspace.address + offset for offset in offsets]
-                self._stage_numbers(places, numbers)
+                self._stage_numbers(values, numbers)
                 by_input, results = dict(zip(staged, slots, strict=False)), slots[len(staged) :]
-                self._replay(inputs, outputs, places, by_input, results, workspace.address)
-            else:
-                keep: list[Any] = []
-                for action in self._actions([*places, *[each.address for each in outputs]], workspace.address, keep):
-                    action()
+                self._replay(inputs, outputs, values, by_input, results, workspace.address)
+                return outputs
+            if is_timed not in self._direct:
+                operands = [operand_for(each, Slot(position)) for position, each in enumerate(inputs)]
+                self._direct[is_timed] = self._actions(operands, is_timed)
+            values += [*values_of(outputs), workspace.address]
+            for action in self._direct[is_timed]:
+                action(values)
         return outputs
 
-    def _observe(self, places: list[Place]) -> bool:
+    def _observe(self, values: Values) -> bool:
         """Note which inputs move. True when all that are not staged are where they were in the last run."""
         self._runs += 1
-        last_seen, self._last_seen = self._last_seen, places.copy()
-        if self._runs == 1:  # a graph must not be what first loads a kernel or wakes a library
-            self._numbers = [position for position, place in enumerate(places) if type(place) is Number]
-            return False
-        is_settled = True
-        for position, (place, last) in enumerate(zip(places, last_seen, strict=False)):
-            if place != last and type(place) is int and position not in self._staged:
+        last_seen, self._last_seen = self._last_seen, values.copy()
+        is_settled = self._runs > 1  # a graph must not be what first loads a kernel or wakes a library
+        for position in [at for at, (value, last) in enumerate(zip(values, last_seen, strict=False)) if value != last]:
+            if position not in self._staged and position not in self._numbers:
                 if self._runs - self._last_moves.get(position, -RESTLESS) <= RESTLESS:
                     self._staged |= {position}
                 else:
                     self._last_moves[position], is_settled = self._runs, False
         return is_settled
 
-    def _stage_numbers(self, places: list[Any], address: int) -> None:
-        """Numbers that vary, such as a learning rate, go up in one copy. Their places become that memory."""
-        self._device.write(address, words([places[position].value for position in self._numbers]))
+    def _stage_numbers(self, values: Values, address: int) -> None:
+        """Numbers that vary, such as a learning rate, go up in one copy. Their values become their addresses."""
+        self._device.write(address, words([values[position] for position in self._numbers]))
         for count, position in enumerate(self._numbers):
-            places[position] = Number(type(places[position].value)(), address + 8 * count)
+            values[position] = address + 8 * count
 
     def _replay(
-        self,
-        inputs: list[Any],
-        outputs: list[Any],
-        places: list[Place],
-        slots: dict[int, int],
-        results: list[int],
-        workspace: int,
+        self, inputs: list[Any], outputs: list[Any], values: Values, slots: dict[int, int], results: list[int], at: int
     ) -> None:
+        """`at` is the workspace's address."""
         device = self._device
         for position, slot in slots.items():
             device.copy(slot, inputs[position].address, inputs[position].nbytes)
-            places[position] = slot
-        places += [*results, workspace]
-        if self._capture is None or self._capture.places != places:
-            keep: list[Any] = []
-            self._capture = Capture(places, self._actions(places[:-1], workspace, keep, captures=True), keep)
+            values[position] = slot
+        values += [*results, at]
+        if self._capture is None or self._capture.values != values:
+            places = [Number(address=Slot(n)) if n in self._numbers else Slot(n) for n in range(len(inputs))]
+            actions = [_captured(device, action, values) for action in self._actions(places, False)]
+            self._capture = Capture(values.copy(), actions)
         for action in self._capture.actions:
-            action()
+            action(values)
         for position in self._written.intersection(slots):
             device.copy(inputs[position].address, slots[position], inputs[position].nbytes)
         for output, result in zip(outputs, results, strict=True):
             device.copy(output.address, result, output.nbytes)
 
-    def _actions(self, places: list[Place], workspace: int, keep: list[Any], captures: bool = False) -> list[Action]:
-        """`places` are those of the inputs and the outputs.
+    def _places(self, inputs: Sequence[Place], outputs: Sequence[Place], workspace: Address) -> list[Place]:
+        """The Layout's list of buffers."""
+        constants = map(operand_for, self._constants, values_of(self._constants))
+        return [*inputs, *constants, *outputs, workspace + self._arena]
 
-        The memory plan writes state only after the last step that can fail. The host looks at the failure record there,
-        and before any step of Python, so a bad label stops the run with every weight as it was.
+    def _bound(self, number: int, places: Sequence[Place], workspace: Address) -> Sequence[Work]:
+        step, site = self._steps[number], Site(workspace + FAILURE_SIZE, workspace, number + 1)
+        work: Sequence[Work] = step.plan.kernel.bind(site, *_operands(step, places))
+        return work
+
+    def _actions(self, inputs: Sequence[Place], is_timed: bool) -> list[Action]:
+        """The memory plan writes state only after the last step that can fail.
+
+        The host looks at the failure record before that write, and before any step of Python, so a bad label stops the
+        run with every weight as it was. It waits only for the last step that can fail. The GPU has the steps after that
+        one to work on meanwhile, such as a whole backward pass.
         """
         device, steps = self._device, self._steps
-        first_output = len(places) - len(self._output_sizes)
-        places = [*places[:first_output], *self._constants, *places[first_output:], workspace + self._arena]
+        *outputs, workspace = map(Slot, range(len(inputs), len(inputs) + len(self._output_sizes) + 1))
+        places = self._places(inputs, outputs, workspace)
         reporting = [number for number, step in enumerate(steps) if step.plan.kernel and step.plan.kernel.can_fail]
         actions: list[Action] = []
-        launches: list[Launch] = [functools.partial(device.zero, workspace, FAILURE_SIZE)] if reporting else []
-        unchecked = False
+        work: list[Work] = [Call(device.zero, (workspace, FAILURE_SIZE))] if reporting else []
+        is_unchecked = is_marked = False
 
-        def end_segment() -> None:
-            nonlocal launches, unchecked
-            merged = [device.captured(launches)] if captures and len(launches) > 1 else launches
-            actions.extend([functools.partial(launch, device.stream) for launch in merged])
-            actions.extend([functools.partial(_raise_failure, device, workspace, steps)] * unchecked)
-            launches, unchecked = [], False
+        def then(*more: Action) -> None:
+            actions.extend([Launches(work), *more] if work else more)
+            work.clear()
+
+        def check() -> None:
+            nonlocal is_unchecked
+            if is_unchecked:
+                then(functools.partial(_raise_failure, device, steps, workspace.position, is_marked))
+            is_unchecked = False
 
         for number, step in enumerate(steps):
-            given = [_moved(places[position], offset) for position, offset in step.addresses]
+            writes = any(position in self._written for position, _ in step.addresses[len(step.node.inputs) :])
+            if step.plan.kernel is None or (writes and is_marked):
+                check()
             if step.plan.kernel is None:
-                end_segment()
-                action = functools.partial(_run_python_step, device, step, given)
-                actions.append(action if settings.runs is None else functools.partial(step.timed, action))
+                action: Action = functools.partial(_run_python_step, device, step, _operands(step, places))
+                then(functools.partial(step.timed, action) if is_timed else action)
                 continue
-            bound = step.plan.kernel.bind(Site(workspace + FAILURE_SIZE, workspace, number + 1, keep), *given)
-            launches += bound if settings.runs is None else [functools.partial(step.timed, _launch_all, bound)]
-            unchecked |= step.plan.kernel.can_fail
-            if reporting and number == reporting[-1]:
-                end_segment()
-        end_segment()
+            if is_timed:
+                then(functools.partial(step.timed, Launches(self._bound(number, places, workspace))))
+            else:
+                work += self._bound(number, places, workspace)
+            is_unchecked |= step.plan.kernel.can_fail
+            if reporting and number == reporting[-1] < len(steps) - 1:
+                then(lambda values: values.append(device.stream.record()))
+                is_marked = True
+        check()
+        then()
         return actions
 
 
-def _moved(place: Place, offset: int) -> Place:
-    return place if isinstance(place, Number) else place + offset
+def _operands(step: Step, places: Sequence[Place]) -> list[Place]:
+    found = [(places[position], offset) for position, offset in step.addresses]
+    return [place if isinstance(place, Number) else place + offset for place, offset in found]
 
 
-def _launch_all(launches: Sequence[Launch], stream: Any) -> None:
-    for launch in launches:
-        launch(stream)
+def _captured(device: Device, action: Action, values: Values) -> Action:
+    if not isinstance(action, Launches) or len(action) < 2:
+        return action
+    replay = device.captured(functools.partial(action, values))
+    return lambda values: replay()
 
 
-def _raise_failure(device: Device, address: int, steps: Sequence[Step]) -> None:
-    if failure := read_failure(device, address):
+def _raise_failure(device: Device, steps: Sequence[Step], workspace: int, is_marked: bool, values: Values) -> None:
+    """The mark is an event after the last step that can fail."""
+    if failure := read_failure(device, values[workspace], values[-1] if is_marked else None):
         step = steps[failure[0] - 1]
         error = step.plan.kernel.explain(failure[1])
         if not isinstance(error, ValueError):  # a Require names its call already
@@ -175,13 +226,17 @@ def _raise_failure(device: Device, address: int, steps: Sequence[Step]) -> None:
         raise error
 
 
-def _run_python_step(device: Device, step: Step, places: Sequence[Place]) -> None:
+def _run_python_step(device: Device, step: Step, places: Sequence[Place], values: Values) -> None:
+    def filled(place: Any) -> Any:
+        if not isinstance(place, Slot):
+            return place
+        return values[place.position] + place.offset if place.offset else values[place.position]
+
     def operand(place: Place, nbytes: int) -> Any:
         if isinstance(place, Number) and not place.address:
-            return place.value
-        return DeviceBuffer(
-            device, place.address if isinstance(place, Number) else place, nbytes, None, is_borrowed=True
-        )
+            return filled(place.value)
+        address = filled(place.address if isinstance(place, Number) else place)
+        return DeviceBuffer(device, address, nbytes, None, is_borrowed=True)
 
     node = step.node
     parts = [operand(place, var.spec.nbytes) for var, place in zip((*node.inputs, *node.outputs), places, strict=True)]

@@ -10,7 +10,6 @@ from typing import Any
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
-from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.broadcasts import WORTH_WAITING, lazy_broadcast
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
@@ -105,7 +104,7 @@ def _traced(
 
 def as_kernel(function: Callable[..., Any], specs: Sequence[Spec]) -> Kernel | None:
     """An expansion as one kernel. One that can fail stays as it is, so that its error names the step."""
-    if settings.gpu is not None or any(spec.weak or spec.device for spec in specs):
+    if any(spec.weak or spec.device for spec in specs):
         return None
     with outside_layers(), in_scope(""):
         with Recorder() as recorder:

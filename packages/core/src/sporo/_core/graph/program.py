@@ -47,10 +47,10 @@ class Program:
         return outputs
 
     def as_kernel(self) -> Kernel | None:
-        """The same as one kernel, which is quicker to call. None unless every step is a kernel of the CPU."""
-        if self._gpu is not None or self.host_step_count or self.graph.writes:
+        """The same as one kernel, which is quicker to call. None unless every step is a kernel."""
+        if self.host_step_count or self.graph.writes:
             return None
-        kernel: Kernel = self._executor.as_kernel(len(self.graph.inputs))
+        kernel: Kernel | None = self._executor.as_kernel(len(self.graph.inputs))
         return kernel
 
     @property

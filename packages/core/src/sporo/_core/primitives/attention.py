@@ -46,7 +46,7 @@ def with_adjacent_rows(spec: Spec) -> Spec:
 
 
 class Attention(Primitive):
-    """Operands -> the output, and for each query its largest score and the sum of exp(score - largest).
+    """Operands -> the output, and for each query a shift, such as its largest score, and the sum of exp(score - shift).
 
     A query that sees no key has zeros in both. The output is laid out like the query, so that heads merge with no copy.
     """

@@ -58,15 +58,16 @@ class MaxPool(Primitive):
         return best, position
 
     def vjp(self, grad: tuple[Tensor | None, ...], out: tuple[Tensor, Tensor], x: Tensor) -> Gradients:
-        return (None if grad[0] is None else MaxPoolGrad(x.shape[2:])(grad[0], out[1]),)
+        return (None if grad[0] is None else MaxPoolGrad(self.window, x.shape[2:])(grad[0], out[1]),)
 
     def flops(self, out: Spec, *specs: Spec) -> int:
         return out.size * math.prod(self.window.kernel)
 
 
 class MaxPoolGrad(Primitive):
-    """Add each value of y into a map of spatial size `size`, at its position."""
+    """Add each value of y into a map of spatial size `size`, at its position, which lies in its window."""
 
+    window: Window
     size: Shape
 
     dims = "nc.,nc.->nc."

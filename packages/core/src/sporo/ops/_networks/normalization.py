@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
-from sporo._core.dispatch.fusing import fused
+from sporo._core.dispatch.fusing import beyond_mixed_precision, fused
 from sporo._core.dispatch.layers import active_layers
 from sporo._core.dispatch.picking import picking
 from sporo._core.primitives import elementwise as E
@@ -135,11 +135,27 @@ def _trained_batch_norm(
     """The result and then, unless the batch is empty, the new value of each running statistic that is given."""
     x = _batch_operands(input_x, running_mean, running_var)[0]
     result, centre, variance = normalize.BatchNorm(float(eps))(x, *_affine(weight, bias, x.shape[1:2], x))
-    count, results = x.shape[0] * math.prod(x.shape[2:]), [result]
+    count, may_overflow = x.shape[0] * math.prod(x.shape[2:]), is_narrowed or x.dtype in dtypes.HALVES
+    if not count or (running_mean is None and running_var is None):
+        return [result]
+    return [result, *_moved_statistics(running_mean, running_var, centre, variance, count, momentum, may_overflow)]
+
+
+@beyond_mixed_precision
+@fused
+def _moved_statistics(
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    count: int,
+    momentum: float,
+    may_overflow: bool,
+) -> list[Tensor]:
     # Loss scaling skips a step in which halves overflow, and the statistics must outlive that.
-    is_usable = variance < math.inf if is_narrowed or x.dtype in dtypes.HALVES else None
-    for running, now, factor in ((running_mean, centre, 1), (running_var, variance, count / max(count - 1, 1))):
-        if running is not None and count:
+    is_usable, results = variance < math.inf if may_overflow else None, []
+    for running, now, factor in ((running_mean, mean, 1), (running_var, variance, count / max(count - 1, 1))):
+        if running is not None:
             moved = widened(running) * (1 - momentum) + stop_gradient(now) * (factor * momentum)
             results.append(E.cast(moved if is_usable is None else E.where(is_usable, moved, running), running.dtype))
     return results

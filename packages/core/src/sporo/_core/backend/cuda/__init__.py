@@ -10,11 +10,12 @@ from sporo._core.backend.cuda import (
     pooling,
     products,
     random,
+    recurrent,
     reductions,
 )
 from sporo._core.backend.cuda.device import Device
 
 __all__ = [
     "Device", "attention", "convolution", "foreign", "loops", "movement", "normalization", "pooling", "products",
-    "random", "reductions",
+    "random", "recurrent", "reductions",
 ]  # fmt: skip

@@ -23,7 +23,7 @@ SIGNATURES = {
     "nvrtcGetCUBIN": "pp",
 }
 # Without contraction a product is rounded before it is added, so fusing two ops changes no bit.
-OPTIONS = ("--std=c++17", "--fmad=false")
+OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 

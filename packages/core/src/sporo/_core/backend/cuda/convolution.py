@@ -6,9 +6,17 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.backend.cuda.cudnn import FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Convolution, Problem, cudnn_of
-from sporo._core.backend.cuda.device import Launch
-from sporo._core.backend.cuda.kernel import Kernel, Site, plans_on_gpu
+from sporo._core.backend.cuda.cudnn import (
+    LARGEST_TENSOR,
+    TYPES,
+    Description,
+    RefusedError,
+    Strided,
+    cudnn_of,
+    warn_of_refusal,
+)
+from sporo._core.backend.cuda.kernel import Kernel, Site, aligned, plans_on_gpu
+from sporo._core.backend.cuda.launches import Address, Call, Work
 from sporo._core.backend.cuda.movement import broadcast_copy
 from sporo._core.backend.cuda.pooling import channels_last, window_fields, window_function
 from sporo._core.backend.cuda.reductions import sweep
@@ -19,8 +27,6 @@ from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice, reshape
 from sporo._core.primitives.window import Window
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Shape, Spec
-
-ALIGNMENT = 256
 
 
 def _is_even(window: Window, x: Shape, y: Shape) -> bool:
@@ -50,23 +56,20 @@ def _operands(conv: Any, *specs: Spec) -> Sequence[Spec]:
     return [*channels_last(conv, *specs[:2]), *specs[2:]]
 
 
-def _planned(conv: Any, direction: str, x: Spec, weight: Spec, y: Spec, out: Spec) -> Any:
+def _planned(conv: Any, operands: tuple[Spec, Spec], x: Spec, y: Spec) -> Any:
+    out = conv.infer(*operands)
     if x.dtype.is_complex:
         return None
-    if not (x.size and weight.size and y.size):
+    if not all(spec.size for spec in (*operands, out)):
         return lambda *_: Convert(out)(0)
-    cudnn = cudnn_of(settings.gpu)
-    if cudnn is not None and x.dtype.is_floating_point:
+    if x.dtype._name in TYPES and cudnn_of(settings.gpu) is not None:
         if not _is_even(conv.window, x.shape[2:], y.shape[2:]):
             return functools.partial(_framed, conv, x.shape[2:], y.shape[2:])
-        if found := cudnn.convolution(Problem(direction, x, weight, y, conv.window, conv.groups)):
-            return _by_cudnn(found, direction, weight)
-    channels, window = (x.shape[1], y.shape[1], conv.groups), window_fields(conv.window, x, y)
-    if direction == WEIGHT_GRADIENT:
-        function, pixels = window_function("weight_gradient", x), y.size // y.shape[1]
-        return sweep(function, out.size, pixels, 1, lambda *given: (*given, *channels, *window))
-    function, options = window_function("convolve", x), (channels, window, direction == FORWARD)
-    return Kernel(lambda site, *given: function.on_threads(out.size, out.size, *options, *given))
+        try:
+            return _by_cudnn(conv, operands, out)
+        except RefusedError as error:
+            warn_of_refusal(f"{conv.name} of {operands[0]} and {operands[1]}", error)
+    return _by_our_own(conv, operands, x, y)
 
 
 def _framed(conv: Any, x_size: Shape, y_size: Shape, first: Tensor, second: Tensor) -> Tensor:
@@ -79,34 +82,69 @@ def _framed(conv: Any, x_size: Shape, y_size: Shape, first: Tensor, second: Tens
     return ConvWeightGrad(window, conv.groups)(first, _placed(second, in_x, size, in_frame))
 
 
-def _by_cudnn(convolution: Convolution, direction: str, weight: Spec) -> Kernel:
-    """A weight's gradient comes out channels-last, so it waits in the scratch memory to be put in C order."""
-    detour = -(-weight.nbytes // ALIGNMENT) * ALIGNMENT if direction == WEIGHT_GRADIENT and not weight.is_c_order else 0
-    reorder = broadcast_copy(weight, weight.in_c_order())
+def _by_our_own(conv: Any, operands: tuple[Spec, Spec], x: Spec, y: Spec) -> Kernel:
+    out, channels, window = (
+        conv.infer(*operands),
+        (x.shape[1], y.shape[1], conv.groups),
+        window_fields(conv.window, x, y),
+    )
+    if isinstance(conv, ConvWeightGrad):
+        function, pixels = functools.partial(window_function, "weight_gradient", x), y.size // y.shape[1]
+        return sweep(function, out.size, pixels, 1, 1, lambda *given: (*given, *channels, *window))
+    convolve, options = window_function("convolve", x), (channels, window, isinstance(conv, Conv))
+    return Kernel(lambda site, *given: convolve.on_threads(out.size, out.size, *options, *given))
 
-    def bind(site: Site, first: int, second: int, out: int) -> list[Launch]:
-        operands = (first, second) if direction == FORWARD else (second, first)
-        launch = functools.partial(convolution.run, *operands, site.scratch if detour else out, site.scratch + detour)
-        return [launch, *(reorder.bind(site, site.scratch, out) if detour else ())]
 
-    return Kernel(bind, detour + convolution.workspace)
+def _by_cudnn(conv: Any, operands: tuple[Spec, Spec], out: Spec) -> Kernel:
+    if max(spec.size for spec in (*operands, out)) > LARGEST_TENSOR:
+        raise RefusedError(f"a tensor may have {LARGEST_TENSOR} items at most")
+    extra, window = max(2 - len(conv.window.kernel), 0), conv.window  # it wants two spatial axes, or three
+
+    def strided(spec: Spec) -> Strided:
+        shape = (*spec.shape[:2], *[1] * extra, *spec.shape[2:])
+        return Strided.dense(shape, (0, *range(2, len(shape)), 1), spec.dtype)
+
+    def describe(made: Description) -> None:
+        first, second = (made.operand(strided(spec)) for spec in operands)
+        options = {
+            "padding": (0,) * extra + window.before,
+            "stride": (1,) * extra + window.stride,
+            "dilation": (1,) * extra + window.dilation,
+        }
+        if isinstance(conv, ConvWeightGrad):
+            result = made.graph.conv_wgrad(image=second, loss=first, **options)
+        else:
+            result = (made.graph.conv_fprop if isinstance(conv, Conv) else made.graph.conv_dgrad)(
+                first, second, **options
+            )
+        made.result(result, strided(out))
+
+    cudnn: Any = cudnn_of(settings.gpu)
+    operation = cudnn.fastest(describe, out.dtype, settings.conv_allows_tf32)
+    if out is out.channels_last():
+        return Kernel(lambda site, *given: [Call(operation.run, (site.scratch, *given))], operation.workspace)
+    # A weight's gradient comes out channels-last, so it waits in the scratch memory to be put in C order.
+    reorder, detour = broadcast_copy(out.channels_last(), out), aligned(operation.workspace)
+
+    def bind(site: Site, first: Address, second: Address, result: Address) -> list[Work]:
+        made = site.scratch + detour
+        return [Call(operation.run, (site.scratch, first, second, made)), *reorder.bind(site, made, result)]
+
+    return Kernel(bind, detour + out.nbytes)
 
 
 @plans_on_gpu(Conv, _operands)
 def plan_conv(conv: Conv, x: Spec, weight: Spec, *bias: Spec) -> Any:
     if bias:  # the sum then fuses with whatever follows
         return lambda x, weight, bias: add(conv(x, weight), reshape(bias, (bias.size, *[1] * (x.ndim - 2))))
-    y = conv.infer(x, weight)
-    return _planned(conv, FORWARD, x, weight, y, y)
+    return _planned(conv, (x, weight), x, conv.infer(x, weight))
 
 
 @plans_on_gpu(ConvInputGrad, _operands)
 def plan_conv_input_grad(conv: ConvInputGrad, y: Spec, weight: Spec) -> Any:
-    x = conv.infer(y, weight)
-    return _planned(conv, INPUT_GRADIENT, x, weight, y, x)
+    return _planned(conv, (y, weight), conv.infer(y, weight), y)
 
 
 @plans_on_gpu(ConvWeightGrad, _operands)
 def plan_conv_weight_grad(conv: ConvWeightGrad, y: Spec, x: Spec) -> Any:
-    weight = conv.infer(y, x)
-    return _planned(conv, WEIGHT_GRADIENT, x, weight.channels_last(), y, weight)
+    return _planned(conv, (y, x), x, y)

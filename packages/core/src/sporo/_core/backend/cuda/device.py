@@ -17,8 +17,6 @@ from sporo._core.backend.cuda.transfer import Transfer
 from sporo._core.tensor.device_buffer import DeviceBuffer
 from sporo._native import Buffer
 
-Launch = Callable[[Any], None]  # puts work on a stream
-
 
 class _Thread(threading.local):
     device: Device | None = None
@@ -89,14 +87,14 @@ class Device:
             self._modules[source] = module
         return self._modules[source].get_function(name)
 
-    def copy(self, target: int, source: int, nbytes: int, stream: Any = None) -> None:
+    def copy(self, target: int, source: int, nbytes: int, stream: int = 0) -> None:
         self._copy(target, source, nbytes, self.cuda.runtime.memcpyDeviceToDevice, stream)
 
-    def zero(self, target: int, nbytes: int, stream: Any = None) -> None:
+    def zero(self, target: int, nbytes: int, stream: int = 0) -> None:
         if nbytes:
-            self.cuda.runtime.memsetAsync(target, 0, nbytes, (stream or self.stream).ptr)
+            self.cuda.runtime.memsetAsync(target, 0, nbytes, stream)
 
-    def write(self, target: int, data: Any, stream: Any = None) -> None:
+    def write(self, target: int, data: Any, stream: int = 0) -> None:
         """Copy from the host. CUDA takes pageable data before this returns, but reads pinned data later."""
         self._copy(target, _address_of(data), memoryview(data).nbytes, self.cuda.runtime.memcpyHostToDevice, stream)
 
@@ -105,30 +103,44 @@ class Device:
         self.write(buffer.address, data)
         return buffer
 
-    def download(self, source: int, nbytes: int) -> Buffer:
-        buffer = Buffer(nbytes)
-        self._copy(_address_of(buffer), source, nbytes, self.cuda.runtime.memcpyDeviceToHost)
-        self.synchronize()
+    def download(self, source: int, nbytes: int, after: Any = None) -> Buffer:
+        """Once all work is done, or only the work before an event."""
+        self.activate()
+        buffer, stream = Buffer(nbytes), self.stream if after is None else self._reading_stream
+        if after is not None:
+            stream.wait_event(after)
+        self._copy(_address_of(buffer), source, nbytes, self.cuda.runtime.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
         return buffer
 
-    def _copy(self, target: int, source: int, nbytes: int, kind: int, stream: Any = None) -> None:
+    def _copy(self, target: int, source: int, nbytes: int, kind: int, stream: int) -> None:
         self.activate()
         if nbytes and target != source:
-            self.cuda.runtime.memcpyAsync(target, source, nbytes, kind, (stream or self.stream).ptr)
+            self.cuda.runtime.memcpyAsync(target, source, nbytes, kind, stream)
 
-    def captured(self, launches: Sequence[Launch]) -> Launch:
-        """The same work as one launch of a CUDA graph. Nothing runs now."""
+    def duration(self, work: Callable[[], object]) -> float:
+        """The milliseconds that the GPU takes for what a function puts on its stream."""
+        start = self.stream.record(self.cuda.Event())
+        work()
+        stop = self.stream.record(self.cuda.Event())
+        stop.synchronize()
+        return float(self.cuda.get_elapsed_time(start, stop))
+
+    def captured(self, work: Callable[[int], None]) -> Callable[[], None]:
+        """What a function puts on a stream, as one launch of a CUDA graph. Nothing runs now."""
         with self._capture_lock:
             stream = self._capture_stream
             stream.begin_capture()
             try:
-                for launch in launches:
-                    launch(stream)
+                work(stream.ptr)
             finally:
                 graph = stream.end_capture()
-        replay: Launch = graph.launch
-        return replay
+        return functools.partial(graph.launch, self.stream)
 
     @functools.cached_property
     def _capture_stream(self) -> Any:
+        return self.new_stream()
+
+    @functools.cached_property
+    def _reading_stream(self) -> Any:
         return self.new_stream()

@@ -8,10 +8,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from sporo._core.backend.cuda.compiler import source_file
-from sporo._core.backend.cuda.device import Device, Launch
+from sporo._core.backend.cuda.device import Device
+from sporo._core.backend.cuda.launches import Address, Launch, Launches, Slot, Work
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
@@ -22,7 +21,9 @@ from sporo._core.tensor.spec import Spec
 
 Planner = TypeVar("Planner", bound=Callable[..., Any])
 BLOCK = 256  # threads
-FAILURE_SIZE = 256  # bytes for a `struct Failure`, and to keep what follows it aligned
+WIDEST = 16  # bytes that a thread loads at once
+ALIGNMENT = 256  # bytes, of the parts of a workspace
+FAILURE_SIZE = ALIGNMENT  # bytes for a `struct Failure`
 
 _C_NAMES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "float", "float64": "double"}
 
@@ -30,30 +31,27 @@ _C_NAMES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "float", "floa
 class Number(NamedTuple):
     """A Python number as an operand. One that changes between replays of a graph is read from an address."""
 
-    value: Any = 0.0
-    address: int = 0
+    value: Any = 0
+    address: Address = 0
 
 
 class Site(NamedTuple):
     """What a kernel is given besides its operands."""
 
-    scratch: int
-    failure: int
+    scratch: Address
+    failure: Address
     ticket: int
-    keep: list[Any]  # for whatever must live as long as the launches do
 
 
 @dataclasses.dataclass
 class Kernel:
-    """`bind(site, *inputs, *outputs)` turns addresses and Numbers into launches.
+    """`bind(site, *inputs, *outputs)` turns Addresses and Numbers into work. It may compile."""
 
-    Binding may compile and allocate. A launch may only put work on its stream, so that it can be captured.
-    """
-
-    bind: Callable[..., Sequence[Launch]]
+    bind: Callable[..., Sequence[Work]]
     scratch: int = 0  # bytes
     explain: Callable[[int], Exception] | None = None  # the error for a value that the kernel reports
     device: Device = dataclasses.field(default_factory=lambda: settings.gpu)
+    _launches: Launches | None = None
 
     @property
     def can_fail(self) -> bool:
@@ -61,27 +59,41 @@ class Kernel:
 
     def into(self, *buffers: Any) -> None:
         """Run on inputs followed by outputs. A kernel that can fail is waited for."""
-        device, site = self.device, Site(0, 0, 1, [])
+        device, launches = self.device, self._launches
         device.activate()
+        if launches is None:
+            spare = Slot(len(buffers))
+            site = Site(spare + FAILURE_SIZE, spare, 1) if self.scratch or self.explain else Site(0, 0, 1)
+            operands = [operand_for(each, Slot(position)) for position, each in enumerate(buffers)]
+            launches = self._launches = Launches(self.bind(site, *operands))
+        values = values_of(buffers)
         if self.scratch or self.explain:
-            memory = device.memory.allocate(FAILURE_SIZE + self.scratch)
-            site = Site(memory.address + FAILURE_SIZE, memory.address, 1, [memory])
+            memory = device.memory.malloc(FAILURE_SIZE + self.scratch)
+            values.append(memory.ptr)
         if self.explain:
-            device.zero(site.failure, FAILURE_SIZE)
-        for launch in self.bind(site, *map(operand_for, buffers)):
-            launch(device.stream)
-        if self.explain and (failure := read_failure(device, site.failure)):
+            device.zero(memory.ptr, FAILURE_SIZE)
+        launches(values)
+        if self.explain and (failure := read_failure(device, memory.ptr)):
             raise self.explain(failure[1])
 
 
-def operand_for(buffer: Any) -> int | Number:
-    return buffer.address if type(buffer) is DeviceBuffer else Number(buffer)
+def values_of(buffers: Sequence[Any]) -> list[Any]:
+    """What fills the Slots of these buffers and Python numbers."""
+    return [each.address if type(each) is DeviceBuffer else each for each in buffers]
 
 
-def read_failure(device: Device, address: int) -> tuple[int, int] | None:
+def operand_for(buffer: Any, value: Any) -> Address | Number:
+    return value if type(buffer) is DeviceBuffer else Number(value)
+
+
+def read_failure(device: Device, address: int, after: Any = None) -> tuple[int, int] | None:
     """The ticket and the value that a kernel has reported."""
-    ticket, value = struct.unpack("qq", device.download(address, 16))
+    ticket, value = struct.unpack("qq", device.download(address, 16, after))
     return (ticket, value) if ticket else None
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def plans_on_gpu(
@@ -106,14 +118,18 @@ def plans_on_gpu(
 
 
 def kernel_plan(kernel: Kernel, outputs: Any) -> Plan:
+    allocate, into = kernel.device.memory.allocate, kernel.into
     sizes = [spec.nbytes for spec in (outputs if type(outputs) is tuple else (outputs,))]
 
     def run(*inputs: Any) -> Any:
-        results = tuple(map(kernel.device.memory.allocate, sizes))
-        kernel.into(*inputs, *results)
-        return results if type(outputs) is tuple else results[0]
+        into(*inputs, result := allocate(sizes[0]))
+        return result
 
-    return Plan(outputs, run, kernel)
+    def run_for_many(*inputs: Any) -> Any:
+        into(*inputs, *(results := tuple(map(allocate, sizes))))
+        return results
+
+    return Plan(outputs, run_for_many if type(outputs) is tuple else run, kernel)
 
 
 def c_type(dtype: Type | str) -> str:
@@ -128,47 +144,43 @@ def typed(dtype: Type) -> dict[str, str]:
     return {"T": c_type(dtype), "W": c_type(dtypes.widened(dtype)) if dtype.is_floating_point else whole}
 
 
+def index_type(count: int) -> str:
+    """The C type for counting up to this, with room for the sum of two such numbers. 32 bits divide much faster."""
+    return "uint32" if count < 2**30 else "uint64"
+
+
+def pack_for(dtype: Type, size: int) -> int:
+    """How many items a thread takes at once along an axis of this size. Few answers make few kernels to compile."""
+    return next(pack for pack in (8, 4, 1) if pack * dtype.itemsize <= WIDEST and not size % pack)
+
+
 class Function:
     """A kernel in some source text. It is compiled when it is first bound."""
 
     def __init__(self, name: str, source: str, *how: Any) -> None:
         self._device: Device = settings.gpu
-        self._description = source, name, *how
+        self.name, self._source, self._how = name, source, how
 
     @classmethod
     def of_files(cls, name: str, *files: str, **macros: object) -> Function:
-        definitions = [f"#define {macro} {value}" for macro, value in macros.items()]
+        """A file with kernels that are slow to compile leaves out all but the one that is wanted."""
+        definitions = [f"#define {macro} {value}" for macro, value in {f"WANTS_{name}": 1, **macros}.items()]
         return cls(name, "\n".join([source_file("prelude.cuh"), *definitions, *map(source_file, files)]))
 
     @functools.cached_property
     def _loaded(self) -> Any:
-        return self._device.function(*self._description)
+        return self._device.function(self._source, self.name, *self._how)
 
-    def on_blocks(self, blocks: int, threads: int, *arguments: Any) -> list[Launch]:
-        """An int is passed as an int64 or a pointer, a float as a double, and a sequence as a struct of those."""
-        if not blocks:
-            return []
-        return [functools.partial(self._loaded, (blocks,), (threads,), tuple(map(_argument, arguments)), 0)]
+    def beside(self, name: str) -> Function:
+        """Another kernel of the same source."""
+        return Function(name, self._source, *self._how)
 
-    def on_threads(self, count: int, *arguments: Any) -> list[Launch]:
+    def on_blocks(self, blocks: int, threads: int, *arguments: Any) -> list[Work]:
+        return [Launch(self._loaded, blocks, threads, arguments)] if blocks else []
+
+    def on_threads(self, count: int, *arguments: Any) -> list[Work]:
         """Launch at least `count` threads."""
         return self.on_blocks(-(-count // BLOCK), min(BLOCK, -(-count // 32) * 32), *arguments)
-
-
-def words(values: Sequence[Any]) -> bytes:
-    """Ints and floats as 8 bytes each."""
-    return struct.pack("".join(["d" if isinstance(value, float) else "q" for value in values]), *values)
-
-
-def _argument(value: Any) -> Any:
-    if isinstance(value, tuple | list):  # CuPy passes an array of one item by value
-        return np.frombuffer(bytearray(words(value)), _struct_type(len(value)))
-    return np.float64(value) if isinstance(value, float) else np.int64(value)
-
-
-@functools.cache
-def _struct_type(count: int) -> np.dtype[Any]:
-    return np.dtype([("words", np.int64, (count,))])
 
 
 def collapsed(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:

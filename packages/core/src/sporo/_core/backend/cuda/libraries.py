@@ -1,4 +1,4 @@
-"""NVIDIA's C libraries, through ctypes. CuPy has no cuDNN, and refuses its own cuBLAS calls during a capture."""
+"""NVIDIA's C libraries, through ctypes. CuPy refuses its own cuBLAS calls during a capture."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def open_library(name: str) -> Any:
     from cuda import pathfinder
 
     try:
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+        return ctypes.CDLL("libcuda.so.1" if name == "driver" else pathfinder.load_nvidia_dynamic_lib(name).abs_path)
     except (pathfinder.DynamicLibNotFoundError, OSError):
         raise MissingLibraryError(f"GPU: NVIDIA's {name} library was not found; {INSTALL}.") from None
 

@@ -10,11 +10,10 @@ import enum
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sporo._core.backend.cuda.compiler import source_file
-from sporo._core.backend.cuda.device import Launch
 from sporo._core.backend.cuda.kernel import (
     BLOCK,
     Function,
@@ -23,18 +22,18 @@ from sporo._core.backend.cuda.kernel import (
     Site,
     c_type,
     collapsed,
+    index_type,
     plans_on_gpu,
-    words,
 )
+from sporo._core.backend.cuda.launches import Slot, Work
 from sporo._core.backend.cuda.movement import broadcast_copy
 from sporo._core.backend.lowering import as_loop, is_fusable, lowered, promoted_for_the_reference, stored_as
-from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused, Loop
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 
-PACK = 4  # items
 MAX_PARAMETERS = 500  # of 8 bytes, in the 4 KB that a launch can pass
 _DIVISIONS = ("floor_divide", "remainder", "fmod")
 
@@ -48,6 +47,9 @@ class Walk(enum.Enum):
     SPACED = enum.auto()
 
 
+_IN_PACKS = Walk.DENSE, Walk.ADJACENT, Walk.SPACED
+
+
 class Form(NamedTuple):
     """All that the source of a loop depends on."""
 
@@ -56,6 +58,7 @@ class Form(NamedTuple):
     outputs: tuple[tuple[str, int], ...]  # dtypes and registers
     rank: int
     pack: int
+    index_type: str
 
     @property
     def divides_integers(self) -> bool:
@@ -74,15 +77,10 @@ class Form(NamedTuple):
         return found + [("Failure*", "failure"), ("int64", "ticket")] * self.divides_integers
 
 
-def _loop_source(name: str, form: Form) -> str:
-    pack, declared = form.pack, ", ".join(map(" ".join, form.parameters()))
-    lines = [f"__device__ inline void {name}(int64 thread, {declared}) {{", f"const int64 at = thread * {pack};"]
-    lines += ["if (at >= count) return;", "int64 place0 = at;"]
-    for axis in reversed(range(1, form.rank)):
-        lines += [f"const int64 place{axis} = place0 % size{axis};", f"place0 /= size{axis};"]
-    items = []
-    for number, (dtype, walk) in enumerate(form.inputs):
-        at = f"in{number} + " + " + ".join(f"place{axis} * stride{number}_{axis}" for axis in range(form.rank))
+def _loads(form: Form) -> list[str]:
+    lines, pack = [], form.pack
+    for number, (_, walk) in enumerate(form.inputs):
+        at = f"in{number} + ({' + '.join(f'place{axis} * Index(stride{number}_{axis})' for axis in range(form.rank))})"
         load = {
             Walk.NUMBER: f"in{number} ? *in{number} : value{number}",
             Walk.SCALAR: f"*in{number}",
@@ -91,11 +89,14 @@ def _loop_source(name: str, form: Form) -> str:
             Walk.REPEATED: f"*({at})",
             Walk.SPACED: f"spaced<{pack}>({at}, stride{number}_{form.rank - 1})",
         }[walk]
-        is_pack = walk in (Walk.DENSE, Walk.ADJACENT, Walk.SPACED)
-        lines.append(f"const {'auto' if is_pack else c_type(dtype)} x{number} = {load};")
-        items.append(f"x{number}.items[lane]" if is_pack else f"x{number}")
-    lines += [f"Pack<{c_type(dtype)}, {pack}> y{number};" for number, (dtype, _) in enumerate(form.outputs)]
-    lines += ["#pragma unroll", f"for (int lane = 0; lane < {pack}; ++lane) {{"]
+        lines.append(f"const auto x{number} = {load};")
+    return lines
+
+
+def _arithmetic(form: Form) -> list[str]:
+    """The lines that make one lane of each result."""
+    items = [f"x{number}" + ".items[lane]" * (walk in _IN_PACKS) for number, (_, walk) in enumerate(form.inputs)]
+    lines = []
     for register, (operation, kind, arguments) in enumerate(form.code):
         given = [items[each] if operation == "load" else f"r{each}" for each in arguments]
         cast = "to_int64" if kind == "int64" else c_type(kind)
@@ -103,11 +104,19 @@ def _loop_source(name: str, form: Form) -> str:
             lines.append(f"if ({given[1]} == 0) report(failure, ticket, 0);")
         function = cast if operation in ("load", "convert") else f"op_{operation}"
         lines.append(f"const {c_type(kind)} r{register} = {function}({', '.join(given)});")
-    for number, (dtype, register) in enumerate(form.outputs):
-        lines.append(f"y{number}.items[lane] = {c_type(dtype)}(r{register});")
-    lines.append("}")
-    lines += [f"*(decltype(y{number})*)(out{number} + at) = y{number};" for number in range(len(form.outputs))]
-    return "\n".join([*lines, "}"])
+    results = enumerate(form.outputs)
+    return lines + [f"y{number}.items[lane] = {c_type(dtype)}(r{register});" for number, (dtype, register) in results]
+
+
+def _loop_source(name: str, form: Form) -> str:
+    pack, declared = form.pack, ", ".join(map(" ".join, form.parameters()))
+    lines = [f"__device__ inline void {name}(int64 thread, {declared}) {{", f"typedef {form.index_type} Index;"]
+    lines += [f"const Index at = thread * {pack};", "if (at >= Index(count)) return;", "Index place0 = at;"]
+    for axis in reversed(range(1, form.rank)):
+        lines += [f"const Index place{axis} = place0 % Index(size{axis});", f"place0 /= Index(size{axis});"]
+    lines += [*_loads(form), *[f"Pack<{c_type(dtype)}, {pack}> y{at};" for at, (dtype, _) in enumerate(form.outputs)]]
+    lines += ["#pragma unroll", f"for (int lane = 0; lane < {pack}; ++lane) {{", *_arithmetic(form), "}"]
+    return "\n".join([*lines, *[f"store(out{at} + at, y{at});" for at in range(len(form.outputs))], "}"])
 
 
 def _with_headers(*parts: str) -> str:
@@ -130,7 +139,9 @@ def _table_source(forms: Sequence[Form]) -> str:
             for at, (kind, _) in enumerate(form.parameters())
         ]
         cases.append(f"case {number}: return loop{number}(thread, {', '.join(given)});")
-    kernel = """extern "C" __global__ void fused(int64 loops, const int64* table) {
+    kernel = f"struct Table {{ int64 words[{MAX_PARAMETERS}]; }};"
+    kernel += """extern "C" __global__ void fused(int64 loops, const IN_PLACE Table whole) {
+        const int64* table = whole.words;
         int64 low = 0;
         for (int64 high = loops; high - low > 1;) {
           const int64 middle = (low + high) / 2;
@@ -151,15 +162,19 @@ class _Planned:
         strides = [result.in_memory_order(spec.strides_within(result.ndim)) for spec in (result, *operands)]
         self.sizes, (dense, *self.strides) = collapsed(result.in_memory_order(result.shape), *strides)
         walks = [_walk(spec, steps, dense) for spec, steps in zip(operands, self.strides, strict=True)]
+        self.inputs, self.outputs, self.count = inputs, outputs, math.prod(self.sizes)
+        results = [lowering.specs[slot] for slot in loop.results]
+        streams = [*results, *[spec for spec, walk in zip(operands, walks, strict=True) if walk in _IN_PACKS]]
+        packs = (8, 4, 1) if any(spec.dtype in dtypes.HALVES for spec in streams) else (4, 1)
         self.form = Form(
             tuple(lowering.code),
             tuple(zip(map(stored_as, operands), walks, strict=True)),
             tuple([(lowering.specs[slot].dtype._name, lowering.unrounded[slot]) for slot in loop.results]),
             len(self.sizes),
-            1 if self.sizes[-1] % PACK else PACK,
+            next(pack for pack in packs if not self.sizes[-1] % pack),
+            index_type(self.count),
         )
-        self.inputs, self.outputs, self.count = inputs, outputs, math.prod(self.sizes)
-        self.threads = self.count // self.form.pack
+        self.threads, self.parameter_count = self.count // self.form.pack, len(self.form.parameters())
 
     def arguments(self, site: Site, operands: Sequence[Any]) -> list[Any]:
         found = [self.count, *self.sizes[1:]]
@@ -174,6 +189,8 @@ class _Planned:
 
 
 def _as_stored(number: Number, dtype: str) -> Any:
+    if isinstance(number.value, Slot):
+        return Slot(number.value.position, is_float=dtype == "float64")
     if dtype == "float64":
         return float(number.value)
     if not -(2**63) <= number.value < 2**63:
@@ -203,27 +220,39 @@ def plan_fused(fused: Fused, *operands: Spec) -> Kernel:
         for loop, inputs, outputs in zip(fused.loops, fused.operand_ranges(), itertools.pairwise(ends), strict=True)
     ]
     explain = _by_zero if any(loop.form.divides_integers for loop in loops) else None
-    if len(loops) > 1 or len(loops[0].form.parameters()) > MAX_PARAMETERS:
-        return Kernel(_from_a_table([loop for loop in loops if loop.count]), explain=explain)
-    loop, function = loops[0], Function("fused", _single_source(loops[0].form))
-    return Kernel(lambda site, *given: function.on_threads(loop.threads, *loop.arguments(site, given)), explain=explain)
+    binders = list(map(_binder, _launchable([loop for loop in loops if loop.count])))
+    return Kernel(lambda site, *given: [each for bind in binders for each in bind(site, given)], explain=explain)
 
 
-def _from_a_table(loops: Sequence[_Planned]) -> Any:
-    """One launch for any number of loops, such as the updates of all parameters."""
-    device, forms = settings.gpu, {loop.form: None for loop in loops}
-    numbers = [list(forms).index(loop.form) for loop in loops]
-    function = Function("fused", _table_source(list(forms)))
+def _launchable(loops: Sequence[_Planned]) -> list[list[_Planned]]:
+    """Groups whose arguments fit one launch, with a row of the table for each loop."""
+    groups: list[list[_Planned]] = []
+    room = 0
+    for loop in loops:
+        if (room := room - 3 - loop.parameter_count) < 0:
+            groups.append([])
+            room = MAX_PARAMETERS - 3 - loop.parameter_count
+        groups[-1].append(loop)
+    return groups
+
+
+def _binder(loops: Sequence[_Planned]) -> Callable[[Site, Sequence[Any]], list[Work]]:
+    """One launch for some loops, such as the updates of many parameters."""
+    if len(loops) == 1:
+        loop, single = loops[0], Function("fused", _single_source(loops[0].form))
+        return lambda site, operands: single.on_threads(loop.threads, *loop.arguments(site, operands))
+    forms = sorted({loop.form for loop in loops}, key=repr)
+    function = Function("fused", _table_source(forms))
     firsts = list(itertools.accumulate([-(-loop.threads // BLOCK) for loop in loops], initial=0))
 
-    def bind(site: Site, *operands: Any) -> list[Launch]:
+    def bind(site: Site, operands: Sequence[Any]) -> list[Work]:
         rows: list[int] = []
         arguments: list[Any] = []
-        for loop, first, number in zip(loops, firsts, numbers, strict=False):
-            rows += [first, number, 3 * len(loops) + len(arguments)]
+        for loop, first in zip(loops, firsts, strict=False):
+            rows += [first, forms.index(loop.form), 3 * len(loops) + len(arguments)]
             arguments += loop.arguments(site, operands)
-        site.keep.append(table := device.upload(words(rows + arguments)))
-        return function.on_blocks(firsts[-1], BLOCK, len(loops), table.address)
+        table = [*rows, *arguments, *[0] * MAX_PARAMETERS][:MAX_PARAMETERS]
+        return function.on_blocks(firsts[-1], BLOCK, len(loops), table)
 
     return bind
 

@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from sporo._core.backend.cuda.device import Launch
-from sporo._core.backend.cuda.kernel import Function, Kernel, Site, collapsed, plans_on_gpu
+from sporo._core.backend.cuda.kernel import BLOCK, WIDEST, Function, Kernel, Site, collapsed, index_type, plans_on_gpu
+from sporo._core.backend.cuda.launches import Address, Call, Work
 from sporo._core.backend.layouts import (
     Region,
     around,
@@ -30,10 +30,14 @@ from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice,
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 
-WIDEST = 16  # bytes that one thread can move
+TILE = 32  # units along each side, as in `copy.cu`
 
 
-def _region_copy(item_size: int, region: Region) -> Callable[[int, int], list[Launch]]:
+class TrustingPut(Put):
+    """A Put whose index an earlier step of its Program has checked."""
+
+
+def _region_copy(item_size: int, region: Region) -> Callable[[Address, Address], list[Work]]:
     """Neighbouring items move together, in the widest unit that every offset allows."""
     _, shape, source_offset, source_strides, target_offset, target_strides = region
     sizes, strides = collapsed(
@@ -44,15 +48,28 @@ def _region_copy(item_size: int, region: Region) -> Callable[[int, int], list[La
     if 0 in sizes:
         return lambda source, target: []
     if len(sizes) == 1 and (sizes == [1] or strides == [[1], [1]]):
-        return lambda source, target: [functools.partial(device.copy, target + offsets[1], source + offsets[0], *sizes)]
+        return lambda source, target: [Call(device.copy, (target + offsets[1], source + offsets[0], *sizes))]
     unit = 1
     if [each[-1] for each in strides] == [1, 1]:
         unit = math.gcd(WIDEST, sizes[-1], *offsets, *strides[0][:-1], *strides[1][:-1])
         sizes[-1], strides = sizes[-1] // unit, [[stride // unit for stride in each[:-1]] + [1] for each in strides]
     sizes, strides = collapsed(sizes, *strides)
-    function, count = Function.of_files("copy", "copy.cu", BYTES=unit, RANK=len(sizes)), math.prod(sizes)
-    walk = [*sizes, *strides[0], *strides[1]]
-    return lambda source, target: function.on_threads(count, count, walk, source + offsets[0], target + offsets[1])
+    launches = _strided_copy(unit, list(zip(sizes, *strides, strict=True)))
+    return lambda source, target: launches(source + offsets[0], target + offsets[1])
+
+
+def _strided_copy(unit: int, axes: list[tuple[int, ...]]) -> Callable[[Address, Address], list[Work]]:
+    """Each axis is its size, its stride in the source, and that in the target."""
+    count = math.prod([size for size, _, _ in axes])
+    rows, columns = ([axis for axis in axes if axis[side] == 1 and axis[0] >= TILE // 4][:1] for side in (2, 1))
+    turns = bool(rows and columns) and rows != columns
+    if turns:
+        axes = [*[axis for axis in axes if axis is not rows[0] and axis is not columns[0]], *rows, *columns]
+    macros, region = {"BYTES": unit, "RANK": len(axes), "Index": index_type(count)}, sum(zip(*axes, strict=True), ())
+    if not turns:
+        return functools.partial(Function.of_files("copy", "copy.cu", **macros).on_threads, count, count, region)
+    tiles = math.prod([-(-size // (TILE if at >= len(axes) - 2 else 1)) for at, (size, _, _) in enumerate(axes)])
+    return functools.partial(Function.of_files("transpose", "copy.cu", **macros).on_blocks, tiles, BLOCK, region)
 
 
 def copy_kernel(out: Spec, regions: Sequence[Region]) -> Kernel:
@@ -155,7 +172,7 @@ def plan_take(take: Take, x: Spec, index: Spec) -> Kernel:
     places, unit = _places(x, take.axis, index.size)
     check, function = _index_check(index.size, -places[1], places[1]), _indexing("take", unit)
 
-    def bind(site: Site, x: int, index: int, out: int) -> list[Launch]:
+    def bind(site: Site, x: Address, index: Address, out: Address) -> list[Work]:
         return [*check.bind(site, index, 0), *function.on_threads(places[0], places, x, index, out, site.failure)]
 
     return Kernel(bind, explain=check.explain)
@@ -166,11 +183,14 @@ def _summed_in_c_order(put: Put, *specs: Spec) -> Sequence[Spec]:
 
 
 @plans_on_gpu(Put, _summed_in_c_order)
+@plans_on_gpu(TrustingPut, _summed_in_c_order)
 def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel:
     size, start = x.shape[put.axis], broadcast_copy(x, x)
     check, change = _index_check(index.size, -size, size), (_adding if put.add else _setting)(x, put.axis, index.size)
+    if isinstance(put, TrustingPut):
+        check = Kernel(lambda *_: [])
 
-    def bind(site: Site, x: int, index: int, updates: int, out: int) -> list[Launch]:
+    def bind(site: Site, x: Address, index: Address, updates: Address, out: Address) -> list[Work]:
         return [*check.bind(site, index, 0), *start.bind(site, x, out), *change.bind(site, index, updates, out)]
 
     return Kernel(bind, change.scratch, check.explain)
@@ -180,7 +200,7 @@ def _setting(x: Spec, axis: int, count: int) -> Kernel:
     places, unit = _places(x, axis, count)
     clear, find, put = (_indexing(name, unit) for name in ("clear_turns", "find_turns", "put"))
 
-    def bind(site: Site, index: int, updates: int, out: int) -> list[Launch]:
+    def bind(site: Site, index: Address, updates: Address, out: Address) -> list[Work]:
         return [
             *clear.on_threads(count, places, index, site.scratch, site.failure),
             *find.on_threads(count, places, index, site.scratch, site.failure),

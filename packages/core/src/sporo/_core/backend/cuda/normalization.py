@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-from sporo._core.backend.cuda.device import Launch
-from sporo._core.backend.cuda.kernel import Function, Kernel, Site, plans_on_gpu, typed
+from sporo._core.backend.cuda.kernel import Function, Kernel, Site, c_type, pack_for, plans_on_gpu, typed
+from sporo._core.backend.cuda.launches import Address, Work
 from sporo._core.backend.cuda.movement import outside
 from sporo._core.backend.cuda.reductions import sweep
 from sporo._core.backend.layouts import in_c_order
@@ -17,17 +18,35 @@ from sporo._core.primitives.elementwise import cast, sqrt
 from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, LayerNorm, NormalizeGrad
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 
-ITEMS_FOR_A_THREAD = 8
+PACKS_FOR_A_THREAD = 4
+MOST_WARPS = 16  # for one row
+ROWS_IN_A_BLOCK = 4  # where one warp takes a row
 
 
-def _on_rows(name: str, x: Spec) -> Callable[..., list[Launch]]:
-    """Launches of a kernel of `rows.cu`, given its arguments after the width."""
-    function, width = Function.of_files(name, "rows.cu", **typed(x.dtype)), x.shape[-1]
-    threads = 32 * min(max(-(-width // (32 * ITEMS_FOR_A_THREAD)), 1), 16)
-    return lambda *arguments: function.on_blocks(prod(x.shape[:-1]), threads, width, *arguments)
+class WideCrossEntropy(CrossEntropy):
+    """Of halves, with the losses of their float32 copy."""
+
+    def infer(self, logits: Spec, labels: Spec) -> Spec:
+        return super().infer(logits, labels).as_type(dtypes.float32)
+
+
+class WideCrossEntropyGrad(CrossEntropyGrad):
+    """From the float32 gradient of those losses."""
+
+
+def _on_rows(name: str, x: Spec, loss: Spec | None = None) -> Callable[..., list[Work]]:
+    """Launches of a kernel of `rows.cu`, given its arguments after the rows' sizes."""
+    rows, width = prod(x.shape[:-1]), x.shape[-1]
+    pack = pack_for(x.dtype, width)
+    function = Function.of_files(name, "rows.cu", **typed(x.dtype), Loss=c_type((loss or x).dtype), PACK=pack)
+    warps = min(max(-(-width // (32 * pack * PACKS_FOR_A_THREAD)), 1), MOST_WARPS)
+    together = min(ROWS_IN_A_BLOCK if warps == 1 else 1, max(rows, 1))
+    sizes = rows, width, 32 * warps
+    return lambda *arguments: function.on_blocks(-(-rows // together), 32 * warps * together, sizes, *arguments)
 
 
 @plans_on_gpu(Softmax, in_c_order)
@@ -42,23 +61,25 @@ def plan_softmax_grad(backward: SoftmaxGrad, grad: Spec, out: Spec) -> Kernel:
     return Kernel(lambda site, *given: launches(backward.log, *given))
 
 
-def _labels(address: int, ignore_index: int | None) -> tuple[int, int, int]:
+def _labels(address: Address, ignore_index: int | None) -> tuple[Address, int, int]:
     return address, ignore_index is not None, ignore_index or 0
 
 
 @plans_on_gpu(CrossEntropy, in_c_order)
+@plans_on_gpu(WideCrossEntropy, in_c_order)
 def plan_cross_entropy(loss: CrossEntropy, logits: Spec, labels: Spec) -> Kernel:
-    launches = _on_rows("cross_entropy", logits)
+    launches = _on_rows("cross_entropy", logits, loss.infer(logits, labels))
 
-    def bind(site: Site, logits: int, labels: int, out: int) -> list[Launch]:
+    def bind(site: Site, logits: Address, labels: Address, out: Address) -> list[Work]:
         return launches(_labels(labels, loss.ignore_index), logits, out, site.failure, site.ticket)
 
     return Kernel(bind, explain=outside("label", 0, logits.shape[1]))
 
 
 @plans_on_gpu(CrossEntropyGrad, lambda loss, grad, *others: in_c_order(loss, grad.as_type(others[0].dtype), *others))
+@plans_on_gpu(WideCrossEntropyGrad, in_c_order)
 def plan_cross_entropy_grad(loss: CrossEntropyGrad, grad: Spec, logits: Spec, labels: Spec) -> Kernel:
-    launches = _on_rows("cross_entropy_grad", logits)
+    launches = _on_rows("cross_entropy_grad", logits, grad)
     return Kernel(
         lambda site, grad, logits, labels, out: launches(_labels(labels, loss.ignore_index), grad, logits, out)
     )
@@ -87,18 +108,20 @@ class ParameterGradients(Primitive):
         return mean, mean
 
 
-def _statistic(name: str, x: Spec) -> Function:
-    return Function.of_files(name, "reduce.cuh", "statistics.cu", **typed(x.dtype))
+def _of_columns(name: str, x: Spec, columns: int, is_by_row: bool, *options: float) -> Kernel:
+    files, macros = ("reduce.cuh", "statistics.cu"), typed(x.dtype) | {"BY_ROW": str(int(is_by_row))}
+    function, rows = functools.partial(Function.of_files, name, *files, **macros), x.size // columns
+    pack = pack_for(x.dtype, rows if columns == 1 else columns)
+    return sweep(function, 1, rows, columns, pack, lambda *given: (*given, *options))
 
 
 @plans_on_gpu(Moments, lambda moments, x: [x.channels_last()])
 def plan_moments(moments: Moments, x: Spec) -> Kernel:
-    return sweep(_statistic("moments", x), 1, x.size // x.shape[1], x.shape[1], lambda *given: given)
+    return _of_columns("moments", x, x.shape[1], False)
 
 
 def _parameter_gradients(x: Spec, columns: int, is_by_row: bool, eps: float) -> Kernel:
-    function = _statistic("parameter_gradients", x)
-    return sweep(function, 1, x.size // columns, columns, lambda *given: (*given, is_by_row, float(eps)))
+    return _of_columns("parameter_gradients", x, columns, is_by_row, float(eps))
 
 
 @plans_on_gpu(ParameterGradients, lambda primitive, grad, x, *others: [x.channels_last(), x.channels_last(), *others])
@@ -135,7 +158,7 @@ def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: S
         return None
     launches, sums = _on_rows("layer_norm_grad", x), _parameter_gradients(x, x.shape[-1], True, norm.eps)
 
-    def bind(site: Site, *given: int) -> list[Launch]:
+    def bind(site: Site, *given: Address) -> list[Work]:
         return [*sums.bind(site, *given[:4], *given[6:]), *launches(float(norm.eps), *given[:6])]
 
     return Kernel(bind, sums.scratch)
@@ -148,5 +171,6 @@ def _batch_norm_grad(
     count, inverse = x.size // x.shape[1], 1 / sqrt(variance + norm.eps)
     per_channel = mean, of_weight * inverse / count, of_bias / count, weight * inverse
     mean, slope, offset, scale = (reshape(each, norm.sets(x.shape).parameter_shape) for each in per_channel)
-    of_x = (cast(grad, weight.dtype) - offset - (cast(x, weight.dtype) - mean) * slope) * scale
+    # With x - mean, a Program would keep that of the forward pass.
+    of_x = (cast(grad, weight.dtype) - offset + (mean - cast(x, weight.dtype)) * slope) * scale
     return of_x, of_weight, of_bias

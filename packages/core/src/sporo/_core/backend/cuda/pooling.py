@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from math import prod
+from typing import Any
 
-from sporo._core.backend.cuda.kernel import Function, Kernel, c_type, plans_on_gpu, typed
-from sporo._core.backend.plans import widened
-from sporo._core.base.settings import settings
+from sporo._core.backend.cuda.kernel import Function, Kernel, index_type, pack_for, plans_on_gpu, typed
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
 from sporo._core.primitives.window import Window
@@ -19,8 +16,9 @@ def channels_last(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
     return [spec.channels_last() for spec in specs]
 
 
-def window_function(name: str, spec: Spec) -> Function:
-    return Function.of_files(name, "reduce.cuh", "windows.cu", **typed(spec.dtype))
+def window_function(name: str, spec: Spec, **macros: object) -> Function:
+    defaults = {"PACK": 1, "IS_FLAT": 1, "Index": "int64"}
+    return Function.of_files(name, "reduce.cuh", "windows.cu", **typed(spec.dtype), **defaults | macros)
 
 
 def window_fields(window: Window, x: Spec, y: Spec) -> list[int]:
@@ -30,40 +28,38 @@ def window_fields(window: Window, x: Spec, y: Spec) -> list[int]:
     return [value for field in fields for value in (*[1] * missing, *field)] + [0] * missing + list(window.before)
 
 
-def _pooling(name: str, out: Spec, window: list[int], *options: int) -> Kernel | None:
+def _pooling(name: str, window: Window, x: Spec, y: Spec, out: Spec, arguments: Any) -> Kernel | None:
+    """`arguments` makes the kernel's last ones from the operands."""
     if out.dtype.is_complex:
         return None
-    function = window_function(name, out)
-    return Kernel(lambda site, *given: function.on_threads(out.size, out.size, out.shape[1], window, *options, *given))
+    padded = [
+        size + before + after + step for size, _, step, _, before, after in zip(x.shape[2:], *window, strict=True)
+    ]
+    pack, index = pack_for(out.dtype, out.shape[1]), index_type(max(x.size, y.size, *padded)).removeprefix("u")
+    function, sizes = window_function(name, out, PACK=pack, Index=index), (out.size, out.shape[1])
+    fields = window_fields(window, x, y)
+    return Kernel(lambda site, *given: function.on_threads(out.size // pack, *sizes, fields, *arguments(*given)))
 
 
 @plans_on_gpu(MaxPool, channels_last)
 def plan_max_pool(pool: MaxPool, x: Spec) -> Kernel | None:
     y = pool.infer(x)[0]
-    return _pooling("max_pool", y, window_fields(pool.window, x, y))
+    return _pooling("max_pool", pool.window, x, y, y, lambda *given: given)
 
 
 @plans_on_gpu(SumPool, channels_last)
 def plan_sum_pool(pool: SumPool, x: Spec) -> Kernel | None:
     y = pool.infer(x)
-    return _pooling("sum_pool", y, window_fields(pool.window, x, y), True)
+    return _pooling("sum_pool", pool.window, x, y, y, lambda x, y: (True, x, 0, y))
 
 
 @plans_on_gpu(SumPoolGrad, channels_last)
 def plan_sum_pool_grad(pool: SumPoolGrad, y: Spec) -> Kernel | None:
     x = pool.infer(y)
-    return _pooling("sum_pool", x, window_fields(pool.window, x, y), False)
+    return _pooling("sum_pool", pool.window, x, y, x, lambda y, x: (False, y, 0, x))
 
 
-@plans_on_gpu(MaxPoolGrad, lambda pool, *specs: channels_last(pool, *widened(pool, *specs)))
+@plans_on_gpu(MaxPoolGrad, channels_last)
 def plan_max_pool_grad(pool: MaxPoolGrad, y: Spec, positions: Spec) -> Kernel | None:
-    if settings.deterministic or not y.dtype.is_floating_point:
-        return None
-    function, device = Function.of_files("unpool", "unpool.cu", T=c_type(y.dtype)), settings.gpu
-    sizes, nbytes = (y.size, y.shape[1], prod(pool.size), prod(y.shape[2:])), pool.infer(y, positions).nbytes
-    return Kernel(
-        lambda site, *given: [
-            functools.partial(device.zero, given[-1], nbytes),
-            *function.on_threads(y.size, *sizes, *given),
-        ]
-    )
+    x = pool.infer(y, positions)
+    return _pooling("sum_pool", pool.window, x, y, x, lambda *given: (False, *given))

@@ -9,11 +9,13 @@ from typing import Any
 
 from sporo._core.backend.cuda.cublas import TYPES, Gemm, Matrices, cublas_of
 from sporo._core.backend.cuda.kernel import Function, Kernel, c_type, collapsed, plans_on_gpu
+from sporo._core.backend.cuda.launches import Call
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.primitives.elementwise import add, full
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.tensor import dtypes
+from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 
 LARGEST_SIZE = 2**31 - 1  # cuBLAS counts in ints
@@ -52,8 +54,8 @@ def _operands(matmul: MatMul, a: Spec, b: Spec, *bias: Spec) -> Sequence[Spec]:
 @plans_on_gpu(WideMatMul, _operands)
 def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec) -> Any:
     out = matmul.infer(a, b)
-    if bias:  # the sum then fuses with whatever follows
-        return lambda a, b, bias: add(matmul(a, b), bias)
+    if bias and not (a.size and b.size and a.dtype.is_floating_point):
+        return functools.partial(_plus_bias, matmul)
     if not (a.size and b.size):
         return lambda a, b: full(out.shape, 0, out.dtype)
     batch, (m, k), n = out.shape[:-2], a.shape[-2:], b.shape[-1]
@@ -67,5 +69,14 @@ def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec) -> Any:
         count, m = 1, count * m  # all rows meet one matrix, so they are one product
     if max(count, m, k, n, left.leading, right.leading) > LARGEST_SIZE:
         raise check.error(ValueError, f"shapes {a.shape} and {b.shape} have an axis too long for cuBLAS; split it.")
-    gemm = Gemm(count, m, k, n, left, right, a.dtype._name, out.dtype._name, settings.matmul_allows_tf32)
-    return Kernel(lambda site, *given: [functools.partial(cublas_of(device).multiply, gemm, *given)])
+    gemm = Gemm(count, m, k, n, left, right, a.dtype._name, out.dtype._name, settings.matmul_allows_tf32, bool(bias))
+    if (product := cublas_of(device).product(gemm)) is not None:
+        multiply = product.multiply_and_add if bias else product.multiply
+        return Kernel(lambda site, *given: [Call(multiply, (*given, site.scratch))], product.workspace)
+    if bias:
+        return functools.partial(_plus_bias, matmul)
+    raise check.error(ValueError, f"cuBLAS cannot multiply shapes {a.shape} and {b.shape}; split them.")
+
+
+def _plus_bias(matmul: MatMul, a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+    return add(matmul(a, b), bias)

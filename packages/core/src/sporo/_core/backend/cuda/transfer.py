@@ -40,7 +40,7 @@ class Transfer:
         stream.wait_event(device.stream.record())  # earlier work may still be using the targets' memory
         for (position, source), pinned, target in zip(sources.items(), self._pinned, targets, strict=True):
             pinned[:] = np.frombuffer(source.buffer, np.uint8)
-            device.write(target.address, pinned, stream)
+            device.write(target.address, pinned, stream.ptr)
             self._columns[position] = box(Value(source.spec, target))
         self._done = stream.record()
 

@@ -1,5 +1,7 @@
 """The order of the passes."""
 
+from collections.abc import Callable
+
 from sporo._core.base.settings import settings
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.activation_gradients import fuse_activation_gradients
@@ -18,6 +20,12 @@ from sporo._core.graph.passes.slices import read_slices_in_place
 from sporo._core.graph.passes.updates import merge_updates
 
 
+def _gpu_passes() -> list[Callable[[Graph], Graph]]:
+    from sporo._core.graph.passes import on_gpu
+
+    return [on_gpu.read_half_logits, on_gpu.drop_repeated_checks]
+
+
 def optimize(graph: Graph, is_exact: bool = True) -> Graph:
     """A graph with the same results, in which every node is an alias, a kernel or a host step.
 
@@ -34,7 +42,7 @@ def optimize(graph: Graph, is_exact: bool = True) -> Graph:
         fold_constants,
         drop_dead_code,
         *([recognise_idioms] if settings.gpu is None and not is_exact else []),
-        *([fuse_epilogues] if settings.gpu is None else []),  # cuBLAS and cuDNN are called without any
+        *([fuse_epilogues] if settings.gpu is None else _gpu_passes()),
         fuse_activation_gradients,
         keep_halves_only,
         *([recompute_cheap_values] if settings.recompute_cheap_values else []),

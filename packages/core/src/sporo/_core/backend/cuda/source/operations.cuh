@@ -121,9 +121,19 @@ __device__ inline Gate<R> logistic(R x) {
   const R small = exp(-fabs(x)), large = 1 / (1 + small);
   return {x < 0 ? small * large : large, small * large * large};
 }
-template <class R>
-__device__ inline Gate<R> normal(R x) {
-  return {erfc(x * R(-0.7071067811865476)) / 2, exp(-x * x / 2) * R(0.3989422804014327)};
+__device__ inline Gate<double> normal(double x) {
+  return {erfc(x * -0.7071067811865476) / 2, exp(-x * x / 2) * 0.3989422804014327};
+}
+// With erfc, a loop over halves would wait for arithmetic and not for memory. This is the CPU's fit of the tail.
+__device__ inline Gate<float> normal(float x) {
+  const float fit[] = {1.196292989e-1f,  1.207539560e-1f, 9.991348458e-2f,  1.285616775e-1f,
+                       -5.368378674e-2f, 2.063537066e-1f, -1.572032216e-1f, 3.567481184e-2f};
+  const float bell = exp(x * x * -0.5f), t = __fdividef(1, fmaf(fabs(x), 0.3f, 1));
+  float sum = fit[7];
+#pragma unroll
+  for (int power = 6; power >= 0; --power) sum = fmaf(sum, t, fit[power]);
+  const float tail = bell * t * sum;
+  return {x < 0 ? tail : 1 - tail, bell * 0.398942280f};
 }
 template <class R>
 __device__ inline Gate<R> nearly_normal(R x) {
@@ -136,21 +146,17 @@ __device__ inline Gate<R> ramp(R x) {
   return {op_relu6(x + 3) / 6, fabs(x) < 3 ? R(1) / 6 : 0};
 }
 GENERIC op_sigmoid(R x) { return logistic(x).value; }
-GENERIC before_flat(R x) { return smaller(larger(x, R(-1000)), R(1000)); }
+GENERIC before_flat(R x) { return op_at_most(op_at_least(x, R(-1000)), R(1000)); }
 
 #define GATED(name, gate)                                                          \
-  GENERIC op_##name(R x) { return larger(x, R(-1000)) * gate(before_flat(x)).value; } \
+  GENERIC op_##name(R x) { return op_at_least(x, R(-1000)) * gate(before_flat(x)).value; } \
   GENERIC op_##name##_grad(R grad, R x) {                                          \
     const Gate<R> at = gate(before_flat(x));                                       \
     return grad * (at.value + before_flat(x) * at.slope);                          \
   }
 GATED(gelu, normal) GATED(gelu_tanh, nearly_normal) GATED(silu, logistic) GATED(hardswish, ramp)
 
-// How an operand of a loop gives the items of one pack.
-template <int kCount, class Item>
-__device__ inline Pack<Item, kCount> adjacent(const Item* at) {
-  return *reinterpret_cast<const Pack<Item, kCount>*>(at);
-}
+// A pack whose items do not lie together.
 template <int kCount, class Item>
 __device__ inline Pack<Item, kCount> spaced(const Item* at, int64 stride) {
   Pack<Item, kCount> pack;

@@ -22,6 +22,24 @@ __device__ inline unsigned short float_to_half(float x) {
 }
 #endif
 
+__device__ inline unsigned short float_to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  const unsigned wide = __float_as_uint(x);
+  return x != x ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+#endif
+}
+
+// Marks a parameter that is read where it lies, with no copy for each thread.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 // Halves are storage: they widen to float when read, and round once when made.
 struct Half {
   unsigned short bits;
@@ -33,10 +51,7 @@ struct Half {
 struct BFloat16 {
   unsigned short bits;
   BFloat16() = default;
-  __device__ explicit BFloat16(float x) {
-    const unsigned wide = __float_as_uint(x);
-    bits = x != x ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-  }
+  __device__ explicit BFloat16(float x) : bits(float_to_bfloat16(x)) {}
   __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
@@ -45,6 +60,18 @@ template <class Item, int kCount>
 struct alignas(sizeof(Item) * kCount < 16 ? sizeof(Item) * kCount : 16) Pack {
   Item items[kCount];
 };
+
+template <int kCount, class Item>
+__device__ inline Pack<Item, kCount> adjacent(const Item* at) {
+  return *reinterpret_cast<const Pack<Item, kCount>*>(at);
+}
+template <int kCount, class Item>
+__device__ inline void store(Item* at, const Pack<Item, kCount>& pack) {
+  *reinterpret_cast<Pack<Item, kCount>*>(at) = pack;
+}
+
+// For the kernels that take PACK items at once.
+#define EACH_LANE _Pragma("unroll") for (int lane = 0; lane < PACK; ++lane)
 
 __device__ inline int64 thread_number() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -12,7 +12,10 @@ struct Total {
   __device__ State empty() const { return 1; }
   __device__ State merged(State a, State b) const { return a * b; }
 #endif
-  __device__ State item(int64 at, int64, int64) const { return x[at]; }
+  __device__ auto load(int64 at) const { return adjacent<PACK>(x + at); }
+  __device__ State added(State state, const Pack<T, PACK>& pack, Turn turn) const {
+    return merged(state, pack.items[turn.lane]);
+  }
   __device__ void finish(int64 result, State state) const { out[result] = T(state); }
 };
 SWEEP_KERNEL(reduce, Total)
@@ -36,7 +39,11 @@ struct Extreme {
 #endif
   }
   __device__ State empty() const { return {0, -1}; }
-  __device__ State item(int64 at, int64 step, int64) const { return {W(x[at]), step}; }
+  __device__ auto load(int64 at) const { return adjacent<PACK>(x + at); }
+  __device__ State added(State state, const Pack<T, PACK>& pack, Turn turn) const {
+    const W value = pack.items[turn.lane];
+    return !turn.seen || beats(value, state.value) ? State{value, turn.step} : state;
+  }
   __device__ State merged(State a, State b) const {
     if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
     return beats(b.value, a.value) || (!beats(a.value, b.value) && b.position < a.position) ? b : a;
