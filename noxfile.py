@@ -89,7 +89,7 @@ def sanitize(session: nox.Session) -> None:
 
 @nox.session(default=False, venv_backend="none")
 def full(session: nox.Session) -> None:
-    """Run the default sessions, the slow tests and the sanitizers."""
+    """Run the default sessions, the slow tests, the sanitizers and the check of a GPU machine."""
     for name in (
         "lint",
         "types",
@@ -98,6 +98,7 @@ def full(session: nox.Session) -> None:
         "docs",
         "slow",
         "sanitize",
+        "gpu_check",
     ):
         session.notify(name)
 
@@ -119,6 +120,14 @@ def gpu(session: nox.Session) -> None:
     session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries, *cuda_libraries())
     session.env["SPORO_REAL_GPU"] = "1"
     pytest(session, "-m", "gpu")
+
+
+@nox.session(default=False)
+def gpu_check(session: nox.Session) -> None:
+    """Run tools/gpu_check.py on the rig, with only what docs/gpu.md asks of a machine that has no network."""
+    tools = "cmake", "ninja", "pybind11", "pytest", "hypothesis", "safetensors"
+    session.install(*tools, *needs("core"), *group(PACKAGES["core"], "test"))
+    session.run("python", "tools/gpu_check.py", "--rig", "-k", "LeNet or test_attention or one_rank")
 
 
 @nox.session(default=False, venv_backend="venv", reuse_venv=True)

@@ -15,7 +15,7 @@ from every_op import table as every_op
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
 from sizes.tasks import TITLES as SIZES
-from workloads import GPU_WORKLOADS, WORKLOADS, tiny_ops
+from workloads import GPU_TOLERANCE, GPU_WORKLOADS, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
 TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "data", "model", "startup"]
@@ -53,10 +53,10 @@ class Bench:
             for name in self.names
             for row, variants in FRAMEWORKS[name].rows.items()
             for variant in variants
-            if has_images or "channels-last" not in variant
+            if suits(variant, has_images, self.options)
         ]
         race(entries, self.options.rounds, self.options.seconds)
-        verdict = report.check_losses(entries, workload.loss_tolerance)
+        verdict = report.check_losses(entries, max(workload.loss_tolerance, GPU_TOLERANCE * bool(conditions)))
         if task == "matmul":
             self.peak = max((workload.flops / entry.median for entry in entries if not entry.error), default=None)
         ranking = report.ranking(entries, report.step_columns(workload.flops, self.peak))
@@ -171,6 +171,15 @@ class Bench:
         return entries
 
 
+def suits(variant: str, has_images: bool, options: argparse.Namespace) -> bool:
+    """A GPU gets images only with channels last, as its tensor cores want them: each variant takes long to compile."""
+    if "compiled" in variant and options.no_compile:
+        return False
+    if options.device == "gpu":
+        return ("channels-last" in variant) == has_images or not variant.startswith(("eager", "compiled"))
+    return "CUDA graphs" not in variant and (has_images or "channels-last" not in variant)
+
+
 def show(title: str, *paragraphs: str) -> None:
     print(f"\n## {title}", *filter(None, paragraphs), sep="\n\n", flush=True)
 
@@ -204,6 +213,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--no-install", action="store_true", help="use the peers that this Python has; needs no network"
     )
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     parser.add_argument(
         "--python",
         type=peer_python,
@@ -214,8 +224,10 @@ def parse_options() -> argparse.Namespace:
     )
     every_op.add_options(parser)
     options = parser.parse_args()
-    tables, peers = (list(GPU_WORKLOADS), ["torch"]) if options.device == "gpu" else (TABLES, PEERS)
-    options.tables = options.tables or tables
+    on_gpu = options.device == "gpu"
+    trained = [name for name, workload in (WORKLOADS | GPU_WORKLOADS).items() if workload.optimizer]
+    tables, peers = (trained, ["torch"]) if on_gpu else (TABLES, PEERS)
+    options.tables = options.tables or (list(GPU_WORKLOADS) if on_gpu else TABLES)
     if options.peers is None:
         options.peers = ["torch"] if set(options.tables) <= {*BESIDE_TORCH, "sizes"} else peers
     if others := [name for name in (*options.tables, *options.peers) if name not in (*tables, *peers)]:
@@ -244,7 +256,7 @@ def main() -> int:
         subprocess.run([sys.executable, "-m", "sporo", "info"], check=False)  # it names the card
     entries = []
     for table in sorted(options.tables, key=[*TABLES, *GPU_WORKLOADS].index):
-        if table in GPU_WORKLOADS:
+        if options.device == "gpu":
             entries += bench.on_gpu(table)
         else:
             entries += bench.training(table) if table in WORKLOADS else getattr(bench, table.replace("-", "_"))()

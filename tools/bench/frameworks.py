@@ -34,6 +34,7 @@ FRAMEWORKS = {
         rows={
             "PyTorch eager": ("eager", "eager, channels-last"),
             "PyTorch compiled": ("compiled", "compiled, channels-last"),
+            "PyTorch compiled, CUDA graphs": ("compiled, CUDA graphs", "compiled, CUDA graphs, channels-last"),
         },
         first_result="import torch; print((torch.tensor([1.0]) + 1).numpy())",
     ),

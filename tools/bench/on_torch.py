@@ -78,14 +78,15 @@ def use_threads(count):
 
 
 def trainer(workload, layers, arrays, variant):
-    """`variant` may hold "compiled", "channels-last", "gpu" and "mixed"."""
+    """`variant` may hold "compiled", "CUDA graphs", "channels-last", "gpu" and "mixed"."""
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if "channels-last" in variant else {}
     layout = layouts.get(len(workload.input_shape), torch.preserve_format)
     device = "cuda" if "gpu" in variant else "cpu"
     torch.backends.cudnn.benchmark = True  # it times cuDNN's algorithms, as sporo does
     network = sequence(layers).to(device, memory_format=layout).train(workload.optimizer is not None)
     batches = [(torch.tensor(x).to(device, memory_format=layout), torch.tensor(y).to(device).long()) for x, y in arrays]
-    compiled = torch.compile if "compiled" in variant else lambda function: function
+    mode = "reduce-overhead" if "CUDA graphs" in variant else None
+    compiled = torch.compile(mode=mode) if "compiled" in variant else lambda function: function
     if workload.optimizer is None:
         torch.set_grad_enabled(False)
         torch._inductor.config.freezing = True  # folds batch norm and packs the weights

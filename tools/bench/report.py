@@ -53,9 +53,11 @@ def ranking(entries: list[Entry], columns: Columns) -> str:
 def gpu_ratios(full: list[Entry], mixed: list[Entry]) -> str:
     """What the aims on a GPU are stated in."""
     slow, fast = ({entry.row: entry.median for entry in fastest_variants(each)} for each in (full, mixed))
+    compiled = [seconds for row, seconds in fast.items() if "compiled" in row]
     pairs = {
         "sporo over PyTorch eager, float32": (slow.get("PyTorch eager"), slow.get("sporo")),
         "sporo over PyTorch eager, mixed": (fast.get("PyTorch eager"), fast.get("sporo")),
+        "sporo over the faster torch.compile, mixed": (min(compiled, default=None), fast.get("sporo")),
         "sporo's O2 over its O0": (slow.get("sporo"), fast.get("sporo")),
     }
     return "\n".join(f"- {label}: {f'{a / b:.2f}x' if a and b else 'not measured'}" for label, (a, b) in pairs.items())
