@@ -73,6 +73,7 @@ bool take_part(const Step& step, void* const* values, int64_t count) {
   const T* in = static_cast<const T*>(values[step.arguments[0]]);
   T* out = static_cast<T*>(values[step.result]);
   for (int64_t i = 0; i < count; i += kWidth) {
+    __builtin_prefetch(in + 2 * (count + i) + kWhich * kWidth);  // the two parts share the work for the next tile
     store(out + i, picked<kWidth, kWhich, 4, 2>(load(in + 2 * i), load(in + 2 * i + kWidth)));
   }
   return true;
@@ -87,6 +88,7 @@ bool pair_parts(const Step& step, void* const* values, int64_t count) {
   const int64_t real_step = step.moves[0], imag_step = step.moves[1];
   for (int64_t i = 0; i < count; i += kWidth) {
     const Vector<T> real = load(reals + i * real_step), imag = load(imags + i * imag_step);
+    __builtin_prefetch(out + 2 * (count + i), 1), __builtin_prefetch(out + 2 * (count + i) + kWidth, 1);
     store(out + 2 * i, picked<kWidth, 0, 1, kWidth>(real, imag));
     store(out + 2 * i + kWidth, picked<kWidth, kWidth / 2, 1, kWidth>(real, imag));
   }

@@ -49,6 +49,7 @@ def with_matrices(x):
     linalg.SingularVectors()(positive)
     linalg.Eigenvalues()(positive)
     fourier.Fourier(False)(positive.astype(ms.complex64))
+    fourier.Pair()(positive, positive[..., :1])
     fourier.HermitianFourier(True, positive.shape[-1])(fourier.RealFourier(False)(positive))
     linalg.Reflected(2)(linalg.Reflections()(positive)[0], positive[..., :1, :])
     return linalg.Determinant()(linalg.Solve()(positive, x))

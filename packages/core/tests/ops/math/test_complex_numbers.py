@@ -109,3 +109,26 @@ def test_conversions_to_and_from_complex(source):
     for target in ("bool", "int32", "float16", "float32", "complex64", "complex128"):
         want = (x if "complex" in target or target == "bool" else x.real).astype(target)
         np.testing.assert_array_equal(Tensor(x).astype(target).asnumpy(), want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("wrap", [lambda function: function, ms.jit], ids=["PyNative", "jit"])
+def test_parts_keep_every_bit_and_broadcast(wrap, dtype):
+    edges = EDGES.astype(dtype)
+    made, mirrored = wrap(lambda x, y: (joined(x, y), joined(x, y).conj()))(Tensor(edges[:, None]), Tensor(edges))
+    expected = np.stack(np.broadcast_arrays(edges[:, None], edges), -1)
+    assert parts(made.asnumpy()).tobytes() == expected.tobytes()
+    assert mirrored.asnumpy().tobytes() == made.asnumpy().conj().tobytes()
+
+
+def test_the_conjugate_lies_on_the_other_side_of_a_branch_cut():
+    assert ops.sqrt(Tensor(np.complex64([-4])).conj()).tolist() == [-2j]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("dtype", "overflow"), [(np.complex64, 88.9), (np.complex128, 709.9)])
+def test_the_exponential_at_special_values_and_where_only_its_size_overflows(dtype, overflow):
+    special = [complex(a, b) for a in [*PARTS, overflow, 1.5 * overflow, -overflow] for b in [*PARTS, 1.0, 1e-30]]
+    z = np.r_[special, np.random.default_rng(0).normal(0, 9, (500, 2)).view(complex)[:, 0]].astype(dtype)
+    expected, limits = parts(np.exp(z.astype(np.clongdouble)).astype(dtype)), np.finfo(dtype)
+    np.testing.assert_allclose(parts(ops.exp(Tensor(z)).asnumpy()), expected, 12 * limits.eps, 4 * limits.tiny)

@@ -64,6 +64,22 @@ def _magnitude(real: Part, imag: Part) -> tuple[Part]:
     return (a.apply("eq", infinity).choose(a, b.apply("eq", infinity).choose(b, size)).converted(real.kind),)
 
 
+def _exponential(real: Part, imag: Part) -> tuple[Part, Part]:
+    zero = real.zero()
+    one = zero.apply("eq", zero)
+    two, infinity = one + one, one / zero
+    size, root = real.apply("exp"), (real / (two + two)).apply("exp")
+
+    def scaled(factor: Part) -> Part:  # the product may be finite where the size is not
+        return size.apply("eq", infinity).choose(factor * root * root * root * root, factor * size)
+
+    # At a size of zero or infinity, an angle that is not finite counts as 0, but for the imaginary part at infinity.
+    is_lost = (imag - imag).apply("ne", zero) * real.apply("abs").apply("eq", infinity)
+    cosine = is_lost.choose(one, imag.apply("cos"))
+    sine = (is_lost * real.apply("lt", zero)).choose(zero, imag.apply("sin"))
+    return scaled(cosine), imag.choose(scaled(sine), imag)
+
+
 # From the parts of all operands to those of the result. A real result has only one.
 FORMULAS: dict[str, Callable[..., tuple[Part, ...]]] = {
     "add": lambda a, b, c, d: (a + c, b + d),
@@ -72,6 +88,7 @@ FORMULAS: dict[str, Callable[..., tuple[Part, ...]]] = {
     "div": _divide,
     "neg": lambda a, b: (a.apply("neg"), b.apply("neg")),
     "abs": _magnitude,
+    "exp": _exponential,
     "real": lambda a, b: (a,),
     "imag": lambda a, b: (b,),
     "eq": lambda a, b, c, d: (a.apply("eq", c) * b.apply("eq", d),),

@@ -13,6 +13,7 @@ from sporo._core.backend.complex_parts import FORMULAS, Part
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import SELECTIONS, Convert, Elementwise, Typing
+from sporo._core.primitives.fourier import Pair
 from sporo._core.primitives.fused import Fused, Loop
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
@@ -27,6 +28,8 @@ _FULL_WIDTH = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.float64)
 
 def is_fusable(primitive: Primitive, specs: Sequence[Spec], result: Spec) -> bool:
     """Whether this primitive can be a line of a loop."""
+    if isinstance(primitive, Pair):
+        return settings.gpu is None
     if not isinstance(primitive, Convert | Elementwise) or any(x.dtype is dtypes.uint64 for x in (*specs, result)):
         return False
     if not _has_parts(primitive, *specs, result):
@@ -124,6 +127,8 @@ class Lowering:
         if isinstance(primitive, Elementwise):
             kind = _register_type(primitive.operand_dtype(*[self.specs[slot] for slot in arguments]))
             parts = FORMULAS[primitive.operation](*[part for slot in arguments for part in self.parts(slot, kind)])
+        elif isinstance(primitive, Pair):
+            parts = tuple([self.parts(slot, _register_type(result))[0] for slot in arguments])
         elif result is dtypes.bool_:
             real, imag = self.parts(arguments[0], _register_type(self.specs[arguments[0]].dtype))
             parts = FORMULAS["ne"](real, imag, real.zero(), real.zero())

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.elementwise import cast, full, imag, real
+from sporo._core.primitives.elementwise import absolute, add, cast, full, imag, lt, ne, real, where
 from sporo._core.primitives.shape import Concat, slice_axis, stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -92,6 +93,31 @@ class HermitianFourier(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor) -> Gradients:
         return (RealFourier(self.is_inverse)(grad) * constant(_counts(self.length), grad.dtype),)
+
+
+class Pair(Primitive):
+    """Complex numbers from their real and imaginary parts, which are both float32 or both float64, and broadcast."""
+
+    dims = "*->*"
+    reads = ""
+    is_cheap = True
+
+    def infer(self, x: Spec, y: Spec) -> Spec:
+        return add.infer(x, y).as_type(dtypes.promote(x.dtype, dtypes.complex64))
+
+    def reference(self, xp: ArrayModule, x: Array, y: Array) -> Array:
+        out = xp.empty(np.broadcast_shapes(x.shape, y.shape), np.promote_types(x.dtype, np.complex64))
+        out.real[...], out.imag[...] = x, y
+        return out
+
+    def decompose(self, x: Tensor, y: Tensor) -> Tensor:
+        """1j times an infinity would have a real part of NaN."""
+        dtype = dtypes.promote(x.dtype, dtypes.complex64)
+        odd = where(ne(y, y), complex(0, math.nan), where(lt(0, y), complex(0, math.inf), complex(0, -math.inf)))
+        return cast(x, dtype) + where(lt(absolute(y), math.inf), cast(y, dtype) * 1j, odd)
+
+    def vjp(self, grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradients:
+        return lambda: real(grad), lambda: -imag(grad)
 
 
 class SideBySide(Primitive):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.fourier import SideBySide
+from sporo._core.primitives.fourier import Pair, SideBySide
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.logic import everywhere, isfinite, isnan
+from sporo.ops._math.logic import everywhere
 from sporo.ops._math.precision import converted, real_type
 
 __all__ = [
@@ -41,12 +39,8 @@ class Imag(Primitive):
 
 @fused
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:
-    dtype = dtypes.complex128 if real_type(real, imag) is dtypes.float64 else dtypes.complex64
-    odd = E.where(
-        isnan(imag), complex(0, math.nan), E.where(E.lt(0, imag), complex(0, math.inf), complex(0, -math.inf))
-    )
-    # 1j times an infinity would have a real part of NaN.
-    return converted(real, dtype) + E.where(isfinite(imag), converted(imag, dtype) * 1j, odd)
+    dtype = dtypes.float64 if real_type(real, imag) is dtypes.float64 else dtypes.float32
+    return Pair()(converted(real, dtype), converted(imag, dtype))
 
 
 class Complex(Primitive):

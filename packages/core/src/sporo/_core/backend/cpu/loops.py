@@ -13,6 +13,7 @@ from sporo._core.backend.plans import plans, unchanged
 from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.primitives.fourier import Pair
 from sporo._core.primitives.fused import Fused, Part
 from sporo._core.primitives.special import GammaTail
 from sporo._core.tensor.spec import Spec
@@ -50,6 +51,7 @@ def _at_offsets(kernel: Kernel, offsets: Sequence[int], output_sizes: Sequence[i
     return _native.Program([kernel], code, offsets).as_kernel(len(offsets) - len(output_sizes), [], list(output_sizes))
 
 
+@plans(Pair, unchanged)
 @plans(Elementwise, promoted_for_the_reference)
 def plan_line(primitive: Primitive, *specs: Spec) -> Kernel | None:
     if not is_fusable(primitive, specs, primitive.infer(*specs)):
