@@ -5,15 +5,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "bindings/engine.h"
+#include "simd/dispatch.h"
 
 namespace sporo::python {
 namespace {
 
-constexpr int kMaxLazySteps = 4;     // a longer chain of views is computed at once, so that no read recurses far
-constexpr int kLargeView = 1 << 17;  // bytes, whose copy takes longer than asking Python for a way round it
+constexpr int kMaxLazySteps = 4;       // a longer chain of views is computed at once, so that no read recurses far
+constexpr int kLargeView = 1 << 17;    // bytes, whose copy takes longer than asking Python for a way round it
+constexpr int kLargeColumn = 1 << 13;  // the same for a slice with gaps
 constexpr int kMaxNesting = 4, kMaxItems = 128;  // of the sequences in a signature, and of its tensors
 
 // Applies the steps that follow `start`, to the Value that it ends in.
@@ -101,22 +104,38 @@ Object lazy_link(PyObject* tensor) {
   return rest == Py_None ? std::move(link) : Object();
 }
 
-// Where a Slice of a tensor in C order starts, in items, or -1 if it has gaps.
-int64_t dense_start(PyObject* slice, PyObject* spec) {
+// A Slice of a tensor in C order as `rows` runs of `length` items, which start `stride` apart.
+struct Runs {
+  int64_t start = 0, length = 1, rows = 1, stride = 0;
+};
+
+// None if its gaps follow no such pattern.
+std::optional<Runs> runs_of(PyObject* slice, PyObject* spec) {
   const Object ranges = engine->ranges.of(slice), shape = engine->shape.of(spec);
-  int64_t start = 0, stride = 1, count = 1;  // of the items that the later axes have, and of those that are taken
+  Runs runs;
+  int64_t stride = 1;
   for (Py_ssize_t axis = Py_SIZE(shape.get()), at = Py_SIZE(ranges.get()); axis--;) {
     PyObject* range = at ? items_of(ranges)[--at] : nullptr;
-    const int64_t size = PyLong_AsSsize_t(items_of(shape)[axis]), length = range ? PyObject_Length(range) : size;
-    if (length > 1 && (count != stride || (range && PyLong_AsSsize_t(engine->step.of(range)) != 1))) return -1;
-    if (range) start += PyLong_AsSsize_t(engine->start.of(range)) * stride;
-    stride *= size, count *= length;
+    const int64_t size = PyLong_AsSsize_t(items_of(shape)[axis]), count = range ? PyObject_Length(range) : size;
+    const int64_t step = range && count > 1 ? PyLong_AsSsize_t(engine->step.of(range)) * stride : stride;
+    if (step < 0) return {};
+    if (runs.rows == 1 && step == runs.length) {
+      runs.length *= count;
+    } else if (runs.rows == 1) {
+      runs.rows = count, runs.stride = step;
+    } else if (count == 1 || step == runs.rows * runs.stride) {
+      runs.rows *= count;
+    } else {
+      return {};
+    }
+    if (range && count < size) runs.start += PyLong_AsSsize_t(engine->start.of(range)) * stride;
+    stride *= size;
   }
-  return start;
+  return runs;
 }
 
-// A small slice with no gaps is copied at once. That needs no plan, which a loop over rows would make for each.
-void copy_if_dense(PyObject* view, PyObject* added, PyObject* root) {
+// A small row or column is copied at once. That needs no plan, which a loop over them would make for each.
+void copy_if_small(PyObject* view, PyObject* added, PyObject* root) {
   PyObject* const* steps = items_of(added);
   if (!Py_SIZE(added) || Py_SIZE(added) > 2 || !is_exactly(steps[0], engine->Slice)) return;
   const Object value = engine->value.of(view), source = engine->value.of(root), data = engine->buffer.of(source);
@@ -127,14 +146,21 @@ void copy_if_dense(PyObject* view, PyObject* added, PyObject* root) {
                           engine->runs.of(engine->settings) != Py_None;
   if (is_watched || engine->uses_gpus.holds_for(engine->settings) || !engine->is_c_order.holds_for(spec)) return;
   if (Py_SIZE(added) == 2 && !engine->is_alias.holds_for(steps[1])) return;
-  const int64_t start = dense_start(steps[0], spec);
-  if (start < 0) return;
-  const int64_t item_size = PyLong_AsSsize_t(engine->nbytes.of(spec)) / PyLong_AsSsize_t(engine->size.of(spec));
+  const std::optional<Runs> runs = runs_of(steps[0], spec);
+  if (!runs || (runs->rows > 1 && nbytes > kLargeColumn)) return;
+  const auto [start, length, rows, stride] = *runs;
+  const int64_t item_size = nbytes / (rows * length);
   const auto& whole = *reinterpret_cast<BufferObject*>(data.get());
-  if (start * item_size + nbytes > whole.nbytes) return;
+  if ((start + (rows - 1) * stride + length) * item_size > whole.nbytes) return;
   const Object copy(new_buffer(nbytes));
-  std::memcpy(reinterpret_cast<BufferObject*>(copy.get())->data, static_cast<char*>(whole.data) + start * item_size,
-              nbytes);
+  const char* in = static_cast<char*>(whole.data) + start * item_size;
+  void* out = reinterpret_cast<BufferObject*>(copy.get())->data;
+  if (rows == 1) {
+    std::memcpy(out, in, nbytes);
+  } else {
+    simd::routines().move(length == 1 ? simd::Move{in, out, item_size, 1, rows, 0, stride, 0, 1, false}
+                                      : simd::Move{in, out, item_size, rows, length, stride, 1, length, 1, false});
+  }
   engine->buffer.set(value, copy);
   engine->source.set(engine->link.of(view), Object(PyWeakref_NewRef(source, nullptr)));
 }
@@ -153,7 +179,7 @@ Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
   engine->is_bypassed.set(link, Py_False);
   engine->is_hooked.set(link, Py_False);
   Object view = new_tensor(new_value(spec, Py_None), link);
-  if (!is_chained) copy_if_dense(view, added, parent);
+  if (!is_chained) copy_if_small(view, added, parent);
   return view;
 }
 
@@ -369,9 +395,17 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
     e.below = {tape, "below"}, e.entries = {tape, "entries"}, e.tracked = {tape, "tracked"};
     e.room = {tape, "room"}, e.is_paused = {tape, "is_paused"};
   }
+  if (PyObject * spec; take("Spec", spec)) {
+    e.shape = {spec, "shape"}, e.nbytes = {spec, "nbytes"};
+    e.device = {spec, "device"}, e.is_c_order = {spec, "is_c_order"};
+  }
+  if (take("settings", e.settings)) {
+    PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(e.settings));
+    e.gpu = {type, "gpu"}, e.uses_gpus = {type, "uses_gpus"}, e.runs = {type, "runs"};
+  }
   take("Patched", e.Patched), take("PerOperand", e.PerOperand), take("vjp_of", e.vjp_of);
   take("without_shared_memory", e.without_shared_memory);
-  take("Type", e.Type), take("state", e.state), take("settings", e.settings), take("storage", e.storage);
+  take("Type", e.Type), take("state", e.state), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
   take("through_views", e.through_views), take("recipe_of", e.recipe_of), take("Slice", e.Slice);
   take("Broadcast", e.Broadcast);

@@ -13,13 +13,12 @@ struct Engine {
 
   Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
   Field below, entries, tracked, room, is_paused;
+  Field shape, nbytes, device, is_c_order, gpu, uses_gpus, runs;  // of a Spec, and of the settings
 
   const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
       has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
-      plans{"plans"}, run{"run"}, outputs{"outputs"}, uses_gpus{"uses_gpus"}, runs{"runs"}, shared{"shared"},
-      nbytes{"nbytes"}, gpu{"gpu"}, device{"device"}, known{"known"}, remember{"remember"}, is_bottom{"is_bottom"},
-      is_alias{"is_alias"}, is_c_order{"is_c_order"}, shape{"shape"}, size{"size"}, ranges{"ranges"}, start{"start"},
-      step{"step"};
+      plans{"plans"}, run{"run"}, outputs{"outputs"}, shared{"shared"}, known{"known"}, remember{"remember"},
+      is_bottom{"is_bottom"}, is_alias{"is_alias"}, ranges{"ranges"}, start{"start"}, step{"step"};
 };
 inline Engine* engine;
 

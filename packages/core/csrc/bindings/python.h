@@ -121,6 +121,7 @@ class Field {
     if (!place(object)) raise_type_error("an object with all its fields", object);
     return held(place(object));
   }
+  bool holds_for(PyObject* object) const { return succeeded(PyObject_IsTrue(of(object))); }
   void set(PyObject* object, PyObject* value) const {
     if (PyObject* old = std::exchange(place(object), Py_NewRef(value))) Object{old};
   }

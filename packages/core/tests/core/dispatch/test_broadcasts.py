@@ -59,3 +59,22 @@ def test_second_derivative_through_a_large_sum():
     curvature = ms.grad(lambda x: ms.grad(lambda x: (x * x).sum() ** 2)(x).sum())(Tensor(X))
     x = X.astype(np.float64)
     np.testing.assert_allclose(curvature.asnumpy(), 4 * (x * x).sum() + 8 * x * x.sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_waiting_gradients_of_parts_are_joined(axis):
+    def loss(x):
+        first, _, third, last = ops.split(x, [150, 3, 140, 8], axis)
+        return first.sum() * 2 + (third.sum(0) * ops.arange(third.shape[1])).sum() + (last * last).sum()
+
+    x = np.resize(X, (301, 301))
+    first, second, third, last = np.split(x, [150, 153, 293], axis)
+    expected = np.concatenate([first * 0 + 2, second * 0, third * 0 + np.arange(third.shape[1]), 2 * last], axis)
+    np.testing.assert_array_equal(ms.grad(loss)(Tensor(x)), expected)
+
+
+def test_the_gradient_of_an_unused_argument_is_a_tensor_of_its_own():
+    slopes = ms.grad(lambda x, y, z: x.sum(), (0, 1, 2))(*[Tensor(X, ms.float16).T for _ in range(3)])
+    slopes[1][0] = 3
+    assert [each.float().sum().item() for each in slopes] == [X.size, 3 * 150, 0]
+    assert {(each.shape, each.dtype) for each in slopes} == {((301, 150), ms.float16)}

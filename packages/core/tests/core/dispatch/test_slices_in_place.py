@@ -4,9 +4,16 @@ import copy
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, basic_indices
 
 import sporo as ms
 from sporo import Tensor, ops
+from sporo._core.dispatch.broadcasts import lazy_broadcast
+from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.shape import Concat
+from sporo._core.tensor.box import spec_of
 
 VIEWS = {
     "rows": lambda x: x[1:-1],
@@ -149,3 +156,37 @@ def test_slices_and_rolls_of_one_number(number):
     assert [each.tolist() for each in found] == [[[2, 2], [2, 2]], [], [2, 2, 2, 2]]
     slope = ms.jit(ms.grad(lambda x, y: ops.cat([x.roll(1, 0), y, x]).mean() * 5, (0, 1)))(ops.ones(2), ops.ones(1))
     assert [each.tolist() for each in slope] == [[2, 2], [1]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "complex128"])
+@pytest.mark.parametrize("name", [name for name in VIEWS if name != "merged"])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_join_reads_slices_and_broadcasts_where_they_lie(axis, name, dtype):
+    x, part = data(dtype), VIEWS[name]
+    line = part(x)[:1] if len(part(x)) else np.ones((1, 300), dtype)
+    wide = lazy_broadcast(Convert(spec := spec_of(part(Tensor(x)))), Tensor(line), spec)
+    found = Concat(axis % spec.ndim)(part(Tensor(x)), wide, Tensor(part(x + 1)), part(Tensor(x + 2)))
+    expected = np.concatenate([part(x), np.broadcast_to(line, spec.shape), part(x + 1), part(x + 2)], axis)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.data(), array_shapes(max_dims=4, max_side=5), st.sampled_from(["bool", "int16", "float32", "complex128"]))
+def test_a_small_slice_that_is_copied_at_once_is_still_a_view(draws, shape, dtype):
+    array, index = np.arange(np.prod(shape)).reshape(shape) % 251, draws.draw(basic_indices(shape))
+    array = array % 3 == 0 if dtype == "bool" else array.astype(dtype)
+    for _ in range(3):  # the last call remembers its steps
+        x = Tensor(array)
+        part = x[index]
+        np.testing.assert_array_equal(part.copy(), array[index])
+        x[...] = 1
+        np.testing.assert_array_equal(part.copy(), np.ones_like(array)[index])
+
+
+@pytest.mark.parametrize("whole", [lambda x: ops.split(x, 9, 1)[0], lambda x: ops.narrow(x, 0, 0, 2)])
+def test_a_part_that_is_the_whole_is_a_view(whole):
+    x = Tensor(np.arange(6.0).reshape(3, 2)).T
+    whole(x)[1] = -1
+    part = whole(x)
+    x[0, 0] = 7
+    assert part.tolist() == x.tolist() == [[7, 2, 4], [-1, -1, -1]]

@@ -7,8 +7,10 @@ from typing import Any
 
 from sporo._core.autodiff.tape import HOOKS, Tape
 from sporo._core.base import check, tree
+from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.dispatch.bind import as_tensor, bind, read
-from sporo._core.primitives.elementwise import Convert, conversion_to, full_like
+from sporo._core.dispatch.broadcasts import WORTH_WAITING, lazy_broadcast
+from sporo._core.primitives.elementwise import Convert, conversion_to, full, full_like
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, Tensor, spec_of
@@ -62,7 +64,7 @@ class Pullback:
         found = self.tape.gradients(zip(self.output_values, seeds), self._targets, keep)  # noqa: B905
         for at, grad in enumerate(found):
             if grad is None:
-                found[at] = full_like(self._targets[at], 0)
+                found[at] = _zeros_like(self._targets[at])
         grads: Iterator[Any] = iter(found)
         of_leaves = grads
         if len(self._leaves) + len(self.weights) > len(found):
@@ -74,6 +76,14 @@ class Pullback:
         if len(seeds) != len(self.outputs):
             raise check.error(ValueError, f"{len(self.outputs)} outputs need as many gradients, not {len(seeds)}.")
         return list(map(_fitted, seeds, self.outputs))
+
+
+def _zeros_like(target: Tensor) -> Tensor:
+    """The gradient of what a function does not depend on is seldom read, so a large one waits for that."""
+    spec = spec_of(target)
+    if spec.device or when_large(spec.size) < WORTH_WAITING:
+        return full_like(target, 0)
+    return lazy_broadcast(conversion_to(spec), full((), 0, spec.dtype), spec)
 
 
 def _ones_like(output: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ else:
 Numeric = Tensor | complex  # what element-wise ops take
 
 
-_native.connect(Value=Value, Box=Box)
+_native.connect(Spec=Spec, Value=Value, Box=Box)
 box, is_sole_owner = _native.box, _native.is_sole_owner
 
 

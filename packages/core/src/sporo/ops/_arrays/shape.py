@@ -348,8 +348,7 @@ def rot90(input: Tensor, k: int, dims: Sequence[int]) -> Tensor:
     x, turns = with_axes(input, 2), check.integer("k", k) % 4
     if len(check.integers("dims", dims)) != 2 or len(check.axes(dims, x.ndim)) != 2:
         raise check.error(ValueError, f"dims must be two axes, but is {dims}.")
-    x = flip(x, [[], dims[1:], dims, dims[:1]][turns])
-    return swapaxes(x, *dims) if turns % 2 else x
+    return flip(swapaxes(x, *dims) if turns % 2 else x, [[], dims[:1], dims, dims[1:]][turns])
 
 
 @fused

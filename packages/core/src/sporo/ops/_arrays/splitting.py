@@ -39,7 +39,13 @@ def narrow(input: Tensor, axis: int, start: int, length: int) -> Tensor:
     first = start + x.shape[axis] * (start < 0)
     if not 0 <= first <= x.shape[axis] - length:
         raise check.error(ValueError, f"{length} entries from {start} do not fit axis {axis} of shape {x.shape}.")
-    return view(S.Slice(S.ranges_along(x.shape, axis, span(first, first + length))), x)
+    return _part(x, axis, first, first + length)
+
+
+def _part(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    """A part that is the whole needs no copy."""
+    is_whole = same(stop - start, x.shape[axis])
+    return view(S.Reshape(x.shape) if is_whole else S.Slice(S.ranges_along(x.shape, axis, span(start, stop))), x)
 
 
 @viewing
@@ -53,7 +59,8 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
     [[0, 1], [2, 3], [4]]
     """
     x = as_tensor(tensor)
-    total = x.shape[axis_of(x, axis)]
+    along = axis_of(x, axis)
+    total = x.shape[along]
     if isinstance(split_size_or_sections, tuple | list):
         sizes = check.shape(split_size_or_sections, "sizes")
         if sum(sizes) != total:
@@ -62,8 +69,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], axis: int
         step = check.integer("the size of a part", split_size_or_sections, minimum=1)
         starts = itertools.takewhile(lambda start: start < total, (part * step for part in itertools.count(1)))
         sizes = tuple([stop - start for start, stop in itertools.pairwise([0, *starts, total])])
-    whole, edges = tuple(map(span, x.shape[axis_of(x, axis) + 1 :])), itertools.accumulate(sizes, initial=0)
-    return tuple([view(S.Slice((span(*pair), *whole)), x) for pair in itertools.pairwise(edges)])
+    return tuple([_part(x, along, *pair) for pair in itertools.pairwise(itertools.accumulate(sizes, initial=0))])
 
 
 @viewing

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from sporo import _native
-from sporo._core.backend.layouts import update_regions
+from sporo._core.backend.layouts import concat_regions, update_regions
 from sporo._core.backend.lowering import is_fusable
 from sporo._core.backend.plans import infer, plans, unchanged
 from sporo._core.base.settings import settings
@@ -16,9 +17,11 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused, Loop, Part
-from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
+from sporo._core.primitives.shape import Concat, Ranges, Slice, UpdateSlice
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import NUMBER_SPECS, Spec
+
+Sources = tuple[tuple[Spec, Any], ...]  # for each operand, the Spec of a buffer and the steps from there, if any
 
 
 def _part(source: Spec, steps: list[Any]) -> Part | None:
@@ -28,33 +31,67 @@ def _part(source: Spec, steps: list[Any]) -> Part | None:
     return Part(steps[0].spec, 0, (0,) * (steps[0].spec.ndim - source.ndim) + tuple(strides))
 
 
+def _parts(sources: Sources) -> tuple[Part | None, ...] | None:
+    parts = tuple([steps and _part(spec, in_order(steps)) for spec, steps in sources])
+    return parts if any(parts) and not any(spec.device for spec, _ in sources) else None
+
+
 @functools.lru_cache(maxsize=1024)
-def _reading(primitive: Primitive, sources: tuple[tuple[Spec, Any], ...], arguments: tuple[int, ...]) -> Fused | None:
-    """A source is the Spec of a buffer and the steps to the operand, if any. `arguments` are positions among them."""
-    parts = [steps and _part(spec, in_order(steps)) for spec, steps in sources]
-    if not any(parts) or any(spec.device for spec, _ in sources):
+def _reading(primitive: Primitive, sources: Sources, arguments: tuple[int, ...]) -> Fused | None:
+    """`arguments` are positions among the sources."""
+    if (parts := _parts(sources)) is None:
         return None
     seen = [functools.reduce(lambda x, step: step.infer(x), in_order(steps), spec) for spec, steps in sources]
     specs = tuple([seen[at] for at in arguments])
     out = infer(primitive, specs)
     if out.device or not is_fusable(primitive, specs, out) or primitive.number_limits(*specs):
         return None
-    return Fused((Loop(len(sources), ((primitive, arguments),), (len(sources),)),), tuple(parts))
+    return Fused((Loop(len(sources), ((primitive, arguments),), (len(sources),)),), parts)
+
+
+class ConcatOfParts(Primitive):
+    """`Concat`, of a part of each operand that has one. Only `through_views` makes it."""
+
+    concat: Concat
+    parts: tuple[Part | None, ...]
+
+    def as_read(self, holders: tuple[Spec, ...]) -> list[Spec]:
+        return [part.spec if part else spec for spec, part in zip(holders, self.parts, strict=True)]
+
+    def infer(self, *holders: Spec) -> Spec:
+        return self.concat.infer(*self.as_read(holders))
+
+
+@plans(ConcatOfParts, unchanged)
+def plan_concat_of_parts(joining: ConcatOfParts, *holders: Spec) -> _native.Kernel:
+    out, regions = joining.infer(*holders), concat_regions(joining.concat, joining.as_read(holders))
+    for at, part in enumerate(joining.parts):
+        if part:
+            regions[at] = *regions[at][:2], part.offset, part.spec.in_memory_order(part.strides), *regions[at][4:]
+    return _native.copy(out.dtype.itemsize, len(holders), out.size, regions)
+
+
+@functools.lru_cache(maxsize=1024)
+def _joining(concat: Concat, sources: Sources) -> ConcatOfParts | None:
+    parts = _parts(sources)
+    return ConcatOfParts(concat, parts) if parts else None
 
 
 def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
     """`bind` asks this if a large operand has never been read. None leaves the op to `bind`."""
     layer = state.layer
-    if type(primitive) not in (Elementwise, Convert) or not layer.is_bottom or layer.has_tape or settings.gpu:
+    if type(primitive) not in (Elementwise, Convert, Concat) or not layer.is_bottom or layer.has_tape or settings.gpu:
         return None
     if not all(isinstance(each, Box) or type(each) in NUMBER_SPECS for each in operands):
         return None
+    if type(primitive) is Concat:
+        joining = _joining(primitive, tuple(map(_source, operands)))
+        return None if joining is None else joining(*_holders(operands, joining.parts))
     distinct = {id(each): each for each in operands}
     sources, arguments = tuple(map(_source, distinct.values())), tuple(map([*distinct].index, map(id, operands)))
     if (loop := _reading(primitive, sources, arguments)) is None:
         return None
-    pairs = zip(distinct.values(), loop.parts, strict=True)
-    result: Tensor = _native.bind(loop, *[_holder(each) if part else each for each, part in pairs])[0]
+    result: Tensor = _native.bind(loop, *_holders(distinct.values(), loop.parts))[0]
     return result
 
 
@@ -68,8 +105,11 @@ def _source(operand: Any) -> tuple[Spec, Any]:
     return operand._value.spec, None
 
 
-def _holder(operand: Tensor) -> Box:
-    return operand._link.root if type(operand._link) is View else unbroadcast(operand)
+def _holders(operands: Iterable[Any], parts: tuple[Part | None, ...]) -> list[Any]:
+    return [
+        each if not part else each._link.root if type(each._link) is View else unbroadcast(each)
+        for each, part in zip(operands, parts, strict=True)
+    ]
 
 
 class UpdateFromPart(Primitive):
