@@ -37,16 +37,18 @@ bool follows_any(PyObject* tape, PyObject* values) {
   return any_of(values, [&](PyObject* value) { return follows(tape, value); });
 }
 
-// While there is room, an entry simply holds its Values.
+// While there is room, an entry simply holds its Values. A large result takes all the room, so that it can be freed.
 void record(PyObject* tape, PyObject* primitive, PyObject* values, PyObject* out) {
-  const int64_t room = as_integer(engine->room.of(tape));
-  if (room < 0 || PyTuple_CheckExact(out)) return void(names->record.call({tape, primitive, values, out}));
+  constexpr int64_t kLarge = 1 << 20;  // bytes
+  if (PyTuple_CheckExact(out)) return void(names->record.call({tape, primitive, values, out}));
+  const Object size = engine->nbytes.of(engine->spec.of(out));
+  const int64_t nbytes = PyLong_CheckExact(size.get()) ? as_integer(size) : 0;  // reading an open size would pin it
+  const int64_t room = nbytes > kLarge ? -1 : as_integer(engine->room.of(tape));
+  engine->room.set(tape, Object(PyLong_FromLongLong(room < 0 ? room : room - nbytes)));
+  if (room < 0) return void(names->record.call({tape, primitive, values, out}));
   const Object entry = tuple_of({primitive, values, out, names->scope.of(engine->state), Py_None});
   succeeded(PyList_Append(engine->entries.of(tape), entry));
   succeeded(PySet_Add(engine->tracked.of(tape), out));
-  const Object nbytes = engine->nbytes.of(engine->spec.of(out));
-  if (!PyLong_CheckExact(nbytes.get())) return;  // an open size, which reading would pin
-  engine->room.set(tape, Object(PyLong_FromLongLong(room - as_integer(nbytes))));
 }
 
 Object apply(PyObject* tape, PyObject* const* arguments) {

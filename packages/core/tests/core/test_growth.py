@@ -161,3 +161,23 @@ def test_the_gradients_of_rows_that_a_loop_reads_do_not_pile_up(name, wrap):
     found, peak = peak_of(lambda: slopes(x))
     np.testing.assert_allclose(found.asnumpy(), 2 * data * np.arange(100)[:, None], rtol=1e-6)
     assert peak < 16 * data.nbytes
+
+
+def test_the_rows_of_a_tensor_that_numpy_shares_are_taken_without_copies_of_it():
+    array = np.ones((200, 500), np.float32)
+
+    def loss(x):
+        rows, peak = peak_of(lambda: [x[at] * x[at] for at in range(3)])
+        assert peak < array.nbytes / 4
+        array[:] = 5  # the gradient is for the values that were read
+        return sum(rows).sum()
+
+    slope = ms.grad(loss)(ms.Tensor.from_numpy(array))
+    np.testing.assert_array_equal(slope, np.ones(500) * 2 * (np.arange(200) < 3)[:, None])
+
+
+def test_a_tape_does_not_hold_a_large_result_that_no_rule_reads():
+    x = ops.ones(2**19)
+    slope, peak = peak_of(lambda: ms.grad(lambda x: (x + 1).sum())(x))
+    assert slope.sum() == x.size
+    assert peak < 1.5 * x.nbytes

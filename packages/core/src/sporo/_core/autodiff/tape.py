@@ -33,8 +33,11 @@ def without_shared_memory(layer: Layer, primitive: Primitive, values: Sequence[V
     """Copy operands that a NumPy array could change before the backward pass reads them."""
     if primitive.is_alias or type(primitive) is Convert:
         return values
+    # To copy all of a tensor for each few entries that are picked from it would make a loop over its rows quadratic.
+    first = int(primitive.picks and not getattr(layer, "keeps_everything", False))
     is_shared = lambda value: type(value.buffer) in STORAGE and value.buffer.shared  # noqa: E731
-    return tuple([layer.apply(Convert(value.spec), (value,)) if is_shared(value) else value for value in values])
+    copies = [layer.apply(Convert(value.spec), (value,)) if is_shared(value) else value for value in values[first:]]
+    return (*values[:first], *copies)
 
 
 def may_overwrite(tensor: Box, primitive: Primitive, others: Sequence[Value]) -> bool:
