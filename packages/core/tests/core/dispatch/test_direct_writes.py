@@ -131,3 +131,15 @@ def test_from_numpy_shares_any_dense_array(dtype, shape, order):
     array.flags.writeable = False
     Tensor.from_numpy(array).zero_()  # it has a copy
     assert array.any()
+
+
+def test_a_compiled_in_place_method_still_refuses_a_result_that_does_not_fit():
+    x, mask = ops.ones(3, ms.int32), Tensor([[True, False, True]] * 2)
+    for turn in range(6):
+        with pytest.raises(ValueError, match="cannot hold"):
+            x.masked_fill_(mask, 0)
+        with pytest.raises(TypeError, match="cannot hold"):
+            x.exp_()
+        kept = ops.identity(x)
+        assert x.add_(1).masked_fill_(mask[0], 0).tolist() == [0, 2 + turn, 0]
+        assert kept[1] == 1 + turn

@@ -82,9 +82,12 @@ def beyond_mixed_precision(function: Function) -> Function:
 
 
 def overwrites(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Try to write a fused function's result over its first argument, which it can once it is compiled to one loop."""
+    """Try to write a fused function's result into its first argument, which it can once it is compiled to one loop."""
     found, _, tensors = _native.recall(function.memory.known, args, kwargs)
-    return getattr(found, "is_one_loop", False) and _native.try_update(args[0], found, *tensors[1:])
+    if not getattr(found, "is_one_loop", False) or found.graph.outputs[0].spec is not args[0]._value.spec:
+        return False
+    _native.update(args[0], found, *tensors[1:])
+    return True
 
 
 def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
