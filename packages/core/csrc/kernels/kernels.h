@@ -57,6 +57,7 @@ Kernel plan_take_along(int64_t item_size, const Ints& shape, const Ints& strides
 Kernel plan_put_along(const std::string& dtype, const std::string& operation, const Ints& shape, const Ints& strides,
                       int64_t axis, const Ints& index_shape, bool has_one_update);
 
+bool multiplies_pairs();
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
                    const EpilogueSteps& epilogue, const std::string& dtype);
 

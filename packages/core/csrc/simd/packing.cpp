@@ -130,6 +130,10 @@ void move_items(const Move job) {
   T* out = static_cast<T*>(job.out);
   if constexpr (sizeof(T) < 4) {
     constexpr int kCount = 16 / sizeof(T);
+    if (job.transposes && job.length == 2 && job.out_row_stride == 2) {  // the compiler interleaves whole vectors
+      for (int64_t row = 0; row < job.rows; ++row) out[2 * row] = in[row], out[2 * row + 1] = in[job.in_stride + row];
+      return;
+    }
     if (job.transposes && job.rows >= kCount && job.length >= kCount) {
       return in_pieces<kCount>(job.length, [&](int64_t i) {
         in_pieces<kCount>(job.rows, [&](int64_t row) {

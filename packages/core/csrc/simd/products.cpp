@@ -1,4 +1,5 @@
 // The micro-kernel behind matmul and every pass of a convolution. `V` is Floats, or Bits for integers, which wrap.
+// `Term` says how one word of A and a vector of B join the sums.
 #include "simd/epilogue.h"
 #include "simd/math.h"
 #include "simd/prefetch.h"
@@ -23,6 +24,36 @@ constexpr bool kIsInteger = false;
 template <>
 constexpr bool kIsInteger<Bits> = true;
 
+struct Plain {
+  template <class V>
+  static SPORO_INLINE void add(V& sum, V b, V a) {
+    sum += b * a;
+  }
+};
+
+#ifdef __AVX512F__
+// Each word holds two bfloat16 that are neighbours along the summed axis.
+struct Pairs {
+  static SPORO_INLINE void add(Floats& sum, Floats b, Floats a) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+  }
+};
+
+// The same without that instruction, which takes every subnormal number for zero.
+struct WidenedPairs {
+  static SPORO_INLINE void add(Floats& sum, Floats b, Floats a) {
+    sum += bit_cast<Floats>(bit_cast<Bits>(b) & 0xffff0000) * bit_cast<Floats>(bit_cast<Bits>(a) & 0xffff0000);
+    sum += bit_cast<Floats>(bit_cast<Bits>(b) << 16) * bit_cast<Floats>(bit_cast<Bits>(a) << 16);
+  }
+};
+
+int least_exponent(const uint16_t* halves, int64_t count) {
+  uint16_t least = 0x7ffe;  // one less than the magnitude, so that a zero wraps to the largest
+  for (int64_t i = 0; i < count; ++i) least = min<uint16_t>(least, (halves[i] & 0x7fff) - 1);
+  return (least + 1) >> 7;
+}
+#endif
+
 template <bool kWhole, class V, int kRows, int kVectors>
 SPORO_INLINE void finish(const Product& product, V (&sums)[kRows][kVectors], const int64_t* c, int64_t column,
                          int lanes) {
@@ -39,7 +70,7 @@ SPORO_INLINE void finish(const Product& product, V (&sums)[kRows][kVectors], con
 }
 
 // Computes one tile in registers.
-template <class V, int kRows, int kVectors>
+template <class V, class Term, int kRows, int kVectors>
 void tile(const Product& product, int64_t row, int64_t last_row, int64_t column) {
   int64_t a_rows[kRows], c[kRows];
   const float* a[kRows];
@@ -68,7 +99,7 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
       V b_row[kVectors];
       SPORO_UNROLL
       for (int j = 0; j < kVectors; ++j) b_row[j] = bit_cast<V>(load(b + j * kLanes));
-      SPORO_FOR_TILE(i, j) sums[i][j] += b_row[j] * splat(bit_cast<ItemOf<V>>(a[i][offset]));
+      SPORO_FOR_TILE(i, j) Term::add(sums[i][j], b_row[j], splat(bit_cast<ItemOf<V>>(a[i][offset])));
       offset += a_step, b += b_step;
     } while (--left);
   }
@@ -81,21 +112,22 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
 using Tile = void (*)(const Product&, int64_t, int64_t, int64_t);
 
 // At most one row is wasted.
-template <class V, int kVectors = SPORO_TILE_VECTORS>
+template <class V, class Term, int kVectors = SPORO_TILE_VECTORS>
 SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return choose_tile<V, kVectors - 1>(rows, columns);
+    if (columns <= (kVectors - 1) * kLanes) return choose_tile<V, Term, kVectors - 1>(rows, columns);
   } else if (rows > 6) {
-    return rows > 8 ? tile<V, 10, 1> : tile<V, 8, 1>;
+    return rows > 8 ? tile<V, Term, 10, 1> : tile<V, Term, 8, 1>;
   }
   if constexpr (kVectors == SPORO_TILE_VECTORS) {
-    if (rows == 5) return tile<V, 5, kVectors>;
+    if (rows == 5) return tile<V, Term, 5, kVectors>;
   }
-  return rows > 4 ? tile<V, 6, kVectors> : rows > 2 ? tile<V, 4, kVectors> : tile<V, 2, kVectors>;
+  if (rows > 4) return tile<V, Term, 6, kVectors>;
+  return rows > 2 ? tile<V, Term, 4, kVectors> : tile<V, Term, 2, kVectors>;
 }
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
-template <class V>
+template <class V, class Term = Plain>
 void multiply(const Product& product) {
   const int64_t tiles = (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1);
   Prefetcher first(product.upcoming[0], tiles), second(product.upcoming[1], tiles);
@@ -105,7 +137,7 @@ void multiply(const Product& product) {
     rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       first.advance(), second.advance();
-      choose_tile<V>(rows, product.columns - column)(product, row, row + rows - 1, column);
+      choose_tile<V, Term>(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }
 }
@@ -142,6 +174,11 @@ void dot_rows(const float* matrix, int64_t row_stride, int64_t rows, const float
 void add_products(Routines& routines) {
   routines.multiply = multiply<Floats>, routines.multiply_integers = multiply<Bits>;
   routines.dot_rows = dot_rows<Floats, double>, routines.dot_integer_rows = dot_rows<Bits, uint32_t>;
+#ifdef __AVX512F__
+  if (!__builtin_cpu_supports("avx512bf16")) return;
+  routines.multiply_pairs = multiply<Floats, Pairs>, routines.multiply_tiny_pairs = multiply<Floats, WidenedPairs>;
+  routines.least_exponent = least_exponent;
+#endif
 }
 
 }  // namespace sporo::simd::SPORO_ISA

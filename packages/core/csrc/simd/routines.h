@@ -273,6 +273,10 @@ struct Routines {
   // The same where the items are really int32, which the routines above only move. There is no epilogue.
   decltype(multiply) multiply_integers;
   decltype(dot_rows) dot_integer_rows;
+  // `multiply` where each item of A and B is really two bfloat16 along the summed axis. Null if the processor has no
+  // instruction for that. The first takes subnormal operands and sums for zero, and the slower second does not.
+  decltype(multiply) multiply_pairs, multiply_tiny_pairs;
+  int (*least_exponent)(const uint16_t* bfloat16s, int64_t count);  // biased, of those that are not zero
 
   // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
   void (*correlate_channels)(const Product&);

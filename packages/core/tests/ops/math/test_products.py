@@ -1,5 +1,6 @@
 """Products of matrices and vectors, and einsum."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from op_table import Case, brief_table, normal, table
@@ -68,3 +69,56 @@ def test_large_products_of_integers_are_exact_and_wrap(dtype, top):
     a, b = np.random.default_rng(0).integers(-top, top, (2, 40, 40)).astype(dtype)
     np.testing.assert_array_equal(ops.matmul(Tensor(a), Tensor(b)), a @ b, strict=True)
     np.testing.assert_array_equal(ops.dense(Tensor(a), Tensor(b), Tensor(a[0])), a @ b.T + a[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((10, 15), (15, 10)), ((2, 1, 3, 4), (5, 4, 2)), ((3, 0), (0, 2)), ((0, 2), (2, 2)), ((4,), (4,))],
+)
+def test_small_products_of_int64_are_exact_and_wrap(left, right):
+    a, b = (np.random.default_rng(len(shape)).integers(-(2**62), 2**62, shape) for shape in (left, right))
+    for _ in range(55):  # the last calls are compiled
+        np.testing.assert_array_equal(ops.matmul(Tensor(a), Tensor(b)), a @ b, strict=True)
+    if a.ndim == 2:
+        bias = np.arange(right[1])
+        np.testing.assert_array_equal(ops.dense(Tensor(a), Tensor(b).T, Tensor(bias)), a @ b + bias, strict=True)
+
+
+def whole_numbers(seed, *shape):
+    """Their sums are exact in float32, in any order, and not in bfloat16."""
+    return np.random.default_rng(seed).integers(-99, 100, shape).astype(float)
+
+
+def rounded(x):
+    return x.astype(np.float32).astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ms.jit], ids=["PyNative", "jit"])
+@pytest.mark.parametrize("turned", ["", "a", "b", "ab"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((16, 16), (16, 16)), ((37, 131), (131, 70)), ((3, 1, 20, 18), (2, 18, 17)), ((2, 50, 33), (33, 40))],
+)
+def test_products_of_bfloat16_are_summed_in_float32_and_rounded_once(left, right, turned, wrap):
+    def tensor(x, is_turned):
+        return Tensor(x.mT.copy(), ms.bfloat16).mT if is_turned else Tensor(x, ms.bfloat16)
+
+    a, b, bias = whole_numbers(0, *left), whole_numbers(1, *right), whole_numbers(2, right[-1])
+    x, y = tensor(a, "a" in turned), tensor(b, "b" in turned)
+    found = wrap(ops.matmul)(x, y)
+    assert found.dtype is ms.bfloat16
+    np.testing.assert_array_equal(found.float(), rounded(a @ b))
+    if b.ndim == 2:
+        np.testing.assert_array_equal(wrap(ops.dense)(x, y.T, tensor(bias, False)).float(), rounded(a @ b + bias))
+        slope = wrap(ms.grad(lambda y: (x @ y).sum()))(y)
+        np.testing.assert_array_equal(slope.float(), rounded(a.reshape(-1, left[-1]).sum(0)[:, None] + 0 * b))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(2.0**-130, 2.0**100), (2.0**90, 2.0**-133), (2.0**-70, 2.0**-60), (np.inf, 1), (np.nan, 0)]
+)
+def test_products_of_bfloat16_keep_subnormal_and_special_values(first, second):
+    a, b = np.zeros((20, 21)), np.ones((21, 22))
+    a[3, 20], b[20] = first, second
+    found = Tensor(a, ms.bfloat16) @ Tensor(b, ms.bfloat16)
+    np.testing.assert_array_equal(found.float(), np.outer(np.where(np.arange(20) == 3, first, 0), b[20]))
