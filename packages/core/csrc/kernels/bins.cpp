@@ -46,10 +46,10 @@ void search_rows(const Call& call, int64_t rows, int64_t size, int64_t count, bo
 
 // Adds up `count` items in `bins` bins. Pieces that depend only on the sizes each have their own totals, with one more
 // bin for what is left out. `add(call, begin, end, totals)` returns the first negative bin that it meets, or 0.
-template <class Total, class Add>
+template <class Total, class Result = Total, class Add>
 Kernel plan_totals(const std::vector<Slot>& inputs, int64_t count, int64_t bins, const Add& add) {
   constexpr int64_t kMostPieces = 16, kShortestPiece = 32768;
-  Kernel kernel(inputs, {slot_of<Total>({bins})});
+  Kernel kernel(inputs, {slot_of<Result>({bins})});
   const int64_t pieces = std::clamp<int64_t>(count / std::max(kShortestPiece, 8 * bins), 1, kMostPieces);
   const int64_t piece = ceil_div(count, pieces), stride = round_up(bins + 1, 16);
   kernel.shared_scratch = slot_of<Total>({pieces, stride}).bytes;
@@ -60,28 +60,32 @@ Kernel plan_totals(const std::vector<Slot>& inputs, int64_t count, int64_t bins,
       std::fill_n(totals, bins + 1, 0);
       negatives[at] = add(call, at * piece, std::min(count, (at + 1) * piece), totals);
     });
-    Total* out = call.at<Total>(output);
-    std::fill_n(out, bins, 0);
+    Total* totals = call.shared<Total>();
     for (int64_t at = 0; at < pieces; ++at) {
       if (negatives[at]) outside_range("index", negatives[at], 0, bins + 1);
-      for (int64_t bin = 0; bin < bins; ++bin) out[bin] += call.shared<Total>()[at * stride + bin];
+      for (int64_t bin = 0; at && bin < bins; ++bin) totals[bin] += totals[at * stride + bin];
     }
+    std::copy_n(totals, bins, call.at<Result>(output));
   };
   return kernel;
 }
 
-template <class Total, bool kWeighs>
+template <class T, class Total, bool kWeighs>
 Kernel plan_tally_of(int64_t count, int64_t bins) {
-  const std::vector<Slot> inputs(1 + kWeighs, slot_of<int64_t>({count}));
-  Kernel kernel = plan_totals<Total>(inputs, count, bins, [=](const Call& call, int64_t i, int64_t end, Total* totals) {
-    const int64_t *numbers = call.at<const int64_t>(0), last = bins;
-    for (const Total* weights = call.at<const Total>(kWeighs); i < end; ++i) {
+  constexpr int64_t kAhead = 32, kCachedBins = 1 << 16;
+  std::vector<Slot> inputs{slot_of<int64_t>({count})};
+  if (kWeighs) inputs.push_back(slot_of<T>({count}));
+  const auto add = [=](const Call& call, int64_t i, int64_t end, Total* totals) {
+    const int64_t *numbers = call.at<const int64_t>(0), last = bins, fetched = bins > kCachedBins ? end - kAhead : 0;
+    for (const T* weights = call.at<const T>(kWeighs); i < end; ++i) {
       const int64_t number = numbers[i];
       if (number < 0) return number;
+      if (i < fetched) __builtin_prefetch(totals + std::min<uint64_t>(numbers[i + kAhead], last), 1);
       totals[std::min(number, last)] += kWeighs ? weights[i] : 1;
     }
     return int64_t{0};
-  });
+  };
+  Kernel kernel = plan_totals<Total, T>(inputs, count, bins, add);
   kernel.can_fail = true;
   return kernel;
 }
@@ -116,10 +120,11 @@ Kernel plan_search(const std::string& dtype, int64_t rows, int64_t size, int64_t
 }
 
 Kernel plan_tally(int64_t count, int64_t bins, const std::optional<std::string>& weights) {
-  if (!weights) return plan_tally_of<uint64_t, false>(count, bins);
-  if (*weights == "int64") return plan_tally_of<uint64_t, true>(count, bins);
-  if (*weights == "float64") return plan_tally_of<double, true>(count, bins);
-  refuse("tally: the weights must be int64 or float64, not " + *weights);
+  if (!weights) return plan_tally_of<uint64_t, uint64_t, false>(count, bins);
+  if (*weights == "int64") return plan_tally_of<uint64_t, uint64_t, true>(count, bins);
+  if (*weights == "float32") return plan_tally_of<float, double, true>(count, bins);
+  if (*weights == "float64") return plan_tally_of<double, double, true>(count, bins);
+  refuse("tally: the weights must be int64, float32 or float64, not " + *weights);
 }
 
 Kernel plan_histogram(const std::string& dtype, int64_t count, int64_t bins) {

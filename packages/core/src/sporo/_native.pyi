@@ -111,7 +111,7 @@ def can_wait(parent: Any, /) -> bool:
     """Whether `lazy_view` takes this tensor: it holds its own data, or is at most a few steps from one that does."""
 
 def lazy_view(steps: tuple[Any, ...], spec: Spec, parent: Any, /) -> Tensor:
-    """A view that these primitives derive when it is first read. A small slice with no gaps is copied at once."""
+    """A view that these primitives derive when it is first read. A small row or column is copied at once."""
 
 def sliced(tensor: Any, index: Any, after_slice: Any, /) -> Tensor | None:
     """A lazy view of a tensor that is its own root, at integers and slices of them. None leaves it to Python."""
@@ -269,7 +269,10 @@ def compress(item_size: int, size: int, count: int) -> Kernel:
     """items, bool -> the first `count` items where that is true. Any that are left over are zero."""
 
 def tally(count: int, bins: int, weights: str | None) -> Kernel:
-    """int64 numbers[, int64 or float64 weights] -> the total in each bin. A negative number is an IndexError."""
+    """int64 numbers[, int64, float32 or float64 weights] -> the total in each bin, in the dtype of any weights.
+
+    float32 is added up as float64. A negative number is an IndexError.
+    """
 
 def histogram(dtype: str, count: int, bins: int) -> Kernel:
     """float32 or float64 values, float64 low, float64 high -> the int64 count in each of equal bins."""
@@ -324,8 +327,12 @@ def matmul(
 ) -> Kernel:
     """a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns.
 
-    `dtype` may also be int32, which wraps and takes no epilogue.
+    `dtype` may also be int32, which wraps and takes no epilogue. With "bfloat16 pairs", each item of a and b is two
+    bfloat16 that are neighbours along k, and the result is still float32.
     """
+
+def multiplies_pairs() -> bool:
+    """Whether the instruction set in use has a `matmul` of bfloat16 pairs on this processor."""
 
 # (input size, output size, kernel, stride, dilation, padding before), each with one entry for each of 1 to 3 axes.
 # Whatever a window reaches outside the input, on either side, is padding.

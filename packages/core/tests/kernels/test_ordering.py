@@ -115,7 +115,7 @@ def test_compress(dtype, size, chance):
         assert_same(run(_native.compress(x.itemsize, size, count), [x, mask], (count, dtype)), expected)
 
 
-@pytest.mark.parametrize(("count", "bins"), [(0, 3), (5, 0), (77, 10), (100_001, 50)])
+@pytest.mark.parametrize(("count", "bins"), [(0, 3), (5, 0), (77, 10), (100_001, 50), (3000, 70_000)])
 def test_tally(count, bins):
     rng = np.random.default_rng(count)
     numbers = rng.integers(0, bins + 3, count)
@@ -124,6 +124,12 @@ def test_tally(count, bins):
         operands = [numbers] if weights is None else [numbers, weights]
         totals = run(_native.tally(count, bins, dtype), operands, ((bins,), dtype or np.int64))
         np.testing.assert_allclose(totals, np.bincount(numbers, weights, bins)[:bins], rtol=1e-12)
+
+
+def test_tally_adds_float32_in_double_precision():
+    weights = np.float32([2**24, 1, 1, 5, 1, 1])
+    totals = run(_native.tally(6, 2, "float32"), [np.array([0, 0, 0, 1, 0, 0]), weights], (2, np.float32))
+    assert totals.tolist() == [2**24 + 4, 5]
 
 
 def test_tally_names_the_first_negative_number():

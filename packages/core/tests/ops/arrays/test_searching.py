@@ -110,3 +110,18 @@ def test_masked_select_under_vmap_and_of_a_transpose():
     x, mask = np.arange(24.0).reshape(X), np.arange(12).reshape(4, 3) % 5 < 2
     found = ms.vmap(lambda each: ops.masked_select(each.T, Tensor(mask)))(Tensor(x))
     assert found.tolist() == [each.T[mask].tolist() for each in x]
+
+
+def test_bincount_does_not_lose_small_weights_beside_a_large_one():
+    numbers, weights = Tensor([2, 2, 0, 2, 2, 2]), Tensor([2.0**24, 1, 5, 1, 1, 1])
+    for _ in range(4):  # the later calls are compiled
+        assert ops.bincount(numbers, weights).tolist() == [5, 0, 2**24 + 4]
+        assert ms.grad(lambda w: (ops.bincount(numbers, w) * ops.arange(3)).sum())(weights).tolist() == [
+            2,
+            2,
+            0,
+            2,
+            2,
+            2,
+        ]
+    assert ops.bincount(numbers[:0], weights[:0], 2).tolist() == [0, 0]

@@ -120,7 +120,8 @@ class Compress(Primitive):
 class Tally(Primitive):
     """How often each number below `count` is in an int64 tensor, or else the total of its weights.
 
-    Larger numbers are left out, and a negative one is an IndexError.
+    Larger numbers are left out, and a negative one is an IndexError. float32, which stops counting at 2**24, is added
+    up as float64.
     """
 
     count: int
@@ -134,7 +135,9 @@ class Tally(Primitive):
         flat = (numbers.size,)
         bins = CheckLabels(self.count + 1)(E.minimum(reshape(numbers, flat), self.count))
         added = reshape(weights[0], flat) if weights else E.full(flat, 1, dtypes.int64)
-        return slice_axis(Put(0, True)(E.full((self.count + 1,), 0, added.dtype), bins, added), 0, range(self.count))
+        wide = E.cast(added, dtypes.float64) if added.dtype is dtypes.float32 else added
+        totals = Put(0, True)(E.full((self.count + 1,), 0, wide.dtype), bins, wide)
+        return E.cast(slice_axis(totals, 0, range(self.count)), added.dtype)
 
 
 class Histogram(Primitive):

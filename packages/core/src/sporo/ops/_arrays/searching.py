@@ -209,7 +209,8 @@ class Bucketize(Primitive):
 def tally(bins: Tensor, weights: Any, count: int, dtype: Type) -> Tensor:
     """The total weight in each of `count` bins, by default 1 each. Later bins are left out; none may be negative."""
     numbers = as_index(as_tensor(bins))
-    wide = dtypes.float64 if dtype.is_floating_point else dtypes.accumulator(dtype)  # float32 stops counting at 2**24
+    wide = dtypes.float64 if dtype.is_floating_point else dtypes.accumulator(dtype)
+    wide = dtype if getattr(weights, "dtype", None) is dtype is dtypes.float32 else wide
     added = () if weights is None else (E.full(numbers.shape, weights, wide),)
     return E.cast(Tally(count)(numbers, *added), dtype)
 
@@ -219,7 +220,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     x, least = as_index(as_tensor(input)), check.integer("minlength", minlength, minimum=0)
     if x.ndim != 1 or getattr(weights, "shape", x.shape) != x.shape:
         raise check.error(ValueError, f"needs a vector and as many weights, not {x.shape} and {np.shape(weights)}.")  # type: ignore[arg-type]
-    count = max(int(peek(x).max(initial=-1)) + 1, least)
+    numbers = peek(x)
+    count = max(numbers.item(numbers.argmax()) + 1 if numbers.size else 0, least)  # `max` takes longer to start
     dtype = dtypes.float32 if weights is None else dtypes.floating(weights.dtype)
     return tally(x, weights, count, dtype)
 

@@ -59,7 +59,8 @@ def plan_compress(compress: Compress, x: Spec, mask: Spec) -> Kernel:
 @plans(Tally, in_c_order)
 def plan_tally(tally: Tally, numbers: Spec, *weights: Spec) -> Kernel | None:
     dtype = weights[0].dtype._name if weights else None
-    return kernels.tally(numbers.size, tally.count, dtype) if dtype in (None, "int64", "float64") else None
+    has_kernel = dtype in (None, "int64", "float32", "float64")
+    return kernels.tally(numbers.size, tally.count, dtype) if has_kernel else None
 
 
 @plans(Histogram, rows)
