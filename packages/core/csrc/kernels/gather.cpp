@@ -182,12 +182,21 @@ void take(const Call& call, const Entries& entries) {
   });
 }
 
-// Each thread owns some columns of some slabs, so the updates of one item stay in order.
+// Threads that own bands of long rows share no cache lines. That is quicker, if the updates fall evenly on the bands.
+bool suits_bands(const Call& call, const Entries& entries, int64_t height) {
+  constexpr int kMostBands = 64, kLongRow = 64;
+  if (call.threads == 1 || call.threads > kMostBands || entries.outer > 1 || entries.inner < kLongRow) return false;
+  int64_t loads[kMostBands] = {};
+  for (int64_t i = 0; i < entries.count; ++i) ++loads[entries.indices[i] / height];
+  const int64_t most = *std::max_element(loads, loads + kMostBands);
+  return entries.count >= height && most * call.threads <= 1.25 * entries.count;
+}
+
+// Each thread owns a band of rows or some columns of some slabs, so the updates of one item stay in order.
 template <class T, class Join>
 void put(const Call& call, const Entries& entries) {
   const int64_t size = entries.size, inner = entries.inner, count = entries.count;
-  start_from_input(call, entries.outer * size * inner * sizeof(T));
-  const T* updates = call.at<const T>(2);
+  const T *x = call.at<const T>(0), *updates = call.at<const T>(2);
   T* out = call.at<T>(3);
   const auto join = [=](int64_t to, int64_t from, int64_t length) {
     if (std::is_same_v<Join, Set> && length > 16)
@@ -196,6 +205,16 @@ void put(const Call& call, const Entries& entries) {
     const T* source = updates + from;
     for (int64_t j = 0; j < length; ++j) target[j] = Join::of(target[j], source[j]);
   };
+  if (const int64_t height = ceil_div(size, call.threads); suits_bands(call, entries, height)) {
+    return call.parallel_each(ceil_div(size, height), count * inner / 4.0 / call.threads, [&](int64_t band, int) {
+      const int64_t top = band * height, bottom = std::min(size, top + height);
+      if (out != x) std::memmove(out + top * inner, x + top * inner, (bottom - top) * inner * sizeof(T));
+      for (int64_t i = 0; i < count; ++i) {
+        if (const int64_t row = entries.indices[i]; row >= top && row < bottom) join(row * inner, i * inner, inner);
+      }
+    });
+  }
+  start_from_input(call, entries.outer * size * inner * sizeof(T));
   if (entries.runs) return entries.for_each_run(call, join);
   const int64_t width = strip_width(call, entries.outer, inner), strips = ceil_div(inner, width);
   call.parallel_each(entries.outer * strips, count * (2 + std::min(inner, width) / 4.0), [&](int64_t task, int) {
@@ -320,10 +339,15 @@ Kernel plan_check_index(int64_t count, int64_t size) {
   Kernel kernel({slot_of<int64_t>({count})}, {slot_of<int64_t>({count})});
   kernel.can_fail = true;
   kernel.body = [=](const Call& call) {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = call.at<const int64_t>(0)[i];
-      if (index < 0 || index >= size) outside_range("index", index, 0, size);
-      call.at<int64_t>(1)[i] = index;
+    const int64_t* in = call.at<const int64_t>(0);
+    int64_t* out = call.at<int64_t>(1);
+    uint64_t signs = 0;  // as in `check`
+    for (int64_t i = 0, end = count, last = size - 1; i < end; ++i) {
+      const uint64_t index = out[i] = in[i];
+      signs |= index | (last - index);
+    }
+    for (int64_t i = 0; signs >> 63 && i < count; ++i) {
+      if (out[i] < 0 || out[i] >= size) outside_range("index", out[i], 0, size);
     }
   };
   return kernel;

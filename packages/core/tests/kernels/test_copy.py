@@ -142,6 +142,15 @@ def test_put_joins_in_order_and_runs_of_indices_change_nothing(operation, dtype,
         check_put(operation, x, index, updates)
 
 
+@pytest.mark.parametrize("operation", ["set", "add"])
+@pytest.mark.parametrize("size", [3, 10, 101])
+def test_put_of_long_rows_that_fall_evenly_or_on_one_place(size, operation):
+    rng = np.random.default_rng(size)
+    for index in (rng.permutation(np.arange(1010) % size), np.full(300, -1)):
+        x, updates = (numbers(rng, (1, rows, 130), "float32") for rows in (size, len(index)))
+        check_put(operation, x, index, updates)
+
+
 @quick(150)
 @given(seeds, st.sampled_from([*NUMBERS, "int8", "uint16"]), st.integers(1, 4))
 def test_take_along_and_put_along(seed, dtype, rank):

@@ -1,6 +1,7 @@
 """Reading and putting elements at given positions."""
 
 import numpy as np
+import pytest
 from op_table import Case, assert_close, brief_table, table
 
 import sporo as ms
@@ -143,3 +144,31 @@ def test_which_writes_reach_their_operand(wrap):
     matrix = ops.zeros((2, 2))
     matrix.diagonal().fill_(1)
     assert matrix.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16])
+@pytest.mark.parametrize(("shape", "axis"), [((30_000,), 0), ((900, 40), 0), ((5, 900, 8), 1), ((20, 3), 0)])
+@pytest.mark.parametrize("count", [0, 1, 150])
+def test_halves_that_are_added_to_one_entry_are_rounded_once(count, shape, axis, dtype):
+    rng, before = np.random.default_rng(count), (slice(None),) * axis
+    x, index = rng.integers(-250, 250, shape).astype(float), rng.integers(-9, 9, count) * 2
+    updates = rng.integers(0, 250, x[(*before, index)].shape).astype(float)
+    expected = x.copy()
+    np.add.at(expected, (*before, index), updates)
+    given = Tensor(x, dtype), Tensor(index), Tensor(updates, dtype)
+
+    def added(x, index, updates):
+        return x.copy().index_add(index, updates, axis) if axis else x.index_put([index], updates, True)
+
+    for function in (added, added, added, ms.jit(added)):
+        np.testing.assert_array_equal(function(*given).float(), Tensor(expected, ms.float32).astype(dtype).float())
+        if count:
+            with pytest.raises(IndexError, match=f"index {shape[axis]} is outside"):
+                function(given[0], given[1] * 0 + shape[axis], given[2])
+
+
+@pytest.mark.parametrize("count", [2**15 - 1, 2**16 + 5])
+def test_the_last_of_many_writes_to_a_place_gets_its_gradient(count):
+    index = Tensor(np.arange(count)[None] % 4)
+    slope = ms.grad(lambda updates: ops.scatter(ops.zeros((1, 4)), 1, index, updates).sum())(ops.ones((1, count)))
+    np.testing.assert_array_equal(slope[0], np.arange(count) >= count - 4)

@@ -190,7 +190,9 @@ class PutAlong(Primitive):
             return grad, None, lambda: take(grad, index)
 
         def of_winners() -> Tensor:
-            turns = laid_along(counting(index.shape[self.axis]), self.axis, x.ndim)
+            count = index.shape[self.axis]
+            turns = cast(arange(count), dtypes.int16) if below(count, 2**15) else counting(count)  # for a small table
+            turns = laid_along(turns, self.axis, x.ndim)
             reached = (*index.shape[: self.axis], x.shape[self.axis], *index.shape[self.axis + 1 :])
             winners = take(self(full(reached, 0, turns.dtype), index, turns), index)
             return where(eq(winners, turns), take(grad, index), 0)
