@@ -126,8 +126,11 @@ void scan(const Call& call, const Extents& extents) {
   const Rule rule(call);
   if (extents.inner == 1) {
     return call.parallel_for(extents.outer, 3.0 * extents.size, [&](int64_t line, int64_t end, int) {
-      for (; line + 2 <= end; line += 2) scan_lines<2>(rule, extents, line);
-      if (line < end) scan_lines<1>(rule, extents, line);
+      // A reverse scan takes its lines from the last too, since the processor fetches ahead in one direction only.
+      for (int64_t done = 0; line + done + 2 <= end; done += 2) {
+        scan_lines<2>(rule, extents, extents.reverse ? end - done - 2 : line + done);
+      }
+      if ((end - line) % 2) scan_lines<1>(rule, extents, extents.reverse ? line : end - 1);
     });
   }
   const int64_t width = even_part(extents.inner, kStripWidth, 16), strips = ceil_div(extents.inner, width);

@@ -57,18 +57,20 @@ class Reduce(Primitive):
         if self.operation == "sum":
             return (lazy_broadcast(conversion_to(spec), grad, spec),)
         if self.operation == "prod":
-            return (grad * self._products_of_others(x),)
+            before, after = self._products_around(x)
+            return (grad * (before * after),)
         wins = bit_or(eq(x, out if restoring is None else restoring(out)), ne(x, x))
         return (where(wins, grad / cast(WideReduce("sum", self.axes, True)(wins), dtypes.float32), 0),)
 
-    def _products_of_others(self, x: Tensor) -> Tensor:
-        """For each element, the product of the rest. Dividing the whole product by it would fail at zeros."""
+    def _products_around(self, x: Tensor) -> list[Tensor]:
+        """For each element, the products of those before and after it. Dividing the whole would fail at zeros."""
         if len(self.axes) == 1:
-            return ProductBefore(*self.axes)(x) * ProductAfter(*self.axes)(x)
+            return [ProductBefore(*self.axes)(x), ProductAfter(*self.axes)(x)]
         to_end = Transpose((*[axis for axis in range(x.ndim) if axis not in self.axes], *self.axes))
         moved, last = to_end(x), x.ndim - len(self.axes)
         rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
-        return to_end.restore(x, reshape(Reduce("prod", (last,), False)._products_of_others(rows), moved.shape))
+        products = Reduce("prod", (last,), False)._products_around(rows)
+        return [to_end.restore(x, reshape(each, moved.shape)) for each in products]
 
     def shifted(self) -> Primitive:
         return Reduce(self.operation, tuple([axis + 1 for axis in self.axes]), self.keep_dims)
