@@ -63,7 +63,8 @@ def test_frequencies():
 
 
 @pytest.mark.parametrize(
-    ("length", "lines"), [(64, 3), (101, 3), (300, 3), (1224, 3), (1224, 9), (4096, 17), (3757, 16)]
+    ("length", "lines"),
+    [(64, 3), (101, 3), (300, 3), (1224, 3), (1224, 9), (4096, 17), (3757, 16), (798, 8), (970, 40)],
 )
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "ihfft", "irfft", "hfft"])
 def test_long_transforms_in_single_precision(name, length, lines):
@@ -76,7 +77,15 @@ def test_long_transforms_in_single_precision(name, length, lines):
 @pytest.mark.parametrize("name", ["fft", "rfft", "irfft", "hfft"])
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((530, 600), 1), ((530, 601), 1), ((530, 608), 1), ((2, 608, 270), 1), ((3, 101, 2), 1), ((600, 0), 0)],
+    [
+        ((530, 600), 1),
+        ((530, 601), 1),
+        ((530, 608), 1),
+        ((2, 608, 270), 1),
+        ((40, 4100, 3), 1),
+        ((3, 101, 2), 1),
+        ((600, 0), 0),
+    ],
 )
 def test_many_long_lines_on_any_count_of_threads(name, shape, axis):
     x, before, found = np.random.default_rng(0).standard_normal(shape), _native.thread_count(), []

@@ -172,6 +172,18 @@ def test_large_triangular_systems(lower, adjoint):
         solve(Tensor(a), Tensor(b))
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, ms.jit], ids=["PyNative", "jit"])
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(("size", "batch"), [(49, ()), (131, ()), (70, (2, 1))])
+def test_large_float32_triangles_with_many_right_sides(size, batch, lower, wrap):
+    a, b = np.float32(normal(*batch, size, size) + 15 * np.eye(size)), np.float32(normal(3, size, 40))
+    solve, triangle = wrap(ops.MatrixTriangularSolve(lower)), np.float64(np.tril(a) if lower else np.triu(a))
+    np.testing.assert_allclose(solve(Tensor(a), Tensor(b)), np.linalg.solve(triangle, b), atol=1e-6)
+    a[..., 45, 45] = 0
+    with pytest.raises(ValueError, match="singular"):
+        solve(Tensor(a), Tensor(b))
+
+
 @pytest.mark.parametrize("last", [1.0, 1e-12, 0.0])
 def test_the_gradient_of_a_large_determinant(last):
     u, v = (np.linalg.qr(normal(60, 60, seed=seed))[0] for seed in (0, 1))

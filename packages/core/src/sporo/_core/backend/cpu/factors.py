@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from math import prod
 
@@ -12,7 +13,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import linalg as L
 from sporo._core.primitives.elementwise import full
 from sporo._core.primitives.matmul import matmul
-from sporo._core.primitives.shape import Concat, slice_axis
+from sporo._core.primitives.shape import Concat, Slice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
@@ -63,17 +64,36 @@ for _kind in _OPERATIONS:
     plans(_kind, _operands)(plan_factors)
 
 
+def _block(x: Tensor, down: range, across: range) -> Tensor:
+    return Slice((down, across))(x)
+
+
+def _solved_by_halves(solve: L.Triangular, a: Tensor, b: Tensor) -> Tensor:
+    """Its reference, on the engine's own threads. Those of NumPy's products would compete with them."""
+    size, columns = a.shape[-1], range(b.shape[-1])
+    if size <= L.FEW:
+        return matmul(solve(a, L.identity_like(a)), b)
+    order = 1 if solve.is_lower else -1
+    first, second = (range(size // 2), range(size // 2, size))[::order]
+    known = _solved_by_halves(solve, _block(a, first, first), _block(b, first, columns))
+    left = _block(b, second, columns) - matmul(_block(a, second, first), known)
+    return Concat(known.ndim - 2)(*(known, _solved_by_halves(solve, _block(a, second, second), left))[::order])
+
+
+@plans(L.Triangular, _operands)
+def plan_triangular(solve: L.Triangular, a: Spec, b: Spec) -> Kernel | Plan | None:
+    if _has_kernel(solve, a, b) or not (a.dtype is b.dtype is dtypes.float32 and b.shape[-1] > L.FEW):
+        return plan_factors(solve, a, b)
+    return expansion_plan(functools.partial(_solved_by_halves, solve), (a, b), solve.infer(a, b))
+
+
 def _inverse_by_halves(lower: Tensor) -> Tensor:
     size, rows, columns = lower.shape[-1], lower.ndim - 2, lower.ndim - 1
     if size <= L.FEW:
         return L.LowerInverse().decompose(lower)
     early, late = range(size // 2), range(size // 2, size)
-
-    def block(down: range, across: range) -> Tensor:
-        return slice_axis(slice_axis(lower, rows, down), columns, across)
-
-    first, second = _inverse_by_halves(block(early, early)), _inverse_by_halves(block(late, late))
-    corner = matmul(second, matmul(-block(late, early), first))
+    first, second = _inverse_by_halves(_block(lower, early, early)), _inverse_by_halves(_block(lower, late, late))
+    corner = matmul(second, matmul(-_block(lower, late, early), first))
     zeros = full((*first.shape[:-1], len(late)), 0, lower.dtype)
     return Concat(rows)(Concat(columns)(first, zeros), Concat(columns)(corner, second))
 

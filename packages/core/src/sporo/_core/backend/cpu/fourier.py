@@ -22,7 +22,7 @@ from sporo._native import Kernel
 SHORT, LONGEST, POINTS_PER_LINE = 512, 4096, 256  # a long line needs others beside it to fill the kernel's vectors
 AWKWARD_FACTORS = range(18, 98)  # too large for a quick pass over a long line, and too small for Bluestein's method
 BLOCK, BLOCKS_PER_THREAD = 2**15, 4  # points that stay in the cache, and the work that pays for a thread's start
-FEWEST_LINES = 8  # of a block, to fill NumPy's vectors
+FEWEST_LINES = 8  # of a block, to fill NumPy's vectors; with as many, the kernel wins at any factor
 
 
 @plans(SideBySide)
@@ -37,7 +37,7 @@ def _suits_kernel(length: int, lines: int) -> bool:
     while rest > 1:
         factor = next(each for each in range(max(factor, 2), rest + 1) if rest % each == 0)
         rest //= factor
-    return length <= SHORT or factor not in AWKWARD_FACTORS
+    return length <= SHORT or lines >= FEWEST_LINES or factor not in AWKWARD_FACTORS
 
 
 @plans(Fourier)
