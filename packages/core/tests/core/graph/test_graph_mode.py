@@ -549,3 +549,15 @@ def test_no_grad_holds_in_the_gradient_of_a_compiled_function():
         return (x * scale * first).sum()
 
     assert ms.grad(ms.jit(function))(Tensor([3.0, 4.0])).tolist() == [18, 24]
+
+
+def test_halves_less_a_small_operand_are_not_kept_in_float32():
+    def loss(x, centre, weight):
+        spread = x.float() - (centre * 2).reshape(1, 8)
+        return (((spread * spread).half() @ weight).tanh() @ weight).float().sum()
+
+    operands = ops.ones((64, 8), ms.float16), ops.ones(8), ops.ones((8, 8), ms.float16) / 64
+    step = ms.jit(ms.grad(loss))
+    assert step(*operands).tolist() == ms.grad(loss)(*operands).tolist()
+    first = next(node for node, _ in step.prepare(*operands).program.steps if node.outputs[0].spec.size == 64 * 8)
+    assert [var.spec.dtype for var in first.outputs] == [ms.float16]

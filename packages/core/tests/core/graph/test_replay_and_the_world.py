@@ -17,6 +17,7 @@ import shutil
 import sqlite3
 import sys
 import threading
+import typing
 import weakref
 
 import numpy as np
@@ -202,3 +203,8 @@ def test_a_bad_index_can_be_caught(uses_result):
 
     assert [look_up(Tensor(index)).item() for index in (7, 0, 7, 0)] == [-1, 5, -1, 5]
     assert (calls.item(), look_up.cache.trace_count) == (4, 1)
+
+
+def test_a_function_may_hold_a_type_variable():
+    held = [typing.TypeVar("Item")]
+    assert ms.jit(lambda x: x * len(held[0].__name__))(Tensor([1.0])).tolist() == [4]
