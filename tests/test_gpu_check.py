@@ -43,3 +43,18 @@ def test_the_status_says_whether_all_is_well(tmp_path):
     assert checked(tmp_path, TESTS, "--jobs", "1", "-k", "nothing")[0] == 1
     status, report = checked(tmp_path, "import a_missing_package", "--jobs", "1")
     assert status == 1 and "No test ran" in report and "a_missing_package" in report
+
+
+def test_ctrl_c_keeps_the_results_so_far(tmp_path):
+    source = """
+import os, signal, time, pytest
+pytestmark = pytest.mark.gpu
+
+def test_before(): pass
+def test_that_is_interrupted():
+    os.kill(os.getppid(), signal.SIGINT)
+    time.sleep(60)
+def test_after(): pass
+"""
+    status, report = checked(tmp_path, source, "--jobs", "1")
+    assert status == 1 and "1 crashed, 1 not run, 1 passed" in report

@@ -1,17 +1,19 @@
 """Build sporo on a machine with a GPU, test it there, time it beside PyTorch, and write one report.
 
-    python tools/gpu_check.py [build] [tests] [resnet50] [transformer]
+    python tools/gpu_check.py [build] [tests] [transformer] [resnet50] [resnet50-float32]
 
 With no stage named, all run. Each ends within 8 minutes, needs no network, and rewrites its own part of the report.
 """
 
 import argparse
 import collections
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,19 +40,26 @@ class Check:
         paths = [*sources, self.folder / "site", ROOT / "tools", *filter(None, [os.environ.get("PYTHONPATH")])]
         self.environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
         self.environment["SPORO_REAL_GPU"] = "0" if options.rig else "1"
-        self.deadline = 0.0
+        self.deadline, self.is_interrupted = 0.0, False
 
     def run(self, *command: Any, **variables: str) -> tuple[int, str]:
         """The exit status and the output. At the stage's deadline, the command and all that it started are ended."""
-        how: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-        with subprocess.Popen(command, cwd=ROOT, env=self.environment | variables, process_group=0, **how) as process:
-            for ending, patience in ((signal.SIGINT, self.deadline - time.monotonic()), (signal.SIGKILL, 5)):
-                try:
-                    output = process.communicate(timeout=max(patience, 0))[0]
-                    return process.returncode, output
-                except subprocess.TimeoutExpired:
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            environment = self.environment | variables
+            process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0)
+            while process.poll() is None and time.monotonic() < self.deadline:
+                time.sleep(0.1)
+            for ending in (signal.SIGINT, signal.SIGKILL):
+                if process.poll() is None:
                     os.killpg(process.pid, ending)
-            return -signal.SIGKILL, "It was ended at the deadline."
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(5)
+            log.seek(0)
+            return process.wait(), log.read()
+
+    def interrupt(self, *_: object) -> None:
+        """Ctrl-C ends the stage as its deadline would, so the report keeps what is known."""
+        self.deadline, self.is_interrupted = 0.0, True
 
     def build(self) -> tuple[bool, str]:
         import pybind11
@@ -100,17 +109,20 @@ class Check:
             if "not run" not in outcomes or time.monotonic() > self.deadline:
                 return ""
 
-    def benchmark(self, table: str) -> tuple[bool, str]:
-        options = "--device", "gpu", "--no-install", "--threads", str(len(os.sched_getaffinity(0))), "--tables", table
-        status, output = self.run(sys.executable, "tools/bench", *options, PYTHONWARNINGS="error:cuDNN refuses")
+    def benchmark(self, table: str, *precisions: str) -> tuple[bool, str]:
+        command = sys.executable, "tools/bench", "--device", "gpu", "--no-install", "--tables", table
+        options = "--threads", str(len(os.sched_getaffinity(0))), "--precisions", *precisions
+        status, output = self.run(*command, *options, PYTHONWARNINGS="error:cuDNN refuses")
         return not status, output.replace("\n## ", "\n### ")
 
 
 STAGES: dict[str, Callable[[Check], tuple[bool, str]]] = {
     "build": Check.build,
     "tests": Check.tests,
-    "resnet50": lambda check: check.benchmark("gpu-resnet50"),
-    "transformer": lambda check: check.benchmark("gpu-transformer"),
+    "transformer": lambda check: check.benchmark("gpu-transformer", "float32", "mixed"),
+    # torch.compile takes too long over this one for both precisions to fit one stage.
+    "resnet50": lambda check: check.benchmark("gpu-resnet50", "mixed"),
+    "resnet50-float32": lambda check: check.benchmark("gpu-resnet50", "float32"),
 }
 
 
@@ -174,7 +186,7 @@ def _stages(check: Check, names: list[str]) -> Iterator[bool]:
         (check.folder / "report.md").write_text("\n".join(["# sporo on a GPU\n", *parts]))
         print(heading, text, sep="\n", flush=True)
         yield is_fine
-        if name == "build" and not is_fine:
+        if check.is_interrupted or (name == "build" and not is_fine):
             return
 
 
@@ -193,6 +205,7 @@ def main() -> int:
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     check = Check(options)
+    signal.signal(signal.SIGINT, check.interrupt)
     is_fine = all(list(_stages(check, [name for name in offered if name in (options.stages or offered)])))
     print(f"The report is {check.folder / 'report.md'}")
     return int(not is_fine)

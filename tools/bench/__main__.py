@@ -20,6 +20,7 @@ from workloads import GPU_TOLERANCE, GPU_WORKLOADS, WORKLOADS, tiny_ops
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
 TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "data", "model", "startup"]
 BESIDE_TORCH = ["ops", "every-op"]
+PRECISIONS = ["float32", "mixed"]
 
 
 class Bench:
@@ -64,7 +65,8 @@ class Bench:
         return entries
 
     def on_gpu(self, task: str) -> list[Entry]:
-        full, mixed = self.training(task, "gpu"), self.training(task, "gpu", "mixed")
+        full = self.training(task, "gpu") if "float32" in self.options.precisions else []
+        mixed = self.training(task, "gpu", "mixed") if "mixed" in self.options.precisions else []
         print(f"\n{report.gpu_ratios(full, mixed)}", flush=True)
         return full + mixed
 
@@ -173,7 +175,7 @@ class Bench:
 
 def suits(variant: str, has_images: bool, options: argparse.Namespace) -> bool:
     """A GPU gets images only with channels last, as its tensor cores want them: each variant takes long to compile."""
-    if "compiled" in variant and options.no_compile:
+    if any(text in variant for text in options.skip):
         return False
     if options.device == "gpu":
         return ("channels-last" in variant) == has_images or not variant.startswith(("eager", "compiled"))
@@ -213,7 +215,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--no-install", action="store_true", help="use the peers that this Python has; needs no network"
     )
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="on a GPU")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="TEXT", help="leave out the variants that hold it")
     parser.add_argument(
         "--python",
         type=peer_python,
