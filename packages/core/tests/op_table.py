@@ -241,7 +241,7 @@ CHECKS = [
 
 
 def gpu_matches_expected(case):
-    """Values and gradients in float32 alone, since each new kernel is compiled three times."""
+    """Values and gradients in float32 alone, since each new kernel is compiled twice."""
     with on_gpu():
         assert_close(case.results(*case.tensors()), listed(case.expect(*case.arrays())), case.tolerance)
         if case.has_gradient:
