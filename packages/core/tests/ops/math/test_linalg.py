@@ -8,6 +8,7 @@ from scipy.spatial import distance
 
 import sporo as ms
 from sporo import Tensor, ops
+from sporo._core.primitives.linalg import Solve
 
 REGULAR = normal(2, 2, 2) / 2 + 2 * np.eye(2)
 SQUARE, TALL, WIDE, V = normal(3, 3) / 2 + 2 * np.eye(3), normal(3, 2), normal(2, 3), (3,)
@@ -133,6 +134,13 @@ def test_a_matrix_without_a_result_is_an_error(function, words, wrap):
     with pytest.raises(ValueError, match=words):
         wrap(function)(Tensor([[1.0, 2.0], [2.0, 4.0]]))
     assert np.isnan(wrap(function)(ops.full((2, 2), np.nan)).asnumpy()).any()
+
+
+@pytest.mark.parametrize("size", [2, 49])
+def test_a_singular_matrix_spoils_no_other_of_its_batch(size):
+    diagonal = np.r_[np.inf, [2.0] * (size - 1)]
+    solved = Solve()(Tensor(np.stack([np.diag(diagonal), np.zeros((size, size))])), ops.ones((size, 1), ms.float64))
+    assert_close(solved[..., 0], np.stack([1 / diagonal, np.full(size, np.nan)]))
 
 
 def test_equal_rows_have_a_distance_with_a_zero_gradient():

@@ -244,7 +244,7 @@ class Solve(Primitive):
             if a.ndim == 2:
                 return xp.full(b.shape, xp.nan, a.dtype)
         # cuSOLVER also fails at a pivot that is NaN.
-        fails = ~xp.isfinite(xp.linalg.slogdet(a)[1])[..., None, None]
+        fails = ~(xp.linalg.slogdet(a)[1] > -xp.inf)[..., None, None]
         return xp.where(fails, xp.nan, xp.linalg.solve(xp.where(fails, xp.eye(a.shape[-1], dtype=a.dtype), a), b))
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor) -> Gradients:
