@@ -234,6 +234,23 @@ def test_a_custom_operator_in_cuda_source(tmp_path, wrap):
             ops.Custom(f"{tmp_path}/axpy.cu:Axpy", func_type="aot")(x, x)
 
 
+@only_on_the_rig
+def test_a_users_kernel_never_sees_what_a_failed_step_has_left(tmp_path):
+    from cuda_rig import machine
+
+    (tmp_path / "axpy.cu").write_text(KERNEL)
+    axpy = ops.Custom(f"{tmp_path}/axpy.cu:Axpy", func_type="aot")
+    with on_gpu():
+        step, x = ms.jit(lambda x, index: axpy(x[index], x.softmax(0)).softmax(0).softmax(0)), ops.ones(2)
+        for _ in range(4):  # directly, and then as graphs
+            assert step(x, Tensor([1, 0])).tolist() == [0.5, 0.5]
+            machine.launches.clear()
+            with pytest.raises(IndexError, match="index 9"):
+                step(x, Tensor([0, 9]))
+            ms.runtime.synchronize()
+            assert not machine.launches["Axpy"]
+
+
 def test_a_custom_operator_for_the_cpu_still_runs(tmp_path, wrap):
     (tmp_path / "twice.cpp").write_text(ON_THE_HOST)
     twice = ops.Custom(f"{tmp_path}/twice.cpp:Twice", func_type="aot")

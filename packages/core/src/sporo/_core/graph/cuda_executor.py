@@ -26,6 +26,7 @@ from sporo._core.backend.cuda.kernel import (
 from sporo._core.backend.cuda.launches import Address, Call, Launches, Slot, Work, words
 from sporo._core.base.settings import settings
 from sporo._core.graph.layout import Layout, Step, locate
+from sporo._core.primitives.host import CudaStep
 from sporo._core.tensor.device_buffer import DeviceBuffer, copy_into
 
 RESTLESS = 8  # runs. An input that moves twice within so many is staged; a loaded checkpoint moves weights only once
@@ -161,9 +162,10 @@ class CudaExecutor:
     def _actions(self, inputs: Sequence[Place], is_timed: bool) -> list[Action]:
         """The memory plan writes state only after the last step that can fail.
 
-        The host looks at the failure record before that write, and before any step of Python, so a bad label stops the
-        run with every weight as it was. It waits only for the last step that can fail. The GPU has the steps after that
-        one to work on meanwhile, such as a whole backward pass.
+        The host looks at the failure record before that write, so a bad label stops the run with every weight as it
+        was. It waits only for the last step that can fail. The GPU has the steps after that one to work on meanwhile,
+        such as a whole backward pass. Only our own kernels are safe on what a failed step leaves, so the host also
+        looks before a user's kernel and before any step of Python.
         """
         device, steps = self._device, self._steps
         *outputs, workspace = map(Slot, range(len(inputs), len(inputs) + len(self._output_sizes) + 1))
@@ -185,7 +187,7 @@ class CudaExecutor:
 
         for number, step in enumerate(steps):
             writes = any(position in self._written for position, _ in step.addresses[len(step.node.inputs) :])
-            if step.plan.kernel is None or (writes and is_marked):
+            if step.plan.kernel is None or isinstance(step.node.primitive, CudaStep) or (writes and is_marked):
                 check()
             if step.plan.kernel is None:
                 action: Action = functools.partial(_run_python_step, device, step, _operands(step, places))
