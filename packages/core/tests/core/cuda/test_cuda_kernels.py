@@ -280,6 +280,18 @@ def test_the_fastest_allowed_engine_is_chosen_once_for_a_shape():
         assert engine() == 0
 
 
+@only_on_the_rig
+@pytest.mark.parametrize("durations", [(1, 2), (2, 1)], ids=str)
+def test_no_clock_chooses_a_deterministic_engine(durations, monkeypatch):
+    from cuda_rig import front_end
+
+    monkeypatch.setattr(front_end, "ENGINES", [(duration, 0, set()) for duration in durations])
+    with on_gpu():
+        ms.set_deterministic(True)
+        ops.conv2d(floats(1, 2, 5, 5), floats(3, 2, 3, 3)).asnumpy()
+        assert front_end.history[-1] == 0
+
+
 @quickly
 @given(st.data(), st.sampled_from([ms.float32, ms.float64, ms.float16, ms.bfloat16, ms.complex64, ms.int32]))
 def test_products_in_any_layout(data, dtype):

@@ -108,13 +108,16 @@ class Cudnn:
             return next(self._engines(description.graph, ["A"], [], []))
 
     def fastest(self, describe: Callable[[Description], None], dtype: Type, allows_tf32: bool) -> Operation:
-        """With the quickest of the first few engines that need no compiling."""
+        """With the quickest of the first few engines that need no compiling.
+
+        Engines round differently, so deterministic results take the first, whatever a clock would say.
+        """
         unwanted = ["DOWN_CONVERT_INPUTS", *["NONDETERMINISTIC"] * settings.deterministic]
         unwanted += ["TENSOR_CORE"] * (dtype is dtypes.float32 and not allows_tf32)
         with self.lock:
             describe(description := Description(self, dtype))
             engines = self._engines(description.graph, ["A", "FALLBACK"], unwanted, ["RUNTIME_COMPILATION"])
-            found = list(itertools.islice(engines, CANDIDATES))
+            found = list(itertools.islice(engines, 1 if settings.deterministic else CANDIDATES))
             return self._race(found, description.tensors) if len(found) > 1 else found[0]
 
     def _engines(self, graph: Any, sources: list[str], numerics: list[str], habits: list[str]) -> Iterator[Operation]:
