@@ -47,7 +47,7 @@ class Program:
         return outputs
 
     def as_kernel(self) -> Kernel | None:
-        """The same as one kernel, which is quicker to call. None unless every step is a kernel."""
+        """The same as one kernel, which is quicker to call. None unless each step is a kernel that can be nested."""
         if self.host_step_count or self.graph.writes:
             return None
         kernel: Kernel | None = self._executor.as_kernel(len(self.graph.inputs))

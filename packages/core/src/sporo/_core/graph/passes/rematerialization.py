@@ -16,7 +16,7 @@ SMALLER = 16  # times, for an operand that is kept so that a value can be remade
 
 
 def recompute_cheap_values(graph: Graph) -> Graph:
-    """Cut a value's longest idle time, if element-wise nodes can remake it from what is kept until then anyway.
+    """Cut a value's longest idle time, if element-wise nodes can remake it from what is small or kept anyway.
 
     Memory level O1 turns it on.
     """
