@@ -90,6 +90,21 @@ def test_a_step_takes_batches_of_any_size_and_ints_that_vary():
     assert [size for (size,), program in programs.items() if program._executor._capture] == [5, 3]
 
 
+def test_steps_of_python_get_the_numbers_that_vary():
+    def function(x, rate, count):
+        for _ in range(8):
+            x = (x @ x).softmax(1) * rate
+        return x.astype(ms.complex64) * rate, ops.full((2,), rate, dtype=ms.complex64), x.astype(ms.uint64) + count
+
+    step, x = ms.jit(function), Tensor(normal(3, 3), ms.float32)
+    calls = [(x, 0.11 * count, count) for count in range(2, 9)]
+    with on_cpu():
+        wanted = [function(*each) for each in calls]
+    for each, want in zip(calls, wanted, strict=True):
+        assert_close(step(*each), want, 1e-4)
+    assert step.cache.trace_count == 2
+
+
 @only_on_the_rig
 def test_a_settled_step_is_two_graphs_and_one_update():
     from cuda_rig import machine

@@ -2,6 +2,7 @@
 
 A graph keeps addresses. Parameters and optimizer state change in place, so theirs last. An input that keeps moving, as
 a batch does, is *staged*: copied to a fixed place in the workspace. So are the outputs, from there to new buffers.
+Numbers that vary, such as a learning rate, go up to the workspace in one copy.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ Action = Callable[[Values], None]
 
 
 class Capture(NamedTuple):
-    values: Values  # all that it depends on
+    addresses: Values  # all that it depends on
     actions: list[Action]
 
 
@@ -98,7 +99,7 @@ class CudaExecutor:
         with device.memory.workspace(offsets[-1] if replays else self._staging) as (workspace, lasts):
             if replays and lasts:
                 numbers, *slots, _ = [workspace.address + offset for offset in offsets]
-                self._stage_numbers(values, numbers)
+                device.write(numbers, words([values[position] for position in self._numbers]))
                 by_input, results = dict(zip(staged, slots, strict=False)), slots[len(staged) :]
                 self._replay(inputs, outputs, values, by_input, results, workspace.address)
                 return outputs
@@ -123,12 +124,6 @@ class CudaExecutor:
                     self._last_moves[position], is_settled = self._runs, False
         return is_settled
 
-    def _stage_numbers(self, values: Values, address: int) -> None:
-        """Numbers that vary, such as a learning rate, go up in one copy. Their values become their addresses."""
-        self._device.write(address, words([values[position] for position in self._numbers]))
-        for count, position in enumerate(self._numbers):
-            values[position] = address + 8 * count
-
     def _replay(
         self, inputs: list[Any], outputs: list[Any], values: Values, slots: dict[int, int], results: list[int], at: int
     ) -> None:
@@ -138,10 +133,15 @@ class CudaExecutor:
             device.copy(slot, inputs[position].address, inputs[position].nbytes)
             values[position] = slot
         values += [*results, at]
-        if self._capture is None or self._capture.values != values:
-            places = [Number(address=Slot(n)) if n in self._numbers else Slot(n) for n in range(len(inputs))]
+        addresses = values.copy()
+        for position in self._numbers:
+            addresses[position] = None
+        if self._capture is None or self._capture.addresses != addresses:
+            places: list[Place] = list(map(Slot, range(len(inputs))))
+            for count, position in enumerate(self._numbers):
+                places[position] = Number(Slot(position), Slot(len(values) - 1, self._staging + 8 * count))
             actions = [_captured(device, action, values) for action in self._actions(places, False)]
-            self._capture = Capture(values.copy(), actions)
+            self._capture = Capture(addresses, actions)
         for action in self._capture.actions:
             action(values)
         for position in self._written.intersection(slots):
@@ -229,15 +229,10 @@ def _raise_failure(device: Device, steps: Sequence[Step], workspace: int, is_mar
 
 
 def _run_python_step(device: Device, step: Step, places: Sequence[Place], values: Values) -> None:
-    def filled(place: Any) -> Any:
-        if not isinstance(place, Slot):
-            return place
-        return values[place.position] + place.offset if place.offset else values[place.position]
-
     def operand(place: Place, nbytes: int) -> Any:
-        if isinstance(place, Number) and not place.address:
-            return filled(place.value)
-        address = filled(place.address if isinstance(place, Number) else place)
+        if isinstance(place, Number):
+            return values[place.value.position] if isinstance(place.value, Slot) else place.value
+        address = values[place.position] + place.offset if isinstance(place, Slot) else place
         return DeviceBuffer(device, address, nbytes, None, is_borrowed=True)
 
     node = step.node

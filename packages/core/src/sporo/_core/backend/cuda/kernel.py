@@ -31,7 +31,7 @@ _C_NAMES = {"float16": "Half", "bfloat16": "BFloat16", "float32": "float", "floa
 class Number(NamedTuple):
     """A Python number as an operand. One that changes between replays of a graph is read from an address."""
 
-    value: Any = 0
+    value: Any
     address: Address = 0
 
 

@@ -76,14 +76,10 @@ def _plans(kind: type[Flow]) -> Callable[[Callable[[Any], Fill]], None]:
     def register(prepare: Callable[[Any], Fill]) -> None:
         def planner(primitive: Flow, *specs: Spec) -> Plan:
             outputs, prepared = primitive.infer(*specs), functools.cache(functools.partial(prepare, primitive))
-            numbers = [at for at, spec in enumerate(specs) if spec.weak]
 
             def fill(*buffers: Any) -> None:
                 every = [Buffer.borrow(each) if type(each) is memoryview else each for each in buffers]
                 inputs, results = every[: len(specs)], every[len(specs) :]
-                for at in numbers:
-                    if type(inputs[at]) is DeviceBuffer:  # a GPU's Program has staged it
-                        inputs[at] = as_array(Spec((), specs[at].dtype), inputs[at]).item()
                 with outside_layers(), in_scope(""):
                     prepared()(inputs, results)
 
