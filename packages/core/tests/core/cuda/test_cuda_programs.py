@@ -260,3 +260,10 @@ def test_reading_a_value_that_comes_from_literals_stays_in_the_graph():
     function = ms.jit(lambda x: x * int((ops.arange(4) * 2).sum()))
     assert [function(Tensor([1.0])).item() for _ in range(3)] == [12] * 3
     assert function.cache.trace_count == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_a_value_that_comes_from_an_open_size_stays_in_the_graph():
+    function = ms.jit(lambda x: x * float(ops.sqrt(Tensor(len(x) * 1.0))))
+    for size in (4, 9, 16, 25):
+        assert function(ops.ones(size)).tolist() == [size**0.5] * size

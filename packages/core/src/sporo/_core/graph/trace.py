@@ -246,10 +246,11 @@ class Trace(Recorder):
         if type(var) is not Var:
             return value
         if var in self.from_sizes:
-            array = self._with_sizes(var)
-            return Value(var.spec, array) if any(map(is_open, array.flat)) else copy_of(array, var.spec.dtype)
-        if var in self.constants or var in self.known:
             with unwatched():  # a GPU's libraries may compile, allocate and copy here
+                array = self._with_sizes(var)
+                return Value(var.spec, array) if any(map(is_open, array.flat)) else copy_of(array, var.spec.dtype)
+        if var in self.constants or var in self.known:
+            with unwatched():
                 known = self.constants.get(var) or self._computed(var)
                 return Value(known.spec, resident(known.buffer, None))
         is_condition = (
