@@ -149,9 +149,8 @@ class Cudnn:
         device = self.device
         sizes = [aligned(math.prod(each.shape) * each.dtype.itemsize) for each in tensors]
         *offsets, total = itertools.accumulate(sizes, initial=0)
-        for room in sorted(
-            {each.workspace for each in operations if each.workspace <= LARGEST_WORKSPACE}, reverse=True
-        ):
+        rooms = {each.workspace for each in operations if each.workspace <= LARGEST_WORKSPACE}
+        for room in sorted(rooms, reverse=True):
             with contextlib.suppress(MemoryError):
                 memory = device.memory.allocate(total + room, is_apart=True)
                 break

@@ -82,7 +82,9 @@ extern "C" __global__ void softmax(Rows rows, int64 is_log, const T* x, T* out) 
   if (rows.is_spare()) return;
   const Exponentials row(rows, rows.of(x));
   const W log_total = log(row.total), share = 1 / row.total;
-  const auto result = [&](int64, W item) { return is_log ? item - row.shift - log_total : exp(item - row.shift) * share; };
+  const auto result = [&](int64, W item) {
+    return is_log ? item - row.shift - log_total : exp(item - row.shift) * share;
+  };
   rows.fill(rows.of(out), result, rows.of(x));
 }
 #endif
@@ -93,7 +95,9 @@ extern "C" __global__ void softmax_grad(Rows rows, int64 is_log, const T* grad, 
   W total = 0;
   rows.each([&](int64, W slope, W item) { total += is_log ? slope : slope * item; }, rows.of(grad), rows.of(y));
   total = rows.sum(total);
-  const auto result = [&](int64, W slope, W item) { return is_log ? slope - exp(item) * total : item * (slope - total); };
+  const auto result = [&](int64, W slope, W item) {
+    return is_log ? slope - exp(item) * total : item * (slope - total);
+  };
   rows.fill(rows.of(out), result, rows.of(grad), rows.of(y));
 }
 #endif
@@ -145,7 +149,9 @@ extern "C" __global__ void layer_norm(Rows rows, double eps, const T* x, const W
   offset = rows.sum(offset) / rows.width;
   rows.each([&](int64, W item) { squares = fma(item - origin - offset, item - origin - offset, squares); }, x);
   const W variance = rows.sum(squares) / rows.width, scale = rsqrt(variance + W(eps));
-  const auto result = [&](int64, W item, W gain, W shift) { return fma((item - origin - offset) * scale, gain, shift); };
+  const auto result = [&](int64, W item, W gain, W shift) {
+    return fma((item - origin - offset) * scale, gain, shift);
+  };
   rows.fill(rows.of(y), result, x, weight, bias);
   if (rows.member() == 0) {
     means[rows.number()] = origin + offset;

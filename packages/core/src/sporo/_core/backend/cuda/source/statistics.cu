@@ -46,7 +46,8 @@ struct ParameterGradients {
   __device__ State empty() const { return {0, 0}; }
   __device__ Loaded load(int64 at) const { return {adjacent<PACK>(grad + at), adjacent<PACK>(x + at)}; }
   __device__ State added(State state, const Loaded& packs, Turn turn) const {
-    const W slope = packs.grad.items[turn.lane], spread = W(packs.x.items[turn.lane]) - mean[BY_ROW ? turn.step : turn.result];
+    const W slope = packs.grad.items[turn.lane],
+            spread = W(packs.x.items[turn.lane]) - mean[BY_ROW ? turn.step : turn.result];
     return {fma(slope, BY_ROW ? spread * inverse(turn.step) : spread, state.weight), state.bias + slope};
   }
   __device__ State merged(State a, State b) const { return {a.weight + b.weight, a.bias + b.bias}; }
