@@ -69,7 +69,7 @@ def _planned(conv: Any, operands: tuple[Spec, Spec], x: Spec, y: Spec) -> Any:
             return _by_cudnn(conv, operands, out)
         except RefusedError as error:
             warn_of_refusal(f"{conv.name} of {operands[0]} and {operands[1]}", error)
-    return _by_our_own(conv, operands, x, y)
+    return _by_our_own(conv, x, y, out)
 
 
 def _framed(conv: Any, x_size: Shape, y_size: Shape, first: Tensor, second: Tensor) -> Tensor:
@@ -82,15 +82,11 @@ def _framed(conv: Any, x_size: Shape, y_size: Shape, first: Tensor, second: Tens
     return ConvWeightGrad(window, conv.groups)(first, _placed(second, in_x, size, in_frame))
 
 
-def _by_our_own(conv: Any, operands: tuple[Spec, Spec], x: Spec, y: Spec) -> Kernel:
-    out, channels, window = (
-        conv.infer(*operands),
-        (x.shape[1], y.shape[1], conv.groups),
-        window_fields(conv.window, x, y),
-    )
+def _by_our_own(conv: Any, x: Spec, y: Spec, out: Spec) -> Kernel:
+    channels, window = (x.shape[1], y.shape[1], conv.groups), window_fields(conv.window, x, y)
     if isinstance(conv, ConvWeightGrad):
         function, pixels = functools.partial(window_function, "weight_gradient", x), y.size // y.shape[1]
-        return sweep(function, out.size, pixels, 1, 1, lambda *given: (*given, *channels, *window))
+        return sweep(function, out.size, pixels, 1, None, lambda *given: (*given, *channels, *window))
     convolve, options = window_function("convolve", x), (channels, window, isinstance(conv, Conv))
     return Kernel(lambda site, *given: convolve.on_threads(out.size, out.size, *options, *given))
 

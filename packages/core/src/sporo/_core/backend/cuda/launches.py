@@ -31,7 +31,7 @@ Address = int | Slot
 class Launch(NamedTuple):
     """A kernel. An int is passed as an int64 or a pointer, a float as a double, and a sequence as a struct of those."""
 
-    function: Any  # CuPy's
+    function: Any  # CuPy's. Its handle lasts, since the Device keeps every module loaded
     blocks: int
     threads: int
     arguments: Sequence[Any]
@@ -51,8 +51,7 @@ class Launches:
     """Some work in the form that the native module launches."""
 
     def __init__(self, work: Iterable[Work]) -> None:
-        self._work = list(work)  # which keeps the kernels loaded
-        self._steps, self._launch_kernel = tuple(map(_packed, self._work)), _driver()[1]
+        self._steps, self._launch_kernel = tuple(map(_packed, work)), _driver()[1]
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -111,8 +111,7 @@ class ParameterGradients(Primitive):
 def _of_columns(name: str, x: Spec, columns: int, is_by_row: bool, *options: float) -> Kernel:
     files, macros = ("reduce.cuh", "statistics.cu"), typed(x.dtype) | {"BY_ROW": str(int(is_by_row))}
     function, rows = functools.partial(Function.of_files, name, *files, **macros), x.size // columns
-    pack = pack_for(x.dtype, rows if columns == 1 else columns)
-    return sweep(function, 1, rows, columns, pack, lambda *given: (*given, *options))
+    return sweep(function, 1, rows, columns, x.dtype, lambda *given: (*given, *options))
 
 
 @plans_on_gpu(Moments, lambda moments, x: [x.channels_last()])

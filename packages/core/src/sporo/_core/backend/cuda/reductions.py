@@ -28,13 +28,20 @@ def _power_of_two(at_least: int) -> int:
 
 
 def sweep(
-    function: Callable[..., Function], outer: int, size: int, inner: int, pack: int, rule: Callable[..., Sequence[Any]]
+    function: Callable[..., Function],
+    outer: int,
+    size: int,
+    inner: int,
+    dtype: dtypes.Type | None,
+    rule: Callable[..., Sequence[Any]],
 ) -> Kernel:
     """A kernel of `reduce.cuh`. `function` takes its macros, and `rule` makes the fields of its Rule from the operands.
 
-    A pack is of neighbouring results, or else, where `inner` is 1, of neighbouring steps.
+    `dtype` is that of the packs that the Rule loads, if it loads any. A pack is of neighbouring results, or else, where
+    `inner` is 1, of neighbouring steps.
     """
     results, is_flat = outer * inner, inner == 1
+    pack = 1 if dtype is None else pack_for(dtype, size if is_flat else inner)
     groups, steps = (results, size // pack) if is_flat else (results // pack, size)
     across = 1 if is_flat else min(_power_of_two(inner // pack), max(SIDE_BY_SIDE // pack, 8), 32)
     along = min(_power_of_two(steps // SHORTEST_RUN), BLOCK // across)
@@ -62,7 +69,7 @@ def _reducing(operation: str, dtype: dtypes.Type, shape: Sequence[int], rule: Ca
     if operation in ("sum", "prod") and not dtype.is_floating_point:
         macros["W"] = "uint64"  # where overflow is defined
     function = functools.partial(Function.of_files, "reduce", "reduce.cuh", "reduce.cu", **macros)
-    return sweep(function, outer, size, inner, pack_for(dtype, size if inner == 1 else inner), rule)
+    return sweep(function, outer, size, inner, dtype, rule)
 
 
 @plans_on_gpu(Reduce)
