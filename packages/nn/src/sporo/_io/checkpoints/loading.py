@@ -22,6 +22,7 @@ from sporo._io.checkpoints.streams import restore_streams
 from sporo._io.files import MissingFile
 from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
 from sporo._io.formats.checkpoint import Filter
+from sporo._io.formats.shards import INDEX, read_shards, weights_in
 from sporo._io.models import load
 from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
@@ -31,7 +32,6 @@ from sporo.nn._optim.stepping import Stepper
 
 Prefixes = str | Sequence[str] | None
 _RANDOM_STATE = "_random_state"  # each loaded Parameter carries its file's, so that it survives editing the dict
-_LARGEST_MOVE = 2**26  # bytes; moving an array holds it twice for a moment
 
 
 def load_checkpoint(
@@ -51,7 +51,8 @@ def load_checkpoint(
 
     With `net`, the values are also put into that network by `load_param_into_net`, which takes `strict_load`. `format`
     is "ckpt" or "safetensors"; a name that ends in .safetensors selects that by itself. From a .mindir or .onnx file it
-    reads the weights.
+    reads the weights. It also takes a Hugging Face folder, whose weights are in `model.safetensors` or in shards, or
+    the `.safetensors.index.json` file that lists such shards.
 
     Three filters choose what is read. A name must start with `specify_prefix` and must not start with `filter_prefix`,
     each of which is a str or a list of them, and `choice_func(name)` must be True.
@@ -71,6 +72,8 @@ def load_checkpoint(
     path, format = file_and_format("load_checkpoint", ckpt_file_name, format)
     wanted, seen = _filter(specify_prefix, filter_prefix, choice_func), []
     background.wait()
+    if os.path.isdir(path):
+        path, format = weights_in(path), "safetensors"
     if not os.path.exists(path) and os.path.isfile(f"{path}.{format}"):  # saving has added the suffix
         path = f"{path}.{format}"
     if not os.path.isfile(path):
@@ -83,10 +86,9 @@ def load_checkpoint(
     if path.lower().endswith((".mindir", ".onnx")):
         weights = {name: array for name, array in load(path).weights.items() if is_wanted(name)}
         checkpoint = Checkpoint(dict(weights), crc=False)
-    elif format == "ckpt":
-        checkpoint = read_ckpt(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
     else:
-        checkpoint = read_safetensors(path, is_wanted, _moved_to_buffer, salvages=crc_check is False)
+        reader = read_shards if path.endswith(INDEX) else {"ckpt": read_ckpt, "safetensors": read_safetensors}[format]
+        checkpoint = reader(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)
     if seen and not checkpoint.values:
@@ -132,18 +134,10 @@ def _filter(included: Prefixes, excluded: Prefixes, choice: Filter | None) -> Fi
 
 
 def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Only the engine's own memory can be handed on to a network without a copy."""
     size = math.prod(shape)
     memory: Any = Buffer(size * dtype.itemsize) if size else None
     return np.ndarray(shape, dtype, memory)
-
-
-def _moved_to_buffer(array: np.ndarray) -> np.ndarray:
-    """Only the engine's own memory can be handed on to a network without a copy."""
-    if array.nbytes > _LARGEST_MOVE:
-        return array
-    moved = _empty_in_buffer(array.shape, array.dtype)
-    moved[...] = array
-    return moved
 
 
 def _parameter_over(array: np.ndarray, name: str, checkpoint: Checkpoint) -> Parameter:

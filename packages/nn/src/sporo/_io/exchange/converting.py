@@ -30,6 +30,6 @@ def convert(source: Path, target: Path) -> None:
         )
     if new in _MODELS:
         return export_model(GraphCell(load_graph(source)), (), target)
-    checkpoint = Checkpoint(dict(load_graph(source).weights)) if old in _MODELS else _READERS[old](source)  # type: ignore[operator]
+    checkpoint = Checkpoint(dict(load_graph(source).weights)) if old in _MODELS else _READERS[old](source)
     target.parent.mkdir(parents=True, exist_ok=True)
     return WRITERS[new](target, dataclasses.replace(checkpoint, crc=True))

@@ -8,6 +8,8 @@ import numpy as np
 
 # Tells by its name whether to read a value.
 Filter: TypeAlias = Callable[[str], bool]
+# Makes the array that a value is read into.
+Allocator: TypeAlias = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 
 
 @dataclass(frozen=True)

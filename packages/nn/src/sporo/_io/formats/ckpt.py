@@ -4,7 +4,7 @@ import math
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,14 +13,12 @@ import numpy as np
 
 from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Checkpoint, Filter, bytes_of, dense
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense
 from sporo._io.protobuf import Span, bytes_field, int_field
 
 FORMAT_VERSION = 1
 PIECE_SIZE = 512 * 2**20  # a larger tensor is written as several entries
 MAX_AXES = 64  # NumPy's limit
-
-Allocator = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 
 # The fields of the file's one message. MindSpore knows the first, and skips the others.
 _ENTRY, _HEADER, _EXTRA_ENTRY = 1, 1000, 1001

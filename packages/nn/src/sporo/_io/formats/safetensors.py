@@ -4,20 +4,25 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from sporo._core.extension import FileName, replacing
+from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Checkpoint, Filter, bytes_of, dense
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense
+from sporo._io.protobuf import Span
 
 _CRC, _HEADER_CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.header_crc", "sporo.random_state", "sporo.text."
 _STREAMS = "sporo.other_streams"
 _LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
-_TYPES = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64", "C64"}
+_TYPES = {
+    "BOOL": "bool", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64", "U8": "uint8", "U16": "uint16",
+    "U32": "uint32", "U64": "uint64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+    "C64": "complex64",
+}  # fmt: skip
 
 
 class _Checksums:
@@ -69,29 +74,29 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
 
 
 def read_safetensors(
-    path: FileName,
-    wanted: Filter = lambda name: True,
-    kept: Callable[[np.ndarray], np.ndarray] = lambda array: array,
-    salvages: bool = False,
+    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, salvages: bool = False
 ) -> Checkpoint:
-    """Read the `wanted` values, each through `kept`. A cut or corrupt file is a ValueError that names it.
+    """Read the `wanted` values straight into arrays from `empty`. A cut or corrupt file is a ValueError that names it.
 
     With `salvages`, a wrong checksum is only a warning.
     """
-    open(path, "rb").close()  # Python's errors name the file; the library's do not
-    # A mapped file would count twice towards the process's memory, and crash it if it shrank.
-    with reading(path, "safetensors", SafetensorError), safe_open(path, "numpy", backend="pread") as file:
-        metadata, checksums = file.metadata() or {}, _Checksums()
+    with open(path, "rb") as file, reading(path, "safetensors", SafetensorError):
+        # The library checks the header, but could only read into arrays of its own, which would need a second copy.
+        with safe_open(path, "numpy", backend="pread"):
+            start = 8 + int.from_bytes(file.read(8), "little")
+            entries = json.loads(file.read(start - 8))
+        metadata, checksums = entries.pop("__metadata__", None) or {}, _Checksums()
         written = {key: metadata[key] for key in (_CRC, _HEADER_CRC) if key in metadata}
         values: dict[str, np.ndarray | str] = {}
-        for name in sorted(file.keys()):
+        for name, entry in sorted(entries.items()):
             is_wanted = wanted(name)
             if is_wanted or written:
-                array = _read_array(file, name)
+                array = _array_for(name, entry, empty)
+                Span(file, *(start + offset for offset in entry["data_offsets"])).read_into(bytes_of(array))
                 if written:
                     checksums.add(name, array)
                 if is_wanted:
-                    values[name] = kept(array)
+                    values[name] = array
         if not written.items() <= checksums.entries(metadata).items():
             report_wrong_checksum(path, salvages)
         texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}
@@ -100,13 +105,11 @@ def read_safetensors(
         return Checkpoint(values, random_state, bool(written), metadata.get(_STREAMS, ""))
 
 
-def _read_array(file: safe_open, name: str) -> np.ndarray:
-    if (type_name := file.get_slice(name).get_dtype()) not in _TYPES:
-        raise FormatError(f"'{name}' has the type {type_name}, which sporo does not provide")
-    if type_name == "BF16":
-        import ml_dtypes  # noqa: F401 - teaches NumPy, and so the library, the name bfloat16
+def _array_for(name: str, entry: dict[str, Any], empty: Allocator) -> np.ndarray:
+    if entry["dtype"] not in _TYPES:
+        raise FormatError(f"'{name}' has the type {entry['dtype']}, which sporo does not provide")
     try:
-        return file.get_tensor(name)
+        return empty(tuple(entry["shape"]), numpy_type(as_dtype(_TYPES[entry["dtype"]])))
     except (ValueError, OverflowError) as error:  # a shape that NumPy cannot have
         raise FormatError(f"'{name}': {error}") from None
 
