@@ -403,3 +403,23 @@ def test_a_failed_factorization_is_noticed():
         assert_close(solved, np.array([np.full((2, 2), np.nan), np.diag([0.5, 0.25])]))
         for shape in [(2, 2), (3, 2, 2), (2, 300, 300)]:
             assert ops.inverse(ops.full(shape, np.nan)).isnan().all()
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_arithmetic_has_the_special_values_of_the_cpu(dtype):
+    parts = [0.0, -1.5, 3e25, np.inf, np.nan]
+    numbers = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    formula = ms.jit(lambda x, y: (x / y, x * y.real() - y, abs(x), ops.Complex()(x.imag(), y.real())))
+    with on_gpu():
+        got = [each.asnumpy() for each in formula(Tensor(numbers[:, None]), Tensor(numbers))]
+        assert formula.prepare(Tensor(numbers[:, None]), Tensor(numbers)).program.host_step_count == 0
+    for each, want in zip(got, formula(Tensor(numbers[:, None]), Tensor(numbers)), strict=True):
+        for part in (np.real, np.imag):
+            np.testing.assert_allclose(part(each), part(want.asnumpy()), 1e-6)
+
+
+def test_ill_conditioned_float32_matrices_keep_their_digits(gpu):
+    u, v = (np.linalg.qr(normal(40, 40, seed=seed))[0] for seed in (0, 1))
+    a, b = np.float32(u * np.logspace(0, -4, 40) @ v), np.float32(normal(40, 2))
+    want = np.linalg.solve(np.float64(a), b)
+    np.testing.assert_allclose(Solve()(Tensor(a), Tensor(b)).asnumpy(), want, atol=1e-6 * abs(want).max())

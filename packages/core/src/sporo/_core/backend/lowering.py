@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo._core.backend.complex_parts import FORMULAS, Part
-from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import SELECTIONS, Convert, Elementwise, Typing
 from sporo._core.primitives.fourier import Pair
@@ -29,13 +28,13 @@ _FULL_WIDTH = (dtypes.bool_, dtypes.int64, dtypes.float32, dtypes.float64)
 def is_fusable(primitive: Primitive, specs: Sequence[Spec], result: Spec) -> bool:
     """Whether this primitive can be a line of a loop."""
     if isinstance(primitive, Pair):
-        return settings.gpu is None
+        return True
     if not isinstance(primitive, Convert | Elementwise) or any(x.dtype is dtypes.uint64 for x in (*specs, result)):
         return False
     if not _has_parts(primitive, *specs, result):
         return True
     has_formula = isinstance(primitive, Convert) or primitive.name in FORMULAS
-    return has_formula and settings.gpu is None and not any(spec.weak and spec.dtype.is_complex for spec in specs)
+    return has_formula and not any(spec.weak and spec.dtype.is_complex for spec in specs)
 
 
 def _has_parts(primitive: Primitive, *specs: Spec) -> bool:

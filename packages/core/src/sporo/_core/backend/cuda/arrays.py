@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,36 @@ class _Export:
 
     def __del__(self) -> None:
         self.buffer.exports -= 1
+
+
+class _LikeNumPy:
+    """CuPy, but as in NumPy, matrices of single precision are factored in double."""
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy, self.linalg = cupy, _InDoublePrecision(cupy)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cupy, name)
+
+
+class _InDoublePrecision:
+    def __init__(self, cupy: Any) -> None:
+        self._cupy, self.norm = cupy, cupy.linalg.norm
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(self._call, getattr(self._cupy.linalg, name))
+
+    def _call(self, function: Any, *operands: Any, **options: Any) -> Any:
+        arrays = [x for x in operands if isinstance(x, self._cupy.ndarray)]
+        if any(x.dtype.char not in "fF" for x in arrays):
+            return function(*operands, **options)
+        wide = [x.astype(np.promote_types(x.dtype, np.float64)) for x in arrays]
+        found = function(*wide, *operands[len(arrays) :], **options)
+        return tuple(map(_single, found)) if isinstance(found, tuple) else _single(found)
+
+
+def _single(x: Any) -> Any:
+    return x.astype(np.complex64 if x.dtype.kind == "c" else np.float32)
 
 
 def exported(spec: Spec, buffer: DeviceBuffer) -> Any:
@@ -67,6 +98,8 @@ def reference_plan(device: Device, primitive: Primitive, specs: tuple[Spec, ...]
     """The primitive's reference, run by CuPy. It may allocate or wait, so it stays outside CUDA graphs."""
     from cupyx import errstate
 
+    xp = _LikeNumPy(device.cupy)
+
     def operand(spec: Spec, buffer: Any) -> Any:
         return (
             _array(spec, buffer, buffer)
@@ -83,7 +116,7 @@ def reference_plan(device: Device, primitive: Primitive, specs: tuple[Spec, ...]
             device.cuda.using_allocator(device.memory.malloc),
             errstate(linalg="raise"),
         ):
-            results = primitive.reference(device.cupy, *map(operand, specs, buffers))
+            results = primitive.reference(xp, *map(operand, specs, buffers))
             if type(outputs) is not tuple:
                 return _stored(device, outputs, results).buffer
             return tuple([_stored(device, spec, array).buffer for spec, array in zip(outputs, results, strict=True)])

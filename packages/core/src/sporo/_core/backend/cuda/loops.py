@@ -30,6 +30,7 @@ from sporo._core.backend.cuda.movement import broadcast_copy
 from sporo._core.backend.lowering import as_loop, is_fusable, lowered, promoted_for_the_reference, stored_as
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.primitives.fourier import Pair
 from sporo._core.primitives.fused import Fused, Loop
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
@@ -98,11 +99,16 @@ def _arithmetic(form: Form) -> list[str]:
     items = [f"x{number}" + ".items[lane]" * (walk in _IN_PACKS) for number, (_, walk) in enumerate(form.inputs)]
     lines = []
     for register, (operation, kind, arguments) in enumerate(form.code):
-        given = [items[each] if operation == "load" else f"r{each}" for each in arguments]
+        if operation == "pair":
+            lines.append(f"const Complex<{c_type(kind)}> r{register} = {{r{arguments[0]}, r{arguments[1]}}};")
+            continue
+        given = [items[each] if operation in ("load", "load_imag") else f"r{each}" for each in arguments]
+        if operation.startswith("load") and form.inputs[arguments[0]][0].startswith("complex"):
+            given[0] += ".real" if operation == "load" else ".imag"
         cast = "to_int64" if kind == "int64" else c_type(kind)
         if operation in _DIVISIONS and kind == "int64":
             lines.append(f"if ({given[1]} == 0) report(failure, ticket, 0);")
-        function = cast if operation in ("load", "convert") else f"op_{operation}"
+        function = cast if operation in ("load", "load_imag", "convert") else f"op_{operation}"
         lines.append(f"const {c_type(kind)} r{register} = {function}({', '.join(given)});")
     results = enumerate(form.outputs)
     return lines + [f"y{number}.items[lane] = {c_type(dtype)}(r{register});" for number, (dtype, register) in results]
@@ -257,6 +263,7 @@ def _binder(loops: Sequence[_Planned]) -> Callable[[Site, Sequence[Any]], list[W
     return bind
 
 
+@plans_on_gpu(Pair)
 @plans_on_gpu(Elementwise, promoted_for_the_reference, takes_numbers=True)
 def plan_line(primitive: Primitive, *specs: Spec) -> Kernel | None:
     if not is_fusable(primitive, specs, primitive.infer(*specs)):

@@ -55,6 +55,13 @@ struct BFloat16 {
   __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+template <class Part>
+struct alignas(2 * sizeof(Part)) Complex {
+  Part real, imag;
+};
+typedef Complex<float> complex64;
+typedef Complex<double> complex128;
+
 // Items that move in one instruction.
 template <class Item, int kCount>
 struct alignas(sizeof(Item) * kCount < 16 ? sizeof(Item) * kCount : 16) Pack {
