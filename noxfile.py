@@ -109,7 +109,9 @@ def bench(session: nox.Session) -> None:
     # The table of every op imports the op tests.
     libraries = [need for need in test_libraries(["core", "nn"]) if not need.startswith(("cupy", "nvidia"))]
     libraries += cuda_libraries() if "gpu" in session.posargs else []
-    session.install(*(wheel(session, folder) for folder in PACKAGES), *libraries, "huggingface_hub")
+    session.install(
+        *(wheel(session, folder) for folder in PACKAGES), *libraries, "huggingface_hub", "tokenizers", "gguf"
+    )
     session.run("python", "tools/bench", *session.posargs)
 
 

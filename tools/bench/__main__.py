@@ -15,10 +15,11 @@ from every_op import table as every_op
 from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
 from sizes.tasks import TITLES as SIZES
+from tokens import table as tokens
 from workloads import GPU_TOLERANCE, GPU_WORKLOADS, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
-TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "data", "model", "startup"]
+TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "tokens", "data", "model", "startup"]
 BESIDE_TORCH = ["ops", "every-op"]
 PRECISIONS = ["float32", "mixed"]
 
@@ -130,6 +131,14 @@ class Bench:
         verdict = report.check_losses(entries, 1e-3)
         show(title, report.ranking(entries, report.STREAMS), verdict, report.failures(entries))
 
+    def tokens(self) -> list[Entry]:
+        everyone = []
+        for model in self.options.models:
+            for title, paragraphs, entries in tokens.tables(model, self.options, self.worker_entry):
+                show(title, *paragraphs)
+                everyone += entries
+        return everyone
+
     def data(self) -> list[Entry]:
         names, everyone = [name for name in self.names if name != "jax"], []
         with pipelines.files():
@@ -226,13 +235,14 @@ def parse_options() -> argparse.Namespace:
         help="a Python that has the peer",
     )
     every_op.add_options(parser)
+    tokens.add_options(parser)
     options = parser.parse_args()
     on_gpu = options.device == "gpu"
     trained = [name for name, workload in (WORKLOADS | GPU_WORKLOADS).items() if workload.optimizer]
     tables, peers = (trained, ["torch"]) if on_gpu else (TABLES, PEERS)
     options.tables = options.tables or (list(GPU_WORKLOADS) if on_gpu else TABLES)
     if options.peers is None:
-        options.peers = ["torch"] if set(options.tables) <= {*BESIDE_TORCH, "sizes"} else peers
+        options.peers = ["torch"] if set(options.tables) <= {*BESIDE_TORCH, "sizes", "tokens"} else peers
     if others := [name for name in (*options.tables, *options.peers) if name not in (*tables, *peers)]:
         parser.error(f"{others[0]} is not timed with --device {options.device}")
     if sys.platform != "linux":

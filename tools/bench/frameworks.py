@@ -30,7 +30,7 @@ FRAMEWORKS = {
     "torch": Framework(
         title="PyTorch",
         module="on_torch",
-        requirements=("torch==2.13.0", "numpy", "pillow"),
+        requirements=("torch==2.13.0", "numpy", "pillow", "transformers"),
         rows={
             "PyTorch eager": ("eager", "eager, channels-last"),
             "PyTorch compiled": ("compiled", "compiled, channels-last"),

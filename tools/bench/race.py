@@ -30,6 +30,8 @@ class Entry:
     first_step: float = 0.0  # seconds
     memory: int = 0  # the peak, in bytes above the level after import
     traces: int = 0  # of sporo's jit
+    weights: int = 0  # bytes
+    divergence: float | None = None  # of a language model's predictions from those in float32
     times: list[float] = field(default_factory=list)
     error: str = ""
 

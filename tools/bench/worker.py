@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pipelines
 import sizes.tasks
+import tokens.tasks
 from workloads import BATCH_COUNT, GPU_WORKLOADS, WORKLOADS
 
 CHECKED_STEPS = 5
@@ -75,11 +76,15 @@ def main(module, task, variant, threads):
     framework, facts = import_module(module), {}
     if "default pool" not in variant:  # the CPU affinity still limits it
         framework.use_threads(int(threads))
+    name = "sporo" if module == "on_mindspore" else module.removeprefix("on_")
     if task.startswith("data "):
         timer = pipelines.row_timer(module, task.removeprefix("data "))
     elif task.startswith("sizes "):
-        name = "sporo" if module == "on_mindspore" else module.removeprefix("on_")
         timer, facts = getattr(sizes.tasks, task.removeprefix("sizes "))(name, variant)
+    elif module == "tokens.llama_cpp":
+        timer, facts = framework.prepared(task.removeprefix("tokens "), variant)
+    elif task.startswith("tokens "):
+        timer, facts = tokens.tasks.prepared(name, task.removeprefix("tokens "), variant, memory)
     elif task == "model":
         timer = framework.model_timer(WORKLOADS["lenet"], Path(os.environ["BENCH_FILES"], "mnist"))
     elif task.startswith("op "):

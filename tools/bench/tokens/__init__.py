@@ -1,0 +1,1 @@
+"""Language models that write and read tokens, beside llama.cpp and PyTorch."""
