@@ -9,6 +9,7 @@ from sporo.nn._cell import *
 from sporo.nn._containers import *
 from sporo.nn._graph_cell import *
 from sporo.nn._layers import *
+from sporo.nn._lora import *
 from sporo.nn._losses import *
 from sporo.nn._matmul import *
 from sporo.nn._optim import *

@@ -41,6 +41,7 @@ class GraphCell(Cell):
             raise ValueError("GraphCell: obfuscated models are not supported; leave obf_random_seed out.")
         check.instance("params_init", params_init, Mapping | None)
         self._function = graph.function
+        self._adapters: dict[str, tuple[str, str]] = {}  # by a weight's name, those of its LoRA matrices
         self._weights = {
             name: Parameter(Tensor.from_numpy(array), name, name not in graph.frozen)
             for name, array in graph.weights.items()
@@ -53,7 +54,15 @@ class GraphCell(Cell):
             self._weights[name].set_data(value)
 
     def construct(self, *inputs: Any) -> Any:
-        return self._function(self._weights, inputs)
+        return self._function(self._weights, inputs, self._adapters)
+
+    def _put(self, name: str, weight: Parameter | None) -> None:
+        """Add, replace or remove a weight. The table is a new one, since a copy of this cell may share the old."""
+        self._weights = self._own["_weights"] = dict(self._weights)
+        if weight is None:
+            del self._weights[name]
+        else:
+            self._weights[name], weight.name = weight, self._prefix + name
 
     def extend_repr(self) -> str:
         return repr(self._function.path)

@@ -28,6 +28,7 @@ from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
 from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
 from sporo.nn._cell.state import announce_load, overwrite
+from sporo.nn._lora import adapters_of, homeless_adapters
 from sporo.nn._optim.stepping import Stepper
 
 Prefixes = str | Sequence[str] | None
@@ -158,7 +159,8 @@ def load_param_into_net(
 
     Returns two lists: the network's names that the dict lacks, and the dict's names that were not used. Missing names
     also give a warning, and it is an error if no name matches at all. Every value is checked first, so after an error
-    the network is as it was. A weight that several layers share loads under any of its names.
+    the network is as it was. A weight that several layers share loads under any of its names. A dict that holds only
+    the adapters of `nn.add_lora` gives no warning about the base weights.
 
     Unless `strict_load` is set, two things are forgiven. A value of another dtype is converted, if the Parameter's type
     can hold it. And if no weight is found under its own name, a prefix of the dict's names, such as "backbone.", is
@@ -181,6 +183,12 @@ def load_param_into_net(
             f"load_param_into_net: expected what load_checkpoint gives, not {type(parameter_dict).__name__}."
         )
     targets, missing, unused = match_keys(net, parameter_dict, looks_past_prefix=not strict_load)
+    adapters = {id(each): each.name for each in adapters_of(net)}
+    if homeless := homeless_adapters(net, unused):
+        problem = f"the checkpoint has adapters that the network lacks, {some(homeless)}; call add_lora for them first"
+        if adapters or not targets:
+            raise RuntimeError(f"load_param_into_net: {problem}. Nothing was loaded.")
+        warnings.warn(f"Only the base weights are loaded, since {problem}.", stacklevel=2)
     if not targets and (missing or unused):
         raise RuntimeError(
             f"load_param_into_net: no name matches. The network has {some(missing)}, and the checkpoint holds "
@@ -193,9 +201,10 @@ def load_param_into_net(
     for key, source in sources.items():
         _give(targets[key], source)
     _restore_random_state(net, {id(targets[key]): source for key, source in sources.items()})
-    if missing:
+    is_only_adapters = all(id(target) in adapters for target in targets.values())
+    if expected := [name for name in missing if not is_only_adapters or name in adapters.values()]:
         others = f" The checkpoint also holds {some(unused)}." if unused else ""
-        warnings.warn(f"Not in the checkpoint, and so not loaded: {some(missing)}.{others}", stacklevel=2)
+        warnings.warn(f"Not in the checkpoint, and so not loaded: {some(expected)}.{others}", stacklevel=2)
     return missing, unused
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,12 @@ from sporo._core.extension import (
     state,
     tree,
 )
+from sporo._io.exchange.matrices import Uses, uses_of
 from sporo._io.exchange.model import Body, Port, Step
 from sporo._io.exchange.tracing import ExportError
 from sporo._io.files import FormatError
 from sporo.common import Tensor
+from sporo.nn._layers.weights import with_adapter
 
 Values = dict[str, Any]
 _MAX_CALL_DEPTH = 100
@@ -35,7 +37,7 @@ _PLACED = "_sporo_step"  # the attribute of an error that already names its step
 class Function:
     """The computation of a file. `operators` is the module whose OPERATORS has a function for each of its steps."""
 
-    def __init__(self, path: str, body: Body, operators: str, weights: Iterable[str]) -> None:
+    def __init__(self, path: str, body: Body, operators: str, weights: Mapping[str, Array]) -> None:
         self.path, self.body, self.operators = path, body, operators
         prefixed = path.lower().endswith(".mindir")  # where a name starts with that of its graph
         self.inputs = [port._replace(name=port.name.rpartition(":")[2]) if prefixed else port for port in body.inputs]
@@ -47,6 +49,7 @@ class Function:
             raise FormatError(f"it reads the value {name!r}, which nothing gives, so it is cut or corrupt")
         for each in bodies:
             _check_order(each)
+        self.matrix_names = [name for name, array in weights.items() if np.ndim(array) == 2]
 
     def _last_reads(self, body: Body) -> dict[Step, list[str]]:
         """What can be freed after each step."""
@@ -66,10 +69,16 @@ class Function:
                 names |= {n for step in body.steps for each in step.bodies() for n in found[each]} - body.own_names()
         return found
 
+    @functools.cached_property
+    def matrices(self) -> dict[str, Uses]:
+        return uses_of(self.body, self.matrix_names)
+
     def __deepcopy__(self, memo: Any) -> Function:
         return self  # it never changes
 
-    def __call__(self, weights: Mapping[str, Tensor], arguments: Sequence[Any]) -> Any:
+    def __call__(
+        self, weights: Mapping[str, Tensor], arguments: Sequence[Any], adapters: Mapping[str, Sequence[str]]
+    ) -> Any:
         ports, given = self.inputs, tree.leaves(list(arguments))
         if len(given) != len(ports):
             names = ", ".join(port.name for port in ports)
@@ -80,7 +89,12 @@ class Function:
         declare_open(
             [(x, at) for port, x in pairs for at, size in enumerate(port.shape or ()) if type(size) is not int]
         )
-        results = Closure(_Run(self, operators), self.body, dict(weights))(*checked)
+        adapted = {
+            step: [weights[key] for key in keys]
+            for name, keys in adapters.items()
+            for step in self.matrices[name].products
+        }
+        results = Closure(_Run(self, operators, adapted), self.body, dict(weights))(*checked)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _checked(self, port: Port, argument: Any) -> Any:
@@ -104,6 +118,10 @@ class Function:
         return converted
 
 
+def _adapted(product: Callable[..., Tensor], adapter: list[Tensor], x: Tensor, *others: Any, **settings: Any) -> Tensor:
+    return with_adapter(product(x, *others, **settings), x, *adapter)
+
+
 def _outer_names(body: Body) -> set[str]:
     read = {name for step in body.steps for name in step.inputs} | {port.name for port in body.outputs}
     return read - body.own_names() - {""}
@@ -121,6 +139,7 @@ def _check_order(body: Body) -> None:
 class _Run:
     function: Function
     operators: Mapping[str, Callable[..., Any]]
+    adapters: Mapping[Step, list[Tensor]]
     depth: int = 0
     branches: int = 0  # that have been traced
 
@@ -164,6 +183,8 @@ class Closure:
             seen = {name: values[name] for name in self.run.function.shared if name in values}
             attributes = {k: Closure(self.run, v, seen) if isinstance(v, Body) else v for k, v in attributes.items()}
         operator = self.run.operators[step.operator]
+        if step in self.run.adapters:
+            operator = functools.partial(_adapted, operator, self.run.adapters[step])
         if state.layer.reader is None:
             return operator(*inputs, **attributes)
         with in_scope(nested_scope(step.name.rpartition("/")[0].strip("/"))):

@@ -220,6 +220,8 @@ class Embedding(nn.Cell):
     ((1, 3, 2), [0.0, 0.0])
     """
 
+    _matrix_key = "weight"
+
     def __init__(
         self,
         num_embeddings: int,

@@ -62,6 +62,7 @@ class Cell(StatefulCell):
     _flags: dict[str, Any]
     _shares_forward = False
     _is_optimizer = False
+    _matrix_key = ""  # the attribute with the weight of a Dense or an Embedding layer
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if kwargs:

@@ -10,9 +10,14 @@ from sporo.common import Tensor, Type, float32
 from sporo.nn._cell import Cell
 from sporo.nn._layers.activations import Activation, as_activation
 from sporo.nn._layers.operators import HeldOperator
-from sporo.nn._layers.weights import new_weight
+from sporo.nn._layers.weights import new_weight, with_adapter
 
 __all__ = ["BiDense", "Dense", "Linear"]
+
+
+def _projected(layer: Any, x: Tensor) -> Tensor:
+    y = ops.dense(x, layer.weight, layer.bias)
+    return with_adapter(y, x, layer.lora_a, layer.lora_b) if layer._is_adapted else y
 
 
 class Dense(Cell):
@@ -28,6 +33,7 @@ class Dense(Cell):
 
     matmul = HeldOperator(lambda self: ops.MatMul(transpose_b=True))
     bias_add = HeldOperator(lambda self: ops.BiasAdd())
+    _matrix_key, _is_adapted = "weight", False
 
     def __init__(
         self,
@@ -47,7 +53,7 @@ class Dense(Cell):
         self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype) if has_bias else None
 
     def construct(self, x: Tensor) -> Tensor:
-        y = ops.dense(x, self.weight, self.bias)
+        y = _projected(self, x)
         return y if self.activation is None else self.activation(y)
 
     def extend_repr(self) -> str:
@@ -66,6 +72,8 @@ class Linear(Cell):
     [[5.0]]
     """
 
+    _matrix_key, _is_adapted = "weight", False
+
     def __init__(
         self,
         in_features: int,
@@ -83,7 +91,7 @@ class Linear(Cell):
         self.bias = new_weight("bias", bias_init, (outputs,), inputs, dtype or float32) if bias else None
 
     def construct(self, x: Tensor) -> Tensor:
-        return ops.dense(x, self.weight, self.bias)
+        return _projected(self, x)
 
     def extend_repr(self) -> str:
         bias = ", has_bias=True" if self.has_bias else ""

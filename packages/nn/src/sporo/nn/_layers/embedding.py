@@ -28,6 +28,8 @@ class Embedding(Cell):
     [[3.0, 4.0], [1.0, 2.0], [3.0, 4.0]]
     """
 
+    _matrix_key = "embedding_table"
+
     def __init__(
         self,
         vocab_size: int,
@@ -75,6 +77,7 @@ class EmbeddingLookup(Cell):
 
     BATCH_SLICE, FIELD_SLICE = "batch_slice", "field_slice"
     TABLE_ROW_SLICE, TABLE_COLUMN_SLICE = "table_row_slice", "table_column_slice"
+    _matrix_key = "embedding_table"
 
     def __init__(
         self,

@@ -1,10 +1,11 @@
-"""The first values of weights."""
+"""The first values of weights, and the adapters that change them."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+from sporo import ops
 from sporo._core.extension import check
 from sporo.common import Parameter, Tensor, Type
 from sporo.common.initializer import Uniform, initializer
@@ -33,3 +34,8 @@ def new_weight(name: str, init: Any, shape: tuple[int, ...], fan_in: int, dtype:
 def is_read_whole(parameter: Parameter) -> bool:
     """Whether a layer uses all of it in every call, unlike a table, of which a batch reads some rows."""
     return _READ_WHOLE in vars(parameter)
+
+
+def with_adapter(y: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    """`y` is a product of `x` and a weight. Give what it would be if `up @ down` were added to that weight."""
+    return y + ops.dense(ops.dense(ops.cast(x, y.dtype), down.astype(y.dtype)), up.astype(y.dtype))
