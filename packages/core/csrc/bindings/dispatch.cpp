@@ -68,6 +68,10 @@ bool is_large_and_unread(PyObject* operand) {
          PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value))) > kLargeView;
 }
 
+bool is_quantized(PyObject* operand) {
+  return is_box(operand) && is_exactly(engine->link.of(operand), engine->Quantized);
+}
+
 Object results_of(PyObject* primitive, PyObject* given) {
   Object values(PySequence_Tuple(given));
   const Py_ssize_t count = PyTuple_GET_SIZE(values.get());
@@ -258,7 +262,7 @@ class Signature {
   bool add_tensor(PyObject* tensor) {
     tensors.add(tensor);
     const Object spec = engine->spec.of(engine->value.of(tensor));
-    if (engine->device.of(spec) != Py_None || tensors.size() > kMaxItems) return false;
+    if (engine->device.of(spec) != Py_None || tensors.size() > kMaxItems || is_quantized(tensor)) return false;
     note({spec});
     if (!of_view_) {
       if (!engine->has_tape.holds_for(layer)) return note({Py_False});
@@ -408,7 +412,7 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
   take("Type", e.Type), take("state", e.state), take("storage", e.storage);
   take("number_specs", e.number_specs), take("underived", e.underived), take("read_other", e.read_other);
   take("through_views", e.through_views), take("recipe_of", e.recipe_of), take("Slice", e.Slice);
-  take("Broadcast", e.Broadcast);
+  take("Broadcast", e.Broadcast), take("Quantized", e.Quantized), take("through_packing", e.through_packing);
   take("copy_into", e.copy_into), take("fitted", e.fitted), take("adopt_view", e.adopt_view),
       take("update_view", e.update_view);
   take("plan_for", e.plan_for), take("brought", e.brought), take("profiled", e.profiled),
@@ -433,9 +437,10 @@ Object read(PyObject* operand, PyObject* layer) {
 }
 
 Object bind_operands(PyObject* primitive, PyObject* const* operands, Py_ssize_t count) {
-  if (std::any_of(operands, operands + count, is_large_and_unread)) {
+  const bool has_quantized = std::any_of(operands, operands + count, is_quantized);
+  if (has_quantized || std::any_of(operands, operands + count, is_large_and_unread)) {
     const Object all = tuple_of(count + 1, [&](Py_ssize_t i) { return held(i ? operands[i - 1] : primitive); });
-    Object result = call(engine->through_views, items_of(all), count + 1);
+    Object result = call(has_quantized ? engine->through_packing : engine->through_views, items_of(all), count + 1);
     if (result != Py_None) return result;
   }
   const Object layer = engine->layer.of(engine->state);

@@ -6,8 +6,9 @@
 namespace sporo::python {
 
 struct Engine {
-  PyObject *Value, *Box, *View, *Broadcast, *Slice, *Type, *state, *settings, *number_specs, *storage, *underived;
-  PyObject *read_other, *plan_for, *brought, *through_views, *profiled, *explained;
+  PyObject *Value, *Box, *View, *Broadcast, *Quantized, *Slice, *Type, *state, *settings, *number_specs, *storage,
+      *underived;
+  PyObject *read_other, *plan_for, *brought, *through_views, *through_packing, *profiled, *explained;
   PyObject *Patched, *PerOperand, *vjp_of, *without_shared_memory;
   PyObject *recipe_of, *copy_into, *fitted, *adopt_view, *update_view;
 

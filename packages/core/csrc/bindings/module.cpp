@@ -129,7 +129,9 @@ void define_kernels(py::module_& module) {
   module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
   module.def("require", plan_require, "count"_a, "message"_a);
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
-  module.def("multiplies_pairs", multiplies_pairs);
+  module.def("half_matmul", plan_half_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a,
+             "has_bias"_a, "dtype"_a);
+  module.def("quantized_matmul", plan_quantized_matmul, "m"_a, "k"_a, "n"_a, "bits"_a, "dtype"_a);
   module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "epilogue"_a,
              "dtype"_a = "float32");
   module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "tile"_a,

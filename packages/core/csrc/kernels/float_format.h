@@ -59,6 +59,14 @@ class FloatFormat {
     if (is_half()) convert(round_, array, piece, room, /*result=*/0);
   }
 
+  // Writes results that were computed elsewhere, in rows that are `stride` apart.
+  void store(void* array, const Piece& piece, float* results, int64_t stride) const {
+    for (int64_t row = 0; row < piece.rows; ++row, results += stride) {
+      const Piece line{piece.first + row * piece.stride, 1, piece.width, piece.width};
+      is_half() ? write(array, line, results) : void(std::copy_n(results, line.width, target(array, line, nullptr)));
+    }
+  }
+
  private:
   static void convert(simd::Operation operation, void* array, Piece piece, float* room, int32_t result) {
     if (piece.stride == piece.width) piece.width *= piece.rows, piece.rows = 1;

@@ -57,9 +57,11 @@ Kernel plan_take_along(int64_t item_size, const Ints& shape, const Ints& strides
 Kernel plan_put_along(const std::string& dtype, const std::string& operation, const Ints& shape, const Ints& strides,
                       int64_t axis, const Ints& index_shape, bool has_one_update);
 
-bool multiplies_pairs();
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
                    const EpilogueSteps& epilogue, const std::string& dtype);
+Kernel plan_half_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
+                        const Ints& b_strides, bool has_bias, const std::string& dtype);
+Kernel plan_quantized_matmul(int64_t m, int64_t k, int64_t n, int64_t bits, const std::string& dtype);
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
                  int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype);

@@ -28,22 +28,19 @@ void sum_integers(const simd::Columns& job) {
   }
 }
 
-enum class Items { floats, integers, pairs };  // what the 4-byte words of the operands hold
-
 // A task is one block of one result over one split of k. Splits follow from the shapes alone and blocks do not
 // affect the order of any sum, so only the blocks adapt to the thread count.
 class Matmul {
  public:
   Matmul(Kernel& kernel, const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
-         const Ints& b_strides, const Epilogue& epilogue, Items items)
+         const Ints& b_strides, const Epilogue& epilogue, bool has_integers)
       : m_(m),
         k_(k),
         n_(n),
         count_(product(batch)),
         size_(count_ * m * n),
         epilogue_(epilogue),
-        items_(items),
-        operand_bytes_{kernel.slots[0].bytes, kernel.slots[1].bytes} {
+        has_integers_(has_integers) {
     const size_t rank = batch.size();
     // The stride of an axis of one item is arbitrary. Calling it 1 opens the fast paths.
     a_ = {nullptr, m > 1 ? a_strides[rank] : 1, k > 1 ? a_strides[rank + 1] : 1};
@@ -52,7 +49,7 @@ class Matmul {
     absorb_shared_batch();
     if (n_ == 1 && m_ > 1) swap_operands();
     const bool has_dense_sums = a_.column_stride == 1 && b_.row_stride == 1;
-    dots_ = m_ <= 3 && k >= 2 * routines_.lanes && has_dense_sums && items != Items::pairs;
+    dots_ = m_ <= 3 && k >= 2 * routines_.lanes && has_dense_sums;
 
     split_depth_ = even_part(k, std::max<int64_t>(size_ <= 8192 ? 1024 : 16384, k / 256 + 1), 16);
     splits_ = ceil_div(k, split_depth_);
@@ -75,7 +72,6 @@ class Matmul {
     float* out = epilogue_.output(call);
     const simd::Epilogue steps = epilogue_.prepare(call);
     float* results = splits_ > 1 ? partials_.in(call.shared_scratch) : out;
-    const Multiply multiply = choose_multiply(call);
     const double cycles = count_ * product_cycles(routines_, m_ + 4, k_, n_);
     const auto [row_blocks, column_blocks] = choose_blocks(call.threads, cycles);
     const int64_t blocks = row_blocks * column_blocks, tasks = splits_ * count_ * blocks;
@@ -93,13 +89,12 @@ class Matmul {
           block.b.data =
               call.at<const float>(!swapped_) + item.target + k * b_.row_stride + columns.begin * b_.column_stride;
           if (!finishes_late_) block.epilogue = moved(steps, columns.begin, block.c - out);
-          dots_ ? run_dots(block) : run_tiles(multiply, block, call.local<char>(thread));
+          dots_ ? run_dots(block) : run_tiles(block, call.local<char>(thread));
         });
     if (splits_ > 1 || (finishes_late_ && !epilogue_.is_empty())) finish(call, steps, results, out);
   }
 
  private:
-  using Multiply = decltype(simd::Routines::multiply);
   static constexpr int64_t kRowUnit = 12;
 
   struct Block {
@@ -108,14 +103,6 @@ class Matmul {
     simd::Epilogue epilogue;
     int64_t rows, depth, columns;
   };
-
-  // No sum of pairs is subnormal if every term is a multiple of 2^-126. A bfloat16 has 7 bits after its point.
-  Multiply choose_multiply(const Call& call) const {
-    if (items_ != Items::pairs) return items_ == Items::integers ? routines_.multiply_integers : routines_.multiply;
-    const auto least = [&](int at) { return routines_.least_exponent(call.at<uint16_t>(at), operand_bytes_[at] / 2); };
-    const int a = least(0), b = least(1);
-    return a && b && (a - 127 - 7) + (b - 127 - 7) >= -126 ? routines_.multiply_pairs : routines_.multiply_tiny_pairs;
-  }
 
   // Matrices that follow each other and share B are one tall matrix.
   void absorb_shared_batch() {
@@ -159,14 +146,14 @@ class Matmul {
   }
 
   void run_dots(const Block& block) const {
-    const auto dot_rows = items_ == Items::integers ? routines_.dot_integer_rows : routines_.dot_rows;
+    const auto dot_rows = has_integers_ ? routines_.dot_integer_rows : routines_.dot_rows;
     for (int64_t i = 0; i < block.rows; ++i) {
       dot_rows(block.b.data, block.b.column_stride, block.columns, block.a.data + i * block.a.row_stride, block.depth,
                block.c + i * n_);
     }
   }
 
-  void run_tiles(Multiply multiply, const Block& block, char* scratch) const {
+  void run_tiles(const Block& block, char* scratch) const {
     const simd::Matrix &a = block.a, &b = block.b;
     // A copy pays only if it is read several times.
     const bool packs_a = a.column_stride > 1 && a.row_stride == 1 && block.columns > 2 * routines_.panel_width;
@@ -194,14 +181,13 @@ class Matmul {
                             (depth | 1) * kGranule});
           product.a = packed_a_.in(scratch);
         }
-        run_strip(multiply, product, block, row, packs_a);
+        run_strip(product, block, row, packs_a);
       }
     }
   }
 
   // A strip of A stays in the second-level cache while the pieces of B pass through it.
-  void run_strip(Multiply multiply, const simd::Product& strip, const Block& block, int64_t first_row,
-                 bool in_granules) const {
+  void run_strip(const simd::Product& strip, const Block& block, int64_t first_row, bool in_granules) const {
     simd::Product product = strip;
     for (int64_t column = 0; column < block.columns; column += piece_) {
       product.columns = std::min(piece_, block.columns - column);
@@ -211,7 +197,7 @@ class Matmul {
         product.rows = in_granules ? std::min(kGranule, strip.rows - row) : strip.rows;
         product.a = strip.a + row * (strip.length | 1);
         product.c = block.c + item, product.epilogue = moved(strip.epilogue, column, item);
-        multiply(product);
+        (has_integers_ ? routines_.multiply_integers : routines_.multiply)(product);
       }
     }
   }
@@ -219,7 +205,7 @@ class Matmul {
   // Adds up the splits, and applies the epilogue if the tiles could not.
   void finish(const Call& call, const simd::Epilogue& steps, const float* results, float* out) const {
     constexpr int64_t kWidth = 256;
-    const simd::Reducer sum = items_ == Items::integers
+    const simd::Reducer sum = has_integers_
                                   ? sum_integers
                                   : routines_.reducer(simd::Reduction::sum, simd::DType::float32, simd::DType::float32);
     call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
@@ -232,37 +218,26 @@ class Matmul {
   const simd::Routines& routines_ = simd::routines();
   int64_t m_, k_, n_, count_, size_;
   Epilogue epilogue_;
-  Items items_;
-  int64_t operand_bytes_[2];
-  bool swapped_ = false, dots_, finishes_late_;
+  bool has_integers_, swapped_ = false, dots_, finishes_late_;
   simd::Matrix a_, b_;
   std::vector<Axis> batch_;  // the source is A, the target B
   int64_t splits_, split_depth_, depth_, most_panels_, piece_;
   Part<float> partials_, packed_a_, packed_b_;
 };
 
-Slot operand_slot(Ints shape, int64_t rows, int64_t columns, const Ints& strides) {
-  shape.insert(shape.end(), {rows, columns});
-  return slot_of<float>({span_of(shape, strides)});
-}
-
 }  // namespace
-
-bool multiplies_pairs() { return simd::routines().multiply_pairs; }
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
                    const EpilogueSteps& steps, const std::string& dtype) {
-  const bool has_pairs = dtype == "bfloat16 pairs";
-  require(!has_pairs || multiplies_pairs(), "this processor has no product of bfloat16 pairs");
-  const Items items = has_pairs ? Items::pairs : is_integer_product(dtype, steps) ? Items::integers : Items::floats;
-  Kernel kernel({operand_slot(batch, m, k, a_strides), operand_slot(batch, k, n, b_strides)},
+  const bool has_integers = is_integer_product(dtype, steps);
+  Kernel kernel({operand_slot<float>(batch, m, k, a_strides), operand_slot<float>(batch, k, n, b_strides)},
                 {slot_of<float>({product(batch), m, n})});
   const Epilogue epilogue(kernel, steps, n);
   if (kernel.has_empty_outputs()) return kernel;
   if (k == 0) {
     kernel.body = epilogue.of_zeros(product(batch) * m);
   } else {
-    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue, items);
+    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue, has_integers);
   }
   return kernel;
 }

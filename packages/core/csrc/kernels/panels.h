@@ -39,6 +39,12 @@ struct Panels {
   }
 };
 
+template <class T>
+Slot operand_slot(Ints batch, int64_t rows, int64_t columns, const Ints& strides) {
+  batch.insert(batch.end(), {rows, columns});
+  return slot_of<T>({span_of(batch, strides)});
+}
+
 // Products take float32, or int32 with no epilogue. Either moves as floats, and only the inner loops differ.
 inline bool is_integer_product(const std::string& dtype, const EpilogueSteps& steps) {
   require(dtype == "float32" || (dtype == "int32" && steps == EpilogueSteps{}),

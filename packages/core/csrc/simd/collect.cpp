@@ -19,11 +19,13 @@ Routines collect() {
   add_distances(routines);
   add_fourier(routines);
   add_functions(routines);
+  add_half_products(routines);
   add_normalization(routines);
   add_ordering(routines);
   add_packing(routines);
   add_pooling(routines);
   add_products(routines);
+  add_quantized(routines);
   add_random(routines);
   add_recurrent(routines);
   add_reductions(routines);

@@ -1,5 +1,6 @@
 // Conversions between the types of memory and those of registers. They touch exactly `count` items.
 #include "simd/elementary.h"
+#include "simd/halves.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -66,16 +67,6 @@ bool round_to_bfloat16(const Step& step, void* const* values, int64_t count) {
   return true;
 }
 
-constexpr uint32_t kExponentGap = (127 - 15) << 23;  // between the biases of float32 and float16
-
-SPORO_INLINE float from_float16(uint16_t half) {
-  const int32_t magnitude = half & 0x7fff;
-  const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 2 * kExponentGap : kExponentGap);
-  const uint32_t subnormal = bit_cast<uint32_t>(magnitude * 0x1p-24f);
-  const uint32_t quiet = magnitude > 0x7c00 ? 0x400000 : 0;
-  return bit_cast<float>((magnitude < 0x400 ? subnormal : normal | quiet) | uint32_t{half} >> 15 << 31);
-}
-
 SPORO_INLINE uint16_t to_float16(float x) {
   const float size = __builtin_fabsf(x);
   const uint32_t bits = bit_cast<uint32_t>(size);
@@ -93,12 +84,7 @@ bool widen_float16(const Step& step, void* const* values, int64_t count) {
   const auto* in = static_cast<const uint16_t*>(values[step.arguments[0]]);
   float* out = static_cast<float*>(values[step.result]);
   int64_t i = 0;
-  for (Floats wide; i + kLanes <= count; i += kLanes) {
-    Float16s halves;
-    __builtin_memcpy(&halves, in + i, sizeof halves);
-    asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(halves));
-    store(out + i, wide);
-  }
+  for (; i + kLanes <= count; i += kLanes) store(out + i, widened_halves<DType::float16>(in + i));
   for (; i < count; ++i) out[i] = from_float16(in[i]);
   return true;
 }

@@ -47,9 +47,12 @@ struct WidenedPairs {
   }
 };
 
-int least_exponent(const uint16_t* halves, int64_t count) {
+int least_exponent(const uint16_t* halves, int64_t stride, int64_t rows, int64_t columns) {
+  if (stride == columns) columns *= rows, rows = 1;
   uint16_t least = 0x7ffe;  // one less than the magnitude, so that a zero wraps to the largest
-  for (int64_t i = 0; i < count; ++i) least = min<uint16_t>(least, (halves[i] & 0x7fff) - 1);
+  for (int64_t row = 0; row < rows; ++row, halves += stride) {
+    for (int64_t i = 0; i < columns; ++i) least = min<uint16_t>(least, (halves[i] & 0x7fff) - 1);
+  }
   return (least + 1) >> 7;
 }
 #endif

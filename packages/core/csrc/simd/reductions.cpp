@@ -1,4 +1,5 @@
 // Reductions, as loops that the compiler vectorises without reordering anything.
+#include "simd/halves.h"
 #include "simd/math.h"
 
 #define SPORO_AS_VECTORS _Pragma("GCC unroll 1")  // a short loop that is unrolled first is seldom vectorised well
@@ -25,11 +26,7 @@ struct Float16 {
     asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(Vector<uint16_t, 8>{bits}));
     return wide[0];
   }
-  SPORO_INLINE Floats vector() const {
-    Floats wide;
-    asm("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*reinterpret_cast<const uint16_t(*)[kLanes]>(this)));
-    return wide;
-  }
+  SPORO_INLINE Floats vector() const { return widened_halves<DType::float16>(&bits); }
 };
 #else
 struct Float16;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "simd/columns.h"
+#include "simd/narrow.h"
 #include "simd/searching.h"
 #include "simd/sequences.h"
 
@@ -276,7 +277,12 @@ struct Routines {
   // `multiply` where each item of A and B is really two bfloat16 along the summed axis. Null if the processor has no
   // instruction for that. The first takes subnormal operands and sums for zero, and the slower second does not.
   decltype(multiply) multiply_pairs, multiply_tiny_pairs;
-  int (*least_exponent)(const uint16_t* bfloat16s, int64_t count);  // biased, of those that are not zero
+  // Biased, of the items in some rows that are not zero.
+  int (*least_exponent)(const uint16_t* bfloat16s, int64_t stride, int64_t rows, int64_t columns);
+  // Joins each two rows of halves into a dense row of words. A last one is joined with zeros.
+  void (*pair_rows)(const uint16_t* in, int64_t stride, int64_t rows, int64_t columns, float* words);
+  HalfLoops float16_rows, bfloat16_rows;
+  QuantizedLoops int8_weights, int4_weights;
 
   // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
   void (*correlate_channels)(const Product&);

@@ -327,12 +327,16 @@ def matmul(
 ) -> Kernel:
     """a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns.
 
-    `dtype` may also be int32, which wraps and takes no epilogue. With "bfloat16 pairs", each item of a and b is two
-    bfloat16 that are neighbours along k, and the result is still float32.
+    `dtype` may also be int32, which wraps and takes no epilogue.
     """
 
-def multiplies_pairs() -> bool:
-    """Whether the instruction set in use has a `matmul` of bfloat16 pairs on this processor."""
+def half_matmul(
+    batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, has_bias: bool, dtype: str
+) -> Kernel:
+    """The same for a, b, any bias (n,) and a result of float16 or bfloat16. It adds in float32, and rounds once."""
+
+def quantized_matmul(m: int, k: int, n: int, bits: int, dtype: str) -> Kernel:
+    """x (m, k), the words and the scales of a quantized weight (n, k) -> (m, n), in x's dtype: float32 or a half."""
 
 # (input size, output size, kernel, stride, dilation, padding before), each with one entry for each of 1 to 3 axes.
 # Whatever a window reaches outside the input, on either side, is padding.

@@ -18,6 +18,11 @@ Number __shfl_xor_sync(unsigned, Number value, int distance) {
   return value;
 }
 
+template <class Number>
+Number __shfl_sync(unsigned mask, Number value, int lane) {
+  return __shfl_xor_sync(mask, value, threadIdx.x % 32 ^ lane);
+}
+
 // Only the overloads that CUDA has.
 #define ATOMIC_ADD(Number)                            \
   inline Number atomicAdd(Number* at, Number value) { \

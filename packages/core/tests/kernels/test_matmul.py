@@ -1,4 +1,3 @@
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,13 +5,11 @@ from hypothesis import strategies as st
 from kernel_tools import (
     PLAIN,
     assert_sums_close,
-    instruction_set,
     normal,
     on_each_instruction_set,
     quick,
     random_epilogue,
     random_strides,
-    run,
     seeds,
     span,
     strided,
@@ -102,32 +99,3 @@ def test_relu_keeps_nan(n):
         lambda: _native.matmul((), 2, 1, n, (1, 1), (n, 1), (False, None, False, "relu")), inputs, ((2, n), np.float32)
     ):
         np.testing.assert_array_equal(actual, [[np.nan] * n, [0] * n])
-
-
-with_pairs = pytest.mark.skipif(not _native.multiplies_pairs(), reason="the processor has no bfloat16 product")
-
-
-@with_pairs
-@quick(100)
-@given(
-    seeds,
-    st.lists(st.integers(0, 3), max_size=2),
-    sizes,
-    sizes | st.sampled_from([530, 2500]),
-    sizes,
-    st.sampled_from([1, 2.0**-110]),
-)
-def test_pairs_of_bfloat16(seed, batch, m, k, n, scale):
-    rng, shapes = np.random.default_rng(seed), [(*batch, m, k), (*batch, k, n)]
-    strides = [random_strides(rng, shape) for shape in shapes]
-    a, b = (normal(rng, each, 2) for each in map(span, shapes, strides))
-    a, b = (a * scale).astype(ml_dtypes.bfloat16), b.astype(ml_dtypes.bfloat16)
-    halves = [map(strided, [x[:, at].astype(float) for x in (a, b)], shapes, strides) for at in (0, 1)]
-    expected = np.matmul(*halves[0]) + np.matmul(*halves[1])
-    kernel = _native.matmul(batch, m, k, n, *strides, PLAIN, "bfloat16 pairs")
-    assert_sums_close(run(kernel, [a, b], (expected.shape, np.float32)).astype(float) / scale, expected / scale, 2 * k)
-
-
-def test_pairs_are_refused_without_their_instruction():
-    with instruction_set("baseline"), pytest.raises(ValueError, match="no product of bfloat16 pairs"):
-        _native.matmul((), 1, 1, 1, (1, 1), (1, 1), PLAIN, "bfloat16 pairs")

@@ -13,6 +13,7 @@ from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import Layer
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import fourier, gather, host, linalg, move
+from sporo._core.primitives.quantized_tensors import quantized
 from sporo._core.tensor.box import box
 from sporo.ops._networks.attention import attention
 from sporo.parallel._planning import rules
@@ -69,6 +70,7 @@ PROGRAMS = {
     "elements": (lambda x: ops.scatter(x, 1, ids(6, 4, 2, 2), x.gather(1, ids(6, 4, 4, 2))), (4, 6, 2)),
     "borders": (lambda x: ops.pad(ops.pad(x, (1, 1), "reflect"), (0, 0, 2, 0), value=3), (4, 6, 2)),
     "products": (lambda x: nn.Dense(6, 4)(x @ random(2, 1, 2, 6)), (4, 6, 2)),
+    "quantized": (lambda x: ops.dense(x, quantized(random(4, 6), 8)), (4, 6)),
     "convolution": (nn.Conv2d(4, 6, 3, has_bias=True), (2, 4, 4, 4)),
     "grouped": (nn.Conv2d(4, 8, 3, group=2, has_bias=True), (2, 4, 4, 4)),
     "pools": (lambda x: nn.MaxPool2d(2, 2)(x) + nn.AvgPool2d(2, 2)(x), (2, 4, 4, 4)),

@@ -29,7 +29,7 @@ def steps_of(function, monkeypatch):
 
 def test_an_expansion_that_runs_often_becomes_one_kernel(monkeypatch):
     forget_plans()  # other tests have run these expansions too
-    a, b = Tensor(normal(3, 19), ms.bfloat16), Tensor(normal(19, 5), ms.bfloat16)
+    a, b = Tensor(normal(3, 19), ms.int8), Tensor(normal(19, 5), ms.int8)
     first = (a @ b).tolist()
     assert steps_of(lambda: a @ b, monkeypatch) == ["MatMul", "Convert", "Convert", "MatMul", "Convert"]
     assert all((a @ b).tolist() == first for _ in range(60))

@@ -18,7 +18,7 @@ from sporo._core.primitives.elementwise import Convert, add, full_like
 from sporo._core.primitives.gather import Take, TakeAlong
 from sporo._core.primitives.shape import Reshape, Slice, Transpose, identity
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor, box
+from sporo._core.tensor.box import Box, Frozen, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
 
@@ -65,6 +65,8 @@ class Tape(_native.Recording, Layer):
         self.room = ROOM
 
     def watch(self, tensor: Box, value: Value | None = None) -> None:
+        if isinstance(tensor._link, Frozen):
+            tensor._link.refuse(tensor, "trained")
         value = value or read(tensor)
         if (source := self.sources.get(id(tensor))) is None:
             self.sources[id(tensor)] = tensor, [value]

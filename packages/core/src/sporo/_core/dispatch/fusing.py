@@ -12,7 +12,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import active_layers, running_on, state
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import ViewPrimitive, view
-from sporo._core.tensor.box import Box
+from sporo._core.tensor.box import Box, Frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Compiled = Callable[..., Any]  # the tensors among the arguments -> the result
@@ -108,4 +108,4 @@ def step_by_step(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def is_tracked(tensor: Box) -> bool:
-    return state.layer.has_tape and state.layer.tracks(read(tensor))
+    return state.layer.has_tape and not isinstance(tensor._link, Frozen) and state.layer.tracks(read(tensor))

@@ -15,7 +15,7 @@ from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.strides import Axes, stored_axes
-from sporo._core.tensor.box import Box, Tensor, box
+from sporo._core.tensor.box import Box, Frozen, Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 
@@ -80,6 +80,8 @@ def view(primitive: ViewPrimitive, parent: Box, then: ViewPrimitive | None = Non
     if layer.view_start is not None and primitive is not layer.view_start:
         parent = view(layer.view_start, parent)
     link, spec = parent._link, parent._value.spec
+    if isinstance(link, Frozen) and (frozen := link.view(primitive, parent)) is not None:
+        return frozen if then is None else view(then, frozen)
     if type(link) is View and link.steps[1] is None and not link.is_hooked:
         # A slice of a slice comes straight from the root, and so never needs the larger part.
         merged = primitive.after(link.steps[0], link.root._value.spec.shape)

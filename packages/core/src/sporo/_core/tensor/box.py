@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 from sporo import _native
 from sporo._core.tensor.spec import Spec
@@ -12,7 +12,21 @@ from sporo._core.tensor.value import Value
 class Link(Protocol):
     """Says how to get a box's Value when the stored one is missing, as with a pending initializer."""
 
-    def read(self, box: Box) -> Value: ...
+    def read(self, tensor: Box) -> Value: ...
+
+
+class Frozen:
+    """A link whose tensor can be neither written nor trained, and is dear to read. A quantized weight has one."""
+
+    def read(self, tensor: Box) -> Value:
+        raise NotImplementedError
+
+    def view(self, primitive: Any, tensor: Box) -> Tensor | None:
+        """The view as another frozen tensor, if that needs no read."""
+        raise NotImplementedError
+
+    def refuse(self, tensor: Box, what: str) -> NoReturn:
+        raise NotImplementedError
 
 
 class Box:

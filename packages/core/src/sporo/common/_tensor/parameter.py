@@ -13,6 +13,7 @@ from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.pending import Pending
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import moved
+from sporo._core.primitives.quantized_tensors import Quantized
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
@@ -74,8 +75,8 @@ class Parameter(Tensor):
             self._value, self._link = there._value, None
 
     def _take(self, data: Any) -> None:
-        if isinstance(data, Tensor) and isinstance(data._link, Pending):
-            self._value, self._link = Value(spec_of(data), None), data._link
+        if isinstance(data, Tensor) and isinstance(data._link, Pending | Quantized):
+            self._value, self._link = Value(spec_of(data), data._value.buffer), data._link
             return
         if not isinstance(data, Tensor):
             data = Tensor(data)

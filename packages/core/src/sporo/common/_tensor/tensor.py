@@ -18,6 +18,7 @@ from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.pending import Pending
 from sporo._core.dispatch.views import root_of, view
 from sporo._core.primitives.elementwise import Convert
+from sporo._core.primitives.quantized_tensors import Quantized
 from sporo._core.primitives.shape import identity, stop_gradient
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
@@ -263,6 +264,10 @@ class Tensor(
         >>> x.tolist()
         [[0.5]]
         """
+        if isinstance(value, Box) and isinstance(value._link, Quantized) and root_of(self) is self:
+            self._value, self._link = value._value, value._link
+            settings.invalidate_programs()
+            return self
         if isinstance(value, Box) and value._value.spec is self._value.spec:
             assign(self, stop_gradient(value))
             return self
@@ -341,7 +346,8 @@ class Tensor(
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name != "_gradient_hooks"}
-        data = self._link.make if isinstance(self._link, Pending) else peek(self).copy()
+        link = self._link
+        data = link.make if isinstance(link, Pending) else link if isinstance(link, Quantized) else peek(self).copy()
         return (
             _restored,
             (type(self), self._value.spec.in_c_order().on(None), data, keeps_history(self)),
@@ -350,8 +356,8 @@ class Tensor(
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         twin = memo[id(self)] = object.__new__(type(self))
-        source = self if isinstance(self._link, Pending) else ops.stop_gradient(self).copy()
-        twin._value, twin._link = Value(source._value.spec, None) if source is self else source._value, source._link
+        source = self if isinstance(self._link, Pending | Quantized) else ops.stop_gradient(self).copy()
+        twin._value, twin._link = Value(source._value.spec, source._value.buffer), source._link
         vars(twin).update(copy.deepcopy({k: v for k, v in vars(self).items() if k != "_gradient_hooks"}, memo))
         if keeps_history(self):
             keep_history(twin, True)
@@ -454,7 +460,10 @@ def pending(spec: Spec, make: Callable[[Spec], Array]) -> Tensor:
 
 
 def _restored(kind: type[Tensor], spec: Spec, data: Any, has_history: bool) -> Tensor:
-    source = pending(spec, data) if callable(data) else constant(data, spec.dtype)
+    if isinstance(data, Quantized):
+        source = data.tensor(spec.dtype)
+    else:
+        source = pending(spec, data) if callable(data) else constant(data, spec.dtype)
     tensor = object.__new__(kind)
     tensor._value, tensor._link = source._value, source._link
     if has_history:

@@ -10,15 +10,18 @@ from typing import Any
 from sporo._core.backend.cuda.cublas import TYPES, Gemm, Matrices, cublas_of
 from sporo._core.backend.cuda.kernel import Function, Kernel, c_type, collapsed, plans_on_gpu
 from sporo._core.backend.cuda.launches import Call
+from sporo._core.backend.layouts import in_c_order
 from sporo._core.base import check
 from sporo._core.base.settings import settings
 from sporo._core.primitives.elementwise import add, full
 from sporo._core.primitives.matmul import MatMul
+from sporo._core.primitives.quantized import PANEL, QuantizedMatMul
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape, Spec
 
 LARGEST_SIZE = 2**31 - 1  # cuBLAS counts in ints
+FEW_ROWS, WARPS = 8, 16  # that the kernel for quantized weights takes, and has in a block
 
 
 class WideMatMul(MatMul):
@@ -76,6 +79,16 @@ def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec) -> Any:
     if bias:
         return functools.partial(_plus_bias, matmul)
     raise check.error(ValueError, f"cuBLAS cannot multiply shapes {a.shape} and {b.shape}; split them.")
+
+
+@plans_on_gpu(QuantizedMatMul, in_c_order)
+def plan_quantized_product(product: QuantizedMatMul, x: Spec, *others: Spec) -> Kernel | None:
+    """Many rows are worth unpacking the whole matrix for, so that cuBLAS can multiply them."""
+    if x.shape[0] > FEW_ROWS:
+        return None
+    (bits, n, k), rows = product.packing, x.shape[0]
+    function = Function.of_files("quantized_product", "quantized.cu", T=c_type(x.dtype), BITS=bits, WARPS=WARPS)
+    return Kernel(lambda site, *given: function.on_blocks(rows * -(-n // PANEL), 32 * WARPS, rows, k, n, *given))
 
 
 def _plus_bias(matmul: MatMul, a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
