@@ -27,6 +27,7 @@ nav:
       - parallel.md
       - dashboard.md
       - deployment.md
+      - language-models.md
   - Coming from elsewhere:
       - mindspore-code.md
       - differences.md

@@ -47,7 +47,7 @@ def package(session: nox.Session, folder: str) -> None:
 def together(session: nox.Session) -> None:
     """Run the tests that cross packages."""
     install(session, list(PACKAGES))
-    session.install(*group(ROOT, "editors"))
+    session.install(*group(ROOT, "editors"), *group(ROOT, "examples"))
     done = examples_of(PACKAGES.keys() - EXAMPLES_NEED_SIBLINGS)
     pytest(session, "tests", *(f"--deselect={test}" for test in done))
 
@@ -63,7 +63,7 @@ def docs(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests marked slow, which include every documented way to install."""
     install(session, list(PACKAGES))
-    session.install("huggingface_hub", "tokenizers")  # for the pretrained examples
+    session.install("huggingface_hub", *group(ROOT, "examples"))  # for the pretrained examples
     pytest(session, "-m", "slow")
 
 

@@ -1,4 +1,4 @@
-"""Run under PyTorch: store what timm and transformers give for the probes of the fine-tuning examples."""
+"""Run under PyTorch: store what timm and transformers give for the probes of the examples."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ import pretrained
 
 RESNETS = ["timm/resnet18.a1_in1k"]
 BERTS = ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
+LLAMAS = ["HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
 def of_resnet(name):
@@ -25,11 +26,18 @@ def of_bert(name):
     return transformers, (states * mask).sum(1) / mask.sum(1)
 
 
+def of_llama(name):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(pretrained.PROBE_TEXTS[1], add_special_tokens=False, return_tensors="pt").input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return transformers, pretrained.some_logits(model(ids).logits)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     found = {}
-    for name in RESNETS + BERTS:
-        library, outputs = (of_resnet if name in RESNETS else of_bert)(name)
+    for name in RESNETS + BERTS + LLAMAS:
+        library, outputs = (of_resnet if name in RESNETS else of_bert if name in BERTS else of_llama)(name)
         found[pretrained.fingerprint(pretrained.model_folder(name, ["model.safetensors"]))] = {
             "model": name,
             "library": f"{library.__name__} {library.__version__}",
