@@ -120,7 +120,7 @@ class QuantizedMatMul(Primitive):
 
     packing: Packing
 
-    dims = "mk,...,...->mn"
+    dims = "m.,.,.->m."
     reads = "12"
     factor_count = 1
 
