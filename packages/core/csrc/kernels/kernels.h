@@ -86,8 +86,8 @@ Kernel plan_normalize(const NormShape& shape, double epsilon, bool measures, boo
                       const std::optional<std::string>& activation, const std::string& dtype);
 Kernel plan_normalize_grad(const NormShape& shape, double epsilon, const std::optional<std::string>& activation,
                            const std::string& dtype);
-Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype);
-Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const std::string& dtype);
+Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype, bool centres);
+Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const std::string& dtype, bool centres);
 
 Kernel plan_softmax(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype);
 Kernel plan_softmax_grad(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype);

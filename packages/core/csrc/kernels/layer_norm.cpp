@@ -1,4 +1,4 @@
-// Layer normalization: each row has its own statistics, and each column its own weight and bias.
+// Layer and RMS normalization: each row has its own statistics, and each column its own weight and bias.
 #include "kernels/float_format.h"
 #include "kernels/kernels.h"
 #include "kernels/partial_sums.h"
@@ -31,7 +31,7 @@ class RowPieces {
 
 }  // namespace
 
-Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype) {
+Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype, bool centres) {
   require(width > 0, "layer_norm: a row must not be empty");
   const FloatFormat format(dtype);
   const Slot x = format.slot({rows, width}), parameter = slot_of<float>({width}), statistic = slot_of<float>({rows});
@@ -42,7 +42,7 @@ Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::s
       pieces.for_each(call, thread, begin, end, [&](int64_t row, const Piece& piece, float* room, float*) {
         routines.normalize_rows({format.read(call.buffers[0], piece, room), call.at<const float>(1),
                                  format.target(call.buffers[3], piece, room), call.at<float>(4) + row,
-                                 call.at<float>(5) + row, piece.rows, width, static_cast<float>(epsilon)},
+                                 call.at<float>(5) + row, piece.rows, width, static_cast<float>(epsilon), centres},
                                 call.at<const float>(2));
         format.write(call.buffers[3], piece, room);
       });
@@ -52,7 +52,7 @@ Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::s
 }
 
 // Each band of rows has its own sums for the weight and the bias, which are added at the end.
-Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const std::string& dtype) {
+Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const std::string& dtype, bool centres) {
   require(width > 0, "layer_norm: a row must not be empty");
   const FloatFormat format(dtype);
   const Slot x = format.slot({rows, width}), parameter = slot_of<float>({width}), statistic = slot_of<float>({rows});
@@ -69,7 +69,7 @@ Kernel plan_layer_norm_grad(int64_t rows, int64_t width, double epsilon, const s
       pieces.for_each(call, thread, begin, end, [&](int64_t row, const Piece& piece, float* room, float* grads) {
         routines.normalize_rows_grad({format.read(call.buffers[1], piece, room), call.at<const float>(4),
                                       format.target(call.buffers[5], piece, room), call.at<float>(2) + row,
-                                      call.at<float>(3) + row, piece.rows, width, static_cast<float>(epsilon)},
+                                      call.at<float>(3) + row, piece.rows, width, static_cast<float>(epsilon), centres},
                                      format.read(call.buffers[0], piece, grads), own, own + width);
         format.write(call.buffers[5], piece, room);
       });

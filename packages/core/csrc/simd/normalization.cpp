@@ -197,12 +197,12 @@ __attribute__((flatten)) void normalize_rows(const NormRows& given, const float*
     float guesses[kRowsTogether], scales[kRowsTogether];
     for (int64_t row = first; row < end; ++row) {
       const float* x = job.x + row * job.width;
-      guesses[row - first] = row_mean(job.width, [&](const auto& read) { return read(x); });
+      guesses[row - first] = job.centres ? row_mean(job.width, [&](const auto& read) { return read(x); }) : 0;
     }
     for (int64_t row = first; row < end; ++row) {
       // The mean distance from the first estimate corrects its rounding.
       const float *x = job.x + row * job.width, guess = guesses[row - first];
-      const double error = row_mean(job.width, [&](const auto& read) { return read(x) - guess; });
+      const double error = job.centres ? row_mean(job.width, [&](const auto& read) { return read(x) - guess; }) : 0;
       const double square =
           row_mean(job.width, [&](const auto& read) { return (read(x) - guess) * (read(x) - guess); });
       job.mean[row] = guess + error, job.variance[row] = maximum(square - error * error, 0.0);
@@ -227,7 +227,8 @@ __attribute__((flatten)) void normalize_rows_grad(const NormRows& given, const f
     for (int64_t row = first; row < end; ++row) {
       const float *x = job.x + row * job.width, *grad = grads + row * job.width, mean = job.mean[row];
       const float scale = scales[row - first] = 1 / __builtin_sqrtf(job.variance[row] + job.epsilon);
-      offsets[row - first] = row_mean(job.width, [&](const auto& read) { return read(grad) * read(job.weight); });
+      offsets[row - first] =
+          job.centres ? row_mean(job.width, [&](const auto& read) { return read(grad) * read(job.weight); }) : 0;
       slopes[row - first] = scale * row_mean(job.width, [&](const auto& read) {
                               return read(grad) * read(job.weight) * (read(x) - mean);
                             });

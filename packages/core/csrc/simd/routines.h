@@ -215,6 +215,7 @@ struct NormRows {
   float *out, *mean, *variance;
   int64_t rows, width;
   float epsilon;
+  bool centres;  // otherwise the mean is taken for zero, as in RMS norm
 };
 
 // Copies `rows` of `length` items, in that order unless it transposes. Strides count items.

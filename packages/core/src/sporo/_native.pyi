@@ -430,10 +430,13 @@ def normalize(
 def normalize_grad(shape: NormShape, eps: float, activation: Activation, dtype: str = "float32") -> Kernel:
     """The gradient of y, x, mean, variance, weight and, with an activation, bias -> those of x, weight and bias."""
 
-def layer_norm(rows: int, width: int, eps: float, dtype: str = "float32") -> Kernel:
-    """x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive."""
+def layer_norm(rows: int, width: int, eps: float, dtype: str = "float32", centres: bool = True) -> Kernel:
+    """x, weight (width), bias (width) -> y, and each row's mean and biased variance. The width is positive.
 
-def layer_norm_grad(rows: int, width: int, eps: float, dtype: str = "float32") -> Kernel:
+    Unless it `centres`, the mean is taken for zero, which makes it RMS norm.
+    """
+
+def layer_norm_grad(rows: int, width: int, eps: float, dtype: str = "float32", centres: bool = True) -> Kernel:
     """The gradient of y, x, mean, variance, weight -> the gradients of x, weight and bias."""
 
 def softmax(outer: int, size: int, log: bool, inner: int = 1, dtype: str = "float32") -> Kernel:

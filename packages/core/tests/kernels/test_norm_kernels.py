@@ -105,6 +105,27 @@ def test_layer_norm(seed, rows, width):
     assert_each_close(results, expected, [1, rows, rows])
 
 
+@quick(30)
+@given(seeds, st.sampled_from([0, 1, 5, 70]), st.integers(1, 80))
+@example(0, 3, 5003)
+def test_rms_norm(seed, rows, width):
+    rng = np.random.default_rng(seed)
+    (x, grad), (weight, bias) = normal(rng, 2, rows, width) + np.float32(0.5), normal(rng, 2, width)
+    squares = np.square(x, dtype=float).mean(1)
+    factor = (squares[:, None] + EPS) ** -0.5
+    results = on_each_instruction_set(
+        lambda: _native.layer_norm(rows, width, EPS, centres=False), [x, weight, bias], *like(x, squares, squares)
+    )
+    assert_each_close(results, [x * factor * weight + bias, 0 * squares, squares], [1, 1, 1])
+
+    of_x = factor * (grad * weight - x * factor**2 * (grad * weight * x).mean(1, float, keepdims=True))
+    expected, operands = (of_x, (grad * x * factor).sum(0), grad.sum(0)), [grad, x, *results[0][1:], weight]
+    results = on_each_instruction_set(
+        lambda: _native.layer_norm_grad(rows, width, EPS, centres=False), operands, *like(*expected)
+    )
+    assert_each_close(results, expected, [factor.max(initial=1), rows, rows])
+
+
 PLANS = {
     "channels last": lambda count: _native.normalize((1, count, 1, 1, 1), EPS, True, False, None),
     "plain": lambda count: _native.normalize((1, 1, 1, count, 1), EPS, True, False, None),

@@ -308,6 +308,16 @@ LAYERS = [
         lambda x: ref.batch_norm(x, 1, 0),
         Random(2, 2, 2, 2, 2),
     ),
+    Case(
+        mint.nn.RMSNorm((5, 6), 0.1),
+        [IMAGE],
+        lambda p, x: x / np.sqrt((x * x).mean((2, 3), keepdims=True) + 0.1) * p["weight"],
+    ),
+    Case(
+        mint.nn.RMSNorm(6, elementwise_affine=False),
+        [IMAGE],
+        lambda p, x: x / np.sqrt((x * x).mean(3, keepdims=True)),
+    ),
     Case(mint.nn.LayerNorm((5, 6), 0.1, bias=False), [IMAGE], lambda p, x: ref.standard(x, (2, 3), 0.1) * p["weight"]),
     Case(mint.nn.GroupNorm(2, 4), [IMAGE], lambda p, x: ref.group_norm(x, 2, p["weight"], p["bias"])),
     plain(

@@ -26,7 +26,7 @@ from sporo.ops._networks.convolution import convolve
 from sporo.ops._networks.dropout import drop_channels
 from sporo.ops._networks.images import SHARP_CUBIC, blend_along, nearest_along, resize, source_positions
 from sporo.ops._networks.losses import aligned, check_same_shapes, pair, reduced, weighted
-from sporo.ops._networks.normalization import instance_norm, standardized
+from sporo.ops._networks.normalization import instance_norm, rms_normalized, standardized
 from sporo.ops._networks.pooling import OutputSize, avg_pool, max_pool, max_unpool, window_counts
 from sporo.ops._networks.recurrent import Weights, gru, lstm, rnn, run_sequence, run_step
 from sporo.ops._networks.transposed import convolve_transposed

@@ -54,16 +54,16 @@ CASES = [
         [(2, 4, 3), (4,)],
         lambda x, w: standard(x.reshape(2, 2, 6), 2).reshape(2, 4, 3) * w[:, None],
     ),
+    Case(
+        "rms_norm",
+        ops.rms_norm,
+        [(2, 2, 3), (2, 3)],
+        lambda x, g: (x * g * (factor := ((x * x).mean((1, 2), keepdims=True) + 1e-6) ** -0.5), factor),
+    ),
 ]
 test_table = table(CASES)
 
 BRIEF = [
-    Case(
-        "rms_norm",
-        lambda x, g: ops.rms_norm(x, g)[0],
-        [M, V],
-        lambda x, g: x * g / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6),
-    ),
     Case("LRN", ops.LRN(1, 2.0, 0.5, 0.75), [(1, 4, 1, 2)], local_response),
     Case("LayerNorm", ops.LayerNorm(1, 2), [(2, 2, 2), (2,), (2,)], layer_norm),
     Case("LayerNorm fused", ops.LayerNorm(), [(2, 2, 2), (2, 2), (2, 2)], layer_norm),

@@ -1,12 +1,12 @@
-"""Batch, group and layer normalization. Parameters and statistics are in the dtype that x widens to."""
+"""Batch, group, layer and RMS normalization. Parameters and statistics are in the dtype that x widens to."""
 
 from __future__ import annotations
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.primitives.elementwise import cast, sqrt
+from sporo._core.primitives.elementwise import cast, full_like, sqrt
 from sporo._core.primitives.reduce import Reduce, sum_to_shape
 from sporo._core.primitives.shape import reshape, stop_gradient
 from sporo._core.tensor.box import Tensor
@@ -21,6 +21,7 @@ class Sets(NamedTuple):
     shape: Shape
     axes: tuple[int, ...]
     parameter_shape: Shape  # broadcasts to `shape`
+    centres: bool = True  # otherwise a set's mean is taken for zero
 
     def statistics_shape(self) -> Shape:
         return tuple([size for axis, size in enumerate(self.shape) if axis not in self.axes])
@@ -31,6 +32,9 @@ class Sets(NamedTuple):
     def centred(self, x: Tensor) -> Three:
         """x less its mean, the mean, and the biased variance."""
         x = reshape(x, self.shape)
+        if not self.centres:
+            squares = self.mean(x * x)
+            return x, full_like(squares, 0), squares
         mean = self.mean(x)
         spread = x - mean
         return spread, mean, self.mean(spread * spread)
@@ -91,17 +95,35 @@ class GroupNorm(Normalize):
         return Sets((shape[0], *split, *shape[2:]), tuple(range(2, len(shape) + 1)), split + (1,) * (len(shape) - 2))
 
 
-class LayerNorm(Normalize):
+class RowNorm(Normalize):
     """A set is one row of the last axis."""
 
     dims = "*.,.,.->*.,*,*"
     gradient_dims = "*.,*.,*,*,.->*.,.,."
+    centres: ClassVar[bool]
 
     def sets(self, shape: Shape) -> Sets:
-        return Sets(shape, (len(shape) - 1,), shape[-1:])
+        return Sets(shape, (len(shape) - 1,), shape[-1:], self.centres)
 
     def laid_out(self, x: Spec) -> Spec:
         return x.in_c_order()
+
+
+class LayerNorm(RowNorm):
+    centres = True
+
+
+class RMSNorm(RowNorm):
+    """Its "variance" is the mean square, and does pass gradients."""
+
+    centres = False
+
+    def vjp(self, grad: tuple[Tensor | None, ...], out: Three, x: Tensor, weight: Tensor, bias: Tensor) -> Gradients:
+        grads: Any = super().vjp(grad, out, x, weight, bias)
+        if grad[2] is None:
+            return grads
+        of_x = reshape(grad[2], (*x.shape[:-1], 1)) * x * 2 / x.shape[-1]
+        return (of_x if grads[0] is None else grads[0] + of_x, *grads[1:])
 
 
 class NormalizeGrad(Primitive):
@@ -122,7 +144,8 @@ class NormalizeGrad(Primitive):
         spread, _, variance = sets.centred(cast(x, weight.dtype))
         deviation, grad = sqrt(variance + self.forward.eps), reshape(cast(grad, weight.dtype), sets.shape)
         normal, scaled = spread / deviation, grad * reshape(weight, sets.parameter_shape)
-        of_x = (scaled - sets.mean(scaled) - normal * sets.mean(scaled * normal)) / deviation
+        centred = scaled - sets.mean(scaled) if sets.centres else scaled
+        of_x = (centred - normal * sets.mean(scaled * normal)) / deviation
         of_weight, of_bias = (
             reshape(sum_to_shape(g, sets.parameter_shape), weight.shape) for g in (grad * normal, grad)
         )

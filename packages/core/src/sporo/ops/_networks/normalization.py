@@ -197,12 +197,19 @@ def layer_norm(
     >>> ops.layer_norm(Tensor([[1.0, 3.0], [8.0, 0.0]]), (2,), eps=0).tolist()
     [[-1.0, 1.0], [1.0, -1.0]]
     """
-    x, shape = _floating(input), check.shape(normalized_shape, "normalized_shape")
+    return _over_last_axes(normalize.LayerNorm(float(eps)), input, normalized_shape, weight, bias)[0]
+
+
+def _over_last_axes(
+    norm: normalize.RowNorm, input: Tensor, sizes: int | Sequence[int], weight: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The result and the variances."""
+    x, shape = _floating(input), check.shape(sizes, "normalized_shape")
     if not shape or x.shape[-len(shape) :] != shape:
         raise check.error(ValueError, f"the input of shape {x.shape} does not end in {shape}.")
     rows = x if len(shape) == 1 else reshape(x, (*x.shape[: -len(shape)], math.prod(shape)))
-    result = normalize.LayerNorm(float(eps))(rows, *_affine(weight, bias, shape, x))[0]
-    return result if rows is x else reshape(result, x.shape)
+    result, _, variances = norm(rows, *_affine(weight, bias, shape, x))
+    return result if rows is x else reshape(result, x.shape), variances
 
 
 class LayerNorm(Primitive):
@@ -224,13 +231,25 @@ class LayerNorm(Primitive):
 
 @fused
 def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
-    """gamma * x over the root mean square of the last axes, which have gamma's shape; and 1 over that root."""
+    """Scale `x` so that its last axes have a root mean square of 1, then multiply by `gamma`.
+
+    `gamma`'s shape says which last axes count. Returns the result, shaped like `x`, and the factor
+    1 / sqrt(mean(x**2) + epsilon), in which those axes have size 1.
+
+    >>> ops.rms_norm(Tensor([[2.0, -2.0]]), ops.ones(2), epsilon=0.0)[0].tolist()
+    [[1.0, -1.0]]
+    """
     x, gamma = _floating(x), _floating(gamma)
     if not gamma.ndim or x.shape[-gamma.ndim :] != gamma.shape:
         raise check.error(ValueError, f"the input of shape {x.shape} does not end in gamma's, {gamma.shape}.")
-    wide = widened(x)
-    scale = 1 / E.sqrt(reductions.mean(wide * wide, range(-gamma.ndim, 0), True) + epsilon)
-    return E.cast(wide * scale * gamma, x.dtype), scale
+    result, squares = _over_last_axes(normalize.RMSNorm(float(epsilon)), x, gamma.shape, gamma, None)
+    return result, reshape(1 / E.sqrt(squares + epsilon), squares.shape + (1,) * gamma.ndim)
+
+
+@fused
+def rms_normalized(x: Tensor, shape: int | Sequence[int], weight: Tensor | None, eps: float) -> Tensor:
+    """The first result of `rms_norm`, over last axes of this shape."""
+    return _over_last_axes(normalize.RMSNorm(float(eps)), x, shape, weight, None)[0]
 
 
 @fused

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sporo import ops
 from sporo._core.extension import CheckLabels, as_index, assign, check, fused
-from sporo.common import Tensor, Type
+from sporo.common import Tensor, Type, float64
 from sporo.mint._arithmetic import norm, softmax_axis
 from sporo.mint._arrays import flatten
 from sporo.ops import (
@@ -28,14 +28,14 @@ from sporo.ops import (
     softshrink,
     tanh,
 )
-from sporo.ops._extension import in_full_precision
+from sporo.ops._extension import in_full_precision, rms_normalized
 
 __all__ = [
     "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",
     "dropout", "dropout2d", "elu", "embedding", "flatten", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid",
     "hardswish", "hardtanh", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid",
-    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "selu", "sigmoid",
-    "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax", "softplus", "softshrink", "tanh",
+    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm", "selu",
+    "sigmoid", "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax", "softplus", "softshrink", "tanh",
 ]  # fmt: skip
 
 
@@ -54,6 +54,22 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     [[11.5]]
     """
     return ops.dense(input, weight, bias)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide by sqrt(mean(input**2) + eps) over the last axes, then multiply by `weight`.
+
+    `normalized_shape` holds the sizes of those axes, and is also the shape of `weight`. `eps` defaults to the machine
+    epsilon of the type that it computes in, which is float32 for float16 and bfloat16.
+
+    >>> ms.mint.nn.functional.rms_norm(Tensor([[2.0, -2.0]]), (2,), eps=0.0).tolist()
+    [[1.0, -1.0]]
+    """
+    if eps is None:
+        eps = 2.0**-52 if input.dtype is float64 else 2.0**-23
+    return rms_normalized(input, normalized_shape, weight, check.number("eps", eps, low=0))
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

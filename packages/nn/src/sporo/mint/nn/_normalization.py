@@ -8,11 +8,12 @@ from typing import ClassVar
 from sporo import ops
 from sporo._core.extension import check, fused
 from sporo.common import Parameter, Tensor, Type, float32, int64
+from sporo.mint.nn._functions import rms_norm
 from sporo.nn import Cell
 from sporo.nn._layers.normalization import check_channels, checked_groups
 from sporo.nn._layers.weights import new_parameter
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "LayerNorm", "RMSNorm"]
 
 
 class _BatchNorm(Cell):
@@ -134,6 +135,36 @@ class LayerNorm(Cell):
 
     def construct(self, input: Tensor) -> Tensor:
         return ops.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extend_repr(self) -> str:
+        return f"normalized_shape={self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+
+
+class RMSNorm(Cell):
+    """A layer that gives each example a root mean square of 1 over its last axes, and multiplies by a learned `weight`.
+
+    `normalized_shape` is the size of the last axis, or the sizes of several. `eps` is as in `functional.rms_norm`, and
+    `elementwise_affine=False` leaves out the weight.
+
+    >>> ms.mint.nn.RMSNorm(2, eps=0.0)(Tensor([[2.0, -2.0]])).tolist()
+    [[1.0, -1.0]]
+    """
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        dtype: Type | None = None,
+    ) -> None:
+        super().__init__()
+        shape = self.normalized_shape = check.integers("normalized_shape", normalized_shape, minimum=1)
+        self.eps = None if eps is None else check.number("eps", eps, low=0)
+        self.elementwise_affine = check.flag("elementwise_affine", elementwise_affine)
+        self.weight = new_parameter("weight", "ones", shape, dtype or float32) if elementwise_affine else None
+
+    def construct(self, input: Tensor) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
     def extend_repr(self) -> str:
         return f"normalized_shape={self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"

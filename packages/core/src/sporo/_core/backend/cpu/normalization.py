@@ -1,4 +1,4 @@
-"""Plans for batch, group and layer normalization."""
+"""Plans for batch, group, layer and RMS normalization."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import float32_or_halves, in_pieces_of
 from sporo._core.backend.plans import plans, unchanged, widened
 from sporo._core.primitives.finished import PLAIN, ActivatedNormalizeGrad, Epilogue
-from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm, Normalize, NormalizeGrad
+from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm, Normalize, NormalizeGrad, RMSNorm, RowNorm
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -17,7 +17,7 @@ from sporo._native import Kernel
 
 def _forward_operands(norm: Normalize | FixedBatchNorm, x: Spec, *others: Spec) -> Sequence[Spec]:
     x = (norm if isinstance(norm, Normalize) else BatchNorm(norm.eps)).laid_out(x)
-    return [in_pieces_of(x.shape[-1], x) if isinstance(norm, LayerNorm) else x, *widened(norm, *others)]
+    return [in_pieces_of(x.shape[-1], x) if isinstance(norm, RowNorm) else x, *widened(norm, *others)]
 
 
 def _backward_operands(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Sequence[Spec]:
@@ -47,9 +47,10 @@ def plan_normalize(
 
 
 @plans(LayerNorm, _forward_operands)
+@plans(RMSNorm, _forward_operands)
 @float32_or_halves
-def plan_layer_norm(norm: LayerNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
-    return kernels.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name) if x.size else None
+def plan_layer_norm(norm: RowNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
+    return kernels.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name, norm.centres) if x.size else None
 
 
 @plans(NormalizeGrad, _backward_operands)
@@ -58,8 +59,8 @@ def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: S
     norm = backward.forward
     if not x.size:
         return None
-    if isinstance(norm, LayerNorm):
-        return kernels.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name)
+    if isinstance(norm, RowNorm):
+        return kernels.layer_norm_grad(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name, norm.centres)
     return kernels.normalize_grad(_norm_shape(norm, x), norm.eps, None, x.dtype._name)
 
 

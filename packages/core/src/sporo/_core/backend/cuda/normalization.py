@@ -1,4 +1,4 @@
-"""Plans for softmax, cross-entropy, and layer and batch normalization. Halves are read and written as they are."""
+"""Plans for softmax, cross-entropy, and layer, RMS and batch normalization. Halves are read and written as they are."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import widened
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import cast, sqrt
-from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, LayerNorm, NormalizeGrad
+from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, LayerNorm, NormalizeGrad, RMSNorm, RowNorm
 from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad, Softmax, SoftmaxGrad
 from sporo._core.tensor import dtypes
@@ -86,9 +86,10 @@ def plan_cross_entropy_grad(loss: CrossEntropyGrad, grad: Spec, logits: Spec, la
 
 
 @plans_on_gpu(LayerNorm, in_c_order)
-def plan_layer_norm(norm: LayerNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
+@plans_on_gpu(RMSNorm, in_c_order)
+def plan_layer_norm(norm: RowNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
     launches = _on_rows("layer_norm", x)
-    return Kernel(lambda site, *given: launches(float(norm.eps), *given)) if x.size else None
+    return Kernel(lambda site, *given: launches(float(norm.eps), norm.centres, *given)) if x.size else None
 
 
 class Moments(Primitive):
@@ -145,7 +146,7 @@ def plan_batch_norm(norm: BatchNorm, x: Spec, weight: Spec, bias: Spec) -> Any:
 
 
 def _backward_operands(backward: NormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Sequence[Spec]:
-    return in_c_order(backward, x, x, *others) if isinstance(backward.forward, LayerNorm) else (grad, x, *others)
+    return in_c_order(backward, x, x, *others) if isinstance(backward.forward, RowNorm) else (grad, x, *others)
 
 
 @plans_on_gpu(NormalizeGrad, _backward_operands)
@@ -153,12 +154,12 @@ def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: S
     norm = backward.forward
     if x.size and isinstance(norm, BatchNorm):
         return lambda *operands: _batch_norm_grad(norm, *operands)
-    if not x.size or not isinstance(norm, LayerNorm):
+    if not x.size or not isinstance(norm, RowNorm):
         return None
     launches, sums = _on_rows("layer_norm_grad", x), _parameter_gradients(x, x.shape[-1], True, norm.eps)
 
     def bind(site: Site, *given: Address) -> list[Work]:
-        return [*sums.bind(site, *given[:4], *given[6:]), *launches(float(norm.eps), *given[:6])]
+        return [*sums.bind(site, *given[:4], *given[6:]), *launches(float(norm.eps), norm.centres, *given[:6])]
 
     return Kernel(bind, sums.scratch)
 

@@ -139,14 +139,17 @@ extern "C" __global__ void cross_entropy_grad(Rows rows, Labels labels, const Lo
 #endif
 
 #ifdef WANTS_layer_norm
-extern "C" __global__ void layer_norm(Rows rows, double eps, const T* x, const W* weight, const W* bias, T* y, W* means,
-                                      W* variances) {
+// Unless it `centres`, the mean is taken for zero, as in RMS norm.
+extern "C" __global__ void layer_norm(Rows rows, double eps, int64 centres, const T* x, const W* weight, const W* bias,
+                                      T* y, W* means, W* variances) {
   if (rows.is_spare()) return;
   x = rows.of(x);
-  const W origin = x[0];  // measuring from the first item keeps a large common offset out of the sums
+  const W origin = centres ? W(x[0]) : 0;  // measuring from the first item keeps a large common offset out of the sums
   W offset = 0, squares = 0;
-  rows.each([&](int64, W item) { offset += item - origin; }, x);
-  offset = rows.sum(offset) / rows.width;
+  if (centres) {
+    rows.each([&](int64, W item) { offset += item - origin; }, x);
+    offset = rows.sum(offset) / rows.width;
+  }
   rows.each([&](int64, W item) { squares = fma(item - origin - offset, item - origin - offset, squares); }, x);
   const W variance = rows.sum(squares) / rows.width, scale = rsqrt(variance + W(eps));
   const auto result = [&](int64, W item, W gain, W shift) {
@@ -161,8 +164,8 @@ extern "C" __global__ void layer_norm(Rows rows, double eps, const T* x, const W
 #endif
 
 #ifdef WANTS_layer_norm_grad
-extern "C" __global__ void layer_norm_grad(Rows rows, double eps, const T* grad, const T* x, const W* means,
-                                           const W* variances, const W* weight, T* out) {
+extern "C" __global__ void layer_norm_grad(Rows rows, double eps, int64 centres, const T* grad, const T* x,
+                                           const W* means, const W* variances, const W* weight, T* out) {
   if (rows.is_spare()) return;
   const W mean = means[rows.number()], scale = rsqrt(variances[rows.number()] + W(eps));
   W plain = 0, weighted = 0;
@@ -171,7 +174,7 @@ extern "C" __global__ void layer_norm_grad(Rows rows, double eps, const T* grad,
     weighted = fma(slope * gain, item - mean, weighted);
   };
   rows.each(add, rows.of(grad), rows.of(x), weight);
-  plain = rows.sum(plain) / rows.width;
+  plain = centres ? rows.sum(plain) / rows.width : 0;
   weighted = rows.sum(weighted) / rows.width * scale * scale;
   const auto result = [&](int64, W slope, W item, W gain) {
     return (slope * gain - plain - (item - mean) * weighted) * scale;
