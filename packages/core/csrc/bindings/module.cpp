@@ -127,8 +127,8 @@ void define_kernels(py::module_& module) {
   module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
   module.def("alignment", plan_alignment, "steps"_a, "batch"_a, "width"_a);
   module.def("alignment_grad", plan_alignment_grad, "steps"_a, "batch"_a, "width"_a);
-  module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
-  module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "spacing"_a = py::none());
+  module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "storage"_a);
+  module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "storage"_a);
   module.def("require", plan_require, "count"_a, "message"_a);
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
   module.def("half_matmul", plan_half_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a,

@@ -1,401 +1,603 @@
 // Attention, a block of queries against a tile of keys at a time. The backward pass computes the weights again.
+//
+// A block has one query in each lane, so keys and values are read as they lie, and a softmax needs no sum across lanes.
+// Its queries come from all the heads that share those keys. Too few to fill the lanes have a forward pass of their own.
 #include <cmath>
 
+#include "kernels/float_format.h"
 #include "kernels/kernels.h"
 #include "kernels/panels.h"
-#include "simd/dispatch.h"
 
 namespace sporo {
 namespace {
 
+using simd::HeadRows;
+using simd::kBlockQueries;
 using simd::Matrix;
 using simd::RowWeights;
+using simd::Sight;
 
-constexpr int64_t kMostKeys = 256, kMostQueries = 72;
+constexpr int64_t kTasks = 16;  // heads are cut into parts to have this many, where each part must keep its own sums
 
-enum Operand { kQuery, kKey, kValue, kMask, kState, kOutput, kStatistics };
+enum Operand { kQuery, kKey, kValue, kMask, kState, kOutput, kStatistics, kGrad, kOfQuery, kOfKey, kOfValue };
 
 // Where the rows of each head are. The items of a row are adjacent.
 class Heads {
  public:
-  Heads() = default;
-  Heads(const Ints& batch, int64_t rows, int64_t width, const Ints& strides)
-      : rows(rows), width(width), batch_(batch), strides_(strides) {
+  Heads(const Ints& batch, int64_t rows, int64_t width, const Ints& strides, int64_t start = 0)
+      : width(width), batch_(batch), strides_(strides), start_(start) {
     require(strides.size() == batch.size() + 1, "attention: an operand needs a stride for each axis but the last");
+    require(start >= 0 && start <= kMaxSize, "attention: an operand cannot start there");
     Ints shape = batch, all_strides = strides;
     shape.insert(shape.end(), {rows, width}), all_strides.push_back(1);
-    span = span_of(shape, all_strides), row_stride = strides.back();
+    span = start + span_of(shape, all_strides), row_stride = strides.back();
+    head_stride = batch.empty() ? 0 : strides[batch.size() - 1];
   }
 
-  int64_t offset(int64_t head, int64_t row) const {
-    int64_t total = row * row_stride;
+  int64_t offset(int64_t head, int64_t row = 0) const {
+    int64_t total = start_ + row * row_stride;
     for (size_t axis = batch_.size(); axis-- > 0; head /= batch_[axis]) total += head % batch_[axis] * strides_[axis];
     return total;
   }
-  Slot slot() const { return slot_of<float>({span}); }
 
-  int64_t rows = 0, width = 0, span = 0, row_stride = 0;
+  int64_t width, span, row_stride, head_stride;
 
  private:
   Ints batch_, strides_;
+  int64_t start_;
 };
 
-// Some queries and some keys of one head.
+// Heads of float32 or halves.
+struct FloatHeads : Heads {
+  FloatHeads(const Heads& heads, const std::string& dtype)
+      : Heads(heads), format(dtype), type(parse_dtype(dtype)), padded(round_up(width, simd::routines().lanes)) {}
+
+  Slot slot() const { return format.slot({span}); }
+  HeadRows rows(const void* buffer, int64_t offset, int64_t count) const {
+    return {static_cast<const char*>(buffer) + offset * info(type).item_size, type, nullptr, row_stride, count, width};
+  }
+  void write(void* buffer, int64_t offset, float* row) const {
+    if (format.is_half()) return format.write(buffer, {offset, 1, width, width}, row);
+    std::copy_n(row, width, static_cast<float*>(buffer) + offset);
+  }
+
+  FloatFormat format;
+  DType type;
+  int64_t padded;  // the width in scratch memory
+};
+
+// Some queries that share the keys of one head. They are ordered by position, and then by their own head.
 struct Block {
-  int64_t head, query, queries, key, keys;
+  int64_t head, count, first_key, last_key;
+  bool is_plain;
+  int32_t members[kBlockQueries], positions[kBlockQueries];
+  Sight sights[kBlockQueries];
+  simd::QueryLanes lanes;
 };
 
-// What both passes share. Blocks follow from the shapes alone, so the thread count changes no sum.
+// What all passes share. Blocks follow from the shapes alone, so the thread count changes no sum.
 class Attention {
  public:
-  Attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options) {
-    std::tie(batch_, queries_, keys_, width_, value_width_) = shape;
-    const auto& [mask, is_causal, scale, dropout] = options;
-    require(product({product(batch_), queries_, keys_}) > 0 && width_ > 0 && value_width_ > 0,
-            "attention: every size must be positive");
-    require(strides.size() >= 5, "attention: the query, key, value, mask and output need strides");
+  Attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
+            const AttentionStorage& storage)
+      : batch_(std::get<0>(shape)),
+        group_(std::get<1>(shape)),
+        queries_(std::get<2>(shape)),
+        keys_(std::get<3>(shape)),
+        query_({batch_, queries_, std::get<4>(shape), strides[kQuery], std::get<2>(storage)[kQuery]},
+               std::get<0>(storage)),
+        key_({shared(batch_), keys_, query_.width, strides[kKey], std::get<2>(storage)[kKey]}, std::get<1>(storage)),
+        value_({shared(batch_), keys_, std::get<5>(shape), strides[kValue], std::get<2>(storage)[kValue]},
+               std::get<1>(storage)),
+        output_({batch_, queries_, value_.width, strides[4]}, std::get<0>(storage)),
+        mask_(batch_, queries_, keys_, strides[kMask]),
+        sights_(mask_),
+        is_packed_(std::get<3>(storage)) {
+    const auto& [mask, gap, blind_score, is_causal, scale, dropout] = options;
     require(!mask || mask == "bool" || mask == "float32", "attention: a mask is \"bool\", \"float32\" or None");
     require(dropout >= 0 && dropout <= 1, "attention: dropout must be in [0, 1]");
-    heads_ = product(batch_);
-    query_ = {batch_, queries_, width_, strides[0]}, key_ = {batch_, keys_, width_, strides[1]};
-    value_ = {batch_, keys_, value_width_, strides[2]}, output_ = {batch_, queries_, value_width_, strides[4]};
-    if (mask) mask_ = {batch_, queries_, keys_, strides[3]};
-    mask_bytes_ = !mask ? 0 : mask == "bool" ? 1 : 4;
-    is_causal_ = is_causal, drops_ = dropout > 0;
-    scale_ = static_cast<float>(scale), keep_ = static_cast<float>(1 - dropout);
-    gain_ = dropout < 1 ? static_cast<float>(1 / (1 - dropout)) : 0;
-    // Where keys may be hidden, lower blocks skip more of them.
-    block_queries_ = even_part(queries_, mask || is_causal ? kMostQueries / 2 : kMostQueries, 6);
-    tile_keys_ = even_part(keys_, kMostKeys, routines_.panel_width);
-    blocks_ = ceil_div(queries_, block_queries_), tiles_ = ceil_div(keys_, tile_keys_);
-    score_stride_ = tile_keys_ + simd::kGranule;
+    heads_ = product(batch_) / group_, rows_ = group_ * queries_;
+    mask_bytes_ = !mask ? 0 : mask == "bool" ? 1 : 4, gap_ = static_cast<float>(gap);
+    is_causal_ = is_causal, drops_ = dropout > 0, levels_blind_ = blind_score.has_value();
+    tile_.scale = static_cast<float>(scale), tile_.blind_score = static_cast<float>(blind_score.value_or(0));
+    tile_.keep = static_cast<float>(1 - dropout), tile_.gain = dropout < 1 ? static_cast<float>(1 / (1 - dropout)) : 0;
+    block_rows_ = even_part(rows_, kBlockQueries, routines_.lanes), blocks_ = ceil_div(rows_, block_rows_);
+    if (mask) find_distinct_mask_rows(strides[kMask]);
   }
+
+  bool has_few_queries() const { return !drops_ && 4 * rows_ <= 3 * routines_.lanes; }
 
  protected:
-  std::vector<Slot> operand_slots() const {
-    return {query_.slot(), key_.slot(), value_.slot(), slot_of(std::max(mask_bytes_, 1), {mask_.span}),
-            slot_of<int64_t>({drops_ ? 2 : 0})};
+  // The query, key and value take one buffer if they are packed, and so do their gradients.
+  std::vector<Slot> head_slots() const {
+    if (!is_packed_) return {query_.slot(), key_.slot(), value_.slot()};
+    Slot joined = query_.slot();
+    joined.include(key_.slot()), joined.include(value_.slot());
+    return {joined};
   }
-  Slot statistics_slot() const { return slot_of<float>({heads_, queries_, 2}); }
-
-  Part<float> reserve_panels(Kernel& kernel, int64_t rows, int64_t columns) const {
-    return {kernel.thread_scratch, {rows | 1, round_up(columns, routines_.panel_width)}};
+  void* buffer(const Call& call, int operand) const {
+    if (!is_packed_) return call.buffers[operand];
+    return call.buffers[operand <= kValue ? 0 : std::min<int>(operand, kOfQuery) - 2];
   }
-  Part<float> reserve_scores(Kernel& kernel) const { return {kernel.thread_scratch, {block_queries_, score_stride_}}; }
 
-  void reserve_shared_parts(Kernel& kernel) {
-    scores_ = reserve_scores(kernel);
-    random_ = {kernel.thread_scratch, {score_stride_ + 4}};
-    key_columns_ = reserve_panels(kernel, width_, tile_keys_);
+  // With the operands, and scratch memory for what is known of the mask.
+  Kernel new_kernel(const std::vector<Slot>& more_inputs, const std::vector<Slot>& outputs) {
+    std::vector<Slot> inputs = head_slots();
+    inputs.push_back(slot_of(std::max(mask_bytes_, 1), {mask_bytes_ ? mask_.span : 0}));
+    inputs.push_back(slot_of<int64_t>({drops_ ? 2 : 0}));
+    inputs.insert(inputs.end(), more_inputs.begin(), more_inputs.end());
+    Kernel kernel(inputs, outputs);
+    surveyed_ = {kernel.shared_scratch, {distinct_rows_}};
+    return kernel;
+  }
+  Slot statistics_slot() const { return slot_of<float>({heads_, rows_, 2}); }
+
+  // Once for all the heads that share a row of the mask.
+  void survey_mask(const Call& call) const {
+    const int64_t rows = sights_.row_stride ? queries_ : 1;
+    call.parallel_each(distinct_rows_, 30 + keys_ * mask_bytes_ / 32.0, [&](int64_t index, int) {
+      const int64_t position = index % rows;
+      surveyed_.in(call.shared_scratch)[index] =
+          loops_.survey(mask_row(call, distinct_masks_->offset(index / rows, position)), reach_of(position), gap_);
+    });
+  }
+
+  void find_block(const Call& call, int64_t head, int64_t index, Block& block) const {
+    const int64_t first = index * block_rows_;
+    block.head = head, block.count = std::min(block_rows_, rows_ - first);
+    block.first_key = keys_, block.last_key = 0, block.is_plain = true;
+    const Sight* surveyed = mask_bytes_ ? surveyed_.in(call.shared_scratch) + sights_.offset(head * group_) : nullptr;
+    int32_t member = first % group_, position = first / group_;
+    for (int64_t i = 0; i < round_up(block.count, routines_.lanes); ++i) {
+      Sight sight{0, 0, 0, true};
+      bool is_blind = false;
+      if (i < block.count) {
+        sight = surveyed ? surveyed[member * sights_.head_stride + position * sights_.row_stride]
+                         : Sight{0, reach_of(position), 0, true};
+        if ((is_blind = levels_blind_ && sight.first == sight.last)) sight = {0, static_cast<int32_t>(keys_), 0, true};
+        block.members[i] = member, block.positions[i] = position;
+        if (++member == group_) member = 0, ++position;
+      }
+      block.sights[i] = sight, block.is_plain &= sight.is_plain;
+      block.lanes.first[i] = sight.first, block.lanes.last[i] = sight.last, block.lanes.is_blind[i] = is_blind;
+      block.lanes.max[i] = -INFINITY, block.lanes.sum[i] = block.lanes.mean_grad[i] = 0;
+      if (sight.first == sight.last) continue;
+      block.first_key = std::min<int64_t>(block.first_key, sight.first);
+      block.last_key = std::max<int64_t>(block.last_key, sight.last);
+    }
+  }
+
+  // Calls visit(i, the offset of its row) for each query.
+  template <class Visit>
+  void for_queries(const Block& block, const Heads& heads, const Visit& visit) const {
+    const int64_t first = heads.offset(block.head * group_);
+    for (int64_t i = 0; i < block.count; ++i) {
+      visit(i, first + block.members[i] * heads.head_stride + block.positions[i] * heads.row_stride);
+    }
+  }
+  // Among all queries, by head and then by position.
+  int64_t number_of(const Block& block, int64_t i) const {
+    return (block.head * group_ + block.members[i]) * queries_ + block.positions[i];
+  }
+  RowWeights& statistics_of(const Call& call, const Block& block, int64_t i) const {
+    return static_cast<RowWeights*>(buffer(call, kStatistics))[number_of(block, i)];
+  }
+
+  void read_rows(const void* data, const FloatHeads& heads, const Block& block, float* out) const {
+    int64_t offsets[kBlockQueries];
+    for_queries(block, heads, [&](int64_t i, int64_t offset) { offsets[i] = offset; });
+    loops_.read_rows({data, heads.type, offsets, 0, block.count, heads.width}, out, heads.padded);
+  }
+  void write_rows(void* data, const FloatHeads& heads, const Block& block, float* rows) const {
+    for_queries(block, heads, [&](int64_t i, int64_t offset) { heads.write(data, offset, rows + i * heads.padded); });
+  }
+
+  // What the mask adds to the scores of some keys, as a row for each query.
+  void read_mask(const Call& call, const Block& block, int64_t key, int64_t keys, float* out, int64_t stride) const {
+    for_queries(block, mask_, [&](int64_t i, int64_t offset) {
+      loops_.read_mask(mask_row(call, offset), block.sights[i], key, keys, out + i * stride);
+    });
   }
 
   double cycles_for_one_head() const {
-    return product_cycles(routines_, queries_ + 8, width_ + value_width_ + 32, keys_);
+    return product_cycles(routines_, keys_ + 8, query_.width + value_.width + 32, rows_);
   }
 
-  // A product with a packed B, of which later calls may use fewer rows or columns.
-  simd::Product packed(Matrix b, int64_t rows, int64_t columns, float* home) const {
-    const Panels panels(routines_, rows | 1, columns);
-    panels.pack(routines_, b, rows, columns, home);
-    simd::Product product{};
-    panels.use_in(product, home);
-    return product;
+  const simd::Routines& routines_ = simd::routines();
+  const simd::AttentionLoops& loops_ = routines_.attention;
+  Ints batch_;
+  int64_t group_, queries_, keys_;
+  int64_t heads_, rows_, block_rows_, blocks_;  // heads are those of the keys, and rows are all the queries of one
+  FloatHeads query_, key_, value_, output_;
+  simd::ScoreTile tile_{};
+  int mask_bytes_;
+  bool drops_;
+
+ private:
+  Ints shared(Ints batch) const {
+    if (!batch.empty()) batch.back() /= group_;
+    return batch;
   }
 
-  void multiply(Matrix a, simd::Product product, int64_t rows, int64_t depth, int64_t columns, float* c,
+  // Under `is_causal`, each position sees another part of a row.
+  void find_distinct_mask_rows(const Ints& strides) {
+    Ints shape = batch_;
+    shape.push_back(queries_);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (strides[axis] == 0 && !(is_causal_ && axis == batch_.size())) shape[axis] = 1;
+    }
+    Ints places = dense_strides(shape);
+    for (size_t axis = 0; axis < shape.size(); ++axis) places[axis] *= shape[axis] > 1;
+    sights_ = {batch_, queries_, 1, places}, distinct_rows_ = product(shape);
+    distinct_masks_.emplace(Ints(shape.begin(), shape.end() - 1), shape.back(), keys_, strides);
+  }
+
+  int32_t reach_of(int64_t position) const { return is_causal_ ? std::min(position + 1, keys_) : keys_; }
+
+  simd::MaskRow mask_row(const Call& call, int64_t offset) const {
+    if (mask_bytes_ == 1) return {static_cast<const uint8_t*>(buffer(call, kMask)) + offset, nullptr};
+    return {nullptr, mask_bytes_ ? static_cast<const float*>(buffer(call, kMask)) + offset : nullptr};
+  }
+
+  Heads mask_, sights_;
+  std::optional<Heads> distinct_masks_;
+  int64_t distinct_rows_ = 0;
+  Part<Sight> surveyed_;
+  bool is_packed_, is_causal_, levels_blind_;
+  float gap_;
+};
+
+// The forward pass of writing a token: each key and value is read once for all the queries, along its width.
+class FewForward : Attention {
+ public:
+  explicit FewForward(const Attention& attention) : Attention(attention) {}
+
+  Kernel plan() {
+    Kernel kernel = new_kernel({}, {output_.slot(), statistics_slot()});
+    parts_ = std::clamp<int64_t>(keys_ / kTileKeys, 1, ceil_div(kTasks, heads_));
+    queries_room_ = {kernel.thread_scratch, {rows_, query_.padded}};
+    scores_ = {kernel.thread_scratch, {rows_, kTileKeys}}, added_ = {kernel.thread_scratch, {rows_, kTileKeys}};
+    sums_ = {kernel.shared_scratch, {heads_, parts_, rows_, value_.padded}};
+    weights_ = {kernel.shared_scratch, {heads_, parts_, rows_}};
+    kernel.body = [*this](const Call& call) {
+      survey_mask(call);
+      const double cycles = (rows_ + 2.0) * keys_ * (query_.padded + value_.padded) / routines_.lanes / 2;
+      call.parallel_each(heads_ * parts_, cycles / parts_, [&](int64_t task, int thread) {
+        Block block;
+        find_block(call, task / parts_, 0, block);
+        run(call, block, task % parts_, call.local<char>(thread));
+        if (parts_ == 1) finish(call, block);
+      });
+      for (int64_t head = 0; parts_ > 1 && head < heads_; ++head) {
+        Block block;
+        find_block(call, head, 0, block);
+        finish(call, block);
+      }
+    };
+    return kernel;
+  }
+
+ private:
+  static constexpr int64_t kTileKeys = 256;
+
+  float* sums_of(const Call& call, int64_t head, int64_t part) const {
+    return sums_.in(call.shared_scratch) + (head * parts_ + part) * rows_ * value_.padded;
+  }
+  RowWeights* weights_of(const Call& call, int64_t head, int64_t part) const {
+    return weights_.in(call.shared_scratch) + (head * parts_ + part) * rows_;
+  }
+
+  void run(const Call& call, const Block& block, int64_t part, char* scratch) const {
+    const simd::FewQueries queries{rows_, queries_room_.in(scratch), scores_.in(scratch), query_.padded, kTileKeys};
+    const simd::FewQueries sums{rows_, sums_of(call, block.head, part), queries.scores, value_.padded, kTileKeys};
+    RowWeights* weights = weights_of(call, block.head, part);
+    std::fill_n(sums.rows, rows_ * value_.padded, 0.f), std::fill_n(weights, rows_, RowWeights{-INFINITY, 0});
+    read_rows(buffer(call, kQuery), query_, block, queries.rows);
+    const bool is_masked = !block.is_plain || std::any_of(block.sights, block.sights + rows_, [&](const Sight& sight) {
+      return sight.first != block.first_key || sight.last != block.last_key;
+    });
+    const int64_t share = round_up(ceil_div(block.last_key - block.first_key, parts_), 16);
+    const int64_t begin = block.first_key + part * share, end = std::min(block.last_key, begin + share);
+    for (int64_t key = begin; key < end; key += kTileKeys) {
+      const int64_t keys = std::min(kTileKeys, end - key);
+      const HeadRows values = value_.rows(buffer(call, kValue), value_.offset(block.head, key), keys);
+      loops_.score_keys(queries, key_.rows(buffer(call, kKey), key_.offset(block.head, key), keys), values);
+      if (is_masked) read_mask(call, block, key, keys, added_.in(scratch), kTileKeys);
+      for (int64_t i = 0; i < rows_; ++i) {
+        float *scores = queries.scores + i * kTileKeys, *sum = sums.rows + i * value_.padded;
+        if (block.lanes.is_blind[i]) std::fill_n(scores, keys, tile_.blind_score);
+        const float* added = is_masked ? added_.in(scratch) + i * kTileKeys : nullptr;
+        const float shrink = loops_.weigh_row(scores, keys, tile_.scale, added, weights[i]);
+        if (key > begin && shrink != 1) routines_.shift_and_scale(sum, value_.width, 0, shrink, 0, sum);
+      }
+      loops_.add_values(sums, values);
+    }
+  }
+
+  // Joins the parts of a head in the first.
+  void finish(const Call& call, const Block& block) const {
+    for (int64_t i = 0; i < rows_; ++i) {
+      const auto weights = [&](int64_t part) { return weights_of(call, block.head, part)[i]; };
+      const auto sums = [&](int64_t part) { return sums_of(call, block.head, part) + i * value_.padded; };
+      RowWeights whole{-INFINITY, 0};
+      for (int64_t part = 0; part < parts_; ++part) whole.max = std::max(whole.max, weights(part).max);
+      if (whole.max == -INFINITY) whole.max = 0;
+      float* out = sums(0);
+      for (int64_t part = 0; part < parts_; ++part) {
+        const float share = weights(part).max == whole.max ? 1 : std::exp(weights(part).max - whole.max);
+        const float* own = sums(part);
+        whole.sum += share * weights(part).sum;
+        for (int64_t j = 0; parts_ > 1 && j < value_.width; ++j) out[j] = (part ? out[j] : 0) + share * own[j];
+      }
+      if (whole.sum == 0) std::fill_n(out, value_.width, 0.f);
+      if (whole.sum != 0) routines_.shift_and_scale(out, value_.width, 0, 1 / whole.sum, 0, out);
+      statistics_of(call, block, i) = whole;
+    }
+    write_rows(buffer(call, kOutput), output_, block, sums_of(call, block.head, 0));
+  }
+
+  int64_t parts_;
+  Part<float> queries_room_, scores_, added_, sums_;
+  Part<RowWeights> weights_;
+};
+
+// What both passes over blocks share. "Lanes" are matrices with a column for each query, and "rows" their transposes.
+class InLanes : public Attention {
+ public:
+  explicit InLanes(const Attention& attention) : Attention(attention) {}
+
+ protected:
+  void reserve_shared_parts(Kernel& kernel, int64_t most_keys) {
+    most_keys_ = most_keys;
+    scores_ = reserve_lanes(kernel, most_keys), query_lanes_ = reserve_lanes(kernel, query_.width);
+    if (mask_bytes_) added_ = reserve_lanes(kernel, most_keys);
+    if (drops_) random_ = reserve_lanes(kernel, most_keys);
+    rows_room_ = reserve_rows(kernel, std::max({query_.padded, value_.padded, most_keys + 8}));
+    key_room_ = {kernel.thread_scratch, {most_keys, key_.padded}};
+    value_room_ = {kernel.thread_scratch, {most_keys, value_.padded}};
+  }
+  static Part<float> reserve_lanes(Kernel& kernel, int64_t rows) {
+    return {kernel.thread_scratch, {rows, kBlockQueries}};
+  }
+  static Part<float> reserve_rows(Kernel& kernel, int64_t width) {
+    return {kernel.thread_scratch, {kBlockQueries, width}};
+  }
+
+  // The lanes after the last query are zeros.
+  void to_lanes(const Block& block, float* rows, int64_t stride, int64_t width, float* lanes) const {
+    const int64_t count = round_up(block.count, routines_.lanes);
+    std::fill(rows + block.count * stride, rows + count * stride, 0.f);
+    routines_.transpose(rows, stride, lanes, kBlockQueries, count, width);
+  }
+  void write_lanes(void* data, const FloatHeads& heads, const Block& block, const float* lanes, char* scratch) const {
+    float* rows = rows_room_.in(scratch);
+    routines_.transpose(lanes, kBlockQueries, rows, heads.padded, heads.width, block.count);
+    write_rows(data, heads, block, rows);
+  }
+
+  // C (+)= A B. The rows of B are readable up to a whole vector.
+  void multiply(Matrix a, const float* b, int64_t b_stride, int64_t rows, int64_t depth, int64_t columns, float* c,
                 int64_t c_stride, bool accumulate) const {
     const simd::Segment whole{0, 0};
+    simd::Product product{};
     product.a = a.data, product.a_row_stride = a.row_stride, product.a_step = a.column_stride;
+    product.b = b, product.b_row_stride = b_stride, product.b_panel_stride = routines_.panel_width;
     product.rows = rows, product.length = depth, product.columns = columns;
     product.segments = &whole, product.segment_count = 1;
     product.c = c, product.c_row_stride = c_stride, product.accumulate = accumulate;
     routines_.multiply(product);
   }
-
-  static Matrix rows_of(const Call& call, int buffer, const Heads& heads, int64_t head, int64_t row) {
-    return {call.at<const float>(buffer) + heads.offset(head, row), heads.row_stride, 1};
+  void multiply_lanes(const Block& block, Matrix a, const float* b, int64_t rows, int64_t depth, float* c,
+                      bool accumulate) const {
+    multiply(a, b, kBlockQueries, rows, depth, round_up(block.count, routines_.lanes), c, kBlockQueries, accumulate);
   }
-  // A block's share of the next head's first rows. Rows this far apart are not prefetched by the hardware.
-  simd::Upcoming soon(const Call& call, int buffer, const Heads& heads, const Block& block) const {
-    if (block.head + 1 == heads_ || block.key > 0) return {};
-    const int64_t rows = std::min(heads.rows, kMostKeys), first = rows * block.query / queries_;
-    return {call.at<const float>(buffer) + heads.offset(block.head + 1, first), nullptr, heads.row_stride,
-            rows * (block.query + block.queries) / queries_ - first, heads.width};
-  }
-  static simd::Product fetching(simd::Product product, simd::Upcoming first, simd::Upcoming second) {
-    product.upcoming[0] = first, product.upcoming[1] = second;
-    return product;
-  }
-
   static Matrix transposed(Matrix matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
 
-  static void clear(float* rows, int64_t stride, int64_t count, int64_t width) {
-    for (int64_t i = 0; i < count; ++i) std::fill_n(rows + i * stride, width, 0.f);
-  }
-
-  int64_t keys_in(int64_t tile) const { return std::min(tile_keys_, keys_ - tile * tile_keys_); }
-
-  // Leaves out the last keys of the tile if none of the queries sees them.
-  Block block_at(const Call& call, int64_t head, int64_t index, int64_t tile) const {
-    const int64_t query = index * block_queries_, key = tile * tile_keys_;
-    Block block{head, query, std::min(block_queries_, queries_ - query), key, keys_in(tile)};
-    if (is_causal_) block.keys = std::clamp<int64_t>(query + block.queries - key, 0, block.keys);
-    if (mask_bytes_ == 1) block.keys = seen<uint8_t>(call, block, [](uint8_t hidden) { return !hidden; });
-    if (mask_bytes_ == 4) block.keys = seen<float>(call, block, [](float added) { return added != -INFINITY; });
-    return block;
-  }
-
-  // Computes a block's scores, and calls body(i, row) for each of its queries.
-  template <class Body>
-  void for_scores(const Call& call, const Block& block, const simd::Product& key_columns, char* scratch,
-                  const Body& body) const {
-    float* scores = scores_.in(scratch);
-    const simd::Product product =
-        fetching(key_columns, soon(call, kQuery, query_, block), soon(call, kKey, key_, block));
-    multiply(rows_of(call, kQuery, query_, block.head, block.query), product, block.queries, width_, block.keys, scores,
-             score_stride_, false);
-    const int64_t first_mask = mask_.offset(block.head, block.query) + block.key;
-    for (int64_t i = 0; i < block.queries; ++i) {
-      simd::ScoreRow row{scores + i * score_stride_, block.keys, block.keys, scale_, {}, {}, {}, keep_, gain_};
-      if (is_causal_) row.visible = std::clamp<int64_t>(block.query + i + 1 - block.key, 0, block.keys);
-      if (mask_bytes_ == 1) row.hidden = call.at<const uint8_t>(kMask) + first_mask + i * mask_.row_stride;
-      if (mask_bytes_ == 4) row.added = call.at<const float>(kMask) + first_mask + i * mask_.row_stride;
-      if (drops_) {
-        const uint64_t* state = call.at<const uint64_t>(kState);
-        const int64_t item = (block.head * queries_ + block.query + i) * keys_ + block.key;
-        routines_.philox(state[0], state[1], item / 4, ceil_div(item % 4 + block.keys, 4), random_.in(scratch));
-        row.random = random_.in(scratch) + item % 4;
+  // Calls visit(tile, keys, values) with the scores of each tile of the keys that the block sees.
+  template <class Visit>
+  void for_tiles(const Call& call, const Block& block, char* scratch, const Visit& visit) const {
+    simd::ScoreTile tile = tile_;
+    tile.scores = scores_.in(scratch), tile.queries = block.count;
+    const int64_t step = even_part(block.last_key - block.first_key, most_keys_, 6);
+    for (tile.first_key = block.first_key; tile.first_key < block.last_key; tile.first_key += step) {
+      tile.keys = std::min(step, block.last_key - tile.first_key);
+      const Matrix keys = in_float32(buffer(call, kKey), key_, block, tile, key_room_.in(scratch));
+      const Matrix values = in_float32(buffer(call, kValue), value_, block, tile, value_room_.in(scratch));
+      multiply_lanes(block, keys, query_lanes_.in(scratch), tile.keys, key_.width, tile.scores, false);
+      float* rows = rows_room_.in(scratch);
+      if (!block.is_plain) {
+        read_mask(call, block, tile.first_key, tile.keys, rows, most_keys_);
+        to_lanes(block, rows, most_keys_, tile.keys, added_.in(scratch));
+        tile.added = added_.in(scratch);
       }
-      body(i, row);
+      if (drops_) {
+        draw(call, block, tile, rows);
+        to_lanes(block, rows, most_keys_, tile.keys, random_.in(scratch));
+        tile.random = random_.in(scratch);
+      }
+      visit(tile, keys, values);
     }
   }
 
-  const simd::Routines& routines_ = simd::routines();
-  Ints batch_;
-  int64_t heads_, queries_, keys_, width_, value_width_;
-  int64_t block_queries_, blocks_, tile_keys_, tiles_, score_stride_;
-  Heads query_, key_, value_, output_;
-  Part<float> scores_, key_columns_;
+  Part<float> query_lanes_, rows_room_;
 
  private:
-  template <class T, class Shows>
-  int64_t seen(const Call& call, const Block& block, Shows shows) const {
-    const T* first = call.at<const T>(kMask) + mask_.offset(block.head, block.query) + block.key;
-    int64_t count = 0;
-    for (int64_t i = mask_.row_stride ? block.queries : 1; i-- > 0 && count < block.keys;) {
-      const T* row = first + i * mask_.row_stride;
-      uint8_t sees_more = 0;
-      for (int64_t j = count; j < block.keys; ++j) sees_more |= shows(row[j]);
-      if (!sees_more) continue;
-      for (count = block.keys; count > 0 && !shows(row[count - 1]);) --count;
+  // Rows that lie far apart are copied too, as they would fall into the same few sets of the cache.
+  Matrix in_float32(const void* data, const FloatHeads& heads, const Block& block, const simd::ScoreTile& tile,
+                    float* room) const {
+    const HeadRows rows = heads.rows(data, heads.offset(block.head, tile.first_key), tile.keys);
+    if (rows.type == DType::float32 && rows.stride <= heads.padded) {
+      return {static_cast<const float*>(rows.data), rows.stride, 1};
     }
-    return count;
+    loops_.read_rows(rows, room, heads.padded);
+    return {room, heads.padded, 1};
   }
 
-  Heads mask_;
-  int mask_bytes_;
-  bool is_causal_, drops_;
-  float scale_, keep_, gain_;
-  Part<float> random_;
+  // The numbers that a mask over all the weights would be made of. They come in fours.
+  void draw(const Call& call, const Block& block, const simd::ScoreTile& tile, float* rows) const {
+    const auto* state = static_cast<const uint64_t*>(buffer(call, kState));
+    for (int64_t i = 0; i < block.count; ++i, rows += most_keys_) {
+      const int64_t item = number_of(block, i) * keys_ + tile.first_key, skipped = item % 4;
+      routines_.philox(state[0], state[1], item / 4, ceil_div(skipped + tile.keys, 4), rows);
+      if (skipped) std::copy_n(rows + skipped, tile.keys, rows);
+    }
+  }
+
+  int64_t most_keys_;
+  Part<float> scores_, added_, random_, key_room_, value_room_;
 };
 
-class Forward : Attention {
+class Forward : InLanes {
  public:
-  using Attention::Attention;
+  using InLanes::InLanes;
 
   Kernel plan() {
-    Kernel kernel(operand_slots(), {output_.slot(), statistics_slot()});
-    reserve_shared_parts(kernel);
-    value_rows_ = reserve_panels(kernel, tile_keys_, value_width_);
+    Kernel kernel = new_kernel({}, {output_.slot(), statistics_slot()});
+    reserve_shared_parts(kernel, 96);
+    output_lanes_ = reserve_lanes(kernel, value_.width);
     kernel.body = [*this](const Call& call) {
-      // Each part of a head packs the keys and values again.
-      const int64_t parts = call.threads == 1 ? 1 : std::min(blocks_, ceil_div(4 * call.threads, heads_));
-      call.parallel_each(heads_ * parts, cycles_for_one_head() / parts, [&](int64_t task, int thread) {
-        run(call, task / parts, task % parts, parts, call.local<char>(thread));
+      survey_mask(call);
+      call.parallel_each(heads_ * blocks_, cycles_for_one_head() / blocks_, [&](int64_t task, int thread) {
+        // Early and late blocks alternate, so that any run of tasks has a fair share under a causal mask.
+        const int64_t turn = task % blocks_;
+        Block block;
+        find_block(call, task / blocks_, turn % 2 ? blocks_ - 1 - turn / 2 : turn / 2, block);
+        run(call, block, call.local<char>(thread));
       });
     };
     return kernel;
   }
 
  private:
-  // A part takes every so many blocks, which is fair under a causal mask too.
-  void run(const Call& call, int64_t head, int64_t part, int64_t parts, char* scratch) const {
-    for (int64_t tile = 0; tile < tiles_; ++tile) {
-      const int64_t key = tile * tile_keys_, keys = keys_in(tile);
-      const simd::Product key_columns =
-          packed(transposed(rows_of(call, kKey, key_, head, key)), width_, keys, key_columns_.in(scratch));
-      const simd::Product values =
-          packed(rows_of(call, kValue, value_, head, key), keys, value_width_, value_rows_.in(scratch));
-      for (int64_t index = part; index < blocks_; index += parts) {
-        const Block block = block_at(call, head, index, tile);
-        float* out = call.at<float>(kOutput) + output_.offset(head, block.query);
-        RowWeights* weights = call.at<RowWeights>(kStatistics) + head * queries_ + block.query;
-        if (tile == 0) std::fill_n(weights, block.queries, RowWeights{});
-        if (block.keys) {
-          for_scores(call, block, key_columns, scratch, [&](int64_t i, const simd::ScoreRow& row) {
-            const float shrink = routines_.weigh_scores(row, weights[i]);
-            if (shrink != 1) scale_row(out, i, shrink);
-          });
-          const simd::Product product =
-              fetching(values, soon(call, kValue, value_, block), soon(call, kOutput, output_, block));
-          multiply({scores_.in(scratch), score_stride_, 1}, product, block.queries, block.keys, value_width_, out,
-                   output_.row_stride, tile > 0);
-        } else if (tile == 0) {
-          clear(out, output_.row_stride, block.queries, value_width_);
-        }
-        for (int64_t i = 0; tile == tiles_ - 1 && i < block.queries; ++i) {
-          if (weights[i].sum != 0) scale_row(out, i, 1 / weights[i].sum);
-        }
-      }
-    }
+  void run(const Call& call, Block& block, char* scratch) const {
+    float *outputs = output_lanes_.in(scratch), *rows = rows_room_.in(scratch);
+    read_rows(buffer(call, kQuery), query_, block, rows);
+    to_lanes(block, rows, query_.padded, query_.width, query_lanes_.in(scratch));
+    for_tiles(call, block, scratch, [&](const simd::ScoreTile& tile, Matrix, Matrix values) {
+      const bool is_later = tile.first_key > block.first_key;
+      loops_.weigh_tile(tile, block.lanes, outputs, is_later ? value_.width : 0);
+      multiply_lanes(block, transposed(values), tile.scores, value_.width, tile.keys, outputs, is_later);
+    });
+    loops_.divide_by_sums(block.lanes, block.count, outputs, value_.width);
+    write_lanes(buffer(call, kOutput), output_, block, outputs, scratch);
+    for (int64_t i = 0; i < block.count; ++i) statistics_of(call, block, i) = {block.lanes.max[i], block.lanes.sum[i]};
   }
 
-  void scale_row(float* out, int64_t i, float factor) const {
-    float* row = out + i * output_.row_stride;
-    routines_.shift_and_scale(row, value_width_, 0, factor, 0, row);
-  }
-
-  Part<float> value_rows_;
+  Part<float> output_lanes_;
 };
 
-class Backward : Attention {
+// A part of a head takes every so many blocks, and sums their shares of the gradients of the keys and values.
+class Backward : InLanes {
  public:
-  using Attention::Attention;
+  Backward(const Attention& attention, const Ints& grad_strides)
+      : InLanes(attention), grad_({batch_, queries_, value_.width, grad_strides}, info(query_.type).name) {}
 
-  Kernel plan(const Ints& grad_strides) {
-    grad_ = {batch_, queries_, value_width_, grad_strides};
-    std::vector<Slot> inputs = operand_slots();
-    inputs.insert(inputs.end(), {output_.slot(), statistics_slot(), grad_.slot()});
-    Kernel kernel(inputs, {query_.slot(), key_.slot(), value_.slot()});
-    reserve_shared_parts(kernel);
-    of_scores_ = reserve_scores(kernel);
-    value_columns_ = reserve_panels(kernel, value_width_, tile_keys_);
-    key_rows_ = reserve_panels(kernel, tile_keys_, width_);
-    query_rows_ = reserve_panels(kernel, block_queries_, width_);
-    grad_rows_ = reserve_panels(kernel, block_queries_, value_width_);
+  Kernel plan() {
+    Kernel kernel = new_kernel({output_.slot(), statistics_slot(), grad_.slot()}, head_slots());
+    constexpr int64_t kTileKeys = 66;
+    reserve_shared_parts(kernel, kTileKeys);
+    of_scores_ = reserve_lanes(kernel, kTileKeys);
+    grad_lanes_ = reserve_lanes(kernel, value_.width), of_query_lanes_ = reserve_lanes(kernel, query_.width);
+    query_rows_ = reserve_rows(kernel, query_.padded), grad_rows_ = reserve_rows(kernel, value_.padded);
+    parts_ = std::clamp<int64_t>(blocks_ / 2, 1, ceil_div(kTasks, heads_));
+    sum_stride_ = key_.padded + value_.padded;
+    sums_ = parts_ == 1 ? Part<float>(kernel.thread_scratch, {keys_, sum_stride_})
+                        : Part<float>(kernel.shared_scratch, {heads_, parts_, keys_, sum_stride_});
     kernel.body = [*this](const Call& call) { run(call); };
     return kernel;
   }
 
  private:
-  enum { kGrad = kStatistics + 1, kOfQuery, kOfKey, kOfValue };
-
-  // The blocks first, first + step, ... against one tile, and the gradients that are wanted of them.
-  struct Task {
-    int64_t head, tile, first, step;
-    bool of_queries, of_keys;
-  };
-
-  // With too few heads for the threads, some tasks own a tile of keys and others some blocks of queries. Both compute
-  // the weights, which costs seven products in place of five, but every sum keeps its order.
   void run(const Call& call) const {
-    const double cycles = 2.5 * cycles_for_one_head();
-    const bool splits = 2 * heads_ <= call.threads && tiles_ * blocks_ > 1;
-    const int64_t parts = splits ? std::min<int64_t>(blocks_, call.threads / heads_) : 1;
-    const int64_t each = splits ? tiles_ + parts : 1;
-    call.parallel_each(heads_ * each, cycles / each, [&](int64_t task, int thread) {
-      const int64_t head = task / each, part = task % each;
+    survey_mask(call);
+    const int64_t size = keys_ * sum_stride_;
+    call.parallel_each(heads_ * parts_, 2.5 * cycles_for_one_head() / parts_, [&](int64_t task, int thread) {
       char* scratch = call.local<char>(thread);
-      if (part >= parts) return run(call, {head, part - parts, 0, 1, false, true}, scratch);
-      for (int64_t tile = 0; tile < tiles_; ++tile) run(call, {head, tile, part, parts, true, !splits}, scratch);
+      float* sums = parts_ == 1 ? sums_.in(scratch) : sums_.in(call.shared_scratch) + task * size;
+      std::fill_n(sums, size, 0.f);
+      for (int64_t index = task % parts_; index < blocks_; index += parts_) {
+        Block block;
+        find_block(call, task / parts_, index, block);
+        run(call, block, sums, scratch);
+      }
+      if (parts_ == 1) write_sums(call, task, 0, keys_, sums);
+    });
+    if (parts_ == 1) return;
+    constexpr int64_t kKeys = 32;
+    const int64_t pieces = ceil_div(keys_, kKeys);
+    call.parallel_each(heads_ * pieces, kKeys * sum_stride_ * parts_ / 4.0, [&](int64_t task, int) {
+      const int64_t head = task / pieces, key = task % pieces * kKeys, keys = std::min(kKeys, keys_ - key);
+      float* sums = sums_.in(call.shared_scratch) + head * parts_ * size + key * sum_stride_;
+      for (int64_t part = 1; part < parts_; ++part) {
+        for (int64_t i = 0; i < keys * sum_stride_; ++i) sums[i] += sums[part * size + i];
+      }
+      write_sums(call, head, key, keys, sums);
     });
   }
 
-  void run(const Call& call, const Task& task, char* scratch) const {
-    const int64_t head = task.head, key = task.tile * tile_keys_, keys = keys_in(task.tile);
-    const Matrix tile = rows_of(call, kKey, key_, head, key);
-    const simd::Product key_columns = packed(transposed(tile), width_, keys, key_columns_.in(scratch));
-    const simd::Product key_rows = packed(tile, keys, width_, key_rows_.in(scratch));
-    const simd::Product value_columns =
-        packed(transposed(rows_of(call, kValue, value_, head, key)), value_width_, keys, value_columns_.in(scratch));
-    float* of_keys = call.at<float>(kOfKey) + key_.offset(head, key);
-    float* of_values = call.at<float>(kOfValue) + value_.offset(head, key);
-    if (task.of_keys)
-      clear(of_keys, key_.row_stride, keys, width_), clear(of_values, value_.row_stride, keys, value_width_);
+  void run(const Call& call, Block& block, float* sums, char* scratch) const {
+    float *queries = query_rows_.in(scratch), *grads = grad_rows_.in(scratch), *outputs = rows_room_.in(scratch);
+    float *of_scores = of_scores_.in(scratch), *of_queries = of_query_lanes_.in(scratch);
+    read_rows(buffer(call, kQuery), query_, block, queries);
+    read_rows(buffer(call, kGrad), grad_, block, grads);
+    read_rows(buffer(call, kOutput), output_, block, outputs);
+    to_lanes(block, queries, query_.padded, query_.width, query_lanes_.in(scratch));
+    to_lanes(block, grads, value_.padded, value_.width, grad_lanes_.in(scratch));
+    loops_.find_mean_grads(grads, outputs, value_.padded, block.count, block.lanes);
+    for (int64_t i = 0; i < block.count; ++i) {
+      const RowWeights whole = statistics_of(call, block, i);
+      block.lanes.max[i] = whole.max, block.lanes.sum[i] = whole.sum;
+    }
+    if (block.first_key >= block.last_key) std::fill_n(of_queries, query_.width * kBlockQueries, 0.f);
+    for_tiles(call, block, scratch, [&](const simd::ScoreTile& tile, Matrix keys, Matrix values) {
+      multiply_lanes(block, values, grad_lanes_.in(scratch), tile.keys, value_.width, of_scores, false);
+      loops_.weigh_tile_grad(tile, block.lanes, of_scores);
+      float *of_keys = sums + tile.first_key * sum_stride_, *of_values = of_keys + key_.padded;
+      multiply({tile.scores, kBlockQueries, 1}, grads, value_.padded, tile.keys, block.count, value_.padded, of_values,
+               sum_stride_, true);
+      multiply({of_scores, kBlockQueries, 1}, queries, query_.padded, tile.keys, block.count, key_.padded, of_keys,
+               sum_stride_, true);
+      multiply_lanes(block, transposed(keys), of_scores, key_.width, tile.keys, of_queries,
+                     tile.first_key > block.first_key);
+    });
+    write_lanes(buffer(call, kOfQuery), query_, block, of_queries, scratch);
+  }
 
-    for (int64_t index = task.first; index < blocks_; index += task.step) {
-      const Block block = block_at(call, head, index, task.tile);
-      float* of_queries = call.at<float>(kOfQuery) + query_.offset(head, block.query);
-      if (!block.keys) {
-        if (task.of_queries && task.tile == 0) clear(of_queries, query_.row_stride, block.queries, width_);
-        continue;
-      }
-      weigh(call, block, key_columns, value_columns, scratch);
-      const Matrix weights{scores_.in(scratch), score_stride_, 1}, of_scores{of_scores_.in(scratch), score_stride_, 1};
-      if (task.of_queries) {
-        const simd::Product product =
-            fetching(key_rows, soon(call, kOutput, output_, block), soon(call, kOfQuery, query_, block));
-        multiply(of_scores, product, block.queries, block.keys, width_, of_queries, query_.row_stride, task.tile > 0);
-      }
-      if (!task.of_keys) continue;
-      simd::Product queries =
-          packed(rows_of(call, kQuery, query_, head, block.query), block.queries, width_, query_rows_.in(scratch));
-      simd::Product grads =
-          packed(rows_of(call, kGrad, grad_, head, block.query), block.queries, value_width_, grad_rows_.in(scratch));
-      queries.upcoming[0] = soon(call, kOfKey, key_, block), grads.upcoming[0] = soon(call, kOfValue, value_, block);
-      multiply(transposed(of_scores), queries, block.keys, block.queries, width_, of_keys, key_.row_stride, true);
-      multiply(transposed(weights), grads, block.keys, block.queries, value_width_, of_values, value_.row_stride, true);
+  void write_sums(const Call& call, int64_t head, int64_t key, int64_t keys, float* sums) const {
+    const int64_t first_key = key_.offset(head, key), first_value = value_.offset(head, key);
+    for (int64_t i = 0; i < keys; ++i, sums += sum_stride_) {
+      key_.write(buffer(call, kOfKey), first_key + i * key_.row_stride, sums);
+      value_.write(buffer(call, kOfValue), first_value + i * value_.row_stride, sums + key_.padded);
     }
   }
 
-  // Leaves a block's weights and the gradient of its scores in the scratch memory.
-  void weigh(const Call& call, const Block& block, const simd::Product& key_columns, const simd::Product& value_columns,
-             char* scratch) const {
-    const Matrix grads = rows_of(call, kGrad, grad_, block.head, block.query);
-    const Matrix outputs = rows_of(call, kOutput, output_, block.head, block.query);
-    const RowWeights* weights = call.at<const RowWeights>(kStatistics) + block.head * queries_ + block.query;
-    float* of_scores = of_scores_.in(scratch);
-    const simd::Product product =
-        fetching(value_columns, soon(call, kValue, value_, block), soon(call, kGrad, grad_, block));
-    multiply(grads, product, block.queries, value_width_, block.keys, of_scores, score_stride_, false);
-    for_scores(call, block, key_columns, scratch, [&](int64_t i, const simd::ScoreRow& row) {
-      float mean_grad;  // of the row's weights, weighted by themselves
-      routines_.dot_rows(grads.data + i * grads.row_stride, 0, 1, outputs.data + i * outputs.row_stride, value_width_,
-                         &mean_grad);
-      routines_.weigh_scores_grad(row, weights[i], mean_grad, of_scores + i * score_stride_);
-    });
-  }
-
-  Heads grad_;
-  Part<float> of_scores_, value_columns_, key_rows_, query_rows_, grad_rows_;
+  FloatHeads grad_;
+  int64_t parts_, sum_stride_;
+  Part<float> of_scores_, grad_lanes_, of_query_lanes_, query_rows_, grad_rows_, sums_;
 };
 
-// The same kernel for a query, key and value that are `spacing` items apart in one buffer, as are their gradients.
-Kernel with_one_buffer(const Kernel& apart, std::optional<int64_t> spacing, bool is_backward) {
-  if (!spacing) return apart;
-  const int64_t bytes = slot_of<float>({*spacing}).bytes, inputs = apart.input_count;
-  const auto slots = apart.slots.begin();
-  Slot joined;
-  for (int i = 0; i < 3; ++i) joined.include({i * bytes + slots[i].bytes, slots[i].alignment});
-  std::vector<Slot> operands{joined};
-  operands.insert(operands.end(), slots + kMask, slots + inputs);
-  Kernel kernel(operands, is_backward ? std::vector{joined} : std::vector(slots + inputs, apart.slots.end()));
-  kernel.thread_scratch = apart.thread_scratch;
-  kernel.body = [=](const Call& call) {
-    void* buffers[16];
-    std::copy(call.buffers + 1, call.buffers + inputs - 2 + (is_backward ? 0 : 2), buffers + kMask);
-    for (int i = 0; i < 3; ++i) {
-      buffers[i] = call.at<char>(0) + i * bytes;
-      if (is_backward) buffers[inputs + i] = call.at<char>(inputs - 2) + i * bytes;
-    }
-    Call inner = call;
-    inner.buffers = buffers;
-    apart.body(inner);
-  };
-  return kernel;
+void check(const AttentionShape& shape, size_t strides, size_t wanted) {
+  const auto& [batch, group, queries, keys, width, value_width] = shape;
+  require(product({product(batch), queries, keys}) > 0 && width > 0 && value_width > 0 && group > 0,
+          "attention: every size must be positive");
+  require(std::max({queries, keys, group}) < INT32_MAX, "attention: a sequence must be shorter than 2^31");
+  require((batch.empty() ? 1 : batch.back()) % group == 0, "attention: the heads must divide into groups");
+  require(strides == wanted, "attention: the query, key, value, mask, output and any gradient need strides");
 }
 
 }  // namespace
 
 Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
-                      std::optional<int64_t> spacing) {
-  return with_one_buffer(Forward(shape, strides, options).plan(), spacing, false);
+                      const AttentionStorage& storage) {
+  check(shape, strides.size(), 5);
+  const Attention attention(shape, strides, options, storage);
+  return attention.has_few_queries() ? FewForward(attention).plan() : Forward(attention).plan();
 }
 
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
-                           const AttentionOptions& options, std::optional<int64_t> spacing) {
-  require(strides.size() == 6, "attention_grad: the output's gradient needs strides too");
-  return with_one_buffer(Backward(shape, strides, options).plan(strides[5]), spacing, true);
+                           const AttentionOptions& options, const AttentionStorage& storage) {
+  check(shape, strides.size(), 6);
+  return Backward(Attention(shape, strides, options, storage), strides[5]).plan();
 }
 
 }  // namespace sporo

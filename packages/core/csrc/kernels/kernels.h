@@ -1,6 +1,7 @@
 // The kernel factories. sporo/_native.pyi describes their buffers.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <tuple>
 
@@ -16,8 +17,9 @@ using Region = std::tuple<int64_t, Ints, int64_t, Ints, int64_t, Ints>;
 using Window = std::tuple<Ints, Ints, Ints, Ints, Ints, Ints>;
 using NormShape = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t>;
 using SequenceShape = std::tuple<int64_t, int64_t, int64_t, int64_t>;
-using AttentionShape = std::tuple<Ints, int64_t, int64_t, int64_t, int64_t>;
-using AttentionOptions = std::tuple<std::optional<std::string>, bool, double, double>;
+using AttentionShape = std::tuple<Ints, int64_t, int64_t, int64_t, int64_t, int64_t>;
+using AttentionOptions = std::tuple<std::optional<std::string>, double, std::optional<double>, bool, double, double>;
+using AttentionStorage = std::tuple<std::string, std::string, std::array<int64_t, 3>, bool>;
 using EpilogueSteps = std::tuple<bool, std::optional<double>, bool, std::optional<std::string>>;
 
 Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
@@ -99,9 +101,9 @@ Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape,
 Kernel plan_alignment(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_alignment_grad(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,
-                      std::optional<int64_t> spacing);
+                      const AttentionStorage& storage);
 Kernel plan_attention_grad(const AttentionShape& shape, const std::vector<Ints>& strides,
-                           const AttentionOptions& options, std::optional<int64_t> spacing);
+                           const AttentionOptions& options, const AttentionStorage& storage);
 
 Kernel plan_fourier(const std::string& dtype, int64_t outer, int64_t length, int64_t inner, bool is_inverse,
                     bool has_real_input, bool has_real_output);

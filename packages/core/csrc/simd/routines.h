@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include "simd/attention.h"
 #include "simd/columns.h"
 #include "simd/narrow.h"
 #include "simd/searching.h"
@@ -321,10 +322,7 @@ struct Routines {
   void (*step_cell)(Cell, const CellStep&);
   void (*step_cell_grad)(Cell, const CellStepGrad&);
 
-  // Turns scores into exp(score - max), after dropout. Returns the factor by which earlier ones must shrink.
-  float (*weigh_scores)(const ScoreRow&, RowWeights& so_far);
-  // Turns scores into weights after dropout, and the gradients of those into the gradients of the unscaled scores.
-  void (*weigh_scores_grad)(const ScoreRow&, RowWeights whole, float mean_grad, float* grads);
+  AttentionLoops attention;
 
   void (*float_fourier)(const FourierLines&);
   void (*double_fourier)(const FourierLines&);

@@ -1,4 +1,4 @@
-// What the inner loops of recurrent layers and of attention work on. Plain data only, as in routines.h.
+// What the inner loops of recurrent layers work on. Plain data only, as in routines.h.
 #pragma once
 
 #include <stdint.h>
@@ -22,22 +22,6 @@ struct CellStepGrad {
   const float *gates, *kept, *previous, *of_output;
   float *of_h, *of_c;
   float *of_input, *of_hidden;  // the gradients of the two products, which differ only in a GRU
-};
-
-// One query against some keys. `scores` has room for whole vectors.
-struct ScoreRow {
-  float* scores;
-  int64_t count, visible;  // the keys from `visible` on are hidden
-  float scale;
-  const uint8_t* hidden;  // or null
-  const float* added;     // or null
-  const float* random;    // or null. A weight is dropped unless its number is below `keep`
-  float keep, gain;
-};
-
-// The largest score that a query has met, and the sum of exp(score - max). Both are 0 if it sees no key.
-struct RowWeights {
-  float max, sum;
 };
 
 }  // namespace sporo::simd

@@ -480,27 +480,32 @@ def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
     The first may be the memory of the gates.
     """
 
-# (leading axes, queries, keys, width of both, width of a value), all positive.
-AttentionShape: TypeAlias = tuple[Ints, int, int, int, int]
-# (the mask's dtype, is_causal, scale, dropout). A "bool" mask hides where it is true, and a "float32" one is added.
-AttentionOptions: TypeAlias = tuple[str | None, bool, float, float]
+# (the query's leading axes, how many heads along the last of them share a key's head, queries, keys, width of both,
+# width of a value), all positive.
+AttentionShape: TypeAlias = tuple[Ints, int, int, int, int, int]
+# (the mask's dtype, gap, blind score, is_causal, scale, dropout). A "bool" mask hides where it is true. A "float32" one
+# is added, and hides where it is over `gap` below its largest for that query. If it hides every key, the query's scores
+# all count as the blind score, or with None it gives zeros.
+AttentionOptions: TypeAlias = tuple[str | None, float, float | None, bool, float, float]
+# (the dtype of the query and the output, that of the key and the value, the item at which each of the three operands
+# starts, whether they are in one buffer). The dtypes are float32 or halves.
+AttentionStorage: TypeAlias = tuple[str, str, Sequence[int], bool]
 
 def attention(
-    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, spacing: int | None = None
+    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, storage: AttentionStorage
 ) -> Kernel:
-    """float32 query, key, value, mask, int64 (seed, draw) -> output, and dense (max, sum) for each query.
+    """Query, key, value, mask, int64 (seed, draw) -> output, and dense float32 (max, sum) for each query.
 
     `strides` are those of the first four and the output, for all axes but the last, whose items are adjacent. Dropout
     keeps the weights that `random_mask` would over dense (*leading, queries, keys). Unused operands may be anything.
-    With a `spacing`, the query, key and value are one buffer, in which each starts that many items after the last.
     """
 
 def attention_grad(
-    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, spacing: int | None = None
+    shape: AttentionShape, strides: Sequence[Ints], options: AttentionOptions, storage: AttentionStorage
 ) -> Kernel:
-    """The five operands, both results and the output's gradient -> gradients laid out like the query, key and value.
+    """The operands, both results and the output's gradient -> gradients stored like the query, key and value.
 
-    The strides of the output's gradient come last. With a `spacing`, the three gradients are one buffer too.
+    The strides of the output's gradient come last.
     """
 
 def fourier(

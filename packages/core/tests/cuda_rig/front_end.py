@@ -87,6 +87,7 @@ class pygraph:
         assert all(len(each.dim) == 4 and each.stride[3] == 1 for each in (*heads, *others, *dropout))
         assert not any(step % 8 for each in heads for step in each.stride[:3]), "rows must be aligned"
         assert len(dropout) in (0, count)
+        assert heads[1].dim[:3] == heads[2].dim[:3] and not heads[0].dim[1] % heads[1].dim[1]
         assert bias is None or bias.dim[2] == heads[0].dim[2], "on an H100, a shared row gives wrong gradients"
         if np.dtype(self._dtype).itemsize != 2 or any(each.dim[3] % 8 or each.dim[3] > 128 for each in heads):
             self._refusal = "these heads"
@@ -168,16 +169,20 @@ def _scores(scale, bound, query, key, bias):
 
 def _attended(scale, bound, query, key, value, bias=0, kept=1, gain=1):
     """A query that sees no key gives NaN, since cuDNN promises nothing for it."""
+    key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
     scores = _scores(scale, bound, query, key, bias)
     totals = np.logaddexp.reduce(scores, 3, keepdims=True)
     return np.exp(scores - totals) * kept * gain @ value, totals
 
 
 def _slopes(scale, bound, query, key, value, out, grad, totals, bias=0, kept=1, gain=1, chance=1):
+    shared = key.shape[1]
+    key, value = (each.repeat(query.shape[1] // shared, 1) for each in (key, value))
     weights = np.exp(_scores(scale, bound, query, key, bias) - totals)
     assert gain == chance == 1, "on an H100, other factors give wrong gradients"
     of_scores = weights * (grad @ value.swapaxes(2, 3) * kept - (grad * out).sum(3, keepdims=True)) * scale
-    return of_scores @ key, of_scores.swapaxes(2, 3) @ query, (weights * kept).swapaxes(2, 3) @ grad
+    repeated = of_scores.swapaxes(2, 3) @ query, (weights * kept).swapaxes(2, 3) @ grad
+    return of_scores @ key, *[each.reshape(len(each), shared, -1, *each.shape[2:]).sum(2) for each in repeated]
 
 
 def _convolved(made, shapes, pads, strides, dilations, **known):

@@ -78,6 +78,21 @@ def test_attention(leading, queries, keys, widths, kind, mask_shape, is_causal, 
         check(attention, heads_of(leading, queries, keys, widths), mask_of(kind, mask_shape), is_causal, wrap)
 
 
+SHARED = [((2, 6), 2, 5, 7, None, True), ((4,), 1, 6, 6, (4, 6, 6), False), ((2, 4), 2, 1, 9, (1, 9), False)]
+SHARED += IS_REAL * [((2, 9), 3, 257, 257, None, True), ((3, 8), 1, 130, 333, (3, 1, 1, 333), False)]
+SHARED += IS_REAL * [((2, 4), 2, 256, 256, (2, 4, 256, 256), True)]
+
+
+@pytest.mark.parametrize(("leading", "shared", "queries", "keys", "mask_shape", "is_causal"), SHARED, ids=str)
+@pytest.mark.parametrize("dropout", [0, 0.25])
+def test_shared_heads(leading, shared, queries, keys, mask_shape, is_causal, dropout):
+    query, *others = heads_of(leading, queries, keys, (64, 64) if IS_REAL else (8, 8))
+    function = functools.partial(attention, dropout=dropout, shares_heads=True)
+    heads, mask = [query, *[each[..., :shared, :, :] for each in others]], mask_of(mask_shape and "added", mask_shape)
+    with on_gpu():
+        check(function, heads, mask, is_causal)
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2, 3, 4), (1, 3, 0, 2, 4), (4, 1, 3, 0, 2)], ids=str)
 def test_packed_heads_in_any_layout(order):
     stored = Tensor(normal(3, 2, 3, 6, 8).transpose(order), ms.bfloat16)

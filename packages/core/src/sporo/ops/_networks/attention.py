@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from sporo._core.base import check
+from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.attention import Attention, PackedAttention
 from sporo._core.primitives.streams import default_stream
@@ -15,18 +16,33 @@ from sporo.ops._math.reductions import widened
 from sporo.ops._networks import dropout as dropout_ops
 
 
-def _fitted(mask: Tensor | None, query: Shape, key: Shape, dtype: dtypes.Type) -> Tensor:
+def _fitted(mask: Tensor | None, query: Shape, keys: int, dtype: dtypes.Type) -> Tensor:
     """The mask as the primitive takes it."""
-    if min(len(query), len(key)) < 2 or query[-1] != key[-1]:
-        raise check.error(ValueError, f"the query {query} and the key {key} must end in one width.")
     if mask is None:
         return E.full((), False, dtypes.bool_)
-    scores = (*check.broadcast(query[:-2], key[:-2]), query[-2], key[-2])
+    scores = (*query[:-1], keys)
     if check.broadcast(mask.shape, scores) != scores:
         raise check.error(ValueError, f"a mask of shape {mask.shape} does not fit scores of shape {scores}.")
     if mask.dtype is not dtypes.bool_:
         mask = E.cast(mask, dtypes.widened(dtype))  # a mask such as -1e9 would be infinite in float16
     return E.broadcast(mask, (*mask.shape[:-1], scores[-1]))
+
+
+def _aligned(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> list[Tensor]:
+    """With the leading axes that the primitive takes. Heads that are shared are not copied."""
+    if min(query.ndim, key.ndim) < 2 or query.shape[-1] != key.shape[-1]:
+        raise check.error(ValueError, f"the query {query.shape} and the key {key.shape} must end in one width.")
+    if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
+        raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
+    own, shared = query.shape[:-2], check.broadcast(key.shape[:-2], value.shape[:-2])
+    heads = shared[-1:] or (1,) * bool(own)
+    if shares_heads and own and not same(own[-1:], heads):
+        if not heads[0] or own[-1] % heads[0]:
+            raise check.error(ValueError, f"the query's {own[-1]} heads do not divide among the key's {heads[0]}.")
+        shared = (*shared[:-1], 1)
+    own = check.broadcast(own, shared)
+    shared = own[:-1] + heads if own and (shares_heads or same(heads, (1,))) else own
+    return [E.broadcast(x, leading + x.shape[-2:]) for x, leading in ((query, own), (key, shared), (value, shared))]
 
 
 def _primitive(query: Tensor, is_causal: bool, scale: float | None, dropout: float) -> Attention:
@@ -48,18 +64,17 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
     dropout: float = 0.0,
+    shares_heads: bool = False,
 ) -> Tensor:
     """softmax(query @ key.T * scale + mask) @ value, over (..., length, width). `scale` defaults to 1 / sqrt(width).
 
     The mask broadcasts to (..., queries, keys). It is Bool, where True hides a key, or floating, and then added.
     `is_causal` also hides from query i each key after i. A query that sees no key gives zeros and has no gradient.
-    `dropout` is the share of the weights to drop: pass 0 outside training.
+    `dropout` is the share of the weights to drop: pass 0 outside training. With `shares_heads`, the key and the value
+    may have fewer heads along axis -3, of which each serves a group of neighbouring heads of the query.
     """
-    mask = _fitted(mask, query.shape, key.shape, query.dtype)
-    if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
-        raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
-    leading = check.broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-    heads = [E.broadcast(x, leading + x.shape[-2:]) for x in (query, key, value)]
+    heads = _aligned(query, key, value, shares_heads)
+    mask = _fitted(mask, heads[0].shape, key.shape[-2], query.dtype)
     return _primitive(query, is_causal, scale, dropout)(*heads, mask, _state(dropout))[0]
 
 
@@ -73,7 +88,7 @@ def self_attention(
     """`attention(*packed, ...)` for a tensor (3, ..., length, width), which is read in place."""
     if packed.ndim < 3 or len(packed) != 3:
         raise check.error(ValueError, f"shape {packed.shape} is not (3, ..., length, width).")
-    mask = _fitted(mask, packed.shape[1:], packed.shape[1:], packed.dtype)
+    mask = _fitted(mask, packed.shape[1:], packed.shape[-2], packed.dtype)
     return PackedAttention(_primitive(packed, is_causal, scale, dropout))(packed, mask, _state(dropout))[0]
 
 
@@ -86,7 +101,8 @@ def attention_weights(
     dropout: float = 0.0,
 ) -> Tensor:
     """The weights (..., queries, keys) by which `attention` averages the values."""
-    mask = _fitted(mask, query.shape, key.shape, query.dtype)
+    query, key, _ = _aligned(query, key, key, False)
+    mask = _fitted(mask, query.shape, key.shape[-2], query.dtype)
     weights = _primitive(query, is_causal, scale, dropout).weights(widened(query), widened(key), mask)
     return dropout_ops.dropout(E.cast(weights, query.dtype), dropout)
 

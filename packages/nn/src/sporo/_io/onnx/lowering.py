@@ -168,7 +168,7 @@ def lowering_for(opset: int, primitive: Primitive, specs: tuple[Spec, ...]) -> C
         case FixedBatchNorm():
             return in_weights_dtype(primitive)
         case Attention() if opset >= SINCE["Attention"] and not primitive.dropout:
-            if specs[0].ndim == 4 and specs[0].dtype is dtypes.float32 and not among(0, (specs[0].size, specs[1].size)):
+            if specs[0].ndim == 4 and specs[1].dtype is dtypes.float32 and not among(0, (specs[0].size, specs[1].size)):
                 return functools.partial(_attention, primitive)
         case Recurrence():
             if is_open(specs[0].size) and not specs[0].size:  # so that the file checks it: onnxruntime would crash

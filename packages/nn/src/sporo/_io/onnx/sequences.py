@@ -128,8 +128,6 @@ def _attention(
     if past_key is not None:
         k, v = ops.cat([past_key, k], 2), ops.cat([past_value, v], 2)
     present, queries, keys = [k, v], q.shape[2], k.shape[2]
-    if k.shape[1] != q.shape[1]:
-        k, v = (ops.repeat_interleave(each, q.shape[1] // k.shape[1], 1) for each in (k, v))
     hiding = []  # Bool masks, in which True hides a key
     if mask is not None:
         is_bool = mask.dtype is dtypes.bool_
@@ -147,7 +145,8 @@ def _attention(
     for each in hiding:
         mask = each if mask is None else mask | each if mask.dtype is dtypes.bool_ else E.where(each, -math.inf, mask)
     if is_plain:
-        return Several([_merged(attention(q, k, v, mask, is_fused_causal, scale), query), *present])
+        return Several([_merged(attention(q, k, v, mask, is_fused_causal, scale, shares_heads=True), query), *present])
+    k, v = (ops.repeat_interleave(each, q.shape[1] // each.shape[1], 1) for each in (k, v))
     raw = ops.matmul(q, k.swapaxes(2, 3)) * (1 / math.sqrt(q.shape[3]) if scale is None else scale)
     capped = E.tanh(raw / softcap) * softcap if softcap else raw
     masked = capped if mask is None else capped + E.cast(as_scores(mask), raw.dtype)

@@ -9,19 +9,22 @@ from typing import Any
 from sporo import _native
 from sporo._core.backend.layouts import concat_regions, update_regions
 from sporo._core.backend.lowering import is_fusable
-from sporo._core.backend.plans import infer, plans, unchanged
+from sporo._core.backend.plans import infer, plans, rule_for, unchanged
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.broadcasts import Broadcast, unbroadcast
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
+from sporo._core.primitives.attention import Attention, AttentionOnParts
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fused import Fused, Loop, Part
 from sporo._core.primitives.shape import Concat, Ranges, Slice, UpdateSlice
+from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import NUMBER_SPECS, Spec
 
 Sources = tuple[tuple[Spec, Any], ...]  # for each operand, the Spec of a buffer and the steps from there, if any
+_READERS = Elementwise, Convert, Concat, Attention
 
 
 def _part(source: Spec, steps: list[Any]) -> Part | None:
@@ -36,12 +39,16 @@ def _parts(sources: Sources) -> tuple[Part | None, ...] | None:
     return parts if any(parts) and not any(spec.device for spec, _ in sources) else None
 
 
+def _seen(sources: Sources) -> tuple[Spec, ...]:
+    return tuple([functools.reduce(lambda x, step: step.infer(x), in_order(steps), spec) for spec, steps in sources])
+
+
 @functools.lru_cache(maxsize=1024)
 def _reading(primitive: Primitive, sources: Sources, arguments: tuple[int, ...]) -> Fused | None:
     """`arguments` are positions among the sources."""
     if (parts := _parts(sources)) is None:
         return None
-    seen = [functools.reduce(lambda x, step: step.infer(x), in_order(steps), spec) for spec, steps in sources]
+    seen = _seen(sources)
     specs = tuple([seen[at] for at in arguments])
     out = infer(primitive, specs)
     if out.device or not is_fusable(primitive, specs, out) or primitive.number_limits(*specs):
@@ -77,16 +84,27 @@ def _joining(concat: Concat, sources: Sources) -> ConcatOfParts | None:
     return ConcatOfParts(concat, parts) if parts else None
 
 
+@functools.lru_cache(maxsize=1024)
+def _attending(attention: Attention, sources: Sources) -> AttentionOnParts | None:
+    seen, parts = _seen(sources), AttentionOnParts.readable((_parts(sources) or ())[:3])
+    is_ready = tuple(rule_for(attention, seen).operands(attention, *seen)) == seen
+    has_kernel = dtypes.widened(seen[0].dtype) is dtypes.float32
+    return AttentionOnParts(attention, parts) if any(parts) and is_ready and has_kernel else None
+
+
 def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
     """`bind` asks this if a large operand has never been read. None leaves the op to `bind`."""
     layer = state.layer
-    if type(primitive) not in (Elementwise, Convert, Concat) or not layer.is_bottom or layer.has_tape or settings.gpu:
+    if type(primitive) not in _READERS or not layer.is_bottom or layer.has_tape or settings.gpu:
         return None
     if not all(isinstance(each, Box) or type(each) in NUMBER_SPECS for each in operands):
         return None
     if type(primitive) is Concat:
         joining = _joining(primitive, tuple(map(_source, operands)))
         return None if joining is None else joining(*_holders(operands, joining.parts))
+    if type(primitive) is Attention:
+        reader = _attending(primitive, tuple(map(_source, operands)))
+        return None if reader is None else reader(*_holders(operands[:3], reader.parts), *operands[3:])
     distinct = {id(each): each for each in operands}
     sources, arguments = tuple(map(_source, distinct.values())), tuple(map([*distinct].index, map(id, operands)))
     if (loop := _reading(primitive, sources, arguments)) is None:
