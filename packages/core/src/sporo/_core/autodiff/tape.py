@@ -148,6 +148,7 @@ class Tape(_native.Recording, Layer):
 
         Unless `keep` is set, the tape frees its entries as it passes them.
         """
+        state.layer.before_backward(self)
         self.is_paused, scope = True, state.scope
         try:
             grads = self._seeded(seeds)
@@ -164,6 +165,7 @@ class Tape(_native.Recording, Layer):
 
         The tape must have been left.
         """
+        state.layer.before_backward(self)
         first_uses = {id(key): at for at in reversed(range(len(self.entries))) for key in self.entries[at][1]}
         grads, scope, end = self._seeded(seeds), state.scope, len(self.entries)
         for targets in turns:

@@ -74,6 +74,9 @@ class Layer:
         """Have functions see, and perhaps replace, this Value's gradient."""
         self.below.add_hooks(value, hooks)
 
+    def before_backward(self, tape: Any) -> None:
+        """This is the active layer, and the tape is about to be walked back."""
+
     def example_numbers(self) -> Value | None:
         """Of a vmap: the place of each example in the batch."""
         return None

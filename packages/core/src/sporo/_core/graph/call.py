@@ -18,6 +18,7 @@ from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers,
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
+from sporo._core.graph.passes.idioms.recognition import recognise_idioms
 from sporo._core.graph.program import Program
 from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.primitives.elementwise import Convert
@@ -158,6 +159,12 @@ class Call(Subgraph):
         for at, result in enumerate(as_tuple(results)):
             grads[targets[at]] = result
         return tuple(grads)
+
+
+def call_of(graph: Graph, wanted: tuple[bool, ...]) -> Call:
+    """For the graph of a compiled function, whose idioms get their kernels in both passes."""
+    pure = Graph(graph.inputs, graph.constants, graph.nodes, graph.results(), {})
+    return Call(recognise_idioms(pure, wanted), "", wanted)
 
 
 def is_paused(layer: Any) -> bool:

@@ -15,7 +15,7 @@ from sporo._core.dispatch.layers import active_layers, state
 from sporo._core.dispatch.resizing import Resizing
 from sporo._core.dispatch.strides import is_as_stored, merges
 from sporo._core.dispatch.views import axes_of, root_of
-from sporo._core.graph.call import Call, is_paused
+from sporo._core.graph.call import Call, call_of, is_paused
 from sporo._core.graph.guards import Guards, Place
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.open_call import OpenCalls
@@ -189,7 +189,7 @@ class Compiled:
     def _call(self, wanted: tuple[bool, ...], sizes: Sequence[int]) -> Call:
         if wanted not in self._calls:
             symbols = self.variables.symbols
-            made = OpenCalls(self.graph, symbols, wanted) if self.is_open else Call(self.graph, "", wanted)
+            made = OpenCalls(self.graph, symbols, wanted) if self.is_open else call_of(self.graph, wanted)
             self._calls[wanted] = made
         call: Call = self._calls[wanted].at(sizes) if self.is_open else self._calls[wanted]
         return call

@@ -15,7 +15,7 @@ from sporo._core.base.symbolic.variants import Variants, guards_since
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.primitive import Gradients
 from sporo._core.dispatch.resizing import Resizing
-from sporo._core.graph.call import Backward, Call, Subgraph, plan_subgraph
+from sporo._core.graph.call import Backward, Call, Subgraph, call_of, plan_subgraph
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.open_program import OpenProgram
 from sporo._core.graph.program import Program
@@ -37,7 +37,7 @@ class _Differentiated:
     """The forward pass, and a backward pass for each way in which the gradients of the results arrive."""
 
     def __init__(self, graph: Graph, source: Symbols, wanted: tuple[bool, ...], symbols: Symbols) -> None:
-        self.call = Call(Resizing.to_symbols(source, symbols)(graph), "", wanted)
+        self.call = call_of(Resizing.to_symbols(source, symbols)(graph), wanted)
         self.forward, self._symbols, self._facts = OpenProgram(self.call.graph, symbols), symbols, symbols.facts
         self._backwards: dict[Any, tuple[Backward, OpenProgram, Callable[..., bool]]] = {}
         self._lock = threading.Lock()

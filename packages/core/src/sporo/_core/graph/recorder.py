@@ -23,6 +23,14 @@ from sporo._native import Buffer
 SMALL_CONSTANT = 256  # bytes; equal ones share a Var, so that what is computed from them is merged too
 
 
+def _key_of(constant: Value) -> Any:
+    spec, data = constant.spec, constant.buffer
+    if spec.weak:
+        return spec, data._expression if isinstance(data, Symbolic) else repr(data)
+    is_small = spec.nbytes <= SMALL_CONSTANT and type(data) is Buffer and not data.shared
+    return spec, bytes(data) if is_small else id(data)
+
+
 class Recorder(Layer):
     """Runs only the `infer` rules. Its Values have a Var where the buffer would be."""
 
@@ -46,17 +54,19 @@ class Recorder(Layer):
         spec, data = value.spec, value.buffer
         if type(data) is Var:
             return data
-        if spec.weak:
-            if type(data) is int and not -(2**63) <= data < 2**63:
-                raise check.error(OverflowError, f"the integer {data} does not fit in int64.")
-            key: Any = spec, data._expression if isinstance(data, Symbolic) else repr(data)
-        else:
-            is_small = spec.nbytes <= SMALL_CONSTANT and type(data) is Buffer and not data.shared
-            key = spec, bytes(data) if is_small else id(data)
+        if spec.weak and type(data) is int and not -(2**63) <= data < 2**63:
+            raise check.error(OverflowError, f"the integer {data} does not fit in int64.")
+        key = _key_of(value)
         if key not in self._constant_vars:
             var = self._constant_vars[key] = Var(spec)
             self.constants[var] = Value(spec, data)
         return self._constant_vars[key]
+
+    def include(self, constants: dict[Var, Value]) -> None:
+        """Go on from a graph, whose Vars then stand for equal constants too."""
+        self.constants.update(constants)
+        for var, value in constants.items():
+            self._constant_vars.setdefault(_key_of(value), var)
 
     def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
         specs = tuple([value.spec for value in values])

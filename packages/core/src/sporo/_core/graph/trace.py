@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sporo._core.autodiff.entries import outline_of
 from sporo._core.backend.open_plans import plan_at_hand
 from sporo._core.base import tree
 from sporo._core.base.callsite import user_line
@@ -27,6 +28,7 @@ from sporo._core.graph import size_tensors
 from sporo._core.graph.doubts import Doubts
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import nodes_for
+from sporo._core.graph.passes.idioms.taped import recognise_on_tape
 from sporo._core.graph.paths import Path, Preview
 from sporo._core.graph.recorder import Recorder, run_nodes
 from sporo._core.primitives.move import Move
@@ -73,9 +75,11 @@ class Abandoned(BaseException):
 class Trace(Recorder):
     most_unrolled: float = 128  # turns of a loop operator whose body cannot be kept as one graph
 
-    def __init__(self, may_run: bool = True, sizes: Sequence[int] = ()) -> None:
+    def __init__(self, may_run: bool = True, sizes: Sequence[int] = (), is_exact: bool = True) -> None:
+        """Unless it `is_exact`, a tape above it may take the gradients of idioms from their kernels."""
         super().__init__()
-        self.may_run = may_run
+        self.may_run, self.is_exact = may_run, is_exact
+        self._outlined: dict[Value, Var] = {}
         self.slots: dict[int, Slot] = {}  # by the id of the box that the function sees
         self.symbols = Symbols(sizes)  # `sizes` are the values of the open ones
         self.numbers: dict[Var, Value] = {}  # inputs that are symbols, and their values in this call
@@ -109,7 +113,14 @@ class Trace(Recorder):
     def abstract(self, var: Var) -> Value:
         value = Value(var.spec, var)
         self.alive.append(weakref.ref(value))
+        if not self.is_exact and (outline := outline_of(value)) is not value:
+            self._outlined[outline] = var
         return value
+
+    def before_backward(self, tape: Any) -> None:
+        if not (self.is_exact or self.exit) and tape.below is self:
+            with unwatched():
+                recognise_on_tape(tape, self, self._outlined)
 
     def argument(self, tensor: Box, spec: Spec | None = None) -> Tensor:
         """A stand-in, so that this tensor as an argument differs from the same one reached another way."""

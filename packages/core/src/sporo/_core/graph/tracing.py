@@ -52,7 +52,7 @@ class TraceAgain(BaseException):
 class Tracing:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, name: str, may_run: bool = True) -> None:
         self.function, self.arguments, self.name = function, arguments, name
-        self.trace = Trace(may_run)
+        self.trace = Trace(may_run, is_exact=False)
         self.trace.path = Path()
         self._watcher: StateWatcher | None = None
         self._copies: list[tuple[Any, list[Any]]] = []  # of the lists and dicts among the arguments, and their contents

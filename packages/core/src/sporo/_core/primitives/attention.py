@@ -192,7 +192,7 @@ class AttentionGrad(Primitive):
 
 
 class AttentionOnParts(Primitive):
-    """Attention whose query, key or value is a part of its operand, such as the start of a cache. It has no gradient."""
+    """Attention whose query, key or value is a part of its operand, such as a cache's start. It has no gradient."""
 
     attention: Attention
     parts: tuple[Part | None, ...]  # for each of the three

@@ -9,7 +9,16 @@ from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import float32_or_halves, in_pieces_of
 from sporo._core.backend.plans import plans, unchanged, widened
 from sporo._core.primitives.finished import PLAIN, ActivatedNormalizeGrad, Epilogue
-from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, LayerNorm, Normalize, NormalizeGrad, RMSNorm, RowNorm
+from sporo._core.primitives.normalize import (
+    BatchNorm,
+    FixedBatchNorm,
+    GroupNorm,
+    LayerNorm,
+    Normalize,
+    NormalizeGrad,
+    RMSNorm,
+    RowNorm,
+)
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -50,7 +59,9 @@ def plan_normalize(
 @plans(RMSNorm, _forward_operands)
 @float32_or_halves
 def plan_layer_norm(norm: RowNorm, x: Spec, weight: Spec, bias: Spec) -> Kernel | None:
-    return kernels.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name, norm.centres) if x.size else None
+    return (
+        kernels.layer_norm(prod(x.shape[:-1]), x.shape[-1], norm.eps, x.dtype._name, norm.centres) if x.size else None
+    )
 
 
 @plans(NormalizeGrad, _backward_operands)

@@ -54,7 +54,8 @@ def _attention_kernel(
     query, key, value = specs = [part.spec for part in heads]
     if not all(spec.size for spec in specs):
         return None
-    shape = query.shape[:-2], group_size(query, key), query.shape[-2], *key.shape[-2:], value.shape[-1]
+    (queries, width), (keys, value_width) = query.shape[-2:], value.shape[-2:]
+    shape = query.shape[:-2], group_size(query, key), queries, keys, width, value_width
     strides = [*[part.strides for part in heads], *[spec.strides_within(query.ndim) for spec in (mask, *results)]]
     masking = mask.dtype._name if mask.ndim else None, hiding_gap(query.dtype), BLIND_SCORES[attention.when_blind]
     options = *masking, attention.is_causal, attention.scale, attention.dropout

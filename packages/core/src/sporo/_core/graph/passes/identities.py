@@ -3,22 +3,25 @@
 from sporo._core.autodiff.custom import CustomGradient
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.shape import Concat, Identity, Reshape, StopGradient
+from sporo._core.primitives.shape import Concat, Identity, Reshape, StopGradient, Transpose
 
 
-def _is_identity(node: Node) -> bool:
+def _is_identity(node: Node, keeps_gradients: bool) -> bool:
     kind = type(node.primitive)
     if kind in (Convert, Reshape) or (kind is Concat and len(node.inputs) == 1):
         return node.inputs[0].spec is node.outputs[0].spec
-    return kind in (Identity, StopGradient, CustomGradient)  # they only matter to a tape
+    if isinstance(node.primitive, Transpose):
+        return node.primitive.axes == tuple(range(len(node.primitive.axes)))
+    return kind is Identity or (kind in (StopGradient, CustomGradient) and not keeps_gradients)
 
 
-def drop_identities(graph: Graph) -> Graph:
+def drop_identities(graph: Graph, keeps_gradients: bool = False) -> Graph:
+    """Unless it `keeps_gradients`, also those that only matter to a tape."""
     names: dict[Var, Var] = {}
     nodes = []
     for original in graph.nodes:
         node = original.renamed(names)
-        if _is_identity(node):
+        if _is_identity(node, keeps_gradients):
             names.update(zip(node.outputs, node.inputs, strict=False))
         else:
             nodes.append(node)
