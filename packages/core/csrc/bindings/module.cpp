@@ -109,8 +109,7 @@ void define_kernels(py::module_& module) {
   module.def("normalize", plan_normalize, "shape"_a, "eps"_a, "measures"_a, "residual"_a, "activation"_a,
              "dtype"_a = "float32");
   module.def("normalize_grad", plan_normalize_grad, "shape"_a, "eps"_a, "activation"_a, "dtype"_a = "float32");
-  module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a, "dtype"_a = "float32",
-             "centres"_a = true);
+  module.def("layer_norm", plan_layer_norm, "rows"_a, "width"_a, "eps"_a, "dtype"_a = "float32", "centres"_a = true);
   module.def("layer_norm_grad", plan_layer_norm_grad, "rows"_a, "width"_a, "eps"_a, "dtype"_a = "float32",
              "centres"_a = true);
   module.def("softmax", plan_softmax, "outer"_a, "size"_a, "log"_a, "inner"_a = 1, "dtype"_a = "float32");

@@ -1,7 +1,8 @@
 // Attention, a block of queries against a tile of keys at a time. The backward pass computes the weights again.
 //
 // A block has one query in each lane, so keys and values are read as they lie, and a softmax needs no sum across lanes.
-// Its queries come from all the heads that share those keys. Too few to fill the lanes have a forward pass of their own.
+// Its queries come from all the heads that share those keys. Too few to fill the lanes have a forward pass of their
+// own.
 #include <cmath>
 
 #include "kernels/float_format.h"

@@ -1,4 +1,4 @@
-// The loops of attention: masks, the weights of a block that has a query in each lane, and all the work of a few queries.
+// The loops of attention: masks, the weights of a block with a query in each lane, and all the work of a few queries.
 #include "simd/elementary.h"
 #include "simd/halves.h"
 

@@ -81,6 +81,8 @@ PROGRAMS = {
     "norms": (nn.SequentialCell(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm((4,))), (2, 4, 4, 4)),
     "softmax": (lambda x: ops.softmax(x) + ops.cross_entropy(x, ids(6, 4), reduction="none")[:, None], (4, 6)),
     "attention": (lambda x: attention(x, x * 2, x + 1, MASK) + attention(x, x, x, random(6), True), (2, 4, 6, 2)),
+    "shared heads": (lambda x: sum(attention(x, x[:, :n], x[:, -n:], shares_heads=True) for n in (1, 2)), (2, 4, 6, 2)),
+    "rms norm": (lambda x: ops.rms_norm(x, x[0, 0])[0], (2, 4, 6)),
     "encoder": (nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True), (2, 4, 8)),
     "recurrence": (lambda x: nn.LSTM(4, 2)(x)[0] + nn.GRU(4, 2)(x)[0], (4, 2, 4)),
     "singular": (linalg.SingularValues(), (4, 2, 2)),
@@ -164,6 +166,7 @@ def test_every_rule_on_simulated_ranks():
         Replace,
         primitives.shape._Ranged,
         primitives.scans.Scan,
+        primitives.normalize.RowNorm,
     }  # the jobs check the planner's own
 
 
