@@ -60,7 +60,7 @@ void define_runtime(py::module_& module) {
   add_type(module, make_kernel_type());
   add_type(module, make_program_type(construct_program));
   if (!define_dispatch(module.ptr()) || !define_tape(module.ptr()) || !define_trees(module.ptr()) ||
-      !define_writes(module.ptr()) || !define_launches(module.ptr()))
+      !define_guards(module.ptr()) || !define_writes(module.ptr()) || !define_launches(module.ptr()))
     throw py::error_already_set();
   module.def(
       "lay_out", [](py::handle events, const Ints& sizes) { return lay_out(ints_of(events), sizes); }, "events"_a,

@@ -33,6 +33,7 @@ PyObject* new_program(std::unique_ptr<const Program> program);
 bool define_dispatch(PyObject* module);
 bool define_launches(PyObject* module);
 bool define_tape(PyObject* module);
+bool define_guards(PyObject* module);
 bool define_trees(PyObject* module);
 bool define_writes(PyObject* module);
 

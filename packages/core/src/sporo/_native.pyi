@@ -160,6 +160,13 @@ def launch(launch_kernel: int, steps: tuple[tuple[Any, ...], ...], values: Seque
     the position of the value that is added to it, and whether the word is a double.
     """
 
+def entries_hold(objects: tuple[Any, ...], numbers: bytearray, /) -> bool:
+    """Whether some dicts still hold these very keys and values, in this order.
+
+    Each row is two objects and two int64. A dict's row is (the dict, None) and (1, its length, or -1 for any). The rows
+    of its entries follow, as (key, value) and (0, a hint of where the key is, which this function keeps up to date).
+    """
+
 def flatten(tree: Any, /) -> tuple[list[Any], Any]:
     """The leaves of nested tuples, named tuples, lists, dicts and OrderedDicts, and their structure."""
 

@@ -69,6 +69,7 @@ class GradientTap:
             usual.guards.expected = [
                 False if flips else old for flips, old in zip(is_switch, tapped.guards.expected, strict=True)
             ]
+            usual.guards.seal()
             cache.keep(arguments, usual)
 
     def gradients(self) -> dict[str, Array]:

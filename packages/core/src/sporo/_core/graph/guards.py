@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import enum
 import operator
 import threading
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sporo import _native
 from sporo._core.tensor.dtypes import Type
 
 Getter = Callable[[Any, Any], Any]
@@ -63,6 +66,44 @@ class Place(NamedTuple):
 ABSENT = object()
 
 
+length = len  # the built-in one, which a trace replaces for a while
+
+
+class _Dicts:
+    """Gathers the guards on plain dicts for `_native.entries_hold`."""
+
+    def __init__(self) -> None:
+        self.holders: dict[int, dict[Any, Any]] = {}
+        self.entries: dict[int, dict[Any, Any]] = collections.defaultdict(dict)
+        self.lengths: dict[int, int] = {}
+
+    def take_entry(self, place: Place, value: Any) -> bool:
+        is_entry = type(place.holder) is dict and place.get in (operator.getitem, dict.__getitem__)
+        if not is_entry or place.key not in place.holder:
+            return False
+        self.holders[id(place.holder)], self.entries[id(place.holder)][place.key] = place.holder, value
+        return True
+
+    def take_summary(self, summarise: Callable[[Any], Any], holder: Any, summary: Any) -> bool:
+        """A length, or a list of keys that are all among the entries."""
+        if type(holder) is not dict or summarise not in (length, list):
+            return False
+        if summarise is list and (summary != list(holder) or holder.keys() != self.entries[id(holder)].keys()):
+            return False
+        size = summary if summarise is length else len(summary)
+        self.holders[id(holder)] = holder
+        return self.lengths.setdefault(id(holder), size) == size
+
+    def table(self) -> tuple[tuple[Any, ...], bytearray]:
+        objects: list[Any] = []
+        numbers = array.array("q")
+        for identity, holder in self.holders.items():
+            entries = self.entries[identity]
+            objects += [holder, None, *[each for key in holder if key in entries for each in (key, entries[key])]]
+            numbers.extend([1, self.lengths.get(identity, -1), *[0, 0] * len(entries)])
+        return tuple(objects), bytearray(numbers)
+
+
 class Guards:
     """Places that must hold the same object, and places that must give an equal summary, such as a length."""
 
@@ -82,19 +123,31 @@ class Guards:
         self.summaries.append(summarise(holder))
 
     def seal(self) -> None:
-        """Lay the places out so that checking them runs no Python code."""
-        self._columns = tuple(
-            [place[field] for place in places] for places in (self.places, self.summary_places) for field in range(3)
-        )
+        """Lay the places out so that checking them runs no Python code. Most are in plain dicts, which C++ checks."""
+        dicts, places, summaries = _Dicts(), [], []
+        for place, value in zip(self.places, self.expected, strict=True):
+            if not dicts.take_entry(place, value):
+                places.append((*place[:3], value))
+        for (_, summarise, holder, _), summary in zip(self.summary_places, self.summaries, strict=True):
+            if not dicts.take_summary(summarise, holder, summary):
+                summaries.append((summarise, holder, summary))
+        columns = [
+            [row[field] for row in rows] for rows, width in ((places, 4), (summaries, 3)) for field in range(width)
+        ]
+        self._columns = (*dicts.table(), *columns)
 
     def hold(self) -> bool:
-        getters, holders, keys, _, summarisers, summarised = self._columns
+        objects, numbers, getters, holders, keys, expected, summarisers, summarised, summaries = self._columns
         try:
-            if all(map(operator.is_, map(operator.call, getters, holders, keys), self.expected)):
-                return list(map(operator.call, summarisers, summarised)) == self.summaries
+            values = map(operator.call, getters, holders, keys)
+            if _native.entries_hold(objects, numbers) and all(map(operator.is_, values, expected)):
+                return list(map(operator.call, summarisers, summarised)) == summaries
         except (LookupError, AttributeError, ValueError):
             return False
-        return not self.broken()
+        if self.broken():
+            return False
+        self.seal()  # a scalar has given way to an equal one, or an entry has moved
+        return True
 
     def broken(self) -> list[Place]:
         found = []
@@ -102,7 +155,7 @@ class Guards:
             value = place.current()
             if value is not self.expected[position]:
                 if fingerprint(value) == fingerprint(self.expected[position]):
-                    self.expected[position] = value  # an equal scalar: let the next check be quick
+                    self.expected[position] = value  # an equal scalar: once sealed, the next check is quick
                 else:
                     found.append(place)
         pairs = zip(self.summary_places, self.summaries, strict=True)

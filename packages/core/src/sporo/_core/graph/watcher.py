@@ -33,7 +33,7 @@ from sporo._core.base.library import UNWATCHED, Role, module_of, role_of
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import state
 from sporo._core.graph.effects import effect_of, effect_of_mapping
-from sporo._core.graph.guards import ABSENT, FORWARDERS, SCALARS, Guards, Place, Wrapper
+from sporo._core.graph.guards import ABSENT, FORWARDERS, SCALARS, Guards, Place, Wrapper, length
 from sporo._core.graph.names import attribute_names, fields_in, names_in
 from sporo._core.graph.variables import Variables
 from sporo._core.tensor.box import Box
@@ -323,7 +323,7 @@ class StateWatcher:
             if len(value) > _LONG_LIST and all(type(item) in (int, float, str) for item in value):
                 self.guards.expect_summary(pickle.dumps, value, label)
                 return
-            self.guards.expect_summary(len, value, f"the length of {label}")
+            self.guards.expect_summary(length, value, f"the length of {label}")
             for index in range(len(value)):
                 self._guard(Place(operator.getitem, value, index, f"{label}[{index}]"))
 
@@ -332,7 +332,7 @@ class StateWatcher:
         if kind.__dictoffset__ and any("__dict__" in vars(base) for base in kind.__mro__):  # a TypeVar hides its own
             attributes = object.__getattribute__(value, "__dict__")
             if kind is not types.FunctionType:  # a new attribute can hide one of the class, or answer a hasattr
-                self.guards.expect_summary(len, attributes, f"the attributes of {label}")
+                self.guards.expect_summary(length, attributes, f"the attributes of {label}")
             self._offer(attributes, label)
             if _holds_users_fields(kind):
                 self.unnamed += [Place(operator.getitem, attributes, name, f"{label}.{name}") for name in attributes]
@@ -348,7 +348,7 @@ class StateWatcher:
         for base in kind.__mro__:
             if not _is_library(base.__module__) and (base is kind or id(base) not in self.reached):
                 self.reached[id(base)] = base
-                self.guards.expect_summary(len, vars(base), f"the attributes of {base.__name__}")
+                self.guards.expect_summary(length, vars(base), f"the attributes of {base.__name__}")
                 self._offer(vars(base), base.__name__)
 
     def _offer(self, attributes: Any, label: str) -> None:
