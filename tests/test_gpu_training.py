@@ -161,3 +161,22 @@ def test_the_benchmarks_trainer_runs_on_a_gpu(variant, monkeypatch):
         ms.set_device("CPU")
         assert first_losses(variant) == pytest.approx(want, rel=0.03)
         assert ms.get_current_device() == ("GPU", 0)
+
+
+@pytest.mark.parametrize("mode", [ms.PYNATIVE_MODE, ms.GRAPH_MODE], ids=["pynative", "graph"])
+def test_adapters_over_quantized_weights_train_as_on_the_cpu(mode, tmp_path, request):
+    def trained():
+        ms.set_seed(1)
+        network = nn.add_lora(nn.quantize(Sequences(nn.Dense(8, 8)), "int4"), 2)
+        optimizer = nn.Momentum(network.trainable_params(), 0.5, 0.9)
+        step = nn.TrainOneStepCell(nn.WithLossCell(network, nn.CrossEntropyLoss()), optimizer)
+        found = [step(*map(Tensor, batch)).item() for batch in batches("words")]
+        ms.save_checkpoint(network, tmp_path / "net.ckpt")
+        return found, ms.load_checkpoint(tmp_path / "net.ckpt")["middle.lora_b"].asnumpy()
+
+    request.addfinalizer(lambda: ms.set_context(mode=ms.PYNATIVE_MODE))
+    ms.set_context(mode=mode)
+    expected = trained()
+    with on_gpu():
+        for found, wanted in zip(trained(), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=0.02 * np.abs(wanted).max())  # the CPU rounds its inputs

@@ -136,7 +136,7 @@ def test_an_answer_is_streamed_in_whole_characters_up_to_its_end(folder, capsys)
 TUNING = ["--context", 32, "--batch-size", 8, "--learning-rate", 0.01, "--targets", "model", "--save-every", 50]
 
 
-@pytest.mark.parametrize("storage", [["--dtype", "float32"]])
+@pytest.mark.parametrize("storage", [["--dtype", "float32"], ["--quantize", "int4"]])
 def test_a_tuned_model_recites_its_text_and_a_resumed_run_is_the_whole_one(folder, run, storage):
     Path("text.txt").write_text(SENTENCE * 30, "utf-8-sig")
     options = ["text.txt", "--model", folder, *storage, *TUNING]
@@ -200,7 +200,7 @@ def process(example, *arguments, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("storage", [[], ["--dtype", "float32"]])
+@pytest.mark.parametrize("storage", [[], ["--dtype", "float32"], ["--quantize", "int8"], ["--quantize", "int4"]])
 def test_smollm2_matches_the_original_and_follows_a_conversation(smollm2, storage):
     turns = "What is the capital of France?\n\nAnd of Japan?\n"
     done = process("chat.py", "--model", smollm2, "--temperature", 0, "--max-tokens", 20, *storage, input=turns)

@@ -24,6 +24,7 @@ class Model(NamedTuple):
 
 def _sporo_model(folder: Path, variant: str) -> Model:
     import sporo as ms
+    from sporo._core.extension import packed_form
 
     sys.path.append(str(EXAMPLES))
     is_gpt2 = json.loads((folder / "config.json").read_bytes())["model_type"] == "gpt2"
@@ -38,7 +39,8 @@ def _sporo_model(folder: Path, variant: str) -> Model:
         logits, cache = net(ms.Tensor([ids]), cache, only_last)
         return logits.asnumpy()[0], cache
 
-    return Model(step, sum(weight.nbytes for weight in net.get_parameters()))
+    forms = [(weight, packed_form(weight)) for weight in net.get_parameters()]
+    return Model(step, sum(form.words.nbytes + form.scales.nbytes if form else each.nbytes for each, form in forms))
 
 
 def _torch_model(folder: Path, variant: str) -> Model:

@@ -173,7 +173,7 @@ def test_with_a_crc_every_changed_byte_is_refused(tmp_path):
         (entry(b"w", [2], b"Int4", bytes(1)), "Int4"),
         (entry(b"w", [1], b"Bool", b"\2"), "neither 0 nor 1"),
         (entry(b"w", [2], b"Int8", b"a") + entry(b"w", [2], b"UInt8", b"b"), "two different values"),
-        (bytes_field(1000, int_field(1, 2)), "version is 2"),
+        (bytes_field(1000, int_field(1, 3)), "version is 3"),
         (b"version https://git-lfs.github.com/spec/v1\n", "another kind"),
     ],
 )

@@ -37,6 +37,9 @@ def check_first_values():
     assert spread(trained(model)) == 0
     model.trainable_params()[1].set_data(ops.full((32,), float(get_rank())))  # as when rank 0 alone loads a file
     assert spread(trained(model)) == 0
+    ms.set_seed(get_rank())
+    net = nn.add_lora(nn.quantize(mlp(), "int4"), 2)
+    assert spread(net) > 0 == spread(trained(ms.Model(net, LOSS, momentum(net.trainable_params()))))
     ms.common._seed.settings.seed = None
     net = mlp()
     net[0].init_parameters_data()

@@ -105,6 +105,8 @@ from sporo._core.primitives.host import PythonStep, Require, require
 from sporo._core.primitives.matmul import MatMul
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
 from sporo._core.primitives.pool import MaxPool, SumPool
+from sporo._core.primitives.quantized import Packing
+from sporo._core.primitives.quantized_tensors import QUANTIZABLE, Quantized, packed_form, quantized
 from sporo._core.primitives.recurrent import Recurrence
 from sporo._core.primitives.reduce import ArgReduce, Reduce
 from sporo._core.primitives.scans import CumSum

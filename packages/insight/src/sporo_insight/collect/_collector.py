@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import Parameter, Tensor, nn
-from sporo._core.extension import FileName, Value, current_job, peek, read
+from sporo._core.extension import FileName, Value, current_job, packed_form, peek, read
 from sporo.train import Callback, RunContext
 from sporo.train._extension import loss_of
 from sporo_insight._events import items as tags
@@ -242,7 +242,7 @@ class SummaryCollector(Callback):
     def _keep_weights(self, state: Any) -> None:
         """Hold the weights while they are finite. The next step then writes to a copy."""
         if {"metric", "graph"} <= self._wanted and not _has_split_weights():
-            weights = list(state.network.get_parameters())
+            weights = [each for each in state.network.get_parameters() if not packed_form(each)]
             if all(np.isfinite(peek(each)).all() for each in weights):
                 self._progress.finite_weights = {id(each): read(each) for each in weights}
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from typing import TypeVar
 
 from sporo import ops
-from sporo._core.extension import check, dtypes
+from sporo._core.extension import check, dtypes, packed_form
 from sporo.common import Parameter
 from sporo.common.initializer import Uniform
 from sporo.nn._cell import Cell
 from sporo.nn._graph_cell import GraphCell
 from sporo.nn._layers.weights import new_parameter
-from sporo.nn._matrices import Choice, Matrix, chosen, matrices_of
+from sporo.nn._matrices import Choice, Matrix, Net, chosen, matrices_of
 
 __all__ = ["add_lora", "merge_lora"]
 
-Net = TypeVar("Net", bound=Cell)
 _NAMES = "lora_a", "lora_b"
 
 
@@ -80,8 +78,9 @@ def merge_lora(net: Net) -> Net:
         total = (weight.astype(change.dtype) + (change if matrix.input_axis else change.T)).astype(weight.dtype)
         name = matrix.cell._prefix + matrix.key
         others = [(cell, key) for cell, key in _holders(net, weight) if (cell, key) != (matrix.cell, matrix.key)]
-        if others:
-            weight.name = others[0][0]._prefix + others[0][1] if weight.name == name else weight.name
+        if others and weight.name == name:
+            weight.name = others[0][0]._prefix + others[0][1]
+        if others or packed_form(weight):
             matrix.put(matrix.key, Parameter(total, name, requires_grad=False))
         else:
             weight.set_data(total)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sporo._core.extension import check
 from sporo.common import Parameter
@@ -11,6 +11,7 @@ from sporo.nn._cell import Cell
 from sporo.nn._cell.fitting import some
 from sporo.nn._graph_cell import GraphCell
 
+Net = TypeVar("Net", bound=Cell)
 Choice = str | Sequence[str] | Callable[[str], bool] | None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import zlib
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.extension import assign, peek, spec_of
+from sporo._core.extension import assign, packed_form, peek, spec_of
 from sporo.common import Parameter, float64, jit
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
@@ -54,6 +55,9 @@ def made_equal(group: Group, tensors: Sequence[Any]) -> Iterator[Any]:
         recipe = streaming_recipe(tensor)
         if recipe is not None and len({rule for rule, _ in row}) == 1:
             recipe.key = row[0][1]
+        elif form := packed_form(tensor):
+            words, scales = (C.broadcast(each, group, 0, "the first values") for each in (form.words, form.scales))
+            tensor.assign_value(dataclasses.replace(form, words=words, scales=scales).tensor(tensor.dtype))
         elif link_of(tensor) is None:
             assign(tensor, C.broadcast(tensor, group, 0, "the first values"))
         yield tensor

@@ -24,7 +24,7 @@ from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 from sporo._native import Buffer
 
-DTYPES = (dtypes.float32, *dtypes.HALVES)
+QUANTIZABLE = (dtypes.float32, *dtypes.HALVES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Quantized(Frozen):
             return None
         out = primitive.infer(spec_of(tensor))
         turns = isinstance(primitive, Transpose) and primitive.axes == (1, 0)
-        if not (turns or same(out.shape, spec_of(tensor).shape)) or out.dtype not in DTYPES or out.device:
+        if not (turns or same(out.shape, spec_of(tensor).shape)) or out.dtype not in QUANTIZABLE or out.device:
             return None
         return dataclasses.replace(self, is_transposed=self.is_transposed != turns, is_copy=is_copy).tensor(out.dtype)
 
@@ -78,12 +78,17 @@ class Quantized(Frozen):
 
 def quantized(matrix: Tensor, bits: int, is_transposed: bool = False) -> Tensor:
     """A quantized copy of a matrix (outputs, inputs), or if it `is_transposed`, of one (inputs, outputs)."""
-    if matrix.ndim != 2 or matrix.dtype not in DTYPES:
+    if matrix.ndim != 2 or matrix.dtype not in QUANTIZABLE:
         raise check.error(TypeError, f"only a matrix of float32 or halves can be quantized, not {spec_of(matrix)}.")
     rows = peek(matrix).T if is_transposed else peek(matrix)
     packing = Packing(bits, *rows.shape)
     words, scales = map(constant, packing.packed(rows))
     return Quantized(packing, words, scales, is_transposed).tensor(matrix.dtype)
+
+
+def packed_form(value: Any) -> Quantized | None:
+    """How a tensor is stored, if it is quantized."""
+    return link if type(link := getattr(value, "_link", None)) is Quantized else None
 
 
 def through_packing(primitive: Primitive, first: Any, *others: Any) -> Tensor | None:
@@ -98,7 +103,7 @@ def through_packing(primitive: Primitive, first: Any, *others: Any) -> Tensor | 
 
 
 def _product(product: MatMul, x: Tensor, link: Quantized, weight: Tensor, *bias: Tensor) -> Tensor | None:
-    if x.dtype not in DTYPES:
+    if x.dtype not in QUANTIZABLE:
         return None
     out = product.infer(*[spec_of(each).as_type(x.dtype) for each in (x, weight, *bias)])
     rows = reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))

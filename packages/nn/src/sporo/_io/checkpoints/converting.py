@@ -8,10 +8,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sporo._core.extension import FileName
+from sporo._io.checkpoints.packed import whole_name
 from sporo._io.checkpoints.saving import WRITERS
 from sporo._io.formats import read_ckpt, read_safetensors
 
 Names = Mapping[str, str] | None
+
+
+def _renamed(key: str, names: Mapping[str, str]) -> str:
+    name = key if key in names else whole_name(key)
+    return names.get(name, name) + key.removeprefix(name)
 
 
 def _convert(source: FileName, target: FileName | None, names: Names, pattern: str | None, old: str, new: str) -> None:
@@ -23,7 +29,7 @@ def _convert(source: FileName, target: FileName | None, names: Names, pattern: s
     folder = root if root.is_dir() else root.parent
     for file in files:
         checkpoint = read_ckpt(file) if old == "ckpt" else read_safetensors(file)
-        values = {(names or {}).get(name, name): value for name, value in checkpoint.values.items()}
+        values = {_renamed(key, names or {}): value for key, value in checkpoint.values.items()}
         if len(values) < len(checkpoint.values):
             raise ValueError(f"{old}_to_{new}: name_map gives two values of '{file}' the same name.")
         path = (Path(target or folder) / file.relative_to(folder)).with_suffix(f".{new}")

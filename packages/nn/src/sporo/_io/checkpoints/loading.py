@@ -14,19 +14,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from sporo._core.extension import Buffer, FileName, Spec, Value, box, check, dtypes, read, sharing, spec_of
+from sporo._core.extension import Buffer, FileName, Spec, Value, box, check, dtypes, packed_form, read, sharing, spec_of
 from sporo._io.checkpoints.matching import match_keys
 from sporo._io.checkpoints.naming import file_and_format, refuse_encryption
+from sporo._io.checkpoints.packed import joined, whole_name
 from sporo._io.checkpoints.saving import background
 from sporo._io.checkpoints.streams import restore_streams
-from sporo._io.files import MissingFile
+from sporo._io.files import MissingFile, reading
 from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
 from sporo._io.formats.checkpoint import Filter
 from sporo._io.formats.shards import INDEX, read_shards, weights_in
 from sporo._io.models import load
 from sporo.common import Parameter, Tensor
 from sporo.nn import Cell
-from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
+from sporo.nn._cell.fitting import disagreements, lost_in_loading, some
 from sporo.nn._cell.state import announce_load, overwrite
 from sporo.nn._lora import adapters_of, homeless_adapters
 from sporo.nn._optim.stepping import Stepper
@@ -71,7 +72,7 @@ def load_checkpoint(
     refuse_encryption("load_checkpoint", dec_key)
     _refuse_redundancy(remove_redundancy)
     path, format = file_and_format("load_checkpoint", ckpt_file_name, format)
-    wanted, seen = _filter(specify_prefix, filter_prefix, choice_func), []
+    wanted, seen = _filter(specify_prefix, filter_prefix, choice_func), dict[str, bool]()
     background.wait()
     if os.path.isdir(path):
         path, format = weights_in(path), "safetensors"
@@ -80,9 +81,10 @@ def load_checkpoint(
     if not os.path.isfile(path):
         raise MissingFile(f"load_checkpoint: there is no file '{path}'.")
 
-    def is_wanted(name: str) -> bool:
-        seen.append(name)
-        return wanted(name)
+    def is_wanted(key: str) -> bool:
+        if (name := whole_name(key)) not in seen:
+            seen[name] = wanted(name)
+        return seen[name]
 
     if path.lower().endswith((".mindir", ".onnx")):
         weights = {name: array for name, array in load(path).weights.items() if is_wanted(name)}
@@ -93,11 +95,14 @@ def load_checkpoint(
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)
     if seen and not checkpoint.values:
-        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {some(seen)}.")
+        raise ValueError(f"load_checkpoint: the filters leave nothing of '{path}', which holds {some(list(seen))}.")
     loaded = {
         name: value if isinstance(value, str) else _parameter_over(value, name, checkpoint)
         for name, value in checkpoint.values.items()
     }
+    if checkpoint.version > 1:
+        with reading(path, "checkpoint"):
+            loaded = joined(loaded)
     if net is not None:
         load_param_into_net(net, loaded, strict_load)
     return loaded
@@ -112,16 +117,16 @@ def load_checkpoint_async(
     """
     inspect.signature(load_checkpoint).bind(ckpt_file_name, net, strict_load, *args, **kwargs)
     executor = ThreadPoolExecutor(1, "sporo.loading")
-    reading = executor.submit(load_checkpoint, ckpt_file_name, None, False, *args, **kwargs)
+    pending = executor.submit(load_checkpoint, ckpt_file_name, None, False, *args, **kwargs)
     executor.shutdown(wait=False)
 
     @functools.cache
     def result() -> dict[str, Any]:
         if net is not None:
-            load_param_into_net(net, reading.result(), strict_load)
-        return reading.result()
+            load_param_into_net(net, pending.result(), strict_load)
+        return pending.result()
 
-    return SimpleNamespace(result=result, done=reading.done)
+    return SimpleNamespace(result=result, done=pending.done)
 
 
 def _refuse_redundancy(remove_redundancy: bool) -> None:
@@ -165,6 +170,9 @@ def load_param_into_net(
     Unless `strict_load` is set, two things are forgiven. A value of another dtype is converted, if the Parameter's type
     can hold it. And if no weight is found under its own name, a prefix of the dict's names, such as "backbone.", is
     ignored.
+
+    A Parameter that gets a quantized value becomes quantized, and a quantized one quantizes the floats that it gets.
+    `strict_load` refuses both.
 
     Loading an optimizer's state also restores the random state of the save, so that dropout goes on as it would have.
     `remove_redundancy` is refused.
@@ -224,12 +232,24 @@ def _checked(key: str, value: Any, target: Tensor, is_strict: bool) -> Tensor:
             f"load_param_into_net: {key} is {source.dtype} in the checkpoint, but {target.dtype} in the network. "
             "Nothing was loaded."
         )
-    if loss := lost_in_conversion(key, source, target.dtype):
+    if is_strict and _storage(source) != _storage(target):
+        raise RuntimeError(
+            f"load_param_into_net: {key} is stored in {_storage(source)} in the checkpoint, but in {_storage(target)} "
+            "in the network, and strict_load is set. Nothing was loaded."
+        )
+    if loss := lost_in_loading(key, source, target):
         raise RuntimeError(f"load_param_into_net: {loss}. Nothing was loaded.")
     return source
 
 
+def _storage(tensor: Tensor) -> str:
+    return f"int{form.packing.bits}" if (form := packed_form(tensor)) else "floats"
+
+
 def _give(target: Tensor, source: Tensor) -> None:
+    if packed_form(source):
+        overwrite(target, source)
+        return
     value = read(source)
     is_private = type(value.buffer) is Buffer and not value.buffer.shared
     is_whole = not hasattr(target._link, "write")  # or split among the ranks

@@ -14,6 +14,7 @@ import numpy as np
 
 from sporo._core.extension import FileName, check, current_job, peek
 from sporo._io.checkpoints.naming import file_and_format, named_tensors, refuse_encryption
+from sporo._io.checkpoints.packed import in_parts
 from sporo._io.checkpoints.streams import saved_streams
 from sporo._io.formats import Checkpoint, write_ckpt, write_safetensors
 from sporo.common import Tensor
@@ -111,9 +112,10 @@ def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, cop
     target, job = Path(path).absolute(), current_job()
 
     def prepare() -> Callable[[], bool]:
-        arrays = {name: _stored(name, value, copies) for name, value in values.items()}
+        entries, version = in_parts(values)
+        arrays = {name: _stored(name, value, copies) for name, value in entries.items()}
         default, others = saved_streams()
-        checkpoint = Checkpoint(arrays, default, crc, others)
+        checkpoint = Checkpoint(arrays, default, crc, others, version)
         target.parent.mkdir(parents=True, exist_ok=True)
 
         def write() -> bool:

@@ -39,6 +39,7 @@ from sporo._core.extension import (
     opening,
     operand_of,
     outside_layers,
+    packed_form,
     peek,
     polynomials,
     read,
@@ -166,6 +167,9 @@ class Explorer:
     def __init__(self, call: Callable[..., Any], net: Cell | None, lowering: Lowering) -> None:
         self.call, self.net, self.lowering = call, net, lowering
         self.stored = {"random_state": default_stream.state} | (named_tensors(net) if net is not None else {})
+        for name, tensor in list(self.stored.items()):
+            if form := packed_form(tensor):  # a trace sees only its parts
+                self.stored |= {f"{name}.words": form.words, f"{name}.scales": form.scales}
         self.names = {id(tensor): name for name, tensor in self.stored.items()}
         self.layout: Any = None
 

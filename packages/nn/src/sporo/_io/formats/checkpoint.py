@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sporo._io.files import FormatError
+
 # Tells by its name whether to read a value.
 Filter: TypeAlias = Callable[[str], bool]
 # Makes the array that a value is read into.
@@ -20,6 +22,13 @@ class Checkpoint:
     random_state: tuple[int, int] | None = None  # two int64
     crc: bool = True  # whether the file holds a checksum
     other_streams: str = ""  # JSON: the states of those that have a seed of their own
+    version: int = 1  # of the format. It is 2 if some values are the parts of quantized weights
+
+
+def known_version(version: object) -> int:
+    if version not in (1, 2):
+        raise FormatError(f"its format version is {version} and this sporo reads up to 2; upgrade sporo-nn")
+    return version
 
 
 def dense(array: np.ndarray) -> np.ndarray:

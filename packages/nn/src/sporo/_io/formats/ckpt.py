@@ -13,10 +13,9 @@ import numpy as np
 
 from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense, known_version
 from sporo._io.protobuf import Span, bytes_field, int_field
 
-FORMAT_VERSION = 1
 PIECE_SIZE = 512 * 2**20  # a larger tensor is written as several entries
 MAX_AXES = 64  # NumPy's limit
 
@@ -48,7 +47,7 @@ def _header(file_size: int, checkpoint: Checkpoint) -> bytes:
     """Its own size does not depend on `file_size`, so it can be filled in last."""
     state = b"" if checkpoint.random_state is None else bytes_field(3, struct.pack("<2q", *checkpoint.random_state))
     state += bytes_field(4, checkpoint.other_streams.encode()) if checkpoint.other_streams else b""
-    return bytes_field(_HEADER, int_field(1, FORMAT_VERSION) + bytes_field(2, struct.pack("<Q", file_size)) + state)
+    return bytes_field(_HEADER, int_field(1, checkpoint.version) + bytes_field(2, struct.pack("<Q", file_size)) + state)
 
 
 def _encode(name: str, value: np.ndarray | str) -> Iterator[bytes | memoryview]:
@@ -97,7 +96,7 @@ def read_ckpt(
     with open(path, "rb") as file, reading(path, ".ckpt"):
         whole = Span(file, 0, file.seek(0, os.SEEK_END))
         entries: list[_Entry] = []
-        position, has_header, random_state, crc, streams = 0, False, None, False, ""
+        position, has_header, version, random_state, crc, streams = 0, False, 1, None, False, ""
         while position < whole.end:
             rest = Span(file, position, whole.end)
             if crc := rest.size == _TRAILER_SIZE and rest.read().startswith(_CRC_MARK):
@@ -106,7 +105,7 @@ def read_ckpt(
                 break
             number, value, position = whole.field_at(position)
             if number == _HEADER:
-                has_header, (random_state, streams) = True, _read_header(_span(value), whole.size)
+                has_header, (version, random_state, streams) = True, _read_header(_span(value), whole.size)
             elif number in (_ENTRY, _EXTRA_ENTRY):
                 entries.append(_read_entry(_span(value)))
             elif has_header:  # skipping it would turn one damaged byte into a missing tensor
@@ -114,7 +113,7 @@ def read_ckpt(
         if not entries and not has_header:
             raise FormatError("it holds no checkpoint entry" if whole.size else "it is empty")
         values = {entry.name: _load(entry, empty) for entry in _join_pieces(entries) if wanted(entry.name)}
-        return Checkpoint(values, random_state, crc, streams)
+        return Checkpoint(values, random_state, crc, streams, version)
 
 
 def _span(value: int | Span | None) -> Span:
@@ -123,8 +122,8 @@ def _span(value: int | Span | None) -> Span:
     return value
 
 
-def _read_header(header: Span, file_size: int) -> tuple[Any, str]:
-    """Check the file against its header, and return the random state and the other streams."""
+def _read_header(header: Span, file_size: int) -> tuple[int, Any, str]:
+    """Check the file against its header, and return the version, the random state and the other streams."""
 
     def unpack(layout: str, number: int) -> tuple[int, ...]:
         content = _span(fields.get(number))
@@ -133,13 +132,14 @@ def _read_header(header: Span, file_size: int) -> tuple[Any, str]:
         return struct.unpack(layout, content.read())
 
     fields = dict(header.fields())
-    if (version := fields.get(1)) != FORMAT_VERSION:
-        newer = f"its format version is {version} and this sporo reads {FORMAT_VERSION}; upgrade sporo-nn"
-        raise FormatError(newer if isinstance(version, int) else "its header is corrupt")
+    if not isinstance(fields.get(1), int):
+        raise FormatError("its header is corrupt")
+    version = known_version(fields[1])
     (written_size,) = unpack("<Q", 2)
     if written_size != file_size:
         raise FormatError(f"it was written with {written_size} bytes but has {file_size}, so it is cut or corrupt")
-    return unpack("<2q", 3) if 3 in fields else None, _span(fields[4]).read().decode() if 4 in fields else ""
+    streams = _span(fields[4]).read().decode() if 4 in fields else ""
+    return version, unpack("<2q", 3) if 3 in fields else None, streams
 
 
 def _read_entry(message: Span) -> _Entry:

@@ -12,11 +12,11 @@ from safetensors.numpy import save_file
 
 from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense, known_version
 from sporo._io.protobuf import Span
 
 _CRC, _HEADER_CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.header_crc", "sporo.random_state", "sporo.text."
-_STREAMS = "sporo.other_streams"
+_STREAMS, _VERSION = "sporo.other_streams", "sporo.format_version"
 _LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
 _TYPES = {
     "BOOL": "bool", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64", "U8": "uint8", "U16": "uint16",
@@ -61,6 +61,8 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
         metadata[_RANDOM_STATE] = "{} {}".format(*checkpoint.random_state)
     if checkpoint.other_streams:
         metadata[_STREAMS] = checkpoint.other_streams
+    if checkpoint.version > 1:
+        metadata[_VERSION] = str(checkpoint.version)
     if checkpoint.crc:  # last, since it covers the rest of the metadata
         checksums = _Checksums()
         for name in sorted(arrays):
@@ -86,6 +88,8 @@ def read_safetensors(
             start = 8 + int.from_bytes(file.read(8), "little")
             entries = json.loads(file.read(start - 8))
         metadata, checksums = entries.pop("__metadata__", None) or {}, _Checksums()
+        stated = metadata.get(_VERSION, "1")
+        version = known_version(int(stated) if re.fullmatch("[0-9]{1,9}", stated) else stated[:20])
         written = {key: metadata[key] for key in (_CRC, _HEADER_CRC) if key in metadata}
         values: dict[str, np.ndarray | str] = {}
         for name, entry in sorted(entries.items()):
@@ -102,7 +106,7 @@ def read_safetensors(
         texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}
         values.update((name, text) for name, text in texts.items() if wanted(name))
         random_state = _random_state(metadata[_RANDOM_STATE]) if _RANDOM_STATE in metadata else None
-        return Checkpoint(values, random_state, bool(written), metadata.get(_STREAMS, ""))
+        return Checkpoint(values, random_state, bool(written), metadata.get(_STREAMS, ""), version)
 
 
 def _array_for(name: str, entry: dict[str, Any], empty: Allocator) -> np.ndarray:

@@ -64,7 +64,8 @@ def read_shards(
             raise MissingFile(f"Cannot load '{os.fspath(path)}': its folder lacks {', '.join(sorted(missing))}.")
         parts = [read(shard, listed) for shard, listed in shards.items()]
     values = {name: value for part in parts for name, value in part.values.items()}
-    return Checkpoint(dict(sorted(values.items())), crc=all(part.crc for part in parts))
+    crc, version = all(part.crc for part in parts), max(part.version for part in parts)
+    return Checkpoint(dict(sorted(values.items())), crc=crc, version=version)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

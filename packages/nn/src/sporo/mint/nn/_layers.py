@@ -221,6 +221,7 @@ class Embedding(nn.Cell):
     """
 
     _matrix_key = "weight"
+    _writes_matrix = property(lambda self: self.max_norm is not None)
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ from sporo._core.extension import (
     active_layers,
     cast,
     dtypes,
+    packed_form,
     read,
     running_on,
     spec_of,
@@ -55,7 +56,8 @@ class Precision:
         if outer:
             weights, roundings = outer[0].weights, outer[0].roundings
         else:
-            weights, roundings = {read(each): each.requires_grad for each in cell.get_parameters()}, Roundings()
+            weights = {read(each): each.requires_grad for each in cell.get_parameters() if not packed_form(each)}
+            roundings = Roundings()
         # A view is derived when it is first read, which must be in the sight of the caller's Casting.
         leaves, structure = tree.flatten((args, kwargs)) if self.casts_inputs else ([], None)
         given = {at: read(leaf) for at, leaf in enumerate(leaves) if self._converts(leaf)}

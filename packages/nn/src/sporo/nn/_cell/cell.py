@@ -63,6 +63,7 @@ class Cell(StatefulCell):
     _shares_forward = False
     _is_optimizer = False
     _matrix_key = ""  # the attribute with the weight of a Dense or an Embedding layer
+    _writes_matrix = False  # whether a call changes that weight
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if kwargs:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sporo import Type
-from sporo._core.extension import numpy_type, peek
+from sporo._core.extension import numpy_type, packed_form, peek
 from sporo.common import Tensor
 
 _NAMES_SHOWN = 5
@@ -37,6 +37,13 @@ def lost_in_conversion(name: str, source: Tensor, dtype: Type) -> str | None:
             rounded = largest.astype(numpy_type(dtype)).real.astype(np.float64)
             lost = largest[np.abs(rounded - largest) > largest * _ROUNDING]
     return f"{name} holds a value of size {abs(float(lost[0])):g}, which {dtype} cannot hold" if lost.size else None
+
+
+def lost_in_loading(name: str, source: Tensor, target: Tensor) -> str | None:
+    """Say what the target cannot hold, if anything."""
+    if packed_form(target) and not packed_form(source) and not np.isfinite(peek(source)).all():
+        return f"{name} holds an infinity or a NaN, which a quantized weight cannot hold"
+    return lost_in_conversion(name, source, target.dtype)
 
 
 def disagreements(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) -> list[str]:

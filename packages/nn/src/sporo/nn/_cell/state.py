@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sporo import ops
-from sporo._core.extension import HookHandle, check
+from sporo._core.extension import QUANTIZABLE, HookHandle, check, packed_form, quantized
 from sporo.common import Parameter, Tensor
-from sporo.nn._cell.fitting import disagreements, lost_in_conversion, some
+from sporo.nn._cell.fitting import disagreements, lost_in_loading, some
 from sporo.nn._cell.tree import CellTree
 
 EXTRA_STATE = "_extra_state"
@@ -23,8 +23,15 @@ class IncompatibleKeys(NamedTuple):
 
 
 def overwrite(target: Tensor, value: Any) -> None:
-    """Give a Parameter or a buffer new data."""
-    if isinstance(target, Parameter):
+    """Give a Parameter or a buffer new data. If either of the two is quantized, the Parameter then is."""
+    if (kept := packed_form(target)) and not packed_form(value):
+        floats = value if value.dtype in QUANTIZABLE else value.astype(target.dtype)
+        value = quantized(floats.reshape(target.shape), kept.packing.bits, kept.is_transposed)
+    is_whole = kept or not hasattr(target._link, "write")  # or split among the ranks
+    can_hold = isinstance(target, Parameter) and is_whole and target.dtype in QUANTIZABLE
+    if (form := packed_form(value)) and can_hold and value.shape == target.shape:
+        target.assign_value(form.tensor(target.dtype))
+    elif isinstance(target, Parameter):
         target.set_data(value)
     else:
         ops.assign(target, value)
@@ -43,7 +50,7 @@ def _misfits(targets: dict[str, Tensor], given: dict[str, Any]) -> list[str]:
             problems.append(f"{key} must be a Tensor, not {type(given[key]).__name__}")
         elif given[key].shape != tensor.shape:
             problems.append(f"{key} has shape {given[key].shape}, but the cell needs {tensor.shape}")
-        elif loss := lost_in_conversion(key, given[key], tensor.dtype):
+        elif loss := lost_in_loading(key, given[key], tensor):
             problems.append(loss)
     return problems or disagreements(targets, given)
 

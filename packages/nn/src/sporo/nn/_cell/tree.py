@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from sporo._core.extension import UNNAMED, check, missing_name
+from sporo._core.extension import UNNAMED, check, missing_name, packed_form
 from sporo.common import Parameter, ParameterTuple, Tensor
 
 if TYPE_CHECKING:
@@ -309,7 +309,7 @@ class CellTree:
         >>> len(net.init_parameters_data()), net.weight.has_init
         (2, False)
         """
-        return {parameter: parameter.init_data() for parameter in self.get_parameters()}
+        return {each: each if packed_form(each) else each.init_data() for each in self.get_parameters()}
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import Value, box, read, spec_of, state, unwatched
+from sporo._core.extension import Value, box, packed_form, read, spec_of, state, unwatched
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 
@@ -18,6 +18,7 @@ class Statistics:
         with unwatched():  # a trace needs no guards on this walk: the forward pass has its own on all that it changes
             for _, cell in network.cells_and_names() if isinstance(network, Cell) else ():
                 held = [(name, each) for name, each in cell._own_parameters() if not each.requires_grad]
+                held = [(name, each) for name, each in held if not packed_form(each)]  # which never changes
                 held += [(name, getattr(cell, name)) for name in cell._buffer_names]
                 self.kept += [(cell, name, each, read(each)) for name, each in held if isinstance(each, Tensor)]
 
