@@ -59,4 +59,6 @@ def load(folder, dtype):
     model = GPT2(json.loads((folder / "config.json").read_bytes()), dtype)
     for name, weight in ms.load_checkpoint(folder, choice_func=lambda name: not name.endswith(".attn.bias")).items():
         model.state_dict()[name].set_data(weight.T if ".c_" in name else weight)  # its Dense weights are transposed
+    del weight
+    ms.runtime.empty_cache()  # the file's weights are float32, and the allocator keeps their memory for a while
     return model

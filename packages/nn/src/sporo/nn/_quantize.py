@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from sporo import runtime
 from sporo._core.extension import QUANTIZABLE, check, packed_form, peek, quantized
 from sporo.nn._matrices import Choice, Matrix, Net, chosen, matrices_of
 
@@ -44,6 +45,7 @@ def quantize(net: Net, dtype: str = "int8", filter: Choice = None) -> Net:
         weight = matrix.weight
         weight.assign_value(quantized(weight, 8 if id(weight) in tables else bits, not matrix.input_axis))
         weight.requires_grad = False
+    runtime.empty_cache()  # or the allocator would keep the floats' memory for reuse
     return net
 
 
