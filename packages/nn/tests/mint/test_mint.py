@@ -308,6 +308,18 @@ LAYERS = [
         lambda x: ref.batch_norm(x, 1, 0),
         Random(2, 2, 2, 2, 2),
     ),
+    function(
+        lambda q, k, v, seen: F.scaled_dot_product_attention(q, k, v, seen, scale=0.5, enable_gqa=True),
+        lambda q, k, v, seen: (
+            special.softmax(np.where(seen, q @ k.repeat(2, 1).swapaxes(2, 3) / 2, -np.inf), 3) @ v.repeat(2, 1)
+        ),
+        *[Random(2, 4, 3, 2), Random(2, 2, 5, 2), Random(2, 2, 5, 3), np.tri(3, 5, 1, bool)],
+    ),
+    function(
+        lambda x, bias: F.scaled_dot_product_attention(x, x, x, bias, is_causal=True),
+        lambda x, bias: special.softmax(np.where(np.tri(3), x @ x.swapaxes(1, 2) / 2 + bias, -np.inf), 2) @ x,
+        *[X, Random(3, 3)],
+    ),
     Case(
         mint.nn.RMSNorm((5, 6), 0.1),
         [IMAGE],

@@ -52,6 +52,7 @@ from sporo.ops._networks.boxes import *
 from sporo.ops._networks.convolution import *
 from sporo.ops._networks.ctc import *
 from sporo.ops._networks.dropout import *
+from sporo.ops._networks.flash_attention import *
 from sporo.ops._networks.images import *
 from sporo.ops._networks.losses import *
 from sporo.ops._networks.margins import *

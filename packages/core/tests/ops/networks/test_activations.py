@@ -45,6 +45,7 @@ CASES = [
     Case("hardtanh", lambda x: ops.hardtanh(x, -0.5, 2), [X], lambda x: np.clip(x, -0.5, 2)),
     Case("prelu", ops.prelu, [(2, 3, 2), (3,)], lambda x, w: np.where(x > 0, x, x * w[:, None])),
     Case("glu", lambda x: ops.glu(x, 0), [(4, 3)], lambda x: x[:2] * special.expit(x[2:])),
+    Case("swiglu", lambda x: ops.swiglu(x, 0), [(4, 3)], lambda x: x[:2] * special.expit(x[:2]) * x[2:]),
     Case("softmax", lambda x: ops.softmax(x, 0), [(3, 2, 2)], lambda x: special.softmax(x, 0)),
     Case("log_softmax", ops.log_softmax, [X], lambda x: special.log_softmax(x, -1)),
 ]

@@ -56,6 +56,12 @@ CASES = [
     recurrent("relu", True),
     attending("attention", [(2, 2, 3, 2), (2, 2, 4, 2), (2, 2, 4, 3)]),
     attending("causal, shared keys", [(2, 3, 2), (4, 2), (1, 4, 1)], is_causal=True, scale=0.7),
+    Case(
+        "shared heads",
+        lambda q, k, v: attention(q, k, v, is_causal=True, shares_heads=True),
+        [(4, 3, 2), (2, 2, 2), (2, 2, 1)],
+        lambda q, k, v: reference.attention_weights(q, k.repeat(2, 0), is_causal=True) @ v.repeat(2, 0),
+    ),
     attending("Bool mask", [(2, 3, 2), (2, 4, 2), (2, 4, 2), HIDDEN]),
     attending("mask of queries", [(3, 1), (4, 1), (4, 2), HIDDEN[:, :1]]),
     attending("learned mask", [(2, 3, 2), (2, 4, 2), (2, 4, 2), (3, 4)], is_causal=True),
@@ -106,6 +112,25 @@ def test_empty_attention_gives_zeros(shapes):
     tensors = [ops.ones(shape) for shape in shapes]
     assert_close(attention(*tensors, is_causal=True), np.zeros((*shapes[0][:-1], shapes[2][-1])))
     assert_close(ms.grad(attention, (0, 1, 2))(*tensors), [np.zeros(shape) for shape in shapes])
+
+
+@pytest.mark.parametrize("dtype", [ms.float64, ms.float32, ms.bfloat16])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_a_nan_in_a_hidden_key_has_no_influence(dtype, queries):
+    query, key, value = (Tensor(normal(rows, 4, seed=at), dtype) for at, rows in enumerate((queries, 30, 30)))
+    hidden = np.arange(30) % 3 == 1
+    expected, key[1::3] = attention(query, key, value, Tensor(hidden)), np.nan
+    for mask in (hidden, *[np.where(hidden, fill, 0) for fill in (-np.inf, -1e9, np.finfo(np.float32).min)]):
+        assert_close(attention(query, key, value, Tensor(mask)), expected)
+
+
+def test_pynative_reads_the_start_of_a_cache_where_it_lies():
+    query, keys = Tensor(normal(4, 1, 64), ms.bfloat16), Tensor(normal(2, 9000, 64), ms.bfloat16)
+    expected = attention(query, keys[:, :8000] + 0, keys[:, 1:8001] + 0, shares_heads=True)
+    ms.runtime.reset_peak_memory_stats()
+    before, found = ms.runtime.memory_allocated(), attention(query, keys[:, :8000], keys[:, 1:8001], shares_heads=True)
+    assert ms.runtime.max_memory_allocated() - before < keys.nbytes / 10
+    assert_close(found, expected, 0)
 
 
 def test_attention_keeps_no_matrix_of_weights():

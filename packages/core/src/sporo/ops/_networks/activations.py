@@ -31,7 +31,7 @@ __all__ = [
     "PReLU", "ReLU", "ReLU6", "SeLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign", "celu", "elu",
     "fast_gelu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "inplace_sigmoid", "leaky_relu",
     "log_softmax", "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "sigmoid", "silu", "softmax",
-    "softmin", "softplus", "softshrink", "softsign", "tanhshrink", "threshold",
+    "softmin", "softplus", "softshrink", "softsign", "swiglu", "tanhshrink", "threshold",
 ]  # fmt: skip
 
 
@@ -301,11 +301,25 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
     >>> ops.glu(Tensor([2.0, 4.0, 0.0, 0.0])).tolist()
     [1.0, 2.0]
     """
-    x = as_tensor(x)
+    value, gate = _halves(as_tensor(x), axis)
+    return value * sigmoid(gate)
+
+
+@fused
+def swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    """Split `input` in two along `dim`, and multiply the second half by the SiLU of the first.
+
+    >>> ops.swiglu(Tensor([0.0, 100.0, 2.0, 3.0])).tolist()
+    [0.0, 300.0]
+    """
+    gate, value = _halves(as_tensor(input), dim)
+    return silu(gate) * value
+
+
+def _halves(x: Tensor, axis: int) -> tuple[Tensor, ...]:
     if (x.shape or (1,))[check.axis(axis, x.ndim)] % 2:
         raise check.error(ValueError, f"axis {axis} of shape {x.shape} must have an even size to split in two.")
-    value, gate = chunk(x, 2, axis)
-    return value * sigmoid(gate)
+    return tuple(chunk(x, 2, axis))
 
 
 class GLU(Primitive, calls=glu):

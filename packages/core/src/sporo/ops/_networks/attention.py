@@ -32,6 +32,8 @@ def _aligned(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> l
     """With the leading axes that the primitive takes. Heads that are shared are not copied."""
     if min(query.ndim, key.ndim) < 2 or query.shape[-1] != key.shape[-1]:
         raise check.error(ValueError, f"the query {query.shape} and the key {key.shape} must end in one width.")
+    if not query.dtype.is_floating_point:
+        raise check.error(TypeError, f"the query must be floating, not {query.dtype}; convert it with astype.")
     if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
         raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
     own, shared = query.shape[:-2], check.broadcast(key.shape[:-2], value.shape[:-2])
@@ -73,9 +75,18 @@ def attention(
     `dropout` is the share of the weights to drop: pass 0 outside training. With `shares_heads`, the key and the value
     may have fewer heads along axis -3, of which each serves a group of neighbouring heads of the query.
     """
+    return attention_with_statistics(query, key, value, mask, is_causal, scale, dropout, shares_heads)[0]
+
+
+def attention_with_statistics(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None,
+    dropout: float, shares_heads: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """Both results of the primitive."""
     heads = _aligned(query, key, value, shares_heads)
     mask = _fitted(mask, heads[0].shape, key.shape[-2], query.dtype)
-    return _primitive(query, is_causal, scale, dropout)(*heads, mask, _state(dropout))[0]
+    output, statistics = _primitive(query, is_causal, scale, dropout)(*heads, mask, _state(dropout))
+    return output, statistics
 
 
 def self_attention(

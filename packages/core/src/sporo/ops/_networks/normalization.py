@@ -30,7 +30,9 @@ from sporo.ops._math.reductions import var, widened
 from sporo.ops._networks.pooling import avg_pool
 from sporo.ops._networks.windows import channels_first, checked_format, in_format
 
-__all__ = ["LRN", "BatchNorm", "LayerNorm", "batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "LRN", "BatchNorm", "LayerNorm", "RmsNorm", "batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm",
+]  # fmt: skip
 
 
 @fused
@@ -244,6 +246,14 @@ def rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, T
         raise check.error(ValueError, f"the input of shape {x.shape} does not end in gamma's, {gamma.shape}.")
     result, squares = _over_last_axes(normalize.RMSNorm(float(epsilon)), x, gamma.shape, gamma, None)
     return result, reshape(1 / E.sqrt(squares + epsilon), squares.shape + (1,) * gamma.ndim)
+
+
+class RmsNorm(Primitive, calls=rms_norm):
+    def __init__(self, epsilon: float = 1e-6) -> None:
+        self.epsilon = epsilon
+
+    def __call__(self, x: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
+        return rms_norm(x, gamma, self.epsilon)
 
 
 @fused

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sporo import ops
 from sporo._core.extension import CheckLabels, as_index, assign, check, fused
-from sporo.common import Tensor, Type, float64
+from sporo.common import Tensor, Type, bool_, float64
 from sporo.mint._arithmetic import norm, softmax_axis
 from sporo.mint._arrays import flatten
 from sporo.ops import (
@@ -28,14 +28,15 @@ from sporo.ops import (
     softshrink,
     tanh,
 )
-from sporo.ops._extension import in_full_precision, rms_normalized
+from sporo.ops._extension import attention, in_full_precision, rms_normalized
 
 __all__ = [
     "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",
     "dropout", "dropout2d", "elu", "embedding", "flatten", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid",
     "hardswish", "hardtanh", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid",
-    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm", "selu",
-    "sigmoid", "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax", "softplus", "softshrink", "tanh",
+    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm",
+    "scaled_dot_product_attention", "selu", "sigmoid", "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax",
+    "softplus", "softshrink", "tanh",
 ]  # fmt: skip
 
 
@@ -70,6 +71,35 @@ def rms_norm(
     if eps is None:
         eps = 2.0**-52 if input.dtype is float64 else 2.0**-23
     return rms_normalized(input, normalized_shape, weight, check.number("eps", eps, low=0))
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Compute softmax(query @ key.T * scale + attn_mask) @ value, over (..., heads, length, width), storing no weights.
+
+    `scale` defaults to 1 / sqrt(width). The mask broadcasts to (..., heads, queries, keys). It is added if it is
+    floating. If it is Bool, True lets a query see a key. `is_causal` also hides from query i each key after i. A query
+    that sees no key gives zeros. The share `dropout_p` of the weights is dropped, so pass 0 outside training. With
+    `enable_gqa`, the key and the value may have fewer heads, of which each serves a group of neighbouring ones.
+
+    >>> x, value = ops.ones((1, 2, 4)), Tensor([[[2.0], [4.0]]])
+    >>> ms.mint.nn.functional.scaled_dot_product_attention(x, x, value, is_causal=True).tolist()
+    [[[2.0], [3.0]]]
+    """
+    if attn_mask is not None and not attn_mask.dtype.is_floating_point:
+        if attn_mask.dtype is not bool_:
+            raise check.error(TypeError, f"attn_mask must be Bool or floating, not {attn_mask.dtype}.")
+        attn_mask = ~attn_mask
+    options = check.flag("is_causal", is_causal), scale, check.real("dropout_p", dropout_p, 0, 1)
+    return attention(query, key, value, attn_mask, *options, check.flag("enable_gqa", enable_gqa))
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
