@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from sizes.llama import Llama
 
 Shape = tuple[int, ...]
 
@@ -151,6 +152,29 @@ class Embedding(Layer):
 
     def measure(self, shape):
         return (*shape, self.width), 0
+
+
+@dataclass
+class Decoder(Embedding):
+    """A whole Llama-style model, from tokens to logits."""
+
+    depth: int
+    heads: int
+    shared_heads: int
+    hidden: int
+
+    @property
+    def model(self) -> Llama:
+        return Llama(self.rows, self.width, self.depth, self.heads, self.shared_heads, self.hidden)
+
+    def draw(self, random):
+        return self.model.weights()
+
+    def measure(self, shape):
+        """Of attention, only the causal half counts."""
+        shared = self.shared_heads * self.model.head_width
+        block = 2 * self.width + 2 * shared + 3 * self.hidden + shape[1]
+        return (*shape, self.rows), math.prod(shape) * self.width * (self.depth * block + self.rows)
 
 
 @dataclass

@@ -92,6 +92,10 @@ def gru():
     return [L.Embedding(20_000, 200), L.Dropout(0.2), L.Recurrent("GRU", 200, 1), L.LastStep(), L.Dense(200, 4)]
 
 
+def llama():
+    return [L.Decoder(4096, 576, depth=4, heads=9, shared_heads=3, hidden=1536)]
+
+
 def transformer(words=2000, width=256, depth=4):
     blocks = [L.Encoder(width, width // 64, 4 * width) for _ in range(depth)]
     return [L.Embedding(words, width), *blocks, L.Dense(width, words)]

@@ -62,10 +62,31 @@ def encoder(e, w, x):
     return normalised(x + jax.nn.gelu(x @ w[4] + w[5], approximate=False) @ w[6] + w[7], -1, *w[10:])
 
 
+def decoder(d, w, tokens):
+    (batch, length), half = tokens.shape, d.model.head_width // 2
+    cos, sin = (table[:length, None] for table in d.model.rotations())
+
+    def normed(x, gain):
+        return x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gain
+
+    def rotated(x):
+        return x * cos + jnp.concatenate([-x[..., half:], x[..., :half]], -1) * sin
+
+    x = w[0][tokens]
+    for at in range(3, len(w), 9):
+        query, key, value = ((normed(x, w[at]) @ m.T).reshape(batch, length, -1, 2 * half) for m in w[at + 1 : at + 4])
+        seen = jax.nn.dot_product_attention(rotated(query), rotated(key), value, is_causal=True)
+        x = x + seen.reshape(x.shape) @ w[at + 4].T
+        h = normed(x, w[at + 5])
+        x = x + (jax.nn.silu(h @ w[at + 6].T) * (h @ w[at + 7].T)) @ w[at + 8].T
+    return normed(x, w[1]) @ w[2].T
+
+
 RULES = {
     L.Activation: lambda layer, _, x: getattr(jax.nn, layer.name.lower())(x),
     L.Conv: conv,
     L.ConvTranspose: conv_transpose,
+    L.Decoder: decoder,
     L.Dense: lambda _, w, x: x @ w[0] + w[1],
     L.Embedding: lambda _, w, x: w[0][x],
     L.Encoder: encoder,

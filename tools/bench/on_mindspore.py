@@ -7,7 +7,7 @@ import numpy as np
 from workloads import MOMENTUM, OP_SHAPE, WEIGHT_DECAY, Trainer, time_chain, tiny_ops
 
 import mindspore as ms
-from mindspore import nn, ops
+from mindspore import mint, nn, ops
 from mindspore.experimental import optim
 
 VERSION = ms.__version__
@@ -31,6 +31,18 @@ class Recurrent(nn.Cell):
 
     def construct(self, x):
         return self.layers(x)[0]
+
+
+class Decoder(nn.Cell):
+    """Its attention is spelled out."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.model, self.rotations = layer.model, list(map(ms.Tensor, layer.model.rotations()))
+        self.weights = ms.ParameterTuple([ms.Parameter(each, f"w{at}") for at, each in enumerate(layer.values)])
+
+    def construct(self, tokens):
+        return self.model(mint, self.weights, self.rotations, tokens)[0]
 
 
 class GlobalMean(nn.Cell):
@@ -68,6 +80,7 @@ BUILDERS = {
     L.Branches: Branches,
     L.Conv: conv,
     L.ConvTranspose: lambda layer: nn.Conv2dTranspose(layer.inputs, layer.outputs, 4, 2, "pad", 1),
+    L.Decoder: Decoder,
     L.Dense: lambda layer: nn.Dense(layer.inputs, layer.outputs),
     L.Dropout: lambda layer: nn.Dropout(p=layer.rate),
     L.Embedding: lambda layer: nn.Embedding(layer.rows, layer.width),

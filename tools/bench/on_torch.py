@@ -1,6 +1,7 @@
 """The workloads in PyTorch, with its fused optimizers."""
 
 import contextlib
+import functools
 
 import layers as L
 import torch
@@ -20,6 +21,17 @@ class Formula(nn.Module):
 
     def forward(self, x):
         return self.function(x, *self.parts)
+
+
+class Decoder(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.model, self.weights = layer.model, nn.ParameterList(map(torch.tensor, layer.values))
+        self.register_buffer("rotations", torch.stack(list(map(torch.tensor, layer.model.rotations()))))
+
+    def forward(self, tokens):
+        attention = functools.partial(nn.functional.scaled_dot_product_attention, is_causal=True)
+        return self.model(torch, list(self.weights), self.rotations.unbind(), tokens, attention=attention)[0]
 
 
 def branches(layer):
@@ -42,6 +54,7 @@ BUILDERS = {
     L.Branches: branches,
     L.Conv: conv,
     L.ConvTranspose: lambda layer: nn.ConvTranspose2d(layer.inputs, layer.outputs, 4, 2, 1, bias=False),
+    L.Decoder: Decoder,
     L.Dense: lambda layer: nn.Linear(layer.inputs, layer.outputs),
     L.Dropout: lambda layer: nn.Dropout(layer.rate),
     L.Embedding: lambda layer: nn.Embedding(layer.rows, layer.width),

@@ -69,6 +69,7 @@ WORKLOADS = {
     "transformer": Workload(
         "Transformer, 4 layers of 256, 128 tokens, batch 16, AdamW", networks.transformer, (16, 128), "adamw", 3e-4
     ),
+    "llama": Workload("Llama-style, 4 layers of 576, 512 tokens, AdamW", networks.llama, (1, 512), "adamw", 3e-4),
     "resnet50": Workload("ResNet-50 inference, 224x224, batch 1", networks.resnet50, (1, 3, 224, 224)),
     "mobilenet": Workload(
         "Depthwise: 7 MobileNetV2 blocks, 96x96, batch 16", networks.mobilenet, (16, 3, 96, 96), "momentum", 1e-3

@@ -215,6 +215,7 @@ NO_ROW = {
     r"(ops|Tensor)\.(lu_solve|lu_unpack)": "its pivots cannot be drawn at random",
     r"nn\.Transformer(En|De)coder": "it is made from other layers, and nn.Transformer calls it",
     r"nn\.CTCLoss|ops\.(inplace_sigmoid|conv3d_transpose|fractional_max_pool2d)|Tensor\.(fill|__rmatmul__)|mint\.item"
+    r"|ops\.flash_attention_score"
     r"|mint\.nn\.functional\.sigmoid_": "the same code has a row under another name",
     r"Tensor\.(from_numpy|from_dlpack|to_dlpack)": "it shares memory, and reads no element",
     r"Tensor\.resize|Tensor\.where\(bool.*": "PyTorch's method of this name does something else",
@@ -224,7 +225,7 @@ NO_ROW = {
     """: "it describes or marks a tensor, and reads no element",
     r"""(?x)
         ops\.(scalar_to_tensor|tuple_to_array|laplace|standard_laplace|mirror_pad|sequence_mask|strided_slice
-        |fast_gelu|clip_by_(global_)?norm)
+        |fast_gelu|clip_by_(global_)?norm|swiglu|rotary_position_embedding)
         | nn\.(FastGelu|\w+BnAct|\w*EmbeddingLookup|OneHot|PSNR|SSIM|CentralCrop|ClipByNorm|Pad|Tri[lu]|Unfold|MatMul
         |SoftmaxCrossEntropyWithLogits|[DIL]i?Gamma|LBeta|ReduceLogSumExp|(Dice|Focal|RMSE|SampledSoftmax)Loss|LossBase|get_activation)
     """: "PyTorch has none",
