@@ -159,7 +159,7 @@ def test_every_rule_on_simulated_ranks():
         if any(option.splits for option in checked_options(primitive, values))
     }
     ours = {kind for kind in with_subclasses(Primitive) if kind.__module__.startswith("sporo.")}
-    ours -= {kind for kind in ours if ".backend." in kind.__module__}  # those appear only after planning
+    ours -= {kind for kind in ours if ".backend." in kind.__module__ or kind.is_checked}  # made after planning
     with_rules = {kind for kind in ours if kind.dims or kind.split_dims is not Primitive.split_dims}
     assert with_rules - split == {
         Hint,

@@ -77,6 +77,7 @@ class Primitive(Bindable, metaclass=_Interned):
     is_shared: ClassVar[bool] = True  # False where an attribute is a user's object, which a cache must not keep alive
     is_cheap: ClassVar[bool] = False  # one pass over its result, so running it again costs little
     picks: ClassVar[bool] = False  # it reads no more of its operands than it returns
+    is_checked: ClassVar[bool] = False  # an earlier step of its Program has made sure that it will not fail
     writes_over: ClassVar[int | None] = None  # the operand whose buffer a kernel can use for its first result
     # Its name in MindIR files, and its fields there. Neither may ever change. One that decomposes needs none.
     stored_as: ClassVar[tuple[str, ...]] = ()

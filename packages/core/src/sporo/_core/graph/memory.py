@@ -34,7 +34,8 @@ class MemoryPlan:
 
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
         targets = {self.storage(var): target for target, var in graph.writes.items()}
-        last_failure = max((index for index, (_, plan) in enumerate(steps) if plan.can_fail), default=-1)
+        failing = [at for at, (node, plan) in enumerate(steps) if plan.can_fail and not node.primitive.is_checked]
+        last_failure = max(failing, default=-1) if is_atomic else -1
         # What a step turns into an output in place, such as the zeros under a scatter, is made in that output's buffer.
         for index, (node, _) in reversed(list(enumerate(steps))):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
@@ -42,9 +43,7 @@ class MemoryPlan:
                 donor = next((old for old in free if last_use[old] == index), None)
                 if var in self._places and donor is not None:
                     self._places[donor] = self._places[var]
-        if not is_atomic:
-            last_failure = -1
-            self._chain_writes([node for node, _ in steps], targets, last_use)
+        self._chain_writes([node for node, _ in steps], last_failure + 1, targets, last_use)
         temporaries: set[Var] = set()  # what is in the arena now, and will leave it
         for index, (node, _) in enumerate(steps):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
@@ -76,10 +75,10 @@ class MemoryPlan:
     def place(self, var: Var) -> Place:
         return self._places[self.storage(var)]
 
-    def _chain_writes(self, nodes: list[Node], targets: dict[Var, Var], last_use: dict[Var, int]) -> None:
+    def _chain_writes(self, nodes: list[Node], first: int, targets: dict[Var, Var], last_use: dict[Var, int]) -> None:
         """Where each step from old state to new can write over the one before, they all use the state's buffer."""
         chains: dict[Var, list[Var]] = {target: [target] for target in targets.values()}
-        for index, node in enumerate(nodes):
+        for index, node in enumerate(nodes[first:] if targets else (), first):
             for var, overwritable in zip(node.outputs, self._overwritable(node), strict=True):
                 donor = next((old for old in overwritable if old in chains and last_use[old] == index), None)
                 if donor is None or var in self._places:

@@ -207,6 +207,17 @@ class PutAlong(Primitive):
         return f"{shared},{shared},{shared}->{shared}"
 
 
+class TrustingPut(Put):
+    is_checked = True
+
+
+class TrustingPutAlong(PutAlong):
+    is_checked = True
+
+
+TRUSTING: dict[type, type[Put | PutAlong]] = {Put: TrustingPut, PutAlong: TrustingPutAlong}  # only passes make these
+
+
 def _shared_letters(axis: int, x: Spec, index: Spec, *_: Spec) -> str:
     return letters(x.ndim, [at for at in range(x.ndim) if at == axis or x.shape[at] != index.shape[at]])
 

@@ -15,7 +15,7 @@ from sporo import _native
 from sporo._core.backend.cpu.views import copied_from_view
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import SymbolicInt
-from sporo._core.base.symbolic.shortcuts import below, remembered, same
+from sporo._core.base.symbolic.shortcuts import below, remembered, same, when_large
 from sporo._core.base.symbolic.spans import sliced, span
 from sporo._core.dispatch.bind import as_tensor, bind, constant, peek
 from sporo._core.dispatch.fusing import fused
@@ -28,7 +28,7 @@ from sporo._core.graph.flow.body import Body
 from sporo._core.graph.flow.turns import Turn, at_turn
 from sporo._core.primitives.bins import Compress, count_true, true_positions
 from sporo._core.primitives.elementwise import Convert, broadcast, full, where
-from sporo._core.primitives.gather import Put, Take, as_index
+from sporo._core.primitives.gather import Put, Take, arange, as_index
 from sporo._core.primitives.shape import Ranges, Reshape, Slice, Transpose, UpdateSlice, identity, reshape
 from sporo._core.primitives.writes import adopt, update, update_reshaped
 from sporo._core.tensor import dtypes
@@ -277,8 +277,37 @@ def _value_for(shape: Shape, value: Any, dtype: dtypes.Type) -> Tensor:
 
 
 def _written_entries(x: Tensor, index: Any) -> list[Any]:
-    """Integers right beside index arrays become arrays too. A slice for them would be copied out and back whole."""
-    entries = _entries(x.shape, index)
+    """Entries that name the same places. A slice or a transpose of x for them would be copied out and back whole."""
+    entries = _with_integers_as_arrays(x, _entries(x.shape, index))
+    is_plain = not any(each is None or _is_mask(each) for each in entries)
+    if not (is_plain and spec_of(x).is_c_order and when_large(spec_of(x).nbytes) > SMALL):
+        return entries
+    parsed = _parse(x.shape, entries)
+    if not parsed.arrays or all(type(step) is Reshape for step in _lining_up(x.shape, parsed)):
+        return entries
+    picked = check.broadcast(*[array.shape for array in parsed.arrays.values()])
+    others = [size for axis, size in enumerate(parsed.shape) if axis not in parsed.arrays]
+    is_few = 8 * when_large(math.prod([*picked, *others])) < when_large(x.size)
+    return _as_arrays([each for each in entries if each is not ...], parsed, len(picked)) if is_few else entries
+
+
+def _as_arrays(entries: list[Any], parsed: _Index, rank: int) -> list[Any]:
+    """Arrays for all axes up to the last that is not whole. The given ones have this rank together."""
+    count = max(at for at, each in enumerate(entries) if type(each) is not slice or each != slice(None)) + 1
+    slices = [at for at in range(count) if type(entries[at]) is slice]
+    arrays = []
+    for at, (entry, positions) in enumerate(zip(entries[:count], parsed.ranges, strict=False)):
+        if isinstance(entry, Box):
+            arrays.append(reshape(entry, entry.shape + (1,) * (len(slices) - parsed.position)))  # type: ignore[attr-defined, arg-type]
+            continue
+        places = arange(len(positions)) * positions.step + positions.start
+        later = len(slices) - 1 - slices.index(at) + rank * (slices.index(at) < parsed.position) if at in slices else 0
+        arrays.append(reshape(places, (len(positions), *[1] * later) if at in slices else ()))
+    return [*arrays, ..., *entries[count:]]
+
+
+def _with_integers_as_arrays(x: Tensor, entries: list[Any]) -> list[Any]:
+    """Of those that stand right beside index arrays."""
     picks = [
         at for at, each in enumerate(entries) if not (each is ... or (type(each) is slice and each == slice(None)))
     ]
@@ -337,7 +366,8 @@ def _positions_in(x: Tensor, index: Any) -> Tensor:
 def _writer(x: Tensor, index: Any, value: Any) -> Callable[[Tensor, Any, Any], None] | None:
     """For an index that has just been written: the same write, with no parsing and no checks."""
     entries, spec = _written_entries(x, index), spec_of(x)
-    bounds = [bound for each in entries if type(each) is slice for bound in (each.start, each.stop, each.step)]
+    slices = [each for each in _entries(x.shape, index) if type(each) is slice]
+    bounds = [bound for each in slices for bound in (each.start, each.stop, each.step)]
     if any(map(_is_mask, entries)) or any(isinstance(bound, Box) for bound in bounds):  # their data counts
         return None
     parsed, given = _parse(x.shape, entries), spec_of(value) if isinstance(value, Box) else None

@@ -33,6 +33,8 @@ from sporo._core.primitives.gather import (
     PutAlong,
     Take,
     TakeAlong,
+    TrustingPut,
+    TrustingPutAlong,
     WrapIndex,
     take_keeping_layout,
 )
@@ -145,6 +147,7 @@ def _put_operands(put: Put, *specs: Spec) -> Sequence[Spec]:
 
 
 @plans(Put, _put_operands)
+@plans(TrustingPut, _put_operands)
 def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | Plan | None:
     if put.add and x.dtype in dtypes.HALVES:
         return expansion_plan(functools.partial(_added_to_few, put.axis), (x, index, updates), x)
@@ -187,6 +190,7 @@ def _put_along_operands(put: PutAlong | MultiplyAlong, x: Spec, index: Spec, upd
 
 
 @plans(PutAlong, _put_along_operands)
+@plans(TrustingPutAlong, _put_along_operands)
 def plan_put_along(put: PutAlong, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
     if put.add and x.dtype.is_complex:
         return None

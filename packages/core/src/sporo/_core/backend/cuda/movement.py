@@ -23,7 +23,7 @@ from sporo._core.backend.layouts import (
 )
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, WrapIndex
+from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, TrustingPut, WrapIndex
 from sporo._core.primitives.host import Require
 from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
@@ -31,10 +31,6 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.spec import Spec
 
 TILE = 32  # units along each side, as in `copy.cu`
-
-
-class TrustingPut(Put):
-    """A Put whose index an earlier step of its Program has checked."""
 
 
 def _region_copy(item_size: int, region: Region) -> Callable[[Address, Address], list[Work]]:

@@ -1,11 +1,10 @@
 """The passes that choose among the CUDA back end's own primitives."""
 
-from sporo._core.backend.cuda.movement import TrustingPut
 from sporo._core.backend.cuda.normalization import WideCrossEntropy, WideCrossEntropyGrad
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.gather import Put, Take
+from sporo._core.primitives.gather import Put, Take, TrustingPut
 from sporo._core.primitives.shape import Reshape
 from sporo._core.primitives.softmax import CrossEntropy, CrossEntropyGrad
 from sporo._core.tensor import dtypes

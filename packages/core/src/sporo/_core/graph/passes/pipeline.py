@@ -8,6 +8,7 @@ from sporo._core.graph.passes.activation_gradients import fuse_activation_gradie
 from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
 from sporo._core.graph.passes.constant_folding import fold_constants
 from sporo._core.graph.passes.dead_code import drop_dead_code
+from sporo._core.graph.passes.early_checks import check_before_writing
 from sporo._core.graph.passes.epilogues import fuse_epilogues
 from sporo._core.graph.passes.expansion import expand
 from sporo._core.graph.passes.fills import fill_directly
@@ -39,6 +40,7 @@ def optimize(graph: Graph, is_exact: bool = True) -> Graph:
         expand,
         drop_identities,
         fill_directly,
+        check_before_writing,
         merge_common_subexpressions,
         fold_constants,
         drop_dead_code,
