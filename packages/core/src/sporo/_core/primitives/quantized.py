@@ -9,7 +9,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.dispatch.bind import constant
 from sporo._core.dispatch.primitive import Gradients, Primitive
-from sporo._core.primitives.elementwise import bit_and, cast, floor_divide, remainder, shift_right
+from sporo._core.primitives.elementwise import bit_and, bit_xor, cast, floor_divide, remainder
 from sporo._core.primitives.gather import Take, WrapIndex, arange
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.shape import reshape, slice_axis, swap_last_axes
@@ -72,8 +72,12 @@ class Packing(NamedTuple):
     def unpacked(self, words: Tensor, scales: Tensor, dtype: Type) -> Tensor:
         """Weights from words and scales that have a row for each output."""
         count, blocks = scales.shape
-        fields = shift_right(reshape(words, (count, blocks, self.bits, 1)), constant(SHIFTS[self.bits], dtypes.int32))
-        integers = cast(bit_and(fields, 2**self.bits - 1), dtypes.float32) - 2 ** (self.bits - 1)
+        # Masks and factors, since neither file format can shift a signed integer. With its first bit turned, the top
+        # field is a signed number that needs no offset.
+        shifts, signed = np.array(SHIFTS[self.bits]), bit_xor(reshape(words, (count, blocks, self.bits, 1)), -(2**31))
+        fields = bit_and(signed, constant(((2**self.bits - 1) << shifts).astype(np.int32)))
+        offsets = constant(2 ** (self.bits - 1) * (shifts + self.bits < 32), dtypes.float32)
+        integers = cast(fields, dtypes.float32) * constant(2.0**-shifts, dtypes.float32) - offsets
         weights = cast(integers * cast(reshape(scales, (count, blocks, 1, 1)), dtypes.float32), dtype)
         return _first(reshape(weights, (count, blocks * BLOCK)), 1, self.inputs)
 
