@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import tiny_llamas
 
 BENCH = Path(__file__).parents[1] / "tools/bench"
 
@@ -42,6 +43,20 @@ def test_the_ratio_is_to_the_fastest_peer_whose_losses_agree(monkeypatch):
     ]
     assert [(row[1], row[3], row[4]) for row in rows] == [("sporo", "jit", "3.00x"), ("PyTorch", "fast", "1.00x")]
     assert report.failures(entries) == "- Not counted: JAX (jit): its losses disagree: 2.0000, 1.0100"
+
+
+@pytest.mark.slow
+def test_the_table_of_tokens_shows_what_each_kind_of_weight_costs(tmp_path):
+    tiny_llamas.add_tokenizer(tiny_llamas.write_model(tmp_path))
+    options = ["--models", tmp_path, "--llama-cpp", tmp_path, "--peers", "--threads", "1", "--rounds", "1"]
+    output = subprocess.check_output(
+        [sys.executable, BENCH, "--tables", "tokens", *options, "--seconds", "0.01"], text=True
+    )
+    assert "there is no llama-bench" in output and output.count("new lengths") == 3
+    for table in output.split("## ")[2:]:
+        rows = [[cell.strip() for cell in line.split("|")] for line in table.splitlines() if line.startswith("|")]
+        divergences = {row[1]: row[rows[0].index("KL, nats")] for row in rows}
+        assert float(divergences["sporo bfloat16"]) < 0.01 < float(divergences["sporo int4"]) < 1
 
 
 # The recorder must be at work before the op tests are imported, so this runs in a process of its own.

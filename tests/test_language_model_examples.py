@@ -15,9 +15,6 @@ import tiny_llamas
 import sporo as ms
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-SPECIALS = ["<|start|>", "<|end|>", "<|pad|>"]
-TEMPLATE = """{{ bos_token }}{% for message in messages %}
-{{ message.content }}{{ eos_token if message.role == 'assistant' }}{% endfor %}"""
 SENTENCE = "the quick brown fox, café. "
 
 
@@ -31,22 +28,7 @@ def _examples(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """With a tokenizer that has a token for each byte."""
-    folder = tiny_llamas.write_model(tmp_path_factory.mktemp("model"))
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
-    by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
-    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])  # ByteLevel's letters for the bytes
-    tokenizer = {
-        "version": "1.0",
-        "added_tokens": [{"id": 256 + at, "content": token, **flags} for at, token in enumerate(SPECIALS)],
-        "pre_tokenizer": by_bytes,
-        "decoder": by_bytes,
-        "model": {"type": "BPE", "vocab": {token: at for at, token in enumerate(alphabet)}, "merges": []},
-    }
-    settings = {"chat_template": TEMPLATE, "bos_token": {"content": SPECIALS[0]}, "eos_token": SPECIALS[1]}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
+    return tiny_llamas.add_tokenizer(tiny_llamas.write_model(tmp_path_factory.mktemp("model")))
 
 
 @pytest.fixture

@@ -25,6 +25,9 @@ CONFIGS = {
     "mistral": {"model_type": "mistral", "sliding_window": None},
     "qwen2": {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": False},
 }
+SPECIALS = ["<|start|>", "<|end|>", "<|pad|>"]
+TEMPLATE = """{{ bos_token }}{% for message in messages %}
+{{ message.content }}{{ eos_token if message.role == 'assistant' }}{% endfor %}"""
 
 
 def weights_of(config):
@@ -54,6 +57,24 @@ def write_model(folder, **changes):
     for shard in set(places.values()):
         save_file({name: weights[name] for name in weights if places[name] == shard}, folder / shard, {"format": "pt"})
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    return folder
+
+
+def add_tokenizer(folder):
+    """It has a token for each byte."""
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])  # ByteLevel's letters for the bytes
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [{"id": 256 + at, "content": token, **flags} for at, token in enumerate(SPECIALS)],
+        "pre_tokenizer": by_bytes,
+        "decoder": by_bytes,
+        "model": {"type": "BPE", "vocab": {token: at for at, token in enumerate(alphabet)}, "merges": []},
+    }
+    settings = {"chat_template": TEMPLATE, "bos_token": {"content": SPECIALS[0]}, "eos_token": SPECIALS[1]}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 
 

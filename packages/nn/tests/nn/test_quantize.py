@@ -140,7 +140,8 @@ def test_adapters_train_over_quantized_weights_and_merge_into_floats(width, mode
     net = nn.add_lora(nn.quantize(Net(), width), 4, ["mlp.0", "head"])
     before, data = arrays_of(net), [(Tensor(IDS), Tensor(floats(2, 3, 90) / 5))] * 30
     first = error(net(data[0][0]), data[0][1].asnumpy())
-    ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 0.02)).train(1, data)
+    callbacks = [ms.train.EarlyStopping("loss", restore_best_weights=True), ms.train.BackupAndRestore("backup")]
+    ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 0.02)).train(1, data, callbacks)
     want = net(data[0][0]).asnumpy()
     assert error(want, data[0][1].asnumpy()) < first * 0.7
     change = (net.mlp[0].lora_b @ net.mlp[0].lora_a).asnumpy()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.extension import check, is_built_in
+from sporo._core.extension import check, is_built_in, packed_form
 from sporo._io.checkpoints.naming import named_tensors
 from sporo.common import Parameter, Tensor
 from sporo.train._callbacks.base import Callback, RunContext, goes_on_after, loss_of
@@ -167,7 +167,7 @@ class EarlyStopping(_Watcher):
         if self._beats(current, self.best):
             self.best = current
             if self.restore_best_weights:
-                self.best_weights = {name: ops.identity(each) for name, each in named_tensors(state["network"]).items()}
+                self.best_weights = {name: ops.identity(each) for name, each in _changing(state).items()}
             if self.baseline is None or self._beats(current, self.baseline):
                 self.wait = 0
                 return
@@ -184,8 +184,13 @@ class EarlyStopping(_Watcher):
             self._restore(state)
 
     def _restore(self, state: Any) -> None:
-        for name, tensor in named_tensors(state["network"]).items() if self.best_weights else ():
+        for name, tensor in _changing(state).items() if self.best_weights else ():
             ops.assign(tensor, self.best_weights[name])
+
+
+def _changing(state: Any) -> dict[str, Any]:
+    """The network's tensors, but for the quantized ones, which training cannot change."""
+    return {name: each for name, each in named_tensors(state["network"]).items() if not packed_form(each)}
 
 
 class ReduceLROnPlateau(_Watcher):
