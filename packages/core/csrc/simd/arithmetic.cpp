@@ -36,6 +36,43 @@ bool map(const Step& step, void* const* values, int64_t count) {
   return true;
 }
 
+// A row's last vector overlaps its neighbour. It is computed first, since the result may replace an argument.
+template <class T, int Arity, class Op>
+void map_rows(const RowStep& step, void* const* values, int64_t rows, int64_t length) {
+  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(T);
+  const int64_t last = length - kWidth;
+  const T* starts[Arity];
+  int64_t moves[Arity], row_strides[Arity];
+  SPORO_UNROLL
+  for (int k = 0; k < Arity; ++k) {
+    starts[k] = static_cast<const T*>(values[step.arguments[k]]);
+    moves[k] = step.moves[k], row_strides[k] = step.row_strides[k];
+  }
+  for (T* out = static_cast<T*>(values[step.result]); rows--; out += length) {
+    Vector<T> repeated[Arity], x[Arity];
+    const T* in[Arity];
+    SPORO_UNROLL
+    for (int k = 0; k < Arity; ++k) {
+      if (!moves[k]) repeated[k] = splat(*starts[k]);
+      in[k] = moves[k] ? starts[k] : reinterpret_cast<const T*>(repeated + k);
+      x[k] = load(in[k] + moves[k] * last);
+      starts[k] += row_strides[k];
+    }
+    const Vector<T> end = Op::apply(x);
+    for (int64_t i = 0; i < last; i += kWidth) {
+      SPORO_UNROLL
+      for (int k = 0; k < Arity; ++k) x[k] = load(in[k]), in[k] += moves[k] * kWidth;
+      store(out + i, Op::apply(x));
+    }
+    store(out + last, end);
+  }
+}
+
+template <class T, int Arity, class Op>
+constexpr NamedOperation named(const char* name, DType type) {
+  return {name, type, Arity, map<T, Arity, Op>, map_rows<T, Arity, Op>};
+}
+
 template <class V, class Mask>
 SPORO_INLINE V truth(Mask mask) {
   return mask ? V{} + 1 : V{};
@@ -161,17 +198,35 @@ SPORO_OP(BitXor, x[0] ^ x[1]);
 template <uint16_t kInfinite>
 SPORO_OP(CopySignBit, (x[0] & 0x7fff) | ((x[1] & 0x7fff) > kInfinite ? V{} : x[1] & 0x8000));
 
-#define SPORO_FUSED_FOR(T, type, name, arity, expression)                             \
-  {name, DType::type, arity, [] {                                                     \
-     struct Op {                                                                      \
-       static SPORO_INLINE Vector<T> apply(const Vector<T>* x) { return expression; } \
-     };                                                                               \
-     return map<T, arity, Op>;                                                        \
-   }()}
+// An operation of float32 on bfloat16. The even and the odd items are widened apart, which needs no shuffle.
+template <class Op>
+struct OnBfloat16 {
+  static SPORO_INLINE Vector<uint16_t> apply(const Vector<uint16_t>* x) {
+    const Bits a = bit_cast<Bits>(x[0]), b = bit_cast<Bits>(x[1]);
+    const Floats even[] = {bit_cast<Floats>(a << 16), bit_cast<Floats>(b << 16)};
+    const Floats odd[] = {bit_cast<Floats>(a & 0xffff0000), bit_cast<Floats>(b & 0xffff0000)};
+    return bit_cast<Vector<uint16_t>>(rounded(Op::apply(even)) >> 16 | (rounded(Op::apply(odd)) & 0xffff0000));
+  }
+
+  // A NaN that comes of two bfloat16 has no low bit set, so no carry can spoil it.
+  static SPORO_INLINE Bits rounded(Floats x) { return bit_cast<Bits>(x) + 0x7fff + (bit_cast<Bits>(x) >> 16 & 1); }
+};
+
+#define SPORO_FUSED_FOR(T, type, name, arity, expression)                            \
+  [] {                                                                               \
+    struct Op {                                                                      \
+      static SPORO_INLINE Vector<T> apply(const Vector<T>* x) { return expression; } \
+    };                                                                               \
+    return named<T, arity, Op>(name, DType::type);                                   \
+  }()
 #define SPORO_FUSED(...) SPORO_FUSED_FOR(float, float32, __VA_ARGS__)
 #define SPORO_FUSED_FLOATS(...) SPORO_FUSED(__VA_ARGS__), SPORO_FUSED_FOR(double, float64, __VA_ARGS__)
+#define SPORO_FUSED_INT32(...) SPORO_FUSED_FOR(uint32_t, int32, __VA_ARGS__)
+#define SPORO_FUSED_CHOICE(...)                                                  \
+  SPORO_FUSED_FLOATS(__VA_ARGS__), SPORO_FUSED_FOR(int32_t, int32, __VA_ARGS__), \
+      SPORO_FUSED_FOR(int64_t, int64, __VA_ARGS__)
 
-#define SPORO_FOR(type, T, name, arity, Op) {name, DType::type, arity, map<T, arity, Op>}
+#define SPORO_FOR(type, T, name, arity, Op) named<T, arity, Op>(name, DType::type)
 #define SPORO_FLOATS(...) SPORO_FOR(float32, float, __VA_ARGS__), SPORO_FOR(float64, double, __VA_ARGS__)
 // Integers whose order matters.
 #define SPORO_ORDERED(...)                                                            \
@@ -217,6 +272,10 @@ constexpr NamedOperation kOperations[] = {
     SPORO_FLOATS("sqrt", 1, Sqrt),
     SPORO_FLOATS("rsqrt", 1, Rsqrt),
     SPORO_FLOATS("flush", 1, Flush),
+    SPORO_FOR(bfloat16, uint16_t, "add", 2, OnBfloat16<Add>),
+    SPORO_FOR(bfloat16, uint16_t, "sub", 2, OnBfloat16<Sub>),
+    SPORO_FOR(bfloat16, uint16_t, "mul", 2, OnBfloat16<Mul>),
+    SPORO_FOR(bfloat16, uint16_t, "div", 2, OnBfloat16<Div>),
     SPORO_HALVES("neg", 1, FlipSign),
     SPORO_FOR(float16, uint16_t, "copysign", 2, CopySignBit<0x7c00>),
     SPORO_FOR(bfloat16, uint16_t, "copysign", 2, CopySignBit<0x7f80>),
@@ -279,14 +338,17 @@ constexpr NamedOperation kFused[] = {
     SPORO_FUSED("mul(div(_,_),_)", 3, x[0] / x[1] * x[2]),
     SPORO_FUSED("div(mul(_,_),_)", 3, x[0] * x[1] / x[2]),
     SPORO_FUSED("div(sub(_,_),_)", 3, (x[0] - x[1]) / x[2]),
-    SPORO_FUSED_FLOATS("where(lt(_,_),_,_)", 4, x[0] < x[1] ? x[2] : x[3]),
-    SPORO_FUSED_FLOATS("where(le(_,_),_,_)", 4, x[0] <= x[1] ? x[2] : x[3]),
-    SPORO_FUSED_FLOATS("where(eq(_,_),_,_)", 4, x[0] == x[1] ? x[2] : x[3]),
-    SPORO_FUSED_FLOATS("where(ne(_,_),_,_)", 4, x[0] != x[1] ? x[2] : x[3]),
+    SPORO_FUSED_CHOICE("where(lt(_,_),_,_)", 4, x[0] < x[1] ? x[2] : x[3]),
+    SPORO_FUSED_CHOICE("where(le(_,_),_,_)", 4, x[0] <= x[1] ? x[2] : x[3]),
+    SPORO_FUSED_CHOICE("where(eq(_,_),_,_)", 4, x[0] == x[1] ? x[2] : x[3]),
+    SPORO_FUSED_CHOICE("where(ne(_,_),_,_)", 4, x[0] != x[1] ? x[2] : x[3]),
     SPORO_FUSED("div(_,sqrt(_))", 2, x[0] / sqrt(x[1])),
     SPORO_FUSED_FLOATS("at_most(at_least(_,_),_)", 3, clamped(x)),
     SPORO_FUSED_FOR(int32_t, int32, "at_most(at_least(_,_),_)", 3, clamped(x)),
     SPORO_FUSED_FOR(uint8_t, uint8, "at_most(at_least(_,_),_)", 3, clamped(x)),
+    SPORO_FUSED_INT32("add(mul(mul(_,_),_),mul(_,_))", 5, x[0] * x[1] * x[2] + x[3] * x[4]),
+    SPORO_FUSED_INT32("add(mul(_,_),_)", 3, x[0] * x[1] + x[2]),
+    SPORO_FUSED_INT32("sub(_,mul(_,_))", 3, x[0] - x[1] * x[2]),
     SPORO_FUSED("abs(sub(_,_))", 2, magnitude(x[0] - x[1])),
     SPORO_FUSED("relu(add(_,_))", 2, relu(x[0] + x[1])),
     {},

@@ -30,6 +30,7 @@ SPORO_INLINE int64_t saturate(From x) {
 }
 
 SPORO_INLINE float from_bfloat16(uint16_t half) { return bit_cast<float>(uint32_t{half} << 16); }
+SPORO_INLINE int64_t saturate(uint16_t half) { return saturate(from_bfloat16(half)); }
 
 // Of a float or a vector of them. The upper half of each word is the nearest bfloat16.
 template <class Words, class V>
@@ -40,16 +41,26 @@ SPORO_INLINE Words rounded_words(V x) {
 
 using Halves = Vector<uint16_t>;
 
-// The compiler would convert words, which takes more shuffles than to pick their halves.
+// The two vectors of numbers that start at an item. A uint16_t is a bfloat16, of which the compiler would convert
+// words. That takes more shuffles than to pick their halves.
+template <class T>
+SPORO_INLINE void load_two(const T* in, Vector<T>* x) {
+  x[0] = load(in), x[1] = load(in + SPORO_VECTOR_BYTES / sizeof(T));
+}
+SPORO_INLINE void load_two(const uint16_t* in, Floats* x) {
+  x[0] = bit_cast<Floats>(picked<2 * kLanes, 0, 1, 2 * kLanes>(Halves{}, load(in)));
+  x[1] = bit_cast<Floats>(picked<2 * kLanes, kLanes, 1, 2 * kLanes>(Halves{}, load(in)));
+}
+
 bool widen_bfloat16(const Step& step, void* const* values, int64_t count) {
   const auto* in = static_cast<const uint16_t*>(values[step.arguments[0]]);
   float* out = static_cast<float*>(values[step.result]);
   int64_t i = 0;
   for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    const Halves halves = load(in + i);
+    Floats x[2];
+    load_two(in + i, x);
     __builtin_prefetch(in + i + count);  // what the next call is likely to read
-    store(out + i, picked<2 * kLanes, 0, 1, 2 * kLanes>(Halves{}, halves));
-    store(out + i + kLanes, picked<2 * kLanes, kLanes, 1, 2 * kLanes>(Halves{}, halves));
+    store(out + i, x[0]), store(out + i + kLanes, x[1]);
   }
   for (; i < count; ++i) out[i] = from_bfloat16(in[i]);
   return true;
@@ -106,19 +117,35 @@ constexpr Operation round_to_float16 = map<float, uint16_t, to_float16>;
 #endif
 
 // Saturates to int64 and then wraps, which takes a single instruction for a vector of numbers within int32.
-template <class From, class To>
+template <class From, class To, class Wide = From>
 bool truncate(const Step& step, void* const* values, int64_t count) {
-  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(From);
+  constexpr int kWidth = SPORO_VECTOR_BYTES / sizeof(Wide);
   const From* in = static_cast<const From*>(values[step.arguments[0]]);
   To* out = static_cast<To*>(values[step.result]);
-  for (int64_t i = 0; i < count; i += kWidth) {
-    if (i + kWidth <= count && !any_lane(~(magnitude(load(in + i)) < From{0x1p31}))) {
-      const auto whole = __builtin_convertvector(load(in + i), Vector<int32_t, kWidth>);
-      store(out + i, __builtin_convertvector(whole, Vector<To, kWidth>));
+  const auto one_by_one = [=](int64_t first, int64_t end) {
+    for (int64_t j = first; j < end; ++j) out[j] = static_cast<To>(saturate(in[j]));
+  };
+  int64_t i = 0;
+  for (; i + 2 * kWidth <= count; i += 2 * kWidth) {
+    Vector<Wide> x[2];
+    load_two(in + i, x);
+    const auto sizes = bit_cast<IntegersOf<Vector<Wide>>>(magnitude(x[0])),
+               others = bit_cast<decltype(sizes)>(magnitude(x[1]));
+    const auto largest = bit_cast<Vector<Wide>>(sizes > others ? sizes : others);  // NaN has the largest bits
+    if (__builtin_expect(any_lane(~(largest < Wide{0x1p31})), false)) {
+      one_by_one(i, i + 2 * kWidth);
       continue;
     }
-    for (int64_t j = i; j < min(count, i + kWidth); ++j) out[j] = static_cast<To>(saturate(in[j]));
+    using Whole = Vector<int32_t, kWidth>;
+    const Whole low = __builtin_convertvector(x[0], Whole), high = __builtin_convertvector(x[1], Whole);
+    if constexpr (sizeof(To) == 2) {
+      store(out + i, picked<2 * kLanes, 0, 4, 2>(bit_cast<Halves>(low), bit_cast<Halves>(high)));
+    } else {
+      store(out + i, __builtin_convertvector(low, Vector<To, kWidth>));
+      store(out + i + kWidth, __builtin_convertvector(high, Vector<To, kWidth>));
+    }
   }
+  one_by_one(i, count);
   return true;
 }
 
@@ -128,7 +155,8 @@ constexpr Operation between() {
   if constexpr (kIsBool) {
     return map<From, To, is_nonzero<From, To>>;
   } else if constexpr (kFromFloat && !kToFloat) {
-    return sizeof(To) < 4 ? nullptr : truncate<From, To>;
+    if constexpr (2 * sizeof(To) >= sizeof(From)) return truncate<From, To>;
+    return nullptr;
   } else {
     return map<From, To, cast<From, To>>;
   }
@@ -160,7 +188,8 @@ Operation conversion_to(DType to) {
   }
 }
 
-// Halves convert only to and from float32, and floats to no integer narrower than int32.
+// Halves convert only to and from float32, and bfloat16 also to int16 and int32. Other floats convert to no integer
+// of less than half their width.
 Operation conversion(DType from, DType to) {
   switch (from) {
     case DType::boolean:
@@ -182,6 +211,8 @@ Operation conversion(DType from, DType to) {
     case DType::float16:
       return to == DType::float32 ? widen_float16 : nullptr;
     case DType::bfloat16:
+      if (to == DType::int16) return truncate<uint16_t, uint16_t, float>;
+      if (to == DType::int32) return truncate<uint16_t, uint32_t, float>;
       return to == DType::float32 ? widen_bfloat16 : nullptr;
     case DType::float64:
       return conversion_to<double>(to);

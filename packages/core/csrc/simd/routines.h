@@ -45,11 +45,25 @@ struct Step {
   int32_t upcoming = 0;
 };
 
+// A step over rows of at least kShortestRowBytes, of which it touches exactly the items. The result is dense. An
+// argument that does not move has one item for each row.
+struct RowStep;
+using RowOperation = void (*)(const RowStep& step, void* const* values, int64_t rows, int64_t length);
+constexpr int64_t kShortestRowBytes = 64;
+
+struct RowStep {
+  RowOperation operation;
+  int32_t result, arguments[5];
+  uint8_t moves[5];
+  int64_t row_strides[5];
+};
+
 struct NamedOperation {
   const char* name;  // null ends a list
   DType type;
   int arity;
   Operation operation;
+  RowOperation on_rows = nullptr;
 };
 
 enum class Reduction { sum, prod, max, min };

@@ -410,6 +410,54 @@ def test_fused_loops_match_separate_operations_bit_for_bit(seed, shapes, dtype):
             assert_same(result, np.asarray(value))
 
 
+@quick(200)
+@given(seeds, st.sampled_from([15, 16, 17, 49, 64, 141, 1000, 9001]), st.booleans())
+def test_broadcasts_and_slices_are_read_by_rows(seed, row, in_place):
+    rng = np.random.default_rng(seed)
+    shape = [*rng.integers(1, 4, 2).tolist(), int(rng.integers(1, 3 + 9000 // row)), row]
+    strides = [[shape[1] * shape[2] * row, shape[2] * row, row, 1], *(random_strides(rng, shape) for _ in range(2))]
+    memories = [normal(rng, span(shape, each)) for each in strides]
+    operands = [strided(memory, shape, each).copy() for memory, each in zip(memories, strides, strict=True)]
+    code, values = random_formula(rng, "float32", operands)
+    stored = len(code) - 1 if rng.random() < 0.7 else int(rng.integers(len(code)))
+    loop = shape, [(at, "float32", each) for at, each in enumerate(strides)], code, [(3, "float32", stored)]
+    if in_place:
+        _native.elementwise(3, [loop]).into(*map(borrow, memories), borrow(memories[0]))
+        results = [memories[0].reshape(shape)]
+    else:
+        results = on_each_instruction_set(lambda: _native.elementwise(3, [loop]), memories, (shape, "float32"))
+    for actual in results:
+        assert_same(actual, values[stored])
+
+
+@pytest.mark.parametrize("operation", ["add", "sub", "mul", "div"])
+@pytest.mark.parametrize("other", ["rolled", "column", 3.0, -0.0, 0.1, 1e-40, np.inf, np.nan])
+def test_arithmetic_on_every_bfloat16_rounds_once(operation, other):
+    x = np.arange(2**16, dtype=np.uint16).view("bfloat16").reshape(256, 256)
+    y = {"rolled": np.roll(x, 300), "column": x[:, 77:78].copy()}.get(other, other)
+    stored = ("float64", [0, 0]) if y is other else ("bfloat16", [1, 0] if other == "column" else [256, 1])
+    code = [("load", "float32", [0]), ("load", "float32", [1]), (operation, "float32", [0, 1])]
+    loop = x.shape, [(0, "bfloat16", [256, 1]), (1, *stored)], code, [(2, "bfloat16", 2)]
+    function = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}[operation]
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(np.float32), np.asarray(y).astype(np.float32)).astype("bfloat16")
+    for actual in on_each_instruction_set(lambda: _native.elementwise(2, [loop]), [x, y], (x.shape, "bfloat16")):
+        assert_same(actual, expected)
+        assert_same_signs(actual.astype(np.float32), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize("source", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("target", ["int16", "int32", "int64"])
+def test_every_bfloat16_is_truncated_to_an_integer(source, target):
+    with np.errstate(invalid="ignore"):
+        x = np.arange(2**16 - 3, dtype=np.uint16).view("bfloat16").astype(source)
+    code = [("load", register_type(source), [0]), ("convert", "int64", [0])]
+    loop = x.shape, [(0, source, [1])], code, [(1, target, 1)]
+    whole = [0 if each != each else int(min(max(each, -(2**63)), 2**63 - 1)) for each in x.tolist()]
+    for actual in on_each_instruction_set(lambda: _native.elementwise(1, [loop]), [x], (x.shape, target)):
+        assert_same(actual, np.array(whole).astype(target))
+
+
 def test_every_short_chain_matches_separate_operations():
     rng = np.random.default_rng(0)
     operands = [normal(rng, 40) for _ in range(4)]

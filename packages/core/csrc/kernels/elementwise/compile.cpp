@@ -22,6 +22,7 @@ struct Value {
   bool can_fail = false;
   bool is_truth = false;    // 0 or 1
   bool is_complex = false;  // each item is two of the type
+  const simd::NamedOperation* form = nullptr;
   int uses = 0;
 
   int item_size() const { return info(type).item_size << is_complex; }
@@ -64,6 +65,23 @@ std::pair<DType, bool> parse_parts(const std::string& dtype) {
   return {parse_dtype(dtype), false};
 }
 
+// Null if there is none of that name for the type.
+const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type) {
+  for (; list->name; ++list) {
+    if (list->type == type && name == list->name) return list;
+  }
+  return nullptr;
+}
+
+// "copy" or "fill", for any items of this size.
+const simd::NamedOperation* move_operation(const char* name, int item_size) {
+  const DType type = item_size == 1   ? DType::int8
+                     : item_size == 2 ? DType::int16
+                     : item_size == 4 ? DType::int32
+                                      : DType::int64;
+  return find_operation(simd::routines().arithmetic, name, type);
+}
+
 struct Match {
   std::vector<int> arguments, absorbed;
 };
@@ -104,14 +122,22 @@ class Compiler {
   TileProgram finish() {
     count_uses();
     for (auto value = values_.rbegin(); value != values_.rend(); ++value) fuse(*value);
-    const auto unused = [&](const Input& input) { return values_[input.value].uses == 0; };
-    program_.inputs.erase(std::remove_if(program_.inputs.begin(), program_.inputs.end(), unused),
-                          program_.inputs.end());
+    for (Input& input : std::exchange(program_.inputs, {})) {
+      if (values_[input.value].uses == 0) continue;
+      if (input.kind == Input::Kind::scalar) {
+        program_.scalars.push_back({input.buffer, input.value, input.item_size});
+      } else {
+        program_.inputs.push_back(std::move(input));
+      }
+    }
     const std::vector<int> last_read = emit_steps();
+    routines_.join_steps(program_.body.data(), program_.body.size());
+    std::vector<const simd::NamedOperation*> forms;
+    for (const simd::Step& step : program_.body) forms.push_back(values_[step.result].form);
+    plan_rows(program_, forms);
     choose_tile(last_read);
     assign_homes(last_read);
     share_out_fetching();
-    routines_.join_steps(program_.body.data(), program_.body.size());
     return std::move(program_);
   }
 
@@ -141,7 +167,7 @@ class Compiler {
     const int number = add(type, found->operation, arguments, cycles);
     const auto is_truth = [&](int each) { return values_[each].is_truth; };
     Value& value = values_[number];
-    value.name = name;
+    value.name = name, value.form = found;
     value.can_fail = type == DType::int64 && is_among(name, {"floor_divide", "remainder", "fmod"});
     value.is_truth = compares(name) || (is_among(name, {"maximum", "minimum", "mul"}) &&
                                         std::all_of(arguments.begin(), arguments.end(), is_truth));
@@ -195,15 +221,15 @@ class Compiler {
     return from == DType::boolean || info(from).computed_as == value.type ? value.arguments[0] : number;
   }
 
-  bool is_assumed(int number) const {
-    return may_assume_ && values_[number].scalar && values_[unwidened(number)].type == DType::int64;
+  bool is_assumed(int number, DType wide) const {
+    return may_assume_ && values_[number].scalar && values_[unwidened(number)].type == wide;
   }
 
   // The narrowest type that has this operation and holds all its int64 arguments, but for scalars.
   DType narrowest_for(const std::string& name, const std::vector<int>& arguments) const {
     std::optional<DType> common;
     for (int argument : arguments) {
-      if (is_assumed(argument)) continue;
+      if (is_assumed(argument, DType::int64)) continue;
       const DType type = values_[unwidened(argument)].type;
       if (!fits_int32(type)) return DType::int64;
       common = !common || common == DType::boolean || common == type ? type
@@ -214,12 +240,12 @@ class Compiler {
     return !common ? DType::int64 : look_up(name, *common).first ? *common : DType::int32;
   }
 
-  // The arguments in a type that `narrowest_for` gave. The prologue checks that the scalars fit it.
+  // The arguments in a type that holds the arrays among them. The prologue checks that the scalars fit it.
   std::vector<int> narrowed(std::vector<int> arguments, DType type) {
     for (int& argument : arguments) {
       const int wide = std::exchange(argument, convert(argument, type));
-      if (!is_assumed(wide)) continue;
-      const int check = add(DType::int64, are_equal, {wide, convert(argument, DType::int64)}, 0);
+      if (!is_assumed(wide, info(type).computed_as)) continue;
+      const int check = add(DType::int64, are_equal, {wide, convert(argument, info(type).computed_as)}, 0);
       values_[check].can_fail = has_assumed_ = true;
     }
     return arguments;
@@ -233,10 +259,17 @@ class Compiler {
       }
       return apply(value.name, to, value.arguments);
     }
+    if (to == DType::bfloat16 && value.type == DType::float32 && !value.scalar &&
+        is_among(value.name, {"add", "sub", "mul", "div"})) {
+      const auto fits = [&](int each) { return values_[unwidened(each)].type == to || is_assumed(each, value.type); };
+      if (!std::all_of(value.arguments.begin(), value.arguments.end(), fits)) return std::nullopt;
+      return apply(value.name, to, narrowed(value.arguments, to));
+    }
     if (value.type != DType::int64 || !is_integer(to) || value.scalar) return std::nullopt;
     if (is_modular(value.name)) {
       const DType type = look_up(value.name, to).first ? to : DType::int32;
-      if (value.name == "where") value.arguments[0] = convert(value.arguments[0], DType::boolean);
+      int& first = value.arguments[0];
+      if (value.name == "where" && !values_[first].is_truth) first = convert(first, DType::boolean);
       for (int& argument : value.arguments) argument = convert(argument, type);
       return apply(value.name, type, value.arguments);
     }
@@ -296,9 +329,10 @@ class Compiler {
     }
     value = convert(value, type);
     if (values_[value].operation && !values_[value].scalar && !output_of(value)) return value;
-    value = add(type, move_operation(values_[value].scalar ? "fill" : "copy", info(type).item_size), {value}, 0.25);
+    const simd::NamedOperation* move = move_operation(values_[value].scalar ? "fill" : "copy", info(type).item_size);
+    value = add(type, move->operation, {value}, 0.25);
     values_[value].scalar = false;
-    values_[value].name = "store";
+    values_[value].name = "store", values_[value].form = move;
     return value;
   }
 
@@ -335,7 +369,7 @@ class Compiler {
         values_[number].uses = 0;
         value.cycles += values_[number].cycles;
       }
-      value.operation = fused->operation;
+      value.operation = fused->operation, value.form = fused;
       value.arguments = found.arguments;
       return;
     }
@@ -371,7 +405,7 @@ class Compiler {
   void choose_tile(const std::vector<int>& last_read) {
     constexpr int64_t kCachedBytes = 24 << 10;
     int narrowest = sizeof(float), live = 0, bytes_each = 0;
-    for (const Input& input : program_.inputs) live += input.kind == Input::Kind::scalar ? 0 : input.item_size;
+    for (const Input& input : program_.inputs) live += input.item_size;
     for (const Output& output : program_.outputs) live += output.item_size;
     std::vector<int> freed(program_.body.size());  // bytes of the temporaries that each step is the last to read
     for (size_t position = 0; position < program_.body.size(); ++position) {
@@ -385,6 +419,11 @@ class Compiler {
       if (!value.name.empty()) narrowest = std::min(narrowest, info(value.type).item_size);
     }
     program_.block = simd::kBlockBytes / narrowest;
+    const auto stays = [](const Input& input) { return input.is_by_rows || input.kind == Input::Kind::dense; };
+    if (program_.row && program_.body.size() == 1 &&
+        std::all_of(program_.inputs.begin(), program_.inputs.end(), stays)) {
+      bytes_each = 3;  // nothing waits in the cache, but a task's last tile is copied
+    }
     while (2 * program_.tile * std::max(bytes_each, 1) <= kCachedBytes) program_.tile *= 2;
   }
 
@@ -436,9 +475,9 @@ class Compiler {
           Part<char>(total, {round_up(items * program_.item_sizes[value], simd::kBlockBytes) + kSlackBytes}).offset;
     };
     for (const Input& input : program_.inputs) {
-      const int64_t extra = input.kind == Input::Kind::periodic ? input.period : 0;
-      new_home(input.value, input.kind == Input::Kind::scalar ? 0 : tile + extra);
+      new_home(input.value, tile + (input.kind == Input::Kind::periodic ? input.period : 0));
     }
+    for (const Scalar& scalar : program_.scalars) new_home(scalar.value, 0);
     for (const simd::Step& step : program_.prologue) new_home(step.result, 0);
     Ints vacant[17];  // by item size
     for (size_t position = 0; position < program_.body.size(); ++position) {
@@ -479,21 +518,6 @@ TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel) {
     program.scratch_bytes = std::max(program.scratch_bytes, program.fallback->scratch_bytes);
   }
   return program;
-}
-
-const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type) {
-  for (; list->name; ++list) {
-    if (list->type == type && name == list->name) return list;
-  }
-  return nullptr;
-}
-
-Operation move_operation(const char* name, int item_size) {
-  const DType type = item_size == 1   ? DType::int8
-                     : item_size == 2 ? DType::int16
-                     : item_size == 4 ? DType::int32
-                                      : DType::int64;
-  return find_operation(simd::routines().arithmetic, name, type)->operation;
 }
 
 }  // namespace sporo::elementwise

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "kernels/elementwise/tile_program.h"
+#include "simd/dispatch.h"
 
 namespace sporo::elementwise {
 namespace {
@@ -10,19 +11,15 @@ namespace {
 constexpr int kPieceBytes = 32;
 
 template <class T>
-void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& along, int64_t rows, int64_t length,
-                 simd::Operation fill, T* out) {
+void gather_rows(const Input& input, const T* in, const T* in_end, int64_t rows, int64_t length, T* out) {
   typedef T Half __attribute__((vector_size(kPieceBytes / 2)));
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
-  const int64_t row_stride = across.source, stride = along.source;
+  const int64_t row_stride = input.axes.end()[-2].source, stride = input.axes.back().source;
   const auto each_row = [&](const auto& copy_row) {
     for (int64_t row = 0; row < rows; ++row) copy_row(in + row * row_stride, out + row * length);
   };
-  if (stride == 0 && length > 4 * kPiece) {
-    each_row([&](const T* from, T* to) {
-      void* const values[] = {const_cast<T*>(from), to};
-      fill({fill, 1, {0}, {}}, values, length);
-    });
+  if (stride == 0 ? length > 4 * kPiece : stride != 1) {
+    input.move({in, out, sizeof(T), rows, length, row_stride, stride, length, 1, false});
   } else if (stride == 0 && length <= kPiece / 2) {
     each_row([&](const T* from, T* to) {
       const Half copies = Half{} + *from;
@@ -36,10 +33,6 @@ void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& a
         std::memcpy(to + kPiece / 2, &copies, sizeof copies);
       }
     });
-  } else if (stride != 1) {
-    each_row([&](const T* from, T* to) {
-      for (int64_t i = 0; i < length; ++i) to[i] = from[i * stride];
-    });
   } else if (length > 2 * kPiece || in_end - in - (rows - 1) * row_stride < round_up(length, kPiece)) {
     each_row([&](const T* from, T* to) { std::memcpy(to, from, length * sizeof(T)); });
   } else if (length > kPiece) {
@@ -49,11 +42,9 @@ void gather_rows(const T* in, const T* in_end, const Axis& across, const Axis& a
   }
 }
 
-void gather_rows(const Bytes16* in, const Bytes16*, const Axis& across, const Axis& along, int64_t rows, int64_t length,
-                 simd::Operation, Bytes16* out) {
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < length; ++i) *out++ = in[row * across.source + i * along.source];
-  }
+void gather_rows(const Input& input, const Bytes16* in, const Bytes16*, int64_t rows, int64_t length, Bytes16* out) {
+  input.move(
+      {in, out, sizeof *in, rows, length, input.axes.end()[-2].source, input.axes.back().source, length, 1, false});
 }
 
 template <class T>
@@ -68,7 +59,7 @@ void* gather(const Input& input, void* data, int64_t start, int64_t count, bool 
   for (; count > 0; column = 0) {
     const int64_t length = std::min(count, along.size - column);
     const int64_t rows = length == along.size ? std::min(count / length, across.size - row.index(rank - 1)) : 1;
-    gather_rows(in + row.source + column * along.source, in + input.span, across, along, rows, length, input.fill, out);
+    gather_rows(input, in + row.source + column * along.source, in + input.span, rows, length, out);
     row.advance(rows);
     out += rows * length;
     count -= rows * length;
@@ -119,9 +110,54 @@ Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& s
   } else {
     input.kind = outer.source == 0 && input.period <= kMaxPeriod ? Input::Kind::periodic : Input::Kind::strided;
   }
-  input.fill = move_operation("fill", item_size);
+  input.move = simd::routines().move;
   input.gather = with_item_type(item_size, [](auto item) -> Input::Gather { return gather<decltype(item)>; });
   return input;
+}
+
+void plan_rows(TileProgram& program, const std::vector<const simd::NamedOperation*>& forms) {
+  constexpr int64_t kFewestItems = 256;  // of a tile, which ends where an input's rows stop being evenly spaced
+  std::vector<Input*> candidates(program.item_sizes.size());  // by value
+  for (Input& input : program.inputs) {
+    if (input.kind != Input::Kind::strided && input.kind != Input::Kind::periodic) continue;
+    const Axis &across = input.axes.end()[-2], &along = input.axes.back();
+    const bool has_rows = along.source <= 1 && along.size * input.item_size >= simd::kShortestRowBytes;
+    if (along.source >= 0 && has_rows && across.size * along.size >= kFewestItems) candidates[input.value] = &input;
+  }
+  for (size_t position = 0; position < forms.size(); ++position) {
+    const simd::Step& step = program.body[position];
+    const simd::NamedOperation* form = forms[position];
+    if (form && form->on_rows && form->operation == step.operation) continue;
+    for (int i = 0; i < (form ? form->arity : 1); ++i) candidates[step.arguments[i]] = nullptr;
+  }
+  int64_t row = kMaxSize, shortest = 0;
+  for (Input* input : candidates) {
+    if (input && input->kind == Input::Kind::strided) row = std::min(row, input->axes.back().size);
+  }
+  for (Input*& input : candidates) {
+    if (input && input->axes.back().size < row) input = nullptr;  // it is periodic, and is laid out only once
+    if (input) shortest = std::max(shortest, simd::kShortestRowBytes / input->item_size);
+  }
+  if (row == kMaxSize || row < shortest) return;
+
+  program.row = row, program.shortest_row = shortest;
+  program.row_steps.resize(forms.size());
+  for (size_t position = 0; position < forms.size(); ++position) {
+    const simd::Step& step = program.body[position];
+    simd::RowStep& row_step = program.row_steps[position];
+    row_step.result = step.result;
+    for (int i = 0; forms[position] && i < forms[position]->arity; ++i) {
+      row_step.arguments[i] = step.arguments[i];
+      row_step.moves[i] = step.moves[i], row_step.row_strides[i] = step.moves[i] * program.row;
+      Input* input = candidates[step.arguments[i]];
+      if (!input) continue;
+      const Axis &across = input->axes.end()[-2], &along = input->axes.back();
+      input->kind = Input::Kind::strided, input->is_by_rows = true;
+      row_step.operation = forms[position]->on_rows;
+      row_step.moves[i] = along.source;
+      row_step.row_strides[i] = along.size == program.row ? across.source : along.source * program.row;
+    }
+  }
 }
 
 }  // namespace sporo::elementwise

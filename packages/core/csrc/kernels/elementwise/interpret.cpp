@@ -8,12 +8,19 @@ namespace sporo {
 namespace elementwise {
 namespace {
 
-void repeat_scalar(void* block, int item_size) {
-  if (item_size == 16) return;  // only its parts are read, which are scalars of their own
-  constexpr uint64_t kRepeater[] = {0, 0x0101010101010101, 0x0001000100010001, 0, 0x0000000100000001};
-  uint64_t word;
-  std::memcpy(&word, block, sizeof word);
-  if (item_size < 8) word = (word & ((uint64_t{1} << 8 * item_size) - 1)) * kRepeater[item_size];
+template <class Item>
+uint64_t repeated(const void* item) {
+  Item bits;
+  std::memcpy(&bits, item, sizeof bits);
+  return bits * (~uint64_t{0} / static_cast<Item>(-1));
+}
+
+void repeat_scalar(const void* item, int item_size, void* block) {
+  if (item_size == 16) return void(std::memmove(block, item, 16));  // only its parts are read, as scalars of their own
+  const uint64_t word = item_size == 8   ? repeated<uint64_t>(item)
+                        : item_size == 4 ? repeated<uint32_t>(item)
+                        : item_size == 2 ? repeated<uint16_t>(item)
+                                         : repeated<uint8_t>(item);
   std::fill_n(static_cast<uint64_t*>(block), simd::kBlockBytes / sizeof word, word);
 }
 
@@ -29,29 +36,69 @@ class Task {
 
   bool run(int64_t begin, int64_t end) {
     if (!prepare(begin, end)) return program_.fallback && Task(*program_.fallback, call_, thread_).run(begin, end);
-    const bool in_place = end - begin >= program_.block && can_write_in_place();
+    begin_ = begin, end_ = end;
+    in_place_ = end - begin >= program_.block && can_write_in_place();
     const int64_t row = long_row();
     for (int64_t start = begin, count; start < end; start += count) {
       count = std::min(program_.tile, end - start);
-      if (row) count = std::min(count, std::max((row - start % row) & -program_.block, program_.block));
-      if (count > kTile) count &= -program_.block;  // a shorter end is quicker to copy than to run apart
-      const bool whole_blocks = (count & (program_.block - 1)) == 0;
-      for (const Input& input : program_.inputs) locate(input, begin, start, count, whole_blocks);
-      for (const Output& output : program_.outputs) {
-        values_[output.value] = in_place && whole_blocks ? address(output, start) : home(output.value);
+      int64_t rows = 0;
+      if (program_.row) {
+        rows = locate_rows(start, count);
+      } else {
+        if (row) count = std::min(count, std::max((row - start % row) & -program_.block, program_.block));
+        if (count > kTile) count &= -program_.block;  // a shorter end is quicker to copy than to run apart
       }
-      for (const simd::Step& step : program_.body) {
-        if (!step.operation(step, values_, count)) return false;
-      }
-      if (in_place && whole_blocks) continue;
-      for (const Output& output : program_.outputs) {
-        std::memcpy(address(output, start), home(output.value), count * output.item_size);
-      }
+      if (!run_tile(start, count, rows)) return false;
     }
     return true;
   }
 
  private:
+  // With no `rows`, all inputs are made dense first.
+  bool run_tile(int64_t start, int64_t count, int64_t rows) {
+    const bool whole_blocks = (count & (program_.block - 1)) == 0;
+    const bool has_room = whole_blocks || start + count + program_.block <= end_;
+    for (const Input& input : program_.inputs) {
+      if (!rows || !input.is_by_rows) locate(input, start, count, whole_blocks, has_room);
+    }
+    for (const Output& output : program_.outputs) {
+      // The next tile mends what a step writes past this one, unless that was still to be read.
+      const bool is_exact = rows && program_.row_steps[output.step].operation;
+      const bool fits = whole_blocks || (has_room && (is_exact || !replaces_input(output, /*read_after=*/-1)));
+      values_[output.value] = in_place_ && fits ? address(output, start) : home(output.value);
+    }
+    for (size_t position = 0; position < program_.body.size(); ++position) {
+      if (const simd::RowStep* step = rows ? &program_.row_steps[position] : nullptr; step && step->operation) {
+        step->operation(*step, values_, rows, rows == 1 ? count : program_.row);
+      } else if (!program_.body[position].operation(program_.body[position], values_, count)) {
+        return false;
+      }
+    }
+    for (const Output& output : program_.outputs) {
+      if (values_[output.value] != home(output.value)) continue;
+      std::memcpy(address(output, start), home(output.value), count * output.item_size);
+    }
+    return true;
+  }
+
+  // Shortens a tile to rows that are evenly spaced in all inputs, or to a part of one row. Gives their number, which
+  // is 0 if that part is too short for a RowStep.
+  int64_t locate_rows(int64_t start, int64_t& count) {
+    const int64_t row = program_.row, column = start % row, length = std::min(count, row - column);
+    int64_t rows = length == row ? count / row : 1;
+    for (const Input& input : program_.inputs) {
+      if (!input.is_by_rows) continue;
+      const int last = static_cast<int>(input.axes.size()) - 1;
+      const Odometer place(input.axes.data(), last + 1, start);
+      values_[input.value] = address(input, place.source);
+      if (rows == 1) continue;
+      rows = std::min(rows, input.axes[last].size == row ? input.axes[last - 1].size - place.index(last - 1)
+                                                         : (input.axes[last].size - place.index(last)) / row);
+    }
+    count = rows * length;
+    return length < program_.shortest_row ? 0 : rows;
+  }
+
   char* home(int value) const { return scratch_ + program_.homes[value]; }
 
   char* address(const Input& input, int64_t item) const {
@@ -74,40 +121,41 @@ class Task {
 
   bool prepare(int64_t begin, int64_t end) {
     for (size_t value = 0; value < program_.homes.size(); ++value) values_[value] = home(value);
+    for (const Scalar& scalar : program_.scalars) {
+      repeat_scalar(call_.buffers[scalar.buffer], scalar.item_size, home(scalar.value));
+    }
     for (const Input& input : program_.inputs) {
-      if (input.kind == Input::Kind::scalar) {
-        std::memcpy(home(input.value), address(input, 0), input.item_size);
-        repeat_scalar(home(input.value), input.item_size);
-      } else if (input.kind == Input::Kind::periodic) {
-        const int64_t count = std::min(end - begin, program_.tile + input.period);
-        input.gather(input, address(input, 0), begin, count, false, home(input.value));
-      }
+      if (input.kind != Input::Kind::periodic) continue;
+      const int64_t count = std::min(end - begin, program_.tile + input.period);
+      input.gather(input, address(input, 0), begin, count, false, home(input.value));
     }
     for (const simd::Step& step : program_.prologue) {
       if (!step.operation(step, values_, 1)) return false;
-      repeat_scalar(values_[step.result], program_.item_sizes[step.result]);
+      repeat_scalar(values_[step.result], program_.item_sizes[step.result], values_[step.result]);
     }
     return true;
   }
 
-  // Not if an output is the memory of an input that a later step still reads.
+  // Whether an output is the memory of an input that is read after this step.
+  bool replaces_input(const Output& output, int read_after) const {
+    return std::any_of(program_.inputs.begin(), program_.inputs.end(), [&](const Input& input) {
+      return input.last_read > read_after && address(input, 0) == address(output, 0);
+    });
+  }
+
   bool can_write_in_place() const {
-    for (const Output& output : program_.outputs) {
-      for (const Input& input : program_.inputs) {
-        if (input.last_read > output.step && address(input, 0) == address(output, 0)) return false;
-      }
-    }
-    return true;
+    return std::none_of(program_.outputs.begin(), program_.outputs.end(),
+                        [&](const Output& output) { return replaces_input(output, output.step); });
   }
 
-  void locate(const Input& input, int64_t begin, int64_t start, int64_t count, bool whole_blocks) {
+  void locate(const Input& input, int64_t start, int64_t count, bool whole_blocks, bool has_room) {
     void*& value = values_[input.value];
     if (input.kind == Input::Kind::dense) {
-      value = whole_blocks ? address(input, start)
-                           : std::memcpy(home(input.value), address(input, start), count * input.item_size);
+      value = has_room ? address(input, start)
+                       : std::memcpy(home(input.value), address(input, start), count * input.item_size);
     } else if (input.kind == Input::Kind::periodic) {
-      value = home(input.value) + (start - begin) % input.period * input.item_size;
-    } else if (input.kind == Input::Kind::strided) {
+      value = home(input.value) + (start - begin_) % input.period * input.item_size;
+    } else {
       value = input.gather(input, address(input, 0), start, count, whole_blocks, home(input.value));
     }
   }
@@ -117,6 +165,8 @@ class Task {
   int thread_;
   char* scratch_;
   void** values_;
+  int64_t begin_ = 0, end_ = 0;
+  bool in_place_ = false;
 };
 
 void transpose_inputs(const TileProgram& program, const Call& call) {

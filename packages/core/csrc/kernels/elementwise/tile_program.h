@@ -28,11 +28,16 @@ struct Input {
   int64_t span, period;    // items that it reaches in its buffer, and after which it repeats
   std::vector<Axis> axes;  // at least two
   Gather gather;
-  simd::Operation fill;
+  void (*move)(const simd::Move&);
   // A large transposed input is first copied into the order of the loop, at this offset in the shared scratch memory.
   std::optional<Kernel> transposition;
   int64_t transposed_at;
-  int last_read = -1;  // the last step of the body that reads it
+  int last_read = -1;       // the last step of the body that reads it
+  bool is_by_rows = false;  // in a tile of whole rows, only RowSteps read it, and where it lies
+};
+
+struct Scalar {
+  int buffer, value, item_size;
 };
 
 struct Output {
@@ -46,14 +51,19 @@ struct TileProgram {
   int64_t tile = kTile, block = 1;  // items; operations run over the end of a tile unless it holds whole blocks
   double cycles_each = 0;
   bool can_fail = false;
-  std::vector<Input> inputs;
+  std::vector<Input> inputs;  // but for the scalars, of which a polynomial has many
+  std::vector<Scalar> scalars;
   std::vector<simd::Step> prologue;  // depends on scalars only, and runs once for a task
   std::vector<simd::Step> body;
+  // If `row` is not 0, tiles hold whole rows of so many items, or a part of one. There, each of `row_steps` that has an
+  // operation replaces its step of the body.
+  int64_t row = 0, shortest_row = 0;
+  std::vector<simd::RowStep> row_steps;
   std::vector<Output> outputs;
   std::vector<int> item_sizes;
   Ints homes;
-  // Where integer scalars are assumed to fit the narrow type of the arrays that they meet, the prologue fails if one
-  // does not. Then this program runs, which assumes nothing.
+  // Where scalars are assumed to fit the narrow type of the arrays that they meet, the prologue fails if one does
+  // not. Then this program runs, which assumes nothing.
   std::shared_ptr<const TileProgram> fallback;
 };
 
@@ -62,10 +72,8 @@ TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel);
 
 Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& strides);
 
-// Null if there is none of that name for the type.
-const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type);
-
-// "copy" or "fill", for any items of this size.
-simd::Operation move_operation(const char* name, int item_size);
+// Lets steps read slices and broadcasts where they lie, if the rows are long enough. `forms` has what each step of the
+// body runs, or null for a conversion.
+void plan_rows(TileProgram& program, const std::vector<const simd::NamedOperation*>& forms);
 
 }  // namespace sporo::elementwise

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo._core.base import check
-from sporo._core.base.symbolic.shortcuts import quoted
+from sporo._core.base.symbolic.shortcuts import below, quoted
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import picking
@@ -24,6 +24,7 @@ from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
 from sporo.ops._arrays.shape import movedim, with_axes
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import common_type
 
 __all__ = [
     "EmbeddingLookup", "Gather", "GatherD", "GatherNd", "GatherV2", "OneHot", "ReverseSequence", "gather", "gather_d",
@@ -183,7 +184,9 @@ def one_hot(indices: Tensor, depth: int, on_value: Any = 1, off_value: Any = 0, 
     """
     index, depth = as_index(as_tensor(indices)), check.integer("depth", depth, minimum=0)
     check_room((*index.shape, depth), dtypes.float32)
-    classes = counting(depth)
+    classes, dtype = counting(depth), common_type(on_value, off_value)
+    if dtype in (dtypes.int64, dtypes.float32) and below(depth, 2**24):
+        classes = cast(classes, dtype)  # to compare and to choose in one type is one step of a loop
     index = cast(E.minimum(E.maximum(index, -1), depth), classes.dtype)
     marks = where(eq(reshape(index, (*index.shape, 1)), classes), on_value, off_value)
     return move_axis(marks, index.ndim, check.axis(axis, index.ndim + 1))
