@@ -83,6 +83,15 @@ int64_t find(const Key* keys, int64_t count, Key low, Key high, uint64_t* positi
 // An entry's place is the number of entries that come before it.
 void sort_few(uint64_t* entries, int64_t count) {
   uint64_t given[kFewKeys];
+  if (count <= 4) {  // a vector that is read right after its items were written has to wait for them
+    for (int i = 0; i < 4; ++i) given[i] = i < count ? (entries[i] >> 32 << 32) | i : ~uint64_t{0};
+    for (int i = 0; i < count; ++i) given[4 + i] = entries[i];
+    for (int i = 0; i < count; ++i) {
+      entries[(given[0] < given[i]) + (given[1] < given[i]) + (given[2] < given[i]) + (given[3] < given[i])] =
+          given[4 + i];
+    }
+    return;
+  }
   int32_t keys[kFewKeys];
   for (int i = 0; i < count; i += kLanes) store(keys + i, Int32s{});
   for (int i = 0; i < count; ++i) given[i] = entries[i], keys[i] = static_cast<int32_t>(entries[i] >> 32 ^ 0x80000000);

@@ -1,6 +1,6 @@
 // Reductions, as loops that the compiler vectorises without reordering anything.
+#include "simd/elementary.h"
 #include "simd/halves.h"
-#include "simd/math.h"
 
 #define SPORO_AS_VECTORS _Pragma("GCC unroll 1")  // a short loop that is unrolled first is seldom vectorised well
 
@@ -54,15 +54,20 @@ SPORO_INLINE T combine(T a, T b) {
   if constexpr (kKind == Reduction::min) return minimum(a, b);
 }
 
-template <Reduction kKind, class T, int kCount>
-SPORO_INLINE T combine_lanes(Vector<T, kCount> lanes) {
+template <class T, int kCount, class Join>
+SPORO_INLINE T combine_lanes(Vector<T, kCount> lanes, const Join& join) {
   if constexpr (kCount == 2) {
-    return combine<kKind, T>(lanes[0], lanes[1]);
+    return join(lanes[0], lanes[1]);
   } else {
     Vector<T, kCount / 2> halves[2];
     store(halves, lanes);
-    return combine_lanes<kKind, T, kCount / 2>(combine<kKind>(halves[0], halves[1]));
+    return combine_lanes<T, kCount / 2>(join(halves[0], halves[1]), join);
   }
+}
+
+template <Reduction kKind, class T, int kCount>
+SPORO_INLINE T combine_lanes(Vector<T, kCount> lanes) {
+  return combine_lanes<T, kCount>(lanes, [](auto a, auto b) { return combine<kKind>(a, b); });
 }
 
 // The number of each lane.
@@ -118,9 +123,27 @@ SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
   return combine_lanes<kKind, Total, kItems>(totals.vectors[0]);
 }
 
+// The extreme of at least a vector of floats. A NaN is looked for apart, so that each link of the chain is short.
+template <Reduction kKind, class T>
+SPORO_INLINE T extreme_of_row(const T* in, int64_t size) {
+  constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
+  const auto better = [](auto a, auto b) { return (kKind == Reduction::max ? a > b : a < b) ? a : b; };
+  Vector<T> best = load(in + size - kItems), sizes = magnitude(best);
+  const auto take = [&](Vector<T> a, Vector<T> b) {
+    best = better(best, better(a, b)), sizes += magnitude(a) + magnitude(b);
+  };
+  int64_t done = 0;
+  for (; done + 2 * kItems < size; done += 2 * kItems) take(load(in + done), load(in + done + kItems));
+  take(load(in + min(done, size - kItems)), best);
+  return any_lane(sizes != sizes) ? __builtin_nanf("") : combine_lanes<T, kItems>(best, better);
+}
+
 template <Reduction kKind, class Total, class T>
 SPORO_INLINE Total reduce_row(const T* in, int64_t size) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(Total);
+  if constexpr ((kKind == Reduction::max || kKind == Reduction::min) && Total(0.5) != 0) {
+    if (size >= kItems) return extreme_of_row<kKind>(in, size);
+  }
   constexpr int kFewest = sizeof(Total) / sizeof(T);  // less than a whole vector of items is widened through memory
   if (size >= 4 * kItems) return reduce_in_lanes<kKind, 4, Total>(in, size);
   if (size >= kFewest * kItems) return reduce_in_lanes<kKind, kFewest, Total>(in, size);
@@ -152,17 +175,47 @@ __attribute__((noinline)) void accumulate(Total* __restrict totals, const T* in,
   }
 }
 
-template <Reduction kKind, class T, class Total = T, class Result = T>
-void reduce(const Columns& job) {
-  // Narrow rows that touch are read `fold` at a time, as one wide row. Its totals are halved until one row remains.
+// Narrow rows that touch are read so many at a time, as one wide row. It is a power of two.
+SPORO_INLINE int64_t fold_of(const Columns& job) {
   int64_t fold = 1;
   while (job.row_stride == job.columns && job.columns * fold < 64 && fold * 8 <= job.size) fold *= 2;
-  const int64_t width = job.columns * fold, rows = job.size / fold;
+  return fold;
+}
+
+// A few rows, whose totals stay in registers. The last strip overlaps the one before it, and so is read first.
+constexpr int kFewRows = 16, kStrip = 32;
+template <Reduction kKind, class Total, class T, class Result>
+SPORO_INLINE void reduce_few_rows(const Columns& job, const T* in, Result* out) {
+  const int64_t rows = job.size, stride = job.row_stride, last = job.columns - kStrip;
+  const auto strip = [=](const T* items, Result* results) __attribute__((always_inline)) {
+    Total totals[kStrip];
+    SPORO_AS_VECTORS
+    for (int j = 0; j < kStrip; ++j) totals[j] = items[j];
+    for (int64_t i = 1; i < rows; ++i) {
+      SPORO_AS_VECTORS
+      for (int j = 0; j < kStrip; ++j) totals[j] = combine<kKind, Total>(totals[j], items[i * stride + j]);
+    }
+    SPORO_AS_VECTORS
+    for (int j = 0; j < kStrip; ++j) results[j] = static_cast<Result>(totals[j]);
+  };
+  Result end[kStrip];
+  strip(in + last, end);
+  for (int64_t first = 0; first < last; first += kStrip) strip(in + first, out + first);
+  __builtin_memcpy(out + last, end, sizeof end);
+}
+
+template <Reduction kKind, class T, class Total = T, class Result = T>
+void reduce(const Columns& job) {
+  const int64_t fold = fold_of(job), width = job.columns * fold, rows = job.size / fold;
   for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
     const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride;
     Result* out = static_cast<Result*>(job.out) + repeat * job.columns;
     if (job.row_stride == 1) {
       *out = static_cast<Result>(reduce_row<kKind, Total>(in, job.size));
+      continue;
+    }
+    if (job.size <= kFewRows && job.columns >= kStrip && !kReadsVectors<T>) {
+      reduce_few_rows<kKind, Total>(job, in, out);
       continue;
     }
     alignas(64) Total totals[kMaxReducedColumns];
@@ -197,7 +250,10 @@ SPORO_INLINE int64_t find_in_row(const T* in, int64_t size, T best) {
 
 template <Reduction kKind, class T, class Place>
 void locate(const Columns& job) {
-  const int64_t size = job.size, columns = job.columns;
+  const int64_t size = job.size, columns = job.columns, fold = size >= 256 ? fold_of(job) : 1;
+  const auto holds = [](T earlier, T later) {
+    return (kKind == Reduction::max ? later <= earlier : later >= earlier) | (earlier != earlier);
+  };
   for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
     const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride;
     T* out = static_cast<T*>(job.out) + repeat * columns;
@@ -209,16 +265,23 @@ void locate(const Columns& job) {
     }
     alignas(64) T best[kMaxReducedColumns];
     alignas(64) Place places[kMaxReducedColumns];
-    for (int64_t j = 0; j < columns; ++j) best[j] = in[j], places[j] = 0;
-    for (Place i = 1; i < size; ++i) {
-      for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t j = 0; j < columns * fold; ++j) best[j] = in[j], places[j] = 0;
+    for (Place i = fold; i < size; i += fold) {
+      for (int64_t j = 0, width = columns * min(fold, size - i); j < width; ++j) {
         const T x = in[i * job.row_stride + j], old = best[j];
         const Place place = places[j];
-        const bool stays = (kKind == Reduction::max ? x <= old : x >= old) | (old != old);
+        const bool stays = holds(old, x);
         best[j] = stays ? old : x, places[j] = (place & -Place{stays}) | (i & (Place{stays} - 1));
       }
     }
     for (int64_t j = 0; j < columns; ++j) out[j] = best[j], positions[j] = places[j];
+    for (int64_t row = 1; row < fold; ++row) {
+      for (int64_t j = 0; j < columns; ++j) {
+        const T x = best[row * columns + j];
+        const int64_t place = places[row * columns + j] + row;
+        if (place < positions[j] ? holds(x, out[j]) : !holds(out[j], x)) out[j] = x, positions[j] = place;
+      }
+    }
   }
 }
 

@@ -69,7 +69,8 @@ struct NamedOperation {
 enum class Reduction { sum, prod, max, min };
 constexpr int64_t kMaxReducedColumns = 1024, kMaxReducedRows = 16384;
 
-// Reduces `size` rows of `columns` items to one row, `repeats` times. The results are dense.
+// Reduces `size` rows of `columns` items to one row, `repeats` times. The results are dense, and those of a
+// single repeat may replace its first row.
 struct Columns {
   const void* in;
   void* out;

@@ -32,6 +32,7 @@ def reduce(operation, x, axes):
 @example(0, ("sum", "int64"), [(2, False), (301, True), (1100, False)])
 @example(0, ("max", "float32"), [(9, True), (5, False), (3001, True)])
 @example(0, ("min", "bool"), [(300, False), (200, True)])
+@example(0, ("sum", "float32"), [(3, False), (16, True), (1100, False)])
 def test_reduce(seed, case, layout):
     (operation, dtype), rng = case, np.random.default_rng(seed)
     shape, axes = [size for size, _ in layout], tuple(axis for axis, (_, reduced) in enumerate(layout) if reduced)
@@ -110,6 +111,9 @@ def test_empty_axes():
 @example(1, "max", "float32", (2, 40_001, 1))
 @example(2, "min", "int32", (1, 17_000, 130))
 @example(3, "max", "float16", (2, 300, 1100))
+@example(4, "max", "float32", (30, 1001, 3))
+@example(5, "min", "float64", (30, 257, 7))
+@example(6, "min", "int32", (3, 20_003, 2))
 def test_arg_reduce_finds_the_first(seed, operation, dtype, shape):
     rng = np.random.default_rng(seed)
     x = rng.integers(-shape[1] // 3, shape[1] // 3 + 1, shape).astype(dtype)
@@ -121,6 +125,17 @@ def test_arg_reduce_finds_the_first(seed, operation, dtype, shape):
     for values, positions in on_each_instruction_set(plan, [x], (shape[::2], dtype), (shape[::2], np.int64)):
         assert_same(positions, expected)
         assert_same(values, getattr(np, operation)(x, 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 9, -9])
+def test_an_extreme_is_found_at_every_place_of_a_row(odd, dtype):
+    for size in [*range(1, 70), 131]:
+        x = np.random.default_rng(size).uniform(-1, 1, (size, size)).astype(dtype)
+        np.fill_diagonal(x, odd)
+        for operation in ("max", "min"):
+            for actual in reduce(operation, x, [1]):
+                assert_same(actual, getattr(x, operation)(1))
 
 
 TERMS = {"square": np.square, "magnitude": np.abs, "exponential": np.exp, "number": np.nan_to_num}
