@@ -16,6 +16,9 @@ struct Planes {
   Axis across{1, 0, 0}, along;
   int64_t block_rows, block_length;  // a unit of work
   bool transposes, same_strides, ordered;
+
+  int64_t columns() const { return ceil_div(along.size, block_length); }
+  int64_t blocks() const { return ceil_div(across.size, block_rows) * columns(); }  // of one plane
 };
 
 // Sorts the axes by target stride, unless two items could then share a target and be written in another order.
@@ -67,31 +70,52 @@ Planes plan_planes(const Region& region) {
   return planes;
 }
 
+// Copies a range of the blocks of all planes.
+void copy_blocks(const simd::Routines& routines, const Planes& planes, int64_t item_size, const Call& call,
+                 size_t output, int64_t begin, int64_t end) {
+  const char* in = call.at<const char>(planes.buffer) + planes.source_offset * item_size;
+  char* out = call.at<char>(output) + planes.target_offset * item_size;
+  const Axis &across = planes.across, &along = planes.along;
+  const int64_t columns = planes.columns(), blocks = planes.blocks();
+  Odometer plane(planes.outer.data(), static_cast<int>(planes.outer.size()), begin / blocks);
+  int64_t row = begin % blocks / columns * planes.block_rows, column = begin % columns * planes.block_length;
+  for (; begin < end; ++begin) {
+    routines.move({in + (plane.source + row * across.source + column * along.source) * item_size,
+                   out + (plane.target + row * across.target + column * along.target) * item_size, item_size,
+                   std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column),
+                   across.source, along.source, across.target, along.target, planes.transposes});
+    if ((column += planes.block_length) < along.size) continue;
+    column = 0;
+    if ((row += planes.block_rows) < across.size) continue;
+    row = 0;
+    plane.advance();
+  }
+}
+
 void copy_planes(const simd::Routines& routines, const Planes& planes, int64_t item_size, const Call& call,
                  size_t output) {
   const char* in = call.at<const char>(planes.buffer) + planes.source_offset * item_size;
-  char* out = call.at<char>(output) + planes.target_offset * item_size;
-  if (in == out && planes.same_strides) return;
-  const Axis &across = planes.across, &along = planes.along;
-  const int64_t columns = ceil_div(along.size, planes.block_length);
-  const int64_t blocks = ceil_div(across.size, planes.block_rows) * columns;
+  if (in == call.at<char>(output) + planes.target_offset * item_size && planes.same_strides) return;
   const double cycles =
-      planes.block_rows * (4 + planes.block_length * (std::abs(along.source) > 1 ? 1 : item_size / 16.0));
-  call.parallel_for(planes.count * blocks, planes.ordered ? 0 : cycles, [&](int64_t begin, int64_t end, int) {
-    Odometer plane(planes.outer.data(), static_cast<int>(planes.outer.size()), begin / blocks);
-    int64_t row = begin % blocks / columns * planes.block_rows, column = begin % columns * planes.block_length;
-    for (; begin < end; ++begin) {
-      routines.move({in + (plane.source + row * across.source + column * along.source) * item_size,
-                     out + (plane.target + row * across.target + column * along.target) * item_size, item_size,
-                     std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column),
-                     across.source, along.source, across.target, along.target, planes.transposes});
-      if ((column += planes.block_length) < along.size) continue;
-      column = 0;
-      if ((row += planes.block_rows) < across.size) continue;
-      row = 0;
-      plane.advance();
-    }
+      planes.block_rows * (4 + planes.block_length * (std::abs(planes.along.source) > 1 ? 1 : item_size / 16.0));
+  call.parallel_for(planes.count * planes.blocks(), planes.ordered ? 0 : cycles, [&](int64_t begin, int64_t end, int) {
+    copy_blocks(routines, planes, item_size, call, output, begin, end);
   });
+}
+
+// Whether the regions are narrow bands of columns of one matrix, from left to right, and so share its cache lines.
+bool are_bands(const std::vector<Region>& regions, int64_t item_size) {
+  constexpr int64_t kMostBands = 16, kWidestBytes = 4096;
+  if (regions.size() < 2 || regions.size() > kMostBands) return false;
+  int64_t row = 0, end = 0;
+  for (const auto& [buffer, shape, source_offset, source_strides, offset, strides] : regions) {
+    std::vector<Axis> axes = zip_axes(shape, strides, strides);
+    if (product(shape) == 0 || !sort_if_disjoint(axes) || (axes = merge_axes(axes)).size() > 2) return false;
+    if (offset < end || (row && axes[0].target != row) || (axes.size() == 2 && axes[1].target != 1)) return false;
+    row = axes[0].target, end = offset + (axes.size() == 2 ? axes[1].size : 1);
+    if (end > row) return false;
+  }
+  return row * item_size <= kWidestBytes;
 }
 
 // One past the last item that a side of a region touches.
@@ -118,8 +142,20 @@ Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, co
     kernel.slots[buffer].include(slot_of(item_size, {end_of(shape, source_offset, source_strides)}));
     all.push_back(plan_planes(region));
   }
+  // Bands take turns on each part of the rows, while that is in the cache.
+  constexpr int64_t kPartBytes = 128 << 10;
+  const int64_t parts = are_bands(regions, item_size) ? output_size * item_size / kPartBytes : 0;
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
-    for (const Planes& planes : all) copy_planes(routines, planes, item_size, call, input_count);
+    if (parts < 2) {
+      for (const Planes& planes : all) copy_planes(routines, planes, item_size, call, input_count);
+      return;
+    }
+    call.parallel_each(parts, kPartBytes / 16.0, [&](int64_t part, int) {
+      for (const Planes& planes : all) {
+        const int64_t count = planes.count * planes.blocks();
+        copy_blocks(routines, planes, item_size, call, input_count, count * part / parts, count * (part + 1) / parts);
+      }
+    });
   };
   return kernel;
 }

@@ -68,6 +68,21 @@ def test_rows_of_every_length(stride, dtype):
             assert_same(actual, strided(x, shape, strides, offset))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    "bands", [[(0, 67), (67, 70)], [(0, 1), (1, 2), (2, 3)], [(0, 40), (30, 90)], [(50, 90), (0, 50)]], ids=str
+)
+def test_bands_of_columns_of_a_tall_matrix(bands, dtype):
+    rng, width = np.random.default_rng(0), max(map(max, bands))
+    expected = np.empty((400_003 // width, width), dtype)
+    inputs = [items(rng, (len(expected), end - start), dtype) for start, end in bands]
+    regions = [(at, x.shape, 0, (x.shape[1], 1), bands[at][0], (width, 1)) for at, x in enumerate(inputs)]
+    for x, (start, end) in zip(inputs, bands, strict=True):
+        expected[:, start:end] = x
+    kernel = _native.copy(expected.itemsize, len(inputs), expected.size, regions)
+    assert_same(run(kernel, inputs, (expected.shape, dtype)), expected)
+
+
 def test_the_last_write_to_an_item_wins():
     x = np.arange(60_000).reshape(30_000, 2)
     actual = run(_native.copy(8, 1, 30_001, [(0, x.shape, 0, (2, 1), 0, (1, 1))]), [x], (30_001, x.dtype))
