@@ -61,6 +61,11 @@ class Part(NamedTuple):
         return cls(spec, offset, strides) if spec.size and not same(spec.size, root.size) else None
 
 
+def as_read(operands: tuple[Spec, ...], parts: tuple[Part | None, ...]) -> tuple[Spec, ...]:
+    """The Specs that a primitive sees, if it reads only a part of each operand that has one."""
+    return tuple([part.spec if part else spec for spec, part in itertools.zip_longest(operands, parts)])
+
+
 class Fused(Primitive):
     """Independent loops in one kernel. Its operands and results are theirs, loop after loop. Only passes make it."""
 
@@ -82,12 +87,8 @@ class Fused(Primitive):
             start += loop.operand_count
         return ranges
 
-    def as_read(self, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
-        """The Specs that the loops see."""
-        return tuple([part.spec if part else spec for spec, part in itertools.zip_longest(operands, self.parts)])
-
     def infer(self, *operands: Spec) -> tuple[Spec, ...]:
-        operands = self.as_read(operands)
+        operands = as_read(operands, self.parts)
         results: list[Spec] = []
         for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
             specs = loop.register_specs(operands[positions.start : positions.stop])
@@ -95,7 +96,7 @@ class Fused(Primitive):
         return tuple(results)
 
     def flops(self, out: Spec, *specs: Spec) -> int:
-        total, specs = 0, self.as_read(specs)
+        total, specs = 0, as_read(specs, self.parts)
         for loop, positions in zip(self.loops, self.operand_ranges(), strict=True):
             size = loop.register_specs(specs[positions.start : positions.stop])[-1].size
             total += size * sum(isinstance(primitive, Elementwise) for primitive, _ in loop.lines)

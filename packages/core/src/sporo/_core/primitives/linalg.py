@@ -5,6 +5,7 @@ Where a matrix has no result, because it is singular or not finite, the result i
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -272,10 +273,14 @@ class Triangular(Primitive):
             return Solve().reference(xp, a, b)
         if is_whole:
             return _full_rank_inverse(xp, a) @ b
-        first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if self.is_lower else -1]
-        known = self.reference(xp, a[..., first, first], b[..., first, :])
-        rest = self.reference(xp, a[..., second, second], b[..., second, :] - a[..., second, first] @ known)
-        return xp.concatenate((known, rest) if self.is_lower else (rest, known), -2)
+        return xp.concatenate(self.in_halves(functools.partial(self.reference, xp), a, b), -2)
+
+    def in_halves(self, solve: Callable[[Any, Any], Any], a: Any, b: Any) -> tuple[Any, ...]:
+        """The top and the bottom of the result, from `solve` on two smaller triangles. For arrays or tensors."""
+        middle, order = a.shape[-1] // 2, 1 if self.is_lower else -1
+        first, second = (slice(middle), slice(middle, None))[::order]
+        known = solve(a[..., first, first], b[..., first, :])
+        return (known, solve(a[..., second, second], b[..., second, :] - a[..., second, first] @ known))[::order]
 
     def decompose(self, a: Tensor, b: Tensor) -> Tensor:
         return Solve()(a, b)

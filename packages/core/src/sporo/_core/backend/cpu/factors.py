@@ -70,14 +70,10 @@ def _block(x: Tensor, down: range, across: range) -> Tensor:
 
 def _solved_by_halves(solve: L.Triangular, a: Tensor, b: Tensor) -> Tensor:
     """Its reference, on the engine's own threads. Those of NumPy's products would compete with them."""
-    size, columns = a.shape[-1], range(b.shape[-1])
-    if size <= L.FEW:
+    if a.shape[-1] <= L.FEW:
         return matmul(solve(a, L.identity_like(a)), b)
-    order = 1 if solve.is_lower else -1
-    first, second = (range(size // 2), range(size // 2, size))[::order]
-    known = _solved_by_halves(solve, _block(a, first, first), _block(b, first, columns))
-    left = _block(b, second, columns) - matmul(_block(a, second, first), known)
-    return Concat(known.ndim - 2)(*(known, _solved_by_halves(solve, _block(a, second, second), left))[::order])
+    top, bottom = solve.in_halves(functools.partial(_solved_by_halves, solve), a, b)
+    return Concat(top.ndim - 2)(top, bottom)
 
 
 @plans(L.Triangular, _operands)

@@ -14,7 +14,7 @@ from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.elementwise import Convert, Elementwise
 from sporo._core.primitives.fourier import Pair
-from sporo._core.primitives.fused import Fused, Part
+from sporo._core.primitives.fused import Fused, Part, as_read
 from sporo._core.primitives.special import GammaTail
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -22,7 +22,7 @@ from sporo._native import Kernel
 
 @plans(Fused, unchanged)
 def plan_fused(fused: Fused, *operands: Spec) -> Kernel:
-    loops, next_output, seen = [], len(operands), fused.as_read(operands)
+    loops, next_output, seen = [], len(operands), as_read(operands, fused.parts)
     parts = [part or Part(spec, 0, spec.strides) for spec, part in itertools.zip_longest(operands, fused.parts)]
     for loop, positions in zip(fused.loops, fused.operand_ranges(), strict=True):
         lowering = lowered(loop, seen[positions.start : positions.stop])

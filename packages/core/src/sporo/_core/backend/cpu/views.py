@@ -17,7 +17,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
 from sporo._core.primitives.attention import Attention, AttentionOnParts
 from sporo._core.primitives.elementwise import Convert, Elementwise
-from sporo._core.primitives.fused import Fused, Loop, Part
+from sporo._core.primitives.fused import Fused, Loop, Part, as_read
 from sporo._core.primitives.shape import Concat, Ranges, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
@@ -62,16 +62,13 @@ class ConcatOfParts(Primitive):
     concat: Concat
     parts: tuple[Part | None, ...]
 
-    def as_read(self, holders: tuple[Spec, ...]) -> list[Spec]:
-        return [part.spec if part else spec for spec, part in zip(holders, self.parts, strict=True)]
-
     def infer(self, *holders: Spec) -> Spec:
-        return self.concat.infer(*self.as_read(holders))
+        return self.concat.infer(*as_read(holders, self.parts))
 
 
 @plans(ConcatOfParts, unchanged)
 def plan_concat_of_parts(joining: ConcatOfParts, *holders: Spec) -> _native.Kernel:
-    out, regions = joining.infer(*holders), concat_regions(joining.concat, joining.as_read(holders))
+    out, regions = joining.infer(*holders), concat_regions(joining.concat, as_read(holders, joining.parts))
     for at, part in enumerate(joining.parts):
         if part:
             regions[at] = *regions[at][:2], part.offset, part.spec.in_memory_order(part.strides), *regions[at][4:]
