@@ -81,4 +81,8 @@ def as_tensor(data: Any, dtype: Type | None = None) -> Tensor:
 def peek(tensor: Box) -> Array:
     """The tensor's data as a NumPy view that must not be changed or kept. In a trace this may leave the graph."""
     value = state.layer.concrete(read(tensor))
-    return as_array(value.spec, value.buffer)
+    spec, buffer = value.spec, value.buffer
+    if type(buffer) is _native.Buffer and spec.is_c_order:
+        # Quicker, but the buffer does not count as shared.
+        return np.ndarray(spec.shape, spec.dtype._numpy, value.buffer)
+    return as_array(spec, buffer)

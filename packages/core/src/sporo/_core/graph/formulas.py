@@ -63,6 +63,9 @@ def _runner(graph: Graph, structure: tree.Structure, label: str, wanted: list[bo
     fixed = [at for at, does_flow in enumerate(flows) if not does_flow]
     if structure is None and len(used) == count:
         return formula if len(formula.graph.outputs) == 1 else lambda *tensors: formula(*tensors)[0]
+    is_flat = structure == (tuple, None, (None,) * len(formula.graph.outputs)) and len(formula.graph.outputs) > 1
+    if is_flat and len(used) == count and not fixed:
+        return formula
     if structure is None and len(used) == len(formula.graph.outputs) == 1 and not fixed:
         return lambda *tensors: formula(tensors[used[0]])
 

@@ -81,6 +81,18 @@ def scaled(other: Any, alpha: float, input: Any) -> Any:
     return E.cast(other, dtype) * alpha if are_tensors else tree.map_leaves(lambda each: each * alpha, other)
 
 
+def combined(name: str, input: Any, other: Any, alpha: float) -> Tensor:
+    """input + alpha * other for the name "add", or that with "sub", in one pass."""
+    if type(alpha) is int and alpha == 1:
+        return bind(getattr(E, name), input, other)
+    return _with_scaled(name, input, other, alpha)
+
+
+@fused
+def _with_scaled(name: str, input: Any, other: Any, alpha: float) -> Tensor:
+    return bind(getattr(E, name), input, scaled(other, alpha, input))
+
+
 def subtract(input: Numeric, other: Numeric, *, alpha: float = 1) -> Tensor:
     """input - alpha * other. If `alpha` is a float, so is the result."""
     return sub(input, other) if type(alpha) is int and alpha == 1 else _subtract_scaled(input, other, alpha)

@@ -8,7 +8,7 @@ from sporo import ops
 from sporo._core.tensor.box import Box, Tensor
 from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 from sporo.ops._math import operators
-from sporo.ops._math.arithmetic import scaled
+from sporo.ops._math.arithmetic import combined
 
 
 class ArithmeticMethods(Box):
@@ -94,7 +94,7 @@ class ArithmeticMethods(Box):
         >>> Tensor([1, 2]).add(Tensor([1, 3]), alpha=10).tolist()
         [11, 32]
         """
-        return ops.add(self, scaled(other, alpha, self))
+        return combined("add", self, other, alpha)
 
     def sub(self: Tensor, other: Any = UNSET, *, alpha: float = 1, y: Any = UNSET) -> Tensor:
         """`self - alpha * other`, element by element. The shapes broadcast, and `y` is another name for `other`.
@@ -102,7 +102,7 @@ class ArithmeticMethods(Box):
         >>> Tensor([10, 20]).sub(Tensor([1, 3]), alpha=2).tolist()
         [8, 14]
         """
-        return ops.sub(self, scaled(either("other", other, y), alpha, self))
+        return combined("sub", self, either("other", other, y), alpha)
 
     @shares_text(ops.mul)
     def multiply(self: Tensor, value: Any) -> Tensor:

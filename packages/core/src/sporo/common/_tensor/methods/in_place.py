@@ -71,6 +71,15 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return known_as(f"{function.__name__}_", f"`{function.__name__}`, in place.", method)
 
 
+def _step(self: Tensor, primitive: E.Elementwise) -> Tensor:
+    """`_combine` with no other operand."""
+    dtype = self._value.spec.dtype
+    if not (dtype.is_floating_point or (primitive is E.sign and dtypes.is_integer(dtype))):
+        return become(self, primitive(self))
+    writes.update(self, primitive)
+    return self
+
+
 @fused
 def _drawn_like(x: Tensor, kind: str, first: Any, second: Any, generator: Any) -> Tensor:
     """What `normal_`, `uniform_` and `random_` write. The two numbers are the parameters of the distribution."""
@@ -80,24 +89,36 @@ def _drawn_like(x: Tensor, kind: str, first: Any, second: Any, generator: Any) -
     return (draw_normal if kind == "normal" else draw_uniform)(stream, x.shape, x.dtype, first, second)
 
 
-_div, _floor = in_place(ops.div), in_place(ops.floor)
+_div = in_place(ops.div)
 
 
 class InPlaceMethods(Box):
     addmm_ = in_place(ops.addmm)
     clamp_ = in_place(ops.clamp)
     erfinv_ = in_place(ops.erfinv)
-    exp_ = in_place(ops.exp)
     floor_divide_ = in_place(ops.floor_divide)
-    log_ = in_place(ops.log)
     masked_fill_ = in_place(ops.masked_fill)
     remainder_ = in_place(ArithmeticMethods.remainder)
-    sigmoid_ = in_place(ops.sigmoid)
-    sign_ = in_place(ops.sign)
+
+    def exp_(self: Tensor) -> Tensor:
+        """`exp`, in place."""
+        return _step(self, E.exp)
 
     def floor_(self: Tensor) -> Tensor:
         """`floor`, in place."""
-        return self if dtypes.is_integer(self.dtype) else _floor(self)
+        return self if dtypes.is_integer(self._value.spec.dtype) else _step(self, E.floor)
+
+    def log_(self: Tensor) -> Tensor:
+        """`log`, in place."""
+        return _step(self, E.log)
+
+    def sigmoid_(self: Tensor) -> Tensor:
+        """`sigmoid`, in place."""
+        return _step(self, E.sigmoid)
+
+    def sign_(self: Tensor) -> Tensor:
+        """`sign`, in place."""
+        return _step(self, E.sign)
 
     def add_(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:
         """Add `alpha * other` to this tensor in place, and return it.

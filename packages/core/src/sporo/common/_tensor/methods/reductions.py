@@ -8,6 +8,7 @@ import numpy as np
 
 from sporo import ops
 from sporo._core.base import check
+from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
@@ -18,9 +19,11 @@ from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
 
 
 def _extreme(self: Tensor, largest: bool, dim: Any, keep: bool, options: dict[str, Any]) -> Any:
+    values_only, with_indices = (ops.amax, ops.max) if largest else (ops.amin, ops.min)
+    if not options and (dim is None or type(dim) is int):
+        return (values_only if dim is None else with_indices)(self, dim, keep)
     gives_indices = options.pop("return_indices", isinstance(dim, int | np.integer) and set(options) <= {"keepdim"})
     limits = {name: options.pop(name) for name in ("initial", "where") if name in options}
-    values_only, with_indices = (ops.amax, ops.max) if largest else (ops.amin, ops.min)
     return (with_indices if gives_indices else values_only)(self, *with_synonyms(dim, keep, options), **limits)  # type: ignore[arg-type]
 
 
@@ -81,6 +84,7 @@ class ReductionMethods(Box):
         """The sum, leaving out NaN."""
         return ops.nansum(self, *with_synonyms(dim, keepdim, synonyms), dtype=dtype)
 
+    @fused
     def sum_to_size(self: Tensor, *size: Any) -> Tensor:
         """Sum over the axes along which a tensor of this size would have to broadcast."""
         shape = check.shape(sizes_of(size), "size")
