@@ -17,6 +17,8 @@ PyObject* wrap(void* data, int64_t nbytes, Py_buffer* borrowed) {
   self->nbytes = nbytes;
   self->exports = 0;
   self->borrowed = borrowed;
+  self->room = nullptr;
+  self->filled = 0;
   return &self->ob_base;
 }
 
@@ -29,6 +31,9 @@ void destroy(PyObject* self) {
   const BufferObject& buffer = buffer_of(self);
   if (buffer.borrowed) {
     give_back(buffer.borrowed);
+  } else if (buffer.room) {
+    if (buffer.room->filled == buffer.nbytes) buffer.room->filled = buffer.filled;
+    Py_DECREF(buffer.room);
   } else {
     release(buffer.data, buffer.nbytes);
   }
@@ -69,6 +74,23 @@ PyObject* copy(PyObject* self, PyObject*) {
   return result;
 }
 
+PyObject* longer(PyObject* self, PyObject* size) {
+  const BufferObject& start = buffer_of(self);
+  const int64_t nbytes = PyLong_AsLongLong(size);
+  if (nbytes < 0 || nbytes > kMaxSize) {
+    return PyErr_Occurred() ? nullptr : PyErr_Format(PyExc_ValueError, "a Buffer cannot grow to %S bytes", size);
+  }
+  const bool fits = start.room && start.nbytes < nbytes && nbytes <= start.room->nbytes && !start.is_shared() &&
+                    (start.room->filled == start.nbytes || !start.overlaps_another());
+  PyObject* room = fits ? Py_NewRef(start.room) : new_buffer(nbytes + nbytes / 4);
+  if (!room) return nullptr;
+  PyObject* result = wrap(buffer_of(room).data, nbytes, nullptr);
+  if (!result) return Py_DECREF(room), nullptr;
+  buffer_of(result).room = &buffer_of(room), buffer_of(result).filled = fits ? start.nbytes : 0;
+  buffer_of(room).filled = nbytes;
+  return result;
+}
+
 int get_view(PyObject* self, Py_buffer* view, int flags) {
   BufferObject& buffer = buffer_of(self);
   if (PyBuffer_FillInfo(view, self, buffer.data, buffer.nbytes, /*readonly=*/0, flags) != 0) return -1;
@@ -97,8 +119,10 @@ PyObject* new_buffer(int64_t nbytes) {
 }
 
 PyTypeObject* make_buffer_type() {
-  static PyMethodDef methods[] = {
-      {"borrow", borrow, METH_O | METH_STATIC, nullptr}, {"copy", copy, METH_NOARGS, nullptr}, {}};
+  static PyMethodDef methods[] = {{"borrow", borrow, METH_O | METH_STATIC, nullptr},
+                                  {"copy", copy, METH_NOARGS, nullptr},
+                                  {"longer", longer, METH_O, nullptr},
+                                  {}};
   static PyGetSetDef properties[] = {{"nbytes", get_nbytes, nullptr, nullptr, nullptr},
                                      {"exports", get_exports, nullptr, nullptr, nullptr},
                                      {"shared", get_shared, nullptr, nullptr, nullptr},

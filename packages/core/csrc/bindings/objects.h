@@ -16,7 +16,10 @@ struct BufferObject {
   void* data;
   int64_t nbytes, exports;
   Py_buffer* borrowed;  // null when the memory is the allocator's
+  BufferObject* room;   // or null. It owns the memory, of which this Buffer and others of other lengths show the start
+  int64_t filled;       // of a room, no such Buffer is longer. Of such a Buffer, the length that it grew from
 
+  bool overlaps_another() const { return room && Py_REFCNT(&room->ob_base) > 1; }
   bool is_shared() const { return borrowed || exports; }
 };
 

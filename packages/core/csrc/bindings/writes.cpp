@@ -15,9 +15,12 @@ struct Names {
 };
 const Names* names;
 
+BufferObject& bytes_of(PyObject* buffer) { return *reinterpret_cast<BufferObject*>(buffer); }
+
 bool owns_its_data(PyObject* tensor) {
   // Each count includes the reference that is taken here.
   const Object value = engine->value.of(tensor), buffer = engine->buffer.of(value);
+  if (Py_IS_TYPE(buffer.get(), buffer_type) && bytes_of(buffer).overlaps_another()) return false;
   return Py_REFCNT(value.get()) == 2 && is_stored(buffer) &&
          Py_REFCNT(buffer.get()) - PyLong_AsSsize_t(names->exports.of(buffer)) == 2;
 }
@@ -80,8 +83,6 @@ bool is_unwatched(PyObject* tensor) {
          engine->link.of(tensor) == Py_None &&
          Py_IS_TYPE(engine->buffer.of(engine->value.of(tensor)).get(), buffer_type);
 }
-
-BufferObject& bytes_of(PyObject* buffer) { return *reinterpret_cast<BufferObject*>(buffer); }
 
 Object try_update_as(PyObject* const* arguments, Py_ssize_t count) {
   if (count < 3) raise_type_error("a Spec and a primitive after the target", Py_None);

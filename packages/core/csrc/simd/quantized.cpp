@@ -91,7 +91,7 @@ struct InWords {
     SPORO_UNROLL
     for (int step = 0; step < kSteps; ++step) {
 #ifdef __aarch64__
-      asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.4b[%c3]"
+      asm("sdot %0.4s, %1.16b, %2.4b[%c3]"
           : "+w"(total)
           : "w"(weights[step]), "w"(load(in.words + step / 4 * 4)), "i"(step % 4));
 #else
@@ -117,7 +117,7 @@ bool has_dots_of_bytes() {
 
 // The weights of a block stay in registers while all the rows pass, so they are unpacked once.
 template <template <int> class Form, int kBits>
-void multiply(const QuantizedProduct& product) {
+SPORO_INLINE void multiply(const QuantizedProduct& product) {
   constexpr int kVectors = sizeof(Form<kBits>) == kSteps * sizeof(Bits) ? 2 : 1;
   constexpr int64_t kWords = kQuantizedPanel * kQuantizedBlock * kBits / 32, kLineWords = 16, kAhead = 1024;
   const auto [inputs, words, scales, rows, blocks, out] = product;
@@ -146,6 +146,23 @@ void multiply(const QuantizedProduct& product) {
   }
 }
 
+template <int kBits>
+void multiply_in_shorts(const QuantizedProduct& product) {
+  multiply<InShorts, kBits>(product);
+}
+
+#ifdef SPORO_DOTS_OF_BYTES
+template <int kBits>
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD) && defined(__clang__)
+__attribute__((target("dotprod")))
+#elif defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
+__attribute__((target("arch=armv8.2-a+dotprod")))
+#endif
+void multiply_in_words(const QuantizedProduct& product) {
+  multiply<InWords, kBits>(product);
+}
+#endif
+
 // A block with an infinity or a NaN gets a scale of NaN.
 template <int kBits>
 void quantize(const float* in, int64_t count, InputBlock* out, int64_t stride) {
@@ -173,11 +190,11 @@ void quantize(const float* in, int64_t count, InputBlock* out, int64_t stride) {
 }  // namespace
 
 void add_quantized(Routines& routines) {
-  routines.int8_weights = {quantize<8>, multiply<InShorts, 8>};
-  routines.int4_weights = {quantize<4>, multiply<InShorts, 4>};
+  routines.int8_weights = {quantize<8>, multiply_in_shorts<8>};
+  routines.int4_weights = {quantize<4>, multiply_in_shorts<4>};
 #ifdef SPORO_DOTS_OF_BYTES
   if (!has_dots_of_bytes()) return;
-  routines.int8_weights.multiply = multiply<InWords, 8>, routines.int4_weights.multiply = multiply<InWords, 4>;
+  routines.int8_weights.multiply = multiply_in_words<8>, routines.int4_weights.multiply = multiply_in_words<4>;
 #endif
 }
 

@@ -28,6 +28,13 @@ class Buffer:
         """Share the memory of a writable, contiguous object, and keep that object alive."""
 
     def copy(self) -> Buffer: ...
+    def longer(self, nbytes: int, /) -> Buffer:
+        """A Buffer for this one's bytes and some more, with room to spare. The caller must still copy them.
+
+        It begins in the same memory if this one came from `longer`, and nothing else has what follows. Neither then has
+        a sole owner, so a write to one makes a copy.
+        """
+
     def __buffer__(self, flags: int, /) -> memoryview: ...
     @property
     def nbytes(self) -> int: ...

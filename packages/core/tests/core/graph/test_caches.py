@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import sporo as ms
 from sporo import Parameter, Tensor, ops
+from sporo._core.dispatch.bind import peek
 
 SHAPE = (6, 7, 30, 8)
 WRITES = {
@@ -89,3 +90,46 @@ def test_any_index_writes_where_numpy_does(index, gap, is_compiled):
         want[index] = new = np.arange(want[index].size, dtype=np.float32).reshape(want[index].shape) + turn
         write(Tensor(new))
         np.testing.assert_array_equal(x.asnumpy(), want)
+
+
+def heads(*shape, seed=0):
+    """As a decoder makes them, with the tokens outermost in memory."""
+    return Tensor(np.random.default_rng(seed).random(shape, np.float32)).swapaxes(1, 2) + 0
+
+
+def test_a_cache_that_grows_is_seldom_copied(wrap):
+    grow, cache, addresses = wrap(lambda cache, new: ops.cat((cache, new), 2)), heads(1, 400, 3, 8), set()
+    kept = []
+    for turn in range(60):
+        for _ in range(4):  # as for several layers, so that PyNative compiles the op
+            grow(cache, heads(1, 1, 3, 8))
+        cache = grow(cache, heads(1, 1, 3, 8, seed=turn))
+        addresses.add(peek(cache).ctypes.data)
+        kept.append(cache)
+    assert len(addresses) <= 2
+    np.testing.assert_array_equal(kept[5].asnumpy(), cache.asnumpy()[:, :, :406])
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(st.sampled_from("ggggwnsd"), st.integers(0, 3)), max_size=25), st.booleans())
+def test_tensors_that_grew_from_one_another_stay_apart(steps, is_compiled):
+    wrap = ms.jit if is_compiled else lambda function: function
+    grow, double = wrap(lambda x, new: ops.cat((x, new))), wrap(lambda x: x.mul_(2).sum())
+    pairs, arrays = [(ops.zeros((100, 16)), np.zeros((100, 16), np.float32))], []
+    for turn, (action, back) in enumerate(steps, 1):
+        x, want = pairs[at := max(len(pairs) - 1 - back, 0)]
+        if action == "g":
+            new = np.full((1 + turn % 2, 16), turn, np.float32)
+            pairs.append((grow(x, Tensor(new)), np.concatenate((want, new))))
+        elif action == "w":
+            x[-1] = want[-1] = -turn
+        elif action == "n":
+            arrays.append(x.numpy())
+            arrays[-1][-1] = want[-1] = 0.5 + turn
+        elif action == "s":
+            double(x), np.multiply(want, 2, out=want)
+        elif len(pairs) > 1:
+            del pairs[at]
+        del x
+        for x, want in pairs:
+            np.testing.assert_array_equal(peek(x), want)

@@ -21,7 +21,11 @@ class CpuExecutor:
         self._segments = _segments(layout, 0, len(layout.outline.nodes))
 
     def run(self, inputs: list[Any]) -> list[Any]:
-        outputs = list(map(Buffer, self._output_sizes))
+        if starts := self._layout.outline.appended:
+            sizes = enumerate(self._output_sizes)
+            outputs = [inputs[starts[at]].longer(size) if at in starts else Buffer(size) for at, size in sizes]
+        else:
+            outputs = list(map(Buffer, self._output_sizes))
         # The allocator hands the same warm block to each call, so Programs share an arena and threads do not.
         buffers = [*inputs, *self._constants, *outputs, Buffer(self._arena_size)]
         if settings.runs is None:

@@ -32,6 +32,7 @@ class Outline(NamedTuple):
     code: memoryview  # for each step, its kind and then, for each input and output, a position in the list and a block
     starts: list[int]  # where each step begins in the code, and where the last one ends
     written: frozenset[int]  # the inputs that change in place
+    appended: dict[int, int]  # the outputs that are an input and a little more, with that input's position
 
 
 class Layout(NamedTuple):

@@ -11,6 +11,7 @@ from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.own_results import storage_of
 from sporo._core.primitives.fused import Fused
+from sporo._core.primitives.shape import Concat
 
 Place = tuple[int, int]  # a position in the list of buffers, and a block of that buffer
 
@@ -31,6 +32,12 @@ class MemoryPlan:
         self._arena_position, self.block_sizes = len(fixed), [0]
         self.events: list[int] = []  # a block when it is taken, and its negative when it is given back
         self.late_writes: list[tuple[Var, Var]] = []
+
+        self.appended = {
+            self.place(node.outputs[0])[0] - len(graph.inputs) - len(graph.constants): self.place(node.inputs[0])[0]
+            for node, _ in steps
+            if self._appends_to_an_input(node, graph)
+        }
 
         last_use = {self.storage(var): index for index, (node, _) in enumerate(steps) for var in node.inputs}
         targets = {self.storage(var): target for target, var in graph.writes.items()}
@@ -74,6 +81,14 @@ class MemoryPlan:
 
     def place(self, var: Var) -> Place:
         return self._places[self.storage(var)]
+
+    def _appends_to_an_input(self, node: Node, graph: Graph) -> bool:
+        """Whether it makes an output that can begin in an input's own buffer."""
+        if not (isinstance(node.primitive, Concat) and node.outputs[0] in self._places):
+            return False
+        first = self.storage(node.inputs[0])
+        is_input = first in self._places and self._places[first][0] < len(graph.inputs)
+        return is_input and first not in graph.writes and node.primitive.appends(*node.specs)
 
     def _chain_writes(self, nodes: list[Node], first: int, targets: dict[Var, Var], last_use: dict[Var, int]) -> None:
         """Where each step from old state to new can write over the one before, they all use the state's buffer."""

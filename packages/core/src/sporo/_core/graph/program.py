@@ -47,8 +47,8 @@ class Program:
         return outputs
 
     def as_kernel(self) -> Kernel | None:
-        """The same as one kernel, which is quicker to call. None unless each step is a kernel that can be nested."""
-        if self.host_step_count or self.graph.writes:
+        """The same as one kernel, which is quicker to call. None unless it only runs kernels into new buffers."""
+        if self.host_step_count or self.graph.writes or (self._gpu is None and self._layout.outline.appended):
             return None
         kernel: Kernel | None = self._executor.as_kernel(len(self.graph.inputs))
         return kernel

@@ -213,6 +213,14 @@ class Concat(Primitive):
         shape = (*others[:axis], sum(part.shape[axis] for part in parts), *others[axis:])
         return Spec(shape, first.dtype, next((part.order for part in parts if not part.is_c_order), None))
 
+    def appends(self, first: Spec, *others: Spec) -> bool:
+        """Whether the result is a large first part as it lies, and a little more. A cache of keys grows that way."""
+        out = self.infer(first, *others)
+        if when_large(first.nbytes) < max(2**12, 4 * when_large(out.nbytes - first.nbytes)):
+            return False
+        outer = out.order[: out.order.index(self.axis)]
+        return first.order == out.order and all(same(out.shape[axis], 1) for axis in outer)
+
     def reference(self, xp: ArrayModule, *parts: Array) -> Array:
         return xp.concatenate(parts, self.axis)
 

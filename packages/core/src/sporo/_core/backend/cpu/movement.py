@@ -43,7 +43,7 @@ from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice,
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
-from sporo._native import Kernel
+from sporo._native import Buffer, Kernel
 
 _JOININGS = {"mul": "mul", "maximum": "max", "minimum": "min"}
 
@@ -64,9 +64,17 @@ def plan_update_slice(primitive: UpdateSlice, x: Spec, update: Spec) -> Kernel:
 
 
 @plans(Concat, unchanged)
-def plan_concat(concat: Concat, *parts: Spec) -> Kernel:
+def plan_concat(concat: Concat, *parts: Spec) -> Kernel | Plan:
     out = concat.infer(*parts)
-    return kernels.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
+    kernel = kernels.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
+    if out.is_open or not concat.appends(*parts):
+        return kernel
+
+    def append(first: Buffer, *others: Buffer) -> Buffer:
+        kernel.into(first, *others, result := first.longer(out.nbytes))  # it skips a part that is in its place
+        return result
+
+    return Plan(out, append, kernel)
 
 
 @plans(Stack, unchanged)
