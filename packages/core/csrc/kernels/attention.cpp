@@ -57,9 +57,18 @@ struct FloatHeads : Heads {
   HeadRows rows(const void* buffer, int64_t offset, int64_t count) const {
     return {static_cast<const char*>(buffer) + offset * info(type).item_size, type, nullptr, row_stride, count, width};
   }
-  void write(void* buffer, int64_t offset, float* row) const {
-    if (format.is_half()) return format.write(buffer, {offset, 1, width, width}, row);
-    std::copy_n(row, width, static_cast<float*>(buffer) + offset);
+  void write(const HeadRows& out, float* rows, int64_t stride, const simd::AttentionLoops& loops) const {
+    if (!format.is_half()) return loops.copy_rows(rows, stride, out);
+    for (int64_t i = 0; i < out.count; ++i) {
+      const Piece row{out.offsets ? out.offsets[i] : i * out.stride, 1, width, width};
+      format.write(const_cast<void*>(out.data), row, rows + i * stride);
+    }
+  }
+  // The hardware fetches dense rows by itself. `length` may reach into the next heads.
+  simd::Upcoming upcoming(const void* buffer, int64_t offset, int64_t count, int64_t length) const {
+    const int64_t in_a_float = format.is_half() ? 2 : 1;
+    const auto* first = static_cast<const float*>(rows(buffer, offset, count).data);
+    return {first, nullptr, row_stride / in_a_float, row_stride > length ? count : 0, ceil_div(length, in_a_float)};
   }
 
   FloatFormat format;
@@ -102,7 +111,9 @@ class Attention {
     is_causal_ = is_causal, drops_ = dropout > 0, levels_blind_ = blind_score.has_value();
     tile_.scale = static_cast<float>(scale), tile_.blind_score = static_cast<float>(blind_score.value_or(0));
     tile_.keep = static_cast<float>(1 - dropout), tile_.gain = dropout < 1 ? static_cast<float>(1 / (1 - dropout)) : 0;
-    block_rows_ = even_part(rows_, kBlockQueries, routines_.lanes), blocks_ = ceil_div(rows_, block_rows_);
+    // Where a block is much of a short sequence, a narrower one skips more hidden keys.
+    block_rows_ = even_part(rows_, (mask || is_causal) && rows_ <= 256 ? 48 : kBlockQueries, routines_.lanes);
+    blocks_ = ceil_div(rows_, block_rows_);
     if (mask) find_distinct_mask_rows(strides[kMask]);
   }
 
@@ -184,13 +195,17 @@ class Attention {
     return static_cast<RowWeights*>(buffer(call, kStatistics))[number_of(block, i)];
   }
 
+  HeadRows rows_of(const void* data, const FloatHeads& heads, const Block& block, int64_t* offsets) const {
+    for_queries(block, heads, [&](int64_t i, int64_t offset) { offsets[i] = offset; });
+    return {data, heads.type, offsets, 0, block.count, heads.width};
+  }
   void read_rows(const void* data, const FloatHeads& heads, const Block& block, float* out) const {
     int64_t offsets[kBlockQueries];
-    for_queries(block, heads, [&](int64_t i, int64_t offset) { offsets[i] = offset; });
-    loops_.read_rows({data, heads.type, offsets, 0, block.count, heads.width}, out, heads.padded);
+    loops_.read_rows(rows_of(data, heads, block, offsets), out, heads.padded);
   }
   void write_rows(void* data, const FloatHeads& heads, const Block& block, float* rows) const {
-    for_queries(block, heads, [&](int64_t i, int64_t offset) { heads.write(data, offset, rows + i * heads.padded); });
+    int64_t offsets[kBlockQueries];
+    heads.write(rows_of(data, heads, block, offsets), rows, heads.padded, loops_);
   }
 
   // What the mask adds to the scores of some keys, as a row for each query.
@@ -342,20 +357,32 @@ class FewForward : Attention {
   Part<RowWeights> weights_;
 };
 
+// What a thread carries from one block to the next.
+struct Worker {
+  char* scratch;
+  int64_t head = -1, copied = 0;    // its copy holds so many of that head's first keys and values
+  simd::Upcoming upcoming[5] = {};  // rows of the next block, of which each product fetches one kind
+  int wanted = 0, fetched = 0;
+
+  void expect(simd::Upcoming rows) { upcoming[wanted++] = rows; }
+};
+
 // What both passes over blocks share. "Lanes" are matrices with a column for each query, and "rows" their transposes.
 class InLanes : public Attention {
  public:
   explicit InLanes(const Attention& attention) : Attention(attention) {}
 
  protected:
-  void reserve_shared_parts(Kernel& kernel, int64_t most_keys) {
-    most_keys_ = most_keys;
-    scores_ = reserve_lanes(kernel, most_keys), query_lanes_ = reserve_lanes(kernel, query_.width);
-    if (mask_bytes_) added_ = reserve_lanes(kernel, most_keys);
-    if (drops_) random_ = reserve_lanes(kernel, most_keys);
-    rows_room_ = reserve_rows(kernel, std::max({query_.padded, value_.padded, most_keys + 8}));
-    key_room_ = {kernel.thread_scratch, {most_keys, key_.padded}};
-    value_room_ = {kernel.thread_scratch, {most_keys, value_.padded}};
+  static constexpr int64_t kTileKeys = 132;
+
+  void reserve_shared_parts(Kernel& kernel) {
+    scores_ = reserve_lanes(kernel, kTileKeys), query_lanes_ = reserve_lanes(kernel, query_.width);
+    if (mask_bytes_) added_ = reserve_lanes(kernel, kTileKeys);
+    if (drops_) random_ = reserve_lanes(kernel, kTileKeys);
+    rows_room_ = reserve_rows(kernel, std::max({query_.padded, value_.padded, kTileKeys + 8}));
+    kept_keys_ = blocks_ > 1 ? std::min(keys_, kKeptItems / (key_.padded + value_.padded)) : 0;
+    key_room_ = {kernel.thread_scratch, {kept_keys_ + kTileKeys, key_.padded}};
+    value_room_ = {kernel.thread_scratch, {kept_keys_ + kTileKeys, value_.padded}};
   }
   static Part<float> reserve_lanes(Kernel& kernel, int64_t rows) {
     return {kernel.thread_scratch, {rows, kBlockQueries}};
@@ -377,8 +404,8 @@ class InLanes : public Attention {
   }
 
   // C (+)= A B. The rows of B are readable up to a whole vector.
-  void multiply(Matrix a, const float* b, int64_t b_stride, int64_t rows, int64_t depth, int64_t columns, float* c,
-                int64_t c_stride, bool accumulate) const {
+  void multiply(Worker& worker, Matrix a, const float* b, int64_t b_stride, int64_t rows, int64_t depth,
+                int64_t columns, float* c, int64_t c_stride, bool accumulate) const {
     const simd::Segment whole{0, 0};
     simd::Product product{};
     product.a = a.data, product.a_row_stride = a.row_stride, product.a_step = a.column_stride;
@@ -386,34 +413,54 @@ class InLanes : public Attention {
     product.rows = rows, product.length = depth, product.columns = columns;
     product.segments = &whole, product.segment_count = 1;
     product.c = c, product.c_row_stride = c_stride, product.accumulate = accumulate;
+    if (worker.fetched < worker.wanted) product.upcoming[0] = worker.upcoming[worker.fetched++];
     routines_.multiply(product);
   }
-  void multiply_lanes(const Block& block, Matrix a, const float* b, int64_t rows, int64_t depth, float* c,
-                      bool accumulate) const {
-    multiply(a, b, kBlockQueries, rows, depth, round_up(block.count, routines_.lanes), c, kBlockQueries, accumulate);
+  void multiply_lanes(Worker& worker, const Block& block, Matrix a, const float* b, int64_t rows, int64_t depth,
+                      float* c, bool accumulate) const {
+    multiply(worker, a, b, kBlockQueries, rows, depth, round_up(block.count, routines_.lanes), c, kBlockQueries,
+             accumulate);
   }
   static Matrix transposed(Matrix matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
 
+  void expect_queries(Worker& worker, const void* data, const FloatHeads& heads, int64_t head, int64_t index) const {
+    if (head == heads_) return;
+    const int64_t first = index * block_rows_ / group_,
+                  count = std::min(queries_ - first, block_rows_ / group_ + (group_ > 1));
+    const int64_t length = heads.head_stride == heads.width ? group_ * heads.width : heads.width;
+    worker.expect(heads.upcoming(data, heads.offset(head * group_, first), count, length));
+  }
+  // One of so many shares of a head's first rows.
+  void expect_keys(Worker& worker, const void* data, const FloatHeads& heads, int64_t head, int64_t share,
+                   int64_t shares) const {
+    if (head == heads_) return;
+    const int64_t keys = std::min(keys_, shares * kTileKeys), first = keys * share / shares;
+    worker.expect(heads.upcoming(data, heads.offset(head, first), keys * (share + 1) / shares - first, heads.width));
+  }
+
   // Calls visit(tile, keys, values) with the scores of each tile of the keys that the block sees.
   template <class Visit>
-  void for_tiles(const Call& call, const Block& block, char* scratch, const Visit& visit) const {
+  void for_tiles(const Call& call, const Block& block, Worker& worker, const Visit& visit) const {
+    char* scratch = worker.scratch;
+    if (worker.head != block.head) worker.head = block.head, worker.copied = 0;
     simd::ScoreTile tile = tile_;
     tile.scores = scores_.in(scratch), tile.queries = block.count;
-    const int64_t step = even_part(block.last_key - block.first_key, most_keys_, 6);
+    const int64_t step = even_part(block.last_key - block.first_key, kTileKeys, 6);
     for (tile.first_key = block.first_key; tile.first_key < block.last_key; tile.first_key += step) {
       tile.keys = std::min(step, block.last_key - tile.first_key);
-      const Matrix keys = in_float32(buffer(call, kKey), key_, block, tile, key_room_.in(scratch));
-      const Matrix values = in_float32(buffer(call, kValue), value_, block, tile, value_room_.in(scratch));
-      multiply_lanes(block, keys, query_lanes_.in(scratch), tile.keys, key_.width, tile.scores, false);
+      const Matrix keys = in_float32(buffer(call, kKey), key_, worker, tile, key_room_.in(scratch));
+      const Matrix values = in_float32(buffer(call, kValue), value_, worker, tile, value_room_.in(scratch));
+      if (tile.first_key < kept_keys_) worker.copied = std::max(worker.copied, tile.first_key + tile.keys);
+      multiply_lanes(worker, block, keys, query_lanes_.in(scratch), tile.keys, key_.width, tile.scores, false);
       float* rows = rows_room_.in(scratch);
       if (!block.is_plain) {
-        read_mask(call, block, tile.first_key, tile.keys, rows, most_keys_);
-        to_lanes(block, rows, most_keys_, tile.keys, added_.in(scratch));
+        read_mask(call, block, tile.first_key, tile.keys, rows, kTileKeys);
+        to_lanes(block, rows, kTileKeys, tile.keys, added_.in(scratch));
         tile.added = added_.in(scratch);
       }
       if (drops_) {
         draw(call, block, tile, rows);
-        to_lanes(block, rows, most_keys_, tile.keys, random_.in(scratch));
+        to_lanes(block, rows, kTileKeys, tile.keys, random_.in(scratch));
         tile.random = random_.in(scratch);
       }
       visit(tile, keys, values);
@@ -423,28 +470,37 @@ class InLanes : public Attention {
   Part<float> query_lanes_, rows_room_;
 
  private:
-  // Rows that lie far apart are copied too, as they would fall into the same few sets of the cache.
-  Matrix in_float32(const void* data, const FloatHeads& heads, const Block& block, const simd::ScoreTile& tile,
+  static constexpr int64_t kKeptItems = 1 << 16;  // of keys and values, which stay in the second-level cache
+
+  // Many rows that lie far apart are copied too, as they would fall into the same few sets of the cache. The first ones
+  // stay for the head's next blocks, and later tiles take turns in the room after them.
+  Matrix in_float32(const void* data, const FloatHeads& heads, const Worker& worker, const simd::ScoreTile& tile,
                     float* room) const {
-    const HeadRows rows = heads.rows(data, heads.offset(block.head, tile.first_key), tile.keys);
-    if (rows.type == DType::float32 && rows.stride <= heads.padded) {
-      return {static_cast<const float*>(rows.data), rows.stride, 1};
+    const auto rows = [&](int64_t first) {
+      return heads.rows(data, heads.offset(worker.head, first), tile.first_key + tile.keys - first);
+    };
+    if (heads.type == DType::float32 && (heads.row_stride <= heads.padded || keys_ <= kBlockQueries)) {
+      return {static_cast<const float*>(rows(tile.first_key).data), heads.row_stride, 1};
     }
-    loops_.read_rows(rows, room, heads.padded);
-    return {room, heads.padded, 1};
+    const int64_t place = std::min(tile.first_key, kept_keys_);
+    const int64_t first = place < kept_keys_ ? std::min(worker.copied, kept_keys_) : tile.first_key;
+    if (first < tile.first_key + tile.keys) {
+      loops_.read_rows(rows(first), room + std::min(first, kept_keys_) * heads.padded, heads.padded);
+    }
+    return {room + place * heads.padded, heads.padded, 1};
   }
 
   // The numbers that a mask over all the weights would be made of. They come in fours.
   void draw(const Call& call, const Block& block, const simd::ScoreTile& tile, float* rows) const {
     const auto* state = static_cast<const uint64_t*>(buffer(call, kState));
-    for (int64_t i = 0; i < block.count; ++i, rows += most_keys_) {
+    for (int64_t i = 0; i < block.count; ++i, rows += kTileKeys) {
       const int64_t item = number_of(block, i) * keys_ + tile.first_key, skipped = item % 4;
       routines_.philox(state[0], state[1], item / 4, ceil_div(skipped + tile.keys, 4), rows);
       if (skipped) std::copy_n(rows + skipped, tile.keys, rows);
     }
   }
 
-  int64_t most_keys_;
+  int64_t kept_keys_;
   Part<float> scores_, added_, random_, key_room_, value_room_;
 };
 
@@ -454,30 +510,45 @@ class Forward : InLanes {
 
   Kernel plan() {
     Kernel kernel = new_kernel({}, {output_.slot(), statistics_slot()});
-    reserve_shared_parts(kernel, 96);
+    reserve_shared_parts(kernel);
     output_lanes_ = reserve_lanes(kernel, value_.width);
     kernel.body = [*this](const Call& call) {
       survey_mask(call);
-      call.parallel_each(heads_ * blocks_, cycles_for_one_head() / blocks_, [&](int64_t task, int thread) {
-        // Early and late blocks alternate, so that any run of tasks has a fair share under a causal mask.
-        const int64_t turn = task % blocks_;
-        Block block;
-        find_block(call, task / blocks_, turn % 2 ? blocks_ - 1 - turn / 2 : turn / 2, block);
-        run(call, block, call.local<char>(thread));
+      call.parallel_for(heads_ * blocks_, cycles_for_one_head() / blocks_, [&](int64_t task, int64_t end, int thread) {
+        for (Worker worker{call.local<char>(thread)}; task < end; ++task) {
+          Block block;
+          find_block(call, task / blocks_, block_of(task), block);
+          expect_after(call, task, worker);
+          run(call, block, worker);
+        }
       });
     };
     return kernel;
   }
 
  private:
-  void run(const Call& call, Block& block, char* scratch) const {
+  // Early and late blocks alternate, so that any run of tasks has a fair share under a causal mask.
+  int64_t block_of(int64_t task) const {
+    const int64_t turn = task % blocks_;
+    return turn % 2 ? blocks_ - 1 - turn / 2 : turn / 2;
+  }
+
+  void expect_after(const Call& call, int64_t task, Worker& worker) const {
+    worker.wanted = worker.fetched = 0;
+    expect_queries(worker, buffer(call, kQuery), query_, (task + 1) / blocks_, block_of(task + 1));
+    expect_keys(worker, buffer(call, kKey), key_, task / blocks_ + 1, task % blocks_, blocks_);
+    expect_keys(worker, buffer(call, kValue), value_, task / blocks_ + 1, task % blocks_, blocks_);
+  }
+
+  void run(const Call& call, Block& block, Worker& worker) const {
+    char* scratch = worker.scratch;
     float *outputs = output_lanes_.in(scratch), *rows = rows_room_.in(scratch);
     read_rows(buffer(call, kQuery), query_, block, rows);
     to_lanes(block, rows, query_.padded, query_.width, query_lanes_.in(scratch));
-    for_tiles(call, block, scratch, [&](const simd::ScoreTile& tile, Matrix, Matrix values) {
+    for_tiles(call, block, worker, [&](const simd::ScoreTile& tile, Matrix, Matrix values) {
       const bool is_later = tile.first_key > block.first_key;
       loops_.weigh_tile(tile, block.lanes, outputs, is_later ? value_.width : 0);
-      multiply_lanes(block, transposed(values), tile.scores, value_.width, tile.keys, outputs, is_later);
+      multiply_lanes(worker, block, transposed(values), tile.scores, value_.width, tile.keys, outputs, is_later);
     });
     loops_.divide_by_sums(block.lanes, block.count, outputs, value_.width);
     write_lanes(buffer(call, kOutput), output_, block, outputs, scratch);
@@ -495,35 +566,66 @@ class Backward : InLanes {
 
   Kernel plan() {
     Kernel kernel = new_kernel({output_.slot(), statistics_slot(), grad_.slot()}, head_slots());
-    constexpr int64_t kTileKeys = 66;
-    reserve_shared_parts(kernel, kTileKeys);
+    reserve_shared_parts(kernel);
     of_scores_ = reserve_lanes(kernel, kTileKeys);
     grad_lanes_ = reserve_lanes(kernel, value_.width), of_query_lanes_ = reserve_lanes(kernel, query_.width);
     query_rows_ = reserve_rows(kernel, query_.padded), grad_rows_ = reserve_rows(kernel, value_.padded);
-    parts_ = std::clamp<int64_t>(blocks_ / 2, 1, ceil_div(kTasks, heads_));
-    sum_stride_ = key_.padded + value_.padded;
-    sums_ = parts_ == 1 ? Part<float>(kernel.thread_scratch, {keys_, sum_stride_})
-                        : Part<float>(kernel.shared_scratch, {heads_, parts_, keys_, sum_stride_});
+    parts_ = std::clamp(std::max(blocks_ / 6, std::min(blocks_, 4 / heads_)), int64_t{1}, ceil_div(kTasks, heads_));
+    sum_stride_ = key_.width + value_.width, sums_in_place_ = parts_ == 1 && !key_.format.is_half();
+    if (!sums_in_place_) sums_ = {kernel.shared_scratch, {heads_, parts_, keys_, sum_stride_}};
     kernel.body = [*this](const Call& call) { run(call); };
     return kernel;
   }
 
  private:
+  // A part's gradients of the keys and values. The rows from `begun` on are not yet written.
+  struct Sums {
+    float *keys, *values;
+    int64_t key_stride, value_stride, begun;
+  };
+
+  Sums sums_of(const Call& call, int64_t task) const {
+    if (sums_in_place_) {
+      return {static_cast<float*>(buffer(call, kOfKey)) + key_.offset(task),
+              static_cast<float*>(buffer(call, kOfValue)) + value_.offset(task), key_.row_stride, value_.row_stride, 0};
+    }
+    float* own = sums_.in(call.shared_scratch) + task * keys_ * sum_stride_;
+    return {own, own + key_.width, sum_stride_, sum_stride_, 0};
+  }
+  void begin_up_to(int64_t key, Sums& sums) const {
+    for (; sums.begun < key; ++sums.begun) {
+      std::fill_n(sums.keys + sums.begun * sums.key_stride, key_.width, 0.f);
+      std::fill_n(sums.values + sums.begun * sums.value_stride, value_.width, 0.f);
+    }
+  }
+  // The rows that have no sum yet are written, which spares clearing them.
+  void add_product(Worker& worker, const simd::ScoreTile& tile, const float* lanes, const float* rows,
+                   const FloatHeads& heads, float* sums, int64_t stride, int64_t begun) const {
+    const int64_t old = std::min(begun - tile.first_key, tile.keys);
+    for (const auto& [first, count] : {std::pair{int64_t{0}, old}, std::pair{old, tile.keys - old}}) {
+      if (count == 0) continue;
+      multiply(worker, {lanes + first * kBlockQueries, kBlockQueries, 1}, rows, heads.padded, count, tile.queries,
+               heads.width, sums + (tile.first_key + first) * stride, stride, first < old);
+    }
+  }
+
   void run(const Call& call) const {
     survey_mask(call);
     const int64_t size = keys_ * sum_stride_;
-    call.parallel_each(heads_ * parts_, 2.5 * cycles_for_one_head() / parts_, [&](int64_t task, int thread) {
-      char* scratch = call.local<char>(thread);
-      float* sums = parts_ == 1 ? sums_.in(scratch) : sums_.in(call.shared_scratch) + task * size;
-      std::fill_n(sums, size, 0.f);
-      for (int64_t index = task % parts_; index < blocks_; index += parts_) {
-        Block block;
-        find_block(call, task / parts_, index, block);
-        run(call, block, sums, scratch);
+    const double cycles = 2.5 * cycles_for_one_head() / parts_;
+    call.parallel_for(heads_ * parts_, cycles, [&](int64_t task, int64_t end, int thread) {
+      for (Worker worker{call.local<char>(thread)}; task < end; ++task) {
+        Sums sums = sums_of(call, task);
+        for (int64_t index = task % parts_; index < blocks_; index += parts_) {
+          Block block;
+          find_block(call, task / parts_, index, block);
+          expect_after(call, task, index, worker);
+          run(call, block, sums, worker);
+        }
+        begin_up_to(keys_, sums);
       }
-      if (parts_ == 1) write_sums(call, task, 0, keys_, sums);
     });
-    if (parts_ == 1) return;
+    if (sums_in_place_) return;
     constexpr int64_t kKeys = 32;
     const int64_t pieces = ceil_div(keys_, kKeys);
     call.parallel_each(heads_ * pieces, kKeys * sum_stride_ * parts_ / 4.0, [&](int64_t task, int) {
@@ -536,7 +638,21 @@ class Backward : InLanes {
     });
   }
 
-  void run(const Call& call, Block& block, float* sums, char* scratch) const {
+  void expect_after(const Call& call, int64_t task, int64_t index, Worker& worker) const {
+    const bool is_last = index + parts_ >= blocks_;
+    const int64_t head = task / parts_, next_head = (task + is_last) / parts_;
+    const int64_t next = is_last ? (task + 1) % parts_ : index + parts_;
+    worker.wanted = worker.fetched = 0;
+    expect_queries(worker, buffer(call, kQuery), query_, next_head, next);
+    expect_queries(worker, buffer(call, kGrad), grad_, next_head, next);
+    expect_queries(worker, buffer(call, kOutput), output_, next_head, next);
+    if (parts_ > 1) return;
+    expect_keys(worker, buffer(call, kKey), key_, head + 1, index, blocks_);
+    expect_keys(worker, buffer(call, kValue), value_, head + 1, index, blocks_);
+  }
+
+  void run(const Call& call, Block& block, Sums& sums, Worker& worker) const {
+    char* scratch = worker.scratch;
     float *queries = query_rows_.in(scratch), *grads = grad_rows_.in(scratch), *outputs = rows_room_.in(scratch);
     float *of_scores = of_scores_.in(scratch), *of_queries = of_query_lanes_.in(scratch);
     read_rows(buffer(call, kQuery), query_, block, queries);
@@ -550,30 +666,28 @@ class Backward : InLanes {
       block.lanes.max[i] = whole.max, block.lanes.sum[i] = whole.sum;
     }
     if (block.first_key >= block.last_key) std::fill_n(of_queries, query_.width * kBlockQueries, 0.f);
-    for_tiles(call, block, scratch, [&](const simd::ScoreTile& tile, Matrix keys, Matrix values) {
-      multiply_lanes(block, values, grad_lanes_.in(scratch), tile.keys, value_.width, of_scores, false);
+    for_tiles(call, block, worker, [&](const simd::ScoreTile& tile, Matrix keys, Matrix values) {
+      multiply_lanes(worker, block, values, grad_lanes_.in(scratch), tile.keys, value_.width, of_scores, false);
       loops_.weigh_tile_grad(tile, block.lanes, of_scores);
-      float *of_keys = sums + tile.first_key * sum_stride_, *of_values = of_keys + key_.padded;
-      multiply({tile.scores, kBlockQueries, 1}, grads, value_.padded, tile.keys, block.count, value_.padded, of_values,
-               sum_stride_, true);
-      multiply({of_scores, kBlockQueries, 1}, queries, query_.padded, tile.keys, block.count, key_.padded, of_keys,
-               sum_stride_, true);
-      multiply_lanes(block, transposed(keys), of_scores, key_.width, tile.keys, of_queries,
+      begin_up_to(tile.first_key, sums);
+      add_product(worker, tile, tile.scores, grads, value_, sums.values, sums.value_stride, sums.begun);
+      add_product(worker, tile, of_scores, queries, key_, sums.keys, sums.key_stride, sums.begun);
+      sums.begun = std::max(sums.begun, tile.first_key + tile.keys);
+      multiply_lanes(worker, block, transposed(keys), of_scores, key_.width, tile.keys, of_queries,
                      tile.first_key > block.first_key);
     });
     write_lanes(buffer(call, kOfQuery), query_, block, of_queries, scratch);
   }
 
   void write_sums(const Call& call, int64_t head, int64_t key, int64_t keys, float* sums) const {
-    const int64_t first_key = key_.offset(head, key), first_value = value_.offset(head, key);
-    for (int64_t i = 0; i < keys; ++i, sums += sum_stride_) {
-      key_.write(buffer(call, kOfKey), first_key + i * key_.row_stride, sums);
-      value_.write(buffer(call, kOfValue), first_value + i * value_.row_stride, sums + key_.padded);
-    }
+    key_.write(key_.rows(buffer(call, kOfKey), key_.offset(head, key), keys), sums, sum_stride_, loops_);
+    value_.write(value_.rows(buffer(call, kOfValue), value_.offset(head, key), keys), sums + key_.width, sum_stride_,
+                 loops_);
   }
 
   FloatHeads grad_;
   int64_t parts_, sum_stride_;
+  bool sums_in_place_;
   Part<float> of_scores_, grad_lanes_, of_query_lanes_, query_rows_, grad_rows_, sums_;
 };
 

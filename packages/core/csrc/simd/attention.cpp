@@ -54,6 +54,16 @@ __attribute__((flatten)) void read_rows(const HeadRows& rows, float* out, int64_
   });
 }
 
+void copy_rows(const float* in, int64_t in_stride, const HeadRows& rows) {
+  const Reader<DType::float32, float> target{rows};
+  for (int64_t i = 0; i < target.rows.count; ++i, in += in_stride) {
+    float* out = const_cast<float*>(target.row(i));
+    int64_t j = 0;
+    for (; j + kLanes <= target.rows.width; j += kLanes) store(out + j, load(in + j));
+    if (const int left = target.rows.width - j) store_first(out + j, load_first(in + j, left), left);
+  }
+}
+
 SPORO_INLINE float largest_lane(Floats vector) {
   Vector<float, 4> quarters[kLanes / 4];
   store(quarters, vector);
@@ -323,8 +333,8 @@ __attribute__((flatten)) void add_values(const FewQueries& given, const HeadRows
 }  // namespace
 
 void add_attention(Routines& routines) {
-  routines.attention = {read_rows,       survey,          read_mask,  weigh_tile, divide_by_sums,
-                        find_mean_grads, weigh_tile_grad, score_keys, weigh_row,  add_values};
+  routines.attention = {read_rows,       copy_rows,       survey,     read_mask, weigh_tile, divide_by_sums,
+                        find_mean_grads, weigh_tile_grad, score_keys, weigh_row, add_values};
 }
 
 }  // namespace sporo::simd::SPORO_ISA

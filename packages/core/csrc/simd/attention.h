@@ -62,6 +62,7 @@ struct FewQueries {
 struct AttentionLoops {
   // Widens rows, and fills each up with zeros to a whole vector.
   void (*read_rows)(const HeadRows&, float* out, int64_t out_stride);
+  void (*copy_rows)(const float* in, int64_t in_stride, const HeadRows& out);  // of float32
   // Of a mask's first `count` keys. It hides those to which it adds over `gap` less than to some other.
   Sight (*survey)(MaskRow, int64_t count, float gap);
   // What to add to the scores of some keys, which is -inf for a hidden one.
