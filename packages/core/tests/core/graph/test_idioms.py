@@ -355,6 +355,16 @@ def test_the_gate_of_an_mlp(function, kernel):
     assert {each.strip("(),") for each in found} & {"silu", "sigmoid", "gelu_tanh", "tanh"} == {kernel}
 
 
+def test_a_gated_mlp_does_not_keep_its_activation():
+    def mlp(x, gate, up, down):
+        return (ops.silu(x @ gate) * (x @ up)) @ down
+
+    inputs = floats(256, 4), floats(4, 512), floats(4, 512, seed=1), floats(512, 4)
+    loops = [name for name in steps_of(ms.jit(with_gradients(mlp, 4)), *inputs) if "silu" in name]
+    assert " ".join(loops).replace("silu_grad", "").count("silu") == 2
+    trained_kernels(mlp, 4, *inputs)
+
+
 @pytest.mark.parametrize(
     ("function", "is_gelu"),
     [

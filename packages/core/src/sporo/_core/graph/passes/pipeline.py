@@ -16,7 +16,7 @@ from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.idioms.recognition import recognise_idioms
 from sporo._core.graph.passes.own_results import give_results_own_storage
-from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values
+from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values, recompute_gates
 from sporo._core.graph.passes.slices import read_slices_in_place
 from sporo._core.graph.passes.updates import merge_updates
 
@@ -47,6 +47,7 @@ def optimize(graph: Graph, is_exact: bool = True) -> Graph:
         *([fuse_epilogues] if settings.gpu is None else _gpu_passes()),
         fuse_activation_gradients,
         keep_halves_only,
+        recompute_gates,
         *([recompute_cheap_values] if settings.recompute_cheap_values else []),
         give_results_own_storage,
         fuse_elementwise,

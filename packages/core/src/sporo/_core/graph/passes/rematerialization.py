@@ -8,6 +8,7 @@ from sporo._core.base.symbolic.shortcuts import below, when_large
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.elementwise import Convert, Elementwise
+from sporo._core.primitives.gated import gelu, gelu_tanh, silu
 from sporo._core.tensor.dtypes import HALVES, float32
 
 MIN_GAP = 4  # nodes
@@ -32,6 +33,14 @@ def keep_halves_only(graph: Graph) -> Graph:
         ):
             from_halves.update(var for var in node.outputs if var.spec.dtype is float32)
     return _recomputing(graph, from_halves.__contains__, _is_half) if from_halves else graph
+
+
+def recompute_gates(graph: Graph) -> Graph:
+    """A gated MLP keeps its activation's input anyway, and its backward loop can apply the activation again."""
+    users, is_loop = graph.users(), [*[isinstance(node.primitive, Elementwise) for node in graph.nodes], False]
+    activated = [node.outputs[0] for node in graph.nodes if node.primitive in (silu, gelu, gelu_tanh)]
+    gates = {var for var in activated if len(users[var]) > 1 and all(is_loop[at] for at in users[var])}
+    return _recomputing(graph, gates.__contains__, lambda var: False) if gates else graph
 
 
 def _is_half(var: Var) -> bool:

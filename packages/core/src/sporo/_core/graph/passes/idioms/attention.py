@@ -30,7 +30,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Shape
 
-FEW_QUERIES, FEWEST_KEYS = 4, 32  # for more queries and fewer keys, the plain products are quicker
+FEW_QUERIES, FEWEST_KEYS = 4, 32
 MOST_STEPS = 24  # between the two products
 HIDES = 1e7  # a score this far below zero has no weight beside any that a model could mean
 SWAMPS = 1e30  # and this far, it stays the same if a score is added
@@ -174,6 +174,11 @@ def _can_be_added(masks: Sequence[_Mask], has_gradient: bool) -> bool:
     return all(fill == -math.inf or (fill <= -SWAMPS and not has_gradient) for fill in fills)
 
 
+def _is_too_short(queries: int, width: int, keys: int) -> bool:
+    """Whether the plain products are quicker, since the kernel transposes the queries and the result."""
+    return queries > FEW_QUERIES and keys < max(FEWEST_KEYS, width)
+
+
 def _rewrite(product: Node, steps: _Steps, last: Node, sources: Sources) -> Rewrite | None:
     (query, turned_key), (weights, value), (scores,), (result,) = (
         product.inputs, last.inputs, product.outputs, last.outputs,
@@ -193,7 +198,7 @@ def _rewrite(product: Node, steps: _Steps, last: Node, sources: Sources) -> Rewr
     heads = _divided(count // keys.times, math.prod(rows[:-2]))
     if heads is None or _divided(rows[-2] if len(rows) > 1 else 1, heads) is None:
         return None
-    if when_large(scores.spec.shape[-1]) < FEWEST_KEYS and when_large(rows[-1]) > FEW_QUERIES:
+    if keys.times == 1 and _is_too_short(*map(when_large, (rows[-1], *turned_key.spec.shape[-2:]))):
         return None
     query, factor = sources.unscaled(query, ANY)
     steps = steps._replace(scale=steps.scale * factor * keys.factor)
