@@ -61,6 +61,7 @@ def heads(queries=40, keys=35):
 MASKS = {
     "none": lambda scores, hidden: scores,
     "scaled twice": lambda scores, hidden: 3 * scores / -8,
+    "scaled by a tensor": lambda scores, hidden: (scores / hidden[1:].float().mean()[None]).masked_fill(hidden, -1e9),
     "added": lambda scores, hidden: scores / 8**0.5 + hidden * -10.0,
     "added first": lambda scores, hidden: ops.where(hidden, -math.inf, 0.0) + scores * 0.3,
     "one for each key": lambda scores, hidden: scores + hidden[1, 0, 0].float(),
@@ -77,6 +78,9 @@ MASKS = {
 }
 OTHER_MASKS = {
     "a mild fill": lambda scores, hidden: scores.masked_fill(hidden, -3.0),
+    "filled and then scaled by a tensor": lambda scores, hidden: (
+        scores.masked_fill(hidden, -1e9) * hidden.float().mean()
+    ),
     "negated": lambda scores, hidden: scores.masked_fill(hidden, -1e9) * -1,
     "capped": lambda scores, hidden: scores.tanh(),
     "used twice": lambda scores, hidden: scores + scores,
@@ -203,6 +207,17 @@ def test_shared_heads_are_not_repeated(name):
 )
 def test_odd_attention_keeps_its_values_and_gradients(function):
     trained_kernels(function, 3, *shared(7))
+
+
+def test_a_scale_that_is_learned_or_varies():
+    def function(scale, x):
+        return ops.softmax(scale * (x @ x.T)) @ x
+
+    assert "AttentionGrad" in trained_kernels(function, 2, Tensor(0.3), floats(40, 8))
+    compiled = ms.jit(ms.grad(function, 1))
+    for scale in (0.1, 0.2, 0.3):
+        assert_close(compiled(scale, floats(40, 8)), ms.grad(function, 1)(scale, floats(40, 8)), 5e-5)
+    assert "AttentionGrad" in steps_of(compiled, 0.4, floats(40, 8))
 
 
 def test_weights_that_are_needed_anyway_are_not_computed_twice():
@@ -397,6 +412,32 @@ def test_layer_norm(square, axis, count, is_norm):
         return bias + centred / ops.sqrt(square(centred).sum(axis, keepdim=True) / count + 1e-3) * weight
 
     assert ("LayerNorm" in kernels(function, floats(6, 6).T + 3, floats(6), floats(6, seed=1))) == is_norm
+
+
+def random_model(seed):
+    """A block that mixes the spellings, with its inputs."""
+    rng = np.random.default_rng(seed)
+    sharing, norm = (table[rng.choice(list(table))] for table in (SHARINGS, RMS_NORMS | OTHER_NORMS))
+    masks = [(MASKS | OTHER_MASKS)[name] for name in rng.choice(list(MASKS | OTHER_MASKS), rng.integers(1, 3))]
+    queries, cut = int(rng.choice([1, 3, 8])), rng.integers(0, 6)
+    hidden = Tensor((rng.random((2, 1, queries, 35)) < 0.3) & (np.arange(35) > 0))
+
+    def function(*heads):
+        query, key, value = (ops.stop_gradient(x) if at == cut else x for at, x in enumerate(heads))
+        if seed % 2:
+            return sharing(query * norm(value[0, 0, :8], key[0, 0, 0]).mean(0), key, value)
+        scores = query @ broadcast(key).swapaxes(2, 3)
+        for masked in masks:
+            scores = masked(scores, hidden)
+        return ops.softmax(scores) @ broadcast(value)
+
+    return function, shared(queries)
+
+
+@pytest.mark.parametrize("seed", [*range(8), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200)]])
+def test_mixed_spellings_keep_their_values_and_gradients(seed):
+    function, inputs = random_model(seed)
+    trained_kernels(function, 3, *inputs, tolerance=2e-4)
 
 
 def test_a_long_chain_of_products_compiles():

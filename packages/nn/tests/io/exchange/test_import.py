@@ -267,3 +267,54 @@ def test_an_exported_embedding_refuses_a_negative_id_in_onnx(tmp_path):
         onnxruntime_of(path)([np.array([-1])])
     with pytest.raises(IndexError):
         nn.GraphCell(ms.load(path))(Tensor([-1]))
+
+
+SPELLED_OUT = """
+<ir_version: 8, opset_import: ["": 17]>
+block (float[1, 4, 40, 8] x, float[40, 40] mask) => (float[1, 4, 40, 8] y)
+<float two = {2}, float one = {1}, float eps = {0.01}, float[8] gain = {1, 2, 1, 2, 1, 2, 1, 0.5},
+ int64[1] zero = {0}, int64[1] first = {1}, int64[1] second = {2}, int64 last = {3},
+ int64[5] wide = {1, 2, 2, 40, 8}, int64[4] merged = {1, 4, 40, 8}>
+{
+    squares = Pow(x, two)
+    mean = ReduceMean<axes = [-1]>(squares)
+    shifted = Add(mean, eps)
+    root = Sqrt(shifted)
+    inverse = Div(one, root)
+    normal = Mul(x, inverse)
+    query = Mul(gain, normal)
+    shared = Slice(query, zero, second, first)
+    apart = Unsqueeze(shared, second)
+    repeated = Expand(apart, wide)
+    value = Reshape(repeated, merged)
+    key = Transpose<perm = [0, 1, 3, 2]>(value)
+    products = MatMul(query, key)
+    shape = Shape(query)
+    count = Gather(shape, last)
+    width = Cast<to = 1>(count)
+    scale = Sqrt(width)
+    scores = Div(products, scale)
+    masked = Add(scores, mask)
+    weights = Softmax<axis = -1>(masked)
+    mixed = MatMul(weights, value)
+    gate = Sigmoid(mixed)
+    activated = Mul(mixed, gate)
+    y = Mul(activated, x)
+}
+"""
+
+
+def test_a_block_that_a_file_spells_out_gets_its_kernels_in_both_passes(tmp_path):
+    onnx.save(parser.parse_model(SPELLED_OUT), tmp_path / "block.onnx")
+    net = nn.GraphCell(ms.load(tmp_path / "block.onnx"))
+    arrays = [
+        np.random.default_rng(0).standard_normal((1, 4, 40, 8), np.float32),
+        np.triu(np.full((40, 40), -1e9, "f"), 1),
+    ]
+    inputs, forward = list(map(Tensor, arrays)), ms.jit(lambda *inputs: net(*inputs))
+    np.testing.assert_allclose(forward(*inputs), onnxruntime_of(tmp_path / "block.onnx")(arrays)[0], 1e-4, 1e-5)
+    slope = ms.grad(lambda *inputs: net(*inputs).sin().sum())
+    step = ms.jit(slope)
+    np.testing.assert_allclose(step(*inputs), slope(*inputs), 1e-3, 1e-3)
+    assert all(name in step.explain(*inputs) for name in ("RMSNormGrad", "AttentionGrad", "silu_grad"))
+    assert not any(name in forward.explain(*inputs) for name in ("Softmax", "sigmoid", "reduce_sum"))

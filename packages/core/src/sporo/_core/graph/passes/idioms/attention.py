@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sporo._core.base.symbolic.shortcuts import among, exactly_divided, same, when_large
+from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.ir import Node, Var
 from sporo._core.graph.passes.idioms.heads import Heads, keys_and_values
 from sporo._core.graph.passes.idioms.sources import (
@@ -27,7 +28,7 @@ from sporo._core.primitives.random import RandomMask
 from sporo._core.primitives.shape import Reshape, Transpose, move_axis, reshape, swap_last_axes
 from sporo._core.primitives.softmax import Softmax
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import Shape
 
 FEW_QUERIES, FEWEST_KEYS = 4, 32
@@ -48,6 +49,7 @@ class _Mask(NamedTuple):
 class _Steps(NamedTuple):
     """What lies between the two products, in the order in which it is computed."""
 
+    factors: tuple[tuple[Primitive, Var], ...] = ()  # single numbers that are no constants, each with mul or div
     before: tuple[Node, ...] = ()  # rearrangements of the rows, before the masks
     masks: tuple[_Mask, ...] = ()
     after: tuple[Node, ...] = ()
@@ -110,7 +112,11 @@ def _steps_back(node: Node, later: _Steps, sources: Sources) -> Iterator[tuple[V
             yield from _before_dropout(node, later, sources)
     elif (scaled := sources.unscaled(var, steps=1))[0] is not var:
         yield scaled[0], later._replace(scale=later.scale * scaled[1])
-    elif not later.before:
+    elif node.primitive in (E.mul, E.div):
+        for scores, factor in either_order(node.inputs)[: 1 + (node.primitive is E.mul)]:
+            if same(factor.spec.size, 1) and not factor.spec.dtype.is_complex and same_shape(scores, var):
+                yield scores, later._replace(factors=((node.primitive, factor), *later.factors))
+    elif not (later.before or later.factors):
         for scores, mask in _maskings(node, later.scale, sources):
             if same_shape(scores, var) and not mask.var.spec.weak and mask.var not in sources.tracked:
                 yield scores, later._replace(masks=(mask, *later.masks))
@@ -204,8 +210,9 @@ def _rewrite(product: Node, steps: _Steps, last: Node, sources: Sources) -> Rewr
     steps = steps._replace(scale=steps.scale * factor * keys.factor)
     leading = (*rows[:-2], heads)[: len(rows) - 1]
     function = functools.partial(_attended, steps, keys, values, scores.spec.shape[:-1], leading, result)
-    operands = sources.narrowest(query), keys.source, values.source, *[mask.var for mask in steps.masks]
-    return Rewrite(function, operands + steps.state) if are_floats(*operands[:3]) else None
+    operands = sources.narrowest(query), keys.source, values.source
+    others = *[mask.var for mask in steps.masks], *[var for _, var in steps.factors], *steps.state
+    return Rewrite(function, operands + others) if are_floats(*operands) else None
 
 
 def _attended(
@@ -215,6 +222,8 @@ def _attended(
     """`rows` are those of the first product, and `leading` the axes of the distinct keys."""
     key, value = swap_last_axes(keys.distinct(key)), values.distinct(value)
     key, value = (reshape(each, leading + each.shape[-2:]) for each in (key, value))
+    for (scaling, _), factor in zip(steps.factors, others[len(steps.masks) :], strict=False):
+        query = scaling(E.cast(query, dtypes.float32), reshape(factor, ()) if isinstance(factor, Box) else factor)
     query = _rearranged(E.broadcast(query, rows + query.shape[-1:]), steps.before)
     if key.dtype is not value.dtype:
         key, value = (E.cast(each, dtypes.float32) for each in (key, value))
