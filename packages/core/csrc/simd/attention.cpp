@@ -97,7 +97,7 @@ Sight survey(MaskRow mask, int64_t count, float gap) {
   for (int64_t i = 0; i < count; i += kLanes) {
     const int left = min<int64_t>(kLanes, count - i);
     const Floats added = left == kLanes ? load(mask.added + i) : load_first(mask.added + i, left);
-    largest = first_lanes(left) & (added > largest) ? added : largest;
+    largest = (first_lanes(left) & (added > largest)) ? added : largest;
   }
   const float least = maximum(largest_lane(largest) - gap, -__FLT_MAX__);
   return sight_of(mask.added, count, least, [=](float added) { return added < least; });

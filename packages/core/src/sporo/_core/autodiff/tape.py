@@ -52,6 +52,7 @@ class Tape(_native.Recording, Layer):
     __slots__ = ("below", "entries", "is_paused", "room", "tracked")
 
     is_tape = has_tape = True
+    has_kernels_for_idioms = False  # whether a trace has looked for those
     gets_mere_zeros = False  # as the gradients that it starts from; see zeros.py
 
     def __init__(self) -> None:

@@ -25,8 +25,9 @@ from sporo._core.tensor.value import Value
 
 def recognise_on_tape(tape: Tape, recorder: Recorder, outlined: Mapping[Value, Var]) -> None:
     """The recorder is the active layer, and was right below the tape. `outlined` has the Var of each outline."""
-    if not may_hold_idioms(entry[0] for entry in tape.entries):
+    if tape.has_kernels_for_idioms or not may_hold_idioms(entry[0] for entry in tape.entries):
         return
+    tape.has_kernels_for_idioms = True
     taped = _Taped(tape, recorder, outlined)
     rewrites = [taped.rewrite_of(entry) for entry in tape.entries]
     entries, tape.entries = tape.entries, []
