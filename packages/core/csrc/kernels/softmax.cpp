@@ -11,6 +11,7 @@ namespace sporo {
 namespace {
 
 constexpr int64_t kIgnored = -1;
+constexpr int64_t kShortRow = 32;  // items. Such rows are transposed, so that each has a lane of the vectors
 
 double row_cycles(int64_t width) { return 100 + 3.0 * width; }
 
@@ -31,7 +32,7 @@ const int64_t* check_labels(const Call& call, size_t position, int64_t rows, int
 template <class OnRow>
 Kernel plan_along(const FloatFormat& format, int64_t outer, int64_t size, int64_t inner, bool log, size_t inputs,
                   const OnRow& on_row, void (*on_columns)(const simd::SoftmaxColumns&)) {
-  constexpr int64_t kStripItems = 8 << 10, kNarrowestStrip = 128, kShortRow = 32;
+  constexpr int64_t kStripItems = 8 << 10, kNarrowestStrip = 128;
   const Slot all = format.slot({outer, size, inner});
   Kernel kernel(std::vector<Slot>(inputs, all), {all});
   if (kernel.has_empty_outputs()) return kernel;
@@ -71,6 +72,20 @@ Kernel plan_along(const FloatFormat& format, int64_t outer, int64_t size, int64_
   return kernel;
 }
 
+// Calls visit(first row, count, their softmax) for bands of short rows of logits. Each row has become a column there.
+template <class Visit>
+void for_each_band(const Call& call, const simd::Routines& routines, const float* logits, int64_t rows, int64_t classes,
+                   bool log, const Visit& visit) {
+  constexpr int64_t kBand = 128;
+  call.parallel_each(ceil_div(rows, kBand), row_cycles(kBand * classes), [&](int64_t band, int) {
+    alignas(64) float turned[kShortRow * kBand];
+    const int64_t first = band * kBand, count = std::min(kBand, rows - first);
+    routines.transpose(logits + first * classes, classes, turned, count, count, classes);
+    routines.columns.softmax({turned, turned, turned, classes, count, count, log});
+    visit(first, count, turned);
+  });
+}
+
 }  // namespace
 
 Kernel plan_softmax(int64_t outer, int64_t size, bool log, int64_t inner, const std::string& dtype) {
@@ -97,6 +112,15 @@ Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> 
   kernel.shared_scratch = slot_of<int64_t>({rows}).bytes;
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
     const int64_t* labels = check_labels(call, 1, rows, classes, ignore_index);
+    if (classes <= kShortRow) {
+      const auto pick = [&](int64_t first, int64_t count, const float* logs) {
+        float* losses = call.at<float>(2) + first;
+        for (int64_t i = 0; i < count; ++i) {
+          losses[i] = labels[first + i] == kIgnored ? 0 : 0 - logs[labels[first + i] * count + i];
+        }
+      };
+      return for_each_band(call, routines, call.at<const float>(0), rows, classes, /*log=*/true, pick);
+    }
     call.parallel_each(rows, row_cycles(classes), [&](int64_t row, int) {
       const float* logits = call.at<const float>(0) + row * classes;
       float& loss = call.at<float>(2)[row];
@@ -115,6 +139,23 @@ Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int6
   kernel.shared_scratch = slot_of<int64_t>({rows}).bytes;
   kernel.body = [=, &routines = simd::routines()](const Call& call) {
     const int64_t* labels = check_labels(call, 2, rows, classes, ignore_index);
+    if (classes <= kShortRow) {
+      const auto scale = [&](int64_t first, int64_t count, float* chances) {
+        for (int64_t i = 0; i < count; ++i) {
+          if (labels[first + i] != kIgnored) chances[labels[first + i] * count + i] -= 1;
+        }
+        const float* grads = call.at<const float>(0) + first;
+        for (float* line = chances; line < chances + classes * count; line += count) {
+          for (int64_t i = 0; i < count; ++i) line[i] *= grads[i];
+        }
+        float* out = call.at<float>(3) + first * classes;
+        routines.transpose(chances, count, out, classes, classes, count);
+        for (int64_t i = 0; i < count; ++i) {
+          if (labels[first + i] == kIgnored) std::fill_n(out + i * classes, classes, 0.f);
+        }
+      };
+      return for_each_band(call, routines, call.at<const float>(1), rows, classes, /*log=*/false, scale);
+    }
     call.parallel_each(rows, row_cycles(classes), [&](int64_t row, int) {
       float* out = call.at<float>(3) + row * classes;
       if (labels[row] == kIgnored) return void(std::fill_n(out, classes, 0.f));

@@ -79,11 +79,12 @@ def test_softmax_gradient(seed, rows, width, log):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-6 * np.abs(of_logs).max(initial=0))
 
 
-def test_the_gradient_may_replace_the_logits():
+@pytest.mark.parametrize("classes", [2, 21, 37])
+def test_the_gradient_may_replace_the_logits(classes):
     rng = np.random.default_rng(0)
-    operands = [normal(rng, 4), normal(rng, 4, 37), np.array([36, 0, -1, 5])]
-    kernel = _native.cross_entropy_grad(4, 37, -1)
-    expected = run(kernel, operands, ((4, 37), np.float32))
+    operands = [normal(rng, 300), normal(rng, 300, classes), rng.integers(-1, classes, 300)]
+    kernel = _native.cross_entropy_grad(300, classes, -1)
+    expected = run(kernel, operands, ((300, classes), np.float32))
     kernel.into(*map(borrow, operands), borrow(operands[1]))
     np.testing.assert_array_equal(operands[1], expected)
 

@@ -234,17 +234,22 @@ class KLDivLoss(Primitive, calls=kl_div):
         return kl_div(logits, labels, self.reduction)
 
 
-def _class_rows(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
-    """(rows, classes) from (classes,) or (batch, classes, ...), and the shape of one loss for each row."""
+def _classes_last(x: Tensor) -> Tensor:
+    """Of (classes,) or (batch, classes, ...)."""
     if not x.ndim:
         raise check.error(ValueError, "the input needs an axis of classes, but is 0-d.")
-    x = move_axis(x, min(1, x.ndim - 1), x.ndim - 1)
+    return move_axis(x, min(1, x.ndim - 1), x.ndim - 1)
+
+
+def _class_rows(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+    """(rows, classes), and the shape of one loss for each row."""
+    x = _classes_last(x)
     return reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])), x.shape[:-1]
 
 
 def _class_weights(weight: Tensor | None, rows: Tensor, dtype: Type) -> Tensor | None:
-    if weight is not None and as_tensor(weight).shape != rows.shape[1:]:
-        raise check.error(ValueError, f"the weight has shape {weight.shape}, but there are {rows.shape[1]} classes.")
+    if weight is not None and as_tensor(weight).shape != rows.shape[-1:]:
+        raise check.error(ValueError, f"the weight has shape {weight.shape}, but there are {rows.shape[-1]} classes.")
     return None if weight is None else E.cast(as_tensor(weight), dtype)
 
 
@@ -338,13 +343,13 @@ def cross_entropy(
     x, target, smoothing = as_tensor(input), as_tensor(target), _checked_smoothing(label_smoothing)
     if target.ndim != x.ndim or target.shape != x.shape:
         return _label_loss(x, target, weight, ignore_index, reduction, smoothing, is_log=False)
-    (rows, shape), chances = _class_rows(widened(x)), _class_rows(widened(target))[0]
+    rows, chances = _classes_last(widened(x)), _classes_last(widened(target))
     weights = _class_weights(weight, rows, rows.dtype)
-    chances = chances * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else chances
+    chances = chances * (1 - smoothing) + smoothing / rows.shape[-1] if smoothing else chances
     logs = Softmax(True)(rows)
     logs = E.where(E.eq(chances, 0) & E.eq(logs, -math.inf), 0, logs)  # a masked class with no chance adds nothing
-    losses = -reductions.sum(logs * (chances if weights is None else chances * weights), 1)
-    return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
+    losses = -reductions.sum(logs * (chances if weights is None else chances * weights), -1)
+    return reduced(losses, reduction, dtypes.floating(x.dtype))
 
 
 class SoftmaxCrossEntropyWithLogits(Primitive):
