@@ -38,6 +38,15 @@ inline int64_t item_size_of(const std::string& dtype) {
   return dtype == "complex128" ? 16 : info(parse_dtype(dtype)).item_size;
 }
 
+// Null if there is none of that name for the type.
+inline const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name,
+                                                  DType type) {
+  for (; list->name; ++list) {
+    if (list->type == type && name == list->name) return list;
+  }
+  return nullptr;
+}
+
 // Stands for any item of that size, where items are only moved.
 struct Bytes16 {
   uint64_t halves[2];

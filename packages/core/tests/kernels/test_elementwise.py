@@ -430,6 +430,19 @@ def test_broadcasts_and_slices_are_read_by_rows(seed, row, in_place):
         assert_same(actual, values[stored])
 
 
+@pytest.mark.parametrize("strides", [(71, 1, 0), (0, 1, 0), (1, 0, 0), (150, 2, 0), (1, 3, 0)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_mask_that_stands_for_whole_rows(strides, dtype):
+    shape, rng = (3, 71, 131), np.random.default_rng(0)
+    mask, x = rng.random(span(shape, strides)) < 0.5, normal(rng, *shape).astype(dtype)
+    code = [("load", "float32", [0]), ("load", "float32", [1]), ("mul", "float32", [0, 1])]
+    loop = shape, [(0, "bool", strides), (1, dtype, (71 * 131, 131, 1))], code, [(2, dtype, 2), (3, "bool", 0)]
+    spread, outputs = strided(mask, shape, strides), [(shape, dtype), (shape, "bool")]
+    for masked, copy in on_each_instruction_set(lambda: _native.elementwise(2, [loop]), [mask, x], *outputs):
+        assert_same(masked, np.where(spread, x, np.zeros_like(x)))
+        assert_same(copy, spread.copy())
+
+
 @pytest.mark.parametrize("operation", ["add", "sub", "mul", "div"])
 @pytest.mark.parametrize("other", ["rolled", "column", 3.0, -0.0, 0.1, 1e-40, np.inf, np.nan])
 def test_arithmetic_on_every_bfloat16_rounds_once(operation, other):

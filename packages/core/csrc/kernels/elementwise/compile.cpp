@@ -65,14 +65,6 @@ std::pair<DType, bool> parse_parts(const std::string& dtype) {
   return {parse_dtype(dtype), false};
 }
 
-// Null if there is none of that name for the type.
-const simd::NamedOperation* find_operation(const simd::NamedOperation* list, const std::string& name, DType type) {
-  for (; list->name; ++list) {
-    if (list->type == type && name == list->name) return list;
-  }
-  return nullptr;
-}
-
 // "copy" or "fill", for any items of this size.
 const simd::NamedOperation* move_operation(const char* name, int item_size) {
   const DType type = item_size == 1   ? DType::int8
@@ -80,6 +72,27 @@ const simd::NamedOperation* move_operation(const char* name, int item_size) {
                      : item_size == 4 ? DType::int32
                                       : DType::int64;
   return find_operation(simd::routines().arithmetic, name, type);
+}
+
+bool is_only_loaded_as(const std::vector<Instruction>& code, int64_t input, const char* type) {
+  return std::all_of(code.begin(), code.end(), [&](const Instruction& instruction) {
+    const auto& [name, kind, numbers] = instruction;
+    return name != "load" || numbers != Ints{input} || kind == type;
+  });
+}
+
+// Whether each item of an input stands for a long row of a large loop.
+bool is_long_column(const Input& input, int64_t count) {
+  constexpr int64_t kLarge = 1 << 14, kLong = 16;
+  return count >= kLarge && input.kind != Input::Kind::scalar && !input.preparation && input.axes.back().source == 0 &&
+         input.span * kLong <= count;
+}
+
+// A small Bool input is converted before the loop, which would else have to spread it first.
+void widen_mask(Input& input) {
+  const Loop conversion{{input.span}, {{0, "bool", {1}}}, {{"load", "float32", {0}}}, {{1, "float32", 0}}};
+  input.preparation = plan_elementwise(1, {conversion});
+  set_item_size(input, sizeof(float));
 }
 
 struct Match {
@@ -95,14 +108,17 @@ class Compiler {
     for (const auto& [buffer, dtype, strides] : inputs) {
       if (buffer < 0 || buffer >= input_count)
         refuse("elementwise: buffer " + std::to_string(buffer) + " is not an input");
-      const auto [type, is_complex] = parse_parts(dtype);
+      auto [type, is_complex] = parse_parts(dtype);
       Input input = describe_input(static_cast<int>(buffer), item_size_of(dtype), shape, strides);
       slots[buffer].include(slot_of(input.item_size, {span_of(shape, strides)}));
-      if (input.transposition)
-        input.transposed_at = Part<char>(kernel.shared_scratch, {input.span, input.item_size}).offset;
+      const bool is_mask = type == DType::boolean && is_long_column(input, program_.count) &&
+                           is_only_loaded_as(code, program_.inputs.size(), "float32");
+      if (is_mask) widen_mask(input), type = DType::float32;
+      if (input.preparation)
+        input.prepared_at = Part<char>(kernel.shared_scratch, {input.span, input.item_size}).offset;
       input.value = static_cast<int>(values_.size());
       values_.push_back({type, input.kind == Input::Kind::scalar, nullptr, {}, {}});
-      values_.back().is_complex = is_complex;
+      values_.back().is_complex = is_complex, values_.back().is_truth = is_mask;
       program_.inputs.push_back(std::move(input));
     }
     for (const Instruction& instruction : code) registers_.push_back(translate(instruction));
@@ -513,7 +529,7 @@ TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel) {
   Compiler compiler(loop, input_count, kernel, /*may_assume=*/true);
   TileProgram program = compiler.finish();
   if (compiler.has_assumed()) {
-    kernel.shared_scratch = shared_scratch;  // both find their transposed inputs in the same places
+    kernel.shared_scratch = shared_scratch;  // both find their prepared inputs in the same places
     program.fallback = std::make_shared<TileProgram>(Compiler(loop, input_count, kernel, false).finish());
     program.scratch_bytes = std::max(program.scratch_bytes, program.fallback->scratch_bytes);
   }

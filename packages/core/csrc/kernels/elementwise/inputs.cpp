@@ -86,7 +86,7 @@ Input describe_transposed(int buffer, int item_size, const Ints& shape, const In
   Kernel copy = plan_copy(item_size, 1, product(own_shape), {{0, own_shape, 0, strides, 0, ordered}});
   for (size_t i = 0; i < shape.size(); ++i) ordered[i] = strides[i] ? ordered[i] : 0;
   Input input = describe_input(buffer, item_size, shape, ordered);
-  input.transposition = std::move(copy);
+  input.preparation = std::move(copy);
   return input;
 }
 
@@ -111,8 +111,13 @@ Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& s
     input.kind = outer.source == 0 && input.period <= kMaxPeriod ? Input::Kind::periodic : Input::Kind::strided;
   }
   input.move = simd::routines().move;
-  input.gather = with_item_type(item_size, [](auto item) -> Input::Gather { return gather<decltype(item)>; });
+  set_item_size(input, item_size);
   return input;
+}
+
+void set_item_size(Input& input, int item_size) {
+  input.item_size = item_size;
+  input.gather = with_item_type(item_size, [](auto item) -> Input::Gather { return gather<decltype(item)>; });
 }
 
 void plan_rows(TileProgram& program, const std::vector<const simd::NamedOperation*>& forms) {

@@ -102,7 +102,7 @@ class Task {
   char* home(int value) const { return scratch_ + program_.homes[value]; }
 
   char* address(const Input& input, int64_t item) const {
-    char* data = input.transposition ? call_.shared_scratch + input.transposed_at : call_.at<char>(input.buffer);
+    char* data = input.preparation ? call_.shared_scratch + input.prepared_at : call_.at<char>(input.buffer);
     return data + item * input.item_size;
   }
   char* address(const Output& output, int64_t item) const {
@@ -169,11 +169,11 @@ class Task {
   bool in_place_ = false;
 };
 
-void transpose_inputs(const TileProgram& program, const Call& call) {
+void prepare_inputs(const TileProgram& program, const Call& call) {
   for (const Input& input : program.inputs) {
-    if (!input.transposition) continue;
-    void* const buffers[] = {call.buffers[input.buffer], call.shared_scratch + input.transposed_at};
-    input.transposition->run(buffers, call.thread_scratch, call.threads);
+    if (!input.preparation) continue;
+    void* const buffers[] = {call.buffers[input.buffer], call.shared_scratch + input.prepared_at};
+    input.preparation->run(buffers, call.thread_scratch, call.threads);
   }
 }
 
@@ -200,8 +200,8 @@ Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops) {
     if (program.count == 0) continue;
     kernel.can_fail |= program.can_fail;
     for (const Input& input : program.inputs) {
-      if (!input.transposition) continue;
-      kernel.thread_scratch = std::max(kernel.thread_scratch, input.transposition->scratch_bytes(1));
+      if (!input.preparation) continue;
+      kernel.thread_scratch = std::max(kernel.thread_scratch, input.preparation->scratch_bytes(1));
     }
     kernel.thread_scratch = std::max(kernel.thread_scratch, program.scratch_bytes);
     first_tiles.push_back(first_tiles.back() + ceil_div(program.count, kTile));
@@ -213,7 +213,7 @@ Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops) {
 
   const double cycles_each = cycles / first_tiles.back();
   kernel.body = [programs = std::move(programs), first_tiles, cycles_each](const Call& call) {
-    for (const TileProgram& program : programs) transpose_inputs(program, call);
+    for (const TileProgram& program : programs) prepare_inputs(program, call);
     std::atomic<bool> failed{false};
     call.parallel_for(first_tiles.back(), cycles_each, [&](int64_t begin, int64_t end, int thread) {
       size_t loop = std::upper_bound(first_tiles.begin(), first_tiles.end(), begin) - first_tiles.begin() - 1;

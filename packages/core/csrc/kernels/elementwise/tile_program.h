@@ -29,9 +29,10 @@ struct Input {
   std::vector<Axis> axes;  // at least two
   Gather gather;
   void (*move)(const simd::Move&);
-  // A large transposed input is first copied into the order of the loop, at this offset in the shared scratch memory.
-  std::optional<Kernel> transposition;
-  int64_t transposed_at;
+  // A large transposed input is first copied into the order of the loop, and a small mask is converted. The result is
+  // at this offset in the shared scratch memory.
+  std::optional<Kernel> preparation;
+  int64_t prepared_at;
   int last_read = -1;       // the last step of the body that reads it
   bool is_by_rows = false;  // in a tile of whole rows, only RowSteps read it, and where it lies
 };
@@ -71,6 +72,7 @@ struct TileProgram {
 TileProgram compile(const Loop& loop, int64_t input_count, Kernel& kernel);
 
 Input describe_input(int buffer, int item_size, const Ints& shape, const Ints& strides);
+void set_item_size(Input& input, int item_size);
 
 // Lets steps read slices and broadcasts where they lie, if the rows are long enough. `forms` has what each step of the
 // body runs, or null for a conversion.
