@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/dtype.h"
+#include "kernels/float_format.h"
 #include "kernels/indices.h"
 #include "kernels/kernels.h"
 
@@ -230,6 +231,51 @@ void put(const Call& call, const Entries& entries) {
   });
 }
 
+// The updates of each entry are found by sorting, so only the entries that they reach are widened, and rounded once.
+Kernel plan_add_halves(const FloatFormat& format, int64_t outer, int64_t size, int64_t inner, int64_t count) {
+  struct Update {
+    int64_t entry, turn;
+    bool operator<(const Update& other) const { return entry != other.entry ? entry < other.entry : turn < other.turn; }
+  };
+  constexpr int64_t kWidth = 1024;
+  const Slot x = format.slot({outer, size, inner});
+  Kernel kernel({x, slot_of<int64_t>({count}), format.slot({outer, count, inner})}, {x});
+  kernel.can_fail = true;
+  const Part<int64_t> indices(kernel.shared_scratch, {count});
+  const Part<Update> sorted(kernel.shared_scratch, {count});
+  const simd::Step add{
+      find_operation(simd::routines().arithmetic, "add", DType::float32)->operation, 0, {0, 1}, {1, 1}};
+  kernel.body = [=](const Call& call) {
+    int64_t* entries = indices.in(call.shared_scratch);
+    Update* updates = sorted.in(call.shared_scratch);
+    wrap(call.at<const int64_t>(1), count, size, entries);
+    if (!x.bytes) return;
+    for (int64_t turn = 0; turn < count; ++turn) updates[turn] = {entries[turn], turn};
+    std::sort(updates, updates + count);
+    start_from_input(call, x.bytes);
+    call.parallel_each(outer * count, 40 + inner / 2.0, [&](int64_t task, int) {
+      const int64_t slab = task / count, first = task % count, entry = updates[first].entry;
+      if (first && updates[first - 1].entry == entry) return;  // the first update of an entry brings the others
+      alignas(64) float totals[kWidth], room[kWidth];
+      void* const values[] = {totals, room};
+      for (int64_t column = 0; column < inner; column += kWidth) {
+        const int64_t width = std::min(kWidth, inner - column);
+        const Piece target{(slab * size + entry) * inner + column, 1, width, width};
+        format.read(call.buffers[3], target, totals);
+        for (int64_t i = first; i < count && updates[i].entry == entry; ++i) {
+          const uint16_t* soon =
+              call.at<uint16_t>(2) + (slab * count + updates[std::min(i + 2, count - 1)].turn) * inner;
+          for (int64_t j = 0; j < width; j += 32) __builtin_prefetch(soon + column + j);
+          format.read(call.buffers[2], {(slab * count + updates[i].turn) * inner + column, 1, width, width}, room);
+          add.operation(add, values, width);
+        }
+        format.write(call.buffers[3], target, totals);
+      }
+    });
+  };
+  return kernel;
+}
+
 // One element for each index. An index is checked as it is used, so that no copy of them is needed.
 
 // In each Axis, the source is x, and the target is the index with the items that it picks or puts.
@@ -361,6 +407,9 @@ Kernel plan_take(int64_t item_size, int64_t outer, int64_t size, int64_t inner, 
 
 Kernel plan_put(const std::string& dtype, const std::string& operation, int64_t outer, int64_t size, int64_t inner,
                 int64_t count) {
+  if (operation == "add" && (dtype == "float16" || dtype == "bfloat16")) {
+    return plan_add_halves(FloatFormat(dtype), outer, size, inner, count);
+  }
   const auto run =
       with_any_joining(dtype, operation, [](auto item, auto join) { return &put<decltype(item), decltype(join)>; });
   const int64_t item_size = item_size_of(dtype);

@@ -315,8 +315,8 @@ def take(item_size: int, outer: int, size: int, inner: int, count: int) -> Kerne
 def put(dtype: str, operation: str, outer: int, size: int, inner: int, count: int) -> Kernel:
     """x (outer, size, inner), int64 index (count), updates (outer, count, inner) -> x with the updates, in order.
 
-    "set" takes any dtype; "add" float32, float64 and integers; "mul", "max" and "min" those floats, int32 and int64.
-    The output may be x itself: indices are checked before any write.
+    "set" takes any dtype; "add" floats and integers; "mul", "max" and "min" float32, float64, int32 and int64.
+    Halves are added in float32, and rounded once. The output may be x itself: indices are checked before any write.
     """
 
 def take_along(item_size: int, shape: Ints, strides: Ints, axis: int, index_shape: Ints) -> Kernel:

@@ -142,6 +142,21 @@ def check_put(operation, x, index, updates):
     assert_same(x, expected)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("outer", "inner"), [(1, 2100), (3, 1), (40, 33), (2, 0)])
+def test_halves_are_added_in_order_and_rounded_once(dtype, outer, inner):
+    rng = np.random.default_rng(0)
+    x, updates = (numbers(rng, (outer, count, inner), "float32").astype(dtype) for count in (30, 70))
+    index, totals = rng.integers(-30, 10, 70), x.astype(np.float32)
+    for i, row in enumerate(index):
+        totals[:, row] += updates[:, i].astype(np.float32)
+    plan = functools.partial(_native.put, dtype, "add", *x.shape, len(index))
+    results = on_each_instruction_set(plan, [x, index, updates], (x.shape, dtype))
+    plan().into(borrow(x), borrow(index), borrow(updates), borrow(x))
+    for actual in (*results, x):
+        assert_same(actual, totals.astype(dtype))
+
+
 @pytest.mark.parametrize(
     ("operation", "dtype"),
     [*[(name, dtype) for name in JOININGS for dtype in NUMBERS], ("add", "int8"), ("add", "uint16"), ("add", "uint64")],

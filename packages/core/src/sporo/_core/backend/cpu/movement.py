@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from sporo import _native
@@ -22,10 +21,7 @@ from sporo._core.backend.layouts import (
 )
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.base.symbolic.shortcuts import when_large
-from sporo._core.primitives.argsort import ArgSort
-from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.combining import Combine, KeepExtreme, MultiplyAlong
-from sporo._core.primitives.elementwise import cast
 from sporo._core.primitives.gather import (
     Arange,
     CheckLabels,
@@ -41,7 +37,6 @@ from sporo._core.primitives.gather import (
 from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import Spec
 from sporo._native import Buffer, Kernel
 
@@ -136,33 +131,23 @@ def _summable(spec: Spec) -> Spec:
     return spec.as_type(dtypes.int64 if spec.dtype is dtypes.bool_ else dtypes.widened(spec.dtype))
 
 
-def _adds_to_few_halves(put: Put, x: Spec, index: Spec, updates: Spec) -> bool:
+def _adds_halves(put: Put, x: Spec, index: Spec, updates: Spec) -> bool:
     """Whether to widen all of x would take longer than to sort the indices and widen the entries that they name."""
-    return put.add and x.dtype in dtypes.HALVES and when_large(4 * updates.size + 64 * index.size) < when_large(x.size)
-
-
-def _added_to_few(axis: int, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
-    """The updates of one entry meet at its first place among the sorted indices."""
-    index = WrapIndex(x.shape[axis])(index)
-    take, ordered = Take(axis), Take(0)(index, ArgSort(0, False)(index))
-    places = Locate(False)(ordered, index)
-    totals = Put(axis, True)(cast(take(x, ordered), dtypes.float32), places, cast(updates, dtypes.float32))
-    return Put(axis, False)(x, index, take(cast(totals, x.dtype), places))
+    visits = updates.size // 2 + 128 * (around(x.shape, put.axis)[0] + 2) * index.size
+    return put.add and x.dtype in dtypes.HALVES and when_large(visits) < when_large(x.size + updates.size)
 
 
 def _put_operands(put: Put, *specs: Spec) -> Sequence[Spec]:
-    return in_c_order(put, *(map(_summable, specs) if put.add and not _adds_to_few_halves(put, *specs) else specs))
+    return in_c_order(put, *(map(_summable, specs) if put.add and not _adds_halves(put, *specs) else specs))
 
 
 @plans(Put, _put_operands)
 @plans(TrustingPut, _put_operands)
-def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | Plan | None:
-    if put.add and x.dtype in dtypes.HALVES:
-        return expansion_plan(functools.partial(_added_to_few, put.axis), (x, index, updates), x)
+def plan_put(put: Put, x: Spec, index: Spec, updates: Spec) -> Kernel | None:
     if put.add and x.dtype.is_complex:
         return None
     (outer, size, inner), operation = around(x.shape, put.axis), "add" if put.add else "set"
-    if outer == inner == 1:
+    if outer == inner == 1 and not (put.add and x.dtype in dtypes.HALVES):
         return kernels.put_along(x.dtype._name, operation, [size], [1], 0, [index.size], False)
     return kernels.put(x.dtype._name, operation, outer, size, inner, index.size)
 
