@@ -30,10 +30,11 @@ int64_t integer_of(PyObject* number) {
   return value;
 }
 
-std::vector<int64_t> patched(PyObject* given, PyObject* patches, PyObject* operands) {
+std::vector<int64_t> patched(PyObject* given, PyObject* patches, PyObject* mapping, PyObject* operands) {
   std::vector<int64_t> words = items_in<int64_t>(given);
+  const std::vector<int64_t> positions = items_in<int64_t>(mapping);
   for (const Patch& patch : items_in<Patch>(patches)) {
-    const Object operand(PySequence_GetItem(operands, patch.operand));
+    const Object operand(PySequence_GetItem(operands, positions.empty() ? patch.operand : positions[patch.operand]));
     if (patch.is_double) {
       const double value = PyFloat_AsDouble(operand);
       if (value == -1 && PyErr_Occurred()) throw Raised();
@@ -46,11 +47,11 @@ std::vector<int64_t> patched(PyObject* given, PyObject* patches, PyObject* opera
 }
 
 Object launch(PyObject* const* arguments, Py_ssize_t) {
-  PyObject *steps = arguments[1], *operands = arguments[2], *stream = arguments[3];
+  PyObject *steps = arguments[1], *mappings = arguments[2], *operands = arguments[3], *stream = arguments[4];
   const auto launch_kernel = reinterpret_cast<LaunchKernel>(integer_of(arguments[0]));
   for (Py_ssize_t at = 0; at < Py_SIZE(steps); ++at) {
     PyObject* const* step = items_of(items_of(steps)[at]);
-    std::vector<int64_t> words = patched(step[1], step[2], operands);
+    std::vector<int64_t> words = patched(step[1], step[2], items_of(mappings)[at], operands);
     const Py_ssize_t count = words.size();
     if (!PyLong_CheckExact(step[0])) {
       const auto item = [&](Py_ssize_t i) { return i < count ? Object(PyLong_FromLongLong(words[i])) : held(stream); };
@@ -73,7 +74,7 @@ Object launch(PyObject* const* arguments, Py_ssize_t) {
 }  // namespace
 
 bool define_launches(PyObject* module) {
-  static PyMethodDef functions[] = {method<launch, 4>("launch"), {}};
+  static PyMethodDef functions[] = {method<launch, 5>("launch"), {}};
   return PyModule_AddFunctions(module, functions) == 0;
 }
 

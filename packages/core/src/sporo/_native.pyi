@@ -159,12 +159,20 @@ def try_clear(tensor: Any, /) -> bool:
 def try_draw(state: Any, count: int, /) -> Any:
     """Move a random state on by some draws, and give the old one. Under a tape, a trace or a profile it gives None."""
 
-def launch(launch_kernel: int, steps: tuple[tuple[Any, ...], ...], values: Sequence[Any], stream: int, /) -> int:
+def launch(
+    launch_kernel: int,
+    steps: tuple[tuple[Any, ...], ...],
+    mappings: tuple[bytes, ...],
+    values: Sequence[Any],
+    stream: int,
+    /,
+) -> int:
     """Put steps on a GPU's stream, given the address of cuLaunchKernel. Gives the status of the first that fails, or 0.
 
     A step is (function, words, patches), and for a kernel also (where each parameter starts, blocks, threads). The
     function is a kernel's handle, or a callable that takes the words and the stream. A patch is three int64s: a word,
-    the position of the value that is added to it, and whether the word is a double.
+    the position of the value that is added to it, and whether the word is a double. Unless a step's mapping is empty,
+    that position is first looked up among its int64s.
     """
 
 def entries_hold(objects: tuple[Any, ...], numbers: bytearray, /) -> bool:

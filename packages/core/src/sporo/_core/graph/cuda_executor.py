@@ -26,6 +26,7 @@ from sporo._core.backend.cuda.kernel import (
 )
 from sporo._core.backend.cuda.launches import Address, Call, Launches, Slot, Work, words
 from sporo._core.base.settings import settings
+from sporo._core.graph.cuda_wiring import FAILURE, Wiring
 from sporo._core.graph.layout import Layout, Step, locate
 from sporo._core.primitives.host import CudaStep
 from sporo._core.tensor.device_buffer import DeviceBuffer, copy_into
@@ -34,12 +35,13 @@ RESTLESS = 8  # runs. An input that moves twice within so many is staged; a load
 LARGEST_STAGING = 2**30  # bytes. With more, the kernels are long enough to hide their launches anyway
 
 Place = Address | Number
-Values = list[Any]  # of one run: the inputs, the outputs and the workspace. Actions may add to them
+Values = list[Any]  # of one run, as its Wiring lays them out. Actions may add to them
 Action = Callable[[Values], None]
 
 
 class Capture(NamedTuple):
-    addresses: Values  # all that it depends on
+    addresses: list[Any]  # all that it depends on
+    values: Values
     actions: list[Action]
 
 
@@ -59,14 +61,15 @@ class CudaExecutor:
     """The workspace holds the record of a failure, the kernels' scratch memory, the arena, and what is staged."""
 
     def __init__(self, layout: Layout, device: Device) -> None:
-        self._steps, self._written, self._device = layout.steps(), layout.outline.written, device
-        self._output_sizes, self._constants = [spec.nbytes for spec in layout.outputs], layout.constants
-        kernels = [step.plan.kernel for step in self._steps if step.plan.kernel is not None]
-        self._arena = FAILURE_SIZE + aligned(max([kernel.scratch for kernel in kernels], default=0))
+        self._layout, self._written, self._device = layout, layout.outline.written, device
+        self._output_sizes, self._constants = [spec.nbytes for spec in layout.outputs], values_of(layout.constants)
+        self._kernels: list[Any] = [layout.plans[kind].kernel for kind in layout.outline.kinds]
+        scratch = max([plan.kernel.scratch for plan in layout.plans if plan.kernel is not None], default=0)
+        self._arena = FAILURE_SIZE + aligned(scratch)
         self._staging = self._arena + aligned(layout.arena_size)
-        self._kernel_count = len(kernels)
+        self._kernel_count = sum([kernel is not None for kernel in self._kernels])
         self._runs = 0
-        self._last_seen: Values = []
+        self._last_seen: list[Any] = []
         self._last_moves: dict[int, int] = {}  # the run in which each input last moved
         self._staged: frozenset[int] = frozenset()
         self._numbers: list[int] = []  # the inputs that are Python numbers
@@ -75,12 +78,16 @@ class CudaExecutor:
 
     def as_kernel(self, input_count: int) -> Kernel | None:
         """None if a step can fail, or is no kernel."""
-        if any(step.plan.kernel is None or step.plan.kernel.can_fail for step in self._steps):
+        if any(kernel is None or kernel.can_fail for kernel in self._kernels):
             return None
 
         def bind(site: Site, *given: Place) -> list[Work]:
-            places = self._places(given[:input_count], given[input_count:], site.scratch)
-            return [each for number in range(len(self._steps)) for each in self._bound(number, places, site.scratch)]
+            constants = map(operand_for, self._layout.constants, self._constants)
+            places = [*given[:input_count], *constants, *given[input_count:], site.scratch + self._arena]
+            own = Site(site.scratch + FAILURE_SIZE, site.scratch, 0)
+            return [
+                each for step in self._layout.steps() for each in step.plan.kernel.bind(own, *_operands(step, places))
+            ]
 
         return _WholeKernel(bind, self._staging, device=self._device, output_sizes=self._output_sizes)
 
@@ -103,15 +110,12 @@ class CudaExecutor:
                 by_input, results = dict(zip(staged, slots, strict=False)), slots[len(staged) :]
                 self._replay(inputs, outputs, values, by_input, results, workspace.address)
                 return outputs
-            if is_timed not in self._direct:
-                operands = [operand_for(each, Slot(position)) for position, each in enumerate(inputs)]
-                self._direct[is_timed] = self._actions(operands, is_timed)
-            values += [*values_of(outputs), workspace.address]
-            for action in self._direct[is_timed]:
+            values = self._values(values, values_of(outputs), workspace.address, {})
+            for action in self._actions(is_timed):
                 action(values)
         return outputs
 
-    def _observe(self, values: Values) -> bool:
+    def _observe(self, values: list[Any]) -> bool:
         """Note which inputs move. True when all that are not staged are where they were in the last run."""
         self._runs += 1
         last_seen, self._last_seen = self._last_seen, values.copy()
@@ -125,41 +129,53 @@ class CudaExecutor:
         return is_settled
 
     def _replay(
-        self, inputs: list[Any], outputs: list[Any], values: Values, slots: dict[int, int], results: list[int], at: int
+        self,
+        inputs: list[Any],
+        outputs: list[Any],
+        values: list[Any],
+        slots: dict[int, int],
+        results: list[int],
+        at: int,
     ) -> None:
         """`at` is the workspace's address."""
         device = self._device
         for position, slot in slots.items():
             device.copy(slot, inputs[position].address, inputs[position].nbytes)
             values[position] = slot
-        values += [*results, at]
-        addresses = values.copy()
+        addresses = [*values, *results, at]
         for position in self._numbers:
             addresses[position] = None
         if self._capture is None or self._capture.addresses != addresses:
-            places: list[Place] = list(map(Slot, range(len(inputs))))
-            for count, position in enumerate(self._numbers):
-                places[position] = Number(Slot(position), Slot(len(values) - 1, self._staging + 8 * count))
-            actions = [_captured(device, action, values) for action in self._actions(places, False)]
-            self._capture = Capture(addresses, actions)
+            staged = {position: at + self._staging + 8 * count for count, position in enumerate(self._numbers)}
+            first = self._values(values, results, at, staged)
+            self._capture = Capture(addresses, first, [_captured(device, each, first) for each in self._actions(False)])
+        current = self._capture.values.copy()
+        for place, position in self._wiring.numbers.items():
+            if position < len(values):  # steps of Python read a number from here
+                current[place] = values[position]
         for action in self._capture.actions:
-            action(values)
+            action(current)
         for position in self._written.intersection(slots):
             device.copy(inputs[position].address, slots[position], inputs[position].nbytes)
         for output, result in zip(outputs, results, strict=True):
             device.copy(output.address, result, output.nbytes)
 
-    def _places(self, inputs: Sequence[Place], outputs: Sequence[Place], workspace: Address) -> list[Place]:
-        """The Layout's list of buffers."""
-        constants = map(operand_for, self._constants, values_of(self._constants))
-        return [*inputs, *constants, *outputs, workspace + self._arena]
+    @functools.cached_property
+    def _wiring(self) -> Wiring:
+        outline = self._layout.outline
+        wiring: Wiring = outline.memo.get(Wiring) or outline.memo.setdefault(Wiring, Wiring(outline))
+        return wiring
 
-    def _bound(self, number: int, places: Sequence[Place], workspace: Address) -> Sequence[Work]:
-        step, site = self._steps[number], Site(workspace + FAILURE_SIZE, workspace, number + 1)
-        work: Sequence[Work] = step.plan.kernel.bind(site, *_operands(step, places))
-        return work
+    def _values(self, inputs: list[Any], outputs: list[int], workspace: int, staged: dict[int, int]) -> Values:
+        buffers = [*inputs, *self._constants, *outputs, workspace + self._arena]
+        return self._wiring.values(workspace, workspace + FAILURE_SIZE, buffers, self._layout.offsets, staged)
 
-    def _actions(self, inputs: Sequence[Place], is_timed: bool) -> list[Action]:
+    def _actions(self, is_timed: bool) -> list[Action]:
+        if is_timed not in self._direct:
+            self._direct[is_timed] = self._new_actions(is_timed)
+        return self._direct[is_timed]
+
+    def _new_actions(self, is_timed: bool) -> list[Action]:
         """The memory plan writes state only after the last step that can fail.
 
         The host looks at the failure record before that write, so a bad label stops the run with every weight as it
@@ -167,38 +183,37 @@ class CudaExecutor:
         such as a whole backward pass. Only our own kernels are safe on what a failed step leaves, so the host also
         looks before a user's kernel and before any step of Python.
         """
-        device, steps = self._device, self._steps
-        *outputs, workspace = map(Slot, range(len(inputs), len(inputs) + len(self._output_sizes) + 1))
-        places = self._places(inputs, outputs, workspace)
-        reporting = [number for number, step in enumerate(steps) if step.plan.kernel and step.plan.kernel.can_fail]
+        device, layout, wiring = self._device, self._layout, self._wiring
+        reporting = [number for number, kernel in enumerate(self._kernels) if kernel and kernel.explain]
         actions: list[Action] = []
-        work: list[Work] = [Call(device.zero, (workspace, FAILURE_SIZE))] if reporting else []
+        work = [(Launches([Call(device.zero, (Slot(FAILURE), FAILURE_SIZE))]), b"")] if reporting else []
         is_unchecked = is_marked = False
 
         def then(*more: Action) -> None:
-            actions.extend([Launches(work), *more] if work else more)
+            actions.extend([Launches.joined(work), *more] if work else more)
             work.clear()
 
         def check() -> None:
             nonlocal is_unchecked
             if is_unchecked:
-                then(functools.partial(_raise_failure, device, steps, workspace.position, is_marked))
+                then(functools.partial(_raise_failure, device, layout, is_marked))
             is_unchecked = False
 
-        for number, step in enumerate(steps):
-            writes = any(position in self._written for position, _ in step.addresses[len(step.node.inputs) :])
-            if step.plan.kernel is None or isinstance(step.node.primitive, CudaStep) or (writes and is_marked):
+        for number, (node, kernel) in enumerate(zip(layout.outline.nodes, self._kernels, strict=True)):
+            if kernel is None or isinstance(node.primitive, CudaStep) or (is_marked and number in wiring.writers):
                 check()
-            if step.plan.kernel is None:
-                action: Action = functools.partial(_run_python_step, device, step, _operands(step, places))
+            if kernel is None:
+                step = layout.step(number)
+                action: Action = functools.partial(_run_python_step, device, step, wiring.operands[number])
                 then(functools.partial(step.timed, action) if is_timed else action)
                 continue
+            launches = kernel.launches_for(wiring.patterns[number]), wiring.mappings[number]
             if is_timed:
-                then(functools.partial(step.timed, Launches(self._bound(number, places, workspace))))
+                then(functools.partial(layout.step(number).timed, Launches.joined([launches])))
             else:
-                work += self._bound(number, places, workspace)
-            is_unchecked |= step.plan.kernel.can_fail
-            if reporting and number == reporting[-1] < len(steps) - 1:
+                work.append(launches)
+            is_unchecked |= kernel.explain is not None
+            if reporting and number == reporting[-1] < len(self._kernels) - 1:
                 then(lambda values: values.append(device.stream.record()))
                 is_marked = True
         check()
@@ -218,25 +233,22 @@ def _captured(device: Device, action: Action, values: Values) -> Action:
     return lambda values: replay()
 
 
-def _raise_failure(device: Device, steps: Sequence[Step], workspace: int, is_marked: bool, values: Values) -> None:
+def _raise_failure(device: Device, layout: Layout, is_marked: bool, values: Values) -> None:
     """The mark is an event after the last step that can fail."""
-    if failure := read_failure(device, values[workspace], values[-1] if is_marked else None):
-        step = steps[failure[0] - 1]
+    if failure := read_failure(device, values[FAILURE], values[-1] if is_marked else None):
+        step = layout.step(failure[0] - 1)
         error = step.plan.kernel.explain(failure[1])
         if not isinstance(error, ValueError):  # a Require names its call already
             locate(error, step.node.origin)
         raise error
 
 
-def _run_python_step(device: Device, step: Step, places: Sequence[Place], values: Values) -> None:
-    def operand(place: Place, nbytes: int) -> Any:
-        if isinstance(place, Number):
-            return values[place.value.position] if isinstance(place.value, Slot) else place.value
-        address = values[place.position] + place.offset if isinstance(place, Slot) else place
-        return DeviceBuffer(device, address, nbytes, None, is_borrowed=True)
-
+def _run_python_step(device: Device, step: Step, places: Sequence[int], values: Values) -> None:
     node = step.node
-    parts = [operand(place, var.spec.nbytes) for var, place in zip((*node.inputs, *node.outputs), places, strict=True)]
+    parts = [
+        values[place] if var.spec.weak else DeviceBuffer(device, values[place], var.spec.nbytes, None, is_borrowed=True)
+        for var, place in zip((*node.inputs, *node.outputs), places, strict=True)
+    ]
     if step.plan.into is not None:
         step.plan.into(*parts)
         return

@@ -33,6 +33,7 @@ class Outline(NamedTuple):
     starts: list[int]  # where each step begins in the code, and where the last one ends
     written: frozenset[int]  # the inputs that change in place
     appended: dict[int, int]  # the outputs that are an input and a little more, with that input's position
+    memo: dict[type, Any]  # what an executor has worked out from all this
 
 
 class Layout(NamedTuple):

@@ -45,7 +45,7 @@ class Schedule:
             code.extend([kind, *[each for var in (*node.inputs, *node.outputs) for each in memory.place(var)]])
             starts.append(len(code))
         written = frozenset([position for position, var in enumerate(graph.inputs) if var in graph.writes])
-        self._outline = Outline(graph, nodes, kinds, memoryview(code), starts, written, memory.appended)
+        self._outline = Outline(graph, nodes, kinds, memoryview(code), starts, written, memory.appended, {})
         self._events, self._block_sizes = array.array("q", memory.events), memory.block_sizes
         self._constants = [resident(value.buffer, settings.gpu) for value in graph.constants.values()]
 

@@ -35,12 +35,16 @@ class Number(NamedTuple):
     address: Address = 0
 
 
+# For each operand, None if it is a number, or else the position of the first that has the same address.
+Pattern = tuple[int | None, ...]
+
+
 class Site(NamedTuple):
     """What a kernel is given besides its operands."""
 
     scratch: Address
     failure: Address
-    ticket: int
+    ticket: int | Slot
 
 
 @dataclasses.dataclass
@@ -52,10 +56,21 @@ class Kernel:
     explain: Callable[[int], Exception] | None = None  # the error for a value that the kernel reports
     device: Device = dataclasses.field(default_factory=lambda: settings.gpu)
     _launches: Launches | None = None
+    _by_pattern: dict[Pattern, Launches] = dataclasses.field(default_factory=dict)
 
     @property
     def can_fail(self) -> bool:
         return self.explain is not None
+
+    def launches_for(self, pattern: Pattern) -> Launches:
+        """Their values are those of a Site, then the operands, and then for each the address of its number, or 0."""
+        if (launches := self._by_pattern.get(pattern)) is None:
+            operands = [
+                Number(Slot(3 + at), Slot(3 + len(pattern) + at)) if first is None else Slot(3 + first)
+                for at, first in enumerate(pattern)
+            ]
+            launches = self._by_pattern[pattern] = Launches(self.bind(Site(*map(Slot, range(3))), *operands))
+        return launches
 
     def into(self, *buffers: Any) -> None:
         """Run on inputs followed by outputs. A kernel that can fail is waited for."""

@@ -52,12 +52,21 @@ class Launches:
 
     def __init__(self, work: Iterable[Work]) -> None:
         self._steps, self._launch_kernel = tuple(map(_packed, work)), _driver()[1]
+        self._mappings = (b"",) * len(self._steps)
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple[Launches, bytes]]) -> Launches:
+        """Each part comes with words that say where its own values are among those of the whole, or with none."""
+        whole = cls(())
+        whole._steps = tuple([step for part, _ in parts for step in part._steps])
+        whole._mappings = tuple([mapping for part, mapping in parts for _ in part._steps])
+        return whole
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __call__(self, values: Sequence[Any], stream: int = 0) -> None:
-        if status := _native.launch(self._launch_kernel, self._steps, values, stream):
+        if status := _native.launch(self._launch_kernel, self._steps, self._mappings, values, stream):
             text = ctypes.c_char_p(b"an unknown error")
             _driver()[0].cuGetErrorString(status, ctypes.byref(text))
             raise libraries.LibraryError(f"GPU: a kernel's launch failed with: {(text.value or b'').decode()}.", status)
