@@ -23,10 +23,12 @@ from sporo._core.primitives.gather import Put, Take
 from sporo._core.primitives.linalg import Solve
 from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.normalize import BatchNorm, LayerNorm
+from sporo._core.primitives.ordering import Sorted
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.random import RandomMask, RandomUniform
 from sporo._core.primitives.recurrent import GATE_COUNTS, Recurrence
 from sporo._core.primitives.reduce import ArgReduce, Reduce
+from sporo._core.primitives.scans import CumProd, CumSum, CumSumFromEnd
 from sporo._core.primitives.softmax import CrossEntropy, Softmax
 from sporo._core.primitives.window import Window
 
@@ -423,3 +425,49 @@ def test_ill_conditioned_float32_matrices_keep_their_digits(gpu):
     a, b = np.float32(u * np.logspace(0, -4, 40) @ v), np.float32(normal(40, 2))
     want = np.linalg.solve(np.float64(a), b)
     np.testing.assert_allclose(Solve()(Tensor(a), Tensor(b)).asnumpy(), want, atol=1e-6 * abs(want).max())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "kept"),
+    [
+        (np.float32, (70, 5, 1), 5),
+        (np.float32, (2, 300, 3), 7),
+        (np.float32, (1, 2048, 1), 2048),
+        (np.float32, (2, 11000, 1), 500),
+        (np.float16, (3, 1, 2), 1),
+        (np.int32, (1, 2049, 2), 3),
+        (np.uint32, (2, 33, 1), 33),
+    ],
+)
+@pytest.mark.parametrize("descending", [False, True])
+def test_sorting_is_stable_with_nan_last(dtype, shape, kept, descending):
+    if np.issubdtype(dtype, np.integer):
+        items = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, *range(40)], dtype)
+    else:
+        items = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, *normal(200)], dtype)
+    x = np.random.default_rng(0).choice(items, shape)
+    ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
+    want = np.argsort(-ranks if descending else ranks, 1, kind="stable")[:, :kept]
+    with on_gpu():
+        select = ms.jit(lambda x: (*Sorted(1, descending, kept, ms.int32)(x), x[:, :99].argsort(1, descending)))
+        values, positions, order = (each.asnumpy() for each in select(Tensor(x)))
+        assert all(plan.kernel for _, plan in select.prepare(Tensor(x)).program.steps)
+    np.testing.assert_array_equal(positions, want)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, want, 1))
+    np.testing.assert_array_equal(order, np.argsort((-ranks if descending else ranks)[:, :99], 1, kind="stable"))
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3), (2, 33, 1), (2, 700, 2), (1, 9001, 1)])
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16, ms.int32], ids=str)
+def test_running_sums_and_products(shape, dtype, gpu):
+    x = Tensor(normal(*shape) * 2**30, dtype) if dtype is ms.int32 else Tensor(1 + normal(*shape) / 50, dtype)
+    exact = x.asnumpy() if dtype is ms.int32 else x.double().asnumpy()
+    wanted = [
+        np.cumsum(exact, 1, exact.dtype),
+        np.cumsum(exact[:, ::-1], 1, exact.dtype)[:, ::-1],
+        np.cumprod(exact, 1, exact.dtype),
+    ]
+    for kind, want in zip((CumSum, CumSumFromEnd, CumProd), wanted, strict=True):
+        np.testing.assert_allclose(
+            kind(1)(x).double().asnumpy(), want, {ms.float32: 1e-7, ms.bfloat16: 2**-8}.get(dtype, 0)
+        )

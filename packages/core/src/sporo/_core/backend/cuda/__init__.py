@@ -7,6 +7,7 @@ from sporo._core.backend.cuda import (
     loops,
     movement,
     normalization,
+    ordering,
     pooling,
     products,
     random,
@@ -16,6 +17,6 @@ from sporo._core.backend.cuda import (
 from sporo._core.backend.cuda.device import Device
 
 __all__ = [
-    "Device", "attention", "convolution", "foreign", "loops", "movement", "normalization", "pooling", "products",
-    "random", "recurrent", "reductions",
+    "Device", "attention", "convolution", "foreign", "loops", "movement", "normalization", "ordering", "pooling",
+    "products", "random", "recurrent", "reductions",
 ]  # fmt: skip

@@ -23,7 +23,7 @@ from sporo._core.backend.layouts import (
 )
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.primitive import Primitive
-from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, TakeAlong, TrustingPut, WrapIndex
+from sporo._core.primitives.gather import Arange, CheckLabels, Put, PutAlong, Take, TakeAlong, TrustingPut, WrapIndex
 from sporo._core.primitives.host import Require
 from sporo._core.primitives.padding import Pad
 from sporo._core.primitives.shape import Concat, Diagonal, Reshape, Roll, Slice, Stack, UpdateSlice
@@ -134,6 +134,12 @@ def _index_check(count: int, lowest: int, size: int) -> Kernel:
         lambda site, index, out: check.on_threads(count, count, lowest, size, index, out, site.failure, site.ticket),
         explain=outside("index", lowest, size),
     )
+
+
+@plans_on_gpu(Arange, takes_numbers=True)
+def plan_arange(arange: Arange, count: Spec) -> Kernel:
+    function = _indexing("count_up")
+    return Kernel(lambda site, _, out: function.on_threads(arange.count, arange.count, out))
 
 
 @plans_on_gpu(WrapIndex)

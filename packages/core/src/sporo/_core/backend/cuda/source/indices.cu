@@ -14,6 +14,10 @@ extern "C" __global__ void check_indices(int64 count, int64 lowest, int64 size, 
   if (out) out[at] = is_valid ? wrapped(index, size) : 0;
 }
 
+extern "C" __global__ void count_up(int64 count, int64* out) {
+  if (const int64 at = thread_number(); at < count) out[at] = at;
+}
+
 extern "C" __global__ void require(int64 count, const bool* conditions, bool* out, Failure* failure, int64 ticket) {
   const int64 at = thread_number();
   if (at >= count) return;
