@@ -271,6 +271,54 @@ def test_a_nan_in_a_hidden_key_has_no_influence(name, queries):
     assert_close(ms.jit(function)(query, key, value, hidden), expected, 2e-5)
 
 
+def ahead(queries, keys, by=0):
+    return ops.arange(keys) > ops.arange(queries)[:, None] + by
+
+
+def upper(*shape, by=1, fill=-math.inf):
+    return ops.triu(ops.full(shape, fill, dtype=ms.float32), by)
+
+
+CAUSAL = {
+    "compared": lambda scores, *sizes: scores.masked_fill(ahead(*sizes), -math.inf),
+    "not ahead": lambda scores, t, s: ops.where(ops.arange(s) < ops.arange(1, t + 1)[:, None], scores, -1e9),
+    "tril": lambda scores, *sizes: scores.masked_fill(ops.tril(ops.ones(sizes)) == 0, -1e9),
+    "triu": lambda scores, *sizes: scores + upper(*sizes),
+    "twice": lambda scores, *sizes: scores + (upper(*sizes, fill=-3e38) * ahead(*sizes))[None, None],
+}
+NOT_CAUSAL = {
+    "one later": lambda scores, *sizes: scores.masked_fill(ahead(*sizes, 1), -math.inf),
+    "one earlier": lambda scores, *sizes: scores + upper(*sizes, by=0, fill=-1e9),
+    "turned round": lambda scores, *sizes: scores.masked_fill(~ahead(*sizes), -1e9),
+    "mild": lambda scores, *sizes: scores + upper(*sizes, fill=-2.0),
+    "one row": lambda scores, t, s: scores.masked_fill(ahead(1, s), -math.inf),
+    "every other": lambda scores, t, s: scores.masked_fill(ops.arange(s) > 2 * ops.arange(t)[:, None], -1e9),
+    "padded": lambda scores, t, s: scores.masked_fill(ahead(t, s) | (ops.arange(s) == 3), -1e9),
+}
+
+
+def stores_a_mask(compiled, *inputs):
+    steps = [node for node, _ in compiled.prepare(*inputs).program.steps if "Attention" in node.primitive.name]
+    assert steps
+    return any(node.specs[3].ndim for node in steps)
+
+
+@pytest.mark.parametrize("name", CAUSAL | NOT_CAUSAL)
+def test_a_causal_mask_is_never_made(name):
+    function = attention(lambda scores, _: (CAUSAL | NOT_CAUSAL)[name](scores, *scores.shape[2:]))
+    trained_kernels(function, 3, *heads(35, 40))
+    assert stores_a_mask(ms.jit(with_gradients(function, 3)), *heads(35, 40)) == (name in NOT_CAUSAL)
+
+
+@pytest.mark.parametrize("name", ["compared", "not ahead", "tril", "one later"])
+def test_a_causal_mask_at_open_sizes(name):
+    function = attention(lambda scores, _: (CAUSAL | NOT_CAUSAL)[name](scores, *scores.shape[2:]))
+    compiled = ms.jit(function)
+    for sizes in [(40, 35), (5, 6), (1, 300), (3, 1), (77, 2)]:
+        assert_close(compiled(*heads(*sizes)), function(*heads(*sizes)), 2e-5)
+    assert name == "tril" or stores_a_mask(compiled, *heads(9, 9)) == (name in NOT_CAUSAL)
+
+
 @pytest.mark.parametrize("is_named", [True, False])
 @pytest.mark.parametrize("compiles_step", [True, False])
 def test_attention_over_4096_tokens_with_its_gradients_adds_under_160_mebibytes(is_named, compiles_step):

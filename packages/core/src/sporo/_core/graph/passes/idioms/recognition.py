@@ -1,6 +1,6 @@
 """Giving formulas that are spelled out to the kernels that compute them whole. That changes their rounding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.base.settings import settings
@@ -14,6 +14,7 @@ from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.idioms.activations import gelu, silu
 from sporo._core.graph.passes.idioms.attention import attention, shared_heads
+from sporo._core.graph.passes.idioms.causal import causal_mask
 from sporo._core.graph.passes.idioms.norms import layer_norm, rms_norm
 from sporo._core.graph.passes.idioms.sources import Rewrite, Sources
 from sporo._core.graph.recorder import Recorder
@@ -22,6 +23,7 @@ from sporo._core.primitives.attention import Attention
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.softmax import Softmax
 
+Idiom = Callable[[Node, Sources], Rewrite | None]
 IDIOMS = attention, shared_heads, gelu, silu, layer_norm, rms_norm
 _SIGNS = {Softmax(False), E.erf, E.tanh, E.sigmoid, E.sqrt, E.rsqrt, E.power}
 
@@ -36,20 +38,26 @@ def simplified(graph: Graph) -> Graph:
     return merge_common_subexpressions(drop_identities(graph, keeps_gradients=True))
 
 
-def rewrite_of(node: Node, sources: Sources) -> Rewrite | None:
-    return next(filter(None, (idiom(node, sources) for idiom in IDIOMS)), None)
+def rewrite_of(node: Node, sources: Sources, idioms: Sequence[Idiom] = IDIOMS) -> Rewrite | None:
+    return next(filter(None, (idiom(node, sources) for idiom in idioms)), None)
 
 
 def recognise_idioms(graph: Graph, wanted: Sequence[bool] = ()) -> Graph:
     """Only where nothing else uses the steps in between, so before a graph is differentiated by its `wanted` inputs."""
     if not may_hold_idioms(node.primitive for node in graph.nodes):
         return graph
+    graph = _rewritten(graph, wanted, IDIOMS)
+    has_masks = any(type(node.primitive) is Attention and node.specs[3].ndim for node in graph.nodes)
+    return _rewritten(graph, wanted, [causal_mask]) if has_masks else graph
+
+
+def _rewritten(graph: Graph, wanted: Sequence[bool], idioms: Sequence[Idiom]) -> Graph:
     simple, is_changed = drop_dead_code(simplified(graph)), False
     sources = Sources(simple, _descendants(simple, wanted))
     with outside_layers(), Recorder() as recorder:
         recorder.include(simple.constants)
         for node in simple.nodes:
-            if (rewrite := rewrite_of(node, sources)) is None:
+            if (rewrite := rewrite_of(node, sources, idioms)) is None:
                 recorder.nodes.append(node)
                 continue
             recorder.line, is_changed = node.origin.line, True

@@ -14,7 +14,7 @@ from sporo._core.graph.passes.constant_folding import fold_constants
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.device_buffer import resident
-from sporo._core.tensor.value import as_array
+from sporo._core.tensor.value import Array, as_array
 
 ANY = 2**31  # uses
 
@@ -62,11 +62,15 @@ class Sources:
         """The value of a real constant whose items are all alike."""
         if (node := self.producer(var, ANY)) and type(node.primitive) is E.Convert and are_floats(var):
             var = node.inputs[0]
+        items = self.items(var)
+        return float(items.flat[0]) if items is not None and (items == items.flat[0]).all() else None
+
+    def items(self, var: Var) -> Array | None:
+        """Of a real constant that has some."""
         value = self._constants.get(var)
         if value is None or var.spec.dtype.is_complex or isinstance(value.buffer, Symbolic) or not var.spec.size:
             return None
-        items = as_array(var.spec, value.buffer if var.spec.weak else resident(value.buffer, None))
-        return float(items.flat[0]) if (items == items.flat[0]).all() else None
+        return as_array(var.spec, value.buffer if var.spec.weak else resident(value.buffer, None))
 
     def beside_number(self, var: Var, primitive: Primitive, uses: int = 1) -> tuple[Var, float] | None:
         """The two operands from which it made `var`, in either order, if one is a number."""
