@@ -75,6 +75,28 @@ def test_a_size_that_outlives_the_call_is_a_plain_int(name, way):
         assert type(take(held)) is int and take(held) == length
 
 
+@pytest.mark.parametrize(
+    ("function", "expect"),
+    [
+        (lambda x: x.astype(ms.float16), lambda n: [1] * n),
+        (ops.zeros_like, lambda n: [0] * n),
+        (lambda x: ops.arange(len(x)), lambda n: list(range(n))),
+        (lambda x: ops.ForiLoop()(0, 3, lambda _, x: x + 1, x), lambda n: [4] * n),
+    ],
+)
+def test_a_function_with_an_effect_gives_tensors_of_plain_sizes(function, expect):
+    calls = []
+
+    @ms.jit
+    def logged(x):
+        calls.append(None)
+        return function(x)
+
+    for length in LENGTHS:
+        result = logged(ops.ones(length))
+        assert type(result.shape[0]) is int and result.copy().tolist() == expect(length)
+
+
 def test_a_step_that_logs_its_number_as_json():
     lines = []
 

@@ -22,6 +22,7 @@ from sporo._core.base.symbolic.shortcuts import is_open
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.resizing import Resizing
 from sporo._core.dispatch.strides import Axes, is_as_stored, scattered_axes
 from sporo._core.dispatch.views import View, axes_of, root_of, underived
 from sporo._core.graph import size_tensors
@@ -372,7 +373,10 @@ class Trace(Recorder):
     def _fill(self, inputs: dict[Var, Value]) -> None:
         live = self.live_values()
         values, wanted = {**self.constants, **self.numbers, **inputs}, {value.buffer for value in live}
-        run_nodes(nodes_for(self._uncomputed_nodes(), wanted), values, wanted)
+        nodes, resize = nodes_for(self._uncomputed_nodes(), wanted), Resizing(at_hand)
+        if self.symbols.facts.ranges:  # a result would take over the open sizes that its primitive names
+            nodes = [Node(resize(node.primitive), node.inputs, node.outputs, node.origin) for node in nodes]
+        run_nodes(nodes, values, wanted)
         for value in live:
             result = values[value.buffer]
             value.spec, value.buffer = result.spec, result.buffer
