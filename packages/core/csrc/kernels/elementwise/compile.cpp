@@ -151,6 +151,9 @@ class Compiler {
     std::vector<const simd::NamedOperation*> forms;
     for (const simd::Step& step : program_.body) forms.push_back(values_[step.result].form);
     plan_rows(program_, forms);
+    for (const Input& input : program_.inputs) {
+      program_.cycles_each += input.kind == Input::Kind::strided && !input.is_by_rows ? 1 : 0.1;
+    }
     choose_tile(last_read);
     assign_homes(last_read);
     share_out_fetching();
@@ -438,7 +441,7 @@ class Compiler {
     const auto stays = [](const Input& input) { return input.is_by_rows || input.kind == Input::Kind::dense; };
     if (program_.row && program_.body.size() == 1 &&
         std::all_of(program_.inputs.begin(), program_.inputs.end(), stays)) {
-      bytes_each = 3;  // nothing waits in the cache, but a task's last tile is copied
+      bytes_each = 3;  // nothing waits in the cache, so tiles can be long
     }
     while (2 * program_.tile * std::max(bytes_each, 1) <= kCachedBytes) program_.tile *= 2;
   }
@@ -461,10 +464,7 @@ class Compiler {
       if (Output* output = output_of(number)) output->step = position;
       if (!value.scalar) program_.cycles_each += value.cycles;
     }
-    for (Input& input : program_.inputs) {
-      input.last_read = last_read[input.value];
-      program_.cycles_each += input.kind == Input::Kind::strided ? 1 : 0.1;
-    }
+    for (Input& input : program_.inputs) input.last_read = last_read[input.value];
     return last_read;
   }
 

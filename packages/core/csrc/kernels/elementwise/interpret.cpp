@@ -43,6 +43,7 @@ class Task {
       count = std::min(program_.tile, end - start);
       int64_t rows = 0;
       if (program_.row) {
+        if (count > kTile) count = std::min(count, end - start - program_.block);  // only the last tile is copied
         rows = locate_rows(start, count);
       } else {
         if (row) count = std::min(count, std::max((row - start % row) & -program_.block, program_.block));
