@@ -407,6 +407,9 @@ PyObject* connect(PyObject*, PyObject*, PyObject* given) try {
     PyObject* type = reinterpret_cast<PyObject*>(Py_TYPE(e.settings));
     e.gpu = {type, "gpu"}, e.uses_gpus = {type, "uses_gpus"}, e.runs = {type, "runs"};
   }
+  if (PyObject * plan; take("Plan", plan))
+    e.run = {plan, "run"}, e.outputs = {plan, "outputs"}, e.kernel = {plan, "kernel"};
+  take("eager", LayerFact::eager);
   take("Patched", e.Patched), take("PerOperand", e.PerOperand), take("vjp_of", e.vjp_of);
   take("without_shared_memory", e.without_shared_memory);
   take("Type", e.Type), take("state", e.state), take("storage", e.storage);

@@ -5,6 +5,24 @@
 
 namespace sporo::python {
 
+// An attribute of layers. That of the plain bottom layer never changes, so most ops need not look it up.
+class LayerFact {
+ public:
+  static inline PyObject* eager = nullptr;
+
+  explicit LayerFact(const char* text) : name_(text) {}
+
+  Object of(PyObject* layer) const {
+    if (layer != eager) return name_.of(layer);
+    return held(of_eager_ ? of_eager_ : of_eager_ = name_.of(layer).release());
+  }
+  bool holds_for(PyObject* layer) const { return succeeded(PyObject_IsTrue(of(layer))); }
+
+ private:
+  Name name_;
+  mutable PyObject* of_eager_ = nullptr;
+};
+
 struct Engine {
   PyObject *Value, *Box, *View, *Broadcast, *Quantized, *Slice, *Type, *state, *settings, *number_specs, *storage,
       *underived;
@@ -15,11 +33,13 @@ struct Engine {
   Field spec, buffer, outline, value, link, root, steps, source, axes, parent, is_bypassed, is_hooked;
   Field below, entries, tracked, room, is_paused;
   Field shape, nbytes, device, is_c_order, gpu, uses_gpus, runs;  // of a Spec, and of the settings
+  Field run, outputs, kernel;                                     // of a Plan
 
-  const Name layer{"layer"}, reader{"reader"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"},
-      has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"}, public_class{"_public"},
-      plans{"plans"}, run{"run"}, outputs{"outputs"}, shared{"shared"}, known{"known"}, remember{"remember"},
-      is_bottom{"is_bottom"}, is_alias{"is_alias"}, ranges{"ranges"}, start{"start"}, step{"step"};
+  const LayerFact reader{"reader"}, has_tape{"has_tape"}, can_compile{"can_compile"}, view_start{"view_start"},
+      is_bottom{"is_bottom"};
+  const Name layer{"layer"}, read{"read"}, apply{"apply"}, tracks{"tracks"}, missed{"missed"}, public_class{"_public"},
+      plans{"plans"}, shared{"shared"}, known{"known"}, remember{"remember"}, is_alias{"is_alias"}, ranges{"ranges"},
+      start{"start"}, step{"step"};
 };
 inline Engine* engine;
 

@@ -10,8 +10,8 @@ namespace {
 constexpr int kSmall = 1 << 15;  // bytes, which are copied in less time than a tape takes to allow a write in place
 
 struct Names {
-  const Name write{"write"}, update_in_place{"update_in_place"}, is_parameter{"_is_parameter"}, kernel{"kernel"},
-      into{"into"}, exports{"exports"};
+  const Name write{"write"}, update_in_place{"update_in_place"}, is_parameter{"_is_parameter"}, into{"into"},
+      exports{"exports"};
 };
 const Names* names;
 
@@ -52,7 +52,7 @@ Object overwrite_as(PyObject* const* arguments, PyObject* seen) try {
     if (uses_gpus && call(engine->brought, {value_at(i)}) != value_at(i)) return as_bool(false);
   }
   const Object specs = tuple_of(count, [&](Py_ssize_t i) { return i ? engine->spec.of(value_at(i)) : held(seen); });
-  const Object plan = plan_of(primitive, specs), kernel = names->kernel.of(plan);
+  const Object plan = plan_of(primitive, specs), kernel = engine->kernel.of(plan);
   if (kernel == Py_None || engine->outputs.of(plan) != items_of(specs)[0]) return as_bool(false);
   const auto is_number = [](PyObject* value) { return !is_stored(engine->buffer.of(value)); };
   const bool has_numbers = std::any_of(items_of(others), items_of(others) + count - 1, is_number);

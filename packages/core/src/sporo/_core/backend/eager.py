@@ -37,6 +37,7 @@ def _explained(error: BaseException, values: Sequence[Value]) -> BaseException:
     return error
 
 
+_native.connect(Plan=Plan)
 _native.connect(plan_for=plan_for, brought=brought, profiled=_profiled, explained=_explained, copy_into=copy_into)
 
 
