@@ -209,6 +209,15 @@ def test_odd_attention_keeps_its_values_and_gradients(function):
     trained_kernels(function, 3, *shared(7))
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_repeated_heads_that_a_reshape_moves_to_other_examples(count):
+    def function(query, key):
+        key = key.repeat_interleave(2, 2).swapaxes(1, 2).reshape(2, count, 40, 8)
+        return named_attention(query, key, key)
+
+    trained_kernels(function, 2, floats(2, count, 40, 8), floats(1, 40, count, 8, seed=1))
+
+
 def test_a_scale_that_is_learned_or_varies():
     def function(scale, x):
         return ops.softmax(scale * (x @ x.T)) @ x

@@ -76,9 +76,11 @@ def shared_heads(node: Node, sources: Sources) -> Rewrite | None:
     keys, values = keys_and_values(key, value, sources, may_tile=False)
     if keys.times == 1 or keys.factor != 1 or not key.spec.dtype is keys.source.spec.dtype is values.source.spec.dtype:
         return None
+    if (heads := exactly_divided(key.spec.shape[-3], keys.times)) is None:  # a reshape has split the repeats
+        return None
 
     def attended(query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> Tensor:
-        leading = (*query.shape[:-3], node.specs[1].shape[-3] // keys.times)
+        leading = (*query.shape[:-3], heads)
         pair = keys.distinct(key), values.distinct(value)
         return primitive(query, *[reshape(each, leading + each.shape[-2:]) for each in pair], *others)
 
