@@ -316,6 +316,11 @@ LAYERS = [
         *[Random(2, 4, 3, 2), Random(2, 2, 5, 2), Random(2, 2, 5, 3), np.tri(3, 5, 1, bool)],
     ),
     function(
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, scale=0.5, enable_gqa=True),
+        lambda q, k, v: special.softmax(q @ k.repeat(6, 0).swapaxes(1, 2) / 2, 2) @ v.repeat(4, 0),
+        *[Random(12, 3, 2), Random(2, 4, 2), Random(3, 4, 2)],
+    ),
+    function(
         lambda x, bias: F.scaled_dot_product_attention(x, x, x, bias, is_causal=True),
         lambda x, bias: special.softmax(np.where(np.tri(3), x @ x.swapaxes(1, 2) / 2 + bias, -np.inf), 2) @ x,
         *[X, Random(3, 3)],

@@ -8,6 +8,7 @@ from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.attention import Attention, PackedAttention
+from sporo._core.primitives.shape import reshape
 from sporo._core.primitives.streams import default_stream
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
@@ -28,6 +29,15 @@ def _fitted(mask: Tensor | None, query: Shape, keys: int, dtype: dtypes.Type) ->
     return E.broadcast(mask, (*mask.shape[:-1], scores[-1]))
 
 
+def _repeated(x: Tensor, count: int) -> Tensor:
+    """With each head so many times that there are `count`."""
+    *batch, heads, length, width = x.shape
+    copies = E.broadcast(
+        reshape(x, (*batch, heads, 1, length, width)), (*batch, heads, count // (heads or 1), length, width)
+    )
+    return reshape(copies, (*batch, count, length, width))
+
+
 def _aligned(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> list[Tensor]:
     """With the leading axes that the primitive takes. Heads that are shared are not copied."""
     if min(query.ndim, key.ndim) < 2 or query.shape[-1] != key.shape[-1]:
@@ -36,6 +46,9 @@ def _aligned(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> l
         raise check.error(TypeError, f"the query must be floating, not {query.dtype}; convert it with astype.")
     if value.ndim < 2 or value.shape[-2] != key.shape[-2]:
         raise check.error(ValueError, f"the key {key.shape} and the value {value.shape} must have one length.")
+    if shares_heads and min(key.ndim, value.ndim) > 2 and key.shape[-3] != value.shape[-3]:
+        count = math.lcm(key.shape[-3], value.shape[-3])
+        key, value = (_repeated(x, count) for x in (key, value))
     own, shared = query.shape[:-2], check.broadcast(key.shape[:-2], value.shape[:-2])
     heads = shared[-1:] or (1,) * bool(own)
     if shares_heads and own and not same(own[-1:], heads):
