@@ -8,7 +8,7 @@ from math import prod
 from sporo._core.backend.cpu.native import kernels
 from sporo._core.backend.cpu.operands import as_factors, float32_or_int32
 from sporo._core.backend.layouts import in_c_order
-from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
+from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged, widened
 from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.primitives.finished import PLAIN, Epilogue
 from sporo._core.primitives.matmul import MatMul
@@ -23,6 +23,7 @@ from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 Ints = Sequence[int]
+FEWEST_HALF_TERMS, THIN_SIDE = 16, 7
 FEW_TERMS = 2**12  # of a product, which then takes less time to write out and add up than NumPy takes to start
 
 
@@ -31,7 +32,14 @@ def _term_by_term(a: Tensor, b: Tensor, *bias: Tensor) -> Tensor:
     return sum(bias, Reduce("sum", (terms.ndim - 2,), False)(terms))
 
 
-@plans(MatMul, as_factors(unchanged))
+def _factors(product: MatMul, a: Spec, b: Spec, *bias: Spec) -> Sequence[Spec]:
+    """Halves stay as they are, unless both the sums and a side of the result are too short to fill a vector."""
+    rows, terms, columns = map(when_large, (*a.shape[-2:], b.shape[-1]))
+    is_thin = terms < FEWEST_HALF_TERMS and min(rows, columns) <= THIN_SIDE
+    return (widened if is_thin else unchanged)(product, a, b, *bias)
+
+
+@plans(MatMul, as_factors(_factors))
 def plan_product(product: MatMul, a: Spec, b: Spec, *bias: Spec) -> Kernel | Plan | None:
     out = product.infer(a, b, *bias)
     if a.dtype in dtypes.HALVES:
