@@ -1,11 +1,17 @@
 """The quick check of guards on dicts gives what looking each one up would."""
 
 import operator
+import sys
+import threading
+import types
+import warnings
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import sporo as ms
 from sporo._core.graph.guards import Guards, Place, length
+from sporo._core.graph.jit import EagerWarning
 
 KEYS, VALUES = st.sampled_from("abcdef"), st.sampled_from([object(), object(), 1000, 2.5])
 
@@ -37,3 +43,26 @@ def test_a_dict_that_keeps_changing(holder, named, summarise, changes):
             holder.update({key: old} if change == "move" else {})
         is_same = all(key in holder and holder[key] == first[key] for key in named & first.keys())
         assert guards.hold() == (is_same and (not summarise or summarise(holder) == summarise(first)))
+
+
+def test_another_thread_may_change_other_attributes_during_a_trace():
+    state, done = types.SimpleNamespace(scale=2.5, **{f"old{at}": at for at in range(2000)}), threading.Event()
+
+    def churn():
+        while not done.is_set():
+            for at in range(100):
+                setattr(state, f"new{at}", at)
+            for at in range(100):
+                delattr(state, f"new{at}")
+
+    thread, interval = threading.Thread(target=churn), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    thread.start()
+    try:
+        with warnings.catch_warnings(action="ignore", category=EagerWarning):
+            results = [ms.jit(lambda x: x * state.scale)(ms.tensor(2.0)).item() for _ in range(20)]
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+    assert results == [5.0] * 20

@@ -99,7 +99,9 @@ class _Dicts:
         numbers = array.array("q")
         for identity, holder in self.holders.items():
             entries = self.entries[identity]
-            objects += [holder, None, *[each for key in holder if key in entries for each in (key, entries[key])]]
+            # The keys are listed at once, and one that is gone still counts, since another thread may change the dict.
+            keys = [key for key in dict.fromkeys([*holder, *entries]) if key in entries]
+            objects += [holder, None, *[each for key in keys for each in (key, entries[key])]]
             numbers.extend([1, self.lengths.get(identity, -1), *[0, 0] * len(entries)])
         return tuple(objects), bytearray(numbers)
 

@@ -335,7 +335,8 @@ class StateWatcher:
                 self.guards.expect_summary(length, attributes, f"the attributes of {label}")
             self._offer(attributes, label)
             if _holds_users_fields(kind):
-                self.unnamed += [Place(operator.getitem, attributes, name, f"{label}.{name}") for name in attributes]
+                names = list(attributes)  # at once, since another thread may add one
+                self.unnamed += [Place(operator.getitem, attributes, name, f"{label}.{name}") for name in names]
         for base in kind.__mro__:
             if _holds_users_fields(base) and "__slots__" in vars(base):
                 for name, member in vars(base).items():
