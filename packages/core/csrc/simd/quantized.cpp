@@ -24,6 +24,7 @@ SPORO_INLINE Bits bytes_at(const uint32_t* words, int step) {
 // This one adds products of bytes in 16 bits, which have room for weights of four bits. Larger ones are cut in two.
 template <int kBits>
 struct InShorts {
+  static constexpr int kVectors = 1, kRows = 2;  // that go together, and so share their loads
   Bits low[kSteps], high[kSteps];
 
   SPORO_INLINE void read(const uint32_t* words) {
@@ -34,22 +35,29 @@ struct InShorts {
     }
   }
 
-  SPORO_INLINE Int32s sums(const InputBlock& in) const {
-    Shorts of_low{}, of_high{};
+  template <int kRows>
+  SPORO_INLINE void sum(const InputBlock* in, Int32s (&totals)[kRows]) const {
+    Shorts of_low[kRows] = {}, of_high[kRows] = {};
     SPORO_UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      of_low += byte_pairs(low[step], splat(in.words[step]));
-      if (kBits == 8) of_high += byte_pairs(high[step], splat(in.words[step]));
+      SPORO_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        add_byte_pairs(of_low[row], low[step], splat(in[row].words[step]));
+        if (kBits == 8) add_byte_pairs(of_high[row], high[step], splat(in[row].words[step]));
+      }
     }
-    const Int32s total = short_pairs(of_low, 1) + in.excess;
-    return kBits == 8 ? total + short_pairs(of_high, 16) : total;
+    SPORO_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      totals[row] = short_pairs(of_low[row], 1) + in[row].excess;
+      if (kBits == 8) totals[row] += short_pairs(of_high[row], 16);
+    }
   }
 
 #ifdef SPORO_X86_VECTORS
-  static SPORO_INLINE Shorts byte_pairs(Bits weights, Bits inputs) {
-    Shorts sums;
-    asm("vpmaddubsw %2, %1, %0" : "=v"(sums) : "v"(weights), "v"(inputs));
-    return sums;
+  // As one statement, or the compiler would make all the products first, and spill them.
+  static SPORO_INLINE void add_byte_pairs(Shorts& sums, Bits weights, Bits inputs) {
+    Shorts pairs;
+    asm("vpmaddubsw %3, %2, %1\n vpaddw %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(weights), "v"(inputs));
   }
   static SPORO_INLINE Int32s short_pairs(Shorts shorts, int16_t factor) {
     Int32s sums;
@@ -57,9 +65,9 @@ struct InShorts {
     return sums;
   }
 #else
-  static SPORO_INLINE Shorts byte_pairs(Bits weights, Bits inputs) {
+  static SPORO_INLINE void add_byte_pairs(Shorts& sums, Bits weights, Bits inputs) {
     const Shorts w = bit_cast<Shorts>(weights), x = bit_cast<Shorts>(inputs);
-    return (w & 0xff) * (bit_cast<Shorts>(bit_cast<Vector<uint16_t> >(x) << 8) >> 8) + (w >> 8) * (x >> 8);
+    sums += (w & 0xff) * (bit_cast<Shorts>(bit_cast<Vector<uint16_t> >(x) << 8) >> 8) + (w >> 8) * (x >> 8);
   }
   static SPORO_INLINE Int32s short_pairs(Shorts shorts, int16_t factor) {
     const Int32s low = bit_cast<Int32s>(bit_cast<Bits>(shorts) << 16) >> 16;
@@ -79,6 +87,7 @@ struct InWords {
 #else
   static constexpr bool kIsCentred = false;
 #endif
+  static constexpr int kVectors = 2, kRows = 1;
   Bits weights[kSteps];
 
   SPORO_INLINE void read(const uint32_t* words) {
@@ -86,19 +95,22 @@ struct InWords {
     for (int step = 0; step < kSteps; ++step) weights[step] = bytes_at<kBits>(words, step) ^ 0x80808080 * kIsCentred;
   }
 
-  SPORO_INLINE Int32s sums(const InputBlock& in) const {
-    Int32s total = splat(kIsCentred ? 0 : in.excess);
+  template <int kRows>
+  SPORO_INLINE void sum(const InputBlock* in, Int32s (&totals)[kRows]) const {
     SPORO_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
+    for (int row = 0; row < kRows; ++row) {
+      totals[row] = splat(kIsCentred ? 0 : in[row].excess);
+      SPORO_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
 #ifdef __aarch64__
-      asm("sdot %0.4s, %1.16b, %2.4b[%c3]"
-          : "+w"(total)
-          : "w"(weights[step]), "w"(load(in.words + step / 4 * 4)), "i"(step % 4));
+        asm("sdot %0.4s, %1.16b, %2.4b[%c3]"
+            : "+w"(totals[row])
+            : "w"(weights[step]), "w"(load(in[row].words + step / 4 * 4)), "i"(step % 4));
 #else
-      asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(weights[step]), "v"(splat(in.words[step])));
+        asm("vpdpbusd %2, %1, %0" : "+v"(totals[row]) : "v"(weights[step]), "v"(splat(in[row].words[step])));
 #endif
+      }
     }
-    return total;
   }
 };
 
@@ -115,10 +127,27 @@ bool has_dots_of_bytes() {
 }
 #endif
 
+template <int kRows, class Form, int kVectors>
+SPORO_INLINE void add_block(const Form (&weights)[kVectors], const Floats (&factors)[kVectors], const InputBlock* in,
+                            float* out) {
+  Int32s totals[kVectors][kRows];
+  SPORO_UNROLL
+  for (int j = 0; j < kVectors; ++j) weights[j].sum(in, totals[j]);
+  SPORO_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const Floats scale = splat(in[row].scale);
+    SPORO_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      float* sums = out + row * kQuantizedPanel + j * kLanes;
+      store(sums, load(sums) + __builtin_convertvector(totals[j][row], Floats) * (factors[j] * scale));
+    }
+  }
+}
+
 // The weights of a block stay in registers while all the rows pass, so they are unpacked once.
 template <template <int> class Form, int kBits>
 SPORO_INLINE void multiply(const QuantizedProduct& product) {
-  constexpr int kVectors = sizeof(Form<kBits>) == kSteps * sizeof(Bits) ? 2 : 1;
+  constexpr int kVectors = Form<kBits>::kVectors, kRows = Form<kBits>::kRows;
   constexpr int64_t kWords = kQuantizedPanel * kQuantizedBlock * kBits / 32, kLineWords = 16, kAhead = 1024;
   const auto [inputs, words, scales, rows, blocks, out] = product;
   __builtin_memset(out, 0, rows * kQuantizedPanel * sizeof(float));
@@ -134,13 +163,12 @@ SPORO_INLINE void multiply(const QuantizedProduct& product) {
         weights[j].read(words + block * kWords + column + j * kLanes);
         factors[j] = widened_halves<DType::bfloat16>(scales + block * kQuantizedPanel + column + j * kLanes);
       }
-      for (int64_t row = 0; row < rows; ++row) {
-        const InputBlock in = inputs[block * rows + row];
-        SPORO_UNROLL
-        for (int j = 0; j < kVectors; ++j) {
-          float* sums = out + row * kQuantizedPanel + column + j * kLanes;
-          store(sums, load(sums) + __builtin_convertvector(weights[j].sums(in), Floats) * (factors[j] * in.scale));
-        }
+      int64_t row = 0;
+      for (; row + kRows <= rows; row += kRows) {
+        add_block<kRows>(weights, factors, inputs + block * rows + row, out + row * kQuantizedPanel + column);
+      }
+      for (; row < rows; ++row) {
+        add_block<1>(weights, factors, inputs + block * rows + row, out + row * kQuantizedPanel + column);
       }
     }
   }
@@ -166,8 +194,8 @@ void multiply_in_words(const QuantizedProduct& product) {
 // A block with an infinity or a NaN gets a scale of NaN.
 template <int kBits>
 void quantize(const float* in, int64_t count, InputBlock* out, int64_t stride) {
+  float padded[kQuantizedBlock] = {};
   for (int64_t first = 0; first < count; first += kQuantizedBlock, out += stride) {
-    float padded[kQuantizedBlock] = {};
     const float* x = in + first;
     if (count - first < kQuantizedBlock) x = static_cast<float*>(__builtin_memcpy(padded, x, (count - first) * 4));
     Magnitude peak = 0;
@@ -177,12 +205,13 @@ void quantize(const float* in, int64_t count, InputBlock* out, int64_t stride) {
     }
     const float largest = peak >= kInfinite ? __builtin_nanf("") : bit_cast<float>(peak), divisor = peak ? largest : 1;
     Bits totals{};
+    uint32_t integers[kQuantizedBlock];
     SPORO_UNROLL
     for (int i = 0; i < kQuantizedBlock; i += kLanes) {
       const Bits rounded = bits_of(load(x + i) / divisor * 127 + kRounder<float>) - bits_of(splat(kRounder<float>));
-      store(reinterpret_cast<char*>(out->words) + i, __builtin_convertvector(rounded, Vector<uint8_t, kLanes>));
-      totals += rounded;
+      store(integers + i, rounded), totals += rounded;
     }
+    for (int i = 0; i < kQuantizedBlock; ++i) reinterpret_cast<uint8_t*>(out->words)[i] = integers[i];
     out->scale = largest / 127, out->excess = -(sum_lanes(totals) << (kBits - 1));
   }
 }
