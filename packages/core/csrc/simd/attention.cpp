@@ -261,11 +261,12 @@ SPORO_INLINE void score_four_keys(const FewQueries& few, int64_t first, const Ke
 
 __attribute__((flatten)) void score_keys(const FewQueries& given, const HeadRows& rows, const HeadRows& upcoming) {
   const FewQueries few = given;
+  constexpr int64_t kAhead = 48;  // keys. The hardware does not keep up where the heads are interleaved
   const HeadRows values = upcoming;
   with_reader(rows, [&](const auto keys) {
     in_rows(0, few.count, [&](auto count, int64_t first) {
       for (int64_t key = 0; key < keys.rows.count; key += 4) {
-        for (int64_t i = key; first == 0 && i < key + 4; ++i) fetch_row(values, i);
+        for (int64_t i = key; first == 0 && i < key + 4; ++i) fetch_row(values, i), fetch_row(keys.rows, i + kAhead);
         score_four_keys<count.value>(few, first, keys, key);
       }
     });

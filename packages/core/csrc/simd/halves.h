@@ -18,7 +18,7 @@ SPORO_INLINE float from_float16(uint16_t half) {
 // Of kLanes items. Every processor that has AVX2 also converts vectors of float16.
 template <DType kType>
 SPORO_INLINE Floats widened_halves(const uint16_t* in) {
-  Floats wide;
+  Floats wide{};
 #ifdef SPORO_X86_VECTORS
   const auto& halves = *reinterpret_cast<const uint16_t(*)[kLanes]>(in);
   if constexpr (kType == DType::float16) {
