@@ -15,7 +15,7 @@ from sporo.ops._arrays.random import (
     stream_of,
 )
 from sporo.ops._arrays.sorting import first_in_order, sorting_positions
-from sporo.ops._math.arithmetic import scaled
+from sporo.ops._math.arithmetic import combined
 from sporo.ops._math.norms import vector_norm
 from sporo.ops._math.reductions import position_of, widened
 from sporo.ops._math.statistics import middle, running_extreme

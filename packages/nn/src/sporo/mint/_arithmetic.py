@@ -9,11 +9,11 @@ from sporo import ops
 from sporo._core.extension import check, dtypes
 from sporo.common import Tensor, Type
 from sporo.ops._extension import (
+    combined,
     first_in_order,
     middle,
     position_of,
     running_extreme,
-    scaled,
     sorting_positions,
     vector_norm,
 )
@@ -35,7 +35,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     >>> ms.mint.add(Tensor([1, 2]), Tensor([10, 20]), alpha=2).tolist()
     [21, 42]
     """
-    return ops.add(input, scaled(other, alpha, input))
+    return combined("add", input, other, alpha)
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -44,7 +44,7 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     >>> ms.mint.sub(Tensor([10, 20]), Tensor([1, 2]), alpha=2).tolist()
     [8, 16]
     """
-    return ops.sub(input, scaled(other, alpha, input))
+    return combined("sub", input, other, alpha)
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
