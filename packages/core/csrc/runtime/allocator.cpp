@@ -24,7 +24,7 @@ constexpr bool kCaching = true;
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kLargeBytes = 128 << 10;  // from here on, a block comes from the Heap
-constexpr int64_t kMostSmallBytes = 32 << 20, kAlwaysCachedBytes = 64 << 20;
+constexpr int64_t kSpareSmallBytes = 4 << 20, kMostSmallBytes = 32 << 20, kAlwaysCachedBytes = 64 << 20;
 constexpr auto kSweepInterval = std::chrono::seconds(5);
 constexpr int kClassesPerDoubling = 16;
 
@@ -80,6 +80,8 @@ class SmallBlocks {
     const SizeClass size = size_class(bytes);
     Link& blocks = by_size_[size.index];
     if (!blocks.empty()) return remove(reinterpret_cast<Block*>(blocks.next));
+    // Where sizes keep growing, as a decoder's do, the old blocks would never be used again. malloc can join them.
+    shrink_to(std::max(free_bytes_ - 2 * size.bytes, kSpareSmallBytes));
     void* data = nullptr;
     return posix_memalign(&data, kAlignment, size.bytes) == 0 ? data : nullptr;
   }

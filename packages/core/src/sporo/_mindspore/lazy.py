@@ -1,8 +1,9 @@
 """What makes a module public: its `__all__`, and names that are imported on first use."""
 
+import contextlib
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -35,6 +36,20 @@ def _listing(module_name: str) -> list[str]:
     return sorted({*namespace, *lazy, *[each.name for each in pkgutil.iter_modules(namespace.get("__path__", []))]})
 
 
+@contextlib.contextmanager
+def unprofiled() -> Iterator[None]:
+    """Switch off a profile hook that is written in Python, as that of a trace is."""
+    hook = sys.getprofile()
+    if not callable(hook):
+        yield
+        return
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(hook)
+
+
 def _lazy_names(module_name: str) -> Callable[[str], Any]:
     """Make the `__getattr__` of a module. It serves submodules and the module's rows of `LAZY_NAMES`."""
     homes = LAZY_NAMES.get(module_name, {})
@@ -43,13 +58,14 @@ def _lazy_names(module_name: str) -> Callable[[str], Any]:
         if name.startswith("_"):  # tools probe for these all the time
             raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
         namespace = vars(sys.modules[module_name])
-        if name in homes and find_spec(homes[name]):
-            home = import_module(homes[name])
-            if hasattr(home, name):
-                return namespace.setdefault(name, getattr(home, name))
-        if "__path__" in namespace and name.isidentifier() and find_spec(f"{module_name}.{name}"):
-            return import_module(f"{module_name}.{name}")
-        error = missing_name(module_name, name, [*namespace.get("__all__", namespace), *homes])
+        with unprofiled():  # to a trace, an import would look like an effect of the user's function
+            if name in homes and find_spec(homes[name]):
+                home = import_module(homes[name])
+                if hasattr(home, name):
+                    return namespace.setdefault(name, getattr(home, name))
+            if "__path__" in namespace and name.isidentifier() and find_spec(f"{module_name}.{name}"):
+                return import_module(f"{module_name}.{name}")
+            error = missing_name(module_name, name, [*namespace.get("__all__", namespace), *homes])
         if sys._getframe(1).f_code.co_name == "_handle_fromlist":
             # `from module import name` would replace an AttributeError's text with its own.
             raise ImportError(str(error), name=module_name)

@@ -208,3 +208,9 @@ def test_a_bad_index_can_be_caught(uses_result):
 def test_a_function_may_hold_a_type_variable():
     held = [typing.TypeVar("Item")]
     assert ms.jit(lambda x: x * len(held[0].__name__))(Tensor([1.0])).tolist() == [4]
+
+
+def test_looking_for_a_name_of_sporos_is_no_effect():
+    function = ms.jit(lambda x: x + hasattr(ops, "no_such_op"))
+    assert [function(Tensor(1)).item() for _ in range(4)] == [1] * 4
+    assert function.cache.trace_count == 1 and not function.cache.stays_eager

@@ -471,3 +471,10 @@ def test_moments_of_a_dead_weight_skip_the_subnormal_numbers(make):
         sizes = np.abs([each.asnumpy() for each in moments])
         assert not ((sizes > 0) & (sizes < 2.0**-126)).any()
     assert not sizes.any()
+
+
+def test_state_that_a_formula_does_not_use_takes_no_memory():
+    weight = ms.Parameter(ms.ops.ones(3), name="w")
+    optimizer = ms.mint.optim.AdamW([weight])
+    optimizer((ms.ops.ones(3),))
+    assert optimizer.max_exp_avg_sq[0].has_init and not optimizer.exp_avg_sq[0].has_init

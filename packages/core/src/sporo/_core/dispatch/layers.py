@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value
+from sporo._mindspore.lazy import unprofiled
 
 if TYPE_CHECKING:
     from sporo._core.base.symbolic.formulas import Deferred
@@ -161,18 +161,9 @@ def outside_layers() -> contextlib.AbstractContextManager[None]:
     return running_on(State.layer)
 
 
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched() -> contextlib.AbstractContextManager[None]:
     """Hide from a trace's profile hook the work of an initializer or a back end, which is no part of the function."""
-    hook = sys.getprofile()
-    if state.layer.reader is None or not callable(hook):
-        yield
-        return
-    sys.setprofile(None)
-    try:
-        yield
-    finally:
-        sys.setprofile(hook)
+    return contextlib.nullcontext() if state.layer.reader is None else unprofiled()
 
 
 def active_layers() -> Iterator[Layer]:

@@ -19,7 +19,9 @@ __all__ = [
 
 
 def write_results(targets: Sequence[Tensor], results: Sequence[Tensor]) -> Results:
-    return tuple([assign(target, result) for target, result in zip(targets, results, strict=True)])
+    """State that a formula hands back unused is not touched, so its initializer need never run."""
+    pairs = zip(targets, results, strict=True)
+    return tuple([target if result is target else assign(target, result) for target, result in pairs])
 
 
 class ApplyMomentum(Primitive):
