@@ -66,12 +66,12 @@ class Context:
         known = min(len(self.ids), len(ids) - 1)
         if self.ids[:known] != ids[:known]:  # as when a template rewrites an earlier turn
             known = next(place for place in range(known) if self.ids[place] != ids[place])
-        if known < len(self.ids):
+        if self.cache and known < len(self.ids):
             self.cache = [(key[:, :, :known], value[:, :, :known]) for key, value in self.cache] if known else None
         for start in range(known, len(ids), CHUNK):
-            logits, self.cache = self.model(ms.Tensor([ids[start : start + CHUNK]]), self.cache, True)
+            self.logits, self.cache = self.model(ms.Tensor([ids[start : start + CHUNK]]), self.cache, True)
         self.ids = ids
-        return logits.asnumpy()[0, -1]
+        return self.logits.asnumpy()[0, -1]
 
 
 def stream_answer(context, tokenizer, prompt, choose, stops, most):

@@ -100,7 +100,9 @@ def main():
     except (OSError, ValueError) as error:
         sys.exit(str(error))
     optimizer = nn.Adam(adapters, args.learning_rate)
-    settings = {name: getattr(args, name) for name in FIXED_OPTIONS} | {"text": hashlib.sha256(ids).hexdigest()}
+    settings = {name: getattr(args, name) for name in FIXED_OPTIONS} | {
+        "text": hashlib.sha256(ids.tobytes()).hexdigest()
+    }
     state_file, adapters_file = args.output / "state.ckpt", args.output / "adapters.safetensors"
     done = resume(optimizer, state_file, settings)
 

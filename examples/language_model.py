@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from typing import Any
 
 import llama
 import numpy as np
@@ -32,7 +33,7 @@ class Tokenizer:
             sys.exit("This example needs the tokenizers package: pip install tokenizers")
         settings = json.loads((folder / "tokenizer.json").read_bytes()) | {"padding": None, "truncation": None}
         inner = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        self.inner = inner.compile() if hasattr(inner, "compile") else inner  # from tokenizers 1.0 on
+        self.inner: Any = inner.compile() if hasattr(inner, "compile") else inner  # from tokenizers 1.0 on
         specials = [re.escape(token["content"]) for token in settings["added_tokens"] if token["special"]]
         self.special = re.compile("|".join(specials) or "(?!)")
 
