@@ -73,6 +73,23 @@ struct Block {
 };
 static_assert(sizeof(Block) <= kAlignment);
 
+// posix_memalign would give malloc back a sliver beside each block. Small objects that live long settle in those, and
+// keep freed blocks from joining. So a block keeps its slack, and the byte before it says how much that is.
+void* new_block(int64_t bytes) {
+  void* exact = nullptr;
+  if (!kCaching) return posix_memalign(&exact, kAlignment, bytes) == 0 ? exact : nullptr;
+  auto* const start = static_cast<uint8_t*>(std::malloc(bytes + kAlignment));
+  if (!start) return nullptr;
+  const uint8_t slack = kAlignment - reinterpret_cast<uintptr_t>(start) % kAlignment;
+  start[slack - 1] = slack;
+  return start + slack;
+}
+
+void free_block(void* block) {
+  auto* const data = static_cast<uint8_t*>(block);
+  std::free(kCaching ? data - data[-1] : data);
+}
+
 // Small blocks come from malloc, and wait in a list for their size.
 class SmallBlocks {
  public:
@@ -82,12 +99,11 @@ class SmallBlocks {
     if (!blocks.empty()) return remove(reinterpret_cast<Block*>(blocks.next));
     // Where sizes keep growing, as a decoder's do, the old blocks would never be used again. malloc can join them.
     shrink_to(std::max(free_bytes_ - 2 * size.bytes, kSpareSmallBytes));
-    void* data = nullptr;
-    return posix_memalign(&data, kAlignment, size.bytes) == 0 ? data : nullptr;
+    return new_block(size.bytes);
   }
 
   void put(void* data, int64_t bytes) {
-    if (!kCaching) return std::free(data);
+    if (!kCaching) return free_block(data);
     const SizeClass size = size_class(bytes);
     Block* block = new (data) Block{{}, {}, size.bytes};
     by_size_[size.index].push(block->by_size);
@@ -98,7 +114,7 @@ class SmallBlocks {
 
   int64_t free_bytes() const { return free_bytes_; }
   void shrink_to(int64_t bytes) {
-    while (free_bytes_ > bytes) std::free(remove(oldest()));
+    while (free_bytes_ > bytes) free_block(remove(oldest()));
   }
 
  private:

@@ -87,7 +87,7 @@ def test_a_step_takes_batches_of_any_size_and_ints_that_vary():
     got, step = run()
     assert_close(got, want)
     programs = step.prepare(*[each[:5] * 1 for each in batch(0)], 0.1)._open_program._programs
-    assert [size for (size,), program in programs.items() if program._executor._capture] == [5, 3]
+    assert [size for (size,), program in programs.items() if program and program._executor._capture] == [5, 3]
 
 
 def test_steps_of_python_get_the_numbers_that_vary():

@@ -161,6 +161,14 @@ def test_an_int_that_is_only_an_operand_needs_no_program_of_its_own():
     assert len(opened._open_program._programs) == 1
 
 
+def test_only_sizes_that_come_again_keep_their_programs():
+    function = ms.jit(lambda x: (x * 2).sum())
+    for size in [*range(2, 300), 290, 3, 3, 299, 5]:
+        assert function(ops.ones(size)).item() == 2 * size
+    (opened,) = [each for each in traces(function) if each.is_open]
+    assert sorted(size for (size,), program in opened._open_program._programs.items() if program) == [3, 290, 299]
+
+
 def test_an_int_must_fit_the_type_that_it_meets():
     function = ms.jit(lambda x, step: x + step)
     assert [function(Tensor(1, ms.int8), step).item() for step in (1, 2, 126)] == [2, 3, 127]

@@ -14,16 +14,20 @@ from sporo._core.graph.ir import Graph
 from sporo._core.graph.program import Program
 from sporo._core.graph.schedule import OpenSchedule
 
-MAX_PROGRAMS = 128  # of one graph. To make one again takes a fraction of a millisecond
+MAX_SIZES = 128  # that one graph remembers. To make a Program again takes a fraction of a millisecond
 
 
 class OpenProgram:
-    """`symbols` are those of the graph. It is only asked for sizes that meet the guards which they have now."""
+    """`symbols` are those of the graph. It is only asked for sizes that meet the guards which they have now.
+
+    A Program is kept once its sizes have come a second time. So a decoder, whose every length is new, holds only one.
+    """
 
     def __init__(self, graph: Graph, symbols: Symbols) -> None:
         self._graph, self._symbols = graph, symbols
         self._schedules = Variants(functools.partial(_schedule, graph, symbols), symbols.facts)
-        self._programs: OrderedDict[tuple[int, ...], Program] = OrderedDict()
+        self._programs: OrderedDict[tuple[int, ...], Program | None] = OrderedDict()
+        self._newest: dict[tuple[int, ...], Program] = {}
         # An int that is only an operand, such as the number of a step, is an input. Its values share a Program.
         parts = {part for each in symbols_in(graph) if each._symbols is symbols for part in parts_of(each._expression)}
         self._shaping = sorted(
@@ -32,13 +36,15 @@ class OpenProgram:
 
     def at(self, sizes: Sequence[int]) -> Program:
         key = tuple([sizes[index] for index in self._shaping])
-        program = self._programs.get(key)
-        if program is None:
+        if (program := self._programs.get(key)) is not None:
+            return program
+        if (program := self._newest.get(key)) is None:
             layout = self._schedules.at(sizes).layout_at(sizes) or self._schedules.new(sizes).layout_at(sizes)
             program = Program(layout or self.graph_at(sizes))
-            if len(self._programs) >= MAX_PROGRAMS:
-                self._programs.popitem(last=False)
-            self._programs[key] = program
+            self._newest = {key: program}
+        self._programs[key] = program if key in self._programs else None
+        if len(self._programs) > MAX_SIZES:
+            self._programs.popitem(last=False)
         return program
 
     def graph_at(self, sizes: Sequence[int]) -> Graph:
