@@ -66,3 +66,15 @@ def test_another_thread_may_change_other_attributes_during_a_trace():
         thread.join()
         sys.setswitchinterval(interval)
     assert results == [5.0] * 20
+
+
+def test_a_scalar_that_keeps_giving_way_to_an_equal_one_is_laid_out_once_more(monkeypatch):
+    holder, guards, seals = {"rate": float("2.5")}, Guards(), []
+    guards.expect(Place(operator.getitem, holder, "rate", "rate"), holder["rate"])
+    guards.seal()
+    monkeypatch.setattr(guards, "seal", lambda: seals.append(Guards.seal(guards)))
+    for text in ["2.5", "2.5", "3.5", "2.5"]:
+        holder["rate"] = float(text)
+        assert guards.hold() == (text == "2.5")
+    del holder["rate"]
+    assert not guards.hold() and len(seals) == 1

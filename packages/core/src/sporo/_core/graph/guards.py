@@ -114,6 +114,7 @@ class Guards:
         self.expected: list[Any] = []
         self.summary_places: list[Place] = []
         self.summaries: list[Any] = []
+        self._renewed: set[int] = set()  # the places that have got an equal value in place of theirs, and may again
         self._columns: tuple[Any, ...] = ()
 
     def expect(self, place: Place, value: Any) -> None:
@@ -125,10 +126,13 @@ class Guards:
         self.summaries.append(summarise(holder))
 
     def seal(self) -> None:
-        """Lay the places out so that checking them runs no Python code. Most are in plain dicts, which C++ checks."""
-        dicts, places, summaries = _Dicts(), [], []
-        for place, value in zip(self.places, self.expected, strict=True):
-            if not dicts.take_entry(place, value):
+        """Lay the places out so that checking them seldom runs Python. Most are in plain dicts, which C++ checks."""
+        dicts, places = _Dicts(), []
+        summaries: list[tuple[Any, ...]] = []
+        for position, (place, value) in enumerate(zip(self.places, self.expected, strict=True)):
+            if position in self._renewed:
+                summaries.append((Place.fingerprint, place, fingerprint(value)))
+            elif not dicts.take_entry(place, value):
                 places.append((*place[:3], value))
         for (_, summarise, holder, _), summary in zip(self.summary_places, self.summaries, strict=True):
             if not dicts.take_summary(summarise, holder, summary):
@@ -157,7 +161,7 @@ class Guards:
             value = place.current()
             if value is not self.expected[position]:
                 if fingerprint(value) == fingerprint(self.expected[position]):
-                    self.expected[position] = value  # an equal scalar: once sealed, the next check is quick
+                    self._renewed.add(position)
                 else:
                     found.append(place)
         pairs = zip(self.summary_places, self.summaries, strict=True)
