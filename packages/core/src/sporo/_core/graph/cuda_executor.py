@@ -20,7 +20,6 @@ from sporo._core.backend.cuda.kernel import (
     Number,
     Site,
     aligned,
-    operand_for,
     read_failure,
     values_of,
 )
@@ -82,7 +81,9 @@ class CudaExecutor:
             return None
 
         def bind(site: Site, *given: Place) -> list[Work]:
-            constants = map(operand_for, self._layout.constants, self._constants)
+            constants = [
+                each.address if type(each) is DeviceBuffer else Number(each) for each in self._layout.constants
+            ]
             places = [*given[:input_count], *constants, *given[input_count:], site.scratch + self._arena]
             own = Site(site.scratch + FAILURE_SIZE, site.scratch, 0)
             return [

@@ -13,10 +13,11 @@ from sporo._core.backend.cuda import (
     random,
     recurrent,
     reductions,
+    scans,
 )
 from sporo._core.backend.cuda.device import Device
 
 __all__ = [
     "Device", "attention", "convolution", "foreign", "loops", "movement", "normalization", "ordering", "pooling",
-    "products", "random", "recurrent", "reductions",
+    "products", "random", "recurrent", "reductions", "scans",
 ]  # fmt: skip

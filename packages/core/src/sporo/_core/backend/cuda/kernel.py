@@ -55,7 +55,6 @@ class Kernel:
     scratch: int = 0  # bytes
     explain: Callable[[int], Exception] | None = None  # the error for a value that the kernel reports
     device: Device = dataclasses.field(default_factory=lambda: settings.gpu)
-    _launches: Launches | None = None
     _by_pattern: dict[Pattern, Launches] = dataclasses.field(default_factory=dict)
 
     @property
@@ -74,31 +73,21 @@ class Kernel:
 
     def into(self, *buffers: Any) -> None:
         """Run on inputs followed by outputs. A kernel that can fail is waited for."""
-        device, launches = self.device, self._launches
+        device = self.device
         device.activate()
-        if launches is None:
-            spare = Slot(len(buffers))
-            site = Site(spare + FAILURE_SIZE, spare, 1) if self.scratch or self.explain else Site(0, 0, 1)
-            operands = [operand_for(each, Slot(position)) for position, each in enumerate(buffers)]
-            launches = self._launches = Launches(self.bind(site, *operands))
-        values = values_of(buffers)
-        if self.scratch or self.explain:
-            memory = device.memory.malloc(FAILURE_SIZE + self.scratch)
-            values.append(memory.ptr)
+        pattern = tuple([at if type(each) is DeviceBuffer else None for at, each in enumerate(buffers)])
+        memory = device.memory.malloc(FAILURE_SIZE + self.scratch) if self.scratch or self.explain else None
+        record, scratch = (0, 0) if memory is None else (memory.ptr, memory.ptr + FAILURE_SIZE)
         if self.explain:
-            device.zero(memory.ptr, FAILURE_SIZE)
-        launches(values)
-        if self.explain and (failure := read_failure(device, memory.ptr)):
+            device.zero(record, FAILURE_SIZE)
+        self.launches_for(pattern)([scratch, record, 1, *values_of(buffers), *[0] * len(buffers)])
+        if self.explain and (failure := read_failure(device, record)):
             raise self.explain(failure[1])
 
 
 def values_of(buffers: Sequence[Any]) -> list[Any]:
     """What fills the Slots of these buffers and Python numbers."""
     return [each.address if type(each) is DeviceBuffer else each for each in buffers]
-
-
-def operand_for(buffer: Any, value: Any) -> Address | Number:
-    return value if type(buffer) is DeviceBuffer else Number(value)
 
 
 def read_failure(device: Device, address: int, after: Any = None) -> tuple[int, int] | None:
