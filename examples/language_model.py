@@ -64,6 +64,8 @@ def load(args):
 def load_adapters(model, path):
     """Give the model the adapters in a file of finetune_lora.py, whose names and shapes say where they go."""
     saved = ms.load_checkpoint(path)
+    if "settings" in saved:
+        raise ValueError(f"{path} is an optimizer's state, for resuming. Give the adapters.safetensors beside it")
     ranks = {name.removesuffix(".lora_a"): len(each) for name, each in saved.items() if name.endswith(".lora_a")}
     if not ranks:
         raise ValueError(f"{path} holds no adapters")

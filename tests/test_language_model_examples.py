@@ -133,6 +133,8 @@ def test_a_tuned_model_recites_its_text_and_a_resumed_run_is_the_whole_one(folde
     }
     with pytest.raises(SystemExit, match="a run with another rank"):
         run("finetune_lora", *options, "--rank", 2)
+    with pytest.raises(SystemExit, match="state.ckpt is an optimizer's state.*adapters.safetensors"):
+        run("chat", "--model", folder, "--lora", "tuned/state.ckpt", "the quick")
     chat = ["--model", folder, *storage, "--lora", "tuned/adapters.safetensors", "--top-k", 1, "--max-tokens", 18]
     assert run("chat", *chat, "the quick") == " brown fox, café.\n"
 

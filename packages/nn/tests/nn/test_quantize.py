@@ -127,6 +127,19 @@ def test_gradients_reach_the_inputs_and_the_weights_refuse_training(mode):
         nn.TrainOneStepCell(layer, nn.Adam(layer.trainable_params()))(Tensor(floats(2, 120)))
 
 
+@pytest.mark.parametrize("optimizer", [nn.Adam, mint.optim.AdamW])
+@pytest.mark.parametrize("earlier_steps", [0, 3])
+def test_an_optimizer_from_before_the_quantizing_refuses_to_step(optimizer, earlier_steps, mode):
+    net, x = nn.SequentialCell(nn.Dense(64, 2)), Tensor(floats(2, 64))
+    step = nn.TrainOneStepCell(net, optimizer(net.trainable_params()))
+    for _ in range(earlier_steps):
+        step(x)
+    bias = nn.quantize(net)[0].bias.tolist()
+    with pytest.raises(TypeError, match="0.weight is quantized, so it cannot be trained.*after nn.quantize"):
+        step(x)
+    assert net[0].bias.tolist() == bias
+
+
 def test_mixed_precision_and_to_keep_the_weights_packed(mode, never_unpacks):
     net = nn.quantize(Net(), "int8")
     want, halved = by_numpy(arrays_of(net)), copy.deepcopy(net).to(ms.bfloat16)

@@ -16,6 +16,7 @@ from sporo._core.extension import (
     current_job,
     deferring_trace,
     dtypes,
+    packed_form,
     read,
     running_on,
     state,
@@ -84,6 +85,11 @@ class Stepper(Cell):
     @jit
     def _compiled_step(self, gradients: Gradients) -> None:
         for position, (parameter, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
+            if packed_form(parameter):
+                raise TypeError(
+                    f"{self.cls_name}: {parameter.name} is quantized, so it cannot be trained. Make the optimizer from "
+                    "net.trainable_params() after nn.quantize, and use nn.add_lora to tune quantized layers."
+                )
             if gradient.shape != parameter.shape:
                 raise ValueError(
                     f"{self.cls_name}: gradient {position} has shape {gradient.shape}, but {parameter.name} has shape "
