@@ -6,7 +6,7 @@ import sporo as ms
 @pytest.fixture(autouse=True)
 def default_context():
     yield
-    ms.set_context(mode=ms.PYNATIVE_MODE, memory_optimize_level="O0", check_graphs=False)
+    ms.set_context(mode=ms.PYNATIVE_MODE, memory_optimize_level="O0", check_graphs=False, check_numerics=False)
 
 
 @pytest.fixture(params=["PyNative", "graph"])

@@ -228,6 +228,24 @@ def vmap_matches_a_loop(case):
         assert_close(ms.vmap(case.results, axes)(*given), want, 10 * case.tolerance)
 
 
+def checking_numerics_raises_no_false_alarm(case):
+    """An op may make an infinity on its way, as long as none comes out."""
+    if "nan" in case.name:
+        pytest.skip("it makes NaN on purpose")
+
+    def everything():
+        return [*case.results(*case.tensors()), *(case.gradients(*case.tensors()) if case.has_gradient else [])]
+
+    want = everything()
+    if not all(np.isfinite(each.asnumpy()).all() for each in want):
+        pytest.skip("the alarm would be true")
+    ms.set_context(check_numerics=True)
+    try:
+        assert_close(everything(), want, case.tolerance)
+    finally:
+        ms.set_context(check_numerics=False)
+
+
 CHECKS = [
     matches_expected,
     matches_finite_differences,
@@ -237,6 +255,7 @@ CHECKS = [
     any_layout_gives_the_same,
     halves_round_a_float32_result,
     vmap_matches_a_loop,
+    checking_numerics_raises_no_false_alarm,
 ]
 
 

@@ -1,6 +1,7 @@
 """The Profiler counts what ran, and changes no result."""
 
 import json
+import time
 
 import pytest
 
@@ -46,3 +47,25 @@ def test_one_records_at_a_time():
     with pytest.raises(RuntimeError, match="another one is recording"):
         ms.Profiler()
     first.stop()
+
+
+def test_time_in_python_leaves_out_kernels_and_inner_calls():
+    def inner(x):
+        time.sleep(0.02)
+        return x @ x * float(x.sum())  # which keeps it from compiling
+
+    def outer(x):
+        time.sleep(0.01)
+        return inner(x) + inner(x)
+
+    inner, outer = ms.jit(inner), ms.jit(outer)
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        outer(ops.ones((2, 2))), inner(ops.ones((2, 2)))
+    began, profiler = time.perf_counter(), ms.Profiler()
+    outer(ops.ones((2, 2)))
+    profiler.stop()
+    elapsed, rows = time.perf_counter() - began, {row.name: row for row in profiler.rows("python")}
+    assert {name: row.calls for name, row in rows.items()} == {"outer": 1, "outer/inner": 2}
+    assert rows["outer"].seconds >= 0.01  # a sleep is never short
+    assert rows["outer/inner"].seconds >= 0.04
+    assert sum(row.seconds for row in [*rows.values(), *profiler.rows()]) <= elapsed  # nothing counts twice

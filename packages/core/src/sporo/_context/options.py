@@ -13,6 +13,7 @@ from sporo import _native
 from sporo._core.backend.devices import choose_target, gpu
 from sporo._core.backend.plans import forget_plans
 from sporo._core.base.settings import settings
+from sporo._core.graph.numerics import check_numerics
 
 GRAPH_MODE, PYNATIVE_MODE = 0, 1
 STRICT, COMPATIBLE, LAX = 0, 1, 2
@@ -48,6 +49,7 @@ _options: dict[str, Any] = _HINTS | {
     "enable_parallel": True,
     "runtime_num_threads": None,  # all the cores that the process may use
     "check_graphs": False,
+    "check_numerics": False,
     "save_graphs": False,
     "winograd": True,
 }
@@ -98,6 +100,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "enable_parallel": _one_of(True, False),
     "runtime_num_threads": _thread_count,
     "check_graphs": _one_of(True, False),
+    "check_numerics": _one_of(True, False),
     "winograd": _one_of(True, False),
     "save_graphs": _one_of(False, advice=" To see a Program, call explain(*args) on a jit function."),
     **dict.fromkeys(_SIZES, _gigabytes),
@@ -124,6 +127,8 @@ def set_context(**kwargs: Any) -> None:
     - `thread_num` or `runtime_num_threads`: the size of the CPU thread pool. `enable_parallel=False` means one thread.
     - `memory_optimize_level`: "O1" recomputes cheap element-wise values to shrink a Program's arena.
     - `check_graphs`: trace every call of a compiled function, and fail if a replay would have differed.
+    - `check_numerics`: run op by op, and raise a FloatingPointError with the op, the layer and the line of the first
+      NaN or infinity.
     - `winograd`: False makes every 3x3 convolution direct, which is slower and rounds less.
     - `device_target` ("CPU" or "GPU") and `device_id`: see `set_device`.
     - `deterministic`: "ON" makes a GPU add in a fixed order, which is slower. The CPU always does.
@@ -143,6 +148,7 @@ def set_context(**kwargs: Any) -> None:
     _options.update(changes)
     settings.max_device_memory = max(int(_options["max_device_memory"] * 2**30), 1)
     settings.graph_mode, settings.check_graphs = _options["mode"] == GRAPH_MODE, _options["check_graphs"]
+    check_numerics(_options["check_numerics"])
     if settings.recompute_cheap_values != bool(_options["memory_optimize_level"]):
         settings.recompute_cheap_values = not settings.recompute_cheap_values
         settings.invalidate_programs()

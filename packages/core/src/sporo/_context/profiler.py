@@ -48,8 +48,23 @@ def _facts_of(primitive: Primitive, specs: tuple[Spec, ...]) -> _Facts:
     return _Facts(name, shapes, flops(primitive, specs), bytes_moved(primitive, specs))
 
 
+def _python_times(runs: list[Run]) -> dict[Run, int]:
+    """For each call of a Cell, the nanoseconds outside the kernels and the other calls that it holds."""
+    times: dict[Run, int] = {}
+    outer: list[Run] = []
+    for run in sorted(runs, key=lambda run: (run.thread, run.start, -run.stop)):
+        while outer and (outer[-1].thread != run.thread or outer[-1].stop <= run.start):
+            outer.pop()
+        if outer and outer[-1] in times:
+            times[outer[-1]] -= run.stop - run.start
+        if run.primitive is None:
+            times[run] = run.stop - run.start
+        outer.append(run)
+    return times
+
+
 class Profiler:
-    """Records the time, FLOPs and bytes of every kernel, in both modes and on all threads.
+    """Records the time, FLOPs and bytes of every kernel, and each Cell's time in Python, in both modes, on all threads.
 
     It runs from when it is made, or with `start_profile=False` from `start()`, until `stop()` or `analyse()`. As a
     context manager it calls `analyse()` at the end.
@@ -73,6 +88,7 @@ class Profiler:
         """Begin recording, or go on after `stop`."""
         if settings.runs is None:
             settings.runs, self._started = self._runs, perf_counter_ns()
+            settings.watchers += 1
         elif settings.runs is not self._runs:
             raise RuntimeError("Profiler: another one is recording; stop that one first.")
 
@@ -80,6 +96,7 @@ class Profiler:
         """Stop recording."""
         if settings.runs is self._runs:
             settings.runs = None
+            settings.watchers -= 1
             self._elapsed += perf_counter_ns() - self._started
 
     def step(self) -> None:
@@ -89,16 +106,20 @@ class Profiler:
 
     def _described(self) -> Iterator[tuple[Run, _Facts]]:
         facts_of = functools.cache(_facts_of)
-        return ((run, facts_of(run.primitive, run.specs)) for run in self._runs.copy())
+        return ((run, facts_of(run.primitive, run.specs)) for run in self._runs.copy() if run.primitive)
 
     def rows(self, by: str = "kernel") -> list[Row]:
         """Totals by "kernel", by kernel and "shape", or by "layer", the slowest first.
 
-        A layer's row leaves out its sub-layers. A fused kernel counts for one of the layers that it serves.
+        A layer's row leaves out its sub-layers. A fused kernel counts for one of the layers that it serves. "python"
+        gives the time that each layer's calls spend outside kernels and sub-layers. A replayed Program has none.
         """
-        check.choice("Profiler: by", by, ("kernel", "shape", "layer"))
+        check.choice("Profiler: by", by, ("kernel", "shape", "layer", "python"))
         groups = defaultdict(list)
-        for run, facts in self._described():
+        if by == "python":
+            for run, nanoseconds in _python_times(self._runs).items():
+                groups[run.scope].append((1, nanoseconds / 1e9, 0, 0))
+        for run, facts in () if by == "python" else self._described():
             names = {"kernel": facts.name, "shape": f"{facts.name} {facts.shapes}", "layer": run.scope or "(no layer)"}
             groups[names[by]].append((1, (run.stop - run.start) / 1e9, facts.flops, facts.bytes))
         rows = [Row(name, *map(sum, zip(*parts, strict=True))) for name, parts in groups.items()]
@@ -121,9 +142,9 @@ class Profiler:
     def analyse(self) -> None:
         """Stop, and write the tables to `summary.txt` and a Chrome trace to `trace.json`, in `output_path`/profiler."""
         self.stop()
-        in_kernels = sum(run.stop - run.start for run in self._runs)
+        in_kernels = sum(run.stop - run.start for run in self._runs if run.primitive)
         heading = f"{self._elapsed / 1e6:.3f} ms recorded, {in_kernels / 1e6:.3f} ms of them in kernels"
-        summary = "\n\n".join([heading, *map(self.table, ("kernel", "layer", "shape"))])
+        summary = "\n\n".join([heading, *map(self.table, ("kernel", "layer", "python", "shape"))])
         self._folder.mkdir(parents=True, exist_ok=True)
         for name, text in (("summary.txt", summary), ("trace.json", json.dumps({"traceEvents": self._events()}))):
             with replacing(self._folder / name) as path:
@@ -137,11 +158,16 @@ class Profiler:
             | {"args": {"layer": run.scope, "operands": facts.shapes, "flops": facts.flops, "bytes": facts.bytes}}
             for run, facts in self._described()
         ]
+        calls = [
+            {"name": run.scope, "cat": "python", "ph": "X", "ts": run.start / 1e3, "dur": (run.stop - run.start) / 1e3}
+            | {"pid": process, "tid": run.thread, "args": {"layer": run.scope, "python_us": nanoseconds / 1e3}}
+            for run, nanoseconds in _python_times(self._runs).items()
+        ]
         marks = [
             {"name": f"step {number}", "ph": "i", "s": "p", "ts": end / 1e3, "pid": process}
             for number, end in enumerate(self._step_ends, 1)
         ]
-        return [*spans, *marks]
+        return [*spans, *calls, *marks]
 
     def __enter__(self) -> Self:
         self.start()

@@ -10,7 +10,7 @@ from sporo._core.autodiff.custom import CustomGradient, HookHandle, with_gradien
 from sporo._core.autodiff.entries import Entry
 from sporo._core.autodiff.pullback import Pullback, tensors_in
 from sporo._core.autodiff.recompute import recomputing
-from sporo._core.autodiff.tape import GRADIENT, Tape, or_zeros, vjp_of
+from sporo._core.autodiff.tape import Tape, or_zeros, vjp_of
 from sporo._core.backend.plans import Plan, infer, plan_for, plans, unchanged
 from sporo._core.base import check, tree
 from sporo._core.base.callsite import short_line, user_line
@@ -39,6 +39,7 @@ from sporo._core.dispatch.layers import (
 from sporo._core.dispatch.pending import Pending
 from sporo._core.dispatch.primitive import Gradients, Primitive, all_but
 from sporo._core.dispatch.sharding import Strategy, checked_strategy, deferring_trace, planning_trace
+from sporo._core.dispatch.sites import GRADIENT
 from sporo._core.dispatch.views import View
 from sporo._core.graph.compiled import Compiled
 from sporo._core.graph.costs import bytes_moved, flops
@@ -49,12 +50,13 @@ from sporo._core.graph.guards import Place, fingerprint
 from sporo._core.graph.ir import Graph, Node, Origin, Var
 from sporo._core.graph.jit import JitFunction
 from sporo._core.graph.memory import MemoryPlan
+from sporo._core.graph.numerics import Cause, Search, worst_in
 from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
 from sporo._core.graph.passes.constant_folding import SMALL
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.pipeline import optimize
-from sporo._core.graph.recorder import Recorder, evaluate
+from sporo._core.graph.recorder import Recorder
 from sporo._core.graph.signature import Arguments
 from sporo._core.graph.trace import Slot, Trace, declare_open, trace_memo
 from sporo._core.graph.tracing import Outcome, Tracing

@@ -16,6 +16,10 @@ class Container(Cell):
     _prefix_when_empty = ""
 
     @property
+    def _only_holds(self) -> bool:  # type: ignore[override]
+        return type(self).construct is Cell.construct
+
+    @property
     def _prefix_that_mindspore_drops(self) -> str:
         """MindSpore leaves a container's path out of its names if it is assigned while empty and filled later."""
         return self._prefix if self._prefix == self._prefix_when_empty else ""

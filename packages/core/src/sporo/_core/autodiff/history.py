@@ -111,7 +111,7 @@ class Remembering(Eager):
         with self.lock:
             self.leaves.pop(key, None)
             if not self.leaves:
-                State.layer = EAGER
+                State.rest_on(EAGER)
 
 
 _REMEMBERING = Remembering()
@@ -131,7 +131,7 @@ def keep_history(tensor: Box, keep: bool) -> None:
         if keep:
             tensor._value.history = None
             _REMEMBERING.leaves[id(tensor)] = weakref.finalize(tensor, _REMEMBERING.forget, id(tensor))
-            State.layer = _REMEMBERING
+            State.rest_on(_REMEMBERING)
         else:
             _REMEMBERING.leaves[id(tensor)]()
 

@@ -9,11 +9,15 @@ from typing import Any
 
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
-from sporo._core.dispatch.layers import active_layers
+from sporo._core.base.callsite import user_line
+from sporo._core.dispatch.layers import active_layers, in_scope
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.sites import GRADIENT, revisited
 from sporo._core.primitives.shape import Identity
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.value import Value
+
+Line = tuple[Primitive, list[int], str]  # with the slots of its operands, and its scope
 
 
 class Barrier(Identity):
@@ -23,17 +27,20 @@ class Barrier(Identity):
 class Recomputed(Primitive):
     """Primitives to run again for their gradients. Slots number the operands, and then each result in turn."""
 
-    lines: list[tuple[Primitive, list[int]]]
+    lines: list[Line]
     results: list[int]
 
     is_shared = False
 
     def decompose(self, *operands: Any) -> tuple[Tensor, ...]:
         slots = [Barrier()(x) if isinstance(x, Box) else x for x in operands]
-        for primitive, arguments in self.lines:
+        caller = user_line()
+        for primitive, arguments, scope in self.lines:
             inputs = [slots[slot] for slot in arguments]
             is_block = isinstance(primitive, Recomputed)  # one inside this one, which saves its memory again
-            out: Any = recomputing(functools.partial(primitive.decompose, *inputs)) if is_block else primitive(*inputs)
+            run = functools.partial(primitive.decompose if is_block else primitive, *inputs)
+            with in_scope(revisited(scope, GRADIENT, caller)):
+                out: Any = recomputing(run) if is_block else run()
             slots += out if type(out) is tuple else [out]
         return tuple([slots[slot] for slot in self.results])
 
@@ -64,7 +71,7 @@ def _fold(tape: Tape, start: int) -> None:
     tape.record(Recomputed(lines, list(alive)), operands, tuple(alive.values()))
 
 
-def _take_apart(tape: Tape, start: int) -> tuple[list[Value], list[tuple[Primitive, list[int]]], list[Any]]:
+def _take_apart(tape: Tape, start: int) -> tuple[list[Value], list[Line], list[Any]]:
     entries = tape.entries[start:]
     whole = {key: value for *_, kept in entries for key, value in (kept or {}).items()}
     del tape.entries[start:]
@@ -73,5 +80,5 @@ def _take_apart(tape: Tape, start: int) -> tuple[list[Value], list[tuple[Primiti
     operands = list({key: None for _, inputs, *_ in entries for key in inputs if key not in inner})
     slots = {key: slot for slot, key in enumerate(operands + made)}
     tape.tracked -= inner
-    lines = [(primitive, [slots[key] for key in inputs]) for primitive, inputs, *_ in entries]
+    lines = [(primitive, [slots[key] for key in inputs], scope) for primitive, inputs, _, scope, _ in entries]
     return [whole.get(key, key) for key in operands], lines, [weakref.ref(key) for key in made]

@@ -11,9 +11,11 @@ from sporo._core.autodiff.entries import Entry, as_tuple, outline_of, positions_
 from sporo._core.autodiff.sums import Sums, patched
 from sporo._core.autodiff.zeros import keeping_zeros
 from sporo._core.base import check
+from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import operand_of, read
-from sporo._core.dispatch.layers import Hooks, Layer, state
+from sporo._core.dispatch.layers import Hooks, Layer, as_one_step, state
 from sporo._core.dispatch.primitive import Gradients, Patched, PerOperand, Primitive
+from sporo._core.dispatch.sites import GRADIENT, Site, revisited
 from sporo._core.primitives.elementwise import Convert, add, full_like
 from sporo._core.primitives.gather import Take, TakeAlong
 from sporo._core.primitives.shape import Reshape, Slice, Transpose, identity
@@ -22,7 +24,6 @@ from sporo._core.tensor.box import Box, Frozen, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.value import Value
 
-GRADIENT = " (gradient)"  # ends the scope of a backward step
 ROOM = 2**22  # bytes of results that a tape simply holds, which is quicker than working out what its rules read
 HOOKS = "_gradient_hooks"  # the attribute of a tensor that has any
 _REARRANGING, _GATHERS = (Reshape, Transpose), (Take, TakeAlong)
@@ -153,7 +154,7 @@ class Tape(_native.Recording, Layer):
         self.is_paused, scope = True, state.scope
         try:
             grads = self._seeded(seeds)
-            self._walk_back(self.entries.copy() if keep else self.entries, grads, keep)
+            as_one_step(self._walk_back)(self.entries.copy() if keep else self.entries, grads, keep)
             state.scope = scope
             return [*map(self._total, itertools.repeat(grads), targets)]
         finally:
@@ -174,7 +175,7 @@ class Tape(_native.Recording, Layer):
             stop = min([first_uses.get(id(value), end) for value in held], default=end)
             due, self.entries = self.entries[stop:], self.entries[:stop]
             try:
-                self._walk_back(due, grads, False)
+                as_one_step(self._walk_back)(due, grads, False)
             finally:
                 state.scope = scope
             yield [self._total(grads, target) for target in targets]
@@ -195,12 +196,15 @@ class Tape(_native.Recording, Layer):
     def _walk_back(self, entries: list[Entry], grads: Sums, keep: bool) -> None:
         tracked, wholes, pieces = self.tracked, grads.wholes, grads.pieces
         twins: dict[Value, Value] = {}
+        caller = None
         while entries:
             primitive, inputs, out, scope, kept = entries.pop()
             if pieces and type(primitive) in _REARRANGING and out in pieces:
                 twins = twins or self._first_twins([*entries, (primitive, inputs, out)])
                 grads.move_pieces(out, twins[out])
-            if scope:
+            if type(scope) is Site:
+                state.scope = revisited(scope, GRADIENT, caller := caller or user_line())
+            elif scope:
                 state.scope = scope + GRADIENT
             if type(out) is tuple:
                 grad: Any = tuple([self._finished(grads, value, keep) for value in out])

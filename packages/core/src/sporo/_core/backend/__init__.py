@@ -7,5 +7,6 @@ from sporo._core.dispatch.layers import State
 
 __all__ = ["EAGER", "cpu"]
 
-EAGER = State.layer = Eager()
+EAGER = Eager()
+State.rest_on(EAGER)
 _native.connect(eager=EAGER)

@@ -7,6 +7,8 @@ from typing import Any
 
 from sporo._core.base.library import NAMED_IN_ERRORS, Role, is_built_in, module_of, role_of
 
+_ACTING_FOR_SPORO = ("contextlib", "functools", "sporo_insight")
+
 
 def user_call() -> str:
     """The outermost public function or layer that is executing; or, outside any, the user's own call into sporo."""
@@ -44,7 +46,7 @@ def known_as(name: str, doc: str | None, function: Any) -> Any:
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost frame outside sporo."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and (is_built_in(frame) or module_of(frame) in ("contextlib", "functools")):
+    while frame.f_back is not None and (is_built_in(frame) or module_of(frame).partition(".")[0] in _ACTING_FOR_SPORO):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

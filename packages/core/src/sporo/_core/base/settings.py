@@ -27,6 +27,7 @@ class Settings:
     matmul_allows_tf32: bool = False
     conv_allows_tf32: bool = True
     runs: list[Any] | None = None  # where kernels are timed into, while a Profiler records
+    watchers: int = 0  # the Profiler and the searches for NaN that are on, which want to know the running Cell
     ranks: Ranks = Ranks()  # noqa: RUF009  # it is immutable
     seed: int | None = None
     seed_changes: int = 0

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from sporo import _native
 from sporo._core.base import tree
 from sporo._core.dispatch.bind import read
-from sporo._core.dispatch.layers import active_layers, running_on, state
+from sporo._core.dispatch.layers import active_layers, as_one_step, running_on, state
 from sporo._core.dispatch.signatures import BySignature
 from sporo._core.dispatch.views import ViewPrimitive, view
 from sporo._core.tensor.box import Box, Frozen
@@ -57,7 +57,7 @@ def fused(function: Function) -> Function:
                 return found(*tensors)
             except (IndexError, ValueError, ZeroDivisionError):
                 pass  # the plain call below raises it again, from where the user's call can be named
-        result = function(*args, **kwargs) if found is False else step_by_step(function, args, kwargs)
+        result = function(*args, **kwargs) if found is False else as_one_step(step_by_step)(function, args, kwargs)
         if key and (found is None or type(found) is int):
             size = sum([each._value.spec.nbytes for each in tensors])
             memory.remember(key, (found or 0) + 1 + size // BYTES_PER_CALL)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value
@@ -118,8 +119,14 @@ class Layer:
 
 
 class State(threading.local):
-    layer: Layer  # the class attribute is the bottom layer, which the back end sets
-    scope = ""  # the path of the running Cell, which is kept only while tracing or profiling
+    layer: Layer  # the class attribute is the bottom layer
+    computing: ClassVar[Layer]  # the back end's, which is the bottom one unless there is a check
+    checking: ClassVar[Any] = None  # the layer of `check_numerics`
+    scope = ""  # the path of the running Cell, which is kept only for a trace or for `settings.watchers`
+
+    @classmethod
+    def rest_on(cls, computing: Layer) -> None:
+        cls.computing, cls.layer = computing, cls.checking or computing
 
 
 state = State()
@@ -164,6 +171,11 @@ def outside_layers() -> contextlib.AbstractContextManager[None]:
 def unwatched() -> contextlib.AbstractContextManager[None]:
     """Hide from a trace's profile hook the work of an initializer or a back end, which is no part of the function."""
     return contextlib.nullcontext() if state.layer.reader is None else unprofiled()
+
+
+def as_one_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For work that may make an infinity and then mask it, so that `check_numerics` judges only what comes out."""
+    return function if State.checking is None else functools.partial(State.checking.run_as_one_step, function)
 
 
 def active_layers() -> Iterator[Layer]:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sporo._core.autodiff.entries import as_tuple
-from sporo._core.autodiff.tape import GRADIENT, InnerTape, Tape, vjp_of
+from sporo._core.autodiff.tape import InnerTape, Tape, vjp_of
 from sporo._core.backend import EAGER
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.broadcasts import unbroadcast
 from sporo._core.dispatch.layers import active_layers, in_scope, outside_layers, state
 from sporo._core.dispatch.primitive import Gradients, Primitive
+from sporo._core.dispatch.sites import GRADIENT
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import nodes_for
 from sporo._core.graph.passes.idioms.recognition import recognise_idioms

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from sporo._core.backend.timing import timed_scope
 from sporo._core.base.callsite import short_line, user_line
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.layers import in_scope, nested_scope, state
@@ -103,10 +104,10 @@ class JitFunction(Wrapper):
         return self.run_plainly(arguments.args, arguments.kwargs)
 
     def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Call the function as it is, under its name where a trace or a Profiler wants that."""
-        if state.layer.reader is None and settings.runs is None:
+        """Call the function as it is, under its name where a trace or a watcher wants that."""
+        if state.layer.reader is None and not settings.watchers:
             return self.__wrapped__(*args, **kwargs)
-        with in_scope(nested_scope(self.name)):
+        with (in_scope if settings.runs is None else timed_scope)(nested_scope(self.name)):
             return self.__wrapped__(*args, **kwargs)
 
     def _trace(self, arguments: Arguments, may_run: bool, like: Compiled | None = None) -> Outcome:

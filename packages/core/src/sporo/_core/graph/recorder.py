@@ -72,7 +72,8 @@ class Recorder(Layer):
         specs = tuple([value.spec for value in values])
         inferred = infer(primitive, specs)
         outputs = tuple(map(Var, inferred)) if type(inferred) is tuple else (Var(inferred),)
-        self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, Origin(self.line, state.scope)))
+        origin = Origin(self.line, str(state.scope))
+        self.nodes.append(Node(primitive, tuple(map(self.var_of, values)), outputs, origin))
         return tuple(map(self.abstract, outputs)) if type(inferred) is tuple else self.abstract(outputs[0])
 
     def constant(self, value: Value) -> Value:

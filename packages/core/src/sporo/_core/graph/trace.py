@@ -23,6 +23,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Hooks, Layer, active_layers, outside_layers, running_on, state, unwatched
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.resizing import Resizing
+from sporo._core.dispatch.sites import noted_line
 from sporo._core.dispatch.strides import Axes, is_as_stored, scattered_axes
 from sporo._core.dispatch.views import View, axes_of, root_of, underived
 from sporo._core.graph import size_tensors
@@ -219,7 +220,7 @@ class Trace(Recorder):
         if hook:  # the watcher has nothing to see here, and watching would take most of the trace's time
             sys.setprofile(None)
         try:
-            self.line = user_line()
+            self.line = noted_line() if state.scope else user_line()
             out = super().apply(primitive, values)
             node = self.nodes[-1]
             if any(value.spec.weak for value in values):

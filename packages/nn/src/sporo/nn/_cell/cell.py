@@ -112,7 +112,7 @@ class Cell(StatefulCell):
                 return call_sharing_forward(self, self._call, args, kwargs)
             if settings.graph_mode or state.layer.reader is not None:
                 return self._compiled(self, *args, **kwargs)
-            if self._call_wrapper is None and settings.runs is None:
+            if self._call_wrapper is None and not settings.watchers:
                 return self.construct(*args, **kwargs)
             return self._compiled.run_plainly((self, *args), kwargs)
         except (ValueError, TypeError, IndexError, RuntimeError) as error:

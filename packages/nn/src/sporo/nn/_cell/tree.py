@@ -30,6 +30,8 @@ class CellTree:
     _prefix: str  # what its Parameters' names start with
     _short_prefix: str  # what they start with in MindSpore, which leaves out the path of a cell that is changed later
     _auto_prefix: bool
+    _only_holds = False  # whether it is a container that cannot be called
+    _label_prefix = ""  # of such a one: its own label, which goes before those of its items
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -89,10 +91,18 @@ class CellTree:
         self._own.pop(name, None)
 
     def _adopt(self, name: str, child: Cell, short_prefix: str = "") -> None:
-        child._compiled.name = name  # the label of its nodes in a graph
+        self._label(name, child)
         child.update_parameters_name(f"{short_prefix}{name}.")
         if short_prefix != self._prefix:
             child._move_to(f"{self._prefix}{name}.")
+
+    def _label(self, name: str, child: Cell) -> None:
+        """Name the child's nodes in a graph. A list of cells is never called, so its items carry its name too."""
+        child._compiled.name = self._label_prefix + name
+        if child._only_holds and child._auto_prefix:
+            vars(child)["_label_prefix"] = f"{child._compiled.name}/"
+            for inner, item in child._children.items():
+                child._label(inner, item)
 
     def _move_to(self, prefix: str) -> None:
         """Give the Parameters their whole paths, and keep their present names as the short ones."""
@@ -125,7 +135,7 @@ class CellTree:
             self._forget(child_name)
         else:
             self._children[child_name] = child_cell
-            child_cell._compiled.name = child_name
+            self._label(child_name, child_cell)
             if self._auto_prefix:
                 child_cell._move_to(f"{self._prefix}{child_name}.")
 

@@ -11,9 +11,11 @@ from typing import Any
 
 from sporo._core.autodiff.entries import Entry, as_tuple
 from sporo._core.autodiff.tape import Tape
+from sporo._core.base.callsite import user_line
 from sporo._core.dispatch.bind import operand_of, read
 from sporo._core.dispatch.layers import in_scope
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.dispatch.sites import revisited
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.passes.idioms.recognition import may_hold_idioms, rewrite_of, simplified
@@ -43,7 +45,7 @@ def _record(tape: Tape, recorder: Recorder, old: Entry, node: Node, rewrite: Rew
     for var, key in keys.items():
         tape.entries.append((identity, [key], values[var], scope, None))
         tape.tracked.add(values[var])
-    with in_scope(scope), tape:
+    with in_scope(revisited(scope, "", user_line())), tape:
         results = rewrite.function(*[operand_of(values[var]) for var in rewrite.operands])
     for result, key in zip(as_tuple(results), as_tuple(old[2]), strict=True):
         tape.entries.append((identity, [tape.key(read(result))], key, scope, None))
