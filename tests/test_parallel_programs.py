@@ -139,6 +139,7 @@ def test_only_the_lowest_rank_records_in_a_shared_folder(tmp_path):
     files = {path.parent.name: path.read_bytes() for path in tmp_path.glob("*/*tfevents*")}
     assert len(files) == len(list(tmp_path.glob("*/*tfevents*"))) == 6
     assert all(b"first_nan" in content for name, content in files.items() if "parallel" in name)
+    assert all(b"column 0 of the batch holds NaN" in files[f"data_parallel{mode}"] for mode in (0, 1))
     assert [b"from rank 0" in files["shared"], b"from rank 1" in files["rank1"]] == [True, True]
 
 

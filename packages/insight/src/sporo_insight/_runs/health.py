@@ -17,24 +17,70 @@ STILL_RECORDS = 3
 STARVED_SHARE = 0.3
 _GRADIENT = re.compile(r"(^|[/._ ])grad(ient)?s?($|[/._ ])", re.IGNORECASE)
 _WEIGHT = re.compile(r"/auto$|weight|bias|kernel|gamma|beta", re.IGNORECASE)
+_BIAS = ("bias", "beta")
 
 History = list[tuple[int, Moments]]
 
 
+class Evidence(NamedTuple):
+    """A page of the dashboard, and what to search it for."""
+
+    page: Literal["curves", "histograms", "graph", "profile"]
+    search: str = ""
+
+
 class Finding(NamedTuple):
-    level: Literal["error", "warning"]
+    level: Literal["error", "warning", "note"]
     title: str
     step: int
     layers: Sequence[str]
     text: str
+    evidence: Sequence[Evidence] = ()
+    layer_page: Literal["histograms", "graph"] | None = "histograms"  # where each of the layers can be seen
 
 
 def findings(run: Run) -> list[Finding]:
+    """A weight that does not learn is listed once, under the most exact cause that is known."""
     gradients, weights = _histories(run)
     nans = list(_first_nan(run))
     end = nans[0].step if nans else math.inf  # what follows a NaN says nothing about small gradients
     before = {layer: [each for each in history if each[0] < end] for layer, history in gradients.items()}
-    return [*nans, *_exploding(gradients), *_vanishing(before), *_still(weights), *_starved(run)]
+    stuck = [*_left_out(run, weights), *_cut_off(run, before)]
+    stuck += _vanishing(_without(before, stuck))
+    stuck += _still(_without(weights, [*stuck, *notes(run)]))
+    return [*nans, *_exploding(gradients), *stuck, *_starved(run)]
+
+
+def notes(run: Run) -> list[Finding]:
+    """What is worth knowing, and no fault."""
+    if not (frozen := frozen_weights(run)):
+        return []
+    step = _first_step(_histories(run)[1])
+    return [Finding("note", "Frozen weights", step, frozen, "They have requires_grad=False, and so are not trained.")]
+
+
+def frozen_weights(run: Run) -> list[str]:
+    """Those that were frozen when training last began, less any that have moved since."""
+    histograms, began = run.records["histogram"], run.facts.get("weights", {}).get("first_step", 0)
+
+    def has_moved(name: str) -> bool:
+        return len({each.moments for each in histograms.get(name + tags.WEIGHTS_SUFFIX, ()) if each.step >= began}) > 1
+
+    return [name for name in _named(run, "weights", "frozen") if not has_moved(name)]
+
+
+def _named(run: Run, facts: str, key: str) -> list[str]:
+    names = run.facts.get(facts, {}).get(key)
+    return list(map(str, names)) if isinstance(names, list) else []
+
+
+def _first_step(histories: dict[str, History]) -> int:
+    return min((history[0][0] for history in histories.values() if history), default=1)
+
+
+def _without(histories: dict[str, History], found: Sequence[Finding]) -> dict[str, History]:
+    explained = {layer for finding in found for layer in finding.layers}
+    return {layer: history for layer, history in histories.items() if layer not in explained}
 
 
 def unchecked(run: Run) -> list[str]:
@@ -88,21 +134,52 @@ def _first_nan(run: Run) -> Iterator[Finding]:
     ]
     for tag, records in run.records["histogram"].items():
         met += [(each.step, tag, True) for each in records if each.moments and each.moments.non_finite][:1]
-    if not met:
+    noted = run.facts.get("first_nan", {})
+    if not met and "layer" not in noted:
         return
-    step, noted = min(met)[0], run.facts.get("first_nan", {})
-    curves = [tag for at, tag, is_histogram in met if at == step and not is_histogram]
+    step = min((at for at in (*(each[0] for each in met), noted.get("step")) if isinstance(at, int)), default=0)
+    curves = [tag for at, tag, is_histogram in sorted(met) if not is_histogram and (at == step or "layer" in noted)]
     tensors = [tag for at, tag, is_histogram in met if at == step and is_histogram]
-    text = f"{', '.join(curves) or tensors[0]} stopped being finite."
+    evidence = [Evidence("curves", tag) for tag in curves[:1]] + [Evidence("histograms", tag) for tag in tensors[:1]]
     if "layer" in noted:
-        where = f", at {noted['source']}" if noted.get("source") else ""
-        text += f" Run again with the last finite weights, the step first goes wrong in {noted.get('op')}{where}."
-        layers = [str(noted["layer"])]
+        event = noted.get("event") or f"it first goes wrong in {noted.get('op')}"
+        text = f"When the step runs again, {event}" + (f", at {noted['source']}." if noted.get("source") else ".")
+        is_a_cell = noted["layer"] not in ("", "the input", "the network")
+        layers = [str(noted["layer"] or "the loss")]
+        yield Finding("error", "First NaN or infinity", step, layers, text, evidence, "graph" if is_a_cell else None)
+        return
+    text = (
+        f"{', '.join(curves or tensors[:1])} stopped being finite. Try a lower learning rate, and look for a log, root "
+        "or division that can meet zero."
+    )
+    names = (tag.removeprefix(tags.GRADIENTS_PREFIX).removesuffix(tags.WEIGHTS_SUFFIX) for tag in tensors)
+    yield Finding("error", "First NaN or infinity", step, list(dict.fromkeys(names)), text, evidence)
+
+
+def _left_out(run: Run, weights: dict[str, History]) -> Iterator[Finding]:
+    """One that moves is trained in some other way."""
+    if names := [name for name in _named(run, "weights", "left_out") if _is_still(weights.get(name, []))]:
+        text = "They are trainable, but the optimizer does not hold them. Make it from net.trainable_params()."
+        yield Finding("warning", "Left out of the optimizer", _first_step(weights), names, text)
+
+
+def _cut_off(run: Run, gradients: dict[str, History]) -> Iterator[Finding]:
+    """A dead activation gives zeros too. The collector tells the two apart, and other tools do not."""
+    zeros = {
+        layer: history
+        for layer, history in gradients.items()
+        if len(history) > 1 and all(_size(each) == 0 for _, each in history)
+    }
+    if "cut_off" in run.facts:
+        names = [layer for layer in zeros if layer in _named(run, "cut_off", "weights")]
+        text = (
+            "No path leads from the loss back to them. Look for a layer that is not called, stop_gradient or asnumpy."
+        )
     else:
-        text += " Try a lower learning rate, and look for a log, root or division that can meet zero."
-        names = (tag.removeprefix(tags.GRADIENTS_PREFIX).removesuffix(tags.WEIGHTS_SUFFIX) for tag in tensors)
-        layers = list(dict.fromkeys(names))
-    yield Finding("error", "First NaN or infinity", step, layers, text)
+        names = [layer for layer in zeros if not layer.endswith(_BIAS)]
+        text = "Their gradient has always been exactly zero. The loss does not use them, or their activations are dead."
+    if names:
+        yield Finding("warning", "Cut off from the loss", zeros[names[0]][0][0], names, text)
 
 
 def _exploding(gradients: dict[str, History]) -> Iterator[Finding]:
@@ -124,7 +201,7 @@ def _vanishing(gradients: dict[str, History]) -> Iterator[Finding]:
         since = max(
             (index + 1 for index, (_, each) in enumerate(history) if not _size(each) < VANISHED_SIZE), default=0
         )
-        if len(history) - since >= max(2, len(history) // 4) and not layer.endswith(("bias", "beta")):
+        if len(history) - since >= max(2, len(history) // 4) and not layer.endswith(_BIAS):
             met.append((history[since][0], _size(history[-1][1]), layer))
     if met:
         step, size, layer = min(met)
@@ -135,19 +212,25 @@ def _vanishing(gradients: dict[str, History]) -> Iterator[Finding]:
         yield Finding("warning", "Vanishing gradients", step, [each[2] for each in sorted(met)], text)
 
 
+def _is_still(history: History) -> bool:
+    return all(each == history[0][1] and not each.non_finite for _, each in history)
+
+
 def _still(weights: dict[str, History]) -> Iterator[Finding]:
-    still = {
-        layer: history
-        for layer, history in weights.items()
-        if len(history) >= STILL_RECORDS and all(each == history[0][1] and not each.non_finite for _, each in history)
-    }
-    if still:
-        history = next(iter(still.values()))
+    """A bias counts only with the weight of its layer: one before a norm rightly stays where it is."""
+    still = {layer: each for layer, each in weights.items() if len(each) >= STILL_RECORDS and _is_still(each)}
+    owners = {_owner(layer) for layer in still if not layer.endswith(_BIAS)}
+    if names := [layer for layer in still if _owner(layer) in owners]:
+        history = still[names[0]]
         text = (
-            f"Their values are the same at step {history[-1][0]} as at step {history[0][0]}. They are frozen, missing "
-            "from the optimizer, or not used by the loss."
+            f"Their values are the same at step {history[-1][0]} as at step {history[0][0]}. Their learning rate is "
+            "too small, or they are frozen, missing from the optimizer, or not used by the loss."
         )
-        yield Finding("warning", "Weights that never move", history[0][0], list(still), text)
+        yield Finding("warning", "Weights that never move", history[0][0], names, text)
+
+
+def _owner(weight: str) -> str:
+    return re.sub(r"[^./]*$", "", weight)
 
 
 def _starved(run: Run) -> Iterator[Finding]:
@@ -159,4 +242,6 @@ def _starved(run: Run) -> Iterator[Finding]:
         f"{times[0] / sum(times):.0%} of the time is idle. Raise num_parallel_workers, or use built-in transforms."
     )
     step = int(waits.steps[(waits.values >= times[0] / 2).argmax()])
-    yield Finding("warning", "The input pipeline is too slow", step, [], text)
+    yield Finding(
+        "warning", "The input pipeline is too slow", step, [], text, [Evidence("curves", "speed/"), Evidence("profile")]
+    )

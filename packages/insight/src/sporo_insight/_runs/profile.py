@@ -21,7 +21,8 @@ class Total:
 class Profile:
     by_kernel: dict[str, Total]
     by_layer: dict[str, Total]
-    milliseconds: float  # from the first kernel's start to the last one's end
+    in_python: dict[str, Total]  # by layer, outside its kernels and its sub-layers
+    milliseconds: float  # from the first start to the last end
 
 
 def profile_of(run: Run) -> Profile | str:
@@ -31,15 +32,16 @@ def profile_of(run: Run) -> Profile | str:
 
 @functools.lru_cache(8)
 def _read(base: Path, path: Path, modified: float) -> Profile | str:
-    by_kernel, by_layer = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
+    by_kernel, by_layer, in_python = (defaultdict[str, Total](Total) for _ in range(3))
     try:
         with open_inside(base, path) as file:
             spans = [event for event in json.load(file)["traceEvents"] if event.get("ph") == "X"]
         for span in spans:
             more = span.get("args", {})
-            for total in (by_kernel[str(span["name"])], by_layer[str(more.get("layer") or "(no layer)")]):
+            layer, is_call = str(more.get("layer") or "(no layer)"), span.get("cat") == "python"
+            for total in [in_python[layer]] if is_call else [by_kernel[str(span["name"])], by_layer[layer]]:
                 total.calls += 1
-                total.milliseconds += span["dur"] / 1e3
+                total.milliseconds += (more["python_us"] if is_call else span["dur"]) / 1e3
                 total.flops += more.get("flops", 0)
         first = min((span["ts"] for span in spans), default=0)
         length = max((span["ts"] + span["dur"] for span in spans), default=0) - first
@@ -47,4 +49,4 @@ def _read(base: Path, path: Path, modified: float) -> Profile | str:
         return f"{TRACE} cannot be read: {error.strerror}."
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return f"{TRACE} is damaged, or is not a trace from ms.Profiler."
-    return Profile(dict(by_kernel), dict(by_layer), length / 1e3)
+    return Profile(dict(by_kernel), dict(by_layer), dict(in_python), length / 1e3)

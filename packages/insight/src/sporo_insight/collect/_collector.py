@@ -11,25 +11,27 @@ from typing import Any, Self
 import numpy as np
 
 from sporo import Parameter, Tensor, nn
-from sporo._core.extension import FileName, Value, current_job, packed_form, peek, read
+from sporo._core.extension import FileName, current_job, packed_form, peek
 from sporo.train import Callback, RunContext
-from sporo.train._extension import loss_of
+from sporo.train._extension import first_output, loss_of
 from sporo_insight._events import items as tags
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter
-from sporo_insight.collect._graphs import Trace, graph_items, pipeline_nodes, trace_for
-from sporo_insight.collect._lineage import batch_size_of, evaluation_facts, learning_rates, training_facts
+from sporo_insight.collect._failures import RecentSteps, unreached_weights
+from sporo_insight.collect._graphs import graph_items, pipeline_nodes, trace_for
+from sporo_insight.collect._lineage import batch_size_of, chosen_rate, evaluation_facts, learning_rates, training_facts
 from sporo_insight.collect._operators import take_operator_values
-from sporo_insight.collect._probes import GradientTap, find_origin
+from sporo_insight.collect._probes import GradientTap
 from sporo_insight.collect._record import checked_count, checked_folder, exporter
 from sporo_insight.collect._values import copied, user_values
+from sporo_insight.collect._weights import frozen_weights, weight_facts
 
 _CALL = "SummaryCollector"
 _SWITCHES = ("metric", "graph", "train_lineage", "eval_lineage", "input_data", "dataset_graph")
 SNAPSHOTS, SNAPSHOT_SECONDS = 10, 30  # tensors are recorded this many times in a run, and at least this often
 IMAGES = 8
 SPIKE = 10  # a loss this many times the first, or the last such, gets histograms at the next step
-WATCHED_STEPS = 20  # after such a leap, the weights of every step are kept in case the next gives NaN
+_OTHER_EVALUATIONS = "eval_2/"  # beside a validation, whose curves they are no part of
 
 
 @dataclasses.dataclass
@@ -43,16 +45,17 @@ class _Progress:
     has_histograms: bool = False
     tensor_period: int = 1
     snapshot_deadline: float = 0.0
-    alarm: float = math.inf
+    last_histograms: int = 0  # their step
+    alarm: float | None = None
+    has_leapt: bool = False
     has_met_nan: bool = False
-    leap_step: float = -math.inf
+    rate: float | None = None  # as the user set it
     rates: list[float] = dataclasses.field(default_factory=list)
-    tap_calls: int = 0
     samples: int = 0
     timed: tuple[int, int, float, float] = (0, 0, 0.0, 0.0)  # steps, samples, wait and compute, as last recorded
-    previous_batch: Any = None
-    trace: Trace | None = None
-    finite_weights: dict[int, Value] = dataclasses.field(default_factory=dict)
+    unread: list[tuple[int, Any]] = dataclasses.field(default_factory=list)  # losses, by their step
+    recent: RecentSteps | None = None
+    zeros: set[str] | None = dataclasses.field(default_factory=set)  # the last gradients that were, until looked into
 
 
 class SummaryCollector(Callback):
@@ -97,6 +100,7 @@ class SummaryCollector(Callback):
         self._progress, self._parameters = _Progress(), list[Parameter]()
         self._tap: GradientTap | None = None
         self._hook: Any = None
+        self._validates = False
         self._depth = 0  # a callback may evaluate, with this collector, in the middle of training
 
     def _destination(self) -> Any:
@@ -123,13 +127,17 @@ class SummaryCollector(Callback):
         state = run_context.original_args()
         if sum(isinstance(each, SummaryCollector) for each in state.list_callback) > 1:
             raise ValueError(f"{_CALL}: one run takes one collector, but the callbacks hold several.")
+        self._validates |= state.get("valid_dataset") is not None
+        if "train_lineage" in self._wanted:
+            self._progress.rate = chosen_rate(state, goes_on=bool(state.get("initial_epoch") or self._step))
         if _has_split_weights():
             if self._pattern is not None:
                 raise ValueError(f"{_CALL}: the automatic parallel modes have no histograms; leave out the pattern.")
         elif self._pattern is not None:
             self._parameters = [each for each in state.network.get_parameters() if self._pattern.match(each.name)]
         elif "histograms" in self._wanted:
-            self._parameters = state.network.trainable_params()
+            frozen = [each for each in frozen_weights(state.network) if not packed_form(each)]
+            self._parameters = [*state.network.trainable_params(), *frozen]
         if self._parameters and isinstance(state.optimizer, nn.Cell) and hasattr(state.optimizer, "parameters"):
             self._tap = GradientTap(state.optimizer, self._parameters)
             self._hook = state.optimizer.register_forward_pre_hook(self._tap)
@@ -147,47 +155,55 @@ class SummaryCollector(Callback):
         if progress.is_regular or progress.is_snapshot:
             take_operator_values()  # those of an evaluation, or of a branch that an earlier step took
         is_scheduled = progress.is_snapshot if self._pattern is None else progress.is_regular
-        progress.has_histograms = is_scheduled or step == progress.leap_step + 1
+        progress.has_histograms, progress.has_leapt = is_scheduled or progress.has_leapt, False
         if self._tap:
-            self._tap.is_on = progress.has_histograms
-            progress.tap_calls = int(self._tap.calls) if progress.has_histograms else 0
+            self._tap.turn(progress.has_histograms)
+        if progress.recent:
+            progress.recent.begin(step, state.train_dataset_element)
 
     def on_train_step_end(self, run_context: RunContext) -> None:
         state, progress = run_context.original_args(), self._progress
         self._step = step = state.cur_step_num + progress.offset
         progress.samples += batch_size_of(state.train_dataset_element)
-        loss = loss_of(state.net_outputs) if "metric" in self._wanted else None
-        if progress.is_regular or progress.is_snapshot:
-            self._record_step(state, step, loss)
-        if progress.has_histograms:
-            self._writer.add(step, self._histograms())
-        if loss is not None and not abs(loss) <= progress.alarm and not progress.has_met_nan:
-            self._record_trouble(state, step, loss)
-        if step <= progress.leap_step + WATCHED_STEPS and not progress.has_met_nan:
-            self._keep_weights(state)
-        progress.previous_batch = state.train_dataset_element
+        if "metric" in self._wanted and not progress.has_met_nan:
+            loss = first_output(state.net_outputs)
+            progress.unread.append((step, loss.mean() if isinstance(loss, Tensor) and loss.size > 1 else loss))
+        is_recorded = progress.is_regular or progress.is_snapshot
+        if not (is_recorded or progress.has_histograms or (progress.recent and progress.recent.is_full)):
+            return
+        items = self._step_items(state) if is_recorded else []
+        histograms = self._histograms(with_frozen=not progress.last_histograms) if progress.has_histograms else []
+        self._look_back()  # which may record earlier steps
+        self._writer.add(step, items + histograms + self._cut_off(state, histograms))
+        progress.last_histograms = step if histograms else progress.last_histograms
 
     def _on_not_finite(self, run_context: RunContext) -> None:
         state, progress = run_context.original_args(), self._progress
         if self._step != state.cur_step_num + progress.offset:  # a callback before this one has raised the error
             self.on_train_step_end(run_context)
+        self._look_back()
         if not progress.has_met_nan and "metric" in self._wanted:  # a gradient, which no loss has shown yet
-            self._record_nan(state, state.cur_step_num + progress.offset, [])
+            self._record_nan(None)
 
     def on_train_epoch_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
         self._epoch = self._epochs_before + state.cur_epoch_num
         if self._step is not None and self._progress.has_begun and "metric" in self._wanted:
+            self._look_back()
             has_point = self._step == self._progress.timed[0] + self._progress.offset
-            curves = [] if has_point else self._curves(state, loss_of(state.net_outputs))
-            self._writer.add(self._step, curves)
+            self._writer.add(self._step, [] if has_point else self._curves(state))
+
+    def on_train_end(self, run_context: RunContext) -> None:
+        self._look_back()  # Ctrl-C ends no epoch
 
     def on_eval_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
-        items = [Item("facts", "lineage", evaluation_facts(state))] * ("eval_lineage" in self._wanted)
+        is_other = self._validates and not state.get("is_validation")
+        items = [Item("facts", "lineage", evaluation_facts(state))] * ("eval_lineage" in self._wanted and not is_other)
         if self._wanted & {"metric", "eval_lineage"}:
+            prefix = _OTHER_EVALUATIONS if is_other else tags.METRICS_PREFIX
             results = {"loss" if name == "eval_loss" else name: value for name, value in state.eval_results.items()}
-            items += [item for name, value in (results | state.metrics).items() for item in _metric(name, value)]
+            items += [item for name, each in (results | state.metrics).items() for item in _metric(prefix + name, each)]
         self._writer.add(_updates_so_far(state.optimizer) if self._step is None else self._step, items)
 
     def _begin(self, state: Any) -> None:
@@ -203,9 +219,10 @@ class SummaryCollector(Callback):
         periods = (state.batch_num or 0) * (state.epoch_num - epochs_done) / (SNAPSHOTS * self._period)
         progress.tensor_period = self._tensor_period or self._period * (math.ceil(periods) or SNAPSHOTS)
         self._writer.add(first, [Item("start", "", None)])
-        self._keep_weights(state)
+        if {"metric", "graph"} <= self._wanted and not _has_split_weights():
+            progress.recent = RecentSteps(state.train_network)
 
-    def _record_step(self, state: Any, step: int, loss: float | None) -> None:
+    def _step_items(self, state: Any) -> list[Item]:
         progress = self._progress
         is_first, progress.has_begun = not progress.has_begun, True
         is_regular, is_snapshot = progress.is_regular, progress.is_snapshot
@@ -214,65 +231,66 @@ class SummaryCollector(Callback):
             self._tap.spare_second_trace(state.train_network, state.train_dataset_element)
         items += [each for each in take_operator_values() if (is_snapshot if each.kind == "tensor" else is_regular)]
         if is_regular and "metric" in self._wanted:
-            items += self._curves(state, loss) + _rate_items(progress.rates)
+            items += self._curves(state) + _rate_items(progress.rates)
         if is_snapshot:
             progress.snapshot_deadline = time.monotonic() + SNAPSHOT_SECONDS
             items += _input_images(state.train_dataset_element) if "input_data" in self._wanted else []
-            if loss is not None and math.isfinite(loss):
-                progress.alarm = SPIKE * abs(loss) if is_first else progress.alarm
-                self._keep_weights(state)
-            elif is_first:
-                progress.alarm = 0
-        self._writer.add(step, items)
+        return items
 
-    def _record_trouble(self, state: Any, step: int, loss: float) -> None:
-        """A loss that leaps is watched. The first that is not finite is recorded at once, with what led to it."""
+    def _look_back(self) -> None:
+        """Read the losses since the last look, with one wait for a GPU. A leap gets histograms at the next step."""
         progress = self._progress
-        if math.isfinite(loss):
-            progress.alarm, progress.leap_step = SPIKE * abs(loss), step
-            return
-        self._record_nan(state, step, [Item("scalar", tags.LOSS, loss)])
+        unread, progress.unread = progress.unread, []
+        for step, loss in ((step, loss) for step, each in unread if (loss := loss_of(each)) is not None):
+            if not math.isfinite(loss):
+                return self._record_nan((step, loss))
+            if progress.alarm is None or abs(loss) > progress.alarm:
+                progress.alarm, progress.has_leapt = SPIKE * abs(loss), progress.alarm is not None
+        if progress.recent and progress.recent.is_full and not progress.recent.start_anew():
+            self._record_nan(None)
+        return None
 
-    def _record_nan(self, state: Any, step: int, items: list[Item]) -> None:
+    def _record_nan(self, first_loss: tuple[int, float] | None) -> None:
+        """Record the first loss that is not finite at its own step, and before it what a replay finds."""
+        progress, now = self._progress, self._step or 0
+        recent, progress.recent, progress.has_met_nan = progress.recent, None, True
+        failure = recent.failure(self._tap, self._histograms) if recent else None
+        step = failure.step if failure else first_loss[0] if first_loss else now
+        histograms = failure.histograms if failure and failure.histograms else {now: self._histograms()}
+        for number, items in histograms.items():
+            if progress.last_histograms < number and (number < now or not progress.has_histograms):
+                self._writer.add(number, items)
+        self._writer.add(step, [Item("facts", "first_nan", {"step": step} | (failure.facts if failure else {}))])
+        if first_loss and not (first_loss[0] == now and progress.is_regular):
+            self._writer.add(first_loss[0], [Item("scalar", tags.LOSS, first_loss[1])])
+
+    def _cut_off(self, state: Any, histograms: list[Item]) -> list[Item]:
+        """A gradient that is zero twice running may have vanished, or have no path. One more pass tells which."""
         progress = self._progress
-        progress.has_met_nan = True
-        items = [*items, Item("facts", "first_nan", {"step": step} | self._origin(state))]
-        self._writer.add(step, items if progress.has_histograms else items + self._histograms())
-
-    def _keep_weights(self, state: Any) -> None:
-        """Hold the weights while they are finite. The next step then writes to a copy."""
-        if {"metric", "graph"} <= self._wanted and not _has_split_weights():
-            weights = [each for each in state.network.get_parameters() if not packed_form(each)]
-            if all(np.isfinite(peek(each)).all() for each in weights):
-                self._progress.finite_weights = {id(each): read(each) for each in weights}
-
-    def _origin(self, state: Any) -> dict[str, str]:
-        """A bad gradient shows in the loss a step later, so the batch before is tried too."""
-        progress = self._progress
-        for batch in (state.train_dataset_element, progress.previous_batch):
-            if progress.trace is None or batch is None:
-                break
-            if origin := find_origin(progress.trace, batch, progress.finite_weights, self._tap):
-                return origin
-        return {}
+        gradients = [each for each in histograms if each.tag.startswith(tags.GRADIENTS_PREFIX)]
+        if progress.zeros is None or not gradients or not progress.recent:
+            return []
+        earlier, progress.zeros = progress.zeros, {each.tag for each in gradients if not each.value.any()}
+        if earlier.isdisjoint(progress.zeros):
+            return []
+        progress.zeros, names = None, unreached_weights(state.train_network, state.train_dataset_element, self._tap)
+        return [] if names is None else [Item("facts", "cut_off", {"weights": names})]
 
     def _description(self, state: Any) -> list[Item]:
         items = []
+        if self._wanted & {"histograms", "graph"}:
+            items.append(Item("facts", "weights", weight_facts(state.train_network) | {"first_step": self._step}))
         if "train_lineage" in self._wanted:
-            items.append(Item("facts", "lineage", training_facts(state, self._progress.rates) | self._user_values))
+            items.append(Item("facts", "lineage", training_facts(state, self._progress.rate) | self._user_values))
         if "dataset_graph" in self._wanted:
             items.append(Item("graph", "pipeline", pipeline_nodes(state.train_dataset)))
         if "graph" in self._wanted:
             trace = trace_for(state.train_network, state.train_dataset_element, shared=[self._tap])
-            if isinstance(trace, str):
-                items.append(Item("facts", "no_graph", {"reason": trace}))
-            else:
-                self._progress.trace = trace
-                items += graph_items(trace)
+            items += [Item("facts", "no_graph", {"reason": trace})] if isinstance(trace, str) else graph_items(trace)
         return items
 
-    def _curves(self, state: Any, loss: float | None) -> list[Item]:
-        progress, points = self._progress, {tags.LOSS: loss}
+    def _curves(self, state: Any) -> list[Item]:
+        progress, points = self._progress, {tags.LOSS: loss_of(state.net_outputs)}
         if state.batch_num:
             points[tags.EPOCH] = (
                 self._epochs_before + state.cur_epoch_num - 1 + state.cur_step_in_epoch / state.batch_num
@@ -285,10 +303,10 @@ class SummaryCollector(Callback):
         progress.timed = now
         return [Item("scalar", tag, value) for tag, value in points.items() if value is not None]
 
-    def _histograms(self) -> list[Item]:
-        items = [Item("histogram", each.name + tags.WEIGHTS_SUFFIX, copied(each)) for each in self._parameters]
-        tap = self._tap
-        gradients = tap.gradients() if tap and tap.is_on and int(tap.calls) > self._progress.tap_calls else {}
+    def _histograms(self, with_frozen: bool = False) -> list[Item]:
+        weights = [each for each in self._parameters if each.requires_grad or with_frozen or self._pattern]
+        items = [Item("histogram", each.name + tags.WEIGHTS_SUFFIX, copied(each)) for each in weights]
+        gradients = self._tap.gradients() if self._tap else {}
         return items + [Item("histogram", tags.GRADIENTS_PREFIX + name, each) for name, each in gradients.items()]
 
 
@@ -343,16 +361,16 @@ def _input_images(batch: Any) -> list[Item]:
     return [Item("image", tags.INPUT_IMAGES, copied(images))] if is_image else []
 
 
-def _metric(name: str, value: Any) -> list[Item]:
+def _metric(tag: str, value: Any) -> list[Item]:
     """One number is a point of a curve. An array, such as a confusion matrix, is a tensor."""
     if isinstance(value, Mapping):
-        return [item for key, each in value.items() for item in _metric(f"{name}/{key}", each)]
+        return [item for key, each in value.items() for item in _metric(f"{tag}/{key}", each)]
     try:
         array = copied(value)
     except ValueError:  # a ragged list
         array = np.array(None)
     if array.dtype.kind not in "biuf":
+        name = tag.partition("/")[2]
         warnings.warn(f"{_CALL}: the metric {name!r} is not made of numbers, and is not recorded.", stacklevel=2)
         return []
-    tag = tags.METRICS_PREFIX + name
     return [Item("scalar", tag, float(array.item())) if array.size == 1 else Item("tensor", tag, array)]

@@ -1,5 +1,6 @@
 """What a run was: its network, optimizer, data and versions."""
 
+import functools
 import inspect
 import platform
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 import sporo
 from sporo import Tensor, nn
-from sporo._core.extension import peek
+from sporo._core.extension import is_built_in, peek
 from sporo.train._extension import ListedRate
 from sporo_insight.collect._graphs import pipeline_nodes
+from sporo_insight.collect._weights import frozen_weights
 
+UNKNOWN_EPOCH = 10_000  # steps in which to look for a schedule's peak, where the data has no length
 _NOT_SETTINGS = ("self", "params", "learning_rate", "lr", "use_locking", "use_lazy", "use_offload")
 
 
@@ -29,6 +32,47 @@ def learning_rates(optimizer: Any) -> list[float]:
         return []
     distinct = {id(each): each for each in rates}.values() if isinstance(rates, tuple) else [rates]
     return [float(each) for each in distinct]
+
+
+def chosen_rate(state: Any, goes_on: bool) -> float | None:
+    """The first group's learning rate as the user set it: the number, or the peak of a list or a schedule.
+
+    In a run that `goes_on` from an earlier one, a number may have been changed since.
+    """
+    optimizer = state.get("optimizer")
+    if groups := getattr(optimizer, "param_groups", None):
+        now = optimizer._given_rate if goes_on else groups[0].get("lr")
+        rate = groups[0].get("initial_lr", now)
+        return None if rate is None else float(rate)
+    if not isinstance(optimizer, nn.Optimizer):
+        return None
+    rate = optimizer.learning_rate[0] if optimizer.is_group_lr else optimizer.learning_rate
+    rate = rate.learning_rate if isinstance(rate, ListedRate) else rate
+    if isinstance(rate, Tensor):
+        return optimizer._given_rate if goes_on and not rate.ndim else float(peek(rate).max())
+    if is_built_in(rate) and isinstance(rate, nn.LearningRateSchedule):
+        return float(rate.max_lr if isinstance(rate, nn.CosineDecayLR) else rate.learning_rate)
+    return _peak(rate, state.epoch_num * (state.batch_num or UNKNOWN_EPOCH))
+
+
+def _peak(schedule: nn.Cell, steps: int) -> float | None:
+    """It tries a few steps, and then narrows in on the best."""
+
+    @functools.cache
+    def rate_at(step: int) -> float:
+        return float(schedule(Tensor(step, sporo.int32)))
+
+    tried = np.append(np.geomspace(1, min(steps, 2**31), 16) - 1, np.linspace(0, min(steps, 2**31) - 1, 9))
+    try:
+        while True:
+            grid = np.unique(tried.round().astype(int)).tolist()
+            best = max(range(len(grid)), key=lambda at: rate_at(grid[at]))
+            low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+            if high - low <= 2:
+                return rate_at(grid[best])
+            tried = np.append(np.linspace(low, high, 7), grid[best])
+    except Exception:  # the user's code, at a step that the run may never come to
+        return None
 
 
 def batch_size_of(batch: Any) -> int:
@@ -65,16 +109,17 @@ def _optimizer_settings(optimizer: Any) -> dict[str, Any]:
     return settings
 
 
-def training_facts(state: Any, rates: list[float]) -> dict[str, Any]:
+def training_facts(state: Any, rate: float | None) -> dict[str, Any]:
     network, optimizer, loss = state.network, state.get("optimizer"), state.get("loss_fn")
     facts = {
         "network": _name(network),
         "optimizer": None if optimizer is None else _name(optimizer),
-        "learning_rate": _short(rates[0]) if rates else None,
+        "learning_rate": None if rate is None else _short(rate),
         "batch_size": batch_size_of(state.train_dataset_element),
         "epochs": state.epoch_num,
         "loss_function": None if loss is None else _name(loss),
         "parameters": sum(each.size for each in network.trainable_params()),
+        "frozen_parameters": sum(each.size for each in frozen_weights(network)) or None,
         **({} if optimizer is None else _optimizer_settings(optimizer)),
         "data": _source(state.train_dataset),
         "steps_per_epoch": state.batch_num,

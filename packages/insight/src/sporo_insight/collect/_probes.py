@@ -1,4 +1,4 @@
-"""Looking inside a training step: its gradients, and the layer in which a NaN begins."""
+"""Looking at the gradients inside a training step."""
 
 import copy
 import dataclasses
@@ -9,23 +9,8 @@ from typing import Any
 import numpy as np
 
 from sporo import Parameter, Tensor, int32, nn, ops
-from sporo._core.extension import (
-    Arguments,
-    Compiled,
-    Graph,
-    Node,
-    PythonStep,
-    Value,
-    Var,
-    box,
-    dtypes,
-    evaluate,
-    peek,
-    read,
-    settings,
-)
+from sporo._core.extension import Arguments, Compiled, dtypes, settings
 from sporo_insight._events.items import Array
-from sporo_insight.collect._graphs import Trace, layer_namer, needed_for, source_of
 from sporo_insight.collect._values import copied
 
 
@@ -40,10 +25,11 @@ class GradientTap:
     def __init__(self, optimizer: nn.Cell, wanted: Sequence[Parameter]) -> None:
         ids = set(map(id, wanted))
         chosen = [(position, each) for position, each in enumerate(optimizer.parameters) if id(each) in ids]
-        self.names = [each.name for _, each in chosen]
+        self.weights = [each for _, each in chosen]
         self.positions = [position for position, _ in chosen]
         self.kept = [ops.zeros(each.shape, dtypes.widened(each.dtype)) for _, each in chosen]
         self.calls = Tensor(0, int32)  # a step may skip its update, and leave older gradients here
+        self.tensors, self._calls_before = [*self.kept, self.calls], 0
         self.count, self.scale = len(optimizer.parameters), float(getattr(optimizer, "loss_scale", 1))
 
     def __call__(self, optimizer: nn.Cell, inputs: tuple[Any, ...]) -> None:
@@ -55,6 +41,12 @@ class GradientTap:
             ops.assign(kept, ops.stop_gradient(inputs[0][position]).astype(kept.dtype))
         ops.assign_add(self.calls, 1)
 
+    def turn(self, is_on: bool) -> None:
+        """For the next step."""
+        self.is_on = is_on
+        if is_on:
+            self._calls_before = int(self.calls)
+
     def spare_second_trace(self, step: nn.Cell, batch: Sequence[Any]) -> None:
         """Make the usual Program of `step` from the trace that has just run with the tap on, less the tap's writes."""
         cache = step._compiled.cache
@@ -64,7 +56,7 @@ class GradientTap:
         holders = (id(self), id(vars(self)))
         is_switch = [id(holder) in holders and key == "is_on" for _, holder, key, _ in tapped.guards.places]
         if any(is_switch):
-            usual = _without_writes(tapped, arguments, [*self.kept, self.calls])
+            usual = _without_writes(tapped, arguments, self.tensors)
             usual.guards = copy.copy(tapped.guards)
             usual.guards.expected = [
                 False if flips else old for flips, old in zip(is_switch, tapped.guards.expected, strict=True)
@@ -73,7 +65,9 @@ class GradientTap:
             cache.keep(arguments, usual)
 
     def gradients(self) -> dict[str, Array]:
-        arrays = dict(zip(self.names, map(copied, self.kept), strict=True))
+        """Those of the last step, if it was tapped and has made an update."""
+        pairs = zip(self.weights, self.kept, strict=True) if self.is_on and int(self.calls) > self._calls_before else ()
+        arrays = {weight.name: copied(kept) for weight, kept in pairs if weight.requires_grad}
         return arrays if self.scale == 1 else {name: each / np.float32(self.scale) for name, each in arrays.items()}
 
 
@@ -89,48 +83,3 @@ def _without_writes(compiled: Compiled, arguments: Arguments, tensors: Sequence[
         if isinstance(member, functools.cached_property):  # made from the old graph, as the Program is
             vars(result).pop(name, None)
     return result
-
-
-def _is_finite(value: Value) -> bool:
-    array = peek(box(value)) if not value.spec.weak else np.asarray(value.buffer)
-    return array.dtype.kind in "biu" or bool(np.isfinite(array).all())
-
-
-def find_origin(trace: Trace, batch: Sequence[Any], saved: dict[int, Value], tap: GradientTap | None) -> dict[str, str]:
-    """Where a loss or a gradient stops being finite, when the step runs on `batch` with the `saved` weights.
-
-    The trace is evaluated one primitive at a time and nothing is written back. The answer is empty if all stays finite.
-    """
-    graph = trace.graph
-    given = [var for var in graph.inputs if var not in trace.captured]
-    if [var.spec for var in given] != [read(each).spec if isinstance(each, Tensor) else None for each in batch]:
-        return {}
-    values = {var: saved.get(id(each)) or read(each) for var, each in trace.captured.items()}
-    values |= dict(zip(given, map(read, batch), strict=True))
-    for column, var in enumerate(given):
-        if not _is_finite(values[var]):
-            return {"layer": "the input", "op": f"column {column} of the batch"}
-    values |= graph.constants
-    kept = set(map(id, tap.kept if tap else ()))
-    results = graph.outputs[:1] + [new for old, new in graph.writes.items() if id(trace.captured.get(old)) in kept]
-    nodes = needed_for(graph, results)
-    last_readers = {var: node for node in nodes for var in node.inputs}
-    blamed: dict[Var, Node] = {}  # an infinity that later vanishes, as a mask's does, is never blamed for a result
-    for node in nodes:
-        if isinstance(node.primitive, PythonStep):
-            return {}  # the user's Python must not run again
-        if hasattr(node.primitive, "group"):
-            break  # a collective, to which the other ranks would not come
-        one_step = Graph(list(node.inputs), {}, [node], list(node.outputs), {})
-        for var, value in zip(node.outputs, evaluate(one_step, [values[var] for var in node.inputs]), strict=True):
-            values[var] = value
-            if not _is_finite(value):
-                blamed[var] = next((blamed[each] for each in node.inputs if each in blamed), node)
-        for var in {var for var in node.inputs if last_readers[var] is node}:
-            del values[var]
-    origin = next((blamed[var] for var in results if var in blamed), None)
-    if origin is None:
-        return {}
-    layer = layer_namer(needed_for(graph, graph.outputs[:1]))(origin) or "the network"
-    op = f"the gradient ({origin.primitive.name})" if "(gradient)" in origin.origin.scope else origin.primitive.name
-    return {"layer": layer, "op": op, "source": source_of(origin)}

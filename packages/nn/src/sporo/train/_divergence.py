@@ -54,7 +54,7 @@ class DivergenceWatch:
     def check(self) -> None:
         """Every rank calls this at the same step."""
         if self._recent:
-            job, spoiled = current_job(), self._spoiled()
+            job, spoiled = current_job(), [each.name for each in self.spoiled()]
             if spoiled := spoiled if job is None else max(job.everyones(self._call, spoiled), key=len):
                 error = self._error(spoiled)
                 error.is_on_every_rank = job is not None
@@ -63,17 +63,17 @@ class DivergenceWatch:
 
     def check_alone(self) -> None:
         """For a callback that is about to save, and may run on one rank only."""
-        if self._recent and (spoiled := self._spoiled()):
-            raise self._error(spoiled)
+        if self._recent and (spoiled := self.spoiled()):
+            raise self._error([each.name for each in spoiled])
 
-    def _spoiled(self) -> list[str]:
+    def spoiled(self) -> list[Parameter]:
         job, watched = current_job(), self._watched()
         parts = watched if job is None else map(job.own_part, watched)
         marks = (
             ops.isnan(part) if id(each) in self._may_be_infinite else ~ops.isfinite(part)
             for each, part in zip(watched, parts, strict=True)
         )
-        return [each.name for each in itertools.compress(watched, _holds(marks))]
+        return list(itertools.compress(watched, _holds(marks)))
 
     def _error(self, names: list[str]) -> NotFiniteError:
         bad = [step for step in self._recent if not math.isfinite(loss_of(step.loss) or 0)]
@@ -89,7 +89,7 @@ class DivergenceWatch:
         which = names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
         return NotFiniteError(
             f"{self._call}: the weights hold NaN or infinity ({which}): {cause}. Check the data and the learning rate; "
-            "a SummaryCollector records the layer."
+            "a SummaryCollector or set_context(check_numerics=True) finds the layer."
         )
 
 

@@ -8,5 +8,5 @@ from sporo.nn._optim.base import ListedRate
 from sporo.nn._training.accumulation import WideSums
 from sporo.train._batches import Batch, Batches, as_tensors
 from sporo.train._callbacks.base import first_output, loss_of
-from sporo.train._divergence import batch_statistics
+from sporo.train._divergence import DivergenceWatch, batch_statistics
 from sporo.train._evaluation import rows_in

@@ -4,12 +4,12 @@ from typing import Any
 
 from dash import html
 
-from sporo_insight._runs.health import Finding, findings, unchecked
+from sporo_insight._runs.health import Evidence, Finding, findings, notes, unchecked
 from sporo_insight._runs.run import Run
-from sporo_insight._web.parts import Page, div, empty, no_match, run_label
-from sporo_insight._web.view import View
+from sporo_insight._web.parts import Page, button, div, empty, no_match, run_label
+from sporo_insight._web.view import Change, View
 
-LAYERS = 6
+LAYERS = 12  # the rest are folded away
 
 
 def render(view: View) -> Page:
@@ -25,11 +25,22 @@ def _card(run: Run, found: list[Finding]) -> Any:
         None if found else html.Span("Nothing looks wrong" if run.is_loaded else "Reading…", className="state live")
     )
     note = html.P(f"Too little is recorded to check {', '.join(lacking)}.", className="note") if lacking else None
-    return div("card", html.Header([html.H2(run_label(run)), verdict]), *map(_finding, found), note)
+    listed = [_finding(run, each) for each in (*found, *notes(run))]
+    return div("card", html.Header([html.H2(run_label(run)), verdict]), *listed, note)
 
 
-def _finding(finding: Finding) -> Any:
-    layers = [html.Code(layer) for layer in finding.layers[:LAYERS]]
-    more = f"and {len(finding.layers) - LAYERS} more" if len(finding.layers) > LAYERS else None
-    heading = div("where", html.H3(finding.title), html.Span(f"step {finding.step:,}"), *layers, more)
-    return div(f"finding {finding.level}", heading, html.P(finding.text))
+def _finding(run: Run, finding: Finding) -> Any:
+    page = finding.layer_page
+    layers = [_link(run, each, Evidence(page, each), "layer") if page else html.Code(each) for each in finding.layers]
+    folded = html.Details([html.Summary(f"and {len(layers) - LAYERS:,} more"), div("where", *layers[LAYERS:])])
+    heading = div("where", html.H3(finding.title), html.Span(f"step {finding.step:,}"), *layers[:LAYERS])
+    links = [_link(run, f"{each.page.title()} {each.search}".strip(), each, "evidence") for each in finding.evidence]
+    more, evidence = folded if len(layers) > LAYERS else None, div("where", *links) if links else None
+    return div(f"finding is-{finding.level}", heading, more, html.P(finding.text), evidence)
+
+
+def _link(run: Run, label: str, evidence: Evidence, style: str) -> Any:
+    changes: dict[str, Change] = {"page": evidence.page, "q": evidence.search or None, "show": None}
+    changes |= {"runs": [run.name]} if evidence.page == "curves" else {"run": run.name}
+    changes |= {"graph": None} if evidence.page == "graph" else {}
+    return button(label, changes, style, title=f"Show it in {evidence.page.title()}")

@@ -1,5 +1,6 @@
 """Profile: where a run's time goes."""
 
+import re
 from typing import Any
 
 from dash import html
@@ -23,9 +24,16 @@ def render(view: View) -> Page:
         below = empty("The profile cannot be shown", profile)
     elif profile is not None:
         busy = sum(total.milliseconds for total in profile.by_kernel.values())
-        parts = {"in kernels": busy, "between them: data, Python, compiling": max(profile.milliseconds - busy, 0)}
+        python = sum(total.milliseconds for total in profile.in_python.values())
+        parts = {"in kernels": busy, "in the Python of Cells": python} if python else {"in kernels": busy}
+        parts["elsewhere: data, callbacks, compiling"] = max(profile.milliseconds - busy - python, 0)
         shares.append(_share("The profiled time", parts))
-        below = div("grid", _ranking(view, "kernel", profile.by_kernel), _ranking(view, "layer", profile.by_layer))
+        rankings = [
+            _ranking(view, "Time by kernel", "kernel", profile.by_kernel),
+            _ranking(view, "Time by layer", "layer", profile.by_layer),
+            _ranking(view, "Time in Python", "layer", profile.in_python) if python else None,
+        ]
+        below = div("grid wide", *rankings)
     return Page(div("stack", div("grid", *shares) if shares else None, below, style={"--run": colour(run)}), runs=[run])
 
 
@@ -38,20 +46,26 @@ def _share(title: str, parts: dict[str, float]) -> Any:
     return card(title, div("figures", *figures), bar)
 
 
-def _ranking(view: View, noun: str, totals: dict[str, Total]) -> Any:
+def _ranking(view: View, title: str, noun: str, totals: dict[str, Total]) -> Any:
     whole = sum(total.milliseconds for total in totals.values()) or 1
     ranked = sorted((each for each in totals.items() if view.matches(each[0])), key=lambda each: -each[1].milliseconds)
     chosen, more = limited(view, ranked, 15)
 
+    has_rates = any(total.flops for total in totals.values())
+
     def row(name: str, total: Total) -> Any:
         rate = f"{total.flops / total.milliseconds / 1e6:.1f}" if total.flops and total.milliseconds else ""
         width = f"{total.milliseconds / (ranked[0][1].milliseconds or 1):.1%}"
-        figures = [f"{total.milliseconds:,.2f}", f"{total.milliseconds / whole:.1%}", f"{total.calls:,}", rate]
-        short = name if noun == "kernel" else "/".join(name.split("/")[-3:])
-        return html.Tr(
-            [html.Td(short, title=name, className="ranked", style={"--width": width}), *map(html.Td, figures)]
-        )
+        figures = [f"{total.milliseconds:,.2f}", f"{total.milliseconds / whole:.1%}", f"{total.calls:,}"]
+        label, style = (_path(name), "path") if noun == "layer" else (name, "kernel")
+        first = html.Td(label, title=name, className=f"ranked {style}", style={"--width": width})
+        return html.Tr([first, *map(html.Td, figures + [rate] * has_rates)])
 
-    heading = html.Thead(html.Tr([html.Th(name) for name in (noun, "ms", "share", "calls", "GFLOP/s")]))
-    table = html.Table([heading, html.Tbody([row(*each) for each in chosen])], className="ranking")
-    return card(f"Time by {noun}", table, more)
+    heading = html.Tr([html.Th(name) for name in [noun, "ms", "share", "calls"] + ["GFLOP/s"] * has_rates])
+    table = html.Table([html.Thead(heading), html.Tbody([row(*each) for each in chosen])], className="ranking")
+    return card(title, table, more)
+
+
+def _path(name: str) -> list[Any]:
+    """All of it, free to wrap after each slash."""
+    return [part for each in re.split("(?<=/)", name) for part in (each, html.Wbr())]

@@ -70,6 +70,7 @@ class Optimizer(Stepper):
         if "lr" in group:
             rate = group["lr"].item() if isinstance(group["lr"], Tensor) else group["lr"]
             group["lr"] = scalar_state(f"learning_rate_group_{index}", check.non_negative("lr", rate))
+            self._given_rate = self._given_rate if self.lrs else rate
             self.lrs = ParameterTuple([*self.lrs, group["lr"]])
         if self._is_made:  # a group that joins later counts its steps from now
             group["first_step"] = scalar_state(f"first_step_group_{index}", self._step_counter.item(), int32)

@@ -44,7 +44,7 @@ class BatchNormBase(Cell):
         self.momentum = check.number("momentum", momentum, 0, 1)
         self.use_batch_statistics = check.choice("use_batch_statistics", use_batch_statistics, (None, True, False))
         self.format = check.choice("data_format", data_format, ("NCHW", "NHWC"))
-        shape, affine = (self.num_features,), check.flag("affine", affine)
+        shape, self.affine = (self.num_features,), check.flag("affine", affine)
         self.moving_mean = new_parameter("mean", moving_mean_init, shape, dtype, trainable=False)
         self.moving_variance = new_parameter("variance", moving_var_init, shape, dtype, trainable=False)
         self.gamma = new_parameter("gamma", gamma_init, shape, dtype, affine)
@@ -157,7 +157,7 @@ class _InstanceNorm(Cell):
             check.number("eps", eps, low=0),
         )
         self.momentum = check.number("momentum", momentum, 0, 1)
-        shape, affine = (self.num_features,), check.flag("affine", affine)
+        shape, self.affine = (self.num_features,), check.flag("affine", affine)
         self.moving_mean = new_parameter("mean", "zeros", shape, dtype, trainable=False)
         self.moving_variance = new_parameter("variance", "ones", shape, dtype, trainable=False)
         self.gamma = new_parameter("gamma", gamma_init, shape, dtype, affine)

@@ -201,6 +201,7 @@ class Optimizer(Stepper):
 
     def _set_rates(self, rates: list[Any]) -> None:
         self.dynamic_lr = any(isinstance(rate, Cell) for rate in rates)
+        self._given_rate = None if isinstance(rates[0], Cell) else rates[0].item()
         self.learning_rate: Any
         if not self.is_group_lr:
             self.learning_rate = rates[0]

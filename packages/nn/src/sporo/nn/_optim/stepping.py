@@ -42,6 +42,7 @@ class Stepper(Cell):
 
     parameters: ParameterTuple
     _is_optimizer = True
+    _given_rate: float | None = None  # the first group's, if it was a number, whatever has changed it since
 
     def __init__(self, grad_clip: Clip) -> None:
         super().__init__(auto_prefix=False)

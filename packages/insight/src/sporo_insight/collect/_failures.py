@@ -1,0 +1,186 @@
+"""Why a training fails: where its first NaN begins, and which weights no gradient reaches."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sporo import Parameter, Tensor, nn, ops
+from sporo._core.extension import (
+    GRADIENT,
+    Cause,
+    Primitive,
+    Search,
+    Tape,
+    Value,
+    current_job,
+    in_scope,
+    read,
+    state,
+    stream_states,
+    tree,
+    worst_in,
+)
+from sporo.train._extension import DivergenceWatch, first_output, loss_of
+from sporo_insight._events.items import Item
+from sporo_insight.collect._graphs import layer_namer, source_of
+from sporo_insight.collect._probes import GradientTap
+from sporo_insight.collect._rehearsal import Held, held, restore, restoring, stand_in, state_of
+from sporo_insight.collect._weights import optimizers_in
+
+KEPT_STEPS, KEPT_BYTES = 50, 256 << 20  # the most batches that are held, before the state is kept anew
+
+
+@dataclasses.dataclass(slots=True)
+class _Step:
+    number: int
+    batch: Sequence[Any]
+    held: Held  # what a replay cannot work out from the step before
+
+
+class Failure(NamedTuple):
+    step: int
+    facts: dict[str, str]  # empty if the cause was not found
+    histograms: dict[int, list[Item]]  # of that step and the one before
+
+
+class _LocalSearch(Search):
+    """It stops at a collective, to which the other ranks would not come."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.forward_scopes: list[str] = []
+        self._is_forward = True
+
+    def apply(self, primitive: Primitive, values: Sequence[Value]) -> Any:
+        if primitive.has_effect and hasattr(primitive, "group"):
+            raise RuntimeError("the step needs the other ranks")
+        self._is_forward &= GRADIENT not in state.scope
+        if self._is_forward and not primitive.is_alias:
+            self.forward_scopes.append(state.scope)
+        return super().apply(primitive, values)
+
+    def facts(self, results: Sequence[Any], batch: Sequence[Any]) -> dict[str, str]:
+        """About the first of the results that is not finite."""
+        cause: Cause | None = next(filter(None, map(self.cause_of, _tensors(results))), None)
+        if cause is None:
+            return {}
+        for column, given in enumerate(batch if cause.operand else ()):
+            if worst := max((worst_in(read(each)) for each in _tensors(given)), default=""):
+                return {"layer": "the input", "event": f"column {column} of the batch holds {worst}"}
+        layer = layer_namer(self.forward_scopes)(cause.scope).removesuffix("/_compiled_step")  # of an optimizer
+        return {"layer": layer, "op": cause.op, "event": cause.event, "source": source_of(cause.line)}
+
+
+class RecentSteps:
+    """A training's state of a few steps ago, and the batches since then, from which those steps can run again.
+
+    A rank of a job lacks the others' gradients, so it keeps the weights of each of its last two steps instead.
+    """
+
+    def __init__(self, step: nn.Cell) -> None:
+        self._cell, self._steps, self._room = step, list[_Step](), 0
+        self._is_alone = current_job() is None
+        own = [each for optimizer in optimizers_in(step) for each in optimizer.get_parameters()]
+        rates = [each for each in own if each.name.startswith("learning_rate")]
+        self._outside = [*rates, *stream_states()]  # what callbacks and the data change between steps
+        self._watch: DivergenceWatch | None = None
+        self._modes: list[bool] = []  # an evaluation may have changed them by the time of a replay
+
+    def begin(self, number: int, batch: Sequence[Any]) -> None:
+        if self._steps and self._is_alone:
+            self._steps.append(_Step(number, batch, held(self._outside)))
+            return
+        self._steps = [*self._steps[-1:], _Step(number, batch, held(self._state()))]
+        self._modes = [cell.training for _, cell in self._cell.cells_and_names()]
+        if self._is_alone:
+            self._watch = self._watch or DivergenceWatch("", self._cell)
+            self._room = min(KEPT_BYTES // (sum(each.nbytes for each in _tensors(batch)) or 1), KEPT_STEPS)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._steps) >= self._room
+
+    def start_anew(self) -> bool:
+        """Forget the steps so far, unless they have spoiled the weights. Whether it did."""
+        if self._spoiled():
+            return False
+        self._steps = [] if self._is_alone else self._steps
+        return True
+
+    def failure(self, tap: GradientTap | None, histograms: Callable[[], list[Item]]) -> Failure | None:
+        """The first step whose loss or new weights are not finite when it runs again, if there is one."""
+        was_on = bool(tap and tap.is_on)
+        try:
+            with restoring([*self._state(), *(tap.tensors if tap else ())]), stand_in(self._cell, [tap]) as twin:
+                for (_, cell), mode in zip(twin.cells_and_names(), self._modes, strict=True):
+                    cell.training = mode
+                return self._replayed(twin, tap, histograms) if self._is_alone else self._searched_locally(twin)
+        except Exception:  # the user's code, on a path that training does not depend on
+            return None
+        finally:
+            if tap:
+                tap.is_on = was_on
+
+    def _state(self) -> list[Tensor]:
+        return state_of(self._cell if self._is_alone else _network_of(self._cell))
+
+    def _spoiled(self) -> list[Parameter]:
+        return self._watch.spoiled() if self._watch else []
+
+    def _replayed(self, twin: nn.Cell, tap: GradientTap | None, histograms: Callable[[], list[Item]]) -> Failure | None:
+        """Steps run as the training ran them, which repeats its rounding. Only the one that fails goes op by op."""
+        earlier: dict[int, list[Item]] = {}
+        for step in self._steps:
+            restore(step.held)
+            before = held(self._state())
+            if tap:
+                tap.turn(True)
+            is_finite = math.isfinite(loss_of(twin(*step.batch)) or 0)
+            recorded = {step.number: histograms()}
+            if not is_finite or self._spoiled():
+                restore(before)
+                with _LocalSearch() as search:
+                    loss = first_output(twin(*step.batch))
+                facts = search.facts([loss, *self._spoiled()], step.batch)
+                return Failure(step.number, facts, earlier | recorded)
+            earlier = recorded
+        return None
+
+    def _searched_locally(self, twin: nn.Cell) -> Failure | None:
+        for step in self._steps:
+            restore(step.held)
+            with _LocalSearch() as search:
+                results = _loss_and_gradients(twin, step.batch, twin.trainable_params())
+            if facts := search.facts(results, step.batch):
+                return Failure(step.number, facts, {})
+        return None
+
+
+def unreached_weights(step: nn.Cell, batch: Sequence[Any], tap: GradientTap | None) -> list[str] | None:
+    """The trainable weights to which no path leads back from the loss. None if that cannot be tried."""
+    weights = step.trainable_params()
+    try:
+        with restoring(state_of(_network_of(step))), stand_in(step, [tap]) as twin, _LocalSearch():
+            gradients = _loss_and_gradients(twin, batch, weights)[1:]
+    except Exception:  # as above
+        return None
+    return [weight.name for weight, gradient in zip(weights, gradients, strict=True) if gradient is None]
+
+
+def _loss_and_gradients(step: nn.Cell, batch: Sequence[Any], weights: Sequence[Parameter]) -> list[Tensor | None]:
+    with in_scope(step.cls_name), Tape() as tape:
+        for weight in weights:
+            tape.watch(weight)
+        loss = first_output(step.network(*batch))
+    return [loss, *tape.gradients([(read(loss), ops.ones_like(loss))], weights)]
+
+
+def _network_of(step: nn.Cell) -> nn.Cell:
+    """Without the optimizer, whose state a job may have split over its ranks."""
+    network = getattr(step, "network", None)
+    return network if isinstance(network, nn.Cell) else nn.Identity()
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    return [leaf for leaf in tree.leaves(nested) if isinstance(leaf, Tensor)]
