@@ -40,9 +40,9 @@ def write_records(folder, records, name="events.out.tfevents.1.host"):
     return folder / name
 
 
-def write_run(folder, rows):
+def write_run(folder, rows, suffix=""):
     """Each row is a step, a kind, a tag and a value."""
-    writer = EventWriter(folder, is_strict=True)
+    writer = EventWriter(folder, suffix=suffix, is_strict=True)
     for step, *item in rows:
         writer.add(step, [Item(*item)])
     writer.close()

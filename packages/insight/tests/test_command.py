@@ -54,6 +54,7 @@ def test_stop_leaves_alone_a_process_that_took_a_dead_servers_number(tmp_path):
         ("start --summary-base-dir {folder} --port {port}", "port {port} of 127.0.0.1: Address already in use"),
         ("start --port 70000", "70000 is not between"),
         ("start --port {port} --url-path-prefix /../x", "is not a path"),
+        ("start --port {port} --token a&b", "a token may hold only"),
         ("export --summary-base-dir {folder}", "no curves"),
         ("export --tag (", "not a regular expression"),
     ],
@@ -93,6 +94,11 @@ def store(tmp_path_factory):
     base = tmp_path_factory.mktemp("base")
     odd = [np.zeros(0), np.array(1.0), np.array([np.nan, np.inf]), np.array([-1e308, 1e308]), np.ones((2, 3, 4), bool)]
     rows = [(1, kind, f"{kind}{at}", each) for at, each in enumerate(odd) for kind in ("histogram", "tensor")]
+    flat = [np.zeros((0, 0)), np.ones((1, 1)), np.full((2, 2), np.nan), np.array([[-1e308, 1e308], [1e308, 0]])]
+    for at, each in enumerate(flat):
+        rows += [(at, "embedding", "e", (each, {})), (1, "tensor", f"confusion{at}", each), (1, "text", "t", "")]
+    rows += [(1, "pr_curve", "none", np.zeros((6, 1))), (1, "pr_curve", "nan", np.full((6, 3), np.nan))]
+    rows += [(1, "tensor", "confusion", np.ones(3))]
     rows += [(1, "image", "x", np.ones((1, 1, 2, 2))), (1, "facts", "lineage", {"a": float("nan"), "b": "x"})]
     write_run(base / "run1", rows + curve_rows("loss", [np.nan, np.inf]) + curve_rows("epoch", [1]))
     write_run(base / "run2", [*curve_rows("loss", [3e38, 0, -3e38]), (1, "facts", "lineage", {"a": [1], "b": 10**400})])
@@ -136,6 +142,8 @@ def test_every_page_survives_odd_values_and_stale_links(store, page):
     zoom = f"zoom.{digest('loss')}.x"
     queries = ["", "run=nothing&runs=", "run=gone&runs=gone", "run=run1&style=bands&y=log&x=epoch&sort=b&group=b"]
     queries += [f"group=name&smooth=0.9&x=time&{zoom}=50,40", f"show=nan&smooth=1&{zoom}=a&q=((&graph=x&node=99"]
+    queries += [f"run=run1&step.{digest('e')}={step}&q=row&left=run1&right=run1&columns=all" for step in range(4)]
+    queries += [f"run=run1&entries.{digest('t')}=1e99&axis0.{digest('tensor4')}=1e99&metrics=1&metric=x&q=%FF"]
     for query in queries:
         regions, _ = shell.render(View(store, f"page={page}&{query}"))
         assert regions["body"].children is not None

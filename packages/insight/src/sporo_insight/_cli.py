@@ -38,6 +38,12 @@ def _prefix(text: str) -> str:
     return "".join(f"/{part}" for part in parts)
 
 
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[\w.~-]*", text, re.ASCII):
+        raise argparse.ArgumentTypeError("a token may hold only ASCII letters, digits and . _ ~ -")
+    return text
+
+
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -63,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     add("--reload-interval", type=_ranged(float, 0.1, 86400), default=3, metavar="SECONDS", help="(default: 3)")
     add("--url-path-prefix", type=_prefix, default="", metavar="PATH", help="serve below this path, as for a proxy")
+    add("--token", type=_token, help="what visitors must know; '' for none (default: random, but none on loopback)")
     add("--foreground", action="store_true", help="stay in this terminal until Ctrl-C")
     command(stop).add_argument("--port", type=port, help="needed when several are running and none is on 8080")
     command(status)
@@ -82,15 +89,15 @@ def _base(arguments: argparse.Namespace) -> Path:
 
 def start(arguments: argparse.Namespace) -> None:
     """Start the dashboard, and print its address."""
-    host, port = arguments.host, arguments.port
+    host, port, prefix = arguments.host, arguments.port, arguments.url_path_prefix
     try:
-        server = Server(Options(_base(arguments), host, port, arguments.reload_interval, arguments.url_path_prefix))
+        server = Server(Options(_base(arguments), host, port, arguments.reload_interval, prefix, arguments.token))
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         reason = os.strerror(number) if number > 0 else error
         fail(f"cannot listen on port {port} of {host}: {reason}. Choose another with --port or --host.")
-    if not server.is_loopback:
-        print(f"insight: there is no login, so anyone who can reach {host} can see these runs.", file=sys.stderr)
+    if not server.is_loopback and not server.token:
+        print(f"insight: there is no token, so anyone who can reach {host} can see these runs.", file=sys.stderr)
     if arguments.foreground:
         server.run(is_announced=True)
     if problem := server.run_in_background():

@@ -6,6 +6,7 @@ import http.client
 import ipaddress
 import logging
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -27,6 +28,7 @@ class Options:
     port: int
     reload_seconds: float
     prefix: str  # "" or such as "/team/runs"
+    token: str | None  # None asks for a random one, unless the host is a loopback address
 
 
 class Server:
@@ -40,6 +42,9 @@ class Server:
         self.is_loopback = kind.is_loopback
         self.host = {4: "127.0.0.1", 6: "::1"}[kind.version] if kind.is_unspecified else bound
         self.address = f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{options.prefix}/"
+        default = "" if self.is_loopback else secrets.token_hex(24)
+        self.token = default if options.token is None else options.token
+        self.address += f"?token={self.token}" * bool(self.token)
 
     def announce(self) -> None:
         print(f"Insight is showing {self.options.base} at {self.address}", flush=True)
@@ -65,7 +70,7 @@ class Server:
         from sporo_insight._web.app import create_app
 
         store = Store(self.options.base)
-        app = create_app(store, self.options.prefix, self.options.host if self.is_loopback else None)
+        app = create_app(store, self.options.prefix, self.options.host if self.is_loopback else None, self.token)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = waitress.create_server(app, sockets=[self.socket], threads=8, max_request_body_size=1 << 20)
         store.follow(self.options.reload_seconds)  # last, so that it reads while the browser loads its scripts
@@ -82,7 +87,7 @@ class Server:
         self.socket.close()
         connection = http.client.HTTPConnection(self.host, self.port, timeout=START_SECONDS)
         try:
-            connection.request("GET", f"{self.options.prefix}/")
+            connection.request("GET", f"{self.options.prefix}/", headers={"Authorization": f"Bearer {self.token}"})
             if connection.getresponse().status == http.HTTPStatus.OK:
                 return None
         except (OSError, http.client.HTTPException):

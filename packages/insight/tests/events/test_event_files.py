@@ -235,6 +235,23 @@ def test_images_are_tiled_and_keep_their_range(tmp_path, scale, shift):
     np.testing.assert_array_equal(pixels[4:, :5], batch[8].transpose(1, 2, 0))
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0, 0.2, 1.004], [0, 51, 255]),
+        ([-0.03, 0.2, 1.05], [0, 51, 255]),
+        ([0, 0.3, 1.5], [0, 51, 255]),
+        ([0, 2, 10], [0, 51, 255]),
+        ([-3, 51, 258], [0, 51, 255]),
+        ([0, 0.2, 0.4], [0, 51, 102]),
+        ([0, 51, 102], [0, 51, 102]),
+    ],
+)
+def test_an_image_that_passes_its_range_is_not_drawn_black(tmp_path, values, expected):
+    write_run(tmp_path, [(1, "image", "x", np.array(values, np.float64).reshape(1, 1, 1, 3))])
+    assert pixels_of(loaded(tmp_path).runs["."].records["image"]["x"][0].load()).ravel().tolist() == expected
+
+
 def test_tensors_graphs_and_facts_read_back(tmp_path):
     nodes = [GraphNode("Input", outputs=["float32[2]"]), GraphNode("relu", "a/b", [0], ["float32[2]"], {"w": 3})]
     tensor = np.arange(6, dtype=np.int16).reshape(2, 3).T
@@ -283,7 +300,8 @@ def test_logs_of_a_summary_writer_are_read(tmp_path):
     runs = loaded(tmp_path).runs
     assert points(runs["."], "Loss/train") == [(step, step / 2) for step in range(95)]
     assert runs["."].records["histogram"]["fc.weight"][0].load().counts.sum() == 10
-    assert (runs["trial"].lineage, runs["."].notices) == ({"lr": 0.5, "name": "a", "deep": True}, [])
+    assert (runs["."].lineage, runs["."].notices) == ({"lr": 0.5, "name": "a", "deep": True}, [])
+    assert runs["."].records["text"]["note"][0].load() == "hello"
 
 
 def test_scalars_that_are_stored_as_tensors_are_read(tmp_path):

@@ -41,10 +41,11 @@ def test_thinning_keeps_the_ends_and_any_spike(count, where, spike):
 
 
 def test_a_group_is_the_mean_and_spread_of_the_runs_that_reach_each_step():
-    x, mean, spread = mean_and_spread(
+    x, mean, spread, count = mean_and_spread(
         [(np.array([0, 2]), np.array([0, 2])), (np.array([0, 1, 3]), np.array([2, 5, 9]))]
     )
     assert (x.tolist(), mean.tolist(), spread.tolist()) == ([0, 1, 2, 3], [1, 3, 4.5, 9], [1, 2, 2.5, 0])
+    assert count.tolist() == [2, 2, 2, 1]
 
 
 def test_a_metrics_name_gives_its_direction():

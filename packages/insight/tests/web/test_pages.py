@@ -38,7 +38,7 @@ def write_full_run(folder, rate):
 
 def test_every_page(tmp_path):
     base = tmp_path / "runs"
-    for name, rate in (("try-1", 1), ("try-2", 3), (MARKUP, 0.5)):
+    for name, rate in (("try-seed1", 1), ("try-seed2", 3), (MARKUP, 0.5)):
         write_full_run(base / name, rate)
     with serving(tmp_path, base, "--url-path-prefix", "/team") as address, browsing(address) as page:
         check_curves(page)
@@ -78,7 +78,7 @@ def check_curves(page):
     wait_until("[...data[0].x]", [0.5, 1, 1.5, 2])
     press(page, "Log")
     wait_until("layout.yaxis.type", "log")
-    press(page, "name")
+    page.get_by_label("Group").select_option("name")
     wait_until("data.find(each => each.name === 'try (mean of 2)')?.y[0]", 8)
     page.fill("#search", "LOSS")
     expect(page.locator(".card")).to_have_count(1)
@@ -96,11 +96,11 @@ def check_runs(page):
     names = page.locator(".runs .run")
     page.click("#to-runs")
     page.get_by_role("button", name="min loss").click()
-    expect(names).to_have_text([MARKUP, "try-1", "try-2"])
+    expect(names).to_have_text([MARKUP, "try-seed1", "try-seed2"])
     page.get_by_role("button", name="min loss ↑").click()
-    expect(names).to_have_text(["try-2", "try-1", MARKUP])
+    expect(names).to_have_text(["try-seed2", "try-seed1", MARKUP])
     names.first.click()
-    wait_for(lambda: plotted(page, "Picked runs, from settings to results", "data.length") == 2)
+    wait_for(lambda: plotted(page, "From settings to results", "data.length") == 2)
     page.fill("#search", "try")
     expect(names).to_have_count(2)
 

@@ -19,6 +19,15 @@ class Points(NamedTuple):
     times: Array
     values: Array
 
+    def select(self, which: Array | slice) -> "Points":
+        return Points(*(each[which] for each in self))
+
+
+def in_order(parts: list[Points]) -> Points:
+    """All of them, as they were written."""
+    whole = Points(*map(np.concatenate, zip(*parts, strict=True)))
+    return whole.select(whole.positions.argsort(kind="stable"))
+
 
 def split_scalars(
     positions: Array, rows: Array, scalar_key: int
@@ -77,4 +86,4 @@ def _decoded(positions: Array, rows: Array, opening: re.Match[bytes]) -> Iterato
     distinct, numbers = np.unique(tags.view(f"V{tags.shape[1]}")[:, 0], return_inverse=True)
     groups = np.split(numbers.argsort(kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
     for tag, chosen in zip(distinct, groups, strict=True):
-        yield tag.tobytes().decode(errors="replace"), Points(*(each[chosen] for each in points))
+        yield tag.tobytes().decode(errors="replace"), points.select(chosen)

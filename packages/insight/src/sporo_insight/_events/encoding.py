@@ -7,7 +7,7 @@ import zlib
 from typing import Any
 
 import numpy as np
-from tensorboardX.proto import event_pb2, graph_pb2
+from tensorboardX.proto import event_pb2, graph_pb2, plugin_pr_curve_pb2
 
 from sporo_insight._events.items import PLUGIN, Array, GraphNode, Item
 from sporo_insight._events.tensorboard import DTYPES
@@ -15,6 +15,7 @@ from sporo_insight._events.tensorboard import DTYPES
 _BUCKETS = 40
 _SHARES = np.arange(1, _BUCKETS + 1) / _BUCKETS
 _PIECE = 1 << 16  # values that are widened at a time
+_OVERSHOOT = 0.1  # how far past black or white noise and resizing may take a pixel
 _STRING = 7
 _TYPE_NUMBERS = {name: number for number, (name, _) in DTYPES.items()}
 
@@ -31,6 +32,16 @@ def payloads(time: float, step: int, item: Item) -> list[bytes]:
             _set_image(event.summary.value.add(tag=item.tag).image, item.value)
         case "tensor":
             _set_tensor(event.summary.value.add(tag=item.tag), item.value)
+        case "text":
+            _set_text(event.summary.value.add(tag=item.tag), item.value, "text")
+        case "pr_curve":
+            content = plugin_pr_curve_pb2.PrCurvePluginData(num_thresholds=item.value.shape[1]).SerializeToString()
+            _set_tensor(event.summary.value.add(tag=item.tag), item.value, "pr_curves", content)
+        case "confusion_matrix" | "embedding":
+            array, names = item.value
+            _set_tensor(
+                event.summary.value.add(tag=item.tag), array, f"{PLUGIN}/{item.kind}", json.dumps(names).encode()
+            )
         case "facts":
             _set_document(event.summary.value.add(tag=f"{PLUGIN}/{item.tag}"), item.value, "text")
         case "graph":
@@ -78,14 +89,20 @@ def _set_image(image: Any, batch: Array) -> None:
 
 
 def _as_bytes(batch: Array) -> Array:
-    """Values in [0, 1] or [0, 255] keep their brightness. Any others, such as normalised ones, are stretched."""
+    """Values that keep near to [0, 1] or [0, 255] keep their brightness. Any others are stretched.
+
+    Values that stay below 32 are not taken for bytes, as which they would be all but black.
+    """
     if batch.dtype == np.uint8:
         return batch
     values = batch.astype(np.float64)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 else 255
+    white = 255 if high >= 32 else 1
+    if low >= -_OVERSHOOT * min(white, high) and high <= (1 + _OVERSHOOT) * white:
+        low, high = 0, white
+    elif low >= 0:
+        low = 0
     return np.nan_to_num((values - low) / ((high - low) or 1) * 255).clip(0, 255).round().astype(np.uint8)
 
 
@@ -112,16 +129,20 @@ def _png(pixels: Array) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", content) + chunk(b"IEND", b"")
 
 
-def _set_tensor(value: Any, array: Array) -> None:
-    value.metadata.plugin_data.plugin_name = PLUGIN
+def _set_tensor(value: Any, array: Array, plugin: str = PLUGIN, content: bytes = b"") -> None:
+    value.metadata.plugin_data.plugin_name, value.metadata.plugin_data.content = plugin, content
     value.tensor.dtype, value.tensor.tensor_content = _TYPE_NUMBERS[array.dtype.name], array.tobytes()
     for size in array.shape:
         value.tensor.tensor_shape.dim.add(size=size)
 
 
-def _set_document(value: Any, content: Any, plugin: str) -> None:
+def _set_text(value: Any, text: str, plugin: str) -> None:
     value.metadata.plugin_data.plugin_name, value.tensor.dtype = plugin, _STRING
-    value.tensor.string_val.append(json.dumps(content).encode())
+    value.tensor.string_val.append(text.encode(errors="backslashreplace"))
+
+
+def _set_document(value: Any, content: Any, plugin: str) -> None:
+    _set_text(value, json.dumps(content), plugin)
 
 
 def _graph_def(nodes: list[GraphNode]) -> bytes:

@@ -1,11 +1,8 @@
-"""Protobuf classes for the parts of MindSpore's events that are read. Its own classes come only with MindSpore."""
+"""The parts of MindSpore's events that are read."""
 
-import re
-from typing import Any
+from sporo_insight._events.messages import message_class
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# A field is name=number:type. A star after the type makes it repeated. Text is bytes, since it may not be UTF-8.
+# Text is bytes, since it may not be UTF-8.
 _MESSAGES = {
     "Event": """time=1:double step=2:int64 graph=4:Graph summary=5:Summary training=6:Training
         evaluation=7:Evaluation pipeline=9:Step user_values=10:UserValues""",
@@ -39,19 +36,4 @@ _MESSAGES = {
     "Integer": "key=1:bytes value=2:int32",
     "Number": "key=1:bytes value=2:double",
 }
-
-
-def _event_class() -> Any:
-    file, kinds = descriptor_pb2.FileDescriptorProto(name="events.proto"), descriptor_pb2.FieldDescriptorProto
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for field, number, kind, star in re.findall(r"(\w+)=(\d+):(\w+)(\*?)", fields):
-            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            label = kinds.LABEL_REPEATED if star else kinds.LABEL_OPTIONAL
-            message.field.add(name=field, number=int(number), label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Event"))
-
-
-MindSporeEvent = _event_class()
+MindSporeEvent = message_class("Event", _MESSAGES)

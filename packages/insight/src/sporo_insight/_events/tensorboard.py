@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tensorboardX.proto import event_pb2, graph_pb2, plugin_hparams_pb2
 
-from sporo_insight._events.items import PLUGIN, Array, Event, GraphNode, Histogram, Item, Moments
+from sporo_insight._events.items import PLUGIN, Array, Confusion, Embedding, Event, GraphNode, Histogram, Item, Moments
 
 # TensorFlow's number for each type, with the field that lists such values.
 DTYPES = {
@@ -66,6 +66,10 @@ class TensorBoardDecoder:
             yield _document(tag.removeprefix(f"{PLUGIN}/"), json.loads(value.tensor.string_val[0]))
         elif plugin == "images" and len(value.tensor.string_val) > 2:  # the width and the height come first
             yield Item("image", tag, value.tensor.string_val[2])
+        elif plugin == "text":
+            yield Item("text", tag.removesuffix("/text_summary"), _text(value.tensor))
+        elif plugin.startswith(f"{PLUGIN}/"):
+            yield _labelled(tag, plugin, _array(value.tensor), json.loads(value.metadata.plugin_data.content))
         elif value.tensor.dtype in DTYPES:
             yield _numeric(tag, plugin, _array(value.tensor))
 
@@ -79,7 +83,25 @@ def _document(name: str, content: Any) -> Item:
     return Item("graph", name.removeprefix("graph/"), nodes)
 
 
+def _text(tensor: Any) -> str:
+    """A table of strings gets a line for each row."""
+    cells, dims = [each.decode(errors="replace") for each in tensor.string_val], tensor.tensor_shape.dim
+    width = max(dims[-1].size, 1) if len(dims) > 1 else 1
+    return "\n".join("\t".join(cells[start : start + width]) for start in range(0, len(cells), width))
+
+
+def _labelled(tag: str, plugin: str, array: Array, names: Any) -> Item:
+    rows, columns = array.shape
+    if plugin == f"{PLUGIN}/confusion_matrix" and rows == columns == len(names):
+        return Item("confusion_matrix", tag, Confusion(array, list(map(str, names))))
+    if plugin == f"{PLUGIN}/embedding" and all(len(each) == rows for each in names.values()):
+        return Item("embedding", tag, Embedding(array, {name: list(map(str, each)) for name, each in names.items()}))
+    return Item("tensor", tag, array)
+
+
 def _numeric(tag: str, plugin: str, array: Array) -> Item:
+    if plugin == "pr_curves" and array.ndim == 2 and len(array) == 6 and array.size:
+        return Item("pr_curve", tag, array)
     if plugin == "scalars":
         return Item("scalar", tag, array.reshape(())[()])
     if plugin == "histograms" and array.size:

@@ -79,7 +79,8 @@ class EventWriter:
         now = time.time()
         for item in items:
             self._waiting.append((now, step, item))
-            self._backlog += getattr(item.value, "nbytes", 0)
+            parts = item.value if isinstance(item.value, tuple) else (item.value,)
+            self._backlog += sum(getattr(each, "nbytes", 0) for each in parts)
         if self._backlog > BACKLOG_BYTES:
             self._write()
         self._report()

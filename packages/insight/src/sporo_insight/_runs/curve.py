@@ -89,8 +89,8 @@ def visible(xs: Array, low: float, high: float) -> slice:
     return slice(max(int((xs < low).sum()) - 1, 0), int((xs <= high).sum()) + 1)
 
 
-def mean_and_spread(lines: Sequence[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
-    """At every place where a line has a point, the mean and standard deviation of the lines that reach it."""
+def mean_and_spread(lines: Sequence[tuple[Array, Array]]) -> tuple[Array, Array, Array, Array]:
+    """At each place where a line has a point: the mean, standard deviation and number of the lines that reach it."""
     xs = np.unique(np.concatenate([x for x, _ in lines]))
     count, mean, squares = np.zeros(len(xs)), np.zeros(len(xs)), np.zeros(len(xs))
     with np.errstate(all="ignore"):
@@ -101,4 +101,4 @@ def mean_and_spread(lines: Sequence[tuple[Array, Array]]) -> tuple[Array, Array,
             change = values - mean[span]
             mean[span] += change / count[span]
             squares[span] += change * (values - mean[span])
-        return xs, mean, np.sqrt(squares / count)
+        return xs, mean, np.sqrt(squares / count), count

@@ -1,18 +1,19 @@
 """One run: a folder of event files."""
 
-import contextlib
+import itertools
+import math
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-import numpy as np
-
-from sporo_insight._events.bulk import Points
-from sporo_insight._events.items import Moments
+from sporo_insight._events.bulk import Points, in_order
+from sporo_insight._events.items import EVALUATION, RESULTS_PREFIX, Moments, Sampled
 from sporo_insight._runs.curve import Curve, joined
+from sporo_insight._runs.evaluations import Evaluations
+from sporo_insight._runs.projector import CONFIG, Projector
 from sporo_insight._runs.tail import Batch, Placed, Tail
 
 LIVE_SECONDS = 60  # a run that has not said it ended counts as live for this long after its last write
@@ -20,17 +21,19 @@ TRACE = Path("profiler/trace.json")
 
 
 class Record(NamedTuple):
-    """A histogram, image, tensor or graph. It stays on disk until a page shows it."""
+    """A histogram, an image, a graph or the like. It stays on disk until a page shows it."""
 
     step: int
+    time: float
     kind: str
     tag: str
-    tail: Tail
+    source: Tail | Projector
     position: int
-    moments: Moments | None
+    stored_tag: str
+    moments: Moments | None = None
 
     def load(self) -> Any:
-        return self.tail.value_at(self.position, self.kind, self.tag)
+        return self.source.value_at(self.position, self.kind, self.stored_tag)
 
 
 def name_of(path: str) -> str:
@@ -44,13 +47,18 @@ class Run:
     def __init__(self, base: Path, path: str, number: int) -> None:
         self.base, self.folder, self.name, self.number = base, base / path, name_of(path), number
         self.curves: dict[str, Curve] = {}
-        self.records: dict[str, dict[str, Sequence[Record]]] = {"histogram": {}, "image": {}, "tensor": {}, "graph": {}}
+        self.records: dict[str, dict[str, Sequence[Record]]] = {kind: {} for kind in get_args(Sampled)}
         self.facts: dict[str, dict[str, Any]] = {}
         self.is_loaded, self.is_live, self.began, self.trace_time = False, False, 0.0, 0.0
         self.notices: list[str] = []
         self._tails: dict[str, Tail] = {}
+        self._projector: Projector | None = None
         self._restarts: list[int] = []
         self._attempt: Tail | None = None  # the file in which training last began
+        self._rerun_time = -math.inf  # when training last began anew, over an earlier one
+        self._facts: list[Placed] = []
+        self._evaluations = Evaluations()
+        self._own_loops: set[Tail] = set()  # the files with curves that no collector wrote
         self._replaced: Counter[str] = Counter()  # by tag, the points that gave way to a later one at their step
 
     @property
@@ -66,26 +74,29 @@ class Run:
         is_same = self._tails.keys() <= set(files)
         self._tails = {name: self._tails.get(name) or Tail(self.base, self.folder / name) for name in files}
         is_same &= all([tail.look() for tail in self._tails.values()])  # noqa: C419  # each one must look
-        self.trace_time = 0.0
-        with contextlib.suppress(OSError):
-            self.trace_time = (self.folder / TRACE).stat().st_mtime
+        self._look_at_trace()
         self.began = min((tail.began for tail in self._tails.values()), default=self.trace_time)
         return is_same
+
+    def _look_at_trace(self) -> None:
+        modified = _modified(self.folder / TRACE)
+        self.trace_time = modified if modified >= self._rerun_time else 0.0
 
     def read_new(self) -> bool:
         """Read what `look` has found. Whether anything that a page shows has changed."""
         tails, now = sorted(self._tails.values(), key=lambda tail: (tail.began, tail.path)), time.time()
-        has_changed, before = False, (self.is_loaded, self.is_live, self.notices)
+        has_changed, before = self._read_projector(), (self.is_loaded, self.is_live, self.notices)
         for tail in tails:
             batches = list(map(_lightened, tail.read_new()))
             if any(batch.points or batch.others for batch in batches):
-                self._absorb(tail, batches)
+                self._absorb(tail, batches, tail.opens_with_hparams and not tails[0].opens_with_hparams)
                 has_changed = True
         is_fresh = [self._is_written(tail) and now - tail.modified < LIVE_SECONDS for tail in tails]
         notices = [text for tail, fresh in zip(tails, is_fresh, strict=True) for text in _notices(tail, fresh)]
         notices += [
             f"It began again at step {step}, which replaces what it had from there on." for step in self._restarts[-1:]
         ]
+        notices += [self._projector.problem] if self._projector and self._projector.problem else []
         if repeating := [tag for tag, curve in self.curves.items() if self._replaced[tag] > len(curve)]:
             names = ", ".join(repeating[:3]) + ", …" * (len(repeating) > 3)
             notices.append(f"The steps of {names} repeat or go back. Only the latest value for each step is kept.")
@@ -97,44 +108,120 @@ class Run:
         latest = self._attempt
         return not tail.is_closed and (latest is None or latest is tail or tail.modified >= latest.began)
 
-    def _absorb(self, tail: Tail, batches: list[Batch]) -> None:
-        others = [placed for batch in batches for placed in batch.others]
-        starts = [placed for placed in others if placed.item.kind == "start"]
-        for start in starts:
-            self._forget_from(start.step)
-            self._attempt = tail
-        curves = dict(self.curves)
-        for tag in dict.fromkeys(tag for batch in batches for tag in batch.points):
-            new = _in_order([part for batch in batches for part in batch.points.get(tag, ())], starts)
-            if len(new):
-                parts = [curves[tag], new] if tag in curves else [new]
-                curves[tag] = joined(parts)
-                self._replaced[tag] += sum(map(len, parts)) - len(curves[tag])
-        records = {kind: {tag: list(each) for tag, each in tags.items()} for kind, tags in self.records.items()}
-        facts = dict(self.facts)
-        for position, step, _, (kind, tag, value) in others:
-            is_void = any(position < start.position and step >= start.step for start in starts)
-            if kind == "facts" and (tag == "lineage" or not is_void):
-                facts[tag] = facts.get(tag, {}) | _plain(value) if tag == "lineage" else facts.get(tag, value)
-            elif kind in records and not is_void:
-                listed = records[kind].setdefault(tag, [])
-                while listed and (listed[-1].step >= step or kind == "graph"):
-                    listed.pop()
-                listed.append(Record(step, kind, tag, tail, position, value))
-        self.curves, self.records, self.facts = curves, {kind: dict(tags) for kind, tags in records.items()}, facts
+    def _read_projector(self) -> bool:
+        modified = _modified(self.folder / CONFIG)
+        if modified == (self._projector.modified if self._projector else 0):
+            return False
+        projector = self._projector = Projector(self.base, self.folder / CONFIG, modified) if modified else None
+        tags = {tag: each for tag, each in self.records["embedding"].items() if isinstance(each[0].source, Tail)}
+        self.records = self.records | {"embedding": tags}
+        if projector:
+            self._add_records(
+                [Record(step, modified, "embedding", tag, projector, at, tag) for step, tag, at in projector.entries()]
+            )
+        return True
 
-    def _forget_from(self, step: int) -> None:
-        if (self.last_step or 0) >= max(step, 1):
-            self._restarts.append(step)
-        curves = {tag: curve.select(slice(curve.steps.searchsorted(step))) for tag, curve in self.curves.items()}
+    def _absorb(self, tail: Tail, batches: list[Batch], holds_results: bool) -> None:
+        for start, points, others in _stretches(batches):
+            if start:
+                self._begin(tail, start)
+            if holds_results:  # they have one point each, at a step that would replace the curve of that name
+                points = {RESULTS_PREFIX + tag.removeprefix(RESULTS_PREFIX): each for tag, each in points.items()}
+            renamed = dict[int, str]()
+            if self._is_collectors(tail, points):
+                points, renamed = self._evaluations.set_apart(points, others, self._last_steps(), self._attempt is tail)
+            self._add_points(tail, points)
+            self._add_records(
+                [
+                    Record(step, moment, kind, renamed.get(position, tag), tail, position, tag, value)
+                    for position, step, moment, (kind, tag, value) in others
+                    if kind in self.records
+                ]
+            )
+            self._set_facts(self._facts + [each for each in others if each.item.kind == "facts"])
+
+    def _is_collectors(self, tail: Tail, points: dict[str, Points]) -> bool:
+        """Whether a collector wrote the file: in training, or with no curves but those of an evaluation."""
+        if self._attempt is not tail and not all(map(EVALUATION.match, points)):
+            self._own_loops.add(tail)
+        return tail.path.name.endswith(("_MS", "_lineage")) and tail not in self._own_loops
+
+    def _last_steps(self) -> dict[str, float]:
+        steps: dict[str, float] = {tag: records[-1].step for tag, records in self.records["tensor"].items()}
+        return steps | {tag: int(curve.steps[-1]) for tag, curve in self.curves.items()}
+
+    def _add_points(self, tail: Tail, points: dict[str, Points]) -> None:
+        curves = dict(self.curves)
+        for tag, (_, steps, times, values) in points.items():
+            old = curves.get(tag)
+            if old is not None and len(old) > 1 and steps[0] <= old.steps[0] and old.times[-1] < tail.began:
+                # A writer that notes no start has begun anew, so the settings and results are those of another run.
+                self._set_facts([each for each in self._facts if each.time >= tail.began])
+                curves = {name: each for name, each in curves.items() if not name.startswith(RESULTS_PREFIX)}
+            parts = [*([] if old is None else [old]), Curve(steps, times, values)]
+            curves[tag] = joined(parts)
+            self._replaced[tag] += sum(map(len, parts)) - len(curves[tag])
+        self.curves = curves
+
+    def _add_records(self, new: list[Record]) -> None:
+        """Each replaces those from its step on. But a step may have several texts, and a run has only one graph."""
+        changed = dict[tuple[str, str], list[Record]]()
+        for record in new:
+            if (key := (record.kind, record.tag)) not in changed:
+                changed[key] = list(self.records[record.kind].get(record.tag, ()))
+            listed = changed[key]
+            is_further_text = record.kind == "text" and bool(listed) and listed[-1].step == record.step
+            while listed and not is_further_text and (listed[-1].step >= record.step or record.kind == "graph"):
+                listed.pop()
+            listed.append(record)
+        records = {kind: dict(tags) for kind, tags in self.records.items()}
+        for (kind, tag), listed in changed.items():
+            records[kind][tag] = listed
+        self.records = records
+
+    def _set_facts(self, noted: list[Placed]) -> None:
+        """The lineage gathers all that was noted. Of the other facts the latest count, but for the first NaN."""
+        facts = dict[str, dict[str, Any]]()
+        for _, tag, value in (each.item for each in noted):
+            if tag == "lineage":
+                facts[tag] = facts.get(tag, {}) | _plain(value)
+            elif tag != "first_nan" or tag not in facts:
+                facts[tag] = value
+        self._facts, self.facts = noted, facts
+
+    def _begin(self, tail: Tail, start: Placed) -> None:
+        """Training has begun. That voids what was written before for the steps to come, and after a rerun, all."""
+        if start.step <= 1 and self._attempt not in (None, tail):
+            self._rerun_time, self._evaluations = tail.began, Evaluations()
+            self._look_at_trace()
+        self._attempt = tail
+
+        def is_kept(steps: Any, times: Any) -> Any:
+            return ((steps < start.step) | (times > start.time)) & (times >= self._rerun_time)
+
+        curves = {tag: curve.select(is_kept(curve.steps, curve.times)) for tag, curve in self.curves.items()}
+        if any(len(curves[tag]) < len(curve) for tag, curve in self.curves.items()):
+            self._restarts.append(start.step)
         self.curves = {tag: curve for tag, curve in curves.items() if len(curve)}
         self.records = {
-            kind: {tag: kept for tag, each in tags.items() if (kept := [one for one in each if one.step < step])}
+            kind: {
+                tag: kept
+                for tag, each in tags.items()
+                if (kept := [one for one in each if is_kept(one.step, one.time)])
+            }
             for kind, tags in self.records.items()
         }
-        self.facts = {
-            tag: each for tag, each in self.facts.items() if tag == "lineage" or each.get("step", step) < step
-        }
+        steps = [
+            -math.inf if each.item.tag == "lineage" else each.item.value.get("step", math.inf) for each in self._facts
+        ]
+        self._set_facts([each for each, step in zip(self._facts, steps, strict=True) if is_kept(step, each.time)])
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
 
 
 def _plain(settings: dict[str, Any]) -> dict[str, Any]:
@@ -151,14 +238,17 @@ def _lightened(batch: Batch) -> Batch:
     return batch
 
 
-def _in_order(parts: list[Points], starts: list[Placed]) -> Curve:
-    """The points as they were written, less those that a later start made void."""
-    positions, steps, times, values = map(np.concatenate, zip(*parts, strict=True))
-    is_kept = np.ones(len(steps), bool)
-    for start in starts:
-        is_kept &= (positions > start.position) | (steps < start.step)
-    order = positions.argsort(kind="stable")
-    return Curve(steps, times, values).select(order[is_kept[order]])
+def _stretches(batches: list[Batch]) -> Iterator[tuple[Placed | None, dict[str, Points], list[Placed]]]:
+    """What was read, in the order of writing, cut where training starts. Each part comes with that start."""
+    points, others = dict[str, Points](), [placed for batch in batches for placed in batch.others]
+    for tag in dict.fromkeys(tag for batch in batches for tag in batch.points):
+        points[tag] = in_order([part for batch in batches for part in batch.points.get(tag, ())])
+    starts = [placed for placed in others if placed.item.kind == "start"]
+    for start, end in itertools.pairwise([None, *starts, None]):
+        low, high = start.position if start else 0, end.position if end else 2**62
+        spans = {tag: each.select(slice(*each.positions.searchsorted([low, high]))) for tag, each in points.items()}
+        within = [placed for placed in others if low <= placed.position < high]
+        yield start, {tag: each for tag, each in spans.items() if len(each.steps)}, within
 
 
 def _notices(tail: Tail, is_fresh: bool) -> list[str]:

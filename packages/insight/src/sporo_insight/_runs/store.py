@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from sporo_insight._runs.hparams import rejoined
+from sporo_insight._runs.projector import CONFIG
 from sporo_insight._runs.run import TRACE, Run, name_of
 from sporo_insight._runs.tail import is_event_file
 
@@ -27,7 +29,7 @@ class Store:
     def refresh(self) -> None:
         """Find the runs, and read what is new in each, the newest first."""
         runs, notices, before = [], list[str](), self._outline()
-        for path, files in self._folders(notices):
+        for path, files in rejoined(self.base, dict(self._folders(notices))).items():
             run = self.runs.get(name_of(path))
             if run is None or not run.look(files):
                 run = Run(self.base, path, 0)
@@ -51,7 +53,7 @@ class Store:
 
         for folder, inner, names in os.walk(self.base, onerror=note):
             files = sorted(filter(is_event_file, names))
-            if files or (TRACE.parts[0] in inner and Path(folder, TRACE).is_file()):
+            if files or CONFIG in names or (TRACE.parts[0] in inner and Path(folder, TRACE).is_file()):
                 yield os.path.relpath(folder, self.base), files
             inner[:] = sorted(name for name in inner if not name.startswith(".") and name not in _NEVER_RUNS)
             for link in (Path(folder, name) for name in inner if Path(folder, name).is_symlink()):

@@ -20,6 +20,7 @@ from sporo_insight._events.tensorboard import TensorBoardDecoder
 
 CHUNK = 2 << 20
 _IDENTITY = framing.HEADER + 9  # the opening bytes, which hold the time of the first event
+_OPENING = 192  # bytes, which reach the tag of the event after the version
 _MALFORMED = (DecodeError, ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 
@@ -67,18 +68,23 @@ class Tail:
         has_time = self._opening[framing.HEADER : framing.HEADER + 1] == b"\x09" and len(self._opening) >= _IDENTITY
         return struct.unpack_from("<d", self._opening, framing.HEADER + 1)[0] if has_time else self.modified
 
+    @property
+    def opens_with_hparams(self) -> bool:
+        return b"_hparams_/" in self._opening
+
     def look(self) -> bool:
         """Note the file's size and time. False if it is no longer the file that has been read."""
         try:
             with open_inside(self.base, self.path) as file:
-                status, opening = os.fstat(file.fileno()), file.read(64)
+                status, opening = os.fstat(file.fileno()), file.read(_OPENING)
         except OSError as error:
             self.problem = f"cannot be read: {error.strerror}"
             return not self.offset
         is_same = status.st_size >= self.offset and opening.startswith(self._opening)
         if not self.offset:
-            is_theirs = b"MindSpore.Event" in opening or (
-                ".events.summary." in self.path.name and b"brain" not in opening
+            version = opening[:64]
+            is_theirs = b"MindSpore.Event" in version or (
+                ".events.summary." in self.path.name and b"brain" not in version
             )
             self._decoder = MindSporeDecoder() if is_theirs else TensorBoardDecoder()
         self.is_stuck = status.st_size == self.size

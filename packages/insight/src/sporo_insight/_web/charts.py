@@ -58,8 +58,8 @@ def zoom_of(view: View, name: str) -> tuple[list[float] | None, list[float] | No
     return limits("x"), limits("y")
 
 
-def unzoomed(view: View) -> dict[str, None]:
-    return dict.fromkeys(name for name in view.settings if name.startswith("zoom."))
+def unzoomed(view: View, axes: str = "xy") -> dict[str, None]:
+    return dict.fromkeys(name for name in view.settings if name.startswith("zoom.") and name[-1] in axes)
 
 
 def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json, height: int = 280, **more: Any) -> Any:
@@ -69,8 +69,8 @@ def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json,
     def axis(given: Json, limits: list[float] | None) -> Json:
         common = {"gridcolor": colours["grid"], "zeroline": False, "automargin": True, "exponentformat": "e"}
         title = {"title": {"text": plain(given.get("title", "")), "standoff": 6}}
-        span = {"range": limits, "autorange": False} if limits else {} if "range" in given else {"autorange": True}
-        return common | given | title | span
+        span = {"range": limits, "autorange": False} if limits else {}
+        return common | {"autorange": "range" not in given} | given | title | span
 
     layout = {
         "paper_bgcolor": colours["paper"],
@@ -79,7 +79,7 @@ def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json,
         "margin": {"l": 44, "r": 14, "t": 10, "b": 34},
         "showlegend": False,
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "itemclick": False, "itemdoubleclick": False},
-        "hoverlabel": {"bgcolor": colours["paper"], "font": {"color": colours["strong"]}, "namelength": 40},
+        "hoverlabel": {"bgcolor": colours["paper"], "font": {"color": colours["strong"]}, "namelength": -1},
         "xaxis": axis(x, zoom_of(view, name)[0]),
         "yaxis": axis(y, zoom_of(view, name)[1]),
     }

@@ -1,6 +1,5 @@
-"""Downloads and images, and the guards on every request. A request names a run and a tag, never a file."""
+"""Downloads, images and whole texts. A request names a run and a tag, never a file."""
 
-import ipaddress
 import re
 
 import flask
@@ -10,38 +9,6 @@ from sporo_insight._runs.table import csv_pieces
 from sporo_insight._web.view import View
 
 _IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
-_HEADERS = {
-    # The browser itself then refuses any request to another host.
-    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
-    "script-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-}
-
-
-def _is_local(host: str, local_name: str) -> bool:
-    parts = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?", host.lower())
-    if parts is None:
-        return False
-    name = parts[1] or parts[2]
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name in ("localhost", local_name.lower())
-
-
-def add_guards(server: flask.Flask, local_name: str | None) -> None:
-    @server.before_request
-    def refuse_foreign_hosts() -> flask.Response | None:
-        """Otherwise any web page could point a name of its own at 127.0.0.1, and read the runs."""
-        if local_name is None or _is_local(flask.request.headers.get("Host", ""), local_name):
-            return None
-        return flask.Response("This dashboard answers only at localhost.\n", 403, mimetype="text/plain")
-
-    @server.after_request
-    def add_headers(response: flask.Response) -> flask.Response:
-        response.headers.update(_HEADERS)
-        return response
 
 
 def add_routes(server: flask.Flask, store: Store, prefix: str) -> None:
@@ -59,6 +26,14 @@ def add_routes(server: flask.Flask, store: Store, prefix: str) -> None:
         return flask.Response(
             pieces, mimetype="text/csv", headers={"Content-Disposition": f"attachment; filename={name}.csv"}
         )
+
+    @server.get(f"{prefix}/text")
+    def text() -> flask.Response:
+        asked = view()
+        run = store.runs.get(asked.text("run"))
+        records = run.records["text"].get(asked.text("tag"), ()) if run else ()
+        content = next((each.load() for at, each in enumerate(records) if str(at) == asked.text("entry")), None)
+        return flask.abort(404) if content is None else flask.Response(content, mimetype="text/plain")
 
     @server.get(f"{prefix}/image")
     def image() -> flask.Response:

@@ -22,7 +22,7 @@ class View:
 
     def __init__(self, store: Store, query: str, is_dark: bool = False, prefix: str = "") -> None:
         self.store, self.is_dark, self.prefix = store, is_dark, prefix
-        self.settings = parse_qs(query.removeprefix("?"), keep_blank_values=True, errors="surrogateescape")
+        self.settings = parse_qs(query.removeprefix("?"), keep_blank_values=True)
         self.all_runs = list(store.runs.values())
         picked = self.settings.get("runs")
         self.runs = self.all_runs[:DEFAULT_RUNS]

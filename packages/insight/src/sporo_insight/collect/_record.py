@@ -17,6 +17,7 @@ from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter
 from sporo_insight.collect._graphs import graph_items, latest_trace
 from sporo_insight.collect._operators import take_operator_values
+from sporo_insight.collect._samples import SAMPLES, sample_item
 from sporo_insight.collect._values import KINDS, item_of, user_values
 
 
@@ -73,17 +74,26 @@ class SummaryRecord:
             raise ValueError(f'set_mode: mode must be "train" or "eval", not {mode!r}.')
 
     def add_value(self, plugin: str, name: str, value: Any) -> None:
-        """Hold a copy of a "scalar", "histogram", "image" or "tensor" until the next `record`.
+        """Hold a copy of a value until the next `record`. `plugin` says what it is:
 
-        "custom_lineage_data" takes a dict of strings and numbers, which the table of runs shows.
+        - "scalar", "histogram" or "tensor": a Tensor, an array or a number. "image": one of shape (N, C, H, W).
+        - "text": a string.
+        - "pr_curve": a tuple (labels of 0 and 1, probabilities).
+        - "confusion_matrix": a tuple (labels, predicted classes), perhaps with a list of the classes' names as a third
+          item; or a matrix with a row for each true class.
+        - "embedding": a matrix with a row for each vector, or a tuple (matrix, labels).
+        - "custom_lineage_data": a dict of strings and numbers, which the table of runs shows.
         """
         self._check_open("add_value")
         if plugin == "custom_lineage_data":
             self._held[plugin, name] = Item("facts", "lineage", user_values("add_value", value))
         elif plugin in KINDS:
             self._held[plugin, name] = item_of("add_value", plugin, name, value)
+        elif plugin in SAMPLES:
+            self._held[plugin, name] = sample_item(plugin, name, value)
         else:
-            raise ValueError(f"add_value: plugin must be one of {(*KINDS, 'custom_lineage_data')}, not {plugin!r}.")
+            known = (*KINDS, *SAMPLES, "custom_lineage_data")
+            raise ValueError(f"add_value: plugin must be one of {known}, not {plugin!r}.")
 
     def record(
         self, step: int, train_network: nn.Cell | None = None, plugin_filter: Callable[[str], bool] | None = None

@@ -4,9 +4,23 @@
   const search = document.getElementById("search");
   const hints = JSON.parse(search.dataset.hints);
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
-  const settings = () => new URLSearchParams(location.search);
-  let picked = []; // the runs that the server shows when the URL names none
+  let picked = []; // the runs that the server shows when none has been chosen
   let revealed = "";
+
+  // The address always names the runs in view, so that a link shows those. Where the user has not chosen them, the
+  // history notes that they are only implied, and this window goes on following the newest.
+  function settings() {
+    const now = new URLSearchParams(location.search);
+    for (const name of history.state?.implied ?? []) now.delete(name);
+    return now;
+  }
+
+  function nameRuns(named) {
+    const now = settings();
+    const implied = Object.keys(named).filter((name) => !now.has(name) && named[name].length);
+    for (const name of implied) for (const run of named[name]) now.append(name, run);
+    if (String(now) !== location.search.slice(1)) history.replaceState({ implied }, "", `?${now}`);
+  }
 
   function read() {
     const now = settings();
@@ -14,7 +28,7 @@
     document.documentElement.dataset.theme = isDark ? "dark" : "light";
     search.placeholder = hints[now.get("page")] ?? Object.values(hints)[0];
     if (search.value !== (now.get("q") ?? "")) search.value = now.get("q") ?? "";
-    return { query: location.search, isDark };
+    return { query: String(now), isDark };
   }
 
   const publish = () => window.dash_clientside.set_props?.("view", { data: read() });
@@ -33,12 +47,15 @@
     }
     if (String(now) === before) return;
     history[isStep ? "pushState" : "replaceState"](null, "", `?${now}`);
+    nameRuns({ runs: picked });
+    if (changes.page) for (const pane of document.querySelectorAll("main, #body")) pane.scrollTo(0, 0);
     publish();
   }
 
   function fill(update) {
     if (!update) return;
-    picked = update.picked;
+    picked = update.named.runs;
+    if (update.query === String(settings())) nameRuns(update.named);
     for (const [chart, figure] of Object.entries(update.figures)) dash_clientside.set_props({ chart }, { figure });
     const query = settings().get("q") ?? "";
     if (query !== revealed) {
@@ -72,6 +89,7 @@
     } finally {
       clearTimeout(timer);
       mark(!answer?.ok);
+      if (answer?.status === 401) location.reload(); // a new server has a new token, and will ask for it
       // Dash pauses the poll during a request, and after a failed one would leave it paused.
       if (!answer?.ok) setTimeout(dash_clientside.set_props, 1000, "poll", { disabled: false });
     }
@@ -79,6 +97,9 @@
 
   document.addEventListener("click", ({ target }) => {
     const control = target.closest("button");
+    const isDrawerOpen = document.body.classList.contains("drawer");
+    const staysOpen = isDrawerOpen && target.closest("#sidebar") && !control?.matches(".one");
+    document.body.classList.toggle("drawer", Boolean(control?.id === "drawer" ? !isDrawerOpen : staysOpen));
     if (control?.dataset.set) change(JSON.parse(control.dataset.set));
     else if (control?.id === "theme") change({ theme: read().isDark ? "light" : "dark" }, false);
     else if (control?.dataset.png) {
@@ -87,6 +108,9 @@
       const figure = { data, layout: { ...layout, showlegend: true } };
       Plotly.downloadImage(figure, { format: "png", width: 900, height: 500, scale: 2, filename });
     }
+  });
+  document.addEventListener("change", ({ target }) => {
+    if (target.dataset.name) change({ [target.dataset.name]: target.value || null });
   });
   search.addEventListener("input", () => change({ q: search.value || null, show: null }, false));
   addEventListener("popstate", publish);

@@ -1,0 +1,61 @@
+"""Keeping a run's evaluations apart. They may come with the same tags, and at the same step or an earlier one."""
+
+import itertools
+import math
+from collections import defaultdict
+
+from sporo_insight._events.bulk import Points, in_order
+from sporo_insight._events.items import EVALUATION, METRICS_PREFIX
+from sporo_insight._runs.tail import Placed
+
+
+class Evaluations:
+    """Sorts them into the series eval/, eval_2/ and so on.
+
+    Each joins the first series, from the one that its tags name, in which it replaces nothing. Those made during
+    training, such as the validation of `fit`, never share a series with those that were made on their own.
+    """
+
+    def __init__(self) -> None:
+        self._is_of_training: dict[str, bool] = {}
+
+    def set_apart(
+        self, points: dict[str, Points], others: list[Placed], last_steps: dict[str, float], is_training: bool
+    ) -> tuple[dict[str, Points], dict[int, str]]:
+        """The points under their new tags, and by position, the new tag of each metric that is a tensor."""
+        metrics = {tag: each for tag, each in points.items() if EVALUATION.match(tag)}
+        found = [
+            (position, time, step, tag, index)
+            for tag, each in metrics.items()
+            for index, (position, step, time) in enumerate(zip(*(column.tolist() for column in each[:3]), strict=True))
+        ]
+        found += [
+            (position, time, step, item.tag, -1)
+            for position, step, time, item in others
+            if item.kind == "tensor" and EVALUATION.match(item.tag)
+        ]
+        chosen, tensors = defaultdict[str, list[Points]](list), dict[int, str]()
+        for (_, step, given), group in itertools.groupby(
+            sorted(found), lambda each: (*each[1:3], each[3].split("/")[0])
+        ):
+            made = [(position, tag.partition("/")[2], index) for position, _, _, tag, index in group]
+            series = self._series(given, [name for _, name, _ in made], step, last_steps, is_training)
+            for position, name, index in made:
+                last_steps[series + name] = step
+                if index < 0:
+                    tensors[position] = series + name
+                else:
+                    chosen[series + name].append(metrics[f"{given}/{name}"].select(slice(index, index + 1)))
+        moved = {tag: in_order(parts) for tag, parts in chosen.items()}
+        return {tag: each for tag, each in points.items() if tag not in metrics} | moved, tensors
+
+    def _series(self, given: str, names: list[str], step: int, last_steps: dict[str, float], is_training: bool) -> str:
+        numbers = itertools.count(int(given.partition("_")[2] or 1))
+        series = next(
+            prefix
+            for prefix in (METRICS_PREFIX if number == 1 else f"eval_{number}/" for number in numbers)
+            if self._is_of_training.get(prefix, is_training) == is_training
+            and all(last_steps.get(prefix + name, -math.inf) < step for name in names)
+        )
+        self._is_of_training[series] = is_training
+        return series
