@@ -36,10 +36,10 @@ def test_what_add_embedding_writes_is_read_as_it_appears(tmp_path):
     "files",
     [
         {"vectors": b"\xef\xbb\xbf1\t2.5\t\r\n-3\t4e-1\t\r\n\r\n", "labels": b"\xef\xbb\xbfa\r\nb\r\n\r\n"},
-        {"vectors": VECTORS[:-1], "labels": b"a\nb"},
+        {"vectors": VECTORS[:-1], "labels": b"a\t\n \nb\t"},
         {"vectors": np.array([1, 2.5, -3, 0.4], "<f4").tobytes(), "name": "vectors.bytes"},
     ],
-    ids=["from Windows", "no last newline", "bytes"],
+    ids=["from Windows", "typed loosely", "bytes"],
 )
 def test_tables_read_alike_however_they_were_saved(tmp_path, files):
     vectors, labels = read(tmp_path, **files)

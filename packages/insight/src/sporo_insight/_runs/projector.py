@@ -81,12 +81,13 @@ class Projector:
             return np.loadtxt(rows, np.float32, comments=None, delimiter="\t", quotechar='"', ndmin=2)
 
     def _labels(self, name: str, count: int) -> dict[str, list[str]]:
-        """A table of several columns has a line of headings, and one of a single column has none."""
+        """A label may be blank, so blank lines are passed over only if there are too many lines."""
         with self._text(name) as file:
-            lines = file.read().removesuffix("\n").split("\n")
-            has_headings = "\t" in lines[0].strip()
-            headings = lines.pop(0).split("\t") if has_headings else ["label"]
-            if len(lines) < count or any(line.strip() for line in lines[count:]):
-                raise ValueError(f"it has {len(lines):,} lines of labels for {count:,} vectors")
-            rows = [line.split("\t", len(headings) - 1) for line in lines[:count]]
+            lines = [line.rstrip("\t\n") for line in file]
+            headings = lines.pop(0).split("\t") if lines and "\t" in lines[0] else ["label"]
+            lines = lines[:count] if not "".join(lines[count:]).strip() else [line for line in lines if line.strip()]
+            if len(lines) != count:
+                rule = "the first line counts as headings if it has a tab, and only then"
+                raise ValueError(f"it has {len(lines):,} lines of labels for {count:,} vectors; {rule}")
+            rows = [line.split("\t", len(headings) - 1) for line in lines]
             return {each: [row[at] if at < len(row) else "" for row in rows] for at, each in enumerate(headings)}

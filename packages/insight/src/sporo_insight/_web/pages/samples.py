@@ -8,6 +8,7 @@ from dash import html
 
 from sporo_insight._events import items as tags
 from sporo_insight._events.items import Array, Histogram
+from sporo_insight._runs.health import frozen_weights
 from sporo_insight._runs.run import Record, Run
 from sporo_insight._web import charts
 from sporo_insight._web.charts import Json
@@ -50,15 +51,17 @@ def _histogram(view: View, page: Page, run: Run, records: Sequence[Record]) -> A
     drawn = [(step, each) for step, each in loaded if each and each.counts.sum() and np.isfinite(each.edges).all()]
     spoiled = next((each for each in records if each.moments and each.moments.non_finite), None)
     remark = note(f"NaN or infinite values, first at step {spoiled.step:,}, are not drawn.", "bad") if spoiled else None
+    is_frozen = tag.removesuffix(tags.WEIGHTS_SUFFIX) in frozen_weights(run)
+    marks = [html.Span("frozen", className="state")] * is_frozen
     if not drawn:
-        return card(tag, note("It has no finite values."), remark)
+        return card(tag, note("It has no finite values."), remark, actions=marks)
     if has_bands:
         chart = charts.chart(view, page, tag, _bands(drawn, colour(run)), {"title": "step"}, {}, hovermode="x unified")
-        return card(tag, chart, remark)
+        return card(tag, chart, remark, actions=marks)
     rows = range(len(drawn))[:: -max(len(drawn) // 5, 1)]
     y = {"title": "step", "tickvals": [-row for row in rows], "ticktext": [f"{drawn[row][0]:,}" for row in rows]}
     chart = charts.chart(view, page, tag, _ridges(view, drawn, colour(run)), {}, y | {"showgrid": False})
-    return card(tag, chart, remark)
+    return card(tag, chart, remark, actions=marks)
 
 
 def _shares(histogram: Histogram) -> Array:
