@@ -332,3 +332,22 @@ def test_mindspores_collector_is_read():
     product = next(node for node in run.records["graph"]["model"][0].load() if node.op == "MatMul")
     assert (product.outputs, sum(product.parameters.values())) == (["float32[4, 2]"], 8)
     assert [node.op for node in run.records["graph"]["pipeline"][0].load()][-2:] == ["Map", "Batch"]
+
+
+def test_pytorchs_summary_writer_is_read():
+    ((name, run),) = loaded(FIXTURES.with_name("pytorch")).runs.items()
+    assert (name, run.lineage, run.notices) == ("summary", {"lr": 0.5, "optimizer": "SGD"}, [])
+    curves = {tag: curve.values.tolist() for tag, curve in run.curves.items()}
+    assert curves == {"loss": [3, 2, 1], "new_style": [0, 0.5, 1], "hparam/loss": [1]}
+    found = {tag: records[0].load() for tags in run.records.values() for tag, records in tags.items()}
+    assert (found["sample"], found["confusion"].tolist()) == ("é\n**two**", [[3, 1], [0, 1999]])
+    assert found["cat"][4:] == pytest.approx(np.array([[1 / 2, 2 / 3, 1], [1, 1, 1 / 2]]))
+    assert (found["w"].counts.sum(), struct.unpack(">II", found["x"][16:24])) == (10, (4, 2))
+    vectors, labels = found["words/in"]
+    assert (vectors.tolist(), labels) == ([[1, 2.5], [-3, 0.25]], {"label": ["é", "b c"]})
+
+
+def test_an_old_collectors_evaluations_open_whole():
+    run = loaded(FIXTURES.with_name("sporo")).runs["summary"]
+    scores = [points(run, f"{series}/mae") for series in ("eval", "eval_2", "eval_3")]
+    assert (scores, run.notices) == ([[(1, 0.5), (2, 0.25), (3, 0.125)], [(3, 1.125)], [(0, 2.125)]], [])

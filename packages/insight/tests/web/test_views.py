@@ -37,7 +37,8 @@ def write_samples(folder):
     curve = [[2, 1, 0], [2, 0, 0], [0, 2, 2], [0, 1, 2], [0.5, 1, 0], [1, 0.5, 0]]
     vectors, words = np.array([[4, 0], [4, 1], [-4, 0], [-4, 1]], np.float32), ["king", "queen", "kingfisher", MARKUP]
     rows += [(1, "pr_curve", "cats", np.array(curve)), (1, "embedding", "words", Embedding(vectors, {"word": words}))]
-    rows += [(1, "histogram", "w", np.arange(9)), (1, "image", "x", np.ones((1, 1, 9, 900)))]
+    rows += [(1, "histogram", "w/auto", np.arange(9)), (1, "facts", "weights", {"frozen": ["w"]})]
+    rows += [(1, "image", "x", np.ones((1, 1, 9, 900)))]
     write_run(folder, [*rows, (1, "graph", "model", [GraphNode("relu")])], "_MS")
     write_run(folder, [(0, "scalar", "eval/acc", 0.75)], "_MS")
 
@@ -170,6 +171,12 @@ def test_tensors_keep_their_digits_their_nans_and_their_axes(page):
         shows(page, "deep", "data[0].z[0][0]", first)
     deep.get_by_label("columns from", exact=True).select_option("200")
     shows(page, "deep", "[data[0].x0, data[0].z[0].length, data[0].z[0].at(-1)]", [200, 50, 1499])
+
+
+def test_a_frozen_weights_one_histogram_is_drawn_and_marked(page):
+    visit(page, "page=histograms")
+    shows(page, "w/auto", "data.length", 1)
+    expect(card(page, "w/auto").locator(".state")).to_have_text("frozen")
 
 
 def test_text_is_shown_as_text_and_searched(page):

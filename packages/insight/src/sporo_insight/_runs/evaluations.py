@@ -18,6 +18,7 @@ class Evaluations:
 
     def __init__(self) -> None:
         self._is_of_training: dict[str, bool] = {}
+        self._latest: dict[object, tuple[float, int]] = {}  # where the like last went, and so what need not be tried
 
     def set_apart(
         self, points: dict[str, Points], others: list[Placed], last_steps: dict[str, float], is_training: bool
@@ -34,6 +35,7 @@ class Evaluations:
             for position, step, time, item in others
             if item.kind == "tensor" and EVALUATION.match(item.tag)
         ]
+        self._latest.clear()  # a resume may have freed a series
         chosen, tensors = defaultdict[str, list[Points]](list), dict[int, str]()
         for (_, step, given), group in itertools.groupby(
             sorted(found), lambda each: (*each[1:3], each[3].split("/")[0])
@@ -50,12 +52,13 @@ class Evaluations:
         return {tag: each for tag, each in points.items() if tag not in metrics} | moved, tensors
 
     def _series(self, given: str, names: list[str], step: int, last_steps: dict[str, float], is_training: bool) -> str:
-        numbers = itertools.count(int(given.partition("_")[2] or 1))
-        series = next(
-            prefix
-            for prefix in (METRICS_PREFIX if number == 1 else f"eval_{number}/" for number in numbers)
-            if self._is_of_training.get(prefix, is_training) == is_training
-            and all(last_steps.get(prefix + name, -math.inf) < step for name in names)
-        )
-        self._is_of_training[series] = is_training
-        return series
+        key = (given, *names, is_training)
+        earlier_step, earlier = self._latest.get(key, (-math.inf, 0))
+        number = earlier + 1 if step <= earlier_step else int(given.partition("_")[2] or 1)
+        while True:
+            series = METRICS_PREFIX if number == 1 else f"eval_{number}/"
+            is_free = all(last_steps.get(series + name, -math.inf) < step for name in names)
+            if is_free and self._is_of_training.setdefault(series, is_training) == is_training:
+                self._latest[key] = step, number
+                return series
+            number += 1

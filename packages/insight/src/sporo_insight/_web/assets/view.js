@@ -6,6 +6,7 @@
   const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
   let picked = []; // the runs that the server shows when none has been chosen
   let revealed = "";
+  let page = null;
 
   // The address always names the runs in view, so that a link shows those. Where the user has not chosen them, the
   // history notes that they are only implied, and this window goes on following the newest.
@@ -26,6 +27,8 @@
     const now = settings();
     const isDark = now.has("theme") ? now.get("theme") === "dark" : systemIsDark.matches;
     document.documentElement.dataset.theme = isDark ? "dark" : "light";
+    if (now.get("page") !== page) for (const pane of document.querySelectorAll("main, #body")) pane.scrollTo(0, 0);
+    page = now.get("page");
     search.placeholder = hints[now.get("page")] ?? Object.values(hints)[0];
     if (search.value !== (now.get("q") ?? "")) search.value = now.get("q") ?? "";
     return { query: String(now), isDark };
@@ -48,7 +51,6 @@
     if (String(now) === before) return;
     history[isStep ? "pushState" : "replaceState"](null, "", `?${now}`);
     nameRuns({ runs: picked });
-    if (changes.page) for (const pane of document.querySelectorAll("main, #body")) pane.scrollTo(0, 0);
     publish();
   }
 

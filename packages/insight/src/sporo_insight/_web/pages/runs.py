@@ -26,6 +26,7 @@ from sporo_insight._web.parts import (
     menu,
     no_match,
     note,
+    run_label,
     shown,
     switch,
 )
@@ -50,6 +51,7 @@ def render(view: View) -> Page:
     columns += [Column("step", lambda run: run.last_step, True), Column("state", _state), Column("began", _began, True)]
     is_searching = bool(view.text("q").strip())
     runs = [run for run in view.all_runs if not is_searching or view.matches(_row_text(run, columns))]
+    columns = [each for each in columns if any(each.value(run) is not None for run in runs)]
     compared = runs if is_searching else view.runs
     label = f"Compare the {len(runs):,} found →" if is_searching else "Compare picked runs →"
     changes: dict[str, Change] = {"page": "curves", "q": None, "show": None}
@@ -204,7 +206,10 @@ def _difference(view: View, compared: list[Run]) -> Any:
         for name, pair in (differing | pairs if view.text("columns") == "all" else differing).items()
     ]
     options = abridged(list(runs))
-    sides = [html.Th(menu(side, side, options, run.name)) for side, run in (("left", left), ("right", right))]
+    sides = [
+        html.Th([menu(side, side, options, run.name), run_label(run)])
+        for side, run in (("left", left), ("right", right))
+    ]
     table = html.Table([html.Thead(html.Tr([html.Th("setting"), *sides])), html.Tbody(rows)], className="difference")
     return card(
         "Two runs side by side", table, note(f"They agree in {len(pairs) - len(differing)} of {len(pairs)} settings.")
