@@ -1,6 +1,7 @@
 // Strided copies: slices, transposes, broadcasts, concatenation and padding.
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "kernels/dtype.h"
 #include "kernels/kernels.h"
@@ -14,6 +15,7 @@ struct Planes {
   int64_t buffer, source_offset, target_offset, count = 1;
   std::vector<Axis> outer;
   Axis across{1, 0, 0}, along;
+  Axis layers{1, 0, 0};              // a short axis between those two, whose items take turns within a unit of work
   int64_t block_rows, block_length;  // a unit of work
   bool transposes, same_strides, ordered;
 
@@ -36,7 +38,7 @@ bool sort_if_disjoint(std::vector<Axis>& axes) {
 }
 
 Planes plan_planes(const Region& region) {
-  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32, kShortRow = 8;
+  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32, kShortRow = 8, kSmallSide = 16, kLayerRows = 64;
   const auto& [buffer, shape, source_offset, source_strides, target_offset, target_strides] = region;
   Planes planes{};
   planes.buffer = buffer, planes.source_offset = source_offset, planes.target_offset = target_offset;
@@ -56,17 +58,21 @@ Planes plan_planes(const Region& region) {
     planes.across = *across;
     axes.erase(across);
   }
-  for (const Axis& axis : axes) planes.count *= axis.size;
-  // Rows of a few items that go one by one would be mostly overhead, so then the columns are walked.
+  // A call for each small plane would be mostly overhead, so then it takes the same row of many planes.
   const bool in_vectors = planes.along.target == 1 && std::abs(planes.along.source) <= 1;
+  const bool by_layers = !planes.ordered && !planes.transposes && !axes.empty() && planes.across.size < kSmallSide &&
+                         planes.along.size < kSmallSide && axes.back().size >= 4 * planes.across.size;
+  if (by_layers) planes.layers = std::exchange(planes.across, axes.back()), axes.pop_back();
+  for (const Axis& axis : axes) planes.count *= axis.size;
+  // So would rows of a few items that go one by one, so then the columns are walked.
   const bool by_columns = !planes.ordered && !planes.transposes && !in_vectors && planes.along.size < kShortRow &&
                           planes.across.size > planes.along.size;
   if (by_columns) std::swap(planes.across, planes.along);
   const int64_t longest = planes.transposes ? std::max(kTransposedSide, 1024 / planes.across.size)
                           : by_columns      ? kBlockItems / kShortRow
                                             : kBlockItems;
-  planes.block_length = std::min(planes.along.size, longest);
-  planes.block_rows = std::min(planes.across.size, kBlockItems / planes.block_length);
+  planes.block_length = std::min(planes.along.size, by_layers ? kLayerRows : longest);
+  planes.block_rows = std::min(planes.across.size, by_layers ? kLayerRows : kBlockItems / planes.block_length);
   return planes;
 }
 
@@ -75,15 +81,18 @@ void copy_blocks(const simd::Routines& routines, const Planes& planes, int64_t i
                  size_t output, int64_t begin, int64_t end) {
   const char* in = call.at<const char>(planes.buffer) + planes.source_offset * item_size;
   char* out = call.at<char>(output) + planes.target_offset * item_size;
-  const Axis &across = planes.across, &along = planes.along;
+  const Axis &across = planes.across, &along = planes.along, &layers = planes.layers;
   const int64_t columns = planes.columns(), blocks = planes.blocks();
   Odometer plane(planes.outer.data(), static_cast<int>(planes.outer.size()), begin / blocks);
   int64_t row = begin % blocks / columns * planes.block_rows, column = begin % columns * planes.block_length;
   for (; begin < end; ++begin) {
-    routines.move({in + (plane.source + row * across.source + column * along.source) * item_size,
-                   out + (plane.target + row * across.target + column * along.target) * item_size, item_size,
-                   std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column),
-                   across.source, along.source, across.target, along.target, planes.transposes});
+    int64_t source = plane.source + row * across.source + column * along.source;
+    int64_t target = plane.target + row * across.target + column * along.target;
+    for (int64_t layer = 0; layer < layers.size; ++layer, source += layers.source, target += layers.target) {
+      routines.move({in + source * item_size, out + target * item_size, item_size,
+                     std::min(planes.block_rows, across.size - row), std::min(planes.block_length, along.size - column),
+                     across.source, along.source, across.target, along.target, planes.transposes});
+    }
     if ((column += planes.block_length) < along.size) continue;
     column = 0;
     if ((row += planes.block_rows) < across.size) continue;
@@ -96,8 +105,8 @@ void copy_planes(const simd::Routines& routines, const Planes& planes, int64_t i
                  size_t output) {
   const char* in = call.at<const char>(planes.buffer) + planes.source_offset * item_size;
   if (in == call.at<char>(output) + planes.target_offset * item_size && planes.same_strides) return;
-  const double cycles =
-      planes.block_rows * (4 + planes.block_length * (std::abs(planes.along.source) > 1 ? 1 : item_size / 16.0));
+  const double cycles = planes.layers.size * planes.block_rows *
+                        (4 + planes.block_length * (std::abs(planes.along.source) > 1 ? 1 : item_size / 16.0));
   call.parallel_for(planes.count * planes.blocks(), planes.ordered ? 0 : cycles, [&](int64_t begin, int64_t end, int) {
     copy_blocks(routines, planes, item_size, call, output, begin, end);
   });

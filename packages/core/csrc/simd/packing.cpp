@@ -1,5 +1,5 @@
 // Moving items: strided copies, and matrices into the order that products read.
-#include "simd/vector.h"
+#include "simd/math.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -124,8 +124,61 @@ bool move_in_pieces(const Move job) {
   }
 }
 
+#ifdef SPORO_X86_VECTORS
+SPORO_INLINE Bytes shuffled(Bytes units, Bytes places) {
+  asm("vpshufb %2, %1, %0" : "=v"(units) : "v"(units), "v"(places));
+  return units;
+}
+SPORO_INLINE Bits shuffled(Bits units, Bits places) {
+  asm("vpermd %1, %2, %0" : "=v"(units) : "v"(units), "v"(places));
+  return units;
+}
+
+// Rows of a few items that lie close, and are written densely: one shuffle moves all that a vector holds. It touches
+// nothing beyond the job's first and last items, so it leaves some rows at the end. Returns how many it has moved.
+template <class T, class Unit, int kUnits>
+int64_t shuffle_rows(const T* in, int64_t rows, int64_t length, int64_t row_stride, int64_t stride, T* out) {
+  constexpr int kParts = sizeof(T) / sizeof(Unit), kItems = kUnits / kParts;
+  if (2 * length > kItems || rows < 2 * kItems || row_stride == 0) return 0;
+  const int64_t reach = (length - 1) * stride;
+  if (__builtin_llabs(row_stride) + __builtin_llabs(reach) >= kItems) return 0;
+  const int items = length, gap = __builtin_llabs(row_stride), spare = kItems - 1 - __builtin_llabs(reach);
+  const int together = min(kItems / items, spare / gap + 1);
+  const int64_t start = min<int64_t>(reach, 0) - (row_stride < 0 ? spare : 0);  // of a vector, from its first row
+  Unit table[kUnits] = {};
+  for (int at = 0, row = 0, i = 0; at < kItems && row < together; ++at) {
+    for (int part = 0; part < kParts; ++part)
+      table[at * kParts + part] = (row * row_stride + i * stride - start) * kParts + part;
+    if (++i == items) i = 0, ++row;
+  }
+  Vector<Unit, kUnits> places, units;
+  __builtin_memcpy(&places, table, sizeof places);
+  const int64_t last = min(rows - 1 - (spare + gap - 1) / gap, rows - (kItems + items - 1) / items);
+  int64_t row = 0;
+  for (; row <= last; row += together) {
+    __builtin_memcpy(&units, in + row * row_stride + start, sizeof units);
+    store(out + row * length, shuffled(units, places));
+  }
+  return row;
+}
+
+template <class T, class... Arguments>
+SPORO_INLINE int64_t move_short_rows(const T* in, Arguments... others) {
+  if constexpr (sizeof(T) < 4) {
+    return shuffle_rows<T, uint8_t, 16>(in, others...);
+  } else {
+    return shuffle_rows<T, uint32_t, kLanes>(in, others...);
+  }
+}
+#else
+template <class... Arguments>
+SPORO_INLINE int64_t move_short_rows(Arguments...) {
+  return 0;
+}
+#endif
+
 template <class T>
-void move_items(const Move job) {
+void move_items(Move job) {
   const T* in = static_cast<const T*>(job.in);
   T* out = static_cast<T*>(job.out);
   if constexpr (sizeof(T) < 4) {
@@ -143,6 +196,12 @@ void move_items(const Move job) {
       });
     }
   }
+  if (job.out_row_stride == job.length && job.out_stride == 1) {
+    const int64_t done = move_short_rows(in, job.rows, job.length, job.in_row_stride, job.in_stride, out);
+    job.rows -= done;
+    if (!job.rows) return;
+    job.in = in += done * job.in_row_stride, job.out = out += done * job.length;
+  }
   if constexpr (sizeof(T) <= 8) {
     if (job.out_stride == 1 && job.in_stride == 1 && move_in_pieces<T, 1>(job)) return;
     if (job.out_stride == 1 && job.in_stride == 0 && move_in_pieces<T, 0>(job)) return;
@@ -154,7 +213,8 @@ void move_items(const Move job) {
     if (job.out_stride == 1 && job.in_stride == 2) {  // with a known stride, the compiler uses vectors
       for (int64_t i = 0; i < job.length; ++i) to[i] = from[2 * i];
     } else {
-      _Pragma("GCC unroll 4") for (int64_t i = 0; i < job.length; ++i) to[i * job.out_stride] = from[i * job.in_stride];
+      int64_t i = job.out_stride == 1 ? move_short_rows(from, job.length, 1, job.in_stride, 1, to) : 0;
+      _Pragma("GCC unroll 4") for (; i < job.length; ++i) to[i * job.out_stride] = from[i * job.in_stride];
     }
   }
 }
@@ -170,7 +230,7 @@ void move(const Move& job) {
                         static_cast<const char*>(job.in) + row * job.in_row_stride * job.item_size,
                         job.length * job.item_size);
     }
-  } else if (job.transposes && job.item_size == sizeof(float)) {
+  } else if (job.transposes && job.item_size == sizeof(float) && (job.rows >= 4 || job.length < 2 * kLanes)) {
     transpose(static_cast<const float*>(job.in), job.in_stride, static_cast<float*>(job.out), job.out_row_stride,
               job.length, job.rows);
   } else {

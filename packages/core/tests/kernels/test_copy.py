@@ -68,6 +68,33 @@ def test_rows_of_every_length(stride, dtype):
             assert_same(actual, strided(x, shape, strides, offset))
 
 
+@quick(400)
+@given(seeds, st.integers(1, 8), st.integers(-9, 9), st.integers(-4, 4), st.sampled_from([31, 32, 75, 333]), dtypes)
+def test_many_short_rows_that_lie_close(seed, length, row_stride, stride, rows, dtype):
+    shape, strides = (rows, length), (row_stride, stride)
+    offset = -min(row_stride, 0) * (rows - 1) - min(stride, 0) * (length - 1)
+    x = items(np.random.default_rng(seed), span(shape, strides), dtype)
+    regions = [(1, [rows * length + 70], 0, [0], 0, [1]), (0, shape, offset, strides, 0, (length, 1))]
+    expected = np.concatenate([strided(x, shape, strides, offset).ravel(), np.full(70, 7, dtype)])
+    plan = functools.partial(_native.copy, x.itemsize, 2, expected.size, regions)
+    for actual in on_each_instruction_set(plan, [x, np.array([7], dtype)], (expected.shape, dtype)):
+        assert_same(actual, expected)
+
+
+@quick(150)
+@given(seeds, st.sampled_from([20, 64, 131]), st.integers(2, 15), st.integers(2, 15), dtypes)
+def test_many_small_planes(seed, count, rows, length, dtype):
+    rng, shape = np.random.default_rng(seed), (2, count, rows, length)
+    source = [stride * int(rng.choice([0, 1, 1, 1, 2])) for stride in (count * 301, 300, 17, 1)]
+    (offset, source), target = flipped(rng, shape, source), (count * 300, 299, 18, 1)
+    x, expected = items(rng, span(shape, source), dtype), np.full(span(shape, target), 7, dtype)
+    strided(expected, shape, target)[...] = strided(x, shape, source, offset)
+    regions = [(1, expected.shape, 0, [0], 0, [1]), (0, shape, offset, source, 0, target)]
+    plan = functools.partial(_native.copy, x.itemsize, 2, expected.size, regions)
+    for actual in on_each_instruction_set(plan, [x, np.array([7], dtype)], (expected.shape, dtype)):
+        assert_same(actual, expected)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize(
     "bands", [[(0, 67), (67, 70)], [(0, 1), (1, 2), (2, 3)], [(0, 40), (30, 90)], [(50, 90), (0, 50)]], ids=str
