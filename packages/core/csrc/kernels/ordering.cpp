@@ -101,6 +101,11 @@ Key select(Key* keys, Key* spare, int64_t count, int64_t rank) {
   }
 }
 
+// The rank of the median among `size` keys, of which so many are numbers. NaN sorts last.
+int64_t rank_of_median(int64_t numbers, int64_t size, bool skips_nan) {
+  return numbers < size && !skips_nan ? numbers : std::max<int64_t>(numbers - 1, 0) / 2;
+}
+
 // The steps on one line of items, which is the first buffer of a Call.
 template <class Key>
 class Orderer {
@@ -136,7 +141,7 @@ class Orderer {
     const Key* keys = make_keys(line, false);
     const bool has_nan = info(type_).computed_as != DType::int64;
     const int64_t numbers = has_nan ? loops_.count_below(keys, size_, ~Key{0}) : size_;
-    const int64_t rank = numbers < size_ && !skips_nan ? numbers : std::max<int64_t>(numbers - 1, 0) / 2;
+    const int64_t rank = rank_of_median(numbers, size_, skips_nan);
     Entry* entries = entries_.in(line.shared_scratch);
     if (size_ <= simd::kFewKeys / 2) return first(line, size_, false)[rank];
     const Key key = select_minimum(line, size_, rank);
@@ -194,11 +199,97 @@ auto item_writer(int64_t item_size) {
   return with_item_type(item_size, [](auto item) { return &write_items<decltype(item)>; });
 }
 
+// Lines of a few items. A task makes the keys of many at once, and an item's rank is a count of comparisons.
+struct ShortLines {
+  static constexpr int64_t kLongest = 8, kTaskLines = 256;
+
+  DType type;
+  int64_t outer, size, inner, count;
+  bool descending, gives_values, narrow_positions;
+  std::optional<bool> median_skips_nan = {};  // if the median is wanted, and not the first items
+
+  Kernel plan() const {
+    const int64_t item_size = info(type).item_size;
+    const Slot positions = slot_of(narrow_positions ? 4 : 8, {outer, count, inner});
+    Kernel kernel({slot_of(item_size, {outer, size, inner})}, {positions});
+    if (gives_values) kernel.slots.insert(kernel.slots.begin() + 1, slot_of(item_size, {outer, count, inner}));
+    if (kernel.has_empty_outputs()) return kernel;
+    const auto run = item_size == 1   ? for_size<uint8_t>()
+                     : item_size == 2 ? for_size<uint16_t>()
+                     : item_size == 4 ? for_size<uint32_t>()
+                                      : for_size<uint64_t>();
+    kernel.body = [*this, run, &routines = simd::routines()](const Call& call) {
+      const int64_t width = std::min(inner, kTaskLines), strips = ceil_div(inner, width), slabs = kTaskLines / width;
+      call.parallel_each(ceil_div(outer, slabs) * strips, 8.0 * size * kTaskLines, [&](int64_t task, int) {
+        const int64_t slab = task / strips * slabs, column = task % strips * width;
+        (this->*run)(call, routines, {slab, std::min(slabs, outer - slab), column, std::min(width, inner - column)});
+      });
+    };
+    return kernel;
+  }
+
+  struct Task {
+    int64_t first_slab, slabs, first_column, columns;
+  };
+
+  template <class Item, int kSize>
+  void sort(const Call& call, const simd::Routines& routines, Task task) const {
+    using Key = std::conditional_t<sizeof(Item) == 8, uint64_t, uint32_t>;
+    const ShortLines own = *this;  // which no store can change
+    const auto make_keys = std::get<sizeof(Item) == 8>(std::tie(routines.narrow_keys, routines.wide_keys)).make;
+    const Item* items = call.at<const Item>(0) + task.first_slab * size * inner + task.first_column;
+    Item* const values = call.at<Item>(1);
+    void* const positions = call.at<void>(1 + gives_values);
+    Key keys[kSize * kTaskLines];
+    if (task.columns == inner) make_keys(type, items, task.slabs * size * inner, descending, keys);
+    for (int64_t i = 0; task.columns < inner && i < size; ++i) {
+      make_keys(type, items + i * inner, task.columns, descending, keys + i * task.columns);
+    }
+    const bool has_nan = info(type).computed_as != DType::int64;
+    for (int64_t slab = 0; slab < task.slabs; ++slab) {
+      for (int64_t column = 0; column < task.columns; ++column) {
+        Key line[kSize];
+        uint8_t order[kSize], numbers = 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < kSize; ++i) {
+          line[i] = i < own.size ? keys[(slab * own.size + i) * task.columns + column] : ~Key{0};
+          numbers += line[i] != ~Key{0};
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kSize; ++i) {
+          int rank = 0;
+#pragma GCC unroll 8
+          for (int j = 0; j < kSize; ++j) rank += j < i ? line[j] <= line[i] : line[j] < line[i];
+          order[rank] = i;
+        }
+        const uint8_t* chosen = order;
+        if (own.median_skips_nan)
+          chosen += rank_of_median(has_nan ? numbers : own.size, own.size, *own.median_skips_nan);
+        int64_t target = (task.first_slab + slab) * own.count * own.inner + task.first_column + column;
+        for (int64_t i = 0; i < own.count; ++i, target += own.inner) {
+          if (own.gives_values) values[target] = items[(slab * own.size + chosen[i]) * own.inner + column];
+          if (own.narrow_positions) static_cast<int32_t*>(positions)[target] = chosen[i];
+          if (!own.narrow_positions) static_cast<int64_t*>(positions)[target] = chosen[i];
+        }
+      }
+    }
+  }
+
+  using Sort = void (ShortLines::*)(const Call&, const simd::Routines&, Task) const;
+  template <class Item>
+  Sort for_size() const {
+    return size <= kLongest / 2 ? &ShortLines::sort<Item, kLongest / 2> : &ShortLines::sort<Item, kLongest>;
+  }
+};
+
 }  // namespace
 
 Kernel plan_sort(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, int64_t count, bool descending,
                  bool gives_values, bool narrow_positions) {
   require(count >= 0 && count <= size, "sort: the count must be from 0 to the size");
+  if (size <= ShortLines::kLongest) {
+    return ShortLines{parse_dtype(dtype), outer, size, inner, count, descending, gives_values, narrow_positions}.plan();
+  }
   const int64_t item_size = item_size_of(dtype);
   const auto write = item_writer(item_size);
   const Line values{item_size, count}, positions{narrow_positions ? 4 : 8, count};
@@ -217,6 +308,9 @@ Kernel plan_sort(const std::string& dtype, int64_t outer, int64_t size, int64_t 
 
 Kernel plan_median(const std::string& dtype, int64_t outer, int64_t size, int64_t inner, bool skips_nan) {
   require(size > 0, "median: the axis must not be empty");
+  if (size <= ShortLines::kLongest) {
+    return ShortLines{parse_dtype(dtype), outer, size, inner, 1, false, true, false, skips_nan}.plan();
+  }
   const int64_t item_size = item_size_of(dtype);
   const auto write = item_writer(item_size);
   return with_orderer(dtype, size, [&](const auto& orderer) {

@@ -10,6 +10,7 @@ from sporo import _native
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 DTYPES = [*FLOATS, "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
 SHAPES = [(3, 1, 2), (2, 5, 1), (1, 17, 19), (3, 49, 1), (2, 96, 3), (2, 97, 1), (1, 700, 2), (1, 2500, 1), (0, 4, 2)]
+SHAPES += [(600, 3, 1), (2, 4, 300), (90, 8, 7), (70, 2, 129), (9, 9, 1)]
 
 
 def items(shape, dtype, seed=0):
