@@ -260,7 +260,7 @@ def _label_loss(
     if target.shape != shape:
         raise check.error(ValueError, f"an input of shape {x.shape} needs labels of shape {shape}, not {target.shape}.")
     dtype = dtypes.widened(dtypes.floating(x.dtype))
-    rows = rows if is_log and not smoothing else widened(rows)  # of log-probabilities, only those picked are widened
+    rows = rows if is_log else widened(rows)  # of log-probabilities, only those picked are widened
     labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows, dtype)
     counts = E.ne(labels, ignore_index)
     if is_log or weights is not None:
@@ -272,10 +272,11 @@ def _label_loss(
         losses = CrossEntropy(ignore_index)(rows, labels)
     shares = E.cast(counts, dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
     losses = losses if weights is None else losses * shares
-    if smoothing:
-        rows = E.where(reshape(counts, (labels.size, 1)), rows, 0)
-        logs = rows if is_log else Softmax(True)(rows)
-        uniform = E.where(counts, -mean(logs if weights is None else logs * weights, 1), 0)
+    if smoothing:  # in the input's own layout, where an image's few classes are whole planes
+        scores = _classes_last(E.where(reshape(counts, (*shape[:1], 1, *shape[1:])), widened(x), 0))
+        logs = scores if is_log else Softmax(True)(scores)
+        average = mean(logs if weights is None else logs * weights, -1)
+        uniform = E.where(counts, -reshape(average, labels.shape), 0)
         losses = (1 - smoothing) * losses + smoothing * uniform
     if reduction != "mean":
         return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
