@@ -82,10 +82,12 @@ void define_runtime(py::module_& module) {
 void define_kernels(py::module_& module) {
   module.def("elementwise", plan_elementwise, "input_count"_a, "loops"_a);
   module.def("copy", plan_copy, "item_size"_a, "input_count"_a, "output_size"_a, "regions"_a);
-  module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a, "stays_wide"_a = false);
+  module.def("reduce", plan_reduce, "operation"_a, "dtype"_a, "shape"_a, "axes"_a, "stays_wide"_a = false,
+             "part"_a = Placement());
   module.def("arg_reduce", plan_arg_reduce, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a,
-             "gives_values"_a = false);
-  module.def("sum_terms", plan_sum_terms, "term"_a, "dtype"_a, "shape"_a, "axes"_a, "has_centres"_a);
+             "gives_values"_a = false, "part"_a = Placement());
+  module.def("sum_terms", plan_sum_terms, "term"_a, "dtype"_a, "shape"_a, "axes"_a, "has_centres"_a,
+             "part"_a = Placement());
   module.def("scan", plan_scan, "operation"_a, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "reverse"_a);
   module.def("sort", plan_sort, "dtype"_a, "outer"_a, "size"_a, "inner"_a, "count"_a, "descending"_a, "gives_values"_a,
              "narrow_positions"_a);

@@ -14,6 +14,7 @@ using LoopInput = std::tuple<int64_t, std::string, Ints>;
 using LoopOutput = std::tuple<int64_t, std::string, int64_t>;
 using Loop = std::tuple<Ints, std::vector<LoopInput>, std::vector<Instruction>, std::vector<LoopOutput>>;
 using Region = std::tuple<int64_t, Ints, int64_t, Ints, int64_t, Ints>;
+using Placement = std::optional<std::tuple<Ints, int64_t, Ints>>;  // the shape, offset and strides of a part
 using Window = std::tuple<Ints, Ints, Ints, Ints, Ints, Ints>;
 using NormShape = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t>;
 using SequenceShape = std::tuple<int64_t, int64_t, int64_t, int64_t>;
@@ -26,11 +27,11 @@ Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
 Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions);
 
 Kernel plan_reduce(const std::string& operation, const std::string& dtype, const Ints& shape, const Ints& axes,
-                   bool stays_wide);
+                   bool stays_wide, const Placement& part);
 Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size,
-                       int64_t inner, bool gives_values);
+                       int64_t inner, bool gives_values, const Placement& part);
 Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const Ints& shape, const Ints& axes,
-                      bool has_centres);
+                      bool has_centres, const Placement& part);
 Kernel plan_scan(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size, int64_t inner,
                  bool reverse);
 

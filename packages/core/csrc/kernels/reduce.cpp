@@ -2,6 +2,7 @@
 
 #include "kernels/dtype.h"
 #include "kernels/kernels.h"
+#include "kernels/strided_operand.h"
 #include "simd/dispatch.h"
 
 namespace sporo {
@@ -141,15 +142,21 @@ struct Operands {
 
 class PassRunner {
  public:
-  PassRunner(Kernel& kernel, const Pass& pass, const Stages& stages)
+  PassRunner(Kernel& kernel, const Pass& pass, const Stages& stages, const std::optional<StridedOperand>& part)
       : pass_(pass),
         stages_(stages),
+        part_(part),
         width_(std::min(pass.inner, even_part(pass.inner, simd::kMaxReducedColumns / (is_staged() ? 4 : 1), 64))),
-        most_repeats_(is_staged() || stages.narrow ? ceil_div(kPieceItems / 4, pass.piece * width_) : pass.outer),
+        most_repeats_(is_staged() || stages.narrow ? repeats_in_scratch() : pass.outer),
         items_(kernel.thread_scratch, {stages.widen ? most_repeats_ : 0, pass.piece, width_, stages.widen.to_size}),
         terms_(kernel.thread_scratch, {stages.write_terms ? most_repeats_ * pass.piece * width_ + simd::kBlockBytes : 0,
                                        stages.widen.to_size}),
-        results_(kernel.thread_scratch, {stages.narrow ? most_repeats_ : 0, width_, stages.narrow.from_size}) {}
+        results_(kernel.thread_scratch, {stages.narrow ? most_repeats_ : 0, width_, stages.narrow.from_size}) {
+    if (!part) return;
+    rows_ = part->walk(pass.inner), repeats_ = part->walk(pass.size * pass.inner);
+    copy_ = {kernel.thread_scratch,
+             {repeats_in_scratch() * pass.piece * width_ + simd::kBlockBytes, stages.widen.from_size}};
+  }
 
   void operator()(const Call& call, const Operands& operands) const {
     const int64_t pieces = pass_.pieces(), inner = pass_.inner, strips = ceil_div(inner, width_);
@@ -159,30 +166,63 @@ class PassRunner {
       for (int64_t task = begin, repeats; task < end; task += repeats) {
         const int64_t result = task / strips, column = task % strips * width_, row = result % pieces * pass_.piece;
         const int64_t target = result * inner + column, centre = result / pieces * inner + column;
-        repeats = pieces == 1 && strips == 1 ? std::min(most_repeats_, end - task) : 1;
-        reduce({operands.in + (result / pieces * slab + row * inner + column) * stages_.widen.from_size,
-                operands.out + target * stages_.narrow.to_size, std::min(pass_.piece, pass_.size - row),
-                std::min(width_, inner - column), inner, repeats, slab,
-                operands.positions ? operands.positions + target : nullptr},
-               operands.centres ? operands.centres + centre * stages_.widen.to_size : nullptr,
+        const int64_t first = result / pieces * slab + row * inner + column;
+        simd::Columns job{nullptr,
+                          operands.out + target * stages_.narrow.to_size,
+                          std::min(pass_.piece, pass_.size - row),
+                          std::min(width_, inner - column),
+                          inner,
+                          pieces == 1 && strips == 1 ? std::min(most_repeats_, end - task) : 1,
+                          slab,
+                          operands.positions ? operands.positions + target : nullptr};
+        find_items(operands.in, first, job, call.local<char>(thread));
+        reduce(job, operands.centres ? operands.centres + centre * stages_.widen.to_size : nullptr,
                call.local<char>(thread));
+        repeats = job.repeats;
       }
     });
   }
 
  private:
   bool is_staged() const { return stages_.widen || stages_.write_terms; }
+  int64_t repeats_in_scratch() const { return ceil_div(kPieceItems / 4, pass_.piece * width_); }
+
+  // A block of a part is read where it lies, or else from a copy. Either way its sums round as those of a dense operand
+  // do, so narrow rows must touch exactly where they would there. The job may be left with fewer repeats.
+  void find_items(const char* in, int64_t first, simd::Columns& job, char* scratch) const {
+    constexpr int64_t kFewItems = 256;  // which are not worth a job of their own
+    const int64_t item_size = stages_.widen.from_size;
+    if (!part_) return void(job.in = in + first * item_size);
+    if (simd::Columns found = job; part_->locate(in, first, rows_, repeats_, found)) {
+      const bool rounds_alike =
+          job.columns >= simd::kNarrowColumns || (found.row_stride == job.columns) == (job.row_stride == job.columns);
+      if (rounds_alike && (found.repeats == job.repeats || found.repeats * job.size * job.columns >= kFewItems))
+        return void(job = found);
+    }
+    char* copy = copy_.in(scratch);
+    job.in = copy, job.row_stride = width_, job.repeats = std::min(job.repeats, repeats_in_scratch());
+    if (width_ == pass_.inner) return part_->copy(in, first, job.repeats * job.size * width_, copy);
+    for (int64_t row = 0; row < job.size; ++row) {
+      part_->copy(in, first + row * pass_.inner, job.columns, copy + row * width_ * item_size);
+    }
+  }
 
   void reduce(simd::Columns job, const char* centres, char* scratch) const {
     void* const results = job.out;
+    const int64_t slab = job.size * job.columns;
     if (stages_.widen) {
-      stages_.widen(job.in, job.repeats * job.size, job.columns, job.row_stride, items_.in(scratch));
-      job.in = items_.in(scratch), job.row_stride = job.columns;
+      const int64_t together = job.repeat_stride == job.size * job.row_stride ? job.repeats : 1;
+      for (int64_t repeat = 0; repeat < job.repeats; repeat += together) {
+        stages_.widen(static_cast<const char*>(job.in) + repeat * job.repeat_stride * stages_.widen.from_size,
+                      together * job.size, job.columns, job.row_stride,
+                      items_.in(scratch) + repeat * slab * stages_.widen.to_size);
+      }
+      job.in = items_.in(scratch), job.row_stride = job.columns, job.repeat_stride = slab;
     }
     if (stages_.write_terms) {
       job.out = terms_.in(scratch);
       stages_.write_terms(job, centres);
-      job.in = job.out, job.row_stride = job.columns;
+      job.in = job.out, job.row_stride = job.columns, job.repeat_stride = slab;
     }
     job.out = stages_.narrow ? results_.in(scratch) : results;
     stages_.reduce(job);
@@ -191,8 +231,10 @@ class PassRunner {
 
   Pass pass_;
   Stages stages_;
+  std::optional<StridedOperand> part_;
+  StridedOperand::Walk rows_{}, repeats_{};
   int64_t width_, most_repeats_;
-  Part<char> items_, terms_, results_;
+  Part<char> items_, terms_, results_, copy_;
 };
 
 // Items of the type `from` are reduced as `wide` ones, and the results have the type `to`.
@@ -217,10 +259,17 @@ struct Method {
 // All the passes of a reduction. Each but the last leaves its results in the shared scratch.
 class Passes {
  public:
-  Passes(Kernel& kernel, const std::vector<Group>& groups, const Method& method) : passes_(plan_passes(groups)) {
+  Passes(Kernel& kernel, const std::vector<Group>& groups, const Method& method, const Placement& placement)
+      : passes_(plan_passes(groups)) {
+    std::optional<StridedOperand> part;
+    if (const Pass& first = passes_.front(); placement) {
+      kernel.slots[0] =
+          part.emplace(*placement, info(method.from).item_size, first.outer * first.size * first.inner).slot();
+    }
     for (const Pass& pass : passes_) {
       const bool is_last = &pass == &passes_.back();
-      runners_.emplace_back(kernel, pass, method.stages(&pass == &passes_.front(), is_last));
+      runners_.emplace_back(kernel, pass, method.stages(&pass == &passes_.front(), is_last), part);
+      part.reset();
       const int64_t kept = is_last ? 0 : pass.results();
       results_.emplace_back(kernel.shared_scratch, Ints{kept, info(method.wide).item_size});
       positions_.emplace_back(kernel.shared_scratch, Ints{method.locates ? kept : 0});
@@ -271,7 +320,7 @@ auto filling(size_t output, int64_t count, DType type, int identity) {
 }  // namespace
 
 Kernel plan_reduce(const std::string& operation, const std::string& dtype, const Ints& shape, const Ints& axes,
-                   bool stays_wide) {
+                   bool stays_wide, const Placement& part) {
   const Reduction kind = parse_reduction(operation);
   const bool is_extreme = kind == Reduction::max || kind == Reduction::min;
   const DType type = parse_dtype(dtype), result = stays_wide ? info(type).computed_as : type;
@@ -288,13 +337,13 @@ Kernel plan_reduce(const std::string& operation, const std::string& dtype, const
     kernel.body = filling(1, count, result, kind == Reduction::prod || kind == Reduction::min);
     return kernel;
   }
-  const Passes passes(kernel, groups, {kind, type, wide, result});
+  const Passes passes(kernel, groups, {kind, type, wide, result}, part);
   kernel.body = [=](const Call& call) { passes(call, {call.at<char>(0), nullptr, call.at<char>(1), nullptr}); };
   return kernel;
 }
 
 Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const Ints& shape, const Ints& axes,
-                      bool has_centres) {
+                      bool has_centres, const Placement& part) {
   const DType type = parse_dtype(dtype), wide = type == DType::float64 ? type : DType::float32;
   const simd::Term kind = parse_term(term);
   require(kind == simd::Term::square || has_centres == (kind == simd::Term::exponential),
@@ -313,7 +362,7 @@ Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const I
     kernel.body = filling(output, count, wide, 0);
     return kernel;
   }
-  const Passes passes(kernel, groups, {Reduction::sum, type, wide, wide, kind, has_centres});
+  const Passes passes(kernel, groups, {Reduction::sum, type, wide, wide, kind, has_centres}, part);
   kernel.body = [=](const Call& call) {
     passes(call, {call.at<char>(0), has_centres ? call.at<char>(1) : nullptr, call.at<char>(output), nullptr});
   };
@@ -321,7 +370,7 @@ Kernel plan_sum_terms(const std::string& term, const std::string& dtype, const I
 }
 
 Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, int64_t outer, int64_t size,
-                       int64_t inner, bool gives_values) {
+                       int64_t inner, bool gives_values, const Placement& part) {
   const DType type = parse_dtype(dtype);
   if (operation != "max" && operation != "min") refuse("arg_reduce: there is no " + operation + " of " + dtype);
   const Slot values = slot_of(info(type).item_size, {outer, inner}), positions = slot_of<int64_t>({outer, inner});
@@ -331,8 +380,8 @@ Kernel plan_arg_reduce(const std::string& operation, const std::string& dtype, i
   if (size == 0) refuse("arg_reduce: an empty axis has no " + operation);
   const Reduction kind = parse_reduction(operation);
   const DType wide = simd::routines().locator(kind, type) ? type : info(type).computed_as;
-  const Passes passes(kernel, {{outer, false}, {size, true}, {inner, false}},
-                      {kind, type, wide, type, {}, false, true});
+  const Passes passes(kernel, {{outer, false}, {size, true}, {inner, false}}, {kind, type, wide, type, {}, false, true},
+                      part);
   const Part<char> unwanted(kernel.shared_scratch, {gives_values ? 0 : values.bytes});
   kernel.body = [=](const Call& call) {
     char* out = gives_values ? call.at<char>(1) : unwanted.in(call.shared_scratch);

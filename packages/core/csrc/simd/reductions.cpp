@@ -123,25 +123,31 @@ SPORO_INLINE Total reduce_in_lanes(const T* in, int64_t size) {
   return combine_lanes<kKind, Total, kItems>(totals.vectors[0]);
 }
 
-// The extreme of at least a vector of floats. A NaN is looked for apart, so that each link of the chain is short.
+// The extreme of at least a vector of items. A NaN is looked for apart, so that each link of the chain is short.
 template <Reduction kKind, class T>
 SPORO_INLINE T extreme_of_row(const T* in, int64_t size) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(T);
   const auto better = [](auto a, auto b) { return (kKind == Reduction::max ? a > b : a < b) ? a : b; };
-  Vector<T> best = load(in + size - kItems), sizes = magnitude(best);
+  constexpr bool kHasNan = T(0.5) != 0;
+  Vector<T> best = load(in + size - kItems), sizes{};
+  if constexpr (kHasNan) sizes = magnitude(best);
   const auto take = [&](Vector<T> a, Vector<T> b) {
-    best = better(best, better(a, b)), sizes += magnitude(a) + magnitude(b);
+    best = better(best, better(a, b));
+    if constexpr (kHasNan) sizes += magnitude(a) + magnitude(b);
   };
   int64_t done = 0;
   for (; done + 2 * kItems < size; done += 2 * kItems) take(load(in + done), load(in + done + kItems));
   take(load(in + min(done, size - kItems)), best);
-  return any_lane(sizes != sizes) ? __builtin_nanf("") : combine_lanes<T, kItems>(best, better);
+  if constexpr (kHasNan) {
+    if (any_lane(sizes != sizes)) return __builtin_nanf("");
+  }
+  return combine_lanes<T, kItems>(best, better);
 }
 
 template <Reduction kKind, class Total, class T>
 SPORO_INLINE Total reduce_row(const T* in, int64_t size) {
   constexpr int kItems = SPORO_VECTOR_BYTES / sizeof(Total);
-  if constexpr ((kKind == Reduction::max || kKind == Reduction::min) && Total(0.5) != 0) {
+  if constexpr (kKind == Reduction::max || kKind == Reduction::min) {
     if (size >= kItems) return extreme_of_row<kKind>(in, size);
   }
   constexpr int kFewest = sizeof(Total) / sizeof(T);  // less than a whole vector of items is widened through memory
@@ -178,7 +184,7 @@ __attribute__((noinline)) void accumulate(Total* __restrict totals, const T* in,
 // Narrow rows that touch are read so many at a time, as one wide row. It is a power of two.
 SPORO_INLINE int64_t fold_of(const Columns& job) {
   int64_t fold = 1;
-  while (job.row_stride == job.columns && job.columns * fold < 64 && fold * 8 <= job.size) fold *= 2;
+  while (job.row_stride == job.columns && job.columns * fold < kNarrowColumns && fold * 8 <= job.size) fold *= 2;
   return fold;
 }
 
@@ -206,14 +212,18 @@ SPORO_INLINE void reduce_few_rows(const Columns& job, const T* in, Result* out) 
 
 template <Reduction kKind, class T, class Total = T, class Result = T>
 void reduce(const Columns& job) {
+  if (job.row_stride == 1) {
+    const int64_t size = job.size, stride = job.repeat_stride;
+    const T* in = static_cast<const T*>(job.in);
+    for (Result *out = static_cast<Result*>(job.out), *end = out + job.repeats; out < end; ++out, in += stride) {
+      *out = static_cast<Result>(reduce_row<kKind, Total>(in, size));
+    }
+    return;
+  }
   const int64_t fold = fold_of(job), width = job.columns * fold, rows = job.size / fold;
   for (int64_t repeat = 0; repeat < job.repeats; ++repeat) {
     const T* in = static_cast<const T*>(job.in) + repeat * job.repeat_stride;
     Result* out = static_cast<Result*>(job.out) + repeat * job.columns;
-    if (job.row_stride == 1) {
-      *out = static_cast<Result>(reduce_row<kKind, Total>(in, job.size));
-      continue;
-    }
     if (job.size <= kFewRows && job.columns >= kStrip && !kReadsVectors<T>) {
       reduce_few_rows<kKind, Total>(job, in, out);
       continue;

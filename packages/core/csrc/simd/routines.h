@@ -68,6 +68,7 @@ struct NamedOperation {
 
 enum class Reduction { sum, prod, max, min };
 constexpr int64_t kMaxReducedColumns = 1024, kMaxReducedRows = 16384;
+constexpr int64_t kNarrowColumns = 64;  // rows of fewer are reduced several at a time, if they touch
 
 // Reduces `size` rows of `columns` items to one row, `repeats` times. The results are dense, and those of a
 // single repeat may replace its first row.

@@ -239,16 +239,23 @@ Region: TypeAlias = tuple[int, Ints, int, Ints, int, Ints]
 def copy(item_size: int, input_count: int, output_size: int, regions: Sequence[Region]) -> Kernel:
     """Copy regions, in order, into one output of `output_size` items. A region that is already in place is skipped."""
 
-def reduce(operation: str, dtype: str, shape: Ints, axes: Ints, stays_wide: bool = False) -> Kernel:
+Placement: TypeAlias = tuple[Ints, int, Ints] | None  # a shape, an offset and strides, which count items
+
+def reduce(
+    operation: str, dtype: str, shape: Ints, axes: Ints, stays_wide: bool = False, part: Placement = None
+) -> Kernel:
     """Reduce a dense array by "sum", "prod", "max" or "min".
 
     Halves are reduced as float32, and integers and bools as int64. With `stays_wide` the result keeps that type.
+    With a `part`, here and below, the array is that part of the buffer. The results have the same bits.
     """
 
-def arg_reduce(operation: str, dtype: str, outer: int, size: int, inner: int, gives_values: bool = False) -> Kernel:
+def arg_reduce(
+    operation: str, dtype: str, outer: int, size: int, inner: int, gives_values: bool = False, part: Placement = None
+) -> Kernel:
     """The first int64 position of the "max" or "min" of the middle axis, or of a NaN. The values may come before it."""
 
-def sum_terms(term: str, dtype: str, shape: Ints, axes: Ints, has_centres: bool) -> Kernel:
+def sum_terms(term: str, dtype: str, shape: Ints, axes: Ints, has_centres: bool, part: Placement = None) -> Kernel:
     """x[, centres] -> the sum of the "square", "magnitude", "exponential" or "number" (0 for NaN) of x - centre.
 
     Sums and centres are float64 for float64, and otherwise float32. Exponentials need centres, and squares may have

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from kernel_tools import assert_same, on_each_instruction_set, quick, run, seeds
+from kernel_tools import assert_same, on_each_instruction_set, quick, run, seeds, span, strided
 
 from sporo import _native
 
@@ -174,3 +174,49 @@ def test_a_sum_of_halves_is_exact_for_small_integers(shape, dtype):
     plan = partial(_native.reduce, "sum", dtype, shape, [1], True)
     for actual in on_each_instruction_set(plan, [x.astype(dtype)], (shape[::2], np.float32)):
         np.testing.assert_array_equal(actual, x.sum(1))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
+def test_the_extreme_of_a_row_of_integers_is_found_in_every_place(dtype):
+    for size in (7, 16, 17, 33, 67, 140):
+        x = (50 + 40 * np.eye(size) - 40 * np.eye(size)[::-1] * (size % 2 == 0)).astype(dtype)
+        for operation in ("max", "min"):
+            for actual in reduce(operation, x, (1,)):
+                assert_same(actual, getattr(x, operation)(1))
+
+
+@quick(400)
+@given(
+    seeds,
+    st.sampled_from(["sum", "max", "square", "exponential", "position"]),
+    st.sampled_from(["float32", "float32", "bfloat16", "float16", "float64", "int8"]),
+    st.lists(st.sampled_from([1, 2, 3, 19, 70, 301, 1089]), min_size=1, max_size=4).filter(lambda s: np.prod(s) < 4e5),
+)
+def test_a_part_of_a_buffer_gives_the_bits_of_its_copy(seed, kind, dtype, shape):
+    rng, strides, reach = np.random.default_rng(seed), [], 1
+    for size in reversed(shape):
+        reach = reach * int(rng.choice([1, 1, 1, 1, 2])) + int(rng.choice([0, 0, 3]) * bool(strides))
+        strides.insert(0, reach * (rng.random() > 0.05))
+        reach *= size
+    buffer = (rng.standard_normal(5 + span(shape, strides)) * (9 if dtype == "int8" else 1)).astype(dtype)
+    dense, axis = np.ascontiguousarray(strided(buffer, shape, strides, 5)), int(rng.integers(len(shape)))
+    axes = [at for at in range(len(shape)) if at == axis or (kind in ("sum", "max", "square") and rng.random() < 0.4)]
+    kept, wide = [size for at, size in enumerate(shape) if at not in axes], "f8" if dtype == "float64" else "f4"
+    centres = [rng.standard_normal(kept).astype(wide)] * (kind == "exponential")
+    if kind == "position":
+        sizes = int(np.prod(shape[:axis])), shape[axis], int(np.prod(shape[axis + 1 :]))
+        plan, out = partial(_native.arg_reduce, "min", dtype, *sizes, False), (kept, "i8")
+    elif kind in ("sum", "max"):
+        plan, out = partial(_native.reduce, kind, dtype, shape, axes, False), (kept, dtype)
+    else:
+        plan, out = partial(_native.sum_terms, kind, dtype, shape, axes, bool(centres)), (kept, wide)
+    expected = list(on_each_instruction_set(plan, [dense, *centres], out))
+    found = on_each_instruction_set(partial(plan, (shape, 5, strides)), [buffer, *centres], out)
+    assert [each.tobytes() for each in found] == [each.tobytes() for each in expected]
+
+
+def test_a_part_must_fit_the_shape_and_the_buffer():
+    with pytest.raises(ValueError, match="does not fit the shape"):
+        _native.reduce("sum", "float32", (2, 3), (0,), False, ((2, 4), 0, (4, 1)))
+    with pytest.raises(ValueError, match="32 are needed"):
+        run(_native.reduce("sum", "float32", (2, 3), (0,), False, ((2, 3), 1, (4, 1))), [np.ones(7, "f4")], (3, "f4"))

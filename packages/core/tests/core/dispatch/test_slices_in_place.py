@@ -1,4 +1,4 @@
-"""Loops and writes read slices and broadcasts where they lie, in Programs and in PyNative."""
+"""Loops, reductions and writes read slices and broadcasts where they lie, in Programs and in PyNative."""
 
 import copy
 
@@ -72,6 +72,54 @@ def test_a_slice_read_in_place_makes_no_copy():
     before = ms._native.memory_stats()["in_use"]
     result = x[:, 1:] + 1
     assert ms._native.memory_stats()["peak"] - before < 1.5 * result.nbytes
+
+
+READERS = {
+    "sum": (lambda x: x.sum(), np.sum),
+    "mean": (lambda x: x.mean(-1), lambda x: x.mean(-1)),
+    "amax": (lambda x: ops.amax(x, 0), lambda x: x.max(0)),
+    "argmin": (lambda x: ops.argmin(x, -1), lambda x: x.argmin(-1)),
+    "max": (lambda x: ops.max(x, 0)[0], lambda x: x.max(0)),
+    "var": (lambda x: ops.var(x, -1), lambda x: x.var(-1)),
+    "clamp": (lambda x: ops.clamp(x, -1, 2), lambda x: x.clip(-1, 2)),
+    "softmax": (lambda x: ops.softmax(x), lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)),
+    "stack": (lambda x: ops.stack([x, x], -1), lambda x: np.stack([x, x], -1)),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("name", [name for name in VIEWS if name != "empty"])
+def test_an_op_gives_the_same_bits_for_a_slice_as_for_its_copy(name, reader):
+    array, part, (ours, numpys) = data() / np.float32(7), VIEWS[name], READERS[reader]
+    x, step = Tensor(array), ms.jit(lambda x: ours(part(x)))
+    (copied := part(x)).asnumpy()
+    expected = ours(copied).asnumpy()
+    np.testing.assert_allclose(expected, numpys(part(array.astype("f8"))), rtol=1e-4, atol=1e-6)
+    for _ in range(12):  # a composed op is compiled, and later compiled again for this slice
+        np.testing.assert_array_equal(ours(part(Tensor(array))), expected, strict=True)
+    np.testing.assert_array_equal(step(Tensor(array)), expected, strict=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ms.jit], ids=["PyNative", "jit"])
+@pytest.mark.parametrize("reader", ["sum", "mean", "amax", "argmin", "var"])
+def test_a_reduction_copies_no_slice(reader, wrap):
+    x, function = Tensor(data()), wrap(lambda x: READERS[reader][0](x[:, 1:]))
+    for _ in range(10):
+        ms._native.reset_peak_memory()
+        before = ms._native.memory_stats()["in_use"]
+        function(x)
+    assert ms._native.memory_stats()["peak"] - before < 0.75 * x.nbytes
+
+
+def test_reductions_of_slices_whose_sizes_vary():
+    def results(x, start):
+        return x[:, 1:].sum(1), x[start:, :3].sum(0), x[:, start : start + 1].max(), x[1:, 2:].sum()
+
+    step = ms.jit(results)
+    for rows, columns, start in [(9, 8, 2), (7, 30, 3), (200, 70, 5), (2, 3, 1), (1, 4, 0), (5, 2, 1), (3, 9, 3)]:
+        x = data()[:rows, :columns].copy()
+        for found, expected in zip(step(Tensor(x), start), results(x, start), strict=True):
+            np.testing.assert_array_equal(found, expected)
 
 
 def test_division_by_a_zero_in_a_slice_names_the_call():

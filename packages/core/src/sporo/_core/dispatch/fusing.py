@@ -29,6 +29,8 @@ class Fusing:
 
     compile: ClassVar[Callable[..., Compiled | None]]  # (function, (args, kwargs), its tensors); None if it cannot
     as_kernel: ClassVar[Callable[..., _native.Kernel | None]]  # (function of tensors, their Specs); None if it cannot
+    is_formula: ClassVar[Callable[[Any], bool]]  # whether a primitive is a compiled form that keeps no history
+    on_views: ClassVar[Callable[..., Any]]  # (such a form, each operand's root and steps); None if it would copy one
     identity: ClassVar[ViewPrimitive]
 
 

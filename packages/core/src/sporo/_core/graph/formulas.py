@@ -10,19 +10,20 @@ from typing import Any
 from sporo._core.autodiff.entries import as_tuple
 from sporo._core.autodiff.tape import Tape
 from sporo._core.base import tree
-from sporo._core.dispatch.bind import read
+from sporo._core.dispatch.bind import bind, read
 from sporo._core.dispatch.broadcasts import WORTH_WAITING, lazy_broadcast
 from sporo._core.dispatch.fusing import Compiled, Fusing, is_tracked
 from sporo._core.dispatch.layers import in_scope, outside_layers
+from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import root_of
 from sporo._core.graph.call import Call, Subgraph
 from sporo._core.graph.ir import Graph
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.program import Program
-from sporo._core.graph.recorder import Recorder
+from sporo._core.graph.recorder import Recorder, evaluate
 from sporo._core.graph.trace import Abandoned, Trace
 from sporo._core.primitives.elementwise import Convert
-from sporo._core.primitives.shape import identity, stop_gradient
+from sporo._core.primitives.shape import Slice, identity, stop_gradient
 from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
@@ -118,8 +119,26 @@ def as_kernel(function: Callable[..., Any], specs: Sequence[Spec]) -> Kernel | N
     return kernel if kernel and not kernel.can_fail else None
 
 
+def is_formula(primitive: Primitive) -> bool:
+    return type(primitive) is Subgraph and bool(primitive.label)
+
+
+def on_views(formula: Subgraph, paths: Sequence[tuple[Spec, Sequence[Primitive]]]) -> Subgraph | None:
+    """The formula as a function of the roots of its operands, if it can read every slice where it lies."""
+    with outside_layers(), in_scope(""), Recorder() as recorder:
+        operands = [
+            functools.reduce(lambda x, step: bind(step, x), steps, box(recorder.new_input(root)))
+            for root, steps in paths
+        ]
+        reader = Subgraph(recorder.graph(evaluate(formula.graph, list(map(read, operands)))), formula.label)
+    graph = reader.program.graph
+    is_copied = any(type(node.primitive) is Slice and node.inputs[0] in graph.inputs for node in graph.nodes)
+    return None if is_copied else reader
+
+
 def _is_too_large(graph: Graph) -> bool:
     return len(graph.nodes) > MAX_NODES or sum(var.spec.nbytes for var in graph.constants) > MAX_CONSTANT_BYTES
 
 
 Fusing.compile, Fusing.as_kernel, Fusing.identity = compiled, as_kernel, identity
+Fusing.is_formula, Fusing.on_views = is_formula, on_views

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.primitive import Primitive
@@ -64,6 +64,26 @@ class Part(NamedTuple):
 def as_read(operands: tuple[Spec, ...], parts: tuple[Part | None, ...]) -> tuple[Spec, ...]:
     """The Specs that a primitive sees, if it reads only a part of each operand that has one."""
     return tuple([part.spec if part else spec for spec, part in itertools.zip_longest(operands, parts)])
+
+
+Parts = tuple[Part | None, ...]  # for each of the first operands, what is read of it, if not all
+
+
+class OnParts(Primitive):
+    """A join or a reduction that reads parts where they lie. It is made only on the CPU, and has no gradient."""
+
+    reader: Primitive
+    parts: Parts
+
+    @property
+    def name(self) -> str:
+        return self.reader.name
+
+    def infer(self, *holders: Spec) -> Any:
+        return self.reader.infer(*as_read(holders, self.parts))
+
+    def flops(self, out: Spec, *specs: Spec) -> int | None:
+        return self.reader.flops(out, *as_read(specs, self.parts))
 
 
 class Fused(Primitive):

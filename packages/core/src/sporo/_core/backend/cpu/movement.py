@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from sporo import _native
 from sporo._core.backend.cpu.native import deferring, kernels
 from sporo._core.backend.layouts import (
+    Region,
     around,
     concat_regions,
     diagonal_region,
@@ -22,6 +23,7 @@ from sporo._core.backend.layouts import (
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.primitives.combining import Combine, KeepExtreme, MultiplyAlong
+from sporo._core.primitives.fused import Parts
 from sporo._core.primitives.gather import (
     Arange,
     CheckLabels,
@@ -58,11 +60,19 @@ def plan_update_slice(primitive: UpdateSlice, x: Spec, update: Spec) -> Kernel:
     return kernels.copy(x.dtype.itemsize, 2, x.size, update_regions(primitive, x, update))
 
 
+def _join(out: Spec, regions: list[Region], parts: Parts) -> Kernel:
+    """There is a region for each operand."""
+    for at, part in enumerate(parts):
+        if part:
+            regions[at] = *regions[at][:2], part.offset, part.spec.in_memory_order(part.strides), *regions[at][4:]
+    return kernels.copy(out.dtype.itemsize, len(regions), out.size, regions)
+
+
 @plans(Concat, unchanged)
-def plan_concat(concat: Concat, *parts: Spec) -> Kernel | Plan:
-    out = concat.infer(*parts)
-    kernel = kernels.copy(out.dtype.itemsize, len(parts), out.size, concat_regions(concat, parts))
-    if out.is_open or not concat.appends(*parts):
+def plan_concat(concat: Concat, *operands: Spec, parts: Parts = ()) -> Kernel | Plan:
+    out = concat.infer(*operands)
+    kernel = _join(out, concat_regions(concat, operands), parts)
+    if out.is_open or any(parts[:1]) or not concat.appends(*operands):
         return kernel
 
     def append(first: Buffer, *others: Buffer) -> Buffer:
@@ -73,8 +83,8 @@ def plan_concat(concat: Concat, *parts: Spec) -> Kernel | Plan:
 
 
 @plans(Stack, unchanged)
-def plan_stack(stack: Stack, *parts: Spec) -> Kernel:
-    return kernels.copy(parts[0].dtype.itemsize, len(parts), len(parts) * parts[0].size, stack_regions(stack, parts))
+def plan_stack(stack: Stack, *operands: Spec, parts: Parts = ()) -> Kernel:
+    return _join(stack.infer(*operands), stack_regions(stack, operands), parts)
 
 
 @plans(Roll, unchanged)

@@ -13,6 +13,7 @@ from sporo._core.backend.layouts import around
 from sporo._core.backend.plans import Plan, expansion_plan, plan_for, plans, unchanged
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import scans
+from sporo._core.primitives.fused import Parts
 from sporo._core.primitives.geometry import Distances, Pulls, Suppress
 from sporo._core.primitives.norms import SafeSqrt, SumOf
 from sporo._core.primitives.ordering import Extreme, RunningExtreme
@@ -26,12 +27,20 @@ def _as_stored(x: Spec, axes: Sequence[int]) -> tuple[str, list[int], list[int]]
     return x.dtype._name, x.in_memory_order(x.shape), sorted(map(x.order.index, axes))
 
 
+def _placement(parts: Parts) -> tuple[Sequence[int], int, Sequence[int]] | None:
+    if not parts or (part := parts[0]) is None:
+        return None
+    return part.spec.in_memory_order(part.spec.shape), part.offset, part.spec.in_memory_order(part.strides)
+
+
 @plans(Reduce, unchanged)
 @plans(WideReduce, unchanged)
-def plan_reduce(reduce: Reduce | WideReduce, x: Spec) -> Kernel | None:
+def plan_reduce(reduce: Reduce | WideReduce, x: Spec, parts: Parts = ()) -> Kernel | None:
     if not has_kernels(x):
         return None
-    return kernels.reduce(reduce.operation, *_as_stored(x, reduce.axes), isinstance(reduce, WideReduce))
+    return kernels.reduce(
+        reduce.operation, *_as_stored(x, reduce.axes), isinstance(reduce, WideReduce), _placement(parts)
+    )
 
 
 def _centres_laid_out_alike(total: SumOf, x: Spec, *centres: Spec) -> Sequence[Spec]:
@@ -39,13 +48,13 @@ def _centres_laid_out_alike(total: SumOf, x: Spec, *centres: Spec) -> Sequence[S
 
 
 @plans(SumOf, _centres_laid_out_alike)
-def plan_sum_of(total: SumOf, x: Spec, *centres: Spec) -> Kernel | Plan | None:
+def plan_sum_of(total: SumOf, x: Spec, *centres: Spec, parts: Parts = ()) -> Kernel | Plan | None:
     if not has_kernels(x):
         return None
     moving = [axis for axis in x.order if x.shape[axis] != 1]
     runs = [sorted(run) for is_reduced, run in itertools.groupby(moving, total.axes.__contains__) if is_reduced]
     if not centres or len(runs) < 2:
-        return kernels.sum_terms(total.term, *_as_stored(x, total.axes), bool(centres))
+        return kernels.sum_terms(total.term, *_as_stored(x, total.axes), bool(centres), _placement(parts))
     first = SumOf(total.term, tuple(max(runs, key=lambda run: prod([x.shape[axis] for axis in run]))), True)
 
     def in_two_steps(x: Tensor, centre: Tensor) -> Tensor:  # a kernel's centres are for axes that lie together
@@ -62,11 +71,11 @@ def plan_safe_sqrt(root: SafeSqrt, x: Spec) -> Plan:
 
 @plans(ArgReduce, unchanged)
 @plans(Extreme, unchanged)
-def plan_arg_reduce(reduce: ArgReduce | Extreme, x: Spec) -> Kernel | None:
+def plan_arg_reduce(reduce: ArgReduce | Extreme, x: Spec, parts: Parts = ()) -> Kernel | None:
     if not has_kernels(x):
         return None
     sizes = around(x.in_memory_order(x.shape), x.order.index(reduce.axis))
-    return kernels.arg_reduce(reduce.operation, x.dtype._name, *sizes, isinstance(reduce, Extreme))
+    return kernels.arg_reduce(reduce.operation, x.dtype._name, *sizes, isinstance(reduce, Extreme), _placement(parts))
 
 
 def _plan_scan(operation: str, reverse: bool, scan: scans.Scan | RunningExtreme, *operands: Spec) -> Kernel | None:

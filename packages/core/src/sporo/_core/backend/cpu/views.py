@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 from sporo import _native
-from sporo._core.backend.layouts import concat_regions, update_regions
+from sporo._core.backend.cpu.parts import JOINS, REDUCTIONS, readable_parts
+from sporo._core.backend.layouts import update_regions
 from sporo._core.backend.lowering import is_fusable
 from sporo._core.backend.plans import infer, plans, rule_for, unchanged
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.broadcasts import Broadcast, unbroadcast
+from sporo._core.dispatch.fusing import Fusing
 from sporo._core.dispatch.layers import state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.views import View, in_order
 from sporo._core.primitives.attention import Attention, AttentionOnParts
 from sporo._core.primitives.elementwise import Convert, Elementwise
-from sporo._core.primitives.fused import Fused, Loop, Part, as_read
-from sporo._core.primitives.shape import Concat, Ranges, Slice, UpdateSlice
+from sporo._core.primitives.fused import Fused, Loop, OnParts, Part
+from sporo._core.primitives.shape import Ranges, Slice, UpdateSlice
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import NUMBER_SPECS, Spec
 
 Sources = tuple[tuple[Spec, Any], ...]  # for each operand, the Spec of a buffer and the steps from there, if any
-_READERS = Elementwise, Convert, Concat, Attention
+_READERS = {Elementwise, Convert, Attention, *JOINS, *REDUCTIONS}
+COPIED_BEFORE_COMPILING = 2**22  # bytes
 
 
 def _part(source: Spec, steps: list[Any]) -> Part | None:
@@ -56,29 +60,36 @@ def _reading(primitive: Primitive, sources: Sources, arguments: tuple[int, ...])
     return Fused((Loop(len(sources), ((primitive, arguments),), (len(sources),)),), parts)
 
 
-class ConcatOfParts(Primitive):
-    """`Concat`, of a part of each operand that has one. Only `through_views` makes it."""
-
-    concat: Concat
-    parts: tuple[Part | None, ...]
-
-    def infer(self, *holders: Spec) -> Spec:
-        return self.concat.infer(*as_read(holders, self.parts))
-
-
-@plans(ConcatOfParts, unchanged)
-def plan_concat_of_parts(joining: ConcatOfParts, *holders: Spec) -> _native.Kernel:
-    out, regions = joining.infer(*holders), concat_regions(joining.concat, as_read(holders, joining.parts))
-    for at, part in enumerate(joining.parts):
-        if part:
-            regions[at] = *regions[at][:2], part.offset, part.spec.in_memory_order(part.strides), *regions[at][4:]
-    return _native.copy(out.dtype.itemsize, len(holders), out.size, regions)
-
-
 @functools.lru_cache(maxsize=1024)
-def _joining(concat: Concat, sources: Sources) -> ConcatOfParts | None:
-    parts = _parts(sources)
-    return ConcatOfParts(concat, parts) if parts else None
+def _on_parts(reader: Primitive, sources: Sources) -> OnParts | None:
+    parts = readable_parts(reader, _seen(sources), _parts(sources) or ())
+    return OnParts(reader, parts) if any(parts) else None
+
+
+class _FormulaOnViews:
+    """A composed op, which is compiled again for some views once copying them has taken about as long as that will."""
+
+    def __init__(self, formula: Primitive, sources: Sources) -> None:
+        found = _parts(
+            tuple([(spec, None if steps and type(steps[0]) is Convert else steps) for spec, steps in sources])
+        )
+        self._formula, self._sources, self._parts = formula, sources, found or ()
+        self._nbytes, self._copied = sum([part.spec.nbytes for part in self._parts if part]), 0
+
+    def __call__(self, operands: tuple[Any, ...]) -> Any:
+        self._copied += self._nbytes
+        if self._copied < self._nbytes + COPIED_BEFORE_COMPILING or self._reader is None:
+            return None
+        return self._reader(*_holders(operands, self._parts))
+
+    @functools.cached_property
+    def _reader(self) -> Primitive | None:
+        pairs = zip(self._sources, _seen(self._sources), self._parts, strict=True)
+        paths = [(root, in_order(steps)) if part else (seen, []) for (root, steps), seen, part in pairs]
+        return Fusing.on_views(self._formula, paths)
+
+
+_formula_on_views = functools.lru_cache(maxsize=256)(_FormulaOnViews)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -89,19 +100,21 @@ def _attending(attention: Attention, sources: Sources) -> AttentionOnParts | Non
     return AttentionOnParts(attention, parts) if any(parts) and is_ready and has_kernel else None
 
 
-def through_views(primitive: Primitive, *operands: Any) -> Tensor | None:
+def through_views(primitive: Primitive, *operands: Any) -> Any:
     """`bind` asks this if a large operand has never been read. None leaves the op to `bind`."""
-    layer = state.layer
-    if type(primitive) not in _READERS or not layer.is_bottom or layer.has_tape or settings.gpu:
+    layer, is_formula = state.layer, Fusing.is_formula(primitive)
+    if not (is_formula or type(primitive) in _READERS) or not layer.is_bottom or layer.has_tape or settings.gpu:
         return None
     if not all(isinstance(each, Box) or type(each) in NUMBER_SPECS for each in operands):
         return None
-    if type(primitive) is Concat:
-        joining = _joining(primitive, tuple(map(_source, operands)))
-        return None if joining is None else joining(*_holders(operands, joining.parts))
+    if is_formula:
+        return _formula_on_views(primitive, tuple(map(_source, operands)))(operands)
+    if type(primitive) in JOINS or type(primitive) in REDUCTIONS:
+        reading = _on_parts(primitive, tuple(map(_source, operands)))
+        return None if reading is None else reading(*_holders(operands, reading.parts))
     if type(primitive) is Attention:
         reader = _attending(primitive, tuple(map(_source, operands)))
-        return None if reader is None else reader(*_holders(operands[:3], reader.parts), *operands[3:])
+        return None if reader is None else reader(*_holders(operands, reader.parts))
     distinct = {id(each): each for each in operands}
     sources, arguments = tuple(map(_source, distinct.values())), tuple(map([*distinct].index, map(id, operands)))
     if (loop := _reading(primitive, sources, arguments)) is None:
@@ -123,7 +136,7 @@ def _source(operand: Any) -> tuple[Spec, Any]:
 def _holders(operands: Iterable[Any], parts: tuple[Part | None, ...]) -> list[Any]:
     return [
         each if not part else each._link.root if type(each._link) is View else unbroadcast(each)
-        for each, part in zip(operands, parts, strict=True)
+        for each, part in itertools.zip_longest(operands, parts)
     ]
 
 

@@ -1,15 +1,16 @@
-"""Letting loops and attention read slices where they lie, so that those are never copied."""
+"""Letting loops, reductions, stacks and attention read slices where they lie, so that those are never copied."""
 
 from collections import Counter
 from itertools import zip_longest
 from typing import Any
 
+from sporo._core.backend.cpu.parts import REDUCTIONS, readable_parts
 from sporo._core.base.symbolic.shortcuts import is_open, when_large
 from sporo._core.graph.ir import Graph, Node, Var
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.primitives.attention import Attention, AttentionOnParts
-from sporo._core.primitives.fused import PLACING, Fused, Part
-from sporo._core.primitives.shape import Slice
+from sporo._core.primitives.fused import PLACING, Fused, OnParts, Part
+from sporo._core.primitives.shape import Slice, Stack
 
 
 def _rearranges(node: Node) -> bool:
@@ -22,6 +23,8 @@ def _readable(node: Node, parts: dict[Var, Part | None]) -> tuple[Part | None, .
         return tuple(map(parts.get, node.inputs))
     if type(node.primitive) is Attention and not is_open(node.specs[0].shape[-1]):
         return AttentionOnParts.readable(map(parts.get, node.inputs[:3]))
+    if type(node.primitive) in (Stack, *REDUCTIONS):  # a Concat stays, since it may extend its first operand's buffer
+        return readable_parts(node.primitive, node.specs, tuple(map(parts.get, node.inputs)))
     return ()
 
 
@@ -57,7 +60,10 @@ def read_slices_in_place(graph: Graph) -> Graph:
             return node
         inputs = tuple([paths[var][0] if part else var for var, part in zip_longest(node.inputs, read)])
         reader: Any = node.primitive
-        reader = Fused(reader.loops, read) if isinstance(reader, Fused) else AttentionOnParts(reader, read)
+        if isinstance(reader, Fused):
+            reader = Fused(reader.loops, read)
+        else:
+            reader = (AttentionOnParts if type(reader) is Attention else OnParts)(reader, read)
         return Node(reader, inputs, node.outputs, node.origin)
 
     return drop_dead_code(graph.with_nodes(map(rewritten, graph.nodes)))
