@@ -138,21 +138,36 @@ std::optional<Runs> runs_of(PyObject* slice, PyObject* spec) {
   return runs;
 }
 
-// A small row or column is copied at once. That needs no plan, which a loop over them would make for each.
-void copy_if_small(PyObject* view, PyObject* added, PyObject* root) {
+// The Runs of a view that is small enough to be copied at once. Any other has no rows.
+Runs small_runs(PyObject* added, int64_t nbytes, PyObject* root_spec) {
+  constexpr Runs kNone{0, 0, 0, 0};
   PyObject* const* steps = items_of(added);
-  if (!Py_SIZE(added) || Py_SIZE(added) > 2 || !is_exactly(steps[0], engine->Slice)) return;
+  if (!nbytes || nbytes > kLargeView || !engine->is_c_order.holds_for(root_spec)) return kNone;
+  if (Py_SIZE(added) == 2 && !engine->is_alias.holds_for(steps[1])) return kNone;
+  const std::optional<Runs> runs = runs_of(steps[0], root_spec);
+  return !runs || (runs->rows > 1 && nbytes > kLargeColumn) ? kNone : *runs;
+}
+
+// A small row or column is copied at once. That needs no plan, which a loop over them would make for each. A recipe has
+// a bytearray as its `memo`, in which the Runs stay.
+void copy_if_small(PyObject* view, PyObject* added, PyObject* root, PyObject* layer, PyObject* memo) {
+  if (!Py_SIZE(added) || Py_SIZE(added) > 2 || !is_exactly(items_of(added)[0], engine->Slice)) return;
   const Object value = engine->value.of(view), source = engine->value.of(root), data = engine->buffer.of(source);
-  const int64_t nbytes = PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value)));
-  if (!nbytes || nbytes > kLargeView || !Py_IS_TYPE(data.get(), buffer_type) || is_shared(data)) return;
-  const Object layer = engine->layer.of(engine->state), spec = engine->spec.of(source);
+  if (!Py_IS_TYPE(data.get(), buffer_type) || is_shared(data)) return;
   const bool is_watched = !engine->is_bottom.holds_for(layer) || engine->has_tape.holds_for(layer) ||
                           engine->runs.of(engine->settings) != Py_None;
-  if (is_watched || engine->uses_gpus.holds_for(engine->settings) || !engine->is_c_order.holds_for(spec)) return;
-  if (Py_SIZE(added) == 2 && !engine->is_alias.holds_for(steps[1])) return;
-  const std::optional<Runs> runs = runs_of(steps[0], spec);
-  if (!runs || (runs->rows > 1 && nbytes > kLargeColumn)) return;
-  const auto [start, length, rows, stride] = *runs;
+  if (is_watched || engine->uses_gpus.holds_for(engine->settings)) return;
+  const int64_t nbytes = PyLong_AsSsize_t(engine->nbytes.of(engine->spec.of(value)));
+  Runs runs;
+  if (memo && PyByteArray_GET_SIZE(memo) == sizeof runs) {
+    std::memcpy(&runs, PyByteArray_AS_STRING(memo), sizeof runs);
+  } else {
+    runs = small_runs(added, nbytes, engine->spec.of(source));
+    if (memo)
+      succeeded(PyByteArray_Resize(memo, sizeof runs)), std::memcpy(PyByteArray_AS_STRING(memo), &runs, sizeof runs);
+  }
+  const auto [start, length, rows, stride] = runs;
+  if (!rows) return;
   const int64_t item_size = nbytes / (rows * length);
   const auto& whole = *reinterpret_cast<BufferObject*>(data.get());
   if ((start + (rows - 1) * stride + length) * item_size > whole.nbytes) return;
@@ -169,7 +184,7 @@ void copy_if_small(PyObject* view, PyObject* added, PyObject* root) {
   engine->source.set(engine->link.of(view), Object(PyWeakref_NewRef(source, nullptr)));
 }
 
-Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
+Object view_after(PyObject* added, PyObject* spec, PyObject* parent, PyObject* layer, PyObject* memo = nullptr) {
   const Object parent_link = engine->link.of(parent), link = blank(engine->View);
   const bool is_chained = parent_link != Py_None;
   Object steps = is_chained ? engine->steps.of(parent_link) : held(Py_None);
@@ -183,7 +198,7 @@ Object view_after(PyObject* added, PyObject* spec, PyObject* parent) {
   engine->is_bypassed.set(link, Py_False);
   engine->is_hooked.set(link, Py_False);
   Object view = new_tensor(new_value(spec, Py_None), link);
-  if (!is_chained) copy_if_small(view, added, parent);
+  if (!is_chained) copy_if_small(view, added, parent, layer, memo);
   return view;
 }
 
@@ -287,17 +302,19 @@ Object recall(PyObject* const* arguments, Py_ssize_t) {
   return tuple_of({found ? found : Py_None, signature.key, signature.tensors.as_tuple()});
 }
 
-// A recipe is (steps, Spec, whether the steps start at the parent's root), or a list of recipes for a tuple of views.
+// A recipe is (steps, Spec, whether the steps start at the parent's root, memo), or a list of recipes for a tuple of
+// views.
 Object views_from(PyObject* recipe, PyObject* parent, PyObject* layer) {
   if (PyList_CheckExact(recipe)) {
     return tuple_of(PyList_GET_SIZE(recipe),
                     [&](Py_ssize_t i) { return views_from(PyList_GET_ITEM(recipe, i), parent, layer); });
   }
   PyObject* const* parts = items_of(recipe);
-  if (parts[2] == Py_False) return view_after(parts[0], parts[1], parent);
+  if (!PyByteArray_CheckExact(parts[3])) raise_type_error("a bytearray", parts[3]);
+  if (parts[2] == Py_False) return view_after(parts[0], parts[1], parent, layer, parts[3]);
   const Object link = engine->link.of(parent);
   if (engine->has_tape.holds_for(layer)) engine->is_bypassed.set(link, Py_True);
-  return view_after(parts[0], parts[1], engine->root.of(link));
+  return view_after(parts[0], parts[1], engine->root.of(link), layer, parts[3]);
 }
 
 Object viewed(PyObject* const* arguments, Py_ssize_t) {
@@ -357,11 +374,12 @@ Object sliced(PyObject* const* arguments, Py_ssize_t) {
   if (after == Py_None) return after;
   const Object fields = tuple_of({Object(PySequence_Concat(ranges, items_of(after)[0]))});
   const Object slice(running_python([&] { return PyType_Type.tp_call(engine->Slice, fields, nullptr); }));
-  return view_after(Object(PySequence_Concat(tuple_of({slice}), items_of(after)[1])), items_of(after)[2], tensor);
+  return view_after(Object(PySequence_Concat(tuple_of({slice}), items_of(after)[1])), items_of(after)[2], tensor,
+                    layer);
 }
 
 Object lazy_view(PyObject* const* arguments, Py_ssize_t) {
-  return view_after(arguments[0], arguments[1], arguments[2]);
+  return view_after(arguments[0], arguments[1], arguments[2], engine->layer.of(engine->state));
 }
 Object bind(PyObject* const* arguments, Py_ssize_t count) {
   return bind_operands(arguments[0], arguments + 1, count - 1);

@@ -148,7 +148,7 @@ def _recipe_of(result: Any, parent: Box) -> Any:
     if type(link) is not View or link.root is not root_of(parent):
         return None
     steps = tuple(link.recipe(parent._link.steps if type(parent._link) is View else None))
-    return steps, result._value.spec, link.root is not parent and len(steps) == len(link.recipe())
+    return steps, result._value.spec, link.root is not parent and len(steps) == len(link.recipe()), bytearray()
 
 
 viewed = _native.viewed

@@ -9,12 +9,12 @@ from typing import Any
 
 from sporo._core.base import check
 from sporo._core.base.symbolic.numbers import usually
-from sporo._core.dispatch.bind import as_tensor
+from sporo._core.dispatch.bind import as_tensor, bind
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import matmul as M
 from sporo._core.primitives.shape import Transpose, reshape, swap_last_axes
-from sporo._core.tensor.box import Tensor
+from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._arrays.joining import roll
 from sporo.ops._arrays.shape import swapaxes
 from sporo.ops._functional.primitive import Primitive
@@ -38,10 +38,11 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     >>> ops.matmul(Tensor([[1.0, 2.0]]), Tensor([3.0, 4.0])).tolist()
     [11.0]
     """
-    a, b = as_tensor(input), as_tensor(other)
-    if a.ndim == b.ndim >= 2:
-        return M.matmul(a, b)
-    return _vector_product(a, b) if a.ndim == 1 or b.ndim == 1 else _across_ranks(a, b)
+    a, b = (input, other) if isinstance(input, Box) and isinstance(other, Box) else map(as_tensor, (input, other))
+    rank, other_rank = a._value.spec.ndim, b._value.spec.ndim  # calls would be a third of a tiny product's time
+    if rank == other_rank >= 2:
+        return bind(M.matmul, a, b)
+    return _vector_product(a, b) if rank == 1 or other_rank == 1 else _across_ranks(a, b)
 
 
 @fused
