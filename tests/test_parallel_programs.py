@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from insight_kit import loaded
 from parallel_kit import launch, require_gpus, run_job, script
 
 import sporo as ms
@@ -141,6 +142,10 @@ def test_only_the_lowest_rank_records_in_a_shared_folder(tmp_path):
     assert all(b"first_nan" in content for name, content in files.items() if "parallel" in name)
     assert all(b"column 0 of the batch holds NaN" in files[f"data_parallel{mode}"] for mode in (0, 1))
     assert [b"from rank 0" in files["shared"], b"from rank 1" in files["rank1"]] == [True, True]
+    runs = loaded(tmp_path).runs
+    loss, notices = runs["data_parallel0"].curves["loss/auto"], runs["data_parallel0"].notices
+    assert (loss.steps[:3].tolist(), str(loss.values[2]), notices) == ([1, 2, 3], "nan", [])
+    assert [list(runs[name].curves) for name in ("shared", "rank1")] == [["from rank 0"], ["from rank 1"]]
 
 
 @pytest.mark.slow
