@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 from insight_browser import browsing, plotted
 from insight_kit import curve_rows, insight, loaded, serving, wait_for, write_run
+from playwright.sync_api import expect
 
 import sporo_insight
 from sporo_insight._web import shell
@@ -119,10 +120,19 @@ def test_a_notebook_shows_the_dashboard_in_a_frame(store, tmp_path, monkeypatch)
         again = sporo_insight.show(store.base, height=400)
         assert again.address == shown.address
         with browsing(shown.address) as page:
-            page.route("**/notebook", lambda route: route.fulfill(body=again._repr_html_(), content_type="text/html"))
+            page.route(
+                "**/notebook",
+                lambda route: route.fulfill(body=f"{again._repr_html_()}<textarea>", content_type="text/html"),
+            )
             page.goto(f"{shown.address}notebook")
             assert page.frame_locator("iframe").locator(".card h2").inner_text() == "secret"
             assert page.locator("iframe").bounding_box()["height"] == 400
+            frame = page.frame_locator("iframe")
+            frame.locator("#sidebar .run").focus()
+            page.locator("textarea").focus()
+            write_run(store.base / "b", curve_rows("secret", [2]))
+            expect(frame.locator("#sidebar .run")).to_have_count(2)
+            expect(page.locator("textarea")).to_be_focused()
         with pytest.raises(RuntimeError, match=r"show: cannot listen on port \d+ .* already in use"):
             sporo_insight.show(tmp_path, port=int(re.search(r":(\d+)/", shown.address)[1]))
     finally:

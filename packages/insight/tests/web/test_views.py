@@ -212,6 +212,7 @@ def test_every_page_fits_a_phone(page):
             visit(page, f"page={name}&runs=samples&runs={SWEEP[0]}")
             wait_for(lambda: not page.evaluate(too_wide))
             assert page.locator("#body").bounding_box()["width"] == 390
+            expect(page.locator(f"#to-{name}")).to_be_in_viewport(ratio=0.9)
         visit(page, "page=runs")
         page.locator(".runs").evaluate("table => table.scrollTo(0, 0)")
         expect(page.locator(".runs tbody tr").first.locator("td").nth(2)).to_be_in_viewport(ratio=1)
@@ -222,3 +223,14 @@ def test_every_page_fits_a_phone(page):
         expect(page.locator("#sidebar")).to_be_hidden()
     finally:
         page.set_viewport_size({"width": 1280, "height": 800})
+
+
+def test_a_finger_on_a_chart_scrolls_the_page(page):
+    visit(page, f"runs={SWEEP[0]}")
+    shows(page, "a0/loss", "data.length", 1)
+    area, session = page.locator(".nsewdrag").nth(2).bounding_box(), page.context.new_cdp_session(page)
+    for kind, rise in (("touchStart", 0), ("touchMove", 40), ("touchMove", 120), ("touchEnd", 120)):
+        finger = {"x": area["x"] + 50, "y": area["y"] + 150 - rise}
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger] * (kind != "touchEnd")})
+    wait_for(lambda: page.locator("#body").evaluate("body => body.scrollTop") > 50)
+    assert "zoom." not in page.url

@@ -5,6 +5,7 @@
   const SCROLLED = ".list, .scrolls";
   const scrolls = new Map();
   let focused = null;
+  let revealed = null;
 
   // What an element is to the user, whichever element draws it now.
   function identity(element, label) {
@@ -34,11 +35,19 @@
 
   function restoreFocus() {
     const active = document.activeElement;
+    if (!document.hasFocus()) return; // in a notebook, the user may be typing in a cell
     if (!focused || (active !== document.body && controlName(active) === focused.name)) return;
     const alike = controlsNamed(focused.name);
     const control = alike[focused.place] ?? alike[0];
     // A stepper's button is disabled at its end, and then its menu takes the focus.
     (control?.disabled ? control.parentElement.querySelector("select") : control)?.focus({ preventScroll: true });
+  }
+
+  function revealTab() {
+    const tab = document.querySelector('.tab[aria-pressed="true"]');
+    if (!tab || tab === revealed) return;
+    revealed = tab;
+    tab.parentElement.scrollLeft = tab.offsetLeft - innerWidth / 3; // scrollIntoView would move a notebook too
   }
 
   document.addEventListener("focusin", ({ target }) => {
@@ -56,8 +65,6 @@
     fillMenus();
     restoreScrolls();
     restoreFocus();
-    const tab = document.querySelector('.tab[aria-pressed="true"]');
-    if (tab && !tab.isRevealed) tab.scrollIntoView({ block: "nearest", inline: "center" });
-    if (tab) tab.isRevealed = true;
+    revealTab();
   }).observe(document.body, { childList: true, subtree: true, attributeFilter: ["data-options", "data-chosen", "title"] });
 })();

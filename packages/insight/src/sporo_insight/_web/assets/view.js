@@ -114,6 +114,8 @@
   document.addEventListener("change", ({ target }) => {
     if (target.dataset.name) change({ [target.dataset.name]: target.value || null });
   });
+  // A finger on a chart scrolls the page, which charts fill on a phone. Plotly would take it for a zoom.
+  document.addEventListener("touchstart", (event) => event.target.closest(".draglayer") && event.stopPropagation(), true);
   search.addEventListener("input", () => change({ q: search.value || null, show: null }, false));
   addEventListener("popstate", publish);
   systemIsDark.addEventListener("change", publish);
