@@ -15,10 +15,8 @@ FEWEST_RUNS = 4  # with fewer, any setting seems to explain everything
 _RANGES = 5
 _INCIDENTAL = ("steps_per_epoch", "eval_data", "eval_steps", "parameters")  # these follow from other settings
 _REPEAT = re.compile(r"[-_./ ,]?(?<![a-z])(seed|fold|rep|repeat)[-_= ]?\d+(?!\.?\d)", re.IGNORECASE)
-_COUNTER = re.compile(
-    r"(?:(?<=run)|(?<=trial)|(?<=try)|(?<=version)|(?<=rank))[-_= ]?\d+$|(^|/)\d+$|[-_/]\d{8}[-_]\d{6}$", re.I
-)
-_NUMBER = re.compile(r"(?<!\de)[-_ ]\d+$")
+_COUNTER = re.compile(r"(?:(?<=run)|(?<=trial)|(?<=try)|(?<=version))[-_= ]?\d+$|[-_/]\d{8}[-_]\d{6}$", re.IGNORECASE)
+_RANK = re.compile(r"(?<=rank)[-_= ]?(\d+)$")
 
 
 def is_number(value: Any) -> bool:
@@ -40,15 +38,17 @@ def varying_settings(runs: Sequence[Run]) -> list[str]:
 def repeats(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """The runs whose names show them to repeat one experiment, under what the names have in common.
 
-    A seed in the name shows that. A counter, as in run3, does unless the settings differ. Any other final number may
-    be a setting itself, as in width_64, so there the runs must have noted settings that agree.
+    A seed in the name shows that. A counter, as in run3, does unless the settings differ.
     """
     found = defaultdict(list)
+    has_ranks = any((rank := _RANK.search(run.name)) and not int(rank[1]) for run in runs)  # LoRA has no rank 0
     for run in runs:
         stem, settings = _REPEAT.sub("", run.name), None
         if stem == run.name:
-            stem = _COUNTER.sub("", stem)
-            stem = _NUMBER.sub("", stem) if stem == run.name and run.lineage else stem
+            # Any other final number may be a setting, as in width_64, even one that the run has not noted.
+            own_seed = re.compile(rf"(^|[-_/ ]){re.escape(spelled(run.lineage.get('seed')))}$")
+            stems = (each.sub("", stem) for each in (_COUNTER, own_seed, *[_RANK] * has_ranks))
+            stem = min(stems, key=len)
             noted = [name for name in sorted(run.lineage) if not re.search("seed|^eval_", name)]
             settings = tuple((name, spelled(run.lineage[name])) for name in noted)
         found[stem.strip("-_./ ,"), settings].append(run)
