@@ -260,9 +260,9 @@ def test_a_record_copies_values_exports_tensors_and_takes_the_graph(tmp_path):
         (lambda folder: ms.SummaryCollector(__file__), NotADirectoryError, "summary_dir"),
         (lambda folder: ms.SummaryCollector(folder, collect_specified_data={"graph": True}), ValueError, "'graph'"),
         (
-            lambda folder: ms.SummaryCollector(folder, collect_specified_data={"collect_landscape": {}}),
+            lambda folder: ms.SummaryCollector(folder, collect_specified_data={"collect_landscape": {"size": 4}}),
             ValueError,
-            "landscape",
+            "collect_landscape takes",
         ),
         (lambda folder: ms.SummaryCollector(folder, custom_lineage_data={"a": [1]}), TypeError, "'a'"),
         (lambda folder: ms.SummaryRecord(folder, file_prefix="../x"), ValueError, "file_prefix"),

@@ -22,7 +22,7 @@ _TRAINING = """
     Model DatasetHelper
     BackupAndRestore Callback CheckpointConfig EarlyStopping History LambdaCallback LearningRateScheduler LossMonitor
     ModelCheckpoint OnRequestExit ProgressBar ReduceLROnPlateau RunContext TimeMonitor
-    SummaryCollector SummaryRecord
+    SummaryCollector SummaryLandscape SummaryRecord
     ckpt_to_safetensors load_checkpoint load_checkpoint_async load_param_into_net
     safetensors_to_ckpt save_checkpoint export load
 """
@@ -39,7 +39,7 @@ LAZY_NAMES = {
     "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics", "sporo.parallel.nn": _PARALLEL_CELLS}),
     "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"})
     | _rows({"sporo.communication._operators": _COLLECTIVES}),
-    "sporo.train": _rows({"sporo_insight.collect": "SummaryCollector SummaryRecord"}),
+    "sporo.train": _rows({"sporo_insight.collect": "SummaryCollector SummaryLandscape SummaryRecord"}),
 }
 
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.

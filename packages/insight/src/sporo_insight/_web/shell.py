@@ -7,7 +7,7 @@ from dash import html
 
 from sporo_insight._runs.health import findings
 from sporo_insight._runs.run import Run
-from sporo_insight._web.pages import classes, curves, embeddings, graph, health, profile, runs, samples, tensors, text
+from sporo_insight._web.pages import classes, curves, embeddings, graph, health, landscape, profile, runs, samples, tensors, text
 from sporo_insight._web.parts import Page, abridged, button, colour, counted, div, empty
 from sporo_insight._web.view import Change, View
 
@@ -31,6 +31,7 @@ TABS = {
     "text": Tab(text.render, "Search the text", False),
     "classes": Tab(classes.render, "Filter tags", False),
     "embeddings": Tab(embeddings.render, "Find a label", False),
+    "landscape": Tab(landscape.render, "Filter landscapes", True),
     "profile": Tab(profile.render, "Filter by name", False),
     "health": Tab(health.render, "Filter runs", True),
 }

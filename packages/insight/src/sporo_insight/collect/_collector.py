@@ -24,10 +24,12 @@ from sporo_insight.collect._operators import take_operator_values
 from sporo_insight.collect._probes import GradientTap
 from sporo_insight.collect._record import checked_count, checked_folder, exporter
 from sporo_insight.collect._values import copied, user_values
+from sporo_insight.collect._waypoints import LandscapeOptions, Waypoints
 from sporo_insight.collect._weights import frozen_weights, weight_facts
 
 _CALL = "SummaryCollector"
 _SWITCHES = ("metric", "graph", "train_lineage", "eval_lineage", "input_data", "dataset_graph")
+_SETTINGS = ("histogram_regular", "collect_landscape")
 SNAPSHOTS, SNAPSHOT_SECONDS = 10, 30  # tensors are recorded this many times in a run, and at least this often
 IMAGES = 8
 SPIKE = 10  # a loss this many times the first, or the last such, gets histograms at the next step
@@ -65,8 +67,9 @@ class SummaryCollector(Callback):
     input images are recorded every `collect_tensor_freq` steps: by default 10 times in a run, and at least every 30 s.
     `collect_specified_data` turns "collect_metric", "collect_graph", "collect_train_lineage", "collect_eval_lineage",
     "collect_input_data" and "collect_dataset_graph" on or off. Its "histogram_regular" is a pattern for the Parameters
-    to record, which are then recorded every `collect_freq` steps. Without `keep_default_action`, only what it names is
-    recorded. `custom_lineage_data` is a dict of strings and numbers. The rest is as in `SummaryRecord`.
+    to record, which are then recorded every `collect_freq` steps. Its "collect_landscape" is a dict that says which
+    weights to save for `SummaryLandscape`. Without `keep_default_action`, only what it names is recorded.
+    `custom_lineage_data` is a dict of strings and numbers. The rest is as in `SummaryRecord`.
 
     >>> net = nn.Dense(1, 1)
     >>> model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params()))
@@ -89,6 +92,9 @@ class SummaryCollector(Callback):
         self._period = checked_count(_CALL, "collect_freq", collect_freq, 1)
         checked_count(_CALL, "num_process", num_process, 1)
         self._wanted, self._pattern = _choices(collect_specified_data, keep_default_action)
+        landscape = (collect_specified_data or {}).get("collect_landscape")
+        self._landscape = None if landscape is None else LandscapeOptions().changed(_CALL, landscape)
+        self._waypoints = Waypoints(self._folder)
         self._user_values = user_values(_CALL, {} if custom_lineage_data is None else custom_lineage_data)
         self._tensor_period = (
             None if collect_tensor_freq is None else checked_count(_CALL, "collect_tensor_freq", collect_tensor_freq, 1)
@@ -131,8 +137,8 @@ class SummaryCollector(Callback):
         if "train_lineage" in self._wanted:
             self._progress.rate = chosen_rate(state, goes_on=bool(state.get("initial_epoch") or self._step))
         if _has_split_weights():
-            if self._pattern is not None:
-                raise ValueError(f"{_CALL}: the automatic parallel modes have no histograms; leave out the pattern.")
+            if self._pattern is not None or self._landscape:
+                raise ValueError(f"{_CALL}: the automatic parallel modes split the weights; leave out {_SETTINGS}.")
         elif self._pattern is not None:
             self._parameters = [each for each in state.network.get_parameters() if self._pattern.match(each.name)]
         elif "histograms" in self._wanted:
@@ -168,6 +174,8 @@ class SummaryCollector(Callback):
         if "metric" in self._wanted and not progress.has_met_nan:
             loss = first_output(state.net_outputs)
             progress.unread.append((step, loss.mean() if isinstance(loss, Tensor) and loss.size > 1 else loss))
+        if self._landscape:
+            self._waypoints.save_if_listed(self._landscape, "step", step, state.network)
         is_recorded = progress.is_regular or progress.is_snapshot
         if not (is_recorded or progress.has_histograms or (progress.recent and progress.recent.is_full)):
             return
@@ -188,6 +196,8 @@ class SummaryCollector(Callback):
     def on_train_epoch_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
         self._epoch = self._epochs_before + state.cur_epoch_num
+        if self._landscape:
+            self._waypoints.save_if_listed(self._landscape, "epoch", self._epoch, state.network)
         if self._step is not None and self._progress.has_begun and "metric" in self._wanted:
             self._look_back()
             has_point = self._step == self._progress.timed[0] + self._progress.offset
@@ -219,6 +229,9 @@ class SummaryCollector(Callback):
         periods = (state.batch_num or 0) * (state.epoch_num - epochs_done) / (SNAPSHOTS * self._period)
         progress.tensor_period = self._tensor_period or self._period * (math.ceil(periods) or SNAPSHOTS)
         self._writer.add(first, [Item("start", "", None)])
+        self._waypoints.drop_from(first, self._epochs_before + state.cur_epoch_num)
+        if self._landscape:
+            self._waypoints.note(self._landscape, state.batch_num)
         if {"metric", "graph"} <= self._wanted and not _has_split_weights():
             progress.recent = RecentSteps(state.train_network)
 
@@ -318,12 +331,11 @@ def _choices(given: Any, keeps_defaults: Any) -> tuple[set[str], re.Pattern[str]
         raise TypeError(f"{_CALL}: collect_specified_data must be a dict, not {type(given).__name__}.")
     options = dict(given or {})
     pattern = options.pop("histogram_regular", None)
-    if options.pop("collect_landscape", None) is not None:
-        raise ValueError(f"{_CALL}: sporo does not record loss landscapes; leave out collect_landscape.")
+    options.pop("collect_landscape", None)
     known = [f"collect_{name}" for name in _SWITCHES]
     for name, value in options.items():
         if name not in known:
-            raise ValueError(f"{_CALL}: collect_specified_data takes {[*known, 'histogram_regular']}, not {name!r}.")
+            raise ValueError(f"{_CALL}: collect_specified_data takes {[*known, *_SETTINGS]}, not {name!r}.")
         if not isinstance(value, bool):
             raise TypeError(f"{_CALL}: {name} must be True or False, not {value!r}.")
     if pattern is not None and not isinstance(pattern, str):

@@ -19,6 +19,7 @@ from sporo.train._model import Model as Model
 
 if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo_insight.collect import SummaryCollector as SummaryCollector
+    from sporo_insight.collect import SummaryLandscape as SummaryLandscape
     from sporo_insight.collect import SummaryRecord as SummaryRecord
 
 _publish(__name__)
