@@ -26,6 +26,7 @@ nav:
       - gpu.md
       - parallel.md
       - dashboard.md
+      - diagnosis.md
       - deployment.md
       - language-models.md
   - Coming from elsewhere:
