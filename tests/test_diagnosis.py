@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import re
 import time
 
@@ -15,7 +16,7 @@ import sporo as ms
 from sporo import nn, ops, train
 from sporo.experimental import optim
 from sporo_insight._runs.health import findings, notes
-from sporo_insight.collect import _collector
+from sporo_insight.collect import _collector, _failures
 
 X = np.random.default_rng(0).normal(size=(44, 3)).astype(np.float32)
 Y = X.sum(1, keepdims=True)
@@ -273,6 +274,38 @@ def test_a_test_score_is_no_part_of_the_validation_curve(tmp_path):
     assert (run.curves["eval/mae"].steps.tolist(), points(run, "eval_2/mae")) == ([12], [(18, pytest.approx(score))])
 
 
+def test_a_rerun_has_its_own_settings_and_no_profile(tmp_path):
+    net = nn.Dense(3, 1)
+    with ms.Profiler(output_path=tmp_path):
+        first = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 0.5))
+        first.train(1, BATCHES, [ms.SummaryCollector(tmp_path, custom_lineage_data={"old": 1})])
+    assert run_in(tmp_path).trace_time
+    os.utime(tmp_path / "profiler/trace.json", (time.time() - 5,) * 2)
+    regression(net).train(1, BATCHES, [ms.SummaryCollector(tmp_path)])
+    run = run_in(tmp_path)
+    assert (run.lineage["optimizer"], run.lineage["learning_rate"], run.trace_time) == ("SGD", 0.01, 0)
+    assert run.lineage.keys().isdisjoint({"old", "beta1"})
+
+
+def test_batches_that_are_too_large_to_keep_give_way_to_a_newer_state(tmp_path, monkeypatch):
+    monkeypatch.setattr(_failures, "KEPT_BYTES", 400)  # three batches
+    first = FirstBadStep()
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        overconfident().train(200, LABELLED, callbacks=[ms.SummaryCollector(tmp_path), first])
+    assert findings(run_in(tmp_path))[0][2:4] == (first.step, ["Entropy"])
+
+
+def test_a_model_with_a_collector_can_check_its_numerics(tmp_path, mode):
+    net = nn.SequentialCell(nn.Dense(3, 1, has_bias=False), Root())
+    ms.set_context(check_numerics=True)
+    try:
+        with pytest.raises(FloatingPointError, match="in layer TrainOneStepCell/WithLossCell/SequentialCell/1, at"):
+            regression(net).train(1, [*BATCHES, (X[:8] * 0, Y[:8])], [ms.SummaryCollector(tmp_path, 1)])
+    finally:
+        ms.set_context(check_numerics=False)
+    assert (run_in(tmp_path).last_step, np.isfinite(net[0].weight.asnumpy()).all()) == (6, True)
+
+
 class Dawdling(nn.Cell):
     def construct(self, x):
         time.sleep(0.005)
@@ -299,6 +332,13 @@ def address(tmp_path_factory):
         yield found
 
 
+def is_usable_on_a_phone(page, selector):
+    """The window does not scroll sideways, and that part has nearly all its width."""
+    page.set_viewport_size({"width": 390, "height": 800})
+    script = "['html', '#body'].map(each => document.querySelector(each)).every(e => e.scrollWidth <= e.clientWidth)"
+    return wait_for(lambda: page.evaluate(script) and 330 < page.locator(selector).first.bounding_box()["width"] < 390)
+
+
 @pytest.mark.needs("chromium")
 def test_findings_list_every_layer_and_link_to_their_evidence(address):
     with browsing(f"{address}?page=health") as page:
@@ -317,6 +357,7 @@ def test_findings_list_every_layer_and_link_to_their_evidence(address):
         expect(page.locator(".node.match", has_text="log")).to_be_visible()
         page.go_back()
         expect(page.locator(".finding.is-note")).to_contain_text("frozen.weight")
+        assert is_usable_on_a_phone(page, ".finding")
 
 
 @pytest.mark.needs("chromium")
@@ -344,8 +385,10 @@ def test_the_graph_shows_frozen_layers_finds_classes_and_keeps_its_place(address
         page.click("#to-graph")
         expect(chosen).to_have_attribute("title", "SequentialCell/15/1")
         wait_for(lambda: page.evaluate(top) == before)
+        assert is_usable_on_a_phone(page, ".canvas")
 
 
+@pytest.mark.slow
 @pytest.mark.needs("chromium")
 def test_the_profile_has_whole_paths_and_the_time_in_python(address):
     with browsing(f"{address}?page=profile&run=slow") as page:
@@ -353,4 +396,5 @@ def test_the_profile_has_whole_paths_and_the_time_in_python(address):
         cells = row.locator("td")
         expect(cells.first).to_have_text("TrainOneStepCell/WithLossCell/SequentialCell/1/0/0/0")
         assert float(cells.nth(1).inner_text().replace(",", "")) >= 6 * 5  # a sleep is never short
+        assert is_usable_on_a_phone(page, ".ranking")
         assert cells.first.evaluate("cell => cell.scrollWidth <= cell.clientWidth")

@@ -114,6 +114,7 @@ def test_what_cannot_be_drawn_is_named(tmp_path, changes, make, words):
         generated(tmp_path, changes, make=make)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("chromium")
 def test_the_page_draws_contours_and_surfaces_with_the_path(tmp_path):
     weights = trained(tmp_path / "run")

@@ -231,9 +231,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tensorboard", help="the tensorboard command, from an environment of its own")
     parser.add_argument("--data", type=Path, default=ROOT / "examples/data")
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, default=100, help="of the LeNet example; 100 take over 10 s")
     parser.add_argument("--threads", type=int, default=1, help="0 leaves the choice to sporo")
-    parser.add_argument("--seconds", type=float, default=90, help="how long to go on timing the collector")
+    parser.add_argument("--seconds", type=float, default=300, help="how long to go on timing the collector")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder

@@ -130,3 +130,9 @@ def test_off_it_leaves_nothing_behind():
     ms.set_context(check_numerics=False)
     assert (state.layer is EAGER or state.layer.has_tape, state.layer.can_compile, settings.watchers) == (True, True, 0)
     assert ops.log(Tensor(0.0)) == -math.inf
+
+
+def test_a_step_that_is_planned_over_ranks_is_refused(monkeypatch):
+    monkeypatch.setattr(settings, "ranks", settings.ranks._replace(tracing=object))
+    with pytest.raises(RuntimeError, match="automatic parallel modes"):
+        ops.exp(Tensor(1.0))

@@ -7,7 +7,19 @@ from dash import html
 
 from sporo_insight._runs.health import findings
 from sporo_insight._runs.run import Run
-from sporo_insight._web.pages import classes, curves, embeddings, graph, health, landscape, profile, runs, samples, tensors, text
+from sporo_insight._web.pages import (
+    classes,
+    curves,
+    embeddings,
+    graph,
+    health,
+    landscape,
+    profile,
+    runs,
+    samples,
+    tensors,
+    text,
+)
 from sporo_insight._web.parts import Page, abridged, button, colour, counted, div, empty
 from sporo_insight._web.view import Change, View
 

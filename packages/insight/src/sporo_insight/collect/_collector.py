@@ -152,6 +152,8 @@ class SummaryCollector(Callback):
         state, progress = run_context.original_args(), self._progress
         if not progress.has_begun:
             self._begin(state)
+        elif progress.unread and progress.recent and state.divergence_watch.is_up_to_date:
+            self._look_back()  # while those steps can still run again
         step = state.cur_step_num + progress.offset
         progress.is_regular = step % self._period == 0 or not progress.has_begun
         progress.is_snapshot = step % progress.tensor_period == 0 or not progress.has_begun
@@ -232,8 +234,8 @@ class SummaryCollector(Callback):
         self._waypoints.drop_from(first, self._epochs_before + state.cur_epoch_num)
         if self._landscape:
             self._waypoints.note(self._landscape, state.batch_num)
-        if {"metric", "graph"} <= self._wanted and not _has_split_weights():
-            progress.recent = RecentSteps(state.train_network)
+        if {"metric", "graph"} <= self._wanted and "divergence_watch" in state and not _has_split_weights():
+            progress.recent = RecentSteps(state.train_network, state.divergence_watch)
 
     def _step_items(self, state: Any) -> list[Item]:
         progress = self._progress
@@ -259,7 +261,7 @@ class SummaryCollector(Callback):
                 return self._record_nan((step, loss))
             if progress.alarm is None or abs(loss) > progress.alarm:
                 progress.alarm, progress.has_leapt = SPIKE * abs(loss), progress.alarm is not None
-        if progress.recent and progress.recent.is_full and not progress.recent.start_anew():
+        if progress.recent and progress.recent.is_spoiled():
             self._record_nan(None)
         return None
 

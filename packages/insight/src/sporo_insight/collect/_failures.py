@@ -28,7 +28,7 @@ from sporo_insight.collect._probes import GradientTap
 from sporo_insight.collect._rehearsal import Held, held, restore, restoring, stand_in, state_of
 from sporo_insight.collect._weights import optimizers_in
 
-KEPT_STEPS, KEPT_BYTES = 50, 256 << 20  # the most batches that are held, before the state is kept anew
+KEPT_BYTES = 256 << 20  # of batches, after which the state is kept anew
 
 
 @dataclasses.dataclass(slots=True)
@@ -73,46 +73,47 @@ class _LocalSearch(Search):
 
 
 class RecentSteps:
-    """A training's state of a few steps ago, and the batches since then, from which those steps can run again.
+    """A training's state as it was when its weights were last found finite, and the batches since then.
 
     A rank of a job lacks the others' gradients, so it keeps the weights of each of its last two steps instead.
     """
 
-    def __init__(self, step: nn.Cell) -> None:
-        self._cell, self._steps, self._room = step, list[_Step](), 0
+    def __init__(self, step: nn.Cell, watch: DivergenceWatch) -> None:
+        self._cell, self._watch, self._steps = step, watch, list[_Step]()
         self._is_alone = current_job() is None
+        self._cells = [cell for _, cell in step.cells_and_names()]
+        self._state = state_of(step if self._is_alone else _network_of(step))
         own = [each for optimizer in optimizers_in(step) for each in optimizer.get_parameters()]
         rates = [each for each in own if each.name.startswith("learning_rate")]
         self._outside = [*rates, *stream_states()]  # what callbacks and the data change between steps
-        self._watch: DivergenceWatch | None = None
         self._modes: list[bool] = []  # an evaluation may have changed them by the time of a replay
-
-    def begin(self, number: int, batch: Sequence[Any]) -> None:
-        if self._steps and self._is_alone:
-            self._steps.append(_Step(number, batch, held(self._outside)))
-            return
-        self._steps = [*self._steps[-1:], _Step(number, batch, held(self._state()))]
-        self._modes = [cell.training for _, cell in self._cell.cells_and_names()]
-        if self._is_alone:
-            self._watch = self._watch or DivergenceWatch("", self._cell)
-            self._room = min(KEPT_BYTES // (sum(each.nbytes for each in _tensors(batch)) or 1), KEPT_STEPS)
+        self._spent: list[_Step] = []  # freed one in each step, so that the next batch reuses the memory
+        self._room = 0  # for more steps
 
     @property
     def is_full(self) -> bool:
-        return len(self._steps) >= self._room
+        return self._room <= 0
 
-    def start_anew(self) -> bool:
-        """Forget the steps so far, unless they have spoiled the weights. Whether it did."""
-        if self._spoiled():
-            return False
-        self._steps = [] if self._is_alone else self._steps
-        return True
+    def begin(self, number: int, batch: Sequence[Any]) -> None:
+        del self._spent[-1:]
+        if self._room > 0 and not self._watch.is_up_to_date:
+            self._room -= 1
+            self._steps.append(_Step(number, batch, held(self._outside)))
+            return
+        self._spent, self._steps = (self._steps[1:], []) if self._is_alone else ([], self._steps[-1:])
+        self._steps.append(_Step(number, batch, held([*self._state, *stream_states()])))
+        self._modes = [cell.training for cell in self._cells]
+        self._room = KEPT_BYTES // (sum(each.nbytes for each in _tensors(batch)) or 1) - 1 if self._is_alone else 0
+
+    def is_spoiled(self) -> bool:
+        """Whether the next step would keep weights that are no longer finite."""
+        return self._is_alone and self.is_full and bool(self._watch.spoiled())
 
     def failure(self, tap: GradientTap | None, histograms: Callable[[], list[Item]]) -> Failure | None:
         """The first step whose loss or new weights are not finite when it runs again, if there is one."""
-        was_on = bool(tap and tap.is_on)
+        was_on, written = bool(tap and tap.is_on), [*self._state, *stream_states(), *(tap.tensors if tap else ())]
         try:
-            with restoring([*self._state(), *(tap.tensors if tap else ())]), stand_in(self._cell, [tap]) as twin:
+            with restoring(written), stand_in(self._cell, [tap]) as twin:
                 for (_, cell), mode in zip(twin.cells_and_names(), self._modes, strict=True):
                     cell.training = mode
                 return self._replayed(twin, tap, histograms) if self._is_alone else self._searched_locally(twin)
@@ -122,27 +123,21 @@ class RecentSteps:
             if tap:
                 tap.is_on = was_on
 
-    def _state(self) -> list[Tensor]:
-        return state_of(self._cell if self._is_alone else _network_of(self._cell))
-
-    def _spoiled(self) -> list[Parameter]:
-        return self._watch.spoiled() if self._watch else []
-
     def _replayed(self, twin: nn.Cell, tap: GradientTap | None, histograms: Callable[[], list[Item]]) -> Failure | None:
         """Steps run as the training ran them, which repeats its rounding. Only the one that fails goes op by op."""
         earlier: dict[int, list[Item]] = {}
         for step in self._steps:
             restore(step.held)
-            before = held(self._state())
+            before = held([*self._state, *stream_states()])
             if tap:
                 tap.turn(True)
             is_finite = math.isfinite(loss_of(twin(*step.batch)) or 0)
             recorded = {step.number: histograms()}
-            if not is_finite or self._spoiled():
+            if not is_finite or self._watch.spoiled():
                 restore(before)
                 with _LocalSearch() as search:
                     loss = first_output(twin(*step.batch))
-                facts = search.facts([loss, *self._spoiled()], step.batch)
+                facts = search.facts([loss, *self._watch.spoiled()], step.batch)
                 return Failure(step.number, facts, earlier | recorded)
             earlier = recorded
         return None

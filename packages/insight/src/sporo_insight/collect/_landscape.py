@@ -110,7 +110,9 @@ class _LossOfWeights:
         if optimizers_in(self._cell) or not set(map(id, self.weights)) <= set(map(id, self._cell.get_parameters())):
             raise ValueError(f"{_CALL}: the Model must compute the loss of the network, and not be given a whole step.")
         named = nn.get_metrics(metrics)
-        losses: list[train.Metric] = [each for each in named.values() if isinstance(each, train.Loss)] or list(named.values())
+        losses: list[train.Metric] = [each for each in named.values() if isinstance(each, train.Loss)] or list(
+            named.values()
+        )
         if len(losses) != 1:
             raise ValueError(f"{_CALL}: the metrics must hold one train.Loss(), but are {list(named)}.")
         self._metric, self._batches = losses[0], _sample(data, samples)

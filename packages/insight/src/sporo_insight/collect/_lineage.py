@@ -20,10 +20,8 @@ _NOT_SETTINGS = ("self", "params", "learning_rate", "lr", "use_locking", "use_la
 
 def learning_rates(optimizer: Any) -> list[float]:
     """The rate of the next step: one number, or one for each group."""
-    if hasattr(optimizer, "param_groups"):
-        return [float(group["lr"]) for group in optimizer.param_groups]
     if not isinstance(optimizer, nn.Optimizer):
-        return []
+        return [float(group["lr"]) for group in getattr(optimizer, "param_groups", ())]
     try:
         if isinstance(optimizer.learning_rate, ListedRate):  # read from the list, which is ten times as quick
             return [float(peek(optimizer.learning_rate.learning_rate)[optimizer.global_step.item()])]

@@ -47,6 +47,11 @@ class DivergenceWatch:
         is_large = isinstance(loss, Tensor) and loss.size > 1
         self._recent.append(_Step(state.cur_step_num, state.cur_epoch_num, loss.mean() if is_large else loss))
 
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether no step has run since the weights were found finite."""
+        return not self._recent
+
     def check_if_due(self) -> None:
         if len(self._recent) >= STEPS_BETWEEN_CHECKS:
             self.check()

@@ -55,7 +55,7 @@ class Training:
         if (job := current_job()) is not None:
             job.begin_training(self.model.train_network, self.batches)
         self.watch = DivergenceWatch(self.batches.call, self.model.train_network)
-        self.state.check_weights = self.watch.check_alone
+        self.state.check_weights, self.state.divergence_watch = self.watch.check_alone, self.watch
 
     def _check_weights(self) -> None:
         self.watch.check()

@@ -18,7 +18,8 @@
     if (isNew) {
       const before = places.get(shown.place);
       const chosen = chosenIn(canvas);
-      canvas.scrollTo(before ?? { left: (canvas.scrollWidth - canvas.clientWidth) / 2, top: 0 });
+      const middle = canvas.querySelector(".frame") ?? canvas.querySelector(".node"); // of a canvas that is too narrow
+      canvas.scrollTo(before ?? { left: middle.offsetLeft + 10 + (middle.offsetWidth - canvas.clientWidth) / 2, top: 0 });
       const wanted = canvas.querySelector(".match") ?? (keyOf(chosen) === before?.key ? null : chosen);
       if (wanted && !(isSameView && before)) wanted.scrollIntoView({ block: "center", inline: "center" });
     }

@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from dash import html
 
 from sporo_insight._events.items import Array
 from sporo_insight._runs.run import Run
 from sporo_insight._web import charts
 from sporo_insight._web.charts import Json
-from sporo_insight._web.parts import Page, card, div, empty, limited, no_match, switch
+from sporo_insight._web.parts import Page, card, div, empty, limited, no_match, note, switch
 from sporo_insight._web.view import View
 
 PREFIX, HEIGHT, CARDS = "landscape/", 420, 6  # a browser draws only a few 3-D charts at once
@@ -30,7 +29,7 @@ class _Landscape(NamedTuple):
     path: Array  # a row for each waypoint: x, y, the loss there, and the loss of the weights themselves
     labels: list[str]
     axes: list[str]
-    note: str
+    caption: str
 
 
 def render(view: View) -> Page:
@@ -53,11 +52,14 @@ def _read(facts: dict[str, Any]) -> _Landscape:
     labels = [f"{facts['unit']} {number}" for number in facts["numbers"]]
     if facts["shares"]:
         axes = [f"direction {number}: {share:.1%} of the path" for number, share in enumerate(facts["shares"], 1)]
-        note = "On the plane that is closest to the training path"
+        caption = "On the plane that is closest to the training path"
     else:
-        axes, note = ["random direction 1", "random direction 2"], "Along two random directions from the last weights"
-    note = f"{note}, for {facts['samples']:,} samples. The loss ends at {path[-1][3]:.4g}."
-    return _Landscape(x, y, z.reshape(len(y), len(x)), path.reshape(len(labels), 4), labels, axes, note)
+        axes, caption = (
+            ["random direction 1", "random direction 2"],
+            "Along two random directions from the last weights",
+        )
+    caption = f"{caption}, for {facts['samples']:,} samples. The loss ends at {path[-1][3]:.4g}."
+    return _Landscape(x, y, z.reshape(len(y), len(x)), path.reshape(len(labels), 4), labels, axes, caption)
 
 
 def _card(view: View, page: Page, run: Run, tag: str) -> Any:
@@ -65,17 +67,19 @@ def _card(view: View, page: Page, run: Run, tag: str) -> Any:
     try:
         landscape = _read(run.facts[tag])
     except (KeyError, IndexError, TypeError, ValueError):
-        return card(title, html.P("This landscape is damaged.", className="note bad"))
+        return card(title, note("This landscape is damaged.", "bad"))
     wants_log = view.choice("height", SCALES) == "log"
     is_log = wants_log and not (landscape.z <= 0).any()
-    note = landscape.note + " It is not positive everywhere, so its scale stays linear." * (wants_log and not is_log)
+    caption = landscape.caption + " It is not positive everywhere, so its scale stays linear." * (
+        wants_log and not is_log
+    )
     x, y = ({"title": each, "showgrid": False} for each in landscape.axes)
     more: Json = {"uirevision": title}
     if form == "surface":
         x, y, more["margin"] = {"visible": False}, {"visible": False}, dict.fromkeys("lrtb", 0)
         more["scene"] = _scene(view, landscape, is_log)
     chart = charts.chart(view, page, f"{title} {form}", _traces(landscape, form, is_log), x, y, HEIGHT, **more)
-    return card(title, chart, html.P(note, className="note"))
+    return card(title, chart, note(caption))
 
 
 def _traces(landscape: _Landscape, form: str, is_log: bool) -> list[Json]:
@@ -104,13 +108,18 @@ def _traces(landscape: _Landscape, form: str, is_log: bool) -> list[Json]:
     if form == "contour":
         ground |= {"ncontours": 24, "line": {"width": 0.5, "color": "rgba(255,255,255,0.35)"}}
         return [ground, path | {"textfont": {"color": "#fff", "shadow": "auto"}}]
-    in_space = {"type": "scatter3d", "z": height(on_plane), "line": {"color": _PATH_COLOUR, "width": 5}}
+    in_space = {
+        "type": "scatter3d",
+        "mode": "lines+markers",
+        "z": height(on_plane),
+        "line": {"color": _PATH_COLOUR, "width": 5},
+    }
     return [ground | {"opacity": 0.85, "showscale": False}, path | in_space]
 
 
 def _scene(view: View, landscape: _Landscape, is_log: bool) -> Json:
     titles = [*(each.partition(":")[0] for each in landscape.axes), "log₁₀ loss" if is_log else "loss"]
-    style = {"showbackground": False, "gridcolor": charts.faded(charts.theme(view)["text"], 0.4), "zeroline": False}
+    style = {"showbackground": False, "gridcolor": "#3a4456" if view.is_dark else "#d5dae3", "zeroline": False}
     axes = {f"{name}axis": style | {"title": {"text": title}} for name, title in zip("xyz", titles, strict=True)}
-    camera = {"eye": {"x": 1.35, "y": -1.35, "z": 0.9}, "center": {"z": -0.15}}
+    camera = {"eye": {"x": 1.5, "y": -1.5, "z": 1.1}, "center": {"z": -0.15}}
     return axes | {"aspectmode": "manual", "aspectratio": {"x": 1, "y": 1, "z": 0.65}, "camera": camera}

@@ -25,8 +25,8 @@ def render(view: View) -> Page:
     elif profile is not None:
         busy = sum(total.milliseconds for total in profile.by_kernel.values())
         python = sum(total.milliseconds for total in profile.in_python.values())
-        parts = {"in kernels": busy, "in the Python of Cells": python} if python else {"in kernels": busy}
-        parts["elsewhere: data, callbacks, compiling"] = max(profile.milliseconds - busy - python, 0)
+        parts = {"in kernels": busy, "in Cells' Python": python} if python else {"in kernels": busy}
+        parts["elsewhere, as for data"] = max(profile.milliseconds - busy - python, 0)
         shares.append(_share("The profiled time", parts))
         rankings = [
             _ranking(view, "Time by kernel", "kernel", profile.by_kernel),
@@ -49,7 +49,7 @@ def _share(title: str, parts: dict[str, float]) -> Any:
 def _ranking(view: View, title: str, noun: str, totals: dict[str, Total]) -> Any:
     whole = sum(total.milliseconds for total in totals.values()) or 1
     ranked = sorted((each for each in totals.items() if view.matches(each[0])), key=lambda each: -each[1].milliseconds)
-    chosen, more = limited(view, ranked, 15)
+    chosen, more = limited(view, ranked, 10)
 
     has_rates = any(total.flops for total in totals.values())
 
