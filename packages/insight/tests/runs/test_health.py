@@ -29,9 +29,26 @@ HEALTHY = [*curve_rows("loss", [3, 2]), *histograms("a/auto", [1, 2, 3]), *histo
         (histograms("gradients/b", [0.01, 0.1, 50]), [("Exploding gradients", 30, ["b"])]),
         (histograms("gradients/b", [0.1, 1e-9, 0]), [("Vanishing gradients", 20, ["b"])]),
         (histograms("b/auto", [1, 1, 1]), [("Weights that never move", 10, ["b"])]),
+        (histograms("gradients/b", [0, 0, 0]), [("Cut off from the loss", 10, ["b"])]),
+        (histograms("b.bias/auto", [1, 1, 1]) + histograms("b.weight/auto", [1, 2, 3]), []),
+        (
+            [(3, "scalar", "other", np.nan), (3, "facts", "first_nan", {"step": 3, "layer": "Net/fc", "op": "log"})],
+            [("First NaN or infinity", 3, ["Net/fc"])],
+        ),
         (timings(20), [("The input pipeline is too slow", 1, [])]),
     ],
-    ids=["healthy", "nan weight", "infinite curve", "exploding", "vanishing", "still", "starved"],
+    ids=[
+        "healthy",
+        "nan weight",
+        "infinite curve",
+        "exploding",
+        "vanishing",
+        "still",
+        "no gradient",
+        "still bias",
+        "released note",
+        "starved",
+    ],
 )
 def test_health_names_the_step_and_the_layer(tmp_path, rows, expected):
     write_run(tmp_path, HEALTHY + rows)
