@@ -1,6 +1,7 @@
 """Losses, against formulas in NumPy."""
 
 import numpy as np
+import pytest
 from op_table import Case, normal, table
 from scipy import special
 
@@ -86,3 +87,26 @@ test_table = table(CASES)
 def test_a_batch_of_ignored_labels_has_no_loss_and_no_gradient():
     loss, slope = ms.value_and_grad(ops.cross_entropy)(Tensor([[np.nan, 1.0], [2.0, 3.0]]), Tensor([-100, -100]))
     assert (loss.item(), slope.tolist()) == (0, [[0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("loss", [ops.cross_entropy, ops.nll_loss])
+@pytest.mark.parametrize("shape", [(4,), (5, 4), (3, 4, 2), (2, 4, 3, 5), (0, 4, 2)])
+def test_smoothed_labels_of_any_rank_with_weights_and_ignored_rows(shape, loss):
+    rng, axis = np.random.default_rng(len(shape)), min(1, len(shape) - 1)
+    x, weights = rng.standard_normal(shape).astype("f4"), rng.random(4).astype("f4")
+    rows = np.moveaxis(x, axis, -1)
+    labels = np.asarray(rng.integers(-1 if axis else 0, 4, rows.shape[:-1]))
+    counts = (labels >= 0)[..., None]
+    shares = (0.8 * np.eye(4)[labels] + 0.05) * weights * counts
+    logs = rows - np.log(np.exp(rows).sum(-1, keepdims=True)) * (loss is ops.cross_entropy)
+    expected = -(shares * logs).sum(-1)
+    slope = np.exp(logs) * shares.sum(-1, keepdims=True) * (loss is ops.cross_entropy) - shares
+    np.copyto(rows, np.nan, where=~counts)
+    for _ in range(4):  # the last is compiled
+        found, gradient = ms.value_and_grad(lambda x: loss(x, Tensor(labels), Tensor(weights), -1, "none", 0.2))(
+            Tensor(x)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_allclose(gradient, np.moveaxis(slope, -1, axis), atol=1e-5)
+    with pytest.raises(IndexError, match=r"4 is outside \[0, 4\)"):
+        loss(ops.ones((2, 4)), Tensor([0, 4]), label_smoothing=0.2)

@@ -260,28 +260,36 @@ def _label_loss(
     if target.shape != shape:
         raise check.error(ValueError, f"an input of shape {x.shape} needs labels of shape {shape}, not {target.shape}.")
     dtype = dtypes.widened(dtypes.floating(x.dtype))
-    rows = rows if is_log else widened(rows)  # of log-probabilities, only those picked are widened
     labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows, dtype)
     counts = E.ne(labels, ignore_index)
-    if is_log or weights is not None:
+    if is_log or smoothing or weights is not None:
         chosen = CheckLabels(rows.shape[1])(E.where(counts, labels, 0))
-    if is_log:
+    if smoothing:
+        losses = E.where(counts, _smoothed_losses(widened(x), chosen, counts, weights, smoothing, is_log), 0)
+    elif is_log:  # only those that are picked are widened
         picked = widened(take_along(rows, 1, reshape(chosen, (labels.size, 1))))
         losses = E.where(counts, -reshape(picked, labels.shape), 0)
     else:
-        losses = CrossEntropy(ignore_index)(rows, labels)
+        losses = CrossEntropy(ignore_index)(widened(rows), labels)
     shares = E.cast(counts, dtype) if weights is None else E.where(counts, Take(0)(weights, chosen), 0)
-    losses = losses if weights is None else losses * shares
-    if smoothing:  # in the input's own layout, where an image's few classes are whole planes
-        scores = _classes_last(E.where(reshape(counts, (*shape[:1], 1, *shape[1:])), widened(x), 0))
-        logs = scores if is_log else Softmax(True)(scores)
-        average = mean(logs if weights is None else logs * weights, -1)
-        uniform = E.where(counts, -reshape(average, labels.shape), 0)
-        losses = (1 - smoothing) * losses + smoothing * uniform
+    losses = losses if weights is None or smoothing else losses * shares
     if reduction != "mean":
         return reduced(reshape(losses, shape), reduction, dtypes.floating(x.dtype))
     total = reductions.sum(shares)
     return E.cast(reductions.sum(losses) / E.where(E.eq(total, 0), 1, total), dtypes.floating(x.dtype))
+
+
+def _smoothed_losses(
+    x: Tensor, labels: Tensor, counts: Tensor, weights: Tensor | None, smoothing: float, is_log: bool
+) -> Tensor:
+    """The weighted loss of each label, in the input's own layout, where an image's classes are whole planes."""
+    axis = min(1, x.ndim - 1)
+    each_label = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    scores = _classes_last(E.where(reshape(counts, each_label), x, 0))
+    logs = scores if is_log else Softmax(True)(scores)
+    terms = move_axis(logs if weights is None else logs * weights, x.ndim - 1, axis)
+    own, uniform = take_along(terms, axis, reshape(labels, each_label)), mean(terms, axis, True)
+    return reshape(-((1 - smoothing) * own + smoothing * uniform), labels.shape)
 
 
 def _checked_smoothing(label_smoothing: float) -> float:
