@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check, dtypes
+from sporo._core.extension import check, dtypes, fused
 from sporo.common import Tensor, Type
 from sporo.ops._extension import (
     combined,
@@ -81,6 +81,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return ops.bmm(input, mat2)
 
 
+@fused
 def dot(input: Tensor, other: Tensor) -> Tensor:
     """The inner product of two vectors."""
     if (input.ndim, other.ndim) != (1, 1):
@@ -170,9 +171,14 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return ops.count_nonzero(input, dim, dtype=dtypes.int64)
 
 
+@fused
+def _all_equal(input: Tensor, other: Tensor) -> Tensor:
+    return ops.all(input == other)
+
+
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether shapes and values are the same. It reads them, and so leaves a graph."""
-    return input.shape == other.shape and bool(ops.all(input == other))
+    return input.shape == other.shape and bool(_all_equal(input, other))
 
 
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
@@ -196,6 +202,7 @@ def _second_operand(dim: int | Tensor | None, keepdim: bool, other: Tensor | Non
     return dim if isinstance(dim, Tensor) else other
 
 
+@fused
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """Find the largest value: of the whole tensor, along an axis, or of each pair from two tensors.
 
@@ -214,6 +221,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return ops.amax(input) if dim is None else ops.max(input, dim, keepdim)
 
 
+@fused
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """Find the smallest value: of the whole tensor, along an axis, or of each pair from two tensors.
 
