@@ -41,13 +41,13 @@ class Task {
     const int64_t row = long_row();
     for (int64_t start = begin, count; start < end; start += count) {
       count = std::min(program_.tile, end - start);
+      if (row) count = std::min(count, row - start % row);
       int64_t rows = 0;
       if (program_.row) {
         if (count > kTile) count = std::min(count, end - start - program_.block);  // only the last tile is copied
         rows = locate_rows(start, count);
-      } else {
-        if (row) count = std::min(count, std::max((row - start % row) & -program_.block, program_.block));
-        if (count > kTile) count &= -program_.block;  // a shorter end is quicker to copy than to run apart
+      } else if (count > kTile && (!row || start + count + program_.block > end)) {
+        count &= -program_.block;  // a shorter end is quicker to copy than to run apart
       }
       if (!run_tile(start, count, rows)) return false;
     }
@@ -110,12 +110,12 @@ class Task {
     return call_.at<char>(output.buffer) + item * output.item_size;
   }
 
-  // The length of a slice's rows, if tiles had better end with them. Only a block that spans two is then gathered.
+  // The length of a slice's rows, if tiles had better end with them, so that it need not be gathered.
   int64_t long_row() const {
     for (const Input& input : program_.inputs) {
-      if (input.kind != Input::Kind::strided) continue;
+      if (input.kind != Input::Kind::strided || input.is_by_rows || program_.can_fail) continue;
       const Axis& along = input.axes.back();
-      if (along.source == 1 && along.size >= 24 * program_.block) return along.size;
+      if (along.source == 1 && along.size >= 12 * program_.block) return along.size;
     }
     return 0;
   }
@@ -157,7 +157,12 @@ class Task {
     } else if (input.kind == Input::Kind::periodic) {
       value = home(input.value) + (start - begin_) % input.period * input.item_size;
     } else {
-      value = input.gather(input, address(input, 0), start, count, whole_blocks, home(input.value));
+      // Steps read whole blocks. What follows a row does no harm if it is in the buffer, and cannot be a zero divisor.
+      value =
+          input.gather(input, address(input, 0), start, count, whole_blocks || !program_.can_fail, home(input.value));
+      if (!whole_blocks && value != home(input.value) && value > address(input, input.span - count - program_.block)) {
+        value = std::memcpy(home(input.value), value, count * input.item_size);
+      }
     }
   }
 

@@ -136,6 +136,20 @@ def test_long_rows_are_read_up_to_their_ends(width, dtype):
     np.testing.assert_array_equal(found.asnumpy(), np.diff(x) * x[0, 1:])
 
 
+@pytest.mark.parametrize("width", [385, 578, 1025, 3100])
+def test_what_lies_beyond_a_row_changes_no_result(width):
+    x = np.random.default_rng(width).integers(1, 40, (90, 2 * width)).astype("int32")
+    x[:, 0] = x[:, width] = 0
+
+    def results(x, xp):
+        left, right = x[:, 1:width], x[:, width + 1 :]
+        return 99 // left, xp.abs(right), left * xp.sign(right)
+
+    for function in (results, ms.jit(results)):
+        for found, expected in zip(function(Tensor(x), ops), results(x, np), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("name", VIEWS)
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 1, 0, 2)])
 def test_a_write_copies_a_slice_from_its_root(name, order):
