@@ -38,7 +38,8 @@ bool sort_if_disjoint(std::vector<Axis>& axes) {
 }
 
 Planes plan_planes(const Region& region) {
-  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32, kShortRow = 8, kSmallSide = 16, kLayerRows = 64;
+  constexpr int64_t kBlockItems = 4096, kTransposedSide = 32, kShortRow = 8, kSmallPlane = 64, kLayerRows = 64;
+  constexpr int64_t kLayersApart = 8192;  // many layers of planes that lie far apart would evict each other's lines
   const auto& [buffer, shape, source_offset, source_strides, target_offset, target_strides] = region;
   Planes planes{};
   planes.buffer = buffer, planes.source_offset = source_offset, planes.target_offset = target_offset;
@@ -60,8 +61,9 @@ Planes plan_planes(const Region& region) {
   }
   // A call for each small plane would be mostly overhead, so then it takes the same row of many planes.
   const bool in_vectors = planes.along.target == 1 && std::abs(planes.along.source) <= 1;
-  const bool by_layers = !planes.ordered && !planes.transposes && !axes.empty() && planes.across.size < kSmallSide &&
-                         planes.along.size < kSmallSide && axes.back().size >= 4 * planes.across.size;
+  const bool by_layers =
+      !planes.ordered && !planes.transposes && !axes.empty() && planes.across.size * planes.along.size <= kSmallPlane &&
+      axes.back().size >= 4 * planes.across.size && planes.across.size * std::abs(axes.back().target) <= kLayersApart;
   if (by_layers) planes.layers = std::exchange(planes.across, axes.back()), axes.pop_back();
   for (const Axis& axis : axes) planes.count *= axis.size;
   // So would rows of a few items that go one by one, so then the columns are walked.

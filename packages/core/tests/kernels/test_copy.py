@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import ml_dtypes  # noqa: F401  (it tells NumPy the name bfloat16)
 import numpy as np
 import pytest
 from hypothesis import example, given
