@@ -8,6 +8,8 @@ import pytest
 IS_INSTALLED = {  # by the name of Debian's package
     "chromium": lambda: shutil.which("chromium"),
     "dataset-fashion-mnist": lambda: os.path.isdir("/usr/share/datasets/fashion-mnist"),
+    "g++-aarch64-linux-gnu": lambda: shutil.which("aarch64-linux-gnu-g++"),
+    "qemu-user": lambda: shutil.which("qemu-aarch64"),
 }
 
 

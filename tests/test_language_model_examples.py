@@ -169,15 +169,6 @@ def test_a_text_reads_the_same_however_it_was_saved_or_is_refused(saved_as, name
         assert read(Path("text.txt"), named) == "café\nau lait"
 
 
-@pytest.fixture(scope="module")
-def smollm2():
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        return Path(hub.snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.s*"]))
-    except OSError as error:
-        pytest.skip(f"cannot fetch the model: {error}")
-
-
 def process(example, *arguments, **options):
     command = [sys.executable, "-W", "error::UserWarning", EXAMPLES / example, *map(str, arguments)]
     return subprocess.run(command, text=True, capture_output=True, check=False, **options)

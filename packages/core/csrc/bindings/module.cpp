@@ -124,7 +124,7 @@ void define_kernels(py::module_& module) {
   module.def("random_uniform", plan_random_uniform, "count"_a);
   module.def("random_mask", plan_random_mask, "count"_a, "chance"_a);
   module.def("random_integers", plan_random_integers, "count"_a, "low"_a, "span"_a);
-  module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a);
+  module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a, "is_coarse"_a = false);
   module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
   module.def("alignment", plan_alignment, "steps"_a, "batch"_a, "width"_a);
   module.def("alignment_grad", plan_alignment_grad, "steps"_a, "batch"_a, "width"_a);
@@ -132,27 +132,26 @@ void define_kernels(py::module_& module) {
   module.def("attention_grad", plan_attention_grad, "shape"_a, "strides"_a, "options"_a, "storage"_a);
   module.def("require", plan_require, "count"_a, "message"_a);
   module.def("foreign", plan_foreign, "address"_a, "dtypes"_a, "shapes"_a, "input_count"_a);
-  module.def("half_matmul", plan_half_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a,
-             "has_bias"_a, "dtype"_a);
   module.def("quantized_matmul", plan_quantized_matmul, "m"_a, "k"_a, "n"_a, "bits"_a, "dtype"_a);
   module.def("matmul", plan_matmul, "batch"_a, "m"_a, "k"_a, "n"_a, "a_strides"_a, "b_strides"_a, "epilogue"_a,
-             "dtype"_a = "float32");
+             "dtype"_a = "float32", "is_coarse"_a = false, "sequel"_a = py::none(), "sums_rows_of_a"_a = false);
   module.def("conv", plan_conv, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a, "window"_a, "tile"_a,
-             "epilogue"_a, "dtype"_a = "float32");
+             "epilogue"_a, "dtype"_a = "float32", "is_coarse"_a = false);
   module.def("conv_input_grad", plan_conv_input_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
-             "window"_a, "tile"_a, "epilogue"_a, "dtype"_a = "float32");
+             "window"_a, "tile"_a, "epilogue"_a, "dtype"_a = "float32", "is_coarse"_a = false);
   module.def("conv_weight_grad", plan_conv_weight_grad, "batch"_a, "in_channels"_a, "out_channels"_a, "groups"_a,
-             "window"_a, "tile"_a);
-  module.def("max_pool", plan_max_pool, "batch"_a, "channels"_a, "window"_a);
-  module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a);
+             "window"_a, "tile"_a, "dtype"_a = "float32", "is_coarse"_a = false);
+  module.def("max_pool", plan_max_pool, "batch"_a, "channels"_a, "window"_a, "dtype"_a = "float32");
+  module.def("max_pool_grad", plan_max_pool_grad, "batch"_a, "channels"_a, "input_size"_a, "output_size"_a,
+             "dtype"_a = "float32");
   module.def("bin_maxima", plan_bin_maxima, "dtype"_a, "maps"_a, "sizes"_a, "counts"_a, "widths"_a, "steps"_a,
              "per_map"_a);
   module.def("sample", plan_sample, "batch"_a, "channels"_a, "size"_a, "points"_a);
   module.def("sample_grad", plan_sample_grad, "batch"_a, "channels"_a, "size"_a, "points"_a);
   module.def("sample_slopes", plan_sample_slopes, "batch"_a, "channels"_a, "size"_a, "points"_a);
   module.def("blend", plan_blend, "outer"_a, "size"_a, "inner"_a, "count"_a, "taps"_a, "transposed"_a);
-  module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a);
-  module.def("sum_pool_grad", plan_sum_pool_grad, "batch"_a, "channels"_a, "window"_a);
+  module.def("sum_pool", plan_sum_pool, "batch"_a, "channels"_a, "window"_a, "dtype"_a = "float32");
+  module.def("sum_pool_grad", plan_sum_pool_grad, "batch"_a, "channels"_a, "window"_a, "dtype"_a = "float32");
 }
 
 }  // namespace

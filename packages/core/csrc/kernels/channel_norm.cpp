@@ -22,8 +22,7 @@ struct Sums {
 
 // The arrays of a pass that are laid out like x.
 struct Arrays {
-  const void *x, *other;
-  void* out;
+  void *x, *other, *out;
   simd::Activation activation;
 };
 
@@ -66,18 +65,15 @@ class ChannelPasses {
   }
 
   void map(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&)) const {
-    for_each_task(call, [&](const Task& task) {
-      for_each_block(call, task, arrays, [&](const NormBlock& block, int64_t) { routine(block); });
-    });
+    for_each_task(call, [&](const Task& task) { for_each_block(call, task, arrays, routine); });
   }
 
   // Afterwards `total` gives each channel's sums.
   void sum(const Call& call, const Arrays& arrays, void (*routine)(const NormBlock&, double*, double*)) const {
     for_each_task(call, [&](const Task& task) {
       alignas(64) double first[kMaxNormWidth], second[kMaxNormWidth];
-      std::fill_n(first, slots_of(task), 0.0), std::fill_n(second, slots_of(task), 0.0);
-      for_each_block(call, task, arrays,
-                     [&](const NormBlock& block, int64_t slot) { routine(block, first + slot, second + slot); });
+      for (double* sums : {first, second}) std::fill_n(sums, round_up(slots_of(task), 16), 0.0);
+      for_each_block(call, task, arrays, [&](const NormBlock& block) { routine(block, first, second); });
       Sums* sums = sums_.in(call.shared_scratch) + (task.sample * bands_ + task.band) * channels + task.channel;
       std::fill_n(sums, task.channels, Sums{});
       for_each_slot(task, [&](int64_t slot, int64_t channel) {
@@ -132,27 +128,20 @@ class ChannelPasses {
     }
   }
 
-  // Calls run(block, its first slot) for blocks that cover a task.
+  // Calls run(block) for blocks that cover a task.
   template <class Run>
   void for_each_block(const Call& call, const Task& task, const Arrays& arrays, const Run& run) const {
     const Coefficients* from = coefficients(call) + task.sample * channels + task.channel;
-    alignas(64) float to[5][kMaxNormWidth + 16], room[FloatFormat::kRoom], other_room[FloatFormat::kRoom];
+    alignas(64) float to[5][kMaxNormWidth + 16];
     for_each_slot(task, [&](int64_t slot, int64_t i) {
       to[0][slot] = from[i].mean, to[1][slot] = from[i].scale, to[2][slot] = from[i].shift;
       to[3][slot] = from[i].offset, to[4][slot] = from[i].slope;
     });
     const bool is_by_row = inner >= kLongLine;
-    const auto run_on = [&](const Piece& whole) {
-      format.for_each_part(whole, [&](const Piece& piece, int64_t row) {
-        const int64_t slot = is_by_row ? row : 0;
-        run(NormBlock{format.read(arrays.x, piece, room),
-                      arrays.other ? format.read(arrays.other, piece, other_room) : nullptr,
-                      arrays.out ? format.target(arrays.out, piece, room) : nullptr, piece.rows, piece.width,
-                      format.stride(piece), to[0] + slot, to[1] + slot, to[2] + slot, to[3] + slot, to[4] + slot,
-                      arrays.activation, is_by_row},
-            slot);
-        if (arrays.out) format.write(arrays.out, piece, room);
-      });
+    const auto run_on = [&](const Piece& piece) {
+      const auto start = [&](void* array) { return array ? format.at(array, piece.first) : nullptr; };
+      run(NormBlock{start(arrays.x), start(arrays.other), start(arrays.out), format.type(), piece.rows, piece.width,
+                    piece.stride, to[0], to[1], to[2], to[3], to[4], arrays.activation, is_by_row});
     };
     const int64_t width = slots_of(task), row = channels * inner, items = task.rows * row;
     if (is_by_row) {
@@ -196,7 +185,7 @@ void set_group(const Call& call, const ChannelPasses& passes, int64_t sample, in
 // Sums distances from one item of each group, in double, so that a large mean cannot cancel the variance.
 void measure(const Call& call, const simd::Routines& routines, const ChannelPasses& passes, float* means,
              float* variances) {
-  const void* x = call.buffers[0];
+  void* x = call.buffers[0];
   passes.for_each_group(call, [&](int64_t sample, int64_t group, int64_t first) {
     float room;
     const float item =

@@ -17,16 +17,19 @@ class FloatFormat {
  public:
   static constexpr int64_t kRoom = 4096;  // items of a piece, where a kernel is free to choose
 
-  explicit FloatFormat(const std::string& dtype) {
-    const DType type = parse_dtype(dtype);
+  explicit FloatFormat(const std::string& dtype) : FloatFormat(parse_dtype(dtype)) {}
+  explicit FloatFormat(DType type = DType::float32) : type_(type) {
     require(info(type).computed_as == DType::float32, "this kernel takes float32, float16 or bfloat16");
     if (type == DType::float32) return;
     widen_ = simd::routines().conversion(type, DType::float32);
     round_ = simd::routines().conversion(DType::float32, type);
   }
 
+  DType type() const { return type_; }
   bool is_half() const { return widen_; }
-  Slot slot(const Ints& shape) const { return slot_of(is_half() ? 2 : 4, shape); }
+  int64_t item_size() const { return is_half() ? 2 : 4; }
+  Slot slot(const Ints& shape) const { return slot_of(item_size(), shape); }
+  void* at(void* array, int64_t item) const { return static_cast<char*>(array) + item * item_size(); }
   // Of the rows that `read` and `target` give.
   int64_t stride(const Piece& piece) const { return is_half() ? piece.width : piece.stride; }
 
@@ -50,6 +53,12 @@ class FloatFormat {
     return room;
   }
 
+  simd::Upcoming upcoming(void* array, const Piece& piece) const {
+    const int64_t per_float = sizeof(float) / item_size();
+    return {static_cast<const float*>(at(array, piece.first)), nullptr, piece.stride / per_float, piece.rows,
+            ceil_div(piece.width, per_float)};
+  }
+
   // Where to compute a piece, before `write` is called for it.
   float* target(void* array, const Piece& piece, float* room) const {
     return is_half() ? room : static_cast<float*>(array) + piece.first;
@@ -67,6 +76,23 @@ class FloatFormat {
     }
   }
 
+  // The same for results that are transposed: `piece.width` rows of `piece.rows`.
+  void store_transposed(void* array, const Piece& piece, const float* results, int64_t stride) const {
+    const auto transpose = simd::routines().transpose;
+    if (!is_half())
+      return transpose(results, stride, target(array, piece, nullptr), piece.stride, piece.width, piece.rows);
+    constexpr int64_t kHeight = 16, kWidth = kRoom / kHeight;
+    alignas(64) float room[kRoom];
+    for (int64_t column = 0; column < piece.width; column += kWidth) {
+      for (int64_t row = 0; row < piece.rows; row += kHeight) {
+        const Piece part{piece.first + row * piece.stride + column, std::min(kHeight, piece.rows - row),
+                         std::min(kWidth, piece.width - column), piece.stride};
+        transpose(results + column * stride + row, stride, room, part.width, part.width, part.rows);
+        write(array, part, room);
+      }
+    }
+  }
+
  private:
   static void convert(simd::Operation operation, void* array, Piece piece, float* room, int32_t result) {
     if (piece.stride == piece.width) piece.width *= piece.rows, piece.rows = 1;
@@ -78,6 +104,7 @@ class FloatFormat {
     }
   }
 
+  DType type_;
   simd::Operation widen_ = nullptr, round_ = nullptr;
 };
 

@@ -22,6 +22,7 @@ using AttentionShape = std::tuple<Ints, int64_t, int64_t, int64_t, int64_t, int6
 using AttentionOptions = std::tuple<std::optional<std::string>, double, std::optional<double>, bool, double, double>;
 using AttentionStorage = std::tuple<std::string, std::string, std::array<int64_t, 3>, bool>;
 using EpilogueSteps = std::tuple<bool, std::optional<double>, bool, std::optional<std::string>>;
+using SequelStep = std::tuple<std::string, bool, double>;
 
 Kernel plan_elementwise(int64_t input_count, const std::vector<Loop>& loops);
 Kernel plan_copy(int64_t item_size, int64_t input_count, int64_t output_size, const std::vector<Region>& regions);
@@ -61,23 +62,23 @@ Kernel plan_put_along(const std::string& dtype, const std::string& operation, co
                       int64_t axis, const Ints& index_shape, bool has_one_update);
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   const EpilogueSteps& epilogue, const std::string& dtype);
-Kernel plan_half_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
-                        const Ints& b_strides, bool has_bias, const std::string& dtype);
+                   const EpilogueSteps& epilogue, const std::string& dtype, bool is_coarse,
+                   const std::optional<SequelStep>& sequel = {}, bool sums_rows_of_a = false);
 Kernel plan_quantized_matmul(int64_t m, int64_t k, int64_t n, int64_t bits, const std::string& dtype);
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
-                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype);
+                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype, bool is_coarse);
 Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                            const Window& window, int64_t tile, const EpilogueSteps& epilogue,
-                            const std::string& dtype);
+                            const Window& window, int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype,
+                            bool is_coarse);
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                             const Window& window, int64_t tile);
+                             const Window& window, int64_t tile, const std::string& dtype, bool is_coarse);
 
-Kernel plan_max_pool(int64_t batch, int64_t channels, const Window& window);
-Kernel plan_max_pool_grad(int64_t batch, int64_t channels, int64_t input_size, int64_t output_size);
-Kernel plan_sum_pool(int64_t batch, int64_t channels, const Window& window);
-Kernel plan_sum_pool_grad(int64_t batch, int64_t channels, const Window& window);
+Kernel plan_max_pool(int64_t batch, int64_t channels, const Window& window, const std::string& dtype);
+Kernel plan_max_pool_grad(int64_t batch, int64_t channels, int64_t input_size, int64_t output_size,
+                          const std::string& dtype);
+Kernel plan_sum_pool(int64_t batch, int64_t channels, const Window& window, const std::string& dtype);
+Kernel plan_sum_pool_grad(int64_t batch, int64_t channels, const Window& window, const std::string& dtype);
 Kernel plan_bin_maxima(const std::string& dtype, int64_t maps, const Ints& sizes, const Ints& counts,
                        const Ints& widths, const Ints& steps, bool per_map);
 Kernel plan_sample(int64_t batch, int64_t channels, const Ints& size, int64_t points);
@@ -97,7 +98,7 @@ Kernel plan_softmax_grad(int64_t outer, int64_t size, bool log, int64_t inner, c
 Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
-Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse);
+Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse);
 Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse);
 Kernel plan_alignment(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_alignment_grad(int64_t steps, int64_t batch, int64_t width);

@@ -1,5 +1,7 @@
 #include "kernels/epilogue.h"
+#include "kernels/narrow_matmul.h"
 #include "kernels/panels.h"
+#include "kernels/partial_sums.h"
 #include "runtime/machine.h"
 #include "simd/dispatch.h"
 
@@ -7,10 +9,6 @@ namespace sporo {
 namespace {
 
 using simd::kGranule;
-
-struct Range {
-  int64_t begin, size;
-};
 
 // Part `index` of `parts` nearly equal ones, which are cut at multiples of `unit`.
 Range share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
@@ -32,29 +30,31 @@ void sum_integers(const simd::Columns& job) {
 // affect the order of any sum, so only the blocks adapt to the thread count.
 class Matmul {
  public:
-  Matmul(Kernel& kernel, const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides,
-         const Ints& b_strides, const Epilogue& epilogue, bool has_integers)
-      : m_(m),
-        k_(k),
-        n_(n),
-        count_(product(batch)),
-        size_(count_ * m * n),
+  Matmul(Kernel& kernel, const MatmulShape& shape, const Epilogue& epilogue, bool has_integers, bool sums_rows)
+      : m_(shape.m),
+        k_(shape.k),
+        n_(shape.n),
+        count_(product(shape.batch)),
+        size_(count_ * m_ * n_),
         epilogue_(epilogue),
-        has_integers_(has_integers) {
+        has_integers_(has_integers),
+        sums_rows_(sums_rows) {
+    const auto& [format, batch, m, k, n, a_strides, b_strides, blocks] = shape;
     const size_t rank = batch.size();
     // The stride of an axis of one item is arbitrary. Calling it 1 opens the fast paths.
     a_ = {nullptr, m > 1 ? a_strides[rank] : 1, k > 1 ? a_strides[rank + 1] : 1};
     b_ = {nullptr, k > 1 ? b_strides[rank] : 1, n > 1 ? b_strides[rank + 1] : 1};
     batch_ = merge_axes(zip_axes(batch, a_strides, b_strides));
     absorb_shared_batch();
-    if (n_ == 1 && m_ > 1) swap_operands();
+    if (n_ == 1 && m_ > 1 && !sums_rows) swap_operands();
     const bool has_dense_sums = a_.column_stride == 1 && b_.row_stride == 1;
-    dots_ = m_ <= 3 && k >= 2 * routines_.lanes && has_dense_sums;
+    dots_ = m_ <= 3 && k >= 2 * routines_.lanes && has_dense_sums && !sums_rows;
 
     split_depth_ = even_part(k, std::max<int64_t>(size_ <= 8192 ? 1024 : 16384, k / 256 + 1), 16);
     splits_ = ceil_div(k, split_depth_);
     finishes_late_ = splits_ > 1 || dots_ || swapped_;
     if (splits_ > 1) partials_ = {kernel.shared_scratch, {splits_, size_}};
+    if (sums_rows) row_sums_ = {kernel.shared_scratch, {splits_, m_}}, row_sums_slot_ = kernel.slots.size() - 1;
 
     // A tall A is dear to read again, so a block then takes more of B than the second-level cache holds.
     const bool is_tall = m_ >= 4 * kStripRows;
@@ -69,12 +69,13 @@ class Matmul {
   }
 
   void operator()(const Call& call) const {
-    float* out = epilogue_.output(call);
+    auto* out = static_cast<float*>(epilogue_.output(call));
     const simd::Epilogue steps = epilogue_.prepare(call);
     float* results = splits_ > 1 ? partials_.in(call.shared_scratch) : out;
     const double cycles = count_ * product_cycles(routines_, m_ + 4, k_, n_);
     const auto [row_blocks, column_blocks] = choose_blocks(call.threads, cycles);
     const int64_t blocks = row_blocks * column_blocks, tasks = splits_ * count_ * blocks;
+    const bool follows_blocks = !finishes_late_ && epilogue_.sequel().takes_pieces(column_blocks == 1);
     call.parallel_each(
         tasks, cycles / tasks, [&, row_blocks = row_blocks, column_blocks = column_blocks](int64_t task, int thread) {
           const int64_t result = task / blocks, k = result / count_ * split_depth_;
@@ -89,9 +90,19 @@ class Matmul {
           block.b.data =
               call.at<const float>(!swapped_) + item.target + k * b_.row_stride + columns.begin * b_.column_stride;
           if (!finishes_late_) block.epilogue = moved(steps, columns.begin, block.c - out);
-          dots_ ? run_dots(block) : run_tiles(block, call.local<char>(thread));
+          if (sums_rows_ && columns.begin == 0)
+            block.row_sums = row_sums_.in(call.shared_scratch) + result * m_ + rows.begin;
+          if (dots_) return run_dots(block);
+          run_tiles(block, call.local<char>(thread), [&](int64_t row, int64_t height) {
+            if (follows_blocks)
+              epilogue_.sequel().run(call, {block.c - out + row * n_, height, block.columns, n_}, thread);
+          });
         });
     if (splits_ > 1 || (finishes_late_ && !epilogue_.is_empty())) finish(call, steps, results, out);
+    if (!follows_blocks) epilogue_.sequel().run_on_all(call);
+    if (!sums_rows_) return;
+    add_up(call, routines_, row_sums_.in(call.shared_scratch), splits_, m_);
+    std::copy_n(row_sums_.in(call.shared_scratch), m_, call.at<float>(row_sums_slot_));
   }
 
  private:
@@ -102,6 +113,7 @@ class Matmul {
     float* c;
     simd::Epilogue epilogue;
     int64_t rows, depth, columns;
+    float* row_sums = nullptr;  // of A, if this block gives them
   };
 
   // Matrices that follow each other and share B are one tall matrix.
@@ -153,10 +165,13 @@ class Matmul {
     }
   }
 
-  void run_tiles(const Block& block, char* scratch) const {
+  // Calls finished(first row, rows) for each strip that it has stored.
+  template <class Finished>
+  void run_tiles(const Block& block, char* scratch, const Finished& finished) const {
     const simd::Matrix &a = block.a, &b = block.b;
     // A copy pays only if it is read several times.
-    const bool packs_a = a.column_stride > 1 && a.row_stride == 1 && block.columns > 2 * routines_.panel_width;
+    const bool packs_a =
+        block.row_sums || (a.column_stride > 1 && a.row_stride == 1 && block.columns > 2 * routines_.panel_width);
     const bool packs_b = b.column_stride != 1 || block.columns % routines_.lanes || block.rows > kRowUnit;
     const simd::Segment whole{0, 0};
     simd::Product product{};
@@ -179,10 +194,27 @@ class Matmul {
         if (packs_a) {
           routines_.gather({product.a, nullptr, a.column_stride, depth, product.rows, packed_a_.in(scratch), kGranule,
                             (depth | 1) * kGranule});
+          // The hardware cannot foresee the next strip, whose pieces are a whole row of memory apart.
+          const bool is_last = row + strip >= block.rows;
+          const float* next = is_last ? a.data + (k + depth) * a.column_stride : product.a + strip;
+          product.upcoming[0] = {next, nullptr, a.column_stride, depth, strip};
           product.a = packed_a_.in(scratch);
         }
+        if (block.row_sums) add_row_sums(product, block.row_sums + row);
         run_strip(product, block, row, packs_a);
+        if (k + depth == block.depth) finished(row, product.rows);
       }
+    }
+  }
+
+  // Of a strip of A that is packed in granules.
+  void add_row_sums(const simd::Product& strip, float* totals) const {
+    const simd::Reducer sum = routines_.reducer(simd::Reduction::sum, DType::float32, DType::float32);
+    for (int64_t row = 0; row < strip.rows; row += kGranule) {
+      const int64_t count = std::min(kGranule, strip.rows - row);
+      float sums[kGranule];
+      sum({strip.a + row * (strip.length | 1), sums, strip.length, count, kGranule, 1, 0});
+      for (int64_t i = 0; i < count; ++i) totals[row + i] = strip.accumulate ? totals[row + i] + sums[i] : sums[i];
     }
   }
 
@@ -197,6 +229,10 @@ class Matmul {
         product.rows = in_granules ? std::min(kGranule, strip.rows - row) : strip.rows;
         product.a = strip.a + row * (strip.length | 1);
         product.c = block.c + item, product.epilogue = moved(strip.epilogue, column, item);
+        if (in_granules) {  // each granule fetches its share of the next strip, once
+          simd::Upcoming& share = product.upcoming[0] = strip.upcoming[0];
+          share.data += row, share.length = kGranule, share.count *= column == 0;
+        }
         (has_integers_ ? routines_.multiply_integers : routines_.multiply)(product);
       }
     }
@@ -211,33 +247,53 @@ class Matmul {
     call.parallel_each(ceil_div(size_, kWidth), kWidth * (splits_ + 4) / 4.0, [&](int64_t strip, int) {
       const int64_t begin = strip * kWidth, end = std::min(size_, begin + kWidth);
       if (splits_ > 1) sum({results + begin, out + begin, splits_, end - begin, size_, 1, 0});
-      if (!epilogue_.is_empty()) epilogue_.apply(call, steps, begin, end);
+      if (!epilogue_.is_empty()) epilogue_.finish_in_place(call, steps, begin, end);
     });
   }
 
   const simd::Routines& routines_ = simd::routines();
   int64_t m_, k_, n_, count_, size_;
   Epilogue epilogue_;
-  bool has_integers_, swapped_ = false, dots_, finishes_late_;
+  bool has_integers_, sums_rows_, swapped_ = false, dots_, finishes_late_;
   simd::Matrix a_, b_;
   std::vector<Axis> batch_;  // the source is A, the target B
   int64_t splits_, split_depth_, depth_, most_panels_, piece_;
-  Part<float> partials_, packed_a_, packed_b_;
+  Part<float> partials_, packed_a_, packed_b_, row_sums_;
+  size_t row_sums_slot_ = 0;
 };
+
+Slot operand_slot(const FloatFormat& format, Ints batch, int64_t rows, int64_t columns, const Ints& strides) {
+  batch.insert(batch.end(), {rows, columns});
+  return format.slot({span_of(batch, strides)});
+}
 
 }  // namespace
 
 Kernel plan_matmul(const Ints& batch, int64_t m, int64_t k, int64_t n, const Ints& a_strides, const Ints& b_strides,
-                   const EpilogueSteps& steps, const std::string& dtype) {
-  const bool has_integers = is_integer_product(dtype, steps);
-  Kernel kernel({operand_slot<float>(batch, m, k, a_strides), operand_slot<float>(batch, k, n, b_strides)},
-                {slot_of<float>({product(batch), m, n})});
-  const Epilogue epilogue(kernel, steps, n);
+                   const EpilogueSteps& steps, const std::string& dtype, bool is_coarse,
+                   const std::optional<SequelStep>& sequel, bool sums_rows_of_a) {
+  const FloatFormat format = factor_format(dtype, steps);
+  const bool has_integers = dtype == "int32";
+  Kernel kernel({operand_slot(format, batch, m, k, a_strides), operand_slot(format, batch, k, n, b_strides)},
+                {format.slot({product(batch), m, n})});
+  Epilogue epilogue(kernel, steps, n, format);
+  require(!sequel || !has_integers, "a product of int32 takes no sequel");
+  if (sequel) epilogue.follow_with(kernel, *sequel, product({product(batch), m}));
+  if (sums_rows_of_a) {
+    require(
+        dtype == "float32" && !is_coarse && batch.empty() && std::min({m, k, n}) > 0 && (m == 1 || a_strides[0] == 1),
+        "only an exact float32 product of two matrices with items can sum the rows of A, which must be transposed");
+    kernel.slots.push_back(slot_of<float>({m}));
+  }
   if (kernel.has_empty_outputs()) return kernel;
+  const MatmulShape shape{format, batch, m, k, n, a_strides, b_strides};
+  is_coarse = is_coarse && !has_integers && gains_by_coarseness(m, k, n);
   if (k == 0) {
     kernel.body = epilogue.of_zeros(product(batch) * m);
+  } else if (format.is_half() || is_coarse) {
+    kernel.body = narrow_matmul(kernel, shape, epilogue, is_coarse);
   } else {
-    kernel.body = Matmul(kernel, batch, m, k, n, a_strides, b_strides, epilogue, has_integers);
+    kernel.body = Matmul(kernel, shape, epilogue, has_integers, sums_rows_of_a);
   }
   return kernel;
 }

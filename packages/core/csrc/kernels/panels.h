@@ -1,8 +1,8 @@
 // What matmul and the convolutions share in feeding the micro-kernel.
 #pragma once
 
+#include "kernels/float_format.h"
 #include "kernels/kernels.h"
-#include "simd/routines.h"
 
 namespace sporo {
 
@@ -39,17 +39,14 @@ struct Panels {
   }
 };
 
-template <class T>
-Slot operand_slot(Ints batch, int64_t rows, int64_t columns, const Ints& strides) {
-  batch.insert(batch.end(), {rows, columns});
-  return slot_of<T>({span_of(batch, strides)});
-}
+struct Range {
+  int64_t begin, size;
+};
 
-// Products take float32, or int32 with no epilogue. Either moves as floats, and only the inner loops differ.
-inline bool is_integer_product(const std::string& dtype, const EpilogueSteps& steps) {
-  require(dtype == "float32" || (dtype == "int32" && steps == EpilogueSteps{}),
-          "a product takes float32, or int32 with no epilogue");
-  return dtype == "int32";
+// Products take floats, or int32 with no epilogue. That moves as float32, and only the inner loops differ.
+inline FloatFormat factor_format(const std::string& dtype, const EpilogueSteps& steps) {
+  require(dtype != "int32" || steps == EpilogueSteps{}, "a product of int32 takes no epilogue");
+  return dtype == "int32" ? FloatFormat() : FloatFormat(dtype);
 }
 
 inline double product_cycles(const simd::Routines& routines, double rows, double depth, int64_t columns) {

@@ -141,16 +141,14 @@ class Forward : Layer {
  public:
   using Layer::Layer;
 
-  Kernel plan() {
+  Kernel plan(bool is_coarse) {
     Kernel kernel(operand_slots(),
                   {each_step(hidden_), h_slot(), c_slot(), each_step(hidden_), each_step(width_), kept_slot()});
-    const Kernel project =
-        plan_matmul({}, steps_ * batch_, inputs_, width_, {inputs_, 1}, {1, inputs_}, {true, {}, false, {}}, "float32");
+    const Kernel project = plan_matmul({}, steps_ * batch_, inputs_, width_, {inputs_, 1}, {1, inputs_},
+                                       {true, {}, false, {}}, "float32", is_coarse);
     reserve_weights(kernel);
     sums_ = {kernel.thread_scratch, {kMostRows, gates_, kUnits}};
-    // The input's product is over before the rest begins, so they use the same scratch memory.
-    kernel.shared_scratch = std::max(kernel.shared_scratch, project.shared_scratch);
-    kernel.thread_scratch = std::max(kernel.thread_scratch, project.thread_scratch);
+    kernel.share_scratch(project);
     kernel.body = [*this, project](const Call& call) {
       void* const operands[] = {call.buffers[kX], call.buffers[kInputWeight], call.buffers[kInputBias],
                                 call.buffers[kGates]};
@@ -277,8 +275,8 @@ class Backward : Layer {
 
 }  // namespace
 
-Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse) {
-  return Forward(cell, shape, reverse).plan();
+Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse) {
+  return Forward(cell, shape, reverse).plan(is_coarse);
 }
 
 Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse) {

@@ -94,6 +94,11 @@ struct Kernel {
 
   size_t add_input(Slot slot);  // after the other inputs; returns its position
   bool has_empty_outputs() const;
+  // For a body that never runs at the same time as this kernel's own.
+  void share_scratch(const Kernel& other) {
+    shared_scratch = std::max(shared_scratch, other.shared_scratch);
+    thread_scratch = std::max(thread_scratch, other.thread_scratch);
+  }
   int64_t scratch_bytes(int threads) const {
     return round_up(shared_scratch, kAlignment) + threads * round_up(thread_scratch, kAlignment);
   }

@@ -17,7 +17,7 @@ struct Reader {
     if constexpr (kType == DType::float32) {
       return load(in);
     } else {
-      return widened_halves<kType>(in);
+      return load_as<kType>(in);
     }
   }
   static SPORO_INLINE Floats part(const Item* in, int count) {

@@ -17,6 +17,7 @@ Routines collect() {
   add_conversions(routines);
   add_depthwise(routines);
   add_distances(routines);
+  add_epilogue(routines);
   add_fourier(routines);
   add_functions(routines);
   add_half_products(routines);
@@ -30,6 +31,7 @@ Routines collect() {
   add_recurrent(routines);
   add_reductions(routines);
   add_winograd(routines);
+  add_words(routines);
   return routines;
 }
 

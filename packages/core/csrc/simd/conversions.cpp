@@ -32,15 +32,6 @@ SPORO_INLINE int64_t saturate(From x) {
 SPORO_INLINE float from_bfloat16(uint16_t half) { return bit_cast<float>(uint32_t{half} << 16); }
 SPORO_INLINE int64_t saturate(uint16_t half) { return saturate(from_bfloat16(half)); }
 
-// Of a float or a vector of them. The upper half of each word is the nearest bfloat16.
-template <class Words, class V>
-SPORO_INLINE Words rounded_words(V x) {
-  const Words bits = bit_cast<Words>(x);
-  return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
-}
-
-using Halves = Vector<uint16_t>;
-
 // The two vectors of numbers that start at an item. A uint16_t is a bfloat16, of which the compiler would convert
 // words. That takes more shuffles than to pick their halves.
 template <class T>
@@ -78,24 +69,11 @@ bool round_to_bfloat16(const Step& step, void* const* values, int64_t count) {
   return true;
 }
 
-SPORO_INLINE uint16_t to_float16(float x) {
-  const float size = __builtin_fabsf(x);
-  const uint32_t bits = bit_cast<uint32_t>(size);
-  const uint32_t normal = (bits - kExponentGap + 0xfff + (bits >> 13 & 1)) >> 13;
-  const uint32_t subnormal = bit_cast<uint32_t>(size + 0.5f) & 0x7ff;  // floats near 0.5 are 2^-24 apart
-  const uint32_t finite = size < 0x1p-14f ? subnormal : min(normal, 0x7c00u);
-  return (x != x ? 0x7e00 | (bits >> 13 & 0x3ff) : finite) | bit_cast<uint32_t>(x) >> 31 << 15;
-}
-
-#ifdef SPORO_X86_VECTORS
-// Every processor that has AVX2 converts whole vectors to and from float16.
-using Float16s = Vector<uint16_t, kLanes>;
-
 bool widen_float16(const Step& step, void* const* values, int64_t count) {
   const auto* in = static_cast<const uint16_t*>(values[step.arguments[0]]);
   float* out = static_cast<float*>(values[step.result]);
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(out + i, widened_halves<DType::float16>(in + i));
+  for (; i + kLanes <= count; i += kLanes) store(out + i, load_as<DType::float16>(in + i));
   for (; i < count; ++i) out[i] = from_float16(in[i]);
   return true;
 }
@@ -104,17 +82,10 @@ bool round_to_float16(const Step& step, void* const* values, int64_t count) {
   const float* in = static_cast<const float*>(values[step.arguments[0]]);
   auto* out = static_cast<uint16_t*>(values[step.result]);
   int64_t i = 0;
-  for (Float16s halves; i + kLanes <= count; i += kLanes) {
-    asm("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(load(in + i)));
-    store(out + i, halves);
-  }
+  for (; i + kLanes <= count; i += kLanes) store_as<DType::float16>(out + i, load(in + i));
   for (; i < count; ++i) out[i] = to_float16(in[i]);
   return true;
 }
-#else
-constexpr Operation widen_float16 = map<uint16_t, float, from_float16>;
-constexpr Operation round_to_float16 = map<float, uint16_t, to_float16>;
-#endif
 
 // Saturates to int64 and then wraps, which takes a single instruction for a vector of numbers within int32.
 template <class From, class To, class Wide = From>

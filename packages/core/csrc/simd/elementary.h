@@ -70,16 +70,6 @@ __attribute__((noinline, cold)) V mended(V result, IntegersOf<V> is_rare, double
   return result;
 }
 
-// Lane i is lane kFirst + i / 2 * kPairStep + i % 2 * kOddStep of two vectors laid end to end.
-template <int kCount, int kFirst, int kPairStep = 2, int kOddStep = 1, int... kDone, class V>
-SPORO_INLINE auto picked(V low, V high) {
-  if constexpr (sizeof...(kDone) < kCount) {
-    return picked<kCount, kFirst, kPairStep, kOddStep, kDone..., sizeof...(kDone)>(low, high);
-  } else {
-    return __builtin_shufflevector(low, high, (kFirst + kDone / 2 * kPairStep + kDone % 2 * kOddStep)...);
-  }
-}
-
 // Half of a vector of float32. GCC would convert it a quarter at a time.
 template <int kFirst>
 SPORO_INLINE Float64s widened(Floats x) {

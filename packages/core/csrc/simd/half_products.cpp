@@ -8,12 +8,9 @@ constexpr int kLines = 4;                          // of halves, or their items,
 constexpr int kMostRows = SPORO_TILE_VECTORS;      // whose sums stay in registers
 constexpr int64_t kLineItems = 32, kAhead = 2048;  // halves in a line of the cache, and that are fetched early
 
-// Reads only `count` halves, fewer than kLanes.
 template <DType kType>
-SPORO_INLINE Floats widened_first(const uint16_t* in, int64_t count) {
-  uint16_t padded[kLanes] = {};
-  __builtin_memcpy(padded, in, count * sizeof *in);
-  return widened_halves<kType>(padded);
+SPORO_INLINE Floats whole_halves(const uint16_t* in) {
+  return load_as<kType>(in);
 }
 
 template <DType kType, int kRows>
@@ -31,7 +28,7 @@ void dot_tile(const FewRows& job, int64_t row, int64_t line) {
       for (int r = 0; r < kRows; ++r) sums[r][i] += weights * read_floats(floats + r * depth + k);
     }
   };
-  const auto add_whole = [&](int64_t k) { add(k, widened_halves<kType>, load<float>); };
+  const auto add_whole = [&](int64_t k) { add(k, whole_halves<kType>, load<float>); };
   int64_t k = 0;
   for (; k + kLineItems <= depth; k += kLineItems) {
     SPORO_UNROLL
@@ -42,7 +39,7 @@ void dot_tile(const FewRows& job, int64_t row, int64_t line) {
   for (; k + kLanes <= depth; k += kLanes) add_whole(k);
   if (const int left = depth - k) {
     add(
-        k, [&](const uint16_t* at) { return widened_first<kType>(at, left); },
+        k, [&](const uint16_t* at) { return load_as<kType>(at, left); },
         [&](const float* at) { return load_first(at, left); });
   }
   SPORO_UNROLL
@@ -84,10 +81,10 @@ SPORO_INLINE void add_terms(const FewRows job, int64_t k) {
     }
   };
   int64_t line = 0;
-  for (; line + kLanes <= job.lines; line += kLanes) add(line, widened_halves<kType>, load<float>, store<Floats>);
+  for (; line + kLanes <= job.lines; line += kLanes) add(line, whole_halves<kType>, load<float>, store<Floats>);
   if (const int left = job.lines - line) {
     add(
-        line, [&](const uint16_t* at) { return widened_first<kType>(at, left); },
+        line, [&](const uint16_t* at) { return load_as<kType>(at, left); },
         [&](const float* at) { return load_first(at, left); },
         [&](float* at, Floats sum) { store_first(at, sum, left); });
   }
@@ -101,24 +98,11 @@ void across_lines(const FewRows& job) {
   for (; k < job.depth; ++k) add_terms<kType, 1>(job, k);
 }
 
-void pair_rows(const uint16_t* in, int64_t stride, int64_t rows, int64_t columns, float* words) {
-  constexpr int64_t kRowsAhead = 16;  // the hardware does not prefetch across large strides
-  auto* out = reinterpret_cast<uint32_t*>(words);
-  for (int64_t row = 0; row + 1 < rows; row += 2, in += 2 * stride, out += columns) {
-    for (int64_t j = 0; j < columns; j += kLineItems) {
-      __builtin_prefetch(in + kRowsAhead * stride + j), __builtin_prefetch(in + (kRowsAhead + 1) * stride + j);
-    }
-    for (int64_t j = 0; j < columns; ++j) out[j] = in[j] | uint32_t{in[stride + j]} << 16;
-  }
-  for (int64_t j = 0; rows % 2 && j < columns; ++j) out[j] = in[j];
-}
-
 }  // namespace
 
 void add_half_products(Routines& routines) {
   routines.float16_rows = {along_lines<DType::float16>, across_lines<DType::float16>};
   routines.bfloat16_rows = {along_lines<DType::bfloat16>, across_lines<DType::bfloat16>};
-  routines.pair_rows = pair_rows;
 }
 
 }  // namespace sporo::simd::SPORO_ISA

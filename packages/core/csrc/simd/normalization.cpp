@@ -1,15 +1,54 @@
 // The passes of batch, group and layer normalization. This file is compiled without contraction: the backward pass
 // must find the same values, and so the same ReLU mask, as the forward pass.
-#include "simd/vector.h"
+#include "simd/elementary.h"
+#include "simd/halves.h"
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
 
-// Sums walk down several rows at once, which the hardware's prefetcher cannot follow.
-SPORO_INLINE int64_t rows_ahead(const NormBlock& block) { return 512 / block.width + 1; }
+// The arrays of a block, as what they hold.
+template <DType kStored>
+struct Arrays {
+  static constexpr DType kType = kStored;
+  const Item<kType>*x, *other;
+  Item<kType>* out;
+};
 
-SPORO_INLINE void fetch_row(const float* row, int64_t width) {
-  for (int64_t j = 0; j < width; j += kGranule) __builtin_prefetch(row + j);
+template <class Visit>
+SPORO_INLINE void with_arrays(const NormBlock& block, const Visit& visit) {
+  with_type(block.type, [&](auto stored) {
+    using T = typename decltype(stored)::Item;
+    visit(Arrays<stored.kType>{static_cast<const T*>(block.x), static_cast<const T*>(block.other),
+                               static_cast<T*>(block.out)});
+  });
+}
+
+// Reads and writes one vector of any row, which holds floats or halves of this type.
+template <DType kType, bool kWhole>
+struct Place {
+  int64_t first;
+  int count;
+
+  template <class T>
+  static constexpr DType kTypeOf = sizeof(T) == sizeof(float) ? DType::float32 : kType;
+
+  template <class T>
+  SPORO_INLINE Floats operator()(const T* row) const {
+    return kWhole ? load_as<kTypeOf<T>>(row + first) : load_as<kTypeOf<T>>(row + first, count);
+  }
+  template <class T>
+  SPORO_INLINE void operator()(T* row, Floats x) const {
+    kWhole ? store_as<kTypeOf<T>>(row + first, x) : store_as<kTypeOf<T>>(row + first, x, count);
+  }
+};
+
+// Calls each(read, write) for every vector of a row. read(pointer) loads it, and write(pointer, vector) stores.
+template <DType kType = DType::float32, class Each>
+SPORO_INLINE void for_each_vector(int64_t width, const Each& each) {
+  Place<kType, true> whole{0, kLanes};
+  for (; whole.first + kLanes <= width; whole.first += kLanes) each(whole, whole);
+  const Place<kType, false> last{whole.first, static_cast<int>(width - whole.first)};
+  if (last.count) each(last, last);
 }
 
 SPORO_INLINE double sum_doubles(Vector<double> vector) {
@@ -19,73 +58,66 @@ SPORO_INLINE double sum_doubles(Vector<double> vector) {
   return pairs[0][0] + pairs[0][1];
 }
 
-void sum_moments_of_rows(const NormBlock block, double* __restrict first, double* __restrict second) {
-  using Doubles = Vector<double>;
-  const int tail = block.width % kLanes;
-  const int64_t whole = block.width - tail;
-  for (int64_t row = 0; row < block.rows; ++row) {
-    const float *x = block.x + row * block.stride, pivot = block.mean[row];
-    Doubles distances[2] = {}, squares[2] = {};
-    const auto add = [&](Floats items) {
-      Doubles halves[2];
-      store(halves, __builtin_convertvector(items, Vector<double, kLanes>));
-      for (int i = 0; i < 2; ++i) {
-        const Doubles distance = halves[i] - double{pivot};
-        distances[i] += distance, squares[i] += distance * distance;
-      }
-    };
-    for (int64_t j = 0; j < whole; j += kLanes) add(load(x + j));
-    if (tail) add(first_lanes(tail) ? load_first(x + whole, tail) : splat(pivot));
+template <DType kType>
+SPORO_INLINE void sum_moments_of_rows(const NormBlock& block, const Item<kType>* x, double* first, double* second) {
+  for (int64_t row = 0; row < block.rows; ++row, x += block.stride) {
+    const float pivot = block.mean[row];
+    Float64s distances[2] = {}, squares[2] = {};
+    for_each_vector<kType>(block.width, [&](const auto& read, const auto&) {
+      const Floats items = first_lanes(read.count) ? read(x) : splat(pivot);
+      const Float64s low = widened<0>(items) - double{pivot}, high = widened<kLanes / 2>(items) - double{pivot};
+      distances[0] += low, squares[0] += low * low, distances[1] += high, squares[1] += high * high;
+    });
     first[row] += sum_doubles(distances[0] + distances[1]), second[row] += sum_doubles(squares[0] + squares[1]);
   }
 }
 
-// The compiler vectorises these loops.
-void sum_moments(const NormBlock& block, double* __restrict first, double* __restrict second) {
-  if (block.is_by_row) return sum_moments_of_rows(block, first, second);
-  const int64_t stride = block.stride, width = block.width;
-  const float *x = block.x, *pivots = block.mean;
-  const int64_t ahead = rows_ahead(block) + 4;
-  int64_t row = 0;
-  for (; row + 4 <= block.rows; row += 4) {
-    for (int64_t i = 0; i < 4; ++i) fetch_row(x + (row + i + ahead) * stride, width);
-    for (int64_t j = 0, i = row * stride; j < width; ++j, ++i) {
-      const double pivot = pivots[j], a = x[i] - pivot, b = x[i + stride] - pivot;
-      const double c = x[i + 2 * stride] - pivot, d = x[i + 3 * stride] - pivot;
-      first[j] += (a + b) + (c + d);
-      second[j] += (a * a + b * b) + (c * c + d * d);
-    }
-  }
-  for (; row < block.rows; ++row) {
-    for (int64_t j = 0; j < width; ++j) {
-      const double distance = x[row * stride + j] - double{pivots[j]};
-      first[j] += distance, second[j] += distance * distance;
-    }
-  }
+// Adds kRows rows to the sums, which are filled up to a whole vector.
+template <DType kType, int kRows>
+SPORO_INLINE void add_moments(const NormBlock& block, const Item<kType>* x, double* first, double* second) {
+  for_each_vector<kType>(block.width, [&](const auto& read, const auto&) {
+    const Floats pivots = read(block.mean);
+    Floats items[kRows];
+    for (int i = 0; i < kRows; ++i) items[i] = read(x + i * block.stride);
+    const auto add = [&](int64_t at, auto half_of) {
+      Float64s d[4] = {};
+      for (int i = 0; i < kRows; ++i) d[i] = half_of(items[i]) - half_of(pivots);
+      store(first + at, load(first + at) + ((d[0] + d[1]) + (d[2] + d[3])));
+      store(second + at, load(second + at) + ((d[0] * d[0] + d[1] * d[1]) + (d[2] * d[2] + d[3] * d[3])));
+    };
+    add(read.first, widened<0>), add(read.first + kLanes / 2, widened<kLanes / 2>);
+  });
 }
 
-// The gradient before the activation, whose input is computed again.
-template <Activation kActivation, class V>
-SPORO_INLINE V unmasked(V grad, V centred, V scale, V shift) {
+__attribute__((flatten)) void sum_moments(const NormBlock& given, double* first, double* second) {
+  const NormBlock block = given;
+  with_arrays(block, [&](auto arrays) {
+    if (block.is_by_row) return sum_moments_of_rows<arrays.kType>(block, arrays.x, first, second);
+    // Sums walk down several rows at once, which the hardware's prefetcher cannot follow.
+    const int64_t ahead = (512 / block.width + 5) * block.stride, line = 64 / sizeof *arrays.x;
+    int64_t row = 0;
+    for (; row + 4 <= block.rows; row += 4) {
+      for (int64_t i = row; i < row + 4; ++i) {
+        for (int64_t j = 0; j < block.width; j += line) __builtin_prefetch(arrays.x + i * block.stride + ahead + j);
+      }
+      add_moments<arrays.kType, 4>(block, arrays.x + row * block.stride, first, second);
+    }
+    for (; row < block.rows; ++row) add_moments<arrays.kType, 1>(block, arrays.x + row * block.stride, first, second);
+  });
+}
+
+// The gradient before the activation, whose input is computed again. The limits are what rounds to 0 and to 6.
+template <Activation kActivation, DType kType>
+SPORO_INLINE Floats unmasked(Floats grad, Floats centred, Floats scale, Floats shift) {
   if constexpr (kActivation == Activation::none) return grad;
-  const V y = centred * scale + shift, positive = y > 0 ? grad : V{};
-  return kActivation == Activation::relu ? positive : y < 6 ? positive : V{};
-}
-
-// Calls each(read, write) for every vector of a row. read(pointer) loads it, and write(pointer, vector) stores.
-template <class Each>
-SPORO_INLINE void for_each_vector(int64_t width, const Each& each) {
-  int64_t j = 0;
-  for (; j + kLanes <= width; j += kLanes) {
-    each([=](const float* row) { return load(row + j); }, [=](float* row, Floats x) { store(row + j, x); });
-  }
-  if (j == width) return;
-  each([=](const float* row) { return load_first(row + j, width - j); },
-       [=](float* row, Floats x) { store_first(row + j, x, width - j); });
+  constexpr float kZero = kType == DType::float16 ? 0x1p-25f : kType == DType::bfloat16 ? 0x1p-134f : 0;
+  constexpr float kSix = kType == DType::float16 ? 6 - 0x1p-9f : kType == DType::bfloat16 ? 6 - 0x1p-6f : 6;
+  const Floats y = centred * scale + shift, positive = y > kZero ? grad : Floats{};
+  return kActivation == Activation::relu ? positive : y < kSix ? positive : Floats{};
 }
 
 // The sum of term(read) over a row. Stretches of it are added in float32, and their sums in double.
-template <class Term>
+template <DType kType = DType::float32, class Term>
 SPORO_INLINE double row_sum(int64_t width, const Term& term) {
   constexpr int64_t kChains = 4, kStretch = 16 * kChains * kLanes;
   double total = 0;
@@ -94,11 +126,11 @@ SPORO_INLINE double row_sum(int64_t width, const Term& term) {
     Floats sums[kChains] = {};
     for (; j + kChains * kLanes <= end; j += kChains * kLanes) {
       SPORO_UNROLL
-      for (int k = 0; k < kChains; ++k) sums[k] += term([=](const float* row) { return load(row + j + k * kLanes); });
+      for (int k = 0; k < kChains; ++k) sums[k] += term(Place<kType, true>{j + k * kLanes, kLanes});
     }
     for (; j < end; j += kLanes) {
       const int lanes = min<int64_t>(kLanes, end - j);
-      sums[0] += first_lanes(lanes) ? term([=](const float* row) { return load_first(row + j, lanes); }) : Floats{};
+      sums[0] += first_lanes(lanes) ? term(Place<kType, false>{j, lanes}) : Floats{};
     }
     total += sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
@@ -106,44 +138,45 @@ SPORO_INLINE double row_sum(int64_t width, const Term& term) {
 }
 
 // Calls each(offset of a row, read, write, coefficient) for every vector of a block. coefficient(pointer) loads one.
-template <class Each>
+template <DType kType, class Each>
 SPORO_INLINE void for_each_vector(const NormBlock& block, const Each& each) {
   for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
     if (block.is_by_row) {
-      for_each_vector(block.width, [&](const auto& read, const auto& write) {
+      for_each_vector<kType>(block.width, [&](const auto& read, const auto& write) {
         each(i, read, write, [=](const float* by_row) { return splat(by_row[row]); });
       });
     } else {
-      for_each_vector(block.width, [&](const auto& read, const auto& write) { each(i, read, write, read); });
+      for_each_vector<kType>(block.width, [&](const auto& read, const auto& write) { each(i, read, write, read); });
     }
   }
 }
 
-template <Activation kActivation>
-SPORO_INLINE void sum_gradients_of_rows(const NormBlock& block, double* first, double* second) {
+template <Activation kActivation, DType kType>
+SPORO_INLINE void sum_gradients_of_rows(const NormBlock& block, Arrays<kType> arrays, double* first, double* second) {
   for (int64_t row = 0, i = 0; row < block.rows; ++row, i += block.stride) {
     const Floats mean = splat(block.mean[row]), scale = splat(block.scale[row]), shift = splat(block.shift[row]);
-    const auto centred = [&](const auto& read) { return read(block.x + i) - mean; };
+    const auto centred = [&](const auto& read) { return read(arrays.x + i) - mean; };
     const auto grad = [&](const auto& read) {
-      return unmasked<kActivation>(read(block.other + i), centred(read), scale, shift);
+      return unmasked<kActivation, kType>(read(arrays.other + i), centred(read), scale, shift);
     };
-    second[row] += row_sum(block.width, [&](const auto& read) { return grad(read) * centred(read); });
-    first[row] += row_sum(block.width, grad);
+    second[row] += row_sum<kType>(block.width, [&](const auto& read) { return grad(read) * centred(read); });
+    first[row] += row_sum<kType>(block.width, grad);
   }
 }
 
 // A few rows are added in float32, and those sums in double.
-template <Activation kActivation>
-__attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __restrict first,
+template <Activation kActivation, DType kType>
+__attribute__((flatten)) void sum_gradients_as(const NormBlock block, Arrays<kType> arrays, double* __restrict first,
                                                double* __restrict second) {
-  if (block.is_by_row) return sum_gradients_of_rows<kActivation>(block, first, second);
+  if (block.is_by_row) return sum_gradients_of_rows<kActivation>(block, arrays, first, second);
   constexpr int64_t kRows = 16;
   alignas(64) float plain[kMaxNormWidth], weighted[kMaxNormWidth];
   for (int64_t j = 0; j < block.width; ++j) plain[j] = weighted[j] = 0;
   for (int64_t row = 1, i = 0; row <= block.rows; ++row, i += block.stride) {
-    for_each_vector(block.width, [&](const auto& read, const auto& write) {
-      const Floats centred = read(block.x + i) - read(block.mean);
-      const Floats grad = unmasked<kActivation>(read(block.other + i), centred, read(block.scale), read(block.shift));
+    for_each_vector<kType>(block.width, [&](const auto& read, const auto& write) {
+      const Floats centred = read(arrays.x + i) - read(block.mean);
+      const Floats grad =
+          unmasked<kActivation, kType>(read(arrays.other + i), centred, read(block.scale), read(block.shift));
       write(plain, read(plain) + grad), write(weighted, read(weighted) + grad * centred);
     });
     if (row % kRows && row < block.rows) continue;
@@ -152,35 +185,37 @@ __attribute__((flatten)) void sum_gradients_as(const NormBlock block, double* __
   }
 }
 
-template <Activation kActivation>
-__attribute__((flatten)) void normalize_as(const NormBlock block) {
-  for_each_vector(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
-    Floats y = (read(block.x + i) - coefficient(block.mean)) * coefficient(block.scale) + coefficient(block.shift);
-    if (block.other) y += read(block.other + i);
+template <Activation kActivation, DType kType>
+__attribute__((flatten)) void normalize_as(const NormBlock block, Arrays<kType> arrays) {
+  for_each_vector<kType>(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
+    Floats y = (read(arrays.x + i) - coefficient(block.mean)) * coefficient(block.scale) + coefficient(block.shift);
+    if (arrays.other) y = rounded<kType>(y) + read(arrays.other + i);
     if (kActivation != Activation::none) y = relu(y);
-    write(block.out + i, kActivation == Activation::relu6 ? at_most_six(y) : y);
+    write(arrays.out + i, kActivation == Activation::relu6 ? at_most_six(y) : y);
   });
 }
 
-template <Activation kActivation>
-__attribute__((flatten)) void normalize_grad_as(const NormBlock block) {
-  for_each_vector(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
-    const Floats centred = read(block.x + i) - coefficient(block.mean), scale = coefficient(block.scale);
-    const Floats grad = unmasked<kActivation>(read(block.other + i), centred, scale, coefficient(block.shift));
-    write(block.out + i, (grad * scale - coefficient(block.offset)) - centred * coefficient(block.slope));
+template <Activation kActivation, DType kType>
+__attribute__((flatten)) void normalize_grad_as(const NormBlock block, Arrays<kType> arrays) {
+  for_each_vector<kType>(block, [&](int64_t i, const auto& read, const auto& write, const auto& coefficient) {
+    const Floats centred = read(arrays.x + i) - coefficient(block.mean), scale = coefficient(block.scale);
+    const Floats grad = unmasked<kActivation, kType>(read(arrays.other + i), centred, scale, coefficient(block.shift));
+    write(arrays.out + i, (grad * scale - coefficient(block.offset)) - centred * coefficient(block.slope));
   });
 }
 
-#define SPORO_FOR_ACTIVATION(function, block)                          \
-  (block.activation == Activation::none   ? function<Activation::none> \
-   : block.activation == Activation::relu ? function<Activation::relu> \
-                                          : function<Activation::relu6>)
+#define SPORO_FOR_BLOCK(function, ...)                                                                 \
+  with_arrays(block, [&](auto arrays) {                                                                \
+    (block.activation == Activation::none   ? function<Activation::none, arrays.kType>                 \
+     : block.activation == Activation::relu ? function<Activation::relu, arrays.kType>                 \
+                                            : function<Activation::relu6, arrays.kType>)(__VA_ARGS__); \
+  })
 
 void sum_gradients(const NormBlock& block, double* first, double* second) {
-  SPORO_FOR_ACTIVATION(sum_gradients_as, block)(block, first, second);
+  SPORO_FOR_BLOCK(sum_gradients_as, block, arrays, first, second);
 }
-void normalize(const NormBlock& block) { SPORO_FOR_ACTIVATION(normalize_as, block)(block); }
-void normalize_grad(const NormBlock& block) { SPORO_FOR_ACTIVATION(normalize_grad_as, block)(block); }
+void normalize(const NormBlock& block) { SPORO_FOR_BLOCK(normalize_as, block, arrays); }
+void normalize_grad(const NormBlock& block) { SPORO_FOR_BLOCK(normalize_grad_as, block, arrays); }
 
 template <class Term>
 SPORO_INLINE double row_mean(int64_t width, const Term& term) {

@@ -1,8 +1,12 @@
-// The micro-kernel behind matmul and every pass of a convolution. `V` is Floats, or Bits for integers, which wrap.
-// `Term` says how one word of A and a vector of B join the sums.
+// The micro-kernel behind matmul and every pass of a convolution. A `Term` says how one word of A and a vector of B
+// join the sums.
 #include "simd/epilogue.h"
 #include "simd/math.h"
 #include "simd/prefetch.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 namespace sporo::simd::SPORO_ISA {
 namespace {
@@ -19,75 +23,108 @@ SPORO_INLINE void locate_rows(const int64_t* table, int64_t stride, int64_t firs
   }
 }
 
+// Of floats, or of integers that wrap.
 template <class V>
-constexpr bool kIsInteger = false;
-template <>
-constexpr bool kIsInteger<Bits> = true;
-
 struct Plain {
-  template <class V>
-  static SPORO_INLINE void add(V& sum, V b, V a) {
-    sum += b * a;
-  }
+  using Sums = V;
+  static SPORO_INLINE void add(V& sum, V b, V a) { sum += b * a; }
 };
 
-#ifdef __AVX512F__
-// Each word holds two bfloat16 that are neighbours along the summed axis.
+#if defined(__AVX512F__) || (defined(__aarch64__) && defined(__linux__))
+#define SPORO_PAIRS
+
+// Each word holds two bfloat16.
 struct Pairs {
+  using Sums = Floats;
+#ifdef __aarch64__
+  static bool is_supported() { return getauxval(AT_HWCAP2) & HWCAP2_BF16; }
+  static SPORO_INLINE void add(Floats& sum, Floats b, Floats a) {
+    asm(".arch armv8.2-a+bf16\n bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(b), "w"(a));
+  }
+#else
+  static bool is_supported() { return __builtin_cpu_supports("avx512bf16"); }
   static SPORO_INLINE void add(Floats& sum, Floats b, Floats a) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
   }
+#endif
 };
-
-// The same without that instruction, which takes every subnormal number for zero.
-struct WidenedPairs {
-  static SPORO_INLINE void add(Floats& sum, Floats b, Floats a) {
-    sum += bit_cast<Floats>(bit_cast<Bits>(b) & 0xffff0000) * bit_cast<Floats>(bit_cast<Bits>(a) & 0xffff0000);
-    sum += bit_cast<Floats>(bit_cast<Bits>(b) << 16) * bit_cast<Floats>(bit_cast<Bits>(a) << 16);
-  }
-};
-
-int least_exponent(const uint16_t* halves, int64_t stride, int64_t rows, int64_t columns) {
-  if (stride == columns) columns *= rows, rows = 1;
-  uint16_t least = 0x7ffe;  // one less than the magnitude, so that a zero wraps to the largest
-  for (int64_t row = 0; row < rows; ++row, halves += stride) {
-    for (int64_t i = 0; i < columns; ++i) least = min<uint16_t>(least, (halves[i] & 0x7fff) - 1);
-  }
-  return (least + 1) >> 7;
-}
 #endif
 
-template <bool kWhole, class V, int kRows, int kVectors>
-SPORO_INLINE void finish(const Product& product, V (&sums)[kRows][kVectors], const int64_t* c, int64_t column,
-                         int lanes) {
+#ifdef SPORO_X86_VECTORS
+// Each word holds two integers of 16 bits. AVX-512 gains only with VNNI, since no third unit is left for the additions.
+struct Shorts {
+  using Sums = Int32s;
+#ifdef __AVX512F__
+  static bool is_supported() { return __builtin_cpu_supports("avx512vnni"); }
+  static SPORO_INLINE void add(Int32s& sum, Int32s b, Int32s a) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+  }
+#else
+  static bool is_supported() { return true; }
+  // As one statement, or the compiler would make all the products first, and spill them.
+  static SPORO_INLINE void add(Int32s& sum, Int32s b, Int32s a) {
+    Int32s products;
+    asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(b), "v"(a));
+  }
+#endif
+};
+#endif
+
+template <bool kWhole, int kRows, int kVectors>
+SPORO_INLINE void store_sums(const Product& product, Floats (&sums)[kRows][kVectors], const int64_t* c, int64_t,
+                             int64_t, int64_t column, int lanes) {
+  const float* earlier = static_cast<const float*>(product.c) + column;
+  if (product.accumulate) SPORO_FOR_TILE(i, j) sums[i][j] += load_column<kVectors, kWhole>(earlier + c[i], j, lanes);
+  finish_tile<kWhole>(product.epilogue, sums, product.c, c, column, lanes);
+}
+
+template <bool kWhole, int kRows, int kVectors>
+SPORO_INLINE void store_sums(const Product& product, Bits (&sums)[kRows][kVectors], const int64_t* c, int64_t, int64_t,
+                             int64_t column, int lanes) {
+  const float* earlier = static_cast<const float*>(product.c) + column;
   if (product.accumulate) {
-    SPORO_FOR_TILE(i, j) sums[i][j] += bit_cast<V>(load_column<kVectors, kWhole>(product.c + c[i] + column, j, lanes));
+    SPORO_FOR_TILE(i, j) sums[i][j] += bit_cast<Bits>(load_column<kVectors, kWhole>(earlier + c[i], j, lanes));
   }
-  if constexpr (kIsInteger<V>) {
-    Floats words[kRows][kVectors];
-    SPORO_FOR_TILE(i, j) words[i][j] = bit_cast<Floats>(sums[i][j]);
-    finish_tile<kWhole>({}, words, product.c, c, column, lanes);
-  } else {
-    finish_tile<kWhole>(product.epilogue, sums, product.c, c, column, lanes);
+  Floats words[kRows][kVectors];
+  SPORO_FOR_TILE(i, j) words[i][j] = bit_cast<Floats>(sums[i][j]);
+  finish_tile_as<DType::float32, kWhole>({}, words, product.c, c, column, lanes);
+}
+
+// Sums that count steps. They take no epilogue, since they must be checked first.
+template <bool kWhole, int kRows, int kVectors>
+SPORO_INLINE void store_sums(const Product& product, Int32s (&sums)[kRows][kVectors], const int64_t* c, int64_t row,
+                             int64_t last_row, int64_t column, int lanes) {
+  const float* earlier = static_cast<const float*>(product.c) + column;
+  Floats floats[kRows][kVectors];
+  SPORO_FOR_TILE(i, j) {
+    const float row_step = product.row_steps[i < kRows - 1 ? row + i : last_row];
+    floats[i][j] =
+        __builtin_convertvector(sums[i][j], Floats) * load(product.column_steps + column + j * kLanes) * row_step;
   }
+  if (product.accumulate) SPORO_FOR_TILE(i, j) floats[i][j] += load_column<kVectors, kWhole>(earlier + c[i], j, lanes);
+  finish_tile_as<DType::float32, kWhole>({}, floats, product.c, c, column, lanes);
 }
 
 // Computes one tile in registers.
-template <class V, class Term, int kRows, int kVectors>
+template <class Term, int kRows, int kVectors>
 void tile(const Product& product, int64_t row, int64_t last_row, int64_t column) {
+  using V = typename Term::Sums;
   int64_t a_rows[kRows], c[kRows];
   const float* a[kRows];
   locate_rows<kRows>(product.c_rows, product.c_row_stride, row, last_row, c);
   locate_rows<kRows>(product.a_rows, product.a_row_stride, row, last_row, a_rows);
+  const int64_t item_size = product.epilogue.type == DType::float32 ? 4 : 2;
+  const auto end_of_row = [&](const void* array, int i) {
+    return static_cast<const char*>(array) + (c[i] + column + kVectors * kLanes - 1) * item_size;
+  };
   SPORO_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    __builtin_prefetch(product.c + c[i] + column + kVectors * kLanes - 1, 1);
+    __builtin_prefetch(end_of_row(product.c, i), 1);
     a[i] = product.a + a_rows[i];
   }
   if (product.epilogue.residual) {
     SPORO_UNROLL
-    for (int i = 0; i < kRows; ++i)
-      __builtin_prefetch(product.epilogue.residual + c[i] + column + kVectors * kLanes - 1);
+    for (int i = 0; i < kRows; ++i) __builtin_prefetch(end_of_row(product.epilogue.residual, i));
   }
 
   V sums[kRows][kVectors];
@@ -108,29 +145,29 @@ void tile(const Product& product, int64_t row, int64_t last_row, int64_t column)
   }
 
   const int64_t lanes = product.columns - column - (kVectors - 1) * kLanes;
-  if (lanes >= kLanes) return finish<true>(product, sums, c, column, kLanes);
-  finish<false>(product, sums, c, column, lanes);
+  if (lanes >= kLanes) return store_sums<true>(product, sums, c, row, last_row, column, kLanes);
+  store_sums<false>(product, sums, c, row, last_row, column, lanes);
 }
 
 using Tile = void (*)(const Product&, int64_t, int64_t, int64_t);
 
 // At most one row is wasted.
-template <class V, class Term, int kVectors = SPORO_TILE_VECTORS>
+template <class Term, int kVectors = SPORO_TILE_VECTORS>
 SPORO_INLINE Tile choose_tile(int64_t rows, int64_t columns) {
   if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return choose_tile<V, Term, kVectors - 1>(rows, columns);
+    if (columns <= (kVectors - 1) * kLanes) return choose_tile<Term, kVectors - 1>(rows, columns);
   } else if (rows > 6) {
-    return rows > 8 ? tile<V, Term, 10, 1> : tile<V, Term, 8, 1>;
+    return rows > 8 ? tile<Term, 10, 1> : tile<Term, 8, 1>;
   }
   if constexpr (kVectors == SPORO_TILE_VECTORS) {
-    if (rows == 5) return tile<V, Term, 5, kVectors>;
+    if (rows == 5) return tile<Term, 5, kVectors>;
   }
-  if (rows > 4) return tile<V, Term, 6, kVectors>;
-  return rows > 2 ? tile<V, Term, 4, kVectors> : tile<V, Term, 2, kVectors>;
+  if (rows > 4) return tile<Term, 6, kVectors>;
+  return rows > 2 ? tile<Term, 4, kVectors> : tile<Term, 2, kVectors>;
 }
 
 // A strip of A stays in the first-level cache while the panels of B stream past it.
-template <class V, class Term = Plain>
+template <class Term>
 void multiply(const Product& product) {
   const int64_t tiles = (product.rows / 6 + 1) * ((product.columns - 1) / kPanelWidth + 1);
   Prefetcher first(product.upcoming[0], tiles), second(product.upcoming[1], tiles);
@@ -140,7 +177,7 @@ void multiply(const Product& product) {
     rows = product.columns > kLanes ? next_height(left) : left <= 10 ? left : 8;
     for (int64_t column = 0; column < product.columns; column += kPanelWidth) {
       first.advance(), second.advance();
-      choose_tile<V, Term>(rows, product.columns - column)(product, row, row + rows - 1, column);
+      choose_tile<Term>(rows, product.columns - column)(product, row, row + rows - 1, column);
     }
   }
 }
@@ -175,12 +212,14 @@ void dot_rows(const float* matrix, int64_t row_stride, int64_t rows, const float
 }  // namespace
 
 void add_products(Routines& routines) {
-  routines.multiply = multiply<Floats>, routines.multiply_integers = multiply<Bits>;
+  routines.floats.multiply = routines.multiply = multiply<Plain<Floats>>;
+  routines.multiply_integers = multiply<Plain<Bits>>;
   routines.dot_rows = dot_rows<Floats, double>, routines.dot_integer_rows = dot_rows<Bits, uint32_t>;
-#ifdef __AVX512F__
-  if (!__builtin_cpu_supports("avx512bf16")) return;
-  routines.multiply_pairs = multiply<Floats, Pairs>, routines.multiply_tiny_pairs = multiply<Floats, WidenedPairs>;
-  routines.least_exponent = least_exponent;
+#ifdef SPORO_PAIRS
+  if (Pairs::is_supported()) routines.pairs.multiply = multiply<Pairs>;
+#endif
+#ifdef SPORO_X86_VECTORS
+  if (Shorts::is_supported()) routines.shorts.multiply = multiply<Shorts>;
 #endif
 }
 

@@ -161,7 +161,7 @@ SPORO_INLINE void multiply(const QuantizedProduct& product) {
       SPORO_UNROLL
       for (int j = 0; j < kVectors; ++j) {
         weights[j].read(words + block * kWords + column + j * kLanes);
-        factors[j] = widened_halves<DType::bfloat16>(scales + block * kQuantizedPanel + column + j * kLanes);
+        factors[j] = load_as<DType::bfloat16>(scales + block * kQuantizedPanel + column + j * kLanes);
       }
       int64_t row = 0;
       for (; row + kRows <= rows; row += kRows) {

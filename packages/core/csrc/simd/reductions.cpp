@@ -26,7 +26,7 @@ struct Float16 {
     asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(Vector<uint16_t, 8>{bits}));
     return wide[0];
   }
-  SPORO_INLINE Floats vector() const { return widened_halves<DType::float16>(&bits); }
+  SPORO_INLINE Floats vector() const { return load_as<DType::float16>(&bits); }
 };
 #else
 struct Float16;

@@ -120,11 +120,22 @@ struct Upcoming {
 
 enum class Activation : uint8_t { none, relu, relu6 };
 
-// result = activation(((sum + bias) - mean) * scale + shift + residual). Null leaves a step out.
+// result = activation(((sum + bias) - mean) * scale + shift + residual). Null leaves a step out. A result of halves is
+// rounded wherever separate kernels would round it: after the bias, the shift and the residual.
 struct Epilogue {
   const float *bias, *mean, *scale, *shift;  // one for each column
-  const float* residual;                     // laid out like the result
+  const void* residual;                      // of the result's type, and laid out like it
   Activation activation;
+  DType type = DType::float32;  // of the result, whose offsets count such items
+};
+
+// Sums in memory that go through an epilogue. Row i of the result starts at out + column + offsets[i], or + i * stride.
+struct Unfinished {
+  const float* sums;
+  int64_t sum_stride, rows, columns;
+  void* out;
+  const int64_t* offsets;
+  int64_t stride, column;
 };
 
 // C[i][j] (+)= sum over segments s and k < length of A[i][s.a_offset + k * a_step] * B[s.b_row + k][j].
@@ -138,17 +149,42 @@ struct Product {
   int64_t segment_count, length;  // the length is at least 1
   const float* b;  // panels of Routines::panel_width columns; the last one is readable up to a whole vector
   int64_t b_row_stride, b_panel_stride;
-  float* c;
+  void* c;
   const int64_t* c_rows;
   int64_t c_row_stride;
-  bool accumulate;
+  bool accumulate;  // only in float32
   Epilogue epilogue;
   Upcoming upcoming[2];
+  const float *row_steps, *column_steps;  // what a unit stands for, where the words hold integers of 16 bits
+};
+
+constexpr int64_t kLongestShorts = 512;  // items of a line that may share a step
+
+// Rows of A or columns of B that become *words*, the items of the micro-kernel. A word is a float, or two neighbours
+// of a line, of which an odd last one is joined with zero. The words are laid out as the items are.
+struct LineBlock {
+  const void* in;
+  DType type;
+  int64_t lines, depth;
+  bool is_across;  // the lines are adjacent, and not a line's items
+  int64_t stride;  // of the other axis
+  float* words;
+  int64_t word_stride;
+  // Only for integers. All three are filled up to a whole vector of lines.
+  float *steps, *squares;  // for each line: what a unit stands for, and the sum of its items' squares
+  float* room;             // for all the items
+};
+
+// Null where the processor gains nothing by such words.
+struct WordLoops {
+  void (*make)(const LineBlock&);
+  void (*multiply)(const Product&);
 };
 
 // sums[tap.b_row][channel] += the sum over pixels of grad[pixel][channel] * image[pixel][tap.a_offset + channel]
 struct TapSums {
-  const float *grad, *image;
+  const void *grad, *image;
+  DType type;
   const int64_t *grad_rows, *image_rows;
   const Segment* taps;
   int64_t pixels, tap_count, channels;
@@ -173,6 +209,7 @@ struct TilePlace {
 struct Tiles {
   const TilePlace* places;
   int64_t count, channels, row_step, column_step;
+  DType type;  // of the image
 };
 
 // The bits of a float without its sign. They order as sizes do, with NaN above infinity.
@@ -186,10 +223,10 @@ constexpr int64_t kRowClasses = 8;              // of weights, by the remainder 
 // `output` also gives the swamped pixels of each tile: bit 4 i + j stands for row i and column j. `weight_grad` also
 // sums a witness for each filter, (row, column of the panel), which is as large as the terms that cancel in its taps.
 struct WinogradTransforms {
-  void (*input)(const Tiles&, const float* image, const Planes&);
-  void (*output_grad)(const Tiles&, const float* image, const Planes&);
+  void (*input)(const Tiles&, const void* image, const Planes&);
+  void (*output_grad)(const Tiles&, const void* image, const Planes&);
   void (*weights)(const float* taps, int64_t tap_step, int64_t rows, int64_t columns, const Planes&);
-  void (*output)(const Planes&, const Tiles&, const Epilogue&, float* image, uint16_t* swamped);
+  void (*output)(const Planes&, const Tiles&, const Epilogue&, void* image, uint16_t* swamped);
   void (*weight_grad)(const Planes&, int64_t rows, int64_t columns, bool accumulate, float* taps, float* witnesses);
 };
 
@@ -205,8 +242,9 @@ constexpr int32_t kNoPosition = -1;  // of the maximum of a window that holds on
 
 // Pixels along a line whose windows have the same taps. Steps and taps count pixels, and the first tap is 0.
 struct PoolLine {
-  const float* image;
-  float* out;
+  const void* image;
+  void* out;
+  DType type;
   int32_t* positions;
   const int64_t* taps;
   int64_t tap_count, channels, first, count, source_step, target_step;
@@ -218,8 +256,9 @@ constexpr int64_t kMaxNormWidth = 1024;
 //   forward:  out = activation((x - mean) * scale + shift + residual)
 //   backward: out = grad * scale - offset - (x - mean) * slope, with the gradient taken back through the activation
 struct NormBlock {
-  const float *x, *other;
-  float* out;
+  const void *x, *other;
+  void* out;
+  DType type;  // of all three. The residual and the activation meet a result that is rounded to it
   int64_t rows, width, stride;
   const float *mean, *scale, *shift, *offset, *slope;
   Activation activation;
@@ -292,18 +331,16 @@ struct Routines {
   // The same where the items are really int32, which the routines above only move. There is no epilogue.
   decltype(multiply) multiply_integers;
   decltype(dot_rows) dot_integer_rows;
-  // `multiply` where each item of A and B is really two bfloat16 along the summed axis. Null if the processor has no
-  // instruction for that. The first takes subnormal operands and sums for zero, and the slower second does not.
-  decltype(multiply) multiply_pairs, multiply_tiny_pairs;
+  void (*finish)(const Epilogue&, const Unfinished&);
+  // Words that are floats; two bfloat16, whose products take subnormal numbers for zero; and two integers of 16 bits.
+  WordLoops floats, pairs, shorts;
   // Biased, of the items in some rows that are not zero.
   int (*least_exponent)(const uint16_t* bfloat16s, int64_t stride, int64_t rows, int64_t columns);
-  // Joins each two rows of halves into a dense row of words. A last one is joined with zeros.
-  void (*pair_rows)(const uint16_t* in, int64_t stride, int64_t rows, int64_t columns, float* words);
   HalfLoops float16_rows, bfloat16_rows;
   QuantizedLoops int8_weights, int4_weights;
 
   // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
-  void (*correlate_channels)(const Product&);
+  void (*correlate_channels)(const Product&, DType of_a);
   void (*sum_taps)(const TapSums&);
 
   WinogradTransforms winograd_2, winograd_4;
@@ -315,7 +352,8 @@ struct Routines {
   int64_t (*survey_filters)(const float* taps, const float* witnesses, int64_t rows, int64_t columns,
                             Magnitude* row_peaks, Magnitude* column_peaks);
 
-  // These add to each column's sums: of x - mean and its square, and of grad and grad * (x - mean).
+  // These add to each column's sums, which fill whole vectors: of x - mean and its square, and of grad and
+  // grad * (x - mean).
   void (*sum_moments)(const NormBlock&, double* first, double* second);
   void (*sum_gradients)(const NormBlock&, double* first, double* second);
   void (*normalize)(const NormBlock&);

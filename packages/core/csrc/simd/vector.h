@@ -18,6 +18,7 @@ void add_columns(Routines&);
 void add_conversions(Routines&);
 void add_depthwise(Routines&);
 void add_distances(Routines&);
+void add_epilogue(Routines&);
 void add_fourier(Routines&);
 void add_functions(Routines&);
 void add_half_products(Routines&);
@@ -31,6 +32,7 @@ void add_random(Routines&);
 void add_recurrent(Routines&);
 void add_reductions(Routines&);
 void add_winograd(Routines&);
+void add_words(Routines&);
 
 template <class T, int Count>
 struct VectorType {
@@ -96,6 +98,16 @@ SPORO_INLINE void store(void* out, V vector) {
   __builtin_memcpy(out, &vector, sizeof vector);
 }
 
+// Lane i is lane kFirst + i / 2 * kPairStep + i % 2 * kOddStep of two vectors laid end to end.
+template <int kCount, int kFirst, int kPairStep = 2, int kOddStep = 1, int... kDone, class V>
+SPORO_INLINE auto picked(V low, V high) {
+  if constexpr (sizeof...(kDone) < kCount) {
+    return picked<kCount, kFirst, kPairStep, kOddStep, kDone..., sizeof...(kDone)>(low, high);
+  } else {
+    return __builtin_shufflevector(low, high, (kFirst + kDone / 2 * kPairStep + kDone % 2 * kOddStep)...);
+  }
+}
+
 // All ones in the first `count` lanes.
 SPORO_INLINE Int32s first_lanes(int count) {
   Int32s index;
@@ -148,6 +160,17 @@ SPORO_INLINE void store_first(T* out, Vector<T> vector, int count) {
   if (count == kLanes) return store(out, vector);
   const Vector<T> spilled = vector;
   store_first<1>(&out, 0, &spilled, count);
+}
+
+// Of any vector of 32-bit items.
+template <class V, class Combine>
+SPORO_INLINE auto fold_lanes(V vector, const Combine& combine) {
+  Vector<decltype(vector[0] + 0), 4> quarters[kLanes / 4];
+  store(quarters, vector);
+  for (int i = 1; i < kLanes / 4; ++i) quarters[0] = combine(quarters[0], quarters[i]);
+  auto four = quarters[0];
+  four = combine(four, __builtin_shufflevector(four, four, 2, 3, 0, 1));
+  return combine(four, __builtin_shufflevector(four, four, 1, 0, 3, 2))[0];
 }
 
 // Of Floats or Bits.

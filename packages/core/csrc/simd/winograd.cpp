@@ -120,10 +120,11 @@ SPORO_INLINE T* opaque(T* pointer) {
 
 template <class Rule, class Read>
 SPORO_INLINE void to_planes(const Read& read, float* plane, int64_t plane_stride) {
-  transform<Rule>(read, [&](int, const Floats* row) __attribute__((always_inline)) {
-    SPORO_UNROLL
-    for (int j = 0; j < Rule::kOut; ++j, plane = opaque(plane + plane_stride)) store(plane, row[j]);
-  });
+  transform<Rule>(
+      read, [&](int, const Floats* row) __attribute__((always_inline)) {
+        SPORO_UNROLL
+        for (int j = 0; j < Rule::kOut; ++j, plane = opaque(plane + plane_stride)) store(plane, row[j]);
+      });
 }
 
 template <class Rule, class Write>
@@ -136,15 +137,15 @@ SPORO_INLINE void from_planes(const float* planes, int64_t plane_stride, const W
   transform<Rule>(read, write);
 }
 
-template <class Rule>
-void transform_tiles(const Tiles& tiles, const float* image, const Planes& given) {
+template <class Rule, DType kType>
+void transform_tiles_of(const Tiles& tiles, const Item<kType>* image, const Planes& given) {
   constexpr int64_t kPiece = 256;  // channels
-  alignas(64) static constexpr float kZeros[kPiece] = {};
+  alignas(64) static constexpr Item<kType> kZeros[kPiece] = {};
   const Planes planes = given;
   for (int64_t index = 0; index < tiles.count; ++index) {
     const TilePlace place = tiles.places[index];
     for (int64_t first = 0; first < tiles.channels; first += kPiece) {
-      const float* pixels[Rule::kIn][Rule::kIn];
+      const Item<kType>* pixels[Rule::kIn][Rule::kIn];
       for (int i = 0; i < Rule::kIn; ++i) {
         const int64_t row = place.offset + first + i * tiles.row_step;
         const int right = i >= place.top && i < place.bottom ? place.right : 0;
@@ -160,18 +161,25 @@ void transform_tiles(const Tiles& tiles, const float* image, const Planes& given
             planes.data + index * planes.row_stride + position / kGranule * planes.granule_stride + position % kGranule;
         const auto* at = opaque(pixels);
         if (channel + kLanes <= count) {
-          to_planes<Rule>([&](int i, int j) { return load(at[i][j] + channel); }, out, planes.plane_stride);
+          to_planes<Rule>([&](int i, int j) { return load_as<kType>(at[i][j] + channel); }, out, planes.plane_stride);
           continue;
         }
         Floats ends[Rule::kIn * Rule::kIn];
 #pragma GCC unroll 1
         for (int i = 0; i < Rule::kIn * Rule::kIn; ++i) {
-          ends[i] = load_first(at[i / Rule::kIn][i % Rule::kIn] + channel, count - channel);
+          ends[i] = load_as<kType>(at[i / Rule::kIn][i % Rule::kIn] + channel, count - channel);
         }
         to_planes<Rule>([&](int i, int j) { return ends[i * Rule::kIn + j]; }, out, planes.plane_stride);
       }
     }
   }
+}
+
+template <class Rule>
+void transform_tiles(const Tiles& tiles, const void* image, const Planes& planes) {
+  with_type(tiles.type, [&](auto stored) {
+    transform_tiles_of<Rule, stored.kType>(tiles, static_cast<const Item<stored.kType>*>(image), planes);
+  });
 }
 
 template <int kTile>
@@ -188,16 +196,6 @@ void transform_weights(const float* taps, int64_t tap_step, int64_t rows, int64_
 
 SPORO_INLINE Int32s magnitudes(Floats values) { return bit_cast<Int32s>(values) & INT32_MAX; }
 SPORO_INLINE Int32s larger(Int32s a, Int32s b) { return a > b ? a : b; }
-
-template <class Combine>
-SPORO_INLINE int32_t fold_lanes(Int32s vector, const Combine& combine) {
-  Vector<int32_t, 4> quarters[kLanes / 4];
-  store(quarters, vector);
-  for (int i = 1; i < kLanes / 4; ++i) quarters[0] = combine(quarters[0], quarters[i]);
-  Vector<int32_t, 4> four = quarters[0];
-  four = combine(four, __builtin_shufflevector(four, four, 2, 3, 0, 1));
-  return combine(four, __builtin_shufflevector(four, four, 1, 0, 3, 2))[0];
-}
 
 SPORO_INLINE Magnitude largest_lane(Int32s vector) {
   return fold_lanes(vector, [](auto a, auto b) { return a > b ? a : b; });
@@ -237,7 +235,7 @@ SPORO_INLINE uint16_t swamped_pixels(const Floats (&results)[kTile][kTile][SPORO
 }
 
 template <int kTile>
-void restore_output(const Planes& planes, const Tiles& given, const Epilogue& given_epilogue, float* image,
+void restore_output(const Planes& planes, const Tiles& given, const Epilogue& given_epilogue, void* image,
                     uint16_t* swamped) {
   const Tiles tiles = given;
   const Epilogue epilogue = given_epilogue;
@@ -249,11 +247,11 @@ void restore_output(const Planes& planes, const Tiles& given, const Epilogue& gi
     for (int64_t vector = 0; vector == 0 || vector < vectors; ++vector) {
       const float* sums = planes.data + index * kPanelWidth + vector * kLanes;
       largest = larger(largest, magnitudes(witness<kTile>(sums, planes.plane_stride)));
-      from_planes<OutputRule<kTile>>(sums, planes.plane_stride,
-                                     [&](int i, const Floats* row) __attribute__((always_inline)) {
-                                       SPORO_UNROLL
-                                       for (int j = 0; j < kTile; ++j) results[i][j][vector] = row[j];
-                                     });
+      from_planes<OutputRule<kTile>>(
+          sums, planes.plane_stride, [&](int i, const Floats* row) __attribute__((always_inline)) {
+            SPORO_UNROLL
+            for (int j = 0; j < kTile; ++j) results[i][j][vector] = row[j];
+          });
     }
     swamped[index] = swamped_pixels<kTile>(results, vectors, largest);
     for (int i = 0; i < place.bottom; ++i) {
@@ -295,14 +293,14 @@ void restore_weights(const Planes& given, int64_t rows, int64_t columns, bool ac
       const int64_t filter = row * kPanelWidth + column;
       const Floats terms = witness<kTile>(planes.data + filter, planes.plane_stride);
       store(witnesses + filter, accumulate ? load(witnesses + filter) + terms : terms);
-      from_planes<WeightGradRule<kTile>>(planes.data + filter, planes.plane_stride,
-                                         [&](int i, const Floats* sums) __attribute__((always_inline)) {
-                                           SPORO_UNROLL
-                                           for (int j = 0; j < 3; ++j) {
-                                             float* out = taps + (9 * row + 3 * i + j) * kPanelWidth + column;
-                                             store(out, accumulate ? load(out) + sums[j] : sums[j]);
-                                           }
-                                         });
+      from_planes<WeightGradRule<kTile>>(
+          planes.data + filter, planes.plane_stride, [&](int i, const Floats* sums) __attribute__((always_inline)) {
+            SPORO_UNROLL
+            for (int j = 0; j < 3; ++j) {
+              float* out = taps + (9 * row + 3 * i + j) * kPanelWidth + column;
+              store(out, accumulate ? load(out) + sums[j] : sums[j]);
+            }
+          });
     }
   }
 }

@@ -352,17 +352,29 @@ Activation: TypeAlias = str | None  # "relu" or "relu6"
 Epilogue: TypeAlias = tuple[bool, float | None, bool, Activation]
 
 def matmul(
-    batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, epilogue: Epilogue, dtype: str = "float32"
+    batch: Ints,
+    m: int,
+    k: int,
+    n: int,
+    a_strides: Ints,
+    b_strides: Ints,
+    epilogue: Epilogue,
+    dtype: str = "float32",
+    is_coarse: bool = False,
+    sequel: tuple[str, bool, float] | None = None,
+    sums_rows_of_a: bool = False,
 ) -> Kernel:
     """a (*batch, m, k), b (*batch, k, n) -> dense (*batch, m, n). The channels are the columns.
 
-    `dtype` may also be int32, which wraps and takes no epilogue.
-    """
+    `dtype` is also that of a bias and a residual. It may be a half, or int32, which wraps and takes no epilogue. A
+    coarse product may be as inexact as if a and b were rounded to bfloat16.
 
-def half_matmul(
-    batch: Ints, m: int, k: int, n: int, a_strides: Ints, b_strides: Ints, has_bias: bool, dtype: str
-) -> Kernel:
-    """The same for a, b, any bias (n,) and a result of float16 or bfloat16. It adds in float32, and rounds once."""
+    A sequel is (name, whether the product's result is kept, epsilon). It names an activation such as "gelu"; its
+    gradient, which also takes the activation's input; or "layer_norm" or "rms_norm", which take and give what
+    `layer_norm` does. Its operands come last, and so do its results.
+
+    `sums_rows_of_a` adds a last result (m,). It needs an exact float32 product with no batch, and a transposed a.
+    """
 
 def quantized_matmul(m: int, k: int, n: int, bits: int, dtype: str) -> Kernel:
     """x (m, k), the words and the scales of a quantized weight (n, k) -> (m, n), in x's dtype: float32 or a half."""
@@ -372,7 +384,7 @@ def quantized_matmul(m: int, k: int, n: int, bits: int, dtype: str) -> Kernel:
 Window: TypeAlias = tuple[Ints, Ints, Ints, Ints, Ints, Ints]
 
 # Images are dense and channels-last; a weight is dense (out_channels, in_channels / groups, *kernel).
-# They are float32. A `dtype` may also be int32, which wraps and takes no epilogue and no tile.
+# `dtype` and `is_coarse` are as for `matmul`, and int32 takes no tile.
 # `tile` is 0, or else 2 or 4 for Winograd's F(tile, 3), which needs one group, a 3x3 kernel and stride 1.
 def conv(
     batch: int,
@@ -383,6 +395,7 @@ def conv(
     tile: int,
     epilogue: Epilogue,
     dtype: str = "float32",
+    is_coarse: bool = False,
 ) -> Kernel:
     """x, weight -> y."""
 
@@ -395,20 +408,30 @@ def conv_input_grad(
     tile: int,
     epilogue: Epilogue,
     dtype: str = "float32",
+    is_coarse: bool = False,
 ) -> Kernel:
     """The gradient of y, weight -> the gradient of x."""
 
-def conv_weight_grad(batch: int, in_channels: int, out_channels: int, groups: int, window: Window, tile: int) -> Kernel:
+def conv_weight_grad(
+    batch: int,
+    in_channels: int,
+    out_channels: int,
+    groups: int,
+    window: Window,
+    tile: int,
+    dtype: str = "float32",
+    is_coarse: bool = False,
+) -> Kernel:
     """The gradient of y, x -> the gradient of the weight."""
 
-def max_pool(batch: int, channels: int, window: Window) -> Kernel:
+def max_pool(batch: int, channels: int, window: Window, dtype: str = "float32") -> Kernel:
     """x -> y, and the int32 position in the flattened input map of each first maximum or NaN. Padding never wins."""
 
-def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int) -> Kernel:
+def max_pool_grad(batch: int, channels: int, input_size: int, output_size: int, dtype: str = "float32") -> Kernel:
     """The gradient of y, positions -> the gradient of x. The sizes are those of the flattened maps."""
 
-def sum_pool(batch: int, channels: int, window: Window) -> Kernel: ...
-def sum_pool_grad(batch: int, channels: int, window: Window) -> Kernel: ...
+def sum_pool(batch: int, channels: int, window: Window, dtype: str = "float32") -> Kernel: ...
+def sum_pool_grad(batch: int, channels: int, window: Window, dtype: str = "float32") -> Kernel: ...
 def bin_maxima(
     dtype: str,
     maps: int,
@@ -495,11 +518,12 @@ def cross_entropy_grad(rows: int, classes: int, ignore_index: int | None) -> Ker
 # (steps, batch, input size, hidden size). All arrays are dense, and float32 but for the int64 lengths.
 SequenceShape: TypeAlias = tuple[int, int, int, int]
 
-def recurrence(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
+def recurrence(cell: str, shape: SequenceShape, reverse: bool, is_coarse: bool = False) -> Kernel:
     """x, input weight and bias, hidden weight and bias, lengths, h, c -> outputs, last h and c, previous, gates, kept.
 
     The cell is "lstm", "gru", "tanh" or "relu"; only the first has a c. For each step, `previous` is h before it,
-    `gates` are activated, and `kept` is an LSTM's c before it or the hidden product of a GRU's candidate.
+    `gates` are activated, and `kept` is an LSTM's c before it or the hidden product of a GRU's candidate. Only the
+    input's product can be coarse.
     """
 
 def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import ml_dtypes
 import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from sporo import _native
 
 PLAIN = False, None, False, None  # an epilogue with no steps
+FLOATS = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 seeds = st.integers(0, 2**32 - 1)
 
 
@@ -73,6 +75,21 @@ def on_each_instruction_set(plan, inputs, *outputs):
     return results
 
 
+def coarse_products(a, b, is_coarse=True):
+    """On each instruction set, of matrices in any order of memory."""
+    (m, k), n, dtype = a.shape, b.shape[1], a.dtype.name
+    strides = [[stride // x.itemsize for stride in x.strides] for x in (a, b)]
+    return on_each_instruction_set(
+        lambda: _native.matmul((), m, k, n, *strides, PLAIN, dtype, is_coarse),
+        [a.ravel("K"), b.ravel("K")],
+        ((m, n), a.dtype),
+    )
+
+
+def row_errors(actual, exact):
+    return np.linalg.norm(actual.astype(float) - exact, axis=1)
+
+
 def normal(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
@@ -93,6 +110,32 @@ def random_epilogue(rng, sums, finishes):
         sums = sums + operands[-1]
     steps = bool(bias), 0.5 if norm else None, bool(residual), activation
     return steps, operands, np.clip(sums, 0, 6 if activation == "relu6" else None) if activation else sums
+
+
+def small_integers(rng, kind, *shape):
+    """Every method multiplies and adds these exactly."""
+    return rng.integers(-7, 8, shape).astype(kind)
+
+
+def rounded_epilogue(rng, sums, kind):
+    """Like `random_epilogue` for exact sums. Each step is rounded to `kind`, as a kernel of its own would."""
+    bias, norm, residual = rng.random(3) < 0.5
+    activation, channels, operands = rng.choice([None, "relu", "relu6"]), sums.shape[-1], []
+    sums = sums.astype(np.float32)
+    if bias:
+        operands.append(normal(rng, channels).astype(kind))
+        sums = sums + operands[-1].astype(np.float32)
+    sums = sums.astype(kind)
+    if norm:
+        mean, variance, weight, shift = rng.uniform([[-1], [1], [-1], [-1]], 1.5, (4, channels)).astype(np.float32)
+        operands += [mean, variance, weight, shift]
+        sums = ((sums.astype(np.float32) - mean) * (weight * (1 / np.sqrt(variance + 0.5))) + shift).astype(kind)
+    if residual:
+        operands.append(normal(rng, *sums.shape).astype(kind))
+        sums = sums + operands[-1]
+    if activation:
+        sums = np.clip(sums.astype(np.float32), 0, 6 if activation == "relu6" else None).astype(kind)
+    return (bool(bias), 0.5 if norm else None, bool(residual), activation), operands, sums
 
 
 def random_strides(rng, shape, broadcast=True):

@@ -73,7 +73,7 @@ def test_integers_are_exact_and_wrap(seed, batch, m, k, n):
 
 
 def test_integers_take_no_epilogue():
-    with pytest.raises(ValueError, match="int32 with no epilogue"):
+    with pytest.raises(ValueError, match="int32 takes no epilogue"):
         _native.matmul((), 1, 1, 1, (1, 1), (1, 1), (True, None, False, None), "int32")
 
 

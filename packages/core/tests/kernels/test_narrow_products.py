@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_tools import normal, on_each_instruction_set, quick, random_strides, seeds, span, strided
+from kernel_tools import PLAIN, normal, on_each_instruction_set, quick, random_strides, seeds, span, strided
 
 from sporo import _native
 
@@ -21,7 +21,7 @@ def check_halves(rng, dtype, batch, m, k, n, has_bias, scale=1.0, strides=None):
     left, right = map(strided, [x.astype(float) for x in inputs], shapes, strides)
     expected = sum([x.astype(float) for x in inputs[2:]], left @ right)
     for actual in on_each_instruction_set(
-        lambda: _native.half_matmul(batch, m, k, n, *strides, has_bias, dtype), inputs, (expected.shape, kind)
+        lambda: _native.matmul(batch, m, k, n, *strides, (has_bias, *PLAIN[1:]), dtype), inputs, (expected.shape, kind)
     ):
         np.testing.assert_allclose(actual.astype(float), expected, error, 1e-5 * scale * max(k, 1) ** 0.5)
 
@@ -47,7 +47,7 @@ def test_tiny_bfloat16_terms_are_not_taken_for_zero(m):
     a, b = np.full((m, 64), 2.0**-129, ml_dtypes.bfloat16), np.ones((50, 64), ml_dtypes.bfloat16)
     for scale in (1, 2.0**40):
         for actual in on_each_instruction_set(
-            lambda: _native.half_matmul((), m, 64, 50, (64, 1), (1, 64), False, "bfloat16"),
+            lambda: _native.matmul((), m, 64, 50, (64, 1), (1, 64), PLAIN, "bfloat16"),
             [a, (b * scale).astype(b.dtype)],
             ((m, 50), b.dtype),
         ):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kernel_tools import (
+    FLOATS,
     PLAIN,
     assert_same,
     assert_sums_close,
@@ -15,8 +16,10 @@ from kernel_tools import (
     on_each_instruction_set,
     quick,
     random_epilogue,
+    rounded_epilogue,
     run,
     seeds,
+    small_integers,
 )
 
 from sporo import _native
@@ -265,6 +268,119 @@ def check_convolution(seed, window, batch, inputs, outputs, groups, finishes, ti
         lambda: _native.conv_weight_grad(*shapes), [grad, x], (weight.shape, np.float32)
     ):
         assert_close(actual, weight_grad, batch * output_pixels)
+
+
+halves = st.sampled_from(["float16", "bfloat16"])
+
+
+def passes_on_integers(rng, kind, window, batch, inputs, outputs, groups):
+    """For each pass: its factory, its two operands and its exact sums."""
+    table, pixels = tap_table(window), prod(window[0])
+    x, grad = (
+        small_integers(rng, kind, batch, *each) for each in [(pixels, groups * inputs), (len(table), groups * outputs)]
+    )
+    weight = small_integers(rng, kind, groups, outputs, inputs, table.shape[1])
+    patches = unfold(x, table, 0).reshape(batch, *table.shape, groups, inputs)
+    grouped_grad = grad.astype(float).reshape(batch, len(table), groups, outputs)
+    y = np.einsum("nptgc,goct->npgo", patches, weight.astype(float), optimize=True).reshape(grad.shape)
+    patch_grads = np.einsum("npgo,goct->nptgc", grouped_grad, weight.astype(float), optimize=True)
+    x_grad = fold(patch_grads.reshape(batch, *table.shape, groups * inputs), table, pixels)
+    weight_grad = np.einsum("npgo,nptgc->goct", grouped_grad, patches, optimize=True)
+    return (
+        (_native.conv, [x, weight], y),
+        (_native.conv_input_grad, [grad, weight], x_grad),
+        (_native.conv_weight_grad, [grad, x], weight_grad),
+    )
+
+
+@quick(150)
+@given(
+    seeds,
+    halves,
+    st.booleans(),
+    windows() | wide_windows(),
+    st.integers(1, 3),
+    channel_counts,
+    channel_counts,
+    st.sampled_from([1, 1, 2, 3, 21]),
+)
+@example(0, "float16", True, square(9, 1), 3, 200, 130, 1)
+@example(0, "bfloat16", True, square(9, 1), 3, 33, 130, 1)
+@example(0, "bfloat16", True, square(7, 3, stride=2, padding=1), 5, 150, 290, 1)
+@example(0, "float16", True, square(50, 3, padding=1), 3, 3, 9, 1)
+@example(0, "float16", True, square(14, 5), 4, 6, 73, 1)
+@example(0, "float16", True, square(26, 4, stride=2, padding=3), 16, 51, 70, 1)
+@example(0, "bfloat16", True, ((700,), (690,), (3,), (1,), (7,), (2,)), 3, 200, 65, 1)
+@example(0, "float16", True, ((4, 5, 6), (4, 7, 5), (3, 2, 3), (1, 1, 1), (1, 2, 1), (1, 3, -1)), 2, 101, 99, 1)
+@example(0, "float16", True, square(4, 3), 0, 2, 3, 1)
+@example(0, "bfloat16", True, square(4, 3), 2, 0, 3, 1)
+def test_convolution_of_halves_rounds_as_separate_kernels_would(
+    seed, dtype, is_coarse, window, batch, inputs, outputs, groups
+):
+    rng, kind = np.random.default_rng(seed), FLOATS[dtype]
+    inputs, outputs = (1, 1) if groups > 3 else (inputs, outputs)
+    sizes = batch, groups * inputs, groups * outputs, groups, window, 0
+    for factory, pair, sums in passes_on_integers(rng, kind, window, batch, inputs, outputs, groups):
+        steps, operands, expected = [], [], sums.astype(kind)
+        if factory is not _native.conv_weight_grad:
+            *steps, operands, expected = rounded_epilogue(rng, sums, kind)
+        plan = partial(factory, *sizes, *steps, dtype, is_coarse)
+        for actual in on_each_instruction_set(plan, [*pair, *operands], (sums.shape, kind)):
+            # The planar method starts its sums from the bias.
+            slack = float(inputs == 1 or outputs == 1) * 2.0**-7
+            np.testing.assert_allclose(actual.astype(float), expected.astype(float), slack, slack / 100)
+
+
+@quick(40)
+@given(
+    seeds,
+    halves,
+    st.sampled_from([2, 4]),
+    winograd_windows(),
+    st.integers(1, 3),
+    channel_counts,
+    channel_counts,
+    st.booleans(),
+)
+@example(0, "float16", 4, square(7, 3, padding=1), 2, 275, 150, False)
+@example(0, "bfloat16", 4, square(22, 3, padding=1), 4, 20, 147, True)
+def test_winograd_convolution_of_halves_is_that_of_floats_rounded(
+    seed, dtype, tile, window, batch, inputs, outputs, has_outlier
+):
+    rng, kind = np.random.default_rng(seed), FLOATS[dtype]
+    for factory, pair, sums in passes_on_integers(rng, kind, window, batch, inputs, outputs, 1):
+        pair[0].flat[0] = 6e4 if has_outlier else 1
+        plan = partial(
+            factory, batch, inputs, outputs, 1, window, tile, *[PLAIN] * (factory is not _native.conv_weight_grad)
+        )
+        wide = on_each_instruction_set(plan, [each.astype(np.float32) for each in pair], (sums.shape, np.float32))
+        for actual, expected in zip(
+            on_each_instruction_set(partial(plan, dtype), pair, (sums.shape, kind)), wide, strict=True
+        ):
+            with np.errstate(over="ignore"):
+                assert_same(actual, expected.astype(kind))
+
+
+@quick(60)
+@given(seeds, halves, windows(), st.integers(0, 3), channel_counts | st.just(70))
+@example(0, "float16", square(40, 3, stride=2, padding=1), 1, 30)
+def test_pools_of_halves_are_those_of_floats_rounded(seed, dtype, window, batch, channels):
+    rng, kind, (pixels, pooled) = np.random.default_rng(seed), FLOATS[dtype], map(prod, window[:2])
+    x, y = (normal(rng, batch, size, channels).astype(kind) for size in (pixels, pooled))
+    _, positions = run(
+        _native.max_pool(batch, channels, window), [x.astype(np.float32)], (y.shape, np.float32), (y.shape, np.int32)
+    )
+    for plan, source, indices, results in [
+        (partial(_native.max_pool, batch, channels, window), x, [], [y, positions]),
+        (partial(_native.max_pool_grad, batch, channels, pixels, pooled), y, [positions], [x]),
+        (partial(_native.sum_pool, batch, channels, window), x, [], [y]),
+        (partial(_native.sum_pool_grad, batch, channels, window), y, [], [x]),
+    ]:
+        layouts = [(each.shape, each.dtype) for each in results]
+        wide = run(plan(), [source.astype(np.float32), *indices], (results[0].shape, np.float32), *layouts[1:])
+        for actual in on_each_instruction_set(partial(plan, dtype), [source, *indices], *layouts):
+            for found, expected in zip(*[each if len(results) > 1 else [each] for each in (actual, wide)], strict=True):
+                assert_same(found, expected.astype(found.dtype))
 
 
 @quick(100)

@@ -38,11 +38,12 @@ double cycles_of(const simd::Routines& routines, const Pass& pass) {
 Body depthwise_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue) {
   const simd::Routines& routines = simd::routines();
   const int64_t channels = pass.channels.target, width = round_up(channels, routines.lanes), taps = pass.sweep.taps();
-  const Part<float> packed(kernel.shared_scratch, {taps, width});
+  const Part<float> packed(kernel.shared_scratch, {taps, width}), room(kernel.shared_scratch, {channels, taps});
   const PatchTables tables(kernel, pass);
   return [=, &routines](const Call& call) {
     float* weights = packed.in(call.shared_scratch);
-    routines.pack({call.at<const float>(1), 1, taps}, taps, channels, weights + pass.backward * (taps - 1) * width,
+    const float* filters = pass.format.read(call.buffers[1], {0, channels, taps, taps}, room.in(call.shared_scratch));
+    routines.pack({filters, 1, taps}, taps, channels, weights + pass.backward * (taps - 1) * width,
                   pass.backward ? -width : width);
     simd::Product shared{};
     shared.columns = channels, shared.a = call.at<const float>(0), shared.b = weights, shared.b_row_stride = width;
@@ -56,7 +57,7 @@ Body depthwise_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epi
       product.segments = tables.taps.in(scratch);
       pass.sweep.for_each_patch(boxes[index], [&](const Patch& patch) {
         product.rows = patch.pixels(), product.segment_count = tables.fill(scratch, patch, pass.channels);
-        routines.correlate_channels(product);
+        routines.correlate_channels(product, pass.format.type());
       });
     });
   };
@@ -77,9 +78,9 @@ Body depthwise_weight_gradient(Kernel& kernel, const Pass& pass) {
     call.parallel_each(tasks, cycles_of(routines, pass) / tasks, [&](int64_t task, int thread) {
       char* scratch = call.local<char>(thread);
       simd::TapSums job{};
-      job.grad = call.at<const float>(0), job.grad_rows = tables.target_rows.in(scratch);
-      job.image = call.at<const float>(1), job.image_rows = tables.source_rows.in(scratch);
-      job.taps = tables.taps.in(scratch), job.channels = channels;
+      job.grad = call.buffers[0], job.grad_rows = tables.target_rows.in(scratch);
+      job.image = call.buffers[1], job.image_rows = tables.source_rows.in(scratch);
+      job.taps = tables.taps.in(scratch), job.channels = channels, job.type = pass.format.type();
       job.sums = sums + task * taps * width, job.sum_stride = width;
       std::fill_n(job.sums, taps * width, 0.f);
       for (int64_t box = task * boxes_each; box < std::min(boxes.count(), (task + 1) * boxes_each); ++box) {
@@ -90,7 +91,7 @@ Body depthwise_weight_gradient(Kernel& kernel, const Pass& pass) {
       }
     });
     add_up(call, routines, sums, tasks, taps * width);
-    routines.transpose(sums, width, call.at<float>(2), taps, taps, channels);
+    pass.format.store_transposed(call.buffers[2], {0, channels, taps, taps}, sums, width);
   };
 }
 

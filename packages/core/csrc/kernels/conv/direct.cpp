@@ -16,7 +16,7 @@ class Correlation {
         marks_(marks),
         panels_(routines_, sweep_.taps() * channels_.source_each(), channels_.target_each()),
         block_panels_(even_part(panels_.count, std::max<int64_t>(1, cache_floats() / 2 / panels_.stride()))),
-        multiply_(pass.is_integer ? routines_.multiply_integers : routines_.multiply),
+        multiply_(pass.multiply),
         backward_(pass.backward),
         packs_in_task_(channels_.groups == 1 && block_panels_ < panels_.count && sweep_.target_pixels() <= kMostPixels),
         weights_(packs_in_task_ ? kernel.thread_scratch : kernel.shared_scratch,
@@ -141,7 +141,7 @@ class Correlation {
       const int64_t channel = group * targets + column;
       product.a = call.at<const float>(0) + group * sources;
       panels_.use_in(product, block.weights + group * panels_.count * panels_.stride());
-      product.c = epilogue_.output(call) + channel, product.epilogue = moved(epilogue, channel, channel);
+      product.c = epilogue_.output(call, channel), product.epilogue = moved(epilogue, channel, channel);
       multiply_(product);
     }
   }

@@ -12,7 +12,8 @@ using simd::kGranule;
 // added at the end.
 class WeightGradient {
  public:
-  WeightGradient(Kernel& kernel, const Pass& pass) : sweep_(pass.sweep), channels_(pass.channels) {
+  WeightGradient(Kernel& kernel, const Pass& pass)
+      : sweep_(pass.sweep), channels_(pass.channels), format_(pass.format), multiply_(pass.multiply) {
     const int64_t inputs = channels_.source_each(), outputs = channels_.target_each(), taps = sweep_.taps();
     block_outputs_ = std::min(round_up(outputs, routines_.lanes), even_part(outputs, 256, routines_.panel_width));
     block_inputs_ = std::min(inputs, even_part(inputs, std::max<int64_t>(256 / taps, 4 * kGranule), kGranule));
@@ -96,9 +97,9 @@ class WeightGradient {
   void write(const Call& call, const Block& block) const {
     const int64_t taps = sweep_.taps(), row = channels_.source_each() * taps;
     for (int64_t i = 0; i < block.groups; ++i) {
-      float* out =
-          call.at<float>(2) + ((block.group + i) * channels_.target_each() + block.output) * row + block.input * taps;
-      routines_.transpose(block.sums + i * group_size_, block_outputs_, out, row, block.inputs * taps, block.outputs);
+      const int64_t first = ((block.group + i) * channels_.target_each() + block.output) * row + block.input * taps;
+      format_.store_transposed(call.buffers[2], {first, block.outputs, block.inputs * taps, row},
+                               block.sums + i * group_size_, block_outputs_);
     }
   }
 
@@ -152,7 +153,7 @@ class WeightGradient {
         product.a_step = chunk.image_step;
         product.segments = chunk.lines, product.segment_count = chunk.line_count, product.length = chunk.length;
         product.c = sums, product.c_rows = sum_rows_.in(scratch);
-        routines_.multiply(product);
+        multiply_(product);
         continue;
       }
       product.a_row_stride = 1, product.a_step = kGranule, product.c_row_stride = sweep_.taps() * block_outputs_;
@@ -163,7 +164,7 @@ class WeightGradient {
         for (int64_t input = 0; input < block.inputs; input += kGranule) {
           product.rows = std::min(kGranule, block.inputs - input), product.a = copy + input * kPaddedDepth;
           product.c = sums + sum_rows_.in(scratch)[tap] + input * product.c_row_stride;
-          routines_.multiply(product);
+          multiply_(product);
         }
       }
     }
@@ -173,6 +174,8 @@ class WeightGradient {
   const simd::Routines& routines_ = simd::routines();
   Sweep sweep_;
   Channels channels_;
+  FloatFormat format_;
+  void (*multiply_)(const simd::Product&);
   int64_t block_groups_, block_inputs_, block_outputs_, input_blocks_, output_blocks_, blocks_;
   int64_t group_size_, block_size_, box_pixels_;
   bool copies_image_;

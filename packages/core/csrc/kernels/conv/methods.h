@@ -25,7 +25,8 @@ struct Pass {
   bool backward;
   Sweep sweep;
   Channels channels;
-  bool is_integer = false;  // only the direct method's forward pass and input gradient take that
+  FloatFormat format{};  // of every buffer. The direct, narrow and planar methods read words instead
+  void (*multiply)(const simd::Product&) = simd::routines().multiply;  // for those words
 };
 
 // The forward pass and the input gradient. Buffers: source, weight, the epilogue's operands, target.
@@ -43,6 +44,24 @@ Body winograd_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epil
 Body direct_weight_gradient(Kernel& kernel, const Pass& pass);
 Body depthwise_weight_gradient(Kernel& kernel, const Pass& pass);
 Body winograd_weight_gradient(Kernel& kernel, const Pass& pass, int64_t tile);
+
+// Plans a method that reads its two operands as words, for a pass whose operands may be halves.
+using Method = std::function<Body(Kernel&, const Pass&)>;
+Body correlation_of_words(Kernel& kernel, const Pass& pass, bool in_pairs, const Method& method);
+Body weight_gradient_of_words(Kernel& kernel, const Pass& pass, bool in_pairs);
+
+// For halves that may be coarse.
+bool gains_by_unfolding(const Pass& pass);
+Body unfolded_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue);
+Body unfolded_weight_gradient(Kernel& kernel, const Pass& pass);
+
+// Runs a body on a call's `count` buffers, with others for the first two.
+inline void run_with_operands(const Body& body, Call call, size_t count, void* first, void* second) {
+  void* buffers[16] = {first, second};  // more than any epilogue has
+  std::copy(call.buffers + 2, call.buffers + count, buffers + 2);
+  call.buffers = buffers;
+  body(call);
+}
 
 // Lists where each pixel of a patch starts in the target, and its first tap in the source.
 inline void list_pixels(const Patch& patch, Channels channels, int64_t* source_rows, int64_t* target_rows) {

@@ -18,7 +18,8 @@ Pass slide_only(const Pass& pass, bool last_axis, const Channels& channels) {
     kernel[axis] = stride[axis] = dilation[axis] = 1, padding[axis] = 0;
   }
   const Sweep::Direction direction = pass.backward ? Sweep::Direction::backward : Sweep::Direction::forward;
-  return {window, pass.backward, {pass.sweep.target_sizes()[0], window, direction}, channels};
+  return {window,   pass.backward, {pass.sweep.target_sizes()[0], window, direction},
+          channels, pass.format,   pass.multiply};
 }
 
 // Moves the last axis of the weight next to the target's channels, in the order of the sweep.
@@ -79,7 +80,7 @@ Body narrow_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilog
                            patch.for_each_tap([&](int64_t distance, int64_t tap) {
                              segments.in(scratch)[product.segment_count++] = {(distance * taps + tap) * channels, 0};
                            });
-                           routines.correlate_channels(product);
+                           routines.correlate_channels(product, DType::float32);
                          });
                        });
   };

@@ -32,12 +32,19 @@ bool has_wild_peak(Magnitude* peaks, int64_t count) {
   return *median < *std::max_element(median, end) - 6 * kDoubling;
 }
 
-bool has_outliers(const float* values, int64_t count) {
+bool has_outliers(const FloatFormat& format, const void* values, int64_t count) {
+  const auto for_each_size = [&](const auto& visit) {
+    format.for_each_part({0, 1, count, count}, [&](const Piece& piece, int64_t) {
+      float room[FloatFormat::kRoom];
+      const float* floats = format.read(values, piece, room);
+      for (int64_t i = 0; i < piece.width; ++i) visit(magnitude(floats[i]));
+    });
+  };
   Magnitude largest = 0;
-  for (int64_t i = 0; i < count; ++i) largest = std::max(largest, magnitude(values[i]));
+  for_each_size([&](Magnitude size) { largest = std::max(largest, size); });
   const Magnitude floor = std::max(largest - 9 * kDoubling, 0);
   int64_t large = 0, nonzero = 0;
-  for (int64_t i = 0; i < count; ++i) large += magnitude(values[i]) > floor, nonzero += magnitude(values[i]) > 0;
+  for_each_size([&](Magnitude size) { large += size > floor, nonzero += size > 0; });
   return largest > 0 && (4 * large < 3 * nonzero || 256 * large < count);
 }
 

@@ -4,8 +4,8 @@
 // Sizes are compared as simd::Magnitude, and every verdict follows from the data alone, never from the thread count.
 #pragma once
 
+#include "kernels/float_format.h"
 #include "runtime/kernel.h"
-#include "simd/routines.h"
 
 namespace sporo::conv {
 
@@ -16,6 +16,6 @@ bool has_wild_class(const simd::Magnitude* peaks, int64_t classes, int64_t width
 bool has_wild_peak(simd::Magnitude* peaks, int64_t count);
 
 // Whether the largest of these values dwarfs many of the others, or stands among little but zeros.
-bool has_outliers(const float* values, int64_t count);
+bool has_outliers(const FloatFormat& format, const void* values, int64_t count);
 
 }  // namespace sporo::conv

@@ -18,10 +18,10 @@ Pass check_pass(int64_t batch, int64_t source, int64_t target, int64_t groups, c
   return {window, backward, sweep, {groups, source, target}};
 }
 
-Slot source_slot(const Pass& pass) { return slot_of<float>({pass.sweep.source_pixels(), pass.channels.source}); }
-Slot target_slot(const Pass& pass) { return slot_of<float>({pass.sweep.target_pixels(), pass.channels.target}); }
+Slot source_slot(const Pass& pass) { return pass.format.slot({pass.sweep.source_pixels(), pass.channels.source}); }
+Slot target_slot(const Pass& pass) { return pass.format.slot({pass.sweep.target_pixels(), pass.channels.target}); }
 Slot weight_slot(const Pass& pass) {
-  return slot_of<float>({pass.channels.target, pass.channels.source_each(), pass.sweep.taps()});
+  return pass.format.slot({pass.channels.target, pass.channels.source_each(), pass.sweep.taps()});
 }
 
 bool is_depthwise(const conv::Channels& channels) {
@@ -35,50 +35,71 @@ bool is_product(const Pass& pass) {
   return pass.channels.groups == 1 && input == output && kernel == ones && stride == ones && padding == zeros;
 }
 
-Kernel plan_correlation(Pass pass, const EpilogueSteps& steps, int64_t tile, const std::string& dtype) {
-  pass.is_integer = is_integer_product(dtype, steps);
-  require(!pass.is_integer || tile == 0, "conv: Winograd's method is not exact, so it takes no integers");
+// Pairs are not exact: they round a float16, and take subnormal numbers for zero.
+bool suits_pairs(int64_t summed, bool is_coarse) { return is_coarse && summed > 1 && simd::routines().pairs.multiply; }
+
+Kernel plan_correlation(Pass pass, const EpilogueSteps& steps, int64_t tile, const std::string& dtype, bool is_coarse) {
+  const int64_t pixels = pass.sweep.target_pixels(), sources = pass.channels.source, targets = pass.channels.target;
+  const bool is_integer = dtype == "int32";
+  require(!is_integer || tile == 0, "conv: Winograd's method is not exact, so it takes no integers");
+  pass.format = factor_format(dtype, steps);
+  if (is_integer) pass.multiply = simd::routines().multiply_integers;
+  if (pass.format.is_half() && is_product(pass)) {
+    const Ints weight_strides = pass.backward ? Ints{targets, 1} : Ints{1, sources};
+    return plan_matmul({}, pixels, sources, targets, {sources, 1}, weight_strides, steps, dtype, is_coarse);
+  }
   Kernel kernel({source_slot(pass), weight_slot(pass)}, {target_slot(pass)});
-  const Epilogue epilogue(kernel, steps, pass.channels.target);
+  const Epilogue epilogue(kernel, steps, targets, pass.format);
   if (kernel.has_empty_outputs()) return kernel;
-  kernel.body = source_slot(pass).bytes == 0      ? epilogue.of_zeros(pass.sweep.target_pixels())
-                : pass.is_integer                 ? conv::direct_correlation(kernel, pass, epilogue)
-                : tile                            ? conv::winograd_correlation(kernel, pass, epilogue, tile)
-                : is_depthwise(pass.channels)     ? conv::depthwise_correlation(kernel, pass, epilogue)
-                : conv::is_narrow(pass)           ? conv::narrow_correlation(kernel, pass, epilogue)
-                : conv::is_planar(pass, epilogue) ? conv::planar_correlation(kernel, pass, epilogue)
-                                                  : conv::direct_correlation(kernel, pass, epilogue);
+  const auto by_products = [&](Kernel& owner, const Pass& words) {
+    return is_integer                         ? conv::direct_correlation(owner, words, epilogue)
+           : conv::is_narrow(words)           ? conv::narrow_correlation(owner, words, epilogue)
+           : conv::is_planar(words, epilogue) ? conv::planar_correlation(owner, words, epilogue)
+                                              : conv::direct_correlation(owner, words, epilogue);
+  };
+  const bool in_pairs = suits_pairs(pass.channels.source_each(), is_coarse);
+  kernel.body = source_slot(pass).bytes == 0                 ? epilogue.of_zeros(pixels)
+                : tile                                       ? conv::winograd_correlation(kernel, pass, epilogue, tile)
+                : is_depthwise(pass.channels) && !is_integer ? conv::depthwise_correlation(kernel, pass, epilogue)
+                : is_coarse && !in_pairs && conv::gains_by_unfolding(pass)
+                    ? conv::unfolded_correlation(kernel, pass, epilogue)
+                    : conv::correlation_of_words(kernel, pass, in_pairs, by_products);
   return kernel;
 }
 
 }  // namespace
 
 Kernel plan_conv(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups, const Window& window,
-                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype) {
+                 int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype, bool is_coarse) {
   return plan_correlation(check_pass(batch, in_channels, out_channels, groups, window, false, tile), epilogue, tile,
-                          dtype);
+                          dtype, is_coarse);
 }
 
 Kernel plan_conv_input_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                            const Window& window, int64_t tile, const EpilogueSteps& epilogue,
-                            const std::string& dtype) {
+                            const Window& window, int64_t tile, const EpilogueSteps& epilogue, const std::string& dtype,
+                            bool is_coarse) {
   return plan_correlation(check_pass(batch, out_channels, in_channels, groups, window, true, tile), epilogue, tile,
-                          dtype);
+                          dtype, is_coarse);
 }
 
 Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_channels, int64_t groups,
-                             const Window& window, int64_t tile) {
-  const Pass pass = check_pass(batch, in_channels, out_channels, groups, window, false, tile);
+                             const Window& window, int64_t tile, const std::string& dtype, bool is_coarse) {
+  Pass pass = check_pass(batch, in_channels, out_channels, groups, window, false, tile);
+  pass.format = FloatFormat(dtype);
   if (is_product(pass) && std::min(in_channels, out_channels) >= 128) {  // large enough to divide by blocks alone
     return plan_matmul({}, out_channels, pass.sweep.target_pixels(), in_channels, {1, out_channels}, {in_channels, 1},
-                       {}, "float32");
+                       {}, dtype, is_coarse);
   }
   Kernel kernel({target_slot(pass), source_slot(pass)}, {weight_slot(pass)});
   const bool is_zero = target_slot(pass).bytes == 0 || source_slot(pass).bytes == 0;
-  kernel.body = is_zero ? Epilogue(kernel, {}, 1).of_zeros(weight_slot(pass).bytes / sizeof(float))
-                : tile  ? conv::winograd_weight_gradient(kernel, pass, tile)
+  const int64_t filter = pass.channels.source_each() * pass.sweep.taps();
+  const bool in_pairs = suits_pairs(batch, is_coarse);
+  kernel.body = is_zero                       ? Epilogue(kernel, {}, filter, pass.format).of_zeros(out_channels)
+                : tile                        ? conv::winograd_weight_gradient(kernel, pass, tile)
                 : is_depthwise(pass.channels) ? conv::depthwise_weight_gradient(kernel, pass)
-                                              : conv::direct_weight_gradient(kernel, pass);
+                : is_coarse && !in_pairs && conv::gains_by_unfolding(pass)
+                    ? conv::unfolded_weight_gradient(kernel, pass)
+                    : conv::weight_gradient_of_words(kernel, pass, in_pairs);
   return kernel;
 }
 

@@ -77,17 +77,17 @@ Body planar_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilog
       product.segments = segments.data(), product.segment_count = segments.size();
       product.length = joins_taps ? across.kernel : 1, product.b_row_stride = joins_taps ? across.dilation : 1;
       product.b = padded.in(scratch), product.b_panel_stride = routines.panel_width;
-      product.c = sums.in(scratch), product.c_row_stride = plane;
+      float* planar = sums.in(scratch);
+      product.c = planar, product.c_row_stride = plane;
       product.accumulate = steps.bias, product.epilogue.activation = steps.activation;
-      for (int64_t i = 0; steps.bias && i < channels; ++i) std::fill_n(product.c + i * plane, plane, steps.bias[i]);
-      routines.multiply(product);
+      for (int64_t i = 0; steps.bias && i < channels; ++i) std::fill_n(planar + i * plane, plane, steps.bias[i]);
+      pass.multiply(product);
 
-      float* interleaved = channels > 1 ? pixels.in(scratch) : product.c;
-      if (channels > 1) routines.transpose(product.c, plane, interleaved, channels, planes, product.columns);
+      float* interleaved = channels > 1 ? pixels.in(scratch) : planar;
+      if (channels > 1) routines.transpose(planar, plane, interleaved, channels, planes, product.columns);
       const int64_t line = across.output * channels;
-      float* out = epilogue.output(call) + (image * down.output + first) * line;
-      for (int64_t row = 0; row < rows; ++row)
-        std::copy_n(interleaved + row * width * channels, line, out + row * line);
+      pass.format.store(epilogue.output(call), {(image * down.output + first) * line, rows, line, line}, interleaved,
+                        width * channels);
     });
   };
 }

@@ -29,7 +29,8 @@ class Tiling {
  public:
   enum Side { source, target };
 
-  Tiling(const Pass& pass, int64_t tile) : tile_(tile), channels_{pass.channels.source, pass.channels.target} {
+  Tiling(const Pass& pass, int64_t tile)
+      : type_(pass.format.type()), tile_(tile), channels_{pass.channels.source, pass.channels.target} {
     const auto& [input, output, kernel, stride, dilation, padding] = pass.window;
     for (int i = 0; i < 2; ++i) {
       Line& line = lines_[i];
@@ -59,7 +60,7 @@ class Tiling {
       if (++x == columns.tiles) x = 0, ++y;
       if (y == rows.tiles) y = 0, ++image;
     }
-    return {places, count, pixel, rows.step * row, columns.step * pixel};
+    return {places, count, pixel, rows.step * row, columns.step * pixel, type_};
   }
 
  private:
@@ -82,6 +83,7 @@ class Tiling {
     return {start, pixels_below(0), pixels_below(line.sizes[side])};
   }
 
+  DType type_;
   int64_t tile_, channels_[2], count_;
   Line lines_[2];
 };
@@ -91,6 +93,7 @@ class Winograd {
  protected:
   Winograd(Kernel& kernel, const Pass& pass, int64_t tile)
       : transforms_(tile == 2 ? routines_.winograd_2 : routines_.winograd_4),
+        format_(pass.format),
         tiling_(pass, tile),
         planes_(tiling_.planes()),
         sources_(pass.channels.source),
@@ -125,14 +128,15 @@ class Winograd {
     return tiling_.locate(side, block * block_tiles_, block_tiles_, places_.in(call.local<char>(thread)));
   }
 
-  void transform_source(const Call& call, int thread, const float* image, int64_t block, int64_t first_granule,
+  void transform_source(const Call& call, int thread, void* image, int64_t block, int64_t first_granule,
                         int64_t granules) const {
     simd::Tiles tiles = locate(call, thread, Tiling::source, block);
     tiles.channels = std::min(granules * kGranule, sources_ - first_granule * kGranule);
-    transforms_.input(tiles, image + first_granule * kGranule, source_planes(call, thread, block, first_granule));
+    transforms_.input(tiles, format_.at(image, first_granule * kGranule),
+                      source_planes(call, thread, block, first_granule));
   }
 
-  void transform_shared_source(const Call& call, const float* image) const {
+  void transform_shared_source(const Call& call, void* image) const {
     constexpr int64_t kEach = 2;  // granules
     const int64_t pieces = ceil_div(granules_, kEach);
     call.parallel_each(blocks_ * pieces, block_size_ / pieces / 2.0, [&](int64_t task, int thread) {
@@ -151,6 +155,7 @@ class Winograd {
 
   const simd::Routines& routines_ = simd::routines();
   const simd::WinogradTransforms& transforms_;
+  FloatFormat format_;
   Tiling tiling_;
   int64_t planes_, sources_, targets_, width_, panels_, granules_, block_tiles_ = 0, blocks_ = 0;
   bool shares_source_ = false;
@@ -182,7 +187,7 @@ class Correlation : Winograd {
     weight_plane_ = plane_stride(std::min(depth_, sources_) * width_), sum_plane_ = plane_stride(block_tiles_ * width_);
     weights_ = {shares_source ? kernel.thread_scratch : kernel.shared_scratch,
                 {shares_source ? 1 : panels_ * chunks_, planes_, weight_plane_}};
-    taps_ = {kernel.thread_scratch, {kGranule, kTaps, width_}};
+    for (auto* each : {&taps_, &room_}) *each = {kernel.thread_scratch, {kGranule, kTaps, width_}};
     sums_ = {kernel.thread_scratch, {planes_, sum_plane_}};
   }
 
@@ -193,7 +198,7 @@ class Correlation : Winograd {
     std::fill_n(marks, pixels_, 0);
     std::atomic<bool> has_marks = false, has_wild_weights = false;
     if (shares_source_) {
-      transform_shared_source(call, call.at<const float>(0));
+      transform_shared_source(call, call.buffers[0]);
     } else {
       call.parallel_each(panels_ * chunks_, planes_ * weight_plane_ / 2.0, [&](int64_t task, int thread) {
         if (!transform_weights(call, thread, task / chunks_, task % chunks_)) has_wild_weights = true;
@@ -204,7 +209,7 @@ class Correlation : Winograd {
     call.parallel_each(blocks_ * parts, cycles() / (blocks_ * parts), [&](int64_t task, int thread) {
       const int64_t block = task / parts, first = task % parts * panels_each;
       const Planes sums{sums_.in(call.local<char>(thread)), sum_plane_, width_, kGranule};
-      if (!shares_source_) transform_source(call, thread, call.at<const float>(0), block, 0, granules_);
+      if (!shares_source_) transform_source(call, thread, call.buffers[0], block, 0, granules_);
       simd::Tiles tiles = locate(call, thread, Tiling::target, block);
       for (int64_t panel = first; panel < std::min(panels_, first + panels_each); ++panel) {
         const int64_t column = panel * width_;
@@ -217,7 +222,7 @@ class Correlation : Winograd {
                                      weights_after(call, panel, chunk)});
         }
         uint16_t* swamped = swamped_.in(call.local<char>(thread));
-        transforms_.output(sums, tiles, moved(epilogue, column, column), epilogue_.output(call) + column, swamped);
+        transforms_.output(sums, tiles, moved(epilogue, column, column), epilogue_.output(call, column), swamped);
         if (mark(tiles, swamped, marks)) has_marks = true;
       }
     });
@@ -262,14 +267,17 @@ class Correlation : Winograd {
                   target_stride = backward_ ? kTaps : sources_ * kTaps;
     for (int64_t source = chunk * depth_; source < end; source += kGranule, planes.data += kGranule * width_) {
       const int64_t rows = std::min(kGranule, end - source);
-      const float* in = call.at<const float>(1) + source * source_stride + panel * width_ * target_stride;
+      const int64_t first = source * source_stride + panel * width_ * target_stride;
+      const Piece piece = backward_ ? Piece{first, rows, columns * kTaps, source_stride}
+                                    : Piece{first, columns, rows * kTaps, target_stride};
+      const float* in = format_.read(call.buffers[1], piece, room_.in(call.local<char>(thread)));
       if (backward_) {
         for (int64_t i = 0; i < rows; ++i) {
-          routines_.pack({in + i * source_stride, 1, kTaps}, kTaps, columns, taps + i * kTaps * width_, width_);
+          routines_.pack({in + i * format_.stride(piece), 1, kTaps}, kTaps, columns, taps + i * kTaps * width_, width_);
         }
         transforms_.weights(taps + (kTaps - 1) * width_, -width_, rows, columns, planes);
       } else {
-        routines_.pack({in, 1, target_stride}, rows * kTaps, columns, taps, width_);
+        routines_.pack({in, 1, format_.stride(piece)}, rows * kTaps, columns, taps, width_);
         transforms_.weights(taps, width_, rows, columns, planes);
       }
       routines_.raise_weight_peaks(taps, rows, columns, peaks);
@@ -283,11 +291,12 @@ class Correlation : Winograd {
     if (++chunk == chunks_) chunk = 0, ++panel;
     if (!shares_source_ || panel == panels_) return {};
     const int64_t source = chunk * depth_, target = panel * width_, rows = std::min(depth_, sources_ - source);
-    const float* weight = call.at<const float>(1);
-    if (backward_)
-      return {weight + (source * targets_ + target) * kTaps, nullptr, targets_ * kTaps, rows,
-              columns_of(panel) * kTaps};
-    return {weight + (target * sources_ + source) * kTaps, nullptr, sources_ * kTaps, columns_of(panel), rows * kTaps};
+    if (backward_) {
+      return format_.upcoming(
+          call.buffers[1], {(source * targets_ + target) * kTaps, rows, columns_of(panel) * kTaps, targets_ * kTaps});
+    }
+    return format_.upcoming(call.buffers[1],
+                            {(target * sources_ + source) * kTaps, columns_of(panel), rows * kTaps, sources_ * kTaps});
   }
 
   Epilogue epilogue_;
@@ -297,7 +306,7 @@ class Correlation : Winograd {
   Part<uint16_t> swamped_;
   Part<Magnitude> peaks_;
   int64_t depth_, chunks_, weight_plane_, sum_plane_;
-  Part<float> weights_, taps_, sums_;
+  Part<float> weights_, taps_, room_, sums_;
 };
 
 // In each plane, rows are input channels, columns are output channels, and the sum runs over the tiles of a block.
@@ -333,7 +342,7 @@ class WeightGradient : Winograd {
  private:
   void compute(const Call& call) const {
     if (shares_source_) {
-      transform_shared_source(call, call.at<const float>(1));
+      transform_shared_source(call, call.buffers[1]);
       return call.parallel_each(panels_, cycles() / panels_, [&](int64_t panel, int thread) {
         float* taps = taps_.in(call.local<char>(thread));
         for (int64_t block = 0; block < blocks_; ++block) {
@@ -347,7 +356,7 @@ class WeightGradient : Winograd {
     call.parallel_each(groups_ * parts, cycles() / (groups_ * parts), [&](int64_t task, int thread) {
       const int64_t group = task / parts, first = task % parts * panels_each;
       for (int64_t block = group * blocks_each_; block < std::min(blocks_, (group + 1) * blocks_each_); ++block) {
-        transform_source(call, thread, call.at<const float>(1), block, 0, granules_);
+        transform_source(call, thread, call.buffers[1], block, 0, granules_);
         const simd::Tiles tiles = locate(call, thread, Tiling::target, block);
         for (int64_t panel = first; panel < std::min(panels_, first + panels_each); ++panel) {
           add_block(call, thread, tiles, block, panel, taps + (group * panels_ + panel) * panel_size_);
@@ -372,7 +381,7 @@ class WeightGradient : Winograd {
     const bool is_suspect = 24 * swamped > kTaps * sources_ * targets_ ||  // about 1 in 150 is, by chance
                             has_wild_peak(rows, sources_) || has_wild_peak(columns, targets_);
     return is_suspect &&
-           (has_outliers(call.at<const float>(0), sizes_[0]) || has_outliers(call.at<const float>(1), sizes_[1]));
+           (has_outliers(format_, call.buffers[0], sizes_[0]) || has_outliers(format_, call.buffers[1], sizes_[1]));
   }
 
   // `taps` is (input channel, tap, column of the panel), and the filters' witnesses follow it.
@@ -380,7 +389,7 @@ class WeightGradient : Winograd {
     const Planes grads{grads_.in(call.local<char>(thread)), grad_plane_, width_, kGranule};
     const Planes sums{sums_.in(call.local<char>(thread)), sum_plane_, width_, kGranule};
     tiles.channels = columns_of(panel);
-    transforms_.output_grad(tiles, call.at<const float>(0) + panel * width_, grads);
+    transforms_.output_grad(tiles, format_.at(call.buffers[0], panel * width_), grads);
     float* witnesses = taps + sources_ * kTaps * width_;
     for (int64_t granule = 0; granule < granules_; ++granule, taps += kGranule * kTaps * width_) {
       const int64_t rows = std::min(kGranule, sources_ - granule * kGranule);
@@ -400,7 +409,7 @@ class WeightGradient : Winograd {
 
   void write(const Call& call, int64_t panel, const float* taps) const {
     const int64_t row = sources_ * kTaps;
-    routines_.transpose(taps, width_, call.at<float>(2) + panel * width_ * row, row, row, columns_of(panel));
+    format_.store_transposed(call.buffers[2], {panel * width_ * row, columns_of(panel), row, row}, taps, width_);
     swamped_.in(call.shared_scratch)[panel] = routines_.survey_filters(
         taps, taps + row * width_, sources_, columns_of(panel), row_peaks_.in(call.shared_scratch) + panel * sources_,
         column_peaks_.in(call.shared_scratch) + panel * width_);
@@ -413,11 +422,10 @@ class WeightGradient : Winograd {
   Part<float> taps_, grads_, sums_;
 };
 
-// `direct` was planned in `twin`, a copy of the kernel. The two never run at once, so they share scratch memory.
-template <class Method>
-Body mended(Kernel& kernel, Method winograd, const Kernel& twin, Body direct) {
-  kernel.shared_scratch = std::max(kernel.shared_scratch, twin.shared_scratch);
-  kernel.thread_scratch = std::max(kernel.thread_scratch, twin.thread_scratch);
+// `direct` was planned in `twin`, a copy of the kernel.
+template <class Fast>
+Body mended(Kernel& kernel, Fast winograd, const Kernel& twin, Body direct) {
+  kernel.share_scratch(twin);
   return [=](const Call& call) {
     if (winograd(call)) direct(call);
   };
@@ -428,13 +436,15 @@ Body mended(Kernel& kernel, Method winograd, const Kernel& twin, Body direct) {
 Body winograd_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilogue, int64_t tile) {
   const Part<uint8_t> marks(kernel.shared_scratch, {pass.sweep.target_pixels()});
   Kernel twin = kernel;
-  const Body direct = direct_correlation(twin, pass, epilogue, marks);
+  const Body direct = correlation_of_words(twin, pass, /*in_pairs=*/false, [&](Kernel& owner, const Pass& words) {
+    return direct_correlation(owner, words, epilogue, marks);
+  });
   return mended(kernel, Correlation(kernel, pass, epilogue, tile, marks), twin, direct);
 }
 
 Body winograd_weight_gradient(Kernel& kernel, const Pass& pass, int64_t tile) {
   Kernel twin = kernel;
-  const Body direct = direct_weight_gradient(twin, pass);
+  const Body direct = weight_gradient_of_words(twin, pass, /*in_pairs=*/false);
   return mended(kernel, WeightGradient(kernel, pass, tile), twin, direct);
 }
 

@@ -104,7 +104,7 @@ from sporo._core.primitives.gather import (
     take_keeping_layout,
 )
 from sporo._core.primitives.host import PythonStep, Require, require
-from sporo._core.primitives.matmul import MatMul
+from sporo._core.primitives.matmul import MatMul, Product
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.quantized import Packing

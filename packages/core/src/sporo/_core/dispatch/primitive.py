@@ -148,5 +148,6 @@ class Primitive(Bindable, metaclass=_Interned):
             """The same operation for operands that all have one more leading axis. For those without `dims`."""
 
     def __repr__(self) -> str:
-        attributes = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in dataclasses.fields(self))
+        given = [field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not field.default]
+        attributes = ", ".join(f"{name}={getattr(self, name)!r}" for name in given)
         return f"{self.name}({attributes})" if attributes else self.name

@@ -6,7 +6,8 @@ from sporo._core.dispatch.bind import operand_of
 from sporo._core.dispatch.layers import outside_layers
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.graph.recorder import Recorder
-from sporo._core.primitives.finished import Finished
+from sporo._core.primitives.finished import Finished, Followed
+from sporo._core.primitives.normalize import Normalize
 from sporo._core.tensor.spec import Spec
 
 
@@ -29,6 +30,10 @@ def flops(primitive: Primitive, specs: tuple[Spec, ...]) -> int:
         return 0
     if isinstance(primitive, Finished):
         return flops(primitive.head, primitive.head_operands(specs)) + out.size * len(primitive.epilogue.steps())
+    if isinstance(primitive, Followed):
+        own = primitive.product_operands(specs)
+        others = specs[len(own) :] if isinstance(primitive.sequel, Normalize) else [out] * primitive.operand_count
+        return flops(primitive.product, own) + flops(primitive.sequel, (out, *others))
     declared = primitive.flops(out, *specs)
     if declared is not None or not hasattr(primitive, "decompose"):
         return declared or 0

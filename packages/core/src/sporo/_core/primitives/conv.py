@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from sporo._core.base import check
-from sporo._core.dispatch.primitive import ArrayModule, Gradients, Primitive
-from sporo._core.primitives.matmul import check_bias, check_same_dtype
+from sporo._core.dispatch.primitive import ArrayModule, Gradients
+from sporo._core.primitives.matmul import Product, check_bias, check_same_dtype
 from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.window import Window, image_spec
 from sporo._core.tensor.box import Tensor
@@ -15,11 +15,12 @@ from sporo._core.tensor.spec import Shape, Spec
 from sporo._core.tensor.value import Array
 
 
-class Conv(Primitive):
+class Conv(Product):
     """Correlate x with a weight (out, in / groups, *kernel), and add an optional bias."""
 
     window: Window
     groups: int
+    is_coarse: bool = False
 
     dims = "n.,.,.->n."
     reads = "1,0,"
@@ -48,8 +49,8 @@ class Conv(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Gradients:
         return (
-            lambda: ConvInputGrad(self.window, self.groups, x.shape[2:])(grad, weight),
-            lambda: ConvWeightGrad(self.window, self.groups)(grad, x),
+            lambda: self.alike(ConvInputGrad(self.window, self.groups, x.shape[2:]))(grad, weight),
+            lambda: self.alike(ConvWeightGrad(self.window, self.groups))(grad, x),
             *[lambda: Reduce("sum", (0, *range(2, grad.ndim)), False)(grad) for _ in bias],
         )
 
@@ -60,12 +61,13 @@ class Conv(Primitive):
         return "nc.,kc.,k->nk." if self.groups == 1 else self.dims
 
 
-class ConvInputGrad(Primitive):
+class ConvInputGrad(Product):
     """The transposed convolution: from y's gradient and the weight to the gradient of an x of spatial size `size`."""
 
     window: Window
     groups: int
     size: Shape
+    is_coarse: bool = False
 
     dims = "n.,.->n."
     reads = "1,0"
@@ -95,8 +97,8 @@ class ConvInputGrad(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor, weight: Tensor) -> Gradients:
         return (
-            lambda: Conv(self.window, self.groups)(grad, weight),
-            lambda: ConvWeightGrad(self.window, self.groups)(y, grad),
+            lambda: self.alike(Conv(self.window, self.groups))(grad, weight),
+            lambda: self.alike(ConvWeightGrad(self.window, self.groups))(y, grad),
         )
 
     def flops(self, out: Spec, *specs: Spec) -> int:
@@ -106,11 +108,12 @@ class ConvInputGrad(Primitive):
         return "nk.,kc.->nc." if self.groups == 1 else self.dims
 
 
-class ConvWeightGrad(Primitive):
+class ConvWeightGrad(Product):
     """From y's gradient and x to the gradient of the weight."""
 
     window: Window
     groups: int
+    is_coarse: bool = False
 
     reads = "1,0"
     stored_as = "ConvWeightGrad", "window", "groups"
@@ -129,8 +132,8 @@ class ConvWeightGrad(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, y: Tensor, x: Tensor) -> Gradients:
         return (
-            lambda: Conv(self.window, self.groups)(x, grad),
-            lambda: ConvInputGrad(self.window, self.groups, x.shape[2:])(y, grad),
+            lambda: self.alike(Conv(self.window, self.groups))(x, grad),
+            lambda: self.alike(ConvInputGrad(self.window, self.groups, x.shape[2:]))(y, grad),
         )
 
     def flops(self, out: Spec, *specs: Spec) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from sporo._core.dispatch.primitive import Primitive
+from sporo._core.primitives.matmul import matmul
 from sporo._core.primitives.normalize import Normalize, NormalizeGrad
 from sporo._core.tensor.spec import Spec
 
@@ -28,7 +29,7 @@ PLAIN = Epilogue()
 
 
 class Finished(Primitive):
-    """A float32 primitive whose first result goes through an epilogue before it is stored."""
+    """A primitive of float32 or halves whose first result goes through an epilogue before it is stored."""
 
     head: Primitive
     epilogue: Epilogue
@@ -43,6 +44,42 @@ class Finished(Primitive):
 
     def infer(self, *operands: Spec) -> Any:
         return self.head.infer(*self.head_operands(operands))
+
+
+class Followed(Primitive):
+    """A matrix product, and a sequel whose first operand is its result. The sequel's others follow the product's.
+
+    It gives the product's result if it keeps that, and then the sequel's results.
+    """
+
+    product: Primitive
+    sequel: Primitive
+    operand_count: int  # the sequel's others
+    keeps_result: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.product.name} + {self.sequel.name}"
+
+    def product_operands(self, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
+        return operands[: len(operands) - self.operand_count]
+
+    def infer(self, *operands: Spec) -> tuple[Spec, ...]:
+        result = self.product.infer(*self.product_operands(operands))
+        results = self.sequel.infer(result, *operands[-2:]) if isinstance(self.sequel, Normalize) else (result,)
+        return (result, *results) if self.keeps_result else results
+
+
+class SummingMatMul(Primitive):
+    """a @ b of float32 matrices, and the sum of each row of `a`, which is stored transposed."""
+
+    name = "MatMul + reduce_sum"
+
+    def infer(self, a: Spec, b: Spec) -> tuple[Spec, Spec]:
+        return matmul.infer(a, b), Spec(a.shape[:1], a.dtype)
+
+    def flops(self, out: Spec, *specs: Spec) -> int:
+        return matmul.flops(out, *specs) + specs[0].size
 
 
 class ActivatedNormalizeGrad(Primitive):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
@@ -15,9 +17,32 @@ from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Array
 
+Kind = TypeVar("Kind", bound="Product")
 
-class MatMul(Primitive):
+
+class Product(Primitive):
+    """Sums of products. Its last field is `is_coarse`, which mixed precision sets where a factor is a weight.
+
+    A coarse product may be as inexact as if its factors were rounded to bfloat16, and so may its gradients.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def is_coarse(self) -> bool: ...
+
+    def coarsened(self) -> Self:
+        *others, _ = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return type(self)(*[*others, True])
+
+    def alike(self, other: Kind) -> Kind:
+        return other.coarsened() if self.is_coarse else other
+
+
+class MatMul(Product):
     """a @ b over broadcast leading axes, plus an optional bias for each column."""
+
+    is_coarse: bool = False
 
     dims = "*mk,*kn,n->*mn"
     reads = "1,0,"
@@ -36,8 +61,8 @@ class MatMul(Primitive):
 
     def vjp(self, grad: Tensor, out: Tensor, a: Tensor, b: Tensor, *bias: Tensor) -> Gradients:
         return (
-            lambda: _product_laid_out_like(a, grad, swap_last_axes(b)),
-            lambda: _product_laid_out_like(b, swap_last_axes(a), grad),
+            lambda: _product_laid_out_like(self, a, grad, swap_last_axes(b)),
+            lambda: _product_laid_out_like(self, b, swap_last_axes(a), grad),
             *[grad for _ in bias],
         )
 
@@ -59,11 +84,11 @@ def _integer_product(a: Array, b: Array) -> Array:
     return np.matmul(a.astype(exact), b.astype(exact)).astype(np.int64).astype(a.dtype)  # it wraps as integers do
 
 
-def _product_laid_out_like(operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def _product_laid_out_like(product: MatMul, operand: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """left @ right. A weight that is used transposed gets its gradient in its own memory order, for the update."""
     if when_large(spec_of(operand).strides[-1]) > 1:
-        return swap_last_axes(matmul(swap_last_axes(right), swap_last_axes(left)))
-    return matmul(left, right)
+        return swap_last_axes(product(swap_last_axes(right), swap_last_axes(left)))
+    return product(left, right)
 
 
 def check_same_dtype(first: Spec, *others: Spec) -> None:

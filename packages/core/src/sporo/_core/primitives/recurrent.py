@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sporo._core.base import check
 from sporo._core.dispatch.primitive import Gradients, Primitive
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.matmul import check_same_dtype, matmul
+from sporo._core.primitives.matmul import Product, check_same_dtype, matmul
 from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.primitives.shape import Concat, reshape, slice_axis, stack, swap_last_axes
 from sporo._core.tensor import dtypes
@@ -91,11 +91,12 @@ def _wide(x: Tensor) -> Tensor:
     return E.cast(x, dtypes.widened(x.dtype))
 
 
-class Recurrence(Primitive):
+class Recurrence(Product):
     """Operands -> outputs, the last h and c, and for the gradient each step's earlier h, `gates` and `kept`."""
 
     cell: str
     reverse: bool
+    is_coarse: bool = False
 
     stored_as = "Recurrence", "cell", "reverse"
     factor_count = len(Operands._fields)
@@ -145,12 +146,12 @@ class Recurrence(Primitive):
             of_input, of_hidden, of_h, of_c = backward.unrolled(wide, *map(_wide, seeds), of_previous=grad[3])
         of_input = _rows(of_input)
         of_hidden = _rows(of_hidden) if self.cell == "gru" else of_input
-        of_bias = sum_to_shape(of_input, given.input_bias.shape)
+        of_bias, product = sum_to_shape(of_input, given.input_bias.shape), self.alike(matmul)
         return (
-            lambda: reshape(matmul(of_input, _wide(given.input_weight)), given.x.shape),
-            lambda: matmul(swap_last_axes(of_input), _rows(_wide(given.x))),
+            lambda: reshape(product(of_input, _wide(given.input_weight)), given.x.shape),
+            lambda: product(swap_last_axes(of_input), _rows(_wide(given.x))),
             of_bias,
-            lambda: matmul(swap_last_axes(of_hidden), _rows(out[3])),
+            lambda: product(swap_last_axes(of_hidden), _rows(out[3])),
             of_bias if of_hidden is of_input else of_hidden,
             None,
             of_h,

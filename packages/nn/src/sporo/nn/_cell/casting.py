@@ -16,6 +16,7 @@ from sporo._core.extension import (
     Layer,
     MatMul,
     Primitive,
+    Product,
     Take,
     Value,
     active_layers,
@@ -123,7 +124,11 @@ class Casting(Layer):
         return all(value.spec.dtype is dtypes.float32 and not self.weights.get(value) for value in values)
 
     def _product(self, primitive: Primitive, values: Sequence[Value]) -> Any:
-        out = self.below.apply(primitive, self._cast(values, values[: primitive.factor_count], self.precision.dtype))
+        factors, dtype = values[: primitive.factor_count], self.precision.dtype
+        weighs = any(value in self.weights and value.spec.ndim > 1 for value in factors)
+        narrows = dtype in dtypes.HALVES and values[0].spec.dtype in _CASTABLE
+        product = primitive.coarsened() if weighs and narrows and isinstance(primitive, Product) else primitive
+        out = self.below.apply(product, self._cast(values, factors, dtype))
         if type(out) is tuple:
             return tuple(self._cast(out, out, dtypes.float32)) if self.precision.widens_products else out
         wide = self._cast([out], [out], dtypes.float32)[0] if self.precision.widens_products else out

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 
 from sporo._core.backend.cpu.native import kernels
-from sporo._core.backend.cpu.operands import as_factors, float32_or_int32
+from sporo._core.backend.cpu.operands import as_factors, floats_or_int32
 from sporo._core.backend.layouts import in_c_order
 from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged, widened
 from sporo._core.base.symbolic.shortcuts import when_large
@@ -23,6 +23,7 @@ from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
 Ints = Sequence[int]
+Sequel = tuple[str, bool, float]  # as `kernels.matmul` takes it
 FEWEST_HALF_TERMS, THIN_SIDE = 16, 7
 FEW_TERMS = 2**12  # of a product, which then takes less time to write out and add up than NumPy takes to start
 
@@ -42,8 +43,6 @@ def _factors(product: MatMul, a: Spec, b: Spec, *bias: Spec) -> Sequence[Spec]:
 @plans(MatMul, as_factors(_factors))
 def plan_product(product: MatMul, a: Spec, b: Spec, *bias: Spec) -> Kernel | Plan | None:
     out = product.infer(a, b, *bias)
-    if a.dtype in dtypes.HALVES:
-        return kernels.half_matmul(*_sizes_and_strides(a, b, out), bool(bias), a.dtype._name)
     if a.dtype is dtypes.int64 and when_large(out.size * a.shape[-1]) <= FEW_TERMS:
         return expansion_plan(_term_by_term, (a, b, *bias), out)
     return plan_matmul(product, a, b, *bias)
@@ -54,13 +53,21 @@ def _sizes_and_strides(a: Spec, b: Spec, out: Spec) -> tuple[Ints, int, int, int
     return batch, m, a.shape[-1], n, a.strides_within(out.ndim), b.strides_within(out.ndim)
 
 
-@float32_or_int32
-def plan_matmul(matmul: MatMul, a: Spec, b: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel | Plan:
+@floats_or_int32
+def plan_matmul(
+    matmul: MatMul,
+    a: Spec,
+    b: Spec,
+    *bias: Spec,
+    epilogue: Epilogue = PLAIN,
+    sequel: Sequel | None = None,
+    sums_rows: bool = False,
+) -> Kernel | Plan:
     out = matmul.infer(a, b, *bias)
     if bias and is_integer(a.dtype):
         return expansion_plan(lambda a, b, bias: matmul(a, b) + bias, (a, b, *bias), out)
     epilogue = epilogue._replace(bias=True) if bias else epilogue
-    return kernels.matmul(*_sizes_and_strides(a, b, out), epilogue, a.dtype._name)
+    return kernels.matmul(*_sizes_and_strides(a, b, out), epilogue, a.dtype._name, matmul.is_coarse, sequel, sums_rows)
 
 
 @plans(QuantizedMatMul, in_c_order)

@@ -6,8 +6,8 @@ from math import prod
 from typing import Any
 
 from sporo._core.backend.cpu.native import kernels
-from sporo._core.backend.cpu.operands import as_factors, float32_only, float32_or_int32, geometry, images
-from sporo._core.backend.plans import Plan, expansion_plan, plans
+from sporo._core.backend.cpu.operands import as_factors, float32_or_halves, floats_or_int32, geometry, images
+from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged
 from sporo._core.base.settings import settings
 from sporo._core.primitives.conv import Conv, ConvInputGrad, ConvWeightGrad
 from sporo._core.primitives.finished import PLAIN, Epilogue
@@ -53,23 +53,24 @@ def _sizes(conv: Any, x: Spec, y: Spec) -> tuple[int, int, int, int, Any, int]:
     return x.shape[0], x.shape[1], y.shape[1], conv.groups, geometry(conv.window, x.shape[2:], y.shape[2:]), tile
 
 
-@plans(Conv, as_factors(images(1)))
-@float32_or_int32
+@plans(Conv, as_factors(images(1, unchanged)))
+@floats_or_int32
 def plan_conv(conv: Conv, x: Spec, weight: Spec, *bias: Spec, epilogue: Epilogue = PLAIN) -> Kernel | Plan:
     out = conv.infer(x, weight)
     if bias and is_integer(x.dtype):
         shape = out.shape[1], *[1] * (x.ndim - 2)
         return expansion_plan(lambda x, weight, bias: conv(x, weight) + reshape(bias, shape), (x, weight, *bias), out)
-    return kernels.conv(*_sizes(conv, x, out), epilogue._replace(bias=True) if bias else epilogue, x.dtype._name)
+    epilogue = epilogue._replace(bias=True) if bias else epilogue
+    return kernels.conv(*_sizes(conv, x, out), epilogue, x.dtype._name, conv.is_coarse)
 
 
-@plans(ConvInputGrad, as_factors(images(1)))
-@float32_or_int32
+@plans(ConvInputGrad, as_factors(images(1, unchanged)))
+@floats_or_int32
 def plan_conv_input_grad(conv: ConvInputGrad, y: Spec, weight: Spec, epilogue: Epilogue = PLAIN) -> Kernel:
-    return kernels.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue, y.dtype._name)
+    return kernels.conv_input_grad(*_sizes(conv, conv.infer(y, weight), y), epilogue, y.dtype._name, conv.is_coarse)
 
 
-@plans(ConvWeightGrad, images(2))
-@float32_only
+@plans(ConvWeightGrad, images(2, unchanged))
+@float32_or_halves
 def plan_conv_weight_grad(conv: ConvWeightGrad, y: Spec, x: Spec) -> Kernel:
-    return kernels.conv_weight_grad(*_sizes(conv, x, y))
+    return kernels.conv_weight_grad(*_sizes(conv, x, y), y.dtype._name, conv.is_coarse)

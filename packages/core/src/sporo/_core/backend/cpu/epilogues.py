@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sporo._core.backend.cpu.arithmetic import plan_matmul
 from sporo._core.backend.cpu.convolution import plan_conv, plan_conv_input_grad
@@ -10,9 +10,9 @@ from sporo._core.backend.cpu.normalization import plan_normalize
 from sporo._core.backend.cpu.operands import Planner
 from sporo._core.backend.plans import Plan, plans, unchanged
 from sporo._core.primitives.conv import Conv, ConvInputGrad
-from sporo._core.primitives.finished import Epilogue, Finished
-from sporo._core.primitives.matmul import MatMul
-from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm
+from sporo._core.primitives.finished import Epilogue, Finished, Followed, SummingMatMul
+from sporo._core.primitives.matmul import MatMul, matmul
+from sporo._core.primitives.normalize import BatchNorm, FixedBatchNorm, GroupNorm, RowNorm
 from sporo._core.tensor.spec import Spec
 from sporo._native import Kernel
 
@@ -32,6 +32,22 @@ HEADS: dict[type, Head] = {
 
 
 @plans(Finished, unchanged)
-def plan_finished(finished: Finished, *operands: Spec) -> Kernel | Plan | None:
+def plan_finished(finished: Finished, *operands: Spec, **extras: Any) -> Kernel | Plan | None:
     planner = HEADS[type(finished.head)].planner
-    return planner(finished.head, *finished.head_operands(operands), epilogue=finished.epilogue)
+    return planner(finished.head, *finished.head_operands(operands), epilogue=finished.epilogue, **extras)
+
+
+@plans(Followed, unchanged)
+def plan_followed(followed: Followed, *operands: Spec) -> Kernel | Plan | None:
+    product, sequel = followed.product, followed.sequel
+    if isinstance(sequel, RowNorm):
+        step = "layer_norm" if sequel.centres else "rms_norm", followed.keeps_result, sequel.eps
+    else:
+        step = sequel.name, followed.keeps_result, 0.0
+    planner: Planner = plan_finished if isinstance(product, Finished) else plan_matmul
+    return planner(product, *followed.product_operands(operands), sequel=step)
+
+
+@plans(SummingMatMul, unchanged)
+def plan_summing_product(_: SummingMatMul, a: Spec, b: Spec) -> Kernel | Plan | None:
+    return plan_matmul(matmul, a, b, sums_rows=True)

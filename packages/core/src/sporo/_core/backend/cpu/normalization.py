@@ -77,4 +77,6 @@ def plan_normalize_grad(backward: NormalizeGrad, grad: Spec, x: Spec, *others: S
 
 @plans(ActivatedNormalizeGrad, unchanged)
 def plan_activated_grad(backward: ActivatedNormalizeGrad, grad: Spec, x: Spec, *others: Spec) -> Kernel:
-    return kernels.normalize_grad(_norm_shape(backward.forward, x), backward.forward.eps, backward.activation)
+    return kernels.normalize_grad(
+        _norm_shape(backward.forward, x), backward.forward.eps, backward.activation, x.dtype._name
+    )

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sporo._core.backend.layouts import around, in_c_order
+from sporo._core.backend.layouts import around
 from sporo._core.backend.plans import Plan, widened
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives.window import Window
@@ -33,7 +33,7 @@ def _only(*known: Type) -> Callable[[Planner], Planner]:
 
 
 float32_only, float32_or_halves = _only(dtypes.float32), _only(dtypes.float32, *dtypes.HALVES)
-float32_or_int32 = _only(dtypes.float32, dtypes.int32)
+floats_or_int32 = _only(dtypes.float32, *dtypes.HALVES, dtypes.int32)
 
 
 def as_factors(operands: Callable[..., Sequence[Spec]]) -> Callable[..., Sequence[Spec]]:
@@ -55,12 +55,12 @@ def around_in_memory(x: Spec, axis: int) -> tuple[int, int, int]:
     return around(x.in_memory_order(x.shape), x.order.index(axis))
 
 
-def images(count: int) -> Callable[..., Sequence[Spec]]:
-    """The first operands channels-last, and the rest in C order."""
+def images(count: int, stored: Callable[..., Sequence[Spec]] = widened) -> Callable[..., Sequence[Spec]]:
+    """The first operands channels-last, and the rest in C order. `stored` says in which dtypes."""
 
     def operands(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
-        specs = tuple(widened(primitive, *specs))
-        return [*[spec.channels_last() for spec in specs[:count]], *in_c_order(primitive, *specs[count:])]
+        specs = tuple(stored(primitive, *specs))
+        return [*[spec.channels_last() for spec in specs[:count]], *[spec.in_c_order() for spec in specs[count:]]]
 
     return operands
 

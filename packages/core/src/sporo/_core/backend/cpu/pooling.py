@@ -8,9 +8,17 @@ from math import prod
 import numpy as np
 
 from sporo._core.backend.cpu.native import kernels
-from sporo._core.backend.cpu.operands import around_in_memory, float32_only, geometry, has_kernels, images, in_words
+from sporo._core.backend.cpu.operands import (
+    around_in_memory,
+    float32_only,
+    float32_or_halves,
+    geometry,
+    has_kernels,
+    images,
+    in_words,
+)
 from sporo._core.backend.layouts import in_c_order
-from sporo._core.backend.plans import Plan, expansion_plan, plans, widened
+from sporo._core.backend.plans import Plan, expansion_plan, plans, unchanged, widened
 from sporo._core.dispatch.bind import constant
 from sporo._core.primitives.blend import Blend, BlendGrad
 from sporo._core.primitives.pool import BinMaxima, MaxPool, MaxPoolGrad, SumPool, SumPoolGrad, at_positions
@@ -22,15 +30,15 @@ from sporo._native import Kernel
 
 
 def _max_pool_operands(pool: MaxPool, x: Spec) -> Sequence[Spec]:
-    return images(1)(pool, x) if dtypes.widened(x.dtype) is dtypes.float32 else [x]
+    return images(1, unchanged)(pool, x) if dtypes.widened(x.dtype) is dtypes.float32 else [x]
 
 
 @plans(MaxPool, _max_pool_operands)
 def plan_max_pool(pool: MaxPool, x: Spec) -> Kernel | Plan | None:
-    """Only float32 has vector loops. The other dtypes take their windows as bins."""
+    """Only float32 and halves have vector loops. The other dtypes take their windows as bins."""
     window, size = pool.window, pool.window.output_size(x.shape)
-    if x.dtype is dtypes.float32:
-        return kernels.max_pool(x.shape[0], x.shape[1], geometry(window, x.shape[2:], size))
+    if dtypes.widened(x.dtype) is dtypes.float32:
+        return kernels.max_pool(x.shape[0], x.shape[1], geometry(window, x.shape[2:], size), x.dtype._name)
     if not has_kernels(x):
         return None
     bounds = []
@@ -58,24 +66,23 @@ def plan_bin_maxima(bins: BinMaxima, x: Spec, *bounds: Spec) -> Kernel | None:
     return kernels.bin_maxima(x.dtype._name, maps, x.shape[2:], counts, bins.widths, bins.steps, bins.per_map)
 
 
-@plans(MaxPoolGrad, images(2))
-@float32_only
+@plans(MaxPoolGrad, images(2, unchanged))
+@float32_or_halves
 def plan_max_pool_grad(pool: MaxPoolGrad, y: Spec, positions: Spec) -> Kernel:
-    return kernels.max_pool_grad(y.shape[0], y.shape[1], prod(pool.size), prod(y.shape[2:]))
+    return kernels.max_pool_grad(y.shape[0], y.shape[1], prod(pool.size), prod(y.shape[2:]), y.dtype._name)
 
 
-@plans(SumPool, images(1))
-@float32_only
+@plans(SumPool, images(1, unchanged))
+@float32_or_halves
 def plan_sum_pool(pool: SumPool, x: Spec) -> Kernel:
-    return kernels.sum_pool(
-        x.shape[0], x.shape[1], geometry(pool.window, x.shape[2:], pool.window.output_size(x.shape))
-    )
+    window = geometry(pool.window, x.shape[2:], pool.window.output_size(x.shape))
+    return kernels.sum_pool(x.shape[0], x.shape[1], window, x.dtype._name)
 
 
-@plans(SumPoolGrad, images(1))
-@float32_only
+@plans(SumPoolGrad, images(1, unchanged))
+@float32_or_halves
 def plan_sum_pool_grad(pool: SumPoolGrad, y: Spec) -> Kernel:
-    return kernels.sum_pool_grad(y.shape[0], y.shape[1], geometry(pool.window, pool.size, y.shape[2:]))
+    return kernels.sum_pool_grad(y.shape[0], y.shape[1], geometry(pool.window, pool.size, y.shape[2:]), y.dtype._name)
 
 
 def _blend_operands(blend: Blend | BlendGrad, x: Spec, *tables: Spec) -> Sequence[Spec]:

@@ -35,7 +35,7 @@ def plan_recurrence(primitive: Recurrence | RecurrenceGrad, *specs: Spec) -> Ker
         return None
     shape = (*given.x.shape, given.h.shape[1])
     if isinstance(primitive, Recurrence):
-        return kernels.recurrence(primitive.cell, shape, primitive.reverse)
+        return kernels.recurrence(primitive.cell, shape, primitive.reverse, primitive.is_coarse)
     return kernels.recurrence_grad(primitive.forward.cell, shape, primitive.forward.reverse)
 
 

@@ -27,8 +27,11 @@ def _as_step(node: Node, result: Var, channel_axis: int) -> tuple[Epilogue, tupl
     if other.spec is result.spec:
         return Epilogue(residual=True), (other,)
     per_channel = [size if axis == channel_axis % len(shape) else 1 for axis, size in enumerate(shape)]
+    # A kernel adds its bias before it rounds to a half, and a separate sum comes after that.
     is_bias = same([*[1] * (len(shape) - other.spec.ndim), *other.spec.shape], per_channel)
-    return (Epilogue(bias=True), (other,)) if is_bias and other.spec.dtype is dtypes.float32 else None
+    return (
+        (Epilogue(bias=True), (other,)) if is_bias and other.spec.dtype is dtypes.float32 is result.spec.dtype else None
+    )
 
 
 def _absorbing(producer: Node, node: Node) -> Node | None:
@@ -38,7 +41,7 @@ def _absorbing(producer: Node, node: Node) -> Node | None:
         done, head = head.epilogue, head.head
     elif isinstance(head, Conv | MatMul):
         done = Epilogue(bias=len(producer.inputs) == 3)
-    if type(head) not in HEADS or result.spec.dtype is not dtypes.float32:
+    if type(head) not in HEADS or dtypes.widened(result.spec.dtype) is not dtypes.float32:
         return None
     found = _as_step(node, result, HEADS[type(head)].channel_axis)
     if found is None or node.outputs[0].spec is not result.spec:

@@ -15,8 +15,10 @@ from sporo._core.graph.passes.fills import fill_directly
 from sporo._core.graph.passes.fusion import fuse_elementwise
 from sporo._core.graph.passes.identities import drop_identities
 from sporo._core.graph.passes.idioms.recognition import recognise_idioms
+from sporo._core.graph.passes.late_casts import widen_after_transposing
 from sporo._core.graph.passes.own_results import give_results_own_storage
 from sporo._core.graph.passes.rematerialization import keep_halves_only, recompute_cheap_values, recompute_gates
+from sporo._core.graph.passes.sequels import fuse_bias_gradients, fuse_sequels
 from sporo._core.graph.passes.slices import read_slices_in_place
 from sporo._core.graph.passes.updates import merge_updates
 
@@ -46,9 +48,12 @@ def optimize(graph: Graph, is_exact: bool = True) -> Graph:
         drop_dead_code,
         *([fuse_epilogues] if settings.gpu is None else _gpu_passes()),
         fuse_activation_gradients,
+        widen_after_transposing,
         keep_halves_only,
         recompute_gates,
         *([recompute_cheap_values] if settings.recompute_cheap_values else []),
+        *([fuse_sequels] if settings.gpu is None else []),
+        *([fuse_bias_gradients] if settings.gpu is None and not is_exact else []),
         give_results_own_storage,
         fuse_elementwise,
         merge_updates,
