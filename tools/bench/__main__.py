@@ -16,12 +16,20 @@ from frameworks import FRAMEWORKS, Unavailable, interpreter, run
 from race import WORKER, Entry, race
 from sizes.tasks import TITLES as SIZES
 from tokens import table as tokens
-from workloads import GPU_TOLERANCE, GPU_WORKLOADS, WORKLOADS, tiny_ops
+from workloads import GPU_WORKLOADS, LOOSE_TOLERANCE, WORKLOADS, tiny_ops
 
 PEERS = [name for name in FRAMEWORKS if name != "sporo"]
 TABLES = [*WORKLOADS, "ops", "every-op", "sizes", "tokens", "data", "model", "startup"]
 BESIDE_TORCH = ["ops", "every-op"]
 PRECISIONS = ["float32", "mixed"]
+MIXED_ROWS = {  # on a CPU
+    "sporo": {"sporo O2, float16": ("jit, mixed float16",), "sporo O2, bfloat16": ("jit, mixed",)},
+    "torch": {
+        "PyTorch, bfloat16": tuple(
+            f"{mode}{layout}, mixed" for mode in ("eager", "compiled") for layout in ("", ", channels-last")
+        )
+    },
+}
 
 
 class Bench:
@@ -50,15 +58,23 @@ class Bench:
     def training(self, task: str, *conditions: str) -> list[Entry]:
         workload = (WORKLOADS | GPU_WORKLOADS)[task]
         has_images = len(workload.input_shape) >= 4
-        entries = [
-            self.worker_entry(name, row, task, ", ".join([variant, *conditions]))
-            for name in self.names
-            for row, variants in FRAMEWORKS[name].rows.items()
-            for variant in variants
-            if suits(variant, has_images, self.options)
-        ]
-        race(entries, self.options.rounds, self.options.seconds)
-        verdict = report.check_losses(entries, max(workload.loss_tolerance, GPU_TOLERANCE * bool(conditions)))
+
+        def entries_of(rows: dict[str, dict[str, tuple[str, ...]]]) -> list[Entry]:
+            return [
+                self.worker_entry(name, row, task, ", ".join([variant, *conditions]))
+                for name in self.names
+                for row, variants in rows.get(name, {}).items()
+                for variant in variants
+                if suits(variant, has_images, self.options)
+            ]
+
+        plain = entries_of({name: framework.rows for name, framework in FRAMEWORKS.items()})
+        mixed = entries_of(MIXED_ROWS) if "mixed" in self.options.precisions and not conditions else []
+        race(entries := plain + mixed, self.options.rounds, self.options.seconds)
+        verdict = report.check_losses(plain, max(workload.loss_tolerance, LOOSE_TOLERANCE * bool(conditions)))
+        if mixed:
+            report.check_losses(entries, tolerance := max(workload.loss_tolerance, LOOSE_TOLERANCE))
+            verdict += f" In halves, the limit is {tolerance:.0%}.\n\n{report.mixed_ratios(plain, mixed)}"
         if task == "matmul":
             self.peak = max((workload.flops / entry.median for entry in entries if not entry.error), default=None)
         ranking = report.ranking(entries, report.step_columns(workload.flops, self.peak))
@@ -224,7 +240,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--no-install", action="store_true", help="use the peers that this Python has; needs no network"
     )
-    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="on a GPU")
+    parser.add_argument(
+        "--precisions", nargs="+", choices=PRECISIONS, help="of steps (default: float32, and on a GPU both)"
+    )
+    parser.add_argument("--instruction-set", help="hold sporo to one, such as avx2")
     parser.add_argument("--skip", nargs="+", default=[], metavar="TEXT", help="leave out the variants that hold it")
     parser.add_argument(
         "--python",
@@ -238,6 +257,7 @@ def parse_options() -> argparse.Namespace:
     tokens.add_options(parser)
     options = parser.parse_args()
     on_gpu = options.device == "gpu"
+    options.precisions = options.precisions or PRECISIONS[: 1 + on_gpu]
     trained = [name for name, workload in (WORKLOADS | GPU_WORKLOADS).items() if workload.optimizer]
     tables, peers = (trained, ["torch"]) if on_gpu else (TABLES, PEERS)
     options.tables = options.tables or (list(GPU_WORKLOADS) if on_gpu else TABLES)
@@ -253,6 +273,8 @@ def parse_options() -> argparse.Namespace:
         parser.error("--rounds and --seconds must be positive")
     if set(options.tables) & set(BESIDE_TORCH) and "torch" not in options.peers:
         parser.error("the tables of ops compare with PyTorch: add torch to --peers, or choose --tables")
+    if options.instruction_set and "every-op" in options.tables:
+        parser.error("--instruction-set does not reach the every-op table: choose others with --tables")
     if options.clock == "cpu" and (options.threads, options.tables) != (1, ["every-op"]):
         parser.error("--clock cpu is the time of one thread: it needs --tables every-op --threads 1")
     return options
@@ -262,9 +284,12 @@ def main() -> int:
     options = parse_options()
     bench = Bench(options)
     limit_threads(options.threads, pins=options.clock == "wall")
+    os.environ["BENCH_INSTRUCTION_SET"] = options.instruction_set or ""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     rounds = f", medians of {options.rounds} rounds" * (options.tables != ["every-op"])
     print(f"{model[1] if model else platform.machine()}, {options.threads} threads{rounds}")
+    if options.instruction_set:
+        print(f"sporo is held to {options.instruction_set}.")
     if options.device == "gpu":
         subprocess.run([sys.executable, "-m", "sporo", "info"], check=False)  # it names the card
     entries = []

@@ -137,7 +137,7 @@ def trainer(workload, layers, arrays, variant):
         ms.set_device("GPU")
     network = sequence(layers)
     if "mixed" in variant:
-        network = ms.amp.auto_mixed_precision(network, "O2", ms.bfloat16)
+        network = ms.amp.auto_mixed_precision(network, "O2", ms.float16 if "mixed float16" in variant else ms.bfloat16)
     batches = [(ms.Tensor(x), ms.Tensor(labels)) for x, labels in arrays]
     if workload.optimizer is None:
 

@@ -100,17 +100,21 @@ def trainer(workload, layers, arrays, variant):
     batches = [(torch.tensor(x).to(device, memory_format=layout), torch.tensor(y).to(device).long()) for x, y in arrays]
     mode = "reduce-overhead" if "CUDA graphs" in variant else None
     compiled = torch.compile(mode=mode) if "compiled" in variant else lambda function: function
+
+    def logits_of(x):
+        with torch.autocast(device, torch.bfloat16) if "mixed" in variant else contextlib.nullcontext():
+            return network(x).float()
+
     if workload.optimizer is None:
         torch.set_grad_enabled(False)
         torch._inductor.config.freezing = True  # folds batch norm and packs the weights
-        predict = compiled(network)
+        predict = compiled(logits_of)
         return Trainer(lambda position: predict(batches[position][0]))
     optimizer = OPTIMIZERS[workload.optimizer](network.parameters(), workload.learning_rate)
 
     @compiled
     def forward(x, labels):
-        with torch.autocast(device, torch.bfloat16) if "mixed" in variant else contextlib.nullcontext():
-            logits = network(x).float()
+        logits = logits_of(x)
         if logits.ndim == 3:
             logits, labels = logits.flatten(0, 1), labels.flatten()
         return nn.functional.cross_entropy(logits, labels)

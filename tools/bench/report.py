@@ -60,6 +60,20 @@ def gpu_ratios(full: list[Entry], mixed: list[Entry]) -> str:
         "sporo over the faster torch.compile, mixed": (min(compiled, default=None), fast.get("sporo")),
         "sporo's O2 over its O0": (slow.get("sporo"), fast.get("sporo")),
     }
+    return ratios(pairs)
+
+
+def mixed_ratios(full: list[Entry], mixed: list[Entry]) -> str:
+    """On a CPU, where one table has both precisions."""
+    ours = next((entry.median for entry in fastest_variants(full) if entry.row == "sporo"), None)
+    peer = min((entry.median for entry in fastest_variants(full) if entry.framework != "sporo"), default=None)
+    pairs = {
+        f"{each.row} over its O0": (ours, each.median) for each in fastest_variants(mixed) if each.framework == "sporo"
+    }
+    return ratios(pairs | {"sporo over the fastest peer, float32": (peer, ours)})
+
+
+def ratios(pairs: dict[str, tuple[float | None, float | None]]) -> str:
     return "\n".join(f"- {label}: {f'{a / b:.2f}x' if a and b else 'not measured'}" for label, (a, b) in pairs.items())
 
 

@@ -77,6 +77,8 @@ def main(module, task, variant, threads):
     if "default pool" not in variant:  # the CPU affinity still limits it
         framework.use_threads(int(threads))
     name = "sporo" if module == "on_mindspore" else module.removeprefix("on_")
+    if "sporo" in sys.modules and (instructions := os.environ.get("BENCH_INSTRUCTION_SET")):
+        sys.modules["sporo._native"].use_instruction_set(instructions)
     if task.startswith("data "):
         timer = pipelines.row_timer(module, task.removeprefix("data "))
     elif task.startswith("sizes "):

@@ -85,7 +85,7 @@ WORKLOADS = {
     # Each framework draws its own dropout masks, so the losses agree only roughly.
     "gru": Workload("Embedding, dropout and GRU of 200, 50 steps, batch 64", networks.gru, (64, 50), "adam", 1e-4, 0.1),
 }
-GPU_TOLERANCE = 0.03  # of the losses: TF32 and halves round differently in each framework
+LOOSE_TOLERANCE = 0.03  # of the losses: TF32 and halves round differently in each framework
 GPU_WORKLOADS = {
     "gpu-resnet50": Workload(
         "ResNet-50, 224x224, batch 64, Momentum", networks.resnet50, (64, 3, 224, 224), "momentum", 3e-4
