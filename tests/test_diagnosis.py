@@ -369,13 +369,13 @@ def test_the_graph_shows_frozen_layers_finds_classes_and_keeps_its_place(address
         expect(page.locator(".node.match").first).to_have_attribute("title", re.compile("norm|Norm"))
         page.goto(f"{address}?page=graph&run=long")
         page.locator('.node[title="SequentialCell/15"]').click()
-        page.locator('.node[title="SequentialCell/15/1"]').click()
+        page.locator('.node[title="SequentialCell/15/2"]').click()
         chosen, top = page.locator('.canvas [aria-pressed="true"]'), "document.querySelector('.canvas')?.scrollTop"
-        expect(chosen).to_have_attribute("title", "SequentialCell/15/1")
+        expect(chosen).to_have_attribute("title", "SequentialCell/15/2")
         before = page.evaluate(top)
         assert before > 300
         page.get_by_text("Compiled program").click()
-        expect(chosen).to_have_attribute("title", "forward/SequentialCell/15/1")
+        expect(chosen).to_have_attribute("title", "forward/SequentialCell/15/2")
         expect(chosen).to_be_in_viewport()
         page.get_by_text("Data pipeline").click()
         expect(page.locator(".node")).to_have_count(1)
@@ -383,7 +383,7 @@ def test_the_graph_shows_frozen_layers_finds_classes_and_keeps_its_place(address
         page.click("#to-health")
         expect(page.locator(".finding").first).to_be_visible()
         page.click("#to-graph")
-        expect(chosen).to_have_attribute("title", "SequentialCell/15/1")
+        expect(chosen).to_have_attribute("title", "SequentialCell/15/2")
         wait_for(lambda: page.evaluate(top) == before)
         assert is_usable_on_a_phone(page, ".canvas")
 

@@ -337,6 +337,10 @@ def test_mindir_has_a_way_to_store_every_primitive():
         "_OfPoints",
         "Fused",
         "Finished",
+        "Followed",
+        "SummingMatMul",
+        "Product",
+        "OnParts",
         "ActivatedNormalizeGrad",
         "Scan",
     }
@@ -358,4 +362,6 @@ def test_the_names_and_fields_that_files_hold_never_change():
     """
     assert {":".join(kind.stored_as) for kind in stored.stored_kinds()} >= set(version_1.split())
     for kind in stored.stored_kinds():
-        assert tuple([field.name for field in dataclasses.fields(kind)]) == kind.stored_as[1:]
+        # A file's products are exact, so it need not hold the permission to be coarse.
+        fields = [field.name for field in dataclasses.fields(kind) if field.name != "is_coarse"]
+        assert tuple(fields) == kind.stored_as[1:]
