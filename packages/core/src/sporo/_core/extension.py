@@ -50,7 +50,7 @@ from sporo._core.graph.guards import Place, fingerprint
 from sporo._core.graph.ir import Graph, Node, Origin, Var
 from sporo._core.graph.jit import JitFunction
 from sporo._core.graph.memory import MemoryPlan
-from sporo._core.graph.numerics import Cause, Search, worst_in
+from sporo._core.graph.numerics import Cause, Search, scaling_loss, worst_in
 from sporo._core.graph.passes.common_subexpressions import merge_common_subexpressions
 from sporo._core.graph.passes.constant_folding import SMALL
 from sporo._core.graph.passes.dead_code import drop_dead_code

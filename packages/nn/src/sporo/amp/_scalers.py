@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check, tree
+from sporo._core.extension import check, scaling_loss, tree
 from sporo.common import Tensor, int32
 from sporo.nn._optim.stepping import scalar_state
 from sporo.nn._training.loss_scaling import next_scale
@@ -39,7 +39,8 @@ class LossScaler(ABC):
 
 
 def scaled(scale: Tensor, inputs: Any) -> Any:
-    return tree.map_leaves(lambda leaf: ops.cast(leaf * scale, leaf.dtype), inputs)
+    with scaling_loss():
+        return tree.map_leaves(lambda leaf: ops.cast(leaf * scale, leaf.dtype), inputs)
 
 
 def unscaled(scale: Tensor, inputs: Any) -> Any:

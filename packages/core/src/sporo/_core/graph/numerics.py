@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sporo._core.dispatch.bind import read
 from sporo._core.dispatch.layers import Layer, State, state
 from sporo._core.dispatch.primitive import Primitive
 from sporo._core.dispatch.sites import GRADIENT, Line, noted_line
+from sporo._core.primitives.elementwise import Elementwise
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.value import Value, as_array
 
@@ -29,6 +31,7 @@ class Cause(NamedTuple):
     operand: str  # the worst that it was given, which no primitive had made
     scope: str
     line: Line
+    is_scaled: bool = False  # an overflow under a loss scale, which is there to skip such steps
 
     @property
     def is_mask(self) -> bool:
@@ -81,16 +84,20 @@ class Search(Layer):
         for value in out if type(out) is tuple else (out,):
             if result := worst_in(value):
                 operand, causes = self._operands(values)
-                new = Cause(primitive.name, result, operand, str(state.scope), line)
+                is_scaled = not operand and self._is_scaled(primitive, values)
+                new = Cause(primitive.name, result, operand, str(state.scope), line, is_scaled)
                 self._causes[value] = next((each for each in causes if new.is_mask or not each.is_mask), new)
         return out
 
+    def _is_scaled(self, primitive: Primitive, values: Sequence[Value]) -> bool:
+        return False
+
     def _operands(self, values: Sequence[Value]) -> tuple[str, list[Cause]]:
-        """The worst that they hold, and the causes of that, with masks last."""
+        """The worst that they hold, and the causes of that, with those that may be meant last."""
         held = list(map(worst_in, values))
         worst = NAN if NAN in held else INFINITY if INFINITY in held else FINITE
         causes = [self._causes.get(value) for value, each in zip(values, held, strict=True) if each == worst]
-        return worst, sorted(filter(None, causes), key=lambda cause: cause.is_mask)
+        return worst, sorted(filter(None, causes), key=lambda cause: (cause.is_mask, cause.is_scaled))
 
     def write(self, tensor: Box, value: Value) -> None:
         self.below.write(tensor, value)
@@ -101,6 +108,7 @@ class Search(Layer):
 class _Depths(threading.local):
     in_kernel = False
     steps = 0  # of composed ops and backward passes
+    scaling: str | None = None  # the scope that is applying a loss scale
 
 
 class _Check(Search):
@@ -111,6 +119,7 @@ class _Check(Search):
     def __init__(self) -> None:
         super().__init__()
         self._depths = _Depths()
+        self._has_loss_scale = False
 
     @property
     def below(self) -> Layer:  # type: ignore[override]
@@ -143,12 +152,46 @@ class _Check(Search):
         self._refuse([read(leaf) for leaf in tree.leaves(result) if isinstance(leaf, Box)])
         return result
 
+    @contextlib.contextmanager
+    def scaling_loss(self) -> Iterator[None]:
+        outer, self._depths.scaling, self._has_loss_scale = self._depths.scaling, state.scope, True
+        try:
+            yield
+        finally:
+            self._depths.scaling = outer
+
+    def _is_scaled(self, primitive: Primitive, values: Sequence[Value]) -> bool:
+        is_under_scale = state.scope == self._depths.scaling or (self._has_loss_scale and GRADIENT in state.scope)
+        return is_under_scale and not _is_undefined(primitive, values)
+
+    def write(self, tensor: Box, value: Value) -> None:
+        if (cause := self._causes.get(value)) and cause.is_scaled and getattr(tensor, "requires_grad", False):
+            raise _error(cause, " That step was not skipped.")
+        super().write(tensor, value)
+
     def _refuse(self, values: Sequence[Value]) -> None:
         for cause in () if self._depths.steps else filter(None, map(self._causes.get, values)):
-            if not cause.is_mask:
-                layer = f" in layer {cause.layer}" if cause.layer else ""
-                file, number = cause.line
-                raise FloatingPointError(f"check_numerics: {cause.event}{layer}, at {file}, line {number}.")
+            if not (cause.is_mask or cause.is_scaled):
+                raise _error(cause)
+
+
+def _is_undefined(primitive: Primitive, values: Sequence[Value]) -> bool:
+    """Whether more range would not help, as in a division by zero."""
+    if not isinstance(primitive, Elementwise):
+        return False
+    wide = [as_array(each.spec, each.buffer) * np.float64(1) for each in values]
+    with np.errstate(all="ignore"):
+        return not np.isfinite(primitive.reference(np, *wide)).all()
+
+
+def _error(cause: Cause, remark: str = "") -> FloatingPointError:
+    layer, (file, number) = f" in layer {cause.layer}" if cause.layer else "", cause.line
+    return FloatingPointError(f"check_numerics: {cause.event}{layer}, at {file}, line {number}.{remark}")
+
+
+def scaling_loss() -> contextlib.AbstractContextManager[None]:
+    """Around code that applies a loss scale. `check_numerics` lets its overflows pass, and those of later gradients."""
+    return contextlib.nullcontext() if State.checking is None else State.checking.scaling_loss()
 
 
 def check_numerics(is_on: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.extension import check, current_job, tree
+from sporo._core.extension import check, current_job, scaling_loss, tree
 from sporo.common import Parameter, Tensor, float32, int32
 from sporo.nn._cell import Cell
 from sporo.nn._optim.stepping import scalar_state, step_unless
@@ -133,6 +133,10 @@ class TrainOneStepWithLossScaleCell(TrainOneStepCell):
         statistics.restore_if(is_skipped)
         step_unless(is_skipped, self.optimizer, grads)
         return loss, overflow, scale
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        with scaling_loss():
+            return super()._run(*args, **kwargs)
 
     def set_sense_scale(self, sens: Tensor) -> None:
         """Replace the scale."""
