@@ -116,6 +116,90 @@ def test_the_replay_changes_nothing_in_a_run_that_goes_on(tmp_path, mode):
     assert (findings(run)[0].step, findings(run)[0].layers) == (3, ["the input"])
 
 
+class Shifting(nn.Cell):
+    def construct(self, x):
+        return x.sub_(1)
+
+
+def test_a_batch_that_the_network_changes_is_replayed_as_it_came(tmp_path, mode):
+    net = nn.SequentialCell(Shifting(), nn.Dense(3, 1, has_bias=False), Root())
+    batches = [(ms.Tensor(x), ms.Tensor(y)) for x, y in [*BATCHES[:3], (X[:8] * 0 + 1, Y[:8]), *BATCHES[3:]]]
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        regression(net).train(1, batches, [ms.SummaryCollector(tmp_path)])
+    assert findings(run_in(tmp_path))[0][2:4] == (4, ["SequentialCell/2"])
+    np.testing.assert_array_equal(batches[0][0].asnumpy(), X[:8] - 1)
+
+
+def test_the_search_for_cut_off_weights_leaves_the_batch_alone(tmp_path, mode):
+    net, batches = nn.SequentialCell(Shifting(), Mixed()), [(ms.Tensor(x), ms.Tensor(y)) for x, y in BATCHES]
+    regression(net).train(1, batches, [ms.SummaryCollector(tmp_path, collect_tensor_freq=2)])
+    assert "cut_off" in run_in(tmp_path).facts
+    np.testing.assert_array_equal(np.concatenate([x.asnumpy() for x, _ in batches]), X - 1)
+
+
+def scaled_model(*layers):
+    ms.set_seed(0)
+    net = nn.SequentialCell(nn.Dense(3, 8, has_bias=False), *layers, nn.Dense(8, 1))
+    manager, optimizer = ms.DynamicLossScaleManager(2**24), nn.SGD(net.trainable_params(), 0.01)
+    return ms.Model(net, nn.MSELoss(), optimizer, amp_level="O2", loss_scale_manager=manager)
+
+
+ZEROS = [(x * 0, y) for x, y in BATCHES]
+
+
+def test_a_nan_that_a_loss_scale_skips_for_ever_is_traced_and_an_overflow_is_not(tmp_path, mode):
+    scaled_model(Root()).train(2, ZEROS, [ms.SummaryCollector(tmp_path / "nan")])
+    scaled_model().train(2, BATCHES, [ms.SummaryCollector(tmp_path / "overflow")])
+    found, overflowing = findings(run_in(tmp_path / "nan"))[0], run_in(tmp_path / "overflow")
+    assert (found.step, found.layers, source(Root, "ops.sqrt") in found.text) == (1, ["SequentialCell/1"], True)
+    assert 1 not in [each.step for each in overflowing.records["histogram"].get("gradients/0.weight", ())]
+    assert "first_nan" not in overflowing.facts
+
+
+@pytest.fixture
+def checking():
+    ms.set_context(check_numerics=True)
+    yield
+    ms.set_context(check_numerics=False)
+
+
+def test_the_check_lets_a_loss_scale_skip_its_overflows_but_no_other_nan(mode, checking):
+    model = scaled_model(nn.Tanh())
+    model.train(4, BATCHES)
+    assert model.train_network.scale_sense.item() < 2**24
+    assert model.optimizer.global_step.item() > 0
+    with pytest.raises(FloatingPointError, match=f"line {source(Root, 'ops.sqrt').split(':')[1]}"):
+        scaled_model(Root()).train(4, ZEROS)
+
+
+def test_the_check_knows_a_loss_scaler_and_a_step_that_should_have_been_skipped(checking):
+    net, scaler = nn.Dense(3, 1).to_float(ms.float16), ms.amp.StaticLossScaler(2**20)
+    weights, x = net.trainable_params(), ms.Tensor(X)
+    with pytest.raises(FloatingPointError, match="the gradient of"):
+        ms.grad(lambda: net(x * 1e-9).float().sum() * 2**20, None, weights)()
+    gradients = scaler.unscale(ms.grad(lambda: scaler.scale(net(x).sum()), None, weights)())
+    assert not ms.amp.all_finite(gradients)
+    with pytest.raises(FloatingPointError, match="That step was not skipped"):
+        nn.SGD(weights)(gradients)
+
+
+def test_a_model_that_has_converged_has_no_vanishing_gradients(tmp_path):
+    regression(nn.Dense(3, 1), 0.2).train(60, BATCHES, [ms.SummaryCollector(tmp_path)])
+    run = run_in(tmp_path)
+    assert run.records["histogram"]["gradients/weight"][-1].moments.high < 1e-7
+    assert [each for each in findings(run) if each.layers] == []
+
+
+def test_a_score_from_before_training_stands_beside_the_validation_also_in_a_rerun(tmp_path):
+    for _ in range(2):
+        model, collector = regression(nn.Dense(3, 1)), ms.SummaryCollector(tmp_path)
+        score = model.eval(BATCHES[2:], callbacks=[collector])["mae"]
+        model.fit(2, BATCHES, BATCHES[:2], callbacks=[collector])
+        run = run_in(tmp_path)
+        assert run.curves["eval/mae"].steps.tolist() == [6, 12]
+        assert [points(run, tag) for tag in run.curves if tag.startswith("eval_")] == [[(0, pytest.approx(score))]]
+
+
 def test_a_rate_that_a_callback_changes_is_replayed(tmp_path):
     leap = train.LearningRateScheduler(lambda rate, step: 3e38 if step == 3 else 0.01)
     with pytest.raises(ValueError, match="NaN or infinity"):
@@ -131,7 +215,7 @@ def test_the_loss_is_read_only_at_the_steps_that_are_recorded(tmp_path, monkeypa
     assert reads == {1, 10, 20, 30, 40, 50, 60}
 
 
-def test_a_loop_of_ones_own_gets_the_layer_and_the_line(mode):
+def test_a_loop_of_ones_own_gets_the_layer_and_the_line(mode, checking):
     class Stack(nn.Cell):
         def __init__(self):
             super().__init__()
@@ -142,13 +226,9 @@ def test_a_loop_of_ones_own_gets_the_layer_and_the_line(mode):
 
     net = Stack()
     step, (file, line) = ms.value_and_grad(net, None, net.trainable_params()), source(Root, "ops.sqrt").split(":")
-    ms.set_context(check_numerics=True)
-    try:
-        step(ops.ones((2, 3)))
-        with pytest.raises(FloatingPointError, match=re.escape(f"in layer Stack/blocks/1, at {file}, line {line}.")):
-            step(ops.zeros((2, 3)))
-    finally:
-        ms.set_context(check_numerics=False)
+    step(ops.ones((2, 3)))
+    with pytest.raises(FloatingPointError, match=re.escape(f"in layer Stack/blocks/1, at {file}, line {line}.")):
+        step(ops.zeros((2, 3)))
 
 
 def test_the_backward_nodes_of_a_program_have_their_forward_lines(tmp_path):
@@ -295,14 +375,10 @@ def test_batches_that_are_too_large_to_keep_give_way_to_a_newer_state(tmp_path, 
     assert findings(run_in(tmp_path))[0][2:4] == (first.step, ["Entropy"])
 
 
-def test_a_model_with_a_collector_can_check_its_numerics(tmp_path, mode):
+def test_a_model_with_a_collector_can_check_its_numerics(tmp_path, mode, checking):
     net = nn.SequentialCell(nn.Dense(3, 1, has_bias=False), Root())
-    ms.set_context(check_numerics=True)
-    try:
-        with pytest.raises(FloatingPointError, match="in layer TrainOneStepCell/WithLossCell/SequentialCell/1, at"):
-            regression(net).train(1, [*BATCHES, (X[:8] * 0, Y[:8])], [ms.SummaryCollector(tmp_path, 1)])
-    finally:
-        ms.set_context(check_numerics=False)
+    with pytest.raises(FloatingPointError, match="in layer TrainOneStepCell/WithLossCell/SequentialCell/1, at"):
+        regression(net).train(1, [*BATCHES, (X[:8] * 0, Y[:8])], [ms.SummaryCollector(tmp_path, 1)])
     assert (run_in(tmp_path).last_step, np.isfinite(net[0].weight.asnumpy()).all()) == (6, True)
 
 

@@ -128,3 +128,21 @@ def test_the_page_draws_contours_and_surfaces_with_the_path(tmp_path):
         wait_for(lambda: plotted(page, title, "layout.scene?.zaxis.title.text") == "log₁₀ loss")
         assert plotted(page, title, "data[1].z") == pytest.approx(np.log10(loss_of(weights[:4])), abs=1e-3)
         expect(page.locator(".gl-container canvas")).to_be_visible()
+        page.set_viewport_size({"width": 390, "height": 800})  # a scene that is taller than wide loses its loss axis
+        wait_for(
+            lambda: plotted(page, title, "250 < layout.height && layout.height < layout.width && layout.width < 390")
+        )
+
+
+def test_a_network_that_writes_to_its_input_gets_the_same_sample_at_every_point(tmp_path):
+    class Shifted(nn.Dense):
+        def construct(self, x):
+            return super().construct(x.sub_(1))
+
+    net, x = Shifted(2, 1), np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)
+    model, batches = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.01)), [(x, x[:, :1])]
+    options = {"collect_landscape": {"intervals": [[1, 2, 3]], "landscape_size": 3}}
+    model.train(3, batches, [ms.SummaryCollector(tmp_path, collect_specified_data=options)])
+    ms.SummaryLandscape(tmp_path).gen_landscapes_with_multi_process(lambda: (model, net, batches, {"L": train.Loss()}))
+    expected = (((x - 1) @ net.weight.asnumpy().T + net.bias.asnumpy() - x[:, :1]) ** 2).mean()
+    assert loaded(tmp_path).runs["."].facts["landscape/step 3"]["z"][1][1] == pytest.approx(expected, rel=1e-5)

@@ -134,6 +134,42 @@ RECORDING = """
 """
 
 
+FAILING = """
+    import contextlib
+    import numpy as np
+    import sporo as ms
+    from sporo import communication, nn, ops, train
+    from sporo_insight.collect import _collector
+
+    class Root(nn.Cell):
+        def construct(self, x):
+            return ops.sqrt(x * x)
+
+    communication.init()
+    ms.set_auto_parallel_context(parallel_mode="data_parallel")
+    rank, x = communication.get_rank(), np.ones((4, 8), np.float32)
+    now, reads, loss_of = [], set(), _collector.loss_of
+    _collector.loss_of = lambda outputs: reads.add(now[-1]) or loss_of(outputs)
+    counter = train.LambdaCallback(on_train_step_begin=lambda run: now.append(run.original_args().cur_step_num))
+    for graph, culprit in [(0, 0), (1, 0), (1, 1)]:
+        ms.set_context(mode=graph)
+        net = nn.SequentialCell(nn.Dense(8, 8, has_bias=False), Root())
+        batches = [(x * (step != 14 or rank != culprit), x) for step in range(1, 21)]
+        model = ms.Model(net, nn.MSELoss(), nn.SGD(net.trainable_params(), 0.001))
+        with contextlib.suppress(ValueError):
+            model.train(1, batches, [counter, ms.SummaryCollector(f"{graph}{culprit}")])
+    assert rank or reads == {1, 10, 20}, reads
+"""
+
+
+def test_a_rank_finds_its_own_nan_without_reading_each_loss_and_takes_no_blame_for_anothers(tmp_path):
+    done = launch(tmp_path, script(tmp_path, FAILING))
+    assert done.returncode == 0, done.stderr
+    noted = {name: run.facts["first_nan"] for name, run in loaded(tmp_path).runs.items()}
+    found = {name: (each["step"], each.get("layer")) for name, each in noted.items()}
+    assert found == {"00": (14, "SequentialCell/1"), "10": (14, "SequentialCell/1"), "11": (15, None)}
+
+
 def test_only_the_lowest_rank_records_in_a_shared_folder(tmp_path):
     done = launch(tmp_path, script(tmp_path, RECORDING))
     assert done.returncode == 0, done.stderr

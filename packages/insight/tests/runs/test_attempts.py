@@ -38,6 +38,14 @@ def evaluations(run):
     return {tag: points(run, tag) for tag in run.curves if tag.startswith("eval")}
 
 
+def test_scores_from_before_training_give_way_to_the_validation(read):
+    before = [[(0, "scalar", "eval/acc", score), (0, "tensor", "eval/each", np.full(2, score))] for score in (1.0, 2.0)]
+    run = read(*before, FIT)
+    assert evaluations(run) == {"eval/acc": [(1, 0.25), (3, 0.5)], "eval_2/acc": [(0, 1)], "eval_3/acc": [(0, 2)]}
+    tensors = {records[0].tag: records[0].load().tolist() for records in run.records["tensor"].values()}
+    assert tensors == {"eval_2/each": [1, 1], "eval_3/each": [2, 2]}
+
+
 @pytest.mark.parametrize("step", [0, 3, 4], ids=["new collector", "same collector", "after the last validation"])
 def test_a_test_score_leaves_the_validation_whole(read, step):
     run = read(FIT, [(step, "scalar", "eval/acc", 0.75)], [(step, "scalar", "eval/acc", 1)])

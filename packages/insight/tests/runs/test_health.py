@@ -36,6 +36,19 @@ HEALTHY = [*curve_rows("loss", [3, 2]), *histograms("a/auto", [1, 2, 3]), *histo
             [("First NaN or infinity", 3, ["Net/fc"])],
         ),
         (timings(20), [("The input pipeline is too slow", 1, [])]),
+        (histograms("grad.weight/auto", [1e4, 2e4, 3e4]), []),
+        (
+            curve_rows("eval/precision", [np.nan, 1]) + histograms("gradients/b", [0.1, 1e-9, 0]),
+            [("A metric is undefined", 1, []), ("Vanishing gradients", 20, ["b"])],
+        ),
+        (
+            curve_rows("val_f1", [np.nan, 1, 1]) + curve_rows("other", [1, 2, np.nan]),
+            [("First NaN or infinity", 3, []), ("A metric is undefined", 1, [])],
+        ),
+        (
+            curve_rows("val_f1", [1, 1, np.nan]) + curve_rows("other", [1, 2, np.nan]),
+            [("First NaN or infinity", 3, [])],
+        ),
     ],
     ids=[
         "healthy",
@@ -48,6 +61,10 @@ HEALTHY = [*curve_rows("loss", [3, 2]), *histograms("a/auto", [1, 2, 3]), *histo
         "still bias",
         "released note",
         "starved",
+        "a layer named grad",
+        "a NaN metric hides nothing",
+        "a NaN metric is not the first NaN",
+        "a NaN metric after the first NaN",
     ],
 )
 def test_health_names_the_step_and_the_layer(tmp_path, rows, expected):

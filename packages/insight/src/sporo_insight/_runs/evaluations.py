@@ -3,10 +3,17 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from sporo_insight._events.bulk import Points, in_order
 from sporo_insight._events.items import EVALUATION, METRICS_PREFIX
 from sporo_insight._runs.tail import Placed
+
+
+def moved(tag: str) -> str:
+    """An evaluation's tag in the next series. Any other tag stays."""
+    series = EVALUATION.match(tag)
+    return f"eval_{int(series[1] or 1) + 1}/{tag[series.end() :]}" if series else tag
 
 
 class Evaluations:
@@ -19,6 +26,20 @@ class Evaluations:
     def __init__(self) -> None:
         self._is_of_training: dict[str, bool] = {}
         self._latest: dict[object, tuple[float, int]] = {}  # where the like last went, and so what need not be tried
+
+    def keep_only(self, tags: Iterable[str]) -> None:
+        """A series that holds none of these any more is free for either kind."""
+        left = {series[0] for series in map(EVALUATION.match, tags) if series}
+        self._is_of_training = {series: each for series, each in self._is_of_training.items() if series in left}
+
+    def make_room(self, new_tags: Iterable[str]) -> bool:
+        """Whether these tags of a training need eval/, which evaluations on their own hold. Those are then `moved`."""
+        if self._is_of_training.get(METRICS_PREFIX, True) or not any(
+            tag.startswith(METRICS_PREFIX) for tag in new_tags
+        ):
+            return False
+        self._is_of_training = {moved(series): each for series, each in self._is_of_training.items()}
+        return True
 
     def set_apart(
         self, points: dict[str, Points], others: list[Placed], last_steps: dict[str, float], is_training: bool
@@ -48,8 +69,8 @@ class Evaluations:
                     tensors[position] = series + name
                 else:
                     chosen[series + name].append(metrics[f"{given}/{name}"].select(slice(index, index + 1)))
-        moved = {tag: in_order(parts) for tag, parts in chosen.items()}
-        return {tag: each for tag, each in points.items() if tag not in metrics} | moved, tensors
+        placed = {tag: in_order(parts) for tag, parts in chosen.items()}
+        return {tag: each for tag, each in points.items() if tag not in metrics} | placed, tensors
 
     def _series(self, given: str, names: list[str], step: int, last_steps: dict[str, float], is_training: bool) -> str:
         key = (given, *names, is_training)

@@ -9,10 +9,12 @@ import numpy as np
 
 from sporo_insight._events import items as tags
 from sporo_insight._events.items import Moments
+from sporo_insight._runs.curve import direction
 from sporo_insight._runs.run import Run
 
 EXPLODED_SIZE, EXPLODED_GROWTH, EXPLODED_FLOOR = 1e3, 1e3, 1.0
 VANISHED_SIZE = 1e-7
+CONVERGED_SHARE = 1e-4  # of the first loss
 STILL_RECORDS = 3
 STARVED_SHARE = 0.3
 _GRADIENT = re.compile(r"(^|[/._ ])grad(ient)?s?($|[/._ ])", re.IGNORECASE)
@@ -43,12 +45,21 @@ def findings(run: Run) -> list[Finding]:
     """A weight that does not learn is listed once, under the most exact cause that is known."""
     gradients, weights = _histories(run)
     nans = list(_first_nan(run))
-    end = nans[0].step if nans else math.inf  # what follows a NaN says nothing about small gradients
+    spoiled = [
+        step for history in (*gradients.values(), *weights.values()) for step, each in history if each.non_finite
+    ]
+    end = min(spoiled, default=math.inf)  # what follows says nothing about small gradients
     before = {layer: [each for each in history if each[0] < end] for layer, history in gradients.items()}
     stuck = [*_left_out(run, weights), *_cut_off(run, before)]
-    stuck += _vanishing(_without(before, stuck))
+    stuck += () if _has_converged(run) else _vanishing(_without(before, stuck))
     stuck += _still(_without(weights, [*stuck, *notes(run)]))
-    return [*nans, *_exploding(gradients), *stuck, *_starved(run)]
+    return [
+        *nans,
+        *_undefined_scores(run, nans[0].step if nans else math.inf),
+        *_exploding(gradients),
+        *stuck,
+        *_starved(run),
+    ]
 
 
 def notes(run: Run) -> list[Finding]:
@@ -110,7 +121,7 @@ def _histories(run: Run) -> tuple[dict[str, History], dict[str, History]]:
     gradients, weights = {}, {}
     for tag, records in run.records["histogram"].items():
         history = [(record.step, record.moments) for record in records if record.moments]
-        if _GRADIENT.search(tag):
+        if _GRADIENT.search(tag) and not tag.endswith(tags.WEIGHTS_SUFFIX):  # a layer may be named grad
             gradients[tag.removeprefix(tags.GRADIENTS_PREFIX)] = history
         elif _WEIGHT.search(tag):
             weights[tag.removesuffix(tags.WEIGHTS_SUFFIX)] = history
@@ -126,12 +137,28 @@ def _size(moments: Moments) -> float:
     )
 
 
+def _spoiled_curves(run: Run) -> list[tuple[int, str]]:
+    """Each curve that is not finite throughout, after the first step at which it is not."""
+    marks = {tag: ~np.isfinite(curve.values) for tag, curve in run.curves.items()}
+    return sorted((int(run.curves[tag].steps[is_bad.argmax()]), tag) for tag, is_bad in marks.items() if is_bad.any())
+
+
+def _is_score(tag: str) -> bool:
+    """A precision, say, is 0 / 0 until its class is predicted, and training is none the worse for it."""
+    return direction(tag) == "max" or (direction(tag) is None and bool(tags.EVALUATION.match(tag)))
+
+
+def _undefined_scores(run: Run, first_nan: float) -> Iterator[Finding]:
+    if met := [(step, tag) for step, tag in _spoiled_curves(run) if _is_score(tag) and step < first_nan]:
+        names = [tag for _, tag in met]
+        text = (
+            f"{', '.join(names)} had no finite value while the training was sound. Look for a division by zero in it."
+        )
+        yield Finding("warning", "A metric is undefined", met[0][0], [], text, [Evidence("curves", names[0])])
+
+
 def _first_nan(run: Run) -> Iterator[Finding]:
-    met = [
-        (int(curve.steps[is_bad.argmax()]), tag, False)
-        for tag, curve in run.curves.items()
-        if (is_bad := ~np.isfinite(curve.values)).any()
-    ]
+    met = [(step, tag, False) for step, tag in _spoiled_curves(run) if not _is_score(tag)]
     for tag, records in run.records["histogram"].items():
         met += [(each.step, tag, True) for each in records if each.moments and each.moments.non_finite][:1]
     noted = run.facts.get("first_nan", {})
@@ -144,6 +171,7 @@ def _first_nan(run: Run) -> Iterator[Finding]:
     if "layer" in noted:
         event = noted.get("event") or f"it first goes wrong in {noted.get('op')}"
         text = f"When the step runs again, {event}" + (f", at {noted['source']}." if noted.get("source") else ".")
+        text += " The loss scale skips such steps, and no smaller scale would help." * bool(noted.get("is_skipped"))
         is_a_cell = noted["layer"] not in ("", "the input", "the network")
         layers = [str(noted["layer"] or "the loss")]
         yield Finding("error", "First NaN or infinity", step, layers, text, evidence, "graph" if is_a_cell else None)
@@ -192,6 +220,13 @@ def _exploding(gradients: dict[str, History]) -> Iterator[Finding]:
         step, size, layer = min(met)
         text = f"The gradient of {layer} reached a size of {-size:.3g}. Lower the learning rate, or clip the gradients."
         yield Finding("error", "Exploding gradients", step, [each[2] for each in sorted(met)], text)
+
+
+def _has_converged(run: Run) -> bool:
+    """With next to no loss left, the gradients are rightly small."""
+    if (curve := run.curves.get(tags.LOSS)) is None or not len(losses := abs(curve.values[np.isfinite(curve.values)])):
+        return False
+    return bool(np.median(losses[len(losses) * 3 // 4 :]) < CONVERGED_SHARE * losses[0])
 
 
 def _vanishing(gradients: dict[str, History]) -> Iterator[Finding]:

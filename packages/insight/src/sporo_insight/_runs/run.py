@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 from sporo_insight._events.bulk import Points, in_order
 from sporo_insight._events.items import EVALUATION, RESULTS_PREFIX, Moments, Sampled
 from sporo_insight._runs.curve import Curve, joined
-from sporo_insight._runs.evaluations import Evaluations
+from sporo_insight._runs.evaluations import Evaluations, moved
 from sporo_insight._runs.projector import CONFIG, Projector
 from sporo_insight._runs.tail import Batch, Placed, Tail
 
@@ -129,6 +129,10 @@ class Run:
                 points = {RESULTS_PREFIX + tag.removeprefix(RESULTS_PREFIX): each for tag, each in points.items()}
             renamed = dict[int, str]()
             if self._is_collectors(tail, points):
+                if self._attempt is tail and self._evaluations.make_room(
+                    [*points, *(each.item.tag for each in others)]
+                ):
+                    self._move_evaluations()
                 points, renamed = self._evaluations.set_apart(points, others, self._last_steps(), self._attempt is tail)
             self._add_points(tail, points)
             self._add_records(
@@ -145,6 +149,14 @@ class Run:
         if self._attempt is not tail and not all(map(EVALUATION.match, points)):
             self._own_loops.add(tail)
         return tail.path.name.endswith(("_MS", "_lineage")) and tail not in self._own_loops
+
+    def _move_evaluations(self) -> None:
+        """So that eval/ is the validation in every run, whether or not a score was taken before it."""
+        self.curves = {moved(tag): curve for tag, curve in self.curves.items()}
+        tensors: dict[str, Sequence[Record]] = {
+            moved(tag): [one._replace(tag=moved(tag)) for one in each] for tag, each in self.records["tensor"].items()
+        }
+        self.records = self.records | {"tensor": tensors}
 
     def _last_steps(self) -> dict[str, float]:
         steps: dict[str, float] = {tag: records[-1].step for tag, records in self.records["tensor"].items()}
@@ -192,7 +204,10 @@ class Run:
     def _begin(self, tail: Tail, start: Placed) -> None:
         """Training has begun. That voids what was written before for the steps to come, and after a rerun, all."""
         if start.step <= 1 and self._attempt not in (None, tail):
-            self._rerun_time, self._evaluations = tail.began, Evaluations()
+            noted = [each.item.value for each in self._facts if each.item.tag == "scored" and each.time >= tail.began]
+            self._rerun_time = min(
+                [tail.began, *(each["since"] for each in noted if isinstance(each.get("since"), float))]
+            )
             self._look_at_trace()
         self._attempt = tail
 
@@ -211,6 +226,7 @@ class Run:
             }
             for kind, tags in self.records.items()
         }
+        self._evaluations.keep_only(self._last_steps())
         steps = [
             -math.inf if each.item.tag == "lineage" else each.item.value.get("step", math.inf) for each in self._facts
         ]

@@ -62,7 +62,9 @@ def unzoomed(view: View, axes: str = "xy") -> dict[str, None]:
     return dict.fromkeys(name for name in view.settings if name.startswith("zoom.") and name[-1] in axes)
 
 
-def chart(view: View, page: Page, name: str, data: list[Json], x: Json, y: Json, height: int = 280, **more: Any) -> Any:
+def chart(
+    view: View, page: Page, name: str, data: list[Json], x: Json, y: Json, height: int | str = 280, **more: Any
+) -> Any:
     """An empty chart for the page's body. Its figure goes into `page.charts`, to be sent whenever it changes."""
     colours = theme(view)
 

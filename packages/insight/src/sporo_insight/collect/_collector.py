@@ -17,7 +17,7 @@ from sporo.train._extension import first_output, loss_of
 from sporo_insight._events import items as tags
 from sporo_insight._events.items import Item
 from sporo_insight._events.writer import EventWriter
-from sporo_insight.collect._failures import RecentSteps, unreached_weights
+from sporo_insight.collect._failures import RecentSteps
 from sporo_insight.collect._graphs import graph_items, pipeline_nodes, trace_for
 from sporo_insight.collect._lineage import batch_size_of, chosen_rate, evaluation_facts, learning_rates, training_facts
 from sporo_insight.collect._operators import take_operator_values
@@ -51,6 +51,7 @@ class _Progress:
     alarm: float | None = None
     has_leapt: bool = False
     has_met_nan: bool = False
+    has_skipped_nan: bool = False
     rate: float | None = None  # as the user set it
     rates: list[float] = dataclasses.field(default_factory=list)
     samples: int = 0
@@ -107,6 +108,7 @@ class SummaryCollector(Callback):
         self._tap: GradientTap | None = None
         self._hook: Any = None
         self._validates = False
+        self._first_scored: float | None = None  # the time of its first evaluation
         self._depth = 0  # a callback may evaluate, with this collector, in the middle of training
 
     def _destination(self) -> Any:
@@ -184,7 +186,7 @@ class SummaryCollector(Callback):
         items = self._step_items(state) if is_recorded else []
         histograms = self._histograms(with_frozen=not progress.last_histograms) if progress.has_histograms else []
         self._look_back()  # which may record earlier steps
-        self._writer.add(step, items + histograms + self._cut_off(state, histograms))
+        self._writer.add(step, items + histograms + self._cut_off(histograms) + self._skipped(state))
         progress.last_histograms = step if histograms else progress.last_histograms
 
     def _on_not_finite(self, run_context: RunContext) -> None:
@@ -210,6 +212,7 @@ class SummaryCollector(Callback):
 
     def on_eval_end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
+        self._first_scored = self._first_scored or time.time()
         is_other = self._validates and not state.get("is_validation")
         items = [Item("facts", "lineage", evaluation_facts(state))] * ("eval_lineage" in self._wanted and not is_other)
         if self._wanted & {"metric", "eval_lineage"}:
@@ -230,12 +233,14 @@ class SummaryCollector(Callback):
         progress.offset = first - state.cur_step_num
         periods = (state.batch_num or 0) * (state.epoch_num - epochs_done) / (SNAPSHOTS * self._period)
         progress.tensor_period = self._tensor_period or self._period * (math.ceil(periods) or SNAPSHOTS)
+        if first == 1 and self._first_scored:  # so that a rerun does not hide those scores with the old run's
+            self._writer.add(0, [Item("facts", "scored", {"since": self._first_scored})])
         self._writer.add(first, [Item("start", "", None)])
         self._waypoints.drop_from(first, self._epochs_before + state.cur_epoch_num)
         if self._landscape:
             self._waypoints.note(self._landscape, state.batch_num)
         if {"metric", "graph"} <= self._wanted and "divergence_watch" in state and not _has_split_weights():
-            progress.recent = RecentSteps(state.train_network, state.divergence_watch)
+            progress.recent = RecentSteps(state.train_network, state.divergence_watch, self._tap)
 
     def _step_items(self, state: Any) -> list[Item]:
         progress = self._progress
@@ -269,8 +274,9 @@ class SummaryCollector(Callback):
         """Record the first loss that is not finite at its own step, and before it what a replay finds."""
         progress, now = self._progress, self._step or 0
         recent, progress.recent, progress.has_met_nan = progress.recent, None, True
-        failure = recent.failure(self._tap, self._histograms) if recent else None
-        step = failure.step if failure else first_loss[0] if first_loss else now
+        noticed = first_loss[0] if first_loss else now
+        failure = recent.failure(noticed, self._histograms) if recent else None
+        step = failure.step if failure else noticed
         histograms = failure.histograms if failure and failure.histograms else {now: self._histograms()}
         for number, items in histograms.items():
             if progress.last_histograms < number and (number < now or not progress.has_histograms):
@@ -279,7 +285,18 @@ class SummaryCollector(Callback):
         if first_loss and not (first_loss[0] == now and progress.is_regular):
             self._writer.add(first_loss[0], [Item("scalar", tags.LOSS, first_loss[1])])
 
-    def _cut_off(self, state: Any, histograms: list[Item]) -> list[Item]:
+    def _skipped(self, state: Any) -> list[Item]:
+        """A loss scale skips a step whose gradients hold NaN as it does one that overflows, so no weight shows it."""
+        progress, is_scaled = self._progress, isinstance(state.train_network, nn.TrainOneStepWithLossScaleCell)
+        if progress.has_skipped_nan or not (is_scaled and progress.recent and self._tap and self._tap.was_passed_by):
+            return []
+        failure = progress.recent.failure_without_scale()
+        progress.has_skipped_nan = failure is not None
+        return (
+            [Item("facts", "first_nan", {"step": failure.step, "is_skipped": True} | failure.facts)] if failure else []
+        )
+
+    def _cut_off(self, histograms: list[Item]) -> list[Item]:
         """A gradient that is zero twice running may have vanished, or have no path. One more pass tells which."""
         progress = self._progress
         gradients = [each for each in histograms if each.tag.startswith(tags.GRADIENTS_PREFIX)]
@@ -288,7 +305,7 @@ class SummaryCollector(Callback):
         earlier, progress.zeros = progress.zeros, {each.tag for each in gradients if not each.value.any()}
         if earlier.isdisjoint(progress.zeros):
             return []
-        progress.zeros, names = None, unreached_weights(state.train_network, state.train_dataset_element, self._tap)
+        progress.zeros, names = None, progress.recent.unreached_weights()
         return [] if names is None else [Item("facts", "cut_off", {"weights": names})]
 
     def _description(self, state: Any) -> list[Item]:

@@ -10,7 +10,7 @@ import numpy as np
 
 import sporo
 from sporo import Parameter, Tensor, nn, train
-from sporo._core.extension import FileName, tree
+from sporo._core.extension import FileName, tensors_in, tree
 from sporo.train._extension import Batch, Batches, BatchNormBase, first_output, rows_in
 from sporo_insight._events.items import Array, Item
 from sporo_insight._events.writer import EventWriter
@@ -147,7 +147,8 @@ class _LossOfWeights:
             weight.set_data(Tensor(part, weight.dtype))
         self._metric.clear()
         for batch in self._batches:
-            self._metric.update(first_output(self._cell(*batch)))
+            with restoring(tensors_in(batch)):  # the network may write to its input
+                self._metric.update(first_output(self._cell(*batch)))
         return float(self._metric.eval())
 
 

@@ -1,9 +1,10 @@
 """Looking at the gradients inside a training step."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,20 @@ class GradientTap:
         if is_on:
             self._calls_before = int(self.calls)
 
+    @contextlib.contextmanager
+    def as_it_is(self) -> Iterator[None]:
+        """Undoes each `turn` on leaving."""
+        before = self.is_on, self._calls_before
+        try:
+            yield
+        finally:
+            self.is_on, self._calls_before = before
+
+    @property
+    def was_passed_by(self) -> bool:
+        """Whether the last step was tapped, and made no update."""
+        return self.is_on and int(self.calls) == self._calls_before
+
     def spare_second_trace(self, step: nn.Cell, batch: Sequence[Any]) -> None:
         """Make the usual Program of `step` from the trace that has just run with the tap on, less the tap's writes."""
         cache = step._compiled.cache
@@ -66,7 +81,7 @@ class GradientTap:
 
     def gradients(self) -> dict[str, Array]:
         """Those of the last step, if it was tapped and has made an update."""
-        pairs = zip(self.weights, self.kept, strict=True) if self.is_on and int(self.calls) > self._calls_before else ()
+        pairs = zip(self.weights, self.kept, strict=True) if self.is_on and not self.was_passed_by else ()
         arrays = {weight.name: copied(kept) for weight, kept in pairs if weight.requires_grad}
         return arrays if self.scale == 1 else {name: each / np.float32(self.scale) for name, each in arrays.items()}
 

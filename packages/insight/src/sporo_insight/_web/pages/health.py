@@ -14,7 +14,7 @@ LAYERS = 12  # the rest are folded away
 
 def render(view: View) -> Page:
     if not view.runs:
-        return Page(empty("No run is picked", "Pick some in the list on the left."))
+        return Page(empty("No run is picked", "Pick some in the list of runs."))
     found = sorted(((run, findings(run)) for run in view.runs if view.matches(run.name)), key=lambda each: not each[1])
     return Page(div("stack", *(_card(run, each) for run, each in found)) if found else no_match(view), runs=view.runs)
 

@@ -74,12 +74,13 @@ def _card(view: View, page: Page, run: Run, tag: str) -> Any:
         wants_log and not is_log
     )
     x, y = ({"title": each, "showgrid": False} for each in landscape.axes)
-    more: Json = {"uirevision": title}
+    more: Json = {"uirevision": title, "height": HEIGHT}
     if form == "surface":
         x, y, more["margin"] = {"visible": False}, {"visible": False}, dict.fromkeys("lrtb", 0)
         more["scene"] = _scene(view, landscape, is_log)
-    chart = charts.chart(view, page, f"{title} {form}", _traces(landscape, form, is_log), x, y, HEIGHT, **more)
-    return card(title, chart, note(caption))
+        more["height"] = f"min({HEIGHT}px, 80cqw)"  # a scene is as large as its height allows, and is cut at the sides
+    chart = charts.chart(view, page, f"{title} {form}", _traces(landscape, form, is_log), x, y, **more)
+    return card(title, div("", chart, style={"containerType": "inline-size"}), note(caption))
 
 
 def _traces(landscape: _Landscape, form: str, is_log: bool) -> list[Json]:
