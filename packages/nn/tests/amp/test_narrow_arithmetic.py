@@ -115,3 +115,31 @@ def test_fused_dense_layers_take_any_batch_size(inputs, outputs):
         x = Tensor(normal(rows, inputs))
         for found, expected in zip(compiled(x), step(x), strict=True):
             np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
+
+
+class Repeats(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.dense = nn.Dense(20, 20)
+
+    def construct(self, x):
+        for _ in range(5):
+            x = self.dense(x).tanh()
+        return x
+
+
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_pynative_casts_a_weight_once_for_all_its_uses(recomputes):
+    net, x = amp.auto_mixed_precision(Repeats(), "O2"), Tensor(normal(3, 20))
+    if recomputes:
+        net.dense.recompute()
+    step = ms.grad(net, None, net.trainable_params())
+    with ms.Profiler() as profiler:
+        net(x)
+    assert sum(row.calls for row in profiler.rows("shape") if "Convert" in row.name and "20, 20" in row.name) == 2
+    for _ in range(2):
+        for found, expected in zip(step(x), ms.jit(lambda x: step(x))(x), strict=True):
+            np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
+        net.dense.weight.set_data(net.dense.weight * 0.5)
+    batched = ms.vmap(lambda row: step(row[None])[0])(x)
+    np.testing.assert_allclose(batched.sum(0), step(x)[0], 1e-2, 1e-2)

@@ -30,6 +30,7 @@ from sporo._core.extension import (
     tree,
 )
 from sporo.nn._cell.angles import MOST_COORDINATES, Roundings
+from sporo.nn._cell.narrowed import NarrowedWeights
 
 if TYPE_CHECKING:
     from sporo.nn._cell.cell import Cell
@@ -55,10 +56,10 @@ class Precision:
     def run(self, cell: Cell, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         outer = [layer for layer in active_layers() if isinstance(layer, Casting) and not layer.is_paused]
         if outer:
-            weights, roundings = outer[0].weights, outer[0].roundings
+            weights, roundings, narrowed = outer[0].weights, outer[0].roundings, outer[0].narrowed
         else:
             weights = {read(each): each.requires_grad for each in cell.get_parameters() if not packed_form(each)}
-            roundings = Roundings()
+            roundings, narrowed = Roundings(), NarrowedWeights()
         # A view is derived when it is first read, which must be in the sight of the caller's Casting.
         leaves, structure = tree.flatten((args, kwargs)) if self.casts_inputs else ([], None)
         given = {at: read(leaf) for at, leaf in enumerate(leaves) if self._converts(leaf)}
@@ -70,7 +71,7 @@ class Precision:
                 roundings.note(Convert(after.spec), (before,), after)
             if given:
                 args, kwargs = tree.unflatten(structure, iter(leaves))
-            with Casting(self, weights, roundings):
+            with Casting(self, weights, roundings, narrowed):
                 result = function(*args, **kwargs)
             return result if self.output is None else ops.mixed_precision_cast(self.output, result)
 
@@ -84,8 +85,10 @@ class Casting(Layer):
     narrows = joins_bodies = True
     can_compile = False  # a compiled function's key says nothing of precision
 
-    def __init__(self, precision: Precision, weights: dict[Value, bool], roundings: Roundings) -> None:
-        self.precision, self.roundings = precision, roundings
+    def __init__(
+        self, precision: Precision, weights: dict[Value, bool], roundings: Roundings, narrowed: NarrowedWeights
+    ) -> None:
+        self.precision, self.roundings, self.narrowed = precision, roundings, narrowed
         self.weights = weights  # the Parameters' Values and what comes from those alone, and whether each is trained
         self.is_paused = False
 
@@ -156,11 +159,16 @@ class Casting(Layer):
 
     def _cast(self, values: Sequence[Value], chosen: Sequence[Value], dtype: Type) -> list[Value]:
         return [
-            self.below.apply(Convert(value.spec.as_type(dtype)), (value,))
+            self._converted(value, dtype)
             if value.spec.dtype is not dtype and value.spec.dtype in _CASTABLE and value in chosen
             else value
             for value in values
         ]
+
+    def _converted(self, value: Value, dtype: Type) -> Any:
+        if value in self.weights:
+            return self.narrowed.cast(value, value.spec.as_type(dtype), self.below)
+        return self.below.apply(Convert(value.spec.as_type(dtype)), (value,))
 
 
 @contextlib.contextmanager
