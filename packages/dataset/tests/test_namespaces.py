@@ -5,7 +5,7 @@ from types import ModuleType
 
 import pytest
 
-MODULES = ["config", "text", "transforms", "transforms.py_transforms", "vision", "vision.py_transforms"]
+MODULES = ["audio", "config", "text", "transforms", "transforms.py_transforms", "vision", "vision.py_transforms"]
 
 
 @pytest.mark.parametrize("path", ["sporo.dataset", "sporo.mindrecord", *[f"sporo.dataset.{name}" for name in MODULES]])

@@ -4,6 +4,7 @@
 
 from sporo._core.extension import publish as _publish
 
+from . import audio as audio
 from . import config as config
 from . import text as text
 from . import transforms as transforms
