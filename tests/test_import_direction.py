@@ -71,6 +71,8 @@ def defining_module(name):
 
 
 def layer(module):
+    if is_within(module, "sporo._mindspore.private"):  # faces of the rest, which load on first use
+        return len(CORE_LAYERS)
     return next((rank for rank, name in enumerate(CORE_LAYERS) if is_within(module, name)), len(CORE_LAYERS))
 
 

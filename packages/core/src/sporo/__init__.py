@@ -16,6 +16,10 @@ from sporo._context.diagnostics import run_check as run_check
 from sporo._context.options import get_current_device as get_current_device
 from sporo._context.options import set_deterministic as set_deterministic
 from sporo._context.options import set_device as set_device
+from sporo._context.parallel import get_algo_parameters as get_algo_parameters
+from sporo._context.parallel import reset_algo_parameters as reset_algo_parameters
+from sporo._context.parallel import set_algo_parameters as set_algo_parameters
+from sporo._context.runtime import set_memory as set_memory
 from sporo._mindspore import install_legacy_paths as _install_legacy_paths
 from sporo._mindspore import publish as _publish
 from sporo._version import API_VERSION as _API_VERSION
@@ -55,6 +59,7 @@ if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo import parallel as parallel
     from sporo import runtime as runtime
     from sporo import train as train
+    from sporo import version as version
     from sporo._context.profiler import Profiler as Profiler
     from sporo.train import *
 

@@ -7,8 +7,12 @@ from sporo._context.parallel import (
     reset_auto_parallel_context,
     set_auto_parallel_context,
 )
+from sporo._mindspore import publish as _publish
 
 __all__ = [
     "COMPATIBLE", "GRAPH_MODE", "LAX", "PYNATIVE_MODE", "STRICT", "ParallelMode", "get_auto_parallel_context",
     "get_context", "reset_auto_parallel_context", "set_auto_parallel_context", "set_context",
 ]  # fmt: skip
+
+
+_publish(__name__)

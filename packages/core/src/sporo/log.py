@@ -2,6 +2,8 @@
 
 import logging as _logging
 
+from sporo._mindspore import publish as _publish
+
 _logger = _logging.getLogger("sporo")
 debug, info, warning, error, critical = _logger.debug, _logger.info, _logger.warning, _logger.error, _logger.critical
 
@@ -17,3 +19,6 @@ def get_log_config() -> dict[str, str]:
 
 
 __all__ = ["critical", "debug", "error", "get_level", "get_log_config", "info", "warning"]
+
+
+_publish(__name__)

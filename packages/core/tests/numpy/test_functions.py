@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_table import Case, assert_close, between, compiled, finite_differences, listed, normal
@@ -16,7 +17,12 @@ V, W, M, X = normal(4), normal(3, seed=1), normal(2, 3), normal(2, 3, 2)
 SHARES, RISING, INTS = between(0.1, 0.9, 2, 3), np.array([0.0, 1, 3, 7]), np.int32([3, 1, 3, 0, 6, 4])
 HOLES = np.array([[1, np.nan, 3], [0.5, 2, -1]])
 READS_VALUES = {"argwhere", "bincount", "unique", "setdiff1d", "intersect1d"}
-ELSEWHERE = {"norm": np.linalg.norm, "multi_dot": np.linalg.multi_dot, "sometrue": np.any, "trapz": np.trapezoid}
+ELSEWHERE = {
+    "norm": np.linalg.norm,
+    "multi_dot": np.linalg.multi_dot,
+    "sometrue": np.any,
+    "trapz": scipy.integrate.trapezoid,
+}
 ELSEWHERE |= {
     "in1d": lambda *x: np.isin(*x).ravel(),
     "asfarray": np.asarray,

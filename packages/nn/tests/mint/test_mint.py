@@ -248,6 +248,7 @@ FUNCTIONS = [
 ]
 
 LAYERS = [
+    plain(mint.nn.Unfold(1, stride=2), lambda x: x[..., ::2, ::2].reshape(*x.shape[:2], -1)),
     plain(mint.nn.UpsamplingNearest2d(scale_factor=2.0), lambda x: x.repeat(2, 2).repeat(2, 3)),
     plain(mint.nn.ReLU(), lambda x: np.maximum(x, 0)),
     plain(mint.nn.ReLU6(), lambda x: x.clip(0, 6)),

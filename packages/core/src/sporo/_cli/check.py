@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import sporo
 from sporo._mindspore import missing_name
+from sporo._mindspore.finders import Alias
+from sporo._mindspore.tables import PRIVATE_NAMES
 
 _SUFFIXES = (".py", ".ipynb")
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
@@ -209,10 +211,13 @@ def _problem(path: str, is_import: bool) -> str | None:
     """Only modules and classes are looked into: an instance may get its attributes later."""
     found: Any = sporo
     root, *names = path.split(".")
+    Alias.is_on = root == "mindspore"
     for count, name in enumerate(names):
         if not isinstance(found, ModuleType | type) or name == "__main__":
             return None
         owner = ".".join([root, *names[:count]])
+        if name.startswith("_") and f"{owner}.{name}" in PRIVATE_NAMES:  # an earlier look may have imported it
+            return f"{owner}.{name} exists only as mindspore's."
         try:
             found = _module(f"{owner}.{name}") if is_import else getattr(found, name)
         except (AttributeError, ImportError) as error:

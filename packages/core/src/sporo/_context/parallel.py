@@ -185,6 +185,38 @@ def reset_auto_parallel_context() -> None:
     _set(_DEFAULTS)
 
 
+_SEARCH_DEFAULTS = {
+    "fully_use_devices": False,
+    "elementwise_op_strategy_follow": False,
+    "enable_algo_approxi": False,
+    "algo_approxi_epsilon": 0.1,
+    "tensor_slice_align_enable": False,
+    "tensor_slice_align_size": 16,
+}
+_search_hints: dict[str, Any] = dict(_SEARCH_DEFAULTS)
+
+
+def set_algo_parameters(**kwargs: Any) -> None:
+    """Keep hints that tune MindSpore's search for a parallel plan. sporo's planner does not read them.
+
+    >>> ms.set_algo_parameters(elementwise_op_strategy_follow=True)
+    >>> ms.get_algo_parameters("elementwise_op_strategy_follow")
+    True
+    >>> ms.reset_algo_parameters()
+    """
+    _search_hints.update({known_key("set_algo_parameters", key, _search_hints): each for key, each in kwargs.items()})
+
+
+def get_algo_parameters(attr_key: str) -> Any:
+    """The present value of a hint of `set_algo_parameters`."""
+    return _search_hints[known_key("get_algo_parameters", attr_key, _search_hints)]
+
+
+def reset_algo_parameters() -> None:
+    """Give each hint of `set_algo_parameters` its default."""
+    _search_hints.update(_SEARCH_DEFAULTS)
+
+
 def _set(changes: dict[str, Any]) -> None:
     if any(_options[key] != value for key, value in changes.items()):
         _options.update(copy.deepcopy(changes))

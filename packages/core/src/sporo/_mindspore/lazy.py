@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from sporo._mindspore.finders import is_found
+from sporo._mindspore.finders import is_found, is_private, private_name
 from sporo._mindspore.missing import missing_name
 from sporo._mindspore.tables import LAZY_NAMES, PACKAGES
 
@@ -55,6 +55,9 @@ def _lazy_names(module_name: str) -> Callable[[str], Any]:
     homes = LAZY_NAMES.get(module_name, {})
 
     def __getattr__(name: str) -> Any:
+        if is_private(module_name, name):
+            with unprofiled():
+                return private_name(module_name, name)
         if name.startswith("_"):  # tools probe for these all the time
             raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
         namespace = vars(sys.modules[module_name])

@@ -19,7 +19,7 @@ _METRICS = """
     Top1CategoricalAccuracy Top5CategoricalAccuracy TopKCategoricalAccuracy auc get_metric_fn names rearrange_inputs
 """
 _TRAINING = """
-    Model DatasetHelper
+    Model DatasetHelper data_sink
     BackupAndRestore Callback CheckpointConfig EarlyStopping History LambdaCallback LearningRateScheduler LossMonitor
     ModelCheckpoint OnRequestExit ProgressBar ReduceLROnPlateau RunContext TimeMonitor
     SummaryCollector SummaryLandscape SummaryRecord
@@ -62,6 +62,7 @@ LEGACY_PATHS = _rows(
             nn.wrap nn.wrap.cell_wrapper nn.wrap.grad_reducer nn.wrap.loss_scale
         """,
         "sporo.train": "nn.metrics train.callback train.metrics train.model train.serialization train.summary",
+        "sporo.mint.nn.functional": "mint.functional",
         "sporo.nn.utils": "nn.utils.init",
         "sporo.communication": "communication.management",
         "sporo.communication._distributed": "mint.distributed",
@@ -71,10 +72,62 @@ LEGACY_PATHS = _rows(
         "sporo.amp": "train.amp train.loss_scale_manager",
         "sporo.dataset": "dataset.engine dataset.engine.datasets dataset.engine.samplers",
         "sporo.dataset.transforms": "dataset.transforms.c_transforms dataset.transforms.transforms",
+        "sporo.dataset.audio": "dataset.audio.transforms dataset.audio.utils",
+        "sporo.dataset.text": "dataset.text.transforms dataset.text.utils",
         "sporo.dataset.vision": "dataset.vision.c_transforms dataset.vision.transforms dataset.vision.utils",
     },
     prefix="sporo.",
 )
+
+# The private names that libraries import. They exist only under the alias. For each module, its names and the file of
+# `private` that has each. A module that sporo lacks is made for them.
+_CHECKS = """
+    INC_BOTH INC_LEFT INC_NEITHER INC_RIGHT check_bool check_float_range check_int_range check_non_negative_float
+    check_non_negative_int check_positive_float check_positive_int check_string check_value_type
+"""
+_NETWORK_STEPS = """
+    _check_attn_mask_shape _check_kpm_shape _check_qkv_shape _in_projection _in_projection_packed _inner_dropout
+    _inner_pad _interploate_ext_make_tuple _interpolate_ext_scale_factor_convert_size conv_transpose2d linear pad_ext
+    multi_head_attention_forward
+"""
+_REMOVED_LAYERS = """
+    _LayerInputCheck _LayerNorm _args_type_validator_check _check_input_dtype _check_past_none_input_none
+    _valid_type_checks _valid_value_checks
+"""
+_RANKS = "_get_device_num _get_global_rank _get_gradients_mean _get_parallel_mode _is_sharding_propagation"
+_PRIVATE = {
+    "_c_expression": {"engine": "MSContext"},
+    "_c_expression.amp": {"training": "AmpLevel create_amp_strategy"},
+    "_checkparam": {"checks": _CHECKS},
+    "_extends": {"engine": "cell_attr_register"},
+    "common": {"engine": "_Function"},
+    "common.api": {"engine": "_function_forbid_reuse _pynative_executor"},
+    "common.initializer": {"engine": "_assignment _calculate_correct_fan _calculate_gain _calculate_in_and_out"},
+    "context": {"engine": "_get_mode"},
+    "log": {"engine": "_LogActionOnce _get_logger"},
+    "nn.loss.loss": {"training": "_Loss"},
+    "ops": {"engine": "Tensor"},
+    "ops.function.nn_func": {"functions": _NETWORK_STEPS},
+    "parallel._auto_parallel_context": {"engine": "auto_parallel_context"},
+    "parallel._transformer": {},
+    "parallel._transformer.layers": {"removed": _REMOVED_LAYERS},
+    "parallel._transformer.moe": {"removed": "MoE _check_moe_config default_moe_config"},
+    "parallel._transformer.op_parallel_config": {
+        "removed": "MoEParallelConfig OpParallelConfig _check_config default_dpmp_config"
+    },
+    "parallel._transformer.transformer": {
+        "removed": """
+            FeedForward MultiHeadAttention TransformerOpParallelConfig _get_lambda_func default_transformer_config
+        """
+    },
+    "parallel._utils": {"engine": _RANKS},
+    "train.amp": {"training": "AMP_BLACK_LIST AMP_WHITE_LIST _auto_black_list _auto_mixed_precision_rewrite"},
+    "train.callback": {"training": "_InternalCallbackParam"},
+    "train.callback._callback": {"training": "Callback RunContext _InternalCallbackParam _handle_loss"},
+    "train.model": {"engine": "ParallelMode"},
+    "train.serialization": {"training": "_load_dismatch_prefix_params _update_param"},
+}
+PRIVATE_NAMES = {f"sporo.{module}": _rows(names) for module, names in _PRIVATE.items()}
 
 # What does the job of a name that sporo lacks, where its spelling gives no hint.
 EQUIVALENTS = _rows(
@@ -90,7 +143,7 @@ EQUIVALENTS = _rows(
         "sporo.save_checkpoint": "save",
         "sporo.export": "save_mindir",
         "sporo.load": "load_mindir",
-        "sporo.Model": "connect_network_with_dataset data_sink",
+        "sporo.Model": "connect_network_with_dataset",
         "sporo.dataset.GeneratorDataset": "DataLoader",
         "sporo.dataset.NumpySlicesDataset": "TensorDataset",
     }

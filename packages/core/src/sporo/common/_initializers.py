@@ -282,6 +282,12 @@ _LINEAR = ("linear", "sigmoid", *[f"conv{kind}{rank}d" for kind in ("", "_transp
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2)}
 
 
+def gain_of(nonlinearity: str, param: float | None = None) -> float:
+    """The factor that keeps a signal's variance through an activation. `param` is the slope of a leaky ReLU."""
+    check.choice("nonlinearity", nonlinearity, (*_GAINS, "leaky_relu"))
+    return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+
+
 class HeUniform(Initializer):
     """Fill a weight with uniform random numbers whose variance is `gain**2 / fan`, which suits layers before a ReLU.
 
@@ -301,8 +307,7 @@ class HeUniform(Initializer):
         self.nonlinearity = check.choice("nonlinearity", nonlinearity, (*_GAINS, "leaky_relu"))
 
     def _sigma(self, shape: Sequence[int]) -> float:
-        gain = _GAINS.get(self.nonlinearity) or math.sqrt(2 / (1 + self.negative_slope**2))
-        return gain / math.sqrt(_fan(shape, self.mode))
+        return gain_of(self.nonlinearity, self.negative_slope) / math.sqrt(_fan(shape, self.mode))
 
     def _initialize(self, arr: Array) -> None:
         _fill_uniform(arr, math.sqrt(3) * self._sigma(arr.shape))

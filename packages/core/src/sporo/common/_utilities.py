@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sporo._core.autodiff.no_grad import NoGrad
 from sporo._core.base import check
+from sporo._core.dispatch.layers import state
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.dtypes import Type
 from sporo.common._seed import default_generator
 from sporo.common._tensor.tensor import Tensor, from_numpy
 
 
-@contextlib.contextmanager
-def _no_grad() -> Iterator[None]:
+class _no_grad(contextlib.ContextDecorator):
     """A block, or as a decorator a function, through whose results no gradient passes."""
-    with NoGrad():
-        yield
+
+    # The stack of layers holds the state, so threads and nested calls can share one of these.
+    def __enter__(self) -> None:
+        NoGrad().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        state.layer.__exit__(*exception)
 
 
 def frombuffer(buffer: Any, dtype: Type, count: int = -1, offset: int = 0) -> Tensor:

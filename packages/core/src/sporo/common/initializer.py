@@ -1,5 +1,6 @@
 """Rules for a tensor's first values."""
 
+from sporo._mindspore import publish as _publish
 from sporo.common._initializers import (
     Constant,
     Dirac,
@@ -26,3 +27,6 @@ __all__ = [
     "TruncatedNormal", "Uniform", "VarianceScaling", "XavierNormal", "XavierUniform", "Zero",
     "_calculate_fan_in_and_fan_out", "initializer",
 ]  # fmt: skip
+
+
+_publish(__name__)

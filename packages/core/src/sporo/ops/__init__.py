@@ -38,6 +38,7 @@ from sporo.ops._math.fourier import *
 from sporo.ops._math.linalg import *
 from sporo.ops._math.logic import *
 from sporo.ops._math.norms import *
+from sporo.ops._math.overflow import *
 from sporo.ops._math.powers import *
 from sporo.ops._math.products import *
 from sporo.ops._math.reductions import *

@@ -313,13 +313,14 @@ class IterSampler(Sampler):
 
     def __init__(self, sampler: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        if not isinstance(sampler, Iterable):
+        if not isinstance(sampler, Iterable) and not (isinstance(sampler, Sized) and hasattr(sampler, "__getitem__")):
             raise TypeError(f"sampler must be a Sampler or an iterable of indices, not {sampler!r}.")
         # A generator can be read only once.
         self.sampler = list(itertools.islice(sampler, self.num_samples)) if is_one_shot(sampler) else sampler
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.sampler)
+        sampler: Any = self.sampler
+        return iter(sampler) if isinstance(sampler, Iterable) else map(sampler.__getitem__, range(len(sampler)))
 
     def _count(self, rows: Population) -> int:
         if isinstance(self.sampler, Sized) and self.child_sampler is None:

@@ -13,6 +13,7 @@ from sporo.mint._random import *
 from sporo.mint._shared import *
 
 if _typing.TYPE_CHECKING:
+    from sporo.mint import linalg as linalg
     from sporo.mint import nn as nn
     from sporo.mint import optim as optim
     from sporo.mint import special as special

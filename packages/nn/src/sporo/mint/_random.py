@@ -18,7 +18,10 @@ from sporo.ops._extension import (
     stream_of,
 )
 
-__all__ = ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
+__all__ = [
+    "bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm",
+]  # fmt: skip
 
 
 @fused
@@ -113,3 +116,17 @@ def multinomial(
 ) -> Tensor:
     """int64 positions drawn from each row of weights, by default each at most once."""
     return draw_categories(stream_of(generator), input, num_samples, replacement)
+
+
+def randint_like(
+    input: Tensor, *bounds: int, dtype: Type | None = None, device: str | None = None, **named: int
+) -> Tensor:
+    """`randint`, in the input's shape and, by default, its dtype. The bounds are `high`, or `low` and `high`.
+
+    >>> ms.mint.randint_like(ops.zeros(2), low=3, high=4).tolist()
+    [3.0, 3.0]
+    """
+    bounds += tuple(named.pop(name) for name in ("low", "high") if name in named and "high" in named)
+    if named or len(bounds) not in (1, 2):
+        raise check.error(TypeError, "the bounds must be high, or low and high.")
+    return randint(*bounds, input.shape, dtype=dtype or input.dtype, device=device)

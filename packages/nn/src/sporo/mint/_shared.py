@@ -1,6 +1,7 @@
 """The functions that `ops` already has with PyTorch's arguments."""
 
 from sporo import ops as _ops
+from sporo.common import Tensor as Tensor
 from sporo.ops import abs as abs
 from sporo.ops import acos as acos
 from sporo.ops import acosh as acosh
@@ -20,12 +21,14 @@ from sporo.ops import atan as atan
 from sporo.ops import atan2 as atan2
 from sporo.ops import atanh as atanh
 from sporo.ops import baddbmm as baddbmm
+from sporo.ops import bincount as bincount
 from sporo.ops import bitwise_and as bitwise_and
 from sporo.ops import bitwise_or as bitwise_or
 from sporo.ops import bitwise_xor as bitwise_xor
 from sporo.ops import broadcast_to as broadcast_to
 from sporo.ops import ceil as ceil
 from sporo.ops import clamp as clamp
+from sporo.ops import clip as clip
 from sporo.ops import constexpr as constexpr
 from sporo.ops import cos as cos
 from sporo.ops import cosh as cosh
@@ -51,6 +54,7 @@ from sporo.ops import fmod as fmod
 from sporo.ops import frac as frac
 from sporo.ops import full_like as full_like
 from sporo.ops import gcd as gcd
+from sporo.ops import ge as ge
 from sporo.ops import greater as greater
 from sporo.ops import greater_equal as greater_equal
 from sporo.ops import gt as gt

@@ -17,6 +17,7 @@ from sporo.nn._quantize import *
 from sporo.nn._training import *
 
 if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
+    from sporo.nn import probability as probability
     from sporo.nn import utils as utils
     from sporo.parallel.nn import DistributedGradReducer as DistributedGradReducer
     from sporo.parallel.nn import PipelineCell as PipelineCell

@@ -13,6 +13,7 @@ from sporo.amp import FixedLossScaleManager as FixedLossScaleManager
 from sporo.amp import LossScaleManager as LossScaleManager
 from sporo.amp import build_train_network as build_train_network
 from sporo.train._batches import DatasetHelper as DatasetHelper
+from sporo.train._batches import data_sink as data_sink
 from sporo.train._callbacks import *
 from sporo.train._metrics import *
 from sporo.train._model import Model as Model

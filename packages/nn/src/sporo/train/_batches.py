@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from sporo import nn
+from sporo import jit, nn
 from sporo._core.extension import check, settings, tree
 from sporo.common import Tensor
 from sporo.nn._training.wrappers import queues
@@ -183,6 +183,28 @@ class DatasetHelper:
     def release(self) -> None:
         """Stop reading."""
         self._batches.close()
+
+
+def data_sink(
+    fn: Callable[..., Any], dataset: Any, sink_size: int = 1, jit_config: Any = None, input_signature: Any = None
+) -> Callable[[], Any]:
+    """A function of no arguments that calls `fn` on the next `sink_size` batches, and returns the last result.
+
+    The dataset starts again when it ends. With a `jit_config`, `fn` is compiled, with `input_signature` as in `jit`.
+
+    >>> step = ms.data_sink(lambda x: x.sum(), [(Tensor([1]),), (Tensor([2]),), (Tensor([3]),)], sink_size=2)
+    >>> step().item(), step().item()
+    (2, 1)
+    """
+    helper = DatasetHelper(dataset, True, check.integer("sink_size", sink_size, 1), epoch_num=-1)
+    step = fn if jit_config is None else jit(fn, input_signature=input_signature)
+
+    def sunk() -> Any:
+        for batch in helper:
+            result = step(*batch)
+        return result
+
+    return sunk
 
 
 def steps_for(dataset_sink_mode: bool, sink_size: int) -> int | None:

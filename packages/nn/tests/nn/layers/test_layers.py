@@ -22,7 +22,7 @@ def test_layer(case, verify):
 
 
 def test_the_table_has_every_layer():
-    assert set(_layers.__all__) - set(map(str, LAYERS)) == {"Swish", "get_activation"}
+    assert set(_layers.__all__) - set(map(str, LAYERS)) == {"RNNCellBase", "Swish", "get_activation"}
     assert nn.Swish is nn.SiLU
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check
+from sporo._core.extension import check, launched
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.communication import _functions as functions
@@ -25,9 +25,9 @@ from sporo.communication._groups import (
 from sporo.communication._joining import init
 
 __all__ = [
-    "all_gather", "all_reduce", "barrier", "broadcast", "destroy_process_group", "gather", "get_backend",
-    "get_process_group_ranks", "get_rank", "get_world_size", "init_process_group", "new_group", "recv", "scatter",
-    "send",
+    "all_gather", "all_gather_into_tensor", "all_reduce", "barrier", "broadcast", "destroy_process_group", "gather",
+    "get_backend", "get_process_group_ranks", "get_rank", "get_world_size", "init_process_group", "is_available",
+    "is_initialized", "new_group", "recv", "scatter", "send",
 ]  # fmt: skip
 
 
@@ -47,15 +47,32 @@ def get_backend(group: str | None = None) -> str:
     return GlobalComm.BACKEND
 
 
+def is_available() -> bool:
+    """True, since sporo-parallel is installed."""
+    return True
+
+
+def is_initialized() -> bool:
+    """Whether this process has joined a job."""
+    return bool(GlobalComm.INITED)
+
+
+def _is_alone(group: str | None) -> bool:
+    """A rank that has not joined yet is not alone: to say so would have every rank act as the only one."""
+    return group in (None, GlobalComm.WORLD_COMM_GROUP) and not is_initialized() and launched().size == 1
+
+
 def get_rank(group: str | None = None) -> int:
-    """This process's number in the group, or -1 if it is no member."""
+    """This process's number in the group, or -1 if it is no member. Outside a job, it is 0."""
+    if _is_alone(group):
+        return 0
     found = group_named("get_rank", group)
     return found.rank if found.world.rank in found.ranks else -1
 
 
 def get_world_size(group: str | None = None) -> int:
-    """The number of ranks in the group."""
-    return group_named("get_world_size", group).size
+    """The number of ranks in the group. Outside a job, it is 1."""
+    return 1 if _is_alone(group) else group_named("get_world_size", group).size
 
 
 def get_process_group_ranks(group: str | None = None) -> list[int]:
@@ -106,6 +123,14 @@ def all_gather(
     _check_list("tensor_list", tensor_list, tensor, found)
     for target, part in zip(tensor_list, _gathered(tensor, found), strict=True):
         ops.assign(target, part)
+    return handle(async_op)
+
+
+def all_gather_into_tensor(
+    output_tensor: Tensor, input_tensor: Tensor, group: str | None = None, async_op: bool = False
+) -> CommHandle | None:
+    """Write the ranks' tensors, joined along their first axis, into `output_tensor`."""
+    ops.assign(output_tensor, C.all_gather(C.operand(input_tensor), own_group("all_gather_into_tensor", group)))
     return handle(async_op)
 
 

@@ -24,6 +24,13 @@ class MindSporeFinder:
             return None  # a Python without sporo keeps its own mindspore
         return alias_spec(name)
 
+    @staticmethod
+    def find_distributions(context: object = None) -> list[object]:
+        """Answer `importlib.metadata` when it asks for mindspore by name. A list of what is installed leaves it out."""
+        if str(getattr(context, "name", "")).lower() != "mindspore" or not MindSporeFinder.find_spec("mindspore"):
+            return []
+        return [import_module("sporo._mindspore.distribution").AliasDistribution()]
+
 
 def hand_over() -> None:
     """Leave sys.path, and run the sitecustomize that this one stood in front of."""

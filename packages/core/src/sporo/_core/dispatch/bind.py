@@ -15,6 +15,7 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, box
 from sporo._core.tensor.device_buffer import STORAGE
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.extremes import Extremes
 from sporo._core.tensor.limits import limits_of
 from sporo._core.tensor.spec import NUMBER_SPECS
 from sporo._core.tensor.value import Array, Value, as_array, copy_of
@@ -73,6 +74,8 @@ def as_tensor(data: Any, dtype: Type | None = None) -> Tensor:
     """`data` itself if it is a tensor, or else a new one made from numbers, which must fit `dtype` if it is given."""
     if isinstance(data, Box):
         return data  # type: ignore[return-value]
+    if type(data) is Extremes:
+        return data.values
     if isinstance(data, str | bytes):
         raise check.error(TypeError, f"expected a Tensor or a number, not the text {data!r}.")
     return constant(data.item() if dtype and isinstance(data, np.number) else data, dtype)

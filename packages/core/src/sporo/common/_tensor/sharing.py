@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,11 +73,23 @@ def imported(source: Any) -> Value:
         value = arrays.imported(gpu(number), producer)
         return Value(value.spec.on(place_named(f"GPU:{number}")), value.buffer)
     array = np.from_dlpack(producer)
-    if is_capsule and not producer.is_versioned:
+    if (is_capsule and not producer.is_versioned) or np.lib.NumpyVersion(np.__version__) < "2.1.0":
         # The older capsule cannot say that it is writable, so NumPy takes it as read-only. By the protocol it is.
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     return sharing(array)
+
+
+class _Producer(NamedTuple):
+    capsule: Any
+    device: tuple[int, ...]
+    is_versioned: bool
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, ...]:
+        return self.device
 
 
 def _producer_of(capsule: Any) -> Any:
@@ -90,4 +102,4 @@ def _producer_of(capsule: Any) -> Any:
     address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name.encode())
     is_versioned = name != "dltensor"
     device = tuple((ctypes.c_int * 2).from_address(address + 32 * is_versioned + 8))  # it follows the data pointer
-    return SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: device, is_versioned=is_versioned)
+    return _Producer(capsule, device, is_versioned)

@@ -314,7 +314,7 @@ class Tensor(
         return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.asnumpy(), dtype, copy=copy)
+        return np.asarray(self.asnumpy(), dtype) if copy is None else np.array(self.asnumpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.device != "CPU":

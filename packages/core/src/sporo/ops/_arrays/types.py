@@ -13,7 +13,10 @@ from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import Spec
 from sporo.ops._functional.primitive import Primitive
 
-__all__ = ["Cast", "DType", "cast", "dtype", "is_complex", "is_floating_point", "is_nonzero", "is_tensor"]
+__all__ = [
+    "Cast", "DType", "ScalarCast", "cast", "dtype", "is_complex", "is_floating_point", "is_nonzero", "is_tensor",
+    "scalar_cast",
+]  # fmt: skip
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,3 +74,17 @@ def is_floating_point(input: Tensor) -> bool:
 def is_nonzero(input: Tensor) -> bool:
     """Whether the only element is not zero. It reads that, and so leaves a graph."""
     return bool(as_tensor(input))
+
+
+def scalar_cast(input_x: Any, input_y: Type) -> bool | int | float:
+    """A number, or a tensor of one element, as a Python number of the dtype `input_y`.
+
+    >>> ops.scalar_cast(3.7, ms.int64)
+    3
+    """
+    number = input_x.item() if isinstance(input_x, Box) else input_x  # type: ignore[attr-defined]
+    return dtypes.numpy_type(dtypes.as_dtype(input_y)).type(number).item()
+
+
+class ScalarCast(Primitive):
+    __call__ = staticmethod(scalar_cast)

@@ -15,7 +15,9 @@ from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._functional.primitive import Primitive, differentiable, inferred, python_step
 from sporo.ops._math.reductions import all as all_of
 
-__all__ = ["Assert", "ForiLoop", "HookBackward", "InsertGradientOf", "Morph", "PyFunc", "Scan", "WhileLoop"]
+__all__ = [
+    "Assert", "ForiLoop", "HookBackward", "InsertGradientOf", "Morph", "PyFunc", "Scan", "WhileLoop", "make_range",
+]  # fmt: skip
 
 Function = Callable[..., Any]
 
@@ -119,3 +121,12 @@ class PyFunc(Primitive):
             raise check.error(ValueError, f"the inputs are {given}, but must be {wanted}.")
         specs = inferred(self.name, self.out_shapes, self.out_types, input_x)[0]
         return differentiable(self.name, python_step(self.name, self.fn, specs, input_x), input_x, None)
+
+
+def make_range(*args: int) -> tuple[int, ...]:
+    """Python's `range`, as a tuple.
+
+    >>> ops.make_range(1, 4)
+    (1, 2, 3)
+    """
+    return tuple(range(*args))

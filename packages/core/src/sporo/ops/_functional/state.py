@@ -97,8 +97,14 @@ class AssignSub(Primitive):
 
 
 @fused
-def identity(x: Tensor) -> Tensor:
+def _copied(x: Tensor) -> Tensor:
+    return Convert(spec_of(x).as_type(x.dtype))(x)
+
+
+def identity(x: T) -> T:
     """A copy of the tensor, through which gradients pass. A later write to one does not change the other.
+
+    Nested tuples, lists and dicts give the same nesting, with a copy of each tensor. Anything else stays as it is.
 
     >>> x = Tensor([1, 2])
     >>> kept = ops.identity(x)
@@ -106,8 +112,9 @@ def identity(x: Tensor) -> Tensor:
     >>> kept.tolist()
     [1, 2]
     """
-    x = as_tensor(x)
-    return Convert(spec_of(x).as_type(x.dtype))(x)
+    if isinstance(x, Box):
+        return _copied(x)  # type: ignore[arg-type, return-value]
+    return tree.map_leaves(lambda leaf: _copied(leaf) if isinstance(leaf, Box) else leaf, x)  # type: ignore[arg-type]
 
 
 class Identity(Primitive, calls=identity):

@@ -25,7 +25,7 @@ __all__ = [
     "augassign_mul", "augassign_sub", "div", "divide", "floor_div", "floor_divide", "floor_mod", "floordiv", "floormod",
     "fmod", "gcd", "lcm", "lerp", "mul", "multiply", "neg", "negative", "positive", "remainder", "sub", "subtract",
     "tensor_add", "tensor_div", "tensor_floordiv", "tensor_mod", "tensor_mul", "tensor_sub", "true_divide",
-    "truncate_mod",
+    "truncate_div", "truncate_mod",
 ]  # fmt: skip
 
 
@@ -158,6 +158,15 @@ class RealDiv(Primitive):
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return div(x, y)
+
+
+def truncate_div(x: Any, y: Any) -> Tensor:
+    """Divide, and round towards zero.
+
+    >>> ops.truncate_div(Tensor([7, -7]), 2).tolist()
+    [3, -3]
+    """
+    return div(x, y, rounding_mode="trunc")
 
 
 class TruncateDiv(Primitive):

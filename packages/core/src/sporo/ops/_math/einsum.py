@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import among, same
@@ -18,9 +18,10 @@ from sporo._core.primitives.reduce import Reduce
 from sporo._core.primitives.shape import Transpose, reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
+from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.products import grouped
 
-__all__ = ["einsum"]
+__all__ = ["Einsum", "einsum"]
 
 Labels = list[str]  # a letter, or for an axis of the ellipsis its distance from the last such axis
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -124,3 +125,11 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
         factors[first] = _product(factors[first], factors.pop(second), kept)
     x, labels = _summed(*factors[0], output)
     return cast(Transpose(tuple(map(labels.index, output)))(x), dtype)
+
+
+class Einsum(Primitive, calls=einsum):
+    def __init__(self, equation: str) -> None:
+        self.equation = check.text("equation", equation)
+
+    def __call__(self, x: Sequence[Tensor]) -> Tensor:
+        return einsum(self.equation, *x)

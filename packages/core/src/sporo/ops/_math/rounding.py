@@ -22,9 +22,9 @@ from sporo.ops._math.logic import isinf, isnan, isneginf, isposinf
 from sporo.ops._math.precision import converted, promoted, real_type
 
 __all__ = [
-    "Abs", "Ceil", "ComplexAbs", "Floor", "Fmax", "Heaviside", "Maximum", "Minimum", "NanToNum", "NextAfter", "Rint",
-    "Round", "Sign", "Trunc", "abs", "absolute", "ceil", "clamp", "clip", "copysign", "eps", "floor", "fmax", "frac",
-    "heaviside", "maximum", "minimum", "nan_to_num", "nextafter", "round", "sign", "signbit", "trunc",
+    "Abs", "Ceil", "ComplexAbs", "Eps", "Floor", "Fmax", "Heaviside", "Maximum", "Minimum", "NanToNum", "NextAfter",
+    "Rint", "Round", "Sign", "Trunc", "abs", "absolute", "ceil", "clamp", "clip", "copysign", "eps", "floor", "fmax",
+    "frac", "heaviside", "maximum", "minimum", "nan_to_num", "nextafter", "round", "sign", "signbit", "trunc",
 ]  # fmt: skip
 
 # The bits of the mantissa, and the largest exponent.
@@ -297,3 +297,7 @@ class NanToNum(Primitive, calls=nan_to_num):
 
     def __call__(self, input: Tensor) -> Tensor:
         return nan_to_num(input, self.nan, self.posinf, self.neginf)
+
+
+class Eps(Primitive):
+    __call__ = staticmethod(eps)

@@ -28,7 +28,10 @@ from sporo.ops._math.reductions import widened
 from sporo.ops._math.rounding import clamp
 from sporo.ops._networks.windows import check_image, per_axis
 
-__all__ = ["IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CropAndResize", "NMSWithMask", "ROIAlign", "nms"]
+__all__ = [
+    "IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CheckValid", "CropAndResize", "NMSWithMask", "ROIAlign", "iou",
+    "nms",
+]  # fmt: skip
 
 
 def _rows(boxes: Tensor, width: int = 4) -> Tensor:
@@ -96,6 +99,30 @@ class IOU(Primitive):
 
     def __call__(self, anchor_boxes: Tensor, gt_boxes: Tensor) -> Tensor:
         return _pixel_overlaps(_rows(gt_boxes), _rows(anchor_boxes), self.mode == "iou")
+
+
+def iou(anchor_boxes: Tensor, gt_boxes: Tensor, mode: str = "iou") -> Tensor:
+    """The overlap of each true box (rows) and anchor (columns), as `IOU` gives it. Both corner pixels count.
+
+    >>> ops.iou(Tensor([[0.0, 0.0, 9.0, 9.0]]), Tensor([[0.0, 0.0, 4.0, 9.0]])).tolist()
+    [[0.5]]
+    """
+    return IOU(mode)(anchor_boxes, gt_boxes)
+
+
+class CheckValid(Primitive):
+    """Whether each box lies within an image. `img_metas` is (height, width, a factor for both).
+
+    >>> ops.CheckValid()(Tensor([[0.0, 0.0, 19.0, 9.0], [0.0, 0.0, 9.0, 19.0]]), Tensor([10.0, 20.0, 1.0])).tolist()
+    [True, False]
+    """
+
+    def __call__(self, bboxes: Tensor, img_metas: Tensor) -> Tensor:
+        boxes, image = _rows(bboxes), as_tensor(img_metas)
+        if image.shape != (3,):
+            raise check.error(ValueError, f"img_metas must be (height, width, factor), not of shape {image.shape}.")
+        last_x, last_y = image[1] * image[2] - 1, image[0] * image[2] - 1
+        return (boxes[:, 0] >= 0) & (boxes[:, 1] >= 0) & (boxes[:, 2] <= last_x) & (boxes[:, 3] <= last_y)
 
 
 def _survivors(ranked: Tensor, iou_threshold: float) -> Tensor:

@@ -20,13 +20,17 @@ from sporo._core.primitives.shape import reshape, stack, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.scatter import unsorted_segment_sum
+from sporo.ops._arrays.sorting import argsort
+from sporo.ops._functional.derivatives import grad
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.reductions import cumsum, logsumexp, widened
 from sporo.ops._math.rounding import clamp
+from sporo.ops._networks.activations import log_softmax
 from sporo.ops._networks.losses import reduced
 
-__all__ = ["CTCGreedyDecoder", "CTCLossV2", "ctc_loss"]
+__all__ = ["CTCGreedyDecoder", "CTCLoss", "CTCLossV2", "ctc_loss"]
 
 Lengths = Tensor | Sequence[int] | int
 
@@ -106,6 +110,58 @@ class CTCLossV2(Primitive, calls=ctc_loss):
     def __call__(self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any) -> Any:
         options = self.blank, self.reduction, self.zero_infinity
         return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+class CTCLoss(Primitive):
+    """The `ctc_loss` of raw scores (steps, batch, classes), whose last class is the blank, and its gradient.
+
+    The targets are sparse: a row of `labels_indices` is (sequence, position), in rising order, for each of
+    `labels_values`. Blanks among them are padding. `preprocess_collapse_repeated` merges equal neighbours in a target.
+    A target that cannot be aligned is an error, or with `ignore_longer_outputs_than_inputs` costs nothing.
+
+    >>> losses, _ = ops.CTCLoss()(ops.zeros((1, 1, 2)), Tensor([[0, 0]]), Tensor([0]), Tensor([1]))
+    >>> round(losses.item(), 3)
+    0.693
+    """
+
+    def __init__(
+        self,
+        preprocess_collapse_repeated: bool = False,
+        ctc_merge_repeated: bool = True,
+        ignore_longer_outputs_than_inputs: bool = False,
+    ) -> None:
+        self.preprocess_collapse_repeated = check.flag("preprocess_collapse_repeated", preprocess_collapse_repeated)
+        self.ctc_merge_repeated = check.choice("ctc_merge_repeated", ctc_merge_repeated, (True,))
+        self.ignore_longer_outputs_than_inputs = ignore_longer_outputs_than_inputs
+
+    def _dense(self, rows: Tensor, labels: Tensor, steps: int, batch: int, blank: int) -> tuple[Tensor, Tensor]:
+        """A row of labels for each sequence, and their lengths."""
+        require(rows[1:] >= rows[:-1], "labels_indices must be in rising order.")
+        is_kept = E.ne(labels, blank)
+        if self.preprocess_collapse_repeated:
+            is_kept &= E.ne(labels, pad(labels, (1, -1), value=-1)) | E.ne(rows, pad(rows, (1, -1), value=-1))
+        counts = unsorted_segment_sum(E.cast(is_kept, dtypes.int64), CheckLabels(batch)(rows), batch)
+        kept_first = labels[argsort(E.cast(~is_kept, dtypes.int32))]
+        longest = min(labels.size, steps + 1)  # a longer target is just as impossible
+        positions = (cumsum(counts, 0) - counts)[:, None] + arange(longest)
+        return kept_first[clamp(positions, max=labels.size - 1)], clamp(counts, max=longest)
+
+    def __call__(
+        self, x: Tensor, labels_indices: Tensor, labels_values: Tensor, sequence_length: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        places, labels = as_index(as_tensor(labels_indices)), as_index(as_tensor(labels_values))
+        check.rank(x, 3)
+        if labels.ndim != 1 or places.shape != (labels.size, 2):
+            raise check.error(ValueError, f"labels_indices {places.shape} must have a pair for each of {labels.shape}.")
+        blank, forgives = x.shape[2] - 1, self.ignore_longer_outputs_than_inputs
+        targets, counts = self._dense(places[:, 0], labels, len(x), x.shape[1], blank)
+
+        def losses_of(scores: Tensor) -> Tensor:
+            return ctc_loss(log_softmax(scores, -1), targets, sequence_length, counts, blank, "none", forgives)[0]
+
+        losses = losses_of(x)
+        require(E.ne(losses, math.inf), "a target needs more steps than its sequence has.")
+        return losses, grad(losses_of)(stop_gradient(x))
 
 
 class CTCGreedyDecoder(Primitive):

@@ -14,16 +14,18 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.gather import arange
 from sporo._core.primitives.recurrent import Recurrence, cell_step
-from sporo._core.primitives.shape import reshape
+from sporo._core.primitives.shape import reshape, stack
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import ravel
 from sporo.ops._arrays.splitting import split
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._math.products import dense
+from sporo.ops._math.products import dense, matmul
+from sporo.ops._math.trigonometry import tanh
+from sporo.ops._networks.activations import sigmoid
 
-__all__ = ["LSTM"]
+__all__ = ["LSTM", "DynamicRNN"]
 
 States = tuple[Tensor, ...]
 
@@ -122,3 +124,55 @@ class LSTM(Primitive):
         weights = Weights(parts[0].reshape(gates, -1), parts[1].reshape(gates, -1), *parts[2:])
         outputs, (h, c) = lstm(input, (h[0], c[0]), weights)
         return outputs, h[None], c[None], *[E.full((0,), 0, outputs.dtype)] * 2
+
+
+class DynamicRNN(Primitive):
+    """One forward LSTM layer over (steps, batch, in), which also gives its gates. `nn.LSTM` is faster.
+
+    `w` is (in + hidden, 4 * hidden), with the gates in the order input, candidate, forget, output. `forget_bias` is
+    added to the forget gate. The states are (1, batch, hidden), and `seq_length` must be None. Each result is (steps,
+    batch, hidden): h twice, c, the four gates, and tanh(c). The other options are refused, except `is_training`.
+
+    >>> zero = ops.zeros((1, 1, 3))
+    >>> ops.DynamicRNN()(ops.ones((5, 1, 2)), ops.ones((5, 12)), ops.zeros(12), None, zero, zero)[0].shape
+    (5, 1, 3)
+    """
+
+    def __init__(
+        self,
+        cell_type: str = "LSTM",
+        direction: str = "UNIDIRECTIONAL",
+        cell_depth: int = 1,
+        use_peephole: bool = False,
+        keep_prob: float = 1.0,
+        cell_clip: float = -1.0,
+        num_proj: int = 0,
+        time_major: bool = True,
+        activation: str = "tanh",
+        forget_bias: float = 0.0,
+        is_training: bool = True,
+    ) -> None:
+        given = cell_type, direction, cell_depth, use_peephole, keep_prob, cell_clip, num_proj, time_major, activation
+        if given != ("LSTM", "UNIDIRECTIONAL", 1, False, 1.0, -1.0, 0, True, "tanh"):
+            raise check.error(ValueError, "only forget_bias and is_training may differ from their defaults.")
+        self.forget_bias = check.finite("forget_bias", forget_bias)
+
+    def __call__(
+        self, x: Tensor, w: Tensor, b: Tensor, seq_length: None, init_h: Tensor, init_c: Tensor
+    ) -> tuple[Tensor, ...]:
+        check.rank(x, 3)
+        if seq_length is not None:
+            raise check.error(ValueError, "seq_length must be None; nn.LSTM takes lengths.")
+        (_, batch, width), hidden = x.shape, b.size // 4
+        if w.shape != (width + hidden, 4 * hidden) or not init_h.shape == init_c.shape == (1, batch, hidden):
+            shapes = f"x {x.shape}, w {w.shape}, b {b.shape} and the states {init_h.shape}, {init_c.shape}"
+            raise check.error(ValueError, f"the shapes of {shapes} do not suit each other.")
+        h, c, steps = init_h[0], init_c[0], []
+        for from_input in matmul(x, w[:width]) + b:
+            i, j, f, o = split(from_input + matmul(h, w[width:]), hidden, 1)
+            i, j, f, o = sigmoid(i), tanh(j), sigmoid(f + self.forget_bias), sigmoid(o)
+            c = f * c + i * j
+            squashed = tanh(c)
+            h = o * squashed
+            steps.append((h, h, c, i, j, f, o, squashed))
+        return tuple(stack(list(each), 0) for each in zip(*steps, strict=True))

@@ -42,7 +42,7 @@ def stack(name: str, values: Sequence[Any]) -> Any:
     """One column of a batch."""
     if len(values) and isinstance(values[0], dict):
         return {key: stack(f"{name}.{key}", [value[key] for value in values]) for key in values[0]}
-    arrays = [as_cell(value, copy=None) for value in values]
+    arrays = [as_cell(value, copy=False) for value in values]
     for array in arrays:
         if array.shape != arrays[0].shape:
             raise DataError(

@@ -46,13 +46,14 @@ def same_layout(a: Array, b: Array) -> bool:
     return a.dtype == b.dtype and a.shape[1:] == b.shape[1:]
 
 
-def as_cell(value: Any, copy: bool | None = True) -> Any:
+def as_cell(value: Any, copy: bool = True) -> Any:
     """A user's value as an array, or a dict of them. The copy lets the user refill their buffer."""
+    convert: Any = np.array if copy else np.asarray
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
-        return np.array(value, copy=copy, order="C")
+        return convert(value, order="C")
     if isinstance(value, dict):
         return {key: as_cell(item) if isinstance(item, np.ndarray | dict) else item for key, item in value.items()}
-    array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value, copy=copy, order="C")
+    array = convert(value.asnumpy() if hasattr(value, "asnumpy") else value, order="C")
     if array.dtype.kind == "O" and array.size and all(isinstance(item, str) for item in array.flat):
         return array.astype(str)  # how pandas holds text
     if array.dtype.kind in "OMm":

@@ -86,7 +86,7 @@ class Map(Rewrite):
             return block.map_rows(lambda _, row: expect_width(row, self.outputs), len(self.outputs), self.label)
         # A PIL image may pass between the transforms of one map, but leaves it as an array.
         columns = [
-            pack([as_cell(cell, copy=is_pil(cell) or None) for cell in column]) if is_ragged(column) else column
+            pack([as_cell(cell, copy=is_pil(cell)) for cell in column]) if is_ragged(column) else column
             for column in block.columns
         ]
         return replace(block, columns=columns)

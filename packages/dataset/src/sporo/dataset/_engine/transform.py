@@ -41,7 +41,7 @@ class Transform:
         return tuple(self._one(self._accept(value), draws.again()) for value in row)
 
     def _accept(self, value: Any) -> Any:
-        return as_cell(value, copy=None)
+        return as_cell(value, copy=False)
 
     def _one(self, value: Any, draws: Draws) -> Any:
         """Transform one cell, without writing to it."""

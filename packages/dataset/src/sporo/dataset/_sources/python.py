@@ -38,6 +38,7 @@ class RowReader:
             raise ValueError(f"{CALL}: got {len(self.types)} column_types for {len(self.columns)} columns.")
 
     def __call__(self, item: Any) -> Row:
+        item = tuple(item) if isinstance(item, Iterator) else item  # such as `(column[i] for column in columns)`
         is_row = isinstance(item, tuple) or (isinstance(item, list) and (len(item) == 1 or len(self.columns) > 1))
         row = tuple(map(as_cell, expect_width(item if is_row else (item,), self.columns)))
         for name, cell, kind in zip(self.columns, row, self.types, strict=True) if self.types else ():

@@ -22,7 +22,7 @@ Span = tuple[str, int, int]  # a token, its first byte and its end
 
 
 def as_text(call: str, value: Any) -> Array:
-    array = as_cell(value, copy=None)
+    array = as_cell(value, copy=False)
     if array.size and array.dtype.kind not in "US":
         raise ValueError(f"{call}: expected text, not {array.dtype}.")
     return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str, copy=False)

@@ -64,7 +64,7 @@ class WithBoxes(ImageTransform):
         boxes = boxes.reshape(0, 4) if boxes.shape == (0,) else boxes
         if boxes.ndim != 2 or boxes.shape[1] < 4 or boxes.dtype.kind not in "iuf":
             raise ValueError(f"{self._name}: expected boxes of shape (N, 4 or more), not {boxes.dtype} {boxes.shape}.")
-        for shape in (np.shape(as_cell(labels, copy=None)) for labels in row[2:]):
+        for shape in (np.shape(as_cell(labels, copy=False)) for labels in row[2:]):
             if shape[:1] != (len(boxes),):
                 raise ValueError(f"{self._name}: a column of shape {shape} cannot label {len(boxes)} boxes.")
         boxes = boxes if boxes.dtype.kind == "f" else boxes.astype(np.float32)

@@ -61,7 +61,7 @@ def read_image(filename: arguments.PathLike, mode: ImageReadMode = ImageReadMode
 
 def encode(call: str, image: Any, file_format: str, **options: int) -> Array:
     keeps_palette = file_format == "PNG" and is_coded(image) and image.mode == "P"
-    pixels = np.asarray(as_cell(image if keeps_palette else in_plain_colours(image), copy=None))
+    pixels = np.asarray(as_cell(image if keeps_palette else in_plain_colours(image), copy=False))
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise DataError(
             f"{call}: expected uint8 of shape (H, W), (H, W, 1) or (H, W, 3), not {pixels.dtype} {pixels.shape}."
@@ -91,7 +91,7 @@ def encode_png(image: Any, compression_level: int = 6) -> Array:
 
 def write_file(filename: arguments.PathLike, data: Any) -> None:
     """Write a 1-d uint8 array or Tensor. The file is replaced whole or not at all."""
-    path, content = check.path("filename", filename), np.asarray(as_cell(data, copy=None))
+    path, content = check.path("filename", filename), np.asarray(as_cell(data, copy=False))
     if content.dtype != np.uint8 or content.ndim != 1:
         raise DataError(f"write_file: data must be 1-d uint8, not {content.dtype} {content.shape}.")
     if os.path.exists(path) and not os.path.isfile(path):

@@ -191,7 +191,7 @@ def homography(start: Array, end: Array) -> Array:
     x, y, ones, zeros = *start.T, np.ones(4), np.zeros(4)
     across = np.column_stack([x, y, ones, zeros, zeros, zeros, -x * end[:, 0], -y * end[:, 0]])
     down = np.column_stack([zeros, zeros, zeros, x, y, ones, -x * end[:, 1], -y * end[:, 1]])
-    solved = np.linalg.lstsq(np.vstack([across, down]), end.T.ravel())[0]
+    solved = np.linalg.lstsq(np.vstack([across, down]), end.T.ravel(), rcond=None)[0]
     return np.append(solved.round(12), 1).reshape(3, 3)  # Pillow rounds down, so noise would darken a plain shift
 
 

@@ -51,7 +51,7 @@ class Scheduler:
     optimizer: Optimizer
     last_epoch: Any
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         _living[next(_numbers)] = scheduler = super().__new__(cls)
         return scheduler
 

@@ -18,8 +18,8 @@ from sporo.nn._layers.weights import new_parameter, new_weight
 from sporo.ops._extension import Sizes, per_axis, window_for
 
 __all__ = [
-    "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Upsample",
-    "UpsamplingNearest2d",
+    "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Unfold",
+    "Upsample", "UpsamplingNearest2d",
 ]  # fmt: skip
 
 
@@ -256,3 +256,18 @@ class Embedding(nn.Cell):
     def extend_repr(self) -> str:
         names = ("num_embeddings", "embedding_dim", "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names) + f", dtype={self.weight.dtype}"
+
+
+class Unfold(nn.Cell):
+    """Each window of (batch, channels, height, width) as a column: (batch, channels * kernel area, windows).
+
+    >>> ms.mint.nn.Unfold(2)(Tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]]))[0, :, 1].tolist()
+    [2.0, 3.0, 5.0, 6.0]
+    """
+
+    def __init__(self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation, self.padding, self.stride = kernel_size, dilation, padding, stride
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)

@@ -65,7 +65,7 @@ class Cell(StatefulCell):
     _matrix_key = ""  # the attribute with the weight of a Dense or an Embedding layer
     _writes_matrix = False  # whether a call changes that weight
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         if kwargs:
             check_keywords(cls, kwargs)
         self = super().__new__(cls)

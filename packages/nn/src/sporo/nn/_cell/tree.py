@@ -33,7 +33,7 @@ class CellTree:
     _only_holds = False  # whether it is a container that cannot be called
     _label_prefix = ""  # of such a one: its own label, which goes before those of its items
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         vars(self).update(_children={}, _own={}, _buffer_names={}, _prefix="", _short_prefix="", _auto_prefix=True)
         return self

@@ -12,7 +12,7 @@ from sporo.nn._cell import Cell
 from sporo.nn._layers.weights import new_weight
 from sporo.ops._extension import Weights, gru, lstm, rnn, run_step
 
-__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell", "RNNCellBase"]
 
 States = tuple[Tensor, ...]
 _KINDS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -28,9 +28,9 @@ class _Recurrent(Cell):
         self.hidden_size = check.integer("hidden_size", hidden_size, minimum=1)
         self.has_bias = check.flag("has_bias", has_bias)
 
-    def _add_weights(self, input_sizes: dict[str, int], dtype: Type) -> None:
+    def _add_weights(self, input_sizes: dict[str, int], dtype: Type, gates: int | None = None) -> None:
         """Four Parameters for each suffix of a name, listed kind by kind as MindSpore does."""
-        rows = self.gate_count * self.hidden_size
+        rows = (gates or self.gate_count) * self.hidden_size
         for kind in _KINDS[: 4 if self.has_bias else 2]:
             for suffix, size in input_sizes.items():
                 shape = {"weight_ih": (rows, size), "weight_hh": (rows, self.hidden_size)}.get(kind, (rows,))
@@ -206,11 +206,26 @@ class RNN(_Layers):
         return rnn(*arguments, relu=self.nonlinearity == "relu")  # type: ignore[misc]
 
 
-class _Step(_Recurrent):
-    def __init__(self, input_size: int, hidden_size: int, has_bias: bool = True, dtype: Type = float32) -> None:
+class RNNCellBase(_Recurrent):
+    """The weights of one step with `num_chunks` gates, for a cell of your own that defines `construct`.
+
+    `weight_ih` and `weight_hh` have `num_chunks * hidden_size` rows. Without `has_bias`, the biases are None.
+
+    >>> nn.RNNCellBase(2, 3, True, num_chunks=4).weight_ih.shape
+    (12, 2)
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, has_bias: bool, num_chunks: int, dtype: Type = float32
+    ) -> None:
         super().__init__(input_size, hidden_size, has_bias)
         self.bias_ih = self.bias_hh = None
-        self._add_weights({"": self.input_size}, dtype)
+        self._add_weights({"": self.input_size}, dtype, check.integer("num_chunks", num_chunks, minimum=1))
+
+
+class _Step(RNNCellBase):
+    def __init__(self, input_size: int, hidden_size: int, has_bias: bool = True, dtype: Type = float32) -> None:
+        super().__init__(input_size, hidden_size, has_bias, self.gate_count, dtype)
 
     def _step(self, cell: str, x: Tensor, hx: Any) -> States:
         self._check_input(x, "batch")

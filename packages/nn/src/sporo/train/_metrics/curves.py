@@ -116,4 +116,4 @@ def auc(x: Any, y: Any, reorder: bool = False) -> float:
     falls = (np.diff(x) < 0).any()
     if falls and (np.diff(x) > 0).any():
         raise ValueError("auc: x both rises and falls; give reorder=True to sort it.")
-    return float(np.trapezoid(y, x) * (-1 if falls else 1))
+    return float(np.sum(np.diff(x) * (y[1:] + y[:-1]) / 2) * (-1 if falls else 1))

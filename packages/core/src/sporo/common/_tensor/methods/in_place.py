@@ -17,7 +17,7 @@ from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
 from sporo.ops._arrays.random import draw_integers, draw_normal, draw_uniform, stream_of
-from sporo.ops._arrays.scatter import write_elements
+from sporo.ops._arrays.scatter import index_add, write_elements
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.rounding import FLOAT_FORMATS
 
@@ -214,6 +214,23 @@ class InPlaceMethods(Box):
         reduction = check.choice("reduce", reduce, (None, "add", "multiply")) or "none"
         write_elements(self, dim, index, either("src", src, value), reduction)
         return self
+
+    def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+        """Add each element of `src` at the place along `dim` that `index` names, in place. Repeated places add up.
+
+        >>> ops.zeros(2).scatter_add_(0, Tensor([1, 1]), Tensor([2.0, 3.0])).tolist()
+        [0.0, 5.0]
+        """
+        write_elements(self, dim, index, src, "add")
+        return self
+
+    def index_add_(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+        """Add `alpha` times entry i of `source` along `dim` to entry `index[i]`, in place. Repeated entries add up.
+
+        >>> ops.zeros((2, 2)).index_add_(0, Tensor([1]), Tensor([[2.0, 3.0]])).tolist()
+        [[0.0, 0.0], [2.0, 3.0]]
+        """
+        return index_add(self, index, scaled(source, alpha, self), dim)
 
     def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
         """Fill with normal numbers."""

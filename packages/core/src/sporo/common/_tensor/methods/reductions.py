@@ -13,6 +13,7 @@ from sporo._core.primitives.reduce import sum_to_shape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.extremes import Extremes
 from sporo.common._tensor.methods.arguments import UNSET, either, sizes_of
 from sporo.ops._arrays.searching import distinct
 from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
@@ -21,10 +22,11 @@ from sporo.ops._math.reductions import Axes, mean_in, with_synonyms
 def _extreme(self: Tensor, largest: bool, dim: Any, keep: bool, options: dict[str, Any]) -> Any:
     values_only, with_indices = (ops.amax, ops.max) if largest else (ops.amin, ops.min)
     if not options and (dim is None or type(dim) is int):
-        return (values_only if dim is None else with_indices)(self, dim, keep)
+        return values_only(self, None, keep) if dim is None else Extremes(*with_indices(self, dim, keep))
     gives_indices = options.pop("return_indices", isinstance(dim, int | np.integer) and set(options) <= {"keepdim"})
     limits = {name: options.pop(name) for name in ("initial", "where") if name in options}
-    return (with_indices if gives_indices else values_only)(self, *with_synonyms(dim, keep, options), **limits)  # type: ignore[arg-type]
+    found = (with_indices if gives_indices else values_only)(self, *with_synonyms(dim, keep, options), **limits)  # type: ignore[arg-type]
+    return Extremes(*found) if gives_indices else found
 
 
 def _spread_arguments(axis: Axes, ddof: int, keep: bool, options: dict[str, Any]) -> tuple[Axes, int, bool]:
@@ -153,8 +155,8 @@ class ReductionMethods(Box):
         """The largest element, or the largest values along an axis.
 
         With one axis given by position or as `dim`, the result is a pair of the values and their positions, as in
-        PyTorch. With NumPy's keywords (`axis`, `keepdims`, `initial`, `where`), it is only the values, unless
-        `return_indices=True`.
+        PyTorch. Used as a tensor, the pair stands for the values. With NumPy's keywords (`axis`, `keepdims`, `initial`,
+        `where`), the result is only the values, unless `return_indices=True`.
 
         >>> x = Tensor([[1, 5], [3, 2]])
         >>> x.max().item(), x.max(axis=1).tolist(), [each.tolist() for each in x.max(1)]
@@ -166,8 +168,8 @@ class ReductionMethods(Box):
         """The smallest element, or the smallest values along an axis.
 
         With one axis given by position or as `dim`, the result is a pair of the values and their positions, as in
-        PyTorch. With NumPy's keywords (`axis`, `keepdims`, `initial`, `where`), it is only the values, unless
-        `return_indices=True`.
+        PyTorch. Used as a tensor, the pair stands for the values. With NumPy's keywords (`axis`, `keepdims`, `initial`,
+        `where`), the result is only the values, unless `return_indices=True`.
 
         >>> x = Tensor([[1, 5], [3, 2]])
         >>> x.min().item(), x.min(axis=1).tolist(), [each.tolist() for each in x.min(1)]
