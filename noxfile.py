@@ -68,6 +68,13 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def libraries(session: nox.Session) -> None:
+    """Run libraries that were written for MindSpore. Arguments after `--` go to tools/libraries."""
+    session.install("pip", *(wheel(session, folder) for folder in PACKAGES))
+    session.run("python", "tools/libraries", *session.posargs)
+
+
+@nox.session(default=False)
 def sanitize(session: nox.Session) -> None:
     """Test the C++ kernels under GCC's address and undefined-behaviour sanitizers."""
     session.env["CXX"] = "g++"
@@ -89,7 +96,7 @@ def sanitize(session: nox.Session) -> None:
 
 @nox.session(default=False, venv_backend="none")
 def full(session: nox.Session) -> None:
-    """Run the default sessions, the slow tests, the sanitizers and the check of a GPU machine."""
+    """Run the default sessions, the slow tests, the libraries, the sanitizers and the check of a GPU machine."""
     for name in (
         "lint",
         "types",
@@ -97,6 +104,7 @@ def full(session: nox.Session) -> None:
         "together",
         "docs",
         "slow",
+        "libraries",
         "sanitize",
         "gpu_check",
     ):
