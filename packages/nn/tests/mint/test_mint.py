@@ -406,6 +406,17 @@ def test_whole_tensor_comparisons_give_a_bool():
     ] * 2
 
 
+@pytest.mark.parametrize("shape", [(2**17,), (300, 500), (2**16, 3, 1)])
+@pytest.mark.parametrize("place", [0, 255, 256, -1])
+def test_equal_finds_one_difference_anywhere_in_large_tensors(shape, place):
+    x = np.random.default_rng(0).standard_normal(shape).astype("f4")
+    changed = x.copy()
+    changed.flat[place] = np.nan
+    pairs = [(x, x), (x, changed), (changed, changed)]
+    assert [mint.equal(Tensor(a), Tensor(b)) for a, b in pairs] == [True, False, False]
+    assert [mint.equal(Tensor(a).T, Tensor(b.T.copy())) for a, b in pairs] == [True, False, False]
+
+
 @pytest.mark.parametrize("draw", DRAWS)
 def test_a_generator_repeats_its_draws_and_leaves_the_global_stream_alone(draw):
     generator, before = ms.Generator().manual_seed(3), ms.get_rng_state().tolist()

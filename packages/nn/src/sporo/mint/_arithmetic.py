@@ -25,6 +25,8 @@ __all__ = [
     "var_mean",
 ]  # fmt: skip
 
+_MANY_ITEMS, _FIRST_ITEMS = 2**17, 256  # of operands that `equal` looks into first, and of that look
+
 Dims = int | Sequence[int] | None
 Operand = Tensor | float
 
@@ -178,7 +180,13 @@ def _all_equal(input: Tensor, other: Tensor) -> Tensor:
 
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether shapes and values are the same. It reads them, and so leaves a graph."""
-    return input.shape == other.shape and bool(_all_equal(input, other))
+    if input.shape != other.shape:
+        return False
+    if input.size >= _MANY_ITEMS:  # large tensors that differ mostly do so from the start
+        start = (*[0] * (input.ndim - 1), slice(_FIRST_ITEMS))
+        if not _all_equal(input[start], other[start]):
+            return False
+    return bool(_all_equal(input, other))
 
 
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
