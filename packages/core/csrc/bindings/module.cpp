@@ -102,7 +102,7 @@ void define_kernels(py::module_& module) {
   module.def("suppress", plan_suppress, "dtype"_a, "count"_a, "threshold"_a);
   module.def("ramp", plan_ramp, "dtype"_a, "count"_a);
   module.def("wrap_index", plan_wrap_index, "count"_a, "size"_a);
-  module.def("check_index", plan_check_index, "count"_a, "size"_a);
+  module.def("check_index", plan_check_index, "count"_a, "size"_a, "noun"_a = "index");
   module.def("take", plan_take, "item_size"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
   module.def("put", plan_put, "dtype"_a, "operation"_a, "outer"_a, "size"_a, "inner"_a, "count"_a);
   module.def("take_along", plan_take_along, "item_size"_a, "shape"_a, "strides"_a, "axis"_a, "index_shape"_a);

@@ -380,7 +380,7 @@ Kernel plan_wrap_index(int64_t count, int64_t size) {
   return kernel;
 }
 
-Kernel plan_check_index(int64_t count, int64_t size) {
+Kernel plan_check_index(int64_t count, int64_t size, const std::string& noun) {
   require(size >= 0, "check_index: the size must not be negative");
   Kernel kernel({slot_of<int64_t>({count})}, {slot_of<int64_t>({count})});
   kernel.can_fail = true;
@@ -393,7 +393,7 @@ Kernel plan_check_index(int64_t count, int64_t size) {
       signs |= index | (last - index);
     }
     for (int64_t i = 0; signs >> 63 && i < count; ++i) {
-      if (out[i] < 0 || out[i] >= size) outside_range("index", out[i], 0, size);
+      if (out[i] < 0 || out[i] >= size) outside_range(noun.c_str(), out[i], 0, size);
     }
   };
   return kernel;

@@ -52,7 +52,7 @@ Kernel plan_suppress(const std::string& dtype, int64_t count, double threshold);
 
 Kernel plan_ramp(const std::string& dtype, int64_t count);
 Kernel plan_wrap_index(int64_t count, int64_t size);
-Kernel plan_check_index(int64_t count, int64_t size);
+Kernel plan_check_index(int64_t count, int64_t size, const std::string& noun);
 Kernel plan_take(int64_t item_size, int64_t outer, int64_t size, int64_t inner, int64_t count);
 Kernel plan_put(const std::string& dtype, const std::string& operation, int64_t outer, int64_t size, int64_t inner,
                 int64_t count);

@@ -321,8 +321,8 @@ def ramp(dtype: str, count: int) -> Kernel:
 def wrap_index(count: int, size: int) -> Kernel:
     """int64 indices in [-size, size) become [0, size). Any other is an IndexError."""
 
-def check_index(count: int, size: int) -> Kernel:
-    """Copy int64 indices in [0, size). Any other is an IndexError."""
+def check_index(count: int, size: int, noun: str = "index") -> Kernel:
+    """Copy int64 indices in [0, size). Any other is an IndexError, which calls it by the noun."""
 
 def take(item_size: int, outer: int, size: int, inner: int, count: int) -> Kernel:
     """x (outer, size, inner), int64 index (count) -> (outer, count, inner). Indices as for `wrap_index`."""

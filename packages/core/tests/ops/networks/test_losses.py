@@ -108,5 +108,14 @@ def test_smoothed_labels_of_any_rank_with_weights_and_ignored_rows(shape, loss):
         )
         np.testing.assert_allclose(found, expected, atol=1e-5)
         np.testing.assert_allclose(gradient, np.moveaxis(slope, -1, axis), atol=1e-5)
-    with pytest.raises(IndexError, match=r"4 is outside \[0, 4\)"):
-        loss(ops.ones((2, 4)), Tensor([0, 4]), label_smoothing=0.2)
+
+
+@pytest.mark.parametrize("loss", [ops.cross_entropy, ops.nll_loss])
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.2}, {"weight": Tensor([1.0] * 4)}], ids=str)
+def test_a_bad_label_is_called_a_label(loss, options):
+    def call(labels):
+        return loss(ops.ones((2, 4)), labels, **options)
+
+    for run in (call, ms.jit(call)):
+        with pytest.raises(IndexError, match=r"label 4 is outside \[0, 4\)"):
+            run(Tensor([0, 4]))

@@ -38,6 +38,7 @@ class CheckLabels(Primitive):
     """Passes on indices in [0, size). Any other, a negative one too, is an IndexError."""
 
     size: int
+    noun: str = "index"  # what the error calls one
 
     dims = "*->*"
     is_differentiable = False
@@ -48,7 +49,7 @@ class CheckLabels(Primitive):
     def reference(self, xp: ArrayModule, labels: Array) -> Array:
         bad = labels[(labels < 0) | (labels >= self.size)]
         if bad.size:
-            raise IndexError(f"index {bad[0]} is outside [0, {self.size})")
+            raise IndexError(f"{self.noun} {bad[0]} is outside [0, {self.size})")
         return labels
 
 

@@ -58,7 +58,7 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
         targets = reshape(Take(0)(targets, reshape(positions, (positions.size,))), positions.shape)
     is_real = arange(targets.shape[1]) < counts
     require(~(is_real & E.eq(targets, blank)), f"no target may be the blank, {blank}.")
-    return CheckLabels(classes)(E.where(is_real, targets, blank)), counts
+    return CheckLabels(classes, "label")(E.where(is_real, targets, blank)), counts
 
 
 def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> Tensor:

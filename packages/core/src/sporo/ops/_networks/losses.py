@@ -263,7 +263,7 @@ def _label_loss(
     labels, weights = reshape(as_index(target), rows.shape[:1]), _class_weights(weight, rows, dtype)
     counts = E.ne(labels, ignore_index)
     if is_log or smoothing or weights is not None:
-        chosen = CheckLabels(rows.shape[1])(E.where(counts, labels, 0))
+        chosen = CheckLabels(rows.shape[1], "label")(E.where(counts, labels, 0))
     if smoothing:
         losses = E.where(counts, _smoothed_losses(widened(x), chosen, counts, weights, smoothing, is_log), 0)
     elif is_log:  # only those that are picked are widened
@@ -387,7 +387,7 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
             raise check.error(
                 ValueError, f"shapes {logits.shape} and {labels.shape} are not (batch, classes), (batch,)."
             )
-        labels = CheckLabels(logits.shape[1])(as_index(labels))
+        labels = CheckLabels(logits.shape[1], "label")(as_index(labels))
         if not self.is_grad:
             return cross_entropy(logits, labels)
         return (softmax(logits) - one_hot(labels, logits.shape[1])) / len(logits)

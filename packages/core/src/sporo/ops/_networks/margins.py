@@ -71,7 +71,7 @@ def multi_margin_loss(
     if x.ndim != 2 or labels.shape != x.shape[:1] or (weight is not None and weight.shape != x.shape[1:]):
         shapes = f"scores {x.shape}, labels {labels.shape} and weight {getattr(weight, 'shape', None)}"
         raise check.error(ValueError, f"{shapes} must be (batch, classes), (batch,) and (classes,).")
-    labels = CheckLabels(x.shape[1])(labels)
+    labels = CheckLabels(x.shape[1], "label")(labels)
     scores, column = widened(x), reshape(labels, (len(x), 1))
     gaps = E.where(E.eq(column, arange(x.shape[1])), 0, E.relu(margin - take_along(scores, 1, column) + scores))
     losses = mean(gaps * gaps if check.choice("p", p, (1, 2)) == 2 else gaps, 1)

@@ -228,7 +228,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """
     labels, count = as_index(tensor), check.integer("num_classes", num_classes, minimum=-1)
     count = int(ops.amax(labels)) + 1 if count == -1 else count
-    return ops.one_hot(CheckLabels(count)(labels), count)
+    return ops.one_hot(CheckLabels(count, "label")(labels), count)
 
 
 @fused

@@ -210,4 +210,4 @@ def plan_multiply_along(put: MultiplyAlong, x: Spec, index: Spec, updates: Spec)
 
 @plans(CheckLabels)
 def plan_check_labels(primitive: CheckLabels, labels: Spec) -> Kernel:
-    return kernels.check_index(labels.size, primitive.size)
+    return kernels.check_index(labels.size, primitive.size, primitive.noun)

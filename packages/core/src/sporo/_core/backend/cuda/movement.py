@@ -127,12 +127,12 @@ def outside(noun: str, lowest: int, size: int) -> Callable[[int], Exception]:
     return lambda value: IndexError(f"{noun} {value} is outside [{lowest}, {size})")
 
 
-def _index_check(count: int, lowest: int, size: int) -> Kernel:
+def _index_check(count: int, lowest: int, size: int, noun: str = "index") -> Kernel:
     """Its output's address may be 0."""
     check = _indexing("check_indices")
     return Kernel(
         lambda site, index, out: check.on_threads(count, count, lowest, size, index, out, site.failure, site.ticket),
-        explain=outside("index", lowest, size),
+        explain=outside(noun, lowest, size),
     )
 
 
@@ -149,7 +149,7 @@ def plan_wrap_index(wrap: WrapIndex, index: Spec) -> Kernel:
 
 @plans_on_gpu(CheckLabels)
 def plan_check_labels(primitive: CheckLabels, labels: Spec) -> Kernel:
-    return _index_check(labels.size, 0, primitive.size)
+    return _index_check(labels.size, 0, primitive.size, primitive.noun)
 
 
 @plans_on_gpu(Require)
