@@ -23,6 +23,7 @@ from ._sources.python import *
 from ._sources.synthetic import *
 from ._sources.tables.dataset import CSVDataset as CSVDataset
 from ._sources.text import TextFileDataset as TextFileDataset
+from ._sources.tfrecord import TFRecordDataset as TFRecordDataset
 from ._sources.voc import VOCDataset as VOCDataset
 
 zip = _zip_datasets

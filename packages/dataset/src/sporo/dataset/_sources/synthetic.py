@@ -28,7 +28,7 @@ TYPES = ("bool", "string", "float16", "float32", "float64", *(f"{u}int{n}" for u
 
 
 class Schema:
-    """The names, types and shapes of the columns of a `RandomDataset`, from a JSON file or from `add_column`."""
+    """The names, types and shapes for a `RandomDataset` or a `TFRecordDataset`, from JSON or `add_column`."""
 
     def __init__(self, schema_file: arguments.PathLike | None = None) -> None:
         self.columns: list[dict[str, Any]] = []
