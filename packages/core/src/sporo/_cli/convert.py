@@ -9,7 +9,7 @@ from typing import Any
 
 
 def add_convert(commands: Any) -> argparse.ArgumentParser:
-    summary = "convert between .onnx and .mindir, or between .ckpt and .safetensors"
+    summary = "convert between .onnx and .mindir, or to .ckpt or .safetensors from the other or from PyTorch"
     parser: argparse.ArgumentParser = commands.add_parser("convert", help=summary, description=summary)
     parser.add_argument("source", metavar="IN", type=Path, help="the file to read")
     parser.add_argument("target", metavar="OUT", type=Path, help="the file to write; its suffix gives the format")

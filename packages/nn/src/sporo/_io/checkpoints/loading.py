@@ -21,7 +21,7 @@ from sporo._io.checkpoints.packed import joined, whole_name
 from sporo._io.checkpoints.saving import background
 from sporo._io.checkpoints.streams import restore_streams
 from sporo._io.files import MissingFile, reading
-from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
+from sporo._io.formats import Checkpoint, is_pytorch, read_ckpt, read_pytorch, read_safetensors
 from sporo._io.formats.checkpoint import Filter
 from sporo._io.formats.shards import INDEX, read_shards, weights_in
 from sporo._io.models import load
@@ -54,7 +54,8 @@ def load_checkpoint(
     With `net`, the values are also put into that network by `load_param_into_net`, which takes `strict_load`. `format`
     is "ckpt" or "safetensors"; a name that ends in .safetensors selects that by itself. From a .mindir or .onnx file it
     reads the weights. It also takes a Hugging Face folder, whose weights are in `model.safetensors` or in shards, or
-    the `.safetensors.index.json` file that lists such shards.
+    the `.safetensors.index.json` file that lists such shards. And it reads a state dict of PyTorch's `torch.save`,
+    without running any of its code. Nested dicts then give dotted names.
 
     Three filters choose what is read. A name must start with `specify_prefix` and must not start with `filter_prefix`,
     each of which is a str or a list of them, and `choice_func(name)` must be True.
@@ -91,6 +92,7 @@ def load_checkpoint(
         checkpoint = Checkpoint(dict(weights), crc=False)
     else:
         reader = read_shards if path.endswith(INDEX) else {"ckpt": read_ckpt, "safetensors": read_safetensors}[format]
+        reader = read_pytorch if reader is read_ckpt and is_pytorch(path) else reader
         checkpoint = reader(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)

@@ -8,17 +8,19 @@ from pathlib import Path
 from sporo._io.checkpoints.saving import WRITERS
 from sporo._io.exchange.exporting import export_model
 from sporo._io.exchange.loading import load_graph
-from sporo._io.formats import Checkpoint, read_ckpt, read_safetensors
+from sporo._io.formats import Checkpoint, is_pytorch, read_ckpt, read_pytorch, read_safetensors
 from sporo.nn import GraphCell
 
 _MODELS = ("onnx", "mindir")
 _READERS = {"ckpt": read_ckpt, "safetensors": read_safetensors}
+_PYTORCH = ("pt", "pth", "bin")  # only read
 
 
 def convert(source: Path, target: Path) -> None:
     """The suffixes give the formats. A model's weights can also become a checkpoint."""
     old, new = (path.suffix.lower().removeprefix(".") for path in (source, target))
-    for path, kind in ((source, old), (target, new)):
+    is_from_pytorch = old in _PYTORCH or (old == "ckpt" and source.is_file() and is_pytorch(source))
+    for path, kind in ((source, old), (target, new))[is_from_pytorch:]:
         if kind not in (*_MODELS, *_READERS):
             raise ValueError(f"'{path}' must end in .onnx, .mindir, .ckpt or .safetensors.")
     if target.exists() and source.exists() and target.samefile(source):
@@ -30,6 +32,7 @@ def convert(source: Path, target: Path) -> None:
         )
     if new in _MODELS:
         return export_model(GraphCell(load_graph(source)), (), target)
-    checkpoint = Checkpoint(dict(load_graph(source).weights)) if old in _MODELS else _READERS[old](source)
+    read = read_pytorch if is_from_pytorch else _READERS.get(old)
+    checkpoint = read(source) if read else Checkpoint(dict(load_graph(source).weights))
     target.parent.mkdir(parents=True, exist_ok=True)
     return WRITERS[new](target, dataclasses.replace(checkpoint, crc=True))
