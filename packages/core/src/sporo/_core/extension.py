@@ -142,7 +142,7 @@ from sporo._core.tensor.dtypes import HALVES, as_dtype, numpy_type
 from sporo._core.tensor.limits import require_fit
 from sporo._core.tensor.spec import MAX_DIMENSIONS, Shape, Spec, check_room
 from sporo._core.tensor.value import Array, Value, sharing
-from sporo._mindspore import missing_name, publish
+from sporo._mindspore import in_place_of, missing_name, publish
 from sporo._native import Buffer, available_cores
 from sporo._version import VERSION
 from sporo.common._declared import check_declared

@@ -4,6 +4,6 @@ __role__ = "support"
 
 from sporo._mindspore.finders import alias_spec, install_legacy_paths
 from sporo._mindspore.lazy import publish
-from sporo._mindspore.missing import missing_name
+from sporo._mindspore.missing import in_place_of, missing_name
 
-__all__ = ["alias_spec", "install_legacy_paths", "missing_name", "publish"]
+__all__ = ["alias_spec", "in_place_of", "install_legacy_paths", "missing_name", "publish"]

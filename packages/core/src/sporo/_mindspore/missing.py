@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from sporo._mindspore.tables import EQUIVALENTS, NAMESPACES
+from sporo._mindspore.tables import EQUIVALENTS, HABITS, NAMESPACES
 
 
 def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
@@ -12,6 +12,12 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
         return AttributeError(f"{owner} has no attribute {name!r}")
     # A name of None keeps Python from adding a guess of its own.
     return AttributeError(_Explanation(owner, name, tuple(known)), name=None)
+
+
+def in_place_of(owner: str, name: str) -> str:
+    """A sentence that says what to write for a habit from PyTorch, or "" if the name is not one."""
+    line = HABITS.get(f"{owner.rpartition('.')[2]}.{name}")
+    return f" In place of PyTorch's {name}, write {line}." if line else ""
 
 
 def missing_package(module: str, folder: str) -> ModuleNotFoundError:
@@ -37,7 +43,9 @@ class _Explanation:
     def __str__(self) -> str:
         nearest = list(dict.fromkeys([*self._equivalent(), *self._elsewhere(), *self._close_spellings()]))[:3]
         advice = f" The nearest equivalent is {' or '.join(nearest)}." if nearest else ""
-        return f"sporo does not provide {self.owner}.{self.name}.{advice}"
+        if ".mint" in self.owner and any(".mint" not in each for each in nearest):
+            advice += " Outside mint, the arguments and their defaults are MindSpore's, and may differ from PyTorch's."
+        return f"sporo does not provide {self.owner}.{self.name}.{in_place_of(self.owner, self.name) or advice}"
 
     def __repr__(self) -> str:
         return repr(str(self))

@@ -149,6 +149,23 @@ EQUIVALENTS = _rows(
     }
 )
 
+# What to write in place of a habit from PyTorch, by the end of its dotted name.
+_GRADIENTS = "loss, grads = ms.value_and_grad(loss_fn, None, optimizer.parameters)(x, y), and then optimizer(grads)"
+HABITS = _rows(
+    {
+        _GRADIENTS: "Cell.step Tensor.backward Tensor.grad",
+        "nothing: value_and_grad returns new gradients each time": "Cell.zero_grad",
+        "net.set_train()": "Cell.train",
+        "net.set_train(False)": "Cell.eval",
+        "net.trainable_params(), or for all of them net.get_parameters()": "Cell.parameters",
+        "net.parameters_and_names()": "Cell.named_parameters",
+        "net.cells_and_names()": "Cell.modules Cell.named_modules",
+        "x.to('CPU'), or for an array x.asnumpy()": "Tensor.cpu",
+        "ms.set_device('GPU'), once at the start": "Cell.cuda Tensor.cuda",
+        "p.set_data(initializer(Normal(0.02), p.shape)), with the names of sporo.common.initializer": "nn.init",
+    }
+)
+
 # Where to look for a name that was asked of the wrong module, likeliest first.
 NAMESPACES = (
     "sporo",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,8 @@ def imported(source: Any) -> Value:
     return sharing(array)
 
 
-class _Producer(NamedTuple):
+@dataclass
+class _Producer:
     capsule: Any
     device: tuple[int, ...]
     is_versioned: bool

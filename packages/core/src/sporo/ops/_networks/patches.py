@@ -34,7 +34,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     """Copy every patch of images (batch, channels, height, width) into a column of its own.
 
     The result is (batch, channels * kernel area, patches). The patches are the windows of a convolution with these
-    settings, each of which is one number or (height, width). Unlike PyTorch's, `Tensor.unfold` is this function too.
+    settings, each of which is one number or (height, width). `Tensor.unfold` of images is this function too.
 
     >>> ops.unfold(Tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]]), 2).tolist()
     [[[1.0, 2.0], [2.0, 3.0], [4.0, 5.0], [5.0, 6.0]]]

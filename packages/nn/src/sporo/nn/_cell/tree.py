@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from sporo._core.extension import UNNAMED, check, missing_name, packed_form
+from sporo._core.extension import UNNAMED, check, in_place_of, missing_name, packed_form
 from sporo.common import Parameter, ParameterTuple, Tensor
 
 if TYPE_CHECKING:
@@ -65,6 +65,8 @@ class CellTree:
     def __getattr__(self, name: str) -> Any:
         if name in _NOT_PROVIDED:
             raise missing_name("Cell", name, dir(type(self)))
+        if (advice := in_place_of("Cell", name)) and not hasattr(type(self), name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}.{advice}", name=None)
         return object.__getattribute__(self, name)  # Python's own error, or the one that a property raised
 
     def _register(self, name: str, value: Any) -> None:

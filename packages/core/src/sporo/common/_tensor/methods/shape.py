@@ -18,6 +18,13 @@ from sporo.common._tensor.methods.arguments import UNSET, either, sizes_of
 from sporo.ops._math.reductions import with_synonyms
 
 
+def _windows(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    axis = check.axis(dimension, x.ndim)
+    size, step = check.integer("size", size, 0, x.shape[axis]), check.integer("step", step, 1)
+    places = ops.arange(0, x.shape[axis] - size + 1, step)[:, None] + ops.arange(size)
+    return ops.moveaxis(ops.gather(x, places, axis), axis + 1, -1)
+
+
 class ShapeMethods(Box):
     dsplit = ops.dsplit
     expand_dims = ops.expand_dims
@@ -36,7 +43,6 @@ class ShapeMethods(Box):
     swapdims = ops.swapdims
     tensor_split = ops.tensor_split
     unbind = ops.unbind
-    unfold = ops.unfold
     unsqueeze = ops.unsqueeze
     vsplit = ops.vsplit
 
@@ -220,3 +226,17 @@ class ShapeMethods(Box):
         [[0, 1, 2], [3, 4]]
         """
         return ops.chunk(self, chunks, either("dim", dim, axis, 0))
+
+    def unfold(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """For a 4-d tensor, `ops.unfold`. For any other, or with PyTorch's keywords, `unfold(dimension, size, step)`.
+
+        That copies the windows of `size` elements that start every `step` along `dimension`. The axis then counts the
+        windows, and a new last axis holds their elements.
+
+        >>> Tensor([1, 2, 3, 4, 5]).unfold(0, 3, 2).tolist()
+        [[1, 2, 3], [3, 4, 5]]
+        """
+        is_of_images = "kernel_size" in kwargs or (
+            self.ndim == 4 and kwargs.keys().isdisjoint(("dimension", "size", "step"))
+        )
+        return ops.unfold(self, *args, **kwargs) if is_of_images else _windows(self, *args, **kwargs)
