@@ -207,7 +207,9 @@ def test_data_sink_goes_on_into_the_next_epoch():
 
 def test_a_shell_script_has_the_alias_and_mindspores_commands(tmp_path):
     (tmp_path / "train.py").write_text(
-        "import sys\nfrom mindspore import communication as c\nc.init()\n"
+        "import sys\nfrom mindspore import communication as c, mint\nc.init()\n"
+        "both = mint.zeros((2,))\nmint.distributed.all_gather_into_tensor(both, mint.ones((1,)) * c.get_rank())\n"
+        "assert both.tolist() == [0, 1] and mint.distributed.is_initialized()\n"
         "open(f'rank{c.get_rank()}of{c.get_group_size()}', 'w').write(sys.argv[1])"
     )
     (tmp_path / "my train.sh").write_text("""

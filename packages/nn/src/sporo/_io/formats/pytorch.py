@@ -84,18 +84,15 @@ _ADMITTED: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor": lambda *layout: _tensor(*layout, None, None),  # type: ignore[call-arg]
     "torch._utils._rebuild_parameter": lambda tensor, _grad, _hooks: tensor,
-} | {
-    f"torch{place}.{name}Storage": numpy_type(as_dtype(kind))
-    for name, kind in _TYPES.items()
-    for place in ("", ".cuda")
-}
+} | {f"torch{place}.{name}Storage": kind for name, kind in _TYPES.items() for place in ("", ".cuda")}
 
 
 def _admitted(name: str) -> Any:
     if name not in _ADMITTED:
         advice = "In PyTorch, save only the model's state_dict()"
         raise FormatError(f"it holds a {name[:100]!r}, and only tensors and plain containers are read. {advice}")
-    return _ADMITTED[name]
+    found = _ADMITTED[name]
+    return numpy_type(as_dtype(found)) if isinstance(found, str) else found  # only now, since bfloat16 needs an import
 
 
 def _unpickled(stream: Any, storages: dict[str, _Storage]) -> Any:
