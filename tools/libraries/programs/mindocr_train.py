@@ -1,4 +1,4 @@
-"""pip install --no-deps mindocr==0.5.0; pip install "numpy<2" ml-dtypes "opencv-python-headless<4.12" addict editdistance imgaug lmdb pyclipper pyyaml rapidfuzz scikit-image sentencepiece seqeval shapely tqdm
+"""pip install --no-deps mindocr==0.5.0; pip install "numpy<2" ml-dtypes "opencv-python-headless<4.12" addict editdistance "huggingface_hub<1" imgaug lanms-neo lmdb pyclipper pycocotools pyyaml rapidfuzz requests "setuptools<80" scikit-image sentencepiece seqeval shapely tqdm
 
 Trains a DBNet detector and a CRNN recogniser on one batch each, with MindOCR's own losses.
 MindSpore 2.10 cannot import MindOCR, so the check is that the losses fall.
