@@ -125,7 +125,7 @@ def check_buckets_leave_during_the_backward_pass():
     for names in (
         sums_in(model.train_network, *batch),
         [node.primitive.name for node, _ in by_hand.prepare(*map(Tensor, batch)).program.steps],
-        [run.primitive.name for run in profiler._runs],
+        [run.primitive.name for run in profiler._runs if run.primitive],
     ):
         during = names[names.index("StartSum") : names.index("FinishSum")]
         assert 1 < during.count("StartSum") < len(optimizer.parameters)
