@@ -125,7 +125,7 @@ void define_kernels(py::module_& module) {
   module.def("random_mask", plan_random_mask, "count"_a, "chance"_a);
   module.def("random_integers", plan_random_integers, "count"_a, "low"_a, "span"_a);
   module.def("recurrence", plan_recurrence, "cell"_a, "shape"_a, "reverse"_a, "is_coarse"_a = false);
-  module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a);
+  module.def("recurrence_grad", plan_recurrence_grad, "cell"_a, "shape"_a, "reverse"_a, "is_coarse"_a = false);
   module.def("alignment", plan_alignment, "steps"_a, "batch"_a, "width"_a);
   module.def("alignment_grad", plan_alignment_grad, "steps"_a, "batch"_a, "width"_a);
   module.def("attention", plan_attention, "shape"_a, "strides"_a, "options"_a, "storage"_a);

@@ -99,7 +99,7 @@ Kernel plan_cross_entropy(int64_t rows, int64_t classes, std::optional<int64_t> 
 Kernel plan_cross_entropy_grad(int64_t rows, int64_t classes, std::optional<int64_t> ignore_index);
 
 Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse);
-Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse);
+Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse);
 Kernel plan_alignment(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_alignment_grad(int64_t steps, int64_t batch, int64_t width);
 Kernel plan_attention(const AttentionShape& shape, const std::vector<Ints>& strides, const AttentionOptions& options,

@@ -29,13 +29,16 @@ struct Block {
 // What both passes share: the sizes, the packed hidden weight and the division of the work.
 class Layer {
  public:
-  Layer(const std::string& cell, const SequenceShape& shape, bool reverse)
-      : cell_(parse_cell(cell)), reverse_(reverse) {
+  Layer(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse)
+      : cell_(parse_cell(cell)), reverse_(reverse), is_coarse_(is_coarse) {
     std::tie(steps_, batch_, inputs_, hidden_) = shape;
     require(steps_ > 0 && batch_ > 0 && hidden_ > 0, "recurrence: the steps, batch and hidden size must be positive");
     gates_ = cell_ == Cell::lstm ? 4 : cell_ == Cell::gru ? 3 : 1;
     width_ = product({gates_, hidden_});
     unit_blocks_ = ceil_div(hidden_, kUnits);
+    // Shorts would need a check and a second packed weight, which a step's small product cannot pay for.
+    in_pairs_ = is_coarse && routines_.pairs.multiply && hidden_ >= 32;
+    length_ = in_pairs_ ? ceil_div(hidden_, 2) : hidden_;
   }
 
  protected:
@@ -56,19 +59,38 @@ class Layer {
             c_slot()};
   }
 
-  void reserve_weights(Kernel& kernel) { packed_ = {kernel.shared_scratch, {unit_blocks_, gates_, hidden_, kUnits}}; }
+  void reserve_weights(Kernel& kernel) {
+    packed_ = {kernel.shared_scratch, {unit_blocks_, gates_, length_, kUnits}};
+    if (in_pairs_) words_ = {kernel.thread_scratch, {std::max(kUnits, kMostRows), length_}};
+  }
 
   int64_t time_of(int64_t turn) const { return reverse_ ? steps_ - 1 - turn : turn; }
 
   // Each gate's square matrix, in pieces of kUnits columns.
   void pack_weights(const Call& call, bool transposed) const {
-    call.parallel_each(unit_blocks_ * gates_, hidden_ * kUnits / 2.0, [&](int64_t index, int) {
+    call.parallel_each(unit_blocks_ * gates_, hidden_ * kUnits / 2.0, [&](int64_t index, int thread) {
       const int64_t unit = index / gates_ * kUnits, gate = index % gates_;
       const float* square = call.at<const float>(kHiddenWeight) + gate * hidden_ * hidden_;
-      const simd::Matrix piece =
-          transposed ? simd::Matrix{square + unit * hidden_, 1, hidden_} : simd::Matrix{square + unit, hidden_, 1};
-      panels().pack(routines_, piece, hidden_, std::min(kUnits, hidden_ - unit), weights(call, unit, gate));
+      const int64_t units = std::min(kUnits, hidden_ - unit);
+      const simd::Matrix lines = as_words(
+          call, thread,
+          transposed ? simd::Matrix{square + unit * hidden_, hidden_, 1} : simd::Matrix{square + unit, 1, hidden_},
+          units);
+      panels().pack(routines_, {lines.data, lines.column_stride, lines.row_stride}, length_, units,
+                    weights(call, unit, gate));
     });
+  }
+
+  // Some rows of `hidden_` items as the micro-kernel takes them. Pairs last until the thread's next call.
+  simd::Matrix as_words(const Call& call, int thread, simd::Matrix items, int64_t rows) const {
+    if (!in_pairs_) return items;
+    float* words = words_.in(call.local<char>(thread));
+    simd::LineBlock block{};
+    block.in = items.data, block.type = DType::float32, block.lines = rows, block.depth = hidden_, block.words = words;
+    block.is_across = items.column_stride > 1, block.stride = std::max(items.row_stride, items.column_stride);
+    block.word_stride = block.is_across ? rows : length_;
+    routines_.pairs.make(block);
+    return block.is_across ? simd::Matrix{words, 1, rows} : simd::Matrix{words, length_, 1};
   }
 
   simd::Upcoming units_of(const Call& call, int buffer, int64_t time, const Block& block) const {
@@ -76,19 +98,20 @@ class Layer {
     return {first, nullptr, hidden_, block.rows, block.units};
   }
 
-  // Multiplies by one piece. `product` brings A, C and what to do with the sums.
-  void multiply(const Call& call, const Block& block, int64_t gate, simd::Product product) const {
+  // Multiplies by one piece. `product` brings C and what to do with the sums.
+  void multiply(const Call& call, const Block& block, int64_t gate, simd::Matrix words, simd::Product product) const {
     const simd::Segment whole{0, 0};
     const simd::Epilogue epilogue = product.epilogue;
-    const int64_t depth = even_part(hidden_, kMaxDepth);
+    const int64_t depth = even_part(length_, kMaxDepth);
+    product.a = words.data, product.a_row_stride = words.row_stride;
     product.rows = block.rows, product.columns = block.units, product.a_step = 1;
     product.segments = &whole, product.segment_count = 1;
     panels().use_in(product, weights(call, block.unit, gate));
-    for (int64_t k = 0; k < hidden_; k += depth) {
+    for (int64_t k = 0; k < length_; k += depth) {
       if (k) product.a += depth, product.b += depth * product.b_row_stride, product.accumulate = true;
-      product.length = std::min(depth, hidden_ - k);
-      product.epilogue = k + depth < hidden_ ? simd::Epilogue{} : epilogue;
-      routines_.multiply(product);
+      product.length = std::min(depth, length_ - k);
+      product.epilogue = k + depth < length_ ? simd::Epilogue{} : epilogue;
+      (in_pairs_ ? routines_.pairs : routines_.floats).multiply(product);
     }
   }
 
@@ -125,27 +148,29 @@ class Layer {
 
   const simd::Routines& routines_ = simd::routines();
   Cell cell_;
-  bool reverse_;
+  bool reverse_, is_coarse_;
   int64_t steps_, batch_, inputs_, hidden_, gates_, width_, unit_blocks_;
 
  private:
-  Panels panels() const { return {routines_, hidden_, kUnits}; }
+  Panels panels() const { return {routines_, length_, kUnits}; }
   float* weights(const Call& call, int64_t unit, int64_t gate) const {
-    return packed_.in(call.shared_scratch) + (unit * gates_ + gate * kUnits) * hidden_;
+    return packed_.in(call.shared_scratch) + (unit * gates_ + gate * kUnits) * length_;
   }
 
-  Part<float> packed_;
+  bool in_pairs_;
+  int64_t length_;  // of a row of `hidden_` items, in words
+  Part<float> packed_, words_;
 };
 
 class Forward : Layer {
  public:
   using Layer::Layer;
 
-  Kernel plan(bool is_coarse) {
+  Kernel plan() {
     Kernel kernel(operand_slots(),
                   {each_step(hidden_), h_slot(), c_slot(), each_step(hidden_), each_step(width_), kept_slot()});
     const Kernel project = plan_matmul({}, steps_ * batch_, inputs_, width_, {inputs_, 1}, {1, inputs_},
-                                       {true, {}, false, {}}, "float32", is_coarse);
+                                       {true, {}, false, {}}, "float32", is_coarse_);
     reserve_weights(kernel);
     sums_ = {kernel.thread_scratch, {kMostRows, gates_, kUnits}};
     kernel.share_scratch(project);
@@ -176,14 +201,14 @@ class Forward : Layer {
     float *sums = sums_.in(call.local<char>(thread)), *previous = call.at<float>(kPrevious);
     float* gates = call.at<float>(kGates) + first * width_ + block.unit;
     float* next = turn + 1 < steps_ ? previous + time_of(turn + 1) * batch_ * hidden_ : call.at<float>(kLastH);
+    const simd::Matrix words = as_words(call, thread, {previous + first * hidden_, hidden_, 1}, block.rows);
     for (int64_t gate = 0; gate < gates_; ++gate) {
       simd::Product product{};
-      product.a = previous + first * hidden_, product.a_row_stride = hidden_;
       product.c = sums + gate * kUnits, product.c_row_stride = gates_ * kUnits;
       product.epilogue.bias = call.at<const float>(kHiddenBias) + gate * hidden_ + block.unit;
       product.upcoming[0] = {gates + gate * hidden_, nullptr, width_, block.rows, block.units};
       if (gate < 2) product.upcoming[1] = units_of(call, gate ? kKept : kOutput, time, block);
-      multiply(call, block, gate, product);
+      multiply(call, block, gate, words, product);
     }
     for (int64_t i = 0; i < block.rows; ++i, gates += width_, sums += gates_ * kUnits) {
       const int64_t item = (first + i) * hidden_ + block.unit, state = (block.row + i) * hidden_ + block.unit;
@@ -227,19 +252,18 @@ class Backward : Layer {
     pack_weights(call, false);
     std::copy_n(call.at<const float>(kOfLastH), batch_ * hidden_, call.at<float>(kOfH));
     if (cell_ == Cell::lstm) std::copy_n(call.at<const float>(kOfLastC), batch_ * hidden_, call.at<float>(kOfC));
-    run_turns(call, steps_ + 1, [&](int64_t turn, const Block& block, int) {
-      if (turn > 0) through_product(call, steps_ - turn, block);
+    run_turns(call, steps_ + 1, [&](int64_t turn, const Block& block, int thread) {
+      if (turn > 0) through_product(call, steps_ - turn, block, thread);
       if (turn < steps_) through_gates(call, time_of(steps_ - 1 - turn), block);
     });
   }
 
   float* of_hidden(const Call& call) const { return call.at<float>(cell_ == Cell::gru ? kOfHidden : kOfInput); }
 
-  void through_product(const Call& call, int64_t forward_turn, const Block& block) const {
+  void through_product(const Call& call, int64_t forward_turn, const Block& block, int thread) const {
     for (int64_t gate = 0; gate < gates_; ++gate) {
       simd::Product product{};
-      product.a = of_hidden(call) + (time_of(forward_turn) * batch_ + block.row) * width_ + gate * hidden_;
-      product.a_row_stride = width_;
+      const float* grads = of_hidden(call) + (time_of(forward_turn) * batch_ + block.row) * width_ + gate * hidden_;
       product.c = call.at<float>(kOfH) + block.row * hidden_ + block.unit, product.c_row_stride = hidden_;
       product.accumulate = true;
       if (forward_turn > 0) {
@@ -249,7 +273,7 @@ class Backward : Layer {
         if (gate < 2 || cell_ == Cell::gru)
           product.upcoming[1] = units_of(call, others[gate], time_of(forward_turn - 1), block);
       }
-      multiply(call, block, gate, product);
+      multiply(call, block, gate, as_words(call, thread, {grads, width_, 1}, block.rows), product);
     }
   }
 
@@ -276,11 +300,11 @@ class Backward : Layer {
 }  // namespace
 
 Kernel plan_recurrence(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse) {
-  return Forward(cell, shape, reverse).plan(is_coarse);
+  return Forward(cell, shape, reverse, is_coarse).plan();
 }
 
-Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse) {
-  return Backward(cell, shape, reverse).plan();
+Kernel plan_recurrence_grad(const std::string& cell, const SequenceShape& shape, bool reverse, bool is_coarse) {
+  return Backward(cell, shape, reverse, is_coarse).plan();
 }
 
 }  // namespace sporo

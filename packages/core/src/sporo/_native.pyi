@@ -522,11 +522,10 @@ def recurrence(cell: str, shape: SequenceShape, reverse: bool, is_coarse: bool =
     """x, input weight and bias, hidden weight and bias, lengths, h, c -> outputs, last h and c, previous, gates, kept.
 
     The cell is "lstm", "gru", "tanh" or "relu"; only the first has a c. For each step, `previous` is h before it,
-    `gates` are activated, and `kept` is an LSTM's c before it or the hidden product of a GRU's candidate. Only the
-    input's product can be coarse.
+    `gates` are activated, and `kept` is an LSTM's c before it or the hidden product of a GRU's candidate.
     """
 
-def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool) -> Kernel:
+def recurrence_grad(cell: str, shape: SequenceShape, reverse: bool, is_coarse: bool = False) -> Kernel:
     """The eight operands, previous, gates, kept, and the gradients of the outputs and the last h and c -> gradients.
 
     They are those of the input's product, of the hidden product (empty unless it differs, as in a GRU), of h and of c.

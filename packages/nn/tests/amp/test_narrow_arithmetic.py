@@ -143,3 +143,16 @@ def test_pynative_casts_a_weight_once_for_all_its_uses(recomputes):
         net.dense.weight.set_data(net.dense.weight * 0.5)
     batched = ms.vmap(lambda row: step(row[None])[0])(x)
     np.testing.assert_allclose(batched.sum(0), step(x)[0], 1e-2, 1e-2)
+
+
+@pytest.mark.parametrize(("kind", "hidden", "batch"), [(nn.LSTM, 97, 60), (nn.GRU, 33, 3), (nn.RNN, 801, 5)])
+def test_coarse_recurrent_layers_stay_near_float32(kind, hidden, batch):
+    ms.set_seed(0)
+    net, x = kind(40, hidden, bidirectional=True), Tensor(normal(7, batch, 40))
+    lengths = Tensor(np.arange(batch) % 4 + 4)
+    step = ms.value_and_grad(lambda x: net(x, None, lengths)[0].square().sum(), 0, net.trainable_params())
+    loss, (of_x, of_weights) = step(x)
+    amp.auto_mixed_precision(net, "O2")
+    found_loss, (found_of_x, found_of_weights) = step(x)
+    for found, expected in zip((found_loss, found_of_x, *found_of_weights), (loss, of_x, *of_weights), strict=True):
+        assert np.linalg.norm((found - expected).asnumpy()) < 6e-3 * np.linalg.norm(expected.asnumpy())

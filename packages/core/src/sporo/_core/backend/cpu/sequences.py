@@ -36,7 +36,8 @@ def plan_recurrence(primitive: Recurrence | RecurrenceGrad, *specs: Spec) -> Ker
     shape = (*given.x.shape, given.h.shape[1])
     if isinstance(primitive, Recurrence):
         return kernels.recurrence(primitive.cell, shape, primitive.reverse, primitive.is_coarse)
-    return kernels.recurrence_grad(primitive.forward.cell, shape, primitive.forward.reverse)
+    forward = primitive.forward
+    return kernels.recurrence_grad(forward.cell, shape, forward.reverse, forward.is_coarse)
 
 
 def _heads(primitive: Primitive, *specs: Spec) -> Sequence[Spec]:
