@@ -15,6 +15,7 @@ from sporo._core.dispatch.primitive import Primitive
 from sporo._core.primitives import fourier, gather, host, linalg, move
 from sporo._core.primitives.quantized_tensors import quantized
 from sporo._core.tensor.box import box
+from sporo.nn._cell.narrowed import Recalled
 from sporo.ops._networks.attention import attention
 from sporo.parallel._planning import rules
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace
@@ -164,6 +165,7 @@ def test_every_rule_on_simulated_ranks():
     assert with_rules - split == {
         Hint,
         Replace,
+        Recalled,  # never in a trace
         primitives.shape._Ranged,
         primitives.scans.Scan,
         primitives.normalize.RowNorm,
