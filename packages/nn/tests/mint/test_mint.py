@@ -351,6 +351,29 @@ LAYERS = [
     plain(mint.nn.BCELoss(), lambda x, y: binary(special.logit(x), y).mean(), CHANCES, 1 - CHANCES),
     plain(mint.nn.BCEWithLogitsLoss(Tensor(WEIGHT)), lambda x, y: (binary(x, y) * WEIGHT).mean(), MATRIX, CHANCES),
     plain(mint.nn.KLDivLoss("sum", True), lambda x, y: (np.exp(y) * (y - x)).sum(), X, X),
+    plain(mint.nn.Hardtanh(-0.5, 0.2), lambda x: x.clip(-0.5, 0.2)),
+    plain(mint.nn.Threshold(0.1, 3), lambda x: np.where(x > 0.1, x, 3)),
+    plain(mint.nn.ZeroPad1d((1, 2)), lambda x: np.pad(x, [(0, 0)] * 3 + [(1, 2)])),
+    plain(mint.nn.ZeroPad3d(1), lambda x: np.pad(x, [(0, 0)] + [(1, 1)] * 3)),
+    plain(mint.nn.AvgPool3d(2), lambda x: x[:, :, :4].reshape(2, 2, 2, 2, 2, 3, 2).mean((2, 4, 6))),
+    plain(mint.nn.Fold((4, 3), 2, stride=(1, 2)), lambda x: folded(x.swapaxes(1, 2)), Random(2, 4, 3)),
+    plain(
+        mint.nn.AdaptiveMaxPool1d(2, True),
+        lambda x: (x.reshape(2, 3, 2, 2).max(3), x.reshape(2, 3, 2, 2).argmax(3) + [0, 2]),
+        X,
+    ),
+    plain(
+        mint.nn.UpsamplingBilinear2d((5, 3)),
+        lambda x: np.stack([x[..., 0], x.mean(3), x[..., 1]], 3),
+        Random(1, 2, 5, 2),
+    ),
+    plain(
+        mint.nn.CosineEmbeddingLoss(reduction="none"),
+        lambda a, b, _: 1 - (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1),
+        MATRIX,
+        MATRIX,
+        np.ones(4, np.int64),
+    ),
 ]
 DRAWS = [
     lambda **given: mint.rand(2, 3, **given),
@@ -369,9 +392,43 @@ def test_mint(case, verify):
     verify(case)
 
 
+@pytest.mark.parametrize(
+    ("write", "expect"),
+    [
+        (F.relu_, lambda x: np.maximum(x, 0)),
+        (lambda x: F.elu_(x, 0.5), lambda x: np.where(x > 0, x, 0.5 * np.expm1(x))),
+        (F.inplace_silu, lambda x: x * special.expit(x)),
+        (lambda x: F.hardtanh_(x, -0.1, 0.2), lambda x: x.clip(-0.1, 0.2)),
+        (lambda x: F.threshold_(x, 0.1, 3), lambda x: np.where(x > 0.1, x, 3)),
+        (mint.nn.Threshold(0.1, 3, inplace=True), lambda x: np.where(x > 0.1, x, 3)),
+    ],
+)
+def test_activations_in_place_write_through_a_view(write, expect):
+    def rewritten(x):
+        x = x * 1
+        write(x[1])
+        return x
+
+    start = CHANCES - 0.5
+    for call in (rewritten, ms.jit(rewritten)):
+        assert_close(call(Tensor(start)), np.stack([start[0], expect(start[1]), *start[2:]]))
+
+
+def test_an_integer_tensor_cannot_hold_an_elu():
+    with pytest.raises(TypeError, match="cannot hold"):
+        F.elu_(Tensor([-1, 2]))
+
+
+def test_other_names_of_the_same_functions():
+    assert mint.conv2d is F.conv2d
+    assert mint.nn.kl_div_ext is F.kl_div
+    assert F.upsample is F.interpolate
+    assert mint.optim.FusedAdamW is mint.optim.AdamW
+
+
 def test_the_table_has_every_layer_that_nn_lacks():
     own = {name for name in mint.nn.__all__ if getattr(mint.nn, name) not in vars(nn).values()}
-    assert own - set(map(str, LAYERS)) == {"functional"}
+    assert {name for name in own if name[0].isupper()} <= set(map(str, LAYERS))
 
 
 @pytest.mark.parametrize(

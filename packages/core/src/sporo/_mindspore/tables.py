@@ -36,6 +36,7 @@ LAZY_NAMES = {
     "sporo": _rows(
         {"sporo._context.profiler": "Profiler", "sporo.train": _METRICS + _TRAINING, "sporo.amp": _MIXED_PRECISION}
     ),
+    "sporo.mint": _rows({"sporo.mint.nn.functional": "conv2d"}),
     "sporo.nn": _rows({"sporo.train": _METRICS + "Model get_metrics", "sporo.parallel.nn": _PARALLEL_CELLS}),
     "sporo.ops": _rows({"sporo_insight.collect": "HistogramSummary ImageSummary ScalarSummary TensorSummary"})
     | _rows({"sporo.communication._operators": _COLLECTIVES}),

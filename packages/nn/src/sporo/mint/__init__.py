@@ -17,5 +17,6 @@ if _typing.TYPE_CHECKING:
     from sporo.mint import nn as nn
     from sporo.mint import optim as optim
     from sporo.mint import special as special
+    from sporo.mint.nn.functional import conv2d as conv2d
 
 _publish(__name__)

@@ -19,10 +19,10 @@ from sporo.ops._extension import (
 )
 
 __all__ = [
-    "add", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bmm", "cdist", "cdist_",
-    "count_nonzero", "cummax", "cummin", "cumsum", "diff", "dot", "equal", "item", "max", "mean", "median", "min",
-    "nansum", "norm", "prod", "softmax", "softmax_ext", "sort", "sqrt", "std", "std_mean", "sub", "sum", "topk", "var",
-    "var_mean",
+    "add", "addcdiv", "addcmul", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "bitwise_not",
+    "bmm", "cdist", "cdist_", "count_nonzero", "cummax", "cummin", "cumsum", "diff", "dot", "equal", "item", "kthvalue",
+    "max", "mean", "median", "min", "mv", "nansum", "norm", "prod", "softmax", "softmax_ext", "sort", "sqrt", "std",
+    "std_mean", "sub", "sum", "topk", "triangular_solve", "var", "var_mean",
 ]  # fmt: skip
 
 _MANY_ITEMS, _FIRST_ITEMS = 2**17, 256  # of operands that `equal` looks into first, and of that look
@@ -348,3 +348,34 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 
 
 cdist_ = ops.cdist
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """input + value * tensor1 / tensor2.
+
+    >>> ms.mint.addcdiv(Tensor([1.0]), Tensor([6.0]), Tensor([3.0]), value=10).tolist()
+    [21.0]
+    """
+    return ops.addcdiv(input, tensor1, tensor2, value)
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector.
+
+    >>> ms.mint.mv(Tensor([[1.0, 2.0]]), Tensor([10.0, 1.0])).tolist()
+    [12.0]
+    """
+    return ops.mv(input, vec)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """Flip every bit of integers, or negate Bools.
+
+    >>> ms.mint.bitwise_not(Tensor([0, 5])).tolist()
+    [-1, -6]
+    """
+    return ops.invert(input)
+
+
+kthvalue = Tensor.kthvalue
+triangular_solve = Tensor.triangular_solve

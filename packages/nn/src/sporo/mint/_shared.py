@@ -60,6 +60,7 @@ from sporo.ops import greater_equal as greater_equal
 from sporo.ops import gt as gt
 from sporo.ops import histc as histc
 from sporo.ops import hstack as hstack
+from sporo.ops import imag as imag
 from sporo.ops import inverse as inverse
 from sporo.ops import isclose as isclose
 from sporo.ops import isfinite as isfinite
@@ -99,6 +100,7 @@ from sporo.ops import outer as outer
 from sporo.ops import polar as polar
 from sporo.ops import pow as pow
 from sporo.ops import ravel as ravel
+from sporo.ops import real as real
 from sporo.ops import reciprocal as reciprocal
 from sporo.ops import remainder as remainder
 from sporo.ops import reshape as reshape
@@ -114,6 +116,7 @@ from sporo.ops import sinh as sinh
 from sporo.ops import square as square
 from sporo.ops import swapaxes as swapaxes
 from sporo.ops import t as t
+from sporo.ops import take as take
 from sporo.ops import tan as tan
 from sporo.ops import tanh as tanh
 from sporo.ops import tile as tile

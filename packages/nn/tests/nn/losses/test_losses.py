@@ -168,6 +168,16 @@ LOSSES = [
 ]
 
 
+LOSSES += [
+    Case(nn.SoftMarginLoss("sum"), [Random(3), f32([1, -1, 1])], lambda p, x, y: np.logaddexp(0, -x * y).sum()),
+    Case(
+        nn.MultilabelMarginLoss(),
+        [Random(3), np.int32([2, -1, 0])],
+        lambda p, x, y: np.maximum(1 - x[2] + x[:2], 0).sum() / 3,
+    ),
+]
+
+
 @pytest.mark.parametrize(("case", "verify"), each_check(LOSSES), ids=label)
 def test_loss(case, verify):
     verify(case)

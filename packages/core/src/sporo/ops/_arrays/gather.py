@@ -22,13 +22,14 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.spec import check_room
 from sporo._core.tensor.value import Array
-from sporo.ops._arrays.shape import movedim, with_axes
+from sporo.ops._arrays.shape import movedim, ravel, with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import common_type
 
 __all__ = [
-    "EmbeddingLookup", "Gather", "GatherD", "GatherNd", "GatherV2", "OneHot", "ReverseSequence", "gather", "gather_d",
-    "gather_elements", "gather_nd", "index_select", "one_hot", "repeat_elements", "repeat_interleave",
+    "EmbeddingLookup", "Gather", "GatherD", "GatherNd", "GatherV2", "OneHot", "ReverseSequence", "SparseGatherV2",
+    "gather", "gather_d", "gather_elements", "gather_nd", "index_select", "one_hot", "repeat_elements",
+    "repeat_interleave", "reverse_sequence", "take",
 ]  # fmt: skip
 
 
@@ -256,3 +257,27 @@ class ReverseSequence(Primitive):
         steps = arange(rows.shape[-1])
         places = E.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
         return movedim(take_along(rows, rows.ndim - 1, E.broadcast(places, rows.shape)), (-2, -1), axes)
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at these positions of the flat input, in the shape of `index`. A negative one counts from the end.
+
+    >>> ops.take(Tensor([[1, 2], [3, 4]]), Tensor([2, -1])).tolist()
+    [3, 4]
+    """
+    return gather(ravel(input), index, 0)
+
+
+def reverse_sequence(x: Tensor, seq_lengths: Tensor, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    """For each entry of `batch_dim`, reverse as many of the first entries of `seq_dim` as its length says.
+
+    >>> ops.reverse_sequence(Tensor([[1, 2, 3], [4, 5, 6]]), Tensor([2, 3]), 1).tolist()
+    [[2, 1, 3], [6, 5, 4]]
+    """
+    return ReverseSequence(seq_dim, batch_dim)(x, seq_lengths)
+
+
+class SparseGatherV2(Primitive, calls=gather):
+    """Its gradient is dense, as that of every op is."""
+
+    __call__ = staticmethod(gather)

@@ -194,7 +194,7 @@ def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: b
     return Put(axis, adds)(x, *_entries(x, axis, indices, updates))
 
 
-def _write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+def write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
     if not isinstance(x, Box):
         raise check.error(TypeError, f"only a Parameter or a Tensor can be written, not {type(x).__name__}.")
     if not below(SMALL, x._value.spec.nbytes):
@@ -207,12 +207,12 @@ def _write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bo
 
 def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Add updates to the rows that the indices name, in place. Returns `input_x`."""
-    return _write_entries(input_x, 0, indices, updates, True)
+    return write_entries(input_x, 0, indices, updates, True)
 
 
 def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """Replace the rows that the indices name, in place. Of repeated indices, the last wins. Returns `input_x`."""
-    return _write_entries(input_x, 0, indices, updates, False)
+    return write_entries(input_x, 0, indices, updates, False)
 
 
 def index_add(
@@ -222,18 +222,22 @@ def index_add(
 
     Indices are always checked, and no lock is needed, so the two flags have no effect.
     """
-    return _write_entries(x, axis, indices, y, True)
+    return write_entries(x, axis, indices, y, True)
 
 
 @fused
 def index_fill(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
     """A copy with one value in the entries of an axis that the index names."""
+    return put_entries(x, axis, index, spread_over_entries(x, axis, index, value), adds=False)
+
+
+def spread_over_entries(x: Tensor, axis: int, index: Tensor, value: Any) -> Tensor:
+    """One value, in the shape of the entries that the index names."""
     x, index = with_axes(x, 1), as_tensor(index)
     axis, value = check.axis(axis, x.ndim), converted(value, x.dtype)
     if value.size != 1:
         raise check.error(ValueError, f"the value must be one number, not shape {value.shape}.")
-    values = E.broadcast(reshape(value, ()), (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
-    return put_entries(x, axis, index, values, adds=False)
+    return E.broadcast(reshape(value, ()), (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
 
 
 class IndexFill(Primitive):

@@ -5,16 +5,19 @@ from __future__ import annotations
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
+from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.argsort import ArgSort
 from sporo._core.primitives.elementwise import cast
+from sporo._core.primitives.gather import as_index, take_along
 from sporo._core.primitives.ordering import Sorted
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.logic import isfinite
 
-__all__ = ["Sort", "TopK", "argsort", "sort", "top_k", "topk"]
+__all__ = ["InTopK", "NthElement", "Sort", "TopK", "argsort", "intopk", "sort", "top_k", "topk"]
 
 
 def sorting_positions(input: Tensor, axis: int, descending: bool) -> Tensor:
@@ -100,3 +103,58 @@ class TopK(Primitive):
 def top_k(input_x: Tensor, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """`topk` along the last axis."""
     return topk(input_x, k)
+
+
+@fused
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The k-th smallest value along an axis, counting from 1, and its int64 position.
+
+    >>> [part.item() for part in Tensor([30, 10, 20]).kthvalue(2)]
+    [20, 2]
+    """
+    x, k = as_tensor(input), check.integer("k", k, minimum=1)
+    values, positions = first_in_order(x, k, dim, False, dtypes.int64)
+    if not x.ndim:
+        return values, positions
+    last = (*[slice(None)] * check.axis(dim, x.ndim), slice(k - 1, k) if keepdim else k - 1)
+    return values[last], positions[last]
+
+
+class NthElement(Primitive):
+    """The value that would have position `n` if the last axis were sorted, with `reverse` from the largest down.
+
+    >>> ops.NthElement()(Tensor([[30, 10, 20]]), 1).tolist()
+    [20]
+    """
+
+    def __init__(self, reverse: bool = False) -> None:
+        self.reverse = check.flag("reverse", reverse)
+
+    def __call__(self, input: Tensor, n: int | Tensor) -> Tensor:
+        count = check.integer("n", n, minimum=0) + 1
+        return first_in_order(input, count, -1, self.reverse, dtypes.int32)[0][..., -1]
+
+
+@fused
+def intopk(x1: Tensor, x2: Tensor, k: int) -> Tensor:
+    """For each row of scores `x1`, whether fewer than k beat that of its label in `x2`. So ties count as within.
+
+    It is False for a label outside the classes, and for one whose score is not finite.
+
+    >>> ops.intopk(Tensor([[0.1, 0.7, 0.2], [0.1, 0.7, 0.2]]), Tensor([2, 0]), 2).tolist()
+    [True, False]
+    """
+    scores, labels = as_tensor(x1), as_index(as_tensor(x2))
+    if scores.ndim != 2 or labels.shape != scores.shape[:1]:
+        raise check.error(ValueError, f"shapes {scores.shape} and {labels.shape} must be (batch, classes), (batch,).")
+    is_class = (labels >= 0) & (labels < scores.shape[1])
+    own = take_along(scores, 1, E.where(is_class, labels, 0)[:, None])
+    return is_class & isfinite(own[:, 0]) & ((scores > own).sum(1) < check.integer("k", k))
+
+
+class InTopK(Primitive, calls=intopk):
+    def __init__(self, k: int) -> None:
+        self.k = k
+
+    def __call__(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return intopk(x1, x2, self.k)

@@ -463,3 +463,20 @@ def vander(x: Tensor, N: int | None = None) -> Tensor:
     check_room((len(x), count), x.dtype)
     factors = E.where(creation.arange(count) > 0, reshape(x, (len(x), 1)), True)
     return cumprod(factors, 1).flip([1])
+
+
+@fused
+def triangular_solve(
+    b: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The y for which A @ y = b, or with `transpose` A.T @ y = b, and a copy of `A` with the batch axes of y.
+
+    Only the upper triangle of `A` is read, or without `upper` the lower. With `unitriangular`, its diagonal is 1.
+
+    >>> Tensor([[5.0], [4.0]]).triangular_solve(Tensor([[1.0, 2.0], [9.0, 2.0]]))[0].tolist()
+    [[1.0], [2.0]]
+    """
+    a = _matrices(A, square=True)
+    matrix = E.where(eye(a.shape[-1], dtype=dtypes.bool_), 1, a) if unitriangular else a
+    y = solve(transposed(matrix) if transpose else matrix, b, "upper" if bool(upper) != bool(transpose) else "lower")
+    return y, E.full((*y.shape[:-2], *a.shape[-2:]), a, a.dtype)

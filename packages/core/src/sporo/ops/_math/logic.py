@@ -13,13 +13,13 @@ from sporo._core.tensor.box import Box, Numeric, Tensor, spec_of
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = [
-    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "GreaterEqual", "Invert", "IsClose", "IsFinite",
-    "IsInf", "IsNan", "LeftShift", "Less", "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr", "LogicalXor",
-    "MaskedFill", "NotEqual", "PopulationCount", "RightShift", "Select", "bitwise_and", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "greater", "greater_equal", "gt",
-    "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le", "less", "less_equal", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "ne", "not_equal", "select", "tensor_ge",
-    "tensor_gt", "tensor_le", "tensor_lt", "where",
+    "ApproximateEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "GreaterEqual", "Invert",
+    "IsClose", "IsFinite", "IsInf", "IsNan", "LeftShift", "Less", "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr",
+    "LogicalXor", "MaskedFill", "NotEqual", "PopulationCount", "RightShift", "Select", "approximate_equal",
+    "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge",
+    "greater", "greater_equal", "gt", "invert", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le",
+    "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "ne",
+    "not_equal", "population_count", "select", "tensor_ge", "tensor_gt", "tensor_le", "tensor_lt", "where",
 ]  # fmt: skip
 
 
@@ -361,3 +361,39 @@ class PopulationCount(Primitive):
 def _count_bits(x: Tensor) -> Tensor:
     bits = [E.shift_right(x, place) & 1 for place in range(8 * x.dtype.itemsize)]
     return E.cast(sum(bits[1:], bits[0]), dtypes.uint8)
+
+
+def invert(x: Tensor) -> Tensor:
+    """Flip every bit of integers, or negate Bools.
+
+    >>> ops.invert(Tensor([0, 5])).tolist()
+    [-1, -6]
+    """
+    return Invert()(x)
+
+
+def population_count(input_x: Tensor) -> Tensor:
+    """The number of bits that are set in each integer, as uint8.
+
+    >>> ops.population_count(Tensor([7, -1], ms.int16)).tolist()
+    [3, 16]
+    """
+    return PopulationCount()(input_x)
+
+
+@fused
+def approximate_equal(x: Tensor, y: Tensor, tolerance: float = 1e-5) -> Tensor:
+    """Whether |x - y| < tolerance.
+
+    >>> ops.approximate_equal(Tensor([1.0, 2.0]), Tensor([1.25, 2.5]), 0.5).tolist()
+    [True, False]
+    """
+    return E.maximum(x, y) - E.minimum(x, y) < check.real("tolerance", tolerance)
+
+
+class ApproximateEqual(Primitive, calls=approximate_equal):
+    def __init__(self, tolerance: float = 1e-5) -> None:
+        self.tolerance = tolerance
+
+    def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+        return approximate_equal(x, y, self.tolerance)

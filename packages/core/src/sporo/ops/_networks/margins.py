@@ -6,7 +6,7 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
+from sporo._core.primitives.gather import CheckLabels, PutAlong, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
@@ -15,11 +15,13 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.norms import vector_norm
 from sporo.ops._math.reductions import mean, widened
+from sporo.ops._networks.activations import logsigmoid
 from sporo.ops._networks.losses import aligned, binary_cross_entropy_with_logits, check_same_shapes, pair, reduced
 
 __all__ = [
-    "MultiMarginLoss", "cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss",
-    "multilabel_soft_margin_loss", "triplet_margin_loss",
+    "MultiMarginLoss", "MultilabelMarginLoss", "SoftMarginLoss", "TripletMarginLoss", "cosine_embedding_loss",
+    "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss", "multilabel_margin_loss",
+    "multilabel_soft_margin_loss", "soft_margin_loss", "triplet_margin_loss",
 ]  # fmt: skip
 
 
@@ -118,3 +120,64 @@ def triplet_margin_loss(
     apart = E.minimum(distance(a, far), distance(near, far)) if swap else distance(a, far)
     gap = distance(a, near) - apart
     return reduced(E.relu(gap + aligned(margin, gap, "margin")), reduction, dtype)
+
+
+@fused
+def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """log(1 + exp(-target * input)), the logistic loss for targets of 1 and -1.
+
+    >>> round(ops.soft_margin_loss(Tensor([0.0]), Tensor([-1.0])).item(), 3)
+    0.693
+    """
+    check_same_shapes(input=input, target=target)
+    x, y, dtype = pair(input, target)
+    return reduced(-logsigmoid(x * y), reduction, dtype)
+
+
+class SoftMarginLoss(Primitive, calls=soft_margin_loss):
+    def __init__(self, reduction: str = "mean") -> None:
+        self.reduction = reduction
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return soft_margin_loss(logits, labels, self.reduction)
+
+
+@fused
+def _multilabel_margin(input: Tensor, target: Tensor, reduction: str) -> tuple[Tensor, Tensor]:
+    check_same_shapes(input=input, target=target)
+    check.rank(input, 1, 2)
+    x, labels = widened(input), as_index(target)
+    is_listed = E.eq(reductions.cumsum(E.cast(labels < 0, dtypes.int64), -1), 0)
+    labels = CheckLabels(x.shape[-1], "label")(E.where(is_listed, labels, 0))
+    marks = PutAlong(x.ndim - 1, True)(E.full(x.shape, 0, dtypes.int32), labels, E.cast(is_listed, dtypes.int32))
+    gaps = E.relu(1 - take_along(x, x.ndim - 1, labels)[..., :, None] + x[..., None, :])
+    counts = is_listed[..., :, None] & E.eq(marks, 0)[..., None, :]
+    losses = reductions.sum(E.where(counts, gaps, 0), (-2, -1)) / x.shape[-1]
+    return reduced(losses, reduction, dtypes.floating(input.dtype)), E.minimum(marks, 1)
+
+
+def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """How far each other class comes within 1 of each true one, summed and divided by the number of classes.
+
+    `input` is (classes,) or (batch, classes). A row of `target`, of the same shape, lists the true classes, and its
+    first negative number ends the list.
+
+    >>> ops.multilabel_margin_loss(Tensor([[1.0, 0.5]]), Tensor([[0, -1]])).item()
+    0.25
+    """
+    return _multilabel_margin(input, target, reduction)[0]
+
+
+class MultilabelMarginLoss(SoftMarginLoss, calls=multilabel_margin_loss):
+    """A second result marks the true classes with an int32 1."""
+
+    def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return _multilabel_margin(x, target, self.reduction)
+
+
+class TripletMarginLoss(Primitive, calls=triplet_margin_loss):
+    def __init__(self, p: float = 2, swap: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        self.p, self.swap, self.eps, self.reduction = p, swap, eps, reduction
+
+    def __call__(self, x: Tensor, positive: Tensor, negative: Tensor, margin: float | Tensor) -> Tensor:
+        return triplet_margin_loss(x, positive, negative, margin, self.p, self.eps, self.swap, self.reduction)

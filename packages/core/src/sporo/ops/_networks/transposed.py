@@ -12,9 +12,10 @@ from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
 from sporo.ops._math.products import bias_add
 from sporo.ops._networks.convolution import Conv2D, Conv3D
+from sporo.ops._networks.pooling import batched_like, with_batch
 from sporo.ops._networks.windows import Sizes, channels_first, check_image, in_format, per_axis, window_for
 
-__all__ = ["Conv2DTranspose", "Conv3DTranspose", "conv3d_transpose"]
+__all__ = ["Conv2DBackpropInput", "Conv2DTranspose", "Conv3DTranspose", "conv3d_transpose", "conv_transpose2d"]
 
 
 @fused
@@ -130,3 +131,28 @@ class Conv3DTranspose(Conv3D, calls=conv3d_transpose):
         weight = self._checked(weight, self.in_channel, self.out_channel // self.group)
         window = self.stride, self.pad_mode, self.pad, self.output_padding, self.dilation
         return convolve_transposed(3, x, weight, bias, *window, self.group)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight (in, out / groups, *kernel). The batch axis is optional.
+
+    `padding` is cut from both sides of the result, and `output_padding` computes more outputs at its ends.
+
+    >>> ops.conv_transpose2d(Tensor([[[1.0, 2.0]]]), ops.ones((1, 1, 1, 2)), stride=2).tolist()
+    [[[1.0, 1.0, 2.0, 2.0]]]
+    """
+    x, window = as_tensor(input), (stride, "pad", padding, output_padding, dilation)
+    return batched_like(x, convolve_transposed(2, with_batch(x, 2), weight, bias, *window, groups))
+
+
+class Conv2DBackpropInput(Conv2DTranspose):
+    """The gradient of `Conv2D` for an input of shape `input_size`. It is `Conv2DTranspose` under its older name."""

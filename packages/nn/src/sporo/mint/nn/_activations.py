@@ -8,7 +8,21 @@ from sporo.mint.nn import functional as F
 from sporo.nn import Cell
 from sporo.nn._layers.weights import new_parameter
 
-__all__ = ["ELU", "GELU", "GLU", "Dropout", "Dropout2d", "LogSoftmax", "PReLU", "ReLU", "ReLU6", "SiLU", "Softmax"]
+__all__ = [
+    "ELU",
+    "GELU",
+    "GLU",
+    "Dropout",
+    "Dropout2d",
+    "Hardtanh",
+    "LogSoftmax",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Softmax",
+    "Threshold",
+]  # fmt: skip
 
 
 class _InPlace(Cell):
@@ -158,3 +172,33 @@ class Dropout2d(_Dropout):
 
     def construct(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)
+
+
+class Hardtanh(_InPlace):
+    """Limit values to a range.
+
+    >>> ms.mint.nn.Hardtanh(0, 2)(Tensor([-1.0, 1.0, 3.0])).tolist()
+    [0.0, 1.0, 2.0]
+    """
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.min_val, self.max_val = check.number("min_val", min_val), check.number("max_val", max_val, low=min_val)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+class Threshold(_InPlace):
+    """The input where it is above `threshold`, and `value` elsewhere.
+
+    >>> ms.mint.nn.Threshold(1, 9)(Tensor([1.0, 3.0])).tolist()
+    [9.0, 3.0]
+    """
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = check.number("threshold", threshold), check.number("value", value)
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)

@@ -12,6 +12,7 @@ from sporo.mint._arrays import flatten
 from sporo.ops import (
     broadcast_to,
     clamp,
+    cosine_embedding_loss,
     cross_entropy,
     embedding,
     group_norm,
@@ -24,6 +25,7 @@ from sporo.ops import (
     prelu,
     relu,
     sigmoid,
+    soft_margin_loss,
     softplus,
     softshrink,
     tanh,
@@ -31,16 +33,19 @@ from sporo.ops import (
 from sporo.ops._extension import attention, in_full_precision, rms_normalized
 
 __all__ = [
-    "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp", "cross_entropy",
-    "dropout", "dropout2d", "elu", "embedding", "flatten", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid",
-    "hardswish", "hardtanh", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid",
-    "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm",
-    "scaled_dot_product_attention", "selu", "sigmoid", "sigmoid_", "silu", "silu_func", "smooth_l1_loss", "softmax",
-    "softplus", "softshrink", "tanh",
+    "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clamp",
+    "cosine_embedding_loss", "cross_entropy", "dropout", "dropout2d", "elu", "elu_", "elu_ext", "embedding", "flatten",
+    "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "hardtanh_", "inplace_elu",
+    "inplace_silu", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "mish",
+    "mse_loss", "nll_loss", "norm_ext", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "relu_", "rms_norm",
+    "scaled_dot_product_attention", "selu", "sigmoid", "sigmoid_", "silu", "silu_func", "smooth_l1_loss",
+    "soft_margin_loss", "softmax", "softplus", "softshrink", "tanh", "threshold", "threshold_",
 ]  # fmt: skip
 
 
 def _placed(result: Tensor, input: Tensor, inplace: bool) -> Tensor:
+    if inplace and result.dtype.is_floating_point and not input.dtype.is_floating_point:
+        raise check.error(TypeError, f"the result is {result.dtype}, which a tensor of {input.dtype} cannot hold.")
     if inplace and result is not input:
         assign(input, result)
     return input if inplace else result
@@ -288,3 +293,62 @@ def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: b
 
 
 sigmoid_, silu_func = ops.inplace_sigmoid, ops.silu
+
+
+def relu_(input: Tensor) -> Tensor:
+    """`relu`, in place.
+
+    >>> ms.mint.nn.functional.relu_(Tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+    return relu(input, True)
+
+
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu`, in place.
+
+    >>> ms.mint.nn.functional.elu_(Tensor([-100.0, 2.0]), 0.5).tolist()
+    [-0.5, 2.0]
+    """
+    return elu(input, alpha, inplace=True)
+
+
+def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh`, in place.
+
+    >>> ms.mint.nn.functional.hardtanh_(Tensor([-3.0, 0.5])).tolist()
+    [-1.0, 0.5]
+    """
+    return hardtanh(input, min_val, max_val, inplace=True)
+
+
+def inplace_silu(input: Tensor) -> Tensor:
+    """`silu`, in place.
+
+    >>> ms.mint.nn.functional.inplace_silu(Tensor([0.0, 100.0])).tolist()
+    [0.0, 100.0]
+    """
+    return silu(input, inplace=True)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """The input where it is above `threshold`, and `value` elsewhere.
+
+    >>> ms.mint.nn.functional.threshold(Tensor([1.0, 3.0]), 1, 9).tolist()
+    [9.0, 3.0]
+    """
+    return _placed(ops.threshold(input, threshold, value), input, inplace)
+
+
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """`threshold`, in place.
+
+    >>> ms.mint.nn.functional.threshold_(Tensor([1.0, 3.0]), 1, 9).tolist()
+    [9.0, 3.0]
+    """
+    return _placed(ops.threshold(input, threshold, value), input, inplace=True)
+
+
+elu_ext = ops.elu
+inplace_elu = elu_
+norm_ext = norm

@@ -18,8 +18,9 @@ from sporo.nn._layers.weights import new_parameter, new_weight
 from sporo.ops._extension import Sizes, per_axis, window_for
 
 __all__ = [
-    "AvgPool1d", "AvgPool2d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d", "Embedding", "MaxPool2d", "Unfold",
-    "Upsample", "UpsamplingNearest2d",
+    "AdaptiveMaxPool1d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d",
+    "Embedding", "Fold", "MaxPool2d", "Unfold", "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d",
+    "ZeroPad3d", "upsample_bilinear2d_op", "upsample_nearest2d_op",
 ]  # fmt: skip
 
 
@@ -188,6 +189,26 @@ class AvgPool2d(nn.AvgPool2d):
         super().__init__(kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
 
 
+class AvgPool3d(nn.AvgPool3d):
+    """`AvgPool2d` for (batch, channels, depth, height, width).
+
+    >>> ms.mint.nn.AvgPool3d(2)(ops.ones((1, 1, 4, 4, 6))).shape
+    (1, 1, 2, 2, 3)
+    """
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        stride = kernel_size if stride is None else stride
+        super().__init__(kernel_size, stride, "pad", padding, ceil_mode, count_include_pad, divisor_override)
+
+
 class Upsample(nn.Upsample):
     """Resize (batch, channels, *spatial) to `size`, or by `scale_factor`. See `functional.interpolate`."""
 
@@ -271,3 +292,90 @@ class Unfold(nn.Cell):
 
     def construct(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(Unfold):
+    """Add the columns that `Unfold` makes back into an image of `output_size`. Overlapping windows add up.
+
+    >>> ms.mint.nn.Fold((1, 3), (1, 2))(ops.ones((1, 2, 2))).tolist()
+    [[[[1.0, 2.0, 1.0]]]]
+    """
+
+    def __init__(
+        self, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
+        self.output_size = output_size
+
+    def construct(self, input: Tensor) -> Tensor:
+        return F.fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """Resize (batch, channels, height, width) by linear interpolation, with the corner pixels kept in place.
+
+    >>> ms.mint.nn.UpsamplingBilinear2d((1, 3))(Tensor([[[[1.0, 3.0]]]])).tolist()
+    [[[[1.0, 2.0, 3.0]]]]
+    """
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
+class AdaptiveMaxPool1d(nn.Cell):
+    """Take maxima down to a given length, and with `return_indices` also their int64 positions.
+
+    >>> ms.mint.nn.AdaptiveMaxPool1d(2)(Tensor([[1.0, 3.0, 4.0, 2.0]])).tolist()
+    [[3.0, 4.0]]
+    """
+
+    def __init__(self, output_size: Sizes, return_indices: bool = False) -> None:
+        super().__init__()
+        self.output_size = per_axis("output_size", output_size, 1)
+        self.return_indices = check.flag("return_indices", return_indices)
+
+    def construct(self, input: Tensor) -> Any:
+        return F.adaptive_max_pool1d(input, self.output_size, self.return_indices)
+
+
+class ZeroPad1d(nn.ConstantPad1d):
+    """Add zeros at both ends of the last axis: one amount for both, or (left, right).
+
+    >>> ms.mint.nn.ZeroPad1d((1, 0))(Tensor([[5]])).tolist()
+    [[0, 5]]
+    """
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__(padding, 0)
+
+
+class ZeroPad3d(nn.ConstantPad3d):
+    """Add zeros around the last three axes: one amount for all, or (left, right, top, bottom, front, back).
+
+    >>> ms.mint.nn.ZeroPad3d(1)(ops.ones((1, 1, 2, 3))).shape
+    (1, 3, 4, 5)
+    """
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__(padding, 0)
+
+
+def upsample_nearest2d_op(x: Tensor, output_size: Sizes | None = None, scales: Sequence[float] | None = None) -> Tensor:
+    """What `UpsamplingNearest2d` computes.
+
+    >>> ms.mint.nn.upsample_nearest2d_op(Tensor([[[[1.0]]]]), (1, 2)).tolist()
+    [[[[1.0, 1.0]]]]
+    """
+    check.rank(x, 4)
+    return F.interpolate(x, output_size, scales)
+
+
+def upsample_bilinear2d_op(
+    x: Tensor, output_size: Sizes | None = None, scales: Sequence[float] | None = None, align_corners: bool = False
+) -> Tensor:
+    """`functional.interpolate` in the mode "bilinear".
+
+    >>> ms.mint.nn.upsample_bilinear2d_op(Tensor([[[[0.0, 4.0]]]]), (1, 4)).tolist()
+    [[[[0.0, 1.0, 3.0, 4.0]]]]
+    """
+    return F.interpolate(x, output_size, scales, "bilinear", align_corners)

@@ -8,7 +8,8 @@ from sporo.common import Tensor
 from sporo.mint.nn import functional as F
 
 __all__ = [
-    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "KLDivLoss", "L1Loss", "MSELoss", "NLLLoss", "SmoothL1Loss",
+    "BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "KLDivLoss", "L1Loss", "MSELoss",
+    "NLLLoss", "SmoothL1Loss", "cross_entropy", "kl_div_ext", "mse_loss_ext",
 ]  # fmt: skip
 
 
@@ -89,3 +90,19 @@ class KLDivLoss(nn.KLDivLoss):
 
     def construct(self, input: Tensor, target: Tensor) -> Tensor:
         return F.kl_div(input, target, self.reduction, self.log_target)
+
+
+class CosineEmbeddingLoss(nn.CosineEmbeddingLoss):
+    """For each pair of rows: 1 - cosine where the target is 1, and max(cosine - margin, 0) where it is -1.
+
+    >>> ms.mint.nn.CosineEmbeddingLoss()(Tensor([[1.0, 0.0]]), Tensor([[0.0, 1.0]]), Tensor([1])).item()
+    1.0
+    """
+
+    def construct(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        return super().construct(input1, input2, target)
+
+
+cross_entropy = F.cross_entropy
+kl_div_ext = F.kl_div
+mse_loss_ext = F.mse_loss

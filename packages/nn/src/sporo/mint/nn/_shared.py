@@ -23,6 +23,7 @@ from sporo.nn import ReplicationPad1d as ReplicationPad1d
 from sporo.nn import ReplicationPad2d as ReplicationPad2d
 from sporo.nn import ReplicationPad3d as ReplicationPad3d
 from sporo.nn import Sigmoid as Sigmoid
+from sporo.nn import SoftMarginLoss as SoftMarginLoss
 from sporo.nn import Tanh as Tanh
 from sporo.nn import ZeroPad2d as ZeroPad2d
 

@@ -7,23 +7,24 @@ from typing import Any
 
 from sporo import ops
 from sporo._core.extension import check
-from sporo.common import Tensor
+from sporo.common import Tensor, int64
 from sporo.ops import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
     adaptive_max_pool2d,
+    conv_transpose2d,
     fold,
     grid_sample,
     pixel_shuffle,
     unfold,
 )
-from sporo.ops._extension import SHARP_CUBIC, Sizes, convolve, convolve_transposed, per_axis, resize
+from sporo.ops._extension import SHARP_CUBIC, Sizes, adaptive_max_pool, convolve, per_axis, resize
 
 __all__ = [
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool2d", "avg_pool1d",
-    "avg_pool2d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "fold", "grid_sample", "interpolate", "max_pool2d",
-    "pixel_shuffle", "unfold",
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d",
+    "avg_pool1d", "avg_pool2d", "avg_pool3d", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "fold", "grid_sample",
+    "interpolate", "max_pool2d", "max_unpool2d", "pixel_shuffle", "unfold", "upsample",
 ]  # fmt: skip
 
 Padding = Sizes | str
@@ -98,21 +99,6 @@ def conv3d(
     return conv(3, input, weight, bias, stride, padding, dilation, groups)
 
 
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-) -> Tensor:
-    """The transpose of `conv2d`, with a weight (in, out / groups, *kernel). `output_padding` computes more outputs."""
-    window = (stride, "pad", padding, output_padding, dilation)
-    return _batched(2, input, lambda x: convolve_transposed(2, x, weight, bias, *window, groups))
-
-
 def max_pool2d(
     input: Tensor,
     kernel_size: Sizes,
@@ -185,3 +171,49 @@ def interpolate(
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
     return resize(input, size, scale_factor, mode, align_corners, recompute_scale_factor, SHARP_CUBIC)
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`avg_pool2d` for (batch, channels, depth, height, width).
+
+    >>> ms.mint.nn.functional.avg_pool3d(ops.arange(8.0).reshape(1, 1, 2, 2, 2), 2).item()
+    3.5
+    """
+    stride = kernel_size if stride is None else stride
+    return ops.avg_pool3d(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+    """Take maxima down to a given length, and with `return_indices` also their int64 positions.
+
+    >>> ms.mint.nn.functional.adaptive_max_pool1d(Tensor([[1.0, 3.0, 4.0, 2.0]]), 2, True)[1].tolist()
+    [[1, 2]]
+    """
+    return adaptive_max_pool(1, input, output_size, int64 if return_indices else None)
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sizes | None = None,
+) -> Tensor:
+    """Maps of zeros, with each value of `max_pool2d` back at the position that it came from.
+
+    >>> ms.mint.nn.functional.max_unpool2d(Tensor([[[5.0]]]), Tensor([[[2]]]), 2).tolist()
+    [[[0.0, 0.0], [5.0, 0.0]]]
+    """
+    return ops.max_unpool2d(input, indices, kernel_size, stride, padding, output_size)
+
+
+upsample = interpolate

@@ -2,4 +2,6 @@
 
 from sporo.experimental.optim import SGD, Adam, AdamW
 
-__all__ = ["SGD", "Adam", "AdamW"]
+__all__ = ["SGD", "Adam", "AdamW", "FusedAdamW"]
+
+FusedAdamW = AdamW  # whose steps are already fused

@@ -11,8 +11,8 @@ from sporo.nn._losses.base import LossBase
 from sporo.ops._extension import aligned
 
 __all__ = [
-    "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "TripletMarginLoss",
-    "TripletMarginWithDistanceLoss",
+    "CosineEmbeddingLoss", "HingeEmbeddingLoss", "MarginRankingLoss", "MultiMarginLoss", "MultilabelMarginLoss",
+    "SoftMarginLoss", "TripletMarginLoss", "TripletMarginWithDistanceLoss",
 ]  # fmt: skip
 
 
@@ -128,3 +128,25 @@ def _shortfall(near: Tensor, apart: Tensor, swapped: Tensor | None, margin: floa
 @fused
 def _euclidean(x: Tensor, y: Tensor) -> Tensor:
     return ops.norm(x - y, dim=-1)
+
+
+class SoftMarginLoss(LossBase):
+    """log(1 + exp(-labels * logits)), the logistic loss for labels of 1 and -1.
+
+    >>> round(nn.SoftMarginLoss()(Tensor([0.0]), Tensor([1.0])).item(), 3)
+    0.693
+    """
+
+    def construct(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.soft_margin_loss(logits, labels, self.reduction)
+
+
+class MultilabelMarginLoss(LossBase):
+    """The hinge loss for several true classes, which each row of `target` lists. See `ops.multilabel_margin_loss`.
+
+    >>> nn.MultilabelMarginLoss()(Tensor([[1.0, 0.5]]), Tensor([[0, -1]])).item()
+    0.25
+    """
+
+    def construct(self, x: Tensor, target: Tensor) -> Tensor:
+        return ops.multilabel_margin_loss(x, target, self.reduction)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import _native, ops
@@ -16,8 +16,16 @@ from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
-from sporo.ops._arrays.random import draw_integers, draw_normal, draw_uniform, stream_of
-from sporo.ops._arrays.scatter import index_add, write_elements
+from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
+from sporo.ops._arrays.scatter import (
+    index_add,
+    index_put,
+    masked_scatter,
+    put_entries,
+    spread_over_entries,
+    write_elements,
+    write_entries,
+)
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.rounding import FLOAT_FORMATS
 
@@ -89,6 +97,13 @@ def _drawn_like(x: Tensor, kind: str, first: Any, second: Any, generator: Any) -
     return (draw_normal if kind == "normal" else draw_uniform)(stream, x.shape, x.dtype, first, second)
 
 
+@fused
+def _exponential_like(x: Tensor, rate: float, generator: Any) -> Tensor:
+    shares = draw_uniform(stream_of(generator), x.shape, dtypes.widened(x.dtype))
+    least = max(2.0**-25 / rate, 2.0**-24 * (x.dtype is dtypes.float16))  # never 0, since samplers divide by it
+    return E.cast(E.maximum(-E.log1p(-shares) / rate, least), x.dtype)
+
+
 _div = in_place(ops.div)
 
 
@@ -98,6 +113,7 @@ class InPlaceMethods(Box):
     erfinv_ = in_place(ops.erfinv)
     floor_divide_ = in_place(ops.floor_divide)
     masked_fill_ = in_place(ops.masked_fill)
+    masked_scatter_ = in_place(masked_scatter)
     remainder_ = in_place(ArithmeticMethods.remainder)
 
     def exp_(self: Tensor) -> Tensor:
@@ -252,3 +268,71 @@ class InPlaceMethods(Box):
             to = 2 if self.dtype is dtypes.bool_ else min(2 ** (8 * self.itemsize - self.dtype.is_signed), 2**63 - 1)
         low, high = check.integer("from_", from_), check.integer("to", to)
         return become(self, _drawn_like(self, "integers", low, high, generator))
+
+    def tanh_(self: Tensor) -> Tensor:
+        """`tanh`, in place.
+
+        >>> Tensor([0.0, 100.0]).tanh_().tolist()
+        [0.0, 1.0]
+        """
+        return _step(self, E.tanh)
+
+    def bernoulli_(self: Tensor, p: float | Tensor = 0.5, *, generator: Any = None) -> Tensor:
+        """Fill with ones with probability `p`, a number or a tensor that broadcasts, and with zeros otherwise.
+
+        >>> ops.zeros(2).bernoulli_(Tensor([1.0, 0.0])).tolist()
+        [1.0, 0.0]
+        """
+        return become(self, draw_bernoulli(stream_of(generator), self, p))
+
+    def exponential_(self: Tensor, lambd: float = 1, *, generator: Any = None) -> Tensor:
+        """Fill with positive numbers of the density lambd * exp(-lambd * x).
+
+        >>> round(ops.zeros(10000).exponential_(2).mean().item(), 1)
+        0.5
+        """
+        return become(self, _exponential_like(self, check.positive("lambd", lambd), generator))
+
+    def fill_diagonal_(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+        """`fill_diagonal`, in place.
+
+        >>> ops.zeros((2, 2)).fill_diagonal_(7).tolist()
+        [[7.0, 0.0], [0.0, 7.0]]
+        """
+        return become(self, ops.FillDiagonal(fill_value, wrap)(self))
+
+    def index_copy_(self: Tensor, dim: int, index: Tensor, tensor: Tensor) -> Tensor:
+        """Overwrite entry `index[i]` along `dim` with entry i of `tensor`. Of repeated indices, the last wins.
+
+        >>> ops.zeros((2, 2)).index_copy_(1, Tensor([1]), Tensor([[5.0], [6.0]])).tolist()
+        [[0.0, 5.0], [0.0, 6.0]]
+        """
+        return write_entries(self, dim, index, tensor, adds=False)
+
+    def index_fill_(self: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+        """Set the entries along `dim` that `index` names to one value.
+
+        >>> ops.zeros((2, 2)).index_fill_(0, Tensor([1]), 7).tolist()
+        [[0.0, 0.0], [7.0, 7.0]]
+        """
+        return write_entries(self, dim, index, spread_over_entries(self, dim, index, value), adds=False)
+
+    def index_put_(self: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Tensor:
+        """`self[tuple(indices)] = values`. With `accumulate` they are added, once for each time that a place is named.
+
+        >>> ops.zeros(2).index_put_([Tensor([1, 1])], Tensor(2.0), accumulate=True).tolist()
+        [0.0, 4.0]
+        """
+        if accumulate:
+            return become(self, index_put(self, indices, values, accumulate=True))
+        self[tuple(indices)] = values
+        return self
+
+    def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+        """Write the elements of `source`, or with `accumulate` add them, at these positions of the flat tensor.
+
+        >>> ops.zeros((2, 2)).put_(Tensor([1, -1]), Tensor([5.0, 6.0])).tolist()
+        [[0.0, 5.0], [0.0, 6.0]]
+        """
+        flat = put_entries(ops.ravel(self), 0, ops.ravel(index), ops.ravel(source), bool(accumulate))
+        return become(self, flat.reshape(self.shape))

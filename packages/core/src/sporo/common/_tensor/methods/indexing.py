@@ -16,6 +16,7 @@ from sporo._core.primitives.gather import as_index
 from sporo._core.tensor.box import Box, Tensor
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.ops._arrays import scatter as scatter_ops
+from sporo.ops._arrays import sorting
 from sporo.ops._arrays.scatter import put_entries
 from sporo.ops._math.arithmetic import scaled
 
@@ -27,6 +28,7 @@ class IndexingMethods(Box):
     gather_nd = ops.gather_nd
     index_fill = ops.index_fill
     index_put = scatter_ops.index_put
+    kthvalue = sorting.kthvalue
     masked_scatter = scatter_ops.masked_scatter
     masked_select = ops.masked_select
     nonzero = ops.nonzero

@@ -12,6 +12,7 @@ from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 class LogicMethods(Box):
     bitwise_and = ops.bitwise_and
     bitwise_left_shift = ops.bitwise_left_shift
+    bitwise_not = invert = ops.invert
     bitwise_or = ops.bitwise_or
     bitwise_right_shift = ops.bitwise_right_shift
     bitwise_xor = ops.bitwise_xor
@@ -42,6 +43,11 @@ class LogicMethods(Box):
     ) -> Tensor:
         """Whether |self - other| <= atol + rtol * |other|."""
         return ops.isclose(self, either("other", other, x2), rtol, atol, equal_nan)
+
+    @shares_text(ops.approximate_equal)
+    def approximate_equal(self: Tensor, other: Tensor, tolerance: float = 1e-5) -> Tensor:
+        """Whether |self - other| < tolerance."""
+        return ops.approximate_equal(self, other, tolerance)
 
     def allclose(self: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
         """Whether `isclose` holds everywhere. It reads the values, and so leaves a graph."""

@@ -8,6 +8,7 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
+from sporo.ops._math import linalg
 
 
 class MatrixMethods(Box):
@@ -35,6 +36,7 @@ class MatrixMethods(Box):
     outer = ops.outer
     svd = ops.svd
     t = ops.t
+    triangular_solve = linalg.triangular_solve
     tril = ops.tril
     triu = ops.triu
     mH = property(ops.adjoint)
