@@ -14,6 +14,7 @@ from sporo.nn._losses import *
 from sporo.nn._matmul import *
 from sporo.nn._optim import *
 from sporo.nn._quantize import *
+from sporo.nn._summary import *
 from sporo.nn._training import *
 
 if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
