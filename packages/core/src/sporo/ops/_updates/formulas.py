@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from sporo._core.primitives.elementwise import expm1, flush, maximum, minimum, relu, sign, sqrt, where
-from sporo._core.tensor.box import Tensor
+from sporo._core.primitives.elementwise import expm1, flush, log, maximum, minimum, relu, sign, sqrt, where
+from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._arrays.creation import ones_like
 from sporo.ops._math.norms import norm
 from sporo.ops._math.powers import rsqrt, square
@@ -31,9 +31,16 @@ def averaged(average: Tensor, sample: Tensor, decay: Number) -> Tensor:
     return _flushed(decay * average + (1 - decay) * sample)
 
 
-def bias_correction(decay: float, step: Tensor) -> Tensor:
+def is_zero(setting: Number) -> bool:
+    """Whether a setting switches its term off for good. One that is a tensor may change, and is never read."""
+    return not isinstance(setting, Box) and not setting
+
+
+def bias_correction(decay: Number, step: Tensor) -> Tensor:
     """1 - decay ** step, without the cancellation that a decay near 1 would bring."""
-    return -expm1(step * math.log(decay)) if decay else ones_like(step)
+    if is_zero(decay):
+        return ones_like(step)
+    return -expm1(step * (log(decay) if isinstance(decay, Box) else math.log(decay)))
 
 
 # One step size for a whole tensor
@@ -190,7 +197,7 @@ def pytorch_rmsprop(
     """`rmsprop` with `eps` outside the root, and with the rate outside the sum of past steps."""
     spread, mean_square, *means = _spread(grad, state[0], state[2:], decay)
     direction, velocity = grad / (sqrt(spread) + eps), state[1]
-    if momentum:
+    if not is_zero(momentum):
         direction = velocity = momentum * velocity + direction
     return param - lr * direction, mean_square, velocity, *means
 

@@ -49,7 +49,7 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov=True needs a momentum above 0 and no dampening.")
 
     def _update(self, group: Group, step: Tensor, param: Tensor, grad: Tensor, velocity: Tensor) -> Results:
-        if not group["momentum"]:
+        if formulas.is_zero(group["momentum"]):
             return param - group["lr"] * grad, velocity
         gain = ops.where(step > 1, 1 - group["dampening"], 1.0) if group["dampening"] else None
         return formulas.heavy_ball(param, grad, group["lr"], velocity, group["momentum"], gain, group["nesterov"])

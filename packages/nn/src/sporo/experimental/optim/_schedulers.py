@@ -330,5 +330,10 @@ class SequentialLR(LRScheduler):
         scheduler.last_epoch = epoch
         return scheduler.get_lr()
 
+    def _set_other_settings(self) -> None:
+        scheduler, epoch = self._current()
+        scheduler.last_epoch = epoch
+        scheduler._set_other_settings()
+
     def _kinds(self) -> str:
         return f"{super()._kinds()}({', '.join(each._kinds() for each in self._schedulers)})"

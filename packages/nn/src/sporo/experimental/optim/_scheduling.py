@@ -91,6 +91,10 @@ class Scheduler:
         set_rates(self.optimizer, state["rates"])
         for group, first in zip(self.optimizer.param_groups, getattr(self, "base_lrs", ()), strict=False):
             group["initial_lr"] = first
+        self._set_other_settings()
+
+    def _set_other_settings(self) -> None:
+        """Give the optimizer what this scheduler moves besides the rates, as it is at `last_epoch`."""
 
     def _kinds(self) -> str:
         return type(self).__name__
