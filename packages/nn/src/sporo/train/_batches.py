@@ -22,6 +22,10 @@ def as_tensors(nested: Any) -> Any:
     return tree.map_leaves(lambda leaf: Tensor(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf, nested)
 
 
+def is_dataset(data: Any) -> bool:
+    return hasattr(data, "create_tuple_iterator")
+
+
 def _as_batch(item: Any) -> Batch:
     columns = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else [item]
     return [column if isinstance(column, Tensor) else as_tensors(column) for column in columns]
@@ -79,7 +83,7 @@ class Batches:
     def __init__(
         self, call: str, data: Any, reads_ahead: bool = False, steps: int | None = None, first_epoch: int | None = None
     ) -> None:
-        self.is_dataset = hasattr(data, "create_tuple_iterator")
+        self.is_dataset = is_dataset(data)
         if not self.is_dataset and (
             not isinstance(data, Iterable) or isinstance(data, Tensor | np.ndarray | str | dict)
         ):
@@ -101,6 +105,10 @@ class Batches:
         """Whether the data says so itself, as a Dataset with `num_shards` does."""
         nodes = self.data._node.walk() if hasattr(self.data, "_node") else ()
         return any(getattr(getattr(node, "sampler", None), "num_shards", 1) > 1 for node in nodes)
+
+    def is_shuffled(self) -> bool:
+        """Whether the data says so itself."""
+        return hasattr(self.data, "_node") and any(node.reorders for node in self.data._node.walk())
 
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of an epoch, counted from 0. Epochs are asked for in order."""

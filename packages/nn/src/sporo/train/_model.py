@@ -15,11 +15,12 @@ from sporo.amp._managers import apply_level, step_cell
 from sporo.common import Parameter
 from sporo.nn._training.steps import check_optimizer
 from sporo.nn._training.wrappers import LossFunction
-from sporo.train._batches import Batches, as_tensors, first_batch, steps_for
+from sporo.train._batches import Batches, as_tensors, first_batch, is_dataset, steps_for
 from sporo.train._callbacks.base import OLD_NAMES, Callback, NotFiniteError, RunContext, RunState, tell
 from sporo.train._evaluation import Evaluation
 from sporo.train._metrics import Loss, get_metrics
 from sporo.train._modes import in_eval_mode
+from sporo.train._prediction import input_count, predictions
 from sporo.train._training import Training
 
 Callbacks = Callback | Sequence[Callback] | None
@@ -233,16 +234,30 @@ class Model:
     def predict(self, *predict_data: Any, backend: None = None, config: None = None) -> Any:
         """Return the network's output for one batch, given as one tensor or NumPy array for each of its inputs.
 
+        Given a Dataset that does not shuffle, or an iterator of batches, it returns the outputs for all rows, joined
+        along the first axis. A label is left out: that is the second of two columns if there is a `loss_fn`, and
+        otherwise any column after those that `construct` takes.
+
         The network is put in eval mode, and stays in it. `backend` and `config` are for MindSpore Lite, and must be
         None.
 
-        >>> ms.Model(nn.Dense(2, 1, "ones", "zeros")).predict(Tensor([[1.0, 2.0]])).tolist()
+        >>> model = ms.Model(nn.Dense(2, 1, "ones", "zeros"))
+        >>> model.predict(Tensor([[1.0, 2.0]])).tolist()
         [[3.0]]
+        >>> model.predict(iter([Tensor([[1.0, 2.0]]), Tensor([[3.0, 4.0]])])).tolist()
+        [[3.0], [7.0]]
         """
         if backend is not None or config is not None:
             raise ValueError("predict: backend and config are for MindSpore Lite, and must be None.")
-        network, batch, job = in_eval_mode(self._network), as_tensors(predict_data), current_job()
-        return network(*batch) if job is None else job.predict(network, batch)
+        network, job = in_eval_mode(self._network), current_job()
+
+        def output(batch: Sequence[Any]) -> Any:
+            return network(*batch) if job is None else job.predict(network, batch)
+
+        if len(predict_data) != 1 or not (is_dataset(data := predict_data[0]) or isinstance(data, Iterator)):
+            return output(as_tensors(predict_data))
+        count, has_loss = input_count(network), self._loss_fn is not None
+        return predictions(lambda batch: output(batch[: 1 if has_loss and len(batch) == 2 else count]), data)
 
     def export(self, input_tensor: Any, file_name: FileName, file_format: str = "MINDIR", **kwargs: Any) -> None:
         """`sporo.export` of the bare network in eval mode, for one example or a tuple of them.

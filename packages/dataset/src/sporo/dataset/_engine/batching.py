@@ -173,6 +173,8 @@ class BatchMap(Rewrite):
 class Buckets(Node):
     """Batches rows of like length together."""
 
+    reorders = True
+
     def __init__(
         self,
         child: Node,

@@ -77,6 +77,8 @@ class Repeat(Node):
 class Shuffle(Node):
     """Keeps a buffer full and draws from it. The step is fixed, so the order does not depend on the block sizes."""
 
+    reorders = True
+
     def __init__(self, child: Node, buffer_size: int) -> None:
         super().__init__([child])
         self.buffer_size = buffer_size

@@ -54,12 +54,16 @@ def gather(array: Array, indices: Array) -> Array:
     return ragged([as_cell(cell) for cell in rows.tolist()]) if rows.dtype.kind in "US" else rows
 
 
+def _any_shuffles(sampler: Sampler | None) -> bool:
+    return sampler is not None and (sampler._shuffles() or _any_shuffles(sampler.child_sampler))
+
+
 class Indices(Node):
     def __init__(self, table: Table, sampler: Sampler) -> None:
         super().__init__([], ["index"])
         self.table, self.sampler = table, sampler
         self.salt = mix(0, getattr(sampler, "shard_id", 0))  # each shard gets its own augmentation
-        self.calls_user_code = sampler._is_users()
+        self.calls_user_code, self.reorders = sampler._is_users(), _any_shuffles(sampler)
 
     def population(self, order: int = 0, shared: int = 0, fills: bool = True) -> Population:
         return Population(len(self.table), order, shared, self.table.labels, self.table.file_sizes, fills)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -10,11 +11,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sporo import Tensor, float64
 from sporo._core.extension import check, current_job
+from sporo._io.checkpoints import load_checkpoint
 from sporo._io.checkpoints.naming import FORMATS, named_tensors, refuse_encryption
 from sporo._io.checkpoints.saving import ASYNC_MODES, background, prepared_save
 from sporo.nn import Cell
 from sporo.train._callbacks.base import Callback, RunContext, is_evaluating, step_in_epoch
+from sporo.train._callbacks.steering import monitored, sign_of
 
 _COUNTERS = {"epoch_num": "cur_epoch_num", "step_num": "cur_step_num"}
 
@@ -94,6 +98,10 @@ class ModelCheckpoint(Callback):
     those alone, and uses `{prefix}_1` and so on. `prefix` and `directory` may also be functions of the run's state;
     such a `prefix` gives the whole name, but for the suffix.
 
+    With a `monitor`, it keeps the best epoch in `{prefix}-best.ckpt`, and saves no others unless there is a `config`.
+    `monitor` and `mode` are as for `EarlyStopping`. The file holds its value as "best.{monitor}", and a run that
+    resumes, by `initial_epoch` or `BackupAndRestore`, replaces it only with a better one.
+
     >>> import os
     >>> saver = train.ModelCheckpoint("net", "saved", train.CheckpointConfig(save_checkpoint_steps=2))
     >>> net = nn.Dense(1, 1)
@@ -108,6 +116,9 @@ class ModelCheckpoint(Callback):
         prefix: str | Callable[[Any], str] = "CKP",
         directory: str | os.PathLike[str] | Callable[[Any], str] | None = None,
         config: CheckpointConfig | None = None,
+        *,
+        monitor: str | None = None,
+        mode: str = "auto",
     ) -> None:
         if not callable(prefix) and (not isinstance(prefix, str) or "/" in prefix):
             raise ValueError(f"ModelCheckpoint: prefix must be a str with no '/', not {prefix!r}; use directory too.")
@@ -117,23 +128,76 @@ class ModelCheckpoint(Callback):
         self._kept: list[tuple[Path, float]] = []  # the files that this callback wrote, and when
         self._state: Any = None
         self._saved_step, self._saved_at, self._stem = 0, time.monotonic(), ""
+        self._monitor = check.instance("monitor", monitor, str | None)
+        self._mode = check.choice("mode", mode, ("auto", "min", "max"))
+        self._saves_regularly = monitor is None or config is not None
+        self._best_name, self._is_restored, self._sign = "", False, 1
+        self._best: float | None = None  # times the sign; None until it has been read from the file
+        if monitor is None and mode != "auto":
+            raise ValueError("ModelCheckpoint: mode says which value of a monitor is best, so give a monitor too.")
+        if monitor is not None:
+            if callable(prefix) or callable(directory):
+                raise ValueError("ModelCheckpoint: with a monitor, prefix and directory cannot be functions.")
+            self._turn = -1  # before EarlyStopping puts back weights that the value is not of
+
+    @property
+    def best_ckpt_file_name(self) -> str:
+        """The path of the best epoch's file, or "" while there is none."""
+        return os.path.join(str(self._directory), self._best_name) if self._best_name else ""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._monitor is None else {"_best_name": self._best_name, "_is_restored": True}
 
     @property
     def latest_ckpt_file_name(self) -> str:
-        """The path of the last file written."""
-        return str(self._kept[-1][0]) if self._kept else ""
+        """The path of the last regular file or, if there is none, of the best."""
+        return str(self._kept[-1][0]) if self._kept else self.best_ckpt_file_name
 
     def _destination(self) -> Any:
         job = current_job()
         if callable(self._prefix) or callable(self._directory) or (job is not None and job.splits_state):
             return None  # each save finds its writer
-        return "checkpoints", os.path.realpath(self._directory), self._prefix
+        return "checkpoints", os.path.realpath(self._directory), self._prefix, self._monitor
 
     def on_train_begin(self, run_context: RunContext) -> None:
         self._state, self._saved_step, self._saved_at = run_context.original_args(), 0, time.monotonic()
         if isinstance(self._directory, Path):
             self._directory.mkdir(parents=True, exist_ok=True)  # a bad folder is found before any work
+        if self._monitor is not None:
+            self._sign, self._best = sign_of(self, self._monitor, self._mode, self._state), None
         super().on_train_begin(run_context)
+
+    def on_train_epoch_end(self, run_context: RunContext) -> None:
+        state = run_context.original_args()
+        if self._monitor is not None and (value := monitored(self, self._monitor, state)) is not None:
+            self._save_if_best(state, value)
+        super().on_train_epoch_end(run_context)
+
+    def _save_if_best(self, state: Any, value: float) -> None:
+        key, folder = f"best.{self._monitor}", Path(str(self._directory))
+        if self._best is None:
+            self._best = self._earlier_best(state, key, folder)
+        is_best = self._sign * value < self._best
+        if (job := current_job()) is not None and job.splits_state:  # the ranks' losses differ, and all save together
+            value, is_best = job.everyones("ModelCheckpoint", (value, is_best))[0]
+        if is_best:
+            name = self._best_name or f"{self._stem_in(folder)}-best.{self._config.format}"
+            self._write(state, folder / name, {key: Tensor(value, float64)})
+            self._best_name, self._best = name, self._sign * value
+
+    def _earlier_best(self, state: Any, key: str, folder: Path) -> float:
+        """The file is asked, and not a backup, which may be older. A resumed run goes on with the newest run's file."""
+        names = [self._best_name] if self._best_name else []
+        if not names and state.get("initial_epoch") and not self._is_restored:
+            names = [
+                name for _, name in _runs(folder, str(self._prefix)) if name.endswith(f"-best.{self._config.format}")
+            ]
+        for name in reversed(names):
+            if (folder / name).exists() and (saved := load_checkpoint(folder / name, choice_func=key.__eq__)):
+                self._best_name = name
+                return self._sign * float(saved[key])
+        self._best_name = ""
+        return math.inf
 
     def step_end(self, run_context: RunContext) -> None:
         state, config = run_context.original_args(), self._config
@@ -143,13 +207,13 @@ class ModelCheckpoint(Callback):
             is_due = time.monotonic() >= self._saved_at + (config.save_checkpoint_seconds or 0)
             if (job := current_job()) is not None and job.splits_state:  # all ranks hand over their parts together
                 is_due = job.anyone("ModelCheckpoint", is_due)
-        if is_due and not is_evaluating(state):
+        if is_due and self._saves_regularly and not is_evaluating(state):
             self._save(state)
 
     def end(self, run_context: RunContext) -> None:
         state = run_context.original_args()
         if not is_evaluating(state):
-            if state["cur_step_num"] > self._saved_step:
+            if self._saves_regularly and state["cur_step_num"] > self._saved_step:
                 self._save(state)
             background.wait()
 
@@ -163,25 +227,47 @@ class ModelCheckpoint(Callback):
         folder = Path(self._directory(state)) if callable(self._directory) else self._directory
         if callable(self._prefix):
             return folder / f"{self._prefix(state)}{mark}.{self._config.format}"
-        self._stem = self._stem or _free_prefix(folder, self._prefix)
-        return folder / f"{self._stem}-{state['cur_epoch_num']}_{step_in_epoch(state)}{mark}.{self._config.format}"
+        position = f"{state['cur_epoch_num']}_{step_in_epoch(state)}"
+        return folder / f"{self._stem_in(folder)}-{position}{mark}.{self._config.format}"
+
+    def _stem_in(self, folder: Path) -> str:
+        if not self._stem:
+            runs = _runs(folder, str(self._prefix))
+            self._stem = f"{self._prefix}_{runs[-1][0] + 1}" if runs else str(self._prefix)
+        return self._stem
 
     def _save(self, state: Any, mark: str = "") -> None:
-        if not mark and "check_weights" in state:  # a spoiled file would push a good one out
+        path = self._path(state, mark)
+
+        def surplus() -> list[Path]:
+            self._saved_step, self._saved_at = state["cur_step_num"], time.monotonic()
+            self._kept = [*[each for each in self._kept if each[0] != path], (path, self._saved_at)]
+            return [] if mark else self._take_surplus()
+
+        self._write(state, path, {}, surplus, checks=not mark)
+
+    def _write(
+        self,
+        state: Any,
+        path: Path,
+        more: dict[str, Any],
+        surplus: Callable[[], list[Path]] = list,
+        checks: bool = True,
+    ) -> None:
+        """`surplus` is asked, once the values are taken, for the files that go when this one is written."""
+        if checks and "check_weights" in state:  # a spoiled file would push a good one out
             state["check_weights"]()
-        config, path = self._config, self._path(state, mark)
+        config = self._config
         values: dict[str, Any] = named_tensors(
             state["train_network"] if config.saved_network is None else config.saved_network
         )
         for name, value in config.append_dict.items():
             values[name] = value + state[_COUNTERS[name]] if name in _COUNTERS else value
-        write = prepared_save(values, str(path), config.format, config.crc_check, bool(config.async_save))
-        self._saved_step, self._saved_at = state["cur_step_num"], time.monotonic()
-        self._kept = [*[each for each in self._kept if each[0] != path], (path, self._saved_at)]
-        surplus = [] if mark else self._take_surplus()
+        write = prepared_save(values | more, str(path), config.format, config.crc_check, bool(config.async_save))
+        olds = surplus()
 
         def write_then_prune() -> None:
-            for old in surplus if write() else ():
+            for old in olds if write() else ():
                 old.unlink(missing_ok=True)
 
         background.start(write_then_prune) if config.async_save else write_then_prune()
@@ -197,7 +283,9 @@ class ModelCheckpoint(Callback):
         return [path for path, _ in surplus]
 
 
-def _free_prefix(folder: Path, prefix: str) -> str:
-    pattern = re.compile(re.escape(prefix) + r"(?:_(\d+))?-\d+_\d+(_breakpoint)?\.(ckpt|safetensors)")
-    runs = [int(match[1] or 0) for path in folder.glob("*") if (match := pattern.fullmatch(path.name))]
-    return f"{prefix}_{max(runs) + 1}" if runs else prefix
+def _runs(folder: Path, prefix: str) -> list[tuple[int, str]]:
+    """The files of this prefix, each after the number of its run, in that order."""
+    pattern = re.compile(re.escape(prefix) + r"(?:_(\d+))?-(best|\d+_\d+(_breakpoint)?)\.(ckpt|safetensors)")
+    return sorted(
+        (int(match[1] or 0), path.name) for path in folder.glob("*") if (match := pattern.fullmatch(path.name))
+    )

@@ -32,6 +32,33 @@ def _is_higher_better(name: str, metric: Any) -> bool | None:
     return told[-1] if told and _TURNING_WORDS.isdisjoint(words) else None
 
 
+def sign_of(owner: Callback, monitor: str, mode: str, state: Any) -> int:
+    """The factor that makes the better of two monitored values the lower."""
+    metric = None if monitor == "loss" else state.get("metric_fns", {}).get(monitor)
+    rises = _is_higher_better(monitor, metric) if mode == "auto" else mode == "max"
+    if rises is None:
+        raise ValueError(
+            f"{type(owner).__name__}: sporo cannot tell whether a higher {monitor!r} is better. "
+            'Give mode="max" if it is, or mode="min".'
+        )
+    return -1 if rises else 1
+
+
+def monitored(owner: Callback, monitor: str, state: Any) -> float | None:
+    """The value at the end of an epoch, or None after one that was not to be validated."""
+    if monitor == "loss":
+        return loss_of(state.get("loss", state.get("net_outputs")))
+    results = state.get("eval_results") or {}
+    if monitor in results:
+        return float(np.mean(np.asarray(results[monitor])))
+    if results or state.get("valid_dataset") is None:
+        raise ValueError(
+            f"{type(owner).__name__}: there is no {monitor!r} to monitor. There is "
+            f"{', '.join(map(repr, ['loss', *results]))}; Model.fit with a valid_dataset gives the metrics."
+        )
+    return None
+
+
 def _rate_parameters(owner: Callback, state: Any) -> list[Parameter]:
     optimizer = state.get("optimizer")
     if optimizer is None:
@@ -58,7 +85,7 @@ class LearningRateScheduler(Callback):
     0.125
     """
 
-    _turn = -1  # a checkpoint of this step must hold the new rate
+    _turn = -2  # a checkpoint of this step must hold the new rate
 
     def __init__(self, learning_rate_function: Callable[[float, int], float]) -> None:
         self.learning_rate_function = check.function("learning_rate_function", learning_rate_function)
@@ -86,14 +113,7 @@ class _Watcher(Callback):
 
     def on_train_begin(self, run_context: RunContext) -> None:
         state = run_context.original_args()
-        metric = None if self.monitor == "loss" else state.get("metric_fns", {}).get(self.monitor)
-        rises = _is_higher_better(self.monitor, metric) if self.mode == "auto" else self.mode == "max"
-        if rises is None:
-            raise ValueError(
-                f"{type(self).__name__}: sporo cannot tell whether a higher {self.monitor!r} is better. "
-                'Give mode="max" if it is, or mode="min".'
-            )
-        self._sign = -1 if rises else 1
+        self._sign = sign_of(self, self.monitor, self.mode, state)
         if not goes_on_after(self._epoch, state):
             self._reset()
 
@@ -104,19 +124,8 @@ class _Watcher(Callback):
         return self._sign * value < self._sign * other - self.min_delta
 
     def _current(self, state: Any) -> float | None:
-        """None after an epoch that was not one to validate."""
         self._epoch = state.get("cur_epoch_num", 0)
-        if self.monitor == "loss":
-            return loss_of(state.get("loss", state.get("net_outputs")))
-        results = state.get("eval_results") or {}
-        if self.monitor in results:
-            return float(np.mean(np.asarray(results[self.monitor])))
-        if results or state.get("valid_dataset") is None:
-            raise ValueError(
-                f"{type(self).__name__}: there is no {self.monitor!r} to monitor. There is "
-                f"{', '.join(map(repr, ['loss', *results]))}; Model.fit with a valid_dataset gives the metrics."
-            )
-        return None
+        return monitored(self, self.monitor, state)
 
 
 class EarlyStopping(_Watcher):

@@ -1,0 +1,45 @@
+"""A network's outputs for all the rows of a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from sporo import nn, ops
+from sporo._core.extension import tree
+from sporo.common import Tensor
+from sporo.train._batches import Batch, Batches
+from sporo.train._evaluation import rows_in
+
+
+def input_count(network: nn.Cell) -> int | None:
+    """How many inputs `construct` takes by position, or None for any number."""
+    kinds = [parameter.kind for parameter in inspect.signature(network.construct).parameters.values()]
+    if inspect.Parameter.VAR_POSITIONAL in kinds:
+        return None
+    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+
+
+def predictions(predict: Callable[[Batch], Any], data: Any) -> Any:
+    """The outputs of all batches, each joined along its first axis."""
+    with contextlib.closing(Batches("predict", data)) as batches:
+        if batches.is_shuffled():
+            raise ValueError(
+                "predict: this dataset shuffles its rows, so the outputs would be in no known order. "
+                "Make it with shuffle=False, and with no random sampler, shuffle step or buckets."
+            )
+        outputs = []
+        for batch in batches.epoch(0):
+            leaves, structure = tree.flatten(predict(batch))
+            for leaf in leaves:
+                if leaf is not None and not (isinstance(leaf, Tensor) and leaf.shape[:1] == (rows_in(batch),)):
+                    found = f"has shape {leaf.shape}" if isinstance(leaf, Tensor) else f"is a {type(leaf).__name__}"
+                    raise ValueError(
+                        f"predict: outputs are joined along their first axis, but for a batch of {rows_in(batch)} rows "
+                        f"one {found}. Batch the dataset if it is not, or else call predict for each batch."
+                    )
+            outputs.append([ops.identity(leaf) for leaf in leaves])  # the network may write to its output later
+    joined = [None if parts[0] is None else ops.cat(parts) for parts in zip(*outputs, strict=True)]
+    return tree.unflatten(structure, iter(joined))
