@@ -62,11 +62,25 @@ def _python_array(data: Any) -> Array:
         array = np.array(data)
     except ValueError:
         raise check.error(ValueError, "the nested sequences differ in length, so they have no one shape.") from None
+    if array.dtype == object and hasattr(data, "iloc"):
+        return _pandas_array(data)
     if array.dtype == object:
         odd = [leaf for leaf in tree.leaves(data) if not isinstance(leaf, float | complex | np.generic | np.ndarray)]
         odd = [leaf for leaf in odd if not isinstance(leaf, int) or abs(leaf) >= 2**63] or [data]
         found = f"the integer {odd[0]}" if isinstance(odd[0], int) else type(odd[0]).__name__
         raise check.error(TypeError, f"expected a Tensor, a 64-bit number, an array or a list of them, not {found}.")
+    return array
+
+
+def _pandas_array(data: Any) -> Array:
+    """NumPy makes objects of a table that mixes bools with numbers, or whose types allow gaps. A gap becomes NaN."""
+    if data.ndim == 2:
+        return np.stack([_pandas_array(column) for _, column in data.items()], 1)
+    array = np.asarray(data)
+    if array.dtype == object:
+        array = np.array(np.where(data.isna(), np.nan, array).tolist())
+    if array.dtype.kind not in "biufc":
+        raise check.error(TypeError, f"the column {data.name!r} holds {data.dtype}, not numbers; drop it or encode it.")
     return array
 
 
