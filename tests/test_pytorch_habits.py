@@ -20,13 +20,47 @@ from sporo import Tensor, mint, nn
         (lambda net: net.weight.grad, "value_and_grad"),
         (lambda net: net.weight.cpu(), "asnumpy"),
         (lambda net: nn.init, "set_data"),
-        (lambda net: mint.nn.LeakyReLU, r"nn\.LeakyReLU\. Outside mint, the arguments and their defaults"),
-        (lambda net: mint.nn.MaxPool1d, "may differ from PyTorch's"),
+        (lambda net: net.children(), r"net\.cells\(\)"),
+        (lambda net: ms.device, "set_device"),
+        (lambda net: nn.functional, "mint.nn.functional"),
+        (lambda net: nn.utils.clip_grad_norm_, "clip_by_global_norm"),
+        (lambda net: nn.ConvTranspose2d, "may differ from PyTorch's"),
+        (lambda net: ms.flatten, "may differ from PyTorch's"),
+        (lambda net: mint.nn.LSTM, r"is sporo\.nn\.LSTM.* Outside mint, the arguments and their defaults"),
     ],
 )
 def test_the_error_shows_the_line_to_write(habit, line):
     with pytest.raises(AttributeError, match=line):
         habit(nn.Dense(1, 1))
+
+
+def test_size_is_a_plain_number_and_a_call_of_it_says_so():
+    x = mint.zeros(2, 3)
+    assert type(x.size) is int and x.size.bit_length() == 3
+    for call in (lambda x: x.size(0), lambda x: x.size(), ms.jit(lambda x: x.reshape(x.size(0), -1))):
+        with pytest.raises(TypeError, match=r"x\.shape\[0\]"):
+            call(x)
+
+
+X = Tensor([1.0, 2.0])
+MAKERS = [
+    (mint.zeros, 1, 2), (mint.ones, (2,)), (mint.full, (2,), 3), (mint.arange, 3), (mint.eye, 2), (mint.randperm, 1),
+    (mint.linspace, 0, 1, 3), (mint.zeros_like, X), (mint.ones_like, X), (mint.full_like, X, 3), (X.new_zeros, 2),
+    (X.new_ones, 2), (X.new_full, (2,), 3),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("row", MAKERS, ids=lambda row: row[0].__name__)
+def test_what_makes_a_tensor_takes_a_device(row):
+    make, *args = row
+    assert make(*args, device="cpu").tolist() == make(*args, device=X.device).tolist() == make(*args).tolist()
+    with pytest.raises(ValueError, match="'mps' is not available"):
+        make(*args, device="mps")
+
+
+def test_a_layer_says_how_to_choose_a_device():
+    with pytest.raises(TypeError, match="set_device"):
+        mint.nn.Linear(1, 1, device="cpu")
 
 
 def test_a_property_of_such_a_name_keeps_its_own_error():

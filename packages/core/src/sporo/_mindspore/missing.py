@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from sporo._mindspore.tables import EQUIVALENTS, HABITS, NAMESPACES
 
+_OTHER_DEFAULTS = ("Linear", "ConvTranspose2d", "DataLoader", "TensorDataset")  # than their EQUIVALENTS have
+
 
 def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     """Make the error for `owner.name`, which sporo lacks. `known` holds the names that `owner` does have."""
@@ -16,7 +18,7 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
 
 def in_place_of(owner: str, name: str) -> str:
     """A sentence that says what to write for a habit from PyTorch, or "" if the name is not one."""
-    line = HABITS.get(f"{owner.rpartition('.')[2]}.{name}")
+    line = HABITS.get(f"{owner.replace('mindspore', 'sporo').rpartition('.')[2]}.{name}")
     return f" In place of PyTorch's {name}, write {line}." if line else ""
 
 
@@ -43,7 +45,8 @@ class _Explanation:
     def __str__(self) -> str:
         nearest = list(dict.fromkeys([*self._equivalent(), *self._elsewhere(), *self._close_spellings()]))[:3]
         advice = f" The nearest equivalent is {' or '.join(nearest)}." if nearest else ""
-        if ".mint" in self.owner and any(".mint" not in each for each in nearest):
+        is_pytorchs = ".mint" in self.owner or self.name in _OTHER_DEFAULTS or any(".mint." in each for each in nearest)
+        if is_pytorchs and any(".mint" not in each for each in nearest):
             advice += " Outside mint, the arguments and their defaults are MindSpore's, and may differ from PyTorch's."
         return f"sporo does not provide {self.owner}.{self.name}.{in_place_of(self.owner, self.name) or advice}"
 
@@ -57,7 +60,10 @@ class _Explanation:
         return [EQUIVALENTS[self.name]] if self.name in EQUIVALENTS else []
 
     def _elsewhere(self) -> list[str]:
-        loaded = [module for module in map(sys.modules.get, NAMESPACES) if module is not None]
+        names = sorted(
+            NAMESPACES, key=lambda name: name != "sporo.nn" or not self.owner.endswith(".nn")
+        )  # a layer first
+        loaded = [module for module in map(sys.modules.get, names) if module is not None]
         return [f"{module.__name__}.{self.name}" for module in loaded if self.name in vars(module).get("__all__", ())]
 
     def _close_spellings(self) -> list[str]:

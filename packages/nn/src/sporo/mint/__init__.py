@@ -9,6 +9,7 @@ import typing as _typing
 from sporo._core.extension import publish as _publish
 from sporo.mint._arithmetic import *
 from sporo.mint._arrays import *
+from sporo.mint._placed import *
 from sporo.mint._random import *
 from sporo.mint._shared import *
 

@@ -24,25 +24,29 @@ def shape_of(size: tuple[Size, ...]) -> tuple[int, ...]:
     return check.shape(size[0] if len(size) == 1 else size, "size")
 
 
-def zeros(size: Size, *, dtype: Type | None = None) -> Tensor:
+def zeros(size: Size, *sizes: int, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """Make a tensor of shape `size` that is filled with zeros. Its type is `dtype`, by default float32.
+
+    The shape is one sequence, or several ints.
 
     >>> ms.mint.zeros((1, 2)).tolist()
     [[0.0, 0.0]]
     """
-    return ops.zeros(size, dtype)
+    return placed(ops.zeros(shape_of((size, *sizes)) if sizes else size, dtype), device)
 
 
-def ones(size: Size, *, dtype: Type | None = None) -> Tensor:
+def ones(size: Size, *sizes: int, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """Make a tensor of shape `size` that is filled with ones. Its type is `dtype`, by default float32.
+
+    The shape is one sequence, or several ints.
 
     >>> ms.mint.ones((1, 2), dtype=ms.int32).tolist()
     [[1, 1]]
     """
-    return ops.ones(size, dtype)
+    return placed(ops.ones(shape_of((size, *sizes)) if sizes else size, dtype), device)
 
 
-def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+def full(size: Size, fill_value: Any, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """Make a tensor of shape `size` that has `fill_value` everywhere.
 
     Unless `dtype` is given, a bool gives a tensor of bools, an int gives int64 and a float gives float32.
@@ -50,7 +54,8 @@ def full(size: Size, fill_value: Any, *, dtype: Type | None = None) -> Tensor:
     >>> ms.mint.full((1, 2), 7).tolist()
     [[7, 7]]
     """
-    return ops.full(size, fill_value, dtype=dtype or (dtypes.bool_ if isinstance(fill_value, bool) else None))
+    dtype = dtype or (dtypes.bool_ if isinstance(fill_value, bool) else None)
+    return placed(ops.full(size, fill_value, dtype=dtype), device)
 
 
 @fused
@@ -68,14 +73,14 @@ def empty_like(
 
 
 @fused
-def linspace(start: float, end: float, steps: int, *, dtype: Type | None = None) -> Tensor:
+def linspace(start: float, end: float, steps: int, *, dtype: Type | None = None, device: str | None = None) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included, by default float32."""
     dtype = dtype_or(dtype, dtypes.float32)
     require_fit(dtype, start, end)
     if not dtypes.is_integer(dtype):
-        return evenly_spaced(start, end, steps, dtype)
+        return placed(evenly_spaced(start, end, steps, dtype), device)
     numbers = evenly_spaced(start, end, steps, dtypes.float64)
-    return ops.round(numbers, decimals=9).astype(dtype)  # 2.9999999999999996 is meant as 3
+    return placed(ops.round(numbers, decimals=9).astype(dtype), device)  # 2.9999999999999996 is meant as 3
 
 
 def clone(input: Tensor) -> Tensor:

@@ -85,9 +85,11 @@ def randint(
 
 
 @fused
-def randperm(n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64) -> Tensor:
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: Type = dtypes.int64, device: str | None = None
+) -> Tensor:
     """The numbers below n, in a new order each time."""
-    return draw_permutation(stream_of(generator), n, dtype)
+    return placed(draw_permutation(stream_of(generator), n, dtype), device)
 
 
 @fused

@@ -8,7 +8,6 @@ from sporo.ops import acosh as acosh
 from sporo.ops import addbmm as addbmm
 from sporo.ops import addmm as addmm
 from sporo.ops import addmv as addmv
-from sporo.ops import arange as arange
 from sporo.ops import arccos as arccos
 from sporo.ops import arccosh as arccosh
 from sporo.ops import arcsinh as arcsinh
@@ -45,14 +44,12 @@ from sporo.ops import erfinv as erfinv
 from sporo.ops import exp as exp
 from sporo.ops import exp2 as exp2
 from sporo.ops import expm1 as expm1
-from sporo.ops import eye as eye
 from sporo.ops import flip as flip
 from sporo.ops import float_power as float_power
 from sporo.ops import floor as floor
 from sporo.ops import floor_divide as floor_divide
 from sporo.ops import fmod as fmod
 from sporo.ops import frac as frac
-from sporo.ops import full_like as full_like
 from sporo.ops import gcd as gcd
 from sporo.ops import ge as ge
 from sporo.ops import greater as greater
@@ -95,7 +92,6 @@ from sporo.ops import neg as neg
 from sporo.ops import negative as negative
 from sporo.ops import nonzero as nonzero
 from sporo.ops import not_equal as not_equal
-from sporo.ops import ones_like as ones_like
 from sporo.ops import outer as outer
 from sporo.ops import polar as polar
 from sporo.ops import pow as pow
@@ -128,7 +124,6 @@ from sporo.ops import unbind as unbind
 from sporo.ops import unique_consecutive as unique_consecutive
 from sporo.ops import unsqueeze as unsqueeze
 from sporo.ops import xlogy as xlogy
-from sporo.ops import zeros_like as zeros_like
 
 arcsin = _ops.asin
 gather = _ops.gather_elements

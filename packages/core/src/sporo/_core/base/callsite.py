@@ -2,6 +2,7 @@
 
 import os
 import sys
+from opcode import opname
 from types import FrameType
 from typing import Any
 
@@ -49,6 +50,14 @@ def user_line() -> tuple[str, int]:
     while frame.f_back is not None and (is_built_in(frame) or module_of(frame).partition(".")[0] in _ACTING_FOR_SPORO):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def is_loading_method(frame: FrameType) -> bool:
+    """Whether the attribute that this frame is reading is about to be called, as in `x.name(...)`."""
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    if sys.version_info >= (3, 12):
+        return opname[operation] == "LOAD_ATTR" and bool(argument & 1)
+    return opname[operation] == "LOAD_METHOD"
 
 
 def short_line(line: tuple[str, int]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from sporo import ops
 from sporo._core.autodiff.custom import HookHandle, hook_gradient
 from sporo._core.autodiff.history import keep_history, keeps_history
 from sporo._core.base import check, tree
+from sporo._core.base.callsite import is_loading_method
 from sporo._core.base.settings import settings
 from sporo._core.dispatch.bind import constant, peek, read
 from sporo._core.dispatch.layers import state
@@ -133,6 +135,10 @@ class Tensor(
         >>> ops.zeros((2, 3)).size
         6
         """
+        if is_loading_method(sys._getframe(1)):  # a callable subclass of int would fail every `type(n) is int`
+            raise TypeError(
+                "size is the number of elements. For PyTorch's x.size(0) write x.shape[0], and x.shape for x.size()."
+            )
         return self._value.spec.size
 
     @property

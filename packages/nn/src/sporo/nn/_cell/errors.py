@@ -43,4 +43,6 @@ def check_keywords(cls: type, given: Iterable[str]) -> None:
         if name not in known:
             close = difflib.get_close_matches(_OTHER_SPELLINGS.get(name, name), known, n=1, cutoff=0.7)
             advice = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known) or 'none'}."
+            if name == "device":
+                advice = "Leave it out: weights go to where ops run, which ms.set_device('GPU') chooses once."
             raise TypeError(f"{cls.__name__}: there is no argument {name!r}. {advice}")

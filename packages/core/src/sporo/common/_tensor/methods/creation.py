@@ -16,25 +16,36 @@ from sporo.ops._arrays.random import draw_bernoulli, stream_of
 class CreationMethods(Box):
     multinomial = ops.multinomial
 
-    def new_zeros(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+    def new_zeros(
+        self: Tensor, size: int | Sequence[int], dtype: Type | None = None, *, device: str | None = None
+    ) -> Tensor:
         """A new tensor of zeros with shape `size`, by default of this tensor's dtype.
 
         >>> Tensor([7]).new_zeros((1, 2)).tolist()
         [[0, 0]]
         """
-        return ops.zeros(size, dtype or self.dtype)
+        return placed(ops.zeros(size, dtype or self.dtype), device)
 
-    def new_ones(self: Tensor, size: int | Sequence[int], dtype: Type | None = None) -> Tensor:
+    def new_ones(
+        self: Tensor, size: int | Sequence[int], dtype: Type | None = None, *, device: str | None = None
+    ) -> Tensor:
         """A new tensor of ones with shape `size`, by default of this tensor's dtype.
 
         >>> Tensor([7]).new_ones((1, 2)).tolist()
         [[1, 1]]
         """
-        return ops.ones(size, dtype or self.dtype)
+        return placed(ops.ones(size, dtype or self.dtype), device)
 
-    def new_full(self: Tensor, size: int | Sequence[int], fill_value: Any, *, dtype: Type | None = None) -> Tensor:
+    def new_full(
+        self: Tensor,
+        size: int | Sequence[int],
+        fill_value: Any,
+        *,
+        dtype: Type | None = None,
+        device: str | None = None,
+    ) -> Tensor:
         """One value everywhere, by default of this tensor's dtype."""
-        return ops.full(size, fill_value, dtype=dtype or self.dtype)
+        return placed(ops.full(size, fill_value, dtype=dtype or self.dtype), device)
 
     def new_empty(
         self: Tensor, size: int | Sequence[int], *, dtype: Type | None = None, device: str | None = None
