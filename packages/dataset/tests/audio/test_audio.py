@@ -1,8 +1,12 @@
-"""Audio transforms, against SciPy and mathematics."""
+"""Audio transforms, against SciPy, mathematics and what MindSpore returned."""
 
+import sys
+from pathlib import Path
+
+import audio_cases
 import numpy as np
 import pytest
-from scipy import fft, signal
+from scipy import fft, optimize, signal
 
 import sporo.dataset as ds
 from sporo.dataset import audio
@@ -72,9 +76,80 @@ def test_random_masks_have_every_width_and_place_and_leave_the_input_alone():
     assert ones.all()
 
 
+@pytest.mark.parametrize("case", audio_cases.CASES)
+def test_as_mindspore(case):
+    with np.load(Path(__file__).parents[1] / "fixtures/mindspore_audio.npz") as stored:
+        expected, found = stored[case], audio_cases.result(audio, case)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_where_mindspore_is_wrong():
+    np.testing.assert_allclose(audio.DCShift(-0.4, 0.05)(WAVES), -audio.DCShift(0.4, 0.05)(-WAVES))
+    fade = audio.Fade(4, 0, "logarithmic")(np.ones(5))
+    np.testing.assert_allclose(fade, [0, np.log10(13 / 3), np.log10(23 / 3), 1, 1], atol=1e-12)
+    assert not audio.SpectralCentroid(8000, 16)(np.zeros(40)).any()
+
+
+def test_a_lowpass_biquad_is_butterworths():
+    expected = signal.lfilter(*signal.butter(2, 1000, fs=16000), WAVES)
+    np.testing.assert_allclose(audio.LowpassBiquad(16000, 1000, 0.5**0.5)(WAVES), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_spectrogram_is_inverted(seed):
+    random = np.random.default_rng(seed)
+    size = int(random.integers(16, 40))
+    options = {"n_fft": size, "win_length": size - seed % 5, "hop_length": int(random.integers(1, 6)), "pad": seed % 3}
+    options |= {"window": list(audio.WindowType)[seed % 5], "normalized": seed % 2 == 0, "onesided": seed % 4 > 0}
+    parts = audio.Spectrogram(power=0, **options)(WAVES)
+    np.testing.assert_allclose(audio.InverseSpectrogram(900, **options)(parts), WAVES, atol=1e-9)
+
+
+def test_griffin_lim_nears_the_magnitudes_and_sooner_with_momentum():
+    analysis = audio.Spectrogram(63, None, 16, power=1.0)
+
+    def error(*steps, **options):
+        found = audio.GriffinLim(63, *steps, hop_length=16, power=1.0, length=900, **options)(analysis(WAVES))
+        return np.linalg.norm(analysis(found) - analysis(WAVES)) / np.linalg.norm(analysis(WAVES))
+
+    assert error() < 0.8 * error(momentum=0) < 0.6 * error(1)
+
+
+def test_inverse_mel_scale_finds_the_least_error():
+    filters = audio.melscale_fbanks(33, 0, 8000, 20, 16000).T.astype(float)
+    mels = np.random.default_rng(0).uniform(0, 9, (20, 4)) ** 2
+    found = audio.InverseMelScale(33, 20)(mels)
+    least = [optimize.nnls(filters, frame)[1] for frame in mels.T]
+    np.testing.assert_allclose(np.linalg.norm(filters @ found - mels, axis=0), least, rtol=1e-3)
+    assert found.min() >= 0
+
+
+@pytest.mark.parametrize("steps", [-12, 7])
+def test_a_tone_is_shifted(steps):
+    shifted = audio.PitchShift(4000, steps)(np.sin(2 * np.pi * 440 * np.arange(4000) / 4000))
+    assert abs(np.fft.rfft(shifted)).argmax() == round(440 * 2 ** (steps / 12))
+
+
+def test_a_filter_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.signal", None)
+    with pytest.raises(ModuleNotFoundError, match=r"BassBiquad needs the extra 'scipy'.*pip install scipy"):
+        audio.BassBiquad(8000, 3)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: audio.LowpassBiquad(8000, 5000), "cutoff_freq"),
+        (lambda: audio.LFilter([0, 1], [1, 1]), "must not be 0"),
+        (lambda: audio.RiaaBiquad(8000), "44100"),
+        (lambda: audio.Fade(9)(np.ones(3)), "does not fit"),
+        (lambda: audio.InverseSpectrogram(n_fft=8, center=False)(np.ones((5, 3, 2))), "under no window"),
+        (lambda: audio.InverseSpectrogram()(np.ones((5, 3, 2))), "needs 201 frequencies"),
+        (lambda: audio.TimeStretch(fixed_rate=2)(np.ones((5, 3, 2))), "5 frequencies"),
+        (lambda: audio.GriffinLim(8)(-np.ones((5, 3))), "negative"),
+        (lambda: audio.InverseMelScale(201, sgdargs={"sgd_lr": 1}), "sgdargs"),
+        (lambda: audio.SlidingWindowCmn()(np.array([[-np.inf]])), "infinity"),
         (lambda: audio.Spectrogram(64, 65), "win_length must be at most 64"),
         (lambda: audio.Spectrogram(window="box"), "window"),
         (lambda: audio.Spectrogram(center=False)(np.ones(9)), "needs 400 samples"),

@@ -5,8 +5,11 @@
 from sporo._core.extension import publish as _publish
 
 from ._features import *
+from ._filters import *
+from ._levels import *
 from ._options import *
 from ._spectra import *
+from ._synthesis import *
 from ._waveforms import *
 
 _publish(__name__)

@@ -12,7 +12,10 @@ from sporo._core.extension import check
 from .._arguments import DataError
 from .._engine.block import Array
 
-__all__ = ["BorderType", "MelType", "NormMode", "NormType", "ResampleMethod", "ScaleType", "WindowType"]
+__all__ = [
+    "BorderType", "FadeShape", "GainType", "MelType", "NormMode", "NormType", "ResampleMethod", "ScaleType",
+    "WindowType",
+]  # fmt: skip
 
 Option = TypeVar("Option", bound=enum.StrEnum)
 
@@ -24,6 +27,24 @@ class BorderType(enum.StrEnum):
     EDGE = "edge"
     REFLECT = "reflect"
     SYMMETRIC = "symmetric"
+
+
+class FadeShape(enum.StrEnum):
+    """The curve along which a `Fade` rises, and backwards along which it falls."""
+
+    QUARTER_SINE = "quarter_sine"
+    HALF_SINE = "half_sine"
+    LINEAR = "linear"
+    LOGARITHMIC = "logarithmic"
+    EXPONENTIAL = "exponential"
+
+
+class GainType(enum.StrEnum):
+    """What the gain of `Vol` is: a ratio of amplitudes or of powers, or a number of decibels."""
+
+    AMPLITUDE = "amplitude"
+    POWER = "power"
+    DB = "db"
 
 
 class MelType(enum.StrEnum):

@@ -18,8 +18,8 @@ from .._engine.transform import Transform
 from ._options import BorderType, ScaleType, WindowType, option, signal
 
 __all__ = [
-    "AmplitudeToDB", "Angle", "ComplexNorm", "ComputeDeltas", "FrequencyMasking", "Magphase", "Spectrogram",
-    "TimeMasking",
+    "AmplitudeToDB", "Angle", "ComplexNorm", "ComputeDeltas", "DBToAmplitude", "FrequencyMasking", "Magphase",
+    "MaskAlongAxis", "MaskAlongAxisIID", "SlidingWindowCmn", "Spectrogram", "TimeMasking",
 ]  # fmt: skip
 
 _WINDOWS: dict[str, Callable[[int], Array]] = {
@@ -70,15 +70,17 @@ class Spectrogram(Transform):
         spare = self.n_fft - self.win_length
         self._taper = np.pad(taper / (np.linalg.norm(taper) if normalized else 1), (spare // 2, spare - spare // 2))
 
-    def _one(self, value: Any, draws: Draws) -> Array:
-        x = padded(signal(self._name, value, "time"), self.pad)
+    def _complex(self, x: Array) -> Array:
+        x = padded(x, self.pad)
         x = padded(x, self.n_fft // 2, self.pad_mode.value) if self.center else x
         if x.shape[-1] < self.n_fft:
             raise DataError(f"{self._name}: a frame needs {self.n_fft} samples, but there are {x.shape[-1]}.")
         frames = sliding_window_view(x, self.n_fft, -1)[..., :: self.hop_length, :] * self._taper
-        spectrum = (np.fft.rfft if self.onesided else np.fft.fft)(frames).swapaxes(-1, -2)
-        result = np.abs(spectrum) ** self.power if self.power else np.stack([spectrum.real, spectrum.imag], -1)
-        return result.astype(x.dtype, order="C")
+        return (np.fft.rfft if self.onesided else np.fft.fft)(frames).swapaxes(-1, -2)
+
+    def _one(self, value: Any, draws: Draws) -> Array:
+        spectrum = self._complex(x := signal(self._name, value, "time"))
+        return (np.abs(spectrum) ** self.power if self.power else as_parts(spectrum)).astype(x.dtype, order="C")
 
 
 class AmplitudeToDB(Transform):
@@ -104,7 +106,25 @@ class AmplitudeToDB(Transform):
         return np.maximum(decibels, loudest - self.top_db)
 
 
-def _parts(call: str, value: Any) -> tuple[Array, Array]:
+class DBToAmplitude(Transform):
+    """Undo `AmplitudeToDB`, whose `ref_value` was `ref`: a `power` of 1 gives powers, and 0.5 magnitudes.
+
+    >>> ds.audio.DBToAmplitude(1.0, 0.5)(np.array([20.0])).tolist()
+    [10.0]
+    """
+
+    def __init__(self, ref: float, power: float) -> None:
+        self.ref, self.power = check.finite("ref", ref), check.finite("power", power)
+
+    def _one(self, value: Any, draws: Draws) -> Array:
+        return self.ref * 10 ** (signal(self._name, value, "time") * (self.power / 10))
+
+
+def as_parts(spectrum: Array) -> Array:
+    return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+def parts_of(call: str, value: Any) -> tuple[Array, Array]:
     x = signal(call, value, "2")
     if x.shape[-1] != 2:
         raise DataError(f"{call}: the last axis must hold the real and imaginary parts, but the shape is {x.shape}.")
@@ -122,7 +142,7 @@ class ComplexNorm(Transform):
         self.power = check.non_negative("power", power)
 
     def _one(self, value: Any, draws: Draws) -> Array:
-        return np.asarray(np.hypot(*_parts(self._name, value)) ** self.power)
+        return np.asarray(np.hypot(*parts_of(self._name, value)) ** self.power)
 
 
 class Angle(Transform):
@@ -133,7 +153,7 @@ class Angle(Transform):
     """
 
     def _one(self, value: Any, draws: Draws) -> Array:
-        real, imaginary = _parts(self._name, value)
+        real, imaginary = parts_of(self._name, value)
         return np.asarray(np.arctan2(imaginary, real))
 
 
@@ -166,6 +186,42 @@ class ComputeDeltas(Transform):
         offsets = np.arange(-reach, reach + 1, dtype=x.dtype)
         windows = sliding_window_view(padded(x, reach, self.pad_mode.value), offsets.size, -1)
         return windows @ offsets / (offsets @ offsets)
+
+
+class SlidingWindowCmn(Transform):
+    """Subtract from each frame of (..., frames, features) the mean of a window of frames, as Kaldi does.
+
+    The window is the frame and the `cmn_window` before it, but at the start at least the first `min_cmn_window`. With
+    `center`, it is the `cmn_window` frames around it. `norm_vars` also divides by the window's standard deviation.
+
+    >>> ds.audio.SlidingWindowCmn(1, 1)(np.array([[1.0], [3.0], [9.0]])).round(3).tolist()
+    [[0.0], [1.0], [3.0]]
+    """
+
+    def __init__(
+        self, cmn_window: int = 600, min_cmn_window: int = 100, center: bool = False, norm_vars: bool = False
+    ) -> None:
+        self.center, self.norm_vars = check.flag("center", center), check.flag("norm_vars", norm_vars)
+        self.cmn_window = check.integer("cmn_window", cmn_window, int(center))
+        self.min_cmn_window = check.integer("min_cmn_window", min_cmn_window, 0)
+
+    def _one(self, value: Any, draws: Draws) -> Array:
+        x = signal(self._name, value, "frames", "features")
+        if not np.isfinite(x).all():  # running sums would carry it to frames whose windows do not hold it
+            raise DataError(f"{self._name}: the features hold NaN or infinity. Add a floor before a logarithm.")
+        frames = np.arange(size := x.shape[-2])
+        starts = np.maximum(frames - (self.cmn_window // 2 if self.center else self.cmn_window), 0)
+        ends = starts + self.cmn_window if self.center else np.maximum(frames + 1, self.min_cmn_window)
+        starts, ends = np.maximum(starts - np.maximum(ends - size, 0), 0), np.minimum(ends, size)
+
+        def window_means(values: Array) -> Array:
+            sums = np.insert(values.cumsum(-2), 0, 0, -2)
+            return (sums[..., ends, :] - sums[..., starts, :]) / (ends - starts)[:, None]
+
+        centred = x - x.mean(-2, np.float64, keepdims=True)  # keeps the running sums small
+        mean = window_means(centred)
+        variance = np.maximum(window_means(centred**2) - mean**2, 1e-10) if self.norm_vars else 1
+        return ((centred - mean) / np.sqrt(variance)).astype(x.dtype)
 
 
 class _Masking(Transform):
@@ -222,3 +278,19 @@ class TimeMasking(_Masking):
         self, iid_masks: bool = False, time_mask_param: int = 0, mask_start: int = 0, mask_value: float = 0.0
     ) -> None:
         super().__init__(iid_masks, check.integer("time_mask_param", time_mask_param, 0), mask_start, mask_value)
+
+
+class MaskAlongAxis(_Masking):
+    """Set `mask_width` frequencies (`axis=1`) or frames (`axis=2`), from `mask_start` on, to `mask_value`."""
+
+    def __init__(self, mask_start: int, mask_width: int, mask_value: float, axis: int) -> None:
+        super().__init__(False, check.integer("mask_width", mask_width, 1), mask_start, mask_value)
+        self._axis = check.integer("axis", axis, 1, 2) - 3
+
+
+class MaskAlongAxisIID(_Masking):
+    """Set up to `mask_param` frequencies (`axis=1`) or frames (`axis=2`), at a random place, to `mask_value`."""
+
+    def __init__(self, mask_param: int, mask_value: float, axis: int) -> None:
+        super().__init__(True, check.integer("mask_param", mask_param, 0), 0, mask_value)
+        self._axis = check.integer("axis", axis, 1, 2) - 3

@@ -18,6 +18,8 @@ from ._spectra import padded
 
 __all__ = ["MuLawDecoding", "MuLawEncoding", "Resample"]
 
+_GATHERED = 1 << 16  # numbers that are copied out at a time, few enough to stay in the cache
+
 
 class Resample(Transform):
     """Change the sample rate of (..., time), through a windowed sinc filter. The rates are whole numbers.
@@ -63,9 +65,11 @@ class Resample(Transform):
             return x
         windows = sliding_window_view(padded(x, self._reach), 2 * self._reach + 1, -1)
         result = np.empty((*x.shape[:-1], -(-x.shape[-1] * self._new // self._old)), x.dtype)
-        for first in range(min(self._new, result.shape[-1])):  # outputs that are `_new` apart share a filter
-            start, phase = divmod(first * self._old, self._new)
-            result[..., first :: self._new] = windows[..., start :: self._old, :] @ self._filters[phase].astype(x.dtype)
+        step = max(_GATHERED // windows[..., 0, :].size, 1)
+        for first in range(0, result.shape[-1], step):
+            starts, phases = np.divmod(np.arange(first, min(first + step, result.shape[-1])) * self._old, self._new)
+            filters = self._filters[phases].astype(x.dtype, copy=False)
+            result[..., first : first + step] = np.einsum("...ij,ij->...i", windows[..., starts, :], filters)
         return result
 
 
