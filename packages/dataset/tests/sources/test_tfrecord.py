@@ -1,6 +1,8 @@
 """TFRecord files, written here byte by byte."""
 
+import gzip
 import struct
+import zlib
 
 import pytest
 
@@ -64,6 +66,7 @@ def test_features_schemas_and_shards(path):
         ({"label": (ms.uint8,)}, "does not fit in uint8"),
         ({"x": (ms.int32,)}, "holds floats"),
         ({"x": (ms.float32, [3])}, "reshape"),
+        ({"x": (ms.string,)}, "holds numbers"),
         ({"y": (ms.int32,)}, "'y': it is missing"),
     ],
 )
@@ -79,3 +82,35 @@ def test_any_changed_byte_or_cut_is_an_error_that_names_the_file(path):
         path.write_bytes(data)
         with pytest.raises(ValueError, match=r"a\.tfrecord"):
             rows(path)
+
+
+@pytest.mark.parametrize(("kind", "compress"), [("GZIP", gzip.compress), ("ZLIB", zlib.compress)])
+def test_compression(path, kind, compress):
+    files, plain = str(path.with_name("*.tfrecord")), path.read_bytes()
+    expected = rows(files)
+    path.with_name("b.tfrecord").write_bytes(compress(record(3)))
+    path.write_bytes(compress(b"") + compress(plain[:50]) + compress(plain[50:]))
+    assert rows(files, compression_type=kind) == expected
+    with pytest.raises(ValueError, match="pass compression_type"):
+        rows(path)
+    path.write_bytes(compress(plain * 3000))  # more than one piece
+    assert len(ds.TFRecordDataset(path, compression_type=kind)) == 9000
+    whole = compress(plain)
+    changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(10, len(whole))]
+    cut = [whole[:at] for at in range(len(whole))]
+    for data in [*changed, *cut, plain, whole + b"x", compress(plain[:-1]), compress(bytes(10**6))]:
+        path.write_bytes(data)
+        with pytest.raises(ValueError, match=r"a\.tfrecord"):
+            rows(path, compression_type=kind)
+
+
+def test_shuffling_only_the_files_keeps_each_in_order(path):
+    data = ds.TFRecordDataset(str(path.with_name("*.tfrecord")), None, ["label"], shuffle=ds.Shuffle.FILES)
+    assert {tuple(label.item() - 256 for (label,) in data) for _ in range(12)} == {(0, 1, 2, 3), (3, 0, 1, 2)}
+
+
+def test_a_file_that_changes_is_an_error(path):
+    data = ds.TFRecordDataset(path)
+    path.write_bytes(record(5) * 4)
+    with pytest.raises(ValueError, match="has changed"):
+        list(data)
