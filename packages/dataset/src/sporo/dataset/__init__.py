@@ -17,8 +17,10 @@ from ._sources.binary import *
 from ._sources.cityscapes import CityscapesDataset as CityscapesDataset
 from ._sources.coco import CocoDataset as CocoDataset
 from ._sources.images import ImageFolderDataset as ImageFolderDataset
+from ._sources.json_lines import JSONLinesDataset as JSONLinesDataset
 from ._sources.manifest import ManifestDataset as ManifestDataset
 from ._sources.mindrecord import MindDataset as MindDataset
+from ._sources.parquet import ParquetDataset as ParquetDataset
 from ._sources.python import *
 from ._sources.synthetic import *
 from ._sources.tables.dataset import CSVDataset as CSVDataset

@@ -29,7 +29,7 @@ from ._engine.transform import Operation, operation_list, runs_python
 from ._samplers import DistributedSampler, RandomSampler, Sampler, SubsetRandomSampler, SubsetSampler, as_sampler
 
 if TYPE_CHECKING:
-    from .text import Vocab
+    from .text import SentencePieceModel, SentencePieceVocab, Vocab
 
 SPLIT_BUFFER = 1000  # rows; a split after other steps can only mix its parts through a buffer
 
@@ -525,6 +525,19 @@ class Dataset:
         from .text import Vocab
 
         return Vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
+
+    def build_sentencepiece_vocab(
+        self,
+        columns: Names,
+        vocab_size: int,
+        character_coverage: float,
+        model_type: SentencePieceModel,
+        params: dict[str, Any],
+    ) -> SentencePieceVocab:
+        """The same as `text.SentencePieceVocab.from_dataset`."""
+        from .text import SentencePieceVocab
+
+        return SentencePieceVocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
 
     def save(self, file_name: arguments.PathLike, num_files: int = 1, file_type: str = "mindrecord") -> None:
         """Write one epoch as MindRecord files, which `MindDataset` reads."""

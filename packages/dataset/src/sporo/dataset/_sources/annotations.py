@@ -60,10 +60,15 @@ def read_text(path: str, encoding: str | None = None) -> str:
     return text
 
 
+def numbered_text(path: str) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line that is not blank, one at a time. Only ASCII's spaces are stripped."""
+    lines = enumerate((line.strip(" \t\r\n\f\v\x1a") for line in Lines(Annotation(existing_file(path)))), 1)
+    return ((number, line) for number, line in lines if line)
+
+
 def read_lines(path: str) -> list[tuple[int, str]]:
     """The number and the stripped text of each line that is not empty."""
-    lines = enumerate(map(str.strip, Lines(Annotation(existing_file(path)))), 1)
-    return [(number, line) for number, line in lines if line]
+    return [(number, text) for number, line in numbered_text(path) if (text := line.strip())]
 
 
 def read_json(path: str) -> Any:

@@ -5,9 +5,11 @@
 from sporo._core.extension import publish as _publish
 
 from ._bert import *
+from ._pieces import *
 from ._sequences import *
 from ._tokens import *
 from ._unicode import *
+from ._vectors import *
 from ._vocab import *
 
 _publish(__name__)
