@@ -20,6 +20,10 @@ from ._sources.images import ImageFolderDataset as ImageFolderDataset
 from ._sources.json_lines import JSONLinesDataset as JSONLinesDataset
 from ._sources.manifest import ManifestDataset as ManifestDataset
 from ._sources.mindrecord import MindDataset as MindDataset
+from ._sources.named.arrays import *
+from ._sources.named.photos import *
+from ._sources.named.sounds import *
+from ._sources.named.text import *
 from ._sources.parquet import ParquetDataset as ParquetDataset
 from ._sources.python import *
 from ._sources.synthetic import *

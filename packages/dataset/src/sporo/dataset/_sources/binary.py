@@ -25,6 +25,7 @@ __all__ = ["Cifar10Dataset", "Cifar100Dataset", "FashionMnistDataset", "KMnistDa
 MAX_IDX_BYTES = 2**32
 READ_BYTES = 1 << 20
 IDX_IMAGES = re.compile(r"(.*(train|t10k|test).*)-images[-.]idx3-ubyte(\.gz)?", re.IGNORECASE)
+IDX_TYPES = {"u1": 8, ">i4": 12}
 CIFAR_PIXELS = 3 * 32 * 32
 
 
@@ -123,7 +124,7 @@ class KMnistDataset(MnistDataset):
     """Kuzushiji-MNIST, which has the same files and columns as MNIST."""
 
 
-def read_idx(path: str, rank: int) -> Array:
+def read_idx(path: str, rank: int, dtype: str = "u1") -> Array:
     """Memory grows with the bytes that are really there, never with what the header claims."""
     if os.path.isdir(path):  # some archive tools unpack each file into a folder of its own
         inner = [name for name in os.listdir(path) if not is_hidden(name)]
@@ -132,10 +133,12 @@ def read_idx(path: str, rank: int) -> Array:
         with open(path, "rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             header = file.read(4 + 4 * rank)
-            if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, 8, rank]):
-                raise DataError(f"{path} is not an IDX file of {rank}-d bytes: it starts with {header[:8]!r}.")
+            if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, IDX_TYPES[dtype], rank]):
+                raise DataError(
+                    f"{path} is not an IDX file of {rank}-d {np.dtype(dtype).name}: it starts with {header[:8]!r}."
+                )
             shape = struct.unpack(f">{rank}I", header[4:])
-            if not 0 < (size := math.prod(shape)) <= MAX_IDX_BYTES:
+            if not 0 < (size := math.prod(shape) * np.dtype(dtype).itemsize) <= MAX_IDX_BYTES:
                 raise DataError(f"{path} claims the shape {shape}; an IDX file may hold from 1 byte to 4 GiB.")
             data = bytearray()
             while len(data) <= size and (chunk := file.read(READ_BYTES)):
@@ -145,7 +148,7 @@ def read_idx(path: str, rank: int) -> Array:
     if len(data) != size:
         found = f"only {len(data)}" if len(data) < size else "more"
         raise DataError(f"{path} is damaged: the shape {shape} needs {size} bytes, but it holds {found}.")
-    return np.frombuffer(data, np.uint8).reshape(shape)
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 class Cifar10Dataset(PackedImages):

@@ -27,6 +27,11 @@ def is_note(path: str) -> bool:
     return path.lower().endswith(NOTES)
 
 
+def endings_of(extensions: Sequence[str] | None) -> tuple[str, ...]:
+    extensions = [extensions] if isinstance(extensions, str) else extensions or ()
+    return tuple("." + extension.lower().lstrip(".") for extension in extensions)
+
+
 def files_below(folder: str, root: str) -> Iterator[str]:
     for entry in entries_below(folder, root):
         if entry.is_symlink() and not is_note(entry.name):
@@ -101,8 +106,7 @@ class ImageFolderDataset(FileDataset):
     ) -> None:
         root, load = arguments.folder(CALL, dataset_dir), ImageLoader(decode, decrypt)
         sampler = choose_sampler(CALL, sampler, num_samples, shuffle, num_shards, shard_id)
-        extensions = [extensions] if isinstance(extensions, str) else extensions or ()
-        endings = tuple("." + extension.lower().lstrip(".") for extension in extensions)
+        endings = endings_of(extensions)
 
         def wanted(path: str) -> bool:
             return path.lower().endswith(endings) if endings else not is_note(path)

@@ -19,12 +19,13 @@ ENDINGS = "\r\n\x1a"  # \x1a ends a DOS file
 
 class LineTable(RecordTable[TextFile]):
     call, columns = "TextFileDataset", ("text",)
+    keeps_empty = False
 
     def scan(self, file: TextFile) -> Iterator[Span]:
         lines = Lines(file)
         start = lines.offset
         for line in lines:
-            if line.rstrip(ENDINGS):
+            if self.keeps_empty or line.rstrip(ENDINGS):
                 yield start, lines.offset, lines.number
             start = lines.offset
 
