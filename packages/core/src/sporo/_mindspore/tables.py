@@ -149,6 +149,8 @@ EQUIVALENTS = _rows(
         "sporo.Model": "connect_network_with_dataset",
         "sporo.dataset.GeneratorDataset": "DataLoader",
         "sporo.dataset.NumpySlicesDataset": "TensorDataset",
+        "sporo.dataset.CSVDataset": "CsvToMR",
+        "sporo.dataset.TFRecordDataset": "TFRecordToMR",
     }
 )
 
