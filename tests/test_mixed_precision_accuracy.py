@@ -60,9 +60,7 @@ def test_no_row_of_smollm2_has_more_error_than_bfloat16_operands_give(smollm2):
     for name, which, a, b in factors_of_dense_layers(smollm2, 256):
         a = a[:2000].copy("K")  # of the vocabulary
         exact = a.astype(float) @ b.astype(float)
-        allowed = 1.01 * row_errors(a.astype(bfloat16).astype(float) @ b.astype(bfloat16).astype(float), exact)
-        # The weights are bfloat16 already, so rounding them costs nothing here. It would if they had been trained on.
-        allowed = np.maximum(allowed, 1.65e-3 * np.sqrt(a.astype(float) ** 2 @ (b.astype(float) ** 2).sum(1)))
+        allowed = row_errors(a.astype(bfloat16).astype(float) @ b.astype(bfloat16).astype(float), exact)
         for actual in coarse_products(a, b):
             assert (row_errors(actual, exact) <= allowed).all(), (name, which)
 

@@ -1,52 +1,19 @@
 // Layer and RMS normalization: each row has its own statistics, and each column its own weight and bias.
-#include "kernels/float_format.h"
 #include "kernels/kernels.h"
 #include "kernels/partial_sums.h"
+#include "kernels/row_norm.h"
 
 namespace sporo {
-namespace {
-
-// Cuts a range of rows into the pieces that are computed at once.
-class RowPieces {
- public:
-  RowPieces(Kernel& kernel, const FloatFormat& format, int64_t width, int64_t arrays)
-      : width_(width),
-        rows_(format.is_half() ? std::max<int64_t>(FloatFormat::kRoom / width, 1) : kMaxSize),
-        items_(format.is_half() ? rows_ * width : 0),
-        room_(kernel.thread_scratch, {arrays, items_}) {}
-
-  // Calls visit(first row, piece, room for one array, room for another).
-  template <class Visit>
-  void for_each(const Call& call, int thread, int64_t begin, int64_t end, const Visit& visit) const {
-    float* room = room_.in(call.local<char>(thread));
-    for (int64_t row = begin; row < end; row += rows_) {
-      visit(row, Piece{row * width_, std::min(rows_, end - row), width_, width_}, room, room + items_);
-    }
-  }
-
- private:
-  int64_t width_, rows_, items_;
-  Part<float> room_;
-};
-
-}  // namespace
 
 Kernel plan_layer_norm(int64_t rows, int64_t width, double epsilon, const std::string& dtype, bool centres) {
   require(width > 0, "layer_norm: a row must not be empty");
   const FloatFormat format(dtype);
   const Slot x = format.slot({rows, width}), parameter = slot_of<float>({width}), statistic = slot_of<float>({rows});
   Kernel kernel({x, parameter, parameter}, {x, statistic, statistic});
-  const RowPieces pieces(kernel, format, width, /*arrays=*/1);
-  kernel.body = [=, &routines = simd::routines()](const Call& call) {
-    call.parallel_for(rows, 50 + width / 2.0, [&](int64_t begin, int64_t end, int thread) {
-      pieces.for_each(call, thread, begin, end, [&](int64_t row, const Piece& piece, float* room, float*) {
-        routines.normalize_rows({format.read(call.buffers[0], piece, room), call.at<const float>(1),
-                                 format.target(call.buffers[3], piece, room), call.at<float>(4) + row,
-                                 call.at<float>(5) + row, piece.rows, width, static_cast<float>(epsilon), centres},
-                                call.at<const float>(2));
-        format.write(call.buffers[3], piece, room);
-      });
-    });
+  const RowNorm norm(kernel, format, width, epsilon, centres, {/*x=*/0, /*weight=*/1, /*out=*/3});
+  kernel.body = [=](const Call& call) {
+    call.parallel_for(rows, 50 + width / 2.0,
+                      [&](int64_t begin, int64_t end, int thread) { norm.run(call, begin, end, thread); });
   };
   return kernel;
 }

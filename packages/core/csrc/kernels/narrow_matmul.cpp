@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "kernels/panels.h"
+#include "kernels/shorts_errors.h"
 #include "runtime/machine.h"
 
 namespace sporo {
@@ -187,14 +188,11 @@ class InTiles : NarrowMatmul {
 
  private:
   static constexpr int64_t kStrip = 48, kLeastStrip = 16, kLargestGroup = 1024;
-  // Of a row's error, as a share of its norm. Rounding the operands to bfloat16 gives about twice as much.
-  static constexpr double kTolerance = 1.2e-3;
 
   // Some lines over one stretch of the summed axis.
   struct Words {
     simd::Matrix matrix;  // a row for each line
     int64_t lines, length;
-    const float *steps, *squares;
   };
 
   void reserve(Kernel& kernel, Word word) {
@@ -209,10 +207,8 @@ class InTiles : NarrowMatmul {
     sums_ = {kernel.thread_scratch, {kStrip, group_}}, room_ = {kernel.thread_scratch, {kStrip, group_}};
     if (word == Word::pairs) exponents_ = {kernel.shared_scratch, {count_, stretches_, panels_.count}};
     if (word != Word::shorts) return;
-    for (auto* each : {&small_steps_, &small_squares_}) {
-      *each = {kernel.shared_scratch, {count_, stretches_, panels_.count, panels_.width}};
-    }
-    variances_ = {kernel.thread_scratch, {std::max(kStrip, group_)}};
+    small_measures_ = {kernel.shared_scratch, {3, count_, stretches_, panels_.count, panels_.width}};
+    errors_ = {kernel.thread_scratch, {std::max(kStrip, group_)}};
   }
 
   // The last strip takes lines from the one before it if need be, since a few sums say little of their row's norm.
@@ -223,9 +219,9 @@ class InTiles : NarrowMatmul {
     return {begin(index), begin(index + 1) - begin(index)};
   }
 
-  // In whichever order takes least work. `steps` and `squares` are room for shorts.
-  Words as_words(const Call& call, const Lines& lines, int64_t item, Range chosen, Range terms, float* steps,
-                 float* squares, char* scratch) const {
+  // In whichever order takes least work. Shorts also fill in `measures`.
+  Words as_words(const Call& call, const Lines& lines, int64_t item, Range chosen, Range terms,
+                 simd::LineMeasures measures, char* scratch) const {
     const int64_t count = chosen.size, depth = terms.size, length = ceil_div(depth, per_word_);
     const bool is_across = lines.stride == 1 && lines.step != 1;
     const bool is_copied = lines.make_block || (!is_across && lines.step != 1);
@@ -238,12 +234,11 @@ class InTiles : NarrowMatmul {
     }
     const bool is_paired = word_ == Word::pairs && format_.type() == DType::bfloat16 && !is_across &&
                            (stride | depth | reinterpret_cast<uintptr_t>(start) / 2) % 2 == 0;
-    if (is_paired) return {{static_cast<const float*>(start), stride / 2, 1}, count, length, steps, squares};
+    if (is_paired) return {{static_cast<const float*>(start), stride / 2, 1}, count, length};
     float* words = words_.in(scratch);
     const int64_t width = is_across ? count : length;
-    loops_.make(
-        {start, format_.type(), count, depth, is_across, stride, words, width, steps, squares, widened_.in(scratch)});
-    return {is_across ? simd::Matrix{words, 1, width} : simd::Matrix{words, width, 1}, count, length, steps, squares};
+    loops_.make({start, format_.type(), count, depth, is_across, stride, words, width, measures, widened_.in(scratch)});
+    return {is_across ? simd::Matrix{words, 1, width} : simd::Matrix{words, width, 1}, count, length};
   }
 
   int least_exponent(const Words& words) const {
@@ -260,43 +255,27 @@ class InTiles : NarrowMatmul {
     return !a || !b || (a - 127 - 7) + (b - 127 - 7) < -126;
   }
 
-  // The small lines from a panel on, which must be of shorts.
-  Words packed_shorts(const Call& call, int64_t panel, int64_t count) const {
-    const int64_t first = panel * panels_.width;
-    return {{}, count, 0, small_steps_.in(call.shared_scratch) + first, small_squares_.in(call.shared_scratch) + first};
+  // Those of the small lines from a panel on. Only shorts have any.
+  simd::LineMeasures small_measures(const Call& call, int64_t panel) const {
+    if (word_ != Word::shorts) return {};
+    const int64_t lines = count_ * stretches_ * panels_.count * panels_.width;
+    float* first = small_measures_.in(call.shared_scratch) + panel * panels_.width;
+    return {first, first + lines, first + 2 * lines};
   }
 
-  // For each row of the result, adds the variance that rounding to steps gives its sums. That of an item is a sixth
-  // of its step's square, and it meets every item of the other operand once.
-  static void add_variances(const Words& rows, const Words& columns, double* variances) {
-    double steps = 0, squares = 0;
-    for (int64_t j = 0; j < columns.lines; ++j) {
-      steps += double{columns.steps[j]} * columns.steps[j], squares += columns.squares[j];
-    }
-    for (int64_t i = 0; i < rows.lines; ++i) {
-      variances[i] += (double{rows.steps[i]} * rows.steps[i] * squares + rows.squares[i] * steps) * (1.0 / 6);
-    }
-  }
-
-  // Not if anything is NaN or infinite.
-  bool is_accurate(const float* sums, int64_t strip, int64_t group, const double* variances, float* squares) const {
+  // The sum of the squares of each row of the result.
+  const float* row_squares(const float* sums, int64_t strip, int64_t group, float* squares) const {
     const simd::Reducer sum_squares = routines_.term_reducer(simd::Term::square, DType::float32);
     sum_squares(b_is_larger_ ? simd::Columns{sums, squares, strip, group, group, 1, 0}
                              : simd::Columns{sums, squares, group, 1, 1, strip, group});
-    bool is_accurate = true;
-    for (int64_t i = 0; i < (b_is_larger_ ? group : strip); ++i) {
-      is_accurate &= (variances[i] <= kTolerance * kTolerance * squares[i]) & (squares[i] < INFINITY);
-    }
-    return is_accurate;
+    return squares;
   }
 
   void pack(const Call& call, int64_t panel, char* scratch) const {
     const Range lines = part_of(small_.count, panels_.width, panel % panels_.count);
     const Range terms = part_of(k_, depth_, panel / panels_.count % stretches_);
     const int64_t item = panel / panels_.count / stretches_;
-    const int64_t first = word_ == Word::shorts ? panel * panels_.width : 0;
-    const Words words = as_words(call, small_, item, lines, terms, small_steps_.in(call.shared_scratch) + first,
-                                 small_squares_.in(call.shared_scratch) + first, scratch);
+    const Words words = as_words(call, small_, item, lines, terms, small_measures(call, panel), scratch);
     if (word_ == Word::pairs) exponents_.in(call.shared_scratch)[panel] = least_exponent(words);
     routines_.pack({words.matrix.data, words.matrix.column_stride, words.matrix.row_stride}, words.length, lines.size,
                    packed_.in(call.shared_scratch) + panel * panels_.stride(), panels_.width);
@@ -306,22 +285,23 @@ class InTiles : NarrowMatmul {
   bool run(const Call& call, const simd::Epilogue& epilogue, int64_t item, Range strip, Range group, int thread) const {
     char* scratch = call.local<char>(thread);
     const simd::Segment whole{0, 0};
-    alignas(64) float steps[kStrip], squares[kStrip];
+    alignas(64) float steps[kStrip], squares[kStrip], losses[kStrip];
+    const simd::LineMeasures measures{steps, squares, losses};
     float *sums = sums_.in(scratch), *room = room_.in(scratch);
-    double* variances = variances_.in(scratch);
-    if (word_ == Word::shorts) std::fill_n(variances, b_is_larger_ ? group.size : strip.size, 0);
+    const int64_t checked_rows = word_ != Word::shorts ? 0 : b_is_larger_ ? group.size : strip.size;
+    ShortsErrors errors(errors_.in(scratch), checked_rows, format_.type() == DType::bfloat16);
     simd::Product product{};
     product.segments = &whole, product.segment_count = 1;
     product.rows = strip.size, product.columns = product.c_row_stride = group.size, product.c = sums;
     for (int64_t stretch = 0; stretch < stretches_; ++stretch) {
       const Range terms = part_of(k_, depth_, stretch);
-      const Words words = as_words(call, large_, item, strip, terms, steps, squares, scratch);
+      const Words words = as_words(call, large_, item, strip, terms, measures, scratch);
       const int64_t panel = (item * stretches_ + stretch) * panels_.count + group.begin / panels_.width;
       if (word_ == Word::pairs && may_be_subnormal(call, words, panel, group.size)) return false;
       if (word_ == Word::shorts) {
-        const Words others = packed_shorts(call, panel, group.size);
-        add_variances(b_is_larger_ ? others : words, b_is_larger_ ? words : others, variances);
-        product.row_steps = steps, product.column_steps = others.steps;
+        const MeasuredLines large{strip.size, measures}, small{group.size, small_measures(call, panel)};
+        if (!errors.add(b_is_larger_ ? small : large, b_is_larger_ ? large : small, terms.size)) return false;
+        product.row_steps = steps, product.column_steps = small.measures.steps;
       }
       product.a = words.matrix.data, product.a_row_stride = words.matrix.row_stride;
       product.a_step = words.matrix.column_stride, product.length = words.length, product.accumulate = stretch > 0;
@@ -329,7 +309,7 @@ class InTiles : NarrowMatmul {
       if (large_.step == 1 && !large_.make_block) fetch_next(call, item, strip, terms, product);
       loops_.multiply(product);
     }
-    if (word_ == Word::shorts && !is_accurate(sums, strip.size, group.size, variances, room)) return false;
+    if (word_ == Word::shorts && !errors.are_small(row_squares(sums, strip.size, group.size, room))) return false;
     const Piece piece = finish(call, epilogue, item, strip, group, /*has_large_rows=*/true, sums, room);
     if (follows_each_task()) epilogue_.sequel().run(call, piece, thread);
     return true;
@@ -352,9 +332,9 @@ class InTiles : NarrowMatmul {
   simd::WordLoops loops_{};
   int64_t per_word_ = 1, depth_ = 0, stretches_ = 0;  // the summed axis is taken in stretches of so many items
   Panels panels_{routines_, 1, 1};
-  Part<float> packed_, small_steps_, small_squares_, copied_, widened_, words_, sums_, room_;
+  Part<float> packed_, small_measures_, copied_, widened_, words_, sums_, room_;
   Part<int> exponents_;
-  Part<double> variances_;
+  Part<ShortsErrors::Row> errors_;
 };
 
 // Pairs of bfloat16 are exact, so they need no permission. Of coarse words, shorts are the finer.

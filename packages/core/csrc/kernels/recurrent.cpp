@@ -177,9 +177,7 @@ class Forward : Layer {
     kernel.body = [*this, project](const Call& call) {
       void* const operands[] = {call.buffers[kX], call.buffers[kInputWeight], call.buffers[kInputBias],
                                 call.buffers[kGates]};
-      Call inner = call;
-      inner.buffers = operands;
-      project.body(inner);
+      project.body(call.with_buffers(operands));
       run(call);
     };
     return kernel;

@@ -1,36 +1,33 @@
 #include "kernels/sequel.h"
 
 namespace sporo {
-namespace {
-
-constexpr int64_t kRowsTogether = 4;  // of halves that a norm widens
-
-}  // namespace
 
 Sequel::Sequel(Kernel& kernel, const SequelStep& step, const FloatFormat& format, int64_t rows, int64_t columns)
     : format_(format), rows_(rows), columns_(columns), operand_(kernel.input_count) {
   const auto& [name, keeps_result, epsilon] = step;
   const Slot result = format.slot({rows, columns});
-  centres_ = name == "layer_norm", is_norm_ = centres_ || name == "rms_norm", epsilon_ = static_cast<float>(epsilon);
-  operation_ = find_operation(routines_->activations, name, DType::float32);
-  if (!operation_ && !is_norm_) refuse("a product cannot be followed by \"" + name + "\"");
-  require(!is_norm_ || columns > 0, "layer_norm: a row must not be empty");
+  const bool centres = name == "layer_norm", is_norm = centres || name == "rms_norm";
+  operation_ = find_operation(simd::routines().activations, name, DType::float32);
+  if (!operation_ && !is_norm) refuse("a product cannot be followed by \"" + name + "\"");
+  require(!is_norm || columns > 0, "layer_norm: a row must not be empty");
   if (operation_ && operation_->arity == 2) kernel.add_input(result);
-  for (int i = 0; is_norm_ && i < 2; ++i) kernel.add_input(slot_of<float>({columns}));
+  for (int i = 0; is_norm && i < 2; ++i) kernel.add_input(slot_of<float>({columns}));
   result_ = kernel.input_count, output_ = result_ + keeps_result;
   if (keeps_result) kernel.slots.push_back(result);
-  if (is_norm_) kernel.slots.insert(kernel.slots.end(), 2, slot_of<float>({rows}));
-  if (is_norm_ && format.is_half()) room_ = {kernel.thread_scratch, {kRowsTogether, columns}};
+  if (is_norm) kernel.slots.insert(kernel.slots.end(), 2, slot_of<float>({rows}));
+  if (is_norm) norm_ = RowNorm(kernel, format, columns, epsilon, centres, {result_, operand_, output_});
 }
 
 void Sequel::run(const Call& call, const Piece& piece, int thread) const {
-  is_norm_ ? normalize(call, piece, room_.in(call.local<char>(thread))) : activate(call, piece);
+  const int64_t first_row = piece.first / columns_;
+  norm_ ? norm_->run(call, first_row, first_row + piece.rows, thread) : activate(call, piece);
 }
 
 void Sequel::run_on_all(const Call& call) const {
-  call.parallel_for(operation_ || is_norm_ ? rows_ : 0, 50.0 + columns_, [&](int64_t begin, int64_t end, int thread) {
-    run(call, {begin * columns_, end - begin, columns_, columns_}, thread);
-  });
+  call.parallel_for((operation_ || norm_) && columns_ ? rows_ : 0, 50.0 + columns_,
+                    [&](int64_t begin, int64_t end, int thread) {
+                      run(call, {begin * columns_, end - begin, columns_, columns_}, thread);
+                    });
 }
 
 // An operation works on whole blocks, so it runs in place only on those of float32.
@@ -55,18 +52,6 @@ void Sequel::activate(const Call& call, const Piece& whole) const {
       step.operation(step, values, count);
       if (!is_in_place) format_.store(call.buffers[output_], piece, room[0], count);
     }
-  }
-}
-
-void Sequel::normalize(const Call& call, const Piece& whole, float* room) const {
-  const int64_t end = whole.first / columns_ + whole.rows;
-  for (int64_t row = whole.first / columns_; row < end; row += kRowsTogether) {
-    const Piece piece{row * columns_, std::min(kRowsTogether, end - row), columns_, columns_};
-    routines_->normalize_rows({format_.read(call.buffers[result_], piece, room), call.at<const float>(operand_),
-                               format_.target(call.buffers[output_], piece, room), call.at<float>(output_ + 1) + row,
-                               call.at<float>(output_ + 2) + row, piece.rows, columns_, epsilon_, centres_},
-                              call.at<const float>(operand_ + 1));
-    format_.write(call.buffers[output_], piece, room);
   }
 }
 

@@ -39,6 +39,11 @@ struct Call {
   int64_t thread_scratch_bytes;
   int threads;
 
+  // For a body that another one runs.
+  Call with_buffers(void* const* others) const {
+    return {others, shared_scratch, thread_scratch, thread_scratch_bytes, threads};
+  }
+
   template <class T>
   T* at(size_t position) const {
     return static_cast<T*>(buffers[position]);

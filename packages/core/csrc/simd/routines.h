@@ -160,6 +160,13 @@ struct Product {
 
 constexpr int64_t kLongestShorts = 512;  // items of a line that may share a step
 
+// Of lines that become integers. Each array has an entry for each line, and is filled up to a whole vector of lines.
+struct LineMeasures {
+  float* steps;    // what a unit stands for
+  float* squares;  // the sum of the items' squares
+  float* losses;   // the same for what they would lose by rounding to bfloat16
+};
+
 // Rows of A or columns of B that become *words*, the items of the micro-kernel. A word is a float, or two neighbours
 // of a line, of which an odd last one is joined with zero. The words are laid out as the items are.
 struct LineBlock {
@@ -170,9 +177,8 @@ struct LineBlock {
   int64_t stride;  // of the other axis
   float* words;
   int64_t word_stride;
-  // Only for integers. All three are filled up to a whole vector of lines.
-  float *steps, *squares;  // for each line: what a unit stands for, and the sum of its items' squares
-  float* room;             // for all the items
+  LineMeasures measures;  // only for integers
+  float* room;            // likewise: for all the items, up to a whole vector of lines
 };
 
 // Null where the processor gains nothing by such words.

@@ -109,15 +109,16 @@ int least_exponent(const uint16_t* halves, int64_t stride, int64_t rows, int64_t
 
 #ifdef SPORO_X86_VECTORS
 // Fixed offsets below a half, which are added before rounding. Many items far below one step would otherwise all round
-// to zero, and their errors would add up. An item that is a whole number of steps stays exact.
+// to zero, and their errors would add up. Multiples of the golden ratio spread the offsets evenly over every run, so
+// those errors cancel better than random ones. An item that is a whole number of steps stays exact.
 constexpr struct Dither {
   float offsets[kLongestShorts] = {};
 
   constexpr Dither() {
-    uint64_t state = 1;
+    uint32_t fraction = 0;
     for (float& offset : offsets) {
-      state = state * 6364136223846793005 + 1442695040888963407;
-      offset = (static_cast<float>(state >> 56) - 127.5f) / 256;
+      fraction += 0x9e3779b9;
+      offset = (static_cast<float>(fraction >> 24) - 127.5f) / 256;
     }
   }
 } kDither;
@@ -128,22 +129,31 @@ SPORO_INLINE Int32s larger_size(Int32s peak, Floats x) {
   return size > peak ? size : peak;
 }
 
-// Writes each line's largest size to `steps`, and its squares.
+// Adds the square of what rounding to bfloat16 would change. A tie is as far from one neighbour as from the other.
+template <DType kType>
+SPORO_INLINE Floats with_loss(Floats losses, Floats x) {
+  if constexpr (kType == DType::bfloat16) return losses;
+  const Floats loss = x - bit_cast<Floats>((bits_of(x) + 0x8000) & 0xffff0000);
+  return losses + loss * loss;
+}
+
+// Writes each line's measures, with its largest size in place of its step.
 template <DType kType>
 __attribute__((flatten)) void measure_along(const LineBlock block) {
   const Rows<kType> rows(block);
   for (int64_t line = 0; line < rows.count; ++line) {
     Int32s peak{};
-    Floats squares[4] = {};
+    Floats squares[4] = {}, losses[2] = {};
     rows.template for_each_piece<4>([&](int64_t, int, auto read) {
       SPORO_UNROLL
       for (int i = 0; i < 4; ++i) {
         const Floats x = read(line, i);
-        peak = larger_size(peak, x), squares[i] += x * x;
+        peak = larger_size(peak, x), squares[i] += x * x, losses[i % 2] = with_loss<kType>(losses[i % 2], x);
       }
     });
-    block.steps[line] = bit_cast<float>(fold_lanes(peak, [](auto a, auto b) { return a > b ? a : b; }));
-    block.squares[line] = sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
+    block.measures.steps[line] = bit_cast<float>(fold_lanes(peak, [](auto a, auto b) { return a > b ? a : b; }));
+    block.measures.squares[line] = sum_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
+    block.measures.losses[line] = sum_lanes(losses[0] + losses[1]);
   }
 }
 
@@ -157,13 +167,16 @@ __attribute__((flatten)) void measure_across(const LineBlock block, int64_t widt
     const int64_t end = min(rows.count, first + kTogether);
     for (int64_t row = first; row < end; ++row) rows.fetch_after(row);
     rows.template for_each_piece<1>([&](int64_t j, int, auto read) {
-      Int32s peak = bit_cast<Int32s>(load(block.steps + j));
-      Floats squares{};
+      Int32s peak = bit_cast<Int32s>(load(block.measures.steps + j));
+      Floats squares{}, losses = load(block.measures.losses + j);
       for (int64_t row = first; row < end; ++row) {
         const Floats x = read(row);
         store(block.room + row * width + j, x), peak = larger_size(peak, x), squares += x * x;
+        losses = with_loss<kType>(losses, x);
       }
-      store(block.steps + j, peak), store(block.squares + j, load(block.squares + j) + squares);
+      store(block.measures.steps + j, peak),
+          store(block.measures.squares + j, load(block.measures.squares + j) + squares);
+      store(block.measures.losses + j, losses);
     });
   }
 }
@@ -174,17 +187,18 @@ __attribute__((flatten)) void measure_across(const LineBlock block, int64_t widt
 void choose_steps(const LineBlock block, int64_t width) {
   constexpr float kLostSquares = kLongestShorts * 0x1p-126f;  // by underflow, at most
   for (int64_t line = 0; line < width; ++line) {
-    const float peak = block.steps[line], squares = block.squares[line] += peak > 0 ? kLostSquares : 0;
+    const float peak = block.measures.steps[line],
+                squares = block.measures.squares[line] += peak > 0 ? kLostSquares : 0;
     const float by_peak = peak * (1.f / 32700), by_length = __builtin_sqrtf(squares) * (1.f / 46000);
     const uint32_t step = (bit_cast<uint32_t>(by_peak > by_length ? by_peak : by_length) + 0x7fffff) & 0x7f800000;
-    block.steps[line] = squares < kInfinity ? bit_cast<float>(step) : __builtin_nanf("");
+    block.measures.steps[line] = squares < kInfinity ? bit_cast<float>(step) : __builtin_nanf("");
   }
 }
 
 template <DType kType>
 __attribute__((flatten)) void round_to_steps(const LineBlock block) {
   join_neighbours<kType>(block, [&](Floats x, const auto& by_line, const auto& by_item) {
-    const Floats inverse = bit_cast<Floats>((254u << 23) - bits_of(by_line(block.steps)));
+    const Floats inverse = bit_cast<Floats>((254u << 23) - bits_of(by_line(block.measures.steps)));
     Bits integers;
     asm("vcvtps2dq %1, %0" : "=v"(integers) : "v"(x * inverse + by_item(kDither.offsets)));
     return integers;
@@ -194,7 +208,9 @@ __attribute__((flatten)) void round_to_steps(const LineBlock block) {
 void make_shorts(const LineBlock& given) {
   LineBlock block = given;
   const int64_t width = (block.lines + kLanes - 1) / kLanes * kLanes;
-  for (int64_t j = 0; j < width; j += kLanes) store(block.steps + j, Floats{}), store(block.squares + j, Floats{});
+  for (int64_t j = 0; j < width; j += kLanes) {
+    for (float* each : {block.measures.steps, block.measures.squares, block.measures.losses}) store(each + j, Floats{});
+  }
   with_type(block.type, [&](auto stored) {
     block.is_across ? measure_across<stored.kType>(block, width) : measure_along<stored.kType>(block);
   });

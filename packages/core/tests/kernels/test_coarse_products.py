@@ -84,11 +84,9 @@ def test_no_row_has_more_error_than_bfloat16_operands_give(kind, seed, m, k, n, 
     a, b = spoiled(rng, kind, normal(rng, m, k), normal(rng, k, n))
     a, b = np.asarray(a, order=a_order), np.asarray(b, order=b_order)
     exact = a.astype(float) @ b.astype(float)
-    rounded = a.astype(bfloat16).astype(float) @ b.astype(bfloat16).astype(float)
-    # One term that happens to round well can decide a row, so its expected error counts too.
-    expected = 2.3e-3 * np.sqrt((a.astype(float) ** 2 @ b.astype(float) ** 2).sum(1))
+    allowed = row_errors(a.astype(bfloat16).astype(float) @ b.astype(bfloat16).astype(float), exact)
     for actual in coarse_products(a, b):
-        assert (row_errors(actual, exact) <= np.maximum(1.01 * row_errors(rounded, exact), expected / 2)).all()
+        assert (row_errors(actual, exact) <= allowed).all()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

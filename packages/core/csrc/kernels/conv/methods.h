@@ -56,11 +56,10 @@ Body unfolded_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epil
 Body unfolded_weight_gradient(Kernel& kernel, const Pass& pass);
 
 // Runs a body on a call's `count` buffers, with others for the first two.
-inline void run_with_operands(const Body& body, Call call, size_t count, void* first, void* second) {
+inline void run_with_operands(const Body& body, const Call& call, size_t count, void* first, void* second) {
   void* buffers[16] = {first, second};  // more than any epilogue has
   std::copy(call.buffers + 2, call.buffers + count, buffers + 2);
-  call.buffers = buffers;
-  body(call);
+  body(call.with_buffers(buffers));
 }
 
 // Lists where each pixel of a patch starts in the target, and its first tap in the source.

@@ -63,8 +63,9 @@ Body narrow_correlation(Kernel& kernel, const Pass& pass, const Epilogue& epilog
   return [=, &routines](const Call& call) {
     void* const buffers[] = {call.buffers[0], weights.in(call.shared_scratch), terms.in(call.shared_scratch)};
     spread_taps(pass, call.at<const float>(1), weights.in(call.shared_scratch));
-    spread(
-        {buffers, its_scratch.in(call.shared_scratch), call.thread_scratch, call.thread_scratch_bytes, call.threads});
+    Call inner = call.with_buffers(buffers);
+    inner.shared_scratch = its_scratch.in(call.shared_scratch);
+    spread(inner);
     simd::Product shared{};
     shared.columns = channels, shared.a = terms.in(call.shared_scratch), shared.b = ones.data();
     shared.c = epilogue.output(call), shared.epilogue = epilogue.prepare(call);

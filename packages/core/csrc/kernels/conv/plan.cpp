@@ -35,8 +35,15 @@ bool is_product(const Pass& pass) {
   return pass.channels.groups == 1 && input == output && kernel == ones && stride == ones && padding == zeros;
 }
 
-// Pairs are not exact: they round a float16, and take subnormal numbers for zero.
-bool suits_pairs(int64_t summed, bool is_coarse) { return is_coarse && summed > 1 && simd::routines().pairs.multiply; }
+enum class Arithmetic { exact, pairs, unfolded };
+
+// Pairs are not exact: they round a float16, and take subnormal numbers for zero. `paired` is the size of the axis
+// whose neighbours they would join.
+Arithmetic choose_arithmetic(const Pass& pass, int64_t paired, bool is_coarse) {
+  if (!is_coarse) return Arithmetic::exact;
+  if (paired > 1 && simd::routines().pairs.multiply) return Arithmetic::pairs;
+  return conv::gains_by_unfolding(pass) ? Arithmetic::unfolded : Arithmetic::exact;
+}
 
 Kernel plan_correlation(Pass pass, const EpilogueSteps& steps, int64_t tile, const std::string& dtype, bool is_coarse) {
   const int64_t pixels = pass.sweep.target_pixels(), sources = pass.channels.source, targets = pass.channels.target;
@@ -57,13 +64,13 @@ Kernel plan_correlation(Pass pass, const EpilogueSteps& steps, int64_t tile, con
            : conv::is_planar(words, epilogue) ? conv::planar_correlation(owner, words, epilogue)
                                               : conv::direct_correlation(owner, words, epilogue);
   };
-  const bool in_pairs = suits_pairs(pass.channels.source_each(), is_coarse);
+  const Arithmetic arithmetic = choose_arithmetic(pass, pass.channels.source_each(), is_coarse);
   kernel.body = source_slot(pass).bytes == 0                 ? epilogue.of_zeros(pixels)
                 : tile                                       ? conv::winograd_correlation(kernel, pass, epilogue, tile)
                 : is_depthwise(pass.channels) && !is_integer ? conv::depthwise_correlation(kernel, pass, epilogue)
-                : is_coarse && !in_pairs && conv::gains_by_unfolding(pass)
+                : arithmetic == Arithmetic::unfolded
                     ? conv::unfolded_correlation(kernel, pass, epilogue)
-                    : conv::correlation_of_words(kernel, pass, in_pairs, by_products);
+                    : conv::correlation_of_words(kernel, pass, arithmetic == Arithmetic::pairs, by_products);
   return kernel;
 }
 
@@ -93,13 +100,13 @@ Kernel plan_conv_weight_grad(int64_t batch, int64_t in_channels, int64_t out_cha
   Kernel kernel({target_slot(pass), source_slot(pass)}, {weight_slot(pass)});
   const bool is_zero = target_slot(pass).bytes == 0 || source_slot(pass).bytes == 0;
   const int64_t filter = pass.channels.source_each() * pass.sweep.taps();
-  const bool in_pairs = suits_pairs(batch, is_coarse);
+  const Arithmetic arithmetic = choose_arithmetic(pass, batch, is_coarse);
   kernel.body = is_zero                       ? Epilogue(kernel, {}, filter, pass.format).of_zeros(out_channels)
                 : tile                        ? conv::winograd_weight_gradient(kernel, pass, tile)
                 : is_depthwise(pass.channels) ? conv::depthwise_weight_gradient(kernel, pass)
-                : is_coarse && !in_pairs && conv::gains_by_unfolding(pass)
+                : arithmetic == Arithmetic::unfolded
                     ? conv::unfolded_weight_gradient(kernel, pass)
-                    : conv::weight_gradient_of_words(kernel, pass, in_pairs);
+                    : conv::weight_gradient_of_words(kernel, pass, arithmetic == Arithmetic::pairs);
   return kernel;
 }
 

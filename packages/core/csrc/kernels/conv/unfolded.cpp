@@ -111,7 +111,7 @@ Body unfolded_weight_gradient(Kernel& kernel, const Pass& pass) {
   return [=, &routines = simd::routines()](const Call& call) {
     float* totals = sums.in(call.shared_scratch);
     void* const buffers[] = {call.buffers[0], call.buffers[1], totals};
-    multiply({buffers, call.shared_scratch, call.thread_scratch, call.thread_scratch_bytes, call.threads});
+    multiply(call.with_buffers(buffers));
     add_up(call, routines, totals, parts, targets * depth);
     call.parallel_each(targets, depth, [&](int64_t target, int) {
       pass.format.store_transposed(call.buffers[2], {target * depth, sources, taps, taps}, totals + target * depth,
