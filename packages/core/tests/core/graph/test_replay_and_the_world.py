@@ -214,3 +214,13 @@ def test_looking_for_a_name_of_sporos_is_no_effect():
     function = ms.jit(lambda x: x + hasattr(ops, "no_such_op"))
     assert [function(Tensor(1)).item() for _ in range(4)] == [1] * 4
     assert function.cache.trace_count == 1 and not function.cache.stays_eager
+
+
+@pytest.mark.parametrize("data", [[1.0, 2.0], 0.0])
+def test_a_result_that_is_also_stored_outside_is_one_tensor(data):
+    def keep(x):
+        vars(keep)["kept"] = y = x * 2
+        return y
+
+    with pytest.warns(UserWarning, match="stores a tensor outside"):
+        assert ms.jit(keep)(ms.Tensor(data)) is keep.kept

@@ -135,7 +135,8 @@ class Tracing:
         template, outputs, survivors = self._template(leaves, structure)
         del leaves
         if self._keeps_tensors(outputs, survivors):
-            tensors = [survivor() or box(value) for survivor, value in zip(survivors, outputs, strict=True)]
+            kept = [survivor() for survivor in survivors]
+            tensors = [box(value) if each is None else each for each, value in zip(kept, outputs, strict=True)]
             result = template.resized(Resizing(at_hand)).filled(tensors, self.arguments.tensors)
             return Outcome(None, result, self._here("it stores a tensor outside the call"), variables=variables)
         checks = trace.unused_checks(outputs) if catches_errors else []
