@@ -33,6 +33,13 @@ def table():
         (lambda x: comm_func.scatter_tensor(x, 1), lambda x: np.split(x[1], n)),
         (lambda x: comm_func.reduce(x, 1), lambda x: [x.sum(0) * (r == 1) for r in range(n)]),
         (lambda x: comm_func.gather_into_tensor(x, 1), lambda x: [np.concatenate(x) * (r == 1) for r in range(n)]),
+        (ops.Reduce(1), lambda x: [x.sum(0) * (r == 1) for r in range(n)]),
+        (ops.CollectiveGather(0), lambda x: [np.concatenate(x) * (r == 0) for r in range(n)]),
+        (ops.CollectiveScatter(1), lambda x: np.split(x[1], n)),
+        (
+            lambda x: ops.AllGatherV()(x[: get_rank()], list(range(n))),
+            lambda x: [np.concatenate([x[r, :r] for r in range(n)])] * n,
+        ),
     ]
     for name in ("sum", "max", "min", "prod"):
         rows.append((ops.AllReduce(name), lambda x, name=name: [getattr(np, name)(x, 0)] * n))
@@ -204,6 +211,73 @@ def check_functions():
         dist.recv(own, 0, pair) if rank else dist.send(own * 5, 1, pair)
         same(own, [5 if rank else 1])
     dist.barrier()
+
+
+def check_uneven_parts():
+    """Rank r sends r + 2 * peer rows to each peer."""
+    n, rank, dist = get_group_size(), get_rank(), mint.distributed
+    blocks = [[np.full((r + 2 * peer, 2), 10.0 * r + peer, np.float32) for peer in range(n)] for r in range(n)]
+    sent, arriving = blocks[rank], [each[rank] for each in blocks]
+    sizes = [list(map(len, each)) for each in (arriving, sent)]
+    outputs = [ops.zeros(each.shape) for each in arriving]
+    dist.all_to_all(outputs, list(map(Tensor, sent)))
+    same(ops.cat(outputs), np.concatenate(arriving), 0)
+    output, whole = ops.zeros((sum(sizes[0]), 2)), Tensor(np.concatenate(sent))
+    dist.all_to_all_single(output, whole, *sizes)
+    same(output, np.concatenate(arriving), 0)
+    for wrap in (lambda f: f, ms.jit):
+        slope = wrap(ms.grad(lambda x: (ops.AlltoAllV(block_size=2)(x, *sizes[::-1]) * rank).sum()))(whole.flatten())
+        same(slope, np.repeat(np.arange(n), 2 * np.array(sizes[1])), 0)
+    counts = list(range(n))
+    joined, part = ops.zeros(sum(counts)), ops.zeros(rank)
+    dist.all_gather_into_tensor_uneven(joined, ops.ones(rank) * rank, counts)
+    same(joined, np.repeat(counts, counts), 0)
+    dist.reduce_scatter_tensor_uneven(part, joined, counts)
+    same(ops.cat([part, ops.ReduceScatterV("max")(joined, Tensor(counts))]), [n * rank] * rank + [rank] * rank, 0)
+
+
+def check_reductions_that_write():
+    n, rank, dist = get_group_size(), get_rank(), mint.distributed
+    x = everyones((n, 2))
+    own, row, rows = Tensor(x[rank]), ops.zeros(2), ops.zeros((1, 2))
+    dist.reduce_scatter(row, list(own), "max")
+    dist.reduce_scatter_tensor(rows, own)
+    dist.reduce(own, 1)
+    same(ops.cat([row[None], rows, own]), [x.max(0)[rank], x.sum(0)[rank], *(x.sum(0) if rank == 1 else x[rank])])
+    with raises(ValueError, r"the output must be Float32 of shape \(1, 2\)"):
+        dist.reduce_scatter_tensor(own, own)
+
+
+def check_receives_that_are_posted_first():
+    n, rank, dist = get_group_size(), get_rank(), mint.distributed
+    first, second = ops.zeros(1), ops.zeros(1)
+    handles = [dist.irecv(each, rank ^ 1) for each in (first, second)]
+    for value in (1.0, 2.0):
+        dist.isend(Tensor([value + rank]), rank ^ 1).wait()
+    for handle in handles[::-1]:
+        handle.wait()
+    same(ops.cat([first, second]), [1 + (rank ^ 1), 2 + (rank ^ 1)], 0)
+    ring = [dist.P2POp(dist.irecv, first, (rank - 1) % n), dist.P2POp("isend", Tensor([5.0 * rank]), (rank + 1) % n)]
+    for handle in dist.batch_isend_irecv(ring):
+        handle.wait()
+    same(first, [5 * ((rank - 1) % n)], 0)
+
+
+def check_objects():
+    n, rank, dist = get_group_size(), get_rank(), mint.distributed
+    items, found, one = [{"rank": r, "text": "é" * r} for r in range(n)], [None] * n, [None]
+    dist.all_gather_object(found, items[rank])
+    assert found == items
+    dist.gather_object(rank, found, dst=1)
+    assert found == (list(range(n)) if rank == 1 else items)
+    dist.broadcast_object_list(found, 1)
+    assert found == list(range(n))
+    dist.scatter_object_list(one, items if rank == 0 else None)
+    assert one == [items[rank]]
+    dist.recv_object_list(one, rank - 1) if rank % 2 else dist.send_object_list(one, rank + 1)
+    assert one == [items[rank - rank % 2]]
+    pair = dist.new_group([n - 1])
+    assert (dist.get_global_rank(pair, 0), dist.get_group_rank(pair, n - 1)) == (n - 1, 0)
 
 
 def check_bad_arguments():

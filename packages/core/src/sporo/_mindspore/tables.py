@@ -28,7 +28,8 @@ _TRAINING = """
 """
 _MIXED_PRECISION = "DynamicLossScaleManager FixedLossScaleManager LossScaleManager build_train_network"
 _PARALLEL_CELLS = "DistributedGradReducer PipelineCell SyncBatchNorm"
-_COLLECTIVES = "AllGather AllReduce AlltoAll Barrier Broadcast Receive ReduceOp ReduceScatter Send"
+_COLLECTIVES = """AllGather AllGatherV AllReduce AlltoAll AlltoAllV Barrier Broadcast CollectiveGather CollectiveScatter
+    Receive Reduce ReduceOp ReduceScatter ReduceScatterV Send"""
 
 # For each module, the names that it shows but must not import, and the module that defines each. Submodules need no
 # entry: any that exists is imported on first use.

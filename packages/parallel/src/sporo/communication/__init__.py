@@ -5,6 +5,9 @@ __role__ = "layers"
 from sporo.communication import comm_func
 from sporo.communication._communicator import CommunicationError
 from sporo.communication._groups import (
+    HCCL_WORLD_COMM_GROUP,
+    MCCL_WORLD_COMM_GROUP,
+    NCCL_WORLD_COMM_GROUP,
     GlobalComm,
     create_group,
     destroy_group,
@@ -12,6 +15,7 @@ from sporo.communication._groups import (
     get_group_size,
     get_local_rank,
     get_local_rank_size,
+    get_process_group_ranks,
     get_rank,
     get_world_rank_from_group_rank,
     release,
@@ -19,7 +23,21 @@ from sporo.communication._groups import (
 from sporo.communication._joining import init
 
 __all__ = [
-    "CommunicationError", "GlobalComm", "comm_func", "create_group", "destroy_group", "get_group_rank_from_world_rank",
-    "get_group_size", "get_local_rank", "get_local_rank_size", "get_rank", "get_world_rank_from_group_rank", "init",
+    "HCCL_WORLD_COMM_GROUP",
+    "MCCL_WORLD_COMM_GROUP",
+    "NCCL_WORLD_COMM_GROUP",
+    "CommunicationError",
+    "GlobalComm",
+    "comm_func",
+    "create_group",
+    "destroy_group",
+    "get_group_rank_from_world_rank",
+    "get_group_size",
+    "get_local_rank",
+    "get_local_rank_size",
+    "get_process_group_ranks",
+    "get_rank",
+    "get_world_rank_from_group_rank",
+    "init",
     "release",
 ]  # fmt: skip

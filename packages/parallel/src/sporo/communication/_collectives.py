@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sporo import Type
+from sporo import Type, ops
 from sporo._core.extension import (
     Spec,
     Tape,
@@ -20,6 +20,7 @@ from sporo._core.extension import (
     reshape,
     slice_axis,
     state,
+    where,
 )
 from sporo.common import Tensor
 from sporo.communication import _primitives as P
@@ -89,6 +90,62 @@ def all_to_all(x: Tensor, group: Group, split_axis: int, concat_axis: int, purpo
     arrived = move_axis(P.AllToAll(group, purpose)(operand(parts)), 0, concat_axis)
     part[concat_axis] *= group.size
     return reshape(arrived, tuple(part))
+
+
+def trade(parts: Sequence[Tensor], shapes: Sequence[Sequence[int]], group: Group) -> list[Tensor]:
+    """Part i goes to rank i, and one of shape i comes from it."""
+    if not len(parts) == len(shapes) == group.size:
+        raise check.error(ValueError, f"there must be one part for each of the {group.size} ranks, both ways.")
+    parts, own = list(map(operand, parts)), group.rank
+    specs = [Spec(check.shape(shape), parts[own].dtype) for shape in shapes]
+    if specs[own].shape != parts[own].shape or any(each.dtype is not parts[own].dtype for each in parts):
+        wanted = f"one dtype, and this rank's own must have shape {specs[own].shape}, not {parts[own].shape}"
+        raise check.error(ValueError, f"the parts must have {wanted}.")
+    peers = tuple([peer for peer in range(group.size) if peer != own])
+    exchange = P.Exchange(group, "an all-to-all", peers, tuple([(peer, specs[peer]) for peer in peers]))
+    arrived = list(exchange(*[parts[peer] for peer in peers])) if peers else []
+    return [*arrived[:own], identity(parts[own]), *arrived[own:]]
+
+
+def part_sizes(name: str, sizes: Any, total: int | None, group: Group) -> list[int]:
+    """Those of each rank's part of an axis of size `total`. With no `sizes`, they are equal."""
+    given = sizes.tolist() if isinstance(sizes, Tensor) else sizes
+    found = list(check.integers(name, given, minimum=0)) if given else [(total or 0) // group.size] * group.size
+    if len(found) != group.size or total not in (None, sum(found)):
+        whole = "" if total is None else f" that add up to {total}"
+        raise check.error(ValueError, f"{name} must be {group.size} sizes{whole}, not {given}.")
+    return found
+
+
+def _rows(x: Tensor) -> int:
+    if not operand(x).ndim:
+        raise check.error(ValueError, "the tensor must have an axis to divide.")
+    return x.shape[0]
+
+
+def uneven_all_to_all(x: Tensor, group: Group, sent: Any, received: Sequence[int]) -> Tensor:
+    """Along the first axis, with the sizes of the parts that leave and of those that arrive."""
+    parts = ops.split(x, part_sizes("the sizes to send", sent, _rows(x), group))
+    return ops.cat(trade(parts, [(size, *x.shape[1:]) for size in received], group))
+
+
+def uneven_all_gather(x: Tensor, group: Group, sizes: Sequence[int]) -> Tensor:
+    _rows(x)
+    return ops.cat(trade([x] * group.size, [(size, *x.shape[1:]) for size in sizes], group))
+
+
+def uneven_reduce_scatter(x: Tensor, group: Group, operation: str, sizes: Any) -> Tensor:
+    sizes = part_sizes("input_split_sizes", sizes, _rows(x), group)
+    return ops.split(all_reduce(x, group, operation), sizes)[group.rank]
+
+
+def at_root(x: Tensor, group: Group, root: int) -> Tensor:
+    """Zeros at the other ranks, which must still walk back through x."""
+    return where(group.rank == root, x, ops.zeros_like(x))
+
+
+def scatter(x: Tensor, group: Group, root: int) -> Tensor:
+    return own_part(all_to_all(operand(x), group, 0, 0), root, group.size)
 
 
 def barrier(group: Group) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check, launched
+from sporo._core.extension import check, launched, where
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.communication import _functions as functions
@@ -16,18 +16,33 @@ from sporo.communication._groups import (
     GlobalComm,
     Group,
     add_group,
+    checked_position,
     checked_timeout,
+    get_process_group_ranks,
     group_named,
     own_group,
     release,
     world,
 )
 from sporo.communication._joining import init
+from sporo.communication._messages import P2POp, batch_isend_irecv, irecv, isend, recv, send
+from sporo.communication._objects import (
+    all_gather_object,
+    broadcast_object_list,
+    gather_object,
+    recv_object_list,
+    scatter_object_list,
+    send_object_list,
+)
 
 __all__ = [
-    "all_gather", "all_gather_into_tensor", "all_reduce", "barrier", "broadcast", "destroy_process_group", "gather",
-    "get_backend", "get_process_group_ranks", "get_rank", "get_world_size", "init_process_group", "is_available",
-    "is_initialized", "new_group", "recv", "scatter", "send",
+    "P2POp", "all_gather", "all_gather_into_tensor", "all_gather_into_tensor_uneven", "all_gather_object", "all_reduce",
+    "all_to_all", "all_to_all_single", "barrier", "batch_isend_irecv", "broadcast", "broadcast_object_list",
+    "destroy_process_group", "gather", "gather_object", "get_backend", "get_global_rank", "get_group_rank",
+    "get_process_group_ranks", "get_rank", "get_world_size", "init_process_group", "irecv", "is_available",
+    "is_initialized", "isend", "new_group", "recv", "recv_object_list", "reduce", "reduce_scatter",
+    "reduce_scatter_tensor", "reduce_scatter_tensor_uneven", "scatter", "scatter_object_list", "send",
+    "send_object_list",
 ]  # fmt: skip
 
 
@@ -75,9 +90,15 @@ def get_world_size(group: str | None = None) -> int:
     return 1 if _is_alone(group) else group_named("get_world_size", group).size
 
 
-def get_process_group_ranks(group: str | None = None) -> list[int]:
-    """The members of the group, by their numbers in the job."""
-    return list(group_named("get_process_group_ranks", group).ranks)
+def get_global_rank(group: str | None, group_rank: int) -> int:
+    """The number that a rank of a group has in the job."""
+    found = group_named("get_global_rank", group)
+    return found.ranks[checked_position("get_global_rank", "group_rank", group_rank, found)]
+
+
+def get_group_rank(group: str | None, global_rank: int) -> int:
+    """The number that a rank of the job has in a group."""
+    return group_named("get_group_rank", group).position("get_group_rank: global_rank", global_rank)
 
 
 def new_group(
@@ -175,12 +196,92 @@ def barrier(group: str | None = None, async_op: bool = False, device_ids: None =
     return handle(async_op)
 
 
-def send(tensor: Tensor, dst: int = 0, group: str | None = None, tag: int = 0) -> None:
-    """Send the tensor to the `recv` of the same tag at rank `dst`."""
-    functions.send(tensor, dst, group or GlobalComm.WORLD_COMM_GROUP, tag)
+def reduce(
+    tensor: Tensor, dst: int, op: str = "sum", group: str | None = None, async_op: bool = False
+) -> CommHandle | None:
+    """At rank `dst`, replace the tensor with the ranks' tensors, combined by a `ReduceOp`."""
+    found, root = group_and_peer("reduce", group, "dst", dst)
+    ops.assign(tensor, where(found.rank == root, C.all_reduce(tensor, found, op), tensor))
+    return handle(async_op)
 
 
-def recv(tensor: Tensor, src: int = 0, group: str | None = None, tag: int = 0) -> int:
-    """Replace the tensor with what rank `src` sends. Returns 0."""
-    ops.assign(tensor, functions.recv(tensor, src, group or GlobalComm.WORLD_COMM_GROUP, tag))
-    return 0
+def reduce_scatter_tensor(
+    output: Tensor, input: Tensor, op: str = "sum", group: str | None = None, async_op: bool = False
+) -> CommHandle | None:
+    """Combine the ranks' inputs, and write part i of the first axis into the output of rank i."""
+    _write(output, C.reduce_scatter(input, own_group("reduce_scatter_tensor", group), op))
+    return handle(async_op)
+
+
+def reduce_scatter(
+    output: Tensor, input_list: Sequence[Tensor], op: str = "sum", group: str | None = None, async_op: bool = False
+) -> CommHandle | None:
+    """Combine entry i of the ranks' lists, and write it into the output of rank i."""
+    found = own_group("reduce_scatter", group)
+    _check_list("input_list", input_list, output, found)
+    _write(output, C.reduce_scatter(ops.stack(list(input_list)), found, op)[0])
+    return handle(async_op)
+
+
+def reduce_scatter_tensor_uneven(
+    output: Tensor,
+    input: Tensor,
+    input_split_sizes: Sequence[int] | None = None,
+    op: str = "sum",
+    group: str | None = None,
+    async_op: bool = False,
+) -> CommHandle | None:
+    """`reduce_scatter_tensor`, with the size of each rank's part."""
+    found = own_group("reduce_scatter_tensor_uneven", group)
+    _write(output, C.uneven_reduce_scatter(input, found, op, input_split_sizes))
+    return handle(async_op)
+
+
+def all_gather_into_tensor_uneven(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    group: str | None = None,
+    async_op: bool = False,
+) -> CommHandle | None:
+    """`all_gather_into_tensor`, with the size of each rank's first axis."""
+    found = own_group("all_gather_into_tensor_uneven", group)
+    sizes = C.part_sizes("output_split_sizes", output_split_sizes, len(output), found)
+    _write(output, C.uneven_all_gather(input, found, sizes))
+    return handle(async_op)
+
+
+def all_to_all(
+    output_tensor_list: Sequence[Tensor],
+    input_tensor_list: Sequence[Tensor],
+    group: str | None = None,
+    async_op: bool = False,
+) -> CommHandle | None:
+    """Send input i to rank i, and write what comes from rank i into output i. The shapes may differ."""
+    shapes = [C.operand(each).shape for each in output_tensor_list]
+    arrived = C.trade(input_tensor_list, shapes, own_group("all_to_all", group))
+    for target, part in zip(output_tensor_list, arrived, strict=True):
+        _write(target, part)
+    return handle(async_op)
+
+
+def all_to_all_single(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: str | None = None,
+    async_op: bool = False,
+) -> CommHandle | None:
+    """Send part i of the input's first axis to rank i, and write the parts that arrive into the output."""
+    sizes = output_split_sizes, input_split_sizes
+    _write(output, functions.all_to_all_single_with_output_shape(C.operand(output), input, *sizes, group)[0])
+    return handle(async_op)
+
+
+def _write(output: Tensor, result: Tensor) -> None:
+    """A plain assignment would broadcast."""
+    if (C.operand(output).shape, output.dtype) != (result.shape, result.dtype):
+        found, wanted = (f"{each.dtype} of shape {each.shape}" for each in (output, result))
+        raise check.error(ValueError, f"the output must be {wanted}, not {found}.")
+    ops.assign(output, result)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sporo import ops
-from sporo._core.extension import check, where
+from sporo._core.extension import check
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
 from sporo.communication._groups import WORLD, Group, own_group
@@ -62,21 +61,18 @@ def broadcast(tensor: Tensor, src: int = 0, group: str = WORLD) -> Tensor:
 def reduce(tensor: Tensor, dst: int, op: str = "sum", group: str = WORLD) -> Tensor:
     """At rank `dst`, the combined tensors. The other ranks get zeros."""
     found, root = group_and_peer("reduce", group, "dst", dst)
-    total = C.all_reduce(tensor, found, op)
-    return where(found.rank == root, total, ops.zeros_like(total))
+    return C.at_root(C.all_reduce(tensor, found, op), found, root)
 
 
 def gather_into_tensor(tensor: Tensor, dst: int = 0, group: str = WORLD) -> Tensor:
     """At rank `dst`, the ranks' tensors joined along the first axis. The other ranks get zeros."""
     found, root = group_and_peer("gather_into_tensor", group, "dst", dst)
-    joined = C.all_gather(tensor, found)
-    return where(found.rank == root, joined, ops.zeros_like(joined))
+    return C.at_root(C.all_gather(tensor, found), found, root)
 
 
 def scatter_tensor(tensor: Tensor, src: int = 0, group: str = WORLD) -> Tensor:
     """This rank's part of the first axis of the tensor of rank `src`."""
-    found, root = group_and_peer("scatter_tensor", group, "src", src)
-    return C.own_part(C.all_to_all(C.operand(tensor), found, 0, 0), root, found.size)
+    return C.scatter(tensor, *group_and_peer("scatter_tensor", group, "src", src))
 
 
 def all_to_all_single_with_output_shape(
@@ -87,13 +83,15 @@ def all_to_all_single_with_output_shape(
     group: str | None = None,
     async_op: bool = False,
 ) -> tuple[Tensor, CommHandle | None]:
-    """Send part i of the first axis to rank i, and join what arrives. The parts must be equal."""
+    """Send part i of the first axis to rank i, and join what arrives. Without sizes, the parts are equal."""
     found, x = own_group("all_to_all_single_with_output_shape", group), C.operand(tensor)
-    for sizes in (output_split_sizes, input_split_sizes):
-        if sizes and [size * found.size for size in sizes] != [*x.shape[:1]] * found.size:
-            raise check.error(ValueError, f"the parts of shape {x.shape} must be equal, not {list(sizes)}.")
-    _check_shapes([output_shape], x)
-    return C.all_to_all(x, found, 0, 0), handle(async_op)
+    shape = _shape_of(output_shape)
+    if not shape or shape[1:] != x.shape[1:]:
+        raise check.error(ValueError, f"the shapes {shape} and {x.shape} may differ only in their first axis.")
+    if not (output_split_sizes or input_split_sizes) and shape == x.shape:
+        return C.all_to_all(x, found, 0, 0), handle(async_op)
+    arriving = C.part_sizes("output_split_sizes", output_split_sizes, shape[0], found)
+    return C.uneven_all_to_all(x, found, input_split_sizes, arriving), handle(async_op)
 
 
 def all_to_all_with_output_shape(
@@ -102,18 +100,13 @@ def all_to_all_with_output_shape(
     group: str | None = None,
     async_op: bool = False,
 ) -> tuple[tuple[Tensor, ...], CommHandle | None]:
-    """Send tensor i to rank i, and give the one from each rank. All must have one shape."""
+    """Send tensor i to rank i, and give the one from each rank."""
     found = own_group("all_to_all_with_output_shape", group)
-    if not len(output_shape_list) == len(input_tensor_list) == found.size:
-        raise check.error(ValueError, f"each list needs one entry for each of the {found.size} ranks.")
-    _check_shapes([*output_shape_list, *input_tensor_list], C.operand(input_tensor_list[0]))
-    return tuple(ops.unstack(C.all_to_all(ops.stack(list(input_tensor_list)), found, 0, 0))), handle(async_op)
+    return tuple(C.trade(input_tensor_list, list(map(_shape_of, output_shape_list)), found)), handle(async_op)
 
 
-def _check_shapes(shapes: Sequence[Tensor | Sequence[int]], x: Tensor) -> None:
-    for each in shapes:
-        if (shape := each.shape if isinstance(each, Tensor) else tuple(each)) != x.shape:
-            raise check.error(ValueError, f"the shapes {shape} and {x.shape} must be equal.")
+def _shape_of(given: Tensor | Sequence[int]) -> tuple[int, ...]:
+    return given.shape if isinstance(given, Tensor) else tuple(given)
 
 
 def barrier(group: str = WORLD) -> None:

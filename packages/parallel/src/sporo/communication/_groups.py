@@ -15,8 +15,9 @@ from sporo.communication._failure import ExitGuard
 from sporo.communication._mpi import start_mpi
 from sporo.communication._nccl import gpu_count, nccl_alone, nccl_beside
 
-WORLD = "hccl_world_group"
-_WORLD_NAMES = (WORLD, "nccl_world_group", "mccl_world_group", None)
+WORLD = HCCL_WORLD_COMM_GROUP = "hccl_world_group"
+NCCL_WORLD_COMM_GROUP, MCCL_WORLD_COMM_GROUP = "nccl_world_group", "mccl_world_group"
+_WORLD_NAMES = (WORLD, NCCL_WORLD_COMM_GROUP, MCCL_WORLD_COMM_GROUP, None)
 _DEFAULT_TIMEOUT = 600.0
 _JOINED = "SPORO_RANK_PROCESS"  # tells the children of a rank that they are not it
 
@@ -301,6 +302,11 @@ def get_local_rank(group: str = WORLD) -> int:
 def get_local_rank_size(group: str = WORLD) -> int:
     """How many ranks of the group are on this machine."""
     return len(_on_this_host(group_named("get_local_rank_size", group)))
+
+
+def get_process_group_ranks(group: str | None = None) -> list[int]:
+    """The members of the group, by their numbers in the job."""
+    return list(group_named("get_process_group_ranks", group).ranks)
 
 
 def get_group_rank_from_world_rank(world_rank_id: int, group: str) -> int:

@@ -10,7 +10,12 @@ from sporo.communication import _collectives as C
 from sporo.communication._groups import WORLD, checked_position, own_group
 from sporo.ops import Primitive
 
-__all__ = ["AllGather", "AllReduce", "AlltoAll", "Barrier", "Broadcast", "Receive", "ReduceOp", "ReduceScatter", "Send"]
+__all__ = [
+    "AllGather", "AllGatherV", "AllReduce", "AlltoAll", "AlltoAllV", "Barrier", "Broadcast", "CollectiveGather",
+    "CollectiveScatter", "Receive", "Reduce", "ReduceOp", "ReduceScatter", "ReduceScatterV", "Send",
+]  # fmt: skip
+
+Sizes = Sequence[int] | Tensor
 
 
 class ReduceOp:
@@ -117,6 +122,77 @@ class AlltoAll(Primitive):
         if self.split_count != group.size:
             raise ValueError(f"AlltoAll: split_count is {self.split_count}, but the group has {group.size} ranks.")
         return C.all_to_all(x, group, check.axis(self.split_dim, x.ndim), check.axis(self.concat_dim, x.ndim))
+
+
+class Reduce(Primitive):
+    """Gives `dest_rank`, which counts in the group, the ranks' tensors combined by `op`. The others get zeros."""
+
+    def __init__(self, dest_rank: int, op: str = ReduceOp.SUM, group: str = WORLD) -> None:
+        self.dest_rank, self.op, self.group = dest_rank, check.choice("op", op, C.OPERATIONS), group
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        group = own_group(self.name, self.group)
+        root = checked_position(self.name, "dest_rank", self.dest_rank, group)
+        return C.at_root(C.all_reduce(input_x, group, self.op), group, root)
+
+
+class CollectiveGather(Primitive):
+    """Gives `dest_rank`, which counts in the group, the ranks' tensors joined. The others get zeros."""
+
+    def __init__(self, dest_rank: int, group: str = WORLD) -> None:
+        self.dest_rank, self.group = dest_rank, group
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        group = own_group(self.name, self.group)
+        root = checked_position(self.name, "dest_rank", self.dest_rank, group)
+        return C.at_root(C.all_gather(input_x, group), group, root)
+
+
+class CollectiveScatter(Primitive):
+    """Gives rank i part i of the first axis of the tensor of `src_rank`, which counts in the group."""
+
+    def __init__(self, src_rank: int = 0, group: str = WORLD) -> None:
+        self.src_rank, self.group = src_rank, group
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        group = own_group(self.name, self.group)
+        return C.scatter(input_x, group, checked_position(self.name, "src_rank", self.src_rank, group))
+
+
+class AllGatherV(Primitive):
+    """`AllGather` of tensors whose first axes differ. A call takes the size of each rank's."""
+
+    def __init__(self, group: str = WORLD) -> None:
+        self.group = group
+
+    def __call__(self, input_x: Tensor, output_split_sizes: Sizes) -> Tensor:
+        group = own_group(self.name, self.group)
+        return C.uneven_all_gather(input_x, group, C.part_sizes("output_split_sizes", output_split_sizes, None, group))
+
+
+class ReduceScatterV(Primitive):
+    """`ReduceScatter` into parts that differ. A call takes the size of each rank's."""
+
+    def __init__(self, op: str = ReduceOp.SUM, group: str = WORLD) -> None:
+        self.op, self.group = check.choice("op", op, C.OPERATIONS), group
+
+    def __call__(self, input_x: Tensor, input_split_sizes: Sizes) -> Tensor:
+        return C.uneven_reduce_scatter(input_x, own_group(self.name, self.group), self.op, input_split_sizes)
+
+
+class AlltoAllV(Primitive):
+    """Sends a part of a vector to each rank, and joins what arrives. The parts' sizes count blocks of `block_size`."""
+
+    def __init__(self, group: str = WORLD, block_size: int = 1) -> None:
+        self.group, self.block_size = group, check.integer("block_size", block_size, minimum=1)
+
+    def __call__(self, input_x: Tensor, send_numel_list: Sizes, recv_numel_list: Sizes) -> Tensor:
+        group = own_group(self.name, self.group)
+        sent, received = (
+            [size * self.block_size for size in C.part_sizes(name, sizes, None, group)]
+            for name, sizes in (("send_numel_list", send_numel_list), ("recv_numel_list", recv_numel_list))
+        )
+        return C.uneven_all_to_all(input_x, group, sent, received)
 
 
 class Barrier(Primitive):

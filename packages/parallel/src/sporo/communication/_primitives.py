@@ -192,7 +192,6 @@ class Exchange(Collective):
     sources: tuple[tuple[int, Spec], ...]
 
     is_announced = False
-    is_differentiable = False
 
     def infer(self, *sent: Spec) -> tuple[Spec, ...]:
         return tuple([spec for _, spec in self.sources])
@@ -202,6 +201,12 @@ class Exchange(Collective):
         receives = list(zip([peer for peer, _ in self.sources], arrays[len(sends) :], strict=True))
         peers = sorted({engine.ranks[peer] for peer, _ in sends + receives})
         engine.exchange(sends, receives, f"a transfer to or from ranks {peers} for {self.purpose}")
+
+    def vjp(self, grads: Sequence[Tensor | None], outs: Sequence[Tensor], *sent: Tensor) -> Gradients:
+        back = [full(out.shape, 0, out.dtype) if grad is None else grad for grad, out in zip(grads, outs, strict=True)]
+        sources = tuple(zip(self.destinations, map(spec_of, sent), strict=True))
+        returning = Exchange(self.group, "a gradient", tuple([peer for peer, _ in self.sources]), sources)
+        return tuple(returning(*map(in_c_order, back)))
 
 
 _under_way: dict[tuple[Group, int], tuple[Memory, Callable[[], None]]] = {}
