@@ -19,6 +19,7 @@ nav:
   - Guides:
       - training.md
       - layers.md
+      - sparse.md
       - data.md
       - data-files.md
       - graph-mode.md

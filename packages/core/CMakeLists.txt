@@ -30,7 +30,7 @@ endif()
 
 # The inner loops, once for each instruction set. `tile_vectors` is the width of a product's tile in registers.
 set(fused_sources activations attention columns depthwise distances fourier functions half_products products quantized
-                  recurrent winograd words)  # may use multiply-adds
+                  recurrent sparse winograd words)  # may use multiply-adds
 set(simd_sources arithmetic collect conversions epilogue normalization ordering packing pooling random reductions
                  ${fused_sources})
 list(TRANSFORM fused_sources REPLACE ".+" "csrc/simd/\\0.cpp")

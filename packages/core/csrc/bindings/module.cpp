@@ -97,6 +97,8 @@ void define_kernels(py::module_& module) {
   module.def("compress", plan_compress, "item_size"_a, "size"_a, "count"_a);
   module.def("tally", plan_tally, "count"_a, "bins"_a, "weights"_a);
   module.def("histogram", plan_histogram, "dtype"_a, "count"_a, "bins"_a);
+  module.def("sparse_product", plan_sparse_product, "count"_a, "height"_a, "depth"_a, "width"_a, "are_rows_sorted"_a);
+  module.def("sampled_product", plan_sampled_product, "count"_a, "height"_a, "depth"_a, "width"_a);
   module.def("distances", plan_distances, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a);
   module.def("pulls", plan_pulls, "dtype"_a, "batch"_a, "m"_a, "n"_a, "depth"_a, "order"_a, "transposed"_a);
   module.def("suppress", plan_suppress, "dtype"_a, "count"_a, "threshold"_a);

@@ -12,7 +12,16 @@ struct Nested {
   ~Nested() { Py_LeaveRecursiveCall(); }
 };
 
+PyTypeObject* composite_type;
+
 Object collect(PyObject* tree, PyObject* leaves) {
+  if (PyObject_TypeCheck(tree, composite_type)) {
+    static const Name taken_apart("_taken_apart");
+    const Object flat(PySequence_Tuple(taken_apart.call({tree})));
+    const Object builder(PySequence_GetItem(flat, 0));
+    const auto part = [&](Py_ssize_t i) { return collect(items_of(flat)[i + 1], leaves); };
+    return tuple_of({builder, Py_None, tuple_of(PyTuple_GET_SIZE(flat.get()) - 1, part)});
+  }
   PyObject* kind = reinterpret_cast<PyObject*>(Py_TYPE(tree));
   const bool is_dict = PyDict_CheckExact(tree) || PyODict_CheckExact(tree);
   if (!is_dict && !is_sequence(tree)) {
@@ -58,7 +67,11 @@ Object unflatten(PyObject* const* arguments, Py_ssize_t) {
 
 bool define_trees(PyObject* module) {
   static PyMethodDef functions[] = {method<flatten, 1>("flatten"), method<unflatten, 2>("unflatten"), {}};
-  return PyModule_AddFunctions(module, functions) == 0;
+  PyType_Slot slots[] = {{}};
+  PyType_Spec spec{"sporo._native.Composite", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  composite_type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
+  return composite_type && PyModule_AddType(module, composite_type) == 0 &&
+         PyModule_AddFunctions(module, functions) == 0;
 }
 
 }  // namespace sporo::python

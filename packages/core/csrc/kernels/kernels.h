@@ -45,6 +45,9 @@ Kernel plan_compress(int64_t item_size, int64_t size, int64_t count);
 Kernel plan_tally(int64_t count, int64_t bins, const std::optional<std::string>& weights);
 Kernel plan_histogram(const std::string& dtype, int64_t count, int64_t bins);
 
+Kernel plan_sparse_product(int64_t count, int64_t height, int64_t depth, int64_t width, bool are_rows_sorted);
+Kernel plan_sampled_product(int64_t count, int64_t height, int64_t depth, int64_t width);
+
 Kernel plan_distances(const std::string& dtype, int64_t batch, int64_t m, int64_t n, int64_t depth, double order);
 Kernel plan_pulls(const std::string& dtype, int64_t batch, int64_t m, int64_t n, int64_t depth, double order,
                   bool transposed);

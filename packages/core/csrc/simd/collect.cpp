@@ -30,6 +30,7 @@ Routines collect() {
   add_random(routines);
   add_recurrent(routines);
   add_reductions(routines);
+  add_sparse(routines);
   add_winograd(routines);
   add_words(routines);
   return routines;

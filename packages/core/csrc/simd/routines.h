@@ -303,6 +303,12 @@ struct FourierLines {
   void (*transpose)(const float*, int64_t, float*, int64_t, int64_t, int64_t);
 };
 
+// Some entries of a sparse matrix, for a product with dense rows of `width` floats.
+struct SparseEntries {
+  const int64_t *rows, *columns;
+  int64_t begin, end, width;
+};
+
 struct Routines {
   const char* name;
   int64_t lanes, panel_width;  // floats in a vector, and in a row of the widest tile
@@ -344,6 +350,12 @@ struct Routines {
   int (*least_exponent)(const uint16_t* bfloat16s, int64_t stride, int64_t rows, int64_t columns);
   HalfLoops float16_rows, bfloat16_rows;
   QuantizedLoops int8_weights, int4_weights;
+
+  // out[row] += value * dense[column], for the entries whose row is in a range.
+  void (*add_sparse_rows)(const SparseEntries&, const float* values, const float* dense, int64_t first_row,
+                          int64_t end_row, float* out);
+  // out[entry] = the dot product of left[row] and right[column].
+  void (*sample_products)(const SparseEntries&, const float* left, const float* right, float* out);
 
   // C[i][j] = the sum over segments s of A[i][s.a_offset + j] * B[s.b_row][j]. B is one panel, as wide as C.
   void (*correlate_channels)(const Product&, DType of_a);

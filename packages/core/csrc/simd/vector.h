@@ -31,6 +31,7 @@ void add_quantized(Routines&);
 void add_random(Routines&);
 void add_recurrent(Routines&);
 void add_reductions(Routines&);
+void add_sparse(Routines&);
 void add_winograd(Routines&);
 void add_words(Routines&);
 

@@ -209,7 +209,8 @@ void make_shorts(const LineBlock& given) {
   LineBlock block = given;
   const int64_t width = (block.lines + kLanes - 1) / kLanes * kLanes;
   for (int64_t j = 0; j < width; j += kLanes) {
-    for (float* each : {block.measures.steps, block.measures.squares, block.measures.losses}) store(each + j, Floats{});
+    const auto [steps, squares, losses] = block.measures;
+    store(steps + j, Floats{}), store(squares + j, Floats{}), store(losses + j, Floats{});
   }
   with_type(block.type, [&](auto stored) {
     block.is_across ? measure_across<stored.kType>(block, width) : measure_along<stored.kType>(block);

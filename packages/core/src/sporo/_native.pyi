@@ -182,8 +182,11 @@ def entries_hold(objects: tuple[Any, ...], numbers: bytearray, /) -> bool:
     of its entries follow, as (key, value) and (0, a hint of where the key is, which this function keeps up to date).
     """
 
+class Composite:
+    """The base of objects that `flatten` opens. `_taken_apart()` gives a hashable builder, and then its arguments."""
+
 def flatten(tree: Any, /) -> tuple[list[Any], Any]:
-    """The leaves of nested tuples, named tuples, lists, dicts and OrderedDicts, and their structure."""
+    """The leaves of nested tuples, named tuples, lists, dicts, OrderedDicts and Composites, and their structure."""
 
 def unflatten(structure: Any, leaves: Iterator[Any], /) -> Any: ...
 def instruction_sets() -> list[str]:
@@ -296,6 +299,12 @@ def nonzero(shape: Ints, count: int) -> Kernel:
 
 def compress(item_size: int, size: int, count: int) -> Kernel:
     """items, bool -> the first `count` items where that is true. Any that are left over are zero."""
+
+def sparse_product(count: int, height: int, depth: int, width: int, are_rows_sorted: bool) -> Kernel:
+    """int64 rows, int64 columns, float32 values, a (depth, width) matrix -> their (height, width) product."""
+
+def sampled_product(count: int, height: int, depth: int, width: int) -> Kernel:
+    """int64 rows, int64 columns, float32 (height, width) and (depth, width) matrices -> each entry's product."""
 
 def tally(count: int, bins: int, weights: str | None) -> Kernel:
     """int64 numbers[, int64, float32 or float64 weights] -> the total in each bin, in the dtype of any weights.

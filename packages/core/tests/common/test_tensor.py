@@ -167,9 +167,3 @@ assert "ml_dtypes" not in sys.modules
 assert (x.tolist(), ms.Tensor(x.asnumpy()).dtype) == ([2], ms.bfloat16)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def test_a_row_tensor_checks_and_holds_its_parts():
-    assert ms.RowTensor(Tensor([2]), ops.ones((1, 2)), (3, 2)).dense_shape == (3, 2)
-    with pytest.raises(ValueError, match=r"RowTensor: .*\(1, 2\).*\(3, 4\)"):
-        ms.RowTensor(Tensor([2]), ops.ones((1, 2)), (3, 4))

@@ -25,7 +25,6 @@ from sporo.common._seed import set_rng_state as set_rng_state
 from sporo.common._seed import set_seed as set_seed
 from sporo.common._tensor.parameter import Parameter as Parameter
 from sporo.common._tensor.parameter import ParameterTuple as ParameterTuple
-from sporo.common._tensor.row_tensor import RowTensor as RowTensor
 from sporo.common._tensor.tensor import Tensor as Tensor
 from sporo.common._tensor.tensor import from_dlpack as from_dlpack
 from sporo.common._tensor.tensor import from_numpy as from_numpy
@@ -37,6 +36,10 @@ from sporo.common._utilities import no_inline as no_inline
 from sporo.common._utilities import set_recursion_limit as set_recursion_limit
 from sporo.common._utilities import swap_tensors as swap_tensors
 from sporo.common.dtype import *
+from sporo.ops._sparse.tensors import COOTensor as COOTensor
+from sporo.ops._sparse.tensors import CSRTensor as CSRTensor
+from sporo.ops._sparse.tensors import RowTensor as RowTensor
+from sporo.ops._sparse.tensors import SparseTensor as SparseTensor
 
 ms_function = jit
 

@@ -62,6 +62,8 @@ from sporo.ops._networks.patches import *
 from sporo.ops._networks.pooling import *
 from sporo.ops._networks.recurrent import *
 from sporo.ops._networks.transposed import *
+from sporo.ops._sparse.elementwise import *
+from sporo.ops._sparse.functions import *
 from sporo.ops._updates.operators import *
 
 if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use

@@ -40,11 +40,11 @@ class LossScaler(ABC):
 
 def scaled(scale: Tensor, inputs: Any) -> Any:
     with scaling_loss():
-        return tree.map_leaves(lambda leaf: ops.cast(leaf * scale, leaf.dtype), inputs)
+        return tree.with_patterns(tree.map_leaves(lambda leaf: ops.cast(leaf * scale, leaf.dtype), inputs), inputs)
 
 
 def unscaled(scale: Tensor, inputs: Any) -> Any:
-    return tree.map_leaves(lambda leaf: ops.cast(leaf / scale, leaf.dtype), inputs)
+    return tree.with_patterns(tree.map_leaves(lambda leaf: ops.cast(leaf / scale, leaf.dtype), inputs), inputs)
 
 
 class StaticLossScaler(LossScaler):

@@ -62,14 +62,16 @@ class Pullback:
         """The gradients of the chosen arguments, nested as they are, and of the weights. Seeds default to ones."""
         seeds = map(_ones_like, self.outputs) if seeds is None else self._fitted(seeds)
         found = self.tape.gradients(zip(self.output_values, seeds), self._targets, keep)  # noqa: B905
+        may_have_patterns = False  # of sparse arguments, which no gradient reaches
         for at, grad in enumerate(found):
             if grad is None:
-                found[at] = _zeros_like(self._targets[at])
+                found[at], may_have_patterns = _zeros_like(self._targets[at]), True
         grads: Iterator[Any] = iter(found)
         of_leaves = grads
         if len(self._leaves) + len(self.weights) > len(found):
             of_leaves = (next(grads) if isinstance(leaf, Box) else None for leaf in self._leaves)
-        return tree.unflatten(self._structure, of_leaves), tuple(grads)
+        of_args = tree.unflatten(self._structure, of_leaves)
+        return tree.with_patterns(of_args, self.inputs) if may_have_patterns else of_args, tuple(grads)
 
     def _fitted(self, seeds: Any) -> list[Tensor]:
         seeds = [as_tensor(seed) for seed in tree.leaves(seeds)]

@@ -65,7 +65,8 @@ def _python_array(data: Any) -> Array:
     if array.dtype == object and hasattr(data, "iloc"):
         return _pandas_array(data)
     if array.dtype == object:
-        odd = [leaf for leaf in tree.leaves(data) if not isinstance(leaf, float | complex | np.generic | np.ndarray)]
+        leaves = [data] if isinstance(data, tree.Composite) else tree.leaves(data)
+        odd = [leaf for leaf in leaves if not isinstance(leaf, float | complex | np.generic | np.ndarray)]
         odd = [leaf for leaf in odd if not isinstance(leaf, int) or abs(leaf) >= 2**63] or [data]
         found = f"the integer {odd[0]}" if isinstance(odd[0], int) else type(odd[0]).__name__
         raise check.error(TypeError, f"expected a Tensor, a 64-bit number, an array or a list of them, not {found}.")

@@ -91,7 +91,7 @@ class Arguments:
 
 def mutable_containers(nested: Any) -> list[Any]:
     """The lists and dicts that `tree.flatten` opens, outermost first."""
-    if tree.flatten(nested)[1] is None:
+    if tree.flatten(nested)[1] is None or isinstance(nested, tree.Composite):
         return []
     children = nested.values() if isinstance(nested, dict) else nested
     return [nested] * (not isinstance(nested, tuple)) + [

@@ -9,6 +9,7 @@ from typing import Any
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._sparse.tensors import COOTensor, CSRTensor, RowTensor
 
 __all__ = [
     "HyperMap", "Map", "MultitypeFuncGraph", "Partial", "add_flags", "constexpr", "hyper_add", "partial", "tail",
@@ -30,9 +31,10 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "None": lambda value: value is None,
     "TypeType": lambda value: isinstance(value, Type),
     "Function": callable,
-    "RowTensor": lambda value: hasattr(value, "dense_shape"),
-    # Programs register overloads for other sparse gradients, which never arise here.
-    **dict.fromkeys(("COOTensor", "CSRTensor", "MapTensor"), lambda value: False),
+    "RowTensor": lambda value: isinstance(value, RowTensor),
+    "COOTensor": lambda value: isinstance(value, COOTensor),
+    "CSRTensor": lambda value: isinstance(value, CSRTensor),
+    "MapTensor": lambda value: False,  # programs register overloads for these gradients, which never arise here
 }
 
 

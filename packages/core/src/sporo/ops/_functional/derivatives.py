@@ -265,7 +265,7 @@ def jvp(fn: Function, inputs: Any, v: Any, has_aux: bool = False) -> tuple[Any, 
     pullback = _pullback(_checked_function(fn), args, {}, range(len(args)), (), has_aux)
     value, pushed = pullback.result[0] if has_aux else pullback.result, iter(push_forward(pullback)(tensors_in(v)))
     tangents = tree.map_leaves(lambda leaf: next(pushed) if isinstance(leaf, Box) else None, value)
-    return _with_aux((value, tangents), pullback, has_aux)
+    return _with_aux((value, tree.with_patterns(tangents, value)), pullback, has_aux)
 
 
 def _matrix_columns(linear: Function, among: Sequence[Tensor], chosen: int) -> list[Tensor]:

@@ -32,7 +32,8 @@ def linearize(fn: Callable[..., Any], inputs: Any) -> tuple[Any, Callable[[Any],
         if (given := [x.shape for x in tensors_in(tangents)]) != shapes:
             raise ValueError(f"linearize: the direction has shapes {given}, but the inputs have shapes {shapes}.")
         pushed = iter(push(tensors_in(tangents)))
-        return tree.map_leaves(lambda leaf: next(pushed) if isinstance(leaf, Box) else None, pullback.result)
+        slopes = tree.map_leaves(lambda leaf: next(pushed) if isinstance(leaf, Box) else None, pullback.result)
+        return tree.with_patterns(slopes, pullback.result)
 
     return pullback.result, derivatives
 

@@ -155,7 +155,10 @@ def clip_by_value(x: Any, clip_value_min: Any = None, clip_value_max: Any = None
     >>> ops.clip_by_value(Tensor([-3.0, 0.5, 3.0]), -1, 1).tolist()
     [-1.0, 0.5, 1.0]
     """
-    return tree.map_leaves(lambda each: E.cast(clamp(each, clip_value_min, clip_value_max), as_tensor(each).dtype), x)
+    clipped = tree.map_leaves(
+        lambda each: E.cast(clamp(each, clip_value_min, clip_value_max), as_tensor(each).dtype), x
+    )
+    return tree.with_patterns(clipped, x)
 
 
 class LpNorm(Primitive):

@@ -18,6 +18,7 @@ from sporo.nn._layers.padding import *
 from sporo.nn._layers.pooling import *
 from sporo.nn._layers.recurrent import *
 from sporo.nn._layers.shape import *
+from sporo.nn._layers.sparse import *
 from sporo.nn._layers.special import *
 from sporo.nn._layers.transformer import *
 

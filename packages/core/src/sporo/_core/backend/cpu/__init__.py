@@ -17,6 +17,7 @@ from sporo._core.backend.cpu import (
     reductions,
     sequences,
     softmax,
+    sparse,
     views,
 )
 
@@ -37,5 +38,6 @@ __all__ = [
     "reductions",
     "sequences",
     "softmax",
+    "sparse",
     "views",
 ]

@@ -235,6 +235,8 @@ class _Copies:
             return self.originals[id(thing)]
         if tree.flatten(thing)[1] is None:
             return plain(thing) if isinstance(thing, Symbolic) and thing._symbols is self.body.symbols else thing
+        if isinstance(thing, tree.Composite):
+            return tree.map_leaves(self.outside, thing)
         if isinstance(thing, tuple):
             return getattr(thing, "_make", type(thing))(map(self.outside, thing))
         self._fill(thing, thing)

@@ -18,6 +18,8 @@ from sporo.common._tensor.methods.storage import placed
 class ConversionMethods(Box):
     is_complex = ops.is_complex
     is_floating_point = ops.is_floating_point
+    to_coo = ops.dense_to_sparse_coo
+    to_csr = ops.dense_to_sparse_csr
 
     def is_signed(self: Tensor) -> bool:
         """Whether the dtype holds negative numbers."""

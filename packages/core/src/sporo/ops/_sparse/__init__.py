@@ -1,0 +1,1 @@
+"""Sparse tensors, and the functions and operators that take them."""
