@@ -222,5 +222,6 @@ def test_a_result_that_is_also_stored_outside_is_one_tensor(data):
         vars(keep)["kept"] = y = x * 2
         return y
 
+    compiled = ms.jit(keep)
     with pytest.warns(UserWarning, match="stores a tensor outside"):
-        assert ms.jit(keep)(ms.Tensor(data)) is keep.kept
+        assert all(compiled(ms.Tensor(data)) is keep.kept for _ in range(3))

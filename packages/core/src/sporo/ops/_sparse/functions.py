@@ -197,7 +197,7 @@ def csr_div(x: CSRTensor, y: Tensor) -> Tensor:
 
 def csr_gather(indptr: Tensor, indices: Tensor, dense: Tensor, sparse_shape: Sequence[int]) -> Tensor:
     """What `dense` has in the places that `indptr` and `indices` name."""
-    unused = E.full((as_tensor(indices).size, *sparse_shape[2:]), 0, dtypes.bool_)
+    unused = E.full((as_tensor(indices).size, *check.shape(sparse_shape)[2:]), 0, dtypes.bool_)
     found: Tensor = CSRTensor(indptr, indices, unused, sparse_shape)._read(dense)
     return found
 
