@@ -424,11 +424,32 @@ def similarity(p, x, y):
     )
 
 
+def multiscale(p, x, y):
+    """With a window of one pixel no image has structure, so only the last scale's brightness counts."""
+    x, y = (each.reshape(1, 2, 2, 2, 2, 2).mean((3, 5)) for each in (x, y))
+    return (((2 * x * y + 1e-4) / (x * x + y * y + 1e-4)).mean((2, 3)) ** 0.7).mean(1)
+
+
 MEASURES = [
     Case(nn.PSNR(2.0), [IMAGE, IMAGE], lambda p, x, y: 10 * np.log10(4 / ((x - y) ** 2).mean((1, 2, 3)))),
     Case(nn.SSIM(2.0, 3, 0.8, 0.2, 0.3), [IMAGE, IMAGE], similarity),
     plain(nn.CentralCrop(0.5), IMAGE, lambda x: x[..., 1:4, 1:5]),
     plain(nn.ReduceLogSumExp((0, 2), True), LINE, lambda x: special.logsumexp(x, (0, 2), keepdims=True)),
+    Case(nn.MSSSIM(1.0, (0.3, 0.7), 1, k2=0.5), [uniform(1, 2, 4, 4), 1 - uniform(1, 2, 4, 4)], multiscale),
+    plain(nn.ImageGradients(), IMAGE, lambda x: tuple(np.diff(x, 1, at, append=x.take([-1], at)) for at in (2, 3))),
+    plain(nn.Norm((0, 2), True), LINE, lambda x: np.sqrt((x * x).sum((0, 2), keepdims=True))),
+    plain(nn.Moments(1), LINE, lambda x: (x.mean(1), x.var(1))),
+    plain(nn.L1Regularizer(0.5), LINE, lambda x: abs(x).sum() / 2),
+    plain(nn.LRN(3, 2.0, 0.5, 1.0), IMAGE, lambda x: x / (2 + (x * x).sum(1, keepdims=True) / 2)),
+    plain(nn.Roll((1, -2), (0, 2)), LINE, lambda x: np.roll(x, (1, -2), (0, 2))),
+    Case(nn.Range(1, 8, 2), [], lambda p: np.arange(1, 8, 2)),
+    plain(nn.TimeDistributed(nn.Softmax(1), 1, 0), IMAGE, lambda x: special.softmax(x, 2)),
+    plain(nn.TimeDistributed(nn.Softmax(0), 0), LINE, lambda x: special.softmax(x, 1)),
+    plain(nn.MatInverse(), uniform(2, 2) + f32(np.eye(2)), np.linalg.inv),
+    plain(nn.MatDet(), Random(2, 3, 3), np.linalg.det),
+    plain(nn.MatrixDiag(), Random(2, 3), lambda x: x[..., None] * np.eye(3)),
+    plain(nn.MatrixDiagPart(), LINE, lambda x: x.diagonal(0, 1, 2)),
+    Case(nn.MatrixSetDiag(), [LINE, Random(2, 4)], lambda p, x, d: np.where(np.eye(4, 7), d[..., None], x)),
     plain(nn.LGamma(), uniform(2, 3), special.gammaln),
     plain(nn.DiGamma(), uniform(2, 3), special.digamma),
     Case(nn.IGamma(), [uniform(2, 3), uniform(3)], lambda p, a, x: special.gammainc(a, x)),

@@ -11,6 +11,7 @@ from sporo._core.graph import formulas as _formulas  # noqa: F401  # installs th
 from sporo._mindspore import publish as _publish
 from sporo.ops._arrays.creation import *
 from sporo.ops._arrays.diagonals import *
+from sporo.ops._arrays.distributions import *
 from sporo.ops._arrays.gather import *
 from sporo.ops._arrays.joining import *
 from sporo.ops._arrays.padding import *
@@ -18,6 +19,7 @@ from sporo.ops._arrays.random import *
 from sporo.ops._arrays.sampling import *
 from sporo.ops._arrays.scatter import *
 from sporo.ops._arrays.searching import *
+from sporo.ops._arrays.segments import *
 from sporo.ops._arrays.shape import *
 from sporo.ops._arrays.sorting import *
 from sporo.ops._arrays.splitting import *
@@ -50,21 +52,26 @@ from sporo.ops._math.trigonometry import *
 from sporo.ops._networks.activations import *
 from sporo.ops._networks.adaptive_pooling import *
 from sporo.ops._networks.boxes import *
+from sporo.ops._networks.colours import *
 from sporo.ops._networks.convolution import *
 from sporo.ops._networks.ctc import *
+from sporo.ops._networks.deformable import *
 from sporo.ops._networks.dropout import *
 from sporo.ops._networks.flash_attention import *
 from sporo.ops._networks.images import *
+from sporo.ops._networks.inference_attention import *
 from sporo.ops._networks.losses import *
 from sporo.ops._networks.margins import *
 from sporo.ops._networks.normalization import *
 from sporo.ops._networks.patches import *
 from sporo.ops._networks.pooling import *
 from sporo.ops._networks.recurrent import *
+from sporo.ops._networks.tokens import *
 from sporo.ops._networks.transposed import *
 from sporo.ops._sparse.elementwise import *
 from sporo.ops._sparse.functions import *
 from sporo.ops._updates.operators import *
+from sporo.ops._updates.rows import *
 
 if _typing.TYPE_CHECKING:  # for editors; at run time these load on first use
     from sporo.communication._operators import *

@@ -169,6 +169,11 @@ LOSSES = [
 
 
 LOSSES += [
+    Case(
+        nn.MultiClassDiceLoss(Tensor([[5.0], [3.0]]), 0, "tanh"),
+        [Random(4, 2), Random(4, 2)],
+        lambda p, x, y: 1.5 * (1 - 2 * (np.tanh(x) * y)[:, 1:].sum(0) / ((np.tanh(x) ** 2 + y**2)[:, 1].sum() + 1e-5)),
+    ),
     Case(nn.SoftMarginLoss("sum"), [Random(3), f32([1, -1, 1])], lambda p, x, y: np.logaddexp(0, -x * y).sum()),
     Case(
         nn.MultilabelMarginLoss(),

@@ -76,6 +76,12 @@ def radam(w, g, s, t):
     return w - 0.1 * m * np.sqrt((rho - 4) * (rho - 2) * 1999 / (1995 * 1997 * rho) * (1 - 0.999**t) / v)
 
 
+def proximal_adagrad(w, g, s, t):
+    s["sum"] += g * g
+    rate = 0.1 / np.sqrt(0.3 + s["sum"])
+    return np.sign(w - rate * g) * np.maximum(abs(w - rate * g) - 0.5 * rate, 0) / (1 + 0.2 * rate)
+
+
 def adagrad(start, rate_decay=0.0, updates=True):
     def rule(w, g, s, t):
         s["sum"] += g * g * updates
@@ -151,6 +157,8 @@ CASES = [
     Case("nn.AdaMax(p, 0.1, 0.8, 0.5, 0.01)", adamax(0, 0.01)),
     Case("nn.Adagrad(p, 0.3, 0.1)", adagrad(0.3)),
     Case("nn.Adagrad(p, 0.3, 0.1, update_slots=False)", adagrad(0.3, updates=False)),
+    Case("nn.ProximalAdagrad(p, 0.3, 0.1, 0.5, 0.2)", proximal_adagrad),
+    Case("nn.AdamOffload(p, 0.1, 0.8, 0.5, 0.01, use_nesterov=True)", adam("nesterov")),
     Case("nn.Adadelta(p, epsilon=0.01)", adadelta),
     Case("nn.RMSProp(p, momentum=0.5, epsilon=0.01)", rmsprop(1, 0.01, 0, False)),
     Case("nn.RMSProp(p, momentum=0.5, epsilon=0.01, centered=True)", rmsprop(1, 0.01, 0, True)),

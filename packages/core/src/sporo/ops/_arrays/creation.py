@@ -25,9 +25,10 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import common_type, converted
 
 __all__ = [
-    "Eye", "Fill", "FillV2", "LinSpace", "LogSpace", "Ones", "OnesLike", "Range", "ScalarToArray", "ScalarToTensor",
-    "TupleToArray", "Zeros", "ZerosLike", "arange", "eye", "fill", "full", "full_like", "linspace", "logspace", "ones",
-    "ones_like", "range", "scalar_to_tensor", "tuple_to_array", "zeros", "zeros_like",
+    "Eye", "Fill", "FillV2", "Fills", "LinSpace", "LogSpace", "Ones", "OnesLike", "Range", "ScalarToArray",
+    "ScalarToTensor", "TupleToArray", "Zeros", "ZerosLike", "arange", "eye", "fill", "fills", "full", "full_like",
+    "linspace", "logspace", "ones", "ones_like", "range", "scalar_to_array", "scalar_to_tensor", "tuple_to_array",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 Size = int | Sequence[int]
@@ -278,3 +279,19 @@ class ScalarToArray(Primitive):
 
 class ScalarToTensor(Primitive):
     __call__ = staticmethod(scalar_to_tensor)
+
+
+def fills(x: Tensor, value: Any) -> Tensor:
+    """A new tensor like `x`, with one value everywhere.
+
+    >>> ops.fills(Tensor([1, 2]), 7).tolist()
+    [7, 7]
+    """
+    return full_like(x, value)
+
+
+class Fills(Primitive):
+    __call__ = staticmethod(fills)
+
+
+scalar_to_array = scalar_to_tensor

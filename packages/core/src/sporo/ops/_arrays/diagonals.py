@@ -18,7 +18,7 @@ from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import shape as S
 from sporo._core.primitives.bins import Coordinates
 from sporo._core.primitives.elementwise import full, where
-from sporo._core.primitives.gather import arange, counting
+from sporo._core.primitives.gather import arange, as_index, counting
 from sporo._core.primitives.shape import Diagonal, Slice, merging_matrices
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor, spec_of
@@ -33,9 +33,10 @@ from sporo.ops._math.precision import converted
 from sporo.ops._math.reductions import reduce_sum
 
 __all__ = [
-    "Diag", "DiagPart", "FillDiagonal", "MatrixDiagPartV3", "MatrixDiagV3", "Trace", "Tril", "TrilIndices", "Triu",
-    "TriuIndices", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter", "trace", "tril", "tril_indices",
-    "triu", "triu_indices",
+    "Diag", "DiagPart", "FillDiagonal", "MatrixBandPart", "MatrixDiagPartV3", "MatrixDiagV3", "MatrixSetDiagV3",
+    "Trace", "Tril", "TrilIndices", "Triu", "TriuIndices", "diag", "diag_embed", "diagflat", "diagonal",
+    "diagonal_scatter", "matrix_band_part", "matrix_diag", "matrix_diag_part", "matrix_set_diag", "trace", "tril",
+    "tril_indices", "triu", "triu_indices",
 ]  # fmt: skip
 
 
@@ -269,3 +270,61 @@ class FillDiagonal(Primitive):
         marks = np.zeros(x.shape, bool)
         np.fill_diagonal(marks, True, self.wrap)
         return E.where(constant(marks), converted(self.fill_value, x.dtype), x)
+
+
+def matrix_diag(
+    x: Tensor, k: Any = 0, num_rows: Any = -1, num_cols: Any = -1, padding_value: Any = 0, align: str = "RIGHT_LEFT"
+) -> Tensor:
+    """Matrices with the last axis of `x` as diagonal k, and `padding_value` elsewhere. See `MatrixDiagV3` for bands.
+
+    >>> ops.matrix_diag(Tensor([7]), k=1).tolist()
+    [[0, 7], [0, 0]]
+    """
+    return MatrixDiagV3(align)(x, k, num_rows, num_cols, padding_value)
+
+
+def matrix_diag_part(x: Tensor, k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT") -> Tensor:
+    """Diagonal k of each matrix, or for a pair k those from k[1] down to k[0] as rows. See `MatrixDiagPartV3`.
+
+    >>> ops.matrix_diag_part(Tensor([[1, 2], [3, 4]]), (0, 1), 9).tolist()
+    [[9, 2], [1, 4]]
+    """
+    return MatrixDiagPartV3(align)(x, k, padding_value)
+
+
+def matrix_set_diag(x: Tensor, diagonal: Tensor, k: Any = 0, align: str = "RIGHT_LEFT") -> Tensor:
+    """A copy with `diagonal` put where `matrix_diag_part` would read.
+
+    >>> ops.matrix_set_diag(Tensor([[1, 2], [3, 4]]), Tensor([0, 0])).tolist()
+    [[0, 2], [3, 0]]
+    """
+    return MatrixSetDiagV3(align)(x, diagonal, k)
+
+
+class MatrixSetDiagV3(MatrixDiagPartV3, calls=matrix_set_diag):
+    def __call__(self, x: Tensor, diagonal: Tensor, k: Any) -> Tensor:  # type: ignore[override]
+        x, offsets = with_axes(x, 2), self._offsets(k)
+        bands = MatrixDiagV3(self.align)(as_tensor(diagonal), k, x.shape[-2], x.shape[-1], 0)
+        if bands.shape != x.shape:
+            raise check.error(ValueError, f"diagonals of shape {diagonal.shape} do not suit matrices {x.shape}.")
+        heights = arange(x.shape[-1]) - arange(x.shape[-2])[:, None]
+        return where((heights >= offsets[-1]) & (heights <= offsets[0]), E.cast(bands, x.dtype), x)
+
+
+@fused
+def matrix_band_part(x: Tensor, lower: int | Tensor, upper: int | Tensor) -> Tensor:
+    """Keep the main diagonal of each matrix, `lower` below it and `upper` above it. A negative count keeps them all.
+
+    >>> ops.matrix_band_part(Tensor([[1, 2], [3, 4]]), 0, -1).tolist()
+    [[1, 2], [0, 4]]
+    """
+    x = with_axes(x, 2)
+    below, above = as_index(as_tensor(lower)), as_index(as_tensor(upper))
+    if below.size != 1 or above.size != 1:
+        raise check.error(ValueError, f"lower and upper must be one number each, not {below.shape} and {above.shape}.")
+    offsets = arange(x.shape[-1]) - arange(x.shape[-2])[:, None]
+    return where(((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above)), x, False)
+
+
+class MatrixBandPart(Primitive):
+    __call__ = staticmethod(matrix_band_part)

@@ -24,8 +24,8 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.precision import promoted
 
 __all__ = [
-    "Concat", "Pack", "Stack", "block_diag", "cartesian_prod", "cat", "column_stack", "combinations", "concat",
-    "dstack", "hstack", "roll", "row_stack", "stack", "vstack",
+    "Concat", "Pack", "ParallelConcat", "Roll", "Stack", "block_diag", "cartesian_prod", "cat", "column_stack",
+    "combinations", "concat", "dstack", "hstack", "roll", "row_stack", "stack", "vstack",
 ]  # fmt: skip
 
 
@@ -183,3 +183,24 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
     for group in S.few_at_a_time(totals, 0):
         x = S.Roll(group)(x)
     return x
+
+
+class Roll(Primitive, calls=roll):
+    def __init__(self, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> None:
+        self.shifts, self.dims = shifts, dims
+
+    def __call__(self, input: Tensor) -> Tensor:
+        return roll(input, self.shifts, self.dims)
+
+
+class ParallelConcat(Primitive):
+    """Join tensors along axis 0, which has size 1 in each.
+
+    >>> ops.ParallelConcat()((Tensor([[1, 2]]), Tensor([[3, 4]]))).tolist()
+    [[1, 2], [3, 4]]
+    """
+
+    def __call__(self, values: Sequence[Tensor]) -> Tensor:
+        if any(each.shape[:1] != (1,) for each in values):
+            raise check.error(ValueError, f"each of the shapes {[each.shape for each in values]} must start with 1.")
+        return cat(values)

@@ -18,7 +18,7 @@ from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops._functional.primitive import Primitive
 
-__all__ = ["MirrorPad", "Pad", "PadV3", "mirror_pad", "pad"]
+__all__ = ["MirrorPad", "Pad", "PadV3", "Padding", "mirror_pad", "pad", "padding"]
 
 _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -129,3 +129,22 @@ class MirrorPad(Primitive, calls=mirror_pad):
 
     def __call__(self, input_x: Tensor, paddings: Any) -> Tensor:
         return mirror_pad(input_x, paddings, self.mode)
+
+
+def padding(x: Tensor, pad_dim_size: int = 8) -> Tensor:
+    """Extend a last axis of size 1 to `pad_dim_size` with zeros.
+
+    >>> ops.padding(Tensor([[5], [6]]), 2).tolist()
+    [[5, 0], [6, 0]]
+    """
+    if x.ndim < 2 or x.shape[-1] != 1:
+        raise check.error(ValueError, f"shape {x.shape} must have two or more axes, and end in 1.")
+    return pad(x, (0, check.integer("pad_dim_size", pad_dim_size, minimum=1) - 1))
+
+
+class Padding(Primitive, calls=padding):
+    def __init__(self, pad_dim_size: int = 8) -> None:
+        self.pad_dim_size = pad_dim_size
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return padding(x, self.pad_dim_size)

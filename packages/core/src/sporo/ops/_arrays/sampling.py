@@ -27,6 +27,7 @@ from sporo.ops._arrays.random import (
     draw_permutation,
     multinomial,
     rand,
+    randint,
     randn,
     randn_like,
     randperm,
@@ -43,8 +44,9 @@ from sporo.ops._networks.activations import softmax
 
 __all__ = [
     "Bernoulli", "Cauchy", "LogNormalReverse", "Multinomial", "MultinomialWithReplacement", "RandomCategorical",
-    "RandomChoiceWithMask", "RandomShuffle", "RandpermV2", "StandardLaplace", "StandardNormal", "TruncatedNormal",
-    "UniformInt", "UniformReal", "gumbel_softmax", "laplace", "shuffle", "standard_laplace",
+    "RandomChoiceWithMask", "RandomShuffle", "Randperm", "RandpermV2", "StandardLaplace", "StandardNormal",
+    "TruncatedNormal", "UniformInt", "UniformReal", "choice_with_mask", "gumbel_softmax", "laplace",
+    "multinomial_with_replacement", "randint_like", "random_categorical", "shuffle", "standard_laplace",
 ]  # fmt: skip
 
 
@@ -225,3 +227,56 @@ class RandomChoiceWithMask(Primitive):
         keys = pad(E.where(E.ne(ravel(x), 0), keys, -1), (0, max(self.count - x.size, 0)), value=-1)
         is_real = arange(self.count) < (keys >= 0).sum()
         return UnravelIndex()(E.where(is_real, topk(keys, self.count)[1], 0), x.shape).T, is_real
+
+
+def randint_like(input: Tensor, low: int, high: int, seed: int | None = None, *, dtype: Type | None = None) -> Tensor:
+    """Uniform random integers in [low, high), in the input's shape and, by default, its dtype.
+
+    >>> ops.randint_like(Tensor([0, 0]), 3, 4).tolist()
+    [3, 3]
+    """
+    return randint(low, high, input.shape, seed, dtype=dtype or input.dtype)
+
+
+def random_categorical(logits: Tensor, num_sample: int, seed: int = 0, dtype: Type = dtypes.int64) -> Tensor:
+    """Draw classes by the softmax of each row of logits. A `seed` other than 0 picks a stream.
+
+    >>> ops.random_categorical(Tensor([[-100.0, 100.0]]), 2).tolist()
+    [[1, 1]]
+    """
+    return RandomCategorical(dtype)(logits, num_sample, seed)
+
+
+def multinomial_with_replacement(
+    x: Tensor, seed: int, offset: int, numsamples: int, replacement: bool = False
+) -> Tensor:
+    """int64 positions drawn from each row of weights. One seed and offset always give the same ones.
+
+    >>> ops.multinomial_with_replacement(Tensor([[0.0, 5.0]]), 1, 0, 2, True).tolist()
+    [[1, 1]]
+    """
+    return MultinomialWithReplacement(numsamples, replacement)(x, seed, offset)
+
+
+def choice_with_mask(input_x: Tensor, count: int = 256, seed: int | None = None) -> tuple[Tensor, Tensor]:
+    """The int32 coordinates of `count` non-zero elements, drawn without replacement, and which of them are real.
+
+    >>> [part.tolist() for part in ops.choice_with_mask(Tensor([False, True]), 2)]
+    [[[1], [0]], [True, False]]
+    """
+    return RandomChoiceWithMask(count, seed2=0 if seed is None else seed + 1)(input_x)
+
+
+class Randperm(Primitive):
+    """The numbers below n, shuffled, and then `pad` up to a length of `max_length`.
+
+    >>> ops.Randperm(max_length=3)(Tensor([1])).tolist()
+    [0, -1, -1]
+    """
+
+    def __init__(self, max_length: int = 1, pad: int = -1, dtype: Type = dtypes.int32) -> None:
+        self.max_length, self.pad, self.dtype = check.integer("max_length", max_length, minimum=1), pad, dtype
+
+    def __call__(self, n: Tensor) -> Tensor:
+        count = check.integer("n", n, 0, self.max_length)
+        return pad(randperm(count, -1, dtype=self.dtype), (0, self.max_length - count), value=self.pad)

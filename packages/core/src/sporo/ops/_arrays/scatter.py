@@ -1,4 +1,4 @@
-"""Putting values at given positions. `scatter_add`, `scatter_update` and `index_add` write their first argument."""
+"""Putting values at given positions. Those named `scatter_*` and `index_add` write their first argument."""
 
 from __future__ import annotations
 
@@ -17,30 +17,34 @@ from sporo._core.dispatch.picking import SMALL
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.combining import MultiplyAlong, joining
 from sporo._core.primitives.elementwise import cast, full
-from sporo._core.primitives.gather import CheckLabels, Put, PutAlong, Take, as_index
+from sporo._core.primitives.gather import Put, PutAlong, Take, as_index
 from sporo._core.primitives.host import require
 from sporo._core.primitives.scans import CumSum
-from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape, slice_axis
+from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape
 from sporo._core.primitives.writes import adopt, update
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor
-from sporo._core.tensor.dtypes import Type
 from sporo.ops._arrays.gather import addressed_rows, axis_of
 from sporo.ops._arrays.indexing import replaced
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._functional.state import assign
+from sporo.ops._math.arithmetic import div
 from sporo.ops._math.precision import converted
-from sporo.ops._math.rounding import largest_finite
 
 __all__ = [
-    "IndexAdd", "IndexFill", "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdateV2",
-    "MaskedScatter", "ScatterAdd", "ScatterNd", "ScatterNdAdd", "ScatterNdUpdate", "ScatterUpdate", "SparseToDense",
-    "TensorScatterAdd", "TensorScatterElements", "TensorScatterUpdate", "UnsortedSegmentMax", "UnsortedSegmentMin",
-    "UnsortedSegmentProd", "UnsortedSegmentSum", "index_add", "index_fill", "scatter", "scatter_add", "scatter_nd",
-    "scatter_update", "select_scatter", "slice_scatter", "tensor_scatter_add", "tensor_scatter_elements",
-    "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_sub", "tensor_scatter_update", "unsorted_segment_sum",
+    "IndexAdd", "IndexFill", "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdate",
+    "InplaceUpdateV2", "MaskedScatter", "ScatterAdd", "ScatterAddWithAxis", "ScatterDiv", "ScatterMax", "ScatterMin",
+    "ScatterMul", "ScatterNd", "ScatterNdAdd", "ScatterNdDiv", "ScatterNdMax", "ScatterNdMin", "ScatterNdMul",
+    "ScatterNdSub", "ScatterNdUpdate", "ScatterNonAliasingAdd", "ScatterSub", "ScatterUpdate", "SparseToDense",
+    "TensorScatterAdd", "TensorScatterDiv", "TensorScatterElements", "TensorScatterMax", "TensorScatterMin",
+    "TensorScatterMul", "TensorScatterSub", "TensorScatterUpdate", "index_add", "index_fill", "inplace_add",
+    "inplace_index_add", "inplace_sub", "inplace_update", "scatter", "scatter_add", "scatter_div", "scatter_max",
+    "scatter_min", "scatter_mul", "scatter_nd", "scatter_nd_add", "scatter_nd_div", "scatter_nd_max", "scatter_nd_min",
+    "scatter_nd_mul", "scatter_nd_sub", "scatter_update", "select_scatter", "slice_scatter", "tensor_scatter_add",
+    "tensor_scatter_div", "tensor_scatter_elements", "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_mul",
+    "tensor_scatter_sub", "tensor_scatter_update",
 ]  # fmt: skip
 
 
@@ -194,10 +198,14 @@ def put_entries(input: Tensor, axis: int, indices: Any, updates: Tensor, adds: b
     return Put(axis, adds)(x, *_entries(x, axis, indices, updates))
 
 
-def write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+def _writable(x: Tensor) -> Tensor:
     if not isinstance(x, Box):
         raise check.error(TypeError, f"only a Parameter or a Tensor can be written, not {type(x).__name__}.")
-    if not below(SMALL, x._value.spec.nbytes):
+    return x
+
+
+def write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: bool) -> Tensor:
+    if not below(SMALL, _writable(x)._value.spec.nbytes):
         adopt(x, put_entries(x, axis, indices, updates, adds))
     else:
         axis = check.axis(axis, x.ndim)
@@ -285,28 +293,6 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return E.where(mask, reshape(Take(0)(values, E.minimum(counts, source.size)), shape), x)
 
 
-def reduce_segments(input_x: Tensor, segment_ids: Tensor, num_segments: int, start: Any, combine: Any) -> Tensor:
-    """Entries with a negative id go to a spare segment, which is dropped."""
-    x, ids = as_tensor(input_x), as_index(as_tensor(segment_ids))
-    count = check.integer("num_segments", num_segments, minimum=1)
-    if ids.shape != x.shape[: ids.ndim]:
-        raise check.error(ValueError, f"segment_ids of shape {ids.shape} must be the start of shape {x.shape}.")
-    updates, ids = reshape(x, (ids.size, *x.shape[ids.ndim :])), reshape(ids, (ids.size,))
-    ids = E.where(ids < 0, count, CheckLabels(count)(E.maximum(ids, 0)))
-    rows = E.full((count + 1, *updates.shape[1:]), start, x.dtype)
-    return slice_axis(joining(combine)(rows, ids, updates), 0, range(count))
-
-
-@fused
-def unsorted_segment_sum(input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
-    """For each id below `num_segments`, the sum of the entries that have it. Those with a negative id are left out."""
-    return reduce_segments(input_x, segment_ids, num_segments, 0, E.add)
-
-
-class UnsortedSegmentSum(Primitive):
-    __call__ = staticmethod(unsorted_segment_sum)
-
-
 class ScatterAdd(Primitive, calls=scatter_add):
     def __init__(self, use_locking: bool = False) -> None:
         self.use_locking = use_locking
@@ -318,13 +304,6 @@ class ScatterAdd(Primitive, calls=scatter_add):
 class ScatterUpdate(ScatterAdd, calls=scatter_update):
     def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         return scatter_update(input_x, indices, updates)
-
-
-class ScatterNdAdd(ScatterAdd):
-    """`ops.tensor_scatter_add`, in place."""
-
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return assign(input_x, tensor_scatter_add(input_x, indices, updates))
 
 
 class ScatterNdUpdate(ScatterAdd):
@@ -402,40 +381,256 @@ class SparseToDense(Primitive):
         return tensor_scatter_update(zeros, indices, values)
 
 
-def _finite_range(dtype: Type) -> tuple[Any, Any]:
-    if dtype.is_floating_point:
-        return -largest_finite(dtype), largest_finite(dtype)
-    if not dtypes.is_integer(dtype):
-        raise check.error(TypeError, f"the values must be real numbers, not {dtype}.")
-    limits = np.iinfo(dtypes.numpy_type(dtype))
-    return limits.min, limits.max
+def tensor_scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy, multiplied by the updates where `gather_nd` would read.
+
+    >>> ops.tensor_scatter_mul(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 64.0]
+    """
+    return _scatter_nd(input_x, indices, updates, "mul")
 
 
 @fused
-def _segment_extreme(x: Tensor, ids: Tensor, count: int, largest: bool) -> Tensor:
-    x = as_tensor(x)
-    end = _finite_range(x.dtype)[not largest]
-    start = math.copysign(math.inf, end) if x.dtype.is_floating_point else end
-    members = unsorted_segment_sum(E.full(x.shape, 1, dtypes.int64), ids, count)
-    return E.where(members > 0, reduce_segments(x, ids, count, start, E.maximum if largest else E.minimum), end)
+def tensor_scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """A copy, divided by the updates where `gather_nd` would read. Integers round towards zero.
+
+    >>> ops.tensor_scatter_div(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 1.0]
+    """
+    x = as_tensor(input_x)
+    is_whole = dtypes.is_integer(x.dtype)
+    wide = dtypes.int64 if is_whole else dtypes.promote(x.dtype, dtypes.float64)  # a product may leave a narrow range
+    divisors = tensor_scatter_mul(full(x.shape, 1, wide), indices, cast(as_tensor(updates, x.dtype), wide))
+    return cast(div(cast(x, wide), divisors, rounding_mode="trunc" if is_whole else None), x.dtype)
 
 
-class UnsortedSegmentMax(Primitive):
-    """The largest entry for each id. A segment with none holds the dtype's lowest number."""
-
-    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
-        return _segment_extreme(input_x, segment_ids, num_segments, largest=True)
+class TensorScatterSub(Primitive):
+    __call__ = staticmethod(tensor_scatter_sub)
 
 
-class UnsortedSegmentMin(Primitive):
-    """The smallest entry for each id. A segment with none holds the dtype's highest number."""
-
-    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
-        return _segment_extreme(input_x, segment_ids, num_segments, largest=False)
+class TensorScatterMul(Primitive):
+    __call__ = staticmethod(tensor_scatter_mul)
 
 
-class UnsortedSegmentProd(Primitive):
-    """The product of the entries for each id."""
+class TensorScatterDiv(Primitive):
+    __call__ = staticmethod(tensor_scatter_div)
 
-    def __call__(self, input_x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
-        return reduce_segments(input_x, segment_ids, num_segments, 1, E.mul)
+
+class TensorScatterMax(Primitive):
+    __call__ = staticmethod(tensor_scatter_max)
+
+
+class TensorScatterMin(Primitive):
+    __call__ = staticmethod(tensor_scatter_min)
+
+
+def _join_rows(x: Tensor, indices: Tensor, updates: Tensor, operation: E.Elementwise) -> Tensor:
+    update(x, joining(operation), *_entries(_writable(x), 0, indices, updates))
+    return x
+
+
+class ScatterSub(ScatterAdd):
+    """Subtract the updates from the rows that the indices name, in place. Returns `input_x`.
+
+    >>> ops.ScatterSub()(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 2.0]
+    """
+
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_add(input_x, indices, E.neg(updates))
+
+
+def scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Multiply by the updates the rows that the indices name, in place. Returns `input_x`.
+
+    >>> ops.scatter_mul(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 64.0]
+    """
+    return _join_rows(input_x, indices, updates, E.mul)
+
+
+class ScatterMul(ScatterAdd, calls=scatter_mul):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_mul(input_x, indices, updates)
+
+
+def scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Divide by the updates the rows that the indices name, in place. Returns `input_x`.
+
+    >>> ops.scatter_div(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 1.0]
+    """
+    return scatter_nd_div(input_x, as_tensor(indices)[..., None], updates)
+
+
+class ScatterDiv(ScatterAdd, calls=scatter_div):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_div(input_x, indices, updates)
+
+
+def scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Raise to at least their updates the rows that the indices name, in place. Returns `input_x`.
+
+    >>> ops.scatter_max(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 9.0])).tolist()
+    [8.0, 9.0]
+    """
+    return _join_rows(input_x, indices, updates, E.maximum)
+
+
+class ScatterMax(ScatterAdd, calls=scatter_max):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_max(input_x, indices, updates)
+
+
+def scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Lower to at most their updates the rows that the indices name, in place. Returns `input_x`.
+
+    >>> ops.scatter_min(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 2.0]
+    """
+    return _join_rows(input_x, indices, updates, E.minimum)
+
+
+class ScatterMin(ScatterAdd, calls=scatter_min):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_min(input_x, indices, updates)
+
+
+def scatter_nd_add(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_add`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_add(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 14.0]
+    """
+    return assign(input_x, tensor_scatter_add(input_x, indices, updates))
+
+
+class ScatterNdAdd(ScatterAdd, calls=scatter_nd_add):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_add(input_x, indices, updates)
+
+
+def scatter_nd_sub(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_sub`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_sub(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 2.0]
+    """
+    return assign(input_x, tensor_scatter_sub(input_x, indices, updates))
+
+
+class ScatterNdSub(ScatterAdd, calls=scatter_nd_sub):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_sub(input_x, indices, updates)
+
+
+def scatter_nd_mul(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_mul`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_mul(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 64.0]
+    """
+    return assign(input_x, tensor_scatter_mul(input_x, indices, updates))
+
+
+class ScatterNdMul(ScatterAdd, calls=scatter_nd_mul):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_mul(input_x, indices, updates)
+
+
+def scatter_nd_div(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_div`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_div(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 1.0]
+    """
+    return assign(input_x, tensor_scatter_div(input_x, indices, updates))
+
+
+class ScatterNdDiv(ScatterAdd, calls=scatter_nd_div):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_div(input_x, indices, updates)
+
+
+def scatter_nd_max(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_max`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_max(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 9.0])).tolist()
+    [8.0, 9.0]
+    """
+    return assign(input_x, tensor_scatter_max(input_x, indices, updates))
+
+
+class ScatterNdMax(ScatterAdd, calls=scatter_nd_max):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_max(input_x, indices, updates)
+
+
+def scatter_nd_min(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
+    """`tensor_scatter_min`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
+
+    >>> ops.scatter_nd_min(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
+    [8.0, 2.0]
+    """
+    return assign(input_x, tensor_scatter_min(input_x, indices, updates))
+
+
+class ScatterNdMin(ScatterAdd, calls=scatter_nd_min):
+    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        return scatter_nd_min(input_x, indices, updates)
+
+
+def inplace_add(x: Tensor, v: Tensor, indices: Any) -> Tensor:
+    """A copy, despite the name, with `v` added to the rows `indices`.
+
+    >>> ops.inplace_add(Tensor([1, 2]), Tensor([5]), (1,)).tolist()
+    [1, 7]
+    """
+    return InplaceAdd(indices)(x, v)
+
+
+def inplace_sub(x: Tensor, v: Tensor, indices: Any) -> Tensor:
+    """A copy, despite the name, with `v` subtracted from the rows `indices`.
+
+    >>> ops.inplace_sub(Tensor([1, 2]), Tensor([5]), (1,)).tolist()
+    [1, -3]
+    """
+    return InplaceSub(indices)(x, v)
+
+
+def inplace_update(x: Tensor, v: Tensor, indices: Any) -> Tensor:
+    """A copy, despite the name, with `v` in place of the rows `indices`.
+
+    >>> ops.inplace_update(Tensor([1, 2]), Tensor([5]), (1,)).tolist()
+    [1, 5]
+    """
+    return put_entries(x, 0, indices, v, adds=False)
+
+
+class InplaceUpdate(InplaceAdd, calls=inplace_update):
+    def __call__(self, x: Tensor, v: Tensor) -> Tensor:
+        return inplace_update(x, v, self.indices)
+
+
+def inplace_index_add(var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """Add updates to the entries of an axis that the indices name. `var` is written, and returned.
+
+    >>> ops.inplace_index_add(Tensor([[1, 2]]), Tensor([1]), Tensor([[5]]), 1).tolist()
+    [[1, 7]]
+    """
+    return index_add(var, indices, updates, axis)
+
+
+class ScatterNonAliasingAdd(TensorScatterAdd):
+    """The same as `TensorScatterAdd`: the input is not written."""
+
+
+class ScatterAddWithAxis(TensorScatterElements):
+    """`TensorScatterElements` that adds.
+
+    >>> ops.ScatterAddWithAxis()(Tensor([1, 1]), Tensor([1, 1]), Tensor([2, 3])).tolist()
+    [1, 6]
+    """
+
+    def __init__(self, axis: int = 0) -> None:
+        super().__init__(axis, "add")

@@ -25,17 +25,21 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
 from sporo.ops._arrays.joining import stack
+from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.segments import unsorted_segment_sum
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
 from sporo.ops._math.precision import converted, promoted, real_type
 from sporo.ops._math.reductions import amax, amin
 from sporo.ops._math.reductions import any as any_of
+from sporo.ops._math.rounding import clamp
 
 __all__ = [
-    "Bincount", "Bucketize", "Histogram", "InvertPermutation", "MaskedSelect", "NonZero", "SearchSorted", "Unique",
-    "UniqueConsecutive", "UnravelIndex", "argwhere", "bincount", "bucketize", "histc", "masked_select", "nonzero",
-    "searchsorted", "sequence_mask", "unique", "unique_consecutive",
+    "Bincount", "Bucketize", "ConfusionMatrix", "Histogram", "HistogramFixedWidth", "InvertPermutation", "ListDiff",
+    "LowerBound", "MaskedSelect", "NonZero", "SearchSorted", "Unique", "UniqueConsecutive", "UniqueWithPad",
+    "UnravelIndex", "UpperBound", "argwhere", "bincount", "bucketize", "histc", "masked_select", "nonzero",
+    "searchsorted", "sequence_mask", "unique", "unique_consecutive", "unique_with_pad",
 ]  # fmt: skip
 
 
@@ -329,3 +333,101 @@ class Bincount(Primitive):
     def __call__(self, array: Tensor, size: Any, weights: Tensor) -> Tensor:
         count = check.integer("size", size, minimum=0)
         return tally(array, weights, count, as_tensor(weights).dtype)
+
+
+class LowerBound(Primitive):
+    """For each of `values`, the first place in its row of `sorted_x` at which it could go.
+
+    >>> ops.LowerBound()(Tensor([[1, 3, 3]]), Tensor([[3]])).tolist()
+    [[1]]
+    """
+
+    _side = "left"
+
+    def __init__(self, out_type: Type = dtypes.int32) -> None:
+        self.out_type = check.choice("out_type", out_type, (dtypes.int32, dtypes.int64))
+
+    def __call__(self, sorted_x: Tensor, values: Tensor) -> Tensor:
+        return searchsorted(sorted_x, values, out_int32=self.out_type is dtypes.int32, side=self._side)
+
+
+class UpperBound(LowerBound):
+    """For each of `values`, the last place in its row of `sorted_x` at which it could go.
+
+    >>> ops.UpperBound()(Tensor([[1, 3, 3]]), Tensor([[3]])).tolist()
+    [[3]]
+    """
+
+    _side = "right"
+
+
+class ListDiff(Primitive):
+    """The elements of the vector `x` that `y` lacks, in order, and their positions. It leaves a graph.
+
+    >>> [part.tolist() for part in ops.ListDiff()(Tensor([4, 5, 6, 4]), Tensor([5]))]
+    [[4, 6, 4], [0, 2, 3]]
+    """
+
+    def __init__(self, out_idx: Type = dtypes.int32) -> None:
+        self.out_idx = check.choice("out_idx", out_idx, (dtypes.int32, dtypes.int64))
+
+    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        check.rank(x, 1)
+        positions = constant(np.flatnonzero(~np.isin(peek(x), peek(as_tensor(y)))), self.out_idx)
+        return x[positions], positions
+
+
+def unique_with_pad(x: Tensor, pad_num: int) -> tuple[Tensor, Tensor]:
+    """`unique` of a vector, with the distinct values filled up to its length by `pad_num`.
+
+    >>> [part.tolist() for part in ops.unique_with_pad(Tensor([5, 3, 5]), -1)]
+    [[5, 3, -1], [0, 1, 0]]
+    """
+    check.rank(x, 1)
+    values, positions = unique(x)
+    return pad(values, (0, len(x) - len(values)), value=pad_num), positions
+
+
+class UniqueWithPad(Primitive):
+    __call__ = staticmethod(unique_with_pad)
+
+
+class HistogramFixedWidth(Primitive):
+    """The int32 counts of `nbins` equal bins over a range. What lies outside counts for the nearer end.
+
+    >>> ops.HistogramFixedWidth(2)(Tensor([-9.0, 1.0, 3.0]), Tensor([0.0, 4.0])).tolist()
+    [2, 1]
+    """
+
+    def __init__(self, nbins: int, dtype: str = "int32") -> None:
+        self.nbins, self.dtype = check.integer("nbins", nbins, minimum=1), check.choice("dtype", dtype, ["int32"])
+
+    def __call__(self, x: Tensor, range: Tensor) -> Tensor:
+        values, ends = converted(x, dtypes.float64).reshape(-1), converted(range, dtypes.float64)
+        if ends.shape != (2,):
+            raise check.error(ValueError, f"range must be a pair, not of shape {ends.shape}.")
+        require(ends[0] < ends[1], "the range must rise.")
+        require(E.eq(values, values), "NaN belongs in no bin.")
+        bins = E.cast(clamp((values - ends[0]) * self.nbins / (ends[1] - ends[0]), 0, self.nbins - 1), dtypes.int64)
+        return unsorted_segment_sum(E.full(bins.shape, 1, dtypes.int32), bins, self.nbins)
+
+
+class ConfusionMatrix(Primitive):
+    """The count, or the sum of the weights, of the examples with each label (rows) and each prediction (columns).
+
+    >>> ops.ConfusionMatrix(2)(Tensor([0, 1, 1]), Tensor([0, 0, 0])).tolist()
+    [[1, 0], [2, 0]]
+    """
+
+    def __init__(self, num_classes: int, dtype: str = "int32") -> None:
+        self.num_classes, self.dtype = check.integer("num_classes", num_classes, minimum=1), dtypes.as_dtype(dtype)
+
+    def __call__(self, labels: Tensor, predictions: Tensor, weights: Tensor | None = None) -> Tensor:
+        if not labels.shape == predictions.shape == getattr(weights, "shape", labels.shape):
+            raise check.error(ValueError, f"predictions and weights must have the shape of the labels, {labels.shape}.")
+        count = self.num_classes
+        rows, columns = (CheckLabels(count, "label")(as_index(each)) for each in (labels, predictions))
+        amounts = E.full(labels.shape, 1, self.dtype) if weights is None else weights
+        return E.cast(unsorted_segment_sum(amounts, rows * count + columns, count * count), self.dtype).reshape(
+            count, -1
+        )

@@ -26,11 +26,12 @@ from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.reductions import Axes
 
 __all__ = [
-    "BroadcastTo", "ExpandDims", "Flatten", "Meshgrid", "Rank", "Reshape", "ReverseV2", "Shape", "Size", "Squeeze",
-    "TensorShape", "Tile", "Transpose", "TransposeExtView", "TransposeView", "adjoint", "atleast_1d", "atleast_2d",
-    "atleast_3d", "broadcast_to", "expand_dims", "flatten", "flip", "fliplr", "flipud", "meshgrid", "moveaxis",
-    "movedim", "numel", "permute", "rank", "ravel", "reshape", "reverse", "rot90", "shape", "size", "squeeze",
-    "swapaxes", "swapdims", "t", "tile", "transpose", "unsqueeze", "view_as",
+    "BroadcastTo", "DynamicShape", "Expand", "ExpandDims", "Flatten", "Meshgrid", "Rank", "Reshape", "ReverseV2",
+    "Shape", "Size", "Squeeze", "TensorShape", "Tile", "Transpose", "TransposeExtView", "TransposeView", "adjoint",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "dyn_shape", "expand", "expand_as", "expand_dims",
+    "flatten", "flip", "fliplr", "flipud", "meshgrid", "moveaxis", "movedim", "numel", "permute", "rank", "ravel",
+    "reshape", "reverse", "rot90", "shape", "size", "squeeze", "swapaxes", "swapdims", "t", "tile", "transpose",
+    "unsqueeze", "view_as",
 ]  # fmt: skip
 
 
@@ -478,3 +479,38 @@ class TensorShape(Primitive):
 
     def __call__(self, input_x: Tensor) -> Tensor:
         return constant(as_tensor(input_x).shape, dtypes.int64)
+
+
+def expand(input_x: Tensor, size: Any) -> Tensor:
+    """`broadcast_to`, for a shape that may be a tensor. A size of -1 keeps the input's.
+
+    >>> ops.expand(Tensor([[1], [2]]), Tensor([-1, 2])).tolist()
+    [[1, 1], [2, 2]]
+    """
+    return broadcast_to(input_x, check.integers("size", size))
+
+
+class Expand(Primitive):
+    __call__ = staticmethod(expand)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """The input, broadcast to the shape of `other`.
+
+    >>> ops.expand_as(Tensor([1]), ops.zeros(2)).tolist()
+    [1, 1]
+    """
+    return broadcast_to(input, as_tensor(other).shape)
+
+
+def dyn_shape(input_x: Tensor) -> Tensor:
+    """The shape, as an int64 tensor.
+
+    >>> ops.dyn_shape(ops.zeros((2, 3))).tolist()
+    [2, 3]
+    """
+    return TensorShape()(input_x)
+
+
+class DynamicShape(Primitive):
+    __call__ = staticmethod(dyn_shape)

@@ -20,8 +20,8 @@ from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = [
-    "Slice", "Split", "StridedSlice", "Unpack", "Unstack", "chunk", "dsplit", "hsplit", "narrow", "slice", "split",
-    "strided_slice", "tensor_slice", "tensor_split", "unbind", "unstack", "vsplit",
+    "Slice", "Split", "SplitV", "StridedSlice", "Unpack", "Unstack", "chunk", "dsplit", "hsplit", "narrow", "slice",
+    "split", "strided_slice", "tensor_slice", "tensor_split", "unbind", "unstack", "vsplit",
 ]  # fmt: skip
 
 _MOST_EMPTY_PARTS = 2**16
@@ -265,3 +265,21 @@ class StridedSlice(Primitive, calls=strided_slice):
     def __call__(self, input_x: Tensor, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]) -> Tensor:
         masks = self.begin_mask, self.end_mask, self.ellipsis_mask, self.new_axis_mask, self.shrink_axis_mask
         return strided_slice(input_x, begin, end, strides, *masks)
+
+
+class SplitV(Primitive):
+    """Cut an axis into `num_split` parts of given sizes, of which one may be -1 for the rest.
+
+    >>> [part.tolist() for part in ops.SplitV([1, -1], 0, 2)(Tensor([1, 2, 3]))]
+    [[1], [2, 3]]
+    """
+
+    def __init__(self, size_splits: Sequence[int], split_dim: int, num_split: int) -> None:
+        self.size_splits, self.split_dim = check.integers("size_splits", size_splits, minimum=-1), split_dim
+        if len(self.size_splits) != num_split or self.size_splits.count(-1) > 1:
+            raise check.error(ValueError, f"size_splits {size_splits} must be {num_split} sizes, with one -1 at most.")
+
+    def __call__(self, input_x: Tensor) -> tuple[Tensor, ...]:
+        x = with_axes(input_x, 1)
+        rest = x.shape[check.axis(self.split_dim, x.ndim)] - sum(self.size_splits) - 1
+        return split(x, [rest if size == -1 else size for size in self.size_splits], self.split_dim)

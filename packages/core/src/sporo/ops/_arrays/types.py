@@ -14,8 +14,8 @@ from sporo._core.tensor.spec import Spec
 from sporo.ops._functional.primitive import Primitive
 
 __all__ = [
-    "Cast", "DType", "ScalarCast", "cast", "dtype", "is_complex", "is_floating_point", "is_nonzero", "is_tensor",
-    "scalar_cast",
+    "Cast", "DType", "MoveTo", "ScalarCast", "cast", "dtype", "is_complex", "is_floating_point", "is_nonzero",
+    "is_tensor", "move_to", "scalar_cast", "type_as",
 ]  # fmt: skip
 
 
@@ -88,3 +88,25 @@ def scalar_cast(input_x: Any, input_y: Type) -> bool | int | float:
 
 class ScalarCast(Primitive):
     __call__ = staticmethod(scalar_cast)
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The input, converted to the dtype of `other`.
+
+    >>> ops.type_as(Tensor([1.5]), Tensor([0])).tolist()
+    [1]
+    """
+    return cast(input, dtype(other))
+
+
+def move_to(input: Tensor, to: str = "CPU", blocking: bool = True) -> Tensor:
+    """A copy on "CPU" or "GPU". See `Tensor.move_to`.
+
+    >>> ops.move_to(Tensor([1]), "CPU").tolist()
+    [1]
+    """
+    return as_tensor(input).move_to(to, blocking)
+
+
+class MoveTo(Primitive):
+    __call__ = staticmethod(move_to)

@@ -21,7 +21,7 @@ from sporo.ops._functional.primitive import Primitive
 
 __all__ = [
     "Assign", "AssignAdd", "AssignSub", "Depend", "Identity", "IdentityN", "Print", "StopGradient", "UpdateState",
-    "assign", "assign_add", "assign_sub", "control_depend", "depend", "identity", "mixed_precision_cast",
+    "assign", "assign_add", "assign_sub", "control_depend", "deepcopy", "depend", "identity", "mixed_precision_cast",
     "stop_gradient",
 ]  # fmt: skip
 
@@ -205,3 +205,6 @@ class Print(Primitive):
             return ()
 
         PythonStep("Print", (), show)(*[each for each in inputs if isinstance(each, Box)])
+
+
+deepcopy = identity

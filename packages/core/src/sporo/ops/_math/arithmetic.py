@@ -19,13 +19,13 @@ from sporo.ops._math.logic import isfinite
 from sporo.ops._math.precision import common_type, converted, promoted, rounded_once
 
 __all__ = [
-    "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm", "Lerp", "LerpScalar",
-    "Mod", "Mul", "MulNoNan", "Neg", "RealDiv", "Sub", "TensorAdd", "TruncateDiv", "TruncateMod", "Xdivy", "add",
-    "addcdiv", "addcmul", "addn", "augassign_add", "augassign_div", "augassign_floordiv", "augassign_mod",
-    "augassign_mul", "augassign_sub", "div", "divide", "floor_div", "floor_divide", "floor_mod", "floordiv", "floormod",
-    "fmod", "gcd", "lcm", "lerp", "mul", "multiply", "neg", "negative", "positive", "remainder", "sub", "subtract",
-    "tensor_add", "tensor_div", "tensor_floordiv", "tensor_mod", "tensor_mul", "tensor_sub", "true_divide",
-    "truncate_div", "truncate_mod",
+    "AccumulateNV2", "Add", "AddN", "Addcdiv", "Addcmul", "Div", "DivNoNan", "FloorDiv", "FloorMod", "Gcd", "Lcm",
+    "Lerp", "LerpScalar", "Mod", "Mul", "MulNoNan", "Neg", "RealDiv", "Sub", "TensorAdd", "TruncateDiv", "TruncateMod",
+    "Xdivy", "accumulate_n", "add", "addcdiv", "addcmul", "addn", "augassign_add", "augassign_div",
+    "augassign_floordiv", "augassign_mod", "augassign_mul", "augassign_sub", "div", "divide", "floor_div",
+    "floor_divide", "floor_mod", "floordiv", "floormod", "fmod", "gcd", "lcm", "lerp", "mul", "multiply", "neg",
+    "negative", "positive", "remainder", "sub", "subtract", "tensor_add", "tensor_div", "tensor_floordiv", "tensor_mod",
+    "tensor_mul", "tensor_sub", "true_divide", "truncate_div", "truncate_mod", "xdivy",
 ]  # fmt: skip
 
 
@@ -380,3 +380,19 @@ class MulNoNan(Primitive):
     @fused
     def __call__(x: Tensor, y: Tensor) -> Tensor:
         return E.mul(E.where(E.eq(y, 0) & ~isfinite(x), 0, x), y)
+
+
+def xdivy(x: Tensor, y: Tensor) -> Tensor:
+    """x / y, but 0 wherever x is 0.
+
+    >>> ops.xdivy(Tensor([0.0, 1.0]), Tensor([0.0, 2.0])).tolist()
+    [0.0, 0.5]
+    """
+    return Xdivy()(x, y)
+
+
+accumulate_n = addn
+
+
+class AccumulateNV2(Primitive):
+    __call__ = staticmethod(addn)

@@ -19,7 +19,7 @@ from sporo.ops._math.precision import either, in_double, in_single, polynomial
 __all__ = [
     "BesselI0", "BesselI0e", "BesselI1", "BesselI1e", "BesselJ0", "BesselJ1", "BesselK0", "BesselK0e", "BesselK1",
     "BesselK1e", "BesselY0", "BesselY1", "bessel_i0", "bessel_i0e", "bessel_i1", "bessel_i1e", "bessel_j0", "bessel_j1",
-    "bessel_y0", "bessel_y1", "i0",
+    "bessel_k0", "bessel_k0e", "bessel_k1", "bessel_k1e", "bessel_y0", "bessel_y1", "i0",
 ]  # fmt: skip
 
 _FAR = 13.0  # where the series has lost as much to rounding as the expansion lacks: 1e-12
@@ -222,28 +222,53 @@ class BesselY1(Primitive):
     __call__ = staticmethod(bessel_y1)
 
 
+def bessel_k0(x: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind and order 0.
+
+    >>> round(ops.bessel_k0(Tensor(1.0)).item(), 3)
+    0.421
+    """
+    return modified_second_kind(0, x, scaled=False)
+
+
 class BesselK0(Primitive):
-    """The modified Bessel function of the second kind and order 0."""
-
-    _order, _is_scaled = 0, False
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return modified_second_kind(self._order, x, self._is_scaled)
+    __call__ = staticmethod(bessel_k0)
 
 
-class BesselK0e(BesselK0):
-    """exp(x) times `BesselK0`."""
+def bessel_k0e(x: Tensor) -> Tensor:
+    """exp(x) * bessel_k0(x), without underflow.
 
-    _is_scaled = True
-
-
-class BesselK1(BesselK0):
-    """The modified Bessel function of the second kind and order 1."""
-
-    _order = 1
+    >>> round(ops.bessel_k0e(Tensor(1.0)).item(), 3)
+    1.144
+    """
+    return modified_second_kind(0, x, scaled=True)
 
 
-class BesselK1e(BesselK1):
-    """exp(x) times `BesselK1`."""
+class BesselK0e(Primitive):
+    __call__ = staticmethod(bessel_k0e)
 
-    _is_scaled = True
+
+def bessel_k1(x: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind and order 1.
+
+    >>> round(ops.bessel_k1(Tensor(1.0)).item(), 3)
+    0.602
+    """
+    return modified_second_kind(1, x, scaled=False)
+
+
+class BesselK1(Primitive):
+    __call__ = staticmethod(bessel_k1)
+
+
+def bessel_k1e(x: Tensor) -> Tensor:
+    """exp(x) * bessel_k1(x), without underflow.
+
+    >>> round(ops.bessel_k1e(Tensor(1.0)).item(), 3)
+    1.636
+    """
+    return modified_second_kind(1, x, scaled=True)
+
+
+class BesselK1e(Primitive):
+    __call__ = staticmethod(bessel_k1e)

@@ -27,7 +27,7 @@ from sporo.ops._arrays.creation import eye
 from sporo.ops._arrays.diagonals import tril, triu
 from sporo.ops._arrays.joining import cat
 from sporo.ops._arrays.padding import pad
-from sporo.ops._arrays.shape import adjoint
+from sporo.ops._arrays.shape import adjoint, permute
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import norms, reductions
 from sporo.ops._math.complex_numbers import conj
@@ -38,10 +38,12 @@ from sporo.ops._math.reductions import Axes, cumprod, widened
 from sporo.ops._math.rounding import eps
 
 __all__ = [
-    "Cholesky", "CholeskyInverse", "CholeskySolve", "Eig", "Geqrf", "LogMatrixDeterminant", "Lstsq", "LuSolve",
-    "LuUnpack", "MatrixDeterminant", "MatrixInverse", "MatrixPower", "MatrixSolve", "MatrixTriangularSolve", "Orgqr",
-    "Qr", "Svd", "cholesky", "cholesky_inverse", "cholesky_solve", "cond", "det", "eig", "eigvals", "geqrf", "inverse",
-    "logdet", "lstsq", "lu_solve", "lu_unpack", "matrix_norm", "matrix_power", "orgqr", "pinv", "qr", "slogdet", "svd",
+    "Cholesky", "CholeskyInverse", "CholeskySolve", "ConjugateTranspose", "Eig", "EuclideanNorm", "Geqrf",
+    "LogMatrixDeterminant", "Lstsq", "LuSolve", "LuUnpack", "MatrixDeterminant", "MatrixExp", "MatrixInverse",
+    "MatrixPower", "MatrixSolve", "MatrixSolveLs", "MatrixTriangularSolve", "NuclearNorm", "Orgqr", "Ormqr", "Qr",
+    "Svd", "TridiagonalMatMul", "cholesky", "cholesky_inverse", "cholesky_solve", "cond", "det", "eig", "eigvals",
+    "geqrf", "inverse", "log_matrix_determinant", "logdet", "lstsq", "lu_solve", "lu_unpack", "matrix_determinant",
+    "matrix_exp", "matrix_norm", "matrix_power", "matrix_solve", "orgqr", "ormqr", "pinv", "qr", "slogdet", "svd",
     "vander", "vector_norm",
 ]  # fmt: skip
 
@@ -480,3 +482,150 @@ def triangular_solve(
     matrix = E.where(eye(a.shape[-1], dtype=dtypes.bool_), 1, a) if unitriangular else a
     y = solve(transposed(matrix) if transpose else matrix, b, "upper" if bool(upper) != bool(transpose) else "lower")
     return y, E.full((*y.shape[:-2], *a.shape[-2:]), a, a.dtype)
+
+
+def matrix_solve(matrix: Tensor, rhs: Tensor, adjoint: bool = False) -> Tensor:
+    """The y for which matrix @ y = rhs, or with `adjoint` for the matrix's adjoint.
+
+    >>> ops.matrix_solve(Tensor([[2.0, 0.0], [0.0, 4.0]]), ops.ones((2, 1))).tolist()
+    [[0.5], [0.25]]
+    """
+    return MatrixSolve(adjoint)(matrix, rhs)
+
+
+class MatrixSolveLs(Primitive):
+    """The least-squares solution, with a penalty on its squared length that only counts if `fast` is set.
+
+    >>> ops.MatrixSolveLs()(Tensor([[1.0], [1.0]]), Tensor([[2.0], [4.0]]), 1.0).tolist()
+    [[2.0]]
+    """
+
+    def __init__(self, fast: bool = True) -> None:
+        self.fast = check.flag("fast", fast)
+
+    def __call__(self, matrix: Tensor, rhs: Tensor, l2_regularizer: float | Tensor) -> Tensor:
+        penalty = check.non_negative("l2_regularizer", float(l2_regularizer)) if self.fast else 0.0
+        return Lstsq(l2_regularizer=penalty)(matrix, rhs)
+
+
+matrix_determinant = det
+log_matrix_determinant = slogdet
+_HALVINGS = 20
+
+
+@fused
+def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each matrix: I + A + A @ A / 2 + ... No column's magnitudes may add up to more than 2 ** 20.
+
+    >>> ops.matrix_exp(Tensor([[0.0, 3.0], [0.0, 0.0]])).tolist()
+    [[1.0, 3.0], [0.0, 1.0]]
+    """
+    given = _matrices(input, square=True)
+    x = widened(given)
+    size = stop_gradient(reductions.amax(reductions.sum(abs(x), -2, True), -1, True))
+    require(~(size > 2**_HALVINGS), f"a column's magnitudes add up to more than 2 ** {_HALVINGS}.")
+    halvings = E.where(size > 1, E.ceil(E.log(E.maximum(size, 1)) / math.log(2)), 0)
+    small = x / 2**halvings
+    # Taylor's series to the 19th power, four terms at a time, so that it takes seven products.
+    square = small @ small
+    powers, fourth = (L.identity_like(x), small, square, square @ small), square @ square
+    blocks = [sum(each / math.factorial(first + k) for k, each in enumerate(powers)) for first in range(0, 20, 4)]
+    result: Any = blocks.pop()
+    for block in reversed(blocks):
+        result = block + fourth @ result
+    for done in range(_HALVINGS):  # each matrix is squared as often as it was halved
+        base = E.where(done < halvings, result, 0)
+        result = E.where(done < halvings, base @ base, result)
+    return E.cast(result, given.dtype)
+
+
+class MatrixExp(Primitive):
+    __call__ = staticmethod(matrix_exp)
+
+
+@fused
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+    """Q @ other, or without `left` other @ Q, for the square Q of what `geqrf` returned. `transpose` takes its adjoint.
+
+    >>> x = Tensor([[3.0], [4.0]])
+    >>> ops.ormqr(*ops.geqrf(x), x, transpose=True).abs().round().tolist()
+    [[5.0], [0.0]]
+    """
+    if not left:
+        return _adjoint(ormqr(input, tau, _adjoint(_matrices(other)), True, not transpose))
+    x, b = _system(input, other, square=False)
+    if not tau.ndim or tau.shape[:-1] != x.shape[:-2] or tau.shape[-1] > min(x.shape[-2:]):
+        raise check.error(ValueError, f"shapes {x.shape} and {tau.shape} are not (m, n) and (k,), with k <= m and n.")
+    count, scales = tau.shape[-1], widened(conj(tau) if transpose else tau)[..., None]
+    vectors = tril(widened(x)[..., :count], -1) + eye(x.shape[-2], count, widened(x).dtype)
+    # Q is I - V T V^H for a triangular T, so Q itself is never formed.
+    overlaps = _adjoint(vectors) @ vectors
+    system = L.identity_like(overlaps) + scales * (tril(overlaps, -1) if transpose else triu(overlaps, 1))
+    weights = solve(system, scales * (_adjoint(vectors) @ widened(b)), "lower" if transpose else "upper")
+    return E.cast(widened(b) - vectors @ weights, b.dtype)
+
+
+class Ormqr(Primitive, calls=ormqr):
+    def __init__(self, left: bool = True, transpose: bool = False) -> None:
+        self.left, self.transpose = left, transpose
+
+    def __call__(self, x: Tensor, tau: Tensor, other: Tensor) -> Tensor:
+        return ormqr(x, tau, other, self.left, self.transpose)
+
+
+class NuclearNorm(Primitive):
+    """The sum of the singular values over two axes, by default the last two.
+
+    >>> ops.NuclearNorm()(Tensor([[2.0, 0.0], [0.0, -3.0]])).item()
+    5.0
+    """
+
+    def __init__(self, dim: Sequence[int] | None = None, keepdim: bool = False) -> None:
+        self.dim, self.keepdim = (-2, -1) if dim is None else dim, keepdim
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return matrix_norm(x, "nuc", self.dim, self.keepdim)
+
+
+class EuclideanNorm(Primitive):
+    """The root of the sum of squared magnitudes along the axes, in the input's dtype.
+
+    >>> ops.EuclideanNorm()(Tensor([[3.0, 4.0]]), [1]).tolist()
+    [5.0]
+    """
+
+    def __init__(self, keep_dims: bool = False) -> None:
+        self.keep_dims = keep_dims
+
+    def __call__(self, x: Tensor, axes: Any) -> Tensor:
+        wide = E.cast(x, dtypes.float64) if dtypes.is_integer(x.dtype) else x
+        return E.cast(vector_norm(wide, 2, check.integers("axes", axes), self.keep_dims), x.dtype)
+
+
+class TridiagonalMatMul(Primitive):
+    """The product of a tridiagonal matrix and `rhs` (..., m, n). Each diagonal is (..., 1, m).
+
+    The last item of `superdiag` and the first of `subdiag` lie outside the matrix.
+
+    >>> ops.TridiagonalMatMul()(Tensor([[2, 0]]), Tensor([[1, 1]]), Tensor([[0, 3]]), Tensor([[1], [10]])).tolist()
+    [[21], [13]]
+    """
+
+    def __call__(self, superdiag: Tensor, maindiag: Tensor, subdiag: Tensor, rhs: Tensor) -> Tensor:
+        wanted = (*_matrices(rhs).shape[:-2], 1, rhs.shape[-2])
+        if not superdiag.shape == maindiag.shape == subdiag.shape == wanted:
+            raise check.error(ValueError, f"for rhs of shape {rhs.shape}, each diagonal must have shape {wanted}.")
+        above = transposed(superdiag)[..., :-1, :] * rhs[..., 1:, :]
+        beneath = transposed(subdiag)[..., 1:, :] * rhs[..., :-1, :]
+        return transposed(maindiag) * rhs + pad(above, (0, 0, 0, 1)) + pad(beneath, (0, 0, 1, 0))
+
+
+class ConjugateTranspose(Primitive):
+    """The complex conjugate, with its axes in the order `perm`.
+
+    >>> ops.ConjugateTranspose()(Tensor([[1 + 2j, 3 + 4j]]), (1, 0)).tolist()
+    [[(1-2j)], [(3-4j)]]
+    """
+
+    def __call__(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        return conj(permute(x, perm))

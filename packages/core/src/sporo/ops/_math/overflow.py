@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from sporo._core.base import check
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.host import require
 from sporo._core.tensor.box import Tensor
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.logic import isfinite
 
-__all__ = ["FloatStatus", "NPUAllocFloatStatus", "NPUClearFloatStatus", "NPUGetFloatStatus"]
+__all__ = ["CheckNumerics", "FloatStatus", "NPUAllocFloatStatus", "NPUClearFloatStatus", "NPUGetFloatStatus"]
 
 
 class FloatStatus(Primitive):
@@ -38,3 +40,15 @@ class NPUClearFloatStatus(NPUAllocFloatStatus):
 
 class NPUGetFloatStatus(NPUAllocFloatStatus):
     """Like `NPUAllocFloatStatus`, it can be made but not called."""
+
+
+class CheckNumerics(Primitive):
+    """The input, or an error if it holds NaN or an infinity.
+
+    >>> ops.CheckNumerics()(Tensor([1.0])).tolist()
+    [1.0]
+    """
+
+    def __call__(self, x: Tensor) -> Tensor:
+        require(isfinite(x), "the input holds NaN or an infinity.")
+        return as_tensor(x)

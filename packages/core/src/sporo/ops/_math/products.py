@@ -16,15 +16,16 @@ from sporo._core.primitives import matmul as M
 from sporo._core.primitives.shape import Transpose, reshape, swap_last_axes
 from sporo._core.tensor.box import Box, Tensor
 from sporo.ops._arrays.joining import roll
-from sporo.ops._arrays.shape import swapaxes
+from sporo.ops._arrays.shape import movedim, swapaxes, with_axes
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.precision import promoted
 
 __all__ = [
-    "BatchMatMul", "Cross", "Dense", "Ger", "MatMul", "addbmm", "addmm", "addmv", "addr", "baddbmm", "bias_add", "bmm",
-    "cross", "dense", "dot", "ger", "inner", "kron", "matmul", "mm", "mv", "outer", "tensor_dot", "vecdot",
+    "BatchMatMul", "Cross", "Dense", "Ger", "MatMul", "addbmm", "addmm", "addmv", "addr", "baddbmm", "batch_dot",
+    "bias_add", "bidense", "bmm", "cross", "dense", "dot", "ger", "inner", "kron", "matmul", "mm", "mv", "outer",
+    "tensor_dot", "vecdot",
 ]  # fmt: skip
 
 
@@ -304,3 +305,40 @@ class Cross(Primitive, calls=cross):
 
     def __call__(self, input: Tensor, other: Tensor) -> Tensor:
         return cross(input, other, None if self.dim == -65530 else self.dim)
+
+
+@fused
+def batch_dot(x1: Tensor, x2: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
+    """For each example along axis 0, sum the products over one axis of each tensor. The other axes stay, x1's first.
+
+    `axes` is one axis for both, or a pair. By default they are those of a matrix product.
+
+    >>> ops.batch_dot(Tensor([[1.0, 2.0], [3.0, 4.0]]), Tensor([[1.0, 1.0], [0.0, 1.0]])).tolist()
+    [[3.0], [4.0]]
+    """
+    a, b = with_axes(x1, 2), with_axes(x2, 2)
+    given = (-1, -1 if b.ndim == 2 else -2) if axes is None else check.pair("axes", axes, -max(a.ndim, b.ndim))
+    first, second = check.axis(given[0], a.ndim), check.axis(given[1], b.ndim)
+    if not (first and second) or (len(a), a.shape[first]) != (len(b), b.shape[second]):
+        raise check.error(ValueError, f"shapes {a.shape} and {b.shape} must agree on axis 0 and other axes {given}.")
+    a, b = movedim(a, first, -1), movedim(b, second, 1)
+    rows, columns = a.shape[1:-1], b.shape[2:]
+    product = matmul(a.reshape(len(a), math.prod(rows), a.shape[-1]), b.reshape(*b.shape[:2], math.prod(columns)))
+    return product.reshape(len(a), *(rows + columns or (1,)))
+
+
+def bidense(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For each output k, input1 @ weight[k] @ input2 + bias[k]. The inputs are (..., in1) and (..., in2).
+
+    >>> ops.bidense(Tensor([[1.0, 2.0]]), Tensor([[3.0]]), ops.ones((1, 2, 1))).tolist()
+    [[9.0]]
+    """
+    if weight.ndim != 3:
+        raise check.error(ValueError, f"the weight must be (out, in1, in2), not of shape {weight.shape}.")
+    batch, (outputs, first, second) = input1.shape[:-1], weight.shape
+    if (input1.shape, input2.shape) != ((*batch, first), (*batch, second)):
+        shapes = f"shapes {input1.shape} and {input2.shape}"
+        raise check.error(ValueError, f"{shapes} must be alike, but end in {first} and {second}.")
+    rows = dense(input2, weight.reshape(outputs * first, second)).reshape(*batch, outputs, first)
+    y = (rows * input1.unsqueeze(-2)).sum(-1)
+    return y if bias is None else y + bias

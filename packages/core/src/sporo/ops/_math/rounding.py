@@ -22,9 +22,10 @@ from sporo.ops._math.logic import isinf, isnan, isneginf, isposinf
 from sporo.ops._math.precision import converted, promoted, real_type
 
 __all__ = [
-    "Abs", "Ceil", "ComplexAbs", "Eps", "Floor", "Fmax", "Heaviside", "Maximum", "Minimum", "NanToNum", "NextAfter",
-    "Rint", "Round", "Sign", "Trunc", "abs", "absolute", "ceil", "clamp", "clip", "copysign", "eps", "floor", "fmax",
-    "frac", "heaviside", "maximum", "minimum", "nan_to_num", "nextafter", "round", "sign", "signbit", "trunc",
+    "Abs", "Ceil", "ComplexAbs", "Eps", "Floor", "Fmax", "Fmin", "Heaviside", "Maximum", "Minimum", "NanToNum",
+    "NextAfter", "Rint", "Round", "Sign", "Trunc", "abs", "absolute", "ceil", "clamp", "clip", "copysign", "eps",
+    "floor", "fmax", "fmin", "frac", "heaviside", "maximum", "minimum", "nan_to_num", "nextafter", "round", "sign",
+    "signbit", "trunc",
 ]  # fmt: skip
 
 # The bits of the mantissa, and the largest exponent.
@@ -301,3 +302,18 @@ class NanToNum(Primitive, calls=nan_to_num):
 
 class Eps(Primitive):
     __call__ = staticmethod(eps)
+
+
+@fused
+def fmin(input: Numeric, other: Numeric) -> Tensor:
+    """The smaller of two, or the one that is not NaN.
+
+    >>> ops.fmin(Tensor([1.0, float("nan")]), Tensor([2.0, 3.0])).tolist()
+    [1.0, 3.0]
+    """
+    a, b = promoted(input, other)
+    return E.where(isnan(b) | E.le(a, b), a, b) if a.dtype.is_floating_point else E.minimum(a, b)
+
+
+class Fmin(Primitive):
+    __call__ = staticmethod(fmin)

@@ -12,7 +12,7 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import ordering
-from sporo._core.primitives.gather import Take
+from sporo._core.primitives.gather import take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.norms import SumOf
 from sporo._core.primitives.ordering import RunningExtreme
@@ -50,9 +50,9 @@ from sporo.ops._math.reductions import (
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
-    "CountNonZero", "CumProd", "CumSum", "Cummax", "Cummin", "CumulativeLogsumexp", "EqualCount", "Median", "ReduceStd",
-    "aminmax", "count_nonzero", "cov", "cummax", "cummin", "diff", "logcumsumexp", "median", "msort", "nanmean",
-    "nanmedian", "nansum", "quantile", "std_mean", "trapz", "var_mean",
+    "CountNonZero", "CumProd", "CumSum", "Cummax", "Cummin", "CumulativeLogsumexp", "EqualCount", "Median", "Quantile",
+    "ReduceStd", "aminmax", "count_nonzero", "cov", "cummax", "cummin", "diff", "logcumsumexp", "median", "msort",
+    "nanmean", "nanmedian", "nanquantile", "nansum", "quantile", "std_mean", "trapz", "var_mean",
 ]  # fmt: skip
 
 
@@ -143,9 +143,36 @@ def nanmedian(input: Tensor, axis: int = -1, keepdims: bool = False) -> tuple[Te
     return middle(input, axis, keepdims, skips_nan=True)
 
 
-@fused
 def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The values below which the shares `q` lie, by linear interpolation. A vector of shares adds a first axis."""
+    return _quantile(input, q, axis, keepdims, False)
+
+
+def nanquantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """`quantile`, leaving out NaN. With nothing left, it is NaN.
+
+    >>> ops.nanquantile(Tensor([1.0, float("nan"), 3.0]), 0.25).item()
+    1.5
+    """
+    return _quantile(input, q, axis, keepdims, True)
+
+
+class Quantile(Primitive):
+    """`ops.quantile`, or with `ignore_nan` `ops.nanquantile`.
+
+    >>> ops.Quantile(dim=1)(Tensor([[1.0, 3.0]]), 0.5).tolist()
+    [2.0]
+    """
+
+    def __init__(self, dim: int | None = None, keep_dims: bool = False, ignore_nan: bool = False) -> None:
+        self.dim, self.keep_dims, self.ignore_nan = dim, keep_dims, check.flag("ignore_nan", ignore_nan)
+
+    def __call__(self, input: Tensor, q: float | Tensor) -> Tensor:
+        return _quantile(input, q, self.dim, self.keep_dims, self.ignore_nan)
+
+
+@fused
+def _quantile(input: Tensor, q: float | Tensor, axis: int | None, keepdims: bool, skips_nan: bool) -> Tensor:
     shares = converted(q, dtypes.float64)
     if shares.ndim > 1:
         raise check.error(ValueError, f"q must be a number or a vector, not shape {shares.shape}.")
@@ -157,10 +184,15 @@ def quantile(input: Tensor, q: float | Tensor, axis: int | None = None, keepdims
         if not (size := x.shape[at]):
             raise check.error(ValueError, f"shape {given} has no elements to rank along axis {at}.")
         ordered = move_axis(sort(x, at)[0], at, 0)
-        places = reshape(clamp(shares, 0, 1) * (size - 1), (shares.size,))
-        low, high = (Take(0)(ordered, E.cast(f(places), dtypes.int64)) for f in (E.floor, E.ceil))
-        fractions = reshape(places - E.floor(places), (shares.size, *[1] * (x.ndim - 1)))
-        values = E.where(isnan(slice_axis(ordered, 0, span(size - 1, size))), math.nan, low + (high - low) * fractions)
+        last = clamp(reductions.sum(~isnan(ordered), 0, True) - 1, 0) if skips_nan else size - 1  # NaN sorts last
+        places = reshape(clamp(shares, 0, 1), (shares.size, *[1] * (x.ndim - 1))) * last
+        low, high = (
+            take_along(ordered, 0, E.full((shares.size, *ordered.shape[1:]), rounded(places), dtypes.int64))
+            for rounded in (E.floor, E.ceil)
+        )
+        values = low + (high - low) * (places - E.floor(places))
+        if not skips_nan:
+            values = E.where(isnan(slice_axis(ordered, 0, span(size - 1, size))), math.nan, values)
         return reshape(values, shares.shape + shape)
 
     return in_single(formula, input)

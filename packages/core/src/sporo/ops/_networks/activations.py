@@ -27,11 +27,57 @@ from sporo.ops._math.powers import log_one_plus_exp
 from sporo.ops._math.rounding import clamp
 
 __all__ = [
-    "GLU", "CeLU", "Elu", "FastGeLU", "FastGelu", "GeLU", "Gelu", "HShrink", "HSigmoid", "HSwish", "LogSoftmax", "Mish",
-    "PReLU", "ReLU", "ReLU6", "SeLU", "Sigmoid", "SoftShrink", "Softmax", "Softplus", "Softsign", "celu", "elu",
-    "fast_gelu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "inplace_sigmoid", "leaky_relu",
-    "log_softmax", "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "sigmoid", "silu", "softmax",
-    "softmin", "softplus", "softshrink", "softsign", "swiglu", "tanhshrink", "threshold",
+    "GLU",
+    "CeLU",
+    "Elu",
+    "FastGeLU",
+    "FastGelu",
+    "GeLU",
+    "Gelu",
+    "HShrink",
+    "HSigmoid",
+    "HSwish",
+    "LogSoftmax",
+    "Mish",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SeLU",
+    "Sigmoid",
+    "SoftShrink",
+    "Softmax",
+    "Softplus",
+    "Softsign",
+    "celu",
+    "elu",
+    "fast_gelu",
+    "gelu",
+    "glu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "inplace_sigmoid",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "rrelu",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_shrink",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "swiglu",
+    "tanhshrink",
+    "threshold",
 ]  # fmt: skip
 
 
@@ -467,3 +513,6 @@ def inplace_sigmoid(input: Tensor) -> Tensor:
     if not as_tensor(input).dtype.is_floating_point:
         raise check.error(TypeError, f"a tensor of {as_tensor(input).dtype} cannot hold a sigmoid.")
     return state.assign(input, E.sigmoid(input))
+
+
+soft_shrink = softshrink

@@ -33,7 +33,7 @@ __all__ = [
     "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool2D", "AdaptiveMaxPool3D",
     "FractionalMaxPool3DWithFixedKsize", "FractionalMaxPoolWithFixedKsize", "adaptive_avg_pool1d",
     "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d",
-    "fractional_max_pool2d",
+    "fractional_max_pool2d", "fractional_max_pool3d",
 ]  # fmt: skip
 
 Ratios = float | Sequence[float]
@@ -256,3 +256,20 @@ class FractionalMaxPool3DWithFixedKsize(FractionalMaxPoolWithFixedKsize):
     """`FractionalMaxPoolWithFixedKsize` for (batch, channels, depth, height, width)."""
 
     _format = "NCDHW"
+
+
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: Ratios | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """`fractional_max_pool2d` for (batch, channels, depth, height, width).
+
+    >>> ops.fractional_max_pool3d(ops.ones((1, 1, 4, 4, 6)), 2, output_ratio=0.5).shape
+    (1, 1, 2, 2, 3)
+    """
+    both = fractional_max_pool(3, input, kernel_size, output_size, output_ratio, _random_samples)
+    return both if return_indices else both[0]

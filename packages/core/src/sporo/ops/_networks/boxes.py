@@ -19,7 +19,8 @@ from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.gather import gather
-from sporo.ops._arrays.joining import cat
+from sporo.ops._arrays.joining import cat, stack
+from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.searching import masked_select
 from sporo.ops._arrays.sorting import argsort
 from sporo.ops._functional.primitive import Primitive
@@ -29,7 +30,20 @@ from sporo.ops._math.rounding import clamp
 from sporo.ops._networks.windows import check_image, per_axis
 
 __all__ = [
-    "IOU", "BoundingBoxDecode", "BoundingBoxEncode", "CheckValid", "CropAndResize", "NMSWithMask", "ROIAlign", "iou",
+    "IOU",
+    "BoundingBoxDecode",
+    "BoundingBoxEncode",
+    "CheckValid",
+    "CombinedNonMaxSuppression",
+    "CropAndResize",
+    "NMSWithMask",
+    "NonMaxSuppressionV3",
+    "ROIAlign",
+    "bounding_box_decode",
+    "bounding_box_encode",
+    "check_valid",
+    "crop_and_resize",
+    "iou",
     "nms",
 ]  # fmt: skip
 
@@ -231,3 +245,118 @@ class CropAndResize(Primitive):
             is_rounded = (place >= 0) & (place <= last) & (self.method == "nearest")
             points.append(E.where(is_rounded, E.floor(place + 0.5), place))
         return _sampled(widened(x), as_index(box_index), points, 0, self.extrapolation_value)
+
+
+def bounding_box_encode(
+    anchor_box: Tensor, groundtruth_box: Tensor, means: Sequence[float] = (0.0,) * 4, stds: Sequence[float] = (1.0,) * 4
+) -> Tensor:
+    """Each true box as shifts and log scales from its anchor, less `means` and over `stds`.
+
+    >>> ops.bounding_box_encode(Tensor([[0.0, 0.0, 3.0, 3.0]]), Tensor([[2.0, 0.0, 5.0, 3.0]])).tolist()
+    [[0.5, 0.0, 0.0, 0.0]]
+    """
+    return BoundingBoxEncode(means, stds)(anchor_box, groundtruth_box)
+
+
+def bounding_box_decode(
+    anchor_box: Tensor,
+    deltas: Tensor,
+    max_shape: Sequence[int],
+    means: Sequence[float] = (0.0,) * 4,
+    stds: Sequence[float] = (1.0,) * 4,
+    wh_ratio_clip: float = 0.016,
+) -> Tensor:
+    """The inverse of `bounding_box_encode`, kept within an image of (height, width). `wh_ratio_clip` limits a scale.
+
+    >>> ops.bounding_box_decode(Tensor([[0.0, 0.0, 3.0, 3.0]]), Tensor([[0.5, 0.0, 0.0, 0.0]]), (9, 9)).tolist()
+    [[2.0, 0.0, 5.0, 3.0]]
+    """
+    return BoundingBoxDecode(max_shape, means, stds, wh_ratio_clip)(anchor_box, deltas)
+
+
+def check_valid(bboxes: Tensor, img_metas: Tensor) -> Tensor:
+    """Whether each box lies within an image. `img_metas` is (height, width, a factor for both).
+
+    >>> ops.check_valid(Tensor([[0.0, 0.0, 9.0, 19.0]]), Tensor([10.0, 20.0, 1.0])).tolist()
+    [False]
+    """
+    return CheckValid()(bboxes, img_metas)
+
+
+def crop_and_resize(
+    image: Tensor,
+    boxes: Tensor,
+    box_indices: Tensor,
+    crop_size: Sequence[int],
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Tensor:
+    """Sample channels-last images on an even grid over each (y1, x1, y2, x2), whose numbers are shares of the image.
+
+    `box_indices` names each box's image. The result is (boxes, *crop_size, channels).
+
+    >>> image = Tensor([0.0, 4.0]).reshape(1, 1, 2, 1)
+    >>> ops.crop_and_resize(image, Tensor([[0.0, 0.0, 1.0, 0.5]]), Tensor([0]), (1, 3)).flatten().tolist()
+    [0.0, 1.0, 2.0]
+    """
+    return CropAndResize(method, extrapolation_value)(image, boxes, box_indices, crop_size)
+
+
+class NonMaxSuppressionV3(Primitive):
+    """`ops.nms` of the boxes that score above `score_threshold`, as at most `max_output_size` int32 positions.
+
+    A box may be given by any two opposite corners. The number of positions depends on data, so it leaves a graph.
+
+    >>> boxes = Tensor([[4.0, 4.0, 0.0, 0.0], [0.0, 0.0, 4.0, 5.0], [6.0, 6.0, 8.0, 8.0]])
+    >>> ops.NonMaxSuppressionV3()(boxes, Tensor([0.6, 0.9, 0.1]), 5, 0.5, 0.2).tolist()
+    [1]
+    """
+
+    def __call__(
+        self, boxes: Tensor, scores: Tensor, max_output_size: Any, iou_threshold: Any, score_threshold: Any
+    ) -> Tensor:
+        first, second = _rows(boxes)[:, :2], boxes[:, 2:]
+        if scores.shape != boxes.shape[:1]:
+            raise check.error(ValueError, f"{len(boxes)} boxes need as many scores, not shape {scores.shape}.")
+        ordered = cat([E.minimum(first, second), E.maximum(first, second)], 1)
+        entrants = masked_select(arange(len(boxes)), scores > float(score_threshold))
+        kept = nms(ordered[entrants], scores[entrants], check.real("iou_threshold", float(iou_threshold), 0, 1))
+        return E.cast(entrants[kept[: check.integer("max_output_size", max_output_size, minimum=0)]], dtypes.int32)
+
+
+class CombinedNonMaxSuppression(Primitive):
+    """`NonMaxSuppressionV3` for each image and class, and then the best `max_total_size` of each image.
+
+    `scores` is (batch, boxes, classes), and `boxes` is (batch, boxes, 1 or classes, 4). It gives boxes, their scores
+    and their classes, all padded with zeros, and the number of real ones. `clip_boxes` limits corners to [0, 1]. With
+    `pad_per_class`, the results are no longer than all classes can fill. It leaves a graph.
+
+    >>> found = ops.CombinedNonMaxSuppression()(ops.ones((1, 1, 1, 4)), Tensor([[[0.25, 0.5]]]), 1, 3, 0.5, 0.0)
+    >>> [part.tolist() for part in found[1:]]
+    [[[0.5, 0.25, 0.0]], [[1.0, 0.0, 0.0]], [2]]
+    """
+
+    def __init__(self, pad_per_class: bool = False, clip_boxes: bool = True) -> None:
+        self.pad_per_class, self.clip_boxes = pad_per_class, clip_boxes
+
+    def _of_image(self, boxes: Tensor, scores: Tensor, length: int, limits: Sequence[Any]) -> tuple[Tensor, ...]:
+        kept = [NonMaxSuppressionV3()(boxes[:, at], scores[:, at], *limits) for at in range(scores.shape[1])]
+        rows, classes = cat(kept), constant(np.repeat(np.arange(len(kept)), [len(each) for each in kept]))
+        best = argsort(scores[rows, classes], descending=True)[:length]
+        rows, classes, spare = rows[best], classes[best], length - len(best)
+        corners = clamp(boxes[rows, classes], 0, 1) if self.clip_boxes else boxes[rows, classes]
+        labels = [pad(each, (0, spare)) for each in (scores[rows, classes], E.cast(classes, scores.dtype))]
+        return pad(corners, (0, 0, 0, spare)), *labels, constant(len(best), dtypes.int32)
+
+    def __call__(
+        self, boxes: Tensor, scores: Tensor, max_output_size_per_class: Any, max_total_size: Any, iou_threshold: Any,
+        score_threshold: Any,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        if scores.ndim != 3 or boxes.shape not in ((*scores.shape, 4), (*scores.shape[:2], 1, 4)) or not len(scores):
+            raise check.error(ValueError, f"boxes of shape {boxes.shape} do not suit scores of shape {scores.shape}.")
+        most = check.integer("max_output_size_per_class", max_output_size_per_class, minimum=1)
+        length = check.integer("max_total_size", max_total_size, minimum=1)
+        length = min(length, most * scores.shape[2]) if self.pad_per_class else length
+        boxes, limits = E.broadcast(boxes, (*scores.shape, 4)), (most, iou_threshold, score_threshold)
+        found = [self._of_image(boxes[at], scores[at], length, limits) for at in range(len(scores))]
+        return tuple([stack(parts) for parts in zip(*found, strict=True)])

@@ -19,7 +19,7 @@ from sporo.ops._networks.windows import (
     window_for,
 )
 
-__all__ = ["BiasAdd", "Conv2D", "Conv3D", "conv1d", "conv2d", "conv3d"]
+__all__ = ["BiasAdd", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "conv1d", "conv2d", "conv3d"]
 
 
 @fused
@@ -193,3 +193,26 @@ class BiasAdd(Primitive):
 
     def __call__(self, input_x: Tensor, bias: Tensor) -> Tensor:
         return in_format(self.data_format, input_x, lambda x: bias_add(x, bias))
+
+
+class DepthwiseConv2dNative(Primitive):
+    """Convolve each channel with filters of its own. The weight is (channel_multiplier, channels, *kernel).
+
+    >>> ops.DepthwiseConv2dNative(2, 1)(ops.ones((1, 2, 1, 1)), ops.arange(4.0).reshape(2, 2, 1, 1)).flatten().tolist()
+    [0.0, 2.0, 1.0, 3.0]
+    """
+
+    def __init__(
+        self, channel_multiplier: int, kernel_size: Sizes, mode: int = 3, pad_mode: str = "valid", pad: Sizes = 0,
+        stride: Sizes = 1, dilation: Sizes = 1, group: int = 1,
+    ) -> None:  # fmt: skip
+        self.channel_multiplier, self.kernel_size = channel_multiplier, per_axis("kernel_size", kernel_size, 2)
+        self.mode, self.group = check.choice("mode", mode, [3]), check.choice("group", group, [1])
+        self.pad_mode, self.pad, self.stride, self.dilation = pad_mode, pad, stride, dilation
+
+    def __call__(self, x: Tensor, weight: Tensor) -> Tensor:
+        check_image(x.shape, 2)
+        if weight.shape != (wanted := (self.channel_multiplier, x.shape[1], *self.kernel_size)):
+            raise check.error(ValueError, f"the weight has shape {weight.shape}, but needs {wanted}.")
+        filters = weight.swapaxes(0, 1).reshape(-1, 1, *self.kernel_size)
+        return convolve(2, x, filters, None, self.stride, self.pad_mode, self.pad, self.dilation, x.shape[1])

@@ -1,4 +1,4 @@
-"""The loss of connectionist temporal classification."""
+"""Losses over all alignments of a target: connectionist temporal classification, and the transducer."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from sporo._core.primitives.shape import reshape, stack, stop_gradient
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
-from sporo.ops._arrays.scatter import unsorted_segment_sum
+from sporo.ops._arrays.segments import unsorted_segment_sum
 from sporo.ops._arrays.sorting import argsort
 from sporo.ops._functional.derivatives import grad
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.reductions import cumsum, logsumexp, widened
 from sporo.ops._math.rounding import clamp
+from sporo.ops._math.statistics import logcumsumexp
 from sporo.ops._networks.activations import log_softmax
 from sporo.ops._networks.losses import reduced
 
-__all__ = ["CTCGreedyDecoder", "CTCLoss", "CTCLossV2", "ctc_loss"]
+__all__ = ["CTCGreedyDecoder", "CTCLoss", "CTCLossV2", "RNNTLoss", "ctc_greedy_decoder", "ctc_loss"]
 
 Lengths = Tensor | Sequence[int] | int
 
@@ -61,7 +62,7 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
     return CheckLabels(classes, "label")(E.where(is_real, targets, blank)), counts
 
 
-def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> Tensor:
+def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int, merges: bool) -> Tensor:
     """After each step, the log-probability of being at each place of (blank, label, blank, ..., label, blank)."""
     batch, width = len(labels), 2 * labels.shape[1] + 1
     spaced = reshape(stack([labels, E.full_like(labels, blank)], 2), (batch, width - 1))
@@ -69,10 +70,15 @@ def _forward_variables(x: Tensor, labels: Tensor, steps: Tensor, blank: int) -> 
     may_skip = E.ne(spaced, pad(spaced, (2, 0), value=blank)[:, :width])  # a blank between two different labels
     emitted = take_along(x, 2, E.broadcast(spaced, (len(x), batch, width)))
     is_running = reshape(arange(len(x)), (len(x), 1, 1)) < steps
-    return Alignment()(E.where(is_running, clamp(emitted, NEVER), 0), may_skip, steps)
+    emitted = E.where(is_running, clamp(emitted, NEVER), 0)
+    if merges:
+        return Alignment()(emitted, may_skip, steps)
+    # No label may last for two steps. So after each step comes a free one, which only the blanks survive.
+    leaving = E.full(emitted.shape, E.where(E.eq(spaced, blank), 0.0, NEVER), x.dtype)
+    doubled = reshape(stack([emitted, leaving], 1), (2 * len(x), batch, width))
+    return Alignment()(doubled, E.full_like(may_skip, False), 2 * steps)
 
 
-@fused
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -88,12 +94,20 @@ def ctc_loss(
     each loss by its target's length first. A target that cannot be aligned costs infinity, or with `zero_infinity`
     nothing; it has no gradient. The table is (batch, steps, 2 * longest + 1).
     """
+    return _ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity, True)
+
+
+@fused
+def _ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int, reduction: str,
+    zero_infinity: bool, merges: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
     x = as_tensor(log_probs)
     if x.ndim != 3 or not len(x) or not 0 <= check.integer("blank", blank) < x.shape[2]:
         raise check.error(ValueError, f"log_probs of shape {x.shape} must be (steps, batch, classes above {blank}).")
     steps = _lengths("input_lengths", input_lengths, x.shape[1], len(x))
     labels, counts = _padded_labels(as_index(as_tensor(targets)), target_lengths, x.shape, blank)
-    alphas = _forward_variables(widened(x), labels, steps, blank)
+    alphas = _forward_variables(widened(x), labels, steps, blank, merges)
     # An alignment ends on the last label, or on the blank after it.
     places = arange(alphas.shape[2])
     total = logsumexp(E.where(E.eq(places, 2 * counts) | E.eq(places, 2 * counts - 1), alphas[-1], NEVER), 1)
@@ -117,6 +131,7 @@ class CTCLoss(Primitive):
 
     The targets are sparse: a row of `labels_indices` is (sequence, position), in rising order, for each of
     `labels_values`. Blanks among them are padding. `preprocess_collapse_repeated` merges equal neighbours in a target.
+    Without `ctc_merge_repeated`, each step that is not a blank gives a label, even if the step before gave the same.
     A target that cannot be aligned is an error, or with `ignore_longer_outputs_than_inputs` costs nothing.
 
     >>> losses, _ = ops.CTCLoss()(ops.zeros((1, 1, 2)), Tensor([[0, 0]]), Tensor([0]), Tensor([1]))
@@ -131,7 +146,7 @@ class CTCLoss(Primitive):
         ignore_longer_outputs_than_inputs: bool = False,
     ) -> None:
         self.preprocess_collapse_repeated = check.flag("preprocess_collapse_repeated", preprocess_collapse_repeated)
-        self.ctc_merge_repeated = check.choice("ctc_merge_repeated", ctc_merge_repeated, (True,))
+        self.ctc_merge_repeated = check.flag("ctc_merge_repeated", ctc_merge_repeated)
         self.ignore_longer_outputs_than_inputs = ignore_longer_outputs_than_inputs
 
     def _dense(self, rows: Tensor, labels: Tensor, steps: int, batch: int, blank: int) -> tuple[Tensor, Tensor]:
@@ -157,7 +172,8 @@ class CTCLoss(Primitive):
         targets, counts = self._dense(places[:, 0], labels, len(x), x.shape[1], blank)
 
         def losses_of(scores: Tensor) -> Tensor:
-            return ctc_loss(log_softmax(scores, -1), targets, sequence_length, counts, blank, "none", forgives)[0]
+            options = blank, "none", forgives, self.ctc_merge_repeated
+            return _ctc_loss(log_softmax(scores, -1), targets, sequence_length, counts, *options)[0]
 
         losses = losses_of(x)
         require(E.ne(losses, math.inf), "a target needs more steps than its sequence has.")
@@ -186,3 +202,50 @@ class CTCGreedyDecoder(Primitive):
             constant(each, dtypes.int64) for each in (places, paths[kept], [len(kept), kept.sum(1).max(initial=0)])
         ]
         return *labels, -reductions.sum(E.where(constant(is_real), scores, 0), 1, True)
+
+
+def ctc_greedy_decoder(inputs: Tensor, sequence_length: Tensor, merge_repeated: bool = True) -> tuple[Tensor, ...]:
+    """The best class at each step, without the blank, which is the last class. `CTCGreedyDecoder` has the four results.
+
+    >>> ops.ctc_greedy_decoder(ops.one_hot(Tensor([[1], [1], [2], [0]]), 3).float(), Tensor([4]))[1].tolist()
+    [1, 0]
+    """
+    return CTCGreedyDecoder(merge_repeated)(inputs, sequence_length)
+
+
+class RNNTLoss(Primitive):
+    """The transducer's loss for each example, and its gradient, of raw scores (batch, steps, longest + 1, classes).
+
+    `labels` is (batch, longest). At each step, a path gives any number of labels, and then a blank to move on.
+
+    >>> costs, _ = ops.RNNTLoss()(ops.zeros((1, 1, 2, 2)), Tensor([[1]]), Tensor([1]), Tensor([1]))
+    >>> round(costs.item(), 3)  # a label and a blank, each with a chance of 1 / 2
+    1.386
+    """
+
+    def __init__(self, blank_label: int = 0) -> None:
+        self.blank_label = check.integer("blank_label", blank_label, minimum=0)
+
+    def _costs(self, acts: Tensor, labels: Tensor, steps: Tensor, counts: Tensor) -> Tensor:
+        x = log_softmax(widened(acts), -1)
+        wanted = E.broadcast(labels[:, None, :, None], (*x.shape[:2], labels.shape[1], 1))
+        emitted = clamp(E.cast(take_along(x, 3, wanted)[..., 0], dtypes.float64), -1e6)  # their sums must cancel
+        totals, blanks = pad(cumsum(emitted, 2), (1, 0)), clamp(x[..., self.blank_label], NEVER)
+        reached, rows = E.where(E.eq(arange(x.shape[2]), 0), 0.0, NEVER), []
+        for step in range(x.shape[1]):
+            reached = totals[:, step] + logcumsumexp(reached - totals[:, step], 1) + blanks[:, step]
+            rows.append(reached)
+        table = reshape(stack(rows, 1), (len(x), math.prod(x.shape[1:3])))
+        ends = take_along(table, 1, (steps - 1) * x.shape[2] + counts)
+        return E.cast(-ends[:, 0], dtypes.floating(acts.dtype))
+
+    def __call__(self, acts: Tensor, labels: Tensor, input_lengths: Any, label_lengths: Any) -> tuple[Tensor, Tensor]:
+        check.rank(acts, 4)
+        batch, length, places, classes = acts.shape
+        if labels.shape != (batch, places - 1) or self.blank_label >= classes:
+            raise check.error(ValueError, f"labels {labels.shape} or the blank do not suit scores of {acts.shape}.")
+        steps = _lengths("input_lengths", input_lengths, batch, length)
+        require(steps > 0, "each sequence needs a step for its last blank.")
+        counts = _lengths("label_lengths", label_lengths, batch, places - 1)
+        labels = CheckLabels(classes, "label")(E.where(arange(places - 1) < counts, as_index(labels), 0))
+        return self._costs(acts, labels, steps, counts), grad(self._costs)(stop_gradient(acts), labels, steps, counts)

@@ -19,7 +19,7 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math.reductions import widened
 from sporo.ops._networks.attention import attention_with_statistics
 
-__all__ = ["FlashAttentionScore", "flash_attention_score", "rotary_position_embedding"]
+__all__ = ["FlashAttentionScore", "flash_attention_score", "rotary_position_embedding", "speed_fusion_attention"]
 
 ALL_TOKENS = 2147483647
 TRIANGLE = (2048, 2048)  # the shape of the mask that stands for a causal one of any size
@@ -220,6 +220,52 @@ def _sequences(heads: Sequence[Tensor], query_ends: Lengths, key_ends: Lengths) 
     if len(pieces[0]) != len(pieces[1]):
         raise check.error(ValueError, "actual_seq_qlen and actual_seq_kvlen must list as many sequences.")
     return list(zip(*pieces, strict=True))
+
+
+def speed_fusion_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    head_num: int,
+    input_layout: str,
+    *,
+    pse: Tensor | None = None,
+    padding_mask: None = None,
+    atten_mask: Tensor | None = None,
+    scale: float = 1.0,
+    keep_prob: float = 1.0,
+    pre_tokens: int = ALL_TOKENS,
+    next_tokens: int = ALL_TOKENS,
+    inner_precise: int = 0,
+    prefix: Lengths = None,
+    actual_seq_qlen: Lengths = None,
+    actual_seq_kvlen: Lengths = None,
+    sparse_mode: int = 0,
+    gen_mask_parallel: bool = True,
+    sync: bool = False,
+    pse_type: int = 1,
+    q_start_idx: None = None,
+    kv_start_idx: None = None,
+) -> tuple[Tensor | None, ...]:
+    """The result of `flash_attention_score`, the other three of `FlashAttentionScore`, and three Nones.
+
+    The Nones stand where Ascend describes its dropout mask. `pse` is added to the scores before they are scaled, or
+    with `pse_type=0` after. Other types, and their start indices, are refused. `gen_mask_parallel` and `sync` have no
+    effect.
+
+    >>> x = ops.ones((1, 1, 2, 1))
+    >>> ops.speed_fusion_attention(x, x, Tensor([[[[2.0], [4.0]]]]), 1, "BNSD")[0].tolist()
+    [[[[3.0], [3.0]]]]
+    """
+    if q_start_idx is not None or kv_start_idx is not None:
+        raise check.error(ValueError, "q_start_idx and kv_start_idx must be None; pass the position terms as pse.")
+    shift = widened(pse) * scale if check.choice("pse_type", pse_type, (0, 1)) == 1 and pse is not None else pse
+    options = keep_prob, scale, pre_tokens, next_tokens, inner_precise, input_layout, sparse_mode
+    masks = shift, None, padding_mask, atten_mask, prefix
+    *others, output = FlashAttentionScore(head_num, *options)(
+        query, key, value, *masks, actual_seq_qlen, actual_seq_kvlen
+    )
+    return output, *others, None, None, None
 
 
 @fused

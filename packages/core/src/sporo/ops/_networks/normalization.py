@@ -31,7 +31,18 @@ from sporo.ops._networks.pooling import avg_pool
 from sporo.ops._networks.windows import channels_first, checked_format, in_format
 
 __all__ = [
-    "LRN", "BatchNorm", "LayerNorm", "RmsNorm", "batch_norm", "embedding", "group_norm", "layer_norm", "rms_norm",
+    "LRN",
+    "BatchNorm",
+    "LayerNorm",
+    "RmsNorm",
+    "add_layer_norm",
+    "add_rms_norm",
+    "batch_norm",
+    "embedding",
+    "group_norm",
+    "layer_norm",
+    "lrn",
+    "rms_norm",
 ]  # fmt: skip
 
 
@@ -355,3 +366,44 @@ class LRN(Primitive):
 
     def __call__(self, x: Tensor) -> Tensor:
         return in_single(self._normalized, with_axes(x, 2))
+
+
+def lrn(
+    x: Tensor,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    norm_region: str = "ACROSS_CHANNELS",
+) -> Tensor:
+    """Divide by (bias + alpha * s) ** beta, where s is the sum of squares over the channels within `depth_radius`.
+
+    >>> ops.lrn(ops.ones((1, 3, 1, 1)), 1)[0, 1].item()
+    0.5
+    """
+    return LRN(depth_radius, bias, alpha, beta, norm_region)(x)
+
+
+def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor, Tensor]:
+    """Both results of `rms_norm` for x1 + x2, and then that sum.
+
+    >>> [each.tolist() for each in ops.add_rms_norm(ops.ones(2), ops.ones(2), ops.ones(2), 0.0)]
+    [[1.0, 1.0], [0.5], [2.0, 2.0]]
+    """
+    total = x1 + x2
+    return *rms_norm(total, gamma, epsilon), total
+
+
+def add_layer_norm(
+    x1: Tensor, x2: Tensor, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5, additional_output: bool = False
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`layer_norm` of x1 + x2 over the last axis, then the mean, 1 / sqrt(variance + epsilon) and the sum itself.
+
+    The sum is there whatever `additional_output` says.
+
+    >>> ops.add_layer_norm(Tensor([1.0, 3.0]), ops.ones(2), ops.ones(2), ops.zeros(2), 0.0)[0].tolist()
+    [-1.0, 1.0]
+    """
+    total = x1 + x2
+    result, mean, variance = LayerNorm(-1, -1, epsilon)(total, gamma, beta)
+    return result, mean, 1 / E.sqrt(variance + epsilon), total

@@ -15,7 +15,8 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives.elementwise import full
 from sporo._core.primitives.gather import Put
 from sporo._core.primitives.pool import SumPool
-from sporo._core.primitives.shape import Slice, Transpose, move_axis, reshape, stack
+from sporo._core.primitives.shape import Concat, Slice, Transpose, move_axis, reshape, stack
+from sporo._core.primitives.window import Window
 from sporo._core.tensor.box import Tensor, spec_of
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.padding import pad
@@ -24,8 +25,10 @@ from sporo.ops._functional.primitive import Primitive
 from sporo.ops._networks.windows import Sizes, check_image, per_axis, window_for
 
 __all__ = [
-    "ChannelShuffle", "Col2Im", "DepthToSpace", "ExtractImagePatches", "Im2Col", "SpaceToBatchND", "SpaceToDepth",
-    "channel_shuffle", "fold", "pixel_shuffle", "pixel_unshuffle", "unfold",
+    "BatchToSpace", "BatchToSpaceND", "BatchToSpaceNDV2", "ChannelShuffle", "Col2Im", "DepthToSpace",
+    "ExtractImagePatches", "ExtractVolumePatches", "Im2Col", "SpaceToBatch", "SpaceToBatchND", "SpaceToDepth",
+    "batch_to_space_nd", "channel_shuffle", "col2im", "fold", "pixel_shuffle", "pixel_unshuffle", "space_to_batch_nd",
+    "unfold",
 ]  # fmt: skip
 
 
@@ -42,11 +45,8 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     x = as_tensor(input)
     check_image(x.shape, 2)
     window = window_for(x.shape[2:], kernel_size, stride, "pad", padding, dilation)
-    size = SumPool(window).infer(spec_of(x)).shape[2:]
-    check_room((*x.shape[:2], *window.kernel, *size), x.dtype)
-    x = pad(x, (window.before[1], window.after[1], window.before[0], window.after[0]))
-    taps = [Slice(tuple([span(s.start, s.stop, s.step) for s in pixels[1:]]))(x) for _, pixels in window.taps(size)]
-    return reshape(stack(taps, 2), (x.shape[0], x.shape[1] * len(taps), math.prod(size)))
+    taps = _taps(x, window)
+    return reshape(stack(taps, 2), (x.shape[0], x.shape[1] * len(taps), math.prod(taps[0].shape[2:])))
 
 
 class Im2Col(Primitive):
@@ -189,3 +189,96 @@ class SpaceToBatchND(Primitive):
         cut = x.reshape(*x.shape[:-rank], *[size for pair in zip(counts, blocks, strict=True) for size in pair])
         cut = movedim(cut, range(1 - 2 * rank, 0, 2), range(rank))
         return cut.reshape(len(x) * math.prod(blocks), *x.shape[1:-rank], *counts)
+
+
+Margins = Sequence[Sequence[int]]
+
+
+def space_to_batch_nd(input_x: Tensor, block_size: Sizes, paddings: Margins) -> Tensor:
+    """Pad the last axes with zeros, cut them into blocks, and make each place in a block a batch of its own.
+
+    `paddings` has a (before, after) pair for each of those axes.
+
+    >>> ops.space_to_batch_nd(Tensor([[1, 2, 3]]), [2], [[0, 1]]).tolist()
+    [[1, 3], [2, 0]]
+    """
+    return SpaceToBatchND(block_size, paddings)(input_x)
+
+
+class SpaceToBatch(SpaceToBatchND):
+    """`SpaceToBatchND` with square blocks."""
+
+    def __init__(self, block_size: int, paddings: Margins) -> None:
+        super().__init__(check.integer("block_size", block_size, minimum=1), paddings)
+
+
+def batch_to_space_nd(input_x: Tensor, block_shape: Sizes, crops: Any) -> Tensor:
+    """The inverse of `space_to_batch_nd`. `crops` has a (before, after) pair to cut from each of the last axes.
+
+    >>> ops.batch_to_space_nd(Tensor([[1, 3], [2, 0]]), [2], [[0, 1]]).tolist()
+    [[1, 2, 3]]
+    """
+    cuts = [check.pair("crops", pair, 0) for pair in (crops if isinstance(crops, list | tuple) else crops.tolist())]
+    rank, blocks = len(cuts), per_axis("block_shape", block_shape, len(cuts))
+    x = with_axes(input_x, rank + 1)
+    sizes = [count * block for count, block in zip(x.shape[-rank:], blocks, strict=True)]
+    if len(x) % math.prod(blocks) or any(sum(cut) > size for cut, size in zip(cuts, sizes, strict=True)):
+        raise check.error(ValueError, f"shape {x.shape} does not make blocks of {blocks} from which to cut {cuts}.")
+    kept = (len(x) // math.prod(blocks), *x.shape[1:-rank])
+    woven = movedim(x.reshape(*blocks, *kept, *x.shape[-rank:]), range(rank), range(1 - 2 * rank, 0, 2))
+    return pad(woven.reshape(*kept, *sizes), [-amount for cut in reversed(cuts) for amount in cut])
+
+
+class BatchToSpaceND(Primitive, calls=batch_to_space_nd):
+    def __init__(self, block_shape: Sizes, crops: Margins) -> None:
+        self.block_shape, self.crops = block_shape, crops
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        return batch_to_space_nd(input_x, self.block_shape, self.crops)
+
+
+class BatchToSpaceNDV2(Primitive):
+    __call__ = staticmethod(batch_to_space_nd)
+
+
+class BatchToSpace(BatchToSpaceND):
+    """`BatchToSpaceND` with square blocks."""
+
+    def __init__(self, block_size: int, crops: Margins) -> None:
+        super().__init__(check.integer("block_size", block_size, minimum=1), crops)
+
+
+def col2im(
+    input_x: Tensor, output_size: Any, kernel_size: Sizes, dilation: Sizes, padding_value: Sizes, stride: Sizes
+) -> Tensor:
+    """`fold`, for (batch, channels, kernel area, patches). `padding_value` is the amount of padding.
+
+    >>> ops.col2im(ops.ones((1, 1, 2, 2)), (1, 3), (1, 2), 1, 0, 1).tolist()
+    [[[[1.0, 2.0, 1.0]]]]
+    """
+    return Col2Im(kernel_size, dilation, padding_value, stride)(input_x, output_size)
+
+
+def _taps(x: Tensor, window: Window) -> list[Tensor]:
+    """For each place in the kernel, what it reads in all windows."""
+    size = SumPool(window).infer(spec_of(x)).shape[2:]
+    check_room((*x.shape[:2], *window.kernel, *size), x.dtype)
+    x = pad(x, [amount for pair in zip(window.before[::-1], window.after[::-1], strict=True) for amount in pair])
+    return [Slice(tuple([span(s.start, s.stop, s.step) for s in pixels[1:]]))(x) for _, pixels in window.taps(size)]
+
+
+class ExtractVolumePatches(Primitive):
+    """`ExtractImagePatches` for (batch, channels, depth, height, width).
+
+    >>> ops.ExtractVolumePatches(2, 1, "VALID")(ops.ones((1, 3, 2, 2, 5))).shape
+    (1, 24, 1, 1, 4)
+    """
+
+    def __init__(self, kernel_size: Sizes, strides: Sizes, padding: str) -> None:
+        self.kernel_size, self.strides = kernel_size, strides
+        self.padding = check.choice("padding", padding.upper(), ("VALID", "SAME"))
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        check_image(input_x.shape, 3)
+        window = window_for(input_x.shape[2:], self.kernel_size, self.strides, self.padding, 0)
+        return Concat(1)(*_taps(input_x, window))

@@ -14,7 +14,7 @@ from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives import pool
 from sporo._core.primitives.elementwise import cast
-from sporo._core.primitives.gather import CheckLabels, as_index, put_along
+from sporo._core.primitives.gather import CheckLabels, arange, as_index, put_along
 from sporo._core.primitives.norms import safe_root
 from sporo._core.primitives.pool import SumPool
 from sporo._core.primitives.shape import reshape
@@ -38,9 +38,9 @@ from sporo.ops._networks.windows import (
 )
 
 __all__ = [
-    "AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "MaxPool3DWithArgmax", "MaxPoolWithArgmaxV2", "MaxUnpool2D",
-    "MaxUnpool3D", "avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d", "lp_pool2d", "max_pool2d", "max_pool3d",
-    "max_unpool1d", "max_unpool2d", "max_unpool3d",
+    "AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "MaxPool3DWithArgmax", "MaxPoolWithArgmax", "MaxPoolWithArgmaxV2",
+    "MaxUnpool2D", "MaxUnpool3D", "avg_pool1d", "avg_pool2d", "avg_pool3d", "lp_pool1d", "lp_pool2d", "max_pool2d",
+    "max_pool3d", "max_unpool1d", "max_unpool2d", "max_unpool3d",
 ]  # fmt: skip
 
 OutputSize = int | Sequence[int | None]
@@ -449,3 +449,21 @@ class MaxUnpool3D(MaxUnpool2D, calls=max_unpool3d):
     """A stride of 0 is the kernel's size."""
 
     _formats = ("NCDHW", "NDHWC")
+
+
+class MaxPoolWithArgmax(MaxPool):
+    """`MaxPool`, and each maximum's int32 position in its flattened example, with all of its channels.
+
+    >>> ops.MaxPoolWithArgmax(2)(ops.arange(8.0).reshape(1, 2, 2, 2))[1].flatten().tolist()
+    [3, 7]
+    """
+
+    def __init__(
+        self, kernel_size: Sizes = 1, strides: Sizes = 1, pad_mode: str = "valid", data_format: str = "NCHW"
+    ) -> None:
+        super().__init__(kernel_size, strides, pad_mode, only_format(data_format, "NCHW"))
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        check_image(x.shape, 2)
+        values, places = max_pool(2, x, self.kernel_size, self.strides, self.pad_mode, 0, position_type=dtypes.int64)
+        return values, E.cast(places + arange(x.shape[1])[:, None, None] * math.prod(x.shape[2:]), dtypes.int32)

@@ -6,7 +6,7 @@ Bias corrections are folded into the scalars `lr` and `eps` where they can be, w
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo._core.primitives.elementwise import expm1, flush, log, maximum, minimum, relu, sign, sqrt, where
@@ -54,6 +54,25 @@ def heavy_ball(
     return param - lr * direction, velocity
 
 
+def keras_momentum(param: Tensor, grad: Tensor, lr: Number, step: Tensor, momentum: Number, nesterov: bool) -> Results:
+    """`heavy_ball`, with the rate inside the sum of past steps."""
+    return heavy_ball(param, -lr * grad, -1.0, step, momentum, None, nesterov)
+
+
+def proximal_descent(param: Tensor, grad: Tensor, lr: Number, l1: Number, l2: Number) -> Tensor:
+    """A plain step, after which the two penalties pull the weight towards zero, but never past it."""
+    moved = param - lr * grad
+    return sign(moved) * relu(abs(moved) - lr * l1) / (1 + lr * l2)
+
+
+def by_agreement(
+    param: Tensor, grad: Tensor, lr: Number, mean: Tensor, beta: Number, factor: Callable[[Tensor], Tensor]
+) -> Results:
+    """AddSign and PowerSign. `factor` gets 1 where the gradient has the sign of its mean, and -1 where it has not."""
+    mean = averaged(mean, grad, beta)
+    return param - lr * factor(sign(grad) * sign(mean)) * grad, mean
+
+
 def averaged_descent(
     param: Tensor, grad: Tensor, lr: Number, average: Tensor, steps_done: Tensor, lambd: float, alpha: float, t0: float
 ) -> Results:
@@ -64,10 +83,11 @@ def averaged_descent(
 
 
 def lars_gradient(
-    param: Tensor, grad: Tensor, decay: Number, coefficient: float, eps: float, largest_rate: Tensor | None
-) -> Tensor:
-    """The gradient that LARS hands to another optimizer."""
-    weight_norm, grad_norm = norm(param), norm(grad)
+    param: Tensor, grad: Tensor, decay: Number, coefficient: float, eps: float, largest_rate: Number | None,
+    norms: Results = (),
+) -> Tensor:  # fmt: skip
+    """The gradient that LARS hands to another optimizer. `norms` are those of `param` and `grad`, if they are known."""
+    weight_norm, grad_norm = norms or (norm(param), norm(grad))
     ratio = coefficient * weight_norm / (grad_norm + decay * weight_norm + eps)
     if largest_rate is not None:
         ratio = minimum(ratio / largest_rate, 1.0)
@@ -165,6 +185,20 @@ def adagrad(param: Tensor, grad: Tensor, lr: Number, total: Tensor, eps: float, 
     return param - lr * grad / where(root == 0, 1.0, root), total  # a weight that has never had a gradient stays
 
 
+def proximal_adagrad(param: Tensor, grad: Tensor, lr: Number, total: Tensor, l1: Number, l2: Number) -> Results:
+    total = total + grad * grad
+    rate = where(total == 0, 0.0, lr / sqrt(where(total == 0, 1.0, total)))
+    return proximal_descent(param, grad, rate, l1, l2), total
+
+
+def dual_averaging(grad: Tensor, lr: Number, state: Results, l1: Number, l2: Number, step: Number) -> Results:
+    """The weight follows from the sum of the gradients and the sum of their squares alone."""
+    total, squares = state[0] + grad, state[1] + grad * grad
+    shrunk = sign(total) * relu(abs(total) - l1 * step)
+    scale = l2 * step * lr + sqrt(squares)
+    return -lr * shrunk / where(scale == 0, 1.0, scale), total, squares
+
+
 def adadelta(param: Tensor, grad: Tensor, lr: Number, state: Results, rho: Number, eps: Number) -> Results:
     """`state` is the mean square of the gradient, and that of the steps."""
     mean_square = averaged(state[0], grad * grad, rho)
@@ -202,9 +236,14 @@ def pytorch_rmsprop(
     return param - lr * direction, mean_square, velocity, *means
 
 
-def ftrl(param: Tensor, grad: Tensor, lr: Number, state: Results, lr_power: float, l1: float, l2: float) -> Results:
+def ftrl(
+    param: Tensor, grad: Tensor, lr: Number, state: Results, lr_power: Number, l1: Number, l2: Number,
+    shrinkage: float = 0.0,
+) -> Results:  # fmt: skip
+    """`shrinkage` is a penalty on the weight's square that the step sizes do not see."""
     before, linear = state
     total = before + grad * grad
+    grad = grad + 2 * shrinkage * param if shrinkage else grad
     stiffness = total**-lr_power
     linear = linear + grad - (stiffness - before**-lr_power) / lr * param
     shrunk = (sign(linear) * l1 - linear) / (stiffness / lr + 2 * l2)

@@ -6,15 +6,36 @@ from collections.abc import Sequence
 
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor.box import Tensor
-from sporo.ops._arrays.creation import ones_like
+from sporo.ops._arrays.creation import ones_like, zeros_like
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._functional.state import assign, assign_sub
 from sporo.ops._updates import formulas
 from sporo.ops._updates.formulas import Number, Results
 
 __all__ = [
-    "SGD", "Adam", "AdamWeightDecay", "ApplyAdaMax", "ApplyAdadelta", "ApplyAdagrad", "ApplyAdamWithAmsgrad",
-    "ApplyAdamWithAmsgradV2", "ApplyCenteredRMSProp", "ApplyGradientDescent", "ApplyMomentum", "ApplyRMSProp",
+    "SGD",
+    "Adam",
+    "AdamNoUpdateParam",
+    "AdamWeightDecay",
+    "ApplyAdaMax",
+    "ApplyAdadelta",
+    "ApplyAdagrad",
+    "ApplyAdagradDA",
+    "ApplyAdagradV2",
+    "ApplyAdamWithAmsgrad",
+    "ApplyAdamWithAmsgradV2",
+    "ApplyAddSign",
+    "ApplyCenteredRMSProp",
+    "ApplyFtrl",
+    "ApplyGradientDescent",
+    "ApplyKerasMomentum",
+    "ApplyMomentum",
+    "ApplyPowerSign",
+    "ApplyProximalAdagrad",
+    "ApplyProximalGradientDescent",
+    "ApplyRMSProp",
+    "FusedWeightScaleApplyMomentum",
+    "LARSUpdate",
 ]  # fmt: skip
 
 
@@ -178,3 +199,173 @@ class ApplyCenteredRMSProp(_Step):
         state = mean_square, moment, mean_gradient
         results = formulas.rmsprop(var, grad, learning_rate, state, decay, momentum, epsilon)
         return write_results((var, *state), results)[0]
+
+
+class ApplyAdagradV2(Primitive):
+    """`ApplyAdagrad`, with `epsilon` added to the root.
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> ops.ApplyAdagradV2(1.0)(var, state, 1.0, Tensor([3.0]))[0].tolist()
+    [0.25]
+    """
+
+    def __init__(self, epsilon: float, update_slots: bool = True) -> None:
+        self.epsilon, self.update_slots = epsilon, update_slots
+
+    def __call__(self, var: Tensor, accum: Tensor, lr: Number, grad: Tensor) -> Results:
+        return write_results((var, accum), formulas.adagrad(var, grad, lr, accum, self.epsilon, self.update_slots))
+
+
+class ApplyAdagradDA(_Step):
+    """A step of Adagrad by dual averaging: `var` is computed anew from the sums of the gradients and their squares.
+
+    >>> var, first, second = (Parameter(Tensor([value])) for value in (1.0, 0.0, 0.0))
+    >>> ops.ApplyAdagradDA()(var, first, second, Tensor([4.0]), 1.0, 2.0, 0.0, 1).tolist()
+    [-0.5]
+    """
+
+    def __call__(
+        self, var: Tensor, gradient_accumulator: Tensor, gradient_squared_accumulator: Tensor, grad: Tensor, lr: Number,
+        l1: Number, l2: Number, global_step: Number,
+    ) -> Tensor:  # fmt: skip
+        state = gradient_accumulator, gradient_squared_accumulator
+        return write_results((var, *state), formulas.dual_averaging(grad, lr, state, l1, l2, global_step))[0]
+
+
+class ApplyProximalGradientDescent(Primitive):
+    """var -= alpha * delta, after which the penalties `l1` and `l2` pull it towards zero.
+
+    >>> var = Parameter(Tensor([1.0]))
+    >>> ops.ApplyProximalGradientDescent()(var, 0.5, 0.5, 0.0, Tensor([1.0])).tolist()
+    [0.25]
+    """
+
+    def __call__(self, var: Tensor, alpha: Number, l1: Number, l2: Number, delta: Tensor) -> Tensor:
+        return assign(var, formulas.proximal_descent(var, delta, alpha, l1, l2))
+
+
+class ApplyProximalAdagrad(_Step):
+    """A step of `nn.ProximalAdagrad`.
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> ops.ApplyProximalAdagrad()(var, state, 0.5, 1.0, 0.0, Tensor([2.0]))[0].tolist()
+    [0.25]
+    """
+
+    def __call__(self, var: Tensor, accum: Tensor, lr: Number, l1: Number, l2: Number, grad: Tensor) -> Results:
+        return write_results((var, accum), formulas.proximal_adagrad(var, grad, lr, accum, l1, l2))
+
+
+class ApplyFtrl(_Step):
+    """A step of `nn.FTRL`.
+
+    >>> var, first, second = (Parameter(Tensor([value])) for value in (1.0, 0.0, 0.0))
+    >>> ops.ApplyFtrl()(var, first, second, Tensor([2.0]), 0.5, 0.0, 0.0, -0.5).tolist()
+    [0.5]
+    """
+
+    def __call__(
+        self, var: Tensor, accum: Tensor, linear: Tensor, grad: Tensor, lr: Number, l1: Number, l2: Number,
+        lr_power: Number,
+    ) -> Tensor:  # fmt: skip
+        return write_results((var, accum, linear), formulas.ftrl(var, grad, lr, (accum, linear), lr_power, l1, l2))[0]
+
+
+class ApplyAddSign(Primitive):
+    """var -= lr * (alpha + sign_decay * sign(grad) * sign(m)) * grad, where `m` is the new mean of the gradient.
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> ops.ApplyAddSign()(var, state, 0.5, 1.0, 0.5, 0.9, Tensor([1.0]))[0].tolist()
+    [0.25]
+    """
+
+    def __call__(
+        self, var: Tensor, m: Tensor, lr: Number, alpha: Number, sign_decay: Number, beta: Number, grad: Tensor
+    ) -> Results:
+        results = formulas.by_agreement(var, grad, lr, m, beta, lambda agreement: alpha + sign_decay * agreement)
+        return write_results((var, m), results)
+
+
+class ApplyPowerSign(Primitive):
+    """`ApplyAddSign`, with the factor exp(logbase * sign_decay * sign(grad) * sign(m)).
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> round(ops.ApplyPowerSign()(var, state, 1.0, 1.0, 1.0, 0.9, Tensor([1.0]))[0].item(), 3)
+    -1.718
+    """
+
+    def __call__(
+        self, var: Tensor, m: Tensor, lr: Number, logbase: Number, sign_decay: Number, beta: Number, grad: Tensor
+    ) -> Results:
+        growth = logbase * sign_decay
+        results = formulas.by_agreement(var, grad, lr, m, beta, lambda agreement: E.exp(growth * agreement))
+        return write_results((var, m), results)
+
+
+class ApplyKerasMomentum(Primitive):
+    """accum = momentum * accum - lr * grad, and then var += accum.
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> ops.ApplyKerasMomentum()(var, state, 0.25, Tensor([1.0]), 0.9)[1].tolist()
+    [-0.25]
+    """
+
+    def __init__(self, use_locking: bool = False, use_nesterov: bool = False) -> None:
+        self.use_locking, self.use_nesterov = use_locking, use_nesterov
+
+    def __call__(self, var: Tensor, accum: Tensor, lr: Number, grad: Tensor, momentum: Number) -> Results:
+        return write_results((var, accum), formulas.keras_momentum(var, grad, lr, accum, momentum, self.use_nesterov))
+
+
+class FusedWeightScaleApplyMomentum(Primitive):
+    """`ApplyMomentum` for the gradient (gradient + weight_decay * variable) * loss_scale.
+
+    >>> var, state = Parameter(Tensor([1.0])), Parameter(Tensor([0.0]))
+    >>> ops.FusedWeightScaleApplyMomentum()(1.0, 0.5, var, state, 0.25, Tensor([3.0]), 0.9).tolist()
+    [0.5]
+    """
+
+    def __call__(
+        self, weight_decay: Number, loss_scale: Number, variable: Tensor, accumulation: Tensor, learning_rate: Tensor,
+        gradient: Tensor, momentum: Number,
+    ) -> Tensor:  # fmt: skip
+        gradient = (gradient + weight_decay * variable) * loss_scale
+        return ApplyMomentum()(variable, accumulation, learning_rate, gradient, momentum)
+
+
+class AdamNoUpdateParam(Primitive):
+    """What `Adam` would add to the weight. Only `m` and `v` are written.
+
+    >>> m, v = Parameter(Tensor([0.0])), Parameter(Tensor([0.0]))
+    >>> ops.AdamNoUpdateParam()(m, v, 0.5, 0.75, 0.25, 0.5, 0.75, 0.0, Tensor([8.0])).tolist()
+    [-0.25]
+    """
+
+    def __init__(self, use_locking: bool = False, use_nesterov: bool = False) -> None:
+        self.use_locking, self.use_nesterov = use_locking, use_nesterov
+
+    def __call__(
+        self, m: Tensor, v: Tensor, beta1_power: Number, beta2_power: Number, lr: Number, beta1: Number, beta2: Number,
+        epsilon: Number, gradient: Tensor,
+    ) -> Tensor:  # fmt: skip
+        step = Adam(use_nesterov=self.use_nesterov)
+        return step(zeros_like(m), m, v, beta1_power, beta2_power, lr, beta1, beta2, epsilon, gradient)[0]
+
+
+class LARSUpdate(Primitive):
+    """The gradient that `nn.LARS` hands on. `norm_weight` and `norm_gradient` are sums of squares.
+
+    >>> weight, gradient = Tensor([2.0]), Tensor([8.0])
+    >>> ops.LARSUpdate(0.0, 0.5)(weight, gradient, Tensor(4.0), Tensor(64.0), 0.0, 0.1).tolist()
+    [1.0]
+    """
+
+    def __init__(self, epsilon: float = 1e-5, hyperpara: float = 0.001, use_clip: bool = False) -> None:
+        self.epsilon, self.hyperpara, self.use_clip = epsilon, hyperpara, use_clip
+
+    def __call__(
+        self, weight: Tensor, gradient: Tensor, norm_weight: Tensor, norm_gradient: Tensor, weight_decay: Number,
+        learning_rate: Number,
+    ) -> Tensor:  # fmt: skip
+        norms, limit = (E.sqrt(norm_weight), E.sqrt(norm_gradient)), learning_rate if self.use_clip else None
+        return formulas.lars_gradient(weight, gradient, weight_decay, self.hyperpara, self.epsilon, limit, norms)

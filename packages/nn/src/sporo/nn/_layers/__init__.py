@@ -13,6 +13,7 @@ from sporo.nn._layers.dense import *
 from sporo.nn._layers.dropout import *
 from sporo.nn._layers.embedding import *
 from sporo.nn._layers.images import *
+from sporo.nn._layers.matrices import *
 from sporo.nn._layers.normalization import *
 from sporo.nn._layers.padding import *
 from sporo.nn._layers.pooling import *

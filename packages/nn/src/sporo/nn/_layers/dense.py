@@ -130,13 +130,7 @@ class BiDense(Cell):
         self.bias = new_weight("bias", bias_init, shape[:1], in1_channels, dtype) if has_bias else None
 
     def construct(self, input1: Tensor, input2: Tensor) -> Tensor:
-        batch, (outputs, first, second) = input1.shape[:-1], self.weight.shape
-        if (input1.shape, input2.shape) != ((*batch, first), (*batch, second)):
-            shapes = f"shapes {input1.shape} and {input2.shape}"
-            raise check.error(ValueError, f"{shapes} must be alike, but end in {first} and {second}.")
-        rows = ops.dense(input2, self.weight.reshape(outputs * first, second)).reshape(*batch, outputs, first)
-        y = (rows * input1.unsqueeze(-2)).sum(-1)
-        return y if self.bias is None else y + self.bias
+        return ops.bidense(input1, input2, self.weight, self.bias)
 
     def extend_repr(self) -> str:
         inputs = f"in1_channels={self.in1_channels}, in2_channels={self.in2_channels}"

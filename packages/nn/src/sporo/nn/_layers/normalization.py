@@ -14,8 +14,16 @@ from sporo.nn._layers.weights import new_parameter
 from sporo.ops._extension import instance_norm
 
 __all__ = [
-    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "ClipByNorm", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
-    "InstanceNorm3d", "LayerNorm",
+    "LRN",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "ClipByNorm",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
 ]  # fmt: skip
 
 
@@ -327,3 +335,25 @@ def clipped(x: Tensor, limit: Tensor | float, axis: Sequence[int] | int | None) 
     is_long = length > limit
     factor = ops.where(is_long, limit / ops.where(is_long, length, 1), 1)
     return (x * (factor if x.ndim else factor.reshape(()))).astype(x.dtype if x.dtype.is_floating_point else float32)
+
+
+class LRN(Cell):
+    """Local response normalization across neighbouring channels. See `ops.lrn`.
+
+    >>> nn.LRN(1)(ops.ones((1, 3, 1, 1)))[0, 1].item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        norm_region: str = "ACROSS_CHANNELS",
+    ) -> None:
+        super().__init__()
+        self.lrn = ops.LRN(depth_radius, bias, alpha, beta, norm_region)
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        return self.lrn(input_x)

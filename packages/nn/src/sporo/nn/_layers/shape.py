@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import ops
-from sporo._core.extension import check
+from sporo._core.extension import check, dtypes
 from sporo.common import Tensor
 from sporo.nn._cell import Cell
 from sporo.ops._extension import window_for
 
 __all__ = [
-    "ChannelShuffle", "Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Tril", "Triu", "Unflatten", "Unfold",
-    "Upsample",
+    "ChannelShuffle", "Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Range", "Roll", "TimeDistributed",
+    "Tril", "Triu", "Unflatten", "Unfold", "Upsample",
 ]  # fmt: skip
 
 
@@ -197,3 +197,65 @@ class Triu(Cell):
 
     def construct(self, x: Tensor, k: int = 0) -> Tensor:
         return ops.triu(x, k)
+
+
+class Roll(Cell):
+    """Move the entries of each axis on by its shift. Those that leave at the end come back at the start.
+
+    >>> nn.Roll(1, 0)(Tensor([1, 2, 3])).tolist()
+    [3, 1, 2]
+    """
+
+    def __init__(self, shift: int | Sequence[int], axis: int | Sequence[int]) -> None:
+        super().__init__()
+        self.shift, self.axis = check.integers("shift", shift), check.integers("axis", axis)
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        return ops.roll(input_x, self.shift, self.axis)
+
+
+class Range(Cell):
+    """A layer with no input that counts from `start` up to `limit`, or with no limit from 0 up to `start`.
+
+    The numbers are int32, or float32 if any argument is a float.
+
+    >>> nn.Range(1, 8, 3)().tolist()
+    [1, 4, 7]
+    """
+
+    def __init__(self, start: float, limit: float | None = None, delta: float = 1) -> None:
+        super().__init__()
+        self.bounds = (0, start, delta) if limit is None else (start, limit, delta)
+
+    def construct(self) -> Tensor:
+        is_whole = all(isinstance(each, int) for each in self.bounds)
+        return ops.arange(*self.bounds, dtype=dtypes.int32 if is_whole else dtypes.float32)
+
+
+class TimeDistributed(Cell):
+    """Apply a layer to each step along `time_axis`, and stack the results there.
+
+    With `reshape_with_axis`, the steps are merged into that axis and the layer is called once. That is faster, and the
+    same unless the layer mixes that axis, as batch normalization does.
+
+    >>> nn.TimeDistributed(nn.Dense(3, 6), time_axis=1, reshape_with_axis=0)(ops.ones((2, 5, 3))).shape
+    (2, 5, 6)
+    """
+
+    def __init__(self, layer: Callable[[Tensor], Tensor], time_axis: int, reshape_with_axis: int | None = None) -> None:
+        super().__init__()
+        self.layer, self.time_axis = check.function("layer", layer), check.integer("time_axis", time_axis)
+        self.reshape_with_axis = reshape_with_axis
+
+    def construct(self, inputs: Tensor) -> Tensor:
+        time = check.axis(self.time_axis, inputs.ndim)
+        if self.reshape_with_axis is None:
+            return ops.stack([self.layer(step) for step in ops.unbind(inputs, time)], time)
+        other = check.axis(self.reshape_with_axis, inputs.ndim)
+        if other == time:
+            raise check.error(ValueError, f"reshape_with_axis must differ from time_axis, {self.time_axis}.")
+        merged = other - (other > time)  # its place in one step
+        steps = ops.movedim(inputs, time, merged + 1)
+        y = self.layer(steps.flatten(merged, merged + 1))
+        y = y.reshape(*y.shape[:merged], *steps.shape[merged : merged + 2], *y.shape[merged + 1 :])
+        return ops.movedim(y, merged + 1, time)

@@ -8,12 +8,13 @@ from typing import Any
 from sporo import ops
 from sporo._core.extension import as_index, check, dtypes
 from sporo.common import Tensor
+from sporo.nn._layers import get_activation
 from sporo.nn._losses.base import LossBase
 from sporo.ops._extension import check_same_shapes, pair, reduced, widened
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CrossEntropyLoss", "DiceLoss", "FocalLoss", "KLDivLoss",
-    "MultiLabelSoftMarginLoss", "NLLLoss", "SoftmaxCrossEntropyWithLogits",
+    "MultiClassDiceLoss", "MultiLabelSoftMarginLoss", "NLLLoss", "SoftmaxCrossEntropyWithLogits",
 ]  # fmt: skip
 
 _NO_LABEL = -(2**63)  # an ignore_index that ignores nothing
@@ -247,3 +248,35 @@ class CTCLoss(LossBase):
             return self.construct(*alone, input_lengths, target_lengths).reshape(())
         settings = (self.blank, self.reduction, self.zero_infinity)
         return ops.ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)[0]
+
+
+class MultiClassDiceLoss(LossBase):
+    """The sum of `DiceLoss` over the classes along axis 1, divided by their number.
+
+    `activation`, a name, a Cell or None, is applied to the logits first; "softmax" works along the last axis. Row i of
+    `weights` multiplies the loss of class i. The class `ignore_indiex`, which is MindSpore's spelling, adds nothing.
+
+    >>> round(nn.MultiClassDiceLoss(activation=None)(Tensor([[1.0, 1.0]]), Tensor([[1.0, 0.0]])).item(), 3)
+    0.5
+    """
+
+    def __init__(
+        self, weights: Tensor | None = None, ignore_indiex: int | None = None, activation: Any = "softmax"
+    ) -> None:
+        super().__init__()
+        self.weights = check.optional_tensor("weights", weights)
+        self.ignore_indiex = check.optional_integer("ignore_indiex", ignore_indiex, 0)
+        self.activation = get_activation(activation) if isinstance(activation, str) else activation
+        self.binarydiceloss = DiceLoss()
+
+    def construct(self, logits: Tensor, label: Tensor) -> Tensor:
+        check_same_shapes(logits=logits, label=label)
+        if logits.ndim < 2 or (self.weights is not None and self.weights.shape[:1] != logits.shape[1:2]):
+            raise check.error(ValueError, f"shape {logits.shape} needs classes on axis 1, and weights a row each.")
+        scores, classes = logits if self.activation is None else self.activation(logits), logits.shape[1]
+        total = ops.zeros((), scores.dtype)
+        for at in range(classes):
+            if at != self.ignore_indiex:
+                loss = self.binarydiceloss(scores[:, at], label[:, at])
+                total = total + (loss if self.weights is None else loss * self.weights[at])
+        return total / classes

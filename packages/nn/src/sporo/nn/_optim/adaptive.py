@@ -15,7 +15,19 @@ from sporo.nn._optim.stepping import Clip, scalar_state
 from sporo.ops._extension import Results, formulas
 
 __all__ = [
-    "FTRL", "LAMB", "AdaMax", "Adadelta", "Adagrad", "Adam", "AdamW", "AdamWeightDecay", "Lamb", "LazyAdam", "RMSProp",
+    "FTRL",
+    "LAMB",
+    "AdaMax",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamOffload",
+    "AdamW",
+    "AdamWeightDecay",
+    "Lamb",
+    "LazyAdam",
+    "ProximalAdagrad",
+    "RMSProp",
     "Rprop",
 ]  # fmt: skip
 
@@ -400,3 +412,37 @@ def checked_rprop_settings(etas: Any, sizes: Any) -> tuple[tuple[float, float], 
         (check.real("etas[0]", etas[0], 0, 1, "()"), check.real("etas[1]", etas[1], 1, ends="()")),
         (least, check.real("step_sizes[1]", sizes[1], least)),
     )
+
+
+class ProximalAdagrad(Optimizer):
+    """`Adagrad`, after each step of which the penalties `l1` and `l2` pull the weights towards zero, but not past it.
+
+    >>> weight = Parameter(Tensor([0.5]), name="weight")
+    >>> _ = nn.ProximalAdagrad([weight], accum=9.0, learning_rate=0.5, l1=2.0)((Tensor([4.0]),))
+    >>> weight.item()  # the step alone would leave 0.1
+    0.0
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        accum: float = 0.1,
+        learning_rate: Rate = 0.001,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        use_locking: bool = False,
+        loss_scale: float = 1.0,
+        weight_decay: Decay = 0.0,
+        *,
+        grad_clip: Clip = None,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay, loss_scale, grad_clip=grad_clip)
+        self.l1, self.l2 = check.non_negative("l1", l1), check.non_negative("l2", l2)
+        self.accum = self.add_state("accum", check.non_negative("accum", accum))
+
+    def update(self, param: Tensor, grad: Tensor, lr: Tensor, total: Tensor) -> Results:
+        return formulas.proximal_adagrad(param, grad, lr, total, self.l1, self.l2)
+
+
+class AdamOffload(Adam):
+    """`Adam`. MindSpore keeps its moments on the host, and here they stay beside the weights."""

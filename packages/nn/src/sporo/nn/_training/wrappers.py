@@ -11,7 +11,9 @@ from sporo._core.extension import check, state
 from sporo.common import Parameter, Tensor, float32
 from sporo.nn._cell import Cell
 
-__all__ = ["GetNextSingleOp", "ParameterUpdate", "VirtualDatasetCellTriple", "WithEvalCell", "WithLossCell"]
+__all__ = [
+    "GetNextSingleOp", "Jvp", "ParameterUpdate", "VirtualDatasetCellTriple", "Vjp", "WithEvalCell", "WithLossCell",
+]  # fmt: skip
 
 LossFunction = Callable[..., Any]
 
@@ -126,3 +128,31 @@ class GetNextSingleOp(Cell):
         if [(dtype, shape[1:]) for dtype, shape in found] != [(dtype, shape[1:]) for dtype, shape in self.columns]:
             raise ValueError(f"GetNextSingleOp: the batch holds {found}, but {self.columns} was declared.")
         return batch
+
+
+class Jvp(Cell):
+    """`ms.jvp` of a network as a Cell. A call takes the inputs and then their direction, a tuple if there are several.
+
+    >>> [each.tolist() for each in nn.Jvp(nn.ReLU())(Tensor([-1.0, 2.0]), Tensor([5.0, 5.0]))]
+    [[0.0, 2.0], [0.0, 5.0]]
+    """
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__()
+        self.fn = check.function("fn", fn)
+
+    def construct(self, *args: Any) -> tuple[Any, ...]:
+        return ops.jvp(self.fn, args[:-1], args[-1])
+
+
+class Vjp(Jvp):
+    """A network's outputs and its inputs' gradients. A call takes the inputs and then the gradient of the outputs.
+
+    >>> [each.tolist() for each in nn.Vjp(nn.ReLU())(Tensor([-1.0, 2.0]), Tensor([5.0, 5.0]))]
+    [[0.0, 2.0], [0.0, 5.0]]
+    """
+
+    def construct(self, *args: Any) -> tuple[Any, ...]:
+        outputs, pull = ops.vjp(self.fn, *args[:-1])
+        gradients = pull(*args[-1]) if isinstance(args[-1], tuple) else pull(args[-1])
+        return outputs, gradients[0] if len(gradients) == 1 else gradients

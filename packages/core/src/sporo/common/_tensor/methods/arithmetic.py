@@ -40,6 +40,7 @@ class ArithmeticMethods(Box):
     floor = ops.floor
     floor_divide = ops.floor_divide
     fmax = ops.fmax
+    fmin = ops.fmin
     fmod = ops.fmod
     frac = ops.frac
     gcd = ops.gcd
@@ -54,6 +55,7 @@ class ArithmeticMethods(Box):
     lcm = ops.lcm
     ldexp = ops.ldexp
     lerp = ops.lerp
+    lgamma = ops.lgamma
     log = ops.log
     log10 = ops.log10
     log1p = ops.log1p
@@ -86,6 +88,7 @@ class ArithmeticMethods(Box):
     tanh = ops.tanh
     true_divide = operators.divide
     trunc = ops.trunc
+    xdivy = ops.xdivy
     xlogy = ops.xlogy
 
     def add(self: Tensor, other: Any, *, alpha: float = 1) -> Tensor:

@@ -14,7 +14,9 @@ from sporo.ops._arrays.random import draw_bernoulli, stream_of
 
 
 class CreationMethods(Box):
+    fills = ops.fills
     multinomial = ops.multinomial
+    random_categorical = ops.random_categorical
 
     def new_zeros(
         self: Tensor, size: int | Sequence[int], dtype: Type | None = None, *, device: str | None = None
@@ -61,3 +63,27 @@ class CreationMethods(Box):
     def bernoulli(self: Tensor, *, generator: Any = None) -> Tensor:
         """Ones with the probabilities that this tensor holds, and zeros otherwise."""
         return draw_bernoulli(stream_of(generator), self, self)
+
+    def uniform(self: Tensor, from_: float = 0.0, to: float = 1.0, generator: Any = None) -> Tensor:
+        """A new tensor like this one, of uniform numbers in [from_, to).
+
+        >>> ops.zeros(2).uniform(5, 5.5).floor().tolist()
+        [5.0, 5.0]
+        """
+        return ops.zeros_like(self).uniform_(from_, to, generator=generator)
+
+    def cauchy(self: Tensor, median: float = 0.0, sigma: float = 1.0) -> Tensor:
+        """A new tensor like this one, of numbers from a Cauchy distribution.
+
+        >>> round(ops.zeros(1000).cauchy(median=7).quantile(0.5).item())
+        7
+        """
+        return ops.Cauchy(self.shape, median, sigma)().astype(self.dtype)
+
+    def log_normal(self: Tensor, mean: float = 1.0, std: float = 2.0) -> Tensor:
+        """A new tensor like this one, of numbers whose logarithm is normal with this mean and deviation.
+
+        >>> ops.zeros(2).log_normal(0.0, 0.0).tolist()
+        [1.0, 1.0]
+        """
+        return ops.LogNormalReverse(mean, std)(self)

@@ -12,13 +12,14 @@ from sporo._core.base.symbolic.shortcuts import same
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.picking import picking
 from sporo._core.dispatch.views import viewing
-from sporo._core.primitives.gather import as_index
+from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.tensor.box import Box, Tensor
-from sporo.common._tensor.methods.arguments import UNSET, either
+from sporo.common._tensor.methods.arguments import UNSET, either, shares_text
 from sporo.ops._arrays import scatter as scatter_ops
 from sporo.ops._arrays import sorting
 from sporo.ops._arrays.scatter import put_entries
 from sporo.ops._math.arithmetic import scaled
+from sporo.ops._math.precision import promoted
 
 
 class IndexingMethods(Box):
@@ -28,12 +29,23 @@ class IndexingMethods(Box):
     gather_nd = ops.gather_nd
     index_fill = ops.index_fill
     index_put = scatter_ops.index_put
+    inplace_update = ops.inplace_update
     kthvalue = sorting.kthvalue
     masked_scatter = scatter_ops.masked_scatter
     masked_select = ops.masked_select
     nonzero = ops.nonzero
+    scatter_div = ops.tensor_scatter_div
+    scatter_max = ops.tensor_scatter_max
+    scatter_min = ops.tensor_scatter_min
+    scatter_mul = ops.tensor_scatter_mul
+    scatter_sub = ops.tensor_scatter_sub
     select_scatter = ops.select_scatter
     slice_scatter = ops.slice_scatter
+    top_k = ops.top_k
+    unique_with_pad = ops.unique_with_pad
+    unsorted_segment_max = ops.unsorted_segment_max
+    unsorted_segment_min = ops.unsorted_segment_min
+    unsorted_segment_prod = ops.unsorted_segment_prod
 
     def gather(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Pick elements by index, in one of two forms.
@@ -111,3 +123,40 @@ class IndexingMethods(Box):
 
         has_dim = isinstance(args[0], int | np.integer) if args else "dim" in kwargs
         return added(*args, **kwargs) if has_dim else ops.index_add(self, *args, **kwargs)
+
+    @shares_text(ops.searchsorted)
+    def searchsorted(self: Tensor, v: Any, side: str = "left", sorter: Tensor | None = None) -> Tensor:
+        """The int32 places at which the values `v` would go into this sorted tensor."""
+        return ops.searchsorted(self, v, out_int32=True, side=side, sorter=sorter)
+
+    def choose(self: Tensor, choices: Any, mode: str = "clip") -> Tensor:
+        """For each of these indices, the element at its own place in the choice that it names. All shapes broadcast.
+
+        An index outside the choices is brought to the nearer end ("clip"), taken round ("wrap"), or an error ("raise").
+
+        >>> Tensor([1, 0]).choose([[1, 2], [10, 20]]).tolist()
+        [10, 2]
+        """
+        options, places = promoted(*choices), as_index(self)
+        shape = check.broadcast(self.shape, *[each.shape for each in options])
+        if check.choice("mode", mode, ("clip", "wrap", "raise")) != "raise":
+            places = places % len(options) if mode == "wrap" else ops.clamp(places, 0, len(options) - 1)
+        places = ops.broadcast_to(CheckLabels(len(options))(places), (1, *shape))
+        return ops.gather_elements(ops.stack([ops.broadcast_to(each, shape) for each in options]), 0, places)[0]
+
+    def itemset(self: Tensor, *args: Any) -> Tensor:
+        """A copy with one element set: `itemset(place, value)`, or `itemset(value)` if there is only one.
+
+        The place is a position in the flat tensor, or a tuple of coordinates.
+
+        >>> Tensor([[1, 2], [3, 4]]).itemset(2, 9).tolist()
+        [[1, 2], [9, 4]]
+        """
+        if len(args) != 2 and (len(args), self.size) != (1, 1):
+            raise check.error(ValueError, "give a place and a value; only a tensor of one element needs no place.")
+        place = check.integers("the place", args[0] if len(args) == 2 else 0)
+        if len(place) not in (1, self.ndim):
+            raise check.error(ValueError, f"the place {place} does not name one element of shape {self.shape}.")
+        result = (ops.ravel(self) if len(place) == 1 else self).copy()
+        result[place] = args[-1]
+        return result.reshape(self.shape)

@@ -19,11 +19,13 @@ class MatrixMethods(Box):
     baddbmm = ops.baddbmm
     bmm = ops.bmm
     cholesky = ops.cholesky
+    cholesky_inverse = ops.cholesky_inverse
     cholesky_solve = ops.cholesky_solve
     cross = ops.cross
     det = matrix_determinant = ops.det
     diagflat = ops.diagflat
     dot = ops.dot
+    eigvals = ops.eigvals
     geqrf = ops.geqrf
     ger = ops.ger
     inner = ops.inner
@@ -31,6 +33,8 @@ class MatrixMethods(Box):
     log_matrix_determinant = slogdet = ops.slogdet
     logdet = ops.logdet
     lu_solve = ops.lu_solve
+    lstsq = ops.lstsq
+    matrix_power = ops.matrix_power
     mm = ops.mm
     orgqr = ops.orgqr
     outer = ops.outer
@@ -84,3 +88,21 @@ class MatrixMethods(Box):
     def trace(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Type | None = None) -> Tensor:
         """The sum of a diagonal of two axes."""
         return ops.sum(ops.diagonal(self, offset, axis1, axis2), -1, dtype=dtype)
+
+    @shares_text(ops.qr)
+    def qr(self: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
+        """Q and R. Without `some`, Q is square."""
+        return ops.qr(self, "reduced" if check.flag("some", some) else "complete")
+
+    @shares_text(ops.ormqr)
+    def ormqr(self: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+        """The product of `input3` and the Q that this tensor and the scales `input2` hold."""
+        return ops.ormqr(self, input2, input3, left, transpose)
+
+    def fill_diagonal(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+        """A copy with one value where all coordinates are equal. With `wrap`, a tall matrix's diagonal starts again.
+
+        >>> Tensor([[1, 2], [3, 4]]).fill_diagonal(0).tolist()
+        [[0, 2], [3, 0]]
+        """
+        return ops.FillDiagonal(fill_value, wrap)(self)

@@ -37,6 +37,8 @@ def _spread_arguments(axis: Axes, ddof: int, keep: bool, options: dict[str, Any]
 
 
 class ReductionMethods(Box):
+    nanquantile = ops.nanquantile
+    quantile = ops.quantile
     amax = ops.amax
     amin = ops.amin
     aminmax = ops.aminmax
@@ -287,3 +289,11 @@ class ReductionMethods(Box):
         a graph.
         """
         return distinct(self, dim, True, return_inverse, return_counts)
+
+    def ptp(self: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The largest value less the smallest, along an axis or over all.
+
+        >>> Tensor([4, 9, 2]).ptp().item()
+        7
+        """
+        return ops.amax(self, axis, keepdims) - ops.amin(self, axis, keepdims)

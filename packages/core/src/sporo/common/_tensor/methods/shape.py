@@ -14,7 +14,7 @@ from sporo._core.dispatch.views import viewing
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Tensor, spec_of
 from sporo._core.tensor.dtypes import Type
-from sporo.common._tensor.methods.arguments import UNSET, either, sizes_of
+from sporo.common._tensor.methods.arguments import UNSET, either, shares_text, sizes_of
 from sporo.ops._math.reductions import with_synonyms
 
 
@@ -26,6 +26,9 @@ def _windows(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 class ShapeMethods(Box):
+    col2im = ops.col2im
+    fold = ops.fold
+    reverse = ops.reverse
     dsplit = ops.dsplit
     expand_dims = ops.expand_dims
     flip = ops.flip
@@ -240,3 +243,8 @@ class ShapeMethods(Box):
             self.ndim == 4 and kwargs.keys().isdisjoint(("dimension", "size", "step"))
         )
         return ops.unfold(self, *args, **kwargs) if is_of_images else _windows(self, *args, **kwargs)
+
+    @shares_text(ops.reverse_sequence)
+    def reverse_sequence(self: Tensor, seq_lengths: Tensor, seq_dim: int = 0, batch_dim: int = 0) -> Tensor:
+        """Reverse the start of each sequence."""
+        return ops.reverse_sequence(self, seq_lengths, seq_dim, batch_dim)
