@@ -83,7 +83,9 @@ def test_in_place_method_writes_its_tensor(name, wrap):
 def test_a_method_taken_from_ops_is_the_function_of_its_name():
     shared = [name for name in dir(Tensor) if name in ops.__all__ and callable(getattr(Tensor, name))]
     crossed = [name for name in shared if getattr(Tensor, name).__module__.startswith("sporo.ops")]
-    assert [name for name in crossed if getattr(Tensor, name) is not getattr(ops, name)] == ["arcsin", "true_divide"]
+    copying = ["scatter_div", "scatter_max", "scatter_min", "scatter_mul"]  # as in MindSpore, `ops.tensor_scatter_*`
+    others = [name for name in crossed if getattr(Tensor, name) is not getattr(ops, name)]
+    assert others == ["arcsin", *copying, "true_divide"]
     assert len(crossed) > 150
 
 

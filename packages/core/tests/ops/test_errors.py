@@ -113,7 +113,7 @@ def test_odd_tensors_work_or_get_our_own_error(name):
             except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
                 assert re.match(r"\w+: ", str(error)), f"{make()!r}: {error!r}"
                 outcomes.append(type(error))
-        assert outcomes[0] == outcomes[1] or re.match("rand|bernoulli|dropout|multinomial|gumbel|shuffle", name)
+        assert outcomes[0] == outcomes[1] or re.match("rand|poisson|bernoulli|dropout|multinomial|gumbel|shuffle", name)
 
 
 def test_context_refuses_an_unknown_key_and_names_the_closest():

@@ -89,7 +89,7 @@ _CHECKS = """
 """
 _NETWORK_STEPS = """
     _check_attn_mask_shape _check_kpm_shape _check_qkv_shape _in_projection _in_projection_packed _inner_dropout
-    _inner_pad _interploate_ext_make_tuple _interpolate_ext_scale_factor_convert_size conv_transpose2d linear pad_ext
+    _inner_pad _interploate_ext_make_tuple _interpolate_ext_scale_factor_convert_size linear pad_ext
     multi_head_attention_forward
 """
 _REMOVED_LAYERS = """

@@ -34,6 +34,10 @@ def test_layer_in_eval_mode(case, file_format, tmp_path):
         with pytest.raises(ValueError, match="a call changes layer.weight"):
             exported(net, arrays, tmp_path, file_format)
         return
+    if file_format == "ONNX" and isinstance(case.layer, nn.MatInverse | nn.MatDet):
+        with pytest.raises(ValueError, match="no such operator"):
+            exported(net, arrays, tmp_path, file_format)
+        return
     ways = runners(net, [np.zeros_like(each) for each in arrays], tmp_path, file_format)
     want = results(net, arrays)
     for run in ways:

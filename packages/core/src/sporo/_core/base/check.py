@@ -56,6 +56,14 @@ def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
     return integer(name, values[0], minimum), integer(name, values[1], minimum)
 
 
+def pairs(name: str, values: Any, minimum: int = 1) -> list[tuple[int, int]]:
+    """A list or a tuple of pairs, or a matrix of two columns."""
+    rows = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(rows, list | tuple) or not rows:
+        raise error(TypeError, f"{name} must be a list of pairs of ints, not {values!r}.")
+    return [pair(name, row, minimum) for row in rows]
+
+
 def integers(name: str, values: Any, minimum: int | None = None) -> tuple[int, ...]:
     """Accept one integer, or a tuple, list, array or tensor of them."""
     if type(values) is tuple:

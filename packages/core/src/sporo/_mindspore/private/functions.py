@@ -10,7 +10,7 @@ import sporo as ms
 from sporo import Tensor, ops
 
 F = ms.mint.nn.functional
-pad_ext, conv_transpose2d = F.pad, F.conv_transpose2d
+pad_ext = F.pad
 
 
 def linear(x: Tensor, w: Tensor, b: Tensor | None) -> Tensor:

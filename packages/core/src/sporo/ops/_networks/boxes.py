@@ -84,7 +84,7 @@ class BoundingBoxDecode(Primitive):
         stds: Sequence[float] = (1.0,) * 4,
         wh_ratio_clip: float = 0.016,
     ) -> None:
-        self.max_shape, self.means, self.stds = per_axis("max_shape", tuple(max_shape), 2), means, stds
+        self.max_shape, self.means, self.stds = per_axis("max_shape", check.shape(max_shape), 2), means, stds
         self.wh_ratio_clip = wh_ratio_clip
 
     def _decoded(self, anchors: Tensor, deltas: Tensor) -> Tensor:

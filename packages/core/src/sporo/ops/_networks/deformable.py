@@ -127,7 +127,7 @@ def multi_scale_deformable_attn_function(
     """
     check.rank(value, 4)
     (batch, keys, heads, width), starts = value.shape, check.shape(offset, "offset")
-    sizes = [check.pair("shape", size) for size in (shape if isinstance(shape, list | tuple) else shape.tolist())]
+    sizes = check.pairs("shape", shape)
     fits = weight.ndim == 5 and locations.shape == (*weight.shape, 2) and len(starts) == len(sizes)
     if not fits or (len(weight), *weight.shape[2:4]) != (batch, heads, len(sizes)):
         shapes = f"value {value.shape}, locations {locations.shape} and weight {weight.shape}"

@@ -246,7 +246,7 @@ def speed_fusion_attention(
     pse_type: int = 1,
     q_start_idx: None = None,
     kv_start_idx: None = None,
-) -> tuple[Tensor | None, ...]:
+) -> tuple[Any, ...]:
     """The result of `flash_attention_score`, the other three of `FlashAttentionScore`, and three Nones.
 
     The Nones stand where Ascend describes its dropout mask. `pse` is added to the scores before they are scaled, or

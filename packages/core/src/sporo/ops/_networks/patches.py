@@ -178,7 +178,8 @@ class SpaceToBatchND(Primitive):
     """Pad the last axes with zeros, cut them into blocks, and make each place in a block a batch of its own."""
 
     def __init__(self, block_shape: Sizes, paddings: Sequence[Sequence[int]]) -> None:
-        self.block_shape, self.paddings = per_axis("block_shape", block_shape, len(paddings)), paddings
+        self.paddings = check.pairs("paddings", paddings, 0)
+        self.block_shape = per_axis("block_shape", block_shape, len(paddings))
 
     def __call__(self, input_x: Tensor) -> Tensor:
         blocks, rank = self.block_shape, len(self.block_shape)
@@ -218,7 +219,7 @@ def batch_to_space_nd(input_x: Tensor, block_shape: Sizes, crops: Any) -> Tensor
     >>> ops.batch_to_space_nd(Tensor([[1, 3], [2, 0]]), [2], [[0, 1]]).tolist()
     [[1, 2, 3]]
     """
-    cuts = [check.pair("crops", pair, 0) for pair in (crops if isinstance(crops, list | tuple) else crops.tolist())]
+    cuts = check.pairs("crops", crops, 0)
     rank, blocks = len(cuts), per_axis("block_shape", block_shape, len(cuts))
     x = with_axes(input_x, rank + 1)
     sizes = [count * block for count, block in zip(x.shape[-rank:], blocks, strict=True)]
