@@ -88,9 +88,10 @@ class Column:
         if self.dtype.kind in "US":  # left as they are, since NumPy would make each as long as the longest
             self.values = values.cast("large_string" if self.dtype.kind == "U" else "large_binary")
         else:
-            kind = arrow().from_numpy_dtype(self.dtype)
-            filled = values.cast(kind).fill_null(arrow().array(np.array([self.fill], self.dtype))[0])
-            self.values = filled.to_numpy(zero_copy_only=False)
+            present = values.drop_null().cast(arrow().from_numpy_dtype(self.dtype)).to_numpy(zero_copy_only=False)
+            self.values = np.full(len(values), self.fill, self.dtype) if values.null_count else present
+            if values.null_count:
+                self.values[values.is_valid().to_numpy(zero_copy_only=False)] = present
 
     def note_nulls(self, values: Any, fill: Any) -> None:
         refused = fill is None and values.null_count

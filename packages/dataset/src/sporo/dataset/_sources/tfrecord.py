@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import mmap
 import os
 import struct
 import tempfile
@@ -123,7 +122,7 @@ class ExampleTable(Table):
         self, paths: list[str], schema: Schema | None, wanted: arguments.Names | None, compression: str | None
     ) -> None:
         self.paths, self.versions = paths, list(map(version_of, paths))
-        self.plain: mmap.mmap | None = None
+        self.plain: Array | None = None
         found = self._unpack(compression) if compression else list(map(self._index, paths))
         self.spans, self.file_sizes = np.concatenate(found), list(map(len, found))
         self.files = np.repeat(np.arange(len(paths)), self.file_sizes)
@@ -151,7 +150,7 @@ class ExampleTable(Table):
                 file.writelines(itertools.chain([head], pieces))
                 file.seek(start)
                 found.append(np.fromiter(_records(file, path), _SPAN))
-            self.plain = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if any(map(len, found)) else None
+            self.plain = np.memmap(file, mode="r") if any(map(len, found)) else None
         return found
 
     def __len__(self) -> int:
@@ -159,7 +158,7 @@ class ExampleTable(Table):
 
     def _bytes(self, number: int, start: int, length: int) -> bytes:
         if self.plain is not None:
-            return self.plain[start : start + length]
+            return self.plain[start : start + length].tobytes()
         with open(self.paths[number], "rb") as file:
             if version_of(file.fileno()) != self.versions[number]:
                 raise DataError(f"{self.paths[number]} has changed since the dataset was made; make it again.")
