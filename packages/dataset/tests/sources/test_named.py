@@ -9,8 +9,10 @@ import named_cases as cases
 import numpy as np
 import pytest
 from dataset_helpers import column, rows, values, write
+from scipy.io import savemat
 
 import sporo.dataset as ds
+from sporo.dataset._sources.named.matlab import read_matlab
 
 EXPECTED = json.loads((Path(__file__).parents[1] / "fixtures/mindspore_named.json").read_text(encoding="utf-8"))
 UNORDERED = ("YesNo", "GTZAN")  # MindSpore takes these in the order of the file system
@@ -65,6 +67,8 @@ def test_a_damaged_or_missing_file_never_gives_another_kind_of_error(name):
         ("AGNews", "test.csv", '1,a,b\n2,"c,d\n3,e,f', "test.csv, line 2: this is no CSV row"),
         ("AGNews", "test.csv", "1,a,b\nx,c,d", "line 2: expected .* a whole number first"),
         ("AGNews", "test.csv", "1;a;b", "line 1: expected .* commas"),
+        ("AGNews", "test.csv", "NA,a,b", "line 1: expected"),
+        ("AGNews", "test.csv", "", "test.csv is empty"),
         ("SST2", "train.tsv", "a\t1", "line 1: expected the header"),
         ("SST2", "train.tsv", "sentence\tlabel\na\tgood", "line 2: the label must be 0 or 1"),
         ("CoNLL2000", "test.txt", "a B C\n\nd E F\ng H", "line 4: expected 3 fields"),
@@ -81,7 +85,7 @@ def test_a_damaged_or_missing_file_never_gives_another_kind_of_error(name):
         ("LJSpeech", "wavs/LJ1.wav", cases.media("a.wav")["a.wav"][:-2], r"LJ1\.wav.*says 6 samples, but it holds 5"),
         ("YesNo", "copy.wav", "", "is not named as"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_errors(name, path, data, message):
     cases.lay_out(name)
@@ -107,3 +111,25 @@ def test_samplers_and_usages():
     assert column(ds.IMDBDataset("IMDB", sampler=ds.PKSampler(3)).project("label")) == [0, 0, 0, 1, 1, 1]
     with pytest.raises(ValueError, match=r"IMDBDataset.*usage.*'valid'"):
         ds.IMDBDataset("IMDB", "valid")
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_matlab_files_whole_and_damaged(compressed):
+    arrays = {
+        "a": np.array([[7]], np.uint8),
+        "long_name": np.arange(-6.0, 6).reshape(2, 3, 2),
+        "b": np.ones((1, 3), "u2"),
+    }
+    savemat("a.mat", {"text": "x", "cells": {"k": 1}, "z": 1j, **arrays}, do_compression=compressed)
+    for found, expected in zip(read_matlab("a.mat", *arrays), arrays.values(), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    with pytest.raises(ValueError, match="no array of numbers named 'z'"):
+        read_matlab("a.mat", "z")
+    savemat("a.mat", {"a": arrays["a"]}, do_compression=compressed)
+    whole = Path("a.mat").read_bytes()
+    for at in range(120, len(whole)):
+        for data in (whole[:at], whole[:at] + bytes([whole[at] ^ 0xFF]) + whole[at + 1 :]):
+            try:
+                assert read_matlab(write("a.mat", data), "a")[0].shape == (1, 1)
+            except ValueError as error:
+                assert "a.mat" in str(error)

@@ -16,7 +16,8 @@ from ..._engine.block import Array
 from ..._engine.reading import ArrayTable, Table
 from ..._samplers import RangeShardSampler, Shuffle
 from ..binary import read_idx
-from .base import NamedDataset, WholeDataset, fields_of, parsed, read_matlab, usages
+from .base import NamedDataset, WholeDataset, fields_of, parsed, usages
+from .matlab import read_matlab
 
 __all__ = ["EMnistDataset", "QMnistDataset", "STL10Dataset", "SVHNDataset", "SemeionDataset", "USPSDataset"]
 
@@ -137,7 +138,7 @@ class STL10Dataset(LabelledArrays):
 class SVHNDataset(LabelledArrays):
     """SVHN's digits, from `train_32x32.mat` and its like: `image`, uint8 (32, 32, 3), and a uint32 `label`.
 
-    `usage` is "train", "test", "extra" or "all". It needs the extra `scipy`. All else is as in `MnistDataset`.
+    `usage` is "train", "test", "extra" or "all". All else is as in `MnistDataset`.
     """
 
     _usages = usages("train", "test", "extra")
@@ -156,7 +157,7 @@ class SVHNDataset(LabelledArrays):
         super().__init__(dataset_dir, usage, num_samples, num_parallel_workers, shuffle, sampler, num_shards, shard_id)
 
     def _part(self, part: str) -> tuple[Array, Array]:
-        images, labels = read_matlab(self._call, path := self._path(f"{part}_32x32.mat"), "X", "y")
+        images, labels = read_matlab(path := self._path(f"{part}_32x32.mat"), "X", "y")
         if images.ndim != 4 or images.dtype != np.uint8:
             raise DataError(f"{path}: X must be uint8 of shape (H, W, C, N), not {images.dtype} of {images.shape}.")
         return images.transpose(3, 0, 1, 2), classes(path, labels.ravel(), 1) % 10

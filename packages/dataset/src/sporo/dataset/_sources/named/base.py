@@ -15,7 +15,6 @@ from sporo._core.extension import check
 from ... import _arguments as arguments
 from ..._arguments import DataError
 from ..._engine.block import Array, Block, Row, ragged
-from ..._engine.libraries import from_extra
 from ..._engine.plan import Place
 from ..._engine.reading import Table
 from ..._samplers import DistributedSampler, choose_sampler
@@ -59,6 +58,8 @@ class NamedDataset(FileDataset):
         """The first of these files or folders that the data set has."""
         for name in names:
             if os.path.exists(path := os.path.join(self._folder, name)):
+                if os.path.isfile(path) and not os.path.getsize(path):  # its rows would be missing from "all"
+                    raise DataError(f"{self._call}: {path} is empty. Was it downloaded and unpacked in full?")
                 return path
         raise DataError(f"{self._call}: {self._folder} has no {' or '.join(names)}. Check the folder, and the usage.")
 
@@ -132,15 +133,3 @@ def parsed(path: str, parse: Callable[[str], Any], skip: int = 0) -> list[Any]:
         with blaming(f"{path}, line {number}"):
             found.append(parse(line))
     return found
-
-
-def read_matlab(call: str, path: str, *names: str) -> list[Array]:
-    load = from_extra(call, "scipy.io", "scipy").loadmat
-    try:
-        found = load(path, variable_names=names)
-    except Exception as error:  # SciPy has no one error for a damaged file
-        raise DataError(f"{path} is damaged, or is not a MATLAB file: {error}") from None
-    for name in names:
-        if not isinstance(found.get(name), np.ndarray) or found[name].dtype.kind not in "iuf":
-            raise DataError(f"{path} has no array of numbers named {name!r}.")
-    return [found[name] for name in names]

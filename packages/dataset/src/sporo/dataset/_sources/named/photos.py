@@ -17,7 +17,8 @@ from ..._engine.block import Row
 from ..._engine.reading import Table
 from ..annotations import ImageLoader, inside, numbered_text, whole
 from ..images import endings_of, find_classes
-from .base import ItemTable, NamedDataset, Usages, fields_of, parsed, read_matlab, usages
+from .base import ItemTable, NamedDataset, Usages, fields_of, parsed, usages
+from .matlab import read_matlab
 
 __all__ = [
     "Caltech101Dataset", "Caltech256Dataset", "CelebADataset", "DIV2KDataset", "FlickrDataset", "Flowers102Dataset",
@@ -106,7 +107,7 @@ class Caltech101Dataset(Photos):
     """Caltech-101, from `101_ObjectCategories` without its background class, and from `Annotations`.
 
     After `image` come an int64 `category`, or for a `target_type` of "annotation" the object's outline in that column,
-    or for "all" both. Outlines need the extra `scipy`.
+    or for "all" both.
     """
 
     def __init__(
@@ -139,7 +140,7 @@ class Caltech101Dataset(Photos):
         folder, number = os.path.basename(os.path.dirname(path)), os.path.splitext(path)[0].rpartition("_")[2]
         outline = self._path(f"Annotations/{CALTECH_ANNOTATIONS.get(folder, folder)}/annotation_{number}.mat")
         image = self._load.annotated_photo(path, lambda: None)
-        return image, *[category] * (self._target == "all"), *read_matlab(self._call, outline, "obj_contour")
+        return image, *[category] * (self._target == "all"), *read_matlab(outline, "obj_contour")
 
 
 class OmniglotDataset(Photos):
@@ -308,7 +309,7 @@ class Flowers102Dataset(Photos):
     """Oxford's flowers, from `jpg`, `imagelabels.mat` and `setid.mat`: `image`, and a uint32 `label` from 0.
 
     For the `task` "Segmentation", the picture in `segmim` comes between them as `segmentation`. `usage` is "train",
-    "valid", "test" or "all". It needs the extra `scipy`.
+    "valid", "test" or "all".
     """
 
     _usages = usages(train="trnid", test="tstid", valid="valid")
@@ -332,8 +333,8 @@ class Flowers102Dataset(Photos):
         )
 
     def _table(self, parts: Sequence[str]) -> Table:
-        labels = read_matlab(self._call, path := self._path("imagelabels.mat"), "labels")[0].ravel()
-        numbers = np.concatenate([each.ravel() for each in read_matlab(self._call, self._path("setid.mat"), *parts)])
+        labels = read_matlab(path := self._path("imagelabels.mat"), "labels")[0].ravel()
+        numbers = np.concatenate([each.ravel() for each in read_matlab(self._path("setid.mat"), *parts)])
         if not np.isin(numbers, range(1, len(labels) + 1)).all() or not np.isin(labels, range(1, 103)).all():
             raise DataError(f"{path} must have a label from 1 to 102 for each image that setid.mat numbers.")
         images, numbers = self._path("jpg"), numbers.astype(int)

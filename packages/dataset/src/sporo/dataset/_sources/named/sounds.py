@@ -176,7 +176,12 @@ class LibriTTSDataset(NamedDataset):
 
     def _table(self, parts: Sequence[str]) -> Table:
         present = [part for part in parts if len(parts) == 1 or os.path.lexists(os.path.join(self._folder, part))]
-        items = [item for part in present for path in self._files(part, ".trans.tsv") for item in self._chapter(path)]
+        items = [
+            item
+            for part in present
+            for path in self._files(part, ".trans.tsv")
+            for item in self._chapter(self._path(os.path.abspath(path)))
+        ]
         return recordings(
             self._call, "original_text normalized_text speaker_id chapter_id utterance_id", items, np.uint32
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -33,6 +34,7 @@ __all__ = [
 ]  # fmt: skip
 
 BLANK = " \t" + ENDINGS
+CLASS_HEADING = re.compile("class|label|index|rating|polarity|sentiment|topic", re.IGNORECASE)
 SPANS = "target.span1_index target.span1_text target.span2_index target.span2_text"
 CLUE_TASKS = {  # the keys of each task's labelled rows, and of its test rows
     "AFQMC": ("label sentence1 sentence2", "id sentence1 sentence2"),
@@ -134,7 +136,7 @@ class EveryLineTable(LineTable):
 
 
 class ClassTable(RecordTable[TextFile]):
-    """CSV rows that start with a class number. A first row that does not is a header, which some copies have."""
+    """CSV rows that start with a class number. Some copies have a header above them."""
 
     def __init__(self, files: list[TextFile], columns: tuple[str, ...]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
@@ -147,8 +149,8 @@ class ClassTable(RecordTable[TextFile]):
         try:
             for fields in csv.reader(lines, strict=True):
                 if any(each.strip(BLANK) for each in fields):
-                    is_header = is_first and not any(map(str.isdecimal, "".join(fields)))
-                    if len(fields) != len(self.columns) or not (is_header or fields[0].isdecimal()):
+                    is_header = is_first and CLASS_HEADING.search(fields[0])
+                    if len(fields) != len(self.columns) or not (is_header or fields[0].encode().isdigit()):
                         problem = f"expected {list(self.columns)} with commas between and a whole number first"
                         raise file.error(line, f"{problem}, not {fields!r:.80}. CSVDataset reads other layouts.")
                     if not is_header:
