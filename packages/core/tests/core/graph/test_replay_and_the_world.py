@@ -223,5 +223,5 @@ def test_a_result_that_is_also_stored_outside_is_one_tensor(data):
         return y
 
     compiled = ms.jit(keep)
-    with pytest.warns(UserWarning, match="stores a tensor outside"):
+    with pytest.warns(UserWarning, match="runs eagerly"):
         assert all(compiled(ms.Tensor(data)) is keep.kept for _ in range(3))
