@@ -44,7 +44,7 @@ class Gain(Transform):
 class Vol(Transform):
     """Scale a waveform by `gain`, a ratio of amplitudes or of powers or a number of decibels, and cut it to [-1, 1].
 
-    >>> ds.audio.Vol(4, "power")(np.array([0.25, 0.75])).tolist()
+    >>> ds.audio.Vol(4, ds.audio.GainType.POWER)(np.array([0.25, 0.75])).tolist()
     [0.5, 1.0]
     """
 
