@@ -19,7 +19,15 @@ from sporo._context.options import set_device as set_device
 from sporo._context.parallel import get_algo_parameters as get_algo_parameters
 from sporo._context.parallel import reset_algo_parameters as reset_algo_parameters
 from sporo._context.parallel import set_algo_parameters as set_algo_parameters
+from sporo._context.runtime import empty_cache as empty_cache
+from sporo._context.runtime import max_memory_allocated as max_memory_allocated
+from sporo._context.runtime import max_memory_reserved as max_memory_reserved
+from sporo._context.runtime import memory_allocated as memory_allocated
+from sporo._context.runtime import memory_reserved as memory_reserved
+from sporo._context.runtime import memory_stats as memory_stats
+from sporo._context.runtime import reset_peak_memory_stats as reset_peak_memory_stats
 from sporo._context.runtime import set_memory as set_memory
+from sporo._context.runtime import synchronize as synchronize
 from sporo._mindspore import install_legacy_paths as _install_legacy_paths
 from sporo._mindspore import publish as _publish
 from sporo._version import API_VERSION as _API_VERSION

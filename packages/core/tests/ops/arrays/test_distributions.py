@@ -47,3 +47,14 @@ def test_log_uniform_candidates_come_as_often_as_they_are_expected_to(unique):
         drawn, of_each, _ = sampler(ops.arange(40)[:, None])
         counts, expected = counts + np.bincount(drawn.asnumpy(), minlength=40), expected + of_each.asnumpy()[:, 0]
     assert_close(counts / 300, expected / 300, 0.1)
+
+
+@pytest.mark.parametrize("draw", [ops.random_gamma, ops.random_poisson])
+def test_a_compiled_draw_is_new_each_time(draw):
+    compiled = ms.jit(lambda size: draw((8,), size))
+    assert len({tuple(compiled(Tensor(50.0)).tolist()) for _ in range(3)}) == 3
+
+
+def test_a_count_that_the_dtype_cannot_hold_is_an_error():
+    with pytest.raises(ValueError, match="more than Int8 can hold"):
+        ops.random_poisson((2,), Tensor(1e3), dtype=ms.int8)

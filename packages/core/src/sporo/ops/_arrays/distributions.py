@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
@@ -22,6 +24,7 @@ from sporo.ops._arrays.random import combined_seed, draw_categories, draw_normal
 from sporo.ops._arrays.scatter import index_fill
 from sporo.ops._arrays.sorting import first_in_order
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.rounding import largest_finite
 from sporo.ops._math.special import lgamma
 
 __all__ = [
@@ -105,7 +108,10 @@ def _poisson(sizes: Shape, rate: Tensor, seed: int | None, dtype: Type) -> Tenso
     rate, stream = E.cast(stop_gradient(rate), dtypes.float64), stream_for(seed)
     require((rate >= 0) & (rate <= 1e9), "the rate must be in [0, 1e9].")
     few = _few_events(stream, sizes, E.minimum(rate, _SMALL_RATE))
-    return E.cast(E.where(rate < _SMALL_RATE, few, _many_events(stream, sizes, E.maximum(rate, _SMALL_RATE))), dtype)
+    counts = E.where(rate < _SMALL_RATE, few, _many_events(stream, sizes, E.maximum(rate, _SMALL_RATE)))
+    most = largest_finite(dtype) if dtype.is_floating_point else np.iinfo(dtypes.numpy_type(dtype)).max
+    require(counts <= float(most), f"a count is more than {dtype} can hold.")
+    return E.cast(counts, dtype)
 
 
 def random_poisson(shape: Any, rate: Tensor, seed: int | None = None, dtype: Type = dtypes.float32) -> Tensor:

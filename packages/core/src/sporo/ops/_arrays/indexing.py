@@ -323,7 +323,7 @@ def _with_integers_as_arrays(x: Tensor, entries: list[Any]) -> list[Any]:
     return [full((), each, dtypes.int64) if type(each) is int else each for each in entries]
 
 
-def _write(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
+def write_at(x: Tensor, index: Any, value: Any, adds: bool = False) -> None:
     x, index = _at_turns(x, index)
     entries = _written_entries(x, index)
     if _is_mask(entries[0]) and all(e is ... or (type(e) is slice and e == slice(None)) for e in entries[1:]):
@@ -354,7 +354,7 @@ def _within_slice(shape: Shape, index: _Index) -> Shape:
 def replaced(x: Tensor, index: Any, value: Any, adds: bool = False) -> Tensor:
     """A copy of x with the value written or added at the index."""
     copy = Convert(spec_of(x))(x)
-    _write(copy, index, value, adds)
+    write_at(copy, index, value, adds)
     return copy
 
 
@@ -433,7 +433,7 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
     may_repeat = key and (is_number or isinstance(value, Box))
     if may_repeat and known is None and _put_entry(self, index, value):
         return _WRITERS.remember(key, _MET_ONCE)
-    _write(self, index, value)
+    write_at(self, index, value)
     if may_repeat and known is not False:
         _WRITERS.remember(key, _writer(self, index, value) or False)
     return None

@@ -425,6 +425,8 @@ class ConfusionMatrix(Primitive):
     def __call__(self, labels: Tensor, predictions: Tensor, weights: Tensor | None = None) -> Tensor:
         if not labels.shape == predictions.shape == getattr(weights, "shape", labels.shape):
             raise check.error(ValueError, f"predictions and weights must have the shape of the labels, {labels.shape}.")
+        if weights is not None and weights.dtype.is_floating_point and not self.dtype.is_floating_point:
+            raise check.error(TypeError, f"{self.dtype} cannot hold sums of {weights.dtype} weights; set dtype.")
         count = self.num_classes
         rows, columns = (CheckLabels(count, "label")(as_index(each)) for each in (labels, predictions))
         amounts = E.full(labels.shape, 1, self.dtype) if weights is None else weights

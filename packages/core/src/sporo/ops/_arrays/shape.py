@@ -26,12 +26,12 @@ from sporo.ops._math.complex_numbers import conj
 from sporo.ops._math.reductions import Axes
 
 __all__ = [
-    "BroadcastTo", "DynamicShape", "Expand", "ExpandDims", "Flatten", "Meshgrid", "Rank", "Reshape", "ReverseV2",
-    "Shape", "Size", "Squeeze", "TensorShape", "Tile", "Transpose", "TransposeExtView", "TransposeView", "adjoint",
-    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "dyn_shape", "expand", "expand_as", "expand_dims",
-    "flatten", "flip", "fliplr", "flipud", "meshgrid", "moveaxis", "movedim", "numel", "permute", "rank", "ravel",
-    "reshape", "reverse", "rot90", "shape", "size", "squeeze", "swapaxes", "swapdims", "t", "tile", "transpose",
-    "unsqueeze", "view_as",
+    "BroadcastTo", "DataFormatVecPermute", "DynamicShape", "Expand", "ExpandDims", "Flatten", "Meshgrid", "Rank",
+    "Reshape", "ReverseV2", "Shape", "Size", "Squeeze", "TensorShape", "Tile", "Transpose", "TransposeExtView",
+    "TransposeView", "adjoint", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "dyn_shape", "expand",
+    "expand_as", "expand_dims", "flatten", "flip", "fliplr", "flipud", "meshgrid", "moveaxis", "movedim", "numel",
+    "permute", "rank", "ravel", "reshape", "reverse", "rot90", "shape", "size", "squeeze", "swapaxes", "swapdims", "t",
+    "tile", "transpose", "unsqueeze", "view_as",
 ]  # fmt: skip
 
 
@@ -514,3 +514,20 @@ def dyn_shape(input_x: Tensor) -> Tensor:
 
 class DynamicShape(Primitive):
     __call__ = staticmethod(dyn_shape)
+
+
+class DataFormatVecPermute(Primitive):
+    """Reorder four sizes, or four pairs of them, from the axes of `src_format` to those of `dst_format`.
+
+    >>> ops.DataFormatVecPermute("NHWC", "NCHW")(Tensor([1, 2, 3, 4])).tolist()
+    [1, 4, 2, 3]
+    """
+
+    def __init__(self, src_format: str = "NHWC", dst_format: str = "NCHW") -> None:
+        self.src_format = check.choice("src_format", src_format, ("NHWC", "NCHW"))
+        self.dst_format = check.choice("dst_format", dst_format, ("NHWC", "NCHW"))
+
+    def __call__(self, input_x: Tensor) -> Tensor:
+        if input_x.shape not in ((4,), (4, 2)):
+            raise check.error(ValueError, f"the input has shape {input_x.shape}, but needs (4,) or (4, 2).")
+        return input_x[[self.src_format.index(axis) for axis in self.dst_format]]

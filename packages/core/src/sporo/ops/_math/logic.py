@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from sporo._core.base import check
-from sporo._core.dispatch.bind import as_tensor, bind
+from sporo._core.dispatch.bind import as_tensor, bind, constant
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Box, Numeric, Tensor, spec_of
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.precision import promoted
 
 __all__ = [
-    "ApproximateEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Greater", "GreaterEqual", "Invert",
-    "IsClose", "IsFinite", "IsInf", "IsNan", "LeftShift", "Less", "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr",
-    "LogicalXor", "MaskedFill", "NotEqual", "PopulationCount", "RightShift", "Select", "approximate_equal",
-    "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge",
-    "greater", "greater_equal", "gt", "invert", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "le",
-    "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "ne",
-    "not_equal", "population_count", "select", "tensor_ge", "tensor_gt", "tensor_le", "tensor_lt", "where",
+    "ApproximateEqual", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "CompareAndBitpack", "Equal", "Greater",
+    "GreaterEqual", "Invert", "IsClose", "IsFinite", "IsInf", "IsNan", "LeftShift", "Less", "LessEqual", "LogicalAnd",
+    "LogicalNot", "LogicalOr", "LogicalXor", "MaskedFill", "NotEqual", "PopulationCount", "RightShift", "Select",
+    "approximate_equal", "bitwise_and", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "eq",
+    "equal", "ge", "greater", "greater_equal", "gt", "invert", "isclose", "isfinite", "isinf", "isnan", "isneginf",
+    "isposinf", "le", "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor", "lt",
+    "masked_fill", "ne", "not_equal", "population_count", "select", "tensor_ge", "tensor_gt", "tensor_le", "tensor_lt",
+    "where",
 ]  # fmt: skip
 
 
@@ -388,7 +392,9 @@ def approximate_equal(x: Tensor, y: Tensor, tolerance: float = 1e-5) -> Tensor:
     >>> ops.approximate_equal(Tensor([1.0, 2.0]), Tensor([1.25, 2.5]), 0.5).tolist()
     [True, False]
     """
-    return E.maximum(x, y) - E.minimum(x, y) < check.real("tolerance", tolerance)
+    a, b = promoted(x, y)
+    wide = a.dtype if a.dtype.is_floating_point else dtypes.promote(a.dtype, dtypes.float64)  # integers would wrap
+    return abs(E.cast(a, wide) - E.cast(b, wide)) < check.real("tolerance", tolerance)
 
 
 class ApproximateEqual(Primitive, calls=approximate_equal):
@@ -397,3 +403,17 @@ class ApproximateEqual(Primitive, calls=approximate_equal):
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         return approximate_equal(x, y, self.tolerance)
+
+
+class CompareAndBitpack(Primitive):
+    """Whether each element is above a threshold, with each eight of the last axis as one uint8, highest bit first.
+
+    >>> ops.CompareAndBitpack()(ops.arange(8.0), Tensor(5.0)).tolist()
+    [3]
+    """
+
+    def __call__(self, x: Tensor, threshold: Tensor) -> Tensor:
+        if not x.ndim or x.shape[-1] % 8 or np.ndim(threshold):
+            raise check.error(ValueError, f"shape {x.shape} must end in a multiple of 8, and the threshold be 0-d.")
+        bits = (x > threshold).reshape(*x.shape[:-1], x.shape[-1] // 8, 8)
+        return E.cast((bits * constant([128, 64, 32, 16, 8, 4, 2, 1])).sum(-1), dtypes.uint8)

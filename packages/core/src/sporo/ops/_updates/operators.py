@@ -52,7 +52,7 @@ class ApplyMomentum(Primitive):
         self.use_nesterov, self.gradient_scale = use_nesterov, gradient_scale
 
     def __call__(
-        self, variable: Tensor, accumulation: Tensor, learning_rate: Tensor, gradient: Tensor, momentum: Tensor | float
+        self, variable: Tensor, accumulation: Tensor, learning_rate: Number, gradient: Tensor, momentum: Tensor | float
     ) -> Tensor:
         gradient = gradient * self.gradient_scale
         results = formulas.heavy_ball(
@@ -326,7 +326,7 @@ class FusedWeightScaleApplyMomentum(Primitive):
     """
 
     def __call__(
-        self, weight_decay: Number, loss_scale: Number, variable: Tensor, accumulation: Tensor, learning_rate: Tensor,
+        self, weight_decay: Number, loss_scale: Number, variable: Tensor, accumulation: Tensor, learning_rate: Number,
         gradient: Tensor, momentum: Number,
     ) -> Tensor:  # fmt: skip
         gradient = (gradient + weight_decay * variable) * loss_scale

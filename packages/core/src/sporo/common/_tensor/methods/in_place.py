@@ -16,10 +16,10 @@ from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
+from sporo.ops._arrays.indexing import write_at
 from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
 from sporo.ops._arrays.scatter import (
     index_add,
-    index_put,
     masked_scatter,
     put_entries,
     spread_over_entries,
@@ -324,8 +324,9 @@ class InPlaceMethods(Box):
         [0.0, 4.0]
         """
         if accumulate:
-            return become(self, index_put(self, indices, values, accumulate=True))
-        self[tuple(indices)] = values
+            write_at(self, tuple(indices), values, adds=True)
+        else:
+            self[tuple(indices)] = values
         return self
 
     def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
