@@ -51,8 +51,8 @@ EXPECTED = [
 ]
 
 
-def checked(capsys, *paths):
-    status = run_check_of_names(argparse.Namespace(paths=paths))
+def checked(capsys, *paths, ignore_unknown=False):
+    status = run_check_of_names(argparse.Namespace(paths=paths, ignore_unknown=ignore_unknown))
     output = capsys.readouterr()
     return status, output.out.splitlines(), output.err
 
@@ -108,3 +108,14 @@ def test_the_command_passes_clean_code(tmp_path):
     (tmp_path / "a.py").write_text("from mindspore import ops\nops.relu\n")
     output = subprocess.check_output([sys.executable, "-m", "sporo", "check", tmp_path], text=True)
     assert output == "Files read: 1. Uses of missing names: 0.\n"
+
+
+def test_a_name_that_mindspore_lacks_too_is_marked_and_can_be_passed_over(tmp_path, capsys):
+    path = tmp_path / "old.py"
+    path.write_text("from mindspore import ops\nops.concatcat\n")
+    status, lines, _ = checked(capsys, path)
+    assert status == 1 and lines[0].endswith("MindSpore 2.10 lacks it too.")
+    assert checked(capsys, path, ignore_unknown=True)[:2] == (0, ["Files read: 1. Uses of missing names: 0."])
+    path.write_text("import mindspore as ms\nms.ops.auto_generate, ms.ops._private, ms.hal.unlisted\n")
+    status, lines, _ = checked(capsys, path, ignore_unknown=True)
+    assert status == 1 and len(lines) == 4 and "lacks it too" not in "".join(lines)

@@ -9,9 +9,10 @@ import json
 import os
 import re
 import sys
+import tomllib
 import warnings
 from collections.abc import Iterator
-from importlib import import_module
+from importlib import import_module, resources
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from sporo._mindspore.tables import PRIVATE_NAMES
 
 _SUFFIXES = (".py", ".ipynb")
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
+_UNKNOWN = " MindSpore 2.10 lacks it too."
 
 
 class Finding(NamedTuple):
@@ -35,6 +37,7 @@ def add_check(commands: Any) -> argparse.ArgumentParser:
     summary = "list the MindSpore names in some code that sporo lacks, without running it"
     parser: argparse.ArgumentParser = commands.add_parser("check", help=summary, description=summary)
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a Python file, a notebook or a folder")
+    parser.add_argument("--ignore-unknown", action="store_true", help="pass over names that MindSpore 2.10 lacks too")
     return parser
 
 
@@ -52,6 +55,8 @@ def run_check_of_names(arguments: argparse.Namespace) -> int:
             continue
         file_count += 1
         for where, finding in findings:
+            if arguments.ignore_unknown and finding.problem.endswith(_UNKNOWN):
+                continue
             print(f"{_shown(path)}:{where}: {finding.problem}" + " A try catches this." * finding.is_guarded)
             missing_count += not finding.is_guarded
     print(f"Files read: {file_count}. Uses of missing names: {missing_count}.")
@@ -223,5 +228,18 @@ def _problem(path: str, is_import: bool) -> str | None:
         except (AttributeError, ImportError) as error:
             if "which is not installed" in str(error):
                 return f"{owner}.{name}: {str(error).partition('. ')[0]}."
-            return str(missing_name(owner, name, dir(found))).removesuffix(".") + "."
+            return (
+                str(missing_name(owner, name, dir(found))).removesuffix(".") + "." + _UNKNOWN * _is_unknown(owner, name)
+            )
     return None
+
+
+@functools.cache
+def _mindspores_names() -> dict[str, set[str]]:
+    listing = resources.files("sporo._mindspore").joinpath("names.toml").read_text(encoding="utf-8")
+    return {module: set(names.split()) for module, names in tomllib.loads(listing).items()}
+
+
+def _is_unknown(owner: str, name: str) -> bool:
+    """Only the public names of the main modules are on record. Of any other, nothing is claimed."""
+    return not name.startswith("_") and name not in _mindspores_names().get(owner, {name})
