@@ -11,7 +11,7 @@ from scipy import special
 
 import sporo as ms
 from sporo import Parameter, Tensor, nn, ops
-from sporo._mindspore.private import checks, engine, functions, removed, training
+from sporo._mindspore.private import checks, engine, functions, operators, retired, training, transformer
 from sporo._mindspore.tables import PRIVATE_NAMES
 
 
@@ -48,14 +48,54 @@ def test_no_face_hides_behind_a_name_of_sporos_own():
             assert not names.keys() & vars(import_module(path)).keys()
 
 
-def test_what_mindspore_removed_can_be_built_on_but_not_used():
-    class Layer:
-        @removed._args_type_validator_check(size=removed._valid_type_checks([int], "Layer"))
-        def __init__(self, size): ...
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
 
-    for kind in (Layer, removed.FeedForward):
-        with pytest.raises(NotImplementedError, match="_transformer is not provided"):
-            kind(1)
+
+def test_the_removed_transformer_layers():
+    random = np.random.default_rng(0)
+    attention, forward = transformer.MultiHeadAttention(2, 3, 5, 8, 2), transformer.FeedForward(8, 6, 0.1, "relu")
+    w = {}
+    for prefix, layer in (("", attention), ("forward.", forward)):
+        for name, weight in layer.parameters_and_names():
+            w[prefix + name] = weight.set_data(ms.Tensor(random.normal(0, 0.4, weight.shape), ms.float32)).asnumpy()
+    x, memory, mask = random.normal(size=(2, 3, 8)), random.normal(size=(2, 5, 8)), random.random((2, 3, 5)) < 0.7
+    q, k, v = (
+        (each @ w[f"dense{at}.weight"].T + w[f"dense{at}.bias"]).reshape(2, -1, 2, 4)
+        for at, each in enumerate((x, memory, memory), 1)
+    )
+    weights = softmax(np.where(mask[:, None], np.einsum("bqhd,bkhd->bhqk", q, k) / 2, -np.inf))
+    expected = np.einsum("bhqk,bkhd->bqhd", weights, v).reshape(6, 8) @ w["projection.weight"] + w["projection.bias"]
+    rows, keys = (ms.Tensor(each.reshape(-1, 8), ms.float32) for each in (x, memory))
+    np.testing.assert_allclose(attention(rows, keys, keys, ms.Tensor(mask, ms.float32))[0], expected, atol=2e-2)
+    inner = np.maximum(x @ w["forward.mapping.weight"] + w["forward.mapping.bias"], 0)
+    expected = inner @ w["forward.projection.weight"] + w["forward.projection.bias"]
+    np.testing.assert_allclose(forward(ms.Tensor(x, ms.float32)), expected, atol=1e-2)
+    with pytest.raises(ValueError, match="use_past"):
+        transformer.MultiHeadAttention(2, 3, 5, 8, 2, use_past=True)
+
+
+def test_the_checks_of_the_removed_layers():
+    checked = transformer._args_type_validator_check(size=transformer._valid_type_checks([int], "Layer"))(
+        lambda size: size
+    )
+    assert checked(3) == 3
+    with pytest.raises(TypeError, match="size of Layer must be int"):
+        checked(size="3")
+    transformer._LayerInputCheck.check_shape_equal((6, 4), "x", "Layer", [[2, 3, 4], [6, 4]])
+    with pytest.raises(ValueError, match=r"x has shape \(6, 4\), not \[2, 3, 4\]"):
+        transformer._LayerInputCheck.check_shape_equal((6, 4), "x", "Layer", [2, 3, 4])
+
+
+def test_retired_layers_and_small_names():
+    x = ms.Tensor([[3.0, 4.0]])
+    assert retired.ResizeBilinear()(x[None, None], scale_factor=2).tolist() == [[[[3, 3.5, 4, 4]] * 2]]
+    assert operators.ResizeBilinear((1, 3), align_corners=True)(x[None, None]).tolist() == [[[[3, 3.5, 4]]]]
+    assert [isinstance(each, engine.Float) for each in (ms.float16, ms.int32, "float16")] == [True, False, False]
+    kind = type("Mask", (ms.Tensor,), {})
+    made = ms.Tensor._make_subclass(kind, x)
+    assert type(made) is kind and (made + 1).tolist() == [[4, 5]]
 
 
 def test_checks():

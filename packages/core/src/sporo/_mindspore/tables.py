@@ -47,7 +47,10 @@ LAZY_NAMES = {
 # MindSpore's deep module paths, and the public module that each is a view of. A real module of the same name wins.
 LEGACY_PATHS = _rows(
     {
-        "sporo": "profiler common.api common.generator common.parameter common.seed common.tensor utils utils.dlpack",
+        "sporo": """
+            profiler common.api common.generator common.parameter common.seed common.sparse_tensor common.tensor
+            utils utils.dlpack
+        """,
         "sporo.ops": """
             ops.composite ops.function ops.functional ops.operations ops.primitive
             ops.function.array_func ops.function.clip_func ops.function.math_func ops.function.nn_func
@@ -92,7 +95,7 @@ _NETWORK_STEPS = """
     _inner_pad _interploate_ext_make_tuple _interpolate_ext_scale_factor_convert_size linear pad_ext
     multi_head_attention_forward
 """
-_REMOVED_LAYERS = """
+_TRANSFORMER_LAYERS = """
     _LayerInputCheck _LayerNorm _args_type_validator_check _check_input_dtype _check_past_none_input_none
     _valid_type_checks _valid_value_checks
 """
@@ -104,21 +107,25 @@ _PRIVATE = {
     "_extends": {"engine": "cell_attr_register"},
     "common": {"engine": "_Function"},
     "common.api": {"engine": "_function_forbid_reuse _pynative_executor"},
+    "common.dtype": {"engine": "Float"},
+    "common.sparse_tensor": {"engine": "RowTensorInner"},
     "common.initializer": {"engine": "_assignment _calculate_correct_fan _calculate_gain _calculate_in_and_out"},
     "context": {"engine": "_get_mode"},
+    "dataset": {"data": "BatchDataset Implementation"},
     "log": {"engine": "_LogActionOnce _get_logger"},
+    "nn": {"retired": "ResizeBilinear"},
     "nn.loss.loss": {"training": "_Loss"},
-    "ops": {"engine": "Tensor"},
+    "ops": {"engine": "Tensor", "operators": "ResizeBilinear"},
     "ops.function.nn_func": {"functions": _NETWORK_STEPS},
     "parallel._auto_parallel_context": {"engine": "auto_parallel_context"},
     "parallel._transformer": {},
-    "parallel._transformer.layers": {"removed": _REMOVED_LAYERS},
-    "parallel._transformer.moe": {"removed": "MoE _check_moe_config default_moe_config"},
+    "parallel._transformer.layers": {"transformer": _TRANSFORMER_LAYERS},
+    "parallel._transformer.moe": {"transformer": "MoE _check_moe_config default_moe_config"},
     "parallel._transformer.op_parallel_config": {
-        "removed": "MoEParallelConfig OpParallelConfig _check_config default_dpmp_config"
+        "transformer": "MoEParallelConfig OpParallelConfig _check_config default_dpmp_config"
     },
     "parallel._transformer.transformer": {
-        "removed": """
+        "transformer": """
             FeedForward MultiHeadAttention TransformerOpParallelConfig _get_lambda_func default_transformer_config
         """
     },

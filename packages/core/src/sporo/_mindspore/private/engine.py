@@ -17,7 +17,17 @@ from sporo._core.dispatch.layers import state
 from sporo.common._initializers import _calculate_fan_in_and_fan_out, gain_of
 
 ParallelMode, Tensor = ms.ParallelMode, ms.Tensor
+RowTensorInner = ms.RowTensor
 _calculate_gain = gain_of
+
+
+class _FloatTypes(type):
+    def __instancecheck__(cls, dtype: Any) -> bool:
+        return any(dtype is each for each in (ms.float16, ms.float32, ms.float64))
+
+
+class Float(metaclass=_FloatTypes):
+    """For `isinstance`. As in MindSpore, bfloat16 is not one."""
 
 
 class _SwitchedOff(NoGrad):

@@ -190,6 +190,13 @@ class Tensor(
             state.layer.note_effect("it sets requires_grad on a Tensor")
         keep_history(self, value)
 
+    @staticmethod
+    def _make_subclass(kind: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+        """How MindSpore's libraries make an instance of a subclass of their own."""
+        tensor = object.__new__(kind)
+        Tensor.__init__(tensor, ops.stop_gradient(data), requires_grad=require_grad)
+        return tensor
+
     def init_data(self) -> Tensor:
         """Run the initializer now, and return this tensor."""
         read(self)
