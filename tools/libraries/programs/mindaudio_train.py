@@ -1,7 +1,4 @@
-"""pip install --no-deps mindaudio==0.3.0; pip install scipy pyyaml tqdm sentencepiece wget mir_eval six Levenshtein
-
-Computes filter banks of two tones, and trains a small ECAPA-TDNN on them for three steps.
-"""
+"""Computes filter banks of two tones, and trains a small ECAPA-TDNN on them for three steps."""
 
 import time
 

@@ -1,7 +1,4 @@
-"""pip install --no-deps mindcv==0.3.0; pip install tqdm pyyaml
-
-Trains a small MobileNet for three steps with MindCV's loss and its Adan, which branches on a tensor in a compiled step.
-"""
+"""Trains a small MobileNet for three compiled steps with MindCV's loss and its Adan, which branches on a tensor."""
 
 import mindcv
 import numpy as np

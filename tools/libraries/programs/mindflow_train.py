@@ -1,7 +1,4 @@
-"""pip install --no-deps mindflow_gpu==0.2.0; pip install scipy matplotlib easydict sympy pyyaml
-
-Trains a physics-informed network on Poisson's equation, through second derivatives.
-"""
+"""Trains a physics-informed network on Poisson's equation, through second derivatives."""
 
 import time
 

@@ -1,11 +1,11 @@
-"""pip install --no-deps mindocr==0.5.0; pip install "numpy<2" ml-dtypes "opencv-python-headless<4.12" addict editdistance "huggingface_hub<1" imgaug lanms-neo lmdb pyclipper pycocotools pyyaml rapidfuzz requests "setuptools<80" scikit-image sentencepiece seqeval shapely tqdm
+"""Trains a DBNet detector and a CRNN recogniser with MindOCR's own losses, and ABINet's attention, on one batch each.
 
-Trains a DBNet detector and a CRNN recogniser on one batch each, with MindOCR's own losses.
 MindSpore 2.10 cannot import MindOCR, so the check is that the losses fall.
 """
 
 import numpy as np
 from mindocr import build_loss, build_model
+from mindocr.models.utils.abinet_layers import TransformerDecoder, TransformerEncoder
 
 import mindspore as ms
 from mindspore import nn
@@ -14,9 +14,9 @@ ms.set_seed(0)
 rng = np.random.default_rng(0)
 
 
-def train(name, net, loss_fn, images, *targets):
+def train(name, net, loss_fn, images, *targets, rate=1e-3):
     net.set_train(True)
-    optimizer = nn.Adam(net.trainable_params(), 1e-3)
+    optimizer = nn.Adam(net.trainable_params(), rate)
     step = ms.value_and_grad(lambda: loss_fn(net(images), *targets), None, optimizer.parameters)
     losses = []
     for _ in range(25):
@@ -49,3 +49,21 @@ images, labels = (
     ms.tensor([[0, 1, 1, 4], [2, 3, 4, 4]], ms.int32),
 )
 train("CRNN", build_model(recogniser), loss_fn, images, labels)
+
+
+class Reader(nn.Cell):
+    """ABINet's own stacks of attention. The whole model stops at a mistake in its PositionalEncoding."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"batch_size": 2, "num_layers": 2, "hidden_size": 16, "num_heads": 2, "ffn_hidden_size": 32}
+        self.encoder = TransformerEncoder(seq_length=6, hidden_act="relu", **sizes)
+        self.decoder = TransformerDecoder(src_seq_length=6, tgt_seq_length=6, hidden_act="relu", **sizes)
+
+    def construct(self, x):
+        mask = ms.ops.ones((2, 6, 6))
+        return self.decoder(x, mask, self.encoder(x, mask), mask)
+
+
+features = ms.tensor(rng.normal(size=(2, 6, 16)), ms.float32)
+train("ABINet's attention", Reader(), nn.MSELoss(), features, features.flip([2]), rate=1e-2)

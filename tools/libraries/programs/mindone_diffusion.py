@@ -1,7 +1,4 @@
-"""pip install --no-deps mindone==0.5.0 mindcv==0.3.0; pip install transformers==4.57.1 diffusers==0.35.2 omegaconf opencv-python-headless sentencepiece scipy trampoline
-
-Trains a small UNet to take the noise from one picture, and samples from it with DDIM.
-"""
+"""Trains a small UNet to take the noise from one picture, and samples from it with DDIM."""
 
 import numpy as np
 from mindone.diffusers import DDIMScheduler, UNet2DModel

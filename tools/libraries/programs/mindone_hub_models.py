@@ -1,7 +1,4 @@
-"""pip install --no-deps mindone==0.5.0 mindcv==0.3.0; pip install transformers==4.57.1 omegaconf opencv-python-headless sentencepiece
-
-Runs BERT, T5, ViT and Whisper from the Hugging Face hub. The expected logits are those of transformers on PyTorch.
-"""
+"""Runs BERT, T5, ViT and Whisper from the hub. The expected logits are those of transformers on PyTorch."""
 
 import numpy as np
 from mindone import transformers

@@ -1,6 +1,5 @@
-"""pip install --no-deps mindone==0.5.0 mindcv==0.3.0; pip install transformers==4.57.1 omegaconf opencv-python-headless sentencepiece
+"""Loads SmolLM2-135M from the Hugging Face hub, generates text greedily, and fine-tunes a layer for three steps.
 
-Loads SmolLM2-135M from the Hugging Face hub, generates text greedily, and fine-tunes a layer for three steps.
 The expected values are those of transformers on PyTorch: MindSpore 2.10 lacks the CPU kernels to run this.
 """
 

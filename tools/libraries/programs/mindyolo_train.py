@@ -1,7 +1,4 @@
-"""pip install --no-deps mindyolo==0.5.0; pip install pyyaml opencv-python-headless pycocotools "setuptools<80"
-
-Builds a small YOLOv5, trains it for three steps with MindYOLO's own loss, optimizer and step, and predicts.
-"""
+"""Builds a small YOLOv5, trains it for three steps with MindYOLO's own loss, optimizer and step, and predicts."""
 
 import time
 

@@ -1,7 +1,5 @@
-"""MindCV's optimizers, losses, schedulers, transforms and trainer on an image folder, in MindSpore and then in sporo.
-
-python training.py record FOLDER      # with MindSpore: saves the losses of each recipe that it can run
-sporo run training.py check FOLDER    # compares. Random transforms must only train
+"""Compares MindCV's optimizers, losses, schedulers and trainer with MindSpore, on an image folder. A recipe with random
+transforms must only train. With `--record`, in a Python that has the real MindSpore, it writes the expected losses.
 """
 
 import argparse
@@ -18,6 +16,7 @@ from PIL import Image
 import mindspore as ms
 from mindspore import nn
 
+EXPECTED = Path(__file__).parents[1] / "expected" / "mindcv_recipes.json"
 CLASSES, BATCH, EPOCHS = 3, 6, 3
 OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam", "adamw", "lion", "nadam", "adan", "rmsprop", "adagrad", "lamb")
 SCHEDULERS = ("cosine_decay", "one_cycle", "cyclic", "exponential_decay", "polynomial_decay", "step_decay")
@@ -96,36 +95,35 @@ def verdict(recipe, losses, expected):
     if not np.isfinite(losses).all() or len(losses) != EPOCHS * CLASSES:
         return f"FAILED: the losses are {losses}"
     if "transforms" in recipe or expected is None:
-        return "trains" + (" (MindSpore cannot run it)" if expected is None else "")
+        return "trains" + (" (MindSpore cannot run it)" if "transforms" not in recipe else "")
     error = np.abs(np.subtract(losses, expected)).max() / np.max(expected)
     tolerance = 1e-2 if "amp_level" in recipe.get("trainer", {}) else 1e-3
     return f"losses within {error:.0e}" if error < tolerance else f"FAILED: the losses {losses} are not {expected}"
 
 
-def main():
+def main(folder):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["record", "check"])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("--record", action="store_true")
     parser.add_argument("recipes", nargs="*", default=list(RECIPES))
     options = parser.parse_args()
-    make_images(options.folder)
+    make_images(folder)
     ms.set_context(mode=ms.GRAPH_MODE)
-    path, failures = options.folder / "losses.json", 0
-    recorded = json.loads(path.read_text()) if path.exists() else {}
+    recorded, failures = json.loads(EXPECTED.read_bytes()), 0
     for name in options.recipes:
         try:
-            losses = trained(RECIPES[name], options.folder)
+            losses = trained(RECIPES[name], folder)
         except Exception:
             outcome = f"FAILED: {traceback.format_exc(limit=-3)}"
         else:
-            outcome = verdict(RECIPES[name], losses, recorded.get(name)) if options.action == "check" else "recorded"
-            if options.action == "record":
-                path.write_text(json.dumps(recorded := recorded | {name: losses}))
+            outcome = "recorded" if options.record else verdict(RECIPES[name], losses, recorded.get(name))
+            if options.record and "transforms" not in RECIPES[name]:
+                recorded[name] = [round(loss, 6) for loss in losses]
+                rows = ",\n".join(f'"{key}": {recorded[key]}' for key in recorded)
+                EXPECTED.write_text(f"{{\n{rows}\n}}\n", encoding="utf-8")
         print(f"{name:20}{outcome}", flush=True)
         failures += outcome.startswith("FAILED")
     print(f"{len(options.recipes) - failures} of {len(options.recipes)} passed")
     return int(failures > 0)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+sys.exit(main(Path(__file__).parents[3] / "build" / "libraries" / "mindcv_recipes"))
