@@ -218,6 +218,80 @@ def test_without_join_it_returns_at_once(tmp_path):
     wait_for(lambda: (tmp_path / "scheduler.log").read_text().count("went") == 2)
 
 
+RESUMING = """
+    import hashlib, os, signal, sys
+    import numpy as np
+    import sporo as ms
+    from sporo import communication, nn
+
+    communication.init()
+    rank, restarts = communication.get_rank(), int(os.environ["SPORO_RESTART_COUNT"])
+    open(f"{restarts}.{rank}.pid", "w").write(str(os.getpid()))
+    ms.set_auto_parallel_context(parallel_mode=sys.argv[1], enable_parallel_optimizer=True)
+    batches = [tuple(each) for each in np.random.default_rng(rank).normal(size=(4, 2, 4, 8)).astype(np.float32)]
+
+    class Steps(ms.Callback):
+        def on_train_step_begin(self, context):
+            self.taken += 1
+            if (rank, restarts, self.taken) == (1, 0, 6) and self.dies:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def train(name, *callbacks):
+        ms.set_seed(0)
+        net, steps = nn.SequentialCell(nn.Dense(8, 16), nn.Dropout(p=0.3), nn.Dense(16, 8)), Steps()
+        steps.taken, steps.dies = 0, bool(callbacks)
+        ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 0.01)).train(2, batches, [steps, *callbacks])
+        weights = b"".join(each.asnumpy().tobytes() for each in net.get_parameters())
+        print(name, steps.taken, hashlib.sha256(weights).hexdigest())
+
+    print("attempt", restarts)
+    train("resumed", ms.BackupAndRestore("backup", save_freq=1))
+    train("uninterrupted")
+"""
+
+
+@pytest.mark.parametrize("mode", ["semi_auto_parallel", pytest.param("data_parallel", marks=slow)])
+def test_a_restarted_job_ends_with_the_weights_of_an_uninterrupted_one(mode, tmp_path):
+    done = launch(tmp_path, "--max_restarts=3", script(tmp_path, RESUMING), mode)
+    assert done.returncode == 0, done.stderr
+    assert re.findall("sporo launch: the job (.*)", done.stderr) == ["failed with status 137. Restart 1 of 3."]
+    for rank in (0, 1):
+        log = (tmp_path / f"worker_{rank}.log").read_text()
+        assert re.fullmatch(
+            r"(?s)attempt 0\n.*--- restart 1 ---\nattempt 1\nresumed 3 (\w+)\nuninterrupted 8 \1\n", log
+        )
+    assert [is_running(path.read_text()) for path in tmp_path.glob("*.pid")] == [False] * 4
+
+
+FAILING = "import os, sys\nsys.exit(int(sys.argv[1 + int(os.environ['SPORO_RESTART_COUNT'])]))"
+
+
+@pytest.mark.parametrize(("statuses", "last", "restarts"), [("3 4 0", 4, 1), ("2 0", 2, 0)], ids=["limit", "usage"])
+def test_when_restarts_end(statuses, last, restarts, tmp_path):
+    done = launch(tmp_path, "--max_restarts=1", script(tmp_path, FAILING), *statuses.split())
+    assert (done.returncode, done.stderr.count("Restart ")) == (last, restarts), done.stderr
+
+
+@slow
+def test_a_job_in_the_background_is_restarted(tmp_path):
+    program = script(tmp_path, "import os\nprint(1 / int(os.environ['SPORO_RESTART_COUNT']))")
+    assert launch(tmp_path, "--join=False", "--max_restarts=1", program).returncode == 0
+    wait_for(lambda: (tmp_path / "scheduler.log").read_text().count("] 1.0\n") == 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=slow)])
+def test_a_job_that_the_user_ends_is_not_restarted(number, tmp_path):
+    program = script(tmp_path, "import os, time\nopen(f'{os.getpid()}.pid', 'w')\ntime.sleep(100)")
+    with interruptible([*SPORO, "launch", "--worker_num=2", "--max_restarts=2", program], tmp_path) as launcher:
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2)
+        finally:
+            launcher.send_signal(number)
+        assert "Restart" not in launcher.communicate(timeout=20)[1]
+    assert launcher.returncode == 128 + number
+    assert [is_running(path.stem) for path in tmp_path.glob("*.pid")] == [False] * 2
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -228,6 +302,11 @@ def test_without_join_it_returns_at_once(tmp_path):
         ("--sim_level 0 SCRIPT", "parallel.plan"),
         ("--worker_num 4 --local_worker_num 2 SCRIPT", "--node_rank must say"),
         ("--worker_num 4 --hosts a:1,b:2 SCRIPT", "room for 3 ranks"),
+        ("--max_restarts -1 SCRIPT", "0 or a positive whole number"),
+        (
+            "--worker_num 4 --local_worker_num 2 --node_rank 0 --max_restarts 1 SCRIPT",
+            "--hosts in place of --node_rank",
+        ),
         ("--hosts a;b SCRIPT", "first,second"),
         ("--worker_num 2 --tail_worker_log 2 SCRIPT", "beyond the 2"),
     ],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -26,6 +27,7 @@ _ENDING = re.compile(re.escape(rank.MARK) + rb"(\d+) (\d+) (.*)")
 _LAST_WORDS = 0.3  # seconds for ranks that fail together to say why
 _AFTER_TERMINATE = 2.0
 _GFORKER = "mpiexec.gforker"
+_USAGE_ERROR = 2  # argparse's status
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -38,19 +40,32 @@ def main(arguments: Sequence[str]) -> int:
         mpiexec = [] if options.is_one_node_of_several else [*_mpiexec(options), "-n", str(options.worker_num)]
         if not options.join and _detach(folder / "scheduler.log"):
             return 0
-        places = _places(options)
-        watch = _Watch(options.worker_num if mpiexec else len(places), not mpiexec or mpiexec[0].endswith(_GFORKER))
-        names = str(folder), options.worker_log_name or "worker"
-        settings = rank.Settings(*names, options.tail_worker_log, options.bind_core, options.program, watch.channels)
-        return watch.status([*mpiexec, sys.executable, rank.__file__, json.dumps(settings)], places)
+        return _last_status(options, mpiexec, folder)
     except OSError as error:
         print(f"sporo launch: {error}", file=sys.stderr)
-        return 2
+        return _USAGE_ERROR
 
 
-def _places(options: argparse.Namespace) -> list[dict[str, Any]]:
+def _last_status(options: argparse.Namespace, mpiexec: list[str], folder: Path) -> int:
+    """Run the job, and again after a failure, unless the user has ended it or has called the program wrongly."""
+    names, is_direct = (str(folder), options.worker_log_name or "worker"), not mpiexec or mpiexec[0].endswith(_GFORKER)
+    restarts, received = 0, list[int]()
+    while True:
+        places = _places(options, restarts)
+        with contextlib.closing(_Watch(options.worker_num if mpiexec else len(places), is_direct, received)) as watch:
+            shown = options.tail_worker_log
+            settings = rank.Settings(*names, shown, options.bind_core, options.program, watch.channels)
+            status = watch.status([*mpiexec, sys.executable, rank.__file__, json.dumps(settings)], places)
+        if received or status in (0, _USAGE_ERROR) or restarts == options.max_restarts:
+            return status
+        restarts += 1
+        news = f"the job failed with status {status}. Restart {restarts} of {options.max_restarts}."
+        rank.write_all(2, f"sporo launch: {news}\n".encode())
+
+
+def _places(options: argparse.Namespace, restarts: int) -> list[dict[str, Any]]:
     """The variables of each process to start: one mpiexec, or else this machine's ranks."""
-    shared = {"MS_TOPO_TIMEOUT": options.cluster_time_out, "MS_WORKER_NUM": options.worker_num}
+    shared = {"MS_TOPO_TIMEOUT": options.cluster_time_out, "MS_WORKER_NUM": options.worker_num, rank.RESTARTS: restarts}
     if not options.is_one_node_of_several:
         return [shared if options.hosts else shared | {"MPI_LOCALNRANKS": options.worker_num}]
     count = options.local_worker_num
@@ -85,14 +100,21 @@ def _detach(log: Path) -> bool:
 class _Watch:
     """Each rank's relay reports its end among its errors, which is more than every mpiexec's status tells."""
 
-    def __init__(self, rank_count: int, is_direct: bool) -> None:
+    def __init__(self, rank_count: int, is_direct: bool, received: list[int]) -> None:
         self.running, self.failure = rank_count, 0
+        self.received = received  # the signals that the launcher has had, in this attempt or since the last
         self.signals: list[tuple[float, int]] = []  # to send, and when
         self.processes: list[subprocess.Popen[bytes]] = []
         self.errors, self.interrupts, self.complaints = os.pipe(), os.pipe(), os.pipe()  # the last is mpiexec's own
         self.channels = [os.dup(1), self.errors[1], self.interrupts[0]] if is_direct else []
 
+    def close(self) -> None:
+        own_output, self.channels = self.channels[:1], []
+        for descriptor in (*own_output, self.errors[0], self.complaints[0], *self.interrupts):
+            os.close(descriptor)
+
     def _on_signal(self, number: int, frame: Any) -> None:
+        self.received.append(number)
         is_first_interrupt = number == signal.SIGINT and not self.failure
         if is_first_interrupt and self.channels:
             os.write(self.interrupts[1], bytes(self.running))  # gforker would allow the ranks only a second
@@ -122,6 +144,8 @@ class _Watch:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
+        if self.received:
+            return 128 + self.received[0]
         self.processes += [self._started(command, variables) for variables in places]
         streams = {reading: rank.Lines() for reading, _ in (self.errors, self.complaints)}
         for _, writing in (self.errors, self.complaints):

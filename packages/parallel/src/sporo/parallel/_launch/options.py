@@ -24,6 +24,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _count_or_zero(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be 0 or a positive whole number, not {text!r}")
+    return int(text)
+
+
 def _ranks(text: str) -> list[int] | None:
     if not re.fullmatch(r"-1|\d+(,\d+)*", text):
         raise argparse.ArgumentTypeError(f"must be -1 or ranks such as 0,3, not {text!r}")
@@ -51,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--join", type=_truth, default=True, metavar="BOOL", help="wait for the job and give its status (default)")
     add("--bind_core", type=_truth, default=True, metavar="BOOL", help="hold each rank to its own cores (default)")
     add("--cluster_time_out", type=_count, default=600, metavar="S", help="how long a rank waits (default: 600)")
+    add("--max_restarts", type=_count_or_zero, default=0, metavar="N", help="how often to start a failed job again")
     add("--node_rank", type=int, default=-1, metavar="N", help="this machine's number, if each runs the command")
     add("--master_addr", default="127.0.0.1", metavar="HOST", help="machine 0, if each runs the command")
     add("--master_port", type=_count, default=8118, metavar="PORT", help="the port at which the machines meet")
@@ -105,5 +112,7 @@ def _check_machines(options: argparse.Namespace) -> None:
                 f"with {each} of {total} ranks here, they must divide evenly and --node_rank must say which machine "
                 "this is. Or run the command once, with --hosts"
             )
+        if options.max_restarts:
+            raise ValueError("--max_restarts needs one launcher for the whole job: use --hosts in place of --node_rank")
     elif options.node_rank > 0:
         raise ValueError("--node_rank is for a command that each machine runs, with --local_worker_num")

@@ -23,6 +23,7 @@ from typing import NamedTuple, NoReturn
 
 MARK = b"\0rank ended "  # opens the line that tells the launcher a rank's number, its status and some words
 AFTER_INTERRUPT = 8.0  # seconds for the ranks to finish a step and a checkpoint
+RESTARTS = "SPORO_RESTART_COUNT"  # the variable that tells how many attempts have come before this one
 _LONGEST_LINE = 1 << 16
 _PR_SET_PDEATHSIG = 1
 
@@ -119,7 +120,10 @@ class Relay:
         name = settings.log_name.replace("{hostname}", socket.gethostname())
         self.rank, self.path = rank, Path(settings.log_folder, f"{name}_{rank}.log")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.log = self.path.open("wb", buffering=0)
+        restarts = int(os.environ.get(RESTARTS, "0"))
+        self.log = self.path.open("ab" if restarts else "wb", buffering=0)
+        if restarts:
+            self._pass_on(2, b"\n--- restart %d ---\n" % restarts, [])
         self.interrupts = settings.channels[2:]
         self.is_shown = settings.shown_ranks is None or rank in settings.shown_ranks
         self.hidden_errors: collections.deque[bytes] = collections.deque(maxlen=60)
