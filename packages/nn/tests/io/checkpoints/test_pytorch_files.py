@@ -47,6 +47,16 @@ def test_it_converts_and_loads_into_a_network(name, tmp_path):
         assert net.weight.tolist() == GRID.tolist()
 
 
+def test_a_shape_is_a_tuple_and_a_huge_integer_is_named(tmp_path):
+    shape = b"\x80\x02}X\x05\x00\x00\x00shapectorch\nSize\nK\x02K\x03\x86\x85Rs."
+    loaded = ms.load_checkpoint(with_pickle(tmp_path / "shape.pt", lambda _: shape))
+    assert {name: each.item() for name, each in loaded.items()} == {"shape.0": 2, "shape.1": 3}
+    path = with_pickle(tmp_path / "seed.pt", lambda _: pickle.dumps({"seed": 2**70, "epoch": 1}, 2))
+    with pytest.raises(ValueError, match="'seed' is an integer of more than 64 bits"):
+        ms.load_checkpoint(path)
+    assert list(ms.load_checkpoint(path, choice_func="epoch".__eq__)) == ["epoch"]
+
+
 def test_a_whole_model_is_refused_by_name():
     with pytest.raises(ValueError, match=r"torch\.nn\.modules\.linear\.Linear.*state_dict"):
         ms.load_checkpoint(FIXTURES / "whole_model.pt")

@@ -81,6 +81,7 @@ def _key(key: Any) -> Any:
 
 _ADMITTED: dict[str, Any] = {
     "collections.OrderedDict": _ordered_dict,
+    "torch.Size": lambda sizes: sizes,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor": lambda *layout: _tensor(*layout, None, None),  # type: ignore[call-arg]
     "torch._utils._rebuild_parameter": lambda tensor, _grad, _hooks: tensor,
@@ -168,6 +169,8 @@ def _named(root: Any, wanted: Filter, file_size: int) -> dict[str, Any]:
         if not isinstance(value, _Tensor | str | int | float | None):
             raise FormatError(f"'{name}' is not a tensor, a number or a text")
         if value is not None and wanted(name):
+            if type(value) is int and not -(2**63) <= value < 2**63:
+                raise FormatError(f"'{name}' is an integer of more than 64 bits; leave it out with choice_func")
             named[name] = value
     return named
 
