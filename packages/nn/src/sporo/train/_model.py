@@ -236,7 +236,7 @@ class Model:
 
         Given a Dataset that does not shuffle, or an iterator of batches, it returns the outputs for all rows, joined
         along the first axis. A label is left out: that is the second of two columns if there is a `loss_fn`, and
-        otherwise any column after those that `construct` takes.
+        otherwise any column after those that `construct` takes. A list is one input, so for batches pass `iter(list)`.
 
         The network is put in eval mode, and stays in it. `backend` and `config` are for MindSpore Lite, and must be
         None.
