@@ -14,6 +14,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -281,3 +282,18 @@ def test_loading_a_gigabyte_needs_little_more(path):
     peak_kib, last = output.split()
     assert int(peak_kib) * 1024 < 1.2e9
     assert last == "3.0"
+
+
+def test_safetensors_are_laid_out_as_the_library_does(tmp_path):
+    """The library orders its metadata at random, so there is only one key."""
+    kinds = [*"?bhilBHILefdF", ml_dtypes.bfloat16]
+    rng = np.random.default_rng(0)
+    for count in (0, 1, 5, 60):
+        names = ["".join(rng.choice(list('ab.é"\\\n\x01\x7f😀'), 3)) for _ in range(count)]
+        shapes = [rng.integers(0, 4, rng.integers(3)) for _ in names]
+        arrays = {
+            name: np.array(rng.integers(0, 99, shape)).astype(kinds[rng.integers(len(kinds))])
+            for name, shape in zip(names, shapes, strict=True)
+        }
+        write_safetensors(tmp_path / "ours", Checkpoint(arrays, crc=False))
+        assert (tmp_path / "ours").read_bytes() == safetensors.numpy.save(arrays, {"format": "ms"})

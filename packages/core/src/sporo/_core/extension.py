@@ -36,7 +36,7 @@ from sporo._core.dispatch.layers import (
     state,
     unwatched,
 )
-from sporo._core.dispatch.pending import Pending
+from sporo._core.dispatch.pending import Deferred, Pending, deferred_data, in_passing, pending_twin
 from sporo._core.dispatch.primitive import Gradients, Primitive, all_but
 from sporo._core.dispatch.sharding import Strategy, checked_strategy, deferring_trace, planning_trace
 from sporo._core.dispatch.sites import GRADIENT

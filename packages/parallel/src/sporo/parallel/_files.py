@@ -1,4 +1,4 @@
-"""Which rank writes a file that several ask for."""
+"""Which rank writes a file that several ask for, and how it gets the tensors that are split."""
 
 from __future__ import annotations
 
@@ -13,31 +13,87 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sporo._core.extension import read
-from sporo.communication._groups import World
-from sporo.parallel._split import link_of
+from sporo._core.extension import Array, deferred_data, peek, pending_twin, read
+from sporo.communication._communicator import CommunicationError
+from sporo.communication._groups import Group, World
+from sporo.parallel._split import link_of, streaming_recipe
 
 Write = Callable[[], bool]  # tells whether this rank wrote
+Fetch = Callable[[Any], Array]
+Prepare = Callable[[Fetch, bool], Write]  # the flag says that a copy of the values must not be kept in memory
 _SAVE = "the saving of tensors that are split among the ranks, which all must call"
 
 
-def shared_save(world: World, path: Path, values: Iterable[Any], prepare: Callable[[], Write], waits: bool) -> Write:
-    """`prepare` reads the values, and gives the function that writes them."""
+def shared_save(world: World, path: Path, values: Iterable[Any], prepare: Prepare, waits: bool) -> Write:
+    """`prepare` gives the function that writes the values. If `waits`, that fetches them; else `prepare` does."""
+    values = list(values)
     split = [value for value in values if link_of(value) is not None]
     if not split:
-        return _unless_outranked(world, os.path.realpath(path), prepare())
+        return _unless_outranked(world, os.path.realpath(path), prepare(_fetched, any(map(_is_unmade, values))))
     paths = world.everyone.share(_SAVE, (os.path.realpath(path), len(split)))
-    write = prepare() if paths.index(paths[world.rank]) == world.rank else None
-    for value in split if write is None else ():
-        read(value)  # which hands over this rank's part
+    is_writer, gathering = paths.index(paths[world.rank]) == world.rank, _Gathering(world.everyone, split)
+
+    def prepared() -> Write:
+        return prepare(gathering.fetch, True) if is_writer else lambda: False
 
     def write_together() -> bool:
-        has_written = write is not None and write()
-        if waits:
-            world.everyone.meet(_SAVE)  # so that any rank may open the file next
-        return has_written
+        with gathering.serving():
+            return prepared()()
 
-    return write_together
+    if waits:
+        return write_together
+    with gathering.serving():
+        return prepared()
+
+
+def _is_unmade(tensor: Any) -> bool:
+    """Whether it has no data yet, and would get the same each time."""
+    return hasattr(tensor, "_link") and bool(deferred_data(tensor) or streaming_recipe(tensor))
+
+
+def _fetched(tensor: Any) -> Array:
+    """A tensor that a plan may yet split is left with no data."""
+    return peek(pending_twin(tensor) if _is_unmade(tensor) else tensor)
+
+
+class _Gathering:
+    """The ranks that write ask for one tensor at a time, in any order, and all ranks hand over their parts of it."""
+
+    def __init__(self, group: Group, split: list[Any]) -> None:
+        self.group, self.split = group, split
+        self.numbers = {id(tensor): number for number, tensor in enumerate(split, 1)}
+
+    def fetch(self, tensor: Any) -> Array:
+        if (own := self.numbers.get(id(tensor))) is None:
+            return _fetched(tensor)
+        for number in self._asked(own):
+            whole = peek(self.split[number - 1])
+            if number == own:
+                found = whole
+        return found
+
+    def _asked(self, own: int = 0) -> list[int]:
+        return sorted(set(self.group.meet(_SAVE, own)) - {0})
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """After the block, serve the others until all have finished theirs. If one has failed, all raise an error."""
+        try:
+            yield
+        except CommunicationError:
+            raise
+        except Exception as error:
+            self._finish(f"{type(error).__name__}: {error}")
+            raise
+        for rank, failure in enumerate(self._finish("")):
+            if failure:
+                raise OSError(f"Rank {rank} could not save the checkpoint. {failure}")
+
+    def _finish(self, failure: str) -> list[str]:
+        while numbers := self._asked():
+            for number in numbers:
+                read(self.split[number - 1])
+        return self.group.share(_SAVE, failure)
 
 
 def _unless_outranked(world: World, path: str, write: Write) -> Write:

@@ -30,7 +30,7 @@ from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.nn import Cell, TrainOneStepCell
 from sporo.ops._extension import widened
-from sporo.parallel._files import Write, claim, remove_notes, shared_save
+from sporo.parallel._files import Prepare, Write, claim, remove_notes, shared_save
 from sporo.parallel._mesh import Mesh
 from sporo.parallel._optimizer import split_state, step_on_parts
 from sporo.parallel._planning.tracing import NOT_ONE_PROGRAM, call_planned, tracing_in
@@ -96,6 +96,11 @@ class Job:
     @property
     def splits_state(self) -> bool:
         return self.plans or option("enable_parallel_optimizer")
+
+    @property
+    def defers_loading(self) -> bool:
+        """A rank may keep only a part of what it loads, and which part is not known before the first step."""
+        return self.splits_state and option("parallel_mode") != "stand_alone"
 
     def _is_first_call(self, cell: Cell) -> bool:
         with at_once():
@@ -249,7 +254,7 @@ class Job:
         taken = {place for theirs in lower[: self.rank] for place in theirs} - {None}
         return [each for each, place in zip(callbacks, places, strict=True) if place not in taken]
 
-    def shared_save(self, path: Path, values: Iterable[Any], prepare: Callable[[], Write], waits: bool) -> Write:
+    def shared_save(self, path: Path, values: Iterable[Any], prepare: Prepare, waits: bool) -> Write:
         return shared_save(self.world, path, values, prepare, waits)
 
     def claim(self, folder: Path) -> Callable[[], bool]:

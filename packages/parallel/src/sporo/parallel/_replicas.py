@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sporo import ops
-from sporo._core.extension import assign, packed_form, peek, spec_of
+from sporo._core.extension import assign, deferred_data, packed_form, peek, spec_of
 from sporo.common import Parameter, float64, jit
 from sporo.communication import _collectives as C
 from sporo.communication._communicator import CommunicationError, by_value
@@ -41,6 +41,8 @@ def check_same_batch(group: Group, tensors: Sequence[Any], readers: int) -> None
 
 def _origin(tensor: Any) -> tuple[str, Any]:
     """How a tensor that has no data yet will get it, and its random key."""
+    if (deferred := deferred_data(tensor)) is not None:
+        return f"{deferred.dtype} with the checksum {deferred.checksum}", None
     recipe = streaming_recipe(tensor)
     return ("", None) if recipe is None else (f"{type(recipe.init).__name__}{vars(recipe.init)}", recipe.key)
 
@@ -48,13 +50,13 @@ def _origin(tensor: Any) -> tuple[str, Any]:
 def made_equal(group: Group, tensors: Sequence[Any]) -> Iterator[Any]:
     """Each tensor in turn, once it has the first rank's data. So a caller may shrink it before the next is made.
 
-    One with no data yet needs only the first rank's random key.
+    One with no data yet needs only the first rank's random key, or nothing if all ranks have loaded the same values.
     """
     everyone = group.share("the comparison of the first values", [_origin(each) for each in tensors])
     for tensor, row in zip(tensors, zip(*everyone, strict=True), strict=True):
-        recipe = streaming_recipe(tensor)
-        if recipe is not None and len({rule for rule, _ in row}) == 1:
-            recipe.key = row[0][1]
+        if row[0][0] and len({rule for rule, _ in row}) == 1:
+            if (recipe := streaming_recipe(tensor)) is not None:
+                recipe.key = row[0][1]
         elif form := packed_form(tensor):
             words, scales = (C.broadcast(each, group, 0, "the first values") for each in (form.words, form.scales))
             tensor.assign_value(dataclasses.replace(form, words=words, scales=scales).tensor(tensor.dtype))

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from sporo._core.dispatch.bind import read
+import numpy as np
+
+from sporo._core.dispatch.bind import box, read
 from sporo._core.dispatch.layers import outside_layers, state, unwatched
 from sporo._core.tensor.box import Box
 from sporo._core.tensor.spec import Spec
@@ -29,3 +33,36 @@ class Pending:
                 spec = tensor._value.spec
                 tensor._value, tensor._link = copy_of(self.make(spec), spec.dtype), None
         return read(tensor)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """An array that is kept elsewhere, as in a file, and is fetched whenever it is needed. A `Pending` can hold one."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fetch: Callable[[], Array]
+    checksum: int | None = None  # of its bytes, if that is known
+
+    def __call__(self, spec: Spec) -> Array:
+        return self.fetch()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (self.shape, self.dtype, self.fetch().copy, self.checksum)
+
+
+def deferred_data(tensor: Any) -> Deferred | None:
+    link = getattr(tensor, "_link", None)
+    return link.make if isinstance(link, Pending) and isinstance(link.make, Deferred) else None
+
+
+def pending_twin(tensor: Box) -> Any:
+    """Of a tensor with no data yet. Reading the twin leaves the tensor itself without any."""
+    twin = box(Value(tensor._value.spec, None))
+    twin._link = tensor._link
+    return twin
+
+
+def in_passing(tensor: Any) -> Any:
+    """What to read in place of a tensor, so that one whose data is deferred does not come to hold it."""
+    return tensor if deferred_data(tensor) is None else pending_twin(tensor)

@@ -10,7 +10,7 @@ from sporo import ops
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor, read
 from sporo._core.dispatch.layers import state
-from sporo._core.dispatch.pending import Pending
+from sporo._core.dispatch.pending import Pending, deferred_data, in_passing
 from sporo._core.primitives.elementwise import Convert
 from sporo._core.primitives.move import moved
 from sporo._core.primitives.quantized_tensors import Quantized
@@ -19,6 +19,7 @@ from sporo._core.primitives.writes import assign
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import spec_of
 from sporo._core.tensor.device_buffer import STORAGE
+from sporo._core.tensor.spec import Spec
 from sporo._core.tensor.value import Value
 from sporo.common._initializers import Initializer
 from sporo.common._initializing import initializer
@@ -105,10 +106,10 @@ class Parameter(Tensor):
         if slice_shape and isinstance(data, Tensor) and data.shape != self.shape:
             self.assign_value(ops.cast(data, self.dtype))
             return self
-        both_pending = isinstance(data, Tensor) and data.has_init and self.has_init
-        if both_pending and state.layer.reader is None and spec_of(data) is spec_of(self):
+        if isinstance(data, Tensor) and state.layer.reader is None and self._can_wait_for(data):
             self._link = data._link
             return self
+        data = in_passing(data)
         if not isinstance(data, int | float) or self.size != 1:
             data = as_tensor(data, self.dtype if isinstance(data, list | tuple) else None)
             if data.shape != self.shape and not (data.size == self.size == 1):
@@ -119,6 +120,14 @@ class Parameter(Tensor):
             self._value = Value(old.spec, None)  # arrays from asnumpy() keep the old data
         assign(self, data)
         return self
+
+    def _can_wait_for(self, data: Tensor) -> bool:
+        """Whether neither has data yet, and this one can get it later as `data` would. Floats are converted then."""
+        if (deferred := deferred_data(data)) is None:
+            return data.has_init and self.has_init and spec_of(data) is spec_of(self)
+        are_floats = data.dtype.is_floating_point and self.dtype.is_floating_point
+        fits = data.dtype is self.dtype or (are_floats and data.dtype is dtypes.as_dtype(deferred.dtype))
+        return fits and isinstance(self._link, Pending) and spec_of(self) is Spec(data.shape, self.dtype)
 
     def init_data(self, layout: None = None, set_sliced: bool = False) -> Self:
         """Run the initializer now, and return this Parameter. Without this call, it runs when the data is first used.

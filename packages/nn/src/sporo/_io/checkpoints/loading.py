@@ -14,7 +14,23 @@ from typing import Any, cast
 
 import numpy as np
 
-from sporo._core.extension import Buffer, FileName, Spec, Value, box, check, dtypes, packed_form, read, sharing, spec_of
+from sporo._core.extension import (
+    Buffer,
+    Deferred,
+    FileName,
+    Pending,
+    Spec,
+    Value,
+    box,
+    check,
+    deferred_data,
+    dtypes,
+    joined_job,
+    packed_form,
+    read,
+    sharing,
+    spec_of,
+)
 from sporo._io.checkpoints.matching import match_keys
 from sporo._io.checkpoints.naming import file_and_format, refuse_encryption
 from sporo._io.checkpoints.packed import joined, whole_name
@@ -63,6 +79,8 @@ def load_checkpoint(
     A cut or corrupt file is a ValueError that names it. `crc_check=False` reads a file whose checksum is wrong, with a
     warning, and `crc_check=True` warns of a file that has none. `dec_key` and `remove_redundancy` are refused.
 
+    In a job that splits tensors among its ranks, the values are checked but stay in the file, each until it is used.
+
     >>> ms.save_checkpoint(nn.Dense(2, 1, "ones", "zeros"), "ones.ckpt")
     >>> net = nn.Dense(2, 1)
     >>> list(ms.load_checkpoint("ones.ckpt", net))
@@ -90,10 +108,13 @@ def load_checkpoint(
     if path.lower().endswith((".mindir", ".onnx")):
         weights = {name: array for name, array in load(path).weights.items() if is_wanted(name)}
         checkpoint = Checkpoint(dict(weights), crc=False)
+    elif format == "ckpt" and not path.endswith(INDEX) and is_pytorch(path):
+        checkpoint = read_pytorch(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
     else:
         reader = read_shards if path.endswith(INDEX) else {"ckpt": read_ckpt, "safetensors": read_safetensors}[format]
-        reader = read_pytorch if reader is read_ckpt and is_pytorch(path) else reader
-        checkpoint = reader(path, is_wanted, _empty_in_buffer, salvages=crc_check is False)
+        defers = (job := joined_job()) is not None and job.defers_loading
+        empty = np.empty if defers else _empty_in_buffer
+        checkpoint = reader(path, is_wanted, empty, salvages=crc_check is False, defers=defers)
     if crc_check and not checkpoint.crc:
         warnings.warn(f"'{path}' cannot be checked: it was saved without a checksum.", stacklevel=2)
     if seen and not checkpoint.values:
@@ -148,10 +169,12 @@ def _empty_in_buffer(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory)
 
 
-def _parameter_over(array: np.ndarray, name: str, checkpoint: Checkpoint) -> Parameter:
-    """A Parameter that takes over the array's memory."""
-    parameter, memory = Parameter(0, name), cast(Any, array.base)
-    if type(memory) is Buffer:
+def _parameter_over(array: np.ndarray | Deferred, name: str, checkpoint: Checkpoint) -> Parameter:
+    """A Parameter that takes over the array's memory, or its place in the file."""
+    parameter = Parameter(0, name)
+    if isinstance(array, Deferred):
+        parameter._value, parameter._link = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), None), Pending(array)
+    elif type(memory := cast(Any, array.base)) is Buffer:
         parameter._value = Value(Spec(array.shape, dtypes.as_dtype(array.dtype)), memory)
     else:
         parameter._value = sharing(array)
@@ -249,7 +272,7 @@ def _storage(tensor: Tensor) -> str:
 
 
 def _give(target: Tensor, source: Tensor) -> None:
-    if packed_form(source):
+    if packed_form(source) or deferred_data(source):
         overwrite(target, source)
         return
     value = read(source)

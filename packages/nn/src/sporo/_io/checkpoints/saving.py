@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import math
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,14 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.extension import FileName, check, current_job, peek
+from sporo._core.extension import Deferred, FileName, check, current_job, dtypes, in_passing, numpy_type, peek
 from sporo._io.checkpoints.naming import file_and_format, named_tensors, refuse_encryption
 from sporo._io.checkpoints.packed import in_parts
 from sporo._io.checkpoints.streams import saved_streams
 from sporo._io.formats import Checkpoint, write_ckpt, write_safetensors
+from sporo._io.formats.checkpoint import Content, dense
+from sporo._io.formats.deferring import OpenFile
 from sporo.common import Tensor
 from sporo.nn import Cell
 
+Fetch = Callable[[Tensor], np.ndarray]
 WRITERS = {"ckpt": write_ckpt, "safetensors": write_safetensors}
 ASYNC_MODES = (False, True, "thread", "process")
 
@@ -111,12 +116,15 @@ def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, cop
     background.wait()  # so that saves land in order, and only one copy is held
     target, job = Path(path).absolute(), current_job()
 
-    def prepare() -> Callable[[], bool]:
+    def prepare(fetch: Fetch = _peek_in_passing, spools: bool = False) -> Callable[[], bool]:
+        """With `spools`, the copy is kept on the disk, since the values may not fit in memory together."""
         entries, version = in_parts(values)
-        arrays = {name: _stored(name, value, copies) for name, value in entries.items()}
+        contents = {name: _stored(name, value, fetch) for name, value in entries.items()}
         default, others = saved_streams()
-        checkpoint = Checkpoint(arrays, default, crc, others, version)
         target.parent.mkdir(parents=True, exist_ok=True)
+        if copies:
+            contents = _copied(contents, target if spools else None)
+        checkpoint = Checkpoint(contents, default, crc, others, version)
 
         def write() -> bool:
             WRITERS[format](target, checkpoint)
@@ -125,6 +133,22 @@ def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, cop
         return write
 
     return prepare() if job is None else job.shared_save(target, values.values(), prepare, waits=not copies)
+
+
+def _peek_in_passing(tensor: Tensor) -> np.ndarray:
+    return peek(in_passing(tensor))
+
+
+def _copied(contents: dict[str, Content], beside: Path | None) -> dict[str, Content]:
+    """In memory, or else in a file that has no name, and so goes with the process."""
+    if beside is None:
+        return {name: each if isinstance(each, str) else dense(each).copy() for name, each in contents.items()}
+    with tempfile.TemporaryFile(dir=beside.parent) as file:
+        spool = OpenFile(file, beside)
+        return {
+            name: each if isinstance(each, str) else spool.appended(file, dense(each))
+            for name, each in contents.items()
+        }
 
 
 def _listed(source: Any) -> dict[str, Any]:
@@ -148,13 +172,16 @@ def _listed(source: Any) -> dict[str, Any]:
     return values
 
 
-def _stored(name: Any, value: Any, copies: bool) -> np.ndarray | str:
+def _stored(name: Any, value: Any, fetch: Fetch) -> Content:
+    """A tensor is fetched only when its turn comes, since that may gather it, or copy it from a GPU."""
     if not isinstance(name, str):
         raise TypeError(f"save_checkpoint: a name must be a str, not {name!r}.")
     if isinstance(value, str):
         return value
     if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
         raise TypeError(f"save_checkpoint: {name} must be a tensor, a number or a str, not {type(value).__name__}.")
+    if isinstance(value, Tensor) and value.dtype is not dtypes.string:
+        return Deferred(value.shape, numpy_type(value.dtype), functools.partial(fetch, value))
     if isinstance(value, float) and not isinstance(value, np.generic):
         value = _stored_float(value)
     elif isinstance(value, int):
@@ -162,7 +189,7 @@ def _stored(name: Any, value: Any, copies: bool) -> np.ndarray | str:
     array = peek(value) if isinstance(value, Tensor) else np.asarray(value)
     if array.dtype.kind == "U" and not array.ndim:
         return str(array)
-    return array.copy() if copies else array
+    return array
 
 
 def _stored_float(number: float) -> np.floating:

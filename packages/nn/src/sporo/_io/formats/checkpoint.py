@@ -6,8 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sporo._core.extension import Deferred
 from sporo._io.files import FormatError
 
+# What is stored under a name.
+Content: TypeAlias = np.ndarray | Deferred | str
 # Tells by its name whether to read a value.
 Filter: TypeAlias = Callable[[str], bool]
 # Makes the array that a value is read into.
@@ -18,7 +21,7 @@ Allocator: TypeAlias = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 class Checkpoint:
     """Named values in order. Arrays that were read are writable, in C order, and share nothing with the file."""
 
-    values: dict[str, np.ndarray | str]
+    values: dict[str, Content]
     random_state: tuple[int, int] | None = None  # two int64
     crc: bool = True  # whether the file holds a checksum
     other_streams: str = ""  # JSON: the states of those that have a seed of their own
@@ -31,8 +34,9 @@ def known_version(version: object) -> int:
     return version
 
 
-def dense(array: np.ndarray) -> np.ndarray:
+def dense(value: np.ndarray | Deferred) -> np.ndarray:
     """The array as files store it, little-endian and in C order. It is copied only if it is not."""
+    array = value.fetch() if isinstance(value, Deferred) else value
     return np.asarray(array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else None, order="C")
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense, known_version
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Content, Filter, bytes_of, dense, known_version
+from sporo._io.formats.deferring import OpenFile
 from sporo._io.protobuf import Span, bytes_field, int_field
 
 PIECE_SIZE = 512 * 2**20  # a larger tensor is written as several entries
@@ -50,7 +51,7 @@ def _header(file_size: int, checkpoint: Checkpoint) -> bytes:
     return bytes_field(_HEADER, int_field(1, checkpoint.version) + bytes_field(2, struct.pack("<Q", file_size)) + state)
 
 
-def _encode(name: str, value: np.ndarray | str) -> Iterator[bytes | memoryview]:
+def _encode(name: str, value: Content) -> Iterator[bytes | memoryview]:
     """The entries of one value: for each, its framing and then its content, which is not copied."""
     if isinstance(value, str):  # MindSpore reads a NumPy string, which holds at least one character
         dims, type_name, content = (0,), "str", memoryview((value or "\0").encode("utf-32-le"))
@@ -87,11 +88,15 @@ class _Entry:
 
 
 def read_ckpt(
-    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, salvages: bool = False
+    path: FileName,
+    wanted: Filter = lambda name: True,
+    empty: Allocator = np.empty,
+    salvages: bool = False,
+    defers: bool = False,
 ) -> Checkpoint:
     """Read the `wanted` values straight into arrays from `empty`. A cut or corrupt file is a ValueError that names it.
 
-    With `salvages`, a wrong checksum is only a warning.
+    With `salvages`, a wrong checksum is only a warning. With `defers`, arrays are checked and then left in the file.
     """
     with open(path, "rb") as file, reading(path, ".ckpt"):
         whole = Span(file, 0, file.seek(0, os.SEEK_END))
@@ -112,7 +117,8 @@ def read_ckpt(
                 raise FormatError(f"it has an unknown field before byte {position}, so it is corrupt")
         if not entries and not has_header:
             raise FormatError("it holds no checkpoint entry" if whole.size else "it is empty")
-        values = {entry.name: _load(entry, empty) for entry in _join_pieces(entries) if wanted(entry.name)}
+        kept = OpenFile(file, path) if defers else None
+        values = {entry.name: _load(entry, empty, kept) for entry in _join_pieces(entries) if wanted(entry.name)}
         return Checkpoint(values, random_state, crc, streams, version)
 
 
@@ -170,7 +176,7 @@ def _join_pieces(entries: list[_Entry]) -> list[_Entry]:
     return list(joined.values())
 
 
-def _load(entry: _Entry, empty: Allocator) -> np.ndarray | str:
+def _load(entry: _Entry, empty: Allocator, kept: OpenFile | None) -> Content:
     if entry.type_name == "str":
         return b"".join(piece.read() for piece in entry.pieces).decode("utf-32-le").rstrip("\0")
     if entry.type_name not in _TYPE_NAMES.values():
@@ -186,4 +192,4 @@ def _load(entry: _Entry, empty: Allocator) -> np.ndarray | str:
         unfilled = unfilled[piece.size :]
     if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
         raise FormatError(f"'{entry.name}' holds a truth value that is neither 0 nor 1")
-    return array
+    return array if kept is None else kept.left(array, entry.pieces)

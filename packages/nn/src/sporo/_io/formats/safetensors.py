@@ -1,6 +1,7 @@
-"""The safetensors format, through its library. Strings and the random state travel in the metadata."""
+"""The safetensors format. Strings and the random state travel in the metadata."""
 
 import json
+import math
 import os
 import re
 import zlib
@@ -8,20 +9,21 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
-from sporo._core.extension import FileName, as_dtype, numpy_type, replacing
+from sporo._core.extension import Deferred, FileName, as_dtype, numpy_type, replacing
 from sporo._io.files import FormatError, reading, report_wrong_checksum
-from sporo._io.formats.checkpoint import Allocator, Checkpoint, Filter, bytes_of, dense, known_version
+from sporo._io.formats.checkpoint import Allocator, Checkpoint, Content, Filter, bytes_of, dense, known_version
+from sporo._io.formats.deferring import OpenFile
 from sporo._io.protobuf import Span
 
 _CRC, _HEADER_CRC, _RANDOM_STATE, _TEXT = "crc_num", "sporo.header_crc", "sporo.random_state", "sporo.text."
 _STREAMS, _VERSION = "sporo.other_streams", "sporo.format_version"
 _LARGEST_COUNT = 2**26  # bounds the work that a few bytes of a file can ask for
-_TYPES = {
-    "BOOL": "bool", "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64", "U8": "uint8", "U16": "uint16",
-    "U32": "uint32", "U64": "uint64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
-    "C64": "complex64",
+_LARGEST_HEADER = 100_000_000  # bytes; the library reads no more
+_TYPES = {  # in the order in which the library stores tensors, which keeps each aligned
+    "U64": "uint64", "I64": "int64", "F64": "float64", "C64": "complex64", "F32": "float32", "U32": "uint32",
+    "I32": "int32", "BF16": "bfloat16", "F16": "float16", "U16": "uint16", "I16": "int16", "I8": "int8", "U8": "uint8",
+    "BOOL": "bool",
 }  # fmt: skip
 
 
@@ -53,8 +55,8 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
             metadata[_TEXT + name] = value
         elif name == "__metadata__":
             raise ValueError(f"Cannot save '{os.fspath(path)}': safetensors reserves the name '{name}'.")
-        elif (value.dtype.kind in "biufc" and value.dtype.itemsize <= 8) or value.dtype.name == "bfloat16":
-            arrays[name] = dense(value)
+        elif value.dtype.name in _TYPES.values():
+            arrays[name] = value
         else:
             raise TypeError(f"Cannot save '{name}': safetensors cannot hold {value.dtype}.")
     if checkpoint.random_state is not None:
@@ -66,21 +68,42 @@ def write_safetensors(path: FileName, checkpoint: Checkpoint) -> None:
     if checkpoint.crc:  # last, since it covers the rest of the metadata
         checksums = _Checksums()
         for name in sorted(arrays):
-            checksums.add(name, arrays[name])
+            checksums.add(name, dense(arrays[name]))
         metadata |= checksums.entries(metadata)
-    with replacing(path) as temporary:
-        try:
-            save_file(arrays, temporary, metadata)
-        except SafetensorError as error:
-            raise OSError(f"Cannot save '{os.fspath(path)}': {error}") from None
+    # The library's writer needs all the arrays at once.
+    entries = _entries(arrays)
+    header = json.dumps({"__metadata__": metadata} | entries, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > _LARGEST_HEADER:
+        raise OSError(f"Cannot save '{os.fspath(path)}': its names and strings take over 100 MB; save a .ckpt.")
+    with replacing(path) as temporary, open(temporary, "r+b") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for name in entries:
+            file.write(bytes_of(dense(arrays[name])))
+
+
+def _entries(arrays: dict[str, np.ndarray | Deferred]) -> dict[str, Any]:
+    """The header's description of each array, in the order of their bytes."""
+    entries, end, names = {}, 0, sorted(arrays)
+    types = {name: arrays[name].dtype.name for name in names}
+    for code, type_name in _TYPES.items():
+        for name in [name for name in names if types[name] == type_name]:
+            shape = arrays[name].shape
+            start, end = end, end + math.prod(shape) * arrays[name].dtype.itemsize
+            entries[name] = {"dtype": code, "shape": shape, "data_offsets": [start, end]}
+    return entries
 
 
 def read_safetensors(
-    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, salvages: bool = False
+    path: FileName,
+    wanted: Filter = lambda name: True,
+    empty: Allocator = np.empty,
+    salvages: bool = False,
+    defers: bool = False,
 ) -> Checkpoint:
     """Read the `wanted` values straight into arrays from `empty`. A cut or corrupt file is a ValueError that names it.
 
-    With `salvages`, a wrong checksum is only a warning.
+    With `salvages`, a wrong checksum is only a warning. With `defers`, arrays are checked and then left in the file.
     """
     with open(path, "rb") as file, reading(path, "safetensors", SafetensorError):
         # The library checks the header, but could only read into arrays of its own, which would need a second copy.
@@ -91,16 +114,18 @@ def read_safetensors(
         stated = metadata.get(_VERSION, "1")
         version = known_version(int(stated) if re.fullmatch("[0-9]{1,9}", stated) else stated[:20])
         written = {key: metadata[key] for key in (_CRC, _HEADER_CRC) if key in metadata}
-        values: dict[str, np.ndarray | str] = {}
+        values: dict[str, Content] = {}
+        kept = OpenFile(file, path) if defers else None
         for name, entry in sorted(entries.items()):
             is_wanted = wanted(name)
             if is_wanted or written:
                 array = _array_for(name, entry, empty)
-                Span(file, *(start + offset for offset in entry["data_offsets"])).read_into(bytes_of(array))
+                span = Span(file, *(start + offset for offset in entry["data_offsets"]))
+                span.read_into(bytes_of(array))
                 if written:
                     checksums.add(name, array)
                 if is_wanted:
-                    values[name] = array
+                    values[name] = array if kept is None else kept.left(array, [span])
         if not written.items() <= checksums.entries(metadata).items():
             report_wrong_checksum(path, salvages)
         texts = {key.removeprefix(_TEXT): text for key, text in sorted(metadata.items()) if key.startswith(_TEXT)}

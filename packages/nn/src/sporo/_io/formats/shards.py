@@ -36,7 +36,11 @@ def weights_in(folder: str) -> str:
 
 
 def read_shards(
-    path: FileName, wanted: Filter = lambda name: True, empty: Allocator = np.empty, salvages: bool = False
+    path: FileName,
+    wanted: Filter = lambda name: True,
+    empty: Allocator = np.empty,
+    salvages: bool = False,
+    defers: bool = False,
 ) -> Checkpoint:
     """Read the shards that the index at `path` lists, as `read_safetensors` reads one file."""
 
@@ -50,7 +54,7 @@ def read_shards(
             stored.add(name)
             return wanted(name)
 
-        part = read_safetensors(folder / shard, is_wanted, empty, salvages)
+        part = read_safetensors(folder / shard, is_wanted, empty, salvages, defers)
         if absent := listed - stored:
             raise FormatError(f"it lists '{min(absent)}' in {shard}, which does not hold it")
         return part

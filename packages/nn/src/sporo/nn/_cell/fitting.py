@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sporo import Type
-from sporo._core.extension import numpy_type, packed_form, peek
+from sporo._core.extension import in_passing, numpy_type, packed_form, peek
 from sporo.common import Tensor
 
 _NAMES_SHOWN = 5
@@ -41,6 +41,7 @@ def lost_in_conversion(name: str, source: Tensor, dtype: Type) -> str | None:
 
 def lost_in_loading(name: str, source: Tensor, target: Tensor) -> str | None:
     """Say what the target cannot hold, if anything."""
+    source = in_passing(source)
     if packed_form(target) and not packed_form(source) and not np.isfinite(peek(source)).all():
         return f"{name} holds an infinity or a NaN, which a quantized weight cannot hold"
     return lost_in_conversion(name, source, target.dtype)
@@ -53,7 +54,7 @@ def disagreements(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor]) 
     for key, target in targets.items():
         first = first_keys.setdefault(id(target), key)
         if sources[first] is not sources[key]:
-            one, other = (peek(sources[each].astype(target.dtype)).reshape(-1) for each in (first, key))
+            one, other = (peek(in_passing(sources[each]).astype(target.dtype)).reshape(-1) for each in (first, key))
             if not np.array_equal(one, other, equal_nan=True):
                 problems.append(
                     f"{first} and {key} are one tied tensor, but their values differ; leave one of them out"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sporo import ops
-from sporo._core.extension import QUANTIZABLE, HookHandle, check, packed_form, quantized
+from sporo._core.extension import QUANTIZABLE, HookHandle, check, in_passing, packed_form, quantized
 from sporo.common import Parameter, Tensor
 from sporo.nn._cell.fitting import disagreements, lost_in_loading, some
 from sporo.nn._cell.tree import CellTree
@@ -24,6 +24,7 @@ class IncompatibleKeys(NamedTuple):
 
 def overwrite(target: Tensor, value: Any) -> None:
     """Give a Parameter or a buffer new data. If either of the two is quantized, the Parameter then is."""
+    value = in_passing(value)
     if (kept := packed_form(target)) and not packed_form(value):
         floats = value if value.dtype in QUANTIZABLE else value.astype(target.dtype)
         value = quantized(floats.reshape(target.shape), kept.packing.bits, kept.is_transposed)
