@@ -53,3 +53,26 @@ def test_draws_in_place_have_their_distributions():
 def test_a_generator_decides_a_draw_in_place():
     first, second = (ops.zeros(5).exponential_(generator=ms.Generator().manual_seed(3)).tolist() for _ in range(2))
     assert first == second
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+@pytest.mark.parametrize("shape", [(7, 3), (8, 3), (2, 5), (4, 1), (3, 3, 3), (0, 3), (3, 0), (700, 200)])
+def test_a_filled_diagonal_is_numpys(shape, wraps):
+    want = np.zeros(shape)
+    np.fill_diagonal(want, 2, wraps)
+    turned = ops.zeros(shape[::-1]).T
+    for filled in (
+        turned.fill_diagonal(2, wraps),
+        ops.zeros(shape).fill_diagonal_(2, wraps),
+        turned.fill_diagonal_(2, wraps),
+    ):
+        np.testing.assert_array_equal(filled.asnumpy(), want)
+
+
+def test_a_few_elements_are_written_without_a_copy():
+    x = ops.zeros((1000, 1000)).add_(1)
+    before = ms._native.memory_stats()["in_use"]
+    ms._native.reset_peak_memory()
+    x.fill_diagonal_(2).put_(Tensor([1, 1, -1]), Tensor([3.0, 4.0, 5.0]), True)
+    assert ms._native.memory_stats()["peak"] - before < x.nbytes // 10
+    assert (x[0, :3].tolist(), x[-1, -1].item()) == ([2, 8, 1], 7)

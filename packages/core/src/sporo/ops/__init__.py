@@ -18,6 +18,7 @@ from sporo.ops._arrays.padding import *
 from sporo.ops._arrays.random import *
 from sporo.ops._arrays.sampling import *
 from sporo.ops._arrays.scatter import *
+from sporo.ops._arrays.scatter_in_place import *
 from sporo.ops._arrays.searching import *
 from sporo.ops._arrays.segments import *
 from sporo.ops._arrays.shape import *

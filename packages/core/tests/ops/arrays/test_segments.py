@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from op_table import Case, assert_close, between, brief_table, normal
 
+import sporo as ms
 from sporo import Parameter, Tensor, ops
 
 ROWS, RISING = np.array([2, 0, 2]), np.array([0, 0, 2, 2])
@@ -56,6 +57,51 @@ def test_a_scattered_division_rounds_integers_towards_zero_and_keeps_its_range()
     twice = Tensor([[0], [0]])
     assert ops.tensor_scatter_div(Tensor([-13, 5]), twice, Tensor([2, 3])).tolist() == [-2, 5]
     assert_close(ops.tensor_scatter_div(Tensor([1e38]), twice, Tensor([1e20, 1e20])), np.array([1e-2]))
+    for count in (41, 64):  # the product of the divisors leaves int64
+        assert ops.scatter_div(Tensor([2**63 - 1]), Tensor([0] * count), Tensor([6] * count)).tolist() == [0]
+    assert ops.scatter_div(Tensor(np.uint64([2**64 - 2])), Tensor([-1]), Tensor([2])).tolist() == [2**63 - 1]
+
+
+@pytest.mark.parametrize("write", [ops.scatter_mul, ops.scatter_div])
+def test_a_fraction_is_not_rounded_before_it_scales_integers(write):
+    with pytest.raises(TypeError, match="cannot take fractions"):
+        write(Tensor([100]), Tensor([0]), Tensor([2.5]))
+
+
+def test_unsigned_updates_are_subtracted():
+    rows, three = Tensor([0]), Tensor([3], ms.uint8)
+    for subtract in (ops.ScatterSub(), lambda x, _, y: ops.inplace_sub(x, y, (0,))):
+        assert subtract(Tensor([100.0]), rows, three).tolist() == [97]
+    for subtract in (ops.tensor_scatter_sub, ops.scatter_nd_sub):
+        assert subtract(Tensor([100.0]), rows[:, None], three).tolist() == [97]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", UFUNCS)
+def test_a_few_updates_do_not_copy_a_large_tensor(name, dtype):
+    x, y, rows = np.full((100000, 4), 3, dtype), np.array([[2] * 4, [4] * 4, [8] * 4], dtype), np.array([-1, 0, 99999])
+    for write, places in ((f"Scatter{name.title()}", rows), (f"ScatterNd{name.title()}", rows[:, None])):
+        target = Parameter(Tensor(x) + 0)
+        target.add_(0)  # it now has a buffer of its own
+        before = ms._native.memory_stats()["in_use"]
+        ms._native.reset_peak_memory()
+        getattr(ops, write)()(target, Tensor(places), Tensor(y))
+        assert ms._native.memory_stats()["peak"] - before < x.nbytes // 10
+        assert_close(target, joined(UFUNCS[name], x, rows, y))
+
+
+@pytest.mark.parametrize("name", UFUNCS)
+def test_a_write_to_a_large_tensor_has_the_gradient_of_the_copying_form(name, wrap):
+    def loss(x, y, spelling):
+        return (getattr(ops, f"{spelling}{name.title()}")()(x * 1, Tensor(ROWS[:, None]), y) ** 2).sum()
+
+    x, y = Tensor(between(0.5, 2, 50000, 2)), Tensor(between(0.5, 2, 3, 2))
+    of_copy = ms.grad(loss, (0, 1))(x, y, "TensorScatter")
+    assert_close(wrap(ms.grad(loss, (0, 1)))(x, y, "ScatterNd"), [each.asnumpy() for each in of_copy])
+
+
+def test_the_mean_of_large_integers_is_exact():
+    assert ops.SegmentMean()(Tensor([2**60 + 1, -3, -4]), Tensor([0, 1, 1])).tolist() == [2**60 + 1, -3]
 
 
 @pytest.mark.parametrize(("name", "empty"), [("Sum", 0), ("Min", 0), ("Prod", 1)])

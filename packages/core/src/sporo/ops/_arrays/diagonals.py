@@ -10,7 +10,7 @@ import numpy as np
 from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import when_large
 from sporo._core.base.symbolic.spans import span
-from sporo._core.dispatch.bind import as_tensor, constant
+from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL
 from sporo._core.dispatch.views import view, viewing
@@ -26,6 +26,7 @@ from sporo._core.tensor.dtypes import Type
 from sporo._core.tensor.spec import check_room
 from sporo.ops._arrays.joining import stack
 from sporo.ops._arrays.padding import pad
+from sporo.ops._arrays.scatter import put_entries
 from sporo.ops._arrays.shape import movedim, ravel, with_axes
 from sporo.ops._arrays.splitting import narrow
 from sporo.ops._functional.primitive import Primitive
@@ -264,12 +265,17 @@ class FillDiagonal(Primitive):
         self.fill_value, self.wrap = fill_value, wrap
 
     def __call__(self, input_x: Tensor) -> Tensor:
-        x = with_axes(input_x, 2)
-        if x.ndim > 2 and any(size != len(x) for size in x.shape):
-            raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {x.shape}.")
-        marks = np.zeros(x.shape, bool)
-        np.fill_diagonal(marks, True, self.wrap)
-        return E.where(constant(marks), converted(self.fill_value, x.dtype), x)
+        x = as_tensor(input_x)
+        return put_entries(x.reshape(x.size), 0, *self.entries(x), adds=False).reshape(x.shape)
+
+    def entries(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat positions to fill, and a value for each."""
+        shape = with_axes(x, 2).shape
+        if x.ndim > 2 and any(size != len(x) for size in shape):
+            raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {shape}.")
+        step = sum(math.prod(shape[axis + 1 :]) for axis in range(x.ndim))
+        count = -(-x.size // step) if self.wrap else min(shape)
+        return arange(count) * step, E.broadcast(converted(self.fill_value, x.dtype), (count,))
 
 
 def matrix_diag(

@@ -1,10 +1,10 @@
-"""Putting values at given positions. Those named `scatter_*` and `index_add` write their first argument."""
+"""Putting values at given positions. The public functions here return a copy."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,37 +15,37 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.dispatch.picking import SMALL
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
+from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.combining import MultiplyAlong, joining
 from sporo._core.primitives.elementwise import cast, full
-from sporo._core.primitives.gather import Put, PutAlong, Take, as_index
+from sporo._core.primitives.gather import Put, PutAlong, Take, WrapIndex, as_index
 from sporo._core.primitives.host import require
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import Slice, UpdateSlice, ranges_along, reshape
-from sporo._core.primitives.writes import adopt, update
+from sporo._core.primitives.writes import adopt, update, update_reshaped
 from sporo._core.tensor import dtypes
-from sporo._core.tensor.box import Box, Tensor
+from sporo._core.tensor.box import Box, Tensor, spec_of
+from sporo._core.tensor.dtypes import Type
+from sporo._core.tensor.spec import Spec
 from sporo.ops._arrays.gather import addressed_rows, axis_of
 from sporo.ops._arrays.indexing import replaced
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
-from sporo.ops._functional.state import assign
 from sporo.ops._math.arithmetic import div
 from sporo.ops._math.precision import converted
 
 __all__ = [
-    "IndexAdd", "IndexFill", "IndexPut", "InplaceAdd", "InplaceIndexAdd", "InplaceSub", "InplaceUpdate",
-    "InplaceUpdateV2", "MaskedScatter", "ScatterAdd", "ScatterAddWithAxis", "ScatterDiv", "ScatterMax", "ScatterMin",
-    "ScatterMul", "ScatterNd", "ScatterNdAdd", "ScatterNdDiv", "ScatterNdMax", "ScatterNdMin", "ScatterNdMul",
-    "ScatterNdSub", "ScatterNdUpdate", "ScatterNonAliasingAdd", "ScatterSub", "ScatterUpdate", "SparseToDense",
-    "TensorScatterAdd", "TensorScatterDiv", "TensorScatterElements", "TensorScatterMax", "TensorScatterMin",
-    "TensorScatterMul", "TensorScatterSub", "TensorScatterUpdate", "index_add", "index_fill", "inplace_add",
-    "inplace_index_add", "inplace_sub", "inplace_update", "scatter", "scatter_add", "scatter_div", "scatter_max",
-    "scatter_min", "scatter_mul", "scatter_nd", "scatter_nd_add", "scatter_nd_div", "scatter_nd_max", "scatter_nd_min",
-    "scatter_nd_mul", "scatter_nd_sub", "scatter_update", "select_scatter", "slice_scatter", "tensor_scatter_add",
-    "tensor_scatter_div", "tensor_scatter_elements", "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_mul",
-    "tensor_scatter_sub", "tensor_scatter_update",
+    "IndexFill", "IndexPut", "InplaceAdd", "InplaceSub", "InplaceUpdate", "InplaceUpdateV2", "MaskedScatter",
+    "ScatterAddWithAxis", "ScatterNd", "ScatterNonAliasingAdd", "SparseToDense", "TensorScatterAdd", "TensorScatterDiv",
+    "TensorScatterElements", "TensorScatterMax", "TensorScatterMin", "TensorScatterMul", "TensorScatterSub",
+    "TensorScatterUpdate", "index_fill", "inplace_add", "inplace_sub", "inplace_update", "scatter", "scatter_nd",
+    "select_scatter", "slice_scatter", "tensor_scatter_add", "tensor_scatter_div", "tensor_scatter_elements",
+    "tensor_scatter_max", "tensor_scatter_min", "tensor_scatter_mul", "tensor_scatter_sub", "tensor_scatter_update",
 ]  # fmt: skip
+
+Unit = Literal["rows", "points", "elements"]  # an index names a row, is a vector of coordinates, or is a flat position
 
 
 @fused
@@ -116,11 +116,65 @@ def scatter(input: Tensor, axis: int, index: Tensor, src: Tensor) -> Tensor:
     return tensor_scatter_elements(input, index, src, axis)
 
 
+def _groups(rows: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions in order, and where each one first stands among those."""
+    positions = WrapIndex(len(rows))(positions)
+    ordered = Take(0)(positions, ArgSort(0, False)(positions))
+    return ordered, Locate(False)(ordered, positions)
+
+
+def _quotients(rows: Tensor, positions: Tensor, divisors: Tensor) -> Tensor:
+    """For each position, its row divided by all the divisors that name it. No other row is read."""
+    groups = _groups(rows, positions)[1]
+
+    def products(dtype: Type) -> Tensor:
+        return Take(0)(joining(E.mul)(full(divisors.shape, 1, dtype), groups, cast(divisors, dtype)), groups)
+
+    found, product = Take(0)(rows, positions), products(dtypes.promote(rows.dtype, dtypes.float64))
+    if not dtypes.is_integer(rows.dtype):
+        return cast(found / product, rows.dtype)
+    whole = products(dtypes.uint64 if rows.dtype is dtypes.uint64 else dtypes.int64)
+    has_wrapped = abs(product - cast(whole, dtypes.float64)) > 2.0**62  # then it is beyond any dividend
+    return cast(E.where(has_wrapped, 0, div(found, E.where(has_wrapped, 1, whole), rounding_mode="trunc")), rows.dtype)
+
+
+def _joining_step(
+    x: Tensor, unit: Unit, indices: Any, updates: Any, operation: str
+) -> tuple[Spec, Any, Tensor, Tensor]:
+    """The Spec of x as rows, and the primitive and operands that then join the updates to it."""
+    if operation in ("mul", "div") and dtypes.is_integer(x.dtype) and as_tensor(updates).dtype.is_floating_point:
+        raise check.error(TypeError, f"a tensor of {x.dtype} cannot take fractions; convert it or the updates.")
+    if unit == "points":
+        rows, positions, updates = addressed_rows(x, indices, updates)
+    else:
+        rows = reshape(x, (x.size,)) if unit == "elements" else with_axes(x, 1)
+        positions, updates = _entries(rows, 0, indices, updates)
+    if operation == "sub":  # only now, since the updates may have come unsigned
+        operation, updates = "add", E.neg(updates)
+    elif operation == "div":
+        operation, updates = "put", _quotients(rows, positions, updates)
+    elif operation not in ("put", "add") and x.itemsize < 4 and below(8 * positions.size, len(rows)):
+        ordered, groups = _groups(rows, positions)  # the kernel widens all rows that it gets, so it gets only these
+        joined = joining(E.OPERATIONS[operation])(Take(0)(rows, ordered), groups, updates)
+        operation, updates = "put", Take(0)(joined, groups)
+    return spec_of(rows), Put(0, False) if operation == "put" else joining(E.OPERATIONS[operation]), positions, updates
+
+
 @fused
-def _scatter_nd(input_x: Tensor, indices: Tensor, updates: Tensor, operation: str | None) -> Tensor:
+def _joined(input_x: Tensor, unit: Unit, indices: Any, updates: Any, operation: str) -> Tensor:
     x = as_tensor(input_x)
-    put = Put(0, False) if operation is None else joining(E.OPERATIONS[operation])
-    return reshape(put(*addressed_rows(x, indices, updates)), x.shape)
+    rows, put, *operands = _joining_step(x, unit, indices, updates, operation)
+    return reshape(put(reshape(x, rows.shape), *operands), x.shape)
+
+
+def write_joined(x: Tensor, unit: Unit, indices: Any, updates: Any, operation: str) -> Tensor:
+    """Join updates to x in place: by "put", "add", "sub", "mul", "div", "maximum" or "minimum"."""
+    spec = _writable(x)._value.spec
+    if below(SMALL, spec.nbytes) and spec.is_c_order:
+        update_reshaped(x, *_joining_step(x, unit, indices, updates, operation))
+    else:
+        adopt(x, _joined(x, unit, indices, updates, operation))
+    return x
 
 
 def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
@@ -131,7 +185,7 @@ def tensor_scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> 
     >>> ops.tensor_scatter_update(Tensor([[1, 2], [3, 4]]), Tensor([[0, 1]]), Tensor([9])).tolist()
     [[1, 9], [3, 4]]
     """
-    return _scatter_nd(input_x, indices, updates, None)
+    return _joined(input_x, "points", indices, updates, "put")
 
 
 class TensorScatterUpdate(Primitive):
@@ -140,7 +194,7 @@ class TensorScatterUpdate(Primitive):
 
 def tensor_scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with updates added where `gather_nd` would read."""
-    return _scatter_nd(input_x, indices, updates, "add")
+    return _joined(input_x, "points", indices, updates, "add")
 
 
 class TensorScatterAdd(Primitive):
@@ -165,18 +219,17 @@ class ScatterNd(Primitive):
 
 def tensor_scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with the larger of each value and its updates, which lie where `gather_nd` would read."""
-    return _scatter_nd(input_x, indices, updates, "maximum")
+    return _joined(input_x, "points", indices, updates, "maximum")
 
 
 def tensor_scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with the smaller of each value and its updates, which lie where `gather_nd` would read."""
-    return _scatter_nd(input_x, indices, updates, "minimum")
+    return _joined(input_x, "points", indices, updates, "minimum")
 
 
-@fused
 def tensor_scatter_sub(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy with updates subtracted where `gather_nd` would read."""
-    return tensor_scatter_add(input_x, indices, E.neg(updates))
+    return _joined(input_x, "points", indices, updates, "sub")
 
 
 def _entries(x: Tensor, axis: int, indices: Any, updates: Tensor) -> tuple[Tensor, Tensor]:
@@ -211,26 +264,6 @@ def write_entries(x: Tensor, axis: int, indices: Any, updates: Tensor, adds: boo
         axis = check.axis(axis, x.ndim)
         update(x, Put(axis, adds), *_entries(x, axis, indices, updates))
     return x
-
-
-def scatter_add(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Add updates to the rows that the indices name, in place. Returns `input_x`."""
-    return write_entries(input_x, 0, indices, updates, True)
-
-
-def scatter_update(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Replace the rows that the indices name, in place. Of repeated indices, the last wins. Returns `input_x`."""
-    return write_entries(input_x, 0, indices, updates, False)
-
-
-def index_add(
-    x: Tensor, indices: Tensor, y: Tensor, axis: int, use_lock: bool = True, check_index_bound: bool = True
-) -> Tensor:
-    """Add `y` to the entries of an axis that the indices name. `x` is written, and returned.
-
-    Indices are always checked, and no lock is needed, so the two flags have no effect.
-    """
-    return write_entries(x, axis, indices, y, True)
 
 
 @fused
@@ -293,26 +326,6 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return E.where(mask, reshape(Take(0)(values, E.minimum(counts, source.size)), shape), x)
 
 
-class ScatterAdd(Primitive, calls=scatter_add):
-    def __init__(self, use_locking: bool = False) -> None:
-        self.use_locking = use_locking
-
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_add(input_x, indices, updates)
-
-
-class ScatterUpdate(ScatterAdd, calls=scatter_update):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_update(input_x, indices, updates)
-
-
-class ScatterNdUpdate(ScatterAdd):
-    """`ops.tensor_scatter_update`, in place."""
-
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return assign(input_x, tensor_scatter_update(input_x, indices, updates))
-
-
 class TensorScatterElements(Primitive, calls=tensor_scatter_elements):
     def __init__(self, axis: int = 0, reduction: str = "none") -> None:
         self.axis, self.reduction = axis, reduction
@@ -325,18 +338,6 @@ class MaskedScatter(Primitive):
     """A copy with the first elements of `source`, in order, where a Bool mask holds."""
 
     __call__ = staticmethod(masked_scatter)
-
-
-class IndexAdd(Primitive, calls=index_add):
-    def __init__(self, axis: int, use_lock: bool = True, check_index_bound: bool = True) -> None:
-        self.axis = axis
-
-    def __call__(self, x: Tensor, indices: Tensor, y: Tensor) -> Tensor:
-        return index_add(x, indices, y, self.axis)
-
-
-class InplaceIndexAdd(IndexAdd):
-    """The same as `IndexAdd`."""
 
 
 class InplaceAdd(Primitive):
@@ -353,7 +354,7 @@ class InplaceSub(InplaceAdd):
     """A copy, despite the name, with values subtracted from the rows `indices`."""
 
     def __call__(self, x: Tensor, input_v: Tensor) -> Tensor:
-        return super().__call__(x, E.neg(input_v))
+        return _joined(x, "rows", self.indices, input_v, "sub")
 
 
 class InplaceUpdateV2(Primitive):
@@ -387,21 +388,16 @@ def tensor_scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Ten
     >>> ops.tensor_scatter_mul(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
     [8.0, 64.0]
     """
-    return _scatter_nd(input_x, indices, updates, "mul")
+    return _joined(input_x, "points", indices, updates, "mul")
 
 
-@fused
 def tensor_scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """A copy, divided by the updates where `gather_nd` would read. Integers round towards zero.
 
     >>> ops.tensor_scatter_div(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
     [8.0, 1.0]
     """
-    x = as_tensor(input_x)
-    is_whole = dtypes.is_integer(x.dtype)
-    wide = dtypes.int64 if is_whole else dtypes.promote(x.dtype, dtypes.float64)  # a product may leave a narrow range
-    divisors = tensor_scatter_mul(full(x.shape, 1, wide), indices, cast(as_tensor(updates, x.dtype), wide))
-    return cast(div(cast(x, wide), divisors, rounding_mode="trunc" if is_whole else None), x.dtype)
+    return _joined(input_x, "points", indices, updates, "div")
 
 
 class TensorScatterSub(Primitive):
@@ -422,162 +418,6 @@ class TensorScatterMax(Primitive):
 
 class TensorScatterMin(Primitive):
     __call__ = staticmethod(tensor_scatter_min)
-
-
-def _join_rows(x: Tensor, indices: Tensor, updates: Tensor, operation: E.Elementwise) -> Tensor:
-    update(x, joining(operation), *_entries(_writable(x), 0, indices, updates))
-    return x
-
-
-class ScatterSub(ScatterAdd):
-    """Subtract the updates from the rows that the indices name, in place. Returns `input_x`.
-
-    >>> ops.ScatterSub()(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 2.0]
-    """
-
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_add(input_x, indices, E.neg(updates))
-
-
-def scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Multiply by the updates the rows that the indices name, in place. Returns `input_x`.
-
-    >>> ops.scatter_mul(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 64.0]
-    """
-    return _join_rows(input_x, indices, updates, E.mul)
-
-
-class ScatterMul(ScatterAdd, calls=scatter_mul):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_mul(input_x, indices, updates)
-
-
-def scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Divide by the updates the rows that the indices name, in place. Returns `input_x`.
-
-    >>> ops.scatter_div(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 1.0]
-    """
-    return scatter_nd_div(input_x, as_tensor(indices)[..., None], updates)
-
-
-class ScatterDiv(ScatterAdd, calls=scatter_div):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_div(input_x, indices, updates)
-
-
-def scatter_max(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Raise to at least their updates the rows that the indices name, in place. Returns `input_x`.
-
-    >>> ops.scatter_max(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 9.0])).tolist()
-    [8.0, 9.0]
-    """
-    return _join_rows(input_x, indices, updates, E.maximum)
-
-
-class ScatterMax(ScatterAdd, calls=scatter_max):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_max(input_x, indices, updates)
-
-
-def scatter_min(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    """Lower to at most their updates the rows that the indices name, in place. Returns `input_x`.
-
-    >>> ops.scatter_min(Tensor([8.0, 8.0]), Tensor([1, 1]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 2.0]
-    """
-    return _join_rows(input_x, indices, updates, E.minimum)
-
-
-class ScatterMin(ScatterAdd, calls=scatter_min):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_min(input_x, indices, updates)
-
-
-def scatter_nd_add(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_add`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_add(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 14.0]
-    """
-    return assign(input_x, tensor_scatter_add(input_x, indices, updates))
-
-
-class ScatterNdAdd(ScatterAdd, calls=scatter_nd_add):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_add(input_x, indices, updates)
-
-
-def scatter_nd_sub(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_sub`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_sub(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 2.0]
-    """
-    return assign(input_x, tensor_scatter_sub(input_x, indices, updates))
-
-
-class ScatterNdSub(ScatterAdd, calls=scatter_nd_sub):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_sub(input_x, indices, updates)
-
-
-def scatter_nd_mul(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_mul`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_mul(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 64.0]
-    """
-    return assign(input_x, tensor_scatter_mul(input_x, indices, updates))
-
-
-class ScatterNdMul(ScatterAdd, calls=scatter_nd_mul):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_mul(input_x, indices, updates)
-
-
-def scatter_nd_div(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_div`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_div(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 1.0]
-    """
-    return assign(input_x, tensor_scatter_div(input_x, indices, updates))
-
-
-class ScatterNdDiv(ScatterAdd, calls=scatter_nd_div):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_div(input_x, indices, updates)
-
-
-def scatter_nd_max(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_max`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_max(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 9.0])).tolist()
-    [8.0, 9.0]
-    """
-    return assign(input_x, tensor_scatter_max(input_x, indices, updates))
-
-
-class ScatterNdMax(ScatterAdd, calls=scatter_nd_max):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_max(input_x, indices, updates)
-
-
-def scatter_nd_min(input_x: Tensor, indices: Tensor, updates: Tensor, use_locking: bool = False) -> Tensor:
-    """`tensor_scatter_min`, in place. Returns `input_x`. No lock is needed, so `use_locking` has no effect.
-
-    >>> ops.scatter_nd_min(Tensor([8.0, 8.0]), Tensor([[1], [1]]), Tensor([2.0, 4.0])).tolist()
-    [8.0, 2.0]
-    """
-    return assign(input_x, tensor_scatter_min(input_x, indices, updates))
-
-
-class ScatterNdMin(ScatterAdd, calls=scatter_nd_min):
-    def __call__(self, input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter_nd_min(input_x, indices, updates)
 
 
 def inplace_add(x: Tensor, v: Tensor, indices: Any) -> Tensor:
@@ -610,15 +450,6 @@ def inplace_update(x: Tensor, v: Tensor, indices: Any) -> Tensor:
 class InplaceUpdate(InplaceAdd, calls=inplace_update):
     def __call__(self, x: Tensor, v: Tensor) -> Tensor:
         return inplace_update(x, v, self.indices)
-
-
-def inplace_index_add(var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
-    """Add updates to the entries of an axis that the indices name. `var` is written, and returned.
-
-    >>> ops.inplace_index_add(Tensor([[1, 2]]), Tensor([1]), Tensor([[5]]), 1).tolist()
-    [[1, 7]]
-    """
-    return index_add(var, indices, updates, axis)
 
 
 class ScatterNonAliasingAdd(TensorScatterAdd):

@@ -18,14 +18,14 @@ from sporo._core.primitives.shape import reshape, slice_axis
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
-from sporo.ops._arrays.gather import gather
 from sporo.ops._arrays.shape import with_axes
 from sporo.ops._functional.primitive import Primitive
+from sporo.ops._math.arithmetic import div
 from sporo.ops._math.rounding import largest_finite
 
 __all__ = [
     "SegmentMax", "SegmentMean", "SegmentMin", "SegmentProd", "SegmentSum", "UnsortedSegmentMax", "UnsortedSegmentMin",
-    "UnsortedSegmentProd", "UnsortedSegmentSum", "sparse_segment_mean", "unsorted_segment_max", "unsorted_segment_min",
+    "UnsortedSegmentProd", "UnsortedSegmentSum", "unsorted_segment_max", "unsorted_segment_min",
     "unsorted_segment_prod", "unsorted_segment_sum",
 ]  # fmt: skip
 
@@ -61,13 +61,18 @@ def _finite_range(dtype: Type) -> tuple[Any, Any]:
     return limits.min, limits.max
 
 
+def _members(ids: Tensor, count: int, ndim: int) -> Tensor:
+    """How many entries each segment has, along the first of `ndim` axes."""
+    return unsorted_segment_sum(E.full((*as_tensor(ids).shape, *[1] * (ndim - 1)), 1, dtypes.int64), ids, count)
+
+
 @fused
 def _segment_extreme(x: Tensor, ids: Tensor, count: int, largest: bool) -> Tensor:
     x = as_tensor(x)
     end = _finite_range(x.dtype)[not largest]
     start = math.copysign(math.inf, end) if x.dtype.is_floating_point else end
-    members = unsorted_segment_sum(E.full(x.shape, 1, dtypes.int64), ids, count)
-    return E.where(members > 0, reduce_segments(x, ids, count, start, E.maximum if largest else E.minimum), end)
+    extremes = reduce_segments(x, ids, count, start, E.maximum if largest else E.minimum)
+    return E.where(_members(ids, count, extremes.ndim) > 0, extremes, end)
 
 
 def unsorted_segment_max(x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
@@ -98,6 +103,7 @@ class UnsortedSegmentMin(Primitive, calls=unsorted_segment_min):
         return unsorted_segment_min(input_x, segment_ids, num_segments)
 
 
+@fused
 def unsorted_segment_prod(x: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
     """For each id below `num_segments`, the product of the entries that have it.
 
@@ -124,9 +130,11 @@ def _of_sorted(reduce: Callable[..., Tensor], x: Tensor, segment_ids: Tensor, em
 
 
 def _segment_mean(x: Tensor, ids: Tensor, count: int) -> Tensor:
-    members = unsorted_segment_sum(E.full((len(x), *[1] * (x.ndim - 1)), 1, dtypes.int64), ids, count)
-    wide = E.cast(x, dtypes.float64 if dtypes.is_integer(x.dtype) else dtypes.widened(x.dtype))
-    return E.cast(unsorted_segment_sum(wide, ids, count) / E.maximum(members, 1), x.dtype)
+    members = E.maximum(_members(ids, count, x.ndim), 1)
+    if dtypes.is_integer(x.dtype):
+        sums = unsorted_segment_sum(x if x.itemsize == 8 else E.cast(x, dtypes.int64), ids, count)
+        return E.cast(div(sums, E.cast(members, sums.dtype), rounding_mode="trunc"), x.dtype)
+    return E.cast(unsorted_segment_sum(E.cast(x, dtypes.widened(x.dtype)), ids, count) / members, x.dtype)
 
 
 class SegmentSum(Primitive):
@@ -182,12 +190,3 @@ class SegmentProd(Primitive):
 
     def __call__(self, input_x: Tensor, segment_ids: Tensor) -> Tensor:
         return _of_sorted(unsorted_segment_prod, input_x, segment_ids, 1)
-
-
-def sparse_segment_mean(x: Tensor, indices: Tensor, segment_ids: Tensor) -> Tensor:
-    """`SegmentMean` of the rows of `x` that the indices name, as for a bag of embeddings.
-
-    >>> ops.sparse_segment_mean(Tensor([2.0, 5.0, 3.0]), Tensor([0, 2, 2]), Tensor([0, 0, 1])).tolist()
-    [2.5, 3.0]
-    """
-    return _of_sorted(_segment_mean, gather(x, indices, 0), segment_ids)

@@ -9,7 +9,7 @@ from sporo._core.dispatch.bind import as_tensor
 from sporo._core.primitives.gather import CheckLabels, as_index
 from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.gather import gather
-from sporo.ops._arrays.scatter import scatter_update
+from sporo.ops._arrays.scatter_in_place import scatter_update
 from sporo.ops._arrays.searching import searchsorted
 from sporo.ops._arrays.segments import unsorted_segment_sum
 from sporo.ops._arrays.sorting import sort

@@ -19,12 +19,11 @@ from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
 from sporo.ops._arrays.indexing import write_at
 from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
 from sporo.ops._arrays.scatter import (
-    index_add,
     masked_scatter,
-    put_entries,
     spread_over_entries,
     write_elements,
     write_entries,
+    write_joined,
 )
 from sporo.ops._math.arithmetic import scaled
 from sporo.ops._math.rounding import FLOAT_FORMATS
@@ -246,7 +245,7 @@ class InPlaceMethods(Box):
         >>> ops.zeros((2, 2)).index_add_(0, Tensor([1]), Tensor([[2.0, 3.0]])).tolist()
         [[0.0, 0.0], [2.0, 3.0]]
         """
-        return index_add(self, index, scaled(source, alpha, self), dim)
+        return ops.index_add(self, index, scaled(source, alpha, self), dim)
 
     def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
         """Fill with normal numbers."""
@@ -299,7 +298,7 @@ class InPlaceMethods(Box):
         >>> ops.zeros((2, 2)).fill_diagonal_(7).tolist()
         [[7.0, 0.0], [0.0, 7.0]]
         """
-        return become(self, ops.FillDiagonal(fill_value, wrap)(self))
+        return write_joined(self, "elements", *ops.FillDiagonal(fill_value, wrap).entries(self), "put")
 
     def index_copy_(self: Tensor, dim: int, index: Tensor, tensor: Tensor) -> Tensor:
         """Overwrite entry `index[i]` along `dim` with entry i of `tensor`. Of repeated indices, the last wins.
@@ -335,5 +334,4 @@ class InPlaceMethods(Box):
         >>> ops.zeros((2, 2)).put_(Tensor([1, -1]), Tensor([5.0, 6.0])).tolist()
         [[0.0, 5.0], [0.0, 6.0]]
         """
-        flat = put_entries(ops.ravel(self), 0, ops.ravel(index), ops.ravel(source), bool(accumulate))
-        return become(self, flat.reshape(self.shape))
+        return write_joined(self, "elements", ops.ravel(index), ops.ravel(source), "add" if accumulate else "put")
