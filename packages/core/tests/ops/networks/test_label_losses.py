@@ -44,3 +44,15 @@ test_losses = brief_table(CASES)
 def test_the_operator_marks_the_true_classes():
     marks = ops.MultilabelMarginLoss()(ops.zeros((3, 4)), Tensor(LISTS))[1]
     assert marks.tolist() == [[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 1, 0]]
+
+
+def test_a_multilabel_margin_needs_no_table_of_all_pairs():
+    classes = 200000
+    labels = ops.where(ops.arange(classes) < 1000, ops.arange(classes), -1)
+    assert ops.multilabel_margin_loss(ops.zeros(classes), labels).item() == 1000 * (classes - 1000) / classes
+
+
+def test_a_multilabel_margin_of_scores_that_are_not_finite():
+    scores = Tensor([[0, np.nan, 0], [np.nan, 0, 0], [0, -np.inf, 0.5], [np.inf, 0, 0], [0, np.inf, 0]])
+    losses = ops.multilabel_margin_loss(scores, Tensor([[0, -1, -1]] * 5), "none")
+    np.testing.assert_array_equal(losses.asnumpy(), [np.nan, np.nan, 0.5, 0, np.inf])

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
+from sporo._core.primitives.argsort import ArgSort
+from sporo._core.primitives.bins import Locate
 from sporo._core.primitives.gather import CheckLabels, PutAlong, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
 from sporo._core.primitives.shape import reshape
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
+from sporo.ops._arrays.padding import pad
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.norms import vector_norm
@@ -150,9 +155,13 @@ def _multilabel_margin(input: Tensor, target: Tensor, reduction: str) -> tuple[T
     is_listed = E.eq(reductions.cumsum(E.cast(labels < 0, dtypes.int64), -1), 0)
     labels = CheckLabels(x.shape[-1], "label")(E.where(is_listed, labels, 0))
     marks = PutAlong(x.ndim - 1, True)(E.full(x.shape, 0, dtypes.int32), labels, E.cast(is_listed, dtypes.int32))
-    gaps = E.relu(1 - take_along(x, x.ndim - 1, labels)[..., :, None] + x[..., None, :])
-    counts = is_listed[..., :, None] & E.eq(marks, 0)[..., None, :]
-    losses = reductions.sum(E.where(counts, gaps, 0), (-2, -1)) / x.shape[-1]
+    # The rivals that come within 1 of a true class are the first few in order. So no table of all pairs is needed.
+    axis, wide = x.ndim - 1, E.cast(x, dtypes.float64)
+    keys = E.where(marks > 0, math.inf, E.where(E.ne(wide, wide), -math.inf, -wide))  # a NaN reaches every sum
+    order, margins = ArgSort(axis, False)(keys), 1 - take_along(wide, axis, labels)
+    counts = Locate(False)(take_along(keys, axis, order), margins)
+    rivals = take_along(pad(reductions.cumsum(take_along(wide, axis, order), -1), (1, 0)), axis, counts)
+    losses = reductions.sum(E.where(is_listed & (counts > 0), counts * margins + rivals, 0), -1) / x.shape[-1]
     return reduced(losses, reduction, dtypes.floating(input.dtype)), E.minimum(marks, 1)
 
 
