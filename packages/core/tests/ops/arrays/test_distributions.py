@@ -58,3 +58,14 @@ def test_a_compiled_draw_is_new_each_time(draw):
 def test_a_count_that_the_dtype_cannot_hold_is_an_error():
     with pytest.raises(ValueError, match="more than Int8 can hold"):
         ops.random_poisson((2,), Tensor(1e3), dtype=ms.int8)
+
+
+@pytest.mark.parametrize("size", [1, 100, 20000])
+def test_draws_of_any_size_have_their_mean_and_variance(size):
+    """A refused number that was not drawn again, or was drawn for another place, would widen the spread."""
+    ms.set_seed(0)
+    given = Tensor([10.0, 1e4])
+    for draw in (ops.random_gamma, ops.random_poisson):
+        drawn = ops.cat([draw((size,), given) for _ in range(min(20000 // size, 1000))])
+        scores = ((drawn - given) / given.sqrt()).asnumpy()
+        assert abs(np.array([scores.mean(0), scores.std(0) - 1])).max() < 4 / len(scores) ** 0.5

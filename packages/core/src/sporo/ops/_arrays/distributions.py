@@ -12,8 +12,9 @@ from sporo._core.base import check
 from sporo._core.dispatch.bind import as_tensor
 from sporo._core.dispatch.fusing import fused
 from sporo._core.primitives import elementwise as E
-from sporo._core.primitives.gather import CheckLabels, arange, as_index
+from sporo._core.primitives.gather import CheckLabels, Put, Take, arange, as_index, take_along
 from sporo._core.primitives.host import require
+from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import stop_gradient
 from sporo._core.primitives.streams import RandomStream, stream_for
 from sporo._core.tensor import dtypes
@@ -36,13 +37,23 @@ __all__ = [
 _SMALL_RATE = 10.0
 
 
-def _first_accepted(attempt: Callable[[], tuple[Tensor, Tensor]], rounds: int, otherwise: Tensor) -> Tensor:
-    """Rejection sampling with a fixed number of rounds, so that it compiles. All fail with a chance below 1e-9."""
-    result = otherwise
-    for _ in range(rounds):
-        candidate, is_accepted = attempt()
-        result = E.where(is_accepted, candidate, result)
-    return result
+def _first_accepted(attempt: Callable[[Tensor], tuple[Tensor, Tensor]], given: Tensor, refused: float) -> Tensor:
+    """Rejection sampling with fixed shapes, so that it compiles. An attempt refuses at most this share, on average.
+
+    Only the refused are tried again, in a vector with room to spare. A number is missed with a chance below 1e-9.
+    """
+    result, is_accepted = attempt(given)
+    room = math.ceil(int(given.size) * refused + 4 * math.sqrt(given.size))  # by Hoeffding's bound
+    if 2 * room < given.size:
+        is_refused = E.cast(~is_accepted, dtypes.int64).reshape(-1)
+        slots = E.minimum(CumSum(0)(is_refused) * is_refused, room)  # the accepted share slot 0
+        spare = E.full((room + 1,), _SMALL_RATE, given.dtype)  # which suits every attempt
+        again = Put(0, False)(spare, slots, given.reshape(-1))
+        retried = Take(0)(_first_accepted(attempt, again, refused), slots)
+        return E.where(is_accepted, result, retried.reshape(given.shape))
+    candidates, are_accepted = attempt(E.broadcast(given, (math.ceil(math.log(1e-9, refused)) - 1, *given.shape)))
+    first = E.cast(are_accepted, dtypes.int32).argmax(0, True)
+    return E.where(is_accepted, result, take_along(E.where(are_accepted, candidates, E.ceil(given)), 0, first)[0])
 
 
 @fused
@@ -58,13 +69,13 @@ def random_gamma(shape: Any, alpha: Tensor, seed: int | None = None) -> Tensor:
     alpha = E.cast(given, wide)
     centre = E.where(alpha < 1, alpha + 1, alpha) - 1 / 3
 
-    def attempt() -> tuple[Tensor, Tensor]:  # Marsaglia and Tsang's method, which accepts at least 95%
-        normal = draw_normal(stream, sizes, wide)
+    def attempt(centre: Tensor) -> tuple[Tensor, Tensor]:  # Marsaglia and Tsang's method
+        normal = draw_normal(stream, centre.shape, wide)
         cube = E.maximum(1 + normal / E.sqrt(9 * centre), 1e-100) ** 3
         bound = normal * normal / 2 + centre * (1 - cube + E.log(cube))
-        return centre * cube, E.log(1 - draw_uniform(stream, sizes, wide)) < bound
+        return centre * cube, E.log(1 - draw_uniform(stream, centre.shape, wide)) < bound
 
-    drawn = _first_accepted(attempt, 7, centre)
+    drawn = _first_accepted(attempt, E.broadcast(centre, sizes), 0.05)
     lowered = drawn * (1 - draw_uniform(stream, sizes, wide)) ** (1 / alpha)  # from alpha + 1 back to alpha
     return E.cast(E.where(alpha < 1, lowered, drawn), dtypes.floating(given.dtype))
 
@@ -83,24 +94,25 @@ def _few_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
     chance = total = E.exp(-rate)
     for events in range(1, 45):
         count = count + (share >= total)
-        chance = chance * rate / events
+        chance = chance * rate * (1 / events)
         total = total + chance
     return count
 
 
 def _many_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
-    """By Hörmann's transformed rejection, which from the small rate on accepts about 75% or more."""
-    b = 0.931 + 2.53 * E.sqrt(rate)
-    a, height = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
+    """By Hörmann's transformed rejection, which holds from the small rate on."""
 
-    def attempt() -> tuple[Tensor, Tensor]:
-        u, v = draw_uniform(stream, sizes, dtypes.float64) - 0.5, 1 - draw_uniform(stream, sizes, dtypes.float64)
+    def attempt(rate: Tensor) -> tuple[Tensor, Tensor]:
+        b = 0.931 + 2.53 * E.sqrt(rate)
+        a, height = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4)
+        u = draw_uniform(stream, rate.shape, dtypes.float64) - 0.5
+        v = 1 - draw_uniform(stream, rate.shape, dtypes.float64)
         edge = E.maximum(0.5 - abs(u), 1e-9)
         count = E.floor((2 * a / edge + b) * u + rate + 0.43)
         log_chance = count * E.log(rate) - rate - lgamma(E.maximum(count, 0) + 1)
         return count, (count >= 0) & (E.log(v * height / (a / (edge * edge) + b)) <= log_chance)
 
-    return _first_accepted(attempt, 16, E.floor(rate))
+    return _first_accepted(attempt, E.broadcast(rate, sizes), 0.25)
 
 
 @fused
