@@ -225,9 +225,9 @@ NO_ROW = {
     """: "it describes or marks a tensor, and reads no element",
     r"""(?x)
         ops\.(scalar_to_tensor|tuple_to_array|laplace|standard_laplace|mirror_pad|sequence_mask|strided_slice
-        |fast_gelu|clip_by_(global_)?norm|swiglu|rotary_position_embedding)
+        |fast_gelu|clip_by_(global_)?norm|swiglu|rotary_position_embedding|multi_scale_deformable_attn_function)
         | nn\.(FastGelu|\w+BnAct|\w*EmbeddingLookup|OneHot|PSNR|SSIM|CentralCrop|ClipByNorm|Pad|Tri[lu]|Unfold|MatMul
-        |SoftmaxCrossEntropyWithLogits|[DIL]i?Gamma|LBeta|ReduceLogSumExp|(Dice|Focal|RMSE|SampledSoftmax)Loss|LossBase|get_activation)
+        |SoftmaxCrossEntropyWithLogits|Range|[DIL]i?Gamma|LBeta|ReduceLogSumExp|(Dice|Focal|RMSE|SampledSoftmax)Loss|LossBase|get_activation)
     """: "PyTorch has none",
 }
 # Variants that are timed but not compared, by a pattern for the call followed by its dtype or by "gradient".

@@ -215,6 +215,8 @@ WRITTEN = {
         mint.randn_like(x)
         mint.randint(0, 100, (a, b))
         mint.randperm(n)
+        ops.random_poisson((), 20 * p) | torch.poisson(20 * p)
+        ops.random_gamma((), 5 * p) | torch._standard_gamma(5 * p)
         p.bernoulli()
         x.normal_()
         x.uniform_()

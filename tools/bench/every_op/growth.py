@@ -31,7 +31,7 @@ FIXED_AXES = {
 INDEXED = r"one_hot|OneHot|Embedding|scatter_nd|bincount|unique|sequence_mask"  # other calls index only beside floats
 NEAR_ONE = r"prod$"  # a long product of other numbers overflows, or is subnormal
 NO_TIES = r"sort$|quantile|median|top_?k"  # PyTorch orders equal elements in no fixed way
-NOT_INDEXED = r"ldexp|\.cov"
+NOT_INDEXED = r"ldexp|\.cov|CosineEmbedding"
 
 
 def large_elements(call: Call) -> int:
