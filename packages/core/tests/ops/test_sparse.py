@@ -212,3 +212,26 @@ def test_it_can_be_copied_pickled_and_printed():
 def test_errors(kind, pattern, call):
     with pytest.raises(kind, match=pattern):
         call()
+
+
+def test_an_unsigned_operand_is_subtracted():
+    x, three = Tensor([[1.0, 0.0]]).to_csr(), Tensor([[3, 0]], ms.uint8)
+    assert (x - three).tolist() == (x - three.to_csr()).to_dense().tolist() == [[-2, 0]]
+
+
+def test_a_numpy_array_may_stand_on_the_left():
+    x, dense = Tensor([[2.0, 0.0]]).to_coo(), np.float32([[3, 4]])
+    assert [(dense * x).to_dense().tolist(), (dense + x).tolist(), (dense - x).tolist()] == [
+        [[6, 0]],
+        [[5, 4]],
+        [[1, 4]],
+    ]
+
+
+def test_vmap_shares_a_sparse_tensor_but_does_not_map_over_it():
+    x, rows = Tensor([[2.0, 0.0], [0.0, 3.0]]).to_csr(), Tensor([[1.0, 1.0], [0.0, 2.0]])
+    assert ms.vmap(lambda a, b: a @ b, (None, 0))(x, rows).tolist() == [[2, 3], [0, 6]]
+    with pytest.raises(TypeError, match="no axis to map. Give it None in in_axes"):
+        ms.vmap(lambda a, b: a @ b)(x, rows)
+    with pytest.raises(TypeError, match="out_axes"):
+        ms.vmap(lambda b: x * b)(rows)

@@ -37,6 +37,11 @@ def with_patterns(derived: Any, original: Any) -> Any:
     return unflatten(structure, (old if mark else new for new, old, mark in zip(found, before, marks, strict=True)))
 
 
+def in_patterns(tree: Any) -> list[bool]:
+    """For each leaf, whether it is part of a Composite's pattern."""
+    return _pattern_marks(flatten(tree)[1])
+
+
 def _pattern_marks(structure: Structure) -> list[bool]:
     if structure is None:
         return [False]

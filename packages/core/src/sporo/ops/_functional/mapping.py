@@ -21,7 +21,10 @@ __all__ = ["recompute", "vmap"]
 def _axis_for_each_leaf(name: str, axes: Any, nested: Any) -> list[int | None]:
     """`axes` is nested like `nested`, but may stop early: one entry then stands for all that lies below."""
     if not isinstance(axes, tuple | list):
-        return [axes] * len(tree.leaves(nested))
+        in_patterns = tree.in_patterns(nested)
+        if axes is not None and any(in_patterns):
+            raise TypeError(f"vmap: a sparse tensor has no axis to map. Give it None in {name}, or map its values.")
+        return [axes] * len(in_patterns)
     parts = nested if isinstance(nested, tuple | list) else (nested,)
     if len(parts) != len(axes):
         raise ValueError(f"vmap: {name} {axes} has {len(axes)} entries for {len(parts)} values.")

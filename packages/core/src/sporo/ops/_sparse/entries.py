@@ -117,7 +117,12 @@ class Entries(tree.Composite):
         return self._plus(other) if isinstance(other, Entries) else self.to_dense() + other
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        if not isinstance(other, Entries):
+            return self.to_dense() - other
+        return self + -other.astype(dtypes.promote(self.dtype, other.dtype))  # first, since it may be unsigned
+
+    def __rsub__(self, other: Any) -> Tensor:
+        return as_tensor(other) - self.to_dense()
 
     def __mul__(self, other: Any) -> Self:
         return self._with_values(self.values * self._read(other))
@@ -125,7 +130,8 @@ class Entries(tree.Composite):
     def __truediv__(self, other: Any) -> Self:
         return self._with_values(self.values / self._read(other))
 
-    __rmul__ = __mul__
+    __radd__, __rmul__ = __add__, __mul__
+    __array_ufunc__ = None  # or NumPy would make an array of sparse tensors
 
     def _with_values(self, values: Tensor) -> Self:
         made: Self = self._format(self._places, values)
