@@ -28,7 +28,9 @@ FIXED_AXES = {
     r"\.cross$": {"input": (-1,), "other": (-1,)},
     r"\.(LSTM|GRU|RNN)$": {"hx": (0,)},
 }
-INDEXED = r"one_hot|OneHot|Embedding|scatter_nd|bincount|unique|sequence_mask"  # other calls index only beside floats
+INDEXED = (
+    r"one_hot|OneHot|Embedding(?!Loss)|scatter_nd|bincount|unique|sequence_mask"  # others index only beside floats
+)
 NEAR_ONE = r"prod$"  # a long product of other numbers overflows, or is subnormal
 NO_TIES = r"sort$|quantile|median|top_?k"  # PyTorch orders equal elements in no fixed way
 NOT_INDEXED = r"ldexp|\.cov|CosineEmbedding"
