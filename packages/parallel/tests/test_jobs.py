@@ -19,9 +19,11 @@ slow = pytest.mark.slow
         ("planned", 2, QUICKEST),
         ("planned", 4, ["check_a_pipeline_with_tied_weights_dropout_and_loss_scaling"]),
         ("planned", 2, ["check_a_pipeline_adds_up_halves_in_float32"]),
+        ("language_models", 2, ["check_tensor_parallelism", "check_sharded_data_parallelism"]),
         ("checkpoints", 2, []),
         ("replicas", 2, []),
         pytest.param("planned", 2, [], marks=slow),
+        pytest.param("language_models", 4, [], marks=slow),
         *[pytest.param(job, 4, [], marks=slow) for job in ("collectives", "data_parallel", "planned", "replicas")],
     ],
 )

@@ -19,6 +19,7 @@ from sporo.nn._cell.narrowed import Recalled
 from sporo.ops._networks.attention import attention
 from sporo.parallel._planning import rules
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace
+from sporo.parallel._planning.vocabulary import AddRows, Summarize, TakeRows
 
 RNG = np.random.default_rng(0)
 SIDES = 2
@@ -165,6 +166,9 @@ def test_every_rule_on_simulated_ranks():
     assert with_rules - split == {
         Hint,
         Replace,
+        TakeRows,
+        AddRows,
+        Summarize,
         Recalled,  # never in a trace
         primitives.shape._Ranged,
         primitives.scans.Scan,

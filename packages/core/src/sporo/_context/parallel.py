@@ -114,10 +114,12 @@ def _requirements() -> dict[str, tuple[Callable[[Any], bool], str]]:
             lambda value: _is_table(
                 value,
                 parallel_optimizer_threshold=lambda kilobytes: type(kilobytes) is int and kilobytes >= 0,
+                optimizer_level=lambda level: level in ("level1", "level2", "level3"),
                 gradient_accumulation_shard=lambda flag: flag in (True, False),
                 optimizer_weight_shard_size=lambda ranks: ranks in (-1, size),
             ),
-            'a dict such as {"parallel_optimizer_threshold": 64}, in KB. State is always split over all ranks.',
+            'a dict such as {"optimizer_level": "level3", "parallel_optimizer_threshold": 64}, in KB. State is always '
+            "split over all ranks.",
         ),
         "pipeline_config": (
             lambda value: _is_table(
@@ -137,6 +139,7 @@ def set_auto_parallel_context(**kwargs: Any) -> None:
     - In data parallelism: `gradients_mean`, `gradient_fp32_sync` and `comm_fusion`. Ranks always start from rank 0's
       weights, so `parameter_broadcast` has no effect.
     - `enable_parallel_optimizer` and `parallel_optimizer_config`: each rank holds a part of the optimizer's state.
+      In the automatic modes, `{"optimizer_level": "level3"}` splits the weights and their gradients too.
     - In the automatic modes: `full_batch`, `dataset_strategy`, `search_mode` and `pipeline_stages`.
     - `device_num` and `global_rank` must be those of the job.
 

@@ -55,6 +55,7 @@ from sporo._core.graph.passes.common_subexpressions import merge_common_subexpre
 from sporo._core.graph.passes.constant_folding import SMALL
 from sporo._core.graph.passes.dead_code import drop_dead_code
 from sporo._core.graph.passes.identities import drop_identities
+from sporo._core.graph.passes.idioms.recognition import recognise_idioms
 from sporo._core.graph.passes.pipeline import optimize
 from sporo._core.graph.recorder import Recorder
 from sporo._core.graph.signature import Arguments
@@ -106,6 +107,7 @@ from sporo._core.primitives.gather import (
 from sporo._core.primitives.host import PythonStep, Require, require
 from sporo._core.primitives.matmul import MatMul, Product
 from sporo._core.primitives.normalize import FixedBatchNorm, GroupNorm, LayerNorm
+from sporo._core.primitives.norms import SumOf
 from sporo._core.primitives.pool import MaxPool, SumPool
 from sporo._core.primitives.quantized import Packing
 from sporo._core.primitives.quantized_tensors import QUANTIZABLE, Quantized, packed_form, quantized

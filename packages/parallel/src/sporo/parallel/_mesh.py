@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ import numpy as np
 
 from sporo._core.extension import Shape
 from sporo.communication._groups import Group, World
+from sporo.parallel._sections import PLAIN, Sections, runs_of, share_of
 
 
 class Mesh(NamedTuple):
@@ -20,6 +22,7 @@ class Mesh(NamedTuple):
     stages: int = 1
     rank: int = 0
     world: World | None = None
+    wide_axes: int = 0  # so many of the first axes lead from one host to another
 
     @property
     def stage_size(self) -> int:
@@ -48,12 +51,24 @@ def prime_factors(number: int) -> tuple[int, ...]:
     return () if factor is None else (factor, *prime_factors(number // factor))
 
 
+def arranged(size: int, stages: int, per_host: int, rank: int = 0, world: World | None = None) -> Mesh:
+    """The mesh of so many ranks, where each run of `per_host` shares a host."""
+    near = math.gcd(size // stages, per_host)
+    wide = prime_factors(size // stages // near)
+    return Mesh(wide + prime_factors(near), stages, rank, world, len(wide))
+
+
+def ranks_per_host(world: World) -> int:
+    return math.gcd(*[len(list(run)) for _, run in itertools.groupby(world.hosts)])
+
+
 class Layout(NamedTuple):
     """Where a tensor is stored. Each axis of the mesh, in turn, cuts one axis of the tensor or none."""
 
     mesh: Mesh
     cuts: tuple[int | None, ...]
     stage: int | None = None  # the only one that holds it
+    packing: tuple[tuple[int, Sections], ...] = ()  # the axes that are cut and have sections
 
     @property
     def is_whole(self) -> bool:
@@ -66,14 +81,16 @@ class Layout(NamedTuple):
     def parts(self, ndim: int) -> tuple[int, ...]:
         return parts_along(ndim, self.cuts, self.mesh.axes)
 
-    def ranges(self, shape: Shape) -> tuple[range, ...]:
-        """This rank's part."""
-        ranges = [range(size) for size in shape]
+    def sections(self, axis: int) -> Sections:
+        return dict(self.packing).get(axis, PLAIN)
+
+    def runs(self, shape: Shape) -> list[list[range]]:
+        """This rank's positions along each axis."""
+        runs = [runs_of(size, self.sections(axis)) for axis, size in enumerate(shape)]
         for axis, cut in enumerate(self.cuts):
             if cut is not None:
-                length, at = len(ranges[cut]) // self.mesh.axes[axis], self.mesh.coordinate(axis)
-                ranges[cut] = ranges[cut][at * length : (at + 1) * length]
-        return tuple(ranges)
+                runs[cut] = [share_of(run, self.mesh.coordinate(axis), self.mesh.axes[axis]) for run in runs[cut]]
+        return runs
 
 
 def parts_along(ndim: int, cuts: Sequence[int | None], sizes: Sequence[int]) -> tuple[int, ...]:

@@ -23,7 +23,12 @@ def state_of(optimizer: Any) -> list[tuple[Parameter, Parameter]]:
     return pairs
 
 
-def is_worth_splitting(state: Parameter, weight: Parameter) -> bool:
+def splits_weights() -> bool:
+    level = get_auto_parallel_context("parallel_optimizer_config").get("optimizer_level")
+    return level == "level3" and get_auto_parallel_context("enable_parallel_optimizer")
+
+
+def is_worth_splitting(state: Any, weight: Any) -> bool:
     threshold = get_auto_parallel_context("parallel_optimizer_config").get("parallel_optimizer_threshold", 0)
     is_wanted = weight.parallel_optimizer and not weight.layerwise_parallel
     return is_wanted and state.size > 0 and spec_of(weight).nbytes >= threshold * 1024
@@ -31,6 +36,11 @@ def is_worth_splitting(state: Parameter, weight: Parameter) -> bool:
 
 def split_state(optimizer: Any, mesh: Mesh) -> None:
     """Along the first axis that divides evenly. State with none stays whole."""
+    if get_auto_parallel_context("parallel_optimizer_config").get("optimizer_level", "level1") != "level1":
+        raise ValueError(
+            'To split gradients or weights, as optimizer_level asks, set parallel_mode="semi_auto_parallel". With no '
+            "call of shard, that is data parallelism over the whole batch."
+        )
     for state, weight in state_of(optimizer):
         axis = next((axis for axis, size in enumerate(state.shape) if size % mesh.stage_size == 0), None)
         if link_of(state) is None and axis is not None and is_worth_splitting(state, weight):

@@ -28,7 +28,6 @@ from sporo._core.extension import (
     Primitive,
     Recipe,
     Shape,
-    Slice,
     Spec,
     Value,
     active_layers,
@@ -50,6 +49,9 @@ from sporo.common import Tensor
 from sporo.common import initializer as rules
 from sporo.communication import _collectives as C
 from sporo.parallel._mesh import Layout
+from sporo.parallel._sections import by_section, picked
+
+Runs = list[list[range]]  # for each axis
 
 _STREAMING = {
     kind._initialize
@@ -76,33 +78,39 @@ def streaming_recipe(tensor: Box) -> Recipe | None:
 
 
 class _Window:
-    """Stands for a whole array before an initializer, and keeps only what falls within the ranges."""
+    """Stands for a whole array before an initializer, and keeps only what falls within the runs."""
 
-    def __init__(self, shape: Shape, ranges: tuple[range, ...], dtype: Any) -> None:
-        self.shape, self.ranges, self.dtype, self.flat = shape, ranges, dtype, self
-        self.part = np.zeros([len(each) for each in ranges], dtype)
+    def __init__(self, shape: Shape, runs: Runs, dtype: Any) -> None:
+        self.shape, self.dtype, self.flat = shape, dtype, self
+        self.positions = [np.concatenate([np.arange(run.start, run.stop) for run in each]) for each in runs]
+        self.part = np.zeros([len(each) for each in self.positions], dtype)
 
     def __setitem__(self, key: Any, values: Any) -> None:
         if key is ...:
-            self.part[...] = values[tuple([slice(r.start, r.stop) for r in self.ranges])] if np.ndim(values) else values
+            self.part[...] = values[np.ix_(*self.positions)] if np.ndim(values) else values
         elif isinstance(key, slice):  # of rows
-            rows, *rest = self.ranges
-            start, stop = max(key.start, rows.start), min(key.stop, rows.stop)
-            if start < stop:
-                inside = slice(start - key.start, stop - key.start), *[slice(r.start, r.stop) for r in rest]
-                self.part[start - rows.start : stop - rows.start] = values[inside]
+            rows, *rest = self.positions
+            start, stop = np.searchsorted(rows, [key.start, key.stop])
+            self.part[start:stop] = values[np.ix_(rows[start:stop] - key.start, *rest)]
         else:  # flat positions
-            places = np.array(np.unravel_index(key, self.shape)).T - [each.start for each in self.ranges]
-            kept = ((places >= 0) & (places < self.part.shape)).all(1)
-            self.part[tuple(places[kept].T)] = values[kept]
+            pairs = list(zip(self.positions, np.unravel_index(key, self.shape), strict=True))
+            kept = np.all([np.isin(wanted, held) for held, wanted in pairs], 0)
+            self.part[tuple([np.searchsorted(held, wanted[kept]) for held, wanted in pairs])] = values[kept]
 
 
-def _initial_part(recipe: Recipe, shape: Shape, ranges: tuple[range, ...], spec: Spec) -> Array:
-    window: Any = _Window(shape, ranges, dtypes.numpy_type(dtypes.widened(spec.dtype)))
+def _initial_part(recipe: Recipe, shape: Shape, runs: Runs, spec: Spec) -> Array:
+    window: Any = _Window(shape, runs, dtypes.numpy_type(dtypes.widened(spec.dtype)))
     recipe.fill(window)
     part: Array = window.part
     del window.flat  # a cycle, which would keep the part alive
     return part
+
+
+def _within(whole: Tensor, runs: Runs) -> Tensor:
+    """The runs are those of the last axes. An axis of size 1 broadcasts."""
+    for axis, each in enumerate(runs[len(runs) - whole.ndim :]):
+        whole = whole if whole.shape[axis] == 1 else picked(whole, axis, each)
+    return whole
 
 
 def link_of(tensor: Any) -> Split | None:
@@ -137,18 +145,18 @@ class Split:
 
     def __init__(self, tensor: Box, layout: Layout) -> None:
         self.layout, self.spec = layout, spec_of(tensor)
-        self.ranges = layout.ranges(self.spec.shape)
-        self.part_spec = Spec(tuple(map(len, self.ranges)), self.spec.dtype)
+        self.runs = layout.runs(self.spec.shape)
+        self.part_spec = Spec(tuple([sum(map(len, each)) for each in self.runs]), self.spec.dtype)
         self._gathered: tuple[Callable[[], Value | None], ...] = ()  # the part's Value, and the whole made from it
         if not layout.is_here:
             self.part = full((0,), 0, self.spec.dtype)
         elif (recipe := streaming_recipe(tensor)) is not None:
-            self.part = pending(self.part_spec, functools.partial(_initial_part, recipe, self.spec.shape, self.ranges))
+            self.part = pending(self.part_spec, functools.partial(_initial_part, recipe, self.spec.shape, self.runs))
         else:
             self.part = self._cut(tensor)
 
     def _cut(self, whole: Any) -> Tensor:
-        return conform(Slice(self.ranges)(whole), self.part_spec)
+        return identity(conform(_within(whole, self.runs), self.part_spec))
 
     def _splitting(self) -> Splitting | None:
         layers = active_layers() if self.layout.stage is None else ()
@@ -171,12 +179,13 @@ class Split:
             return whole
 
     def joined(self, part: Tensor, purpose: str) -> Tensor:
-        mesh, cuts, stage = self.layout
+        mesh, cuts, stage, _ = self.layout
         if not self.layout.is_here:
             part = full(self.spec.shape, 0, self.spec.dtype)
         for axis, cut in reversed(list(enumerate(cuts))):
             if cut is not None and self.layout.is_here:
                 part = C.all_gather(part, mesh.group_along(axis), cut, purpose)
+                part = by_section(part, cut, self.layout.sections(cut), mesh.axes[axis])
         return part if stage is None else C.broadcast(part, mesh.group_along(-1), stage, purpose)
 
     def write(self, tensor: Box, value: Value) -> None:
@@ -221,11 +230,7 @@ class Splitting(Layer):
         piece = value.buffer
         if type(piece) is _Piece and (piece.like.layout, value.spec.shape) == (like.layout, like.spec.shape):
             return box(piece.part)
-        shape = value.spec.shape
-        own = like.ranges[len(like.ranges) - len(shape) :]
-        ranges = tuple([range(1) if size == 1 else each for size, each in zip(shape, own, strict=True)])
-        whole = box(self.whole(value))
-        return whole if tuple(map(len, ranges)) == shape else Slice(ranges)(whole)
+        return _within(box(self.whole(value)), like.runs)
 
     def apply(self, primitive: Primitive, values: Any) -> Any:
         like = next((value.buffer.like for value in values if type(value.buffer) is _Piece), None)

@@ -43,9 +43,12 @@ class AutoParallel(Cell):
         set_auto_parallel_context(dataset_strategy=config)
 
     def hsdp(self, shard_size: int = -1, threshold: int = 64, optimizer_level: str = "level1") -> None:
-        """Split the optimizer's state of weights of at least `threshold` KB."""
-        check.choice("optimizer_level", optimizer_level, ("level1",))
-        config = {"optimizer_weight_shard_size": shard_size, "parallel_optimizer_threshold": threshold}
+        """Split the optimizer's state of weights of at least `threshold` KB, and at "level3" those weights too."""
+        config = {
+            "optimizer_weight_shard_size": shard_size,
+            "parallel_optimizer_threshold": threshold,
+            "optimizer_level": optimizer_level,
+        }
         set_auto_parallel_context(enable_parallel_optimizer=True, parallel_optimizer_config=config)
 
     def pipeline(

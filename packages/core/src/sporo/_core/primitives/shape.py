@@ -137,10 +137,6 @@ class _Ranged(Primitive):
         term = letters(x.ndim, [axis for axis, taken in enumerate(ranges) if taken != range(x.shape[axis])])
         return ",".join([term, *[term[x.ndim - update.ndim :] for update in updates]]) + f"->{term}"
 
-    def for_part(self, part: Spec, axis: int, *specs: Spec) -> Primitive:
-        ranges = whole_ranges(specs[0].shape, self.ranges)
-        return type(self)((*ranges[:axis], range(part.shape[axis]), *ranges[axis + 1 :]))
-
 
 class Slice(_Ranged, ViewPrimitive):
     """Take the ranges. The tape gathers the gradients of a tensor's slices itself."""

@@ -7,7 +7,9 @@ import math
 from sporo._core.extension import Identity, Primitive, Spec, all_but, full_like
 from sporo.common import Tensor
 from sporo.communication import _collectives as C
+from sporo.communication._groups import Group
 from sporo.parallel._mesh import Mesh
+from sporo.parallel._sections import PLAIN, Sections, by_section, by_side
 
 # A placement is one of these, or else the tensor's axis of which each side holds a part.
 WHOLE = -1  # each side holds it all
@@ -39,6 +41,8 @@ class Replace(Primitive):
     target: int
     axes: tuple[int, ...]
     sides: int
+    source_sections: Sections = PLAIN
+    target_sections: Sections = PLAIN
 
     is_linear = True
 
@@ -48,8 +52,22 @@ class Replace(Primitive):
     def bytes_sent(self, x: Spec) -> int:
         return round(resized(x, self.source, self.sides).nbytes * share_sent(self.source, self.target, self.sides))
 
+    def followed_by(self, later: Replace) -> Replace | None:
+        """The one move that does both. An earlier axis of the mesh is cut first, and so is gathered last."""
+        if (self.source, self.target) != (later.source, later.target) or min(self.source, self.target) >= 0:
+            return None
+        outer, inner = (later, self) if self.source >= 0 else (self, later)
+        if max(self.source, self.target) >= 0 and outer.axes[-1] > inner.axes[0]:
+            return None
+        axes, sides = tuple(sorted(self.axes + later.axes)), self.sides * later.sides
+        return Replace(self.source, self.target, axes, sides, self.source_sections, self.target_sections)
+
     def carried_out(self, x: Tensor, mesh: Mesh) -> Tensor:
-        group, source, target = mesh.group_along(*self.axes), self.source, self.target
+        moved = self._moved(by_side(x, self.target, self.target_sections, self.sides), mesh.group_along(*self.axes))
+        return by_section(moved, self.source, self.source_sections, self.sides)
+
+    def _moved(self, x: Tensor, group: Group) -> Tensor:
+        source, target = self.source, self.target
         if source == PARTIAL:
             if target == WHOLE:
                 return C.all_reduce(x, group, "sum", _PURPOSE)

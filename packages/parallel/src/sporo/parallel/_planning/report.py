@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from sporo import get_auto_parallel_context as option
-from sporo._core.extension import GRADIENT, Arguments, Convert, Node, Origin, Var, current_job
+from sporo._core.extension import GRADIENT, Arguments, Convert, Node, Origin, Var, check, current_job
 from sporo.nn import Cell
-from sporo.parallel._mesh import Mesh, prime_factors
+from sporo.parallel._mesh import arranged, ranks_per_host
 from sporo.parallel._planning.moves import PARTIAL, Replace
 from sporo.parallel._planning.planner import Partition, Step, best_partition
 from sporo.parallel._planning.search import splits_batch
@@ -25,7 +25,8 @@ class Plan:
     """How some devices would share a step. Print it to see each layer's placement and the bytes that it moves.
 
     `parts` gives each Parameter's number of parts along each axis, and `stages` its stage in a pipeline. `kind` is
-    "data parallel" if no weight is split. `bytes_sent` and `peak_bytes` are for one step, on the busiest device.
+    "data parallel" if no weight is split, and "sharded data parallel" if only their storage is. `bytes_sent` and
+    `peak_bytes` are for one step, on the busiest device.
     """
 
     device_num: int
@@ -46,13 +47,19 @@ class Plan:
 
 
 def plan(
-    step: Any, *batch: Any, device_num: int | None = None, memory_cap: float | None = None, stages: int | None = None
+    step: Any,
+    *batch: Any,
+    device_num: int | None = None,
+    memory_cap: float | None = None,
+    stages: int | None = None,
+    devices_per_host: int | None = None,
 ) -> Plan:
     """The plan that the automatic modes would follow for a Model, a cell or a function, on one rank's batch.
 
     Nothing runs and no weight is made, so it needs neither the devices nor the memory. The batch may be tensors that
-    have only a shape and a dtype. The other arguments default to the job's size, to `max_device_memory` in bytes, and
-    to `pipeline_stages`. It searches as AUTO_PARALLEL does, unless the mode is SEMI_AUTO_PARALLEL.
+    have only a shape and a dtype. The other arguments default to the job's size, to `max_device_memory` in bytes, to
+    `pipeline_stages`, and to the job's hosts or else a single one. It searches as AUTO_PARALLEL does, unless the mode
+    is SEMI_AUTO_PARALLEL.
 
     >>> net = nn.SequentialCell(nn.Dense(8192, 8192), nn.ReLU(), nn.Dense(8192, 8192))
     >>> model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params()))
@@ -66,6 +73,10 @@ def plan(
         raise ValueError(f"plan: device_num must be a positive multiple of the {stages!r} stages, not {count!r}.")
     if memory_cap is not None and (not isinstance(memory_cap, int | float) or not memory_cap > 0):
         raise ValueError(f"plan: memory_cap must be a positive number of bytes, not {memory_cap!r}.")
+    job = current_job() if device_num is None else None
+    if devices_per_host is None:
+        devices_per_host = count if job is None else ranks_per_host(job.world)
+    mesh = arranged(count, stages, check.integer("devices_per_host", devices_per_host, minimum=1))
     function = getattr(step, "train_network", step)
     if not callable(function):
         raise TypeError(f"plan: step must be a Model, a Cell or a function, not {type(step).__name__}.")
@@ -75,11 +86,11 @@ def plan(
             cell.set_train()
         name = function.cls_name if isinstance(function, Cell) else getattr(function, "__name__", "the step")
         arguments = Arguments(tuple([_own_copy(each) for each in as_tensors(batch)]), {}, ())
-        problem = traced_step(function, arguments, name, Mesh(prime_factors(count // stages), stages))[1]
+        problem = traced_step(function, arguments, name, mesh)[1]
     finally:
         for cell, was_training in modes:
             cell.add_flags(training=was_training)
-    if device_num is None and (job := current_job()) is not None:
+    if job is not None:
         problem.memory_cap = min(problem.memory_cap, memory_of_a_rank(job.world))
     problem.memory_cap = memory_cap or problem.memory_cap
     layers = _name_layers(problem)
@@ -187,7 +198,9 @@ def _described(partition: Partition, layers: dict[int, str]) -> Plan:
     table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     kinds = ["pipeline"] * (step.mesh.stages > 1)
     if step.mesh.axes or not kinds:
-        kinds.append("tensor" if any(math.prod(parts[name]) > 1 for name, _, _ in weights) else "data")
+        is_split = any(math.prod(parts[name]) > 1 for name, _, _ in weights)
+        splits_features = any("inputs" in each or "outputs" in each for each in work.values())
+        kinds.append("data" if not is_split else "tensor" if splits_features else "sharded data")
     stages = {each.name: layout.stage for each, _, layout in stored if layout.stage is not None}
     count = step.mesh.stages * step.mesh.stage_size
     return Plan(count, f"{' and '.join(kinds)} parallel", parts, stages, total, partition.peak_bytes, table)

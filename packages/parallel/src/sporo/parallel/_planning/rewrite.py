@@ -23,6 +23,7 @@ from sporo._core.extension import (
     operand_of,
     outside_layers,
     read,
+    recognise_idioms,
 )
 from sporo.communication._primitives import AllReduce, FinishSum, StartSum, specs_of
 from sporo.parallel._mesh import Mesh
@@ -30,6 +31,8 @@ from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, resize
 from sporo.parallel._planning.roles import Role
 from sporo.parallel._planning.rules import on_one_side
 from sporo.parallel._planning.search import Choices, Problem
+from sporo.parallel._planning.vocabulary import OnRows, by_rows
+from sporo.parallel._sections import PLAIN
 
 
 def _replayed(graph: Graph, apply: Callable[..., Any]) -> Graph:
@@ -49,24 +52,26 @@ def _replayed(graph: Graph, apply: Callable[..., Any]) -> Graph:
     return result
 
 
-def prepared(graph: Graph) -> Graph:
+def prepared(graph: Graph, ranks: int) -> Graph:
     """With only the nodes that matter, in a form that has rules."""
 
     def apply(primitive: Primitive, *operands: Any) -> Any:
         return primitive.decompose(*operands) if primitive.splits_decomposed else primitive(*operands)
 
-    graph = drop_dead_code(drop_identities(graph))
+    graph = recognise_idioms(drop_dead_code(drop_identities(graph)))
     while any(node.primitive.splits_decomposed for node in graph.nodes):
         graph = _replayed(graph, apply)
+    graph = _replayed(graph, by_rows(graph, ranks))
     return drop_dead_code(merge_common_subexpressions(drop_identities(graph)))
 
 
 class Shrinking:
-    """Makes the graph of one side of a mesh axis, and the roles of its Vars."""
+    """Makes the graph of one side of a mesh axis, and the roles and the packing of its Vars."""
 
     def __init__(self, problem: Problem, axis: int) -> None:
         self.problem, self.axis, self.sides = problem, axis, problem.sides
         self.roles: dict[Var, list[Role]] = {var: problem.roles[var] for var in problem.graph.constants}
+        self.packing = dict(problem.packing)
         self.forms: dict[Var, dict[int, Var]] = {var: {WHOLE: var} for var in problem.graph.constants}  # by placement
         self.blocks: list[list[Node]] = []
         self.homes: dict[Var, list[Node]] = {}  # the block that makes each
@@ -96,6 +101,8 @@ class Shrinking:
     def _name(self, var: Var, placement: int, new: Var) -> None:
         self.forms.setdefault(var, {})[placement] = new
         self.roles[new] = self.problem.roles[var]
+        packed = [axis for axis in range(var.spec.ndim) if (var, axis) in self.packing]
+        self.packing.update({(new, axis): self.packing[var, axis] for axis in packed})
 
     def _form(self, var: Var, placement: int, user: Origin | None) -> Var:
         """A sum is taken as soon as its terms exist, and any other change as late as possible."""
@@ -105,7 +112,8 @@ class Shrinking:
             is_early = var in self.homes and (user is None or source == PARTIAL) and source == next(iter(forms))
             block = self.homes[var] if is_early else self.blocks[-1]
             origin = block[-1].origin if is_early else user or Origin()
-            move = Replace(source, placement, (self.axis,), self.sides)
+            sections = [self.packing.get((var, axis), PLAIN) for axis in (source, placement)]
+            move = Replace(source, placement, (self.axis,), self.sides, *sections)
             self._name(var, placement, *_add_node(block, move, [forms[source]], origin))
         return forms[placement]
 
@@ -116,18 +124,16 @@ def _add_node(nodes: list[Node], primitive: Primitive, inputs: list[Var], origin
     return nodes[-1].outputs
 
 
-def with_joined_sums(graph: Graph) -> Graph:
-    """Sums over one mesh axis after another become one sum over all their ranks."""
-    users, sums, nodes = graph.users(), dict[Var, Node](), dict[Node, None]()
+def with_joined_moves(graph: Graph) -> Graph:
+    """Equal moves over one mesh axis after another become one move over all their ranks."""
+    users, moves, nodes = graph.users(), dict[Var, Node](), dict[Node, None]()
     for node in graph.nodes:
-        move = node.primitive
-        if isinstance(move, Replace) and (move.source, move.target) == (PARTIAL, WHOLE):
-            if (earlier := sums.get(node.inputs[0])) is not None and len(users[node.inputs[0]]) == 1:
+        if isinstance(node.primitive, Replace):
+            earlier: Any = moves.get(node.inputs[0]) if len(users[node.inputs[0]]) == 1 else None
+            if earlier is not None and (joined := earlier.primitive.followed_by(node.primitive)) is not None:
                 del nodes[earlier]
-                first: Any = earlier.primitive
-                joined = Replace(PARTIAL, WHOLE, tuple(sorted(first.axes + move.axes)), first.sides * move.sides)
                 node = Node(joined, earlier.inputs, node.outputs, node.origin)
-            sums[node.outputs[0]] = node
+            moves[node.outputs[0]] = node
         nodes[node] = None
     return graph.with_nodes(nodes)
 
@@ -138,6 +144,8 @@ def with_collectives(graph: Graph, mesh: Mesh) -> Graph:
     def apply(primitive: Primitive, *operands: Any) -> Any:
         if isinstance(primitive, Replace):
             return primitive.carried_out(operands[0], mesh)
+        if isinstance(primitive, OnRows):
+            return primitive.decompose(*operands)
         return operands[0] if isinstance(primitive, Hint) else primitive(*operands)
 
     return _replayed(graph, apply)

@@ -11,7 +11,8 @@ import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from sporo._core.extension import Primitive, Spec
+from sporo._core.extension import Node, Primitive, Slice, Spec, shape
+from sporo.parallel._planning.axes import Axis
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, resized
 
 Specs = tuple[Spec, ...]
@@ -26,6 +27,11 @@ class Option(NamedTuple):
     @property
     def splits(self) -> bool:
         return max((*self.inputs, *self.outputs), default=WHOLE) >= 0
+
+    def axes(self, node: Node) -> list[Axis]:
+        """Those that it splits."""
+        pairs = zip((*node.inputs, *node.outputs), (*self.inputs, *self.outputs), strict=True)
+        return [(var, axis) for var, axis in pairs if axis >= 0]
 
 
 def _labels(term: str, spec: Spec) -> list[Hashable]:
@@ -62,6 +68,10 @@ def splitting_options(primitive: Primitive, operands: Specs, results: Specs) -> 
     return _options_from(dims, primitive.addend, operands, results) if dims and operands else ()
 
 
+def options_of(node: Node) -> tuple[Option, ...]:
+    return splitting_options(node.primitive, node.specs, tuple([var.spec for var in node.outputs]))
+
+
 def linear_options(primitive: Primitive, operands: Specs, results: Specs) -> list[Option]:
     """Those that let partial sums through, so that several share one reduction."""
     if len(results) != 1 or not results[0].dtype.is_floating_point:
@@ -82,4 +92,8 @@ def divides(option: Option, specs: Specs, sides: int) -> bool:
 def on_one_side(primitive: Primitive, option: Option, operands: Specs, results: Specs, sides: int) -> Primitive:
     """The primitive that computes one side's part."""
     axis = option.outputs[0] if option.outputs else WHOLE
+    if axis >= 0 and isinstance(primitive, Slice | shape.UpdateSlice):  # which may take one section of the axis
+        ranges = list(shape.whole_ranges(operands[0].shape, primitive.ranges))
+        ranges[axis] = range(ranges[axis].start // sides, ranges[axis].stop // sides)
+        return type(primitive)(tuple(ranges))
     return primitive if axis < 0 else primitive.for_part(resized(results[0], axis, 1 / sides), axis, *operands)

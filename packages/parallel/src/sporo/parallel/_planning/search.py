@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,9 +23,11 @@ from sporo._core.extension import (
     flops,
     settings,
 )
+from sporo.parallel._mesh import Mesh
 from sporo.parallel._planning.moves import PARTIAL, WHOLE, Hint, Replace, share_sent
+from sporo.parallel._planning.packing import Packing, fitting_options
 from sporo.parallel._planning.roles import Role
-from sporo.parallel._planning.rules import Option, divides, linear_options, splitting_options
+from sporo.parallel._planning.rules import Option, divides, linear_options
 from sporo.parallel._planning.solver import cheapest_choices
 
 
@@ -38,11 +41,14 @@ class Speeds(NamedTuple):
 
 
 _CPU, _GPU = Speeds(1e11, 2e10, 3e9, 5e-5), Speeds(3e13, 1.5e12, 5e10, 3e-5)
+_CPU_NETWORK, _GPU_NETWORK = _CPU._replace(link=5e8, latency=2e-4), _GPU._replace(link=5e9, latency=1e-4)
 # What is not time is priced as if it were, each far above the next.
-_AGAINST_A_HINT, _LEFT_FOR_A_LATER_AXIS, _UNSHARED_BATCH, _TIE = 1e4, 1e2, 1e-3, 1e-9
+_AGAINST_A_HINT, _LEFT_FOR_A_LATER_AXIS, _NOT_A_SUM, _UNSHARED_BATCH, _TIE = 1e6, 1e4, 1e2, 1e-3, 1e-9
 
 
-def speeds() -> Speeds:
+def speeds(between_hosts: bool = False) -> Speeds:
+    if between_hosts:
+        return _CPU_NETWORK if settings.gpu is None else _GPU_NETWORK
     return _CPU if settings.gpu is None else _GPU
 
 
@@ -60,13 +66,16 @@ def _seconds(primitive: Primitive, specs: tuple[Spec, ...], machine: Speeds) -> 
 _FUSED = 0.25  # the share of an element-wise node's operands and results that reach memory
 
 
-def seconds_of(node: Node) -> float:
-    return _seconds(node.primitive, node.specs, speeds()) if node.primitive.is_shared else 0.0
+def seconds_of(node: Node, mesh: Mesh) -> float:
+    machine = speeds(isinstance(node.primitive, Replace) and node.primitive.axes[0] < mesh.wide_axes)
+    return _seconds(node.primitive, node.specs, machine) if node.primitive.is_shared else 0.0
 
 
 class Aim(NamedTuple):
     is_free: bool  # whether weights may be split where no hint says so
-    price: float = 0.0  # of holding a byte, in bytes sent
+    price: float = 0.0  # of holding a byte, in bytes sent within a host
+    only_sums: bool = False  # whether to avoid every collective but the all-reduce
+    shards_storage: bool = False  # whether every Parameter is stored in parts
 
 
 @dataclasses.dataclass
@@ -74,11 +83,22 @@ class Problem:
     """A graph that the earlier axes have shrunk, and what is given on this one."""
 
     graph: Graph
-    sides: int
-    later_sides: int  # of the remaining axes together
+    mesh: Mesh
+    axis: int
     roles: Mapping[Var, list[Role]]
+    packing: Packing
     fixed: Mapping[Var, int]  # the inputs whose placement is not open
-    to_split: Collection[Var]  # an optimizer's state, under enable_parallel_optimizer
+    to_split: Collection[Var]  # under enable_parallel_optimizer
+    cut_before: Mapping[Var, int]  # the axis along which an earlier axis of the mesh has cut an input
+
+    @property
+    def sides(self) -> int:
+        return self.mesh.axes[self.axis]
+
+    @property
+    def later_sides(self) -> int:
+        """Of the remaining axes together."""
+        return math.prod(self.mesh.axes[self.axis + 1 :])
 
 
 class Choices(NamedTuple):
@@ -95,14 +115,13 @@ class _Source(NamedTuple):
 
 class Search:
     def __init__(self, problem: Problem, aim: Aim) -> None:
-        self.problem, self.sides, self.aim, self.machine = problem, problem.sides, aim, speeds()
-        self.price = aim.price / self.machine.link
+        self.problem, self.sides, self.aim = problem, problem.sides, aim
+        self.machine, self.price = speeds(problem.axis < problem.mesh.wide_axes), aim.price / speeds().link
         self.own_costs: list[Array] = []
         self.pair_costs: list[tuple[int, int, Array]] = []
         self.sources: dict[Var, _Source] = {}
         self.users = problem.graph.users()
         self.hinted: set[Var] = set()  # to be used as they are placed
-        self.from_state = set(problem.to_split)  # whose work may be split like that state
 
     def best(self) -> Choices:
         graph = self.problem.graph
@@ -129,14 +148,24 @@ class Search:
     def _may_split(self, var: Var, axis: int) -> bool:
         return self.aim.is_free or self.problem.roles[var][axis] is not Role.FEATURE
 
+    def _is_like_a_weight(self, var: Var) -> bool:
+        roles = [role for role, size in zip(self.problem.roles[var], var.spec.shape, strict=True) if size > 1]
+        return {Role.FEATURE, Role.HINTED}.issuperset(roles)
+
     def _add_input(self, var: Var) -> _Source:
         if var in self.problem.fixed:
             placements = [self.problem.fixed[var]]
         else:
             axes = [axis for axis, size in enumerate(var.spec.shape) if size and size % self.sides == 0]
-            placements = [WHOLE, *[axis for axis in axes if self._may_split(var, axis)]]
+            # Tiles take two collectives where slabs take one, so only the freest search tries them.
+            is_slab = var in self.problem.cut_before and (self.aim.only_sums or not self.aim.is_free)
+            same = [axis for axis in axes if not is_slab or axis == self.problem.cut_before[var]]
+            placements = [
+                WHOLE,
+                *[axis for axis in (same if self.aim.only_sums else axes) if self._may_split(var, axis)],
+            ]
             if var in self.problem.to_split and axes:
-                placements = axes
+                placements = same or axes
         costs = [self.price * self._held(var, each) + _TIE * (each + 1) for each in placements]
         source = _Source(self._variable(costs), tuple(placements))
         self._offer(var, source)
@@ -155,8 +184,6 @@ class Search:
         is_recast = node.primitive.is_alias or isinstance(node.primitive, Convert)
         if is_hint or (is_recast and node.inputs[0] in self.hinted):
             self.hinted.update(node.outputs)
-        if not self.from_state.isdisjoint(node.inputs):
-            self.from_state.update(node.outputs)
         for position, var in enumerate(node.outputs):
             self._offer(var, _Source(variable, tuple([option.outputs[position] for option in options])))
         return variable, options
@@ -170,10 +197,10 @@ class Search:
 
     def _options(self, node: Node) -> list[Option]:
         tensors, results = (*node.inputs, *node.outputs), tuple([var.spec for var in node.outputs])
-        is_update = not self.from_state.isdisjoint(node.inputs)
+        is_update = bool(self.problem.to_split) and all(map(self._is_like_a_weight, tensors))
         options = [Option((WHOLE,) * len(node.inputs), (WHOLE,) * len(results))]
-        for option in splitting_options(node.primitive, node.specs, results):
-            axes = [pair for pair in zip(tensors, (*option.inputs, *option.outputs), strict=True) if pair[1] >= 0]
+        for option in fitting_options(node, self.problem.packing):
+            axes = option.axes(node)
             is_given = any(self._placements(var) == (axis,) for var, axis in axes)  # as stored by an earlier plan
             is_allowed = is_update or is_given or all(self._may_split(var, axis) for var, axis in axes)
             if is_allowed and divides(option, node.specs + results, self.sides):
@@ -188,7 +215,7 @@ class Search:
         return self.sources[var].placements if var in self.sources else (WHOLE,)
 
     def _costs(self, node: Node, options: list[Option]) -> list[float]:
-        seconds = seconds_of(node)
+        seconds = seconds_of(node, self.problem.mesh)
         kept = 0 if node.primitive.is_alias else _FUSED if isinstance(node.primitive, Elementwise | Convert) else 1
         shares_batch = [splits_batch(node, option, self.problem.roles) for option in options]
         costs = []
@@ -218,6 +245,8 @@ class Search:
         costs = _change_costs(
             source.placements, user.placements, var.spec.nbytes, self.sides, self.machine, self.price, penalty
         )
+        if self.aim.only_sums and var not in self.problem.fixed:
+            costs = costs + _NOT_A_SUM * _are_not_sums(source.placements, user.placements)
         if source.variable < 0:
             self.own_costs[user.variable] += costs[0]
         elif source.variable != user.variable:
@@ -237,6 +266,11 @@ def _change_costs(
     return np.array([[0.0 if source == target else cost(source, target) for target in targets] for source in sources])
 
 
+@functools.cache
+def _are_not_sums(sources: tuple[int, ...], targets: tuple[int, ...]) -> Array:
+    """Which changes take a collective other than an all-reduce."""
+    return np.array([[a not in (b, WHOLE) and (a, b) != (PARTIAL, WHOLE) for b in targets] for a in sources])
+
+
 def splits_batch(node: Node, option: Option, roles: Mapping[Var, list[Role]]) -> bool:
-    pairs = zip((*node.inputs, *node.outputs), (*option.inputs, *option.outputs), strict=True)
-    return any(axis >= 0 and roles[var][axis] is Role.BATCH for var, axis in pairs)
+    return any(roles[var][axis] is Role.BATCH for var, axis in option.axes(node))

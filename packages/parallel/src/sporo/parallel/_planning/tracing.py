@@ -43,8 +43,8 @@ from sporo.communication._communicator import CommunicationError, by_value
 from sporo.communication._groups import World
 from sporo.communication._primitives import Collective
 from sporo.nn import TrainOneStepCell
-from sporo.parallel._mesh import Layout, Mesh, prime_factors
-from sporo.parallel._optimizer import is_worth_splitting, state_of
+from sporo.parallel._mesh import Layout, Mesh, arranged, ranks_per_host
+from sporo.parallel._optimizer import is_worth_splitting, splits_weights, state_of
 from sporo.parallel._planning.moves import Hint
 from sporo.parallel._planning.planner import Input, Partition, Step, best_partition
 from sporo.parallel._planning.rewrite import prepared
@@ -158,7 +158,7 @@ def _with_new_results(function: Callable[..., Any], /, *args: Any, **kwargs: Any
 class _TracingOn(Tracing):
     def __init__(self, trace: Trace, function: Callable[..., Any], arguments: Arguments, name: str) -> None:
         super().__init__(function, arguments, name)
-        self.trace = trace
+        trace.is_exact, self.trace = self.trace.is_exact, trace
 
 
 def traced_step(
@@ -174,7 +174,7 @@ def traced_step(
         tracing = _TracingOn(trace, functools.partial(_with_new_results, function), arguments, name)
         outcome = tracing.run(Opened((), [source for source in floats if not (attempt and isinstance(source, Place))]))
         if outcome.compiled is not None:
-            graph = prepared(_with_stored_hints(outcome.compiled.graph, trace))
+            graph = prepared(_with_stored_hints(outcome.compiled.graph, trace), mesh.stage_size)
             if any(isinstance(node.primitive, Collective) for node in graph.nodes):
                 raise RuntimeError(f"{name}: in the automatic modes the plan places the collectives, so call none.")
             inputs = _inputs_of(graph, trace)
@@ -206,6 +206,7 @@ def _inputs_of(graph: Graph, trace: PlanningTrace) -> list[Input]:
         link, is_open = link_of(tensor), tensor._is_parameter and (mesh.world is None or id(tensor) not in _kept_whole)
         layout = link.layout if link is not None and link.layout.mesh == mesh else None if is_open else whole
         inputs.append(Input(getattr(tensor, "name", ""), layout, is_parameter=tensor._is_parameter))
+        inputs[-1].must_split = splits_weights() and tensor._is_parameter and is_worth_splitting(tensor, tensor)
     positions = {id(slot.tensor): at for at, slot in enumerate(slots)}
     for kept, weight in [pair for optimizer in trace.optimizers for pair in state_of(optimizer)]:
         if id(kept) in positions:
@@ -279,7 +280,7 @@ class _JobTracing:
                 if getattr(owner, "_is_optimizer", False):
                     raise RuntimeError(f"{name}: {NOT_ONE_PROGRAM}") from None
         world, stages = self.world, option("pipeline_stages")
-        mesh = Mesh(prime_factors(world.size // stages), stages, world.rank, world)
+        mesh = arranged(world.size, stages, ranks_per_host(world), world.rank, world)
         traced, step, trains = traced_step(*self.call, mesh, opened.floats)
         with at_once():
             check_same_model(world.everyone, traced.captured)
