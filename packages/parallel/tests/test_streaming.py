@@ -24,11 +24,13 @@ PROGRAM = """
         ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", **split)
     ms.load_param_into_net(net, ms.load_checkpoint("start.safetensors"))
     model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 1e-5))
-    rows, history = [tuple(np.random.default_rng(0).normal(size=(2, 16, 2048)).astype(np.float32))], ms.History()
-    callbacks = [history, ms.BackupAndRestore("backup", delete_checkpoint=sys.argv[2] == "2")]
+    rows, steps = [tuple(np.random.default_rng(0).normal(size=(2, 16, 2048)).astype(np.float32))], []
+    counter = ms.LambdaCallback(on_train_step_end=steps.append)
+    callbacks = [counter, ms.BackupAndRestore("backup", delete_checkpoint=sys.argv[2] == "2")]
     if sys.argv[2] == "2":
         callbacks.append(ms.ModelCheckpoint("net", "saved", ms.CheckpointConfig(async_save=True, saved_network=net)))
     model.train(int(sys.argv[2]), rows, callbacks)
+    assert len(steps) == 1
     ms.save_checkpoint(net, "end.safetensors")
     ms.load_checkpoint("end.safetensors", net)
     loss = float(model.train_network(*map(ms.Tensor, rows[0])))

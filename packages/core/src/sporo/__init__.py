@@ -28,6 +28,7 @@ from sporo._context.runtime import memory_stats as memory_stats
 from sporo._context.runtime import reset_peak_memory_stats as reset_peak_memory_stats
 from sporo._context.runtime import set_memory as set_memory
 from sporo._context.runtime import synchronize as synchronize
+from sporo._core.dispatch.sharding import Layout as Layout
 from sporo._mindspore import install_legacy_paths as _install_legacy_paths
 from sporo._mindspore import publish as _publish
 from sporo._version import API_VERSION as _API_VERSION
@@ -45,9 +46,11 @@ from sporo.ops import jacfwd as jacfwd
 from sporo.ops import jacrev as jacrev
 from sporo.ops import jvp as jvp
 from sporo.ops import recompute as recompute
+from sporo.ops import reshard as reshard
 from sporo.ops import value_and_grad as value_and_grad
 from sporo.ops import vjp as vjp
 from sporo.ops import vmap as vmap
+from sporo.ops._functional.sharding import shard as shard
 
 __version__ = _API_VERSION
 

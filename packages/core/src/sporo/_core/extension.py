@@ -38,7 +38,14 @@ from sporo._core.dispatch.layers import (
 )
 from sporo._core.dispatch.pending import Deferred, Pending, deferred_data, in_passing, pending_twin
 from sporo._core.dispatch.primitive import Gradients, Primitive, all_but
-from sporo._core.dispatch.sharding import Strategy, checked_strategy, deferring_trace, planning_trace
+from sporo._core.dispatch.sharding import (
+    Parts,
+    Strategy,
+    checked_strategy,
+    deferring_trace,
+    parts_among,
+    planning_trace,
+)
 from sporo._core.dispatch.sites import GRADIENT
 from sporo._core.dispatch.views import View
 from sporo._core.graph.compiled import Compiled

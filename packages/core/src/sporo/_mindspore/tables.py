@@ -71,7 +71,7 @@ LEGACY_PATHS = _rows(
         "sporo.nn.utils": "nn.utils.init",
         "sporo.communication": "communication.management",
         "sporo.communication._distributed": "mint.distributed",
-        "sporo.parallel": "parallel.auto_parallel",
+        "sporo.parallel": "parallel.auto_parallel parallel.shard",
         "sporo.experimental.optim": "experimental.optim.optimizer",
         "sporo.boost": "boost.grad_accumulation",
         "sporo.amp": "train.amp train.loss_scale_manager",

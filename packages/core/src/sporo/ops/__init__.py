@@ -31,6 +31,7 @@ from sporo.ops._functional.custom import *
 from sporo.ops._functional.derivatives import *
 from sporo.ops._functional.mapping import *
 from sporo.ops._functional.primitive import *
+from sporo.ops._functional.sharding import *
 from sporo.ops._functional.state import *
 from sporo.ops._functional.taylor import *
 from sporo.ops._math.arithmetic import *

@@ -142,7 +142,8 @@ class Primitive:
     def shard(self, in_strategy: Strategy | None = None, out_strategy: Strategy | None = None) -> Self:
         """In the automatic parallel modes, cut each input and output into so many parts along each axis.
 
-        For a product whose columns two ranks share, `ops.MatMul().shard(((1, 1), (1, 2)))`.
+        For a product whose columns two ranks share, `ops.MatMul().shard(((1, 1), (1, 2)))`. A `Layout` may
+        stand for a tensor's tuple.
         """
         self.in_strategy = checked_strategy("in_strategy", in_strategy)
         self.out_strategy = checked_strategy("out_strategy", out_strategy)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sporo._core.extension import (
+    Parts,
     Strategy,
     check_declared,
     in_scope,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 class Sharding(NamedTuple):
     inputs: Strategy | None = None
     outputs: Strategy | None = None
-    parameters: tuple[tuple[Tensor, tuple[int, ...]], ...] = ()
+    parameters: tuple[tuple[Tensor, Parts], ...] = ()
 
 
 class CallWrapper:

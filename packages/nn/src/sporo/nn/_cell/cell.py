@@ -10,6 +10,7 @@ from sporo import Type
 from sporo._core.extension import (
     HookHandle,
     JitFunction,
+    Parts,
     Strategy,
     check,
     checked_strategy,
@@ -332,13 +333,14 @@ class Cell(StatefulCell):
         self,
         in_strategy: Strategy | None,
         out_strategy: Strategy | None = None,
-        parameter_plan: dict[str, tuple[int, ...]] | None = None,
+        parameter_plan: dict[str, Parts] | None = None,
     ) -> Self:
         """Say how the automatic parallel modes should split this cell's tensors between the ranks. Returns the cell.
 
         `in_strategy` has a tuple for each input, and `out_strategy` one for each output. A tuple gives the number of
         parts along each axis of its tensor. `parameter_plan` maps a Parameter's name, or its path in this cell, to such
-        a tuple. The planner chooses whatever you leave out. In the other modes the cell runs as it did before.
+        a tuple. A `Layout` may stand for any of these tuples. The planner chooses whatever you leave out. In the other
+        modes the cell runs as it did before.
 
         >>> layer = nn.Dense(4, 6).shard(((2, 1),), parameter_plan={"weight": (1, 2)})  # two parts of the batch
         >>> layer(ops.ones((8, 4))).shape
@@ -346,7 +348,8 @@ class Cell(StatefulCell):
         """
         known = {parameter.name: parameter for parameter in self.get_parameters()} | dict(self.parameters_and_names())
         planned = []
-        for key, parts in (parameter_plan or {}).items():
+        for key, parts in (check.instance("parameter_plan", parameter_plan, dict | None) or {}).items():
+            check.instance("a key of parameter_plan", key, str)
             names = [name for name in known if f".{key}".endswith(f".{name}")]  # a key may start with "self.block."
             if not names:
                 raise ValueError(f"shard: {self.cls_name} has no Parameter {key!r}, but only {list(known)}.")

@@ -21,6 +21,7 @@ from sporo._core.extension import (
     Opened,
     Origin,
     Outcome,
+    Parts,
     Place,
     Slot,
     Spec,
@@ -31,6 +32,7 @@ from sporo._core.extension import (
     View,
     box,
     identity,
+    parts_among,
     read,
     settings,
     short_line,
@@ -121,11 +123,12 @@ class PlanningTrace(DeferringTrace):
                 leaves[at] = Hint(self._checked(owner, leaves[at], parts))(leaves[at])
         return tree.unflatten(structure, iter(leaves))
 
-    def store_as(self, owner: str, plan: Iterable[tuple[Box, tuple[int, ...]]]) -> None:
+    def store_as(self, owner: str, plan: Iterable[tuple[Box, Parts]]) -> None:
         self.stored_parts.update({id(weight): self._checked(owner, weight, parts) for weight, parts in plan})
 
-    def _checked(self, owner: str, tensor: Box, parts: tuple[int, ...]) -> tuple[int, ...]:
+    def _checked(self, owner: str, tensor: Box, entry: Parts) -> tuple[int, ...]:
         shape, ranks = spec_of(tensor).shape, self.mesh.stage_size
+        parts = parts_among(owner, entry, ranks)
         if len(parts) != len(shape) or any(size % count for size, count in zip(shape, parts, strict=True)):
             raise ValueError(f"{owner}.shard: a tensor of shape {shape} cannot be cut into {parts} equal parts.")
         if ranks % math.prod(parts):
