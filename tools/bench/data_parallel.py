@@ -1,4 +1,4 @@
-"""Time data-parallel training of ResNet-18 on ranks of one thread: sporo beside PyTorch's DistributedDataParallel."""
+"""Time data-parallel training on ranks of one thread: sporo beside PyTorch's DistributedDataParallel or its FSDP."""
 
 import argparse
 import json
@@ -16,8 +16,9 @@ from workloads import WORKLOADS
 
 CHECKED_STEPS = 3
 TOLERANCE = 1e-3  # relative, between the frameworks' losses
-VARIANTS = {"sporo": ("graph", "PyNative"), "torch": ("channels-last",)}
-TITLES = {"sporo": "sporo", "torch": "PyTorch DDP"}
+VARIANTS = {"sporo": ("graph", "PyNative"), "torch": ("DDP",)}
+SHARDED_VARIANTS = {"sporo": ("sharded",), "torch": ("FSDP",)}
+TITLES = {"sporo": "sporo", "torch": "PyTorch"}
 
 
 def sporo_rank(workload, variant):
@@ -30,7 +31,13 @@ def sporo_rank(workload, variant):
     communication.init()
     ms.set_context(thread_num=1)
     ms.set_auto_parallel_context(parallel_mode="data_parallel", gradients_mean=True)
-    ms.set_context(mode=ms.GRAPH_MODE if variant == "graph" else ms.PYNATIVE_MODE)
+    if variant == "sharded":
+        ms.set_auto_parallel_context(
+            parallel_mode="semi_auto_parallel",
+            enable_parallel_optimizer=True,
+            parallel_optimizer_config={"optimizer_level": "level3"},
+        )
+    ms.set_context(mode=ms.PYNATIVE_MODE if variant == "PyNative" else ms.GRAPH_MODE)
     network = on_mindspore.sequence(workload.network())
     optimizer = on_mindspore.OPTIMIZERS[workload.optimizer](network.trainable_params(), workload.learning_rate)
     step = ms.nn.TrainOneStepCell(ms.nn.WithLossCell(network, on_mindspore.Loss()), optimizer).set_train()
@@ -44,22 +51,40 @@ def torch_rank(workload, variant):
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     on_torch.use_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{Path('store').absolute()}", rank=rank, world_size=size)
-    network = on_torch.sequence(workload.network()).to(memory_format=torch.channels_last)
+    layout = torch.channels_last if len(workload.input_shape) == 4 else torch.preserve_format
+    network = on_torch.sequence(workload.network())
+    if variant == "FSDP" and size > 1:
+        shard_by_layer(network, size)
+    else:
+        network = network.to(memory_format=layout)
     optimizer = on_torch.OPTIMIZERS[workload.optimizer](network.parameters(), workload.learning_rate)
-    if size > 1:  # with the options that PyTorch advises for speed
+    if variant == "DDP" and size > 1:  # with the options that PyTorch advises for speed
         network = torch.nn.parallel.DistributedDataParallel(
             network, broadcast_buffers=False, gradient_as_bucket_view=True
         )
 
     def step(x, labels):
         optimizer.zero_grad()
-        logits = network(torch.tensor(x).contiguous(memory_format=torch.channels_last))
-        loss = torch.nn.functional.cross_entropy(logits, torch.tensor(labels).long())
+        logits = network(torch.tensor(x).to(memory_format=layout))
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), torch.tensor(labels).long().flatten())
         loss.backward()
         optimizer.step()
+        if variant == "FSDP":  # as in sporo's sharded step, every rank gets the loss of the whole batch
+            torch.distributed.all_reduce(loss := loss.detach() / size)
         return loss.item()
 
     return rank, step, torch.distributed.barrier
+
+
+def shard_by_layer(network, size):
+    import torch
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = torch.distributed.init_device_mesh("cpu", (size,))
+    stacks = [each for each in network.modules() if isinstance(each, torch.nn.Sequential | torch.nn.ModuleList)]
+    for module in [layer for stack in reversed(stacks) for layer in stack if any(True for _ in layer.parameters())]:
+        fully_shard(module, mesh=mesh)
+    fully_shard(network, mesh=mesh)
 
 
 def work(framework, task, variant, seconds):
@@ -108,7 +133,7 @@ def timed(python, framework, variant, cores, options):
 
 def report(results, ranks, batch_size):
     """Print the table, and tell whether the losses agree."""
-    print(f"| | 1 rank, images/s | {ranks} ranks, images/s | speed-up | step of {ranks} ranks, ms |\n|" + " --- |" * 5)
+    print(f"| | 1 rank, rows/s | {ranks} ranks, rows/s | speed-up | step of {ranks} ranks, ms |\n|" + " --- |" * 5)
     for name, variant in dict.fromkeys(key[:2] for key in results):
         one, many = (statistics.median(run["seconds"] for run in results[name, variant, n]) for n in (1, ranks))
         rates = f"{batch_size / one:.1f} | {ranks * batch_size / many:.1f}"
@@ -122,7 +147,8 @@ def report(results, ranks, batch_size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2, help="to compare with one (default: 2)")
-    parser.add_argument("--workload", choices=["resnet18", "lenet"], default="resnet18", help="each rank's batch")
+    parser.add_argument("--workload", choices=["resnet18", "lenet", "llama", "transformer", "mlp"], default="resnet18")
+    parser.add_argument("--sharded", action="store_true", help="store the weights, gradients and state in parts")
     parser.add_argument("--peers", nargs="*", choices=["torch"], default=["torch"])
     parser.add_argument("--rounds", type=int, default=3, help="turns for each (default: 3)")
     parser.add_argument("--seconds", type=float, default=3.0, help="the timed part of a turn (default: 3)")
@@ -132,7 +158,8 @@ def main():
         parser.error(f"--ranks must be from 2 to the {len(cores)} cores available, and --rounds positive")
     os.environ.update(OMP_NUM_THREADS="1", MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**32))
     pythons = {name: interpreter(name, options.envs.absolute()) for name in ("sporo", *options.peers)}
-    results = {(name, each, n): [] for name in pythons for each in VARIANTS[name] for n in (1, options.ranks)}
+    variants = SHARDED_VARIANTS if options.sharded else VARIANTS
+    results = {(name, each, n): [] for name in pythons for each in variants[name] for n in (1, options.ranks)}
     for _ in range(options.rounds):
         for (name, variant, count), runs in results.items():
             runs.append(timed(pythons[name], name, variant, cores[:count], options))
