@@ -302,3 +302,23 @@ def test_bad_input_leaves_the_file_alone(call, error, words):
     with pytest.raises(error, match=words):
         call()
     assert Path("net.ckpt").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["large.ckpt", "large.safetensors"])
+def test_a_large_save_in_the_background_keeps_its_copy_on_the_disk(name, monkeypatch, tmp_path):
+    weights = {str(at): ms.Parameter(np.full(2**18, at, np.float32)) for at in range(8)}
+    monkeypatch.setattr(saving, "LARGEST_COPY", 2**20)
+    monkeypatch.setattr(saving.background, "start", (jobs := []).append)
+    tracemalloc.start()
+    try:
+        ms.save_checkpoint(weights, tmp_path / name, async_save=True)
+        for weight in weights.values():
+            weight += 1
+        jobs.pop()()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * 2**20  # of 8 MB
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    loaded = ms.load_checkpoint(tmp_path / name)
+    assert [np.unique(each.asnumpy()).tolist() for each in loaded.values()] == [[at] for at in range(8)]

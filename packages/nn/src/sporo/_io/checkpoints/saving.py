@@ -27,6 +27,7 @@ from sporo.nn import Cell
 Fetch = Callable[[Tensor], np.ndarray]
 WRITERS = {"ckpt": write_ckpt, "safetensors": write_safetensors}
 ASYNC_MODES = (False, True, "thread", "process")
+LARGEST_COPY = 256 * 2**20  # bytes that a save in the background may hold in memory
 
 
 class BackgroundWriter:
@@ -88,7 +89,8 @@ def save_checkpoint(
 
     `format` is "ckpt" or "safetensors", and is added to the file's name as a suffix if that is missing. An old file is
     replaced whole or not at all. The file holds a checksum, unless `crc_check` is False. With `async_save`, the call
-    copies the values and returns while a thread writes them; a failure is then raised by the next save or load.
+    copies the values and returns while a thread writes them; a failure is then raised by the next save or load. A copy
+    of over 256 MB is kept in a temporary file beside the target, and not in memory.
 
     A file always holds whole tensors, so `integrated_save` has no effect. Files cannot be encrypted: `enc_key` is
     refused.
@@ -117,13 +119,15 @@ def prepared_save(values: dict[str, Any], path: str, format: str, crc: bool, cop
     target, job = Path(path).absolute(), current_job()
 
     def prepare(fetch: Fetch = _peek_in_passing, spools: bool = False) -> Callable[[], bool]:
-        """With `spools`, the copy is kept on the disk, since the values may not fit in memory together."""
+        """With `spools`, even a small copy is kept on the disk, since the job has sized each rank for its part."""
         entries, version = in_parts(values)
         contents = {name: _stored(name, value, fetch) for name, value in entries.items()}
         default, others = saved_streams()
         target.parent.mkdir(parents=True, exist_ok=True)
         if copies:
-            contents = _copied(contents, target if spools else None)
+            arrays = [each for each in contents.values() if not isinstance(each, str)]
+            size = sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
+            contents = _copied(contents, target if spools or size > LARGEST_COPY else None)
         checkpoint = Checkpoint(contents, default, crc, others, version)
 
         def write() -> bool:
