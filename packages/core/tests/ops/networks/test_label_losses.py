@@ -1,7 +1,7 @@
 """Losses and checks for signs and for lists of labels."""
 
 import numpy as np
-from op_table import Case, brief_table, normal
+from op_table import Case, assert_close, brief_table, normal
 
 from sporo import Tensor, bool_, ops
 
@@ -56,3 +56,8 @@ def test_a_multilabel_margin_of_scores_that_are_not_finite():
     scores = Tensor([[0, np.nan, 0], [np.nan, 0, 0], [0, -np.inf, 0.5], [np.inf, 0, 0], [0, np.inf, 0]])
     losses = ops.multilabel_margin_loss(scores, Tensor([[0, -1, -1]] * 5), "none")
     np.testing.assert_array_equal(losses.asnumpy(), [np.nan, np.nan, 0.5, 0, np.inf])
+
+
+def test_a_sequence_with_no_labels_costs_its_blanks():
+    losses, _ = ops.CTCLoss()(ops.zeros((4, 2, 5)), Tensor([[0, 0]]), Tensor([1]), Tensor([1, 3]))
+    assert_close(losses, np.log(5) * np.array([1, 3]))

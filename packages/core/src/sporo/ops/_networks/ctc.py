@@ -22,7 +22,7 @@ from sporo._core.tensor.box import Tensor
 from sporo.ops._arrays.padding import pad
 from sporo.ops._arrays.segments import unsorted_segment_sum
 from sporo.ops._arrays.sorting import argsort
-from sporo.ops._functional.derivatives import grad
+from sporo.ops._functional.derivatives import value_and_grad
 from sporo.ops._functional.primitive import Primitive
 from sporo.ops._math import reductions
 from sporo.ops._math.reductions import cumsum, logsumexp, widened
@@ -175,9 +175,9 @@ class CTCLoss(Primitive):
             options = blank, "none", forgives, self.ctc_merge_repeated
             return _ctc_loss(log_softmax(scores, -1), targets, sequence_length, counts, *options)[0]
 
-        losses = losses_of(x)
+        losses, slopes = value_and_grad(losses_of)(x)
         require(E.ne(losses, math.inf), "a target needs more steps than its sequence has.")
-        return losses, grad(losses_of)(stop_gradient(x))
+        return losses, stop_gradient(slopes)
 
 
 class CTCGreedyDecoder(Primitive):
@@ -248,4 +248,5 @@ class RNNTLoss(Primitive):
         require(steps > 0, "each sequence needs a step for its last blank.")
         counts = _lengths("label_lengths", label_lengths, batch, places - 1)
         labels = CheckLabels(classes, "label")(E.where(arange(places - 1) < counts, as_index(labels), 0))
-        return self._costs(acts, labels, steps, counts), grad(self._costs)(stop_gradient(acts), labels, steps, counts)
+        costs, slopes = value_and_grad(self._costs)(acts, labels, steps, counts)
+        return costs, stop_gradient(slopes)
