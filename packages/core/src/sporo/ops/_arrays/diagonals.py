@@ -266,16 +266,19 @@ class FillDiagonal(Primitive):
 
     def __call__(self, input_x: Tensor) -> Tensor:
         x = as_tensor(input_x)
-        return put_entries(x.reshape(x.size), 0, *self.entries(x), adds=False).reshape(x.shape)
+        entries = diagonal_entries(x, self.fill_value, self.wrap)
+        return put_entries(x.reshape(x.size), 0, *entries, adds=False).reshape(x.shape)
 
-    def entries(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The flat positions to fill, and a value for each."""
-        shape = with_axes(x, 2).shape
-        if x.ndim > 2 and any(size != len(x) for size in shape):
-            raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {shape}.")
-        step = sum(math.prod(shape[axis + 1 :]) for axis in range(x.ndim))
-        count = -(-x.size // step) if self.wrap else min(shape)
-        return arange(count) * step, E.broadcast(converted(self.fill_value, x.dtype), (count,))
+
+@fused
+def diagonal_entries(x: Tensor, value: Any, wraps: bool) -> tuple[Tensor, Tensor]:
+    """The flat positions that `FillDiagonal` fills, and a value for each."""
+    shape = with_axes(x, 2).shape
+    if x.ndim > 2 and any(size != len(x) for size in shape):
+        raise check.error(ValueError, f"beyond two axes all sizes must be equal, but the shape is {shape}.")
+    step = sum(math.prod(shape[axis + 1 :]) for axis in range(x.ndim))
+    count = -(-x.size // step) if wraps else min(shape)
+    return arange(count) * step, E.broadcast(converted(value, x.dtype), (count,))
 
 
 def matrix_diag(

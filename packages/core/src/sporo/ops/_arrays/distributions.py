@@ -16,7 +16,7 @@ from sporo._core.primitives.gather import CheckLabels, Put, Take, arange, as_ind
 from sporo._core.primitives.host import require
 from sporo._core.primitives.scans import CumSum
 from sporo._core.primitives.shape import stop_gradient
-from sporo._core.primitives.streams import RandomStream, stream_for
+from sporo._core.primitives.streams import stream_for
 from sporo._core.tensor import dtypes
 from sporo._core.tensor.box import Tensor
 from sporo._core.tensor.dtypes import Type
@@ -88,9 +88,10 @@ class RandomGamma(Primitive, calls=random_gamma):
         return random_gamma(shape, alpha, combined_seed(self.seed, self.seed2))
 
 
-def _few_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
+@fused
+def _few_events(seed: int | None, sizes: Shape, rate: Tensor) -> Tensor:
     """By inverting the distribution. Up to the small rate, more than 44 events have a chance of 1e-15."""
-    share, count = draw_uniform(stream, sizes, dtypes.float64), E.full(sizes, 0, dtypes.float64)
+    share, count = draw_uniform(stream_for(seed), sizes, dtypes.float64), E.full(sizes, 0, dtypes.float64)
     chance = total = E.exp(-rate)
     for events in range(1, 45):
         count = count + (share >= total)
@@ -99,8 +100,10 @@ def _few_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
     return count
 
 
-def _many_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
+@fused
+def _many_events(seed: int | None, sizes: Shape, rate: Tensor) -> Tensor:
     """By Hörmann's transformed rejection, which holds from the small rate on."""
+    stream = stream_for(seed)
 
     def attempt(rate: Tensor) -> tuple[Tensor, Tensor]:
         b = 0.931 + 2.53 * E.sqrt(rate)
@@ -116,11 +119,22 @@ def _many_events(stream: RandomStream, sizes: Shape, rate: Tensor) -> Tensor:
 
 
 @fused
-def _poisson(sizes: Shape, rate: Tensor, seed: int | None, dtype: Type) -> Tensor:
-    rate, stream = E.cast(stop_gradient(rate), dtypes.float64), stream_for(seed)
+def _rates(rate: Tensor) -> tuple[Tensor, Tensor]:
+    """For few events and for many."""
+    rate = E.cast(stop_gradient(rate), dtypes.float64)
     require((rate >= 0) & (rate <= 1e9), "the rate must be in [0, 1e9].")
-    few = _few_events(stream, sizes, E.minimum(rate, _SMALL_RATE))
-    counts = E.where(rate < _SMALL_RATE, few, _many_events(stream, sizes, E.maximum(rate, _SMALL_RATE)))
+    return E.minimum(rate, _SMALL_RATE), E.maximum(rate, _SMALL_RATE)
+
+
+def _poisson(sizes: Shape, rate: Tensor, seed: int | None, dtype: Type) -> Tensor:
+    """The two methods are fused apart, which on large inputs takes half the time that they take together."""
+    low, high = _rates(rate)
+    return _chosen(low, _few_events(seed, sizes, low), _many_events(seed, sizes, high), dtype)
+
+
+@fused
+def _chosen(rate: Tensor, few: Tensor, many: Tensor, dtype: Type) -> Tensor:
+    counts = E.where(rate < _SMALL_RATE, few, many)
     most = largest_finite(dtype) if dtype.is_floating_point else np.iinfo(dtypes.numpy_type(dtype)).max
     require(counts <= float(most), f"a count is more than {dtype} can hold.")
     return E.cast(counts, dtype)

@@ -16,6 +16,7 @@ from sporo._core.tensor.box import Box, Tensor
 from sporo._core.tensor.limits import require_fit
 from sporo.common._tensor.methods.arguments import UNSET, either
 from sporo.common._tensor.methods.arithmetic import ArithmeticMethods
+from sporo.ops._arrays.diagonals import diagonal_entries
 from sporo.ops._arrays.indexing import write_at
 from sporo.ops._arrays.random import draw_bernoulli, draw_integers, draw_normal, draw_uniform, stream_of
 from sporo.ops._arrays.scatter import (
@@ -298,7 +299,7 @@ class InPlaceMethods(Box):
         >>> ops.zeros((2, 2)).fill_diagonal_(7).tolist()
         [[7.0, 0.0], [0.0, 7.0]]
         """
-        return write_joined(self, "elements", *ops.FillDiagonal(fill_value, wrap).entries(self), "put")
+        return write_joined(self, "elements", *diagonal_entries(self, fill_value, wrap), "put")
 
     def index_copy_(self: Tensor, dim: int, index: Tensor, tensor: Tensor) -> Tensor:
         """Overwrite entry `index[i]` along `dim` with entry i of `tensor`. Of repeated indices, the last wins.
