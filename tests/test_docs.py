@@ -43,7 +43,7 @@ def test_every_public_name_has_a_description_in_the_reference(monkeypatch):
             ]
     assert bare == []
     missing = {path: names for path, _, names in pages.missing_names()}
-    assert "Dense" not in missing["mindspore.nn"] and "to_csr" in missing["mindspore.Tensor"]
+    assert "Dense" not in missing["mindspore.nn"] and "untyped_storage" in missing["mindspore.Tensor"]
 
 
 def test_links_lead_somewhere():
