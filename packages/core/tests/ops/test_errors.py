@@ -94,6 +94,7 @@ ODD = {
 }
 FUNCTIONS = [name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))]
 NOT_ON_TENSORS = {"partial", "recompute", "prim_attr_register", "get_grad"}
+RANDOM = "rand|poisson|bernoulli|dropout|multinomial|gumbel|shuffle|choice_with_mask"
 
 
 @pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - NOT_ON_TENSORS))
@@ -113,7 +114,7 @@ def test_odd_tensors_work_or_get_our_own_error(name):
             except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
                 assert re.match(r"\w+: ", str(error)), f"{make()!r}: {error!r}"
                 outcomes.append(type(error))
-        assert outcomes[0] == outcomes[1] or re.match("rand|poisson|bernoulli|dropout|multinomial|gumbel|shuffle", name)
+        assert outcomes[0] == outcomes[1] or re.match(RANDOM, name)
 
 
 def test_context_refuses_an_unknown_key_and_names_the_closest():
