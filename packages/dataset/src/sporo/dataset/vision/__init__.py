@@ -15,6 +15,7 @@ from ._mixing import *
 from ._policies import *
 from ._regions import *
 from ._values import *
+from ._video import *
 from ._warp import *
 
 _publish(__name__)

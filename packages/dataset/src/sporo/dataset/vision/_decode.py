@@ -137,7 +137,7 @@ def encoded_bytes(call: str, value: Any) -> Array:
     if data.dtype.kind == "S" and data.size == 1:
         return np.frombuffer(data.tobytes(), np.uint8)
     if data.ndim != 1 or data.dtype != np.uint8:
-        raise ValueError(f"{call}: expected the bytes of an image file, not {data.dtype} {data.shape}.")
+        raise ValueError(f"{call}: expected the bytes of a file, not {data.dtype} {data.shape}.")
     return np.ascontiguousarray(data)
 
 
