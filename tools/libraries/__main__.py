@@ -38,7 +38,6 @@ EXEMPT = (
     r"kvcache_mgr\.py.*_inner_ops",  # Ascend's kernels for a cache of keys, behind an option that is off by default
     r"mindspore_adapter/paged_attention_",  # Ascend's kernels for paged attention
     r"device_context\.ascend",  # it counts Ascend chips, for a model that is spread over several
-    r"dataset\.vision\.read_video",  # sporo has no video decoder; MindONE can use OpenCV, PyAV or decord instead
 )
 
 HERE = Path(__file__).parent
@@ -67,9 +66,11 @@ def lacks_no_name(library: str, search_path: list[str]) -> bool:
         print(f"{library} is not installed")
         return False
     parts = [Path(spec.origin).parent / part for part in CHECKED_PARTS.get(library, ("",))]
-    done = subprocess.run([*SPORO, "check", "--ignore-unknown", *parts], stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run([*SPORO, "check", *parts], stdout=subprocess.PIPE, text=True, check=False)
     *findings, total = done.stdout.splitlines() or [""]
-    missing = [line for line in findings if not re.search("|".join([*EXEMPT, "A try catches this"]), line)]
+    missing = [
+        line for line in findings if not re.search("|".join([*EXEMPT, "A try catches this", r"MindSpore 2\.10"]), line)
+    ]
     print(*missing, f"{total} Not exempt: {len(missing)}.", sep="\n")
     return total.startswith("Files read") and done.returncode in (0, 1) and not missing
 

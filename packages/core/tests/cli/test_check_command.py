@@ -51,8 +51,8 @@ EXPECTED = [
 ]
 
 
-def checked(capsys, *paths, ignore_unknown=False):
-    status = run_check_of_names(argparse.Namespace(paths=paths, ignore_unknown=ignore_unknown))
+def checked(capsys, *paths):
+    status = run_check_of_names(argparse.Namespace(paths=paths))
     output = capsys.readouterr()
     return status, output.out.splitlines(), output.err
 
@@ -69,12 +69,15 @@ def checked(capsys, *paths, ignore_unknown=False):
 )
 def test_each_missing_name_is_listed_with_its_line(content, tmp_path, capsys):
     (tmp_path / "train.py").write_bytes(content)
-    status, (*lines, total), _ = checked(capsys, tmp_path)
+    status, (*reports, total), _ = checked(capsys, tmp_path)
+    lines = sorted((each for each in reports if "train.py" in each), key=lambda each: (int(each.split(":")[1]), each))
     starts = [f"{tmp_path}/train.py:{line}: sporo does not provide {name}." for line, name in EXPECTED]
     assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
     assert "mindspore.ops.ReLU" in lines[3]
     assert [line.endswith("A try catches this.") for line in lines] == [False] * 8 + [True, False]
-    assert (status, total) == (1, "Files read: 1. Uses of missing names: 9.")
+    unknown = sum(line.endswith("lacks it too.") for line in lines)
+    assert 0 < unknown < 9 and status == 1
+    assert total.startswith(f"Files read: 1. Uses of missing names: {9 - unknown}.") and total.endswith(f" {unknown}.")
 
 
 def test_a_notebooks_cells_share_their_names(tmp_path, capsys):
@@ -89,8 +92,8 @@ def test_a_notebooks_cells_share_their_names(tmp_path, capsys):
     ]
     (tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}))
     status, lines, _ = checked(capsys, tmp_path / "a.ipynb")
-    assert (status, len(lines)) == (1, 2)
-    assert "a.ipynb:cell 4, line 4: sporo does not provide mindspore.absent." in lines[0]
+    assert (status, len(lines)) == (0, 3)
+    assert "a.ipynb:cell 4, line 4: sporo does not provide mindspore.absent." in lines[1]
 
 
 def test_unreadable_files_are_named_and_the_rest_are_read(tmp_path, capsys):
@@ -100,7 +103,7 @@ def test_unreadable_files_are_named_and_the_rest_are_read(tmp_path, capsys):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     status, lines, errors = checked(capsys, tmp_path, tmp_path / "gone.py")
-    assert (status, len(lines)) == (2, 2)
+    assert (status, len(lines)) == (2, 3)
     assert all(name in errors for name in ("a.py:1", "b.py", "c.ipynb", "e.py", "gone.py"))
 
 
@@ -110,12 +113,12 @@ def test_the_command_passes_clean_code(tmp_path):
     assert output == "Files read: 1. Uses of missing names: 0.\n"
 
 
-def test_a_name_that_mindspore_lacks_too_is_marked_and_can_be_passed_over(tmp_path, capsys):
+def test_a_name_that_mindspore_lacks_too_is_listed_apart_and_is_no_failure(tmp_path, capsys):
     path = tmp_path / "old.py"
     path.write_text("from mindspore import ops\nops.concatcat\n")
     status, lines, _ = checked(capsys, path)
-    assert status == 1 and lines[0].endswith("MindSpore 2.10 lacks it too.")
-    assert checked(capsys, path, ignore_unknown=True)[:2] == (0, ["Files read: 1. Uses of missing names: 0."])
+    assert status == 0 and "typos" in lines[0] and "old.py:2: " in lines[1] and "ops.concatcat" in lines[1]
+    assert lines[2:] == ["Files read: 1. Uses of missing names: 0. Uses of names that MindSpore 2.10 lacks too: 1."]
     path.write_text("import mindspore as ms\nms.ops.auto_generate, ms.ops._private, ms.hal.unlisted\n")
-    status, lines, _ = checked(capsys, path, ignore_unknown=True)
+    status, lines, _ = checked(capsys, path)
     assert status == 1 and len(lines) == 4 and "lacks it too" not in "".join(lines)

@@ -37,13 +37,16 @@ def add_check(commands: Any) -> argparse.ArgumentParser:
     summary = "list the MindSpore names in some code that sporo lacks, without running it"
     parser: argparse.ArgumentParser = commands.add_parser("check", help=summary, description=summary)
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a Python file, a notebook or a folder")
-    parser.add_argument("--ignore-unknown", action="store_true", help="pass over names that MindSpore 2.10 lacks too")
     return parser
 
 
 def run_check_of_names(arguments: argparse.Namespace) -> int:
-    """The exit status: 0 if nothing is missing, 1 if something is, and 2 if a file could not be read."""
+    """The exit status: 0 if nothing is missing, 1 if something is, and 2 if a file could not be read.
+
+    A name that MindSpore lacks too is not missing from sporo. It is listed last, where a user sees it.
+    """
     file_count = missing_count = unread_count = 0
+    unknown = []
     for path in dict.fromkeys(file for given in arguments.paths for file in _files(given)):
         try:
             findings = _findings_in(path)
@@ -55,11 +58,18 @@ def run_check_of_names(arguments: argparse.Namespace) -> int:
             continue
         file_count += 1
         for where, finding in findings:
-            if arguments.ignore_unknown and finding.problem.endswith(_UNKNOWN):
-                continue
-            print(f"{_shown(path)}:{where}: {finding.problem}" + " A try catches this." * finding.is_guarded)
-            missing_count += not finding.is_guarded
-    print(f"Files read: {file_count}. Uses of missing names: {missing_count}.")
+            report = f"{_shown(path)}:{where}: {finding.problem}" + " A try catches this." * finding.is_guarded
+            if finding.problem.endswith(_UNKNOWN) and not finding.is_guarded:
+                unknown.append(report)
+            else:
+                print(report)
+                missing_count += not finding.is_guarded
+    total = f"Files read: {file_count}. Uses of missing names: {missing_count}."
+    if unknown:
+        print("These are typos, or names from another version. They fail on MindSpore 2.10 too, if their line runs:")
+        print(*unknown, sep="\n")
+        total += f" Uses of names that MindSpore 2.10 lacks too: {len(unknown)}."
+    print(total)
     return 2 if unread_count or not file_count else int(missing_count > 0)
 
 
