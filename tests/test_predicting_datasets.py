@@ -40,3 +40,19 @@ def test_an_unknown_order_is_refused(make):
 def test_an_output_that_is_not_by_rows_is_refused():
     with pytest.raises(ValueError, match=r"batch of 3 rows one has shape \(\)"):
         ms.Model(nn.MSELoss()).predict(rows(shuffle=False).batch(3))
+
+
+def test_rows_are_not_taken_for_batches():
+    model = ms.Model(nn.Dense(3, 3, "ones", "zeros"))
+    with pytest.raises(ValueError, match="no batch step"):
+        model.predict(rows(shuffle=False))
+    batches = ds.GeneratorDataset([X[:4], X[4:]], ["x"], shuffle=False).create_tuple_iterator(num_epochs=1)
+    np.testing.assert_allclose(model.predict(batches), X @ np.ones((3, 3)), atol=1e-6)
+
+
+def test_a_label_is_not_taken_for_an_optional_input():
+    data = rows(shuffle=False).rename("y", "label").batch(3)
+    with pytest.raises(ValueError, match="'label' would go to the optional input 'y'"):
+        ms.Model(Pair()).predict(data)
+    for output in (ms.Model(Pair()).predict(data.project("x")), ms.Model(Pair(), nn.MSELoss()).predict(data)):
+        assert output["sum"].tolist() == (X + 1).tolist()

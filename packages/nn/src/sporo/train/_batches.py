@@ -110,6 +110,10 @@ class Batches:
         """Whether the data says so itself."""
         return hasattr(self.data, "_node") and any(node.reorders for node in self.data._node.walk())
 
+    def lacks_batch_step(self) -> bool:
+        """Whether the data says so itself."""
+        return hasattr(self.data, "_node") and not any(node.makes_batches for node in self.data._node.walk())
+
     def epoch(self, number: int) -> Iterator[Batch]:
         """The batches of an epoch, counted from 0. Epochs are asked for in order."""
         if self.steps is None:

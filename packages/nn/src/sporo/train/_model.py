@@ -234,7 +234,7 @@ class Model:
     def predict(self, *predict_data: Any, backend: None = None, config: None = None) -> Any:
         """Return the network's output for one batch, given as one tensor or NumPy array for each of its inputs.
 
-        Given a Dataset that does not shuffle, or an iterator of batches, it returns the outputs for all rows, joined
+        Given a batched Dataset with no shuffle, or an iterator of batches, it returns the outputs for all rows, joined
         along the first axis. A label is left out: that is the second of two columns if there is a `loss_fn`, and
         otherwise any column after those that `construct` takes. A list is one input, so for batches pass `iter(list)`.
 
@@ -256,7 +256,8 @@ class Model:
 
         if len(predict_data) != 1 or not (is_dataset(data := predict_data[0]) or isinstance(data, Iterator)):
             return output(as_tensors(predict_data))
-        count, has_loss = input_count(network), self._loss_fn is not None
+        columns, has_loss = data.get_col_names() if hasattr(data, "get_col_names") else [], self._loss_fn is not None
+        count = input_count(network, [] if has_loss and len(columns) == 2 else columns)
         return predictions(lambda batch: output(batch[: 1 if has_loss and len(batch) == 2 else count]), data)
 
     def export(self, input_tensor: Any, file_name: FileName, file_format: str = "MINDIR", **kwargs: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sporo import nn, ops
@@ -14,12 +14,20 @@ from sporo.train._batches import Batch, Batches
 from sporo.train._evaluation import rows_in
 
 
-def input_count(network: nn.Cell) -> int | None:
-    """How many inputs `construct` takes by position, or None for any number."""
-    kinds = [parameter.kind for parameter in inspect.signature(network.construct).parameters.values()]
-    if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return None
-    return sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+def input_count(network: nn.Cell, columns: Sequence[str]) -> int | None:
+    """How many inputs `construct` takes by position, or None for any number.
+
+    An input with a default, such as a mask, would take a label without a word, so its column must have its name.
+    """
+    parameters = inspect.signature(network.construct).parameters.values()
+    inputs = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    for each, column in zip(inputs[1:], columns[1:], strict=False):
+        if each.default is not each.empty and each.name != column:
+            raise ValueError(
+                f"predict: the column {column!r} would go to the optional input {each.name!r} of construct. If it "
+                f"should, pass dataset.rename({column!r}, {each.name!r}); if not, leave it out with dataset.project."
+            )
+    return None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(inputs)
 
 
 def predictions(predict: Callable[[Batch], Any], data: Any) -> Any:
@@ -29,6 +37,13 @@ def predictions(predict: Callable[[Batch], Any], data: Any) -> Any:
             raise ValueError(
                 "predict: this dataset shuffles its rows, so the outputs would be in no known order. "
                 "Make it with shuffle=False, and with no random sampler, shuffle step or buckets."
+            )
+        if (
+            batches.lacks_batch_step()
+        ):  # no shape tells a row from a batch, and rows would be joined along their features
+            raise ValueError(
+                "predict: this dataset has no batch step. Pass dataset.batch(32) or, if its rows are batches already, "
+                "dataset.create_tuple_iterator(num_epochs=1)."
             )
         outputs = []
         for batch in batches.epoch(0):

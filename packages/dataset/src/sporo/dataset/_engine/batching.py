@@ -101,6 +101,8 @@ class Padding:
 class Batch(Node):
     """Groups consecutive rows. With `stacked=False` each cell stays a list of rows, for a `BatchMap`."""
 
+    makes_batches = True
+
     def __init__(
         self,
         child: Node,
@@ -173,7 +175,7 @@ class BatchMap(Rewrite):
 class Buckets(Node):
     """Batches rows of like length together."""
 
-    reorders = True
+    makes_batches = reorders = True
 
     def __init__(
         self,

@@ -61,6 +61,7 @@ class Node:
 
     may_be_endless = False
     calls_user_code = False
+    makes_batches = False
     reorders = False  # whether its rows come in an order that a user cannot tell from those of its children
 
     def __init__(self, children: Sequence[Node], columns: Sequence[str] | None = None) -> None:

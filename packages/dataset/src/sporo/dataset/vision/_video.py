@@ -75,7 +75,8 @@ def timed_frames(container: Any) -> Iterator[tuple[int, Any]]:
 
 def sound(container: Any, start: Time, end: Time) -> Array:
     """The samples from `start` up to `end`, in seconds, in the type that their decoder gives."""
-    stream, pieces = container.streams.audio[0], []
+    stream = container.streams.audio[0]
+    pieces: list[Array] = []
     for frame in decoded(container, stream):
         samples, rate = frame.to_ndarray(), frame.sample_rate
         samples = samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
