@@ -2,13 +2,14 @@
 
 import os
 import sys
-from opcode import opname
+from opcode import opmap
 from types import FrameType
 from typing import Any
 
 from sporo._core.base.library import NAMED_IN_ERRORS, Role, is_built_in, module_of, role_of
 
 _ACTING_FOR_SPORO = ("contextlib", "functools", "sporo_insight")
+_LOAD, _FOR_A_CALL = (opmap["LOAD_ATTR"], 1) if sys.version_info >= (3, 12) else (opmap["LOAD_METHOD"], 0)
 
 
 def user_call() -> str:
@@ -54,10 +55,8 @@ def user_line() -> tuple[str, int]:
 
 def is_loading_method(frame: FrameType) -> bool:
     """Whether the attribute that this frame is reading is about to be called, as in `x.name(...)`."""
-    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    if sys.version_info >= (3, 12):
-        return opname[operation] == "LOAD_ATTR" and bool(argument & 1)
-    return opname[operation] == "LOAD_METHOD"
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return code[at] == _LOAD and code[at + 1] & _FOR_A_CALL == _FOR_A_CALL
 
 
 def short_line(line: tuple[str, int]) -> str:
