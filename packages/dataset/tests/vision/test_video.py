@@ -77,3 +77,13 @@ def test_bad_files_and_arguments(tmp_path):
         bad.write_bytes(damaged)
         with pytest.raises(RuntimeError, match=r"bad\.avi is damaged"):
             vision.read_video(bad)
+
+
+def test_a_cut_matroska_file_is_refused(tmp_path):
+    path = written(tmp_path / "a.mkv", "mpeg4", "pcm_s16le")
+    video, sound, _ = vision.read_video(path)
+    assert_shows(video, COLOURS)
+    np.testing.assert_array_equal(sound, SAMPLES)
+    path.write_bytes(path.read_bytes()[:8000])
+    with pytest.raises(RuntimeError, match="header says 1 s"):
+        vision.read_video(path)

@@ -26,6 +26,7 @@ __all__ = ["DecodeVideo", "read_video", "read_video_timestamps"]
 
 # FFmpeg also knows playlists, which would make it open the files and addresses that they name.
 FORMATS = "asf,avi,flv,h264,hevc,matroska,mov,mpeg,mpegts"
+SLACK = 0.25  # seconds by which a file may fall short of its stated length, since the last frame may state none
 Time = float | Fraction
 Source = str | bytes  # a file's path, or its content
 
@@ -47,12 +48,19 @@ def opened(call: str, source: Source) -> Iterator[Any]:
 
 
 def decoded(container: Any, stream: Any) -> Iterator[Any]:
-    """Left to itself, FFmpeg paints over what it cannot read."""
-    for packet in container.demux(stream):
-        frames = packet.decode()
-        if any(each.is_corrupt for each in (packet, *frames)):
-            raise ValueError("a frame is cut or broken")
-        yield from frames
+    """Left to itself, FFmpeg paints over what it cannot read, and stops without a word where a Matroska file is cut."""
+    reached = 0.0
+    for packet in container.demux():
+        if packet.pts is not None:
+            reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index == stream.index:
+            frames = packet.decode()
+            if any(each.is_corrupt for each in (packet, *frames)):
+                raise ValueError("a frame is cut or broken")
+            yield from frames
+    promised = (container.duration or 0) / 1e6
+    if "matroska" in container.format.name and reached < promised - SLACK:
+        raise ValueError(f"it is cut: its header says {promised:g} s, but it holds {reached:g}")
 
 
 def frame_rate(stream: Any) -> Fraction:
