@@ -24,7 +24,7 @@ PROGRAM = """
         ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", **split)
     ms.load_param_into_net(net, ms.load_checkpoint("start.safetensors"))
     model = ms.Model(net, nn.MSELoss(), nn.Adam(net.trainable_params(), 1e-5))
-    rows, steps = [tuple(np.random.default_rng(0).normal(size=(2, 16, 2048)).astype(np.float32))], []
+    rows, steps = [tuple(np.random.default_rng(0).normal(size=(2, 64, 2048)).astype(np.float32))], []
     counter = ms.LambdaCallback(on_train_step_end=steps.append)
     callbacks = [counter, ms.BackupAndRestore("backup", delete_checkpoint=sys.argv[2] == "2")]
     if sys.argv[2] == "2":
