@@ -58,9 +58,10 @@ def test_what_makes_a_tensor_takes_a_device(row):
         make(*args, device="mps")
 
 
-def test_a_layer_says_how_to_choose_a_device():
+@pytest.mark.parametrize("make", [mint.nn.Linear, ms.ops.randn, ms.ops.arange, ms.ops.eye])
+def test_a_layer_or_an_op_says_how_to_choose_a_device(make):
     with pytest.raises(TypeError, match="set_device"):
-        mint.nn.Linear(1, 1, device="cpu")
+        make(1, 1, device="cpu")
 
 
 def test_a_property_of_such_a_name_keeps_its_own_error():

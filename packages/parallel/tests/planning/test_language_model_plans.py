@@ -87,6 +87,18 @@ def test_sharded_weights_are_gathered_one_at_a_time():
     assert extras[1] - extras[0] < largest
 
 
+@pytest.mark.parametrize("devices", [2, 4])
+def test_no_gradient_stays_whole_where_its_few_rows_are_cheaper_to_gather(devices):
+    ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", full_batch=True)
+    parallel.AutoParallel(print).hsdp(optimizer_level="level3")
+    net, rows = (
+        nn.SequentialCell([nn.Dense(2048, 2048) for _ in range(8)]),
+        ms.Tensor(shape=(16, 2048), dtype=ms.float32),
+    )
+    plan = parallel.plan(step_of(nn.WithLossCell(net, nn.MSELoss())), rows, rows, device_num=devices)
+    assert plan.peak_bytes < (4 * 8 / devices + 2) * 4 * 2048**2
+
+
 def test_a_plan_for_two_hosts_sends_less_between_them():
     def between_halves(per_host):
         nodes = planned(Decoder(1024, 1024, 1), (ids(1), ids(1)), 0.75, per_host).graph.nodes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -59,6 +60,9 @@ def fused(function: Function) -> Function:
                 return found(*tensors)
             except (IndexError, ValueError, ZeroDivisionError):
                 pass  # the plain call below raises it again, from where the user's call can be named
+        if "device" in kwargs and "device" not in inspect.signature(function).parameters:
+            advice = "Leave it out: ms.set_device('GPU') chooses once where all ops run."
+            raise TypeError(f"{call.__name__}: there is no argument 'device'. {advice}")
         result = function(*args, **kwargs) if found is False else as_one_step(step_by_step)(function, args, kwargs)
         if key and (found is None or type(found) is int):
             size = sum([each._value.spec.nbytes for each in tensors])

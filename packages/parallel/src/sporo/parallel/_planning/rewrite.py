@@ -105,11 +105,12 @@ class Shrinking:
         self.packing.update({(new, axis): self.packing[var, axis] for axis in packed})
 
     def _form(self, var: Var, placement: int, user: Origin | None) -> Var:
-        """A sum is taken as soon as its terms exist, and any other change as late as possible."""
+        """A sum is taken as soon as its terms exist, and so is the share of a gradient. Other changes come late."""
         forms = self.forms[var]
         if placement not in forms:
             source = min(forms, key=lambda each: share_sent(each, placement, self.sides))
-            is_early = var in self.homes and (user is None or source == PARTIAL) and source == next(iter(forms))
+            frees = source == PARTIAL or (source == WHOLE and Role.BATCH not in self.problem.roles[var])
+            is_early = var in self.homes and (user is None or frees) and source == next(iter(forms))
             block = self.homes[var] if is_early else self.blocks[-1]
             origin = block[-1].origin if is_early else user or Origin()
             sections = [self.packing.get((var, axis), PLAIN) for axis in (source, placement)]

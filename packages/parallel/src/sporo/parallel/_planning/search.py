@@ -196,8 +196,8 @@ class Search:
         return [Option((each,), (each,)) for each in placements], costs
 
     def _options(self, node: Node) -> list[Option]:
-        tensors, results = (*node.inputs, *node.outputs), tuple([var.spec for var in node.outputs])
-        is_update = bool(self.problem.to_split) and all(map(self._is_like_a_weight, tensors))
+        results = tuple([var.spec for var in node.outputs])
+        is_update = bool(self.problem.to_split) and all(map(self._is_like_a_weight, node.outputs))
         options = [Option((WHOLE,) * len(node.inputs), (WHOLE,) * len(results))]
         for option in fitting_options(node, self.problem.packing):
             axes = option.axes(node)
