@@ -289,7 +289,7 @@ class InTiles : NarrowMatmul {
     const simd::LineMeasures measures{steps, squares, losses};
     float *sums = sums_.in(scratch), *room = room_.in(scratch);
     const int64_t checked_rows = word_ != Word::shorts ? 0 : b_is_larger_ ? group.size : strip.size;
-    ShortsErrors errors(errors_.in(scratch), checked_rows, format_.type() == DType::bfloat16);
+    ShortsErrors errors(errors_.in(scratch), checked_rows);
     simd::Product product{};
     product.segments = &whole, product.segment_count = 1;
     product.rows = strip.size, product.columns = product.c_row_stride = group.size, product.c = sums;

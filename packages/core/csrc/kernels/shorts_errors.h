@@ -21,10 +21,7 @@ class ShortsErrors {
     double in_shorts, in_bfloat16;
   };
 
-  // Operands of bfloat16 lose nothing by being rounded to it again, so that cannot be their measure.
-  ShortsErrors(Row* rows, int64_t count, bool are_bfloat16) : rows_(rows), count_(count), are_bfloat16_(are_bfloat16) {
-    std::fill_n(rows, count, Row{});
-  }
+  ShortsErrors(Row* rows, int64_t count) : rows_(rows), count_(count) { std::fill_n(rows, count, Row{}); }
 
   // An item's variance is a sixth of its step's square, and it meets every item of the other operand once.
   // Returns false if the block is sure to be refused.
@@ -39,6 +36,7 @@ class ShortsErrors {
       const double step = rows.measures.steps[i], own = rows.measures.squares[i];
       rows_[i].in_shorts += (step * step * squares + own * steps) * (1.0 / 6);
       rows_[i].in_bfloat16 += (rows.measures.losses[i] * squares + own * losses) * per_item;
+      are_bfloat16_ &= rows_[i].in_bfloat16 == 0;
     }
     return are_bfloat16_ || squares * squares >= kFewestColumns * fourth_powers;
   }
@@ -60,7 +58,7 @@ class ShortsErrors {
 
   Row* rows_;
   int64_t count_;
-  bool are_bfloat16_;
+  bool are_bfloat16_ = true;  // such operands have been rounded already, so their loss is no measure
 };
 
 }  // namespace sporo

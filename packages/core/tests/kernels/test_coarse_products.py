@@ -179,3 +179,9 @@ def test_only_a_coarse_product_is_inexact():
         _native.instruction_sets(), coarse_products(wide, wide), coarse_products(wide, wide, False), strict=True
     )
     assert all((coarse != exact).any() for name, coarse, exact in pairs if name == "avx2")
+
+
+def test_widened_bfloat16_operands_still_take_integers():
+    a = normal(np.random.default_rng(0), 64, 64).astype(bfloat16).astype(np.float32)
+    results = zip(_native.instruction_sets(), coarse_products(a, a), strict=True)
+    assert all(np.abs(found - a.astype(float) @ a).max() > 1e-4 for name, found in results if name == "avx2")
