@@ -22,8 +22,18 @@ def test_layer(case, verify):
 
 
 def test_the_table_has_every_layer():
-    assert set(_layers.__all__) - set(map(str, LAYERS)) == {"RNNCellBase", "Swish", "get_activation"}
+    sparse = {"SparseTensorDenseMatmul", "SparseToDense"}  # whose arguments are not all dense tensors
+    assert set(_layers.__all__) - set(map(str, LAYERS)) == {"RNNCellBase", "Swish", "get_activation", *sparse}
     assert nn.Swish is nn.SiLU
+
+
+@pytest.mark.parametrize("wrap", [lambda cell: cell, ms.jit])
+def test_the_sparse_layers_agree_with_a_dense_matrix(wrap):
+    indices, values, x = Tensor([[1, 0], [0, 2]]), Tensor([2.0, -3.0]), np.arange(8, dtype=np.float32).reshape(4, 2)
+    matrix = np.array([[0, 0, -3], [2, 0, 0]])
+    assert wrap(nn.SparseToDense())(ms.COOTensor(indices, values, (2, 3))).tolist() == matrix.tolist()
+    product = wrap(nn.SparseTensorDenseMatmul(True, True))(indices, values, (2, 3), Tensor(x))
+    assert product.tolist() == (matrix.T @ x.T).tolist()
 
 
 @pytest.mark.parametrize(
