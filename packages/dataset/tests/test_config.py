@@ -79,8 +79,8 @@ def test_hints_are_checked_and_remembered(name, value):
 
 
 def test_what_cannot_be_done_is_refused():
-    with pytest.raises(NotImplementedError, match="forked"):
-        config.set_multiprocessing_start_method("spawn")
+    with pytest.raises(ValueError, match="start_method"):
+        config.set_multiprocessing_start_method("forkserver")
     with pytest.raises(NotImplementedError, match="filepath_prefix"):
         config.set_enable_autotune(True, "tuned")
     with pytest.raises(NotImplementedError, match="debug_hook_list"):

@@ -76,7 +76,7 @@ class Dataset:
         `output_columns` names the results, and is needed if their number differs from that of the inputs; in that case
         they move to the front of the row. `column_order` then picks and orders the columns, as `project` does.
 
-        Built-in transforms run on several threads. Python functions run on one background thread, or in forked
+        Built-in transforms run on several threads. Python functions run on one background thread, or in worker
         processes if `num_parallel_workers` is more than 1. Such a process works on copies of your objects; pass
         `python_multiprocessing=False` to use threads instead. The rows always keep their order.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import os
 import random
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,8 @@ import numpy as np
 import sporo
 from sporo._core.extension import check
 from sporo._core.extension import settings as core_settings
+
+from ._system import START_METHODS, usable_cores
 
 __all__ = [
     "ErrorSamplesMode", "get_debug_mode", "get_enable_shared_mem", "get_error_samples_mode", "get_iterator_mode",
@@ -41,6 +42,7 @@ class Settings:
     workers: int | None = None
     prefetch_size: int = 16
     shared_memory: bool = True
+    start_method: str = START_METHODS[0]
     debug: bool = False
     error_samples: ErrorSamplesMode = ErrorSamplesMode.RETURN
     do_copy: bool = False
@@ -59,10 +61,6 @@ def current_seed() -> int | None:
 def seed_version() -> int:
     """A number that changes whenever either seed is set."""
     return settings.seed_changes + core_settings.seed_changes
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def set_seed(seed: int) -> None:
@@ -101,7 +99,7 @@ def get_seed() -> int:
 def set_num_parallel_workers(num: int) -> None:
     """Set the number of workers for the steps made from now on that do not give their own `num_parallel_workers`.
 
-    With more than one, the Python functions of those steps run in forked processes. The number changes only the speed:
+    With more than one, the Python functions of those steps run in worker processes. The number changes only the speed:
     the rows and their order stay the same.
 
     >>> before = ds.config.get_num_parallel_workers()
@@ -204,14 +202,22 @@ def get_iterator_mode() -> dict[str, bool]:
 
 
 def set_multiprocessing_start_method(start_method: str = "fork") -> None:
-    """Worker processes are always forked, so "spawn" is refused."""
-    call = "set_multiprocessing_start_method"
-    if check.choice("start_method", start_method, ("fork", "spawn")) == "spawn":
-        raise NotImplementedError(
-            f"{call}: workers are forked; for code that cannot be, use python_multiprocessing=False."
-        )
+    """Choose how the iterators made from now on start their worker processes.
+
+    "fork", the default where the system has it, copies this process. "spawn" starts a fresh Python, and sends it your
+    functions and objects pickled; lambdas and notebook code work, and a script needs no main guard.
+
+    >>> before = ds.config.get_multiprocessing_start_method()
+    >>> ds.config.set_multiprocessing_start_method("spawn")
+    >>> ds.config.get_multiprocessing_start_method()
+    'spawn'
+    >>> ds.config.set_multiprocessing_start_method(before)
+    """
+    if check.choice("start_method", start_method, ("fork", "spawn")) not in START_METHODS:
+        raise ValueError('set_multiprocessing_start_method: this system cannot fork; use "spawn", its default.')
+    settings.start_method = start_method
 
 
 def get_multiprocessing_start_method() -> str:
-    """Always "fork"."""
-    return "fork"
+    """How worker processes start: "fork" or "spawn"."""
+    return settings.start_method

@@ -7,7 +7,6 @@ library has state for each thread, so `install` adds it; a thread that is in no 
 from __future__ import annotations
 
 import functools
-import os
 import random
 import sys
 import threading
@@ -19,6 +18,8 @@ from typing import Any
 import numpy as np
 
 from sporo._core.extension import OwnStreams, drawer
+
+from .._system import hold_during_forks
 
 
 def words(key: int) -> list[int]:
@@ -72,10 +73,7 @@ class _NumpyTurn:
 
 
 _turn = _NumpyTurn()
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that is in the middle of a draw
-    os.register_at_fork(
-        before=_turn.lock.acquire, after_in_parent=_turn.lock.release, after_in_child=_turn.lock.release
-    )
+hold_during_forks(_turn.lock)  # a child must not inherit it from a thread that is in the middle of a draw
 
 
 class _TakingTurns:

@@ -28,7 +28,9 @@ from .transform import Transform
 LONG, SAMPLE = 200, 20  # a longer container is searched only if its first items hold something
 _GENERATORS = (np.random.RandomState, np.random.BitGenerator, random.Random)
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, types.ModuleType, types.FrameType, types.CodeType)
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen")
+_PACKAGE_FOLDERS = [entry for entry in map(str, sys.path) if entry.endswith(("site-packages", "dist-packages"))]
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), *_PACKAGE_FOLDERS, "<frozen")
+Variable = tuple[dict[str, Any], str, Any]  # a module's globals, a name in them, and its value
 _locks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -39,6 +41,7 @@ class Holdings:
         self.objects = list(objects)
         self.files: list[Any] = []
         self.generators: list[Any] = []
+        self.code: list[Any] = []  # the functions and classes
         shared = {id(global_random), id(np.random.random.__self__)}  # type: ignore[attr-defined]
         self._search(self.objects.copy(), shared)
 
@@ -50,6 +53,8 @@ class Holdings:
             if issubclass(kind := type(value), _PLAIN) or id(value) in seen:
                 continue
             seen.add(id(value))
+            if kind is types.FunctionType or issubclass(kind, type):
+                self.code.append(value)
             if issubclass(kind, _GENERATORS):
                 self.generators += [] if issubclass(kind, random.SystemRandom) else [value]
             elif issubclass(kind, io.IOBase | mmap.mmap):
@@ -71,39 +76,51 @@ class Holdings:
         return [_seeder(each, digests.index(digest) + 1 << 48) for each, digest in zip(made, digests, strict=True)]
 
 
-def generators_of_modules() -> list[Any]:
+def generators_of_modules() -> list[Variable]:
     """The search does not enter the code of installed libraries, which may keep a generator in a global."""
     kinds = (np.random.Generator, *_GENERATORS)
-    return [value for names in namespaces() for value in list(names.values()) if issubclass(type(value), kinds)]
+    return [
+        (names, name, value)
+        for names in namespaces()
+        for name, value in list(names.items())
+        if issubclass(type(value), kinds)
+    ]
+
+
+def holdings_of_worker(objects: Iterable[Any]) -> Holdings:
+    return Holdings([*objects, *(generator for _, _, generator in generators_of_modules())])
 
 
 def _parts(value: Any) -> list[Any]:
     kind = type(value)
     if kind is types.FunctionType:
         held = [*(value.__closure__ or ()), *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        return held if value.__code__.co_filename.startswith(_INSTALLED) else held + _globals_of(value)
+        return held + [each for _, _, each in globals_of(value)]
     if issubclass(kind, type):
-        return [] if _is_installed(sys.modules.get(value.__module__)) else [*vars(value).values(), *value.__bases__]
+        return [] if is_installed(sys.modules.get(value.__module__)) else [*vars(value).values(), *value.__bases__]
     if (is_built_in(kind) or str(kind.__module__).startswith("logging")) and not issubclass(kind, Transform):
         return []
     return list(filter(gc.is_tracked, gc.get_referents(value)))  # the others hold nothing but plain values
 
 
-def _is_installed(module: Any) -> bool:
+def is_installed(module: Any) -> bool:
     spec = getattr(module, "__spec__", None)
     return spec is not None and str(spec.origin).startswith((*_INSTALLED, "built-in", "frozen"))
 
 
-def _globals_of(function: types.FunctionType) -> list[Any]:
+def globals_of(function: types.FunctionType) -> list[Variable]:
+    """Those that the user's own code names, in its module and in the user's other modules."""
+    if function.__code__.co_filename.startswith(_INSTALLED):
+        return []
     codes = [function.__code__]
     for code in codes:
         codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
     names = {name for code in codes for name in code.co_names}
     found, spaces = [], [function.__globals__]
     for space in spaces:
-        for value in [space[name] for name in names if name in space]:
-            found.append(value)
-            is_users_module = isinstance(value, types.ModuleType) and not _is_installed(value)
+        for name in names & space.keys():
+            found.append((space, name, value := space[name]))
+            is_users_module = isinstance(value, types.ModuleType) and not is_installed(value)
             if is_users_module and not any(vars(value) is each for each in spaces):
                 spaces.append(vars(value))
     return found
@@ -123,9 +140,19 @@ def _bits_of(generator: Any) -> Any:
     return generator._bit_generator if isinstance(generator, np.random.RandomState) else generator
 
 
+def state_of(generator: Any) -> Any:
+    return generator.getstate() if isinstance(generator, random.Random) else _bits_of(generator).state
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        _bits_of(generator).state = state
+
+
 def _digest(generator: Any) -> int:
-    state = generator.getstate() if isinstance(generator, random.Random) else _bits_of(generator).state
-    return int.from_bytes(hashlib.blake2s(pickle.dumps(state), digest_size=8).digest())
+    return int.from_bytes(hashlib.blake2s(pickle.dumps(state_of(generator)), digest_size=8).digest())
 
 
 def locks_for(objects: Iterable[Any]) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import os
 import threading
 import time
@@ -9,7 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -17,14 +19,16 @@ from sporo._core.extension import check
 from sporo._core.extension import settings as core_settings
 
 from .._arguments import DataError
-from .._settings import get_num_parallel_workers, seed_version, settings, usable_cores
+from .._settings import get_num_parallel_workers, seed_version, settings
+from .._system import usable_cores
 from . import global_generators
 from .block import Array, Block, Cursor
 from .draws import ambient, mix, within
 from .global_generators import Scope
-from .holdings import Holdings, generators_of_modules, holding, locks_for
+from .holdings import Holdings, holding, holdings_of_worker, locks_for
+from .parcel import Parcel
 from .passes import Keys, Passes
-from .workers import Pool, portable
+from .workers import Pool, Process, portable
 
 # A task is long enough to hide its overhead, and small enough to stay in cache and keep memory low.
 TASK_SECONDS, TASK_BYTES, TASK_ROWS, PYTHON_TASK_ROWS = 0.01, 2 << 20, 4096, 256
@@ -116,8 +120,7 @@ class Placement:
             return cls("native", min(workers or get_num_parallel_workers(), usable_cores()))
         # One worker by default keeps a callable with state correct. It may wait on I/O, so allow more than the cores.
         workers = min(workers or settings.workers or 1, max(8, usable_cores()))
-        forks = (workers > 1 if processes is None else processes) and hasattr(os, "fork")
-        return cls("processes" if forks else "threads", workers)
+        return cls("processes" if (workers > 1 if processes is None else processes) else "threads", workers)
 
 
 @dataclass(frozen=True)
@@ -151,11 +154,30 @@ class Stage(Node):
         """The user's objects that it calls."""
         return ()
 
+    def detached(self) -> Self:
+        """A copy that can `work`, without the steps before it, which need not travel to a spawned worker."""
+        stage = copy.copy(self)
+        stage.children, stage._passes = (Node([], self.child.columns),), Passes()
+        return stage
+
     def blocks(self, lap: Pass) -> Iterator[Block]:
         return lap.run.crews[self].blocks(lap)
 
     def size(self) -> int:
         return self.child.size() if self.keeps_rows else super().size()
+
+
+def run_stages(stages: Sequence[Stage], task: Task) -> tuple[Block, list[float]]:
+    block, epoch, start, key = task
+    seconds = []
+    with within(None):
+        for stage in stages:
+            began = time.perf_counter()
+            block = stage.work(block, Place(epoch, start, mix(key, stage.salt)))
+            seconds.append(time.perf_counter() - began)
+    if block.error and ambient.in_worker:
+        block.error = portable(block.error)
+    return block, seconds
 
 
 class Crew:
@@ -170,39 +192,40 @@ class Crew:
                 break
             self.stages.insert(0, before)
         self.pool: Pool | None = None
-        self.rows_a_task = 1
+        self.spawns = settings.start_method == "spawn"
+        self.rows_a_task, self.uncollected = 1, 0
         self.locks: list[Any] = []
         self.guarded: list[Any] = []  # alive, since a lock is found by its object's id
 
     def start(self) -> None:
-        """Start the workers. Processes are forked for each epoch, so that they see the user's objects as they are."""
+        """Start the workers. Processes get their work anew for each epoch, to see the user's objects as they are."""
         kind, workers = self.placement.kind, self.placement.workers
         objects = [] if kind == "native" else [item for stage in self.stages for item in stage.user_objects()]
-        holdings = Holdings([*objects, *generators_of_modules()] if kind == "processes" else objects)
+        holdings = holdings_of_worker(objects) if kind == "processes" else Holdings(objects)
         # Another iterator may read the same source or file, as a validation in the middle of an epoch does.
         self.guarded = holdings.files + objects * (workers == 1 or kind == "processes")
         locks = locks_for(self.guarded)
         label = ", ".join(stage.label for stage in self.stages)
-        if kind == "processes":
-            if self.pool:
-                self.pool.close()
-            with holding(locks):
-                self.pool = Pool(self.work, workers, label, holdings)
-        else:
+        if kind != "processes":
             self.locks = locks
-            self.pool = self.pool or (Pool(self.work, workers, label, None) if workers > 1 else None)
+            self.pool = self.pool or (Pool([self.work] * workers, label) if workers > 1 else None)
+            return
+        if self.pool and (self.uncollected or not self.spawns):  # only idle spawned workers are worth keeping
+            self.pool.close()
+            self.pool, self.uncollected = None, 0
+        with holding(locks):
+            if self.spawns:
+                work = functools.partial(run_stages, [stage.detached() for stage in self.stages])
+                parcel = Parcel.of(work, objects, label)
+                self.pool = self.pool or Pool([Process.spawned(label) for _ in range(workers)], label)
+                for process in self.pool.processes:
+                    process.parcel = parcel
+            else:
+                self.pool = Pool([Process.forked(label, self.work, holdings) for _ in range(workers)], label)
 
     def work(self, task: Task) -> tuple[Block, list[float]]:
-        block, epoch, start, key = task
-        seconds = []
-        with holding(self.locks), within(None):
-            for stage in self.stages:
-                began = time.perf_counter()
-                block = stage.work(block, Place(epoch, start, mix(key, stage.salt)))
-                seconds.append(time.perf_counter() - began)
-        if block.error and ambient.in_worker:
-            block.error = portable(block.error)
-        return block, seconds
+        with holding(self.locks):
+            return run_stages(self.stages, task)
 
     def blocks(self, lap: Pass) -> Iterator[Block]:
         cursor, start = Cursor(self.stages[0].child.blocks(lap)), 0
@@ -229,6 +252,7 @@ class Crew:
             raise upstream_error
 
     def submit(self, task: Task) -> SimpleQueue[Any]:
+        self.uncollected += 1
         if self.pool:
             return self.pool.submit(task)
         result: SimpleQueue[Any] = SimpleQueue()
@@ -238,6 +262,7 @@ class Crew:
     def collect(self, rows: int, result: SimpleQueue[Any], run: Run) -> Iterator[Block]:
         if isinstance(outcome := result.get(), BaseException):
             raise outcome
+        self.uncollected -= 1
         block, seconds = outcome
         for stage, spent in zip(self.stages, seconds, strict=True):
             run.busy[stage.label] += spent / self.placement.workers

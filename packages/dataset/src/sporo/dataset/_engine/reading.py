@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from .._samplers import Population, Sampler
 from . import global_generators
@@ -90,6 +90,11 @@ class Read(Stage):
 
     def user_objects(self) -> Sequence[Any]:
         return [self.table.source]
+
+    def detached(self) -> Self:
+        stage = super().detached()
+        del stage.indices
+        return stage
 
     def work(self, block: Block, place: Place) -> Block:
         return self.table.read(block, place)

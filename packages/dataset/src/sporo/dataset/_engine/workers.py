@@ -1,35 +1,36 @@
-"""A pool that runs one function on threads or in forked processes."""
+"""A pool that runs one function on threads or in processes, which are forked or spawned."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import gc
+import io
 import mmap
 import os
 import pickle
-import select
 import signal
 import sys
 import threading
-import time
 import traceback
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .. import _system as system
 from .._arguments import DataError
 from .._settings import settings
 from .draws import ambient
-from .holdings import Holdings
-from .open_files import positions_of_open_files, reopen
+from .holdings import Holdings, holdings_of_worker
+from .parcel import Parcel
 
 SHARED_BYTES = 128 << 20  # address space only: a page takes memory once it is written
-POLL_SECONDS = 0.25
+# A spawned worker runs this, and never the user's script, which therefore needs no main guard.
+BOOT = f"import sys; sys.path[:] = sys.argv[1:-3]; from {__name__} import serve_spawned; serve_spawned(*sys.argv[-3:])"
+HASH_SEED = str(int.from_bytes(os.urandom(4)))  # so that all spawned workers agree on the order of a set of strings
+Function = Callable[[Any], Any]
 
 
 class Channel:
@@ -37,6 +38,7 @@ class Channel:
 
     def __init__(self, connection: Any, memory: mmap.mmap) -> None:
         self.connection, self.memory = connection, np.frombuffer(memory, np.uint8)
+        self.pickler: Callable[..., pickle.Pickler] = pickle.Pickler
 
     def send(self, message: Any) -> None:
         spans: list[slice] = []
@@ -49,8 +51,8 @@ class Channel:
             self.memory[spans[-1]] = data
             return False
 
-        body = pickle.dumps(message, 5, buffer_callback=keep_in_pickle)
-        self.connection.send((body, spans))
+        self.pickler(body := io.BytesIO(), 5, buffer_callback=keep_in_pickle).dump(message)
+        self.connection.send((body.getvalue(), spans))
 
     def receive(self) -> Any:
         body, spans = self.connection.recv()
@@ -58,57 +60,62 @@ class Channel:
 
 
 class Process:
-    """A forked child that answers calls to `function`. Forking is what lets it run lambdas and notebook code."""
+    """A child that answers calls. A forked one has its work from the start, and a spawned one gets it as a Parcel."""
 
-    def __init__(self, function: Callable[[Any], Any], label: str, holdings: Holdings) -> None:
+    def __init__(self, label: str, start: Callable[[Any, Any, int], tuple[Any, mmap.mmap]]) -> None:
         from multiprocessing.connection import Pipe
 
-        self.label, self.lock, self.status = label, threading.Lock(), ""
-        memory = mmap.mmap(-1, SHARED_BYTES if settings.shared_memory else 1)
+        Parcel.refuse_while_opening()
+        self.label = label
+        self.parcel: Parcel | None = None  # goes ahead of the next task
         ours, theirs = Pipe()
-        parent = os.getpid()
-        flush_output()  # or the child would print the buffered text again
-        files = positions_of_open_files()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns about any fork beside threads
-            self.pid = os.fork()
-        if self.pid == 0:
-            ours.close()
-            serve(function, functools.partial(first_task, function, files, holdings), Channel(theirs, memory), parent)
-        theirs.close()
+        flush_output()  # or a forked child would print the buffered text again
+        with theirs:
+            self.child, memory = start(ours, theirs, SHARED_BYTES if settings.shared_memory else 1)
         self.channel = Channel(ours, memory)
 
+    @classmethod
+    def forked(cls, label: str, function: Function, holdings: Holdings) -> Process:
+        def start(ours: Any, theirs: Any, size: int) -> tuple[Any, mmap.mmap]:
+            memory, parent = mmap.mmap(-1, size), os.getpid()
+
+            def life(part_files: Callable[[], None]) -> NoReturn:
+                ours.close()
+                serve(Channel(theirs, memory), parent, Work(function, holdings, part_files))
+
+            return system.Fork(life), memory
+
+        return cls(label, start)
+
+    @classmethod
+    def spawned(cls, label: str) -> Process:
+        import subprocess
+
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        command = [sys.executable, *flags, "-c", BOOT, *map(str, sys.path), str(os.getpid())]
+        environment = {"PYTHONHASHSEED": HASH_SEED, **os.environ}
+        return cls(label, lambda _, theirs, size: system.spawn(command, environment, theirs, size))
+
     def __call__(self, task: Any) -> Any:
+        if self.parcel is not None:
+            if (error := self.ask(self.parcel)) is not None:
+                raise error
+            self.channel.pickler, self.parcel = self.parcel.task_pickler(), None
+        return self.ask(task)
+
+    def ask(self, message: Any) -> Any:
         with contextlib.suppress(EOFError, OSError):
-            self.channel.send(task)
-            poller = select.poll()
-            poller.register(self.channel.connection, select.POLLIN)
-            while self.reap(os.WNOHANG) == "":  # a grandchild can hold the pipe open after the worker's death
-                if poller.poll(POLL_SECONDS * 1000):
+            self.channel.send(message)
+            while self.child.poll() is None:  # a grandchild can hold the pipe open after the worker's death
+                if self.channel.connection.poll(system.POLL_SECONDS):
                     return self.channel.receive()
-        self.kill()
+        self.child.kill()
+        code = self.child.wait()
+        ending = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
         raise DataError(
-            f"{self.label}: a worker process died ({self.reap(0)}). The usual causes are too little memory and a crash "
+            f"{self.label}: a worker process died ({ending}). The usual causes are too little memory and a crash "
             "in native code; python_multiprocessing=False runs the code in this process."
         )
-
-    def reap(self, options: int) -> str:
-        """How the child ended, or "" while it runs."""
-        with self.lock:
-            try:
-                pid, status = (0, 0) if self.status else os.waitpid(self.pid, options)
-            except ChildProcessError:
-                self.status = "status unknown"
-            else:
-                if pid:
-                    code = os.waitstatus_to_exitcode(status)
-                    self.status = f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
-            return self.status
-
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            if not self.status:
-                os.kill(self.pid, signal.SIGKILL)
 
 
 def flush_output() -> None:
@@ -117,40 +124,53 @@ def flush_output() -> None:
             stream.flush()
 
 
-def first_task(function: Callable[[Any], Any], files: dict[int, int], holdings: Holdings, task: Any) -> Any:
-    """Keep a child from sharing positions in files, or repeating the draws of the other workers, and do its task."""
-    reopen(files)
-    ambient.in_worker, ambient.copied_generators = True, holdings.seeders()
-    result = function(copy.deepcopy(task))  # the user's code may write into its rows
-    if later := holdings.later_seeders():  # made on first use, so every worker has just drawn the same numbers
-        ambient.copied_generators += later
-        return function(task)
-    return result
+class Work:
+    """What a worker process does in one epoch."""
+
+    def __init__(self, function: Function, holdings: Holdings, prepare: Callable[[], None] = lambda: None) -> None:
+        self.function, self.holdings, self.prepare, self.has_begun = function, holdings, prepare, False
+
+    def __call__(self, task: Any) -> Any:
+        if self.has_begun:
+            return self.function(task)
+        self.prepare()
+        ambient.in_worker, ambient.copied_generators = True, self.holdings.seeders()  # or all workers would draw alike
+        result = self.function(copy.deepcopy(task))  # the user's code may write into its rows
+        later, self.has_begun = self.holdings.later_seeders(), True
+        ambient.copied_generators += later  # made on first use, so every worker has just drawn the same numbers
+        return self.function(task) if later else result
 
 
-def serve(function: Callable[[Any], Any], first: Callable[[Any], Any], channel: Channel, parent: int) -> NoReturn:
+def serve_spawned(parent: str, link: str, shared: str) -> NoReturn:
+    serve(Channel(*system.inherited(link, shared)), int(parent), None)
+
+
+def serve(channel: Channel, parent: int, work: Any) -> NoReturn:
     """The life of a worker process."""
 
     def die_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(POLL_SECONDS)
+        system.wait_for_end_of(parent)
         os._exit(1)
 
     try:
-        gc.freeze()  # the parent's garbage is not ours to finalise, and visiting it would copy its pages
+        gc.freeze()  # after a fork, the parent's garbage is not ours to finalise, and visiting it would copy its pages
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         threading.Thread(target=die_with_parent, daemon=True).start()
-        run = first
         while True:
-            task = channel.receive()
             try:
-                result, run = run(task), function
-                channel.send(result)
-                del result
-            except Exception as error:  # such as a result that cannot be pickled
+                if isinstance(message := channel.receive(), Parcel):
+                    work = reply = None  # frees the last epoch's objects first
+                    function, objects = message.open()
+                    work = Work(function, holdings_of_worker(objects))
+                    del function, objects
+                else:
+                    reply = work(message)
+                flush_output()  # before the reply, after which the parent may kill this process
+                channel.send(reply)
+                del message, reply
+            except Exception as error:  # such as a result that cannot be pickled. With no parent, this fails too
                 channel.send(portable(error))
-            flush_output()
     finally:
         os._exit(1)
 
@@ -163,18 +183,17 @@ def portable(error: Exception) -> DataError:
 
 
 class Pool:
-    """Each thread runs `function` itself or, given what to part in a fork, hands its tasks to a process."""
+    """A thread for each runner, which is a function or a Process."""
 
-    def __init__(self, function: Callable[[Any], Any], workers: int, label: str, forked: Holdings | None) -> None:
+    def __init__(self, runners: Sequence[Function], label: str) -> None:
         self.tasks: SimpleQueue[tuple[Any, SimpleQueue[Any]] | None] = SimpleQueue()
         self.closed = False
-        self.processes = [] if forked is None else [Process(function, label, forked) for _ in range(workers)]
-        runners: list[Any] = self.processes or [function] * workers
+        self.processes = [run for run in runners if isinstance(run, Process)]
         self.threads = [threading.Thread(target=self.work, args=(run,), name=label, daemon=True) for run in runners]
         for thread in self.threads:
             thread.start()
 
-    def work(self, run: Callable[[Any], Any]) -> None:
+    def work(self, run: Function) -> None:
         while item := self.tasks.get():
             task, result = item
             try:
@@ -183,7 +202,7 @@ class Pool:
                 result.put(error)
             del item, task, result
         if isinstance(run, Process):
-            run.reap(0)
+            run.child.wait()
             run.channel.connection.close()
             del run.channel  # unmaps the shared memory
 
@@ -199,6 +218,6 @@ class Pool:
         """Takes no lock, since the garbage collector may call it on any thread."""
         self.closed = True
         for process in self.processes:
-            process.kill()
+            process.child.kill()
         for _ in self.threads:
             self.tasks.put(None)

@@ -63,7 +63,7 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
 
 def matches_of(pattern: str) -> list[str]:
     """As `glob`, where `**` is any number of folders. Its own `recursive` would go round a cycle of links."""
-    parts = pattern.split(os.sep)
+    parts = pattern.replace("/", os.sep).split(os.sep)
     if "**" not in parts:
         return glob.glob(pattern)
     at = parts.index("**")

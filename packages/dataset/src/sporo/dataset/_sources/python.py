@@ -145,7 +145,7 @@ class GeneratorDataset(Dataset):
 
     - An indexable object, which has `__getitem__` and `__len__`. It is shuffled unless `shuffle=False`. `num_shards`
       and `shard_id` give each process of a job its own share, or a `sampler` chooses the rows. With several
-      `num_parallel_workers` it is read in forked processes, or on threads if `python_multiprocessing=False`.
+      `num_parallel_workers` it is read in worker processes, or on threads if `python_multiprocessing=False`.
     - A generator function or an iterable. It is read in order, on one background thread; use `.shuffle(n)` to mix it.
       Pass the function, not the generator that it returns, which would last for only one epoch.
 
