@@ -4,6 +4,7 @@ import importlib
 import linecache
 import os
 import signal
+import site
 import sqlite3
 import subprocess
 import sys
@@ -58,7 +59,7 @@ def output_of(script, *launcher):
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_script_with_no_main_guard_gets_the_same_numbers_by_every_method(workers):
     script = """
-import random
+import functools, random
 from random import gauss, randrange
 import numpy as np
 from numpy.random import randn
@@ -67,6 +68,10 @@ import mindspore.dataset as ds
 from mindspore.common.initializer import initializer
 print("started")
 compiled, own, generator = ms.jit(lambda: ms.ops.rand(2).sum()), np.random.default_rng(1), ms.Generator().manual_seed(5)
+
+@functools.cache
+def count(n):
+    return n and 1 + count(n - 1)
 
 class Note:
     pass
@@ -78,7 +83,7 @@ class Source:
     def __getitem__(self, i):
         import mindspore
         ours = [mindspore.ops.rand(1), compiled(), ms.ops.rand(1, seed=3), initializer("normal", 1)]
-        shared = [i, ms.get_seed(), random.random(), gauss(0, 1), randrange(2**40), randn(), *map(float, ours)]
+        shared = [count(i), ms.get_seed(), random.random(), gauss(0, 1), randrange(2**40), randn(), *map(float, ours)]
         return np.array([*shared, own.random(), float(ms.ops.zeros(1).uniform_(generator=generator))]), {"note": Note()}
 
 def run(method, workers, processes=True):
@@ -125,8 +130,11 @@ except ValueError as error:
 
 def test_one_worker_serves_every_epoch_and_sees_each_change(module_of, monkeypatch):
     module = module_of("""
-import os, threading
+import functools, os, threading
 GLOBAL, MISSING, lock = 1, object(), threading.Lock()
+@functools.cache
+def level():
+    return GLOBAL
 class Step:
     shared = 1
     def __init__(self):
@@ -135,7 +143,7 @@ class Step:
         with lock:
             self.calls += 1
         assert marker is MISSING
-        return [os.getpid(), GLOBAL, self.shared, self.own[0], int(os.environ["LEVEL"]), self.calls]
+        return [os.getpid(), level(), self.shared, self.own[0], int(os.environ["LEVEL"]), self.calls]
 """)
     step, found = module.Step(), []
     iterator = numbers(1).map(step, **ALONE).create_tuple_iterator(output_numpy=True)
@@ -229,6 +237,13 @@ def test_the_generator_of_a_module_that_is_imported_late_draws_as_after_a_fork(m
     spawned = run("spawn")
     assert np.unique(spawned).size == 64
     np.testing.assert_array_equal(spawned, run("fork" if hasattr(os, "fork") else "spawn"))
+
+
+@pytest.mark.slow
+def test_a_generator_that_is_copied_with_a_librarys_function_never_starts_again():
+    code = "import numpy\ngenerator = numpy.random.default_rng(0)\ndraw = lambda _: generator.random()"
+    exec(compile(code, f"{site.getsitepackages()[0]}/noise.py", "exec"), library := {"__name__": "noise"})
+    assert np.unique(epochs(pipeline("map", library["draw"]), 2)).size == 64
 
 
 @pytest.mark.slow

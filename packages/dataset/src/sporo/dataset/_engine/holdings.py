@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import hashlib
 import io
@@ -26,7 +27,8 @@ from .global_generators import global_random, namespaces, words
 from .transform import Transform
 
 LONG, SAMPLE = 200, 20  # a longer container is searched only if its first items hold something
-_GENERATORS = (np.random.RandomState, np.random.BitGenerator, random.Random)
+GENERATORS = (np.random.RandomState, np.random.BitGenerator, random.Random)
+CACHED = type(functools.cache(abs))
 _PLAIN = (str, bytes, int, float, np.ndarray, np.generic, types.ModuleType, types.FrameType, types.CodeType)
 _PACKAGE_FOLDERS = [entry for entry in map(str, sys.path) if entry.endswith(("site-packages", "dist-packages"))]
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), *_PACKAGE_FOLDERS, "<frozen")
@@ -53,9 +55,9 @@ class Holdings:
             if issubclass(kind := type(value), _PLAIN) or id(value) in seen:
                 continue
             seen.add(id(value))
-            if kind is types.FunctionType or issubclass(kind, type):
+            if issubclass(kind, (types.FunctionType, CACHED, type)):
                 self.code.append(value)
-            if issubclass(kind, _GENERATORS):
+            if issubclass(kind, GENERATORS):
                 self.generators += [] if issubclass(kind, random.SystemRandom) else [value]
             elif issubclass(kind, io.IOBase | mmap.mmap):
                 with contextlib.suppress(ValueError, OSError):  # it is closed
@@ -78,7 +80,7 @@ class Holdings:
 
 def generators_of_modules() -> list[Variable]:
     """The search does not enter the code of installed libraries, which may keep a generator in a global."""
-    kinds = (np.random.Generator, *_GENERATORS)
+    kinds = (np.random.Generator, *GENERATORS)
     return [
         (names, name, value)
         for names in namespaces()

@@ -18,6 +18,7 @@ from sporo._core.extension import settings as core_settings
 from .._arguments import DataError
 from .._settings import settings
 from . import global_generators
+from .holdings import CACHED, Holdings, holdings_of_worker
 
 REMEDY = (
     "Make such an object inside your function when it first runs, or pass python_multiprocessing=False to run this "
@@ -75,18 +76,22 @@ class Parcel:
 
         return functools.partial(TaskPickler, set(self.classes))
 
-    def open(self) -> tuple[Callable[..., Any], Sequence[Any]]:
-        """In the worker: the function and the objects. This imports the modules that they come from."""
+    def open(self) -> tuple[Callable[..., Any], Holdings]:
+        """In the worker: the function, and what the objects hold. This imports the modules that they come from."""
         from .pickling import unpickled
 
         Parcel.is_opening = True
         try:
             self.surroundings.enter()
             global_generators.install()
-            function, objects = unpickled(self.contents)
+            (function, objects), generators = unpickled(self.contents)
+            holdings = holdings_of_worker([*objects, *generators])
+            for code in holdings.code:
+                if type(code) is CACHED:
+                    code.cache_clear()  # it holds results of the last epoch's objects
             self.surroundings.enter()  # again, since an import may have set a seed or changed the folder
             core_settings.invalidate_programs()
-            return function, objects
+            return function, holdings
         except (Exception, SystemExit) as error:
             raise DataError(
                 f"{self.label}: a spawned worker process could not load what this step uses; that failed with "

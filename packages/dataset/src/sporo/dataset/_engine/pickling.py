@@ -28,7 +28,7 @@ import numpy as np
 from sporo._core.extension import RandomStream, default_stream, seeded_streams, stream_for
 
 from .global_generators import global_random
-from .holdings import Holdings, generators_of_modules, globals_of, is_installed, set_state, state_of
+from .holdings import CACHED, GENERATORS, Holdings, generators_of_modules, globals_of, is_installed, set_state, state_of
 
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _registering = threading.RLock()  # cloudpickle has one list of the modules that go whole
@@ -40,19 +40,26 @@ def pickled(subject: Any, objects: Sequence[Any]) -> tuple[memoryview, set[str]]
     with _registering, contextlib.ExitStack() as undo:
         pickler = _Pickler(file, undo)
         pickler.dump((subject, list(pickler.variables(objects)), list(pickler.generators()) if objects else []))
-        pickler.dump([("__main__", name, kind) for name, kind in pickler.classes_of_script.items()])
+        classes = [("__main__", name, kind) for name, kind in pickler.classes_of_script.items()]
+        pickler.dump((classes, pickler.copied_generators))
     return file.getbuffer(), set(pickler.classes_of_script)
 
 
-def unpickled(data: Any) -> Any:
+def unpickled(data: Any) -> tuple[Any, list[Any]]:
+    """The subject, and the generators that were copied with it."""
     unpickler = pickle.Unpickler(io.BytesIO(data))
     subject, variables, generators = unpickler.load()
-    for owner, name, value in [*variables, *unpickler.load()]:
+    classes, copied_generators = unpickler.load()
+    for owner, name, value in [*variables, *classes]:
         setattr(import_module(owner) if isinstance(owner, str) else owner, name, value)
     for module, name, state in generators:
         for generator in Holdings([getattr(import_module(module), name, None)]).generators:
             set_state(generator, state)
-    return subject
+    return subject, copied_generators
+
+
+def _subject_of(data: bytes) -> Any:
+    return unpickled(data)[0]
 
 
 class TaskPickler(pickle.Pickler):
@@ -67,7 +74,7 @@ class TaskPickler(pickle.Pickler):
             return NotImplemented
         data, classes = pickled(value, ())
         self.known |= classes
-        return unpickled, (bytes(data),)
+        return _subject_of, (bytes(data),)
 
 
 def _is_class_of_script(value: Any) -> bool:
@@ -82,6 +89,7 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, undo: contextlib.ExitStack) -> None:
         super().__init__(file, 5)
         self.undo, self.is_importable = undo, functools.cache(_is_importable)
+        self.copied_generators: list[Any] = []
         self.classes_of_script: dict[str, type] = {}  # a row may hold an instance, whose class then goes by name
 
     def variables(self, objects: Sequence[Any]) -> Iterator[tuple[Any, str, Any]]:
@@ -126,6 +134,10 @@ class _Pickler(cloudpickle.Pickler):
             return stream_for, (None,)
         elif kind is RandomStream and (seeds := [seed for seed, each in seeded_streams.items() if each is value]):
             return stream_for, (seeds[0],)
+        elif issubclass(kind, GENERATORS):
+            self.copied_generators.append(value)
+        elif kind is CACHED and ("<locals>" in value.__qualname__ or not self.is_importable(value.__module__)):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         elif kind in _LOCKS:
             return _LOCKS[kind], ()
         elif kind in (io.FileIO, io.BufferedReader, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
@@ -158,6 +170,10 @@ def _is_importable(name: str) -> bool:
     package = sys.modules.get(name.rpartition(".")[0])
     found = (finder.find_spec(name, getattr(package, "__path__", None)) for finder in sys.meta_path)
     return spec is not None and getattr(next(filter(None, found), None), "origin", "") == spec.origin
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _lines_of_cell(name: str) -> list[str]:

@@ -23,7 +23,7 @@ from .. import _system as system
 from .._arguments import DataError
 from .._settings import settings
 from .draws import ambient
-from .holdings import Holdings, holdings_of_worker
+from .holdings import Holdings
 from .parcel import Parcel
 
 SHARED_BYTES = 128 << 20  # address space only: a page takes memory once it is written
@@ -161,9 +161,7 @@ def serve(channel: Channel, parent: int, work: Any) -> NoReturn:
             try:
                 if isinstance(message := channel.receive(), Parcel):
                     work = reply = None  # frees the last epoch's objects first
-                    function, objects = message.open()
-                    work = Work(function, holdings_of_worker(objects))
-                    del function, objects
+                    work = Work(*message.open())
                 else:
                     reply = work(message)
                 flush_output()  # before the reply, after which the parent may kill this process
