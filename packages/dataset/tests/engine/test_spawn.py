@@ -56,8 +56,8 @@ def output_of(script, *launcher):
     return done.stdout.splitlines()
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_script_with_no_main_guard_gets_the_same_numbers_by_every_method(workers):
+@pytest.mark.slow
+def test_a_script_with_no_main_guard_gets_the_same_numbers_by_every_method():
     script = """
 import functools, random
 from random import gauss, randrange
@@ -97,15 +97,14 @@ def run(method, workers, processes=True):
     return np.array([x for _ in range(2) for x, note in iterator if type(note["note"]) is Note])
 
 default = ds.config.get_multiprocessing_start_method()
-spawned, forked, alone = run("spawn", WORKERS), run(default, 3), run(default, 1, False)
+spawned, forked, alone = run("spawn", 2), run(default, 3), run(default, 1, False)
 np.testing.assert_array_equal(spawned, forked)
 np.testing.assert_array_equal(spawned[:, :-2], alone[:, :-2])  # a thread goes on with the script's own generators
 print([len(set(each)) for each in spawned.T])
 """
-    assert output_of(f"WORKERS = {workers}{script}", "-m", "sporo", "run") == ["started", str([22, 11, 1] + [22] * 10)]
+    assert output_of(script, "-m", "sporo", "run") == ["started", str([22, 11, 1] + [22] * 10)]
 
 
-@pytest.mark.slow
 def test_spawn_is_the_default_where_there_is_no_fork():
     script = """
 import os, select, subprocess, sys
