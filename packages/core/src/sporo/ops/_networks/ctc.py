@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sporo._core.autodiff.vmap import is_mapped
+from sporo._core.autodiff.tape import Tape
 from sporo._core.base import check
 from sporo._core.base.symbolic.shortcuts import quoted
 from sporo._core.dispatch.bind import as_tensor, constant, peek
 from sporo._core.dispatch.fusing import fused
-from sporo._core.dispatch.layers import state
+from sporo._core.dispatch.layers import active_layers
 from sporo._core.primitives import elementwise as E
 from sporo._core.primitives.alignment import NEVER, Alignment
 from sporo._core.primitives.gather import CheckLabels, Take, arange, as_index, take_along
@@ -57,7 +57,9 @@ def _padded_labels(targets: Tensor, lengths: Lengths, shape: tuple[int, ...], bl
         problem = f"target_lengths must add up to the {quoted(targets.size, 'number of')} targets."
         require(E.eq(counts.sum(), targets.size), problem)
         longest = min(targets.size, steps + 1)  # a longer target is just as impossible
-        if batch and state.layer.reader is None and not is_mapped(counts):  # where the lengths can be read
+        if batch and all(
+            each.is_bottom or isinstance(each, Tape) for each in active_layers()
+        ):  # so lengths can be read
             longest = min(longest, max(int(counts.max()), 1))
         positions = clamp(cumsum(counts, 0) - counts + arange(longest), max=targets.size - 1)
         targets = reshape(Take(0)(targets, reshape(positions, (positions.size,))), positions.shape)
@@ -162,7 +164,9 @@ class CTCLoss(Primitive):
         counts = unsorted_segment_sum(E.cast(is_kept, dtypes.int64), CheckLabels(batch)(rows), batch)
         kept_first = labels[argsort(E.cast(~is_kept, dtypes.int32))]
         longest = min(labels.size, steps + 1)  # a longer target is just as impossible
-        if batch and state.layer.reader is None and not is_mapped(counts):  # where the lengths can be read
+        if batch and all(
+            each.is_bottom or isinstance(each, Tape) for each in active_layers()
+        ):  # so lengths can be read
             longest = min(longest, max(int(counts.max()), 1))
         positions = (cumsum(counts, 0) - counts)[:, None] + arange(longest)
         return kept_first[clamp(positions, max=labels.size - 1)], clamp(counts, max=longest)
