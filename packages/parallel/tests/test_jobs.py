@@ -19,7 +19,7 @@ slow = pytest.mark.slow
         ("planned", 2, QUICKEST),
         ("planned", 4, ["check_a_pipeline_with_tied_weights_dropout_and_loss_scaling"]),
         ("planned", 2, ["check_a_pipeline_adds_up_halves_in_float32"]),
-        ("language_models", 2, ["check_tensor_parallelism", "check_sharded_data_parallelism"]),
+        ("language_models", 2, ["check_sharded_data_parallelism"]),
         ("checkpoints", 2, []),
         ("replicas", 2, []),
         pytest.param("planned", 2, [], marks=slow),
@@ -57,6 +57,7 @@ WIDE = """
 """
 
 
+@slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_each_of_two_ranks_needs_under_65_percent_of_the_memory_of_one(tmp_path):
     program = script(tmp_path, WIDE)

@@ -89,7 +89,10 @@ def every_operation(a, b):
     return results
 
 
-@pytest.mark.parametrize("dtype", [ms.float32, ms.float64, ms.float16, ms.bfloat16, ms.int64, ms.int8], ids=str)
+RARER = [pytest.param(each, marks=pytest.mark.slow) for each in (ms.float64, ms.float16, ms.int8)]
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16, ms.int64, *RARER], ids=str)
 def test_every_instruction_means_what_it_does_on_the_cpu(dtype):
     values = SPECIAL if dtype.is_floating_point else WHOLE
     a, b = (Tensor(np.array(each), dtype) for each in zip(*itertools.product(values, values), strict=True))
