@@ -14,9 +14,8 @@ from ... import _arguments as arguments
 from ..._arguments import DataError
 from ..._engine.block import Array
 from ..._engine.reading import ArrayTable, Table
-from ..._samplers import RangeShardSampler, Shuffle
 from ..binary import read_idx
-from .base import NamedDataset, WholeDataset, fields_of, parsed, usages
+from .base import LikeTextFiles, NamedDataset, WholeDataset, fields_of, parsed, usages
 from .matlab import read_matlab
 
 __all__ = ["EMnistDataset", "QMnistDataset", "STL10Dataset", "SVHNDataset", "SemeionDataset", "USPSDataset"]
@@ -163,29 +162,13 @@ class SVHNDataset(LabelledArrays):
         return images.transpose(3, 0, 1, 2), classes(path, labels.ravel(), 1) % 10
 
 
-class USPSDataset(LabelledArrays):
+class USPSDataset(LikeTextFiles, LabelledArrays):
     """USPS's digits, from LIBSVM's files `usps` and `usps.t`: `image`, uint8 (16, 16, 1), and a uint32 `label`.
 
     `usage` is "train", "test" or "all". The other arguments are those of `TextFileDataset`.
     """
 
     _usages = usages(train="usps", test="usps.t")
-    _sharder = RangeShardSampler
-
-    def __init__(
-        self,
-        dataset_dir: arguments.PathLike,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | Shuffle = Shuffle.GLOBAL,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: None = None,
-    ) -> None:
-        super().__init__(
-            dataset_dir, usage, num_samples, num_parallel_workers, shuffle, None, num_shards, shard_id, cache
-        )
 
     def _part(self, part: str) -> tuple[Array, Array]:
         rows = np.array(parsed(path := self._path(part), self._digit)).reshape(-1, 257)

@@ -17,7 +17,7 @@ from ..._arguments import DataError
 from ..._engine.block import Array, Block, Row, ragged
 from ..._engine.plan import Place
 from ..._engine.reading import Table
-from ..._samplers import DistributedSampler, choose_sampler
+from ..._samplers import DistributedSampler, RangeShardSampler, Shuffle, choose_sampler
 from ..annotations import blaming, numbered_text
 from ..file_dataset import FileDataset
 from ..images import files_below
@@ -66,6 +66,27 @@ class NamedDataset(FileDataset):
     def _files(self, name: str, endings: str | tuple[str, ...]) -> list[str]:
         """The files of a kind at any depth in a folder of the data set, by name."""
         return [path for path in files_below(self._path(name), self._folder) if path.lower().endswith(endings)]
+
+
+class LikeTextFiles(NamedDataset):
+    """One that takes no sampler, and is shuffled and sharded as `TextFileDataset` is."""
+
+    _sharder = RangeShardSampler
+
+    def __init__(
+        self,
+        dataset_dir: arguments.PathLike,
+        usage: str | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | Shuffle = Shuffle.GLOBAL,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+    ) -> None:
+        super().__init__(
+            dataset_dir, usage, num_samples, num_parallel_workers, shuffle, None, num_shards, shard_id, cache
+        )
 
 
 class WholeDataset(NamedDataset):

@@ -25,7 +25,7 @@ from ..json_lines import JsonTable
 from ..lines import LINE_END, MARK, Lines, RecordTable, Span, TextFile
 from ..tables.options import MAX_FIELD_CHARACTERS
 from ..text import ENDINGS, LineTable
-from .base import ItemTable, NamedDataset, Usages, fields_of, usages
+from .base import ItemTable, LikeTextFiles, NamedDataset, Usages, fields_of, usages
 
 __all__ = [
     "AGNewsDataset", "AmazonReviewDataset", "CLUEDataset", "CoNLL2000Dataset", "DBpediaDataset", "EnWik9Dataset",
@@ -46,25 +46,8 @@ CLUE_TASKS = {  # the keys of each task's labelled rows, and of its test rows
 }
 
 
-class Corpus(NamedDataset):
+class Corpus(LikeTextFiles):
     """Text files, by default with a row for each line that is not empty."""
-
-    _sharder = RangeShardSampler
-
-    def __init__(
-        self,
-        dataset_dir: arguments.PathLike,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | Shuffle = Shuffle.GLOBAL,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: None = None,
-    ) -> None:
-        super().__init__(
-            dataset_dir, usage, num_samples, num_parallel_workers, shuffle, None, num_shards, shard_id, cache
-        )
 
     def _table(self, parts: Sequence[str]) -> Table:
         table = self._records([Annotation(self._path(name)) for name in parts])
