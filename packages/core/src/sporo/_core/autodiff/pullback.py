@@ -14,6 +14,7 @@ from sporo._core.primitives.elementwise import Convert, conversion_to, full, ful
 from sporo._core.primitives.shape import identity
 from sporo._core.primitives.writes import assign
 from sporo._core.tensor.box import Box, Tensor, spec_of
+from sporo._core.tensor.dtypes import int64
 
 
 class Pullback:
@@ -62,10 +63,11 @@ class Pullback:
         """The gradients of the chosen arguments, nested as they are, and of the weights. Seeds default to ones."""
         seeds = map(_ones_like, self.outputs) if seeds is None else self._fitted(seeds)
         found = self.tape.gradients(zip(self.output_values, seeds), self._targets, keep)  # noqa: B905
-        may_have_patterns = False  # of sparse arguments, which no gradient reaches
+        may_have_patterns = False  # of sparse arguments. They are int64, so no gradient reaches them
         for at, grad in enumerate(found):
             if grad is None:
-                found[at], may_have_patterns = _zeros_like(self._targets[at]), True
+                found[at] = _zeros_like(self._targets[at])
+                may_have_patterns |= self._targets[at].dtype is int64
         grads: Iterator[Any] = iter(found)
         of_leaves = grads
         if len(self._leaves) + len(self.weights) > len(found):
